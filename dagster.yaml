@@ -1,0 +1,1 @@
+fabric_assets/dagster.yaml

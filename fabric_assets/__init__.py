@@ -1,0 +1,40 @@
+"""Run Spark notebooks on Microsoft Fabric from Dagster."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fabric_assets.compute.local import LocalSparkResource
+    from fabric_assets.compute.runner import Compute, Outcome, SparkResource
+    from fabric_assets.fabric.resource import FabricSparkResource
+    from fabric_assets.settings import Settings
+    from fabric_assets.wiring import build_definitions, spark_resource
+
+__all__ = [
+    "Compute",
+    "FabricSparkResource",
+    "LocalSparkResource",
+    "Outcome",
+    "Settings",
+    "SparkResource",
+    "build_definitions",
+    "spark_resource",
+]
+
+# Imported on first use, so that the command line can start Spark before Dagster loads.
+_HOMES = {
+    "Compute": "compute.runner",
+    "FabricSparkResource": "fabric.resource",
+    "LocalSparkResource": "compute.local",
+    "Outcome": "compute.runner",
+    "Settings": "settings",
+    "SparkResource": "compute.runner",
+    "build_definitions": "wiring",
+    "spark_resource": "wiring",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from fabric_assets.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Running unattended: schedules, sensors, alerts and upkeep."""

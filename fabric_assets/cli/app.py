@@ -1,0 +1,106 @@
+"""The commands and their arguments. Each imports only what it needs, to start quickly."""
+
+import os
+import sys
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fabric_assets.cli.output import err
+from fabric_assets.errors import FabricAssetsError
+from fabric_assets.settings import Settings
+
+app = typer.Typer(
+    help="Turns sales exports into audited Delta tables, on local Spark or Microsoft Fabric.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they would print local variables, secrets among them
+)
+
+
+@app.command()
+def run(
+    first: Annotated[
+        datetime | None,
+        typer.Option("--from", formats=["%Y-%m-%d"], help="First day. By default the last."),
+    ] = None,
+    last: Annotated[
+        datetime | None,
+        typer.Option("--to", formats=["%Y-%m-%d"], help="Last day. By default yesterday."),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Republish a day that shrinks or loses a file.")
+    ] = False,
+    max_rejected: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, help="Fraction of a day's rows that may be rejected."),
+    ] = None,
+    sample: Annotated[
+        float | None,
+        typer.Option(min=1e-9, max=1, help="Try this fraction of the rows; publish nothing."),
+    ] = None,
+) -> None:
+    """Materialise the three assets for a day or a range of days."""
+    from fabric_assets.cli.run import run_days
+
+    options = {"force": force, "max_rejected": max_rejected}
+    _exit(run_days(Settings.load(), first and first.date(), last and last.date(), options, sample))
+
+
+@app.command()
+def preview(
+    files: list[Path],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show how files will be read, with their totals and rejects. Publishes nothing."""
+    from fabric_assets.cli.preview import show_preview
+
+    _exit(show_preview(Settings.load(), files, as_json))
+
+
+@app.command()
+def status() -> None:
+    """Show recent attempts, how long they take, and days that are missing or out of date."""
+    from fabric_assets.cli.status import show_status
+
+    show_status(Settings.load())
+
+
+@app.command()
+def doctor(
+    test_alert: Annotated[
+        bool, typer.Option("--test-alert", help="Send one to each channel.")
+    ] = False,
+) -> None:
+    """Check the settings and everything that a run needs, and say how to mend each."""
+    from fabric_assets.cli.doctor import examine
+
+    _exit(examine(Settings.load(), test_alert))
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def dev(context: typer.Context) -> None:
+    """Run `dagster dev`, with history in ./.dagster unless DAGSTER_HOME is set."""
+    from fabric_assets.cli.home import prepare_home
+
+    Settings.load()
+    os.environ["DAGSTER_HOME"] = str(prepare_home())
+    target = [] if Path("workspace.yaml").exists() else ["-m", "fabric_assets.definitions"]
+    os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", *target, *context.args])
+
+
+def _exit(succeeded: bool) -> None:
+    if not succeeded:
+        raise typer.Exit(1)
+
+
+def main() -> None:
+    try:
+        app()
+    except FabricAssetsError as error:
+        err.print(str(error), style="red")
+        sys.exit(1)
+    except SystemExit as done:  # a usage mistake exits with 2, and ours all exit with 1
+        sys.exit(1 if done.code == 2 else done.code)

@@ -1,0 +1,142 @@
+"""`fabric-assets doctor`: each check says what it found, or raises with how to mend it."""
+
+import difflib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import dagster as dg
+from dagster._core.instance.config import dagster_instance_config
+from dotenv import dotenv_values
+
+from fabric_assets import wiring
+from fabric_assets.automation.channels import Alert, channels, send
+from fabric_assets.cli.home import SHIPPED_CONFIG, home
+from fabric_assets.cli.output import out
+from fabric_assets.compute import jvm
+from fabric_assets.compute.runner import SparkResource, new_token
+from fabric_assets.errors import FabricAssetsError, SettingsError
+from fabric_assets.fabric.auth import API_SCOPE
+from fabric_assets.fabric.resource import FabricSparkResource
+from fabric_assets.sales.config import POOL
+from fabric_assets.sales.feed import Feed
+from fabric_assets.sales.inputs import input_pattern
+from fabric_assets.settings import Settings
+
+Check = tuple[str, Callable[[], str]]
+
+
+def examine(settings: Settings, test_alert: bool) -> bool:
+    spark = wiring.spark_resource(settings)
+    to_input: list[Check] = [
+        ("Lakehouse", lambda: _lakehouse(settings, spark)),
+        ("Input", lambda: _input(settings, spark)),
+    ]
+    chains: list[list[Check]] = [[("Settings", lambda: _settings(settings, spark))]]
+    if isinstance(spark, FabricSparkResource):
+        chains.append(
+            [
+                ("Sign-in", lambda: _sign_in(spark)),
+                ("Workspace", lambda: _workspace(spark)),
+                *to_input,
+            ]
+        )
+    else:
+        chains += [[("Java", lambda: f"version {jvm.check_java()}")], to_input]
+    chains += [[("Pool limit", _pool_limit)], [("Alerts", lambda: _alerts(settings, test_alert))]]
+    results = [_run(chain) for chain in chains]
+    return all(results)
+
+
+def _run(chain: list[Check]) -> bool:
+    """Each check in a chain needs the one before it."""
+    for name, check in chain:
+        try:
+            out.print(f"ok    {name}: {check()}")
+        except FabricAssetsError as error:
+            out.print(f"FAIL  {name}: {error}", style="red")
+            return False
+    return True
+
+
+def _settings(settings: Settings, spark: SparkResource) -> str:
+    wiring.build_definitions(settings, spark)
+    known = [name.upper() for name in Settings.model_fields]
+    for name in sorted({*os.environ, *dotenv_values(".env")}):
+        if name.upper() not in known and (near := difflib.get_close_matches(name, known, 1, 0.9)):
+            raise SettingsError(f"{name} is not a setting. Did you mean {near[0]}?")
+    return "Fabric" if settings.on_fabric else "local Spark"
+
+
+def _sign_in(spark: FabricSparkResource) -> str:
+    spark.connect().tokens.get(API_SCOPE)
+    return "got a token"
+
+
+def _workspace(spark: FabricSparkResource) -> str:
+    workspace = spark.connect().workspace
+    found = workspace.transport.request("GET", workspace.path, patience=20).json()
+    if not found.get("capacityId"):
+        raise SettingsError("It has no Fabric capacity. Assign one in the workspace's settings.")
+    if spark.compute.environment:
+        workspace.item_id("Environment", spark.compute.environment)
+    return f"{found['displayName']} ({workspace.id})"
+
+
+def _lakehouse(settings: Settings, spark: SparkResource) -> str:
+    feed = Feed(settings, spark.open_lakehouse())
+    probe = f"{feed.folder('work')}/{new_token()}"
+    feed.lakehouse.create(probe, b"")
+    feed.lakehouse.delete([probe])
+    for table in (feed.raw, feed.aggregated, feed.status):
+        table.snapshot()
+    return f"can write to {feed.lakehouse.spark_root}"
+
+
+def _input(settings: Settings, spark: SparkResource) -> str:
+    if settings.uses_sample:
+        return "sample data, because SALES_INPUT is not set"
+    pattern = input_pattern(settings)
+    found = list(pattern.find(spark.open_lakehouse()))
+    if not found:
+        raise SettingsError(
+            f"No file matches {pattern.text}. SALES_INPUT is relative to the lakehouse, "
+            "such as Files/sales/{date}.csv, or absolute."
+        )
+    days = sorted(match.day for match in found if match.day)
+    return f"{len(found):,} file(s)" + (
+        f", named {days[0]} to {days[-1]}" if days else " of many days"
+    )
+
+
+def _pool_limit() -> str:
+    if not os.environ.get("DAGSTER_HOME") and not home().is_dir():
+        folder = Path.cwd() if Path("dagster.yaml").exists() else SHIPPED_CONFIG.parent
+        config, _ = dagster_instance_config(str(folder))
+        limit = config.get("concurrency", {}).get("pools", {}).get("default_limit")
+    elif (home() / "dagster.yaml").exists():
+        with dg.DagsterInstance.from_config(str(home())) as instance:
+            own = {pool.name: pool.limit for pool in instance.event_log_storage.get_pool_limits()}
+            limit = own.get(POOL) or instance.global_op_concurrency_default_limit
+    else:
+        limit = None
+    if not limit:
+        raise SettingsError(
+            f"Nothing limits Spark runs. Copy {SHIPPED_CONFIG} to your Dagster home."
+        )
+    return f"{limit} Spark run(s) at a time"
+
+
+def _alerts(settings: Settings, test: bool) -> str:
+    names = list(channels(settings))
+    if not test:
+        return f"{', '.join(names)}; try them with --test-alert" if names else "none set"
+    if not names:
+        raise SettingsError("No channel is set. Set ALERT_EMAIL_TO or an ALERT_*_URL.")
+    alert = Alert(
+        kind="test", title="A test alert from fabric-assets", link=settings.alert_dagster_url
+    )
+    if failed := send(settings, alert, names):
+        faults = ", ".join(f"{name} ({why})" for name, why in failed.items())
+        raise SettingsError(f"Could not send by {faults}. Check its ALERT_ settings.")
+    return f"sent a test by {', '.join(names)}"

@@ -1,0 +1,71 @@
+"""`fabric-assets preview`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from decimal import Decimal
+from pathlib import Path
+
+from fabric_assets.cli.output import err, money, out, print_table
+from fabric_assets.compute import jvm
+from fabric_assets.settings import Settings
+from fabric_assets.spark_job.contract import FileReport
+
+
+def show_preview(settings: Settings, paths: Sequence[Path], as_json: bool) -> bool:
+    if all(path.is_file() for path in paths):
+        properties = {} if settings.on_fabric else settings.fabric_spark_properties
+        jvm.start_early(properties, sum(path.stat().st_size for path in paths))
+    with err.status("Reading"):
+        from fabric_assets.sales.preview import preview, refusals
+
+        result = preview(settings, paths)
+    refused = refusals(result)
+    # A refused file's totals would be a wrong number.
+    totals = (
+        {} if refused else {day: (money(Decimal(t)), n) for day, (t, n) in result.totals.items()}
+    )
+    early = [day for day in result.totals if day < str(settings.sales_start_date)]
+    id_column = settings.sales_order_id_column
+    orders = f"distinct values of {id_column}" if id_column else "rows"
+    if as_json:
+        document = {
+            "totals": {day: {"total_amount": t, "orders": n} for day, (t, n) in totals.items()},
+            "files": {name: asdict(report) for name, report in result.files.items()},
+            "orders_counted_as": orders,
+            "dates_before_first_partition": early,
+            "refusals": refused,
+        }
+        print(json.dumps(document, indent=1))
+    else:
+        for name, report in result.files.items():
+            _show_file(name, report, settings)
+        out.print(f"Orders are counted as {orders}.")
+        if early:
+            out.print(
+                f"{len(early)} date(s), from {early[0]}, lie before the first partition. "
+                f"Set SALES_START_DATE (now {settings.sales_start_date}) to include them."
+            )
+        if totals:
+            print_table(
+                ("Date", "Total", "Orders"), ((day, *found) for day, found in totals.items())
+            )
+    for reason in refused:
+        err.print(reason, style="red")
+    return not refused
+
+
+def _show_file(name: str, report: FileReport, settings: Settings) -> None:
+    out.print(name, style="bold")
+    facts = dict(report.layout)
+    if report.layout:
+        facts["dates"] = (
+            f"{report.first_date} to {report.last_date}" if report.first_date else "none"
+        )
+        facts["rows"] = f"{report.rows:,} accepted, {report.rejected:,} rejected"
+        if settings.sales_filter:
+            facts["rows"] += f", {report.filtered:,} filtered out by SALES_FILTER"
+    for label, value in facts.items():
+        out.print(f"  {label}: {value}")
+    for reject in report.reject_samples:
+        out.print(f"  rejected: {reject}")

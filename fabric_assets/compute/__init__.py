@@ -1,0 +1,1 @@
+"""The interface for running a notebook, and its local implementation."""

@@ -1,0 +1,85 @@
+"""How local Spark starts. Imports no Dagster, so that it can start while Dagster loads."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from fabric_assets.errors import SettingsError
+
+_HOW_TO_INSTALL = (
+    "Local Spark needs Java 17 or later. Install it with "
+    "'sudo apt install openjdk-17-jre-headless' (Debian, Ubuntu), 'brew install --cask temurin@17' "
+    "(macOS) or from adoptium.net, and put it on PATH or set JAVA_HOME."
+)
+
+
+def _java() -> str:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
+    if java is None:
+        where = f"in JAVA_HOME ({home})" if home else "on PATH"
+        raise SettingsError(f"There is no Java {where}. {_HOW_TO_INSTALL}")
+    return java
+
+
+def check_java() -> int:
+    """The major version of a Java that Spark can use."""
+    said = subprocess.run([_java(), "-version"], capture_output=True, text=True, check=False).stderr
+    version = re.search(r'version "(?:1\.)?(\d+)', said)
+    if not version or int(version[1]) < 17:
+        found = f"is version {version[1]}" if version else "does not run"
+        raise SettingsError(f"{_java()} {found}. {_HOW_TO_INSTALL}")
+    return int(version[1])
+
+
+def prepare(properties: Mapping[str, str]) -> dict[str, str]:
+    """Sets up the environment that the JVM inherits, and returns Spark's configuration."""
+    _java()
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if os.environ.get("LC_ALL") in ("C", "POSIX"):
+        os.environ["LC_ALL"] = "C.UTF-8"  # else Java cannot open paths with accents
+    options = [
+        f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}",
+        "-XX:+UseParallelGC",
+        "-XX:-UsePerfData",
+    ]
+    return {
+        "spark.master": "local[*]",
+        "spark.app.name": "fabric-assets",
+        "spark.driver.memory": "2g",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.extraJavaOptions": " ".join(options),
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
+        "spark.sql.shuffle.partitions": str(os.cpu_count() or 1),
+        "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
+        "spark.sql.warehouse.dir": str(Path(tempfile.gettempdir(), "fabric-assets-warehouse")),
+        # No checksum files beside the data, and no second rename of each file.
+        "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
+        "spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version": "2",
+        "spark.hadoop.mapreduce.fileoutputcommitter.marksuccessfuljobs": "false",
+        **properties,
+    }
+
+
+def start_early(properties: Mapping[str, str], input_bytes: int) -> None:
+    """Starts Spark in the background. A fault is left for the run itself to meet and report."""
+
+    def start() -> None:
+        with suppress(Exception):
+            config = prepare(properties)
+            from pyspark.sql import SparkSession
+
+            SparkSession.builder.config(map=dict(config)).getOrCreate()
+
+    threading.Thread(target=start, name="spark-start", daemon=True).start()

@@ -1,0 +1,47 @@
+"""Who is doing a piece of work, and whether they are still there."""
+
+import os
+import socket
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+import psutil
+from pydantic import BaseModel
+
+if TYPE_CHECKING:
+    import dagster as dg
+
+# For the audit, the commits and a slow cancel, after the job's own time limit.
+_MARGIN = timedelta(hours=2)
+
+
+class Owner(BaseModel, frozen=True):
+    run_id: str
+    host: str
+    pid: int
+    process_start: float
+    gone_by: datetime
+
+    @classmethod
+    def current(cls, run_id: str, time_limit: timedelta) -> "Owner":
+        return cls(
+            run_id=run_id,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            process_start=psutil.Process().create_time(),
+            gone_by=datetime.now(UTC) + time_limit + _MARGIN,
+        )
+
+    def is_alive(self, instance: "dg.DagsterInstance | None") -> bool:
+        run = instance.get_run_by_id(self.run_id) if instance else None
+        if run and run.is_finished:
+            return False
+        if self.host != socket.gethostname():
+            return datetime.now(UTC) < self.gone_by
+        try:
+            process = psutil.Process(self.pid)
+            # Process ids are reused, and the start time shifts a little with the clock.
+            same = abs(process.create_time() - self.process_start) < 5
+            return same and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False

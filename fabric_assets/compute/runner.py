@@ -1,0 +1,187 @@
+"""What assets know of Spark, wherever it runs."""
+
+import hashlib
+import json
+import uuid
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from os import PathLike
+from pathlib import Path
+from typing import Any, Protocol
+
+import dagster as dg
+from pydantic import Field, field_validator
+
+from fabric_assets.compute.notebook import Notebook, Parameters, Value, plain_values
+from fabric_assets.compute.sizes import check_size
+from fabric_assets.errors import FabricAssetsError, may_pass
+from fabric_assets.lakehouse.files import Lakehouse
+
+Context = dg.AssetExecutionContext | dg.OpExecutionContext
+INTERRUPTS = (KeyboardInterrupt, dg.DagsterExecutionInterruptedError)
+
+
+class Compute(dg.Config):
+    """The Spark to run on. What is left out comes from the resource, then from the workspace."""
+
+    driver_size: str | None = Field(None, description="28g, 56g, 112g, 224g or 400g.")
+    executor_size: str | None = Field(None, description="28g, 56g, 112g, 224g or 400g.")
+    executors: int | None = Field(None, ge=1)
+    pool: str | None = Field(None, description="Name or GUID of a Spark pool.")
+    pool_type: str | None = Field(None, pattern="^(Workspace|Capacity)$")
+    environment: str | None = Field(None, description="Name or GUID: libraries and runtime.")
+    spark_properties: dict[str, str] = Field({}, description="Shown in the UI: no secrets.")
+    cost_tags: dict[str, str] = Field({}, description="Recorded in job_status.")
+
+    _sizes = field_validator("driver_size", "executor_size")(check_size)
+
+    def overridden_by(self, other: "Compute | None") -> "Compute":
+        values = self.model_dump()
+        for name, value in (other.model_dump(exclude_none=True) if other else {}).items():
+            values[name] = values[name] | value if isinstance(value, dict) else value
+        return Compute(**values)
+
+
+@dataclass(frozen=True)
+class JobDefinition:
+    """A Spark Job Definition in the workspace."""
+
+    name: str
+    arguments: str
+
+
+Program = Notebook | JobDefinition | str  # text names a notebook in the workspace
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A job that ran to a successful end."""
+
+    exit_value: str | None = None
+    job_id: str | None = None
+    queued_seconds: float | None = None
+    running_seconds: float | None = None
+    links: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """For a MaterializeResult."""
+        known = {name: value for name, value in vars(self).items() if value is not None}
+        return {**{k: v for k, v in known.items() if k != "links"}, **url_metadata(self.links)}
+
+
+def url_metadata(links: Mapping[str, str]) -> dict[str, dg.UrlMetadataValue]:
+    return {name: dg.MetadataValue.url(url) for name, url in links.items()}
+
+
+class Job(Protocol):
+    @property
+    def token(self) -> str:
+        """Names the job. It is an earlier attempt's if that one's job is being taken over."""
+
+    def run(self, program: Program, parameters: Mapping[str, Value], compute: Compute) -> Outcome:
+        """Returns only on success. When interrupted or out of time, cancels and waits."""
+
+
+class Terminated(dg.DagsterExecutionInterruptedError, dg.DagsterError):
+    """An interrupt that a retry policy lets through, because it is also a DagsterError."""
+
+
+@contextmanager
+def dagster_errors() -> Iterator[None]:
+    """Tells Dagster which faults are worth a retry."""
+    try:
+        yield
+    except INTERRUPTS as interrupt:
+        raise Terminated("The run was terminated.") from interrupt
+    except FabricAssetsError as error:
+        detail = {"traceback": dg.MetadataValue.text(error.detail)} if error.detail else {}
+        metadata = {**url_metadata(error.links), **detail}
+        raise dg.Failure(str(error), metadata, allow_retries=may_pass(error)) from None
+
+
+def new_token() -> str:
+    """Unique, and sorts by time."""
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}"
+
+
+def fingerprint(*things: object) -> str:
+    return hashlib.sha256(json.dumps(things, sort_keys=True, default=repr).encode()).hexdigest()[
+        :16
+    ]
+
+
+class SparkResource(dg.ConfigurableResource[Any]):
+    """Runs notebooks beside a lakehouse. Annotate with this to accept either backend."""
+
+    compute: Compute = Compute()
+    timeout_minutes: float = Field(240, gt=0, description="A job is cancelled after this long.")
+
+    @property
+    def time_limit(self) -> timedelta:
+        return timedelta(minutes=self.timeout_minutes)
+
+    @abstractmethod
+    def open_lakehouse(self) -> Lakehouse: ...
+
+    @abstractmethod
+    def claim(
+        self, context: Context, scope: Sequence[str], work: str
+    ) -> AbstractContextManager[Job]:
+        """A job for the `work` fingerprint: one that a dead attempt left, else a new one.
+
+        Other jobs that dead attempts left within `scope` are cancelled first. Stay in the block
+        until the job's result is safe, so that a crash leaves it to be collected.
+        """
+
+    def cancel_abandoned(self, instance: dg.DagsterInstance, grace: timedelta) -> list[str]:
+        """Cancels jobs that nobody has followed for `grace`, and returns their ids."""
+        return []
+
+    def unfinished_tokens(self) -> set[str]:
+        """Jobs that may outlive their process, and may yet be collected."""
+        return set()
+
+    def uri(self, path: str) -> str:
+        """What Spark calls a path in the lakehouse, such as `Files/events`."""
+        with dagster_errors():
+            return self.open_lakehouse().uri(path)
+
+    def run_notebook(
+        self,
+        context: Context,
+        notebook: str | PathLike[str],
+        parameters: Parameters | None = None,
+        *,
+        compute: Compute | None = None,
+    ) -> Outcome:
+        """Runs a notebook to its end, or raises dagster.Failure.
+
+        `notebook` is a path that ends in .ipynb or .py, or the name or GUID of a notebook in the
+        workspace. After a crash, the same call takes over the job that it had started.
+        """
+        with dagster_errors():
+            is_file = not isinstance(notebook, str) or notebook.endswith((".ipynb", ".py"))
+            program = Notebook.load(Path(notebook)) if is_file else str(notebook)
+            return self._run(context, program, plain_values(parameters or {}), compute)
+
+    def _run(
+        self, context: Context, program: Program, values: dict[str, Value], compute: Compute | None
+    ) -> Outcome:
+        if isinstance(program, Notebook):
+            program.check_parameters(values)
+        op = (
+            context.op_execution_context
+            if isinstance(context, dg.AssetExecutionContext)
+            else context
+        )
+        partitions = (
+            op.partition_keys if op.has_partition_key or op.has_partition_key_range else [""]
+        )
+        name = program if isinstance(program, str) else program.name
+        scope = [f"{op.op_def.name}/{name}/{partition}" for partition in partitions]
+        with self.claim(context, scope, fingerprint(scope, program, values)) as job:
+            return job.run(program, values, self.compute.overridden_by(compute))

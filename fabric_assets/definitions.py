@@ -1,0 +1,7 @@
+"""The code location that `workspace.yaml` and `dagster_cloud.yaml` name."""
+
+from fabric_assets.wiring import build_definitions
+
+__all__ = ["build_definitions", "defs"]
+
+defs = build_definitions()

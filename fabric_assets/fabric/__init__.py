@@ -1,0 +1,1 @@
+"""Microsoft Fabric: its REST API, notebook deployment, and FabricSparkResource."""

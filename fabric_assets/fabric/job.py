@@ -1,0 +1,268 @@
+"""One job on Fabric: submitted once, followed to its end, never left running."""
+
+import re
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from logging import Logger
+from typing import Any
+
+from fabric_assets.compute.notebook import Notebook, Value
+from fabric_assets.compute.runner import INTERRUPTS, Compute, JobDefinition, Outcome, Program
+from fabric_assets.errors import (
+    FabricAssetsError,
+    JobCancelled,
+    JobFailed,
+    JobTimedOut,
+    TransientError,
+)
+from fabric_assets.fabric import deployment, submission
+from fabric_assets.fabric.journal import Entry, Journal
+from fabric_assets.fabric.models import JobInstance, RunDetails, Session
+from fabric_assets.fabric.transport import CapacityFull, NotFound, Unsure, is_capacity_fault
+from fabric_assets.fabric.workspace import JOB_DEFINITIONS, NOTEBOOKS, Runnable, Workspace
+
+POLL_SECONDS = 15
+APPEAR_SECONDS = 300  # for a submitted job to show up
+CANCEL_SECONDS = 600
+CAPACITY_WAITS = (30, 60, 120, 240, 480)
+_SESSION_PREFIX = "fabric-assets-"
+_MAX_LOST_SUBMITS = 3
+
+
+@dataclass
+class FabricJob:
+    workspace: Workspace
+    lakehouse_id: str
+    journal: Journal
+    entry: Entry
+    log: Logger
+    time_limit: timedelta
+    show_links: Callable[[str, Mapping[str, str]], None] = lambda job_id, links: None
+
+    @property
+    def token(self) -> str:
+        return self.entry.token
+
+    @property
+    def runnable(self) -> Runnable:
+        return Runnable(self.workspace, self.entry.kind or "", self.entry.item_id or "")
+
+    def run(self, program: Program, parameters: Mapping[str, Value], compute: Compute) -> Outcome:
+        try:
+            body = self._prepare(program, parameters, compute)
+            if self.find_job(APPEAR_SECONDS):
+                self.log.info(f"Attached to Fabric job {self.entry.job_id} of an earlier attempt.")
+                try:
+                    return self._conclude(self._follow(0))
+                except (JobFailed, JobCancelled, CapacityFull) as error:
+                    self.log.warning(f"{error} Starting a new job.")
+            self._forget_job()
+            return self._run_anew(body, isinstance(program, Notebook) and program.repeatable)
+        except INTERRUPTS:
+            try:
+                self.cancel()
+            except FabricAssetsError as error:
+                self.log.error(f"Could not cancel the Fabric job: {error}")
+            raise
+
+    def _run_anew(self, body: dict[str, Any], repeatable: bool) -> Outcome:
+        waits = list(CAPACITY_WAITS)
+        while True:
+            try:
+                return self._conclude(self._follow(self._submit_once(body, repeatable)))
+            except CapacityFull as error:
+                self._forget_job()
+                if not waits:
+                    raise JobFailed(
+                        f"The Fabric capacity stayed full for {sum(CAPACITY_WAITS) // 60} "
+                        f"minutes. Stop other Spark jobs, or ask for less compute. {error}"
+                    ) from None
+                self.log.warning(f"The capacity is full. Submitting again in {waits[0]} s.")
+                self.workspace.clock.sleep(waits.pop(0))
+
+    def _prepare(
+        self, program: Program, parameters: Mapping[str, Value], compute: Compute
+    ) -> dict[str, Any]:
+        workspace, entry = self.workspace, self.entry
+        if isinstance(program, JobDefinition):
+            entry.kind = JOB_DEFINITIONS
+            entry.item_id = workspace.item_id("SparkJobDefinition", program.name)
+            return submission.job_definition_body(
+                workspace, self.lakehouse_id, program.arguments, compute
+            )
+        if isinstance(program, Notebook):
+            parameters = {name: deployment.protect(value) for name, value in parameters.items()}
+        body = submission.notebook_body(workspace, self.lakehouse_id, parameters, compute)
+        entry.kind = NOTEBOOKS
+        entry.item_id = (
+            deployment.deploy(workspace, program)
+            if isinstance(program, Notebook)
+            else workspace.item_id("Notebook", program)
+        )
+        return body
+
+    def _submit_once(self, body: dict[str, Any], repeatable: bool) -> float:
+        """Makes sure that there is a job, and returns the seconds until its first poll."""
+        entry = self.entry
+        for _ in range(_MAX_LOST_SUBMITS):
+            entry.session_name = f"{_SESSION_PREFIX}{uuid.uuid4().hex}"
+            entry.submitted_at = datetime.now(UTC)
+            if not repeatable:
+                entry.earlier_jobs = [job.id for job in self.runnable.jobs()]
+            if entry.kind == NOTEBOOKS:
+                body["executionData"]["computeConfiguration"]["name"] = entry.session_name
+            self.journal.save(entry)
+            try:
+                entry.job_id, wait = self.runnable.submit(body)
+            except Unsure as error:
+                self.log.warning(f"{error}. Looking for the job before submitting again.")
+                if self.find_job(APPEAR_SECONDS):
+                    return 0
+                continue
+            except FabricAssetsError:
+                self._forget_job()
+                raise
+            self.journal.save(entry)
+            self.log.info(f"Submitted Fabric job {entry.job_id}.")
+            return wait
+        raise TransientError(f"Fabric did not confirm any of {_MAX_LOST_SUBMITS} submits.")
+
+    def find_job(self, patience: float) -> bool:
+        """Whether a job exists. If the reply to its submit was lost, looks for it by name."""
+        entry, clock = self.entry, self.workspace.clock
+        if entry.job_id or not entry.session_name:
+            return bool(entry.job_id)
+        deadline = clock.now() + patience
+        while True:
+            names = {s.job_instance_id: s.livy_name or "" for s in self.runnable.sessions()}
+            for job_id, name in names.items():
+                if job_id and entry.session_name in name:
+                    entry.job_id = job_id
+                    self.journal.save(entry)
+                    return True
+            if clock.now() >= deadline:
+                break
+            clock.sleep(2 * POLL_SECONDS)
+        if entry.earlier_jobs is not None:
+            for job in self.runnable.jobs():
+                if job.id not in entry.earlier_jobs and _SESSION_PREFIX not in names.get(
+                    job.id, ""
+                ):
+                    self._forget_job()
+                    raise FabricAssetsError(
+                        f"The reply to a submit was lost, and Fabric job {job.id} may be its job. "
+                        "Look at it in Fabric's monitor before running this again."
+                    )
+        return False
+
+    def _forget_job(self) -> None:
+        """There is nothing left to attach to or to cancel."""
+        self.entry.job_id = self.entry.session_name = None
+        self.journal.remove(self.entry)
+
+    def _follow(self, wait: float) -> JobInstance:
+        clock, job_id = self.workspace.clock, self.entry.job_id or ""
+        age = datetime.now(UTC) - (self.entry.submitted_at or datetime.now(UTC))
+        deadline = clock.now() + (self.time_limit - age).total_seconds()
+        last_seen, status, linked = clock.now() + wait, None, False
+        while True:
+            clock.sleep(max(0, min(wait, deadline - clock.now())))
+            job, wait = self._poll()
+            if job is None:
+                if clock.now() - last_seen > APPEAR_SECONDS:
+                    self.cancel()
+                    raise JobFailed(f"Fabric accepted job {job_id}, but cannot find it.")
+            else:
+                last_seen = clock.now()
+                if job.status != status:
+                    status = job.status
+                    self.log.info(f"Fabric job {job_id} is {status}.")
+                if job.has_ended:
+                    return job
+                if status == "InProgress" and not linked and (links := self._details().links):
+                    linked = True
+                    self.show_links(job_id, links)
+            if clock.now() >= deadline:
+                links = self._details().links
+                self.cancel()
+                raise JobTimedOut(
+                    f"Fabric job {job_id} passed its time limit of {self.time_limit} and was "
+                    "cancelled. Raise FABRIC_TIMEOUT_MINUTES, or give it more compute.",
+                    links=links,
+                )
+
+    def _poll(self) -> tuple[JobInstance | None, float]:
+        with suppress(NotFound):
+            job, wait = self.runnable.poll(self.entry.job_id or "")
+            return None if job.is_unregistered else job, max(wait, POLL_SECONDS)
+        return None, POLL_SECONDS
+
+    def cancel(self) -> None:
+        """Cancels the job, if there is one, and waits for its end."""
+        if self.find_job(2 * POLL_SECONDS):
+            clock, job_id = self.workspace.clock, self.entry.job_id or ""
+            self.log.info(f"Cancelling Fabric job {job_id}.")
+            started, asked = clock.now(), False
+            while True:
+                if not asked:
+                    with suppress(NotFound):  # a new job takes a while to show up
+                        self.runnable.cancel(job_id)
+                        asked = True
+                job, _ = self._poll()
+                waited = clock.now() - started
+                if job.has_ended if job else waited > APPEAR_SECONDS:
+                    break
+                if waited > CANCEL_SECONDS:
+                    raise TransientError(f"Fabric job {job_id} is still running after a cancel.")
+                clock.sleep(POLL_SECONDS / 2)
+        self._forget_job()
+
+    def _details(self) -> RunDetails:
+        with suppress(FabricAssetsError):
+            return self.runnable.details(self.entry.job_id or "")
+        return RunDetails()
+
+    def _conclude(self, job: JobInstance) -> Outcome:
+        if job.status == "Failed" and is_capacity_fault(job.failure):
+            raise CapacityFull(job.failure)
+        details, session = self._details(), Session()
+        with suppress(FabricAssetsError):
+            session = next(
+                (s for s in self.runnable.sessions() if s.job_instance_id == job.id), session
+            )
+        if job.status == "Completed":
+            queued, running = session.queued_duration, session.running_duration
+            return Outcome(
+                details.exit_value,
+                job.id,
+                queued.seconds if queued else None,
+                running.seconds if running else None,
+                details.links,
+            )
+        self._forget_job()
+        if job.status == "Cancelled":
+            raise JobCancelled(f"Fabric job {job.id} was cancelled in Fabric.", links=details.links)
+        if job.status == "Deduped":
+            raise JobFailed(f"Fabric skipped job {job.id}, because another like it was running.")
+        traceback = ""
+        if session.spark_application_id:
+            with suppress(FabricAssetsError):
+                traceback = _last_traceback(self.runnable.driver_output(session))
+        cause = _exception_line(traceback) or job.failure
+        raise JobFailed(
+            f"Fabric job {job.id} failed: {cause[:600]}", detail=traceback, links=details.links
+        )
+
+
+def _last_traceback(output: str) -> str:
+    text = re.sub(r"\x1b\[[0-9;]*m", "", output)
+    start = text.rfind("Traceback (most recent call last)")
+    return text[start:][:10_000] if start >= 0 else ""
+
+
+def _exception_line(traceback: str) -> str:
+    found = re.search(r"(?m)^[A-Za-z_][\w.]*: .*", traceback)
+    return found[0] if found else ""

@@ -1,0 +1,59 @@
+"""The jobs that have been, or are about to be, submitted and not yet collected.
+
+Fabric has no idempotency key, so this is what lets a new attempt find a dead one's job. Each
+change is a new file; the newest of a token holds.
+"""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from pydantic import BaseModel
+
+from fabric_assets.compute.owner import Owner
+from fabric_assets.compute.runner import new_token
+from fabric_assets.lakehouse.files import STATE, Lakehouse
+
+_FOLDER = f"{STATE}/jobs"
+
+
+class Entry(BaseModel):
+    token: str
+    work: str
+    scope: list[str]
+    owner: Owner | None  # None once released
+    revision: int = 0
+    released_at: datetime | None = None
+    kind: str | None = None
+    item_id: str | None = None
+    session_name: str | None = None  # set just before each submit
+    earlier_jobs: list[str] | None = None  # only for work that must not run twice
+    job_id: str | None = None
+    submitted_at: datetime | None = None
+    completed: bool = False
+
+
+class Journal:
+    def __init__(self, lakehouse: Lakehouse) -> None:
+        self._lakehouse = lakehouse
+
+    def entries(self) -> list[Entry]:
+        paths = sorted(file.path for file in self._lakehouse.walk(_FOLDER))
+        newest = {path.rpartition("/")[2].partition(".")[0]: path for path in paths}
+        entries = []
+        for path in newest.values():
+            with suppress(FileNotFoundError):  # collected just now
+                entries.append(Entry.model_validate_json(self._lakehouse.read(path)))
+        return entries
+
+    def save(self, entry: Entry) -> None:
+        entry.revision += 1
+        path = f"{_FOLDER}/{entry.token}.{entry.revision:06}.{new_token()}.json"
+        self._lakehouse.create(path, entry.model_dump_json().encode())
+
+    def release(self, entry: Entry) -> None:
+        entry.owner, entry.released_at = None, datetime.now(UTC)
+        self.save(entry)
+
+    def remove(self, entry: Entry) -> None:
+        files = self._lakehouse.walk(_FOLDER)
+        self._lakehouse.delete(sorted(f.path for f in files if f.name.startswith(entry.token)))

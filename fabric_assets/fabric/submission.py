@@ -1,0 +1,57 @@
+"""The bodies of the two submit requests."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from fabric_assets.compute.notebook import Value
+from fabric_assets.compute.runner import Compute
+from fabric_assets.compute.sizes import CORES_BY_SIZE
+from fabric_assets.errors import SettingsError
+from fabric_assets.fabric.workspace import Workspace, is_guid
+
+_TYPES = ((bool, "Boolean"), (int, "Integer"), (float, "Number"), (str, "Text"))
+
+
+def _parameter(name: str, value: Value) -> dict[str, Value]:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise SettingsError(f"The parameter {name} is {value}, which Fabric cannot take.")
+    kind = next(kind for python, kind in _TYPES if isinstance(value, python))
+    return {"name": name, "type": kind, "value": value}
+
+
+def notebook_body(
+    workspace: Workspace, lakehouse_id: str, parameters: Mapping[str, Value], compute: Compute
+) -> dict[str, Any]:
+    """Sends only what was asked for: any size gives up the fast starter pool."""
+    config: dict[str, Any] = {"defaultLakehouse": workspace.reference(lakehouse_id)}
+    for role, size in (("driver", compute.driver_size), ("executor", compute.executor_size)):
+        if size:
+            config |= {f"{role}Memory": size, f"{role}Cores": CORES_BY_SIZE[size]}
+    if compute.executors:
+        config["numExecutors"] = compute.executors
+    if compute.pool:
+        by = "id" if is_guid(compute.pool) else "name"
+        config["instancePool"] = {by: compute.pool, "type": compute.pool_type or "Workspace"}
+    if compute.environment:
+        environment = workspace.item_id("Environment", compute.environment)
+        config["attachedEnvironment"] = workspace.reference(environment)
+    if properties := compute.spark_properties:
+        config["sparkProperties"] = [{"key": k, "value": v} for k, v in properties.items()]
+    return {
+        "parameters": [_parameter(name, value) for name, value in parameters.items()],
+        "executionData": {"compute": "Spark", "computeConfiguration": config},
+    }
+
+
+def job_definition_body(
+    workspace: Workspace, lakehouse_id: str, arguments: str, compute: Compute
+) -> dict[str, Any]:
+    data: dict[str, Any] = {"defaultLakehouseId": workspace.reference(lakehouse_id)}
+    if arguments:
+        data["commandLineArguments"] = arguments
+    if compute.environment:
+        data["environmentId"] = workspace.reference(
+            workspace.item_id("Environment", compute.environment)
+        )
+    return {"executionData": data}

@@ -1,0 +1,133 @@
+"""HTTP to Fabric: tokens, paging, waiting out passing faults, and errors that say what to do."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+import httpx
+
+from fabric_assets.errors import AccessError, FabricAssetsError, TransientError
+from fabric_assets.fabric.auth import API_SCOPE, Tokens
+
+PATIENCE_SECONDS = 600  # how long one request rides out 429, 5xx and dropped connections
+_ADVICE = {
+    401: "Fabric did not accept the sign-in. Check the tenant; for a service principal, a Fabric "
+    "admin must turn on 'Service principals can call Fabric public APIs'.",
+    403: "Give this identity the Contributor role in the workspace.",
+    404: "Check the name or GUID, and that this identity has a role in the workspace.",
+}
+
+
+class Clock:
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class NotFound(AccessError):
+    pass
+
+
+class Rejected(FabricAssetsError):
+    """Fabric understood the request and said no."""
+
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Unsure(TransientError):
+    """A request that must not be repeated blindly may or may not have taken effect."""
+
+
+class CapacityFull(TransientError):
+    pass
+
+
+def is_capacity_fault(text: str) -> bool:
+    return "TooManyRequestsForCapacity" in text or "response code 430" in text.lower()
+
+
+def retry_after(response: httpx.Response, default: float) -> float:
+    with suppress(ValueError):
+        return max(1, float(response.headers.get("Retry-After", "")))
+    return default
+
+
+class Transport:
+    def __init__(self, base_url: str, tokens: Tokens, clock: Clock) -> None:
+        self.clock, self._tokens, self._base_url = clock, tokens, base_url
+        # Redirects and addresses in replies are never followed: tokens go to this host alone.
+        self._http = httpx.Client(timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None = None,
+        body: object = None,
+        *,
+        repeatable: bool = True,
+        patience: float = PATIENCE_SECONDS,
+    ) -> httpx.Response:
+        deadline, pause, renewed = self.clock.now() + patience, 2.0, False
+        if method == "POST" and body is None:
+            body = {}  # a POST without a length gets 411
+        while True:
+            headers = {"Authorization": f"Bearer {self._tokens.get(API_SCOPE).token}"}
+            try:
+                response = self._http.request(
+                    method, self._base_url + path, params=params, json=body, headers=headers
+                )
+            except httpx.TransportError as error:
+                fault, wait = f"{method} {path} failed: {type(error).__name__}", pause
+                arrived = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            else:
+                if response.is_success:
+                    return response
+                if response.status_code == 401 and not renewed:
+                    self._tokens.forget(API_SCOPE)
+                    renewed = True
+                    continue
+                fault, wait = (
+                    _passing_fault(response, f"{method} {path}"),
+                    retry_after(response, pause),
+                )
+                arrived = response.status_code != 429
+            if arrived and not repeatable:
+                raise Unsure(fault)
+            if self.clock.now() + wait > deadline:
+                raise TransientError(f"Fabric stayed busy or out of reach. {fault}")
+            self.clock.sleep(wait)
+            pause, renewed = min(pause * 2, 60), False
+
+    def pages(self, path: str, **params: str) -> Iterator[dict[str, Any]]:
+        while True:
+            page = self.request("GET", path, params).json()
+            yield from page["value"]
+            if not page.get("continuationToken"):
+                return
+            # The token arrives percent-encoded, and httpx would encode it again.
+            params["continuationToken"] = unquote(page["continuationToken"])
+
+
+def _passing_fault(response: httpx.Response, request: str) -> str:
+    """Describes a fault that may pass, and raises for any other."""
+    code = message = ""
+    with suppress(ValueError, AttributeError):
+        code, message = (str(response.json().get(key, "")) for key in ("errorCode", "message"))
+    status = response.status_code
+    fault = f"{request} gave {status} {code}: {message}"[:600]
+    if request_id := response.headers.get("RequestId"):
+        fault += f" (request {request_id})"
+    if status == 430 or is_capacity_fault(fault):
+        raise CapacityFull(fault)
+    if status in (408, 429) or status >= 500:
+        return fault
+    if status in _ADVICE:
+        raise (NotFound if status == 404 else AccessError)(f"{fault}. {_ADVICE[status]}")
+    raise Rejected(fault, code)

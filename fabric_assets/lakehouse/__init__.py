@@ -1,0 +1,1 @@
+"""Files and Delta tables, in a folder or in OneLake."""

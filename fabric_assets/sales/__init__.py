@@ -1,0 +1,1 @@
+"""The sales assets: from input files to audited, published tables."""

@@ -1,0 +1,113 @@
+"""Which files are a day's input, and whether they have all arrived."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+
+from fabric_assets.errors import SettingsError
+from fabric_assets.lakehouse.files import Lakehouse
+from fabric_assets.lakehouse.patterns import Match, Pattern
+from fabric_assets.sales import sample
+from fabric_assets.settings import Settings
+from fabric_assets.spark_job.contract import InputFile
+
+_SIBLING_DAYS, _MAX_SIBLINGS = 31, 62
+
+
+def days_between(first: date, last: date) -> list[str]:
+    return [str(first + timedelta(days)) for days in range((last - first).days + 1)]
+
+
+@dataclass(frozen=True)
+class DayInput:
+    files: list[InputFile]
+    version: str  # changes whenever a file does
+    modified: datetime | None
+    missing: str | None = None  # why the day cannot run
+    # With no files and nothing missing, the shop was closed.
+
+
+@dataclass(frozen=True)
+class Inputs:
+    days: dict[str, DayInput]
+    siblings: list[InputFile] = field(default_factory=list)
+
+    def files(self, days: Sequence[str]) -> list[InputFile]:
+        return list(dict.fromkeys(file for day in days for file in self.days[day].files))
+
+
+def input_pattern(settings: Settings) -> Pattern:
+    if settings.sales_input is None and settings.on_fabric:
+        raise SettingsError("SALES_INPUT: set it on Fabric, such as Files/sales/{date}.csv")
+    return Pattern(settings.sales_input or sample.PATTERN)
+
+
+def find_inputs(settings: Settings, lakehouse: Lakehouse, days: Sequence[str]) -> Inputs:
+    pattern, offset = input_pattern(settings), timedelta(settings.sales_file_day_offset)
+    named = {day: date.fromisoformat(day) + offset for day in days}
+    if settings.uses_sample:
+        have = {match.day for match in pattern.find(lakehouse)}
+        for day, name in named.items():
+            if name not in have:
+                lakehouse.create(pattern.render(name), sample.sample_csv(date.fromisoformat(day)))
+
+    first, last = min(named.values()), max(named.values())
+    margin = timedelta(_SIBLING_DAYS)
+    near = set(map(date.fromisoformat, days_between(first - margin, last + margin)))
+    matches = sorted(pattern.find(lakehouse, near), key=lambda match: match.name)
+
+    def to_file(match: Match) -> InputFile:
+        return InputFile(
+            match.uri, match.name, match.file.size, match.day and str(match.day - offset)
+        )
+
+    def describe(found: list[Match], wanted: str) -> DayInput:
+        facts = [(m.name, m.file.size, m.file.modified.timestamp(), m.file.etag) for m in found]
+        return DayInput(
+            [to_file(match) for match in found],
+            hashlib.sha256(repr(facts).encode()).hexdigest()[:16],
+            max((match.file.modified for match in found), default=None),
+            _missing(found, wanted, settings, may_be_closed),
+        )
+
+    # Where no day has a file, the path is wrong; that must not pass for closed days.
+    may_be_closed = (
+        settings.sales_missing_day == "empty"
+        and pattern.is_daily
+        and bool(matches or next(pattern.find(lakehouse), None))
+    )
+    if not pattern.is_daily:
+        return Inputs(dict.fromkeys(days, describe(matches, pattern.text)))
+    by_day = defaultdict(list)
+    for match in matches:
+        by_day[match.day].append(match)
+    others = sorted(
+        near.intersection(by_day) - set(named.values()), key=lambda d: (abs(d - last), d)
+    )
+    siblings = [to_file(match) for day in others for match in by_day[day] if match.file.size]
+    return Inputs(
+        {day: describe(by_day[name], pattern.render(name)) for day, name in named.items()},
+        siblings[:_MAX_SIBLINGS],
+    )
+
+
+def _missing(
+    found: list[Match], wanted: str, settings: Settings, may_be_closed: bool
+) -> str | None:
+    if not found:
+        if may_be_closed:
+            return None
+        advice = "Add the file, or check SALES_INPUT."
+        if settings.sales_missing_day == "fail" and wanted != settings.sales_input:
+            advice += " If closed days have no file, set SALES_MISSING_DAY=empty."
+        return f"Input is missing: no file matches {wanted}. {advice}"
+    if empty := [match.name for match in found if not match.file.size]:
+        return f"Input is missing: {empty[0]} is empty (zero bytes). Upload it again."
+    if found[0].day and len(found) < settings.sales_min_files:
+        return (
+            f"Input is missing: {len(found)} of the {settings.sales_min_files} files that "
+            f"SALES_MIN_FILES asks for match {wanted}."
+        )
+    return None

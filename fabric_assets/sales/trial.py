@@ -1,0 +1,63 @@
+"""A trial run: a fraction of the rows, timed and counted, with nothing published."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import dagster as dg
+
+from fabric_assets.compute.runner import SparkResource, new_token
+from fabric_assets.errors import SettingsError
+from fabric_assets.sales import exchange
+from fabric_assets.sales.config import TrialConfig
+from fabric_assets.sales.feed import Feed
+from fabric_assets.sales.wording import grouped
+
+
+def trial(
+    context: dg.OpExecutionContext,
+    feed: Feed,
+    spark: SparkResource,
+    days: Sequence[str],
+    config: TrialConfig,
+) -> dict[str, Any]:
+    """Does all that a run does on Spark, into a folder that is then deleted."""
+    inputs = feed.inputs(days)
+    problems = {day: found.missing for day, found in inputs.days.items() if found.missing}
+    ready = [day for day in days if inputs.days[day].files and day not in problems]
+    if not ready:
+        raise SettingsError(next(iter(problems.values()), "These days have no input to try."))
+    request = exchange.make_request(feed, "load", feed.settings.rules(), ready, inputs.files(ready))
+    with spark.claim(context, [], new_token()) as job:
+        scratch = feed.lakehouse.uri(exchange.work_folder(feed, job))
+        request = replace(
+            request,
+            siblings=inputs.siblings,
+            sample=config.sample,
+            raw_uri=f"{scratch}/raw",
+            aggregated_uri=f"{scratch}/aggregated",
+            rejects_uri=f"{scratch}/rejects",
+        )
+        compute = spark.compute.overridden_by(config.compute)
+        result, outcome = exchange.run_notebook(feed, job, request, compute)
+    feed.lakehouse.delete_folder(exchange.work_folder(feed, job))
+
+    for day in ready:
+        if problem := (result.days[day].problem if day in result.days else result.problem):
+            problems[day] = problem.message
+    counts = {
+        name: sum(getattr(day, name) for day in result.days.values())
+        for name in ("rows", "filtered", "rejected")
+    }
+    estimate = round(counts["rows"] / config.sample)
+    report = {
+        "sample": config.sample,
+        **counts,
+        "estimated_full_rows": estimate,
+        **outcome.metadata,
+    }
+    context.log.info(f"Trial: {report}. Nothing was published.")
+    if problems:
+        message = "\n".join(grouped(problems))
+        raise dg.Failure(message, report, allow_retries=False)
+    return report

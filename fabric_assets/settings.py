@@ -1,0 +1,219 @@
+"""Every setting, read once from the environment or `.env`. docs/settings.md describes them."""
+
+from datetime import date, datetime, time
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic_settings import SettingsError as UnreadableSetting
+
+from fabric_assets.compute.sizes import check_size
+from fabric_assets.errors import SettingsError
+from fabric_assets.fabric.hosts import API_URL, ONELAKE_URL, check_host
+from fabric_assets.lakehouse.patterns import Pattern
+from fabric_assets.spark_job import forms
+from fabric_assets.spark_job.contract import Rules
+
+
+def _split(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+def _web_address(url: SecretStr) -> SecretStr:
+    parts = urlsplit(url.get_secret_value())
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("must be an http or https address")
+    return url
+
+
+Names = Annotated[list[str] | None, NoDecode, BeforeValidator(_split)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Size = Annotated[str | None, AfterValidator(check_size)]
+Host = Annotated[str, AfterValidator(check_host)]
+Webhook = Annotated[SecretStr, AfterValidator(_web_address)]
+
+
+class Settings(BaseSettings):
+    """Keyword arguments, such as `Settings(sales_prefix="eu")`, override the environment."""
+
+    model_config = SettingsConfigDict(
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        dotenv_filtering="only_existing",
+        frozen=True,
+        hide_input_in_errors=True,
+    )
+
+    local_lakehouse: Path = Path("./lakehouse")
+    fabric_workspace: str | None = None
+    fabric_lakehouse: str | None = None
+    fabric_driver_size: Size = None
+    fabric_executor_size: Size = None
+    fabric_executors: int | None = Field(None, ge=1)
+    fabric_pool: str | None = None
+    fabric_pool_type: Literal["Workspace", "Capacity"] | None = None
+    fabric_environment: str | None = None
+    fabric_spark_properties: dict[str, str] = {}
+    fabric_cost_tags: dict[str, str] = {}
+    fabric_timeout_minutes: float = Field(240, gt=0)
+    fabric_orphan_minutes: float = Field(20, ge=0)
+    fabric_api_url: Host = API_URL
+    fabric_onelake_url: Host = ONELAKE_URL
+
+    sales_input: str | None = None
+    sales_start_date: date = date(2025, 1, 1)
+    sales_prefix: str | None = Field(None, pattern=r"^[A-Za-z][A-Za-z0-9_]*$")
+    sales_file_day_offset: int = Field(0, ge=-31, le=31)
+    sales_min_files: int = Field(1, ge=1)
+    sales_timezone: str = "UTC"
+    sales_date_column: str = "order_date"
+    sales_amount_column: str = "amount"
+    sales_quantity_column: str | None = None
+    sales_price_column: str | None = None
+    sales_order_id_column: str | None = None
+    sales_filter: str | None = None
+    sales_keep_columns: Names = None
+    sales_columns: Names = None
+    sales_date_format: str | None = None
+    sales_decimal_mark: Literal[".", ","] | None = None
+    sales_encoding: str = "utf-8"
+    sales_max_rejected: Fraction = 0
+    sales_max_off_day: Fraction = 0.1
+    sales_missing_day: Literal["fail", "empty"] = "fail"
+    sales_days_per_run: int = Field(366, ge=1)
+
+    sales_automation: bool = False
+    sales_cron: str = "0 2 * * *"
+    sales_refresh_today: bool = False
+    sales_retries: int = Field(2, ge=0)
+    sales_retry_seconds: float = Field(300, ge=0)
+    sales_lookback_days: int = Field(14, ge=1)
+    sales_settle_seconds: float = Field(60, ge=0)
+    sales_sensor_seconds: int = Field(60, ge=1)
+    sales_unusual_factor: float = Field(3, gt=1)
+    sales_retention_days: int = Field(30, ge=1)
+
+    alert_deadline: time | Literal["off"] = time(8)
+    alert_dagster_url: str = "http://127.0.0.1:3000"
+    alert_email_to: Names = None
+    alert_email_from: str | None = None
+    alert_smtp_host: str | None = None
+    alert_smtp_port: int = Field(587, ge=1, le=65535)
+    alert_smtp_security: Literal["starttls", "ssl", "none"] = "starttls"
+    alert_smtp_user: str | None = None
+    alert_smtp_password: SecretStr | None = None
+    alert_teams_url: Webhook | None = None
+    alert_slack_url: Webhook | None = None
+    alert_webhook_url: Webhook | None = None
+
+    @classmethod
+    def load(cls) -> Self:
+        """Like `Settings()`, with a short error that names each bad setting."""
+        try:
+            return cls()
+        except ValidationError as error:
+            faults = (
+                "".join(f"{str(name).upper()}: " for name in fault["loc"][:1])
+                + fault["msg"].removeprefix("Value error, ")
+                for fault in error.errors()
+            )
+            raise SettingsError("\n".join(faults)) from None
+        except UnreadableSetting as error:
+            name = str(error).split('"')[1].upper()
+            raise SettingsError(f'{name}: must be JSON, such as {{"name": "value"}}') from None
+        except UnicodeDecodeError:
+            raise SettingsError(".env: save it as UTF-8") from None
+
+    @field_validator("sales_timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            return ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"'{name}' is no time zone; use one such as Europe/Lisbon") from None
+
+    @field_validator("sales_encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError(f"'{name}' is no encoding; use one such as cp1252") from None
+        return name
+
+    @field_validator("sales_date_format")
+    @classmethod
+    def _readable_format(cls, pattern: str | None) -> str | None:
+        if pattern:
+            forms.format_rule(pattern)
+        return pattern
+
+    @field_validator("sales_input")
+    @classmethod
+    def _readable_pattern(cls, pattern: str | None) -> str | None:
+        if pattern:
+            Pattern(pattern)
+        return pattern
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for pair in (
+            ("fabric_workspace", "fabric_lakehouse"),
+            ("sales_quantity_column", "sales_price_column"),
+            ("alert_email_to", "alert_smtp_host"),
+            ("alert_smtp_user", "alert_smtp_password"),
+        ):
+            if sum(getattr(self, name) is None for name in pair) == 1:
+                raise ValueError(f"Set both {' and '.join(map(str.upper, pair))}, or neither")
+        if self.sales_price_column and self.sales_amount_column != "amount":
+            raise ValueError("Set SALES_AMOUNT_COLUMN or SALES_PRICE_COLUMN, not both")
+        return self
+
+    @property
+    def on_fabric(self) -> bool:
+        return self.fabric_workspace is not None
+
+    @property
+    def uses_sample(self) -> bool:
+        return self.sales_input is None and not self.on_fabric
+
+    @property
+    def local_folder(self) -> Path:
+        folder = self.local_lakehouse.expanduser()
+        return folder / "sample" if self.uses_sample else folder
+
+    def named(self, name: str) -> str:
+        """The name of a table, asset, job or sensor of this feed."""
+        return f"{self.sales_prefix.rstrip('_')}_{name}" if self.sales_prefix else name
+
+    def now(self) -> datetime:
+        return datetime.now(ZoneInfo(self.sales_timezone))
+
+    def rules(self, max_rejected: float | None = None) -> Rules:
+        factors = [name for name in (self.sales_quantity_column, self.sales_price_column) if name]
+        return Rules(
+            date_column=self.sales_date_column,
+            amount_columns=factors or [self.sales_amount_column],
+            order_id_column=self.sales_order_id_column,
+            filter=self.sales_filter,
+            keep_columns=self.sales_keep_columns,
+            columns=self.sales_columns,
+            date_format=self.sales_date_format,
+            decimal_mark=self.sales_decimal_mark,
+            encoding=self.sales_encoding,
+            timezone=self.sales_timezone,
+            max_rejected=self.sales_max_rejected if max_rejected is None else max_rejected,
+            max_off_day=self.sales_max_off_day,
+        )

@@ -1,0 +1,110 @@
+"""Decides, once per file, whether the day or the month comes first, and the decimal mark."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import date
+
+from fabric_assets.spark_job import forms
+from fabric_assets.spark_job.contract import Problem, Rules
+from fabric_assets.spark_job.names import shorten
+
+
+@dataclass
+class Evidence:
+    """The readings that values allow. Each is kept with one value that shows it."""
+
+    only: dict[str, str] = field(default_factory=dict)
+    either: str | None = None
+
+    def add(self, value: str, readings: set[str]) -> None:
+        if len(readings) == 1:
+            self.only.setdefault(next(iter(readings)), value)
+        elif readings:
+            self.either = self.either or value
+
+
+@dataclass
+class Clues:
+    """What the values seen so far say about one file."""
+
+    own_day: str | None
+    dates: Evidence = field(default_factory=Evidence)
+    amounts: Evidence = field(default_factory=Evidence)
+    orders_that_hit_own_day: set[str] = field(default_factory=set)
+
+    def see_dates(self, values: Iterable[str]) -> None:
+        for value in values:
+            readings = _numeric_date_readings(value)
+            if len(readings) == 1 or len(set(readings.values())) == 2:
+                self.dates.add(value, set(readings))
+                self.orders_that_hit_own_day |= {
+                    order for order, day in readings.items() if day.isoformat() == self.own_day
+                }
+
+    def see_amounts(self, values: Iterable[str]) -> None:
+        for value in values:
+            if "." in value or "," in value:
+                marks = forms.marks_that_fit(value)
+                # The dot of "kr. 5" is no decimal mark.
+                if len(marks) == 1 or re.search("[0-9][.,][0-9]", value):
+                    self.amounts.add(value, marks)
+
+    def own_orders(self) -> set[str]:
+        return set(self.dates.only) or self.orders_that_hit_own_day
+
+
+def _numeric_date_readings(value: str) -> dict[str, date]:
+    match = re.match(forms.NUMERIC_DATE, forms.plain(value).lower())
+    if not match:
+        return {}
+    first, second, year = map(int, match.groups())
+    if year < 100:
+        year += 1900 if year >= 69 else 2000
+    readings = {}
+    for order, month, day in ((forms.DAY_FIRST, second, first), (forms.MONTH_FIRST, first, second)):
+        try:
+            readings[order] = date(year, month, day)
+        except ValueError:
+            continue
+    return readings
+
+
+def _sole(options: Iterable[str]) -> str | None:
+    found = list(options)
+    return found[0] if len(found) == 1 else None
+
+
+def date_order(clues: Clues, rules: Rules, siblings: Callable[[], Iterable[Clues]]) -> str | None:
+    """The setting decides, else the file's values, else its own date, else its siblings."""
+    if rules.date_format:
+        return forms.order_of_format(rules.date_format)
+    orders = clues.own_orders()
+    if not orders and clues.dates.either:
+        orders = {order for sibling in siblings() for order in sibling.own_orders()}
+    return _sole(orders)
+
+
+def decimal_mark(clues: Clues, rules: Rules) -> str | None:
+    return rules.decimal_mark or _sole(clues.amounts.only)
+
+
+def unsettled(name: str, clues: Clues, order: str | None, rules: Rules) -> Problem | None:
+    """Why the file cannot be read without a guess, if so."""
+    if not rules.date_format and order is None and (doubt := _doubt(clues.dates)):
+        return Problem(
+            f"{name}: cannot tell whether the day or the month comes first: {doubt}. "
+            "Set SALES_DATE_FORMAT, such as %d/%m/%Y or %m/%d/%Y."
+        )
+    if decimal_mark(clues, rules) is None and (doubt := _doubt(clues.amounts)):
+        return Problem(
+            f"{name}: cannot tell whether the decimal mark is a point or a comma: {doubt}. "
+            "Set SALES_DECIMAL_MARK to '.' or ','."
+        )
+    return None
+
+
+def _doubt(evidence: Evidence) -> str | None:
+    if len(evidence.only) > 1:
+        return "it has both " + " and ".join(f"'{shorten(v)}'" for v in evidence.only.values())
+    return f"'{shorten(evidence.either)}' fits both" if evidence.either else None

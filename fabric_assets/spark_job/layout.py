@@ -1,0 +1,159 @@
+"""Finds the header and the shape of the rows from the first lines of a file."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from fabric_assets.spark_job import forms
+from fabric_assets.spark_job.contract import Refusal, Rules
+from fabric_assets.spark_job.names import key, positions, shorten
+
+DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}
+MAX_COLUMNS = 1000
+MAX_TITLE_LINES = 100
+_SAMPLE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Files with equal layouts are read by one scan."""
+
+    header: tuple[str, ...]
+    delimiter: str = ","
+    padded: bool = False  # a space follows each delimiter
+    width: int = 0  # fields in a usual row, empty trailing ones included
+    min_width: int = 0
+    multiline: bool = False  # some quoted field holds a line break
+    parquet_schema: str | None = None
+    date_order: str | None = None
+    decimal_mark: str | None = None
+
+
+@dataclass(frozen=True)
+class Head:
+    layout: Layout
+    preamble: list[str]  # the lines down to the end of the header
+    dates: set[str]
+    amounts: set[str]
+
+
+def required_columns(rules: Rules) -> dict[str, str]:
+    """The columns that a file must have, by the setting that names each."""
+    settings = ["AMOUNT"] if len(rules.amount_columns) == 1 else ["QUANTITY", "PRICE"]
+    names = {"DATE": rules.date_column, **dict(zip(settings, rules.amount_columns, strict=True))}
+    if rules.order_id_column:
+        names["ORDER_ID"] = rules.order_id_column
+    return {f"SALES_{setting}_COLUMN": name for setting, name in names.items()}
+
+
+def check_header(header: Sequence[str], rules: Rules) -> None:
+    if len(header) > MAX_COLUMNS:
+        raise Refusal(f"has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.")
+    missing = {s: n for s, n in required_columns(rules).items() if not positions(header, n)}
+    if not missing:
+        return
+    if any(re.search(forms.LOOKS_LIKE_DATE, cell) for cell in header):
+        raise Refusal(
+            f"has no header with {_listed(list(missing.values()))}; its rows look like data. "
+            "For files with no header, name the columns in SALES_COLUMNS.",
+            [",".join(header)],
+        )
+    raise Refusal(
+        f"has no column {_listed(list(missing.values()))}; found {_listed(header)}. "
+        f"Check {' and '.join(missing)}."
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(f"'{shorten(name)}'" for name in names[:30])
+    return (shown or "nothing") + (", ..." if len(names) > 30 else "")
+
+
+def _rows(lines: Sequence[str], delimiter: str, count: int) -> list[tuple[list[str], int]]:
+    """The first rows, each with the number of lines read up to its end."""
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    return [(row, reader.line_num) for row in islice(reader, count)]
+
+
+def _find_header(lines: list[str], rules: Rules) -> tuple[list[str], str, int, int]:
+    """The header, its delimiter, and its first and after-last line."""
+    declared = re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE) if lines else None
+    delimiters = [declared[1]] if declared else list(DELIMITERS)
+    wanted = {key(name) for name in required_columns(rules).values()}
+    first = 1 if declared else 0
+    best: list[str] = []
+    best_score = (-1, -1)
+    for start in range(first, min(len(lines), MAX_TITLE_LINES + 1)):
+        for delimiter in delimiters:
+            [(row, length)] = _rows(lines[start:], delimiter, 1)
+            found = len(wanted & {key(cell) for cell in row})
+            if found == len(wanted):
+                return row, delimiter, start, start + length
+            if (found, len(row)) > best_score:
+                best, best_score = row, (found, len(row))
+    if not rules.columns:
+        check_header(best, rules)
+    names = rules.columns or []
+    check_header(names, rules)
+
+    def fit(delimiter: str) -> int:
+        rows = _rows(lines[first:], delimiter, _SAMPLE_ROWS)
+        return sum((len(row) >= len(names)) + (len(row) == len(names)) for row, _ in rows)
+
+    return names, max(delimiters, key=fit), first, first
+
+
+def read_head(lines: list[str], rules: Rules) -> Head:
+    header, delimiter, start, end = _find_header(lines, rules)
+    check_header(header, rules)
+    date_at = positions(header, rules.date_column)[0]
+    amounts_at = [positions(header, name)[0] for name in rules.amount_columns]
+
+    for line in lines[:start]:
+        [(row, _)] = _rows([line], delimiter, 1)
+        if _is_sale(row, date_at, amounts_at):
+            raise Refusal("has sales above its header. Move the header to the top.", [line])
+
+    sample = _rows(lines[end:], delimiter, _SAMPLE_ROWS)
+    rows = [row for row, _ in sample if any(row)]
+    widths = Counter(len(row) for row in rows)
+    usual = min(widths, key=lambda width: (-widths[width], width), default=0)
+    # Unnamed columns at the end are real only if the rows fill them.
+    real = len(header)
+    while not header[real - 1].strip() and not (
+        real <= usual and any(len(row) == usual and row[real - 1].strip() for row in rows)
+    ):
+        real -= 1
+    width = min(max(real, usual), MAX_COLUMNS)
+    regular = [row for row in rows if real <= len(row) <= width and not any(row[real:])]
+
+    # A short row lost its empty last fields, or a field in the middle. In the second case later
+    # fields move left, which only goes unnoticed if a number can land in an amount's place.
+    later = {cell for row in regular[:20] for cell in row[max(amounts_at) + 1 :]}
+    safe = bool(regular) and not any(forms.marks_that_fit(cell) for cell in later)
+    layout = Layout(
+        header=tuple(name.strip() for name in header[:real]),
+        delimiter=delimiter,
+        padded=any(f'{delimiter} "' in line for line in lines[start : end + _SAMPLE_ROWS])
+        or f"{delimiter} " in "".join(lines[start : max(end, start + 1)]),
+        width=width,
+        min_width=max(date_at, *amounts_at) + 1 if safe else real,
+        multiline=bool(sample) and sample[-1][1] > len(sample),
+    )
+    return Head(
+        layout,
+        preamble=[line for line in lines[:end] if line.strip()],
+        dates={row[date_at] for row in regular},
+        amounts={row[index] for row in regular for index in amounts_at},
+    )
+
+
+def _is_sale(row: list[str], date_at: int, amounts_at: list[int]) -> bool:
+    return (
+        len(row) > max(date_at, *amounts_at)
+        and bool(re.search(forms.LOOKS_LIKE_DATE, row[date_at]))
+        and all(forms.marks_that_fit(row[index]) for index in amounts_at)
+    )

@@ -1,0 +1,45 @@
+"""Column names: how they are matched, and what they are called in raw_sales."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+OWN_COLUMNS = ("batch_date", "order_date", "amount", "order_id", "source_file")
+
+
+def key(name: str) -> str:
+    """The form in which names are compared: no case, spaces or underscores."""
+    return re.sub(r"[\s_\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def positions(header: Sequence[str], name: str) -> list[int]:
+    return [index for index, found in enumerate(header) if key(found) == key(name)]
+
+
+def snake_case(name: str) -> str:
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", unaccented)
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", words).lower()).strip("_")
+
+
+def table_names(header: Sequence[str], used: set[int]) -> dict[int, str]:
+    """A distinct name for each column that is not in `used`; a repeat or clash gets a number."""
+    taken = set(OWN_COLUMNS)
+    names = {}
+    for index, name in enumerate(header):
+        if index in used:
+            continue
+        candidate = stem = snake_case(name) or f"column_{index + 1}"
+        repeat = 1
+        while candidate in taken:
+            repeat += 1
+            candidate = f"{stem}_{repeat}"
+        taken.add(candidate)
+        names[index] = candidate
+    return names
+
+
+def shorten(text: str, limit: int = 60) -> str:
+    """Text from a file, made fit for one line of a message."""
+    cut = text if len(text) <= limit else text[:limit] + "..."
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in cut)

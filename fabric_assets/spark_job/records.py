@@ -1,0 +1,209 @@
+"""Turns files into records with text cells. Every physical line ends up in exactly one record.
+
+Spark's own CSV reader can lose lines without a word: an unclosed quote swallows the rest of the
+file, and mixed line ends merge rows. So files are read as lines, and split by `from_csv`.
+
+A record has `source_file`, `file_day`, `text`, one `cell_N` per column, and a `fault` or null.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+
+from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from fabric_assets.spark_job import faults, forms
+from fabric_assets.spark_job.contract import InputFile, Rules
+from fabric_assets.spark_job.layout import Layout
+from fabric_assets.spark_job.names import positions
+from fabric_assets.spark_job.sources import Source
+from fabric_assets.spark_job.storage import literal_path
+
+_QUOTED = '"(?:[^"]++|"")*+'
+
+
+def cell(index: int) -> Column:
+    return F.col(f"cell_{index}")
+
+
+def with_file_facts(frame: DataFrame, files: dict[str, InputFile]) -> DataFrame:
+    """Adds `source_file` and `file_day` to a scan of the files at the given URIs."""
+    if len(files) == 1:
+        [file] = files.values()
+        day = F.lit(file.day).cast("string")
+        return frame.select("*", F.lit(file.name).alias("source_file"), day.alias("file_day"))
+    spark = frame.sparkSession
+    hadoop_path = spark._jvm.org.apache.hadoop.fs.Path  # type: ignore[union-attr]
+    facts = [
+        {"_path": hadoop_path(uri).toUri().toString(), "source_file": f.name, "file_day": f.day}
+        for uri, f in files.items()
+    ]
+    # Built inside the JVM: createDataFrame would start Python workers.
+    schema = "array<struct<_path: string, source_file: string, file_day: string>>"
+    lookup = spark.range(1, numPartitions=1).select(
+        F.inline(F.from_json(F.lit(json.dumps(facts)), schema))
+    )
+    unknown = F.raise_error(F.concat(F.lit("Read a file that was not asked for: "), "_path"))
+    return (
+        frame.withColumn("_path", F.col("_metadata.file_path"))
+        .join(F.broadcast(lookup), "_path", "left")
+        .withColumn("source_file", F.coalesce("source_file", unknown.cast("string")))
+        .drop("_path")
+    )
+
+
+def read_records(spark: SparkSession, sources: Sequence[Source], rules: Rules) -> DataFrame:
+    """The records of files that share one layout."""
+    layout = sources[0].layout
+    paths = [literal_path(source.uri) for source in sources]
+    files = {source.uri: source.file for source in sources}
+    if schema := sources[0].schema:
+        return _parquet_records(spark.read.schema(schema).parquet(*paths), files, layout, rules)
+
+    scan = spark.read.text(paths)
+    if layout.multiline:
+        place = F.struct("_metadata.file_block_start", F.monotonically_increasing_id())
+        scan = scan.withColumn("place", place)
+    preamble = sorted({line for source in sources for line in source.preamble})
+    lines = with_file_facts(scan, files).withColumnRenamed("value", "text")
+    lines = lines.where(~F.col("text").isin(preamble))
+    if layout.multiline:
+        return _split(_join_lines(lines, layout, rules), sources, rules)
+    return _split(lines.withColumn("swallows_rows", F.lit(False)), sources, rules)
+
+
+def _parquet_records(
+    scan: DataFrame, files: dict[str, InputFile], layout: Layout, rules: Rules
+) -> DataFrame:
+    amounts = {index for name in rules.amount_columns for index in positions(layout.header, name)}
+    cells = []
+    for index, field in enumerate(scan.schema):
+        column = F.col("`" + field.name.replace("`", "``") + "`")
+        nanos = re.search(
+            rf"int64 {re.escape(field.name)} \(TIMESTAMP\(NANOS,(\w+)", layout.parquet_schema or ""
+        )
+        if nanos:  # what pandas writes; Spark reads it as a number
+            micros = F.timestamp_micros(F.floor(column.cast("decimal(20,0)") / 1000).cast("long"))
+            column = micros if nanos[1] == "true" else F.to_utc_timestamp(micros, rules.timezone)
+        text = column.cast("string")
+        if index in amounts and field.dataType.typeName() != "string":
+            # An exponent leaves no doubt that the point is a decimal mark.
+            text = F.regexp_replace(text, r"^(-?[0-9]+\.[0-9]+)$", "$1E0")
+            if rules.decimal_mark == ",":
+                text = F.translate(text, ".", ",")
+        cells.append(text.alias(f"cell_{index}"))
+    row = F.concat_ws(",", *(F.coalesce(cell(i), F.lit("")) for i in range(len(cells))))
+    return with_file_facts(scan.select(*cells), files).select(
+        "*", row.alias("text"), F.lit(None).cast("string").alias("fault")
+    )
+
+
+def _patterns(layout: Layout) -> tuple[str, str]:
+    """The delimiter, and what may stand between it and an opening quote."""
+    return f"\\x{{{ord(layout.delimiter):x}}}", " *+" if layout.padded else ""
+
+
+def _ends_inside_quotes(layout: Layout) -> str:
+    sep, pad = _patterns(layout)
+    closed_field = f'{pad}(?:{_QUOTED}"|(?!"))[^{sep}]*+{sep}'
+    return rf"^(?:{closed_field})*+{pad}{_QUOTED}\z"
+
+
+def _join_lines(lines: DataFrame, layout: Layout, rules: Rules) -> DataFrame:
+    """Joins the lines of each record whose quoted fields hold line breaks."""
+    text, pattern = F.col("text"), _ends_inside_quotes(layout)
+    in_order = Window.partitionBy("source_file").orderBy("place")
+    so_far = in_order.rowsBetween(Window.unboundedPreceding, Window.currentRow)
+    # A line sets the state (inside quotes or not), flips it, or leaves it.
+    opens, stays_open = F.col("opens"), F.col("stays_open")
+    flipped = F.count_if(opens & ~stays_open).over(so_far) % 2 == 1
+    last_set = F.last(F.when(opens == stays_open, opens != F.col("flipped")), True).over(so_far)
+    starts = ~F.lag("inside", default=False).over(in_order)
+    numbered = (
+        lines.withColumn("opens", text.contains('"') & text.rlike(pattern))
+        .withColumn("stays_open", ~text.contains('"') | F.concat(F.lit('"'), text).rlike(pattern))
+        .withColumns({"flipped": flipped, "line": F.row_number().over(in_order)})
+        .withColumn("inside", F.coalesce(last_set, F.lit(False)) != F.col("flipped"))
+        .withColumn("first_line", F.last(F.when(starts, F.col("line")), True).over(so_far))
+        .where(F.col("line") - F.col("first_line") < faults.MAX_RECORD_LINES)
+    )
+    records = numbered.groupBy("source_file", "file_day", "first_line").agg(
+        F.array_sort(F.collect_list(F.struct("line", "text")))["text"].alias("lines")
+    )
+
+    # Two stray quotes make well-formed CSV of the rows between them.
+    def is_row(line: Column) -> Column:
+        fields = F.split(line, _patterns(layout)[0])
+        day = F.get(fields, positions(layout.header, rules.date_column)[0])
+        return (F.size(fields) >= len(layout.header)) & day.rlike(forms.LOOKS_LIKE_DATE)
+
+    parts = F.col("lines")
+    swallows = (F.size(parts) > 1) & is_row(parts[0]) & is_row(F.element_at(parts, -1))
+    return records.select(
+        "source_file",
+        "file_day",
+        F.array_join(parts, "\n").alias("text"),
+        swallows.alias("swallows_rows"),
+    )
+
+
+def _is_utf8(text: Column) -> Column:
+    if hasattr(F, "is_valid_utf8"):
+        return F.is_valid_utf8(text)
+    stored = text.cast("binary")
+    return F.encode(F.decode(stored, "UTF-8"), "UTF-8") == stored
+
+
+def _split(records: DataFrame, sources: Sequence[Source], rules: Rules) -> DataFrame:
+    layout = sources[0].layout
+    sep, pad = _patterns(layout)
+    text, fields, count = F.col("text"), F.col("fields"), F.size("fields")
+    too_long = F.octet_length(text) > faults.MAX_LINE_BYTES
+    has_quotes = F.col("skeleton").isNotNull()
+    # With each well-quoted field blanked, the fields can be counted and any quote left is stray.
+    skeleton = F.regexp_replace(text, rf'(?<![^{sep}]){pad}{_QUOTED}" *+(?![^{sep}])', "q")
+    options = {
+        "sep": layout.delimiter,
+        "escape": '"',
+        "ignoreLeadingWhiteSpace": str(layout.padded),
+    }
+    schema = ", ".join(f"c{index} string" for index in range(layout.width))
+    # from_csv raises beyond 20,480 fields, which would fail every day of the run.
+    parsed = F.when(has_quotes & (count < 20_000), F.from_csv(text, schema, options))
+    splitter = re.escape(layout.delimiter) if layout.delimiter != "\t" else "\t"
+    staged = (
+        records.withColumn("skeleton", F.when(text.contains('"') & ~too_long, skeleton))
+        .withColumn("fields", F.split(F.coalesce("skeleton", F.when(~too_long, text)), splitter))
+        .withColumn("parsed", parsed)
+    )
+
+    def value(index: int) -> Column:
+        bare = F.get(fields, index)
+        bare = F.ltrim(bare) if layout.padded else bare
+        return F.when(has_quotes, F.col(f"parsed.c{index}")).otherwise(bare)
+
+    named = len(layout.header)
+    last_amount = max(positions(layout.header, name)[0] for name in rules.amount_columns)
+    surplus = F.concat(
+        F.concat_ws("", *map(value, range(named, layout.width))),
+        F.array_join(F.slice(fields, layout.width + 1, count), ""),
+    )
+    # An unquoted delimiter moves the real amount to the right, even when the surplus is empty.
+    after_amount = F.array_join(F.slice(fields, last_amount + 2, count), "\n")
+    shifted = (count > layout.width) & after_amount.rlike(r"(?m)^\W*[0-9][0-9.,]*\W*$")
+    unfinished = [source.last_line for source in sources if not source.ends_with_line_break]
+    stray = has_quotes & F.col("skeleton").rlike(f'(?<![^{sep}]){pad}"')
+    # A stray quote in a record of several lines has taken other rows with it.
+    unclosed = text.contains("\n") | text.rlike(_ends_inside_quotes(layout))
+    fault = (
+        F.when(too_long, faults.TOO_LONG)
+        .when(~_is_utf8(text), faults.UNDECODABLE)
+        .when(F.col("swallows_rows") | (stray & unclosed), faults.OPEN_QUOTE)
+        .when(stray, faults.STRAY_QUOTE)
+        .when((count > named) & ((F.trim(surplus) != "") | shifted), faults.EXTRA_FIELDS)
+        .when((count < named) & F.substring_index(text, "\n", -1).isin(unfinished), faults.CUT_OFF)
+        .when(count < layout.min_width, faults.FEW_FIELDS)
+    )
+    cells = [value(index).alias(f"cell_{index}") for index in range(named)]
+    return staged.select("source_file", "file_day", "text", fault.alias("fault"), *cells)

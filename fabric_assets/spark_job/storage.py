@@ -1,0 +1,104 @@
+"""The driver's access to files, through Hadoop, so that it reaches whatever Spark reaches."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+# Python's name for a codec, where Java calls it something else or means another by it.
+_JAVA_CHARSETS = {
+    "utf-8-sig": "UTF-8",
+    "utf-16-le": "UTF-16LE",
+    "utf-16-be": "UTF-16BE",
+    "utf-32-le": "UTF-32LE",
+    "utf-32-be": "UTF-32BE",
+    "mac-roman": "MacRoman",
+    "cp874": "MS874",
+    "cp932": "MS932",
+    "cp949": "MS949",
+    "cp950": "MS950",
+}
+
+
+def java_charset(encoding: str) -> str:
+    name = codecs.lookup(encoding).name
+    return _JAVA_CHARSETS.get(name, name.upper())
+
+
+def literal_path(uri: str) -> str:
+    """Spark's readers take every path for a glob."""
+    return re.sub(r"[\\\[\]{}*?]", r"\\\g<0>", uri)
+
+
+class Storage:
+    def __init__(self, spark: SparkSession) -> None:
+        self._jvm: Any = spark._jvm
+        self._conf = spark._jsc.hadoopConfiguration()
+        self._path = self._jvm.org.apache.hadoop.fs.Path
+
+    def _locate(self, uri: str) -> tuple[Any, Any]:
+        path = self._path(uri)
+        return path.getFileSystem(self._conf), path
+
+    @contextmanager
+    def _open(self, uri: str) -> Iterator[Any]:
+        system, path = self._locate(uri)
+        stream = system.open(path)
+        try:
+            yield stream
+        finally:
+            stream.close()
+
+    def read(self, uri: str, length: int = 2**30, start: int = 0) -> bytes:
+        with self._open(uri) as stream:
+            if start:
+                stream.seek(start)
+            return bytes(stream.readNBytes(length))
+
+    def write(self, uri: str, text: str) -> None:
+        """The file appears whole or not at all."""
+        system, path = self._locate(uri)
+        draft = self._path(uri + ".part")
+        stream = system.create(draft, False)
+        try:
+            stream.write(text.encode())
+        finally:
+            stream.close()
+        if not system.rename(draft, path):
+            raise OSError(f"Could not write {uri}")
+
+    def delete(self, uri: str) -> None:
+        system, path = self._locate(uri)
+        system.delete(path, True)
+
+    def copy(self, source: str, target: str, *, gunzip: bool, encoding: str | None) -> int:
+        """Copies a file, as UTF-8 if `encoding` is given, and returns the copy's size."""
+        java = self._jvm.java
+        system, path = self._locate(target)
+        with self._open(source) as stored:
+            stream = java.util.zip.GZIPInputStream(stored, 1 << 16) if gunzip else stored
+            out = system.create(path, True)
+            try:
+                if encoding is None:
+                    stream.transferTo(out)
+                else:
+                    # A fresh decoder raises on bytes that it cannot decode.
+                    decoder = java.nio.charset.Charset.forName(java_charset(encoding)).newDecoder()
+                    writer = java.io.OutputStreamWriter(out, "UTF-8")
+                    java.io.InputStreamReader(stream, decoder).transferTo(writer)
+                    writer.flush()
+                return int(out.getPos())
+            finally:
+                out.close()
+
+    def parquet_schema(self, uri: str) -> str:
+        parquet = self._jvm.org.apache.parquet.hadoop
+        file = parquet.util.HadoopInputFile.fromPath(self._path(uri), self._conf)
+        reader = parquet.ParquetFileReader.open(file)
+        try:
+            return str(reader.getFileMetaData().getSchema().toString())
+        finally:
+            reader.close()

@@ -1,0 +1,1 @@
+"""Attempt records, and the job_status table that is made of them."""

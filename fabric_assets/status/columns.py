@@ -1,0 +1,28 @@
+"""The columns of job_status: Delta type and meaning."""
+
+JOB_STATUS = {
+    "batch_date": ("date", "The partition."),
+    "run_id": ("string", "The Dagster run."),
+    "attempt": ("long", "1 for the day's first attempt, 2 for its second, over all runs."),
+    "status": ("string", "running, succeeded, failed or cancelled."),
+    "start_time": ("timestamp", "UTC."),
+    "end_time": ("timestamp", "UTC; null while running."),
+    "rows_processed": ("long", "Rows accepted."),
+    "rows_rejected": ("long", "Rows rejected."),
+    "error": ("string", "Why the day failed."),
+    "rows_filtered": ("long", "Rows left out by SALES_FILTER."),
+    "undated_rejects": ("long", "Rejects of a many-day input that belong to no one day."),
+    "rejects_folder": ("string", "Where in the lakehouse the attempt's rejects are kept."),
+    "total_amount": ("decimal(28,6)", "The sum that was published."),
+    "duration_seconds": ("double", "Of the whole attempt, which its days share."),
+    "days_in_attempt": ("long", "How many days shared the attempt."),
+    "queued_seconds": ("double", "Waiting for Fabric's Spark."),
+    "running_seconds": ("double", "On Spark."),
+    "tables": ("string", "The tables that the attempt was to publish."),
+    "forced": ("boolean", "Whether the run was allowed to shrink a published day."),
+    "max_rejected": ("double", "The fraction of rejects that the run allowed."),
+    "cost_tags": ("string", "A JSON object."),
+    "job_id": ("string", "The Fabric job."),
+    "job_url": ("string", "The notebook's snapshot in Fabric."),
+    "attempt_id": ("string", "Names the attempt's JSON records."),
+}
