@@ -159,7 +159,7 @@ def _show_totals(records: "Mapping[str, DayRecord]") -> None:
     ]
     if len(rows) > 1:
         sums = [sum(getattr(r, name) for r in good) for name in ("rows", "rejected", "orders")]
-        total = sum((record.total or 0 for record in good), Decimal(0))
+        total = sum((record.total or Decimal(0) for record in good), Decimal(0))
         rows.append(("All", f"{len(good)} of {len(records)}", *sums, money(total)))
     if rows:
         print_table(("Day", "Status", "Rows", "Rejected", "Orders", "Total"), rows)

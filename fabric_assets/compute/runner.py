@@ -27,14 +27,16 @@ INTERRUPTS = (KeyboardInterrupt, dg.DagsterExecutionInterruptedError)
 class Compute(dg.Config):
     """The Spark to run on. What is left out comes from the resource, then from the workspace."""
 
-    driver_size: str | None = Field(None, description="28g, 56g, 112g, 224g or 400g.")
-    executor_size: str | None = Field(None, description="28g, 56g, 112g, 224g or 400g.")
-    executors: int | None = Field(None, ge=1)
-    pool: str | None = Field(None, description="Name or GUID of a Spark pool.")
-    pool_type: str | None = Field(None, pattern="^(Workspace|Capacity)$")
-    environment: str | None = Field(None, description="Name or GUID: libraries and runtime.")
-    spark_properties: dict[str, str] = Field({}, description="Shown in the UI: no secrets.")
-    cost_tags: dict[str, str] = Field({}, description="Recorded in job_status.")
+    driver_size: str | None = Field(default=None, description="28g, 56g, 112g, 224g or 400g.")
+    executor_size: str | None = Field(default=None, description="28g, 56g, 112g, 224g or 400g.")
+    executors: int | None = Field(default=None, ge=1)
+    pool: str | None = Field(default=None, description="Name or GUID of a Spark pool.")
+    pool_type: str | None = Field(default=None, pattern="^(Workspace|Capacity)$")
+    environment: str | None = Field(
+        default=None, description="Name or GUID: libraries and runtime."
+    )
+    spark_properties: dict[str, str] = Field(default={}, description="Shown in the UI: no secrets.")
+    cost_tags: dict[str, str] = Field(default={}, description="Recorded in job_status.")
 
     _sizes = field_validator("driver_size", "executor_size")(check_size)
 
@@ -118,7 +120,9 @@ class SparkResource(dg.ConfigurableResource[Any]):
     """Runs notebooks beside a lakehouse. Annotate with this to accept either backend."""
 
     compute: Compute = Compute()
-    timeout_minutes: float = Field(240, gt=0, description="A job is cancelled after this long.")
+    timeout_minutes: float = Field(
+        default=240, gt=0, description="A job is cancelled after this long."
+    )
 
     @property
     def time_limit(self) -> timedelta:

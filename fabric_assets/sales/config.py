@@ -9,16 +9,19 @@ POOL = "fabric_spark"
 
 
 class SalesConfig(dg.Config):
-    force: bool = Field(False, description="Republish a day that shrinks or loses a source file.")
+    force: bool = Field(
+        default=False, description="Republish a day that shrinks or loses a source file."
+    )
     max_rejected: float | None = Field(
-        None, ge=0, le=1, description="The fraction of a day's rows that may be rejected."
+        default=None, ge=0, le=1, description="The fraction of a day's rows that may be rejected."
     )
     skip_unchanged: bool = Field(
-        False, description="Start no Spark for days that are published from unchanged input."
+        default=False,
+        description="Start no Spark for days that are published from unchanged input.",
     )
     compute: Compute = Compute()
 
 
 class TrialConfig(dg.Config):
-    sample: float = Field(0.01, gt=0, le=1, description="The fraction of the rows to read.")
+    sample: float = Field(default=0.01, gt=0, le=1, description="The fraction of the rows to read.")
     compute: Compute = Compute()

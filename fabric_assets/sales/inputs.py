@@ -60,7 +60,7 @@ def find_inputs(settings: Settings, lakehouse: Lakehouse, days: Sequence[str]) -
 
     def to_file(match: Match) -> InputFile:
         return InputFile(
-            match.uri, match.name, match.file.size, match.day and str(match.day - offset)
+            match.uri, match.name, match.file.size, str(match.day - offset) if match.day else None
         )
 
     def describe(found: list[Match], wanted: str) -> DayInput:

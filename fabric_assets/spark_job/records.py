@@ -35,8 +35,12 @@ def with_file_facts(frame: DataFrame, files: dict[str, InputFile]) -> DataFrame:
         return frame.select("*", F.lit(file.name).alias("source_file"), day.alias("file_day"))
     spark = frame.sparkSession
     hadoop_path = spark._jvm.org.apache.hadoop.fs.Path  # type: ignore[union-attr]
+
+    def as_spark_names_it(uri: str) -> str:
+        return str(hadoop_path(uri.replace(":///", ":/", 1)).toUri().toString())
+
     facts = [
-        {"_path": hadoop_path(uri).toUri().toString(), "source_file": f.name, "file_day": f.day}
+        {"_path": as_spark_names_it(uri), "source_file": f.name, "file_day": f.day}
         for uri, f in files.items()
     ]
     # Built inside the JVM: createDataFrame would start Python workers.

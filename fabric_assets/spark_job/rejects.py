@@ -96,9 +96,9 @@ def _footers(rejects: DataFrame, reading: Reading, request: Request) -> list[Rej
         return []
     last_lines = [reading.sources[name].last_line for name in undated]
     last_rows = defaultdict(list)
-    for row in rejects.where(F.col("date").isNull() & F.col("text").isin(last_lines)).collect():
-        if row.text == reading.sources[row.file].last_line:
-            last_rows[row.file].append(Reject(*row))
+    for found in rejects.where(F.col("date").isNull() & F.col("text").isin(last_lines)).collect():
+        if found.text == reading.sources[found.file].last_line:
+            last_rows[found.file].append(Reject(*found))
 
     footers = []
     for name, (row, *repeats) in last_rows.items():

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from pyspark.sql import SparkSession
 
@@ -35,7 +35,7 @@ def literal_path(uri: str) -> str:
 
 class Storage:
     def __init__(self, spark: SparkSession) -> None:
-        self._jvm: Any = spark._jvm
+        self._jvm = cast(Any, spark._jvm)
         self._conf = spark._jsc.hadoopConfiguration()
         self._path = self._jvm.org.apache.hadoop.fs.Path
 

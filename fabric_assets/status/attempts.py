@@ -59,7 +59,9 @@ class Attempt(BaseModel):
 
     @property
     def seconds(self) -> float | None:
-        return self.end_time and round((self.end_time - self.start_time).total_seconds(), 1)
+        if self.end_time is None:
+            return None
+        return round((self.end_time - self.start_time).total_seconds(), 1)
 
     def end(self, status: Status, error: str | None, *, may_pass: bool = False) -> None:
         """Gives this outcome to the days that have none yet."""

@@ -1,0 +1,29 @@
+"""Seeded input files, with their totals worked out apart from any reader."""
+
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import duckdb
+
+Totals = dict[str, tuple[Decimal, int]]
+
+
+def write_day(folder: Path, day: date, rows: int) -> Totals:
+    """Seven columns and about 60 bytes a row. One product in ten needs quotes."""
+    sales = f"""
+        select 'SO' || (10000000 + i) as order_id, date '{day}' as order_date,
+            'C' || (100000 + hash(i, 1) % 500000) as customer,
+            'store-' || (100 + hash(i, 2) % 200) as store,
+            case when hash(i, 3) % 10 = 0 then 'Mug, no ' else 'Product ' end
+                || (1000 + hash(i, 4) % 5000) as product,
+            1 + hash(i, 5) % 9 as quantity,
+            ((hash(i, {day.toordinal()}) % 100000)::int * 0.01)::decimal(9,2) as amount
+        from range({rows}) as numbers(i)
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (path := folder / f"{day}.csv").exists():
+        duckdb.sql(sales).write_csv(str(draft := path.with_suffix(".part")))
+        draft.rename(path)
+    [(total,)] = duckdb.sql(f"select sum(amount) from ({sales})").fetchall()
+    return {str(day): (total, rows)}

@@ -1,0 +1,19 @@
+"""The baseline: what people write first. Usage: plain_notebook.py INPUT OUTPUT"""
+
+import sys
+
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+spark = (
+    SparkSession.builder.master("local[*]")
+    .config("spark.driver.host", "127.0.0.1")
+    .config("spark.driver.bindAddress", "127.0.0.1")
+    .config("spark.ui.enabled", "false")
+    .getOrCreate()
+)
+sales = spark.read.csv(sys.argv[1], header=True, inferSchema=True)
+totals = sales.groupBy(F.col("order_date").alias("date")).agg(
+    F.sum("amount").alias("total_amount"), F.count("*").alias("orders")
+)
+totals.write.parquet(sys.argv[2])
