@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fabric_assets.errors import SettingsError
 
+_SMALL_BYTES = 50 << 20
 _HOW_TO_INSTALL = (
     "Local Spark needs Java 17 or later. Install it with "
     "'sudo apt install openjdk-17-jre-headless' (Debian, Ubuntu), 'brew install --cask temurin@17' "
@@ -39,7 +40,7 @@ def check_java() -> int:
     return int(version[1])
 
 
-def prepare(properties: Mapping[str, str]) -> dict[str, str]:
+def prepare(properties: Mapping[str, str], input_bytes: int | None = None) -> dict[str, str]:
     """Sets up the environment that the JVM inherits, and returns Spark's configuration."""
     _java()
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
@@ -51,6 +52,8 @@ def prepare(properties: Mapping[str, str]) -> dict[str, str]:
         "-XX:+UseParallelGC",
         "-XX:-UsePerfData",
     ]
+    if input_bytes is not None and input_bytes < _SMALL_BYTES:
+        options.append("-XX:TieredStopAtLevel=1")  # the optimising compiler would not pay back
     return {
         "spark.master": "local[*]",
         "spark.app.name": "fabric-assets",
@@ -77,7 +80,7 @@ def start_early(properties: Mapping[str, str], input_bytes: int) -> None:
 
     def start() -> None:
         with suppress(Exception):
-            config = prepare(properties)
+            config = prepare(properties, input_bytes)
             from pyspark.sql import SparkSession
 
             SparkSession.builder.config(map=dict(config)).getOrCreate()

@@ -32,9 +32,14 @@ class Clues:
     dates: Evidence = field(default_factory=Evidence)
     amounts: Evidence = field(default_factory=Evidence)
     orders_that_hit_own_day: set[str] = field(default_factory=set)
+    odd_dates: bool = False
+    odd_under_marks: set[str] = field(default_factory=set)
 
     def see_dates(self, values: Iterable[str]) -> None:
         for value in values:
+            if re.fullmatch(forms.PLAIN_DATE, value) or not re.search(r"\d", value):
+                continue
+            self.odd_dates = True
             readings = _numeric_date_readings(value)
             if len(readings) == 1 or len(set(readings.values())) == 2:
                 self.dates.add(value, set(readings))
@@ -44,11 +49,16 @@ class Clues:
 
     def see_amounts(self, values: Iterable[str]) -> None:
         for value in values:
-            if "." in value or "," in value:
-                marks = forms.marks_that_fit(value)
-                # The dot of "kr. 5" is no decimal mark.
-                if len(marks) == 1 or re.search("[0-9][.,][0-9]", value):
-                    self.amounts.add(value, marks)
+            marks = forms.marks_that_fit(value)
+            self.odd_under_marks |= {
+                m for m in marks if not re.fullmatch(forms.plain_amount(m), value)
+            }
+            # The dot of "kr. 5" is no decimal mark.
+            if len(marks) == 1 or re.search("[0-9][.,][0-9]", forms.plain(value)):
+                self.amounts.add(value, marks)
+
+    def odd_amounts(self, mark: str | None) -> bool:
+        return mark in self.odd_under_marks if mark else bool(self.odd_under_marks)
 
     def own_orders(self) -> set[str]:
         return set(self.dates.only) or self.orders_that_hit_own_day

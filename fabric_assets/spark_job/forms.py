@@ -27,8 +27,12 @@ _CODE = "|".join(_CODES.split())
 _SIGN = r"[A-Z]{0,3}[$€£¥￥₹₩₽₺₪₫₴₦₱฿₡₲₵₸]|kr\.?|zł|Kč|Ft|Fr\.?|lei|Rs\.?|Rp|RM|TL|R|円|元"
 CURRENCY = f"(?:{_SIGN}|(?i:{_CODE}))"
 # A currency may stand before or after the number, inside or outside its sign or brackets.
-CURRENCY_BEFORE = rf"^([-+( ]*)({CURRENCY}) ?(?=[-+( .,0-9])"
-CURRENCY_AFTER = rf"(?<=[-) 0-9])({CURRENCY})([-) ]*)$"
+CURRENCY_BEFORE = rf"^([-+( ]*+)(?![.,0-9])({CURRENCY}) ?(?=[-+( .,0-9])"
+CURRENCY_AFTER = rf"(?<=[-) 0-9])(?![-.,() 0-9])({CURRENCY})([-) ]*)$"
+
+
+def plain_amount(mark: str | None) -> str:
+    return rf"-?[0-9]+(?:[{mark}][0-9]+)?" if mark else "-?[0-9]+"
 
 
 def grouping(mark: str) -> str:
@@ -71,6 +75,10 @@ _MONTH_NAME = (
 )
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?"
 YEAR = "(?:19|20|21)[0-9]{2}"
+PLAIN_DATE = (
+    rf"{YEAR}-[0-9]{{2}}-[0-9]{{2}}"
+    r"(?:[ T](?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)?)?"
+)
 _ANY_YEAR = f"{YEAR}|[0-9]{{2}}"
 _NUMBER = "[0-9]{1,2}"
 _SEP = " ?[-/.] ?"

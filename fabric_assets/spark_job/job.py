@@ -70,6 +70,8 @@ def _configured(spark: SparkSession, request: Request) -> Iterator[None]:
         "spark.sql.legacy.parquet.nanosAsLong": "true",
         # Writes the usual few partitions without sorting the rows first.
         "spark.sql.maxConcurrentOutputFileWriters": "8",
+        # The JVM does not compile longer methods, so Spark must not generate them.
+        "spark.sql.codegen.hugeMethodLimit": "8000",
         "spark.sql.files.maxPartitionBytes": "128m",
     }
     if request.rules.filter:

@@ -30,6 +30,8 @@ class Layout:
     parquet_schema: str | None = None
     date_order: str | None = None
     decimal_mark: str | None = None
+    odd_dates: bool = False  # some are not plain ISO
+    odd_amounts: bool = False  # some are not plain numbers
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def _rows(lines: Sequence[str], delimiter: str, count: int) -> list[tuple[list[s
 
 def _find_header(lines: list[str], rules: Rules) -> tuple[list[str], str, int, int]:
     """The header, its delimiter, and its first and after-last line."""
-    declared = re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE) if lines else None
+    declared = re.fullmatch(r'"?sep=([,;\t|])"?[,;\s]*', lines[0], re.IGNORECASE) if lines else None
     delimiters = [declared[1]] if declared else list(DELIMITERS)
     wanted = {key(name) for name in required_columns(rules).values()}
     first = 1 if declared else 0

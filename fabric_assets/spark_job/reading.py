@@ -1,14 +1,14 @@
 """Reads the input in one pass, writing raw Parquet as it goes, and counts what it wrote.
 
-Each file is read as its head suggests. What the head could not show (a quoted line break, the
-date order, the decimal mark) surfaces among the rejects, and then the pass is repeated.
+Each file is read as its head suggests. What the head could not show (a quoted line break, another
+form of date or amount, the date order, the decimal mark) surfaces among the rejects, and then the
+pass is repeated.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from functools import cached_property, reduce
 
 from pyspark.sql import DataFrame, SparkSession
@@ -31,6 +31,7 @@ _WRITTEN = (
     "_reject struct<text: string, date: string, amounts: array<string>>, batch_date string"
 )
 _SPLIT_BYTES = 256 << 20
+_MAX_EXAMPLES = 200_000  # only a column of free text has more shapes
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Tally:
     fate: str | None
     currency: str | None
     rows: int
-    amount: Decimal
+    amounts: int  # rows whose amount could be read
 
     @property
     def rejected(self) -> bool:
@@ -106,11 +107,14 @@ class Reader:
                     if list(map(key, other.layout.header)) == header:
                         yield other.clues
 
+            mark = conventions.decimal_mark(source.clues, rules)
             layout = replace(
                 source.layout,
                 multiline=source.layout.multiline or name in open_quotes,
                 date_order=conventions.date_order(source.clues, rules, siblings),
-                decimal_mark=conventions.decimal_mark(source.clues, rules),
+                decimal_mark=mark,
+                odd_dates=source.clues.odd_dates,
+                odd_amounts=source.clues.odd_amounts(mark),
             )
             changed |= layout != source.layout
             source.layout = layout
@@ -164,34 +168,42 @@ class Reader:
     def _count(self) -> None:
         written = self._spark.read.schema(_WRITTEN).parquet(literal_path(self._raw_uri))
         counted = written.groupBy("source_file", "order_date", "_fate", "_currency").agg(
-            F.count("*"), F.sum("amount")
+            F.count("*"), F.count("amount")
         )
         self._reading.written = written
         self._reading.tallies = [
-            Tally(file, day and day.isoformat(), fate, currency, rows, amount or Decimal(0))
-            for file, day, fate, currency, rows, amount in counted.collect()
+            Tally(file, day and day.isoformat(), *rest) for file, day, *rest in counted.collect()
         ]
 
     def _learn_from_rejects(self) -> None:
         reading = self._reading
-        telling = (faults.DATE, faults.AMOUNT)
-        if reading.written is None or not any(tally.fate in telling for tally in reading.tallies):
-            return
-        rejects = reading.written.where(F.col("batch_date") == ASIDE)
-        rejects = rejects.where(F.col("_fate").isin(*telling))
-        # One example of each date, and of each shape of number, is all the evidence there is.
-        date_text = F.regexp_extract(F.lower(plain(F.col("_reject.date"))), forms.NUMERIC_DATE, 0)
-        amount = F.col("amount_text")
-        shape = F.regexp_replace(F.regexp_replace(amount, "(?<=[0-9.,])[0-9]", "9"), "[1-8]", "9")
-        examples = (
-            rejects.select("source_file", date_text.alias("date_text"), "_reject.amounts")
-            .withColumn("amount_text", F.explode("amounts"))
-            .groupBy("source_file", F.when(F.length(amount) <= 40, shape))
-            .agg(F.min(amount), F.collect_set("date_text"))
+        telling = (faults.DATE, faults.AMOUNT, faults.FILTERED)
+        unread = (
+            t.date is None or t.amounts < t.rows for t in reading.tallies if t.fate in telling
         )
-        for name, _, example, dates in examples.toLocalIterator():
-            reading.sources[name].clues.see_amounts([example or ""])
-            reading.sources[name].clues.see_dates(sorted(dates))
+        if reading.written is None or not any(unread):
+            return
+        rows = reading.written.where((F.col("batch_date") == ASIDE) & F.col("_fate").isin(*telling))
+        # One example of each numeric date, and of each shape of any other value, says it all.
+        text, date_text = F.col("value.text"), F.col("_reject.date")
+        values = F.concat(
+            F.array(F.struct(F.lit(True).alias("is_date"), date_text.alias("text"))),
+            F.transform(
+                "_reject.amounts",
+                lambda amount: F.struct(F.lit(False).alias("is_date"), amount.alias("text")),
+            ),
+        )
+        numeric = F.regexp_extract(F.lower(plain(text)), forms.NUMERIC_DATE, 0)
+        shape = F.regexp_replace(text, "(?<=[0-9.,])[0-9]|[1-8]", "9")
+        examples = (
+            rows.select("source_file", F.explode(values).alias("value"))
+            .groupBy("source_file", "value.is_date", F.when(F.col("value.is_date"), numeric), shape)
+            .agg(F.min(text))
+            .limit(_MAX_EXAMPLES)
+        )
+        for name, is_date, _, _, example in examples.collect():
+            clues = reading.sources[name].clues
+            (clues.see_dates if is_date else clues.see_amounts)([example or ""])
 
 
 def _by_day(rows: DataFrame, tasks: int | None) -> DataFrame:

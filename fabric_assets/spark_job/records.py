@@ -21,6 +21,7 @@ from fabric_assets.spark_job.sources import Source
 from fabric_assets.spark_job.storage import literal_path
 
 _QUOTED = '"(?:[^"]++|"")*+'
+_SPARE_FIELDS = 50
 
 
 def cell(index: int) -> Column:
@@ -162,52 +163,64 @@ def _is_utf8(text: Column) -> Column:
 def _split(records: DataFrame, sources: Sequence[Source], rules: Rules) -> DataFrame:
     layout = sources[0].layout
     sep, pad = _patterns(layout)
-    text, fields, count = F.col("text"), F.col("fields"), F.size("fields")
-    too_long = F.octet_length(text) > faults.MAX_LINE_BYTES
-    has_quotes = F.col("skeleton").isNotNull()
+    text, skeleton = F.col("text"), F.col("skeleton")
+    fits = F.octet_length(text) <= faults.MAX_LINE_BYTES
     # With each well-quoted field blanked, the fields can be counted and any quote left is stray.
-    skeleton = F.regexp_replace(text, rf'(?<![^{sep}]){pad}{_QUOTED}" *+(?![^{sep}])', "q")
+    # A pattern that starts with the quote itself is much quicker to search for.
+    opening = f'(?<![^{sep}]){pad}"' if pad else f'"(?<![^{sep}]")'
+    blanked = F.regexp_replace(text, f'{opening}{_QUOTED[1:]}" *+(?![^{sep}])', "q")
+    stray = skeleton.contains('"') & skeleton.rlike(opening)
+    splitter = re.escape(layout.delimiter) if layout.delimiter == "|" else layout.delimiter
+    # The parser's time for each row grows with maxColumns, and it raises beyond that.
+    most = layout.width + _SPARE_FIELDS
     options = {
         "sep": layout.delimiter,
         "escape": '"',
         "ignoreLeadingWhiteSpace": str(layout.padded),
+        "maxColumns": str(most + 1),
     }
     schema = ", ".join(f"c{index} string" for index in range(layout.width))
-    # from_csv raises beyond 20,480 fields, which would fail every day of the run.
-    parsed = F.when(has_quotes & (count < 20_000), F.from_csv(text, schema, options))
-    splitter = re.escape(layout.delimiter) if layout.delimiter != "\t" else "\t"
+    parsed = F.from_csv(text, schema, options)
     staged = (
-        records.withColumn("skeleton", F.when(text.contains('"') & ~too_long, skeleton))
-        .withColumn("fields", F.split(F.coalesce("skeleton", F.when(~too_long, text)), splitter))
-        .withColumn("parsed", parsed)
+        records.withColumn("skeleton", F.when(text.contains('"') & fits, blanked))
+        .withColumns(
+            {"fields": F.split(F.coalesce(skeleton, F.when(fits, text)), splitter), "stray": stray}
+        )
+        .withColumn("parsed", F.when(~F.col("stray") & (F.size("fields") <= most), parsed))
     )
+    cells = [_value(index, layout).alias(f"cell_{index}") for index in range(len(layout.header))]
+    fault = F.when(~fits, faults.TOO_LONG).otherwise(_fault(sources, rules))
+    return staged.select("source_file", "file_day", "text", fault.alias("fault"), *cells)
 
-    def value(index: int) -> Column:
-        bare = F.get(fields, index)
-        bare = F.ltrim(bare) if layout.padded else bare
-        return F.when(has_quotes, F.col(f"parsed.c{index}")).otherwise(bare)
 
+def _value(index: int, layout: Layout) -> Column:
+    bare = F.get("fields", index)
+    bare = F.ltrim(bare) if layout.padded else bare
+    return F.when(F.col("parsed").isNull(), bare).otherwise(F.col(f"parsed.c{index}"))
+
+
+def _fault(sources: Sequence[Source], rules: Rules) -> Column:
+    layout = sources[0].layout
+    text, stray, count = F.col("text"), F.col("stray"), F.size("fields")
     named = len(layout.header)
-    last_amount = max(positions(layout.header, name)[0] for name in rules.amount_columns)
-    surplus = F.concat(
-        F.concat_ws("", *map(value, range(named, layout.width))),
-        F.array_join(F.slice(fields, layout.width + 1, count), ""),
+    surplus = F.concat_ws(
+        "",
+        *(_value(index, layout) for index in range(named, layout.width)),
+        F.slice("fields", layout.width + 1, count),
     )
     # An unquoted delimiter moves the real amount to the right, even when the surplus is empty.
-    after_amount = F.array_join(F.slice(fields, last_amount + 2, count), "\n")
+    last_amount = max(positions(layout.header, name)[0] for name in rules.amount_columns)
+    after_amount = F.array_join(F.slice("fields", last_amount + 2, count), "\n")
     shifted = (count > layout.width) & after_amount.rlike(r"(?m)^\W*[0-9][0-9.,]*\W*$")
+    unparsed = F.col("skeleton").isNotNull() & F.col("parsed").isNull()
     unfinished = [source.last_line for source in sources if not source.ends_with_line_break]
-    stray = has_quotes & F.col("skeleton").rlike(f'(?<![^{sep}]){pad}"')
     # A stray quote in a record of several lines has taken other rows with it.
     unclosed = text.contains("\n") | text.rlike(_ends_inside_quotes(layout))
-    fault = (
-        F.when(too_long, faults.TOO_LONG)
-        .when(~_is_utf8(text), faults.UNDECODABLE)
+    return (
+        F.when(~_is_utf8(text), faults.UNDECODABLE)
         .when(F.col("swallows_rows") | (stray & unclosed), faults.OPEN_QUOTE)
         .when(stray, faults.STRAY_QUOTE)
-        .when((count > named) & ((F.trim(surplus) != "") | shifted), faults.EXTRA_FIELDS)
+        .when((count > named) & ((F.trim(surplus) != "") | shifted | unparsed), faults.EXTRA_FIELDS)
         .when((count < named) & F.substring_index(text, "\n", -1).isin(unfinished), faults.CUT_OFF)
         .when(count < layout.min_width, faults.FEW_FIELDS)
     )
-    cells = [value(index).alias(f"cell_{index}") for index in range(named)]
-    return staged.select("source_file", "file_day", "text", fault.alias("fault"), *cells)

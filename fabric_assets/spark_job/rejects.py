@@ -58,7 +58,7 @@ def review(reading: Reading, request: Request, uri: str) -> list[Reject]:
     if reading.written is None or not any(tally.rejected for tally in reading.tallies):
         return []
     rejects = reading.written.where(
-        (F.col("batch_date") == ASIDE) & F.col("_reject").isNotNull()
+        (F.col("batch_date") == ASIDE) & ~F.col("_fate").isin(faults.BLANK, faults.FILTERED)
     ).select(
         F.col("source_file").alias("file"),
         F.col("order_date").cast("string").alias("date"),
@@ -100,7 +100,11 @@ def _footers(rejects: DataFrame, reading: Reading, request: Request) -> list[Rej
         if found.text == reading.sources[found.file].last_line:
             last_rows[found.file].append(Reject(*found))
 
-    footers = []
+    footers: list[Reject] = []
+    if not last_rows or reading.written is None:
+        return footers
+    in_question = reading.written.where(F.col("source_file").isin(list(last_rows)))
+    sums = {row[0]: row[1] for row in in_question.groupBy("source_file").sum("amount").collect()}
     for name, (row, *repeats) in last_rows.items():
         if repeats or row.fate not in (faults.DATE, faults.FEW_FIELDS):
             continue
@@ -108,7 +112,7 @@ def _footers(rejects: DataFrame, reading: Reading, request: Request) -> list[Rej
         if labelled and (len(request.rules.amount_columns) > 1 or request.sample):
             footers.append(row)  # its cells are no quantity and price, or most rows are unread
         elif row.amount is not None and (labelled or not re.search("[0-9]", row.date_text or "")):
-            above = sum(t.amount for t in reading.tallies if t.file == name) - row.amount
+            above = sums[name] - row.amount
             if row.amount in (above, above.quantize(Decimal("0.01"), ROUND_HALF_UP)):
                 footers.append(row)
     return footers

@@ -4,7 +4,7 @@ Four working columns go with the table's own. The Delta schema leaves them out.
 - `_fate`: null if accepted, else a name from `faults`
 - `_currency`: as written, if any
 - `_identity`: equal for equal sales; only set when files could repeat each other
-- `_reject`: the text of a rejected row, and of its date and amounts
+- `_reject`: the text of a row that is rejected or partly unread, and of its date and amounts
 """
 
 import re
@@ -53,11 +53,11 @@ def _or_null(text: Column) -> Column:
     return F.when(text != "", text)
 
 
-def _with_amount(frame: DataFrame, texts: list[Column], mark: str | None) -> DataFrame:
+def _with_amount(frame: DataFrame, texts: list[Column], layout: Layout) -> DataFrame:
     if len(texts) == 1:
-        return with_number(frame, "amount", texts[0], mark, MONEY)
-    frame = with_number(frame, "factor_0", texts[0], mark, _FACTOR)
-    frame = with_number(frame, "factor_1", texts[1], mark, _FACTOR)
+        return with_number(frame, "amount", texts[0], layout, MONEY)
+    frame = with_number(frame, "factor_0", texts[0], layout, _FACTOR)
+    frame = with_number(frame, "factor_1", texts[1], layout, _FACTOR)
     currency = F.coalesce("factor_1_currency", "factor_0_currency")
     product = try_cast("factor_0 * factor_1", MONEY)
     return frame.withColumns({"amount": product, "amount_currency": currency})
@@ -120,8 +120,8 @@ def to_rows(records: DataFrame, layout: Layout, rules: Rules, *, identify: bool)
     has_id = id_at is not None
     order_id = _or_null(F.trim(cell(id_at))) if id_at is not None else F.lit(None).cast("string")
 
-    typed = with_date(records, date_text, layout.date_order, rules.date_format)
-    typed = _with_amount(typed, amount_texts, layout.decimal_mark).withColumn("order_id", order_id)
+    typed = with_date(records, date_text, layout, rules.date_format)
+    typed = _with_amount(typed, amount_texts, layout).withColumn("order_id", order_id)
     typed = _with_filter(typed, layout, rules)
 
     fault, passes = F.col("fault"), F.col("passes")
@@ -143,6 +143,9 @@ def to_rows(records: DataFrame, layout: Layout, rules: Rules, *, identify: bool)
         F.substring(date_text, 1, 100).alias("date"),
         F.array(*(F.substring(text, 1, 100) for text in amount_texts)).alias("amounts"),
     )
+    # A row filtered out on a value that could not be read may pass once the file is better known.
+    unread = undated | F.col("amount").isNull()
+    to_explain = (F.col("_fate") != faults.BLANK) & ((F.col("_fate") != faults.FILTERED) | unread)
     currency = F.col("amount_currency")
     for index in positions(layout.header, "currency") + positions(layout.header, "currency_code"):
         currency = _or_null(F.trim(F.concat_ws(" ", currency, F.trim(cell(index)))))
@@ -158,5 +161,5 @@ def to_rows(records: DataFrame, layout: Layout, rules: Rules, *, identify: bool)
         "_fate",
         currency.alias("_currency"),
         identity.alias("_identity"),
-        F.when(~F.col("_fate").isin(faults.BLANK, faults.FILTERED), reject).alias("_reject"),
+        F.when(to_explain, reject).alias("_reject"),
     )

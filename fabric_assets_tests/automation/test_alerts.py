@@ -1,0 +1,144 @@
+import json
+import logging
+from datetime import UTC, datetime, time, timedelta
+
+import pytest
+from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
+
+from fabric_assets.automation import alerts
+from fabric_assets.automation.channels import Alert, channels, send
+from fabric_assets.cli.doctor import examine
+from fabric_assets.errors import AccessError, JobFailed
+from fabric_assets.sales import exchange
+from fabric_assets_tests.support.shop import days_ago
+
+A, B = days_ago(3), days_ago(2)
+
+
+@pytest.fixture(autouse=True)
+def _alerting(shop, inbox, monkeypatch):
+    shop.set(**inbox.settings, alert_deadline="off")
+    monkeypatch.setattr(alerts, "_RETRY_TAG_SECONDS", 0)
+
+
+def test_a_bad_file_alerts_once_without_its_rows_and_once_more_on_recovery(shop, inbox, tick):
+    shop.write(f"{A}.csv", f"order_date,name,amount\n{A},Ana Silva,#N/A\n")
+    result = shop.run(A)
+    tick("sales_alerts")
+    shop.run(A)
+    tick("sales_alerts")
+    [email], [post] = inbox.emails, inbox.to("webhook")
+    assert (post["kind"], post["days"], post["attempts"]) == ("failed", [A], 1)
+    assert post["link"].endswith(result.run_id)
+    assert A in email["Subject"]
+    assert "'#N/A'" in email.get_content()
+    assert "Ana Silva" not in email.get_content() + json.dumps(post)
+
+    shop.sell(A, 1)
+    shop.run(A)
+    tick("sales_alerts")
+    tick("sales_alerts")
+    assert [post["kind"] for post in inbox.to("webhook")] == ["failed", "recovered"]
+
+
+def test_the_alert_comes_after_the_last_retry_with_the_root_cause(shop, inbox, tick, monkeypatch):
+    def outage(*_):
+        tick("sales_alerts")
+        assert inbox.posts == []
+        raise JobFailed("Lost an executor.")
+
+    monkeypatch.setattr(exchange, "run_notebook", outage)
+    shop.set(sales_retries=2, sales_retry_seconds=0)
+    shop.sell(A, 1)
+    shop.run(A)
+    tick("sales_alerts")
+    [post] = inbox.to("webhook")
+    assert (post["attempts"], post["causes"]) == (3, [f"{A}: Lost an executor."])
+
+
+def test_a_lakehouse_out_of_reach_alerts_too(shop, inbox, tick):
+    shop.set(local_lakehouse="/dev/null/x")
+    shop.run(A)
+    tick("sales_alerts")
+    assert inbox.to("webhook")[0]["causes"][0].startswith(f"{A}: Cannot use")
+
+
+def test_a_backfill_alerts_once_when_it_is_over(shop, inbox, tick):
+    backfill = PartitionBackfill(
+        "fill", BulkActionStatus.REQUESTED, False, {}, 0.0, serialized_asset_backfill_data="{}"
+    )
+    shop.instance.add_backfill(backfill)
+    for day in (A, B):
+        shop.run(day, tags={"dagster/backfill": "fill"})
+        tick("sales_alerts")
+    assert inbox.posts == []
+    shop.instance.update_backfill(backfill.with_status(BulkActionStatus.COMPLETED_FAILED))
+    tick("sales_alerts")
+    assert [post["days"] for post in inbox.to("webhook")] == [[A, B]]
+
+
+def test_a_channel_that_is_down_blocks_no_other_and_is_tried_again(
+    shop, inbox, tick, caplog, capfd
+):
+    caplog.set_level(logging.DEBUG)
+    shop.set(alert_slack_url=inbox.url("slack"), alert_teams_url="http://127.0.0.1:9/SECRET")
+    inbox.down = {"webhook"}
+    shop.run(A)
+    tick("sales_alerts")
+    assert (len(inbox.emails), [name for name, _ in inbox.posts]) == (1, ["slack"])
+    inbox.down = set()
+    tick("sales_alerts")
+    assert (len(inbox.emails), [name for name, _ in inbox.posts]) == (1, ["slack", "webhook"])
+    logged = caplog.text + "".join(capfd.readouterr())
+    assert "Could not alert by webhook (HTTP 503)" in logged
+    assert "SECRET" not in logged
+
+
+def test_text_stays_text_in_every_channel(shop, inbox):
+    shop.set(alert_slack_url=inbox.url("slack"), alert_teams_url=inbox.url("teams"))
+    cause = "<!channel> [pay](https://x.invalid) <b>é</b>\r\nBcc: x@example.org"
+    alert = Alert(kind="failed", title="sales failed", causes=[cause], link="http://127.0.0.1:3000")
+    assert send(shop.settings, alert, channels(shop.settings)) == {}
+    [email], [slack], [teams] = inbox.emails, inbox.to("slack"), inbox.to("teams")
+    assert (email.get_content_type(), email["Bcc"], cause in email.get_content()) == (
+        "text/plain",
+        None,
+        True,
+    )
+    assert slack["blocks"][1]["text"]["type"] == "plain_text"
+    assert "<!channel>" not in json.dumps(slack)
+    assert teams["attachments"][0]["content"]["body"][1]["inlines"] == [
+        {"type": "TextRun", "text": cause}
+    ]
+    assert inbox.to("webhook")[0]["causes"] == [cause]
+
+
+def test_lateness_is_judged_on_yesterday_once_a_day(shop):
+    shop.set(alert_deadline="08:00", sales_missing_day="empty")
+    shop.sell(days_ago(9), 1)
+    assert shop.run(A).success  # an old day, backfilled just now
+    eight = datetime.combine(datetime.now(UTC), time(8), UTC)
+
+    def late(state, minutes, open_feed=lambda: shop.feed):
+        return alerts.lateness(state, shop.settings, open_feed, eight + timedelta(minutes=minutes))
+
+    def fresh():
+        return alerts.State(started=eight - timedelta(hours=1))
+
+    def no_access():
+        raise AccessError("No access.")
+
+    state = fresh()
+    assert [[a.days for a in late(state, m)] for m in (-1, 1, 2)] == [[], [[days_ago(1)]], []]
+    assert "No access." in late(fresh(), 1, no_access)[0].causes[0]
+    shop.run(days_ago(1))
+    assert late(fresh(), 1) == []
+
+
+def test_doctor_sends_a_test_alert(shop, inbox, capsys):
+    shop.sell(A, 1)
+    assert examine(shop.settings, test_alert=True)
+    assert (len(inbox.emails), inbox.to("webhook")[0]["kind"]) == (1, "test")
+    inbox.down = {"webhook"}
+    assert not examine(shop.settings, test_alert=True)
+    assert "SECRET" not in capsys.readouterr().out

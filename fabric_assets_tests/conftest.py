@@ -1,0 +1,83 @@
+import os
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+_FOR_TESTS = ("SALES_CORPUS_DIR", "FABRIC_API_SPEC_DIR", "FABRIC_SMOKE_TEST")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(request, monkeypatch, tmp_path):
+    """No test sees the developer's settings, `.env` or Dagster home."""
+    if request.node.get_closest_marker("tenant"):
+        return
+    ours = ("SALES_", "FABRIC_", "ALERT_", "AZURE_", "LOCAL_LAKEHOUSE", "DAGSTER_HOME")
+    for name in list(os.environ):
+        if name.startswith(ours) and name not in _FOR_TESTS:
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """The one Spark of the test run. The product's own `getOrCreate` finds it too."""
+    from pyspark.sql import SparkSession
+
+    from fabric_assets.compute import jvm
+
+    properties = {"spark.master": os.environ.get("TEST_SPARK_MASTER", "local[2]")}
+    if ansi := os.environ.get("TEST_SPARK_ANSI"):
+        properties["spark.sql.ansi.enabled"] = ansi
+    return SparkSession.builder.config(map=jvm.prepare(properties, 0)).getOrCreate()
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if "SALES_CORPUS_DIR" not in os.environ:
+        pytest.skip("SALES_CORPUS_DIR is not set")
+    return Path(os.environ["SALES_CORPUS_DIR"])
+
+
+@pytest.fixture
+def shop(tmp_path, spark):
+    from fabric_assets_tests.support.shop import Shop
+
+    with Shop(tmp_path) as found:
+        yield found
+
+
+@pytest.fixture(scope="session")
+def pool(tmp_path_factory):
+    from fabric_assets_tests.support.standin.pool import Pool
+
+    with closing(Pool(tmp_path_factory.mktemp("fabric"))) as found:
+        yield found
+
+
+@pytest.fixture(scope="session")
+def spec():
+    from fabric_assets_tests.support.standin.spec import Spec
+
+    folder = os.environ.get("FABRIC_API_SPEC_DIR")
+    return folder and Spec(folder)
+
+
+@pytest.fixture
+def fabric(pool, spec):
+    from fabric_assets_tests.support.standin.api import Fabric
+
+    with closing(Fabric(pool, spec)) as found:
+        yield found
+    assert found.violations == []
+
+
+@pytest.fixture
+def fabric_shop(tmp_path, fabric):
+    """A feed whose lakehouse and Spark are the stand-in's."""
+    from fabric_assets_tests.support.shop import Shop
+
+    with Shop(tmp_path, fabric.folder, fabric.resource()) as found:
+        found.set(**{f"fabric_{name}": url for name, url in fabric.addresses.items()})
+        yield found

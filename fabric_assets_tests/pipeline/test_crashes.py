@@ -1,0 +1,50 @@
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from fabric_assets.lakehouse.tables import Table
+from fabric_assets_tests.support.shop import Shop
+
+DAY = "2026-03-01"
+OLD, NEW = {DAY: (3, 2)}, {DAY: (30, 3)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("before", "raw"), [("raw_sales", OLD), ("aggregated_sales", NEW)])
+def test_after_kill_9_each_table_is_whole_and_the_next_run_puts_all_right(shop, before, raw):
+    shop.sell(DAY, 1, 2)
+    shop.run(DAY)
+    shop.sell(DAY, 10, 10, 10)
+    process = shop.start("-m", "fabric_assets_tests.support.crash_at", before, "run", "--to", DAY)
+    output, _ = process.communicate()
+    assert process.returncode == -signal.SIGKILL, output
+    assert (shop.totals("raw_sales"), shop.totals()) == (raw, OLD)
+    assert not shop.feed.states([DAY])[DAY].is_current
+
+    assert shop.run(DAY).success
+    assert shop.totals("raw_sales") == shop.totals() == NEW
+    assert [row["status"] for row in shop.statuses(DAY)] == ["succeeded", "failed", "succeeded"]
+    assert "died" in shop.statuses(DAY)[1]["error"]
+
+
+def test_a_run_overtaken_between_its_two_commits_leaves_the_tables_agreeing(shop, monkeypatch):
+    commit, overtaken = Table.replace_days, []
+
+    def overtake():
+        with Shop(shop.folder) as other:
+            other.sell(DAY, 10, 10, 10)
+            return other.run(DAY).success
+
+    def replace_days(table, *arguments, **options):
+        if table.name == "aggregated_sales" and not overtaken:
+            overtaken.append(True)
+            with ThreadPoolExecutor() as pool:
+                assert pool.submit(overtake).result()
+        commit(table, *arguments, **options)
+
+    monkeypatch.setattr(Table, "replace_days", replace_days)
+    shop.sell(DAY, 1, 2)
+    assert shop.run(DAY).success
+    assert shop.totals("raw_sales") == shop.totals() == NEW
+    assert shop.feed.states([DAY])[DAY].is_current

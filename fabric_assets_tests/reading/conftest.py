@@ -1,0 +1,68 @@
+import json
+import uuid
+from dataclasses import asdict
+from decimal import Decimal
+from types import SimpleNamespace
+
+import polars as pl
+import pytest
+
+from fabric_assets.spark_job import job
+from fabric_assets.spark_job.contract import InputFile, Request, Rules
+
+
+@pytest.fixture(scope="session")
+def load(spark, tmp_path_factory):
+    """Runs the notebook's code on files given as {name: content} or {name: (content, day)}."""
+
+    def run(files, days=(), task="load", siblings=(), force=False, **rules):
+        root = tmp_path_factory.mktemp("reading")
+        inputs = {}
+        for name, found in files.items():
+            content, day = found if isinstance(found, tuple) else (found, None)
+            path = root / "in" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            size = path.write_bytes(content.encode() if isinstance(content, str) else content)
+            inputs[name] = InputFile(f"file://{path}", name, size, day)
+        others = [inputs.pop(name) for name in siblings]
+        days = sorted({*days, *(file.day for file in inputs.values() if file.day)})
+        uris = (f"file://{root}/{name}" for name in ("raw", "aggregated", "rejects"))
+        request = Request(
+            task, Rules(**rules), days, list(inputs.values()), "2026-12-31", *uris, others, force
+        )
+        (root / "request.json").write_text(json.dumps(asdict(request)))
+        job.main(spark, uuid.uuid4().hex, f"file://{root}")
+        [result] = root.glob("result-*.json")
+        return Loaded(root, json.loads(result.read_text()))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def read(load):
+    """Reads one file of many days."""
+    return lambda content, name="sales.csv", **rules: load({name: content}, task="preview", **rules)
+
+
+class Loaded:
+    def __init__(self, root, result):
+        self.root = root
+        self.days = {day: SimpleNamespace(**found) for day, found in result["days"].items()}
+        self.files = {name: SimpleNamespace(**found) for name, found in result["files"].items()}
+        self.totals = {day: (Decimal(total), n) for day, (total, n) in result["totals"].items()}
+        self._problem = result["problem"]
+
+    def refusal(self, day=None):
+        """The message and sample rows for one day, or for all."""
+        days = [self.days[day]] if day else self.days.values()
+        problems = filter(None, [self._problem, *(found.problem for found in days)])
+        return "\n".join(line for found in problems for line in (found["message"], *found["rows"]))
+
+    def raw(self, day):
+        files = list(self.root.glob(f"raw/*/batch_date={day}/*.parquet"))
+        return pl.read_parquet(files, hive_partitioning=False)
+
+    def summed(self, day):
+        files = list(self.root.glob(f"aggregated/*/*/batch_date={day}/*.parquet"))
+        rows = pl.read_parquet(files, hive_partitioning=False).rows() if files else []
+        return {str(date): (total, orders) for date, total, orders in rows}

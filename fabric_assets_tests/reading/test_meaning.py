@@ -1,0 +1,135 @@
+import json
+from decimal import Decimal
+
+import pytest
+
+HEADER = "order_date,note,amount\n"
+DAY, NEXT = "2026-08-13", "2026-08-14"
+
+
+def sales(*rows):
+    return HEADER + "".join(f"{day},{note},{amount}\n" for day, note, amount in rows)
+
+
+def test_late_rows_keep_their_date_but_a_resent_file_fails(load):
+    late = sales(*[(DAY, n, 1) for n in range(9)], ("2026-08-12", "late", 5))
+    loaded = load({"a.csv": (late, DAY), "b.csv": (late, NEXT)})
+    assert loaded.summed(DAY) == {DAY: (9, 9), "2026-08-12": (5, 1)}
+    assert "10 of 10 rows are not dated 2026-08-14" in loaded.refusal(NEXT)
+
+
+def test_a_small_resent_file_cannot_hide_behind_a_large_one(load):
+    large = sales(*[(NEXT, n, 1) for n in range(50)])
+    loaded = load({"large.csv": (large, NEXT), "small.csv": (sales((DAY, "a", 1)), NEXT)})
+    assert "small.csv" in loaded.refusal(NEXT)
+
+
+def test_a_many_day_file_covers_its_gaps_and_nothing_beyond(load):
+    content = sales(("2026-08-11", "a", 1), (DAY, "b", 2), ("2062-08-13", "typo", 3))
+    loaded = load({"a.csv": content}, ["2026-08-10", "2026-08-12", DAY, NEXT])
+    found = [(day.covered, day.rows) for day in loaded.days.values()]
+    assert found == [(False, 0), (True, 0), (True, 1), (False, 0)]
+
+
+def test_a_header_alone_is_an_empty_day(load):
+    day = load({"a.csv": (HEADER, DAY)}).days[DAY]
+    assert (day.problem, day.covered, day.rows) == (None, True, 0)
+
+
+def test_a_reject_fails_its_own_day_and_an_undated_one_fails_all(load):
+    rows = [(DAY, "a", 1), (NEXT, "b", ""), (NEXT, "c", 1)]
+    dated = load({"a.csv": sales(*rows)}, [DAY, NEXT])
+    assert (dated.refusal(DAY), "1 of 2 rows rejected" in dated.refusal(NEXT)) == ("", True)
+    undated = load({"a.csv": sales(("soon", "x", 9), *rows)}, [DAY, NEXT])
+    assert "'soon'" in undated.refusal(DAY)
+
+
+def test_every_row_is_accepted_filtered_or_rejected_and_rejects_are_kept(load):
+    content = (
+        "order_date,Order Status,amount,pruned\n"
+        f"{DAY},paid,1,\n{DAY}, paid ,2,\n{DAY},void,,\n{DAY},,4,\n{DAY},paid,#N/A,\n{DAY},paid,8,x,y\n"
+    )
+    rules = {"filter": "order_status = 'paid'", "max_rejected": 0.5, "keep_columns": []}
+    loaded = load({"a.csv": (content, DAY)}, **rules)
+    day = loaded.days[DAY]
+    assert (day.rows, day.filtered, day.rejected, loaded.summed(DAY)) == (2, 2, 2, {DAY: (3, 2)})
+    kept = [
+        json.loads(line)
+        for path in loaded.root.glob("rejects/*/*.json")
+        for line in path.read_text().splitlines()
+    ]
+    assert {(row["file"], row["text"], row["reason"][:11]) for row in kept} == {
+        ("a.csv", f"{DAY},paid,#N/A,", "unreadable "),
+        ("a.csv", f"{DAY},paid,8,x,y", "more fields"),
+    }
+
+
+def test_allowing_rejects_never_allows_a_quote_to_hide_rows(read):
+    content = sales((DAY, "a", 1), (DAY, '"b', 2), (DAY, "c", 3))
+    assert "not closed" in read(content, max_rejected=1).refusal()
+
+
+def test_a_filter_sees_amounts_in_forms_that_the_head_did_not_show(read):
+    content = sales(*[(DAY, "filler", 0)] * 300, (DAY, "a", "$0.50"))
+    assert read(content, filter="nvl(amount, 0) > 0").totals == {DAY: (Decimal("0.5"), 1)}
+
+
+@pytest.mark.parametrize("condition", ["nothing = 1", "note ==== 1", "note", "note > 0"])
+def test_a_bad_filter_is_named(read, condition):
+    assert "SALES_FILTER" in read(sales((DAY, "0.5", 1)), filter=condition).refusal()
+
+
+def test_orders_are_distinct_ids_and_rows_without_one(read):
+    content = sales((DAY, "a", 1), (DAY, " a", 1), (DAY, "b", 1), (DAY, "", 1), (DAY, "", 1))
+    assert read(content, order_id_column="note").totals == {DAY: (5, 4)}
+
+
+def test_files_that_repeat_each_other_fail_but_equal_sales_do_not(load):
+    def rows(day, *notes):
+        return sales(*[(day, note, "1.50") for note in notes]), day
+
+    days = [f"2026-08-{n}" for n in range(20, 24)]
+    files = {
+        "x.csv": rows(days[0], "a", "a"),
+        "x (1).csv": ("amount;order_date;note\n" + "1,5;20/08/2026;a\n" * 2, days[0]),
+        "noon.csv": rows(days[1], "a", "b"),
+        "night.csv": rows(days[1], "a", "b", "c"),
+        "faro.csv": rows(days[2], "tea", "tea", "cake"),
+        "porto.csv": rows(days[2], "tea", "cake", "jam"),
+    }
+    loaded = load(files)
+    assert "x (1).csv and x.csv hold the same rows" in loaded.refusal(days[0])
+    assert "night.csv and noon.csv share 2 rows" in loaded.refusal(days[1])
+    assert loaded.summed(days[2]) == {days[2]: (9, 6)}
+    forced = load(files, force=True)
+    assert (bool(forced.refusal(days[0])), forced.refusal(days[1])) == (True, "")
+
+
+def test_day_against_month_comes_from_values_then_own_date_then_siblings(load):
+    def shop(column, *dates):
+        return f"order_date,{column},amount\n" + "".join(f"{text},a,1\n" for text in dates)
+
+    same = ["08/08/2026"] * 9 + ["07/08/2026"]
+    files = {
+        "own.csv": (shop("a", "04/03/2026"), "2026-03-04"),
+        "own-us.csv": (shop("a", "04/03/2026"), "2026-04-03"),
+        "helped.csv": (shop("b", *same), "2026-08-08"),
+        "sibling.csv": (shop("b", "13/08/2026"), DAY),
+        "torn.csv": (shop("a", *["09/09/2026"] * 9, "08/09/2026"), "2026-09-09"),
+    }
+    loaded = load(files, siblings=["sibling.csv"])
+    assert list(loaded.summed("2026-03-04")) == ["2026-03-04"]
+    assert list(loaded.summed("2026-04-03")) == ["2026-04-03"]
+    assert loaded.summed("2026-08-08") == {"2026-08-08": (9, 9), "2026-08-07": (1, 1)}
+    assert "SALES_DATE_FORMAT" in loaded.refusal("2026-09-09")
+
+
+def test_a_value_far_down_a_file_outweighs_its_siblings(load):
+    ours = sales(*[("01/02/2026", "a", 1)] * 300, ("01/13/2026", "b", 1))
+    loaded = load({"us.csv": ours, "pt.csv": sales(("13/08/2026", "c", 1))}, task="preview")
+    assert loaded.totals == {"2026-01-02": (300, 300), "2026-01-13": (1, 1), DAY: (1, 1)}
+
+
+def test_settings_settle_what_the_data_cannot(read):
+    found = read("order_date;amount\n01/08/2026;1.250\n", date_format="%d/%m/%Y", decimal_mark=",")
+    assert found.totals == {"2026-08-01": (1250, 1)}

@@ -1,0 +1,104 @@
+"""Random sales, saved in random mixes of the accepted forms, give their exact totals back."""
+
+import csv
+import gzip
+import io
+import os
+from datetime import date, timedelta
+from decimal import Decimal
+
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
+
+DATE_FORMS = ["%Y-%m-%d", "%Y-%m-%dT10:15:00", "%Y/%m/%d", "%d %b %Y", "%B %d, %Y 3:05 PM"]
+ORDERED_FORMS = ["%d/%m/%Y", "%d.%m.%y", "%m/%d/%Y", "%m-%d-%y 11:59 PM"]
+NEGATIVES = ["-{}", "−{}", "({})", "{}-"]
+FILES_PER_RUN = 6
+
+
+@st.composite
+def export(draw, month):
+    """A file, its totals, and the settings that it may fairly ask for."""
+    pick = lambda *options: draw(st.sampled_from(options))  # noqa: E731
+    date_form, negative = pick(*DATE_FORMS, *ORDERED_FORMS), pick(*NEGATIVES)
+    mark, places, currency = (
+        pick(".", ","),
+        pick(0, 2, 2, 3),
+        pick("{}", "{}", "${}", "{} €", "CHF {}"),
+    )
+    group = pick("", "," if mark == "." else ".", "\u00a0", "'")
+
+    def money(amount):
+        digits = f"{abs(amount):,.{places}f}".translate({ord(","): group, ord("."): mark})
+        return (negative if amount < 0 else "{}").format(currency.format(digits))
+
+    sale = st.tuples(
+        st.integers(0, 27).map(lambda days: date(2026, month, 1) + timedelta(days)),
+        st.integers(-(10**7), 10**9).map(lambda units: Decimal(units).scaleb(-places)),
+        st.text("ab é,;|\t\"'\\#\n", max_size=8),
+    )
+    sales = draw(st.lists(sale, min_size=1, max_size=8))
+    header = [
+        pick("order_date", "Order Date", "ORDERDATE "),
+        pick("amount", " Amount"),
+        f"note{month}",
+    ]
+    rows = [
+        header,
+        *([day.strftime(date_form), money(amount), note] for day, amount, note in sales),
+    ]
+    rows.insert(draw(st.integers(2, len(rows))), pick(header, ["", "", ""]))
+    written = [amount for _, amount, _ in sales]
+    if draw(st.booleans()):
+        written.append(sum(written))
+        rows.append(["Total", money(written[-1]), ""])
+
+    order, delimiter = draw(st.permutations(range(3))), pick(",", ";", "\t", "|")
+    quoting, spare = pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL), pick([], [""])
+    text = pick("", "\ufeff") + pick("", "Sales report\n\n", f"sep={delimiter}\n")
+    for row in rows:
+        line = io.StringIO()
+        csv.writer(line, delimiter=delimiter, quoting=quoting).writerow(
+            [row[i] for i in order] + spare
+        )
+        text += line.getvalue().removesuffix("\r\n") + pick("\n", "\r\n", "\r")
+
+    totals = {}
+    for day, amount, _ in sales:
+        total, orders = totals.get(str(day), (0, 0))
+        totals[str(day)] = total + amount, orders + 1
+    days = {day.day for day, _, _ in sales}
+    doubts = set()
+    if date_form in ORDERED_FORMS and max(days) <= 12 and days != {month}:
+        doubts.add("SALES_DATE_FORMAT")
+    sizes = [abs(amount) for amount in written]
+    if places == 3 and all(1 <= size < 1000 for size in sizes):
+        doubts.add("SALES_DECIMAL_MARK")
+    if places == 0 and group in (".", ",") and 1000 <= max(sizes) < 10**6:
+        doubts.add("SALES_DECIMAL_MARK")
+    return pick(bytes, bytes, gzip.compress)(text.encode()), totals, doubts
+
+
+@seed(int(os.environ.get("TEST_SEED", "1")))
+@settings(
+    max_examples=int(os.environ.get("TEST_EXAMPLES", "8")),
+    deadline=None,
+    database=None,
+    phases=[Phase.generate],  # shrinking would take a Spark run for each step
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.tuples(*(export(month) for month in range(1, FILES_PER_RUN + 1))))
+def test_any_mix_of_forms_gives_exact_totals_or_a_justified_refusal(load, exports):
+    loaded = load(
+        {f"{n}.csv": content for n, (content, _, _) in enumerate(exports)}, task="preview"
+    )
+    for number, (content, totals, doubts) in enumerate(exports):
+        report = loaded.files[f"{number}.csv"]
+        if doubts:
+            assert any(
+                setting in (report.problem or {}).get("message", "") for setting in doubts
+            ), content
+        else:
+            assert (report.problem, report.reject_samples) == (None, []), content
+            assert {day: loaded.totals.get(day) for day in totals} == totals, content
+            assert report.rows == sum(orders for _, orders in totals.values())

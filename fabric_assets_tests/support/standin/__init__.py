@@ -1,0 +1,1 @@
+"""A stand-in for Fabric and OneLake, on loopback."""

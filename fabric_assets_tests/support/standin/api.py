@@ -1,0 +1,241 @@
+"""Fabric's REST API. Every exchange is checked against the spec, when there is one."""
+
+import base64
+import json
+import re
+import threading
+import time
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from fabric_assets_tests.support.standin.client import SECRET, FastClock, StandInResource
+from fabric_assets_tests.support.standin.jobs import NO_STATE, Job
+from fabric_assets_tests.support.standin.onelake import OneLake
+from fabric_assets_tests.support.standin.server import serve, stop
+
+W = "/workspaces/([^/]+)"
+ROUTES = {
+    "workspaces": "GET /workspaces",
+    "workspace": f"GET {W}",
+    "items": f"GET {W}/items",
+    "lakehouse": f"GET {W}/lakehouses/([^/]+)",
+    "create": f"POST {W}/notebooks",
+    "read": f"POST {W}/notebooks/([^/]+)/getDefinition",
+    "update": f"POST {W}/notebooks/([^/]+)/updateDefinition",
+    "operation": "GET /operations/([^/]+)(/result)?",
+    "submit": f"POST {W}/\\w+/([^/]+)/jobs/\\w+/instances",
+    "instances": f"GET {W}/items/([^/]+)/jobs/instances",
+    "poll": f"GET {W}/items/[^/]+/jobs/instances/([^/]+)",
+    "cancel": f"POST {W}/items/[^/]+/jobs/instances/([^/]+)/cancel",
+    "details": f"GET {W}/notebooks/[^/]+/jobs/execute/instances/([^/]+)",
+    "sessions": f"GET {W}/\\w+/([^/]+)/livySessions",
+    "log": f"GET {W}/\\w+/[^/]+/livySessions/([^/]+)/applications/[^/]+/logs",
+}
+ELSEWHERE = "https://wabi-redirect.invalid"  # real replies point at other hosts
+
+
+@dataclass
+class Fault:
+    status: int | None  # None drops the connection
+    code: str = "Fault"
+    headers: dict = field(default_factory=dict)
+    takes_effect: bool = False
+
+
+def error(status, code, message="As a test asked.", headers=()):
+    return status, {"errorCode": code, "message": message}, dict(headers)
+
+
+class Fabric:
+    def __init__(self, pool, spec):
+        self.pool, self.spec, self.workspace_id = pool, spec, pool.workspace_id
+        self.items, self.sources, self.operations = [], {}, {}
+        self.jobs, self.next_jobs, self.faults = [], [], defaultdict(list)
+        self.calls, self.violations = [], []
+        self.schema, self.careless_quoting, self.tokens_valid_from = None, False, 0
+        self.lakehouse_id = self.add("Lakehouse", "Sales")
+        self.folder = pool.storage / self.workspace_id / self.lakehouse_id
+        self.onelake = OneLake(pool.storage, self._accepts)
+        self._servers = serve(self._respond), serve(self.onelake.respond)
+        self.addresses = {
+            "api_url": f"{self._servers[0].url}/v1",
+            "onelake_url": self._servers[1].url,
+        }
+
+    def close(self):
+        for job in self.jobs:
+            job.cancels += 1
+            job.release.set()
+        for server in self._servers:
+            stop(server)
+
+    def resource(self, **options):
+        names = {"workspace": "Retail Data", "lakehouse": "Sales"}
+        return StandInResource(**{**names, **self.addresses, **options})
+
+    def add(self, kind, name, source=None, description=""):
+        item = {
+            "id": str(uuid.uuid4()),
+            "type": kind,
+            "displayName": name,
+            "description": description,
+        }
+        self.items.append(item)
+        self.sources[item["id"]] = source
+        return item["id"]
+
+    def times(self, route):
+        return [when for name, when in self.calls if name == route]
+
+    def _accepts(self, token, audience):
+        secret, given, issued, *_ = [*token.split("-"), "", ""]
+        return (secret, given) == (SECRET, audience) and float(issued) >= self.tokens_valid_from
+
+    def _respond(self, request):
+        path = request.path.removeprefix("/v1")
+        body = json.loads(request.body) if request.body else None
+        matches = (
+            (n, re.fullmatch(route, f"{request.method} {path}")) for n, route in ROUTES.items()
+        )
+        name, found = next(((n, found) for n, found in matches if found), ("unknown", None))
+        self.calls.append((name, FastClock.time))
+        fault = self.faults[name].pop(0) if self.faults[name] else None
+        if not self._accepts(
+            request.headers.get("Authorization", "").removeprefix("Bearer "), "api"
+        ):
+            reply = error(401, "TokenExpired")
+        elif request.method == "POST" and not request.body:
+            reply = error(411, "LengthRequired")
+        elif not found or (path.startswith("/workspaces/") and found[1] != self.workspace_id):
+            reply = error(404, "WorkspaceNotFound")
+        elif not fault or fault.takes_effect:
+            arguments = found.groups()[path.startswith("/workspaces/") :]
+            reply = getattr(self, f"_{name}")(request.query, body, *arguments)
+        if fault:
+            reply = error(fault.status or 500, fault.code, headers=fault.headers)
+        status, content, headers = reply
+        if self.spec and name != "log":  # the log route is in Microsoft's docs, not in the spec
+            found = self.spec.check(request.method, path, request.query, body, status, content)
+            self.violations += [f"{name}: {violation}" for violation in found]
+        if fault and fault.status is None:
+            return None
+        text = (
+            content if isinstance(content, str) else "" if content is None else json.dumps(content)
+        )
+        return status, {"RequestId": uuid.uuid4(), **headers}, text.encode()
+
+    def _page(self, query, values, size=100):
+        start = int(query.get("continuationToken", "at=0=").split("=")[1])
+        page = {"value": values[start : start + size]}
+        if start + size < len(values):
+            token = quote(f"at={start + size}=")
+            page |= {"continuationToken": token, "continuationUri": f"{ELSEWHERE}?{token}"}
+        return 200, page, {}
+
+    def _later(self, result):
+        operation = str(uuid.uuid4())
+        self.operations[operation] = ["Running", "Succeeded"], result
+        headers = {"Location": f"{ELSEWHERE}/{operation}", "x-ms-operation-id": operation}
+        return 202, None, {**headers, "Retry-After": 2}
+
+    def _operation(self, query, body, operation, wants_result):
+        states, result = self.operations[operation]
+        if wants_result:
+            return 200, result, {}
+        when = dict.fromkeys(("createdTimeUtc", "lastUpdatedTimeUtc"), "2026-01-01T00:00:00Z")
+        return (
+            200,
+            {"status": states.pop(0) if states[1:] else states[0], **when},
+            {"Retry-After": 2},
+        )
+
+    def _workspaces(self, query, body):
+        others = [
+            {"id": str(uuid.uuid4()), "displayName": n, "description": ""} for n in ("HR", "Ops")
+        ]
+        return self._page(query, [*others, self._workspace(query, body)[1]], size=2)
+
+    def _workspace(self, query, body):
+        found = {"id": self.workspace_id, "displayName": "Retail Data", "description": ""}
+        return 200, {**found, "capacityId": str(uuid.UUID(int=1))}, {}
+
+    def _items(self, query, body):
+        return self._page(
+            query, [item for item in self.items if item["type"] == query["type"]], size=2
+        )
+
+    def _lakehouse(self, query, body, item_id):
+        if item_id not in self.sources:
+            return error(404, "ItemNotFound")
+        root = f"https://onelake.dfs.fabric.microsoft.com/{self.workspace_id}/{item_id}"
+        properties = {"oneLakeTablesPath": f"{root}/Tables", "oneLakeFilesPath": f"{root}/Files"}
+        if self.schema:
+            properties["defaultSchema"] = self.schema
+        return 200, {"id": item_id, "type": "Lakehouse", "properties": properties}, {}
+
+    def _create(self, query, body):
+        if any(item["displayName"] == body["displayName"] for item in self.items):
+            return error(400, "ItemDisplayNameAlreadyInUse")
+        item_id = self.add("Notebook", body["displayName"], description=body["description"])
+        self._update(query, body, item_id)
+        return self._later(self.items[-1])
+
+    def _update(self, query, body, item_id):
+        [part] = body["definition"]["parts"]
+        self.sources[item_id] = base64.b64decode(part["payload"]).decode()
+        return 200, None, {}
+
+    def _read(self, query, body, item_id):
+        # Read back, a notebook is not byte for byte what was sent.
+        payload = base64.b64encode(f"{self.sources[item_id]}\n\n".encode()).decode()
+        path = "notebook-content.ipynb" if query["format"] == "ipynb" else "notebook-content.py"
+        part = {"path": path, "payload": payload, "payloadType": "InlineBase64"}
+        return 200, {"definition": {"parts": [part]}}, {}
+
+    def _submit(self, query, body, item_id):
+        if item_id not in self.sources:
+            return error(404, "ItemNotFound")
+        job = self.next_jobs.pop(0) if self.next_jobs else Job()
+        job.item_id, job.body, source = item_id, body, self.sources[item_id]
+        self.jobs.append(job)
+
+        def execute(parameters):
+            return self.pool.execute(
+                source=source, parameters=parameters, careless=self.careless_quoting
+            )
+
+        threading.Thread(target=job.run, args=[execute], daemon=True).start()
+        location = f"{ELSEWHERE}/items/{item_id}/jobs/instances/{job.id}"
+        return 202, None, {"Location": location, "Retry-After": 60}
+
+    def _job(self, job_id):
+        return next(job for job in self.jobs if job_id in (job.id, job.livy_id))
+
+    def _instances(self, query, body, item_id):
+        return self._page(query, [job.instance() for job in self.jobs if job.item_id == item_id])
+
+    def _poll(self, query, body, job_id):
+        job = self._job(job_id)
+        if not job.ended and not job.held:
+            time.sleep(0.1)  # the client's clock hurries, and real Spark does not
+        found = job.poll()
+        return (200, found, {}) if found else (404, NO_STATE, {})
+
+    def _cancel(self, query, body, job_id):
+        job = self._job(job_id)
+        if job.ended:
+            return error(400, "JobAlreadyCompleted")
+        job.cancels += 1
+        job.release.set()
+        return 202, None, {"Retry-After": 60}
+
+    def _details(self, query, body, job_id):
+        return 200, self._job(job_id).details(), {}
+
+    def _sessions(self, query, body, item_id):
+        return self._page(query, [job.session() for job in self.jobs if job.item_id == item_id])
+
+    def _log(self, query, body, livy_id):
+        return 200, f"Starting\n{self._job(livy_id).reply.get('traceback', '')}", {}

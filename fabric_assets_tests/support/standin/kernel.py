@@ -1,0 +1,88 @@
+"""Executes uploaded notebooks, one JSON job a line. Run with -I -S, so that it can import the
+standard library and pyspark and nothing else: neither Dagster nor the installed package."""
+
+import json
+import os
+import re
+import sys
+import traceback
+from types import SimpleNamespace
+
+libraries, storage, workspace = sys.argv[1:]
+sys.path.append(libraries)
+replies = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)
+
+
+class Exit(BaseException):
+    pass
+
+
+def leave(value):
+    raise Exit(value)
+
+
+sys.modules["notebookutils"] = SimpleNamespace(notebook=SimpleNamespace(exit=leave))
+
+
+def start_spark():
+    from pyspark.sql import SparkSession
+
+    mount = "spark.hadoop.fs.viewfs.mounttable.onelake.dfs.fabric.microsoft.com.linkFallback"
+    config = {
+        "spark.master": "local[2]",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "spark.ui.enabled": "false",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.ansi.enabled": "false",  # as on Fabric
+        # abfss:// addresses lead to the stand-in's folder, and never to a network.
+        "spark.hadoop.fs.abfss.impl": "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme",
+        "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
+        mount: f"file://{storage}/{workspace}",
+    }
+    return SparkSession.builder.config(map=config).getOrCreate()
+
+
+def cells(source):
+    if source.startswith("{"):
+        for cell in json.loads(source)["cells"]:
+            if cell["cell_type"] == "code":
+                yield "".join(cell["source"]), "parameters" in cell["metadata"].get("tags", ())
+    else:
+        for block in re.split(r"(?m)^(?=# [A-Z ]+ \*{20}$)", source)[1:]:
+            yield block, block.startswith("# PARAMETERS CELL")
+
+
+def literal(value, careless):
+    """Fabric is known to escape quotes; a careless one would escape nothing else."""
+    return (
+        '"' + value.replace('"', '\\"') + '"'
+        if careless and isinstance(value, str)
+        else repr(value)
+    )
+
+
+def execute(source, parameters, careless):
+    scope = {"notebookutils": sys.modules["notebookutils"]}
+    if re.search(r"\bspark\.|SparkSession", source):
+        scope["spark"] = start_spark()
+    for code, is_parameters in cells(source):
+        exec(code, scope)
+        if is_parameters:
+            exec("\n".join(f"{n} = {literal(v, careless)}" for n, v in parameters.items()), scope)
+
+
+for line in sys.stdin:
+    path, reply = list(sys.path), {}
+    try:
+        execute(**json.loads(line))
+    except Exit as done:
+        reply["exit"] = done.args[0]
+    except Exception:
+        reply["traceback"] = traceback.format_exc()
+    sys.path[:] = path
+    for name in [name for name in sys.modules if name.startswith("fabric_assets")]:
+        del sys.modules[name]
+    print(json.dumps(reply), file=replies, flush=True)

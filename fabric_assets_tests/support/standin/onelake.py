@@ -1,0 +1,87 @@
+"""The part of the Blob API that is used, over the folder that the stand-in's Spark also sees."""
+
+import re
+import threading
+import uuid
+from email.utils import formatdate
+from urllib.parse import unquote
+from xml.sax.saxutils import escape
+
+
+def _facts(path):
+    stat = path.stat()
+    return {
+        "Last-Modified": formatdate(stat.st_mtime, usegmt=True),
+        "Etag": f"0x{stat.st_mtime_ns:X}",
+        "Content-Length": stat.st_size,
+        "Content-Type": "application/octet-stream",
+    }
+
+
+class OneLake:
+    def __init__(self, folder, accepts):
+        self.folder, self._accepts = folder, accepts
+        self.tokens, self.bytes_read, self.forbidden = set(), 0, False
+        self._lock = threading.Lock()
+
+    def respond(self, request):
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        self.tokens.add(token)
+        if self.forbidden or not self._accepts(token, "storage"):
+            return 403 if self.forbidden else 401, {}, b""
+        path = self.folder / request.path.lstrip("/")
+        if request.query.get("comp") == "list":
+            return 200, {}, self._list(path, request.query).encode()
+        if request.query.get("comp") == "batch":
+            return self._delete_many(request)
+        if request.method == "PUT":
+            return self._put(path, request)
+        if not path.is_file():
+            return 404, {}, b""
+        content = path.read_bytes()
+        if asked := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", "")):
+            start = int(asked[1])
+            part = content[start : int(asked[2] or len(content)) + 1]
+            where = f"bytes {start}-{start + len(part) - 1}/{len(content)}"
+            self.bytes_read += len(part)
+            return 206, _facts(path) | {"Content-Length": len(part), "Content-Range": where}, part
+        self.bytes_read += len(content) * (request.method == "GET")
+        return 200, _facts(path), content
+
+    def _put(self, path, request):
+        with self._lock:
+            if request.headers.get("If-None-Match") == "*" and path.exists():
+                return 409, {}, b""
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = self.folder / uuid.uuid4().hex
+            draft.write_bytes(request.body)
+            draft.rename(path)
+        return 201, {"Etag": _facts(path)["Etag"]}, b""
+
+    def _delete_many(self, request):
+        parts = ""
+        for number, name in enumerate(re.findall(r"DELETE /(\S+) HTTP", request.body.decode())):
+            (self.folder / unquote(name)).unlink(missing_ok=True)
+            parts += (
+                f"--end\r\nContent-Type: application/http\r\nContent-ID: {number}\r\n\r\n"
+                "HTTP/1.1 202 Accepted\r\nx-ms-version: 2023-11-03\r\n\r\n"
+            )
+        return (
+            202,
+            {"Content-Type": "multipart/mixed; boundary=end"},
+            f"{parts}--end--\r\n".encode(),
+        )
+
+    def _list(self, container, query):
+        folder = container / query.get("prefix", "")
+        blobs = []
+        for path in sorted(folder.glob("*" if "delimiter" in query else "**/*"), key=str):
+            name = path.relative_to(container).as_posix()
+            if path.is_dir() and "delimiter" in query:
+                blobs.append(f"<BlobPrefix><Name>{escape(name)}/</Name></BlobPrefix>")
+            elif path.is_file() and name >= query.get("startFrom", ""):
+                facts = "".join(f"<{key}>{value}</{key}>" for key, value in _facts(path).items())
+                blobs.append(
+                    f"<Blob><Name>{escape(name)}</Name><Properties>{facts}</Properties></Blob>"
+                )
+        return f"<EnumerationResults><Blobs>{''.join(sorted(blobs))}</Blobs></EnumerationResults>"
