@@ -98,7 +98,7 @@ def failures(state: State, instance: dg.DagsterInstance, settings: Settings) -> 
     failed, state.waiting = filter(None, map(instance.get_run_by_id, state.waiting)), []
     for run in failed:
         backfill = run.tags.get("dagster/backfill")
-        if runs.will_retry(run) or not runs.days_of(run, settings):
+        if runs.will_retry(run) or not runs.days_of(instance, run, settings):
             continue
         if backfill in active:
             state.waiting.append(run.run_id)

@@ -1,6 +1,6 @@
 """Declares the schedules and sensors. Their bodies are imported when they first tick."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -40,10 +40,11 @@ def automation(settings: Settings) -> dg.Definitions:
 
         return Feed(settings, spark_of(context, settings).open_lakehouse())
 
-    def on_schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+    def on_schedule(context: dg.ScheduleEvaluationContext) -> Iterator[Any]:
         from fabric_assets.automation.requests import scheduled
 
-        return scheduled(feed_of(context), context.instance, context.scheduled_execution_time)
+        requests = scheduled(feed_of(context), context.instance, context.scheduled_execution_time)
+        yield from requests or [dg.SkipReason("Nothing has changed, or a run is under way.")]
 
     try:
         schedule = dg.ScheduleDefinition(
@@ -98,7 +99,7 @@ def automation(settings: Settings) -> dg.Definitions:
             from fabric_assets.automation.runs import days_of
             from fabric_assets.automation.watch import record_ending
 
-            if days_of(context.dagster_run, settings):
+            if days_of(context.instance, context.dagster_run, settings):
                 record_ending(feed_of(context), context.instance, context.dagster_run)
 
         return dg.RunStatusSensorDefinition(

@@ -41,22 +41,19 @@ def _needs_run(state: DayState, settings: Settings, instance: dg.DagsterInstance
     return not (judged and unchanged)
 
 
-def scheduled(
-    feed: Feed, instance: dg.DagsterInstance, tick: datetime
-) -> list[dg.RunRequest] | dg.SkipReason:
+def scheduled(feed: Feed, instance: dg.DagsterInstance, tick: datetime) -> list[dg.RunRequest]:
     settings = feed.settings
     today = tick.astimezone(ZoneInfo(settings.sales_timezone)).date()
     first = max(today - timedelta(1), settings.sales_start_date)
     days = days_between(first, today if settings.sales_refresh_today else today - timedelta(1))
     busy = busy_days(instance, settings)
-    requests = [
+    return [
         _request(settings, [day], day)
         for day, state in (feed.states(days) if days else {}).items()
         if day not in busy
         and _needs_run(state, settings, instance)
         and (day != str(today) or (state.input.files and not state.input.missing))
     ]
-    return requests or dg.SkipReason("Nothing has changed since the last run, or one is under way.")
 
 
 def for_new_input(feed: Feed, instance: dg.DagsterInstance, cursor: str | None) -> dg.SensorResult:

@@ -16,18 +16,13 @@ _UNFINISHED = [
 ]
 
 
-def _keys(settings: Settings) -> set[dg.AssetKey]:
-    return {dg.AssetKey(settings.named(table)) for table in (RAW, AGGREGATED)}
-
-
-def days_of(run: dg.DagsterRun, settings: Settings) -> list[str]:
-    """The days that a run is to publish; none if it is some other run."""
-    if run.asset_selection is not None or run.asset_check_selection is not None:
-        ours = not _keys(settings).isdisjoint(run.asset_selection or ())
-    else:
-        ours = run.job_name in (settings.named("sales_job"), "__ASSET_JOB")
+def days_of(instance: dg.DagsterInstance, run: dg.DagsterRun, settings: Settings) -> list[str]:
+    """The days that a run is to publish, in our job or in a user's; none for any other run."""
     first = run.tags.get(RANGE_START) or run.tags.get("dagster/partition")
-    if not ours or not first:
+    if not first or not run.execution_plan_snapshot_id:
+        return []
+    planned = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).asset_selection
+    if planned.isdisjoint(dg.AssetKey(settings.named(table)) for table in (RAW, AGGREGATED)):
         return []
     last = run.tags.get(RANGE_END, first)
     return days_between(date.fromisoformat(first), date.fromisoformat(last))
@@ -59,7 +54,7 @@ def busy_days(instance: dg.DagsterInstance, settings: Settings) -> set[str]:
     runs += [
         run for run in instance.get_runs(crashed) if "dagster/auto_retry_run_id" not in run.tags
     ]
-    return {day for run in runs for day in days_of(run, settings)}
+    return {day for run in runs for day in days_of(instance, run, settings)}
 
 
 def attempts_made(instance: dg.DagsterInstance, run: dg.DagsterRun) -> int:
@@ -93,5 +88,5 @@ def causes(instance: dg.DagsterInstance, run: dg.DagsterRun, settings: Settings)
             .partition("\n")[0]
             .removeprefix("dagster._core.definitions.events.Failure: ")
         )
-        return dict.fromkeys(days_of(run, settings), line[:600])
+        return dict.fromkeys(days_of(instance, run, settings), line[:600])
     return {}

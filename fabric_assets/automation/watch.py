@@ -19,7 +19,7 @@ def sweep(feed: Feed, spark: SparkResource, instance: dg.DagsterInstance) -> str
 
 
 def record_ending(feed: Feed, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    days = days_of(run, feed.settings)
+    days = days_of(instance, run, feed.settings)
     dead = feed.attempts.close_dead(instance)
     if not any(attempt.run_id == run.run_id for attempt in feed.attempts.covering(days)):
         _record_unstarted(feed, instance, run, days)

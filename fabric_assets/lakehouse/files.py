@@ -1,5 +1,6 @@
 """A tree of files that both Dagster and Spark can reach."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -70,13 +71,14 @@ class Lakehouse:
     def _translated(self, path: str) -> Iterator[None]:
         try:
             yield
-        except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError) as error:
-            raise AccessError(
-                f"No access to {self.uri(path)}. On Fabric, give this identity the Contributor "
-                "role in the workspace, and allow apps outside Fabric to access OneLake."
-            ) from error
-        except exceptions.GenericError as error:
+        except exceptions.BaseError as error:
             cause = str(error).partition("\n")[0]
+            # A refused listing comes as a generic error, so the text decides.
+            if re.search("401 Unauthorized|403 Forbidden|Permission denied", cause):
+                raise AccessError(
+                    f"No access to {self.uri(path)}. On Fabric, give this identity the Contributor "
+                    "role in the workspace, and allow apps outside Fabric to access OneLake."
+                ) from error
             raise TransientError(f"Could not reach {self.uri(path)}: {cause}") from error
 
     def read(self, path: str) -> bytes:

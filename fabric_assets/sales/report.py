@@ -8,6 +8,10 @@ from typing import Any
 
 import dagster as dg
 import polars as pl
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationTargetMaterializationData as Target,
+)
+from dagster_shared.record import replace as replace_fields
 
 from fabric_assets.compute.runner import url_metadata
 from fabric_assets.lakehouse.validation import Violation
@@ -40,6 +44,8 @@ class Report:
     failed: dict[str, str] = field(default_factory=dict)
     may_pass: bool = False
     bad_rows: list[str] = field(default_factory=list)
+    checks: list[dg.AssetCheckEvaluation] = field(default_factory=list)
+    details: Metadata = field(default_factory=dict)  # explains a fault that hit every day
 
     def key(self, table: str) -> dg.AssetKey:
         return dg.AssetKey(self.settings.named(table))
@@ -53,13 +59,13 @@ class Report:
     def check(
         self, table: str, day: str, fault: str | None, metadata: Metadata, name: str = AUDIT_CHECK
     ) -> None:
-        """Logged, not yielded: in a run of several days, a yielded result has no partition."""
+        """An evaluation, because in a run of several days an AssetCheckResult has no partition."""
         if self.wants_check(table, name):
             severity = dg.AssetCheckSeverity("ERROR" if name == AUDIT_CHECK else "WARN")
             evaluation = dg.AssetCheckEvaluation(
                 self.key(table), name, not fault, metadata, None, severity, fault, partition=day
             )
-            self.context.log_event(evaluation)
+            self.checks.append(evaluation)
 
     def audited(self, table: str, day: str, found: Violation | None, rows: int) -> None:
         metadata: Metadata = {"rows": rows}
@@ -75,8 +81,8 @@ class Report:
         record = attempt.days[day]
         if found:
             self.findings(day, found)
-        if record.status != "succeeded":
-            self.failed[day] = record.error or "Unknown fault."
+        if record.status != "succeeded" or (found and found.violation):
+            self.failed[day] = record.error or "What is published failed its check."
             self.may_pass |= record.may_pass
             self.bad_rows += [row for row in bad_rows if row not in self.bad_rows[:20]]
             if not found and not record.may_pass:
@@ -125,25 +131,42 @@ class Report:
                 if odd is not None:
                     self.check(AGGREGATED, day, "; ".join(odd) or None, {}, USUAL_CHECK)
 
-    def succeed(self) -> Iterator[Any]:
-        """Yields, so that assets downstream run."""
+    def events(self) -> Iterator[Any]:
+        """Materialisations, then checks; then raises if any day failed."""
         for table in filter(self.is_selected, (RAW, AGGREGATED, STATUS)):
+            key = self.key(table)
             for day, metadata in self.made[table].items():
-                self.context.add_asset_metadata(metadata, self.key(table), day)
-            yield dg.MaterializeResult(asset_key=self.key(table))
-        # The checks are logged already; without their outputs Dagster warns that they are missing.
+                if self.failed:  # an output would turn every day of the run green
+                    yield dg.AssetMaterialization(key, metadata=metadata, partition=day)
+                else:
+                    self.context.add_asset_metadata(metadata, key, day)
+            if not self.failed:  # an output lets assets downstream run
+                yield dg.MaterializeResult(asset_key=key)
+
+        # The UI shows a day's check only if it names that day's latest materialisation.
+        targets = {key: self._latest(key) for key in {check.asset_key for check in self.checks}}
+        for check in self.checks:
+            target = targets[check.asset_key].get(check.partition)
+            yield replace_fields(check, target_materialization_data=target)
+        if self.failed:
+            raise self._failure()
         for name, spec in self.context.assets_def.check_specs_by_output_name.items():
             if spec.key in self.context.selected_asset_check_keys:
-                yield dg.Output(None, name)
+                yield dg.Output(None, name)  # else Dagster warns that the check is missing
 
-    def keep_good_days_green(self) -> None:
-        for table, days in self.made.items():
-            for day, metadata in days.items():
-                event = dg.AssetMaterialization(self.key(table), metadata=metadata, partition=day)
-                self.context.log_event(event)
+    def _latest(self, key: dg.AssetKey) -> dict[str | None, Target]:
+        instance, days = self.context.instance, set(self.context.partition_keys)
+        kind = dg.DagsterEventType.ASSET_MATERIALIZATION
+        ids = list(instance.get_latest_storage_id_by_partition(key, kind, days).values())
+        wanted = dg.AssetRecordsFilter(key, storage_ids=ids)
+        records = instance.fetch_materializations(wanted, len(ids)).records if ids else []
+        return {
+            r.partition_key: Target(storage_id=r.storage_id, run_id=r.run_id, timestamp=r.timestamp)
+            for r in records
+        }
 
-    def failure(self, extra: Metadata) -> dg.Failure:
-        metadata = {"failed_days": dg.MetadataValue.json(self.failed), **extra}
+    def _failure(self) -> dg.Failure:
+        metadata = {"failed_days": dg.MetadataValue.json(self.failed), **self.details}
         if self.bad_rows:
             metadata["rows"] = as_table(pl.DataFrame({"row": self.bad_rows[:20]}))
         return dg.Failure("\n".join(grouped(self.failed)), metadata, allow_retries=self.may_pass)

@@ -16,7 +16,7 @@ from fabric_assets.compute.runner import (
     url_metadata,
 )
 from fabric_assets.errors import FabricAssetsError, JobCancelled, may_pass, summary
-from fabric_assets.sales.audit import Candidate, audit
+from fabric_assets.sales.audit import Candidate, Findings, audit
 from fabric_assets.sales.columns import AGGREGATED, RAW
 from fabric_assets.sales.config import SalesConfig
 from fabric_assets.sales.feed import Feed
@@ -37,21 +37,18 @@ def materialise(
         day for attempt in feed.attempts.close_dead(context.instance) for day in attempt.days
     }
 
-    details: Metadata = {}
     if tables:
         settled = _settled_days(context, feed, days, config, tables)
+        done = [day for day, by in settled.items() if by.days[day].status == "succeeded"]
+        findings = _audit_published(feed, done)
         for day, attempt in settled.items():
-            report.day(day, attempt, None, [])
+            report.day(day, attempt, findings.get(day), [])
         if todo := [day for day in days if day not in settled]:
-            details = _attempt(context, feed, spark, config, report, tables, todo)
+            report.details = _attempt(context, feed, spark, config, report, tables, todo)
     else:
         _check_published(feed, days, report)
     report.status(days, refresh(feed.status, feed.attempts, orphaned.union(days)))
-
-    if report.failed:
-        report.keep_good_days_green()
-        raise report.failure(details)
-    yield from report.succeed()
+    yield from report.events()
 
 
 def _settled_days(
@@ -138,18 +135,25 @@ def _attempt(
     return details
 
 
-def _check_published(feed: Feed, days: list[str], report: Report) -> None:
-    """For a run of the checks alone."""
-    if not (report.wants_check(RAW) or report.wants_check(AGGREGATED)):
-        return
+def _audit_published(feed: Feed, days: list[str]) -> dict[str, Findings]:
+    if not days:
+        return {}
     raw, summed = feed.raw.published(), feed.aggregated.published()
     candidates = {
         day: Candidate(raw[day], summed.get(day), sum(file.rows for file in raw[day]))
         for day in days
         if day in raw
     }
-    for day, found in audit(feed, candidates).items():
+    return audit(feed, candidates)
+
+
+def _check_published(feed: Feed, days: list[str], report: Report) -> None:
+    """For a run of the checks alone."""
+    if not (report.wants_check(RAW) or report.wants_check(AGGREGATED)):
+        return
+    findings = _audit_published(feed, days)
+    for day in days:
+        found = findings.get(day, Findings())
         report.findings(day, found)
-    for table, published in ((RAW, raw), (AGGREGATED, summed)):
-        for day in sorted(set(days) - published.keys()):
-            report.check(table, day, f"{table} does not hold {day}.", {})
+        for table in {RAW, AGGREGATED} - found.checks.keys():
+            report.check(table, day, f"There is nothing sound in {table} for {day}.", {})

@@ -7,6 +7,15 @@ from fabric_assets_tests.support.inbox import Inbox
 
 
 @pytest.fixture
+def shop(shop, tmp_path):
+    """With an instance on disk, which schedules need."""
+    shop.instance.dispose()
+    (home := tmp_path / "home").mkdir()
+    shop.instance = dg.DagsterInstance.local_temp(str(home), {"telemetry": {"enabled": False}})
+    return shop
+
+
+@pytest.fixture
 def inbox():
     with closing(Inbox()) as found:
         yield found

@@ -48,7 +48,7 @@ def test_the_alert_comes_after_the_last_retry_with_the_root_cause(shop, inbox, t
         raise JobFailed("Lost an executor.")
 
     monkeypatch.setattr(exchange, "run_notebook", outage)
-    shop.set(sales_retries=2, sales_retry_seconds=0)
+    shop.set(sales_retries=2)
     shop.sell(A, 1)
     shop.run(A)
     tick("sales_alerts")

@@ -71,4 +71,16 @@ def test_a_week_in_the_life_of_an_unattended_feed(fabric_shop, fabric, inbox):
         assert [len(runs(day)) for day in (*missed, bad, flaky)] == [2, 1, 1, 1, 1]
         assert statuses(bad) == ["failed"]
         assert (len(inbox.emails), [post["days"] for post in inbox.to("webhook")]) == (1, [[bad]])
-    assert "SECRET" not in (shop.folder / "dev.log").read_text()
+
+        # A run that is cancelled before it starts never gets to write its own record.
+        queued = days_ago(20)
+        origin = runs(bad)[0].remote_job_origin
+        job_def = shop.definitions.resolve_job_def("sales_job")
+        tags = {"dagster/partition": queued}
+        instance.report_run_canceled(
+            instance.create_run_for_job(job_def, tags=tags, remote_job_origin=origin)
+        )
+        assert wait_for(lambda: statuses(queued)) == ["cancelled"]
+    log = (shop.folder / "dev.log").read_text()
+    assert "SECRET" not in log
+    assert "SensorExecutionError" not in log

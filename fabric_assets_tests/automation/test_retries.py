@@ -42,7 +42,7 @@ def test_a_passing_fault_is_retried(shop, requests):
     def outage():
         raise JobFailed("Lost an executor.")
 
-    shop.set(sales_retries=2, sales_retry_seconds=0)
+    shop.set(sales_retries=2)
     shop.sell(A, 1)
     requests.before = [outage, outage]
     assert shop.run(A).success
@@ -50,7 +50,7 @@ def test_a_passing_fault_is_retried(shop, requests):
 
 
 def test_a_retry_redoes_neither_finished_days_nor_bad_data(shop, requests):
-    shop.set(sales_retries=2, sales_retry_seconds=0)
+    shop.set(sales_retries=2)
     shop.sell(A, 1)
     shop.sell(B, "bad")
     shop.sell(C, 3)

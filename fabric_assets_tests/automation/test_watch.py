@@ -1,9 +1,9 @@
 import os
 from datetime import UTC, date, datetime, timedelta
 
-import dagster as dg
 import pytest
 
+from fabric_assets.automation.watch import record_ending
 from fabric_assets.compute.owner import Owner
 from fabric_assets.sales import unusual
 from fabric_assets.status.attempts import Attempt, DayRecord
@@ -18,19 +18,9 @@ def test_a_run_that_ends_before_it_begins_is_in_job_status(shop, ending, status)
     run = instance.create_run_for_job(
         definitions.resolve_job_def("sales_job"), tags={"dagster/partition": DAY}
     )
-    event = (instance.report_run_canceled if ending == "cancel" else instance.report_run_failed)(
-        run
-    )
-    name = f"job_status_on_{ending}"
+    (instance.report_run_canceled if ending == "cancel" else instance.report_run_failed)(run)
     for _ in range(2):
-        context = dg.build_run_status_sensor_context(
-            name,
-            event,
-            instance,
-            instance.get_run_by_id(run.run_id),
-            resources=definitions.resources,
-        )
-        definitions.resolve_sensor_def(name)(context)
+        record_ending(shop.feed, instance, instance.get_run_by_id(run.run_id))
     assert [(row["status"], row["run_id"]) for row in shop.statuses(DAY)] == [(status, run.run_id)]
 
 
@@ -39,7 +29,7 @@ def test_upkeep_spares_input_published_data_records_and_live_attempts(shop):
     shop.run(DAY, max_rejected=0.5)
     owner, now = Owner.current("run", timedelta(1)), datetime.now(UTC)
     live = Attempt(
-        id="a",
+        id="a-live-attempt",
         run_id="run",
         root_run_id="run",
         owner=owner,

@@ -120,7 +120,8 @@ def test_a_job_that_runs_twice_changes_no_data(fabric_shop, fabric):
 def test_no_access_to_onelake_says_what_to_grant_and_is_not_retried(fabric_shop, fabric):
     fabric.onelake.forbidden = True
     fabric_shop.set(sales_retries=2)
-    assert "Contributor" in failure(fabric_shop.run(DAY))
+    result = fabric_shop.run(DAY)
+    assert ("Contributor" in failure(result), result.retry_attempts_for_node("sales")) == (True, 0)
 
 
 def test_doctor_checks_each_link_to_fabric(fabric_shop, fabric, monkeypatch, capsys):

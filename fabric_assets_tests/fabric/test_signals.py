@@ -19,7 +19,7 @@ DAY = "2026-03-01"
 def polling(fabric_shop, fabric, tmp_path):
     """A Dagster run with retries, its step's own process, and the job that it is polling."""
     fabric_shop.sell(DAY, 1, 2)
-    fabric_shop.set(sales_retries=2, sales_retry_seconds=0)
+    fabric_shop.set(sales_retries=2)
     fabric.next_jobs = [job := Job(held=True)]
     (home := tmp_path / "home").mkdir()
     shutil.copy(ROOT / "dagster.yaml", home)

@@ -52,8 +52,12 @@ def test_in_a_range_each_day_succeeds_or_fails_alone(shop):
     found = checks(result)
     assert [found["raw_sales", day].passed for day in (A, B, C, D)] == [True, False, False, True]
     assert "#N/A" in str(found["raw_sales", B].metadata["sample"])
+    key = dg.AssetCheckKey(dg.AssetKey("raw_sales"), "audit")
+    shown = shop.instance.event_log_storage.get_asset_check_partition_info([key])
+    assert {info.partition_key for info in shown if info.is_current} == {A, B, C, D}
 
 
+@pytest.mark.filterwarnings("ignore::dagster.BetaWarning")
 def test_a_good_range_lets_assets_downstream_run_and_logs_each_day_once(shop):
     shop.sell(A, 1)
     shop.sell(B, 2)
@@ -158,7 +162,7 @@ def test_the_checks_alone_audit_their_own_published_day(shop):
         shop.definitions, dg.Definitions(jobs=[dg.define_asset_job("j", selection)])
     )
     found = {
-        day: checks(merged.resolve_job_def("j").execute_in_process(partition_key=day))
+        day: checks(merged.resolve_job_def("j").execute_in_process(tags={"dagster/partition": day}))
         for day in (A, B)
     }
     assert [found[day]["raw_sales", day].passed for day in (A, B)] == [True, False]

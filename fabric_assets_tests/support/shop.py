@@ -37,6 +37,7 @@ class Shop:
             "sales_input": "Files/in/{date}*.csv",
             "sales_start_date": "2010-01-01",
             "sales_retries": 0,
+            "sales_retry_seconds": 0,
         }
 
     def __enter__(self):

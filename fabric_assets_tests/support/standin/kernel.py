@@ -28,7 +28,8 @@ sys.modules["notebookutils"] = SimpleNamespace(notebook=SimpleNamespace(exit=lea
 def start_spark():
     from pyspark.sql import SparkSession
 
-    mount = "spark.hadoop.fs.viewfs.mounttable.onelake.dfs.fabric.microsoft.com.linkFallback"
+    authority = f"{workspace}@onelake.dfs.fabric.microsoft.com"
+    mount = f"spark.hadoop.fs.viewfs.mounttable.{authority}.linkFallback"
     config = {
         "spark.master": "local[2]",
         "spark.driver.host": "127.0.0.1",
@@ -39,6 +40,7 @@ def start_spark():
         "spark.sql.ansi.enabled": "false",  # as on Fabric
         # abfss:// addresses lead to the stand-in's folder, and never to a network.
         "spark.hadoop.fs.abfss.impl": "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme",
+        "spark.hadoop.fs.viewfs.overload.scheme.target.abfss.impl": "none",
         "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
         mount: f"file://{storage}/{workspace}",
     }
