@@ -44,7 +44,9 @@ def automation(settings: Settings) -> dg.Definitions:
         from fabric_assets.automation.requests import scheduled
 
         requests = scheduled(feed_of(context), context.instance, context.scheduled_execution_time)
-        yield from requests or [dg.SkipReason("Nothing has changed, or a run is under way.")]
+        yield from requests
+        if not requests:
+            yield dg.SkipReason("Nothing has changed, or a run is under way.")
 
     try:
         schedule = dg.ScheduleDefinition(

@@ -13,8 +13,8 @@ from fabric_assets.sales.feed import DayState, Feed
 from fabric_assets.sales.inputs import days_between
 from fabric_assets.settings import Settings
 
-# By then the schedule has had its turn, so a closed day that is still unpublished was missed.
-_CLOSED_DAY_DUE = time(6)
+# Until then, yesterday's input may yet come, and the schedule has its turn.
+_YESTERDAY_DUE = time(6)
 
 
 def _request(settings: Settings, days: list[str], run_key: str | None) -> dg.RunRequest:
@@ -79,8 +79,13 @@ def for_new_input(feed: Feed, instance: dg.DagsterInstance, cursor: str | None) 
             and state.last.input_version == found.version
         ):
             return False  # someone meant to stop it
-        if found.modified is None:
-            return not state.published and (day < str(yesterday) or local.time() >= _CLOSED_DAY_DUE)
+        overdue = day < str(yesterday) or local.time() >= _YESTERDAY_DUE
+        if found.modified is None:  # a closed day
+            return overdue and not state.published
+        # A file of many days that was saved before the day ended may not hold it, or not whole.
+        saved = str(found.modified.astimezone(local.tzinfo).date())
+        if not found.files[0].day and (saved < day or (saved == day and not overdue)):
+            return False
         # A file's own time can lie in the future, so the time since it was first seen counts too.
         quiet_since = min(found.modified.timestamp(), seen[found.version])
         return now.timestamp() - quiet_since >= settings.sales_settle_seconds

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from dotenv import load_dotenv
 
 from fabric_assets.cli.output import err
 from fabric_assets.errors import FabricAssetsError
@@ -46,7 +47,7 @@ def run(
     from fabric_assets.cli.run import run_days
 
     options = {"force": force, "max_rejected": max_rejected}
-    _exit(run_days(Settings.load(), first and first.date(), last and last.date(), options, sample))
+    _exit(run_days(_settings(), first and first.date(), last and last.date(), options, sample))
 
 
 @app.command()
@@ -57,7 +58,7 @@ def preview(
     """Show how files will be read, with their totals and rejects. Publishes nothing."""
     from fabric_assets.cli.preview import show_preview
 
-    _exit(show_preview(Settings.load(), files, as_json))
+    _exit(show_preview(_settings(), files, as_json))
 
 
 @app.command()
@@ -65,7 +66,7 @@ def status() -> None:
     """Show recent attempts, how long they take, and days that are missing or out of date."""
     from fabric_assets.cli.status import show_status
 
-    show_status(Settings.load())
+    show_status(_settings())
 
 
 @app.command()
@@ -77,7 +78,7 @@ def doctor(
     """Check the settings and everything that a run needs, and say how to mend each."""
     from fabric_assets.cli.doctor import examine
 
-    _exit(examine(Settings.load(), test_alert))
+    _exit(examine(_settings(), test_alert))
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -85,10 +86,16 @@ def dev(context: typer.Context) -> None:
     """Run `dagster dev`, with history in ./.dagster unless DAGSTER_HOME is set."""
     from fabric_assets.cli.home import prepare_home
 
-    Settings.load()
+    _settings()
     os.environ["DAGSTER_HOME"] = str(prepare_home())
     target = [] if Path("workspace.yaml").exists() else ["-m", "fabric_assets.definitions"]
     os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", *target, *context.args])
+
+
+def _settings() -> Settings:
+    settings = Settings.load()
+    load_dotenv(".env", encoding="utf-8-sig")  # for AZURE_* and DAGSTER_HOME, as `dagster dev` does
+    return settings
 
 
 def _exit(succeeded: bool) -> None:

@@ -80,7 +80,7 @@ def run_days(
                     if attempt.run_id == result.run_id:
                         records |= attempt.days
                         if attempt.rejects:
-                            notes.append(f"Rejected rows are kept in {attempt.rejects}")
+                            notes.append(f"Rejected rows are kept in {attempt.rejects}.")
             if result.dagster_run.status == dg.DagsterRunStatus.CANCELED or any(
                 record.status == "cancelled" for record in records.values()
             ):
@@ -134,7 +134,7 @@ def _logger(status: Status) -> logging.Logger:
     class Progress(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             meta = getattr(record, "dagster_meta", {})
-            if record.levelno < logging.ERROR and not getattr(record, "dagster_event", None):
+            if record.levelno == logging.INFO and not getattr(record, "dagster_event", None):
                 _progress(status, meta.get("orig_message", ""))
 
     logger = logging.Logger("progress", logging.INFO)

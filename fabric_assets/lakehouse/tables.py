@@ -101,7 +101,7 @@ class Table:
                     self._location,
                     _schema(self.columns),
                     partition_by=[PARTITION] if self.partitioned else None,
-                    configuration={FORMAT_PROPERTY: FORMAT},
+                    configuration={FORMAT_PROPERTY: FORMAT, "delta.checkpointInterval": "10"},
                     raise_if_key_not_exists=False,
                     storage_options=self.lakehouse.options(),
                     commit_properties=_ON_THIS_SNAPSHOT,

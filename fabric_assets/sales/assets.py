@@ -60,7 +60,13 @@ def sales_assets(settings: Settings) -> dg.AssetsDefinition:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # checks per partition
         checks = [
-            dg.AssetCheckSpec(name, asset=named(table), description=text, partitions_def=partitions)
+            dg.AssetCheckSpec(
+                name,
+                asset=named(table),
+                description=text,
+                blocking=name == AUDIT_CHECK,
+                partitions_def=partitions,
+            )
             for table, name, text in _CHECKS
         ]
 

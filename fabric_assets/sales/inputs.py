@@ -99,7 +99,7 @@ def _missing(
     if not found:
         if may_be_closed:
             return None
-        advice = "Add the file, or check SALES_INPUT."
+        advice = "Add the file, or check SALES_INPUT, which is absolute or within the lakehouse."
         if settings.sales_missing_day == "fail" and wanted != settings.sales_input:
             advice += " If closed days have no file, set SALES_MISSING_DAY=empty."
         return f"Input is missing: no file matches {wanted}. {advice}"

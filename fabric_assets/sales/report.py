@@ -1,5 +1,6 @@
 """Tells Dagster what became of each day: materialisations, checks and the failure."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -36,6 +37,14 @@ def as_table(frame: pl.DataFrame) -> dg.TableMetadataValue:
     return dg.MetadataValue.table(records, dg.TableSchema(list(map(dg.TableColumn, frame.columns))))
 
 
+def as_text(description: str | None) -> str | None:
+    """The UI renders a check's description as Markdown, so a file's markup goes in a code span."""
+    if description is None or not re.search(r"[\[*<`\\~&@\n]|\b_|://|www\.", description):
+        return description
+    fence = "`" * (1 + max(map(len, re.findall("`*", description))))
+    return f"{fence} {' '.join(description.splitlines())} {fence}"
+
+
 @dataclass
 class Report:
     context: dg.AssetExecutionContext
@@ -63,7 +72,14 @@ class Report:
         if self.wants_check(table, name):
             severity = dg.AssetCheckSeverity("ERROR" if name == AUDIT_CHECK else "WARN")
             evaluation = dg.AssetCheckEvaluation(
-                self.key(table), name, not fault, metadata, None, severity, fault, partition=day
+                self.key(table),
+                name,
+                not fault,
+                metadata,
+                None,
+                severity,
+                as_text(fault),
+                partition=day,
             )
             self.checks.append(evaluation)
 

@@ -108,7 +108,8 @@ def _footers(rejects: DataFrame, reading: Reading, request: Request) -> list[Rej
     for name, (row, *repeats) in last_rows.items():
         if repeats or row.fate not in (faults.DATE, faults.FEW_FIELDS):
             continue
-        labelled = bool(_TOTAL_LABEL.match(row.text))
+        # "Total Care toothpaste" with a price and no date is a sale, and so a reject.
+        labelled = bool(_TOTAL_LABEL.match(row.text if row.amount is None else row.date_text or ""))
         if labelled and (len(request.rules.amount_columns) > 1 or request.sample):
             footers.append(row)  # its cells are no quantity and price, or most rows are unread
         elif row.amount is not None and (labelled or not re.search("[0-9]", row.date_text or "")):

@@ -67,7 +67,8 @@ def _rewritten(day_text: Column, order: str | None) -> Column:
 def _iso(ymd: Column) -> Column:
     year, month, day = (F.get(ymd, index) for index in range(3))
     century = F.when(F.length(year) == 4, "").when(year >= "69", "19").otherwise("20")
-    named = F.array_position(F.array(*map(F.lit, forms.MONTHS)), F.substring(month, 1, 3))
+    months = F.array(*map(F.lit, forms.MONTHS))
+    named = F.call_function("array_position", months, F.substring(month, 1, 3))
     month_number = F.when(F.length(month) > 2, named.cast("string")).otherwise(month)
     return F.concat(century, year, F.lit("-"), month_number, F.lit("-"), day)
 

@@ -1,5 +1,6 @@
 """The JSON record of every attempt. Each change of state is a new file; none is overwritten."""
 
+from bisect import bisect, bisect_left
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -117,8 +118,8 @@ class Attempts:
         """Attempts at any of these days, oldest first."""
         if not days:
             return []
-        first, last = min(days), max(days)
-        near = [name for name in self._newest() if name.first <= last and name.last >= first]
+        wanted = sorted(days)
+        near = [n for n in self._newest() if bisect_left(wanted, n.first) < bisect(wanted, n.last)]
         return [attempt for attempt in self._read(near) if not attempt.days.keys().isdisjoint(days)]
 
     def latest(self, count: int) -> list[Attempt]:

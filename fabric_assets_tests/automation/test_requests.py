@@ -106,9 +106,16 @@ def test_the_sensor_catches_up_closed_days(shop, tick):
 
 def test_a_many_day_input_is_asked_for_as_one_range(shop, tick):
     shop.set(sales_input="Files/in/all.csv", sales_lookback_days=5)
-    shop.write("all.csv", "order_date,amount\n")
+    shop.set(sales_settle_seconds=0)
+    shop.write("all.csv", "order_date,amount\n", age=0)
     [request] = tick("sales_input_sensor")
     assert [value for name, value in request.tags.items() if "range" in name] == [
         days_ago(5),
         YESTERDAY,
     ]
+
+
+def test_a_many_day_input_is_not_asked_for_days_after_it_was_saved(shop, tick):
+    shop.set(sales_input="Files/in/all.csv", sales_lookback_days=3)
+    shop.write("all.csv", "order_date,amount\n", age=3 * 24 * 3600)
+    assert days(tick("sales_input_sensor")) == [days_ago(3)]

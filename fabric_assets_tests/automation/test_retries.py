@@ -3,7 +3,6 @@ import pytest
 from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.execution.api import execute_run
 
-
 from fabric_assets import Settings, build_definitions
 from fabric_assets.errors import JobFailed
 from fabric_assets.sales import exchange

@@ -19,7 +19,10 @@ AWKWARD = 'He said "olá"\\n\\\n\'; import os #\r\n\t€ 😀 {x} %s\\'
 
 
 def source(code):
-    return f"# Fabric notebook source\n\n# PARAMETERS CELL {STARS}\n\na = b = c = d = None\n\n# CELL {STARS}\n\n{code}\n"
+    return (
+        f"# Fabric notebook source\n\n# PARAMETERS CELL {STARS}\n\na = b = c = d = None\n\n"
+        f"# CELL {STARS}\n\n{code}\n"
+    )
 
 
 ECHO = source("import json\nnotebookutils.notebook.exit(json.dumps([a, b, c, d]))")

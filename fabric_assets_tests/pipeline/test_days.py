@@ -82,6 +82,12 @@ def test_a_good_range_lets_assets_downstream_run_and_logs_each_day_once(shop):
     assert rows == {A: 1, B: 2}
 
 
+def test_markup_from_a_file_is_not_rendered_in_a_check(shop):
+    shop.sell(A, "`![a](b)")
+    description = checks(shop.run(A))["raw_sales", A].description
+    assert (description[:3], description[-3:], "'`![a](b)'" in description) == ("`` ", " ``", True)
+
+
 def test_a_bad_export_never_erases_a_good_day(shop):
     for day in (A, B, C, D):
         shop.sell(day, 1, 1, 1)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -14,15 +13,14 @@ import pytest
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.lakehouse.tables import Table
 from fabric_assets_tests.support import azurite
+from fabric_assets_tests.support.tools import program
 
 A, B = "2026-03-01", "2026-03-02"
 
 
 @pytest.fixture(scope="module")
 def azurite_url():
-    if not (program := shutil.which("azurite-blob")):
-        pytest.skip("azurite-blob is not on PATH")
-    with azurite.running(program) as url:
+    with azurite.running(program("azurite-blob")) as url:
         yield url
 
 

@@ -18,7 +18,8 @@ READABLE = {
     + HEADER
     + "{d},a,10.10\n{d},b,20.20\n",
     "padded": 'order_date, note, amount\n{d}, "a, b", 10.10\n{d}, b, 20.20\n',
-    "all quoted": '\ufeff"order_date","note","amount"\n"{d}","","10.10"\n"","",""\n"{d}","b","20.20"\n',
+    "all quoted": '\ufeff"order_date","note","amount"\n'
+    '"{d}","","10.10"\n"","",""\n"{d}","b","20.20"\n',
     "header with a line break": '"Order\nDate",AMOUNT\n{d},10.10\n{d},20.20\n',
     "trailing commas on every row": HEADER + "{d},a,10.10,,\n{d},b,20.20,,\n",
     "trailing comma on one row": HEADER + '{d},"a",10.10,\n{d},b,20.20\n',
@@ -150,6 +151,13 @@ def test_columns_that_are_not_kept_reach_no_file(load):
     assert loaded.days[DAY].columns == ["shop_name"]
     assert "ana@" not in loaded.raw(DAY).write_json()
     assert loaded.raw(DAY)["order_id"].to_list() == [None]
+
+
+def test_with_quantity_and_price_only_a_labelled_footer_is_left_out(read):
+    content, rules = f"item,order_date,n,price\ntea,{DAY},2,3\n", {"amount_columns": ["n", "price"]}
+    footer = read(content + "Total,,2,\n", **rules)
+    assert (footer.refusal(), footer.totals) == ("", {DAY: (6, 1)})
+    assert "unreadable date" in read(content + "Total Care,,2,4\n", **rules).refusal()
 
 
 def test_a_file_without_a_header_takes_the_named_columns(read):
