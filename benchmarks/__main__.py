@@ -10,6 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from benchmarks.data import Totals, write_day
+from benchmarks.fabric_calls import count_calls
 from benchmarks.measure import Work
 
 HERE = Path(__file__).parent
@@ -79,11 +80,14 @@ def make_work(name: str, data: Path) -> Work:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Times the job beside the plain notebook.")
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(COMPARISONS)}; by default all")
+    parser.add_argument(
+        "names", nargs="*", help=f"of {', '.join(COMPARISONS)}, fabric; by default all"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--data", type=Path, help="keeps the generated files (7 GB) for next time")
     options = parser.parse_args()
-    chosen = {name: COMPARISONS[name] for name in options.names or COMPARISONS}
+    asked = options.names or [*COMPARISONS, "fabric"]
+    chosen = {name: COMPARISONS[name] for name in asked if name != "fabric"}
     if "SALES_CORPUS_DIR" not in os.environ and chosen.pop("one-file", None):
         print("Leaving out one-file, because SALES_CORPUS_DIR is not set.")
 
@@ -106,6 +110,8 @@ def main() -> None:
     for ours, theirs, target in chosen.values():
         a, b = works[ours].median, works[theirs].median
         print(f"| {ours} | {a:.1f} | {theirs} | {b:.1f} | {a / b:.2f} | {target or ''} |")
+    if "fabric" in asked:
+        print("\nOn the stand-in Fabric", count_calls(1), count_calls(365), sep="\n")
 
 
 main()

@@ -1,6 +1,7 @@
 """Declares the schedules and sensors. Their bodies are imported when they first tick."""
 
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -85,8 +86,14 @@ def automation(settings: Settings) -> dg.Definitions:
     @sensor("sales_watchdog", "RUNNING")
     def watchdog(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         """Closes attempts whose process died, and cancels Fabric jobs that nobody will collect."""
+        from fabric_assets.automation.dead_runs import fail_dead_runs
         from fabric_assets.automation.watch import sweep
 
+        fail_dead_runs(context.instance)
+        # Just opening the UI makes no request to Fabric.
+        recent = dg.RunsFilter(updated_after=datetime.now(UTC) - timedelta(2))
+        if not settings.sales_automation and not context.instance.get_runs_count(recent):
+            return dg.SkipReason("Nothing has run lately.")
         return dg.SkipReason(sweep(feed_of(context), spark_of(context, settings), context.instance))
 
     @sensor("sales_alerts", "RUNNING" if has_channel else "STOPPED")

@@ -1,5 +1,6 @@
 """The commands and their arguments. Each imports only what it needs, to start quickly."""
 
+import io
 import os
 import sys
 from datetime import datetime
@@ -104,6 +105,8 @@ def _exit(succeeded: bool) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a file's letters
     try:
         app()
     except FabricAssetsError as error:

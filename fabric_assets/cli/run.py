@@ -1,10 +1,9 @@
 """`fabric-assets run`: the same job as the UI's, in this process."""
 
-import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rich.status import Status
@@ -13,15 +12,13 @@ from rich.text import Text
 from fabric_assets.cli.home import open_instance
 from fabric_assets.cli.output import err, money, out, print_table
 from fabric_assets.compute import jvm
-from fabric_assets.errors import FabricAssetsError, SettingsError
+from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.sales.inputs import days_between, find_inputs
 from fabric_assets.sales.wording import grouped, name_days
 from fabric_assets.settings import Settings
 
 if TYPE_CHECKING:
-    import dagster as dg
-
     from fabric_assets.status.attempts import DayRecord
 
 
@@ -39,58 +36,23 @@ def run_days(
         err.print(f"SALES_INPUT is not set, so this is sample data, in {settings.local_folder}.")
 
     with err.status("Starting") as status, open_instance() as instance:
-        import dagster as dg
+        from fabric_assets.cli.execution import Executor, Summary
 
-        from fabric_assets import wiring
-        from fabric_assets.automation.runs import causes, range_tags
-        from fabric_assets.sales.feed import Feed
-
-        spark = wiring.spark_resource(settings)
-        feed = Feed(settings, spark.open_lakehouse())
-        loggers = dg.Definitions(
-            loggers={"console": dg.LoggerDefinition(lambda _: _logger(status))}
-        )
-        definitions = dg.Definitions.merge(wiring.build_definitions(settings, spark), loggers)
-
-        def execute(job: str, op: str, chunk: list[str], config: Mapping[str, Any]) -> Any:
-            return definitions.resolve_job_def(settings.named(job)).execute_in_process(
-                {"ops": {settings.named(op): {"config": config}}, "loggers": {"console": {}}},
-                instance,
-                raise_on_error=False,
-                tags={**range_tags(chunk), "dagster/max_retries": "0"},
-            )
-
+        executor, summary = Executor(settings, instance, partial(_progress, status)), Summary()
         if sample:
-            return _show_trial(execute("sales_trial", "trial", days, {"sample": sample}))
-
-        records: dict[str, DayRecord] = {}
-        failed: dict[str, str] = {}
-        notes: list[str] = []
+            return _show_trial(*executor.trial(days, sample))
         for start in range(0, len(days), settings.sales_days_per_run):
             chunk = days[start : start + settings.sales_days_per_run]
             _progress(status, f"{name_days(chunk)} ({start} of {len(days)} days done)")
-            result = execute("sales_job", "sales", chunk, options)
-            if not result.success:
-                failed |= causes(instance, result.dagster_run, settings) or dict.fromkeys(
-                    chunk, "Stopped."
-                )
-                notes += _bad_rows(result)
-            with suppress(FabricAssetsError):  # its cause is among the failures
-                for attempt in feed.attempts.covering(chunk):
-                    if attempt.run_id == result.run_id:
-                        records |= attempt.days
-                        if attempt.rejects:
-                            notes.append(f"Rejected rows are kept in {attempt.rejects}.")
-            if result.dagster_run.status == dg.DagsterRunStatus.CANCELED or any(
-                record.status == "cancelled" for record in records.values()
-            ):
+            executor.materialise(chunk, options, summary)
+            if summary.interrupted:
                 break
-    _show_totals(records)
-    for line in grouped(failed, limit=len(failed)):
+    _show_totals(summary.records)
+    for line in grouped(summary.failed, limit=len(summary.failed)):
         err.print(line, style="red")
-    for note in notes:
+    for note in summary.notes:
         err.print(note)
-    return not failed
+    return not summary.failed
 
 
 def _checked_days(
@@ -130,27 +92,6 @@ def _progress(status: Status, message: str) -> None:
         err.print(message)
 
 
-def _logger(status: Status) -> logging.Logger:
-    class Progress(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            meta = getattr(record, "dagster_meta", {})
-            if record.levelno == logging.INFO and not getattr(record, "dagster_event", None):
-                _progress(status, meta.get("orig_message", ""))
-
-    logger = logging.Logger("progress", logging.INFO)
-    logger.addHandler(Progress())
-    return logger
-
-
-def _bad_rows(result: "dg.ExecuteInProcessResult") -> list[str]:
-    rows = []
-    for event in result.get_step_failure_events():
-        failure = event.step_failure_data.user_failure_data
-        if failure and (table := failure.metadata.get("rows")):
-            rows += [f"  {record.data['row']}" for record in getattr(table, "records", ())]
-    return rows
-
-
 def _show_totals(records: "Mapping[str, DayRecord]") -> None:
     good = [record for record in records.values() if record.status == "succeeded"]
     rows: list[tuple[object, ...]] = [
@@ -165,16 +106,10 @@ def _show_totals(records: "Mapping[str, DayRecord]") -> None:
         print_table(("Day", "Status", "Rows", "Rejected", "Orders", "Total"), rows)
 
 
-def _show_trial(result: "dg.ExecuteInProcessResult") -> bool:
-    for event in result.all_events:
-        failure = event.step_failure_data if event.is_step_failure else None
-        report = event.step_output_data if event.is_successful_output else None
-        for name, value in getattr(
-            report or (failure and failure.user_failure_data), "metadata", {}
-        ).items():
-            out.print(f"{name.replace('_', ' ')}: {value.value}")
-        if failure:
-            cause = failure.user_failure_data
-            err.print(cause.description if cause else failure.error_display_string, style="red")
+def _show_trial(figures: Mapping[str, object], fault: str | None) -> bool:
+    for name, value in figures.items():
+        out.print(f"{name.replace('_', ' ')}: {value}")
+    if fault:
+        err.print(fault, style="red")
     out.print("This was a trial: nothing was published.")
-    return result.success
+    return not fault

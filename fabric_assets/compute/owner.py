@@ -11,6 +11,7 @@ from pydantic import BaseModel
 if TYPE_CHECKING:
     import dagster as dg
 
+HOST_TAG = "fabric-assets/host"  # on a run: the machine whose process ids it refers to
 # For the audit, the commits and a slow cancel, after the job's own time limit.
 _MARGIN = timedelta(hours=2)
 
@@ -38,10 +39,14 @@ class Owner(BaseModel, frozen=True):
             return False
         if self.host != socket.gethostname():
             return datetime.now(UTC) < self.gone_by
-        try:
-            process = psutil.Process(self.pid)
-            # Process ids are reused, and the start time shifts a little with the clock.
-            same = abs(process.create_time() - self.process_start) < 5
-            return same and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
+        return started_by(self.pid, self.process_start)
+
+
+def started_by(pid: int, timestamp: float) -> bool:
+    """Whether the process runs, and is not a later one that was given the same id."""
+    try:
+        process = psutil.Process(pid)
+        # A start time shifts a little with the clock.
+        return process.create_time() < timestamp + 5 and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

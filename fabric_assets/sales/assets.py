@@ -1,11 +1,13 @@
 """The three assets and their jobs. Heavy imports wait until a run needs them."""
 
+import socket
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dagster as dg
 
+from fabric_assets.compute.owner import HOST_TAG
 from fabric_assets.compute.runner import SparkResource, dagster_errors
 from fabric_assets.sales.columns import (
     AGGREGATED,
@@ -99,6 +101,7 @@ def sales_assets(settings: Settings) -> dg.AssetsDefinition:
         required_resource_keys={named("sales_spark")},
     )
     def sales(context: dg.AssetExecutionContext, config: SalesConfig) -> Iterator[Any]:
+        context.instance.add_run_tags(context.run.run_id, {HOST_TAG: socket.gethostname()})
         with dagster_errors():
             from fabric_assets.sales.step import materialise
 

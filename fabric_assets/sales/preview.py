@@ -1,5 +1,6 @@
 """Reads files on this machine as the job would, in a lakehouse that is thrown away."""
 
+import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,10 +28,15 @@ def _input_files(settings: Settings, paths: Sequence[Path]) -> list[InputFile]:
     for path, day in zip(paths, days, strict=True):
         if not path.is_file():
             raise SettingsError(f"{path} is not a file.")
+        # Spark takes names as UTF-8, whatever this process's locale is.
+        address, name = (
+            os.fsencode(text).decode(errors="replace")
+            for text in (path.absolute().as_posix(), path.name if distinct else path)
+        )
         files.append(
             InputFile(
-                f"file://{path.absolute().as_posix()}",
-                path.name if distinct else str(path),
+                f"file://{address}",
+                name,
                 path.stat().st_size,
                 str(day - offset) if day and all(days) else None,
             )

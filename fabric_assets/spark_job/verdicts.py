@@ -1,5 +1,6 @@
 """Judges each day on its own, from the counts of what was read."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -32,7 +33,10 @@ def _too_many_rejects(
         return None
     causes = dict.fromkeys(f"{s.file}: {shorten(s.reason, 200)}" for s in samples)
     remedy = "Correct the file"
-    if any(sample.fate == faults.DATE and sample.date_text for sample in samples):
+    dates = [sample.date_text for sample in samples if sample.fate == faults.DATE]
+    if any(re.fullmatch(r"[0-9]{5}(\.[0-9]+)?", text or "") for text in dates):
+        remedy = "Format the spreadsheet's date column as dates before saving"
+    elif any(dates):
         remedy += ", set SALES_DATE_FORMAT"
     return Problem(
         f"{rejected:,} of {rows:,} rows rejected. {'; '.join(list(causes)[:3])}. "

@@ -158,3 +158,10 @@ def test_the_example_notebook_runs_on_both_backends(request, backend):
     )
     written = pl.read_parquet(shop.lakehouse / f"Files/clean_events/day={DAY}/*.parquet")
     assert sorted(written["id"]) == [1, 3]
+
+
+def test_opening_the_ui_makes_no_request_to_fabric(fabric_shop, fabric):
+    definitions = fabric_shop.definitions
+    with dg.build_sensor_context(fabric_shop.instance, resources=definitions.resources) as context:
+        definitions.resolve_sensor_def("sales_watchdog").evaluate_tick(context)
+    assert (fabric.calls, fabric.onelake.tokens) == ([], set())

@@ -89,7 +89,7 @@ def test_the_watchdog_closes_a_dead_attempt_and_cancels_its_job_after_the_grace(
     process, step, job = polling
 
     def tick(minutes):
-        fabric_shop.set(fabric_orphan_minutes=minutes)
+        fabric_shop.set(fabric_orphan_minutes=minutes, sales_automation=True)
         definitions = fabric_shop.definitions
         with dg.build_sensor_context(
             fabric_shop.instance, resources=definitions.resources

@@ -1,8 +1,10 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import dagster as dg
 import pytest
 
+from fabric_assets.cli.home import prepare_home
 from fabric_assets.lakehouse.tables import Table
 from fabric_assets_tests.support.shop import Shop
 
@@ -26,6 +28,17 @@ def test_after_kill_9_each_table_is_whole_and_the_next_run_puts_all_right(shop, 
     assert shop.totals("raw_sales") == shop.totals() == NEW
     assert [row["status"] for row in shop.statuses(DAY)] == ["succeeded", "failed", "succeeded"]
     assert "died" in shop.statuses(DAY)[1]["error"]
+
+
+@pytest.mark.slow
+def test_a_killed_run_in_the_uis_history_blocks_neither_its_day_nor_the_pool(shop):
+    home = prepare_home()
+    shop.sell(DAY, 1, 2)
+    for program in (["fabric_assets_tests.support.crash_at", "raw_sales"], ["fabric_assets"]):
+        output, _ = shop.start("-m", *program, "run", "--to", DAY).communicate(timeout=150)
+    assert shop.totals() == OLD, output
+    with dg.DagsterInstance.from_config(str(home)) as instance:
+        assert [run.status.value for run in instance.get_runs()] == ["SUCCESS", "FAILURE"]
 
 
 def test_a_run_overtaken_between_its_two_commits_leaves_the_tables_agreeing(shop, monkeypatch):

@@ -1,0 +1,105 @@
+"""Executes the UI's own jobs in this process, with their log as a progress line."""
+
+import logging
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import dagster as dg
+
+from fabric_assets import wiring
+from fabric_assets.automation.dead_runs import fail_dead_runs
+from fabric_assets.automation.runs import causes, range_tags
+from fabric_assets.compute.owner import HOST_TAG
+from fabric_assets.errors import FabricAssetsError
+from fabric_assets.sales.feed import Feed
+from fabric_assets.settings import Settings
+from fabric_assets.status.attempts import DayRecord
+
+
+@dataclass
+class Summary:
+    records: dict[str, DayRecord] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    interrupted: bool = False
+
+
+class _Progress(logging.Handler):
+    def __init__(self, show: Callable[[str], None]) -> None:
+        super().__init__()
+        self._show = show
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = getattr(record, "dagster_meta", {}).get("orig_message", "")
+        if "blocked by limit" in message:
+            self._show("Waiting for another Spark run to finish.")
+        elif record.levelno == logging.INFO and not getattr(record, "dagster_event", None):
+            self._show(message)
+
+
+class Executor:
+    def __init__(
+        self, settings: Settings, instance: dg.DagsterInstance, show: Callable[[str], None]
+    ) -> None:
+        self._settings, self._instance = settings, instance
+        spark = wiring.spark_resource(settings)
+        logger = logging.Logger("progress", logging.DEBUG)
+        logger.addHandler(_Progress(show))
+        self._definitions = dg.Definitions.merge(
+            wiring.build_definitions(settings, spark),
+            dg.Definitions(loggers={"console": dg.LoggerDefinition(lambda _: logger)}),
+        )
+        self._feed = Feed(settings, spark.open_lakehouse())
+        fail_dead_runs(instance)
+
+    def _execute(
+        self, job: str, op: str, days: list[str], config: Mapping[str, Any]
+    ) -> dg.ExecuteInProcessResult:
+        named = self._settings.named
+        return self._definitions.resolve_job_def(named(job)).execute_in_process(
+            {"ops": {named(op): {"config": config}}, "loggers": {"console": {}}},
+            self._instance,
+            raise_on_error=False,
+            tags={**range_tags(days), "dagster/max_retries": "0", HOST_TAG: socket.gethostname()},
+        )
+
+    def materialise(self, days: list[str], config: Mapping[str, Any], summary: Summary) -> None:
+        result = self._execute("sales_job", "sales", days, config)
+        if not result.success:
+            found = causes(self._instance, result.dagster_run, self._settings)
+            summary.failed |= found or dict.fromkeys(days, "The run was stopped.")
+        for event in result.get_step_failure_events():
+            data = event.step_failure_data
+            summary.interrupted |= bool(
+                data.error_source and data.error_source.value == "INTERRUPT"
+            )
+            rows = data.user_failure_data.metadata.get("rows") if data.user_failure_data else None
+            summary.notes += [f"  {record.data['row']}" for record in getattr(rows, "records", ())]
+        with suppress(FabricAssetsError):  # its cause is among the failures
+            for attempt in self._feed.attempts.covering(days):
+                if attempt.run_id == result.run_id:
+                    summary.records |= attempt.days
+                    summary.failed |= {day: r.error for day, r in attempt.days.items() if r.error}
+                    if attempt.rejects:
+                        summary.notes.append(f"Rejected rows are kept in {attempt.rejects}.")
+
+    def trial(self, days: list[str], sample: float) -> tuple[dict[str, object], str | None]:
+        """The trial's figures, and why it failed if it did."""
+        result = self._execute("sales_trial", "trial", days, {"sample": sample})
+        metadata: Mapping[str, dg.MetadataValue[Any]] = {}
+        fault = None if result.success else "The trial was stopped."
+        for event in result.all_events:
+            if event.is_successful_output:
+                metadata = event.step_output_data.metadata
+            elif event.is_step_failure:
+                data = event.step_failure_data
+                fault = data.error_display_string
+                if data.user_failure_data:
+                    metadata, fault = (
+                        data.user_failure_data.metadata,
+                        data.user_failure_data.description,
+                    )
+        return {name: value.value for name, value in metadata.items()}, fault
