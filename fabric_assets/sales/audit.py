@@ -1,10 +1,11 @@
 """Checks a day's Parquet files with pandera, and recomputes its totals outside Spark."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
+from itertools import accumulate, groupby
 
 import pandera.polars as pa
 import polars as pl
@@ -15,6 +16,7 @@ from fabric_assets.sales.columns import AGGREGATED, RAW
 from fabric_assets.sales.feed import Feed
 
 BATCH_ROWS = 500_000
+_SCAN_BYTES = 32 << 20
 _IDS_PER_PASS = 5_000_000
 _PREVIEW_ROWS = 5
 _TOTAL = pl.Decimal(28, 6)
@@ -28,6 +30,7 @@ RAW_SCHEMA = pa.DataFrameSchema(
     },
     name=RAW,
 )
+_PREVIEW_SCHEMA = {"_path": pl.String, **{n: c.dtype.type for n, c in RAW_SCHEMA.columns.items()}}
 AGGREGATED_SCHEMA = pa.DataFrameSchema(
     {
         "date": pa.Column(pl.Date, _PLAUSIBLE_DATE),
@@ -128,6 +131,17 @@ def _audit_together(feed: Feed, days: Mapping[str, Candidate]) -> dict[str, Find
     return findings
 
 
+def _batches(table: Table, files: Sequence[DataFile]) -> Iterator[pl.DataFrame]:
+    """The checked columns, a few files at a time, because Polars reads ahead without limit."""
+    ends = accumulate(file.size for file in files)
+    for _, group in groupby(zip(files, ends, strict=True), lambda pair: pair[1] // _SCAN_BYTES):
+        scan = table.scan(file.path for file, _ in group).select(*RAW_SCHEMA.columns, "_path")
+        batches = scan.collect_batches(chunk_size=BATCH_ROWS)
+        first = next(batches, None)
+        yield scan.collect() if first is None else first
+        yield from batches
+
+
 def _audit_raw(
     feed: Feed, days: Mapping[str, Candidate], findings: dict[str, Findings]
 ) -> pl.DataFrame:
@@ -135,7 +149,6 @@ def _audit_raw(
     files = {day: found.raw for day, found in days.items()}
     if not all(files.values()):
         raise _unreadable(RAW, "Spark wrote no file.")
-    scan = feed.raw.scan(file.path for found in files.values() for file in found)
     day_of = _day_of(feed.raw, files)
 
     def add_up(batch: pl.DataFrame) -> pl.DataFrame:
@@ -145,23 +158,21 @@ def _audit_raw(
             total_amount=amount.sum(), orders=pl.len().cast(pl.Int64)
         )
 
-    checked = scan.select(*RAW_SCHEMA.columns, "_path")
     sums, heads = [], []
-    for batch in checked.collect_batches(chunk_size=BATCH_ROWS):
+    for batch in _batches(feed.raw, [file for found in files.values() for file in found]):
         sums.append(add_up(batch))
-        heads.append(batch.group_by("_path", maintain_order=True).head(_PREVIEW_ROWS))
-    if not sums:
-        heads.append(checked.collect())
-        sums.append(add_up(heads[0]))
+        # Copied out, because a slice would keep its whole batch in memory.
+        heads += batch.group_by("_path", maintain_order=True).head(_PREVIEW_ROWS).to_dicts()
 
     by_file = pl.concat(sums)
     rows = dict(by_file.group_by("_path").agg(pl.col("orders").sum()).iter_rows())
     totals = by_file.group_by(day_of, "date").agg(pl.col("total_amount", "orders").sum())
     if feed.settings.sales_order_id_column:
+        scan = feed.raw.scan(file.path for found in files.values() for file in found)
         orders = _distinct_orders(scan, day_of, sum(rows.values()))
         totals = totals.drop("orders").join(orders, ["batch_date", "date"])
 
-    previews = _by_day(pl.concat(heads).with_columns(day_of).drop("_path"))
+    previews = _by_day(pl.DataFrame(heads, _PREVIEW_SCHEMA).with_columns(day_of).drop("_path"))
     for day, found in findings.items():
         found.files[RAW] = _counted(feed.raw, files[day], rows)
         found.previews[RAW] = previews.get(day, pl.DataFrame()).head(_PREVIEW_ROWS)

@@ -88,8 +88,11 @@ class Reader:
 
     @cached_property
     def _other_siblings(self) -> list[Source]:
-        found = []
+        found: list[Source] = []
         for file in self._request.siblings:
+            # A look at a gzipped file, or one in another encoding, copies all of it.
+            if sum(other.size for other in found if other.uri != other.file.uri) > _SPLIT_BYTES:
+                break
             with suppress(Refusal):
                 found.append(self._inspector.inspect(file))
         return found
@@ -154,7 +157,8 @@ class Reader:
         if many_days and request.task == "load":
             rows = _by_day(rows, tasks if len(request.days) > 1 else None)
         Storage(self._spark).delete(self._raw_uri)
-        rows.drop("_file_day").write.partitionBy("batch_date").parquet(self._raw_uri)
+        writer = rows.drop("_file_day").write.option("parquet.size.statistics.enabled", False)
+        writer.partitionBy("batch_date").parquet(self._raw_uri)
         return True
 
     def _plan_splits(self, size: int) -> int:

@@ -201,7 +201,8 @@ def _value(index: int, layout: Layout) -> Column:
 
 def _fault(sources: Sequence[Source], rules: Rules) -> Column:
     layout = sources[0].layout
-    text, stray, count = F.col("text"), F.col("stray"), F.size("fields")
+    text, count = F.col("text"), F.size("fields")
+    stray = F.col("stray").eqNullSafe(True)  # after a null, AND would go on to the costly side
     named = len(layout.header)
     surplus = F.concat_ws(
         "",

@@ -1,6 +1,6 @@
 """Turns records into raw_sales rows, each with what became of it.
 
-Four working columns go with the table's own. The Delta schema leaves them out.
+Up to four working columns go with the table's own. The Delta schema leaves them out.
 - `_fate`: null if accepted, else a name from `faults`
 - `_currency`: as written, if any
 - `_identity`: equal for equal sales; only set when files could repeat each other
@@ -120,7 +120,7 @@ def to_rows(records: DataFrame, layout: Layout, rules: Rules, *, identify: bool)
     has_id = id_at is not None
     order_id = _or_null(F.trim(cell(id_at))) if id_at is not None else F.lit(None).cast("string")
 
-    typed = with_date(records, date_text, layout, rules.date_format)
+    typed = with_date(records, date_text, layout, rules.date_format, likely=F.col("file_day"))
     typed = _with_amount(typed, amount_texts, layout).withColumn("order_id", order_id)
     typed = _with_filter(typed, layout, rules)
 
@@ -147,10 +147,16 @@ def to_rows(records: DataFrame, layout: Layout, rules: Rules, *, identify: bool)
     unread = undated | F.col("amount").isNull()
     to_explain = (F.col("_fate") != faults.BLANK) & ((F.col("_fate") != faults.FILTERED) | unread)
     currency = F.col("amount_currency")
-    for index in positions(layout.header, "currency") + positions(layout.header, "currency_code"):
+    currency_columns = [
+        i for n in ("currency", "currency_code") for i in positions(layout.header, n)
+    ]
+    for index in currency_columns:
         currency = _or_null(F.trim(F.concat_ws(" ", currency, F.trim(cell(index)))))
     keeps_id = has_id and (bool(rules.order_id_column) or _is_kept(rules, "order_id"))
-    identity = _identity(layout, rules, date_text) if identify else F.lit(None).cast("long")
+    # Even a column of nulls takes time to write, so these are left out where they would be.
+    optional = [_identity(layout, rules, date_text).alias("_identity")] if identify else []
+    if layout.odd_amounts or currency_columns:
+        optional.append(currency.alias("_currency"))
     return typed.withColumn("_fate", fate).select(
         F.col("file_day").alias("_file_day"),
         "order_date",
@@ -159,7 +165,6 @@ def to_rows(records: DataFrame, layout: Layout, rules: Rules, *, identify: bool)
         "source_file",
         *(_or_null(cell(i)).alias(name) for i, name in kept_columns(layout, rules).items()),
         "_fate",
-        currency.alias("_currency"),
-        identity.alias("_identity"),
+        *optional,
         F.when(to_explain, reject).alias("_reject"),
     )

@@ -131,6 +131,10 @@ class Inspector:
             stored = self._storage.parquet_schema(uri)
             if stored not in self._schemas:
                 self._schemas[stored] = self._spark.read.parquet(literal_path(uri)).schema
+        except Py4JJavaError as error:
+            if not re.search("can not read class|corrupted file", error.java_exception.toString()):
+                raise
+            raise Refusal("is a damaged Parquet file. Export it again.") from None
         except PySparkException as error:
             raise Refusal(
                 f"is Parquet that Spark cannot read: {shorten(str(error), 200)}"

@@ -24,14 +24,21 @@ def _is(text: Column, pattern: str) -> Column:
     return text.rlike(rf"^{pattern}\z")
 
 
-def with_date(frame: DataFrame, text: Column, layout: Layout, date_format: str | None) -> DataFrame:
-    """Adds `order_date`. A time with an offset moves into the session's zone."""
-    is_plain, plain_day = _is(text, forms.PLAIN_DATE), F.substring(text, 1, 10)
+def with_date(
+    frame: DataFrame, text: Column, layout: Layout, date_format: str | None, likely: Column
+) -> DataFrame:
+    """Adds `order_date`. A time with an offset moves into the session's zone.
+
+    `likely` is an ISO date that most rows are expected to hold; they need not even be matched.
+    """
+    is_plain = _is(text, forms.PLAIN_DATE)
+    plain_day = F.substring(text, 1, 10)
     if date_format and not date_format.startswith("%Y-%m"):
         is_plain = F.lit(False)
     elif not layout.odd_dates:
         frame = frame.withColumn("written", F.when(is_plain, plain_day))
-        return frame.withColumn("order_date", try_cast("written", "date"))
+        day = F.when(text == likely, likely.cast("date")).otherwise(try_cast("written", "date"))
+        return frame.withColumn("order_date", day)
 
     tidy = F.lower(plain(text))
     if date_format:

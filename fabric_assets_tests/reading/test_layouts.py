@@ -47,6 +47,7 @@ REFUSED = {
     "bad byte alone on a line": (HEADER + FILLER + "\udca0\udce9\n", "SALES_ENCODING"),
     "cut-off gzip": (gzip.compress(HEADER.encode() * 99)[:-9], "cut-off gzip"),
     "cut-off Parquet": (b"PAR1\x15\x04 and no more", "cut-off Parquet"),
+    "damaged Parquet": (b"PAR1\x15" + b"\xff" * 40 + b"\x10\0\0\0PAR1", "damaged Parquet"),
     "cut off in the amount": ("order_date,amount,note\n{d},10.10,a\n{d},20.2", "middle of a row"),
     "two stray quotes": ('order_date,amount,note\n{d},1,"box\n{d},2,b\n{d},3,27"\n', "not closed"),
     "two unclosed quotes": (HEADER + '{d},"a,1\n{d},b,2\n{d},"c,3\n{d},d,4\n', "not closed"),

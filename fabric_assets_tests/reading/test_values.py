@@ -17,7 +17,7 @@ def column_of(spark, texts):
 
 def dates(spark, texts, order=None, date_format=None):
     layout = Layout((), date_order=order, odd_dates=True)
-    frame = with_date(column_of(spark, texts), F.col("text"), layout, date_format)
+    frame = with_date(column_of(spark, texts), F.col("text"), layout, date_format, F.lit(str(DAY)))
     return dict(frame.select("text", "order_date").collect())
 
 
