@@ -47,7 +47,9 @@ class Journal:
 
     def save(self, entry: Entry) -> None:
         entry.revision += 1
-        path = f"{_FOLDER}/{entry.token}.{entry.revision:06}.{new_token()}.json"
+        # If the watchdog and a new owner write the same revision, the owner's sorts last and holds.
+        state = "owned" if entry.owner else "free"
+        path = f"{_FOLDER}/{entry.token}.{entry.revision:06}.{state}.{new_token()}.json"
         self._lakehouse.create(path, entry.model_dump_json().encode())
 
     def release(self, entry: Entry) -> None:

@@ -3,10 +3,12 @@
 import re
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
+import httpx
 from obstore.store import AzureStore
 
-from fabric_assets.errors import SettingsError
+from fabric_assets.errors import SettingsError, TransientError
 from fabric_assets.fabric.auth import STORAGE_SCOPE, Tokens
 from fabric_assets.fabric.workspace import Workspace, is_guid
 from fabric_assets.lakehouse.files import Lakehouse
@@ -52,6 +54,18 @@ def open_onelake(
         )
         return open_onelake(other, item_id, endpoint, tokens), found[4]
 
+    def remove(path: str) -> None:
+        """One blob at a time: OneLake refuses the batch request that obstore's delete makes."""
+        url = f"{endpoint}/{workspace.id}/{lakehouse_id}/{quote(path)}"
+        headers = {"Authorization": f"Bearer {bearer()['token']}", "x-ms-version": "2023-11-03"}
+        try:
+            status = http.delete(url, headers=headers).status_code
+        except httpx.TransportError as error:
+            raise TransientError(f"Could not delete {path}: {type(error).__name__}") from None
+        if status not in (200, 202, 404):
+            raise TransientError(f"Could not delete {path}: OneLake gave {status}.")
+
+    http = workspace.transport.http
     bearer()  # a failed sign-in is clearer here than from inside the storage client
     store = AzureStore(
         container_name=workspace.id,
@@ -68,4 +82,5 @@ def open_onelake(
         options=options,
         elsewhere=elsewhere,
         tables=f"Tables/{schema}" if schema else "Tables",
+        remove=remove,
     )

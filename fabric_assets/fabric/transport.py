@@ -62,7 +62,7 @@ class Transport:
     def __init__(self, base_url: str, tokens: Tokens, clock: Clock) -> None:
         self.clock, self._tokens, self._base_url = clock, tokens, base_url
         # Redirects and addresses in replies are never followed: tokens go to this host alone.
-        self._http = httpx.Client(timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
+        self.http = httpx.Client(timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
 
     def request(
         self,
@@ -80,7 +80,7 @@ class Transport:
         while True:
             headers = {"Authorization": f"Bearer {self._tokens.get(API_SCOPE).token}"}
             try:
-                response = self._http.request(
+                response = self.http.request(
                     method, self._base_url + path, params=params, json=body, headers=headers
                 )
             except httpx.TransportError as error:
@@ -97,6 +97,8 @@ class Transport:
                     _passing_fault(response, f"{method} {path}"),
                     retry_after(response, pause),
                 )
+                if not repeatable and (response.status_code == 430 or is_capacity_fault(fault)):
+                    raise CapacityFull(fault)
                 arrived = response.status_code != 429
             if arrived and not repeatable:
                 raise Unsure(fault)
@@ -124,9 +126,7 @@ def _passing_fault(response: httpx.Response, request: str) -> str:
     fault = f"{request} gave {status} {code}: {message}"[:600]
     if request_id := response.headers.get("RequestId"):
         fault += f" (request {request_id})"
-    if status == 430 or is_capacity_fault(fault):
-        raise CapacityFull(fault)
-    if status in (408, 429) or status >= 500:
+    if status in (408, 429, 430) or status >= 500 or is_capacity_fault(fault):
         return fault
     if status in _ADVICE:
         raise (NotFound if status == 404 else AccessError)(f"{fault}. {_ADVICE[status]}")

@@ -46,6 +46,7 @@ class Lakehouse:
     options: Callable[[], dict[str, str]]  # called for each use, so that tokens are fresh
     elsewhere: Callable[[str], tuple["Lakehouse", str]]  # the root of an absolute path, the rest
     tables: str = "Tables"
+    remove: Callable[[str], None] | None = None  # for a store whose own delete does not work
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Lakehouse":
@@ -105,7 +106,7 @@ class Lakehouse:
     def delete(self, paths: Sequence[str]) -> None:
         for path in paths:
             with self._translated(path), suppress(FileNotFoundError):
-                self.store.delete(path)
+                (self.remove or self.store.delete)(path)
         if isinstance(self.store, LocalStore):
             # Folders go once empty, down to the third level: Tables/x and the state's own stay.
             for folder in {Path(path).parent for path in paths}:

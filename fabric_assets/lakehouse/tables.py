@@ -8,7 +8,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 
 import polars as pl
@@ -22,6 +22,12 @@ from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.files import Lakehouse
 
 FORMAT_PROPERTY, FORMAT = "fabric-assets.format", "1"
+_PROPERTIES = {
+    FORMAT_PROPERTY: FORMAT,
+    "delta.checkpointInterval": "10",
+    # deltalake would clean the log with a batch delete, which OneLake refuses. `tidy` does it.
+    "delta.enableExpiredLogCleanup": "false",
+}
 PARTITION = "batch_date"
 DTYPES: dict[str, pl.DataType] = {
     "date": pl.Date(),
@@ -101,7 +107,7 @@ class Table:
                     self._location,
                     _schema(self.columns),
                     partition_by=[PARTITION] if self.partitioned else None,
-                    configuration={FORMAT_PROPERTY: FORMAT, "delta.checkpointInterval": "10"},
+                    configuration=_PROPERTIES,
                     raise_if_key_not_exists=False,
                     storage_options=self.lakehouse.options(),
                     commit_properties=_ON_THIS_SNAPSHOT,
@@ -216,10 +222,19 @@ class Table:
         hours = int(retention / timedelta(hours=1))
         unused = table.vacuum(hours, dry_run=True, enforce_retention_duration=False, full=True)
         doomed = [f"{self.folder}/{path}" for path in map(unquote, unused) if not in_use(path)]
-        self.lakehouse.delete(doomed)
         table.create_checkpoint()
-        table.cleanup_metadata()
+        doomed += self._expired_log(datetime.now(UTC) - retention)
+        self.lakehouse.delete(doomed)
         return len(doomed)
+
+    def _expired_log(self, cutoff: datetime) -> list[str]:
+        """What precedes the last checkpoint before `cutoff`. Every version since stays readable."""
+        files = self.lakehouse.children(f"{self.folder}/_delta_log")[1]
+        log = sorted((file for file in files if file.name[:20].isdigit()), key=lambda f: f.name)
+        old = [
+            f.name[:20] for f in log if f.name[20:] == ".checkpoint.parquet" and f.modified < cutoff
+        ]
+        return [file.path for file in log if old and file.name[:20] < old[-1]]
 
 
 def _add(file: DataFile, partition: dict[str, str]) -> AddAction:

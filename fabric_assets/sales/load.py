@@ -1,10 +1,11 @@
 """One attempt at some days: write on Spark, audit, publish. Each day succeeds or fails alone."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from fabric_assets.compute.runner import Compute, Context, Outcome, SparkResource, fingerprint
+from fabric_assets.errors import TransientError
 from fabric_assets.lakehouse.tables import DataFile
 from fabric_assets.sales import exchange
 from fabric_assets.sales.audit import Candidate, Findings, audit
@@ -68,7 +69,8 @@ class Load:
             attempt.queued_seconds = self.outcome.queued_seconds
             attempt.running_seconds = self.outcome.running_seconds
             yield result
-        self.feed.lakehouse.delete_folder(exchange.work_folder(self.feed, job))
+        with suppress(TransientError):  # the days are published, and upkeep will remove it
+            self.feed.lakehouse.delete_folder(exchange.work_folder(self.feed, job))
 
     def _from_input(self) -> None:
         feed, attempt = self.feed, self.attempt

@@ -177,6 +177,7 @@ def test_retry_after_is_honoured(run, fabric):
 def test_passing_faults_are_ridden_out_and_extras_are_not_needed(run, fabric):
     for route in ("workspaces", "items", "poll"):
         fabric.faults[route] = [Fault(503), Fault(None), Fault(429)]
+    fabric.faults["poll"].append(Fault(430, "TooManyRequestsForCapacity"))
     fabric.faults["create"] = [Fault(502, takes_effect=True)]
     fabric.faults["details"] = fabric.faults["sessions"] = [Fault(404)] * 99
     assert (run().success, len(fabric.jobs)) == (True, 1)

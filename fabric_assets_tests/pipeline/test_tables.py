@@ -1,4 +1,4 @@
-"""Storage and Delta commits, in a folder and over HTTP against Azurite."""
+"""Storage and Delta commits, in a folder, and over HTTP against Azurite and the stand-in."""
 
 import json
 import os
@@ -24,10 +24,12 @@ def azurite_url():
         yield url
 
 
-@pytest.fixture(params=["folder", "azurite"])
+@pytest.fixture(params=["folder", "azurite", "onelake"])
 def table(request, tmp_path, monkeypatch):
     if request.param == "folder":
         lakehouse = Lakehouse.in_folder(tmp_path / "São João [1] 100%")
+    elif request.param == "onelake":
+        lakehouse = request.getfixturevalue("fabric").resource().open_lakehouse()
     else:
         url = request.getfixturevalue("azurite_url")
         monkeypatch.setenv("AZURITE_BLOB_STORAGE_URL", url)
@@ -111,10 +113,23 @@ def test_tidying_removes_replaced_and_abandoned_files_only(table):
     table.replace_days(write(table, A, n=[2]))
     write(table, B, n=[3])
     [live_attempt] = write(table, B, n=[4])[B]
-    assert table.tidy(timedelta(0), lambda path: path == live_attempt.path) == 2
+    table.tidy(timedelta(0), lambda path: path == live_attempt.path)
+    left = {file.name for file in table.lakehouse.walk(table.folder) if "batch_date" in file.path}
+    assert left == {f.path.rpartition("/")[2] for f in (live_attempt, *table.published()[A])}
     assert numbers(table) == [2]
     checkpoint = json.loads(table.lakehouse.read("Tables/sales/_delta_log/_last_checkpoint"))
     assert checkpoint["version"] == 2
+
+
+def test_tidying_shortens_the_log_and_the_table_goes_on(table):
+    for n in range(12):
+        table.replace_days(write(table, A, n=[n]))
+    table.tidy(timedelta(0), lambda path: False)
+    commits = [
+        f for f in table.lakehouse.walk(f"{table.folder}/_delta_log") if f.name.endswith(".json")
+    ]
+    table.replace_days(write(table, B, n=[20]))
+    assert (len(commits), numbers(table)) == (1, [11, 20])
 
 
 def test_an_old_file_that_was_replaced_just_now_stays_for_its_readers(tmp_path):

@@ -4,7 +4,6 @@ import re
 import threading
 import uuid
 from email.utils import formatdate
-from urllib.parse import unquote
 from xml.sax.saxutils import escape
 
 
@@ -33,11 +32,14 @@ class OneLake:
         if request.query.get("comp") == "list":
             return 200, {}, self._list(path, request.query).encode()
         if request.query.get("comp") == "batch":
-            return self._delete_many(request)
+            return 400, {}, b"Either WorkspaceId or ArtifactId are missing in the request"
         if request.method == "PUT":
             return self._put(path, request)
         if not path.is_file():
             return 404, {}, b""
+        if request.method == "DELETE":
+            path.unlink()
+            return 202, {}, b""
         content = path.read_bytes()
         if asked := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", "")):
             start = int(asked[1])
@@ -57,20 +59,6 @@ class OneLake:
             draft.write_bytes(request.body)
             draft.rename(path)
         return 201, {"Etag": _facts(path)["Etag"]}, b""
-
-    def _delete_many(self, request):
-        parts = ""
-        for number, name in enumerate(re.findall(r"DELETE /(\S+) HTTP", request.body.decode())):
-            (self.folder / unquote(name)).unlink(missing_ok=True)
-            parts += (
-                f"--end\r\nContent-Type: application/http\r\nContent-ID: {number}\r\n\r\n"
-                "HTTP/1.1 202 Accepted\r\nx-ms-version: 2023-11-03\r\n\r\n"
-            )
-        return (
-            202,
-            {"Content-Type": "multipart/mixed; boundary=end"},
-            f"{parts}--end--\r\n".encode(),
-        )
 
     def _list(self, container, query):
         folder = container / query.get("prefix", "")
