@@ -25,6 +25,9 @@ COMPARISONS = {
     "huge": ("5 GB", "0.5 GB", 11),
     "history": ("small day after 1,000 days", "small day", 1.2),
     "import": ("import the definitions", "import dagster", 1.8),
+    "quoted": ("every field quoted", "10 million rows", None),
+    "european": ("day-first dates, amounts in euros", "10 million rows", None),
+    "multiline": ("quoted line breaks", "10 million rows", None),
 }
 
 
@@ -39,6 +42,9 @@ def make_work(name: str, data: Path) -> Work:
         for back in range(skip, skip + days):
             totals |= write_day(data / f"{rows}x{days}", DAY - timedelta(back), rows)
         return job(data / f"{rows}x{days}" / "{date}.csv", totals)
+
+    def saved_as(form: str) -> Work:
+        return job(data / form / "{date}.csv", write_day(data / form, DAY, 10_000_000, form))
 
     def script(file: str, rows: int) -> Work:
         source = data / f"{rows}x1" / f"{DAY}.csv"
@@ -66,6 +72,9 @@ def make_work(name: str, data: Path) -> Work:
         "10 million rows": lambda: daily(10_000_000),
         "plain notebook, 10 million rows": lambda: script("plain_notebook.py", 10_000_000),
         "DuckDB, 10 million rows": lambda: script("duckdb_job.py", 10_000_000),
+        "every field quoted": lambda: saved_as("quoted"),
+        "day-first dates, amounts in euros": lambda: saved_as("european"),
+        "quoted line breaks": lambda: saved_as("multiline"),
         "small day": lambda: daily(1000),
         "plain notebook, small day": lambda: script("plain_notebook.py", 1000),
         "365 daily files": lambda: daily(1000, 365),
@@ -84,7 +93,7 @@ def main() -> None:
         "names", nargs="*", help=f"of {', '.join(COMPARISONS)}, fabric; by default all"
     )
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--data", type=Path, help="keeps the generated files (7 GB) for next time")
+    parser.add_argument("--data", type=Path, help="keeps the generated files (8 GB) for next time")
     options = parser.parse_args()
     asked = options.names or [*COMPARISONS, "fabric"]
     chosen = {name: COMPARISONS[name] for name in asked if name != "fabric"}

@@ -7,9 +7,23 @@ from pathlib import Path
 import duckdb
 
 Totals = dict[str, tuple[Decimal, int]]
+# Ways to save the same sales: the columns, and the writer's options.
+FORMS = {
+    "plain": ("*", {}),
+    "quoted": ("*", {"quoting": "all"}),
+    "european": (
+        "* replace (strftime(order_date, '%d/%m/%Y 10:15') as order_date, "
+        "replace(amount::text, '.', ',') || ' €' as amount)",
+        {"sep": ";"},
+    ),
+    "multiline": (
+        "* replace (if(order_id like '%007', 'Two' || chr(10) || 'lines', product) as product)",
+        {},
+    ),
+}
 
 
-def write_day(folder: Path, day: date, rows: int) -> Totals:
+def write_day(folder: Path, day: date, rows: int, form: str = "plain") -> Totals:
     """Seven columns and about 60 bytes a row. One product in ten needs quotes."""
     sales = f"""
         select 'SO' || (10000000 + i) as order_id, date '{day}' as order_date,
@@ -23,7 +37,9 @@ def write_day(folder: Path, day: date, rows: int) -> Totals:
     """
     folder.mkdir(parents=True, exist_ok=True)
     if not (path := folder / f"{day}.csv").exists():
-        duckdb.sql(sales).write_csv(str(draft := path.with_suffix(".part")))
+        columns, options = FORMS[form]
+        draft = path.with_suffix(".part")
+        duckdb.sql(f"select {columns} from ({sales})").write_csv(str(draft), **options)
         draft.rename(path)
     [(total,)] = duckdb.sql(f"select sum(amount) from ({sales})").fetchall()
     return {str(day): (total, rows)}

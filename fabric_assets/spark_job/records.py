@@ -22,6 +22,7 @@ from fabric_assets.spark_job.storage import literal_path
 
 _QUOTED = '"(?:[^"]++|"")*+'
 _SPARE_FIELDS = 50
+_PIECE_LINES = 100_000
 
 
 def cell(index: int) -> Column:
@@ -133,7 +134,10 @@ def _join_lines(lines: DataFrame, layout: Layout, rules: Rules) -> DataFrame:
         .withColumn("first_line", F.last(F.when(starts, F.col("line")), True).over(so_far))
         .where(F.col("line") - F.col("first_line") < faults.MAX_RECORD_LINES)
     )
-    records = numbered.groupBy("source_file", "file_day", "first_line").agg(
+    # Only the numbering needs a file on one core. The rest is shared out again.
+    pieces = numbered.withColumn("piece", F.floor(F.col("first_line") / _PIECE_LINES))
+    shared = pieces.repartition("source_file", "piece")
+    records = shared.groupBy("source_file", "piece", "file_day", "first_line").agg(
         F.array_sort(F.collect_list(F.struct("line", "text")))["text"].alias("lines")
     )
 
@@ -177,10 +181,12 @@ def _split(records: DataFrame, sources: Sequence[Source], rules: Rules) -> DataF
         "sep": layout.delimiter,
         "escape": '"',
         "ignoreLeadingWhiteSpace": str(layout.padded),
-        "maxColumns": str(most + 1),
+        "maxColumns": str(most + 2),
     }
-    schema = ", ".join(f"c{index} string" for index in range(layout.width))
-    parsed = F.from_csv(text, schema, options)
+    # from_csv takes U+FFFF for the line end, and without one raises and catches at each row.
+    ended = F.concat(text, F.lit(f"{layout.delimiter}\uffff"))
+    schema = ", ".join(f"c{index} string" for index in range(layout.width + 1))
+    parsed = F.from_csv(ended, schema, options)
     staged = (
         records.withColumn("skeleton", F.when(text.contains('"') & fits, blanked))
         .withColumns(
