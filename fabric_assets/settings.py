@@ -83,6 +83,7 @@ class Settings(BaseSettings):
     sales_quantity_column: str | None = None
     sales_price_column: str | None = None
     sales_order_id_column: str | None = None
+    sales_currency_column: str | None = None
     sales_filter: str | None = None
     sales_keep_columns: Names = None
     sales_columns: Names = None
@@ -207,6 +208,7 @@ class Settings(BaseSettings):
             date_column=self.sales_date_column,
             amount_columns=factors or [self.sales_amount_column],
             order_id_column=self.sales_order_id_column,
+            currency_column=self.sales_currency_column,
             filter=self.sales_filter,
             keep_columns=self.sales_keep_columns,
             columns=self.sales_columns,

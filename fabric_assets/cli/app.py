@@ -33,7 +33,10 @@ def run(
         typer.Option("--to", formats=["%Y-%m-%d"], help="Last day. By default yesterday."),
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Republish a day that shrinks or loses a file.")
+        bool,
+        typer.Option(
+            "--force", help="Publish a day that shrinks, loses a file, or may count sales twice."
+        ),
     ] = False,
     max_rejected: Annotated[
         float | None,

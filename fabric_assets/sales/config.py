@@ -10,7 +10,8 @@ POOL = "fabric_spark"
 
 class SalesConfig(dg.Config):
     force: bool = Field(
-        default=False, description="Republish a day that shrinks or loses a source file."
+        default=False,
+        description="Publish a day that shrinks, loses a file, or may count sales twice.",
     )
     max_rejected: float | None = Field(
         default=None, ge=0, le=1, description="The fraction of a day's rows that may be rejected."

@@ -14,6 +14,7 @@ class Rules:
     date_column: str = "order_date"
     amount_columns: list[str] = field(default_factory=lambda: ["amount"])  # multiplied
     order_id_column: str | None = None
+    currency_column: str | None = None  # unset: any of the usual names; "none": no column
     filter: str | None = None
     keep_columns: list[str] | None = None
     columns: list[str] | None = None

@@ -65,6 +65,11 @@ def marks_that_fit(text: str) -> set[str]:
     return {mark for mark, pattern in _AMOUNT.items() if pattern.match(bare)}
 
 
+# --- Totals
+
+TOTAL_WORD = "(?:grand |daily |day |sub[- ]?)?(?:totals?|totaa?le?|sum|summe|soma|gesamt)"
+TOTAL_LABEL = rf"(?i)^\W*{TOTAL_WORD}(?: (?:general|geral|sales|for .*))?\W*$"
+
 # --- Dates
 
 DAY_FIRST, MONTH_FIRST = "day first", "month first"

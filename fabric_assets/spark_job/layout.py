@@ -15,6 +15,7 @@ DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}
 MAX_COLUMNS = 1000
 MAX_TITLE_LINES = 100
 _SAMPLE_ROWS = 200
+_TOTAL_LABEL = re.compile(forms.TOTAL_LABEL)
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Layout:
     decimal_mark: str | None = None
     odd_dates: bool = False  # some are not plain ISO
     odd_amounts: bool = False  # some are not plain numbers
+    label_at: int | None = None  # a column in which a row with a date is labelled as a total
+    skips_labelled: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ def required_columns(rules: Rules) -> dict[str, str]:
     names = {"DATE": rules.date_column, **dict(zip(settings, rules.amount_columns, strict=True))}
     if rules.order_id_column:
         names["ORDER_ID"] = rules.order_id_column
+    if rules.currency_column and key(rules.currency_column) != "none":
+        names["CURRENCY"] = rules.currency_column
     return {f"SALES_{setting}_COLUMN": name for setting, name in names.items()}
 
 
@@ -108,7 +113,7 @@ def _find_header(lines: list[str], rules: Rules) -> tuple[list[str], str, int, i
     return names, max(delimiters, key=fit), first, first
 
 
-def read_head(lines: list[str], rules: Rules) -> Head:
+def read_head(lines: list[str], last_line: str, rules: Rules) -> Head:
     header, delimiter, start, end = _find_header(lines, rules)
     check_header(header, rules)
     date_at = positions(header, rules.date_column)[0]
@@ -123,10 +128,12 @@ def read_head(lines: list[str], rules: Rules) -> Head:
     rows = [row for row, _ in sample if any(row)]
     widths = Counter(len(row) for row in rows)
     usual = min(widths, key=lambda width: (-widths[width], width), default=0)
-    # Unnamed columns at the end are real only if the rows fill them.
+    # Unnamed columns at the end are real only if the rows fill them, and not by a split number:
+    # a spreadsheet that opens and saves `1,250.50` without quotes pads the header to fit.
+    whole = [row for row in rows if len(row) == usual and not _may_be_split(row, max(amounts_at))]
     real = len(header)
     while not header[real - 1].strip() and not (
-        real <= usual and any(len(row) == usual and row[real - 1].strip() for row in rows)
+        real <= usual and any(row[real - 1].strip() for row in whole)
     ):
         real -= 1
     width = min(max(real, usual), MAX_COLUMNS)
@@ -136,6 +143,12 @@ def read_head(lines: list[str], rules: Rules) -> Head:
     # fields move left, which only goes unnoticed if a number can land in an amount's place.
     later = {cell for row in regular[:20] for cell in row[max(amounts_at) + 1 :]}
     safe = bool(regular) and not any(forms.marks_that_fit(cell) for cell in later)
+    labels = (
+        index
+        for row in (*rows, _rows([last_line], delimiter, 1)[0][0])
+        for index, cell in enumerate(row[:real])
+        if _TOTAL_LABEL.match(cell) and _is_sale(row, date_at, amounts_at)
+    )
     layout = Layout(
         header=tuple(name.strip() for name in header[:real]),
         delimiter=delimiter,
@@ -144,6 +157,7 @@ def read_head(lines: list[str], rules: Rules) -> Head:
         width=width,
         min_width=max(date_at, *amounts_at) + 1 if safe else real,
         multiline=bool(sample) and sample[-1][1] > len(sample),
+        label_at=next(labels, None),
     )
     return Head(
         layout,
@@ -151,6 +165,10 @@ def read_head(lines: list[str], rules: Rules) -> Head:
         dates={row[date_at] for row in regular},
         amounts={row[index] for row in regular for index in amounts_at},
     )
+
+
+def _may_be_split(row: list[str], index: int) -> bool:
+    return bool(re.fullmatch(r"-?[0-9]+,[0-9]{1,3}(\.[0-9]+)?", ",".join(row[index : index + 2])))
 
 
 def _is_sale(row: list[str], date_at: int, amounts_at: list[int]) -> bool:

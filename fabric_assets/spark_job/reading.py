@@ -2,7 +2,7 @@
 
 Each file is read as its head suggests. What the head could not show (a quoted line break, another
 form of date or amount, the date order, the decimal mark) surfaces among the rejects, and then the
-pass is repeated.
+pass is repeated. So it is when the sums show that a row with a date is a footer.
 """
 
 from collections import defaultdict
@@ -14,10 +14,10 @@ from functools import cached_property, reduce
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from fabric_assets.spark_job import conventions, faults, forms
+from fabric_assets.spark_job import conventions, dated_totals, faults, forms
 from fabric_assets.spark_job.contract import Problem, Refusal, Request
 from fabric_assets.spark_job.layout import Layout
-from fabric_assets.spark_job.names import key
+from fabric_assets.spark_job.names import key, shorten
 from fabric_assets.spark_job.records import read_records
 from fabric_assets.spark_job.rows import MONEY, to_rows
 from fabric_assets.spark_job.sources import Inspector, Source
@@ -27,7 +27,7 @@ from fabric_assets.spark_job.values import plain
 ASIDE = "aside"  # the batch_date of rows that are counted but not published
 _WRITTEN = (
     f"order_date date, amount {MONEY}, order_id string, source_file string, _fate string, "
-    "_currency string, _identity long, "
+    "_currency string, _identity long, _labelled boolean, "
     "_reject struct<text: string, date: string, amounts: array<string>>, batch_date string"
 )
 _SPLIT_BYTES = 256 << 20
@@ -78,7 +78,7 @@ class Reader:
         while self._write():
             self._count()
             self._learn_from_rejects()
-            if not self._settle_layouts():
+            if not (self._settle_layouts() or self._settle_totals()):
                 break
         for name, source in reading.sources.items():
             order = source.layout.date_order
@@ -122,6 +122,30 @@ class Reader:
             changed |= layout != source.layout
             source.layout = layout
         return changed
+
+    def _settle_totals(self) -> bool:
+        """Says whether any file must be read anew, without its dated footer."""
+        reading, request = self._reading, self._request
+        labels = {
+            name: source.layout.header[source.layout.label_at]
+            for name, source in reading.sources.items()
+            if source.layout.label_at is not None
+        }
+        if reading.written is None or not labels or request.sample:
+            return False
+        weighed = list(dated_totals.weigh(reading.written, list(labels)))
+        for found in weighed:
+            source = reading.sources[found.file]
+            if found.is_footer:
+                source.layout = replace(source.layout, skips_labelled=True)
+            elif found.may_be_totals and not request.force:
+                message = (
+                    f"has {found.labelled_rows:,} row(s) labelled as a total in "
+                    f"'{shorten(labels[found.file])}', which may count its sales twice. Leave them "
+                    "out with SALES_FILTER or, if they really are sales, run with --force."
+                )
+                reading.refuse(found.file, Problem(message))
+        return any(found.is_footer for found in weighed)
 
     def _rows(self) -> list[DataFrame]:
         request, sources = self._request, list(self._reading.sources.values())
@@ -175,8 +199,10 @@ class Reader:
             F.count("*"), F.count("amount")
         )
         self._reading.written = written
+        # A footer's date must not make the days up to it look covered.
         self._reading.tallies = [
-            Tally(file, day and day.isoformat(), *rest) for file, day, *rest in counted.collect()
+            Tally(file, str(day) if day and fate != faults.BLANK else None, fate, *rest)
+            for file, day, fate, *rest in counted.collect()
         ]
 
     def _learn_from_rejects(self) -> None:

@@ -3,19 +3,20 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from decimal import ROUND_HALF_UP, Decimal
+from decimal import Decimal
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from fabric_assets.spark_job import faults
+from fabric_assets.spark_job import faults, forms
 from fabric_assets.spark_job.contract import Problem, Request, Rules
-from fabric_assets.spark_job.names import shorten
+from fabric_assets.spark_job.dated_totals import is_sum
+from fabric_assets.spark_job.names import key, shorten
 from fabric_assets.spark_job.reading import ASIDE, Reading, Tally
 from fabric_assets.spark_job.sources import undecodable
 
 _SAMPLES = 3
-_TOTAL_LABEL = re.compile(r"(?i)^\W*(grand |sub)?(totals?|totaa?le?|sum|summe|soma|gesamt)\b")
+_TOTAL_LABEL = re.compile(rf"(?i)^\W*{forms.TOTAL_WORD}\b")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def _reason(rules: Rules) -> Column:
 
 def review(reading: Reading, request: Request, uri: str) -> list[Reject]:
     """Returns samples of the rejects, after taking footers and fatal faults out of `reading`."""
+    _refuse_other_headers(reading, request.rules)
     if reading.written is None or not any(tally.rejected for tally in reading.tallies):
         return []
     rejects = reading.written.where(
@@ -89,6 +91,21 @@ def review(reading: Reading, request: Request, uri: str) -> list[Reject]:
     return samples
 
 
+def _refuse_other_headers(reading: Reading, rules: Rules) -> None:
+    """Allowing the one reject, or filtering it out, would read the rows below it wrongly."""
+    undated = (tally.date is None and tally.fate != faults.BLANK for tally in reading.tallies)
+    if reading.written is None or not any(undated):
+        return
+    text = F.col("_reject.text")
+    cells = F.split(F.lower(F.regexp_replace(text, r'[ _"\x{feff}]', "")), "[,;\t|]")
+    found = reading.written.where((F.col("batch_date") == ASIDE) & F.col("order_date").isNull())
+    for name in (rules.date_column, *rules.amount_columns):
+        found = found.where(F.array_contains(cells, key(name)))
+    for name, header in found.groupBy("source_file").agg(F.min(text)).collect():
+        message = "has a second header with other columns. Save each export as a file of its own."
+        reading.refuse(name, Problem(message, [f"{name}: {shorten(header, 300)}"]))
+
+
 def _footers(rejects: DataFrame, reading: Reading, request: Request) -> list[Reject]:
     """A footer is a file's last row, has no date, and holds the sum of the rows above it."""
     undated = {tally.file for tally in reading.tallies if tally.rejected and tally.date is None}
@@ -112,10 +129,14 @@ def _footers(rejects: DataFrame, reading: Reading, request: Request) -> list[Rej
         labelled = bool(_TOTAL_LABEL.match(row.text if row.amount is None else row.date_text or ""))
         if labelled and (len(request.rules.amount_columns) > 1 or request.sample):
             footers.append(row)  # its cells are no quantity and price, or most rows are unread
-        elif row.amount is not None and (labelled or not re.search("[0-9]", row.date_text or "")):
-            above = sums[name] - row.amount
-            if row.amount in (above, above.quantize(Decimal("0.01"), ROUND_HALF_UP)):
-                footers.append(row)
+        elif row.amount is None and re.match(forms.TOTAL_LABEL, re.split("[,;\t|]", row.text)[0]):
+            footers.append(row)  # its sum stands in another column, or is a formula
+        elif (
+            row.amount is not None
+            and (labelled or not re.search("[0-9]", row.date_text or ""))
+            and is_sum(row.amount, sums[name] - row.amount)
+        ):
+            footers.append(row)
     return footers
 
 

@@ -1,9 +1,10 @@
 """Turns records into raw_sales rows, each with what became of it.
 
-Up to four working columns go with the table's own. The Delta schema leaves them out.
+Up to five working columns go with the table's own. The Delta schema leaves them out.
 - `_fate`: null if accepted, else a name from `faults`
 - `_currency`: as written, if any
 - `_identity`: equal for equal sales; only set when files could repeat each other
+- `_labelled`: a cell calls the row a total; only set in files that have shown such a row
 - `_reject`: the text of a row that is rejected or partly unread, and of its date and amounts
 """
 
@@ -13,7 +14,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from fabric_assets.spark_job import faults
+from fabric_assets.spark_job import faults, forms
 from fabric_assets.spark_job.contract import Refusal, Rules
 from fabric_assets.spark_job.layout import Layout
 from fabric_assets.spark_job.names import OWN_COLUMNS, key, positions, shorten, table_names
@@ -22,6 +23,7 @@ from fabric_assets.spark_job.values import try_cast, with_date, with_number
 
 MONEY = "decimal(18,6)"
 _FACTOR = "decimal(24,12)"
+_CURRENCY_NAMES = ("currency", "currency_code", "ccy")
 _TEXT_LIMIT = 10_000
 
 
@@ -147,9 +149,8 @@ def to_rows(records: DataFrame, layout: Layout, rules: Rules, *, identify: bool)
     unread = undated | F.col("amount").isNull()
     to_explain = (F.col("_fate") != faults.BLANK) & ((F.col("_fate") != faults.FILTERED) | unread)
     currency = F.col("amount_currency")
-    currency_columns = [
-        i for n in ("currency", "currency_code") for i in positions(layout.header, n)
-    ]
+    currency_names = [rules.currency_column] if rules.currency_column else _CURRENCY_NAMES
+    currency_columns = [i for name in currency_names for i in positions(layout.header, name)]
     for index in currency_columns:
         currency = _or_null(F.trim(F.concat_ws(" ", currency, F.trim(cell(index)))))
     keeps_id = has_id and (bool(rules.order_id_column) or _is_kept(rules, "order_id"))
@@ -157,6 +158,11 @@ def to_rows(records: DataFrame, layout: Layout, rules: Rules, *, identify: bool)
     optional = [_identity(layout, rules, date_text).alias("_identity")] if identify else []
     if layout.odd_amounts or currency_columns:
         optional.append(currency.alias("_currency"))
+    if layout.label_at is not None:
+        labelled = cell(layout.label_at).rlike(forms.TOTAL_LABEL).eqNullSafe(True)
+        optional.append(labelled.alias("_labelled"))
+        if layout.skips_labelled:
+            fate = F.when(labelled & fate.isNull(), faults.BLANK).otherwise(fate)
     return typed.withColumn("_fate", fate).select(
         F.col("file_day").alias("_file_day"),
         "order_date",

@@ -17,6 +17,7 @@ from fabric_assets.spark_job.storage import Storage, java_charset, literal_path
 
 HEAD_BYTES = 1 << 17
 _TAIL_BYTES = 1 << 14
+_BLANK = b' \t\x1a",;|'
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _WRONG_FILES = {
     rb"PK\x03\x04": "an Excel workbook (.xlsx) or a zip archive",
@@ -105,14 +106,13 @@ class Inspector:
             lines.pop()
         if not lines:
             raise Refusal(f"has a first line longer than the limit of {HEAD_BYTES >> 10} KiB.")
-        found = read_head(lines, self._rules)
+        tail = head if whole else self._storage.read(uri, _TAIL_BYTES, size - _TAIL_BYTES)
+        last = next((line for line in reversed(tail.splitlines()) if line.strip(_BLANK)), b"")
+        last_line = last.decode("utf-8-sig", "replace")
+        found = read_head(lines, last_line, self._rules)
         clues = Clues(file.day)
         clues.see_dates(sorted(found.dates))
         clues.see_amounts(sorted(found.amounts))
-
-        tail = head if whole else self._storage.read(uri, _TAIL_BYTES, size - _TAIL_BYTES)
-        blank = b' \t\x1a"' + found.layout.delimiter.encode()
-        last = next((line for line in reversed(tail.splitlines()) if line.strip(blank)), b"")
         return Source(
             file,
             uri,
@@ -120,7 +120,7 @@ class Inspector:
             found.layout,
             clues,
             preamble=found.preamble,
-            last_line=last.decode("utf-8-sig", "replace"),
+            last_line=last_line,
             ends_with_line_break=not tail.endswith(last),
         )
 

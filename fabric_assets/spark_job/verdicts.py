@@ -72,7 +72,8 @@ def _mixed_currencies(tallies: list[Tally]) -> Problem | None:
         files = ", ".join(sorted({tally.file for tally in marked})[:_SHOWN])
         return Problem(
             f"{files}: amounts in different currencies ({shorten(', '.join(found))}) cannot be "
-            "added. Convert them, or give each currency a feed of its own with SALES_FILTER."
+            "added. Convert them, or give each currency a feed of its own with SALES_FILTER. If "
+            "the amounts are converted already, set SALES_CURRENCY_COLUMN=none."
         )
     return None
 

@@ -32,6 +32,10 @@ READABLE = {
     "a row quoted in a note": HEADER + '{d},"was:\n{d},x,99\nend",10.10\n{d},b,20.20\n',
     "footer without a label": HEADER + "{d},a,10.10\n{d},b,20.20\n,,30.30\n,,\n",
     "footer labelled in another column": HEADER + "{d},a,10.10\n{d},b,20.20\n,Grand total,30.30",
+    "footer with a date": HEADER + FILLER + "{d},a,10.10\n{d},b,20.20\n{d},TOTAL:,30.30\n",
+    "short footer": HEADER + "{d},a,10.10\n{d},b,20.20\nTotal:,30.30\n",
+    "total on top": HEADER + "{d},Grand total,30.30\n{d},a,10.10\n{d},b,20.20\n",
+    "a shop called Total": HEADER + "{d},a,25.30\n{d},Total,5\n",
     "line break after the head": HEADER + FILLER + '{d},"a\nb",10.10\n{d},b,20.20\n',
     "other forms after the head": HEADER + FILLER + '{d:%d %b %Y},a,"€10,10"\n{d},b,"20,20"\n',
 }
@@ -55,12 +59,18 @@ REFUSED = {
     "text after a quote": (HEADER + '{d},"27" tv",1\n', "follows a closing quote"),
     "split number, empty note": ("order_date,amount,note\n{d},5,a\n{d},1,010.10,\n", "more fields"),
     "split number, unnamed column": ("order_date,amount,\n{d},5\n{d},1,010.10\n", "more fields"),
+    "split number, saved again": ("order_date,amount,\n{d},5,\n{d},1,250.5\n", "more fields"),
     "field lost before the amount": (
         "order_date,n,amount,tax\n{d},1,5,1\n{d},5,1\n",
         "fewer fields",
     ),
     "repeated columns differ": ("order_date,amount,amount\n{d},1,2\n", "same name"),
     "footer that does not add up": (HEADER + "{d},a,10.10\nTotal,,30.30\n", "'Total'"),
+    "dated footer that does not add up": (HEADER + "{d},a,1\n{d},b,2\n{d},Total,4\n", "in 'note'"),
+    "dated subtotals": (
+        HEADER + "{d},a,1\n{d},Subtotal,1\n{d},b,2\n{d},Subtotal,2\n{d},Total,3\n",
+        "3 row(s) labelled as a total",
+    ),
     "undated sale that is not last": (HEADER + ",a,10.10\n{d},b,10.10\n", "unreadable date"),
     "two currencies": (HEADER + "{d},a,€10.10\n{d},b,£20.20\n", "different currencies"),
     "currency column": ("order_date,amount,Currency\n{d},1,EUR\n{d},2,USD\n", "EUR, USD"),
@@ -159,6 +169,34 @@ def test_with_quantity_and_price_only_a_labelled_footer_is_left_out(read):
     footer = read(content + "Total,,2,\n", **rules)
     assert (footer.refusal(), footer.totals) == ("", {DAY: (6, 1)})
     assert "unreadable date" in read(content + "Total Care,,2,4\n", **rules).refusal()
+
+
+def test_the_date_of_a_footer_covers_no_day(load):
+    content = f"{HEADER}2026-08-01,a,1\n2026-08-01,b,2\n2026-08-03,Total,3\n"
+    days = load({"all.csv": content}, ["2026-08-01", "2026-08-02", "2026-08-03"]).days
+    assert [(day.rows, day.covered) for day in days.values()] == [(2, True), (0, False), (0, False)]
+
+
+def test_rows_that_may_be_totals_are_settled_by_a_filter_or_by_force(load):
+    files = {"a.csv": (f"{HEADER}{DAY},tea,20\n{DAY},Total,20\n", DAY)}
+    assert "SALES_FILTER" in load(files).refusal()
+    assert load(files, filter="note <> 'Total'").summed(DAY) == {DAY: (20, 1)}
+    assert load(files, force=True).summed(DAY) == {DAY: (40, 2)}
+
+
+@pytest.mark.parametrize("rules", [{"max_rejected": 0.5}, {"filter": "status = 'paid'"}])
+def test_joined_exports_with_other_columns_are_refused_whatever_is_allowed(read, rules):
+    first = f"order_date,status,amount,n\n{DAY},paid,10,1\n"
+    second = f"Order Date,status,n,Amount\n{DAY},paid,2,20\n"
+    assert "second header" in read(first + second, **rules).refusal()
+
+
+def test_the_currency_column_can_be_named_or_turned_off(read):
+    content = f"order_date,amount,currency,Moeda\n{DAY},1,EUR,EUR\n{DAY},2,USD,BRL\n"
+    assert "BRL, EUR" in read(content, currency_column="moeda").refusal()
+    assert "SALES_CURRENCY_COLUMN" in read(content, currency_column="moeada").refusal()
+    converted = read(content, currency_column="none")
+    assert (converted.refusal(), converted.totals) == ("", {DAY: (3, 2)})
 
 
 def test_a_file_without_a_header_takes_the_named_columns(read):

@@ -1,0 +1,53 @@
+"""Rows of totals that carry a date, and so would pass for sales: `2026-08-13,Total,30.30`.
+
+A shop or a product can be called Total too, so the label only raises the question. The sums answer.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import ROUND_HALF_UP, Decimal
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+_LEVELS = (1, 2, 3)  # totals, subtotals and a grand total each repeat the sum once
+_NEAR = Decimal("0.01")
+
+
+def is_sum(total: Decimal, exact: Decimal) -> bool:
+    return total in (exact, exact.quantize(Decimal("0.01"), ROUND_HALF_UP))
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """A file's accepted rows that are labelled as totals, against all its other rows."""
+
+    file: str
+    labelled_rows: int
+    labelled: Decimal
+    other_rows: int
+    others: Decimal
+
+    @property
+    def is_footer(self) -> bool:
+        return self.labelled_rows == 1 < self.other_rows and is_sum(self.labelled, self.others)
+
+    @property
+    def may_be_totals(self) -> bool:
+        if not self.others:
+            return False
+        ratio = self.labelled / self.others
+        lone_and_large = self.labelled_rows == 1 < self.other_rows and ratio * 2 >= 1
+        return lone_and_large or any(abs(ratio - level) <= _NEAR for level in _LEVELS)
+
+
+def weigh(written: DataFrame, files: list[str]) -> Iterator[Weighing]:
+    labelled = F.when(F.col("_labelled") & F.col("_fate").isNull(), F.col("amount"))
+    # An undated footer is no sale either, but the sums may include rows that are filtered out.
+    other = F.when(~F.col("_labelled") & F.col("order_date").isNotNull(), F.col("amount"))
+    sums = (
+        written.where(F.col("source_file").isin(files))
+        .groupBy("source_file")
+        .agg(F.count(labelled), F.sum(labelled), F.count(other), F.sum(other))
+    )
+    return (Weighing(*row) for row in sums.dropna().collect())
