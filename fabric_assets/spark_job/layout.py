@@ -12,9 +12,11 @@ from fabric_assets.spark_job.contract import Refusal, Rules
 from fabric_assets.spark_job.names import key, positions, shorten
 
 DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}
+ANY_DELIMITER = f"[{''.join(DELIMITERS)}]"
 MAX_COLUMNS = 1000
 MAX_TITLE_LINES = 100
 _SAMPLE_ROWS = 200
+_SEP_LINE = re.compile(rf'(?i)"?sep=({ANY_DELIMITER})"?[,;\s]*')
 _TOTAL_LABEL = re.compile(forms.TOTAL_LABEL)
 
 
@@ -87,7 +89,7 @@ def _rows(lines: Sequence[str], delimiter: str, count: int) -> list[tuple[list[s
 
 def _find_header(lines: list[str], rules: Rules) -> tuple[list[str], str, int, int]:
     """The header, its delimiter, and its first and after-last line."""
-    declared = re.fullmatch(r'"?sep=([,;\t|])"?[,;\s]*', lines[0], re.IGNORECASE) if lines else None
+    declared = _SEP_LINE.fullmatch(lines[0]) if lines else None
     delimiters = [declared[1]] if declared else list(DELIMITERS)
     wanted = {key(name) for name in required_columns(rules).values()}
     first = 1 if declared else 0

@@ -31,6 +31,7 @@ _WRITTEN = (
     "_reject struct<text: string, date: string, amounts: array<string>>, batch_date string"
 )
 _SPLIT_BYTES = 256 << 20
+_MAX_COPIED_BYTES = 256 << 20
 _MAX_EXAMPLES = 200_000  # only a column of free text has more shapes
 
 
@@ -91,7 +92,10 @@ class Reader:
         found: list[Source] = []
         for file in self._request.siblings:
             # A look at a gzipped file, or one in another encoding, copies all of it.
-            if sum(other.size for other in found if other.uri != other.file.uri) > _SPLIT_BYTES:
+            if (
+                sum(other.size for other in found if other.uri != other.file.uri)
+                > _MAX_COPIED_BYTES
+            ):
                 break
             with suppress(Refusal):
                 found.append(self._inspector.inspect(file))

@@ -11,12 +11,13 @@ from pyspark.sql import functions as F
 from fabric_assets.spark_job import faults, forms
 from fabric_assets.spark_job.contract import Problem, Request, Rules
 from fabric_assets.spark_job.dated_totals import is_sum
+from fabric_assets.spark_job.layout import ANY_DELIMITER
 from fabric_assets.spark_job.names import key, shorten
 from fabric_assets.spark_job.reading import ASIDE, Reading, Tally
 from fabric_assets.spark_job.sources import undecodable
 
 _SAMPLES = 3
-_TOTAL_LABEL = re.compile(rf"(?i)^\W*{forms.TOTAL_WORD}\b")
+_STARTS_AS_TOTAL = re.compile(rf"(?i)^\W*{forms.TOTAL_WORD}\b")
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _refuse_other_headers(reading: Reading, rules: Rules) -> None:
     if reading.written is None or not any(undated):
         return
     text = F.col("_reject.text")
-    cells = F.split(F.lower(F.regexp_replace(text, r'[ _"\x{feff}]', "")), "[,;\t|]")
+    cells = F.split(F.lower(F.regexp_replace(text, r'[ _"\x{feff}]', "")), ANY_DELIMITER)
     found = reading.written.where((F.col("batch_date") == ASIDE) & F.col("order_date").isNull())
     for name in (rules.date_column, *rules.amount_columns):
         found = found.where(F.array_contains(cells, key(name)))
@@ -126,10 +127,14 @@ def _footers(rejects: DataFrame, reading: Reading, request: Request) -> list[Rej
         if repeats or row.fate not in (faults.DATE, faults.FEW_FIELDS):
             continue
         # "Total Care toothpaste" with a price and no date is a sale, and so a reject.
-        labelled = bool(_TOTAL_LABEL.match(row.text if row.amount is None else row.date_text or ""))
+        labelled = bool(
+            _STARTS_AS_TOTAL.match(row.text if row.amount is None else row.date_text or "")
+        )
         if labelled and (len(request.rules.amount_columns) > 1 or request.sample):
             footers.append(row)  # its cells are no quantity and price, or most rows are unread
-        elif row.amount is None and re.match(forms.TOTAL_LABEL, re.split("[,;\t|]", row.text)[0]):
+        elif row.amount is None and re.match(
+            forms.TOTAL_LABEL, re.split(ANY_DELIMITER, row.text)[0]
+        ):
             footers.append(row)  # its sum stands in another column, or is a formula
         elif (
             row.amount is not None

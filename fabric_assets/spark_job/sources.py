@@ -11,13 +11,13 @@ from pyspark.sql.types import StructType
 
 from fabric_assets.spark_job.contract import InputFile, Refusal, Rules
 from fabric_assets.spark_job.conventions import Clues
-from fabric_assets.spark_job.layout import Layout, check_header, read_head
+from fabric_assets.spark_job.layout import DELIMITERS, Layout, check_header, read_head
 from fabric_assets.spark_job.names import positions, shorten
 from fabric_assets.spark_job.storage import Storage, java_charset, literal_path
 
 HEAD_BYTES = 1 << 17
 _TAIL_BYTES = 1 << 14
-_BLANK = b' \t\x1a",;|'
+_BLANK = b' \x1a"' + "".join(DELIMITERS).encode()
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _WRONG_FILES = {
     rb"PK\x03\x04": "an Excel workbook (.xlsx) or a zip archive",
