@@ -1,7 +1,7 @@
 """Every private Dagster import, so that a Dagster upgrade has one file to check."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,6 +26,7 @@ __all__ = [
     "TranslationFnResolver",
     "active_backfills",
     "dagster_instance_config",
+    "fail_days",
     "kept_connections",
     "partitions_of_backfill",
     "plan_in_run",
@@ -54,9 +55,19 @@ def plan_in_run(
 ) -> None:
     """A partition's page shows the last run that planned it, and a red banner if that failed."""
     kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
-    data = AssetMaterializationPlannedData(key, partition)
+    data = AssetMaterializationPlannedData(key, partition or None)
     event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data)
     instance.report_dagster_event(event, run.run_id, "DEBUG")
+
+
+def fail_days(
+    instance: dg.DagsterInstance, key: dg.AssetKey, days: Sequence[str], cause: str
+) -> None:
+    """Dagster shows a day as failed only after a failed run that planned it, so this makes one."""
+    run = instance.add_run(dg.DagsterRun("reported_but_not_published"))
+    for day in days:
+        plan_in_run(instance, run, key, day)
+    instance.report_run_failed(run, cause)
 
 
 def active_backfills(instance: dg.DagsterInstance) -> list[str]:

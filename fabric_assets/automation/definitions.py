@@ -80,12 +80,18 @@ def watchdog_sensor(
 ) -> dg.SensorDefinition:
     @_sensor(dataset, timing, "watchdog", starts_on=True)
     def watchdog(context: Tick) -> dg.SkipReason:
-        """Closes attempts whose process died, and cancels Fabric jobs that nobody will collect."""
+        """Closes dead attempts, cancels abandoned Fabric jobs, and undoes false reports."""
         from fabric_assets.automation.dead_runs import fail_dead_runs
+        from fabric_assets.automation.reported_days import withdraw_false_reports
         from fabric_assets.automation.watchdog import sweep
 
         fail_dead_runs(context.instance)
         also(context)
+        seen = int(context.cursor) if context.cursor else None
+        seen = withdraw_false_reports(
+            context.instance, dataset, lambda: dataset.open(context), seen
+        )
+        context.update_cursor(str(seen))
         # Just opening the UI makes no request to Fabric.
         recent = dg.RunsFilter(updated_after=datetime.now(UTC) - timedelta(2))
         if not timing.automation and not context.instance.get_runs_count(recent):

@@ -124,7 +124,7 @@ def _refused_days(steps: Steps, days: list[str], refusal: str) -> dict[str, DayR
     return {
         day: DayReport(
             Kept(f"The run changed nothing. {refusal}")
-            if state.published and not (state.last and state.last.status == "failed")
+            if state.is_sound
             else Failed("configuration", refusal),
             None,
         )

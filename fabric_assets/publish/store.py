@@ -62,6 +62,11 @@ class DayState:
     last_attempt: Attempt | None
 
     @property
+    def is_sound(self) -> bool:
+        """Published, and no later attempt at its input has failed."""
+        return self.published is not None and not (self.last and self.last.status == "failed")
+
+    @property
     def is_current(self) -> bool:
         """Published, and the input as it is now has had its turn."""
         if self.published is None:
