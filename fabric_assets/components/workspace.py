@@ -24,8 +24,8 @@ from fabric_assets.dagster_internals import TranslationFn, TranslationFnResolver
 from fabric_assets.errors import SettingsError
 from fabric_assets.fabric.resource import FabricSparkResource
 from fabric_assets.notebooks.downstream import when_upstream_is_published
-from fabric_assets.publish.dataset import POOL, check_translation
-from fabric_assets.publish.launchpad import NO_DAY_CHOSEN, names_days
+from fabric_assets.publish.dataset import NO_DAY_CHOSEN, POOL, check_translation
+from fabric_assets.publish.launchpad import names_days
 from fabric_assets.sales.assets import daily_partitions
 
 _LISTING = TypeAdapter(list[WorkspaceItem])

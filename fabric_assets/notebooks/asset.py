@@ -21,6 +21,7 @@ from fabric_assets.publish.dataset import (
     check_spec,
     check_translation,
     endpoint_check_spec,
+    explain_missing_day,
     retry_policy,
 )
 from fabric_assets.settings import Settings
@@ -75,6 +76,7 @@ def notebook_asset(
     }
     own_tags = {_TABLE_TAG: name, _RESOURCE_TAG: resource_key}
     step_arguments["op_tags"] = {**(step_arguments.get("op_tags") or {}), **own_tags}
+    step_arguments["hooks"] = {*(step_arguments.get("hooks") or ()), explain_missing_day}
     metadata: Mapping[str, Any] = asset_arguments.pop("metadata", None) or {}
     follows = when_upstream_is_published(daily=is_daily) if asset_arguments.get("deps") else None
     defaults = {

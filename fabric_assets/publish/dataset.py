@@ -14,6 +14,7 @@ from fabric_assets.lakehouse.files import Lakehouse
 if TYPE_CHECKING:
     from fabric_assets.publish.store import Store
 
+NO_DAY_CHOSEN = "The run names no day. Choose a partition, in Materialize or in the Launchpad."
 POOL = "fabric_spark"
 STATUS_TABLE = "job_status"
 AUDIT_CHECK = "audit"
@@ -90,3 +91,10 @@ def warned_tag(dataset: Dataset) -> str:
 def unreadable_tag(dataset: Dataset) -> str:
     """On a run after which the SQL endpoint did not read each table. `-because` says why."""
     return f"fabric-assets/unreadable-{fingerprint(dataset.name)}"
+
+
+@dg.failure_hook
+def explain_missing_day(context: dg.HookContext) -> None:
+    """For an asset with daily deps, Dagster raises its own error before the step's code runs."""
+    if "non-partitioned run" in str(context.op_exception):
+        context.log.error(NO_DAY_CHOSEN)

@@ -10,7 +10,6 @@ from fabric_assets.lakehouse.tables import NO_DAY
 from fabric_assets.publish.dataset import Dataset
 
 ConfigT = TypeVar("ConfigT", bound=dg.Config)
-NO_DAY_CHOSEN = "The run names no day. Choose a partition, in Materialize or in the Launchpad."
 
 
 def read_config(kind: type[ConfigT], values: Mapping[str, Any]) -> tuple[ConfigT, str | None]:

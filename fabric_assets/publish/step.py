@@ -22,10 +22,10 @@ from fabric_assets.errors import (
     summary,
 )
 from fabric_assets.publish.attempts import Action, Attempt, DayRecord, Status, StoredFile
-from fabric_assets.publish.dataset import ENDPOINT_CHECK, Dataset
+from fabric_assets.publish.dataset import ENDPOINT_CHECK, NO_DAY_CHOSEN, Dataset
 from fabric_assets.publish.endpoint import endpoint_checks
 from fabric_assets.publish.events import cause_events, dagster_events, show_status
-from fabric_assets.publish.launchpad import NO_DAY_CHOSEN, chosen_days
+from fabric_assets.publish.launchpad import chosen_days
 from fabric_assets.publish.outcomes import (
     DayOutcome,
     Draft,

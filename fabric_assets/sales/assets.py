@@ -16,6 +16,7 @@ from fabric_assets.publish.dataset import (
     check_spec,
     check_translation,
     endpoint_check_spec,
+    explain_missing_day,
     retry_policy,
 )
 from fabric_assets.publish.status_columns import JOB_STATUS
@@ -148,6 +149,7 @@ def sales_assets(
         backfill_policy=dg.BackfillPolicy.multi_run(settings.sales_days_per_run),
         retry_policy=retry_policy(settings.sales_retries, settings.sales_retry_seconds),
         pool=POOL,
+        hooks={explain_missing_day},
         required_resource_keys={dataset.resource_key},
         config_schema=SalesConfig.to_fields_dict(),
     )

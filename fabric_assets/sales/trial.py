@@ -7,8 +7,9 @@ import dagster as dg
 
 from fabric_assets.compute.runner import SparkResource, new_token
 from fabric_assets.errors import SettingsError
+from fabric_assets.publish.dataset import NO_DAY_CHOSEN
 from fabric_assets.publish.days import grouped
-from fabric_assets.publish.launchpad import NO_DAY_CHOSEN, names_days, read_config
+from fabric_assets.publish.launchpad import names_days, read_config
 from fabric_assets.publish.spark_jobs import work_folder
 from fabric_assets.sales import spark_request
 from fabric_assets.sales.config import TrialConfig

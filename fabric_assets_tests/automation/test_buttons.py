@@ -147,6 +147,17 @@ def test_a_run_without_a_day_or_with_a_sample_over_one_says_so(shop):
         assert launch(job, {}).startswith("The run names no day")
 
 
+def test_a_derived_asset_that_is_launched_without_a_day_says_so(shop):
+    shop.run(A)
+    result = shop.definitions.resolve_implicit_global_asset_job_def().execute_in_process(
+        instance=shop.instance,
+        raise_on_error=False,
+        asset_selection=[dg.AssetKey("aggregated_sales")],
+    )
+    logged = [entry.user_message for entry in shop.instance.all_logs(result.run_id)]
+    assert any(message.startswith("The run names no day") for message in logged)
+
+
 def test_a_trial_that_reads_no_row_says_what_to_do(shop):
     shop.sell(A)
     result = shop.definitions.resolve_job_def("sales_trial").execute_in_process(partition_key=A)
