@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 STATE = "Files/fabric-assets"  # all that the product keeps outside its tables
+NameTest = Callable[[str], bool]
 
 
 @dataclass(frozen=True)
@@ -130,14 +131,19 @@ class Lakehouse:
             return [file for file in files if is_addressable(file.path)] + below
         return []
 
-    def children(self, folder: str) -> tuple[list[str], list[File]]:
-        """The folders and the files directly in `folder`, also those that are not addressable."""
-        with suppress(FileNotFoundError), self._translated(folder):
-            if is_addressable(folder) or not isinstance(self.store, LocalStore):
+    def children(
+        self, folder: str, is_wanted: NameTest | None = None
+    ) -> tuple[list[str], list[File]]:
+        """The folders and the files directly in `folder`, also those that are not addressable.
+
+        A disk is asked about each file in turn, so there only the wanted ones are listed.
+        """
+        with suppress(FileNotFoundError, NotADirectoryError), self._translated(folder):
+            if not isinstance(self.store, LocalStore) or (is_addressable(folder) and not is_wanted):
                 with self._unless_a_local_name_is_refused():
                     found = self.store.list_with_delimiter(folder or None)
                     return list(found["common_prefixes"]), list(map(_file, found["objects"]))
-            return self._local_children(folder)
+            return self._local_children(folder, is_wanted)
         return [], []
 
     def _unless_a_local_name_is_refused(self) -> AbstractContextManager[None]:
@@ -145,12 +151,17 @@ class Lakehouse:
         is_local = isinstance(self.store, LocalStore)
         return suppress(exceptions.InvalidPathError) if is_local else nullcontext()
 
-    def _local_children(self, folder: str) -> tuple[list[str], list[File]]:
+    def _local_children(
+        self, folder: str, is_wanted: NameTest | None = None
+    ) -> tuple[list[str], list[File]]:
         folders, files = [], []
         # As bytes, because the store reads names as UTF-8 whatever the locale is.
         with os.scandir(f"{self.native_root}/{folder}".encode(errors="surrogateescape")) as entries:
             for entry in entries:
-                path = f"{folder}/{entry.name.decode(errors='surrogateescape')}".lstrip("/")
+                name = entry.name.decode(errors="surrogateescape")
+                if is_wanted and not is_wanted(name) and not entry.is_dir():
+                    continue
+                path = f"{folder}/{name}".lstrip("/")
                 with suppress(FileNotFoundError):
                     if entry.is_dir():
                         folders.append(path)

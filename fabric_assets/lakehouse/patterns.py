@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from functools import lru_cache
@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from fabric_assets.lakehouse.delta_files import LOG, DeltaFile, live_files
-from fabric_assets.lakehouse.files import STATE, File, Lakehouse, is_addressable
+from fabric_assets.lakehouse.files import STATE, File, Lakehouse, NameTest, is_addressable
 
 _DATE = re.compile(r"\{date(?::([^}]*))?\}")
 _DIRECTIVES = {
@@ -102,7 +102,7 @@ class Pattern:
         days = _days(_segment(self._marked.rpartition("/")[2]).readings(name, [_Reading()]))
         return days[0] if len(days) == 1 else None
 
-    def find(self, lakehouse: Lakehouse, near: Collection[date] | None = None) -> Iterator[Match]:
+    def find(self, lakehouse: Lakehouse, near: Set[date] | None = None) -> Iterator[Match]:
         """Matching files. Folders and files of other days than those `near` may be left out.
 
         A file whose name fits several days comes once for each of them, with a fault.
@@ -225,7 +225,8 @@ def _regex(token: str) -> str:
     return f"(?:{re.escape(token)}{as_set})"
 
 
-Listing = Callable[[str], tuple[list[str], list[File]]]  # a folder's folders and files
+# A folder's folders and files. Files whose names fail the test may be left out.
+Listing = Callable[[str, NameTest | None], tuple[list[str], list[File]]]
 
 
 def _of_delta_table(root: Lakehouse, table: str) -> Listing:
@@ -237,7 +238,7 @@ def _of_delta_table(root: Lakehouse, table: str) -> Listing:
         while len(folder) > len(table):
             child, folder = folder, folder.rpartition("/")[0]
             tree[folder][0][child] = None
-    return lambda folder: (list(tree[folder][0]), tree[folder][1])
+    return lambda folder, _: (list(tree[folder][0]), tree[folder][1])
 
 
 def _listing(root: Lakehouse, base: str) -> Listing:
@@ -255,27 +256,30 @@ def _walk(
     folder: str,
     segments: list[str],
     so_far: list[_Reading],
-    near: Collection[date] | None,
+    near: Set[date] | None,
 ) -> Iterator[tuple[File, list[_Reading]]]:
-    folders, files = children(folder)
+    segment, *rest = segments
+
+    def may_be_near(name: str) -> bool:
+        days = _first_readings(segment, name)[1]
+        return near is None or not days or not days.isdisjoint(near)
+
+    is_first = not rest and segment != "**" and so_far == [_Reading()]
+    folders, files = children(folder, may_be_near if is_first and near else None)
     if any(child.rpartition("/")[2] == LOG for child in folders):
         # A table stands for all its files, in whatever folders they lie.
         in_table = ["**", *segments] if len(segments) == 1 and segments != ["**"] else segments
         yield from _walk(root, _of_delta_table(root, folder), folder, in_table, so_far, near)
         return
-    segment, *rest = segments
     if segment == "**":
         # Every folder below is opened anyway, and a path must be read alike whatever is `near`.
         yield from _walk(root, children, folder, rest or ["*"], so_far, None)
     elif not rest:
-        is_first = so_far == [_Reading()]
         for file in files:
-            if not is_first:
-                found = _segment(segment).readings(file.name, so_far)
+            if is_first:
+                found = _first_readings(segment, file.name)[0] if may_be_near(file.name) else []
             else:
-                found, days = _first_readings(segment, file.name)
-                if days and near is not None and not any(day in near for day in days):
-                    continue
+                found = _segment(segment).readings(file.name, so_far)
             if found:
                 yield file, found
     for child in folders:
@@ -293,7 +297,7 @@ def _walk(
             yield from _walk(root, children, child, rest or ["*"], found, near)
 
 
-def _could_be(reading: _Reading, near: Collection[date] | None) -> bool:
+def _could_be(reading: _Reading, near: Set[date] | None) -> bool:
     def fits(day: date) -> bool:
         return all(
             day.strftime(f"%{directive[-1]}").lstrip("0").lower() == text.lstrip("0")

@@ -20,6 +20,7 @@ from fabric_assets.errors import FailureKind
 from fabric_assets.lakehouse.delta_log import commit_path
 from fabric_assets.lakehouse.files import File
 from fabric_assets.lakehouse.ledger import Ledger, write_ledger
+from fabric_assets.lakehouse.remembered import until_next_commit
 from fabric_assets.lakehouse.tables import (
     DAY,
     FORMAT_PROPERTY,
@@ -115,6 +116,8 @@ def _converted(old: dict[str, Any]) -> Attempt:
 @until_no_conflict
 def upgrade_table(table: Table, plan: Callable[[DeltaTable], Upgrade]) -> None:
     """Writes the commit itself: deltalake cannot change files and metadata in one."""
+    if not until_next_commit(table, "is format 1", lambda: is_format_1(table.any_snapshot())):
+        return
     snapshot = table.any_snapshot()
     if snapshot is None or not is_format_1(snapshot):
         return

@@ -9,6 +9,7 @@ from deltalake.exceptions import DeltaError
 
 from fabric_assets.lakehouse.files import STATE, Lakehouse
 from fabric_assets.lakehouse.ledger import Entry, Ledger, TableState, read_state
+from fabric_assets.lakehouse.remembered import until_next_commit
 from fabric_assets.lakehouse.tables import Table
 from fabric_assets.publish import job_status, migration
 from fabric_assets.publish.attempts import Attempt, Attempts, DayRecord
@@ -121,8 +122,15 @@ class Store:
         return None if snapshot is None else read_state(table, snapshot)
 
     def holdings(self) -> Holdings:
-        states = {table.name: self.state_of(table) for table in self.tables}
-        return Holdings({name: state.ledger if state else {} for name, state in states.items()})
+        return Holdings({table.name: self._ledger(table) for table in self.tables})
+
+    def _ledger(self, table: Table) -> Ledger:
+        def read() -> tuple[Ledger, bool]:
+            state = self.state_of(table)
+            return (state.ledger, state.is_recorded) if state else ({}, False)
+
+        # After another tool's commit, the answer depends on data files too.
+        return until_next_commit(table, "ledger", read, lambda answer: answer[1])[0]
 
     def states(self, days: Sequence[str]) -> dict[str, DayState]:
         held, inputs = self.holdings(), self.inputs(days)
