@@ -19,6 +19,7 @@ _WRITE_SETTINGS = {
     "spark.sql.parquet.writeLegacyFormat": "false",
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.sql.adaptive.enabled": "true",  # without it, a rebalance cannot split a large day
+    "spark.sql.maxConcurrentOutputFileWriters": "8",  # else the rows are first sorted by day
 }
 # What a Delta table holds with no table feature, apart from arrays, maps and structs.
 _PLAIN_TYPE = re.compile(
