@@ -10,7 +10,12 @@ from fabric_assets.spark_job.names import group_sources
 from fabric_assets.spark_job.reading.values import MONEY, or_null
 from fabric_assets.spark_job.storage import Storage
 
-_OPTIONAL = {"sale_currency": "string", "sale_units": MONEY}
+
+def _total(amount: Column) -> Column:
+    """Exact. Spark adds the two parts as 64-bit numbers, which is much quicker than as decimals."""
+    whole = amount.cast("long")
+    fraction = (amount - whole.cast(MONEY)).cast("decimal(6,6)")
+    return F.sum(whole).cast("decimal(19,0)") + F.sum(fraction)
 
 
 def aggregate(
@@ -26,14 +31,15 @@ def aggregate(
         orders = F.count_distinct("order_id") + F.count_if(F.col("order_id").isNull())
     # Summed by currency first, because a max of text would make Spark sort every row.
     groups = [*batch, "order_date"]
-    by_currency = [] if rules.order_id_columns and not rules.currencies else ["sale_currency"]
-    totals = raw.groupBy(*groups, *by_currency).agg(
-        *(F.sum(value).alias(name) for name, value in sums.items()), orders.alias("orders")
+    has_currency = "sale_currency" in raw.columns
+    by_currency = has_currency and (rules.currencies or not rules.order_id_columns)
+    totals = raw.groupBy(*groups, *(["sale_currency"] if by_currency else [])).agg(
+        *(_total(value).alias(name) for name, value in sums.items()), orders.alias("orders")
     )
-    if not by_currency:
+    if has_currency and not by_currency:
         signs = raw.select(*groups, "sale_currency").distinct()
         totals = totals.unionByName(signs, allowMissingColumns=True)
-    if not rules.currencies:
+    if has_currency and not rules.currencies:
         totals = totals.groupBy(*groups).agg(
             F.max("sale_currency").alias("sale_currency"),
             *(F.sum(name).alias(name) for name in (*sums, "orders")),
@@ -41,7 +47,7 @@ def aggregate(
     return totals.select(
         *batch,
         F.col("order_date").alias("date"),
-        F.col("sale_currency").alias("currency"),
+        (F.col("sale_currency") if has_currency else F.lit(None).cast("string")).alias("currency"),
         *(F.col(name).cast("decimal(28,6)") for name in sums),
         "orders",
     )
@@ -55,7 +61,8 @@ def break_down(raw: DataFrame, rules: Rules) -> DataFrame:
         return F.coalesce(*map(or_null, texts), F.lit(None).cast("string"))
 
     grouped = raw.withColumns({group: value(group) for group in rules.group_by})
-    sums = {"refunds": F.least("amount", F.lit(0)), "units": F.col("sale_units")}
+    units = F.col("sale_units") if "sale_units" in raw.columns else F.lit(None).cast(MONEY)
+    sums = {"refunds": F.least("amount", F.lit(0)), "units": units}
     return aggregate(grouped, rules, "batch_date", *rules.group_by, sums=sums)
 
 
@@ -63,13 +70,10 @@ def write_totals(raw: DataFrame, request: Request, execution: str) -> None:
     """`raw` is as stored: our columns may go by other names, or be left out."""
     if not request.totals_uri:
         return
-    ours = {request.own_names.get(name, name): name for name in _OPTIONAL}
-    raw = raw.withColumns(
-        {
-            name: F.col(stored) if stored in raw.columns else F.lit(None).cast(_OPTIONAL[name])
-            for stored, name in ours.items()
-        }
-    ).withColumn("batch_date", F.col("batch_date").cast("date"))
+    # A file's own column may have the usual name of one of ours.
+    usual = {stored: name for name, stored in request.own_names.items() if stored != name}
+    raw = raw.drop(*usual.values()).withColumnsRenamed(usual)
+    raw = raw.withColumn("batch_date", F.col("batch_date").cast("date"))
     tables = {"aggregated": aggregate(raw, request.rules, "batch_date").repartition(1)}
     if request.rules.group_by:
         # In order of day, so that one day of a large backfill can be read alone.

@@ -63,6 +63,8 @@ def _configured(spark: SparkSession, request: Request) -> Iterator[None]:
         "spark.sql.maxConcurrentOutputFileWriters": "8",
         # The JVM does not compile longer methods, so Spark must not generate them.
         "spark.sql.codegen.hugeMethodLimit": "8000",
+        # The first level holds too few groups for a breakdown, and then only costs time.
+        "spark.sql.codegen.aggregate.map.twolevel.enabled": "false",
         "spark.sql.files.maxPartitionBytes": "128m",
         "spark.sql.files.openCostInBytes": str(OPEN_COST_BYTES),
         "spark.sql.inMemoryColumnarStorage.compressed": "false",  # what is cached is mostly hashes
@@ -95,7 +97,7 @@ def _load(spark: SparkSession, request: Request, result: Result, scratch_uri: st
     order_amounts.refuse(reading, samples)
     reading.refuse_miscounted()
     result.days, result.problem = verdicts.judge_days(
-        reading, request, samples, repeats.find(reading)
+        reading, request, samples, repeats.find(reading, raw)
     )
     result.files = verdicts.judge_files(reading, request, samples)
     by_date: Counter[str] = Counter()

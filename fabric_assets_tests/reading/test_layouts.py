@@ -42,6 +42,12 @@ READABLE = {
     "total on top": HEADER + "{d},Grand total,30.30\n{d},a,10.10\n{d},b,20.20\n",
     "a shop called Total": HEADER + "{d},a,25.30\n{d},Total,5\n",
     "line break after the head": HEADER + FILLER + '{d},"a\nb",10.10\n{d},b,20.20\n',
+    "a row quoted in a note after the head": HEADER
+    + FILLER
+    + '{d},"was:\n{d},x,99\nend",10.10\n{d},b,20.20\n',
+    "line break after an inch mark": "size,note,order_date,amount\n"
+    + ("1,filler" + "." * 100 + ",{d},0\n") * 1_200
+    + '5" nail,"a, b, c\nd",{d},10.10\n1,b,{d},20.20\n',
     "other forms after the head": HEADER + FILLER + '{d:%d %b %Y},a,"€10,10"\n{d},b,"20,20"\n',
 }
 REFUSED = {
@@ -258,7 +264,25 @@ def test_parquet_is_read_by_its_types(load):
     assert loaded.summed(DAY) == {DAY: (Decimal("4111.875"), 6)}, loaded.refusal()
 
 
-def test_a_large_file_with_line_breaks_survives_being_split(load):
-    rows = 60_000
-    content = HEADER + f'{DAY},"{"x" * 40}\n{"y" * 40}",1\n' * rows  # over the least split, 4 MiB
-    assert load({"a.csv": (content, DAY)}).summed(DAY) == {DAY: (rows, rows)}
+@pytest.mark.parametrize("plain_rows", [0, 400])
+def test_a_large_file_with_line_breaks_survives_being_split(load, plain_rows):
+    """With plain rows at its head, only the fragments are put in order."""
+    rows, note = 6_000, "\n".join(["x" * 40] * 20)  # over the least split, 4 MiB
+    content = HEADER + f"{DAY},a,1\n" * plain_rows + f'{DAY},"{note}",1\n{DAY},b,1\n' * rows
+    loaded, count = load({"a.csv": (content, DAY)}), plain_rows + 2 * rows
+    assert loaded.summed(DAY) == {DAY: (count, count)}
+    assert set(loaded.raw(DAY)["note"]) - {"a"} == {note, "b"}
+
+
+def test_a_late_discovery_reads_only_its_own_day_again(load):
+    days, usual = [f"2026-08-{n}" for n in (20, 21, 22)], HEADER + FILLER + "{d},a,x\n{d},b,1\n"
+    # The second day is settled by a second write, and the third day by a third.
+    texts = [usual, usual + "{d},c,€2\n", usual + '{d},"was:\n{d},x,99\nend",3\n']
+    files = {f"{d}.csv": (text.format(d=d), d) for d, text in zip(days, texts, strict=True)}
+    loaded = load(files, max_rejected=0.1)
+    assert [loaded.summed(day)[day] for day in days] == [(1, 1201), (3, 1202), (4, 1202)]
+    assert [(row["date"], row["text"][-1]) for row in sorted(loaded.rejects(), key=str)] == [
+        (day, "x") for day in days
+    ]
+    parts = loaded.root.glob("raw/*/*/*.parquet")
+    assert len({re.sub(r"^part-\d+-|[-.]c0.*", "", part.name) for part in parts}) == 3  # writes

@@ -150,3 +150,19 @@ def test_the_parts_of_an_id_cannot_run_together(load):
     assert loaded.days[DAY].columns == ["shop", "receipt"]
     ids = ["a\\|b|c", "a|b\\|c", "a\\\\|\\|c", "ab|", "|ab", None, None]
     assert loaded.raw(DAY)["order_id"].to_list() == ids
+
+
+@pytest.mark.parametrize("keep_columns", [None, [], ["note"]])
+@pytest.mark.parametrize(
+    ("header", "other_header"),
+    [("order_id,note", "order_id,note"), ("till,note", "till,note"), ("till,note", "till,remark")],
+)
+def test_a_copy_is_found_whichever_columns_are_kept_or_renamed(
+    load, keep_columns, header, other_header
+):
+    rows = "".join(f"{DAY},{n},item {n},{n}\n" for n in range(1, 6))
+    files = {
+        name: (f"order_date,{columns},amount\n{rows}", DAY)
+        for name, columns in {"a.csv": header, "b.csv": other_header}.items()
+    }
+    assert "repeat each other" in load(files, keep_columns=keep_columns).refusal()

@@ -5,32 +5,35 @@ the same things at the same prices, so equal rows alone prove nothing. What does
 under the same id, the same one-off rows, or a whole file found again in the other.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from pyspark.sql import Column, DataFrame, Row, Window
 from pyspark.sql import functions as F
 
 from fabric_assets.spark_job.contract import REPEATED_ROWS, SHARED_ORDER_IDS, Problem, Rules
+from fabric_assets.spark_job.judging.overlaps import days_to_compare
 from fabric_assets.spark_job.names import key, printable
 from fabric_assets.spark_job.reading.outcome import Reading
+from fabric_assets.spark_job.reading.raw_files import RawFiles
 
 _MIN_RUN = 3  # a file with fewer rows may begin or end another by chance
 
 
-def find(reading: Reading) -> dict[str, Problem]:
+def find(reading: Reading, raw: RawFiles) -> dict[str, Problem]:
     """A problem for each day that would count sales twice, or two orders once."""
     rules = reading.request.rules
-    checks_rows = REPEATED_ROWS not in rules.allow
-    files_by_day = defaultdict(set)
-    for tally in reading.tallies:
-        if tally.fate is None and tally.file not in reading.refused:
-            files_by_day[reading.sources[tally.file].file.day or tally.date].add(tally.file)
-    asked = set(reading.request.days or files_by_day)
-    days = [day for day, files in files_by_day.items() if len(files) > 1 and day in asked]
-    if not (checks_rows or _checks_ids(rules)):
+    if REPEATED_ROWS in rules.allow and not _checks_ids(rules):
         return {}
-    rows = reading.rows(sorted({name for day in days for name in files_by_day[day]}), compared=True)
+    files_by_day: dict[str, Counter[str]] = defaultdict(Counter)
+    for tally in reading.tallies:
+        if tally.fate is None and tally.date and tally.file not in reading.refused:
+            file_day = reading.sources[tally.file].file.day
+            files_by_day[file_day or tally.date][tally.file] += tally.rows
+    asked = set(reading.request.days or files_by_day)
+    several = {day: files for day, files in files_by_day.items() if len(files) > 1 and day in asked}
+    days = days_to_compare(reading, raw, several)
+    rows = reading.rows(sorted({name for day in days for name in several[day]}), compared=True)
     if rows is None:
         return {}
 

@@ -35,6 +35,7 @@ class Clues:
     dates: Evidence = field(default_factory=Evidence)
     amounts: Evidence = field(default_factory=Evidence)
     orders_that_hit_own_day: set[str] = field(default_factory=set)
+    padded_dates: bool = False
     odd_dates: bool = False
     foreign_dates: bool = False
     named_zones: bool = False
@@ -45,7 +46,9 @@ class Clues:
         for value in values:
             if re.fullmatch(forms.PLAIN_DATE, value) or not re.search(r"\d", value):
                 continue
-            self.odd_dates = True
+            is_padded = bool(re.fullmatch(forms.PADDED_DATE, value))
+            self.padded_dates |= is_padded
+            self.odd_dates |= not is_padded
             words = forms.date_words(value)
             self.named_zones |= not words.isdisjoint(zones.OFFSETS)
             self.foreign_dates |= not words.issubset(zones.OFFSETS)

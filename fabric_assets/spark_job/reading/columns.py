@@ -1,5 +1,7 @@
 """Which of a layout's columns is what, and what each is called."""
 
+from collections.abc import Collection
+
 from fabric_assets.spark_job.contract import Refusal, Request, Rules
 from fabric_assets.spark_job.names import (
     OWN_COLUMNS,
@@ -32,6 +34,20 @@ def other_columns(layout: Layout, request: Request) -> dict[int, str]:
     if len(parts := id_positions(layout, rules)) == 1 and parts[0] is not None:
         used.add(parts[0])
     return table_names(layout.header, used, request.own_names)
+
+
+def detail_columns(layout: Layout, request: Request, stamps: Collection[str]) -> dict[str, int]:
+    """By name, the other columns that tell one sale from another: no factor, and no stamp."""
+    factors = {i for name in request.rules.amount_columns for i in positions(layout.header, name)}
+    return {
+        name: index
+        for index, name in other_columns(layout, request).items()
+        if index not in factors and key(layout.header[index]) not in stamps
+    }
+
+
+def keeps_order_id(rules: Rules) -> bool:
+    return bool(rules.order_id_columns) or is_kept(rules, "order_id")
 
 
 def is_kept(rules: Rules, *names: str) -> bool:

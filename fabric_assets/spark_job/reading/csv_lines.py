@@ -1,81 +1,29 @@
-"""Makes records of a CSV file's lines: joins those of one record, and splits it into cells."""
+"""Splits the records of a CSV file into cells."""
 
 import re
 from collections.abc import Sequence
 
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from fabric_assets.spark_job import forms
-from fabric_assets.spark_job.contract import Rules
 from fabric_assets.spark_job.reading import faults
-from fabric_assets.spark_job.reading.cells import folder_cells, folder_names
-from fabric_assets.spark_job.reading.layout import Layout, is_derived, without_backslashes
+from fabric_assets.spark_job.reading.cells import folder_cells
+from fabric_assets.spark_job.reading.layout import Layout, without_backslashes
 from fabric_assets.spark_job.reading.sources import Source
 
 _QUOTED = '"(?:[^"]++|"")*+'
 _SPARE_FIELDS = 50
-_PIECE_LINES = 100_000
 
 
-def _patterns(layout: Layout) -> tuple[str, str]:
+def delimiter_patterns(layout: Layout) -> tuple[str, str]:
     """The delimiter, and what may stand between it and an opening quote."""
     return f"\\x{{{ord(layout.delimiter):x}}}", " *+" if layout.padded else ""
 
 
-def _ends_inside_quotes(layout: Layout) -> str:
-    sep, pad = _patterns(layout)
+def ends_inside_quotes(layout: Layout) -> str:
+    sep, pad = delimiter_patterns(layout)
     closed_field = f'{pad}(?:{_QUOTED}"|(?!"))[^{sep}]*+{sep}'
     return rf"^(?:{closed_field})*+{pad}{_QUOTED}\z"
-
-
-def join_lines(lines: DataFrame, layout: Layout, rules: Rules) -> DataFrame:
-    """Joins the lines of each record whose quoted fields hold line breaks."""
-    text, pattern = F.col("text"), _ends_inside_quotes(layout)
-    in_order = Window.partitionBy("source_file").orderBy("place")
-    so_far = in_order.rowsBetween(Window.unboundedPreceding, Window.currentRow)
-    # A line sets the state (inside quotes or not), flips it, or leaves it.
-    opens, stays_open = F.col("opens"), F.col("stays_open")
-    flipped = F.count_if(opens & ~stays_open).over(so_far) % 2 == 1
-    last_set = F.last(F.when(opens == stays_open, opens != F.col("flipped")), True).over(so_far)
-    starts = ~F.lag("inside", default=False).over(in_order)
-    numbered = (
-        lines.withColumn("opens", text.contains('"') & text.rlike(pattern))
-        .withColumn("stays_open", ~text.contains('"') | F.concat(F.lit('"'), text).rlike(pattern))
-        .withColumns({"flipped": flipped, "line": F.row_number().over(in_order)})
-        .withColumn("offset", F.sum(F.octet_length(text)).over(so_far) - F.octet_length(text))
-        .withColumn("inside", F.coalesce(last_set, F.lit(False)) != F.col("flipped"))
-        .withColumn("first_line", F.last(F.when(starts, F.col("line")), True).over(so_far))
-        .withColumn("first_offset", F.last(F.when(starts, F.col("offset")), True).over(so_far))
-        .where(F.col("line") - F.col("first_line") < faults.MAX_RECORD_LINES)
-        .where(F.col("offset") - F.col("first_offset") <= faults.MAX_LINE_BYTES)
-    )
-    # Only the numbering needs a file on one core. The rest is shared out again.
-    pieces = numbered.withColumn("piece", F.floor(F.col("first_line") / _PIECE_LINES))
-    shared = pieces.repartition("source_file", "piece")
-    records = shared.groupBy(
-        "source_file", "piece", "file_day", "first_line", *folder_names(layout)
-    ).agg(F.array_sort(F.collect_list(F.struct("line", "text")))["text"].alias("lines"))
-
-    # Two stray quotes make well-formed CSV of the rows between them.
-    def is_row(line: Column) -> Column:
-        fields = F.split(line, _patterns(layout)[0])
-        form = "[0-9]" if is_derived(rules.date_column, rules) else forms.LOOKS_LIKE_DATE
-        is_dated = F.get(fields, layout.dates_at[0]).rlike(form) if layout.dates_at else True
-        return (F.size(fields) >= len(layout.file_header)) & is_dated
-
-    parts = F.col("lines")
-    swallows = (F.size(parts) > 1) & is_row(parts[0]) & is_row(F.element_at(parts, -1))
-    record = F.struct(F.array_join(parts, "\n").alias("text"), swallows.alias("swallows_rows"))
-    empty = F.struct(F.lit("").alias("text"), F.lit(False).alias("swallows_rows"))
-    place = F.struct(F.lit(0).alias("block"), F.col("first_line").alias("row"))
-    return records.select(
-        "source_file",
-        "file_day",
-        *folder_names(layout),
-        place.cast("struct<block: long, row: long>").alias("place"),
-        F.inline(F.concat(F.array(record), F.array_repeat(empty, F.size(parts) - 1))),
-    )
 
 
 def _is_utf8(text: Column) -> Column:
@@ -87,7 +35,7 @@ def _is_utf8(text: Column) -> Column:
 
 def split_fields(records: DataFrame, sources: Sequence[Source]) -> DataFrame:
     layout = sources[0].layout
-    sep, pad = _patterns(layout)
+    sep, pad = delimiter_patterns(layout)
     text, skeleton = F.col("text"), F.col("skeleton")
     fits = F.octet_length(text) <= faults.MAX_LINE_BYTES
     # With each well-quoted field blanked, the fields can be counted and any quote left is stray.
@@ -154,7 +102,7 @@ def _fault(sources: Sequence[Source]) -> Column:
         if not source.ends_with_line_break
     ]
     # A stray quote in a record of several lines has taken other rows with it.
-    unclosed = text.contains("\n") | text.rlike(_ends_inside_quotes(layout))
+    unclosed = text.contains("\n") | text.rlike(ends_inside_quotes(layout))
     return (
         F.when(~_is_utf8(text), faults.UNDECODABLE)
         .when(F.col("swallows_rows") | (stray & unclosed), faults.OPEN_QUOTE)

@@ -13,7 +13,7 @@ from fabric_assets.spark_job import forms, zones
 from fabric_assets.spark_job.contract import Rules
 from fabric_assets.spark_job.reading import faults
 from fabric_assets.spark_job.reading.layout import Layout
-from fabric_assets.spark_job.reading.values import matches, plain, try_cast
+from fabric_assets.spark_job.reading.values import compiled_apart, matches, plain, try_cast
 
 _HOUR = 3600
 
@@ -33,20 +33,23 @@ def with_date(
     Text that `is_typed` is Spark's own spelling of a date, whatever SALES_DATE_FORMAT says.
     """
     is_plain, date_format = matches(text, forms.PLAIN_DATE), rules.date_format
-    if layout.odd_dates and layout.date_order and not date_format:
+    needs_all_rules = layout.odd_dates or layout.padded_dates
+    if layout.padded_dates and layout.date_order and not date_format:
         frame = frame.withColumn("reordered", _reordered(text, layout.date_order))
         text, is_plain = F.coalesce("reordered", text), F.col("reordered").isNotNull() | is_plain
+        needs_all_rules = layout.odd_dates
     plain_day = F.substring(text, 1, 10)
     frame = frame.withColumn("plain_time", F.when(F.octet_length(text) > 10, text))
     if date_format and not date_format.startswith("%Y-%m") and not is_typed:
         is_plain = F.lit(False)
-    elif not layout.odd_dates:
+    elif not needs_all_rules:
         frame = frame.withColumn("written", F.when(is_plain, plain_day))
-        day = F.when(text == likely, likely.cast("date")).otherwise(try_cast("written", "date"))
+        is_likely = (text == likely) | (F.col("written") == likely)
+        day = F.when(is_likely, likely.cast("date")).otherwise(try_cast("written", "date"))
         time = F.when(F.col("order_date").isNotNull(), try_cast("plain_time", "timestamp"))
         return frame.withColumn("order_date", day).withColumn("sale_time", time)
 
-    frame = frame.withColumn("odd_date", F.when(~is_plain, F.lower(plain(text))))
+    frame = compiled_apart(frame).withColumn("odd_date", F.when(~is_plain, F.lower(plain(text))))
     odd, day_text = F.col("odd_date"), F.col("day_text")
     if layout.foreign_dates and rules.month_names:
         frame = _in_english(frame, rules)
@@ -67,7 +70,7 @@ def with_date(
         .withColumn("written", F.when(odd.isNull(), plain_day).otherwise(_iso(F.col("ymd"))))
         .withColumn("local", local)
     )
-    return _in_the_sessions_zone(frame, layout, rules)
+    return compiled_apart(_in_the_sessions_zone(frame, layout, rules))
 
 
 def _reordered(text: Column, order: str) -> Column:

@@ -38,12 +38,14 @@ class Layout:
     width: int = 0  # fields in a usual row, empty trailing ones included
     min_width: int = 0
     multiline: bool = False  # some quoted field holds a line break
+    joins_all_lines: bool = False  # see `line_breaks`
     backslashes: bool = False  # a quote inside quotes is written \"
     parquet_schema: str | None = None
     int96_is_local: bool = False  # such times are as on the wall clock, not in UTC
     date_order: str | None = None
     decimal_mark: str | None = None
-    odd_dates: bool = False  # some are not plain ISO
+    padded_dates: bool = False  # some are like 13/08/2026 10:15
+    odd_dates: bool = False  # some are neither that nor plain ISO
     foreign_dates: bool = False  # some have words of another language
     named_zones: bool = False
     odd_amounts: bool = False  # some are not plain numbers
@@ -237,6 +239,7 @@ def read_head(
         for index, cell in enumerate(row[:real])
         if _TOTAL_LABEL.match(cell) and is_sale(row)
     )
+    line_breaks = sample[-1][1] - len(sample) if sample else 0
     layout = replace(
         columns_of(header[:real], folders, rules),
         backslashes=backslashes,
@@ -245,7 +248,8 @@ def read_head(
         or f"{delimiter} " in "".join(lines[start : max(end, start + 1)]),
         width=width,
         min_width=max((*where.dates_at, last_amount)) + 1 if safe else real,
-        multiline=bool(sample) and sample[-1][1] > len(sample),
+        multiline=line_breaks > 0,
+        joins_all_lines=line_breaks * 4 > len(sample),  # picking out so many would save nothing
         label_at=next(labels, None),
     )
     last = next((line for line in reversed(last_lines) if line.strip(_FILLING)), "")

@@ -63,7 +63,7 @@ class Reading:
         request, groups = self.request, defaultdict(list)
         for name in names:
             groups[self.sources[name].layout].append(self.sources[name])
-        stamps = self._stamps() if compared else None
+        stamps = self.stamps() if compared else None
         frames = []
         for layout, group in groups.items():
             footers = [source.footer for source in group if source.footer]
@@ -87,7 +87,7 @@ class Reading:
             return None
         return reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), frames)
 
-    def _stamps(self) -> set[str]:
+    def stamps(self) -> set[str]:
         """The keys of the columns, and folders, that only say when an export was made."""
         stamps: set[str] = set()
         for source in self.sources.values():

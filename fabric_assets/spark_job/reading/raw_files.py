@@ -6,20 +6,25 @@ carry their fate, and what explains it, in `order_id`.
 """
 
 from collections import defaultdict
+from collections.abc import Collection
 from urllib.parse import unquote
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from fabric_assets.spark_job.contract import DayResult, Request
+from fabric_assets.spark_job.contract import DayResult, InputFile, Request
 from fabric_assets.spark_job.names import OWN_COLUMNS, SALE_COLUMNS
 from fabric_assets.spark_job.storage import VERSION_SUFFIXES, Storage, literal_path
 
-_ASIDE = "aside"  # the batch_date of rows that are counted but not published
+_ASIDE = "aside"  # starts the batch_date of rows that are counted but not published
 _SEPARATOR = "\x01"
 _TEXT_LIMIT, _CELL_LIMIT = 10_000, 100
 _SMALL_DAY_ROWS = 250_000
+
+
+def _aside_of_write(number: int) -> str:
+    return f"{_ASIDE}-{number:03}"
 
 
 def pack_reject(text: Column, cells: list[Column]) -> Column:
@@ -52,18 +57,24 @@ class RawFiles:
         self._spark, self._request, self._uri = spark, request, uri
         self._storage = Storage(spark)
         self._schema = StructType()
+        self._replaced: list[list[str]] = []  # for each write after the first, its files' names
         self._currency = request.own_names.get("sale_currency", "sale_currency")
 
-    def write(self, rows: DataFrame, tasks: int) -> None:
-        """Replaces the files with these rows, which are as `to_rows` gives them."""
+    def write(self, rows: DataFrame, tasks: int, only: Collection[InputFile] = ()) -> None:
+        """Replaces all rows with these, which are as `to_rows` gives them.
+
+        With `only`, which must be all the files of some days, the other days' rows stay.
+        """
+        self._replaced = [*self._replaced, [file.name for file in only]] if only else []
+        aside = _aside_of_write(len(self._replaced))
         request, fate = self._request, F.col("_fate")
         many_days = any(file.day is None for file in request.files)
         day = F.col("order_date").cast("string") if many_days else F.col("_file_day")
         wanted = fate.isNull() & F.lit(request.task == "load")
         if many_days:
             wanted &= day.isin(request.days)
-        rows = rows.withColumn("batch_date", F.when(wanted, day).otherwise(_ASIDE))
-        published = F.col("batch_date") != _ASIDE
+        rows = rows.withColumn("batch_date", F.when(wanted, day).otherwise(aside))
+        published = F.col("batch_date") != aside
         carried = F.when(fate.isNull(), F.col("order_id")).otherwise(F.col("_reject"))
         packed = F.concat_ws(":", F.coalesce(fate, F.lit("")), carried)
 
@@ -78,8 +89,10 @@ class RawFiles:
         rows = rows.select(*(stored(name) for name in rows.columns if not name.startswith("_")))
         if many_days and request.task == "load" and len(request.days) > 1:
             rows = rows.repartition(tasks, "order_date")
-        self._schema = rows.schema
-        self.delete()
+        earlier = [field for field in self._schema if only and field.name not in rows.columns]
+        self._schema = StructType([*rows.schema, *earlier])
+        for folder in {f"/batch_date={file.day}" for file in only} or [""]:
+            self._storage.delete(self._uri + folder)
         self._append(rows)
 
     def _append(self, rows: DataFrame) -> None:
@@ -97,9 +110,14 @@ class RawFiles:
         has_currency = self._currency in self._schema.names
         currency = F.col(self._currency) if has_currency else F.lit(None).cast("string")
         scan = self._scan().select(*OWN_COLUMNS, currency.alias("sale_currency"))
-        aside = F.col("batch_date") == _ASIDE
+        aside = F.col("batch_date").startswith(_ASIDE)
+        # Days share the folders of these rows, so a later write cannot delete its own from them.
+        is_current = aside
+        for number, names in enumerate(self._replaced, 1):
+            is_older = F.col("batch_date") < _aside_of_write(number)
+            is_current &= ~(is_older & F.col("source_file").isin(names))
         fate, carried = (F.get(F.split("order_id", ":", 2), index) for index in range(2))
-        unpacked = scan.where(aside).withColumns(
+        unpacked = scan.where(is_current).withColumns(
             {
                 "_fate": F.when(fate != "", fate),
                 "_reject": _unpack_reject(F.when(fate != "", carried)),

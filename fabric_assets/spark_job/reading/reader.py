@@ -2,7 +2,8 @@
 
 Each file is read as its head suggests. What the head could not show (a quoted line break, another
 form of date or amount, the date order, the decimal mark) surfaces among the rejects, and then the
-pass is repeated. So it is when the sums show that a row which looked like a total is none.
+pass is repeated for that file's day. So it is when the sums show that a row which looked like a
+total is none.
 """
 
 import re
@@ -43,6 +44,7 @@ class Reader:
         self._inspector = Inspector(spark, request.rules, scratch_uri)
         self._reading = Reading(spark, request)
         self._searched: set[str] = set()  # for a total's label
+        self._written_as: dict[str, tuple[Layout, str | None]] = {}  # each file's layout and footer
 
     def read(self) -> Reading:
         reading = self._reading
@@ -154,8 +156,11 @@ class Reader:
             layout = replace(
                 source.layout,
                 multiline=source.layout.multiline or name in open_quotes,
+                joins_all_lines=source.layout.joins_all_lines
+                or (source.layout.multiline and name in open_quotes),
                 date_order=ambiguity.date_order(source.clues, rules, siblings),
                 decimal_mark=mark,
+                padded_dates=source.clues.padded_dates,
                 odd_dates=source.clues.odd_dates,
                 foreign_dates=source.clues.foreign_dates,
                 named_zones=source.clues.named_zones,
@@ -225,17 +230,33 @@ class Reader:
         reading = self._reading
         while True:
             reading.tallies, reading.written = [], None
-            sizes = (source.size + OPEN_COST_BYTES for source in reading.sources.values())
-            tasks = self._plan_splits(sum(sizes))
-            rows = reading.rows(reading.sources)
+            again, self._written_as = self._days_to_read_again(), {}
+            sources = again or list(reading.sources.values())
+            tasks = self._plan_splits(sum(source.size + OPEN_COST_BYTES for source in sources))
+            rows = reading.rows(source.file.name for source in sources)
             if rows is None:
+                if again:
+                    continue
                 return False
             try:
-                self._raw.write(rows, tasks)
-                return True
+                self._raw.write(rows, tasks, [source.file for source in again])
             except Exception as error:
                 if is_outside_fault(error) or not self._leave_out_culprits():
                     raise
+            else:
+                self._written_as = {n: (s.layout, s.footer) for n, s in reading.sources.items()}
+                return True
+
+    def _days_to_read_again(self) -> list[Source]:
+        """The files of each day that has a changed one. Empty if everything must be read."""
+        sources = self._reading.sources
+        days = {
+            source.file.day
+            for name, source in sources.items()
+            if self._written_as.get(name) != (source.layout, source.footer)
+        }
+        again = [source for source in sources.values() if source.file.day in days]
+        return again if len(again) < len(sources) else []
 
     def _leave_out_culprits(self) -> bool:
         reading = self._reading

@@ -21,8 +21,9 @@ from fabric_assets.spark_job.contract import InputFile, Rules
 from fabric_assets.spark_job.names import positions
 from fabric_assets.spark_job.reading import faults
 from fabric_assets.spark_job.reading.cells import as_cell, cell, folder_cells
-from fabric_assets.spark_job.reading.csv_lines import join_lines, split_fields
+from fabric_assets.spark_job.reading.csv_lines import split_fields
 from fabric_assets.spark_job.reading.layout import Layout
+from fabric_assets.spark_job.reading.line_breaks import join_lines
 from fabric_assets.spark_job.reading.sources import Source
 from fabric_assets.spark_job.storage import VERSION_SUFFIXES, literal_path
 

@@ -18,7 +18,7 @@ from pyspark.sql import functions as F
 
 from fabric_assets.spark_job import forms
 from fabric_assets.spark_job.contract import Request, Rules
-from fabric_assets.spark_job.names import key, positions
+from fabric_assets.spark_job.names import positions
 from fabric_assets.spark_job.reading import columns, faults
 from fabric_assets.spark_job.reading.cells import cell, typed_cells
 from fabric_assets.spark_job.reading.dates import with_date
@@ -28,6 +28,7 @@ from fabric_assets.spark_job.reading.raw_files import pack_reject
 from fabric_assets.spark_job.reading.users_sql import with_derived, with_filter
 from fabric_assets.spark_job.reading.values import (
     MONEY,
+    compiled_apart,
     is_blank,
     or_null,
     try_cast,
@@ -101,13 +102,8 @@ def _disagree(layout: Layout, rules: Rules) -> Column:
 
 def _sale(layout: Layout, request: Request, stamps: Collection[str]) -> Column:
     """Survives a new export: other column order, date form, number form or export time."""
-    factors = {i for name in request.rules.amount_columns for i in positions(layout.header, name)}
-    others = sorted(
-        (name, index)
-        for index, name in columns.other_columns(layout, request).items()
-        if index not in factors and key(layout.header[index]) not in stamps
-    )
-    details = F.xxhash64(F.lit(0), *(or_null(F.trim(cell(index))) for _, index in others))
+    by_name = sorted(columns.detail_columns(layout, request, stamps).items())
+    details = F.xxhash64(F.lit(0), *(or_null(F.trim(cell(index))) for _, index in by_name))
     # A spreadsheet drops the seconds when it saves a file again.
     minute = F.date_trunc("minute", "sale_time")
     return F.xxhash64(
@@ -126,8 +122,9 @@ def _with_currency(frame: DataFrame, layout: Layout, rules: Rules) -> DataFrame:
     texts = [F.trim(cell(index)) for index in currency_columns(layout, rules)]
     if not (layout.odd_amounts or texts or rules.currencies):
         return frame
-    written = or_null(F.trim(F.concat_ws(" ", "amount_currency", *map(or_null, texts))))
-    return with_currency(frame, written, rules.currencies)
+    parts = F.col("amount_currency"), *map(or_null, texts)
+    written = or_null(F.trim(F.concat_ws(" ", *parts)) if texts else parts[0])
+    return with_currency(compiled_apart(frame), written, rules.currencies)
 
 
 def _fate(layout: Layout, request: Request, available: Collection[str]) -> Column:
@@ -249,7 +246,6 @@ def to_rows(
         sale["sale_units"] = try_cast("factor_0", MONEY)
     if "sale_currency" in available:
         sale["sale_currency"] = F.col("sale_currency")
-    keeps_id = bool(rules.order_id_columns) or columns.is_kept(rules, "order_id")
     tested = columns.filtered_text_columns(layout, request)
     filtered_on = F.trim(cell(tested[0])) if tested else F.lit(None).cast("string")
     comparison = []
@@ -261,7 +257,7 @@ def to_rows(
     return _with_totals_aside(rows, layout, has_footers=has_footers).select(
         "order_date",
         "amount",
-        F.when(F.lit(keeps_id), F.col("order_id")).alias("order_id"),
+        F.when(F.lit(columns.keeps_order_id(rules)), F.col("order_id")).alias("order_id"),
         "source_file",
         *(
             or_null(cell(i)).alias(name)

@@ -16,6 +16,15 @@ from fabric_assets.spark_job.reading.layout import Layout
 
 MONEY = "decimal(18,6)"
 _CURRENCY_WORDS = 3  # before the number, after it, and in a column
+_MORE_PARTITIONS_THAN_ANY = 10_000_000
+
+
+def compiled_apart(frame: DataFrame) -> DataFrame:
+    """Changes no row. Spark generates one method for the steps before it, and one for those after.
+
+    Together they would be too long for the JVM to compile, and take three times as long.
+    """
+    return frame.coalesce(_MORE_PARTITIONS_THAN_ANY)
 
 
 def or_null(text: Column) -> Column:
@@ -77,9 +86,10 @@ def with_number(
         currency = F.when(odd.isNull(), common).when(
             odd != bare, F.trim(F.concat_ws(" ", before, after))
         )
-    return frame.withColumn(f"{name}_text", canonical).withColumns(
+    frame = frame.withColumn(f"{name}_text", canonical).withColumns(
         {name: try_cast(f"{name}_text", kind), f"{name}_currency": currency}
     )
+    return compiled_apart(frame) if layout.odd_amounts else frame
 
 
 def with_currency(frame: DataFrame, written: Column, listed: list[str]) -> DataFrame:
@@ -96,9 +106,7 @@ def with_currency(frame: DataFrame, written: Column, listed: list[str]) -> DataF
 
     # Most files write a code or a sure sign alone, and such rows skip the costly rest.
     known = listed or forms.CURRENCY_CODES
-    quick = F.when(text.isin(known), text)
-    if "EUR" in known:
-        quick = quick.when(text == "€", "EUR")
+    quick = F.when(F.lit("EUR" in known) & (text == "€"), "EUR").when(text.isin(known), text)
     fitting = reduce(F.array_intersect, map(meanings, range(_CURRENCY_WORDS)))
     if listed:
         fitting = F.array_intersect(fitting, F.array(*map(F.lit, listed)))
