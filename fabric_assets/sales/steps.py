@@ -32,6 +32,7 @@ from fabric_assets.sales.feed import Feed, RawRows
 from fabric_assets.sales.guards import Guards
 from fabric_assets.sales.shared_orders import count_shared_orders_once
 from fabric_assets.sales.stored_days import earlier_attempt, published_days
+from fabric_assets.sales.users_rules import note_users_rules, why_not_from_command
 from fabric_assets.sales.writing import Writer
 from fabric_assets.spark_job.contract import Rules
 
@@ -48,8 +49,13 @@ def materialise(
         sample_runs.forget(context.instance, dataset, lambda: feed)
     compute = spark.compute.overridden_by(config.compute)
     rules = feed.settings.rules(config.max_rejected, force=config.force)
+    action = _action(selected_tables(context, dataset), feed, config)
+    if COMMAND_TAG not in context.run.tags:
+        note_users_rules(feed, has_rules=schema is not None)
+    elif action == "load":
+        refusal = refusal or why_not_from_command(feed)
     options = RunOptions(
-        _action(selected_tables(context, dataset), feed, config),
+        action,
         config.skip_unchanged,
         {
             "settings": feed.settings.meaning(),

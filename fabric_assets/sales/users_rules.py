@@ -9,7 +9,28 @@ import polars as pl
 from fabric_assets.lakehouse.tables import DAY
 from fabric_assets.lakehouse.validation import Schema, violation
 from fabric_assets.publish.outcomes import Audit, Draft, first_violation
-from fabric_assets.sales.feed import RawRows
+from fabric_assets.sales.feed import Feed, RawRows
+
+_NOTE = "has-own-rules"
+
+
+def note_users_rules(feed: Feed, *, has_rules: bool) -> None:
+    """For the command line, which cannot see the definitions that Dagster has loaded."""
+    if has_rules:
+        feed.lakehouse.create(feed.folder(_NOTE), b"yes")
+    elif why_not_from_command(feed):
+        feed.lakehouse.delete([feed.folder(_NOTE)])
+
+
+def why_not_from_command(feed: Feed) -> str | None:
+    try:
+        feed.lakehouse.read(feed.folder(_NOTE))
+    except FileNotFoundError:
+        return None
+    return (
+        "This feed's last run in Dagster had a schema of your own, which `fabric-assets run` "
+        "cannot load and so could not check. Materialise the days in Dagster."
+    )
 
 
 def check_users_rules(
