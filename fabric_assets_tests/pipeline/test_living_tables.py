@@ -1,5 +1,7 @@
 """The tables among other tools, which compact, vacuum, edit and damage them."""
 
+import shutil
+
 import polars as pl
 import pytest
 from deltalake import DeltaTable
@@ -148,3 +150,10 @@ def test_ten_years_leave_few_files(fake_shop):
         assert shop.run(days[start], days[start : start + 366][-1]).success
     assert len(shop.totals()) == len(days)
     assert [len(delta(shop, name).file_uris()) for name in TABLES[1:]] == [1, 1]
+
+
+def test_a_process_that_remembers_a_table_notices_when_it_is_made_anew(shop):
+    assert shop.published() == DAYS
+    shutil.rmtree(shop.lakehouse / "Tables")
+    assert shop.run(A, C).success  # with as many commits as before
+    assert shop.published() == [A, B, C]

@@ -137,3 +137,10 @@ def test_many_small_files_of_a_large_day_make_few_parquet_files(load):
     loaded = load({f"{shop}.csv": (sales(shop), DAY) for shop in range(40)})
     assert loaded.days[DAY].rows == 256_000  # too many to be gathered into one file afterwards
     assert len(list((loaded.root / "raw").rglob("*.parquet"))) <= 8
+
+
+def test_totals_are_exact_at_both_ends_of_an_amounts_range(load):
+    amounts = ["999999999999.999999"] * 30 + ["-0.999999", "-123456789012.000001", "0.000001"]
+    content = "order_date,amount\n" + "".join(f"{DAY},{amount}\n" for amount in amounts)
+    total = sum(map(Decimal, amounts))
+    assert load({"a.csv": (content, DAY)}).summed(DAY) == {DAY: (total, len(amounts))}
