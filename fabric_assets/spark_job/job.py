@@ -63,12 +63,13 @@ def _configured(spark: SparkSession, request: Request) -> Iterator[None]:
         "spark.sql.maxConcurrentOutputFileWriters": "8",
         # The JVM does not compile longer methods, so Spark must not generate them.
         "spark.sql.codegen.hugeMethodLimit": "8000",
-        # The first level holds too few groups for a breakdown, and then only costs time.
-        "spark.sql.codegen.aggregate.map.twolevel.enabled": "false",
         "spark.sql.files.maxPartitionBytes": "128m",
         "spark.sql.files.openCostInBytes": str(OPEN_COST_BYTES),
         "spark.sql.inMemoryColumnarStorage.compressed": "false",  # what is cached is mostly hashes
     }
+    if request.rules.group_by:
+        # The first level holds too few groups for a breakdown, and then only costs time.
+        settings["spark.sql.codegen.aggregate.map.twolevel.enabled"] = "false"
     if request.rules.filter:
         # Without it, Spark compares text with a whole number by dropping the decimals.
         settings["spark.sql.ansi.enabled"] = "true"
