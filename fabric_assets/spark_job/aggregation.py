@@ -12,7 +12,10 @@ from fabric_assets.spark_job.storage import Storage
 
 
 def _total(amount: Column) -> Column:
-    """Exact. Spark adds the two parts as 64-bit numbers, which is much quicker than as decimals."""
+    """Spark adds the two parts as 64-bit numbers, which is much quicker than as decimals.
+
+    It is exact up to 9e18. Past that, the audit's recount would fail the day.
+    """
     whole = amount.cast("long")
     fraction = (amount - whole.cast(MONEY)).cast("decimal(6,6)")
     return F.sum(whole).cast("decimal(19,0)") + F.sum(fraction)

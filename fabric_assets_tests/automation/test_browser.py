@@ -1,4 +1,4 @@
-"""Backfills in the real UI. Set TEST_SCREENSHOT to a path to renew the README's picture."""
+"""Backfills in the real UI. TEST_SCREENSHOT, a full path, renews the README's picture."""
 
 import os
 import re
