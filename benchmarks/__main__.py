@@ -26,6 +26,7 @@ COMPARISONS = {
     "huge": ("5 GB", "0.5 GB", 11),
     "import": ("import the definitions", "import dagster", 1.8),
     "duckdb": ("10 million rows", "DuckDB", None),
+    "copy": ("its notebook as a script", "plain notebook", None),  # what Parquet alone costs
 }
 OTHERS = ("ticks", "fabric")
 TICK_TARGET = 2
