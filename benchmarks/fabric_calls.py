@@ -32,6 +32,11 @@ def count_calls(days: int) -> str:
         )
         check_totals(fabric.folder, totals)
         # By the client's own clock, which skips its waits.
-        waiting = [when for _, when in fabric.calls if when > fabric.times("submit")[0]]
+        submitted, ended = fabric.times("submit")[0], fabric.times("poll")[-1]
+        waiting = [when for _, when in fabric.calls if submitted < when < ended]
         busiest = max(sum(start <= when < start + 60 for when in waiting) for start in waiting)
-        return f"{days} day(s): {len(fabric.jobs)} submit(s), at most {busiest} calls a minute"
+        closing_calls = sum(when >= ended for _, when in fabric.calls)
+        return (
+            f"{days} day(s): {len(fabric.jobs)} submit(s), at most {busiest} calls a minute "
+            f"while the job runs, and {closing_calls} at its end"
+        )
