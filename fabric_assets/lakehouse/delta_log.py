@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from fabric_assets.lakehouse.files import File
 from fabric_assets.lakehouse.tables import Table
 
 Action = dict[str, dict[str, Any]]  # such as {"add": {"path": ...}}
@@ -32,6 +33,12 @@ def read_commits(table: Table, versions: Iterable[int]) -> list[list[Action] | N
         return list(pool.map(read, versions))
 
 
+def commit_files(table: Table) -> list[File]:
+    """Oldest first."""
+    files = table.lakehouse.children(log_folder(table))[1]
+    commits = (file for file in files if file.name[:20].isdigit() and file.name[20:] == ".json")
+    return sorted(commits, key=lambda file: file.name)
+
+
 def commit_versions(table: Table) -> list[int]:
-    names = (file.name for file in table.lakehouse.children(log_folder(table))[1])
-    return sorted(int(name[:20]) for name in names if name[:20].isdigit() and name[20:] == ".json")
+    return [int(file.name[:20]) for file in commit_files(table)]

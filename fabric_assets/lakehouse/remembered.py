@@ -3,11 +3,10 @@
 Opening takes longer the more files a table has, and a sensor asks the same at every tick.
 """
 
-import re
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from fabric_assets.lakehouse.delta_log import log_folder
+from fabric_assets.lakehouse.delta_log import commit_files
 from fabric_assets.lakehouse.files import File
 from fabric_assets.lakehouse.tables import Table
 
@@ -22,10 +21,9 @@ def until_next_commit(
     may_keep: Callable[[Answer], bool] = lambda answer: True,
 ) -> Answer:
     key = table.address(""), question
-    _, log = table.lakehouse.children(log_folder(table))
-    commits = (file for file in log if re.fullmatch(r"[0-9]{20}\.json", file.name))
+    commits = commit_files(table)
     # With its time and size, so that a table that was deleted and made anew differs too.
-    newest = max(commits, key=lambda file: file.name, default=None)
+    newest = commits[-1] if commits else None
     if (known := _answers.get(key)) and known[0] == newest:
         return cast(Answer, known[1])
     answer = find_out()
