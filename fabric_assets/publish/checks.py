@@ -80,15 +80,23 @@ def summed_up(checks: Iterable[Check], wanted: Collection[dg.AssetCheckKey]) -> 
         faulty = [check for check in by_key[key] if not check.passed]
         judged = [c.partition or NO_DAY for c in by_key[key] if "compared" not in c.metadata]
         yield from faulty
-        verdict: Verdict = None
-        if faulty:
-            days = name_days([check.partition or NO_DAY for check in faulty])
-            verdict = f"Failed for {days}. Partitions has each day's cause."
-        elif not judged:
-            verdict = Undecided("Too few days are published to check this.")
-        result = _check(key.asset_key, NO_DAY, verdict, {"days_checked": len(judged)}, key.name)
+        yield _overall(key, [check.partition or NO_DAY for check in faulty], judged)
+
+
+def _overall(key: dg.AssetCheckKey, failed: list[str], judged: list[str]) -> Check:
+    def result(verdict: Verdict) -> Check:
+        return _check(key.asset_key, NO_DAY, verdict, {"days_checked": len(judged)}, key.name)
+
+    if failed:
+        return result(f"Failed for {name_days(failed)}. Partitions has each day's cause.")
+    if judged:
         passed = f"Passed for the newest published days: {name_spans(judged)}."
-        yield result if verdict else replace_fields(result, description=passed)
+        return replace_fields(result(None), description=passed)
+    if key.name != AUDIT_CHECK:
+        return result(Undecided("Too few days are published to check this."))
+    # A warning, because green would vouch for rows that do not exist, and red would blame them.
+    unaudited = result('No day is published, so nothing was audited. Use "Materialize" first.')
+    return replace_fields(unaudited, severity=dg.AssetCheckSeverity.WARN)
 
 
 def unfinished(key: dg.AssetKey, day: str) -> Check:

@@ -98,12 +98,17 @@ def test_a_lakehouse_that_refuses_shows_its_cause_and_fails_no_audit(shop, monke
     assert (causes_shown(shop), checks(result)) == ({A: "403: no right to read."}, {})
 
 
+def test_execute_all_warns_when_there_is_nothing_to_audit(shop):
+    [check] = checks(execute_all(shop)).values()
+    assert (check.passed, check.severity.value) == (False, "WARN")
+    assert 'Use "Materialize" first' in check.description
+
+
 def test_execute_all_checks_the_published_days(shop):
     def results(name="audit", **tags):
         found = checks(execute_all(shop, **tags), name)
         return {day: (check.passed, check.description) for (_, day), check in found.items()}
 
-    assert results() == {None: (True, "Too few days are published to check this.")}
     shop.run(A, B)
     assert results() == {None: (True, f"Passed for the newest published days: {A} to {B}.")}
     assert "Not compared" in results("like_recent_days", **{"dagster/partition": A})[A][1]
