@@ -1,5 +1,6 @@
 """Declares a dataset's schedules and sensors. Their bodies are imported when they first tick."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -27,7 +28,7 @@ def _sensor(
         return dg.sensor(
             job,
             name=f"{dataset.name}_{suffix}",
-            description=evaluate.__doc__,
+            description=inspect.getdoc(evaluate),
             minimum_interval_seconds=timing.sensor_seconds,
             required_resource_keys={dataset.resource_key},
             default_status=dg.DefaultSensorStatus["RUNNING" if starts_on else "STOPPED"],
@@ -107,7 +108,10 @@ def alerts_sensor(dataset: Dataset, timing: Timing, alerting: Alerting) -> dg.Se
 
     @_sensor(dataset, timing, "alerts", starts_on=alerting.has_channel)
     def alerts(context: Tick) -> dg.SkipReason:
-        """Alerts once for a failure, a missed deadline, a warning and a recovery."""
+        """Alerts once for a failure, a missed deadline, a warning and a recovery.
+
+        Previewing a tick really sends its alerts.
+        """
         from fabric_assets.automation.alert_rules import AlertRules
         from fabric_assets.automation.alerts import State, deliver
 
@@ -131,7 +135,10 @@ def dead_run_alerts_sensor(
 
     @_sensor(dataset, timing, "alerts", starts_on=alerting.has_channel)
     def alerts(context: Tick) -> dg.SkipReason:
-        """Alerts for runs that could not do so themselves, and tries channels that were down."""
+        """Alerts for runs that could not do so themselves, and tries channels that were down.
+
+        Previewing a tick really sends its alerts.
+        """
         from fabric_assets.automation.alert_rules import AlertRules
         from fabric_assets.automation.alerts import State, deliver
         from fabric_assets.automation.in_step import sharing_alerts
