@@ -54,7 +54,7 @@ def measure(asked: list[str], repeats: int, data: Path) -> None:
 
     print("\n| Work | Seconds | Beside | Seconds | Ratio | Target |\n|---|---|---|---|---|---|")
     for ours, theirs, target in chosen.values():
-        print_row(ours, works[ours].median, theirs, works[theirs].median, target)
+        print_row(ours, works[ours].fastest, theirs, works[theirs].fastest, target)
     if "ticks" in asked:
         long, short = (
             tick_seconds(*Works(data).history(*h)) for h in (LONG_HISTORY, SHORT_HISTORY)

@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
-from statistics import median
 
 import polars as pl
 import psutil
@@ -32,8 +31,9 @@ class Work:
     file_sizes: list[int] = field(default_factory=list)
 
     @property
-    def median(self) -> float:
-        return median(self.seconds)
+    def fastest(self) -> float:
+        """Other load only ever adds time, so the fastest run is the one that can be repeated."""
+        return min(self.seconds)
 
     def run(self, scratch: Path) -> None:
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
