@@ -41,6 +41,7 @@ def test_a_year_is_one_run(fabric_shop):
     assert sales.backfill_policy.max_partitions_per_run >= 366
 
 
+@pytest.mark.slow
 def test_with_schemas_launchpad_compute_short_lived_tokens_and_another_lakehouse(
     fabric_shop, fabric
 ):
