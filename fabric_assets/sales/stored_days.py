@@ -33,7 +33,9 @@ def published_days(feed: Feed, days: Sequence[str]) -> dict[str, Content | Faile
             and last.input_version not in (None, entry.input_version)
         ):
             found[day] = Failed(
-                "data", f"The input is newer than {raw.table.name}, and failed: {last.error}"
+                "data",
+                f"The input is newer than {raw.table.name}, and failed: {last.error} To rebuild "
+                "from the published rows instead, `restore` their attempt.",
             )
         else:
             found[day] = Content(replace(entry, rows=sum(file.rows for file in files)), files)

@@ -50,6 +50,17 @@ def test_a_new_grouping_is_rebuilt_from_raw_sales_alone(shop, cli):
     assert "no column 'till'" in failure(shop.run(A, only="sales_breakdown"))
 
 
+def test_a_day_whose_newer_input_failed_gets_a_new_grouping_by_a_restore(shop, cli):
+    shop.run(A)
+    shop.write(f"{A}.csv", f"{HEADER}{A},a,Faro,tea,bad\n")
+    shop.run(A)
+    shop.set(sales_group_by="product")
+    code, _, message = cli("rebuild", "--to", A)
+    assert (code, "`restore` their attempt" in message) == (1, True)
+    assert cli("restore", A, "--attempt", 1)[0] == 0
+    assert by(shop, "product") == {(A, "tea"): (6, 0, 2), (A, "mug"): (-2, -2, 1)}
+
+
 def test_a_day_that_was_published_before_the_grouping_is_not_green_in_it(shop):
     shop.set(sales_group_by=None)
     shop.run(A)
