@@ -1,7 +1,7 @@
 """Every private Dagster import, so that a Dagster upgrade has one file to check."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,6 +9,7 @@ import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as CheckTarget,
 )
+from dagster._core.event_api import PartitionKeyFilter
 from dagster._core.events import (
     AssetMaterializationPlannedData,
     EngineEventData,
@@ -16,21 +17,33 @@ from dagster._core.events import (
 )
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 from dagster._core.instance.config import dagster_instance_config
+from dagster._core.storage.asset_check_execution_record import (
+    AssetCheckExecutionRecord,
+    AssetCheckPartitionInfo,
+)
+from dagster._core.storage.asset_check_execution_record import (
+    AssetCheckExecutionRecordStatus as CheckStatus,
+)
 from dagster.components.utils.translation import TranslationFn, TranslationFnResolver
 from dagster_shared.record import replace as replace_fields
 
 __all__ = [
+    "CheckStatus",
     "CheckTarget",
     "EngineEventData",
     "TranslationFn",
     "TranslationFnResolver",
     "active_backfills",
+    "check_history",
     "dagster_instance_config",
     "fail_days",
     "kept_connections",
+    "latest_checks",
+    "newest_event_id",
     "partitions_of_backfill",
     "plan_in_run",
     "replace_fields",
+    "report_in_own_run",
     "report_in_run",
 ]
 
@@ -48,6 +61,15 @@ def report_in_run(
         kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION
         event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=found)
     instance.report_dagster_event(event, run.run_id)
+
+
+def report_in_own_run(
+    instance: dg.DagsterInstance, name: str, checks: Sequence[dg.AssetCheckEvaluation]
+) -> None:
+    """The run has ended from the start, so that a tick that dies leaves none under way."""
+    run = instance.add_run(dg.DagsterRun(name, status=dg.DagsterRunStatus.SUCCESS))
+    for check in checks:
+        report_in_run(instance, run, check)
 
 
 def plan_in_run(
@@ -68,6 +90,29 @@ def fail_days(
     for day in days:
         plan_in_run(instance, run, key, day)
     instance.report_run_failed(run, cause)
+
+
+def newest_event_id(instance: dg.DagsterInstance) -> int | None:
+    return instance.event_log_storage.get_maximum_record_id()
+
+
+def latest_checks(
+    instance: dg.DagsterInstance, keys: Collection[dg.AssetCheckKey]
+) -> Sequence[AssetCheckPartitionInfo]:
+    """The execution that the UI shows for each check and day. Dagster+ does not list them."""
+    try:
+        return instance.event_log_storage.get_asset_check_partition_info(list(keys))
+    except NotImplementedError:
+        return []
+
+
+def check_history(
+    instance: dg.DagsterInstance, key: dg.AssetCheckKey, day: str | None, limit: int
+) -> Sequence[AssetCheckExecutionRecord]:
+    """Newest first."""
+    return instance.event_log_storage.get_asset_check_execution_history(
+        key, limit, partition_filter=PartitionKeyFilter(key=day)
+    )
 
 
 def active_backfills(instance: dg.DagsterInstance) -> list[str]:

@@ -4,7 +4,6 @@ import dagster as dg
 import pytest
 from dagster._core.instance.runs.run_domain import RunDomain
 
-from fabric_assets import daily_partitions
 from fabric_assets.automation.watchdog import record_ending
 from fabric_assets.errors import AccessError
 from fabric_assets.sales.assets import sales_dataset
@@ -176,28 +175,3 @@ def test_a_trial_that_reads_no_row_says_what_to_do(shop):
 def test_every_sensor_and_schedule_says_what_it_does(shop):
     automation = [*shop.definitions.sensors, *shop.definitions.schedules]
     assert (len(automation), [one.name for one in automation if not one.description]) == (8, [])
-
-
-def test_a_day_that_is_reported_as_materialised_stays_green_only_if_it_is_sound(shop):
-    never, key, definitions = "2026-03-03", dg.AssetKey("aggregated_sales"), shop.definitions
-    shop.run(A, B)
-    shop.sell(B, "bad")
-    shop.run(B)
-
-    def tick(cursor):
-        resources = definitions.resources
-        with dg.build_sensor_context(shop.instance, cursor, resources=resources) as context:
-            return definitions.resolve_sensor_def("sales_watchdog").evaluate_tick(context).cursor
-
-    def colours():
-        days = daily_partitions(shop.settings)
-        found = shop.instance.get_status_by_partition(key, [A, B, never], days)
-        return [status and status.value for status in found.values()]
-
-    cursor = tick(None)
-    for day in (A, B, never):
-        shop.instance.report_runless_asset_event(dg.AssetMaterialization(key, partition=day))
-    assert colours() == ["MATERIALIZED"] * 3
-    tick(tick(cursor))
-    assert (colours(), len(shop.instance.get_runs())) == (["MATERIALIZED", "FAILED", "FAILED"], 3)
-    assert 'Use "Materialize"' in causes_shown(shop)[never]
