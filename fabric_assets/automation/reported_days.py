@@ -10,7 +10,7 @@ import dagster as dg
 from fabric_assets.dagster_internals import fail_days
 from fabric_assets.lakehouse.tables import NO_DAY
 from fabric_assets.publish.checks import latest_materialisations
-from fabric_assets.publish.dataset import Dataset
+from fabric_assets.publish.dataset import STATUS_TABLE, Dataset
 from fabric_assets.publish.events import cause_events
 from fabric_assets.publish.outcomes import Failed
 from fabric_assets.publish.store import Store
@@ -29,23 +29,28 @@ def withdraw_false_reports(
     seen_up_to: int | None,
 ) -> int:
     """Turns such days red. Returns the id of the last event seen, to be passed in next time."""
-    newest = max(_newest_event(instance, key) for key in dataset.assets.values())
+    tables = dict(dataset.assets)
+    if dataset.status_asset:
+        tables[STATUS_TABLE] = dataset.status_asset
+    newest = max(_newest_event(instance, key) for key in tables.values())
     if seen_up_to is None or newest <= seen_up_to:
         return newest
-    for table, key in dataset.assets.items():
-        if not (days := _reported_days(instance, key, seen_up_to)):
-            continue
-        false_days = [
-            day
-            for day, state in open_store().states(days).items()
-            if not state.is_sound or table in state.behind
-        ]
-        if false_days:
+    for table, key in tables.items():
+        days = _reported_days(instance, key, seen_up_to)
+        if days and (false_days := _false_days(open_store(), table, days)):
             fail_days(instance, key, false_days, _CAUSE)
             failures = dict.fromkeys(false_days, Failed("configuration", _CAUSE))
             for event in cause_events([key], failures):
                 instance.report_runless_asset_event(event)
     return newest
+
+
+def _false_days(store: Store, table: str, days: list[str]) -> list[str]:
+    if table == STATUS_TABLE:  # has a row for each attempt, however it ended
+        attempted = {day for attempt in store.attempts.covering(days) for day in attempt.days}
+        return [day for day in days if day not in attempted]
+    states = store.states(days)
+    return [day for day, state in states.items() if not state.is_sound or table in state.behind]
 
 
 def _newest_event(instance: dg.DagsterInstance, key: dg.AssetKey) -> int:

@@ -75,6 +75,14 @@ def test_a_day_that_is_reported_as_materialised_stays_green_only_if_it_is_sound(
     assert 'Use "Materialize"' in cause.asset_observation.metadata["not_published_because"].value
 
 
+def test_job_status_stays_green_after_a_report_only_for_a_day_that_was_attempted(shop, watch):
+    key = dg.AssetKey("job_status")
+    for day in DAYS:
+        shop.instance.report_runless_asset_event(dg.AssetMaterialization(key, partition=day))
+    watch()
+    assert colours(shop, key) == ["MATERIALIZED", "MATERIALIZED", "FAILED"]
+
+
 def test_a_reported_pass_gives_way_to_the_last_real_result(shop, watch):
     cause = latest_audit(shop, RED).description
     for day in (*DAYS, None):
