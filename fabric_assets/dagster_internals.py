@@ -66,8 +66,10 @@ def report_in_run(
 def report_in_own_run(
     instance: dg.DagsterInstance, name: str, checks: Sequence[dg.AssetCheckEvaluation]
 ) -> None:
-    """The run has ended from the start, so that a tick that dies leaves none under way."""
-    run = instance.add_run(dg.DagsterRun(name, status=dg.DagsterRunStatus.SUCCESS))
+    """The run ends before its checks are stored, so that a tick that dies leaves none under way."""
+    run = instance.add_run(dg.DagsterRun(name))
+    for kind in (dg.DagsterEventType.RUN_START, dg.DagsterEventType.RUN_SUCCESS):
+        instance.report_dagster_event(dg.DagsterEvent(kind.value, name), run.run_id)
     for check in checks:
         report_in_run(instance, run, check)
 
