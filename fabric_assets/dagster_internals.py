@@ -17,13 +17,11 @@ from dagster._core.events import (
 )
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 from dagster._core.instance.config import dagster_instance_config
-from dagster._core.storage.asset_check_execution_record import (
-    AssetCheckExecutionRecord,
-    AssetCheckPartitionInfo,
-)
+from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecord
 from dagster._core.storage.asset_check_execution_record import (
     AssetCheckExecutionRecordStatus as CheckStatus,
 )
+from dagster._core.storage.asset_check_execution_record import AssetCheckPartitionInfo as ShownCheck
 from dagster.components.utils.translation import TranslationFn, TranslationFnResolver
 from dagster_shared.record import replace as replace_fields
 
@@ -31,6 +29,7 @@ __all__ = [
     "CheckStatus",
     "CheckTarget",
     "EngineEventData",
+    "ShownCheck",
     "TranslationFn",
     "TranslationFnResolver",
     "active_backfills",
@@ -85,10 +84,10 @@ def plan_in_run(
 
 
 def fail_days(
-    instance: dg.DagsterInstance, key: dg.AssetKey, days: Sequence[str], cause: str
+    instance: dg.DagsterInstance, name: str, key: dg.AssetKey, days: Sequence[str], cause: str
 ) -> None:
     """Dagster shows a day as failed only after a failed run that planned it, so this makes one."""
-    run = instance.add_run(dg.DagsterRun("reported_but_not_published"))
+    run = instance.add_run(dg.DagsterRun(name))
     for day in days:
         plan_in_run(instance, run, key, day)
     instance.report_run_failed(run, cause)
@@ -100,10 +99,10 @@ def newest_event_id(instance: dg.DagsterInstance) -> int | None:
 
 def latest_checks(
     instance: dg.DagsterInstance, keys: Collection[dg.AssetCheckKey]
-) -> Sequence[AssetCheckPartitionInfo]:
+) -> list[ShownCheck]:
     """The execution that the UI shows for each check and day. Dagster+ does not list them."""
     try:
-        return instance.event_log_storage.get_asset_check_partition_info(list(keys))
+        return list(instance.event_log_storage.get_asset_check_partition_info(list(keys)))
     except NotImplementedError:
         return []
 

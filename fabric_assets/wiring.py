@@ -78,7 +78,7 @@ def feed_definitions(
             assets=[assets],
             jobs=[job, trial_job(settings, dataset)],
             sensors=[
-                automation.watchdog_sensor(dataset, assets.check_keys, timing, forget_sample_runs),
+                automation.watchdog_sensor(dataset, assets, timing, forget_sample_runs),
                 automation.alerts_sensor(dataset, timing, settings.alerting()),
                 *automation.status_sensors(dataset, timing, settings.named(STATUS_TABLE)),
             ],

@@ -1,7 +1,7 @@
 """Declares a dataset's schedules and sensors. Their bodies are imported when they first tick."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -78,27 +78,23 @@ def daily_runs(dataset: Dataset, job: str, timing: Timing) -> dg.Definitions:
 
 def watchdog_sensor(
     dataset: Dataset,
-    checks: Collection[dg.AssetCheckKey],
+    assets: dg.AssetsDefinition,
     timing: Timing,
     also: Callable[[Tick], None] = lambda context: None,
 ) -> dg.SensorDefinition:
     @_sensor(dataset, timing, "watchdog", starts_on=True)
     def watchdog(context: Tick) -> dg.SkipReason:
         """Closes dead attempts, cancels abandoned Fabric jobs, and undoes false reports."""
+        from fabric_assets.automation.corrections import correct_records
         from fabric_assets.automation.dead_runs import fail_dead_runs
-        from fabric_assets.automation.false_checks import correct_checks
-        from fabric_assets.automation.reported_days import withdraw_false_reports
         from fabric_assets.automation.watchdog import sweep
 
         fail_dead_runs(context.instance)
         also(context)
-        last_event, _, checks_mark = (context.cursor or "").partition(" ")
-        seen = int(last_event) if last_event else None
-        seen = withdraw_false_reports(
-            context.instance, dataset, lambda: dataset.open(context), seen
+        cursor = correct_records(
+            context.instance, dataset, assets, lambda: dataset.open(context), context.cursor
         )
-        checks_mark = correct_checks(context.instance, checks, checks_mark)
-        context.update_cursor(f"{seen} {checks_mark}")
+        context.update_cursor(cursor)
         # Just opening the UI makes no request to Fabric.
         recent = dg.RunsFilter(updated_after=datetime.now(UTC) - timedelta(2))
         if not timing.automation and not context.instance.get_runs_count(recent):

@@ -136,7 +136,7 @@ def notebook_sensors(
             raise SettingsError(f"{asset.op.name} was not made by notebook_asset.")
         dataset = _dataset(tags[_TABLE_TAG], asset.key, tags[_RESOURCE_TAG], is_daily, settings)
         sensors += [
-            automation.watchdog_sensor(dataset, asset.check_keys, settings.timing()),
+            automation.watchdog_sensor(dataset, asset, settings.timing()),
             automation.dead_run_alerts_sensor(dataset, settings.timing(), settings.alerting()),
             *automation.status_sensors(dataset, settings.timing(), f"{dataset.name}_status"),
         ]

@@ -127,4 +127,32 @@ def test_deleting_a_terminated_run_leaves_no_check_in_progress(shop, watch, monk
     for _ in range(3):
         watch()
     assert audits(shop) == ["SUCCEEDED", "FAILED", "FAILED"]
+    assert colours(shop, TOTALS) == ["MATERIALIZED", "FAILED", None]
     assert len(shop.instance.get_runs()) == 4, "four checks of three days take two ticks"
+
+
+@pytest.mark.parametrize("is_bad_data", [True, False])
+def test_deleting_a_failed_run_leaves_its_day_red(shop, watch, is_bad_data):
+    def crash(*_):
+        raise RuntimeError("Spark is down.")
+
+    shop.sell(SOUND, "bad" if is_bad_data else 3)
+    shop.script.before = [] if is_bad_data else [crash]
+    shop.instance.delete_run(shop.run(SOUND).run_id)
+    assert colours(shop, TOTALS)[0] == "MATERIALIZED"
+    watch()
+    runs = shop.instance.get_runs_count()
+    watch()
+    assert (colours(shop, TOTALS), shop.instance.get_runs_count()) == (
+        ["FAILED", "FAILED", None],
+        runs,
+    )
+
+
+def test_a_cursor_that_holds_only_an_event_id_is_taken_up(shop):
+    [newest] = shop.instance.fetch_materializations(TOTALS, 1).records
+    shop.instance.report_runless_asset_event(dg.AssetMaterialization(TOTALS, partition=RED))
+    definitions, cursor = shop.definitions, str(newest.storage_id)
+    with dg.build_sensor_context(shop.instance, cursor, resources=definitions.resources) as context:
+        definitions.resolve_sensor_def("sales_watchdog").evaluate_tick(context)
+    assert colours(shop, TOTALS)[1] == "FAILED"

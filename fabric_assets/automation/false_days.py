@@ -1,23 +1,24 @@
-"""Keeps Dagster's "Report materialization events" from turning a day green without rows.
-
-That button runs none of our code, so the watchdog looks for its events afterwards.
-"""
+"""Turns a day red again that "Report materialization events" or a deleted run made green."""
 
 from collections.abc import Callable
 
 import dagster as dg
 
-from fabric_assets.dagster_internals import fail_days
+from fabric_assets.dagster_internals import ShownCheck, fail_days
 from fabric_assets.lakehouse.tables import NO_DAY
 from fabric_assets.publish.checks import latest_materialisations
-from fabric_assets.publish.dataset import STATUS_TABLE, Dataset
+from fabric_assets.publish.dataset import AUDIT_CHECK, STATUS_TABLE, Dataset
 from fabric_assets.publish.events import cause_events
 from fabric_assets.publish.outcomes import Failed
 from fabric_assets.publish.store import Store
 
-_CAUSE = (
+_REPORTED = (
     '"Report materialization events" publishes nothing, and the day has no rows or its last run '
     'failed. Use "Materialize".'
+)
+_DELETED = (
+    "The day's last run failed, and was deleted. `fabric-assets status` has the cause. "
+    'Use "Materialize".'
 )
 _PAGE = 1000
 
@@ -38,11 +39,34 @@ def withdraw_false_reports(
     for table, key in tables.items():
         days = _reported_days(instance, key, seen_up_to)
         if days and (false_days := _false_days(open_store(), table, days)):
-            fail_days(instance, key, false_days, _CAUSE)
-            failures = dict.fromkeys(false_days, Failed("configuration", _CAUSE))
-            for event in cause_events([key], failures):
-                instance.report_runless_asset_event(event)
+            _turn_red(instance, key, false_days, "reported_but_not_published", _REPORTED)
     return newest
+
+
+def restore_deleted_failures(
+    instance: dg.DagsterInstance,
+    dataset: Dataset,
+    partitions: dg.PartitionsDefinition[str],
+    open_store: Callable[[], Store],
+    of_deleted_runs: list[ShownCheck],
+) -> None:
+    """Without its failed run, a day shows as the run before left it."""
+    for key in dataset.assets.values():
+        audit = dg.AssetCheckKey(key, AUDIT_CHECK)
+        days = [c.partition_key or NO_DAY for c in of_deleted_runs if c.check_key == audit]
+        shown = instance.get_status_by_partition(key, days, partitions) or {}
+        green = [day for day, status in shown.items() if status and status.name == "MATERIALIZED"]
+        states = open_store().states(green) if green else {}
+        if failed := [day for day, state in states.items() if not state.is_sound]:
+            _turn_red(instance, key, failed, "failed_run_deleted", _DELETED)
+
+
+def _turn_red(
+    instance: dg.DagsterInstance, key: dg.AssetKey, days: list[str], run_name: str, cause: str
+) -> None:
+    fail_days(instance, run_name, key, days, cause)
+    for event in cause_events([key], dict.fromkeys(days, Failed("configuration", cause))):
+        instance.report_runless_asset_event(event)
 
 
 def _false_days(store: Store, table: str, days: list[str]) -> list[str]:
