@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import dagster as dg
 
+from fabric_assets.automation.runs import has_ended
 from fabric_assets.compute.owner import HOST_TAG, started_by
 
 
@@ -19,11 +20,7 @@ def fail_dead_runs(instance: dg.DagsterInstance) -> None:
     ):
         for start in instance.all_logs(run.run_id, dg.DagsterEventType.RUN_START)[-1:]:
             pid = start.get_dagster_event().pid
-            if (
-                pid
-                and not started_by(pid, start.timestamp)
-                and not _has_ended(instance, run.run_id)
-            ):
+            if pid and not started_by(pid, start.timestamp) and not has_ended(instance, run.run_id):
                 if run.status == dg.DagsterRunStatus.CANCELING:
                     instance.report_run_canceled(run)
                 else:
@@ -34,10 +31,5 @@ def fail_dead_runs(instance: dg.DagsterInstance) -> None:
     if slots.supports_global_concurrency_limits:
         with suppress(NotImplementedError):  # Dagster+ cannot list them, and frees them itself
             for run_id in slots.get_concurrency_run_ids():
-                if _has_ended(instance, run_id):
+                if has_ended(instance, run_id):
                     slots.free_concurrency_slots_for_run(run_id)
-
-
-def _has_ended(instance: dg.DagsterInstance, run_id: str) -> bool:
-    run = instance.get_run_by_id(run_id)
-    return run is None or run.is_finished

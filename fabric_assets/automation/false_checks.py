@@ -8,6 +8,7 @@ from itertools import islice
 
 import dagster as dg
 
+from fabric_assets.automation.runs import has_ended
 from fabric_assets.dagster_internals import (
     CheckStatus,
     ShownCheck,
@@ -52,7 +53,7 @@ def _last_real_result(
             continue
         if execution.status != CheckStatus.PLANNED:
             return execution.evaluation
-        if (run := instance.get_run_by_id(execution.run_id)) and not run.is_finished:
+        if not has_ended(instance, execution.run_id):
             return None
     return dg.AssetCheckEvaluation(
         key.asset_key,

@@ -29,6 +29,12 @@ def days_of(instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: Dataset) 
     )
 
 
+def has_ended(instance: dg.DagsterInstance, run_id: str) -> bool:
+    """Also true of a run that was deleted."""
+    run = instance.get_run_by_id(run_id)
+    return run is None or run.is_finished
+
+
 def will_retry(run: dg.DagsterRun) -> bool:
     return run.tags.get("dagster/will_retry") == "true"
 

@@ -6,6 +6,7 @@ import pytest
 from fabric_assets import daily_partitions
 from fabric_assets.automation import false_checks
 from fabric_assets.dagster_internals import check_history, report_in_run
+from fabric_assets.publish.days import range_tags
 
 SOUND, RED, NEVER_RUN = DAYS = "2026-03-01", "2026-03-02", "2026-03-03"
 TOTALS = dg.AssetKey("aggregated_sales")
@@ -58,9 +59,7 @@ def report_audit(shop, day, passed=True):
 
 def queue_every_day(shop):
     job = shop.definitions.resolve_job_def("sales_job")
-    span = {"start": SOUND, "end": NEVER_RUN}
-    tags = {f"dagster/asset_partition_range_{edge}": day for edge, day in span.items()}
-    return shop.instance.create_run_for_job(job, tags=tags)
+    return shop.instance.create_run_for_job(job, tags=range_tags(DAYS))
 
 
 def test_a_day_that_is_reported_as_materialised_stays_green_only_if_it_is_sound(shop, watch):
