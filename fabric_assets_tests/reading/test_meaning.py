@@ -294,3 +294,36 @@ def test_sales_without_an_id_are_not_one_order(load):
     content = f"order_id,{HEADER}" + "".join(f"N/A,{DAY},{name},10\n" for name in "ab")
     loaded = load({"a.csv": content}, amount_per="order", order_id_columns=["order_id"])
     assert loaded.summed(DAY) == {DAY: (20, 2)}
+
+
+def test_subtotals_in_any_language_are_found_by_what_they_lack(load):
+    first, second = (till(footer, shift=n) for n, footer in enumerate(["Razem,65.8"] * 2))
+    content = first + second.partition("\n")[2].replace("A", "B")
+    assert "leave them out, for a total of 131.60" in load({"a.csv": content}).refusal(DAY)
+
+
+def test_each_files_own_total_is_left_out_of_the_stated_one(load):
+    def export(*more):
+        amounts = [*map(Decimal, AMOUNTS), *more]
+        return sales(*((DAY, "x", a) for a in reversed(amounts)), (DAY, "y", sum(amounts)))
+
+    refusal = load({"a.csv": export(), "b.csv": export(1, 2)}).refusal(DAY)
+    assert "leave them out, for a total of 268.90" in refusal
+
+
+def test_c_and_d_are_sides_under_any_name_but_a_payments(load):
+    content = sales((DAY, "C", 750), (DAY, "D", 400))
+    assert "total of 350.00" in load({"a.csv": content}).refusal(DAY)
+    by_card = load({"a.csv": content.replace("note", "payment")})
+    assert by_card.summed(DAY) == {DAY: (1150, 2)}
+
+
+def test_a_customer_who_buys_the_same_again_is_no_order_of_two_lines(load):
+    rows = [("C1", "cash", 3), ("C2", "card", 4), ("C1", "card", 3), ("C3", "cash", 5)]
+    lines = "".join(f"{who},{DAY},{how},{amount}\n" for who, how, amount in rows)
+    assert load({"a.csv": f"customer_id,{HEADER}{lines}"}).summed(DAY) == {DAY: (15, 4)}
+
+
+def test_one_price_with_a_note_on_every_other_sale_has_no_totals(load):
+    content = sales(*[(DAY, "gift" * (n % 2), 10) for n in range(12)])
+    assert load({"a.csv": content}).summed(DAY) == {DAY: (120, 12)}

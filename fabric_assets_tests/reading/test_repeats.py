@@ -163,3 +163,48 @@ def test_a_copy_is_found_whichever_columns_are_kept_or_renamed(
         for name, columns in {"a.csv": header, "b.csv": other_header}.items()
     }
     assert "repeat each other" in load(files, keep_columns=keep_columns).refusal()
+
+
+def exported(numbers, *, ids=True, status="paid", more=0):
+    """Each sale has its own minute, product and amount."""
+    return [
+        f"{f'A{700 + n}' if ids else ''},{DAY} 10:{n:02},item {n},{status},{10 + n * 7 % 40 + more}"
+        for n in numbers
+    ]
+
+
+def saved(*exports):
+    header = "order_id,order_date,product,status,amount\n"
+    return {f"{n}.csv": (header + "\n".join(rows), DAY) for n, rows in enumerate(exports)}
+
+
+@pytest.mark.parametrize("ids", [True, False])
+@pytest.mark.parametrize("is_appended", [True, False])
+@pytest.mark.parametrize(
+    ("numbers", "change"),
+    [
+        (range(29, -1, -1), {"status": "shipped"}),
+        ([*range(12), *range(13, 40)], {}),
+        (range(20, 50), {"more": 1}),
+    ],
+    ids=["newest first", "one voided", "overlapping and corrected"],
+)
+def test_a_second_export_is_found_in_any_order_and_place(load, ids, is_appended, numbers, change):
+    first, second = exported(range(30), ids=ids), exported(numbers, ids=ids, **change)
+    files = saved(first + second) if is_appended else saved(first, second)
+    assert "would count twice" in load(files).refusal()
+
+
+def test_fees_and_refunds_under_an_orders_id_and_time_are_no_repeats(load):
+    sales = exported(range(30))
+    fees = [row.rsplit(",", 3)[0] + ",shipping,paid,1" for row in sales]
+    refunds = [",-".join(row.rsplit(",", 1)) for row in sales]
+    total = sum(int(row.rsplit(",", 1)[1]) for row in sales)
+    assert load(saved(sales + fees)).summed(DAY) == {DAY: (total + 30, 60)}
+    assert load(saved(sales, refunds)).summed(DAY) == {DAY: (0, 60)}
+
+
+def test_two_stores_in_one_file_are_judged_as_in_two(load):
+    rows = [f"{n},{DAY},wash,{store},12" for store in ("Faro", "Porto") for n in range(1, 41)]
+    assert load(saved(rows)).summed(DAY) == {DAY: (960, 80)}
+    assert load(saved(rows[:40], rows[40:])).summed(DAY) == {DAY: (960, 80)}

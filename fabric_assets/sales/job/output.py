@@ -143,7 +143,7 @@ class _Output:
             types = _PLACE | OURS | text_columns(layouts, self.request)
             rows = pa.concat_tables(aligned(part, types) for part in parts)
             self._seen[day] += len(rows)
-            path = evidence.save(rows, self._seen[day], self.request.evidence_rows, self.scratch)
+            path = evidence.save(rows, self._seen[day], self.request, self.scratch)
             self.report.evidence.append((day, path))
             self._write(day, self._as_stored(rows, layouts))
             if is_last or len(self._writers) > _OPEN_FILES:

@@ -1,25 +1,29 @@
 """Rules about what a day's amounts mean: totals, signs in a column, and whole orders' amounts."""
 
-import math
 import re
 from collections.abc import Iterator
 from itertools import combinations
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
 import pyarrow.compute as pc
 
-from fabric_assets.sales.job.contract import TOTAL_ROWS, UNSIGNED_AMOUNTS, BadCell, Problem
+from fabric_assets.sales.job.contract import TOTAL_ROWS, UNSIGNED_AMOUNTS, Problem
 from fabric_assets.sales.job.judging import advice
 from fabric_assets.sales.job.judging.evidence import Day
 from fabric_assets.sales.job.names import named_in, names_an_id, shorten
 from fabric_assets.sales.job.values import text
 from fabric_assets.sales.job.values.amounts import in_millionths, read_amounts
-from fabric_assets.sales.job.values.text import Array, flags, matches
+from fabric_assets.sales.job.values.text import Array, flags
 
 TOTAL_WORD = "(?:grand |daily |day |sub[- ]?)?(?:totals?|totaa?le?|sum|[a-z]*summe|soma|gesamt)"
-_TOTAL_LABEL = rf"(?i)^\W*{TOTAL_WORD}(?: (?:general|geral|sales|for .*))?\W*$"
-_MAY_BE_LABEL = rf"(?i)^\W*{TOTAL_WORD}\b|\b{TOTAL_WORD}\W*$"  # such as "Total Cash"
+Sign = Literal["word", "label", "blank", "place"]
+_LABELS: dict[Sign, str] = {
+    "word": rf"(?i)^\W*{TOTAL_WORD}\b|\b{TOTAL_WORD}\W*$",  # such as "Total Cash"
+    "label": rf"(?i)^\W*{TOTAL_WORD}(?: (?:general|geral|sales|for .*))?\W*$",
+}
+SURE_BITS = 5.6  # a chance of 1 in 50
+_PERSON_NAME = "customer|client|kunde|member|user"
 _CENT = 10_000
 _SIDES = "s/h d/c dr/cr dbit/crdt debit/credit soll/haben debe/haber débito/crédito débit/crédit"
 _SIDES += " dare/avere"
@@ -29,118 +33,95 @@ _CARD_NAME = "pay|paid|pag|card|cart|tarjeta|tender|method|funding|zahl"
 
 
 def total_rows(day: Day) -> Problem | None:
-    """A row is a total if it sums other rows and is labelled so or ends its file."""
-    if TOTAL_ROWS in day.rules.allow:
-        return None
-    for column in (*day.text_columns, "order_id"):
-        values = pc.unique(day.rows[column])
-        if not len(labels := values.filter(pc.match_substring_regex(values, _MAY_BE_LABEL))):
-            continue
-        labelled_sum = day.amounts[flags(pc.is_in(day.rows[column], labels))].sum()
-        are_half = len(day.amounts) > 3 and 2 * labelled_sum == day.total
-        if not are_half:
-            labels = labels.filter(pc.match_substring_regex(labels, _TOTAL_LABEL))
-        is_labelled = flags(pc.is_in(day.rows[column], labels))
-        for source, span in day.spans.items():
-            rows = span.start + np.flatnonzero(own := is_labelled[span])
-            if 0 < len(rows) < len(own) and _are_totals(day, span, own, are_half):
-                name, line = day.header_of(column, source), day.rows["_line"][int(rows[0])].as_py()
-                setting = advice.leaving_out(name, labels[:20].to_pylist(), day.rules)
-                without = day.giving(day.amounts[is_labelled].sum())
-                return Problem(
-                    f"{day.name_of(source)} has {len(rows):,} row(s) labelled as a total in "
-                    f"'{shorten(name)}'. To leave them out{without}, set {setting}. If they are "
-                    f"sales{day.giving()}, set SALES_ALLOW={TOTAL_ROWS}.",
-                    [BadCell(day.sources[source].name, line, name, labels[0].as_py())],
-                )
-    if rows := [row for span in day.spans.values() for row in _unlabelled_totals(day, span)]:
-        return Problem(
-            f"{day.name_of(day.files[rows[0]])}, line {day.rows['_line'][rows[0]]}, looks like the "
-            f"sum of other rows. If it is, leave such rows out of the input"
-            f"{day.giving(day.amounts[rows].sum())}. If they are sales{day.giving()}, set "
-            f"SALES_ALLOW={TOTAL_ROWS}."
-        )
+    """A row is a total if it sums other rows, or is labelled so and lacks what sales have."""
+    for is_odd, sign, column in () if TOTAL_ROWS in day.rules.allow else _odd_rows(day):
+        files = [f for f in np.unique(day.files[is_odd]) if _are_totals(day, f, is_odd, sign)]
+        if files:
+            found = np.flatnonzero(is_odd & np.isin(day.files, files))
+            what, remedy = "that seem to sum others", "take them out of the input"
+            if column:
+                name, labels = day.header_of(column, files[0]), day.rows[column].take(found)
+                what = f"labelled as a total in '{shorten(name)}'"
+                remedy = f"set {advice.leaving_out(name, pc.unique(labels).tolist(), day.rules)}"
+            return Problem(
+                f"{day.name_of(files[0])}, from line {day.rows['_line'][found[0]]}: {len(found):,} "
+                f"row(s) {what}. To leave them out{day.giving(day.amounts[found].sum())}, {remedy}."
+                f" If they are sales{day.giving()}, set SALES_ALLOW={TOTAL_ROWS}."
+            )
     return None
 
 
-def _unlabelled_totals(day: Day, span: slice) -> list[int]:
-    """At an end of its file, a row that is the sum of the others, or is bare and no less."""
-    amounts, rows = day.amounts[span], day.rows[span]
-    if 2 * amounts[-1] in (amounts.sum(), day.total) and len(set(amounts[:1000])) > 5:
-        return [span.stop - 1] * bool(amounts[-1])  # among few prices it might be chance
-    names, units = (*day.text_columns, "order_id"), day.hashes("sale_currency")[span]
-    if not (usual := [name for name in names if 0 < rows[name].null_count * 2 < len(rows)]):
-        return []
-    currencies = len(np.unique(units))
-    varying = (name for name in names if len(pc.unique(rows[name])) > currencies)
-    filled = np.any([flags(rows[name].is_valid()) for name in {*usual, *varying}], axis=0)
-    found = []
-    for at in {0, *range(len(rows))[-3:]}:
-        above = slice(at or None)  # for the first row, all of them
-        others = amounts[above][filled[above] & (units[above] == units[at])]
-        if not filled[at] and len(others) > 2 and amounts[at] >= others.sum() > 0:
-            found.append(span.start + at)
-    return sorted(found)
+def _odd_rows(day: Day) -> Iterator[tuple[Array, Sign, str]]:
+    """Each set of rows that stands out, what makes it so, and the column of its label."""
+    columns = {name: day.rows[name] for name in (*day.text_columns, "order_id")}
+    for name, column in columns.items():
+        labels = pc.unique(column)
+        for sign, pattern in _LABELS.items():
+            if len(labels := labels.filter(pc.match_substring_regex(labels, pattern))):
+                yield flags(pc.is_in(column, labels)), sign, name
+    yield from ((flags(c.is_null()), "blank", "") for c in columns.values() if c.null_count)
+    is_sum = np.zeros(len(day.amounts), bool)
+    for span in day.spans.values():
+        ends = [span.start, span.stop - 1]
+        is_sum[ends] = np.isin(2 * day.amounts[ends], [day.amounts[span].sum(), day.total])
+    yield is_sum, "place", ""
 
 
-def _are_totals(day: Day, span: slice, is_labelled: Array, are_half: bool) -> bool:
-    amounts, rows = day.amounts[span], np.flatnonzero(is_labelled)
+def _are_totals(day: Day, file: int, is_odd: Array, sign: Sign) -> bool:
+    span = day.spans[file]
+    amounts, is_odd, odd = day.amounts[span], is_odd[span], np.flatnonzero(is_odd[span])
+    others, own = amounts[~is_odd], amounts[is_odd]
+    # Among few prices a sum might be chance, and so it must be one of more rows.
+    least = {"label": 1, "place": 20}.get(sign, max(3, 1.5 * len(odd)))
+    if not own.any() or (len(others) < least and len(set(others[:1000])) < 5):
+        return False
     filled = (flags(day.rows[name][span].is_valid()) for name in (*day.text_columns, "order_id"))
-    if any(has[~is_labelled].all() and not has[rows].any() for has in filled):
-        return True  # they lack what every sale has
-    for column in filter(names_an_id, day.ids[:1]):
-        ids, has_digits = day.hashes(column)[span], matches(day.rows[column][span], "[0-9]")
-        if has_digits[rows].all() and not np.isin(ids[rows], ids[~is_labelled]).any():
+    if sign == "label" and any(has[~is_odd].all() and not has[odd].any() for has in filled):
+        return True
+    for column in filter(names_an_id, day.ids[:1] if sign != "place" else ()):
+        ids, has_digits = day.hashes(column)[span], text.matches(day.rows[column][span], "[0-9]")
+        if has_digits[odd].all() and not np.isin(ids[odd], ids[~is_odd]).any():
             return False  # a sale has an order id of its own, like the others'
-    sums = np.concatenate([[0], np.cumsum(np.where(is_labelled, 0, amounts))])
-    between = np.diff(sums[[0, *rows, -1]])
-    is_sum = [abs(amounts[rows] - part) < _CENT for part in (between[:-1], between[1:], sums[-1])]
-    is_last_and_largest = rows[0] == len(amounts) - 1 > 1 and amounts[-1] >= sums[-1]
-    return bool(are_half or np.any(is_sum, axis=0).all() or is_last_and_largest)
+    sections = np.diff(np.append(0, np.cumsum(amounts * ~is_odd))[[0, *odd, -1]])
+    is_sum = [abs(own - part) < _CENT for part in (sections[:-1], sections[1:], others.sum())]
+    # A footer may include tax, or rows that are filtered out.
+    is_footer = (
+        sign != "word"
+        and odd[0] == len(others) > max(1, len(odd))
+        and own.sum() >= others.sum() > 0
+    )
+    is_half = own.sum() in (others.sum(), day.total - own.sum())
+    return bool(is_half or is_footer or (sign == "label" and np.any(is_sum, axis=0).all()))
 
 
 def unsigned_amounts(day: Day) -> Problem | None:
     """A column that says debit or credit needs amounts with signs."""
-    rules, source = day.rules, int(day.files[0])
+    rules, file = day.rules, day.files[0]
     for column in () if UNSIGNED_AMOUNTS in rules.allow else day.text_columns:
-        if len(pc.unique(day.rows[column][:100])) > 5:
+        name = day.header_of(column, file)
+        if len(pc.unique(day.rows[column][:100])) > 5 or named_in(rules.sql, [name]):
             continue
         written = pc.utf8_lower(pc.utf8_trim(day.rows[column], " ."))
-        values, name = set(pc.unique(written).drop_null().tolist()), day.header_of(column, source)
-        for sides in (set(pair.split("/")) for pair in _SIDES.split() if len(values) < 4):
-            is_plain = sides <= values and len(min(sides)) > 1 and not re.search(_CARD_NAME, column)
-            if not (is_plain or (values and values <= sides and re.search(_SIDE_NAME, column))):
+        values = set(pc.unique(written).drop_null().tolist())
+        for sides in (set(pair.split("/")) for pair in _SIDES.split() if 0 < len(values) < 4):
+            has_both = sides == values or (sides < values and len(min(sides)) > 1)
+            is_named = values <= sides and re.search(_SIDE_NAME, column)
+            if not (is_named or (has_both and not re.search(_CARD_NAME, column))):
                 continue
             parts = {side: day.amounts[flags(pc.equal(written, side))] for side in sorted(sides)}
-            is_signed = any(np.sign(part).sum() < 0 for part in parts.values())
-            if not (is_signed or named_in(rules.sql, [name])):
-                said = f"{day.name_of(source)}: '{shorten(name)}' says debit or credit, and the "
+            if all(np.sign(part).sum() >= 0 for part in parts.values()):
+                said = f"{day.name_of(file)}: '{shorten(name)}' says debit or credit, and the "
                 said += "amounts do not. "
                 for side, part in parts.items():
-                    total = day.giving(2 * part.sum(), is_known=day.stride == 1)
+                    total = day.giving(2 * part.sum(), is_known=day.is_whole)
                     setting = advice.negating(name, side, values - {side}, (part < 0).any(), rules)
                     said += f"If '{side.title()}' is a refund{total}, set {setting}. "
                 return Problem(f"{said}If it is no sign, set SALES_ALLOW={UNSIGNED_AMOUNTS}.")
     return None
 
 
-class OrderAmounts(NamedTuple):
-    """Of the orders of one day whose lines differ, taking one column for the order's id."""
-
-    export: object  # equal on the days that show the same habit
-    orders: int
-    repeating: int  # have the same amount on each line
-    log_chance: float  # that they do so by chance
-    problem: Problem  # if they do not
-
-
-def are_whole_orders(days: list[OrderAmounts]) -> bool:
-    """An amount is an order's when the order's lines differ and always carry the same one."""
-    repeating, orders = sum(day.repeating for day in days), sum(day.orders for day in days)
-    return repeating >= 0.9 * orders and sum(day.log_chance for day in days) < math.log(0.02)
-
-
-def order_amounts(day: Day) -> Iterator[OrderAmounts]:
+def order_amounts(day: Day) -> tuple[float, Problem | None]:
+    """How far the day shows, in bits, that its amounts are whole orders'; and what to say then."""
     for column in () if day.rules.amount_per or day.rules.amount_columns[1:] else day.ids:
         # A refund under the order's id says nothing either way, nor does a free order.
         rows = np.flatnonzero((day.hashes(column) != 0) & (day.amounts > 0))
@@ -148,12 +129,15 @@ def order_amounts(day: Day) -> Iterator[OrderAmounts]:
             continue
         order = np.argsort(keys, kind="stable")
         starts = np.flatnonzero(np.diff(keys[order], prepend=keys[order][:1] + 1))
-        # A guess at the id needs its lines to stand together.
-        if names_an_id(column) or np.count_nonzero(np.diff(keys)) < len(starts):
-            yield from _compared(day, column, rows[order], starts)
+        # A guess at the id needs its lines to stand together, or to have one time.
+        is_named = names_an_id(column) and not re.search(_PERSON_NAME, column)
+        is_id = is_named or day.has_times or np.count_nonzero(np.diff(keys)) < len(starts)
+        if is_id and (found := _compared(day, column, rows[order], starts))[0]:
+            return found
+    return 0, None
 
 
-def _compared(day: Day, column: str, rows: Array, starts: Array) -> Iterator[OrderAmounts]:
+def _compared(day: Day, column: str, rows: Array, starts: Array) -> tuple[float, Problem | None]:
     """`rows` are in the order of their orders, each of which begins at one of `starts`."""
 
     def varies(values: Array) -> Array:
@@ -163,32 +147,28 @@ def _compared(day: Day, column: str, rows: Array, starts: Array) -> Iterator[Ord
         return bool(np.all(np.abs(np.delete(np.diff(values[rows], prepend=0), starts)) == 1))
 
     amounts, sizes = day.amounts[rows[starts]], np.diff(starts, append=len(rows))
-    if np.sum(has_own := varies(day.amounts)) > 0.5 * np.sum(sizes > 1):
-        return
-    numbers = dict(_numbers(day))
+    numbers, has_own = dict(_numbers(day)), varies(day.amounts)
     # Lines that are equal, even if they are numbered, are equal sales.
     details = (n for n in day.text_columns if not (n in numbers and numbers_lines(numbers[n])))
-    if not (repeats := varies(day.details(details)) & ~has_own).any():
-        return
+    if (repeats := varies(day.details(details)) & ~has_own).sum() <= 9 * has_own.sum():
+        return -SURE_BITS * has_own.sum(), None
     # A line's value may be a column of its own, or a quantity times a price.
     products = (a * b for a, b in combinations(list(numbers.values())[:10], 2))
     sums = (np.add.reduceat(line[rows], starts) * 1e6 for line in (*numbers.values(), *products))
-    chance = max(text.chance_of_equal(amounts), 0.01)
+    _, kinds, counts = np.unique(amounts, return_inverse=True, return_counts=True)
+    chances = np.maximum((counts[kinds] - 1) / max(len(amounts) - 1, 1), 0.01)[repeats]
     if any(np.mean(np.abs(summed - amounts)[repeats] < _CENT) > 0.5 for summed in sums):
-        chance = 1e-9
+        chances[:] = 1e-9
     elif any(re.search(_PRICE_NAME, n) and not varies(numbers[n])[repeats].any() for n in numbers):
-        return  # the lines have one price, and so rightly one amount
-    source, count = int(day.files[rows[starts][repeats][0]]), int(repeats.sum())
-    name, surplus = day.header_of(column, source), (amounts * (sizes - 1))[~has_own].sum()
-    with_id = "" if day.rules.order_id_columns else f" and SALES_ORDER_ID_COLUMN={shorten(name)}"
-    problem = Problem(
+        return 0, None  # the lines have one price, and so rightly one amount
+    source, surplus = day.files[rows[starts][repeats][0]], (amounts * (sizes - 1))[~has_own].sum()
+    with_id = f" and SALES_ORDER_ID_COLUMN={shorten(day.header_of(column, source))}"
+    return -np.log2(chances).sum(), Problem(
         f"{day.name_of(source)} has the same amount on each line of an order. If it is the order's "
-        f"total, set SALES_AMOUNT_PER=order{with_id} to count it once"
-        f"{day.giving(surplus, is_known=day.stride == 1)}. If each line has an amount of its own"
-        f"{day.giving()}, set SALES_AMOUNT_PER=line."
+        f"total, set SALES_AMOUNT_PER=order{with_id * (not day.rules.order_id_columns)} to count "
+        f"it once{day.giving(surplus, is_known=day.is_whole)}. If each line has an amount of "
+        f"its own{day.giving()}, set SALES_AMOUNT_PER=line."
     )
-    export = day.sources[source].layout, name
-    yield OrderAmounts(export, count + has_own.sum(), count, count * math.log(chance), problem)
 
 
 def _numbers(day: Day) -> Iterator[tuple[str, Array]]:

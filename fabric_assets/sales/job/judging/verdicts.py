@@ -11,7 +11,6 @@ from fabric_assets.sales.job.contract import ALL_ROWS_REMOVED, BadCell, DayResul
 from fabric_assets.sales.job.formats.layout import kept_columns
 from fabric_assets.sales.job.judging import advice, meaning, repeats
 from fabric_assets.sales.job.judging.evidence import Day
-from fabric_assets.sales.job.judging.meaning import OrderAmounts
 from fabric_assets.sales.job.names import grouped, printable, shorten
 from fabric_assets.sales.job.output import Tally, counts
 from fabric_assets.sales.job.reading import Reading
@@ -174,17 +173,15 @@ def _compare_rows(reading: Reading, days: dict[str, _Rows]) -> dict[str, Problem
     sources, request = reading.sources, reading.request
     saved = grouped(reading.found.evidence, lambda item: item[0])
 
-    def examine(case: tuple[list[Path], int, int]) -> tuple[Problem | None, list[OrderAmounts]]:
+    def examine(case: tuple[list[Path], int, int]) -> tuple[Problem | None, float, Problem | None]:
         day = Day(sources, request, *case)
         problem = meaning.total_rows(day) or repeats.find(day) or meaning.unsigned_amounts(day)
-        return problem, list(meaning.order_amounts(day))
+        return problem, *meaning.order_amounts(day)
 
     cases = [([p for _, p in saved[d]], own.rows, _total(own.accepted)) for d, own in days.items()]
-    findings = dict(zip(days, reading.cluster.spread(examine, cases), strict=True))
-    exports = grouped((o for _, orders in findings.values() for o in orders), lambda o: o.export)
-    habits = {export for export, orders in exports.items() if meaning.are_whole_orders(orders)}
-    problems = {}
-    for day, (problem, orders) in findings.items():
-        whole = (o.problem for o in orders if o.export in habits or meaning.are_whole_orders([o]))
-        problems[day] = problem or next(whole, None)
-    return problems
+    findings = reading.cluster.spread(examine, cases)
+    together = sum(bits for _, bits, _ in findings)
+    return {
+        day: problem or (whole_orders if max(bits, together) > meaning.SURE_BITS else None)
+        for day, (problem, bits, whole_orders) in zip(days, findings, strict=True)
+    }
