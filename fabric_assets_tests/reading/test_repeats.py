@@ -208,3 +208,11 @@ def test_two_stores_in_one_file_are_judged_as_in_two(load):
     rows = [f"{n},{DAY},wash,{store},12" for store in ("Faro", "Porto") for n in range(1, 41)]
     assert load(saved(rows)).summed(DAY) == {DAY: (960, 80)}
     assert load(saved(rows[:40], rows[40:])).summed(DAY) == {DAY: (960, 80)}
+
+
+def test_an_overlap_is_found_in_a_file_that_is_sorted_by_product(load):
+    chance = random.Random(1)
+    minutes = [(name, n) for name in PRICES for n in range(60) if chance.random() < 0.7]
+    rows = [f",{DAY} 10:{n:02},{name},paid,{PRICES[name]}" for name, n in minutes]
+    refusal = load(saved(rows[:120] + rows[90:])).refusal()
+    assert "30 row(s) would count twice" in refusal

@@ -120,13 +120,16 @@ def _sales(day, rows):
     return list(orders.values())
 
 
-def _again(change, *, appended=False, part=False):
+def _again(change, *, appended=False, part=False, newest_first=False):
     """A second export, in a file of its own or at the end of the first."""
 
     def spoil(chance, day):
         name, rows = day.largest
         sales = _sales(day, rows)
-        if len(sales) < 12 or not (day.id_column and day.has_times):
+        # Either ids or times are enough, if the amounts stay and have some variety.
+        is_varied = change(rows[0])["amount"] == rows[0]["amount"] and day.kind != "subscriptions"
+        signs = bool(day.id_column) + day.has_times + (is_varied and len(sales) >= 36)
+        if len(sales) < 12 or signs < 2:
             return None  # it might leave no evidence
         rows = [row | {"status": "paid"} for row in rows]
         low, high = (len(sales) // 3, 2 * len(sales) // 3) if part else (0, len(sales))
@@ -134,7 +137,7 @@ def _again(change, *, appended=False, part=False):
             [r | {"status": "paid"} for s in some for r in s]
             for some in (sales[:high], sales[low:])
         )
-        second = list(map(change, second))
+        second = list(map(change, second[::-1] if newest_first else second))
         if appended and second[0].keys() != first[0].keys():
             return None
         files = {name: first + second} if appended else {name: first, f"{name} (1)": second}
@@ -208,6 +211,7 @@ SPOILINGS = {
     **{f"appended {how}": _again(change, appended=True) for how, change in _CHANGES.items()},
     "overlapping": _again(dict, part=True),
     "overlapping, appended": _again(dict, part=True, appended=True),
+    "appended, newest first": _again(dict, appended=True, newest_first=True),
     "copied": _copied,
     "a total row": _total_row,
     "order totals": _order_totals,

@@ -120,6 +120,12 @@ def _same_rows(day: Day) -> Pairs:
         share_most = np.sum(ours * theirs == 1) >= max(8, 0.75 * min(len(a), len(b)))
         if share_most or np.abs(ours - theirs).sum() <= (len(a) > 20):
             yield a[theirs[kinds[a]] > 0], b[ours[kinds[b]] > 0]
+    padded = np.pad(mixed(day.files, rows), (0, 7))
+    eights = mixed(*(padded[n:][: len(rows)] for n in range(8)))  # so many together serve as an id
+    for parts in _file_that_starts_over(day, eights, eights) if day.ids or day.has_times else ():
+        a, b = (p[np.isin(eights[p], eights[q])] for p, q in permutations(parts))
+        if len(a) == len(b) > 16:  # fewer may be a basket bought twice, and more a pattern
+            yield np.r_[a[0] : a[-1] + 8], np.r_[b[0] : b[-1] + 8]
     yield from _runs(day, rows, is_whole_row=True)
     yield from () if day.ids else _runs(day, sales, is_whole_row=False)
 
@@ -138,7 +144,8 @@ def _runs(day: Day, values: Array, *, is_whole_row: bool) -> Pairs:
         for step in (((size - 1) * part).astype(int) for part in (1, 0.5, 0.25, 0.75, 0.1, 0.9)):
             fits &= values[at + step] == values[top + step]  # a few looks rule out nearly all
         # In one file, a few rows may be a second round, and what comes again and again a pattern.
-        fits &= ~is_own | ((size > 7) & (np.sum(fits & is_own) < 3))
+        is_long = (size > 7) | (day.minutes[top + size - 1] != day.minutes[top])
+        fits &= ~is_own | (is_long & (np.sum(fits & is_own) < 3))
         is_unlikely = bits[top + size] - bits[top] > _UNLIKELY_BITS + np.log2(len(bits)) * ~is_own
         is_end = is_whole_row & ~is_own & (size >= 5) & ((at == begin) | (end - at == stop - top))
         for n in np.flatnonzero(fits & (is_unlikely | is_end))[:5]:
