@@ -75,23 +75,21 @@ def _are_totals(day: Day, file: int, is_odd: Array, sign: Sign) -> bool:
     least = {"label": 1, "place": 20}.get(sign, max(3, 1.5 * len(odd)))
     if not own.any() or (len(others) < least and len(set(others[:1000])) < 5):
         return False
-    filled = (flags(day.rows[name][span].is_valid()) for name in (*day.text_columns, "order_id"))
-    if sign == "label" and any(has[~is_odd].all() and not has[odd].any() for has in filled):
-        return True
-    for column in filter(names_an_id, day.ids[:1] if sign != "place" else ()):
+    # A footer may include tax, or rows that are filtered out.
+    is_footer = odd[0] == len(others) > max(1, len(odd)) and own.sum() >= others.sum() > 0
+    are_sums = own.sum() in (others.sum(), day.total - own.sum()) or (is_footer and sign != "word")
+    if sign == "label":
+        filled = (flags(day.rows[n][span].is_valid()) for n in (*day.text_columns, "order_id"))
+        if any(has[~is_odd].all() and not has[odd].any() for has in filled):
+            return True  # they lack what every sale has
+        sections = np.diff(np.append(0, np.cumsum(amounts * ~is_odd))[[0, *odd, -1]])
+        is_sum = [abs(own - part) < _CENT for part in (sections[:-1], sections[1:], others.sum())]
+        are_sums = are_sums or np.any(is_sum, axis=0).all()
+    for column in filter(names_an_id, day.ids[:1] if are_sums and sign != "place" else ()):
         ids, has_digits = day.hashes(column)[span], text.matches(day.rows[column][span], "[0-9]")
         if has_digits[odd].all() and not np.isin(ids[odd], ids[~is_odd]).any():
             return False  # a sale has an order id of its own, like the others'
-    sections = np.diff(np.append(0, np.cumsum(amounts * ~is_odd))[[0, *odd, -1]])
-    is_sum = [abs(own - part) < _CENT for part in (sections[:-1], sections[1:], others.sum())]
-    # A footer may include tax, or rows that are filtered out.
-    is_footer = (
-        sign != "word"
-        and odd[0] == len(others) > max(1, len(odd))
-        and own.sum() >= others.sum() > 0
-    )
-    is_half = own.sum() in (others.sum(), day.total - own.sum())
-    return bool(is_half or is_footer or (sign == "label" and np.any(is_sum, axis=0).all()))
+    return bool(are_sums or sign == "place")
 
 
 def unsigned_amounts(day: Day) -> Problem | None:

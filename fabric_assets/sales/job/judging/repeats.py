@@ -161,7 +161,7 @@ def _problem(day: Day, *parts: Array) -> Problem:
     is_known, instead = day.is_whole and day.rules.amount_per != "order", ""
     if files[0] == files[1]:
         line = day.rows["_line"][int(parts[1].min())]
-        what = f"{day.name_of(files[0])} repeats its own rows, from line {line}"
+        what = f"{day.name_of(files[0])} repeats its own rows, such as line {line}"
         remedy = "Export the file again"
     elif len(whole) == 1:
         [other] = set(files) - set(whole)
