@@ -311,11 +311,41 @@ def test_each_files_own_total_is_left_out_of_the_stated_one(load):
     assert "leave them out, for a total of 268.90" in refusal
 
 
-def test_c_and_d_are_sides_under_any_name_but_a_payments(load):
-    content = sales((DAY, "C", 750), (DAY, "D", 400))
-    assert "total of 350.00" in load({"a.csv": content}).refusal(DAY)
-    by_card = load({"a.csv": content.replace("note", "payment")})
-    assert by_card.summed(DAY) == {DAY: (1150, 2)}
+@pytest.mark.parametrize(
+    ("name", "sale", "refund", "is_side"),
+    [
+        ("type", "C", "D", True),
+        ("DRCR", "C", "DB", True),
+        ("Payment Direction", "Credit", "Debit", True),
+        ("document", "Invoice", "Credit Note", True),
+        ("zone", "C", "D", False),
+        ("payment_type", "Credit", "Debit", False),
+    ],
+)
+def test_sides_are_told_from_zones_and_cards(load, name, sale, refund, is_side):
+    content = sales((DAY, sale, 750), (DAY, refund, 400)).replace("note", name, 1)
+    loaded = load({"a.csv": content})
+    assert ("total of 350.00" in loaded.refusal(DAY)) == is_side
+    assert loaded.summed(DAY) == ({} if is_side else {DAY: (1150, 2)})
+
+
+@pytest.mark.parametrize("header", [f"order_id,{HEADER}", "shop,order_date,orders,amount\n"])
+def test_a_file_of_totals_beside_the_sales_stops_the_day(load, header):
+    files = {"a.csv": till(), "summary.csv": f"{header},{DAY},Total,65.8\n"}
+    assert "leave them out, for a total of 65.80" in load(files).refusal(DAY)
+
+
+def test_the_advice_leaves_out_a_whole_footer(load):
+    content = till("Subtotal,65.8", "VAT,13.16") + f",{DAY},Total,78.96\n"
+    content = content.replace("A0,", f"A7,{DAY},a,1\nA8,{DAY},b,-1\nA0,")
+    refusal = load({"a.csv": content}).refusal(DAY)
+    assert "total of 65.80, set SALES_FILTER" in refusal
+    assert "not in ('Subtotal', 'Total', 'VAT')" in refusal
+
+
+def test_an_undated_sale_is_no_note_though_it_costs_what_the_others_do(load):
+    for content in (till() + "A9,,item 9,65.8\n", sales((DAY, "tea", 5), ("", "tea", 5))):
+        assert "rejected" in load({"a.csv": content}).refusal(DAY)
 
 
 def test_a_customer_who_buys_the_same_again_is_no_order_of_two_lines(load):

@@ -125,3 +125,8 @@ def test_backslash_quotes_may_first_show_far_down_a_file(load):
     loaded = load({"a.csv": (HEADER + filler + rows, A)})
     assert (loaded.refusal(), loaded.summed(A)) == ("", {A: (12, 1502)})
     assert loaded.raw(A).filter(id="2")["item"].to_list() == ['27", \\ "hd"']
+
+
+def test_a_free_gift_does_not_disagree_with_its_orders_amount(load):
+    files = daily(A="1,{d},gift,0,0\n1,{d},a,2,5\n1,{d},b,3,5\n2,{d},gift,0,0\n2,{d},gift,0,\n")
+    assert load(files, **BY_ORDER).summed(A) == {A: (5, 2)}

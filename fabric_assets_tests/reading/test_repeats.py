@@ -216,3 +216,23 @@ def test_an_overlap_is_found_in_a_file_that_is_sorted_by_product(load):
     rows = [f",{DAY} 10:{n:02},{name},paid,{PRICES[name]}" for name, n in minutes]
     refusal = load(saved(rows[:120] + rows[90:])).refusal()
     assert "30 row(s) would count twice" in refusal
+
+
+def test_a_loaders_own_id_hides_no_copy(load):
+    def loaded_as(batch):
+        return [row.replace("paid", f"raw-{batch}-{n}") for n, row in enumerate(exported(range(9)))]
+
+    assert "repeat each other" in load(saved(loaded_as("a"), loaded_as("b"))).refusal()
+
+
+def test_sales_that_stand_twice_in_a_sorted_file_are_found(load):
+    rows = exported(range(60))
+    assert "15 row(s) would count twice" in load(saved(sorted(rows + rows[::4]))).refusal()
+    # Some customers buy two of a thing, but then others buy three.
+    assert load(saved(sorted(rows + rows[::4] + rows[::20]))).refusal() == ""
+
+
+def test_no_total_is_promised_where_a_filter_may_hide_a_cancellation(load):
+    night = exported(range(5), status="void") + exported(range(5, 40))
+    refusal = load(saved(exported(range(20)), night), filter="status <> 'void'").refusal()
+    assert "Take the newer file's orders out of the older. If" in refusal

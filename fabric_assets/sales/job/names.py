@@ -80,9 +80,8 @@ def listed(names: Sequence[str]) -> str:
 
 def names_a_product(column: str) -> bool:
     """Such a column's values may look like order ids, or like currency codes."""
-    words = (
-        "sku|barcode|produ|prodot|arti[ck]|item(?!s?_?total)|(^|_)(plan|ean|upc|model|ticker)(_|$)"
-    )
+    words = "sku|barcode|produ|prodot|arti[ck]|item(?!s?_?total)"
+    words += "|(^|_)(plan|ean|upc|isbn|asin|material|model|ticker)(_|$)"
     return bool(re.search(words, snake_case(column)))
 
 

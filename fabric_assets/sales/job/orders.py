@@ -33,8 +33,11 @@ def with_orders_joined(lines: DataFrame) -> DataFrame:
 
     counts = is_sound & F.coalesce(passes, F.lit(True))
     stated, dates = F.when(counts, amount), F.when(counts, F.col("order_date"))
-    carrier = F.min(F.when(stated.isNotNull(), place)).over(order)
-    differ = [F.min(values).over(order) != F.max(values).over(order) for values in (stated, dates)]
+    priced = F.when(stated != 0, stated)  # a free gift's line says nothing of the order's amount
+    carrier = F.coalesce(
+        *(F.min(F.when(v.isNotNull(), place)).over(order) for v in (priced, stated))
+    )
+    differ = [F.min(values).over(order) != F.max(values).over(order) for values in (priced, dates)]
     has_none = carrier.isNull() & is_blank & F.col("order_id").isNotNull()
     fault = F.when(differ[0] | differ[1], fates.ORDER_DISAGREES)
     fault = F.coalesce("_late_fault", fault.when(has_none, fates.ORDER_WITHOUT_AMOUNT))

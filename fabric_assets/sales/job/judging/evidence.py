@@ -59,9 +59,7 @@ def _thinned(rows: pa.Table, count: int, request: Request) -> pa.Table:
 
 def save(rows: pa.Table, seen: int, request: Request, folder: Path) -> Path:
     """`seen` counts the day's rows so far."""
-    if names.positions(
-        request.rules.order_id_columns, "source_file"
-    ):  # such an id would hide a copy
+    if names.positions(request.rules.order_id_columns, "source_file"):  # that would hide a copy
         rows = rows.drop(["order_id"]).append_column("order_id", pa.nulls(len(rows), pa.string()))
     amounts, ids = in_millionths(flat(rows["amount"])), _id_columns(rows)
     key = _hashed(rows[ids[0]]) if ids else mixed(_minutes(rows), amounts)
@@ -97,6 +95,7 @@ class Day:
         factors = {TEXT + names.snake_case(name) for name in self.rules.amount_columns}
         texts = (name for name in rows.column_names if name.startswith(TEXT))
         self.text_columns = [n for n in texts if n not in factors and not self._is_stamp(n)]
+        self.columns = {name: rows[name] for name in ("order_id", *self.text_columns[::-1])}
 
     def _is_stamp(self, name: str) -> bool:
         is_date = re.search(LOOKS_LIKE_DATE, self.rows[name][0].as_py() or "")
@@ -112,10 +111,8 @@ class Day:
     def header_of(self, column: str, source: int) -> str:
         """What the file calls the column. In the table, a name that was taken has a number."""
         name, header = column.removeprefix(TEXT), self.sources[source].layout.header
-        stems = name, re.sub(r"_\d+$", "", name)
-        return next(
-            (h for stem in stems for h in header[::-1] if names.snake_case(h) == stem), name
-        )
+        own = {names.snake_case(written): written for written in header}
+        return own.get(name) or own.get(re.sub(r"_\d+$", "", name), name)
 
     def giving(self, *left_out: int, is_known: bool = True) -> str:
         """For a message: the total without each of these sums. Mixed currencies have none."""

@@ -35,6 +35,8 @@ def _is_note(row: Reject, sales: list[Tally], is_product: bool, is_alone: bool) 
         return False
     if row.amount is None:
         return row.has_blank_amount or is_total or row.fate != fates.DATE
+    if not is_total and row.fate == fates.DATE and (row.has_order_id or counts(sales)[0] == 1):
+        return False  # a sale may well cost what those before it do
     total = sum((tally.total for tally in sales), Decimal(0))
     if row.amount in (total, total.quantize(Decimal("0.01"), ROUND_HALF_UP)):
         return True

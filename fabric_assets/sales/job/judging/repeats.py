@@ -7,7 +7,7 @@ agreement than chance gives, or agreement in everything that could tell two sale
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, permutations
+from itertools import chain
 
 import numpy as np
 
@@ -16,18 +16,33 @@ from fabric_assets.sales.job.judging.evidence import Day
 from fabric_assets.sales.job.names import names_an_id
 from fabric_assets.sales.job.values.text import Array, all_differ, chance_of_equal, mixed
 
-_FEW_PRICES = 0.25  # a few rows cannot show that equal values are rarer than this
-_UNLIKELY_BITS, _PAIRS_TRIED = 24, 20
+_PAIRS_TRIED = 20
 _FIRST_ID, _NO_NUMBER_OR_TIME = r"\D*0*1?\D*", r"[^-+\d\s.,:/TZ]"
 
 Pairs = Iterator[tuple[Array, Array]]  # each is two sets of row numbers
 
 
 def find(day: Day) -> Problem | None:
-    if REPEATED_ROWS not in day.rules.allow:
-        for first, second in chain(_same_orders(day), _same_rows(day)):
-            return _problem(day, first, second)
+    rules, sales = [_same_orders(day)], mixed(day.minutes, day.amounts, day.details(day.ids[:1]))
+    if not (day.ids and all_differ(sales)):
+        rows = mixed(sales, day.details(day.text_columns))
+        rules = [_doubled(day, rows), *rules, _same_rows(day, rows), _same_runs(day, rows, 5)]
+        rules += [] if day.ids else [_same_runs(day, sales, 12)]  # other columns may have moved on
+    for first, second in () if REPEATED_ROWS in day.rules.allow else chain(*rules):
+        return _problem(day, first, second)
     return None if SHARED_ORDER_IDS in day.rules.allow else _shared_ids(day)
+
+
+def _doubled(day: Day, rows: Array) -> Pairs:
+    """Many of a file's rows come twice, and hardly any thrice, as a customer's would."""
+    for span in day.spans.values():
+        counts, share = np.unique(rows[span], return_counts=True)[1], 0.95
+        if "order_id" in day.ids or (day.ids and day.has_times):  # has each order one line?
+            share = 0.02 if len(np.unique(day.hashes(day.ids[0])[span])) == len(counts) else 0.5
+        is_even, thrice = counts % 2 == 0, np.sum(counts[counts > 1] % 2)
+        if is_even.sum() >= max(12, share * len(counts), 50 * thrice) and counts.min() <= 2:
+            pairs = span.start + rows[span].argsort(kind="stable")[np.repeat(is_even, counts)]
+            yield pairs[::2], pairs[1::2]
 
 
 def _same_orders(day: Day) -> Pairs:
@@ -37,11 +52,14 @@ def _same_orders(day: Day) -> Pairs:
         keys[None] = mixed(day.minutes)  # the sales of a minute stand for an order
     for column, ids in keys.items():
         for values in () if all_differ(ids) else (day.minutes, day.amounts):
-            key = mixed(ids, values)
-            for parts in chain(_files_that_share(day, key), _file_that_starts_over(day, ids, key)):
-                a, b = (p[np.isin(ids[p], ids[q]) & (ids[p] != 0)] for p, q in permutations(parts))
-                if len(a) and _are_same(day, column, ids, a, b):
-                    yield a, b
+            for parts in _exports(day, ids, mixed(ids, values) * (ids != 0)):
+                if _are_same(day, column, ids, *(shared := _shared(ids, parts))):
+                    yield shared
+
+
+def _shared(ids: Array, parts: tuple[Array, Array]) -> tuple[Array, Array]:
+    a, b = (rows[ids[rows] != 0] for rows in parts)
+    return a[np.isin(ids[a], ids[b])], b[np.isin(ids[b], ids[a])]
 
 
 def _files_that_share(day: Day, keys: Array) -> Pairs:
@@ -54,15 +72,16 @@ def _files_that_share(day: Day, keys: Array) -> Pairs:
         yield np.r_[day.spans[first]], np.r_[day.spans[second]]
 
 
-def _file_that_starts_over(day: Day, ids: Array, keys: Array) -> Pairs:
-    """Its parts, cut at the longest run of known keys, if the shared ids stand together in each."""
+def _exports(day: Day, ids: Array, keys: Array) -> Pairs:
+    """Files that share keys; then each file's parts, cut at its longest run of known keys."""
+    yield from _files_that_share(day, keys)
     for span in day.spans.values():
-        starts = span.start + np.flatnonzero(np.diff(ids[span], prepend=0))  # of the orders
+        starts = span.start + np.flatnonzero(np.diff(ids[span], prepend=0) * (ids[span] != 0))
         new = np.append(np.sort(np.unique(keys[starts], return_index=True)[1]), len(starts))
         if np.diff(new).max(initial=0) > 2:
-            parts = np.split(ids[starts], [cut := new[np.diff(new).argmax()] + 1])
-            places = (np.flatnonzero(np.isin(p, q)) for p, q in permutations(parts))
-            if all(len(shared) > 0.75 * (np.ptp(shared) + 1) for shared in places):
+            cut = new[np.diff(new).argmax()] + 1
+            shared = _shared(ids[starts], (np.arange(cut), np.arange(cut, len(starts))))
+            if all(len(orders) > 0.75 * (np.ptp(orders) + 1) for orders in shared):  # together
                 yield np.r_[span.start : starts[cut]], np.r_[starts[cut] : span.stop]
 
 
@@ -76,17 +95,20 @@ def _are_same(day: Day, column: str | None, ids: Array, *parts: Array) -> bool:
     tops = (day.spans[day.files[b[0]]].start, b.min())
     from_1 = {n for n in day.ids for at in tops if re.fullmatch(_FIRST_ID, str(day.rows[n][at]))}
     words = {n for n in texts if re.search(_NO_NUMBER_OR_TIME, str(day.rows[n][a[0]]))}
-    for ours, theirs in (texts[n] for n in texts if n in words or n in {*day.ids} - from_1):
-        if len(a) > 2 and chance_of_equal(ours) < 0.3 and np.isin(ours, theirs).mean() < 0.1:
-            return False  # a status moves on, but a customer does not
-    differing = sum(np.any(ours != theirs) for ours, theirs in texts.values())
+    differing = {name for name, (ours, theirs) in texts.items() if np.any(ours != theirs)}
+    telling = differing & (words | {*day.ids} - from_1)
+    # A status moves on, but a customer does not. One such column alone may be a loader's own id.
+    if len(a) > 2 and not (_agree(totals[0], totals[1]) and len(telling) < 2):
+        for ours, theirs in (texts[n] for n in telling):
+            if chance_of_equal(ours) < 0.3 and np.isin(ours, theirs).mean() < 0.1:
+                return False
     changed, files = np.count_nonzero(totals[0] - totals[1]), day.files[[a[0], b[0]]]
     # An order's refund comes under its id too, and further down its file so may its fees.
-    are_fees = ~np.isclose(totals[0], totals[1], 0.3) * (differing > 0 and files[0] == files[1])
+    are_fees = ~np.isclose(totals[0], totals[1], 0.3) * (bool(differing) and files[0] == files[1])
     if np.mean(are_fees | (totals[0] * totals[1] < 0)) > 0.5:
         return False
     if column and day.has_times:
-        is_equal = np.array_equal(day.minutes[a], day.minutes[b]) and not changed and differing <= 1
+        is_equal = (day.minutes[a] == day.minutes[b]).all() and not changed and len(differing) < 2
         return bool(is_equal or _agree(day.minutes[a], day.minutes[b], 0.02))
     is_named = column is not None and names_an_id(column)
     is_one_series = column not in from_1 and sum(map(len, parts)) == np.isin(day.files, files).sum()
@@ -97,68 +119,51 @@ def _are_same(day: Day, column: str | None, ids: Array, *parts: Array) -> bool:
     return any(_agree(ours, theirs) for ours, theirs in (totals, *signs))
 
 
-def _agree(ours: Array, theirs: Array, least_chance: float = _FEW_PRICES) -> bool:
+def _agree(ours: Array, theirs: Array, least_chance: float = 0.25) -> bool:
+    """More than chance allows, which a few rows cannot show to be below `least_chance`."""
     chance, same = max(chance_of_equal(ours), least_chance), ours == theirs
     return bool(same.mean() >= max(0.75, (1 + chance) / 2) and chance ** same.sum() < 1e-3)
 
 
-def _same_rows(day: Day) -> Pairs:
-    """Rows repeat if they come again in their order, or in any order but nearly all of them."""
-    sales = mixed(day.minutes, day.amounts, *map(day.hashes, day.ids[:1]))
-    if day.ids and all_differ(sales):
-        return
-    rows = mixed(sales, day.details(day.text_columns))
-    for span in day.spans.values():
-        counts = np.unique(rows[span], return_counts=True)[1]
-        if len(counts) >= 12 and np.mean(counts % 2 == 0) >= 0.95 and counts.min() <= 2:
-            doubled = span.start + rows[span].argsort(kind="stable")
-            yield doubled[::2], doubled[1::2]
-    kinds = np.unique(rows, return_inverse=True)[1]
+def _same_rows(day: Day, rows: Array) -> Pairs:
+    """Two files repeat each other if they are equal but for a row, or share most one-off rows."""
     contents = np.concatenate([np.full_like(rows[s], rows[s].sum()) for s in day.spans.values()])
+    kinds = np.unique(rows, return_inverse=True)[1]
     for a, b in chain(_files_that_share(day, contents), _files_that_share(day, rows)):
         ours, theirs = (np.bincount(kinds[part], minlength=len(rows)) for part in (a, b))
         share_most = np.sum(ours * theirs == 1) >= max(8, 0.75 * min(len(a), len(b)))
         if share_most or np.abs(ours - theirs).sum() <= (len(a) > 20):
             yield a[theirs[kinds[a]] > 0], b[ours[kinds[b]] > 0]
-    padded = np.pad(mixed(day.files, rows), (0, 7))
-    eights = mixed(*(padded[n:][: len(rows)] for n in range(8)))  # so many together serve as an id
-    for parts in _file_that_starts_over(day, eights, eights) if day.ids or day.has_times else ():
-        a, b = (p[np.isin(eights[p], eights[q])] for p, q in permutations(parts))
-        if len(a) == len(b) > 16:  # fewer may be a basket bought twice, and more a pattern
-            yield np.r_[a[0] : a[-1] + 8], np.r_[b[0] : b[-1] + 8]
-    yield from _runs(day, rows, is_whole_row=True)
-    yield from () if day.ids else _runs(day, sales, is_whole_row=False)
 
 
-def _runs(day: Day, values: Array, *, is_whole_row: bool) -> Pairs:
-    """A file's first rows, where they stand again up to the end of either place."""
-    _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
-    surprise = np.log2(len(values) / counts[kinds]) + 6 * day.has_times
-    bits = np.append(0, np.cumsum(surprise * (np.diff(values, prepend=0) != 0)))
-    triples = mixed(values[:-2], values[1:-1], values[2:])
-    for top, stop in ((s.start, s.stop) for s in day.spans.values() if s.stop - s.start > 2):
-        at = np.flatnonzero(triples == triples[top])
-        begin, end = (np.searchsorted(day.files, day.files[at], s) for s in ("left", "right"))
-        size = np.minimum(end - at, np.where(is_own := begin == top, at, stop) - top)
-        fits = (size > 2) & (bits[top + size] > bits[top + 1])
-        for step in (((size - 1) * part).astype(int) for part in (1, 0.5, 0.25, 0.75, 0.1, 0.9)):
-            fits &= values[at + step] == values[top + step]  # a few looks rule out nearly all
-        # In one file, a few rows may be a second round, and what comes again and again a pattern.
-        is_long = (size > 7) | (day.minutes[top + size - 1] != day.minutes[top])
-        fits &= ~is_own | (is_long & (np.sum(fits & is_own) < 3))
-        is_unlikely = bits[top + size] - bits[top] > _UNLIKELY_BITS + np.log2(len(bits)) * ~is_own
-        is_end = is_whole_row & ~is_own & (size >= 5) & ((at == begin) | (end - at == stop - top))
-        for n in np.flatnonzero(fits & (is_unlikely | is_end))[:5]:
-            if np.array_equal(values[top:][: size[n]], values[at[n] :][: size[n]]):
-                yield top + np.arange(size[n]), at[n] + np.arange(size[n])
+def _same_runs(day: Day, values: Array, least: int) -> Pairs:
+    """Two exports overlap if all that they share is one run of rows, which reaches their ends."""
+    keys = mixed(*(np.roll(values, -n) for n in range(5)))
+    for width in (5, 10, 20, 40, 80):  # so many rows together serve as an id
+        is_whole = np.append(day.files, [-1] * width)[width - 1 : -1] == day.files
+        if all_differ((ids := keys * is_whole)[is_whole]):
+            return
+        for parts in _exports(day, ids, ids):
+            a, b = (np.r_[rows[0] : rows[-1] + width] for rows in _shared(ids, parts))
+            starts = a[0] == parts[0][0] or b[0] == parts[1][0]
+            ends = a[-1] >= parts[0][-1] or b[-1] == parts[1][-1]
+            # In one file and minute, a few rows may be a second round.
+            is_round = day.files[a[0]] == day.files[b[0]] and not np.ptp(day.minutes[a])
+            is_sure = len(a) > 50 or (starts and ends and len(a) >= (12 if is_round else least))
+            is_pattern = b[0] - a[0] < 0.8 * len(a) or not np.ptp(values[a])
+            if is_sure and not is_pattern and np.array_equal(values[a], values[b]):
+                yield a, b
+        keys = mixed(keys, np.roll(keys, -width))
 
 
 def _problem(day: Day, *parts: Array) -> Problem:
     files = [int(day.files[rows[0]]) for rows in parts]
     whole = [f for f, rows in zip(files, parts, strict=True) if len(rows) == np.sum(day.files == f)]
     what = f"{' and '.join(sorted(map(day.name_of, files)))} repeat each other"
-    remedy = "Remove the older file" if whole else "Take those rows out of the older file"
-    is_known, instead = day.is_whole and day.rules.amount_per != "order", ""
+    remedy = "Remove the older file" if whole else "Take the newer file's orders out of the older"
+    # The newer export may have cancelled an order, which a filter then hides from this rule.
+    is_known = bool(whole or not day.rules.filter) and day.rules.amount_per != "order"
+    is_known, instead = is_known and day.is_whole, ""
     if files[0] == files[1]:
         line = day.rows["_line"][int(parts[1].min())]
         what = f"{day.name_of(files[0])} repeats its own rows, such as line {line}"
@@ -170,6 +175,8 @@ def _problem(day: Day, *parts: Array) -> Problem:
         remedy = f"Remove {older}{day.name_of(whole[0])}, all of whose sales are in the other"
         rest = day.giving(day.amounts[day.spans[other]].sum(), is_known=is_known)
         instead = f" If it is a correction that drops sales, remove the other instead{rest}."
+    if whole and not day.sources[whole[0]].file.day:
+        instead += " From a file with days that the other lacks, take out only the shared days."
     count = f"{'at least ' * (not day.is_whole)}{min(map(len, parts)):,} row(s)"
     once = day.giving(*(day.amounts[rows].sum() for rows in parts), is_known=is_known)
     otherwise = f"If they really are different sales{day.giving()}, set SALES_ALLOW={REPEATED_ROWS}"
@@ -187,10 +194,10 @@ def _shared_ids(day: Day) -> Problem | None:
         if count > may_share or count * 2 > min(len(ours), len(theirs)):
             names = " and ".join(sorted(day.name_of(day.files[rows[0]]) for rows in parts))
             return Problem(
-                f"{names} use {count:,} of the same order ids for different sales, which would "
-                "count two orders as one. If ids restart in each file, name several columns in "
-                "SALES_ORDER_ID_COLUMN, such as shop,receipt or source_file,receipt. If one file "
-                "is a corrected export, remove the older. If an order's lines really are spread "
-                f"over files, set SALES_ALLOW={SHARED_ORDER_IDS}."
+                f"{names} use {count:,} of the same order ids, which would "
+                "count two orders as one. If one file is a second export, remove the older. If ids "
+                "restart in each file, name several columns in SALES_ORDER_ID_COLUMN, such as "
+                "shop,receipt or source_file,receipt. If an order's lines really are spread over "
+                f"files, set SALES_ALLOW={SHARED_ORDER_IDS}."
             )
     return None

@@ -111,7 +111,8 @@ class _Rows:
         remedy += "If not, fill in the others' and list all of them there."
         if listed := ", ".join(map(one_value, found[:SHOWN])):
             what = f"amounts in different currencies ({listed}) cannot be added"
-            remedy = "To total each on its own, list them in SALES_CURRENCIES."
+            remedy = "To total each on its own, list them in SALES_CURRENCIES. SALES_DERIVED can "
+            remedy += "turn other names into ISO codes."
         columns = "\n".join(tally.currency_columns or "" for tally in marked)
         names = sorted(set(map(shorten, filter(None, columns.splitlines()))))
         if len(names) > 1:
@@ -175,7 +176,7 @@ def _compare_rows(reading: Reading, days: dict[str, _Rows]) -> dict[str, Problem
 
     def examine(case: tuple[list[Path], int, int]) -> tuple[Problem | None, float, Problem | None]:
         day = Day(sources, request, *case)
-        problem = meaning.total_rows(day) or repeats.find(day) or meaning.unsigned_amounts(day)
+        problem = repeats.find(day) or meaning.total_rows(day) or meaning.unsigned_amounts(day)
         return problem, *meaning.order_amounts(day)
 
     cases = [([p for _, p in saved[d]], own.rows, _total(own.accepted)) for d, own in days.items()]
