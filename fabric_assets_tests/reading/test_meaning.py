@@ -357,3 +357,8 @@ def test_a_customer_who_buys_the_same_again_is_no_order_of_two_lines(load):
 def test_one_price_with_a_note_on_every_other_sale_has_no_totals(load):
     content = sales(*[(DAY, "gift" * (n % 2), 10) for n in range(12)])
     assert load({"a.csv": content}).summed(DAY) == {DAY: (120, 12)}
+
+
+def test_one_debit_is_found_in_a_day_of_more_rows_than_are_compared(load):
+    rows = [(DAY, "Debit" if n == 2500 else "Credit", 1 + n * 37 % 4999) for n in range(5000)]
+    assert "says debit or credit" in load({"a.csv": sales(*rows)}, evidence_rows=10).refusal(DAY)

@@ -46,16 +46,7 @@ _ROUNDED_ID = r"(^|\|)[0-9]([.,][0-9]+)?[eE]\+[0-9]+($|\|)"
 _BATCH_BYTES = 8 << 20
 Cells = Sequence[Array]
 Row = dict[str, Array]
-_CURRENCY_NAMES = (
-    "currency",
-    "currency_code",
-    "ccy",
-    "curr",
-    "moneda",
-    "moeda",
-    "devise",
-    "währung",
-)
+_CURRENCY_NAMES = "currency", "currency_code", "ccy", "curr", "moneda", "moeda", "devise", "währung"
 
 
 def text_columns(layouts: Iterable[Layout], request: Request) -> dict[str, pa.DataType]:

@@ -67,6 +67,9 @@ def save(rows: pa.Table, seen: int, request: Request, folder: Path) -> Path:
     key[largest[:_LARGEST_KEPT]] = 0  # a row of totals is among them
     for span in spans(rows["_source"].to_numpy()).values() if ids else ():
         key[span][:_ENDS_KEPT] = key[span][-_ENDS_KEPT:] = 0  # where exports overlap
+    for cells in (rows[name] for name in rows.column_names if name.startswith(TEXT)):
+        if len(pc.unique(cells[:100])) < 4:  # one debit among a million credits counts
+            key[pc.index_in(pc.unique(cells)[:5], cells).to_numpy()] = 0
     rows = _thinned(rows.append_column("_key", [key]), seen, request)
     path = folder / f"evidence-{uuid.uuid4().hex}"
     with path.open("wb") as file, pa.ipc.new_stream(file, rows.schema) as stream:
