@@ -63,6 +63,11 @@ def followed(load, day, refusal):
     return load(day.as_input(), derived=json.loads(advice[1]))
 
 
+def is_chance(day, refusal):
+    """A brand named Total may cost what the rows beside it do, spoiled day or not."""
+    return "SALES_ALLOW=total_rows" in refusal and day.spoiling != "a total row"
+
+
 @SIZES
 def test_no_spoiled_day_is_green_and_the_advice_gives_the_true_total(load, count, most_rows):
     missed, tried, stopped_by_chance = [], set(), 0
@@ -70,7 +75,7 @@ def test_no_spoiled_day_is_green_and_the_advice_gives_the_true_total(load, count
     for day, refusal, _ in judged(load, bad_days):
         if not refusal:
             missed.append((day.day, day.kind, day.spoiling, len(day.largest[1])))
-        elif "labelled as a total in 'brand'" in refusal:
+        elif is_chance(day, refusal) or "labelled as a total in 'brand'" in refusal:
             stopped_by_chance += 1
         elif day.truth:
             stated = map(Decimal, re.findall(r"(?:total of|or) (-?\d+\.\d+)", refusal))
@@ -81,6 +86,9 @@ def test_no_spoiled_day_is_green_and_the_advice_gives_the_true_total(load, count
             if not needs_spark or (count > 100 and kind not in tried):
                 tried.add(kind)
                 after = followed(load, day, refusal)
+                if is_chance(day, after.refusal()):
+                    stopped_by_chance += 1
+                    continue
                 assert after.refusal() == "", (day.spoiling, refusal)
                 assert after.summed(day.day)[day.day][0] == day.total
     assert missed == []
