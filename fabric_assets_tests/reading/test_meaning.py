@@ -362,3 +362,9 @@ def test_one_price_with_a_note_on_every_other_sale_has_no_totals(load):
 def test_one_debit_is_found_in_a_day_of_more_rows_than_are_compared(load):
     rows = [(DAY, "Debit" if n == 2500 else "Credit", 1 + n * 37 % 4999) for n in range(5000)]
     assert "says debit or credit" in load({"a.csv": sales(*rows)}, evidence_rows=10).refusal(DAY)
+
+
+def test_a_shop_with_two_equal_sales_is_no_file_of_totals(load):
+    large = sales(*((DAY, "x", amount) for amount in AMOUNTS))
+    files = {"a.csv": large, "b.csv": sales((DAY, "mug", 5), (DAY, "mug", 5))}
+    assert load(files).summed(DAY) == {DAY: (Decimal("142.95"), 8)}

@@ -236,3 +236,10 @@ def test_no_total_is_promised_where_a_filter_may_hide_a_cancellation(load):
     night = exported(range(5), status="void") + exported(range(5, 40))
     refusal = load(saved(exported(range(20)), night), filter="status <> 'void'").refusal()
     assert "Take the newer file's orders out of the older. If" in refusal
+
+
+def test_a_short_run_of_few_prices_may_come_again_far_down_a_file(load):
+    teas = [f",{DAY},tea,paid,{price}" for price in random.Random(3).choices([2, 4, 6], k=17)]
+    others = [f",{DAY},item {n},paid,{n}" for n in range(40)]
+    assert load(saved(others[:20] + teas + teas + others[20:])).refusal() == ""
+    assert "17 row(s) would count twice" in load(saved(teas + teas)).refusal()

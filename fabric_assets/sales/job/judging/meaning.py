@@ -91,7 +91,7 @@ def _are_totals(day: Day, file: int, is_odd: Array, sign: Sign) -> bool:
         ids, has_digits = day.hashes(column)[span], text.matches(day.rows[column][span], "[0-9]")
         if has_digits[odd].all() and not np.isin(ids[odd], ids[~is_odd]).any():
             return False  # a sale has an order id of its own, like the others'
-    return bool(are_sums or sign == "place")
+    return bool(are_sums)
 
 
 def unsigned_amounts(day: Day) -> Problem | None:

@@ -147,9 +147,10 @@ def _same_runs(day: Day, values: Array, least: int) -> Pairs:
             a, b = (np.r_[rows[0] : rows[-1] + width] for rows in _shared(ids, parts))
             starts = a[0] == parts[0][0] or b[0] == parts[1][0]
             ends = a[-1] >= parts[0][-1] or b[-1] == parts[1][-1]
-            # In one file and minute, a few rows may be a second round.
+            # In one file and minute, a few rows may be a second round, or chance if further down.
             is_round = day.files[a[0]] == day.files[b[0]] and not np.ptp(day.minutes[a])
-            is_sure = len(a) > 50 or (starts and ends and len(a) >= (12 if is_round else least))
+            needed = (12 if a[0] == parts[0][0] else 30) if is_round else least
+            is_sure = len(a) > 50 or (starts and ends and len(a) >= needed)
             is_pattern = b[0] - a[0] < 0.8 * len(a) or not np.ptp(values[a])
             if is_sure and not is_pattern and np.array_equal(values[a], values[b]):
                 yield a, b
