@@ -1,5 +1,6 @@
 """The product's resource, with a fake credential and a clock that hurries."""
 
+import math
 import time
 import uuid
 
@@ -35,7 +36,8 @@ class FastClock:
         return FastClock.time
 
     def sleep(self, seconds):
-        FastClock.time += seconds
+        # Floats hold such steps exactly, so a wait measures the same after any earlier tests.
+        FastClock.time += math.ceil(seconds * 1024) / 1024
         time.sleep(self.real_pause * min(1, seconds / 15))  # the same for each poll, however split
 
 
