@@ -129,11 +129,12 @@ def order_amounts(day: Day) -> tuple[float, Problem | None]:
 def _by_order(day: Day, column: str) -> tuple[float, Problem | None]:
     # A refund under the order's id says nothing either way, nor does a free order.
     rows = np.flatnonzero((day.hashes(column) != 0) & (day.amounts > 0))
-    keys = text.mixed(day.files, day.hashes(column), day.minutes)[rows]
+    if text.all_differ(keys := text.mixed(day.files, day.hashes(column), day.minutes)[rows]):
+        return 0, None
     _, firsts, orders, sizes = np.unique(keys, True, True, True)
     # A guess at the id needs its lines to stand together, or to have one time.
     is_id = day.has_times or (names_an_id(column) and not re.search(_PERSON_NAME, column))
-    if len(sizes) == len(rows) or not (is_id or np.count_nonzero(np.diff(keys)) < len(sizes)):
+    if not (is_id or np.count_nonzero(np.diff(keys)) < len(sizes)):
         return 0, None
 
     def spread(values: Array) -> Array:  # of each order's lines, from its first
