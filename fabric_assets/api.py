@@ -18,8 +18,12 @@ from fabric_assets.sales.assets import feed_definitions, sales_specs
 from fabric_assets.steps.dataset import partitions_of
 
 if TYPE_CHECKING:
-    from fabric_assets.publish.validation import Schema
-    from fabric_assets.workspace.assets import Graph
+    from fabric_assets.checks.validation import Schema
+    from fabric_assets.project.job import Job
+    from fabric_assets.workspace.sites import Site
+    from fabric_assets.workspace.workspace import Workspace
+
+_ONLY_IN_PYTHON = ("settings", "translation", "resource")  # of a workspace's attributes
 
 
 def spark_resource(settings: Settings | None = None) -> SparkResource:
@@ -133,40 +137,72 @@ def workspace_definitions(folder: str | PathLike[str], **attributes: Any) -> dg.
     Example:
         defs = workspace_definitions("my-workspace", checks={"silver.orders": Orders})
     """
-    return workspace_graph(Path(folder), attributes).definitions()
+    from fabric_assets.workspace.definitions import definitions_of
+
+    return definitions_of(open_workspace(Path(folder), attributes))
 
 
-def workspace_graph(folder: Path, attributes: Mapping[str, Any] = {}) -> "Graph":
-    from fabric_assets.workspace.assets import Graph
-    from fabric_assets.workspace.config import Project
-    from fabric_assets.workspace.manifest import Manifest
-    from fabric_assets.workspace.sites import OWN_LAKEHOUSE, LocalSite, Site
+def open_workspace(
+    folder: Path,
+    attributes: Mapping[str, Any] = {},
+    *,
+    on_fabric: bool | None = None,
+    notebooks: Sequence[str] = (),
+) -> "Workspace":
+    """Reads a workspace's folder. By default it is on Fabric if FABRIC_WORKSPACE is set.
 
-    attributes = dict(attributes)
-    settings = attributes.pop("settings", None) or Settings.load()
-    translate = attributes.pop("translation", None) or (lambda spec, name: spec)
-    kind = attributes.pop("resource", None) or FabricSparkResource
-    manifest, backend = Manifest.of(Project.load(folder, attributes)), settings.backend()
-    shared: dict[str, Any] = {
-        "compute": settings.compute(),
-        "timeout_minutes": backend.timeout_minutes,
-    }
-    site: Site
-    if backend.on_fabric:
-        from fabric_assets.workspace.on_fabric import FabricSite
+    With `notebooks`, its job is just those, in that order.
+    """
+    from fabric_assets.project.job import plan_job
+    from fabric_assets.project.settings import Project
+    from fabric_assets.workspace.workspace import Workspace
 
-        written = sorted({table.lakehouse for table in manifest.owners})
-        known = sorted(facts.name for facts in manifest.project.folder.names().lakehouses.values())
-        if not (own := next(filter(None, [backend.lakehouse, *written, *known]), None)):
-            raise SettingsError("Set FABRIC_LAKEHOUSE to the lakehouse that is to hold job_status.")
-        where = backend.model_dump(include={"workspace", "api_url", "onelake_url"})
-        site = FabricSite(
-            manifest.project,
-            kind(lakehouse=own, **where, **shared),
-            () if backend.lakehouse else written,
-        )
-    else:
-        onelake = backend.local_onelake.expanduser().resolve()
-        spark = LocalSparkResource(folder=str(onelake / OWN_LAKEHOUSE), **shared)
-        site = LocalSite(manifest.project, spark, onelake)
-    return Graph(manifest, site, settings.timing(), settings.alerting(), translate)
+    settings = attributes.get("settings") or Settings.load()
+    if on_fabric is None:
+        on_fabric = settings.backend().on_fabric
+    in_yaml = {name: value for name, value in attributes.items() if name not in _ONLY_IN_PYTHON}
+    project = Project.load(folder, in_yaml)
+    job = plan_job(project, on_fabric=on_fabric, notebooks=notebooks)
+    resource = attributes.get("resource") or FabricSparkResource
+    return Workspace(
+        job,
+        _fabric_site(job, settings, resource) if on_fabric else _local_site(job, settings),
+        project.config.timing(settings.timing()),
+        settings.alerting(),
+        attributes.get("translation") or (lambda spec, name: spec),
+        attributes,
+    )
+
+
+def _local_site(job: "Job", settings: Settings) -> "Site":
+    from fabric_assets.workspace.sites import OWN_LAKEHOUSE, LocalSite
+
+    backend = settings.backend()
+    onelake = backend.local_onelake.expanduser().resolve()
+    spark = LocalSparkResource(
+        folder=str(onelake / OWN_LAKEHOUSE),
+        compute=settings.compute(),
+        timeout_minutes=backend.timeout_minutes,
+    )
+    return LocalSite(job.project, spark, onelake)
+
+
+def _fabric_site(job: "Job", settings: Settings, resource: type[FabricSparkResource]) -> "Site":
+    from fabric_assets.workspace.on_fabric import FabricSite
+
+    backend = settings.backend()
+    if not backend.on_fabric:
+        raise SettingsError("Set FABRIC_WORKSPACE to the name of the Fabric workspace.")
+    written = sorted({table.place.lakehouse for table in job.manifest.tables if table.writers})
+    owned = sorted({table.lakehouse for table in (job.whole or job).owners})
+    known = sorted(facts.name for facts in job.project.folder.names().lakehouses.values())
+    home = next(filter(None, [backend.lakehouse, *owned, *written, *known]), None)
+    if home is None:
+        raise SettingsError("Set FABRIC_LAKEHOUSE to the lakehouse that is to hold job_status.")
+    spark = resource(
+        lakehouse=home,
+        compute=settings.compute(),
+        timeout_minutes=backend.timeout_minutes,
+        **backend.model_dump(include={"workspace", "api_url", "onelake_url"}),
+    )
+    return FabricSite(job.project, spark, () if backend.lakehouse else written)

@@ -6,6 +6,7 @@ test_dagster_internals.py calls each, and fails for any such call that is made e
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -89,6 +90,13 @@ def fail_days(
     instance.report_run_failed(run, cause)
 
 
+def leave_green(instance: Instance, name: str, keys: Collection[dg.AssetKey], day: str) -> None:
+    """Keeps a run that changed nothing from turning assets red: a later run plans them."""
+    run = instance.add_run(dg.DagsterRun(name, status=dg.DagsterRunStatus.SUCCESS))
+    for key in keys:
+        plan_in_run(instance, run, key, day)
+
+
 def leave_missing(context: dg.AssetExecutionContext, name: str, days: Sequence[str]) -> None:
     """Keeps a failing run from turning days red: a later run plans them, and ends well."""
     instance, partitions = context.instance, context.assets_def.partitions_def
@@ -164,6 +172,26 @@ def planned_assets(instance: Instance, run: dg.DagsterRun) -> set[dg.AssetKey]:
     if not run.execution_plan_snapshot_id:
         return set()
     return set(instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).asset_selection)
+
+
+def planned_steps(instance: Instance, run: dg.DagsterRun) -> set[str]:
+    if not run.execution_plan_snapshot_id:
+        return set()
+    plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
+    return set(plan.step_keys_to_execute)
+
+
+def planned_checks(instance: Instance, run: dg.DagsterRun) -> set[dg.AssetCheckKey]:
+    """Unlike a run's `asset_check_selection`, this is right for a whole job and a re-execution."""
+    entries = run_events(instance, run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED)
+    return {entry.get_dagster_event().asset_check_planned_data.asset_check_key for entry in entries}
+
+
+def first_tick_since(cron: str, timezone: str, since: datetime) -> datetime:
+    """When a schedule was first due after this time, by Dagster's own reading of cron."""
+    from dagster._utils.schedules import schedule_execution_time_iterator
+
+    return next(schedule_execution_time_iterator(since.timestamp(), cron, timezone))
 
 
 def last_run_that_planned(instance: Instance, key: dg.AssetKey, day: str | None) -> str | None:

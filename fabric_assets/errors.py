@@ -3,6 +3,7 @@
 FabricAssetsError       trying again at once cannot help
   DataError             the data is at fault, so only new input can help
   SettingsError         a setting, argument or notebook file needs mending
+    ChoiceNeeded        nothing ran, because the user must first say what is meant
   NotebookError         the notebook ran, and its own code is wrong
   AccessError           sign-in failed, a right is missing, or something was not found
   CapacityPaused        the Fabric capacity needs resuming
@@ -34,6 +35,10 @@ class NotebookError(FabricAssetsError):
 
 
 class SettingsError(FabricAssetsError):
+    pass
+
+
+class ChoiceNeeded(SettingsError):
     pass
 
 

@@ -8,7 +8,7 @@ import pytest
 if TYPE_CHECKING:
     import polars as pl
 
-    from fabric_assets.workspace.config import Project
+    from fabric_assets.project.settings import Project
 
 
 class OneLake:
@@ -28,9 +28,12 @@ class OneLake:
 
     def put_table(self, table: str, rows: Any) -> None:
         """Makes the table hold these rows: a Polars or pandas DataFrame, or an Arrow table."""
+        import polars as pl
         from deltalake import write_deltalake
 
-        write_deltalake(self._folder(table), rows, mode="overwrite", schema_mode="overwrite")
+        # Delta has no type for a column of nothing but nulls, so that is stored as text.
+        typed = pl.DataFrame(rows).cast({pl.Null: pl.String})
+        write_deltalake(self._folder(table), typed, mode="overwrite", schema_mode="overwrite")
 
     def put_file(self, path: str, content: str | bytes) -> None:
         """`path` starts with the lakehouse, as in `bronze/Files/orders.csv`."""
@@ -70,7 +73,7 @@ class OneLake:
 
 def _project_around(notebook: Path) -> "Project":
     """The nearest folder with a configuration, or else the widest within the repository."""
-    from fabric_assets.workspace.config import FILE_NAME, Project
+    from fabric_assets.project.settings import FILE_NAME, Project
 
     within = [notebook.parent]
     for folder in notebook.parents[1:]:

@@ -16,12 +16,12 @@ from fabric_assets.config import Alerting, Timing
 from fabric_assets.dagster_internals import active_backfills
 from fabric_assets.errors import summary
 from fabric_assets.ids import fingerprint
-from fabric_assets.lakehouse.days import grouped, name_days
-from fabric_assets.publish.store import Store
+from fabric_assets.lakehouse.days import NO_DAY, grouped
+from fabric_assets.publish.records import Records
 from fabric_assets.steps.dataset import (
     ENDPOINT_CHECK,
     RESTATED,
-    Dataset,
+    AnyDataset,
     find_runs,
     unreadable_tag,
     warned_tag,
@@ -60,7 +60,7 @@ class State(BaseModel):
     outbox: list[Outgoing] = []
 
 
-def alerted_tag(dataset: Dataset) -> str:
+def alerted_tag(dataset: AnyDataset) -> str:
     """Marks a run whose step has alerted. It holds the run's id, since a re-execution copies it."""
     return f"fabric-assets/alerted/{dataset.name}"
 
@@ -72,17 +72,15 @@ def _kind(cause: str) -> str:
 
 @dataclass(frozen=True)
 class AlertRules:
-    dataset: Dataset
+    dataset: AnyDataset
     alerting: Alerting
     state: State
     instance: dg.DagsterInstance
-    open_store: Callable[[], Store]
+    open_store: Callable[[], Records]
 
     @property
     def _asset_page(self) -> str:
-        return self.alerting.link(
-            f"assets/{self.dataset.last_asset.to_user_string()}?view=partitions"
-        )
+        return self.alerting.link(self.dataset.page)
 
     def from_records(self, log: Logger) -> list[Alert]:
         unreadable = self.unreadable_tables()
@@ -174,7 +172,7 @@ class AlertRules:
         return [
             Alert(
                 kind="failed",
-                title=f"{self.dataset.name} failed: {name_days(sorted(news))}",
+                title=self.dataset.headline("failed", sorted(news)),
                 days=sorted(filter(None, news)),
                 causes=grouped(news),
                 attempts=attempts,
@@ -183,35 +181,14 @@ class AlertRules:
         ]
 
     def recoveries(self) -> list[Alert]:
-        """A troubled day has recovered when it is published, and its input has had a good run."""
         troubles = self.state.troubles
-        if not troubles:
-            return []
-        store = self.open_store()
-        attempts = store.attempts.covering(troubles.keys())
-        last = {
-            day: attempt for attempt in attempts for day in attempt.days.keys() & troubles.keys()
-        }
-        failed_loads = {
-            day: record.status == "failed"
-            for attempt in attempts
-            for day, record in attempt.days.items()
-            if attempt.input_was_tried(day)
-        }
-        ended_well = [
-            day
-            for day, attempt in last.items()
-            if attempt.days[day].status in ("succeeded", "kept")
-            and not failed_loads.get(day)
-            and attempt.end_time
-            and attempt.end_time > troubles[day].since
-        ]
-        days = sorted(filter(store.published_days().published, ended_well)) if ended_well else []
+        failed_at = {day: trouble.since for day, trouble in troubles.items()}
+        days = self.open_store().recovered_days(failed_at) if troubles else []
         if not days:
             return []
         for day in days:
             del troubles[day]
-        title = f"{self.dataset.name} recovered: {name_days(days)}"
+        title = self.dataset.headline("recovered", days)
         return [
             Alert(
                 kind="recovered", title=title, days=list(filter(None, days)), link=self._asset_page
@@ -229,10 +206,10 @@ class AlertRules:
             for run in warned_runs.values()
             for d in runs.days_of(self.instance, run, self.dataset)
         }
+        attempts = self.open_store().attempts_of_runs(warned_runs.keys(), days) if days else []
         latest = {
             (day, check): text
-            for attempt in (self.open_store().attempts.covering(days) if days else [])
-            if attempt.run_id in warned_runs
+            for attempt in attempts
             for day, record in attempt.days.items()
             for check, text in record.warnings.items()
         }
@@ -247,9 +224,8 @@ class AlertRules:
         return [
             Alert(
                 kind="restated" if check == RESTATED else "warning",
-                title=f"{self.dataset.name} {_TITLES.get(check, 'is unusual')}: "
-                f"{name_days(sorted(causes))}",
-                days=sorted(causes),
+                title=self.dataset.headline(_TITLES.get(check, "is unusual"), sorted(causes)),
+                days=sorted(filter(None, causes)),
                 causes=grouped(causes),
                 link=self._asset_page,
             )
@@ -266,16 +242,15 @@ class AlertRules:
         if not state.started <= deadline <= now or state.deadline_checked == day:
             return []
         state.deadline_checked = day
-        if day in state.troubles:
+        subject = day if self.dataset.is_daily else NO_DAY
+        if subject in state.troubles:
             return []
         try:
-            found = self.open_store().states([day])[day]
-            # When today is refreshed, what is published may be only part of the day.
-            if found.is_current or (found.published and not timing.refresh_today):
-                return []
-            cause = found.input.missing or "Its run has not finished, or none was started."
+            cause = self.open_store().why_late(day, timing)
         except Exception as error:
             cause = f"The lakehouse cannot be read: {summary(error)}"
-        state.troubles[day] = Trouble(cause=_LATE, since=now)
+        if cause is None:
+            return []
+        state.troubles[subject] = Trouble(cause=_LATE, since=now)
         title = f"{self.dataset.name} is late: {day} was not published by {deadline:%H:%M}"
         return [Alert(kind="late", title=title, days=[day], causes=[cause], link=self._asset_page)]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from logging import Logger
-from typing import cast
+from typing import Any, Protocol, cast
 
 import dagster as dg
 
@@ -16,10 +16,24 @@ from fabric_assets.config import Alerting
 from fabric_assets.dagster_internals import tag_run
 from fabric_assets.errors import FabricAssetsError, kind_of, summary
 from fabric_assets.lakehouse.files import STATE, Lakehouse
-from fabric_assets.steps.dataset import Dataset, chosen_days
+from fabric_assets.steps.dataset import AnyDataset, Dataset, chosen_days
 
 _SEND_SECONDS = 25  # a sensor's tick has 60
+_GIVE_UP = timedelta(days=3)
 _SHARED = {"troubles", "warned", "outbox"}
+
+
+class Context(Protocol):
+    """What a step, a sensor's tick and a workspace's run all have."""
+
+    @property
+    def instance(self) -> dg.DagsterInstance: ...
+
+    @property
+    def log(self) -> Logger: ...
+
+    @property
+    def resources(self) -> Any: ...
 
 
 @contextmanager
@@ -27,6 +41,7 @@ def alerts_and_upkeep(
     context: dg.AssetExecutionContext, dataset: Dataset, alerting: Alerting
 ) -> Iterator[None]:
     """Wraps a step's body. Its own outcome stands, whatever becomes of the alert or the upkeep."""
+    run_id, attempts = context.run.run_id, context.retry_number + 1
     try:
         yield
     except Exception as error:
@@ -35,9 +50,10 @@ def alerts_and_upkeep(
             error.allow_retries if isinstance(error, dg.Failure) else kind_of(error) == "transient"
         )
         if not (may_retry and policy and context.retry_number < policy.max_retries):
-            _afterwards(context, dataset, alerting, _causes(chosen_days(context, dataset), error))
+            causes = _causes(chosen_days(context, dataset), error)
+            after_run(context, dataset, alerting, run_id, causes, attempts)
         raise
-    _afterwards(context, dataset, alerting, {})
+    after_run(context, dataset, alerting, run_id, {}, attempts)
 
 
 def _causes(days: list[str], error: Exception) -> dict[str, str]:
@@ -48,13 +64,22 @@ def _causes(days: list[str], error: Exception) -> dict[str, str]:
     return dict.fromkeys(days, error.description or "The step failed.")
 
 
-def _afterwards(
-    context: dg.AssetExecutionContext, dataset: Dataset, alerting: Alerting, causes: dict[str, str]
+def after_run(
+    context: Context,
+    dataset: AnyDataset,
+    alerting: Alerting,
+    run_id: str,
+    causes: dict[str, str],
+    attempts: int,
 ) -> None:
+    """Alerts of how a run's work on the dataset has ended, and does the upkeep. Never raises.
+
+    `causes` says why each day failed.
+    """
     instance, now = context.instance, datetime.now(UTC)
     try:
         if alerting.has_channel:
-            state, run_id, attempts = State(), context.run.run_id, context.retry_number + 1
+            state = State()
             send_alerts(
                 context,
                 dataset,
@@ -70,24 +95,19 @@ def _afterwards(
         # The tables take longer, and so get their turn once a day.
         if is_first_today := read_note(lakehouse, path) != (today := str(now.date()).encode()):
             lakehouse.replace(path, today)
-        tidy_up(store, dataset.spark(context), instance, of_tables=is_first_today)
+        tidy_up(store, dataset.timing, dataset.spark(context), instance, of_tables=is_first_today)
     except Exception as error:
         context.log.warning(f"Alerts or upkeep failed: {summary(error)}")
 
 
-_GIVE_UP = timedelta(days=3)
-
-Context = dg.AssetExecutionContext | dg.SensorEvaluationContext
-
-
-def step_alerts(dataset: Dataset) -> bool:
+def step_alerts(dataset: AnyDataset) -> bool:
     """A feed always has its sensor. Any other asset may have none, so its step alerts too."""
     return dataset.status_asset is None
 
 
 def send_alerts(
     context: Context,
-    dataset: Dataset,
+    dataset: AnyDataset,
     alerting: Alerting,
     state: State,
     failures: Callable[[AlertRules], list[Alert]],
@@ -120,7 +140,7 @@ def _deliver(state: State, alerts: Iterable[Alert], alerting: Alerting, log: Log
 
 
 @contextmanager
-def _shared(context: Context, dataset: Dataset, state: State) -> Iterator[None]:
+def _shared(context: Context, dataset: AnyDataset, state: State) -> Iterator[None]:
     """Pools what the step and a sensor have told, so that neither repeats the other.
 
     While the lakehouse is out of reach, `state` keeps its own share, and alerts go out as usual.
@@ -140,7 +160,7 @@ def _shared(context: Context, dataset: Dataset, state: State) -> Iterator[None]:
             state.troubles, state.warned, state.outbox = {}, {}, []
 
 
-def note_path(dataset: Dataset, subject: str) -> str:
+def note_path(dataset: AnyDataset, subject: str) -> str:
     """Notes are kept in the lakehouse, because Dagster+ gives a step no place for them."""
     return f"{STATE}/notes/{dataset.name}/{subject}"
 

@@ -11,7 +11,7 @@ from fabric_assets.config import Alerting, Timing
 from fabric_assets.dagster_internals import is_preview
 from fabric_assets.engines.runner import dagster_errors
 from fabric_assets.steps import sample_runs
-from fabric_assets.steps.dataset import Dataset
+from fabric_assets.steps.dataset import AnyDataset, Dataset
 
 _ENDINGS = {
     "success": dg.DagsterRunStatus.SUCCESS,
@@ -22,7 +22,7 @@ Tick = dg.SensorEvaluationContext
 
 
 def _sensor(
-    dataset: Dataset, timing: Timing, suffix: str, *, starts_on: bool, job: str | None = None
+    dataset: AnyDataset, timing: Timing, suffix: str, *, starts_on: bool, job: str | None = None
 ) -> Callable[..., dg.SensorDefinition]:
     """A decorator. Dagster would not take the docstring as the description by itself."""
 
@@ -39,7 +39,7 @@ def _sensor(
     return declare
 
 
-def _schedule_status(timing: Timing) -> dg.DefaultScheduleStatus:
+def schedule_status(timing: Timing) -> dg.DefaultScheduleStatus:
     """What spends capacity starts switched off; what only keeps watch starts switched on."""
     return dg.DefaultScheduleStatus["RUNNING" if timing.automation else "STOPPED"]
 
@@ -64,7 +64,7 @@ def daily_runs(dataset: Dataset, job: str, timing: Timing) -> dg.Definitions:
         job_name=job,
         execution_fn=on_schedule,
         required_resource_keys={dataset.resource_key},
-        default_status=_schedule_status(timing),
+        default_status=schedule_status(timing),
     )
 
     @_sensor(dataset, timing, "input_sensor", starts_on=timing.automation, job=job)
@@ -78,10 +78,7 @@ def daily_runs(dataset: Dataset, job: str, timing: Timing) -> dg.Definitions:
     return dg.Definitions(schedules=[schedule], sensors=[input_sensor])
 
 
-def watchdog_sensor(
-    dataset: Dataset,
-    timing: Timing,
-) -> dg.SensorDefinition:
+def watchdog_sensor(dataset: AnyDataset, timing: Timing) -> dg.SensorDefinition:
     @_sensor(dataset, timing, "watchdog", starts_on=True)
     def watchdog(context: Tick) -> dg.SkipReason:
         """Closes dead attempts, and cancels abandoned Fabric jobs."""
@@ -100,9 +97,7 @@ def watchdog_sensor(
     return watchdog
 
 
-def alerts_sensor(dataset: Dataset, timing: Timing, alerting: Alerting) -> dg.SensorDefinition:
-    """Only a dataset with a `status_asset` has a daily deadline."""
-
+def alerts_sensor(dataset: AnyDataset, timing: Timing, alerting: Alerting) -> dg.SensorDefinition:
     @_sensor(dataset, timing, "alerts", starts_on=alerting.has_channel)
     def alerts(context: Tick) -> dg.SkipReason:
         """Alerts once for a failure, a missed deadline, a warning and a recovery."""
@@ -112,12 +107,13 @@ def alerts_sensor(dataset: Dataset, timing: Timing, alerting: Alerting) -> dg.Se
         from fabric_assets.automation.runs import busy_days
 
         def failures(rules: AlertRules) -> list[Alert]:
-            failed = rules.failed_runs()
-            return failed + rules.lateness(timing, timing.now()) if dataset.status_asset else failed
+            failed = [] if is_busy else rules.failed_runs()
+            return failed + rules.lateness(timing, timing.now()) if dataset.has_deadline else failed
 
         if is_preview(context):
             return dg.SkipReason("A preview sends no alerts.")
-        if step_alerts(dataset) and busy_days(context.instance, dataset):
+        is_busy = step_alerts(dataset) and busy_days(context.instance, dataset)
+        if is_busy and not dataset.has_deadline:
             return dg.SkipReason("A run is under way, and will alert by itself.")
         state = State.model_validate_json(context.cursor or "{}")
         sent = send_alerts(context, dataset, alerting, state, failures)
@@ -135,6 +131,16 @@ def status_sensors(dataset: Dataset, timing: Timing, name: str) -> list[dg.Senso
         if days_of(context.instance, context.dagster_run, dataset):
             record_ending(dataset, dataset.open(context), context.instance, context.dagster_run)
 
+    return ending_sensors(dataset, timing, name, record)
+
+
+def ending_sensors(
+    dataset: AnyDataset,
+    timing: Timing,
+    name: str,
+    record: Callable[[dg.RunStatusSensorContext], None],
+) -> list[dg.SensorDefinition]:
+    """Sensors that call `record` for each run that ends, however it does."""
     return [
         dg.RunStatusSensorDefinition(
             f"{name}_on_{ending}",
@@ -157,7 +163,9 @@ def daily_upkeep(dataset: Dataset, timing: Timing) -> dg.Definitions:
         from fabric_assets.automation.upkeep import tidy_up
 
         with dagster_errors():
-            removed = tidy_up(dataset.open(context), dataset.spark(context), context.instance)
+            removed = tidy_up(
+                dataset.open(context), timing, dataset.spark(context), context.instance
+            )
         context.add_output_metadata({"files_removed": removed})
 
     @dg.job(name=f"{dataset.name}_upkeep", description=description)
@@ -170,6 +178,6 @@ def daily_upkeep(dataset: Dataset, timing: Timing) -> dg.Definitions:
         job=upkeep,
         cron_schedule="30 12 * * *",
         execution_timezone=timing.timezone,
-        default_status=_schedule_status(timing),
+        default_status=schedule_status(timing),
     )
     return dg.Definitions(jobs=[upkeep], schedules=[schedule])

@@ -4,23 +4,29 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
+from fabric_assets.config import Timing
 from fabric_assets.engines.runner import SparkResource
 from fabric_assets.errors import FabricAssetsError, TransientError, summary
 from fabric_assets.lakehouse.reading import Unreadable, reading
 from fabric_assets.lakehouse.replacing import merge_files
 from fabric_assets.lakehouse.vacuum import expired_files
-from fabric_assets.publish.store import Store
+from fabric_assets.publish.records import Records
 
 _FILES_AFTER_UPKEEP = 32  # under the limit at which publishing itself must stop to merge
 
 
 def tidy_up(
-    store: Store, spark: SparkResource, instance: dg.DagsterInstance, *, of_tables: bool = True
+    store: Records,
+    timing: Timing,
+    spark: SparkResource,
+    instance: dg.DagsterInstance,
+    *,
+    of_tables: bool = True,
 ) -> int:
     """Returns the number of files removed. A fault in one place does not stop the others."""
-    retention = timedelta(store.tables[0].retention_days)
+    retention = timedelta(timing.retention_days)
     live = spark.unfinished_tokens()
-    for attempt in store.attempts.unfinished():
+    for attempt in store.running_attempts():
         if attempt.owner and attempt.owner.is_alive(instance):
             live |= {attempt.id, attempt.job_token or attempt.id}
 

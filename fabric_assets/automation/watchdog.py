@@ -15,6 +15,7 @@ from fabric_assets.engines.owner import HOST_TAG, started_by, this_host
 from fabric_assets.engines.runner import SparkResource
 from fabric_assets.publish.attempts import Attempt, DayRecord
 from fabric_assets.publish.outcomes import Failed
+from fabric_assets.publish.records import Records
 from fabric_assets.publish.store import Store
 from fabric_assets.steps.dataset import Dataset, find_runs
 from fabric_assets.steps.events import cause_events, show_status
@@ -31,10 +32,10 @@ def fail_dead_runs(instance: dg.DagsterInstance) -> None:
 
 
 def sweep(
-    store: Store, spark: SparkResource, instance: dg.DagsterInstance, grace: timedelta
+    store: Records, spark: SparkResource, instance: dg.DagsterInstance, grace: timedelta
 ) -> str:
     # A process that this one cannot see is dead once its time is up, and must free its pool's slot.
-    for attempt in store.attempts.unfinished():
+    for attempt in store.running_attempts():
         run = instance.get_run_by_id(attempt.run_id)
         is_overdue = attempt.owner and attempt.owner.gone_by < datetime.now(UTC)
         if (

@@ -14,10 +14,11 @@ import typer
 from dotenv import dotenv_values, load_dotenv
 
 from fabric_assets.cli.output import err
-from fabric_assets.errors import FabricAssetsError, SettingsError
+from fabric_assets.errors import ChoiceNeeded, FabricAssetsError, SettingsError
 
 if TYPE_CHECKING:
     from fabric_assets.cli.project import Target
+    from fabric_assets.workspace.workspace import Workspace
 
 app = typer.Typer(
     help="Runs Fabric workspaces and sales exports as checked Delta tables, here or on Fabric.",
@@ -40,6 +41,10 @@ FeedName = Annotated[str | None, typer.Option("--dataset", help="The feed, if th
 Module = Annotated[
     str | None, typer.Option("--module", "-m", help="The module that holds your definitions.")
 ]
+OnFabric = Annotated[
+    bool | None,
+    typer.Option("--fabric/--local", help="Of a workspace: on Fabric, or on this machine."),
+]
 First = Annotated[
     datetime | None, typer.Option("--from", formats=_ISO, help="First day. By default the last.")
 ]
@@ -56,7 +61,9 @@ def run(
     force: Annotated[
         bool,
         typer.Option(
-            "--force", help="Publish a day that shrinks, loses a file, or may count sales twice."
+            "--force",
+            help="Publish a day that shrinks, loses a file, or may count sales twice. In a "
+            "workspace, run what would append twice.",
         ),
     ] = False,
     max_rejected: Annotated[
@@ -73,20 +80,31 @@ def run(
     notebook: Annotated[
         list[str] | None, typer.Option(help="Of a workspace: just this notebook. It repeats.")
     ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Of a workspace: only what failed or waited.")
+    ] = False,
+    on_fabric: OnFabric = None,
     module: Module = None,
 ) -> None:
-    """Materialise a dataset for a day or a range of days, or a workspace's folder."""
-    if folder := _workspace(name):
-        if force or sample or take_over or max_rejected is not None:
-            raise SettingsError("That option is for a feed, and this is a workspace's folder.")
-        _start_spark_early()
-        from fabric_assets.cli.workspace import run_workspace
+    """Materialise a dataset for a day or a range of days, or run a workspace's folder.
 
-        _load_environment(first.date() if first else last and last.date())
-        _exit(run_workspace(folder, notebook or [], first and first.date(), last and last.date()))
+    Exits with 0 if all passed, 1 if something failed, and 2 if you must first choose.
+    """
+    if folder := _workspace(name):
+        if sample or take_over or max_rejected is not None:
+            raise SettingsError("That option is for a feed, and this is a workspace's folder.")
+        on_fabric = _where_to_run(on_fabric)
+        if not on_fabric:
+            _start_spark_early()
+        from fabric_assets.cli.workspace_run import RunOptions, run_workspace
+
+        first_day, last_day = first and first.date(), last and last.date()
+        _load_environment(first_day or last_day)
+        chosen = RunOptions(on_fabric, notebook or [], first_day, last_day, resume, force, module)
+        _exit(run_workspace(folder, chosen))
         return
-    if notebook:
-        raise SettingsError(f"--notebook needs a workspace's folder, and '{name or ''}' is none.")
+    if notebook or resume or on_fabric is not None:
+        raise SettingsError(f"That option needs a workspace's folder, and '{name or ''}' is none.")
     _start_engine_early()
     from fabric_assets.cli.run import run_days
 
@@ -98,12 +116,14 @@ def run(
 
 @app.command()
 def plan(
-    folder: Path, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+    folder: Path,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    module: Module = None,
 ) -> None:
     """Show what a workspace's folder would run, in order, and what is left out. Runs nothing."""
     from fabric_assets.cli.plan import show_plan
 
-    show_plan(folder, as_json)
+    show_plan(folder, as_json, module)
 
 
 @app.command()
@@ -116,12 +136,13 @@ def pull(
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace what is here already.")
     ] = False,
+    module: Module = None,
 ) -> None:
     """Copy a workspace's outside tables and files from Fabric into the local OneLake."""
     from fabric_assets.cli import pull
 
     _load_environment()
-    _exit(pull.pull(folder, rows, max_gb, replace))
+    _exit(pull.pull(folder, rows, max_gb, replace, module))
 
 
 @app.command()
@@ -136,13 +157,13 @@ def rebuild(
 
 
 @app.command()
-def history(name_and_day: NameAndDay, module: Module = None) -> None:
+def history(name_and_day: NameAndDay, on_fabric: OnFabric = None, module: Module = None) -> None:
     """Show each attempt at a day: its outcome, its total, and which files and settings changed."""
     if folder := _workspace(name_and_day[0]):
-        from fabric_assets.cli import workspace
+        from fabric_assets.cli import workspace_status
 
-        _load_environment()
-        workspace.show_history(folder, next(iter(name_and_day[1:]), None))
+        subject = next(iter(name_and_day[1:]), None)
+        workspace_status.show_history(_open_workspace(folder, module, on_fabric), subject)
         return
     from fabric_assets.cli.history import show_history
 
@@ -200,13 +221,12 @@ def preview(
 
 
 @app.command()
-def status(name: Name = None, module: Module = None) -> None:
+def status(name: Name = None, on_fabric: OnFabric = None, module: Module = None) -> None:
     """Show recent attempts, how long they take, and days that are missing or out of date."""
     if folder := _workspace(name):
-        from fabric_assets.cli import workspace
+        from fabric_assets.cli import workspace_status
 
-        _load_environment()
-        workspace.show_status(folder)
+        workspace_status.show_status(_open_workspace(folder, module, on_fabric))
         return
     from fabric_assets.cli.status import show_status
 
@@ -224,17 +244,16 @@ def doctor(
         bool,
         typer.Option("--smoke", help="Try Fabric itself, on tables of its own. Runs eight jobs."),
     ] = False,
+    on_fabric: OnFabric = None,
     module: Module = None,
 ) -> None:
     """Check the settings and everything that a run needs, and say how to mend each."""
     from fabric_assets.cli.doctor import examine, examine_workspace, smoke_test
 
     if folder := _workspace(name):
-        from fabric_assets.api import workspace_graph
-
-        _load_environment()
-        graph = workspace_graph(folder)
-        _exit(smoke_test(graph.site.spark) if smoke else examine_workspace(graph, test_alert))
+        workspace = _open_workspace(folder, module, on_fabric)
+        spark = workspace.site.spark
+        _exit(smoke_test(spark) if smoke else examine_workspace(workspace, test_alert))
         return
     with _target(name, module) as target:
         _exit(smoke_test(target.spark) if smoke else examine(target, test_alert))
@@ -245,17 +264,20 @@ def dev(context: typer.Context) -> None:
     """Run `dagster dev`, on a workspace's FOLDER if you give one, with history in ./.dagster unless
     DAGSTER_HOME is set.
     """
-    from fabric_assets.cli.project import prepare_home, project_kind
+    from fabric_assets.cli.layout import project_kind
+    from fabric_assets.cli.project import prepare_home
 
     _load_environment()
     os.environ["DAGSTER_HOME"] = str(prepare_home())
     is_named = {"-m", "--module-name", "-f", "--python-file", "-w", "--workspace"} & {*context.args}
     target = [] if is_named or project_kind() else ["-m", "fabric_assets.definitions"]
     if context.args and not context.args[0].startswith("-"):
-        from fabric_assets.api import workspace_graph
+        from fabric_assets.workspace.definitions import definitions_of
 
         folder = Path(context.args.pop(0)).resolve()
-        workspace_graph(folder).definitions()  # so that a mistake gets a short message
+        definitions_of(
+            _open_workspace(folder, None, None)
+        )  # so that a mistake gets a short message
         os.environ["FABRIC_ASSETS_FOLDER"], target = (
             str(folder),
             ["-m", "fabric_assets.definitions"],
@@ -275,12 +297,19 @@ def _start_engine_early() -> None:
 def _start_spark_early() -> None:
     from fabric_assets.engines.local import jvm, workers
 
-    is_on_fabric = os.environ.get("FABRIC_WORKSPACE") or dotenv_values(".env").get(
-        "FABRIC_WORKSPACE"
-    )
     with suppress(FabricAssetsError):  # a notebook that needs Java will say so
-        if not is_on_fabric:
-            workers.start_early("spark", jvm.prepare({}))
+        workers.start_early("spark", jvm.prepare({}))
+
+
+def _where_to_run(on_fabric: bool | None) -> bool:
+    """FABRIC_WORKSPACE may be set only for `pull`, so it alone never starts a run on Fabric."""
+    target = os.environ.get("FABRIC_WORKSPACE") or dotenv_values(".env").get("FABRIC_WORKSPACE")
+    if target and on_fabric is None:
+        raise ChoiceNeeded(
+            f"Nothing was run. FABRIC_WORKSPACE is set to {target}. Add --fabric to run there and "
+            "write its real tables, or --local to run on this machine."
+        )
+    return bool(on_fabric)
 
 
 def _workspace(name: str | None) -> Path | None:
@@ -297,6 +326,13 @@ def _load_environment(first_day: date | None = None) -> None:
     load_dotenv(".env", encoding="utf-8-sig")  # for AZURE_* and DAGSTER_HOME, as `dagster dev` does
     if first_day and (advice := start_no_later_than(first_day)):
         err.print(advice)
+
+
+def _open_workspace(folder: Path, module: str | None, on_fabric: bool | None) -> "Workspace":
+    from fabric_assets.cli.project import load_workspace
+
+    _load_environment()
+    return load_workspace(folder, module, on_fabric=on_fabric)
 
 
 def _target(
@@ -338,8 +374,11 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a file's letters
     try:
         app()
+    except ChoiceNeeded as question:
+        err.print(str(question))
+        sys.exit(2)
     except FabricAssetsError as error:
         err.print(str(error), style="red")
         sys.exit(1)
-    except SystemExit as done:  # a usage mistake exits with 2, and ours all exit with 1
+    except SystemExit as done:  # typer's 2 for a usage mistake would pass for a question
         sys.exit(1 if done.code == 2 else done.code)

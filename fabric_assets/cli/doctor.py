@@ -20,12 +20,14 @@ from fabric_assets.env import Settings
 from fabric_assets.errors import FabricAssetsError, SettingsError, summary
 from fabric_assets.ids import new_token
 from fabric_assets.lakehouse.files import STATE
+from fabric_assets.lakehouse.names import Place
 from fabric_assets.lakehouse.tables import ROW_GROUP
 from fabric_assets.sales.config import FeedConfig
 from fabric_assets.sales.inputs.files import input_pattern
 from fabric_assets.steps.dataset import POOL
-from fabric_assets.workspace.assets import Graph
+from fabric_assets.workspace.sites import LocalSite
 from fabric_assets.workspace.tables import Tables
+from fabric_assets.workspace.workspace import Workspace
 
 Check = tuple[str, Callable[[], str]]
 
@@ -63,41 +65,56 @@ def examine(target: Target, test_alert: bool) -> bool:
     return all(results)
 
 
-def examine_workspace(graph: Graph, test_alert: bool) -> bool:
-    manifest, site, spark = graph.manifest, graph.site, graph.site.spark
+def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
+    job, site, spark = workspace.job, workspace.site, workspace.site.spark
+
+    def runnable() -> str:
+        job.require_runnable()
+        return f"{len(job.steps)} notebook(s), and {len(workspace.schemas)} schema(s) that load"
 
     def bindings() -> str:
-        if not manifest.order:
-            raise SettingsError("Every notebook is left out. `fabric-assets plan` says why.")
-        if objections := site.objections(manifest.order):
+        if objections := site.objections(job.steps):
             raise SettingsError(" ".join(objections))
-        for item in manifest.run_items if isinstance(spark, FabricSparkResource) else ():
-            spark.connect().workspace.item_id(item.type, item.name)  # type: ignore[attr-defined]
-        return f"{len(manifest.order)} notebook(s) have their lakehouses and environments"
+        if isinstance(spark, FabricSparkResource):
+            for item in job.run_first:
+                spark.connect().workspace.item_id(item.type, item.name)
+        return "each notebook has its lakehouse and environment"
+
+    def is_yet_to_be_made(lakehouse: str) -> bool:
+        return isinstance(site, LocalSite) and not site.folder_of(lakehouse).exists()
 
     def writable(name: str) -> str:
+        if is_yet_to_be_made(name):
+            return "the first run will make it"
         lakehouse, path = site.lakehouse(name), f"{STATE}/doctor-{new_token()}"
         lakehouse.create(path, b"")
         lakehouse.delete([path])
         return "can be written"
 
+    def is_there(table: Place) -> bool:
+        return not is_yet_to_be_made(table.lakehouse) and bool(
+            Tables(site.lakehouse).version(table)
+        )
+
     def inputs() -> str:
-        tables = (place for place in manifest.inputs if place.is_table)
-        if missing := [str(table) for table in tables if not Tables(site.lakehouse).version(table)]:
+        if missing := [
+            str(place) for place in job.inputs if place.is_table and not is_there(place)
+        ]:
             raise SettingsError(f"These tables are missing: {', '.join(missing)}.")
-        return f"each outside table is there, and {len(graph.schemas)} schema(s) load"
+        return "each outside table is there"
 
     start: list[Check] = [("Java", lambda: f"version {jvm.check_java()}")]
     if isinstance(spark, FabricSparkResource):
         start = [("Sign-in", lambda: _sign_in(spark)), ("Workspace", lambda: _workspace(spark))]
-    written = sorted({table.lakehouse for node in manifest.order for table in node.writes})
+    written = sorted({table.lakehouse for step in job.steps for table in step.reading.writes})
     checks: list[Check] = [
+        ("Job", runnable),
         ("Bindings", bindings),
         *((f"Lakehouse {name}", partial(writable, name)) for name in written),
         ("Inputs", inputs),
-        ("Alerts", lambda: _alerts(graph.alerting, test_alert)),
+        ("Alerts", lambda: _alerts(workspace.alerting, test_alert)),
     ]
-    for warning in manifest.warnings:
+    for warning in job.warnings:
         out.print(f"warn  {warning}", style="yellow")
     results = [_run([check]) for check in checks] if _run(start) else [False]
     return all(results)

@@ -2,63 +2,133 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
+from fabric_assets.checks.tables import load_schema
+from fabric_assets.cli.layout import has_own_definitions
 from fabric_assets.cli.output import out
-from fabric_assets.workspace.analysis.effects import FILLING
-from fabric_assets.workspace.config import Project
-from fabric_assets.workspace.manifest import Manifest
-from fabric_assets.workspace.nodes import Node
+from fabric_assets.config import Timing
+from fabric_assets.project.analysis.effects import FILLING
+from fabric_assets.project.doubts import as_message
+from fabric_assets.project.job import Job, plan_job
+from fabric_assets.project.manifest import NotebookEntry, PipelineEntry
+from fabric_assets.project.notebooks import unresolved_in
+from fabric_assets.project.settings import Project, WorkspaceConfig
+from fabric_assets.project.steps import Step
 
 _LISTED = 6
+_NOT_RUN_LISTED = 30
 
 
-def show_plan(folder: Path, as_json: bool) -> None:
-    manifest = Manifest.of(Project.load(folder))
-    for name in manifest.project.config.checks:
-        manifest.table(name)  # raises for a misspelt one
-    first = [f"{item.name}, on Fabric" for item in manifest.run_items]
-    left_out = [node for node in manifest.nodes if node.left_out]
+def show_plan(folder: Path, as_json: bool, module: str | None) -> None:
+    job = plan_job(Project.load(folder, _attributes(folder, module)))
+    _check_settings(job)
     if as_json:
-        notebooks = list(map(_facts, [*manifest.order, *left_out]))
-        print(json.dumps({"notebooks": notebooks, "warnings": manifest.warnings}, indent=1))
+        print(json.dumps(_as_json(job), indent=1))
         return
-    for number, node in enumerate(manifest.order, 1):
-        _show(number, node)
-    _section("Run first", first)
-    _section("Outside inputs", map(str, manifest.inputs))
-    by_reason = defaultdict(list)
-    for node in left_out:
-        by_reason[node.left_out].append(node.name)
-    _section("Left out", (f"{', '.join(names)}: {why}" for why, names in by_reason.items()))
-    _section("Unresolved", (line for node in manifest.order for line in node.unresolved))
-    _section("Warnings", manifest.warnings)
+    out.print(_headline(job), style="bold")
+    for number, step in enumerate(job.steps, 1):
+        _show_step(number, step)
+    _section("Run first, on Fabric", (item.name for item in job.run_first))
+    _section("Outside inputs", map(str, job.inputs))
+    unresolved = [
+        line for step in job.steps for line in unresolved_in(step.reading, step.name, step.config)
+    ]
+    unresolved += (line for pipeline in job.manifest.pipelines for line in _faults_of(pipeline))
+    _section("Unresolved", unresolved)
+    _section("Warnings", job.warnings)
+    show_not_run(job)
+    if job.questions:
+        out.print("\nQuestions, which stop a run", style="bold")
+        out.print(as_message(job.questions, job.project.config))
 
 
-def _facts(node: Node) -> dict[str, object]:
+def _faults_of(pipeline: PipelineEntry) -> list[str]:
+    return [pipeline.error] if pipeline.error else list(pipeline.unresolved)
+
+
+def _attributes(folder: Path, module: str | None) -> Mapping[str, Any]:
+    if not (module or has_own_definitions()):
+        return {}
+    from fabric_assets.cli.project import workspace_attributes
+
+    given = workspace_attributes(folder, module)
+    return {name: value for name, value in given.items() if name in WorkspaceConfig.model_fields}
+
+
+def _check_settings(job: Job) -> None:
+    """Raises for a misspelt table or schema, or a bad value."""
+    config = job.project.config
+    config.timing(Timing())
+    for name in (*config.checks, *config.own_assets):
+        job.manifest.table(name)
+    for schema in config.checks.values():
+        load_schema(schema, job.project.folder.path)
+
+
+def _headline(job: Job) -> str:
+    if job.questions:
+        return "The job is in doubt: see the questions below. The notebooks, by their lineage:"
+    if job.pipelines:
+        return f"The job is the pipeline {' and '.join(job.pipelines)}:"
+    return "The job is the notebooks, in the order of their lineage:"
+
+
+def _as_json(job: Job) -> dict[str, Any]:
+    steps = {step.entry.path: step for step in job.steps}
+    others = [entry for entry in job.manifest.notebooks if entry.path not in steps]
+    reasons = {item.path: reason for item, reason in job.not_run.items()}
+    notebooks = [_facts(step.entry, None) for step in job.steps]
+    notebooks += (
+        _facts(entry, reasons.get(entry.path, "another notebook runs it")) for entry in others
+    )
     return {
-        "name": node.name,
-        "path": node.path,
-        "reads": sorted(map(str, node.tables("read"))),
-        "writes": sorted(map(str, node.writes)),
-        "unresolved": node.unresolved,
-        "left_out": node.left_out,
+        "pipelines": job.pipelines,
+        "notebooks": notebooks,
+        "unresolved": [
+            line for pipeline in job.manifest.pipelines for line in _faults_of(pipeline)
+        ],
+        "questions": [{"text": q.text, "settings": q.settings} for q in job.questions],
+        "warnings": job.warnings,
     }
 
 
-def _show(number: int, node: Node) -> None:
-    notes = " (set-up)" * node.is_setup + " (daily)" * bool(node.config.day_parameter)
-    out.print(f"{number:>3}. {node.name}{notes}", style="bold")
-    files = [place for place in node.places(*FILLING) if not place.is_table]
-    lines: dict[str, list[object]] = {
-        "after": [first.name for first in node.after],
-        "writes": [*node.writes, *files],
+def _facts(entry: NotebookEntry, left_out: str | None) -> dict[str, object]:
+    return {
+        "name": entry.name,
+        "path": entry.path,
+        "reads": sorted(map(str, entry.reading.tables("read"))),
+        "writes": sorted(map(str, entry.reading.writes)),
+        "unresolved": entry.unresolved,
+        "left_out": left_out,
     }
-    for label, listed in lines.items():
-        more = f" and {len(listed) - _LISTED} more" * (len(listed) > _LISTED)
-        if listed:
-            out.print(f"       {label} {', '.join(map(str, listed[:_LISTED]))}{more}")
+
+
+def _show_step(number: int, step: Step) -> None:
+    notes = " (set-up)" * step.is_setup + " (daily)" * step.takes_day
+    out.print(f"{number:>3}. {step.name}{notes}", style="bold")
+    files = [place for place in step.reading.places(*FILLING) if not place.is_table]
+    if step.after:
+        out.print(f"       after {_some([earlier.name for earlier in step.after], _LISTED)}")
+    if written := [*step.reading.writes, *files]:
+        out.print(f"       writes {_some(list(map(str, written)), _LISTED)}")
+
+
+def _some(names: list[str], limit: int) -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def show_not_run(job: Job) -> None:
+    """What is in the folder and not in the job, by reason."""
+    by_reason = defaultdict(list)
+    for item, reason in job.not_run.items():
+        kind = "" if item.type == "Notebook" else f" ({item.type})"
+        by_reason[reason].append(item.name + kind)
+    lines = (f"{_some(names, _NOT_RUN_LISTED)}: {why}." for why, names in by_reason.items())
+    _section("In the folder, and not run", lines)
 
 
 def _section(title: str, lines: Iterable[str]) -> None:

@@ -4,16 +4,16 @@ import importlib.util
 import os
 import shutil
 import sys
-import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
 from fabric_assets import api
+from fabric_assets.cli.layout import dg_project, has_own_definitions, project_kind
 from fabric_assets.dagster_internals import load_repositories
 from fabric_assets.engines.runner import SparkResource
 from fabric_assets.env import Settings
@@ -23,6 +23,7 @@ from fabric_assets.steps.dataset import Dataset
 
 if TYPE_CHECKING:
     from fabric_assets.publish.store import Store
+    from fabric_assets.workspace.workspace import Workspace
 
 SHIPPED_CONFIG = Path(__file__).parents[1] / "dagster.yaml"
 
@@ -99,23 +100,33 @@ def open_target(name: str | None, module: str | None) -> Iterator[Target]:
                 raise
 
 
-def project_kind() -> Literal["workspace.yaml", "dg", "pyproject.toml"] | None:
-    """How Dagster would find the definitions in the working folder."""
-    if Path("workspace.yaml").is_file():
-        return "workspace.yaml"
-    if _dg_project() is not None:
-        return "dg"
-    return "pyproject.toml" if "dagster" in _toml("pyproject.toml").get("tool", {}) else None
+def load_workspace(
+    folder: Path,
+    module: str | None = None,
+    *,
+    on_fabric: bool | None = None,
+    notebooks: Sequence[str] = (),
+) -> "Workspace":
+    """A workspace's folder, with the attributes that the user's own definitions give it."""
+    attributes = workspace_attributes(folder, module)
+    return api.open_workspace(folder, attributes, on_fabric=on_fabric, notebooks=notebooks)
 
 
-def _toml(name: str) -> dict[str, Any]:
-    return tomllib.loads(Path(name).read_text("utf-8")) if Path(name).is_file() else {}
+def workspace_attributes(folder: Path, module: str | None) -> Mapping[str, Any]:
+    from fabric_assets.workspace.definitions import WORKSPACE_KEY
 
-
-def _dg_project() -> dict[str, Any] | None:
-    config = _toml("dg.toml") or _toml("pyproject.toml").get("tool", {}).get("dg", {})
-    project: dict[str, Any] | None = config.get("project")
-    return project
+    if not (module or has_own_definitions()):
+        return {}
+    declared = (
+        assets.get_asset_spec(key).metadata.get(WORKSPACE_KEY)
+        for repository in _load_project(module)
+        for key, assets in repository.assets_defs_by_key.items()
+    )
+    for workspace in filter(None, declared):
+        if workspace.job.project.folder.path == folder.resolve():
+            attributes: Mapping[str, Any] = workspace.attributes
+            return attributes
+    return {}
 
 
 def _load_project(module: str | None) -> list[dg.RepositoryDefinition]:
@@ -123,7 +134,7 @@ def _load_project(module: str | None) -> list[dg.RepositoryDefinition]:
         kind = None if module else project_kind()
         if kind != "dg":
             return load_repositories(module, kind) if module or kind else []
-        project = _dg_project() or {}
+        project = dg_project() or {}
         sys.path.extend(str(folder.resolve()) for folder in (Path("src"), Path()))
         target = project.get("code_location_target_module", f"{project['root_module']}.definitions")
         if importlib.util.find_spec(target):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from deltalake import write_deltalake
 
-from fabric_assets import api
 from fabric_assets.cli.output import err, out
+from fabric_assets.cli.project import load_workspace
 from fabric_assets.engines.local.onelake.folders import Folders
 from fabric_assets.env import Settings
 from fabric_assets.errors import FabricAssetsError, SettingsError, summary
@@ -25,19 +25,20 @@ class _Copy:
     file: File | None = None  # else it is a table
 
 
-def pull(folder: Path, rows: int | None, max_gb: float, replace: bool) -> bool:
+def pull(folder: Path, rows: int | None, max_gb: float, replace: bool, module: str | None) -> bool:
     backend = Settings.load().backend()
     if not backend.on_fabric:
         raise SettingsError("Set FABRIC_WORKSPACE to the workspace to pull from.")
-    graph = api.workspace_graph(folder)
-    local = Folders(graph.manifest.project.folder.names(), backend.local_onelake.resolve())
-    tables, copies, missing = Tables(graph.site.lakehouse), list[_Copy](), []
-    for place in graph.manifest.inputs:
+    workspace = load_workspace(folder, module)
+    site = workspace.site
+    local = Folders(site.project.folder.names(), backend.local_onelake.resolve())
+    tables, copies, missing = Tables(site.lakehouse), list[_Copy](), []
+    for place in workspace.job.inputs:
         if place.is_table and (version := tables.version(place)):
             files = logged_files(tables.open(place, version))
             share = min(1, rows / max(1, sum(f.rows or 0 for f in files))) if rows else 1
             copies.append(_Copy(place, local.of(place), share * sum(f.size for f in files)))
-        elif not place.is_table and (found := _files(graph.site.lakehouse(place.lakehouse), place)):
+        elif not place.is_table and (found := _files(site.lakehouse(place.lakehouse), place)):
             top = local.lakehouse(place.lakehouse)
             copies += (_Copy(place, top / file.path, file.size, file) for file in found)
         else:

@@ -31,14 +31,15 @@ from fabric_assets.lakehouse.files import STATE
 from fabric_assets.lakehouse.tables import DataFile, Table, is_lost_race
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook, Value
+from fabric_assets.project.job import plan_job
+from fabric_assets.project.settings import Project
 from fabric_assets.sales.assets import feed_definitions, sales_dataset, sales_specs
 from fabric_assets.sales.config import FeedConfig
 from fabric_assets.sales.feed import Feed
 from fabric_assets.steps.dataset import range_tags
-from fabric_assets.workspace.assets import Graph
-from fabric_assets.workspace.config import Project
-from fabric_assets.workspace.manifest import Manifest
+from fabric_assets.workspace.definitions import definitions_of
 from fabric_assets.workspace.on_fabric import FabricSite
+from fabric_assets.workspace.workspace import Workspace
 
 _HEADER = "order_date,note,amount\n"
 _CANCEL_AFTER_MINUTES = 2
@@ -287,19 +288,18 @@ def _graph(trial: TrialFeed) -> str:
         attached = {f"{prefix}_{name}": {"lakehouse": spark.lakehouse} for name in _GRAPH}
         project = Project.load(Path(folder), {"notebooks": attached})
         timing = Timing(prefix=prefix, retries=0)
-        graph = Graph(
-            manifest := Manifest.of(project), FabricSite(project, spark), timing, Alerting()
-        )
-
-        def run(context: dg.OpExecutionContext) -> str:
-            results = list(graph.start(context, "").as_graph(manifest.order))
-            faults = [fault for result in results for fault in result.faults]
-            _require(not faults, " ".join(faults))
-            counts = [v.rows for result in results for v in result.verdicts.values()]
-            _require(counts == [3, 2], f"The tables have {counts} rows, and not 3 and 2.")
-            return "two notebooks wrote their tables, in order"
-
-        return trial.in_a_step(run)
+        workspace = Workspace(plan_job(project), FabricSite(project, spark), timing, Alerting())
+        job = definitions_of(workspace).resolve_job_def(f"{workspace.name}_job")
+        quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+        result = job.execute_in_process(quiet, trial.instance, raise_on_error=False)
+    faults = causes(trial.instance, result.dagster_run, workspace.dataset)
+    _require(result.success, " ".join(faults.values()))
+    counts = [
+        event.step_materialization_data.materialization.metadata["dagster/row_count"].value
+        for event in result.get_asset_materialization_events()
+    ]
+    _require(counts == [3, 2], f"The tables have {counts} rows, and not 3 and 2.")
+    return "two notebooks wrote their tables, in order"
 
 
 def _session_names(trial: TrialFeed) -> str:

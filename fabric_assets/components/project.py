@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import dagster as dg
 
-from fabric_assets.api import workspace_graph
+from fabric_assets.api import workspace_definitions
 from fabric_assets.components.base import TableTranslation, about, imported
-from fabric_assets.workspace.config import WorkspaceConfig
+from fabric_assets.project.settings import WorkspaceConfig
 
 
 def _as(name: str) -> dg.Resolver:
@@ -21,6 +21,11 @@ class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
     """
 
     folder: Annotated[str, about("The workspace's folder, from this file's.")]
+    pipelines: Annotated[dict[str, Any] | list[str] | None, _as("pipelines")] = None
+    setup: Annotated[list[str] | None, _as("setup")] = None
+    logs: Annotated[list[str] | None, _as("logs")] = None
+    items: Annotated[dict[str, str] | None, _as("items")] = None
+    own_assets: Annotated[list[str] | None, _as("own_assets")] = None
     include: Annotated[list[str] | None, _as("include")] = None
     exclude: Annotated[list[str] | None, _as("exclude")] = None
     lakehouses: Annotated[dict[str, str] | None, _as("lakehouses")] = None
@@ -31,6 +36,16 @@ class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
     allow_workspaces: Annotated[list[str] | None, _as("allow_workspaces")] = None
     max_parallel: Annotated[int | None, _as("max_parallel")] = None
     shared_sessions: Annotated[bool | None, _as("shared_sessions")] = None
+    prefix: Annotated[str | None, _as("prefix")] = None
+    start_date: Annotated[str | None, _as("start_date")] = None
+    timezone: Annotated[str | None, _as("timezone")] = None
+    refresh_today: Annotated[bool | None, _as("refresh_today")] = None
+    retries: Annotated[int | None, _as("retries")] = None
+    retry_seconds: Annotated[float | None, _as("retry_seconds")] = None
+    retention_days: Annotated[int | None, _as("retention_days")] = None
+    automation: Annotated[bool | None, _as("automation")] = None
+    sensor_seconds: Annotated[int | None, _as("sensor_seconds")] = None
+    orphan_minutes: Annotated[float | None, _as("orphan_minutes")] = None
     resource: Annotated[
         Any, imported("Dotted name of your subclass of FabricSparkResource, to sign in your way.")
     ] = None
@@ -54,4 +69,4 @@ class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
         given = {name: getattr(self, name) for name in WorkspaceConfig.model_fields}
         attributes = {name: value for name, value in given.items() if value is not None}
         attributes |= {"translation": self.get_asset_spec, "resource": self.resource}
-        return workspace_graph(Path(context.path, self.folder), attributes).definitions()
+        return workspace_definitions(Path(context.path, self.folder), **attributes)

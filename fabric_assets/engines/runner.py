@@ -18,7 +18,13 @@ from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.catalog import Catalog
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.notebook_source.files import is_notebook_path
-from fabric_assets.notebook_source.notebook import Notebook, Parameters, Value, plain_values
+from fabric_assets.notebook_source.notebook import (
+    Notebook,
+    Parameters,
+    Value,
+    Writes,
+    plain_values,
+)
 
 if TYPE_CHECKING:
     import polars as pl
@@ -132,6 +138,7 @@ def url_metadata(links: Mapping[str, str]) -> dict[str, dg.UrlMetadataValue]:
 
 class Job(Protocol):
     usage: Usage  # of the latest `run`, however that ended
+    writes: Writes | None  # likewise, if the notebook `watches_writes` and could report them
 
     @property
     def token(self) -> str:

@@ -5,6 +5,7 @@ import json
 import re
 import zlib
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -186,11 +187,13 @@ def _maps_columns(table: "DeltaTable") -> bool:
     return table.protocol().min_reader_version == 2 or "columnMapping" in _reader_features(table)
 
 
-def scan(table: "DeltaTable", storage_options: dict[str, str]) -> "pl.LazyFrame":
+def scan(
+    table: "DeltaTable", storage_options: dict[str, str], without: Collection[str] = ()
+) -> "pl.LazyFrame":
     """Polars streams the live files, unless only a Delta reader can tell their rows.
 
     Polars's own Delta reader takes deletion vectors, but not mapped columns, v2 checkpoints or an
-    address with a character such as `[`.
+    address with a character such as `[`. The files `without` are left out, if Polars streams them.
     """
     import polars as pl
 
@@ -199,7 +202,8 @@ def scan(table: "DeltaTable", storage_options: dict[str, str]) -> "pl.LazyFrame"
         raise SettingsError(f"{table.table_uri} uses type widening, which only Spark can read.")
     files = logged_files(table)
     if not (_maps_columns(table) or any(file.deletions for file in files)):
-        return _scan_files(table, files, storage_options)
+        wanted = [file for file in files if file.path not in without]
+        return _scan_files(table, wanted, storage_options)
     is_plain = all(map(_PLAIN_ADDRESS.fullmatch, table.file_uris()))
     is_own = not any(":/" in file.path for file in files)
     if is_plain and is_own and not _maps_columns(table) and "v2Checkpoint" not in features:

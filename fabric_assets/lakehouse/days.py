@@ -43,7 +43,10 @@ def grouped(causes: Mapping[str, str], limit: int = 10) -> list[str]:
     days = defaultdict(list)
     for day, cause in sorted(causes.items()):
         days[cause].append(day)
-    lines = [f"{name_days(found)}: {cause}" for cause, found in list(days.items())[:limit]]
+    lines = [
+        cause if found == [NO_DAY] else f"{name_days(found)}: {cause}"
+        for cause, found in list(days.items())[:limit]
+    ]
     if rest := [day for found in list(days.values())[limit:] for day in found]:
         lines.append(f"{name_days(sorted(rest))}: see job_status.")
     return lines

@@ -22,11 +22,28 @@ _ONELAKE = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Place:
+    """A table, file or folder. As on Fabric, the case of its lakehouse's name does not matter."""
+
     lakehouse: str
     path: str  # such as Tables/dbo/orders, or Files/raw/a.csv
-    workspace: str | None = field(default=None, compare=False)  # if the address named one
+    workspace: str | None = None  # if the address named one
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Place) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple[str, str]:
+        return self.lakehouse.lower(), self.path
+
+    def overlaps(self, other: "Place") -> bool:
+        """Whether one is the other, or lies within it."""
+        ours, theirs = (f"{place.lakehouse}/{place.path}/".lower() for place in (self, other))
+        return ours.startswith(theirs) or theirs.startswith(ours)
 
     @property
     def key(self) -> tuple[str, ...]:

@@ -47,9 +47,7 @@ def read_notebook(
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise SettingsError(f"Cannot read the notebook {path}: {error}") from error
     cells: list[Cell] = []
-    number = 0
-    for cell in document.cells:
-        number += cell.kind != "markdown"
+    for number, cell in enumerate(document.cells, 1):
         cell = replace(cell, origin=f"{name}, cell {number}")
         if len(cells) > _MAX_CELLS:
             raise SettingsError(f"With its helpers, {name} has over {_MAX_CELLS:,} cells.")

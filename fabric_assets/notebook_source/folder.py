@@ -17,7 +17,7 @@ from fabric_assets.notebook_source.notebook import Notebook
 
 _ITEM = re.compile(
     r"(.+)\.(Notebook|Lakehouse|DataPipeline|Environment|VariableLibrary|SemanticModel|Dataflow"
-    r"|CopyJob|Warehouse|Report)"
+    r"|CopyJob|Warehouse|SQLDatabase|SparkJobDefinition|Report)"
 )
 
 
@@ -74,7 +74,26 @@ class Folder:
         return list(_items_in(self.path))
 
     def of_type(self, kind: str) -> list[Item]:
-        return [item for item in self.items if item.type == kind]
+        return self._by_type.get(kind, [])
+
+    def path_of(self, item: Item) -> str:
+        """The item's folder, from the workspace's."""
+        return item.path.relative_to(self.path).as_posix()
+
+    def at(self, path: str) -> Item | None:
+        """The item in this folder, which may be given from the workspace's."""
+        return self._by_path.get(self.path / path)
+
+    @cached_property
+    def _by_path(self) -> dict[Path, Item]:
+        return {item.path: item for item in self.items}
+
+    @cached_property
+    def _by_type(self) -> dict[str, list[Item]]:
+        items: dict[str, list[Item]] = {}
+        for item in self.items:
+            items.setdefault(item.type, []).append(item)
+        return items
 
     @cached_property
     def _by_reference(self) -> dict[tuple[str, str], list[Item]]:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pyspark.sql.types import DataType
 
     from fabric_assets.notebook_source.transcript import Transcript
+    from fabric_assets.notebook_source.write_watch import WriteWatch
 
 PROGRESS_URI = "fabric_assets_progress_uri"
 PROOF_URI = "fabric_assets_proof_uri"
@@ -54,7 +55,11 @@ class Helper:
     """Made from the notebook's globals alone, so that it can be made again after a restart."""
 
     def __init__(
-        self, variables: dict[str, Any], required: list[str], transcript: "Transcript"
+        self,
+        variables: dict[str, Any],
+        required: list[str],
+        transcript: "Transcript",
+        watch_writes: "type[WriteWatch] | None" = None,
     ) -> None:
         for name, value in list(variables.items()):
             if isinstance(value, str) and value.startswith(ENCODED):
@@ -74,6 +79,7 @@ class Helper:
         self._utils = importlib.import_module("notebookutils")
         uri = variables.get(PROGRESS_URI)
         self.progress = _Progress(transcript, uri, self._utils) if uri else None
+        self._watch = watch_writes(variables.get("spark")) if watch_writes else None
         self._watch_for_the_end()
 
     def _watch_for_the_end(self) -> None:
@@ -116,7 +122,8 @@ class Helper:
             _write_result(self._variables, self._utils.fs)
             self._owes_result = False
         if self._proof_uri:
-            self._utils.fs.put(self._proof_uri, json.dumps({"exit_value": exit_value}), True)
+            proof = {"exit_value": exit_value, "writes": self._watch and self._watch.writes}
+            self._utils.fs.put(self._proof_uri, json.dumps(proof), True)
         if self.progress:
             self.progress.flush()
 

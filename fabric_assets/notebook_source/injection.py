@@ -8,7 +8,7 @@ import re
 import zlib
 from dataclasses import replace
 
-from fabric_assets.notebook_source import helper, transcript
+from fabric_assets.notebook_source import helper, transcript, write_watch
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook, restarts_python
 
@@ -28,7 +28,10 @@ if "_fabric_assets" not in _fabric_assets_builtins.globals():
     _fabric_assets_code = {{"__name__": "fabric_assets_helper"}}
     _fabric_assets_builtins.exec(_fabric_assets_source, _fabric_assets_code)
     _fabric_assets = _fabric_assets_code["Helper"](
-        _fabric_assets_builtins.globals(), {required!r}, _fabric_assets_code["Transcript"]()
+        _fabric_assets_builtins.globals(),
+        {required!r},
+        _fabric_assets_code["Transcript"](),
+        _fabric_assets_code.get("WriteWatch"),
     )"""
 
 
@@ -41,6 +44,8 @@ def with_helper(notebook: Notebook, *, on_fabric: bool) -> Notebook:
     if on_fabric and notebook.must_prove_end:
         required.append(helper.PROOF_URI)
     source = inspect.getsource(transcript) + inspect.getsource(helper)
+    if notebook.watches_writes:
+        source += inspect.getsource(write_watch)
     lines = "\n".join(f"        {line!r}" for line in source.splitlines(keepends=True))
     first = start = _START.format(source=lines, required=required)
     if on_fabric and notebook.package:

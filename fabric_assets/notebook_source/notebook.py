@@ -10,17 +10,20 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
+import json5
+
 from fabric_assets.errors import SettingsError
 from fabric_assets.notebook_source.files import read_notebook
 from fabric_assets.notebook_source.formats import Cell, Document, to_ipynb
 
 Value = str | int | float | bool
 Parameters = Mapping[str, Value | date]
+Writes = list[tuple[str, str, bool]]  # see WriteWatch.writes
 
 _RESTART = re.compile(r"^[ \t]*%(pip|conda) +(un)?install\b", re.MULTILINE)
 MAY_HAVE_APPENDED = (
-    "It appends, and may have written before the run crashed. Look at its tables, then "
-    "materialise it yourself."
+    "It appended before it was interrupted, and would add those rows again. Look at its tables, "
+    "then run it with --force, or with the run tag fabric-assets/force."
 )
 
 
@@ -40,6 +43,7 @@ class Notebook:
     appends: bool = False  # a job of it that failed may have written, so none follows unasked
     may_start: bool = True  # False if only a job that is already there may be collected
     leaves_result: bool = False  # its `result` is to be written when it ends
+    watches_writes: bool = False  # it is to report which of its writes finished
 
     @classmethod
     def load(cls, path: Path) -> "Notebook":
@@ -83,8 +87,8 @@ class Notebook:
         for cell in self.cells:
             if cell.magic == "configure":
                 body = re.sub(r"^%%configure\s*(-f|--force)?", "", cell.code)
-                try:
-                    return dict(json.loads(body, object_hook=lambda o: o.get("defaultValue", o)))
+                try:  # Fabric takes single quotes, comments and trailing commas
+                    return dict(json5.loads(body, object_hook=lambda o: o.get("defaultValue", o)))
                 except (ValueError, TypeError) as error:
                     raise SettingsError(
                         f"{cell.origin}: cannot read %%configure: {error}"

@@ -29,8 +29,8 @@ from fabric_assets.steps.dataset import (
 from fabric_assets.steps.upstream import when_upstream_is_published
 
 if TYPE_CHECKING:
+    from fabric_assets.checks.validation import Schema
     from fabric_assets.publish.store import Store
-    from fabric_assets.publish.validation import Schema
 
 _STEP_ARGUMENTS = ("backfill_policy", "retry_policy", "pool", "op_tags", "hooks")
 

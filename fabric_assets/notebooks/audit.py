@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from fabric_assets.checks.validation import Schema, Violation, violation, warning
 from fabric_assets.lakehouse.files import polars_access
 from fabric_assets.lakehouse.reading import READ_ERRORS, raise_if_unreachable
-from fabric_assets.publish.validation import Schema, Violation, violation, warning
 
 
 @dataclass(frozen=True)

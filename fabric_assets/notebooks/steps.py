@@ -8,6 +8,7 @@ from typing import Any
 
 import dagster as dg
 
+from fabric_assets.checks.validation import Violation
 from fabric_assets.engines.runner import Outcome
 from fabric_assets.errors import SettingsError
 from fabric_assets.ids import fingerprint
@@ -26,7 +27,6 @@ from fabric_assets.publish.outcomes import Audit, Draft, Failed, Kept, Progress,
 from fabric_assets.publish.pipeline import Steps
 from fabric_assets.publish.restoring import restored
 from fabric_assets.publish.store import Store, note_inputs
-from fabric_assets.publish.validation import Violation
 from fabric_assets.steps.dataset import Dataset, RunConfig, chosen_days, read_config
 from fabric_assets.steps.execution import RunOptions, run_step, why_not_restore
 from fabric_assets.steps.spark_jobs import (

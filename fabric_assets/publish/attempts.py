@@ -7,7 +7,7 @@ with those days only, so that looking up a day costs the same however long the h
 import json
 from bisect import bisect, bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,8 +21,8 @@ from fabric_assets.errors import FailureKind, SettingsError
 from fabric_assets.lakehouse.days import days_between
 from fabric_assets.lakehouse.files import File, Lakehouse
 
-Status = Literal["running", "succeeded", "kept", "failed", "cancelled"]
-Action = Literal["load", "rebuild", "restore"]
+Status = Literal["running", "succeeded", "kept", "failed", "cancelled", "waited"]
+Action = Literal["load", "rebuild", "restore", "check"]
 # A later stage wins: the run's own record (ended) over the watchdog's (closed).
 STAGES = ("started", "submitted", "closed", "ended")
 Stage = Literal["started", "submitted", "closed", "ended"]
@@ -75,6 +75,8 @@ class Attempt(BaseModel):
     root_run_id: str  # shared by a run's retries and re-executions
     owner: Owner | None = None
     action: Action = "load"
+    notebook: str | None = None  # of a workspace
+    number: int | None = None  # among the attempts at its day, if it was counted when it began
     tables: list[str]
     days: dict[str, DayRecord]
     day_count: int  # `days` may be only one month's
@@ -200,6 +202,8 @@ class Attempts:
     def _read(self, names: list[_Name]) -> list[Attempt]:
         """Whole attempts from their parts, oldest first."""
         names = sorted(names, key=lambda name: (name.id, STAGES.index(name.stage)))
+        if not names:
+            return []
         with ThreadPoolExecutor(8) as pool:
             parts = list(filter(None, pool.map(self._read_one, names)))
         attempts: dict[str, Attempt] = {}
@@ -231,6 +235,25 @@ class Attempts:
         names = self._own_names()
         newest = set(sorted({name.id for name in names})[-count:])
         return self._read([name for name in names if name.id in newest])
+
+    def newest_first(self, day: str | None = None) -> Iterator[Attempt]:
+        """The attempts at one day, or at any. Each is read only when it is asked for.
+
+        For a dataset whose attempts have one day each.
+        """
+        names = [name for name in self._single_names() if day in (None, name.first)]
+        yield from filter(None, map(self._read_one, reversed(names)))
+
+    def last_of_each_day(self) -> list[Attempt]:
+        """For a dataset whose attempts have one day each."""
+        return self._read(list({name.first: name for name in self._single_names()}.values()))
+
+    def count(self, day: str) -> int:
+        return sum(name.first == day for name in self._single_names())
+
+    def _single_names(self) -> list[_Name]:
+        """The last stage of each attempt, oldest first."""
+        return list({name.id: name for name in self._own_names()}.values())
 
     def everything(self) -> dict[str, list[Attempt]]:
         """The attempts of this folder's dataset, and of each dataset that has a folder in it."""

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -24,10 +24,12 @@ from fabric_assets.publish.status_columns import JOB_STATUS
 if TYPE_CHECKING:
     import pandera.polars as pa
 
-    from fabric_assets.publish.validation import Violation
+    from fabric_assets.checks.validation import Violation
 
 COLUMNS = {name: kind for name, (kind, _) in JOB_STATUS.items()}
 _TYPES = polars_schema(COLUMNS)
+_ORDER = ("batch_date", "attempt", "attempt_id")
+ReadAttempts = Callable[[Collection[str]], list[Attempt]]  # those at some days, oldest first
 
 
 @cache
@@ -48,7 +50,7 @@ def schema() -> "pa.DataFrameSchema":
             pa.Check(lambda data, rule=rule: data.lazyframe.select(rule), error=name)
             for name, rule in rules.items()
         ],
-        unique=["batch_date", "attempt"],
+        unique=["batch_date", "attempt", "notebook", "tables"],
         name="job_status",
     )
 
@@ -81,7 +83,7 @@ def to_rows(attempts: list[Attempt], days: Collection[str] | None = None) -> pl.
                 {
                     "batch_date": None if day == NO_DAY else date.fromisoformat(day),
                     "run_id": attempt.run_id,
-                    "attempt": tries[day],
+                    "attempt": attempt.number or tries[day],
                     "status": record.status,
                     "start_time": attempt.start_time,
                     "end_time": None if running else attempt.end_time or attempt.start_time,
@@ -108,13 +110,14 @@ def to_rows(attempts: list[Attempt], days: Collection[str] | None = None) -> pl.
                     "failure_kind": record.kind,
                     "note": " ".join(notes) or None,
                     "totals": json.dumps(by_unit) if by_unit else None,
+                    "notebook": attempt.notebook,
                 }
             )
-    return pl.DataFrame(rows, schema=_TYPES).sort("batch_date", "attempt")
+    return pl.DataFrame(rows, schema=_TYPES).sort(_ORDER)
 
 
 def _checked(attempts: list[Attempt], days: Collection[str] | None = None) -> StatusRows:
-    from fabric_assets.publish.validation import violation
+    from fabric_assets.checks.validation import violation
 
     rows, violations = to_rows(attempts, days), {}
     if violation(schema(), rows):
@@ -124,7 +127,11 @@ def _checked(attempts: list[Attempt], days: Collection[str] | None = None) -> St
 
 
 def refresh(
-    table: Table, ours: Attempts, shared: Attempts, days: Collection[str], label: Mapping[str, str]
+    table: Table,
+    ours: ReadAttempts,
+    shared: Attempts,
+    days: Collection[str],
+    label: Mapping[str, str],
 ) -> StatusRows:
     """Brings our rows of `days` up to date. A damaged or lost table is made anew from `shared`."""
     try:
@@ -147,13 +154,17 @@ def _log_is_damaged(table: Table) -> bool:
 
 @until_no_conflict
 def _replace_rows(
-    table: Table, ours: Attempts, shared: Attempts, days: Collection[str], label: Mapping[str, str]
+    table: Table,
+    ours: ReadAttempts,
+    shared: Attempts,
+    days: Collection[str],
+    label: Mapping[str, str],
 ) -> StatusRows:
     snapshot = table.ensure()
     if table.add_columns(snapshot, COLUMNS):
         snapshot = table.ensure()
     # Read at each try, so that the last writer always writes the newest state.
-    checked = _checked(ours.covering(days), days)
+    checked = _checked(ours(days), days)
     sound_days = set(days) - checked.violations.keys()
     new = checked.rows.filter(is_in_days(sound_days))
     live, types = table.live_files(snapshot), polars_schema(column_types(snapshot))
@@ -167,7 +178,7 @@ def _replace_rows(
                 table, [f for f in live if f.may_hold(days) or f.rows < SMALL_FILE_ROWS], types
             )
             old = old.filter(is_in_days(sound_days) & is_ours).select(new.columns)
-            if old.sort("batch_date", "attempt").equals(new):
+            if old.sort(_ORDER).equals(new):
                 return checked
             added, removed, carried = without_rows(table, live, types, sound_days, is_ours)
             change = added, removed, [*carried, new]
@@ -188,5 +199,10 @@ def _read(table: Table, files: list[DataFile], types: pl.Schema) -> pl.DataFrame
 
 
 def _all_rows(shared: Attempts) -> list[pl.DataFrame]:
-    datasets = map(_checked, shared.everything().values())
-    return [found.rows.filter(~is_in_days(found.violations)) for found in datasets]
+    from fabric_assets.checks.validation import violation
+
+    datasets = list(shared.everything().values())
+    rows = pl.concat([pl.DataFrame(schema=_TYPES), *map(to_rows, datasets)])
+    if not violation(schema(), rows):  # as it nearly always is, and one check is far quicker
+        return [rows]
+    return [found.rows.filter(~is_in_days(found.violations)) for found in map(_checked, datasets)]

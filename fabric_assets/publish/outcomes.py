@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from fabric_assets.checks.validation import Violation
 from fabric_assets.errors import FailureKind
 from fabric_assets.lakehouse.replacing import Content
 from fabric_assets.publish.attempts import Figures
-from fabric_assets.publish.validation import Violation
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, suppress
 
+from fabric_assets.checks.validation import WARNINGS_CHECK
 from fabric_assets.ids import new_token
 from fabric_assets.lakehouse.ledger import TableState
 from fabric_assets.lakehouse.reading import Unreadable, reading
@@ -23,7 +24,6 @@ from fabric_assets.publish.outcomes import (
 )
 from fabric_assets.publish.restoring import note_replaced
 from fabric_assets.publish.store import Store, note_inputs
-from fabric_assets.publish.validation import WARNINGS_CHECK
 
 _OVERTAKEN = "A later run published the day while this one was under way."
 

@@ -8,15 +8,16 @@ from functools import partial
 
 from deltalake.exceptions import DeltaError
 
+from fabric_assets.config import Timing
 from fabric_assets.engines.owner import Runs
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.delta_log import until_next_commit
-from fabric_assets.lakehouse.files import STATE, Lakehouse
+from fabric_assets.lakehouse.files import STATE
 from fabric_assets.lakehouse.ledger import Entry, Ledger, TableState, read_state
 from fabric_assets.lakehouse.tables import Table
 from fabric_assets.publish import job_status, migration
 from fabric_assets.publish.attempts import Attempt, Attempts, DayRecord, StoredFile
-from fabric_assets.publish.status_columns import STATUS_TABLE
+from fabric_assets.publish.records import Records
 
 
 @dataclass(frozen=True)
@@ -101,37 +102,14 @@ class DayState:
 
 
 @dataclass(frozen=True)
-class Store:
-    lakehouse: Lakehouse
-    tables: Sequence[Table]  # in the order of their commits
-    prefix: str = ""  # of job_status and the working folders
-    own_folder: str | None = None  # for its records, among those of others with the same prefix
+class Store(Records):
+    """The records of a dataset that publishes its tables day by day, and those tables."""
+
     settings_version: str | None = field(default=None, compare=False)
-
-    def folder(self, name: str) -> str:
-        """One that only this dataset writes and cleans."""
-        own = f"notebooks/{self.own_folder}/" if self.own_folder else ""
-        return f"{STATE}/{self.prefix}{own}{name}"
-
-    def attempts_of(self, own_folder: str | None) -> Attempts:
-        """The records that share a job_status lie together, since it is made from them all."""
-        below = f"/{own_folder}" if own_folder else ""
-        return Attempts(self.lakehouse, f"{STATE}/{self.prefix}attempts{below}")
 
     @property
     def attempts(self) -> Attempts:
         return self.attempts_of(self.own_folder)
-
-    @property
-    def status(self) -> Table:
-        """Datasets share it, so it takes no one's retention."""
-        return Table(
-            self.lakehouse,
-            self.prefix + STATUS_TABLE,
-            job_status.COLUMNS,
-            partitioned=False,
-            if_foreign=self.tables[0].if_foreign,
-        )
 
     def upgrade(self, *, take_over: bool = False) -> None:
         """Brings what an earlier release stored up to date. Raises if a table is another's."""
@@ -196,7 +174,40 @@ class Store:
         self, days: Collection[str], label: Mapping[str, str] = {}
     ) -> job_status.StatusRows:
         shared = self.attempts_of(None)
-        return job_status.refresh(self.status, self.attempts, shared, days, label)
+        return job_status.refresh(self.status, self.attempts.covering, shared, days, label)
+
+    def attempts_of_runs(self, run_ids: Collection[str], days: Collection[str]) -> list[Attempt]:
+        return [attempt for attempt in self.attempts.covering(days) if attempt.run_id in run_ids]
+
+    def running_attempts(self) -> list[Attempt]:
+        return self.attempts.unfinished()
+
+    def recovered_days(self, failed_at: Mapping[str, datetime]) -> list[str]:
+        """A day has recovered when it is published, and its input has had a good run."""
+        attempts = self.attempts.covering(failed_at.keys())
+        last = {day: attempt for attempt in attempts for day in attempt.days if day in failed_at}
+        failed_loads = {
+            day: record.status == "failed"
+            for attempt in attempts
+            for day, record in attempt.days.items()
+            if attempt.input_was_tried(day)
+        }
+        ended_well = [
+            day
+            for day, attempt in last.items()
+            if attempt.days[day].status in ("succeeded", "kept")
+            and not failed_loads.get(day)
+            and attempt.end_time
+            and attempt.end_time > failed_at[day]
+        ]
+        return sorted(filter(self.published_days().published, ended_well)) if ended_well else []
+
+    def why_late(self, day: str, timing: Timing) -> str | None:
+        state = self.states([day])[day]
+        # When today is refreshed, what is published may be only part of the day.
+        if state.is_current or (state.published and not timing.refresh_today):
+            return None
+        return state.input.missing or "Its run has not finished, or none was started."
 
     def close_dead_attempts(self, instance: Runs | None) -> int:
         dead = self.attempts.close_dead(instance)

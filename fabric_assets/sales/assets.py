@@ -38,7 +38,7 @@ from fabric_assets.steps.dataset import (
 )
 
 if TYPE_CHECKING:
-    from fabric_assets.publish.validation import Schema
+    from fabric_assets.checks.validation import Schema
     from fabric_assets.sales.feed import Feed
 
 # By table name without the prefix, in the order of their commits.

@@ -8,6 +8,7 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
+from fabric_assets.checks.validation import Schema
 from fabric_assets.dagster_internals import partitions_of_backfill
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.days import days_between
@@ -18,7 +19,6 @@ from fabric_assets.publish.attempts import Action, Attempt
 from fabric_assets.publish.outcomes import Draft, Failed, Kept, Progress, Warnings
 from fabric_assets.publish.pipeline import Steps
 from fabric_assets.publish.restoring import restored
-from fabric_assets.publish.validation import Schema
 from fabric_assets.sales.audit.late_rows import count_shared_orders_once
 from fabric_assets.sales.audit.raw_rows import audit_days, audit_recounted
 from fabric_assets.sales.config import SalesConfig

@@ -3,19 +3,21 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic
 
 import dagster as dg
 from pydantic import AfterValidator, Field, ValidationError
+from typing_extensions import TypeVar
 
 from fabric_assets.config import Timing
 from fabric_assets.engines.runner import Compute, SparkResource
 from fabric_assets.errors import SettingsError
 from fabric_assets.ids import fingerprint
-from fabric_assets.lakehouse.days import NO_DAY
+from fabric_assets.lakehouse.days import NO_DAY, days_between, name_days
 from fabric_assets.lakehouse.files import Lakehouse
 
 if TYPE_CHECKING:
+    from fabric_assets.publish.records import Records
     from fabric_assets.publish.store import Store
 
 
@@ -58,18 +60,45 @@ class RunConfig(dg.Config):
     compute: Compute = Compute()
 
 
-@dataclass(frozen=True)
-class Dataset:
-    """Tables that one Dagster step publishes together, day by day."""
+ItsRecords = TypeVar("ItsRecords", bound="Records", default="Store", covariant=True)
 
-    name: str  # of that step
+
+@dataclass(frozen=True)
+class Dataset(Generic[ItsRecords]):
+    """Tables that are run and watched together: a feed's, a notebook asset's or a workspace's."""
+
+    name: str  # of its step, if it has only one
     assets: Mapping[str, dg.AssetKey]  # by table name, in the order of their commits
     resource_key: str
     timing: Timing
-    find_store: Callable[[Lakehouse, dg.DagsterInstance], "Store"]
+    find_store: Callable[[Lakehouse, dg.DagsterInstance], ItsRecords]
     status_asset: dg.AssetKey | None = None
     is_daily: bool = True
     job: str | None = None  # its own, if it has one
+
+    @property
+    def has_deadline(self) -> bool:
+        """Whether it is late if a night's work is not done by morning."""
+        return self.status_asset is not None
+
+    @property
+    def page(self) -> str:
+        """Where the UI shows it."""
+        return f"assets/{self.last_asset.to_user_string()}?view=partitions"
+
+    def has_step(self, step_key: str) -> bool:
+        return step_key == self.name
+
+    def days_of_run(self, tags: Mapping[str, str]) -> list[str]:
+        """The days that a run with these tags would publish."""
+        if not self.is_daily:
+            return [NO_DAY]
+        first = tags.get(RANGE_START) or tags.get("dagster/partition")
+        return days_between(first, tags.get(RANGE_END, first)) if first else []
+
+    def headline(self, news: str, days: list[str]) -> str:
+        """An alert's title, such as `sales failed: 2026-03-01`."""
+        return f"{self.name} {news}: {name_days(days)}"
 
     @property
     def last_asset(self) -> dg.AssetKey:
@@ -83,7 +112,7 @@ class Dataset:
         spark: SparkResource = getattr(context.resources, self.resource_key)
         return spark
 
-    def open(self, context: Any, *, take_over: bool = False) -> "Store":
+    def open(self, context: Any, *, take_over: bool = False) -> ItsRecords:
         """Takes any context that has resources and an instance."""
         store = self.find_store(self.spark(context).open_lakehouse(), context.instance)
         store.upgrade(take_over=take_over)
@@ -97,6 +126,9 @@ class Dataset:
     def of(metadata: Mapping[str, Any]) -> "Dataset | None":
         found = metadata.get(_DATASET)
         return found if isinstance(found, Dataset) else None
+
+
+AnyDataset = Dataset["Records"]
 
 
 def partitions_of(timing: Timing) -> dg.DailyPartitionsDefinition:
@@ -145,7 +177,7 @@ def warnings_check_specs(asset: dg.AssetSpec, schema: Any) -> list[dg.AssetCheck
     """One, if the schema has checks that only warn. Raises if it would change rows."""
     if schema is None:  # then pandera, which is slow to import, can wait
         return []
-    from fabric_assets.publish.validation import WARNINGS_CHECK, has_warnings, refuse_repairs
+    from fabric_assets.checks.validation import WARNINGS_CHECK, has_warnings, refuse_repairs
 
     refuse_repairs(schema)
     promise = "The schema's checks with raise_warning hold."
@@ -159,12 +191,12 @@ def retry_policy(timing: Timing) -> dg.RetryPolicy | None:
     return policy if timing.retries else None
 
 
-def warned_tag(dataset: Dataset) -> str:
+def warned_tag(dataset: AnyDataset) -> str:
     """On a run whose attempt records hold warnings, so that the alerts need not search for them."""
     return f"fabric-assets/warned-{fingerprint(dataset.name)}"
 
 
-def unreadable_tag(dataset: Dataset) -> str:
+def unreadable_tag(dataset: AnyDataset) -> str:
     """On a run after which the SQL endpoint did not read each table. `-because` says why."""
     return f"fabric-assets/unreadable-{fingerprint(dataset.name)}"
 

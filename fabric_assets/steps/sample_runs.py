@@ -6,7 +6,7 @@ import dagster as dg
 
 from fabric_assets.dagster_internals import fail_days, latest_materialisations, run_events, tag_run
 from fabric_assets.ids import fingerprint
-from fabric_assets.steps.dataset import Dataset, find_runs
+from fabric_assets.steps.dataset import AnyDataset, Dataset, find_runs
 
 NOTICE = "Made-up sample data, because SALES_INPUT is not set."
 
@@ -19,7 +19,7 @@ def mark(context: dg.AssetExecutionContext, dataset: Dataset) -> None:
     tag_run(context.instance, context.run.run_id, {_TAG: dataset.name, _tag(dataset): "true"})
 
 
-def _tag(dataset: Dataset) -> str:
+def _tag(dataset: AnyDataset) -> str:
     """One run may hold several datasets."""
     return f"{_TAG}-{fingerprint(dataset.name)}"
 
@@ -31,7 +31,7 @@ def shows_real_days(instance: dg.DagsterInstance, dataset: Dataset) -> bool:
     return False
 
 
-def withdraw(instance: dg.DagsterInstance, dataset: Dataset, but: Collection[str] = ()) -> None:
+def withdraw(instance: dg.DagsterInstance, dataset: AnyDataset, but: Collection[str] = ()) -> None:
     """Once there is real input, turns red each day that shows sample data. History stays."""
     tags = {_tag(dataset): "true"}, {_TAG: dataset.name}
     runs = {run.run_id: run for tag in tags for run in find_runs(instance, dg.RunsFilter(tags=tag))}

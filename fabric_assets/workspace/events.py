@@ -1,112 +1,261 @@
-"""Tells Dagster what became of each notebook's tables."""
+"""The bodies of a workspace's steps, which tell Dagster what became of each table."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import dagster as dg
 
-from fabric_assets.engines.runner import Context
+from fabric_assets.checks.tables import Shape
+from fabric_assets.dagster_internals import plan_in_run
+from fabric_assets.engines.runner import INTERRUPTS, url_metadata
 from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.steps import Step
 from fabric_assets.steps.metadata import as_table, as_text
-from fabric_assets.workspace.attempt import Result
-from fabric_assets.workspace.checks import SCHEMA, USUAL, WRITTEN, Verdict
+from fabric_assets.workspace.gate import describe, why_held_back
+from fabric_assets.workspace.nights import Night
+from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookReport, look_at
+from fabric_assets.workspace.run import WorkspaceRun, unwritten_evaluations
+from fabric_assets.workspace.specs import SCHEMA, USUAL, WRITTEN
+from fabric_assets.workspace.table_checks import SchemaVerdict
+from fabric_assets.workspace.tasks import Task
 
-if TYPE_CHECKING:
-    from fabric_assets.workspace.assets import Graph
 
-
-def _check(
-    key: dg.AssetKey, name: str, fault: str | None, *, warns: bool = False, **metadata: Any
+def _result(
+    key: dg.AssetKey, name: str, fault: str | None, *, only_warns: bool = False, **metadata: Any
 ) -> dg.AssetCheckResult:
-    severity = dg.AssetCheckSeverity["WARN" if warns else "ERROR"]
     return dg.AssetCheckResult(
         passed=not fault,
         asset_key=key,
         check_name=name,
-        severity=severity,
-        description=as_text(fault),
+        severity=dg.AssetCheckSeverity.WARN if only_warns else dg.AssetCheckSeverity.ERROR,
+        description=as_text(fault or None),
         metadata=metadata,
     )
 
 
-def schema_result(key: dg.AssetKey, verdict: Verdict) -> dg.AssetCheckResult:
-    if not (found := verdict.violation):
-        return _check(key, SCHEMA, verdict.unwritten if verdict.rows is None else None)
-    sample: dict[str, Any] = {"sample": as_table(found.sample)} if found.sample.height else {}
-    return _check(key, SCHEMA, found.message, failing_rows=found.failing_rows, **sample)
+def _schema_result(key: dg.AssetKey, verdict: SchemaVerdict) -> dg.AssetCheckResult:
+    violation = verdict.violation
+    if violation is None:
+        return _result(key, SCHEMA, verdict.warning, only_warns=bool(verdict.warning))
+    metadata: dict[str, Any] = {"failing_rows": violation.failing_rows}
+    if violation.sample.height:
+        metadata["sample"] = as_table(violation.sample)
+    return _result(key, SCHEMA, violation.message, **metadata)
 
 
-def _checks(
-    key: dg.AssetKey, result: Result, verdict: Verdict | None, has_schema: bool
+def check_step(
+    context: dg.AssetCheckExecutionContext, run: WorkspaceRun, table: Place
 ) -> Iterator[dg.AssetCheckResult]:
-    if result.error:
-        yield _check(key, WRITTEN, result.error)
-    elif result.is_restored:
-        yield _check(key, WRITTEN, f"The table was put back. {' '.join(result.faults)}")
-    elif verdict and not result.skipped:
-        yield _check(key, WRITTEN, verdict.unwritten, warns=not verdict.is_required)
-    elif verdict:
-        yield _check(key, WRITTEN, None)  # it is there, and was not to be written now
-    if verdict and (verdict.rows is not None or verdict.warnings or verdict.violation):
-        yield _check(key, USUAL, " ".join(verdict.warnings), warns=True)
-        if has_schema:
-            yield schema_result(key, verdict)
+    """Checks one table against its schema. If it fails, only the table's readers stop."""
+    night = run.night(context.log)
+    key = run.workspace.specs.key(table)
+    task = Task.of_check(run.workspace.job, table)
+    earlier = run.records.last(task, night.day)
+    verdict = run.checks.judge(table, night.day)
+    run.checks.record(table, night, verdict)
+    if verdict.warning:
+        run.note_warnings()
+    yield _schema_result(key, verdict)
+
+    # The grid of partitions shows no checks, so the day itself is made red, and green again.
+    shows_day = task.takes_day and night.day
+    if verdict.fault:
+        if shows_day:
+            plan_in_run(context.instance, context.run, key, night.day)
+        raise dg.Failure(verdict.fault, allow_retries=False)
+    owner = run.workspace.job.owners.get(table)
+    written = owner and run.records.last(Task.of_step(owner), night.day)
+    was_red = earlier and earlier.record.status == "failed"
+    is_of_earlier_run = written and written.has_succeeded and written.attempt.run_id != night.run_id
+    if shows_day and was_red and is_of_earlier_run:
+        passed = dg.AssetMaterialization(key, "It passes its check now.", partition=night.day)
+        context.op_execution_context.log_event(passed)
 
 
-def _metadata(result: Result, verdict: Verdict | None) -> dict[str, Any]:
-    metadata = {**result.metadata, **(verdict.figures if verdict else {})}
-    if verdict and verdict.rows is not None:
-        columns = [dg.TableColumn(name, kind) for name, kind in verdict.columns.items()]
-        metadata |= {
-            "dagster/row_count": verdict.rows,
-            "dagster/column_schema": dg.TableSchema(columns),
-        }
-    return metadata
+@dataclass
+class NotebookStep:
+    context: dg.AssetExecutionContext
+    run: WorkspaceRun
+    step: Step
 
+    def __post_init__(self) -> None:
+        self._job = self.run.workspace.job
+        self._specs = self.run.workspace.specs
+        self._task = Task.of_step(self.step)
+        self._owned = self._job.owned_by(self.step)
 
-def reported(
-    context: Context, graph: "Graph", day: str, *results: Iterable[Result]
-) -> Iterator[Any]:
-    """Also tables that were written and not chosen. Raises at the end if anything is red."""
-    chosen: set[object] = set()
-    if isinstance(context, dg.AssetExecutionContext):
-        chosen = {*context.selected_asset_keys, *context.selected_asset_check_keys}
-    faults, blocked = [], []
-    for result in chain(*results):
-        graph.on_result(result)
-        faults += [*result.faults, *(result.notes if result.faults else ())]
-        blocked += [f"{result.node.name} did not run: {result.skipped}"] * result.is_blocked
-        partition = day if result.node.config.day_parameter else None
-        for subject in graph.specs.subjects.get(result.node, ()):
-            key = graph.specs.key(subject)
-            verdict = result.verdicts.get(subject) if isinstance(subject, Place) else None
-            is_refreshed = not (result.error or result.skipped or result.is_restored)
-            if is_refreshed and not (verdict.unwritten if verdict else result.faults):
-                metadata = _metadata(result, verdict)
-                if key in chosen:
-                    yield dg.MaterializeResult(asset_key=key, metadata=metadata)
-                else:
-                    context.log_event(
-                        dg.AssetMaterialization(key, metadata=metadata, partition=partition)
+    def events(self) -> Iterator[Any]:
+        night = self.run.night(self.context.log)
+        if not self.context.selected_asset_keys:
+            yield from self._as_it_is(night)
+        elif self.step.is_setup and self.run.records.has_ever_succeeded(self._task):
+            yield from self._setup_that_is_done(night)
+        else:
+            self._pass_gate(night)
+            self._mark_later_writers_due(night)
+            yield from self._attempt(night)
+
+    def _pass_gate(self, night: Night) -> None:
+        reason = why_held_back(self._job, self.run.checks, self.step, night)
+        if reason is None:
+            return
+        self.run.records.note_waiting(self._task, night, reason)
+        raise dg.Failure(reason, allow_retries=False)
+
+    def _mark_later_writers_due(self, night: Night) -> None:
+        """A table is whole only once its last writer has followed, which this run may not do."""
+        planned = {task.key for task in night.planned}
+        for table in self._job.written_by(self.step):
+            for later in self._job.writers_after(self.step, table):
+                if later.record_key in planned or self.step.is_setup:
+                    continue
+                reason = f"{self.step.name} has written {table} since, so {later.name} is due."
+                self._mark_due(later, night, reason)
+
+    def _mark_due(self, step: Step, night: Night, reason: str) -> None:
+        task = Task.of_step(step)
+        self.run.records.note_waiting(task, night, reason)
+        state = self.run.records.last(task, night.day)
+        if state and step in self._job.steps:
+            for evaluation in unwritten_evaluations(self.run.workspace, step, state):
+                self.context.log_event(evaluation)
+
+    def _attempt(self, night: Night) -> Iterator[Any]:
+        log = self.context.log
+        log.info(f"Starting {self.step.name}" + (f" for {night.day}." if night.day else "."))
+        try:
+            report = NotebookAttempt(self.context, self.run, night, self.step).make()
+        except INTERRUPTS:
+            message = f"{self.step.name} was terminated, and may have written only part of it."
+            for table in self._owned:
+                self._log_check(_result(self._specs.key(table), WRITTEN, message), night)
+            raise
+        for table, shape in report.shapes.items():
+            for oddity in shape.oddities:
+                log.warning(f"{table}: {oddity}")
+        for note in report.notes:
+            log.warning(note)
+
+        if not report.error:
+            yield from self._materialisations(report, night)
+        for table in self._owned:
+            yield from self._if_selected(self._results(report, table), night)
+        if error := report.error:
+            detail = {"traceback": dg.MetadataValue.text(error.detail)} if error.detail else {}
+            metadata = {**url_metadata(error.links), **detail}
+            message = " ".join([str(error), *report.notes])
+            raise dg.Failure(message, metadata, allow_retries=report.may_retry)
+
+    def _materialisations(self, report: NotebookReport, night: Night) -> Iterator[Any]:
+        """The notebook writes all its tables, also those that were not selected."""
+        for subject in self._specs.subjects[self.step]:
+            key = self._specs.key(subject)
+            metadata = dict(report.metadata)
+            data_version = report.attempt_id
+            if isinstance(subject, Place) and (version := report.versions.get(subject)):
+                data_version = f"{version.number}@{version.written}"
+                metadata["delta_version"] = version.number
+                metadata |= self._of_table(report, subject)
+            if key in self.context.selected_asset_keys:
+                yield dg.MaterializeResult(
+                    asset_key=key, metadata=metadata, data_version=dg.DataVersion(data_version)
+                )
+            else:
+                self.context.log_event(
+                    dg.AssetMaterialization(
+                        key,
+                        metadata=metadata,
+                        partition=self._partition(night),
+                        tags={"dagster/data_version": data_version},
                     )
-            if isinstance(subject, Place):
-                for check in _checks(key, result, verdict, subject in graph.schemas):
-                    if dg.AssetCheckKey(key, check.check_name or "") in chosen:
-                        yield check
-                    else:
-                        context.log_event(_evaluation(key, check, partition))
-    if faults or blocked:
-        raise dg.Failure("\n".join([*faults, *blocked[:10]]), allow_retries=False)
+                )
 
+    def _of_table(self, report: NotebookReport, table: Place) -> dict[str, Any]:
+        counts = report.row_counts.get(table, {})
+        metadata: dict[str, Any] = dict(counts)
+        shape = report.shapes.get(table, Shape())
+        if shape.rows is not None:
+            columns = [dg.TableColumn(name, kind) for name, kind in shape.columns.items()]
+            metadata["dagster/column_schema"] = dg.TableSchema(columns)
+            metadata["dagster/row_count"] = shape.rows
+        if self.step.takes_day:
+            of_the_day = counts.get("rows_inserted", 0) + counts.get("rows_updated", 0)
+            metadata["dagster/partition_row_count"] = of_the_day
+        return metadata
 
-def _evaluation(key: dg.AssetKey, check: dg.AssetCheckResult, partition: str | None) -> Any:
-    return dg.AssetCheckEvaluation(
-        key,
-        check.check_name or "",
-        check.passed,
-        check.metadata,
-        severity=check.severity,
-        description=check.description,
-        partition=partition,
-    )
+    def _results(self, report: NotebookReport, table: Place) -> Iterator[dg.AssetCheckResult]:
+        key = self._specs.key(table)
+        unwritten = report.unwritten.get(table)
+        if report.is_restored:
+            yield _result(key, WRITTEN, f"The table was put back. {report.error}")
+        elif report.error:
+            yield _result(key, WRITTEN, str(report.error))
+        else:
+            yield _result(key, WRITTEN, unwritten.message if unwritten else None, only_warns=True)
+        if report.has_ended_itself:
+            oddities = report.shapes.get(table, Shape()).oddities
+            yield _result(key, USUAL, " ".join(oddities), only_warns=True)
+        if table in report.verdicts:
+            yield _schema_result(key, report.verdicts[table])
+
+    def _setup_that_is_done(self, night: Night) -> Iterator[Any]:
+        """What follows it must run, so its assets are reported as they are."""
+        self.context.log.info(f"{self.step.name} has prepared this OneLake already.")
+        report = NotebookReport(self._task.key, versions=self.run.tables.versions(self._owned))
+        yield from self._materialisations(report, night)
+        yield from self._as_it_is(night)
+
+    def _as_it_is(self, night: Night) -> Iterator[Any]:
+        """The checks alone. `written` stays what the notebook's last attempt made it."""
+        records, task = self.run.records, self._task
+        has_day = night.day or not task.takes_day
+        states = list(
+            filter(None, [records.last(task, night.day)] if has_day else records.states(task))
+        )
+        red = next((state for state in states if not state.has_succeeded), None)
+        for table in self._owned:
+            key = self._specs.key(table)
+            if red:
+                fault = describe(task, red)
+                results = [_result(key, WRITTEN, fault, only_warns=not red.has_run)]
+            else:
+                never = f"{self.step.name} has not been run from here."
+                fault = states[-1].facts.unwritten.get(str(table), "") if states else never
+                results = [_result(key, WRITTEN, fault, only_warns=True)]
+
+            shape = Shape()
+            if version := self.run.tables.version(table):
+                counts = states[-1].facts.counts.get(str(table), []) if states else []
+                shape = look_at(self.run.tables, table, version, Shape(), counts[:-1])
+            results.append(_result(key, USUAL, " ".join(shape.oddities), only_warns=True))
+            if self.step.restores and table in self.run.checks.schemas:
+                verdict = self.run.checks.judge(table, night.day)
+                self.run.checks.record(table, night, verdict)
+                results.append(_schema_result(key, verdict))
+            yield from self._if_selected(results, night)
+
+    def _if_selected(self, results: Any, night: Night) -> Iterator[dg.AssetCheckResult]:
+        """Dagster takes only selected checks as outputs, so the others are logged."""
+        for result in results:
+            key = dg.AssetCheckKey(result.asset_key, result.check_name)
+            if key in self.context.selected_asset_check_keys:
+                yield result
+            elif self.context.selected_asset_keys:
+                self._log_check(result, night)
+
+    def _log_check(self, result: dg.AssetCheckResult, night: Night) -> None:
+        assert result.asset_key
+        evaluation = dg.AssetCheckEvaluation(
+            result.asset_key,
+            result.check_name or "",
+            result.passed,
+            result.metadata,
+            severity=result.severity,
+            description=result.description,
+            partition=self._partition(night),
+        )
+        self.context.log_event(evaluation)
+
+    def _partition(self, night: Night) -> str | None:
+        return night.day if night.day and self.step in self._job.daily_steps else None

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from fabric_assets.engines.fabric.binding import bind
@@ -15,9 +15,8 @@ from fabric_assets.lakehouse.files import STATE, Lakehouse
 from fabric_assets.notebook_source.files import read_notebook
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook, Value
-from fabric_assets.workspace.analysis.effects import Effect
-from fabric_assets.workspace.analysis.values import is_known
-from fabric_assets.workspace.nodes import Node
+from fabric_assets.project.analysis.values import is_known
+from fabric_assets.project.steps import Step
 from fabric_assets.workspace.sites import Site
 
 
@@ -25,32 +24,24 @@ from fabric_assets.workspace.sites import Site
 class FabricSite(Site):
     spark: FabricSparkResource
     homes: Sequence[str] = ()  # where the records may be, unless a setting has said
-    _open: dict[str, Lakehouse] = field(default_factory=dict)
 
-    takes_over_jobs = True
+    jobs_outlive_their_step = True
+    sees_every_write = False
 
-    def __post_init__(self) -> None:
-        self.max_parallel = self.project.config.max_parallel
-
-    def lakehouse(self, name: str) -> Lakehouse:
-        if name not in self._open:
-            connection = self.spark.connect()
-            self._open[name] = replace(connection, lakehouse_name=name).lakehouse
-        return self._open[name]
+    def _open(self, name: str) -> Lakehouse:
+        return replace(self.spark.connect(), lakehouse_name=name).lakehouse
 
     def home(self, prefix: str) -> Lakehouse:
         """Where the records are already, so that a new lakehouse does not hide them."""
         for name in self.homes:
             with suppress(AccessError):  # among the objections
-                if self.lakehouse(name).children(f"{STATE}/{prefix}notes")[1]:
+                folders, _ = self.lakehouse(name).children(f"{STATE}/{prefix}attempts")
+                if any(folder.rpartition("/")[2].startswith("workspace-") for folder in folders):
                     return self.lakehouse(name)
         return super().home(prefix)
 
-    @contextmanager
-    def claim(self, context: Context, scope: str, work: str) -> Iterator[Job]:
-        with self.spark.connect().claim(context, [scope], work) as job:
-            job.stop = self.stop
-            yield job
+    def claim(self, context: Context, scope: str, work: str) -> AbstractContextManager[Job]:
+        return self.spark.connect().claim(context, [scope], work)
 
     def _bound(self, notebook: Notebook) -> Notebook:
         lakehouse = self.project.folder.names(notebook).default or ""
@@ -63,20 +54,22 @@ class FabricSite(Site):
     ) -> Outcome:
         return super().run(job, self._bound(notebook), parameters, compute)
 
-    def objections(self, nodes: Iterable[Node]) -> list[str]:
-        nodes, found = list(nodes), list[str]()
+    def objections(self, steps: Iterable[Step]) -> list[str]:
+        steps = list(steps)
+        found: list[str] = []
         connection = self.spark.connect()
         workspace = connection.workspace
         name = workspace.transport.request("GET", workspace.path).json()["displayName"]
         allowed = {
             text.lower() for text in (workspace.id, name, *self.project.config.allow_workspaces)
         }
-        for node in nodes:
-            found += self._stray_writes(node, allowed)
+        for step in steps:
+            found += self._stray_writes(step, allowed)
+        notebooks = (self.project.folder.notebook(self.project.item(s.entry.path)) for s in steps)
         # Each name is looked up once, however many notebooks have it.
         bound = {
             (b.lakehouse, b.environment, b.has_logical_environment): b
-            for b in (self._bound(n.notebook) for n in nodes if n.notebook)
+            for b in map(self._bound, notebooks)
         }
         for notebook in bound.values():
             with _noting(found):
@@ -85,25 +78,24 @@ class FabricSite(Site):
                 ).compute
                 if compute.environment:
                     workspace.item_id("Environment", compute.environment)
-        for lakehouse in sorted({table.lakehouse for node in nodes for table in node.writes}):
+        for lakehouse in sorted(
+            {table.lakehouse for step in steps for table in step.reading.writes}
+        ):
             with _noting(found):
                 self.lakehouse(lakehouse)
-        for child in sorted({name for node in nodes for name in node.reading.children}):
+        for child in sorted({name for step in steps for name in step.reading.children}):
             with _noting(found):
                 self._compare(child)
         return list(dict.fromkeys(found))
 
-    def _stray_writes(self, node: Node, allowed: set[str]) -> Iterator[str]:
+    def _stray_writes(self, step: Step, allowed: set[str]) -> Iterator[str]:
         """The code goes to Fabric as it is, so what it names in full is where it writes."""
         moved = {
             name.lower()
             for name, to in self.project.config.lakehouses.items()
             if name.lower() != to.lower()
         }
-        touched = (
-            Effect("change", None, cell, True, target=path) for cell, path in node.reading.touched
-        )
-        for effect in (e for e in (*node.reading.effects, *touched) if e.kind != "read"):
+        for effect in (e for e in step.reading.effects if e.kind != "read"):
             address = re.match(r"(?i)abfss?://([^@/]+)@[^/]*onelake[^/]*/([^/]+)", effect.target)
             named = address[1] if address else effect.place and effect.place.workspace
             if named and is_known(named) and unquote(named).lower() not in allowed:

@@ -1,91 +1,231 @@
-"""What is remembered of a workspace's notebooks: attempts, trouble, and who is writing a table."""
+"""A workspace's attempts, from which the state of each notebook and table is derived."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
 from pydantic import BaseModel
 
 from fabric_assets.config import Timing
-from fabric_assets.engines.owner import Owner, Runs
-from fabric_assets.ids import fingerprint
-from fabric_assets.lakehouse.files import STATE, Lakehouse
-from fabric_assets.lakehouse.names import Place
-from fabric_assets.lakehouse.tables import Table
+from fabric_assets.dagster_internals import first_tick_since
+from fabric_assets.engines.owner import Runs
+from fabric_assets.lakehouse.days import NO_DAY
+from fabric_assets.lakehouse.files import STATE
 from fabric_assets.publish import job_status
-from fabric_assets.publish.attempts import Attempt, Attempts
-from fabric_assets.publish.status_columns import STATUS_TABLE
-from fabric_assets.workspace.nodes import Node
-from fabric_assets.workspace.sites import Site
+from fabric_assets.publish.attempts import Attempt, Attempts, DayRecord
+from fabric_assets.publish.records import Records
+from fabric_assets.workspace.changes import Change
+from fabric_assets.workspace.nights import Night, Nights
+from fabric_assets.workspace.tables import Version
+from fabric_assets.workspace.tasks import Task
+
+_THREADS = 8
 
 
-class Trouble(BaseModel):
-    cause: str
-    tables: list[str]  # those that nothing may build on
-    run_id: str
+class Facts(BaseModel):
+    """What a workspace adds to an attempt's record."""
 
-
-class Note(BaseModel):
-    """A notebook's present state, so that a run need not search its attempts."""
-
-    troubles: dict[str, Trouble] = {}  # by day, or under "" if it has no days
-    counts: dict[str, list[int]] = {}  # each table's latest numbers of rows
-    told: dict[str, str] = {}  # by day: what the last alert that went out was about
+    night: int | None = None
+    takes_day: bool | None = None  # whether the notebook was given the day
+    before: dict[str, Version] = {}  # its tables, when it began
+    changes: list[Change] | None = None  # None if it died
+    was_interrupted: bool = False
+    may_have_appended_unseen: bool = False
+    restored_attempt: str | None = None  # an interrupted one, whose changes it undid first
+    counts: dict[str, list[int]] = {}  # each table's latest numbers of rows, oldest first
+    rows: dict[str, int] = {}  # by table: all of them, or those written for the day
+    unwritten: dict[str, str] = {}  # by table: what its check `written` said
+    checked: Version | None = None  # of a check: the version that it judged
 
 
 @dataclass(frozen=True)
-class Records:
-    lakehouse: Lakehouse
-    prefix: str
+class TaskAttempt:
+    """An attempt of one task, which has just one day."""
 
-    def _key(self, node: Node) -> str:
-        name = "".join(char if char.isascii() and char.isalnum() else "_" for char in node.name)
+    attempt: Attempt
+
+    @property
+    def day(self) -> str:
+        return next(iter(self.attempt.days))
+
+    @property
+    def record(self) -> DayRecord:
+        return self.attempt.days[self.day]
+
+    @property
+    def facts(self) -> Facts:
+        return Facts.model_validate(self.record.facts)
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.record.status == "succeeded"
+
+    @property
+    def has_run(self) -> bool:
+        return self.record.status != "waited"
+
+    @property
+    def took_day(self) -> bool:
+        return bool(self.record.facts.get("takes_day", self.day))
+
+    @property
+    def has_died(self) -> bool:
+        """Its process was killed, so that only its beginning was recorded."""
+        facts = self.record.facts
         return (
-            f"workspace-{name[:60]}-{fingerprint(node.name, node.item.logical_id, node.twin)[:8]}"
+            "before" in facts and facts.get("changes") is None and self.record.status != "running"
         )
 
-    @classmethod
-    def at(cls, site: Site, timing: Timing) -> "Records":
-        return cls(site.home(timing.named("")), timing.named(""))
 
-    def attempts(self, node: Node) -> Attempts:
-        return Attempts(self.lakehouse, f"{STATE}/{self.prefix}attempts/{self._key(node)}")
+@dataclass(frozen=True)
+class WorkspaceRecords(Records):
+    tasks: Sequence[Task] = field(default=(), compare=False)  # of the workspace's job
+    cron: str | None = None
 
-    def note(self, node: Node) -> Note:
-        with suppress(FileNotFoundError):
-            return Note.model_validate_json(
-                self.lakehouse.read(f"{STATE}/{self.prefix}notes/{self._key(node)}")
+    @property
+    def nights(self) -> Nights:
+        return Nights(self.lakehouse, f"{STATE}/{self.prefix}nights/{self.own_folder}")
+
+    def attempts(self, task: Task) -> Attempts:
+        return self.attempts_of(task.key)
+
+    def newest_first(self, task: Task, day: str | None = None) -> Iterator[TaskAttempt]:
+        return map(TaskAttempt, self.attempts(task).newest_first(day))
+
+    def last(self, task: Task, day: str) -> TaskAttempt | None:
+        """The attempt that gives a task its state. One that takes the day has a state for each."""
+        if not task.takes_day:
+            return next(self.newest_first(task), None)
+        return next((found for found in self.newest_first(task, day) if found.took_day), None)
+
+    def last_run(self, task: Task) -> TaskAttempt | None:
+        """The latest attempt at any day that did more than wait."""
+        return next((found for found in self.newest_first(task) if found.has_run), None)
+
+    def states(self, task: Task) -> list[TaskAttempt]:
+        """The last attempt at each day, or else the last of all."""
+        if not task.takes_day:
+            return list(filter(None, [self.last(task, NO_DAY)]))
+        attempts = map(TaskAttempt, self.attempts(task).last_of_each_day())
+        return sorted((found for found in attempts if found.took_day), key=lambda found: found.day)
+
+    def red_states(self, task: Task) -> list[TaskAttempt]:
+        return [state for state in self.states(task) if not state.has_succeeded]
+
+    def has_ever_succeeded(self, task: Task) -> bool:
+        return any(found.has_succeeded for found in self.newest_first(task))
+
+    def new_attempt(self, task: Task, night: Night, attempt_id: str, facts: Facts) -> Attempt:
+        day = night.day
+        facts = facts.model_copy(update={"night": night.number, "takes_day": task.takes_day})
+        return Attempt(
+            id=attempt_id,
+            run_id=night.run_id,
+            root_run_id=night.root_run_id,
+            action="check" if task.is_check else "load",
+            notebook=None if task.is_check else task.name,
+            number=self.attempts(task).count(day) + 1,
+            tables=list(task.tables) or [task.name],
+            days={day: DayRecord(facts=facts.model_dump(mode="json"))},
+            day_count=1,
+            start_time=datetime.now(UTC),
+        )
+
+    def note_waiting(self, task: Task, night: Night, reason: str) -> None:
+        """Records that a task was due and did not run, unless that would hide its own failure."""
+        state = self.last(task, night.day)
+        if state and state.has_run and not state.has_succeeded:
+            return
+        # The id is the night's, so that two processes that close one night record this once.
+        attempt = self.new_attempt(task, night, f"{night.token}-{task.key[-8:]}", Facts())
+        self.attempts(task).file(attempt.stopped("waited", reason), "closed")
+
+    def since(self, task: Task, night: Night) -> Iterator[TaskAttempt]:
+        """A task's attempts in this night and in later ones, newest first."""
+        for found in self.newest_first(task):
+            if found.attempt.id < night.token:
+                return
+            yield found
+
+    def is_settled(self, night: Night) -> bool:
+        """Whether all that a night was to do has succeeded, then or since."""
+        return all(
+            any(
+                found.has_succeeded and (found.day == night.day or not task.takes_day)
+                for found in self.since(task, night)
             )
-        return Note()
-
-    def save_note(self, node: Node, note: Note) -> None:
-        self.lakehouse.replace(
-            f"{STATE}/{self.prefix}notes/{self._key(node)}", note.model_dump_json().encode()
+            for task in night.planned
         )
 
-    def show_in_job_status(self, node: Node, attempt: Attempt) -> None:
-        table = Table(
-            self.lakehouse, self.prefix + STATUS_TABLE, job_status.COLUMNS, partitioned=False
-        )
-        shared = Attempts(self.lakehouse, f"{STATE}/{self.prefix}attempts")
-        job_status.refresh(table, self.attempts(node), shared, list(attempt.days), attempt.label)
+    def close(self, night: Night, instance: Runs | None) -> None:
+        """Ends a night whose run is over. What it was to do and did not is left waiting."""
+        for task in night.planned:
+            self.attempts(task).close_dead(instance)
+            if next(self.since(task, night), None) is None:
+                reason = "Something before it failed, or the run was stopped."
+                self.note_waiting(task, night, reason)
+        try:
+            self._show_in_job_status(night)
+        finally:
+            self.nights.end(night)
 
-    @contextmanager
-    def turn_at(
-        self, tables: Iterable[Place], owner: Owner, runs: Runs, waiting: Callable[[Place], None]
-    ) -> Iterator[None]:
-        """Waits until nobody else writes these. In one order, so no two wait for each other."""
-        with ExitStack() as held:
-            for table in sorted(set(tables), key=str):
-                path = f"{STATE}/locks/{fingerprint(str(table))}"
-                while not self.lakehouse.create(path, owner.model_dump_json().encode()):
-                    with suppress(FileNotFoundError):
-                        holder = self.lakehouse.read(path)
-                        if Owner.model_validate_json(holder).is_alive(runs):
-                            waiting(table)
-                            time.sleep(1)
-                        elif self.lakehouse.read(path) == holder:
-                            self.lakehouse.delete([path])
-                held.callback(self.lakehouse.delete, [path])
-            yield
+    def _show_in_job_status(self, night: Night) -> None:
+        tasks = {task.key: task for task in (*self.tasks, *night.planned)}.values()
+        # A night whose own turn at job_status failed is caught up with by the next.
+        start = self.nights.get(night.number - 1) or night
+        attempts = self._attempts_since(tasks, start)
+        days = {day for attempt in attempts for day in attempt.days}
+        if attempts:
+            shared = self.attempts_of(None)
+            label = {"dagster_run_id": night.run_id}
+            job_status.refresh(self.status, lambda _: attempts, shared, days, label)
+
+    def _attempts_since(self, tasks: Iterable[Task], night: Night) -> list[Attempt]:
+        with ThreadPoolExecutor(_THREADS) as pool:
+            by_task = pool.map(lambda task: list(self.since(task, night)), tasks)
+            attempts = [found.attempt for of_task in by_task for found in of_task]
+        return sorted(attempts, key=lambda attempt: attempt.id)
+
+    def upgrade(self, *, take_over: bool = False) -> None:
+        """Earlier releases' attempts are read as they are."""
+
+    def attempts_of_runs(self, run_ids: Collection[str], days: Collection[str]) -> list[Attempt]:
+        nights = self.nights.of_runs(run_ids)
+        attempts = self._attempts_since(self.tasks, nights[0]) if nights else []
+        return [attempt for attempt in attempts if attempt.run_id in run_ids]
+
+    def running_attempts(self) -> list[Attempt]:
+        night = self.nights.open()
+        tasks = night.planned if night else ()
+        return [attempt for task in tasks for attempt in self.attempts(task).unfinished()]
+
+    def close_dead_attempts(self, instance: Runs | None) -> int:
+        night = self.nights.open()
+        if night is None or night.is_alive(instance):
+            return 0
+        running = len(self.running_attempts())
+        self.close(night, instance)
+        return running
+
+    def recovered_days(self, failed_at: Mapping[str, datetime]) -> list[str]:
+        recovered = []
+        for day, failure_time in failed_at.items():
+            states = list(filter(None, (self.last(task, day) for task in self.tasks)))
+            has_run_since = any(state.attempt.start_time > failure_time for state in states)
+            if has_run_since and all(state.has_succeeded for state in states):
+                recovered.append(day)
+        return sorted(recovered)
+
+    def why_late(self, day: str, timing: Timing) -> str | None:
+        """Each notebook must have succeeded since the schedule was first due in the last day."""
+        now = timing.now()
+        due = first_tick_since(self.cron or "", timing.timezone, now - timedelta(days=1))
+        if due > now:
+            return None
+        for task in self.tasks:
+            last = next(self.newest_first(task), None)
+            has_done = last and last.has_succeeded and last.attempt.start_time >= due
+            if not (has_done or task.is_check or task.is_setup):
+                return f"{task.name} has not succeeded since the run that was due at {due:%F %R}."
+        return None

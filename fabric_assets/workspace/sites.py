@@ -1,19 +1,19 @@
 """Where a workspace's notebooks run, and where its lakehouses are."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from fabric_assets.engines.local.onelake.folders import Folders
 from fabric_assets.engines.local.resource import LocalJob
 from fabric_assets.engines.runner import Compute, Context, Job, Outcome, SparkResource
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.notebook_source.notebook import Notebook, Value
-from fabric_assets.workspace.config import Project
-from fabric_assets.workspace.nodes import Node
+from fabric_assets.project.settings import Project
+from fabric_assets.project.steps import Step
 
 OWN_LAKEHOUSE = "fabric_assets"  # locally, for job_status and the records
 
@@ -22,13 +22,18 @@ OWN_LAKEHOUSE = "fabric_assets"  # locally, for job_status and the records
 class Site(ABC):
     project: Project
     spark: SparkResource
-    stop: threading.Event = field(default_factory=threading.Event, kw_only=True)
+    _lakehouses: dict[str, Lakehouse] = field(default_factory=dict, init=False)
 
-    max_parallel = 1
-    takes_over_jobs = False
+    jobs_outlive_their_step = False  # so that a step that died leaves one to be taken over
+    sees_every_write = True  # also those of SQL cells, and of notebooks that another runs
+
+    def lakehouse(self, name: str) -> Lakehouse:
+        if name not in self._lakehouses:
+            self._lakehouses[name] = self._open(name)
+        return self._lakehouses[name]
 
     @abstractmethod
-    def lakehouse(self, name: str) -> Lakehouse: ...
+    def _open(self, name: str) -> Lakehouse: ...
 
     @abstractmethod
     def claim(self, context: Context, scope: str, work: str) -> AbstractContextManager[Job]: ...
@@ -42,31 +47,34 @@ class Site(ABC):
         """The lakehouse of job_status and the records."""
         return self.spark.open_lakehouse()
 
-    def objections(self, nodes: Iterable[Node]) -> list[str]:
-        """Why a run of these notebooks must not start."""
+    def objections(self, steps: Iterable[Step]) -> list[str]:
+        """Why a run of these steps must not start."""
         return []
 
-    def watched(self, node: Node) -> set[str]:
-        """The lakehouses in which a write that nobody expected is looked for."""
-        default = self.project.folder.names(node.notebook).default
-        return {table.lakehouse for table in node.writes} | set(filter(None, [default]))
+    def as_address(self, path: str) -> str:
+        """A path that a running notebook used, as its code would have written it."""
+        return path
 
 
 @dataclass
 class LocalSite(Site):
     onelake: Path
 
-    def lakehouse(self, name: str) -> Lakehouse:
-        return Lakehouse.in_folder(
-            Folders(self.project.folder.names(), self.onelake).lakehouse(name)
-        )
+    def folder_of(self, lakehouse: str) -> Path:
+        return Folders(self.project.folder.names(), self.onelake).lakehouse(lakehouse)
+
+    def _open(self, name: str) -> Lakehouse:
+        return Lakehouse.in_folder(self.folder_of(name))
 
     def claim(self, context: Context, scope: str, work: str) -> AbstractContextManager[Job]:
-        storage, folder = Lakehouse.in_folder(self.onelake), self.project.folder
+        storage = Lakehouse.in_folder(self.onelake)
+        folder = self.project.folder
         return nullcontext(
             LocalJob(self.spark.time_limit, storage, workspace=folder, log=context.log)
         )
 
-    def watched(self, node: Node) -> set[str]:
-        known = self.project.folder.names().lakehouses.values()
-        return super().watched(node) | {facts.name for facts in known}
+    def as_address(self, path: str) -> str:
+        on_disk = Path(unquote(path.removeprefix("file:")) if path.startswith("file:") else path)
+        if not on_disk.is_relative_to(self.onelake):
+            return path
+        return f"abfss://local@onelake/{on_disk.relative_to(self.onelake).as_posix()}"

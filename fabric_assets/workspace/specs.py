@@ -1,64 +1,101 @@
-"""How a manifest's tables and notebooks become Dagster's assets."""
+"""How a job's tables and notebooks become Dagster's assets."""
 
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 
 import dagster as dg
 
+from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.job import Job
+from fabric_assets.project.manifest import ItemEntry
+from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import check_translation
-from fabric_assets.workspace.manifest import Manifest, overlap
-from fabric_assets.workspace.nodes import Node
+
+WRITTEN, USUAL, SCHEMA = "written", "looks_usual", "schema"
 
 Translate = Callable[[dg.AssetSpec, str], dg.AssetSpec]
-Subject = Place | Node
+Subject = Place | Step  # a notebook that owns no table is an asset itself
+
+_PROMISES = {
+    WRITTEN: "The notebook's last run finished a write to the table.",
+    USUAL: "It has rows, its usual columns and count, and no column that is all null.",
+    SCHEMA: "The rows pass the schema under `checks`.",
+}
+_MOST_CODE_SHOWN = 20_000  # characters. Each of a notebook's tables has a copy
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
+    """As Dagster wants the name of a step or a group."""
     return re.sub(r"[^A-Za-z0-9_]", "_", name)
 
 
-def _code(text: object) -> str:
+def _as_code(text: object) -> str:
     """Descriptions are Markdown, and names are the user's text."""
     return "`{}`".format(" ".join(str(text).replace("`", "").split()))
 
 
-@dataclass
+def _group_of(place: Place) -> str:
+    """A lakehouse's name, with the schema unless that is the default one."""
+    schemas = [name for name in place.key[1:-1] if place.is_table and name != "dbo"]
+    return plain("_".join([place.lakehouse, *schemas])).lower()
+
+
 class Specs:
-    manifest: Manifest
-    partitions: dg.PartitionsDefinition[str]
-    translate: Translate
-    made: dict[Subject, dg.AssetSpec] = field(default_factory=dict)  # by the notebooks, in order
-    outside: dict[object, dg.AssetSpec] = field(default_factory=dict)
-    subjects: dict[Node, list[Subject]] = field(default_factory=lambda: defaultdict(list))
-    _taken: set[str] = field(default_factory=set)
+    def __init__(
+        self,
+        job: Job,
+        checked: Iterable[Place],
+        partitions: dg.PartitionsDefinition[str],
+        translate: Translate,
+    ) -> None:
+        self._job = job
+        self._partitions = partitions
+        self._translate = translate
+        self._taken: set[str] = set()
+        self.made: dict[Subject, dg.AssetSpec] = {}  # by the job's notebooks, in their order
+        self.outside: dict[Place | str, dg.AssetSpec] = {}  # an item is there by its path
+        self.subjects: dict[Step, list[Subject]] = defaultdict(list)
 
-    def __post_init__(self) -> None:
-        for item in self.manifest.run_items:
-            about = f"The {item.type} {_code(item.name)}, which runs first on Fabric."
-            self._add_outside(item, ("pipelines", item.name), "pipelines", about, "azure", [])
-        for place in self.manifest.inputs:
+        for item in job.run_first:
+            about = f"The {item.type} {_as_code(item.name)}, which runs first on Fabric."
+            self._add_item(item, "pipelines", about, "azure")
+        for place in job.inputs:
             self._add_input(place)
-        for node in self.manifest.order:
-            owned: list[Subject] = [t for t in node.writes if self.manifest.owners.get(t) is node]
-            for subject in owned or [node]:
-                self.made[subject] = self._made(node, subject)
-                self.subjects[node].append(subject)
-        for table in sorted(self.manifest.side_tables, key=str):
-            about = "A log or watermark that several notebooks write. Nothing waits for it."
-            self._add_outside(table, table.key, table.lakehouse, about, "deltalake", [])
-        for model, tables in self.manifest.models.items():
-            deps = [self.key(table) for table in sorted(tables, key=str)]
-            parts = ("semantic_models", model.name)
-            self._add_outside(model, parts, "semantic_models", "A semantic model.", "powerbi", deps)
+        for step in job.steps:
+            self._add_step(step)
+        for table in sorted(job.logs, key=str):
+            self._add_place(table, "A log that several notebooks write. Nothing waits for it.")
+        for table in checked:
+            if table not in self.made and table not in self.outside:
+                self._add_input(table)
+        for model in job.manifest.models:
+            tables = [t for t in model.tables if t in self.made or t in self.outside]
+            if tables:
+                self._add_item(model, "semantic_models", "A semantic model.", "powerbi", tables)
 
-    def key(self, subject: object) -> dg.AssetKey:
-        return (self.made.get(subject) or self.outside[subject]).key  # type: ignore[call-overload]
+    def key(self, subject: Subject | str) -> dg.AssetKey:
+        if isinstance(subject, Step) or (isinstance(subject, Place) and subject in self.made):
+            return self.made[subject].key
+        return self.outside[subject].key
 
-    def _new_key(self, parts: tuple[str, ...]) -> dg.AssetKey:
+    def keys_of(self, step: Step) -> list[dg.AssetKey]:
+        return [self.key(subject) for subject in self.subjects[step]]
+
+    def check(self, table: Place, name: str) -> dg.AssetCheckSpec:
+        made = self.made.get(table)
+        with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+            return dg.AssetCheckSpec(
+                name,
+                asset=self.key(table),
+                description=_PROMISES[name],
+                blocking=name != USUAL,
+                partitions_def=made.partitions_def if made else None,
+            )
+
+    def _new_key(self, parts: Iterable[str]) -> dg.AssetKey:
         """Dagster makes a step's output of each key, so each must give a name of its own."""
         key = dg.AssetKey([re.sub(r"[^A-Za-z0-9_.-]", "_", part) for part in parts])
         while key.to_python_identifier() in self._taken:
@@ -66,79 +103,108 @@ class Specs:
         self._taken.add(key.to_python_identifier())
         return key
 
-    def _add_outside(
-        self,
-        subject: object,
-        parts: tuple[str, ...],
-        group: str,
-        about: str,
-        kind: str,
-        deps: list[dg.AssetKey],
+    def _add_item(
+        self, item: ItemEntry, group: str, about: str, kind: str, after: Iterable[Place] = ()
     ) -> None:
         spec = dg.AssetSpec(
-            self._new_key(parts),
-            deps=deps,
+            self._new_key([group, item.name]),
+            deps=map(self.key, after),
             description=about,
-            group_name=_plain(group).lower(),
+            group_name=group,
             kinds={kind},
         )
-        self.outside[subject] = self.translate(spec, ".".join(parts))
+        self.outside[item.path] = self._translate(spec, f"{group}.{item.name}")
 
     def _add_input(self, place: Place) -> None:
         copying = [
-            p.item for p in self.manifest.pipelines if any(overlap(s, place) for s in p.sinks)
+            pipeline
+            for pipeline in self._job.manifest.pipelines
+            if any(map(place.overlaps, pipeline.copies_to))
         ]
-        for item in copying:
-            if item not in self.outside:
-                about = "A pipeline that copies data in."
-                self._add_outside(item, ("pipelines", item.name), "pipelines", about, "azure", [])
-        parts = place.key if place.is_table else (place.lakehouse.lower(), *place.path.split("/"))
-        about, kind = (
-            f"{_code(place)}, which no notebook writes.",
-            "deltalake" if place.is_table else "file",
-        )
-        self._add_outside(place, parts, place.lakehouse, about, kind, list(map(self.key, copying)))
+        for pipeline in copying:
+            if pipeline.path not in self.outside:
+                self._add_item(pipeline, "pipelines", "A pipeline that copies data in.", "azure")
+        about = f"{_as_code(place)}, which the job does not write."
+        self._add_place(place, about, [pipeline.path for pipeline in copying])
 
-    def _made(self, node: Node, subject: Subject) -> dg.AssetSpec:
-        is_table = isinstance(subject, Place)
-        parts = subject.key if isinstance(subject, Place) else ("notebooks", node.name)
-        files = sorted(node.item.path.glob("notebook-content.*"))
-        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-            link = dg.LocalFileCodeReference(file_path=str(files[0]), label=node.name)
-            links = dg.CodeReferencesMetadataValue(code_references=[link])
+    def _add_place(self, place: Place, about: str, after: Iterable[str] = ()) -> None:
+        parts = place.key if place.is_table else (place.lakehouse.lower(), *place.path.split("/"))
         spec = dg.AssetSpec(
             self._new_key(parts),
-            deps=list(dict.fromkeys(self._deps(node, subject))),
-            description=f"From the notebook {_code(node.name)}.",
-            group_name=_plain(parts[0]),
-            code_version=node.code_version,
-            partitions_def=self.partitions if node.config.day_parameter else None,
-            kinds={"deltalake", "notebook"} if is_table else {"notebook"},
-            skippable=True,
-            metadata={
-                "notebook": node.path,
-                "dagster/code_references": links,
-                **({"dagster/table_name": str(subject)} if is_table else {}),
-            },
+            deps=map(self.key, after),
+            description=about,
+            group_name=_group_of(place),
+            kinds={"deltalake" if place.is_table else "file"},
         )
-        return check_translation(
-            spec, self.translate(spec, str(subject) if is_table else node.name)
-        )
+        self.outside[place] = self._translate(spec, ".".join(parts))
 
-    def _deps(self, node: Node, subject: Subject) -> Iterator[dg.AssetKey]:
+    def _add_step(self, step: Step) -> None:
+        subjects: list[Subject] = [*self._job.owned_by(step)]
+        description = self._description(step)
+        for subject in subjects or [step]:
+            self.made[subject] = self._made(step, subject, description)
+            self.subjects[step].append(subject)
+
+    def _description(self, step: Step) -> str:
+        project = self._job.project
+        heading = f"From the notebook {_as_code(step.name)}."
+        try:
+            cells = project.folder.notebook(project.item(step.entry.path)).code_cells
+        except SettingsError:  # its run says why
+            return heading
+        own_cells = (cell for cell in cells if cell.origin.startswith(f"{step.name}, "))
+        code = "\n\n".join(f"# {cell.origin}\n{cell.code}" for cell in own_cells)
+        if len(code) > _MOST_CODE_SHOWN:
+            code = f"{code[:_MOST_CODE_SHOWN]}\n# The rest is left out here."
+        fence = "`" * max(3, 1 + max(map(len, re.findall("`*", code))))
+        return f"{heading}\n\n{fence}python\n{code}\n{fence}"
+
+    def _made(self, step: Step, subject: Subject, description: str) -> dg.AssetSpec:
+        folder = self._job.project.folder.path / step.entry.path
+        file = next(folder.glob("notebook-content.*"), folder)
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+            link = dg.LocalFileCodeReference(file_path=str(file), label=step.name)
+            links = dg.CodeReferencesMetadataValue(code_references=[link])
+        metadata = {"notebook": step.entry.path, "dagster/code_references": links}
+        if isinstance(subject, Place):
+            name, parts, group = str(subject), subject.key, _group_of(subject)
+            metadata["dagster/table_name"] = name
+        else:
+            name, parts, group = step.name, ("notebooks", step.name), "notebooks"
+        spec = dg.AssetSpec(
+            self._new_key(parts),
+            deps=list(dict.fromkeys(self._deps(step, subject))),
+            description=description,
+            group_name=group,
+            code_version=step.code_version,
+            partitions_def=self._partitions if step in self._job.daily_steps else None,
+            kinds={"deltalake", "notebook"} if isinstance(subject, Place) else {"notebook"},
+            skippable=True,
+            metadata=metadata,
+        )
+        return check_translation(spec, self._translate(spec, name))
+
+    def _deps(self, step: Step, subject: Subject) -> Iterator[dg.AssetKey]:
         """What feeds the table. What feeds none of the notebook's tables counts for all of them."""
-        owned = {t for t in node.writes if self.manifest.owners.get(t) is node}
-        effects = node.reading.effects
-        own = {source for e in effects if e.place == subject for source in e.sources}
-        others = {source for e in effects if e.place in owned for source in e.sources} - own
-        for place in node.places("read"):
-            writer = self.manifest.owners.get(place)
-            is_linked = writer in node.after or (writer is node and place in own)
-            if place not in others and (
-                place in self.outside or (is_linked and place in self.made)
+        job, effects = self._job, step.reading.effects
+        owned = job.owned_by(step)
+        own_sources = {source for e in effects if e.place == subject for source in e.sources}
+        all_sources = {source for e in effects if e.place in owned for source in e.sources}
+        for place in step.reading.places("read"):
+            if place in all_sources and place not in own_sources:
+                continue
+            owner = job.owners.get(place)
+            is_made_earlier = owner is step and place in own_sources and place in self.made
+            if (
+                place in self.outside
+                or is_made_earlier
+                or place in step.after.get(owner or step, ())
             ):
                 yield self.key(place)
-        yield from (self.key(i) for i, later in self.manifest.run_items.items() if node in later)
-        for first, reasons in node.after.items():
-            if not any(place and self.manifest.owners.get(place) is first for place in reasons):
-                yield from map(self.key, self.subjects[first])
+        for earlier, tables in step.after.items():
+            is_read = any(job.owners.get(table) is earlier for table in tables)
+            if not is_read:
+                yield from self.keys_of(earlier)
+        for item, waiting in job.run_first.items():
+            if step in waiting:
+                yield self.key(item.path)

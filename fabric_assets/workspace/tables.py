@@ -1,27 +1,30 @@
-"""What a notebook did to tables, as their Delta logs tell, and undoing it."""
+"""A workspace's tables, and what happened to them, as their Delta logs tell."""
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
+from urllib.parse import unquote
 
+import polars as pl
 from deltalake import DeltaTable
-from deltalake.exceptions import DeltaError
 from pydantic import BaseModel
 
-from fabric_assets.errors import summary
-from fabric_assets.lakehouse.catalog import Catalog, commit_files, logged_files, read_commit
-from fabric_assets.lakehouse.files import Lakehouse
+from fabric_assets.lakehouse.catalog import Action, Catalog, commit_files, read_commit, scan
+from fabric_assets.lakehouse.files import File, Lakehouse
 from fabric_assets.lakehouse.names import Place
 
+# Spark and deltalake spell their counts differently.
 _COUNTS = {
     "rows_inserted": ("numtargetrowsinserted", "numinsertedrows"),
     "rows_updated": ("numtargetrowsupdated", "numupdatedrows"),
     "rows_deleted": ("numtargetrowsdeleted", "numdeletedrows"),
 }
 _REWRITING = ("MERGE", "UPDATE", "DELETE", "OPTIMIZE", "RESTORE")  # their output is not new rows
+_WRITING = ("WRITE", "MERGE", "UPDATE", "DELETE", "TRUNCATE", "STREAMING UPDATE")
+_EVERY_ROW = (None, "", "[]", '["true"]', "true")  # predicates
 
 
 class Version(BaseModel, frozen=True):
@@ -34,96 +37,133 @@ Versions = dict[Place, Version]
 
 
 @dataclass(frozen=True)
+class Commit:
+    """One version of a table."""
+
+    number: int
+    actions: Sequence[Action]
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return next((action["commitInfo"] for action in self.actions if "commitInfo" in action), {})
+
+    @property
+    def operation(self) -> str:
+        return str(self.info.get("operation")).upper()
+
+    def _parameter(self, name: str) -> Any:
+        return (self.info.get("operationParameters") or {}).get(name)
+
+    def _files(self, kind: str) -> list[dict[str, Any]]:
+        files = (action[kind] for action in self.actions if kind in action)
+        return [file for file in files if file.get("dataChange", True)]
+
+    @property
+    def added_files(self) -> list[str]:
+        return [unquote(file["path"]) for file in self._files("add")]
+
+    @property
+    def adds_rows(self) -> bool:
+        """A file without statistics is taken to have rows."""
+        statistics = (json.loads(file.get("stats") or "{}") for file in self._files("add"))
+        return any(found.get("numRecords") != 0 for found in statistics)
+
+    @property
+    def is_write(self) -> bool:
+        """ALTER, OPTIMIZE, VACUUM and creating an empty table are none."""
+        is_of_rows = self.operation in _WRITING or self.operation.endswith("AS SELECT")
+        return is_of_rows or bool(self._files("add") or self._files("remove"))
+
+    @property
+    def is_append(self) -> bool:
+        return self.operation == "WRITE" and self._parameter("mode") == "Append"
+
+    @property
+    def is_overwrite(self) -> bool:
+        is_by_mode = self.operation == "WRITE" and self._parameter("mode") == "Overwrite"
+        return is_by_mode or "REPLACE TABLE" in self.operation
+
+    @property
+    def leaves_no_earlier_row(self) -> bool:
+        removes = self.is_overwrite or self.operation in ("DELETE", "TRUNCATE")
+        return removes and self._parameter("predicate") in _EVERY_ROW
+
+    @property
+    def holds_only_own_rows(self) -> bool:
+        """Whether its files have just the rows that it brought, as when it writes one day."""
+        return self.is_append or self.is_overwrite or self.number == 0
+
+    @property
+    def row_counts(self) -> dict[str, int]:
+        statistics = (json.loads(file.get("stats") or "{}") for file in self._files("add"))
+        in_files = sum(found.get("numRecords", 0) for found in statistics)
+        metrics = {
+            name.replace("_", "").lower(): int(value)
+            for name, value in (self.info.get("operationMetrics") or {}).items()
+            if str(value).isdecimal()
+        }
+        counts = {
+            name: next((metrics[spelling] for spelling in spellings if spelling in metrics), 0)
+            for name, spellings in _COUNTS.items()
+        }
+        if self.operation not in _REWRITING:
+            written = metrics.get("numoutputrows", metrics.get("numaddedrows", in_files))
+            counts["rows_inserted"] += written
+        return counts
+
+
+def changed_rows(commits: Iterable[Commit]) -> dict[str, int]:
+    counts = Counter(dict.fromkeys(_COUNTS, 0))
+    for commit in commits:
+        counts.update(commit.row_counts)
+    return dict(counts)
+
+
+@dataclass(frozen=True)
 class Tables:
     open_lakehouse: Callable[[str], Lakehouse]
 
-    def version(self, table: Place) -> Version | None:
-        _, *schema, name = table.key
+    def _log(self, table: Place) -> tuple[str, list[File]]:
+        """The table's folder and its commits, of which there are none if there is no such table."""
         storage = self.open_lakehouse(table.lakehouse)
+        # It is nearly always just there, which saves listing all the lakehouse's tables.
+        if commits := commit_files(storage, table.path):
+            return table.path, commits
+        _, *schema, name = table.key
         folder = Catalog(storage).find(name, *schema[:1])
-        return _newest(storage, folder) if folder else None
+        return (folder, commit_files(storage, folder)) if folder else ("", [])
+
+    def version(self, table: Place, at: datetime | None = None) -> Version | None:
+        """The table's newest version, or the one that it had `at` that time."""
+        folder, commits = self._log(table)
+        commits = [commit for commit in commits if at is None or commit.modified < at]
+        if not commits:
+            return None
+        last = commits[-1]
+        return Version(folder=folder, number=int(last.name[:20]), written=last.modified.timestamp())
 
     def versions(self, tables: Iterable[Place]) -> Versions:
-        with ThreadPoolExecutor(8) as pool:
-            found = zip(listed := list(tables), pool.map(self.version, listed), strict=True)
-        return {table: version for table, version in found if version}
-
-    def all_in(self, lakehouse: str) -> dict[str, Version]:
-        """By folder."""
-        storage, found = self.open_lakehouse(lakehouse), {}
-        waiting = storage.children("Tables")[0]
-        for folder in waiting:
-            if version := _newest(storage, folder):
-                found[folder] = version
-            elif folder.count("/") == 1:
-                waiting += storage.children(folder)[0]
-        return found
-
-    def open(self, table: Place, version: Version) -> DeltaTable:
-        return Catalog(self.open_lakehouse(table.lakehouse)).open(version.folder)
-
-    def commits(self, table: Place, before: Version | None, after: Version) -> list[dict[str, Any]]:
-        """Each one's own record, oldest first."""
-        storage, records = self.open_lakehouse(table.lakehouse), []
-        first = before.number + 1 if before and self.has(table, before) else 0
-        for number in range(first, after.number + 1):
-            if (actions := read_commit(storage, after.folder, number)) is None:
-                continue
-            record = next((a["commitInfo"] for a in actions if "commitInfo" in a), {})
-            stats = (json.loads(a["add"].get("stats") or "{}") for a in actions if "add" in a)
-            added = {"numOutputRows": sum(found.get("numRecords", 0) for found in stats)}
-            records.append(record | {"operationMetrics": record.get("operationMetrics") or added})
-        return records
+        """Of those that exist."""
+        return {table: version for table in tables if (version := self.version(table))}
 
     def has(self, table: Place, version: Version) -> bool:
+        """False once the table was dropped, even if it was made again."""
         files = commit_files(self.open_lakehouse(table.lakehouse), version.folder)
         wanted = f"{version.number:020}.json", version.written
         return wanted in ((file.name, file.modified.timestamp()) for file in files)
 
-    def restore(
-        self,
-        before: Versions,
-        after: Versions,
-        are_own: Callable[[Place, list[dict[str, Any]]], bool],
-    ) -> str | None:
-        """Puts back each table of `after`, or says why not. A new table is emptied."""
-        for table, version in after.items():
-            commits = self.commits(table, before.get(table), version)
-            if self.version(table) != version or not are_own(table, commits):
-                return f"Nothing was restored, because someone else may have committed to {table}."
-            if table in before and not self.has(table, before[table]):
-                return f"Nothing was restored, because {table} was dropped and made again."
-        faults = []
-        for table, version in after.items():
-            try:
-                delta = self.open(table, version)
-                delta.restore(before[table].number) if table in before else delta.delete()
-            except DeltaError as error:
-                faults.append(f"{table} could not be restored. {summary(error)}")
-        return " ".join(faults) or None
+    def open(self, table: Place, version: Version) -> DeltaTable:
+        return Catalog(self.open_lakehouse(table.lakehouse)).open(version.folder)
 
+    def scan(self, table: Place, version: Version, without: Iterable[str] = ()) -> pl.LazyFrame:
+        """The table's rows, but for those in the files `without`."""
+        options = self.open_lakehouse(table.lakehouse).options()
+        return scan(self.open(table, version), options, set(without))
 
-def _newest(storage: Lakehouse, folder: str) -> Version | None:
-    if not (commits := commit_files(storage, folder)):
-        return None
-    last = commits[-1]
-    return Version(folder=folder, number=int(last.name[:20]), written=last.modified.timestamp())
-
-
-def changed_rows(commits: list[dict[str, Any]]) -> dict[str, int]:
-    """Spark and deltalake spell their counts differently."""
-    counts = Counter(dict.fromkeys(_COUNTS, 0))
-    for commit in commits:
-        given = (commit.get("operationMetrics") or {}).items()
-        metrics = {k.replace("_", "").lower(): int(v) for k, v in given if str(v).isdecimal()}
-        for name, spellings in _COUNTS.items():
-            counts[name] += next((metrics[key] for key in spellings if key in metrics), 0)
-        if commit.get("operation") not in _REWRITING:
-            counts["rows_inserted"] += metrics.get("numoutputrows", metrics.get("numaddedrows", 0))
-    return dict(counts)
-
-
-def logged_rows(table: DeltaTable) -> int | None:
-    files = logged_files(table)
-    is_exact = all(file.rows is not None and not file.deletions for file in files)
-    return sum(file.rows or 0 for file in files) if is_exact else None
+    def commits(self, table: Place, before: Version | None, after: Version) -> list[Commit]:
+        """Those after `before` and up to `after`, oldest first."""
+        storage = self.open_lakehouse(table.lakehouse)
+        first = before.number + 1 if before and self.has(table, before) else 0
+        numbers = range(first, after.number + 1)
+        found = ((number, read_commit(storage, after.folder, number)) for number in numbers)
+        return [Commit(number, actions) for number, actions in found if actions is not None]

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from pandera.api.parsers import Parser
 
 from fabric_assets import build_definitions, notebook_asset
+from fabric_assets.checks import validation
 from fabric_assets.errors import AccessError, SettingsError, TransientError
 from fabric_assets.notebooks.audit import audit_days
-from fabric_assets.publish import validation
 
 A, B = "2026-03-01", "2026-03-02"
 

@@ -6,13 +6,13 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
+from fabric_assets.checks.validation import violation
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.lakehouse.ledger import Entry
 from fabric_assets.lakehouse.replacing import Content
 from fabric_assets.publish import job_status
 from fabric_assets.publish.attempts import Attempt, DayRecord, Figures
 from fabric_assets.publish.outcomes import Draft, first_violation
-from fabric_assets.publish.validation import violation
 from fabric_assets.sales.audit import raw_rows, recount
 from fabric_assets.sales.config import FeedConfig
 from fabric_assets.sales.feed import Feed

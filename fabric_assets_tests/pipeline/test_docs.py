@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from fabric_assets import spark_resource
-from fabric_assets.workspace.config import WorkspaceConfig
+from fabric_assets.project.settings import WorkspaceConfig
 from fabric_assets_tests.support.shop import ROOT, checks, failure
 from fabric_assets_tests.support.workspaces import Workspace
 

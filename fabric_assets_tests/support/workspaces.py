@@ -11,6 +11,27 @@ def logical_id(name):
     return str(uuid.uuid5(uuid.NAMESPACE_DNS, name))
 
 
+def activity(name, kind, after=(), **settings):
+    """`after` has the names of activities that must succeed, or a condition by name."""
+    conditions = after if isinstance(after, dict) else dict.fromkeys(after, "Succeeded")
+    return {
+        "name": name,
+        "type": kind,
+        "typeProperties": settings,
+        "dependsOn": [
+            {"activity": earlier, "dependencyConditions": condition.split()}
+            for earlier, condition in conditions.items()
+        ],
+    }
+
+
+def call(notebook, after=(), name=None, **parameters):
+    """An activity that runs a notebook."""
+    given = {name: {"value": value} for name, value in parameters.items()}
+    settings = {"notebookId": logical_id(notebook), "parameters": given}
+    return activity(name or notebook, "TridentNotebook", after, **settings)
+
+
 class Workspace:
     def __init__(self, path):
         self.path = path
@@ -49,8 +70,9 @@ class Workspace:
             "Notebook", name, {"notebook-content.py": f"# Fabric notebook source\n{text}"}
         )
 
-    def pipeline(self, name, *activities):
-        content = {"properties": {"activities": list(activities)}}
+    def pipeline(self, name, *activities, **defaults):
+        parameters = {name: {"defaultValue": value} for name, value in defaults.items()}
+        content = {"properties": {"activities": list(activities), "parameters": parameters}}
         return self.item("DataPipeline", name, {"pipeline-content.json": content})
 
     def configure(self, **attributes):

@@ -1,7 +1,9 @@
 import json
 
+import dagster as dg
 import pytest
 
+from fabric_assets_tests.support.team import Team
 from fabric_assets_tests.support.workspaces import Workspace
 
 
@@ -11,6 +13,20 @@ def workspace(tmp_path):
     found.lakehouse("Bronze")
     found.lakehouse("Gold", schemas=True)
     return found
+
+
+@pytest.fixture
+def team(tmp_path):
+    return Team(tmp_path)
+
+
+@pytest.fixture
+def lasting_team(tmp_path):
+    """One whose Dagster history is on disk, where other processes and the commands share it."""
+    (home := tmp_path / ".dagster").mkdir()
+    (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    with dg.DagsterInstance.from_config(str(home)) as instance:
+        yield Team(tmp_path, instance)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
-"""A workspace's run. Python notebooks stand for any, since they need no Java."""
+"""A workspace's run and its checks. Python notebooks stand for any, since they need no Java."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,154 +10,206 @@ import pandera.polars as pa
 import polars as pl
 import pytest
 
-from fabric_assets import FabricProjectComponent, Settings, workspace_definitions
-from fabric_assets_tests.support.workspaces import logical_id
+from fabric_assets import FabricProjectComponent
+from fabric_assets_tests.support.team import T, copy
+from fabric_assets_tests.support.workspaces import call
 
 EXAMPLE = Path(__file__).parents[2] / "examples/medallion"
 POSITIVE = pa.DataFrameSchema({"n": pa.Column(int, pa.Check.gt(0))})
-T = "/lakehouse/default/Tables/"
+MINUS_ONE = ".select(pl.col('n') - 1)"
+MERGE = (
+    f"pl.read_delta('{T}raw').write_delta('{T}a', mode='merge', delta_merge_options=dict("
+    "predicate='source.n = target.n', source_alias='source', target_alias='target'))"
+    ".when_not_matched_insert_all().execute()"
+)
 
 
-def copy(source, target, mode="overwrite", change=""):
-    return f"pl.read_delta('{T}{source}'){change}.write_delta('{T}{target}', mode='{mode}')"
+def caught(code):
+    return f"try:\n    {code}\nexcept Exception:\n    pass"
 
 
-@pytest.fixture
-def python(workspace, onelake):
-    onelake.put_table("bronze.raw", pl.DataFrame({"n": [1, 2]}))
-
-    def add(name, *cells, **options):
-        workspace.notebook(
-            name, "import polars as pl", *cells, kernel_info={"name": "jupyter"}, **options
-        )
-
-    return add
-
-
-@pytest.fixture
-def run(workspace, inbox):
-    instance = dg.DagsterInstance.ephemeral()
-
-    def materialise(*tables, day=None, **attributes):
-        settings = Settings(
-            sales_retry_seconds=0, alert_webhook_url=inbox.settings["alert_webhook_url"]
-        )
-        definitions = workspace_definitions(workspace.path, settings=settings, **attributes)
-        chosen = [dg.AssetKey(["bronze", table]) for table in tables] or None
-        result = definitions.resolve_job_def("my_workspace_notebooks_job").execute_in_process(
-            instance=instance, raise_on_error=False, asset_selection=chosen, partition_key=day
-        )
-        events = result.get_asset_materialization_events()
-        result.made = {e.asset_key.path[-1]: e.materialization.metadata for e in events}
-        checks = result.get_asset_check_evaluations()
-        result.failed = {(c.asset_key.path[-1], c.check_name): c for c in checks if not c.passed}
-        return result
-
-    return materialise
-
-
-def rows(onelake, table):
-    return onelake.read_table(f"bronze.{table}").collect().height
-
-
-def test_a_failed_check_stops_only_what_is_downstream_until_it_is_mended(
-    python, run, onelake, inbox
-):
-    python("Silver", copy("raw", "a", change=".select(pl.col('n') - 1)"), copy("raw", "b"))
-    python("Of a", copy("a", "c"))
-    python("Of b", copy("b", "d"))
-    result = run(checks={"bronze.a": POSITIVE})
-    assert not result.success
+def test_a_failed_check_stops_only_its_readers_until_it_is_mended(team, inbox, monkeypatch):
+    monkeypatch.setenv("ALERT_WEBHOOK_URL", inbox.url("webhook"))
+    team.notebook("Silver", copy("raw", "a", change=MINUS_ONE), copy("raw", "b"))
+    team.notebook("Of a", copy("a", "c"))
+    team.notebook("Of b", copy("b", "d"))
+    checks = {"bronze.a": POSITIVE}
+    result = team.run(checks=checks)
     assert result.made.keys() == {"a", "b", "d"}
     assert result.failed["a", "schema"].metadata["failing_rows"].value == 1
-    assert not run("c", checks={"bronze.a": POSITIVE}).made
 
-    onelake.put_table("bronze.raw", pl.DataFrame({"n": [2, 3]}))
-    mended = run(checks={"bronze.a": POSITIVE})
-    assert mended.success
-    assert mended.made["c"]["rows_inserted"].value == 2
+    team.put("raw", n=[2, 3])
+    mended = team.run(checks=checks)
+    assert mended.made["c"].metadata["rows_inserted"].value == 2
     assert [post["kind"] for post in inbox.to("webhook")] == ["failed", "recovered"]
-    status = onelake.read_table("fabric_assets.job_status").filter(tables="bronze.a, bronze.b")
-    assert status.sort("attempt").collect()["status"].to_list() == ["failed", "succeeded"]
+    status = team.onelake.read_table("fabric_assets.job_status").sort("attempt").collect()
+    assert status.filter(action="check")["status"].to_list() == ["failed", "succeeded"]
+    assert status.filter(notebook="Of a")["status"].to_list() == ["waited", "succeeded"]
 
 
-def test_a_swallowed_error_is_red_and_a_write_that_was_not_due_only_warns(python, run):
-    python("Quiet", f"try:\n    1 / 0\n    {copy('raw', 'a')}\nexcept Exception:\n    pass")
-    python("Idle", f"if pl.read_delta('{T}raw').is_empty():\n    {copy('raw', 'b')}")
-    result = run()
-    assert (result.success, result.made) == (False, {})
-    assert {t: check.severity.value for (t, _), check in result.failed.items()} == {
-        "a": "ERROR",
-        "b": "WARN",
-    }
+def test_a_reader_waits_in_later_runs_too_and_is_told_what_to_run(team):
+    team.notebook("Silver", copy("raw", "a", change=MINUS_ONE))
+    team.notebook("Gold", copy("a", "b"))
+    team.run(checks={"bronze.a": POSITIVE})
+    later = team.run("b", checks={"bronze.a": POSITIVE})
+    assert "its input bronze.a failed the check `schema`" in later.errors
+    assert "--resume" in later.errors
+    assert team.column("b") is None
 
 
-def test_what_is_unusual_warns(python, run, onelake):
-    python(
-        "N",
-        copy("raw", "a").replace(
-            "mode=", "delta_write_options={'schema_mode': 'overwrite'}, mode="
-        ),
-    )
-    assert not run().failed
-    onelake.put_table("bronze.raw", pl.DataFrame({"m": [None] * 500}, {"m": pl.Int64}))
-    result = run()
+def test_a_failed_notebook_is_a_step_of_its_own_and_stops_only_its_readers(team):
+    team.notebook("A", "undefined_name", copy("raw", "a"))
+    team.notebook("B", copy("a", "b"))
+    team.notebook("C", copy("raw", "c"))
+
+    @dg.asset(deps=[["bronze", "c"]])
+    def report():
+        pass
+
+    assets = [*team.definitions().assets, report]
+    result = dg.materialize(assets, instance=team.instance, raise_on_error=False)
+    assert [event.step_key for event in result.get_step_failure_events()] == ["ws__A"]
+    assert {event.step_key for event in result.get_step_success_events()} == {"ws__C", "report"}
+    assert [team.shown(table) for table in "abc"] == ["ERROR", "WARN", "passed"]
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        (caught(f"1 / 0; {copy('raw', 'a')}"), "ERROR"),
+        (f"if pl.read_delta('{T}raw').is_empty():\n    {copy('raw', 'a')}", "WARN"),
+        (MERGE, "passed"),  # it changes nothing, and leaves no version
+        (f"if os.getpid():\n    try:\n        {MERGE.replace('source.n', 'source.m')}\n    except Exception:\n        pass", "ERROR"),
+        (caught(MERGE.replace("source.n", "source.m")) + "\n" + copy("raw", "a"), "passed"),
+        (caught(f"1 / 0; {copy('raw', 'a')}") + f"\nfrom deltalake import DeltaTable\nDeltaTable('{T}a').alter.set_table_description('x')", "ERROR"),
+    ],
+    ids=["swallowed", "not due", "idle merge", "caught", "caught and redone", "only altered"],
+)  # fmt: skip
+def test_a_table_is_written_when_a_write_to_it_has_finished(team, code, shown):
+    team.put("a", n=[1, 2])
+    team.notebook("N", code)
+    assert team.run().success == (shown != "ERROR")
+    assert team.shown("a") == shown
+
+
+def test_optimize_is_no_write_and_a_caught_merge_on_spark_is_red(spark, team):
+    team.put("a", n=[1])
+    merge = "spark.sql('merge into a using raw on a.n = raw.n when not matched then insert *')"
+    team.workspace.notebook("N", merge, merge)
+    assert team.run().success
+    team.workspace.notebook("N", caught(merge.replace("raw.n", "raw.m")), "%%sql\noptimize a")
+    assert "caught the error of a write to bronze.a" in team.run().errors
+
+
+def test_a_table_that_the_code_does_not_show_is_named(team):
+    team.notebook("N", f"pl.read_delta('{T}raw').write_delta('{T}' + chr(os.getpid() * 0 + 97))")
+    team.workspace.pipeline("P", call("N"))
+    assert "N wrote bronze.a, which its code did not show" in team.command("run").said
+
+
+def test_what_is_unusual_warns(team):
+    anew = "delta_write_options={'schema_mode': 'overwrite'}, mode="
+    team.notebook("N", copy("raw", "a").replace("mode=", anew))
+    assert not team.run().failed
+    team.onelake.put_table("bronze.raw", pl.DataFrame({"m": [None] * 500}))
+    result = team.run()
     assert result.success
     for words in ("entirely null: m", "n has vanished", "500 rows, where 2 is usual"):
         assert words in result.failed["a", "looks_usual"].description
 
 
-def test_restore_puts_back_every_table_that_the_notebook_wrote(python, run, onelake):
-    python("N", copy("raw", "a", "append"), copy("raw", "b", "append"))
-    options = {"checks": {"bronze.a": POSITIVE}, "notebooks": {"N": {"on_failure": "restore"}}}
-    assert run(**options).success
-    onelake.put_table("bronze.raw", pl.DataFrame({"n": [-1]}))
-    assert not run(**options).made
-    assert (rows(onelake, "a"), rows(onelake, "b")) == (2, 2)
+def test_steady_growth_is_usual(team):
+    team.put("raw", n=range(500))
+    team.notebook("N", copy("raw", "a", "append"))
+    assert [team.run().failed for _ in range(6)] == [{}] * 6
+
+
+def test_restore_puts_back_every_table_that_the_notebook_wrote(team):
+    team.notebook("N", copy("raw", "a", "append"), copy("raw", "b", "append"))
+    team.configure(notebooks={"N": {"on_failure": "restore"}})
+    assert team.run(checks={"bronze.a": POSITIVE}).success
+    team.put("raw", n=[-1])
+    assert "Restored bronze.a, bronze.b" in team.run(checks={"bronze.a": POSITIVE}).errors
+    assert team.column("a") == team.column("b") == [1, 2]
+    team.put("raw", n=[3])
+    assert team.run(checks={"bronze.a": POSITIVE}).success
+    assert team.column("a") == [1, 2, 3]
+
+
+def test_restore_leaves_a_table_to_which_someone_else_committed(spark, team):
+    team.configure(notebooks={"N": {"on_failure": "restore"}})
+    team.put("a", n=[1])
+    mine = "spark.sql('select -1L n').write.mode('append').saveAsTable('a')"
+    team.workspace.notebook("N", mine)
+    assert "Restored bronze.a" in team.run(checks={"bronze.a": POSITIVE}).errors
+    team.workspace.notebook("N", mine, f"import polars as pl\n{copy('raw', 'a', 'append')}")
+    assert "someone else may have committed" in team.run(checks={"bronze.a": POSITIVE}).errors
+    assert team.column("a") == [-1, 1, 1, 2]
 
 
 @pytest.mark.parametrize(("mode", "tries"), [("append", 1), ("overwrite", 3)])
-def test_a_notebook_is_retried_unless_it_may_have_appended(python, run, onelake, mode, tries):
-    python(
-        "N",
-        copy("raw", "a", mode),
-        "import uuid\nnotebookutils.fs.put(f'/lakehouse/default/Files/try{uuid.uuid4()}', '')\nraise ConnectionError",
+def test_a_notebook_is_retried_unless_it_has_appended(team, mode, tries):
+    team.notebook("N", copy("raw", "a", mode), "raise ConnectionError")
+    assert "ConnectionError" in team.run(retries=2, retry_seconds=0).errors
+    assert team.command("history", "N").said.count("ConnectionError") == tries
+
+
+def test_an_input_that_fails_its_check_stops_its_readers(team):
+    team.put("raw", n=[-1])
+    team.notebook("N", copy("raw", "a"))
+    assert ("raw", "schema") in team.run(checks={"bronze.raw": POSITIVE}).failed
+    assert "failed the check" in team.run("a", checks={"bronze.raw": POSITIVE}).errors
+    assert team.column("a") is None
+
+
+def test_a_schema_on_a_view_fails_and_says_why(spark, team):
+    team.workspace.notebook("N", "%%sql\ncreate or replace view a as select * from raw")
+    assert "is a view" in team.run(checks={"bronze.a": POSITIVE}).errors
+
+
+def test_a_schema_can_be_a_yaml_file(team):
+    team.notebook("N", copy("raw", "a", change=MINUS_ONE))
+    (team.workspace.path / "a.yaml").write_text(
+        "schema_type: dataframe\ncolumns:\n  n: {dtype: int64, checks: {greater_than: 0}}"
     )
-    assert not run().success
-    assert len(list((onelake.path / "bronze/Files").glob("try*"))) == tries
+    assert "greater_than(0)" in team.run(checks={"bronze.a": "a.yaml"}).errors
 
 
-def test_an_input_that_fails_its_check_stops_its_readers(python, run, onelake):
-    onelake.put_table("bronze.raw", pl.DataFrame({"n": [-1]}))
-    python("N", copy("raw", "a"))
-    result = run(checks={"bronze.raw": POSITIVE})
-    assert (result.success, result.made, list(result.failed)) == (False, {}, [("raw", "schema")])
+def test_setup_runs_first_until_it_has_succeeded(team):
+    team.notebook("Seed", copy("raw", "a"), team.failing())
+    team.notebook("Load", copy("raw", "a", "append"))
+    team.configure(setup=["Seed"])
+    team.set("broken")
+    assert [team.command("run").code for _ in range(2)] == [1, 1]
+    team.set("broken", False)
+    assert [team.command("run").code for _ in range(2)] == [0, 0]
+    assert team.column("a") == [1, 1, 1, 2, 2, 2]
 
 
-def test_a_red_day_stops_a_notebook_without_days(python, run):
-    python("Daily", "assert day != '2026-03-01'", copy("raw", "a", "append"), parameters="day = ''")
-    python("All", copy("a", "b"))
-    options = {"notebooks": {"Daily": {"day_parameter": "day"}}}
-    assert not run(day="2026-03-01", **options).made
-    assert run(day="2026-03-02", **options).made.keys() == {"a"}
+def test_a_run_ends_by_saying_what_it_did_not_run(team):
+    team.notebook("Load", copy("raw", "a"))
+    team.notebook("Wipe", "undefined_name")
+    team.workspace.pipeline("Nightly", call("Load"))
+    done = team.command("run")
+    assert done.code == 0
+    assert done.said.strip().endswith("Wipe: it is not in the job.")
 
 
-def test_set_up_that_would_destroy_data_runs_only_once(spark, workspace, run, onelake):
-    workspace.notebook("Tables", "%%sql\ncreate or replace table a (id long)")
-    workspace.notebook("Load", "spark.range(2).write.mode('append').saveAsTable('a')")
-    assert all(run().success for _ in range(2))
-    assert rows(onelake, "a") == 4
+def test_your_own_asset_can_come_before_an_outside_input(team):
+    team.notebook("N", copy("raw", "a"))
+
+    @dg.asset(key=["bronze", "raw"])
+    def raw():
+        team.put("raw", n=[7])
+
+    assert dg.materialize([raw, *team.definitions(own_assets=["bronze.raw"]).assets]).success
+    assert team.column("a") == [7]
 
 
-def command(*arguments):
-    line = [sys.executable, "-m", "fabric_assets", *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True, check=False)
-
-
-def test_the_example_runs_and_a_renamed_column_names_the_cell_that_needs_it(
-    spark, onelake, tmp_path
-):
-    import shutil
+def test_the_example_runs_and_a_renamed_column_names_the_cell_that_needs_it(spark, onelake):
+    def command(*arguments):
+        line = [sys.executable, "-m", "fabric_assets", *map(str, arguments)]
+        return subprocess.run(line, capture_output=True, text=True, check=False)
 
     shutil.copytree(EXAMPLE, "shop")
     assert (done := command("run", "shop")).returncode == 0, done.stderr
@@ -166,8 +219,7 @@ def test_the_example_runs_and_a_renamed_column_names_the_cell_that_needs_it(
     done = command("run", "shop")
     assert done.returncode == 1
     assert "Revenue, cell 1: AnalysisException" in done.stderr
-    assert "Revenue: Revenue, cell 1" in command("status", "shop").stdout
-    assert command("history", "shop", "gold.dbo.revenue").stdout.count("Revenue") >= 2
+    assert "Revenue failed. Revenue, cell 1" in command("status", "shop").stdout
 
 
 def test_the_examples_own_test(spark, onelake):
@@ -177,59 +229,31 @@ def test_the_examples_own_test(spark, onelake):
     assert onelake.read_table("gold.silver.orders").collect().height == 1
 
 
-def test_a_merge_that_changes_nothing_is_not_red(python, run):
-    merge = f"pl.read_delta('{T}raw').write_delta('{T}a', mode='merge', delta_merge_options=dict(predicate='source.n = target.n', source_alias='source', target_alias='target')).when_not_matched_insert_all().execute()"
-    python("First", copy("raw", "a"))
-    assert run().success
-    python("First", merge)
-    assert run().success
-
-
-def test_a_schema_can_be_a_yaml_file(python, run, workspace):
-    python("N", copy("raw", "a", change=".select(pl.col('n') - 1)"))
-    (workspace.path / "a.yaml").write_text(
-        "schema_type: dataframe\ncolumns:\n  n: {dtype: int64, checks: {greater_than: 0}}"
-    )
-    assert "greater_than(0)" in run(checks={"bronze.a": "a.yaml"}).failed["a", "schema"].description
-
-
 @pytest.mark.filterwarnings("ignore")  # Dagster loads any component with deprecated calls
-def test_the_component_takes_a_folder_and_a_translation(python, workspace):
-    python("N", copy("raw", "a"))
+def test_the_component_takes_a_folder_and_a_translation(team):
+    team.notebook("N", copy("raw", "a"))
     attributes = {
-        "folder": str(workspace.path),
+        "folder": str(team.workspace.path),
         "cron": "0 2 * * *",
+        "timezone": "Europe/Lisbon",
         "translation": {"group_name": "{{ table.split('.')[-1] }}"},
     }
     component = FabricProjectComponent.resolve_from_dict(attributes)
     definitions = component.build_defs(dg.ComponentTree.for_test().load_context)
     assert {spec.group_name for spec in definitions.resolve_all_asset_specs()} == {"a", "raw"}
-    assert [schedule.cron_schedule for schedule in definitions.schedules] == ["0 2 * * *"]
+    [schedule] = definitions.schedules
+    assert schedule.cron_schedule == "0 2 * * *"
+    assert schedule.execution_timezone == "Europe/Lisbon"
 
 
-def test_restore_leaves_a_table_to_which_someone_else_committed(spark, workspace, run, onelake):
-    options = {"checks": {"bronze.a": POSITIVE}, "notebooks": {"N": {"on_failure": "restore"}}}
-    onelake.put_table("bronze.a", pl.DataFrame({"n": [1]}))
-    mine = "spark.sql('select -1L n').write.mode('append').saveAsTable('a')"
-    workspace.notebook("N", mine)
-    assert not run(**options).success
-    assert rows(onelake, "a") == 1
-    workspace.notebook("N", mine, f"import polars as pl\n{copy('a', 'a', 'append')}")
-    assert not run(**options).success
-    assert rows(onelake, "a") == 4
-
-
-def test_a_loader_does_not_double_what_its_pipeline_would_first_have_emptied(
-    workspace, python, run, onelake
-):
-    python("Clear", "from deltalake import DeltaTable", f"DeltaTable('{T}a').delete()")
-    python("Load", copy("raw", "a", "append"))
-    after = [{"activity": "Clear", "dependencyConditions": ["Succeeded"]}]
-    workspace.pipeline(
-        "P",
-        {"name": "Clear", "typeProperties": {"notebookId": logical_id("Clear")}},
-        {"name": "Load", "dependsOn": after, "typeProperties": {"notebookId": logical_id("Load")}},
+def test_the_commands_take_the_attributes_of_your_own_definitions(team):
+    team.notebook("A", copy("raw", "a"))
+    team.notebook("B", copy("raw", "b"))
+    Path("own_workspace.py").write_text(
+        "import fabric_assets\ndefs = fabric_assets.workspace_definitions('ws', exclude=['B'])"
     )
-    assert run().success
-    assert not run().success
-    assert onelake.read_table("bronze.a").collect().height == 2
+    Path("pyproject.toml").write_text("[tool.dagster]\nmodule_name = 'own_workspace'")
+    assert "B: `exclude` names it" in team.command("plan").said
+    assert team.command("run").code == 0
+    assert team.column("a") == [1, 2]
+    assert team.column("b") is None

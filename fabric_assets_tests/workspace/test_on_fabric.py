@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -21,11 +20,11 @@ from fabric_assets_tests.support.shop import failure, wait_for
 from fabric_assets_tests.support.standin.api import Fault
 from fabric_assets_tests.support.standin.client import StandInResource
 from fabric_assets_tests.support.standin.jobs import NO_CAPACITY, Job
+from fabric_assets_tests.support.team import PYTHON, copy
 from fabric_assets_tests.support.workspaces import logical_id
-from fabric_assets_tests.workspace.test_graph import EXAMPLE, copy
+from fabric_assets_tests.workspace.test_graph import EXAMPLE
 
 pytestmark = pytest.mark.fabric
-PYTHON = {"kernel_info": {"name": "jupyter"}}
 
 
 @pytest.fixture
@@ -126,12 +125,18 @@ def test_independent_notebooks_run_side_by_side_and_a_terminate_cancels_all(
         workspace.notebook(table, "import polars as pl", copy("raw", table), **PYTHON)
     fabric.next_jobs = [Job(held=True) for _ in range(3)]
 
-    def interrupt():
-        wait_for(lambda: len(fabric.jobs) == 2 and all(job.polls for job in fabric.jobs), 60)
-        os.kill(os.getpid(), signal.SIGINT)
-
-    threading.Thread(target=interrupt, daemon=True).start()
-    assert not run(workspace.path, max_parallel=2).success
+    code = (
+        "from fabric_assets import api, cli;"
+        "from fabric_assets_tests.support.standin.client import StandInResource;"
+        "api.FabricSparkResource = StandInResource; cli.main()"
+    )
+    workspace.configure(max_parallel=2)
+    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
+    line = [sys.executable, "-c", code, "run", workspace.path, "--fabric"]
+    process = subprocess.Popen(line, env=env)
+    wait_for(lambda: len(fabric.jobs) == 2 and all(job.polls for job in fabric.jobs), 90)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(90) == 1
     assert [job.status for job in fabric.jobs] == ["Cancelled"] * 2
 
 

@@ -1,15 +1,15 @@
-"""What the manifest makes of a folder, without running anything."""
+"""What a workspace's job is, and when it stops to ask. Nothing is run."""
 
-import random
-from pathlib import Path
+import json
 
 import pytest
+import yaml
 
 from fabric_assets import workspace_definitions
-from fabric_assets.errors import SettingsError
-from fabric_assets.workspace.config import Project
-from fabric_assets.workspace.manifest import Manifest
-from fabric_assets_tests.support.workspaces import logical_id
+from fabric_assets.errors import ChoiceNeeded, SettingsError
+from fabric_assets.project.job import plan_job
+from fabric_assets.project.settings import Project
+from fabric_assets_tests.support.workspaces import activity, call, logical_id
 
 
 def copy(source, target, mode="overwrite"):
@@ -18,83 +18,189 @@ def copy(source, target, mode="overwrite"):
 
 @pytest.fixture
 def plan(workspace):
-    def made(**attributes):
-        manifest = Manifest.of(Project.load(workspace.path, attributes))
-        manifest.by_name = {node.name: node for node in manifest.nodes}
-        manifest.names = [node.name for node in manifest.order]
-        return manifest
+    def job(on_fabric=False, named=(), **attributes):
+        project = Project.load(workspace.path, attributes)
+        found = plan_job(project, on_fabric=on_fabric, notebooks=named)
+        found.names = [step.name for step in found.steps]
+        found.asked = " ".join(question.text for question in found.questions)
+        found.left_out = [item.name for item in found.not_run]
+        return found
 
-    return made
-
-
-@pytest.mark.parametrize(
-    ("code", "writes"),
-    [
-        ("for n, c in {'a': {'to': 'x'}, 'b': {'to': 'y'}}.items():\n    df.write.saveAsTable(f'{n}_' + c['to'].upper())", ["a_x", "b_y"]),
-        ("def save(d, name, layer='s'):\n    d.write.save('Tables/%s_%s' % (layer, name))\nsave(df, 'a')", ["s_a"]),
-        ("class L:\n    def __init__(self, n):\n        self.n = n\n    def go(self):\n        df.writeTo(self.n).append()\nL('a').go()", ["a"]),
-        ("if False:\n    df.write.saveAsTable('a')\nelif df.count():\n    df.write.saveAsTable('b')", ["b"]),
-        ("p = notebookutils.lakehouse.get('Bronze')['properties']['abfsPath']\nDeltaTable.forPath(spark, p + '/Tables/A').merge(df, 'x').whenMatchedUpdateAll().execute()", ["a"]),
-        ("pool.map(lambda n: spark.sql(f'insert into {n} select {x}'), ['a', 'b'])", ["a", "b"]),
-        ("pl.read_csv('x').write_delta('/lakehouse/default/Tables/a')", ["a"]),
-        ("df.write.saveAsTable('n')\nspark.sql('drop table a; alter table n rename to a')", ["a"]),
-        ("for a in range(900):\n    for b in range(900):\n        rows.append(a)\ndf.write.saveAsTable('a')", ["a"]),
-        ("def never():\n    df.write.saveAsTable('a')", []),
-    ],
-)  # fmt: skip
-def test_writes_are_found_in_the_code(workspace, plan, code, writes):
-    workspace.notebook("N", code)
-    node = plan().by_name["N"]
-    assert list(map(str, node.writes)) == [f"bronze.{name}" for name in writes]
-    assert node.unresolved == []
+    return job
 
 
-def test_what_is_not_in_the_code_is_reported_and_the_yaml_settles_it(workspace, plan):
-    workspace.notebook("N", "df.write.saveAsTable(input())")
-    [line] = plan().by_name["N"].unresolved
-    assert '{"N": {writes: [lakehouse.table]}}' in line
-    settled = plan(notebooks={"N": {"writes": ["gold.dbo.x"]}}).by_name["N"]
-    assert (list(map(str, settled.writes)), settled.unresolved) == (["gold.dbo.x"], [])
+@pytest.fixture
+def three(workspace):
+    """Their names sort against their lineage."""
+    workspace.notebook("C bronze", copy("raw", "a"), parameters="region = ''")
+    workspace.notebook("B silver", copy("a", "b"))
+    workspace.notebook("A gold", copy("b", "c"))
+
+
+def test_without_a_pipeline_the_notebooks_run_in_the_order_of_their_lineage(three, plan):
+    job = plan()
+    assert job.names == ["C bronze", "B silver", "A gold"]
+    assert job.questions == []
+
+
+def test_the_one_top_pipeline_is_the_job_with_its_children_and_constants(workspace, three, plan):
+    child = {"referenceName": logical_id("Child")}
+    given = {"where": "@pipeline().parameters.region"}
+    workspace.pipeline("Child", call("C bronze", region="@pipeline().parameters.where"), where="")
+    workspace.pipeline(
+        "Nightly",
+        call("A gold", ["Run child"]),
+        activity("Run child", "ExecutePipeline", pipeline=child, parameters=given),
+        region="eu",
+    )
+    job = plan()
+    assert job.names == ["C bronze", "A gold"]
+    assert job.steps[0].arguments == {"region": "eu"}
+    assert job.left_out == ["B silver"]
+    assert plan(include=["B*"]).names == ["C bronze", "B silver", "A gold"]
+    assert plan(exclude=["C*"]).names == ["A gold"]
+    assert plan(pipelines=[]).names == ["C bronze", "B silver", "A gold"]
+    daily = plan(pipelines={"Nightly": {"day_parameter": "region"}})
+    assert daily.steps[0].arguments_on("2026-03-01") == {"region": "2026-03-01"}
+
+
+def test_several_pipelines_are_a_question(workspace, three, plan):
+    workspace.pipeline("Nightly", call("B silver"))
+    workspace.pipeline("Full reload", call("C bronze"))
+    assert "Full reload, Nightly" in plan().asked
+    assert plan(pipelines=["Nightly"]).names == ["B silver"]
+
+
+def test_an_inactive_activity_does_not_run_and_passes_its_order_on(workspace, three, plan):
+    inactive = call("B silver", ["A gold"]) | {"state": "Inactive"}
+    workspace.pipeline("P", call("A gold"), inactive, call("C bronze", ["B silver"]))
+    assert plan().names == ["A gold", "C bronze"]
+
+
+def test_an_id_that_matches_no_item_is_a_question(workspace, three, plan):
+    workspace.pipeline("P", call("Gone"))
+    assert logical_id("Gone") in plan().asked
+    assert plan(items={logical_id("Gone"): "A gold"}).names == ["A gold"]
+
+
+def test_one_that_another_runs_is_part_of_its_caller(workspace, three, plan):
+    workspace.notebook("All", "%run 'C bronze'", "notebookutils.notebook.run('B silver')")
+    assert plan().names == ["All", "A gold"]
+    assert plan().left_out == []
+    assert plan(exclude=["All"]).names == ["C bronze", "B silver", "A gold"]
 
 
 @pytest.mark.parametrize(
     ("code", "words"),
     [
-        ("spark.sql('truncate table a')", "drops or empties bronze.a"),
-        ("for t in spark.catalog.listTables():\n    spark.sql(f'drop table {t.name}')", "drops or empties"),
-        (f"notebookutils.fs.rm(x, True)\n{copy('a', 'b')}", "drops or empties"),
+        (copy("raw", "a", "append"), "both write bronze.a"),
+        ("%%sql\ncreate table if not exists a (id int)", "both write bronze.a"),
+        (copy("c", "raw"), "Which runs first?"),
+        ("spark.sql('truncate table x')", "empties bronze.x"),
+        ("spark.sql('delete from x where id > 1')", "deletes rows of bronze.x"),
+        ("spark.table('x').limit(0).write.mode('overwrite').saveAsTable('x')", "empties bronze.x"),
+        ("%%sql\ncreate or replace table x (id int)", "empties bronze.x"),
+        ("%%sql\nrestore table x to version as of 3", "restores bronze.x"),
+        (f"{copy('c', 'd')}\nnotebookutils.fs.mv('Files/in', 'Files/done')", "moves Bronze/Files/in"),
         ("df.write.saveAsTable(f's_{target}')", "The parameter target has no value"),
-        ("display(spark.table('a'))", "writes nothing"),
-        ("spark.table('a').limit(0).write.mode('overwrite').saveAsTable('a')", "drops or empties"),
-        ("%%sql\ncreate or replace table a as select * from a where 1 = 0", "drops or empties"),
-        ("%%sql\nrestore table a to version as of 3", "drops or empties"),
-        ("%run Load", "only runs other notebooks"),
+        ("spark.table(input()).show()", "reads what only a run tells"),
+        ("import ours\nours.load()", "uses the module ours"),
     ],
 )  # fmt: skip
-def test_unsafe_and_idle_notebooks_are_left_out(workspace, plan, code, words):
-    workspace.notebook("Load", copy("raw", "a"))
+def test_doubt_stops_the_run_and_the_printed_yaml_settles_it(workspace, three, plan, code, words):
     workspace.notebook("N", code, parameters="target = ''")
-    manifest = plan()
-    assert words in manifest.by_name["N"].left_out
-    assert manifest.names == ["Load"]
+    workspace.notebook("Old", copy("raw", "old"))
+    workspace.configure(exclude=["Old"])
+    with pytest.raises(ChoiceNeeded, match=words.replace("?", "")) as asked:
+        plan().require_runnable()
+    answer = str(asked.value).rpartition(":\n\n")[2]
+    answer = answer.replace("<lakehouse.table>", "bronze.other").replace("<value>", "x")
+    settled = plan(**yaml.safe_load(answer))
+    assert settled.questions == []
+    assert "Old" not in settled.names
 
 
-def test_the_order_comes_from_lineage_set_up_and_pipelines_but_not_from_logs(workspace, plan):
-    log = "spark.createDataFrame([(now(),)]).write.mode('append').saveAsTable('etl_log')"
-    workspace.notebook("A gold", copy("silver", "g"), log)
-    workspace.notebook("B silver", copy("raw", "silver", "append"), "spark.table('g').show()", log)
-    workspace.notebook("C tables", "%%sql\ncreate or replace table silver (id int)")
-    workspace.notebook("0 last", "spark.range(1).write.saveAsTable(name)", parameters="name = ''")
+@pytest.mark.parametrize(
+    "code",
+    [
+        f"spark.sql('drop table if exists x')\n{copy('raw', 'x')}",
+        f"{copy('raw', 'scratch')}\n{copy('scratch', 'x')}\nspark.sql('drop table scratch')",
+        "import shutil, tempfile\nshutil.rmtree(tempfile.mkdtemp())",
+        "display(spark.table('a'))",
+    ],
+)
+def test_what_removes_nothing_of_others_just_runs(workspace, plan, code):
+    workspace.notebook("N", code)
+    assert plan().asked == ""
+    assert plan().names == ["N"]
+
+
+def test_a_pipeline_answers_for_its_notebooks(workspace, plan):
+    workspace.notebook("Clear", "spark.sql('truncate table a')")
+    workspace.notebook("Load", copy("raw", "a", "append"), "df.write.saveAsTable(input())")
+    workspace.pipeline("P", call("Clear"), call("Load", ["Clear"]))
+    assert plan().asked == ""
+    assert plan().owners[plan().manifest.table("bronze.a")].name == "Load"
+
+
+def test_a_log_orders_nothing_and_setup_is_first_and_only_local(workspace, plan):
+    log = "df.write.mode('append').saveAsTable('etl_log')"
+    workspace.notebook("A", copy("b", "a"), log)
+    workspace.notebook("B", copy("raw", "b"), "spark.table('etl_log')", log)
+    workspace.notebook("Tables", "%%sql\ncreate or replace table b (id int)")
+    settings = {"logs": ["bronze.etl_log"], "setup": ["Tables"]}
+    assert plan(**settings).names == ["Tables", "B", "A"]
+    assert plan(**settings).asked == ""
+    assert plan(on_fabric=True, **settings).names == ["B", "A"]
+
+
+def test_named_notebooks_run_in_that_order_with_no_question(workspace, three, plan):
+    workspace.notebook("Wipe", "spark.sql('drop table a')")
+    job = plan(named=["A gold", "Wipe", "C bronze"])
+    assert job.names == ["A gold", "Wipe", "C bronze"]
+    assert job.questions == []
+
+
+def test_a_notebook_that_does_not_parse_is_an_error_and_no_question(workspace, three, plan):
     workspace.notebook("Broken", "x = (")
-    first = {"name": "g", "typeProperties": {"notebookId": logical_id("A gold")}}
-    about = {"notebookId": logical_id("0 last"), "parameters": {"name": {"value": "z"}}}
-    after = [{"activity": "g", "dependencyConditions": ["Succeeded"]}]
-    workspace.pipeline("P", first, {"name": "z", "typeProperties": about, "dependsOn": after})
-    manifest = plan()
-    assert manifest.names == ["C tables", "B silver", "A gold", "0 last"]
-    owners = {str(table): node.name for table, node in manifest.owners.items()}
-    assert owners == {"bronze.silver": "B silver", "bronze.g": "A gold", "bronze.z": "0 last"}
-    assert "is not Python" in manifest.by_name["Broken"].left_out
+    with pytest.raises(SettingsError, match="Broken, cell 1 is not Python") as raised:
+        plan().require_runnable()
+    assert not isinstance(raised.value, ChoiceNeeded)
+
+
+def test_a_cells_number_counts_markdown_cells(workspace, plan):
+    cells = [
+        {"cell_type": "markdown", "source": "# Title"},
+        {"cell_type": "code", "source": "x = (", "metadata": {}},
+    ]
+    workspace.item("Notebook", "N", {"notebook-content.ipynb": {"cells": cells, "metadata": {}}})
+    assert "N, cell 2" in plan().steps[0].reading.syntax_errors[0]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda w: w.notebook("Child", "x = 2"),
+        lambda w: w.notebook("Helper", "y = 2"),
+        lambda w: w.item("VariableLibrary", "V", {"variables.json": {"variables": [{"name": "a", "value": 2}]}}),
+        lambda w: w.item("Environment", "Libs", {"Libraries/PublicLibraries/environment.yml": "b"}),
+        lambda w: w.configure(notebooks={"N": {"lakehouse": "Gold"}}),
+        lambda w: w.configure(notebooks={"N": {"parameters": {"p": 2}}}),
+    ],
+    ids=["child", "helper", "variable library", "environment", "lakehouse", "parameter"],
+)  # fmt: skip
+def test_the_code_version_covers_all_that_a_result_depends_on(workspace, plan, edit):
+    workspace.notebook("Child", "x = 1")
+    workspace.notebook("Helper", "y = 1")
+    workspace.item("VariableLibrary", "V", {"variables.json": {"variables": []}})
+    workspace.item("Environment", "Libs", {"Libraries/PublicLibraries/environment.yml": "a"})
+    code = "notebookutils.notebook.run('Child')\nnotebookutils.variableLibrary.getLibrary('V')"
+    attached = {"environment": {"environmentId": logical_id("Libs")}}
+    workspace.notebook("N", "%run Helper", code, parameters="p = 1", dependencies=attached)
+    before = plan().steps[0].code_version
+    assert plan().steps[0].code_version == before
+    edit(workspace)
+    assert plan().steps[0].code_version != before
 
 
 def test_each_table_depends_on_what_feeds_it_under_its_translated_key(workspace):
@@ -109,6 +215,14 @@ def test_each_table_depends_on_what_feeds_it_under_its_translated_key(workspace)
     assert deps == {"a": [], "b": [], "x": ["f/bronze/a"], "y": ["f/bronze/b"], "z": ["f/bronze/y"]}
 
 
+def test_a_tables_page_has_its_notebooks_code_and_each_schema_its_own_group(workspace):
+    workspace.notebook("N", copy("x", "silver.t") + " # ```", copy("x", "t"), lakehouse="Gold")
+    specs = workspace_definitions(workspace.path).resolve_all_asset_specs()
+    silver, default = (s for s in specs if s.key.path[-1] == "t")
+    assert {silver.group_name, default.group_name} == {"gold", "gold_silver"}
+    assert f"````python\n# N, cell 1\n{copy('x', 'silver.t')}" in silver.description
+
+
 @pytest.mark.parametrize(
     "attributes",
     [
@@ -116,140 +230,35 @@ def test_each_table_depends_on_what_feeds_it_under_its_translated_key(workspace)
         {"exclude": ["Lod*x"]},
         {"excluded": []},
         {"checks": {"bronze.bb": "x.Y"}},
+        {"checks": {"bronze.b": "no_such_module.Y"}},
+        {"logs": ["bronze.bb"]},
+        {"setup": ["Lod"]},
+        {"pipelines": ["Nightly"]},
+        {"timezone": "Europe/Lisboa"},
         {"notebooks": {"Load": {"lakehouse": "Bronce"}}},
         {"notebooks": {"Load": {"day_parameter": "dya"}}},
     ],
+    ids=json.dumps,
 )
-def test_a_misspelt_name_is_an_error(workspace, attributes):
-    workspace.notebook("Load", copy("a", "b"), parameters="day = ''")
-    with pytest.raises(SettingsError, match=r"workspace has no|not permitted"):
-        workspace_definitions(workspace.path, **attributes)
+def test_plan_fails_on_a_misspelt_name(team, attributes):
+    team.workspace.notebook("Load", copy("a", "b"), parameters="day = ''")
+    assert team.command("plan").code == 0
+    team.configure(**attributes)
+    assert team.command("plan").code == 1
 
 
-PIECES = [
-    "x = x + x", "x = [x, x]", "x = {'k': x, **x}", "x = f'{x}{x:>99999999}'", "x = x * 10**9",
-    "x = str(x).replace('', x)", "x = list(range(10**9))", "x = f(x)", "x.append(x)", "x, y = x",
-    "def f(a=x, *b, **c): return f(a) + g(a)", "g = lambda v: [f(v) for _ in x for _ in x]",
-    "while x: x = x.join([x, x])", "for y in x: x = y", "df.write.saveAsTable(x)", "spark.sql(x)",
-    "class x(x): k = x", "x = x[x]", "x = x.k", "x = x.format(x)", "x = x.zfill(10**9)", "x = 'ab'",
-    "x = x if y else [x]", "x = globals()", "DeltaTable.forPath(x, x).delete(x)", "x = x == x",
-    "spark.read.option(x, x).load(x)", "notebookutils.notebook.runMultiple(x)", "x = dict(x)",
-    "spark.createDataFrame(x).write.mode(x).save(x)", "open('ran', 'w')", "x = sorted(x)",
-]  # fmt: skip
+def test_a_key_that_was_pasted_twice_is_an_error(workspace, three, plan):
+    (workspace.path / "fabric-assets.yaml").write_text("exclude: [A gold]\nexclude: [B silver]")
+    with pytest.raises(SettingsError, match="`exclude` is there twice"):
+        plan()
 
 
-# Some of the slow seeds run into the time limit.
-@pytest.mark.parametrize(
-    "seed", [1, 4, *(pytest.param(n, marks=pytest.mark.slow) for n in (0, 2, 3))]
-)
-def test_any_code_is_read_within_bounds_and_never_run(workspace, plan, seed):
-    pick = random.Random(seed)
-    for number in range(15):
-        lines = pick.choices(PIECES, k=12)
-        loop = "for _ in range(60):\n" + "".join(f"    {line}\n" for line in lines[9:])
-        workspace.notebook(f"N{number}", "x = 'ab'", "\n".join(lines[:9]), loop)
-    assert len(plan().nodes) == 15
-    assert not Path("ran").exists()
-
-
-def test_a_pipelines_gate_runs_and_its_error_handler_does_not(workspace, plan):
-    workspace.notebook("Load", "df.write.saveAsTable(name)", parameters="name = 'a'")
-    workspace.notebook("Gate", "assert spark.table('a').count()")
-    workspace.notebook("Gold", "df.write.saveAsTable('g')")
-    workspace.notebook("Undo", "spark.sql('delete from a where id > 1')")
-
-    def step(name, after=None, condition="Succeeded", **about):
-        needs = [{"activity": after, "dependencyConditions": [condition]}] * bool(after)
-        return {
-            "name": name,
-            "dependsOn": needs,
-            "typeProperties": {"notebookId": logical_id(name), **about},
-        }
-
-    load = step("Load", parameters={"name": {"value": "@item()"}})
-    workspace.pipeline(
-        "P", load, step("Gate", "Load"), step("Gold", "Gate"), step("Undo", "Load", "Failed")
-    )
-    manifest = plan()
-    assert manifest.names == ["Load", "Gate", "Gold"]
-    assert "works out name for Load" in manifest.warnings[0]
-
-
-def test_a_shared_table_that_feeds_another_is_no_log(workspace, plan):
-    for name in ("Y", "Z"):
-        workspace.notebook(
-            name, "df.write.mode('append').saveAsTable('sales')", f"df.write.saveAsTable('{name}')"
-        )
-    workspace.notebook("A", copy("sales", "report"))
-    assert plan().names == ["Y", "Z", "A"]
-
-
-def test_a_notebooks_own_resources_are_in_no_lakehouse(workspace, plan):
-    workspace.notebook("N", "notebookutils.fs.put('./builtin/a.json', '')")
-    assert "writes nothing" in plan().by_name["N"].left_out
-
-
-def test_a_pipeline_may_loop_over_constants(workspace, plan):
-    workspace.notebook("Load", "df.write.saveAsTable(name)", parameters="name = ''")
-    about = {"notebookId": logical_id("Load"), "parameters": {"name": {"value": "@item().to"}}}
-    inner = [{"name": "Load", "typeProperties": about}]
-    loop = {"items": {"value": [{"to": "a"}, {"to": "b"}]}, "activities": inner}
-    workspace.pipeline("P", {"name": "Each", "typeProperties": loop})
-    assert list(map(str, plan().by_name["Load"].writes)) == ["bronze.a", "bronze.b"]
-
-
-def test_a_notebook_without_a_lakehouse_names_its_tables_and_the_line_that_places_them(
-    workspace, plan
-):
-    workspace.notebook("N", "df.write.saveAsTable('a')", lakehouse=None)
-    assert (
-        'writes a, and has no default lakehouse. Add `notebooks: {"N": {lakehouse:'
-        in plan().by_name["N"].left_out
-    )
-    assert list(map(str, plan(notebooks={"N": {"lakehouse": "Bronze"}}).by_name["N"].writes)) == [
-        "bronze.a"
-    ]
-
-
-@pytest.mark.parametrize(
-    ("condition", "names"),
-    [("@equals(pipeline().parameters.mode, 'full')", ["Full"]), ("@equals(pipeline().parameters.mode, 'new')", ["New"]), ("@activity('x').output", ["Full", "New"])],
-)  # fmt: skip
-def test_a_pipelines_condition_on_its_parameters_holds(workspace, plan, condition, names):
-    about = {"expression": {"value": condition}}
-    for name, branch in (("Full", "ifTrueActivities"), ("New", "ifFalseActivities")):
-        workspace.notebook(name, f"df.write.saveAsTable('{name}')")
-        about[branch] = [{"name": name, "typeProperties": {"notebookId": logical_id(name)}}]
-    workspace.notebook("Setup", "%%sql\ncreate table if not exists s (id int)")
-    about["ifFalseActivities"] += [
-        {"name": "S", "typeProperties": {"notebookId": logical_id("Setup")}}
-    ]
-    properties = {
-        "parameters": {"mode": {"defaultValue": "full"}},
-        "activities": [{"name": "If", "typeProperties": about}],
-    }
-    workspace.item("DataPipeline", "P", {"pipeline-content.json": {"properties": properties}})
-    manifest = plan()
-    assert set(manifest.names) == {"Setup", *names}
-    assert len(manifest.warnings) == len(names) - 1
-
-
-def test_the_lakehouse_that_has_a_notebooks_tables_is_offered_and_not_assumed(workspace, plan):
-    workspace.notebook("Load", "df.write.saveAsTable('a')")
-    workspace.notebook("N", copy("a", "b"), lakehouse=None)
-    manifest = plan()
-    assert '{"N": {lakehouse: Bronze}}' in manifest.by_name["N"].left_out
-    assert list(map(str, manifest.by_name["N"].writes)) == ["bronze.b"]
-    assert manifest.names == ["Load"]
-
-
-@pytest.mark.parametrize(
-    ("items", "calls"), [("@createArray('z', 'a', 'z')", ["a", "z"]), ([], None)]
-)
-def test_a_loops_last_value_counts_and_an_empty_loop_runs_nothing(workspace, plan, items, calls):
-    workspace.notebook("Load", "df.write.saveAsTable(name)", parameters="name = 'x'")
-    about = {"notebookId": logical_id("Load"), "parameters": {"name": {"value": "@item()"}}}
-    loop = {"items": {"value": items}, "activities": [{"name": "Load", "typeProperties": about}]}
-    workspace.pipeline("P", {"name": "Each", "typeProperties": loop})
-    node = plan().by_name["Load"]
-    assert (None if node.left_out else [call["name"] for call in node.calls]) == calls
+def test_plan_shows_the_lineage_of_a_job_in_doubt_and_run_exits_with_2(team):
+    team.workspace.notebook("A", copy("raw", "a"))
+    team.workspace.notebook("B", copy("raw", "a"))
+    planned, run = team.command("plan"), team.command("run")
+    assert planned.code == 0
+    assert "writes bronze.a" in planned.said
+    assert run.code == 2
+    assert "after: [A]" in run.said
+    assert "the job is in doubt" in team.run().errors

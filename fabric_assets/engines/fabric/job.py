@@ -1,6 +1,5 @@
 """One job on Fabric: submitted once, followed to its end, never left running."""
 
-import threading
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -49,7 +48,7 @@ from fabric_assets.errors import (
     raise_if_paused,
 )
 from fabric_assets.notebook_source.helper import PROGRESS_URI, PROOF_URI
-from fabric_assets.notebook_source.notebook import MAY_HAVE_APPENDED, Notebook, Value
+from fabric_assets.notebook_source.notebook import MAY_HAVE_APPENDED, Notebook, Value, Writes
 
 APPEAR_SECONDS = 300  # for a submitted job to show up
 CANCEL_SECONDS = 600
@@ -73,7 +72,7 @@ class FabricJob:
     time_limit: timedelta
     show_links: Callable[[str, Mapping[str, str]], None] = lambda job_id, links: None
     usage: Usage = field(default_factory=Usage)
-    stop: threading.Event = field(default_factory=threading.Event)  # an interrupt, for a thread
+    writes: Writes | None = None
     _deployed: Notebook | None = None
     _execution_data: Mapping[str, Any] = field(default_factory=dict)  # as sent
     _is_done: Callable[[], bool] | None = None
@@ -137,12 +136,7 @@ class FabricJob:
                     ) from None
                 self.log.warning(f"The capacity is full. Submitting again in {waits[0]} s.")
                 for _ in range(waits.pop(0) // 10):
-                    self._check_stop()
                     self.workspace.clock.sleep(10)
-
-    def _check_stop(self) -> None:
-        if self.stop.is_set():
-            raise KeyboardInterrupt
 
     def _prepare(
         self, program: Program, parameters: Mapping[str, Value], compute: Compute
@@ -180,7 +174,6 @@ class FabricJob:
         entry = self.entry
         repeatable = isinstance(program, Notebook) and program.repeatable
         for _ in range(_MAX_LOST_SUBMITS):
-            self._check_stop()
             entry.session_name = f"{SESSION_PREFIX}{uuid.uuid4().hex}"
             entry.submitted_at = datetime.now(UTC)
             if not repeatable:
@@ -257,7 +250,6 @@ class FabricJob:
         pace, has_warned = Pace(clock, self._is_done, progress.read_file), False
         while True:
             pace.wait(wait, deadline)
-            self._check_stop()
             job, wait = self._poll()
             if job is None:
                 if clock.now() - last_seen > APPEAR_SECONDS:
@@ -349,6 +341,7 @@ class FabricJob:
         completed, exit_value = job.status == "Completed", details.exit_value
         if completed and self.entry.must_prove_end:
             completed, exit_value = self._proof.read()
+            self.writes = self._proof.writes() if completed else None
         if completed:
             own = usage_of(session, self._execution_data)
             return Outcome(

@@ -15,6 +15,7 @@ from fabric_assets.engines.owner import Owner
 from fabric_assets.errors import FabricAssetsError
 from fabric_assets.ids import new_token
 from fabric_assets.lakehouse.files import STATE, Lakehouse
+from fabric_assets.notebook_source.notebook import Writes
 
 _PROGRESS = f"{STATE}/progress"
 
@@ -43,6 +44,11 @@ class Proof:
             return True, json.loads(self.lakehouse.read(self.path))["exit_value"]
         except (FileNotFoundError, ValueError):  # never written, or not to its end
             return False, None
+
+    def writes(self) -> Writes | None:
+        """What the notebook reported of its writes, if it watched them."""
+        writes: Writes | None = json.loads(self.lakehouse.read(self.path)).get("writes")
+        return writes
 
     def is_written(self) -> bool:
         return self.read()[0]

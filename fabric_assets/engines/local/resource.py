@@ -29,7 +29,7 @@ from fabric_assets.errors import FabricAssetsError, JobFailed, JobTimedOut
 from fabric_assets.ids import new_token
 from fabric_assets.lakehouse.files import SAMPLE, Lakehouse
 from fabric_assets.notebook_source.folder import Folder
-from fabric_assets.notebook_source.notebook import Notebook, Value
+from fabric_assets.notebook_source.notebook import Notebook, Value, Writes
 
 _STAGE_SECONDS = 15
 
@@ -67,6 +67,7 @@ class LocalJob:
     token: str = field(default_factory=new_token)
     log: Logger | None = None  # without one, what the notebook prints is dropped
     usage: Usage = field(default_factory=Usage)
+    writes: Writes | None = None
     _cores: int | None = None
 
     def run(
@@ -76,7 +77,7 @@ class LocalJob:
         compute: Compute,
         is_done: Callable[[], bool] | None = None,
     ) -> Outcome:
-        self.usage = Usage()
+        self.usage, self.writes = Usage(), None
         if not isinstance(program, Notebook):
             raise only_on_fabric(program if isinstance(program, str) else program.name)
         engine: workers.Engine = "python" if program.runs_without_spark else "spark"
@@ -129,6 +130,8 @@ class LocalJob:
                 raise JobFailed("The notebook's process died. It may have run out of memory.")
             if kind == "cores":
                 self._cores = content
+            elif kind == "writes":
+                self.writes = content
             elif progress and kind == "printed":
                 progress.show(content)
             elif progress:

@@ -142,7 +142,7 @@ def _run(order: Order, spark: Any, is_sail: bool, send: Send) -> object:
                 return kernel.run(order.notebook, order.parameters), False
             from fabric_assets.engines.local.onelake.running import run_order
 
-            exit_value, read_sample = run_order(order, spark, transcript)
+            exit_value, read_sample = run_order(order, spark, transcript, send)
             return exit_value and _without_secrets(exit_value), read_sample
     finally:
         transcript.end_line()

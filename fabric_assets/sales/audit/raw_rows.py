@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from fabric_assets.checks.validation import Schema, violation, warning
 from fabric_assets.lakehouse.days import DAY
 from fabric_assets.lakehouse.ledger import split_by_day
 from fabric_assets.lakehouse.reading import Unreadable, reading
@@ -14,7 +15,6 @@ from fabric_assets.lakehouse.replacing import Content
 from fabric_assets.lakehouse.tables import DataFile
 from fabric_assets.publish.attempts import ONE_UNIT
 from fabric_assets.publish.outcomes import Audit, Draft, Failed, first_violation
-from fabric_assets.publish.validation import Schema, violation, warning
 from fabric_assets.sales.audit import recount
 from fabric_assets.sales.audit.totals import (
     PREVIEW_ROWS,

@@ -8,10 +8,10 @@ from datetime import date
 import pandera.polars as pa
 import polars as pl
 
+from fabric_assets.checks.validation import Violation, violation
 from fabric_assets.lakehouse.days import DAY
 from fabric_assets.lakehouse.ledger import in_chunks, is_in_days, split_by_day
 from fabric_assets.publish.outcomes import Audit, Draft
-from fabric_assets.publish.validation import Violation, violation
 from fabric_assets.sales.audit import recount
 from fabric_assets.sales.audit.late_rows import with_shared_orders_once
 from fabric_assets.sales.feed import Feed, RawRows

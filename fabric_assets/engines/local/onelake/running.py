@@ -17,11 +17,12 @@ from fabric_assets.engines.local.onelake import utils
 from fabric_assets.engines.local.onelake.files import Files
 from fabric_assets.engines.local.onelake.folders import Folders
 from fabric_assets.engines.local.onelake.refusal import refuse, refusing, until_refused
-from fabric_assets.engines.local.worker import Order
+from fabric_assets.engines.local.worker import Order, Send
 from fabric_assets.notebook_source.folder import Folder
 from fabric_assets.notebook_source.injection import with_helper
 from fabric_assets.notebook_source.notebook import Notebook
 from fabric_assets.notebook_source.transcript import Transcript
+from fabric_assets.notebook_source.write_watch import WriteWatch
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -41,6 +42,7 @@ class _Run:
     transcript: Transcript
     files: Files
     spark: Any = None
+    watch: WriteWatch | None = None
 
     def notebook(
         self, notebook: Notebook, parameters: Mapping[str, Any], is_child: bool
@@ -63,6 +65,8 @@ class _Run:
                 self.spark.conf.set(key, value)
         parents = {name: sys.modules[name] for name in modules if is_child}
         sys.modules.update(modules)
+        if notebook.watches_writes:
+            self.watch = WriteWatch(self.spark)
         try:
             return Kernel(variables, self.transcript, self.folders).run(notebook, parameters)
         finally:
@@ -89,7 +93,9 @@ class _Run:
         return self.notebook(child, values, is_child=True) or ""
 
 
-def run_order(order: Order, shared: Any, transcript: Transcript) -> tuple[str | None, bool]:
+def run_order(
+    order: Order, shared: Any, transcript: Transcript, send: Send
+) -> tuple[str | None, bool]:
     """Gives the notebook's exit value, and whether it read sample data."""
     notebook = order.notebook
     if notebook.leaves_result:
@@ -112,7 +118,12 @@ def run_order(order: Order, shared: Any, transcript: Transcript) -> tuple[str | 
             run.spark = stack.enter_context(
                 _session(shared, folders, scratch, {**config, **order.config})
             )
-        exit_value = until_refused(partial(run.notebook, notebook, order.parameters, False))
+        try:
+            exit_value = until_refused(partial(run.notebook, notebook, order.parameters, False))
+        finally:
+            if run.watch:
+                run.watch.stop()
+                send("writes", run.watch.writes)
     return exit_value, bool(folders.sample_tables_read)
 
 

@@ -5,14 +5,17 @@ Where a condition is unknown it follows both branches. Every call that it cannot
 """
 
 import ast
+import posixpath
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal
+from itertools import count
+from typing import Any, Literal, NamedTuple
 
-from fabric_assets.workspace.analysis import values
-from fabric_assets.workspace.analysis.values import (
+from fabric_assets.project.analysis import values
+from fabric_assets.project.analysis.values import (
+    Call,
     Function,
     Instance,
     Method,
@@ -21,6 +24,7 @@ from fabric_assets.workspace.analysis.values import (
     computed,
     either,
     is_known,
+    path_value,
     sources_of,
     text_of,
     truth,
@@ -29,11 +33,23 @@ from fabric_assets.workspace.analysis.values import (
 MAX_STEPS, _MAX_SECONDS, _MAX_CALL_DEPTH = 300_000, 5, 20
 _MAX_LOOP_STEPS = 30_000
 Jump = Literal["return", "break", "continue", "raise"] | None
-OutsideCall = Callable[[Unknown, list[Any], dict[str, Any]], Any]
+OutsideCall = Callable[[Call], Any]
+_PARTS_OF_A_PATH = ("name", "stem", "suffix", "parts", "size")
 
 
 class TooLong(Exception):
     pass
+
+
+class Branch(NamedTuple):
+    """One of the ways in which a run may go at a condition that the code does not decide."""
+
+    condition: int
+    way: int = 0
+    ways: int = 2
+
+    def alternatives(self) -> list["Branch"]:
+        return [self._replace(way=way) for way in range(self.ways)]
 
 
 class Interpreter:
@@ -41,7 +57,8 @@ class Interpreter:
         self._outside_call = outside_call
         self._steps, self._deadline = 0, time.thread_time() + _MAX_SECONDS
         self._calls: list[tuple[Function, list[Any]]] = []  # each with what it may return
-        self.doubts = 0  # how many unknown conditions decide whether the present code runs
+        self._conditions = count()
+        self.branches: tuple[Branch, ...] = ()  # those that lead to the present code
 
     def _step(self) -> None:
         self._steps += 1
@@ -51,14 +68,19 @@ class Interpreter:
             raise TooLong
 
     @contextmanager
-    def _apart(self, doubt: int = 0) -> Iterator[None]:
+    def _apart(self, is_doubtful: bool = False) -> Iterator[None]:
         """A doubt that arises inside, as after `if empty: return`, ends with the block."""
-        before = self.doubts
-        self.doubts += doubt
+        before = self.branches
+        if is_doubtful:
+            self._doubt()
         try:
             yield
         finally:
-            self.doubts = before
+            self.branches = before
+
+    def _doubt(self) -> None:
+        """From here on, the code may or may not run."""
+        self.branches += (Branch(next(self._conditions)),)
 
     def block(self, statements: Sequence[ast.stmt], scope: Scope) -> Jump:
         for statement in statements:
@@ -82,13 +104,15 @@ class Interpreter:
             case ast.Import(names):
                 for alias in names:
                     top = alias.name.partition(".")[0]
-                    scope.variables[alias.asname or top] = Unknown(
-                        alias.name if alias.asname else top
-                    )
+                    path = alias.name if alias.asname else top
+                    scope.variables[alias.asname or top] = Unknown(path, facts={"module": top})
             case ast.ImportFrom(module, names):
-                scope.variables |= {
-                    a.asname or a.name: Unknown(f"{module}.{a.name}") for a in names
-                }
+                facts = {"module": (module or "").partition(".")[0]}
+                for alias in names:
+                    imported = Unknown(f"{module}.{alias.name}", facts=facts)
+                    scope.variables[alias.asname or alias.name] = imported
+            case ast.Global(declared) | ast.Nonlocal(declared):
+                scope.outer_names.update(declared)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 scope.variables[node.name] = self._function(node, scope)
             case ast.ClassDef():
@@ -109,8 +133,7 @@ class Interpreter:
             case ast.For(target, items, body) | ast.AsyncFor(target, items, body):
                 return self._loop(target, self.value(items, scope), body, scope)
             case ast.While(test, body):
-                with self._apart(truth(self.value(test, scope)) is not True):
-                    self.block(body, scope)
+                self._while(test, body, scope)
             case ast.With(entries, body) | ast.AsyncWith(entries, body):
                 for entry in entries:
                     self._assign(entry.optional_vars, self.value(entry.context_expr, scope), scope)
@@ -124,24 +147,53 @@ class Interpreter:
                 return "break"
             case ast.Continue():
                 return "continue"
-            case ast.Raise() if self.doubts:  # a sure one is usually for a missing parameter
+            case ast.Raise() if self.branches:  # a sure one is usually for a missing parameter
                 return "raise"
         return None
 
     def _branches(self, bodies: list[list[ast.stmt]], scope: Scope) -> Jump:
-        before, ends, jumps = scope.variables, [], []
-        for body in bodies:
+        """Follows each body, and keeps what is known of each variable after any of them."""
+        condition = next(self._conditions)
+        before = scope.variables
+        jumps = []
+        going_on: dict[Branch, dict[str, Any]] = {}  # each with the variables at its end
+        for way, body in enumerate(bodies):
+            branch = Branch(condition, way, len(bodies))
             scope.variables = dict(before)
-            with self._apart(1):
+            with self._apart():
+                self.branches += (branch,)
+                depth = len(self.branches)
                 jumps.append(self.block(body, scope))
-            ends += [] if jumps[-1] else [scope.variables]
+                may_have_left = len(self.branches) > depth
+            if not jumps[-1]:
+                going_on[branch] = scope.variables
+            if may_have_left:
+                self._doubt()
         scope.variables = before
-        for name in {
-            name for end in ends for name in end if end[name] is not before.get(name, end)
-        }:
+
+        ends = list(going_on.values())
+        changed = {name for end in ends for name in end if end[name] is not before.get(name, end)}
+        for name in changed:
             before[name] = either(*(end[name] for end in ends if name in end))
-        self.doubts += any(jump not in (None, "raise") for jump in jumps)
-        return None if ends else jumps[0]
+        if not going_on:
+            return jumps[0]
+        if any(jump not in (None, "raise") for jump in jumps):
+            self.branches += (next(iter(going_on)),)
+        return None
+
+    def _while(self, test: ast.expr, body: list[ast.stmt], scope: Scope) -> None:
+        """Follows one turn that stands for all, so what the body changes is unknown in it."""
+        is_entered = truth(self.value(test, scope))
+        if is_entered is False:
+            return
+        for node in (inner for statement in body for inner in ast.walk(statement)):
+            match node:
+                case ast.Name(name, ast.Store()) | ast.Call(
+                    ast.Attribute(ast.Name(name), "pop" | "popleft")
+                ) if is_known(scope.variables.get(name)):
+                    scope.variables[name] = Unknown()
+        with self._apart(not is_entered):
+            self.block(body, scope)
 
     def _try(self, node: ast.Try | ast.TryStar, scope: Scope) -> Jump:
         """The body is taken to succeed. A handler adds only what it may write, and new names."""
@@ -149,9 +201,10 @@ class Interpreter:
         after, returns = scope.variables, self._calls[-1][1] if self._calls else []
         for handler in node.handlers:
             scope.variables, count = dict(after), len(returns)
-            with self._apart(1):
+            with self._apart(True):
                 leaves = self.block(handler.body, scope)
-            self.doubts += leaves not in (None, "raise")  # as in `except OSError: continue`
+            if leaves not in (None, "raise"):  # as in `except OSError: continue`
+                self._doubt()
             # `try: ...; found = True` with `except: found = False` is a question, not a constant.
             asked = {
                 name: Unknown()
@@ -166,7 +219,9 @@ class Interpreter:
     def _items(self, items: Any) -> list[Any]:
         if isinstance(items, list | tuple | dict):
             return list(items)
-        return [Unknown(sources=sources_of(items), facts={"text": _folder_of(items)})]
+        if isinstance(items, Unknown) and "listed" in items.facts:
+            return [path_value(items.facts["listed"])]
+        return [Unknown(sources=sources_of(items))]
 
     def _loop(self, target: ast.expr, items: Any, body: list[ast.stmt], scope: Scope) -> Jump:
         """A long loop usually makes up data. Its remaining turns are followed as one unknown."""
@@ -184,7 +239,7 @@ class Interpreter:
     def _assign(self, target: ast.expr | None, value: Any, scope: Scope) -> None:
         match target:
             case ast.Name(name):
-                scope.variables[name] = value
+                scope.home_of(name).variables[name] = value
             case ast.Tuple(parts) | ast.List(parts):
                 fits = isinstance(value, list | tuple) and len(value) == len(parts)
                 for index, part in enumerate(parts):
@@ -245,7 +300,7 @@ class Interpreter:
             case ast.IfExp(test, yes, no):
                 if (holds := truth(self.value(test, scope))) is not None:
                     return self.value(yes if holds else no, scope)
-                with self._apart(1):
+                with self._apart(True):
                     return either(self.value(yes, scope), self.value(no, scope))
             case ast.BoolOp(op, operands):
                 return self._short_circuit(operands, isinstance(op, ast.Or), scope)
@@ -305,6 +360,8 @@ class Interpreter:
 
     def _operate(self, op: ast.AST, left: Any, right: Any) -> Any:
         both = (left, right)
+        if isinstance(op, ast.Div) and isinstance(left, Unknown) and "file" in left.facts:
+            return path_value(posixpath.join(text_of(left), text_of(right)))
         if isinstance(op, ast.Add) and any(isinstance(side, str) for side in both):
             return computed("".join, list(map(text_of, both)))
         if isinstance(op, ast.Mod) and isinstance(left, str):
@@ -326,6 +383,10 @@ class Interpreter:
         if isinstance(owner, Unknown):
             if name in owner.facts.get("members", ()):
                 return owner.facts["members"][name]
+            if "file" in owner.facts and name in _PARTS_OF_A_PATH:
+                return Unknown()
+            if "file" in owner.facts and name == "parent":
+                return path_value(posixpath.dirname(owner.facts["file"]))
             return replace(owner, path=f"{owner.path}.{name}"[-80:])
         if isinstance(owner, Instance):
             found = owner.members.get(name, Unknown())
@@ -371,31 +432,47 @@ class Interpreter:
         if not isinstance(called, Unknown):
             return Unknown()
         plain = values.ARRANGING.get(called.path)
+        if called.path in ("list", "sorted") and args and "listed" in getattr(args[0], "facts", ()):
+            return args[0]
         if plain and (called.path.startswith(("str", "os")) or Unknown not in map(type, args)):
             return computed(plain, *args, **options)
         if called.path in values.COMPUTING and is_known([args, options]):
             return computed(values.COMPUTING[called.path], *args, **options)
         if called.path in ("sorted", "set") and args and isinstance(args[0], list | tuple | dict):
             return list(args[0])
-        if args and isinstance(args[0], Function):
-            return self._call_back(called, args[0], args[1:], options)
-        return self._outside_call(called, args, options)
+        call = Call(called, args, options)
+        functions = [value for value in (*args, *options.values()) if isinstance(value, Function)]
+        return self._call_back(call, functions) if functions else self._outside_call(call)
 
-    def _call_back(
-        self, called: Unknown, function: Function, args: list[Any], options: dict[str, Any]
-    ) -> Any:
-        """For `pool.submit(f, x)`, `pool.map(f, xs)`, `rows.transform(f)` and their like."""
-        name = called.path.rpartition(".")[2]
-        if name == "map" and args:
+    def _call_back(self, call: Call, functions: list[Function]) -> Any:
+        """For `pool.submit(f, x)`, `rows.transform(f)`, `Thread(target=f)` and their like."""
+        function = functions[0]
+        args = call.args[1:]
+        if call.name == "map" and args:
             items = zip(*map(self._items, args), strict=False)
             return [self.call(function, list(item), {}) for item in items]
-        if name == "partial":
-            return replace(
-                function, bound=(*function.bound, *args), defaults={**function.defaults, **options}
-            )
-        if name in ("submit", "transform", "pipe"):
-            return self.call(function, args if name == "submit" else [called, *args], options)
-        return Unknown(sources=called.sources | sources_of(*args))
+        if call.name == "partial":
+            defaults = {**function.defaults, **call.options}
+            return replace(function, bound=(*function.bound, *args), defaults=defaults)
+        if call.name == "submit":
+            return self.call(function, args, call.options)
+        if call.name in ("transform", "pipe") and call.args[:1] == [function]:
+            return self.call(function, [call.called, *args], call.options)
+
+        # Whatever is handed a function may call it, any number of times.
+        given = call.options.get("args")
+        named = call.options.get("kwargs")
+        rows = Unknown("rows", call.called.sources)
+        with self._apart(True):
+            results = [
+                self.call(
+                    handed,
+                    list(given) if isinstance(given, list | tuple) else [rows],
+                    named if isinstance(named, dict) else {},
+                )
+                for handed in functions
+            ]
+        return Unknown(sources=call.called.sources | sources_of(args, results))
 
     def _call_function(self, function: Function, args: list[Any], options: dict[str, Any]) -> Any:
         is_recursive = any(other.node is function.node for other, _ in self._calls)
@@ -418,8 +495,3 @@ class Interpreter:
         finally:
             self._calls.pop()
         return either(*returns) if returns else None
-
-
-def _folder_of(listing: Any) -> str | None:
-    """What is known of a path that `fs.ls` gave."""
-    return listing.facts.get("listed") if isinstance(listing, Unknown) else None

@@ -33,6 +33,15 @@ class Unknown:
 class Scope:
     variables: dict[str, Any]
     parent: "Scope | None" = None
+    outer_names: set[str] = field(default_factory=set)  # declared `global` or `nonlocal`
+
+    def home_of(self, name: str) -> "Scope":
+        """The scope in which an assignment to this name takes effect."""
+        scope = self
+        if name in self.outer_names:
+            while scope.parent and (scope is self or name not in scope.variables):
+                scope = scope.parent
+        return scope
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +64,48 @@ class Instance:
 class Method:
     owner: Any  # a text, list or dictionary
     name: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of something that the notebook does not define, such as `spark.read.load`."""
+
+    called: Unknown
+    args: list[Any]
+    options: dict[str, Any]
+
+    @property
+    def words(self) -> list[str]:
+        return self.called.path.split(".")
+
+    @property
+    def name(self) -> str:
+        return self.words[-1]
+
+    @property
+    def owner(self) -> str:
+        """The word before its name, such as `read`."""
+        return ["", *self.words][-2]
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        return self.called.facts
+
+    def argument(self, position: int, *keywords: str) -> Any:
+        """By its position, or else by one of these keywords. None if it is not given."""
+        if position < len(self.args):
+            return self.args[position]
+        return next((self.options[word] for word in keywords if word in self.options), None)
+
+
+def path_value(text: str) -> Unknown:
+    """A `pathlib.Path`, or an entry of a folder."""
+    return Unknown("path", facts={"text": text, "file": text})
+
+
+def listing(entry: str) -> Unknown:
+    """The entries of a folder. `entry` is what is known of the path of each."""
+    return Unknown(facts={"listed": entry})
 
 
 def unset(parameter: str) -> str:

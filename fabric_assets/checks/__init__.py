@@ -1,0 +1,1 @@
+"""Judges rows and tables. Imports no Dagster."""

@@ -1,0 +1,231 @@
+"""`run FOLDER`: the workspace's own Dagster job, night by night, and a summary of what happened."""
+
+import logging
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from datetime import date
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import dagster as dg
+
+from fabric_assets import api
+from fabric_assets.automation.runs import was_interrupted
+from fabric_assets.automation.watchdog import fail_dead_runs
+from fabric_assets.cli.output import err, out
+from fabric_assets.cli.plan import show_not_run
+from fabric_assets.cli.project import open_instance, workspace_attributes
+from fabric_assets.cli.run import Progress, checked_days, show_progress
+from fabric_assets.cli.workspace_status import show_attempts
+from fabric_assets.dagster_internals import job_with_logger, lasting_connections
+from fabric_assets.engines.owner import HOST_TAG, this_host
+from fabric_assets.errors import ChoiceNeeded, SettingsError
+from fabric_assets.lakehouse.days import NO_DAY
+from fabric_assets.project.steps import Step
+from fabric_assets.steps.dataset import COMMAND_TAG
+from fabric_assets.workspace.definitions import definitions_of
+from fabric_assets.workspace.records import WorkspaceRecords
+from fabric_assets.workspace.repeats import ADVICE, FORCE_TAG, RepeatGuard, Request
+from fabric_assets.workspace.resume import Remainder, remainder_of, unfinished_days
+from fabric_assets.workspace.run import WorkspaceRun, close_night, refuse_repeats
+from fabric_assets.workspace.specs import SCHEMA, USUAL, WRITTEN
+from fabric_assets.workspace.tables import Tables
+from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.workspace import Workspace
+
+_RETRY_SECONDS = 1  # someone is waiting, so a fault that may pass is tried again soon
+_RUN_CONFIG = {"loggers": {"console": dict[str, Any]()}}
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    on_fabric: bool = False
+    notebooks: Sequence[str] = field(default_factory=list)
+    first: date | None = None
+    last: date | None = None
+    resume: bool = False
+    force: bool = False
+    module: str | None = None
+
+
+def run_workspace(folder: Path, options: RunOptions) -> bool:
+    """Whether all passed. Raises ChoiceNeeded if nothing ran because the user must choose."""
+    workspace = _open(folder, options.module, options.on_fabric, options.notebooks)
+    workspace.job.require_runnable()
+    for warning in workspace.job.warnings:
+        err.print(warning, style="yellow")
+    with ExitStack() as stack:
+        instance = stack.enter_context(open_instance())
+        if instance.is_ephemeral and options.on_fabric:  # its steps' processes must share one
+            settings = {"telemetry": {"enabled": False}}
+            home = stack.enter_context(TemporaryDirectory(prefix="fabric-assets-"))
+            instance = stack.enter_context(dg.DagsterInstance.local_temp(home, settings))
+        stack.enter_context(lasting_connections(instance))
+        status = stack.enter_context(err.status("Starting"))
+        runner = _Runner(workspace, instance, options, partial(show_progress, status))
+        runner.run_nights()
+    return runner.report()
+
+
+def _open(
+    folder: Path, module: str | None, on_fabric: bool, notebooks: Sequence[str], **attributes: Any
+) -> Workspace:
+    attributes = {**workspace_attributes(folder, module), **attributes}
+    workspace = api.open_workspace(folder, attributes, on_fabric=on_fabric, notebooks=notebooks)
+    if "retry_seconds" not in workspace.timing.model_fields_set:
+        workspace.timing = workspace.timing.model_copy(update={"retry_seconds": _RETRY_SECONDS})
+    return workspace
+
+
+def _job_of(workspace: Workspace, show: Callable[[str], None]) -> dg.JobDefinition:
+    logger = logging.Logger("progress", logging.DEBUG)
+    logger.addHandler(Progress(show))
+    repository = definitions_of(workspace).get_repository_def()
+    return job_with_logger(repository, workspace.dataset.job, logger)
+
+
+def job_on_fabric(
+    folder: str, module: str | None, notebooks: list[str], resource: str
+) -> dg.JobDefinition:
+    """Makes the job again in each step's process, which must sign in as this one does."""
+    kind = pkgutil.resolve_name(resource)
+    return _job_of(_open(Path(folder), module, True, notebooks, resource=kind), err.print)
+
+
+class _Runner:
+    def __init__(
+        self,
+        workspace: Workspace,
+        instance: dg.DagsterInstance,
+        options: RunOptions,
+        show: Callable[[str], None],
+    ) -> None:
+        self._workspace = workspace
+        self._instance = instance
+        self._options = options
+        self._job = _job_of(workspace, show)
+        self._records: WorkspaceRecords = workspace.open_records()
+        self._run_ids: list[str] = []
+        self._faults: list[str] = []
+
+    def run_nights(self) -> None:
+        fail_dead_runs(self._instance)
+        night = self._records.nights.open()
+        is_busy = night and night.is_alive(self._instance)
+        if night and not is_busy:
+            close_night(self._workspace, self._records, night, self._instance)
+        days = self._days()
+        if not (self._options.resume or is_busy):  # else each night's first step sees to it
+            for day in days:
+                refuse_repeats(self._workspace, self._guard(day), self._steps_to_run())
+        for day, remainder in self._nights(days):
+            run = self._execute(day, remainder)
+            if was_interrupted(self._instance, run):
+                break
+
+    def _days(self) -> list[str]:
+        workspace, options = self._workspace, self._options
+        is_named = options.first or options.last
+        if is_named and not workspace.dataset.is_daily:
+            raise SettingsError("No notebook has days. Give one a `day_parameter`.")
+        if options.resume and not is_named:
+            days = unfinished_days(workspace, self._records)
+            return days if workspace.dataset.is_daily else [NO_DAY] * bool(days)
+        if workspace.dataset.is_daily:
+            return checked_days(workspace.timing, options.first, options.last)
+        return [NO_DAY]
+
+    def _steps_to_run(self) -> list[Step]:
+        return [
+            step
+            for step in self._workspace.job.steps
+            if not (step.is_setup and self._records.has_ever_succeeded(Task.of_step(step)))
+        ]
+
+    def _guard(self, day: str) -> RepeatGuard:
+        tables = Tables(self._workspace.site.lakehouse)
+        request = Request(day, is_forced=self._options.force)
+        return RepeatGuard(self._workspace.job, self._records, tables, request)
+
+    def _nights(self, days: list[str]) -> Iterator[tuple[str, Remainder | None]]:
+        """Each day, with what is left of it if that is all that is wanted."""
+        options = self._options
+        for day in days:
+            if not options.resume:
+                yield day, None
+                continue
+            is_named = bool(options.first or options.last)
+            remainder = remainder_of(self._workspace, self._guard(day), is_named=is_named)
+            if remainder.steps or remainder.checks:
+                yield day, remainder
+
+    def _execute(self, day: str, remainder: Remainder | None) -> dg.DagsterRun:
+        tags = {"dagster/max_retries": "0", COMMAND_TAG: "true", HOST_TAG: this_host()}
+        if self._options.force:
+            tags[FORCE_TAG] = "true"
+        if day:
+            tags["dagster/partition"] = day
+        selection = self._selection(remainder) if remainder else {}
+        result: dg.ExecuteInProcessResult | dg.JobExecutionResult
+        if self._options.on_fabric and len(self._workspace.job.steps) > 1 and not remainder:
+            result = dg.execute_job(self._in_processes(), self._instance, _RUN_CONFIG, tags)
+            log = dg.get_dagster_logger()
+            WorkspaceRun(self._workspace, self._instance, result.dagster_run, log).finish()
+        else:
+            job = self._job.get_subset(**selection) if selection else self._job
+            result = job.execute_in_process(
+                _RUN_CONFIG, self._instance, raise_on_error=False, tags=tags
+            )
+        self._run_ids.append(result.run_id)
+        faults = [_message_of(event) for event in result.get_step_failure_events()]
+        self._faults += faults or ([] if result.success else ["The run was stopped."])
+        return result.dagster_run
+
+    def _in_processes(self) -> Any:
+        options, resource = self._options, type(self._workspace.site.spark)
+        folder = str(self._workspace.job.project.folder.path)
+        resource_name = f"{resource.__module__}:{resource.__qualname__}"
+        arguments: Any = (folder, options.module, list(options.notebooks), resource_name)
+        return dg.build_reconstructable_job(__name__, job_on_fabric.__name__, arguments)
+
+    def _selection(self, remainder: Remainder) -> dict[str, Any]:
+        workspace = self._workspace
+        specs = workspace.specs
+        owned = [table for step in remainder.steps for table in workspace.job.owned_by(step)]
+        checks = [(table, name) for table in owned for name in (WRITTEN, USUAL)]
+        checks += [(t, SCHEMA) for t in (*owned, *remainder.checks) if t in workspace.schemas]
+        assets = {key for step in remainder.steps for key in specs.keys_of(step)}
+        if self._options.on_fabric:
+            assets |= {specs.key(item.path) for item in remainder.items}
+        return {
+            "asset_selection": assets,
+            "asset_check_selection": {dg.AssetCheckKey(specs.key(t), name) for t, name in checks},
+        }
+
+    def report(self) -> bool:
+        attempts = self._records.attempts_of_runs(self._run_ids, ()) if self._run_ids else []
+        faults = list(dict.fromkeys(self._faults))
+        if faults and not attempts and all(ADVICE in fault for fault in faults):
+            raise ChoiceNeeded("\n".join(faults))
+        if not self._run_ids:
+            out.print("Nothing has failed or is waiting, so nothing was run.")
+        show_attempts(self._workspace, attempts)
+        for fault in faults:
+            err.print(fault, style="red")
+        show_not_run(self._workspace.job)
+        return not faults
+
+
+def _message_of(failure: dg.DagsterEvent) -> str:
+    data = failure.step_failure_data
+    if data.user_failure_data and data.user_failure_data.description:
+        return data.user_failure_data.description
+    error = data.error
+    while error and error.cause:  # a step whose retries are used up has its last error there
+        error = error.cause
+    message = error.message if error else data.error_display_string
+    return message.strip().removeprefix("dagster._core.definitions.events.Failure: ")

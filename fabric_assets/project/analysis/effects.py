@@ -1,0 +1,197 @@
+"""What a notebook does to tables and files, as far as its code tells."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from fabric_assets.errors import SettingsError
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Names, Place
+from fabric_assets.notebook_source.sql import name_parts, quoted
+from fabric_assets.project.analysis.interpreter import Branch, Interpreter
+from fabric_assets.project.analysis.values import HOLE, text_of, with_holes
+
+Kind = Literal[
+    "read",
+    "overwrite",
+    "append",
+    "merge",
+    "update",
+    "delete",  # some rows
+    "declare",  # makes what is missing, or alters it
+    "redeclare",  # replaces a table with an empty one
+    "empty",
+    "drop",  # also a file that is deleted or moved away
+    "restore",
+    "maintain",  # OPTIMIZE and VACUUM, which change no row
+]
+FILLING: tuple[Kind, ...] = ("overwrite", "append", "merge")
+REMOVING: tuple[Kind, ...] = ("delete", "redeclare", "empty", "drop", "restore")
+Sources = frozenset[Place]
+_FILE_FORMATS = ("delta", "parquet", "csv", "json", "orc", "text")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A name or path in the code, and where it leads."""
+
+    text: str
+    place: Place | None = None  # None if the code does not tell
+    problem: str | None = None  # why not, if there is more to say
+    is_in_a_lakehouse: bool = True  # False on the driver's disk, and outside OneLake
+
+
+@dataclass(frozen=True)
+class Effect:
+    kind: Kind
+    place: Place | None  # None if the code does not tell; for files, the part that it does tell
+    cell: str
+    sources: tuple[Place, ...] = ()
+    target: str = ""  # as the code has it
+    problem: str | None = None  # why there is no place
+    is_view: bool = False
+
+
+@dataclass(frozen=True)
+class TemporaryView:
+    sources: Sources
+    table: Target | None = None  # if it is a whole Delta table, which a MERGE can then change
+
+
+def table_target(names: Names, name: Any) -> Target:
+    """Where a table's name leads, such as `silver.orders`."""
+    text = text_of(name)
+    parts = name_parts(with_holes(text))
+    if len(parts) == 2 and parts[0].lower() in _FILE_FORMATS and "/" in parts[1]:
+        return path_target(names, parts[1])
+    if len(parts) == 4:
+        parts[0] = parts[0].replace(HOLE, "")  # a workspace that a run asks for is this one
+    if not text.strip() or HOLE in "".join(parts):
+        return Target(text)
+    try:
+        return Target(text, names.table(parts))
+    except SettingsError as error:
+        return Target(text, problem=str(error))
+
+
+def path_target(names: Names, path: Any) -> Target:
+    """Where a path leads. Of a path with a wildcard or an unknown part, the folder above that."""
+    text = re.sub("^file:/*(?=abfss:)", "", text_of(path))  # a mount stands for its source
+    known = re.sub(f"^(abfss://)[^@/]*{HOLE}[^@/]*@", r"\1_@", with_holes(text))
+    known = re.sub(f"^(abfss://[^@/]*@)[^/]*{HOLE}[^/]*", r"\1onelake", known)
+    known, *open_end = re.split(f"[^/]*[{HOLE}*?{{]", known, maxsplit=1)
+    if re.match(r"https?://|(\./)?(builtin|env)/", known):  # the last two are its own resources
+        return Target(text, is_in_a_lakehouse=False)
+    if not known or (open_end and re.fullmatch(r"\w+://[^/]*/?|/|file:/*|/lakehouse/", known)):
+        return Target(text)
+    try:
+        place = names.path(known)
+    except SettingsError as error:
+        is_outside = "outside OneLake" in str(error)
+        return Target(text, problem=str(error), is_in_a_lakehouse=not is_outside)
+    if place is None:
+        return Target(text, is_in_a_lakehouse=False)
+    top, *folders = place.path.split("/")
+    if top not in ("Tables", ""):
+        return Target(text, place)
+    if open_end or not folders:
+        return Target(text)
+    return Target(text, _table_at(names, place, folders))
+
+
+def _table_at(names: Names, place: Place, folders: list[str]) -> Place:
+    """The table that these folders below `Tables` lead to, or into."""
+    has_schemas = names.lakehouse(place.lakehouse).has_schemas
+    if has_schemas and len(folders) == 1:
+        folders = [DEFAULT_SCHEMA, *folders]
+    elif not has_schemas and len(folders) > 1 and folders[0].lower() == DEFAULT_SCHEMA:
+        folders = folders[1:]
+    depth = 1 if has_schemas is False else 2
+    return replace(place, path="Tables/" + "/".join(folders[:depth]).lower())
+
+
+@dataclass
+class Recorder:
+    """Collects one notebook's effects while its code is being followed."""
+
+    names: Names
+    python: Interpreter
+    cell: str = ""
+    effects: list[Effect] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # code that could not be followed
+    views: dict[str, TemporaryView] = field(default_factory=dict)
+    schemas: set[str] = field(default_factory=lambda: {DEFAULT_SCHEMA, "default"})
+    may_have_exited: bool = False
+    _fills: dict[Place, list[tuple[Branch, ...]]] = field(default_factory=lambda: defaultdict(list))
+
+    def table(self, name: Any) -> Target:
+        target = table_target(self.names, name)
+        parts = name_parts(target.text)
+        if target.place and len(parts) == 2 and self._may_be_schema_or_lakehouse(parts[0]):
+            return Target(
+                target.text,
+                problem=f"{parts[0]} may be a schema or a lakehouse, and the folder does not say.",
+            )
+        return target
+
+    def _may_be_schema_or_lakehouse(self, word: str) -> bool:
+        if word.lower() in (*self.schemas, *self.names.lakehouses, *_FILE_FORMATS):
+            return False
+        return self.names.lakehouse(self.names.database).has_schemas is None
+
+    def path(self, path: Any) -> Target:
+        return path_target(self.names, path)
+
+    def note(
+        self, kind: Kind, target: Target, sources: Iterable[Place] = (), *, is_view: bool = False
+    ) -> Sources:
+        """Records one effect. Gives its place, as the source of whatever is made from it."""
+        if not target.is_in_a_lakehouse:
+            return frozenset()
+        ordered = tuple(sorted(sources, key=str))
+        self.effects.append(
+            Effect(kind, target.place, self.cell, ordered, target.text, target.problem, is_view)
+        )
+        if target.place is None:
+            return frozenset()
+        if kind in FILLING and not (is_view or self.may_have_exited):
+            self._fills[target.place].append(self.python.branches)
+        return frozenset([target.place])
+
+    def cannot_follow(self, what: str) -> None:
+        self.problems.append(f"{self.cell} {what}.")
+
+    def view_named(self, name: Any) -> TemporaryView | None:
+        parts = name_parts(text_of(name).lower())
+        is_temporary = len(parts) == 1 or parts[0] == "global_temp"
+        return self.views.get(parts[-1]) if is_temporary else None
+
+    def read_table(self, name: Any) -> Sources:
+        view = self.view_named(name)
+        return view.sources if view else self.note("read", self.table(name))
+
+    def use(self, parts: Sequence[str]) -> None:
+        try:
+            lakehouse, schema = self.names.namespace(parts)
+        except SettingsError:
+            self.cannot_follow(f"uses the database {'.'.join(map(quoted, parts))}")
+        else:
+            self.names = replace(self.names, database=lakehouse.name, schema=schema)
+
+    def always_filled(self) -> list[Place]:
+        """The tables that are filled whichever way the code's conditions go."""
+        return [
+            place for place, paths in self._fills.items() if place.is_table and _covers_all(paths)
+        ]
+
+
+def _covers_all(paths: Sequence[tuple[Branch, ...]]) -> bool:
+    """Whether a run is sure to take one of these ways through the code's branches."""
+    if () in paths:
+        return True
+    below: dict[Branch, list[tuple[Branch, ...]]] = defaultdict(list)
+    for first, *rest in paths:
+        below[first].append(tuple(rest))
+    covered = {branch for branch, rests in below.items() if _covers_all(rests)}
+    return any(covered.issuperset(branch.alternatives()) for branch in covered)

@@ -1,0 +1,288 @@
+"""Follows one notebook's cells, and those of the notebooks that it runs, to find its effects."""
+
+import ast
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+from fabric_assets.errors import SettingsError
+from fabric_assets.lakehouse.names import MOUNT, Names, Place
+from fabric_assets.notebook_source.folder import Folder
+from fabric_assets.notebook_source.formats import Cell
+from fabric_assets.notebook_source.notebook import Notebook
+from fabric_assets.project.analysis import file_calls, spark_calls
+from fabric_assets.project.analysis.effects import FILLING, Effect, Kind, Recorder
+from fabric_assets.project.analysis.interpreter import Interpreter, TooLong
+from fabric_assets.project.analysis.libraries import KNOWN_MODULES
+from fabric_assets.project.analysis.sql_effects import record_sql
+from fabric_assets.project.analysis.values import (
+    HOLE,
+    Call,
+    Scope,
+    Unknown,
+    is_known,
+    listing,
+    sources_of,
+    text_of,
+    unset,
+)
+
+_MAX_NESTING = 5
+_LIBRARY_CALLS = (
+    file_calls.duckdb_call,
+    spark_calls.delta_call,
+    spark_calls.session_call,
+    spark_calls.reader_or_writer_call,
+    file_calls.standard_library_call,
+    file_calls.data_frame_call,
+)
+# These facts are true of one value, and not of what a call on it gives.
+_NOT_INHERITED = ("members", "text", "listed", "whole_table", "is_temporary")
+_LAKEHOUSE_SETTINGS = ("trident.lakehouse.id", "trident.lakehouse.name")
+
+
+class _Exit(Exception):
+    """The notebook is sure to have called `notebook.exit`."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one notebook's code tells, with one set of parameters."""
+
+    effects: tuple[Effect, ...] = ()
+    always_fills: tuple[Place, ...] = ()  # the tables that it fills whatever a run finds
+    problems: tuple[str, ...] = ()  # code that could not be followed
+    syntax_errors: tuple[str, ...] = ()
+    helpers: tuple[str, ...] = ()  # the notebooks that it takes in by %run
+    children: tuple[str, ...] = ()  # those that it runs through notebookutils
+
+    @classmethod
+    def of_all(cls, readings: Sequence["Reading"]) -> "Reading":
+        """What these do together, one after the other."""
+        joined = {
+            part.name: tuple(
+                dict.fromkeys(value for one in readings for value in getattr(one, part.name))
+            )
+            for part in fields(cls)
+        }
+        return cls(**joined)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The notebooks that run as a part of this one."""
+        return *self.helpers, *self.children
+
+    def places(self, *kinds: Kind) -> list[Place]:
+        """The tables and files on which it has one of these effects, in the code's order."""
+        places = (effect.place for effect in self.effects if effect.kind in kinds)
+        return list(dict.fromkeys(filter(None, places)))
+
+    def tables(self, *kinds: Kind) -> list[Place]:
+        return [place for place in self.places(*kinds) if place.is_table]
+
+    def changes_of(self, place: Place) -> list[Effect]:
+        return [e for e in self.effects if e.place == place and e.kind not in ("read", "maintain")]
+
+    @cached_property
+    def writes(self) -> list[Place]:
+        """The tables that it creates or changes, without those that it drops before it ends."""
+        changed = self.tables(
+            *FILLING, "update", "delete", "declare", "redeclare", "empty", "restore"
+        )
+        return [table for table in changed if self.changes_of(table)[-1].kind != "drop"]
+
+    def makes_view(self, place: Place) -> bool:
+        return any(effect.is_view for effect in self.changes_of(place))
+
+
+def read(
+    folder: Folder, notebook: Notebook, parameters: Mapping[str, Any], lakehouse: str | None = None
+) -> Reading:
+    """`lakehouse` is taken for the notebook's default, if it has none."""
+    names = folder.names(notebook)
+    names = replace(names, default=names.default or lakehouse, takes_any_name=True)
+    reader = _Reader(folder, names)
+    try:
+        reader.follow(notebook, parameters)
+    except (TooLong, OverflowError, RecursionError, MemoryError):
+        reader.recorder.cannot_follow("is too long to follow")
+    return Reading(
+        effects=tuple(dict.fromkeys(reader.recorder.effects[::-1]))[::-1],
+        always_fills=tuple(reader.recorder.always_filled()),
+        problems=tuple(dict.fromkeys(reader.recorder.problems)),
+        syntax_errors=tuple(dict.fromkeys(reader.syntax_errors)),
+        helpers=tuple(sorted(reader.helpers)),
+        children=tuple(sorted(reader.children)),
+    )
+
+
+class _Reader:
+    def __init__(self, folder: Folder, names: Names) -> None:
+        self._folder = folder
+        self._python = Interpreter(self._outside_call)
+        self._running: list[str] = []
+        self._mounts = {"default": MOUNT}
+        self._lacks_values = False
+        self.recorder = Recorder(names, self._python)
+        self.syntax_errors: list[str] = []
+        self.helpers: set[str] = set()
+        self.children: set[str] = set()
+
+    def follow(self, notebook: Notebook, parameters: Mapping[str, Any]) -> None:
+        homes = {cell.origin.rpartition(", cell ")[0] for cell in notebook.code_cells}
+        self.helpers |= homes - {notebook.name, ""}
+        self._running.append(notebook.name)
+        scope = Scope(dict(parameters))
+        try:
+            for cell in notebook.code_cells:
+                self.recorder.cell = cell.origin
+                self._follow_cell(cell, scope, parameters)
+        except _Exit:
+            pass
+        self._running.pop()
+
+    def _follow_cell(self, cell: Cell, scope: Scope, parameters: Mapping[str, Any]) -> None:
+        if cell.magic == "sql":
+            record_sql(self.recorder, cell.code.removeprefix("%%sql"))
+        elif cell.magic in ("spark", "sparkr"):
+            self.recorder.cannot_follow("is Scala or R, which is not read")
+        elif cell.code.startswith("%run"):
+            self.recorder.cannot_follow("has a %run of a notebook that is not in the folder")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                statements = ast.parse(cell.python or "").body
+        except (SyntaxError, ValueError) as error:
+            cause = f"{error.msg}, line {error.lineno}" if isinstance(error, SyntaxError) else error
+            self.syntax_errors.append(f"{cell.origin} is not Python: {cause}.")
+            return
+        for statement in statements:
+            self._python.block([statement], scope)
+            if cell.kind == "parameters":
+                self._set_parameters(statement, scope, parameters)
+            if isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
+                self._note_module((statement.module or "").partition(".")[0])
+
+    def _set_parameters(self, statement: ast.stmt, scope: Scope, given: Mapping[str, Any]) -> None:
+        """A blank or empty default waits for a value, so it tells nothing of a real run."""
+        for node in ast.walk(statement):
+            if not (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)):
+                continue
+            value = given.get(node.id, scope.variables.get(node.id))
+            if value is None or (isinstance(value, str) and value.strip() in ("", "[]", "{}")):
+                value = unset(node.id)
+                self._lacks_values = True
+            elif isinstance(value, list | tuple | dict) and not value:
+                value = Unknown()
+            scope.variables[node.id] = value
+
+    def _note_module(self, module: str | None) -> None:
+        if module is not None and module not in KNOWN_MODULES:
+            self.recorder.cannot_follow(f"uses the module {module}, whose code is not read")
+
+    def _outside_call(self, call: Call) -> Any:
+        self._note_module(call.facts.get("module"))
+        if (value := self._fabric_call(call)) is not None:
+            return value
+        for library_call in _LIBRARY_CALLS:
+            if (value := library_call(self.recorder, call)) is not None:
+                return value
+        if call.name == "count":  # a figure for a log does not make it a copy of the table
+            return Unknown()
+        facts = {name: fact for name, fact in call.facts.items() if name not in _NOT_INHERITED}
+        facts["empty"] = spark_calls.gives_no_rows(call)
+        sources = call.called.sources | sources_of(call.args, call.options)
+        return Unknown(call.called.path, sources, facts)
+
+    def _fabric_call(self, call: Call) -> Any:
+        """`notebookutils`, and the other ways in which a notebook asks where it is."""
+        first = call.argument(0, "path", "name", "dag", "DAG")
+        members = call.facts.get("members", {})
+        match call.owner, call.name:
+            case "fs", _:
+                return self._file_system_call(call)
+            case "notebook", "exit":
+                self._exit()
+            case "notebook", "run":
+                self._follow_child(first, call.argument(2, "arguments"))
+            case "notebook", "runMultiple":
+                listed = first.get("activities") if isinstance(first, dict) else first
+                for one in listed if isinstance(listed, list) else [Unknown()]:
+                    activity = one if isinstance(one, dict) else {"path": one}
+                    name = activity.get("path", activity.get("name"))
+                    self._follow_child(name, activity.get("args"))
+            case "lakehouse", "get" | "getWithProperties":
+                return self._lakehouse(first)
+            case "variableLibrary", "getLibrary":
+                return Unknown(facts={"members": self._folder.variables(text_of(first)) or {}})
+            case "variableLibrary", "get":
+                *_, library, variable = ["", *text_of(first).rstrip(")").split("/")]
+                return (self._folder.variables(library) or {}).get(variable, Unknown())
+            case _, "get" | "getVariable" if isinstance(first, str) and first in members:
+                return members[first]
+            case _, "get_lakehouse_id":
+                return self.recorder.names.default or Unknown()
+            case "conf", "get" if first in _LAKEHOUSE_SETTINGS:
+                return self.recorder.names.default or Unknown()
+        return None
+
+    def _file_system_call(self, call: Call) -> Any:
+        recorder = self.recorder
+        first = call.argument(0, "dir", "file", "src", "source", "mountPoint", "path")
+        second = call.argument(1, "dest", "mountPoint")
+        match call.name:
+            case "rm":
+                recorder.note("drop", recorder.path(first))
+            case "put":
+                recorder.note("overwrite", recorder.path(first))
+            case "append":
+                recorder.note("append", recorder.path(first))
+            case "head":
+                return Unknown("rows", recorder.note("read", recorder.path(first)))
+            case "cp" | "fastcp":
+                sources = recorder.note("read", recorder.path(first))
+                recorder.note("overwrite", recorder.path(second), sources)
+            case "mv":
+                recorder.note("overwrite", recorder.path(second))
+                recorder.note("drop", recorder.path(first))
+            case "ls":
+                return listing(f"{text_of(first).rstrip('/')}/{HOLE}")
+            case "mount":
+                self._mounts[text_of(second).strip("/")] = text_of(first).rstrip("/")
+            case "getMountPath":
+                return self._mounts.get(text_of(first).strip("/"), Unknown())
+        return Unknown()
+
+    def _exit(self) -> None:
+        """An exit for want of a parameter's value says nothing of a run that has the value."""
+        if self._python.branches:
+            self.recorder.may_have_exited = True
+        elif not self._lacks_values:
+            raise _Exit
+
+    def _lakehouse(self, name: Any) -> Unknown:
+        """Its name serves as its id, since an address takes either."""
+        names = self.recorder.names
+        facts = names.lakehouses.get(text_of(name or names.default).lower())
+        if facts is None:
+            return Unknown()
+        path = {"abfsPath": f"abfss://{HOLE}@onelake.dfs.fabric.microsoft.com/{facts.name}"}
+        members = {"id": facts.name, "displayName": facts.name, "properties": path}
+        return Unknown(facts={"members": members})
+
+    def _follow_child(self, name: Any, arguments: Any) -> None:
+        item = self._folder.find("Notebook", text_of(name))
+        if item is None or item.name in self._running or len(self._running) > _MAX_NESTING:
+            what = f"the notebook '{name}'" if is_known(name) else "a notebook chosen in a run"
+            self.recorder.cannot_follow(f"runs {what}, which cannot be read")
+            return
+        self.children.add(item.name)
+        cell = self.recorder.cell
+        try:
+            child = self._folder.notebook(item)
+        except SettingsError as error:
+            self.syntax_errors.append(f"{cell}: {error}")
+            return
+        self.follow(child, arguments if isinstance(arguments, dict) else {})
+        self.recorder.cell = cell

@@ -1,0 +1,123 @@
+"""Opens a plain chain: a pipeline that only calls notebooks, each once, in a fixed order and
+with constant values. Each of its notebooks can then be a step of its own.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from fabric_assets.errors import SettingsError
+from fabric_assets.project import activities
+from fabric_assets.project.activities import Activity, Computed
+from fabric_assets.project.manifest import Manifest, PipelineEntry
+from fabric_assets.project.settings import Project
+
+
+class NotAChain(Exception):
+    """Its text names the activity, and says why."""
+
+
+class UnknownItem(NotAChain):
+    def __init__(self, activity: str, reference: str) -> None:
+        super().__init__(f"{activity} calls {reference}, which is the id of no item in the folder.")
+        self.reference = reference
+
+
+@dataclass(frozen=True)
+class Call:
+    arguments: Mapping[str, Any]
+    after: frozenset[str]  # the paths of the notebooks that come just before it
+
+
+@dataclass
+class Chain:
+    """The notebooks of one or more pipelines."""
+
+    project: Project
+    manifest: Manifest
+    calls: dict[str, Call] = field(default_factory=dict)  # by the notebook's path, in order
+    pipelines: list[str] = field(default_factory=list)  # by path, with the children
+
+    def add(
+        self,
+        pipeline: PipelineEntry,
+        given: Mapping[str, Any],
+        before: frozenset[str] = frozenset(),
+    ) -> frozenset[str]:
+        """Adds a pipeline's calls, and gives the notebooks that have run when it is over."""
+        if pipeline.error:
+            raise SettingsError(pipeline.error)
+        if pipeline.path in self.pipelines:
+            raise NotAChain(f"The pipeline {pipeline.name} is called more than once.")
+        self.pipelines.append(pipeline.path)
+        parameters = pipeline.defaults | dict(given)
+        by_name = {activity["name"].lower(): activity for activity in pipeline.activities}
+        needs = {name: _needs(pipeline, activity) for name, activity in by_name.items()}
+        ends: dict[str, frozenset[str]] = {}
+        for name in _in_order(pipeline, needs):
+            start = frozenset().union(*map(ends.__getitem__, needs[name])) or before
+            where = f"{pipeline.name}/{by_name[name]['name']}"
+            try:
+                ends[name] = self._add_activity(where, by_name[name], parameters, start)
+            except Computed:
+                raise NotAChain(f"{where} has a value that only a run works out.") from None
+        followed = {name for earlier in needs.values() for name in earlier}
+        return frozenset().union(*(ends[name] for name in ends.keys() - followed)) or before
+
+    def _add_activity(
+        self, where: str, activity: Activity, parameters: Mapping[str, Any], before: frozenset[str]
+    ) -> frozenset[str]:
+        if activities.is_inactive(activity):
+            mark = activity.get("onInactiveMarkAs") or "Succeeded"
+            if mark != "Succeeded":
+                raise NotAChain(f"{where} is inactive, and counts as {mark}.")
+            return before
+        if not (callee := activities.callee_of(activity)):
+            raise NotAChain(f"{where} is an activity of the type {activity.get('type')}.")
+
+        kind, written_id = callee
+        reference = str(activities.constant(written_id, parameters))
+        if not (item := self.project.called_item(kind, reference)):
+            raise UnknownItem(where, reference)
+        path = self.project.folder.path_of(item)
+        passed = (activities.settings_of(activity).get("parameters") or {}).items()
+        if kind == "DataPipeline":
+            if not activities.waits_for_child(activity):
+                raise NotAChain(f"{where} does not wait for the pipeline that it starts.")
+            given = {name: activities.constant(value, parameters) for name, value in passed}
+            return self.add(self.manifest.pipeline_at[path], given, before)
+
+        if path in self.calls:
+            raise NotAChain(f"{where} calls {item.name} a second time.")
+        settled = self.project.config.of(item.name)
+        arguments = {
+            name.strip(): activities.notebook_argument(value, parameters)
+            for name, value in passed
+            if name.strip() not in (*settled.parameters, settled.day_parameter)
+        }
+        self.calls[path] = Call(arguments, before)
+        return frozenset([path])
+
+
+def _needs(pipeline: PipelineEntry, activity: Activity) -> list[str]:
+    """The activities that must have succeeded before this one."""
+    dependencies = activity.get("dependsOn") or []
+    for dependency in dependencies:
+        conditions = dependency.get("dependencyConditions") or []
+        if conditions != ["Succeeded"]:
+            raise NotAChain(
+                f"{pipeline.name}/{activity['name']} follows {dependency.get('activity')} on "
+                f"{' or '.join(conditions)}."
+            )
+    return [str(dependency.get("activity")).lower() for dependency in dependencies]
+
+
+def _in_order(pipeline: PipelineEntry, needs: Mapping[str, list[str]]) -> list[str]:
+    try:
+        order = list(TopologicalSorter(needs).static_order())
+    except CycleError:
+        raise SettingsError(f"The activities of {pipeline.name} wait for each other.") from None
+    if missing := [name for name in order if name not in needs]:
+        raise SettingsError(f"{pipeline.name} waits for '{missing[0]}', which is no activity.")
+    return order

@@ -1,0 +1,392 @@
+"""Works out a workspace's job: which notebooks run, and in what order.
+
+The workspace's pipelines or the user decide what runs. Reading the code only orders notebooks that
+nothing else orders, and where it cannot, the job has questions in place of a guess.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from fabric_assets.errors import ChoiceNeeded, SettingsError
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.activities import RunsDay
+from fabric_assets.project.analysis.effects import FILLING
+from fabric_assets.project.chains import Chain, NotAChain, UnknownItem
+from fabric_assets.project.doubts import Question, as_message, doubts_about, for_notebook
+from fabric_assets.project.manifest import ItemEntry, Manifest, NotebookEntry, PipelineEntry
+from fabric_assets.project.notebooks import NotebookReader
+from fabric_assets.project.reader import read_manifest
+from fabric_assets.project.settings import PipelineConfig, Project, matches, unknown
+from fabric_assets.project.steps import (
+    Step,
+    followers_of,
+    in_running_order,
+    lineage_links,
+    reachable,
+    upstream_of,
+    writers_by_table,
+)
+
+_RUN_FIRST_TYPES = ("DataPipeline", "Dataflow", "CopyJob")
+_RUNNABLE_TYPES = ("Notebook", "SparkJobDefinition", *_RUN_FIRST_TYPES)
+
+
+@dataclass
+class Job:
+    project: Project
+    manifest: Manifest
+    steps: list[Step]  # in running order
+    logs: set[Place]
+    pipelines: list[str] = field(default_factory=list)  # the names of those that are the job
+    questions: list[Question] = field(default_factory=list)
+    not_run: dict[ItemEntry, str] = field(default_factory=dict)  # each with the reason
+    whole: "Job | None" = None  # the workspace's own job, if this is the user's choice of notebooks
+
+    def require_runnable(self) -> None:
+        """Raises if a notebook does not parse, or if the user must first answer a question."""
+        if errors := [error for step in self.steps for error in step.reading.syntax_errors]:
+            raise SettingsError("\n".join(["Nothing was run.", *dict.fromkeys(errors)]))
+        if self.questions:
+            message = as_message(self.questions, self.project.config)
+            raise ChoiceNeeded(f"Nothing was run, because the job is in doubt.\n\n{message}")
+        if not self.steps:
+            raise ChoiceNeeded("Nothing was run: the job has no notebook. `plan` says why.")
+
+    @cached_property
+    def writers(self) -> dict[Place, list[Step]]:
+        return writers_by_table(self.steps, self.logs)
+
+    @cached_property
+    def owners(self) -> dict[Place, Step]:
+        """The last writer of each table, whose asset it is."""
+        owners = {table: steps[-1] for table, steps in self.writers.items()}
+        if self.whole is None:
+            return owners
+        return {
+            table: step
+            for table, step in owners.items()
+            if self.whole.owners.get(table, step).record_key == step.record_key
+        }
+
+    def written_by(self, step: Step) -> list[Place]:
+        return [table for table in step.reading.writes if table not in self.logs]
+
+    def owned_by(self, step: Step) -> list[Place]:
+        return [table for table in step.reading.writes if self.owners.get(table) is step]
+
+    def writers_after(self, step: Step, table: Place) -> list[Step]:
+        """Those of the workspace's own job that write a table after this step does."""
+        writers = (self.whole or self).writers.get(table, [])
+        keys = [writer.record_key for writer in writers]
+        return writers[keys.index(step.record_key) + 1 :] if step.record_key in keys else []
+
+    @cached_property
+    def followers(self) -> dict[Step, list[Step]]:
+        return followers_of(self.steps)
+
+    @cached_property
+    def daily_steps(self) -> set[Step]:
+        """Those that take a day, and all that follow them, which must run again for each day."""
+        taking = [step for step in self.steps if step.takes_day]
+        return reachable(taking, self.followers.__getitem__)
+
+    @cached_property
+    def inputs(self) -> list[Place]:
+        """The tables and files that the job reads, and does not write."""
+        filled = {place for step in self.steps for place in step.reading.places(*FILLING)}
+        files = [place for place in filled if not place.is_table]
+        read = {place for step in self.steps for place in step.reading.places("read")}
+        unwritten = read - filled - self.writers.keys() - self.logs
+        return sorted((p for p in unwritten if not any(map(p.overlaps, files))), key=str)
+
+    @cached_property
+    def run_first(self) -> dict[ItemEntry, list[Step]]:
+        """Each item of `run_items`, with the steps that wait for it."""
+        runnable = {i.name: i for i in self.manifest.items if i.type in _RUN_FIRST_TYPES}
+        waiting = {}
+        for name in self.project.config.run_items:
+            if name not in runnable:
+                raise unknown("pipeline, dataflow or copy job", name, runnable)
+            pipeline = self.manifest.pipeline_at.get(runnable[name].path)
+            if pipeline and any(path in self.manifest.notebook_at for path in pipeline.calls):
+                raise SettingsError(f"run_items: {name} runs notebooks, which would run twice.")
+            filled = pipeline.copies_to if pipeline else ()
+            readers = [
+                step
+                for step in self.steps
+                if any(f.overlaps(place) for f in filled for place in step.reading.places("read"))
+            ]
+            waiting[runnable[name]] = readers or [step for step in self.steps if not step.after]
+        return {} if self.whole else waiting
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"Fabric runs {name} on a schedule of its own. If this job does all of that one's "
+            "work, switch it off, or the work is done twice."
+            for name in (self.manifest.scheduled if self.project.config.cron else ())
+        ]
+
+
+def plan_job(project: Project, *, on_fabric: bool = False, notebooks: Sequence[str] = ()) -> Job:
+    """The workspace's job, or else just the named `notebooks`, in that order.
+
+    Example:
+        job = plan_job(Project.load(Path("examples/medallion")))
+        [step.name for step in job.steps]
+    """
+    planner = _Planner(project, on_fabric)
+    whole = planner.whole_job()
+    return planner.chosen_notebooks(whole, notebooks) if notebooks else whole
+
+
+class _Planner:
+    def __init__(self, project: Project, on_fabric: bool) -> None:
+        self._project = project
+        self._config = project.config
+        self._on_fabric = on_fabric
+        self._reader = NotebookReader(project)
+        self._manifest = read_manifest(project, self._reader)
+        self._logs = {self._manifest.table(name) for name in self._config.logs}
+        self._questions: list[Question] = []
+        self._reasons: dict[str, str] = {}  # why an item is not run, by its path
+
+    def whole_job(self) -> Job:
+        pipelines = self._chosen_pipelines()
+        chain = self._chain(pipelines) if pipelines else None
+        if chain:
+            called = self._steps_of(chain)
+            free = self._included(chain)
+        else:  # also while the pipelines are in doubt, so that the lineage can be shown
+            called, free = [], self._all_notebooks()
+        steps = [*called, *free]
+        is_in_doubt = bool(self._questions)
+        self._order(steps, free)
+        if is_in_doubt:
+            del self._questions[1:]
+        steps = self._with_setup_first(steps)
+
+        names = [pipeline.name for pipeline in pipelines]
+        job = Job(self._project, self._manifest, steps, self._logs, names, self._questions)
+        job.not_run = self._not_run(job, chain.pipelines if chain else [])
+        return job
+
+    def chosen_notebooks(self, whole: Job, names: Sequence[str]) -> Job:
+        """Each gets the values that it has in the whole job."""
+        in_job = {step.entry.path: step for step in whole.steps}
+        paths = [self._project.folder.path_of(self._project.item(name)) for name in names]
+        if len(set(paths)) < len(paths):
+            raise SettingsError("--notebook names a notebook twice. Give it a run of its own.")
+        steps = [
+            self._step(
+                self._manifest.notebook_at[path], in_job[path].arguments if path in in_job else {}
+            )
+            for path in paths
+        ]
+        for first, second in pairwise(steps):
+            second.after[first] = set()
+        for writer, reader, place in lineage_links(steps, self._logs):
+            if steps.index(writer) < steps.index(reader):
+                _link(writer, reader, place)
+        job = Job(self._project, self._manifest, steps, self._logs, whole=whole)
+        job.not_run = dict.fromkeys(self._not_run(job, []), "--notebook does not name it")
+        return job
+
+    def _chosen_pipelines(self) -> list[PipelineEntry]:
+        if self._config.pipelines is not None:
+            by_name = {pipeline.name: pipeline for pipeline in self._manifest.pipelines}
+            return [by_name[name] for name in self._config.pipelines]
+        tops = [p for p in self._manifest.top_pipelines if p.name not in self._config.run_items]
+        if len(tops) > 1:
+            names = ", ".join(pipeline.name for pipeline in tops)
+            self._questions.append(
+                Question(
+                    f"No pipeline calls any of {names}. Which are the job? `pipelines: []` runs "
+                    "the notebooks, in the order of their lineage.",
+                    {"pipelines": ["<name>"]},
+                )
+            )
+            return []
+        return tops
+
+    def _chain(self, pipelines: list[PipelineEntry]) -> Chain | None:
+        chain = Chain(self._project, self._manifest)
+        try:
+            for pipeline in pipelines:
+                chain.add(pipeline, self._arguments_of(pipeline))
+        except UnknownItem as error:
+            answer = {"items": {error.reference: "<name>"}}
+            self._questions.append(Question(f"{error} Which is meant?", answer))
+        except NotAChain as error:
+            self._questions.append(
+                Question(
+                    f"{error} Only a plain chain can be run: a pipeline that calls notebooks, each "
+                    "once, in a fixed order and with constant values. Choose another pipeline, or "
+                    "run the notebooks in the order of their lineage.",
+                    {"pipelines": []},
+                )
+            )
+        else:
+            return chain
+        return None
+
+    def _arguments_of(self, pipeline: PipelineEntry) -> dict[str, Any]:
+        settings = (self._config.pipelines or {}).get(pipeline.name) or PipelineConfig()
+        day = {settings.day_parameter: RunsDay()} if settings.day_parameter else {}
+        arguments = settings.parameters | day
+        for name in arguments:
+            if name not in pipeline.defaults and not pipeline.error:
+                raise unknown(f"parameter of {pipeline.name} named", name, pipeline.defaults)
+        return arguments
+
+    def _step(self, entry: NotebookEntry, passed: Mapping[str, Any] = {}) -> Step:
+        item = self._project.item(entry.path)
+        arguments = self._reader.arguments(item, passed)
+        return Step(
+            entry,
+            self._config.of(entry.name),
+            arguments,
+            self._reader.read(item, arguments),
+            self._reader.code_version(item, arguments),
+        )
+
+    def _may_run(self, entry: NotebookEntry) -> bool:
+        if matches(entry.name, self._config.exclude):
+            self._reasons[entry.path] = "`exclude` names it"
+        elif entry.name in self._config.setup:
+            self._reasons[entry.path] = "`setup` is never run on Fabric"
+        return entry.path not in self._reasons
+
+    def _steps_of(self, chain: Chain) -> list[Step]:
+        """The pipelines' order holds across a notebook that is left out."""
+        steps: dict[str, Step] = {}
+        ends: dict[str, list[Step]] = {}
+        for path, call in chain.calls.items():
+            entry = self._manifest.notebook_at[path]
+            earlier = [step for before in sorted(call.after) for step in ends[before]]
+            if self._may_run(entry):
+                steps[path] = self._step(entry, call.arguments)
+                steps[path].after = {step: set() for step in earlier}
+            ends[path] = [steps[path]] if path in steps else earlier
+        return list(steps.values())
+
+    def _included(self, chain: Chain) -> list[Step]:
+        """A bare `*` names no notebook, so it adds none to a pipeline."""
+        patterns = [pattern for pattern in self._config.include if pattern != "*"]
+        return [
+            self._step(entry)
+            for entry in self._manifest.notebooks
+            if entry.path not in chain.calls
+            and matches(entry.name, patterns)
+            and self._may_run(entry)
+        ]
+
+    def _all_notebooks(self) -> list[Step]:
+        include = self._config.include
+        steps = []
+        for entry in self._manifest.notebooks:
+            if include and not matches(entry.name, include):
+                self._reasons[entry.path] = "`include` does not name it"
+            elif self._may_run(entry):
+                steps.append(self._step(entry))
+        setup = [n for n in self._manifest.notebooks if n.name in self._config.setup]
+        readings = [(step.name, step.reading) for step in steps]
+        readings += [(entry.name, entry.reading) for entry in setup]
+        calls = {(name, part) for name, reading in readings for part in reading.parts}
+        parts = {part for name, part in calls if (part, name) not in calls}
+        return [step for step in steps if step.name not in parts or step.name in include]
+
+    def _order(self, steps: list[Step], free: list[Step]) -> None:
+        """Links the steps. `free` are those that no pipeline orders, where doubt is a question."""
+        self._follow_settings(steps)
+        told = {step: set(step.after) for step in steps}
+
+        def is_told_to_follow(first: Step, second: Step) -> bool:
+            return first in reachable(told[second], told.__getitem__)
+
+        unordered = set(free)
+        for writer, reader, place in lineage_links(steps, self._logs):
+            if writer in reader.after or reader not in upstream_of(writer):
+                _link(writer, reader, place)
+            elif unordered & {writer, reader} and not is_told_to_follow(reader, writer):
+                self._questions.append(
+                    Question(
+                        f"{reader.name} reads {place}, which {writer.name} writes, and "
+                        f"{writer.name} depends on {reader.name}. Which runs first?",
+                        for_notebook(writer, after=[reader.name]),
+                    )
+                )
+        for table, writers in writers_by_table(in_running_order(steps), self._logs).items():
+            for first, second in pairwise(writers):
+                _link(first, second)
+                if unordered & {first, second} and not is_told_to_follow(first, second):
+                    self._questions.append(_two_writers(table, first, second))
+        for step in free:
+            self._questions += doubts_about(step, steps)
+
+    def _follow_settings(self, steps: list[Step]) -> None:
+        by_name = {step.name: step for step in steps}
+        for step in steps:
+            for name in step.config.after or ():
+                if name in self._config.setup:
+                    continue
+                if name not in by_name:
+                    if self._questions:  # which notebooks are in the job is not known yet
+                        continue
+                    raise SettingsError(
+                        f"{step.name} is to run after {name}, which is not in the job. Name that "
+                        "in `include`, or take it out of `after`."
+                    )
+                if by_name[name] is step or step in upstream_of(by_name[name]):
+                    raise SettingsError(f"{step.name} and {name} are each to run after the other.")
+                _link(by_name[name], step)
+
+    def _with_setup_first(self, steps: list[Step]) -> list[Step]:
+        if self._on_fabric or not self._config.setup:
+            return in_running_order(steps)
+        by_name = {entry.name: entry for entry in self._manifest.notebooks}
+        setup = [self._step(by_name[name]) for name in dict.fromkeys(self._config.setup)]
+        for step in setup:
+            step.is_setup = True
+        for first, second in pairwise(setup):
+            _link(first, second)
+        for step in steps:
+            if not step.after:
+                _link(setup[-1], step)
+        for writer, reader, place in lineage_links([*setup, *steps], self._logs):
+            if writer.is_setup and not reader.is_setup:
+                _link(writer, reader, place)
+        return in_running_order([*setup, *steps])
+
+    def _not_run(self, job: Job, pipelines: list[str]) -> dict[ItemEntry, str]:
+        running = {*pipelines, *(step.entry.path for step in job.steps)}
+        parts = {name for step in job.steps for name in step.reading.parts}
+        otherwise = "it is not in the job"
+        not_run = {}
+        for item in self._manifest.items:
+            is_part = item.type == "Notebook" and item.name in parts
+            if item.type not in _RUNNABLE_TYPES or item.path in running or is_part:
+                continue
+            if item.name not in self._config.run_items:
+                not_run[item] = self._reasons.get(item.path, otherwise)
+            elif not self._on_fabric or job.whole:
+                not_run[item] = "`run_items` are run only on Fabric"
+        return not_run
+
+
+def _link(first: Step, second: Step, through: Place | None = None) -> None:
+    tables = second.after.setdefault(first, set())
+    if through and through.is_table:
+        tables.add(through)
+
+
+def _two_writers(table: Place, first: Step, second: Step) -> Question:
+    return Question(
+        f"{first.name} and {second.name} both write {table}. Which runs first? If one is a copy, "
+        "name it in `exclude`; if one only prepares the table, in `setup`. If the table is a log, "
+        "name it in `logs`.",
+        for_notebook(second, after=[first.name]),
+    )

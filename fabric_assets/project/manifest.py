@@ -1,0 +1,93 @@
+"""All that is known of a workspace without running it, as a frozen value that survives JSON.
+
+The manifest describes. It never decides what runs: see `job` for that.
+"""
+
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.notebook_source.sql import name_parts
+from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.settings import unknown
+
+
+class ItemEntry(BaseModel, frozen=True):
+    type: str
+    name: str
+    path: str  # of its folder, from the workspace's
+    logical_id: str = ""
+
+
+class NotebookEntry(ItemEntry, frozen=True):
+    reading: Reading = Reading()  # with each set of constants that any pipeline passes to it
+    unresolved: tuple[str, ...] = ()
+    is_t_sql: bool = False
+    likely_lakehouse: str | None = None  # if it has no default one: where most of its tables are
+    has_twin: bool = False  # an earlier notebook has the same name
+
+
+class PipelineEntry(ItemEntry, frozen=True):
+    properties: dict[str, Any] = {}  # its activities, parameters and variables, as they are written
+    calls: tuple[str, ...] = ()  # the paths of the notebooks and pipelines that it names
+    copies_to: tuple[Place, ...] = ()
+    unresolved: tuple[str, ...] = ()
+    error: str | None = None  # why it cannot be read
+
+    @property
+    def activities(self) -> list[dict[str, Any]]:
+        return self.properties.get("activities") or []
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Each parameter's default value, or None."""
+        declared = self.properties.get("parameters") or {}
+        return {name: about.get("defaultValue") for name, about in declared.items()}
+
+
+class TableEntry(BaseModel, frozen=True):
+    place: Place
+    readers: tuple[str, ...] = ()  # by path
+    writers: tuple[str, ...] = ()
+
+
+class ModelEntry(ItemEntry, frozen=True):
+    """A semantic model, with its Direct Lake tables."""
+
+    tables: tuple[Place, ...] = ()
+
+
+class Manifest(BaseModel, frozen=True):
+    items: tuple[ItemEntry, ...]
+    notebooks: tuple[NotebookEntry, ...]
+    pipelines: tuple[PipelineEntry, ...]
+    tables: tuple[TableEntry, ...]
+    models: tuple[ModelEntry, ...]
+    scheduled: tuple[str, ...] = ()  # the names of the items that Fabric runs by itself
+
+    @cached_property
+    def notebook_at(self) -> dict[str, NotebookEntry]:
+        return {notebook.path: notebook for notebook in self.notebooks}
+
+    @cached_property
+    def pipeline_at(self) -> dict[str, PipelineEntry]:
+        return {pipeline.path: pipeline for pipeline in self.pipelines}
+
+    @property
+    def top_pipelines(self) -> list[PipelineEntry]:
+        """Those that no other pipeline calls."""
+        called = {
+            path for pipeline in self.pipelines for path in pipeline.calls if path != pipeline.path
+        }
+        return [pipeline for pipeline in self.pipelines if pipeline.path not in called]
+
+    def table(self, name: str) -> Place:
+        """A table by its name in the plan. The schema `dbo` may be left out."""
+        key = tuple(name_parts(name.lower()))
+        in_dbo = (key[0], "dbo", *key[1:])
+        for table in self.tables:
+            if table.place.key in (key, in_dbo):
+                return table.place
+        raise unknown("table", name, (str(table.place) for table in self.tables))

@@ -1,0 +1,203 @@
+"""Reads a workspace's folder into its manifest. It runs none of the workspace's code."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from fabric_assets.errors import SettingsError
+from fabric_assets.lakehouse.names import GUID, NO_DEFAULT, Place
+from fabric_assets.notebook_source.folder import Folder, Item, read_json
+from fabric_assets.project import activities
+from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.manifest import (
+    ItemEntry,
+    Manifest,
+    ModelEntry,
+    NotebookEntry,
+    PipelineEntry,
+    TableEntry,
+)
+from fabric_assets.project.notebooks import NotebookReader, unresolved_in
+from fabric_assets.project.settings import Project
+
+Calls = dict[Item, list[dict[str, Any]]]  # the constants of each call of a notebook
+_MALFORMED = (KeyError, TypeError, AttributeError, ValueError, RecursionError, SettingsError)
+_MODEL_TABLE = re.compile(r"entityName: *'?(.+?)'?\s*\n(?:\s*schemaName: *(\S+))?")
+
+
+def read_manifest(project: Project, reader: NotebookReader | None = None) -> Manifest:
+    """Reads every item of the project's folder.
+
+    Example:
+        manifest = read_manifest(Project.load(Path("examples/medallion")))
+    """
+    folder = project.folder
+    calls: Calls = defaultdict(list)
+    pipelines = [_pipeline(project, item, calls) for item in folder.of_type("DataPipeline")]
+    notebooks = list(_notebooks(project, reader or NotebookReader(project), calls))
+    tables = _tables(notebooks, pipelines)
+    known = [table.place for table in tables]
+    return Manifest(
+        items=tuple(ItemEntry(**_identity(folder, item)) for item in folder.items),
+        notebooks=tuple(notebooks),
+        pipelines=tuple(pipelines),
+        tables=tuple(tables),
+        models=tuple(_model(folder, item, known) for item in folder.of_type("SemanticModel")),
+        scheduled=tuple(item.name for item in folder.items if _is_scheduled(item)),
+    )
+
+
+def _identity(folder: Folder, item: Item) -> dict[str, Any]:
+    return {
+        "type": item.type,
+        "name": item.name,
+        "path": folder.path_of(item),
+        "logical_id": item.logical_id,
+    }
+
+
+def _is_scheduled(item: Item) -> bool:
+    schedules = read_json(item.path / ".schedules", {}).get("schedules", ())
+    return any(schedule.get("enabled") for schedule in schedules)
+
+
+def _pipeline(project: Project, item: Item, calls: Calls) -> PipelineEntry:
+    """Also adds its calls of notebooks to `calls`."""
+    identity = _identity(project.folder, item)
+    try:
+        properties = read_json(item.path / "pipeline-content.json")["properties"]
+        entry = PipelineEntry(**identity, properties=properties)
+        return entry.model_copy(update=_links(project, entry, calls))
+    except _MALFORMED as error:
+        cause = error if isinstance(error, SettingsError) else repr(error)
+        return PipelineEntry(**identity, error=f"Cannot read the pipeline {item.name}: {cause}")
+
+
+def _links(project: Project, pipeline: PipelineEntry, calls: Calls) -> dict[str, Any]:
+    settings = (project.config.pipelines or {}).get(pipeline.name)
+    parameters = pipeline.defaults | (settings.parameters if settings else {})
+    names = project.folder.names()
+    called, destinations, unresolved = [], [], []
+    for activity in activities.all_activities(pipeline.activities):
+        where = f"{pipeline.name}/{activity['name']}"
+        is_active = not activities.is_inactive(activity)
+        if is_active and (place := activities.copy_destination(activity, names, parameters)):
+            destinations.append(place)
+        if not (callee := activities.callee_of(activity)):
+            continue
+        kind, written_id = callee
+        try:
+            reference = str(activities.constant(written_id, parameters))
+        except activities.Computed:
+            unresolved.append(f"{where} calls an item that only a run tells.")
+            continue
+        item = project.called_item(kind, reference)
+        if item:
+            called.append(project.folder.path_of(item))
+            if is_active:
+                calls[item].append(_constant_arguments(activity, parameters))
+        elif is_active:
+            unresolved.append(unknown_id(where, reference))
+    return {
+        "calls": tuple(dict.fromkeys(called)),
+        "copies_to": tuple(dict.fromkeys(destinations)),
+        "unresolved": tuple(unresolved),
+    }
+
+
+def unknown_id(activity: str, reference: str) -> str:
+    return (
+        f"{activity} calls {reference}, which is the id of no item in the folder. Say which is "
+        f"meant, as `items: {{{reference}: <its name>}}`."
+    )
+
+
+def _constant_arguments(
+    activity: activities.Activity, parameters: Mapping[str, Any]
+) -> dict[str, Any]:
+    constants = {}
+    for name, given in (activities.settings_of(activity).get("parameters") or {}).items():
+        with suppress(activities.Computed):
+            constants[name.strip()] = activities.notebook_argument(given, parameters)
+    return constants
+
+
+def _notebooks(project: Project, reader: NotebookReader, calls: Calls) -> Iterator[NotebookEntry]:
+    items = project.folder.of_type("Notebook")
+    readings = {item: reader.read_calls(item, calls[item]) for item in items}
+    known = {effect.place for reading in readings.values() for effect in reading.effects}
+    earlier_names = set()
+    for item, reading in readings.items():
+        unresolved = unresolved_in(reading, item.name, project.config.of(item.name))
+        lakehouse = None
+        if any(effect.problem == NO_DEFAULT for effect in reading.effects):
+            lakehouse = _likely_lakehouse(project, reader, item, calls[item], known - {None})
+        if lakehouse:
+            reading = reader.read_calls(item, calls[item], lakehouse)
+        yield NotebookEntry(
+            **_identity(project.folder, item),
+            reading=reading,
+            unresolved=tuple(unresolved),
+            is_t_sql=reader.is_t_sql(item),
+            likely_lakehouse=lakehouse,
+            has_twin=item.name in earlier_names,
+        )
+        earlier_names.add(item.name)
+
+
+def _likely_lakehouse(
+    project: Project,
+    reader: NotebookReader,
+    item: Item,
+    calls: Sequence[Mapping[str, Any]],
+    known: set[Place | None],
+) -> str | None:
+    """The one lakehouse in which other notebooks use the most of this notebook's tables."""
+
+    def shared_with_others(reading: Reading) -> int:
+        return len(known & {effect.place for effect in reading.effects})
+
+    scores = {
+        lakehouse.name: shared_with_others(reader.read_calls(item, calls, lakehouse.name))
+        for lakehouse in project.folder.of_type("Lakehouse")
+    }
+    best = [name for name, score in scores.items() if score == max(scores.values())]
+    return best[0] if len(best) == 1 else None
+
+
+def _tables(notebooks: list[NotebookEntry], pipelines: list[PipelineEntry]) -> list[TableEntry]:
+    readers, writers = defaultdict(list), defaultdict(list)
+    for notebook in notebooks:
+        for table in notebook.reading.tables("read"):
+            readers[table].append(notebook.path)
+        for table in notebook.reading.writes:
+            writers[table].append(notebook.path)
+    for pipeline in pipelines:
+        for place in pipeline.copies_to:
+            if place.is_table:
+                writers[place].append(pipeline.path)
+    return [
+        TableEntry(place=table, readers=tuple(readers[table]), writers=tuple(writers[table]))
+        for table in sorted({*readers, *writers}, key=str)
+    ]
+
+
+def _model(folder: Folder, item: Item, known: list[Place]) -> ModelEntry:
+    texts = {
+        file.stem: file.read_text("utf-8", "replace")
+        for file in sorted(item.path.glob("definition/**/*.tmdl"))
+    }
+    lakehouses = folder.names().lakehouses
+    guids = (guid[0].lower() for guid in GUID.finditer(texts.get("expressions", "")))
+    own_lakehouses = {lakehouses[guid].name for guid in guids if guid in lakehouses}
+    candidates = [table for table in known if table.lakehouse in own_lakehouses] or known
+    tables = []
+    for text in texts.values():
+        for name, schema in _MODEL_TABLE.findall(text):
+            endings = {(name.lower(),), ((schema or "dbo").lower(), name.lower())}
+            alike = [table for table in candidates if table.key[1:] in endings]
+            if len(alike) == 1:
+                tables += alike
+    return ModelEntry(**_identity(folder, item), tables=tuple(dict.fromkeys(tables)))

@@ -1,0 +1,205 @@
+"""What `fabric-assets.yaml` can say about a workspace, and loading it beside its folder."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from fabric_assets.config import Timing
+from fabric_assets.errors import SettingsError
+from fabric_assets.notebook_source.folder import Folder, Item
+
+FILE_NAME = "fabric-assets.yaml"
+
+
+class NotebookConfig(BaseModel, frozen=True, extra="forbid"):
+    """For `after`, `reads` and `writes`, an empty list is an answer too. None is no answer."""
+
+    lakehouse: str | None = None
+    parameters: dict[str, Any] = {}
+    day_parameter: str | None = None
+    after: list[str] | None = None
+    reads: list[str] | None = None
+    writes: list[str] | None = None
+    on_failure: Literal["keep", "restore"] = "keep"
+
+
+class PipelineConfig(BaseModel, frozen=True, extra="forbid"):
+    parameters: dict[str, Any] = {}
+    day_parameter: str | None = None
+
+
+def _with_empty_settings(pipelines: Any) -> Any:
+    """A pipeline that needs no settings may be given by its name alone."""
+    if isinstance(pipelines, list):
+        return {name: {} for name in pipelines}
+    if isinstance(pipelines, dict):
+        return {name: settings or {} for name, settings in pipelines.items()}
+    return pipelines
+
+
+Pipelines = Annotated[dict[str, PipelineConfig] | None, BeforeValidator(_with_empty_settings)]
+
+
+def _shared(name: str) -> Any:
+    """A setting that the sales job has too. If it is left out, the SALES_ variable counts."""
+    return Field(default=None, description=Timing.model_fields[name].description)
+
+
+class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
+    pipelines: Pipelines = Field(
+        default=None, description="The pipelines that are the job. [] means the notebooks."
+    )
+    include: list[str] = Field(
+        default=[],
+        description="Patterns of notebooks' names. Beside pipelines, these run too. Without "
+        "pipelines, only these run.",
+    )
+    exclude: list[str] = Field(default=[], description="Patterns of notebooks that never run.")
+    setup: list[str] = Field(
+        default=[], description="Notebooks that prepare a local OneLake. They succeed once."
+    )
+    logs: list[str] = Field(default=[], description="Tables that many write and nobody waits for.")
+    items: dict[str, str] = Field(
+        default={}, description="The notebook or pipeline for an id that matches no item."
+    )
+    lakehouses: dict[str, str] = Field(default={}, description="Where a name or GUID leads.")
+    cron: str | None = Field(default=None, description="When the whole job runs.")
+    notebooks: dict[str, NotebookConfig] = Field(default={}, description="Settings by notebook.")
+    checks: dict[str, Any] = Field(
+        default={}, description="A pandera schema by table: a dotted name, or a YAML file."
+    )
+    own_assets: list[str] = Field(
+        default=[], description="Outside tables for which you define a Dagster asset yourself."
+    )
+    run_items: list[str] = Field(
+        default=[], description="On Fabric: the copying pipelines and dataflows that run first."
+    )
+    allow_workspaces: list[str] = Field(
+        default=[], description="On Fabric: other workspaces that notebooks may write to."
+    )
+    max_parallel: int = Field(default=4, ge=1, description="On Fabric: notebooks at a time.")
+    shared_sessions: bool = Field(
+        default=False, description="On Fabric: whether notebooks share Spark sessions."
+    )
+
+    prefix: str | None = _shared("prefix")
+    start_date: date | None = _shared("start_date")
+    timezone: str | None = _shared("timezone")
+    refresh_today: bool | None = _shared("refresh_today")
+    retries: int | None = _shared("retries")
+    retry_seconds: float | None = _shared("retry_seconds")
+    retention_days: int | None = _shared("retention_days")
+    automation: bool | None = _shared("automation")
+    sensor_seconds: int | None = _shared("sensor_seconds")
+    orphan_minutes: float | None = _shared("orphan_minutes")
+
+    def of(self, notebook: str) -> NotebookConfig:
+        return self.notebooks.get(notebook) or NotebookConfig()
+
+    def timing(self, from_environment: Timing) -> Timing:
+        """The environment's timing, with the settings that this file gives in their place."""
+        own = self.model_dump(include=set(Timing.model_fields), exclude_none=True)
+        try:
+            return Timing(**from_environment.model_dump(exclude_unset=True) | own)
+        except ValidationError as error:
+            raise _invalid(error) from None
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a name is among the patterns, or fits one in any case."""
+    return any(name == pattern or fnmatch(name.lower(), pattern.lower()) for pattern in patterns)
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> SettingsError:
+    """The error for a misspelt name, with the nearest that exists."""
+    close = difflib.get_close_matches(name, list(known), 1)
+    advice = f" Did you mean '{close[0]}'?" if close else ""
+    return SettingsError(f"The workspace has no {kind} '{name}'.{advice}")
+
+
+def _invalid(error: ValidationError) -> SettingsError:
+    faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}." for fault in error.errors())
+    return SettingsError(f"{FILE_NAME}: {' '.join(faults)}")
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, so a pasted `exclude` would undo the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for key in keys:
+            if keys.count(key) > 1:
+                raise ValueError(f"`{key}` is there twice. Join the two.")
+        return super().construct_mapping(node, deep)
+
+
+@dataclass(frozen=True)
+class Project:
+    """A workspace's folder, with its settings."""
+
+    folder: Folder
+    config: WorkspaceConfig
+
+    @classmethod
+    def load(cls, path: Path, attributes: Mapping[str, Any] = {}) -> "Project":
+        """Reads the folder's `fabric-assets.yaml`. `attributes` take the place of its own."""
+        file = path / FILE_NAME
+        try:
+            text = file.read_text("utf-8-sig") if file.is_file() else ""
+            written = yaml.load(text, _StrictLoader) or {}
+            config = WorkspaceConfig.model_validate({**written, **attributes})
+        except ValidationError as error:
+            raise _invalid(error) from None
+        except (yaml.YAMLError, ValueError, TypeError) as error:
+            raise SettingsError(f"Cannot read {file}: {error}") from None
+        attached = {name: own.lakehouse for name, own in config.notebooks.items() if own.lakehouse}
+        project = cls(Folder(path.resolve(), config.lakehouses, attached), config)
+        project._check_names()
+        return project
+
+    def _check_names(self) -> None:
+        config = self.config
+        notebooks = [item.name for item in self.folder.of_type("Notebook")]
+        pipelines = [item.name for item in self.folder.of_type("DataPipeline")]
+        if not notebooks and not pipelines:
+            raise SettingsError(f"{self.folder.path} holds no folder such as Load.Notebook.")
+
+        after = [name for own in config.notebooks.values() for name in own.after or ()]
+        _require("notebook", [*config.notebooks, *after, *config.setup], notebooks)
+        _require("pipeline", config.pipelines or (), pipelines)
+        _require("notebook or pipeline", config.items.values(), [*notebooks, *pipelines])
+        for pattern in (*config.include, *config.exclude):
+            if not any(matches(name, [pattern]) for name in notebooks):
+                raise unknown("notebook", pattern, notebooks)
+
+        attached = set(self.folder.attached.values()) - set(config.lakehouses.values())
+        lakehouses = Folder(self.folder.path).names().lakehouses if attached else {}
+        for name in attached:
+            if lakehouses and name.lower() not in lakehouses:
+                raise unknown("lakehouse", name, (facts.name for facts in lakehouses.values()))
+
+    def item(self, notebook: str) -> Item:
+        """A notebook by its name, or by its folder's path."""
+        if item := self.folder.at(notebook) or self.folder.find("Notebook", notebook):
+            return item
+        raise unknown("notebook", notebook, (item.name for item in self.folder.of_type("Notebook")))
+
+    def called_item(self, kind: str, reference: str) -> Item | None:
+        """The notebook or pipeline that an activity means by this id."""
+        for given_id, name in self.config.items.items():
+            if given_id.lower() == reference.lower():
+                return self.folder.find(kind, name)
+        return self.folder.find(kind, reference)
+
+
+def _require(kind: str, names: Iterable[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known)

@@ -1,0 +1,140 @@
+"""The steps of a workspace's job, and the order among them."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from fabric_assets.ids import fingerprint
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.activities import RunsDay
+from fabric_assets.project.analysis.effects import FILLING
+from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.manifest import NotebookEntry
+from fabric_assets.project.settings import NotebookConfig
+
+Thing = TypeVar("Thing")
+
+
+@dataclass(eq=False, repr=False)
+class Step:
+    """One notebook, with the values that the job gives it."""
+
+    entry: NotebookEntry
+    config: NotebookConfig
+    arguments: Mapping[str, Any]
+    reading: Reading
+    code_version: str
+    is_setup: bool = False
+    # The steps that it waits for, each with the tables that it reads from that one.
+    after: dict["Step", set[Place]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"Step({self.name!r})"
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @cached_property
+    def record_key(self) -> str:
+        return record_key_of(self.entry)
+
+    @cached_property
+    def takes_day(self) -> bool:
+        return any(isinstance(value, RunsDay) for value in self.arguments.values())
+
+    @property
+    def restores(self) -> bool:
+        return self.config.on_failure == "restore"
+
+    def arguments_on(self, day: str) -> dict[str, Any]:
+        return {
+            name: day if isinstance(value, RunsDay) else value
+            for name, value in self.arguments.items()
+        }
+
+
+def record_key_of(entry: NotebookEntry) -> str:
+    """Names the folder of a notebook's attempts. It stays when the notebook is moved."""
+    twin = entry.path if entry.has_twin else ""
+    return record_key(entry.name, entry.name, entry.logical_id, twin)
+
+
+def record_key(name: str, *identity: str) -> str:
+    plain = "".join(char if char.isascii() and char.isalnum() else "_" for char in name)
+    return f"workspace-{plain[:60]}-{fingerprint(*identity)[:8]}"
+
+
+def reachable(start: Iterable[Thing], neighbours: Callable[[Thing], Iterable[Thing]]) -> set[Thing]:
+    """`start`, and all that can be reached from there."""
+    seen = set(start)
+    waiting = list(seen)
+    while waiting:
+        new = set(neighbours(waiting.pop())) - seen
+        seen |= new
+        waiting += new
+    return seen
+
+
+def upstream_of(step: Step) -> set[Step]:
+    """The steps that must have run before this one, however far back."""
+    return reachable(step.after, lambda earlier: earlier.after)
+
+
+def followers_of(steps: Iterable[Step]) -> dict[Step, list[Step]]:
+    followers = defaultdict(list)
+    for step in steps:
+        for earlier in step.after:
+            followers[earlier].append(step)
+    return followers
+
+
+def in_running_order(steps: Sequence[Step]) -> list[Step]:
+    """Each after those that it waits for. Where that leaves a choice, as they were given."""
+    positions = {step: position for position, step in enumerate(steps)}
+    followers = followers_of(steps)
+    still_needs = {step: len(step.after) for step in steps}
+    ready = [positions[step] for step in steps if not step.after]
+    ordered = []
+    while ready:
+        step = steps[heapq.heappop(ready)]
+        ordered.append(step)
+        for follower in followers[step]:
+            still_needs[follower] -= 1
+            if not still_needs[follower]:
+                heapq.heappush(ready, positions[follower])
+    return ordered
+
+
+def writers_by_table(steps: Iterable[Step], logs: Iterable[Place] = ()) -> dict[Place, list[Step]]:
+    writers = defaultdict(list)
+    for step in steps:
+        for table in step.reading.writes:
+            writers[table].append(step)
+    ignored = set(logs)
+    return {table: found for table, found in writers.items() if table not in ignored}
+
+
+def lineage_links(
+    steps: Sequence[Step], logs: Iterable[Place]
+) -> Iterator[tuple[Step, Step, Place]]:
+    """Each writer, a step that reads what it wrote, and what that is.
+
+    Two steps that both write a table are not linked by it, since that says nothing of their order.
+    """
+    writers = writers_by_table(steps, logs)
+    files = [
+        (place, step)
+        for step in steps
+        for place in step.reading.places(*FILLING)
+        if not place.is_table
+    ]
+    for reader in steps:
+        for place in reader.reading.places("read"):
+            if place in reader.reading.writes:
+                continue
+            sources = writers.get(place) or [step for file, step in files if file.overlaps(place)]
+            yield from ((writer, reader, place) for writer in sources if writer is not reader)

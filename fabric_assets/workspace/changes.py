@@ -1,0 +1,105 @@
+"""What one attempt of a notebook did to tables, and undoing it."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from deltalake.exceptions import DeltaError
+from pydantic import BaseModel
+
+from fabric_assets.errors import summary
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.steps import Step
+from fabric_assets.workspace.tables import Commit, Tables, Version, Versions
+
+# A Spark session puts this setting's value in each commit that it makes.
+COMMIT_MARK = "spark.databricks.delta.commitInfo.userMetadata"
+
+
+class Change(BaseModel, frozen=True):
+    """What became of one table. It is kept in the attempt's record."""
+
+    table: Place
+    before: Version | None = None  # None if there was no such table
+    after: Version
+    is_write: bool  # False for a mere ALTER or OPTIMIZE
+    appended: bool  # doing the same again would add the same rows again
+    replaced: bool  # no earlier row is left
+
+
+def changes_since(
+    tables: Tables, reading: Reading, places: Iterable[Place], before: Versions
+) -> list[Change]:
+    """Compares these tables with the versions that they had `before`."""
+    changes = []
+    for table, after in tables.versions(places).items():
+        if after == before.get(table):
+            continue
+        commits = tables.commits(table, before.get(table), after)
+        was_made_again = table in before and not tables.has(table, before[table])
+        replaced = was_made_again or any(commit.leaves_no_earlier_row for commit in commits)
+        appended = not was_made_again and _appended(reading, table, commits, table not in before)
+        changes.append(
+            Change(
+                table=table,
+                before=before.get(table),
+                after=after,
+                is_write=any(commit.is_write for commit in commits),
+                appended=appended,
+                replaced=replaced,
+            )
+        )
+    return changes
+
+
+def _appended(reading: Reading, table: Place, commits: Sequence[Commit], is_new: bool) -> bool:
+    """Whether rows were appended without the table having been emptied first."""
+    if is_new and table in reading.tables("empty", "redeclare", "drop"):
+        return False  # it had nothing to empty this time
+    filling = [commit for commit in commits if commit.adds_rows]
+    if is_new and len(filling) == 1 and filling[0].operation != "MERGE":
+        # The write that creates a table is logged as that, whatever it does to one that exists.
+        return filling[0].is_append or table in reading.tables("append")
+    for commit in commits:
+        if commit.leaves_no_earlier_row:
+            return False
+        if commit.is_append and commit.adds_rows:
+            return True
+    return False
+
+
+def restore(tables: Tables, changes: Sequence[Change]) -> list[str]:
+    """Puts each table back as it was, and gives the faults. A new table is emptied."""
+    faults = []
+    for change in changes:
+        try:
+            delta = tables.open(change.table, change.after)
+            if change.before:
+                delta.restore(change.before.number)
+            else:
+                delta.delete()
+        except DeltaError as error:
+            faults.append(f"{change.table} could not be restored. {summary(error)}")
+    return faults
+
+
+def why_not_restore(
+    tables: Tables, step: Step, changes: Sequence[Change], marks: Collection[str] | None
+) -> str | None:
+    """A restore must never undo another writer's commit.
+
+    `marks` are those that a Spark notebook's commits bear. A Python notebook cannot mark its own,
+    so for one that ran to its end give None: then its code must account for every commit.
+    """
+    for change in changes:
+        table = change.table
+        commits = tables.commits(table, change.before, change.after)
+        if marks is None:
+            writes = [commit for commit in commits if commit.operation != "CREATE TABLE"]
+            are_own = len(writes) <= len(step.reading.changes_of(table))
+        else:
+            are_own = all(commit.info.get("userMetadata") in marks for commit in commits)
+        if not are_own or tables.version(table) != change.after:
+            return f"Nothing was restored, because someone else may have committed to {table}."
+        if change.before and not tables.has(table, change.before):
+            return f"Nothing was restored, because {table} was dropped and made again."
+    return None

@@ -1,0 +1,199 @@
+"""A workspace as Dagster definitions: a step for each notebook and each check, and its automation.
+
+The steps' bodies are imported when they first run, so that definitions load quickly.
+"""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import dagster as dg
+
+from fabric_assets.automation import definitions as automation
+from fabric_assets.dagster_internals import lasting_connections
+from fabric_assets.engines.fabric.resource import FabricSparkResource
+from fabric_assets.engines.runner import dagster_errors
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.manifest import ItemEntry
+from fabric_assets.project.steps import Step
+from fabric_assets.steps.dataset import retry_policy
+from fabric_assets.workspace.specs import SCHEMA, USUAL, WRITTEN, plain
+from fabric_assets.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from fabric_assets.workspace.run import WorkspaceRun
+
+WORKSPACE_KEY = "fabric-assets/workspace"  # in an asset's metadata, for the command line
+
+
+def executor_of(workspace: Workspace) -> dg.ExecutorDefinition:
+    """Locally one process, so that Spark starts once. On Fabric, notebooks run side by side."""
+    if not isinstance(workspace.site.spark, FabricSparkResource):
+        return dg.in_process_executor
+    limit = workspace.job.project.config.max_parallel
+    return dg.multiprocess_executor.configured({"max_concurrent": limit})
+
+
+def definitions_of(workspace: Workspace) -> dg.Definitions:
+    return _Builder(workspace).definitions()
+
+
+class _Builder:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._job = workspace.job
+        self._specs = workspace.specs
+        self._run_key = f"{workspace.name}_run"
+        self._step_names: set[str] = set()
+
+    def definitions(self) -> dg.Definitions:
+        workspace = self._workspace
+        on_fabric = isinstance(workspace.site.spark, FabricSparkResource)
+        items = list(self._job.run_first) if on_fabric else []
+        steps = [*map(self._item_step, items), *map(self._notebook_step, self._job.steps)]
+        checks = [self._check_step(table) for table in workspace.checked_apart]
+
+        config = self._job.project.config
+        not_external = {item.path for item in items} | set(
+            map(self._job.manifest.table, config.own_assets)
+        )
+        external = [spec for what, spec in self._specs.outside.items() if what not in not_external]
+        spark = dg.ResourceDefinition.hardcoded_resource(workspace.site.spark)
+        bound = dg.with_resources([*steps, *checks], {self._run_key: self._run_resource()})
+        definitions = dg.Definitions(
+            assets=[*bound, *external], resources={workspace.dataset.resource_key: spark}
+        )
+        if not steps:
+            return definitions
+        return dg.Definitions.merge(definitions, self._automation(steps, checks))
+
+    def _run_resource(self) -> dg.ResourceDefinition:
+        workspace = self._workspace
+
+        @dg.resource(description="Takes the workspace's turn, and closes the run's records.")
+        def workspace_run(context: dg.InitResourceContext) -> Iterator["WorkspaceRun"]:
+            from fabric_assets.workspace.run import WorkspaceRun
+
+            assert context.instance
+            assert context.run
+            assert context.log
+            run = WorkspaceRun(workspace, context.instance, context.run, context.log)
+            with lasting_connections(context.instance):
+                try:
+                    yield run
+                finally:
+                    run.finish_if_own()
+
+        return workspace_run
+
+    def _step_arguments(self, name: str) -> dict[str, Any]:
+        step_name = self._workspace.dataset.step_prefix + plain(name)
+        while step_name in self._step_names:
+            step_name += "_"
+        self._step_names.add(step_name)
+        return {
+            "name": step_name,
+            "required_resource_keys": {self._run_key},
+            "retry_policy": retry_policy(self._workspace.timing),
+        }
+
+    def _notebook_step(self, step: Step) -> dg.AssetsDefinition:
+        workspace, run_key = self._workspace, self._run_key
+        owned = self._job.owned_by(step)
+        checks = [self._specs.check(table, name) for table in owned for name in (WRITTEN, USUAL)]
+        if step.restores:
+            checks += (self._specs.check(t, SCHEMA) for t in owned if t in workspace.schemas)
+        specs = [self._specs.made[subject] for subject in self._specs.subjects[step]]
+        if step is self._job.steps[0]:
+            specs[0] = specs[0].merge_attributes(metadata={WORKSPACE_KEY: workspace})
+
+        @dg.multi_asset(
+            description="Runs a notebook, and sees that it has written its tables.",
+            specs=specs,
+            check_specs=checks,
+            can_subset=True,
+            **self._step_arguments(step.name),
+        )
+        def run_notebook(context: dg.AssetExecutionContext) -> Iterator[Any]:
+            from fabric_assets.workspace.events import NotebookStep
+
+            with dagster_errors():
+                yield from NotebookStep(context, getattr(context.resources, run_key), step).events()
+
+        return run_notebook
+
+    def _check_step(self, table: Place) -> dg.AssetsDefinition:
+        run_key = self._run_key
+
+        @dg.multi_asset_check(
+            specs=[self._specs.check(table, SCHEMA)], **self._step_arguments(f"check_{table}")
+        )
+        def check_table(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+            from fabric_assets.workspace.events import check_step
+
+            with dagster_errors():
+                yield from check_step(context, getattr(context.resources, run_key), table)
+
+        return check_table
+
+    def _item_step(self, item: ItemEntry) -> dg.AssetsDefinition:
+        spark, run_key = self._workspace.site.spark, self._run_key
+        assert isinstance(spark, FabricSparkResource)
+        # What it does is not known, so it may not be safe to do twice.
+        arguments = self._step_arguments(item.name)
+        del arguments["retry_policy"]
+
+        @dg.multi_asset(specs=[self._specs.outside[item.path]], **arguments)
+        def run_item(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+            with dagster_errors():
+                getattr(context.resources, run_key).night(context.log)
+            outcome = spark.run_item(context, item.type, item.name)
+            return dg.MaterializeResult(metadata=outcome.metadata)
+
+        return run_item
+
+    def _automation(
+        self, steps: list[dg.AssetsDefinition], checks: list[dg.AssetsDefinition]
+    ) -> dg.Definitions:
+        workspace = self._workspace
+        dataset, timing = workspace.dataset, workspace.timing
+        selection = dg.AssetSelection.assets(*steps) | dg.AssetSelection.checks(
+            *(key for check in checks for key in check.check_keys)
+        )
+        job = dg.define_asset_job(
+            f"{workspace.name}_job", selection, executor_def=executor_of(workspace)
+        )
+
+        def close(context: dg.RunStatusSensorContext) -> None:
+            from fabric_assets.automation.runs import days_of
+            from fabric_assets.workspace.run import WorkspaceRun
+
+            if days_of(context.instance, context.dagster_run, dataset):
+                run = WorkspaceRun(workspace, context.instance, context.dagster_run, context.log)
+                run.finish_if_open()
+
+        sensors = [
+            automation.watchdog_sensor(dataset, timing),
+            automation.alerts_sensor(dataset, timing, workspace.alerting),
+            *automation.ending_sensors(dataset, timing, f"{workspace.name}_status", close),
+        ]
+        cron = self._job.project.config.cron
+        schedules = [self._schedule(job.name, cron)] if cron else []
+        return dg.Definitions(jobs=[job], schedules=schedules, sensors=sensors)
+
+    def _schedule(self, job_name: str, cron: str) -> dg.ScheduleDefinition:
+        workspace = self._workspace
+
+        def on_schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
+            yesterday = context.scheduled_execution_time.date() - timedelta(days=1)
+            is_daily = workspace.dataset.is_daily
+            return dg.RunRequest(partition_key=str(yesterday) if is_daily else None)
+
+        return dg.ScheduleDefinition(
+            f"{workspace.name}_schedule",
+            job_name=job_name,
+            cron_schedule=cron,
+            execution_timezone=workspace.timing.timezone,
+            execution_fn=on_schedule,
+            default_status=automation.schedule_status(workspace.timing),
+        )

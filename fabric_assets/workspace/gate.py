@@ -1,0 +1,67 @@
+"""Holds a notebook back while what it builds on is red, also from an earlier run."""
+
+from collections.abc import Iterator
+
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.job import Job
+from fabric_assets.project.steps import Step
+from fabric_assets.workspace.nights import Night
+from fabric_assets.workspace.records import TaskAttempt
+from fabric_assets.workspace.table_checks import TableChecks
+from fabric_assets.workspace.tasks import Task
+
+_STATES = {
+    "failed": "failed",
+    "cancelled": "was stopped",
+    "waited": "has yet to run",
+    "running": "is still running",
+}
+
+
+def describe(task: Task, state: TaskAttempt) -> str:
+    """Such as: Silver failed for 2026-03-01. Silver, cell 2: KeyError: 'id'"""
+    for_day = f" for {state.day}" if state.day else ""
+    outcome = _STATES.get(state.record.status, state.record.status)
+    return f"{task.title} {outcome}{for_day}. {state.record.error or ''}".strip()
+
+
+def tables_built_on(job: Job, step: Step, earlier: Step) -> list[Place]:
+    """The earlier step's tables that this one reads. If it reads none, it follows them all."""
+    owned = job.owned_by(earlier)
+    return [table for table in owned if table in step.after[earlier]] or owned
+
+
+def why_held_back(job: Job, checks: TableChecks, step: Step, night: Night) -> str | None:
+    """Why a step must not run now, and what to do about it. None if it may run."""
+    if job.whole:  # the user has named the notebooks
+        return None
+    cause = next(_red_inputs(job, checks, step, night), None)
+    return cause and (
+        f"{step.name} was not run, because {cause.rstrip('.')}. Once that is mended, "
+        "`fabric-assets run FOLDER --resume` runs what failed or waited."
+    )
+
+
+def _red_inputs(job: Job, checks: TableChecks, step: Step, night: Night) -> Iterator[str]:
+    """A notebook that takes the day needs that day of its inputs. Any other needs every day."""
+    records = checks.records
+    for earlier in step.after:
+        task = Task.of_step(earlier)
+        if earlier.is_setup and records.has_ever_succeeded(task):
+            continue
+        states = [records.last(task, night.day)] if step.takes_day else records.states(task)
+        for state in filter(None, states):
+            if not state.has_succeeded:
+                yield describe(task, state)
+
+    inputs = [table for earlier in step.after for table in tables_built_on(job, step, earlier)]
+    inputs += (table for table in step.reading.tables("read") if table in job.inputs)
+    for table in filter(checks.schemas.__contains__, inputs):
+        task = Task.of_check(job, table)
+        days = [night.day]
+        if task.takes_day and not step.takes_day:
+            days += (state.day for state in records.red_states(task) if state.day != night.day)
+        for day in days:
+            if fault := checks.fault(table, night, day):
+                for_day = f" for {day}" if day and task.takes_day else ""
+                yield f"its input {table} failed the check `schema`{for_day}. {fault}"

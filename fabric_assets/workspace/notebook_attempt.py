@@ -1,0 +1,343 @@
+"""One attempt at one notebook: runs it, sees what it wrote, and keeps the record."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from fabric_assets.checks.tables import Shape, shape_of
+from fabric_assets.engines.owner import Owner
+from fabric_assets.engines.runner import INTERRUPTS, Compute, Context
+from fabric_assets.errors import (
+    ChoiceNeeded,
+    DataError,
+    FabricAssetsError,
+    JobFailed,
+    kind_of,
+    summary,
+)
+from fabric_assets.ids import fingerprint, new_token
+from fabric_assets.lakehouse.catalog import logged_files
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.notebook_source.notebook import Notebook, Writes, plain_values
+from fabric_assets.project.steps import Step
+from fabric_assets.publish.attempts import Figures, Status
+from fabric_assets.workspace.changes import (
+    COMMIT_MARK,
+    Change,
+    changes_since,
+    restore,
+    why_not_restore,
+)
+from fabric_assets.workspace.nights import Night
+from fabric_assets.workspace.records import Facts, TaskAttempt
+from fabric_assets.workspace.repeats import ADVICE, may_append_unseen, versions_before
+from fabric_assets.workspace.run import WorkspaceRun
+from fabric_assets.workspace.specs import USUAL
+from fabric_assets.workspace.table_checks import UNREADABLE, SchemaVerdict
+from fabric_assets.workspace.tables import Tables, Version, Versions, changed_rows
+from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.writes import SeenWrites, Unwritten, unwritten_tables
+
+_COUNTS_KEPT = 7
+
+
+@dataclass
+class NotebookReport:
+    """What became of one notebook, and of its tables."""
+
+    attempt_id: str
+    error: FabricAssetsError | None = None  # why the attempt failed
+    has_ended_itself: bool = False  # the notebook ran to its end, whatever its checks said
+    is_restored: bool = False
+    may_retry: bool = False
+    notes: list[str] = field(default_factory=list)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    versions: Versions = field(default_factory=dict)
+    row_counts: dict[Place, dict[str, int]] = field(default_factory=dict)
+    shapes: dict[Place, Shape] = field(default_factory=dict)
+    unwritten: dict[Place, Unwritten] = field(default_factory=dict)
+    verdicts: dict[Place, SchemaVerdict] = field(default_factory=dict)  # with `on_failure: restore`
+
+
+def look_at(
+    tables: Tables, table: Place, version: Version, earlier: Shape, counts: list[int]
+) -> Shape:
+    """The table's shape. One that cannot be read is only unusual, since Spark may well read it."""
+    try:
+        return shape_of(tables.scan(table, version), earlier.columns, counts)
+    except UNREADABLE as error:
+        return Shape(oddities=[f"It cannot be read to check it. {summary(error)}"])
+
+
+class NotebookAttempt:
+    def __init__(self, context: Context, run: WorkspaceRun, night: Night, step: Step) -> None:
+        self._context = context
+        self._run = run
+        self._night = night
+        self._step = step
+        self._task = Task.of_step(step)
+        self._job = run.workspace.job
+        self._site = run.workspace.site
+        self._tables = run.tables
+        self._attempts = run.records.attempts(self._task)
+        self._facts = Facts()
+        self._before: Versions = {}
+        self._marks: set[str] = set()  # that its commits may bear
+        self._may_start = True
+        self._writes: Writes | None = None
+
+    def make(self) -> NotebookReport:
+        """Raises if it is refused or interrupted, or if nothing can be recorded."""
+        self._prepare()
+        earlier_shapes = {table: self._logged_shape(table) for table in self._before}
+        self._begin()
+        report = NotebookReport(self._attempt.id)
+        try:
+            self._execute(report)
+            seen = self._seen_writes()
+            self._note_changes(report, seen)
+            if report.has_ended_itself:
+                self._judge(report, seen, earlier_shapes)
+            if report.error:
+                self._handle_failure(report, seen)
+        except INTERRUPTS:
+            self._facts.was_interrupted = True
+            self._facts.may_have_appended_unseen = may_append_unseen(self._step)
+            self._note_changes(report, SeenWrites())
+            self._end("cancelled", "The run was terminated.")
+            raise
+        except Exception as error:  # of storage. With no changes recorded, it counts as interrupted
+            self._facts.changes = None
+            self._end("failed", error)
+            raise
+        self._end("failed" if report.error else "succeeded", report.error, report)
+        return report
+
+    def _prepare(self) -> None:
+        """Deals with an interrupted attempt, and refuses what would append twice."""
+        self._attempts.close_dead(self._context.instance)
+        last = self._run.records.last_run(self._task)
+        refusal = self._run.guard.refusal(self._step)
+        is_cut_short = last and (last.has_died or last.facts.was_interrupted)
+        if last:
+            self._facts.counts = last.facts.counts
+        if last and last.has_died and self._site.jobs_outlive_their_step:
+            # Its job may be there still. Then that is followed, and its writes are this attempt's.
+            if last.day == self._night.day:
+                self._before = versions_before(self._step, last)
+                self._marks = set(filter(None, [last.attempt.job_token]))
+                self._may_start = refusal is None
+                return
+        elif last and is_cut_short and self._step.restores and self._undo(last):
+            refusal = None
+        if refusal:
+            raise ChoiceNeeded(f"{refusal} It was not run again. {ADVICE}")
+        self._before = self._tables.versions(self._step.reading.writes)
+
+    def _undo(self, interrupted: TaskAttempt) -> bool:
+        changes = self._without_logs(self._run.guard.changes_of(self._step, interrupted))
+        marks = set(filter(None, [interrupted.attempt.job_token]))
+        if why_not_restore(self._tables, self._step, changes, marks):
+            return False
+        if not changes or restore(self._tables, changes):
+            return False
+        self._facts.restored_attempt = interrupted.attempt.id
+        self._context.log.info(f"Undid what {self._step.name} wrote before it was interrupted.")
+        return True
+
+    def _begin(self) -> None:
+        self._facts.before = {str(table): version for table, version in self._before.items()}
+        attempt = self._run.records.new_attempt(self._task, self._night, new_token(), self._facts)
+        attempt.owner = Owner.current(attempt.run_id, self._site.spark.time_limit)
+        attempt.cost_tags = self._site.spark.compute.cost_tags
+        attempt.forced = self._run.request.is_forced
+        self._attempt = attempt
+        self._record = attempt.days[self._night.day]
+        self._record.settings_version = self._step.code_version
+        self._facts = Facts.model_validate(self._record.facts)
+        self._attempts.save(attempt, "started")
+
+    def _execute(self, report: NotebookReport) -> None:
+        name = self._step.name
+        started = time.monotonic()
+        try:
+            self._run_notebook(report)
+            report.has_ended_itself = True
+        except FabricAssetsError as error:
+            if not str(error).startswith(name):
+                error.args = (f"{name}: {error}",)
+            report.error = error
+            self._attempt.links |= error.links
+        report.metadata["duration_seconds"] = round(time.monotonic() - started, 1)
+
+    def _notebook(self, names: list[str]) -> Notebook:
+        project = self._job.project
+        notebook = project.folder.notebook(project.item(self._step.entry.path))
+        # As a pipeline does, it passes values even to a notebook without a parameter cell.
+        notebook = notebook.with_parameter_names(names) if names else notebook
+        appends = bool(self._step.reading.places("append")) or may_append_unseen(self._step)
+        return replace(notebook, appends=appends, watches_writes=True)
+
+    def _run_notebook(self, report: NotebookReport) -> None:
+        attempt, day = self._attempt, self._night.day
+        values = plain_values(self._step.arguments_on(day))
+        notebook = self._notebook(list(values)).for_parameters(values)
+        scope = f"workspace/{self._step.entry.path}/{day}"
+        with self._site.claim(self._context, scope, fingerprint(scope, notebook, values)) as job:
+            attempt.job_token = job.token
+            self._marks.add(job.token)
+            compute = Compute()
+            if self._step.restores:
+                self._attempts.save(attempt, "submitted")  # so that the mark outlasts a crash
+                compute = Compute(spark_properties={COMMIT_MARK: job.token})
+            try:
+                notebook = replace(notebook, may_start=self._may_start)
+                outcome = self._site.run(job, notebook, values, compute)
+            finally:
+                self._writes = job.writes
+        report.metadata |= {k: v for k, v in outcome.metadata.items() if "seconds" not in k}
+        attempt.job_id = outcome.job_id
+        attempt.links = dict(outcome.links)
+        attempt.queued_seconds = outcome.queued_seconds
+        attempt.running_seconds = outcome.running_seconds
+        attempt.core_seconds = outcome.core_seconds
+
+    def _seen_writes(self) -> SeenWrites:
+        project, reading = self._job.project, self._step.reading
+        if self._writes is None:
+            return SeenWrites(is_complete=False)
+        notebook = project.folder.notebook(project.item(self._step.entry.path))
+        seen = SeenWrites.of(self._writes, project.folder.names(notebook), self._site.as_address)
+        if not self._site.sees_every_write:
+            seen.is_complete &= not reading.children
+            # The error of an SQL cell cannot be caught, so one that was sure to run has finished.
+            sql_cells = {cell.origin for cell in notebook.cells if cell.magic == "sql"}
+            for table in reading.always_fills:
+                if any(effect.cell in sql_cells for effect in reading.changes_of(table)):
+                    seen.finished.setdefault(table, True)
+        return seen
+
+    def _note_changes(self, report: NotebookReport, seen: SeenWrites) -> None:
+        expected = self._step.reading.writes
+        others = [table for table in seen.finished if table not in expected]
+        for table in others:
+            if version := self._tables.version(table, at=self._attempt.start_time):
+                self._before[table] = version
+        places = [*expected, *others]
+        changes = changes_since(self._tables, self._step.reading, places, self._before)
+        self._facts.changes = changes
+        report.versions = self._tables.versions(places)
+        report.notes += (
+            f"{self._step.name} wrote {change.table}, which its code did not show."
+            for change in changes
+            if change.table in others and change.table not in self._job.logs
+        )
+
+    def _judge(
+        self, report: NotebookReport, seen: SeenWrites, earlier_shapes: dict[Place, Shape]
+    ) -> None:
+        step, changes = self._step, self._facts.changes or []
+        caught = [table for table, has_finished in seen.finished.items() if not has_finished]
+        tables = [
+            t for t in dict.fromkeys([*step.reading.writes, *caught]) if t not in self._job.logs
+        ]
+        committed = [change.table for change in changes if change.is_write]
+        report.unwritten = unwritten_tables(step, tables, seen, committed, report.versions)
+        self._facts.unwritten = {str(t): found.message for t, found in report.unwritten.items()}
+        for change in changes:
+            commits = self._tables.commits(change.table, change.before, change.after)
+            report.row_counts[change.table] = changed_rows(commits)
+        for table in self._job.written_by(step):
+            if table in report.versions:
+                self._look(report, table, earlier_shapes.get(table, Shape()))
+            if step.restores and table in self._run.checks.schemas:
+                report.verdicts[table] = self._run.checks.judge(table, self._night.day)
+
+        faults = [found.message for found in report.unwritten.values() if found.is_fault]
+        faults += filter(None, (verdict.fault for verdict in report.verdicts.values()))
+        if faults:
+            report.error = DataError(" ".join(faults))
+        for table, verdict in report.verdicts.items():
+            if not faults and self._job.owners.get(table) is step:
+                self._run.checks.record(table, self._night, verdict)
+
+    def _look(self, report: NotebookReport, table: Place, earlier: Shape) -> None:
+        name = str(table)
+        counts = self._facts.counts.get(name) or list(filter(None, [earlier.rows]))
+        shape = look_at(self._tables, table, report.versions[table], earlier, counts)
+        if self._job.writers_after(self._step, table):  # it is not yet as it is meant to be
+            shape = replace(shape, oddities=())
+        report.shapes[table] = shape
+        if shape.rows is None:
+            return
+        written = report.row_counts.get(table, {})
+        of_the_day = written.get("rows_inserted", 0) + written.get("rows_updated", 0)
+        self._facts.rows[name] = of_the_day if self._step.takes_day else shape.rows
+        if table not in report.unwritten:
+            self._facts.counts[name] = [*counts, shape.rows][-_COUNTS_KEPT:]
+
+    def _logged_shape(self, table: Place) -> Shape:
+        """What the table's log says of it before the notebook runs."""
+        with suppress(Exception):  # then there is nothing to compare with
+            delta = self._tables.open(table, self._before[table])
+            delta.load_as_version(self._before[table].number)
+            columns = {name: str(kind) for name, kind in pl.Schema(delta.schema()).items()}
+            files = [] if str(table) in self._facts.counts else logged_files(delta)
+            is_exact = all(file.rows is not None and not file.deletions for file in files)
+            return Shape(columns, sum(file.rows or 0 for file in files) if is_exact else None)
+        return Shape()
+
+    def _handle_failure(self, report: NotebookReport, seen: SeenWrites) -> None:
+        """Restores its tables if that is wanted, and decides whether another try is safe."""
+        assert report.error
+        step, facts = self._step, self._facts
+        changes = self._without_logs(facts.changes or [])
+        facts.may_have_appended_unseen = not seen.is_complete and may_append_unseen(step)
+        facts.was_interrupted = not self._may_start and not report.has_ended_itself
+        if step.restores and changes:
+            is_unmarked = report.has_ended_itself and self._notebook([]).runs_without_spark
+            marks = None if is_unmarked else self._marks
+            refusal = why_not_restore(self._tables, step, changes, marks)
+            faults = [refusal] if refusal else restore(self._tables, changes)
+            report.is_restored = not faults
+            report.notes += faults or [f"Restored {', '.join(str(c.table) for c in changes)}."]
+        if report.is_restored:
+            facts.changes, changes = [], []
+
+        appends_to_files = any(not place.is_table for place in step.reading.places("append"))
+        has_appended = facts.may_have_appended_unseen or any(c.appended for c in changes)
+        if kind_of(report.error) == "transient":
+            report.may_retry = not (has_appended or appends_to_files)
+            if not report.may_retry:
+                report.notes.append("It is not retried, because it would append again.")
+        if isinstance(report.error, JobFailed) and not self._may_start:
+            report.may_retry = False
+
+    def _without_logs(self, changes: list[Change]) -> list[Change]:
+        return [change for change in changes if change.table not in self._job.logs]
+
+    def _end(
+        self, status: Status, cause: Exception | str | None, report: NotebookReport | None = None
+    ) -> None:
+        record = self._record
+        record.status = status
+        record.error = summary(cause) if isinstance(cause, Exception) else cause
+        record.kind = kind_of(cause) if isinstance(cause, Exception) else None
+        record.facts = self._facts.model_dump(mode="json")
+        if report:
+            record.note = " ".join(report.notes) or None
+            record.warnings = {
+                f"{USUAL} of {table}": f"{table}: {' '.join(shape.oddities)}"
+                for table, shape in report.shapes.items()
+                if shape.oddities and not report.is_restored
+            }
+        rows = self._facts.rows.values()
+        record.figures = Figures(rows=sum(rows) if rows else None)
+        self._attempt.end_time = datetime.now(UTC)
+        self._attempts.save(self._attempt, "ended")
+        if record.warnings:
+            self._run.note_warnings()

@@ -1,0 +1,150 @@
+"""Keeps a notebook from appending the same rows twice by accident.
+
+A notebook that has appended is not repeated for the same partition, in a re-execution, after it
+was interrupted, or by hand while the run in which it appended is unfinished. Any other run is a
+new night.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.analysis.effects import Kind
+from fabric_assets.project.job import Job
+from fabric_assets.project.notebooks import open_effects, open_problems
+from fabric_assets.project.steps import Step, upstream_of
+from fabric_assets.workspace.changes import Change, changes_since
+from fabric_assets.workspace.records import TaskAttempt, WorkspaceRecords
+from fabric_assets.workspace.tables import Tables, Versions
+from fabric_assets.workspace.tasks import Task
+
+FORCE_TAG = "fabric-assets/force"
+ADVICE = (
+    "`run FOLDER --resume` runs only what failed or waited. To append all the same, add --force, "
+    f"or in Dagster launch a new run with the tag {FORCE_TAG}=true."
+)
+_UNKNOWN_TABLES = "tables that its code does not show"
+_WIPING: tuple[Kind, ...] = ("overwrite", "empty", "redeclare", "drop")
+
+
+@dataclass(frozen=True)
+class Request:
+    """How a run came about."""
+
+    day: str
+    root_run_id: str = ""  # shared with its retries and re-executions
+    is_by_hand: bool = True
+    is_forced: bool = False
+
+
+def may_append_unseen(step: Step) -> bool:
+    """Whether a notebook may append to a table that only its run would tell."""
+    appends = any(effect.kind == "append" for effect in open_effects(step.reading, step.config))
+    return appends or bool(open_problems(step.reading, step.config))
+
+
+def versions_before(step: Step, earlier: TaskAttempt) -> Versions:
+    stored = earlier.facts.before
+    return {table: stored[str(table)] for table in step.reading.writes if str(table) in stored}
+
+
+@dataclass(frozen=True)
+class RepeatGuard:
+    job: Job
+    records: WorkspaceRecords
+    tables: Tables
+    request: Request
+
+    def refusal(self, step: Step, yet_to_run: Collection[Step] = ()) -> str | None:
+        """Why running this step now would append twice, if it would.
+
+        `yet_to_run` are the steps that this run has before it, which may empty its tables first.
+        """
+        replaced: set[Place] = set()
+        restored: set[str | None] = set()
+        for earlier in self._earlier_attempts(step):
+            restored.add(earlier.facts.restored_attempt)
+            if earlier.attempt.id in restored:
+                continue
+            changes = self.changes_of(step, earlier)
+            tables = [
+                str(table)
+                for table in self._appended(step, earlier, changes)
+                if table not in replaced and not self._is_wiped(table, step, earlier, yet_to_run)
+            ]
+            is_unseen = may_append_unseen(step) and earlier.has_died
+            if is_unseen or earlier.facts.may_have_appended_unseen:
+                tables.append(_UNKNOWN_TABLES)
+            if tables:
+                occasion = self._why_it_is_a_repeat(earlier)
+                verb = "may have appended" if _UNKNOWN_TABLES in tables else "appended"
+                return occasion and f"{step.name} {verb} to {', '.join(tables)} {occasion}."
+            if earlier.has_succeeded and not self.request.day:
+                break
+            replaced |= {change.table for change in changes if change.replaced}
+        return None
+
+    def _earlier_attempts(self, step: Step) -> Iterator[TaskAttempt]:
+        """Those that a run now could repeat, newest first."""
+        task = Task.of_step(step)
+        last = None if step.takes_day else self.records.last_run(task)
+        cut_short = [last] if last and last.day != self.request.day and _is_cut_short(last) else []
+        attempts = chain(cut_short, self.records.newest_first(task, self.request.day))
+        return (attempt for attempt in attempts if attempt.has_run)
+
+    def changes_of(self, step: Step, earlier: TaskAttempt) -> list[Change]:
+        """An attempt that died could not record them, so they are all that happened since."""
+        if earlier.has_died:
+            before = versions_before(step, earlier)
+            return changes_since(self.tables, step.reading, step.reading.writes, before)
+        return earlier.facts.changes or []
+
+    def _appended(self, step: Step, earlier: TaskAttempt, changes: list[Change]) -> list[Place]:
+        if earlier.record.facts:
+            tables = [c.table for c in changes if c.appended and self.tables.has(c.table, c.after)]
+        elif earlier.has_succeeded:  # an earlier release recorded no changes, so the code must tell
+            wiped = step.reading.tables(*_WIPING)
+            tables = [table for table in step.reading.tables("append") if table not in wiped]
+        else:
+            tables = []
+        return [table for table in tables if table not in self.job.logs]
+
+    def _is_wiped(
+        self, table: Place, step: Step, earlier: TaskAttempt, yet_to_run: Collection[Step]
+    ) -> bool:
+        """Whether another notebook has replaced the table since, or is about to."""
+        coming = upstream_of(step).intersection(yet_to_run)
+        for other in (*self.job.steps, *(self.job.whole.steps if self.job.whole else ())):
+            # One that reads the table may have carried the rows over.
+            if table in other.reading.tables("read") or table not in other.reading.tables(*_WIPING):
+                continue
+            if other in coming:
+                return True
+            last = self.records.last_run(Task.of_step(other))
+            changes = last.facts.changes if last and last.attempt.id > earlier.attempt.id else None
+            if any(change.table == table and change.replaced for change in changes or ()):
+                return True
+        return False
+
+    def _why_it_is_a_repeat(self, earlier: TaskAttempt) -> str | None:
+        request = self.request
+        when = f"{earlier.attempt.start_time:%F %R} UTC"
+        # A re-execution copies the run's tags, so there the tag is no choice of the user's.
+        if earlier.attempt.root_run_id == request.root_run_id:
+            return f"at {when}, in an earlier try of this run"
+        if request.is_forced:
+            return None
+        if _is_cut_short(earlier):
+            return f"at {when}, and was interrupted"
+        if request.day:
+            return f"for {request.day} already, at {when}"
+        night = self.records.nights.get(earlier.facts.night or 0)
+        is_its_own = night and night.run_id == earlier.attempt.run_id
+        if request.is_by_hand and night and is_its_own and not self.records.is_settled(night):
+            return f"at {when}, in a run that did not end green"
+        return None
+
+
+def _is_cut_short(attempt: TaskAttempt) -> bool:
+    return attempt.has_died or attempt.facts.was_interrupted

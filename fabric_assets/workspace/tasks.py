@@ -1,0 +1,42 @@
+"""The things in a workspace's job that have attempts: its notebooks, and its tables' checks."""
+
+from pydantic import BaseModel
+
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.job import Job
+from fabric_assets.project.steps import Step, record_key
+
+
+class Task(BaseModel, frozen=True):
+    key: str  # names the folder of its attempts
+    name: str  # of the notebook or the table
+    tables: tuple[str, ...]
+    takes_day: bool
+    is_check: bool = False
+    is_setup: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"The check of {self.name}" if self.is_check else self.name
+
+    @classmethod
+    def of_step(cls, step: Step) -> "Task":
+        return cls(
+            key=step.record_key,
+            name=step.name,
+            tables=tuple(map(str, step.reading.writes)),
+            takes_day=step.takes_day,
+            is_setup=step.is_setup,
+        )
+
+    @classmethod
+    def of_check(cls, job: Job, table: Place) -> "Task":
+        """A table that is written day by day has a verdict for each day."""
+        owner = (job.whole or job).owners.get(table) or job.owners.get(table)
+        return cls(
+            key=record_key(f"check_{table}", "check", str(table)),
+            name=str(table),
+            tables=(str(table),),
+            takes_day=bool(owner and owner.takes_day),
+            is_check=True,
+        )

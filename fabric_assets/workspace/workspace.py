@@ -1,0 +1,121 @@
+"""A workspace's job, with the place where it runs and how it is watched."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from fabric_assets.checks.tables import load_schema
+from fabric_assets.config import Alerting, Timing
+from fabric_assets.lakehouse.days import NO_DAY, name_days
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.job import Job
+from fabric_assets.steps.dataset import Dataset, partitions_of
+from fabric_assets.workspace.sites import Site
+from fabric_assets.workspace.specs import Specs, Translate, plain
+from fabric_assets.workspace.tasks import Task
+
+if TYPE_CHECKING:
+    from fabric_assets.checks.validation import Schema
+    from fabric_assets.workspace.records import WorkspaceRecords
+
+
+@dataclass(frozen=True)
+class WorkspaceDataset(Dataset["WorkspaceRecords"]):
+    """All of a workspace's steps as one dataset, so that one fault gives one alert."""
+
+    step_prefix: str = ""
+    is_scheduled: bool = False
+
+    @property
+    def has_deadline(self) -> bool:
+        return self.is_scheduled
+
+    @property
+    def page(self) -> str:
+        return "asset-groups"
+
+    def has_step(self, step_key: str) -> bool:
+        return step_key.startswith(self.step_prefix)
+
+    def days_of_run(self, tags: Mapping[str, str]) -> list[str]:
+        """Even where some steps are daily, the others can be run without a day."""
+        return super().days_of_run(tags) or [NO_DAY]
+
+    def headline(self, news: str, days: list[str]) -> str:
+        named_days = list(filter(None, days))
+        return f"{self.name} {news}" + (f": {name_days(named_days)}" if named_days else "")
+
+
+@dataclass(repr=False)
+class Workspace:
+    job: Job
+    site: Site
+    timing: Timing
+    alerting: Alerting
+    translate: Translate = lambda spec, name: spec
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # as the user gave them
+
+    @cached_property
+    def short_name(self) -> str:
+        return self.timing.named(plain(self.job.project.folder.path.name))
+
+    @property
+    def name(self) -> str:
+        return f"{self.short_name}_notebooks"
+
+    @cached_property
+    def schemas(self) -> dict[Place, "Schema"]:
+        return load_schemas(self.job)
+
+    @cached_property
+    def checked_apart(self) -> list[Place]:
+        """The tables whose schema is checked in a step of its own."""
+        job = self.job
+        tables = [t for t in self.schemas if not (t in job.owners and job.owners[t].restores)]
+        return [table for table in tables if table in job.owners or not job.whole]
+
+    @cached_property
+    def specs(self) -> Specs:
+        return Specs(self.job, self.checked_apart, partitions_of(self.timing), self.translate)
+
+    @cached_property
+    def tasks(self) -> list[Task]:
+        """Each notebook, followed by the checks of its tables. The inputs' checks come first."""
+        job = self.job
+        tasks = [Task.of_check(job, table) for table in self.schemas if table not in job.owners]
+        for step in job.steps:
+            tasks.append(Task.of_step(step))
+            tasks += (Task.of_check(job, t) for t in job.owned_by(step) if t in self.schemas)
+        return tasks
+
+    @cached_property
+    def dataset(self) -> WorkspaceDataset:
+        specs = [*self.specs.made.values(), *self.specs.outside.values()]
+        return WorkspaceDataset(
+            name=self.name,
+            assets={spec.key.to_user_string(): spec.key for spec in specs},
+            resource_key=f"{self.name}_spark",
+            timing=self.timing,
+            find_store=lambda lakehouse, instance: self.open_records(),
+            is_daily=bool(self.job.daily_steps),
+            job=f"{self.name}_job",
+            step_prefix=f"{self.short_name}__",
+            is_scheduled=bool(self.job.project.config.cron),
+        )
+
+    def open_records(self) -> "WorkspaceRecords":
+        from fabric_assets.workspace.records import WorkspaceRecords
+
+        prefix = self.timing.named("")
+        cron = self.job.project.config.cron
+        return WorkspaceRecords(self.site.home(prefix), (), prefix, self.name, self.tasks, cron)
+
+
+def load_schemas(job: Job) -> dict[Place, "Schema"]:
+    """The user's schemas, by table. Raises for a misspelt table or schema."""
+    project = job.project
+    return {
+        job.manifest.table(name): load_schema(given, project.folder.path)
+        for name, given in project.config.checks.items()
+    }

@@ -1,0 +1,101 @@
+"""Tells whether a notebook that ended without an error has written its tables."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from fabric_assets.errors import SettingsError
+from fabric_assets.lakehouse.names import Names, Place
+from fabric_assets.notebook_source.notebook import Writes
+from fabric_assets.notebook_source.sql import quoted
+from fabric_assets.notebook_source.statements import UnreadableSql, read_statement
+from fabric_assets.project.analysis.effects import FILLING, path_target, table_target
+from fabric_assets.project.steps import Step
+
+_OF_ROWS = (*FILLING, "update", "delete", "empty")
+
+
+@dataclass
+class SeenWrites:
+    """The writes that a notebook made while it ran."""
+
+    finished: dict[Place, bool] = field(default_factory=dict)  # by table: whether its last one did
+    is_complete: bool = True  # False if some write could not be seen, or not be placed
+
+    @classmethod
+    def of(
+        cls, writes: Writes | None, names: Names, as_address: Callable[[str], str]
+    ) -> "SeenWrites":
+        """`as_address` turns a path as the notebook had it into one that `names` understands."""
+        seen = cls(is_complete=writes is not None)
+        for place, has_finished in _places(writes or [], names, as_address):
+            if place is None:
+                seen.is_complete = False
+            elif place.is_table:
+                seen.finished[place] = has_finished
+        return seen
+
+
+def _places(
+    writes: Writes, names: Names, as_address: Callable[[str], str]
+) -> Iterator[tuple[Place | None, bool]]:
+    for how, aim, has_finished in writes:
+        if how == "name":
+            yield table_target(names, aim).place, has_finished
+        elif how == "path":
+            target = path_target(names, as_address(aim))
+            if target.is_in_a_lakehouse:
+                yield target.place, has_finished
+        else:
+            try:
+                statements = read_statement(aim)
+            except UnreadableSql:
+                yield None, has_finished
+                continue
+            for statement in statements:
+                if statement.action == "use":
+                    with suppress(SettingsError):
+                        lakehouse, schema = names.namespace(statement.target)
+                        names = replace(names, database=lakehouse.name, schema=schema)
+                elif statement.action in _OF_ROWS:
+                    name = ".".join(quoted(as_address(part)) for part in statement.target)
+                    yield table_target(names, name).place, has_finished
+
+
+@dataclass(frozen=True)
+class Unwritten:
+    message: str
+    is_fault: bool  # else the notebook may just have had nothing to write
+
+
+def unwritten_tables(
+    step: Step,
+    tables: Collection[Place],
+    seen: SeenWrites,
+    committed: Collection[Place],
+    existing: Collection[Place],
+) -> dict[Place, Unwritten]:
+    """Those of `tables` that the notebook did not write, each with what to say.
+
+    `committed` are the tables whose logs show a write, and `existing` those that are there now.
+    """
+    # A write through a view is seen under the view's name, which is no table's.
+    is_complete = seen.is_complete and all(
+        table in existing for table, has_finished in seen.finished.items() if has_finished
+    )
+    unwritten = {}
+    for table in tables:
+        kinds = {effect.kind for effect in step.reading.changes_of(table)}
+        only_declares = kinds <= {"declare", "redeclare"} and table in existing
+        has_no_rows_to_write = only_declares or step.reading.makes_view(table)
+        if seen.finished.get(table) is False:
+            message = f"{step.name} caught the error of a write to {table}, and did not redo it."
+            unwritten[table] = Unwritten(message, is_fault=True)
+        elif table in seen.finished or table in committed or has_no_rows_to_write:
+            continue
+        elif table in step.reading.always_fills and (is_complete or table not in existing):
+            message = f"{step.name} ended without writing {table}, which its code always writes."
+            unwritten[table] = Unwritten(message, is_fault=True)
+        else:
+            unwritten[table] = Unwritten(f"{step.name} left {table} unchanged.", is_fault=False)
+    return unwritten
