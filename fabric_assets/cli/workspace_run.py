@@ -18,7 +18,7 @@ from fabric_assets.automation.runs import was_interrupted
 from fabric_assets.automation.watchdog import fail_dead_runs
 from fabric_assets.cli.output import err, out
 from fabric_assets.cli.plan import show_not_run
-from fabric_assets.cli.project import open_instance, workspace_attributes
+from fabric_assets.cli.project import home, open_instance, workspace_attributes
 from fabric_assets.cli.run import Progress, checked_days, show_progress
 from fabric_assets.cli.workspace_status import show_attempts
 from fabric_assets.dagster_internals import job_with_logger, lasting_connections
@@ -60,10 +60,10 @@ def run_workspace(folder: Path, options: RunOptions) -> bool:
         err.print(warning, style="yellow")
     with ExitStack() as stack:
         instance = stack.enter_context(open_instance())
-        if instance.is_ephemeral and options.on_fabric:  # its steps' processes must share one
+        if options.on_fabric and not home().is_dir():  # its steps' processes must share one
             settings = {"telemetry": {"enabled": False}}
-            home = stack.enter_context(TemporaryDirectory(prefix="fabric-assets-"))
-            instance = stack.enter_context(dg.DagsterInstance.local_temp(home, settings))
+            scratch = stack.enter_context(TemporaryDirectory(prefix="fabric-assets-"))
+            instance = stack.enter_context(dg.DagsterInstance.local_temp(scratch, settings))
         stack.enter_context(lasting_connections(instance))
         status = stack.enter_context(err.status("Starting"))
         runner = _Runner(workspace, instance, options, partial(show_progress, status))

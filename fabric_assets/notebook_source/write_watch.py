@@ -31,7 +31,7 @@ class WriteWatch:
     def __init__(self, spark: Any) -> None:
         self._outcomes: dict[Aim, bool] = {}
         self._originals: list[tuple[Any, str, Any]] = []
-        watchers = [self._watch_deltalake]
+        watchers = [self._watch_deltalake, self._watch_polars]
         if spark is not None:
             watchers += [functools.partial(self._watch_spark, spark), self._watch_delta_tables]
         for watch in watchers:
@@ -84,15 +84,22 @@ class WriteWatch:
         self._note(merge, "execute", _own_aim)
 
     def _watch_deltalake(self) -> None:
-        def of_table(table: Any) -> Aim:
-            return "path", str(getattr(table, "table_uri", table))
-
         deltalake = importlib.import_module("deltalake")
-        self._note(deltalake, "write_deltalake", lambda given: of_table(given["table_or_uri"]))
-        self._pass_on(deltalake.DeltaTable, "merge", lambda given: of_table(given["self"]))
+        self._note(deltalake, "write_deltalake", lambda given: _table_aim(given["table_or_uri"]))
+        self._pass_on(deltalake.DeltaTable, "merge", lambda given: _table_aim(given["self"]))
         for name in ("update", "delete"):
-            self._note(deltalake.DeltaTable, name, lambda given: of_table(given["self"]))
+            self._note(deltalake.DeltaTable, name, lambda given: _table_aim(given["self"]))
         self._note(importlib.import_module("deltalake.table").TableMerger, "execute", _own_aim)
+
+    def _watch_polars(self) -> None:
+        """It may write without deltalake. A merge only gives deltalake's builder."""
+
+        def of_target(given: dict[str, Any]) -> Aim | None:
+            return None if given.get("mode") == "merge" else _table_aim(given["target"])
+
+        polars = importlib.import_module("polars")
+        self._note(polars.DataFrame, "write_delta", of_target)
+        self._note(polars.LazyFrame, "sink_delta", of_target)
 
     def _note(self, owner: Any, name: str, aim_of: Callable[[dict[str, Any]], Aim | None]) -> None:
         """Watches a function that writes."""
@@ -144,6 +151,11 @@ class WriteWatch:
 def _path_aim(given: dict[str, Any]) -> Aim:
     """An address's query may hold a signature."""
     return "path", str(given.get("path") or "").partition("?")[0]
+
+
+def _table_aim(table: Any) -> Aim:
+    """`table` is a path, or a table of deltalake."""
+    return "path", str(getattr(table, "table_uri", table)).partition("?")[0]
 
 
 def _own_aim(given: dict[str, Any]) -> Aim:

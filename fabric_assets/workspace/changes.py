@@ -55,10 +55,13 @@ def _appended(reading: Reading, table: Place, commits: Sequence[Commit], is_new:
     """Whether rows were appended without the table having been emptied first."""
     if is_new and table in reading.tables("empty", "redeclare", "drop"):
         return False  # it had nothing to empty this time
-    filling = [commit for commit in commits if commit.adds_rows]
-    if is_new and len(filling) == 1 and filling[0].operation != "MERGE":
+    first = next((commit for commit in commits if commit.adds_rows), None)
+    if is_new and first and first.operation.startswith("CREATE TABLE"):
         # The write that creates a table is logged as that, whatever it does to one that exists.
-        return filling[0].is_append or table in reading.tables("append")
+        if table in reading.tables("overwrite"):
+            return False
+        if table in reading.tables("append") or table not in reading.writes:
+            return True
     for commit in commits:
         if commit.leaves_no_earlier_row:
             return False

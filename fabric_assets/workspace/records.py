@@ -162,13 +162,23 @@ class WorkspaceRecords(Records):
         """Ends a night whose run is over. What it was to do and did not is left waiting."""
         for task in night.planned:
             self.attempts(task).close_dead(instance)
-            if next(self.since(task, night), None) is None:
+        begun = {task for task in night.planned if any(self.since(task, night))}
+        touched = {table for task in begun if not task.is_check for table in task.tables}
+        for task in set(night.planned) - begun:
+            # A day that is appended already cannot be run again, so it would wait for ever.
+            if not (touched.isdisjoint(task.tables) and self._has_appended(task, night.day)):
                 reason = "Something before it failed, or the run was stopped."
                 self.note_waiting(task, night, reason)
         try:
             self._show_in_job_status(night)
         finally:
             self.nights.end(night)
+
+    def _has_appended(self, task: Task, day: str) -> bool:
+        last = next(self.newest_first(task, day), None) if day else None
+        if not (last and last.has_succeeded):
+            return False
+        return any(change.appended for change in last.facts.changes or ())
 
     def _show_in_job_status(self, night: Night) -> None:
         tasks = {task.key: task for task in (*self.tasks, *night.planned)}.values()

@@ -185,13 +185,10 @@ class WorkspaceRun:
         except ChoiceNeeded:
             if self.records.nights.get(number):  # what looked unfinished has only just begun
                 return
-            day, specs = self.request.day, self.workspace.specs
+            day = self.request.day
             states = {step: self.records.last(Task.of_step(step), day) for step in steps}
             green = [step for step, state in states.items() if state and state.has_succeeded]
-            for is_daily in (True, False):
-                alike = [s for s in green if is_daily == (s in self.workspace.job.daily_steps)]
-                if keys := [key for step in alike for key in specs.keys_of(step)]:
-                    leave_green(self.instance, "refused_run_changed_nothing", keys, day * is_daily)
+            _leave_green(self.workspace, self.instance, green, day)
             raise
 
     def _planned_steps(self) -> list[Step]:
@@ -254,12 +251,26 @@ def close_night(
     records.close(night, instance)
     run = instance.get_run_by_id(night.run_id)
     planned = {task.key for task in night.planned}
+    untouched = []
     for step in workspace.job.steps:
         task = Task.of_step(step)
         state = records.last(task, night.day) if run and task.key in planned else None
         if run and state and (state.has_died or not state.has_run):
             for evaluation in unwritten_evaluations(workspace, step, state):
                 report_in_run(instance, run, evaluation)
+        elif state and state.has_succeeded and state.attempt.run_id != night.run_id:
+            untouched.append(step)
+    _leave_green(workspace, instance, untouched, night.day)
+
+
+def _leave_green(
+    workspace: "Workspace", instance: dg.DagsterInstance, steps: list[Step], day: str
+) -> None:
+    """Dagster shows all that a failed run had planned as failed, even what it did not touch."""
+    for is_daily in (True, False):
+        alike = [step for step in steps if is_daily == (step in workspace.job.daily_steps)]
+        if keys := [key for step in alike for key in workspace.specs.keys_of(step)]:
+            leave_green(instance, "refused_run_changed_nothing", keys, day if is_daily else "")
 
 
 def unwritten_evaluations(

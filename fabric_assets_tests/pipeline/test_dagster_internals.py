@@ -3,6 +3,7 @@
 import ast
 import logging
 import re
+from datetime import UTC, datetime
 
 import dagster as dg
 import pytest
@@ -150,3 +151,30 @@ def test_lasting_connections_store_events_for_others_to_read_and_leave_no_trace(
             with dg.DagsterInstance.from_config(str(tmp_path)) as theirs:
                 assert theirs.get_latest_materialization_event(key)
         assert "_connect" not in vars(ours.event_log_storage)
+
+
+def test_a_run_tells_its_planned_steps_and_checks(instance):
+    @dg.asset_check(asset=first)
+    def fine():
+        return dg.AssetCheckResult(passed=True)
+
+    run = dg.materialize([first, fine], partition_key=A, instance=instance).dagster_run
+    assert internals.planned_steps(instance, run) == {"first", "first_fine"}
+    assert internals.planned_checks(instance, run) == {fine.check_key}
+
+
+def test_a_day_that_a_failed_run_planned_can_be_left_green(instance):
+    @dg.asset(name="first", partitions_def=DAYS)
+    def failing():
+        raise dg.Failure
+
+    dg.materialize([first], partition_key=A, instance=instance)
+    dg.materialize([failing], partition_key=A, instance=instance, raise_on_error=False)
+    internals.leave_green(instance, "nothing", [first.key], A)
+    assert instance.get_status_by_partition(first.key, [A], DAYS)[A].name == "MATERIALIZED"
+
+
+def test_a_schedules_first_tick_is_in_its_own_zone():
+    since = datetime(2026, 3, 1, 12, tzinfo=UTC)
+    tick = internals.first_tick_since("0 2 * * *", "Asia/Tokyo", since)
+    assert tick == datetime(2026, 3, 1, 17, tzinfo=UTC)

@@ -108,7 +108,6 @@ class Team:
             parent_run_id=run.run_id,
             root_run_id=run.root_run_id or run.run_id,
             asset_selection=run.asset_selection,
-            asset_check_selection=run.asset_check_selection,
         )
         return _with_outcomes(execute_run(InMemoryJob(job), again, self.instance))
 

@@ -1,6 +1,7 @@
 """Days, backfills, state and the commands of a workspace that is run night after night."""
 
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -123,8 +124,8 @@ def test_history_gives_a_tables_own_rows_and_a_days_whole_night(daily):
     daily.run(day=DAYS[0])
     [_, of_table] = daily.command("history", "bronze.b").said.splitlines()
     assert of_table.split()[-1] == "3"
-    of_day = [line.split()[2:5:2] for line in daily.command("history", DAYS[0]).said.splitlines()]
-    assert of_day[1:] == [["Daily", "succeeded"], ["Gold", "succeeded"], ["Last", "failed"]]
+    of_day = re.findall(rf"(\w+) +{DAYS[0]} +([a-z]+)", daily.command("history", DAYS[0]).said)
+    assert of_day == [("Daily", "succeeded"), ("Gold", "succeeded"), ("Last", "failed")]
 
 
 @pytest.mark.slow
