@@ -14,9 +14,11 @@ from pathlib import Path
 
 from benchmarks.measure import forget_settings
 from fabric_assets.pytest_plugin import OneLake
+from fabric_assets_tests.support.team import PYTHON
 from fabric_assets_tests.support.workspaces import Workspace
 
 Timings = Iterator[tuple[str, float]]
+_TABLES = "/lakehouse/default/Tables/"
 _BARE = """
 import sys; from pathlib import Path; from fabric_assets.pytest_plugin import OneLake
 for notebook in sorted(Path(sys.argv[1]).glob("*.Notebook")):
@@ -76,6 +78,19 @@ def graphs(folder: Path) -> Timings:
     yield "status, 20 notebooks", command("status", chain(folder, 20))
 
 
+def steps(folder: Path) -> Timings:
+    """What a step costs beyond its notebook. These notebooks need no Spark, and do very little."""
+    for length in (100, 1000):
+        workspace = Workspace(folder / f"python{length}")
+        workspace.lakehouse("Bronze")
+        for number in range(length):
+            source = f"pl.read_delta('{_TABLES}t{number - 1}')" if number else "pl.select(n=1)"
+            code = f"{source}.write_delta('{_TABLES}t{number}', mode='overwrite')"
+            workspace.notebook(f"N{number:04}", f"import polars as pl\n{code}", **PYTHON)
+        seconds = command("run", workspace.path, LOCAL_ONELAKE=tempfile.mkdtemp(dir=folder))
+        yield f"run, for each of {length} Python notebooks, with the notebook", seconds / length
+
+
 def writes(folder: Path) -> Timings:
     onelake, small = OneLake(folder / "warm"), chain(folder, 1) / "N0000.Notebook"
     onelake.run(small)
@@ -87,7 +102,7 @@ def writes(folder: Path) -> Timings:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (graphs, writes)}
+    parts = {part.__name__: part for part in (graphs, steps, writes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--repeats", type=int, default=3)

@@ -9,8 +9,11 @@ _OWN_MODULE = "fabric_assets.definitions"
 
 def has_own_definitions() -> bool:
     """Whether the working folder is a Dagster project of the user's."""
+    kind = project_kind()
+    if kind == "workspace.yaml":
+        return _OWN_MODULE not in Path(kind).read_text("utf-8").split()
     module = _toml("pyproject.toml").get("tool", {}).get("dagster", {}).get("module_name")
-    return project_kind() is not None and module != _OWN_MODULE
+    return kind is not None and module != _OWN_MODULE
 
 
 def project_kind() -> Literal["workspace.yaml", "dg", "pyproject.toml"] | None:

@@ -45,7 +45,7 @@ def in_the_ui(shop, module):
 
 def launch_every_day(page, address):
     page.goto(address)
-    page.get_by_role("button", name=re.compile("Materialize( all)?…")).first.click()
+    page.get_by_role("button", name=re.compile("Materialize.*…")).first.click()
     page.get_by_role("dialog").get_by_text("All", exact=True).click()
     page.get_by_role("button", name=re.compile("^Launch")).click()
 

@@ -80,7 +80,7 @@ class Watched:
 def watched(request, shop, inbox, monkeypatch):
     shop.sell(DAY, 1)
     shop.set(alert_webhook_url=inbox.url("webhook"), alert_deadline="off")
-    (home := shop.folder / "home").mkdir()
+    (home := shop.folder / "shared home").mkdir()
     (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
     for name, value in {**shop.env, "DAGSTER_HOME": str(home)}.items():
         monkeypatch.setenv(name, value)

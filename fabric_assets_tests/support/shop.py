@@ -147,9 +147,13 @@ def checks(result, name="audit"):
 
 
 def failure(result):
-    [event] = result.get_step_failure_events()
-    data = event.step_failure_data
-    return data.user_failure_data.description if data.user_failure_data else data.error.to_string()
+    """The one cause. A refused workspace fails each of its first steps with it."""
+    failures = (event.step_failure_data for event in result.get_step_failure_events())
+    [cause] = {
+        data.user_failure_data.description if data.user_failure_data else data.error.to_string()
+        for data in failures
+    }
+    return cause
 
 
 def expected_totals(folder):
