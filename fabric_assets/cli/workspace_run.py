@@ -28,9 +28,10 @@ from fabric_assets.lakehouse.days import NO_DAY
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import COMMAND_TAG
 from fabric_assets.workspace.definitions import definitions_of
+from fabric_assets.workspace.nights import LAST_DAY_TAG
 from fabric_assets.workspace.records import WorkspaceRecords
 from fabric_assets.workspace.repeats import ADVICE, FORCE_TAG, RepeatGuard, Request
-from fabric_assets.workspace.resume import Remainder, remainder_of, unfinished_days
+from fabric_assets.workspace.resume import Remainder, days_not_begun, remainder_of, unfinished_days
 from fabric_assets.workspace.run import WorkspaceRun, close_night, refuse_repeats
 from fabric_assets.workspace.specs import SCHEMA, USUAL, WRITTEN
 from fabric_assets.workspace.tables import Tables
@@ -111,6 +112,7 @@ class _Runner:
         self._records: WorkspaceRecords = workspace.open_records()
         self._run_ids: list[str] = []
         self._faults: list[str] = []
+        self._named_days: list[str] = []  # for these, `--resume` also runs what never ran
 
     def run_nights(self) -> None:
         fail_dead_runs(self._instance)
@@ -133,10 +135,12 @@ class _Runner:
         if is_named and not workspace.dataset.is_daily:
             raise SettingsError("No notebook has days. Give one a `day_parameter`.")
         if options.resume and not is_named:
-            days = unfinished_days(workspace, self._records)
+            self._named_days = days_not_begun(self._records)
+            days = sorted({*unfinished_days(workspace, self._records), *self._named_days})
             return days if workspace.dataset.is_daily else [NO_DAY] * bool(days)
         if workspace.dataset.is_daily:
-            return checked_days(workspace.timing, options.first, options.last)
+            self._named_days = checked_days(workspace.timing, options.first, options.last)
+            return self._named_days
         return [NO_DAY]
 
     def _steps_to_run(self) -> list[Step]:
@@ -158,8 +162,14 @@ class _Runner:
             if not options.resume:
                 yield day, None
                 continue
-            is_named = bool(options.first or options.last)
+            is_named = day in self._named_days
             remainder = remainder_of(self._workspace, self._guard(day), is_named=is_named)
+            for step in remainder.kept_back:
+                err.print(
+                    f"{step.name} is not run again, because it would append twice. The rows that "
+                    "it appended came from before the repair.",
+                    style="yellow",
+                )
             if remainder.steps or remainder.checks:
                 yield day, remainder
 
@@ -169,6 +179,7 @@ class _Runner:
             tags[FORCE_TAG] = "true"
         if day:
             tags["dagster/partition"] = day
+            tags[LAST_DAY_TAG] = max(self._named_days, default=day)
         selection = self._selection(remainder) if remainder else {}
         result: dg.ExecuteInProcessResult | dg.JobExecutionResult
         if self._options.on_fabric and len(self._workspace.job.steps) > 1 and not remainder:

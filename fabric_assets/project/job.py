@@ -25,6 +25,7 @@ from fabric_assets.project.steps import (
     followers_of,
     in_running_order,
     lineage_links,
+    mark_those_that_need_each_day,
     reachable,
     upstream_of,
     writers_by_table,
@@ -168,6 +169,7 @@ class _Planner:
         if is_in_doubt:
             del self._questions[1:]
         steps = self._with_setup_first(steps)
+        mark_those_that_need_each_day(steps)
 
         names = [pipeline.name for pipeline in pipelines]
         job = Job(self._project, self._manifest, steps, self._logs, names, self._questions)

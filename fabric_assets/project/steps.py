@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.activities import RunsDay
-from fabric_assets.project.analysis.effects import FILLING
+from fabric_assets.project.analysis.effects import FILLING, WIPING
 from fabric_assets.project.analysis.reading import Reading
 from fabric_assets.project.manifest import NotebookEntry
 from fabric_assets.project.settings import NotebookConfig
@@ -28,6 +28,7 @@ class Step:
     reading: Reading
     code_version: str
     is_setup: bool = False
+    needs_each_day: bool = False  # it has no day of its own, yet a later day cannot make up for one
     # The steps that it waits for, each with the tables that it reads from that one.
     after: dict["Step", set[Place]] = field(default_factory=dict)
 
@@ -45,6 +46,11 @@ class Step:
     @cached_property
     def takes_day(self) -> bool:
         return any(isinstance(value, RunsDay) for value in self.arguments.values())
+
+    @property
+    def has_days(self) -> bool:
+        """Whether it has a state for each day, and not just that of its last run."""
+        return self.takes_day or self.needs_each_day
 
     @property
     def restores(self) -> bool:
@@ -107,6 +113,25 @@ def in_running_order(steps: Sequence[Step]) -> list[Step]:
             if not still_needs[follower]:
                 heapq.heappush(ready, positions[follower])
     return ordered
+
+
+def mark_those_that_need_each_day(steps: Sequence[Step]) -> None:
+    """Finds the steps that add to a table from one that each day replaces, as from staging.
+
+    The steps between the day's own and such a step need each day too.
+    """
+    daily = reachable([step for step in steps if step.takes_day], followers_of(steps).__getitem__)
+
+    def replacing_inputs(step: Step) -> list[Step]:
+        return [
+            earlier
+            for earlier, tables in step.after.items()
+            if earlier in daily and not tables.isdisjoint(earlier.reading.tables(*WIPING))
+        ]
+
+    adding = [step for step in daily if step.takes_day or step.reading.tables("append", "merge")]
+    for step in reachable(filter(replacing_inputs, adding), replacing_inputs):
+        step.needs_each_day = True
 
 
 def writers_by_table(steps: Iterable[Step], logs: Iterable[Place] = ()) -> dict[Place, list[Step]]:

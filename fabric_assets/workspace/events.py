@@ -97,7 +97,9 @@ class NotebookStep:
             yield from self._attempt(night)
 
     def _pass_gate(self, night: Night) -> None:
-        reason = why_held_back(self._job, self.run.checks, self.step, night)
+        reason = why_held_back(
+            self._job, self.run.checks, self.step, night, is_forced=self.run.request.is_forced
+        )
         if reason is None:
             return
         self.run.records.note_waiting(self._task, night, reason)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from fabric_assets.lakehouse.days import NO_DAY
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.job import Job
 from fabric_assets.project.steps import Step
 from fabric_assets.workspace.nights import Night
-from fabric_assets.workspace.records import TaskAttempt
+from fabric_assets.workspace.records import TaskAttempt, WorkspaceRecords
 from fabric_assets.workspace.table_checks import TableChecks
 from fabric_assets.workspace.tasks import Task
 
@@ -31,11 +32,29 @@ def tables_built_on(job: Job, step: Step, earlier: Step) -> list[Place]:
     return [table for table in owned if table in step.after[earlier]] or owned
 
 
-def why_held_back(job: Job, checks: TableChecks, step: Step, night: Night) -> str | None:
+def inputs_of_another_day(
+    job: Job, records: WorkspaceRecords, step: Step, day: str
+) -> Iterator[tuple[Step, Place, str]]:
+    """Each table that a step needs for this day and another day has replaced, with its writer."""
+    for earlier, tables in step.after.items() if step.has_days else ():
+        last = records.last_run(Task.of_step(earlier)) if earlier in job.daily_steps else None
+        if last and last.day not in (day, NO_DAY):
+            for change in last.facts.changes or ():
+                if change.replaced and change.table in tables:
+                    yield earlier, change.table, last.day
+
+
+def why_held_back(
+    job: Job, checks: TableChecks, step: Step, night: Night, *, is_forced: bool
+) -> str | None:
     """Why a step must not run now, and what to do about it. None if it may run."""
     if job.whole:  # the user has named the notebooks
         return None
     cause = next(_red_inputs(job, checks, step, night), None)
+    replaced = next(inputs_of_another_day(job, checks.records, step, night.day), None)
+    if replaced and not (cause or is_forced):
+        writer, table, day = replaced
+        cause = f"{table} holds the rows of {day}, so {writer.name} must first run for {night.day}"
     return cause and (
         f"{step.name} was not run, because {cause.rstrip('.')}. Once that is mended, "
         "`fabric-assets run FOLDER --resume` runs what failed or waited."
@@ -49,7 +68,7 @@ def _red_inputs(job: Job, checks: TableChecks, step: Step, night: Night) -> Iter
         task = Task.of_step(earlier)
         if earlier.is_setup and records.has_ever_succeeded(task):
             continue
-        states = [records.last(task, night.day)] if step.takes_day else records.states(task)
+        states = [records.last(task, night.day)] if step.has_days else records.states(task)
         for state in filter(None, states):
             if not state.has_succeeded:
                 yield describe(task, state)

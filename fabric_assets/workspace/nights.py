@@ -13,6 +13,7 @@ from fabric_assets.engines.owner import Owner, Runs, this_host
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.workspace.tasks import Task
 
+LAST_DAY_TAG = "fabric-assets/last_day"
 _BEGUN, _ENDED = "json", "ended"
 _NIGHTS_SEARCHED = 400  # for a run's night: more than a year's backfill
 
@@ -24,6 +25,7 @@ class Night(BaseModel, frozen=True):
     root_run_id: str
     owner: Owner  # the run's own process, which outlasts those of its steps
     day: str
+    last_day: str = ""  # of the command's backfill, if it is part of one
     planned: tuple[Task, ...]
 
     def is_alive(self, instance: Runs | None) -> bool:

@@ -306,7 +306,8 @@ class NotebookAttempt:
             report.is_restored = not faults
             report.notes += faults or [f"Restored {', '.join(str(c.table) for c in changes)}."]
         if report.is_restored:
-            facts.changes, changes = [], []
+            changes = facts.changes = []
+            facts.rows = {}
 
         appends_to_files = any(not place.is_table for place in step.reading.places("append"))
         has_appended = facts.may_have_appended_unseen or any(c.appended for c in changes)

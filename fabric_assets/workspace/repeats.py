@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from fabric_assets.lakehouse.names import Place
-from fabric_assets.project.analysis.effects import Kind
+from fabric_assets.project.analysis.effects import WIPING
 from fabric_assets.project.job import Job
 from fabric_assets.project.notebooks import open_effects, open_problems
 from fabric_assets.project.steps import Step, upstream_of
@@ -21,11 +21,12 @@ from fabric_assets.workspace.tasks import Task
 
 FORCE_TAG = "fabric-assets/force"
 ADVICE = (
-    "`run FOLDER --resume` runs only what failed or waited. To append all the same, add --force, "
-    f"or in Dagster launch a new run with the tag {FORCE_TAG}=true."
+    "If another notebook failed, `run FOLDER --resume` runs only that and what waited. If this one "
+    "did, first take out the rows that it appended; `on_failure: restore` does that for you in "
+    "future. To run it all the same, add --force, or in Dagster launch a new run with the tag "
+    f"{FORCE_TAG}=true."
 )
 _UNKNOWN_TABLES = "tables that its code does not show"
-_WIPING: tuple[Kind, ...] = ("overwrite", "empty", "redeclare", "drop")
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class RepeatGuard:
         if earlier.record.facts:
             tables = [c.table for c in changes if c.appended and self.tables.has(c.table, c.after)]
         elif earlier.has_succeeded:  # an earlier release recorded no changes, so the code must tell
-            wiped = step.reading.tables(*_WIPING)
+            wiped = step.reading.tables(*WIPING)
             tables = [table for table in step.reading.tables("append") if table not in wiped]
         else:
             tables = []
@@ -117,7 +118,7 @@ class RepeatGuard:
         coming = upstream_of(step).intersection(yet_to_run)
         for other in (*self.job.steps, *(self.job.whole.steps if self.job.whole else ())):
             # One that reads the table may have carried the rows over.
-            if table in other.reading.tables("read") or table not in other.reading.tables(*_WIPING):
+            if table in other.reading.tables("read") or table not in other.reading.tables(*WIPING):
                 continue
             if other in coming:
                 return True

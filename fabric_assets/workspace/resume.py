@@ -1,10 +1,12 @@
 """Chooses what `run --resume` runs: what failed or waited, and what builds on that."""
 
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.manifest import ItemEntry
 from fabric_assets.project.steps import Step
+from fabric_assets.workspace.gate import inputs_of_another_day
 from fabric_assets.workspace.records import WorkspaceRecords
 from fabric_assets.workspace.repeats import RepeatGuard
 from fabric_assets.workspace.tasks import Task
@@ -18,11 +20,21 @@ class Remainder:
     steps: list[Step] = field(default_factory=list)
     checks: list[Place] = field(default_factory=list)  # besides those of the steps' own tables
     items: list[ItemEntry] = field(default_factory=list)  # of `run_items`
+    kept_back: list[Step] = field(default_factory=list)  # outdated, but they would append twice
 
 
 def unfinished_days(workspace: Workspace, records: WorkspaceRecords) -> list[str]:
     states = (state for task in workspace.tasks for state in records.red_states(task))
     return sorted({state.day for state in states})
+
+
+def days_not_begun(records: WorkspaceRecords) -> list[str]:
+    """What is left of the last backfill from the command line, if that was cut short."""
+    night = records.nights.get(records.nights.last_number()[0])
+    if not (night and night.last_day):
+        return []
+    first, last = date.fromisoformat(night.day), date.fromisoformat(night.last_day)
+    return [str(first + timedelta(days)) for days in range(1, (last - first).days + 1)]
 
 
 def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) -> Remainder:
@@ -39,18 +51,29 @@ def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) ->
         state = records.last(task, day)
         return bool(state and state.has_run and is_unfinished(task))
 
+    def has_failed_check(step: Step) -> bool:
+        checked = (table for table in job.written_by(step) if table in workspace.schemas)
+        return any(has_failed(Task.of_check(job, table)) for table in checked)
+
+    steps = [step for step in job.steps if day or not step.has_days]
+    needed = {step for step in steps if is_unfinished(Task.of_step(step))}
     remainder = Remainder()
     chosen: set[Step] = set()
-    for step in job.steps:
-        if step.takes_day and not day:
-            continue
-        checks = [Task.of_check(job, t) for t in job.owned_by(step) if t in workspace.schemas]
-        # A failed check is mended in the notebook, and new tables are new input for their readers.
-        is_outdated = any(map(has_failed, checks)) or not chosen.isdisjoint(step.after)
-        is_safe = is_outdated and not guard.refusal(step, chosen)
-        if is_unfinished(Task.of_step(step)) or is_safe:
-            chosen.add(step)
-            remainder.steps.append(step)
+    while True:
+        remainder.kept_back.clear()
+        for step in steps:
+            # A failed check is mended in the notebook, and new tables are new input for readers.
+            is_outdated = has_failed_check(step) or not chosen.isdisjoint(step.after)
+            if step in needed or (is_outdated and not guard.refusal(step, chosen)):
+                chosen.add(step)
+            elif is_outdated:
+                remainder.kept_back.append(step)
+        # Staging that a later day has replaced must be filled for this day again.
+        writers = {w for s in chosen for w, _, _ in inputs_of_another_day(job, records, s, day)}
+        if writers <= chosen:
+            break
+        needed |= writers
+    remainder.steps = [step for step in steps if step in chosen]
     remainder.checks = [
         table
         for table in workspace.checked_apart

@@ -28,7 +28,7 @@ from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import NO_DAY_CHOSEN, find_runs, warned_tag
 from fabric_assets.steps.metadata import as_text
 from fabric_assets.workspace.gate import describe
-from fabric_assets.workspace.nights import Night
+from fabric_assets.workspace.nights import LAST_DAY_TAG, Night
 from fabric_assets.workspace.records import TaskAttempt, WorkspaceRecords
 from fabric_assets.workspace.repeats import ADVICE, FORCE_TAG, RepeatGuard, Request
 from fabric_assets.workspace.specs import SCHEMA, WRITTEN
@@ -175,6 +175,7 @@ class WorkspaceRun:
             root_run_id=request.root_run_id,
             owner=owner.model_copy(update=process),
             day=request.day,
+            last_day=self.dagster_run.tags.get(LAST_DAY_TAG, ""),
             planned=(*map(Task.of_step, steps), *self._planned_checks()),
         )
         return night if self.records.nights.begin(night) else None

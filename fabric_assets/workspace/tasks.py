@@ -25,7 +25,7 @@ class Task(BaseModel, frozen=True):
             key=step.record_key,
             name=step.name,
             tables=tuple(map(str, step.reading.writes)),
-            takes_day=step.takes_day,
+            takes_day=step.has_days,
             is_setup=step.is_setup,
         )
 

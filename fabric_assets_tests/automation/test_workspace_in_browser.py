@@ -27,7 +27,8 @@ def picture(page, name):
 
 
 def test_a_failure_a_terminate_and_new_rows_show_as_they_are(shop, team):
-    waiting = team.if_set("slow", f"open({str(team.folder / 'waiting')!r}, 'w'); __import__('time').sleep(300)")  # fmt: skip
+    signal = f"open({str(team.folder / 'waiting')!r}, 'w')"
+    waiting = team.if_set("slow", f"{signal}; __import__('time').sleep(300)")
     team.notebook("Load", copy("raw", "a", "append"))
     team.notebook("Clean", team.failing(), copy("a", "b"), waiting)
     team.notebook("Report", copy("b", "c"))
@@ -41,7 +42,7 @@ def test_a_failure_a_terminate_and_new_rows_show_as_they_are(shop, team):
             page.get_by_role("button", name="Materialize").first.click()
 
         page.goto(f"{url}/asset-groups")
-        page.get_by_role("button", name=re.compile("^Materialize")).first.click()
+        page.get_by_role("button", name=re.compile("Materialize")).first.click()
         ended(team.instance, 1)
         first_run = team.instance.get_runs()[0].run_id
         assert [team.shown(table) for table in "abcd"] == ["passed", "ERROR", "WARN", "passed"]

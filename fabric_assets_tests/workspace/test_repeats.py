@@ -131,3 +131,49 @@ def test_resume_after_a_failed_check_runs_its_notebook_unless_that_would_append(
     (team.workspace.path / "s.yaml").write_text("columns: {n: {checks: {greater_than: 0}}}")
     assert team.command("run", "--resume").code == 0
     assert team.column("a") == team.column("b") == ONCE
+
+
+@pytest.mark.parametrize("takes_day", [True, False])
+def test_a_failed_day_gets_its_own_staging_again(team, takes_day):
+    team.put("raw", day=[FIRST, SECOND], n=[1, 2])
+    team.notebook("Stage", copy("raw", "s", change=".filter(day=day)"), parameters="day = ''")
+    team.notebook("Clean", copy("s", "c"))
+    team.notebook("Keep", team.failing(), copy("c", "kept", "append"), parameters="day = ''")
+    daily = ["Stage", "Keep"] if takes_day else ["Stage"]
+    team.configure(notebooks={name: {"day_parameter": "day"} for name in daily})
+    team.set("broken")
+    failed = team.run(day=FIRST)
+    team.set("broken", False)
+    assert team.run(day=SECOND).success
+    assert f"holds the rows of {SECOND}" in team.run_again(failed, from_failure=True).errors
+    assert team.command("run", "--resume").code == 0
+    assert team.column("kept") == [1, 2]
+
+
+def test_resume_mends_a_table_of_two_writers_and_names_an_appender_that_it_leaves(team):
+    team.put("raw", n=[-1])
+    team.notebook("A", copy("raw", "a"), copy("raw", "z"))
+    team.notebook("More", copy("raw", "a", "append"))
+    team.notebook("Keep", copy("z", "y", "append"))
+    (team.workspace.path / "s.yaml").write_text("columns: {n: {checks: {greater_than: 0}}}")
+    team.configure(checks={"bronze.a": "s.yaml"}, notebooks={"More": {"after": ["A"]}})
+    assert team.command("run").code == 1
+    team.put("raw", n=[1])
+    resumed = team.command("run", "--resume")
+    assert resumed.code == 0
+    assert "Keep is not run again" in resumed.said
+    assert team.column("a") == [1, 1]
+
+
+@pytest.mark.slow
+def test_resume_goes_on_with_a_backfill_that_was_killed(lasting_team):
+    team = lasting_team
+    team.put("raw", day=[FIRST, SECOND], n=[1, 2])
+    load = copy("raw", "a", "append", ".filter(day=day)")
+    team.notebook("Load", team.killing(), load, parameters="day = ''")
+    team.configure(notebooks={"Load": {"day_parameter": "day"}})
+    team.set("killed")
+    assert team.command_apart("run", "--from", FIRST, "--to", SECOND) == -9
+    team.set("killed", False)
+    assert team.command("run", "--resume").code == 0
+    assert team.column("a") == [1, 2]

@@ -28,6 +28,7 @@ Kind = Literal[
 ]
 FILLING: tuple[Kind, ...] = ("overwrite", "append", "merge")
 REMOVING: tuple[Kind, ...] = ("delete", "redeclare", "empty", "drop", "restore")
+WIPING: tuple[Kind, ...] = ("overwrite", "empty", "redeclare", "drop")
 Sources = frozenset[Place]
 _FILE_FORMATS = ("delta", "parquet", "csv", "json", "orc", "text")
 
