@@ -19,7 +19,7 @@ from fabric_assets.steps.dataset import partitions_of
 
 if TYPE_CHECKING:
     from fabric_assets.checks.validation import Schema
-    from fabric_assets.project.job import Job
+    from fabric_assets.project.job import Choice, Job
     from fabric_assets.workspace.sites import Site
     from fabric_assets.workspace.workspace import Workspace
 
@@ -147,11 +147,11 @@ def open_workspace(
     attributes: Mapping[str, Any] = {},
     *,
     on_fabric: bool | None = None,
-    notebooks: Sequence[str] = (),
+    choice: "Choice | None" = None,
 ) -> "Workspace":
     """Reads a workspace's folder. By default it is on Fabric if FABRIC_WORKSPACE is set.
 
-    With `notebooks`, its job is just those, in that order.
+    A `choice` takes the place of its own job.
     """
     from fabric_assets.project.job import plan_job
     from fabric_assets.project.settings import Project
@@ -162,7 +162,7 @@ def open_workspace(
         on_fabric = settings.backend().on_fabric
     in_yaml = {name: value for name, value in attributes.items() if name not in _ONLY_IN_PYTHON}
     project = Project.load(folder, in_yaml)
-    job = plan_job(project, on_fabric=on_fabric, notebooks=notebooks)
+    job = plan_job(project, on_fabric=on_fabric, choice=choice)
     resource = attributes.get("resource") or FabricSparkResource
     return Workspace(
         job,

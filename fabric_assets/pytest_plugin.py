@@ -10,12 +10,40 @@ if TYPE_CHECKING:
 
     from fabric_assets.project.settings import Project
 
+_FRAME = "fabric-assets: a DataFrame in this file"
+# The cell that `call` adds. It is a function, so that the notebook's own names stay as they are.
+_CALL = """
+def _fabric_assets_call(variables):
+    import pathlib, pickle
+    from builtins import dict, hasattr, isinstance, map, type
+
+    def received(value):
+        if not (isinstance(value, dict) and {frame!r} in value):
+            return value
+        if "spark" in variables:
+            return variables["spark"].read.parquet("file:" + value[{frame!r}])
+        import polars
+        return polars.read_parquet(value[{frame!r}])
+
+    folder = pathlib.Path({folder!r})
+    args, options = pickle.loads((folder / "given").read_bytes())
+    options = {{name: received(value) for name, value in options.items()}}
+    result = variables[{function!r}](*map(received, args), **options)
+    if hasattr(type(result), "sparkSession"):
+        result.write.parquet(f"file:{{folder}}/rows")
+    else:
+        (folder / "value").write_bytes(pickle.dumps(result))
+
+_fabric_assets_call(globals())
+"""
+
 
 class OneLake:
     """Empty lakehouses. Tables are named `lakehouse.table` or `lakehouse.schema.table`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._put: set[Path] = set()
 
     def _folder(self, table: str) -> Path:
         from fabric_assets.engines.local.onelake.folders import child, folder_of
@@ -33,7 +61,9 @@ class OneLake:
 
         # Delta has no type for a column of nothing but nulls, so that is stored as text.
         typed = pl.DataFrame(rows).cast({pl.Null: pl.String})
-        write_deltalake(self._folder(table), typed, mode="overwrite", schema_mode="overwrite")
+        folder = self._folder(table)
+        write_deltalake(folder, typed, mode="overwrite", schema_mode="overwrite")
+        self._put.add(folder)
 
     def put_file(self, path: str, content: str | bytes) -> None:
         """`path` starts with the lakehouse, as in `bronze/Files/orders.csv`."""
@@ -52,23 +82,77 @@ class OneLake:
 
     def run(self, notebook: str | Path, /, **parameters: Any) -> str | None:
         """Runs the notebook in a folder such as `ws/Silver.Notebook`. Gives its exit value."""
+        return self._run(Path(notebook).resolve(), parameters)
+
+    def call(self, notebook: str | Path, function: str, /, *args: Any, **options: Any) -> Any:
+        """Runs a helper notebook, then calls one of its functions and gives the result.
+
+        A Polars DataFrame arrives as a Spark one, and a Spark DataFrame comes back as Polars.
+
+        Example:
+            rows = onelake.call("ws/Helpers.Notebook", "deduplicate", pl.DataFrame({"id": [1, 1]}))
+        """
+        import pickle
+        import tempfile
+
+        import polars as pl
+
+        def sent(value: Any) -> Any:
+            if not isinstance(value, pl.DataFrame):
+                return value
+            file = Path(tempfile.mkdtemp(dir=scratch), "rows.parquet")
+            value.write_parquet(file)
+            return {_FRAME: str(file)}
+
+        with tempfile.TemporaryDirectory() as scratch:
+            given = [*map(sent, args)], {name: sent(value) for name, value in options.items()}
+            Path(scratch, "given").write_bytes(pickle.dumps(given))
+            cell = _CALL.format(folder=scratch, function=function, frame=_FRAME)
+            self._run(Path(notebook).resolve(), {}, cell)
+            if Path(scratch, "rows").exists():
+                return pl.read_parquet(Path(scratch, "rows/*.parquet"))
+            if not Path(scratch, "value").exists():
+                raise RuntimeError(f"The notebook exits before {function} can be called.")
+            return pickle.loads(Path(scratch, "value").read_bytes())
+
+    def _run(self, path: Path, parameters: dict[str, Any], last_cell: str = "") -> str | None:
         import logging
         from datetime import timedelta
 
-        from fabric_assets.engines.local.resource import LocalJob
+        from fabric_assets.engines.local.resource import LocalJob, Terminal
         from fabric_assets.engines.runner import Compute
+        from fabric_assets.errors import FabricAssetsError
         from fabric_assets.lakehouse.files import Lakehouse
         from fabric_assets.notebook_source.notebook import plain_values
 
-        path = Path(notebook).resolve()
         project = _project_around(path)
+        self._place_tables(project)
         item = project.item(str(path))
         values = plain_values(project.config.of(item.name).parameters | parameters)
-        program = project.folder.notebook(item).for_parameters(values)
-        (log := logging.getLogger("onelake")).setLevel(logging.INFO)
-        storage = Lakehouse.in_folder(self.path)
-        job = LocalJob(timedelta(hours=1), storage, workspace=project.folder, log=log)
-        return job.run(program, values, Compute()).exit_value
+        notebook = project.folder.notebook(item).for_parameters(values)
+        log = logging.getLogger("onelake")
+        log.setLevel(logging.INFO)
+        job = LocalJob(timedelta(hours=1), Lakehouse.in_folder(self.path), workspace=project.folder)
+        job.log = log
+        job.terminal = Terminal(input)
+        try:
+            program = notebook.with_last_cell(last_cell) if last_cell else notebook
+            return job.run(program, values, Compute()).exit_value
+        except FabricAssetsError as error:
+            error.add_note(error.detail)
+            raise error.with_traceback(None) from None
+
+    def _place_tables(self, project: "Project") -> None:
+        """Only the workspace tells whether a table that was put belongs in the folder `dbo`."""
+        lakehouses = project.folder.names().lakehouses
+        while self._put:
+            folder = self._put.pop()
+            lakehouse, _, *schema, name = folder.relative_to(self.path).parts
+            facts = lakehouses.get(lakehouse.lower())
+            if facts and facts.has_schemas is not None and schema in ([], ["dbo"]):
+                wanted = self.path / lakehouse / ("Tables/dbo" if facts.has_schemas else "Tables")
+                wanted.mkdir(exist_ok=True)
+                folder.rename(wanted / name)
 
 
 def _project_around(notebook: Path) -> "Project":

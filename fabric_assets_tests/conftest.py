@@ -48,7 +48,6 @@ def _isolated(monkeypatch, tmp_path):
 # For a few rows, compiling a query takes longer than running it.
 QUICK_SPARK = {
     "spark.sql.codegen.wholeStage": "false",
-    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
     "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
 }
 

@@ -45,6 +45,10 @@ OnFabric = Annotated[
     bool | None,
     typer.Option("--fabric/--local", help="Of a workspace: on Fabric, or on this machine."),
 ]
+Parameters = Annotated[
+    list[str] | None,
+    typer.Option("--param", metavar="NAME=VALUE", help="Of a workspace: a parameter. It repeats."),
+]
 First = Annotated[
     datetime | None, typer.Option("--from", formats=_ISO, help="First day. By default the last.")
 ]
@@ -80,6 +84,13 @@ def run(
     notebook: Annotated[
         list[str] | None, typer.Option(help="Of a workspace: just this notebook. It repeats.")
     ] = None,
+    param: Parameters = None,
+    pdb: Annotated[
+        bool, typer.Option("--pdb", help="Of a workspace: open the debugger at an error.")
+    ] = False,
+    on_save: Annotated[
+        bool, typer.Option("--on-save", help="Of a workspace: stay, and run what is saved.")
+    ] = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Of a workspace: only what failed or waited.")
     ] = False,
@@ -93,17 +104,26 @@ def run(
     if folder := _workspace(name):
         if sample or take_over or max_rejected is not None:
             raise SettingsError("That option is for a feed, and this is a workspace's folder.")
-        on_fabric = _where_to_run(on_fabric)
+        if on_fabric and (pdb or on_save):
+            raise SettingsError("--pdb and --on-save work only on this machine.")
+        on_fabric = not (pdb or on_save) and _where_to_run(on_fabric)
         if not on_fabric:
-            _start_spark_early()
+            _start_spark_early(folder)
         from fabric_assets.cli.workspace_run import RunOptions, run_workspace
+        from fabric_assets.project.job import Choice
 
         first_day, last_day = first and first.date(), last and last.date()
         _load_environment(first_day or last_day)
-        chosen = RunOptions(on_fabric, notebook or [], first_day, last_day, resume, force, module)
-        _exit(run_workspace(folder, chosen))
+        choice = Choice(notebook or [], _parameters(param))
+        chosen = RunOptions(on_fabric, choice, first_day, last_day, resume, force, module, pdb)
+        if on_save:
+            from fabric_assets.cli.on_save import run_on_save
+
+            run_on_save(folder, chosen)
+        else:
+            _exit(run_workspace(folder, chosen))
         return
-    if notebook or resume or on_fabric is not None:
+    if notebook or param or pdb or on_save or resume or on_fabric is not None:
         raise SettingsError(f"That option needs a workspace's folder, and '{name or ''}' is none.")
     _start_engine_early()
     from fabric_assets.cli.run import run_days
@@ -289,16 +309,33 @@ def dev(context: typer.Context) -> None:
 
 def _start_engine_early() -> None:
     """While Dagster loads. If the run turns out not to need Sail, that costs half a second."""
-    from fabric_assets.engines.local import workers
+    from fabric_assets.engines.local import launch, workers
 
-    workers.start_early("sail")
+    workers.start_early(launch.for_sales_job(on_sail=True))
 
 
-def _start_spark_early() -> None:
-    from fabric_assets.engines.local import jvm, workers
+def _start_spark_early(path: Path) -> None:
+    """While Dagster loads, as the workspace's first Spark notebook needs it."""
+    from fabric_assets.engines.local import launch, workers
+    from fabric_assets.notebook_source.environment import environment_of
+    from fabric_assets.project.settings import Project
 
-    with suppress(FabricAssetsError):  # a notebook that needs Java will say so
-        workers.start_early("spark", jvm.prepare({}))
+    def fetch_nothing(message: str) -> None:
+        raise SettingsError(message)
+
+    with suppress(FabricAssetsError):  # the run itself says what is wrong, or fetches it
+        folder = Project.load(path).folder
+        notebooks = map(folder.notebook, folder.of_type("Notebook"))
+        if first := next((one for one in notebooks if not one.runs_without_spark), None):
+            environment = environment_of(first, folder)
+            workers.start_early(launch.for_notebook(first, environment, fetch_nothing))
+
+
+def _parameters(given: list[str] | None) -> dict[str, str]:
+    pairs = [text.partition("=") for text in given or ()]
+    if not all(name and sign for name, sign, _ in pairs):
+        raise SettingsError("Write each parameter as --param NAME=VALUE.")
+    return {name: value for name, _, value in pairs}
 
 
 def _where_to_run(on_fabric: bool | None) -> bool:

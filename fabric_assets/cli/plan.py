@@ -10,6 +10,7 @@ from fabric_assets.checks.tables import load_schema
 from fabric_assets.cli.layout import has_own_definitions
 from fabric_assets.cli.output import out
 from fabric_assets.config import Timing
+from fabric_assets.notebook_source.environment import environment_of
 from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.doubts import as_message
 from fabric_assets.project.job import Job, plan_job
@@ -31,6 +32,7 @@ def show_plan(folder: Path, as_json: bool, module: str | None) -> None:
     out.print(_headline(job), style="bold")
     for number, step in enumerate(job.steps, 1):
         _show_step(number, step)
+    _section("Runtimes", _runtimes(job))
     _section("Run first, on Fabric", (item.name for item in job.run_first))
     _section("Outside inputs", map(str, job.inputs))
     unresolved = [
@@ -43,6 +45,27 @@ def show_plan(folder: Path, as_json: bool, module: str | None) -> None:
     if job.questions:
         out.print("\nQuestions, which stop a run", style="bold")
         out.print(as_message(job.questions, job.project.config))
+
+
+def _runtimes(job: Job) -> Iterable[str]:
+    by_runtime = defaultdict(list)
+    for step in job.steps:
+        by_runtime[_runtime_of(job, step.entry)].append(step.name)
+    return (
+        f"{runtime}: {_some(names, _LISTED)}" for runtime, names in by_runtime.items() if runtime
+    )
+
+
+def _runtime_of(job: Job, entry: NotebookEntry) -> str | None:
+    """Such as: Runtime 1.3, because `runtime` says so"""
+    folder = job.project.folder
+    if entry.reading.syntax_errors or entry.is_t_sql:
+        return None
+    notebook = folder.notebook(job.project.item(entry.path))
+    if notebook.runs_without_spark:
+        return "Python without Spark"
+    environment = environment_of(notebook, folder)
+    return f"Runtime {environment.runtime}, because {environment.reason}"
 
 
 def _faults_of(pipeline: PipelineEntry) -> list[str]:
@@ -80,9 +103,9 @@ def _as_json(job: Job) -> dict[str, Any]:
     steps = {step.entry.path: step for step in job.steps}
     others = [entry for entry in job.manifest.notebooks if entry.path not in steps]
     reasons = {item.path: reason for item, reason in job.not_run.items()}
-    notebooks = [_facts(step.entry, None) for step in job.steps]
+    notebooks = [_facts(job, step.entry, None) for step in job.steps]
     notebooks += (
-        _facts(entry, reasons.get(entry.path, "another notebook runs it")) for entry in others
+        _facts(job, entry, reasons.get(entry.path, "another notebook runs it")) for entry in others
     )
     return {
         "pipelines": job.pipelines,
@@ -95,13 +118,14 @@ def _as_json(job: Job) -> dict[str, Any]:
     }
 
 
-def _facts(entry: NotebookEntry, left_out: str | None) -> dict[str, object]:
+def _facts(job: Job, entry: NotebookEntry, left_out: str | None) -> dict[str, object]:
     return {
         "name": entry.name,
         "path": entry.path,
         "reads": sorted(map(str, entry.reading.tables("read"))),
         "writes": sorted(map(str, entry.reading.writes)),
         "unresolved": entry.unresolved,
+        "runtime": _runtime_of(job, entry),
         "left_out": left_out,
     }
 

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,7 @@ from fabric_assets.sales.config import FeedConfig
 from fabric_assets.steps.dataset import Dataset
 
 if TYPE_CHECKING:
+    from fabric_assets.project.job import Choice
     from fabric_assets.publish.store import Store
     from fabric_assets.workspace.workspace import Workspace
 
@@ -105,11 +106,11 @@ def load_workspace(
     module: str | None = None,
     *,
     on_fabric: bool | None = None,
-    notebooks: Sequence[str] = (),
+    choice: "Choice | None" = None,
 ) -> "Workspace":
     """A workspace's folder, with the attributes that the user's own definitions give it."""
     attributes = workspace_attributes(folder, module)
-    return api.open_workspace(folder, attributes, on_fabric=on_fabric, notebooks=notebooks)
+    return api.open_workspace(folder, attributes, on_fabric=on_fabric, choice=choice)
 
 
 def workspace_attributes(folder: Path, module: str | None) -> Mapping[str, Any]:

@@ -2,9 +2,9 @@
 
 import logging
 import pkgutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import dagster as dg
+from rich.status import Status
 
 from fabric_assets import api
 from fabric_assets.automation.runs import was_interrupted
@@ -22,9 +23,11 @@ from fabric_assets.cli.project import home, open_instance, workspace_attributes
 from fabric_assets.cli.run import Progress, checked_days, show_progress
 from fabric_assets.cli.workspace_status import show_attempts
 from fabric_assets.dagster_internals import job_with_logger, lasting_connections
+from fabric_assets.engines.local.resource import Terminal
 from fabric_assets.engines.owner import HOST_TAG, this_host
 from fabric_assets.errors import ChoiceNeeded, SettingsError
 from fabric_assets.lakehouse.days import NO_DAY
+from fabric_assets.project.job import Choice
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import COMMAND_TAG
 from fabric_assets.workspace.definitions import definitions_of
@@ -33,6 +36,7 @@ from fabric_assets.workspace.records import WorkspaceRecords
 from fabric_assets.workspace.repeats import ADVICE, FORCE_TAG, RepeatGuard, Request
 from fabric_assets.workspace.resume import Remainder, days_not_begun, remainder_of, unfinished_days
 from fabric_assets.workspace.run import WorkspaceRun, close_night, refuse_repeats
+from fabric_assets.workspace.sites import LocalSite
 from fabric_assets.workspace.specs import SCHEMA, USUAL, WRITTEN
 from fabric_assets.workspace.tables import Tables
 from fabric_assets.workspace.tasks import Task
@@ -45,18 +49,21 @@ _RUN_CONFIG = {"loggers": {"console": dict[str, Any]()}}
 @dataclass(frozen=True)
 class RunOptions:
     on_fabric: bool = False
-    notebooks: Sequence[str] = field(default_factory=list)
+    choice: Choice = field(default_factory=Choice)
     first: date | None = None
     last: date | None = None
     resume: bool = False
     force: bool = False
     module: str | None = None
+    stops_at_error: bool = False  # in the debugger
 
 
-def run_workspace(folder: Path, options: RunOptions) -> bool:
+def run_workspace(folder: Path, options: RunOptions, *, lists_the_rest: bool = True) -> bool:
     """Whether all passed. Raises ChoiceNeeded if nothing ran because the user must choose."""
-    workspace = _open(folder, options.module, options.on_fabric, options.notebooks)
+    workspace = _open(folder, options.module, options.on_fabric, options.choice)
     workspace.job.require_runnable()
+    if options.stops_at_error:
+        workspace.timing = workspace.timing.model_copy(update={"retries": 0})
     for warning in workspace.job.warnings:
         err.print(warning, style="yellow")
     with ExitStack() as stack:
@@ -67,16 +74,28 @@ def run_workspace(folder: Path, options: RunOptions) -> bool:
             instance = stack.enter_context(dg.DagsterInstance.local_temp(scratch, settings))
         stack.enter_context(lasting_connections(instance))
         status = stack.enter_context(err.status("Starting"))
+        if isinstance(workspace.site, LocalSite):
+            workspace.site.terminal = Terminal(partial(_ask, status), options.stops_at_error)
         runner = _Runner(workspace, instance, options, partial(show_progress, status))
         runner.run_nights()
-    return runner.report()
+    has_passed = runner.report()
+    if lists_the_rest:
+        show_not_run(workspace.job)
+    return has_passed
+
+
+def _ask(status: Status, prompt: str) -> str:
+    """For the debugger. The spinner would write over the user's typing."""
+    status.stop()
+    out.print(prompt, end="")
+    return input()
 
 
 def _open(
-    folder: Path, module: str | None, on_fabric: bool, notebooks: Sequence[str], **attributes: Any
+    folder: Path, module: str | None, on_fabric: bool, choice: Choice, **attributes: Any
 ) -> Workspace:
     attributes = {**workspace_attributes(folder, module), **attributes}
-    workspace = api.open_workspace(folder, attributes, on_fabric=on_fabric, notebooks=notebooks)
+    workspace = api.open_workspace(folder, attributes, on_fabric=on_fabric, choice=choice)
     if "retry_seconds" not in workspace.timing.model_fields_set:
         workspace.timing = workspace.timing.model_copy(update={"retry_seconds": _RETRY_SECONDS})
     return workspace
@@ -90,11 +109,11 @@ def _job_of(workspace: Workspace, show: Callable[[str], None]) -> dg.JobDefiniti
 
 
 def job_on_fabric(
-    folder: str, module: str | None, notebooks: list[str], resource: str
+    folder: str, module: str | None, choice: dict[str, Any], resource: str
 ) -> dg.JobDefinition:
     """Makes the job again in each step's process, which must sign in as this one does."""
     kind = pkgutil.resolve_name(resource)
-    return _job_of(_open(Path(folder), module, True, notebooks, resource=kind), err.print)
+    return _job_of(_open(Path(folder), module, True, Choice(**choice), resource=kind), err.print)
 
 
 class _Runner:
@@ -192,7 +211,8 @@ class _Runner:
                 _RUN_CONFIG, self._instance, raise_on_error=False, tags=tags
             )
         self._run_ids.append(result.run_id)
-        faults = [_message_of(event) for event in result.get_step_failure_events()]
+        failures = result.get_step_failure_events()
+        faults = [_traceback_of(event) + _message_of(event) for event in failures]
         self._faults += faults or ([] if result.success else ["The run was stopped."])
         return result.dagster_run
 
@@ -200,7 +220,7 @@ class _Runner:
         options, resource = self._options, type(self._workspace.site.spark)
         folder = str(self._workspace.job.project.folder.path)
         resource_name = f"{resource.__module__}:{resource.__qualname__}"
-        arguments: Any = (folder, options.module, list(options.notebooks), resource_name)
+        arguments: Any = (folder, options.module, asdict(options.choice), resource_name)
         return dg.build_reconstructable_job(__name__, job_on_fabric.__name__, arguments)
 
     def _selection(self, remainder: Remainder) -> dict[str, Any]:
@@ -227,8 +247,13 @@ class _Runner:
         show_attempts(self._workspace, attempts)
         for fault in faults:
             err.print(fault, style="red")
-        show_not_run(self._workspace.job)
         return not faults
+
+
+def _traceback_of(failure: dg.DagsterEvent) -> str:
+    data = failure.step_failure_data.user_failure_data
+    trace = data.metadata.get("traceback") if data else None
+    return f"{str(trace.value).rstrip()}\n" if trace else ""
 
 
 def _message_of(failure: dg.DagsterEvent) -> str:

@@ -22,6 +22,8 @@ _CODE_ERRORS = re.compile(
     r"|(Analysis|Arithmetic|ArrayIndexOutOfBounds|DateTime|IllegalArgument|NumberFormat|Parse"
     r"|SparkUpgrade|UnsupportedOperation)Exception"
 )
+# Delta and Spark raise these as plain Java exceptions.
+_BROKEN_RULE = re.compile(r"\[(DELTA_(?!CONCURRENT)\w+|USER_RAISED_EXCEPTION)\]|NotInMountpoint")
 # Spark wraps some faults of its machines and storage in the exceptions above.
 _PASSING_CAUSES = re.compile(
     r"OutOfMemoryError|ExecutorLostFailure|FetchFailed|(Socket|Connect|Timeout)Exception"
@@ -46,9 +48,8 @@ def notebook_failure(
     found = _EXCEPTION.search(last)
     raised = last[found.start(1) :] if found else fallback
     cause = raised.strip().partition("\n")[0][:600]
-    code_is_wrong = (
-        found and _CODE_ERRORS.fullmatch(found[1]) and not _PASSING_CAUSES.search(raised)
-    )
+    is_known = (found and _CODE_ERRORS.fullmatch(found[1])) or _BROKEN_RULE.search(raised)
+    code_is_wrong = is_known and not _PASSING_CAUSES.search(raised)
     error = NotebookError if code_is_wrong else JobFailed
     return error(f"{what}: {cause}" if cause else f"{what}.", detail=traceback, links=links)
 

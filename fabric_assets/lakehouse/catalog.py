@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
 from fabric_assets.errors import SettingsError, summary
 from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.files import File, Lakehouse, Options, polars_access
+from fabric_assets.lakehouse.names import LakehouseFacts
 
 if TYPE_CHECKING:
     import polars as pl
@@ -206,6 +208,10 @@ def scan(
         return _scan_files(table, wanted, storage_options)
     is_plain = all(map(_PLAIN_ADDRESS.fullmatch, table.file_uris()))
     is_own = not any(":/" in file.path for file in files)
+    if not is_own and table.table_uri.startswith(("file:", "/")):
+        raise SettingsError(
+            f"{table.table_uri} is a changed clone, which only Spark can read here."
+        )
     if is_plain and is_own and not _maps_columns(table) and "v2Checkpoint" not in features:
         return pl.scan_delta(
             table.table_uri, version=table.version(), **polars_access(storage_options)
@@ -233,7 +239,7 @@ def _scan_files(
     root = unquote(root.removeprefix("file://")) if root.startswith("file:") else root
     for file in logged:
         # A shallow clone lists its source's files by their whole addresses.
-        whole = re.sub(r"^abfss://([^@]+)@[^/]+", r"az://\1", re.sub("^file:(//)?", "", file.path))
+        whole = _reachable(file.path, root)
         is_whole = whole.startswith(("/", "az://"))
         addresses[tuple(file.partition.values())].append(whole if is_whole else f"{root}/{whole}")
     partitions = [
@@ -255,6 +261,22 @@ def _scan_files(
         for values, files in addresses.items()
     ]
     return pl.concat(partitions) if partitions else pl.LazyFrame(schema=schema)
+
+
+def _reachable(path: str, table_root: str) -> str:
+    """A file's path in a log, as Polars takes it. A local table's address leads to a folder."""
+    address = re.fullmatch(r"abfss://([^@]+)@[^/]+/([^/]+)/(.*)", path)
+    if address is None:
+        return re.sub("^file:(//)?", "", path)
+    workspace, item, rest = address.groups()
+    if not table_root.startswith("/"):
+        return f"az://{workspace}/{item}/{rest}"
+    onelake = Path(re.split("/(?:Tables|Files)/", table_root)[0]).parent
+    for folder in onelake.iterdir():
+        name = folder.name.lower()
+        if item.lower() in (LakehouseFacts(name).id, name, f"{name}.lakehouse"):
+            return f"{folder}/{rest}"
+    raise SettingsError(f"{table_root} is a clone of a table that is not in the local OneLake.")
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ NO_DEFAULT = (
     "`notebooks: {<its name>: {lakehouse: <name>}}`."
 )
 GUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+OUTSIDE_ADDRESS = re.compile(r"(?i)(abfss?|wasbs?)://[^@/]+@[^/]+(/.*)?")
 _ONELAKE = re.compile(
     r"(?i)abfss?://(?P<workspace>[^@/]+)@[^/]*(onelake|fabric\.microsoft)[^/]*"
     r"/+(?P<item>[^/]+?)(\.Lakehouse)?(/(?P<path>.*))?"
@@ -66,7 +67,7 @@ def table_name(key: Sequence[str]) -> str:
 class LakehouseFacts:
     name: str
     has_schemas: bool | None = None  # None for one that the folder does not describe
-    # By path in lower case. None stands for a target outside the workspace.
+    # By path. None stands for a target outside the workspace.
     shortcuts: Mapping[str, Place | None] = field(default_factory=dict)
 
     @property
@@ -139,8 +140,9 @@ class Names:
             return None
         elif "://" in text:
             raise SettingsError(
-                f"{text.partition('?')[0]} is outside OneLake, and nothing is fetched. Reach it "
-                "through a shortcut, whose folder in the local lakehouse you can fill."
+                f"{text.partition('?')[0]} is outside OneLake, and nothing is fetched. Give it a "
+                "local folder in fabric-assets.yaml, as `local: {paths: {<address>: "
+                "<lakehouse>/Files/<folder>}}`."
             )
         else:
             place = Place(self.lakehouse().name, text)
@@ -152,11 +154,11 @@ class Names:
 
     def is_shortcut(self, lakehouse: str, path: str) -> bool:
         facts = self.lakehouses.get(lakehouse.lower()) or LakehouseFacts(lakehouse)
-        return any(f"{path.lower()}/".startswith(f"{shortcut}/") for shortcut in facts.shortcuts)
+        return any(f"{path}/".lower().startswith(f"{link.lower()}/") for link in facts.shortcuts)
 
     def _past_shortcuts(self, place: Place, hops: int = 5) -> Place:
         for path, target in self.lakehouse(place.lakehouse).shortcuts.items():
-            if target and hops and f"{place.path.lower()}/".startswith(f"{path}/"):
+            if target and hops and f"{place.path.lower()}/".startswith(f"{path.lower()}/"):
                 inner = target.path + place.path[len(path) :]
                 return self._past_shortcuts(replace(target, path=inner), hops - 1)
         return place

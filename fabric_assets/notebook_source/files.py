@@ -48,7 +48,7 @@ def read_notebook(
         raise SettingsError(f"Cannot read the notebook {path}: {error}") from error
     cells: list[Cell] = []
     for number, cell in enumerate(document.cells, 1):
-        cell = replace(cell, origin=f"{name}, cell {number}")
+        cell = replace(cell, origin=f"{name}, cell {number}", file=str(file) if cell.line else "")
         if len(cells) > _MAX_CELLS:
             raise SettingsError(f"With its helpers, {name} has over {_MAX_CELLS:,} cells.")
         cells += _with_helpers(cell, path.parent, find or _find_helper, (*callers, path.resolve()))
@@ -106,7 +106,8 @@ def _with_helpers(
     else:
         yield replace(cell, code=run[0] + after[:end])
     if rest := after[end:].strip():
-        yield from _with_helpers(replace(cell, code=rest), folder, find, callers)
+        line = cell.line + cell.code.count("\n") - rest.count("\n")
+        yield from _with_helpers(replace(cell, code=rest, line=line), folder, find, callers)
 
 
 def _helper_cells(helper: Document, parameters: dict[str, object], origin: str) -> list[Cell]:

@@ -8,12 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.names import GUID, LakehouseFacts, Names, Place
 from fabric_assets.notebook_source.files import read_notebook
 from fabric_assets.notebook_source.notebook import Notebook
+
+Runtime = Literal["1.3", "2.0"]
 
 _ITEM = re.compile(
     r"(.+)\.(Notebook|Lakehouse|DataPipeline|Environment|VariableLibrary|SemanticModel|Dataflow"
@@ -62,10 +64,21 @@ def _items_in(folder: Path) -> Iterator[Item]:
 
 
 @dataclass(frozen=True)
+class LocalSettings:
+    """What a run on this machine must be told, because git does not hold it."""
+
+    runtime: Runtime | None = None
+    libraries: tuple[str, ...] = ()
+    paths: Mapping[str, str] = field(default_factory=dict)  # a local folder by outside address
+    value_set: str | None = None
+
+
+@dataclass(frozen=True)
 class Folder:
     path: Path
     aliases: Mapping[str, str] = field(default_factory=dict)  # where a name or GUID leads
     attached: Mapping[str, str] = field(default_factory=dict)  # a lakehouse by notebook
+    local: LocalSettings = field(default_factory=LocalSettings)
 
     @cached_property
     def items(self) -> list[Item]:
@@ -122,7 +135,7 @@ class Folder:
             return found.path if found else None
 
         _, document = read_notebook(item.path, helper)
-        notebook = Notebook(item.name, document.cells, document.metadata)
+        notebook = Notebook(item.name, document.cells, document.metadata, path=item.path)
         environment = self.find("Environment", notebook.environment_id)
         return replace(notebook, environment=environment.name if environment else None)
 
@@ -166,7 +179,7 @@ class Folder:
             shortcuts: dict[str, Place | None] = {}
             for shortcut in read_json(item.path / "shortcuts.metadata.json", []):
                 there = shortcut.get("target", {}).get("oneLake") or {}
-                path = f"{shortcut['path'].strip('/')}/{shortcut['name']}".lower()
+                path = f"{shortcut['path'].strip('/')}/{shortcut['name']}"
                 lakehouse = facts.get(leads_to.get(str(there.get("itemId")).lower(), ""))
                 shortcuts[path] = (
                     Place(lakehouse.name, there["path"].strip("/")) if lakehouse else None
@@ -189,8 +202,22 @@ class Folder:
                     yield file.read_text("utf-8", "replace")
 
     def variables(self, library: str) -> dict[str, Any] | None:
-        """A variable library's default values. Which set of values is active is not in git."""
-        if not (item := self.find("VariableLibrary", library)):
+        """A variable library's values: its defaults, under those of the chosen value set.
+
+        As on Fabric, the case of the library's name matters.
+        """
+        item = self.find("VariableLibrary", library)
+        if item is None or item.name != library:
             return None
         listed = read_json(item.path / "variables.json", {}).get("variables", [])
-        return {found["name"]: found["value"] for found in listed}
+        overrides = self.value_sets(item).get(self.local.value_set or "", [])
+        return {variable["name"]: variable["value"] for variable in (*listed, *overrides)}
+
+    def value_sets(self, library: Item) -> dict[str, list[dict[str, Any]]]:
+        """The variables that each set overrides, by its name."""
+        files = sorted(library.path.glob("valueSets/*.json"))
+        sets = {file.stem: read_json(file) for file in files}
+        return {
+            content.get("name", stem): content.get("variableOverrides") or []
+            for stem, content in sets.items()
+        }

@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Kind = Literal["code", "parameters", "markdown"]
@@ -36,6 +36,8 @@ class Cell:
     code: str
     kind: Kind = "code"
     origin: str = field(default="", compare=False)  # for messages: "Helpers, cell 2"
+    file: str = field(default="", compare=False)  # if the cell's lines are lines of a file
+    line: int = field(default=0, compare=False)  # of its code's first line there
 
     @property
     def magic(self) -> str | None:
@@ -100,6 +102,7 @@ def from_git_source(source: str, language: str) -> Document:
     comment = first_line[1] if first_line else "#"
     marker = rf"(?m)^{comment} (CELL|PARAMETERS CELL|MARKDOWN|METADATA) \*{{20}} *$"
     _, *parts = re.split(marker, source)
+    marker_lines = [n for n, line in enumerate(source.split("\n"), 1) if re.match(marker, line)]
     if not first_line or not {"CELL", "PARAMETERS CELL"} & set(parts[::2]):
         raise ValueError(
             "it is not a notebook. It must be an .ipynb file, or start with "
@@ -107,11 +110,13 @@ def from_git_source(source: str, language: str) -> Document:
         )
     cells: list[Cell] = []
     metadata: dict[str, Any] = {}
-    for name, block in zip(parts[::2], parts[1::2], strict=True):
+    for name, block, marker_line in zip(parts[::2], parts[1::2], marker_lines, strict=True):
         if name != "METADATA":
             prefix = comment if name == "MARKDOWN" else f"{comment} MAGIC"
             text = re.sub(rf"(?m)^{prefix}( |$)", "", block)
-            cells.append(_cell(text, _KIND_BY_MARKER[name], language))
+            cell = _cell(text, _KIND_BY_MARKER[name], language)
+            last_line = marker_line + text.rstrip().count("\n")
+            cells.append(replace(cell, line=last_line - cell.code.count("\n")))
             continue
         about = json.loads("".join(re.findall(rf"(?m)^{comment} META (.*)", block)) or "{}")
         if not cells:

@@ -44,12 +44,13 @@ class Notebook:
     may_start: bool = True  # False if only a job that is already there may be collected
     leaves_result: bool = False  # its `result` is to be written when it ends
     watches_writes: bool = False  # it is to report which of its writes finished
+    path: Path | None = field(default=None, compare=False, repr=False)  # its file or folder
 
     @classmethod
     def load(cls, path: Path) -> "Notebook":
         """Reads a file or a Fabric git folder, with the helpers beside it that it `%run`s."""
         name, document = read_notebook(path)
-        notebook = cls(name, document.cells, document.metadata)
+        notebook = cls(name, document.cells, document.metadata, path=path.absolute())
         return replace(notebook, environment=_environment_near(path, notebook.environment_id))
 
     @property
@@ -60,6 +61,12 @@ class Notebook:
     @property
     def code_cells(self) -> list[Cell]:
         return [cell for cell in self.cells if cell.kind != "markdown"]
+
+    @property
+    def resources(self) -> Path | None:
+        """The folder that the notebook knows as `builtin`, if git has it."""
+        folder = self.path and self.path / "Resources/builtin"
+        return folder if folder and folder.is_dir() else None
 
     @property
     def attached_lakehouse(self) -> Mapping[str, Any]:
@@ -147,7 +154,7 @@ class Notebook:
             raise SettingsError(f"The parameter cell of {self.name} is not Python.")
         known = self.parameter_names()
         lines = [parameters.code, *(f'{name} = ""' for name in names if name not in known)]
-        widened = Cell("\n".join(lines).strip(), "parameters")
+        widened = replace(parameters, code="\n".join(lines).strip())
         return replace(self, cells=(*before, widened, *after))
 
     def _around_parameters(self) -> tuple[tuple[Cell, ...], Cell, tuple[Cell, ...]]:
@@ -171,6 +178,17 @@ class Notebook:
             raise SettingsError(
                 f"The parameter cell of {self.name} is not Python: {error}"
             ) from None
+
+    def parameter_defaults(self) -> dict[str, Any]:
+        """Each parameter's default, or None where that is not written out."""
+        defaults: dict[str, Any] = dict.fromkeys(self.parameter_names())
+        _, cell, _ = self._around_parameters()
+        for statement in [] if cell.magic else ast.parse(cell.code).body:
+            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+                with suppress(ValueError):
+                    value = ast.literal_eval(statement.value)
+                    defaults |= dict.fromkeys(_names(statement, ast.Store), value)
+        return defaults
 
     def check_parameters(self, parameters: Mapping[str, Value]) -> None:
         """A misspelt name would leave the notebook running on its default."""

@@ -78,21 +78,6 @@ def tokens_of(text: str) -> list[Token]:
         raise UnreadableSql(_first_line(error)) from None
 
 
-def split_statements(text: str) -> list[str]:
-    """The statements of a cell, without the comments around them.
-
-    Example:
-        split_statements("select ';'; -- done") == ["select ';'"]
-    """
-    groups: list[list[Token]] = [[]]
-    for token in tokens_of(text):
-        if token.token_type == TokenType.SEMICOLON:
-            groups.append([])
-        else:
-            groups[-1].append(token)
-    return [text[group[0].start : group[-1].end + 1] for group in groups if group]
-
-
 def read_statement(text: str) -> list[Statement]:
     """What one statement does. Only a multi-table INSERT does more than one thing.
 

@@ -35,6 +35,14 @@ _RUN_FIRST_TYPES = ("DataPipeline", "Dataflow", "CopyJob")
 _RUNNABLE_TYPES = ("Notebook", "SparkJobDefinition", *_RUN_FIRST_TYPES)
 
 
+@dataclass(frozen=True)
+class Choice:
+    """What the user has asked for on the command line, in the place of the workspace's own job."""
+
+    notebooks: Sequence[str] = ()
+    parameters: Mapping[str, str] = field(default_factory=dict)  # as text
+
+
 @dataclass
 class Job:
     project: Project
@@ -132,16 +140,19 @@ class Job:
         ]
 
 
-def plan_job(project: Project, *, on_fabric: bool = False, notebooks: Sequence[str] = ()) -> Job:
-    """The workspace's job, or else just the named `notebooks`, in that order.
+def plan_job(project: Project, *, on_fabric: bool = False, choice: Choice | None = None) -> Job:
+    """The workspace's job, or else just the chosen notebooks, in that order.
 
     Example:
         job = plan_job(Project.load(Path("examples/medallion")))
         [step.name for step in job.steps]
     """
+    choice = choice or Choice()
     planner = _Planner(project, on_fabric)
     whole = planner.whole_job()
-    return planner.chosen_notebooks(whole, notebooks) if notebooks else whole
+    if choice.parameters and not choice.notebooks:
+        raise SettingsError("--param needs --notebook.")
+    return planner.chosen_notebooks(whole, choice) if choice.notebooks else whole
 
 
 class _Planner:
@@ -176,17 +187,17 @@ class _Planner:
         job.not_run = self._not_run(job, chain.pipelines if chain else [])
         return job
 
-    def chosen_notebooks(self, whole: Job, names: Sequence[str]) -> Job:
-        """Each gets the values that it has in the whole job."""
-        in_job = {step.entry.path: step for step in whole.steps}
-        paths = [self._project.folder.path_of(self._project.item(name)) for name in names]
+    def chosen_notebooks(self, whole: Job, choice: Choice) -> Job:
+        """Each gets the values that it has in the whole job, under those that the user gives."""
+        in_job = {step.entry.path: step.arguments for step in whole.steps}
+        items = [self._project.item(name) for name in choice.notebooks]
+        paths = [self._project.folder.path_of(item) for item in items]
         if len(set(paths)) < len(paths):
             raise SettingsError("--notebook names a notebook twice. Give it a run of its own.")
+        given = self._reader.typed_values(items, choice.parameters)
         steps = [
-            self._step(
-                self._manifest.notebook_at[path], in_job[path].arguments if path in in_job else {}
-            )
-            for path in paths
+            self._step(self._manifest.notebook_at[path], in_job.get(path, {}), values)
+            for path, values in zip(paths, given, strict=True)
         ]
         for first, second in pairwise(steps):
             second.after[first] = set()
@@ -244,9 +255,11 @@ class _Planner:
                 raise unknown(f"parameter of {pipeline.name} named", name, pipeline.defaults)
         return arguments
 
-    def _step(self, entry: NotebookEntry, passed: Mapping[str, Any] = {}) -> Step:
+    def _step(
+        self, entry: NotebookEntry, passed: Mapping[str, Any] = {}, given: Mapping[str, Any] = {}
+    ) -> Step:
         item = self._project.item(entry.path)
-        arguments = self._reader.arguments(item, passed)
+        arguments = self._reader.arguments(item, passed) | dict(given)
         return Step(
             entry,
             self._config.of(entry.name),

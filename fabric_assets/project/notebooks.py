@@ -4,7 +4,10 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from fabric_assets.errors import SettingsError
 from fabric_assets.ids import fingerprint
@@ -27,7 +30,7 @@ class NotebookReader:
         self._project = project
         self._readings: dict[tuple[Item, str, str | None], Reading] = {}
         self._notebook = cache(project.folder.notebook)
-        self._contents = cache(_contents_of)
+        self._contents = cache(_contents_in)
 
     def is_t_sql(self, item: Item) -> bool:
         try:
@@ -40,6 +43,17 @@ class NotebookReader:
         config = self._project.config.of(item.name)
         day = {config.day_parameter: RunsDay()} if config.day_parameter else {}
         return {**passed, **config.parameters, **day}
+
+    def typed_values(self, items: Sequence[Item], texts: Mapping[str, str]) -> list[dict[str, Any]]:
+        """For each notebook, those of the parameters that it has, typed as its defaults are."""
+        defaults = [self._notebook(item).parameter_defaults() if texts else {} for item in items]
+        known = [name for of_one in defaults for name in of_one]
+        for name in texts.keys() - set(known):
+            raise unknown("parameter named", name, known)
+        return [
+            {name: typed(name, text, own[name]) for name, text in texts.items() if name in own}
+            for own in defaults
+        ]
 
     def read_calls(
         self, item: Item, calls: Sequence[Mapping[str, Any]], lakehouse: str | None = None
@@ -99,7 +113,12 @@ class NotebookReader:
             sorted(arguments),
             lakehouse,
             dict(folder.aliases),
-            [self._contents(attached) for attached in self._attached(notebook, "\n".join(code))],
+            folder.local,
+            _contents_in(notebook.resources) if notebook.resources else None,
+            [
+                self._contents(attached.path)
+                for attached in self._attached(notebook, "\n".join(code))
+            ],
         )
 
     def _attached(self, notebook: Notebook, code: str) -> list[Item]:
@@ -115,12 +134,23 @@ class NotebookReader:
         return [*filter(None, [environment]), *libraries]
 
 
+def typed(name: str, text: str, default: object) -> Any:
+    """A value from the command line, of the same type as the parameter's default."""
+    if not isinstance(default, bool | int | float):
+        return text
+    try:
+        return TypeAdapter(type(default)).validate_python(text)
+    except ValidationError:
+        kind = type(default).__name__
+        raise SettingsError(f"The parameter {name} is of type {kind}, and not '{text}'.") from None
+
+
 def _constants(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if not isinstance(value, RunsDay)}
 
 
-def _contents_of(item: Item) -> list[str]:
-    files = sorted(file for file in item.path.rglob("*") if file.is_file())
+def _contents_in(folder: Path) -> list[str]:
+    files = sorted(file for file in folder.rglob("*") if file.is_file())
     return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
 
 

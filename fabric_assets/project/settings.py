@@ -13,7 +13,8 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from fabric_assets.config import Timing
 from fabric_assets.errors import SettingsError
-from fabric_assets.notebook_source.folder import Folder, Item
+from fabric_assets.lakehouse.names import OUTSIDE_ADDRESS
+from fabric_assets.notebook_source.folder import Folder, Item, LocalSettings, Runtime
 
 FILE_NAME = "fabric-assets.yaml"
 
@@ -33,6 +34,14 @@ class NotebookConfig(BaseModel, frozen=True, extra="forbid"):
 class PipelineConfig(BaseModel, frozen=True, extra="forbid"):
     parameters: dict[str, Any] = {}
     day_parameter: str | None = None
+
+
+class LocalConfig(BaseModel, frozen=True, extra="forbid"):
+    """What stands in for the outside world on this machine. Fabric ignores it."""
+
+    paths: dict[str, str] = {}
+    value_set: str | None = None
+    libraries: list[str] = []
 
 
 def _with_empty_settings(pipelines: Any) -> Any:
@@ -69,6 +78,10 @@ class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
     items: dict[str, str] = Field(
         default={}, description="The notebook or pipeline for an id that matches no item."
     )
+    runtime: Annotated[Runtime, BeforeValidator(str)] | None = Field(
+        default=None, description="The workspace's Spark runtime, which git does not hold."
+    )
+    local: LocalConfig = Field(default=LocalConfig(), description="Only for runs on this machine.")
     lakehouses: dict[str, str] = Field(default={}, description="Where a name or GUID leads.")
     cron: str | None = Field(default=None, description="When the whole job runs.")
     notebooks: dict[str, NotebookConfig] = Field(default={}, description="Settings by notebook.")
@@ -160,8 +173,15 @@ class Project:
         except (yaml.YAMLError, ValueError, TypeError) as error:
             raise SettingsError(f"Cannot read {file}: {error}") from None
         attached = {name: own.lakehouse for name, own in config.notebooks.items() if own.lakehouse}
-        project = cls(Folder(path.resolve(), config.lakehouses, attached), config)
+        local = LocalSettings(
+            config.runtime,
+            tuple(config.local.libraries),
+            config.local.paths,
+            config.local.value_set,
+        )
+        project = cls(Folder(path.resolve(), config.lakehouses, attached, local), config)
         project._check_names()
+        project._check_local()
         return project
 
     def _check_names(self) -> None:
@@ -184,6 +204,21 @@ class Project:
         for name in attached:
             if lakehouses and name.lower() not in lakehouses:
                 raise unknown("lakehouse", name, (facts.name for facts in lakehouses.values()))
+
+    def _check_local(self) -> None:
+        local = self.config.local
+        if local.value_set:
+            libraries = self.folder.of_type("VariableLibrary")
+            known = [name for library in libraries for name in self.folder.value_sets(library)]
+            _require("value set", [local.value_set], known)
+        for address, folder in local.paths.items():
+            if not OUTSIDE_ADDRESS.fullmatch(address):
+                raise SettingsError(
+                    f"local.paths: {address} is not an address such as abfss://container@host."
+                )
+            if ".." in folder.split("/") or "/" not in folder.strip("/"):
+                raise SettingsError(f"local.paths: {folder} is not a folder such as Bronze/Files.")
+            self.folder.names().lakehouse(folder.partition("/")[0])
 
     def item(self, notebook: str) -> Item:
         """A notebook by its name, or by its folder's path."""

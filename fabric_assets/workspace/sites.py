@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from fabric_assets.engines.local.onelake.folders import Folders
-from fabric_assets.engines.local.resource import LocalJob
+from fabric_assets.engines.local.resource import LocalJob, Terminal
 from fabric_assets.engines.runner import Compute, Context, Job, Outcome, SparkResource
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.notebook_source.notebook import Notebook, Value
@@ -59,6 +59,7 @@ class Site(ABC):
 @dataclass
 class LocalSite(Site):
     onelake: Path
+    terminal: Terminal | None = None
 
     def folder_of(self, lakehouse: str) -> Path:
         return Folders(self.project.folder.names(), self.onelake).lakehouse(lakehouse)
@@ -69,9 +70,9 @@ class LocalSite(Site):
     def claim(self, context: Context, scope: str, work: str) -> AbstractContextManager[Job]:
         storage = Lakehouse.in_folder(self.onelake)
         folder = self.project.folder
-        return nullcontext(
-            LocalJob(self.spark.time_limit, storage, workspace=folder, log=context.log)
-        )
+        job = LocalJob(self.spark.time_limit, storage, workspace=folder, log=context.log)
+        job.terminal = self.terminal
+        return nullcontext(job)
 
     def as_address(self, path: str) -> str:
         on_disk = Path(unquote(path.removeprefix("file:")) if path.startswith("file:") else path)

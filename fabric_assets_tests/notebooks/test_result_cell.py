@@ -3,15 +3,16 @@ import re
 import sys
 from contextlib import suppress
 from datetime import UTC, date, datetime
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
 
 from fabric_assets.engines.local import jvm
 from fabric_assets.engines.local.cells import NotebookExit
-from fabric_assets.engines.local.onelake.files import Files
+from fabric_assets.engines.local.onelake.children import Notebooks
+from fabric_assets.engines.local.onelake.files import Disk, Files
 from fabric_assets.engines.local.onelake.folders import Folders
-from fabric_assets.engines.local.onelake.utils import fabric_modules, run_context
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.injection import with_helper
 from fabric_assets.notebook_source.notebook import Notebook
@@ -33,11 +34,13 @@ def spark(java):
 def run(spark, tmp_path, monkeypatch):
     """At `%pip`, Python restarts and loses its variables, but for parameters that are `kept`."""
 
-    files = Files(Folders.of_lakehouse(tmp_path, [], None))
-    context = run_context("mine", files._folders, None, is_child=False)
+    folders = Folders.of_lakehouse(tmp_path, [], None)
+    files = Files(folders, Disk(folders, tmp_path))
 
     def restart():
-        utils = fabric_modules(files, None, context, None)["notebookutils"]
+        utils = SimpleNamespace(
+            fs=files, notebook=SimpleNamespace(exit=Notebooks(*[None] * 3).exit)
+        )
         monkeypatch.setitem(sys.modules, "notebookutils", utils)
         return {"spark": spark, "notebookutils": utils}
 

@@ -4,11 +4,10 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from fabric_assets.errors import FabricAssetsError
+from fabric_assets.errors import FabricAssetsError, NotebookError
 from fabric_assets_tests.support.workspaces import logical_id
 
 START = "frame((1, 'a'), (2, 'b'), (3, None)).write.saveAsTable('t')"
-BY_V = START.replace("write", "write.partitionBy('v')")
 OLD = [[1, "a"], [2, "b"], [3, None]]
 
 
@@ -18,6 +17,7 @@ def test_every_kind_of_name_and_path_leads_to_its_folder(evaluate, workspace, on
     host = "abfss://ws@onelake.dfs.fabric.microsoft.com"
     found = evaluate(
         f"""
+        spark.sql("create schema gold.sales")
         for name in ("A", "bronze.b", "Gold.dbo.c", "ws.gold.sales.d"):
             spark.range(1).write.saveAsTable(name)
         for path in ("Tables/e", "{host}/Gold.Lakehouse/Tables/dbo/f", "{host}/{logical_id("Gold")}/Files/g"):
@@ -38,54 +38,102 @@ def test_every_kind_of_name_and_path_leads_to_its_folder(evaluate, workspace, on
 
 
 @pytest.mark.parametrize(
-    ("start", "code", "expected"),
+    "code",
     [
-        (START, "frame((4, 'd')).select('v', 'id').write.mode('append').saveAsTable('T')", [*OLD, [4, "d"]]),
-        (START, "frame((4, 'd')).write.mode('ignore').saveAsTable('t')", OLD),
-        (START, "spark.table('t').where('id = 1').write.mode('overwrite').saveAsTable('t')", OLD[:1]),
-        (START, "spark.range(1).write.mode('overwrite').option('overwriteSchema', True).saveAsTable('t')", [[0]]),
-        (START, "frame((4, 5), columns='id int, n int').write.saveAsTable('t', mode='append', mergeSchema=True)", [*([*r, None] for r in OLD), [4, None, 5]]),
-        (START, "frame((9, 'a')).write.mode('overwrite').option('replaceWhere', \"v = 'a'\").saveAsTable('t')", [*OLD[1:], [9, "a"]]),
-        (BY_V, "frame((9, None)).writeTo('t').overwritePartitions()", [*OLD[:2], [9, None]]),
-        (BY_V, "spark.sql(\"insert overwrite t partition (v = 'b') values (9)\")", [OLD[0], OLD[2], [9, "b"]]),
-        (START, "spark.sql(\"select '4' x, 5 y\").write.insertInto('t')", [*OLD, [4, "5"]]),
-        (START, "spark.sql('insert into t (id) values (4)')", [*OLD, [4, None]]),
-        (START, "spark.sql(\"delete from t where v <> 'a'\")", [OLD[0], OLD[2]]),
-        (BY_V, "spark.sql(\"update t x set x.v = 'é/%: 1' where id in (select max(id) from t)\")", [*OLD[:2], [3, "é/%: 1"]]),
-        (START, "spark.sql('truncate table t'); spark.sql('restore table t to version as of 0')", OLD),
-        (START, "spark.sql('create or replace table t as select 7 n')", [[7]]),
-        (START, "spark.sql('alter table t drop column v'); spark.sql('alter table t add columns (n int)')", [[n, None] for n in (1, 2, 3)]),
-        (START, "spark.sql('insert into t values (4, null)'); spark.sql('optimize t zorder by (id)'); spark.sql('vacuum t')", [*OLD, [4, None]]),
-        (START, "d = DeltaTable.forName(spark, 't'); d.update(d.toDF().id == 1, {'v': F.lit('z')})", [[1, "z"], *OLD[1:]]),
-        (START, "spark.sql(\"merge into t using (select 1 id, 'z' v union select 4, 'd') s on t.id = s.id when matched then update set * when not matched then insert (id, v) values (id, v) when not matched by source and id = 2 then delete\")", [[1, "z"], OLD[2], [4, "d"]]),
-        (START, "DeltaTable.forName(spark, 't').merge(frame((1, 7), columns='id int, n int').alias('s'), 's.id = t.id').withSchemaEvolution().whenMatchedUpdateAll().execute()", [[1, "a", 7], [2, "b", None], [3, None, None]]),
-        ("spark.sql('create table t (id int, v string) partitioned by (v)')", "frame((1, 'a')).writeTo('t').append()", OLD[:1]),
-        ("spark.range(3).write.saveAsTable('u')", "spark.sql('create materialized lake view t (constraint c check (id > 1) on mismatch drop) as select * from u')", [[2]]),
+        "spark.sql(\"delete from ws.bronze.dbo.t where ws.bronze.dbo.t.v <> 'a'\")",
+        "DeltaTable.forPath(spark, 'Tables/t').delete('id = 2')",
+        "spark.sql('create table c shallow clone t'); spark.sql('drop table if exists nothing'); spark.sql('delete from delta.`Tables/t` where id = 2')",
+        "spark.sql('optimize t zorder by (id) vorder'); spark.sql(\"alter table t set tblproperties ('delta.parquet.vorder.enabled' = true)\"); spark.sql('delete from t where id = 2')",
     ],
 )  # fmt: skip
-def test_a_write_leaves_an_ordinary_delta_table(evaluate, onelake, start, code, expected):
-    assert evaluate(start, code, "rows('t')") == expected
-    assert sorted(map(list, onelake.read_table("bronze.t").collect().rows())) == expected
+def test_what_spark_leaves_is_read_without_it(evaluate, onelake, code):
+    assert evaluate(START, code, "rows('t')") == [OLD[0], OLD[2]]
+    assert sorted(map(list, onelake.read_table("bronze.t").collect().rows())) == [OLD[0], OLD[2]]
 
 
-@pytest.mark.parametrize(
-    ("code", "words"),
-    [
-        ("frame((4, 'd')).write.saveAsTable('t')", "ALREADY_EXISTS"),
-        ("spark.range(1).write.mode('append').saveAsTable('t')", "Failed to merge"),
-        ("frame((4, 5), columns='id int, n int').write.mode('overwrite').saveAsTable('t')", "schema mismatch"),
-        ("spark.sql('update t set id = 5000000000')", "cannot store 5000000000"),
-        ("spark.sql('merge into t using (select explode(array(1, 1)) id) s on t.id = s.id when matched then update set v = 1')", "multiple source rows"),
-        ("frame((9, 'b')).write.mode('overwrite').option('replaceWhere', 'id < 2').saveAsTable('t')", "outside replaceWhere"),
-        ("spark.sql('alter table t alter column v set not null')", "NOT_NULL"),
-        ("spark.sql('vacuum t retain 0 hours')", "low retention"),
-    ],
-)  # fmt: skip
-def test_what_delta_refuses_can_be_caught_and_commits_nothing(evaluate, code, words):
-    caught = f"try:\n    {code}\nexcept Exception as error:\n    said = str(error)"
-    said, history = evaluate(START, caught, "[said, spark.sql('describe history t').count()]")
-    assert words in said
-    assert history == 1
+def test_a_clone_and_a_table_that_lies_elsewhere_last(evaluate, onelake):
+    evaluate(
+        START,
+        "spark.sql('create table gold.dbo.c shallow clone t')",
+        "spark.table('t').write.saveAsTable('e', path='Files/my e')",
+        "0",
+    )
+    assert onelake.read_table("gold.dbo.c").collect().height == 3
+    assert onelake.read_table("bronze.e").collect().height == 3
+    found = evaluate(
+        "before = rows('e'); spark.sql('drop table e'); spark.sql('drop table gold.dbo.c')",
+        "[before, spark.read.load('Files/my e').count(), spark.catalog.tableExists('e')]",
+    )
+    assert found == [OLD, 3, False]
+    assert not (onelake.path / "Gold/Tables/dbo/c").exists()
+
+
+def test_javas_own_catalog_knows_the_tables(evaluate, onelake):
+    onelake.put_table("gold.t", pl.DataFrame({"id": [1]}))
+    names = "[('gold.dbo.t',), ('dbo', 't'), ('t',), ('u',)]"
+    exists = f"[spark._jsparkSession.catalog().tableExists(*name) for name in {names}]"
+    assert evaluate(exists, lakehouse="Gold") == [True, True, True, False]
+
+
+def test_schemas_are_made_listed_used_and_dropped(evaluate, onelake):
+    found = evaluate(
+        "%%sql\ncreate schema s; create table s.t as select 1 n; create schema old; use s",
+        "seen = [rows('t'), rows('show schemas'), rows('show tables in s'), spark.catalog.currentDatabase()]",
+        "%%sql\ndrop schema old",
+        "[*seen, [d.name for d in spark.catalog.listDatabases()]]",
+        lakehouse="Gold",
+    )
+    assert found == [[[1]], [["dbo"], ["old"], ["s"]], [["s", "t", False]], "s", ["dbo", "s"]]
+
+
+def test_a_lake_view_is_built_refreshed_and_takes_no_writes(evaluate):
+    make = "create materialized lake view if not exists v (constraint c check (id >= 1) on mismatch drop) as select * from u"
+    found = evaluate(
+        f"spark.range(2).write.saveAsTable('u'); spark.sql({make!r})",
+        f"spark.sql('insert into u values (5)'); spark.sql({make!r}); kept = rows('v')",
+        "spark.sql('refresh materialized lake view dbo.v full')",
+        "try:\n    spark.sql('delete from v')\nexcept Exception as error:\n    said = str(error)",
+        "[kept, rows('v'), rows('show materialized lake views'), 'takes no writes' in said]",
+        lakehouse="Gold",
+    )
+    assert found == [[[1]], [[1], [5]], [["v"]], True]
+
+
+def test_a_lake_views_constraint_can_fail_it(evaluate):
+    with pytest.raises(NotebookError, match="breaks the constraint c"):
+        evaluate("%%sql\ncreate materialized lake view v (constraint c check (id > 0)) as select * from range(2)", "0")  # fmt: skip
+
+
+def test_a_view_lasts_into_another_notebook_and_can_outlive_its_table(evaluate):
+    evaluate(START, "%%sql\ncreate view v (n) as select id from t -- all", "0")
+    assert evaluate("rows('select sum(n) from bronze.v')", lakehouse="Gold") == [[6]]
+    evaluate("%%sql\ndrop table t", "0")
+    with pytest.raises(NotebookError, match="TABLE_OR_VIEW_NOT_FOUND"):
+        evaluate("rows('v')")
+    assert evaluate("%%sql\ndrop view v", "spark.catalog.tableExists('v')") is False
+
+
+def test_without_a_default_lakehouse_a_bare_name_is_saved_nowhere(evaluate):
+    assert evaluate("spark.range(1).createTempView('v')", "rows('v')", lakehouse=None) == [[0]]
+    with pytest.raises(FabricAssetsError, match="no default lakehouse"):
+        evaluate(START, "0", lakehouse=None)
+
+
+def test_an_outside_address_leads_to_its_local_folder(evaluate, workspace, onelake):
+    raw = "abfss://raw@acme.dfs.core.windows.net"
+    workspace.configure(local={"paths": {f"{raw}/in": "Bronze/Files/raw"}})
+    onelake.put_file("bronze/Files/raw/a.csv", "n\n7\n")
+    found = evaluate(
+        f"import pandas\n[file] = notebookutils.fs.ls('{raw}/in')",
+        "[spark.read.csv(file.path).count(), int(pandas.read_csv(file.path).n[0]), sc.textFile(file.path).count()]",
+    )
+    assert found == [2, 7, 2]
+
+
+def test_a_stream_needs_no_checkpoint_of_its_own(evaluate):
+    stream = "spark.readStream.table('bronze.t').writeStream.trigger(availableNow=True)"
+    each = "foreachBatch(lambda rows, _: rows.write.saveAsTable('gold.dbo.u')).start()"
+    assert evaluate(START, f"{stream}.{each}.awaitTermination()", "rows('gold.dbo.u')") == OLD
 
 
 def test_earlier_frames_and_views_see_later_commits(evaluate):
@@ -95,22 +143,30 @@ def test_earlier_frames_and_views_see_later_commits(evaluate):
         "%%sql\ncreate view kept as select v from t; insert into t values (1, 'a'); delete "
         "from t where id = 0",
         "[early.count(), rows('seen'), rows('kept'), rows('select * from t version as of 0'),"
-        " [t.name for t in spark.catalog.listTables()]]",
+        " sorted(t.name for t in spark.catalog.listTables())]",
     )
-    assert found == [1, [[1, "a"]], [["a"]], [], ["t", "kept", "seen"]]
-
-
-def test_a_merge_rewrites_only_the_files_with_changed_rows(evaluate, onelake):
-    evaluate(BY_V, "spark.sql('update t set id = 9 where id = 2').collect()")
-    commit = next(iter(DeltaTable(onelake.path / "Bronze/Tables/t").history(1)))
-    assert commit["operationMetrics"]["numTargetFilesRemoved"] == "1"
-    assert commit["operationMetrics"]["numUpdatedRows"] == "1"
+    assert found == [1, [[1, "a"]], [["a"]], [], ["kept", "seen", "t"]]
 
 
 @pytest.mark.parametrize(
     ("code", "words"),
     [
-        ("spark.sql('create table x shallow clone t')", "shallow clone"),
+        ("spark.range(1).write.format('parquet').saveAsTable('x')", "in the format parquet"),
+        ("spark.read.format('jdbc').load()", "through jdbc"),
+        ("spark.read.synapsesql('a.b.c')", "synapsesql"),
+        (
+            "spark.read.load('abfss://w@onelake.dfs.fabric.microsoft.com/0c3cc229-e969-5110-86dd-e0902a8c4ed0/Tables/x')",
+            "is not known here",
+        ),
+        ("notebookutils.notebook.run('Mine', 9, {}, 'Prod')", "of the workspace Prod"),
+        ("DeltaTable.forName(spark, 'owned').alias('o').delete()", "belongs to scores"),
+        ("spark.range(1).write.mode('overwrite').parquet('Tables/owned')", "belongs to scores"),
+        ("spark.range(1).write.insertInto('bronze.owned')", "belongs to scores"),
+        ("spark.sql('drop table owned')", "belongs to scores"),
+        (
+            "spark.sql('with c as (select 1) insert into delta.`Tables/owned` from c select *')",
+            "belongs to scores",
+        ),
         ("spark.table('Elsewhere.x')", "lakehouses: {Elsewhere: <name>}"),
         ("spark.read.csv('abfss://c@account.dfs.core.windows.net/x')", "nothing is fetched"),
         ("import sempy.fabric as fabric; fabric.list_datasets()", "sempy.fabric.list_datasets"),
@@ -121,7 +177,7 @@ def test_a_merge_rewrites_only_the_files_with_changed_rows(evaluate, onelake):
             "import polars; polars.DataFrame({'id': [2]}).write_delta('/lakehouse/default/Tables/owned', mode='append')",
             "belongs to scores",
         ),
-        ("%pip install polars no-such-package==1", "Install no-such-package yourself"),
+        ("name = 'no-such-package'\n    %pip install {name}", "no-such-package was not installed"),
     ],
 )
 def test_what_cannot_be_done_fails_even_inside_try(evaluate, onelake, code, words):
@@ -172,36 +228,6 @@ def test_a_python_notebook_needs_no_spark(workspace, onelake):
     )
     onelake.run(notebook, name="orders")
     assert onelake.read_table("gold.dbo.orders").collect().height == 1
-
-
-def test_a_partitions_time_stays_in_any_session_zone(evaluate):
-    found = evaluate(
-        """
-        spark.conf.set("spark.sql.session.timeZone", "America/New_York")
-        def write(id):
-            new = spark.sql(f"select {id} id, timestamp'2024-01-01 22:00:00' ts").write.partitionBy("ts")
-            new.saveAsTable("t", mode="overwrite", partitionOverwriteMode="dynamic")
-        write(1); write(2); spark.sql("update t set id = id + 1")
-        """,
-        "rows('select id, string(ts) from t')",
-    )
-    assert found == [[3, "2024-01-01 22:00:00"]]
-
-
-def test_a_structs_new_field_is_refused_or_added(evaluate):
-    found = evaluate(
-        """
-        spark.sql("create table t as select explode(array(1, 2)) id, named_struct('a', 1) s")
-        merge = "merge {} into t using (select 1 id, named_struct('a', 2, 'c', 3) s) u on t.id = u.id when matched then update set *"
-        try:
-            spark.sql(merge.format(""))
-        except Exception as error:
-            said = str(error)
-        spark.sql(merge.format("with schema evolution"))
-        """,
-        "['Cannot cast' in said, rows('t')]",
-    )
-    assert found == [True, [[1, [2, 3]], [2, [1, None]]]]
 
 
 def test_a_temporary_view_does_not_change_a_lasting_one(evaluate):

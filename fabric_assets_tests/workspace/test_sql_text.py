@@ -1,46 +1,46 @@
+"""Finding the names in Spark SQL."""
+
 import pytest
 
 from fabric_assets.notebook_source import sql
 
 
 @pytest.mark.parametrize(
-    ("query", "tables"),
+    ("statement", "tables"),
     [
-        ("select extract(year from d), trim(both 'x' from s) from a.b", ["a.b"]),
-        (
-            "select 1 from a, `b.csv` x join (select 1 from c) y on x.i = y.i, d",
-            ["a", "b.csv", "c", "d"],
-        ),
-        (
-            "with t as (select * from t), u(n) as (from t select 1) select * from t, u, v",
-            ["t", "v"],
-        ),
-        ("select 'from x', a is distinct from b from t where i in (select i from u)", ["t", "u"]),
-        ("select * from t lateral view explode(a) e as x, y", ["t"]),
-        ("select * from range(3), (a join b using (i)) order by i, j", ["a", "b"]),
-        ("select * from values (1), (2)", []),
-        ("select * from a join b on case when x then y end, c", ["a", "b", "c"]),
+        ("select t.id from gold.t, (b join `c d` on x) where a in (select 1 from e)", "gold.t|b|`c d`|e"),
+        ("select extract(year from a.day), trim(both from b.c), x is distinct from y.z from t", "t"),
+        ("select 'from x', r'\\' from /* from y */ a.b.c -- from z", "a.b.c"),
+        ("select * from a lateral view explode(x) e as p, q order by r, s", "a"),
+        ("select * from range(3), t join u using (id)", "t|u"),
+        ("with c as (select 1) insert into table a.b (x, y) select * from c", "a.b|c"),
+        ("insert overwrite a.b partition (d = 1) table s", "a.b|s"),
+        ("insert into a.b(x) values (1), (2)", "a.b"),
+        ("merge into a.t x using a.s y on c when matched then update set u = 1, v = 2", "a.t|a.s"),
+        ("update a.t set x = 1, y = 2", "a.t"),
+        ("delete from a.t where x", "a.t"),
+        ("create or replace table a.t shallow clone b.s", "a.t|b.s"),
+        ("create table if not exists a.t like b.s", "a.t|b.s"),
+        ("alter table a.t rename to a.u", "a.t|a.u"),
+        ("drop table history", "history"),
+        ("describe history a.t limit 1", "a.t"),
+        ("describe detail 'Tables/t'", "'Tables/t'"),
+        ("restore table a.t to version as of 1", "a.t"),
+        ("select * from table_changes('a.t', 1)", "'a.t'"),
+        ("select * from order", "order"),
     ],
-)
-def test_a_querys_tables_are_found(query, tables):
-    assert [".".join(found.parts) for found in sql.references(query)] == tables
-
-
-@pytest.mark.parametrize(
-    ("statement", "kind"),
-    [
-        ("create or replace temp view v as select 1", "query"),
-        ("with t as (select 1) insert into x select * from t", "insert"),
-        ("with t as (select 1) select 'insert into x' from t", "query"),
-        ("describe history x", "history"),
-        ("create table x shallow clone y", "create_table"),
-        ("convert to delta x", "unsupported"),
-        ("from t insert into a select 1", "unsupported"),
-    ],
-)
-def test_a_statement_has_its_kind(statement, kind):
-    assert sql.outline(statement).kind == kind
+)  # fmt: skip
+def test_tables_are_found_where_a_statement_has_them(statement, tables):
+    roles = sql.roles_of(sql.tokens_of(statement))
+    assert [token.written for token, role in roles if role == "table"] == tables.split("|")
 
 
 def test_statements_end_at_semicolons_outside_quotes_and_comments():
-    assert sql.statements("select ';' -- it's;\n; /* ; */ select 2;") == ["select ';'", "select 2"]
+    cell = "select ';' -- a; b\n; /* ; */ select `;`;"
+    assert [text for _, text in sql.split_statements(cell)] == ["select ';'", "select `;`"]
+
+
+@pytest.mark.parametrize("text", ["it's", "a\\", "\\'"])
+def test_text_stays_text_in_a_literal(text):
+    [token] = sql.tokens_of(sql.literal(text))
+    assert sql.text_of(token.written) == text

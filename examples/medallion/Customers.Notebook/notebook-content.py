@@ -17,5 +17,6 @@
 # CELL ********************
 
 # MAGIC %%sql
+# MAGIC CREATE SCHEMA IF NOT EXISTS silver;
 # MAGIC CREATE OR REPLACE TABLE silver.customers AS
 # MAGIC SELECT id, upper(country) AS country FROM Bronze.customers

@@ -18,6 +18,7 @@
 
 from delta.tables import DeltaTable
 
+spark.sql("CREATE SCHEMA IF NOT EXISTS silver")
 new = spark.table("Bronze.orders").dropDuplicates(["id"])
 DeltaTable.createIfNotExists(spark).tableName("silver.orders").addColumns(new.schema).execute()
 orders = DeltaTable.forName(spark, "silver.orders").alias("old")

@@ -3,24 +3,25 @@
 import ast
 import linecache
 import re
-import traceback
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from fabric_assets.engines.local import debugger, failures
 from fabric_assets.engines.local.onelake import refusal
 from fabric_assets.engines.local.onelake.folders import Folders, refuse_if_owned
-from fabric_assets.engines.output import notebook_failure
-from fabric_assets.errors import FabricAssetsError, NotebookError, SettingsError, summary
-from fabric_assets.lakehouse.names import MOUNT
-from fabric_assets.notebook_source import sql
+from fabric_assets.lakehouse.names import OUTSIDE_ADDRESS
+from fabric_assets.notebook_source.environment import installed_by
 from fabric_assets.notebook_source.formats import MAGIC_CALL, Cell
 from fabric_assets.notebook_source.notebook import Notebook
+from fabric_assets.notebook_source.sql import split_statements, tokens_of
 from fabric_assets.notebook_source.transcript import Transcript
 
-_IMITATED = ("semantic-link", "sempy", "delta-spark", "notebookutils")
 _CHANGE_NOTHING = ("matplotlib", "load_ext", "autoreload", "config", "lsmagic", "who", "whos")
+_PACKAGE_TOOLS = ("pip", "pip3", "conda")
+_SHOWS_ROWS = ("select", "with", "from", "values", "table", "(", "show", "desc", "describe")
 # Of pandas, Polars, deltalake and their like, which would take an abfss address to the network.
 _READS = re.compile(r"(read|scan)_\w+|DeltaTable|is_deltatable|ExcelFile|dataset")
 _WRITES = re.compile(r"(write|sink)_\w+|to_(csv|parquet|excel|json|delta|pickle)|ExcelWriter")
@@ -34,11 +35,21 @@ class NotebookExit(Exception):
 
 class Kernel:
     def __init__(
-        self, variables: Mapping[str, Any], transcript: Transcript, folders: Folders | None = None
+        self,
+        variables: Mapping[str, Any],
+        transcript: Transcript,
+        folders: Folders | None = None,
+        *,
+        stops_at_error: bool = False,
+        before_cell: Callable[[], None] = lambda: None,
     ) -> None:
         own = {MAGIC_CALL: _line_magic, _LOCAL_PATH: _local_path}
         self._scope = {"__name__": "__main__", **variables, **own}
-        self._transcript, self._folders, _folders[0] = transcript, folders, folders
+        self._transcript = transcript
+        self._folders = _folders[0] = folders
+        self._stops_at_error = stops_at_error
+        self._before_cell = before_cell
+        self._line = 0  # of the SQL statement that is running, from its cell's first
 
     def run(self, notebook: Notebook, parameters: Mapping[str, Any]) -> str | None:
         """Returns the notebook's exit value."""
@@ -52,6 +63,7 @@ class Kernel:
         for cell in notebook.code_cells:
             where = cell.origin or f"{notebook.name}, a cell added by fabric-assets"
             refusal.current_cell[0] = where
+            self._before_cell()
             if cell.origin and cell.kind == "code" and cell.code:
                 self._transcript.start_cell(cell.origin)
             try:
@@ -61,40 +73,67 @@ class Kernel:
             except NotebookExit as done:
                 return str(done)
             except (Exception, SystemExit) as error:
-                raise _explained(error, where) from None
+                raise self._failure(error, cell, where) from None
             if cell.kind == "parameters":
                 self._scope |= {name: self._unmounted(value) for name, value in parameters.items()}
         return None
+
+    def _failure(self, error: BaseException, cell: Cell, where: str) -> Exception:
+        place = cell.file and f"{failures.shown_path(cell.file)}:{cell.line + self._line}"
+        failure = failures.explained(error, where, place)
+        if self._stops_at_error and (trace := failures.last_own_frame(error)):
+            debugger.stop_at(trace, str(failure))
+        return failure
 
     def _unmounted(self, value: Any) -> Any:
         return self._folders.unmounted(value) if self._folders and isinstance(value, str) else value
 
     def _execute(self, cell: Cell, where: str) -> None:
+        self._line = 0
         if cell.magic in ("configure", "html", "markdown"):
             return
         if cell.magic == "sql" and "spark" in self._scope:
-            for statement in sql.statements(cell.code.removeprefix("%%sql")):
-                rows = self._scope["spark"].sql(statement)
-                if sql.outline(statement).kind.startswith(("query", "show")) and rows.columns:
-                    rows.show()
-            return
-        if (code := cell.python) is None:
+            self._execute_sql(cell)
+        elif cell.python is None:
             refusal.unsupported(f"%%{cell.magic}")
-        linecache.cache[where] = (len(code), None, code.splitlines(keepends=True), where)
-        tree = ast.parse(code, where)
+        else:
+            exec(self._compiled(cell, cell.python, where), self._scope)
+
+    def _execute_sql(self, cell: Cell) -> None:
+        text = cell.code.removeprefix("%%sql")
+        for start, statement in split_statements(text):
+            self._line = text.count("\n", 0, start)
+            rows = self._scope["spark"].sql(statement)
+            if tokens_of(statement)[0].word in _SHOWS_ROWS and rows.columns:
+                rows.show()
+
+    def _compiled(self, cell: Cell, code: str, where: str) -> Any:
+        """Under the name and lines of the notebook's own file, for tracebacks and the debugger."""
+        if cell.file:
+            linecache.checkcache(cell.file)
+            code = "\n" * (cell.line - 1) + code
+        else:
+            linecache.cache[where] = (len(code), None, code.splitlines(keepends=True), where)
+        tree = ast.parse(code, cell.file or where)
         # Nothing can be mounted at /lakehouse/default here, so the text that names it is changed.
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant):
                 node.value = self._unmounted(node.value)
-            elif isinstance(node, ast.Call) and (name := _library_function(node.func)):
-                writes = bool(_WRITES.fullmatch(name))
-                if writes or _READS.fullmatch(name):
-                    node.args[:2] = (_localising(value, writes) for value in node.args[:2])
-                    for keyword in node.keywords:
-                        keyword.value = _localising(keyword.value, writes)
-        exec(
-            compile(ast.fix_missing_locations(tree), where, "exec", dont_inherit=True), self._scope
+            elif isinstance(node, ast.Call):
+                _localise_paths(node)
+        return compile(
+            ast.fix_missing_locations(tree), cell.file or where, "exec", dont_inherit=True
         )
+
+
+def _localise_paths(call: ast.Call) -> None:
+    """If this calls a library's reader or writer, has its arguments pass through `_local_path`."""
+    name = _library_function(call.func) or ""
+    writes = bool(_WRITES.fullmatch(name))
+    if writes or _READS.fullmatch(name):
+        call.args[:2] = (_localising(value, writes) for value in call.args[:2])
+        for keyword in call.keywords:
+            keyword.value = _localising(keyword.value, writes)
 
 
 def _library_function(called: ast.expr) -> str | None:
@@ -113,42 +152,35 @@ def _local_path(value: Any, writes: bool) -> Any:
     """A plain function, so that a UDF that calls it can be sent to Spark's workers."""
     if not (isinstance(value, str) and (folders := _folders[0])):
         return value
-    path = str(folders.path(value)) if re.match("(abfss?|wasbs?)://", value) else value
+    path = str(folders.path(value)) if OUTSIDE_ADDRESS.fullmatch(value) else value
     if writes and "/Tables/" in path[:500]:
         refuse_if_owned(Path(path))
     return path
 
 
 def _line_magic(line: str) -> None:
-    name, *words = line[1:].split() or [""]
+    name = next(iter(line[1:].split()), "")
+    with refusal.refusing():
+        libraries = installed_by(line.strip())
     if name == "run":
         refusal.refuse(
             f"'{line}' names no .ipynb or .py file or .Notebook folder here, or shares its cell "
             "with other code."
         )
-    if name in ("pip", "pip3", "conda"):
-        wanted = (re.match(r"[\"']?([A-Za-z][\w.-]*)([=<>~\[\"']|$)", word) for word in words[1:])
-        packages = [found[1] for found in wanted if found] if words[:1] == ["install"] else []
-        if missing := [p for p in packages if not (p.startswith(_IMITATED) or _is_installed(p))]:
-            refusal.refuse(f"%pip installs nothing here. Install {', '.join(missing)} yourself.")
-    elif name not in _CHANGE_NOTHING:
+    elif libraries is not None:
+        _require_installed(libraries, sys._getframe(1).f_globals)
+    elif name not in (*_CHANGE_NOTHING, *_PACKAGE_TOOLS):
         refusal.unsupported(f"{line[0]}{name}")
 
 
-def _is_installed(package: str) -> bool:
-    return package.endswith(".txt") or any(metadata.distributions(name=package))
-
-
-def _explained(error: BaseException, where: str) -> FabricAssetsError:
-    """Call it while `error` is being handled."""
-    trace = traceback.format_exc()
-    if MOUNT in str(error):
-        error = SettingsError(
-            f"{MOUNT} is not mounted here. It stands for the default lakehouse only at the start "
-            f"of a parameter or of text in a cell, as in '{MOUNT}/Files/x'. {summary(error)}"
-        )
-    elif broken_rule := re.search(r"\[USER_RAISED_EXCEPTION\] (.*?) SQLSTATE", str(error)):
-        error = NotebookError(broken_rule[1])
-    if isinstance(error, FabricAssetsError):
-        return type(error)(f"{where}: {error}", detail=error.detail or trace)
-    return notebook_failure(where, trace, summary(error))
+def _require_installed(libraries: list[str], variables: Mapping[str, Any]) -> None:
+    """What could be told ahead was installed before the notebook began."""
+    for library in libraries:
+        filled = re.sub(r"\{(\w+)\}|\$(\w+)", lambda v: str(variables.get(v[1] or v[2])), library)
+        name = re.match(r"([A-Za-z][\w.-]*)([=<>~!\[ ]|$)", filled)
+        is_file = filled.endswith((".txt", ".whl"))
+        if name and not is_file and not any(metadata.distributions(name=name[1])):
+            refusal.refuse(
+                f"This line cannot be followed ahead of the run, so {name[1]} was not installed. "
+                "Name it under `local: {libraries: [...]}` in fabric-assets.yaml."
+            )

@@ -1,6 +1,7 @@
 """How local Spark starts. Imports no Dagster, so that it can start while Dagster loads."""
 
 import atexit
+import importlib
 import os
 import re
 import shutil
@@ -8,12 +9,17 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fabric_assets.errors import SettingsError
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
+    from pyspark.sql import SparkSession
 
 _starting = threading.Lock()
 _HOW_TO_INSTALL = (
@@ -23,7 +29,7 @@ _HOW_TO_INSTALL = (
 )
 
 
-def _java() -> str:
+def java() -> str:
     home = os.environ.get("JAVA_HOME")
     java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
     if java is None:
@@ -34,17 +40,17 @@ def _java() -> str:
 
 def check_java() -> int:
     """The major version of a Java that Spark can use."""
-    said = subprocess.run([_java(), "-version"], capture_output=True, text=True, check=False).stderr
+    said = subprocess.run([java(), "-version"], capture_output=True, text=True, check=False).stderr
     version = re.search(r'version "(?:1\.)?(\d+)', said)
     if not version or int(version[1]) < 17:
         found = f"is version {version[1]}" if version else "does not run"
-        raise SettingsError(f"{_java()} {found}. {_HOW_TO_INSTALL}")
+        raise SettingsError(f"{java()} {found}. {_HOW_TO_INSTALL}")
     return int(version[1])
 
 
 @cache
-def _empty_warehouse() -> str:
-    """Spark needs a folder for saved tables, though none is ever saved there."""
+def scratch_folder() -> str:
+    """For Spark's temporary files. A worker is killed, so it cannot remove them itself."""
     folder = tempfile.mkdtemp(prefix="fabric-assets-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
@@ -52,15 +58,15 @@ def _empty_warehouse() -> str:
 
 def prepare(properties: Mapping[str, str]) -> dict[str, str]:
     """Sets up the environment that the JVM inherits, and returns Spark's configuration."""
-    _java()
+    java()
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if os.environ.get("LC_ALL") in ("C", "POSIX"):
         os.environ["LC_ALL"] = "C.UTF-8"  # else Java cannot open paths with accents
     options = [
         f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}",
         "-XX:+UseParallelGC",
         "-XX:-UsePerfData",
+        f'"-Djava.io.tmpdir={scratch_folder()}"',
     ]
     return {
         "spark.master": "local[*]",
@@ -74,7 +80,7 @@ def prepare(properties: Mapping[str, str]) -> dict[str, str]:
         "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.shuffle.partitions": str(os.cpu_count() or 1),
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
-        "spark.sql.warehouse.dir": _empty_warehouse(),
+        "spark.sql.warehouse.dir": Path(scratch_folder(), "warehouse").as_uri(),  # it stays empty
         # No checksum files beside the data, and no second rename of each file.
         "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
         "spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version": "2",
@@ -83,7 +89,43 @@ def prepare(properties: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def launch(config: Mapping[str, str]) -> None:
+def start_spark(config: Mapping[str, str], imports: Sequence[str] = ()) -> "SparkContext":
+    """Starts Spark in this process. While Java starts, the modules `imports` are loaded."""
+    import pyspark
+
+    # The user's own may name another Spark or Python than this runtime's.
+    os.environ["SPARK_HOME"] = pyspark.__path__[0]
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    try:
+        starting = threading.Thread(target=_launch, args=[config])
+        starting.start()
+        for module in imports:
+            importlib.import_module(module)
+        starting.join()
+        return pyspark.SparkContext(conf=pyspark.SparkConf().setAll(list(config.items())))
+    except Exception:
+        check_java()
+        raise
+
+
+def plain_session(context: "SparkContext", settings: Mapping[str, str]) -> "SparkSession":
+    """A fresh session that knows no lakehouse."""
+    from pyspark.sql import SparkSession
+
+    session = SparkSession(context).newSession()
+    apply_settings(session, settings)
+    return session
+
+
+def apply_settings(session: "SparkSession", settings: Mapping[str, str]) -> None:
+    from pyspark.errors import AnalysisException
+
+    for name, value in settings.items():
+        with suppress(AnalysisException):  # fixed when Spark starts, such as its memory
+            session.conf.set(name, value)
+
+
+def _launch(config: Mapping[str, str]) -> None:
     """Starts this process's JVM if it has none, as pyspark would, but relays its errors."""
     from pyspark import SparkConf, SparkContext
     from pyspark.java_gateway import launch_gateway

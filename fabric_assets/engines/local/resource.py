@@ -1,10 +1,12 @@
 """Runs notebooks in a child process, on this machine."""
 
+import json
+import logging
 import os
 import queue
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from logging import Logger
@@ -12,7 +14,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fabric_assets.engines.local import jvm, workers
+from fabric_assets.engines.local import launch, workers
+from fabric_assets.engines.local.onelake.folders import child
 from fabric_assets.engines.local.worker import Order
 from fabric_assets.engines.output import ProgressLog
 from fabric_assets.engines.runner import (
@@ -28,6 +31,8 @@ from fabric_assets.engines.runner import (
 from fabric_assets.errors import FabricAssetsError, JobFailed, JobTimedOut
 from fabric_assets.ids import new_token
 from fabric_assets.lakehouse.files import SAMPLE, Lakehouse
+from fabric_assets.lakehouse.names import MOUNT
+from fabric_assets.notebook_source.environment import environment_of
 from fabric_assets.notebook_source.folder import Folder
 from fabric_assets.notebook_source.notebook import Notebook, Value, Writes
 
@@ -58,6 +63,14 @@ class LocalSparkResource(SparkResource):
         yield LocalJob(self.time_limit, self.open_lakehouse(), self.engine, log=context.log)
 
 
+@dataclass(frozen=True)
+class Terminal:
+    """The user's terminal, for the debugger."""
+
+    ask: Callable[[str], str]  # as `input` does
+    stops_at_error: bool = False
+
+
 @dataclass
 class LocalJob:
     time_limit: timedelta
@@ -66,6 +79,8 @@ class LocalJob:
     workspace: Folder | None = None  # then `lakehouse` is the OneLake that holds its lakehouses
     token: str = field(default_factory=new_token)
     log: Logger | None = None  # without one, what the notebook prints is dropped
+    terminal: Terminal | None = None  # without one, the notebook runs on past a breakpoint
+    is_for_pipeline: bool = False
     usage: Usage = field(default_factory=Usage)
     writes: Writes | None = None
     _cores: int | None = None
@@ -77,28 +92,14 @@ class LocalJob:
         compute: Compute,
         is_done: Callable[[], bool] | None = None,
     ) -> Outcome:
-        self.usage, self.writes = Usage(), None
+        self.usage = Usage()
+        self.writes = None
         if not isinstance(program, Notebook):
             raise only_on_fabric(program if isinstance(program, str) else program.name)
-        engine: workers.Engine = "python" if program.runs_without_spark else "spark"
-        engine = "sail" if program.may_run_on_sail and self.engine != "spark" else engine
-        config = jvm.prepare(compute.spark_properties) if engine == "spark" else {}
-        sample = self.lakehouse and self.lakehouse.sample
-        roots = (found.native_root if found else None for found in (self.lakehouse, sample))
-        order = Order(
-            program,
-            parameters,
-            config,
-            next(roots),
-            next(roots),
-            self.workspace,
-            Path.cwd(),
-            dict(os.environ),
-            _STAGE_SECONDS,
-        )
+        process, order = self._prepare(program, parameters, compute.spark_properties)
         started = time.monotonic()
         try:
-            with workers.borrowed(engine, config) as worker:
+            with workers.borrowed(process) as worker:
                 worker.send(order)
                 ending = self._follow(worker)
         finally:
@@ -113,30 +114,88 @@ class LocalJob:
             read_sample=read_sample or None,
         )
 
+    def _prepare(
+        self, notebook: Notebook, parameters: Mapping[str, Value], properties: Mapping[str, str]
+    ) -> tuple[workers.Launch, Order]:
+        storage = self.lakehouse.native_root if self.lakehouse else None
+        sample = self.lakehouse.sample if self.lakehouse else None
+        environment = environment_of(notebook, self.workspace)
+        if notebook.package or notebook.may_run_on_sail:
+            on_sail = notebook.may_run_on_sail and self.engine != "spark"
+            process = launch.for_sales_job(on_sail=on_sail, properties=properties)
+        else:
+            libraries = [self._located(name, notebook) for name in environment.libraries]
+            environment = replace(environment, libraries=tuple(libraries))
+            tell = self.log.info if self.log else logging.getLogger(__name__).info
+            process = launch.for_notebook(notebook, environment, tell, properties)
+
+        own = {**environment.spark_settings, **(notebook.configuration.get("conf") or {})}
+        settings = {k: v if isinstance(v, str) else json.dumps(v) for k, v in own.items()}
+        return process, Order(
+            notebook,
+            parameters,
+            {**settings, **properties},
+            storage,
+            sample.native_root if sample else None,
+            self.workspace,
+            Path.cwd(),
+            dict(os.environ),
+            _STAGE_SECONDS,
+            stops_at_error=bool(self.terminal and self.terminal.stops_at_error),
+            is_for_pipeline=self.is_for_pipeline,
+        )
+
+    def _located(self, library: str, notebook: Notebook) -> str:
+        """A file among the notebook's resources or in its lakehouse gets its path here."""
+        resource = library.removeprefix("./").removeprefix("builtin/")
+        if "builtin/" in library[:10] and notebook.resources:
+            return str(notebook.resources / resource)
+        if not (library.startswith(MOUNT) and self.lakehouse):
+            return library
+        folder = Path(self.lakehouse.native_root)
+        if self.workspace:
+            folder = child(folder, self.workspace.names(notebook).lakehouse().name)
+        return f"{folder}{library.removeprefix(MOUNT)}"
+
     def _follow(self, worker: workers.Worker) -> tuple[str | None, bool] | FabricAssetsError:
         deadline = time.monotonic() + self.time_limit.total_seconds()
         progress = ProgressLog(self.log) if self.log else None
+        is_spent = False
         while (left := deadline - time.monotonic()) > 0:
             try:
                 kind, content = worker.messages.get(timeout=min(left, 0.5))
             except queue.Empty:
                 continue
-            if kind == "spent":
-                raise content  # which kills the worker
-            if kind in ("done", "failed"):
-                ending: tuple[str | None, bool] | FabricAssetsError = content
-                return ending
-            if kind == "died":
-                raise JobFailed("The notebook's process died. It may have run out of memory.")
-            if kind == "cores":
-                self._cores = content
-            elif kind == "writes":
-                self.writes = content
-            elif progress and kind == "printed":
-                progress.show(content)
-            elif progress:
-                progress.log.info(content)
+            match kind:
+                case "done" | "failed":
+                    if is_spent:
+                        worker.kill()
+                    ending: tuple[str | None, bool] | FabricAssetsError = content
+                    return ending
+                case "died":
+                    raise JobFailed("The notebook's process died. It may have run out of memory.")
+                case "spent":
+                    is_spent = True
+                case "cores":
+                    self._cores = content
+                case "writes":
+                    self.writes = content
+                case "prompt":
+                    worker.send(self._answer(content))
+                    deadline = time.monotonic() + left
+                case "printed" if progress:
+                    progress.show(content)
+                case "stages" if progress:
+                    progress.log.info(content)
         raise JobTimedOut(
             f"The notebook passed its time limit of {self.time_limit} and was cancelled. "
             "Raise the timeout."
         )
+
+    def _answer(self, prompt: str) -> str | None:
+        if self.terminal:
+            with suppress(EOFError, OSError):
+                return self.terminal.ask(prompt)
+        if self.log:
+            self.log.info("There is no terminal for the debugger, so the notebook goes on.")
+        return None

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fabric_assets.engines.local.onelake import refusal
+from fabric_assets.engines.local import debugger, isolation
+from fabric_assets.engines.local.secrets import without_secrets
 from fabric_assets.errors import FabricAssetsError, JobFailed, summary
 from fabric_assets.notebook_source.folder import Folder
 from fabric_assets.notebook_source.notebook import Notebook, Value
@@ -27,15 +28,19 @@ Send = Callable[[str, object], None]
 
 @dataclass(frozen=True)
 class Order:
+    """One run of a notebook, as the parent asks for it."""
+
     notebook: Notebook
     parameters: Mapping[str, Value]
-    config: Mapping[str, str]
+    spark_settings: Mapping[str, str]  # of its session
     storage: str | None  # a workspace's OneLake, or else the one lakehouse if there is one
     sample: str | None
     workspace: Folder | None
     folder: Path  # the parent's, like the environment
     environment: Mapping[str, str]
     stage_seconds: float
+    stops_at_error: bool = False  # in the debugger
+    is_for_pipeline: bool = False
 
 
 def _start_sail() -> Any:
@@ -50,22 +55,8 @@ def _start_sail() -> Any:
         f"sc://127.0.0.1:{server.listening_address[1]}"
     ).create()
     spark.server = server  # it stops when nothing refers to it
+    importlib.import_module("fabric_assets.sales.job.job")
     return spark
-
-
-def _start_spark(config: dict[str, str]) -> Any:
-    from fabric_assets.engines.local import jvm
-
-    try:
-        java = threading.Thread(target=jvm.launch, args=[config])
-        java.start()
-        from dagster_pyspark import LazyPySparkResource
-
-        java.join()
-        return LazyPySparkResource(spark_config=config).spark_session
-    except Exception:
-        jvm.check_java()
-        raise
 
 
 def _cores_of(context: Any) -> int:
@@ -82,19 +73,13 @@ def _active_stages(context: Any) -> str:
     )
 
 
-def _without_secrets(text: str) -> str:
-    for secret in sorted(refusal.secrets, key=len, reverse=True):
-        text = text.replace(secret, "[REDACTED]").replace(repr(secret)[1:-1], "[REDACTED]")
-    return text
-
-
 class _Printed:
     """One for the process, since a notebook's logger keeps its stream for the next notebook."""
 
     transcript = Transcript()
 
     def write(self, text: str) -> int:
-        self.transcript.write(_without_secrets(text))
+        self.transcript.write(without_secrets(text))
         return len(text)
 
     def writelines(self, lines: list[str]) -> None:
@@ -104,90 +89,121 @@ class _Printed:
         return getattr(sys.__stderr__, name)
 
 
-def _report(
-    transcript: Transcript, context: Any, order: Order, ended: threading.Event, send: Send
-) -> None:
-    sent, stages, stages_due = 0, "", time.monotonic() + order.stage_seconds
-    while True:
-        is_last = ended.wait(_OUTPUT_SECONDS)
-        if len(entries := list(transcript.entries)) > sent:
-            send("printed", entries)
-            sent = len(entries)
-        if is_last:
-            return
-        if context and time.monotonic() >= stages_due:
-            stages_due = time.monotonic() + order.stage_seconds
-            with suppress(Exception):
-                before, stages = stages, _active_stages(context)
-                if stages and stages != before:
-                    send("stages", stages)
+class _Child:
+    def __init__(self) -> None:
+        # The pipes are kept apart, so that nothing that a notebook prints or reads can touch them.
+        self._from_parent = os.fdopen(os.dup(0), "rb")
+        self._to_parent = os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        self._sending = threading.Lock()
+        self._received: queue.Queue[Any] = queue.Queue()
+        self._engine, self._config = pickle.load(self._from_parent)
+        self._sail: Any = None
+        self._context: Any = None
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        with suppress(EOFError):
+            while True:
+                self._received.put(pickle.load(self._from_parent))
+        os._exit(0)  # the parent is gone, and Java ends with this process
+
+    def _send(self, kind: str, content: object) -> None:
+        with self._sending:
+            self._to_parent.write(pickle.dumps((kind, content)))
+            self._to_parent.flush()
+
+    def _ask(self, prompt: str) -> str | None:
+        """Shows text on the user's terminal, and gives the line that they type."""
+        self._send("printed", list(_Printed.transcript.entries))
+        self._send("prompt", without_secrets(prompt))
+        answer: str | None = self._received.get()
+        return answer
+
+    def serve(self) -> None:
+        debugger.connect(self._ask)
+        while True:
+            order = None
+            try:
+                self._start_engine()
+                order = self._received.get()
+                ending = "done", self._run(order)
+            except Exception as error:
+                order or self._received.get()
+                ending = "failed", _sendable(error)
+            if isolation.spent_because:
+                self._send("spent", None)
+            self._send(*ending)
+
+    def _start_engine(self) -> None:
+        """Also again, after a notebook has stopped Spark."""
+        is_running = self._context and self._context._jsc
+        if self._engine == "sail":
+            self._sail = self._sail or _start_sail()
+        elif self._engine != "python" and not is_running:
+            from fabric_assets.engines.local import jvm
+
+            ahead = ["fabric_assets.engines.local.onelake.session"] * (self._engine == "delta")
+            self._context = jvm.start_spark(self._config, ahead)
+
+    def _run(self, order: Order) -> Any:
+        os.chdir(order.folder)
+        own = {name: os.environ[name] for name in ("SPARK_CONNECT_MODE_ENABLED",) if self._sail}
+        os.environ.clear()
+        os.environ |= {**order.environment, **own}
+        transcript = _Printed.transcript = Transcript()
+        self._send("cores", _cores_of(self._context) if self._context else os.cpu_count())
+        ended = threading.Event()
+        reporter = threading.Thread(target=self._report, args=[transcript, order, ended])
+        reporter.start()
+        try:
+            with redirect_stdout(_Printed()), redirect_stderr(_Printed()):
+                if self._engine in ("sail", "spark"):
+                    return self._run_sales_job(order, transcript), False
+                from fabric_assets.engines.local.onelake.running import run_order
+
+                return run_order(order, self._context, transcript, self._send)
+        finally:
+            transcript.end_line()
+            ended.set()
+            reporter.join()
+
+    def _run_sales_job(self, order: Order, transcript: Transcript) -> str | None:
+        from fabric_assets.engines.local import jvm
+        from fabric_assets.engines.local.cells import Kernel
+
+        spark = self._sail or jvm.plain_session(self._context, order.spark_settings)
+        return Kernel({"spark": spark}, transcript).run(order.notebook, order.parameters)
+
+    def _report(self, transcript: Transcript, order: Order, ended: threading.Event) -> None:
+        """Sends the notebook's output as it grows, and now and then Spark's progress."""
+        entries_sent = 0
+        stages_sent = ""
+        stages_due = time.monotonic() + order.stage_seconds
+        while True:
+            is_last = ended.wait(_OUTPUT_SECONDS)
+            entries = list(transcript.entries)
+            if len(entries) > entries_sent:
+                self._send("printed", entries)
+                entries_sent = len(entries)
+            if is_last:
+                return
+            if self._context and time.monotonic() >= stages_due:
+                stages_due = time.monotonic() + order.stage_seconds
+                with suppress(Exception):
+                    stages = _active_stages(self._context)
+                    if stages and stages != stages_sent:
+                        self._send("stages", stages)
+                    stages_sent = stages
 
 
-def _run(order: Order, spark: Any, is_sail: bool, send: Send) -> object:
-    from fabric_assets.engines.local.cells import Kernel
-
-    os.chdir(order.folder)
-    own = {name: os.environ[name] for name in ("SPARK_CONNECT_MODE_ENABLED",) if is_sail}
-    os.environ.clear()
-    os.environ |= {**order.environment, **own}
-    transcript = _Printed.transcript = Transcript()
-    context, ended = spark.sparkContext if spark and not is_sail else None, threading.Event()
-    send("cores", _cores_of(context) if context else os.cpu_count())
-    reporter = threading.Thread(target=_report, args=[transcript, context, order, ended, send])
-    reporter.start()
-    try:
-        with redirect_stdout(_Printed()), redirect_stderr(_Printed()):
-            if is_sail:
-                kernel = Kernel({"spark": spark}, transcript)
-                return kernel.run(order.notebook, order.parameters), False
-            from fabric_assets.engines.local.onelake.running import run_order
-
-            exit_value, read_sample = run_order(order, spark, transcript, send)
-            return exit_value and _without_secrets(exit_value), read_sample
-    finally:
-        transcript.end_line()
-        ended.set()
-        reporter.join()
+def _sendable(error: Exception) -> FabricAssetsError:
+    if isinstance(error, FabricAssetsError):
+        return type(error)(without_secrets(str(error)), detail=without_secrets(error.detail))
+    return JobFailed(without_secrets(summary(error)))
 
 
 def main() -> None:
     gc.set_threshold(50_000)  # starting an engine is mostly imports, which leave no garbage
-    orders, replies, lock = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), threading.Lock()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    waiting: queue.Queue[Order] = queue.Queue()
-
-    def send(kind: str, content: object) -> None:
-        with lock:
-            replies.write(pickle.dumps((kind, content)))
-            replies.flush()
-
-    def listen() -> None:
-        with suppress(EOFError):
-            while True:
-                waiting.put(pickle.load(orders))
-        os._exit(0)  # the parent is gone, and Java ends with this process
-
-    engine, config = pickle.load(orders)
-    threading.Thread(target=listen, daemon=True).start()
-    spark, own_threads = None, set[threading.Thread]()
-    while True:
-        order = None
-        try:
-            if engine == "spark" and (spark is None or spark.sparkContext._jsc is None):
-                spark = _start_spark(config)
-                importlib.import_module("fabric_assets.engines.local.onelake.session")
-            elif engine == "sail" and spark is None:  # which serves only the sales job
-                spark = _start_sail()
-                importlib.import_module("fabric_assets.sales.job.job")
-            order = waiting.get()
-            own_threads = set(threading.enumerate())
-            send("done", _run(order, spark, engine == "sail", send))
-        except Exception as error:
-            order or waiting.get()
-            fault = error if isinstance(error, FabricAssetsError) else JobFailed(summary(error))
-            message, detail = map(_without_secrets, (str(fault), fault.detail))
-            # Threads that a refused notebook started must not go on writing.
-            started = set(threading.enumerate()) - own_threads
-            is_spent = bool(started & refusal.stopped_threads) and len(started) > 1
-            send("spent" if is_spent else "failed", type(fault)(message, detail=detail))
+    _Child().serve()

@@ -1,6 +1,6 @@
 """The child processes that run notebooks. Each keeps its engine warm until this process ends.
 
-A child can be killed at a time limit, and one process cannot be a client of both Sail and Spark.
+A child can be killed at a time limit, and can have a Python and libraries of its own.
 This module imports no Dagster, so that a worker can start while Dagster loads.
 """
 
@@ -9,33 +9,49 @@ import os
 import pickle
 import queue
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
 import psutil
 
-Engine = Literal["sail", "spark", "python"]
-# These cannot change once Java has started.
-_FIXED = ("spark.master", "spark.driver.", "spark.executor.", "spark.jars", "spark.sql.extensions")
+from fabric_assets.engines.local import jvm
+
+# "spark" is Apache Spark alone, and "delta" is that with Delta Lake and the lakehouses.
+Engine = Literal["sail", "spark", "delta", "python"]
+
+_MOST_IDLE = 5  # each may hold a Java process
+_PICKLE_PROTOCOL = 5  # the child's Python may be older
 _idle: list["Worker"] = []
 
 
+@dataclass(frozen=True)
+class Launch:
+    """All that cannot change once a worker has started."""
+
+    engine: Engine
+    python: str
+    packages: tuple[str, ...]  # the folders that it imports from
+    spark_config: Mapping[str, str] = field(default_factory=dict)
+
+
 class Worker:
-    def __init__(self, engine: Engine, config: Mapping[str, str]) -> None:
-        self.kind = _kind(engine, config)
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
         self._process = subprocess.Popen(
-            [sys.executable, "-c", "from fabric_assets.engines.local.worker import main; main()"],
+            [launch.python, "-Pc", "from fabric_assets.engines.local.worker import main; main()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join([*launch.packages, _this_package()])},
             start_new_session=True,  # Ctrl-C is for its parent to act on
         )
         self.messages: queue.Queue[tuple[str, Any]] = queue.Queue()
         threading.Thread(target=self._listen, daemon=True).start()
-        self.send((engine, dict(config)))
+        self.send((launch.engine, dict(launch.spark_config)))
         atexit.register(self.kill)
 
     def _listen(self) -> None:
@@ -48,7 +64,7 @@ class Worker:
     def send(self, message: object) -> None:
         assert self._process.stdin
         with suppress(OSError):  # its death is among the messages
-            self._process.stdin.write(pickle.dumps(message))
+            self._process.stdin.write(pickle.dumps(message, _PICKLE_PROTOCOL))
             self._process.stdin.flush()
 
     @property
@@ -64,26 +80,33 @@ class Worker:
         self._process.wait()
 
 
-def _kind(engine: Engine, config: Mapping[str, str]) -> object:
-    return engine, sorted(item for item in config.items() if item[0].startswith(_FIXED))
+@cache
+def _this_package() -> str:
+    """A folder from which another Python can import fabric_assets, and nothing else of ours."""
+    folder = Path(jvm.scratch_folder(), "packages")
+    folder.mkdir()
+    (folder / "fabric_assets").symlink_to(Path(__file__).parents[2])
+    return str(folder)
 
 
-def start_early(engine: Engine, config: Mapping[str, str] = {}) -> None:
+def start_early(launch: Launch) -> None:
     """Ahead of its first use."""
-    if not any(worker.kind == _kind(engine, config) for worker in _idle):
-        _idle.append(Worker(engine, config))
+    if not any(worker.launch == launch for worker in _idle):
+        _idle.append(Worker(launch))
 
 
 @contextmanager
-def borrowed(engine: Engine, config: Mapping[str, str]) -> Iterator[Worker]:
+def borrowed(launch: Launch) -> Iterator[Worker]:
     """A worker for one notebook. It is killed if the block raises."""
-    fitting = (w for w in list(_idle) if w.kind == _kind(engine, config) and w.is_alive)
+    fitting = (worker for worker in list(_idle) if worker.launch == launch and worker.is_alive)
     if worker := next(fitting, None):
         _idle.remove(worker)
-    worker = worker or Worker(engine, config)
+    worker = worker or Worker(launch)
     try:
         yield worker
     except BaseException:
         worker.kill()
         raise
     _idle.append(worker)
+    if len(_idle) > _MOST_IDLE:
+        _idle.pop(0).kill()

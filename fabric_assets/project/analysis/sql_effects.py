@@ -2,13 +2,12 @@
 
 import re
 
-from fabric_assets.notebook_source.sql import quoted
+from fabric_assets.notebook_source.sql import quoted, split_statements
 from fabric_assets.notebook_source.statements import (
     Name,
     Statement,
     UnreadableSql,
     read_statement,
-    split_statements,
 )
 from fabric_assets.project.analysis.effects import Recorder, Sources, Target, TemporaryView
 from fabric_assets.project.analysis.values import HOLE, unset, unset_in
@@ -25,12 +24,7 @@ def record_sql(recorder: Recorder, text: str) -> Sources:
         text = text.replace(unset(parameter), _UNSET.format(parameter))
     text = _SETTING.sub(HOLE, text).replace(HOLE, _UNKNOWN)
     sources: Sources = frozenset()
-    try:
-        pieces = split_statements(text)
-    except UnreadableSql as error:
-        recorder.cannot_follow(f"has SQL that cannot be read: {_shown(error)}")
-        return sources
-    for piece in pieces:
+    for _, piece in split_statements(text):
         try:
             for statement in read_statement(piece):
                 sources = _record(recorder, statement)

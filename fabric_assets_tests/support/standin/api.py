@@ -10,13 +10,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-from fabric_assets_tests.support.standin import delta_spark, items, sql_endpoint
+from fabric_assets_tests.support.standin import items, sql_endpoint
 from fabric_assets_tests.support.standin.client import SECRET, FastClock, StandInResource
 from fabric_assets_tests.support.standin.jobs import NO_STATE, Job, mangled
 from fabric_assets_tests.support.standin.notebooks import as_ipynb, code_cells, compute_type
 from fabric_assets_tests.support.standin.onelake import OneLake
 from fabric_assets_tests.support.standin.server import serve, stop
-from fabric_assets_tests.support.standin.tables import tables_named_in
 
 W = "/workspaces/([^/]+)"
 ROUTES = {
@@ -298,22 +297,19 @@ class Fabric:
             sent = job.config.get("defaultLakehouse", {}).get("itemId")
             if sent_compute == "DataWarehouse":
                 return {}
-            if any(delta_spark.WRITES.search(code) for code, _ in cells):
-                lakehouse = sent or attached.get("default_lakehouse")
-                return delta_spark.execute(
-                    self, cells, parameters, lakehouse, sent_compute == "Spark"
-                )
-            folder = self.folder.with_name(sent or attached.get("default_lakehouse", "none"))
-            words = " ".join([*(code for code, _ in cells), *map(str, parameters.values())])
+            lakehouses = [
+                {"id": i["id"], "name": i["displayName"], "schema": self.schema_of(i["id"])}
+                for i in self.items
+                if i["type"] == "Lakehouse"
+            ]
             return self.pool.execute(
                 cells=cells,
                 stdout=str(self.pool.logs / job.id),
                 parameters=parameters,
                 careless=self.careless_quoting,
-                lakehouse=str(folder),
-                tables=tables_named_in(
-                    words, folder / "Tables" / (self.schema or ""), self.pool.links
-                ),
+                default=sent or attached.get("default_lakehouse"),
+                lakehouses=lakehouses,
+                on_spark=sent_compute == "Spark",
             )
 
         threading.Thread(target=job.run, args=[execute], daemon=True).start()

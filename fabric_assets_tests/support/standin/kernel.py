@@ -1,5 +1,8 @@
 """Executes uploaded notebooks, one JSON job a line. Run with -I -S, so that it can import the
-standard library and what Fabric's runtimes have: neither Dagster nor the installed package."""
+standard library and what Fabric's runtimes have: neither Dagster nor the installed package.
+
+It has its own mapping of names and addresses, so that no test compares our engine with itself.
+"""
 
 import json
 import os
@@ -10,10 +13,12 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
-libraries, storage, workspace = sys.argv[1:]
+libraries, storage, workspace, jars = sys.argv[1:]
 sys.path.append(libraries)
 replies = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
+ROOT = f"abfss://{workspace}@onelake.dfs.fabric.microsoft.com"
+home = [None]  # the id of the job's default lakehouse
 
 
 class Exit(BaseException):
@@ -25,7 +30,7 @@ def leave(value):
 
 
 def path_of(uri):
-    return Path(storage, workspace, uri.split("/", 3)[3])
+    return Path(storage, workspace, uri.split("/", 3)[3] if "://" in uri else f"{home[0]}/{uri}")
 
 
 def mv(source, target):
@@ -44,6 +49,7 @@ def utilities():
     files = SimpleNamespace(
         put=put,
         mv=mv,
+        exists=lambda uri: path_of(uri).exists(),
         mount=lambda source, name, options: mounts.update({name: path_of(source)}),
         getMountPath=lambda name: str(mounts[name]),
     )
@@ -63,6 +69,12 @@ def start_spark():
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.ansi.enabled": "false",  # as on Fabric
+        "spark.driver.extraClassPath": jars,
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.sql.sources.default": "delta",
+        "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.sql.artifact.isolation.enabled": "false",
         # abfss:// addresses lead to the stand-in's folder, and never to a network.
         "spark.hadoop.fs.abfss.impl": "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme",
         "spark.hadoop.fs.viewfs.overload.scheme.target.abfss.impl": "none",
@@ -81,28 +93,42 @@ def literal(value, careless):
     )
 
 
-def attach(spark, lakehouse, tables):
-    """Relative paths and the names of tables lead to the default lakehouse."""
-    from pyspark.sql import functions as F
-    from pyspark.sql.types import StructType
+def attach(shared, lakehouses, words):
+    """A session with a catalog of its own, in which each table among the words has its name."""
+    from pyspark.sql import SparkSession
 
-    hadoop = spark._jvm.org.apache.hadoop.fs
+    java = shared._jvm
+    java.SparkSession.clearActiveSession()
+    java.SparkSession.clearDefaultSession()
+    java.org.apache.spark.sql.delta.DeltaLog.clearCache()
+    spark = SparkSession(shared.sparkContext)
+    hadoop = java.org.apache.hadoop.fs
     files = hadoop.FileSystem.get(spark._jsc.hadoopConfiguration())
-    files.setWorkingDirectory(hadoop.Path(lakehouse))
-    spark._jsparkSession.sessionState().catalog().clearTempTables()
-    for name, table in tables.items():
-        schema = StructType.fromJson(table["schema"])
-        rows = spark.range(0).select(*(F.lit(None).cast(f.dataType).alias(f.name) for f in schema))
-        for values, paths in table["partitions"]:
-            stored = StructType([field for field in schema if field.name not in values])
-            part = spark.read.schema(stored).parquet(*paths)
-            for column, value in values.items():
-                part = part.withColumn(column, F.lit(value).cast(schema[column].dataType))
-            rows = rows.unionByName(part)
-        rows.createTempView(f"`{name}`")
+    files.setWorkingDirectory(hadoop.Path(str(Path(storage, workspace, home[0] or "none"))))
+    for lakehouse in lakehouses:
+        tables = Path(storage, workspace, lakehouse["id"], "Tables")
+        is_default = lakehouse["id"] == home[0]
+        databases = {lakehouse["name"]: tables / (lakehouse["schema"] or "")}
+        if is_default and lakehouse["schema"]:
+            schemas = {"dbo", *(path.name for path in tables.glob("*/"))}
+            schemas |= set(re.findall(r"create schema if not exists (\w+)", words))
+            databases |= {name: tables / name for name in schemas}
+        for name, folder in databases.items():
+            if not (is_default or name.lower() in words):
+                continue
+            address = f"{ROOT}/{folder.relative_to(Path(storage, workspace))}"
+            spark.sql(f"CREATE DATABASE IF NOT EXISTS `{name}` LOCATION '{address}'")
+            for table in {log.parent.parent.name for log in folder.glob("*/_delta_log/*.json")}:
+                if table.lower() in re.findall(r"\w+", words):
+                    location = f"{address}/{table}"
+                    spark.sql(f"CREATE TABLE `{name}`.`{table}` USING delta LOCATION '{location}'")
+        if is_default:
+            spark.sql(f"USE `{lakehouse['name']}`")
+    return spark
 
 
-def execute(scope, cells, parameters, careless, lakehouse, tables):
+def execute(scope, cells, parameters, careless, default, lakehouses, on_spark):
+    home[0] = default
     utils = sys.modules["notebookutils"] = utilities()
     utils.mssparkutils = utilities()
     scope |= {"notebookutils": utils, "mssparkutils": utils.mssparkutils}
@@ -111,13 +137,18 @@ def execute(scope, cells, parameters, careless, lakehouse, tables):
     scope["get_ipython"] = lambda: SimpleNamespace(events=events)
     scope["display"] = lambda *shown, **options: None
     own = [code for code, _ in cells if not code.startswith("# Added by fabric-assets")]
-    if any(re.search(r"\bspark[.,]|SparkSession|^%%sql", code) for code in own):
-        scope["spark"] = start_spark()
+    if on_spark and any(re.search(r"\bspark[.,]|SparkSession|^%%sql", code) for code in own):
+        words = " ".join([*own, *map(str, parameters.values())]).lower()
+        scope["spark"] = attach(start_spark(), lakehouses, words)
         scope["_session"] = scope["spark"]
         scope["spark"].conf.set("spark.native.enabled", "true")
-        attach(scope["spark"], lakehouse, tables)
+    given = dict(scope)
     for code, is_parameters in cells:
-        if code.startswith("%%sql"):
+        code = code.replace("/lakehouse/default", str(Path(storage, workspace, default or "none")))
+        if code.startswith("%pip"):  # Python restarts, and every variable is lost
+            scope.clear()
+            scope |= given
+        elif code.startswith("%%sql"):
             for statement in filter(str.strip, code.removeprefix("%%sql").split(";")):
                 scope["spark"].sql(statement).collect()
         elif not code.startswith("%%configure"):
@@ -145,6 +176,8 @@ for line in sys.stdin:
     if "_session" in scope:
         with suppress(Exception):  # the notebook may have stopped Spark
             reply["native_engine"] = scope["_session"].conf.get("spark.native.enabled", None)
+    with suppress(Exception):  # its patches must not reach the next job
+        scope["_fabric_assets"]._watch.stop()
     sys.path[:] = path
     for name in [name for name in sys.modules if name.startswith("fabric_assets")]:
         del sys.modules[name]

@@ -10,9 +10,13 @@ from pathlib import Path
 
 import pyspark
 
+from fabric_assets.engines.local.downloads import delta_jars, own_python
+
 ON_FABRIC = {
     *("pyspark", "py4j", "pyarrow", "numpy", "pandas", "dateutil", "six", "pytz", "tzdata"),
-    *("openpyxl", "et_xmlfile", "xlrd"),
+    *("openpyxl", "et_xmlfile", "xlrd", "delta", "importlib_metadata", "zipp"),
+    *("polars", "_polars_runtime_32", "deltalake", "arro3", "deprecated", "wrapt"),
+    "typing_extensions",
 }
 
 
@@ -20,8 +24,6 @@ class Pool:
     def __init__(self, folder):
         self.storage, self.workspace_id = folder / "onelake", str(uuid.uuid4())
         (self.storage / self.workspace_id).mkdir(parents=True)
-        self.links = folder / "links"
-        self.links.mkdir()
         self.logs = folder / "logs"
         self.logs.mkdir()
         libraries = folder / "libraries"
@@ -36,8 +38,9 @@ class Pool:
         python.chmod(0o755)
         kernel = Path(__file__).with_name("kernel.py")
         self._lock = threading.Lock()
+        jars = os.pathsep.join(map(str, delta_jars("2.0", own_python(), print)))
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", kernel, libraries, self.storage, self.workspace_id],
+            [sys.executable, "-I", "-S", kernel, libraries, self.storage, self.workspace_id, jars],
             cwd=folder,
             env={
                 **os.environ,

@@ -1,1 +1,1 @@
-"""A local OneLake. Apache Spark evaluates every expression, and this code keeps the Delta logs."""
+"""What Fabric adds to Spark and Delta Lake: names, addresses, `notebookutils`, a few statements."""

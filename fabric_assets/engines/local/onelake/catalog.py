@@ -1,121 +1,301 @@
-"""`spark.catalog`, over the local lakehouses."""
+"""Shows the local lakehouses in Spark's catalog, which has one level of database.
 
-from collections.abc import Sequence
-from fnmatch import fnmatch
+Each lakehouse or schema is a database over its folder, and a table is registered when it is first
+named. The folders stay the only record: a view is a file beside the tables, and a table that lies
+elsewhere is a link.
+"""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+from urllib.parse import unquote
 
+from pyspark import SparkContext
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, catalog
 
-from fabric_assets.engines.local.onelake.folders import is_table
-from fabric_assets.engines.local.onelake.log import Snapshot
-from fabric_assets.engines.local.onelake.refusal import refusing, unsupported
-from fabric_assets.engines.local.onelake.writing import Write, link, write
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA
-from fabric_assets.notebook_source.sql import name_parts
+from fabric_assets.engines.local.onelake.addresses import NO_LAKEHOUSE, address_of
+from fabric_assets.engines.local.onelake.folders import Folders, child, folder_of, is_table
+from fabric_assets.engines.local.onelake.refusal import refuse, refusing, unsupported
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, LakehouseFacts, Names
+from fabric_assets.notebook_source.sql import quoted
 
-if TYPE_CHECKING:
-    from fabric_assets.engines.local.onelake.session import Session
+_VIEW_SUFFIX = ".view"
+_VIEW_TEXT = 14  # its position among the arguments of Spark's CatalogTable
 
 
-class Catalog(catalog.Catalog):
-    def __init__(self, spark: "Session") -> None:
-        super().__init__(spark)
-        self._session = spark
+@dataclass(frozen=True)
+class Database:
+    name: str  # in Spark's catalog
+    lakehouse: LakehouseFacts = field(compare=False)
+    root: Path  # the lakehouse's folder
+    folder: Path
 
-    def table_folders(self, schema: Sequence[str]) -> list[Path]:
-        if not self.databaseExists(".".join(schema)):
-            raise AnalysisException(f"[SCHEMA_NOT_FOUND] `{'.'.join(schema)}` cannot be found.")
-        found = self._session.folders.schema(schema).glob("[!.]*")
-        return sorted(filter(is_table, found))
+    @property
+    def is_permanent(self) -> bool:
+        """Whether it is a lakehouse itself, or its schema `dbo`."""
+        return self.folder in (self.root / "Tables", self.root / "Tables" / DEFAULT_SCHEMA)
+
+    def address(self, folder: Path) -> str:
+        return f"{address_of(self.lakehouse)}/{folder.relative_to(self.root).as_posix()}"
+
+    def table_names(self) -> list[str]:
+        """Of its tables and views."""
+        tables = [folder.name for folder in self.folder.glob("[!.]*") if is_table(folder)]
+        views = [file.stem[1:] for file in self.folder.glob(f".*{_VIEW_SUFFIX}")]
+        return sorted({name.lower() for name in (*tables, *views)})
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table or view, whether or not it exists."""
+
+    database: Database
+    name: str
+
+    def __str__(self) -> str:
+        return f"{quoted(self.database.name)}.{quoted(self.name)}"
+
+    @property
+    def folder(self) -> Path:
+        database = self.database
+        if database.lakehouse.has_schemas is None and database.is_permanent:
+            return folder_of(database.root, f"Tables/{self.name}")  # which may be in dbo
+        return child(database.folder, self.name)
+
+    @property
+    def view_file(self) -> Path:
+        return self.database.folder / f".{self.name}{_VIEW_SUFFIX}"
+
+
+class Catalog:
+    def __init__(self, session: Any, folders: Folders) -> None:
+        """`session` is Java's."""
+        self.session = session
+        self.folders = folders
+        self.has_read_sample = False
+        self.rewrite: Callable[[str], str] = str  # gives a view's query with Spark's names
+        self._java: Any = SparkContext._jvm
+        self._external = session.sharedState().externalCatalog()
+        self._lock = threading.RLock()
+        self._views_being_made: set[Table] = set()
+
+        # Without a default lakehouse, a table with a bare name must not be saved just anywhere.
+        self._external.alterDatabase(self._database_entry("default", NO_LAKEHOUSE))
+        self.enter(session)
+
+    def enter(self, session: Any) -> None:
+        """Makes bare names in this session lead to the present lakehouse and schema."""
+        names = self.folders.names
+        if names.database or names.default:
+            session.catalog().setCurrentDatabase(quoted(self.database([]).name))
+
+    def use(self, parts: Sequence[str]) -> None:
+        with refusing():
+            lakehouse, schema = self.folders.names.namespace(parts)
+        self.folders.names = replace(self.folders.names, database=lakehouse.name, schema=schema)
+
+    def database(self, parts: Sequence[str]) -> Database:
+        """What the parts before a table's own name stand for. Registers it, if it exists."""
+        names = self.folders.names
+        with refusing():
+            lakehouse, schema = names.namespace(parts)
+        schema = (schema or DEFAULT_SCHEMA).lower()
+        _refuse_unless_a_folders_name(schema)
+        root = self.folders.lakehouse(lakehouse.name)
+        if schema == DEFAULT_SCHEMA and not lakehouse.has_schemas:
+            database = Database(lakehouse.name.lower(), lakehouse, root, root / "Tables")
+        else:
+            name = _name_of_schema(names, lakehouse, schema)
+            database = Database(name, lakehouse, root, child(root / "Tables", schema))
+        exists = database.is_permanent or (
+            database.folder.is_dir() and not is_table(database.folder)
+        )
+        with self._lock:
+            if exists and not self._external.databaseExists(database.name):
+                entry = self._database_entry(database.name, database.address(database.folder))
+                self._external.createDatabase(entry, True)
+        return database
 
     def schema_names(self, lakehouse: str | None = None) -> list[str]:
-        folders = self._session.folders
+        """Where there are no schemas, Fabric lists the lakehouses."""
+        names = self.folders.names
         with refusing():
-            facts = folders.names.lakehouse(lakehouse and name_parts(lakehouse)[-1])
+            facts = names.lakehouse(lakehouse)
         if facts.has_schemas is False:
-            return sorted({other.name.lower() for other in folders.names.lakehouses.values()})
-        found = (folders.lakehouse(facts.name) / "Tables").glob("[!.]*/")
-        return sorted({DEFAULT_SCHEMA, *(path.name for path in found if not is_table(path))})
+            return sorted({other.name.lower() for other in names.lakehouses.values()})
+        folders = (self.folders.lakehouse(facts.name) / "Tables").glob("[!.]*/")
+        return sorted({DEFAULT_SCHEMA, *(path.name for path in folders if not is_table(path))})
 
-    def currentDatabase(self) -> str:
-        with refusing():
-            facts, schema = self._session.folders.names.namespace([])
-        return schema or (DEFAULT_SCHEMA if facts.has_schemas else facts.name.lower())
+    def table(self, parts: Sequence[str]) -> Table | None:
+        """Registers the table or view, if it exists. None if the name is no lakehouse's."""
+        names = self.folders.names
+        is_bare = len(parts) == 1
+        if (is_bare and not (names.database or names.default)) or parts[0].lower() == "global_temp":
+            return None
+        if parts[0].lower() == "pbi" and len(parts) > 2:
+            unsupported("a query of a semantic model")
+        table = Table(self.database(parts[:-1]), parts[-1].lower())
+        _refuse_unless_a_folders_name(table.name)
+        self.register(table, may_be_sample=is_bare)
+        return table
 
-    def setCurrentDatabase(self, dbName: str) -> None:
-        self._session.sql(f"USE {dbName}")
+    def register_all(self, database: Database) -> None:
+        for name in database.table_names():
+            self.register(Table(database, name))
 
-    def databaseExists(self, dbName: str) -> bool:
-        folder = self._session.folders.schema(name_parts(dbName) if dbName else [])
-        return folder.is_dir() or folder.name in (DEFAULT_SCHEMA, "Tables")
+    def register(self, table: Table, *, may_be_sample: bool = False) -> None:
+        """Makes the catalog agree with the folder, which a notebook can also change by path."""
+        sample = self.folders.sample if may_be_sample else None
+        made_up = sample and folder_of(sample, f"Tables/{table.name}")
+        folder = table.folder
+        with self._lock:
+            is_known = self._is_known(table)
+            if is_table(folder):
+                # Managed, so that DROP TABLE removes the folder. Of a link it removes only that.
+                entry = (table.database.address(folder), "MANAGED")
+            elif made_up and is_table(made_up):
+                self.has_read_sample = True
+                entry = (f"file:{made_up}", "EXTERNAL")
+            elif table.view_file.exists():
+                if not is_known:
+                    self._register_view(table)
+                return
+            else:
+                if is_known:
+                    self._forget(table)
+                return
+            if not is_known:
+                self._external.createTable(self._table_entry(table, *entry), True)
 
-    def listDatabases(self, pattern: str | None = None) -> list[catalog.Database]:
-        names = (name for name in self.schema_names() if fnmatch(name, pattern or "*"))
-        return [catalog.Database(name, "spark_catalog", None, "") for name in names]
+    def settle(self, table: Table) -> bool:
+        """Makes the folder agree with the catalog, after a statement that may create or drop.
 
-    def tableExists(self, tableName: str, dbName: str | None = None) -> bool:
-        name, spark = f"{dbName}.{tableName}" if dbName else tableName, self._session
-        if spark.is_temporary(parts := name_parts(name)):
-            return super().tableExists(name)
-        return is_table(spark.folders.table_to_read(parts)) or spark.view_file(parts).exists()
+        Gives whether the table exists.
+        """
+        folder = table.folder
+        if not self._is_known(table):
+            table.view_file.unlink(missing_ok=True)
+            is_shortcut = self.folders.names.is_shortcut(
+                table.database.lakehouse.name, folder.relative_to(table.database.root).as_posix()
+            )
+            if folder.is_symlink() and not is_shortcut:
+                folder.unlink()
+            return False
+        entry = self._external.getTable(table.database.name, table.name)
+        if entry.tableType().name() == "VIEW":
+            return True
+        provider = entry.provider().get().lower()
+        if provider != "delta":
+            self._external.dropTable(table.database.name, table.name, True, False)
+            unsupported(f"a table in the format {provider}")
+        location = self.folders.path(unquote(entry.location().toString()))
+        if location.resolve() != folder.resolve() and (folder.is_symlink() or not folder.exists()):
+            folder.unlink(missing_ok=True)
+            folder.symlink_to(os.path.relpath(location.resolve(), folder.parent.resolve()))
+        return True
 
-    def listTables(self, dbName: str | None = None, pattern: str | None = None) -> list[Any]:
-        schema = name_parts(dbName) if dbName else []
-        namespace = schema[-1:] or [self.currentDatabase()]
-        kinds = {folder.name: "MANAGED" for folder in self.table_folders(schema)}
-        views = self._session.folders.schema(schema).glob(".*.view")
-        kinds |= {file.stem[1:]: "VIEW" for file in views}
-        found = [
-            catalog.Table(name, "spark_catalog", namespace, None, kind, False)
-            for name, kind in kinds.items()
-        ]
-        found += (
-            catalog.Table(view.viewName, None, [], None, "TEMPORARY", True)
-            for view in self._session.native_sql("SHOW VIEWS").collect()
-            if not view.viewName.startswith("fabric_assets_table_")
+    def keep_view(self, view: Table, query: str) -> None:
+        """Stores a view that Spark has just made, with its names as they were written."""
+        columns = self._external.getTable(view.database.name, view.name).schema().fieldNames()
+        listed = ", ".join(map(quoted, columns))
+        own_columns = ", ".join(map(quoted, self.session.sql(self.rewrite(query)).columns()))
+        names = self.folders.names
+        stored = {
+            "query": f"SELECT * FROM (SELECT {own_columns} FROM ({query}\n)) AS v({listed})",
+            "default": names.database or names.default,
+            "schema": names.schema,
+        }
+        view.view_file.write_text(json.dumps(stored))
+
+    def _register_view(self, view: Table) -> None:
+        """In a session of its own, where no temporary view hides a table."""
+        if view in self._views_being_made:
+            return
+        stored = json.loads(view.view_file.read_text())
+        names = self.folders.names
+        self.folders.names = replace(names, database=stored["default"], schema=stored["schema"])
+        self._views_being_made.add(view)
+        try:
+            session = self.session.newSession()
+            self.enter(session)
+            session.sql(f"CREATE VIEW {view} AS {self.rewrite(stored['query'])}")
+        except AnalysisException:
+            # What it reads is gone. Spark says so when the view is used, and lets it be dropped.
+            self._register_unresolved_view(view, self.rewrite(stored["query"]))
+        finally:
+            self._views_being_made.remove(view)
+            self.folders.names = names
+
+    def _register_unresolved_view(self, view: Table, query: str) -> None:
+        entry = self._table_entry(view, view.database.address(view.folder), "VIEW", query)
+        self._external.createTable(entry, True)
+
+    def _is_known(self, table: Table) -> bool:
+        database = table.database.name
+        return bool(
+            self._external.databaseExists(database)
+            and self._external.tableExists(database, table.name)
         )
-        return [table for table in found if fnmatch(table.name, pattern or "*")]
 
-    def getTable(self, tableName: str) -> Any:
-        *schema, name = name_parts(tableName)
-        self._session.table(tableName)  # raises if there is none
-        return next(t for t in self.listTables(".".join(schema)) if t.name.lower() == name.lower())
+    def _forget(self, table: Table) -> None:
+        """Dropping a managed table would remove its folder, with whatever is there now."""
+        self._external.alterTable(self._table_entry(table, NO_LAKEHOUSE, "EXTERNAL"))
+        self._external.dropTable(table.database.name, table.name, True, False)
 
-    def listColumns(self, tableName: str, dbName: str | None = None) -> list[Any]:
-        parts, spark = name_parts(f"{dbName}.{tableName}" if dbName else tableName), self._session
-        columns = super().listColumns(spark.view_of(parts))
-        is_stored = not spark.is_temporary(parts) and is_table(spark.folders.table(parts))
-        keys = Snapshot(spark.folders.table(parts)).definition.partitioned_by if is_stored else ()
-        return [column._replace(isPartition=column.name in keys) for column in columns]
+    def _database_entry(self, name: str, address: str) -> Any:
+        catalog = self._java.org.apache.spark.sql.catalyst.catalog
+        return catalog.CatalogDatabase(name, "", self._uri(address), self._no_properties())
 
-    def refreshTable(self, tableName: str) -> None:
-        self._session.table(tableName)
+    def _table_entry(self, table: Table, address: str, kind: str, query: str | None = None) -> Any:
+        """As in Fabric's metastore, it has no columns. Delta takes those from the table's log."""
+        spark_sql = self._java.org.apache.spark.sql
+        catalog = spark_sql.catalyst.catalog
+        some, nothing = self._java.scala.Some, self._java.scala.Option.empty()
+        storage = catalog.CatalogStorageFormat(
+            some(self._uri(address)), nothing, nothing, nothing, False, self._no_properties()
+        )
+        arguments = _default_arguments(self._java)
+        if query:
+            arguments = {**arguments, _VIEW_TEXT: some(query)}
+        return catalog.CatalogTable(
+            spark_sql.catalyst.TableIdentifier(table.name, some(table.database.name)),
+            getattr(catalog.CatalogTableType, kind)(),
+            storage,
+            spark_sql.types.StructType(),
+            nothing if query else some("delta"),
+            *arguments.values(),
+        )
 
-    def cacheTable(self, tableName: str, storageLevel: Any = None) -> None:
-        self._session.table(tableName)  # a cache changes no result
+    def _uri(self, address: str) -> Any:
+        return self._java.org.apache.hadoop.fs.Path(address).toUri()
 
-    def uncacheTable(self, tableName: str) -> None:
-        self._session.table(tableName)
+    def _no_properties(self) -> Any:
+        return self._java.PythonUtils.toScalaMap({})
 
-    def refreshByPath(self, path: str) -> None:
-        super().refreshByPath(f"file:{self._session.folders.path(path)}")
 
-    def createTable(
-        self,
-        tableName: str,
-        path: str | None = None,
-        source: str | None = None,
-        schema: Any = None,
-        description: str | None = None,
-        **options: str,
-    ) -> DataFrame:
-        if (source or "delta").lower() != "delta":
-            unsupported(f"a table in the format {source}")
-        named = self._session.folders.table(name_parts(tableName))
-        folder = self._session.folders.path(path) if path else named
-        if schema is not None:
-            write(self._session, folder, schema, Write(comment=description))
-        link(named, folder)
-        return self._session.table(tableName)
+@cache
+def _default_arguments(java: Any) -> dict[int, Any]:
+    """Those of CatalogTable after its first five, by position. Spark's versions differ in them."""
+    kind = java.org.apache.spark.sql.catalyst.catalog.CatalogTable
+    prefix = "apply$default$"
+    numbers = sorted(int(name.removeprefix(prefix)) for name in dir(kind) if prefix in name)
+    return {number: getattr(kind, f"{prefix}{number}")() for number in numbers if number > 5}
+
+
+def _name_of_schema(names: Names, lakehouse: LakehouseFacts, schema: str) -> str:
+    """A schema of the default lakehouse keeps its own name, unless a lakehouse has that."""
+    namesake = names.lakehouses.get(schema)
+    is_taken = schema == "default" or (namesake and not namesake.has_schemas)
+    if lakehouse.name == names.default and not is_taken:
+        return schema
+    return f"{lakehouse.name.lower()}__{schema}"
+
+
+def _refuse_unless_a_folders_name(name: str) -> None:
+    if "/" in name or not name.strip("."):
+        refuse(f"'{name}' cannot be the name of a table or schema.")

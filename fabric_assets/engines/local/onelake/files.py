@@ -2,10 +2,12 @@
 
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fabric_assets.engines.local.onelake.addresses import absolute
 from fabric_assets.engines.local.onelake.folders import Folders, refuse_if_owned
 from fabric_assets.engines.local.onelake.refusal import refuse
 from fabric_assets.lakehouse.names import MOUNT
@@ -22,50 +24,115 @@ class FileInfo:
 
 
 @dataclass(frozen=True)
+class MountPointInfo:
+    mountPoint: str
+    source: str
+    localPath: str
+    scope: str = "job"
+    storageType: str = "Lakehouse"
+
+
+class Disk:
+    """Guards the user's own files. On Fabric, the driver's disk is thrown away with its session.
+
+    Outside the lakehouses, `notebookutils` changes only what the notebook has made, and what it
+    makes there is removed when the notebook ends.
+    """
+
+    def __init__(self, folders: Folders, scratch: Path) -> None:
+        self._free = [folder.resolve() for folder in (scratch, *folders.lakehouses())]
+        self._started = scratch.stat().st_mtime_ns  # by the clock that files get theirs from
+        self._made: list[Path] = []
+
+    def check_may_change(self, path: Path) -> None:
+        place = path.parent.resolve() / path.name if path.name != ".." else path.resolve()
+        if any(place.is_relative_to(folder) for folder in self._free):
+            return
+        if not (place.exists() or place.is_symlink()):
+            missing = [folder for folder in (place, *place.parents) if not folder.exists()]
+            self._made.append(missing[-1])
+        elif any(entry.lstat().st_mtime_ns < self._started for entry in _all_in(place)):
+            refuse(
+                f"{path} is on your own disk, outside the local OneLake, and this notebook did "
+                "not make it. So notebookutils does not change it."
+            )
+
+    def remove_what_was_made(self) -> None:
+        for path in self._made:
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
+
+
+def _all_in(path: Path) -> Iterator[Path]:
+    yield path
+    yield from path.rglob("*")
+
+
+@dataclass(frozen=True)
 class Files:
     """`notebookutils.fs`, with its own names for arguments."""
 
     _folders: Folders
+    _disk: Disk
     _own_folder: Path | None = None  # in a Python notebook, where relative paths start
-    _mounts: dict[str, Path] = field(default_factory=dict)
+    _mounts: dict[str, MountPointInfo] = field(default_factory=dict)
 
     def _path(self, path: str) -> Path:
         if self._own_folder and not re.match(r"/|\w+:", str(path)):
             return self._own_folder / path
         return self._folders.path(path)
 
-    def _to_change(self, path: str) -> Path:
-        refuse_if_owned(found := self._path(path))
+    def _to_change(self, path: str | Path) -> Path:
+        found = path if isinstance(path, Path) else self._path(path)
+        self._disk.check_may_change(found)
+        refuse_if_owned(found)
         return found
 
-    def mount(self, source: str, mountPoint: str, extraConfigs: Any = None) -> bool:
-        self._mounts[mountPoint.strip("/")] = self._path(source)
-        return True
+    def _to_remove(self, path: str) -> Path:
+        found = self._path(path)
+        if any(folder.is_relative_to(found.resolve()) for folder in self._folders.lakehouses()):
+            refuse(f"Removing '{path}' would remove the whole lakehouse.")  # as an empty name does
+        return self._to_change(found)
 
-    def unmount(self, mountPoint: str, extraConfigs: Any = None) -> bool:
-        return bool(self._mounts.pop(mountPoint.strip("/"), None))
-
-    def getMountPath(self, mountPoint: str, scope: str = "") -> str:
-        name = mountPoint.strip("/")
-        return str(self._folders.path(MOUNT) if name == "default" else self._mounts[name])
-
-    def _new(self, path: str) -> Path:
+    def _new(self, path: str | Path) -> Path:
         file = self._to_change(path)
         file.parent.mkdir(parents=True, exist_ok=True)
         return file
 
+    def mount(self, source: str, mountPoint: str, extraConfigs: Any = None) -> bool:
+        name = f"/{mountPoint.strip('/')}"
+        self._mounts[name] = MountPointInfo(name, source, str(self._path(source)))
+        return True
+
+    def unmount(self, mountPoint: str, extraConfigs: Any = None) -> bool:
+        return bool(self._mounts.pop(f"/{mountPoint.strip('/')}", None))
+
+    def mounts(self, extraConfigs: Any = None) -> list[MountPointInfo]:
+        mounted = list(self._mounts.values())
+        if self._folders.names.default:
+            source = absolute(self._folders, "").rstrip("/")
+            local_path = str(self._folders.path(MOUNT))
+            mounted.insert(0, MountPointInfo("/default", source, local_path, "default_lh"))
+        return mounted
+
+    def getMountPath(self, mountPoint: str, scope: str = "") -> str:
+        paths = {mount.mountPoint: mount.localPath for mount in self.mounts()}
+        return paths[f"/{mountPoint.strip('/')}"]
+
     def ls(self, dir: str) -> list[FileInfo]:
-        folder = self._path(dir)
+        """Each path is in the form in which the folder was given, and a relative one an address."""
+        found = self._path(dir)
+        is_on_own_disk = self._own_folder and not re.match(r"\w+:", dir)
+        start = str(found) if is_on_own_disk else absolute(self._folders, dir).rstrip("/")
+        if start.startswith("/") and not self._own_folder:
+            start = f"file:{found}"
+        if found.is_file():
+            return [_info(found, start)]
         return [
-            FileInfo(
-                path.name,
-                f"file://{path.as_posix()}",
-                path.stat().st_size if path.is_file() else 0,
-                path.is_dir(),
-                path.is_file(),
-                int(path.stat().st_mtime * 1000),
-            )
-            for path in ([folder] if folder.is_file() else sorted(folder.iterdir()))
+            _info(path, f"{start}/{path.name}")
+            for path in sorted(found.iterdir())
             if not path.name.endswith(".view") and path.exists()
         ]
 
@@ -73,7 +140,8 @@ class Files:
         return self._path(file).exists()
 
     def mkdirs(self, dir: str) -> bool:
-        self._path(dir).mkdir(parents=True, exist_ok=True)
+        if not self._path(dir).is_dir():
+            self._new(dir).mkdir()
         return True
 
     def head(self, file: str, max_bytes: int = 100 * 1024) -> str:
@@ -94,37 +162,48 @@ class Files:
 
     def _target(self, source: Path, dest: str) -> Path:
         """As in Hadoop, what is copied or moved to a folder goes into it."""
-        target = self._new(dest)
+        target = self._path(dest)
         return target / source.name if target.is_dir() else target
 
     def cp(self, src: str, dest: str, recurse: bool = False) -> bool:
         source = self._path(src)
+        target = self._new(self._target(source, dest))
         if source.is_dir() and recurse:
-            shutil.copytree(source, self._target(source, dest), dirs_exist_ok=True)
+            shutil.copytree(source, target, dirs_exist_ok=True, copy_function=shutil.copyfile)
         else:
-            shutil.copyfile(source, self._target(source, dest))
+            shutil.copyfile(source, target)
         return True
 
-    def fastcp(self, src: str, dest: str, recurse: bool = True) -> bool:
+    def fastcp(self, src: str, dest: str, recurse: bool = True, extraConfigs: Any = None) -> bool:
         return self.cp(src, dest, recurse)
 
-    def mv(self, src: str, dest: str, create_path: bool = False, overwrite: bool = False) -> bool:
-        source = self._to_change(src)
-        target = self._target(source, dest)
+    def mv(
+        self, src: str, dest: str, create_path: bool | None = None, overwrite: bool = False
+    ) -> bool:
+        """Only in a Python notebook is a missing folder made by default."""
+        source = self._to_remove(src)
+        target = self._to_change(self._target(source, dest))
         if target.exists() and not overwrite:
             raise FileExistsError(dest)
-        source.replace(target)
+        if create_path or (create_path is None and self._own_folder):
+            target.parent.mkdir(parents=True, exist_ok=True)
+        elif not target.parent.is_dir():
+            raise FileNotFoundError(f"The folder of {dest} does not exist. Pass create_path=True.")
+        shutil.move(source, target)
         return True
 
     def rm(self, dir: str, recurse: bool = False) -> bool:
-        path = self._path(dir)
-        names = (facts.name for facts in self._folders.names.lakehouses.values())
-        if any(self._folders.lakehouse(name).is_relative_to(path.resolve()) for name in names):
-            refuse(f"Removing '{dir}' would remove the whole lakehouse.")  # as an empty name does
-        if self._to_change(dir).is_symlink() or not path.is_dir():
+        path = self._to_remove(dir)
+        if path.is_symlink() or not path.is_dir():
             path.unlink()
         elif recurse:
             shutil.rmtree(path)
         else:
             path.rmdir()
         return True
+
+
+def _info(path: Path, address: str) -> FileInfo:
+    size = path.stat().st_size if path.is_file() else 0
+    modified = int(path.stat().st_mtime * 1000)
+    return FileInfo(path.name, address, size, path.is_dir(), path.is_file(), modified)

@@ -1,31 +1,49 @@
 """The folders on this machine that a notebook's names and paths lead to."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
 from fabric_assets.engines.local.onelake.refusal import refuse, refusing
-from fabric_assets.lakehouse.catalog import LOG
 from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, MOUNT, LakehouseFacts, Names, Place
+
+LAKE_VIEW = "fabric-assets.lakeView"  # a table's property: the statement that builds it
 
 
 def is_table(folder: Path) -> bool:
-    return any((folder / LOG).glob("*.json"))
+    return any((folder / "_delta_log").glob("*.json"))
+
+
+def properties_of(table: Path) -> dict[str, str]:
+    """Empty if the log cannot be read, which is then Spark's to report."""
+    from deltalake import DeltaTable
+    from deltalake.exceptions import DeltaError
+
+    try:
+        return DeltaTable(table, without_files=True).metadata().configuration
+    except DeltaError:
+        return {}
+
+
+def why_owned(path: Path) -> str | None:
+    """Says so, if the path is in or around a table that one of our audited datasets publishes."""
+    around = [*path.glob("*/"), *path.glob("*/*/")] if not is_table(path) else []
+    for table in filter(is_table, [path, *path.parents, *around]):
+        properties = properties_of(table)
+        if "fabric-assets.format" in properties:
+            owner = properties.get("fabric-assets.owner", "fabric-assets")
+            return (
+                f"The table {table.name} belongs to {owner}, which audits what it publishes "
+                "there. Write to another table."
+            )
+    return None
 
 
 def refuse_if_owned(path: Path) -> None:
-    """Refuses a change in or around a table that one of our audited datasets publishes."""
-    from deltalake import DeltaTable
-
-    for table in filter(is_table, [path, *path.parents, *path.glob("*/"), *path.glob("*/*/")]):
-        if "fabric-assets.format" in (about := DeltaTable(table).metadata().configuration):
-            refuse(
-                f"The table {table.name} belongs to "
-                f"{about.get('fabric-assets.owner', 'fabric-assets')}, "
-                "which audits what it publishes there. Write to another table."
-            )
+    if reason := why_owned(path):
+        refuse(reason)
 
 
 def child(parent: Path, name: str) -> Path:
@@ -36,17 +54,20 @@ def child(parent: Path, name: str) -> Path:
 
 
 def folder_of(lakehouse: Path, path: str) -> Path:
-    """Among tables, case does not matter, and `Tables/x` and `Tables/dbo/x` are one table."""
+    """Finds a table in any case, and whether or not it lies in `dbo`."""
     top, *names = path.split("/")
     if top != "Tables":
         return lakehouse / path
-    other = names[1:] if names[:1] == [DEFAULT_SCHEMA] else [DEFAULT_SCHEMA, *names]
-    found = []
-    for spelling in (names, other):
-        found.append(lakehouse / top)
-        for name in spelling:
-            found[-1] = child(found[-1], name)
-    return found[1] if is_table(found[1]) and not found[0].exists() else found[0]
+    other_names = names[1:] if names[:1] == [DEFAULT_SCHEMA] else [DEFAULT_SCHEMA, *names]
+    as_given = _below(lakehouse / top, names)
+    other = _below(lakehouse / top, other_names)
+    return other if is_table(other) and not as_given.exists() else as_given
+
+
+def _below(folder: Path, names: Sequence[str]) -> Path:
+    for name in names:
+        folder = child(folder, name)
+    return folder
 
 
 @dataclass
@@ -55,17 +76,21 @@ class Folders:
     root: Path  # holds a folder for each lakehouse
     own_folders: Mapping[str, Path] = field(default_factory=dict)  # but for these
     sample: Path | None = None  # a lakehouse that is read for the tables that the default lacks
-    sample_tables_read: set[Path] = field(default_factory=set)
+    outside: Mapping[str, str] = field(default_factory=dict)  # `local.paths`
 
     @classmethod
-    def of_onelake(cls, root: Path, names: Names) -> "Folders":
-        """A folder that is there is a lakehouse, even if the workspace does not mention it."""
+    def of_onelake(cls, root: Path, names: Names, outside: Mapping[str, str] = {}) -> "Folders":
+        """Makes each lakehouse's folders and shortcuts.
+
+        A folder that is there is a lakehouse, even if the workspace does not mention it.
+        """
         root.mkdir(parents=True, exist_ok=True)
-        found = {p.name.lower(): LakehouseFacts(p.name) for p in root.iterdir() if p.is_dir()}
-        folders = cls(replace(names, lakehouses={**found, **names.lakehouses}), root)
+        there = (path.name for path in root.glob("[!.]*/"))
+        lakehouses = {name.lower(): LakehouseFacts(name) for name in there} | dict(names.lakehouses)
+        folders = cls(replace(names, lakehouses=lakehouses), root, outside=outside)
         for facts in {facts.name: facts for facts in names.lakehouses.values()}.values():
             lakehouse = folders.lakehouse(facts.name)
-            for top in ("Files", "Tables"):
+            for top in ("Files", f"Tables/{DEFAULT_SCHEMA}" if facts.has_schemas else "Tables"):
                 (lakehouse / top).mkdir(parents=True, exist_ok=True)
             for path, target in facts.shortcuts.items():
                 link = lakehouse / (path[0].upper() + path[1:])
@@ -83,37 +108,35 @@ class Folders:
     def lakehouse(self, name: str) -> Path:
         return self.own_folders.get(name) or child(self.root, name)
 
+    def lakehouses(self) -> list[Path]:
+        names = {facts.name for facts in self.names.lakehouses.values()}
+        return [self.lakehouse(name) for name in sorted(names)]
+
     def of(self, place: Place) -> Path:
+        """Whether or not it exists."""
         return folder_of(self.lakehouse(place.lakehouse), place.path)
 
-    def table(self, parts: Sequence[str]) -> Path:
-        """Whether or not the table exists."""
-        if len(parts) == 2 and parts[0].lower() == "delta":
-            return self.path(parts[1])
+    def outside_folders(self) -> Iterator[tuple[str, Path]]:
+        """Each outside address that has a local folder, the longest first."""
+        for address in sorted(self.outside, key=len, reverse=True):
+            lakehouse, _, path = self.outside[address].partition("/")
+            yield address.rstrip("/"), self.lakehouse(self.names.lakehouse(lakehouse).name) / path
+
+    def path(self, given: object) -> Path:
+        """Where a path or address leads. As on Fabric, nothing adds `dbo` to it."""
+        text = str(given)
+        for address, folder in self.outside_folders():
+            if f"{text}/".startswith(f"{address}/"):
+                if ".." in text.split("/"):
+                    refuse(f"{text} leads out of its folder.")
+                return folder / text.removeprefix(address).lstrip("/")
         with refusing():
-            return self.of(self.names.table(parts))
-
-    def table_to_read(self, parts: Sequence[str]) -> Path:
-        folder = self.table(parts)
-        if self.sample and len(parts) == 1 and not is_table(folder):
-            made_up = folder_of(self.sample, f"Tables/{parts[0]}")
-            if is_table(made_up):
-                self.sample_tables_read.add(made_up)
-                return made_up
-        return folder
-
-    def schema(self, parts: Sequence[str]) -> Path:
-        """The folder that holds a schema's tables, or a lakehouse's."""
-        return self.table([*parts, "_"]).parent
-
-    def path(self, text: object) -> Path:
-        with refusing():
-            place = self.names.path(str(text))
+            place = self.names.path(text)
         if place:
-            return self.of(place)
-        literal = Path(re.sub("^file:(//)?", "", str(text)))
+            return self.lakehouse(place.lakehouse) / place.path
+        literal = Path(re.sub("^file:(//)?", "", text))
         # Spark escapes the addresses that it gives out.
-        is_escaped = str(text).startswith("file:") and Path(unquote(str(literal))).exists()
+        is_escaped = text.startswith("file:") and Path(unquote(str(literal))).exists()
         return Path(unquote(str(literal))) if is_escaped and not literal.exists() else literal
 
     def unmounted(self, text: str) -> str:

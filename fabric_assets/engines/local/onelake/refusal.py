@@ -10,17 +10,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn, TypeVar, cast
 
+from fabric_assets.engines.local import isolation
 from fabric_assets.errors import DataError, SettingsError
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 _endings: list[queue.Queue[object]] = []
+_stopped_threads: set[threading.Thread] = set()
 current_cell = [""]
-stopped_threads: set[threading.Thread] = set()
-secrets: set[str] = set()  # what `getSecret` gave out, to be hidden in output
 
 
 def refuse(reason: str) -> NoReturn:
-    stopped_threads.add(threading.current_thread())
+    _stopped_threads.add(threading.current_thread())
     _endings[-1].put(SettingsError(f"{current_cell[0]}: {reason}"))
     while True:
         threading.Event().wait()
@@ -39,15 +39,24 @@ def refusing() -> Iterator[None]:
         refuse(str(error))
 
 
-def until_refused(work: Callable[[], Result]) -> Result:
+def until_refused(work: Callable[[], Value]) -> Value:
+    """Does the work in a thread, and raises if that, or any thread that it starts, is refused."""
+    ending = queue.Queue[object]()
+
     def run() -> None:
         try:
             ending.put(work())
         except BaseException as error:
             ending.put(error)
 
-    _endings[:] = [ending := queue.Queue[object]()]
-    threading.Thread(target=run, daemon=True).start()
-    if isinstance(result := ending.get(), BaseException):
+    _endings[:] = [ending]
+    earlier_threads = set(threading.enumerate())
+    own_thread = threading.Thread(target=run, daemon=True)
+    own_thread.start()
+    result = ending.get()
+    started = set(threading.enumerate()) - earlier_threads
+    if started & _stopped_threads and started != {own_thread}:
+        isolation.spent_because.append("the threads of a refused notebook could go on writing")
+    if isinstance(result, BaseException):
         raise result
-    return cast(Result, result)
+    return cast(Value, result)

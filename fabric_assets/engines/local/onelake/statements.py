@@ -1,345 +1,263 @@
-"""Runs the SQL statements that Spark cannot run without Delta's jars, or without a metastore.
+"""Gives Spark a statement with names that its catalog knows. Nothing else in it is changed."""
 
-Each method is named for a kind of statement in `notebook_source.sql`, and takes that kind's parts.
-"""
-
-import fnmatch
-import json
 import re
-import shutil
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
 
-from fabric_assets.engines.local.onelake import altering, schemas, upkeep, writing
-from fabric_assets.engines.local.onelake.folders import is_table
-from fabric_assets.engines.local.onelake.log import Snapshot
-from fabric_assets.engines.local.onelake.merging import Clause, Merge
-from fabric_assets.engines.local.onelake.refusal import refusing, unsupported
-from fabric_assets.engines.local.onelake.writing import Mode, Write
+from fabric_assets.engines.local.onelake import lake_views
+from fabric_assets.engines.local.onelake.addresses import absolute
+from fabric_assets.engines.local.onelake.catalog import Catalog, Database, Table
+from fabric_assets.engines.local.onelake.folders import LAKE_VIEW, properties_of, refuse_if_owned
 from fabric_assets.notebook_source import sql
+from fabric_assets.notebook_source.sql import NAME, Token, literal, name_parts, quoted
 
-if TYPE_CHECKING:
-    from fabric_assets.engines.local.onelake.session import Session
+Send = Callable[[str], Any]  # runs a statement with the caller's parameters
 
-_LAKE_VIEW = "fabric-assets.lakeView"  # a table's property: the statement that builds it
-_TABLE_CLAUSES = {
-    "format": r"USING\s+(?P<value>\w+)",
-    "partitions": r"PARTITIONED\s+BY\s*\((?P<value> *)\)",
-    "clusters": r"CLUSTER\s+BY\s*\((?P<value> *)\)",
-    "location": r"LOCATION\s*(?P<value>'[^']*'|\"[^\"]*\")",
-    "comment": r"COMMENT\s*(?P<value>'[^']*'|\"[^\"]*\")",
-    "properties": r"TBLPROPERTIES\s*\((?P<value> *)\)",
-    "options": r"OPTIONS\s*\((?P<value> *)\)",
-}
-_MERGE_CLAUSE = (
-    r"WHEN\s+(?P<not>NOT\s+)?MATCHED(\s+BY\s+((?P<by_source>SOURCE)|TARGET))?"
-    r"(\s+AND\b(?P<condition>.*))?\s*\bTHEN\s+((?P<delete>DELETE)|(UPDATE\s+SET|INSERT)\s*\*"
-    r"|UPDATE\s+SET\b(?P<set>.*)|INSERT\s*\((?P<columns> *)\)\s*VALUES\s*\((?P<values> *)\))"
+_FILE_FORMATS = ("delta", "parquet", "csv", "json", "orc", "text", "avro", "binaryfile")
+_SCHEMA = "(schema|database|namespace)"
+_CHANGING_ROWS = ("insert", "merge", "update", "delete", "truncate")
+_CHANGING = (
+    "create",
+    "replace",
+    "drop",
+    "alter",
+    "restore",
+    "vacuum",
+    "optimize",
+    "reorg",
+    "convert",
+    "comment",
+    "fsck",
 )
+# Only Microsoft's Delta knows this property, and it changes only the order within files.
+FABRICS_PROPERTY = re.compile(r"(?i)^(['\"`]?)delta\.(?=parquet\.vorder\.)")
 
 
 @dataclass
-class Statement:
-    spark: "Session"
+class _Rewritten:
     text: str
-    parts: dict[str, str]
-    args: Any  # the values of its parameter markers
-
-    @property
-    def _name(self) -> list[str]:
-        return sql.name_parts(self.parts["name"]) if "name" in self.parts else []
-
-    @property
-    def _folder(self) -> Path:
-        return self.spark.folders.table(self._name)
-
-    @property
-    def _table(self) -> Path:
-        if len(self._name) == 1 and self.spark.has_view(self._name[0]):
-            unsupported(f"this statement on the temporary view {self._name[0]}")
-        if not is_table(self._folder):
-            raise writing.not_found(self.parts["name"])
-        return self._folder
-
-    def _rows(self, query: str) -> DataFrame:
-        ctes = self.parts.get("ctes")
-        return self.spark.query(f"{ctes} SELECT * FROM ({query})" if ctes else query, self.args)
-
-    def _expression(self, text: str) -> Column:
-        if self.args or ("ctes" in self.parts and re.search(r"(?i)\bSELECT\b", text)):
-            unsupported("a condition or value with parameter markers, or that refers to WITH")
-        return F.expr(self.spark.with_views(text, self._name))
-
-    def _condition(self, text: str | None) -> Column | None:
-        return self._expression(text) if text else None
-
-    def _assignments(self, text: str) -> dict[str, Column]:
-        pairs = (sql.match(r"(?P<name>[^=]+)=(?P<value>.+)", part) for part in sql.split(text))
-        found = [pair or self.unsupported() for pair in pairs]
-        return {pair["name"]: self._expression(pair["value"]) for pair in found}
-
-    def query(self) -> DataFrame:
-        return self._rows(self.text)
-
-    def unsupported(self) -> Any:
-        unsupported(f"the statement '{' '.join(self.text.split())[:60]}'")
-
-    def create_table(self) -> None:
-        clauses, rest = {}, self.parts["clauses"]
-        for name, pattern in _TABLE_CLAUSES.items():
-            if found := sql.match(rf"(?P<before>.*?)\b{pattern}(?P<after>.*)", rest):
-                clauses[name], rest = found["value"], f"{found['before']} {found['after']}"
-        if rest.strip() or clauses.get("format", "delta").lower() != "delta":
-            unsupported(f"CREATE TABLE with '{rest.strip() or clauses['format']}'")
-        mode: Mode = "replace" if {"replace", "only_replace"} & self.parts.keys() else "error"
-        mode = "ignore" if "lenient" in self.parts else mode
-        if "only_replace" in self.parts and not is_table(self._folder):
-            raise writing.not_found(self.parts["name"])
-        properties = altering.properties(clauses.get("properties", ""))
-        keys = sql.split(clauses.get("partitions", ""))
-        location = clauses.get("location") or altering.properties(clauses.get("options", "")).get(
-            "path"
-        )
-        folder = self.spark.folders.path(sql.text_of(location)) if location else self._folder
-        if "lake_view" in self.parts:
-            # Fabric refreshes such a view by itself. Here, running its notebook is the refresh.
-            mode, properties = "replace", properties | {_LAKE_VIEW: self.text}
-        if is_table(self._folder) and mode == "ignore":
-            return
-        rows: DataFrame | StructType
-        if "query" in self.parts:
-            rows = self._within_constraints(self._rows(self.parts["query"]))
-        else:
-            typed_keys = [key for key in keys if not re.fullmatch(sql.NAME, key)]
-            rows = altering.columns(
-                ", ".join([*sql.split(self.parts.get("columns", "")), *typed_keys])
-            )
-            if location and is_table(folder) and not is_table(self._folder):
-                mode = "ignore"  # it only gets a name
-            elif location and not rows and not is_table(folder):
-                raise AnalysisException(f"[DELTA_CREATE_EXTERNAL_TABLE_WITHOUT_SCHEMA] {location}")
-        names = [sql.name_parts(re.findall(sql.NAME, key)[0])[0] for key in keys]
-        comment = sql.text_of(clauses["comment"]) if "comment" in clauses else None
-        writing.write(self.spark, folder, rows, Write(mode, names, {}, properties, comment))
-        writing.link(self._folder, folder)
-
-    def _within_constraints(self, rows: DataFrame) -> DataFrame:
-        """Those of a materialized lake view."""
-        form = r"CONSTRAINT\s+\S+\s+CHECK\s*(?P<rule>\( *\))(\s*ON\s+MISMATCH\s+(?P<action>\w+))?"
-        for constraint in sql.split(self.parts.get("columns", "")):
-            found = sql.match(form, constraint) or self.unsupported()
-            if found.get("action", "").upper() == "DROP":
-                rows = rows.where(found["rule"])
-            else:
-                rows = schemas.must_hold(rows, F.expr(found["rule"]), f"{constraint} failed.")
-        return rows
-
-    def refresh_view(self) -> DataFrame:
-        statement = Snapshot(self._table).definition.properties.get(_LAKE_VIEW)
-        return self.spark.sql(statement or self.unsupported())
-
-    def create_view(self) -> None:
-        file = self.spark.view_file(self._name)
-        if is_table(self._folder) or (file.exists() and "replace" not in self.parts):
-            if "lenient" in self.parts:
-                return
-            raise AnalysisException(f"[TABLE_OR_VIEW_ALREADY_EXISTS] {self.parts['name']} exists.")
-        columns = [re.findall(sql.NAME, c)[0] for c in sql.split(self.parts.get("columns", ""))]
-        query = self.parts["query"]
-        query = f"SELECT * FROM ({query}) AS v({', '.join(columns)})" if columns else query
-        if any(self.spark.is_temporary(found.parts) for found in sql.references(query)):
-            raise AnalysisException(
-                "[INVALID_TEMP_OBJ_REFERENCE] A view cannot use a temporary one."
-            )
-        query = f"SELECT {', '.join(map(sql.quoted, self._rows(query).columns))} FROM ({query})"
-        names = self.spark.folders.names
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(
-            json.dumps({"query": query, "default": names.default, "schema": names.schema})
-        )
-
-    def drop_view(self) -> DataFrame | None:
-        is_temporary = len(self._name) == 1 and self.spark.has_view(self._name[0])
-        if is_temporary or self._name[0].lower() == "global_temp":
-            return self.spark.native_sql(self.text)
-        if not self.spark.view_file(self._name).exists() and "lenient" not in self.parts:
-            raise writing.not_found(self.parts["name"])
-        self.spark.view_file(self._name).unlink(missing_ok=True)
-        return None
-
-    def drop_table(self) -> None:
-        if len(self._name) == 1 and self.spark.has_view(self._name[0]):
-            self.spark.catalog.dropTempView(self._name[0])
-        elif is_table(self._folder) or "lenient" not in self.parts:
-            writing.drop(self.spark, self._table)
-
-    def create_schema(self) -> None:
-        folder = self.spark.folders.schema(self._name)
-        if folder.exists() and "lenient" not in self.parts:
-            raise AnalysisException(f"[SCHEMA_ALREADY_EXISTS] `{self.parts['name']}` exists.")
-        folder.mkdir(parents=True, exist_ok=True)
-
-    def drop_schema(self) -> None:
-        folder = self.spark.folders.schema(self._name)
-        if not folder.exists() and "lenient" in self.parts:
-            return
-        tables = self.spark.catalog.table_folders(self._name)
-        if folder.name == "Tables" or (tables and "cascade" not in self.parts):
-            raise AnalysisException(f"[SCHEMA_NOT_EMPTY] Cannot drop `{self.parts['name']}`.")
-        for table in tables:
-            writing.drop(self.spark, table)
-        shutil.rmtree(folder)
-
-    def use(self) -> None:
-        folders = self.spark.folders
-        with refusing():
-            lakehouse, schema = folders.names.namespace(self._name)
-        folders.names = replace(folders.names, database=lakehouse.name, schema=schema)
-
-    def truncate(self) -> None:
-        with writing.changing(self.spark, self._table) as change:
-            rows = sum(file.rows or 0 for file in change.table.files)
-            change.commit("TRUNCATE", None, change.table.files, {"numDeletedRows": rows})
-
-    def alter(self) -> None:
-        altering.alter(self.spark, self._table, self._name, self.parts["rest"])
-
-    def insert(self) -> None:
-        query, names = self.parts["query"], None
-        listed = sql.match(r"\((?P<columns> *)\)(?P<query>.+)", query)
-        if listed and not re.match(r"(?i)(SELECT|WITH|VALUES)\b|\(", listed["columns"]):
-            query, names = (
-                listed["query"],
-                [sql.name_parts(c)[0] for c in sql.split(listed["columns"])],
-            )
-        partition = (part.partition("=") for part in sql.split(self.parts.get("partition", "")))
-        fixed = {sql.name_parts(name)[0]: F.expr(value) for name, _, value in partition if value}
-        rows, how = self._rows(query), Write("overwrite" if "overwrite" in self.parts else "append")
-        if "where" in self.parts:
-            how = Write("overwrite", where=self._expression(self.parts["where"]))
-        names = rows.columns if "by_name" in self.parts else names
-        insert(self.spark, self._table, rows, how, names, fixed)
-
-    def merge(self) -> DataFrame:
-        clauses = []
-        for text in sql.split(self.parts["clauses"], r"(?=\bWHEN\s+(NOT\s+)?MATCHED\b)"):
-            found = sql.match(_MERGE_CLAUSE, text) or self.unsupported()
-            values: Any = "delete" if "delete" in found else "*"
-            if "set" in found:
-                values = self._assignments(found["set"])
-            elif "columns" in found:
-                given = map(self._expression, sql.split(found["values"]))
-                values = dict(zip(sql.split(found["columns"]), given, strict=True))
-            when: Any = f"{'not ' * ('not' in found)}matched{' by source' * ('by_source' in found)}"
-            clauses.append(Clause(when, self._condition(found.get("condition")), values))
-        query = f"{self.parts.get('ctes', '')} SELECT * FROM {self.parts['query']}"
-        source, on = self.spark.query(query, self.args), self._expression(self.parts["on"])
-        evolves = "evolves" in self.parts or writing.may_evolve(self.spark)
-        counts = Merge(self.spark, self._table, self._alias, clauses, source, on, evolves).run(
-            "MERGE"
-        )
-        columns = ", ".join(f"num_{name.lower()}_rows long" for name in ("affected", *counts))
-        return self.spark.listing([(sum(counts.values()), *counts.values())], columns)
-
-    @property
-    def _alias(self) -> str:
-        return sql.name_parts(self.parts.get("alias", self.parts["name"]))[-1]
-
-    def update(self) -> DataFrame:
-        return self._change("UPDATE", self._assignments(self.parts["set"]))
-
-    def delete(self) -> DataFrame:
-        return self._change("DELETE", "delete")
-
-    def _change(self, operation: str, values: Any) -> DataFrame:
-        clause = Clause("not matched by source", self._condition(self.parts.get("where")), values)
-        counts = Merge(self.spark, self._table, self._alias, [clause]).run(operation)
-        return self.spark.listing([(sum(counts.values()),)], "num_affected_rows long")
-
-    def restore(self) -> DataFrame:
-        options, _ = sql.time_travel(f" {self.parts['rest']}")
-        return upkeep.restore(self.spark, self._table, options or self.unsupported())
-
-    def optimize(self) -> DataFrame:
-        return upkeep.optimize(self.spark, self._table)
-
-    def vacuum(self) -> DataFrame:
-        hours = float(self.parts["hours"]) if "hours" in self.parts else None
-        return upkeep.vacuum(self.spark, self._table, hours, "dry" in self.parts)
-
-    def history(self) -> DataFrame:
-        return upkeep.history(self.spark, self._table, int(self.parts.get("limit", 0)) or None)
-
-    def detail(self) -> DataFrame:
-        return upkeep.detail(self.spark, self._table)
-
-    def describe(self) -> DataFrame:
-        rows = self.spark.native_sql(f"DESCRIBE {self.spark.view_of(self._name)}")
-        is_extended = re.search(r"(?i)\b(EXTENDED|FORMATTED)\b", self.text)
-        if not is_extended or not is_table(self._folder):
-            return rows
-        facts = {"Location": f"file:{self._folder.resolve()}", "Provider": "delta"}
-        return rows.union(
-            self.spark.createDataFrame([(*f, "") for f in facts.items()], rows.schema)
-        )
-
-    def _like(self, name: str) -> bool:
-        patterns = sql.text_of(self.parts.get("like", "*")).lower().split("|")
-        return any(fnmatch.fnmatch(name.lower(), pattern) for pattern in patterns)
-
-    def show_tables(self) -> DataFrame:
-        tables = self.spark.catalog.listTables(self.parts.get("name"))
-        rows = [(t.database or "", t.name, t.isTemporary) for t in tables if self._like(t.name)]
-        return self.spark.listing(rows, "namespace string, tableName string, isTemporary boolean")
-
-    def show_schemas(self) -> DataFrame:
-        names = self.spark.catalog.schema_names(self.parts.get("name"))
-        return self.spark.listing([(n,) for n in names if self._like(n)], "namespace string")
-
-    def show_columns(self) -> DataFrame:
-        names = self.spark.table(self.parts["name"]).columns
-        return self.spark.listing([(name,) for name in names], "col_name string")
-
-    def show_properties(self) -> DataFrame:
-        properties = Snapshot(self._table).definition.properties
-        return self.spark.listing(sorted(properties.items()), "key string, value string")
-
-    def show_partitions(self) -> DataFrame:
-        keys = Snapshot(self._table).definition.partitioned_by
-        return self.spark.reader.rows(self._table).select(*map(sql.quoted, keys)).distinct()
-
-    def tune(self) -> None:
-        """Caches and statistics change no result."""
-        if "lenient" not in self.parts:
-            self.spark.table(self.parts["name"])
+    tables: list[Table] = field(default_factory=list)  # in the order in which they are named
+    target: Table | None = None  # the one that it changes
+    database: Database | None = None  # of a statement such as CREATE SCHEMA
+    namespace: Sequence[str] = ()  # that, as it was written
 
 
-def insert(
-    spark: "Session",
-    folder: Path,
-    rows: DataFrame,
-    how: Write,
-    names: list[str] | None = None,
-    fixed: dict[str, Column] | None = None,
-) -> None:
-    """By position, unless `names` are given. `fixed` has the values of a PARTITION clause."""
-    fixed, schema = fixed or {}, Snapshot(folder).definition.schema
-    if names is None:
-        names = [name for name in schema.names if name.lower() not in map(str.lower, fixed)]
-        names += rows.columns[len(names) :] if writing.may_evolve(spark, how.options) else []
-    if len(names) != len(rows.columns):
-        raise AnalysisException(
-            f"[INSERT_COLUMN_ARITY_MISMATCH] Cannot write {len(rows.columns)} columns to {names}."
-        )
-    rows = rows.toDF(*names).withColumns(fixed) if fixed else rows.toDF(*names)
-    if fixed and not writing.is_dynamic(spark, how):
-        how.where = F.lit(True)
-        for name, value in fixed.items():
-            how.where &= F.col(sql.quoted(name)).eqNullSafe(value)
-    writing.write(spark, folder, rows, replace(how, casts=True))
+class Statements:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        catalog.rewrite = self.with_known_names
+
+    def known_name(self, name: str) -> tuple[str, Table | None]:
+        """A table's name as Spark's catalog knows it, and the table."""
+        if not re.fullmatch(NAME, name.strip()):
+            return name, None  # for Spark's own error
+        parts = name_parts(name)
+        if _is_path(parts):
+            return f"{parts[0]}.{quoted(absolute(self._catalog.folders, parts[1]))}", None
+        table = self._catalog.table(parts)
+        return (name if table is None or len(parts) == 1 else _spelled(table, parts)), table
+
+    def with_known_names(self, query: str) -> str:
+        return self._rewrite(query, sql.tokens_of(query)).text
+
+    def run(self, text: str, send: Send) -> Any:
+        text = self._with_names_filled_in(text, send)
+        tokens = sql.tokens_of(text)
+        beginning = sql.beginning_of(tokens)
+        if lake_views.is_about_one(beginning):
+            return lake_views.run(text, tokens, self._catalog, lambda plain: self.run(plain, send))
+        if re.match(f"show {_SCHEMA}s ", beginning):
+            return send(self._schema_listing(tokens))
+        if beginning.startswith("explain "):
+            rest = tokens[
+                2 if re.match("explain (extended|formatted|cost|codegen) ", beginning) else 1 :
+            ]
+            return send(self._rewrite(text, rest).text)
+
+        rewritten = self._rewrite(text, tokens)
+        if rewritten.database:
+            return self._run_on_database(rewritten, beginning, send)
+        if re.match("show (tables|views|table extended) ", beginning):
+            self._catalog.register_all(self._catalog.database([]))
+        if rewritten.target:
+            return self._run_change(rewritten, text, tokens, send)
+        return send(rewritten.text)
+
+    def _with_names_filled_in(self, text: str, send: Send) -> str:
+        """With the names that `${setting}` and `IDENTIFIER(:name)` stand for."""
+        settings = self._catalog.session.conf()
+        text = re.sub(r"\$\{([\w.]+)\}", lambda found: settings.get(found[1], found[0]), text)
+        if "identifier" not in text.lower():
+            return text
+        tokens = sql.tokens_of(text)
+        words = [token.word for token in tokens]
+        for index in reversed(range(len(tokens))):
+            if words[index : index + 2] == ["identifier", "("] and ")" in words[index:]:
+                last = tokens[words.index(")", index)]
+                expression = text[tokens[index + 1].end : last.start]
+                if "(" not in expression and "?" not in words:
+                    name = send(f"SELECT {expression}").first().getString(0)
+                    is_name = re.fullmatch(NAME, name)  # else it stays, and never becomes SQL
+                    text = (
+                        text[: tokens[index].start] + name + text[last.end :] if is_name else text
+                    )
+        return text
+
+    def _rewrite(self, text: str, tokens: list[Token]) -> _Rewritten:
+        rewritten = _Rewritten(text)
+        roles = list(sql.roles_of(tokens))
+        target_start = _start_of_target(tokens)
+        replacements: dict[Token, str] = {}
+        longer_names: dict[tuple[str, ...], Table] = {}
+        for token, role in roles:
+            if role == "table":
+                is_target = target_start is not None and token.start >= target_start
+                target_start = None if is_target else target_start
+                replacements[token], table = self._table_at(text, token, is_target)
+                if table:
+                    rewritten.tables.append(table)
+                    rewritten.target = table if is_target else rewritten.target
+                if table and token.is_name:
+                    parts = tuple(name_parts(token.word))
+                    longer_names |= {parts[start:]: table for start in range(len(parts) - 1)}
+            elif role == "namespace" and token.is_name:
+                rewritten.namespace = name_parts(token.written)
+                rewritten.database = self._catalog.database(rewritten.namespace)
+                replacements[token] = quoted(rewritten.database.name)
+            elif role == "location":
+                replacements[token] = self._address(
+                    sql.text_of(token.written), target_start is None
+                )
+        for token, role in roles:
+            if role == "other":
+                replacements[token] = _other_word(text, token, tokens, longer_names)
+        for token in sorted(replacements, key=lambda token: token.start, reverse=True):
+            text = text[: token.start] + replacements[token] + text[token.end :]
+        rewritten.text = text
+        return rewritten
+
+    def _table_at(self, text: str, token: Token, is_target: bool) -> tuple[str, Table | None]:
+        if token.is_name:
+            parts = name_parts(token.written)
+            if is_target and _is_path(parts):
+                self._address(parts[1], is_written=True)
+            return self.known_name(token.written)
+        value = sql.text_of(token.written)
+        if re.search(r"(?i)table_changes\s*\(\s*$", text[: token.start]):
+            name, table = self.known_name(value)
+            return literal(name), table
+        return self._address(value, is_target), None
+
+    def _address(self, path: str, is_written: bool) -> str:
+        folders = self._catalog.folders
+        if is_written and "Tables" in path and not path.startswith("file:"):
+            refuse_if_owned(folders.path(path))
+        return literal(absolute(folders, path))
+
+    def _run_change(self, rewritten: _Rewritten, text: str, tokens: list[Token], send: Send) -> Any:
+        target = rewritten.target
+        assert target
+        beginning = sql.beginning_of(tokens)
+        if self.is_hidden(target, rewritten.text):
+            return send(rewritten.text)
+        check_is_writable(target, changes_rows=not beginning.startswith(_CHANGING))
+        was_a_view = target.view_file.exists()
+        result = send(rewritten.text)
+        if not beginning.startswith(("create ", "replace ", "drop ", "alter ")):
+            return result
+
+        words = [token.word for token in tokens]
+        if "rename" in words and was_a_view:
+            target.view_file.rename(rewritten.tables[-1].view_file)
+        elif re.match("(create (or replace )?|alter )view ", beginning) and "as" in words:
+            query = text[tokens[words.index("as")].end :].rstrip("; \n")
+            if not (was_a_view and "view if not exists " in beginning):
+                self._catalog.keep_view(target, query)
+        for table in {target, *(rewritten.tables[-1:] if "rename" in words else ())}:
+            self._catalog.settle(table)
+        return result
+
+    def is_hidden(self, table: Table, text: str) -> bool:
+        """Whether a temporary view stands for the table, since the text has only its bare name."""
+        temporary = self._catalog.session.sessionState().catalog().getRawTempView(table.name)
+        is_bare = str(table) not in text.lower()
+        return bool(is_bare and temporary.isDefined() and not text.lower().startswith("create"))
+
+    def _run_on_database(self, rewritten: _Rewritten, beginning: str, send: Send) -> Any:
+        database = rewritten.database
+        assert database
+        if beginning.startswith("create "):
+            if database.lakehouse.has_schemas is False and not database.is_permanent:
+                raise AnalysisException(f"The lakehouse {database.lakehouse.name} has no schemas.")
+            condition = "IF NOT EXISTS " if " if not exists " in beginning else ""
+            location = literal(database.address(database.folder))
+            return send(f"CREATE SCHEMA {condition}{quoted(database.name)} LOCATION {location}")
+        if beginning.startswith("drop "):
+            if database.is_permanent:
+                raise AnalysisException(f"{'.'.join(rewritten.namespace)} cannot be dropped.")
+            refuse_if_owned(database.folder)
+        if beginning.startswith(("drop ", "show ")):
+            self._catalog.register_all(database)
+        result = send(rewritten.text)
+        if beginning.startswith("use "):
+            self._catalog.use(rewritten.namespace)
+        return result
+
+    def _schema_listing(self, tokens: list[Token]) -> str:
+        named = [token for token, role in sql.roles_of(tokens) if role == "namespace"]
+        names = self._catalog.schema_names(name_parts(named[0].written)[-1] if named else None)
+        pattern = sql.text_of(tokens[-1].written) if tokens[-1].is_text else "*"
+        listed = ", ".join(literal(name) for name in names if sql.is_like(name, pattern))
+        return f"SELECT explode(CAST(array({listed}) AS array<string>)) AS namespace"
+
+
+def check_is_writable(table: Table, *, changes_rows: bool) -> None:
+    """Refuses a feed's table. Like Fabric, fails a change to the rows of a lake view."""
+    refuse_if_owned(table.folder)
+    if changes_rows and table.folder.exists() and LAKE_VIEW in properties_of(table.folder):
+        raise AnalysisException(f"{table.name} is a materialized lake view, which takes no writes.")
+
+
+def _is_path(parts: Sequence[str]) -> bool:
+    return len(parts) == 2 and parts[0].lower() in _FILE_FORMATS and "/" in parts[1]
+
+
+def _spelled(table: Table, parts: Sequence[str]) -> str:
+    return f"{quoted(table.database.name)}.{quoted(parts[-1])}"
+
+
+def _start_of_target(tokens: list[Token]) -> int | None:
+    """Where the verb is, in a statement that changes a table. The next table is its target."""
+    if tokens and tokens[0].word in _CHANGING:
+        is_temporary = {"temp", "temporary", "function"} & {token.word for token in tokens[1:5]}
+        return None if is_temporary else 0
+    depth = 0
+    for token, following in pairwise(tokens):
+        depth += (token.word == "(") - (token.word == ")")
+        if depth == 0 and token.word == "select":
+            return None
+        if depth == 0 and token.word in _CHANGING_ROWS and following.word not in ("(", ",", "as"):
+            return token.start
+    return None
+
+
+def _other_word(
+    text: str, token: Token, tokens: list[Token], tables: dict[tuple[str, ...], Table]
+) -> str:
+    """Follows a table's new name in a column such as `gold.dbo.orders.id`, and drops V-Order."""
+    if token.word == "vorder" and tokens[0].word == "optimize":
+        return ""
+    if tokens[0].word in _CHANGING and FABRICS_PROPERTY.match(token.written):
+        return FABRICS_PROPERTY.sub(r"\1", token.written)
+    if not (token.is_name and tables):
+        return token.written
+    parts = name_parts(token.written)
+    is_before_star = text[token.end :].lstrip().startswith(".")
+    for length in range(len(parts) - (not is_before_star), 1, -1):
+        if table := tables.get(tuple(part.lower() for part in parts[:length])):
+            return ".".join([str(table), *map(quoted, parts[length:])])
+    return token.written

@@ -1,0 +1,116 @@
+"""Turns a notebook's exception into our error: where it was, and why, without Java's frames."""
+
+import re
+import sysconfig
+import traceback
+from pathlib import Path
+from types import TracebackType
+
+from fabric_assets.engines.local.secrets import without_secrets
+from fabric_assets.engines.output import notebook_failure
+from fabric_assets.errors import FabricAssetsError, SettingsError
+from fabric_assets.lakehouse.names import MOUNT
+
+_LONGEST_CAUSE = 600
+_MOST_CAUSES = 5  # of one exception, through `from`
+# These hold libraries' frames, and ours.
+_NOT_THE_USERS = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[2]), "<frozen")
+_HINTS = {
+    "[SCHEMA_NOT_FOUND]": "Git holds no schemas. If Fabric has this one, make its folder in the "
+    "local lakehouse's Tables.",
+    "ModuleNotFoundError": "If Fabric has this package, name it under `local: {libraries: [...]}` "
+    "in fabric-assets.yaml.",
+    "NotInMountpointException": f"Spark takes Files/x, abfss:// and file:, and not {MOUNT} or "
+    "any other path that starts with a slash.",
+}
+
+
+def explained(error: BaseException, cell: str, place: str = "") -> FabricAssetsError:
+    """`place` is the file and line to name if no frame of the notebook's tells."""
+    whole = without_secrets("".join(traceback.format_exception(error)))
+    detail = without_secrets(_own_traceback(error))
+    if isinstance(error, FabricAssetsError):
+        return type(error)(f"{cell}: {error}", detail=error.detail or detail)
+
+    cause = _cause_of(error)
+    hints = [hint for sign, hint in _HINTS.items() if sign in f"{type(error).__name__} {error}"]
+    kind: type[FabricAssetsError] = type(notebook_failure(cell, whole))
+    if MOUNT in cause and not hints:
+        kind = SettingsError
+        hints.append(
+            f"{MOUNT} is not mounted here. It stands for the default lakehouse only at the start "
+            f"of a parameter or of text in a cell, as in '{MOUNT}/Files/x'."
+        )
+    place = _place_of(error) or place
+    message = " ".join([f"{cell}: {cause}", *([f"({place})"] if place else []), *hints])
+    return kind(message, detail=detail)
+
+
+def last_own_frame(error: BaseException) -> TracebackType | None:
+    """The traceback from the notebook's first frame to its last, for the debugger."""
+    entries = []
+    trace = error.__traceback__
+    while trace:
+        if _is_the_users(trace.tb_frame.f_code.co_filename):
+            entries.append(trace)
+        trace = trace.tb_next
+    shortened = None
+    for entry in reversed(entries):
+        shortened = TracebackType(shortened, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return shortened
+
+
+def shown_path(file: str) -> str:
+    """From the user's working folder if it is below that, so that it is short and can be opened."""
+    path = Path(file)
+    return str(path.relative_to(users_folder[0])) if path.is_relative_to(users_folder[0]) else file
+
+
+users_folder = [Path.cwd()]  # a notebook's own working folder is a scratch one
+
+
+def _is_the_users(file: str) -> bool:
+    return not (file.startswith(_NOT_THE_USERS) or "-packages/" in file)
+
+
+def _place_of(error: BaseException) -> str:
+    frames = traceback.extract_tb(last_own_frame(error))
+    if frames:
+        file, line = frames[-1].filename, frames[-1].lineno
+    elif isinstance(error, SyntaxError) and error.filename:
+        file, line = error.filename, error.lineno
+    else:
+        return ""
+    return f"{shown_path(file)}:{line}" if Path(file).is_file() else f"{file}, line {line}"
+
+
+def _cause_of(error: BaseException) -> str:
+    """One line, such as `KeyError: 'id'`."""
+    name = type(error).__name__
+    text = str(error.msg if isinstance(error, SyntaxError) else error).strip()
+    if java := getattr(error, "java_exception", None):
+        while java.getCause() and not str(java.getMessage()).startswith("[DELTA_"):
+            java = java.getCause()
+        name, text = java.getClass().getSimpleName(), java.getMessage() or ""
+    elif name == "PythonException":  # of a UDF, with the traceback of Spark's Python process
+        raised = re.findall(r"(?m)^[\w.]+(?:Error|Exception)\b.*", text)
+        text = raised[-1] if raised else text
+    line = without_secrets(text).partition("\n")[0][:_LONGEST_CAUSE]
+    return f"{name}: {line}" if line else name
+
+
+def _own_traceback(error: BaseException) -> str:
+    pieces: list[str] = []
+    cause: BaseException | None = error
+    while cause and len(pieces) < _MOST_CAUSES:
+        frames = traceback.format_list(traceback.extract_tb(last_own_frame(cause)))
+        # Spark's message goes on with its query plan, and Java's with its frames.
+        is_of_spark = type(cause).__module__.startswith(("pyspark", "py4j", "delta"))
+        if is_of_spark:
+            ending = [f"{_cause_of(cause)}\n"]
+        else:
+            ending = traceback.format_exception_only(cause)
+        heading = ["Traceback (most recent call last):\n"] if frames else []
+        pieces.append("".join([*heading, *frames, *ending]))
+        cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
+    return "\nWhile that was being handled:\n\n".join(reversed(pieces))

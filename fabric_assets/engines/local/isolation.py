@@ -1,0 +1,104 @@
+"""Keeps one notebook from leaving anything to the next, though they share a process.
+
+What can be put back is put back. After anything else the process is spent, and is not used again.
+"""
+
+import builtins
+import copy
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import ModuleType
+
+spent_because: list[str] = []
+
+# Notebooks add methods to these, or replace them.
+_OFTEN_PATCHED = {
+    "pyspark.sql": ("DataFrame", "Column", "SparkSession", "DataFrameReader", "DataFrameWriter"),
+    "pandas": ("DataFrame", "Series"),
+}
+
+
+@contextmanager
+def put_back_afterwards() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(_imports())
+        stack.enter_context(_logging())
+        stack.enter_context(warnings.catch_warnings())
+        stack.enter_context(_pandas_options())
+        stack.enter_context(_attributes_of(builtins))
+        for module, names in _OFTEN_PATCHED.items():
+            for name in names if module in sys.modules else ():
+                stack.enter_context(_attributes_of(getattr(sys.modules[module], name)))
+        yield
+
+
+@contextmanager
+def _imports() -> Iterator[None]:
+    """Installed packages stay imported, which saves time. A notebook's own modules do not."""
+    path = list(sys.path)
+    known = set(sys.modules)
+    sys.dont_write_bytecode = True  # Fabric's lakehouses get no __pycache__ from us
+    try:
+        yield
+    finally:
+        sys.path[:] = path
+        sys.path_importer_cache.clear()
+        roots = set(map(Path, path))
+        new = {name: sys.modules[name] for name in sys.modules.keys() - known}
+        for name in new:
+            top = new.get(name.partition(".")[0])
+            if top and not _is_installed(top, roots):
+                del sys.modules[name]
+
+
+def _is_installed(module: ModuleType, roots: set[Path]) -> bool:
+    attributes = getattr(module, "__dict__", {})
+    places = [*attributes.get("__path__", ())] or [attributes.get("__file__")]
+    return all(place is None or Path(place).parent in roots for place in places)
+
+
+@contextmanager
+def _logging() -> Iterator[None]:
+    root = logging.getLogger()
+    handlers, level = list(root.handlers), root.level
+    known = set(root.manager.loggerDict)
+    try:
+        yield
+    finally:
+        root.handlers[:] = handlers
+        root.setLevel(level)
+        logging.disable(logging.NOTSET)
+        for name in root.manager.loggerDict.keys() - known:
+            is_a_librarys = name != "__main__" and name.partition(".")[0] in sys.modules
+            if not is_a_librarys:
+                del root.manager.loggerDict[name]
+
+
+@contextmanager
+def _pandas_options() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if pandas := sys.modules.get("pandas"):
+            config = pandas._config.config
+            for name, option in config._registered_options.items():
+                group, key = config._get_root(name)
+                if group[key] != option.defval and name not in config._deprecated_options:
+                    pandas.set_option(name, copy.copy(option.defval))
+
+
+@contextmanager
+def _attributes_of(owner: object) -> Iterator[None]:
+    before = dict(vars(owner))
+    try:
+        yield
+    finally:
+        for name in vars(owner).keys() - before.keys():
+            delattr(owner, name)
+        for name, value in before.items():
+            if vars(owner).get(name) is not value:
+                setattr(owner, name, value)

@@ -1,0 +1,147 @@
+"""Lets Spark reach the local lakehouses at `abfss://` addresses, through Hadoop's mount table.
+
+Hadoop has one file system for each workspace and host, and reads its mounts when it is first
+opened. An address that leads nowhere is mounted on a scheme that does not exist. So using it fails
+without reaching a network, and the error carries the number of our reason.
+"""
+
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from fabric_assets.engines.local.onelake.folders import Folders
+from fabric_assets.errors import SettingsError
+from fabric_assets.lakehouse.names import NO_DEFAULT, LakehouseFacts
+
+WORKSPACE_ID = "00000000-0000-4000-8000-000000000001"
+ONELAKE_HOST = "onelake.dfs.fabric.microsoft.com"
+WORKSPACE_ADDRESS = f"abfss://{WORKSPACE_ID}@{ONELAKE_HOST}"
+NO_LAKEHOUSE = f"{WORKSPACE_ADDRESS}/no-default-lakehouse"
+
+_SCHEMES = ("abfss", "abfs", "wasbs", "wasb")
+_NOT_MOUNTED = "fabric_assets.NotMounted"  # no such class, for an address that we never saw
+_MOUNTING = "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme"
+HADOOP_SETTINGS = {
+    "fs.defaultFS": WORKSPACE_ADDRESS,
+    "fs.file.impl": "org.apache.hadoop.fs.LocalFileSystem",  # which an RDD's reader insists on
+    **{f"fs.{scheme}.impl": _MOUNTING for scheme in _SCHEMES},
+    **{f"fs.viewfs.overload.scheme.target.{scheme}.impl": _NOT_MOUNTED for scheme in _SCHEMES},
+}
+
+_PIECE = r"""[^/\s'"`]"""
+_ADDRESS = re.compile(rf"(?P<root>(abfss?|wasbs?)://{_PIECE}+@{_PIECE}+)/*(?P<item>{_PIECE}*)")
+_REFUSED = re.compile(r"fabric-assets-refusal-(\d+)")
+
+
+def address_of(lakehouse: LakehouseFacts) -> str:
+    return f"{WORKSPACE_ADDRESS}/{lakehouse.id}"
+
+
+def absolute(folders: Folders, path: str) -> str:
+    """A path such as `Files/x` as an address. Any other stays as it is."""
+    if re.match(r"/|\w+:", path):
+        return path
+    names = folders.names
+    start = address_of(names.lakehouse()) if names.default else NO_LAKEHOUSE
+    return f"{start}/{path.removeprefix('./')}"
+
+
+class Mounts:
+    """The mounts of one notebook. `close` takes them away again."""
+
+    def __init__(self, context: Any, folders: Folders) -> None:
+        self._java = context._jvm
+        hadoop = self._java.org.apache.hadoop
+        shared_settings = context._jsc.hadoopConfiguration()
+        # Neither the lakehouses nor `file:` addresses get Hadoop's checksum files.
+        self._hadoop = hadoop.conf.Configuration(shared_settings)
+        self._hadoop.set("fs.file.impl", "org.apache.hadoop.fs.RawLocalFileSystem")
+        hadoop.fs.FileSystem.getLocal(shared_settings).setWriteChecksum(False)
+        self._folders = folders
+        self._seen: set[tuple[str, str]] = set()
+        self._open: dict[str, Any] = {}  # a file system by its root
+        self._reasons: list[str] = []
+
+        scratch = self._java.java.io.File(self._java.System.getProperty("java.io.tmpdir"))
+        # A stream without a checkpoint of its own gets one there, with no scheme.
+        self._link(WORKSPACE_ADDRESS, scratch.getCanonicalPath(), scratch.toURI().toString())
+        self._link(WORKSPACE_ADDRESS, "/no-default-lakehouse", self._refusing(NO_DEFAULT))
+        self._seen.add((WORKSPACE_ADDRESS, "no-default-lakehouse"))
+        self._link_lakehouses(WORKSPACE_ADDRESS)
+        self._reopen(WORKSPACE_ADDRESS)
+
+    def prepare_for(self, text: str) -> None:
+        """Mounts each address in a text that is about to go to Spark. It may be mere data."""
+        for found in _ADDRESS.finditer(text):
+            root, item = found["root"], found["item"]
+            if (root, item) not in self._seen:
+                self._mount(root, item)
+
+    def reason_in(self, error: str) -> str | None:
+        """Why we cannot provide the address at which Spark has failed, if that is what it did."""
+        if found := _REFUSED.search(error):
+            return self._reasons[int(found[1])]
+        if _NOT_MOUNTED in error:
+            return "It uses storage outside OneLake, at an address that only Spark has seen."
+        return None
+
+    def close(self) -> None:
+        for file_system in self._open.values():
+            file_system.close()
+
+    def _mount(self, root: str, item: str) -> None:
+        self._seen.add((root, item))
+        if not re.fullmatch(r"\w+://[\w.%-]+@[\w.-]+", root):  # such as a template with braces
+            return
+        try:
+            self._folders.names.path(f"{root}/{item or '_'}")
+        except SettingsError as error:
+            is_outside = "outside OneLake" in str(error)
+            if root in self._open and (is_outside or not item):
+                return
+            if is_outside:
+                self._link_outside(root, str(error))
+            else:
+                self._link_lakehouses(root)
+                self._link(root, f"/{item or '_'}", self._refusing(str(error)))
+        else:
+            self._link_lakehouses(root)
+            self._link_lakehouse(root, item)
+        self._reopen(root)
+
+    def _link_lakehouses(self, root: str) -> None:
+        if root not in self._open:
+            for item in {facts.id for facts in self._folders.names.lakehouses.values()}:
+                self._link_lakehouse(root, item)
+
+    def _link_lakehouse(self, root: str, item: str) -> None:
+        self._seen.add((root, item))
+        name = re.sub(r"(?i)\.lakehouse$", "", unquote(item))
+        folder = self._folders.lakehouse(self._folders.names.lakehouse(name).name)
+        self._link(root, f"/{item}", folder.as_uri())
+
+    def _link_outside(self, root: str, reason: str) -> None:
+        self._link(root, "", self._refusing(reason))
+        for address, folder in self._folders.outside_folders():
+            if f"{address}/".startswith(f"{root}/"):
+                folder.mkdir(parents=True, exist_ok=True)
+                self._link(root, address.removeprefix(root), folder.as_uri())
+
+    def _refusing(self, reason: str) -> str:
+        self._reasons.append(reason)
+        return f"fabric-assets-refusal-{len(self._reasons) - 1}://nowhere/"
+
+    def _link(self, root: str, path: str, target: str) -> None:
+        """An empty path stands for all that no other link covers."""
+        kind = f"link.{path}" if path else "linkFallback"
+        name = f"fs.viewfs.mounttable.{root.partition('://')[2]}.{kind}"
+        self._hadoop.set(name, target)
+
+    def _reopen(self, root: str) -> None:
+        """Hadoop keeps the file system, and hands it to all that ask, whatever their settings."""
+        hadoop_fs = self._java.org.apache.hadoop.fs
+        if root in self._open:
+            self._open.pop(root).close()
+        self._open[root] = hadoop_fs.FileSystem.get(self._java.java.net.URI(root), self._hadoop)
+        if root == WORKSPACE_ADDRESS:
+            self._open[root].setWorkingDirectory(hadoop_fs.Path(absolute(self._folders, "")))
