@@ -13,16 +13,36 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measure import forget_settings
+from fabric_assets.engines.local.downloads import delta_jars, own_python
 from fabric_assets.pytest_plugin import OneLake
 from fabric_assets_tests.support.team import PYTHON
 from fabric_assets_tests.support.workspaces import Workspace
 
 Timings = Iterator[tuple[str, float]]
 _TABLES = "/lakehouse/default/Tables/"
-_BARE = """
+# The same cells in one session of Delta Spark as it comes: only the jars and Delta's two settings.
+_AS_IT_COMES = """
+import sys, tempfile, types
+from pathlib import Path
+from pyspark.sql import SparkSession
+
+jars, *notebooks = sys.argv[1:]
+spark = SparkSession.builder.config(map={
+    "spark.driver.extraClassPath": jars,
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    "spark.sql.sources.default": "delta",
+    "spark.sql.warehouse.dir": tempfile.mkdtemp(dir="."),
+    "spark.driver.host": "127.0.0.1",
+    "spark.ui.enabled": "false",
+}).getOrCreate()
+notebookutils = types.SimpleNamespace(notebook=types.SimpleNamespace(exit=print))
+for notebook in notebooks:
+    exec(Path(notebook, "notebook-content.py").read_text())
+"""
+_OURS = """
 import sys; from pathlib import Path; from fabric_assets.pytest_plugin import OneLake
-for notebook in sorted(Path(sys.argv[1]).glob("*.Notebook")):
-    OneLake(Path("bare").resolve()).run(notebook)
+print(OneLake(Path(sys.argv[1])).run(sys.argv[2]))
 """
 _WRITES = """
 import json, time
@@ -36,7 +56,6 @@ def rows(first, end, files):
 for millions in (1, 10):
     count, name = millions * 10**6, f"t{millions}"
     whole, some = rows(0, count, 2 * millions), rows(0, 1000, 1).selectExpr("id", "0L shop", "note")
-    timed(f"Parquet, {millions} million rows", lambda: whole.write.mode("overwrite").parquet("Files/p"))
     timed(f"saveAsTable, {millions} million rows", lambda: whole.write.mode("overwrite").saveAsTable(name))
     merge = DeltaTable.forName(spark, name).alias("t").merge(some.alias("s"), "t.id = s.id")
     timed(f"merge 1,000 into {millions} million", merge.whenMatchedUpdateAll().whenNotMatchedInsertAll().execute)
@@ -66,16 +85,54 @@ def command(*arguments: object, **settings: str) -> float:
     return process("-m", "fabric_assets", *arguments, **settings)
 
 
+def as_it_comes(*notebooks: Path) -> tuple[float, str]:
+    """The seconds, and what was printed."""
+    jars = os.pathsep.join(map(str, delta_jars("2.0", own_python(), print)))
+    line = [sys.executable, "-c", _AS_IT_COMES, jars, *notebooks]
+    env = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1"}
+    start = time.perf_counter()
+    done = subprocess.run(line, env=env, check=True, capture_output=True, text=True)
+    return time.perf_counter() - start, done.stdout
+
+
 def graphs(folder: Path) -> Timings:
     for length in (100, 1000):
         path = chain(folder, length)
         yield f"plan, {length} notebooks", command("plan", path)
         load = f"import fabric_assets as f; f.workspace_definitions({str(path)!r}).get_repository_def().load_all_definitions()"
         yield f"load the definitions, {length} notebooks", process("-c", load)
-    yield "1 notebook, bare", process("-c", _BARE, chain(folder, 1))
-    yield "20 notebooks, bare in one session", process("-c", _BARE, chain(folder, 20))
-    yield "run, 20 notebooks", command("run", chain(folder, 20))
-    yield "status, 20 notebooks", command("status", chain(folder, 20))
+
+
+def nights(folder: Path) -> Timings:
+    path = chain(folder, 20)
+    yield "20 notebooks, as it comes", as_it_comes(*sorted(path.glob("*.Notebook")))[0]
+    yield "run, 20 notebooks", command("run", path, LOCAL_ONELAKE=tempfile.mkdtemp(dir=folder))
+
+
+def starts(folder: Path) -> Timings:
+    for count in (1, 1000):
+        onelake = OneLake(Path(tempfile.mkdtemp(dir=folder)))
+        for number in range(count):
+            onelake.put_table(f"bronze.other{number}", {"n": [1]})
+        seconds = command("run", chain(folder, 1), LOCAL_ONELAKE=str(onelake.path))
+        yield f"run, 1 notebook beside {count} tables", seconds
+
+
+def saves(folder: Path) -> Timings:
+    """From the saving of a small notebook until its result is printed."""
+    path = chain(folder, 1)
+    line = [sys.executable, "-m", "fabric_assets", "run", str(path), "--on-save"]
+    env = os.environ | {"LOCAL_ONELAKE": tempfile.mkdtemp(dir=folder), "PYTHONUNBUFFERED": "1"}
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(line, env=env, text=True, **streams) as watching:
+        prompts = (line for line in watching.stdout if line.startswith("Save a notebook"))
+        next(prompts)
+        for name in ("first", "second"):
+            start = time.perf_counter()
+            (path / "N0000.Notebook/notebook-content.py").touch()
+            next(prompts)
+            yield f"--on-save, the {name} save", time.perf_counter() - start
+        watching.terminate()
 
 
 def steps(folder: Path) -> Timings:
@@ -92,17 +149,16 @@ def steps(folder: Path) -> Timings:
 
 
 def writes(folder: Path) -> Timings:
-    onelake, small = OneLake(folder / "warm"), chain(folder, 1) / "N0000.Notebook"
-    onelake.run(small)
-    start = time.perf_counter()
-    onelake.run(small)
-    yield "a warm test", time.perf_counter() - start
+    """Each side in a new process, where the million rows warm Java up for the ten million."""
     notebook = Workspace(folder / "writes").notebook("Writes", _WRITES)
-    yield from json.loads(onelake.run(notebook) or "").items()
+    for name, seconds in json.loads(as_it_comes(notebook)[1].splitlines()[-1]).items():
+        yield f"{name}, as it comes", seconds
+    line = [sys.executable, "-c", _OURS, tempfile.mkdtemp(dir=folder), notebook]
+    yield from json.loads(subprocess.check_output(line)).items()
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (graphs, steps, writes)}
+    parts = {part.__name__: part for part in (graphs, steps, nights, starts, saves, writes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--repeats", type=int, default=3)

@@ -11,23 +11,17 @@ from pathlib import Path
 from fabric_assets.cli.output import err, out
 from fabric_assets.cli.project import load_workspace
 from fabric_assets.cli.workspace_run import RunOptions, run_workspace
+from fabric_assets.engines.local.class_archive import WARM_UP
 from fabric_assets.engines.local.resource import LocalJob
 from fabric_assets.engines.runner import Compute
 from fabric_assets.errors import FabricAssetsError
 from fabric_assets.lakehouse.files import Lakehouse
-from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.project.settings import matches
 from fabric_assets.project.steps import reachable
 from fabric_assets.workspace.undo import undo_last_tries
 from fabric_assets.workspace.workspace import Workspace
 
 _POLL_SECONDS = 0.1
-# Java is slow until it has run each part of Spark and Delta once.
-_WARM_UP = """
-spark.range(9).write.save("Files/t")
-spark.read.load("Files/t").distinct().write.mode("overwrite").save("Files/t")
-spark.sql("merge into delta.`Files/t` t using range(3) s on t.id = s.id when matched then delete")
-"""
 
 
 def run_on_save(folder: Path, options: RunOptions) -> None:
@@ -64,7 +58,7 @@ def _warm_up(workspace: Workspace) -> None:
     if first := next((one for one in on_spark if folder.names(one).default), None):
         with tempfile.TemporaryDirectory() as scratch:
             job = LocalJob(timedelta(minutes=5), Lakehouse.in_folder(Path(scratch)), None, folder)
-            job.run(replace(first, cells=(Cell(_WARM_UP),)), {}, Compute())
+            job.run(replace(first, cells=(WARM_UP,)), {}, Compute())
 
 
 def run_saved(folder: Path, saved: Collection[Path], options: RunOptions) -> None:
@@ -85,7 +79,9 @@ def _to_run(workspace: Workspace, saved: Collection[Path]) -> list[str]:
     job = workspace.job
     items = list(filter(None, (job.project.folder.at(str(path)) for path in saved)))
     names = {item.name for item in items}
-    steps = [step for step in job.steps if names & {step.name, *step.reading.parts}]
+    # Only a run of a pipeline that is one step tells what its notebooks are given.
+    notebooks = [step for step in job.steps if not step.is_pipeline]
+    steps = [step for step in notebooks if names & {step.name, *step.reading.parts}]
     covered = {name for step in steps for name in (step.name, *step.reading.parts)}
     outside_the_job = [
         job.project.folder.path_of(item)
@@ -93,4 +89,4 @@ def _to_run(workspace: Workspace, saved: Collection[Path]) -> list[str]:
         if item.name not in covered and not matches(item.name, job.project.config.exclude)
     ]
     following = reachable(steps, job.followers.__getitem__)
-    return [*outside_the_job, *(step.entry.path for step in job.steps if step in following)]
+    return [*outside_the_job, *(step.entry.path for step in notebooks if step in following)]

@@ -10,6 +10,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from fabric_assets.engines.local import downloads
 from fabric_assets_tests.reading import test_exports, test_formats, test_forms, test_layouts
 from fabric_assets_tests.reading.conftest import Loaded, read_with
 from fabric_assets_tests.support import businesses
@@ -56,13 +57,12 @@ def outcome(loaded):
     ("python", "master"),
     [
         (sys.executable, "local-cluster[1,2,1024]"),
-        (os.environ.get("TEST_SPARK_35_PYTHON"), "local[2]"),
+        (None, "local[2]"),
     ],
     ids=["4.1 with executors of its own", "3.5"],
 )
 def test_apache_spark_gives_what_sail_gives(references, java, tmp_path, python, master):
-    if not python:
-        pytest.skip("TEST_SPARK_35_PYTHON is not set")
+    python = python or downloads.python_of("1.3", print).executable
     folders = [tmp_path / str(number) for number in range(len(references))]
     for folder, reference in zip(folders, references, strict=True):
         request = json.loads((reference.root / "request.json").read_text())

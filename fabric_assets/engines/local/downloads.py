@@ -63,6 +63,11 @@ class Python:
     executable: str
     packages: tuple[str, ...]  # the folders that it imports from
 
+    @property
+    def pyspark_home(self) -> Path:
+        homes = (Path(folder, "pyspark") for folder in self.packages)
+        return next(home for home in homes if home.is_dir())
+
 
 def own_python() -> Python:
     return Python(sys.executable, tuple(filter(None, sys.path)))
@@ -73,10 +78,10 @@ def python_of(runtime: Runtime, tell: Tell) -> Python:
     if runtime == "2.0":
         return own_python()
     packages = [*_PACKAGES_OF_1_3, *(f"{n}=={metadata.version(n)}" for n in _OUR_OWN_NEEDS)]
-    home = _cache() / f"runtime-1.3-{fingerprint(packages, sys.base_prefix)[:8]}"
+    home = cache() / f"runtime-1.3-{fingerprint(packages, sys.base_prefix)[:8]}"
     if not home.exists():
         tell("Installing Runtime 1.3, which has Spark 3.5. That is 500 MB, and is done once.")
-        with _building(home) as draft:
+        with building(home) as draft:
             _uv("Runtime 1.3", tell, "venv", "--relocatable", "--python", _python_3_11(), draft)
             _uv("Runtime 1.3", tell, "pip", "install", "--python", draft, *packages)
     folders = [str(home / f"lib/python{_PYTHON_OF_1_3}/site-packages")]
@@ -94,7 +99,7 @@ def delta_jars(runtime: Runtime, python: Python, tell: Tell) -> list[Path]:
     """From the folder that DELTA_JARS names, or else through Ivy, the resolver that Spark has."""
     coordinates = [text.split(":") for text in _DELTA_JARS[runtime]]
     given = os.environ.get("DELTA_JARS")
-    folder = Path(given).absolute() if given else _cache() / f"delta-{coordinates[0][2]}"
+    folder = Path(given).absolute() if given else cache() / f"delta-{coordinates[0][2]}"
     jars = [folder / f"{name}-{version}.jar" for _, name, version in coordinates]
     missing = [jar.name for jar in jars if not jar.is_file()]
     if missing and given:
@@ -102,14 +107,14 @@ def delta_jars(runtime: Runtime, python: Python, tell: Tell) -> list[Path]:
     if missing:
         shutil.rmtree(folder, ignore_errors=True)
         tell(f"Fetching Delta Lake {coordinates[0][2]}. That is about 10 MB, and is done once.")
-        with _building(folder) as draft:
+        with building(folder) as draft:
             _resolve(coordinates, python, draft, missing)
     return jars
 
 
 def _resolve(coordinates: list[list[str]], python: Python, target: Path, names: list[str]) -> None:
     jvm.check_java()
-    ivy = next(jar for path in python.packages for jar in Path(path).glob("pyspark/jars/ivy-*.jar"))
+    ivy = next(python.pyspark_home.glob("jars/ivy-*.jar"))
     dependencies = "".join(
         f'<dependency org="{group}" name="{name}" rev="{version}" conf="default->master"/>'
         for group, name, version in coordinates
@@ -141,10 +146,10 @@ def library_folder(libraries: Sequence[str], python: Python, tell: Tell) -> Path
         raise SettingsError(f"The notebook installs {missing[0]}, which does not exist.")
     contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
     identity = [Path(library).name if library.startswith("/") else library for library in wanted]
-    folder = _cache() / f"libraries-{fingerprint(identity, contents, python.executable)[:16]}"
+    folder = cache() / f"libraries-{fingerprint(identity, contents, python.executable)[:16]}"
     if not folder.exists():
         tell(f"Installing {', '.join(identity)} for the notebook, apart from your own Python.")
-        with _building(folder) as draft:
+        with building(folder) as draft:
             _install(wanted, python, draft, tell)
     return folder
 
@@ -191,7 +196,7 @@ def _uv(what: str, tell: Tell, *arguments: object) -> None:
 
     command = [find_uv_bin(), "--no-progress", *map(str, arguments)]
     lines = []
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=_cache()) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=cache()) as process:
         for line in process.stderr or ():
             lines.append(line.strip())
             if lines[-1].startswith(("Downloading", "Building")):
@@ -204,12 +209,12 @@ def _uv(what: str, tell: Tell, *arguments: object) -> None:
         )
 
 
-def _cache() -> Path:
+def cache() -> Path:
     return user_cache_path("fabric-assets", ensure_exists=True)
 
 
 @contextmanager
-def _building(folder: Path) -> Iterator[Path]:
+def building(folder: Path) -> Iterator[Path]:
     """Gives an empty folder, which becomes `folder` unless the block raises."""
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder.parent) as scratch:
         draft = Path(scratch, "draft")

@@ -92,7 +92,7 @@ def _cause_of(error: BaseException) -> str:
         while java.getCause() and not str(java.getMessage()).startswith("[DELTA_"):
             java = java.getCause()
         name, text = java.getClass().getSimpleName(), java.getMessage() or ""
-    elif name == "PythonException":  # of a UDF, with the traceback of Spark's Python process
+    elif "Traceback (most recent call last)" in text:  # of a task, in a Python process of its own
         raised = re.findall(r"(?m)^[\w.]+(?:Error|Exception)\b.*", text)
         text = raised[-1] if raised else text
     line = without_secrets(text).partition("\n")[0][:_LONGEST_CAUSE]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fabric_assets.engines.local import downloads, jvm
+from fabric_assets.engines.local.class_archive import with_class_archive
 from fabric_assets.engines.local.downloads import Tell
 from fabric_assets.engines.local.onelake.addresses import HADOOP_SETTINGS
 from fabric_assets.engines.local.workers import Launch
@@ -42,6 +43,11 @@ _TUNED = {
     "spark.sql.artifact.isolation.enabled": "false",
     "spark.sql.ui.explainMode": "simple",
 }
+# Java's best compiler is kept for the loops over rows. It would spend a core on planning queries.
+_JAVA_OPTIONS = (
+    "-XX:Tier4InvocationThreshold=100000 -XX:Tier4MinInvocationThreshold=20000 "
+    "-XX:Tier4CompileThreshold=200000"
+)
 _OF_A_SESSION = ("spark.sql.", "spark.databricks.", "spark.microsoft.")
 
 
@@ -76,7 +82,8 @@ def for_notebook(
         return Launch("python", python.executable, packages)
 
     jars = downloads.delta_jars(runtime, python, tell)
-    return Launch("delta", python.executable, packages, _with_delta(config, runtime, jars))
+    launch = Launch("delta", python.executable, packages, _with_delta(config, runtime, jars))
+    return with_class_archive(launch, python.pyspark_home, tell)
 
 
 def _with_delta(config: dict[str, str], runtime: Runtime, jars: list[Path]) -> dict[str, str]:
@@ -85,7 +92,9 @@ def _with_delta(config: dict[str, str], runtime: Runtime, jars: list[Path]) -> d
     hadoop = {f"spark.hadoop.{name}": value for name, value in HADOOP_SETTINGS.items()}
     extensions = [_DELTA_EXTENSION, config.get("spark.sql.extensions")]
     class_path = [*map(str, jars), config.get("spark.driver.extraClassPath")]
+    java_options = [_JAVA_OPTIONS, config["spark.driver.extraJavaOptions"]]
     joined = {
+        "spark.driver.extraJavaOptions": " ".join(java_options),
         "spark.sql.extensions": ",".join(dict.fromkeys(filter(None, extensions))),
         "spark.driver.extraClassPath": os.pathsep.join(filter(None, class_path)),
     }

@@ -25,6 +25,7 @@ from fabric_assets.engines.local import jvm
 Engine = Literal["sail", "spark", "delta", "python"]
 
 _MOST_IDLE = 5  # each may hold a Java process
+_ENDING_SECONDS = 120
 _PICKLE_PROTOCOL = 5  # the child's Python may be older
 _idle: list["Worker"] = []
 
@@ -70,6 +71,15 @@ class Worker:
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
+
+    def finish(self) -> None:
+        """Lets it and its Java end by themselves."""
+        assert self._process.stdin
+        with suppress(psutil.Error, OSError):
+            started = psutil.Process(self._process.pid).children()
+            self._process.stdin.close()
+            for process in psutil.wait_procs(started, _ENDING_SECONDS)[1]:
+                process.kill()
 
     def kill(self) -> None:
         with suppress(psutil.Error):

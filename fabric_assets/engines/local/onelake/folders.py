@@ -22,7 +22,7 @@ def properties_of(table: Path) -> dict[str, str]:
     from deltalake.exceptions import DeltaError
 
     try:
-        return DeltaTable(table, without_files=True).metadata().configuration
+        return DeltaTable(table).metadata().configuration
     except DeltaError:
         return {}
 
