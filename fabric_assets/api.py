@@ -154,6 +154,7 @@ def open_workspace(
     A `choice` takes the place of its own job.
     """
     from fabric_assets.project.job import plan_job
+    from fabric_assets.project.revealed import read_revealed, revealed_file
     from fabric_assets.project.settings import Project
     from fabric_assets.workspace.workspace import Workspace
 
@@ -162,7 +163,9 @@ def open_workspace(
         on_fabric = settings.backend().on_fabric
     in_yaml = {name: value for name, value in attributes.items() if name not in _ONLY_IN_PYTHON}
     project = Project.load(folder, in_yaml)
-    job = plan_job(project, on_fabric=on_fabric, choice=choice)
+    onelake = settings.backend().local_onelake.expanduser()
+    revealed = {} if on_fabric else read_revealed(revealed_file(onelake, folder))
+    job = plan_job(project, on_fabric=on_fabric, choice=choice, revealed=revealed)
     resource = attributes.get("resource") or FabricSparkResource
     return Workspace(
         job,

@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     import polars as pl
 
+    from fabric_assets.engines.local.resource import LocalJob
+    from fabric_assets.pipelines.results import PipelineRun
     from fabric_assets.project.settings import Project
 
 _FRAME = "fabric-assets: a DataFrame in this file"
@@ -115,14 +119,59 @@ class OneLake:
                 raise RuntimeError(f"The notebook exits before {function} can be called.")
             return pickle.loads(Path(scratch, "value").read_bytes())
 
-    def _run(self, path: Path, parameters: dict[str, Any], last_cell: str = "") -> str | None:
+    def run_pipeline(
+        self,
+        pipeline: str | Path,
+        parameters: dict[str, Any] | None = None,
+        *,
+        at: "datetime | None" = None,
+        raise_on_error: bool = True,
+    ) -> "PipelineRun":
+        """Runs the pipeline in a folder such as `ws/Nightly.DataPipeline`, and no set-up notebook.
+
+        Example:
+            run = onelake.run_pipeline("ws/Nightly.DataPipeline", {"region": "eu"})
+            assert run["Get sources"].output["count"] == 2
+        """
+        from fabric_assets.errors import NotebookError
+        from fabric_assets.pipelines.interpreter import Interpreter
+        from fabric_assets.pipelines.working import LocalWorker
+        from fabric_assets.project.reader import read_manifest
+        from fabric_assets.project.settings import unknown
+
+        path = Path(pipeline).resolve()
+        project = _project_around(path)
+        self._place_tables(project)
+        manifest = read_manifest(project)
+        entry = manifest.pipeline_at.get(path.relative_to(project.folder.path).as_posix())
+        if entry is None:
+            raise unknown("pipeline at", str(pipeline), manifest.pipeline_at)
+        settings = (project.config.pipelines or {}).get(entry.name)
+        given = (settings.parameters if settings else {}) | (parameters or {})
+        for name in given.keys() - entry.parameters.keys():
+            raise unknown(f"parameter of {entry.name} named", name, entry.parameters)
+        worker = LocalWorker(project, self.path, self._job(project), print, at=at)
+        run = Interpreter(project, manifest, worker, at).run(entry, given)
+        if run.cause and raise_on_error:
+            raise NotebookError(run.cause.failure)
+        return run
+
+    def _job(self, project: "Project") -> "LocalJob":
         import logging
         from datetime import timedelta
 
         from fabric_assets.engines.local.resource import LocalJob, Terminal
+        from fabric_assets.lakehouse.files import Lakehouse
+
+        job = LocalJob(timedelta(hours=1), Lakehouse.in_folder(self.path), workspace=project.folder)
+        job.log = logging.getLogger("onelake")
+        job.log.setLevel(logging.INFO)
+        job.terminal = Terminal(input)
+        return job
+
+    def _run(self, path: Path, parameters: dict[str, Any], last_cell: str = "") -> str | None:
         from fabric_assets.engines.runner import Compute
         from fabric_assets.errors import FabricAssetsError
-        from fabric_assets.lakehouse.files import Lakehouse
         from fabric_assets.notebook_source.notebook import plain_values
 
         project = _project_around(path)
@@ -130,14 +179,9 @@ class OneLake:
         item = project.item(str(path))
         values = plain_values(project.config.of(item.name).parameters | parameters)
         notebook = project.folder.notebook(item).for_parameters(values)
-        log = logging.getLogger("onelake")
-        log.setLevel(logging.INFO)
-        job = LocalJob(timedelta(hours=1), Lakehouse.in_folder(self.path), workspace=project.folder)
-        job.log = log
-        job.terminal = Terminal(input)
         try:
             program = notebook.with_last_cell(last_cell) if last_cell else notebook
-            return job.run(program, values, Compute()).exit_value
+            return self._job(project).run(program, values, Compute()).exit_value
         except FabricAssetsError as error:
             error.add_note(error.detail)
             raise error.with_traceback(None) from None

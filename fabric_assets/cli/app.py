@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from contextlib import AbstractContextManager, suppress
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -49,6 +49,13 @@ Parameters = Annotated[
     list[str] | None,
     typer.Option("--param", metavar="NAME=VALUE", help="Of a workspace: a parameter. It repeats."),
 ]
+Pipeline = Annotated[
+    str | None, typer.Option(help="Of a workspace: this pipeline, in the place of its own job.")
+]
+At = Annotated[
+    datetime | None,
+    typer.Option(parser=datetime.fromisoformat, metavar="TIME", help="What utcNow() gives."),
+]
 First = Annotated[
     datetime | None, typer.Option("--from", formats=_ISO, help="First day. By default the last.")
 ]
@@ -84,7 +91,9 @@ def run(
     notebook: Annotated[
         list[str] | None, typer.Option(help="Of a workspace: just this notebook. It repeats.")
     ] = None,
+    pipeline: Pipeline = None,
     param: Parameters = None,
+    at: At = None,
     pdb: Annotated[
         bool, typer.Option("--pdb", help="Of a workspace: open the debugger at an error.")
     ] = False,
@@ -104,8 +113,8 @@ def run(
     if folder := _workspace(name):
         if sample or take_over or max_rejected is not None:
             raise SettingsError("That option is for a feed, and this is a workspace's folder.")
-        if on_fabric and (pdb or on_save):
-            raise SettingsError("--pdb and --on-save work only on this machine.")
+        if on_fabric and (pdb or on_save or at):
+            raise SettingsError("--pdb, --on-save and --at work only on this machine.")
         on_fabric = not (pdb or on_save) and _where_to_run(on_fabric)
         if not on_fabric:
             _start_spark_early(folder)
@@ -114,8 +123,10 @@ def run(
 
         first_day, last_day = first and first.date(), last and last.date()
         _load_environment(first_day or last_day)
-        choice = Choice(notebook or [], _parameters(param))
-        chosen = RunOptions(on_fabric, choice, first_day, last_day, resume, force, module, pdb)
+        choice = Choice(notebook or [], _parameters(param), pipeline)
+        chosen = RunOptions(
+            on_fabric, choice, first_day, last_day, resume, force, module, pdb, _in_utc(at)
+        )
         if on_save:
             from fabric_assets.cli.on_save import run_on_save
 
@@ -123,7 +134,7 @@ def run(
         else:
             _exit(run_workspace(folder, chosen))
         return
-    if notebook or param or pdb or on_save or resume or on_fabric is not None:
+    if notebook or pipeline or at or param or pdb or on_save or resume or on_fabric is not None:
         raise SettingsError(f"That option needs a workspace's folder, and '{name or ''}' is none.")
     _start_engine_early()
     from fabric_assets.cli.run import run_days
@@ -138,12 +149,13 @@ def run(
 def plan(
     folder: Path,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    pipeline: Pipeline = None,
     module: Module = None,
 ) -> None:
     """Show what a workspace's folder would run, in order, and what is left out. Runs nothing."""
     from fabric_assets.cli.plan import show_plan
 
-    show_plan(folder, as_json, module)
+    show_plan(folder, as_json, module, pipeline)
 
 
 @app.command()
@@ -331,6 +343,10 @@ def _start_spark_early(path: Path) -> None:
             workers.start_early(launch.for_notebook(first, environment, fetch_nothing))
 
 
+def _in_utc(time: datetime | None) -> datetime | None:
+    return time and time.replace(tzinfo=time.tzinfo or UTC)
+
+
 def _parameters(given: list[str] | None) -> dict[str, str]:
     pairs = [text.partition("=") for text in given or ()]
     if not all(name and sign for name, sign, _ in pairs):
@@ -350,10 +366,11 @@ def _where_to_run(on_fabric: bool | None) -> bool:
 
 
 def _workspace(name: str | None) -> Path | None:
-    """A dataset's name may be a folder's too, so a bare name must hold a notebook."""
+    """A dataset's name may be a folder's too, so a bare name must hold a notebook or pipeline."""
     if not name or not Path(name).is_dir():
         return None
-    return Path(name) if "/" in name or any(Path(name).rglob("*.Notebook")) else None
+    items = (Path(name).rglob(f"*.{kind}") for kind in ("Notebook", "DataPipeline"))
+    return Path(name) if "/" in name or any(map(any, items)) else None
 
 
 def _load_environment(first_day: date | None = None) -> None:

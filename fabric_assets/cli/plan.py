@@ -1,10 +1,13 @@
 """`plan`: what a workspace would run. It needs neither Dagster nor Java."""
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+from dotenv import dotenv_values
 
 from fabric_assets.checks.tables import load_schema
 from fabric_assets.cli.layout import has_own_definitions
@@ -13,9 +16,10 @@ from fabric_assets.config import Timing
 from fabric_assets.notebook_source.environment import environment_of
 from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.doubts import as_message
-from fabric_assets.project.job import Job, plan_job
+from fabric_assets.project.job import Choice, Job, plan_job
 from fabric_assets.project.manifest import NotebookEntry, PipelineEntry
 from fabric_assets.project.notebooks import unresolved_in
+from fabric_assets.project.revealed import read_revealed, revealed_file
 from fabric_assets.project.settings import Project, WorkspaceConfig
 from fabric_assets.project.steps import Step
 
@@ -23,8 +27,11 @@ _LISTED = 6
 _NOT_RUN_LISTED = 30
 
 
-def show_plan(folder: Path, as_json: bool, module: str | None) -> None:
-    job = plan_job(Project.load(folder, _attributes(folder, module)))
+def show_plan(folder: Path, as_json: bool, module: str | None, pipeline: str | None) -> None:
+    onelake = os.environ.get("LOCAL_ONELAKE") or dotenv_values(".env").get("LOCAL_ONELAKE")
+    revealed = read_revealed(revealed_file(Path(onelake or "onelake").expanduser(), folder))
+    project = Project.load(folder, _attributes(folder, module))
+    job = plan_job(project, choice=Choice(pipeline=pipeline), revealed=revealed)
     _check_settings(job)
     if as_json:
         print(json.dumps(_as_json(job), indent=1))
@@ -40,6 +47,7 @@ def show_plan(folder: Path, as_json: bool, module: str | None) -> None:
     ]
     unresolved += (line for pipeline in job.manifest.pipelines for line in _faults_of(pipeline))
     _section("Unresolved", unresolved)
+    _section("Faults, which stop a run", job.faults)
     _section("Warnings", job.warnings)
     show_not_run(job)
     if job.questions:
@@ -49,8 +57,11 @@ def show_plan(folder: Path, as_json: bool, module: str | None) -> None:
 
 def _runtimes(job: Job) -> Iterable[str]:
     by_runtime = defaultdict(list)
-    for step in job.steps:
-        by_runtime[_runtime_of(job, step.entry)].append(step.name)
+    within = {name for step in job.steps if step.is_pipeline for name in step.reading.children}
+    paths = {step.entry.path for step in job.steps}
+    for entry in job.manifest.notebooks:
+        if entry.path in paths or entry.name in within:
+            by_runtime[_runtime_of(job, entry)].append(entry.name)
     return (
         f"{runtime}: {_some(names, _LISTED)}" for runtime, names in by_runtime.items() if runtime
     )
@@ -92,7 +103,7 @@ def _check_settings(job: Job) -> None:
 
 
 def _headline(job: Job) -> str:
-    if job.questions:
+    if job.questions and not any(step.is_pipeline for step in job.steps):
         return "The job is in doubt: see the questions below. The notebooks, by their lineage:"
     if job.pipelines:
         return f"The job is the pipeline {' and '.join(job.pipelines)}:"
@@ -103,9 +114,13 @@ def _as_json(job: Job) -> dict[str, Any]:
     steps = {step.entry.path: step for step in job.steps}
     others = [entry for entry in job.manifest.notebooks if entry.path not in steps]
     reasons = {item.path: reason for item, reason in job.not_run.items()}
-    notebooks = [_facts(job, step.entry, None) for step in job.steps]
+    own = (job.manifest.notebook_at.get(path) for path in steps)
+    notebooks = [_facts(job, entry, None) for entry in own if entry]
+    reasons = {entry.path: "another notebook runs it" for entry in others} | reasons
+    within = {name for step in job.steps if step.is_pipeline for name in step.reading.children}
     notebooks += (
-        _facts(job, entry, reasons.get(entry.path, "another notebook runs it")) for entry in others
+        _facts(job, entry, None if entry.name in within else reasons[entry.path])
+        for entry in others
     )
     return {
         "pipelines": job.pipelines,
@@ -114,6 +129,7 @@ def _as_json(job: Job) -> dict[str, Any]:
             line for pipeline in job.manifest.pipelines for line in _faults_of(pipeline)
         ],
         "questions": [{"text": q.text, "settings": q.settings} for q in job.questions],
+        "faults": job.faults,
         "warnings": job.warnings,
     }
 
@@ -131,7 +147,9 @@ def _facts(job: Job, entry: NotebookEntry, left_out: str | None) -> dict[str, ob
 
 
 def _show_step(number: int, step: Step) -> None:
-    notes = " (set-up)" * step.is_setup + " (daily)" * step.takes_day
+    notes = (
+        " (one step)" * step.is_pipeline + " (set-up)" * step.is_setup + " (daily)" * step.takes_day
+    )
     out.print(f"{number:>3}. {step.name}{notes}", style="bold")
     files = [place for place in step.reading.places(*FILLING) if not place.is_table]
     if step.after:

@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
-from datetime import date
+from datetime import date, datetime
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,7 +33,14 @@ from fabric_assets.steps.dataset import COMMAND_TAG
 from fabric_assets.workspace.definitions import definitions_of
 from fabric_assets.workspace.nights import LAST_DAY_TAG
 from fabric_assets.workspace.records import WorkspaceRecords
-from fabric_assets.workspace.repeats import ADVICE, FORCE_TAG, RepeatGuard, Request
+from fabric_assets.workspace.repeats import (
+    ADVICE,
+    AT_TAG,
+    FORCE_TAG,
+    RESUME_TAG,
+    RepeatGuard,
+    Request,
+)
 from fabric_assets.workspace.resume import Remainder, days_not_begun, remainder_of, unfinished_days
 from fabric_assets.workspace.run import WorkspaceRun, close_night, refuse_repeats
 from fabric_assets.workspace.sites import LocalSite
@@ -56,6 +63,7 @@ class RunOptions:
     force: bool = False
     module: str | None = None
     stops_at_error: bool = False  # in the debugger
+    at: datetime | None = None
 
 
 def run_workspace(folder: Path, options: RunOptions, *, lists_the_rest: bool = True) -> bool:
@@ -76,6 +84,7 @@ def run_workspace(folder: Path, options: RunOptions, *, lists_the_rest: bool = T
         status = stack.enter_context(err.status("Starting"))
         if isinstance(workspace.site, LocalSite):
             workspace.site.terminal = Terminal(partial(_ask, status), options.stops_at_error)
+            workspace.site.show_activity = out.print
         runner = _Runner(workspace, instance, options, partial(show_progress, status))
         runner.run_nights()
     has_passed = runner.report()
@@ -171,7 +180,7 @@ class _Runner:
 
     def _guard(self, day: str) -> RepeatGuard:
         tables = Tables(self._workspace.site.lakehouse)
-        request = Request(day, is_forced=self._options.force)
+        request = Request(day, is_forced=self._options.force, resumes=self._options.resume)
         return RepeatGuard(self._workspace.job, self._records, tables, request)
 
     def _nights(self, days: list[str]) -> Iterator[tuple[str, Remainder | None]]:
@@ -196,6 +205,10 @@ class _Runner:
         tags = {"dagster/max_retries": "0", COMMAND_TAG: "true", HOST_TAG: this_host()}
         if self._options.force:
             tags[FORCE_TAG] = "true"
+        if self._options.resume:
+            tags[RESUME_TAG] = "true"
+        if self._options.at:
+            tags[AT_TAG] = self._options.at.isoformat()
         if day:
             tags["dagster/partition"] = day
             tags[LAST_DAY_TAG] = max(self._named_days, default=day)

@@ -25,6 +25,8 @@ class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
     setup: Annotated[list[str] | None, _as("setup")] = None
     logs: Annotated[list[str] | None, _as("logs")] = None
     items: Annotated[dict[str, str] | None, _as("items")] = None
+    runtime: Annotated[str | None, _as("runtime")] = None
+    local: Annotated[dict[str, Any] | None, _as("local")] = None
     own_assets: Annotated[list[str] | None, _as("own_assets")] = None
     include: Annotated[list[str] | None, _as("include")] = None
     exclude: Annotated[list[str] | None, _as("exclude")] = None

@@ -1,23 +1,26 @@
 """Looks into a Data Pipeline's activities, which are kept as Fabric wrote them."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Names, Place
+from fabric_assets.errors import SettingsError
+from fabric_assets.expressions.evaluation import Scope
+from fabric_assets.expressions.functions import to_bool, to_float, to_int, to_json
+from fabric_assets.expressions.values import ExpressionError, Opaque, as_text
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, LakehouseFacts, Names, Place
 
 Activity = Mapping[str, Any]
 
 _NESTED_LISTS = ("activities", "ifTrueActivities", "ifFalseActivities", "defaultActivities")
-_PARAMETER = re.compile(r"(?i)@\s*pipeline\(\)\.parameters\.(\w+)\s*")
-_PARAMETER_AS_TEXT = re.compile(r"(?i)@\{\s*pipeline\(\)\.parameters\.(\w+)\s*\}")
 
 
 class Computed(Exception):
     """A value is an expression, which only a run works out."""
 
 
-class RunsDay:
+class RunsDay(Opaque):
     """Stands for the value of a pipeline's `day_parameter`."""
 
 
@@ -34,15 +37,49 @@ def is_inactive(activity: Activity) -> bool:
     return str(activity.get("state")).lower() == "inactive"
 
 
+def inner_lists(activity: Activity) -> Iterator[list[Activity]]:
+    """The activities of a loop, or of each branch."""
+    settings = settings_of(activity)
+    lists = [settings.get(name) for name in _NESTED_LISTS]
+    lists += (case.get("activities") for case in settings.get("cases") or ())
+    return filter(None, lists)
+
+
+def own_settings(activity: Activity) -> dict[str, Any]:
+    """Without the activities within it."""
+    nested = (*_NESTED_LISTS, "cases")
+    return {name: value for name, value in settings_of(activity).items() if name not in nested}
+
+
 def all_activities(activities: Iterable[Activity]) -> Iterator[Activity]:
     """These, and those in their loops and branches. Inactive ones are included."""
     for activity in activities:
         yield activity
-        settings = settings_of(activity)
-        for name in _NESTED_LISTS:
-            yield from all_activities(settings.get(name) or ())
-        for case in settings.get("cases") or ():
-            yield from all_activities(case.get("activities") or ())
+        for inner in inner_lists(activity):
+            yield from all_activities(inner)
+
+
+def dependencies_of(activity: Activity) -> list[tuple[str, list[str]]]:
+    """Each activity that it follows, with the conditions of which one must hold. In lower case."""
+    return [
+        (str(entry.get("activity")).lower(), [c.lower() for c in entry["dependencyConditions"]])
+        for entry in activity.get("dependsOn") or ()
+    ]
+
+
+def in_order(activities: Iterable[Activity]) -> list[Activity]:
+    """Each after those that it follows, and else as written. Raises ValueError if none can be."""
+    waiting = {activity["name"].lower(): activity for activity in activities}
+    needs = {name: {n for n, _ in dependencies_of(activity)} for name, activity in waiting.items()}
+    if missing := set().union(*needs.values()) - needs.keys():
+        raise ValueError(f"An activity waits for '{min(missing)}', which is none beside it.")
+    ordered = []
+    while waiting:
+        ready = next((name for name in waiting if needs[name].isdisjoint(waiting)), None)
+        if ready is None:
+            raise ValueError("Its activities wait for each other.")
+        ordered.append(waiting.pop(ready))
+    return ordered
 
 
 def callee_of(activity: Activity) -> tuple[str, Any] | None:
@@ -64,68 +101,119 @@ def waits_for_child(activity: Activity) -> bool:
     return bool(settings_of(activity).get("waitOnCompletion", default))
 
 
-def constant(value: Any, parameters: Mapping[str, Any]) -> Any:
-    """A value that is written out, or that just names one of the pipeline's `parameters`.
+def scope_before_a_run(
+    parameters: Mapping[str, Any], library_variables: Mapping[str, Any] = {}
+) -> Scope:
+    """In it, an expression has a value only if that is the same in every run."""
+    varying = ["DataFactory", "Pipeline", "PipelineName", "RunId", "GroupId"]
+    varying += ["TriggerId", "TriggerName", "TriggerType", "TriggerTime", "TriggerEvent"]
+    varying += ["TriggeredByPipelineName", "TriggeredByPipelineRunId"]
+    known = {"parameters": dict(parameters), "libraryVariables": dict(library_variables)}
+    return Scope(dict.fromkeys(varying, Opaque()) | known)
 
-    Raises Computed for any other expression.
+
+def constant(setting: Any, scope: Scope) -> Any:
+    """A setting's value, or the run's day. Raises Computed if only a run can work it out.
 
     Example:
-        constant({"value": "@pipeline().parameters.region"}, {"region": "eu"}) == "eu"
+        constant("@pipeline().parameters.region", scope_before_a_run({"region": "eu"})) == "eu"
     """
-    while isinstance(value, dict) and value.keys() <= {"value", "type"}:
-        value = value.get("value")
-    if not isinstance(value, str) or not re.search(r"^@|@\{", value):
-        return value
-    named = _PARAMETER.fullmatch(value) or _PARAMETER_AS_TEXT.fullmatch(value)
-    if not named or named[1] not in parameters:
-        raise Computed(value)
-    given = parameters[named[1]]
-    if named.re is _PARAMETER_AS_TEXT and not isinstance(given, str | RunsDay):
-        raise Computed(value)
-    return given
-
-
-def notebook_argument(given: Any, parameters: Mapping[str, Any]) -> Any:
-    """The constant that an activity passes to a notebook, in the type that it declares."""
-    value = constant(given, parameters)
-    if isinstance(value, RunsDay):
-        return value
-    if not isinstance(value, str | int | float):
-        raise Computed(str(value))
-    declared = str(given.get("type")).lower() if isinstance(given, dict) else ""
     try:
-        match declared:
-            case "int":
-                return int(value)
-            case "float":
-                return float(value)
-            case "bool":
-                return str(value).lower() == "true"
-            case "string":
-                return str(value)
-    except ValueError:
-        raise Computed(str(value)) from None
+        value = scope.evaluate(setting)
+    except ExpressionError:
+        raise Computed from None
+    if isinstance(value, Opaque) and not isinstance(value, RunsDay):
+        raise Computed
     return value
 
 
-def copy_destination(
-    activity: Activity, names: Names, parameters: Mapping[str, Any]
-) -> Place | None:
-    """The table or folder of a lakehouse that a Copy fills, if that is written out."""
-    dataset = (settings_of(activity).get("sink") or {}).get("datasetSettings") or {}
-    link = dataset.get("linkedService") or dataset.get("connectionSettings") or {}
-    guid = ((link.get("properties") or {}).get("typeProperties") or {}).get("artifactId")
-    candidates = (names.lakehouses.get(str(name).lower()) for name in (guid, link.get("name")))
-    lakehouse = next(filter(None, candidates), None)
-    if lakehouse is None:
-        return None
-    settings = settings_of(dataset)
+def of_type(value: Any, declared: object) -> Any:
+    """A parameter's value in the type that is declared for it. Raises ValueError if it has none."""
+    if value is None or isinstance(value, Opaque):
+        return value
+    match str(declared).lower():
+        case "int" | "integer":
+            return to_int(value)
+        case "float":
+            return to_float(value)
+        case "bool" | "boolean":
+            return to_bool(value)
+        case "string":
+            return as_text(value)
+        case "securestring":
+            return as_text(value.get("value") if isinstance(value, dict) else value)
+        case "array" | "object":
+            return to_json(value)
+    return value
+
+
+def split_argument(given: Any) -> tuple[Any, object]:
+    """A notebook's parameter is written with its type, as `{"value": ..., "type": "int"}`."""
+    if isinstance(given, dict) and str(given.get("type")).lower() != "expression":
+        return given.get("value"), given.get("type")
+    return given, None
+
+
+def notebook_argument(given: Any, scope: Scope) -> Any:
+    """The constant that an activity passes to a notebook, in the type that it declares."""
+    setting, declared = split_argument(given)
     try:
-        table = constant(settings.get("table"), parameters)
-        schema = constant(settings.get("schema"), parameters)
-        folder = constant((settings.get("location") or {}).get("folderPath"), parameters)
-    except Computed:
-        return None
-    if dataset.get("type") == "LakehouseTable" and table:
-        return names.table(["", lakehouse.name, schema or DEFAULT_SCHEMA, table])
-    return Place(lakehouse.name, f"Files/{folder.strip('/')}") if folder else None
+        value = of_type(constant(setting, scope), declared)
+    except (ValueError, TypeError):
+        raise Computed from None
+    if not isinstance(value, str | int | float | RunsDay):
+        raise Computed
+    return value
+
+
+def connection_of(dataset: Mapping[str, Any]) -> tuple[str, Any, Any]:
+    """The type of a dataset's store in lower case, its item's id, and its name."""
+    link = dataset.get("linkedService") or dataset.get("connectionSettings") or {}
+    properties = link.get("properties") or {}
+    item_id = (properties.get("typeProperties") or {}).get("artifactId")
+    return str(properties.get("type")).lower(), item_id, link.get("name")
+
+
+def lakehouse_of(item_id: object, name: object, names: Names) -> LakehouseFacts | None:
+    """By its id, or else by its connection's name."""
+    made_up = (facts for facts in names.lakehouses.values() if facts.id == item_id)
+    by_id = names.lakehouses.get(str(item_id).lower()) or next(made_up, None)
+    return by_id or names.lakehouses.get(str(name).lower())
+
+
+def datasets_of(activity: Activity) -> dict[str, Mapping[str, Any]]:
+    """Those that it has of a "source" and a "sink". That of a Delete counts as its source."""
+    settings = settings_of(activity)
+    sink = settings.get("sink") or settings.get("destination") or {}
+    source = settings.get("datasetSettings") or (settings.get("source") or {}).get(
+        "datasetSettings"
+    )
+    datasets = {"source": source, "sink": sink.get("datasetSettings")}
+    return {side: dataset for side, dataset in datasets.items() if dataset}
+
+
+def place_of(dataset: Mapping[str, Any], names: Names, scope: Scope) -> Place | None:
+    """The table, file or folder of a lakehouse that a dataset names, if that is written out."""
+
+    def text(setting: Any) -> str:
+        value = constant(setting, scope)
+        if not isinstance(value, str | None):
+            raise Computed
+        return (value or "").strip("/")
+
+    kind, item_id, name = connection_of(dataset)
+    settings = settings_of(dataset)
+    location = settings.get("location") or {}
+    try:
+        lakehouse = lakehouse_of(text(item_id), text(name), names) if kind == "lakehouse" else None
+        if lakehouse and (table := text(settings.get("table"))):
+            schema = text(settings.get("schema")) or DEFAULT_SCHEMA
+            return replace(names.table(["", lakehouse.name, schema, table]), workspace=None)
+        if lakehouse and location:
+            path = "/".join(filter(None, ["Files", text(location.get("folderPath"))]))
+            with suppress(Computed):
+                path = f"{path}/{text(location.get('fileName'))}".rstrip("/")
+            return Place(lakehouse.name, path)
+    except (Computed, SettingsError):
+        pass
+    return None

@@ -4,10 +4,10 @@ with constant values. Each of its notebooks can then be a step of its own.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from fabric_assets.errors import SettingsError
+from fabric_assets.expressions.evaluation import Scope
 from fabric_assets.project import activities
 from fabric_assets.project.activities import Activity, Computed
 from fabric_assets.project.manifest import Manifest, PipelineEntry
@@ -16,12 +16,6 @@ from fabric_assets.project.settings import Project
 
 class NotAChain(Exception):
     """Its text names the activity, and says why."""
-
-
-class UnknownItem(NotAChain):
-    def __init__(self, activity: str, reference: str) -> None:
-        super().__init__(f"{activity} calls {reference}, which is the id of no item in the folder.")
-        self.reference = reference
 
 
 @dataclass(frozen=True)
@@ -36,6 +30,7 @@ class Chain:
 
     project: Project
     manifest: Manifest
+    on_fabric: bool
     calls: dict[str, Call] = field(default_factory=dict)  # by the notebook's path, in order
     pipelines: list[str] = field(default_factory=list)  # by path, with the children
 
@@ -51,22 +46,27 @@ class Chain:
         if pipeline.path in self.pipelines:
             raise NotAChain(f"The pipeline {pipeline.name} is called more than once.")
         self.pipelines.append(pipeline.path)
-        parameters = pipeline.defaults | dict(given)
-        by_name = {activity["name"].lower(): activity for activity in pipeline.activities}
+        scope = pipeline.scope_before_a_run(given, self.project.folder)
+        try:
+            by_name = {one["name"].lower(): one for one in activities.in_order(pipeline.activities)}
+        except ValueError as error:
+            raise NotAChain(str(error)) from None
         needs = {name: _needs(pipeline, activity) for name, activity in by_name.items()}
         ends: dict[str, frozenset[str]] = {}
-        for name in _in_order(pipeline, needs):
+        for name in by_name:
             start = frozenset().union(*map(ends.__getitem__, needs[name])) or before
             where = f"{pipeline.name}/{by_name[name]['name']}"
+            if self.project.config.local.stands_in_for(where) and not self.on_fabric:
+                raise NotAChain(f"`local` names {where}.")
             try:
-                ends[name] = self._add_activity(where, by_name[name], parameters, start)
+                ends[name] = self._add_activity(where, by_name[name], scope, start)
             except Computed:
                 raise NotAChain(f"{where} has a value that only a run works out.") from None
         followed = {name for earlier in needs.values() for name in earlier}
         return frozenset().union(*(ends[name] for name in ends.keys() - followed)) or before
 
     def _add_activity(
-        self, where: str, activity: Activity, parameters: Mapping[str, Any], before: frozenset[str]
+        self, where: str, activity: Activity, scope: Scope, before: frozenset[str]
     ) -> frozenset[str]:
         if activities.is_inactive(activity):
             mark = activity.get("onInactiveMarkAs") or "Succeeded"
@@ -77,22 +77,22 @@ class Chain:
             raise NotAChain(f"{where} is an activity of the type {activity.get('type')}.")
 
         kind, written_id = callee
-        reference = str(activities.constant(written_id, parameters))
+        reference = str(activities.constant(written_id, scope))
         if not (item := self.project.called_item(kind, reference)):
-            raise UnknownItem(where, reference)
+            raise NotAChain(f"{where} calls {reference}, which is the id of no item in the folder.")
         path = self.project.folder.path_of(item)
         passed = (activities.settings_of(activity).get("parameters") or {}).items()
         if kind == "DataPipeline":
             if not activities.waits_for_child(activity):
                 raise NotAChain(f"{where} does not wait for the pipeline that it starts.")
-            given = {name: activities.constant(value, parameters) for name, value in passed}
+            given = {name: activities.constant(value, scope) for name, value in passed}
             return self.add(self.manifest.pipeline_at[path], given, before)
 
         if path in self.calls:
             raise NotAChain(f"{where} calls {item.name} a second time.")
         settled = self.project.config.of(item.name)
         arguments = {
-            name.strip(): activities.notebook_argument(value, parameters)
+            name.strip(): activities.notebook_argument(value, scope)
             for name, value in passed
             if name.strip() not in (*settled.parameters, settled.day_parameter)
         }
@@ -111,13 +111,3 @@ def _needs(pipeline: PipelineEntry, activity: Activity) -> list[str]:
                 f"{' or '.join(conditions)}."
             )
     return [str(dependency.get("activity")).lower() for dependency in dependencies]
-
-
-def _in_order(pipeline: PipelineEntry, needs: Mapping[str, list[str]]) -> list[str]:
-    try:
-        order = list(TopologicalSorter(needs).static_order())
-    except CycleError:
-        raise SettingsError(f"The activities of {pipeline.name} wait for each other.") from None
-    if missing := [name for name in order if name not in needs]:
-        raise SettingsError(f"{pipeline.name} waits for '{missing[0]}', which is no activity.")
-    return order

@@ -9,6 +9,7 @@ import yaml
 from fabric_assets.lakehouse.names import NO_DEFAULT, Place
 from fabric_assets.project.analysis.effects import FILLING, REMOVING, Effect
 from fabric_assets.project.analysis.values import unset_in
+from fabric_assets.project.manifest import NotebookEntry
 from fabric_assets.project.notebooks import describe, open_effects, open_problems
 from fabric_assets.project.settings import FILE_NAME, WorkspaceConfig
 from fabric_assets.project.steps import Step
@@ -57,7 +58,7 @@ def _merged(first: Any, second: Any) -> Any:
 
 def doubts_about(step: Step, others: Sequence[Step]) -> Iterator[Question]:
     """What one notebook's own code leaves open."""
-    if step.entry.is_t_sql:
+    if isinstance(step.entry, NotebookEntry) and step.entry.is_t_sql:
         yield Question(
             f"{step.name} is T-SQL, which runs in a Warehouse.", {"exclude": [step.name]}
         )
@@ -70,7 +71,7 @@ def doubts_about(step: Step, others: Sequence[Step]) -> Iterator[Question]:
 def _unresolved(step: Step) -> Iterator[Question]:
     effects = open_effects(step.reading, step.config)
     if any(effect.problem == NO_DEFAULT for effect in effects):
-        likely = step.entry.likely_lakehouse
+        likely = step.entry.likely_lakehouse if isinstance(step.entry, NotebookEntry) else None
         hint = f" Its tables fit {likely}." if likely else ""
         yield Question(
             f"{step.name} has no default lakehouse.{hint}",

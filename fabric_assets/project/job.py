@@ -5,21 +5,26 @@ nothing else orders, and where it cannot, the job has questions in place of a gu
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from fabric_assets.errors import ChoiceNeeded, SettingsError
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.activities import RunsDay
 from fabric_assets.project.analysis.effects import FILLING
-from fabric_assets.project.chains import Chain, NotAChain, UnknownItem
+from fabric_assets.project.chains import Chain, NotAChain
 from fabric_assets.project.doubts import Question, as_message, doubts_about, for_notebook
 from fabric_assets.project.manifest import ItemEntry, Manifest, NotebookEntry, PipelineEntry
 from fabric_assets.project.notebooks import NotebookReader
+from fabric_assets.project.pipeline_faults import check_local_names
+from fabric_assets.project.pipeline_reading import PipelineReading
 from fabric_assets.project.reader import read_manifest
-from fabric_assets.project.settings import PipelineConfig, Project, matches, unknown
+from fabric_assets.project.revealed import Revealed
+from fabric_assets.project.settings import NotebookConfig, PipelineConfig, Project, matches, unknown
 from fabric_assets.project.steps import (
     Step,
     followers_of,
@@ -41,6 +46,7 @@ class Choice:
 
     notebooks: Sequence[str] = ()
     parameters: Mapping[str, str] = field(default_factory=dict)  # as text
+    pipeline: str | None = None
 
 
 @dataclass
@@ -52,11 +58,16 @@ class Job:
     pipelines: list[str] = field(default_factory=list)  # the names of those that are the job
     questions: list[Question] = field(default_factory=list)
     not_run: dict[ItemEntry, str] = field(default_factory=dict)  # each with the reason
+    faults: list[str] = field(default_factory=list)  # of its pipelines, which Fabric would refuse
+    cautions: list[str] = field(default_factory=list)  # about its pipelines, to say before a run
+    # Each Delete that comes before a skipped Copy, with the folder that the user may have filled.
+    endangered: list[tuple[str, Place]] = field(default_factory=list)
     whole: "Job | None" = None  # the workspace's own job, if this is the user's choice of notebooks
 
     def require_runnable(self) -> None:
         """Raises if a notebook does not parse, or if the user must first answer a question."""
-        if errors := [error for step in self.steps for error in step.reading.syntax_errors]:
+        errors = [error for step in self.steps for error in step.reading.syntax_errors]
+        if errors := errors + self.faults:
             raise SettingsError("\n".join(["Nothing was run.", *dict.fromkeys(errors)]))
         if self.questions:
             message = as_message(self.questions, self.project.config)
@@ -133,14 +144,20 @@ class Job:
 
     @property
     def warnings(self) -> list[str]:
-        return [
+        return self.cautions + [
             f"Fabric runs {name} on a schedule of its own. If this job does all of that one's "
             "work, switch it off, or the work is done twice."
             for name in (self.manifest.scheduled if self.project.config.cron else ())
         ]
 
 
-def plan_job(project: Project, *, on_fabric: bool = False, choice: Choice | None = None) -> Job:
+def plan_job(
+    project: Project,
+    *,
+    on_fabric: bool = False,
+    choice: Choice | None = None,
+    revealed: Revealed | None = None,
+) -> Job:
     """The workspace's job, or else just the chosen notebooks, in that order.
 
     Example:
@@ -148,35 +165,42 @@ def plan_job(project: Project, *, on_fabric: bool = False, choice: Choice | None
         [step.name for step in job.steps]
     """
     choice = choice or Choice()
-    planner = _Planner(project, on_fabric)
-    whole = planner.whole_job()
-    if choice.parameters and not choice.notebooks:
-        raise SettingsError("--param needs --notebook.")
+    if choice.pipeline and choice.notebooks:
+        raise SettingsError("Give either --pipeline or --notebook.")
+    planner = _Planner(project, on_fabric, revealed or {})
+    whole = planner.whole_job(choice.pipeline, {} if choice.notebooks else choice.parameters)
     return planner.chosen_notebooks(whole, choice) if choice.notebooks else whole
 
 
 class _Planner:
-    def __init__(self, project: Project, on_fabric: bool) -> None:
+    def __init__(self, project: Project, on_fabric: bool, revealed: Revealed) -> None:
         self._project = project
         self._config = project.config
         self._on_fabric = on_fabric
         self._reader = NotebookReader(project)
-        self._manifest = read_manifest(project, self._reader)
+        self._manifest = read_manifest(project, self._reader, revealed)
         self._logs = {self._manifest.table(name) for name in self._config.logs}
         self._questions: list[Question] = []
         self._reasons: dict[str, str] = {}  # why an item is not run, by its path
 
-    def whole_job(self) -> Job:
-        pipelines = self._chosen_pipelines()
-        chain = self._chain(pipelines) if pipelines else None
-        if chain:
-            called = self._steps_of(chain)
-            free = self._included(chain)
+    def whole_job(self, chosen: str | None, given: Mapping[str, str]) -> Job:
+        """`chosen` is a pipeline, and `given` are values for the pipelines' parameters."""
+        check_local_names(self._config.local, self._manifest)
+        pipelines = self._chosen_pipelines(chosen)
+        declared = [name for pipeline in pipelines for name in pipeline.parameters]
+        for name in given.keys() - set(declared) if not self._questions else ():
+            raise unknown("pipeline's parameter named", name, declared)
+        chain, readings = self._open(pipelines, given)
+        is_open = bool(pipelines) and not (self._on_fabric and self._questions)
+        if is_open:
+            called = [*self._steps_of(chain), *map(self._pipeline_step, readings)]
+            # With --pipeline, nothing else is wanted.
+            free = [] if chosen else self._included(chain, readings)
         else:  # also while the pipelines are in doubt, so that the lineage can be shown
             called, free = [], self._all_notebooks()
         steps = [*called, *free]
-        is_in_doubt = bool(self._questions)
-        self._order(steps, free)
+        is_in_doubt = bool(self._questions) and not is_open
+        self._order(steps, free, is_whole=not chosen)
         if is_in_doubt:
             del self._questions[1:]
         steps = self._with_setup_first(steps)
@@ -184,7 +208,13 @@ class _Planner:
 
         names = [pipeline.name for pipeline in pipelines]
         job = Job(self._project, self._manifest, steps, self._logs, names, self._questions)
-        job.not_run = self._not_run(job, chain.pipelines if chain else [])
+        for reading in readings:
+            job.questions += reading.questions()
+            job.faults += reading.faults
+            job.cautions += reading.cautions()
+            job.endangered += reading.endangered
+        within = [path for reading in readings for path in reading.paths]
+        job.not_run = self._not_run(job, [*chain.pipelines, *within])
         return job
 
     def chosen_notebooks(self, whole: Job, choice: Choice) -> Job:
@@ -208,9 +238,13 @@ class _Planner:
         job.not_run = dict.fromkeys(self._not_run(job, []), "--notebook does not name it")
         return job
 
-    def _chosen_pipelines(self) -> list[PipelineEntry]:
+    def _chosen_pipelines(self, chosen: str | None) -> list[PipelineEntry]:
+        by_name = {pipeline.name: pipeline for pipeline in self._manifest.pipelines}
+        if chosen and chosen not in by_name:
+            raise unknown("pipeline", chosen, by_name)
+        if chosen:
+            return [by_name[chosen]]
         if self._config.pipelines is not None:
-            by_name = {pipeline.name: pipeline for pipeline in self._manifest.pipelines}
             return [by_name[name] for name in self._config.pipelines]
         tops = [p for p in self._manifest.top_pipelines if p.name not in self._config.run_items]
         if len(tops) > 1:
@@ -225,35 +259,40 @@ class _Planner:
             return []
         return tops
 
-    def _chain(self, pipelines: list[PipelineEntry]) -> Chain | None:
-        chain = Chain(self._project, self._manifest)
-        try:
-            for pipeline in pipelines:
-                chain.add(pipeline, self._arguments_of(pipeline))
-        except UnknownItem as error:
-            answer = {"items": {error.reference: "<name>"}}
-            self._questions.append(Question(f"{error} Which is meant?", answer))
-        except NotAChain as error:
-            self._questions.append(
-                Question(
-                    f"{error} Only a plain chain can be run: a pipeline that calls notebooks, each "
-                    "once, in a fixed order and with constant values. Choose another pipeline, or "
-                    "run the notebooks in the order of their lineage.",
-                    {"pipelines": []},
-                )
-            )
-        else:
-            return chain
-        return None
+    def _open(
+        self, pipelines: list[PipelineEntry], given: Mapping[str, str]
+    ) -> tuple[Chain, list[PipelineReading]]:
+        """The plain chains together, and a reading of each other pipeline, which is one step."""
+        chain = Chain(self._project, self._manifest, self._on_fabric)
+        readings = []
+        for pipeline in pipelines:
+            settings = (self._config.pipelines or {}).get(pipeline.name) or PipelineConfig()
+            arguments = _arguments_of(pipeline, settings, given)
+            longer = replace(chain, calls=dict(chain.calls), pipelines=list(chain.pipelines))
+            try:
+                if settings.one_step:
+                    raise NotAChain(f"{pipeline.name} is to be one step.")
+                longer.add(pipeline, arguments)
+            except NotAChain as error:
+                if self._on_fabric:
+                    self._questions.append(_only_chains_on_fabric(error))
+                else:
+                    reader = self._reader
+                    readings.append(
+                        PipelineReading(self._project, self._manifest, reader, pipeline, arguments)
+                    )
+            else:
+                chain = longer
+        return chain, readings
 
-    def _arguments_of(self, pipeline: PipelineEntry) -> dict[str, Any]:
-        settings = (self._config.pipelines or {}).get(pipeline.name) or PipelineConfig()
-        day = {settings.day_parameter: RunsDay()} if settings.day_parameter else {}
-        arguments = settings.parameters | day
-        for name in arguments:
-            if name not in pipeline.defaults and not pipeline.error:
-                raise unknown(f"parameter of {pipeline.name} named", name, pipeline.defaults)
-        return arguments
+    def _pipeline_step(self, pipeline: PipelineReading) -> Step:
+        return Step(
+            pipeline.entry,
+            NotebookConfig(),
+            pipeline.arguments,
+            pipeline.reading(),
+            pipeline.code_version(),
+        )
 
     def _step(
         self, entry: NotebookEntry, passed: Mapping[str, Any] = {}, given: Mapping[str, Any] = {}
@@ -288,15 +327,14 @@ class _Planner:
             ends[path] = [steps[path]] if path in steps else earlier
         return list(steps.values())
 
-    def _included(self, chain: Chain) -> list[Step]:
+    def _included(self, chain: Chain, readings: list[PipelineReading]) -> list[Step]:
         """A bare `*` names no notebook, so it adds none to a pipeline."""
         patterns = [pattern for pattern in self._config.include if pattern != "*"]
+        called = {*chain.calls, *(path for reading in readings for path in reading.paths)}
         return [
             self._step(entry)
             for entry in self._manifest.notebooks
-            if entry.path not in chain.calls
-            and matches(entry.name, patterns)
-            and self._may_run(entry)
+            if entry.path not in called and matches(entry.name, patterns) and self._may_run(entry)
         ]
 
     def _all_notebooks(self) -> list[Step]:
@@ -314,9 +352,9 @@ class _Planner:
         parts = {part for name, part in calls if (part, name) not in calls}
         return [step for step in steps if step.name not in parts or step.name in include]
 
-    def _order(self, steps: list[Step], free: list[Step]) -> None:
+    def _order(self, steps: list[Step], free: list[Step], *, is_whole: bool) -> None:
         """Links the steps. `free` are those that no pipeline orders, where doubt is a question."""
-        self._follow_settings(steps)
+        self._follow_settings(steps, is_whole)
         told = {step: set(step.after) for step in steps}
 
         def is_told_to_follow(first: Step, second: Step) -> bool:
@@ -342,14 +380,15 @@ class _Planner:
         for step in free:
             self._questions += doubts_about(step, steps)
 
-    def _follow_settings(self, steps: list[Step]) -> None:
-        by_name = {step.name: step for step in steps}
+    def _follow_settings(self, steps: list[Step], is_whole: bool) -> None:
+        by_name = {part: step for step in steps if step.is_pipeline for part in step.reading.parts}
+        by_name |= {step.name: step for step in steps}
         for step in steps:
             for name in step.config.after or ():
                 if name in self._config.setup:
                     continue
                 if name not in by_name:
-                    if self._questions:  # which notebooks are in the job is not known yet
+                    if self._questions or not is_whole:  # it may be in the workspace's own job
                         continue
                     raise SettingsError(
                         f"{step.name} is to run after {name}, which is not in the job. Name that "
@@ -390,6 +429,31 @@ class _Planner:
             elif not self._on_fabric or job.whole:
                 not_run[item] = "`run_items` are run only on Fabric"
         return not_run
+
+
+def _arguments_of(
+    pipeline: PipelineEntry, settings: PipelineConfig, given: Mapping[str, str]
+) -> dict[str, Any]:
+    day = {settings.day_parameter: RunsDay()} if settings.day_parameter else {}
+    arguments = to_jsonable_python(settings.parameters) | day
+    for name in arguments:
+        if name not in pipeline.parameters and not pipeline.error:
+            raise unknown(f"parameter of {pipeline.name} named", name, pipeline.parameters)
+    arguments |= {name: text for name, text in given.items() if name in pipeline.parameters}
+    try:
+        values = pipeline.values(arguments)
+    except ValueError as error:
+        raise SettingsError(str(error)) from None
+    return {name: values.get(name) for name in arguments}
+
+
+def _only_chains_on_fabric(error: NotAChain) -> Question:
+    return Question(
+        f"{error} On Fabric, only a plain chain can be run: a pipeline that calls notebooks, each "
+        "once, in a fixed order and with constant values. Choose another pipeline, or run the "
+        "notebooks in the order of their lineage.",
+        {"pipelines": []},
+    )
 
 
 def _link(first: Step, second: Step, through: Place | None = None) -> None:

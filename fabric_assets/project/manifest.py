@@ -3,13 +3,19 @@
 The manifest describes. It never decides what runs: see `job` for that.
 """
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel
 
+from fabric_assets.expressions.evaluation import Scope
+from fabric_assets.expressions.values import Missing, Opaque, key_in
 from fabric_assets.lakehouse.names import Place
+from fabric_assets.notebook_source.folder import Folder
 from fabric_assets.notebook_source.sql import name_parts
+from fabric_assets.project.activities import of_type, scope_before_a_run
+from fabric_assets.project.analysis.effects import Effect
 from fabric_assets.project.analysis.reading import Reading
 from fabric_assets.project.settings import unknown
 
@@ -34,6 +40,7 @@ class PipelineEntry(ItemEntry, frozen=True):
     calls: tuple[str, ...] = ()  # the paths of the notebooks and pipelines that it names
     copies_to: tuple[Place, ...] = ()
     unresolved: tuple[str, ...] = ()
+    revealed: tuple[Effect, ...] = ()  # the writes that only its runs on this machine have shown
     error: str | None = None  # why it cannot be read
 
     @property
@@ -41,10 +48,40 @@ class PipelineEntry(ItemEntry, frozen=True):
         return self.properties.get("activities") or []
 
     @property
-    def defaults(self) -> dict[str, Any]:
-        """Each parameter's default value, or None."""
-        declared = self.properties.get("parameters") or {}
-        return {name: about.get("defaultValue") for name, about in declared.items()}
+    def parameters(self) -> dict[str, dict[str, Any]]:
+        """The type and default of each, by its name."""
+        return self.properties.get("parameters") or {}
+
+    def values(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Each parameter's value in a run, in its type. Raises ValueError if one does not fit."""
+        values = {}
+        for name, about in self.parameters.items():
+            key = key_in(given, name)
+            value = about.get("defaultValue") if key is None else given[key]
+            try:
+                is_blank = value == "" and "string" not in str(about.get("type")).lower()
+                values[name] = None if is_blank else of_type(value, about.get("type"))
+            except (ValueError, TypeError):
+                fault = f"The parameter {name} of {self.name} must be of type {about.get('type')}."
+                raise ValueError(fault) from None
+        return values
+
+    def library_variables(self, folder: Folder) -> dict[str, Any]:
+        """By their aliases. One that the folder lacks stops a run only if it is used."""
+        values = {}
+        for alias, about in (self.properties.get("libraryVariables") or {}).items():
+            library, name = about.get("libraryName"), about.get("variableName")
+            missing = Missing(f"The folder has no variable {name} in a library {library}.")
+            values[alias] = (folder.variables(str(library)) or {}).get(name, missing)
+        return values
+
+    def scope_before_a_run(self, given: Mapping[str, Any], folder: Folder) -> Scope:
+        variables = self.library_variables(folder)
+        known = {k: Opaque() if isinstance(v, Missing) else v for k, v in variables.items()}
+        try:
+            return scope_before_a_run(self.values(given), known)
+        except ValueError:  # the run says so
+            return scope_before_a_run(dict.fromkeys(self.parameters, Opaque()), known)
 
 
 class TableEntry(BaseModel, frozen=True):

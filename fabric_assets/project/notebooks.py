@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from fabric_assets.errors import SettingsError
+from fabric_assets.expressions.values import Opaque
 from fabric_assets.ids import fingerprint
 from fabric_assets.notebook_source.folder import Item
 from fabric_assets.notebook_source.notebook import Notebook
@@ -146,7 +147,7 @@ def typed(name: str, text: str, default: object) -> Any:
 
 
 def _constants(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if not isinstance(value, RunsDay)}
+    return {name: value for name, value in arguments.items() if not isinstance(value, Opaque)}
 
 
 def _contents_in(folder: Path) -> list[str]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from fabric_assets.errors import SettingsError
+from fabric_assets.expressions.evaluation import Scope
 from fabric_assets.lakehouse.names import GUID, NO_DEFAULT, Place
 from fabric_assets.notebook_source.folder import Folder, Item, read_json
 from fabric_assets.project import activities
@@ -20,6 +21,7 @@ from fabric_assets.project.manifest import (
     TableEntry,
 )
 from fabric_assets.project.notebooks import NotebookReader, unresolved_in
+from fabric_assets.project.revealed import Revealed
 from fabric_assets.project.settings import Project
 
 Calls = dict[Item, list[dict[str, Any]]]  # the constants of each call of a notebook
@@ -27,7 +29,9 @@ _MALFORMED = (KeyError, TypeError, AttributeError, ValueError, RecursionError, S
 _MODEL_TABLE = re.compile(r"entityName: *'?(.+?)'?\s*\n(?:\s*schemaName: *(\S+))?")
 
 
-def read_manifest(project: Project, reader: NotebookReader | None = None) -> Manifest:
+def read_manifest(
+    project: Project, reader: NotebookReader | None = None, revealed: Revealed | None = None
+) -> Manifest:
     """Reads every item of the project's folder.
 
     Example:
@@ -36,6 +40,10 @@ def read_manifest(project: Project, reader: NotebookReader | None = None) -> Man
     folder = project.folder
     calls: Calls = defaultdict(list)
     pipelines = [_pipeline(project, item, calls) for item in folder.of_type("DataPipeline")]
+    pipelines = [
+        pipeline.model_copy(update={"revealed": tuple((revealed or {}).get(pipeline.path, ()))})
+        for pipeline in pipelines
+    ]
     notebooks = list(_notebooks(project, reader or NotebookReader(project), calls))
     tables = _tables(notebooks, pipelines)
     known = [table.place for table in tables]
@@ -77,19 +85,20 @@ def _pipeline(project: Project, item: Item, calls: Calls) -> PipelineEntry:
 
 def _links(project: Project, pipeline: PipelineEntry, calls: Calls) -> dict[str, Any]:
     settings = (project.config.pipelines or {}).get(pipeline.name)
-    parameters = pipeline.defaults | (settings.parameters if settings else {})
+    scope = pipeline.scope_before_a_run(settings.parameters if settings else {}, project.folder)
     names = project.folder.names()
     called, destinations, unresolved = [], [], []
     for activity in activities.all_activities(pipeline.activities):
         where = f"{pipeline.name}/{activity['name']}"
         is_active = not activities.is_inactive(activity)
-        if is_active and (place := activities.copy_destination(activity, names, parameters)):
+        sink = activities.datasets_of(activity).get("sink", {})
+        if is_active and (place := activities.place_of(sink, names, scope)):
             destinations.append(place)
         if not (callee := activities.callee_of(activity)):
             continue
         kind, written_id = callee
         try:
-            reference = str(activities.constant(written_id, parameters))
+            reference = str(activities.constant(written_id, scope))
         except activities.Computed:
             unresolved.append(f"{where} calls an item that only a run tells.")
             continue
@@ -97,7 +106,7 @@ def _links(project: Project, pipeline: PipelineEntry, calls: Calls) -> dict[str,
         if item:
             called.append(project.folder.path_of(item))
             if is_active:
-                calls[item].append(_constant_arguments(activity, parameters))
+                calls[item].append(_constant_arguments(activity, scope))
         elif is_active:
             unresolved.append(unknown_id(where, reference))
     return {
@@ -114,13 +123,11 @@ def unknown_id(activity: str, reference: str) -> str:
     )
 
 
-def _constant_arguments(
-    activity: activities.Activity, parameters: Mapping[str, Any]
-) -> dict[str, Any]:
+def _constant_arguments(activity: activities.Activity, scope: Scope) -> dict[str, Any]:
     constants = {}
     for name, given in (activities.settings_of(activity).get("parameters") or {}).items():
         with suppress(activities.Computed):
-            constants[name.strip()] = activities.notebook_argument(given, parameters)
+            constants[name.strip()] = activities.notebook_argument(given, scope)
     return constants
 
 
@@ -175,8 +182,8 @@ def _tables(notebooks: list[NotebookEntry], pipelines: list[PipelineEntry]) -> l
         for table in notebook.reading.writes:
             writers[table].append(notebook.path)
     for pipeline in pipelines:
-        for place in pipeline.copies_to:
-            if place.is_table:
+        for place in {*pipeline.copies_to, *(effect.place for effect in pipeline.revealed)}:
+            if place and place.is_table:
                 writers[place].append(pipeline.path)
     return [
         TableEntry(place=table, readers=tuple(readers[table]), writers=tuple(writers[table]))

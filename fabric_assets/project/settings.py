@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic_core import to_jsonable_python
 
 from fabric_assets.config import Timing
 from fabric_assets.errors import SettingsError
@@ -34,6 +35,7 @@ class NotebookConfig(BaseModel, frozen=True, extra="forbid"):
 class PipelineConfig(BaseModel, frozen=True, extra="forbid"):
     parameters: dict[str, Any] = {}
     day_parameter: str | None = None
+    one_step: bool = False  # even if it is a plain chain
 
 
 class LocalConfig(BaseModel, frozen=True, extra="forbid"):
@@ -42,6 +44,23 @@ class LocalConfig(BaseModel, frozen=True, extra="forbid"):
     paths: dict[str, str] = {}
     value_set: str | None = None
     libraries: list[str] = []
+    skip: list[str] = []  # patterns of activities: `Copy from ERP`, or `Nightly/Copy from ERP`
+    outputs: Annotated[
+        dict[str, dict[str, Any]], BeforeValidator(to_jsonable_python)
+    ] = {}  # of activities, which are then skipped too
+
+    def stands_in_for(self, activity: str) -> bool:
+        """`activity` is written as `Pipeline/Activity`."""
+        return any(names_activity(pattern, activity) for pattern in (*self.skip, *self.outputs))
+
+    def output_of(self, activity: str) -> dict[str, Any] | None:
+        """The longest name that fits wins, which is the one with its pipeline."""
+        fitting = [pattern for pattern in self.outputs if names_activity(pattern, activity)]
+        return self.outputs[max(fitting, key=len)] if fitting else None
+
+
+def names_activity(pattern: str, activity: str) -> bool:
+    return any(matches(name, [pattern]) for name in (activity, activity.partition("/")[2]))
 
 
 def _with_empty_settings(pipelines: Any) -> Any:
@@ -192,7 +211,8 @@ class Project:
             raise SettingsError(f"{self.folder.path} holds no folder such as Load.Notebook.")
 
         after = [name for own in config.notebooks.values() for name in own.after or ()]
-        _require("notebook", [*config.notebooks, *after, *config.setup], notebooks)
+        _require("notebook", [*config.notebooks, *config.setup], notebooks)
+        _require("notebook", after, [*notebooks, *pipelines])
         _require("pipeline", config.pipelines or (), pipelines)
         _require("notebook or pipeline", config.items.values(), [*notebooks, *pipelines])
         for pattern in (*config.include, *config.exclude):

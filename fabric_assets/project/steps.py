@@ -12,7 +12,7 @@ from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.activities import RunsDay
 from fabric_assets.project.analysis.effects import FILLING, WIPING
 from fabric_assets.project.analysis.reading import Reading
-from fabric_assets.project.manifest import NotebookEntry
+from fabric_assets.project.manifest import ItemEntry, NotebookEntry, PipelineEntry
 from fabric_assets.project.settings import NotebookConfig
 
 Thing = TypeVar("Thing")
@@ -20,9 +20,9 @@ Thing = TypeVar("Thing")
 
 @dataclass(eq=False, repr=False)
 class Step:
-    """One notebook, with the values that the job gives it."""
+    """One notebook, or one whole pipeline, with the values that the job gives it."""
 
-    entry: NotebookEntry
+    entry: NotebookEntry | PipelineEntry
     config: NotebookConfig
     arguments: Mapping[str, Any]
     reading: Reading
@@ -53,6 +53,10 @@ class Step:
         return self.takes_day or self.needs_each_day
 
     @property
+    def is_pipeline(self) -> bool:
+        return isinstance(self.entry, PipelineEntry)
+
+    @property
     def restores(self) -> bool:
         return self.config.on_failure == "restore"
 
@@ -63,9 +67,11 @@ class Step:
         }
 
 
-def record_key_of(entry: NotebookEntry) -> str:
+def record_key_of(entry: ItemEntry) -> str:
     """Names the folder of a notebook's attempts. It stays when the notebook is moved."""
-    twin = entry.path if entry.has_twin else ""
+    twin = entry.path if isinstance(entry, NotebookEntry) and entry.has_twin else ""
+    if isinstance(entry, PipelineEntry):
+        twin = entry.type
     return record_key(entry.name, entry.name, entry.logical_id, twin)
 
 

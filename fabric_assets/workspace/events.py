@@ -15,6 +15,7 @@ from fabric_assets.steps.metadata import as_table, as_text
 from fabric_assets.workspace.gate import describe, why_held_back
 from fabric_assets.workspace.nights import Night
 from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookReport, look_at
+from fabric_assets.workspace.pipeline_attempt import PipelineAttempt
 from fabric_assets.workspace.run import WorkspaceRun, unwritten_evaluations
 from fabric_assets.workspace.specs import SCHEMA, USUAL, WRITTEN
 from fabric_assets.workspace.table_checks import SchemaVerdict
@@ -127,7 +128,8 @@ class NotebookStep:
         log = self.context.log
         log.info(f"Starting {self.step.name}" + (f" for {night.day}." if night.day else "."))
         try:
-            report = NotebookAttempt(self.context, self.run, night, self.step).make()
+            kind = PipelineAttempt if self.step.is_pipeline else NotebookAttempt
+            report = kind(self.context, self.run, night, self.step).make()
         except INTERRUPTS:
             message = f"{self.step.name} was terminated, and may have written only part of it."
             for table in self._owned:

@@ -251,7 +251,7 @@ class NotebookAttempt:
         for change in changes:
             commits = self._tables.commits(change.table, change.before, change.after)
             report.row_counts[change.table] = changed_rows(commits)
-        for table in self._job.written_by(step):
+        for table in self._tables_to_look_at():
             if table in report.versions:
                 self._look(report, table, earlier_shapes.get(table, Shape()))
             if step.restores and table in self._run.checks.schemas:
@@ -264,6 +264,9 @@ class NotebookAttempt:
         for table, verdict in report.verdicts.items():
             if not faults and self._job.owners.get(table) is step:
                 self._run.checks.record(table, self._night, verdict)
+
+    def _tables_to_look_at(self) -> list[Place]:
+        return self._job.written_by(self._step)
 
     def _look(self, report: NotebookReport, table: Place, earlier: Shape) -> None:
         name = str(table)

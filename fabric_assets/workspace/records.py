@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -23,6 +24,14 @@ from fabric_assets.workspace.tasks import Task
 _THREADS = 8
 
 
+class Progress(BaseModel):
+    """How far a pipeline came before it failed, so that it can go on from there."""
+
+    at: datetime
+    outputs: dict[str, dict[str, Any]] = {}  # of what succeeded, by its place in the run
+    is_resumable: bool = True  # False once an activity has appended and then failed
+
+
 class Facts(BaseModel):
     """What a workspace adds to an attempt's record."""
 
@@ -36,6 +45,7 @@ class Facts(BaseModel):
     counts: dict[str, list[int]] = {}  # each table's latest numbers of rows, oldest first
     rows: dict[str, int] = {}  # by table: all of them, or those written for the day
     unwritten: dict[str, str] = {}  # by table: what its check `written` said
+    progress: Progress | None = None
     checked: Version | None = None  # of a check: the version that it judged
 
 

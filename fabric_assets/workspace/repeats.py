@@ -7,6 +7,7 @@ new night.
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import chain
 
 from fabric_assets.lakehouse.names import Place
@@ -15,11 +16,13 @@ from fabric_assets.project.job import Job
 from fabric_assets.project.notebooks import open_effects, open_problems
 from fabric_assets.project.steps import Step, upstream_of
 from fabric_assets.workspace.changes import Change, changes_since
-from fabric_assets.workspace.records import TaskAttempt, WorkspaceRecords
+from fabric_assets.workspace.records import Progress, TaskAttempt, WorkspaceRecords
 from fabric_assets.workspace.tables import Tables, Versions
 from fabric_assets.workspace.tasks import Task
 
 FORCE_TAG = "fabric-assets/force"
+RESUME_TAG = "fabric-assets/resume"
+AT_TAG = "fabric-assets/at"
 ADVICE = (
     "If another notebook failed, `run FOLDER --resume` runs only that and what waited. If this one "
     "did, first take out the rows that it appended; `on_failure: restore` does that for you in "
@@ -37,6 +40,8 @@ class Request:
     root_run_id: str = ""  # shared with its retries and re-executions
     is_by_hand: bool = True
     is_forced: bool = False
+    resumes: bool = False
+    at: datetime | None = None  # the time that a pipeline is to take for the present
 
 
 def may_append_unseen(step: Step) -> bool:
@@ -62,6 +67,8 @@ class RepeatGuard:
 
         `yet_to_run` are the steps that this run has before it, which may empty its tables first.
         """
+        if self.progress_to_resume(step):
+            return None
         replaced: set[Place] = set()
         restored: set[str | None] = set()
         for earlier in self._earlier_attempts(step):
@@ -85,6 +92,15 @@ class RepeatGuard:
                 break
             replaced |= {change.table for change in changes if change.replaced}
         return None
+
+    def progress_to_resume(self, step: Step) -> Progress | None:
+        """Of a pipeline that failed, if this run is to go on from there."""
+        task = Task.of_step(step)
+        last = self.records.last_run(task) if step.is_pipeline else None
+        if last is None or last.day != self.request.day:
+            return None
+        is_wanted = self.request.resumes or last.attempt.root_run_id == self.request.root_run_id
+        return last.facts.progress if is_wanted else None
 
     def _earlier_attempts(self, step: Step) -> Iterator[TaskAttempt]:
         """Those that a run now could repeat, newest first."""

@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from logging import Logger
 from types import SimpleNamespace
@@ -30,7 +31,14 @@ from fabric_assets.steps.metadata import as_text
 from fabric_assets.workspace.gate import describe
 from fabric_assets.workspace.nights import LAST_DAY_TAG, Night
 from fabric_assets.workspace.records import TaskAttempt, WorkspaceRecords
-from fabric_assets.workspace.repeats import ADVICE, FORCE_TAG, RepeatGuard, Request
+from fabric_assets.workspace.repeats import (
+    ADVICE,
+    AT_TAG,
+    FORCE_TAG,
+    RESUME_TAG,
+    RepeatGuard,
+    Request,
+)
 from fabric_assets.workspace.specs import SCHEMA, WRITTEN
 from fabric_assets.workspace.table_checks import TableChecks
 from fabric_assets.workspace.tables import Tables
@@ -105,6 +113,8 @@ class WorkspaceRun:
             run.root_run_id or run.run_id,
             is_by_hand=not is_unattended,
             is_forced=run.tags.get(FORCE_TAG, "").lower() == "true",
+            resumes=RESUME_TAG in run.tags,
+            at=datetime.fromisoformat(run.tags[AT_TAG]) if AT_TAG in run.tags else None,
         )
 
     @cached_property
@@ -158,7 +168,7 @@ class WorkspaceRun:
         steps = self._planned_steps()
         if not request.day and any(step.takes_day for step in steps):
             raise SettingsError(NO_DAY_CHOSEN)
-        if objections := workspace.site.objections(steps):
+        if objections := workspace.objections(steps):
             raise SettingsError("Nothing was run. " + " ".join(objections))
         if request.is_by_hand:  # an unattended run does all that it can
             self._refuse_repeats(steps, number)

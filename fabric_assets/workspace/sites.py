@@ -1,7 +1,7 @@
 """Where a workspace's notebooks run, and where its lakehouses are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -60,6 +60,7 @@ class Site(ABC):
 class LocalSite(Site):
     onelake: Path
     terminal: Terminal | None = None
+    show_activity: Callable[[str], None] | None = None  # by default in Dagster's log
 
     def folder_of(self, lakehouse: str) -> Path:
         return Folders(self.project.folder.names(), self.onelake).lakehouse(lakehouse)
@@ -68,11 +69,14 @@ class LocalSite(Site):
         return Lakehouse.in_folder(self.folder_of(name))
 
     def claim(self, context: Context, scope: str, work: str) -> AbstractContextManager[Job]:
+        return nullcontext(self.job(context))
+
+    def job(self, context: Context) -> LocalJob:
         storage = Lakehouse.in_folder(self.onelake)
         folder = self.project.folder
         job = LocalJob(self.spark.time_limit, storage, workspace=folder, log=context.log)
         job.terminal = self.terminal
-        return nullcontext(job)
+        return job
 
     def as_address(self, path: str) -> str:
         on_disk = Path(unquote(path.removeprefix("file:")) if path.startswith("file:") else path)

@@ -120,6 +120,7 @@ class Specs:
             pipeline
             for pipeline in self._job.manifest.pipelines
             if any(map(place.overlaps, pipeline.copies_to))
+            and pipeline.name not in self._job.pipelines
         ]
         for pipeline in copying:
             if pipeline.path not in self.outside:
@@ -147,6 +148,8 @@ class Specs:
 
     def _description(self, step: Step) -> str:
         project = self._job.project
+        if step.is_pipeline:
+            return f"From the pipeline {_as_code(step.name)}."
         heading = f"From the notebook {_as_code(step.name)}."
         try:
             cells = project.folder.notebook(project.item(step.entry.path)).code_cells
@@ -161,16 +164,17 @@ class Specs:
 
     def _made(self, step: Step, subject: Subject, description: str) -> dg.AssetSpec:
         folder = self._job.project.folder.path / step.entry.path
-        file = next(folder.glob("notebook-content.*"), folder)
+        file = next(folder.glob("*-content.*"), folder)
+        kind = "pipeline" if step.is_pipeline else "notebook"
         with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
             link = dg.LocalFileCodeReference(file_path=str(file), label=step.name)
             links = dg.CodeReferencesMetadataValue(code_references=[link])
-        metadata = {"notebook": step.entry.path, "dagster/code_references": links}
+        metadata = {kind: step.entry.path, "dagster/code_references": links}
         if isinstance(subject, Place):
             name, parts, group = str(subject), subject.key, _group_of(subject)
             metadata["dagster/table_name"] = name
         else:
-            name, parts, group = step.name, ("notebooks", step.name), "notebooks"
+            name, parts, group = step.name, (f"{kind}s", step.name), f"{kind}s"
         spec = dg.AssetSpec(
             self._new_key(parts),
             deps=list(dict.fromkeys(self._deps(step, subject))),
@@ -178,7 +182,7 @@ class Specs:
             group_name=group,
             code_version=step.code_version,
             partitions_def=self._partitions if step in self._job.daily_steps else None,
-            kinds={"deltalake", "notebook"} if isinstance(subject, Place) else {"notebook"},
+            kinds={"deltalake", kind} if isinstance(subject, Place) else {kind},
             skippable=True,
             metadata=metadata,
         )

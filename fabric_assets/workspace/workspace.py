@@ -10,6 +10,7 @@ from fabric_assets.config import Alerting, Timing
 from fabric_assets.lakehouse.days import NO_DAY, name_days
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.job import Job
+from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import Dataset, partitions_of
 from fabric_assets.workspace.sites import Site
 from fabric_assets.workspace.specs import Specs, Translate, plain
@@ -103,6 +104,16 @@ class Workspace:
             step_prefix=f"{self.short_name}__",
             is_scheduled=bool(self.job.project.config.cron),
         )
+
+    def objections(self, steps: list[Step]) -> list[str]:
+        """Why a run of these steps must not start."""
+        endangered = self.job.endangered if any(step.is_pipeline for step in steps) else []
+        return self.site.objections(steps) + [
+            f"{activity} would delete {place}, which a skipped Copy does not fill again. Name it "
+            "in `local.skip` too."
+            for activity, place in endangered
+            if any(self.site.lakehouse(place.lakehouse).walk(place.path))
+        ]
 
     def open_records(self) -> "WorkspaceRecords":
         from fabric_assets.workspace.records import WorkspaceRecords

@@ -63,13 +63,15 @@ def test_no_python_example_is_left_out_of_these_tests():
         "your-exports.md": 1,
         "notebooks.md": 1,
         "local-onelake.md": 1,
+        "pipelines.md": 1,
         "workspace.md": 1,
         "fabric-reference.md": 2,
     }
 
 
 def test_each_launchpad_example_is_valid(fake_shop):
-    pages = [page for page in PAGES if not page.name.startswith(("existing-project", "workspace"))]
+    others = ("existing-project", "workspace", "local-onelake", "pipelines")
+    pages = [page for page in PAGES if not page.name.startswith(others)]
     configs = [yaml.safe_load(block) for page in pages for block in blocks(page, "yaml")]
     job = fake_shop.definitions.resolve_job_def("sales_job")
     assert [bool(dg.validate_run_config(job, config)) for config in configs] == [True, True]
@@ -121,9 +123,10 @@ def test_the_workspace_pages_examples_load(shop, in_checkout):
     in_checkout(shop)
     definitions = defined_by(*blocks("docs/workspace.md", "python"))["defs"]
     assert len(definitions.resolve_all_asset_keys()) == 6
-    pages = ("docs/workspace.md", "docs/workspace-on-fabric.md")
+    names = ("workspace", "workspace-on-fabric", "local-onelake", "pipelines")
+    pages = [f"docs/{name}.md" for name in names]
     shown = [yaml.safe_load(block) for page in pages for block in blocks(page, "yaml")]
-    assert len(list(map(WorkspaceConfig.model_validate, shown))) == 3
+    assert len(list(map(WorkspaceConfig.model_validate, shown))) == 5
 
 
 def test_the_example_of_a_notebooks_test_passes(spark, onelake, tmp_path):
@@ -132,3 +135,9 @@ def test_the_example_of_a_notebooks_test_passes(spark, onelake, tmp_path):
     workspace.notebook("Silver", code, lakehouse="Silver", parameters="day = ''")
     defined_by(*blocks("docs/local-onelake.md", "python"))["test_silver"](onelake)
     assert onelake.read_table("silver.orders").collect().rows() == [(1,)]
+
+
+def test_the_example_of_a_pipelines_test_passes(onelake, shop, in_checkout):
+    in_checkout(shop)
+    defined_by(*blocks("docs/pipelines.md", "python"))["test_nightly"](onelake)
+    assert onelake.read_table("shop.revenue").collect().height == 2

@@ -32,6 +32,31 @@ def call(notebook, after=(), name=None, **parameters):
     return activity(name or notebook, "TridentNotebook", after, **settings)
 
 
+def dataset(kind, item="Bronze", store="Lakehouse", **settings):
+    link = {"type": store, "typeProperties": {"artifactId": logical_id(item)}}
+    return {
+        "type": kind,
+        "typeProperties": settings,
+        "linkedService": {"name": item, "properties": link},
+    }
+
+
+def table(name):
+    """As a Copy's source or sink."""
+    return {"datasetSettings": dataset("LakehouseTable", table=name)}
+
+
+def files(kind, path="", **settings):
+    """The same. A folder's path ends in a slash."""
+    folder, _, name = path.rpartition("/")
+    location = {"folderPath": folder, "fileName": name}
+    return {"datasetSettings": dataset(kind, location=location, **settings)}
+
+
+def copying(source, sink, **settings):
+    return activity("Copy", "Copy", source=source, sink=sink, **settings)
+
+
 class Workspace:
     def __init__(self, path):
         self.path = path
@@ -70,9 +95,10 @@ class Workspace:
             "Notebook", name, {"notebook-content.py": f"# Fabric notebook source\n{text}"}
         )
 
-    def pipeline(self, name, *activities, **defaults):
+    def pipeline(self, name, *activities, variables=None, **defaults):
         parameters = {name: {"defaultValue": value} for name, value in defaults.items()}
         content = {"properties": {"activities": list(activities), "parameters": parameters}}
+        content["properties"]["variables"] = {n: {"type": t} for n, t in (variables or {}).items()}
         return self.item("DataPipeline", name, {"pipeline-content.json": content})
 
     def configure(self, **attributes):

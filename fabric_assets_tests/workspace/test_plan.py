@@ -7,7 +7,7 @@ import yaml
 
 from fabric_assets import workspace_definitions
 from fabric_assets.errors import ChoiceNeeded, SettingsError
-from fabric_assets.project.job import plan_job
+from fabric_assets.project.job import Choice, plan_job
 from fabric_assets.project.settings import Project
 from fabric_assets_tests.support.workspaces import activity, call, logical_id
 
@@ -20,7 +20,7 @@ def copy(source, target, mode="overwrite"):
 def plan(workspace):
     def job(on_fabric=False, named=(), **attributes):
         project = Project.load(workspace.path, attributes)
-        found = plan_job(project, on_fabric=on_fabric, notebooks=named)
+        found = plan_job(project, on_fabric=on_fabric, choice=Choice(named))
         found.names = [step.name for step in found.steps]
         found.asked = " ".join(question.text for question in found.questions)
         found.left_out = [item.name for item in found.not_run]

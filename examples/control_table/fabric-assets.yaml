@@ -1,0 +1,2 @@
+# It makes up the control table and the files, once.
+setup: [Sample data]

@@ -1,0 +1,237 @@
+"""The Copy activity, from a lakehouse, Warehouse or SQL database into a lakehouse."""
+
+import re
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from deltalake import DeltaTable, write_deltalake
+from deltalake.exceptions import DeltaError
+
+from fabric_assets.engines.local.onelake.folders import is_table, why_owned
+from fabric_assets.errors import SettingsError, summary
+from fabric_assets.expressions.values import key_in
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.pipelines import formats
+from fabric_assets.pipelines.conversion import Translator, for_delta
+from fabric_assets.pipelines.options import Options
+from fabric_assets.pipelines.results import ActivityFailed
+from fabric_assets.pipelines.sources import Batch, source_of
+from fabric_assets.pipelines.stores import Dataset, Stores
+
+# Told of a write to a table: before it begins, with False, and when it has finished, with True.
+NoteWrite = Callable[[Place, bool], None]
+
+_ONLY_FOR_SPEED = ("enableStaging", "stagingSettings", "parallelCopies", "dataIntegrationUnits")
+_OF_ANY_SINK = ("type", "maxConcurrentConnections", "writeBatchSize", "writeBatchTimeout")
+_NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")  # in a column's name
+
+
+def copy(stores: Stores, settings: Options, note_write: NoteWrite) -> dict[str, Any]:
+    settings.ignore(*_ONLY_FOR_SPEED, "validateDataConsistency", "logSettings")
+    source = settings.part("source")
+    sink = Options(settings.take("sink") or settings.take("destination"), "sink")
+    sink.ignore(*_OF_ANY_SINK, "disableMetricsCollection")
+    origin, destination = stores.dataset(source), stores.dataset(sink)
+    work: Callable[[], dict[str, Any]]
+    if "Binary" in (origin.format, destination.format):
+        work = _binary_copy(stores, origin, source, destination, sink)
+    else:
+        read = source_of(stores, origin, source)
+        translator = Translator(settings.part("translator"))
+        write: Callable[[list[Batch]], int]
+        if destination.is_table:
+            write = _TableSink.of(stores, destination, sink, translator, note_write).write
+        else:
+            write = _file_sink(stores, destination, sink, translator)
+        work = lambda: _counts(read(), write, origin)  # noqa: E731
+    settings.refuse_the_rest()
+    sink.refuse_the_rest()
+    details = [{"status": "Succeeded", "duration": 0}]
+    return work() | {"errors": [], "copyDuration": 0, "executionDetails": details}
+
+
+def _counts(
+    batches: list[Batch], write: Callable[[list[Batch]], int], origin: Dataset
+) -> dict[str, Any]:
+    files = {} if origin.is_table else {"filesRead": len(batches)}
+    return {"rowsRead": sum(len(b.rows) for b in batches), "rowsCopied": write(batches), **files}
+
+
+@dataclass(frozen=True)
+class _FileNames:
+    """Where the files of a sink go."""
+
+    folder: Path
+    name: str | None
+    behaviour: str
+
+    @classmethod
+    def of(cls, stores: Stores, dataset: Dataset, sink: Options) -> "_FileNames":
+        folder, name = stores.location(dataset)
+        store = sink.part("storeSettings")
+        store.ignore("type", "maxConcurrentConnections", "blockSizeInMB")
+        behaviour = store.choice(
+            "copyBehavior", "PreserveHierarchy", "FlattenHierarchy", "MergeFiles"
+        )
+        if name:
+            file = stores.path(dataset, folder, name)
+            return cls(file.parent, file.name, "MergeFiles")
+        return cls(stores.path(dataset, folder), None, behaviour)
+
+    def save(self, source: Path, extension: str, content: bytes) -> Path:
+        if self.behaviour == "PreserveHierarchy":
+            file = self.folder / source.with_suffix(extension)
+        else:
+            file = self.folder / (self.name or f"data_{uuid.uuid4()}{extension}")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+        return file
+
+
+def _binary_copy(
+    stores: Stores, origin: Dataset, source: Options, destination: Dataset, sink: Options
+) -> Callable[[], dict[str, Any]]:
+    if origin.format != destination.format:
+        raise SettingsError("Binary files can be copied only to binary files.")
+    source.ignore("type")
+    source.part("formatSettings").ignore("type")
+    store = source.part("storeSettings")
+    moves = store.take("deleteFilesAfterCompletion", False)
+    selection = stores.selection(origin, store)
+    unpack, pack = formats.unpacker_of(origin), formats.packer_of(destination)
+    names = _FileNames.of(stores, destination, sink)
+
+    def work() -> dict[str, Any]:
+        files = selection.existing_files()
+        if len(files) > 1 and names.behaviour == "MergeFiles":
+            raise ActivityFailed("Binary files cannot be merged into one.")
+        for file in files:
+            content = pack(unpack(file.read_bytes()))
+            saved = names.save(file.relative_to(selection.root), file.suffix, content)
+            if moves and not saved.samefile(file):
+                file.unlink()
+        return {"filesRead": len(files), "filesWritten": len(files)}
+
+    return work
+
+
+def _file_sink(
+    stores: Stores, dataset: Dataset, sink: Options, translator: Translator
+) -> Callable[[list[Batch]], int]:
+    encode, extension = formats.writer_of(dataset, sink.part("formatSettings"))
+    names = _FileNames.of(stores, dataset, sink)
+
+    def write(batches: list[Batch]) -> int:
+        is_json = dataset.format == "Json" and not translator.has_mappings
+        groups = [batches] if names.behaviour == "MergeFiles" else [[one] for one in batches]
+        files: list[tuple[Path, formats.Rows]] = []
+        for group in filter(None, groups):
+            if is_json and isinstance(group[0].rows, list):
+                files.append((group[0].path, [row for one in group for row in one.rows]))  # type: ignore[misc]
+            else:
+                files.append((group[0].path, _joined([translator.table(b.rows) for b in group])))
+        for path, rows in files:
+            names.save(path, extension, encode(rows))
+        return sum(len(rows) for _, rows in files)
+
+    return write
+
+
+def _joined(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    filled = [frame for frame in frames if frame.width]
+    return pl.concat(filled, how="diagonal_relaxed") if filled else pl.DataFrame()
+
+
+@dataclass(frozen=True)
+class _TableSink:
+    place: Place
+    folder: Path
+    action: str
+    keys: list[str]  # of an upsert
+    partitions: list[str]
+    translator: Translator
+    note_write: NoteWrite
+
+    @classmethod
+    def of(
+        cls,
+        stores: Stores,
+        dataset: Dataset,
+        sink: Options,
+        translator: Translator,
+        note: NoteWrite,
+    ) -> "_TableSink":
+        sink.ignore("applyVOrder")
+        action = sink.choice(
+            "tableActionOption", "Append", "Overwrite", "OverwriteSchema", "Upsert"
+        )
+        keys = sink.part("upsertSettings").take("keys", [])
+        is_partitioned = sink.choice("partitionOption", "None", "PartitionByKey") != "None"
+        partitions = sink.take("partitionNameList", [])
+        place, folder = stores.table_of(dataset)
+        return cls(place, folder, action, keys, partitions * is_partitioned, translator, note)
+
+    def write(self, batches: list[Batch]) -> int:
+        if reason := why_owned(self.folder):
+            raise SettingsError(reason)
+        frames = [self.translator.table(batch.rows) for batch in batches]
+        table = DeltaTable(self.folder) if is_table(self.folder) else None
+        # Fabric's editor writes OverwriteSchema. The older Overwrite replaces the columns too.
+        replaces = self.action.startswith("Overwrite")
+        if table and not replaces:
+            frames = [self._fitted(frame, pl.Schema(table.schema())) for frame in frames]
+            rows = _joined(frames)
+        else:
+            rows = for_delta(_joined(frames))
+        if not rows.width and table and replaces:
+            raise SettingsError(
+                f"It has no file with columns with which to overwrite {self.place}."
+            )
+        if rows.width:
+            self.note_write(self.place, False)
+            try:
+                self._commit(table, rows, replaces)
+            except DeltaError as error:
+                kind = ActivityFailed if "validation" in str(error).lower() else SettingsError
+                raise kind(f"{self.place} cannot be written. {summary(error)}") from None
+            self.note_write(self.place, True)
+        return rows.height
+
+    def _fitted(self, rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+        """In the names and types of the table that is there."""
+        if extra := [name for name in rows.columns if key_in(schema, name) is None]:
+            raise ActivityFailed(f"The table {self.place} has no column {', '.join(extra)}.")
+        columns = []
+        for name, kind in schema.items() if rows.width else ():
+            own = key_in(rows.schema, name)
+            column = rows[own] if own else pl.Series([None] * rows.height)
+            columns.append(self.translator.converted(column.alias(name), kind))
+        return pl.DataFrame(columns)
+
+    def _commit(self, table: DeltaTable | None, rows: pl.DataFrame, replaces: bool) -> None:
+        if self.action == "Upsert":
+            keys = [key_in(rows.schema, key) for key in self.keys]
+            if not keys or None in keys:
+                raise ActivityFailed("An upsert needs key columns that its rows have.")
+            if rows.select(keys).is_duplicated().any():
+                raise SettingsError("Two rows of its upsert have one key. Which wins is not known.")
+        if table and self.action == "Upsert":
+            names = ('"{}"'.format(str(key).replace('"', '""')) for key in keys)
+            merge = table.merge(rows, " AND ".join(f"t.{n} = s.{n}" for n in names), "s", "t")
+            merge.when_matched_update_all().when_not_matched_insert_all().execute()
+        elif table and not replaces:
+            write_deltalake(table, rows, mode="append")
+        else:
+            is_mapped = not table and any(map(_NEEDS_MAPPING.search, rows.columns))
+            write_deltalake(
+                self.folder,
+                rows,
+                mode="append" if self.action == "Append" else "overwrite",
+                schema_mode="overwrite" if table else None,
+                partition_by=self.partitions or None,
+                configuration={"delta.columnMapping.mode": "name"} if is_mapped else None,
+            )

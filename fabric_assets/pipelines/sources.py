@@ -1,0 +1,94 @@
+"""The rows that a Lookup or a Copy reads."""
+
+import csv
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import polars as pl
+
+from fabric_assets.engines.local.onelake.folders import is_table
+from fabric_assets.expressions.times import Moment
+from fabric_assets.expressions.values import as_text
+from fabric_assets.pipelines import selects
+from fabric_assets.pipelines.formats import Rows, reader_of
+from fabric_assets.pipelines.options import Options
+from fabric_assets.pipelines.results import ActivityFailed
+from fabric_assets.pipelines.stores import Dataset, Stores
+
+_ONLY_FOR_SPEED = ("type", "queryTimeout", "partitionOption", "partitionSettings", "isolationLevel")
+_OF_A_BAD_FILE = (ValueError, OSError, EOFError, csv.Error, BadZipFile, pl.exceptions.PolarsError)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The rows of one file, or of a table or query."""
+
+    path: Path  # from the source's folder, or else a name for the table
+    rows: Rows
+
+
+def source_of(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], list[Batch]]:
+    """Takes its options now, so that one that is refused comes before any reading."""
+    source.ignore(*_ONLY_FOR_SPEED, "maxConcurrentConnections", "disableMetricsCollection")
+    added = source.take("additionalColumns", [])
+    read = _table(stores, dataset, source) if dataset.is_table else _files(stores, dataset, source)
+    return lambda: [_with_columns(batch, added) for batch in read()]
+
+
+def _table(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], list[Batch]]:
+    options = dataset.options
+    options.ignore("database")
+    schema, name = options.take("schema"), options.take("table")
+    path = Path(".".join(map(as_text, filter(None, [schema, name or "data", "rows"]))))
+    query = source.take("sqlReaderQuery")
+    if query or dataset.store != "lakehouse":
+        tree = query or selects.whole_table(schema, name)
+        return lambda: [Batch(path, selects.select(stores, dataset, tree))]
+
+    version, time = source.take("versionAsOf"), source.take("timestampAsOf")
+    as_of = Moment.parse(time).clock.replace(tzinfo=UTC) if time else version and int(version)
+
+    def read() -> list[Batch]:
+        place, folder = stores.table(dataset.item, schema, name)
+        if not is_table(folder):
+            raise ActivityFailed(f"The table {place} does not exist.")
+        return [Batch(path, stores.rows(place, folder, as_of).collect())]
+
+    return read
+
+
+def _files(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], list[Batch]]:
+    selection = stores.selection(dataset, source.part("storeSettings"))
+    parse = reader_of(dataset, source.part("formatSettings"))
+
+    def read(file: Path) -> Batch:
+        path = file.relative_to(selection.root)
+        try:
+            return Batch(path, parse(file.read_bytes()))
+        except ActivityFailed as error:
+            raise ActivityFailed(f"{path}: {error}") from None
+        except _OF_A_BAD_FILE as error:  # its message may go on to quote a row
+            cause = str(error).partition("\n")[0].split(": ")[:2]
+            raise ActivityFailed(f"{path} is no {dataset.format}: {': '.join(cause)}") from None
+
+    return lambda: list(map(read, selection.existing_files()))
+
+
+def _with_columns(batch: Batch, added: list[dict[str, Any]]) -> Batch:
+    rows = batch.rows
+    of_file = {"$$FILEPATH": batch.path.as_posix(), "$$FILENAME": batch.path.name}
+    for column in added:
+        name, value = column["name"], as_text(column.get("value"))
+        copied = value.removeprefix("$$COLUMN:") if value.startswith("$$COLUMN:") else None
+        value = of_file.get(value, value)
+        if isinstance(rows, list):
+            rows = [row | {name: row.get(copied) if copied else value} for row in rows]
+        elif name in rows.columns or (copied and copied not in rows.columns):
+            raise ActivityFailed(f"The column {name} cannot be added to these rows.")
+        elif rows.width:
+            rows = rows.with_columns((rows[copied] if copied else pl.lit(value)).alias(name))
+    return Batch(batch.path, rows)

@@ -1,0 +1,311 @@
+"""Follows a pipeline that is one step, and its children, without running it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fabric_assets.errors import SettingsError
+from fabric_assets.expressions.evaluation import Scope
+from fabric_assets.expressions.values import Opaque
+from fabric_assets.ids import fingerprint
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.notebook_source.folder import Item
+from fabric_assets.project import activities
+from fabric_assets.project.activities import Activity, Computed, RunsDay, constant
+from fabric_assets.project.analysis.effects import Effect, Kind
+from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.doubts import Question
+from fabric_assets.project.manifest import Manifest, PipelineEntry
+from fabric_assets.project.notebooks import NotebookReader
+from fabric_assets.project.outside import ON_DATA, why_outside
+from fabric_assets.project.pipeline_faults import faults_of
+from fabric_assets.project.settings import Project, matches, names_activity
+from fabric_assets.project.steps import reachable
+
+# Among a pipeline's arguments, it makes the step daily when only a notebook within takes the day.
+DAY_OF_A_NOTEBOOK = ""
+
+_MOST_TURNS_FOLLOWED = 200  # of a loop over items that are written out
+_MOST_ACTIVITIES_FOLLOWED = 20_000
+_TABLE_ACTIONS: dict[str, Kind] = {
+    "overwrite": "overwrite",
+    "overwriteschema": "overwrite",
+    "upsert": "merge",
+}
+
+
+@dataclass(frozen=True)
+class _Position:
+    """Where the reading is."""
+
+    pipeline: PipelineEntry
+    scope: Scope
+    is_sure: bool = True  # that a run in which nothing fails comes here
+    callers: tuple[str, ...] = ()
+
+
+class PipelineReading:
+    def __init__(
+        self,
+        project: Project,
+        manifest: Manifest,
+        reader: NotebookReader,
+        entry: PipelineEntry,
+        arguments: Mapping[str, Any],
+    ) -> None:
+        self.entry = entry
+        self.arguments = dict(arguments)
+        self.paths: list[str] = []  # of the pipelines and notebooks that it runs
+        self.endangered: list[tuple[str, Place]] = []
+        self._project = project
+        self._manifest = manifest
+        self._reader = reader
+        self._names = project.folder.names()
+        self._readings: list[Reading] = []
+        self._versions: set[str] = set()
+        self._faults: list[str] = []
+        self._cautions: list[str] = []
+        self._outside: dict[str, str] = {}  # why, by activity
+        self._unknown_ids: dict[str, str] = {}  # the activity, by the id that it calls
+        self._is_sure_to_stop = False
+        self._skipped_though_runnable: list[str] = []
+        self._followed = 0
+        self._follow_pipeline(entry, arguments, is_sure=True, callers=())
+
+    @property
+    def faults(self) -> list[str]:
+        return list(dict.fromkeys(self._faults))
+
+    def reading(self) -> Reading:
+        """No table is sure to be filled, since a pipeline may branch or handle a failure."""
+        whole = Reading.of_all(self._readings)
+        revealed = [effect for effect in self.entry.revealed if effect.place not in whole.writes]
+        return replace(whole, effects=(*whole.effects, *revealed), always_fills=())
+
+    def code_version(self) -> str:
+        constants = {k: v for k, v in self.arguments.items() if not isinstance(v, Opaque)}
+        return fingerprint(sorted(self._versions), constants, self._project.config.local)
+
+    def questions(self) -> list[Question]:
+        """All that it needs, if a run is sure to come to one of those activities."""
+        return list(self._needs()) if self._is_sure_to_stop else []
+
+    def cautions(self) -> list[str]:
+        cautions = list(dict.fromkeys(self._cautions))
+        if not self._is_sure_to_stop:
+            cautions += (f"{need.text} A run stops if it gets there." for need in self._needs())
+        for pattern in self._project.config.local.skip:
+            hidden = [one for one in self._skipped_though_runnable if names_activity(pattern, one)]
+            if "/" not in pattern and len({name.partition("/")[0] for name in hidden}) > 1:
+                cautions.append(f"`{pattern}` also skips {', '.join(sorted(set(hidden)))}.")
+        return cautions
+
+    def _needs(self) -> Iterator[Question]:
+        for reference, where in self._unknown_ids.items():
+            yield Question(
+                f"{where} calls {reference}, which is the id of no item in the folder. Name the "
+                "item in `items`, or the activity in `local.skip`.",
+                {"items": {reference: "<name>"}},
+            )
+        if not self._outside:
+            return
+        by_reason = defaultdict(list)
+        for where, reason in self._outside.items():
+            by_reason[reason].append(where)
+        lines = [f"   {where} {why}." for why, wheres in by_reason.items() for where in wheres]
+        skipped = [*self._outside, *(where for where, _ in self.endangered)]
+        local: dict[str, Any] = {"skip": list(dict.fromkeys(skipped))}
+        if used := [where for where in self._outside if self._is_output_used(where)]:
+            local["outputs"] = {where: {"<name>": "<value>"} for where in used}
+        text = "\n".join(
+            [
+                f"{self.entry.name} needs the outside world:",
+                *lines,
+                "   Name each in `local.skip`, and put what it would have written in the local "
+                "OneLake. Give one whose output is used in `local.outputs`.",
+            ]
+        )
+        yield Question(text, {"local": local})
+
+    def _is_output_used(self, where: str) -> bool:
+        """By an activity that will run."""
+        pipeline_name, _, name = where.partition("/")
+        pipeline = next(one for one in self._manifest.pipelines if one.name == pipeline_name)
+        return any(
+            f"activity('{name}').output".lower() in str(activities.own_settings(one)).lower()
+            for one in activities.all_activities(pipeline.activities)
+            if f"{pipeline_name}/{one['name']}" not in self._outside
+        )
+
+    def _follow_pipeline(
+        self,
+        pipeline: PipelineEntry,
+        given: Mapping[str, Any],
+        *,
+        is_sure: bool,
+        callers: tuple[str, ...],
+    ) -> None:
+        if pipeline.error:
+            self._faults.append(pipeline.error)
+        if pipeline.path in callers:  # a run finds out whether that ends
+            return
+        self.paths.append(pipeline.path)
+        scope = pipeline.scope_before_a_run(given, self._project.folder)
+        variables = pipeline.library_variables(self._project.folder)
+        known = {name: value for name, value in variables.items() if not isinstance(value, Opaque)}
+        self._versions.add(fingerprint(pipeline.properties, known))
+        position = _Position(pipeline, scope, is_sure, (*callers, pipeline.path))
+        self._follow_list(pipeline.activities, position)
+
+    def _follow_list(self, listed: Sequence[Activity], position: _Position) -> None:
+        try:
+            ordered = activities.in_order(listed)
+        except ValueError as error:
+            self._faults.append(f"{position.pipeline.name}: {error}")
+            return
+        sure: set[str] = set()
+        for activity in ordered:
+            follows_success = all(
+                earlier in sure and not {"succeeded", "completed"}.isdisjoint(conditions)
+                for earlier, conditions in activities.dependencies_of(activity)
+            )
+            if follows_success and activity.get("onInactiveMarkAs", "Succeeded") == "Succeeded":
+                sure.add(activity["name"].lower())
+            self._followed += 1
+            if not activities.is_inactive(activity) and self._followed < _MOST_ACTIVITIES_FOLLOWED:
+                is_sure = position.is_sure and follows_success
+                self._follow_activity(activity, replace(position, is_sure=is_sure))
+        self._find_endangered(ordered, position)
+
+    def _follow_activity(self, activity: Activity, position: _Position) -> None:
+        where = f"{position.pipeline.name}/{activity['name']}"
+        reason = why_outside(activity)
+        if self._project.config.local.stands_in_for(where):
+            self._skipped_though_runnable += [] if reason else [where]
+            return
+        if reason:
+            self._outside[where] = reason
+            self._is_sure_to_stop |= position.is_sure
+            return
+        self._faults += (f"{where} {fault}." for fault in faults_of(position.pipeline, activity))
+        if callee := activities.callee_of(activity):
+            self._follow_call(where, activity, callee, position)
+        elif activities.type_of(activity) in ON_DATA:
+            effects = tuple(self._effects(where, activity, position.scope))
+            self._readings.append(Reading(effects))
+        for scope in _scopes_within(activity, position.scope):
+            for inner in activities.inner_lists(activity):
+                is_sure = position.is_sure and activities.type_of(activity) == "until"
+                self._follow_list(inner, replace(position, scope=scope, is_sure=is_sure))
+
+    def _follow_call(
+        self, where: str, activity: Activity, callee: tuple[str, Any], position: _Position
+    ) -> None:
+        kind, written_id = callee
+        reference = _or_unknown(constant, written_id, position.scope)
+        if isinstance(reference, Opaque):
+            self._readings.append(Reading(problems=(f"{where} calls what only a run tells.",)))
+            return
+        item = self._project.called_item(kind, str(reference))
+        if item is None:
+            self._unknown_ids.setdefault(str(reference), where)
+            self._is_sure_to_stop |= position.is_sure
+            return
+        passed = activities.settings_of(activity).get("parameters") or {}
+        value_of = activities.notebook_argument if kind == "Notebook" else constant
+        given = {
+            name.strip(): _or_unknown(value_of, setting, position.scope)
+            for name, setting in passed.items()
+        }
+        if kind == "Notebook":
+            self._follow_notebook(where, item, given)
+        else:
+            child = self._manifest.pipeline_at[self._project.folder.path_of(item)]
+            self._follow_pipeline(child, given, is_sure=position.is_sure, callers=position.callers)
+
+    def _follow_notebook(self, where: str, item: Item, given: Mapping[str, Any]) -> None:
+        config = self._project.config
+        if matches(item.name, config.exclude):
+            return
+        if config.of(item.name).day_parameter:
+            self.arguments[DAY_OF_A_NOTEBOOK] = RunsDay()
+        arguments = self._reader.arguments(item, given)
+        reading = self._reader.read(item, arguments)
+        self._readings.append(replace(reading, children=(item.name, *reading.children)))
+        self._versions.add(self._reader.code_version(item, arguments))
+        self.paths.append(self._project.folder.path_of(item))
+        if self._reader.is_t_sql(item):
+            self._outside[where] = "runs a T-SQL notebook"
+        with suppress(SettingsError):  # it is among the reading's errors
+            declared = self._project.folder.notebook(item).parameter_names()
+            self._cautions += (
+                f"{where} passes {name}, which is not in the parameter cell of {item.name}."
+                for name in given
+                if name not in declared and not name.startswith("_")
+            )
+
+    def _effects(self, where: str, activity: Activity, scope: Scope) -> Iterator[Effect]:
+        datasets = activities.datasets_of(activity)
+        places = {
+            side: activities.place_of(one, self._names, scope) for side, one in datasets.items()
+        }
+        source = places.get("source")
+        if source:
+            yield Effect(
+                "drop" if activities.type_of(activity) == "delete" else "read", source, where
+            )
+        if "sink" in datasets:
+            settings = activities.settings_of(activity)
+            sink = settings.get("sink") or settings["destination"]
+            action = str(_or_unknown(constant, sink.get("tableActionOption"), scope)).lower()
+            is_table = datasets["sink"].get("type") == "LakehouseTable"
+            kind = _TABLE_ACTIONS.get(action, "append") if is_table else "overwrite"
+            if places["sink"] or is_table:
+                yield Effect(kind, places["sink"], where, (source,) if source else ())
+
+    def _find_endangered(self, listed: Sequence[Activity], position: _Position) -> None:
+        """A Delete that clears the way for an outside Copy would remove the user's own files."""
+        by_name = {activity["name"].lower(): activity for activity in listed}
+        local = self._project.config.local
+
+        def where(activity: Activity) -> str:
+            return f"{position.pipeline.name}/{activity['name']}"
+
+        def place(activity: Activity, side: str) -> Place | None:
+            dataset = activities.datasets_of(activity).get(side, {})
+            return activities.place_of(dataset, self._names, position.scope)
+
+        def before(name: str) -> list[str]:
+            return [earlier for earlier, _ in activities.dependencies_of(by_name[name])]
+
+        for name, activity in by_name.items():
+            filled = [
+                place(one, "sink")
+                for one in activities.all_activities([activity])
+                if why_outside(one) or local.stands_in_for(where(one))
+            ]
+            for earlier in map(by_name.__getitem__, reachable(before(name), before)):
+                is_delete = activities.type_of(earlier) == "delete"
+                runs = not (activities.is_inactive(earlier) or local.stands_in_for(where(earlier)))
+                removed = place(earlier, "source") if is_delete and runs else None
+                if removed and any(one and one.overlaps(removed) for one in filled):
+                    self.endangered.append((where(earlier), removed))
+
+
+def _or_unknown(value_of: Any, setting: Any, scope: Scope) -> Any:
+    try:
+        return value_of(setting, scope)
+    except Computed:
+        return Opaque()
+
+
+def _scopes_within(activity: Activity, scope: Scope) -> list[Scope]:
+    """One for each item of a loop, if they are written out."""
+    if activities.type_of(activity) != "foreach":
+        return [scope]
+    items = _or_unknown(constant, activities.settings_of(activity).get("items"), scope)
+    if not isinstance(items, list) or not 0 < len(items) <= _MOST_TURNS_FOLLOWED:
+        items = [Opaque()]
+    return [replace(scope, item=item) for item in items]

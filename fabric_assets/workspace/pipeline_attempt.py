@@ -1,0 +1,223 @@
+"""One attempt at a pipeline that is one step, on this machine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import dagster as dg
+
+from fabric_assets.engines.local.resource import LocalJob
+from fabric_assets.engines.local.secrets import without_secrets
+from fabric_assets.errors import NotebookError
+from fabric_assets.ids import fingerprint
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.notebook_source.folder import Item
+from fabric_assets.pipelines.interpreter import Interpreter
+from fabric_assets.pipelines.results import ActivityRun, PipelineRun
+from fabric_assets.pipelines.working import LocalWorker
+from fabric_assets.project.analysis.effects import Effect
+from fabric_assets.project.manifest import PipelineEntry
+from fabric_assets.project.notebooks import NotebookReader
+from fabric_assets.project.revealed import revealed_file, save_revealed
+from fabric_assets.workspace.changes import changes_since
+from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookReport
+from fabric_assets.workspace.records import Progress
+from fabric_assets.workspace.sites import LocalSite
+from fabric_assets.workspace.writes import SeenWrites, unwritten_tables
+
+_FAILURES_NAMED = 5
+
+
+@dataclass
+class _Worker(LocalWorker):
+    """Keeps track of what is written and done, and does not do again what is done already."""
+
+    attempt: "PipelineAttempt" = field(kw_only=True)
+    progress: Progress = field(kw_only=True)
+    earlier: Progress | None = field(kw_only=True)
+    written: dict[Place, bool] = field(default_factory=dict)  # by the activity that is running
+    was_done_before: bool = False
+
+    def run_notebook(
+        self, key: str, item: Item, arguments: dict[str, Any], time_limit: timedelta
+    ) -> dict[str, Any]:
+        run = super().run_notebook
+        return self._once(key, lambda: run(key, item, arguments, time_limit))
+
+    def run_on_data(self, key: str, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
+        run = super().run_on_data
+        return self._once(key, lambda: run(key, kind, settings))
+
+    def _once(self, key: str, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        if self.earlier and key in self.earlier.outputs:
+            self.was_done_before = True
+            self.progress.outputs[key] = self.earlier.outputs[key]
+            return self.earlier.outputs[key]
+        started = datetime.now(UTC)
+        self.written = {}
+        try:
+            output = self.progress.outputs[key] = work()
+        except BaseException:
+            self.progress.is_resumable &= not self.attempt.has_appended(self.written, started)
+            raise
+        finally:
+            self.attempt.seen.finished |= self.written
+        return output
+
+    def note_write(self, table: Place, has_finished: bool) -> None:
+        self.written[table] = has_finished
+
+    def after_notebook(
+        self, item: Item, values: dict[str, Any], job: LocalJob, *, has_succeeded: bool
+    ) -> None:
+        self.written = self.attempt.writes_of(item, values, job, has_succeeded=has_succeeded)
+
+    def show_end(self, run: ActivityRun) -> None:
+        if self.was_done_before:
+            run.not_run = "it succeeded in the run that is resumed"
+        super().show_end(run)
+        self.attempt.report_tables(run, self.written)
+        self.written = {}
+        self.was_done_before = False
+
+
+class PipelineAttempt(NotebookAttempt):
+    seen: SeenWrites
+
+    def _prepare(self) -> None:
+        self._earlier = self._run.guard.progress_to_resume(self._step)
+        self.seen = SeenWrites()
+        self._reader = NotebookReader(self._job.project)
+        self._faults: dict[Place, str] = {}  # of notebooks that succeeded, and lost a write
+        super()._prepare()
+
+    def _run_notebook(self, report: NotebookReport) -> None:
+        site, entry, project = self._site, self._step.entry, self._job.project
+        assert isinstance(site, LocalSite)
+        assert isinstance(entry, PipelineEntry)
+        earlier, day = self._earlier, self._night.day
+        at = earlier.at if earlier else self._run.request.at
+        progress = Progress(at=at or datetime.now(UTC))
+        worker = _Worker(
+            project,
+            site.onelake,
+            site.job(self._context),
+            site.show_activity or self._context.log.info,
+            site.spark.compute,
+            at,
+            day,
+            attempt=self,
+            progress=progress,
+            earlier=earlier,
+        )
+        interpreter = Interpreter(project, self._job.manifest, worker, at)
+        try:
+            result = interpreter.run(entry, self._step.arguments_on(day))
+        finally:
+            report.notes += dict.fromkeys(worker.warnings)
+            self._facts.progress = progress if progress.is_resumable and not self._faults else None
+        if result.cause:
+            raise _failure_of(result)
+        self._facts.progress = None
+        report.notes += _notes_on(result)
+
+    def writes_of(
+        self, item: Item, values: dict[str, Any], job: LocalJob, *, has_succeeded: bool
+    ) -> dict[Place, bool]:
+        """Also notes a write that a notebook lost without failing."""
+        folder = self._job.project.folder
+        names = folder.names(folder.notebook(item))
+        seen = SeenWrites.of(job.writes, names, self._site.as_address)
+        self.seen.is_complete &= seen.is_complete
+        if has_succeeded:
+            reading = self._reader.read(item, values)
+            as_step = replace(
+                self._step, entry=self._job.manifest.notebook_at[folder.path_of(item)]
+            )
+            as_step.reading = reading
+            tables = [t for t in {*reading.writes, *seen.finished} if t not in self._job.logs]
+            unwritten = unwritten_tables(as_step, tables, seen, (), self._tables.versions(tables))
+            self._faults |= {t: found.message for t, found in unwritten.items() if found.is_fault}
+        for table in (table for table, has_finished in seen.finished.items() if has_finished):
+            self._faults.pop(table, None)
+        return seen.finished
+
+    def has_appended(self, written: dict[Place, bool], since: datetime) -> bool:
+        tables = [table for table in written if table not in self._job.logs]
+        versions = {table: self._tables.version(table, at=since) for table in tables}
+        before = {table: version for table, version in versions.items() if version}
+        changes = changes_since(self._tables, self._step.reading, tables, before)
+        return not self.seen.is_complete or any(change.appended for change in changes)
+
+    def report_tables(self, run: ActivityRun, written: dict[Place, bool]) -> None:
+        """As their activity ends. They are materialised and checked when the pipeline does."""
+        specs = self._run.workspace.specs
+        for table, has_finished in written.items():
+            if has_finished and table in specs.made:
+                about = f"Written by {run.pipeline}/{run.name}."
+                observation = dg.AssetObservation(
+                    specs.key(table), about, partition=self._night.day or None
+                )
+                self._context.log_event(observation)
+
+    def _seen_writes(self) -> SeenWrites:
+        """A write that failed in a failed activity is the pipeline's to handle."""
+        finished = {
+            table: True for table, has_finished in self.seen.finished.items() if has_finished
+        }
+        return SeenWrites(finished | dict.fromkeys(self._faults, False), self.seen.is_complete)
+
+    def _note_changes(self, report: NotebookReport, seen: SeenWrites) -> None:
+        everything = dict.fromkeys(self.seen.finished, True)
+        notes = list(report.notes)
+        super()._note_changes(report, SeenWrites(everything))
+        report.notes = notes  # that a pipeline's code does not show its tables is usual
+        entry, site = self._step.entry, self._site
+        assert isinstance(entry, PipelineEntry)
+        assert isinstance(site, LocalSite)
+        kept = [effect for effect in entry.revealed if effect.place in report.versions]
+        new = [
+            Effect("append" if change.appended else "merge", change.table, entry.name)
+            for change in self._facts.changes or ()
+            if change.table not in self._step.reading.writes
+        ]
+        if fingerprint([*kept, *new]) != fingerprint(list(entry.revealed)):
+            file = revealed_file(site.onelake, self._job.project.folder.path)
+            save_revealed(file, entry.path, [*kept, *new])
+        self._new_tables = [e.place for e in new if e.place and e.place not in self._job.logs]
+
+    def _tables_to_look_at(self) -> list[Place]:
+        return [*super()._tables_to_look_at(), *self._new_tables]
+
+    def _judge(self, report: NotebookReport, seen: SeenWrites, *rest: Any) -> None:
+        if self._earlier:  # what the resumed run wrote counts
+            seen.finished |= {t: True for t in report.versions if t not in self._faults}
+        super()._judge(report, seen, *rest)
+        if report.error and self._faults:
+            report.error.args = (" ".join(self._faults.values()),)
+
+    def _handle_failure(self, report: NotebookReport, seen: SeenWrites) -> None:
+        super()._handle_failure(report, seen)
+        report.may_retry = False  # its activities have retries of their own
+
+
+def _failure_of(result: PipelineRun) -> NotebookError:
+    """Names what decided the outcome, then the other failures, which may be its cause."""
+    assert result.cause
+    failures = list(dict.fromkeys([result.cause.failure, *(r.failure for r in result.failures)]))
+    more = len(failures) - _FAILURES_NAMED
+    lines = [*failures[:_FAILURES_NAMED], *([f"And {more} more."] if more > 0 else [])]
+    detail = next((run.detail for run in result.failures if run.detail), "")
+    return NotebookError(without_secrets("\n".join(lines)), detail=detail)
+
+
+def _notes_on(result: PipelineRun) -> list[str]:
+    handled = [f"{run.failure} The pipeline handled that." for run in result.failures]
+    not_run = [
+        f"{run.pipeline}/{run.name}"
+        for run in result.activities
+        if run.not_run and not run.not_run.startswith(("it is inactive", "it succeeded"))
+    ]
+    listed = [f"Not run here: {', '.join(dict.fromkeys(not_run))}."] if not_run else []
+    return list(map(without_secrets, [*handled[:_FAILURES_NAMED], *listed]))

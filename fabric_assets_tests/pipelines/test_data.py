@@ -1,0 +1,142 @@
+"""Lookup, GetMetadata, Delete and Copy."""
+
+import gzip
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import openpyxl
+import polars as pl
+import pytest
+
+from fabric_assets.errors import SettingsError
+from fabric_assets_tests.support.workspaces import activity, copying, dataset, files, table
+
+
+def rows(team, name):
+    return sorted(team.onelake.read_table(f"bronze.{name}").collect().rows(), key=str)
+
+
+def put(team, path, content):
+    team.onelake.put_file(f"Bronze/Files/{path}", content)
+
+
+def test_text_by_wildcard_is_mapped_typed_and_marked_with_its_file(run, team):
+    put(team, "in/a/1.csv", '\ufeffid;note;at\r\n007;"say \\"x\\";\nC:\\dir";03/04/2026\r\n')
+    put(team, "in/b/2.csv", "id;note;at\n8;a\\b;\n")
+    put(team, "in/b/3.txt", "not;this\n")
+    source = files("DelimitedText", columnDelimiter=";", firstRowAsHeader=True)
+    source["storeSettings"] = {"wildcardFolderPath": "in/*", "wildcardFileName": "*.csv"}
+    source["additionalColumns"] = [{"name": "file", "value": "$$FILEPATH"}]
+    kinds = {"id": "Int32", "note": "String", "at": "DateTime", "file": "String"}
+    mappings = [{"source": {"name": n}, "sink": {"name": n.upper(), "type": t}} for n, t in kinds.items()]  # fmt: skip
+    result = run(copying(source, table("t"), translator={"mappings": mappings}))
+    assert result["Copy"].output["rowsCopied"] == 2
+    assert rows(team, "t") == [
+        (7, 'say "x";\nC:\\dir', datetime(2026, 3, 4, tzinfo=UTC), "a/1.csv"),
+        (8, "a\\b", None, "b/2.csv"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("action", "expected"),
+    [
+        ("Append", [(1, Decimal("1.00")), (1, Decimal("2.68")), (2, None)]),
+        ("Upsert", [(1, Decimal("2.68")), (2, None)]),
+        ("OverwriteSchema", [("1", 2.68), ("2", None)]),
+    ],
+)
+def test_json_goes_into_a_table_that_is_there(run, team, action, expected):
+    team.put("t", id=[1], price=[Decimal("1.00")])
+    put(team, "a.json", '{"ID": "1", "price": 2.68}\n{"ID": "2"}')
+    sink = table("t") | {"tableActionOption": action, "upsertSettings": {"keys": ["id"]}}
+    assert run(copying(files("Json", "a.json"), sink)).status == "Succeeded"
+    assert rows(team, "t") == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [("n\nx\n", "no Int64"), ("n,more\n1,2\n", "no column more"), ("n\n1,2\n", "is no DelimitedText")],
+)  # fmt: skip
+def test_a_bad_file_fails_the_copy_and_writes_nothing(run, team, content, words):
+    put(team, "a.csv", content)
+    result = run(copying(files("DelimitedText", "a.csv", firstRowAsHeader=True), table("raw")))
+    assert words in result["Copy"].error
+    assert team.column("raw") == [1, 2]
+
+
+def test_nested_json_is_unrolled_by_its_mappings(run, team):
+    put(team, "a.json", '[{"shop": {"id": 1}, "lines": [{"n": 5}, {"n": 6}]}]')
+    paths = {"shop": "$['shop']['id']", "n": "['n']"}
+    mappings = [{"source": {"path": path}, "sink": {"name": name}} for name, path in paths.items()]
+    translator = {"mappings": mappings, "collectionReference": "$['lines']"}
+    run(copying(files("Json", "a.json"), table("t"), translator=translator))
+    assert rows(team, "t") == [(1, 5), (1, 6)]
+
+
+@pytest.mark.parametrize("kind", ["DelimitedText", "Json", "Parquet"])
+def test_a_table_survives_a_file(run, team, kind):
+    team.put("t", n=[1, None], v=['a,"b"\\', "é\n"], on=[True, None], day=[date(2026, 3, 1), None])
+    before = rows(team, "t")
+    file = files(kind, "out/x", **{"firstRowAsHeader": True} if kind == "DelimitedText" else {})
+    back = copying(file, table("t")) | {"name": "Back"}
+    assert run(copying(table("t"), file), back).status == "Succeeded"
+    assert rows(team, "t") == sorted(before * 2, key=str)
+
+
+def test_a_workbooks_range_becomes_a_table_even_with_spaces_in_names(run, team, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Title"], ["Shop name", "n"], ["Faro", 2]):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    put(team, "a.xlsx", (tmp_path / "a.xlsx").read_bytes())
+    source = files("Excel", "a.xlsx", sheetName="Sheet", range="A2", firstRowAsHeader=True)
+    for _ in range(2):
+        run(copying(source, table("t")))
+    assert team.column("t", "Shop name") == ["Faro", "Faro"]
+
+
+def test_files_are_moved_listed_and_deleted(run, team):
+    put(team, "in/deep/a.bin", gzip.compress(b"x"))
+    source = files("Binary", "in/", compression={"type": "gzip"})
+    source["storeSettings"] = {"recursive": True, "deleteFilesAfterCompletion": True}
+    result = run(
+        copying(source, files("Binary", "out/")),
+        activity("Size", "GetMetadata", ["Copy"], **files("Binary", "out/deep/a.bin"), fieldList=["size"]),
+        activity("Gone", "GetMetadata", ["Size"], **files("Binary", "in/deep/a.bin"), fieldList=["exists"]),
+        activity("Clear", "Delete", ["Gone"], **files("Binary", "out/"), storeSettings={"recursive": True}),
+        activity("Left", "GetMetadata", ["Clear"], **files("Binary", ""), fieldList=["childItems"]),
+    )  # fmt: skip
+    assert [one.output for one in result.activities[1:]] == [
+        {"size": 1},
+        {"exists": False},
+        {"filesDeleted": 1},
+        {"childItems": [{"name": "in", "type": "Folder"}]},
+    ]
+
+
+def test_a_select_reads_a_warehouses_copies_and_views(run, team):
+    view = "CREATE VIEW [meta].[due] AS SELECT name, n / 2 AS half FROM meta.jobs WHERE last < GETDATE()"
+    team.workspace.item("Warehouse", "Wh", {"meta/Views/due.sql": view})
+    jobs = {"name": ["a", "b"], "n": [5, 1], "last": [date(2026, 3, 1), date(2026, 3, 9)]}
+    team.onelake.put_table("wh.meta.jobs", pl.DataFrame(jobs))
+    query = "SELECT TOP 5 'x_' + d.name AS [the name], half, (SELECT MAX(n) FROM Bronze.dbo.raw) m FROM meta.due d;"  # fmt: skip
+    settings = {"datasetSettings": dataset("DataWarehouseTable", "Wh", "DataWarehouse")}
+    lookup = activity("L", "Lookup", source={"sqlReaderQuery": query}, firstRowOnly=False, **settings)  # fmt: skip
+    result = run(lookup, at=datetime(2026, 3, 5, tzinfo=UTC))
+    assert result["L"].output["value"] == [{"the name": "x_a", "half": 2, "m": 2}]
+    with pytest.raises(SettingsError, match="one SELECT"):
+        run(activity("L", "Lookup", source={"sqlReaderQuery": "DELETE FROM meta.jobs"}, **settings))
+
+
+@pytest.mark.parametrize(
+    ("sink", "settings", "words"),
+    [
+        (table("t"), {"enableSkipIncompatibleRow": True}, "option enableSkipIncompatibleRow"),
+        (table("t") | {"preCopyScript": "x"}, {}, "option sink.preCopyScript"),
+        (files("Json", "../../../out.json"), {}, "leads out"),
+    ],
+)
+def test_what_is_not_implemented_is_refused(run, team, sink, settings, words):
+    with pytest.raises(SettingsError, match=words):
+        run(copying(table("raw"), sink, **settings))
+    assert team.column("t") is None
