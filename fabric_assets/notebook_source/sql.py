@@ -31,6 +31,7 @@ _BEFORE_TABLE = re.compile(
 )
 _BEFORE_NAMESPACE = re.compile(
     f"(create|drop|alter|desc|describe) {_SCHEMA} (extended )?{_IF_EXISTS}"
+    "|analyze tables (in|from) "
     f"|use ({_SCHEMA} (?=.))?"
     f"|show (tables|views|table extended|{_SCHEMA}s|materialized lake views) (in|from) "
 )

@@ -241,3 +241,33 @@ def test_a_udf_may_call_a_librarys_reader(evaluate):
         first = F.udf(lambda text: int(pandas.read_csv(io.StringIO(text)).n[0]), "int")
     """
     assert evaluate(code, "spark.range(1).select(first(F.lit('n\\n7'))).first()") == [7]
+
+
+def test_a_views_names_and_paths_mean_what_they_did_when_it_was_made(evaluate, onelake):
+    for lakehouse, n in (("Bronze", 1), ("Gold", 3)):
+        onelake.put_table(f"{lakehouse}.t", {"n": [n]})
+        onelake.put_file(f"{lakehouse}/Files/x.csv", str(n))
+    address = "abfss://ws@onelake.dfs.fabric.microsoft.com/Gold.Lakehouse/Files/x.csv"
+    view = (
+        f"create view v as select * from csv.`Files/x.csv` union all select * from csv.`{address}`"
+    )
+    evaluate(f"%%sql\ncreate materialized lake view m as select * from t; {view}", "0", lakehouse="Gold")  # fmt: skip
+    found = evaluate(
+        "spark.range(1).createTempView('t'); spark.sql('refresh materialized lake view gold.dbo.m')",
+        "spark.sql('use gold.dbo'); name = spark.catalog.currentDatabase()",
+        "[rows(f'{name}.m'), rows('gold.dbo.v'), rows(\"execute immediate 'select * from bronze.t'\")]",
+    )
+    assert found == [[[3]], [["3"], ["3"]], [[1]]]
+
+
+def test_a_name_that_is_both_a_schemas_and_a_lakehouses_is_refused(evaluate):
+    with pytest.raises(FabricAssetsError, match="may be a schema of Gold or a lakehouse"):
+        evaluate("%%sql\ncreate schema if not exists bronze", "0", lakehouse="Gold")
+
+
+def test_removing_a_shortcut_keeps_its_target(evaluate, workspace, onelake):
+    target = {"oneLake": {"itemId": logical_id("Gold"), "path": "Files/in"}}
+    workspace.lakehouse("Bronze", shortcuts=[{"name": "Cut", "path": "/Files", "target": target}])
+    onelake.put_file("Gold/Files/in/a.csv", "1")
+    assert evaluate("n = spark.read.csv('Files/Cut').count(); notebookutils.fs.rm('Files/Cut', True)", "n") == 1  # fmt: skip
+    assert (onelake.path / "Gold/Files/in/a.csv").exists()

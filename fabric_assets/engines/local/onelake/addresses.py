@@ -6,6 +6,7 @@ without reaching a network, and the error carries the number of our reason.
 """
 
 import re
+import threading
 from typing import Any
 from urllib.parse import unquote
 
@@ -42,7 +43,8 @@ def absolute(folders: Folders, path: str) -> str:
     if re.match(r"/|\w+:", path):
         return path
     names = folders.names
-    start = address_of(names.lakehouse()) if names.default else NO_LAKEHOUSE
+    home = folders.home or names.default
+    start = address_of(names.lakehouse(home)) if home else NO_LAKEHOUSE
     return f"{start}/{path.removeprefix('./')}"
 
 
@@ -58,6 +60,7 @@ class Mounts:
         self._hadoop.set("fs.file.impl", "org.apache.hadoop.fs.RawLocalFileSystem")
         hadoop.fs.FileSystem.getLocal(shared_settings).setWriteChecksum(False)
         self._folders = folders
+        self._lock = threading.RLock()
         self._seen: set[tuple[str, str]] = set()
         self._open: dict[str, Any] = {}  # a file system by its root
         self._reasons: list[str] = []
@@ -66,7 +69,8 @@ class Mounts:
         # A stream without a checkpoint of its own gets one there, with no scheme.
         self._link(WORKSPACE_ADDRESS, scratch.getCanonicalPath(), scratch.toURI().toString())
         self._link(WORKSPACE_ADDRESS, "/no-default-lakehouse", self._refusing(NO_DEFAULT))
-        self._seen.add((WORKSPACE_ADDRESS, "no-default-lakehouse"))
+        for path in (scratch.getCanonicalPath(), "/no-default-lakehouse"):
+            self._seen.add((WORKSPACE_ADDRESS, path.split("/")[1]))
         self._link_lakehouses(WORKSPACE_ADDRESS)
         self._reopen(WORKSPACE_ADDRESS)
 
@@ -74,8 +78,9 @@ class Mounts:
         """Mounts each address in a text that is about to go to Spark. It may be mere data."""
         for found in _ADDRESS.finditer(text):
             root, item = found["root"], found["item"]
-            if (root, item) not in self._seen:
-                self._mount(root, item)
+            with self._lock:
+                if (root, item) not in self._seen:
+                    self._mount(root, item)
 
     def reason_in(self, error: str) -> str | None:
         """Why we cannot provide the address at which Spark has failed, if that is what it did."""

@@ -8,7 +8,8 @@ elsewhere is a link.
 import json
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -78,7 +79,7 @@ class Catalog:
         self.session = session
         self.folders = folders
         self.has_read_sample = False
-        self.rewrite: Callable[[str], str] = str  # gives a view's query with Spark's names
+        self.rewrite: Callable[[str], str] = str  # makes a view's query ready for Spark
         self._java: Any = SparkContext._jvm
         self._external = session.sharedState().externalCatalog()
         self._lock = threading.RLock()
@@ -96,14 +97,15 @@ class Catalog:
 
     def use(self, parts: Sequence[str]) -> None:
         with refusing():
-            lakehouse, schema = self.folders.names.namespace(parts)
+            lakehouse, schema = self.folders.names.namespace(self._as_fabric_names_it(parts))
         self.folders.names = replace(self.folders.names, database=lakehouse.name, schema=schema)
 
     def database(self, parts: Sequence[str]) -> Database:
         """What the parts before a table's own name stand for. Registers it, if it exists."""
         names = self.folders.names
         with refusing():
-            lakehouse, schema = names.namespace(parts)
+            lakehouse, schema = names.namespace(self._as_fabric_names_it(parts))
+        self.refuse_if_ambiguous(parts)
         schema = (schema or DEFAULT_SCHEMA).lower()
         _refuse_unless_a_folders_name(schema)
         root = self.folders.lakehouse(lakehouse.name)
@@ -120,6 +122,27 @@ class Catalog:
                 entry = self._database_entry(database.name, database.address(database.folder))
                 self._external.createDatabase(entry, True)
         return database
+
+    def _as_fabric_names_it(self, parts: Sequence[str]) -> Sequence[str]:
+        """A notebook may use a database's name that Spark has told it."""
+        lakehouse, joint, schema = (parts[0] if len(parts) == 1 else "").partition("__")
+        return (
+            [lakehouse, schema] if joint and lakehouse in self.folders.names.lakehouses else parts
+        )
+
+    def refuse_if_ambiguous(self, parts: Sequence[str], *, makes_schema: bool = False) -> None:
+        """`silver.t` may mean a schema of the present lakehouse, or a lakehouse without schemas."""
+        names = self.folders.names
+        own = names.lakehouses.get((names.database or names.default or "").lower())
+        namesake = names.lakehouses.get(parts[0].lower()) if len(parts) == 1 else None
+        if not (own and own.has_schemas and namesake and not namesake.has_schemas):
+            return
+        schema = child(self.folders.lakehouse(own.name) / "Tables", parts[0])
+        if makes_schema or schema.is_dir():
+            refuse(
+                f"{parts[0]} may be a schema of {own.name} or a lakehouse, and which Fabric takes "
+                f"is not known. Write {own.name}.{parts[0]} or {namesake.name}.dbo."
+            )
 
     def schema_names(self, lakehouse: str | None = None) -> list[str]:
         """Where there are no schemas, Fabric lists the lakehouses."""
@@ -204,32 +227,46 @@ class Catalog:
         columns = self._external.getTable(view.database.name, view.name).schema().fieldNames()
         listed = ", ".join(map(quoted, columns))
         own_columns = ", ".join(map(quoted, self.session.sql(self.rewrite(query)).columns()))
-        names = self.folders.names
         stored = {
             "query": f"SELECT * FROM (SELECT {own_columns} FROM ({query}\n)) AS v({listed})",
-            "default": names.database or names.default,
-            "schema": names.schema,
+            **self.origin(),
         }
         view.view_file.write_text(json.dumps(stored))
 
     def _register_view(self, view: Table) -> None:
-        """In a session of its own, where no temporary view hides a table."""
         if view in self._views_being_made:
             return
         stored = json.loads(view.view_file.read_text())
-        names = self.folders.names
-        self.folders.names = replace(names, database=stored["default"], schema=stored["schema"])
         self._views_being_made.add(view)
         try:
-            session = self.session.newSession()
-            self.enter(session)
-            session.sql(f"CREATE VIEW {view} AS {self.rewrite(stored['query'])}")
-        except AnalysisException:
-            # What it reads is gone. Spark says so when the view is used, and lets it be dropped.
-            self._register_unresolved_view(view, self.rewrite(stored["query"]))
+            with self.session_of(stored) as session:
+                query = self.rewrite(stored["query"])
+                try:
+                    session.sql(f"CREATE VIEW {view} AS {query}")
+                except AnalysisException:
+                    # What it reads is gone. Spark says so when it is used, and lets it be dropped.
+                    self._register_unresolved_view(view, query)
         finally:
             self._views_being_made.remove(view)
-            self.folders.names = names
+
+    def origin(self) -> dict[str, str | None]:
+        """What bare names mean now, to be stored with a view."""
+        names = self.folders.names
+        return {"default": names.database or names.default, "schema": names.schema}
+
+    @contextmanager
+    def session_of(self, origin: Mapping[str, Any]) -> Iterator[Any]:
+        """One in which names and paths mean what they did then, and no temporary view hides any."""
+        names, home = self.folders.names, self.folders.home
+        self.folders.names = replace(names, database=origin["default"], schema=origin["schema"])
+        self.folders.home = origin["default"]
+        try:
+            session = self.session.cloneSession()
+            session.sessionState().catalog().clearTempTables()
+            self.enter(session)
+            yield session
+        finally:
+            self.folders.names, self.folders.home = names, home
 
     def _register_unresolved_view(self, view: Table, query: str) -> None:
         entry = self._table_entry(view, view.database.address(view.folder), "VIEW", query)

@@ -92,6 +92,9 @@ class Files:
 
     def _to_remove(self, path: str) -> Path:
         found = self._path(path)
+        parent, _, name = path.rstrip("/").rpartition("/")
+        if re.search("(Files|Tables)", parent) and (self._path(parent) / name).is_symlink():
+            return self._to_change(self._path(parent) / name)  # a shortcut, and not its target
         if any(folder.is_relative_to(found.resolve()) for folder in self._folders.lakehouses()):
             refuse(f"Removing '{path}' would remove the whole lakehouse.")  # as an empty name does
         return self._to_change(found)

@@ -77,6 +77,7 @@ class Folders:
     own_folders: Mapping[str, Path] = field(default_factory=dict)  # but for these
     sample: Path | None = None  # a lakehouse that is read for the tables that the default lacks
     outside: Mapping[str, str] = field(default_factory=dict)  # `local.paths`
+    home: str | None = None  # where relative paths start, while that is not the default lakehouse
 
     @classmethod
     def of_onelake(cls, root: Path, names: Names, outside: Mapping[str, str] = {}) -> "Folders":

@@ -51,8 +51,7 @@ class Gateway:
     def __init__(self, catalog: Catalog, mounts: Mounts) -> None:
         self._catalog = catalog
         self._mounts = mounts
-        self._statements = Statements(catalog)
-        self._lock = threading.RLock()
+        self._statements = Statements(catalog, mounts)
         self._to_settle: set[Table] = set()
         self._owned: dict[str, str] = {}  # why a DeltaTable must not be changed, by its Java id
         self._hadoop_settings: set[str] = set()  # Java's ids for the settings that all share
@@ -72,7 +71,7 @@ class Gateway:
     def mount(self, arguments: tuple[Any, ...]) -> None:
         for text in arguments:
             if isinstance(text, str) and "://" in text:
-                with self._lock, _as_own_work():
+                with _as_own_work():
                     self._mounts.prepare_for(text)
 
     def call(self, member: JavaMember, original: Call, arguments: tuple[Any, ...]) -> Any:

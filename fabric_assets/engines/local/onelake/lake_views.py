@@ -1,7 +1,9 @@
 """Fabric's materialized lake views. Here each is a table that has its statement as a property."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from pyspark.errors import AnalysisException
@@ -17,6 +19,7 @@ Run = Callable[[str], Any]
 _BEGINNING = re.compile(
     "(create (or replace )?|drop |alter |refresh |show (create )?)materialized lake views? "
 )
+_ORIGIN = "fabric-assets.lakeViewOrigin"  # a property: what bare names in its query mean
 _KEYWORDS = re.compile(r"(?i)materialized\s+lake\s+view")
 _CONSTRAINT = re.compile(
     r"(?is)CONSTRAINT\s+(?P<name>\S+)\s+CHECK\s*(?P<rule>\(.*\))"
@@ -28,8 +31,14 @@ def is_about_one(beginning: str) -> bool:
     return bool(_BEGINNING.match(beginning))
 
 
-def run(text: str, tokens: list[Token], catalog: Catalog, run_plain: Run) -> Any:
-    """`run_plain` runs a statement that Spark knows."""
+def run(
+    text: str, tokens: list[Token], catalog: Catalog, run_with: Callable[..., Any], send: Run
+) -> Any:
+    """`run_with` runs a statement that Spark knows, through a function that sends it."""
+
+    def run_plain(statement: str) -> Any:
+        return run_with(statement, send)
+
     beginning = sql.beginning_of(tokens)
     named = [token for token, role in sql.roles_of(tokens) if role in ("table", "namespace")]
     if beginning.startswith("show materialized"):
@@ -40,15 +49,21 @@ def run(text: str, tokens: list[Token], catalog: Catalog, run_plain: Run) -> Any
     if beginning.startswith("create"):
         if " if not exists " in beginning and is_table(view.folder):
             return run_plain("SELECT 1 WHERE false")
+        if is_table(view.folder) and _statement_of(view) is None:
+            raise AnalysisException(f"{view.name} is a table, and not a materialized lake view.")
         verb = "CREATE OR REPLACE" if beginning.startswith("create or") else "CREATE"
-        return _build(verb, view, text, run_plain)
+        return _build(verb, view, text, catalog.origin(), run_plain)
 
     statement = _statement_of(view)
     if statement is None:
         raise AnalysisException(f"{view.name} is not a materialized lake view.")
     if beginning.startswith("show"):
         return run_plain(f"SELECT {literal(statement)} AS createtab_stmt")
-    return _build("CREATE OR REPLACE", view, statement, run_plain)
+    own_lakehouse = {"default": view.database.lakehouse.name, "schema": None}
+    origin = json.loads(properties_of(view.folder).get(_ORIGIN, "null")) or own_lakehouse
+    with catalog.session_of(origin) as session:
+        run_there = partial(run_with, send=session.sql)
+        return _build("CREATE OR REPLACE", view, statement, origin, run_there)
 
 
 def _statement_of(view: Table) -> str | None:
@@ -61,7 +76,7 @@ def _listing(catalog: Catalog, namespace: list[str]) -> str:
     return f"SELECT explode(CAST(array({', '.join(map(literal, names))}) AS array<string>)) AS name"
 
 
-def _build(verb: str, view: Table, statement: str, run_plain: Run) -> Any:
+def _build(verb: str, view: Table, statement: str, origin: object, run_plain: Run) -> Any:
     tokens = sql.tokens_of(statement)
     name = next(token for token, role in sql.roles_of(tokens) if role == "table")
     after_name = tokens[tokens.index(name) + 1 :]
@@ -82,7 +97,8 @@ def _build(verb: str, view: Table, statement: str, run_plain: Run) -> Any:
     schema = view.database.folder.name if view.database.folder.name != "Tables" else "dbo"
     whole_name = ".".join(map(sql.quoted, (view.database.lakehouse.name, schema, view.name)))
     run_plain(f"{verb} TABLE {whole_name} {clauses}\nAS {rows}")
-    stored = f"{literal(LAKE_VIEW)} = {literal(statement)}"
+    properties = {LAKE_VIEW: statement, _ORIGIN: json.dumps(origin)}
+    stored = ", ".join(f"{literal(key)} = {literal(value)}" for key, value in properties.items())
     return run_plain(f"ALTER TABLE {whole_name} SET TBLPROPERTIES ({stored})")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from pyspark.errors import AnalysisException
 
 from fabric_assets.engines.local.onelake import lake_views
-from fabric_assets.engines.local.onelake.addresses import absolute
+from fabric_assets.engines.local.onelake.addresses import Mounts, absolute
 from fabric_assets.engines.local.onelake.catalog import Catalog, Database, Table
 from fabric_assets.engines.local.onelake.folders import LAKE_VIEW, properties_of, refuse_if_owned
 from fabric_assets.notebook_source import sql
@@ -47,8 +47,9 @@ class _Rewritten:
 
 
 class Statements:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, mounts: Mounts) -> None:
         self._catalog = catalog
+        self._mounts = mounts
         catalog.rewrite = self.with_known_names
 
     def known_name(self, name: str) -> tuple[str, Table | None]:
@@ -69,7 +70,12 @@ class Statements:
         tokens = sql.tokens_of(text)
         beginning = sql.beginning_of(tokens)
         if lake_views.is_about_one(beginning):
-            return lake_views.run(text, tokens, self._catalog, lambda plain: self.run(plain, send))
+            return lake_views.run(text, tokens, self._catalog, self.run, send)
+        if beginning.startswith("execute immediate ") and tokens[2].is_text:
+            start, end = text[: tokens[2].start], text[tokens[2].end :]
+            return self.run(
+                sql.text_of(tokens[2].written), lambda s: send(start + literal(s) + end)
+            )
         if re.match(f"show {_SCHEMA}s ", beginning):
             return send(self._schema_listing(tokens))
         if beginning.startswith("explain "):
@@ -138,6 +144,7 @@ class Statements:
         for token in sorted(replacements, key=lambda token: token.start, reverse=True):
             text = text[: token.start] + replacements[token] + text[token.end :]
         rewritten.text = text
+        self._mounts.prepare_for(text)
         return rewritten
 
     def _table_at(self, text: str, token: Token, is_target: bool) -> tuple[str, Table | None]:
@@ -191,6 +198,7 @@ class Statements:
         database = rewritten.database
         assert database
         if beginning.startswith("create "):
+            self._catalog.refuse_if_ambiguous(rewritten.namespace, makes_schema=True)
             if database.lakehouse.has_schemas is False and not database.is_permanent:
                 raise AnalysisException(f"The lakehouse {database.lakehouse.name} has no schemas.")
             condition = "IF NOT EXISTS " if " if not exists " in beginning else ""
@@ -200,7 +208,7 @@ class Statements:
             if database.is_permanent:
                 raise AnalysisException(f"{'.'.join(rewritten.namespace)} cannot be dropped.")
             refuse_if_owned(database.folder)
-        if beginning.startswith(("drop ", "show ")):
+        if beginning.startswith(("drop ", "show ", "analyze ")):
             self._catalog.register_all(database)
         result = send(rewritten.text)
         if beginning.startswith("use "):
