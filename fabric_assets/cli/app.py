@@ -159,6 +159,63 @@ def plan(
 
 
 @app.command()
+def diff(
+    folder: Path,
+    base: Annotated[str, typer.Option(metavar="REV", help="The commit to compare with.")] = "HEAD",
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print a comment for a pull request.")
+    ] = False,
+    examples: Annotated[
+        bool, typer.Option("--examples", help="Put example rows in the Markdown too.")
+    ] = False,
+    pipeline: Pipeline = None,
+    param: Parameters = None,
+    at: At = None,
+    module: Module = None,
+) -> None:
+    """Run a commit and the working tree on the same inputs, and compare their tables."""
+    if as_json and markdown:
+        raise SettingsError("Give either --json or --markdown.")
+    _start_spark_early(folder)
+    from fabric_assets.cli import diff, diff_output
+    from fabric_assets.cli.workspace_run import RunOptions
+    from fabric_assets.project.job import Choice
+
+    _load_environment()
+    choice = Choice(parameters=_parameters(param), pipeline=pipeline)
+    report = diff.diff(folder, base, RunOptions(choice=choice, module=module, at=_in_utc(at)))
+    if as_json:
+        diff_output.print_json(report)
+    elif markdown:
+        diff_output.print_markdown(report, with_examples=examples)
+    else:
+        diff_output.print_text(report)
+    _exit(report.has_passed)
+
+
+@app.command()
+def check(
+    folder: Path,
+    tables: Annotated[list[str] | None, typer.Argument(metavar="[TABLE]...")] = None,
+    on_fabric: OnFabric = None,
+    module: Module = None,
+) -> None:
+    """Run a workspace's checks on its tables as they are, and no notebook."""
+    from fabric_assets.cli.tables import check
+
+    _exit(check(_open_workspace(folder, module, on_fabric), tables or []))
+
+
+@app.command()
+def sql(folder: Path, query: str, module: Module = None) -> None:
+    """Query a workspace's local tables with DuckDB, by the names that `plan` shows."""
+    from fabric_assets.cli import tables
+
+    tables.query(_open_workspace(folder, module, False), query)
+
+
+@app.command()
 def pull(
     folder: Path,
     rows: Annotated[

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
 from rich.status import Status
 from rich.table import Column, Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    import polars as pl
 
 # Control characters but tab and line feed, marks that reorder text, and bytes that are not UTF-8.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -51,6 +54,10 @@ class _PlainConsole(Console):
 out = _PlainConsole()
 err = _PlainConsole(stderr=True)
 _NUMBERS = {"Rows", "Rejected", "Filtered", "Orders", "Total", "Seconds"}
+
+
+def print_frame(rows: "pl.DataFrame") -> None:
+    print_table(rows.columns, rows.rows())
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

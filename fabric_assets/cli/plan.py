@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,10 +10,12 @@ from typing import Any
 
 from dotenv import dotenv_values
 
-from fabric_assets.checks.tables import load_schema
+from fabric_assets.checks.rules import load_rules
 from fabric_assets.cli.layout import has_own_definitions
 from fabric_assets.cli.output import out
 from fabric_assets.config import Timing
+from fabric_assets.engines.local.onelake.folders import child, folder_of, is_table
+from fabric_assets.lakehouse.names import Place
 from fabric_assets.notebook_source.environment import environment_of
 from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.doubts import as_message
@@ -20,7 +23,7 @@ from fabric_assets.project.job import Choice, Job, plan_job
 from fabric_assets.project.manifest import NotebookEntry, PipelineEntry
 from fabric_assets.project.notebooks import unresolved_in
 from fabric_assets.project.revealed import read_revealed, revealed_file
-from fabric_assets.project.settings import Project, WorkspaceConfig
+from fabric_assets.project.settings import Project, WorkspaceConfig, unknown
 from fabric_assets.project.steps import Step
 
 _LISTED = 6
@@ -28,11 +31,12 @@ _NOT_RUN_LISTED = 30
 
 
 def show_plan(folder: Path, as_json: bool, module: str | None, pipeline: str | None) -> None:
-    onelake = os.environ.get("LOCAL_ONELAKE") or dotenv_values(".env").get("LOCAL_ONELAKE")
-    revealed = read_revealed(revealed_file(Path(onelake or "onelake").expanduser(), folder))
+    setting = os.environ.get("LOCAL_ONELAKE") or dotenv_values(".env").get("LOCAL_ONELAKE")
+    onelake = Path(setting or "onelake").expanduser()
+    revealed = read_revealed(revealed_file(onelake, folder))
     project = Project.load(folder, _attributes(folder, module))
     job = plan_job(project, choice=Choice(pipeline=pipeline), revealed=revealed)
-    _check_settings(job)
+    _check_settings(job, onelake)
     if as_json:
         print(json.dumps(_as_json(job), indent=1))
         return
@@ -92,14 +96,32 @@ def _attributes(folder: Path, module: str | None) -> Mapping[str, Any]:
     return {name: value for name, value in given.items() if name in WorkspaceConfig.model_fields}
 
 
-def _check_settings(job: Job) -> None:
-    """Raises for a misspelt table or schema, or a bad value."""
-    config = job.project.config
+def _check_settings(job: Job, onelake: Path) -> None:
+    """Raises for a misspelt table, column, rule or schema, or a bad value."""
+    config, manifest = job.project.config, job.manifest
     config.timing(Timing())
-    for name in (*config.checks, *config.own_assets):
-        job.manifest.table(name)
-    for schema in config.checks.values():
-        load_schema(schema, job.project.folder.path)
+    for name in config.own_assets:
+        manifest.table(name)
+    for name, given in config.checks.items():
+        table = manifest.table(name)
+        for rule in load_rules(name, given, job.project.folder.path, manifest.table).rules:
+            for place, columns in [(table, rule.columns), *rule.other_tables.items()]:
+                _check_columns(job, onelake, place, columns)
+
+
+def _check_columns(job: Job, onelake: Path, table: Place, columns: Iterable[str]) -> None:
+    """Only a local table tells its columns. One that the code names may be about to be added."""
+    from deltalake import DeltaTable
+
+    folder = job.project.folder
+    local = folder_of(child(onelake, table.lakehouse), table.path)
+    if not is_table(local):
+        return
+    known = [field.name for field in DeltaTable(local).schema().fields]
+    for column in (name for name in columns if name.lower() not in map(str.lower, known)):
+        word = re.compile(rf"(?i)(?<!\w){re.escape(column)}(?!\w)")
+        if not any(map(word.search, folder.notebook_texts)):
+            raise unknown(f"column of {table} named", column, known)
 
 
 def _headline(job: Job) -> str:

@@ -19,7 +19,7 @@ from fabric_assets.automation.runs import was_interrupted
 from fabric_assets.automation.watchdog import fail_dead_runs
 from fabric_assets.cli.output import err, out
 from fabric_assets.cli.plan import show_not_run
-from fabric_assets.cli.project import home, open_instance, workspace_attributes
+from fabric_assets.cli.project import home, in_memory_instance, open_instance, workspace_attributes
 from fabric_assets.cli.run import Progress, checked_days, show_progress
 from fabric_assets.cli.workspace_status import show_attempts
 from fabric_assets.dagster_internals import job_with_logger, lasting_connections
@@ -44,7 +44,7 @@ from fabric_assets.workspace.repeats import (
 from fabric_assets.workspace.resume import Remainder, days_not_begun, remainder_of, unfinished_days
 from fabric_assets.workspace.run import WorkspaceRun, close_night, refuse_repeats
 from fabric_assets.workspace.sites import LocalSite
-from fabric_assets.workspace.specs import SCHEMA, USUAL, WRITTEN
+from fabric_assets.workspace.specs import USUAL, WRITTEN
 from fabric_assets.workspace.tables import Tables
 from fabric_assets.workspace.tasks import Task
 from fabric_assets.workspace.workspace import Workspace
@@ -93,6 +93,17 @@ def run_workspace(folder: Path, options: RunOptions, *, lists_the_rest: bool = T
     return has_passed
 
 
+def run_apart(workspace: Workspace, options: RunOptions, show: Callable[[str], None]) -> list[str]:
+    """Runs a local workspace, leaves nothing in Dagster's history, and gives the faults."""
+    workspace.job.require_runnable()
+    assert isinstance(workspace.site, LocalSite)
+    workspace.site.show_activity = show
+    with in_memory_instance() as instance:
+        runner = _Runner(workspace, instance, options, show)
+        runner.run_nights()
+    return list(dict.fromkeys(runner.faults))
+
+
 def _ask(status: Status, prompt: str) -> str:
     """For the debugger. The spinner would write over the user's typing."""
     status.stop()
@@ -139,7 +150,7 @@ class _Runner:
         self._job = _job_of(workspace, show)
         self._records: WorkspaceRecords = workspace.open_records()
         self._run_ids: list[str] = []
-        self._faults: list[str] = []
+        self.faults: list[str] = []
         self._named_days: list[str] = []  # for these, `--resume` also runs what never ran
 
     def run_nights(self) -> None:
@@ -226,7 +237,7 @@ class _Runner:
         self._run_ids.append(result.run_id)
         failures = result.get_step_failure_events()
         faults = [_traceback_of(event) + _message_of(event) for event in failures]
-        self._faults += faults or ([] if result.success else ["The run was stopped."])
+        self.faults += faults or ([] if result.success else ["The run was stopped."])
         return result.dagster_run
 
     def _in_processes(self) -> Any:
@@ -241,7 +252,8 @@ class _Runner:
         specs = workspace.specs
         owned = [table for step in remainder.steps for table in workspace.job.owned_by(step)]
         checks = [(table, name) for table in owned for name in (WRITTEN, USUAL)]
-        checks += [(t, SCHEMA) for t in (*owned, *remainder.checks) if t in workspace.schemas]
+        checked = (table for table in (*owned, *remainder.checks) if table in workspace.rules)
+        checks += [(table, name) for table in checked for name in workspace.rules[table].names]
         assets = {key for step in remainder.steps for key in specs.keys_of(step)}
         if self._options.on_fabric:
             assets |= {specs.key(item.path) for item in remainder.items}
@@ -252,7 +264,7 @@ class _Runner:
 
     def report(self) -> bool:
         attempts = self._records.attempts_of_runs(self._run_ids, ()) if self._run_ids else []
-        faults = list(dict.fromkeys(self._faults))
+        faults = list(dict.fromkeys(self.faults))
         if faults and not attempts and all(ADVICE in fault for fault in faults):
             raise ChoiceNeeded("\n".join(faults))
         if not self._run_ids:

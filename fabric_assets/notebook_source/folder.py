@@ -188,14 +188,14 @@ class Folder:
         return {reference: facts[name] for reference, name in leads_to.items()}
 
     def _attachments(self) -> Iterator[tuple[str, str]]:
-        for metadata in self._notebook_texts:
+        for metadata in self.notebook_texts:
             name = re.search(r'"default_lakehouse_name": *"([^"\\/]+)"', metadata)
             guid = re.search(r'"default_lakehouse": *"([^"]+)"', metadata)
             if name and guid:
                 yield name[1], guid[1].lower()
 
     @property
-    def _notebook_texts(self) -> Iterator[str]:
+    def notebook_texts(self) -> Iterator[str]:
         for item in self.of_type("Notebook"):
             for file in item.path.glob("notebook-content.*"):
                 with suppress(OSError):  # reported when the notebook is read

@@ -45,7 +45,7 @@ def read_manifest(
         for pipeline in pipelines
     ]
     notebooks = list(_notebooks(project, reader or NotebookReader(project), calls))
-    tables = _tables(notebooks, pipelines)
+    tables = _tables(notebooks, pipelines, _warehouse_tables(folder))
     known = [table.place for table in tables]
     return Manifest(
         items=tuple(ItemEntry(**_identity(folder, item)) for item in folder.items),
@@ -174,7 +174,9 @@ def _likely_lakehouse(
     return best[0] if len(best) == 1 else None
 
 
-def _tables(notebooks: list[NotebookEntry], pipelines: list[PipelineEntry]) -> list[TableEntry]:
+def _tables(
+    notebooks: list[NotebookEntry], pipelines: list[PipelineEntry], others: list[Place]
+) -> list[TableEntry]:
     readers, writers = defaultdict(list), defaultdict(list)
     for notebook in notebooks:
         for table in notebook.reading.tables("read"):
@@ -187,7 +189,16 @@ def _tables(notebooks: list[NotebookEntry], pipelines: list[PipelineEntry]) -> l
                 writers[place].append(pipeline.path)
     return [
         TableEntry(place=table, readers=tuple(readers[table]), writers=tuple(writers[table]))
-        for table in sorted({*readers, *writers}, key=str)
+        for table in sorted({*readers, *writers, *others}, key=str)
+    ]
+
+
+def _warehouse_tables(folder: Folder) -> list[Place]:
+    """Git has a file for each, at `<schema>/Tables/<name>.sql`."""
+    return [
+        Place(item.name, "Tables/" + f"{file.parts[-3]}/{file.stem}".lower())
+        for item in folder.of_type("Warehouse")
+        for file in item.path.glob("*/Tables/*.sql")
     ]
 
 

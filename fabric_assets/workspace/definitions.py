@@ -17,7 +17,7 @@ from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.manifest import ItemEntry
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import retry_policy
-from fabric_assets.workspace.specs import SCHEMA, USUAL, WRITTEN, plain
+from fabric_assets.workspace.specs import USUAL, WRITTEN, plain
 from fabric_assets.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -102,7 +102,8 @@ class _Builder:
         owned = self._job.owned_by(step)
         checks = [self._specs.check(table, name) for table in owned for name in (WRITTEN, USUAL)]
         if step.restores:
-            checks += (self._specs.check(t, SCHEMA) for t in owned if t in workspace.schemas)
+            for table in filter(workspace.rules.__contains__, owned):
+                checks += self._specs.checks(table, workspace.rules[table], is_apart=False)
         specs = [self._specs.made[subject] for subject in self._specs.subjects[step]]
         if step is self._job.steps[0]:
             specs[0] = specs[0].merge_attributes(metadata={WORKSPACE_KEY: workspace})
@@ -126,7 +127,9 @@ class _Builder:
         run_key = self._run_key
 
         @dg.multi_asset_check(
-            specs=[self._specs.check(table, SCHEMA)], **self._step_arguments(f"check_{table}")
+            specs=self._specs.checks(table, self._workspace.rules[table], is_apart=True),
+            can_subset=True,
+            **self._step_arguments(f"check_{table}"),
         )
         def check_table(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
             from fabric_assets.workspace.events import check_step

@@ -17,8 +17,8 @@ from fabric_assets.workspace.nights import Night
 from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookReport, look_at
 from fabric_assets.workspace.pipeline_attempt import PipelineAttempt
 from fabric_assets.workspace.run import WorkspaceRun, unwritten_evaluations
-from fabric_assets.workspace.specs import SCHEMA, USUAL, WRITTEN
-from fabric_assets.workspace.table_checks import SchemaVerdict
+from fabric_assets.workspace.specs import USUAL, WRITTEN
+from fabric_assets.workspace.table_checks import TableVerdict
 from fabric_assets.workspace.tasks import Task
 
 
@@ -35,20 +35,21 @@ def _result(
     )
 
 
-def _schema_result(key: dg.AssetKey, verdict: SchemaVerdict) -> dg.AssetCheckResult:
-    violation = verdict.violation
-    if violation is None:
-        return _result(key, SCHEMA, verdict.warning, only_warns=bool(verdict.warning))
-    metadata: dict[str, Any] = {"failing_rows": violation.failing_rows}
-    if violation.sample.height:
-        metadata["sample"] = as_table(violation.sample)
-    return _result(key, SCHEMA, violation.message, **metadata)
+def _results_of(key: dg.AssetKey, verdict: TableVerdict) -> Iterator[dg.AssetCheckResult]:
+    for name, outcome in verdict.outcomes.items():
+        if not outcome.fault:
+            yield _result(key, name, outcome.warning, only_warns=bool(outcome.warning))
+            continue
+        metadata: dict[str, Any] = {"failing_rows": outcome.failing_rows}
+        if outcome.examples is not None and outcome.examples.height:
+            metadata["sample"] = as_table(outcome.examples)
+        yield _result(key, name, outcome.fault, **metadata)
 
 
 def check_step(
     context: dg.AssetCheckExecutionContext, run: WorkspaceRun, table: Place
 ) -> Iterator[dg.AssetCheckResult]:
-    """Checks one table against its schema. If it fails, only the table's readers stop."""
+    """Checks one table against its schema and rules. If it fails, only the table's readers stop."""
     night = run.night(context.log)
     key = run.workspace.specs.key(table)
     task = Task.of_check(run.workspace.job, table)
@@ -57,7 +58,9 @@ def check_step(
     run.checks.record(table, night, verdict)
     if verdict.warning:
         run.note_warnings()
-    yield _schema_result(key, verdict)
+    for result in _results_of(key, verdict):
+        if dg.AssetCheckKey(key, result.check_name or "") in context.selected_asset_check_keys:
+            yield result
 
     # The grid of partitions shows no checks, so the day itself is made red, and green again.
     shows_day = task.takes_day and night.day
@@ -201,7 +204,7 @@ class NotebookStep:
             oddities = report.shapes.get(table, Shape()).oddities
             yield _result(key, USUAL, " ".join(oddities), only_warns=True)
         if table in report.verdicts:
-            yield _schema_result(key, report.verdicts[table])
+            yield from _results_of(key, report.verdicts[table])
 
     def _setup_that_is_done(self, night: Night) -> Iterator[Any]:
         """What follows it must run, so its assets are reported as they are."""
@@ -233,10 +236,10 @@ class NotebookStep:
                 counts = states[-1].facts.counts.get(str(table), []) if states else []
                 shape = look_at(self.run.tables, table, version, Shape(), counts[:-1])
             results.append(_result(key, USUAL, " ".join(shape.oddities), only_warns=True))
-            if self.step.restores and table in self.run.checks.schemas:
+            if self.step.restores and table in self.run.checks.rules:
                 verdict = self.run.checks.judge(table, night.day)
                 self.run.checks.record(table, night, verdict)
-                results.append(_schema_result(key, verdict))
+                results += _results_of(key, verdict)
             yield from self._if_selected(results, night)
 
     def _if_selected(self, results: Any, night: Night) -> Iterator[dg.AssetCheckResult]:

@@ -75,7 +75,7 @@ def _red_inputs(job: Job, checks: TableChecks, step: Step, night: Night) -> Iter
 
     inputs = [table for earlier in step.after for table in tables_built_on(job, step, earlier)]
     inputs += (table for table in step.reading.tables("read") if table in job.inputs)
-    for table in filter(checks.schemas.__contains__, inputs):
+    for table in filter(checks.rules.__contains__, inputs):
         task = Task.of_check(job, table)
         days = [night.day]
         if task.takes_day and not step.takes_day:
@@ -83,4 +83,4 @@ def _red_inputs(job: Job, checks: TableChecks, step: Step, night: Night) -> Iter
         for day in days:
             if fault := checks.fault(table, night, day):
                 for_day = f" for {day}" if day and task.takes_day else ""
-                yield f"its input {table} failed the check `schema`{for_day}. {fault}"
+                yield f"its input {table} failed a check{for_day}. {fault}"

@@ -37,7 +37,7 @@ from fabric_assets.workspace.records import Facts, TaskAttempt
 from fabric_assets.workspace.repeats import ADVICE, may_append_unseen, versions_before
 from fabric_assets.workspace.run import WorkspaceRun
 from fabric_assets.workspace.specs import USUAL
-from fabric_assets.workspace.table_checks import UNREADABLE, SchemaVerdict
+from fabric_assets.workspace.table_checks import UNREADABLE, TableVerdict
 from fabric_assets.workspace.tables import Tables, Version, Versions, changed_rows
 from fabric_assets.workspace.tasks import Task
 from fabric_assets.workspace.writes import SeenWrites, Unwritten, unwritten_tables
@@ -60,7 +60,7 @@ class NotebookReport:
     row_counts: dict[Place, dict[str, int]] = field(default_factory=dict)
     shapes: dict[Place, Shape] = field(default_factory=dict)
     unwritten: dict[Place, Unwritten] = field(default_factory=dict)
-    verdicts: dict[Place, SchemaVerdict] = field(default_factory=dict)  # with `on_failure: restore`
+    verdicts: dict[Place, TableVerdict] = field(default_factory=dict)  # with `on_failure: restore`
 
 
 def look_at(
@@ -254,7 +254,7 @@ class NotebookAttempt:
         for table in self._tables_to_look_at():
             if table in report.versions:
                 self._look(report, table, earlier_shapes.get(table, Shape()))
-            if step.restores and table in self._run.checks.schemas:
+            if step.restores and table in self._run.checks.rules:
                 report.verdicts[table] = self._run.checks.judge(table, self._night.day)
 
         faults = [found.message for found in report.unwritten.values() if found.is_fault]

@@ -29,7 +29,8 @@ class FabricSite(Site):
     sees_every_write = False
 
     def _open(self, name: str) -> Lakehouse:
-        return replace(self.spark.connect(), lakehouse_name=name).lakehouse
+        kind = "Warehouse" if self.project.folder.find("Warehouse", name) else "Lakehouse"
+        return replace(self.spark.connect(), lakehouse_name=name, kind=kind).lakehouse
 
     def home(self, prefix: str) -> Lakehouse:
         """Where the records are already, so that a new lakehouse does not hide them."""

@@ -52,7 +52,7 @@ def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) ->
         return bool(state and state.has_run and is_unfinished(task))
 
     def has_failed_check(step: Step) -> bool:
-        checked = (table for table in job.written_by(step) if table in workspace.schemas)
+        checked = (table for table in job.written_by(step) if table in workspace.rules)
         return any(has_failed(Task.of_check(job, table)) for table in checked)
 
     steps = [step for step in job.steps if day or not step.has_days]

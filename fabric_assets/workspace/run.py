@@ -39,7 +39,7 @@ from fabric_assets.workspace.repeats import (
     RepeatGuard,
     Request,
 )
-from fabric_assets.workspace.specs import SCHEMA, WRITTEN
+from fabric_assets.workspace.specs import WRITTEN
 from fabric_assets.workspace.table_checks import TableChecks
 from fabric_assets.workspace.tables import Tables
 from fabric_assets.workspace.tasks import Task
@@ -95,7 +95,9 @@ class WorkspaceRun:
 
     @cached_property
     def checks(self) -> TableChecks:
-        return TableChecks(self.workspace.job, self.workspace.schemas, self.records, self.tables)
+        return TableChecks(
+            self.workspace.job, self.workspace.rules, self.records, self.tables, self.request.at
+        )
 
     @cached_property
     def guard(self) -> RepeatGuard:
@@ -217,7 +219,10 @@ class WorkspaceRun:
         tasks = [
             Task.of_check(workspace.job, table)
             for table in workspace.checked_apart
-            if dg.AssetCheckKey(workspace.specs.key(table), SCHEMA) in planned
+            if any(
+                dg.AssetCheckKey(workspace.specs.key(table), name) in planned
+                for name in workspace.rules[table].names
+            )
         ]
         return [task for task in tasks if self.request.day or not task.takes_day]
 

@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 
 import dagster as dg
 
+from fabric_assets.checks.rules import SCHEMA, TableRules
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.job import Job
 from fabric_assets.project.manifest import ItemEntry
-from fabric_assets.project.steps import Step
+from fabric_assets.project.steps import Step, reachable
 from fabric_assets.steps.dataset import check_translation
 
-WRITTEN, USUAL, SCHEMA = "written", "looks_usual", "schema"
+WRITTEN = "written"
+USUAL = "looks_usual"
 
 Translate = Callable[[dg.AssetSpec, str], dg.AssetSpec]
 Subject = Place | Step  # a notebook that owns no table is an asset itself
@@ -84,13 +86,28 @@ class Specs:
     def keys_of(self, step: Step) -> list[dg.AssetKey]:
         return [self.key(subject) for subject in self.subjects[step]]
 
-    def check(self, table: Place, name: str) -> dg.AssetCheckSpec:
+    def checks(self, table: Place, rules: TableRules, *, is_apart: bool) -> list[dg.AssetCheckSpec]:
+        """In a step of their own, they wait for the other tables that they look at, if they can."""
+        specs = [self.check(table, SCHEMA)] if rules.schema is not None else []
+        owner = self._job.owners.get(table)
+        readers = [step for step in self._job.steps if table in step.reading.tables("read")]
+        later = reachable([owner] if owner else readers, self._job.followers.__getitem__)
+        for rule in rules.rules:
+            others = [t for t in rule.other_tables if t in self.made and is_apart]
+            earlier = [t for t in others if self._job.owners[t] not in later]
+            specs.append(self.check(table, rule.name, _as_code(rule.title), earlier))
+        return specs
+
+    def check(
+        self, table: Place, name: str, about: str = "", after: Iterable[Place] = ()
+    ) -> dg.AssetCheckSpec:
         made = self.made.get(table)
         with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
             return dg.AssetCheckSpec(
                 name,
                 asset=self.key(table),
-                description=_PROMISES[name],
+                description=about or _PROMISES[name],
+                additional_deps=list(map(self.key, after)),
                 blocking=name != USUAL,
                 partitions_def=made.partitions_def if made else None,
             )

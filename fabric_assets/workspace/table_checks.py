@@ -1,13 +1,15 @@
-"""Checks a table against the user's schema, and records the verdict as an attempt."""
+"""Checks a table against the user's schema and rules, and records the verdict as an attempt."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from fabric_assets.errors import AccessError, CapacityPaused, TransientError, summary
+from fabric_assets.checks.rules import SCHEMA, Rule, Surroundings, TableRules
+from fabric_assets.errors import AccessError, CapacityPaused, SettingsError, TransientError, summary
 from fabric_assets.ids import new_token
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.job import Job
@@ -17,52 +19,73 @@ from fabric_assets.workspace.tables import Tables, Version
 from fabric_assets.workspace.tasks import Task
 
 if TYPE_CHECKING:
-    from fabric_assets.checks.validation import Schema, Violation
+    from fabric_assets.checks.validation import Schema
 
 # Polars reports some faults of a file by a panic, which is no Exception.
 UNREADABLE = (Exception, pl.exceptions.PanicException)
 
 
 @dataclass(frozen=True)
-class SchemaVerdict:
+class CheckOutcome:
+    fault: str | None = None  # a schema's may quote a value
+    summary: str = ""  # the same without any
+    failing_rows: int = 0
+    examples: pl.DataFrame | None = None
+    warning: str | None = None  # of a schema's checks that only warn
+
+
+@dataclass(frozen=True)
+class TableVerdict:
     version: Version | None
-    violation: "Violation | None" = None
-    warning: str | None = None  # of the schema's checks that only warn
+    outcomes: Mapping[str, CheckOutcome]  # by the name of the asset check
 
     @property
     def fault(self) -> str | None:
-        return self.violation.message if self.violation else None
+        faults = (outcome.fault for outcome in self.outcomes.values())
+        return " ".join(dict.fromkeys(filter(None, faults))) or None
+
+    @property
+    def warning(self) -> str | None:
+        return next(filter(None, (outcome.warning for outcome in self.outcomes.values())), None)
 
 
 @dataclass(frozen=True)
 class TableChecks:
     job: Job
-    schemas: Mapping[Place, "Schema"]
-    records: WorkspaceRecords
+    rules: Mapping[Place, TableRules]
+    kept_records: WorkspaceRecords | None  # None for one who only judges whole tables
     tables: Tables
+    now: datetime | None = None  # by which `fresh` judges, if not the present
 
-    def judge(self, table: Place, day: str) -> SchemaVerdict:
+    @property
+    def records(self) -> WorkspaceRecords:
+        assert self.kept_records
+        return self.kept_records
+
+    def judge(self, table: Place, day: str) -> TableVerdict:
         """Judges the table as it is. What another red day wrote does not count against `day`."""
-        from fabric_assets.checks.validation import Violation, violation, warning
-
+        rules = self.rules[table]
         version = self.tables.version(table)
         if version is None:
             writers = (self.job.whole or self.job).writers.get(table, ())
             is_view = any(step.reading.makes_view(table) for step in writers)
             cause = "is a view, and only a table can be checked" if is_view else "does not exist"
-            return SchemaVerdict(None, Violation.of_all_rows(f"{table} {cause}."))
+            missing = CheckOutcome(f"{table} {cause}.", f"{table} {cause}.")
+            return TableVerdict(None, dict.fromkeys(rules.names, missing))
+
         left_out = set(self._files_of_other_red_days(table, day))
-        schema = self.schemas[table]
-        try:
-            rows = self.tables.scan(table, version, left_out)
-            return SchemaVerdict(
-                version, violation(schema, rows, name=str(table)), warning(schema, rows)
-            )
-        except (AccessError, CapacityPaused, TransientError):
-            raise
-        except UNREADABLE as error:
-            message = f"{table} cannot be read to check it. {summary(error)}"
-            return SchemaVerdict(version, Violation.of_all_rows(message))
+
+        def rows_of(place: Place) -> pl.LazyFrame:
+            found = version if place == table else self.tables.version(place)
+            if found is None:
+                raise SettingsError(f"{place} does not exist")
+            return self.tables.scan(place, found, left_out if place == table else ())
+
+        around = Surroundings(rows_of, self.now or datetime.now(UTC))
+        judges = {rule.name: partial(_by_rule, table, rule, around) for rule in rules.rules}
+        if rules.schema is not None:
+            judges = {SCHEMA: partial(_by_schema, table, rules.schema, around), **judges}
+        return TableVerdict(version, {name: _safely(table, one) for name, one in judges.items()})
 
     def _files_of_other_red_days(self, table: Place, day: str) -> Iterator[str]:
         task = Task.of_check(self.job, table)
@@ -82,7 +105,7 @@ class TableChecks:
                 if commit.holds_only_own_rows:
                     yield from commit.added_files
 
-    def record(self, table: Place, night: Night, verdict: SchemaVerdict) -> None:
+    def record(self, table: Place, night: Night, verdict: TableVerdict) -> None:
         task = Task.of_check(self.job, table)
         if task.takes_day and not night.day:
             return  # a verdict on the whole table is no one day's
@@ -104,3 +127,32 @@ class TableChecks:
         verdict = self.judge(table, day)
         self.record(table, night.model_copy(update={"day": day}), verdict)
         return verdict.fault
+
+
+def _safely(table: Place, judge: Callable[[], CheckOutcome]) -> CheckOutcome:
+    try:
+        return judge()
+    except (AccessError, CapacityPaused, TransientError):
+        raise
+    except UNREADABLE as error:
+        fault = f"{table} cannot be read to check it."
+        return CheckOutcome(f"{fault} {summary(error)}", fault)
+
+
+def _by_schema(table: Place, schema: "Schema", around: Surroundings) -> CheckOutcome:
+    from fabric_assets.checks.validation import violation, warning
+
+    rows = around.rows_of(table)
+    found = violation(schema, rows, name=str(table))
+    if found is None:
+        return CheckOutcome(warning=warning(schema, rows))
+    without_values = f"{table} failed `schema`: {found.failing_rows:,} row(s)."
+    return CheckOutcome(found.message, without_values, found.failing_rows, found.sample)
+
+
+def _by_rule(table: Place, rule: Rule, around: Surroundings) -> CheckOutcome:
+    breach = rule.breach(around.rows_of(table), around)
+    if breach is None:
+        return CheckOutcome()
+    fault = f"{table} failed `{rule.title}`: {breach.message.rstrip('.')}."
+    return CheckOutcome(fault, fault, breach.count, breach.examples)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from fabric_assets.checks.tables import load_schema
+from fabric_assets.checks.rules import TableRules, load_rules
 from fabric_assets.config import Alerting, Timing
 from fabric_assets.lakehouse.days import NO_DAY, name_days
 from fabric_assets.lakehouse.names import Place
@@ -17,7 +17,6 @@ from fabric_assets.workspace.specs import Specs, Translate, plain
 from fabric_assets.workspace.tasks import Task
 
 if TYPE_CHECKING:
-    from fabric_assets.checks.validation import Schema
     from fabric_assets.workspace.records import WorkspaceRecords
 
 
@@ -66,14 +65,19 @@ class Workspace:
         return f"{self.short_name}_notebooks"
 
     @cached_property
-    def schemas(self) -> dict[Place, "Schema"]:
-        return load_schemas(self.job)
+    def rules(self) -> dict[Place, TableRules]:
+        """The user's checks, by table. Raises for anything misspelt."""
+        project, find = self.job.project, self.job.manifest.table
+        return {
+            find(name): load_rules(name, given, project.folder.path, find)
+            for name, given in project.config.checks.items()
+        }
 
     @cached_property
     def checked_apart(self) -> list[Place]:
-        """The tables whose schema is checked in a step of its own."""
+        """The tables whose checks are a step of their own."""
         job = self.job
-        tables = [t for t in self.schemas if not (t in job.owners and job.owners[t].restores)]
+        tables = [t for t in self.rules if not (t in job.owners and job.owners[t].restores)]
         return [table for table in tables if table in job.owners or not job.whole]
 
     @cached_property
@@ -84,10 +88,10 @@ class Workspace:
     def tasks(self) -> list[Task]:
         """Each notebook, followed by the checks of its tables. The inputs' checks come first."""
         job = self.job
-        tasks = [Task.of_check(job, table) for table in self.schemas if table not in job.owners]
+        tasks = [Task.of_check(job, table) for table in self.rules if table not in job.owners]
         for step in job.steps:
             tasks.append(Task.of_step(step))
-            tasks += (Task.of_check(job, t) for t in job.owned_by(step) if t in self.schemas)
+            tasks += (Task.of_check(job, t) for t in job.owned_by(step) if t in self.rules)
         return tasks
 
     @cached_property
@@ -121,12 +125,3 @@ class Workspace:
         prefix = self.timing.named("")
         cron = self.job.project.config.cron
         return WorkspaceRecords(self.site.home(prefix), (), prefix, self.name, self.tasks, cron)
-
-
-def load_schemas(job: Job) -> dict[Place, "Schema"]:
-    """The user's schemas, by table. Raises for a misspelt table or schema."""
-    project = job.project
-    return {
-        job.manifest.table(name): load_schema(given, project.folder.path)
-        for name, given in project.config.checks.items()
-    }

@@ -52,7 +52,7 @@ def test_a_reader_waits_in_later_runs_too_and_is_told_what_to_run(team):
     team.notebook("Gold", copy("a", "b"))
     team.run(checks={"bronze.a": POSITIVE})
     later = team.run("b", checks={"bronze.a": POSITIVE})
-    assert "its input bronze.a failed the check `schema`" in later.errors
+    assert "its input bronze.a failed a check" in later.errors
     assert "--resume" in later.errors
     assert team.column("b") is None
 
@@ -158,7 +158,7 @@ def test_an_input_that_fails_its_check_stops_its_readers(team):
     team.put("raw", n=[-1])
     team.notebook("N", copy("raw", "a"))
     assert ("raw", "schema") in team.run(checks={"bronze.raw": POSITIVE}).failed
-    assert "failed the check" in team.run("a", checks={"bronze.raw": POSITIVE}).errors
+    assert "failed a check" in team.run("a", checks={"bronze.raw": POSITIVE}).errors
     assert team.column("a") is None
 
 

@@ -31,14 +31,21 @@ class Connection:
     onelake_url: str
     tokens: Tokens
     time_limit: timedelta
+    kind: str = "Lakehouse"  # or Warehouse, whose tables can only be read
 
     @cached_property
     def lakehouse_id(self) -> str:
-        return self.workspace.item_id("Lakehouse", self.lakehouse_name)
+        return self.workspace.item_id(self.kind, self.lakehouse_name)
 
     @cached_property
     def lakehouse(self) -> Lakehouse:
-        return open_onelake(self.workspace, self.lakehouse_id, self.onelake_url, self.tokens)
+        return open_onelake(
+            self.workspace,
+            self.lakehouse_id,
+            self.onelake_url,
+            self.tokens,
+            is_warehouse=self.kind == "Warehouse",
+        )
 
     @property
     def journal(self) -> Journal:

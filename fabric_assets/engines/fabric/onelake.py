@@ -60,10 +60,16 @@ class _Remover:
 
 
 def open_onelake(
-    workspace: Workspace, lakehouse_id: str, endpoint: str, tokens: Tokens
+    workspace: Workspace,
+    lakehouse_id: str,
+    endpoint: str,
+    tokens: Tokens,
+    *,
+    is_warehouse: bool = False,
 ) -> Lakehouse:
     """Always by GUID: listing by name misses files."""
-    properties = workspace.lakehouse_properties(lakehouse_id)
+    of_a_warehouse = {"oneLakeFilesPath": f"{endpoint}/", "defaultSchema": "dbo"}
+    properties = of_a_warehouse if is_warehouse else workspace.lakehouse_properties(lakehouse_id)
     host = re.sub(r"^\w+://(?:[^@/]*@)?([^/]+).*", r"\1", properties["oneLakeFilesPath"])
     schema = properties.get("defaultSchema")
     plain_http = endpoint.startswith("http://")

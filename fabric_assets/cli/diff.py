@@ -1,0 +1,192 @@
+"""`diff`: what a change to a workspace does to its tables."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from fabric_assets.checks.diff import TableDiff, compare, unrepeatable_columns
+from fabric_assets.cli.diff_sides import (
+    Side,
+    Sides,
+    contents_of,
+    export,
+    open_side,
+    read,
+    steps_to_run_again,
+)
+from fabric_assets.cli.output import err
+from fabric_assets.cli.project import workspace_attributes
+from fabric_assets.cli.run import show_progress
+from fabric_assets.cli.workspace_run import RunOptions
+from fabric_assets.errors import SettingsError
+from fabric_assets.notebook_source.folder import Folder
+from fabric_assets.project.settings import FILE_NAME
+from fabric_assets.workspace.original_inputs import OriginalInputs
+from fabric_assets.workspace.sites import LocalSite
+from fabric_assets.workspace.table_checks import TableChecks
+from fabric_assets.workspace.tables import Tables, changed_rows
+from fabric_assets.workspace.workspace import Workspace
+
+
+@dataclass
+class Report:
+    changed_items: list[str]
+    tables: dict[str, TableDiff] = field(default_factory=dict)
+    models: list[str] = field(default_factory=list)  # those that use a changed table
+    failures: list[str] = field(default_factory=list)  # of the head's run. They may quote data
+    new_check_failures: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # on what the diff cannot show
+
+    @property
+    def has_passed(self) -> bool:
+        return not (self.failures or self.new_check_failures)
+
+
+def diff(folder: Path, revision: str, options: RunOptions) -> Report:
+    attributes = workspace_attributes(folder, options.module)
+    with tempfile.TemporaryDirectory(prefix="fabric-assets-") as name, err.status("") as status:
+        scratch = Path(name).resolve()
+        base_folder = scratch / "base" / folder.resolve().name
+        export(folder, revision, base_folder)
+        show = partial(show_progress, status)
+        workspace = open_side(folder, attributes, options)
+        workspace.job.require_runnable()
+        assert isinstance(workspace.site, LocalSite)
+        sides = Sides(OriginalInputs(workspace, workspace.site.onelake), options, attributes, show)
+        return _Comparison(sides, workspace, base_folder, scratch).report()
+
+
+class _Comparison:
+    def __init__(self, sides: Sides, head: Workspace, base_folder: Path, scratch: Path) -> None:
+        self._sides = sides
+        self._workspace = head
+        self._folder = head.job.project.folder.path
+        self._base_folder = base_folder
+        self._scratch = scratch
+        self._began = datetime.now(UTC)
+        self._still_failing: list[str] = []
+        self._incomparable: list[str] = []
+        self._home = sides.home_of(base_folder, self._folder)
+        self._changed = _changed_items(Folder(base_folder), head.job.project.folder)
+
+    def report(self) -> Report:
+        at = self._sides.options.at or datetime.now(UTC)
+        base = self._sides.kept_run(self._base_folder, self._home, "first", at)
+        head = self._run_head(base)
+        report = Report([f"{name} ({kind})" for kind, name in self._changed])
+        report.tables = self._compare(base, head)
+        report.failures = head.faults
+        report.new_check_failures = self._new_check_failures(base, head)
+        changed = {name for name, table in report.tables.items() if table.status != "same"}
+        models = self._workspace.job.manifest.models
+        report.models = [model.name for model in models if changed & set(map(str, model.tables))]
+        report.notes = list(self._blind_spots(base, head))
+        for fault in base.faults:
+            err.print(f"In the base: {fault}", style="yellow")
+        return report
+
+    def _run_head(self, base: Side) -> Side:
+        onelake = self._scratch / "head"
+        kinds = {kind for kind, _ in self._changed}
+        if not base.faults and kinds == {"Notebook"}:
+            base_job = self._sides.open(self._base_folder, checks={}).job
+            if steps := steps_to_run_again(base_job, self._workspace.job):
+                return self._sides.run_what_changed(self._folder, onelake, base, steps)
+        return self._sides.run(self._folder, onelake, base.at)
+
+    def _compare(self, base: Side, head: Side) -> dict[str, TableDiff]:
+        """The base runs a second time only if a table differs, to tell which columns always do."""
+        before, after = base.tables(), head.tables()
+        keys = {
+            str(table): [rule.columns for rule in rules.rules if rule.title.startswith("unique")]
+            for table, rules in self._workspace.rules.items()
+        }
+        again: dict[str, Path] | None = None
+        tables = {}
+        for name in sorted({*before, *after}):
+            old, new = read(before.get(name)), read(after.get(name))
+            tables[name] = compare(old, new, keys=keys.get(name, ()))
+            if old is not None and tables[name].status == "changed":
+                if again is None:
+                    self._sides.show("Running the base again, to find what differs in any run.")
+                    second = self._sides.kept_run(self._base_folder, self._home, "second", base.at)
+                    again = second.tables()
+                repeated = read(again.get(name))
+                ignored = [] if repeated is None else unrepeatable_columns(old, repeated)
+                tables[name] = compare(old, new, ignored, keys.get(name, ()))
+                if len(ignored) == old.width:
+                    tables[name].status = "changed"  # nothing shows that it is the same
+                    self._incomparable.append(name)
+        return tables
+
+    def _new_check_failures(self, base: Side, head: Side) -> list[str]:
+        """The working tree's checks, on both results."""
+
+        def failures(side: Side) -> dict[tuple[str, str], str]:
+            workspace = self._sides.open(self._folder, side.onelake)
+            tables = Tables(workspace.site.lakehouse)
+            checks = TableChecks(workspace.job, workspace.rules, None, tables, side.at)
+            return {
+                (str(table), name): outcome.summary
+                for table in workspace.rules
+                for name, outcome in checks.judge(table, "").outcomes.items()
+                if outcome.fault
+            }
+
+        on_head = failures(head)
+        on_base = failures(base) if on_head else {}
+        self._still_failing = [
+            f"{table}, {name}" for table, name in on_head if (table, name) in on_base
+        ]
+        # A check that the change itself brings has no earlier result.
+        base_checks = self._base_checks()
+        return [
+            summary
+            for (table, name), summary in on_head.items()
+            if (table, name) not in on_base or (table, name) not in base_checks
+        ]
+
+    def _base_checks(self) -> set[tuple[str, str]]:
+        try:
+            rules = self._sides.open(self._base_folder).rules
+        except SettingsError:
+            return set()
+        return {(str(table), name) for table, own in rules.items() for name in own.names}
+
+    def _blind_spots(self, base: Side, head: Side) -> Iterator[str]:
+        if base.faults:
+            yield "The base did not run to its end, so some of its tables may be missing."
+        for name in self._incomparable:
+            yield f"{name} differs too much between two runs of the base to be compared."
+        if self._still_failing:
+            yield f"These checks fail on the base too: {'; '.join(self._still_failing)}."
+        tables = Tables(self._sides.open(self._folder, head.onelake).site.lakehouse)
+        entries = {entry.name: entry for entry in self._workspace.job.manifest.notebooks}
+        for name in (
+            name for kind, name in self._changed if kind == "Notebook" and name in entries
+        ):
+            written = entries[name].reading.writes
+            versions = tables.versions(written)
+            earlier = {table: tables.version(table, at=self._began) for table in versions}
+            commits = [c for t, v in versions.items() for c in tables.commits(t, earlier[t], v)]
+            if name not in head.notebooks_run:
+                yield f"{name} did not run, so the diff shows nothing about it."
+            elif written and not any(changed_rows(commits).values()):
+                yield f"{name} wrote no row, so the diff shows nothing about it."
+
+
+def _changed_items(base: Folder, head: Folder) -> list[tuple[str, str]]:
+    """The type and name of each item that was added, removed or edited."""
+
+    def contents(folder: Folder) -> dict[tuple[str, str], object]:
+        found: dict[tuple[str, str], object] = {}
+        for item in folder.items:
+            found[item.type, item.name] = found.get((item.type, item.name)), contents_of(item.path)
+        settings = folder.path / FILE_NAME
+        return found | {("settings", FILE_NAME): settings.exists() and settings.read_text("utf-8")}
+
+    before, after = contents(base), contents(head)
+    return sorted(key for key in {*before, *after} if before.get(key) != after.get(key))

@@ -1,0 +1,69 @@
+"""`check` and `sql`: looking at a workspace's tables as they are. Neither runs a notebook."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from fabric_assets.checks.queries import parse_query, run_query
+from fabric_assets.cli.diff_sides import tables_in_onelake
+from fabric_assets.cli.output import err, out, print_frame, print_table
+from fabric_assets.errors import ChoiceNeeded
+from fabric_assets.lakehouse.catalog import scan
+from fabric_assets.lakehouse.names import table_name
+from fabric_assets.project.settings import unknown
+from fabric_assets.workspace.sites import LocalSite
+from fabric_assets.workspace.table_checks import TableChecks
+from fabric_assets.workspace.tables import Tables
+from fabric_assets.workspace.workspace import Workspace
+
+_MOST_ROWS_SHOWN = 1000
+
+
+def check(workspace: Workspace, names: Sequence[str]) -> bool:
+    """It records nothing, so it needs only read access."""
+    tables = list(map(workspace.job.manifest.table, names)) or list(workspace.rules)
+    if unchecked := [str(table) for table in tables if table not in workspace.rules]:
+        raise ChoiceNeeded(f"Nothing was checked: `checks` has nothing for {unchecked[0]}.")
+    if not tables:
+        raise ChoiceNeeded("Nothing was checked: fabric-assets.yaml has no `checks`.")
+    checks = TableChecks(workspace.job, workspace.rules, None, Tables(workspace.site.lakehouse))
+    outcomes = [
+        (table, name, outcome)
+        for table in tables
+        for name, outcome in checks.judge(table, "").outcomes.items()
+    ]
+    rows = [
+        (t, n, "failed" if o.fault else "warning" if o.warning else "passed")
+        for t, n, o in outcomes
+    ]
+    print_table(("Table", "Check", "Result"), rows)
+    for _, _, outcome in outcomes:
+        if outcome.fault or outcome.warning:
+            err.print(
+                f"\n{outcome.fault or outcome.warning}", style="red" if outcome.fault else "yellow"
+            )
+        if outcome.examples is not None and outcome.examples.height:
+            print_frame(outcome.examples)
+    return not any(outcome.fault for _, _, outcome in outcomes)
+
+
+def query(workspace: Workspace, text: str) -> None:
+    from deltalake import DeltaTable
+
+    assert isinstance(workspace.site, LocalSite)
+    folders = tables_in_onelake(workspace.site.onelake)
+
+    def find(parts: list[str]) -> pl.LazyFrame:
+        """`dbo` may be left out or added, and so may all but a name that only one table has."""
+        key = [part.lower() for part in parts]
+        spellings = [key, [key[0], "dbo", *key[1:]], [part for part in key if part != "dbo"]]
+        names = [name for name in map(table_name, spellings) if name in folders][:1]
+        names = names or [name for name in folders if name.endswith(f".{table_name(key)}")]
+        if len(names) != 1:
+            raise unknown("one local table named", table_name(key), folders)
+        return scan(DeltaTable(folders[names[0]]), {})
+
+    rows = run_query(parse_query(text), find)
+    print_frame(rows.head(_MOST_ROWS_SHOWN))
+    if rows.height > _MOST_ROWS_SHOWN:
+        out.print(f"These are the first {_MOST_ROWS_SHOWN:,} of {rows.height:,} rows.")
