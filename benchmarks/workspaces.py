@@ -16,7 +16,7 @@ from benchmarks.measure import forget_settings
 from fabric_assets.engines.local.downloads import delta_jars, own_python
 from fabric_assets.pytest_plugin import OneLake
 from fabric_assets_tests.support.team import PYTHON
-from fabric_assets_tests.support.workspaces import Workspace
+from fabric_assets_tests.support.workspaces import Workspace, activity, copying, files, table
 
 Timings = Iterator[tuple[str, float]]
 _TABLES = "/lakehouse/default/Tables/"
@@ -61,6 +61,30 @@ for millions in (1, 10):
     timed(f"merge 1,000 into {millions} million", merge.whenMatchedUpdateAll().whenNotMatchedInsertAll().execute)
     timed(f"append 1,000 to {millions} million", lambda: some.write.mode("append").saveAsTable(name))
 notebookutils.notebook.exit(json.dumps(seconds))
+"""
+_TEN_MILLION_LINES = """
+import sys, polars as pl
+n = pl.int_range(10**7)
+pl.select(id=n, shop=n % 97, amount=n / 8, note=pl.format("order {}", n * 7)).write_csv(sys.argv[1])
+"""
+# An update of one row in a thousand gives the last two tables their deletion vectors.
+_LARGE_TABLES = """
+rows = spark.range(0, 10**7, 1, 8).selectExpr("id", "id % 97 shop", "id / 8 amount", "string(id * 7) note")
+for name, vectors, mapping in [("plain", False, "none"), ("vectors", True, "none"), ("mapped", True, "name")]:
+    options = {"delta.enableDeletionVectors": vectors, "delta.columnMapping.mode": mapping}
+    rows.write.options(**options).saveAsTable(name)
+    spark.sql(f"UPDATE {name} SET amount = amount + 1 WHERE id % 1000 = 0")
+"""
+_COMPARE = """
+import resource, sys, time
+from deltalake import DeltaTable
+from fabric_assets.checks.diff import compare
+from fabric_assets.lakehouse.catalog import scan
+
+start = time.perf_counter()
+found = compare(*(scan(DeltaTable(sys.argv[1], version), {}) for version in (0, 1)))
+assert found.rows_changed == 10_000
+print([time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6])
 """
 
 
@@ -157,8 +181,74 @@ def writes(folder: Path) -> Timings:
     yield from json.loads(subprocess.check_output(line)).items()
 
 
+def activities(folder: Path) -> Timings:
+    """A ForEach whose one activity sets a variable, and so has no work of its own."""
+    for count in (1000, 10_000):
+        workspace = Workspace(folder / f"loop{count}")
+        inner = activity("Set", "SetVariable", variableName="v", value="@string(item())")
+        items = {"type": "Expression", "value": f"@range(0, {count})"}
+        loop = activity("Loop", "ForEach", items=items, activities=[inner], isSequential=True)
+        workspace.pipeline("Nightly", loop, variables={"v": "String"})
+        seconds = command("run", workspace.path, LOCAL_ONELAKE=tempfile.mkdtemp(dir=folder))
+        yield f"run, a ForEach of {count} items", seconds
+
+
+def copies(folder: Path) -> Timings:
+    (workspace := Workspace(folder / "copies")).lakehouse("Bronze")
+    source = files("DelimitedText", "rows.csv", firstRowAsHeader=True)
+    workspace.pipeline("Nightly", copying(source, table("rows")))
+    onelake = OneLake(Path(tempfile.mkdtemp(dir=folder)))
+    onelake.put_file("bronze/Files/rows.csv", "")
+    process("-c", _TEN_MILLION_LINES, onelake.path / "bronze/Files/rows.csv")
+    name = "run, a Copy of 10 million rows from CSV"
+    yield from with_memory(name, "run", workspace.path, LOCAL_ONELAKE=str(onelake.path))
+
+
+def diffs(folder: Path) -> Timings:
+    """The fifth of ten notebooks is changed, and then changed again."""
+    path = chain(Path(tempfile.mkdtemp(dir=folder)), 10)
+    identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.org"]
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Base"]):
+        subprocess.run(["git", *identity, *arguments], cwd=path, check=True, capture_output=True)
+    onelake = tempfile.mkdtemp(dir=folder)
+    yield "run, 10 notebooks", command("run", path, LOCAL_ONELAKE=onelake)
+    changed = path / "N0004.Notebook/notebook-content.py"
+    for name in ("first", "second"):
+        changed.write_text(changed.read_text().replace("id + 1", "id + 1 + 1"))
+        yield f"diff, the {name}", command("diff", path, LOCAL_ONELAKE=onelake)
+
+
+def large_tables(folder: Path) -> Timings:
+    (workspace := Workspace(folder / "large")).lakehouse("Bronze")
+    onelake = Path(tempfile.mkdtemp(dir=folder))
+    process("-c", _OURS, onelake, workspace.notebook("Large", _LARGE_TABLES))
+    rules = {"not_null": ["note"], "unique": ["id"], "accepted_values": {"shop": [*range(97)]}}
+    for kind in ("plain", "vectors", "mapped"):
+        workspace.configure(checks={f"bronze.{kind}": rules})
+        name = f"check, three rules on 10 million rows, {kind}"
+        yield from with_memory(name, "check", workspace.path, LOCAL_ONELAKE=str(onelake))
+        location = next(onelake.rglob(kind))
+        line = [sys.executable, "-c", _COMPARE, location]
+        seconds, gigabytes = json.loads(subprocess.check_output(line))
+        yield f"compare 10 million rows, {kind}", seconds
+        yield f"compare 10 million rows, {kind}, in GB", gigabytes
+
+
+def with_memory(name: str, *arguments: object, **settings: str) -> Timings:
+    """A command's seconds, and the most memory that one of its processes had."""
+    line = [sys.executable, "-m", "fabric_assets", *map(str, arguments)]
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    start = time.perf_counter()
+    started = subprocess.Popen(line, env=os.environ | settings, **silent)
+    _, status, usage = os.wait4(started.pid, 0)
+    assert status == 0, f"{name} failed"
+    yield name, time.perf_counter() - start
+    yield f"{name}, in GB", usage.ru_maxrss / 1e6
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (graphs, steps, nights, starts, saves, writes)}
+    notebooks = (graphs, steps, nights, starts, saves, writes)
+    parts = {p.__name__: p for p in (*notebooks, activities, copies, diffs, large_tables)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--repeats", type=int, default=3)

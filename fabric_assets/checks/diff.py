@@ -1,15 +1,23 @@
-"""Compares two versions of a table: its columns, its sums, and its rows."""
+"""Compares two versions of a table: its columns, its sums, and its rows.
+
+The tables are streamed. Only a 64-bit hash of each row is held in memory.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
+
+Hashes = NDArray[np.uint64]
 
 _EXAMPLE_ROWS = 3
 # Spark adds floating-point numbers in no fixed order, so their last digits mean nothing.
 _SIGNIFICANT_DIGITS = 12
-_COUNT = "(its number among equal rows)"
+# A column that repeats a value within so many rows is no key, and need not be read to its end.
+_ROWS_TO_RULE_OUT_A_KEY = 10_000
 
 
 @dataclass
@@ -28,145 +36,223 @@ class TableDiff:
     examples: dict[str, pl.DataFrame] = field(default_factory=dict)
 
 
+class _Version:
+    """One version of a table, whose values are hashed so that they match the other version's."""
+
+    def __init__(self, rows: pl.LazyFrame, other: pl.LazyFrame) -> None:
+        self.rows = rows
+        self.schema = rows.collect_schema()
+        self._other_schema = other.collect_schema()
+
+    def column(self, name: str) -> pl.Expr:
+        """By position, since Polars would take a name such as `^a$` for a pattern."""
+        return pl.nth(self.schema.names().index(name))
+
+    def hash_of(self, names: Sequence[str]) -> pl.Expr:
+        values = (self._comparable(name).alias(str(place)) for place, name in enumerate(names))
+        return pl.struct(values).hash()
+
+    def hashes(self, names: Sequence[str]) -> Hashes:
+        """Of each row's values in these columns, in ascending order."""
+        return np.sort(_streamed(self.rows.select(self.hash_of(names))).to_series().to_numpy())
+
+    def digests(self, groups: Sequence[Sequence[str]]) -> tuple[int, ...]:
+        """For each group of columns a number that depends on its rows, and not on their order."""
+        sums = (self.hash_of(names).sum().alias(str(place)) for place, names in enumerate(groups))
+        return _streamed(self.rows.select(sums)).row(0)
+
+    def is_unique(self, names: Sequence[str]) -> bool:
+        first = self.rows.head(_ROWS_TO_RULE_OUT_A_KEY).select(self.hash_of(names))
+        if _streamed(first).is_duplicated().any():
+            return False
+        hashes = self.hashes(names)
+        return not (hashes[1:] == hashes[:-1]).any()
+
+    def having(self, names: Sequence[str], hashes: Hashes) -> pl.LazyFrame:
+        return self.rows.filter(self.hash_of(names).is_in(pl.Series(hashes).implode()))
+
+    def _comparable(self, name: str) -> pl.Expr:
+        column = self.column(name)
+        kind, other_kind = self.schema[name], self._other_schema[name]
+        is_retyped = kind != other_kind
+        if kind.is_numeric() and other_kind.is_numeric() and (is_retyped or kind.is_float()):
+            return column.cast(pl.Float64).round_sig_figs(_SIGNIFICANT_DIGITS)
+        if is_retyped and kind.is_nested():
+            return pl.struct(value=column).struct.json_encode()
+        return column.cast(pl.String, strict=False) if is_retyped else column
+
+
 def compare(
-    base: pl.DataFrame | None,
-    head: pl.DataFrame | None,
+    base: pl.LazyFrame | None,
+    head: pl.LazyFrame | None,
     ignored: Sequence[str] = (),
     keys: Sequence[Sequence[str]] = (),
 ) -> TableDiff:
     """`keys` are tried in turn. Failing those, the first column without repeats is the key.
 
     Example:
-        compare(pl.DataFrame({"n": [1]}), pl.DataFrame({"n": [2]})).sums == {"n": (1, 2)}
+        compare(pl.LazyFrame({"n": [1]}), pl.LazyFrame({"n": [2]})).sums == {"n": (1, 2)}
     """
+    diff = TableDiff("same", (_count(base), _count(head)))
     if base is None or head is None:
-        counts = (None if base is None else base.height, None if head is None else head.height)
-        return TableDiff("added" if base is None else "removed", counts)
+        diff.status = "added" if base is None else "removed"
+        return diff
 
-    diff = TableDiff("same", (base.height, head.height))
-    diff.columns_added = [name for name in head.columns if name not in base.columns]
-    diff.columns_removed = [name for name in base.columns if name not in head.columns]
-    shared = [name for name in base.columns if name in head.columns]
+    old, new = _Version(base, head), _Version(head, base)
+    diff.columns_added = [name for name in new.schema if name not in old.schema]
+    diff.columns_removed = [name for name in old.schema if name not in new.schema]
+    shared = [name for name in old.schema if name in new.schema]
     diff.columns_retyped = {
-        name: (str(base.schema[name]), str(head.schema[name]))
+        name: (str(old.schema[name]), str(new.schema[name]))
         for name in shared
-        if base.schema[name] != head.schema[name]
+        if old.schema[name] != new.schema[name]
     }
     diff.ignored = [name for name in shared if name in ignored]
-    compared = [name for name in shared if name not in ignored]
-    diff.sums = _differing_sums(base, head, compared)
-    if compared:
-        _compare_rows(diff, *_comparable(base.select(compared), head.select(compared)), keys)
+    if compared := [name for name in shared if name not in ignored]:
+        _compare_rows(diff, old, new, compared, keys)
 
-    differences = [diff.columns_added, diff.columns_removed, diff.columns_retyped, diff.sums]
-    counted = diff.rows_added + diff.rows_removed + diff.rows_changed
-    if any(differences) or counted or base.height != head.height:
+    has_other_columns = diff.columns_added or diff.columns_removed or diff.columns_retyped
+    has_other_rows = diff.rows_added or diff.rows_removed or diff.rows_changed
+    if has_other_columns or has_other_rows or diff.rows[0] != diff.rows[1]:
         diff.status = "changed"
     return diff
 
 
-def unrepeatable_columns(one: pl.DataFrame, other: pl.DataFrame) -> list[str]:
+def unrepeatable_columns(one: pl.LazyFrame, other: pl.LazyFrame) -> list[str]:
     """Those that differ between two runs of the same code, such as a time or a random id."""
-    shared = [name for name in one.columns if name in other.columns]
-    one, other = _comparable(one.select(shared), other.select(shared))
-    varying = [name for name in shared if not _are_equal(one, other, [name])]
+    first, second = _Version(one, other), _Version(other, one)
+
+    def are_equal(names: list[str]) -> bool:
+        return first.digests([names]) == second.digests([names])
+
+    def looks_like_a_row_number(name: str) -> bool:
+        return first.schema[name].is_integer() and first.is_unique([name])
+
+    shared = [name for name in first.schema if name in second.schema]
+    varying = _differing_columns(first, second, shared)
+    rest = [name for name in shared if name not in varying]
+    if not rest or are_equal(rest):
+        return varying
     # A row number may have the same values in each run, and give them to other rows.
     steady: list[str] = []
-    rest = [name for name in shared if name not in varying]
-    if _are_equal(one, other, rest):
-        return varying
-    for name in sorted(rest, key=lambda name: _looks_like_a_row_number(one[name])):
-        if _are_equal(one, other, [*steady, name]):
+    for name in sorted(rest, key=looks_like_a_row_number):
+        if are_equal([*steady, name]):
             steady.append(name)
     return [name for name in shared if name not in steady]
 
 
-def _looks_like_a_row_number(column: pl.Series) -> bool:
-    return column.dtype.is_integer() and column.n_unique() == len(column)
+def _streamed(rows: pl.LazyFrame) -> pl.DataFrame:
+    return rows.collect(engine="streaming")
 
 
-def _are_equal(one: pl.DataFrame, other: pl.DataFrame, columns: list[str]) -> bool:
-    """As sets of rows, in which a row may come several times."""
-    if not columns:
-        return True
-    return one.select(columns).hash_rows().sort().equals(other.select(columns).hash_rows().sort())
+def _count(rows: pl.LazyFrame | None) -> int | None:
+    return None if rows is None else _streamed(rows.select(pl.len())).item()
 
 
-def _comparable(base: pl.DataFrame, head: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """With one type for each column, which can be grouped and joined."""
-
-    def plain(rows: pl.DataFrame, name: str) -> pl.Expr:
-        column, kind = pl.nth(rows.columns.index(name)), rows.schema[name]
-        is_retyped = base.schema[name] != head.schema[name]
-        are_numbers = base.schema[name].is_numeric() and head.schema[name].is_numeric()
-        if kind.is_nested():
-            return pl.struct(v=column).struct.json_encode().alias(name)
-        if are_numbers and (is_retyped or kind.is_float()):
-            return column.cast(pl.Float64).round_sig_figs(_SIGNIFICANT_DIGITS)
-        return column.cast(pl.String) if is_retyped else column
-
-    return (
-        base.select(plain(base, name) for name in base.columns),
-        head.select(plain(head, name) for name in head.columns),
-    )
-
-
-def _differing_sums(
-    base: pl.DataFrame, head: pl.DataFrame, columns: list[str]
-) -> dict[str, tuple[float, float]]:
-    sums = {}
-    for name in columns:
-        if base.schema[name].is_numeric() and head.schema[name].is_numeric():
-            pair = _sum(base[name]), _sum(head[name])
-            if pair[0] != pair[1]:
-                sums[name] = pair
-    return sums
-
-
-def _sum(column: pl.Series) -> float:
-    if column.dtype.is_integer():
-        return int(column.cast(pl.Int128).sum())
-    if column.dtype.is_decimal():
-        return float(column.sum())
-    finite = column.filter(column.is_finite()).cast(pl.Float64)
-    total = finite.round_sig_figs(_SIGNIFICANT_DIGITS).sort().sum()
-    return float(f"{total:.{_SIGNIFICANT_DIGITS}g}")
+def _differing_columns(old: _Version, new: _Version, names: list[str]) -> list[str]:
+    if not names:
+        return []
+    each = [[name] for name in names]
+    pairs = zip(names, old.digests(each), new.digests(each), strict=True)
+    return [name for name, before, after in pairs if before != after]
 
 
 def _compare_rows(
-    diff: TableDiff, base: pl.DataFrame, head: pl.DataFrame, keys: Sequence[Sequence[str]]
+    diff: TableDiff, old: _Version, new: _Version, names: list[str], keys: Sequence[Sequence[str]]
 ) -> None:
-    if _are_equal(base, head, base.columns):
+    before, after = old.hashes(names), new.hashes(names)
+    if np.array_equal(before, after):
         return
-    removed, added = _surplus(base, head), _surplus(head, base)
-    diff.key = _key_of(base, head, keys)
+    removed, added = _surplus(before, after), _surplus(after, before)
+    del before, after
+    diff.sums = _differing_sums(old, new, names)
+    diff.key = _key_of(old, new, names, keys)
+
+    identity = diff.key or names
     if diff.key:
-        before = removed.join(added, diff.key, "semi", nulls_equal=True).sort(diff.key)
-        after = added.join(removed, diff.key, "semi", nulls_equal=True).sort(diff.key)
-        removed = removed.join(before, diff.key, "anti", nulls_equal=True)
-        added = added.join(after, diff.key, "anti", nulls_equal=True)
-        diff.rows_changed = before.height
-        diff.examples = {"before": before, "after": after}
-    diff.rows_added = added.height
-    diff.rows_removed = removed.height
-    examples = {"added": added, "removed": removed, **diff.examples}
-    diff.examples = {
-        kind: rows.head(_EXAMPLE_ROWS) for kind, rows in examples.items() if rows.height
+        removed = _keys_of_rows(old, names, removed, diff.key)
+        added = _keys_of_rows(new, names, added, diff.key)
+    changed = np.intersect1d(removed, added, assume_unique=True) if diff.key else removed[:0]
+    removed, added = _surplus(removed, changed), _surplus(added, changed)
+    diff.rows_added = len(added)
+    diff.rows_removed = len(removed)
+    diff.rows_changed = len(changed)
+
+    for kind, version, hashes in (
+        ("added", new, added),
+        ("removed", old, removed),
+        ("before", old, changed),
+        ("after", new, changed),
+    ):
+        if len(hashes):
+            chosen = hashes[:_EXAMPLE_ROWS]
+            rows = version.having(identity, chosen).head(len(chosen))
+            in_order = rows.sort(version.hash_of(identity))  # so `before` and `after` are paired
+            diff.examples[kind] = _streamed(in_order.select(map(version.column, names)))
+
+
+def _surplus(hashes: Hashes, others: Hashes) -> Hashes:
+    """Those that `others` lacks, or has fewer times. Both are in ascending order."""
+    if not len(others):
+        return hashes
+    number_among_equals = np.arange(len(hashes)) - np.searchsorted(hashes, hashes)
+    partner = np.searchsorted(others, hashes) + number_among_equals
+    lacks_partner = (partner >= len(others)) | (others.take(partner, mode="clip") != hashes)
+    surplus: Hashes = hashes[lacks_partner]
+    return surplus
+
+
+def _keys_of_rows(version: _Version, names: list[str], hashes: Hashes, key: list[str]) -> Hashes:
+    if not len(hashes):
+        return hashes
+    keys = version.having(names, hashes).select(version.hash_of(key))
+    return np.sort(_streamed(keys).to_series().to_numpy())
+
+
+def _key_of(
+    old: _Version, new: _Version, names: list[str], keys: Sequence[Sequence[str]]
+) -> list[str]:
+    if len(names) == 1:
+        return []
+    own_names = {name.lower(): name for name in names}
+    given = [[own_names.get(name.lower(), "") for name in key] for key in keys]
+    may_be_ids = [
+        [name] for name in names if old.schema[name].is_integer() or old.schema[name] == pl.String
+    ]
+    usable = filter(all, [*given, *may_be_ids])
+    return next((key for key in usable if old.is_unique(key) and new.is_unique(key)), [])
+
+
+def _differing_sums(
+    old: _Version, new: _Version, names: list[str]
+) -> dict[str, tuple[float, float]]:
+    """A column with the same values is left out, in whatever order they are added."""
+    numbers = [n for n in names if old.schema[n].is_numeric() and new.schema[n].is_numeric()]
+    if not numbers:
+        return {}
+    pairs = zip(numbers, _totals(old, numbers), _totals(new, numbers), strict=True)
+    return {
+        name: (before, after)
+        for name, (before, old_digest), (after, new_digest) in pairs
+        if old_digest != new_digest and before != after
     }
 
 
-def _surplus(rows: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
-    """The rows that `other` lacks, or has fewer times."""
-    numbered = pl.int_range(pl.len()).over(pl.struct(pl.all())).alias(_COUNT)
-    ours, theirs = rows.with_columns(numbered), other.with_columns(numbered)
-    return ours.join(theirs, ours.columns, "anti", nulls_equal=True).drop(_COUNT)
+def _totals(version: _Version, names: list[str]) -> list[tuple[float, int]]:
+    """Each column's sum without NaN and infinity, and a digest of its values."""
 
+    def total(name: str) -> pl.Expr:
+        column, kind = version.column(name), version.schema[name]
+        if kind.is_float():
+            return pl.when(column.is_finite()).then(column.cast(pl.Float64)).sum()
+        return (column.cast(pl.Int128) if kind.is_integer() else column).sum()
 
-def _key_of(base: pl.DataFrame, head: pl.DataFrame, keys: Sequence[Sequence[str]]) -> list[str]:
-    own_names = {name.lower(): name for name in base.columns}
-    given = [[own_names.get(name.lower(), "") for name in key] for key in keys]
-    may_be_ids = [[n] for n, kind in base.schema.items() if kind.is_integer() or kind == pl.String]
-    for key in filter(all, [*given, *may_be_ids] if base.width > 1 else []):
-        if not any(rows.select(key).is_duplicated().any() for rows in (base, head)):
-            return key
-    return []
+    def plain(value: Any) -> float:
+        if isinstance(value, float):
+            return float(f"{value:.{_SIGNIFICANT_DIGITS}g}")
+        return value if isinstance(value, int) else float(value)
+
+    wanted = [*map(total, names), *(version.hash_of([name]).sum() for name in names)]
+    named = (one.alias(str(place)) for place, one in enumerate(wanted))
+    row = _streamed(version.rows.select(named)).row(0)
+    return list(zip(map(plain, row[: len(names)]), row[len(names) :], strict=True))

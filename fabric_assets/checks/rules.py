@@ -164,8 +164,7 @@ def _by_pandera(rows: "pl.LazyFrame", holds: "pl.Expr", fault: str) -> Breach | 
     broken = ~check(rows).check_output.collect().to_series()
     if not broken.any():
         return None
-    first = broken.arg_true().head(_EXAMPLE_ROWS)
-    examples = rows.head(first[-1] + 1).collect()[first]
+    examples = rows.filter(~holds).head(_EXAMPLE_ROWS).collect(engine="streaming")
     return _breach(int(broken.sum()), fault, examples)
 
 

@@ -117,7 +117,7 @@ class _Comparison:
                 repeated = read(again.get(name))
                 ignored = [] if repeated is None else unrepeatable_columns(old, repeated)
                 tables[name] = compare(old, new, ignored, keys.get(name, ()))
-                if len(ignored) == old.width:
+                if len(ignored) == len(old.collect_schema()):
                     tables[name].status = "changed"  # nothing shows that it is the same
                     self._incomparable.append(name)
         return tables

@@ -72,8 +72,8 @@ def _is_shortcut(folder: Path) -> bool:
     ) and "Tables" in folder.resolve().parts
 
 
-def read(table: Path | None) -> pl.DataFrame | None:
-    return scan(DeltaTable(table), {}).collect() if table else None
+def read(table: Path | None) -> pl.LazyFrame | None:
+    return scan(DeltaTable(table), {}) if table else None
 
 
 def export(folder: Path, revision: str, target: Path) -> None:

@@ -5,7 +5,7 @@ import json
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -217,14 +217,23 @@ def scan(
             table.table_uri, version=table.version(), **polars_access(storage_options)
         )
 
-    # deltalake's own engine reads any table, but all of it into memory.
-    def read() -> pl.DataFrame:
+    # deltalake's own engine reads any table, though in no fixed order and without skipping files.
+    def batches(
+        columns: list[str] | None, condition: "pl.Expr | None", most_rows: int | None, _: int | None
+    ) -> Iterator["pl.DataFrame"]:
         renewed = storage_options.renew()[0] if isinstance(storage_options, Options) else {}
         fresh = type(table)(table.table_uri, table.version(), {**storage_options, **renewed})
-        return pl.DataFrame(fresh.scan()).cast(schema)
+        wanted = pl.Schema({name: schema[name] for name in columns or schema})
+        for batch in fresh.scan(columns=wanted.names()):
+            rows = pl.DataFrame(batch).cast(wanted).head(most_rows or batch.num_rows)
+            yield rows if condition is None else rows.filter(condition)
+            if most_rows is not None and (most_rows := most_rows - rows.height) <= 0:
+                return
+
+    from polars.io.plugins import register_io_source
 
     schema = pl.Schema(table.schema())
-    return pl.defer(read, schema=schema)
+    return register_io_source(batches, schema=schema)
 
 
 def _scan_files(

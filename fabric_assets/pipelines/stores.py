@@ -68,7 +68,9 @@ class Stores:
             raise ActivityFailed("It names no table.")
         names, schema, name = self.folders.names, as_text(schema) or DEFAULT_SCHEMA, as_text(name)
         if item.lower() not in names.lakehouses:  # a Warehouse, of which nothing has been copied
-            return Place(item, "Tables/" + f"{schema}/{name}".lower()), self.folders.root / item / "none"
+            return Place(
+                item, "Tables/" + f"{schema}/{name}".lower()
+            ), self.folders.root / item / "none"
         place = names.table(["", item, schema, name])
         folder = folder_of(self.folders.lakehouse(place.lakehouse), place.path)
         return place, folder if folder.exists() else child(folder.parent, name)

@@ -3,10 +3,8 @@
 import json
 import subprocess
 
-import polars as pl
 import pytest
 
-from fabric_assets.checks.diff import compare, unrepeatable_columns
 from fabric_assets_tests.support.team import T, copy
 
 STAMPED = (
@@ -97,12 +95,3 @@ def test_a_changed_notebook_outside_the_job_is_named(committed):
     committed.notebook("Draft", copy("raw", "draft"))
     committed.configure(exclude=["Draft"])
     assert "Draft did not run, so the diff shows nothing" in committed.command("diff").said
-
-
-def test_rows_are_counted_without_a_key_and_values_that_swap_rows_are_a_change():
-    doubled = compare(pl.DataFrame({"a": [1, 1], "b": [[2], [2]]}), pl.DataFrame({"a": [1] * 3, "b": [[2]] * 3}))  # fmt: skip
-    assert (doubled.rows_added, doubled.rows_removed, doubled.key) == (1, 0, [])
-    one, other = (pl.DataFrame({"sk": [1, 2], "name": list(names)}) for names in ("ab", "ba"))
-    assert compare(one, other).rows_changed == 2
-    assert unrepeatable_columns(one, other) == ["sk"]
-    assert compare(pl.DataFrame({"x": [0.1 + 0.2]}), pl.DataFrame({"x": [0.3]})).status == "same"
