@@ -170,12 +170,13 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _frame_of(records: list[dict[str, Any]], names: list[str]) -> pl.DataFrame:
-    """A column whose values differ in type is text, so that no value is lost."""
+    """A column whose values differ in type, or exceed 64 bits, is text, to lose no value."""
     columns = []
     for name in dict.fromkeys([*names, *(name for record in records for name in record)]):
         values = [record.get(name) for record in records]
         kinds = {type(value) for value in values} - {type(None)}
-        if kinds in ({int}, {bool}, {float}, {int, float}):
+        fits = all(abs(value) < 2**63 for value in values if isinstance(value, int))
+        if fits and kinds in ({int}, {bool}, {float}, {int, float}):
             columns.append(pl.Series(name, values, pl.Float64 if float in kinds else None))
         else:
             texts = [None if value is None else as_text(value) for value in values]
@@ -221,7 +222,7 @@ def as_strings(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def for_delta(rows: pl.DataFrame) -> pl.DataFrame:
+def for_delta(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Both kinds of date and time become `timestamp`."""
     return rows.cast({pl.selectors.datetime(): _TIMESTAMP}).cast({pl.Null: pl.String})
 

@@ -1,13 +1,16 @@
 """The Copy activity, from a lakehouse, Warehouse or SQL database into a lakehouse."""
 
 import re
+import tempfile
 import uuid
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import DeltaError
 
@@ -19,7 +22,7 @@ from fabric_assets.pipelines import formats
 from fabric_assets.pipelines.conversion import Translator, for_delta
 from fabric_assets.pipelines.options import Options
 from fabric_assets.pipelines.results import ActivityFailed
-from fabric_assets.pipelines.sources import Batch, source_of
+from fabric_assets.pipelines.sources import Batch, source_of, whole_files
 from fabric_assets.pipelines.stores import Dataset, Stores
 
 # Told of a write to a table: before it begins, with False, and when it has finished, with True.
@@ -42,7 +45,7 @@ def copy(stores: Stores, settings: Options, note_write: NoteWrite) -> dict[str, 
     else:
         read = source_of(stores, origin, source)
         translator = Translator(settings.part("translator"))
-        write: Callable[[list[Batch]], int]
+        write: Callable[[Iterator[Batch]], int]
         if destination.is_table:
             write = _TableSink.of(stores, destination, sink, translator, note_write).write
         else:
@@ -55,10 +58,17 @@ def copy(stores: Stores, settings: Options, note_write: NoteWrite) -> dict[str, 
 
 
 def _counts(
-    batches: list[Batch], write: Callable[[list[Batch]], int], origin: Dataset
+    batches: Iterator[Batch], write: Callable[[Iterator[Batch]], int], origin: Dataset
 ) -> dict[str, Any]:
-    files = {} if origin.is_table else {"filesRead": len(batches)}
-    return {"rowsRead": sum(len(b.rows) for b in batches), "rowsCopied": write(batches), **files}
+    rows_read: Counter[Path] = Counter()
+
+    def counted(batch: Batch) -> Batch:
+        rows_read[batch.path] += len(batch.rows)
+        return batch
+
+    copied = write(map(counted, batches))
+    files = {} if origin.is_table else {"filesRead": len(rows_read)}
+    return {"rowsRead": rows_read.total(), "rowsCopied": copied, **files}
 
 
 @dataclass(frozen=True)
@@ -121,11 +131,12 @@ def _binary_copy(
 
 def _file_sink(
     stores: Stores, dataset: Dataset, sink: Options, translator: Translator
-) -> Callable[[list[Batch]], int]:
+) -> Callable[[Iterator[Batch]], int]:
     encode, extension = formats.writer_of(dataset, sink.part("formatSettings"))
     names = _FileNames.of(stores, dataset, sink)
 
-    def write(batches: list[Batch]) -> int:
+    def write(parts: Iterator[Batch]) -> int:
+        batches = whole_files(parts)
         is_json = dataset.format == "Json" and not translator.has_mappings
         groups = [batches] if names.behaviour == "MergeFiles" else [[one] for one in batches]
         files: list[tuple[Path, formats.Rows]] = []
@@ -133,7 +144,8 @@ def _file_sink(
             if is_json and isinstance(group[0].rows, list):
                 files.append((group[0].path, [row for one in group for row in one.rows]))  # type: ignore[misc]
             else:
-                files.append((group[0].path, _joined([translator.table(b.rows) for b in group])))
+                tables = [translator.table(batch.rows).lazy() for batch in group]
+                files.append((group[0].path, _joined(tables).collect()))
         for path, rows in files:
             names.save(path, extension, encode(rows))
         return sum(len(rows) for _, rows in files)
@@ -141,9 +153,17 @@ def _file_sink(
     return write
 
 
-def _joined(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    filled = [frame for frame in frames if frame.width]
-    return pl.concat(filled, how="diagonal_relaxed") if filled else pl.DataFrame()
+def _joined(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    """A column has the name that it first comes with, in whatever case later files spell it."""
+    spellings: dict[str, str] = {}
+    renamed = []
+    for frame in frames:
+        names = frame.collect_schema().names()
+        if len({name.lower() for name in names}) < len(names):
+            raise ActivityFailed("The names of two columns differ only in case.")
+        if names:
+            renamed.append(frame.rename({n: spellings.setdefault(n.lower(), n) for n in names}))
+    return pl.concat(renamed, how="diagonal_relaxed") if renamed else pl.LazyFrame()
 
 
 @dataclass(frozen=True)
@@ -175,31 +195,40 @@ class _TableSink:
         place, folder = stores.table_of(dataset)
         return cls(place, folder, action, keys, partitions * is_partitioned, translator, note)
 
-    def write(self, batches: list[Batch]) -> int:
+    def write(self, batches: Iterator[Batch]) -> int:
+        """The rows wait on disk until all are read, so a bad file leaves the table as it is."""
         if reason := why_owned(self.folder):
             raise SettingsError(reason)
-        frames = [self.translator.table(batch.rows) for batch in batches]
         table = DeltaTable(self.folder) if is_table(self.folder) else None
         # Fabric's editor writes OverwriteSchema. The older Overwrite replaces the columns too.
         replaces = self.action.startswith("Overwrite")
-        if table and not replaces:
-            frames = [self._fitted(frame, pl.Schema(table.schema())) for frame in frames]
-            rows = _joined(frames)
-        else:
-            rows = for_delta(_joined(frames))
-        if not rows.width and table and replaces:
-            raise SettingsError(
-                f"It has no file with columns with which to overwrite {self.place}."
-            )
-        if rows.width:
-            self.note_write(self.place, False)
-            try:
-                self._commit(table, rows, replaces)
-            except DeltaError as error:
-                kind = ActivityFailed if "validation" in str(error).lower() else SettingsError
-                raise kind(f"{self.place} cannot be written. {summary(error)}") from None
-            self.note_write(self.place, True)
-        return rows.height
+        kept_schema = pl.Schema(table.schema()) if table and not replaces else None
+        count, given, parts = 0, set[str](), list[pl.LazyFrame]()
+        with tempfile.TemporaryDirectory() as scratch:
+            for batch in batches:
+                frame = self.translator.table(batch.rows)
+                if not frame.width:
+                    continue
+                count += frame.height
+                given |= {name.lower() for name in frame.columns}
+                part = Path(scratch, f"{len(parts)}.parquet")
+                frame = self._fitted(frame, kept_schema) if kept_schema else frame
+                frame.write_parquet(part, compression="lz4", statistics=False)
+                parts.append(pl.scan_parquet(part, glob=False))
+            if not parts and table and replaces:
+                raise SettingsError(
+                    f"It has no file with columns with which to overwrite {self.place}."
+                )
+            if parts:
+                rows = _joined(parts) if kept_schema else for_delta(_joined(parts))
+                self.note_write(self.place, False)
+                try:
+                    self._commit(table, rows, replaces, given)
+                except DeltaError as error:
+                    kind = ActivityFailed if "validation" in str(error).lower() else SettingsError
+                    raise kind(f"{self.place} cannot be written. {summary(error)}") from None
+                self.note_write(self.place, True)
+        return count
 
     def _fitted(self, rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
         """In the names and types of the table that is there."""
@@ -212,26 +241,40 @@ class _TableSink:
             columns.append(self.translator.converted(column.alias(name), kind))
         return pl.DataFrame(columns)
 
-    def _commit(self, table: DeltaTable | None, rows: pl.DataFrame, replaces: bool) -> None:
+    def _commit(
+        self, table: DeltaTable | None, rows: pl.LazyFrame, replaces: bool, given: set[str]
+    ) -> None:
+        """`given` are the source's columns in lower case. An upsert leaves the others alone."""
+        schema = rows.collect_schema()
         if self.action == "Upsert":
-            keys = [key_in(rows.schema, key) for key in self.keys]
-            if not keys or None in keys:
+            keys = [key_in(schema, key) for key in self.keys]
+            if not keys or not given.issuperset(key.lower() for key in self.keys):
                 raise ActivityFailed("An upsert needs key columns that its rows have.")
-            if rows.select(keys).is_duplicated().any():
+            if rows.select(keys).collect().is_duplicated().any():
                 raise SettingsError("Two rows of its upsert have one key. Which wins is not known.")
         if table and self.action == "Upsert":
             names = ('"{}"'.format(str(key).replace('"', '""')) for key in keys)
-            merge = table.merge(rows, " AND ".join(f"t.{n} = s.{n}" for n in names), "s", "t")
-            merge.when_matched_update_all().when_not_matched_insert_all().execute()
+            same_key = " AND ".join(f"t.{name} = s.{name}" for name in names)
+            merge = table.merge(rows.collect(), same_key, "s", "t")
+            others = [name for name in schema if name.lower() not in given]
+            merge.when_matched_update_all(
+                except_cols=others
+            ).when_not_matched_insert_all().execute()
         elif table and not replaces:
-            write_deltalake(table, rows, mode="append")
+            write_deltalake(table, _as_stream(rows), mode="append")
         else:
-            is_mapped = not table and any(map(_NEEDS_MAPPING.search, rows.columns))
+            is_mapped = not table and any(map(_NEEDS_MAPPING.search, schema))
             write_deltalake(
                 self.folder,
-                rows,
+                _as_stream(rows),
                 mode="append" if self.action == "Append" else "overwrite",
                 schema_mode="overwrite" if table else None,
                 partition_by=self.partitions or None,
                 configuration={"delta.columnMapping.mode": "name"} if is_mapped else None,
             )
+
+
+def _as_stream(rows: pl.LazyFrame) -> pa.RecordBatchReader:
+    schema = pl.DataFrame(schema=rows.collect_schema()).to_arrow().schema
+    batches = (batch for part in rows.collect_batches() for batch in part.to_arrow().to_batches())
+    return pa.RecordBatchReader.from_batches(schema, batches)

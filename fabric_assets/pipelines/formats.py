@@ -6,9 +6,12 @@ import gzip
 import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from decimal import Decimal
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
 
 import polars as pl
 import pyarrow as pa
@@ -22,8 +25,11 @@ from fabric_assets.pipelines.stores import Dataset
 
 Records = list[dict[str, Any]]  # JSON's rows, which may be nested
 Rows = pl.DataFrame | Records
-Read = Callable[[bytes], Rows]
+Read = Callable[[IO[bytes]], Iterator[Rows]]  # in parts, of which there is at least one
 Write = Callable[[Rows], bytes]
+
+_CHARACTERS_AT_ONCE = 8_000_000
+_END_MARK = "\x00"
 
 
 def unpacker_of(dataset: Dataset) -> Callable[[bytes], bytes]:
@@ -47,7 +53,7 @@ def _is_gzipped(dataset: Dataset) -> bool:
     return "gzip" in kinds
 
 
-def reader_of(dataset: Dataset, settings: Options) -> Read:
+def reader_of(dataset: Dataset, settings: Options) -> Callable[[Path], Iterator[Rows]]:
     """`settings` are the source's `formatSettings`."""
     settings.ignore("type")
     options = dataset.options
@@ -57,15 +63,30 @@ def reader_of(dataset: Dataset, settings: Options) -> Read:
             read = _Delimited.of(options, int(settings.take("skipLineCount", 0))).read
         case "Json":
             encoding = _encoding(options)
-            read = lambda content: _read_json(_decoded(content, encoding))  # noqa: E731
+            read = lambda file: iter([_read_json(_decoded(file.read(), encoding))])  # noqa: E731
         case "Parquet":
-            read = pl.read_parquet
+            read = lambda file: in_parts(pl.scan_parquet(file))  # noqa: E731
         case "Excel":
             read = _Workbook.of(options).read
         case other:
             options.refuse(f"type: {other}")
-    unpack = unpacker_of(dataset)
-    return lambda content: read(unpack(content))
+    opener: Any = gzip.open if _is_gzipped(dataset) else open
+
+    def parts(path: Path) -> Iterator[Rows]:
+        with opener(path, "rb") as file:
+            yield from read(file)
+
+    return parts
+
+
+def in_parts(rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    """Without rows there is still one part, which has the columns."""
+    is_empty = True
+    for part in rows.collect_batches():
+        is_empty = False
+        yield part
+    if is_empty:
+        yield pl.DataFrame(schema=rows.collect_schema())
 
 
 def writer_of(dataset: Dataset, settings: Options) -> tuple[Write, str]:
@@ -139,21 +160,49 @@ class _Delimited:
             options.refuse("rowDelimiter, other than a line end,")
         return text
 
-    def read(self, content: bytes) -> pl.DataFrame:
+    def read(self, file: IO[bytes]) -> Iterator[pl.DataFrame]:
         """Every column is text."""
-        text = _decoded(content, self.encoding)
-        if self.skipped_lines:
-            text = re.sub(rf"\A(?:[\r\n]*[^\r\n]+){{0,{self.skipped_lines}}}[\r\n]*", "", text)
-        text = self._with_doubled_quotes(text).lstrip("\r\n")
+        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
+        with io.TextIOWrapper(file, encoding, newline="") as stream:
+            filled_lines = (line for line in stream if line.strip("\r\n"))
+            for _ in islice(filled_lines, self.skipped_lines):
+                pass
+            text = self._next_lines(stream).removeprefix("\ufeff").lstrip("\r\n")
+            if not text:
+                yield pl.DataFrame()
+                return
+            names = self._names(text)
+            has_header = self.has_header
+            while text:
+                try:
+                    rows = self._parsed(text, names, has_header)
+                except ValueError:  # perhaps only because the text ends within quotes
+                    if not (more := self._next_lines(stream, len(text))):
+                        raise
+                    text += more
+                else:
+                    yield rows
+                    text, has_header = self._next_lines(stream), False
+
+    def _next_lines(self, stream: IO[str], at_least: int = 0) -> str:
+        """Where quotes are escaped, only the whole text tells which line ends a row."""
+        text = stream.read(max(at_least, _CHARACTERS_AT_ONCE)) + stream.readline()
+        is_escaped = self.escape not in ("", self.quote) and self.escape + self.quote in text
+        return text + stream.read() if self.quote and is_escaped else text
+
+    def _names(self, text: str) -> list[str]:
         quoting: Any = {"quotechar": self.quote} if self.quote else {"quoting": csv.QUOTE_NONE}
-        lines = csv.reader(io.StringIO(text, newline=""), delimiter=self.delimiter, **quoting)
-        first = next(lines, None)
-        if first is None:
-            return pl.DataFrame()
-        names = _column_names(first if self.has_header else None, len(first))
+        lines = io.StringIO(self._with_doubled_quotes(text), newline="")
+        first = next(csv.reader(lines, delimiter=self.delimiter, **quoting))
+        return _column_names(first if self.has_header else None, len(first))
+
+    def _parsed(self, text: str, names: list[str], has_header: bool) -> pl.DataFrame:
+        """Arrow takes a quote that is never closed, so a last row is added, and must come back."""
+        last_line = self.delimiter.join([_END_MARK] * len(names))
+        content = f"{self._with_doubled_quotes(text)}\n{last_line}\n".encode()
         table = pyarrow.csv.read_csv(
-            io.BytesIO(f"{text}\n".encode()),
-            pyarrow.csv.ReadOptions(column_names=names, skip_rows_after_names=int(self.has_header)),
+            io.BytesIO(content),
+            pyarrow.csv.ReadOptions(column_names=names, skip_rows_after_names=int(has_header)),
             pyarrow.csv.ParseOptions(
                 delimiter=self.delimiter, quote_char=self.quote or False, newlines_in_values=True
             ),
@@ -163,7 +212,10 @@ class _Delimited:
                 strings_can_be_null=True,
             ),
         )
-        return pl.DataFrame(table)
+        rows = pl.DataFrame(table)
+        if rows.is_empty() or set(rows.row(-1)) != {_END_MARK}:
+            raise ValueError("a quote is never closed")
+        return rows.head(-1)
 
     def _with_doubled_quotes(self, text: str) -> str:
         """The escape character counts only within quotes, and Arrow would take it anywhere."""
@@ -217,8 +269,19 @@ def _read_json(text: str) -> Records:
 
 
 def _write_json(rows: Rows, is_array: bool) -> str:
-    lines = list(map(as_text, as_records(rows) if isinstance(rows, pl.DataFrame) else rows))
+    lines = list(_json_lines(rows) if isinstance(rows, pl.DataFrame) else map(as_text, rows))
     return "[{}]".format(",\n".join(lines)) if is_array else "".join(f"{line}\n" for line in lines)
+
+
+def _json_lines(rows: pl.DataFrame) -> Iterator[str]:
+    """A decimal keeps all its digits."""
+
+    def member(name: str, plain: Any, exact: Any) -> str:
+        value = f"{exact:f}" if isinstance(exact, Decimal) else as_text([plain])[1:-1]
+        return f"{json.dumps(name, ensure_ascii=False)}:{value}"
+
+    for record, row in zip(as_records(rows), rows.iter_rows(), strict=True):
+        yield "{" + ",".join(map(member, record, record.values(), row)) + "}"
 
 
 def _write_parquet(rows: Rows) -> bytes:
@@ -241,7 +304,10 @@ class _Workbook:
         has_header = bool(options.take("firstRowAsHeader", False))
         return cls(name or index, options.take("range"), has_header, options.take("nullValue", ""))
 
-    def read(self, content: bytes) -> pl.DataFrame:
+    def read(self, file: IO[bytes]) -> Iterator[pl.DataFrame]:
+        yield self._rows(file.read())
+
+    def _rows(self, content: bytes) -> pl.DataFrame:
         """Every column is text."""
         import openpyxl
         from openpyxl.utils import range_boundaries

@@ -15,7 +15,7 @@ from fabric_assets.pipelines.conversion import as_records
 from fabric_assets.pipelines.formats import reader_of
 from fabric_assets.pipelines.options import Options
 from fabric_assets.pipelines.results import ActivityFailed
-from fabric_assets.pipelines.sources import source_of
+from fabric_assets.pipelines.sources import source_of, whole_files
 from fabric_assets.pipelines.stores import Dataset, Selection, Stores
 
 _MOST_ROWS = 5000
@@ -30,7 +30,7 @@ def lookup(stores: Stores, settings: Options, warn: Callable[[str], None]) -> di
     settings.refuse_the_rest()
     limit = 1 if wants_one else _MOST_ROWS + 1
     records: list[dict[str, Any]] = []
-    for batch in read():
+    for batch in whole_files(read()):
         rows = batch.rows[:limit]
         records += rows if isinstance(rows, list) else as_records(rows)
     if wants_one:
@@ -99,7 +99,7 @@ def _of_path(stores: Stores, dataset: Dataset, settings: Options) -> Facts | Non
         return facts | {"childItems": lambda: [{"name": e.name, "type": kind(e)} for e in wanted]}
     facts["size"] = lambda: path.stat().st_size
     if parse:
-        facts |= _of_columns(lambda: pl.DataFrame(parse(path.read_bytes())).schema)
+        facts |= _of_columns(lambda: pl.DataFrame(next(parse(path))).schema)
     return facts
 
 

@@ -14,6 +14,21 @@ from fabric_assets.lakehouse.names import DEFAULT_SCHEMA
 from fabric_assets.pipelines.stores import Dataset, Stores
 
 _GIVING_THE_TIME = ("getdate", "getutcdate", "sysdatetime", "sysutcdatetime")
+# CONVERT's styles, as DuckDB's formats.
+_STYLES = {
+    "23": "%Y-%m-%d",
+    "101": "%m/%d/%Y",
+    "103": "%d/%m/%Y",
+    "108": "%H:%M:%S",
+    "112": "%Y%m%d",
+    "120": "%Y-%m-%d %H:%M:%S",
+    "121": "%Y-%m-%d %H:%M:%S.%g",
+    "126": "%Y-%m-%dT%H:%M:%S.%g",
+}
+# In DuckDB's SQL. T-SQL cuts off a fraction where DuckDB rounds, and its weeks begin on Sunday.
+_HAS_FRACTIONS = "REGEXP_MATCHES(TYPEOF(:x), '^(DECIMAL|DOUBLE|FLOAT)')"
+_TRUNCATED = "TRUNC(TRY_CAST(CAST(:x AS TEXT) AS DECIMAL(38, 18)))"
+_WEEK = "DATE_TRUNC('week', CAST(:{} AS TIMESTAMP) + INTERVAL 1 DAY)"
 
 
 def select(stores: Stores, dataset: Dataset, query: exp.Query | str) -> pl.DataFrame:
@@ -49,7 +64,69 @@ def _as_in_t_sql(stores: Stores, query: exp.Query, item: str) -> exp.Query:
             node.replace(now.copy())
         elif isinstance(node, exp.Add) and any(map(_is_text, (node.left, node.right))):
             node.replace(exp.DPipe(this=node.left, expression=node.right))
+        else:
+            _keep_its_meaning(node)
     return query
+
+
+def _keep_its_meaning(node: exp.Expr) -> None:
+    """Rewrites what DuckDB also has, but computes otherwise."""
+    function = node.this if isinstance(node, exp.Window) else node
+    is_windowed = isinstance(node.parent, exp.Window) and node.arg_key == "this"
+    if isinstance(node, exp.Convert):
+        _rewrite_cast(node.replace(_as_cast(node)))
+    elif isinstance(node, exp.Cast):
+        _rewrite_cast(node)
+    elif isinstance(node, exp.Length) and not node.args.get("binary"):
+        node.replace(_filled("LENGTH(RTRIM(:x))", x=exp.cast(node.this, "text")))
+    elif isinstance(node, exp.DateDiff) and node.text("unit").lower() == "week":
+        days = f"DATE_DIFF('day', {_WEEK.format('first')}, {_WEEK.format('last')})"
+        node.replace(_filled(f"({days} // 7)", first=node.expression, last=node.this))
+    elif isinstance(node, exp.Like) and "[" in node.expression.name:
+        raise SettingsError("LIKE with [...] cannot be translated for DuckDB.")
+    elif isinstance(function, exp.Avg) and not is_windowed:  # that of integers is an integer
+        total, count = (_in_place_of_avg(node, kind) for kind in (exp.Sum, exp.Count))
+        node.replace(_filled("(:total / NULLIF(:count, 0))", total=total, count=count))
+
+
+def _filled(template: str, **parts: exp.Expr) -> exp.Expr:
+    """`template` is in DuckDB's SQL, with a placeholder such as `:x` for each part."""
+    return exp.replace_placeholders(sqlglot.parse_one(template, "duckdb"), **parts)
+
+
+def _as_cast(convert: exp.Convert) -> exp.Cast:
+    kind, value, style = convert.this, convert.expression, convert.args.get("style")
+    if style is not None:
+        pattern = _STYLES.get(style.name)
+        if pattern is None:
+            raise SettingsError(f"{convert.sql('tsql')} cannot be translated for DuckDB.")
+        arguments = [value, exp.convert(pattern)]
+        if kind.is_type(*exp.DataType.TEXT_TYPES):
+            value = exp.Anonymous(this="strftime", expressions=arguments)
+        elif not pattern.startswith("%Y-"):  # which a cast reads by itself
+            value = exp.Anonymous(this="strptime", expressions=arguments)
+    return (exp.TryCast if convert.args.get("safe") else exp.Cast)(this=value, to=kind)
+
+
+def _rewrite_cast(cast: exp.Cast) -> None:
+    """T-SQL cuts text to its size, and a number to its whole part."""
+    kind = cast.to
+    size = kind.expressions[0].name if kind.expressions else ""
+    if kind.is_type(*exp.DataType.TEXT_TYPES) and size.isdigit():
+        cast.replace(_filled(f"LEFT(:x, {size})", x=cast.copy()))
+    elif kind.is_type(*exp.DataType.INTEGER_TYPES) and not kind.is_type("bit"):
+        cut = cast.copy()
+        cut.set("this", _filled(_TRUNCATED, x=cast.this))
+        either = f"IF({_HAS_FRACTIONS}, :cut, :whole)"
+        cast.replace(_filled(either, x=cast.this, cut=cut, whole=cast.copy()))
+
+
+def _in_place_of_avg(node: exp.Expr, function: type[exp.Func]) -> exp.Expr:
+    copy = node.copy()
+    if not isinstance(copy, exp.Window):
+        return function(this=copy.this)
+    copy.set("this", function(this=copy.this.this))
+    return copy
 
 
 def _is_text(node: exp.Expr) -> bool:

@@ -1,9 +1,10 @@
 """The rows that a Lookup or a Copy reads."""
 
 import csv
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -14,7 +15,7 @@ from fabric_assets.engines.local.onelake.folders import is_table
 from fabric_assets.expressions.times import Moment
 from fabric_assets.expressions.values import as_text
 from fabric_assets.pipelines import selects
-from fabric_assets.pipelines.formats import Rows, reader_of
+from fabric_assets.pipelines.formats import Rows, in_parts, reader_of
 from fabric_assets.pipelines.options import Options
 from fabric_assets.pipelines.results import ActivityFailed
 from fabric_assets.pipelines.stores import Dataset, Stores
@@ -25,21 +26,30 @@ _OF_A_BAD_FILE = (ValueError, OSError, EOFError, csv.Error, BadZipFile, pl.excep
 
 @dataclass(frozen=True)
 class Batch:
-    """The rows of one file, or of a table or query."""
+    """Some rows of one file, or of a table or query. Large ones come in several batches."""
 
     path: Path  # from the source's folder, or else a name for the table
     rows: Rows
 
 
-def source_of(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], list[Batch]]:
+def source_of(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], Iterator[Batch]]:
     """Takes its options now, so that one that is refused comes before any reading."""
     source.ignore(*_ONLY_FOR_SPEED, "maxConcurrentConnections", "disableMetricsCollection")
     added = source.take("additionalColumns", [])
     read = _table(stores, dataset, source) if dataset.is_table else _files(stores, dataset, source)
-    return lambda: [_with_columns(batch, added) for batch in read()]
+    return lambda: (_with_columns(batch, added) for batch in read())
 
 
-def _table(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], list[Batch]]:
+def whole_files(batches: Iterator[Batch]) -> list[Batch]:
+    """One batch for each file."""
+    whole = []
+    for path, group in groupby(batches, lambda batch: batch.path):
+        parts: list[Any] = [batch.rows for batch in group]
+        whole.append(Batch(path, pl.concat(parts) if len(parts) > 1 else parts[0]))
+    return whole
+
+
+def _table(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], Iterator[Batch]]:
     options = dataset.options
     options.ignore("database")
     schema, name = options.take("schema"), options.take("table")
@@ -47,35 +57,35 @@ def _table(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], li
     query = source.take("sqlReaderQuery")
     if query or dataset.store != "lakehouse":
         tree = query or selects.whole_table(schema, name)
-        return lambda: [Batch(path, selects.select(stores, dataset, tree))]
+        return lambda: iter([Batch(path, selects.select(stores, dataset, tree))])
 
     version, time = source.take("versionAsOf"), source.take("timestampAsOf")
     as_of = Moment.parse(time).clock.replace(tzinfo=UTC) if time else version and int(version)
 
-    def read() -> list[Batch]:
+    def read() -> Iterator[Batch]:
         place, folder = stores.table(dataset.item, schema, name)
         if not is_table(folder):
             raise ActivityFailed(f"The table {place} does not exist.")
-        return [Batch(path, stores.rows(place, folder, as_of).collect())]
+        return (Batch(path, part) for part in in_parts(stores.rows(place, folder, as_of)))
 
     return read
 
 
-def _files(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], list[Batch]]:
+def _files(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], Iterator[Batch]]:
     selection = stores.selection(dataset, source.part("storeSettings"))
     parse = reader_of(dataset, source.part("formatSettings"))
 
-    def read(file: Path) -> Batch:
+    def read(file: Path) -> Iterator[Batch]:
         path = file.relative_to(selection.root)
         try:
-            return Batch(path, parse(file.read_bytes()))
+            yield from (Batch(path, part) for part in parse(file))
         except ActivityFailed as error:
             raise ActivityFailed(f"{path}: {error}") from None
         except _OF_A_BAD_FILE as error:  # its message may go on to quote a row
             cause = str(error).partition("\n")[0].split(": ")[:2]
             raise ActivityFailed(f"{path} is no {dataset.format}: {': '.join(cause)}") from None
 
-    return lambda: list(map(read, selection.existing_files()))
+    return lambda: (batch for file in selection.existing_files() for batch in read(file))
 
 
 def _with_columns(batch: Batch, added: list[dict[str, Any]]) -> Batch:

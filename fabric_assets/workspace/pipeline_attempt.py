@@ -9,7 +9,7 @@ import dagster as dg
 
 from fabric_assets.engines.local.resource import LocalJob
 from fabric_assets.engines.local.secrets import without_secrets
-from fabric_assets.errors import NotebookError
+from fabric_assets.errors import NotebookError, SettingsError
 from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.notebook_source.folder import Item
@@ -38,6 +38,9 @@ class _Worker(LocalWorker):
     earlier: Progress | None = field(kw_only=True)
     written: dict[Place, bool] = field(default_factory=dict)  # by the activity that is running
     was_done_before: bool = False
+    # The tables and Copy sinks that have been written, and those of them that a failure came after.
+    outputs_so_far: set[Place | str] = field(default_factory=set)
+    left_for_a_failure: set[Place | str] = field(default_factory=set)
 
     def run_notebook(
         self, key: str, item: Item, arguments: dict[str, Any], time_limit: timedelta
@@ -47,7 +50,10 @@ class _Worker(LocalWorker):
 
     def run_on_data(self, key: str, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
         run = super().run_on_data
-        return self._once(key, lambda: run(key, kind, settings))
+        output = self._once(key, lambda: run(key, kind, settings))
+        if kind == "copy" and not self.written and not self.was_done_before:
+            self._note_output(fingerprint(settings.get("sink")), is_replaced=True)
+        return output
 
     def _once(self, key: str, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         if self.earlier and key in self.earlier.outputs:
@@ -60,10 +66,22 @@ class _Worker(LocalWorker):
             output = self.progress.outputs[key] = work()
         except BaseException:
             self.progress.is_resumable &= not self.attempt.has_appended(self.written, started)
+            self.left_for_a_failure |= self.outputs_so_far
             raise
         finally:
             self.attempt.seen.finished |= self.written
+        for table in self.written:
+            is_at_risk = table in self.left_for_a_failure
+            self._note_output(
+                table, is_replaced=is_at_risk and self.attempt.has_replaced(table, started)
+            )
         return output
+
+    def _note_output(self, target: Place | str, *, is_replaced: bool) -> None:
+        """A failed turn of a loop cannot go on once the next has replaced what it had staged."""
+        self.outputs_so_far.add(target)
+        if is_replaced and target in self.left_for_a_failure:
+            self.progress.is_resumable = False
 
     def note_write(self, table: Place, has_finished: bool) -> None:
         self.written[table] = has_finished
@@ -98,7 +116,13 @@ class PipelineAttempt(NotebookAttempt):
         assert isinstance(entry, PipelineEntry)
         earlier, day = self._earlier, self._night.day
         at = earlier.at if earlier else self._run.request.at
-        progress = Progress(at=at or datetime.now(UTC))
+        arguments = self._step.arguments_on(day)
+        progress = Progress(at=at or datetime.now(UTC), parameters=fingerprint(arguments))
+        if earlier and earlier.parameters != progress.parameters:
+            self._facts.progress = earlier
+            raise SettingsError(
+                f"{entry.name} failed with other parameters. Give the same --param to resume it."
+            )
         worker = _Worker(
             project,
             site.onelake,
@@ -113,7 +137,7 @@ class PipelineAttempt(NotebookAttempt):
         )
         interpreter = Interpreter(project, self._job.manifest, worker, at)
         try:
-            result = interpreter.run(entry, self._step.arguments_on(day))
+            result = interpreter.run(entry, arguments)
         finally:
             report.notes += dict.fromkeys(worker.warnings)
             self._facts.progress = progress if progress.is_resumable and not self._faults else None
@@ -149,6 +173,11 @@ class PipelineAttempt(NotebookAttempt):
         before = {table: version for table, version in versions.items() if version}
         changes = changes_since(self._tables, self._step.reading, tables, before)
         return not self.seen.is_complete or any(change.appended for change in changes)
+
+    def has_replaced(self, table: Place, since: datetime) -> bool:
+        if table in self._job.logs:
+            return False
+        return not (self.seen.is_complete and self.has_appended({table: True}, since))
 
     def report_tables(self, run: ActivityRun, written: dict[Place, bool]) -> None:
         """As their activity ends. They are materialised and checked when the pipeline does."""

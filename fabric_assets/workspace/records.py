@@ -29,7 +29,9 @@ class Progress(BaseModel):
 
     at: datetime
     outputs: dict[str, dict[str, Any]] = {}  # of what succeeded, by its place in the run
-    is_resumable: bool = True  # False once an activity has appended and then failed
+    parameters: str = ""  # a fingerprint of those that the run was given
+    # False once an activity has appended and then failed, or a failed one's input was replaced.
+    is_resumable: bool = True
 
 
 class Facts(BaseModel):

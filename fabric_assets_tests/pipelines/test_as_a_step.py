@@ -118,3 +118,30 @@ def test_a_pipeline_and_its_parameter_are_chosen_on_the_command_line(team):
     assert team.command("run", "--pipeline", "P", "--param", "to=b").code == 0
     assert team.column("b") == [1, 2]
     assert "Did you mean 'to'" in team.command("run", "--pipeline", "P", "--param", "too=b").said
+
+
+def test_a_turn_is_not_resumed_on_what_a_later_turn_staged(team):
+    team.put("a", n=[1])
+    team.put("b", n=[2])
+    team.notebook("N", "assert name != 'a'", parameters="name = ''")
+    stage = copying(table("@item()"), table("stage") | {"tableActionOption": "Overwrite"})
+    load = copying(table("stage"), table("t")) | {"name": "Load"}
+    load["dependsOn"] = activity("Load", "Copy", ["N"])["dependsOn"]
+    turn = [stage, call("N", ["Copy"]), load]
+    turn[1]["typeProperties"]["parameters"] = {"name": {"value": "@item()"}}
+    team.workspace.pipeline("P", activity("Each", "ForEach", items=["a", "b"], activities=turn))
+    assert team.command("run").code == 1
+    team.notebook("N", "pass", parameters="name = ''")
+    assert team.command("run", "--resume").code == 2
+    assert team.column("t") == [2]
+
+
+def test_resuming_needs_the_same_parameters(team):
+    team.notebook("N", "undefined_name")
+    first = copying(table("raw"), table("t"))
+    team.workspace.pipeline("P", first, call("N", ["Copy"]), region="eu")
+    assert team.command("run", "--param", "region=us").code == 1
+    team.notebook("N", "pass")
+    assert "other parameters" in team.command("run", "--resume").said
+    assert team.command("run", "--resume", "--param", "region=us").code == 0
+    assert team.column("t") == [1, 2]

@@ -8,7 +8,7 @@ import openpyxl
 import polars as pl
 import pytest
 
-from fabric_assets.errors import SettingsError
+from fabric_assets.errors import NotebookError, SettingsError
 from fabric_assets_tests.support.workspaces import activity, copying, dataset, files, table
 
 
@@ -140,3 +140,57 @@ def test_what_is_not_implemented_is_refused(run, team, sink, settings, words):
     with pytest.raises(SettingsError, match=words):
         run(copying(table("raw"), sink, **settings))
     assert team.column("t") is None
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("CONVERT(varchar(10), CAST('2026-01-02 03:00' AS datetime2), 120)", "2026-01-02"),
+        ("CAST('abcdef' AS varchar(3))", "abc"),
+        ("CAST(-2.7 AS int)", -2),
+        ("CONVERT(int, '12')", 12),
+        ("AVG(n)", 1),
+        ("AVG(n * 1.0)", 1.5),
+        ("AVG(n) OVER ()", 1),
+        ("DATEDIFF(week, '2026-01-03', '2026-01-04')", 1),
+        ("DATEDIFF(week, '2026-01-04', '2026-01-10')", 0),
+        ("LEN('a ')", 1),
+    ],
+)
+def test_a_select_keeps_its_t_sql_meaning(run, team, expression, value):
+    team.workspace.item("Warehouse", "Wh", {})
+    settings = {"datasetSettings": dataset("DataWarehouseTable", "Wh", "DataWarehouse")}
+    source = {"sqlReaderQuery": f"SELECT {expression} AS v FROM Bronze.dbo.raw"}
+    result = run(activity("L", "Lookup", source=source, **settings))
+    assert result["L"].output["firstRow"] == {"v": value}
+
+
+@pytest.mark.parametrize("characters", [1, 7, 1000])
+def test_text_gives_the_same_rows_wherever_it_is_cut(run, team, monkeypatch, characters):
+    monkeypatch.setattr("fabric_assets.pipelines.formats._CHARACTERS_AT_ONCE", characters)
+    source = files("DelimitedText", "a.csv", firstRowAsHeader=True)
+    put(team, "a.csv", 'a,b\n"1\n2",x\n\n3,"y\n4,z"\n5,"q\\"\n6,r"\n')
+    assert run(copying(source, table("t")))["Copy"].output["rowsRead"] == 3
+    assert rows(team, "t") == [("1\n2", "x"), ("3", "y\n4,z"), ("5", 'q"\n6,r')]
+    put(team, "a.csv", 'a,b\n0,x\n1,"abc\n2,x\n')
+    with pytest.raises(NotebookError, match="never closed"):
+        team.onelake.run_pipeline(team.workspace.pipeline("Q", copying(source, table("t"))))
+    assert len(rows(team, "t")) == 3
+
+
+def test_an_upsert_keeps_the_columns_that_its_source_lacks(run, team):
+    team.put("t", id=[1], n=["a"], m=["keep"])
+    put(team, "a.json", '{"id": 1, "n": "b"}')
+    sink = table("t") | {"tableActionOption": "Upsert", "upsertSettings": {"keys": ["id"]}}
+    run(copying(files("Json", "a.json"), sink))
+    assert rows(team, "t") == [(1, "b", "keep")]
+
+
+def test_no_digit_is_lost_to_or_from_json_and_names_match_in_any_case(run, team):
+    team.put("exact", id=[Decimal("12345678901234567.89")])
+    run(copying(table("exact"), files("Json", "out/a.json")))
+    assert "12345678901234567.89" in next(team.onelake.path.rglob("a.json")).read_text()
+    put(team, "in/a.json", '{"id": 12345678901234567890123}')
+    put(team, "in/b.json", '{"ID": "x"}')
+    run(copying(files("Json", "in/"), table("t")))
+    assert rows(team, "t") == [("12345678901234567890123",), ("x",)]
