@@ -16,7 +16,7 @@ from fabric_assets.project import activities
 from fabric_assets.project.activities import Activity, Computed, RunsDay, constant
 from fabric_assets.project.analysis.effects import Effect, Kind
 from fabric_assets.project.analysis.reading import Reading
-from fabric_assets.project.doubts import Question
+from fabric_assets.project.doubts import Question, as_message
 from fabric_assets.project.manifest import Manifest, PipelineEntry
 from fabric_assets.project.notebooks import NotebookReader
 from fabric_assets.project.outside import ON_DATA, why_outside
@@ -94,8 +94,9 @@ class PipelineReading:
 
     def cautions(self) -> list[str]:
         cautions = list(dict.fromkeys(self._cautions))
-        if not self._is_sure_to_stop:
-            cautions += (f"{need.text} A run stops if it gets there." for need in self._needs())
+        if not self._is_sure_to_stop and (needs := list(self._needs())):
+            message = as_message(needs, self._project.config)
+            cautions.append(f"A run stops if it gets to one of these.\n{message}")
         for pattern in self._project.config.local.skip:
             hidden = [one for one in self._skipped_though_runnable if names_activity(pattern, one)]
             if "/" not in pattern and len({name.partition("/")[0] for name in hidden}) > 1:

@@ -145,3 +145,12 @@ def test_resuming_needs_the_same_parameters(team):
     assert "other parameters" in team.command("run", "--resume").said
     assert team.command("run", "--resume", "--param", "region=us").code == 0
     assert team.column("t") == [1, 2]
+
+
+def test_what_a_branch_would_need_is_listed_with_its_yaml_and_stops_nothing(team):
+    branch = {"expression": {"type": "Expression", "value": "@less(2, 1)"}}
+    branch["ifTrueActivities"] = [activity("Purge", "SqlServerStoredProcedure")]
+    team.workspace.pipeline("P", copying(table("raw"), table("t")), activity("If", "IfCondition", **branch))  # fmt: skip
+    done = team.command("run")
+    assert done.code == 0
+    assert "skip: [P/Purge]" in done.said
