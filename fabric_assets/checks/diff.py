@@ -96,6 +96,7 @@ def compare(
     diff = TableDiff("same", (_count(base), _count(head)))
     if base is None or head is None:
         diff.status = "added" if base is None else "removed"
+        diff.rows_removed, diff.rows_added = (count or 0 for count in diff.rows)
         return diff
 
     old, new = _Version(base, head), _Version(head, base)

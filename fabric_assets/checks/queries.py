@@ -11,6 +11,7 @@ from sqlglot.optimizer.scope import traverse_scope
 from fabric_assets.errors import SettingsError
 
 if TYPE_CHECKING:
+    import duckdb
     import polars as pl
 
 # Takes the parts of a name. Gives a table's rows, or a view's query with its names in full.
@@ -75,11 +76,21 @@ def run_query(
             for name, rows in frames.items():
                 connection.register(name, rows)
             text = query.sql("duckdb", unsupported_level=ErrorLevel.RAISE)
-            result: pl.DataFrame = connection.sql(text).pl()
+            result: pl.DataFrame = _with_intervals_as_text(connection.sql(text)).pl()
             return result
     except (duckdb.Error, SqlglotError) as error:
         cause = " ".join(str(error).partition("\nLINE ")[0].split())
         raise SettingsError(f"The query failed: {cause}") from None
+
+
+def _with_intervals_as_text(rows: "duckdb.DuckDBPyRelation") -> "duckdb.DuckDBPyRelation":
+    """Polars has no type for them."""
+    casts = ["::TEXT" if "INTERVAL" in str(kind) else "" for kind in rows.types]
+    if not any(casts):
+        return rows
+    names = (exp.to_identifier(name, quoted=True).sql("duckdb") for name in rows.columns)
+    columns = enumerate(zip(casts, names, strict=True), start=1)
+    return rows.project(", ".join(f"#{place}{cast} AS {name}" for place, (cast, name) in columns))
 
 
 def _with_own_names(

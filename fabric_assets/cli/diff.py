@@ -26,7 +26,7 @@ from fabric_assets.notebook_source.folder import Folder
 from fabric_assets.project.settings import FILE_NAME
 from fabric_assets.workspace.original_inputs import OriginalInputs
 from fabric_assets.workspace.sites import LocalSite
-from fabric_assets.workspace.table_checks import TableChecks
+from fabric_assets.workspace.table_checks import CheckOutcome, TableChecks
 from fabric_assets.workspace.tables import Tables, changed_rows
 from fabric_assets.workspace.workspace import Workspace
 
@@ -83,7 +83,7 @@ class _Comparison:
         changed = {name for name, table in report.tables.items() if table.status != "same"}
         models = self._workspace.job.manifest.models
         report.models = [model.name for model in models if changed & set(map(str, model.tables))]
-        report.notes = list(self._blind_spots(base, head))
+        report.notes = list(self._blind_spots(base, head, changed))
         for fault in base.faults:
             err.print(f"In the base: {fault}", style="yellow")
         return report
@@ -93,7 +93,8 @@ class _Comparison:
         kinds = {kind for kind, _ in self._changed}
         if not base.faults and kinds == {"Notebook"}:
             base_job = self._sides.open(self._base_folder, checks={}).job
-            if steps := steps_to_run_again(base_job, self._workspace.job):
+            names = {name for _, name in self._changed}
+            if steps := steps_to_run_again(base_job, self._workspace.job, names):
                 return self._sides.run_what_changed(self._folder, onelake, base, steps)
         return self._sides.run(self._folder, onelake, base.at)
 
@@ -111,7 +112,7 @@ class _Comparison:
             tables[name] = compare(old, new, keys=keys.get(name, ()))
             if old is not None and tables[name].status == "changed":
                 if again is None:
-                    self._sides.show("Running the base again, to find what differs in any run.")
+                    self._sides.show("Finding what differs between any two runs of the base.")
                     second = self._sides.kept_run(self._base_folder, self._home, "second", base.at)
                     again = second.tables()
                 repeated = read(again.get(name))
@@ -125,12 +126,12 @@ class _Comparison:
     def _new_check_failures(self, base: Side, head: Side) -> list[str]:
         """The working tree's checks, on both results."""
 
-        def failures(side: Side) -> dict[tuple[str, str], str]:
+        def failures(side: Side) -> dict[tuple[str, str], CheckOutcome]:
             workspace = self._sides.open(self._folder, side.onelake)
             tables = Tables(workspace.site.lakehouse)
             checks = TableChecks(workspace.job, workspace.rules, None, tables, side.at)
             return {
-                (str(table), name): outcome.summary
+                (str(table), name): outcome
                 for table in workspace.rules
                 for name, outcome in checks.judge(table, "").outcomes.items()
                 if outcome.fault
@@ -138,16 +139,16 @@ class _Comparison:
 
         on_head = failures(head)
         on_base = failures(base) if on_head else {}
-        self._still_failing = [
-            f"{table}, {name}" for table, name in on_head if (table, name) in on_base
-        ]
-        # A check that the change itself brings has no earlier result.
         base_checks = self._base_checks()
-        return [
-            summary
-            for (table, name), summary in on_head.items()
-            if (table, name) not in on_base or (table, name) not in base_checks
-        ]
+        new = []
+        for check, outcome in on_head.items():
+            # A check that the change itself brings has no earlier result.
+            earlier = on_base.get(check) if check in base_checks else None
+            if earlier and _is_no_worse(outcome, earlier):
+                self._still_failing.append(", ".join(check))
+            else:
+                new.append(outcome.summary)
+        return new
 
     def _base_checks(self) -> set[tuple[str, str]]:
         try:
@@ -156,7 +157,7 @@ class _Comparison:
             return set()
         return {(str(table), name) for table, own in rules.items() for name in own.names}
 
-    def _blind_spots(self, base: Side, head: Side) -> Iterator[str]:
+    def _blind_spots(self, base: Side, head: Side, differing: set[str]) -> Iterator[str]:
         if base.faults:
             yield "The base did not run to its end, so some of its tables may be missing."
         for name in self._incomparable:
@@ -169,6 +170,8 @@ class _Comparison:
             name for kind, name in self._changed if kind == "Notebook" and name in entries
         ):
             written = entries[name].reading.writes
+            if not differing.isdisjoint(map(str, written)):
+                continue
             versions = tables.versions(written)
             earlier = {table: tables.version(table, at=self._began) for table in versions}
             commits = [c for t, v in versions.items() for c in tables.commits(t, earlier[t], v)]
@@ -176,6 +179,13 @@ class _Comparison:
                 yield f"{name} did not run, so the diff shows nothing about it."
             elif written and not any(changed_rows(commits).values()):
                 yield f"{name} wrote no row, so the diff shows nothing about it."
+
+
+def _is_no_worse(head: CheckOutcome, base: CheckOutcome) -> bool:
+    """Of two failures. A check that could not be worked out excuses nothing."""
+    if head.failing_rows:
+        return head.failing_rows <= base.failing_rows
+    return head.fault == base.summary
 
 
 def _changed_items(base: Folder, head: Folder) -> list[tuple[str, str]]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+import yaml
 from deltalake import DeltaTable
 from pydantic import BaseModel
 
@@ -92,9 +93,10 @@ def export(folder: Path, revision: str, target: Path) -> None:
     archive = git("archive", f"{commit.strip()}:{within}", where=top)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(target, filter="data")
-    # Settings that are new in the working tree say how to run the base too.
+    # Settings that are new in the working tree say how to run the base too. Their checks are new.
     if (folder / FILE_NAME).exists() and not (target / FILE_NAME).exists():
-        shutil.copyfile(folder / FILE_NAME, target / FILE_NAME)
+        settings = yaml.safe_load((folder / FILE_NAME).read_bytes()) or {}
+        (target / FILE_NAME).write_text(yaml.safe_dump(settings | {"checks": {}}, sort_keys=False))
 
 
 def contents_of(folder: Path) -> dict[str, str]:
@@ -204,7 +206,7 @@ class Sides:
         return narrowed.run(folder, onelake, base.at)
 
 
-def steps_to_run_again(base: Job, head: Job) -> list[Step] | None:
+def steps_to_run_again(base: Job, head: Job, changed_names: set[str]) -> list[Step] | None:
     """Those that a change can reach. None unless the others are certain to give what they gave."""
 
     def outline(job: Job) -> list[Any]:
@@ -222,7 +224,11 @@ def steps_to_run_again(base: Job, head: Job) -> list[Step] | None:
     if outline(base) != outline(head) or not all(map(is_plain, (*base.steps, *head.steps))):
         return None
     pairs = list(zip(base.steps, head.steps, strict=True))
-    edited = [new for old, new in pairs if old.code_version != new.code_version]
+    edited = [
+        new
+        for old, new in pairs
+        if old.code_version != new.code_version or new.name in changed_names
+    ]
     reached = reachable(edited, head.followers.__getitem__)
     others = [step for step in head.steps if step not in reached]
     for old, new in ((old, new) for old, new in pairs if new in reached):

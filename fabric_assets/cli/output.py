@@ -57,7 +57,9 @@ _NUMBERS = {"Rows", "Rejected", "Filtered", "Orders", "Total", "Seconds"}
 
 
 def print_frame(rows: "pl.DataFrame") -> None:
-    print_table(rows.columns, rows.rows())
+    """Users' data, in which a null must not look like empty text."""
+    cells = (["null" if cell is None else cell for cell in row] for row in rows.iter_rows())
+    print_table(rows.columns, cells)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

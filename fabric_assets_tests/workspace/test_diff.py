@@ -75,7 +75,7 @@ def test_markdown_has_rows_only_when_asked_and_then_as_text(committed):
     plain = committed.command("diff", "--markdown").said
     assert "3 -> 0" in plain
     assert "@all" not in plain
-    assert "Other wrote no row" in plain
+    assert "shows nothing" not in plain
     assert "| ` @all ` |" in committed.command("diff", "--markdown", "--examples").said
 
 
@@ -91,7 +91,26 @@ def test_a_failure_or_a_newly_failing_check_exits_1_and_an_old_one_does_not(comm
     assert committed.command("diff").code == 1
 
 
+def test_a_changed_notebook_that_writes_no_row_on_either_side_is_named(committed):
+    committed.notebook("Other", copy("raw", "other", change=".filter(n=0)"))
+    git("commit", "-qam", "Filter")
+    committed.notebook("Other", copy("raw", "other", change=".filter(n=-1)"))
+    assert "Other wrote no row" in committed.command("diff").said
+
+
 def test_a_changed_notebook_outside_the_job_is_named(committed):
     committed.notebook("Draft", copy("raw", "draft"))
     committed.configure(exclude=["Draft"])
     assert "Draft did not run, so the diff shows nothing" in committed.command("diff").said
+
+
+def test_a_check_in_the_first_settings_is_new_and_an_old_one_may_not_get_worse(committed):
+    committed.configure(checks={"bronze.other": {"accepted_values": {"n": [1, 2]}}})
+    first = committed.command("diff")
+    assert first.code == 1
+    assert "fabric-assets.yaml (settings)" in first.said
+    assert "on the base too" not in first.said
+    git("add", "ws")
+    git("commit", "-qm", "Check")
+    committed.notebook("Other", copy("raw", "other", change=".with_columns(pl.col('n') + 1)"))
+    assert committed.command("diff").code == 1

@@ -90,3 +90,10 @@ def test_sql_queries_local_tables_and_nothing_else(team):
     assert (
         "disabled" in team.command("sql", "select * from read_text('ws/fabric-assets.yaml')").said
     )
+
+
+def test_a_query_may_give_an_interval(team):
+    team.notebook("N", "pass")
+    done = team.command("sql", "SELECT n, n * INTERVAL 2 DAY AS delay FROM bronze.raw")
+    assert done.code == 0
+    assert "4 days" in done.said

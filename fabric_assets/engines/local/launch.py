@@ -30,6 +30,8 @@ _OF_RUNTIME: dict[Runtime, dict[str, str]] = {
     "2.0": {
         "spark.databricks.delta.properties.defaults.enableDeletionVectors": "true",
         "spark.sql.orc.compression.codec": "zstd",
+        # Delta's parser drops the `args` of `spark.sql` unless they are bound as on Spark 4.0.
+        "spark.sql.legacy.parameterSubstitution.constantsOnly": "true",
     },
 }
 _CHECKPOINT_PACKAGES = {
