@@ -121,7 +121,9 @@ class TrialFeed:
         folders += [f for f in lakehouse.children(f"{STATE}/notes")[0] if f"/{self.prefix}_" in f]
         for folder in folders:
             lakehouse.delete_folder(folder)
-            lakehouse.remove_if_empty(folder)
+            # Spark's Delta leaves an empty folder within a table's log.
+            for empty in ("/_delta_log/_staged_commits", "/_delta_log", ""):
+                lakehouse.remove_if_empty(folder + empty)
         for item in self.notebooks():
             workspace.transport.request("DELETE", f"{workspace.path}/notebooks/{item.id}")
         if left := [folder for folder in folders if lakehouse.walk(folder)]:

@@ -69,6 +69,7 @@ def start_spark():
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.ansi.enabled": "false",  # as on Fabric
+        "spark.sql.legacy.parameterSubstitution.constantsOnly": "true",  # for Delta's parser
         "spark.driver.extraClassPath": jars,
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -102,6 +103,8 @@ def attach(shared, lakehouses, words):
     java.SparkSession.clearDefaultSession()
     java.org.apache.spark.sql.delta.DeltaLog.clearCache()
     spark = SparkSession(shared.sparkContext)
+    SparkSession._instantiatedSession = SparkSession._activeSession = spark  # for getOrCreate
+    java.SparkSession.setActiveSession(spark._jsparkSession)
     hadoop = java.org.apache.hadoop.fs
     files = hadoop.FileSystem.get(spark._jsc.hadoopConfiguration())
     files.setWorkingDirectory(hadoop.Path(str(Path(storage, workspace, home[0] or "none"))))
