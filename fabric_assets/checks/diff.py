@@ -3,7 +3,7 @@
 The tables are streamed. Only a 64-bit hash of each row is held in memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -52,21 +52,19 @@ class _Version:
         values = (self._comparable(name).alias(str(place)) for place, name in enumerate(names))
         return pl.struct(values).hash()
 
-    def hashes(self, names: Sequence[str]) -> Hashes:
-        """Of each row's values in these columns, in ascending order."""
-        return np.sort(_streamed(self.rows.select(self.hash_of(names))).to_series().to_numpy())
+    def hashed(self, names: Sequence[str], key: Sequence[str]) -> pl.DataFrame:
+        """For each row, a hash of these columns as `row`, and one of any key as `key`."""
+        of_key = {"key": self.hash_of(key)} if key else {}
+        return _streamed(self.rows.select(row=self.hash_of(names), **of_key))
 
     def digests(self, groups: Sequence[Sequence[str]]) -> tuple[int, ...]:
         """For each group of columns a number that depends on its rows, and not on their order."""
         sums = (self.hash_of(names).sum().alias(str(place)) for place, names in enumerate(groups))
         return _streamed(self.rows.select(sums)).row(0)
 
-    def is_unique(self, names: Sequence[str]) -> bool:
+    def may_be_key(self, names: Sequence[str]) -> bool:
         first = self.rows.head(_ROWS_TO_RULE_OUT_A_KEY).select(self.hash_of(names))
-        if _streamed(first).is_duplicated().any():
-            return False
-        hashes = self.hashes(names)
-        return not (hashes[1:] == hashes[:-1]).any()
+        return _is_unique(_streamed(first).to_series())
 
     def having(self, names: Sequence[str], hashes: Hashes) -> pl.LazyFrame:
         return self.rows.filter(self.hash_of(names).is_in(pl.Series(hashes).implode()))
@@ -93,12 +91,12 @@ def compare(
     Example:
         compare(pl.LazyFrame({"n": [1]}), pl.LazyFrame({"n": [2]})).sums == {"n": (1, 2)}
     """
-    diff = TableDiff("same", (_count(base), _count(head)))
     if base is None or head is None:
-        diff.status = "added" if base is None else "removed"
+        diff = TableDiff("added" if base is None else "removed", (_count(base), _count(head)))
         diff.rows_removed, diff.rows_added = (count or 0 for count in diff.rows)
         return diff
 
+    diff = TableDiff("same", (None, None))
     old, new = _Version(base, head), _Version(head, base)
     diff.columns_added = [name for name in new.schema if name not in old.schema]
     diff.columns_removed = [name for name in old.schema if name not in new.schema]
@@ -111,6 +109,8 @@ def compare(
     diff.ignored = [name for name in shared if name in ignored]
     if compared := [name for name in shared if name not in ignored]:
         _compare_rows(diff, old, new, compared, keys)
+    else:
+        diff.rows = _count(base), _count(head)
 
     has_other_columns = diff.columns_added or diff.columns_removed or diff.columns_retyped
     has_other_rows = diff.rows_added or diff.rows_removed or diff.rows_changed
@@ -127,7 +127,7 @@ def unrepeatable_columns(one: pl.LazyFrame, other: pl.LazyFrame) -> list[str]:
         return first.digests([names]) == second.digests([names])
 
     def looks_like_a_row_number(name: str) -> bool:
-        return first.schema[name].is_integer() and first.is_unique([name])
+        return first.schema[name].is_integer() and _is_unique(first.hashed([name], [])["row"])
 
     shared = [name for name in first.schema if name in second.schema]
     varying = _differing_columns(first, second, shared)
@@ -161,18 +161,21 @@ def _differing_columns(old: _Version, new: _Version, names: list[str]) -> list[s
 def _compare_rows(
     diff: TableDiff, old: _Version, new: _Version, names: list[str], keys: Sequence[Sequence[str]]
 ) -> None:
-    before, after = old.hashes(names), new.hashes(names)
-    if np.array_equal(before, after):
-        return
-    removed, added = _surplus(before, after), _surplus(after, before)
-    del before, after
+    for key in _possible_keys(old, new, names, keys):
+        before, after = old.hashed(names, key), new.hashed(names, key)
+        diff.rows = before.height, after.height
+        old_hashes, new_hashes = _ascending(before["row"]), _ascending(after["row"])
+        if np.array_equal(old_hashes, new_hashes):
+            return
+        if not key or (_is_unique(before["key"]) and _is_unique(after["key"])):
+            diff.key = key
+            break
+    removed, added = _surplus(old_hashes, new_hashes), _surplus(new_hashes, old_hashes)
     diff.sums = _differing_sums(old, new, names)
-    diff.key = _key_of(old, new, names, keys)
 
     identity = diff.key or names
     if diff.key:
-        removed = _keys_of_rows(old, names, removed, diff.key)
-        added = _keys_of_rows(new, names, added, diff.key)
+        removed, added = _keys_of_rows(before, removed), _keys_of_rows(after, added)
     changed = np.intersect1d(removed, added, assume_unique=True) if diff.key else removed[:0]
     removed, added = _surplus(removed, changed), _surplus(added, changed)
     diff.rows_added = len(added)
@@ -203,25 +206,32 @@ def _surplus(hashes: Hashes, others: Hashes) -> Hashes:
     return surplus
 
 
-def _keys_of_rows(version: _Version, names: list[str], hashes: Hashes, key: list[str]) -> Hashes:
-    if not len(hashes):
-        return hashes
-    keys = version.having(names, hashes).select(version.hash_of(key))
-    return np.sort(_streamed(keys).to_series().to_numpy())
+def _ascending(hashes: pl.Series) -> Hashes:
+    return np.sort(hashes.to_numpy())
 
 
-def _key_of(
+def _is_unique(hashes: pl.Series) -> bool:
+    in_order = _ascending(hashes)
+    return not (in_order[1:] == in_order[:-1]).any()
+
+
+def _keys_of_rows(hashed: pl.DataFrame, rows: Hashes) -> Hashes:
+    return _ascending(hashed.filter(pl.col("row").is_in(pl.Series(rows).implode()))["key"])
+
+
+def _possible_keys(
     old: _Version, new: _Version, names: list[str], keys: Sequence[Sequence[str]]
-) -> list[str]:
-    if len(names) == 1:
-        return []
+) -> Iterator[list[str]]:
+    """The last is no key at all."""
     own_names = {name.lower(): name for name in names}
     given = [[own_names.get(name.lower(), "") for name in key] for key in keys]
     may_be_ids = [
         [name] for name in names if old.schema[name].is_integer() or old.schema[name] == pl.String
     ]
-    usable = filter(all, [*given, *may_be_ids])
-    return next((key for key in usable if old.is_unique(key) and new.is_unique(key)), [])
+    for key in filter(all, [*given, *may_be_ids] if len(names) > 1 else []):
+        if old.may_be_key(key) and new.may_be_key(key):
+            yield key
+    yield []
 
 
 def _differing_sums(
