@@ -1,4 +1,4 @@
-"""A file of Java's classes, ready to use, with which Spark and Delta start 3 s sooner."""
+"""A file of Java's classes, ready to use, with which Spark and Delta start sooner."""
 
 import os
 from collections.abc import Mapping
