@@ -15,8 +15,7 @@ from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
 Name = tuple[str, ...]
-Action = Literal[
-    "query",
+TableAction = Literal[
     "overwrite",
     "append",
     "merge",
@@ -28,6 +27,10 @@ Action = Literal[
     "drop",
     "restore",
     "maintain",  # OPTIMIZE and VACUUM, which change no row
+]
+Action = Literal[
+    "query",
+    TableAction,
     "rename",
     "view",
     "temporary_view",

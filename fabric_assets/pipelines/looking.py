@@ -15,7 +15,7 @@ from fabric_assets.pipelines.conversion import as_records
 from fabric_assets.pipelines.formats import reader_of
 from fabric_assets.pipelines.options import Options
 from fabric_assets.pipelines.results import ActivityFailed
-from fabric_assets.pipelines.sources import source_of, whole_files
+from fabric_assets.pipelines.sources import source_of
 from fabric_assets.pipelines.stores import Dataset, Selection, Stores
 
 _MOST_ROWS = 5000
@@ -30,8 +30,8 @@ def lookup(stores: Stores, settings: Options, warn: Callable[[str], None]) -> di
     settings.refuse_the_rest()
     limit = 1 if wants_one else _MOST_ROWS + 1
     records: list[dict[str, Any]] = []
-    for batch in whole_files(read()):
-        rows = batch.rows[:limit]
+    for batch in read():
+        rows = batch.rows[: limit - len(records)]
         records += rows if isinstance(rows, list) else as_records(rows)
     if wants_one:
         return {"firstRow": records[0]} if records else {}

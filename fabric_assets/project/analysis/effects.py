@@ -9,23 +9,11 @@ from typing import Any, Literal
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Names, Place
 from fabric_assets.notebook_source.sql import name_parts, quoted
+from fabric_assets.notebook_source.statements import TableAction
 from fabric_assets.project.analysis.interpreter import Branch, Interpreter
 from fabric_assets.project.analysis.values import HOLE, text_of, with_holes
 
-Kind = Literal[
-    "read",
-    "overwrite",
-    "append",
-    "merge",
-    "update",
-    "delete",  # some rows
-    "declare",  # makes what is missing, or alters it
-    "redeclare",  # replaces a table with an empty one
-    "empty",
-    "drop",  # also a file that is deleted or moved away
-    "restore",
-    "maintain",  # OPTIMIZE and VACUUM, which change no row
-]
+Kind = Literal["read"] | TableAction  # `drop` is also a file that is deleted or moved away
 FILLING: tuple[Kind, ...] = ("overwrite", "append", "merge")
 REMOVING: tuple[Kind, ...] = ("delete", "redeclare", "empty", "drop", "restore")
 WIPING: tuple[Kind, ...] = ("overwrite", "empty", "redeclare", "drop")
