@@ -196,8 +196,10 @@ def _fabric_site(job: "Job", settings: Settings, resource: type[FabricSparkResou
     backend = settings.backend()
     if not backend.on_fabric:
         raise SettingsError("Set FABRIC_WORKSPACE to the name of the Fabric workspace.")
-    written = sorted({table.place.lakehouse for table in job.manifest.tables if table.writers})
-    owned = sorted({table.lakehouse for table in (job.whole or job).owners})
+    in_lakehouses = [table for table in job.manifest.tables if table.store_type == "Lakehouse"]
+    in_databases = {table.place for table in job.manifest.tables} - {t.place for t in in_lakehouses}
+    written = sorted({table.place.lakehouse for table in in_lakehouses if table.writers})
+    owned = sorted({table.lakehouse for table in (job.whole or job).owners.keys() - in_databases})
     known = sorted(facts.name for facts in job.project.folder.names().lakehouses.values())
     home = next(filter(None, [backend.lakehouse, *owned, *written, *known]), None)
     if home is None:

@@ -148,6 +148,9 @@ def run(
 @app.command()
 def plan(
     folder: Path,
+    table: Annotated[
+        str | None, typer.Argument(help="Show only what is upstream and downstream of this table.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     pipeline: Pipeline = None,
     module: Module = None,
@@ -155,7 +158,7 @@ def plan(
     """Show what a workspace's folder would run, in order, and what is left out. Runs nothing."""
     from fabric_assets.cli.plan import show_plan
 
-    show_plan(folder, as_json, module, pipeline)
+    show_plan(folder, table, as_json, module, pipeline)
 
 
 @app.command()
@@ -225,13 +228,14 @@ def pull(
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace what is here already.")
     ] = False,
+    pipeline: Pipeline = None,
     module: Module = None,
 ) -> None:
     """Copy a workspace's outside tables and files from Fabric into the local OneLake."""
     from fabric_assets.cli import pull
 
     _load_environment()
-    _exit(pull.pull(folder, rows, max_gb, replace, module))
+    _exit(pull.pull(folder, rows, max_gb, replace, module, pipeline))
 
 
 @app.command()

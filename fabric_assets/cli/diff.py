@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -22,10 +22,14 @@ from fabric_assets.cli.project import workspace_attributes
 from fabric_assets.cli.run import show_progress
 from fabric_assets.cli.workspace_run import RunOptions
 from fabric_assets.errors import SettingsError
+from fabric_assets.lakehouse.names import Place
 from fabric_assets.notebook_source.folder import Folder
-from fabric_assets.project.settings import FILE_NAME
+from fabric_assets.project.model_gaps import Gap
+from fabric_assets.project.settings import FILE_NAME, matches
+from fabric_assets.workspace.model_checks import ModelChecks
 from fabric_assets.workspace.original_inputs import OriginalInputs
 from fabric_assets.workspace.sites import LocalSite
+from fabric_assets.workspace.specs import SOURCES_EXIST
 from fabric_assets.workspace.table_checks import CheckOutcome, TableChecks
 from fabric_assets.workspace.tables import Tables, changed_rows
 from fabric_assets.workspace.workspace import Workspace
@@ -80,6 +84,7 @@ class _Comparison:
         report.tables = self._compare(base, head)
         report.failures = head.faults
         report.new_check_failures = self._new_check_failures(base, head)
+        report.new_check_failures += self._newly_broken_models(base, head)
         changed = {name for name, table in report.tables.items() if table.status != "same"}
         models = self._workspace.job.manifest.models
         report.models = [model.name for model in models if changed & set(map(str, model.tables))]
@@ -132,7 +137,7 @@ class _Comparison:
             checks = TableChecks(workspace.job, workspace.rules, None, tables, side.at)
             return {
                 (str(table), name): outcome
-                for table in workspace.rules
+                for table in workspace.rules_of_a_run
                 for name, outcome in checks.judge(table, "").outcomes.items()
                 if outcome.fault
             }
@@ -150,6 +155,35 @@ class _Comparison:
                 new.append(outcome.summary)
         return new
 
+    def _newly_broken_models(self, base: Side, head: Side) -> list[str]:
+        """Each side's own models, on its own tables. One that was broken before is only noted."""
+
+        def gaps_of(folder: Path, side: Side) -> list[Gap]:
+            workspace = self._sides.open(folder, side.onelake, checks={})
+            job = workspace.job
+            checks = ModelChecks(job, Tables(workspace.site.lakehouse), on_fabric=False)
+            models = (
+                m for m in job.manifest.models if not matches(m.name, job.project.config.exclude)
+            )
+            return [gap for model in models for gap in checks.gaps(model)]
+
+        def tables_used(folder: Path) -> set[Place]:
+            models = self._sides.open(folder, checks={}).job.manifest.models
+            return {used.place for model in models for used in model.direct_lake}
+
+        on_head = gaps_of(self._folder, head)
+        if not on_head or base.faults:
+            return [str(gap) for gap in on_head if gap.is_certain and not head.faults]
+        on_base = {(gap.model, gap.table, gap.column) for gap in gaps_of(self._base_folder, base)}
+        was_there = tables_used(self._base_folder) - {t for _, t, column in on_base if not column}
+        new = []
+        for gap in on_head:
+            if (gap.model, gap.table, gap.column) in on_base:
+                self._still_failing += [f"{gap.model}, {SOURCES_EXIST}"] if gap.is_certain else []
+            elif gap.is_certain or gap.table in was_there:
+                new.append(str(replace(gap, is_certain=True)))
+        return new
+
     def _base_checks(self) -> set[tuple[str, str]]:
         try:
             rules = self._sides.open(self._base_folder).rules
@@ -163,7 +197,8 @@ class _Comparison:
         for name in self._incomparable:
             yield f"{name} differs too much between two runs of the base to be compared."
         if self._still_failing:
-            yield f"These checks fail on the base too: {'; '.join(self._still_failing)}."
+            checks = "; ".join(dict.fromkeys(self._still_failing))
+            yield f"These checks fail on the base too: {checks}."
         tables = Tables(self._sides.open(self._folder, head.onelake).site.lakehouse)
         entries = {entry.name: entry for entry in self._workspace.job.manifest.notebooks}
         for name in (

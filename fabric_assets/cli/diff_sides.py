@@ -30,9 +30,10 @@ from fabric_assets.lakehouse.catalog import scan
 from fabric_assets.lakehouse.names import table_name
 from fabric_assets.project.analysis.effects import FILLING, REMOVING
 from fabric_assets.project.job import Job
+from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.notebooks import unresolved_in
 from fabric_assets.project.settings import FILE_NAME
-from fabric_assets.project.steps import Step, reachable, upstream_of
+from fabric_assets.project.steps import Step, upstream_of
 from fabric_assets.workspace.original_inputs import OriginalInputs, copy_entries
 from fabric_assets.workspace.sites import OWN_LAKEHOUSE, LocalSite
 from fabric_assets.workspace.workspace import Workspace
@@ -149,6 +150,7 @@ class Sides:
             self.show(message)
 
         workspace = self.open(folder, onelake, checks={})
+        workspace.job.checked_models = []
         side.faults = run_apart(workspace, replace(self.options, at=at), show)
         return side
 

@@ -16,8 +16,8 @@ from fabric_assets.engines.local.resource import LocalJob
 from fabric_assets.engines.runner import Compute
 from fabric_assets.errors import FabricAssetsError
 from fabric_assets.lakehouse.files import Lakehouse
+from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.settings import matches
-from fabric_assets.project.steps import reachable
 from fabric_assets.workspace.undo import undo_last_tries
 from fabric_assets.workspace.workspace import Workspace
 

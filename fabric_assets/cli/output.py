@@ -56,6 +56,12 @@ err = _PlainConsole(stderr=True)
 _NUMBERS = {"Rows", "Rejected", "Filtered", "Orders", "Total", "Seconds"}
 
 
+def some(names: Sequence[str], limit: int) -> str:
+    """The first few names, such as: a, b and 3 more"""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
 def print_frame(rows: "pl.DataFrame") -> None:
     """Users' data, in which a null must not look like empty text."""
     cells = (["null" if cell is None else cell for cell in row] for row in rows.iter_rows())

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ from dotenv import dotenv_values
 
 from fabric_assets.checks.rules import load_rules
 from fabric_assets.cli.layout import has_own_definitions
-from fabric_assets.cli.output import out
+from fabric_assets.cli.output import out, some
+from fabric_assets.cli.plan_lineage import lineage_as_json, show_table
+from fabric_assets.cli.plan_summary import show_summary
 from fabric_assets.config import Timing
 from fabric_assets.engines.local.onelake.folders import child, folder_of, is_table
 from fabric_assets.lakehouse.names import Place
@@ -20,43 +22,74 @@ from fabric_assets.notebook_source.environment import environment_of
 from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.doubts import as_message
 from fabric_assets.project.job import Choice, Job, plan_job
-from fabric_assets.project.manifest import NotebookEntry, PipelineEntry
+from fabric_assets.project.manifest import ModelEntry, NotebookEntry, PipelineEntry
+from fabric_assets.project.model_gaps import definition_gaps
 from fabric_assets.project.notebooks import unresolved_in
 from fabric_assets.project.revealed import read_revealed, revealed_file
 from fabric_assets.project.settings import Project, WorkspaceConfig, unknown
 from fabric_assets.project.steps import Step
 
 _LISTED = 6
+_CYCLES_LISTED = 10
 _NOT_RUN_LISTED = 30
 
 
-def show_plan(folder: Path, as_json: bool, module: str | None, pipeline: str | None) -> None:
+def show_plan(
+    folder: Path, table: str | None, as_json: bool, module: str | None, pipeline: str | None
+) -> None:
     setting = os.environ.get("LOCAL_ONELAKE") or dotenv_values(".env").get("LOCAL_ONELAKE")
     onelake = Path(setting or "onelake").expanduser()
     revealed = read_revealed(revealed_file(onelake, folder))
     project = Project.load(folder, _attributes(folder, module))
     job = plan_job(project, choice=Choice(pipeline=pipeline), revealed=revealed)
     _check_settings(job, onelake)
-    if as_json:
+    if table:
+        show_table(job, job.manifest.table(table), as_json=as_json)
+    elif as_json:
         print(json.dumps(_as_json(job), indent=1))
-        return
+    else:
+        show_summary(job, _unresolved(job))
+        _show_details(job)
+
+
+def _unresolved(job: Job) -> list[str]:
+    lines = [
+        line for step in job.steps for line in unresolved_in(step.reading, step.name, step.config)
+    ]
+    lines += (line for pipeline in job.manifest.pipelines for line in _faults_of(pipeline))
+    return list(dict.fromkeys([*lines, *job.manifest.unresolved]))
+
+
+def _show_details(job: Job) -> None:
+    out.print()
     out.print(_headline(job), style="bold")
     for number, step in enumerate(job.steps, 1):
         _show_step(number, step)
     _section("Runtimes", _runtimes(job))
     _section("Run first, on Fabric", (item.name for item in job.run_first))
     _section("Outside inputs", map(str, job.inputs))
-    unresolved = [
-        line for step in job.steps for line in unresolved_in(step.reading, step.name, step.config)
-    ]
-    unresolved += (line for pipeline in job.manifest.pipelines for line in _faults_of(pipeline))
-    _section("Unresolved", unresolved)
+    _section("Semantic models", map(_about_model, (m for m in job.manifest.models if m.tables)))
+    _section("Models that would break", map(str, definition_gaps(job)))
+    _section("Cycles: each of these is made from the others", _cycles(job))
+    _section("Unresolved", _unresolved(job))
     _section("Faults, which stop a run", job.faults)
     _section("Warnings", job.warnings)
     show_not_run(job)
     if job.questions:
         out.print("\nQuestions, which stop a run", style="bold")
         out.print(as_message(job.questions, job.project.config))
+
+
+def _cycles(job: Job) -> Iterator[str]:
+    """The longest first."""
+    cycles = sorted(job.manifest.lineage.cycles(), key=len, reverse=True)
+    yield from (some(list(map(str, cycle)), _LISTED) for cycle in cycles[:_CYCLES_LISTED])
+    if len(cycles) > _CYCLES_LISTED:
+        yield f"And {len(cycles) - _CYCLES_LISTED} more, which `plan --json` lists."
+
+
+def _about_model(model: ModelEntry) -> str:
+    return f"{model.name}: {some(list(map(str, model.tables)), _LISTED)}"
 
 
 def _runtimes(job: Job) -> Iterable[str]:
@@ -67,7 +100,7 @@ def _runtimes(job: Job) -> Iterable[str]:
         if entry.path in paths or entry.name in within:
             by_runtime[_runtime_of(job, entry)].append(entry.name)
     return (
-        f"{runtime}: {_some(names, _LISTED)}" for runtime, names in by_runtime.items() if runtime
+        f"{runtime}: {some(names, _LISTED)}" for runtime, names in by_runtime.items() if runtime
     )
 
 
@@ -98,10 +131,10 @@ def _attributes(folder: Path, module: str | None) -> Mapping[str, Any]:
 
 def _check_settings(job: Job, onelake: Path) -> None:
     """Raises for a misspelt table, column, rule or schema, or a bad value."""
-    config, manifest = job.project.config, job.manifest
+    config = job.project.config
+    manifest = job.manifest
     config.timing(Timing())
-    for name in config.own_assets:
-        manifest.table(name)
+    job.users_own_tables()
     for name, given in config.checks.items():
         table = manifest.table(name)
         for rule in load_rules(name, given, job.project.folder.path, manifest.table).rules:
@@ -125,6 +158,8 @@ def _check_columns(job: Job, onelake: Path, table: Place, columns: Iterable[str]
 
 
 def _headline(job: Job) -> str:
+    if not job.steps:
+        return "The job has no step."
     if job.questions and not any(step.is_pipeline for step in job.steps):
         return "The job is in doubt: see the questions below. The notebooks, by their lineage:"
     if job.pipelines:
@@ -147,8 +182,10 @@ def _as_json(job: Job) -> dict[str, Any]:
     return {
         "pipelines": job.pipelines,
         "notebooks": notebooks,
+        **lineage_as_json(job.manifest),
         "unresolved": [
-            line for pipeline in job.manifest.pipelines for line in _faults_of(pipeline)
+            *(line for pipeline in job.manifest.pipelines for line in _faults_of(pipeline)),
+            *job.manifest.unresolved,
         ],
         "questions": [{"text": q.text, "settings": q.settings} for q in job.questions],
         "faults": job.faults,
@@ -175,14 +212,11 @@ def _show_step(number: int, step: Step) -> None:
     out.print(f"{number:>3}. {step.name}{notes}", style="bold")
     files = [place for place in step.reading.places(*FILLING) if not place.is_table]
     if step.after:
-        out.print(f"       after {_some([earlier.name for earlier in step.after], _LISTED)}")
+        out.print(f"       after {some([earlier.name for earlier in step.after], _LISTED)}")
     if written := [*step.reading.writes, *files]:
-        out.print(f"       writes {_some(list(map(str, written)), _LISTED)}")
-
-
-def _some(names: list[str], limit: int) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
+        out.print(f"       writes {some(list(map(str, written)), _LISTED)}")
+    if skipped := [str(table) for table in step.skipped.writes if table not in written]:
+        out.print(f"       writes only on Fabric {some(skipped, _LISTED)}")
 
 
 def show_not_run(job: Job) -> None:
@@ -191,7 +225,7 @@ def show_not_run(job: Job) -> None:
     for item, reason in job.not_run.items():
         kind = "" if item.type == "Notebook" else f" ({item.type})"
         by_reason[reason].append(item.name + kind)
-    lines = (f"{_some(names, _NOT_RUN_LISTED)}: {why}." for why, names in by_reason.items())
+    lines = (f"{some(names, _NOT_RUN_LISTED)}: {why}." for why, names in by_reason.items())
     _section("In the folder, and not run", lines)
 
 

@@ -14,6 +14,8 @@ from fabric_assets.errors import FabricAssetsError, SettingsError, summary
 from fabric_assets.lakehouse.catalog import logged_files, scan
 from fabric_assets.lakehouse.files import STATE, File, Lakehouse
 from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.analysis.effects import FILLING
+from fabric_assets.project.job import Choice, Job
 from fabric_assets.workspace.tables import Tables
 
 
@@ -25,15 +27,27 @@ class _Copy:
     file: File | None = None  # else it is a table
 
 
-def pull(folder: Path, rows: int | None, max_gb: float, replace: bool, module: str | None) -> bool:
+def pull(
+    folder: Path,
+    rows: int | None,
+    max_gb: float,
+    replace: bool,
+    module: str | None,
+    pipeline: str | None,
+) -> bool:
+    """Copies what a run on this machine needs. Gives False if Fabric lacks some of it."""
     backend = Settings.load().backend()
     if not backend.on_fabric:
         raise SettingsError("Set FABRIC_WORKSPACE to the workspace to pull from.")
     workspace = load_workspace(folder, module)
     site = workspace.site
     local = Folders(site.project.folder.names(), backend.local_onelake.resolve())
-    tables, copies, missing = Tables(site.lakehouse), list[_Copy](), []
-    for place in workspace.job.inputs:
+    tables = Tables(site.lakehouse)
+    copies: list[_Copy] = []
+    missing: list[Place] = []
+    needed = load_workspace(folder, module, on_fabric=False, choice=Choice(pipeline=pipeline)).job
+    optional = [*_filled_by_skipped_activities(needed), *_only_in_models(needed)]
+    for place in dict.fromkeys([*needed.inputs, *optional]):
         if place.is_table and (version := tables.version(place)):
             files = logged_files(tables.open(place, version))
             share = min(1, rows / max(1, sum(f.rows or 0 for f in files))) if rows else 1
@@ -41,7 +55,7 @@ def pull(folder: Path, rows: int | None, max_gb: float, replace: bool, module: s
         elif not place.is_table and (found := _files(site.lakehouse(place.lakehouse), place)):
             top = local.lakehouse(place.lakehouse)
             copies += (_Copy(place, top / file.path, file.size, file) for file in found)
-        else:
+        elif place in needed.inputs:
             missing.append(place)
     copies = list({copy.target: copy for copy in copies}.values())
     new = [copy for copy in copies if replace or not copy.target.exists()]
@@ -63,6 +77,20 @@ def pull(folder: Path, rows: int | None, max_gb: float, replace: bool, module: s
     for place in missing:
         err.print(f"Fabric has no {place}.", style="red")
     return not missing
+
+
+def _filled_by_skipped_activities(job: Job) -> list[Place]:
+    """Those in lakehouses. A Warehouse's table is taken only if something here reads it."""
+    filled = [place for step in job.steps for place in step.skipped.places(*FILLING)]
+    in_databases = {t.place for t in job.manifest.tables if t.store_type != "Lakehouse"}
+    return [place for place in filled if place not in in_databases and place not in job.writers]
+
+
+def _only_in_models(job: Job) -> list[Place]:
+    """The lakehouse tables that a checked model uses, and that nothing in the folder fills."""
+    used = (table.place for model in job.checked_models for table in model.direct_lake)
+    unfilled = (place for place in used if place not in job.manifest.lineage.into)
+    return [place for place in unfilled if job.manifest.table_at[place].store_type == "Lakehouse"]
 
 
 def _files(lakehouse: Lakehouse, place: Place) -> list[File]:

@@ -10,9 +10,12 @@ from fabric_assets.cli.output import err, out, print_frame, print_table
 from fabric_assets.errors import ChoiceNeeded
 from fabric_assets.lakehouse.catalog import scan
 from fabric_assets.lakehouse.names import table_name
-from fabric_assets.project.settings import unknown
+from fabric_assets.project.model_gaps import summary_of
+from fabric_assets.project.settings import matches, unknown
+from fabric_assets.workspace.model_checks import ModelChecks
 from fabric_assets.workspace.sites import LocalSite
-from fabric_assets.workspace.table_checks import TableChecks
+from fabric_assets.workspace.specs import SOURCES_EXIST
+from fabric_assets.workspace.table_checks import CheckOutcome, TableChecks
 from fabric_assets.workspace.tables import Tables
 from fabric_assets.workspace.workspace import Workspace
 
@@ -20,18 +23,40 @@ _MOST_ROWS_SHOWN = 1000
 
 
 def check(workspace: Workspace, names: Sequence[str]) -> bool:
-    """It records nothing, so it needs only read access."""
-    tables = list(map(workspace.job.manifest.table, names)) or list(workspace.rules)
-    if unchecked := [str(table) for table in tables if table not in workspace.rules]:
+    """Runs the named tables' checks, or else all checks, with those of the semantic models.
+
+    It records nothing, so it needs only read access.
+    """
+    job = workspace.job
+    chosen = list(map(job.manifest.table, names))
+    models = [
+        model
+        for model in job.manifest.models
+        if not matches(model.name, job.project.config.exclude)
+        and any(used.place in chosen or not names for used in model.direct_lake)
+    ]
+    checkable = {*workspace.rules, *(used.place for model in models for used in model.direct_lake)}
+    if unchecked := [str(table) for table in chosen if table not in checkable]:
         raise ChoiceNeeded(f"Nothing was checked: `checks` has nothing for {unchecked[0]}.")
-    if not tables:
+    if not checkable:
         raise ChoiceNeeded("Nothing was checked: fabric-assets.yaml has no `checks`.")
-    checks = TableChecks(workspace.job, workspace.rules, None, Tables(workspace.site.lakehouse))
+
+    tables = Tables(workspace.site.lakehouse)
+    checks = TableChecks(job, workspace.rules, None, tables)
     outcomes = [
-        (table, name, outcome)
-        for table in tables
+        (str(table), name, outcome)
+        for table in chosen or workspace.rules_of_a_run
+        if table in workspace.rules
         for name, outcome in checks.judge(table, "").outcomes.items()
     ]
+    for model in models:
+        all_gaps = ModelChecks(job, tables, workspace.on_fabric).gaps(model)
+        gaps = [gap for gap in all_gaps if gap.table in chosen or not names]
+        outcome = CheckOutcome(
+            fault=summary_of([gap for gap in gaps if gap.is_certain]),
+            warning=summary_of([gap for gap in gaps if not gap.is_certain]),
+        )
+        outcomes.append((model.name, SOURCES_EXIST, outcome))
     rows = [
         (t, n, "failed" if o.fault else "warning" if o.warning else "passed")
         for t, n, o in outcomes

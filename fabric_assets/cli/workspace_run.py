@@ -209,7 +209,7 @@ class _Runner:
                     "it appended came from before the repair.",
                     style="yellow",
                 )
-            if remainder.steps or remainder.checks:
+            if remainder.steps or remainder.checks or remainder.models:
                 yield day, remainder
 
     def _execute(self, day: str, remainder: Remainder | None) -> dg.DagsterRun:
@@ -257,10 +257,9 @@ class _Runner:
         assets = {key for step in remainder.steps for key in specs.keys_of(step)}
         if self._options.on_fabric:
             assets |= {specs.key(item.path) for item in remainder.items}
-        return {
-            "asset_selection": assets,
-            "asset_check_selection": {dg.AssetCheckKey(specs.key(t), name) for t, name in checks},
-        }
+        keys = {dg.AssetCheckKey(specs.key(table), name) for table, name in checks}
+        keys |= {specs.model_check(model).key for model in remainder.models}
+        return {"asset_selection": assets, "asset_check_selection": keys}
 
     def report(self) -> bool:
         attempts = self._records.attempts_of_runs(self._run_ids, ()) if self._run_ids else []

@@ -41,7 +41,7 @@ class Scope:
     def evaluate(self, setting: Any) -> Any:
         """A setting with each expression in it replaced by its value, however deep it lies."""
         if isinstance(setting, str):
-            return self._value(parse(setting))
+            return self.value_of(parse(setting))
         if isinstance(setting, list):
             return [self.evaluate(item) for item in setting]
         if not isinstance(setting, dict):
@@ -50,12 +50,12 @@ class Scope:
             return self.evaluate(setting.get("value"))
         return {name: self.evaluate(value) for name, value in setting.items()}
 
-    def _value(self, node: Node) -> Any:
+    def value_of(self, node: Node) -> Any:
         match node:
             case Literal(value):
                 return value
             case Template(pieces):
-                values = [self._value(piece) for piece in pieces]
+                values = [self.value_of(piece) for piece in pieces]
                 if len(values) == 1 and isinstance(values[0], Opaque):
                     return values[0]
                 return "".join(map(as_text, values))
@@ -68,7 +68,7 @@ class Scope:
                 return self._call(name, [self._known(argument) for argument in arguments])
 
     def _known(self, node: Node) -> Any:
-        value = self._value(node)
+        value = self.value_of(node)
         if isinstance(value, Opaque):
             raise value.error()
         return value
@@ -81,7 +81,7 @@ class Scope:
             return value
 
         if name == "if":
-            return self._value(arguments[1 if condition(arguments[0]) else 2])
+            return self.value_of(arguments[1 if condition(arguments[0]) else 2])
         return all(map(condition, arguments)) if name == "and" else any(map(condition, arguments))
 
     def _call(self, name: str, values: list[Any]) -> Any:

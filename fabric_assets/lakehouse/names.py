@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from posixpath import normpath
 from urllib.parse import unquote
 
@@ -37,7 +38,7 @@ class Place:
     def __hash__(self) -> int:
         return hash(self._identity)
 
-    @property
+    @cached_property
     def _identity(self) -> tuple[str, str]:
         return self.lakehouse.lower(), self.path
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.expressions.evaluation import Scope
+from fabric_assets.expressions.evaluation import Scope, is_wrapper
 from fabric_assets.expressions.functions import to_bool, to_float, to_int, to_json
+from fabric_assets.expressions.syntax import Template, parse
 from fabric_assets.expressions.values import ExpressionError, Opaque, as_text
 from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, LakehouseFacts, Names, Place
 
@@ -125,6 +126,32 @@ def constant(setting: Any, scope: Scope) -> Any:
     if isinstance(value, Opaque) and not isinstance(value, RunsDay):
         raise Computed
     return value
+
+
+def text_with_gaps(setting: Any, scope: Scope, gap: str) -> str:
+    """A setting as text, with `gap` in the place of each expression that only a run works out.
+
+    Example:
+        text_with_gaps("EXEC load '@{utcNow()}'", scope, "?") == "EXEC load '?'"
+    """
+    if isinstance(setting, dict) and is_wrapper(setting):
+        setting = setting.get("value")
+    if not isinstance(setting, str):
+        return "" if setting is None else gap
+    try:
+        expression = parse(setting)
+    except ExpressionError:
+        return gap
+    pieces = expression.pieces if isinstance(expression, Template) else [expression]
+
+    texts = []
+    for piece in pieces:
+        try:
+            value = scope.value_of(piece)
+            texts.append(gap if isinstance(value, Opaque) else as_text(value))
+        except ExpressionError:
+            texts.append(gap)
+    return "".join(texts)
 
 
 def of_type(value: Any, declared: object) -> Any:

@@ -18,7 +18,15 @@ from fabric_assets.project.activities import RunsDay
 from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.chains import Chain, NotAChain
 from fabric_assets.project.doubts import Question, as_message, doubts_about, for_notebook
-from fabric_assets.project.manifest import ItemEntry, Manifest, NotebookEntry, PipelineEntry
+from fabric_assets.project.lineage.graph import reachable
+from fabric_assets.project.lineage.items import ItemReader
+from fabric_assets.project.manifest import (
+    ItemEntry,
+    Manifest,
+    ModelEntry,
+    NotebookEntry,
+    PipelineEntry,
+)
 from fabric_assets.project.notebooks import NotebookReader
 from fabric_assets.project.pipeline_faults import check_local_names
 from fabric_assets.project.pipeline_reading import PipelineReading
@@ -31,7 +39,6 @@ from fabric_assets.project.steps import (
     in_running_order,
     lineage_links,
     mark_those_that_need_each_day,
-    reachable,
     upstream_of,
     writers_by_table,
 )
@@ -91,6 +98,54 @@ class Job:
             if self.whole.owners.get(table, step).record_key == step.record_key
         }
 
+    @cached_property
+    def skipped_tables(self) -> dict[Place, Step]:
+        """The tables that only a pipeline's skipped activities would fill, with that pipeline."""
+        return {
+            table: step
+            for step in self.steps
+            for table in step.skipped.writes
+            if table not in self.writers and table not in self.logs
+            if not self.manifest.is_view(table)
+        }
+
+    @cached_property
+    def checked_models(self) -> list[ModelEntry]:
+        """The Direct Lake models on a lakehouse or Warehouse that the job writes, or may write."""
+        written = {table.lakehouse.lower() for table in (*self.owners, *self.skipped_tables)}
+        effects = (effect for step in self.steps for effect in step.reading.effects)
+        may_write_anywhere = any(e.kind != "read" and not e.place for e in effects)
+
+        def is_concerned(model: ModelEntry) -> bool:
+            tables = [used.place for used in model.direct_lake]
+            tables += (source for t in tables[:] for source in self._shortcut_targets(t))
+            if self.whole:  # the user has named some notebooks
+                return any(table in self.owners for table in tables)
+            return any(may_write_anywhere or t.lakehouse.lower() in written for t in tables)
+
+        return [
+            model
+            for model in self.manifest.models
+            if is_concerned(model) and not matches(model.name, self.project.config.exclude)
+        ]
+
+    def users_own_tables(self) -> set[Place]:
+        """Those that `own_assets` names. Raises for a name that fits none."""
+        tables: set[Place] = set()
+        for pattern in self.project.config.own_assets:
+            fitting = [t.place for t in self.manifest.tables if matches(str(t.place), [pattern])]
+            tables.update(fitting or [self.manifest.table(pattern)])
+        return tables
+
+    def _shortcut_targets(self, table: Place) -> list[Place]:
+        is_shortcut = self.manifest.table_at[table].kind == "shortcut"
+        return self.manifest.lineage.sources_of(table) if is_shortcut else []
+
+    def steps_before(self, model: ModelEntry) -> list[Step]:
+        """Those that write a model's tables. If the code does not show them all, every step."""
+        owners = [self.owners.get(used.place) for used in model.direct_lake]
+        return self.steps if None in owners else list(dict.fromkeys(filter(None, owners)))
+
     def written_by(self, step: Step) -> list[Place]:
         return [table for table in step.reading.writes if table not in self.logs]
 
@@ -120,7 +175,12 @@ class Job:
         files = [place for place in filled if not place.is_table]
         read = {place for step in self.steps for place in step.reading.places("read")}
         unwritten = read - filled - self.writers.keys() - self.logs
-        return sorted((p for p in unwritten if not any(map(p.overlaps, files))), key=str)
+        inputs = (
+            place
+            for place in unwritten
+            if not self.manifest.is_view(place) and not any(map(place.overlaps, files))
+        )
+        return sorted(inputs, key=str)
 
     @cached_property
     def run_first(self) -> dict[ItemEntry, list[Step]]:
@@ -178,7 +238,8 @@ class _Planner:
         self._config = project.config
         self._on_fabric = on_fabric
         self._reader = NotebookReader(project)
-        self._manifest = read_manifest(project, self._reader, revealed)
+        self._items = ItemReader(project.folder)
+        self._manifest = read_manifest(project, self._reader, self._items, revealed)
         self._logs = {self._manifest.table(name) for name in self._config.logs}
         self._questions: list[Question] = []
         self._reasons: dict[str, str] = {}  # why an item is not run, by its path
@@ -277,13 +338,21 @@ class _Planner:
                 if self._on_fabric:
                     self._questions.append(_only_chains_on_fabric(error))
                 else:
-                    reader = self._reader
-                    readings.append(
-                        PipelineReading(self._project, self._manifest, reader, pipeline, arguments)
-                    )
+                    readings.append(self._read(pipeline, arguments))
             else:
                 chain = longer
         return chain, readings
+
+    def _read(self, pipeline: PipelineEntry, arguments: Mapping[str, Any]) -> PipelineReading:
+        return PipelineReading(
+            self._project,
+            self._manifest,
+            self._reader,
+            self._items,
+            pipeline,
+            arguments,
+            on_fabric=self._on_fabric,
+        )
 
     def _pipeline_step(self, pipeline: PipelineReading) -> Step:
         return Step(
@@ -292,6 +361,7 @@ class _Planner:
             pipeline.arguments,
             pipeline.reading(),
             pipeline.code_version(),
+            pipeline.skipped(),
         )
 
     def _step(

@@ -5,18 +5,19 @@ The manifest describes. It never decides what runs: see `job` for that.
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from fabric_assets.expressions.evaluation import Scope
 from fabric_assets.expressions.values import Missing, Opaque, key_in
 from fabric_assets.lakehouse.names import Place
-from fabric_assets.notebook_source.folder import Folder
+from fabric_assets.notebook_source.folder import Folder, Item
 from fabric_assets.notebook_source.sql import name_parts
 from fabric_assets.project.activities import of_type, scope_before_a_run
 from fabric_assets.project.analysis.effects import Effect
 from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.lineage.graph import Flow, Lineage
 from fabric_assets.project.settings import unknown
 
 
@@ -25,6 +26,16 @@ class ItemEntry(BaseModel, frozen=True):
     name: str
     path: str  # of its folder, from the workspace's
     logical_id: str = ""
+
+
+def identity_of(folder: Folder, item: Item) -> dict[str, Any]:
+    """The fields that every item's entry has."""
+    return {
+        "type": item.type,
+        "name": item.name,
+        "path": folder.path_of(item),
+        "logical_id": item.logical_id,
+    }
 
 
 class NotebookEntry(ItemEntry, frozen=True):
@@ -85,15 +96,29 @@ class PipelineEntry(ItemEntry, frozen=True):
 
 
 class TableEntry(BaseModel, frozen=True):
+    """A table, view or shortcut that any item of the folder defines or uses."""
+
     place: Place
+    kind: Literal["table", "view", "shortcut"] = "table"
+    store_type: str = "Lakehouse"  # or Warehouse, or SQLDatabase
+    file: str | None = None  # that defines it, from the workspace's folder
+    columns: dict[str, str] = {}  # the type of each, if that file tells
     readers: tuple[str, ...] = ()  # by path
     writers: tuple[str, ...] = ()
 
 
+class DirectLakeTable(BaseModel, frozen=True):
+    """A table that a semantic model reads in place, so that it breaks without these columns."""
+
+    place: Place
+    columns: tuple[str, ...]
+
+
 class ModelEntry(ItemEntry, frozen=True):
-    """A semantic model, with its Direct Lake tables."""
+    """A semantic model, with the tables and views that it uses."""
 
     tables: tuple[Place, ...] = ()
+    direct_lake: tuple[DirectLakeTable, ...] = ()
 
 
 class Manifest(BaseModel, frozen=True):
@@ -103,6 +128,25 @@ class Manifest(BaseModel, frozen=True):
     tables: tuple[TableEntry, ...]
     models: tuple[ModelEntry, ...]
     scheduled: tuple[str, ...] = ()  # the names of the items that Fabric runs by itself
+    flows: tuple[Flow, ...] = ()  # what each table is made from, and by which item
+    procedures: tuple[Place, ...] = ()
+    unresolved: tuple[str, ...] = ()  # what could not be followed, in any item but a notebook
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage(self.flows)
+
+    @cached_property
+    def table_at(self) -> dict[Place, TableEntry]:
+        return {table.place: table for table in self.tables}
+
+    @cached_property
+    def _table_by_key(self) -> dict[tuple[str, ...], Place]:
+        return {table.place.key: table.place for table in self.tables}
+
+    def is_view(self, place: Place) -> bool:
+        """Whether it is a view of a Warehouse or SQL database."""
+        return place in self.table_at and self.table_at[place].kind == "view"
 
     @cached_property
     def notebook_at(self) -> dict[str, NotebookEntry]:
@@ -124,7 +168,8 @@ class Manifest(BaseModel, frozen=True):
         """A table by its name in the plan. The schema `dbo` may be left out."""
         key = tuple(name_parts(name.lower()))
         in_dbo = (key[0], "dbo", *key[1:])
-        for table in self.tables:
-            if table.place.key in (key, in_dbo):
-                return table.place
+        without_dbo = (key[0], *key[2:]) if key[1:2] == ("dbo",) else key
+        for spelling in (key, in_dbo, without_dbo):
+            if spelling in self._table_by_key:
+                return self._table_by_key[spelling]
         raise unknown("table", name, (str(table.place) for table in self.tables))

@@ -14,26 +14,21 @@ from fabric_assets.lakehouse.names import Place
 from fabric_assets.notebook_source.folder import Item
 from fabric_assets.project import activities
 from fabric_assets.project.activities import Activity, Computed, RunsDay, constant
-from fabric_assets.project.analysis.effects import Effect, Kind
 from fabric_assets.project.analysis.reading import Reading
 from fabric_assets.project.doubts import Question, as_message
+from fabric_assets.project.lineage.graph import Flow, flows_of, flows_of_notebook, reachable
+from fabric_assets.project.lineage.items import ItemReader
 from fabric_assets.project.manifest import Manifest, PipelineEntry
-from fabric_assets.project.notebooks import NotebookReader
-from fabric_assets.project.outside import ON_DATA, why_outside
+from fabric_assets.project.notebooks import NotebookReader, unresolved_in
+from fabric_assets.project.outside import why_outside
 from fabric_assets.project.pipeline_faults import faults_of
-from fabric_assets.project.settings import Project, matches, names_activity
-from fabric_assets.project.steps import reachable
+from fabric_assets.project.settings import NotebookConfig, Project, matches, names_activity
 
 # Among a pipeline's arguments, it makes the step daily when only a notebook within takes the day.
 DAY_OF_A_NOTEBOOK = ""
 
 _MOST_TURNS_FOLLOWED = 200  # of a loop over items that are written out
 _MOST_ACTIVITIES_FOLLOWED = 20_000
-_TABLE_ACTIONS: dict[str, Kind] = {
-    "overwrite": "overwrite",
-    "overwriteschema": "overwrite",
-    "upsert": "merge",
-}
 
 
 @dataclass(frozen=True)
@@ -44,24 +39,39 @@ class _Position:
     scope: Scope
     is_sure: bool = True  # that a run in which nothing fails comes here
     callers: tuple[str, ...] = ()
+    runs: bool = True  # False within an activity that this machine skips
 
 
 class PipelineReading:
+    """What a pipeline does to tables with these arguments, and what it needs in order to run.
+
+    On Fabric every activity counts. On this machine, those that are skipped are kept apart.
+    """
+
     def __init__(
         self,
         project: Project,
         manifest: Manifest,
         reader: NotebookReader,
+        items: ItemReader,
         entry: PipelineEntry,
         arguments: Mapping[str, Any],
+        *,
+        on_fabric: bool,
     ) -> None:
         self.entry = entry
         self.arguments = dict(arguments)
-        self.paths: list[str] = []  # of the pipelines and notebooks that it runs
+        self.paths: list[str] = []  # of the items that it runs
+        self.flows: list[Flow] = []
+        self.unresolved: list[str] = []  # in its activities, apart from notebooks
         self.endangered: list[tuple[str, Place]] = []
         self._project = project
         self._manifest = manifest
         self._reader = reader
+        self._items = items
+        self._on_fabric = on_fabric
+        self._skipped_readings: list[Reading] = []
+        self._notebook_calls: list[tuple[Item, dict[str, Any]]] = []
         self._names = project.folder.names()
         self._readings: list[Reading] = []
         self._versions: set[str] = set()
@@ -72,7 +82,7 @@ class PipelineReading:
         self._is_sure_to_stop = False
         self._skipped_though_runnable: list[str] = []
         self._followed = 0
-        self._follow_pipeline(entry, arguments, is_sure=True, callers=())
+        self._follow_pipeline(entry, arguments, caller=None)
 
     @property
     def faults(self) -> list[str]:
@@ -84,9 +94,15 @@ class PipelineReading:
         revealed = [effect for effect in self.entry.revealed if effect.place not in whole.writes]
         return replace(whole, effects=(*whole.effects, *revealed), always_fills=())
 
+    def skipped(self) -> Reading:
+        """What the activities that this machine does not run would do on Fabric."""
+        return Reading.of_all(self._skipped_readings)
+
     def code_version(self) -> str:
+        notebooks = {self._reader.code_version(*call) for call in self._notebook_calls}
+        versions = sorted(self._versions | notebooks)
         constants = {k: v for k, v in self.arguments.items() if not isinstance(v, Opaque)}
-        return fingerprint(sorted(self._versions), constants, self._project.config.local)
+        return fingerprint(versions, constants, self._project.config.local)
 
     def questions(self) -> list[Question]:
         """All that it needs, if a run is sure to come to one of those activities."""
@@ -144,27 +160,29 @@ class PipelineReading:
         self,
         pipeline: PipelineEntry,
         given: Mapping[str, Any],
-        *,
-        is_sure: bool,
-        callers: tuple[str, ...],
+        caller: _Position | None,
     ) -> None:
-        if pipeline.error:
+        runs = caller.runs if caller else True
+        callers = caller.callers if caller else ()
+        if pipeline.error and runs:
             self._faults.append(pipeline.error)
         if pipeline.path in callers:  # a run finds out whether that ends
             return
-        self.paths.append(pipeline.path)
+        if runs:
+            self.paths.append(pipeline.path)
         scope = pipeline.scope_before_a_run(given, self._project.folder)
         variables = pipeline.library_variables(self._project.folder)
         known = {name: value for name, value in variables.items() if not isinstance(value, Opaque)}
         self._versions.add(fingerprint(pipeline.properties, known))
-        position = _Position(pipeline, scope, is_sure, (*callers, pipeline.path))
+        is_sure = caller.is_sure if caller else True
+        position = _Position(pipeline, scope, is_sure, (*callers, pipeline.path), runs)
         self._follow_list(pipeline.activities, position)
 
     def _follow_list(self, listed: Sequence[Activity], position: _Position) -> None:
         try:
             ordered = activities.in_order(listed)
         except ValueError as error:
-            self._faults.append(f"{position.pipeline.name}: {error}")
+            self._faults += [f"{position.pipeline.name}: {error}"] if position.runs else []
             return
         sure: set[str] = set()
         for activity in ordered:
@@ -178,28 +196,41 @@ class PipelineReading:
             if not activities.is_inactive(activity) and self._followed < _MOST_ACTIVITIES_FOLLOWED:
                 is_sure = position.is_sure and follows_success
                 self._follow_activity(activity, replace(position, is_sure=is_sure))
-        self._find_endangered(ordered, position)
+        if position.runs and not self._on_fabric:
+            self._find_endangered(ordered, position)
 
     def _follow_activity(self, activity: Activity, position: _Position) -> None:
         where = f"{position.pipeline.name}/{activity['name']}"
-        reason = why_outside(activity)
-        if self._project.config.local.stands_in_for(where):
-            self._skipped_though_runnable += [] if reason else [where]
-            return
-        if reason:
-            self._outside[where] = reason
-            self._is_sure_to_stop |= position.is_sure
-            return
-        self._faults += (f"{where} {fault}." for fault in faults_of(position.pipeline, activity))
+        if position.runs and not self._on_fabric:
+            position = replace(position, runs=self._runs_here(where, activity, position))
         if callee := activities.callee_of(activity):
             self._follow_call(where, activity, callee, position)
-        elif activities.type_of(activity) in ON_DATA:
-            effects = tuple(self._effects(where, activity, position.scope))
-            self._readings.append(Reading(effects))
+        else:
+            if started := self._items.started_item(activity):
+                self._note_item(started, position)
+            reading = self._items.read_activity(where, activity, position.scope)
+            self._note_tables(reading, runs=position.runs)
         for scope in _scopes_within(activity, position.scope):
             for inner in activities.inner_lists(activity):
                 is_sure = position.is_sure and activities.type_of(activity) == "until"
                 self._follow_list(inner, replace(position, scope=scope, is_sure=is_sure))
+
+    def _runs_here(self, where: str, activity: Activity, position: _Position) -> bool:
+        """Whether this machine runs an activity. Notes what a run would need to be told of it."""
+        reason = why_outside(activity)
+        if self._project.config.local.stands_in_for(where):
+            self._skipped_though_runnable += [] if reason else [where]
+            return False
+        if reason:
+            self._outside[where] = reason
+            self._is_sure_to_stop |= position.is_sure
+            return False
+        self._faults += (f"{where} {fault}." for fault in faults_of(position.pipeline, activity))
+        return True
+
+    def _note_item(self, item: Item, position: _Position) -> None:
+        if position.runs:
+            self.paths.append(self._project.folder.path_of(item))
 
     def _follow_call(
         self, where: str, activity: Activity, callee: tuple[str, Any], position: _Position
@@ -207,12 +238,14 @@ class PipelineReading:
         kind, written_id = callee
         reference = _or_unknown(constant, written_id, position.scope)
         if isinstance(reference, Opaque):
-            self._readings.append(Reading(problems=(f"{where} calls what only a run tells.",)))
+            unknown = Reading(problems=(f"{where} calls what only a run tells.",))
+            (self._readings if position.runs else self._skipped_readings).append(unknown)
             return
         item = self._project.called_item(kind, str(reference))
         if item is None:
-            self._unknown_ids.setdefault(str(reference), where)
-            self._is_sure_to_stop |= position.is_sure
+            if position.runs and not self._on_fabric:
+                self._unknown_ids.setdefault(str(reference), where)
+                self._is_sure_to_stop |= position.is_sure
             return
         passed = activities.settings_of(activity).get("parameters") or {}
         value_of = activities.notebook_argument if kind == "Notebook" else constant
@@ -221,24 +254,35 @@ class PipelineReading:
             for name, setting in passed.items()
         }
         if kind == "Notebook":
-            self._follow_notebook(where, item, given)
+            self._follow_notebook(where, item, given, position)
         else:
             child = self._manifest.pipeline_at[self._project.folder.path_of(item)]
-            self._follow_pipeline(child, given, is_sure=position.is_sure, callers=position.callers)
+            self._follow_pipeline(child, given, caller=position)
 
-    def _follow_notebook(self, where: str, item: Item, given: Mapping[str, Any]) -> None:
+    def _follow_notebook(
+        self, where: str, item: Item, given: Mapping[str, Any], position: _Position
+    ) -> None:
         config = self._project.config
-        if matches(item.name, config.exclude):
+        if matches(item.name, config.exclude) and not self._on_fabric:
             return
-        if config.of(item.name).day_parameter:
-            self.arguments[DAY_OF_A_NOTEBOOK] = RunsDay()
         arguments = self._reader.arguments(item, given)
-        reading = self._reader.read(item, arguments)
-        self._readings.append(replace(reading, children=(item.name, *reading.children)))
-        self._versions.add(self._reader.code_version(item, arguments))
-        self.paths.append(self._project.folder.path_of(item))
+        self._note_item(item, position)
         if self._reader.is_t_sql(item):
-            self._outside[where] = "runs a T-SQL notebook"
+            runs = position.runs and self._on_fabric
+            self._note_tables(self._items.read_item(item), runs=runs)
+            if position.runs and not self._on_fabric:
+                self._outside[where] = "runs a T-SQL notebook"
+            return
+
+        reading = self._reader.read(item, arguments)
+        self.flows += flows_of_notebook(item.name, reading)
+        if not position.runs:
+            self._skipped_readings.append(Reading(reading.effects))
+            return
+        if config.of(item.name).day_parameter and not self._on_fabric:
+            self.arguments[DAY_OF_A_NOTEBOOK] = RunsDay()
+        self._readings.append(replace(reading, children=(item.name, *reading.children)))
+        self._notebook_calls.append((item, arguments))
         with suppress(SettingsError):  # it is among the reading's errors
             declared = self._project.folder.notebook(item).parameter_names()
             self._cautions += (
@@ -247,24 +291,15 @@ class PipelineReading:
                 if name not in declared and not name.startswith("_")
             )
 
-    def _effects(self, where: str, activity: Activity, scope: Scope) -> Iterator[Effect]:
-        datasets = activities.datasets_of(activity)
-        places = {
-            side: activities.place_of(one, self._names, scope) for side, one in datasets.items()
-        }
-        source = places.get("source")
-        if source:
-            yield Effect(
-                "drop" if activities.type_of(activity) == "delete" else "read", source, where
-            )
-        if "sink" in datasets:
-            settings = activities.settings_of(activity)
-            sink = settings.get("sink") or settings["destination"]
-            action = str(_or_unknown(constant, sink.get("tableActionOption"), scope)).lower()
-            is_table = datasets["sink"].get("type") == "LakehouseTable"
-            kind = _TABLE_ACTIONS.get(action, "append") if is_table else "overwrite"
-            if places["sink"] or is_table:
-                yield Effect(kind, places["sink"], where, (source,) if source else ())
+    def _note_tables(self, reading: Reading, *, runs: bool) -> None:
+        """Takes in what an activity other than a notebook does to tables."""
+        self.flows += flows_of(reading)
+        self.unresolved += unresolved_in(reading, "", NotebookConfig())
+        seen = self._items.as_a_run_sees_it(reading)
+        if runs:  # a run sees for itself what the activity does
+            self._readings.append(replace(seen, problems=()))
+        else:
+            self._skipped_readings.append(seen)
 
     def _find_endangered(self, listed: Sequence[Activity], position: _Position) -> None:
         """A Delete that clears the way for an outside Copy would remove the user's own files."""

@@ -1,6 +1,5 @@
 """Reads a workspace's folder into its manifest. It runs none of the workspace's code."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,29 +7,31 @@ from typing import Any
 
 from fabric_assets.errors import SettingsError
 from fabric_assets.expressions.evaluation import Scope
-from fabric_assets.lakehouse.names import GUID, NO_DEFAULT, Place
-from fabric_assets.notebook_source.folder import Folder, Item, read_json
+from fabric_assets.lakehouse.names import NO_DEFAULT, Place
+from fabric_assets.notebook_source.folder import Item, read_json
 from fabric_assets.project import activities
 from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.lineage.items import MALFORMED, ItemReader
 from fabric_assets.project.manifest import (
     ItemEntry,
     Manifest,
-    ModelEntry,
     NotebookEntry,
     PipelineEntry,
-    TableEntry,
+    identity_of,
 )
 from fabric_assets.project.notebooks import NotebookReader, unresolved_in
 from fabric_assets.project.revealed import Revealed
 from fabric_assets.project.settings import Project
+from fabric_assets.project.whole_lineage import with_lineage
 
 Calls = dict[Item, list[dict[str, Any]]]  # the constants of each call of a notebook
-_MALFORMED = (KeyError, TypeError, AttributeError, ValueError, RecursionError, SettingsError)
-_MODEL_TABLE = re.compile(r"entityName: *'?(.+?)'?\s*\n(?:\s*schemaName: *(\S+))?")
 
 
 def read_manifest(
-    project: Project, reader: NotebookReader | None = None, revealed: Revealed | None = None
+    project: Project,
+    reader: NotebookReader | None = None,
+    items: ItemReader | None = None,
+    revealed: Revealed | None = None,
 ) -> Manifest:
     """Reads every item of the project's folder.
 
@@ -44,26 +45,16 @@ def read_manifest(
         pipeline.model_copy(update={"revealed": tuple((revealed or {}).get(pipeline.path, ()))})
         for pipeline in pipelines
     ]
-    notebooks = list(_notebooks(project, reader or NotebookReader(project), calls))
-    tables = _tables(notebooks, pipelines, _warehouse_tables(folder))
-    known = [table.place for table in tables]
-    return Manifest(
-        items=tuple(ItemEntry(**_identity(folder, item)) for item in folder.items),
-        notebooks=tuple(notebooks),
+    reader = reader or NotebookReader(project)
+    without_lineage = Manifest(
+        items=tuple(ItemEntry(**identity_of(folder, item)) for item in folder.items),
+        notebooks=tuple(_notebooks(project, reader, calls)),
         pipelines=tuple(pipelines),
-        tables=tuple(tables),
-        models=tuple(_model(folder, item, known) for item in folder.of_type("SemanticModel")),
+        tables=(),
+        models=(),
         scheduled=tuple(item.name for item in folder.items if _is_scheduled(item)),
     )
-
-
-def _identity(folder: Folder, item: Item) -> dict[str, Any]:
-    return {
-        "type": item.type,
-        "name": item.name,
-        "path": folder.path_of(item),
-        "logical_id": item.logical_id,
-    }
+    return with_lineage(project, without_lineage, reader, items or ItemReader(folder))
 
 
 def _is_scheduled(item: Item) -> bool:
@@ -73,12 +64,12 @@ def _is_scheduled(item: Item) -> bool:
 
 def _pipeline(project: Project, item: Item, calls: Calls) -> PipelineEntry:
     """Also adds its calls of notebooks to `calls`."""
-    identity = _identity(project.folder, item)
+    identity = identity_of(project.folder, item)
     try:
         properties = read_json(item.path / "pipeline-content.json")["properties"]
         entry = PipelineEntry(**identity, properties=properties)
         return entry.model_copy(update=_links(project, entry, calls))
-    except _MALFORMED as error:
+    except MALFORMED as error:
         cause = error if isinstance(error, SettingsError) else repr(error)
         return PipelineEntry(**identity, error=f"Cannot read the pipeline {item.name}: {cause}")
 
@@ -144,7 +135,7 @@ def _notebooks(project: Project, reader: NotebookReader, calls: Calls) -> Iterat
         if lakehouse:
             reading = reader.read_calls(item, calls[item], lakehouse)
         yield NotebookEntry(
-            **_identity(project.folder, item),
+            **identity_of(project.folder, item),
             reading=reading,
             unresolved=tuple(unresolved),
             is_t_sql=reader.is_t_sql(item),
@@ -172,50 +163,3 @@ def _likely_lakehouse(
     }
     best = [name for name, score in scores.items() if score == max(scores.values())]
     return best[0] if len(best) == 1 else None
-
-
-def _tables(
-    notebooks: list[NotebookEntry], pipelines: list[PipelineEntry], others: list[Place]
-) -> list[TableEntry]:
-    readers, writers = defaultdict(list), defaultdict(list)
-    for notebook in notebooks:
-        for table in notebook.reading.tables("read"):
-            readers[table].append(notebook.path)
-        for table in notebook.reading.writes:
-            writers[table].append(notebook.path)
-    for pipeline in pipelines:
-        for place in {*pipeline.copies_to, *(effect.place for effect in pipeline.revealed)}:
-            if place and place.is_table:
-                writers[place].append(pipeline.path)
-    return [
-        TableEntry(place=table, readers=tuple(readers[table]), writers=tuple(writers[table]))
-        for table in sorted({*readers, *writers, *others}, key=str)
-    ]
-
-
-def _warehouse_tables(folder: Folder) -> list[Place]:
-    """Git has a file for each, at `<schema>/Tables/<name>.sql`."""
-    return [
-        Place(item.name, "Tables/" + f"{file.parts[-3]}/{file.stem}".lower())
-        for item in folder.of_type("Warehouse")
-        for file in item.path.glob("*/Tables/*.sql")
-    ]
-
-
-def _model(folder: Folder, item: Item, known: list[Place]) -> ModelEntry:
-    texts = {
-        file.stem: file.read_text("utf-8", "replace")
-        for file in sorted(item.path.glob("definition/**/*.tmdl"))
-    }
-    lakehouses = folder.names().lakehouses
-    guids = (guid[0].lower() for guid in GUID.finditer(texts.get("expressions", "")))
-    own_lakehouses = {lakehouses[guid].name for guid in guids if guid in lakehouses}
-    candidates = [table for table in known if table.lakehouse in own_lakehouses] or known
-    tables = []
-    for text in texts.values():
-        for name, schema in _MODEL_TABLE.findall(text):
-            endings = {(name.lower(),), ((schema or "dbo").lower(), name.lower())}
-            alike = [table for table in candidates if table.key[1:] in endings]
-            if len(alike) == 1:
-                tables += alike
-    return ModelEntry(**_identity(folder, item), tables=tuple(dict.fromkeys(tables)))

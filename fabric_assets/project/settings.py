@@ -19,6 +19,15 @@ from fabric_assets.notebook_source.folder import Folder, Item, LocalSettings, Ru
 
 FILE_NAME = "fabric-assets.yaml"
 
+_TYPES_WITH_LINEAGE = (
+    "Notebook",
+    "DataPipeline",
+    "Warehouse",
+    "SQLDatabase",
+    "Dataflow",
+    "CopyJob",
+)
+
 
 class NotebookConfig(BaseModel, frozen=True, extra="forbid"):
     """For `after`, `reads` and `writes`, an empty list is an answer too. None is no answer."""
@@ -89,7 +98,10 @@ class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
         description="Patterns of notebooks' names. Beside pipelines, these run too. Without "
         "pipelines, only these run.",
     )
-    exclude: list[str] = Field(default=[], description="Patterns of notebooks that never run.")
+    exclude: list[str] = Field(
+        default=[],
+        description="Patterns of notebooks that never run, and of semantic models not to check.",
+    )
     setup: list[str] = Field(
         default=[], description="Notebooks that prepare a local OneLake. They succeed once."
     )
@@ -108,7 +120,8 @@ class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
         default={}, description="A pandera schema by table: a dotted name, or a YAML file."
     )
     own_assets: list[str] = Field(
-        default=[], description="Outside tables for which you define a Dagster asset yourself."
+        default=[],
+        description="Patterns of outside tables for which you define a Dagster asset yourself.",
     )
     run_items: list[str] = Field(
         default=[], description="On Fabric: the copying pipelines and dataflows that run first."
@@ -207,7 +220,8 @@ class Project:
         config = self.config
         notebooks = [item.name for item in self.folder.of_type("Notebook")]
         pipelines = [item.name for item in self.folder.of_type("DataPipeline")]
-        if not notebooks and not pipelines:
+        models = [item.name for item in self.folder.of_type("SemanticModel")]
+        if not any(item.type in _TYPES_WITH_LINEAGE for item in self.folder.items):
             raise SettingsError(f"{self.folder.path} holds no folder such as Load.Notebook.")
 
         after = [name for own in config.notebooks.values() for name in own.after or ()]
@@ -215,9 +229,10 @@ class Project:
         _require("notebook", after, [*notebooks, *pipelines])
         _require("pipeline", config.pipelines or (), pipelines)
         _require("notebook or pipeline", config.items.values(), [*notebooks, *pipelines])
-        for pattern in (*config.include, *config.exclude):
-            if not any(matches(name, [pattern]) for name in notebooks):
-                raise unknown("notebook", pattern, notebooks)
+        for patterns, names in [(config.include, notebooks), (config.exclude, notebooks + models)]:
+            for pattern in patterns:
+                if not any(matches(name, [pattern]) for name in names):
+                    raise unknown("notebook", pattern, names)
 
         attached = set(self.folder.attached.values()) - set(config.lakehouses.values())
         lakehouses = Folder(self.folder.path).names().lakehouses if attached else {}

@@ -2,20 +2,19 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.activities import RunsDay
 from fabric_assets.project.analysis.effects import FILLING, WIPING
 from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.manifest import ItemEntry, NotebookEntry, PipelineEntry
 from fabric_assets.project.settings import NotebookConfig
-
-Thing = TypeVar("Thing")
 
 
 @dataclass(eq=False, repr=False)
@@ -27,6 +26,8 @@ class Step:
     arguments: Mapping[str, Any]
     reading: Reading
     code_version: str
+    # Of a pipeline on this machine: what its skipped activities would do on Fabric.
+    skipped: Reading = field(default_factory=Reading)
     is_setup: bool = False
     needs_each_day: bool = False  # it has no day of its own, yet a later day cannot make up for one
     # The steps that it waits for, each with the tables that it reads from that one.
@@ -78,17 +79,6 @@ def record_key_of(entry: ItemEntry) -> str:
 def record_key(name: str, *identity: str) -> str:
     plain = "".join(char if char.isascii() and char.isalnum() else "_" for char in name)
     return f"workspace-{plain[:60]}-{fingerprint(*identity)[:8]}"
-
-
-def reachable(start: Iterable[Thing], neighbours: Callable[[Thing], Iterable[Thing]]) -> set[Thing]:
-    """`start`, and all that can be reached from there."""
-    seen = set(start)
-    waiting = list(seen)
-    while waiting:
-        new = set(neighbours(waiting.pop())) - seen
-        seen |= new
-        waiting += new
-    return seen
 
 
 def upstream_of(step: Step) -> set[Step]:

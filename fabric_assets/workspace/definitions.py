@@ -14,7 +14,7 @@ from fabric_assets.dagster_internals import lasting_connections
 from fabric_assets.engines.fabric.resource import FabricSparkResource
 from fabric_assets.engines.runner import dagster_errors
 from fabric_assets.lakehouse.names import Place
-from fabric_assets.project.manifest import ItemEntry
+from fabric_assets.project.manifest import ItemEntry, ModelEntry
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import retry_policy
 from fabric_assets.workspace.specs import USUAL, WRITTEN, plain
@@ -52,11 +52,9 @@ class _Builder:
         items = list(self._job.run_first) if on_fabric else []
         steps = [*map(self._item_step, items), *map(self._notebook_step, self._job.steps)]
         checks = [self._check_step(table) for table in workspace.checked_apart]
+        checks += map(self._model_check_step, self._job.checked_models)
 
-        config = self._job.project.config
-        not_external = {item.path for item in items} | set(
-            map(self._job.manifest.table, config.own_assets)
-        )
+        not_external = {*(item.path for item in items), *self._job.users_own_tables()}
         external = [spec for what, spec in self._specs.outside.items() if what not in not_external]
         spark = dg.ResourceDefinition.hardcoded_resource(workspace.site.spark)
         bound = dg.with_resources([*steps, *checks], {self._run_key: self._run_resource()})
@@ -104,7 +102,7 @@ class _Builder:
         if step.restores:
             for table in filter(workspace.rules.__contains__, owned):
                 checks += self._specs.checks(table, workspace.rules[table], is_apart=False)
-        specs = [self._specs.made[subject] for subject in self._specs.subjects[step]]
+        specs = self._specs.all_of(step)
         if step is self._job.steps[0]:
             specs[0] = specs[0].merge_attributes(metadata={WORKSPACE_KEY: workspace})
 
@@ -138,6 +136,20 @@ class _Builder:
                 yield from check_step(context, getattr(context.resources, run_key), table)
 
         return check_table
+
+    def _model_check_step(self, model: ModelEntry) -> dg.AssetsDefinition:
+        run_key = self._run_key
+
+        @dg.multi_asset_check(
+            specs=[self._specs.model_check(model)], **self._step_arguments(f"check_{model.name}")
+        )
+        def check_model(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+            from fabric_assets.workspace.events import model_check_step
+
+            with dagster_errors():
+                yield from model_check_step(context, getattr(context.resources, run_key), model)
+
+        return check_model
 
     def _item_step(self, item: ItemEntry) -> dg.AssetsDefinition:
         spark, run_key = self._workspace.site.spark, self._run_key

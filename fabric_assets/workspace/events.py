@@ -10,14 +10,18 @@ from fabric_assets.checks.tables import Shape
 from fabric_assets.dagster_internals import plan_in_run
 from fabric_assets.engines.runner import INTERRUPTS, url_metadata
 from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.manifest import ModelEntry
+from fabric_assets.project.model_gaps import summary_of
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.metadata import as_table, as_text
 from fabric_assets.workspace.gate import describe, why_held_back
+from fabric_assets.workspace.model_checks import ModelChecks
 from fabric_assets.workspace.nights import Night
 from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookReport, look_at
 from fabric_assets.workspace.pipeline_attempt import PipelineAttempt
+from fabric_assets.workspace.records import Facts
 from fabric_assets.workspace.run import WorkspaceRun, unwritten_evaluations
-from fabric_assets.workspace.specs import USUAL, WRITTEN
+from fabric_assets.workspace.specs import SOURCES_EXIST, USUAL, WRITTEN
 from fabric_assets.workspace.table_checks import TableVerdict
 from fabric_assets.workspace.tasks import Task
 
@@ -75,6 +79,23 @@ def check_step(
     if shows_day and was_red and is_of_earlier_run:
         passed = dg.AssetMaterialization(key, "It passes its check now.", partition=night.day)
         context.op_execution_context.log_event(passed)
+
+
+def model_check_step(
+    context: dg.AssetCheckExecutionContext, run: WorkspaceRun, model: ModelEntry
+) -> Iterator[dg.AssetCheckResult]:
+    """Fails the run if a Direct Lake model would break. No notebook waits for it."""
+    night = run.night(context.log)
+    workspace = run.workspace
+    gaps = list(ModelChecks(workspace.job, run.tables, workspace.on_fabric).gaps(model))
+    fault = summary_of([gap for gap in gaps if gap.is_certain])
+    warning = summary_of([gap for gap in gaps if not gap.is_certain])
+    warnings = {f"{SOURCES_EXIST} of {model.name}": warning} if warning else {}
+    run.records.note_check(Task.of_model(model), night, Facts(), fault, warnings)
+    key = workspace.specs.key(model.path)
+    yield _result(key, SOURCES_EXIST, fault or warning, only_warns=not fault)
+    if fault:
+        raise dg.Failure(fault, allow_retries=False)
 
 
 @dataclass

@@ -16,6 +16,7 @@ from fabric_assets.notebook_source.files import read_notebook
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook, Value
 from fabric_assets.project.analysis.values import is_known
+from fabric_assets.project.lineage.stores import DATABASE_TYPES
 from fabric_assets.project.steps import Step
 from fabric_assets.workspace.sites import Site
 
@@ -29,7 +30,8 @@ class FabricSite(Site):
     sees_every_write = False
 
     def _open(self, name: str) -> Lakehouse:
-        kind = "Warehouse" if self.project.folder.find("Warehouse", name) else "Lakehouse"
+        kinds = (kind for kind in DATABASE_TYPES if self.project.folder.find(kind, name))
+        kind = next(kinds, "Lakehouse")
         return replace(self.spark.connect(), lakehouse_name=name, kind=kind).lakehouse
 
     def home(self, prefix: str) -> Lakehouse:

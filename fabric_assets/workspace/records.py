@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from fabric_assets.config import Timing
 from fabric_assets.dagster_internals import first_tick_since
 from fabric_assets.engines.owner import Runs
+from fabric_assets.ids import new_token
 from fabric_assets.lakehouse.days import NO_DAY
 from fabric_assets.lakehouse.files import STATE
 from fabric_assets.publish import job_status
@@ -138,11 +139,24 @@ class WorkspaceRecords(Records):
             action="check" if task.is_check else "load",
             notebook=None if task.is_check else task.name,
             number=self.attempts(task).count(day) + 1,
-            tables=list(task.tables) or [task.name],
+            tables=[task.name] if task.is_check else list(task.tables) or [task.name],
             days={day: DayRecord(facts=facts.model_dump(mode="json"))},
             day_count=1,
             start_time=datetime.now(UTC),
         )
+
+    def note_check(
+        self, task: Task, night: Night, facts: Facts, fault: str | None, warnings: dict[str, str]
+    ) -> None:
+        """Records a check's verdict, which passed if there is no fault."""
+        attempt = self.new_attempt(task, night, new_token(), facts)
+        record = attempt.days[night.day]
+        record.status = "failed" if fault else "succeeded"
+        record.error = fault
+        record.kind = "data" if fault else None
+        record.warnings = warnings
+        attempt.end_time = datetime.now(UTC)
+        self.attempts(task).file(attempt, "ended")
 
     def note_waiting(self, task: Task, night: Night, reason: str) -> None:
         """Records that a task was due and did not run, unless that would hide its own failure."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 from fabric_assets.lakehouse.names import Place
-from fabric_assets.project.manifest import ItemEntry
+from fabric_assets.project.manifest import ItemEntry, ModelEntry
 from fabric_assets.project.steps import Step
 from fabric_assets.workspace.gate import inputs_of_another_day
 from fabric_assets.workspace.records import WorkspaceRecords
@@ -19,6 +19,7 @@ class Remainder:
 
     steps: list[Step] = field(default_factory=list)
     checks: list[Place] = field(default_factory=list)  # besides those of the steps' own tables
+    models: list[ModelEntry] = field(default_factory=list)  # to check
     items: list[ItemEntry] = field(default_factory=list)  # of `run_items`
     kept_back: list[Step] = field(default_factory=list)  # outdated, but they would append twice
 
@@ -53,7 +54,12 @@ def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) ->
 
     def has_failed_check(step: Step) -> bool:
         checked = (table for table in job.written_by(step) if table in workspace.rules)
-        return any(has_failed(Task.of_check(job, table)) for table in checked)
+        tasks = [Task.of_check(job, table) for table in checked]
+        # A model is mended in itself, or in a notebook, which has then changed since its last run.
+        last = records.last_run(Task.of_step(step))
+        if last and last.record.settings_version != step.code_version:
+            tasks += (Task.of_model(m) for m in job.checked_models if step in job.steps_before(m))
+        return any(map(has_failed, tasks))
 
     steps = [step for step in job.steps if day or not step.has_days]
     needed = {step for step in steps if is_unfinished(Task.of_step(step))}
@@ -78,6 +84,11 @@ def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) ->
         table
         for table in workspace.checked_apart
         if job.owners.get(table) not in chosen and is_unfinished(Task.of_check(job, table))
+    ]
+    remainder.models = [
+        model
+        for model in job.checked_models
+        if is_unfinished(Task.of_model(model)) or not chosen.isdisjoint(job.steps_before(model))
     ]
     # An item has no attempts. It is run again if a notebook that follows it only waited.
     states = {step: records.last(Task.of_step(step), day) for step in remainder.steps}

@@ -39,7 +39,7 @@ from fabric_assets.workspace.repeats import (
     RepeatGuard,
     Request,
 )
-from fabric_assets.workspace.specs import WRITTEN
+from fabric_assets.workspace.specs import SOURCES_EXIST, WRITTEN
 from fabric_assets.workspace.table_checks import TableChecks
 from fabric_assets.workspace.tables import Tables
 from fabric_assets.workspace.tasks import Task
@@ -96,7 +96,11 @@ class WorkspaceRun:
     @cached_property
     def checks(self) -> TableChecks:
         return TableChecks(
-            self.workspace.job, self.workspace.rules, self.records, self.tables, self.request.at
+            self.workspace.job,
+            self.workspace.rules_of_a_run,
+            self.records,
+            self.tables,
+            self.request.at,
         )
 
     @cached_property
@@ -209,7 +213,7 @@ class WorkspaceRun:
         return [
             step
             for step in self.workspace.job.steps
-            if not assets.isdisjoint(specs.keys_of(step))
+            if any(spec.key in assets for spec in specs.all_of(step))
             and not (step.is_setup and self.records.has_ever_succeeded(Task.of_step(step)))
         ]
 
@@ -224,6 +228,11 @@ class WorkspaceRun:
                 for name in workspace.rules[table].names
             )
         ]
+        tasks += (
+            Task.of_model(model)
+            for model in workspace.job.checked_models
+            if dg.AssetCheckKey(workspace.specs.key(model.path), SOURCES_EXIST) in planned
+        )
         return [task for task in tasks if self.request.day or not task.takes_day]
 
     def note_warnings(self) -> None:

@@ -2,31 +2,34 @@
 
 import re
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
 from fabric_assets.checks.rules import SCHEMA, TableRules
-from fabric_assets.errors import SettingsError
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Place
 from fabric_assets.project.job import Job
-from fabric_assets.project.manifest import ItemEntry
-from fabric_assets.project.steps import Step, reachable
+from fabric_assets.project.lineage.graph import reachable
+from fabric_assets.project.manifest import ModelEntry, TableEntry
+from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import check_translation
+from fabric_assets.workspace.asset_graph import Asset, AssetGraph
+from fabric_assets.workspace.descriptions import Descriptions, as_code
 
 WRITTEN = "written"
 USUAL = "looks_usual"
+SOURCES_EXIST = "sources_exist"
 
 Translate = Callable[[dg.AssetSpec, str], dg.AssetSpec]
-Subject = Place | Step  # a notebook that owns no table is an asset itself
 
 _PROMISES = {
     WRITTEN: "The notebook's last run finished a write to the table.",
     USUAL: "It has rows, its usual columns and count, and no column that is all null.",
+    SOURCES_EXIST: "Each table and column that the model reads by Direct Lake exists.",
     SCHEMA: "The rows pass the schema under `checks`.",
 }
-_MOST_CODE_SHOWN = 20_000  # characters. Each of a notebook's tables has a copy
 
 
 def plain(name: str) -> str:
@@ -34,57 +37,55 @@ def plain(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]", "_", name)
 
 
-def _as_code(text: object) -> str:
-    """Descriptions are Markdown, and names are the user's text."""
-    return "`{}`".format(" ".join(str(text).replace("`", "").split()))
-
-
-def _group_of(place: Place) -> str:
-    """A lakehouse's name, with the schema unless that is the default one."""
-    schemas = [name for name in place.key[1:-1] if place.is_table and name != "dbo"]
-    return plain("_".join([place.lakehouse, *schemas])).lower()
-
-
 class Specs:
+    """An asset spec for each asset of the graph, as the user's translation gives it."""
+
     def __init__(
-        self,
-        job: Job,
-        checked: Iterable[Place],
-        partitions: dg.PartitionsDefinition[str],
-        translate: Translate,
+        self, job: Job, partitions: dg.PartitionsDefinition[str], translate: Translate
     ) -> None:
         self._job = job
         self._partitions = partitions
         self._translate = translate
+        self._graph = AssetGraph(job)
+        self._descriptions = Descriptions(job, self._graph)
         self._taken: set[str] = set()
-        self.made: dict[Subject, dg.AssetSpec] = {}  # by the job's notebooks, in their order
-        self.outside: dict[Place | str, dg.AssetSpec] = {}  # an item is there by its path
-        self.subjects: dict[Step, list[Subject]] = defaultdict(list)
+        self._untranslated_keys = {asset: self._new_key(asset) for asset in self._graph.assets}
+        self._specs: dict[Asset, dg.AssetSpec] = {}
+        for asset in self._graph.upstream_first():  # since a translation may change a key
+            self._specs[asset] = self._spec_of(asset)
 
-        for item in job.run_first:
-            about = f"The {item.type} {_as_code(item.name)}, which runs first on Fabric."
-            self._add_item(item, "pipelines", about, "azure")
-        for place in job.inputs:
-            self._add_input(place)
-        for step in job.steps:
-            self._add_step(step)
-        for table in sorted(job.logs, key=str):
-            self._add_place(table, "A log that several notebooks write. Nothing waits for it.")
-        for table in checked:
-            if table not in self.made and table not in self.outside:
-                self._add_input(table)
-        for model in job.manifest.models:
-            tables = [t for t in model.tables if t in self.made or t in self.outside]
-            if tables:
-                self._add_item(model, "semantic_models", "A semantic model.", "powerbi", tables)
+        # A step must report its assets with those that others depend on first.
+        position = {asset: number for number, asset in enumerate(self._specs)}
+        self.subjects = {
+            step: sorted(subjects, key=position.__getitem__)
+            for step, subjects in self._graph.subjects.items()
+        }
+        self.made = {subject: self._specs[subject] for subject in self._graph.owners}
+        self.outside = {
+            asset: self._specs[asset] for asset in self._graph.assets if asset not in self.made
+        }
 
-    def key(self, subject: Subject | str) -> dg.AssetKey:
-        if isinstance(subject, Step) or (isinstance(subject, Place) and subject in self.made):
-            return self.made[subject].key
-        return self.outside[subject].key
+    def key(self, asset: Asset) -> dg.AssetKey:
+        return self._specs[asset].key
 
     def keys_of(self, step: Step) -> list[dg.AssetKey]:
+        """Of the assets that a step materialises."""
         return [self.key(subject) for subject in self.subjects[step]]
+
+    def all_of(self, step: Step) -> list[dg.AssetSpec]:
+        """A step's assets, with the tables that only its skipped activities fill."""
+        skipped = [table for table, owner in self._job.skipped_tables.items() if owner is step]
+        return [self.made[subject] for subject in (*self.subjects[step], *skipped)]
+
+    def model_check(self, model: ModelEntry) -> dg.AssetCheckSpec:
+        """It waits for the steps that may write the model's tables."""
+        steps = self._job.steps_before(model)
+        return dg.AssetCheckSpec(
+            SOURCES_EXIST,
+            asset=self.key(model.path),
+            description=_PROMISES[SOURCES_EXIST],
+            additional_deps=[key for step in steps for key in self.keys_of(step)],
+        )
 
     def checks(self, table: Place, rules: TableRules, *, is_apart: bool) -> list[dg.AssetCheckSpec]:
         """In a step of their own, they wait for the other tables that they look at, if they can."""
@@ -93,9 +94,9 @@ class Specs:
         readers = [step for step in self._job.steps if table in step.reading.tables("read")]
         later = reachable([owner] if owner else readers, self._job.followers.__getitem__)
         for rule in rules.rules:
-            others = [t for t in rule.other_tables if t in self.made and is_apart]
+            others = [t for t in rule.other_tables if t in self._job.owners and is_apart]
             earlier = [t for t in others if self._job.owners[t] not in later]
-            specs.append(self.check(table, rule.name, _as_code(rule.title), earlier))
+            specs.append(self.check(table, rule.name, as_code(rule.title), earlier))
         return specs
 
     def check(
@@ -112,120 +113,87 @@ class Specs:
                 partitions_def=made.partitions_def if made else None,
             )
 
-    def _new_key(self, parts: Iterable[str]) -> dg.AssetKey:
+    def _name_parts(self, asset: Asset) -> tuple[str, ...]:
+        if isinstance(asset, Step):
+            return "pipelines" if asset.is_pipeline else "notebooks", asset.name
+        if isinstance(asset, str):
+            item = self._graph.items[asset]
+            return "semantic_models" if isinstance(item, ModelEntry) else "pipelines", item.name
+        return asset.key if asset.is_table else (asset.lakehouse.lower(), *asset.path.split("/"))
+
+    def _new_key(self, asset: Asset) -> dg.AssetKey:
         """Dagster makes a step's output of each key, so each must give a name of its own."""
+        parts = self._name_parts(asset)
         key = dg.AssetKey([re.sub(r"[^A-Za-z0-9_.-]", "_", part) for part in parts])
         while key.to_python_identifier() in self._taken:
             key = dg.AssetKey([*key.path[:-1], f"{key.path[-1]}_"])
         self._taken.add(key.to_python_identifier())
         return key
 
-    def _add_item(
-        self, item: ItemEntry, group: str, about: str, kind: str, after: Iterable[Place] = ()
-    ) -> None:
+    def _spec_of(self, asset: Asset) -> dg.AssetSpec:
+        step = None if isinstance(asset, str) else self._graph.owners.get(asset)
         spec = dg.AssetSpec(
-            self._new_key([group, item.name]),
-            deps=map(self.key, after),
-            description=about,
-            group_name=group,
-            kinds={kind},
-        )
-        self.outside[item.path] = self._translate(spec, f"{group}.{item.name}")
-
-    def _add_input(self, place: Place) -> None:
-        copying = [
-            pipeline
-            for pipeline in self._job.manifest.pipelines
-            if any(map(place.overlaps, pipeline.copies_to))
-            and pipeline.name not in self._job.pipelines
-        ]
-        for pipeline in copying:
-            if pipeline.path not in self.outside:
-                self._add_item(pipeline, "pipelines", "A pipeline that copies data in.", "azure")
-        about = f"{_as_code(place)}, which the job does not write."
-        self._add_place(place, about, [pipeline.path for pipeline in copying])
-
-    def _add_place(self, place: Place, about: str, after: Iterable[str] = ()) -> None:
-        parts = place.key if place.is_table else (place.lakehouse.lower(), *place.path.split("/"))
-        spec = dg.AssetSpec(
-            self._new_key(parts),
-            deps=map(self.key, after),
-            description=about,
-            group_name=_group_of(place),
-            kinds={"deltalake" if place.is_table else "file"},
-        )
-        self.outside[place] = self._translate(spec, ".".join(parts))
-
-    def _add_step(self, step: Step) -> None:
-        subjects: list[Subject] = [*self._job.owned_by(step)]
-        description = self._description(step)
-        for subject in subjects or [step]:
-            self.made[subject] = self._made(step, subject, description)
-            self.subjects[step].append(subject)
-
-    def _description(self, step: Step) -> str:
-        project = self._job.project
-        if step.is_pipeline:
-            return f"From the pipeline {_as_code(step.name)}."
-        heading = f"From the notebook {_as_code(step.name)}."
-        try:
-            cells = project.folder.notebook(project.item(step.entry.path)).code_cells
-        except SettingsError:  # its run says why
-            return heading
-        own_cells = (cell for cell in cells if cell.origin.startswith(f"{step.name}, "))
-        code = "\n\n".join(f"# {cell.origin}\n{cell.code}" for cell in own_cells)
-        if len(code) > _MOST_CODE_SHOWN:
-            code = f"{code[:_MOST_CODE_SHOWN]}\n# The rest is left out here."
-        fence = "`" * max(3, 1 + max(map(len, re.findall("`*", code))))
-        return f"{heading}\n\n{fence}python\n{code}\n{fence}"
-
-    def _made(self, step: Step, subject: Subject, description: str) -> dg.AssetSpec:
-        folder = self._job.project.folder.path / step.entry.path
-        file = next(folder.glob("*-content.*"), folder)
-        kind = "pipeline" if step.is_pipeline else "notebook"
-        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-            link = dg.LocalFileCodeReference(file_path=str(file), label=step.name)
-            links = dg.CodeReferencesMetadataValue(code_references=[link])
-        metadata = {kind: step.entry.path, "dagster/code_references": links}
-        if isinstance(subject, Place):
-            name, parts, group = str(subject), subject.key, _group_of(subject)
-            metadata["dagster/table_name"] = name
-        else:
-            name, parts, group = step.name, (f"{kind}s", step.name), f"{kind}s"
-        spec = dg.AssetSpec(
-            self._new_key(parts),
-            deps=list(dict.fromkeys(self._deps(step, subject))),
-            description=description,
-            group_name=group,
-            code_version=step.code_version,
+            self._untranslated_keys[asset],
+            deps=list(dict.fromkeys(map(self.key, self._graph.upstream[asset]))),
+            description=self._descriptions.of(asset),
+            group_name=self._group_of(asset),
+            kinds=self._kinds_of(asset, step),
+            metadata=self._metadata_of(asset, step),
+            code_version=step.code_version if step else None,
             partitions_def=self._partitions if step in self._job.daily_steps else None,
-            kinds={"deltalake", kind} if isinstance(subject, Place) else {kind},
-            skippable=True,
-            metadata=metadata,
+            skippable=step is not None,
         )
+        if step is None:
+            return self._translate(spec, ".".join(self._name_parts(asset)))
+        name = step.name if asset is step else str(asset)
         return check_translation(spec, self._translate(spec, name))
 
-    def _deps(self, step: Step, subject: Subject) -> Iterator[dg.AssetKey]:
-        """What feeds the table. What feeds none of the notebook's tables counts for all of them."""
-        job, effects = self._job, step.reading.effects
-        owned = job.owned_by(step)
-        own_sources = {source for e in effects if e.place == subject for source in e.sources}
-        all_sources = {source for e in effects if e.place in owned for source in e.sources}
-        for place in step.reading.places("read"):
-            if place in all_sources and place not in own_sources:
-                continue
-            owner = job.owners.get(place)
-            is_made_earlier = owner is step and place in own_sources and place in self.made
-            if (
-                place in self.outside
-                or is_made_earlier
-                or place in step.after.get(owner or step, ())
-            ):
-                yield self.key(place)
-        for earlier, tables in step.after.items():
-            is_read = any(job.owners.get(table) is earlier for table in tables)
-            if not is_read:
-                yield from self.keys_of(earlier)
-        for item, waiting in job.run_first.items():
-            if step in waiting:
-                yield self.key(item.path)
+    def _group_of(self, asset: Asset) -> str:
+        """A table's is its lakehouse, and its schema unless that is `dbo`. Views lie apart."""
+        if not isinstance(asset, Place):
+            return self._name_parts(asset)[0]
+        schemas = [name for name in asset.key[1:-1] if asset.is_table and name != DEFAULT_SCHEMA]
+        views = ["views"] if self._job.manifest.is_view(asset) else []
+        return plain("_".join([asset.lakehouse, *schemas, *views])).lower()
+
+    def _kinds_of(self, asset: Asset, step: Step | None) -> set[str]:
+        if isinstance(asset, str):
+            return {"powerbi" if isinstance(self._graph.items[asset], ModelEntry) else "azure"}
+        kinds = {"pipeline" if step.is_pipeline else "notebook"} if step else set()
+        if isinstance(asset, Step):
+            return kinds
+        entry = self._job.manifest.table_at.get(asset) or TableEntry(place=asset)
+        if not asset.is_table:
+            return {"file"}
+        kinds.add("deltalake" if entry.store_type == "Lakehouse" else "sql")
+        return kinds if entry.kind == "table" else kinds | {entry.kind}
+
+    def _metadata_of(self, asset: Asset, step: Step | None) -> dict[str, Any]:
+        root = self._job.project.folder.path
+        metadata: dict[str, Any] = {}
+        files: dict[str, Path] = {}  # by label
+        if step:
+            folder = root / step.entry.path
+            files[step.name] = next(folder.glob("*-content.*"), folder)
+            metadata["pipeline" if step.is_pipeline else "notebook"] = step.entry.path
+        if isinstance(asset, Place) and asset.is_table:
+            metadata["dagster/table_name"] = str(asset)
+            entry = self._job.manifest.table_at.get(asset) or TableEntry(place=asset)
+            if entry.file:
+                files["Definition"] = root / entry.file
+            if entry.columns:
+                columns = [dg.TableColumn(name, kind) for name, kind in entry.columns.items()]
+                metadata["dagster/column_schema"] = dg.TableSchema(columns)
+        if files:
+            metadata["dagster/code_references"] = _code_references(files)
+        return metadata
+
+
+def _code_references(files: Mapping[str, Path]) -> dg.CodeReferencesMetadataValue:
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        return dg.CodeReferencesMetadataValue(
+            code_references=[
+                dg.LocalFileCodeReference(file_path=str(file), label=label)
+                for label, file in files.items()
+            ]
+        )

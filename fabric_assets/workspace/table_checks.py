@@ -10,7 +10,6 @@ import polars as pl
 
 from fabric_assets.checks.rules import SCHEMA, Rule, Surroundings, TableRules
 from fabric_assets.errors import AccessError, CapacityPaused, SettingsError, TransientError, summary
-from fabric_assets.ids import new_token
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.job import Job
 from fabric_assets.workspace.nights import Night
@@ -109,14 +108,9 @@ class TableChecks:
         task = Task.of_check(self.job, table)
         if task.takes_day and not night.day:
             return  # a verdict on the whole table is no one day's
-        attempt = self.records.new_attempt(task, night, new_token(), Facts(checked=verdict.version))
-        record = attempt.days[night.day]
-        record.status = "failed" if verdict.fault else "succeeded"
-        record.error = verdict.fault
-        record.kind = "data" if verdict.fault else None
-        record.warnings = {f"schema of {table}": verdict.warning} if verdict.warning else {}
-        attempt.end_time = datetime.now(UTC)
-        self.records.attempts(task).file(attempt, "ended")
+        warnings = {f"schema of {table}": verdict.warning} if verdict.warning else {}
+        facts = Facts(checked=verdict.version)
+        self.records.note_check(task, night, facts, verdict.fault, warnings)
 
     def fault(self, table: Place, night: Night, day: str) -> str | None:
         """What is wrong with the table on that day. It is judged unless this night just did so."""

@@ -4,12 +4,13 @@ from pydantic import BaseModel
 
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.job import Job
+from fabric_assets.project.manifest import ModelEntry
 from fabric_assets.project.steps import Step, record_key
 
 
 class Task(BaseModel, frozen=True):
     key: str  # names the folder of its attempts
-    name: str  # of the notebook or the table
+    name: str  # of the notebook, the table or the semantic model
     tables: tuple[str, ...]
     takes_day: bool
     is_check: bool = False
@@ -27,6 +28,17 @@ class Task(BaseModel, frozen=True):
             tables=tuple(map(str, step.reading.writes)),
             takes_day=step.has_days,
             is_setup=step.is_setup,
+        )
+
+    @classmethod
+    def of_model(cls, model: ModelEntry) -> "Task":
+        """The check that a semantic model's tables and columns exist."""
+        return cls(
+            key=record_key(f"check_{model.name}", "model", model.name, model.logical_id),
+            name=model.name,
+            tables=tuple(str(used.place) for used in model.direct_lake),
+            takes_day=False,
+            is_check=True,
         )
 
     @classmethod

@@ -12,7 +12,7 @@ from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.job import Job
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import Dataset, partitions_of
-from fabric_assets.workspace.sites import Site
+from fabric_assets.workspace.sites import LocalSite, Site
 from fabric_assets.workspace.specs import Specs, Translate, plain
 from fabric_assets.workspace.tasks import Task
 
@@ -74,29 +74,45 @@ class Workspace:
         }
 
     @cached_property
+    def rules_of_a_run(self) -> dict[Place, TableRules]:
+        """A table that only a skipped activity fills is not checked."""
+        skipped = (self.job.whole or self.job).skipped_tables
+        return {table: rules for table, rules in self.rules.items() if table not in skipped}
+
+    @property
+    def on_fabric(self) -> bool:
+        return not isinstance(self.site, LocalSite)
+
+    @cached_property
     def checked_apart(self) -> list[Place]:
         """The tables whose checks are a step of their own."""
         job = self.job
-        tables = [t for t in self.rules if not (t in job.owners and job.owners[t].restores)]
+        tables = [
+            t for t in self.rules_of_a_run if not (t in job.owners and job.owners[t].restores)
+        ]
         return [table for table in tables if table in job.owners or not job.whole]
 
     @cached_property
     def specs(self) -> Specs:
-        return Specs(self.job, self.checked_apart, partitions_of(self.timing), self.translate)
+        return Specs(self.job, partitions_of(self.timing), self.translate)
 
     @cached_property
     def tasks(self) -> list[Task]:
         """Each notebook, followed by the checks of its tables. The inputs' checks come first."""
         job = self.job
-        tasks = [Task.of_check(job, table) for table in self.rules if table not in job.owners]
+        tasks = [
+            Task.of_check(job, table) for table in self.rules_of_a_run if table not in job.owners
+        ]
         for step in job.steps:
             tasks.append(Task.of_step(step))
             tasks += (Task.of_check(job, t) for t in job.owned_by(step) if t in self.rules)
-        return tasks
+        return [*tasks, *map(Task.of_model, job.checked_models)]
 
     @cached_property
     def dataset(self) -> WorkspaceDataset:
-        specs = [*self.specs.made.values(), *self.specs.outside.values()]
+        used = {*self.job.inputs, *self.rules, *(item.path for item in self.job.run_first)}
+        outside = [spec for asset, spec in self.specs.outside.items() if asset in used]
+        specs = [*self.specs.made.values(), *outside]
         return WorkspaceDataset(
             name=self.name,
             assets={spec.key.to_user_string(): spec.key for spec in specs},

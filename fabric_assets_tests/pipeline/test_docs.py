@@ -70,7 +70,7 @@ def test_no_python_example_is_left_out_of_these_tests():
 
 
 def test_each_launchpad_example_is_valid(fake_shop):
-    others = ("existing-project", "workspace", "local-onelake", "pipelines")
+    others = ("existing-project", "workspace", "local-onelake", "pipelines", "lineage")
     pages = [page for page in PAGES if not page.name.startswith(others)]
     configs = [yaml.safe_load(block) for page in pages for block in blocks(page, "yaml")]
     job = fake_shop.definitions.resolve_job_def("sales_job")
@@ -123,10 +123,10 @@ def test_the_workspace_pages_examples_load(shop, in_checkout):
     in_checkout(shop)
     definitions = defined_by(*blocks("docs/workspace.md", "python"))["defs"]
     assert len(definitions.resolve_all_asset_keys()) == 6
-    names = ("workspace", "workspace-on-fabric", "local-onelake", "pipelines")
+    names = ("workspace", "workspace-on-fabric", "local-onelake", "pipelines", "lineage")
     pages = [f"docs/{name}.md" for name in names]
     shown = [yaml.safe_load(block) for page in pages for block in blocks(page, "yaml")]
-    assert len(list(map(WorkspaceConfig.model_validate, shown))) == 5
+    assert len(list(map(WorkspaceConfig.model_validate, shown))) == 6
 
 
 def test_the_example_of_a_notebooks_test_passes(spark, onelake, tmp_path):

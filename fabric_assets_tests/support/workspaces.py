@@ -53,6 +53,12 @@ def files(kind, path="", **settings):
     return {"datasetSettings": dataset(kind, location=location, **settings)}
 
 
+def in_warehouse(name, kind, after=(), item="Wh", **settings):
+    """A Script or a procedure's activity."""
+    link = dataset("", item, "DataWarehouse")["linkedService"]
+    return activity(name, kind, after, **settings) | {"linkedService": link}
+
+
 def copying(source, sink, **settings):
     return activity("Copy", "Copy", source=source, sink=sink, **settings)
 
@@ -100,6 +106,31 @@ class Workspace:
         content = {"properties": {"activities": list(activities), "parameters": parameters}}
         content["properties"]["variables"] = {n: {"type": t} for n, t in (variables or {}).items()}
         return self.item("DataPipeline", name, {"pipeline-content.json": content})
+
+    def warehouse(self, name, **definitions):
+        """Each keyword names a file of the schema dbo, and gives its T-SQL."""
+        folders = {"TABLE": "Tables", "VIEW": "Views", "PROC": "StoredProcedures"}
+        files = {}
+        for file, text in definitions.items():
+            folder = next(folder for word, folder in folders.items() if f"CREATE {word}" in text)
+            files[f"dbo/{folder}/{file}.sql"] = text
+        return self.item("Warehouse", name, files)
+
+    def model(self, name, store="Bronze", **tables):
+        """A Direct Lake model. Each keyword names a table, and gives the columns that it uses."""
+        address = f"https://onelake.dfs.fabric.microsoft.com/{uuid.uuid4()}/{logical_id(store)}"
+        connection = (
+            f'expression Lake =\n\t\tlet Source = AzureStorage.DataLake("{address}") in Source\n'
+        )
+        files = {"definition/expressions.tmdl": connection}
+        for table, columns in tables.items():
+            lines = [f"table '{table.title()} as shown'"]
+            for column in columns:
+                lines += [f"\tcolumn '{column} as shown'", f"\t\tsourceColumn: {column}"]
+            lines += ["\tpartition p = entity", "\t\tmode: directLake", "\t\tsource"]
+            lines += [f"\t\t\tentityName: {table}", "\t\t\texpressionSource: Lake"]
+            files[f"definition/tables/{table}.tmdl"] = "\n".join(lines)
+        return self.item("SemanticModel", name, files)
 
     def configure(self, **attributes):
         (self.path / "fabric-assets.yaml").write_text(json.dumps(attributes))

@@ -21,7 +21,8 @@ from fabric_assets_tests.support.standin.api import Fault
 from fabric_assets_tests.support.standin.client import StandInResource
 from fabric_assets_tests.support.standin.jobs import NO_CAPACITY, Job
 from fabric_assets_tests.support.team import PYTHON, copy
-from fabric_assets_tests.support.workspaces import logical_id
+from fabric_assets_tests.support.workspaces import copying, dataset, logical_id
+from fabric_assets_tests.support.workspaces import table as table_named
 from fabric_assets_tests.workspace.test_graph import EXAMPLE
 
 pytestmark = pytest.mark.fabric
@@ -276,6 +277,14 @@ def test_pull_copies_inputs_within_its_limit_and_replaces_only_when_asked(
     cli("pull", chain, "--replace")
     assert height(local, "raw") == 2
     assert (sorted(target["Bronze"].rglob("*")), fabric.jobs) == (before, [])
+
+
+def test_pull_takes_what_a_skipped_copy_would_have_written(target, fabric, workspace, cli):
+    outside = {"datasetSettings": dataset("SqlServerTable", store="SqlServer")}
+    workspace.pipeline("P", copying(outside, table_named("raw")))
+    workspace.configure(local={"skip": ["Copy"]})
+    assert cli("pull", workspace.path)[0] == 0
+    assert height(Path("onelake/Bronze"), "raw") == 2
 
 
 def test_doctor_names_a_missing_lakehouse_and_runs_nothing(target, fabric, workspace, chain, cli):

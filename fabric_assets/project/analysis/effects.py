@@ -40,6 +40,7 @@ class Effect:
     target: str = ""  # as the code has it
     problem: str | None = None  # why there is no place
     is_view: bool = False
+    is_indirect: bool = False  # a read of a table that lies beneath a Warehouse's view
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,15 @@ class Reading:
         return [place for place in self.places(*kinds) if place.is_table]
 
     def changes_of(self, place: Place) -> list[Effect]:
-        return [e for e in self.effects if e.place == place and e.kind not in ("read", "maintain")]
+        return self._changes.get(place, [])
+
+    @cached_property
+    def _changes(self) -> dict[Place | None, list[Effect]]:
+        changes: dict[Place | None, list[Effect]] = {}
+        for effect in self.effects:
+            if effect.kind not in ("read", "maintain"):
+                changes.setdefault(effect.place, []).append(effect)
+        return changes
 
     @cached_property
     def writes(self) -> list[Place]:

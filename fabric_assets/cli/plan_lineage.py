@@ -1,0 +1,95 @@
+"""`plan FOLDER TABLE`: what is upstream and downstream of one table, and the lineage as JSON."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fabric_assets.cli.output import out, some
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.job import Job
+from fabric_assets.project.lineage.graph import Flow, reachable
+from fabric_assets.project.manifest import Manifest
+
+_COLUMNS_SHOWN = 12
+
+Branches = Callable[[Place], list[tuple[str, Place | None]]]  # each line, and where it leads on
+
+
+def lineage_as_json(manifest: Manifest) -> dict[str, Any]:
+    edges = manifest.lineage.edges()
+    return {
+        "edges": [[str(source), str(target)] for source, target in edges],
+        "edge_makers": [
+            {"upstream": str(source), "downstream": str(target), "made_by": makers}
+            for (source, target), makers in edges.items()
+        ],
+        "cycles": [list(map(str, cycle)) for cycle in manifest.lineage.cycles()],
+        "models": {model.name: sorted(map(str, model.tables)) for model in manifest.models},
+    }
+
+
+def show_table(job: Job, table: Place, *, as_json: bool) -> None:
+    manifest = job.manifest
+    if as_json:
+        print(json.dumps(_table_as_json(manifest, table), indent=1))
+        return
+    entry = manifest.table_at[table]
+    owner = job.owners.get(table) or job.skipped_tables.get(table)
+    role = f"the job's step {owner.name} writes it" if owner else "the job does not write it"
+    out.print(f"{table}: a {entry.kind} of the {entry.store_type} {table.lakehouse}, and {role}.")
+    if entry.columns:
+        out.print(f"Columns: {some(list(entry.columns), _COLUMNS_SHOWN)}")
+
+    def upstream(place: Place) -> list[tuple[str, Place | None]]:
+        lines: list[tuple[str, Place | None]] = []
+        for flow in manifest.lineage.into.get(place, ()):
+            lines += ((f"{source}{_by(flow)}", source) for source in flow.sources)
+            if not flow.sources:
+                lines.append((f"no table of the folder{_by(flow)}", None))
+        return lines
+
+    def downstream(place: Place) -> list[tuple[str, Place | None]]:
+        flows = manifest.lineage.out_of.get(place, ())
+        models = [model for model in manifest.models if place in model.tables]
+        return [
+            *((f"{flow.target}{_by(flow)}", flow.target) for flow in flows),
+            *((f"the semantic model {model.name}", None) for model in models),
+        ]
+
+    for title, branches in [("Upstream", upstream), ("Downstream", downstream)]:
+        out.print(f"\n{title}", style="bold")
+        out.print("\n".join(_tree(table, branches)) or "  Nothing that the folder tells.")
+
+
+def _by(flow: Flow) -> str:
+    return "  (by a view)" if flow.maker == f"view {flow.target}" else f"  (by {flow.maker})"
+
+
+def _tree(root: Place, branches: Branches) -> Iterator[str]:
+    """Indented lines. What lies beyond a table is shown only where that table first appears."""
+    shown = {root}
+    waiting = [(1, line, place) for line, place in reversed(branches(root))]
+    while waiting:
+        depth, line, place = waiting.pop()
+        beyond = branches(place) if place else []
+        if place == root:
+            line += ", which closes a cycle"
+        elif place in shown and beyond:
+            line += ", as above"
+        elif place:
+            shown.add(place)
+            waiting += ((depth + 1, *branch) for branch in reversed(beyond))
+        yield "  " * depth + line
+
+
+def _table_as_json(manifest: Manifest, table: Place) -> dict[str, Any]:
+    lineage = manifest.lineage
+    upstream = reachable(lineage.sources_of(table), lineage.sources_of)
+    downstream = reachable(lineage.targets_of(table), lineage.targets_of)
+    reached = {table, *downstream}
+    return {
+        "table": str(table),
+        "upstream": sorted(map(str, upstream)),
+        "downstream": sorted(map(str, downstream)),
+        "models": [model.name for model in manifest.models if not reached.isdisjoint(model.tables)],
+    }

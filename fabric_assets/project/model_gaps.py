@@ -1,0 +1,66 @@
+"""What a Direct Lake model uses and cannot find, as far as the folder alone tells."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.job import Job
+from fabric_assets.project.manifest import DirectLakeTable, ModelEntry
+from fabric_assets.project.settings import matches
+
+_MOST_GAPS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A table or column that a model uses, and that is not there."""
+
+    model: str
+    table: Place
+    column: str | None = None  # None if the whole table is missing
+    is_certain: bool = True  # False if Fabric may have the table, though this machine has not
+
+    def __str__(self) -> str:
+        if self.column:
+            missing = f"the column {self.column}, which {self.table} does not have"
+        elif self.is_certain:
+            missing = f"the table {self.table}, which does not exist"
+        else:
+            missing = f"the table {self.table}, which is not on this machine, and was not checked"
+        return f"The semantic model {self.model} uses {missing}."
+
+
+def summary_of(gaps: Sequence[Gap]) -> str | None:
+    """The first few as sentences. None if there are none."""
+    sentences = [str(gap) for gap in gaps[:_MOST_GAPS_NAMED]]
+    if len(gaps) > _MOST_GAPS_NAMED:
+        sentences.append(f"There are {len(gaps) - _MOST_GAPS_NAMED} more.")
+    return " ".join(sentences) or None
+
+
+def definition_gaps(job: Job) -> list[Gap]:
+    """The columns that any model uses, and that their Warehouse table's definition lacks."""
+    return [
+        gap
+        for model in job.manifest.models
+        if not matches(model.name, job.project.config.exclude)
+        for used in model.direct_lake
+        for gap in gaps_in_definition(job, model, used)
+        if gap.column
+    ]
+
+
+def gaps_in_definition(job: Job, model: ModelEntry, used: DirectLakeTable) -> Iterator[Gap]:
+    """Of a Warehouse's table, whose columns the folder tells. It needs no data."""
+    entry = job.manifest.table_at[used.place]
+    if entry.file is None:
+        yield Gap(model.name, used.place, is_certain=False)
+    elif entry.columns:
+        yield from missing_columns(model, used, list(entry.columns))
+
+
+def missing_columns(model: ModelEntry, used: DirectLakeTable, columns: list[str]) -> Iterator[Gap]:
+    present = {column.lower() for column in columns}
+    for column in used.columns:
+        if column.lower() not in present:
+            yield Gap(model.name, used.place, column)

@@ -1,0 +1,197 @@
+"""Adds the lineage of the whole folder to a manifest: its tables, their flows, and its models."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Place
+from fabric_assets.notebook_source.folder import Item
+from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.lineage.graph import Flow, flows_of, flows_of_notebook, joined
+from fabric_assets.project.lineage.items import MALFORMED, ItemReader
+from fabric_assets.project.lineage.models import ModelReading, read_model
+from fabric_assets.project.manifest import (
+    DirectLakeTable,
+    Manifest,
+    ModelEntry,
+    TableEntry,
+    identity_of,
+)
+from fabric_assets.project.notebooks import NotebookReader, unresolved_in
+from fabric_assets.project.pipeline_reading import PipelineReading
+from fabric_assets.project.settings import NotebookConfig, PipelineConfig, Project
+
+
+def with_lineage(
+    project: Project, manifest: Manifest, reader: NotebookReader, items: ItemReader
+) -> Manifest:
+    """Gives the manifest with `flows`, `tables`, `models` and `unresolved` filled in."""
+    lineage = _WholeLineage(project, manifest, reader, items)
+    lineage.read_notebooks()
+    lineage.read_databases()
+    lineage.read_dataflows_and_copy_jobs()
+    lineage.read_pipelines()
+    models = tuple(map(lineage.read_model, project.folder.of_type("SemanticModel")))
+    lineage.follow_shortcuts()
+    return Manifest(
+        items=manifest.items,
+        notebooks=manifest.notebooks,
+        pipelines=manifest.pipelines,
+        scheduled=manifest.scheduled,
+        tables=tuple(lineage.tables()),
+        models=models,
+        procedures=tuple(items.databases.of_kind("procedure")),
+        flows=joined(lineage.flows),
+        unresolved=tuple(dict.fromkeys(lineage.unresolved)),
+    )
+
+
+class _WholeLineage:
+    def __init__(
+        self, project: Project, manifest: Manifest, reader: NotebookReader, items: ItemReader
+    ) -> None:
+        self._project = project
+        self._manifest = manifest
+        self._reader = reader
+        self._items = items
+        self._places: set[Place] = set()  # every one that is named anywhere
+        self._readers: dict[Place, list[str]] = defaultdict(list)
+        self._writers: dict[Place, list[str]] = defaultdict(list)
+        self.flows: list[Flow] = []
+        self.unresolved: list[str] = []
+
+    def read_notebooks(self) -> None:
+        for notebook in self._manifest.notebooks:
+            if notebook.is_t_sql:
+                self._add(self._items.read_item(self._project.item(notebook.path)))
+                continue
+            self.flows += flows_of_notebook(notebook.name, notebook.reading)
+            for table in notebook.reading.tables("read"):
+                self._readers[table].append(notebook.path)
+            for table in notebook.reading.writes:
+                self._writers[table].append(notebook.path)
+        self._places |= {*self._readers, *self._writers}
+
+    def read_databases(self) -> None:
+        databases = self._items.databases
+        self.unresolved += databases.unreadable
+        self._places |= {*databases.of_kind("table"), *databases.of_kind("view")}
+        for view in databases.of_kind("view"):
+            reading = databases.reading_of(view)
+            self._add(reading)
+            self.flows.append(Flow(view, tuple(reading.places("read")), f"view {view}"))
+        for procedure in databases.of_kind("procedure"):
+            self._add(databases.reading_of(procedure))
+
+    def read_dataflows_and_copy_jobs(self) -> None:
+        for kind in ("Dataflow", "CopyJob"):
+            for item in self._project.folder.of_type(kind):
+                self._add(self._items.read_item(item))
+
+    def read_pipelines(self) -> None:
+        """A child is read with what its callers pass, and on its defaults only if none calls it."""
+        configured = self._project.config.pipelines or {}
+        top = {pipeline.path for pipeline in self._manifest.top_pipelines}
+        starts = [
+            pipeline
+            for pipeline in self._manifest.pipelines
+            if pipeline.path in top or pipeline.name in configured
+        ]
+        followed: set[str] = set()
+        for pipeline in (*starts, *self._manifest.pipelines):
+            if pipeline.path in followed and pipeline.name not in configured:
+                continue
+            parameters = configured.get(pipeline.name, PipelineConfig()).parameters
+            reading = PipelineReading(
+                self._project,
+                self._manifest,
+                self._reader,
+                self._items,
+                pipeline,
+                parameters,
+                on_fabric=True,
+            )
+            followed.update(reading.paths)
+            self.flows += reading.flows
+            self.unresolved += reading.unresolved
+            self._places.update(reading.reading().tables("read"))
+
+        for pipeline in self._manifest.pipelines:
+            revealed = [effect.place for effect in pipeline.revealed if effect.place]
+            self.flows += (Flow(place, (), f"pipeline {pipeline.name}") for place in revealed)
+            for place in {*pipeline.copies_to, *revealed}:
+                self._writers[place].append(pipeline.path)
+        self._places.update(self._writers)
+        for flow in self.flows:
+            self._places.update((flow.target, *flow.sources))
+
+    def read_model(self, item: Item) -> ModelEntry:
+        try:
+            reading = read_model(item, self._items.stores, self._items.databases)
+        except MALFORMED as error:
+            problem = f"The semantic model {item.name} cannot be read: {error!r}"
+            reading = ModelReading(problems=[problem])
+        self.unresolved += reading.problems
+        tables = list(reading.tables)
+        for schema, name in reading.unplaced:
+            tables += self._only_table_named(schema or DEFAULT_SCHEMA, name)
+        self._places.update(tables)
+        return ModelEntry(
+            **identity_of(self._project.folder, item),
+            tables=tuple(dict.fromkeys(tables)),
+            direct_lake=tuple(
+                DirectLakeTable(place=place, columns=tuple(dict.fromkeys(columns)))
+                for place, columns in reading.direct_lake.items()
+            ),
+        )
+
+    def _only_table_named(self, schema: str, name: str) -> list[Place]:
+        """Git does not hold the id of a lakehouse's SQL endpoint, by which a model may name it."""
+        spellings = {(name.lower(),), (schema.lower(), name.lower())}
+        alike = [place for place in self._places if place.is_table and place.key[1:] in spellings]
+        return alike if len(alike) == 1 else []
+
+    def follow_shortcuts(self) -> None:
+        """Of a shortcut to a whole schema, only the tables that something uses can be known."""
+        stores = self._items.stores
+        links = (link for link in stores.shortcuts if link.is_table and not stores.is_schema(link))
+        self._places.update(links)
+        waiting = sorted(self._places, key=str)
+        while waiting:
+            link = waiting.pop()
+            target = stores.shortcut_target(link)
+            if target:
+                self.flows.append(Flow(link, (target,), f"shortcut in {link.lakehouse}"))
+            if target and target not in self._places:
+                self._places.add(target)
+                waiting.append(target)
+
+    def tables(self) -> Iterator[TableEntry]:
+        for place in sorted((place for place in self._places if place.is_table), key=str):
+            yield self._entry_of(place)
+
+    def _entry_of(self, place: Place) -> TableEntry:
+        stores = self._items.stores
+        database = stores.database(place.lakehouse)
+        entry = TableEntry(
+            place=place,
+            store_type=database.type if database else "Lakehouse",
+            readers=tuple(self._readers.get(place, ())),
+            writers=tuple(self._writers.get(place, ())),
+        )
+        if definition := self._items.databases.definitions.get(place):
+            defined = {
+                "kind": "table" if definition.kind == "table" else "view",
+                "file": definition.file.relative_to(self._project.folder.path).as_posix(),
+                "columns": definition.columns,
+            }
+            return entry.model_copy(update=defined)
+        schema = replace(place, path=place.path.rpartition("/")[0])
+        if place in stores.shortcuts or schema in stores.shortcuts:
+            return entry.model_copy(update={"kind": "shortcut"})
+        return entry
+
+    def _add(self, reading: Reading) -> None:
+        self.flows += flows_of(reading)
+        self.unresolved += unresolved_in(reading, "", NotebookConfig())
+        self._places.update(reading.tables("read"))

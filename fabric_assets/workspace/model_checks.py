@@ -1,0 +1,72 @@
+"""Tells whether a Direct Lake model would break: each table and column that it uses must exist."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.job import Job
+from fabric_assets.project.manifest import DirectLakeTable, ModelEntry
+from fabric_assets.project.model_gaps import Gap, gaps_in_definition, missing_columns
+from fabric_assets.workspace.tables import Tables
+
+
+@dataclass(frozen=True)
+class ModelChecks:
+    """Compares a model with the tables as they are.
+
+    Example:
+        [str(gap) for gap in ModelChecks(job, tables, on_fabric=False).gaps(model)]
+    """
+
+    job: Job
+    tables: Tables
+    on_fabric: bool
+
+    def gaps(self, model: ModelEntry) -> Iterator[Gap]:
+        for used in model.direct_lake:
+            entry = self.job.manifest.table_at[used.place]
+            if entry.kind == "view":  # only the Warehouse knows its columns
+                continue
+            if entry.store_type != "Lakehouse" and not self.on_fabric:
+                yield from gaps_in_definition(self.job, model, used)
+            elif used.place not in (self.job.whole or self.job).skipped_tables:
+                yield from self._gaps_in_table(model, used)
+
+    def _gaps_in_table(self, model: ModelEntry, used: DirectLakeTable) -> Iterator[Gap]:
+        table = used.place if self.on_fabric else self._past_shortcuts(used.place)
+        version = self.tables.version(table)
+        if version is None:
+            yield Gap(model.name, used.place, is_certain=self.on_fabric or self._is_due(table))
+            return
+        fields = self.tables.open(table, version).schema().fields
+        yield from missing_columns(model, used, [field.name for field in fields])
+
+    def _past_shortcuts(self, table: Place) -> Place:
+        manifest = self.job.manifest
+        chain = [table]
+        while manifest.table_at[chain[-1]].kind == "shortcut":
+            targets = [t for t in manifest.lineage.sources_of(chain[-1]) if t not in chain]
+            if not (targets and targets[0] in manifest.table_at):
+                break
+            chain.append(targets[0])
+        return chain[-1]
+
+    def _is_due(self, table: Place) -> bool:
+        """Whether a table that a local run has left missing would be missing on Fabric too.
+
+        It would not if something that did not run here fills it, or may do so.
+        """
+        job, manifest = self.job, self.job.manifest
+        if table in job.owners:
+            return True
+        if job.whole or table in manifest.lineage.into or manifest.table_at[table].kind != "table":
+            return False
+        outside_the_job = (manifest.notebook_at.get(item.path) for item in job.not_run)
+        may_be_filled = bool(manifest.unresolved) and any(
+            item.type != "Notebook" for item in job.not_run
+        )
+        may_be_filled |= any(notebook and notebook.unresolved for notebook in outside_the_job)
+        may_be_filled |= any(not e.place for step in job.steps for e in step.skipped.effects)
+        may_be_filled |= any(step.skipped.problems for step in job.steps)
+        is_in_own_lakehouse = any(own.lakehouse == table.lakehouse for own in job.owners)
+        return is_in_own_lakehouse and not may_be_filled
