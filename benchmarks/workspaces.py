@@ -40,6 +40,10 @@ notebookutils = types.SimpleNamespace(notebook=types.SimpleNamespace(exit=print)
 for notebook in notebooks:
     exec(Path(notebook, "notebook-content.py").read_text())
 """
+_LOAD = """
+import sys, fabric_assets
+fabric_assets.workspace_definitions(sys.argv[1]).get_repository_def().load_all_definitions()
+"""
 _OURS = """
 import sys; from pathlib import Path; from fabric_assets.pytest_plugin import OneLake
 print(OneLake(Path(sys.argv[1])).run(sys.argv[2]))
@@ -123,8 +127,35 @@ def graphs(folder: Path) -> Timings:
     for length in (100, 1000):
         path = chain(folder, length)
         yield f"plan, {length} notebooks", command("plan", path)
-        load = f"import fabric_assets as f; f.workspace_definitions({str(path)!r}).get_repository_def().load_all_definitions()"
-        yield f"load the definitions, {length} notebooks", process("-c", load)
+        yield f"load the definitions, {length} notebooks", process("-c", _LOAD, path)
+
+
+def warehouses(folder: Path) -> Timings:
+    """Made-up Warehouses, and the real workspace in the folder that BENCHMARK_WORKSPACE names."""
+    paths = {f"{count} views": warehouse_of(folder, count) for count in (100, 1000)}
+    if real := os.environ.get("BENCHMARK_WORKSPACE"):
+        paths[Path(real).name] = Path(real)
+    for name, path in paths.items():
+        yield f"plan, {name}", command("plan", path)
+        yield f"load the definitions, {name}", process("-c", _LOAD, path)
+
+
+def warehouse_of(folder: Path, count: int) -> Path:
+    """Each view reads a table, and a procedure fills the next table from it."""
+    columns = [f"c{number}" for number in range(30)]
+    definitions = {}
+    for number in range(count):
+        definitions[f"t{number}"] = f"CREATE TABLE t{number} ({' int, '.join(columns)} int)"
+        definitions[f"v{number}"] = (
+            f"CREATE VIEW v{number} AS SELECT {', '.join(columns)} FROM t{number}"
+        )
+        target = number + 1 if number % 10 else f"{number}_end"
+        definitions[f"p{number}"] = (
+            f"CREATE PROC p{number} AS INSERT t{target} SELECT * FROM v{number}"
+        )
+    workspace = Workspace(folder / f"warehouse{count}")
+    workspace.warehouse("Wh", **definitions)
+    return workspace.path
 
 
 def nights(folder: Path) -> Timings:
@@ -247,7 +278,7 @@ def with_memory(name: str, *arguments: object, **settings: str) -> Timings:
 
 
 def main() -> None:
-    notebooks = (graphs, steps, nights, starts, saves, writes)
+    notebooks = (graphs, warehouses, steps, nights, starts, saves, writes)
     parts = {p.__name__: p for p in (*notebooks, activities, copies, diffs, large_tables)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(parts)}; by default all")
