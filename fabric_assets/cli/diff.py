@@ -24,6 +24,7 @@ from fabric_assets.cli.workspace_run import RunOptions
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.notebook_source.folder import Folder
+from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.model_gaps import Gap
 from fabric_assets.project.settings import FILE_NAME, matches
 from fabric_assets.workspace.model_checks import ModelChecks
@@ -86,12 +87,23 @@ class _Comparison:
         report.new_check_failures = self._new_check_failures(base, head)
         report.new_check_failures += self._newly_broken_models(base, head)
         changed = {name for name, table in report.tables.items() if table.status != "same"}
-        models = self._workspace.job.manifest.models
-        report.models = [model.name for model in models if changed & set(map(str, model.tables))]
+        report.models = self._models_on(changed)
         report.notes = list(self._blind_spots(base, head, changed))
         for fault in base.faults:
             err.print(f"In the base: {fault}", style="yellow")
         return report
+
+    def _models_on(self, changed: set[str]) -> list[str]:
+        """Those that use one of these tables, also through views and shortcuts."""
+        manifest = self._workspace.job.manifest
+
+        def shown_by(table: Place) -> list[Place]:
+            entries = (manifest.table_at.get(one) for one in manifest.lineage.targets_of(table))
+            return [entry.place for entry in entries if entry and entry.kind != "table"]
+
+        tables = [table.place for table in manifest.tables if str(table.place) in changed]
+        reached = reachable(tables, shown_by)
+        return [model.name for model in manifest.models if not reached.isdisjoint(model.tables)]
 
     def _run_head(self, base: Side) -> Side:
         onelake = self._scratch / "head"

@@ -113,4 +113,4 @@ def _questions(job: Job) -> Iterator[str]:
     if job.faults:
         yield f"A run is stopped by {_count(len(job.faults), 'fault')}."
     if broken := list(dict.fromkeys(gap.model for gap in definition_gaps(job))):
-        yield f"These models use a column that does not exist: {some(broken, _NAMES_SHOWN)}."
+        yield f"These models would break: {some(broken, _NAMES_SHOWN)}."

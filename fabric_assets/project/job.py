@@ -112,7 +112,6 @@ class Job:
     @cached_property
     def checked_models(self) -> list[ModelEntry]:
         """The Direct Lake models on a lakehouse or Warehouse that the job writes, or may write."""
-        written = {table.lakehouse.lower() for table in (*self.owners, *self.skipped_tables)}
         effects = (effect for step in self.steps for effect in step.reading.effects)
         may_write_anywhere = any(e.kind != "read" and not e.place for e in effects)
 
@@ -121,13 +120,24 @@ class Job:
             tables += (source for t in tables[:] for source in self._shortcut_targets(t))
             if self.whole:  # the user has named some notebooks
                 return any(table in self.owners for table in tables)
-            return any(may_write_anywhere or t.lakehouse.lower() in written for t in tables)
+            return any(may_write_anywhere or t.lakehouse in self.stores_reached for t in tables)
 
         return [
             model
             for model in self.manifest.models
             if is_concerned(model) and not matches(model.name, self.project.config.exclude)
         ]
+
+    @cached_property
+    def stores_reached(self) -> set[str]:
+        """The lakehouses and Warehouses that hold the job's tables, or shortcuts to them."""
+        written = {*self.owners, *self.skipped_tables}
+        shortcuts = (
+            table.place
+            for table in self.manifest.tables
+            if not written.isdisjoint(self._shortcut_targets(table.place))
+        )
+        return {table.lakehouse for table in (*written, *shortcuts)}
 
     def users_own_tables(self) -> set[Place]:
         """Those that `own_assets` names. Raises for a name that fits none."""

@@ -39,14 +39,14 @@ def summary_of(gaps: Sequence[Gap]) -> str | None:
 
 
 def definition_gaps(job: Job) -> list[Gap]:
-    """The columns that any model uses, and that their Warehouse table's definition lacks."""
+    """The tables and columns that any model uses, and that their Warehouse's files lack."""
     return [
         gap
         for model in job.manifest.models
         if not matches(model.name, job.project.config.exclude)
         for used in model.direct_lake
         for gap in gaps_in_definition(job, model, used)
-        if gap.column
+        if gap.is_certain
     ]
 
 
@@ -54,7 +54,10 @@ def gaps_in_definition(job: Job, model: ModelEntry, used: DirectLakeTable) -> It
     """Of a Warehouse's table, whose columns the folder tells. It needs no data."""
     entry = job.manifest.table_at[used.place]
     if entry.file is None:
-        yield Gap(model.name, used.place, is_certain=False)
+        # Git has a file for each of a Warehouse's tables, unless something makes it in a run.
+        defined = (table.place.lakehouse for table in job.manifest.tables if table.file)
+        is_certain = used.place.lakehouse in defined and used.place not in job.manifest.lineage.into
+        yield Gap(model.name, used.place, is_certain=is_certain)
     elif entry.columns:
         yield from missing_columns(model, used, list(entry.columns))
 

@@ -61,7 +61,7 @@ class Descriptions:
                 f"A semantic model on {len(item.tables)} table(s), "
                 f"of which {len(item.direct_lake)} are known to be Direct Lake."
             )
-        if item in self._job.run_first:
+        if any(first.path == path for first in self._job.run_first):
             return f"The {item.type} {as_code(item.name)}, which runs first on Fabric."
         return "A pipeline that copies data in."
 

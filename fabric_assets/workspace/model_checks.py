@@ -68,5 +68,4 @@ class ModelChecks:
         may_be_filled |= any(notebook and notebook.unresolved for notebook in outside_the_job)
         may_be_filled |= any(not e.place for step in job.steps for e in step.skipped.effects)
         may_be_filled |= any(step.skipped.problems for step in job.steps)
-        is_in_own_lakehouse = any(own.lakehouse == table.lakehouse for own in job.owners)
-        return is_in_own_lakehouse and not may_be_filled
+        return table.lakehouse in job.stores_reached and not may_be_filled

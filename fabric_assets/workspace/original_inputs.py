@@ -12,7 +12,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fabric_assets.engines.local.onelake.folders import is_table
-from fabric_assets.project.steps import record_key_of
 from fabric_assets.workspace.sites import OWN_LAKEHOUSE
 from fabric_assets.workspace.tasks import Task
 from fabric_assets.workspace.workspace import Workspace
@@ -71,11 +70,12 @@ def _time_of(commit: Path) -> float:
 
 
 def _spans_of_attempts(workspace: Workspace) -> Iterator[tuple[float, float]]:
-    records, manifest = workspace.open_records(), workspace.job.manifest
-    for entry in (*manifest.notebooks, *manifest.pipelines):
-        task = Task(key=record_key_of(entry), name=entry.name, tables=(), takes_day=False)
+    """Of every notebook that has run there, even one that has since been deleted or renamed."""
+    records = workspace.open_records()
+    for key in records.stored_keys():
+        task = Task(key=key, name=key, tables=(), takes_day=False)
         for found in records.newest_first(task):
-            if found.has_run:
+            if found.has_run and found.attempt.action != "check":
                 end = found.attempt.end_time or datetime.now(UTC)
                 yield found.attempt.start_time.timestamp(), end.timestamp()
 

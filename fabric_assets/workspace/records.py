@@ -103,6 +103,12 @@ class WorkspaceRecords(Records):
     def attempts(self, task: Task) -> Attempts:
         return self.attempts_of(task.key)
 
+    def stored_keys(self) -> list[str]:
+        """Of all tasks that have attempts in this lakehouse, whichever job they are in."""
+        folders, _ = self.lakehouse.children(f"{STATE}/{self.prefix}attempts")
+        names = (folder.rpartition("/")[2] for folder in folders)
+        return [name for name in names if name.startswith("workspace-")]
+
     def newest_first(self, task: Task, day: str | None = None) -> Iterator[TaskAttempt]:
         return map(TaskAttempt, self.attempts(task).newest_first(day))
 

@@ -58,6 +58,31 @@ def test_a_procedure_gives_edges_statement_by_statement(team, body, expected):
     assert edges(team) == expected
 
 
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [
+        (
+            "CREATE TABLE #t (n int); EXEC inner; INSERT a SELECT * FROM #t",
+            "INSERT #t SELECT * FROM b",
+        ),
+        ("INSERT INTO a EXEC inner", "SELECT * FROM b"),
+    ],
+)
+def test_rows_are_followed_from_a_procedure_into_its_caller(team, outer, inner):
+    outer = outer.replace("inner", "dbo.second")
+    team.workspace.warehouse(
+        "Wh", first=f"CREATE PROC first AS {outer}", second=f"CREATE PROC second AS {inner}"
+    )
+    assert edges(team) == {"b > a"}
+
+
+def test_a_write_to_a_view_reaches_its_table(team):
+    team.workspace.warehouse(
+        "Wh", v="CREATE VIEW v AS SELECT * FROM a", p="CREATE PROC p AS INSERT v SELECT * FROM b"
+    )
+    assert edges(team) == {"a > v", "b > a"}
+
+
 @pytest.mark.parametrize("how", ["EXEC (@sql)", "EXEC sp_executesql @sql"])
 def test_dynamic_sql_is_unresolved_and_gives_no_edge(team, how):
     body = f"DECLARE @sql nvarchar(max) = 'INSERT INTO a SELECT * FROM b'; {how}"
@@ -164,6 +189,11 @@ def test_a_column_that_a_warehouses_definition_lacks_fails_the_run(mart):
     assert expected in mart.run().errors
 
 
+def test_a_table_that_a_warehouses_files_lack_fails_the_run(mart):
+    mart.workspace.model("Sales", "Wh", Facts=["Net"])
+    assert "uses the table wh.dbo.facts, which does not exist" in mart.run().errors
+
+
 def test_a_lookup_on_a_view_needs_the_tables_beneath_it(team):
     team.workspace.warehouse("Wh", Fact=FACT, v="CREATE VIEW dbo.v AS SELECT * FROM dbo.Fact")
     source = dataset("DataWarehouseTable", "Wh", "DataWarehouse")
@@ -171,6 +201,13 @@ def test_a_lookup_on_a_view_needs_the_tables_beneath_it(team):
     team.workspace.pipeline("P", activity("Get", "Lookup", source=query, datasetSettings=source))
     inputs = team.command("plan").said.partition("Outside inputs")[2]
     assert inputs.split() == ["wh.dbo.fact"]
+
+
+def test_a_pipeline_outside_the_job_is_upstream_of_the_input_that_it_copies(team):
+    team.notebook("Silver", copy("raw", "silver"))
+    team.workspace.pipeline("Fetch", copying(table("source"), table("raw")))
+    team.configure(pipelines=[])
+    assert deps(specs(team)["bronze/raw"]) == {"pipelines/Fetch", "bronze/source"}
 
 
 def test_own_assets_takes_a_pattern(mart):

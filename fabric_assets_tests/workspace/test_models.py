@@ -1,9 +1,18 @@
 """A Direct Lake model that would break is a failed check."""
 
+import shutil
+
 import pytest
 
 from fabric_assets_tests.support.team import T, copy
-from fabric_assets_tests.support.workspaces import activity, call, copying, dataset, table
+from fabric_assets_tests.support.workspaces import (
+    activity,
+    call,
+    copying,
+    dataset,
+    logical_id,
+    table,
+)
 from fabric_assets_tests.workspace.test_diff import git
 
 RENAMED = f"""
@@ -100,6 +109,24 @@ def test_a_change_that_breaks_a_model_fails_the_diff(team, code, fault):
     done = team.command("diff")
     assert done.code == 1
     assert fault in done.said
+
+
+def test_what_a_deleted_notebook_wrote_earlier_is_no_input_of_the_diff(team):
+    commit()
+    assert team.command("run").code == 0
+    shutil.rmtree(team.workspace.path / "Gold.Notebook")
+    assert NO_TABLE in team.command("diff").said
+
+
+def test_a_renamed_shortcut_fails_the_run(team):
+    target = {"oneLake": {"itemId": logical_id("Bronze"), "path": "Tables/gold"}}
+    team.workspace.model("Report", "Mart", link=["n"])
+    team.workspace.lakehouse(
+        "Mart", shortcuts=[{"name": "new", "path": "Tables", "target": target}]
+    )
+    assert "Report uses the table mart.link, which does not exist" in team.run().errors
+    team.workspace.model("Report", "Mart", new=["n"])
+    assert team.run().success
 
 
 def test_a_model_that_was_broken_before_does_not_fail_the_diff(team):

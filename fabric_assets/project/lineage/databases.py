@@ -64,6 +64,10 @@ class Databases:
 
     def reading_of(self, routine: Place, callers: tuple[Place, ...] = ()) -> Reading:
         """What a view, function or procedure does, with the procedures that it calls."""
+        return _without_scratch(self._with_scratch(routine, callers))
+
+    def _with_scratch(self, routine: Place, callers: tuple[Place, ...]) -> Reading:
+        """The same with its `#temporary` tables, which it shares with its caller."""
         if routine not in self._readings:
             definition = self.definitions[routine]
             maker = f"{definition.kind} {routine}"
@@ -74,7 +78,7 @@ class Databases:
     def read_script(self, text: str, store: str, maker: str) -> Reading:
         """What a script does in that Warehouse, database or lakehouse's SQL endpoint."""
         try:
-            return self._read(read_t_sql(text), _Context(store, maker))
+            return _without_scratch(self._read(read_t_sql(text), _Context(store, maker)))
         except UnreadableTSql as error:
             return Reading(problems=(f"The {maker} cannot be read, because {error}.",))
 
@@ -122,11 +126,14 @@ class Databases:
                 context = replace(context, store="".join(statement.target) or context.store)
             elif statement.action == "call":
                 parts.append(self._call(statement.target, context))
+                if table := self._place(statement.into, context):
+                    rows = tuple(parts[-1].places("read"))
+                    parts.append(Reading((Effect("append", table, context.maker, rows),)))
             else:
                 parts.append(Reading(tuple(self._effects(statement, context))))
         effects = [effect for part in parts for effect in part.effects]
         problems = dict.fromkeys(problem for part in parts for problem in part.problems)
-        return Reading(tuple(_past_scratch_tables(effects)), problems=tuple(problems))
+        return Reading(tuple(effects), problems=tuple(problems))
 
     def _call(self, name: Name, context: _Context) -> Reading:
         procedure = self._place(name, context)
@@ -134,7 +141,7 @@ class Databases:
             return Reading()
         if procedure not in self.definitions:
             return _problem(context, f"calls {procedure}, which is not in the folder")
-        return self.reading_of(procedure, context.callers)
+        return self._with_scratch(procedure, context.callers)
 
     def _effects(self, statement: TSqlStatement, context: _Context) -> Iterator[Effect]:
         named = [self._place(name, context) for name in statement.sources]
@@ -160,7 +167,12 @@ class Databases:
             case "procedure" | "function" | "call" | "use" | "unresolved":
                 pass
             case kind:
-                yield Effect(kind, target, context.maker, tuple(sources))
+                yield Effect(kind, self._written_through(target), context.maker, tuple(sources))
+
+    def _written_through(self, target: Place) -> Place:
+        """A write to a view of one table is a write to that table."""
+        tables = self.tables_beneath([target]) if self.is_view(target) else []
+        return tables[0] if len(tables) == 1 else target
 
     def _place(self, name: Name, context: _Context) -> Place | None:
         """None for a system view, or a table of a linked server."""
@@ -178,6 +190,10 @@ class Databases:
 
 def _problem(context: _Context, what: str) -> Reading:
     return Reading(problems=(f"The {context.maker} {what}.",))
+
+
+def _without_scratch(reading: Reading) -> Reading:
+    return replace(reading, effects=tuple(_past_scratch_tables(reading.effects)))
 
 
 def _past_scratch_tables(effects: Sequence[Effect]) -> Iterator[Effect]:
@@ -201,7 +217,7 @@ def _past_scratch_tables(effects: Sequence[Effect]) -> Iterator[Effect]:
         sources = list(dict.fromkeys(sources))
         if not is_scratch(effect.place):
             yield replace(effect, sources=tuple(sources))
-        elif effect.kind in ("drop", "empty", "overwrite"):
+        elif effect.kind in ("drop", "empty", "overwrite", "declare"):
             contents[effect.place] = sources
         else:
             contents[effect.place] += sources

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fabric_assets.project.analysis.effects import Kind
@@ -54,6 +54,7 @@ class TSqlStatement:
     sources: tuple[Name, ...] = ()
     functions: tuple[Name, ...] = ()  # that it calls. A user's own may read tables
     columns: dict[str, str] = field(default_factory=dict)  # of a new table, with their types
+    into: Name = ()  # of a call: the table that takes the rows that it gives
     problem: str = ""  # of one that is unresolved
 
 
@@ -113,7 +114,7 @@ def _change(
     written = name_at(tokens, position)
     target = written if verb == "INSERT" else query.table_meant_by(written)
     if not target:
-        yield TSqlStatement("unresolved", problem=f"has an {verb} whose table is not clear")
+        yield TSqlStatement("unresolved", problem=f"does not make the table of its {verb} clear")
         return
     query.tables = [table for table in query.tables if table != written]
     yield query.statement(_CHANGES[verb], target)
@@ -122,7 +123,7 @@ def _change(
         if words[index] == "INTO" and "OUTPUT" in words[:index]:
             yield TSqlStatement("append", name_at(tokens, index + 1), (target,))
         elif words[index] in ("EXEC", "EXECUTE"):
-            yield from _execution(tokens, index + 1)
+            yield from (replace(call, into=target) for call in _execution(tokens, index + 1))
 
 
 def _execution(tokens: Tokens, position: int) -> Iterator[TSqlStatement]:
@@ -168,6 +169,10 @@ def _definition(tokens: Tokens, words: list[str], query: "_Query") -> Iterator[T
     elif kind == "SCHEMA" and "TRANSFER" in words:
         old = name_at(tokens, len(tokens) - 1)
         yield TSqlStatement("rename", (*name, *old[-1:]), (old,))
+    elif kind == "SYNONYM" and "FOR" in words:
+        yield TSqlStatement("view", name, (name_at(tokens, words.index("FOR") + 1),))
+    elif kind == "TABLE" and "SWITCH" in words and "TO" in words:
+        yield TSqlStatement("append", name_at(tokens, words.index("TO") + 1), (name,))
     elif kind != "TABLE" or words[0] == "ALTER":
         return
     elif "CLONE" in words:
