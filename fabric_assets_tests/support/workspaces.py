@@ -1,6 +1,7 @@
 """Writes git-synced workspaces."""
 
 import json
+import shutil
 import textwrap
 import uuid
 
@@ -118,6 +119,7 @@ class Workspace:
 
     def model(self, name, store="Bronze", **tables):
         """A Direct Lake model. Each keyword names a table, and gives the columns that it uses."""
+        shutil.rmtree(self.path / f"{name}.SemanticModel", ignore_errors=True)
         address = f"https://onelake.dfs.fabric.microsoft.com/{uuid.uuid4()}/{logical_id(store)}"
         connection = (
             f'expression Lake =\n\t\tlet Source = AzureStorage.DataLake("{address}") in Source\n'

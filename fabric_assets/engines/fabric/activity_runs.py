@@ -1,0 +1,151 @@
+"""The activities of a pipeline's run on Fabric.
+
+The query for them is not in Microsoft's spec. So it only ever explains a run: whatever it answers,
+nothing here raises, and the run's own status decides.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from fabric_assets.engines.fabric.workspace import Workspace, is_guid
+from fabric_assets.engines.runner import INTERRUPTS
+
+_ENDED = ("Succeeded", "Failed", "Cancelled")
+_CALLS_OF_PIPELINES = ("executepipeline", "invokepipeline")
+_CONTAINERS = ("foreach", "until", "ifcondition", "switch", *_CALLS_OF_PIPELINES)
+_MARGIN = timedelta(hours=1)  # around the run's own times, since the query needs a window
+_PATIENCE_SECONDS = 10
+_MOST_PAGES = 50
+_DEEPEST_CHILD = 8
+_LONGEST_ERROR = 500  # characters
+_FAILURES_NAMED = 3
+_SECONDS_BETWEEN_LOOKS = 30
+
+
+@dataclass(frozen=True)
+class FabricActivity:
+    """One run of one activity. Its input and output are left out, since they may hold secrets."""
+
+    id: str
+    name: str  # after those of the activities that called its pipeline, as in: Run gold/Load
+    type: str
+    status: str
+    seconds: float | None
+    error: str
+
+    @property
+    def is_container(self) -> bool:
+        """Whether it only runs other activities, which then tell more than it does."""
+        return self.type.lower() in _CONTAINERS
+
+    def __str__(self) -> str:
+        took = "" if self.seconds is None else f" after {self.seconds:g} s"
+        cause = f": {self.error}" if self.error else "."
+        return f"{self.name} {self.status.lower()}{took}{cause}"
+
+
+def ended_activities(workspace: Workspace, run_id: str, since: datetime) -> list[FabricActivity]:
+    """Those of a run and of its child pipelines, as far as Fabric tells them."""
+    activities: list[FabricActivity] = []
+    try:
+        for activity in _activities_of(workspace, run_id, since, callers=()):
+            activities.append(activity)
+    except INTERRUPTS:
+        raise
+    except Exception:  # of any kind, since not even the reply's shape is promised
+        pass
+    return [activity for activity in activities if activity.status in _ENDED]
+
+
+def failures_among(activities: Sequence[FabricActivity]) -> str:
+    """Names the activities that failed by themselves, and else their containers."""
+    failed = [activity for activity in activities if activity.status == "Failed"]
+    own = [activity for activity in failed if not activity.is_container]
+    sentences = list(dict.fromkeys(f"{one.name} failed: {one.error}" for one in own or failed))
+    more = len(sentences) - _FAILURES_NAMED
+    return " ".join([*sentences[:_FAILURES_NAMED], *([f"And {more} more."] if more > 0 else [])])
+
+
+def seconds_by_name(activities: Sequence[FabricActivity]) -> dict[str, float]:
+    """The time of each activity that does work of its own, over all of its turns."""
+    seconds: dict[str, float] = {}
+    for activity in activities:
+        if activity.seconds is not None and not activity.is_container:
+            seconds[activity.name] = seconds.get(activity.name, 0) + activity.seconds
+    return seconds
+
+
+@dataclass
+class ActivityLog:
+    """Shows each activity of a running pipeline once, when it has ended."""
+
+    workspace: Workspace
+    since: datetime
+    show: Callable[[str], None]
+    activities: dict[str, FabricActivity] = field(default_factory=dict)  # by id
+    _next_look: float = 0
+
+    def look(self, run_id: str, has_ended: bool) -> None:
+        now = self.workspace.clock.now()
+        if now < self._next_look and not has_ended:
+            return
+        self._next_look = now + _SECONDS_BETWEEN_LOOKS
+        for activity in ended_activities(self.workspace, run_id, self.since):
+            if activity.id not in self.activities:
+                self.activities[activity.id] = activity
+                self.show(str(activity))
+
+
+def _activities_of(
+    workspace: Workspace, run_id: str, since: datetime, callers: tuple[str, ...]
+) -> Iterator[FabricActivity]:
+    for row in query_activity_runs(workspace, run_id, since):
+        names = (*callers, str(row["activityName"]))
+        child = _child_run_of(row)
+        if child and child != run_id and len(callers) < _DEEPEST_CHILD:
+            with suppress(Exception):  # an older kind of child cannot be asked about
+                yield from _activities_of(workspace, child, since, names)
+        milliseconds = row.get("durationInMs")
+        error = row.get("error") if row.get("status") == "Failed" else None
+        message = error.get("message") if isinstance(error, dict) else error
+        yield FabricActivity(
+            id=str(row.get("activityRunId") or (*names, row.get("iterationHash"))),
+            name="/".join(names),
+            type=str(row.get("activityType")),
+            status=str(row.get("status")),
+            seconds=milliseconds / 1000 if isinstance(milliseconds, int | float) else None,
+            error=" ".join(str(message or "").split())[:_LONGEST_ERROR],
+        )
+
+
+def _child_run_of(row: dict[str, Any]) -> str | None:
+    output = row.get("output")
+    is_call = str(row.get("activityType")).lower() in _CALLS_OF_PIPELINES
+    if not (is_call and isinstance(output, dict)):
+        return None
+    child = str(output.get("pipelineRunId") or output.get("runId"))
+    return child if is_guid(child) else None
+
+
+def query_activity_runs(workspace: Workspace, run_id: str, since: datetime) -> Iterator[Any]:
+    """The reply's rows as they are. Unlike the rest of this module, it raises."""
+    path = f"{workspace.path}/datapipelines/pipelineruns/{run_id}/queryactivityruns"
+    body = {
+        "filters": [],
+        "orderBy": [{"orderBy": "ActivityRunStart", "order": "ASC"}],
+        "lastUpdatedAfter": f"{since.astimezone(UTC) - _MARGIN:%FT%TZ}",
+        "lastUpdatedBefore": f"{datetime.now(UTC) + _MARGIN:%FT%TZ}",
+    }
+    for _ in range(_MOST_PAGES):
+        reply = workspace.transport.request("POST", path, body=body, patience=_PATIENCE_SECONDS)
+        content = reply.json()
+        # Microsoft's docs show a bare array, and users report pages.
+        page = content if isinstance(content, dict) else {"value": content}
+        yield from page["value"]
+        token = page.get("continuationToken")
+        if not token or token == body.get("continuationToken"):
+            return
+        body["continuationToken"] = token

@@ -1,0 +1,229 @@
+"""Records one finished run of a watched pipeline in Dagster, and checks the tables that it left."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import dagster as dg
+import polars as pl
+
+from fabric_assets.checks.tables import Shape
+from fabric_assets.engines.fabric.activity_runs import FabricActivity, failures_among
+from fabric_assets.errors import AccessError, SettingsError
+from fabric_assets.lakehouse.names import Place
+from fabric_assets.project.manifest import ModelEntry
+from fabric_assets.project.steps import Step
+from fabric_assets.steps.metadata import as_table
+from fabric_assets.workspace.events import check_result, results_of
+from fabric_assets.workspace.fabric_pipeline_attempt import wait_for_warehouses
+from fabric_assets.workspace.model_checks import ModelChecks
+from fabric_assets.workspace.notebook_attempt import logged_shape, look_at
+from fabric_assets.workspace.specs import SOURCES_EXIST, USUAL, WRITTEN
+from fabric_assets.workspace.table_checks import TableChecks
+from fabric_assets.workspace.tables import Tables, Version, changed_rows
+from fabric_assets.workspace.watch.definitions import RUN_TAG
+from fabric_assets.workspace.watch.runs import WatchedRun, runs_of
+from fabric_assets.workspace.workspace import Workspace
+
+# A commit counts as the run's if it shows this soon after its end, as a Warehouse's may.
+_LATE_COMMITS = timedelta(minutes=2)
+_COUNTS_COMPARED = 7
+_MOST_ACTIVITIES_SHOWN = 200
+_CANNOT_READ = "A Viewer cannot read OneLake: give this identity a OneLake role that may read it."
+
+
+class Recording:
+    """The run is the one that the sensor names. Without one, it is the last that has ended.
+
+    Tables are seen as that run left them, even if it is recorded after later ones have run.
+    """
+
+    def __init__(self, context: dg.AssetExecutionContext, workspace: Workspace, step: Step) -> None:
+        self._context = context
+        self._workspace = workspace
+        self._step = step
+        self._owned = workspace.job.owned_by(step)
+        runs = runs_of(workspace.fabric, step.name)
+        self._run = _chosen(runs, context.run.tags.get(RUN_TAG), step.name)
+        assert self._run.end
+        later_starts = [run.start for run in runs if run.start >= self._run.end]
+        as_of = min([self._run.end + _LATE_COMMITS, *later_starts])
+        self._tables = Tables(workspace.site.lakehouse, as_of)
+        self._checks = TableChecks(
+            workspace.job, workspace.rules, None, self._tables, self._run.end
+        )
+
+    def events(self) -> Iterator[Any]:
+        activities = self._run.activities(self._workspace.fabric)
+        for activity in activities:
+            self._context.log.info(str(activity))
+        metadata = self._metadata_of_run(activities)
+        if not self._run.has_succeeded:
+            yield from self._failure(activities, metadata)
+        if handled := failures_among(activities):
+            self._context.log.warning(f"{handled} The pipeline handled that.")
+
+        self._wait_for_warehouses()
+        results: list[dg.AssetCheckResult] = []
+        for subject in self._workspace.specs.subjects[self._step]:
+            if isinstance(subject, Place):
+                yield from self._record_table(subject, results)
+            else:
+                yield from self._materialisation(subject, metadata, self._run.id)
+        yield from _selected(self._context, results)
+        _raise_if_failed(results)
+
+    def _metadata_of_run(self, activities: list[FabricActivity]) -> dict[str, Any]:
+        metadata: dict[str, Any] = {
+            "job_id": self._run.id,
+            "started": dg.MetadataValue.timestamp(self._run.start),
+            "duration_seconds": self._run.seconds,
+        }
+        rows = [
+            {"activity": one.name, "status": one.status, "seconds": one.seconds, "error": one.error}
+            for one in activities[:_MOST_ACTIVITIES_SHOWN]
+        ]
+        if rows:
+            metadata["activities"] = as_table(pl.DataFrame(rows, infer_schema_length=None))
+        return metadata
+
+    def _failure(self, activities: list[FabricActivity], metadata: dict[str, Any]) -> Iterator[Any]:
+        """Its tables turn red, since it may have written any part of them."""
+        run = self._run
+        ending = "was cancelled" if run.status == "Cancelled" else "failed"
+        cause = failures_among(activities) or run.failure
+        message = (
+            f"{self._step.name} {ending} on Fabric, in its run of {run.start:%F %R} UTC. {cause}"
+        )
+        keys = map(self._workspace.specs.key, self._owned)
+        yield from _selected(self._context, (check_result(key, WRITTEN, message) for key in keys))
+        raise dg.Failure(message.strip(), metadata, allow_retries=False)
+
+    def _wait_for_warehouses(self) -> None:
+        assert self._run.end
+        if datetime.now(UTC) > self._run.end + _LATE_COMMITS:
+            return
+
+        def has_changed(table: Place) -> bool:
+            try:
+                return self._tables.version(table) != self._version_before(table)
+            except AccessError:  # its check says so
+                return True
+
+        workspace = self._workspace
+        wait_for_warehouses(workspace.job, self._owned, has_changed, workspace.fabric.clock)
+
+    def _version_before(self, table: Place) -> Version | None:
+        return self._tables.version(table, at=self._run.start)
+
+    def _record_table(self, table: Place, results: list[dg.AssetCheckResult]) -> Iterator[Any]:
+        """Materialises the table if the run changed it, and adds its checks' results."""
+        key = self._workspace.specs.key(table)
+        rules = self._workspace.rules.get(table)
+        try:
+            before = self._version_before(table)
+            after = self._tables.version(table)
+        except AccessError as error:
+            fault = f"{table} cannot be read. {_CANNOT_READ} {error}"
+            results += (
+                check_result(key, name, fault, only_warns=True) for name in (WRITTEN, USUAL)
+            )
+            results += (check_result(key, name, fault) for name in (rules.names if rules else ()))
+            return
+
+        shape = self._shape_of(table, before, after) if after else Shape()
+        commits = self._tables.commits(table, before, after) if after else []
+        unchanged = None
+        if after and any(commit.is_write for commit in commits):
+            metadata = {"job_id": self._run.id, "delta_version": after.number}
+            metadata |= {**changed_rows(commits), **_metadata_of_shape(shape)}
+            yield from self._materialisation(table, metadata, f"{after.number}@{after.written}")
+        else:
+            unchanged = f"{self._step.name} left {table} {'unchanged' if after else 'missing'}."
+        results.append(check_result(key, WRITTEN, unchanged, only_warns=True))
+        results.append(check_result(key, USUAL, " ".join(shape.oddities), only_warns=True))
+        if rules:
+            results += results_of(key, self._checks.judge(table, ""))
+
+    def _shape_of(self, table: Place, before: Version | None, after: Version) -> Shape:
+        key = self._workspace.specs.key(table)
+        records = self._context.instance.fetch_materializations(key, _COUNTS_COMPARED).records
+        made = (record.asset_materialization for record in reversed(records))
+        noted = (one.metadata.get("dagster/row_count") for one in made if one)
+        counts = [count.value for count in noted if count and isinstance(count.value, int)]
+        earlier = Shape()
+        if before:
+            earlier = logged_shape(self._tables, table, before, with_count=not counts)
+        return look_at(self._tables, table, after, earlier, counts or [earlier.rows or 0])
+
+    def _materialisation(
+        self, subject: Place | Step, metadata: dict[str, Any], version: str
+    ) -> Iterator[dg.MaterializeResult[None]]:
+        key = self._workspace.specs.key(subject)
+        if key in self._context.selected_asset_keys:
+            yield dg.MaterializeResult(
+                asset_key=key, metadata=metadata, data_version=dg.DataVersion(version)
+            )
+
+
+def _chosen(runs: list[WatchedRun], run_id: str | None, pipeline: str) -> WatchedRun:
+    ended = [run for run in runs if run.end and run_id in (None, run.id)]
+    if not ended:
+        which = f"the run {run_id}" if run_id else "any finished run"
+        raise SettingsError(
+            f"Fabric does not list {which} of {pipeline}. It is watched, so it is not started here."
+        )
+    return ended[-1]
+
+
+def _metadata_of_shape(shape: Shape) -> dict[str, Any]:
+    if shape.rows is None:
+        return {}
+    columns = [dg.TableColumn(name, kind) for name, kind in shape.columns.items()]
+    return {"dagster/column_schema": dg.TableSchema(columns), "dagster/row_count": shape.rows}
+
+
+def _selected(
+    context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext,
+    results: Iterable[dg.AssetCheckResult],
+) -> Iterator[dg.AssetCheckResult]:
+    for result in results:
+        assert result.asset_key
+        key = dg.AssetCheckKey(result.asset_key, result.check_name or "")
+        if key in context.selected_asset_check_keys:
+            yield result
+
+
+def _raise_if_failed(results: Iterable[dg.AssetCheckResult]) -> None:
+    faults = (
+        result.description or ""
+        for result in results
+        if not result.passed and result.severity == dg.AssetCheckSeverity.ERROR
+    )
+    if message := " ".join(dict.fromkeys(faults)):
+        raise dg.Failure(message, allow_retries=False)
+
+
+def check_outside_table(
+    context: dg.AssetCheckExecutionContext, workspace: Workspace, table: Place
+) -> Iterator[dg.AssetCheckResult]:
+    """A table that no watched pipeline is known to fill is checked as it is now."""
+    checks = TableChecks(workspace.job, workspace.rules, None, Tables(workspace.site.lakehouse))
+    verdict = checks.judge(table, "")
+    yield from _selected(context, results_of(workspace.specs.key(table), verdict))
+    if verdict.fault:
+        raise dg.Failure(verdict.fault, allow_retries=False)
+
+
+def check_watched_model(workspace: Workspace, model: ModelEntry) -> Iterator[dg.AssetCheckResult]:
+    checks = ModelChecks(workspace.job, Tables(workspace.site.lakehouse), on_fabric=True)
+    key = workspace.specs.key(model.path)
+    try:
+        fault, _ = checks.verdict(model)
+    except AccessError as error:
+        warning = f"Its tables cannot be read. {_CANNOT_READ} {error}"
+        yield check_result(key, SOURCES_EXIST, warning, only_warns=True)
+        return
+    yield check_result(key, SOURCES_EXIST, fault)
+    if fault:
+        raise dg.Failure(fault, allow_retries=False)

@@ -1,0 +1,45 @@
+"""The runs of a watched pipeline, as Fabric lists them."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from fabric_assets.engines.fabric.activity_runs import FabricActivity, ended_activities
+from fabric_assets.engines.fabric.models import JobInstance
+from fabric_assets.engines.fabric.workspace import PIPELINES, Runnable, Workspace
+
+
+@dataclass(frozen=True)
+class WatchedRun:
+    id: str
+    status: str
+    failure: str
+    start: datetime
+    end: datetime | None  # None while it is under way
+
+    @classmethod
+    def of(cls, job: JobInstance) -> "WatchedRun":
+        """A run that Fabric gives no time for, as one in its queue, counts as of now."""
+        now = datetime.now(UTC)
+        end = (job.end_time_utc or now) if job.has_ended else None
+        return cls(job.id, job.status, job.failure, job.start_time_utc or end or now, end)
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.status == "Completed"
+
+    @property
+    def seconds(self) -> float | None:
+        return round((self.end - self.start).total_seconds(), 1) if self.end else None
+
+    def activities(self, workspace: Workspace) -> list[FabricActivity]:
+        return ended_activities(workspace, self.id, self.start)
+
+
+def runs_of(workspace: Workspace, pipeline: str) -> list[WatchedRun]:
+    """Oldest first, since Fabric promises no order. It lists only the last 100 that have ended.
+
+    A run that Fabric dropped, because another was under way, is none.
+    """
+    runnable = Runnable(workspace, PIPELINES, workspace.item_id("DataPipeline", pipeline))
+    runs = (WatchedRun.of(job) for job in runnable.jobs() if job.status != "Deduped")
+    return sorted(runs, key=lambda run: run.start)

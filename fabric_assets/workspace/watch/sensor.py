@@ -1,0 +1,183 @@
+"""One tick of a watched pipeline's sensor. It has each finished run recorded, and alerts."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+
+import dagster as dg
+from pydantic import BaseModel
+
+from fabric_assets.automation.alert_rules import State
+from fabric_assets.automation.alerts import deliver
+from fabric_assets.automation.channels import Alert
+from fabric_assets.automation.runs import causes, will_retry
+from fabric_assets.dagster_internals import first_tick_since, is_preview
+from fabric_assets.errors import FabricAssetsError, kind_of
+from fabric_assets.lakehouse.days import NO_DAY
+from fabric_assets.project.schedules import due_times, schedules_in_force
+from fabric_assets.project.steps import Step
+from fabric_assets.steps.dataset import find_runs
+from fabric_assets.workspace.specs import plain
+from fabric_assets.workspace.watch.definitions import RUN_TAG
+from fabric_assets.workspace.watch.runs import WatchedRun, runs_of
+from fabric_assets.workspace.workspace import Workspace
+
+_FIRST_LOOK_BACK = timedelta(days=1)  # older runs are history when watching begins
+_LONGEST_LOOK_BACK = timedelta(days=35)  # for missed runs, after an outage
+_MAY_START_LATE = timedelta(hours=1)
+_MAY_START_EARLY = timedelta(minutes=5)
+_OUTAGE_WORTH_AN_ALERT = timedelta(minutes=30)  # if its cause may pass
+
+
+class WatchCursor(BaseModel):
+    """What the sensor remembers. Without it, run keys still keep a run from being recorded twice."""
+
+    requested: list[str] | None = None  # the ids of runs on Fabric. None before the first look
+    unjudged: list[str] = []  # those of them whose recording has not yet ended, oldest first
+    overdue: list[str] = []  # those that have had an alert for taking too long
+    due_checked_until: datetime | None = None
+    is_failing: bool = False
+    is_missing_runs: bool = False
+    blind_since: datetime | None = None  # when Fabric first could not be asked
+    has_alerted_blindness: bool = False
+    alerts: State = State()
+
+
+class Watcher:
+    def __init__(
+        self, context: dg.SensorEvaluationContext, workspace: Workspace, step: Step
+    ) -> None:
+        self._context = context
+        self._workspace = workspace
+        self._step = step
+        self._now = datetime.now(UTC)
+        self._cursor = WatchCursor.model_validate_json(context.cursor or "{}")
+
+    def tick(self) -> dg.SensorResult:
+        alerts = list(self._alerts_of_recordings())
+        requests: list[dg.RunRequest] = []
+        status = "No run has ended since the last look."
+        try:
+            runs = runs_of(self._workspace.fabric, self._step.name)
+        except FabricAssetsError as error:
+            alerts += self._alert_of_blindness(error)
+            status = f"Fabric could not be asked for its runs. {error}"
+            self._context.log.warning(status)
+        else:
+            self._cursor.blind_since = None
+            self._cursor.has_alerted_blindness = False
+            requests = self._requests(runs)
+            alerts += self._alert_of_missed_runs(runs)
+            alerts += self._alerts_of_overdue_runs(runs)
+
+        if not is_preview(self._context):
+            deliver(self._cursor.alerts, alerts, self._workspace.alerting, self._context.log)
+        return dg.SensorResult(
+            run_requests=requests,
+            skip_reason=None if requests else status,
+            cursor=self._cursor.model_dump_json(),
+        )
+
+    def _requests(self, runs: list[WatchedRun]) -> list[dg.RunRequest]:
+        cursor = self._cursor
+        ended = [run for run in runs if run.end]
+        if cursor.requested is None:
+            since = self._now - _FIRST_LOOK_BACK
+            cursor.requested = [run.id for run in ended[:-1] if run.start < since]
+        new = [run.id for run in ended if run.id not in cursor.requested]
+        # One that is not in this listing is kept a while, in case a page of it was left out.
+        cursor.requested = [*cursor.requested, *new][-3 * max(len(ended), 100) :]
+        # A request that Dagster lost is made again. Its run key makes that safe.
+        lost = [run_id for run_id in cursor.unjudged if self._recording_of(run_id) is None]
+        cursor.unjudged += new
+        return [dg.RunRequest(run_key=run_id, tags={RUN_TAG: run_id}) for run_id in lost + new]
+
+    def _recording_of(self, run_id: str) -> dg.DagsterRun | None:
+        """The latest Dagster run that records this run on Fabric."""
+        recordings = find_runs(self._context.instance, dg.RunsFilter(tags={RUN_TAG: run_id}))
+        return recordings[0] if recordings else None
+
+    def _alerts_of_recordings(self) -> Iterator[Alert]:
+        """One for each run that failed or broke a check, and one when the next good one comes."""
+        cursor = self._cursor
+        for run_id in list(cursor.unjudged):
+            recording = self._recording_of(run_id)
+            if recording is None or not recording.is_finished or will_retry(recording):
+                continue
+            cursor.unjudged.remove(run_id)
+            page = f"runs/{recording.run_id}"
+            if not recording.is_success:
+                dataset = replace(self._workspace.dataset, is_daily=False)
+                by_day = causes(self._context.instance, recording, dataset)
+                cause = by_day.get(NO_DAY, "Its recording was stopped, so it was not checked.")
+                yield self._alert("failed", "failed", cause, page)
+            elif cursor.is_failing or cursor.is_missing_runs:
+                yield self._alert("recovered", "has recovered", None, page)
+            cursor.is_failing = not recording.is_success
+            cursor.is_missing_runs = False
+
+    def _alert_of_blindness(self, error: FabricAssetsError) -> Iterator[Alert]:
+        cursor = self._cursor
+        cursor.blind_since = cursor.blind_since or self._now
+        is_brief = self._now - cursor.blind_since < _OUTAGE_WORTH_AN_ALERT
+        if not (cursor.has_alerted_blindness or (is_brief and kind_of(error) == "transient")):
+            cursor.has_alerted_blindness = True
+            yield self._alert("failed", "cannot be watched", str(error))
+
+    def _alert_of_missed_runs(self, runs: list[WatchedRun]) -> Iterator[Alert]:
+        """A time is met by any run that starts between it and the next. It alerts once in a row."""
+        cursor = self._cursor
+        until = self._now - _MAY_START_LATE
+        after = cursor.due_checked_until or until - _FIRST_LOOK_BACK
+        due = self._due_times(max(after, until - _LONGEST_LOOK_BACK), until)
+        if cursor.due_checked_until is None:
+            due = due[-1:]
+        cursor.due_checked_until = until
+
+        starts = [run.start + _MAY_START_EARLY for run in runs]
+        missed = [
+            time
+            for time, next_time in pairwise([*due, self._now + 2 * _MAY_START_EARLY])
+            if not any(time <= start < next_time for start in starts)
+        ]
+        if missed and not cursor.is_missing_runs:
+            cursor.is_missing_runs = True
+            times = ", ".join(f"{time:%F %R}" for time in missed[:5])
+            yield self._alert(
+                "late", "did not run", f"A run was due at {times} UTC, and none came."
+            )
+
+    def _due_times(self, after: datetime, until: datetime) -> list[datetime]:
+        """By the pipeline's own schedules in the folder, or else by `cron`."""
+        project = self._workspace.job.project
+        schedules = schedules_in_force(project.folder.path / self._step.entry.path, after)
+        if schedules or not project.config.cron:
+            return sorted({time for one in schedules for time in due_times(one, after, until)})
+        times = []
+        zone = self._workspace.timing.timezone
+        time = first_tick_since(project.config.cron, zone, after + timedelta(seconds=1))
+        while time <= until:
+            times.append(time.astimezone(UTC))
+            time = first_tick_since(project.config.cron, zone, time + timedelta(seconds=1))
+        return times
+
+    def _alerts_of_overdue_runs(self, runs: list[WatchedRun]) -> Iterator[Alert]:
+        limit = self._workspace.site.spark.time_limit
+        overdue = [run for run in runs if run.end is None and self._now - run.start > limit]
+        for run in overdue:
+            if run.id not in self._cursor.overdue:
+                cause = f"Its run of {run.start:%F %R} UTC has been under way for over {limit}."
+                yield self._alert("late", "has not ended", cause)
+        self._cursor.overdue = [run.id for run in overdue]
+
+    def _alert(self, kind: str, news: str, cause: str | None, page: str = "automation") -> Alert:
+        """An alert's title holds no text from the user's files, so it has the sensor's name."""
+        return Alert.model_validate(
+            {
+                "kind": kind,
+                "title": f"{self._workspace.short_name} {plain(self._step.name)} {news}",
+                "causes": [cause] if cause else [],
+                "link": f"{self._workspace.alerting.dagster_url.rstrip('/')}/{page}",
+            }
+        )
