@@ -118,11 +118,11 @@ def send_alerts(
             dataset, alerting, state, context.instance, lambda: dataset.open(context)
         )
         new = failures(rules) + rules.from_records(context.log)
-        _deliver(state, new, alerting, context.log)
+        deliver(state, new, alerting, context.log)
         return f"{len(new)} new alert(s); {len(state.outbox)} waiting to be sent."
 
 
-def _deliver(state: State, alerts: Iterable[Alert], alerting: Alerting, log: Logger) -> None:
+def deliver(state: State, alerts: Iterable[Alert], alerting: Alerting, log: Logger) -> None:
     """Sends these alerts, and those that a channel could not take before."""
     now = datetime.now(UTC)
     state.outbox += [

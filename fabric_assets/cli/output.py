@@ -53,7 +53,7 @@ class _PlainConsole(Console):
 
 out = _PlainConsole()
 err = _PlainConsole(stderr=True)
-_NUMBERS = {"Rows", "Rejected", "Filtered", "Orders", "Total", "Seconds"}
+_NUMBERS = {"Rows", "Rejected", "Filtered", "Orders", "Total", "Seconds", "Core-seconds"}
 
 
 def some(names: Sequence[str], limit: int) -> str:

@@ -114,7 +114,7 @@ def load_workspace(
 
 
 def workspace_attributes(folder: Path, module: str | None) -> Mapping[str, Any]:
-    from fabric_assets.workspace.definitions import WORKSPACE_KEY
+    from fabric_assets.workspace.workspace import WORKSPACE_KEY
 
     if not (module or has_own_definitions()):
         return {}

@@ -70,6 +70,14 @@ def run_workspace(folder: Path, options: RunOptions, *, lists_the_rest: bool = T
     """Whether all passed. Raises ChoiceNeeded if nothing ran because the user must choose."""
     workspace = _open(folder, options.module, options.on_fabric, options.choice)
     workspace.job.require_runnable()
+    for step in workspace.job.watched_steps:
+        watched = f"{step.name} has `watch: true`, so only Fabric starts it."
+        if not workspace.job.started_steps:
+            raise ChoiceNeeded(
+                f"Nothing was run. {watched} Dagster records its runs, `status` shows them, and "
+                "`check` checks its tables now."
+            )
+        err.print(watched, style="yellow")
     if options.stops_at_error:
         workspace.timing = workspace.timing.model_copy(update={"retries": 0})
     for warning in workspace.job.warnings:
@@ -185,7 +193,7 @@ class _Runner:
     def _steps_to_run(self) -> list[Step]:
         return [
             step
-            for step in self._workspace.job.steps
+            for step in self._workspace.job.started_steps
             if not (step.is_setup and self._records.has_ever_succeeded(Task.of_step(step)))
         ]
 

@@ -6,6 +6,7 @@ from itertools import islice
 
 from fabric_assets.cli.output import err, out, print_table
 from fabric_assets.cli.project import open_instance
+from fabric_assets.cli.workspace_nights import show_nights, show_watched_nights
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.days import name_days
 from fabric_assets.project.settings import unknown
@@ -74,7 +75,16 @@ def _settled_records(workspace: Workspace) -> WorkspaceRecords:
 
 
 def show_status(workspace: Workspace) -> None:
-    records = _settled_records(workspace)
+    """Each step's state, then the last nights. Of a watched pipeline it only reads."""
+    if workspace.job.started_steps or not workspace.job.watched_steps:
+        records = _settled_records(workspace)
+        _show_states(workspace, records)
+        show_nights(records)
+    for step in workspace.job.watched_steps:
+        show_watched_nights(workspace, step)
+
+
+def _show_states(workspace: Workspace, records: WorkspaceRecords) -> None:
     steps = {step.record_key: step for step in workspace.job.steps}
     rows = []
     causes: list[str] = []
@@ -108,6 +118,9 @@ def _status(
 
 def show_history(workspace: Workspace, subject: str | None) -> None:
     """`subject` is a notebook, a table or a day."""
+    if workspace.job.watched_steps and not workspace.job.started_steps:
+        show_status(workspace)  # Fabric's list of runs is its only history here
+        return
     records = _settled_records(workspace)
     tasks = {task.key: task for task in (*_all_notebooks(workspace), *workspace.tasks)}.values()
     table = None

@@ -82,6 +82,11 @@ class WorkspaceItem:
 
     type: str
     name: str
+    # A job of it that failed may have written, so none follows unasked.
+    appends: bool = field(default=False, repr=False)
+    may_start: bool = field(default=True, repr=False)  # else only a job that is there is collected
+    # Is given the job's id at each look at the job, and whether that has ended. It must not raise.
+    on_poll: Callable[[str, bool], None] | None = field(default=None, repr=False)
 
 
 Program = Notebook | JobDefinition | WorkspaceItem | str  # text names a workspace notebook

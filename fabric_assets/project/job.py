@@ -4,7 +4,7 @@ The workspace's pipelines or the user decide what runs. Reading the code only or
 nothing else orders, and where it cannot, the job has questions in place of a guess.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -81,6 +81,20 @@ class Job:
             raise ChoiceNeeded(f"Nothing was run, because the job is in doubt.\n\n{message}")
         if not self.steps:
             raise ChoiceNeeded("Nothing was run: the job has no notebook. `plan` says why.")
+
+    @property
+    def watched_steps(self) -> list[Step]:
+        return [step for step in self.steps if step.is_watched]
+
+    @property
+    def started_steps(self) -> list[Step]:
+        """Those that a run of the job starts, which is all but the watched pipelines."""
+        return [step for step in self.steps if not step.is_watched]
+
+    def is_only_watched(self, table: Place) -> bool:
+        """Whether a table is checked after a watched pipeline's run, and not in a run of ours."""
+        owner = self.owners.get(table)
+        return owner.is_watched if owner else bool(self.steps) and not self.started_steps
 
     @cached_property
     def writers(self) -> dict[Place, list[Step]]:
@@ -176,7 +190,8 @@ class Job:
     def daily_steps(self) -> set[Step]:
         """Those that take a day, and all that follow them, which must run again for each day."""
         taking = [step for step in self.steps if step.takes_day]
-        return reachable(taking, self.followers.__getitem__)
+        following = reachable(taking, self.followers.__getitem__)
+        return {step for step in following if not step.is_watched}
 
     @cached_property
     def inputs(self) -> list[Place]:
@@ -214,11 +229,27 @@ class Job:
 
     @property
     def warnings(self) -> list[str]:
-        return self.cautions + [
-            f"Fabric runs {name} on a schedule of its own. If this job does all of that one's "
-            "work, switch it off, or the work is done twice."
-            for name in (self.manifest.scheduled if self.project.config.cron else ())
-        ]
+        return self.cautions + list(self._scheduled_twice())
+
+    def _scheduled_twice(self) -> Iterator[str]:
+        """About each item that Fabric runs by itself, while `cron` runs some or all of its work."""
+        settings = self.project.config.pipelines or {}
+        watched = [name for name, own in settings.items() if own.watch]
+        started = {*self.pipelines, *(step.name for step in self.steps)} - set(watched)
+        for item in self.manifest.items if self.project.config.cron else ():
+            if item.name not in self.manifest.scheduled or item.name in watched:
+                continue
+            pipeline = self.manifest.pipeline_at.get(item.path)
+            called = set(pipeline.calls if pipeline else ())
+            shared = [step.name for step in self.steps if step.entry.path in called]
+            opening = f"Fabric runs {item.name} on a schedule of its own"
+            if item.name in started:
+                yield f"{opening}. Switch that off, or its work is done twice."
+            elif shared:
+                yield (
+                    f"{opening}, so {', '.join(shared)} would run twice. It may do more than "
+                    f"this job, so keep it, and set `pipelines: {{{item.name}: {{watch: true}}}}`."
+                )
 
 
 def plan_job(
@@ -262,7 +293,7 @@ class _Planner:
         for name in given.keys() - set(declared) if not self._questions else ():
             raise unknown("pipeline's parameter named", name, declared)
         chain, readings = self._open(pipelines, given)
-        is_open = bool(pipelines) and not (self._on_fabric and self._questions)
+        is_open = bool(pipelines)
         if is_open:
             called = [*self._steps_of(chain), *map(self._pipeline_step, readings)]
             # With --pipeline, nothing else is wanted.
@@ -338,20 +369,23 @@ class _Planner:
         readings = []
         for pipeline in pipelines:
             settings = (self._config.pipelines or {}).get(pipeline.name) or PipelineConfig()
+            if self._is_watched(pipeline):  # Fabric's schedule gives it its values
+                settings = settings.model_copy(update={"day_parameter": None})
             arguments = _arguments_of(pipeline, settings, given)
             longer = replace(chain, calls=dict(chain.calls), pipelines=list(chain.pipelines))
             try:
-                if settings.one_step:
+                if settings.one_step or self._is_watched(pipeline):
                     raise NotAChain(f"{pipeline.name} is to be one step.")
                 longer.add(pipeline, arguments)
-            except NotAChain as error:
-                if self._on_fabric:
-                    self._questions.append(_only_chains_on_fabric(error))
-                else:
-                    readings.append(self._read(pipeline, arguments))
+            except NotAChain:
+                readings.append(self._read(pipeline, arguments))
             else:
                 chain = longer
         return chain, readings
+
+    def _is_watched(self, pipeline: PipelineEntry) -> bool:
+        settings = (self._config.pipelines or {}).get(pipeline.name)
+        return self._on_fabric and bool(settings and settings.watch)
 
     def _read(self, pipeline: PipelineEntry, arguments: Mapping[str, Any]) -> PipelineReading:
         return PipelineReading(
@@ -372,6 +406,8 @@ class _Planner:
             pipeline.reading(),
             pipeline.code_version(),
             pipeline.skipped(),
+            item_paths=tuple(dict.fromkeys(pipeline.paths)),
+            is_watched=self._is_watched(pipeline.entry),
         )
 
     def _step(
@@ -525,15 +561,6 @@ def _arguments_of(
     except ValueError as error:
         raise SettingsError(str(error)) from None
     return {name: values.get(name) for name in arguments}
-
-
-def _only_chains_on_fabric(error: NotAChain) -> Question:
-    return Question(
-        f"{error} On Fabric, only a plain chain can be run: a pipeline that calls notebooks, each "
-        "once, in a fixed order and with constant values. Choose another pipeline, or run the "
-        "notebooks in the order of their lineage.",
-        {"pipelines": []},
-    )
 
 
 def _link(first: Step, second: Step, through: Place | None = None) -> None:

@@ -12,8 +12,10 @@ from fabric_assets.expressions.values import Opaque
 from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.notebook_source.folder import Item
+from fabric_assets.notebook_source.sql import name_parts
 from fabric_assets.project import activities
 from fabric_assets.project.activities import Activity, Computed, RunsDay, constant
+from fabric_assets.project.analysis.effects import Effect
 from fabric_assets.project.analysis.reading import Reading
 from fabric_assets.project.doubts import Question, as_message
 from fabric_assets.project.lineage.graph import Flow, flows_of, flows_of_notebook, reachable
@@ -92,7 +94,29 @@ class PipelineReading:
         """No table is sure to be filled, since a pipeline may branch or handle a failure."""
         whole = Reading.of_all(self._readings)
         revealed = [effect for effect in self.entry.revealed if effect.place not in whole.writes]
-        return replace(whole, effects=(*whole.effects, *revealed), always_fills=())
+        # How it writes these is not said, so it is taken to append, which is the least safe.
+        stated = [
+            Effect("append", table, self.entry.name)
+            for table in self._stated_writes()
+            if table not in whole.writes and self._on_fabric
+        ]
+        return replace(whole, effects=(*whole.effects, *revealed, *stated), always_fills=())
+
+    def _stated_writes(self) -> Iterator[Place]:
+        """The tables that its setting `writes` names. A pattern stands for those that are known."""
+        settings = (self._project.config.pipelines or {}).get(self.entry.name)
+        known = [table.place for table in self._manifest.tables if table.kind == "table"]
+        for pattern in settings.writes if settings else ():
+            if "*" in pattern:
+                yield from (table for table in known if matches(str(table), [pattern]))
+                continue
+            store, *schema, name = name_parts(pattern if "." in pattern else f"{pattern}.{pattern}")
+            if not self._items.stores.find(store) or len(schema) > 1:
+                raise SettingsError(
+                    f"writes: {pattern} is no table of the folder's lakehouses and Warehouses. "
+                    "Name it as `lakehouse.table` or `lakehouse.schema.table`."
+                )
+            yield self._items.stores.table(store, "".join(schema), name)
 
     def skipped(self) -> Reading:
         """What the activities that this machine does not run would do on Fabric."""
@@ -246,6 +270,10 @@ class PipelineReading:
             if position.runs and not self._on_fabric:
                 self._unknown_ids.setdefault(str(reference), where)
                 self._is_sure_to_stop |= position.is_sure
+            elif position.runs:
+                self._readings.append(
+                    Reading(problems=(f"{where} calls an item outside the folder.",))
+                )
             return
         passed = activities.settings_of(activity).get("parameters") or {}
         value_of = activities.notebook_argument if kind == "Notebook" else constant

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from fabric_assets.errors import SettingsError
@@ -58,8 +59,11 @@ def read_manifest(
 
 
 def _is_scheduled(item: Item) -> bool:
-    schedules = read_json(item.path / ".schedules", {}).get("schedules", ())
-    return any(schedule.get("enabled") for schedule in schedules)
+    if not (item.path / ".schedules").exists():
+        return False
+    from fabric_assets.project.schedules import schedules_in_force  # it is slow to import
+
+    return bool(schedules_in_force(item.path, datetime.now(UTC)))
 
 
 def _pipeline(project: Project, item: Item, calls: Calls) -> PipelineEntry:

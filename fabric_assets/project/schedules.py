@@ -13,6 +13,7 @@ from fabric_assets.errors import SettingsError
 from fabric_assets.notebook_source.folder import read_json
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_NEVER = datetime.fromisoformat("9999-01-01")
 _WEEKS = ("First", "Second", "Third", "Fourth", "Fifth")
 
 
@@ -21,9 +22,7 @@ def schedules_in_force(item_folder: Path, at: datetime) -> list[Mapping[str, Any
     schedules = read_json(item_folder / ".schedules", {}).get("schedules", ())
     enabled = (one.get("configuration") or {} for one in schedules if one.get("enabled"))
     try:
-        return [
-            one for one in enabled if _moment(one, "endDateTime", datetime.max) > _naive(one, at)
-        ]
+        return [one for one in enabled if _moment(one, "endDateTime", _NEVER) > _naive(one, at)]
     except (LookupError, ValueError) as error:
         raise SettingsError(f"Cannot read the schedules of {item_folder.name}: {error!r}") from None
 
@@ -36,7 +35,7 @@ def due_times(schedule: Mapping[str, Any], after: datetime, until: datetime) -> 
     """
     start = _moment(schedule, "startDateTime", _naive(schedule, after))
     first = max(start, _naive(schedule, after))
-    last = min(_moment(schedule, "endDateTime", datetime.max), _naive(schedule, until))
+    last = min(_moment(schedule, "endDateTime", _NEVER), _naive(schedule, until))
     local_times = (
         one for one in _local_times(schedule, start, first, last) if first <= one <= last
     )

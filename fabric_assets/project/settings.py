@@ -45,6 +45,8 @@ class PipelineConfig(BaseModel, frozen=True, extra="forbid"):
     parameters: dict[str, Any] = {}
     day_parameter: str | None = None
     one_step: bool = False  # even if it is a plain chain
+    watch: bool = False  # on Fabric: record and check its runs, and start none
+    writes: list[str] = []  # patterns of the tables that it fills, where the folder does not tell
 
 
 class LocalConfig(BaseModel, frozen=True, extra="forbid"):

@@ -28,6 +28,8 @@ class Step:
     code_version: str
     # Of a pipeline on this machine: what its skipped activities would do on Fabric.
     skipped: Reading = field(default_factory=Reading)
+    item_paths: Sequence[str] = ()  # of a pipeline: itself, and all the items that it runs
+    is_watched: bool = False  # a pipeline that Fabric starts, and whose runs are only recorded
     is_setup: bool = False
     needs_each_day: bool = False  # it has no day of its own, yet a later day cannot make up for one
     # The steps that it waits for, each with the tables that it reads from that one.

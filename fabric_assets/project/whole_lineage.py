@@ -114,7 +114,8 @@ class _WholeLineage:
             followed.update(reading.paths)
             self.flows += reading.flows
             self.unresolved += reading.unresolved
-            self._places.update(reading.reading().tables("read"))
+            whole = reading.reading()
+            self._places.update([*whole.tables("read"), *whole.writes])
 
         for pipeline in self._manifest.pipelines:
             revealed = [effect.place for effect in pipeline.revealed if effect.place]

@@ -35,6 +35,8 @@ class AssetGraph:
         self.subjects: dict[Step, list[Subject]] = {
             step: [*job.owned_by(step)] or [step] for step in job.steps
         }
+        for step in job.watched_steps:  # its own asset records each run, even if no table changed
+            self.subjects[step] = [*job.owned_by(step), step]
         self.owners: dict[Subject, Step] = {
             subject: step for step, subjects in self.subjects.items() for subject in subjects
         }

@@ -18,12 +18,11 @@ from fabric_assets.project.manifest import ItemEntry, ModelEntry
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import retry_policy
 from fabric_assets.workspace.specs import USUAL, WRITTEN, plain
+from fabric_assets.workspace.watch.definitions import watch_definitions
 from fabric_assets.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from fabric_assets.workspace.run import WorkspaceRun
-
-WORKSPACE_KEY = "fabric-assets/workspace"  # in an asset's metadata, for the command line
 
 
 def executor_of(workspace: Workspace) -> dg.ExecutorDefinition:
@@ -50,9 +49,9 @@ class _Builder:
         workspace = self._workspace
         on_fabric = isinstance(workspace.site.spark, FabricSparkResource)
         items = list(self._job.run_first) if on_fabric else []
-        steps = [*map(self._item_step, items), *map(self._notebook_step, self._job.steps)]
+        steps = [*map(self._item_step, items), *map(self._notebook_step, self._job.started_steps)]
         checks = [self._check_step(table) for table in workspace.checked_apart]
-        checks += map(self._model_check_step, self._job.checked_models)
+        checks += map(self._model_check_step, workspace.checked_models)
 
         not_external = {*(item.path for item in items), *self._job.users_own_tables()}
         external = [spec for what, spec in self._specs.outside.items() if what not in not_external]
@@ -61,9 +60,12 @@ class _Builder:
         definitions = dg.Definitions(
             assets=[*bound, *external], resources={workspace.dataset.resource_key: spark}
         )
-        if not steps:
-            return definitions
-        return dg.Definitions.merge(definitions, self._automation(steps, checks))
+        parts = [definitions]
+        if steps:
+            parts.append(self._automation(steps, checks))
+        if self._job.watched_steps:
+            parts.append(watch_definitions(workspace, self._step_name))
+        return dg.Definitions.merge(*parts)
 
     def _run_resource(self) -> dg.ResourceDefinition:
         workspace = self._workspace
@@ -84,13 +86,16 @@ class _Builder:
 
         return workspace_run
 
-    def _step_arguments(self, name: str) -> dict[str, Any]:
+    def _step_name(self, name: str) -> str:
         step_name = self._workspace.dataset.step_prefix + plain(name)
         while step_name in self._step_names:
             step_name += "_"
         self._step_names.add(step_name)
+        return step_name
+
+    def _step_arguments(self, name: str) -> dict[str, Any]:
         return {
-            "name": step_name,
+            "name": self._step_name(name),
             "required_resource_keys": {self._run_key},
             "retry_policy": retry_policy(self._workspace.timing),
         }
@@ -102,9 +107,7 @@ class _Builder:
         if step.restores:
             for table in filter(workspace.rules.__contains__, owned):
                 checks += self._specs.checks(table, workspace.rules[table], is_apart=False)
-        specs = self._specs.all_of(step)
-        if step is self._job.steps[0]:
-            specs[0] = specs[0].merge_attributes(metadata={WORKSPACE_KEY: workspace})
+        specs = workspace.specs_of(step)
 
         @dg.multi_asset(
             description="Runs a notebook, and sees that it has written its tables.",

@@ -11,9 +11,9 @@ from fabric_assets.dagster_internals import plan_in_run
 from fabric_assets.engines.runner import INTERRUPTS, url_metadata
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.manifest import ModelEntry
-from fabric_assets.project.model_gaps import summary_of
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.metadata import as_table, as_text
+from fabric_assets.workspace.fabric_pipeline_attempt import FabricPipelineAttempt
 from fabric_assets.workspace.gate import describe, why_held_back
 from fabric_assets.workspace.model_checks import ModelChecks
 from fabric_assets.workspace.nights import Night
@@ -26,7 +26,7 @@ from fabric_assets.workspace.table_checks import TableVerdict
 from fabric_assets.workspace.tasks import Task
 
 
-def _result(
+def check_result(
     key: dg.AssetKey, name: str, fault: str | None, *, only_warns: bool = False, **metadata: Any
 ) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(
@@ -39,15 +39,15 @@ def _result(
     )
 
 
-def _results_of(key: dg.AssetKey, verdict: TableVerdict) -> Iterator[dg.AssetCheckResult]:
+def results_of(key: dg.AssetKey, verdict: TableVerdict) -> Iterator[dg.AssetCheckResult]:
     for name, outcome in verdict.outcomes.items():
         if not outcome.fault:
-            yield _result(key, name, outcome.warning, only_warns=bool(outcome.warning))
+            yield check_result(key, name, outcome.warning, only_warns=bool(outcome.warning))
             continue
         metadata: dict[str, Any] = {"failing_rows": outcome.failing_rows}
         if outcome.examples is not None and outcome.examples.height:
             metadata["sample"] = as_table(outcome.examples)
-        yield _result(key, name, outcome.fault, **metadata)
+        yield check_result(key, name, outcome.fault, **metadata)
 
 
 def check_step(
@@ -62,7 +62,7 @@ def check_step(
     run.checks.record(table, night, verdict)
     if verdict.warning:
         run.note_warnings()
-    for result in _results_of(key, verdict):
+    for result in results_of(key, verdict):
         if dg.AssetCheckKey(key, result.check_name or "") in context.selected_asset_check_keys:
             yield result
 
@@ -87,13 +87,11 @@ def model_check_step(
     """Fails the run if a Direct Lake model would break. No notebook waits for it."""
     night = run.night(context.log)
     workspace = run.workspace
-    gaps = list(ModelChecks(workspace.job, run.tables, workspace.on_fabric).gaps(model))
-    fault = summary_of([gap for gap in gaps if gap.is_certain])
-    warning = summary_of([gap for gap in gaps if not gap.is_certain])
+    fault, warning = ModelChecks(workspace.job, run.tables, workspace.on_fabric).verdict(model)
     warnings = {f"{SOURCES_EXIST} of {model.name}": warning} if warning else {}
     run.records.note_check(Task.of_model(model), night, Facts(), fault, warnings)
     key = workspace.specs.key(model.path)
-    yield _result(key, SOURCES_EXIST, fault or warning, only_warns=not fault)
+    yield check_result(key, SOURCES_EXIST, fault or warning, only_warns=not fault)
     if fault:
         raise dg.Failure(fault, allow_retries=False)
 
@@ -152,12 +150,11 @@ class NotebookStep:
         log = self.context.log
         log.info(f"Starting {self.step.name}" + (f" for {night.day}." if night.day else "."))
         try:
-            kind = PipelineAttempt if self.step.is_pipeline else NotebookAttempt
-            report = kind(self.context, self.run, night, self.step).make()
+            report = self._kind_of_attempt()(self.context, self.run, night, self.step).make()
         except INTERRUPTS:
             message = f"{self.step.name} was terminated, and may have written only part of it."
             for table in self._owned:
-                self._log_check(_result(self._specs.key(table), WRITTEN, message), night)
+                self._log_check(check_result(self._specs.key(table), WRITTEN, message), night)
             raise
         for table, shape in report.shapes.items():
             for oddity in shape.oddities:
@@ -174,6 +171,11 @@ class NotebookStep:
             metadata = {**url_metadata(error.links), **detail}
             message = " ".join([str(error), *report.notes])
             raise dg.Failure(message, metadata, allow_retries=report.may_retry)
+
+    def _kind_of_attempt(self) -> type[NotebookAttempt]:
+        if not self.step.is_pipeline:
+            return NotebookAttempt
+        return FabricPipelineAttempt if self.run.workspace.on_fabric else PipelineAttempt
 
     def _materialisations(self, report: NotebookReport, night: Night) -> Iterator[Any]:
         """The notebook writes all its tables, also those that were not selected."""
@@ -216,16 +218,18 @@ class NotebookStep:
         key = self._specs.key(table)
         unwritten = report.unwritten.get(table)
         if report.is_restored:
-            yield _result(key, WRITTEN, f"The table was put back. {report.error}")
+            yield check_result(key, WRITTEN, f"The table was put back. {report.error}")
         elif report.error:
-            yield _result(key, WRITTEN, str(report.error))
+            yield check_result(key, WRITTEN, str(report.error))
         else:
-            yield _result(key, WRITTEN, unwritten.message if unwritten else None, only_warns=True)
+            yield check_result(
+                key, WRITTEN, unwritten.message if unwritten else None, only_warns=True
+            )
         if report.has_ended_itself:
             oddities = report.shapes.get(table, Shape()).oddities
-            yield _result(key, USUAL, " ".join(oddities), only_warns=True)
+            yield check_result(key, USUAL, " ".join(oddities), only_warns=True)
         if table in report.verdicts:
-            yield from _results_of(key, report.verdicts[table])
+            yield from results_of(key, report.verdicts[table])
 
     def _setup_that_is_done(self, night: Night) -> Iterator[Any]:
         """What follows it must run, so its assets are reported as they are."""
@@ -246,21 +250,21 @@ class NotebookStep:
             key = self._specs.key(table)
             if red:
                 fault = describe(task, red)
-                results = [_result(key, WRITTEN, fault, only_warns=not red.has_run)]
+                results = [check_result(key, WRITTEN, fault, only_warns=not red.has_run)]
             else:
                 never = f"{self.step.name} has not been run from here."
                 fault = states[-1].facts.unwritten.get(str(table), "") if states else never
-                results = [_result(key, WRITTEN, fault, only_warns=True)]
+                results = [check_result(key, WRITTEN, fault, only_warns=True)]
 
             shape = Shape()
             if version := self.run.tables.version(table):
                 counts = states[-1].facts.counts.get(str(table), []) if states else []
                 shape = look_at(self.run.tables, table, version, Shape(), counts[:-1])
-            results.append(_result(key, USUAL, " ".join(shape.oddities), only_warns=True))
+            results.append(check_result(key, USUAL, " ".join(shape.oddities), only_warns=True))
             if self.step.restores and table in self.run.checks.rules:
                 verdict = self.run.checks.judge(table, night.day)
                 self.run.checks.record(table, night, verdict)
-                results += _results_of(key, verdict)
+                results += results_of(key, verdict)
             yield from self._if_selected(results, night)
 
     def _if_selected(self, results: Any, night: Night) -> Iterator[dg.AssetCheckResult]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.job import Job
 from fabric_assets.project.manifest import DirectLakeTable, ModelEntry
-from fabric_assets.project.model_gaps import Gap, gaps_in_definition, missing_columns
+from fabric_assets.project.model_gaps import Gap, gaps_in_definition, missing_columns, summary_of
 from fabric_assets.workspace.tables import Tables
 
 
@@ -21,6 +21,13 @@ class ModelChecks:
     job: Job
     tables: Tables
     on_fabric: bool
+
+    def verdict(self, model: ModelEntry) -> tuple[str | None, str | None]:
+        """What is sure to break the model, and what could not be checked."""
+        gaps = list(self.gaps(model))
+        fault = summary_of([gap for gap in gaps if gap.is_certain])
+        warning = summary_of([gap for gap in gaps if not gap.is_certain])
+        return fault, warning
 
     def gaps(self, model: ModelEntry) -> Iterator[Gap]:
         for used in model.direct_lake:

@@ -73,6 +73,18 @@ def look_at(
         return Shape(oddities=[f"It cannot be read to check it. {summary(error)}"])
 
 
+def logged_shape(tables: Tables, table: Place, version: Version, *, with_count: bool) -> Shape:
+    """What a table's log says of one version. It reads no rows."""
+    with suppress(Exception):  # then there is nothing to compare with
+        delta = tables.open(table, version)
+        delta.load_as_version(version.number)
+        columns = {name: str(kind) for name, kind in pl.Schema(delta.schema()).items()}
+        files = logged_files(delta) if with_count else []
+        is_exact = all(file.rows is not None and not file.deletions for file in files)
+        return Shape(columns, sum(file.rows or 0 for file in files) if is_exact else None)
+    return Shape()
+
+
 class NotebookAttempt:
     def __init__(self, context: Context, run: WorkspaceRun, night: Night, step: Step) -> None:
         self._context = context
@@ -93,7 +105,12 @@ class NotebookAttempt:
     def make(self) -> NotebookReport:
         """Raises if it is refused or interrupted, or if nothing can be recorded."""
         self._prepare()
-        earlier_shapes = {table: self._logged_shape(table) for table in self._before}
+        earlier_shapes = {
+            table: logged_shape(
+                self._tables, table, version, with_count=str(table) not in self._facts.counts
+            )
+            for table, version in self._before.items()
+        }
         self._begin()
         report = NotebookReport(self._attempt.id)
         try:
@@ -282,17 +299,6 @@ class NotebookAttempt:
         self._facts.rows[name] = of_the_day if self._step.takes_day else shape.rows
         if table not in report.unwritten:
             self._facts.counts[name] = [*counts, shape.rows][-_COUNTS_KEPT:]
-
-    def _logged_shape(self, table: Place) -> Shape:
-        """What the table's log says of it before the notebook runs."""
-        with suppress(Exception):  # then there is nothing to compare with
-            delta = self._tables.open(table, self._before[table])
-            delta.load_as_version(self._before[table].number)
-            columns = {name: str(kind) for name, kind in pl.Schema(delta.schema()).items()}
-            files = [] if str(table) in self._facts.counts else logged_files(delta)
-            is_exact = all(file.rows is not None and not file.deletions for file in files)
-            return Shape(columns, sum(file.rows or 0 for file in files) if is_exact else None)
-        return Shape()
 
     def _handle_failure(self, report: NotebookReport, seen: SeenWrites) -> None:
         """Restores its tables if that is wanted, and decides whether another try is safe."""

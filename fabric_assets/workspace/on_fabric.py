@@ -68,7 +68,8 @@ class FabricSite(Site):
         }
         for step in steps:
             found += self._stray_writes(step, allowed)
-        notebooks = (self.project.folder.notebook(self.project.item(s.entry.path)) for s in steps)
+        paths = (step.entry.path for step in steps if not step.is_pipeline)
+        notebooks = (self.project.folder.notebook(self.project.item(path)) for path in paths)
         # Each name is looked up once, however many notebooks have it.
         bound = {
             (b.lakehouse, b.environment, b.has_logical_environment): b
@@ -86,7 +87,8 @@ class FabricSite(Site):
         ):
             with _noting(found):
                 self.lakehouse(lakehouse)
-        for child in sorted({name for step in steps for name in step.reading.children}):
+        own_steps = [step for step in steps if not step.is_pipeline]
+        for child in sorted({name for step in own_steps for name in step.reading.children}):
             with _noting(found):
                 self._compare(child)
         return list(dict.fromkeys(found))

@@ -1,5 +1,6 @@
 """One attempt at a pipeline that is one step, on this machine."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -19,10 +20,11 @@ from fabric_assets.pipelines.working import LocalWorker
 from fabric_assets.project.analysis.effects import Effect
 from fabric_assets.project.manifest import PipelineEntry
 from fabric_assets.project.notebooks import NotebookReader
+from fabric_assets.project.outside import CONTROL_FLOW
 from fabric_assets.project.revealed import revealed_file, save_revealed
 from fabric_assets.workspace.changes import changes_since
 from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookReport
-from fabric_assets.workspace.records import Progress
+from fabric_assets.workspace.records import Progress, slowest
 from fabric_assets.workspace.sites import LocalSite
 from fabric_assets.workspace.writes import SeenWrites, unwritten_tables
 
@@ -141,6 +143,11 @@ class PipelineAttempt(NotebookAttempt):
         finally:
             report.notes += dict.fromkeys(worker.warnings)
             self._facts.progress = progress if progress.is_resumable and not self._faults else None
+        seconds: dict[str, float] = defaultdict(float)
+        for run in result.activities:
+            if run.type.lower() not in CONTROL_FLOW:
+                seconds[run.name] += run.seconds
+        self._facts.slowest = slowest(seconds)
         if result.cause:
             raise _failure_of(result)
         self._facts.progress = None

@@ -1,5 +1,6 @@
 """A workspace's attempts, from which the state of each notebook and table is derived."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -23,6 +24,13 @@ from fabric_assets.workspace.tables import Version
 from fabric_assets.workspace.tasks import Task
 
 _THREADS = 8
+_SLOWEST_KEPT = 3
+
+
+def slowest(seconds: Mapping[str, float]) -> dict[str, float]:
+    """The few that took longest, the slowest first."""
+    longest = Counter(seconds).most_common(_SLOWEST_KEPT)
+    return {name: round(taken, 1) for name, taken in longest}
 
 
 class Progress(BaseModel):
@@ -49,6 +57,7 @@ class Facts(BaseModel):
     rows: dict[str, int] = {}  # by table: all of them, or those written for the day
     unwritten: dict[str, str] = {}  # by table: what its check `written` said
     progress: Progress | None = None
+    slowest: dict[str, float] = {}  # of a pipeline: the seconds of its slowest activities
     checked: Version | None = None  # of a check: the version that it judged
 
 
@@ -236,6 +245,19 @@ class WorkspaceRecords(Records):
         nights = self.nights.of_runs(run_ids)
         attempts = self._attempts_since(self.tasks, nights[0]) if nights else []
         return [attempt for attempt in attempts if attempt.run_id in run_ids]
+
+    def last_nights(self, count: int) -> list[tuple[Night, list[TaskAttempt]]]:
+        """The latest nights with their attempts, newest first."""
+        last, _ = self.nights.last_number()
+        with ThreadPoolExecutor(_THREADS) as pool:
+            stored = pool.map(self.nights.get, range(last, max(0, last - count), -1))
+            nights = list(filter(None, stored))
+        tasks = {task.key: task for night in nights for task in night.planned}.values()
+        attempts = self._attempts_since(tasks, nights[-1]) if nights else []
+        return [
+            (night, [TaskAttempt(one) for one in attempts if one.run_id == night.run_id])
+            for night in nights
+        ]
 
     def running_attempts(self) -> list[Attempt]:
         night = self.nights.open()

@@ -61,7 +61,7 @@ def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) ->
             tasks += (Task.of_model(m) for m in job.checked_models if step in job.steps_before(m))
         return any(map(has_failed, tasks))
 
-    steps = [step for step in job.steps if day or not step.has_days]
+    steps = [step for step in job.started_steps if day or not step.has_days]
     needed = {step for step in steps if is_unfinished(Task.of_step(step))}
     remainder = Remainder()
     chosen: set[Step] = set()
@@ -87,7 +87,7 @@ def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) ->
     ]
     remainder.models = [
         model
-        for model in job.checked_models
+        for model in workspace.checked_models
         if is_unfinished(Task.of_model(model)) or not chosen.isdisjoint(job.steps_before(model))
     ]
     # An item has no attempts. It is run again if a notebook that follows it only waited.

@@ -212,7 +212,7 @@ class WorkspaceRun:
         assets, specs = planned_assets(self.instance, self.dagster_run), self.workspace.specs
         return [
             step
-            for step in self.workspace.job.steps
+            for step in self.workspace.job.started_steps
             if any(spec.key in assets for spec in specs.all_of(step))
             and not (step.is_setup and self.records.has_ever_succeeded(Task.of_step(step)))
         ]
@@ -230,7 +230,7 @@ class WorkspaceRun:
         ]
         tasks += (
             Task.of_model(model)
-            for model in workspace.job.checked_models
+            for model in workspace.checked_models
             if dg.AssetCheckKey(workspace.specs.key(model.path), SOURCES_EXIST) in planned
         )
         return [task for task in tasks if self.request.day or not task.takes_day]

@@ -84,23 +84,36 @@ class Specs:
             SOURCES_EXIST,
             asset=self.key(model.path),
             description=_PROMISES[SOURCES_EXIST],
-            additional_deps=[key for step in steps for key in self.keys_of(step)],
+            additional_deps=self._ends_of(steps),
         )
+
+    def _ends_of(self, steps: Iterable[Step]) -> list[dg.AssetKey]:
+        """The assets that are sure to be materialised when these steps succeed."""
+        ends = ([self.key(step)] if step.is_watched else self.keys_of(step) for step in steps)
+        return [key for keys in ends for key in keys]
 
     def checks(self, table: Place, rules: TableRules, *, is_apart: bool) -> list[dg.AssetCheckSpec]:
         """In a step of their own, they wait for the other tables that they look at, if they can."""
-        specs = [self.check(table, SCHEMA)] if rules.schema is not None else []
-        owner = self._job.owners.get(table)
-        readers = [step for step in self._job.steps if table in step.reading.tables("read")]
-        later = reachable([owner] if owner else readers, self._job.followers.__getitem__)
+        job = self._job
+        owner = job.owners.get(table)
+        readers = [step for step in job.steps if table in step.reading.tables("read")]
+        later = reachable([owner] if owner else readers, job.followers.__getitem__)
+        # A pipeline may fill a table that its code does not show, and that no step reads.
+        pipelines = [step for step in job.steps if step.is_pipeline and not (owner or readers)]
+        first = self._ends_of(
+            job.watched_steps if not job.started_steps and not owner else pipelines
+        )
+
+        specs = [self.check(table, SCHEMA, after=first)] if rules.schema is not None else []
         for rule in rules.rules:
-            others = [t for t in rule.other_tables if t in self._job.owners and is_apart]
-            earlier = [t for t in others if self._job.owners[t] not in later]
-            specs.append(self.check(table, rule.name, as_code(rule.title), earlier))
+            others = [t for t in rule.other_tables if t in job.owners and is_apart]
+            earlier = [t for t in others if job.owners[t] not in later and job.started_steps]
+            after = [*first, *map(self.key, earlier)]
+            specs.append(self.check(table, rule.name, as_code(rule.title), after))
         return specs
 
     def check(
-        self, table: Place, name: str, about: str = "", after: Iterable[Place] = ()
+        self, table: Place, name: str, about: str = "", after: Iterable[dg.AssetKey] = ()
     ) -> dg.AssetCheckSpec:
         made = self.made.get(table)
         with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
@@ -108,7 +121,7 @@ class Specs:
                 name,
                 asset=self.key(table),
                 description=about or _PROMISES[name],
-                additional_deps=list(map(self.key, after)),
+                additional_deps=list(dict.fromkeys(after)),
                 blocking=name != USUAL,
                 partitions_def=made.partitions_def if made else None,
             )

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import unquote
 
@@ -122,6 +122,7 @@ def changed_rows(commits: Iterable[Commit]) -> dict[str, int]:
 @dataclass(frozen=True)
 class Tables:
     open_lakehouse: Callable[[str], Lakehouse]
+    as_of: datetime | None = None  # to see the tables as they were then
 
     def _log(self, table: Place) -> tuple[str, list[File]]:
         """The table's folder and its commits, of which there are none if there is no such table."""
@@ -136,11 +137,22 @@ class Tables:
     def version(self, table: Place, at: datetime | None = None) -> Version | None:
         """The table's newest version, or the one that it had `at` that time."""
         folder, commits = self._log(table)
-        commits = [commit for commit in commits if at is None or commit.modified < at]
+        moment = at or self.as_of
+        while moment and commits and self._time_of(table, folder, commits[-1], moment) >= moment:
+            commits.pop()
         if not commits:
             return None
         last = commits[-1]
         return Version(folder=folder, number=int(last.name[:20]), written=last.modified.timestamp())
+
+    def _time_of(self, table: Place, folder: str, commit: File, near: datetime) -> datetime:
+        """OneLake gives a file's time in whole seconds, so a close one is read from the commit."""
+        if commit.modified.microsecond or abs(commit.modified - near) > timedelta(seconds=1):
+            return commit.modified
+        number = int(commit.name[:20])
+        actions = read_commit(self.open_lakehouse(table.lakehouse), folder, number)
+        milliseconds = Commit(number, actions or []).info.get("timestamp")
+        return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else commit.modified
 
     def versions(self, tables: Iterable[Place]) -> Versions:
         """Of those that exist."""
@@ -153,7 +165,10 @@ class Tables:
         return wanted in ((file.name, file.modified.timestamp()) for file in files)
 
     def open(self, table: Place, version: Version) -> DeltaTable:
-        return Catalog(self.open_lakehouse(table.lakehouse)).open(version.folder)
+        delta = Catalog(self.open_lakehouse(table.lakehouse)).open(version.folder)
+        if self.as_of and delta.version() != version.number:
+            delta.load_as_version(version.number)
+        return delta
 
     def scan(self, table: Place, version: Version, without: Iterable[str] = ()) -> pl.LazyFrame:
         """The table's rows, but for those in the files `without`."""

@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import dagster as dg
+
 from fabric_assets.checks.rules import TableRules, load_rules
 from fabric_assets.config import Alerting, Timing
+from fabric_assets.engines.fabric.resource import FabricSparkResource
 from fabric_assets.lakehouse.days import NO_DAY, name_days
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.job import Job
+from fabric_assets.project.manifest import ModelEntry
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import Dataset, partitions_of
 from fabric_assets.workspace.sites import LocalSite, Site
@@ -17,7 +21,10 @@ from fabric_assets.workspace.specs import Specs, Translate, plain
 from fabric_assets.workspace.tasks import Task
 
 if TYPE_CHECKING:
+    from fabric_assets.engines.fabric.workspace import Workspace as FabricWorkspace
     from fabric_assets.workspace.records import WorkspaceRecords
+
+WORKSPACE_KEY = "fabric-assets/workspace"  # in an asset's metadata
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,17 @@ class Workspace:
         tables = [
             t for t in self.rules_of_a_run if not (t in job.owners and job.owners[t].restores)
         ]
+        tables = [table for table in tables if not job.is_only_watched(table)]
         return [table for table in tables if table in job.owners or not job.whole]
+
+    @cached_property
+    def checked_models(self) -> list[ModelEntry]:
+        """The semantic models that a run of ours checks. The others follow a watched pipeline."""
+        return [
+            model
+            for model in self.job.checked_models
+            if not all(step.is_watched for step in self.job.steps_before(model))
+        ]
 
     @cached_property
     def specs(self) -> Specs:
@@ -103,16 +120,17 @@ class Workspace:
         tasks = [
             Task.of_check(job, table) for table in self.rules_of_a_run if table not in job.owners
         ]
-        for step in job.steps:
+        for step in job.started_steps:
             tasks.append(Task.of_step(step))
             tasks += (Task.of_check(job, t) for t in job.owned_by(step) if t in self.rules)
-        return [*tasks, *map(Task.of_model, job.checked_models)]
+        return [*tasks, *map(Task.of_model, self.checked_models)]
 
     @cached_property
     def dataset(self) -> WorkspaceDataset:
         used = {*self.job.inputs, *self.rules, *(item.path for item in self.job.run_first)}
         outside = [spec for asset, spec in self.specs.outside.items() if asset in used]
-        specs = [*self.specs.made.values(), *outside]
+        started = [spec for step in self.job.started_steps for spec in self.specs.all_of(step)]
+        specs = [*started, *outside]
         return WorkspaceDataset(
             name=self.name,
             assets={spec.key.to_user_string(): spec.key for spec in specs},
@@ -125,15 +143,41 @@ class Workspace:
             is_scheduled=bool(self.job.project.config.cron),
         )
 
+    def specs_of(self, step: Step) -> list[dg.AssetSpec]:
+        """A step's assets. The very first carries the workspace, for the command line to find."""
+        specs = self.specs.all_of(step)
+        if step is self.job.steps[0]:
+            specs[0] = specs[0].merge_attributes(metadata={WORKSPACE_KEY: self})
+        return specs
+
     def objections(self, steps: list[Step]) -> list[str]:
         """Why a run of these steps must not start."""
+        objections = self.site.objections(steps) + self._other_versions(steps)
         endangered = self.job.endangered if any(step.is_pipeline for step in steps) else []
-        return self.site.objections(steps) + [
-            f"{activity} would delete {place}, which a skipped Copy does not fill again. Name it "
-            "in `local.skip` too."
-            for activity, place in endangered
-            if any(self.site.lakehouse(place.lakehouse).walk(place.path))
-        ]
+        for activity, place in endangered:
+            if any(self.site.lakehouse(place.lakehouse).walk(place.path)):
+                objections.append(
+                    f"{activity} would delete {place}, which a skipped Copy does not fill again. "
+                    "Name it in `local.skip` too."
+                )
+        return objections
+
+    def _other_versions(self, steps: list[Step]) -> list[str]:
+        """On Fabric the workspace's own pipeline runs, so it must be the folder's version."""
+        pipelines = [step for step in steps if step.is_pipeline]
+        if not (pipelines and self.on_fabric):
+            return []
+        from fabric_assets.workspace.same_version import version_objections
+
+        fabric = self.fabric
+        project = self.job.project
+        return [line for step in pipelines for line in version_objections(fabric, project, step)]
+
+    @property
+    def fabric(self) -> "FabricWorkspace":
+        """The signed-in workspace, of one that is on Fabric."""
+        assert isinstance(self.site.spark, FabricSparkResource)
+        return self.site.spark.connect().workspace
 
     def open_records(self) -> "WorkspaceRecords":
         from fabric_assets.workspace.records import WorkspaceRecords

@@ -56,6 +56,7 @@ CAPACITY_WAITS = (30, 60, 120, 240, 480)
 _LINGER_SECONDS = 120  # a job that runs on for longer after its result is worth a warning
 SESSION_PREFIX = "fabric-assets-"
 _MAX_LOST_SUBMITS = 3
+_GUARDED = (Notebook, WorkspaceItem)  # programs that tell whether they may be run again
 
 
 class UnidentifiedJob(FabricAssetsError):
@@ -76,6 +77,7 @@ class FabricJob:
     _deployed: Notebook | None = None
     _execution_data: Mapping[str, Any] = field(default_factory=dict)  # as sent
     _is_done: Callable[[], bool] | None = None
+    _on_poll: Callable[[str, bool], None] | None = None
     _progress: JobProgress | None = None  # of the job that is being followed
 
     @property
@@ -107,12 +109,12 @@ class FabricJob:
                 try:
                     return self._conclude(self._follow(0))
                 except (JobFailed, NotebookError, JobCancelled, CapacityFull) as error:
-                    may_have_written = isinstance(program, Notebook) and program.appends
+                    may_have_written = isinstance(program, _GUARDED) and program.appends
                     if may_have_written and not isinstance(error, CapacityFull):
                         raise
                     self.log.warning(f"{error} Starting a new job.")
             self._forget_job()
-            if isinstance(program, Notebook) and not program.may_start:
+            if isinstance(program, _GUARDED) and not program.may_start:
                 raise SettingsError(MAY_HAVE_APPENDED)
             return self._run_anew(body, program)
         except INTERRUPTS:
@@ -143,6 +145,7 @@ class FabricJob:
     ) -> dict[str, Any]:
         workspace, entry = self.workspace, self.entry
         if isinstance(program, WorkspaceItem):
+            self._on_poll = program.on_poll
             entry.kind = KIND_BY_TYPE[program.type]
             entry.item_id = workspace.item_id(program.type, program.name)
             return submission.item_body(self.runnable, program, parameters)
@@ -260,6 +263,8 @@ class FabricJob:
                 if job.status != status:
                     status = job.status
                     self.log.info(f"Fabric job {job_id} is {status}.")
+                if self._on_poll and status != "NotStarted":
+                    self._on_poll(job_id, job.has_ended)
                 if job.has_ended:
                     return job
                 if status == "InProgress":

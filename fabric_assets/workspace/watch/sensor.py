@@ -31,7 +31,7 @@ _OUTAGE_WORTH_AN_ALERT = timedelta(minutes=30)  # if its cause may pass
 
 
 class WatchCursor(BaseModel):
-    """What the sensor remembers. Without it, run keys still keep a run from being recorded twice."""
+    """What the sensor remembers. If it is lost, run keys still have each run recorded once."""
 
     requested: list[str] | None = None  # the ids of runs on Fabric. None before the first look
     unjudged: list[str] = []  # those of them whose recording has not yet ended, oldest first

@@ -15,6 +15,7 @@ from fabric_assets_tests.support.standin.client import SECRET, FastClock, StandI
 from fabric_assets_tests.support.standin.jobs import NO_STATE, Job, mangled
 from fabric_assets_tests.support.standin.notebooks import as_ipynb, code_cells, compute_type
 from fabric_assets_tests.support.standin.onelake import OneLake
+from fabric_assets_tests.support.standin.pipelines import PipelineRoutes
 from fabric_assets_tests.support.standin.server import serve, stop
 
 W = "/workspaces/([^/]+)"
@@ -29,6 +30,8 @@ ROUTES = {
     "delete": f"DELETE {W}/notebooks/([^/]+)",
     "folders": f"GET {W}/folders",
     "pipeline": f"POST {W}/dataPipelines/([^/]+)/getDefinition",
+    "activities": f"POST {W}/datapipelines/pipelineruns/([^/]+)/queryactivityruns",
+    "git": f"GET {W}/git/status",
     "dataflow_parameters": f"GET {W}/dataflows/([^/]+)/parameters",
     "refresh": f"POST {W}/sqlEndpoints/([^/]+)/refreshMetadata",
     "operation": "GET /operations/([^/]+)(/result)?",
@@ -61,8 +64,9 @@ def error(status, code, message="As a test asked.", headers=()):
     return status, {"errorCode": code, "message": message}, dict(headers)
 
 
-class Fabric:
+class Fabric(PipelineRoutes):
     def __init__(self, pool, spec):
+        super().__init__()
         self.pool, self.spec, self.workspace_id = pool, spec, pool.workspace_id
         self.items, self.sources, self.operations = [], {}, {}
         self.jobs, self.next_jobs, self.faults = [], [], defaultdict(list)
@@ -148,6 +152,8 @@ class Fabric:
             reply = error(411, "LengthRequired")
         elif not found or (path.startswith("/workspaces/") and found[1] != self.workspace_id):
             reply = error(404, "WorkspaceNotFound")
+        elif self.is_viewer and request.method != "GET" and name != "activities":
+            reply = error(403, "InsufficientPrivileges")
         elif self.paused and name not in ("workspaces", "workspace", "items"):
             reply = error(404, "CapacityNotActive")
         elif not fault or fault.takes_effect:
@@ -156,8 +162,9 @@ class Fabric:
         if fault:
             reply = error(fault.status or 500, fault.code, headers=fault.headers)
         status, content, headers = reply
-        # The log route is in Microsoft's docs, not in the spec.
-        if self.spec and name != "log" and not (fault and fault.body is not None):
+        # These two routes are in Microsoft's docs, not in the spec.
+        is_in_spec = name not in ("log", "activities")
+        if self.spec and is_in_spec and not (fault and fault.body is not None):
             found = self.spec.check(request.method, path, request.query, body, status, content)
             self.violations += [f"{name}: {violation}" for violation in found]
         if fault and fault.body is not None:
@@ -236,7 +243,8 @@ class Fabric:
     def _pipeline(self, query, body, item_id):
         if self.declared.get(item_id) is None:
             return error(403, "InsufficientPrivileges")
-        return self._later(items.pipeline_definition(self.declared[item_id]))
+        content = self.pipeline_contents.get(item_id)
+        return self._later(items.pipeline_definition(self.declared[item_id], content))
 
     def _dataflow_parameters(self, query, body, item_id):
         if self.declared.get(item_id) is None:

@@ -34,8 +34,9 @@ def do_work(work, parameters):
     return {}
 
 
-def pipeline_definition(names):
-    content = {"properties": {"parameters": {name: {"type": "string"} for name in names}}}
+def pipeline_definition(names, content=None):
+    parameters = {name: {"type": "string"} for name in names}
+    content = content or {"properties": {"parameters": parameters}}
     payload = base64.b64encode(json.dumps(content).encode()).decode()
     part = {"path": "pipeline-content.json", "payload": payload, "payloadType": "InlineBase64"}
     return {"definition": {"parts": [part]}}

@@ -44,6 +44,8 @@ class Job:
     stopping_seconds: float = 0  # on the fast clock, between the end of its work and Completed
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     invoke_type: str = "Manual"
+    finished: datetime | None = None
+    activities: list = field(default_factory=list)  # of a pipeline, as its query gives them
 
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     livy_id: str = field(default_factory=lambda: str(uuid.uuid4()))
@@ -113,7 +115,7 @@ class Job:
             "invokeType": self.invoke_type,
             "status": self.status,
             "startTimeUtc": f"{self.started:%Y-%m-%dT%H:%M:%S.%f}4",
-            "endTimeUtc": None,
+            "endTimeUtc": self.finished and f"{self.finished:%Y-%m-%dT%H:%M:%S.%f}4",
             "failureReason": self.failure if self.ended else None,
         }
 

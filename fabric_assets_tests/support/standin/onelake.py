@@ -25,11 +25,14 @@ class OneLake:
         self.ignores_conditions = False  # create-if-absent overwrites
         self.failing_deletes = 0  # this many give 503
         self.paused = False
+        self.changes = []  # each request that would change something
         self._lock = threading.Lock()
 
     def respond(self, request):
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         self.tokens.add(token)
+        if request.method not in ("GET", "HEAD"):
+            self.changes.append(f"{request.method} {request.path}")
         if self.forbidden or not self._accepts(token, "storage"):
             return 403 if self.forbidden else 401, {}, b""
         if self.paused:
