@@ -41,12 +41,12 @@ class ModelChecks:
 
     def _gaps_in_table(self, model: ModelEntry, used: DirectLakeTable) -> Iterator[Gap]:
         table = used.place if self.on_fabric else self._past_shortcuts(used.place)
-        version = self.tables.version(table)
-        if version is None:
-            yield Gap(model.name, used.place, is_certain=self.on_fabric or self._is_due(table))
-            return
-        fields = self.tables.open(table, version).schema().fields
-        yield from missing_columns(model, used, [field.name for field in fields])
+        columns = self._columns_of(table)
+        if columns is None:
+            is_certain = self.on_fabric or self._is_due(table, used)
+            yield Gap(model.name, used.place, is_certain=is_certain)
+        else:
+            yield from missing_columns(model, used, columns)
 
     def _past_shortcuts(self, table: Place) -> Place:
         manifest = self.job.manifest
@@ -58,21 +58,30 @@ class ModelChecks:
             chain.append(targets[0])
         return chain[-1]
 
-    def _is_due(self, table: Place) -> bool:
-        """Whether a table that a local run has left missing would be missing on Fabric too.
+    def _is_due(self, table: Place, used: DirectLakeTable) -> bool:
+        """Whether a table that a local run has left missing is known to be a fault.
 
-        It would not if something that did not run here fills it, or may do so.
+        One that the job does not write may well be on Fabric, where someone made it by hand.
+        But if nothing fills it, and the job writes its columns to another table, it was renamed.
         """
-        job, manifest = self.job, self.job.manifest
+        job = self.job
         if table in job.owners:
             return True
-        if job.whole or table in manifest.lineage.into or manifest.table_at[table].kind != "table":
+        if table in job.manifest.lineage.into or job.manifest.table_at[table].kind != "table":
             return False
-        outside_the_job = (manifest.notebook_at.get(item.path) for item in job.not_run)
-        may_be_filled = bool(manifest.unresolved) and any(
-            item.type != "Notebook" for item in job.not_run
-        )
-        may_be_filled |= any(notebook and notebook.unresolved for notebook in outside_the_job)
-        may_be_filled |= any(not e.place for step in job.steps for e in step.skipped.effects)
-        may_be_filled |= any(step.skipped.problems for step in job.steps)
-        return table.lakehouse in job.stores_reached and not may_be_filled
+        in_models = {
+            one
+            for model in job.manifest.models
+            if used in model.direct_lake
+            for one in model.tables
+        }
+        wanted = {column.lower() for column in used.columns}
+        others = (self._columns_of(other) or () for other in job.owners.keys() - in_models)
+        return bool(wanted) and any(wanted <= set(map(str.lower, columns)) for columns in others)
+
+    def _columns_of(self, table: Place) -> list[str] | None:
+        """None if there is no such table."""
+        version = self.tables.version(table)
+        if version is None:
+            return None
+        return [field.name for field in self.tables.open(table, version).schema().fields]

@@ -50,7 +50,7 @@ def test_a_renamed_column_fails_the_run_until_the_model_follows(team):
 
     team.workspace.model("Sales", gold=["m"])
     assert team.command("run", "--resume").code == 0
-    assert "failed" not in team.command("status").said
+    assert NO_COLUMN not in team.command("status").said
 
 
 def test_resume_runs_the_notebook_that_was_mended(team):
@@ -76,6 +76,13 @@ def test_a_table_that_is_filled_outside_the_job_only_warns_here(team):
     result = team.run()
     assert result.success
     assert "not on this machine" in result.failed["Sales", "sources_exist"].description
+
+
+def test_a_table_that_someone_made_by_hand_on_fabric_only_warns_here(team):
+    team.workspace.model("Sales", gold=["n"], calendar=["date"])
+    result = team.run()
+    assert result.success
+    assert "bronze.calendar" in result.failed["Sales", "sources_exist"].description
 
 
 def test_a_table_whose_name_only_the_run_tells_is_checked_on_the_first_run(team):
