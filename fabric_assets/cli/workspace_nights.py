@@ -1,7 +1,7 @@
 """The last nights in `status FOLDER`: outcome, duration, the slowest steps and their cost."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import dagster as dg
@@ -28,14 +28,16 @@ class _Row:
     core_seconds: float | None = None
 
 
-def show_nights(records: WorkspaceRecords) -> None:
-    """Those of the job's own runs."""
+def show_nights(records: WorkspaceRecords, *, on_fabric: bool) -> None:
+    """Those of the job's own runs. Only Fabric's core-seconds say anything of cost."""
     open_night = records.nights.open()
     rows = [
         _row_of_night(night, attempts, is_under_way=night == open_night)
         for night, attempts in records.last_nights(_NIGHTS_SHOWN)
         if attempts
     ]
+    if not on_fabric:
+        rows = [replace(row, core_seconds=None) for row in rows]
     if rows:
         _show("The last nights", rows)
 

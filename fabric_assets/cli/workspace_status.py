@@ -79,7 +79,7 @@ def show_status(workspace: Workspace) -> None:
     if workspace.job.started_steps or not workspace.job.watched_steps:
         records = _settled_records(workspace)
         _show_states(workspace, records)
-        show_nights(records)
+        show_nights(records, on_fabric=workspace.on_fabric)
     for step in workspace.job.watched_steps:
         show_watched_nights(workspace, step)
 

@@ -229,7 +229,13 @@ class Job:
 
     @property
     def warnings(self) -> list[str]:
-        return self.cautions + list(self._scheduled_twice())
+        unscheduled = [
+            f"A missed run of {name} cannot be noticed, as the folder has no schedule in force for "
+            "it. Say when it is due, with `cron`."
+            for name, own in (self.project.config.pipelines or {}).items()
+            if own.watch and name not in self.manifest.scheduled and not self.project.config.cron
+        ]
+        return [*self.cautions, *self._scheduled_twice(), *unscheduled]
 
     def _scheduled_twice(self) -> Iterator[str]:
         """About each item that Fabric runs by itself, while `cron` runs some or all of its work."""

@@ -106,12 +106,23 @@ def _difference_of(workspace: Workspace, project: Project, item: Item) -> str | 
     our_names |= {id_.lower(): name for id_, name in project.config.items.items()}
     listed = workspace.transport.pages(f"{workspace.path}/items")
     their_names = {one["id"].lower(): one["displayName"] for one in listed}
-    own = read_json(item.path / "pipeline-content.json")["properties"]
-    deployed = pipeline_content(workspace, item.name)["properties"]
+    own = read_json(item.path / "pipeline-content.json")
+    place = first_difference(own, pipeline_content(workspace, item.name), our_names, their_names)
+    return place and f"at {place}"
+
+
+def first_difference(
+    ours: Mapping[str, Any],
+    theirs: Mapping[str, Any],
+    our_names: Mapping[str, str],
+    their_names: Mapping[str, str],
+) -> str | None:
+    """Where two versions of `pipeline-content.json` differ. The names are the items', by id."""
     comparison = _Comparison(our_names, their_names)
     for part in _COMPARED:
-        for place in comparison.differences(own.get(part), deployed.get(part), part):
-            return f"at {place}"
+        own = ours["properties"].get(part)
+        for place in comparison.differences(own, theirs["properties"].get(part), part):
+            return place
     return None
 
 

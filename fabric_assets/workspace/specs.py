@@ -96,7 +96,11 @@ class Specs:
         """In a step of their own, they wait for the other tables that they look at, if they can."""
         job = self._job
         owner = job.owners.get(table)
-        readers = [step for step in job.steps if table in step.reading.tables("read")]
+        readers = [
+            step
+            for step in job.steps
+            if table in (*step.reading.tables("read"), *step.skipped.tables("read"))
+        ]
         later = reachable([owner] if owner else readers, job.followers.__getitem__)
         # A pipeline may fill a table that its code does not show, and that no step reads.
         pipelines = [step for step in job.steps if step.is_pipeline and not (owner or readers)]
@@ -115,6 +119,7 @@ class Specs:
     def check(
         self, table: Place, name: str, about: str = "", after: Iterable[dg.AssetKey] = ()
     ) -> dg.AssetCheckSpec:
+        """It blocks the table's readers, unless it is of an input and they are only watched."""
         made = self.made.get(table)
         with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
             return dg.AssetCheckSpec(
@@ -122,7 +127,7 @@ class Specs:
                 asset=self.key(table),
                 description=about or _PROMISES[name],
                 additional_deps=list(dict.fromkeys(after)),
-                blocking=name != USUAL,
+                blocking=name != USUAL and (made is not None or bool(self._job.started_steps)),
                 partitions_def=made.partitions_def if made else None,
             )
 

@@ -126,7 +126,7 @@ def test_the_workspace_pages_examples_load(shop, in_checkout):
     names = ("workspace", "workspace-on-fabric", "local-onelake", "pipelines", "lineage")
     pages = [f"docs/{name}.md" for name in names]
     shown = [yaml.safe_load(block) for page in pages for block in blocks(page, "yaml")]
-    assert len(list(map(WorkspaceConfig.model_validate, shown))) == 6
+    assert len(list(map(WorkspaceConfig.model_validate, shown))) == 8
 
 
 def test_the_example_of_a_notebooks_test_passes(spark, onelake, tmp_path):

@@ -139,7 +139,10 @@ class Team:
 
     def statuses(self):
         """What `status` says of each notebook whose name is one word."""
-        rows = (line.split() for line in self.command("status").said.splitlines()[1:])
+        rows = (
+            line.split()
+            for line in self.command("status").said.partition("The last nights")[0].splitlines()[1:]
+        )
         known = ("succeeded", "failed", "waiting", "cancelled", "never")
         statuses = {}
         for name, status, *_ in (row for row in rows if len(row) > 1):

@@ -43,6 +43,7 @@ class Recording:
         self._workspace = workspace
         self._step = step
         self._owned = workspace.job.owned_by(step)
+        self._faults: list[str] = []  # of the user's checks
         runs = runs_of(workspace.fabric, step.name)
         self._run = _chosen(runs, context.run.tags.get(RUN_TAG), step.name)
         assert self._run.end
@@ -71,7 +72,8 @@ class Recording:
             else:
                 yield from self._materialisation(subject, metadata, self._run.id)
         yield from _selected(self._context, results)
-        _raise_if_failed(results)
+        if self._faults:
+            raise dg.Failure(" ".join(self._faults), allow_retries=False)
 
     def _metadata_of_run(self, activities: list[FabricActivity]) -> dict[str, Any]:
         metadata: dict[str, Any] = {
@@ -129,6 +131,7 @@ class Recording:
                 check_result(key, name, fault, only_warns=True) for name in (WRITTEN, USUAL)
             )
             results += (check_result(key, name, fault) for name in (rules.names if rules else ()))
+            self._faults += [fault] if rules else []
             return
 
         shape = self._shape_of(table, before, after) if after else Shape()
@@ -143,7 +146,9 @@ class Recording:
         results.append(check_result(key, WRITTEN, unchanged, only_warns=True))
         results.append(check_result(key, USUAL, " ".join(shape.oddities), only_warns=True))
         if rules:
-            results += results_of(key, self._checks.judge(table, ""))
+            verdict = self._checks.judge(table, "")
+            results += results_of(key, verdict)
+            self._faults += filter(None, [verdict.fault])
 
     def _shape_of(self, table: Place, before: Version | None, after: Version) -> Shape:
         key = self._workspace.specs.key(table)
@@ -192,16 +197,6 @@ def _selected(
         key = dg.AssetCheckKey(result.asset_key, result.check_name or "")
         if key in context.selected_asset_check_keys:
             yield result
-
-
-def _raise_if_failed(results: Iterable[dg.AssetCheckResult]) -> None:
-    faults = (
-        result.description or ""
-        for result in results
-        if not result.passed and result.severity == dg.AssetCheckSeverity.ERROR
-    )
-    if message := " ".join(dict.fromkeys(faults)):
-        raise dg.Failure(message, allow_retries=False)
 
 
 def check_outside_table(
