@@ -128,6 +128,7 @@ class Job:
         """The Direct Lake models on a lakehouse or Warehouse that the job writes, or may write."""
         effects = (effect for step in self.steps for effect in step.reading.effects)
         may_write_anywhere = any(e.kind != "read" and not e.place for e in effects)
+        may_write_anywhere |= any(step.reading.problems for step in self.steps)
 
         def is_concerned(model: ModelEntry) -> bool:
             tables = [used.place for used in model.direct_lake]

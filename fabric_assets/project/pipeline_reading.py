@@ -324,7 +324,9 @@ class PipelineReading:
         self.flows += flows_of(reading)
         self.unresolved += unresolved_in(reading, "", NotebookConfig())
         seen = self._items.as_a_run_sees_it(reading)
-        if runs:  # a run sees for itself what the activity does
+        if self._on_fabric:
+            self._readings.append(seen)
+        elif runs:  # a local run sees for itself what the activity does
             self._readings.append(replace(seen, problems=()))
         else:
             self._skipped_readings.append(seen)
