@@ -18,6 +18,7 @@ from fabric_assets.sales.job.aggregation import aggregate, break_down, scan, wri
 from fabric_assets.sales.job.cluster import Cluster
 from fabric_assets.sales.job.contract import Request, Result
 from fabric_assets.sales.job.judging import files, verdicts
+from fabric_assets.sales.job.judging.notes import set_notes_aside
 from fabric_assets.sales.job.names import positions
 from fabric_assets.sales.job.reading import Reading
 
@@ -100,7 +101,7 @@ def _load(cluster: Cluster, request: Request, result: Result, locate: Locate, wo
     (reading := Reading(cluster, request, locate, raw, work)).read()
 
     print(f"Judging {sum(tally.lines for tally in reading.found.tallies):,} lines.", flush=True)
-    notes = files.set_notes_aside(reading)
+    notes = set_notes_aside(reading)
     files.refuse_fatal(reading)
     result.days, result.problem = verdicts.judge_days(reading)
     result.files, result.rows_by_date = files.reports(reading), files.rows_by_date(reading)

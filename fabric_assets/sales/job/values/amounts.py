@@ -13,6 +13,7 @@ from fabric_assets.sales.job.values.currencies import CURRENCY_CODES
 from fabric_assets.sales.job.values.text import NO_TEXT, TYPED, Array, bytes_of, from_bytes
 
 MONEY, FACTOR = pa.decimal128(18, 6), pa.decimal128(24, 12)
+CENT = 10_000  # in millionths
 _WHOLE_DIGITS = 12
 _EXACT = Context(40, ROUND_HALF_UP)
 _TO_SHAPE = bytes.maketrans(b"12345678", b"99999999")
