@@ -4,7 +4,6 @@ A row has raw_sales' own columns, the file's other columns as `text_<name>`, and
 reaches no published file.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import groupby
@@ -18,230 +17,314 @@ from fabric_assets.sales.job.contract import Request, Rules
 from fabric_assets.sales.job.formats import layout as columns
 from fabric_assets.sales.job.formats.layout import Layout, is_derived
 from fabric_assets.sales.job.formats.source import RECORD, Source, Sources, Task
-from fabric_assets.sales.job.names import names_a_product, positions
-from fabric_assets.sales.job.values import amounts, currencies, text
+from fabric_assets.sales.job.names import positions
+from fabric_assets.sales.job.row_currencies import currency_columns
+from fabric_assets.sales.job.values import amounts, text
 from fabric_assets.sales.job.values.dates import INSTANT, read_dates
 from fabric_assets.sales.job.values.text import Array, first_of, flags, flat, literal, trimmed
 
 TEXT = "text_"
 OURS = {
-    **{"order_date": pa.date32(), "amount": amounts.MONEY, "order_id": pa.string()},
-    **{"sale_time": INSTANT, "sale_units": amounts.MONEY, "sale_currency": pa.string()},
+    "order_date": pa.date32(),
+    "amount": amounts.MONEY,
+    "order_id": pa.string(),
+    "sale_time": INSTANT,
+    "sale_units": amounts.MONEY,
+    "sale_currency": pa.string(),
 }
-# The file's name and day are filled in only where a setting needs them.
-ORIGIN = {**RECORD, "_source": pa.int32(), "_file": pa.string(), "_file_day": pa.string()}
+ORIGIN = {
+    **RECORD,
+    "_source": pa.int32(),
+    # These two are filled in only where a setting needs them.
+    "_file": pa.string(),
+    "_file_day": pa.string(),
+}
 WORKING = {
     **ORIGIN,
     # As written. With a quantity and a price, the amount has a first and a second factor.
-    **dict.fromkeys(("_date", "_first", "_second", "_currency", "_currency_columns"), pa.string()),
-    **dict.fromkeys(("_first_factor", "_second_factor"), amounts.FACTOR),
+    "_date": pa.string(),
+    "_first": pa.string(),
+    "_second": pa.string(),
+    "_currency": pa.string(),
+    "_currency_columns": pa.string(),
+    "_first_factor": amounts.FACTOR,
+    "_second_factor": amounts.FACTOR,
     "_late_fault": pa.string(),  # one that SALES_FILTER may leave out
-    **dict.fromkeys(("_date_is_blank", "_amount_is_blank", "_passes"), pa.bool_()),
+    "_date_is_blank": pa.bool_(),
+    "_amount_is_blank": pa.bool_(),
+    "_passes": pa.bool_(),  # SALES_FILTER
     "_is_early": pa.bool_(),  # sold in the small hours
     "_filter_is_void": pa.bool_(),  # it tests a damaged value, which to it is null as a blank is
     "_tested": pa.string(),  # the value of the first text column that it names
     "_tested_column": pa.string(),  # the first of them that is blank, or else that one
 }
-_ROUNDED_ID = r"(^|\|)[0-9]([.,][0-9]+)?[eE]\+[0-9]+($|\|)"
+
+_ROUNDED_ID = r"(^|\|)[0-9]([.,][0-9]+)?[eE]\+[0-9]+($|\|)"  # such as 7E+17
+_NO_ID = ["n/a", "-", "--", "null"]
+# A heading may hold digits, but does not start with one, or with a month's name and two numbers.
+_DAMAGED_DATE = r"^\W*[0-9#]|^\pL{3,9}\W+[0-9]+\W+[0-9]+"
+_NOT_LETTERS = r'[\s\x{a0}\x{feff}\x1a_",;|]+'
 _BATCH_BYTES = 8 << 20
-Cells = Sequence[Array]
-Row = dict[str, Array]
-_CURRENCY_NAMES = "currency", "currency_code", "ccy", "curr", "moneda", "moeda", "devise", "währung"
+
+Cells = Sequence[Array]  # a column for each name in the layout's header
+Columns = dict[str, Array]
 
 
 def text_columns(layouts: Iterable[Layout], request: Request) -> dict[str, pa.DataType]:
-    others = (columns.other_columns(layout, request).values() for layout in layouts)
-    return {TEXT + name: pa.string() for names in others for name in names}
+    """The types of the other columns that files of these layouts have."""
+    types = {}
+    for layout in layouts:
+        for name in columns.other_columns(layout, request).values():
+            types[TEXT + name] = pa.string()
+    return types
 
 
 def row_types(layout: Layout, request: Request) -> dict[str, pa.DataType]:
+    """The types of all columns of a typed row."""
     return WORKING | OURS | text_columns([layout], request)
 
 
 def aligned(rows: pa.Table, types: Mapping[str, pa.DataType]) -> pa.Table:
-    """With these columns, of which those that it lacks are null."""
-    known = set(rows.column_names)
-    return pa.table({n: rows[n] if n in known else pa.nulls(len(rows), types[n]) for n in types})
+    """The rows with just these columns. One that they lack is null."""
+    present = set(rows.column_names)
+    return pa.table(
+        {
+            name: rows[name] if name in present else pa.nulls(len(rows), kind)
+            for name, kind in types.items()
+        }
+    )
 
 
 def records_of(task: Task, sources: Sources, rules: Rules) -> Iterator[pa.Table]:
-    """With ORIGIN, and a cell for each folder's value. Small files of one kind share a table."""
+    """Reads a task's pieces in batches. Small files of one kind share a batch."""
     for _, pieces in groupby(task, lambda item: sources[item[0]].kind):
-        waiting, size = [], 0
+        waiting = []
+        size = 0
         for number, piece in pieces:
-            source, layout = sources[number], sources[number].layout
-            more: dict[str, object] = {"_source": number, "_file": None, "_file_day": None}
-            if rules.needs_spark or None in columns.id_positions(layout, rules):
-                more |= {"_file": source.name, "_file_day": source.file.day}
-            folders = enumerate(layout.folder_columns, len(layout.file_header))
-            more |= {f"cell_{index}": source.file.folder_values[name] for index, name in folders}
-            for records in filter(len, source.records(piece)):
-                for name, value in more.items():
+            constants = _constants_of(number, sources[number], rules)
+            for records in filter(len, sources[number].records(piece)):
+                for name, value in constants.items():
                     column = literal(value, ORIGIN.get(name, pa.string()), len(records))
                     records = records.append_column(name, column)
                 waiting.append(records)
-                if (size := size + records.nbytes) > _BATCH_BYTES:
+                size += records.nbytes
+                if size > _BATCH_BYTES:
                     yield pa.concat_tables(waiting)
-                    waiting, size = [], 0
+                    waiting = []
+                    size = 0
         if waiting:
             yield pa.concat_tables(waiting)
 
 
+def _constants_of(number: int, source: Source, rules: Rules) -> dict[str, object]:
+    """What all of a file's records have: their origin, and a cell for each folder's value."""
+    layout = source.layout
+    needs_file = rules.needs_spark or None in columns.id_positions(layout, rules)
+    constants: dict[str, object] = {
+        "_source": number,
+        "_file": source.name if needs_file else None,
+        "_file_day": source.file.day if needs_file else None,
+    }
+    for index, name in enumerate(layout.folder_columns, len(layout.file_header)):
+        constants[f"cell_{index}"] = source.file.folder_values[name]
+    return constants
+
+
 def typed(records: pa.Table, sources: Sources, request: Request) -> pa.Table:
-    """The records' sources must be of one kind."""
+    """Reads the date, amount, id and currency of records, whose sources must be of one kind."""
     source = sources[records["_source"][0].as_py()]
-    layout, rules = source.layout, request.rules
+    layout = source.layout
+    rules = request.rules
     cells = [flat(records[f"cell_{index}"]) for index in range(len(layout.header))]
-    date_at, *amounts_at = columns.typed_positions(layout, rules)
+
     row = {name: flat(records[name]) for name in ORIGIN}
-    dates = read_dates(cells[date_at], source.date_order, rules)
-    row |= zip(("order_date", "sale_time", "_late_fault", "_is_early"), dates, strict=True)
-    row |= _amount([cells[index] for index in amounts_at], source.decimal_mark)
-    # Where a derived value is null, what it is made from shows what is wrong.
-    row["_date"] = pc.coalesce(cells[date_at], *(cells[at] for at in layout.dates_at[:1]))
-    for n, (name, index) in enumerate(zip(("_first", "_second"), amounts_at, strict=False)):
-        row[name] = pc.coalesce(cells[index], *(cells[at] for at in layout.amounts_at[n : n + 1]))
-    row["_fault"] = _structural_fault(row, cells, source, rules)
-    row |= _blanks(row, cells, layout, rules)
+    row |= _date(cells, source, rules)
+    row |= _amount(cells, source, rules)
+    row["_fault"] = _with_disagreements(row["_fault"], cells, layout, rules)
+    row["_fault"] = _with_titles_as_blank(row, source)
+    row["_date_is_blank"] = _date_is_blank(row, cells, layout, rules)
+    row["_amount_is_blank"] = _amount_is_blank(row, cells, layout, rules)
     if rules.filter:
         row |= _what_the_filter_tests(row, cells, layout, request)
+
     if source.marks_types or rules.derived:
-        derived = range(len(cells) - len(rules.derived), len(cells))
-        for index in {*layout.dates_at, *layout.amounts_at, *derived}:
+        derived_at = range(len(cells) - len(rules.derived), len(cells))
+        for index in {*layout.dates_at, *layout.amounts_at, *derived_at}:
             cells[index] = pc.utf8_ltrim(cells[index], text.TYPED)
-    row["order_id"] = _order_id(columns.id_positions(layout, rules), cells, row["_file"])
-    if rules.amount_per == "order":  # else all that lack an id would be one order
-        is_none = pc.is_in(pc.utf8_lower(row["order_id"]), pa.array(["n/a", "-", "--", "null"]))
-        row["order_id"] = pc.if_else(is_none, text.NO_TEXT, row["order_id"])
-    if rules.order_id_columns and text.any_true(pc.match_substring(row["order_id"], "+")):
-        is_rounded = text.matches(row["order_id"], _ROUNDED_ID)
-        row["_late_fault"] = pc.if_else(is_rounded, fates.ROUNDED_ID, row["_late_fault"])
-    row |= _currency(row, cells, layout, rules)
-    others = columns.other_columns(layout, request)
-    row |= {TEXT + name: text.or_null(cells[index]) for index, name in others.items()}
+    row |= _order_id(row, cells, layout, rules)
+    row |= currency_columns(row["_currency"], row["_source"], cells, layout, rules)
+    for index, name in columns.other_columns(layout, request).items():
+        row[TEXT + name] = text.or_null(cells[index])
     row["_passes"] = literal(True, pa.bool_(), len(records))
     return aligned(pa.table(row), row_types(layout, request))
 
 
-def _amount(cells: Cells, mark: str | None) -> Row:
-    if len(cells) == 1:
-        return dict(zip(("amount", "_currency"), amounts.read_amounts(cells[0], mark), strict=True))
-    (units, first), (price, second) = (amounts.read_amounts(c, mark, amounts.FACTOR) for c in cells)
-    row = {"_first_factor": units, "_second_factor": price, "_currency": pc.coalesce(second, first)}
-    return row | {"amount": amounts.product(units, price), "sale_units": amounts.to_money(units)}
+def _as_written(cells: Cells, index: int, made_from: Sequence[int]) -> Array:
+    """Where a derived value is null, what it is made from shows what is wrong."""
+    return pc.coalesce(cells[index], *(cells[source] for source in made_from[:1]))
 
 
-def _structural_fault(row: Row, cells: Cells, source: Source, rules: Rules) -> Array:
-    """Finds empty rows, repeated titles and headers, and columns of one name that disagree."""
-    layout, fault = source.layout, row["_fault"]
+def _date(cells: Cells, source: Source, rules: Rules) -> Columns:
+    date_at = columns.typed_positions(source.layout, rules)[0]
+    dates, times, faults, are_early = read_dates(cells[date_at], source.date_order, rules)
+    return {
+        "order_date": dates,
+        "sale_time": times,
+        "_late_fault": faults,
+        "_is_early": are_early,
+        "_date": _as_written(cells, date_at, source.layout.dates_at),
+    }
+
+
+def _amount(cells: Cells, source: Source, rules: Rules) -> Columns:
+    _, first_at, *second_at = columns.typed_positions(source.layout, rules)
+    made_from = source.layout.amounts_at
+    mark = source.decimal_mark
+    first = _as_written(cells, first_at, made_from)
+    if not second_at:
+        amount, currency = amounts.read_amounts(cells[first_at], mark)
+        return {"amount": amount, "_currency": currency, "_first": first}
+
+    units, beside_units = amounts.read_amounts(cells[first_at], mark, amounts.FACTOR)
+    price, beside_price = amounts.read_amounts(cells[second_at[0]], mark, amounts.FACTOR)
+    return {
+        "amount": amounts.product(units, price),
+        "sale_units": amounts.to_money(units),
+        "_currency": pc.coalesce(beside_price, beside_units),
+        "_first": first,
+        "_second": _as_written(cells, second_at[0], made_from[1:]),
+        "_first_factor": units,
+        "_second_factor": price,
+    }
+
+
+def _with_disagreements(faults: Array, cells: Cells, layout: Layout, rules: Rules) -> Array:
+    """Adds a fault where two date or amount columns of one name differ."""
     for name in (rules.date_column, *rules.amount_columns):
         first, *repeats = (cells[index] for index in positions(layout.header, name))
         for other in repeats:
             differs = pc.not_equal(trimmed(first).fill_null(""), trimmed(other).fill_null(""))
-            fault = pc.coalesce(fault, first_of([(differs, fates.DISAGREE)], len(fault)))
-    if not (row["order_date"].null_count or source.preamble[1:]):
-        return fault
-
-    def letters(lines: Array) -> Array:
-        return pc.utf8_lower(pc.replace_substring_regex(lines, r'[\s\x{a0}\x{feff}\x1a_",;|]+', ""))
-
-    is_odd = pc.or_(row["order_date"].is_null(), row["amount"].is_null())
-    known = letters(pa.array(["", "".join(layout.file_header), *source.preamble]))
-    is_known = pc.is_in(letters(row["_text"].filter(is_odd)), known)
-    is_title = pc.replace_with_mask(is_odd, is_odd, is_known)
-    is_fatal = pc.is_in(fault, pa.array({*fates.FATAL, fates.CUT_IN_QUOTES} - {fates.CUT_OFF}))
-    return pc.if_else(pc.and_not(is_title, is_fatal), fates.BLANK, fault)
+            faults = pc.coalesce(faults, first_of([(differs, fates.DISAGREE)], len(faults)))
+    return faults
 
 
-def _blanks(row: Row, cells: Cells, layout: Layout, rules: Rules) -> Row:
-    """Blank is not damaged. A derived value is blank only if what it is made from is."""
-    no_date, no_amount = row["order_date"].is_null(), row["amount"].is_null()
-    date_at, *amounts_at = columns.typed_positions(layout, rules)
+def _with_titles_as_blank(row: Columns, source: Source) -> Array:
+    """The rows' faults, in which empty rows and repeated titles and headers are blank."""
+    faults = row["_fault"]
+    has_titles = len(source.preamble) > 1
+    if not (row["order_date"].null_count or has_titles):
+        return faults
 
-    def all_blank(*at: int) -> Array:
-        return reduce(pc.and_, (text.is_blank(cells[index]) for index in at))
-
-    if text.any_true(no_date):
-        no_date = pc.and_(no_date, all_blank(date_at, *layout.dates_at))
-    is_product = amounts_at[1:] and not any(is_derived(n, rules) for n in rules.amount_columns)
-    if text.any_true(no_amount) and is_product:  # one factor is blank, and neither is damaged
-        first, second = map(all_blank, amounts_at)
-        no_amount = pc.and_(pc.or_(first, second), pc.or_(first, row["_first_factor"].is_valid()))
-        no_amount = pc.and_(no_amount, pc.or_(second, row["_second_factor"].is_valid()))
-    elif text.any_true(no_amount):
-        no_amount = pc.and_(no_amount, all_blank(*amounts_at, *layout.amounts_at))
-    return {"_date_is_blank": no_date, "_amount_is_blank": no_amount}
+    known_lines = ["", "".join(source.layout.file_header), *source.preamble]
+    is_no_sale = pc.or_(row["order_date"].is_null(), row["amount"].is_null())
+    lines = _letters_of(row["_text"].filter(is_no_sale))
+    is_known = pc.is_in(lines, _letters_of(pa.array(known_lines)))
+    is_title = pc.replace_with_mask(is_no_sale, is_no_sale, is_known)
+    fatal = {*fates.FATAL, fates.CUT_IN_QUOTES} - {fates.CUT_OFF}
+    is_fatal = pc.is_in(faults, pa.array(fatal))
+    return pc.if_else(pc.and_not(is_title, is_fatal), fates.BLANK, faults)
 
 
-def _what_the_filter_tests(row: Row, cells: Cells, layout: Layout, request: Request) -> Row:
-    count, named = len(cells[0]), columns.filtered_columns(layout, request)
+def _letters_of(lines: Array) -> Array:
+    return pc.utf8_lower(pc.replace_substring_regex(lines, _NOT_LETTERS, ""))
+
+
+def _all_blank(cells: Cells, places: Iterable[int]) -> Array:
+    return reduce(pc.and_, (text.is_blank(cells[index]) for index in places))
+
+
+def _date_is_blank(row: Columns, cells: Cells, layout: Layout, rules: Rules) -> Array:
+    """Blank is not damaged. A derived date is blank only if what it is made from is."""
+    has_none = row["order_date"].is_null()
+    if not text.any_true(has_none):
+        return has_none
+    date_at = columns.typed_positions(layout, rules)[0]
+    return pc.and_(has_none, _all_blank(cells, [date_at, *layout.dates_at]))
+
+
+def _amount_is_blank(row: Columns, cells: Cells, layout: Layout, rules: Rules) -> Array:
+    """Of a quantity and a price, one must be blank, and neither may be damaged."""
+    has_none = row["amount"].is_null()
+    if not text.any_true(has_none):
+        return has_none
+    _, *amounts_at = columns.typed_positions(layout, rules)
+    is_any_derived = any(is_derived(name, rules) for name in rules.amount_columns)
+    if len(amounts_at) == 1 or is_any_derived:
+        return pc.and_(has_none, _all_blank(cells, [*amounts_at, *layout.amounts_at]))
+
+    no_quantity = text.is_blank(cells[amounts_at[0]])
+    no_price = text.is_blank(cells[amounts_at[1]])
+    conditions = [
+        has_none,
+        pc.or_(no_quantity, no_price),
+        pc.or_(no_quantity, row["_first_factor"].is_valid()),
+        pc.or_(no_price, row["_second_factor"].is_valid()),
+    ]
+    return reduce(pc.and_, conditions)
+
+
+def _what_the_filter_tests(row: Columns, cells: Cells, layout: Layout, request: Request) -> Columns:
+    """So that a filter hides no damaged value, and a message can say what it turned down."""
+    count = len(cells[0])
+    named = columns.filtered_columns(layout, request)
     date_at, *amounts_at = columns.typed_positions(layout, request.rules)
+
     is_void = np.zeros(count, bool)
     if set(named) & set(amounts_at):
         is_void |= flags(row["amount"].is_null()) & ~flags(row["_amount_is_blank"])
-    if date_at in named:  # a heading may hold digits, but does not start with one
-        is_damaged = text.matches(row["_date"], r"^\W*[0-9#]|^\pL{3,9}\W+[0-9]+\W+[0-9]+")
+    if date_at in named:
+        is_damaged = text.matches(row["_date"], _DAMAGED_DATE)
         is_void |= flags(row["order_date"].is_null()) & is_damaged
-    found = {"_filter_is_void": pa.array(is_void)}
-    if tested := [index for index in named if index not in (date_at, *amounts_at)]:
-        blank = first_of([(text.is_blank(cells[i]), layout.header[i]) for i in tested], count)
-        found["_tested"] = trimmed(cells[tested[0]])
-        found["_tested_column"] = blank.fill_null(layout.header[tested[0]])
-    return found
+    tested = {"_filter_is_void": pa.array(is_void)}
+
+    text_at = [index for index in named if index not in (date_at, *amounts_at)]
+    if text_at:
+        blanks = [(text.is_blank(cells[index]), layout.header[index]) for index in text_at]
+        tested["_tested"] = trimmed(cells[text_at[0]])
+        tested["_tested_column"] = first_of(blanks, count).fill_null(layout.header[text_at[0]])
+    return tested
 
 
-def _order_id(parts: list[int | None], cells: Cells, files: Array) -> Array:
+def _order_id(row: Columns, cells: Cells, layout: Layout, rules: Rules) -> Columns:
+    """The id, and a fault where a spreadsheet has rounded it."""
+    ids = _joined_id(columns.id_positions(layout, rules), cells, row["_file"])
+    if rules.amount_per == "order":  # else all that lack an id would be one order
+        is_none = pc.is_in(pc.utf8_lower(ids), pa.array(_NO_ID))
+        ids = pc.if_else(is_none, text.NO_TEXT, ids)
+    faults = row["_late_fault"]
+    if rules.order_id_columns and text.any_true(pc.match_substring(ids, "+")):
+        faults = pc.if_else(text.matches(ids, _ROUNDED_ID), fates.ROUNDED_ID, faults)
+    return {"order_id": ids, "_late_fault": faults}
+
+
+def _joined_id(places: list[int | None], cells: Cells, file_names: Array) -> Array:
     """Several parts are joined by `|`, with a backslash before any `|` or backslash in them."""
-    texts = {n: files if at is None else trimmed(cells[at]) for n, at in enumerate(parts)}
-    if len(texts) < 2:
-        return texts.get(0, pa.nulls(len(files), pa.string()))
-    escaped = (pc.replace_substring(t.fill_null(""), "\\", "\\\\") for t in texts.values())
-    ids = pc.binary_join_element_wise(*(pc.replace_substring(t, "|", "\\|") for t in escaped), "|")
-    is_filled = reduce(pc.or_, (t.is_valid() for n, t in texts.items() if parts[n] is not None))
+    parts = [file_names if index is None else trimmed(cells[index]) for index in places]
+    if not parts:
+        return pa.nulls(len(file_names), pa.string())
+    if len(parts) == 1:
+        return parts[0]
+    ids = pc.binary_join_element_wise(*map(_escaped, parts), "|")
+    in_the_file = (part for part, index in zip(parts, places, strict=True) if index is not None)
+    is_filled = reduce(pc.or_, (part.is_valid() for part in in_the_file))
     return pc.if_else(is_filled, ids, text.NO_TEXT)
 
 
-def _currency(row: Row, cells: Cells, layout: Layout, rules: Rules) -> Row:
-    files, count = text.spans(row["_source"].to_numpy()).values(), len(cells[0])
-
-    def holds_currencies(values: Array, name: str) -> bool:
-        first = (values[0].as_py() or "").strip().lower()  # spares most columns a longer look
-        if re.search("[0-9]", first) or (len(first) > 4 and first not in rules.currency_names):
-            return False
-        found = set(pc.unique(values).drop_null().to_pylist()) - {name}
-        return not names_a_product(name) and currencies.are_currencies(found, rules.currency_names)
-
-    names = [rules.currency_column] if rules.currency_column else _CURRENCY_NAMES
-    found = {index: cells[index] for name in names for index in positions(layout.header, name)}
-    others = set(range(len(cells))) - {*columns.typed_positions(layout, rules), *found}
-    for index in () if rules.currency_column else sorted(others):
-        holds = [holds_currencies(cells[index][file], layout.header[index]) for file in files]
-        if any(holds):
-            mask = np.repeat(holds, [file.stop - file.start for file in files])
-            found[index] = pc.if_else(mask, cells[index], text.NO_TEXT)
-    if not (found or rules.currencies or row["_currency"].null_count < count):
-        return {}
-
-    def read(value: str) -> tuple[str | None, str | None]:
-        shown = " ".join(word for word in value.split() if word != "--") or None
-        return currencies.currency_of(value, rules.currencies, rules.currency_names), shown
-
-    parts = row["_currency"], *found.values()
-    written = pc.binary_join_element_wise(*parts, "\n", null_handling="replace")
-    code, shown = text.by_value(written, read, pa.string(), pa.string())
-    where = literal("\n".join(layout.header[index] for index in found) or None, pa.string(), count)
-    return {"sale_currency": code, "_currency": shown, "_currency_columns": where}
+def _escaped(part: Array) -> Array:
+    part = pc.replace_substring(part.fill_null(""), "\\", "\\\\")
+    return pc.replace_substring(part, "|", "\\|")
 
 
 def fate_of(rows: pa.Table, rules: Rules) -> Array:
-    """Null for a row that is accepted, or else a name from `fates`."""
+    """What becomes of each row: null if it is accepted, or else a name from `fates`."""
     row = {name: flat(rows[name]) for name in (*WORKING, *OURS)}
     passes = row["_passes"]
     is_left_out = pc.coalesce(pc.invert(passes), row["_amount_is_blank"])
+    is_filtered = pc.and_not(is_left_out, row["_filter_is_void"].fill_null(False))
     is_unlisted = row["sale_currency"].is_null() if rules.currencies else pa.array([False])
     cases = [
         (row["_fault"].is_valid(), row["_fault"]),
-        (pc.and_not(is_left_out, row["_filter_is_void"].fill_null(False)), fates.FILTERED),
+        (is_filtered, fates.FILTERED),
         (row["_late_fault"].is_valid(), row["_late_fault"]),
         (row["order_date"].is_null(), fates.DATE),
         (row["amount"].is_null(), fates.AMOUNT),

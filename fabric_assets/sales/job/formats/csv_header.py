@@ -3,9 +3,10 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import NoReturn
 
 from fabric_assets.sales.job.contract import Refusal, Rules
 from fabric_assets.sales.job.formats import layout as columns
@@ -16,124 +17,200 @@ from fabric_assets.sales.job.values.date_forms import LOOKS_LIKE_DATE
 
 MAX_TITLE_LINES = 100
 SAMPLE_ROWS = 200
-_SEP_LINE = re.compile(rf'(?i)"?sep=({columns.ANY_DELIMITER})"?[,;\s]*')
+_SEP_LINE = re.compile(rf'(?i)"?sep=({columns.ANY_DELIMITER})"?[,;\s]*')  # as Excel reads
+_IS_NO_NAME = re.compile(f"@|[0-9]{{4}}|{LOOKS_LIKE_DATE.removeprefix('(?i)')}", re.IGNORECASE)
+_NUMBER_WITH_A_COMMA = re.compile(r"-?[0-9]+,[0-9]{1,3}(\.[0-9]+)?")
+_ROWS_SEARCHED_FOR_NUMBERS = 20
+
+Row = list[str]
 
 
 @dataclass(frozen=True)
 class Shape:
+    """How a CSV file's rows are written."""
+
     delimiter: str = ","
     padded: bool = False  # a space follows each delimiter
     width: int = 0  # fields in a usual row, empty trailing ones included
-    min_width: int = 0
+    min_width: int = 0  # a row with fewer fields is a reject
     lines_above: int = 0  # down to the end of the header
+
+
+@dataclass(frozen=True)
+class _Header:
+    names: Row
+    delimiter: str
+    start: int  # its first line
+    end: int  # the line after its last
 
 
 def read_head(
     lines: list[str], folders: Collection[str], rules: Rules, delimiters: Sequence[str]
-) -> tuple[Layout, Shape, list[list[str]]]:
-    """Also gives the first rows, of those that have the usual shape."""
-    header, delimiter, start, end = _find_header(lines, folders, rules, delimiters)
-    check_header(header, folders, rules)
-    where = columns_of(header, folders, rules)
-    last_amount = max(where.amounts_at, default=len(header) - 1)
-    for number, line in enumerate(lines[:start], 1):
-        if _is_sale(_rows([line], delimiter)[0], where, rules):
+) -> tuple[Layout, Shape, list[Row]]:
+    """Gives a file's layout and shape, and those of its first rows that have that shape."""
+    header = _find_header(lines, folders, rules, delimiters)
+    check_header(header.names, folders, rules)
+    layout = columns_of(header.names, folders, rules)
+    for number, line in enumerate(lines[: header.start], 1):
+        if _is_sale(_rows([line], header.delimiter)[0], layout, rules):
             raise Refusal("has sales above its header. Move the header to the top.", number)
 
-    def as_standard(line: str) -> str:
-        mended = without_backslashes(line) if '\\"' in line else ""
-        return mended if mended and len(_rows([mended], delimiter, 1)[0]) == len(header) else line
-
-    rows = list(filter(any, _rows(map(as_standard, lines[end:]), delimiter)))
+    standard_lines = (_as_standard(line, header) for line in lines[header.end :])
+    rows = list(filter(any, _rows(standard_lines, header.delimiter)))
     widths = Counter(len(row) for row in rows)
-    usual = min(widths, key=lambda width: (-widths[width], width), default=0)
-    # Unnamed columns at the end are real only if the rows fill them, and not by a split number:
-    # a spreadsheet that opens and saves `1,250.50` without quotes pads the header to fit.
-    real = len(header)
-    while not header[real - 1].strip() and not any(
-        real <= len(row) == usual and row[real - 1].strip() and not _may_be_split(row, last_amount)
-        for row in rows
-    ):
-        real -= 1
-    width = min(max(real, usual), columns.MAX_COLUMNS)
-    regular = [row for row in rows if real <= len(row) <= width and not any(row[real:])]
-    # A short row lost its empty last fields, or a field in the middle. In the second case later
-    # fields move left, which only goes unnoticed if a number can land in an amount's place.
-    later = {cell for row in regular[:20] for cell in row[last_amount + 1 :]}
-    is_safe = bool(regular) and not any(map(marks_that_fit, later))
-    is_padded = f"{delimiter} " in "".join(lines[start : max(end, start + 1)])
-    is_padded |= f'{delimiter} "' in "\n".join(lines[start : end + SAMPLE_ROWS])
-    min_width = max((*where.dates_at, last_amount)) + 1 if is_safe else real
-    shape = Shape(delimiter, is_padded, width, min_width, end)
-    return columns_of(header[:real], folders, rules), shape, regular
+    usual_width = min(widths, key=lambda width: (-widths[width], width), default=0)
+    last_amount = max(layout.amounts_at, default=len(header.names) - 1)
+    real_width = _real_width(header.names, rows, usual_width, last_amount)
+    width = min(max(real_width, usual_width), columns.MAX_COLUMNS)
+    regular = [row for row in rows if real_width <= len(row) <= width and not any(row[real_width:])]
+
+    min_width = real_width
+    if _may_lose_last_fields(regular, last_amount):
+        min_width = max((*layout.dates_at, last_amount)) + 1
+    shape = Shape(header.delimiter, _is_padded(lines, header), width, min_width, header.end)
+    return columns_of(header.names[:real_width], folders, rules), shape, regular
 
 
-def _is_surely_header(row: list[str], below: list[list[str]], known_names: int) -> bool:
-    """Words only, with a name that we look for or above rows as wide that each hold a number."""
-
-    def has_value(cells: list[str]) -> bool:
-        values = f"@|[0-9]{{4}}|{LOOKS_LIKE_DATE.removeprefix('(?i)')}"
-        return any(re.search(values, c, re.I) or marks_that_fit(c) for c in cells)
-
-    fits_rows = bool(below) and all(len(r) == len(row) and has_value(r) for r in below)
-    filled = len(row) > 1 and all(cell.strip() for cell in row[1:-1])
-    return not has_value(row) and (known_names > 0 or (filled and fits_rows))
+def _as_standard(line: str, header: _Header) -> str:
+    """The line without backslashes before its quotes, if it then fits the header."""
+    if '\\"' not in line:
+        return line
+    mended = without_backslashes(line)
+    [fields] = _rows([mended], header.delimiter, 1)
+    return mended if len(fields) == len(header.names) else line
 
 
-def _rows(lines: Iterable[str], delimiter: str, count: int = SAMPLE_ROWS) -> list[list[str]]:
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+def _real_width(names: Row, rows: list[Row], usual_width: int, last_amount: int) -> int:
+    """The number of columns, without unnamed ones at the end that the rows do not fill.
+
+    A split number does not count as filling one: a spreadsheet that opens and saves `1,250.50`
+    without quotes pads the header to fit.
+    """
+    usual_rows = [
+        row for row in rows if len(row) == usual_width and not _may_be_split(row, last_amount)
+    ]
+
+    def is_real(index: int) -> bool:
+        is_filled = index < usual_width and any(row[index].strip() for row in usual_rows)
+        return bool(names[index].strip()) or is_filled
+
+    width = len(names)
+    while not is_real(width - 1):
+        width -= 1
+    return width
+
+
+def _may_be_split(row: Row, index: int) -> bool:
+    """Whether two fields may be one number, as `1` and `250.50` may."""
+    return bool(_NUMBER_WITH_A_COMMA.fullmatch(",".join(row[index : index + 2])))
+
+
+def _may_lose_last_fields(rows: list[Row], last_amount: int) -> bool:
+    """Whether a short row can be trusted.
+
+    It has lost its empty last fields, or else a field in the middle. Then later fields have moved
+    left, which only goes unnoticed if a number can land in an amount's place.
+    """
+    later_cells = {
+        cell for row in rows[:_ROWS_SEARCHED_FOR_NUMBERS] for cell in row[last_amount + 1 :]
+    }
+    return bool(rows) and not any(map(marks_that_fit, later_cells))
+
+
+def _is_padded(lines: list[str], header: _Header) -> bool:
+    first_lines = lines[header.start : max(header.end, header.start + 1)]
+    sample = lines[header.start : header.end + SAMPLE_ROWS]
+    has_spaces_in_header = f"{header.delimiter} " in "".join(first_lines)
+    has_spaces_before_quotes = f'{header.delimiter} "' in "\n".join(sample)
+    return has_spaces_in_header or has_spaces_before_quotes
+
+
+def _rows(lines: Iterable[str], delimiter: str, count: int = SAMPLE_ROWS) -> list[Row]:
+    ended_lines = (f"{line}\n" for line in lines)
+    reader = csv.reader(ended_lines, delimiter=delimiter, skipinitialspace=True)
     return list(islice(reader, count))
 
 
 def _find_header(
     lines: list[str], folders: Collection[str], rules: Rules, delimiters: Sequence[str]
-) -> tuple[list[str], str, int, int]:
-    """The header, its delimiter, and its first and after-last line."""
+) -> _Header:
+    """The first row that has the columns, or else SALES_COLUMNS. Refuses a file with neither."""
     declared = _SEP_LINE.fullmatch(lines[0]) if lines else None
-    delimiters = [declared[1]] if declared else delimiters
-    wanted = {key(name) for _, name in columns.required_columns(rules, folders)}
-    first = 1 if declared else 0
-    best: list[str] = []
-    best_score, best_end, best_delimiter = (-1, -1), 0, delimiters[0]
-    for start in range(first, min(len(lines), MAX_TITLE_LINES + 1)):
-        for delimiter in delimiters:
-            [row] = _rows(lines[start : start + MAX_TITLE_LINES], delimiter, 1)
-            length = min(1 + "".join(row).count("\n"), len(lines) - start)
-            found = len(wanted & {key(cell) for cell in row})
-            if columns.has_columns(row, folders, rules):
-                return row, delimiter, start, start + length
-            if (found, len(row)) > best_score:
-                best, best_score = row, (found, len(row))
-                best_end, best_delimiter = start + length, delimiter
+    first_line = 0
+    if declared:
+        delimiters = [declared[1]]
+        first_line = 1
+
+    candidates = []
+    for candidate in _candidates(lines, first_line, delimiters):
+        if columns.has_columns(candidate.names, folders, rules):
+            return candidate
+        candidates.append(candidate)
     if not rules.columns:
-        below = list(filter(any, _rows(lines[best_end:], best_delimiter, 2)))
-        may_be_data = not _is_surely_header(best, below, best_score[0])
-        check_header(best, folders, rules, may_be_data=may_be_data)
-        raise Refusal("has no header with a column that SALES_DERIVED names.")
+        nothing = _Header([], delimiters[0], 0, 0)
+        _refuse_the_likeliest(candidates or [nothing], lines, folders, rules)
     names = rules.columns
 
     def fit(delimiter: str) -> int:
-        widths = map(len, _rows(lines[first:], delimiter))
+        widths = map(len, _rows(lines[first_line:], delimiter))
         return sum((width >= len(names)) + (width == len(names)) for width in widths)
 
-    return names, max(delimiters, key=fit), first, first
+    return _Header(names, max(delimiters, key=fit), first_line, first_line)
 
 
-def _may_be_split(row: list[str], index: int) -> bool:
-    return bool(re.fullmatch(r"-?[0-9]+,[0-9]{1,3}(\.[0-9]+)?", ",".join(row[index : index + 2])))
+def _candidates(lines: list[str], first_line: int, delimiters: Sequence[str]) -> Iterator[_Header]:
+    """Each line near the top, under each delimiter. A quoted name may span lines."""
+    for start in range(first_line, min(len(lines), MAX_TITLE_LINES + 1)):
+        for delimiter in delimiters:
+            [names] = _rows(lines[start : start + MAX_TITLE_LINES], delimiter, 1)
+            line_breaks = "".join(names).count("\n")
+            yield _Header(names, delimiter, start, min(start + 1 + line_breaks, len(lines)))
 
 
-def _is_sale(row: list[str], where: Layout, rules: Rules) -> bool:
-    """What a derived column makes of its cells is unknown here, so any digit will do for them."""
-    needed = (*where.dates_at, *where.amounts_at)
+def _refuse_the_likeliest(
+    candidates: list[_Header], lines: list[str], folders: Collection[str], rules: Rules
+) -> NoReturn:
+    """Says what the row lacks that has the most of the columns."""
+    wanted = {key(name) for _, name in columns.required_columns(rules, folders)}
+
+    def known_names(header: _Header) -> int:
+        return len(wanted.intersection(map(key, header.names)))
+
+    best = max(candidates, key=lambda header: (known_names(header), len(header.names)))
+    below = list(filter(any, _rows(lines[best.end :], best.delimiter, 2)))
+    is_header = _is_surely_header(best.names, below, has_known_name=known_names(best) > 0)
+    check_header(best.names, folders, rules, may_be_data=not is_header)
+    raise Refusal("has no header with a column that SALES_DERIVED names.")
+
+
+def _is_surely_header(row: Row, below: list[Row], *, has_known_name: bool) -> bool:
+    """It has only words: one that we look for, or all above rows as wide that hold a number."""
+    if _has_a_value(row):
+        return False
+    is_filled = len(row) > 1 and all(cell.strip() for cell in row[1:-1])
+    fits_below = all(len(other) == len(row) and _has_a_value(other) for other in below)
+    return has_known_name or (is_filled and bool(below) and fits_below)
+
+
+def _has_a_value(row: Row) -> bool:
+    return any(_IS_NO_NAME.search(cell) or marks_that_fit(cell) for cell in row)
+
+
+def _is_sale(row: Row, layout: Layout, rules: Rules) -> bool:
+    """Whether a row has a date and an amount in their places.
+
+    What a derived column makes of its cells is unknown here, so any digit will do for them.
+    """
+    needed = (*layout.dates_at, *layout.amounts_at)
     if not needed or len(row) <= max(needed):
         return False
-    derives_amount = any(is_derived(name, rules) for name in rules.amount_columns)
     date_form = "[0-9]" if is_derived(rules.date_column, rules) else LOOKS_LIKE_DATE
-    return all(re.search(date_form, row[index]) for index in where.dates_at) and all(
-        re.search("[0-9]", row[index]) if derives_amount else marks_that_fit(row[index])
-        for index in where.amounts_at
-    )
+    if not all(re.search(date_form, row[index]) for index in layout.dates_at):
+        return False
+    amounts = [row[index] for index in layout.amounts_at]
+    if any(is_derived(name, rules) for name in rules.amount_columns):
+        return all(re.search("[0-9]", cell) for cell in amounts)
+    return all(map(marks_that_fit, amounts))
 
 
 def without_backslashes(line: str) -> str:
