@@ -6,7 +6,7 @@ import shutil
 import sys
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
@@ -24,15 +24,23 @@ from fabric_assets.sales.job.reading import Reading
 
 Locate = Callable[[str], Path]
 
+# A mount downloads a whole file when it is opened, unless it still has it. Each piece opens it.
+_CACHE_SECONDS = 600
 
-def _locator() -> Locate:
+
+@contextmanager
+def _locator() -> Iterator[Locate]:
     """Gives the path of an address. On Fabric it mounts each lakehouse, for the executors too."""
+    mounted = []
 
     @cache
     def mount(lakehouse: str) -> str:
-        files, name = sys.modules["notebookutils"].fs, f"/fabric_assets_{uuid.uuid4().hex}"
-        files.mount(lakehouse, name, {"fileCacheTimeout": 0})  # else a replaced file could be stale
-        return str(files.getMountPath(name))
+        utils = sys.modules["notebookutils"]
+        # A mount of its own starts with an empty cache, so a replaced file is never stale.
+        name = f"/fabric_assets_{uuid.uuid4().hex}"
+        utils.fs.mount(lakehouse, name, {"fileCacheTimeout": _CACHE_SECONDS})
+        mounted.append(name)
+        return str(utils.fs.getMountPath(name))
 
     def locate(uri: str) -> Path:
         if uri.startswith("file://"):
@@ -40,13 +48,22 @@ def _locator() -> Locate:
         *lakehouse, path = uri.split("/", 4)
         return Path(mount("/".join(lakehouse)), path)
 
-    return locate
+    try:
+        yield locate
+    finally:
+        for name in mounted:
+            with suppress(Exception):  # the result is written, and the session's end unmounts too
+                sys.modules["notebookutils"].fs.unmount(name)
 
 
 def main(spark: SparkSession, run_token: str, work_uri: str) -> None:
     if not run_token or not work_uri:
         raise ValueError("This notebook was given no parameters. Run it through fabric-assets.")
-    locate = _locator()
+    with _locator() as locate:
+        _answer_request(spark, run_token, work_uri, locate)
+
+
+def _answer_request(spark: SparkSession, run_token: str, work_uri: str, locate: Locate) -> None:
     # Fabric may run one submission twice, so each execution has folders of its own.
     execution, work = f"{run_token}-{uuid.uuid4().hex[:6]}", locate(work_uri)
     result = Result({"run_token": run_token, "work_uri": work_uri}, execution)
