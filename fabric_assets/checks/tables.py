@@ -61,12 +61,16 @@ def shape_of(
     rows: "pl.LazyFrame",
     earlier_columns: Mapping[str, str] = {},
     earlier_counts: Sequence[int] = (),
+    known_count: int | None = None,
 ) -> Shape:
-    """Looks at a table, and compares it with what it was. `earlier_counts` are oldest first."""
+    """Looks at a table, and compares it with what it was. `earlier_counts` are oldest first.
+
+    The rows are counted unless `known_count` is given.
+    """
     import polars as pl
 
     columns = {name: str(kind) for name, kind in rows.collect_schema().items()}
-    count = rows.select(pl.len()).collect().item()
+    count = rows.select(pl.len()).collect().item() if known_count is None else known_count
     oddities = []
     if count == 0:
         oddities.append("It is empty.")

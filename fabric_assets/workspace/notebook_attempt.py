@@ -20,7 +20,7 @@ from fabric_assets.errors import (
     summary,
 )
 from fabric_assets.ids import fingerprint, new_token
-from fabric_assets.lakehouse.catalog import logged_files
+from fabric_assets.lakehouse.catalog import files_hold_plain_rows, logged_files
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.notebook_source.notebook import Notebook, Writes, plain_values
 from fabric_assets.project.steps import Step
@@ -68,7 +68,11 @@ def look_at(
 ) -> Shape:
     """The table's shape. One that cannot be read is only unusual, since Spark may well read it."""
     try:
-        return shape_of(tables.scan(table, version), earlier.columns, counts)
+        count = None
+        # To count a table with mapped columns, as a Warehouse's, Polars would read through it.
+        if not files_hold_plain_rows(tables.open(table, version)):
+            count = logged_shape(tables, table, version, with_count=True).rows
+        return shape_of(tables.scan(table, version), earlier.columns, counts, count)
     except UNREADABLE as error:
         return Shape(oddities=[f"It cannot be read to check it. {summary(error)}"])
 
