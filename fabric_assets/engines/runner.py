@@ -230,7 +230,7 @@ class SparkResource(dg.ConfigurableResource[Any]):
         return None
 
     def remove_old_notebooks(self) -> list[str]:
-        """Deletes deployed notebooks that are replaced and long unused. Returns their names."""
+        """Deletes the deployed copies that have long had no job. Returns their names."""
         return []
 
     def uri(self, path: str) -> str:

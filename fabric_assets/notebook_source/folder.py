@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.names import GUID, LakehouseFacts, Names, Place
+from fabric_assets.notebook_source.copies import is_copy
 from fabric_assets.notebook_source.files import read_notebook
 from fabric_assets.notebook_source.notebook import Notebook
 
@@ -49,15 +50,19 @@ class Item:
 
 
 def _items_in(folder: Path) -> Iterator[Item]:
+    """The items at any depth, without copies of ours that someone has committed."""
     for parent, folders, _ in os.walk(folder):
         for name in sorted(folders):
             if found := _ITEM.fullmatch(name):
                 item = Item(found[2], found[1], Path(parent, name))
+                description = None
                 with suppress(SettingsError, KeyError, TypeError):  # the folder's name will do
                     platform = read_json(item.path / ".platform")
                     item = replace(item, name=str(platform["metadata"]["displayName"]))
+                    description = platform["metadata"].get("description")
                     item = replace(item, logical_id=str(platform["config"]["logicalId"]))
-                yield item
+                if not is_copy(item.name, description):
+                    yield item
         folders[:] = sorted(
             name for name in folders if not (name.startswith(".") or _ITEM.fullmatch(name))
         )
@@ -141,15 +146,25 @@ class Folder:
 
     def names(self, notebook: Notebook | None = None) -> Names:
         """With the notebook's default lakehouse. If its name and GUID disagree, the name wins."""
-        lakehouses, named = self._lakehouses, notebook.lakehouse_references if notebook else []
-        if notebook and notebook.name in self.attached:
-            named = [self.attached[notebook.name]]
+        lakehouses = self._lakehouses
+        named = self._lakehouse_references(notebook) if notebook else []
         known = (lakehouses[name.lower()] for name in named if name.lower() in lakehouses)
         default = next(known, None) or (LakehouseFacts(named[0]) if named else None)
         if default is None:
             return Names(lakehouses)
         own = {name.lower(): default for name in named}
         return Names({**own, **lakehouses}, default.name)
+
+    def _lakehouse_references(self, notebook: Notebook) -> list[str]:
+        """What the settings say, or else a variable library, or else the notebook itself."""
+        if notebook.name in self.attached:
+            return [self.attached[notebook.name]]
+        values = (
+            (self.variables(library) or {}).get(variable)
+            for library, variable in notebook.lakehouse_variables
+        )
+        texts = [value for value in values if value and isinstance(value, str)]
+        return texts or notebook.lakehouse_references
 
     @cached_property
     def _lakehouses(self) -> dict[str, LakehouseFacts]:

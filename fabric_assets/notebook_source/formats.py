@@ -21,6 +21,7 @@ _MAGIC_BY_LANGUAGE = {
     "r": "sparkr",
     "sparkr": "sparkr",
 }
+_PYTHON_KERNEL = {"name": "jupyter", "display_name": "Jupyter", "language": "Jupyter"}
 MAGIC_CALL = "_fabric_assets_magic"
 _LINE_MAGIC = re.compile(r"(?m)^([ \t]*)([%!][A-Za-z].*)")
 _FIRST_LINE = re.compile(r"(#|--|//) Fabric notebook source")
@@ -129,6 +130,13 @@ def from_git_source(source: str, language: str) -> Document:
 def to_ipynb(document: Document) -> str:
     is_t_sql = (document.metadata.get("kernel_info") or {}).get("name") == "sqldatawarehouse"
     metadata = {**document.metadata, "language_info": {"name": "sql" if is_t_sql else "python"}}
+    if (metadata.get("kernel_info") or {}).get("name") == "jupyter":
+        # Git marks a Python notebook by its kernel_info, and an .ipynb by these two.
+        metadata.setdefault("kernelspec", _PYTHON_KERNEL)
+        metadata["microsoft"] = {
+            "language_group": "jupyter_python",
+            **metadata.get("microsoft", {}),
+        }
     if "microsoft" in metadata and not is_t_sql:
         metadata["microsoft"] = {**metadata["microsoft"], "language": "python"}
     cells = []

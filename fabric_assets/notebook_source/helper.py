@@ -28,6 +28,14 @@ if TYPE_CHECKING:
     from fabric_assets.notebook_source.transcript import Transcript
     from fabric_assets.notebook_source.write_watch import WriteWatch
 
+if __name__ != "fabric_assets_helper":  # within a notebook, that file's text comes before this
+    from fabric_assets.notebook_source.redaction import (
+        SECRET_CALLS,
+        remember,
+        without_secrets,
+        without_whole_secrets,
+    )
+
 PROGRESS_URI = "fabric_assets_progress_uri"
 PROOF_URI = "fabric_assets_proof_uri"
 RUN_TOKEN = "fabric_assets_run_token"
@@ -81,10 +89,25 @@ class Helper:
         self.progress = _Progress(transcript, uri, self._utils) if uri else None
         self._watch = watch_writes(variables.get("spark")) if watch_writes else None
         self._watch_for_the_end()
+        self._watch_for_secrets()
+
+    @property
+    def _both_utils(self) -> tuple[Any, Any]:
+        """`notebookutils`, and the same under its older name."""
+        return self._utils, getattr(self._utils, "mssparkutils", self._utils)
+
+    def _watch_for_secrets(self) -> None:
+        """Fabric hides a secret in the output that it shows, but not in our copy of that."""
+        for utils in self._both_utils:
+            for name in SECRET_CALLS:
+                with suppress(Exception):
+                    setattr(utils.credentials, name, _remembering(getattr(utils.credentials, name)))
 
     def _watch_for_the_end(self) -> None:
-        """A notebook that calls exit, or fails, never reaches its last cell."""
-        for utils in (self._utils, getattr(self._utils, "mssparkutils", self._utils)):
+        """A notebook that calls exit, stops its session or fails never reaches its last cell."""
+        for utils in self._both_utils:
+            with suppress(Exception):
+                utils.session.stop = self._finishing_before(utils.session.stop)
             with suppress(Exception):
                 utils.notebook.exit = self._finishing(utils.notebook.exit)
         if self.progress:
@@ -94,10 +117,19 @@ class Helper:
 
     def _finishing(self, leave: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def exit(value: Any) -> Any:
-            self.finish(str(value))
+            self.finish(without_whole_secrets(str(value)))
             return leave(value)
 
         return exit
+
+    def _finishing_before(self, stop_session: Callable[..., Any]) -> Callable[..., Any]:
+        def stop(*args: Any, **options: Any) -> Any:
+            # In a `finally` or an `except`, the stop may be all that follows a failure.
+            if sys.exc_info()[0] is None:
+                self.finish()
+            return stop_session(*args, **options)
+
+        return stop
 
     def unpack(self, bundle: str) -> None:
         """Makes the modules that ship with the notebook importable, on the executors too."""
@@ -126,6 +158,16 @@ class Helper:
             self._utils.fs.put(self._proof_uri, json.dumps(proof), True)
         if self.progress:
             self.progress.flush()
+
+
+def _remembering(get_secret: Callable[..., Any]) -> Callable[..., Any]:
+    def get(*args: Any, **options: Any) -> Any:
+        secret = get_secret(*args, **options)
+        if secret and isinstance(secret, str):
+            remember(secret)
+        return secret
+
+    return get
 
 
 class _Tee:
@@ -179,7 +221,7 @@ class _Progress:
             self._hurry.clear()
 
     def _printed(self, text: str) -> None:
-        self._transcript.write(text)
+        self._transcript.write(without_secrets(text))
         self._write_soon()
 
     def _write_soon(self) -> threading.Thread | None:

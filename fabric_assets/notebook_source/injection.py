@@ -8,12 +8,12 @@ import re
 import zlib
 from dataclasses import replace
 
-from fabric_assets.notebook_source import helper, transcript, write_watch
+from fabric_assets.notebook_source import helper, redaction, transcript, write_watch
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook, restarts_python
 
 _INSTALL = re.compile(r"(?m)^%(pip|conda) +(un)?install\b[^\n${\\]*$\n?")  # names no variable
-_MAX_CELLS = 256  # Fabric's limit
+MAX_CELLS = 256  # Fabric's limit
 
 # The helper has a namespace of its own, because a notebook may rebind any name, even a builtin:
 # `from pyspark.sql.functions import *` does.
@@ -43,7 +43,7 @@ def with_helper(notebook: Notebook, *, on_fabric: bool) -> Notebook:
     required = [helper.RUN_TOKEN] if notebook.leaves_result else []
     if on_fabric and notebook.must_prove_end:
         required.append(helper.PROOF_URI)
-    source = inspect.getsource(transcript) + inspect.getsource(helper)
+    source = "".join(map(inspect.getsource, (transcript, redaction, helper)))
     if notebook.watches_writes:
         source += inspect.getsource(write_watch)
     lines = "\n".join(f"        {line!r}" for line in source.splitlines(keepends=True))
@@ -80,7 +80,7 @@ def _with_installs_first(notebook: Notebook) -> Notebook:
 
 def _with_announcements(notebook: Notebook) -> Notebook:
     """Each of the user's cells announces itself: in its first line, or else from a cell before."""
-    room = _MAX_CELLS - len(notebook.code_cells)
+    room = MAX_CELLS - len(notebook.code_cells)
     cells, started = [], False
     for cell in notebook.cells:
         if started and cell.kind == "code" and cell.origin and cell.code:

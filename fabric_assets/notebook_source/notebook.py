@@ -15,12 +15,14 @@ import json5
 from fabric_assets.errors import SettingsError
 from fabric_assets.notebook_source.files import read_notebook
 from fabric_assets.notebook_source.formats import Cell, Document, to_ipynb
+from fabric_assets.notebook_source.redaction import SECRET_CALLS
 
 Value = str | int | float | bool
 Parameters = Mapping[str, Value | date]
 Writes = list[tuple[str, str, bool]]  # see WriteWatch.writes
 
 _RESTART = re.compile(r"^[ \t]*%(pip|conda) +(un)?install\b", re.MULTILINE)
+_RESTART_CALL = re.compile(r"(?m)^[^#\n]*\brestartPython\(")
 MAY_HAVE_APPENDED = (
     "It appended before it was interrupted, and would add those rows again. Look at its tables, "
     "then run it with --force, or with the run tag fabric-assets/force."
@@ -38,6 +40,10 @@ class Notebook:
     from_workspace: bool = False
     must_prove_end: bool = False  # for a caller that checks no result of its own
     lakehouse: str | None = None  # the one that it is to run with, by name; "" for none
+    # The id of that lakehouse's workspace, if it is not the one in which the notebook runs.
+    lakehouse_workspace: str | None = field(default=None, repr=False)
+    # The id of the workspace's own notebook, if that is the same and is to run in place of a copy.
+    in_place_id: str | None = field(default=None, repr=False)
     environment: str | None = None  # the name of the one that it is attached to
     session_tag: str = ""  # notebooks with the same tag may share a Spark session
     appends: bool = False  # a job of it that failed may have written, so none follows unasked
@@ -111,6 +117,34 @@ class Notebook:
             if given := [text for text in references if text and isinstance(text, str)]:
                 return given
         return []
+
+    @property
+    def lakehouse_variables(self) -> list[tuple[str, str]]:
+        """The library and variable from which `%%configure` takes its lakehouse's name or GUID."""
+        configured = self.configuration.get("defaultLakehouse") or {}
+        found = []
+        for part in (configured.get("name"), configured.get("id")):
+            if isinstance(part, dict) and "variableName" in part:  # as "$(/**/Library/variable)"
+                *_, library, variable = ["", *str(part["variableName"]).rstrip(")").split("/")]
+                found.append((library, variable))
+        return found
+
+    @property
+    def calls_restart(self) -> bool:
+        """Whether its code restarts Python, after which nothing that we added to it is left."""
+        return any(_RESTART_CALL.search(cell.code) for cell in self.code_cells)
+
+    @property
+    def installs_after_parameters(self) -> bool:
+        """Whether a `%pip` would restart Python once the parameters have been set."""
+        _, _, after = self._around_parameters()
+        return any(map(restarts_python, after))
+
+    @property
+    def takes_secret_before_parameters(self) -> bool:
+        """Whether it may hold a secret before a cell of ours can note that as one."""
+        before, parameters, _ = self._around_parameters()
+        return any(name in cell.code for cell in (*before, parameters) for name in SECRET_CALLS)
 
     @property
     def is_t_sql(self) -> bool:
@@ -262,6 +296,28 @@ def plain_values(parameters: Parameters, *, names_are_code: bool = True) -> dict
                 "booleans and dates; pass anything else as JSON text."
             )
         values[name] = value
+    return values
+
+
+def pipeline_values(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Parameters as a pipeline takes them, which may also be lists and objects."""
+    nested = {
+        name: value for name, value in parameters.items() if isinstance(value, list | tuple | dict)
+    }
+    values: dict[str, Any] = plain_values(
+        {**parameters, **dict.fromkeys(nested, "")}, names_are_code=False
+    )
+
+    def as_text(part: Any) -> Value:
+        if not isinstance(part, date):
+            raise TypeError(f"it holds a {type(part).__name__}")
+        return plain_values({"part": part})["part"]
+
+    for name, value in nested.items():
+        try:
+            values[name] = json.loads(json.dumps(value, default=as_text, allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise SettingsError(f"The parameter {name} cannot be sent as JSON: {error}.") from None
     return values
 
 

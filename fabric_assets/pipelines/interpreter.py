@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
 
-from fabric_assets.engines.local import secrets
 from fabric_assets.engines.local.onelake.addresses import WORKSPACE_ID
 from fabric_assets.errors import SettingsError
 from fabric_assets.expressions.evaluation import Scope, is_wrapper
@@ -21,6 +20,7 @@ from fabric_assets.expressions.values import (
     key_in,
     kind_of,
 )
+from fabric_assets.notebook_source import redaction
 from fabric_assets.notebook_source.folder import Item
 from fabric_assets.pipelines.results import ActivityFailed, ActivityRun, PipelineRun, Status
 from fabric_assets.project import activities
@@ -105,7 +105,7 @@ class Interpreter:
         parameters = pipeline.values(given)
         for name, about in pipeline.parameters.items():
             if str(about.get("type")).lower() == "securestring" and parameters[name]:
-                secrets.remember(parameters[name])
+                redaction.remember(parameters[name])
         run_id = str(uuid.uuid4())
         facts = {
             "parameters": parameters,
@@ -289,7 +289,7 @@ class Interpreter:
         run.input = {"items": items}
         causes = []
         for number, item in enumerate(items, 1):
-            shown = secrets.without_secrets(as_text(item))
+            shown = redaction.without_secrets(as_text(item))
             if len(shown) > _LONGEST_ITEM_SHOWN:
                 shown = f"{shown[:_LONGEST_ITEM_SHOWN]}..."
             turn = f"item {number} of {len(items)}, {shown}"

@@ -8,11 +8,11 @@ from typing import Any
 
 from fabric_assets.engines.local.onelake.folders import Folders
 from fabric_assets.engines.local.resource import LocalJob
-from fabric_assets.engines.local.secrets import without_secrets
 from fabric_assets.engines.runner import Compute
 from fabric_assets.errors import FabricAssetsError, SettingsError
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.notebook_source.folder import Item
+from fabric_assets.notebook_source.redaction import without_secrets
 from fabric_assets.pipelines import copying, looking
 from fabric_assets.pipelines.options import Options
 from fabric_assets.pipelines.results import ActivityFailed, ActivityRun

@@ -9,11 +9,11 @@ from typing import Any
 import dagster as dg
 
 from fabric_assets.engines.local.resource import LocalJob
-from fabric_assets.engines.local.secrets import without_secrets
 from fabric_assets.errors import NotebookError, SettingsError
 from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.notebook_source.folder import Item
+from fabric_assets.notebook_source.redaction import without_secrets
 from fabric_assets.pipelines.interpreter import Interpreter
 from fabric_assets.pipelines.results import ActivityRun, PipelineRun
 from fabric_assets.pipelines.working import LocalWorker

@@ -145,3 +145,12 @@ def test_the_listing_has_what_can_run_and_not_what_we_deployed(run, fabric):
         ("Notebook", "Mine_0123456789ab", "", None),
         ("CopyJob", "Copy", "From the shop", "Loads/Daily"),
     ]
+
+
+def test_a_pipeline_takes_lists_and_objects(run_item, fabric):
+    seen = []
+    fabric.add("DataPipeline", "Load", work=seen.append)
+    given = {"days": [date(2026, 3, 1)], "limits": {"rows": 5}}
+    assert run_item("DataPipeline", given).success
+    assert seen == [{"days": ["2026-03-01"], "limits": {"rows": 5}}]
+    assert "cannot be sent as JSON" in failure(run_item("DataPipeline", {"days": [{1}]}))

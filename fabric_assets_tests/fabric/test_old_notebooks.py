@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fabric_assets.engines.fabric import deployment
 from fabric_assets.engines.fabric.workspace import Runnable
+from fabric_assets.notebook_source.copies import DESCRIPTION
 from fabric_assets_tests.fabric.test_jobs import ECHO, run
 from fabric_assets_tests.fabric.test_notebook_safety import state_files
 from fabric_assets_tests.support.standin.jobs import Job
@@ -15,7 +15,7 @@ __all__ = ["run"]
 pytestmark = pytest.mark.fabric
 
 
-def add(fabric, name, days_ago, status="Completed", description=deployment._DESCRIPTION):
+def add(fabric, name, days_ago, status="Completed", description=DESCRIPTION):
     item_id = fabric.add("Notebook", name, ECHO, description)
     if days_ago is not None:
         started = datetime.now(UTC) - timedelta(days_ago)
@@ -23,23 +23,29 @@ def add(fabric, name, days_ago, status="Completed", description=deployment._DESC
     return item_id
 
 
-def test_only_our_versions_that_are_replaced_and_long_unused_go(fabric):
+def test_only_our_copies_that_are_long_unused_go(fabric):
     add(fabric, "sales_000000000000", 0)
-    add(fabric, "sales_00000000000a", 31)
-    add(fabric, "sales_00000000000b", 29)  # another code location still runs it
+    add(fabric, "sales_00000000000a", 9)
+    add(fabric, "sales_00000000000b", 7)  # another code location still runs it
     add(fabric, "sales_00000000000c", 31, "InProgress")
     add(fabric, "sales_00000000000d", 31, description="Mine")
     add(fabric, "sales_copy", 31)
-    add(fabric, "yearly_00000000000a", 59)
-    add(fabric, "yearly_00000000000b", 40)  # the latest version
-    add(fabric, "alone_00000000000a", 59)
+    add(fabric, "alone_00000000000a", 9)  # its notebook has left the job
     removed = fabric.resource().remove_old_notebooks()
-    assert removed == ["sales_00000000000a", "yearly_00000000000a"]
-    assert len(fabric.items) == 8
+    assert removed == ["sales_00000000000a", "alone_00000000000a"]
+    assert len(fabric.items) == 6
     assert not {item["displayName"] for item in fabric.items} & set(removed)
 
 
-def test_a_version_without_jobs_may_be_about_to_run_so_it_gets_30_days_from_first_sight(fabric):
+def test_copies_go_sooner_in_a_workspace_that_nears_its_limit(fabric, monkeypatch):
+    add(fabric, "sales_000000000000", 0)
+    add(fabric, "sales_00000000000a", 0.1)
+    assert fabric.resource().remove_old_notebooks() == []
+    monkeypatch.setattr("fabric_assets.engines.fabric.old_notebooks._CROWDED_ITEMS", 2)
+    assert fabric.resource().remove_old_notebooks() == ["sales_00000000000a"]
+
+
+def test_a_version_without_jobs_may_be_about_to_run_so_it_gets_its_days_from_first_sight(fabric):
     add(fabric, "sales_000000000000", 0)
     add(fabric, "sales_00000000000a", None)
     assert [fabric.resource().remove_old_notebooks() for _ in range(2)] == [[], []]

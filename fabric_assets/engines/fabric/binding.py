@@ -22,8 +22,9 @@ def bind(workspace: Workspace, notebook: Notebook, usual_id: str, compute: Compu
         return Binding(notebook, None if notebook.keeps_own_lakehouse else usual_id, compute)
     lakehouse_id: str | None = usual_id
     if notebook.lakehouse is not None:
+        holder = workspace.beside(notebook.lakehouse_workspace)
         lakehouse_id = (
-            workspace.item_id("Lakehouse", notebook.lakehouse) if notebook.lakehouse else None
+            holder.item_id("Lakehouse", notebook.lakehouse) if notebook.lakehouse else None
         )
         notebook = _without_own_lakehouse(notebook)
     elif notebook.must_prove_end:  # it may write wherever it likes

@@ -3,18 +3,19 @@
 import base64
 import hashlib
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 from fabric_assets.engines.fabric.models import Item
 from fabric_assets.engines.fabric.transport import Rejected, ReplyLost
-from fabric_assets.engines.fabric.workspace import Workspace, is_guid
-from fabric_assets.errors import SettingsError, TransientError
+from fabric_assets.engines.fabric.workspace import EXTRAS_SECONDS, Workspace, is_guid
+from fabric_assets.errors import AccessError, SettingsError, TransientError
+from fabric_assets.notebook_source.copies import DESCRIPTION, FOLDER, is_copy
 from fabric_assets.notebook_source.formats import Cell, from_ipynb
 from fabric_assets.notebook_source.helper import ENCODED
 from fabric_assets.notebook_source.injection import with_helper
 from fabric_assets.notebook_source.notebook import Notebook, Value
 
-_DESCRIPTION = "Deployed by fabric-assets. Edits are undone at the next run."
 _NAME_TAKEN = ("ItemDisplayNameAlreadyInUse", "ItemDisplayNameNotAvailableYet")
 _TRIES, _PAUSE_SECONDS = 10, 30
 
@@ -38,26 +39,55 @@ def shipped(notebook: Notebook) -> Notebook:
 
 
 def is_deployed(item: Item) -> bool:
-    """Whether we made it. A copy that someone has saved under another name is theirs."""
-    is_versioned = re.fullmatch(r".*_[0-9a-f]{12}", item.display_name)
-    return item.description == _DESCRIPTION and bool(is_versioned)
+    """Whether it is one of our copies."""
+    return is_copy(item.display_name, item.description)
 
 
-def deploy(workspace: Workspace, original: Notebook) -> str:
-    """The id of a notebook in the workspace that holds exactly this code."""
-    notebook = shipped(original)
+def copies_folder(workspace: Workspace) -> str | None:
+    """The id of the workspace's folder for our copies, which is made if it is missing.
+
+    None if Fabric gives us no folder. A copy runs just as well at the top of the workspace.
+    """
+    path = f"{workspace.path}/folders"
+
+    def listed() -> str | None:
+        pages = workspace.transport.page_by_page(path, patience=EXTRAS_SECONDS)
+        at_the_top = (one for page in pages for one in page if not one.get("parentFolderId"))
+        return next((str(one["id"]) for one in at_the_top if one["displayName"] == FOLDER), None)
+
+    with suppress(AccessError, Rejected, TransientError):
+        if folder_id := listed():
+            return folder_id
+        with suppress(Rejected, ReplyLost):  # another run may have just made it
+            body = {"displayName": FOLDER}
+            reply = workspace.transport.request(
+                "POST", path, body=body, repeatable=False, patience=EXTRAS_SECONDS
+            )
+            return str(reply.json()["id"])
+        return listed()
+    return None
+
+
+def definition_of(notebook: Notebook) -> dict[str, object]:
+    """The notebook as Fabric's API takes it."""
     part = {
         "path": "notebook-content.ipynb",
         "payload": base64.b64encode(notebook.source.encode()).decode(),
         "payloadType": "InlineBase64",
     }
-    definition = {"format": "ipynb", "parts": [part]}
+    return {"format": "ipynb", "parts": [part]}
+
+
+def deploy(workspace: Workspace, original: Notebook) -> str:
+    """The id of a notebook in the workspace that holds exactly this code."""
+    notebook = shipped(original)
+    definition = definition_of(notebook)
     notebooks = f"{workspace.path}/notebooks"
     for _ in range(_TRIES):
         for item in workspace.items("Notebook"):
             if item.display_name != notebook.name:
                 continue
-            if item.description != _DESCRIPTION:
+            if item.description != DESCRIPTION:
                 raise SettingsError(
                     f"The workspace has a notebook named {notebook.name} that fabric-assets did "
                     "not create, so it is left alone. Rename it in Fabric."
@@ -72,9 +102,11 @@ def deploy(workspace: Workspace, original: Notebook) -> str:
         try:
             new = {
                 "displayName": notebook.name,
-                "description": _DESCRIPTION,
+                "description": DESCRIPTION,
                 "definition": definition,
             }
+            if folder_id := copies_folder(workspace):
+                new["folderId"] = folder_id
             reply = workspace.transport.request("POST", notebooks, body=new, repeatable=False)
             return str(workspace.finish(reply)["id"])
         except (Rejected, ReplyLost) as error:

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from logging import Logger
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from fabric_assets.engines.fabric import deployment, submission
 from fabric_assets.engines.fabric.binding import bind
 from fabric_assets.engines.fabric.journal import Journal, JournalEntry, Proof
-from fabric_assets.engines.fabric.models import JobInstance, RunDetails, Session
+from fabric_assets.engines.fabric.models import JobInstance, RunDetails, Session, describe_error
 from fabric_assets.engines.fabric.progress import POLL_SECONDS, JobProgress, Pace
 from fabric_assets.engines.fabric.submission import usage_of
 from fabric_assets.engines.fabric.transport import (
@@ -56,6 +56,9 @@ CAPACITY_WAITS = (30, 60, 120, 240, 480)
 _LINGER_SECONDS = 120  # a job that runs on for longer after its result is worth a warning
 SESSION_PREFIX = "fabric-assets-"
 _MAX_LOST_SUBMITS = 3
+_TURN_SECONDS = 60  # between submits, while other jobs of ours fill the capacity
+# What a journal entry says of the item that its job runs.
+_OF_THE_ITEM = {"item_id", "must_prove_end", "writes_progress"}
 _GUARDED = (Notebook, WorkspaceItem)  # programs that tell whether they may be run again
 
 
@@ -74,6 +77,7 @@ class FabricJob:
     show_links: Callable[[str, Mapping[str, str]], None] = lambda job_id, links: None
     usage: Usage = field(default_factory=Usage)
     writes: Writes | None = None
+    _notebook: Notebook | None = None  # if the program is a file's, in place or as a copy
     _deployed: Notebook | None = None
     _execution_data: Mapping[str, Any] = field(default_factory=dict)  # as sent
     _is_done: Callable[[], bool] | None = None
@@ -101,9 +105,12 @@ class FabricJob:
     ) -> Outcome:
         self.usage = Usage()
         try:
+            earlier_item = self.entry.model_dump(include=_OF_THE_ITEM)
             body = self._prepare(program, parameters, compute)
+            own_item = self.entry.model_dump(include=_OF_THE_ITEM)
             self._execution_data = body.get("executionData", {})
-            self._is_done = self._proof.is_written if self.entry.must_prove_end else is_done
+            # An earlier attempt may have run a copy of what would now run in place, or the reverse.
+            self._turn_to(earlier_item if self.entry.session_name else own_item, is_done)
             if self.find_job(APPEAR_SECONDS):
                 self.log.info(f"Attached to Fabric job {self.entry.job_id} of an earlier attempt.")
                 try:
@@ -114,6 +121,7 @@ class FabricJob:
                         raise
                     self.log.warning(f"{error} Starting a new job.")
             self._forget_job()
+            self._turn_to(own_item, is_done)
             if isinstance(program, _GUARDED) and not program.may_start:
                 raise SettingsError(MAY_HAVE_APPENDED)
             return self._run_anew(body, program)
@@ -124,13 +132,23 @@ class FabricJob:
                 self.log.error(f"Could not cancel the Fabric job: {error}")
             raise
 
+    def _turn_to(self, item: Mapping[str, Any], is_done: Callable[[], bool] | None) -> None:
+        """Makes this the item whose job is followed."""
+        for name, value in item.items():
+            setattr(self.entry, name, value)
+        self._is_done = self._proof.is_written if self.entry.must_prove_end else is_done
+
     def _run_anew(self, body: dict[str, Any], program: Program) -> Outcome:
         waits = list(CAPACITY_WAITS)
+        clock = self.workspace.clock
+        deadline = clock.now() + self.time_limit.total_seconds()
         while True:
             try:
                 return self._conclude(self._follow(self._submit_once(body, program)))
             except CapacityFull as error:
                 self._forget_job()
+                if clock.now() < deadline and self._is_another_job_running():
+                    waits = [_TURN_SECONDS, *CAPACITY_WAITS]
                 if not waits:
                     raise JobFailed(
                         f"The Fabric capacity stayed full for {sum(CAPACITY_WAITS) // 60} "
@@ -138,7 +156,18 @@ class FabricJob:
                     ) from None
                 self.log.warning(f"The capacity is full. Submitting again in {waits[0]} s.")
                 for _ in range(waits.pop(0) // 10):
-                    self.workspace.clock.sleep(10)
+                    clock.sleep(10)
+
+    def _is_another_job_running(self) -> bool:
+        """Whether a job of ours holds some of the capacity, which it will give back."""
+        for other in self.journal.entries():
+            if other.job_id and other.token != self.token:
+                runnable = Runnable(self.workspace, other.kind or "", other.item_id or "")
+                with suppress(NotFound):
+                    job, _ = runnable.poll(other.job_id)
+                    if job.status == "InProgress":
+                        return True
+        return False
 
     def _prepare(
         self, program: Program, parameters: Mapping[str, Value], compute: Compute
@@ -162,14 +191,21 @@ class FabricJob:
             lakehouse_id = None if notebook.keeps_own_lakehouse else self.lakehouse_id
             return submission.notebook_body(workspace, lakehouse_id, parameters, compute, notebook)
         notebook, lakehouse_id, compute = bind(workspace, program, self.lakehouse_id, compute)
-        if not notebook.is_t_sql:  # to which no Python can be added
-            entry.must_prove_end, entry.writes_progress = notebook.must_prove_end, True
+        takes_helper = not (notebook.is_t_sql or notebook.in_place_id)
+        self._notebook = notebook
+        if notebook.calls_restart:
+            notebook = replace(notebook, must_prove_end=False)
+        entry.must_prove_end = takes_helper and notebook.must_prove_end
+        entry.writes_progress = takes_helper and not notebook.takes_secret_before_parameters
+        if entry.writes_progress:
             parameters = {**parameters, PROGRESS_URI: self.journal.progress_file(entry).uri}
-            if notebook.must_prove_end:
-                parameters = {**parameters, PROOF_URI: self._proof.uri}
+        if entry.must_prove_end:
+            parameters = {**parameters, PROOF_URI: self._proof.uri}
+        if takes_helper:
             parameters = {name: deployment.protect(value) for name, value in parameters.items()}
         body = submission.notebook_body(workspace, lakehouse_id, parameters, compute, notebook)
-        entry.item_id, self._deployed = deployment.deploy(workspace, notebook), notebook
+        self._deployed = None if notebook.in_place_id else notebook
+        entry.item_id = notebook.in_place_id or deployment.deploy(workspace, notebook)
         return body
 
     def _submit_once(self, body: dict[str, Any], program: Program) -> float:
@@ -328,16 +364,33 @@ class FabricJob:
             return self.runnable.details(self.entry.job_id or "")
         return RunDetails()
 
+    def _has_begun(self, job: JobInstance, session: Session) -> bool:
+        """Whether a notebook whose job has failed may have run a cell."""
+        if self.entry.writes_progress:
+            return bool(self._progress and self._progress.has_begun)
+        got_no_session = "create livy session" in job.failure.lower()
+        return bool(session.spark_application_id) or not got_no_session
+
+    def _raise_if_it_failed(self, job: JobInstance, session: Session, details: RunDetails) -> None:
+        """Looks for signs that a Completed notebook, which could give no proof, has failed."""
+        failure = job.failure or describe_error(details.failure_reason)
+        traceback = ""
+        if session.spark_application_id and not details.exit_value:  # else it reached an exit
+            try:
+                traceback = last_traceback(self.runnable.driver_output(session))
+            except FabricAssetsError as error:
+                self.log.warning(f"The driver's log could not be searched for an error. {error}")
+        if failure or traceback or details.status == "Failed":
+            self._forget_job()
+            what = f"Fabric calls job {job.id} Completed, but its notebook shows an error"
+            raise notebook_failure(what, traceback, failure, details.links)
+
     def _conclude(self, job: JobInstance) -> Outcome:
         session = self._account_for_end()
         # A pipeline that meets a full capacity may have done half its work, so it is not resent.
         # Nor is a notebook that appends, once it has begun.
-        may_repeat = self.runnable.has_sessions and not (
-            self._deployed
-            and self._deployed.appends
-            and self._progress
-            and self._progress.has_begun
-        )
+        appends = self._notebook and self._notebook.appends
+        may_repeat = self.runnable.has_sessions and not (appends and self._has_begun(job, session))
         if job.status == "Failed" and may_repeat and is_capacity_fault(job.failure):
             raise CapacityFull(job.failure)
         details = self._details()
@@ -347,6 +400,8 @@ class FabricJob:
         if completed and self.entry.must_prove_end:
             completed, exit_value = self._proof.read()
             self.writes = self._proof.writes() if completed else None
+        elif completed and self._notebook and self._notebook.must_prove_end:
+            self._raise_if_it_failed(job, session, details)
         if completed:
             own = usage_of(session, self._execution_data)
             return Outcome(

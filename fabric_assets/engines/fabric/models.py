@@ -93,6 +93,8 @@ class JobInstance(_Reply):
 
 
 class RunDetails(_Reply):
+    status: _Detail[str] = None
+    failure_reason: Any = None
     exit_value: _Detail[str] = Field(None, validation_alias=AliasPath("properties", "exitValue"))
     monitoring: _Detail[dict[str, Any]] = Field(
         None, validation_alias=AliasPath("properties", "computeDetails", "monitoringInfo")

@@ -1,10 +1,9 @@
-"""Deletes deployed notebooks that another version has replaced and that nothing runs any more.
+"""Deletes the deployed copies that nothing runs any more.
 
 Only Fabric's own list of jobs can tell, because other code locations and releases may share the
-workspace. A run that still wants a deleted version deploys it again.
+workspace. A run that still wants a deleted copy deploys it again.
 """
 
-from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -15,7 +14,9 @@ from fabric_assets.engines.fabric.transport import NotFound
 from fabric_assets.engines.fabric.workspace import NOTEBOOKS, Runnable, Workspace
 from fabric_assets.lakehouse.files import STATE, Lakehouse
 
-_UNUSED_FOR = timedelta(days=30)
+_UNUSED_FOR = timedelta(days=8)  # so that a weekly job keeps its copy
+_CROWDED_ITEMS = 700  # a workspace holds 1,000
+_UNUSED_FOR_WHEN_CROWDED = timedelta(hours=1)
 # Fabric does not say when an item was made, so a file dates our first sight of one without jobs.
 _FIRST_SEEN = f"{STATE}/unused-notebooks"
 
@@ -23,39 +24,31 @@ _FIRST_SEEN = f"{STATE}/unused-notebooks"
 def remove_old_notebooks(
     workspace: Workspace, lakehouse: Lakehouse, uncollected: Collection[str | None]
 ) -> list[str]:
-    """Returns their names. `uncollected` has the ids of items whose jobs may yet be taken over."""
-    now, removed = datetime.now(UTC), []
+    """Deletes the unused copies, and returns their names.
+
+    `uncollected` has the ids of items whose jobs may yet be taken over.
+    """
+    now = datetime.now(UTC)
+    items = list(map(Item.model_validate, workspace.transport.pages(f"{workspace.path}/items")))
+    kept_for = _UNUSED_FOR_WHEN_CROWDED if len(items) > _CROWDED_ITEMS else _UNUSED_FOR
     first_seen = {file.name: file.modified for file in lakehouse.walk(_FIRST_SEEN)}
+    removed = []
     without_jobs = set()
-    for versions in _notebooks_with_several_versions(workspace):
-        last_run = {item.id: _last_run(workspace, item, now) for item in versions}
-        latest = max(filter(None, last_run.values()), default=None)
-        for item in versions:
-            if last_run[item.id] == latest or item.id in uncollected:
-                continue
-            if last_run[item.id] is None:
-                without_jobs.add(item.id)
-            unused_since = last_run[item.id] or first_seen.get(item.id, now)
-            # Fabric is asked again, so that a job has next to no time to slip in.
-            if (
-                now - unused_since > _UNUSED_FOR
-                and _last_run(workspace, item, now) == last_run[item.id]
-            ):
-                with suppress(NotFound):
-                    workspace.transport.request("DELETE", f"{workspace.path}/notebooks/{item.id}")
-                    removed.append(item.display_name)
-                without_jobs.discard(item.id)
+    for item in items:
+        if item.type != "Notebook" or not is_deployed(item) or item.id in uncollected:
+            continue
+        last_run = _last_run(workspace, item, now)
+        unused_since = last_run or first_seen.get(item.id, now)
+        if now - unused_since > kept_for:
+            with suppress(NotFound):
+                workspace.transport.request("DELETE", f"{workspace.path}/notebooks/{item.id}")
+                removed.append(item.display_name)
+        elif last_run is None:
+            without_jobs.add(item.id)
     for item_id in without_jobs - first_seen.keys():
         lakehouse.create(f"{_FIRST_SEEN}/{item_id}", now.isoformat().encode())
     lakehouse.delete([f"{_FIRST_SEEN}/{item_id}" for item_id in first_seen.keys() - without_jobs])
     return removed
-
-
-def _notebooks_with_several_versions(workspace: Workspace) -> list[list[Item]]:
-    by_name = defaultdict(list)
-    for item in filter(is_deployed, workspace.items("Notebook")):
-        by_name[item.display_name.rpartition("_")[0]].append(item)
-    return [versions for versions in by_name.values() if len(versions) > 1]
 
 
 def _last_run(workspace: Workspace, item: Item, now: datetime) -> datetime | None:

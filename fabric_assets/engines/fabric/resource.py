@@ -1,11 +1,13 @@
 """The Dagster resource that runs notebooks and the workspace's other items on Fabric."""
 
 import logging
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 from pydantic import Field, PrivateAttr, field_validator
@@ -24,16 +26,32 @@ from fabric_assets.engines.runner import (
 )
 from fabric_assets.errors import SettingsError, summary
 from fabric_assets.lakehouse.files import Lakehouse
-from fabric_assets.notebook_source.notebook import Notebook, Parameters, plain_values
+from fabric_assets.notebook_source.notebook import (
+    Notebook,
+    Parameters,
+    pipeline_values,
+    plain_values,
+)
 
 if TYPE_CHECKING:
-    from azure.core.credentials import TokenCredential
+    from azure.core.credentials import AccessToken, TokenCredential
 
     from fabric_assets.engines.fabric.connection import Connection
     from fabric_assets.engines.fabric.models import Item
     from fabric_assets.engines.fabric.transport import Clock
 
 ITEM_TYPES = ("Notebook", "SparkJobDefinition", "DataPipeline", "Dataflow", "CopyJob")
+
+
+@dataclass(frozen=True)
+class _InTenant:
+    """Asks for tokens of one tenant. By itself, `az login` gives those of its default one."""
+
+    credential: "TokenCredential"
+    tenant: str
+
+    def get_token(self, *scopes: str, **options: Any) -> "AccessToken":
+        return self.credential.get_token(*scopes, **{"tenant_id": self.tenant, **options})
 
 
 class FabricSparkResource(SparkResource):
@@ -56,7 +74,9 @@ class FabricSparkResource(SparkResource):
 
         # It logs each way of signing in that it tried; the error that follows says enough.
         logging.getLogger("azure.identity").setLevel(logging.ERROR)
-        return DefaultAzureCredential()
+        credential = DefaultAzureCredential()
+        tenant = os.environ.get("AZURE_TENANT_ID")
+        return _InTenant(credential, tenant) if tenant else credential
 
     def make_clock(self) -> "Clock":
         from fabric_assets.engines.fabric.transport import Clock
@@ -127,7 +147,11 @@ class FabricSparkResource(SparkResource):
             return runnable_items(self.connect().workspace)
 
     def run_item(
-        self, context: Context, item_type: str, name: str, parameters: Parameters | None = None
+        self,
+        context: Context,
+        item_type: str,
+        name: str,
+        parameters: Mapping[str, Any] | None = None,
     ) -> Outcome:
         """Runs an item of the workspace, by name or GUID, to its end, or raises dagster.Failure.
 
@@ -148,14 +172,17 @@ class FabricSparkResource(SparkResource):
             if item_type == "SparkJobDefinition":
                 return self.run_job_definition(context, name)
             is_notebook = item_type == "Notebook"
-            values = plain_values(parameters or {}, names_are_code=is_notebook)
+            if item_type == "DataPipeline":
+                values = pipeline_values(parameters or {})
+            else:
+                values = plain_values(parameters or {}, names_are_code=is_notebook)
             program = name if is_notebook else WorkspaceItem(item_type, name)
             return self._run(context, program, values, None)
 
     def run_pipeline(
-        self, context: Context, name: str, parameters: Parameters | None = None
+        self, context: Context, name: str, parameters: Mapping[str, Any] | None = None
     ) -> Outcome:
-        """Runs a Data Pipeline, as `run_item` does."""
+        """Runs a Data Pipeline, as `run_item` does. A parameter may also be a list or a dict."""
         return self.run_item(context, "DataPipeline", name, parameters)
 
     def run_dataflow(

@@ -59,7 +59,8 @@ def notebook_body(
         compute = Compute(environment=compute.environment)
     config: dict[str, Any] = {}
     if lakehouse_id:
-        config["defaultLakehouse"] = workspace.reference(lakehouse_id)
+        holder = workspace.beside(notebook.lakehouse_workspace)
+        config["defaultLakehouse"] = holder.reference(lakehouse_id)
     for role, size in (("driver", compute.driver_size), ("executor", compute.executor_size)):
         if size:
             config |= {f"{role}Memory": size, f"{role}Cores": CORES_BY_SIZE[size]}

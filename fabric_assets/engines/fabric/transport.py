@@ -21,7 +21,8 @@ _RENEW_SECONDS = 300
 
 PATIENCE_SECONDS = 600  # how long one request rides out 429, 5xx and dropped connections
 _ADVICE = {
-    401: "Fabric did not accept the sign-in. Check the tenant; for a service principal, a Fabric "
+    401: "Fabric did not accept the sign-in. Check the tenant, and choose another with "
+    "'az login --tenant <id>' or AZURE_TENANT_ID. For a service principal, a Fabric "
     "admin must turn on 'Service principals can call Fabric public APIs'.",
     403: "Give this identity the Contributor role in the workspace.",
     404: "Check the name or GUID, and that this identity has a role in the workspace.",

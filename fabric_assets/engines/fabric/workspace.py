@@ -66,6 +66,10 @@ class Workspace:
     def path(self) -> str:
         return f"/workspaces/{self.id}"
 
+    def beside(self, name: str | None) -> "Workspace":
+        """Another workspace under the same sign-in, by its name or GUID. None gives this one."""
+        return Workspace(self.transport, name) if name else self
+
     def items(self, kind: str) -> list[Item]:
         return list(map(Item.model_validate, self.transport.pages(f"{self.path}/items", type=kind)))
 

@@ -6,10 +6,10 @@ import traceback
 from pathlib import Path
 from types import TracebackType
 
-from fabric_assets.engines.local.secrets import without_secrets
 from fabric_assets.engines.output import notebook_failure
 from fabric_assets.errors import FabricAssetsError, SettingsError
 from fabric_assets.lakehouse.names import MOUNT
+from fabric_assets.notebook_source.redaction import without_secrets
 
 _LONGEST_CAUSE = 600
 _MOST_CAUSES = 5  # of one exception, through `from`

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from fabric_assets.engines.local import debugger, isolation
-from fabric_assets.engines.local.secrets import without_secrets
 from fabric_assets.errors import FabricAssetsError, JobFailed, summary
 from fabric_assets.notebook_source.folder import Folder
 from fabric_assets.notebook_source.notebook import Notebook, Value
+from fabric_assets.notebook_source.redaction import without_secrets
 from fabric_assets.notebook_source.transcript import Transcript
 
 _OUTPUT_SECONDS = 0.2

@@ -29,6 +29,7 @@ ROUTES = {
     "update": f"POST {W}/notebooks/([^/]+)/updateDefinition",
     "delete": f"DELETE {W}/notebooks/([^/]+)",
     "folders": f"GET {W}/folders",
+    "create_folder": f"POST {W}/folders",
     "pipeline": f"POST {W}/dataPipelines/([^/]+)/getDefinition",
     "activities": f"POST {W}/datapipelines/pipelineruns/([^/]+)/queryactivityruns",
     "git": f"GET {W}/git/status",
@@ -78,6 +79,7 @@ class Fabric(PipelineRoutes):
         self.endpoint_id = str(uuid.uuid4())  # None while it is being provisioned
         self.unreadable_tables, self.refreshes = set(), []  # each refresh's table statuses
         self.refresh_polls = 1  # how often a refresh is still running; None answers 200 at once
+        self.other_workspaces = {str(uuid.uuid4()): name for name in ("HR", "Ops")}
         self.lakehouse_id = self.add("Lakehouse", "Sales")
         self.folder = pool.storage / self.workspace_id / self.lakehouse_id
         self.onelake = OneLake(pool.storage, self._accepts)
@@ -125,6 +127,13 @@ class Fabric(PipelineRoutes):
         self.sources[item["id"]] = source
         return item["id"]
 
+    def add_elsewhere(self, workspace, lakehouse):
+        """Adds a lakehouse to HR or Ops, and gives its folder."""
+        [workspace_id] = [key for key, name in self.other_workspaces.items() if name == workspace]
+        item_id = self.add("Lakehouse", lakehouse)
+        self.items[-1]["workspaceId"] = workspace_id
+        return self.pool.storage / workspace_id / item_id
+
     def schema_of(self, lakehouse_id):
         return "dbo" if lakehouse_id in self.with_schemas else self.schema
 
@@ -150,6 +159,9 @@ class Fabric(PipelineRoutes):
             reply = error(401, "TokenExpired")
         elif request.method == "POST" and not request.body:
             reply = error(411, "LengthRequired")
+        elif found and name in ("items", "lakehouse") and found[1] in self.other_workspaces:
+            query = {**request.query, "workspace": found[1]}
+            reply = getattr(self, f"_{name}")(query, body, *found.groups()[1:])
         elif not found or (path.startswith("/workspaces/") and found[1] != self.workspace_id):
             reply = error(404, "WorkspaceNotFound")
         elif self.is_viewer and request.method != "GET" and name != "activities":
@@ -203,7 +215,8 @@ class Fabric(PipelineRoutes):
 
     def _workspaces(self, query, body):
         others = [
-            {"id": str(uuid.uuid4()), "displayName": n, "description": ""} for n in ("HR", "Ops")
+            {"id": key, "displayName": name, "description": ""}
+            for key, name in self.other_workspaces.items()
         ]
         return self._page(query, [*others, self._workspace(query, body)[1]], size=2)
 
@@ -213,10 +226,17 @@ class Fabric(PipelineRoutes):
 
     def _items(self, query, body):
         found = [item for item in self.items if query.get("type") in (None, item["type"])]
+        found = [item for item in found if item.get("workspaceId") == query.get("workspace")]
         return self._page(query, found, size=2)
 
     def _folders(self, query, body):
         return self._page(query, self.folders)
+
+    def _create_folder(self, query, body):
+        if any(folder["displayName"] == body["displayName"] for folder in self.folders):
+            return error(409, "FolderDisplayNameAlreadyInUse")
+        folder_id = items.folder_id(self.folders, body["displayName"])
+        return 201, {"id": folder_id, "displayName": body["displayName"]}, {}
 
     def _lakehouse(self, query, body, item_id):
         if item_id not in self.sources:
@@ -264,6 +284,8 @@ class Fabric(PipelineRoutes):
         if any(item["displayName"] == body["displayName"] for item in self.items):
             return error(400, "ItemDisplayNameAlreadyInUse")
         item_id = self.add("Notebook", body["displayName"], description=body["description"])
+        if "folderId" in body:
+            self.items[-1]["folderId"] = body["folderId"]
         self._update(query, body, item_id)
         return self._later(self.items[-1])
 
@@ -303,12 +325,15 @@ class Fabric(PipelineRoutes):
             cells = code_cells(source)
             attached = as_ipynb(source)["metadata"].get("dependencies", {}).get("lakehouse", {})
             sent = job.config.get("defaultLakehouse", {}).get("itemId")
+            holder = job.config.get("defaultLakehouse", {}).get("workspaceId")
+            if holder in self.other_workspaces:
+                sent = f"../{holder}/{sent}"
             if sent_compute == "DataWarehouse":
                 return {}
             lakehouses = [
                 {"id": i["id"], "name": i["displayName"], "schema": self.schema_of(i["id"])}
                 for i in self.items
-                if i["type"] == "Lakehouse"
+                if i["type"] == "Lakehouse" and "workspaceId" not in i
             ]
             return self.pool.execute(
                 cells=cells,

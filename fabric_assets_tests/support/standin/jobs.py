@@ -125,7 +125,9 @@ class Job:
             "livyId": self.livy_id,
             "livyName": f"{name}_{self.livy_id}",
             "jobInstanceId": self.id,
-            "sparkApplicationId": "application_1_0001",
+            "sparkApplicationId": None
+            if self.ends_as and self.failure == NO_CAPACITY
+            else "application_1_0001",
             "queuedDuration": {"value": 4, "timeUnit": "Seconds"},
             "runningDuration": {"value": 2, "timeUnit": "Minutes"},
             **self.sizes,

@@ -51,9 +51,15 @@ def utilities():
         mv=mv,
         exists=lambda uri: path_of(uri).exists(),
         mount=lambda source, name, options: mounts.update({name: path_of(source)}),
+        unmount=mounts.pop,
         getMountPath=lambda name: str(mounts[name]),
     )
-    return SimpleNamespace(notebook=SimpleNamespace(exit=leave), fs=files)
+    return SimpleNamespace(
+        notebook=SimpleNamespace(exit=leave),
+        fs=files,
+        session=SimpleNamespace(stop=lambda: leave(None), restartPython=lambda: None),
+        credentials=SimpleNamespace(getSecret=lambda vault, name: f"the-value-of-{name}"),
+    )
 
 
 def start_spark():
@@ -162,6 +168,9 @@ def execute(scope, cells, parameters, careless, default, lakehouses, on_spark):
             finally:
                 for call in after_cell:
                     call(result)
+        if "restartPython()" in code and not code.startswith("# Added by fabric-assets"):
+            scope.clear()
+            scope |= given
         if is_parameters:
             exec("\n".join(f"{n} = {literal(v, careless)}" for n, v in parameters.items()), scope)
 

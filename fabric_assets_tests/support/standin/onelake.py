@@ -25,6 +25,7 @@ class OneLake:
         self.ignores_conditions = False  # create-if-absent overwrites
         self.failing_deletes = 0  # this many give 503
         self.paused = False
+        self.closed_folders = []  # such as a shortcut whose target this identity cannot read
         self.changes = []  # each request that would change something
         self._lock = threading.Lock()
 
@@ -38,6 +39,9 @@ class OneLake:
         if self.paused:
             return 404, {}, b"<Error><Code>CapacityNotActive</Code></Error>"
         path = self.folder / request.path.lstrip("/")
+        asked_for = path / request.query.get("prefix", "")
+        if any(asked_for.is_relative_to(folder) for folder in self.closed_folders):
+            return 403, {}, b""
         if request.query.get("comp") == "list":
             return 200, {}, self._list(path, request.query).encode()
         if request.query.get("comp") == "batch":

@@ -24,10 +24,10 @@ from fabric_assets.engines.local.onelake.context import (
 from fabric_assets.engines.local.onelake.files import Disk, Files
 from fabric_assets.engines.local.onelake.folders import Folders
 from fabric_assets.engines.local.onelake.refusal import refuse, refusing, until_refused
-from fabric_assets.engines.local.secrets import without_whole_secrets
 from fabric_assets.engines.local.worker import Order, Send
 from fabric_assets.notebook_source.injection import with_helper
 from fabric_assets.notebook_source.notebook import Notebook
+from fabric_assets.notebook_source.redaction import without_whole_secrets
 from fabric_assets.notebook_source.transcript import Transcript
 from fabric_assets.notebook_source.write_watch import WriteWatch
 

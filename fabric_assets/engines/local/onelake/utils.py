@@ -9,13 +9,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from fabric_assets.engines.local import secrets
 from fabric_assets.engines.local.onelake.addresses import WORKSPACE_ID, address_of
 from fabric_assets.engines.local.onelake.children import Notebooks, RunMultipleFailedException
 from fabric_assets.engines.local.onelake.context import Record, trident_settings
 from fabric_assets.engines.local.onelake.files import Files
 from fabric_assets.engines.local.onelake.folders import Folders
 from fabric_assets.engines.local.onelake.refusal import refuse, refusing, unsupported
+from fabric_assets.notebook_source import redaction
 from fabric_assets.notebook_source.folder import Folder
 
 _VARIABLE = re.compile(r"\$\(/\*\*/(?P<library>[^/]+)/(?P<name>[^/]+)\)")
@@ -118,7 +118,7 @@ def _secret(akvName: str, secret: str, *linked_service: str) -> str:
     value = os.environ.get(variable)
     if not value:
         refuse(f"To give getSecret the secret '{secret}', set the environment variable {variable}.")
-    secrets.remember(value)
+    redaction.remember(value)
     return value
 
 

@@ -1,13 +1,16 @@
 """Hides the secrets that `getSecret` has given out, in all that a notebook prints or raises.
 
 Libraries quote, encode and cut what they put in a message. So a secret is looked for in its usual
-encodings, and any long enough piece of one is hidden too.
+encodings, and any long enough piece of one is hidden too. On Fabric this file is added to the
+notebook as text, so it needs only the standard library.
 """
 
 import base64
 import json
 import re
 from urllib.parse import quote, quote_plus
+
+SECRET_CALLS = ("getSecret", "getToken")  # of notebookutils.credentials
 
 _HIDDEN = "[REDACTED]"
 _PIECE_LENGTH = 12  # shorter pieces would hide ordinary words
