@@ -210,4 +210,5 @@ def _fabric_site(job: "Job", settings: Settings, resource: type[FabricSparkResou
         timeout_minutes=backend.timeout_minutes,
         **backend.model_dump(include={"workspace", "api_url", "onelake_url"}),
     )
-    return FabricSite(job.project, spark, () if backend.lakehouse else written)
+    homes = () if backend.lakehouse else written
+    return FabricSite(job.project, spark, homes, (job.whole or job).steps)

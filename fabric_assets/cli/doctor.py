@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 import dagster as dg
+from deltalake.exceptions import DeltaError
 
 from fabric_assets.automation.channels import Alert, channels, send
 from fabric_assets.cli.output import out
@@ -22,11 +23,16 @@ from fabric_assets.ids import new_token
 from fabric_assets.lakehouse.files import STATE
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.lakehouse.tables import ROW_GROUP
+from fabric_assets.notebook_source.copies import FOLDER as COPIES_FOLDER
+from fabric_assets.project.lineage.stores import DATABASE_TYPES
+from fabric_assets.project.steps import Step
 from fabric_assets.sales.config import FeedConfig
 from fabric_assets.sales.inputs.files import input_pattern
 from fabric_assets.steps.dataset import POOL
+from fabric_assets.workspace.on_fabric import FabricSite
 from fabric_assets.workspace.sites import LocalSite
 from fabric_assets.workspace.tables import Tables
+from fabric_assets.workspace.watch.runs import runs_of
 from fabric_assets.workspace.workspace import Workspace
 
 Check = tuple[str, Callable[[], str]]
@@ -75,12 +81,16 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
         )
 
     def bindings() -> str:
-        if objections := site.objections(job.steps):
+        if objections := site.objections(job.started_steps):
             raise SettingsError(" ".join(objections))
         if isinstance(spark, FabricSparkResource):
             for item in job.run_first:
                 spark.connect().workspace.item_id(item.type, item.name)
         return "each notebook has its lakehouse and environment"
+
+    def is_lakehouse(name: str) -> bool:
+        """Only T-SQL can write to a Warehouse or a SQL database."""
+        return not any(job.project.folder.find(kind, name) for kind in DATABASE_TYPES)
 
     def is_yet_to_be_made(lakehouse: str) -> bool:
         return isinstance(site, LocalSite) and not site.folder_of(lakehouse).exists()
@@ -93,26 +103,34 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
         lakehouse.delete([path])
         return "can be written"
 
-    def is_there(table: Place) -> bool:
-        return not is_yet_to_be_made(table.lakehouse) and bool(
-            Tables(site.lakehouse).version(table)
-        )
+    def is_there(place: Place) -> bool:
+        if is_yet_to_be_made(place.lakehouse):
+            return False
+        if place.is_table:
+            return bool(Tables(site.lakehouse).version(place))
+        folders, files = site.lakehouse(place.lakehouse).children(place.path.rpartition("/")[0])
+        return not place.path or place.path in (*folders, *(file.path for file in files))
 
     def inputs() -> str:
-        if missing := [
-            str(place) for place in job.inputs if place.is_table and not is_there(place)
-        ]:
-            raise SettingsError(f"These tables are missing: {', '.join(missing)}.")
-        return "each outside table is there"
+        if missing := [str(place) for place in job.inputs if not is_there(place)]:
+            raise SettingsError(f"These tables and files are missing: {', '.join(missing)}.")
+        return "each outside table and file is there"
 
     start: list[Check] = [("Java", lambda: f"version {jvm.check_java()}")]
     if isinstance(spark, FabricSparkResource):
         start = [("Sign-in", lambda: _sign_in(spark)), ("Workspace", lambda: _workspace(spark))]
-    written = sorted({table.lakehouse for step in job.steps for table in step.reading.writes})
-    checks: list[Check] = [
-        ("Job", runnable),
-        ("Bindings", bindings),
-        *((f"Lakehouse {name}", partial(writable, name)) for name in written),
+    started = job.started_steps
+    written = {table.lakehouse for step in started for table in step.reading.writes}
+    checks: list[Check] = [("Job", runnable)]
+    if started:
+        checks.append(("Bindings", bindings))
+    if isinstance(site, FabricSite) and not all(step.is_pipeline for step in started):
+        checks.append(("Copies", partial(_copies, site, started)))
+    for name in sorted(filter(is_lakehouse, written)):
+        checks.append((f"Lakehouse {name}", partial(writable, name)))
+    for step in job.watched_steps:
+        checks.append((f"Watching {step.name}", partial(_watching, workspace, step)))
+    checks += [
         ("Inputs", inputs),
         ("Alerts", lambda: _alerts(workspace.alerting, test_alert)),
     ]
@@ -120,6 +138,36 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
         out.print(f"warn  {warning}", style="yellow")
     results = [_run([check]) for check in checks] if _run(start) else [False]
     return all(results)
+
+
+def _copies(site: FabricSite, steps: list[Step]) -> str:
+    """Says which notebooks would be deployed as copies and why, and what that means for git."""
+    reasons = {step.name: site.why_copied(step) for step in steps if not step.is_pipeline}
+    copied = [f"      {name}, because {why}" for name, why in reasons.items() if why]
+    if not copied:
+        return "none, since each notebook runs in place"
+    heading = (
+        f"{len(copied)} of {len(reasons)} notebook(s) would be copied to the workspace's folder "
+        f"'{COPIES_FOLDER}'. If the workspace is connected to git, copies show as uncommitted "
+        "changes, and those block a change of branch. Do not commit them. Delete them when no run "
+        "is under way, or leave that to upkeep."
+    )
+    return "\n".join([heading, *copied])
+
+
+def _watching(workspace: Workspace, step: Step) -> str:
+    """Reads a watched pipeline's runs and the logs of its tables. It writes nothing."""
+    runs = runs_of(workspace.fabric, step.name)
+    tables = Tables(workspace.site.lakehouse)
+    versions = tables.versions(step.reading.writes)
+    for table, version in versions.items():
+        try:
+            tables.open(table, version)
+        except DeltaError as error:
+            raise SettingsError(f"{table} cannot be read. {summary(error)}") from None
+    missing = [str(table) for table in step.reading.writes if table not in versions]
+    found = f"{len(runs)} run(s) are listed, and {len(versions)} table(s) can be read"
+    return f"{found}; not there yet: {', '.join(missing)}" if missing else found
 
 
 def smoke_test(spark: SparkResource) -> bool:

@@ -85,6 +85,7 @@ class Names:
     default: str | None = None
     database: str | None = None  # the lakehouse and schema that `USE` chose
     schema: str | None = None
+    workspace: str | None = None  # if `USE` named one
     takes_any_name: bool = False  # for a plan, since Fabric may have lakehouses that git lacks
 
     def lakehouse(self, name: str | None = None) -> LakehouseFacts:
@@ -113,10 +114,24 @@ class Names:
             if own and own.has_schemas is not False and (not named or is_schema):
                 return own, parts[0]
             return self.lakehouse(parts[0] if named or own else None), None
-        first, last = (self.lakehouses.get(part.lower()) for part in parts[-2:])
-        if len(parts) == 2 and last and not (first and first.has_schemas is not False):
-            return last, None  # workspace.lakehouse
+        if self._is_workspace_and_lakehouse(parts):
+            return self.lakehouse(parts[-1]), None
         return self.lakehouse(parts[-2]), parts[-1]
+
+    def _is_workspace_and_lakehouse(self, parts: Sequence[str]) -> bool:
+        """Two parts may also be a lakehouse and its schema."""
+        if len(parts) != 2:
+            return False
+        first, last = (self.lakehouses.get(part.lower()) for part in parts)
+        return bool(last) and not (first and first.has_schemas is not False)
+
+    def workspace_of(self, parts: Sequence[str]) -> str | None:
+        """The workspace that the parts before a table's own name give, or else that `USE` did."""
+        if parts and parts[0].lower() == "spark_catalog":
+            parts = parts[1:]
+        if len(parts) == 3 or self._is_workspace_and_lakehouse(parts):
+            return parts[0]
+        return self.workspace
 
     def table(self, parts: Sequence[str]) -> Place:
         lakehouse, schema = self.namespace(parts[:-1])
@@ -125,7 +140,7 @@ class Names:
         folders = [name.lower() for name in (schema, parts[-1]) if name is not None]
         if any("/" in name or not name.strip(".") for name in folders):
             raise SettingsError(f"'{'.'.join(parts)}' cannot be the name of a table.")
-        workspace = parts[0] if len(parts) == 4 else None
+        workspace = self.workspace_of(parts[:-1])
         return self._past_shortcuts(
             Place(lakehouse.name, "/".join(["Tables", *folders]), workspace)
         )
@@ -161,5 +176,6 @@ class Names:
         for path, target in self.lakehouse(place.lakehouse).shortcuts.items():
             if target and hops and f"{place.path.lower()}/".startswith(f"{path.lower()}/"):
                 inner = target.path + place.path[len(path) :]
-                return self._past_shortcuts(replace(target, path=inner), hops - 1)
+                beyond = replace(target, path=inner, workspace=place.workspace)
+                return self._past_shortcuts(beyond, hops - 1)
         return place

@@ -39,6 +39,7 @@ class NotebookConfig(BaseModel, frozen=True, extra="forbid"):
     reads: list[str] | None = None
     writes: list[str] | None = None
     on_failure: Literal["keep", "restore"] = "keep"
+    as_copy: bool = False  # on Fabric: deploy a copy, even if it could run in place
 
 
 class PipelineConfig(BaseModel, frozen=True, extra="forbid"):
@@ -129,7 +130,7 @@ class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
         default=[], description="On Fabric: the copying pipelines and dataflows that run first."
     )
     allow_workspaces: list[str] = Field(
-        default=[], description="On Fabric: other workspaces that notebooks may write to."
+        default=[], description="On Fabric: other workspaces whose lakehouses may be used."
     )
     max_parallel: int = Field(default=4, ge=1, description="On Fabric: notebooks at a time.")
     shared_sessions: bool = Field(

@@ -4,142 +4,228 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
-from urllib.parse import unquote
+from functools import cached_property
 
 from fabric_assets.engines.fabric.binding import bind
 from fabric_assets.engines.fabric.deployment import fetch
 from fabric_assets.engines.fabric.resource import FabricSparkResource
+from fabric_assets.engines.fabric.workspace import Workspace
 from fabric_assets.engines.runner import Compute, Context, Job, Outcome
 from fabric_assets.errors import AccessError, SettingsError
 from fabric_assets.lakehouse.files import STATE, Lakehouse
-from fabric_assets.notebook_source.files import read_notebook
-from fabric_assets.notebook_source.formats import Cell
-from fabric_assets.notebook_source.notebook import Notebook, Value
-from fabric_assets.project.analysis.values import is_known
+from fabric_assets.notebook_source.notebook import Notebook, Value, plain_values
 from fabric_assets.project.lineage.stores import DATABASE_TYPES
 from fabric_assets.project.steps import Step
+from fabric_assets.workspace import write_guard
+from fabric_assets.workspace.in_place import (
+    differing_notebook,
+    faults_of_a_copy,
+    is_attached_as,
+    placement_of,
+    with_own_name,
+)
 from fabric_assets.workspace.sites import Site
+
+_ANY_DAY = "2000-01-01"  # how a notebook gets to Fabric does not depend on the day
 
 
 @dataclass
 class FabricSite(Site):
     spark: FabricSparkResource
     homes: Sequence[str] = ()  # where the records may be, unless a setting has said
+    steps: Sequence[Step] = ()  # of the whole job, whose code may say where a lakehouse is
 
     jobs_outlive_their_step = True
     sees_every_write = False
 
-    def _open(self, name: str) -> Lakehouse:
+    @property
+    def _target(self) -> Workspace:
+        return self.spark.connect().workspace
+
+    def _kind_of(self, name: str) -> str:
+        """The type of the item that holds tables under this name, such as Warehouse."""
         kinds = (kind for kind in DATABASE_TYPES if self.project.folder.find(kind, name))
-        kind = next(kinds, "Lakehouse")
-        return replace(self.spark.connect(), lakehouse_name=name, kind=kind).lakehouse
+        return next(kinds, "Lakehouse")
+
+    def _open(self, name: str) -> Lakehouse:
+        return self._open_in(self._workspace_of_tables(name), name)
+
+    def _open_in(self, workspace: Workspace, name: str) -> Lakehouse:
+        connection = self.spark.connect()
+        kind = self._kind_of(name)
+        return replace(connection, workspace=workspace, lakehouse_name=name, kind=kind).lakehouse
+
+    def _holder_of(self, lakehouse: str) -> Workspace:
+        """Where a bare name leads: the target, or else the first allowed workspace that has it."""
+        others = [self._target.beside(name) for name in self.project.config.allow_workspaces]
+        for workspace in [self._target, *others] if others else ():
+            items = workspace.items(self._kind_of(lakehouse))
+            if any(lakehouse.lower() in (item.display_name.lower(), item.id) for item in items):
+                return workspace
+        return self._target
+
+    def _workspace_of_tables(self, lakehouse: str) -> Workspace:
+        """Where the job's tables under this lakehouse's name are looked for."""
+        if named := self._written_by_address.get(lakehouse.lower()):
+            return self._target.beside(named)
+        return self._holder_of(lakehouse)
+
+    @cached_property
+    def _written_by_address(self) -> dict[str, str]:
+        """The allowed workspace that the code's writes name, by their lakehouse in lower case."""
+        allowed = {name.lower() for name in self.project.config.allow_workspaces}
+        found = {}
+        for step in self.steps:
+            for effect in write_guard.writes_of(step):
+                named = write_guard.workspace_named_by(effect)
+                if effect.place and effect.place.is_table and named and named.lower() in allowed:
+                    found[effect.place.lakehouse.lower()] = named
+        return found
 
     def home(self, prefix: str) -> Lakehouse:
         """Where the records are already, so that a new lakehouse does not hide them."""
         for name in self.homes:
             with suppress(AccessError):  # among the objections
-                folders, _ = self.lakehouse(name).children(f"{STATE}/{prefix}attempts")
+                lakehouse = self._open_in(self._target, name)  # another's records are not ours
+                folders, _ = lakehouse.children(f"{STATE}/{prefix}attempts")
                 if any(folder.rpartition("/")[2].startswith("workspace-") for folder in folders):
-                    return self.lakehouse(name)
+                    return lakehouse
         return super().home(prefix)
 
     def claim(self, context: Context, scope: str, work: str) -> AbstractContextManager[Job]:
         return self.spark.connect().claim(context, [scope], work)
 
     def _bound(self, notebook: Notebook) -> Notebook:
+        """The notebook with the lakehouse and the session that it is to run with."""
+        config = self.project.config
         lakehouse = self.project.folder.names(notebook).default or ""
-        tag = f"fabric_assets_{self.project.folder.path.name}"
-        tag = re.sub(r"\W", "_", tag, flags=re.ASCII) if self.project.config.shared_sessions else ""
-        return replace(notebook, lakehouse=lakehouse, must_prove_end=True, session_tag=tag)
+        holder = self._holder_of(lakehouse) if lakehouse else self._target
+        # The mark on a notebook's commits is a property of its whole session.
+        shares = config.shared_sessions and config.of(notebook.name).on_failure != "restore"
+        tag = re.sub(r"\W", "_", f"fabric_assets_{self.project.folder.path.name}", flags=re.ASCII)
+        return replace(
+            notebook,
+            lakehouse=lakehouse,
+            lakehouse_workspace=None if holder is self._target else holder.id,
+            must_prove_end=True,
+            session_tag=tag if shares else "",
+        )
 
     def run(
         self, job: Job, notebook: Notebook, parameters: Mapping[str, Value], compute: Compute
     ) -> Outcome:
-        return super().run(job, self._bound(notebook), parameters, compute)
+        notebook = self._bound(notebook)
+        placement = placement_of(self._target, self.project, notebook, parameters)
+        if placement.why_copied:
+            _require_a_true_copy(notebook, placement.why_copied)
+            notebook = with_own_name(notebook)
+        notebook = replace(notebook, in_place_id=placement.in_place_id)
+        return super().run(job, notebook, parameters, compute)
+
+    def _as_it_would_run(self, step: Step) -> tuple[Notebook, dict[str, Value]]:
+        values = plain_values(step.arguments_on(_ANY_DAY))
+        notebook = self.project.folder.notebook(self.project.item(step.entry.path))
+        if values:
+            notebook = notebook.with_parameter_names(values).for_parameters(values)
+        return self._bound(notebook), values
+
+    def why_copied(self, step: Step) -> str | None:
+        """Why a notebook's step would run as a copy. None if it would run in place."""
+        notebook, values = self._as_it_would_run(step)
+        return placement_of(self._target, self.project, notebook, values).why_copied
 
     def objections(self, steps: Iterable[Step]) -> list[str]:
         steps = list(steps)
+        notebook_steps = [step for step in steps if not step.is_pipeline]
+        config, target = self.project.config, self._target
+        target_name = target.transport.request("GET", target.path).json()["displayName"]
+        allowed = {text.lower() for text in (target.id, target_name, *config.allow_workspaces)}
+        moved = {
+            old.lower() for old, new in config.lakehouses.items() if old.lower() != new.lower()
+        }
+
         found: list[str] = []
-        connection = self.spark.connect()
-        workspace = connection.workspace
-        name = workspace.transport.request("GET", workspace.path).json()["displayName"]
-        allowed = {
-            text.lower() for text in (workspace.id, name, *self.project.config.allow_workspaces)
-        }
         for step in steps:
-            found += self._stray_writes(step, allowed)
-        paths = (step.entry.path for step in steps if not step.is_pipeline)
-        notebooks = (self.project.folder.notebook(self.project.item(path)) for path in paths)
-        # Each name is looked up once, however many notebooks have it.
-        bound = {
-            (b.lakehouse, b.environment, b.has_logical_environment): b
-            for b in map(self._bound, notebooks)
-        }
-        for notebook in bound.values():
+            found += write_guard.writes_to_other_workspaces(step, allowed)
+        checked_bindings: set[object] = set()
+        for step in notebook_steps:
+            found += write_guard.writes_to_moved_lakehouses(step, moved)
+            found += write_guard.unresolved_writes(step)
             with _noting(found):
-                compute = bind(
-                    workspace, notebook, connection.lakehouse_id, self.spark.compute
-                ).compute
-                if compute.environment:
-                    workspace.item_id("Environment", compute.environment)
-        for lakehouse in sorted(
-            {table.lakehouse for step in steps for table in step.reading.writes}
-        ):
+                self._check_notebook(step, checked_bindings)
+        for lakehouse in sorted({table.lakehouse for s in steps for table in s.reading.writes}):
             with _noting(found):
                 self.lakehouse(lakehouse)
-        own_steps = [step for step in steps if not step.is_pipeline]
-        for child in sorted({name for step in own_steps for name in step.reading.children}):
-            with _noting(found):
-                self._compare(child)
+                self._require_one_workspace(lakehouse, notebook_steps)
         return list(dict.fromkeys(found))
 
-    def _stray_writes(self, step: Step, allowed: set[str]) -> Iterator[str]:
-        """The code goes to Fabric as it is, so what it names in full is where it writes."""
-        moved = {
-            name.lower()
-            for name, to in self.project.config.lakehouses.items()
-            if name.lower() != to.lower()
-        }
-        for effect in (e for e in step.reading.effects if e.kind != "read"):
-            address = re.match(r"(?i)abfss?://([^@/]+)@[^/]*onelake[^/]*/([^/]+)", effect.target)
-            named = address[1] if address else effect.place and effect.place.workspace
-            if named and is_known(named) and unquote(named).lower() not in allowed:
-                yield (
-                    f"{effect.cell} writes to the workspace {named}, which is not the target. If "
-                    f'that is meant, add `allow_workspaces: ["{named}"]`.'
-                )
-            qualifiers = (
-                [address[2].removesuffix(".Lakehouse")]
-                if address
-                else effect.target.replace("`", "").split(".")[:-1]
+    def _check_notebook(self, step: Step, checked_bindings: set[object]) -> None:
+        """Raises the first objection to a notebook, apart from those to its writes."""
+        notebook, _ = self._as_it_would_run(step)
+        if notebook.lakehouse_variables and not step.config.lakehouse:
+            raise SettingsError(
+                f"{step.name} takes its default lakehouse from a variable library, whose active "
+                "values are not in git. Say which it is in fabric-assets.yaml, as "
+                f"`notebooks: {{{step.name}: {{lakehouse: <name>}}}}`."
             )
-            for old in moved & set(map(str.lower, qualifiers)) - set(
-                effect.place.key[1:] if effect.place else ()
-            ):
-                yield f"{effect.cell} writes to {old} by name, which `lakehouses` cannot move."
+        # Each name is looked up once, however many notebooks have it.
+        binding = notebook.lakehouse, notebook.environment, notebook.has_logical_environment
+        if binding not in checked_bindings:
+            checked_bindings.add(binding)
+            usual_id = self.spark.connect().lakehouse_id
+            compute = bind(self._target, notebook, usual_id, self.spark.compute).compute
+            if compute.environment:
+                self._target.item_id("Environment", compute.environment)
+        for child in step.reading.children:
+            self._check_child(notebook, child)
+        if any(faults_of_a_copy(notebook)) and (why_copied := self.why_copied(step)):
+            _require_a_true_copy(notebook, why_copied)
 
-    def _compare(self, name: str) -> None:
-        """`notebook.run` takes the workspace's own copy, and that copy's helpers."""
-        folder, item = self.project.folder, self.project.item(name)
-        helpers = {cell.origin.rpartition(", cell ")[0] for cell in folder.notebook(item).cells}
-        for one in sorted({name, *helpers} - {""}):
-            _, ours = read_notebook(self.project.item(one).path, lambda name, near: None)
-            theirs = fetch(self.spark.connect().workspace, one)[1]
-            if _code(ours.cells) != _code(theirs.cells):
+    def _check_child(self, parent: Notebook, name: str) -> None:
+        """`notebook.run` takes the workspace's own notebook, with its helpers and its lakehouse."""
+        item = self.project.item(name)
+        if differing := differing_notebook(self._target, self.project.folder, item):
+            raise SettingsError(
+                f"Fabric would run its own copy of {differing}, which differs from the folder's. "
+                "Update the workspace from git first."
+            )
+        _, child = fetch(self._target, name)
+        inherits = "useRootDefaultLakehouse" in parent.source or not child.keeps_own_lakehouse
+        if not (inherits or is_attached_as(self._target, child, parent)):
+            raise SettingsError(
+                f"{parent.name} runs {name}, which has another default lakehouse in the workspace. "
+                f"Attach {name} to {parent.lakehouse or 'none'} there, or give it the argument "
+                '`"useRootDefaultLakehouse": True`.'
+            )
+
+    def _require_one_workspace(self, lakehouse: str, steps: Sequence[Step]) -> None:
+        """A table is known by its lakehouse's name, so that must lead to one place."""
+        named = self._written_by_address.get(lakehouse.lower())
+        if named is None:
+            return
+        uses = {
+            write_guard.workspace_named_by(effect): effect.cell
+            for step in steps
+            for effect in step.reading.effects
+            if effect.place
+            and effect.place.is_table
+            and effect.place.lakehouse.lower() == lakehouse.lower()
+        }
+        for other, cell in uses.items():
+            workspace = self._target.beside(other) if other else self._holder_of(lakehouse)
+            if workspace.id != self._target.beside(named).id:
                 raise SettingsError(
-                    f"Fabric would run its own copy of {one}, which differs from the folder's. "
-                    "Update the workspace from git first."
+                    f"The job writes to {lakehouse} in the workspace {named}, and {cell} uses a "
+                    f"{lakehouse} elsewhere. Their tables cannot be told apart, so rename one."
                 )
 
 
-def _code(cells: Iterable[Cell]) -> list[str]:
-    lines = (
-        line.rstrip()
-        for cell in cells
-        if cell.kind != "markdown"
-        for line in cell.code.splitlines()
-    )
-    return [line for line in lines if line and not line.startswith("#")]
+def _require_a_true_copy(notebook: Notebook, why_copied: str) -> None:
+    if faults := list(faults_of_a_copy(notebook)):
+        raise SettingsError(
+            f"{notebook.name} can only run in place, because {' and '.join(faults)}. "
+            f"It would be copied, because {why_copied}."
+        )
 
 
 @contextmanager

@@ -91,11 +91,12 @@ def path_target(names: Names, path: Any) -> Target:
 
 
 def _table_at(names: Names, place: Place, folders: list[str]) -> Place:
-    """The table that these folders below `Tables` lead to, or into."""
+    """The table that these folders below `Tables` lead to, or into.
+
+    A path is literal: where there are schemas, `Tables/x` is not the table `dbo.x`.
+    """
     has_schemas = names.lakehouse(place.lakehouse).has_schemas
-    if has_schemas and len(folders) == 1:
-        folders = [DEFAULT_SCHEMA, *folders]
-    elif not has_schemas and len(folders) > 1 and folders[0].lower() == DEFAULT_SCHEMA:
+    if not has_schemas and len(folders) > 1 and folders[0].lower() == DEFAULT_SCHEMA:
         folders = folders[1:]
     depth = 1 if has_schemas is False else 2
     return replace(place, path="Tables/" + "/".join(folders[:depth]).lower())
@@ -167,7 +168,10 @@ class Recorder:
         except SettingsError:
             self.cannot_follow(f"uses the database {'.'.join(map(quoted, parts))}")
         else:
-            self.names = replace(self.names, database=lakehouse.name, schema=schema)
+            workspace = self.names.workspace_of(parts)
+            self.names = replace(
+                self.names, database=lakehouse.name, schema=schema, workspace=workspace
+            )
 
     def always_filled(self) -> list[Place]:
         """The tables that are filled whichever way the code's conditions go."""

@@ -1,0 +1,69 @@
+"""Finds the writes that must keep a run on Fabric from starting.
+
+The code goes to Fabric as it is, so what it names in full is where it writes.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from urllib.parse import unquote
+
+from fabric_assets.project.analysis.effects import Effect
+from fabric_assets.project.analysis.values import is_known
+from fabric_assets.project.notebooks import describe, open_effects, open_problems
+from fabric_assets.project.steps import Step
+
+_ADDRESS = re.compile(r"(?i)abfss?://(?P<workspace>[^@/]+)@[^/]*onelake[^/]*/(?P<item>[^/]+)")
+
+
+def writes_of(step: Step) -> list[Effect]:
+    """All that a step does but read, so also a VACUUM or the removal of a file."""
+    return [effect for effect in step.reading.effects if effect.kind != "read"]
+
+
+def workspace_named_by(effect: Effect) -> str | None:
+    """The workspace's name or GUID, if the code gives one."""
+    address = _ADDRESS.match(effect.target)
+    named = address["workspace"] if address else effect.place and effect.place.workspace
+    return unquote(named) if named and is_known(named) else None
+
+
+def writes_to_other_workspaces(step: Step, allowed: Collection[str]) -> Iterator[str]:
+    """A sentence for each. `allowed` has names and GUIDs, in lower case."""
+    for effect in writes_of(step):
+        named = workspace_named_by(effect)
+        if named and named.lower() not in allowed:
+            yield (
+                f"{effect.cell} writes to the workspace {named}, which is not the target. If "
+                f'that is meant, add `allow_workspaces: ["{named}"]`.'
+            )
+
+
+def writes_to_moved_lakehouses(step: Step, moved: Collection[str]) -> Iterator[str]:
+    """A sentence for each write that spells out a name which `lakehouses` leads elsewhere."""
+    for effect in writes_of(step):
+        if address := _ADDRESS.match(effect.target):
+            qualifiers = [address["item"].removesuffix(".Lakehouse")]
+        else:
+            qualifiers = effect.target.replace("`", "").split(".")[:-1]
+        within_lakehouse = effect.place.key[1:] if effect.place else ()
+        for old in map(str.lower, qualifiers):
+            if old in moved and old not in within_lakehouse:
+                yield f"{effect.cell} writes to {old} by name, which `lakehouses` cannot move."
+
+
+def unresolved_writes(step: Step) -> Iterator[str]:
+    """Says what a notebook may write unseen, unless its settings have `writes`."""
+    effects = open_effects(step.reading, step.config)
+    doubts = [describe(effect, step.name) for effect in effects if effect.kind != "read"]
+    doubts += open_problems(step.reading, step.config)
+    if doubts:
+        is_plain = re.fullmatch(r"[A-Za-z][\w -]*", step.name)
+        key = step.name if is_plain else json.dumps(step.name, ensure_ascii=False)
+        yield (
+            f"{step.name} may write where its code does not show. "
+            f"{' '.join(dict.fromkeys(doubts))} Make sure that it stays in this workspace. "
+            "Then name its tables in fabric-assets.yaml, as "
+            f"`notebooks: {{{key}: {{writes: [<lakehouse>.<table>]}}}}`, "
+            "or give `writes: []` if it writes no others."
+        )
