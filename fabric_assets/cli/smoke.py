@@ -7,6 +7,7 @@ import logging
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from decimal import Decimal
@@ -18,17 +19,24 @@ import polars as pl
 
 from fabric_assets.automation.runs import causes
 from fabric_assets.config import Alerting, Timing
-from fabric_assets.engines.fabric.deployment import deploy, is_deployed
+from fabric_assets.engines.fabric.deployment import (
+    copies_folder,
+    definition_of,
+    deploy,
+    is_deployed,
+)
 from fabric_assets.engines.fabric.job import SESSION_PREFIX
 from fabric_assets.engines.fabric.models import Item
 from fabric_assets.engines.fabric.resource import FabricSparkResource
 from fabric_assets.engines.fabric.workspace import NOTEBOOKS, Runnable
-from fabric_assets.engines.runner import dagster_errors
+from fabric_assets.engines.output import last_traceback
+from fabric_assets.engines.runner import Outcome, dagster_errors
 from fabric_assets.errors import FabricAssetsError, JobTimedOut
 from fabric_assets.lakehouse.days import DAY, grouped
 from fabric_assets.lakehouse.delta_log import log_folder
 from fabric_assets.lakehouse.files import STATE
 from fabric_assets.lakehouse.tables import DataFile, Table, is_lost_race
+from fabric_assets.notebook_source.copies import FOLDER
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook, Value
 from fabric_assets.project.job import plan_job
@@ -38,6 +46,7 @@ from fabric_assets.sales.config import FeedConfig
 from fabric_assets.sales.feed import Feed
 from fabric_assets.steps.dataset import range_tags
 from fabric_assets.workspace.definitions import definitions_of
+from fabric_assets.workspace.in_place import placement_of
 from fabric_assets.workspace.on_fabric import FabricSite
 from fabric_assets.workspace.workspace import Workspace
 
@@ -45,6 +54,12 @@ _HEADER = "order_date,note,amount\n"
 _CANCEL_AFTER_MINUTES = 2
 _COMMITS_TO_A_CHECKPOINT = 11
 _GRAPH = {"first": "spark.range(3)", "second": "spark.table('{prefix}_first').where('id > 0')"}
+_PYTHON_NOTEBOOK = {"kernel_info": {"name": "jupyter"}}
+_ODD_COPIES = {
+    "python": Notebook("", (Cell("assert 'spark' not in vars()"),), _PYTHON_NOTEBOOK),
+    "stop": Notebook("", (Cell("notebookutils.session.stop()"),)),
+    "restart": Notebook("", (Cell("notebookutils.session.restartPython()"), Cell("pass"))),
+}
 
 _QUIET = dg.LoggerDefinition(lambda _: logging.Logger("quiet", logging.CRITICAL))
 
@@ -110,8 +125,33 @@ class TrialFeed:
         return str(result.output_for_node("probe"))
 
     def notebooks(self) -> list[Item]:
-        deployed = filter(is_deployed, self.spark.connect().workspace.items("Notebook"))
-        return [item for item in deployed if item.display_name.startswith(self.prefix)]
+        """Those that the probes have made, as copies or not."""
+        listed = self.spark.connect().workspace.items("Notebook")
+        return [item for item in listed if item.display_name.startswith(self.prefix)]
+
+    def add_notebook(self, notebook: Notebook) -> str:
+        """Puts a notebook in the workspace as it is, as git would. Gives its id."""
+        workspace = self.spark.connect().workspace
+        body = {
+            "displayName": notebook.name,
+            "description": "Made by fabric-assets doctor --smoke, which deletes it again.",
+            "definition": definition_of(notebook),
+        }
+        path = f"{workspace.path}/notebooks"
+        reply = workspace.transport.request("POST", path, body=body, repeatable=False)
+        return str(workspace.finish(reply)["id"])
+
+    def run_notebook(self, notebook: Notebook) -> Outcome:
+        """Runs it in a step of its own, and raises if it fails."""
+        outcomes = []
+
+        def run(context: dg.OpExecutionContext) -> str:
+            with self.spark.claim(context, [notebook.name], notebook.name) as job:
+                outcomes.append(job.run(notebook, {}, self.spark.compute))
+            return ""
+
+        self.in_a_step(run)
+        return outcomes[0]
 
     def remove(self) -> str:
         lakehouse, workspace = self.feed.lakehouse, self.spark.connect().workspace
@@ -151,6 +191,12 @@ def probes(trial: TrialFeed) -> Iterator[Probe]:
         "Awkward parameters, deployed notebook": partial(_parameters, in_place=False),
         "Awkward parameters, workspace notebook": partial(_parameters, in_place=True),
         "A workspace's graph": _graph,
+        "The folder of copies": _folder_of_copies,
+        "A notebook in place": _in_place,
+        "An error in the driver's log": _error_in_driver_log,
+        "A Python notebook's copy": partial(_copy_ends_well, name="python"),
+        "A copy that stops its session": partial(_copy_ends_well, name="stop"),
+        "A copy that restarts Python": partial(_copy_ends_well, name="restart"),
         "Session names": _session_names,
     }
     for name, probe in in_order.items():
@@ -302,6 +348,61 @@ def _graph(trial: TrialFeed) -> str:
     ]
     _require(counts == [3, 2], f"The tables have {counts} rows, and not 3 and 2.")
     return "two notebooks wrote their tables, in order"
+
+
+def _folder_of_copies(trial: TrialFeed) -> str:
+    folder_id = copies_folder(trial.spark.connect().workspace)
+    copies = [item for item in trial.notebooks() if is_deployed(item)]
+    _require(
+        bool(folder_id) and all(item.folder_id == folder_id for item in copies),
+        f"Copies are not put in the folder '{FOLDER}', and so lie at the top of the workspace.",
+    )
+    return f"{len(copies)} lie in '{FOLDER}'"
+
+
+def _in_place(trial: TrialFeed) -> str:
+    """A notebook reads back as the one that was sent, and runs without a copy."""
+    connection = trial.spark.connect()
+    attached = {
+        "default_lakehouse": connection.lakehouse_id,
+        "default_lakehouse_workspace_id": connection.workspace.id,
+    }
+    cells = (Cell("n = 1", "parameters"), Cell("notebookutils.notebook.exit(str(n))"))
+    own = Notebook(f"{trial.prefix}_own", cells, {"dependencies": {"lakehouse": attached}})
+    item_id = trial.add_notebook(own)
+    with tempfile.TemporaryDirectory() as folder:
+        (item := Path(folder, f"{own.name}.Notebook")).mkdir()
+        (item / "notebook-content.ipynb").write_text(own.source)
+        project = Project.load(Path(folder))
+        notebook = project.folder.notebook(project.item(own.name))
+        notebook = replace(notebook, lakehouse=trial.spark.lakehouse, must_prove_end=True)
+        placement = placement_of(connection.workspace, project, notebook, {})
+    _require(placement.in_place_id == item_id, f"It would be copied: {placement.why_copied}.")
+    trial.run_notebook(replace(notebook, in_place_id=item_id))
+    return "it was found to be the folder's, and ran without a copy"
+
+
+def _error_in_driver_log(trial: TrialFeed) -> str:
+    """In place, only this shows the failure of a notebook that Fabric calls Completed."""
+    notebook = Notebook(f"{trial.prefix}_fails", (Cell("raise KeyError('on purpose')"),))
+    item_id = trial.add_notebook(notebook)
+    with suppress(dg.Failure):
+        trial.run_notebook(replace(notebook, in_place_id=item_id))
+    runnable = Runnable(trial.spark.connect().workspace, NOTEBOOKS, item_id)
+    logs = map(runnable.driver_output, runnable.sessions())
+    _require(
+        any("on purpose" in last_traceback(log) for log in logs),
+        "The driver's log has no traceback of a failed notebook. Set `as_copy: true` for those "
+        "whose success must be proved.",
+    )
+    return "its traceback is there"
+
+
+def _copy_ends_well(trial: TrialFeed, *, name: str) -> str:
+    trial.run_notebook(
+        replace(_ODD_COPIES[name], name=f"{trial.prefix}_{name}", must_prove_end=True)
+    )
+    return "it ended well"
 
 
 def _session_names(trial: TrialFeed) -> str:

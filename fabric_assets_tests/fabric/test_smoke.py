@@ -40,7 +40,7 @@ def test_it_passes_and_leaves_nothing_of_its_own(smoke, fabric, fabric_shop):
     fabric_shop.set(sales_filter="amount > 1000000")  # the real feed's settings do not apply
     fabric.onelake.race_status = 412
     assert smoke() == [], smoke.report
-    assert (smoke.report.count("ok    "), len(fabric.jobs)) == (17, len(JOBS) + 2)
+    assert (smoke.report.count("ok    "), len(fabric.jobs)) == (23, len(JOBS) + 7)
     assert [path.name for path in fabric.folder.rglob("*") if path.is_file()] == ["2025-01-01.csv"]
     left = [*map(str, fabric.folder.rglob("smoke_*")), *(i["displayName"] for i in fabric.items)]
     assert [name for name in left if "smoke_" in name] == []
