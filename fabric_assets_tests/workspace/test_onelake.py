@@ -271,3 +271,9 @@ def test_removing_a_shortcut_keeps_its_target(evaluate, workspace, onelake):
     onelake.put_file("Gold/Files/in/a.csv", "1")
     assert evaluate("n = spark.read.csv('Files/Cut').count(); notebookutils.fs.rm('Files/Cut', True)", "n") == 1  # fmt: skip
     assert (onelake.path / "Gold/Files/in/a.csv").exists()
+
+
+def test_a_path_is_literal_where_there_are_schemas(evaluate, onelake):
+    evaluate("spark.range(1).write.format('delta').save('Tables/x')", "0", lakehouse="Gold")
+    assert (onelake.path / "Gold/Tables/x/_delta_log").is_dir()
+    assert not (onelake.path / "Gold/Tables/dbo/x").exists()
