@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from urllib.parse import unquote
 
 from fabric_assets.project.analysis.effects import Effect
-from fabric_assets.project.analysis.values import is_known
+from fabric_assets.project.analysis.values import OWN_WORKSPACE, is_known
 from fabric_assets.project.notebooks import describe, open_effects, open_problems
 from fabric_assets.project.steps import Step
 
@@ -52,11 +52,28 @@ def writes_to_moved_lakehouses(step: Step, moved: Collection[str]) -> Iterator[s
                 yield f"{effect.cell} writes to {old} by name, which `lakehouses` cannot move."
 
 
+def _is_in_an_unknown_workspace(effect: Effect) -> bool:
+    """A workspace that the notebook has asked Fabric for, as its own, is not unknown."""
+    address = _ADDRESS.match(effect.target)
+    name = [] if "/" in effect.target else effect.target.replace("`", "").split(".")
+    has_four_parts = len(name) == 4
+    if not (address or has_four_parts):
+        return False
+    workspace = address["workspace"] if address else name[0]
+    return workspace != OWN_WORKSPACE and not is_known(workspace)
+
+
 def unresolved_writes(step: Step) -> Iterator[str]:
     """Says what a notebook may write unseen, unless its settings have `writes`."""
     effects = open_effects(step.reading, step.config)
     doubts = [describe(effect, step.name) for effect in effects if effect.kind != "read"]
     doubts += open_problems(step.reading, step.config)
+    if step.config.writes is None:
+        doubts += (
+            f"{effect.cell} writes to a workspace that only a run tells."
+            for effect in writes_of(step)
+            if _is_in_an_unknown_workspace(effect)
+        )
     if doubts:
         is_plain = re.fullmatch(r"[A-Za-z][\w -]*", step.name)
         key = step.name if is_plain else json.dumps(step.name, ensure_ascii=False)

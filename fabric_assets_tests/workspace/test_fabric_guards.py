@@ -6,6 +6,7 @@ from deltalake import write_deltalake
 
 from fabric_assets.project.job import plan_job
 from fabric_assets.project.settings import Project
+from fabric_assets.workspace.write_guard import unresolved_writes
 from fabric_assets.workspace.writes import SeenWrites, unwritten_tables
 from fabric_assets_tests.support.shop import failure
 from fabric_assets_tests.support.team import PYTHON, T, copy
@@ -44,6 +45,30 @@ def test_a_write_that_is_not_resolved_is_refused(target, fabric, workspace, cli,
         said = failure(run(workspace.path))
     assert "writes: [<lakehouse" in " ".join(said.split())
     assert fabric.jobs == []
+
+
+@pytest.mark.parametrize(
+    ("code", "is_refused"),
+    [
+        ("os.environ['WORKSPACE']", True),
+        ("fabric.resolve_workspace_id('Prod')", True),
+        ("notebookutils.runtime.context['currentWorkspaceId']", False),
+        ("notebookutils.runtime.context.get('currentWorkspaceName')", False),
+        ("spark.conf.get('trident.workspace.id')", False),
+        ("fabric.get_workspace_id()", False),
+    ],
+)
+@pytest.mark.parametrize(
+    "write", [f"save(f'{address('{ws}', 'Bronze', 'a')}')", "saveAsTable(f'`{ws}`.Gold.dbo.a')"]
+)
+def test_a_workspace_that_only_a_run_tells_must_be_the_notebooks_own(
+    workspace, code, is_refused, write
+):
+    start = "import os\nimport sempy.fabric as fabric"
+    workspace.notebook("N", start, f"ws = {code}", f"spark.range(1).write.{write}")
+    step = only_step(workspace)
+    assert len(step.reading.writes) == 1
+    assert any(unresolved_writes(step)) == is_refused
 
 
 def test_it_runs_once_the_settings_say_where_it_writes(target, workspace):

@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from fabric_assets.project.analysis import values
 from fabric_assets.project.analysis.values import (
+    OWN_WORKSPACE,
     Call,
     Function,
     Instance,
@@ -35,6 +36,18 @@ _MAX_LOOP_STEPS = 30_000
 Jump = Literal["return", "break", "continue", "raise"] | None
 OutsideCall = Callable[[Call], Any]
 _PARTS_OF_A_PATH = ("name", "stem", "suffix", "parts", "size")
+
+
+# The keys under which `runtime.context` and Spark's settings tell a notebook its own workspace.
+WORKSPACE_SETTINGS = (
+    "currentWorkspaceId",
+    "currentWorkspaceName",
+    "defaultLakehouseWorkspaceId",
+    "defaultLakehouseWorkspaceName",
+    "trident.workspace.id",
+    "trident.workspace.name",
+    "trident.artifact.workspace.id",
+)
 
 
 class TooLong(Exception):
@@ -399,6 +412,8 @@ class Interpreter:
         return Method(owner, name) if isinstance(owner, str | list | dict) else Unknown()
 
     def _item(self, owner: Any, key: Any) -> Any:
+        if isinstance(owner, Unknown) and key in WORKSPACE_SETTINGS:
+            return OWN_WORKSPACE
         if isinstance(owner, Unknown | Instance):
             return self._member(owner, key if isinstance(key, str) else "item")
         is_plain = is_known(key) and (not isinstance(owner, str) or is_known(owner))

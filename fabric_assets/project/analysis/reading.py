@@ -14,11 +14,12 @@ from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook
 from fabric_assets.project.analysis import file_calls, spark_calls
 from fabric_assets.project.analysis.effects import FILLING, Effect, Kind, Recorder
-from fabric_assets.project.analysis.interpreter import Interpreter, TooLong
+from fabric_assets.project.analysis.interpreter import WORKSPACE_SETTINGS, Interpreter, TooLong
 from fabric_assets.project.analysis.libraries import KNOWN_MODULES
 from fabric_assets.project.analysis.sql_effects import record_sql
 from fabric_assets.project.analysis.values import (
     HOLE,
+    OWN_WORKSPACE,
     Call,
     Scope,
     Unknown,
@@ -229,6 +230,16 @@ class _Reader:
                 return (self._folder.variables(library) or {}).get(variable, Unknown())
             case _, "get" | "getVariable" if isinstance(first, str) and first in members:
                 return members[first]
+            case _, "get" if first in WORKSPACE_SETTINGS:
+                return OWN_WORKSPACE
+            case _, "get_workspace_id" | "get_notebook_workspace_id" | "getWorkspaceName":
+                return OWN_WORKSPACE
+            case _, "resolve_workspace_id" | "resolve_workspace_name":
+                return (
+                    OWN_WORKSPACE
+                    if call.argument(0, "workspace") in (None, OWN_WORKSPACE)
+                    else None
+                )
             case _, "get_lakehouse_id":
                 return self.recorder.names.default or Unknown()
             case "conf", "get" if first in _LAKEHOUSE_SETTINGS:
@@ -275,8 +286,11 @@ class _Reader:
         facts = names.lakehouses.get(text_of(name or names.default).lower())
         if facts is None:
             return Unknown()
-        path = {"abfsPath": f"abfss://{HOLE}@onelake.dfs.fabric.microsoft.com/{facts.name}"}
+        path = {
+            "abfsPath": f"abfss://{OWN_WORKSPACE}@onelake.dfs.fabric.microsoft.com/{facts.name}"
+        }
         members = {"id": facts.name, "displayName": facts.name, "properties": path}
+        members["workspaceId"] = OWN_WORKSPACE
         return Unknown(facts={"members": members})
 
     def _follow_child(self, name: Any, arguments: Any) -> None:

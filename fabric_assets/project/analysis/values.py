@@ -14,6 +14,8 @@ from fabric_assets.lakehouse.names import Place
 
 HOLE = "\0"  # in text, a part that only a run would tell
 _UNSET = "\1"  # in text, surrounds the name of a parameter that has no value
+# In text, the id or name of the notebook's own workspace. It is not known, yet it is no other.
+OWN_WORKSPACE = _UNSET * 2
 _MAX_SIZE = 200_000  # of the characters and items in one value
 
 
@@ -113,7 +115,7 @@ def unset(parameter: str) -> str:
 
 
 def unset_in(text: str) -> list[str]:
-    return re.findall(f"{_UNSET}(.*?){_UNSET}", text)
+    return list(filter(None, re.findall(f"{_UNSET}(.*?){_UNSET}", text)))
 
 
 def with_holes(text: str) -> str:
