@@ -335,7 +335,9 @@ def doctor(
     ] = False,
     smoke: Annotated[
         bool,
-        typer.Option("--smoke", help="Try Fabric itself, on tables of its own. Runs eight jobs."),
+        typer.Option(
+            "--smoke", help="Try Fabric itself, on tables of its own. Runs some small jobs."
+        ),
     ] = False,
     on_fabric: OnFabric = None,
     module: Module = None,

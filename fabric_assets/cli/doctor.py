@@ -172,35 +172,56 @@ def _watching(workspace: Workspace, step: Step) -> str:
 
 def smoke_test(spark: SparkResource) -> bool:
     from fabric_assets.cli.smoke import TrialFeed, probes
+    from fabric_assets.cli.smoke_report import write_report
 
     if not isinstance(spark, FabricSparkResource):
         raise SettingsError(
             "--smoke tries a real tenant. Set FABRIC_WORKSPACE and FABRIC_LAKEHOUSE."
         )
-    if not _run([("Sign-in", lambda: _sign_in(spark)), ("Workspace", lambda: _workspace(spark))]):
-        return False
-    with in_memory_instance() as instance:
-        trial = TrialFeed(spark, instance)
-        try:
-            results = [_run([probe], Exception) for probe in probes(trial)]
-        except INTERRUPTS:
-            _run([("Clean-up", trial.remove)])
-            raise
+    lines: list[str] = []
+    sign_in: list[Check] = [
+        ("Sign-in", lambda: _sign_in(spark)),
+        ("Workspace", lambda: _workspace(spark)),
+    ]
+    results = [_run(sign_in, report=lines)]
+    private = [spark.workspace, spark.lakehouse, spark.compute.environment, spark.compute.pool]
+    if all(results):
+        workspace = spark.connect().workspace
+        private.append(workspace.transport.request("GET", workspace.path).json()["displayName"])
+        with in_memory_instance() as instance:
+            trial = TrialFeed(spark, instance)
+            try:
+                results = [_run([probe], Exception, lines) for probe in probes(trial)]
+            except INTERRUPTS:
+                _run([("Clean-up", trial.remove)])
+                raise
+    file = write_report(lines, filter(None, private))
+    out.print(f"\n{file} has these lines without names, ids or secrets, so that you can share it.")
     return all(results)
 
 
-def _run(chain: list[Check], expected: type[Exception] = FabricAssetsError) -> bool:
-    """Each check in a chain needs the one before it."""
+def _run(
+    chain: list[Check],
+    expected: type[Exception] = FabricAssetsError,
+    report: list[str] | None = None,
+) -> bool:
+    """Runs checks of which each needs the one before it. Their lines are added to `report`."""
+    has_passed = True
     for name, check in chain:
         try:
-            out.print(f"ok    {name}: {check()}")
+            line = f"ok    {name}: {check()}"
         except INTERRUPTS:
             raise
         except expected as error:
             is_worded = isinstance(error, FabricAssetsError | dg.Failure)
-            out.print(f"FAIL  {name}: {error if is_worded else summary(error)}", style="red")
-            return False
-    return True
+            line = f"FAIL  {name}: {error if is_worded else summary(error)}"
+            has_passed = False
+        out.print(line, style=None if has_passed else "red")
+        if report is not None:
+            report.append(line)
+        if not has_passed:
+            break
+    return has_passed
 
 
 def _java(target: Target) -> str:

@@ -18,6 +18,7 @@ import dagster as dg
 import polars as pl
 
 from fabric_assets.automation.runs import causes
+from fabric_assets.cli.smoke_pipelines import TrialPipeline
 from fabric_assets.config import Alerting, Timing
 from fabric_assets.engines.fabric.deployment import (
     copies_folder,
@@ -77,6 +78,10 @@ class TrialFeed:
     def settings(self) -> FeedConfig:
         """Defaults for all else, so that a real feed's settings and alerts do not apply."""
         return FeedConfig(prefix=self.prefix, input=f"Files/{self.prefix}/{{date}}*.csv", retries=0)
+
+    @cached_property
+    def pipeline(self) -> TrialPipeline:
+        return TrialPipeline(self.spark, f"{self.prefix}_pipeline", self.in_a_step)
 
     @property
     def feed(self) -> Feed:
@@ -164,6 +169,7 @@ class TrialFeed:
             # Spark's Delta leaves an empty folder within a table's log.
             for empty in ("/_delta_log/_staged_commits", "/_delta_log", ""):
                 lakehouse.remove_if_empty(folder + empty)
+        self.pipeline.remove()
         for item in self.notebooks():
             workspace.transport.request("DELETE", f"{workspace.path}/notebooks/{item.id}")
         if left := [folder for folder in folders if lakehouse.walk(folder)]:
@@ -201,6 +207,8 @@ def probes(trial: TrialFeed) -> Iterator[Probe]:
     }
     for name, probe in in_order.items():
         yield name, partial(probe, trial)
+
+    yield from trial.pipeline.probes()
 
     refresh = cache(lambda: trial.spark.refresh_sql_endpoint([t.name for t in trial.tables]))
 

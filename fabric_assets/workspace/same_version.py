@@ -19,9 +19,9 @@ from fabric_assets.errors import AccessError, FabricAssetsError
 from fabric_assets.lakehouse.names import GUID
 from fabric_assets.notebook_source.files import read_notebook
 from fabric_assets.notebook_source.folder import Item, read_json
-from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.project.settings import Project
 from fabric_assets.project.steps import Step
+from fabric_assets.workspace.in_place import code_lines
 
 _COMPARED = ("activities", "parameters", "variables", "libraryVariables")
 _OF_THE_PLACE = ("endpoint", "description")  # a Warehouse's host differs between workspaces
@@ -100,7 +100,7 @@ def _difference_of(workspace: Workspace, project: Project, item: Item) -> str | 
     if item.type == "Notebook":
         _, ours = read_notebook(item.path, lambda name, near: None)
         _, theirs = fetch(workspace, item.name)
-        return None if _lines_of(ours.cells) == _lines_of(theirs.cells) else "in its code"
+        return None if code_lines(ours.cells) == code_lines(theirs.cells) else "in its code"
 
     our_names = {id_: one.name for one in project.folder.items for id_ in one.ids}
     our_names |= {id_.lower(): name for id_, name in project.config.items.items()}
@@ -131,13 +131,6 @@ def pipeline_content(workspace: Workspace, name: str) -> dict[str, Any]:
     definition = workspace.finish(workspace.transport.request("POST", f"{path}/getDefinition"))
     parts = {part["path"]: part["payload"] for part in definition["definition"]["parts"]}
     return dict(json.loads(base64.b64decode(parts["pipeline-content.json"])))
-
-
-def _lines_of(cells: tuple[Cell, ...]) -> list[str]:
-    """Without blank lines and comments, which Fabric's two formats keep differently."""
-    code = (cell.code for cell in cells if cell.kind != "markdown")
-    lines = (line.rstrip() for text in code for line in text.splitlines())
-    return [line for line in lines if line and not line.startswith("#")]
 
 
 class _Comparison:

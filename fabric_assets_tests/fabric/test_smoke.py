@@ -1,11 +1,15 @@
 """`doctor --smoke`, and doctor's warning of Direct Lake's limits."""
 
+from pathlib import Path
+
 import polars as pl
 import pytest
 
 from fabric_assets.cli import doctor
+from fabric_assets.cli.smoke_report import write_report
 from fabric_assets.lakehouse.tables import DataFile
 from fabric_assets_tests.support import shop
+from fabric_assets_tests.support.standin.api import Fault
 from fabric_assets_tests.support.standin.client import SECRET
 from fabric_assets_tests.support.standin.jobs import Job
 
@@ -40,7 +44,11 @@ def test_it_passes_and_leaves_nothing_of_its_own(smoke, fabric, fabric_shop):
     fabric_shop.set(sales_filter="amount > 1000000")  # the real feed's settings do not apply
     fabric.onelake.race_status = 412
     assert smoke() == [], smoke.report
-    assert (smoke.report.count("ok    "), len(fabric.jobs)) == (23, len(JOBS) + 7)
+    assert (smoke.report.count("ok    "), len(fabric.jobs)) == (28, len(JOBS) + 8)
+    shared = Path("fabric-assets-smoke.txt").read_text()
+    assert shared.count("ok    ") == 28
+    assert "Retail Data" not in shared
+    assert fabric.workspace_id not in shared
     assert [path.name for path in fabric.folder.rglob("*") if path.is_file()] == ["2025-01-01.csv"]
     left = [*map(str, fabric.folder.rglob("smoke_*")), *(i["displayName"] for i in fabric.items)]
     assert [name for name in left if "smoke_" in name] == []
@@ -80,13 +88,24 @@ def test_a_fault_of_the_tenant_fails_its_own_line(smoke, fabric, monkeypatch):
     monkeypatch.setattr("fabric_assets.cli.smoke._COMMITS_TO_A_CHECKPOINT", 2)
     fabric.onelake.ignores_conditions = fabric.careless_quoting = True
     fabric.unreadable_tables = {"smoke_1_raw_sales"}
+    fabric.faults["activities"] = [Fault(404)]
     assert smoke(cancel=Job(held=True, cancel_polls=10**6)) == [
         "A checkpoint",
         "Two racing commits",
         "A cancel",
         "Awkward parameters, workspace notebook",
+        "A pipeline's activities",
         "SQL endpoint, raw_sales",
     ], smoke.report
+
+
+def test_the_report_has_no_name_address_id_or_token():
+    private = "Acme Prod ann@acme.org https://x.example/a?sig=1 'Payroll' " + "eyJhbGci" * 5
+    line = f"FAIL  Probe: {private} 0c3cc229-e969-5110-86dd-e0902a8c4ed0 wasn't found"
+    written = write_report([line], ["Acme Prod"]).read_text().splitlines()[-1]
+    assert (
+        written == "FAIL  Probe: <private> <address> <address> '<name>' <token> <id> wasn't found"
+    )
 
 
 def test_without_a_workspace_it_says_what_to_set(cli):

@@ -32,6 +32,8 @@ ROUTES = {
     "create_folder": f"POST {W}/folders",
     "pipeline": f"POST {W}/dataPipelines/([^/]+)/getDefinition",
     "activities": f"POST {W}/datapipelines/pipelineruns/([^/]+)/queryactivityruns",
+    "create_pipeline": f"POST {W}/dataPipelines",
+    "delete_pipeline": f"DELETE {W}/dataPipelines/([^/]+)",
     "git": f"GET {W}/git/status",
     "dataflow_parameters": f"GET {W}/dataflows/([^/]+)/parameters",
     "refresh": f"POST {W}/sqlEndpoints/([^/]+)/refreshMetadata",

@@ -1,10 +1,12 @@
 """A team's pipelines in the stand-in: their definitions, runs and activities, and git's status."""
 
+import base64
 import json
 import traceback
 import uuid
 from datetime import UTC, datetime
 
+from fabric_assets.expressions.evaluation import Scope
 from fabric_assets_tests.support.standin.jobs import Job
 
 _ACTIVITIES_IN_A_PAGE = 2
@@ -74,6 +76,25 @@ class PipelineRoutes:
         job.finished = job.finished or datetime.now(UTC)
         self.jobs.append(job)
         return job
+
+    def _create_pipeline(self, query, body):
+        """Takes only a pipeline of one Fail activity, whose message it works out."""
+        [part] = body["definition"]["parts"]
+        content = json.loads(base64.b64decode(part["payload"]))
+        [fail] = content["properties"]["activities"]
+
+        def work(parameters):
+            message = Scope({"parameters": parameters}).evaluate(fail["typeProperties"]["message"])
+            self.jobs[-1].activities.append(activity_run(fail["name"], "Fail", message))
+            raise RuntimeError(message)
+
+        declared = list(content["properties"]["parameters"])
+        item_id = self.add("DataPipeline", body["displayName"], work=work, parameters=declared)
+        self.pipeline_contents[item_id] = content
+        return self._later(self.items[-1])
+
+    def _delete_pipeline(self, query, body, item_id):
+        return self._delete(query, body, item_id)
 
     def _activities(self, query, body, run_id):
         runs = {job.id: job.activities for job in self.jobs} | self.child_activities
