@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import partial
 from itertools import islice
 
 import pyarrow as pa
@@ -54,15 +54,24 @@ def _by_kind(sources: Sources) -> list[Sources]:
 
 @dataclass
 class SparkRows:
+    """Takes rows through Spark, for SALES_DERIVED, SALES_FILTER and SALES_AMOUNT_PER=order.
+
+    Attributes:
+        refuse: Takes a file's name, and the message that is to follow it.
+        unfiltered: By source, the dates on which SALES_FILTER raises. Their rows skip it, and fail
+            their days.
+    """
+
     cluster: Cluster
     request: Request
     refuse: Callable[[str, str], None]
-    # By source, the dates on which SALES_FILTER raises. Their rows skip it, and fail their days.
     unfiltered: dict[int, set[str]] = field(default_factory=dict)
 
     def consume(self, given: Sources, work: Callable[[Iterator[pa.Table]], Answer]) -> list[Answer]:
         """Hands the rows to `work`, without those of files on which the user's SQL fails."""
-        sources, frames, rules = dict(given), [], self.request.rules
+        rules = self.request.rules
+        sources = dict(given)
+        frames = []
         for group in _by_kind(given):
             try:
                 frames.append(self._filtered(self._typed(group), group))
@@ -71,12 +80,15 @@ class SparkRows:
                     self.refuse(sources.pop(number).name, str(refusal))
         if not frames:
             return []
-        rows = reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), frames)
+
+        rows = _union(frames)
         try:
             return consumed(with_orders_joined(rows) if rules.amount_per == "order" else rows, work)
         except Exception as error:
-            groups = _by_kind(sources) if rules.has_sql and not is_outside_fault(error) else []
-            if not (blamed := [found for group in groups for found in self._blame(group)]):
+            if not rules.has_sql or is_outside_fault(error):
+                raise
+            blamed = [file for group in _by_kind(sources) for file in self._blame(group)]
+            if not blamed:
                 raise
         for number, cause in blamed:
             if cause:
@@ -84,66 +96,59 @@ class SparkRows:
         return self.consume(sources, work)
 
     def _typed(self, group: Sources) -> DataFrame:
-        request, layout = self.request, next(iter(group.values())).layout
+        """The typed rows of files of one kind, with their derived columns."""
+        request = self.request
+        layout = _layout_of(group)
         tasks = plan_tasks(group, self.cluster.cores, request.piece_bytes)
         schema = pa.schema(row_types(layout, request))
-        records = partial(records_of, sources=group, rules=request.rules)
-        rows = partial(typed, sources=group, request=request)
+        read = partial(records_of, sources=group, rules=request.rules)
+        as_typed = partial(typed, sources=group, request=request)
         if not request.rules.derived:
-            return self.cluster.rows(lambda task: map(rows, records(task)), tasks, schema)
+            return self.cluster.rows(lambda task: map(as_typed, read(task)), tasks, schema)
+
         names = (*layout.file_header, *layout.folder_columns)
         cells = {f"cell_{index}": pa.string() for index in range(len(names))}
-        untyped = self.cluster.rows(records, tasks, pa.schema(ORIGIN | cells))
+        records = self.cluster.rows(read, tasks, pa.schema(ORIGIN | cells))
         # Spark fixes an expression's mode as it analyses it. A null then makes the row a reject.
         self.cluster.spark.conf.set(_ANSI, "false")
         try:
-            return transformed(self._with_derived(untyped, names), lambda t: [rows(t)], schema)
+            derived = self._with_derived(records, names)
+            return transformed(derived, lambda batch: [as_typed(batch)], schema)
         finally:
             self.cluster.spark.conf.set(_ANSI, "true")
 
     def _with_derived(self, records: DataFrame, names: Sequence[str]) -> DataFrame:
         """Adds a cell for each derived column. They see the file's as text, by either name."""
         scope = {"source_file": F.col("_file"), "batch_date": F.col("_file_day").cast("date")}
-        scope |= {snake_case(n): _text(f"cell_{i}") for i, n in enumerate(names) if snake_case(n)}
-        scope |= {name.lower(): _text(f"cell_{i}") for i, name in enumerate(names) if name}
-        visible, cells = _seeing(records, scope), []
+        for spelling in (snake_case, str.lower):
+            for index, name in enumerate(names):
+                if spelling(name):
+                    scope[spelling(name)] = _text(f"cell_{index}")
+        visible = _seeing(records, scope)
+
+        cells = []
         for index, (name, sql) in enumerate(self.request.rules.derived.items(), len(names)):
             try:
-                is_typed = isinstance(visible.select(F.expr(sql)).schema[0].dataType, _TYPES)
-                text = F.concat(F.lit(TYPED * is_typed), _if_well_formed(sql).cast("string"))
-                cells.append(text.alias(f"cell_{index}"))
-                visible.select("_row", cells[-1])  # raises for a sum, say, which has no one row
+                cell = _as_cell(visible, sql).alias(f"cell_{index}")
+                visible.select("_row", cell)  # raises for a sum, say, which has no one row
             except AnalysisException as error:
                 cause = f"'{shorten(name)}': {_first_line(error)}"
                 raise Refusal(f"cannot give SALES_DERIVED's {cause}") from None
+            cells.append(cell)
         return visible.select("_row.*", *cells)
 
     def _filtered(self, rows: DataFrame, group: Sources) -> DataFrame:
-        """Sets `_passes`. The condition sees the file's columns, under either name, and ours."""
-        rules, layout = self.request.rules, next(iter(group.values())).layout
-        if not rules.filter:
+        """Sets `_passes` by SALES_FILTER."""
+        condition = self.request.rules.filter
+        if not condition:
             return rows
         for number in self.unfiltered.keys() & group.keys():
-            is_on = F.col("order_date").cast("string").isin("", *self.unfiltered[number])
-            fault = F.when((F.col("_source") == number) & is_on, fates.FILTER_FAILED)
+            is_spared = F.col("order_date").cast("string").isin("", *self.unfiltered[number])
+            fault = F.when((F.col("_source") == number) & is_spared, fates.FILTER_FAILED)
             rows = rows.withColumn("_fault", F.coalesce("_fault", fault))
-        others = columns.other_columns(layout, self.request)
-        values = {
-            i: F.col("order_id") for i in columns.id_positions(layout, rules) if i is not None
-        }
-        values |= {index: _text(TEXT + name) for index, name in others.items()}
-        amounts = ["_first_factor", "_second_factor"] if rules.amount_columns[1:] else ["amount"]
-        ours = map(F.col, ["order_date", *amounts])
-        values |= zip(columns.typed_positions(layout, rules), ours, strict=True)
-        named = {layout.header[at]: value for at, value in values.items() if key(layout.header[at])}
-        scope = {spell(name): named[name] for spell in (snake_case, str.lower) for name in named}
-        scope |= {name: values[index] for index, name in others.items()}
-        scope |= {name: F.col(name) for name in ("order_date", "amount", "order_id")}
-        scope["source_file"] = F.col("_file")
-        scope["batch_date"] = F.coalesce(F.col("_file_day").cast("date"), F.col("order_date"))
         try:
-            passes = _if_well_formed(rules.filter).alias("_passes")
-            filtered = _seeing(rows.drop("_passes"), scope).select("_row.*", passes)
+            visible = _seeing(rows.drop("_passes"), self._scope_of_filter(_layout_of(group)))
+            filtered = visible.select("_row.*", _if_well_formed(condition).alias("_passes"))
             if filtered.schema["_passes"].dataType.typeName() == "boolean":
                 return filtered
             cause = "it is not a condition"
@@ -151,35 +156,91 @@ class SparkRows:
             cause = _first_line(error)
         raise Refusal(f"cannot be filtered by SALES_FILTER: {cause}")
 
+    def _scope_of_filter(self, layout: columns.Layout) -> dict[str, Column]:
+        """The file's columns, under either name, and ours. A later name hides an earlier one."""
+        rules = self.request.rules
+        others = columns.other_columns(layout, self.request)
+        id_parts = (index for index in columns.id_positions(layout, rules) if index is not None)
+        by_place = {index: F.col("order_id") for index in id_parts}
+        for index, name in others.items():
+            by_place[index] = _text(TEXT + name)
+        typed_names = ["order_date", "amount"]
+        if len(rules.amount_columns) > 1:
+            typed_names = ["order_date", "_first_factor", "_second_factor"]
+        for index, name in zip(columns.typed_positions(layout, rules), typed_names, strict=True):
+            by_place[index] = F.col(name)
+
+        scope = {}
+        for spelling in (snake_case, str.lower):
+            for index, values in by_place.items():
+                if key(layout.header[index]):
+                    scope[spelling(layout.header[index])] = values
+        for index, name in others.items():
+            scope[name] = by_place[index]
+        for name in ("order_date", "amount", "order_id"):
+            scope[name] = F.col(name)
+        scope["source_file"] = F.col("_file")
+        scope["batch_date"] = F.coalesce(F.col("_file_day").cast("date"), F.col("order_date"))
+        return scope
+
     def _blame(self, group: Sources) -> Iterator[tuple[int, str | None]]:
-        """Each file on which the SQL raises, and why, unless a few of its dates are set aside."""
+        """Each file on which the SQL raises, and why. None if only a few dates are set aside."""
+        searched = list(islice(failing(list(group), partial(self._try, group)), _MAX_FILES))
+        # Past that many, the rest are not worth the search, and are refused too.
+        unsearched = []
+        if len(searched) == _MAX_FILES:
+            last, last_error = searched[-1]
+            unsearched = [(number, last_error) for number in group if number > last]
 
-        def read(numbers: Sequence[int], *, filters: bool = True) -> None:
-            rows = self._typed(some := {number: group[number] for number in numbers})
-            (self._filtered(rows, some) if filters else rows).select(F.max("_passes")).collect()
-
-        found = list(islice(failing(list(group), read), _MAX_FILES))
-        # Past that many, the rest are not worth the search.
-        rest = [(n, found[-1][1]) for n in group if len(found) == _MAX_FILES and n > found[-1][0]]
-        for number, error in found + rest:
+        for number, error in searched + unsearched:
             cause = f"failed: {summary(error).split()[-1]}."
-            is_final = rest or group[number].file.day or number in self.unfiltered
-            unfiltered = failing([] if rest else [number], partial(read, filters=False))
-            if not self.request.rules.filter or any(unfiltered):
+            without_filter = partial(self._try, group, filters=False)
+            fails_without_filter = not unsearched and any(failing([number], without_filter))
+            has_many_days = not group[number].file.day
+            may_spare_dates = has_many_days and not unsearched and number not in self.unfiltered
+            if not self.request.rules.filter or fails_without_filter:
                 yield number, f"has a row on which SALES_DERIVED {cause}"
-            elif is_final or not self._spare_dates(number, group[number]):
-                yield number, f"has a row on which SALES_FILTER {cause} {FILTER_ADVICE}"
-            else:
+            elif may_spare_dates and self._spare_dates(number, group[number]):
                 yield number, None
+            else:
+                yield number, f"has a row on which SALES_FILTER {cause} {FILTER_ADVICE}"
+
+    def _try(self, group: Sources, numbers: Sequence[int], *, filters: bool = True) -> None:
+        """Runs the user's SQL on these files, so that it raises if it is going to."""
+        some = {number: group[number] for number in numbers}
+        rows = self._typed(some)
+        if filters:
+            rows = self._filtered(rows, some)
+        rows.select(F.max("_passes")).collect()
 
     def _spare_dates(self, number: int, source: Source) -> bool:
-        rows, day = self._typed({number: source}), F.col("order_date").cast("string")
-        dates = {found for (found,) in rows.select(day).dropna().distinct().collect()}
+        """Finds the dates on which the filter raises, and gives whether they are only a few."""
+        rows = self._typed({number: source})
+        days = rows.select(F.col("order_date").cast("string")).dropna().distinct()
+        dates = {date for (date,) in days.collect()}
 
-        def read_only(some: Sequence[str]) -> None:
+        def filter_only(some: Sequence[str]) -> None:
             self.unfiltered[number] = dates.difference(some)
             self._filtered(rows, {number: source}).select(F.max("_passes")).collect()
 
-        blamed = {found for found, _ in islice(failing(sorted(dates), read_only), _MAX_DATES + 1)}
-        self.unfiltered[number] = blamed
-        return 0 < len(blamed) <= _MAX_DATES
+        failures = islice(failing(sorted(dates), filter_only), _MAX_DATES + 1)
+        self.unfiltered[number] = {date for date, _ in failures}
+        return 0 < len(self.unfiltered[number]) <= _MAX_DATES
+
+
+def _layout_of(group: Sources) -> columns.Layout:
+    return next(iter(group.values())).layout
+
+
+def _union(frames: Sequence[DataFrame]) -> DataFrame:
+    rows, *others = frames
+    for other in others:
+        rows = rows.unionByName(other, allowMissingColumns=True)
+    return rows
+
+
+def _as_cell(visible: DataFrame, sql: str) -> Column:
+    """An expression's value as text, which is marked TYPED if it is a number or a date."""
+    kind = visible.select(F.expr(sql)).schema[0].dataType
+    mark = TYPED if isinstance(kind, _TYPES) else ""
+    return F.concat(F.lit(mark), _if_well_formed(sql).cast("string"))

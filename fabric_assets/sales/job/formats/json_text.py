@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import InputFile, Refusal, Rules
@@ -21,17 +21,142 @@ from fabric_assets.sales.job.values.text import TYPED
 MAX_DOCUMENT_BYTES = 256 << 20  # a document is held in memory, at several times its size
 MAX_DEPTH = 64
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels."
+_RECORDS_LOOKED_AT = 1000  # to tell whether a list has the columns
+_LISTS_NAMED = 30
+_NAMES_AN_ERROR = re.compile("(?i)error|message|fault")
+_NAMES_A_CURRENCY = re.compile("(?i)currency(_?code)?$")
 
 
 class _Number(str):
-    """As it is written, so that no digit is lost."""
+    """A number as it is written, so that no digit is lost."""
 
 
 _decode = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=str).decode
 
 
+def open_json(file: InputFile, name: str, path: Path, target: Path, rules: Rules) -> CsvSource:
+    """Writes the copy at `target`, and gives it as a source."""
+    try:
+        with target.open("w", encoding="utf-8", errors="replace", newline="") as copy:
+            lines = csv.writer(copy)
+            table = _Table(file, rules)
+            for number, record in enumerate(_records(path, file, rules), 1):
+                if not isinstance(record, dict | None):
+                    raise Refusal("has a record that is no JSON object.", number)
+                lines.writerow(table.cells_of(_flattened(record or {})))
+    except RecursionError:
+        raise Refusal(_TOO_DEEP) from None
+    except UnicodeDecodeError:
+        raise Refusal(fates.undecodable(rules.encoding)) from None
+
+    header = table.header()
+    check_header(header, file.folder_values, rules)
+    layout = columns_of(header, file.folder_values, rules)
+    return CsvSource(file, name, target, layout, "JSON", Shape(width=len(header)))
+
+
+class _Table:
+    """Gives each field a column when it is first seen. A line has only those known by then."""
+
+    def __init__(self, file: InputFile, rules: Rules) -> None:
+        self._folders = file.folder_values
+        self._rules = rules
+        self._places: dict[str, int] = {}
+        self._dates_and_amounts: set[int] = set()
+
+    def cells_of(self, fields: dict[str, Any]) -> list[str]:
+        if not fields.keys() <= self._places.keys():
+            self._add_columns(fields)
+        cells = [""] * len(self._places)
+        for name, value in fields.items():
+            place = self._places[name]
+            if type(value) is str:
+                cells[place] = on_one_line(value)
+            elif value is not None:
+                mark = TYPED if place in self._dates_and_amounts else ""
+                cells[place] = mark + _as_json(value)
+        return cells
+
+    def _add_columns(self, fields: dict[str, Any]) -> None:
+        for name in fields:
+            self._places.setdefault(name, len(self._places))
+        names = list(self._places)
+        if len(names) > columns.MAX_COLUMNS:
+            check_header(names, self._folders, self._rules)
+        layout = columns_of(names, self._folders, self._rules)
+        self._dates_and_amounts = {*layout.dates_at, *layout.amounts_at}
+
+    def header(self) -> list[str]:
+        """An empty list is a day without sales, and is taken to have the needed columns."""
+        if self._places:
+            return list(self._places)
+        needed = [name for _, name in columns.required_columns(self._rules, self._folders)]
+        return list(dict.fromkeys(map(key, [*needed, *self._rules.group_by])))
+
+
+def _records(path: Path, file: InputFile, rules: Rules) -> Iterator[Any]:
+    """Each record of the file, with None for a blank line."""
+    with path.open(encoding="utf-8-sig") as text:
+        first_two = list(islice(filter(None, map(str.strip, _lines_of(text))), 2))
+        text.seek(0)
+        has_a_record_in_a_line = len(first_two) == 2 and re.fullmatch(r"\{.*\}", first_two[0])
+        if has_a_record_in_a_line:
+            for number, line in enumerate(_lines_of(text), 1):
+                if len(line) > fates.MAX_LINE_BYTES:
+                    raise Refusal(fates.EXPLANATIONS[fates.TOO_LONG], number)
+                yield _parsed(line, number) if line.strip() else None
+        elif path.stat().st_size > MAX_DOCUMENT_BYTES:
+            limit = f"{MAX_DOCUMENT_BYTES >> 20} MiB, the limit for one JSON document"
+            raise Refusal(f"is over {limit}. Save it as JSON Lines.")
+        else:
+            yield from _sales_in(_parsed(text.read()), file, rules)
+
+
+def _lines_of(text: TextIO) -> Iterator[str]:
+    """A line past the limit is cut just after it, so that it never fills the memory."""
+    return iter(partial(text.readline, fates.MAX_LINE_BYTES + 1), "")
+
+
+def _parsed(text: str, line: int | None = None) -> Any:
+    try:
+        return _decode(text)
+    except json.JSONDecodeError as error:
+        message = "is not valid JSON, as when an upload is cut off. Upload it again."
+        raise Refusal(message, line or error.lineno) from None
+
+
+def _sales_in(document: Any, file: InputFile, rules: Rules) -> list[Any]:
+    """The document itself, or the one list in it whose records have the columns."""
+
+    def are_sales(records: list[Any]) -> bool:
+        names = [name for record in records[:_RECORDS_LOOKED_AT] for name in _flattened(record)]
+        return has_columns(list(dict.fromkeys(names)), file.folder_values, rules)
+
+    if isinstance(document, list):
+        return document
+    if not isinstance(document, dict) or are_sales([document]):
+        return [document]
+
+    fields = _flattened(document)
+    lists = [name for name, value in fields.items() if _is_a_list_of_records(value)]
+    of_sales = [name for name in lists if are_sales(fields[name])]
+    if len(of_sales) > 1:
+        names = listed(of_sales[:_LISTS_NAMED])
+        raise Refusal(f"has sales in several lists: {names}. Keep only one.")
+    # An error's answer may have an empty list too, so one counts only if there is no other.
+    is_error = any(_NAMES_AN_ERROR.match(name) and value for name, value in fields.items())
+    if not of_sales and (len(lists) != 1 or is_error):
+        return [document]
+    currencies = {name: value for name, value in fields.items() if _NAMES_A_CURRENCY.search(name)}
+    return [currencies | record for record in fields[(of_sales or lists)[0]]]
+
+
+def _is_a_list_of_records(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
 def _flattened(record: Mapping[str, Any], path: str = "", depth: int = 1) -> dict[str, Any]:
-    """A nested field is named with dots. A list stays one value."""
+    """The record's fields, of which a nested one is named with dots. A list stays one value."""
     if depth > MAX_DEPTH:
         raise Refusal(_TOO_DEEP)
     fields: dict[str, Any] = {}
@@ -44,90 +169,10 @@ def _flattened(record: Mapping[str, Any], path: str = "", depth: int = 1) -> dic
 
 
 def _as_json(value: Any) -> str:
+    """As json.dumps would give it, but with each number as it was written."""
     if isinstance(value, list):
         return f"[{', '.join(map(_as_json, value))}]"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{_as_json(name)}: {_as_json(v)}' for name, v in value.items())}}}"
+        members = (f"{_as_json(name)}: {_as_json(inner)}" for name, inner in value.items())
+        return f"{{{', '.join(members)}}}"
     return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
-
-
-def _sales_in(document: Any, file: InputFile, rules: Rules) -> list[Any]:
-    """The document itself, or the one list in it whose records have the columns."""
-
-    def are_sales(records: list[Any]) -> bool:
-        names = [name for record in records[:1000] for name in _flattened(record)]
-        return has_columns(names, file.folder_values, rules)
-
-    if not isinstance(document, dict) or are_sales([document]):
-        return document if isinstance(document, list) else [document]
-    fields = _flattened(document)
-    lists = [n for n, v in fields.items() if type(v) is list and set(map(type, v)) <= {dict}]
-    if len(fitting := [name for name in lists if are_sales(fields[name])]) > 1:
-        raise Refusal(f"has sales in several lists: {listed(fitting[:30])}. Keep only one.")
-    # An error's answer may have an empty list too, so one counts only if there is no other.
-    is_error = any(re.match("(?i)error|message|fault", name) for name in fields if fields[name])
-    if fitting or (len(lists) == 1 and not is_error):
-        of_all = {n: v for n, v in fields.items() if re.search("(?i)currency(_?code)?$", n)}
-        return [of_all | record for record in fields[(fitting or lists)[0]]]
-    return [document]
-
-
-def _records(path: Path, file: InputFile, rules: Rules) -> Iterator[Any]:
-    """None for a blank line."""
-    with path.open(encoding="utf-8-sig") as text:
-        lines: Any = partial(iter, partial(text.readline, fates.MAX_LINE_BYTES + 1), "")
-        first_two = list(islice(filter(None, map(str.strip, lines())), 2))
-        text.seek(0)
-        if len(first_two) == 2 and first_two[0].startswith("{") and first_two[0].endswith("}"):
-            for number, line in enumerate(lines(), 1):
-                if len(line) > fates.MAX_LINE_BYTES:
-                    raise Refusal(fates.EXPLANATIONS[fates.TOO_LONG], number)
-                yield _parsed(line, number) if line.strip() else None
-        elif path.stat().st_size > MAX_DOCUMENT_BYTES:
-            limit = f"{MAX_DOCUMENT_BYTES >> 20} MiB, the limit for one JSON document"
-            raise Refusal(f"is over {limit}. Save it as JSON Lines.")
-        else:
-            yield from _sales_in(_parsed(text.read()), file, rules)
-
-
-def _parsed(text: str, line: int | None = None) -> Any:
-    try:
-        return _decode(text)
-    except json.JSONDecodeError as error:
-        message = "is not valid JSON, as when an upload is cut off. Upload it again."
-        raise Refusal(message, line or error.lineno) from None
-
-
-def open_json(file: InputFile, name: str, path: Path, target: Path, rules: Rules) -> CsvSource:
-    places: dict[str, int] = {}  # a record's line has only the columns that are known by then
-    typed: set[int] = set()
-    try:
-        with target.open("w", encoding="utf-8", errors="replace", newline="") as copy:
-            lines = csv.writer(copy)
-            for number, record in enumerate(_records(path, file, rules), 1):
-                if not isinstance(record, dict | None):
-                    raise Refusal("has a record that is no JSON object.", number)
-                fields = _flattened(record or {})
-                if not fields.keys() <= places.keys():
-                    places = {n: i for i, n in enumerate({**places, **fields})}
-                    if len(places) > columns.MAX_COLUMNS:
-                        check_header(list(places), file.folder_values, rules)
-                    layout = columns_of(list(places), file.folder_values, rules)
-                    typed = {*layout.dates_at, *layout.amounts_at}
-                cells = [""] * len(places)
-                for field, value in fields.items():
-                    if type(value) is str:
-                        cells[places[field]] = on_one_line(value)
-                    elif value is not None:
-                        cells[places[field]] = TYPED * (places[field] in typed) + _as_json(value)
-                lines.writerow(cells)
-    except RecursionError:
-        raise Refusal(_TOO_DEEP) from None
-    except UnicodeDecodeError:
-        raise Refusal(fates.undecodable(rules.encoding)) from None
-    # An empty list is a day without sales, and says nothing of its columns.
-    needed = (column for _, column in columns.required_columns(rules, file.folder_values))
-    header = list(places or {key(column): 0 for column in (*needed, *rules.group_by)})
-    check_header(header, file.folder_values, rules)
-    layout = columns_of(header, file.folder_values, rules)
-    return CsvSource(file, name, target, layout, "JSON", Shape(width=len(header)))

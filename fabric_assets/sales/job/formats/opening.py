@@ -18,6 +18,7 @@ from fabric_assets.sales.job.formats.csv_text import open_csv
 from fabric_assets.sales.job.formats.json_text import open_json
 from fabric_assets.sales.job.formats.layout import check_groups
 from fabric_assets.sales.job.formats.parquet import open_parquet
+from fabric_assets.sales.job.formats.sheets import xls_sheets, xlsx_sheets
 from fabric_assets.sales.job.formats.source import Source
 from fabric_assets.sales.job.names import listed, shorten
 
@@ -154,7 +155,7 @@ class Opener:
             with zipfile.ZipFile(path) as archive:
                 self._check_size(sum(member.file_size for member in archive.infolist()))
         try:
-            sheets = workbooks.xlsx_sheets(path) if is_zipped else workbooks.xls_sheets(path)
+            sheets = xlsx_sheets(path) if is_zipped else xls_sheets(path)
             sheet = workbooks.copy_sheet(sheets, target, self.file.folder_values, rules)
         except Exception as error:  # the libraries raise whatever a damaged file leads them to
             is_outside = isinstance(error, ImportError | MemoryError)
