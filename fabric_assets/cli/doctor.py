@@ -76,9 +76,7 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
 
     def runnable() -> str:
         job.require_runnable()
-        return (
-            f"{len(job.steps)} notebook(s), and the checks of {len(workspace.rules)} table(s) load"
-        )
+        return f"{len(job.steps)} step(s), and the checks of {len(workspace.rules)} table(s) load"
 
     def bindings() -> str:
         if objections := site.objections(job.started_steps):

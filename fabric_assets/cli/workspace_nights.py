@@ -8,11 +8,12 @@ import dagster as dg
 
 from fabric_assets.cli.output import out, print_table
 from fabric_assets.cli.project import open_instance
+from fabric_assets.engines.fabric.activity_runs import seconds_by_name
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import find_runs
 from fabric_assets.workspace.nights import Night
 from fabric_assets.workspace.records import TaskAttempt, WorkspaceRecords, slowest
-from fabric_assets.workspace.watch.definitions import RUN_TAG
+from fabric_assets.workspace.watch.runs import RUN_TAG, UNREAD_TAG, runs_of
 from fabric_assets.workspace.workspace import Workspace
 
 _NIGHTS_SHOWN = 30
@@ -71,9 +72,6 @@ def _outcome_of(attempts: Sequence[TaskAttempt]) -> str:
 
 def show_watched_nights(workspace: Workspace, step: Step) -> None:
     """Fabric's own list gives the runs. Only Dagster's history knows how their checks went."""
-    from fabric_assets.engines.fabric.activity_runs import seconds_by_name
-    from fabric_assets.workspace.watch.runs import runs_of
-
     rows = []
     with open_instance() as instance:
         for run in reversed(runs_of(workspace.fabric, step.name)[-_NIGHTS_SHOWN:]):
@@ -94,7 +92,7 @@ def show_watched_nights(workspace: Workspace, step: Step) -> None:
 
 def _outcome_of_checks(instance: dg.DagsterInstance, run_id: str) -> str:
     recordings = find_runs(instance, dg.RunsFilter(tags={RUN_TAG: run_id}))
-    if not (recordings and recordings[0].is_finished):
+    if not (recordings and recordings[0].is_finished) or UNREAD_TAG in recordings[0].tags:
         return "completed, not checked"
     return "succeeded" if recordings[0].is_success else "completed, and failed its checks"
 

@@ -333,6 +333,11 @@ class _Planner:
         paths = [self._project.folder.path_of(item) for item in items]
         if len(set(paths)) < len(paths):
             raise SettingsError("--notebook names a notebook twice. Give it a run of its own.")
+        for path in paths:
+            for name, value in in_job.get(path, {}).items():
+                _refuse_a_given_day(name if isinstance(value, RunsDay) else None, choice.parameters)
+        for item in items:
+            _refuse_a_given_day(self._config.of(item.name).day_parameter, choice.parameters)
         given = self._reader.typed_values(items, choice.parameters)
         steps = [
             self._step(self._manifest.notebook_at[path], in_job.get(path, {}), values)
@@ -562,12 +567,21 @@ def _arguments_of(
     for name in arguments:
         if name not in pipeline.parameters and not pipeline.error:
             raise unknown(f"parameter of {pipeline.name} named", name, pipeline.parameters)
+    _refuse_a_given_day(settings.day_parameter, given)
     arguments |= {name: text for name, text in given.items() if name in pipeline.parameters}
     try:
         values = pipeline.values(arguments)
     except ValueError as error:
         raise SettingsError(str(error)) from None
     return {name: values.get(name) for name in arguments}
+
+
+def _refuse_a_given_day(day_parameter: str | None, given: Mapping[str, str]) -> None:
+    """A run that did not know its day could append that day a second time."""
+    if day_parameter in given:
+        raise SettingsError(
+            f"{day_parameter} is the `day_parameter`. Give its day as `--from DAY --to DAY`."
+        )
 
 
 def _link(first: Step, second: Step, through: Place | None = None) -> None:

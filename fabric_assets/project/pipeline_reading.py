@@ -72,6 +72,7 @@ class PipelineReading:
         self._reader = reader
         self._items = items
         self._on_fabric = on_fabric
+        self._sure_fills: list[Place] = []  # by Copies and notebooks that every good run has
         self._skipped_readings: list[Reading] = []
         self._notebook_calls: list[tuple[Item, dict[str, Any]]] = []
         self._names = project.folder.names()
@@ -91,16 +92,17 @@ class PipelineReading:
         return list(dict.fromkeys(self._faults))
 
     def reading(self) -> Reading:
-        """No table is sure to be filled, since a pipeline may branch or handle a failure."""
+        """All that its activities do. A local run sees for itself which tables they have filled."""
         whole = Reading.of_all(self._readings)
         revealed = [effect for effect in self.entry.revealed if effect.place not in whole.writes]
+        sure = tuple(dict.fromkeys(self._sure_fills)) if self._on_fabric else ()
         # How it writes these is not said, so it is taken to append, which is the least safe.
         stated = [
             Effect("append", table, self.entry.name)
             for table in self._stated_writes()
             if table not in whole.writes and self._on_fabric
         ]
-        return replace(whole, effects=(*whole.effects, *revealed, *stated), always_fills=())
+        return replace(whole, effects=(*whole.effects, *revealed, *stated), always_fills=sure)
 
     def _stated_writes(self) -> Iterator[Place]:
         """The tables that its setting `writes` names. A pattern stands for those that are known."""
@@ -234,6 +236,8 @@ class PipelineReading:
                 self._note_item(started, position)
             reading = self._items.read_activity(where, activity, position.scope)
             self._note_tables(reading, runs=position.runs)
+            if position.is_sure and activities.type_of(activity) == "copy":
+                self._sure_fills += reading.tables("overwrite")
         for scope in _scopes_within(activity, position.scope):
             for inner in activities.inner_lists(activity):
                 is_sure = position.is_sure and activities.type_of(activity) == "until"
@@ -310,6 +314,8 @@ class PipelineReading:
         if config.of(item.name).day_parameter and not self._on_fabric:
             self.arguments[DAY_OF_A_NOTEBOOK] = RunsDay()
         self._readings.append(replace(reading, children=(item.name, *reading.children)))
+        if position.is_sure:
+            self._sure_fills += reading.always_fills
         self._notebook_calls.append((item, arguments))
         with suppress(SettingsError):  # it is among the reading's errors
             declared = self._project.folder.notebook(item).parameter_names()

@@ -13,8 +13,9 @@ from itertools import chain
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.analysis.effects import WIPING
 from fabric_assets.project.job import Job
+from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.notebooks import open_effects, open_problems
-from fabric_assets.project.steps import Step, upstream_of
+from fabric_assets.project.steps import Step, record_key_of, upstream_of
 from fabric_assets.workspace.changes import Change, changes_since
 from fabric_assets.workspace.records import Progress, TaskAttempt, WorkspaceRecords
 from fabric_assets.workspace.tables import Tables, Versions
@@ -25,9 +26,9 @@ RESUME_TAG = "fabric-assets/resume"
 AT_TAG = "fabric-assets/at"
 ADVICE = (
     "If another notebook failed, `run FOLDER --resume` runs only that and what waited. If this one "
-    "did, first take out the rows that it appended; `on_failure: restore` does that for you in "
-    "future. To run it all the same, add --force, or in Dagster launch a new run with the tag "
-    f"{FORCE_TAG}=true."
+    "did, first take out the rows that it appended; for a notebook, `on_failure: restore` does "
+    "that for you in future. To run it all the same, add --force, or in Dagster launch a new run "
+    f"with the tag {FORCE_TAG}=true."
 )
 _UNKNOWN_TABLES = "tables that its code does not show"
 
@@ -91,6 +92,30 @@ class RepeatGuard:
             if earlier.has_succeeded and not self.request.day:
                 break
             replaced |= {change.table for change in changes if change.replaced}
+        return self._appended_by_a_caller(step)
+
+    def _appended_by_a_caller(self, step: Step) -> str | None:
+        """A pipeline that has run this step as a part of itself, and has then failed."""
+        if self.request.is_forced or not self.request.is_by_hand:
+            return None
+        pipelines = self.job.manifest.pipelines
+
+        def callers_of(path: str) -> list[str]:
+            return [pipeline.path for pipeline in pipelines if path in pipeline.calls]
+
+        own = self.records.last_run(Task.of_step(step))
+        for path in sorted(reachable(callers_of(step.entry.path), callers_of) - {step.entry.path}):
+            caller = self.job.manifest.pipeline_at[path]
+            task = Task(key=record_key_of(caller), name=caller.name, tables=(), takes_day=False)
+            last = self.records.last_run(task)
+            if last is None or last.has_succeeded or (own and own.attempt.id > last.attempt.id):
+                continue
+            appended = self._appended(step, last, last.facts.changes or [])
+            if tables := [str(table) for table in appended if table in step.reading.writes]:
+                return (
+                    f"{caller.name}, which runs {step.name}, appended to {', '.join(tables)} at "
+                    f"{last.attempt.start_time:%F %R} UTC, in a run that did not end green."
+                )
         return None
 
     def progress_to_resume(self, step: Step) -> Progress | None:

@@ -122,7 +122,7 @@ def changed_rows(commits: Iterable[Commit]) -> dict[str, int]:
 @dataclass(frozen=True)
 class Tables:
     open_lakehouse: Callable[[str], Lakehouse]
-    as_of: datetime | None = None  # to see the tables as they were then
+    as_of: Callable[[Place], datetime] | None = None  # to see each table as it was then
 
     def _log(self, table: Place) -> tuple[str, list[File]]:
         """The table's folder and its commits, of which there are none if there is no such table."""
@@ -137,7 +137,7 @@ class Tables:
     def version(self, table: Place, at: datetime | None = None) -> Version | None:
         """The table's newest version, or the one that it had `at` that time."""
         folder, commits = self._log(table)
-        moment = at or self.as_of
+        moment = at or (self.as_of(table) if self.as_of else None)
         while moment and commits and self._time_of(table, folder, commits[-1], moment) >= moment:
             commits.pop()
         if not commits:

@@ -1,6 +1,6 @@
 """A workspace's job, with the place where it runs and how it is watched."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from fabric_assets.lakehouse.days import NO_DAY, name_days
 from fabric_assets.lakehouse.names import Place
 from fabric_assets.project.job import Job
 from fabric_assets.project.manifest import ModelEntry
+from fabric_assets.project.settings import matches
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import Dataset, partitions_of
 from fabric_assets.workspace.sites import LocalSite, Site
@@ -153,6 +154,7 @@ class Workspace:
     def objections(self, steps: list[Step]) -> list[str]:
         """Why a run of these steps must not start."""
         objections = self.site.objections(steps) + self._other_versions(steps)
+        objections += self._unwanted_calls(steps)
         endangered = self.job.endangered if any(step.is_pipeline for step in steps) else []
         for activity, place in endangered:
             if any(self.site.lakehouse(place.lakehouse).walk(place.path)):
@@ -172,6 +174,22 @@ class Workspace:
         fabric = self.fabric
         project = self.job.project
         return [line for step in pipelines for line in version_objections(fabric, project, step)]
+
+    def _unwanted_calls(self, steps: list[Step]) -> Iterator[str]:
+        """Fabric runs all of a pipeline, also what the settings say is not to be run from here."""
+        project = self.job.project
+        watched = [name for name, own in (project.config.pipelines or {}).items() if own.watch]
+        if not self.on_fabric:
+            return
+        for step in steps:
+            for item in filter(None, map(project.folder.at, step.item_paths)):
+                if item.type == "Notebook" and matches(item.name, project.config.exclude):
+                    yield (
+                        f"{step.name} would run {item.name} on Fabric, though `exclude` names it. "
+                        "Deactivate its activity, or name that in `local.skip` instead."
+                    )
+                elif item.type == "DataPipeline" and item.name in watched:
+                    yield f"{step.name} would start {item.name}, which has `watch: true`."
 
     @property
     def fabric(self) -> "FabricWorkspace":

@@ -97,5 +97,6 @@ def unwritten_tables(
             message = f"{step.name} ended without writing {table}, which its code always writes."
             unwritten[table] = Unwritten(message, is_fault=True)
         else:
-            unwritten[table] = Unwritten(f"{step.name} left {table} unchanged.", is_fault=False)
+            state = "missing" if step.is_pipeline and table not in existing else "unchanged"
+            unwritten[table] = Unwritten(f"{step.name} left {table} {state}.", is_fault=False)
     return unwritten

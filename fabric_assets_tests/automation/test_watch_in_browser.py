@@ -21,7 +21,7 @@ defs = workspace_definitions("my workspace", resource=StandInResource)
 """
 
 
-def test_the_daemon_records_each_run_and_alerts(shop, fabric, inbox, nightly):  # noqa: F811
+def test_the_daemon_records_each_run_and_alerts(shop, fabric, inbox, nightly):
     nightly.workspace.configure(pipelines={"Nightly": {"watch": True}}, sensor_seconds=2)
     (shop.folder / "watched.py").write_text(DEFINITIONS)
     addresses = {f"fabric_{name}": url for name, url in fabric.addresses.items()}

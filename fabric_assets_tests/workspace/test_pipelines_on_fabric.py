@@ -15,7 +15,14 @@ from fabric_assets_tests.support.standin.api import Fault
 from fabric_assets_tests.support.standin.jobs import Job
 from fabric_assets_tests.support.standin.pipelines import activity_run
 from fabric_assets_tests.support.team import PYTHON, copy
-from fabric_assets_tests.support.workspaces import call, copying, in_warehouse, table
+from fabric_assets_tests.support.workspaces import (
+    activity,
+    call,
+    copying,
+    in_warehouse,
+    logical_id,
+    table,
+)
 from fabric_assets_tests.workspace.test_diff import git
 from fabric_assets_tests.workspace.test_on_fabric import cli, height, run, target  # noqa: F401
 
@@ -62,7 +69,7 @@ class Nightly:
 
 
 @pytest.fixture
-def nightly(fabric, target, workspace):  # noqa: F811
+def nightly(fabric, target, workspace):
     return Nightly(fabric, target["Bronze"], workspace)
 
 
@@ -141,6 +148,40 @@ def test_one_that_appended_and_failed_is_not_started_again_unasked(nightly, fabr
     assert len(fabric.jobs) == 1
 
 
+def test_a_child_is_not_started_alone_after_it_appended_in_a_parent_that_failed(
+    nightly, fabric, cli
+):
+    child = activity(
+        "Child", "InvokePipeline", pipelineId=logical_id("Nightly"), waitOnCompletion=True
+    )
+    nightly.workspace.pipeline("Parent", child)
+    fabric.items[:] = [
+        item for item in fabric.items if item["type"] not in ("Notebook", "DataPipeline")
+    ]
+    fabric.deploy(nightly.folder, nightly.work)
+    nightly.error = "later"
+    assert cli("run", nightly.folder, "--fabric")[0] == 1
+    code, said = cli("run", nightly.folder, "--fabric", "--pipeline", "Nightly")
+    assert code == 2
+    assert "Parent, which runs Nightly, appended to bronze.a" in said
+
+
+def test_a_day_cannot_be_given_as_a_parameter(nightly, fabric, cli):
+    nightly.workspace.configure(pipelines={"Nightly": {"day_parameter": "day"}})
+    assert "--from DAY" in cli("run", nightly.folder, "--fabric", "--param", "day=2026-03-01")[1]
+    assert fabric.jobs == []
+
+
+def test_one_that_calls_an_excluded_notebook_is_not_started(nightly, fabric):
+    assert "would run Clean on Fabric" in failure(run(nightly.folder, exclude=["Clean"]))
+    assert fabric.jobs == []
+
+
+def test_a_table_that_its_notebook_always_writes_must_exist(nightly):
+    nightly.skipped = {"b"}
+    assert "ended without writing bronze.b" in failure(run(nightly.folder))
+
+
 def test_another_version_of_the_pipeline_or_of_its_notebook_is_not_started(nightly, fabric):
     nightly.write_pipeline(sink="other")
     assert "Nightly (at activities/Copy/typeProperties/sink" in failure(run(nightly.folder))
@@ -208,7 +249,7 @@ def test_writes_names_the_tables_that_the_folder_does_not_tell(nightly):
     assert "bronze.hidden failed `unique: n`" in failure(result)
 
 
-def test_status_gives_each_night_with_its_slowest_activities(nightly, fabric, cli):  # noqa: F811
+def test_status_gives_each_night_with_its_slowest_activities(nightly, fabric, cli):
     fabric.next_jobs = [Job(activities=[activity_run("Copy"), activity_run("Load", seconds=90)])]
     run(nightly.folder)
     nightly.error = "broke"

@@ -1,10 +1,14 @@
 """`watch: true`, against the stand-in Fabric."""
 
 import json
+import shutil
+import time
 from datetime import UTC, datetime, timedelta
 
 import dagster as dg
+import polars as pl
 import pytest
+from deltalake import write_deltalake
 
 from fabric_assets import workspace_definitions
 from fabric_assets_tests.support.shop import failure
@@ -21,7 +25,7 @@ pytestmark = pytest.mark.fabric
 class Daemon:
     """Ticks the sensor, and launches what it asks for, once for each run key."""
 
-    def __init__(self, nightly, inbox, instance):  # noqa: F811
+    def __init__(self, nightly, inbox, instance):
         self.nightly = nightly
         self.instance = instance
         self.cursor = None
@@ -58,7 +62,7 @@ class Daemon:
 
 
 @pytest.fixture
-def daemon(nightly, inbox, fabric, monkeypatch, tmp_path):  # noqa: F811
+def daemon(nightly, inbox, fabric, monkeypatch, tmp_path):
     monkeypatch.setenv("ALERT_WEBHOOK_URL", inbox.url("webhook"))
     (home := tmp_path / ".dagster").mkdir()
     (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
@@ -205,6 +209,43 @@ def test_a_run_that_came_or_may_yet_come_is_not_missed(daemon, fabric, due, star
     assert daemon.alerts() == []
 
 
+def test_an_old_run_is_no_recovery_from_a_missed_one(daemon, fabric):
+    schedule_daily(daemon, ago(hours=2))
+    fabric.run_on_schedule(daemon.nightly.id, started=ago(hours=26))
+    daemon.tick()
+    assert [kind for kind, *_ in daemon.alerts()] == ["late"]
+
+
+def test_an_outside_table_is_judged_as_it_was_when_the_run_ended(daemon, fabric):
+    daemon.configure(checks={"bronze.raw": {"unique": ["n"]}})
+    for rows in ([1, 1], [1, 2]):
+        raw = daemon.nightly.bronze / "Tables/raw"
+        write_deltalake(raw, pl.DataFrame({"n": rows}), mode="overwrite")
+        time.sleep(0.01)
+        fabric.run_on_schedule(daemon.nightly.id)
+    assert [result.success for result in daemon.tick()] == [False, True]
+
+
+def test_a_table_that_another_step_writes_later_is_checked_too(daemon, fabric):
+    daemon.nightly.workspace.notebook("Later", "import polars as pl", copy("raw", "b"), **PYTHON)
+    settings = {"include": ["Later"], "notebooks": {"Later": {"after": ["Nightly"]}}}
+    daemon.configure(checks={"bronze.b": {"unique": ["n"]}}, **settings)
+    daemon.nightly.rows = [1, 1]
+    fabric.run_on_schedule(daemon.nightly.id)
+    [result] = daemon.tick()
+    assert "bronze.b failed `unique: n`" in failure(result)
+    assert "bronze/b" in made(result)
+
+
+def test_a_table_that_is_gone_fails_the_run(daemon, fabric):
+    fabric.run_on_schedule(daemon.nightly.id)
+    daemon.tick()
+    shutil.rmtree(daemon.nightly.warehouse / "Tables/dbo/Fact")
+    daemon.nightly.skipped = {"Fact"}
+    fabric.run_on_schedule(daemon.nightly.id)
+    assert "Nightly left wh.dbo.fact missing" in failure(daemon.tick()[0])
+
+
 def test_a_run_that_never_ends_alerts_once(daemon, fabric):
     fabric.jobs.append(Job(item_id=daemon.nightly.id, status="InProgress", started=ago(hours=5)))
     assert [kind for kind, _ in daemon.alerts()] == ["late"]
@@ -220,7 +261,7 @@ def test_lost_access_alerts_once_and_loses_no_run(daemon, fabric):
     assert len(daemon.tick()) == 1
 
 
-def test_no_command_starts_it_and_status_lists_its_runs(daemon, fabric, cli, only_reads):  # noqa: F811
+def test_no_command_starts_it_and_status_lists_its_runs(daemon, fabric, cli, only_reads):
     fabric.run_on_schedule(daemon.nightly.id, activities=[activity_run("Copy", seconds=7)])
     daemon.tick()
     fabric.run_on_schedule(daemon.nightly.id)

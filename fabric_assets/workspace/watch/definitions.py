@@ -13,7 +13,6 @@ from fabric_assets.steps.dataset import retry_policy
 from fabric_assets.workspace.specs import USUAL, WRITTEN, plain
 from fabric_assets.workspace.workspace import Workspace
 
-RUN_TAG = "fabric-assets/pipeline_run"  # the id of the run on Fabric that a Dagster run records
 _POOL = "fabric_watch"  # so that the runs that an outage has left are recorded in their order
 
 

@@ -8,6 +8,7 @@ import dagster as dg
 import polars as pl
 
 from fabric_assets.checks.tables import Shape
+from fabric_assets.dagster_internals import tag_run
 from fabric_assets.engines.fabric.activity_runs import FabricActivity, failures_among
 from fabric_assets.errors import AccessError, SettingsError
 from fabric_assets.lakehouse.names import Place
@@ -21,11 +22,16 @@ from fabric_assets.workspace.notebook_attempt import logged_shape, look_at
 from fabric_assets.workspace.specs import SOURCES_EXIST, USUAL, WRITTEN
 from fabric_assets.workspace.table_checks import TableChecks
 from fabric_assets.workspace.tables import Tables, Version, changed_rows
-from fabric_assets.workspace.watch.definitions import RUN_TAG
-from fabric_assets.workspace.watch.runs import WatchedRun, runs_of
+from fabric_assets.workspace.watch.runs import (
+    PIPELINE_TAG,
+    RUN_TAG,
+    UNREAD_TAG,
+    WatchedRun,
+    runs_of,
+)
 from fabric_assets.workspace.workspace import Workspace
 
-# A commit counts as the run's if it shows this soon after its end, as a Warehouse's may.
+# A Warehouse's commit counts as the run's if it is published this soon after its end.
 _LATE_COMMITS = timedelta(minutes=2)
 _COUNTS_COMPARED = 7
 _MOST_ACTIVITIES_SHOWN = 200
@@ -43,13 +49,8 @@ class Recording:
         self._workspace = workspace
         self._step = step
         self._owned = workspace.job.owned_by(step)
-        self._faults: list[str] = []  # of the user's checks
-        runs = runs_of(workspace.fabric, step.name)
-        self._run = _chosen(runs, context.run.tags.get(RUN_TAG), step.name)
-        assert self._run.end
-        later_starts = [run.start for run in runs if run.start >= self._run.end]
-        as_of = min([self._run.end + _LATE_COMMITS, *later_starts])
-        self._tables = Tables(workspace.site.lakehouse, as_of)
+        self._faults: list[str] = []  # each fails the recording
+        self._run, self._tables = _as_the_run_left_them(workspace, step, context.run)
         self._checks = TableChecks(
             workspace.job, workspace.rules, None, self._tables, self._run.end
         )
@@ -72,6 +73,9 @@ class Recording:
             else:
                 yield from self._materialisation(subject, metadata, self._run.id)
         yield from _selected(self._context, results)
+        for table in self._workspace.job.written_by(self._step):
+            if table not in self._owned:
+                yield from self._record_shared_table(table)
         if self._faults:
             raise dg.Failure(" ".join(self._faults), allow_retries=False)
 
@@ -125,8 +129,9 @@ class Recording:
         try:
             before = self._version_before(table)
             after = self._tables.version(table)
-        except AccessError as error:
-            fault = f"{table} cannot be read. {_CANNOT_READ} {error}"
+        except AccessError:
+            fault = f"{table} cannot be read. {_CANNOT_READ}"
+            tag_run(self._context.instance, self._context.run.run_id, {UNREAD_TAG: "true"})
             results += (
                 check_result(key, name, fault, only_warns=True) for name in (WRITTEN, USUAL)
             )
@@ -143,12 +148,37 @@ class Recording:
             yield from self._materialisation(table, metadata, f"{after.number}@{after.written}")
         else:
             unchanged = f"{self._step.name} left {table} {'unchanged' if after else 'missing'}."
-        results.append(check_result(key, WRITTEN, unchanged, only_warns=True))
+        is_lost = after is None and (before is not None or self._should_exist(table))
+        if is_lost and unchanged:
+            self._faults.append(unchanged)
+        results.append(check_result(key, WRITTEN, unchanged, only_warns=not is_lost))
         results.append(check_result(key, USUAL, " ".join(shape.oddities), only_warns=True))
         if rules:
             verdict = self._checks.judge(table, "")
             results += results_of(key, verdict)
             self._faults += filter(None, [verdict.fault])
+
+    def _should_exist(self, table: Place) -> bool:
+        """A table that only some runs fill, such as one of errors, may rightly not be there yet."""
+        key = self._workspace.specs.key(table)
+        was_there = self._context.instance.get_latest_materialization_event(key) is not None
+        return was_there or table in self._step.reading.always_fills
+
+    def _record_shared_table(self, table: Place) -> Iterator[Any]:
+        """Another step owns its asset, but that one may not run for hours."""
+        results: list[dg.AssetCheckResult] = []
+        yield from self._record_table(table, results)
+        rules = self._workspace.rules.get(table)
+        for result in results:
+            if rules and result.asset_key and result.check_name in rules.names:
+                yield dg.AssetCheckEvaluation(
+                    result.asset_key,
+                    result.check_name,
+                    result.passed,
+                    result.metadata,
+                    severity=result.severity,
+                    description=result.description,
+                )
 
     def _shape_of(self, table: Place, before: Version | None, after: Version) -> Shape:
         key = self._workspace.specs.key(table)
@@ -163,12 +193,34 @@ class Recording:
 
     def _materialisation(
         self, subject: Place | Step, metadata: dict[str, Any], version: str
-    ) -> Iterator[dg.MaterializeResult[None]]:
+    ) -> Iterator[Any]:
         key = self._workspace.specs.key(subject)
         if key in self._context.selected_asset_keys:
             yield dg.MaterializeResult(
                 asset_key=key, metadata=metadata, data_version=dg.DataVersion(version)
             )
+        elif self._context.selected_asset_keys:
+            tags = {"dagster/data_version": version}
+            yield dg.AssetMaterialization(key, metadata=metadata, tags=tags)
+
+
+def _as_the_run_left_them(
+    workspace: Workspace, step: Step, recording: dg.DagsterRun
+) -> tuple[WatchedRun, Tables]:
+    """The run on Fabric that this Dagster run records, and the tables as they were at its end."""
+    runs = runs_of(workspace.fabric, step.name)
+    run = _chosen(runs, recording.tags.get(RUN_TAG), step.name)
+    end = run.end
+    assert end
+    later_starts = [other.start for other in runs if other.start >= end]
+
+    def as_of(table: Place) -> datetime:
+        entry = workspace.job.manifest.table_at.get(table)
+        if entry and entry.store_type != "Lakehouse":
+            return min([end + _LATE_COMMITS, *later_starts])
+        return end
+
+    return run, Tables(workspace.site.lakehouse, as_of)
 
 
 def _chosen(runs: list[WatchedRun], run_id: str | None, pipeline: str) -> WatchedRun:
@@ -202,8 +254,14 @@ def _selected(
 def check_outside_table(
     context: dg.AssetCheckExecutionContext, workspace: Workspace, table: Place
 ) -> Iterator[dg.AssetCheckResult]:
-    """A table that no watched pipeline is known to fill is checked as it is now."""
-    checks = TableChecks(workspace.job, workspace.rules, None, Tables(workspace.site.lakehouse))
+    """Checks a table that no watched pipeline is known to fill, as it was at the run's end."""
+    tables = Tables(workspace.site.lakehouse)
+    end = None
+    for step in workspace.job.watched_steps:
+        if context.run.tags.get(PIPELINE_TAG) == step.name:
+            run, tables = _as_the_run_left_them(workspace, step, context.run)
+            end = run.end
+    checks = TableChecks(workspace.job, workspace.rules, None, tables, end)
     verdict = checks.judge(table, "")
     yield from _selected(context, results_of(workspace.specs.key(table), verdict))
     if verdict.fault:
@@ -215,8 +273,8 @@ def check_watched_model(workspace: Workspace, model: ModelEntry) -> Iterator[dg.
     key = workspace.specs.key(model.path)
     try:
         fault, _ = checks.verdict(model)
-    except AccessError as error:
-        warning = f"Its tables cannot be read. {_CANNOT_READ} {error}"
+    except AccessError:
+        warning = f"Its tables cannot be read. {_CANNOT_READ}"
         yield check_result(key, SOURCES_EXIST, warning, only_warns=True)
         return
     yield check_result(key, SOURCES_EXIST, fault)

@@ -7,6 +7,10 @@ from fabric_assets.engines.fabric.activity_runs import FabricActivity, ended_act
 from fabric_assets.engines.fabric.models import JobInstance
 from fabric_assets.engines.fabric.workspace import PIPELINES, Runnable, Workspace
 
+RUN_TAG = "fabric-assets/pipeline_run"  # the id of the run on Fabric that a Dagster run records
+PIPELINE_TAG = "fabric-assets/pipeline"  # the name of that run's pipeline
+UNREAD_TAG = "fabric-assets/tables_unread"  # on a recording that had no access to a table
+
 
 @dataclass(frozen=True)
 class WatchedRun:

@@ -19,8 +19,7 @@ from fabric_assets.project.schedules import due_times, schedules_in_force
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import find_runs
 from fabric_assets.workspace.specs import plain
-from fabric_assets.workspace.watch.definitions import RUN_TAG
-from fabric_assets.workspace.watch.runs import WatchedRun, runs_of
+from fabric_assets.workspace.watch.runs import PIPELINE_TAG, RUN_TAG, WatchedRun, runs_of
 from fabric_assets.workspace.workspace import Workspace
 
 _FIRST_LOOK_BACK = timedelta(days=1)  # older runs are history when watching begins
@@ -38,7 +37,7 @@ class WatchCursor(BaseModel):
     overdue: list[str] = []  # those that have had an alert for taking too long
     due_checked_until: datetime | None = None
     is_failing: bool = False
-    is_missing_runs: bool = False
+    missed_at: datetime | None = None  # when a run was due, if none has started since
     blind_since: datetime | None = None  # when Fabric first could not be asked
     has_alerted_blindness: bool = False
     alerts: State = State()
@@ -91,7 +90,10 @@ class Watcher:
         # A request that Dagster lost is made again. Its run key makes that safe.
         lost = [run_id for run_id in cursor.unjudged if self._recording_of(run_id) is None]
         cursor.unjudged += new
-        return [dg.RunRequest(run_key=run_id, tags={RUN_TAG: run_id}) for run_id in lost + new]
+        return [
+            dg.RunRequest(run_key=run_id, tags={RUN_TAG: run_id, PIPELINE_TAG: self._step.name})
+            for run_id in lost + new
+        ]
 
     def _recording_of(self, run_id: str) -> dg.DagsterRun | None:
         """The latest Dagster run that records this run on Fabric."""
@@ -112,10 +114,9 @@ class Watcher:
                 by_day = causes(self._context.instance, recording, dataset)
                 cause = by_day.get(NO_DAY, "Its recording was stopped, so it was not checked.")
                 yield self._alert("failed", "failed", cause, page)
-            elif cursor.is_failing or cursor.is_missing_runs:
+            elif cursor.is_failing and not cursor.missed_at:
                 yield self._alert("recovered", "has recovered", None, page)
             cursor.is_failing = not recording.is_success
-            cursor.is_missing_runs = False
 
     def _alert_of_blindness(self, error: FabricAssetsError) -> Iterator[Alert]:
         cursor = self._cursor
@@ -141,12 +142,16 @@ class Watcher:
             for time, next_time in pairwise([*due, self._now + 2 * _MAY_START_EARLY])
             if not any(time <= start < next_time for start in starts)
         ]
-        if missed and not cursor.is_missing_runs:
-            cursor.is_missing_runs = True
+        if missed and not cursor.missed_at:
+            cursor.missed_at = missed[0]
             times = ", ".join(f"{time:%F %R}" for time in missed[:5])
             yield self._alert(
                 "late", "did not run", f"A run was due at {times} UTC, and none came."
             )
+
+        if cursor.missed_at and any(start >= cursor.missed_at for start in starts):
+            cursor.missed_at = None
+            cursor.is_failing = True  # until that run is seen to have passed
 
     def _due_times(self, after: datetime, until: datetime) -> list[datetime]:
         """By the pipeline's own schedules in the folder, or else by `cron`."""
