@@ -19,6 +19,7 @@ from fabric_assets.steps.dataset import RunConfig
 FORCEABLE = (
     *("shrinking", "lost_files", "repeated_rows"),
     *("total_rows", "shared_order_ids", "all_rows_removed", "unsigned_amounts"),
+    "partial_replies",
 )
 GUARDS = (*FORCEABLE, "mixed_cuts")
 # The settings that can change a published day's rows, and those that only decide if it passes.

@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from fabric_assets_tests.support.businesses import a_day, spoiled
+from fabric_assets_tests.support.businesses import SPOILINGS, a_day, spoiled
 
 SEED = int(os.environ.get("TEST_SEED", "1"))
 SIZES = pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def followed(load, day, refusal):
 
 def is_chance(day, refusal):
     """A brand named Total may cost what the rows beside it do, spoiled day or not."""
-    return "SALES_ALLOW=total_rows" in refusal and day.spoiling != "a total row"
+    return "SALES_ALLOW=total_rows" in refusal and day.spoiling not in ("a total row", "subtotals")
 
 
 @SIZES
@@ -93,3 +93,35 @@ def test_no_spoiled_day_is_green_and_the_advice_gives_the_true_total(load, count
                 assert after.summed(day.day)[day.day][0] == day.total
     assert missed == []
     assert stopped_by_chance <= count / 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spoiling", ["subtotals", "a total row", "copied", "overlapping"])
+def test_a_day_past_the_size_that_is_compared_whole_gets_the_same_verdicts(load, spoiling):
+    chance = random.Random(f"{SEED} {spoiling}")
+    bad_day = None
+    while not bad_day:
+        day = a_day(chance, 0, most_rows=700_000, least_rows=520_000)
+        bad_day = SPOILINGS[spoiling](chance, day)
+
+    honest = load(day.as_input())
+    assert honest.refusal() == ""
+    assert honest.summed(day.day)[day.day][0] == day.total
+    assert "SALES_ALLOW=" in load(bad_day.as_input()).refusal()
+
+
+def test_thinning_a_day_changes_no_verdict_on_its_totals(load):
+    """With a small limit, days of a few thousand rows are thinned as large ones are."""
+    honest_days = [a_day(random.Random(f"{SEED} {n}"), n, 4000, 2000) for n in range(12)]
+    honest = load(_as_input(honest_days), evidence_rows=500)
+    assert honest.refusal() == ""
+
+    for spoiling in ("subtotals", "a total row"):
+        bad_days = [SPOILINGS[spoiling](random.Random(day.day), day) for day in honest_days]
+        loaded = load(_as_input(bad_days), evidence_rows=500)
+        for day in bad_days:
+            assert "SALES_ALLOW=total_rows" in loaded.refusal(day.day), (spoiling, day.day)
+
+
+def _as_input(days):
+    return {name: file for day in days for name, file in day.as_input().items()}

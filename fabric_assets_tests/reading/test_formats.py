@@ -1,4 +1,4 @@
-"""Workbooks, archives, JSON, and the cases in `formats/` of the public test data."""
+"""Workbooks, archives, JSON, and the public test data's `formats/` and `columns/`."""
 
 import gzip
 import io
@@ -18,14 +18,19 @@ import xlwt
 
 from fabric_assets_tests.support import delta_tables
 
-FOLDER = Path(os.environ.get("SALES_CORPUS_DIR", "/nowhere"), "formats")
-CASES = json.loads((FOLDER / "cases.json").read_text()) if FOLDER.is_dir() else []
+CORPUS = Path(os.environ.get("SALES_CORPUS_DIR", "/nowhere"))
+CASES = [
+    case | {"file": f"{folder}/{case['file']}"}
+    for folder in ("formats", "columns")
+    if (CORPUS / folder).is_dir()
+    for case in json.loads((CORPUS / folder / "cases.json").read_text())
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
 def test_a_case_gives_its_totals_or_its_refusal(with_settings, case):
     days = ["2025-12-31", "2026-08-13", "2026-08-14"]
-    found = with_settings(FOLDER / case["file"], case.get("settings", {}), days)
+    found = with_settings(CORPUS / case["file"], case.get("settings", {}), days)
     if refusal := found.refusal():
         assert "refusal_mentions" in case, refusal
         for words in case["refusal_mentions"]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import zlib
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from decimal import Decimal
@@ -50,10 +51,22 @@ class Day:
         return max(self.files.items(), key=lambda item: len(item[1]))
 
 
-def a_day(chance, number, most_rows=100_000):
+# Columns of codes that are no order's id, each made from the sale's product and price.
+CODES = {
+    "sku": lambda chance, product, price: f"P{zlib.crc32(product.encode()) % 9000 + 1000}",
+    "loyalty_card": lambda chance, product, price: chance.randint(100_000, 999_999),
+    "till": lambda chance, product, price: chance.randint(1, 4),
+    "cashier_no": lambda chance, product, price: f"E{chance.randint(10, 25)}",
+    "postcode": lambda chance, product, price: chance.randint(1000, 9999),
+    "Untaxed": lambda chance, product, price: int(price * 80),
+    "best_before": lambda chance, product, price: f"2031{chance.randint(10, 12)}15",
+}
+
+
+def a_day(chance, number, most_rows=100_000, least_rows=1):
     day = str(date(2020, 1, 1) + timedelta(number))
     # Every size, and small ones most, since those are the hardest to judge.
-    count = int(most_rows ** (chance.random() ** 2.5))
+    count = int(least_rows * (most_rows / least_rows) ** (chance.random() ** 2.5))
     kind = chance.choice(["kiosk", "chain", "subscriptions", "web shop"])
     has_times = chance.random() < 0.6
     id_column = chance.choice(["order_id", "transaction_id", "Beleg", "ref", "code"])
@@ -72,6 +85,10 @@ def a_day(chance, number, most_rows=100_000):
         "currency": chance.random() < 0.2,
     }
 
+    codes = []
+    if not id_column and chance.random() < 0.6:
+        codes = chance.sample(list(CODES), chance.randint(1, 3))
+
     def sales(store, count, first_id):
         seconds, rows = sorted(chance.randint(8 * 3600, 22 * 3600) for _ in range(count)), []
         for serial, second in enumerate(seconds, first_id):
@@ -85,6 +102,8 @@ def a_day(chance, number, most_rows=100_000):
                 quantity = 1 if kind == "subscriptions" else chance.choice([1, 1, 1, 2, 3])
                 row = {id_column: serial} if id_column else {}
                 row |= {"order_date": when, "product": product}
+                for name in codes:
+                    row[name] = CODES[name](chance, product, prices[product] * quantity)
                 if kind == "chain":
                     row["store"] = store
                 if kind in ("web shop", "subscriptions"):
@@ -103,8 +122,8 @@ def a_day(chance, number, most_rows=100_000):
     files = {
         store: sales(
             store,
-            max(1, int(count * chance.uniform(0.5, 1) / len(stores))),
-            first_id if first_id == 1 else first_id + n * 200_000,
+            max(1, int(max(least_rows, count * chance.uniform(0.5, 1)) / len(stores))),
+            first_id if first_id == 1 else first_id + n * 2_000_000,
         )
         for n, store in enumerate(stores)
     }
@@ -169,6 +188,24 @@ def _total_row(chance, day):
     return replace(day, files=day.files | {name: rows}, truth={"setting": "SALES_FILTER"})
 
 
+def _subtotals(chance, day):
+    """A row labelled Total below each block of rows, as a report prints them."""
+    name, rows = day.largest
+    if len(rows) < 6:
+        return None
+    size = max(3, len(rows) // chance.choice([2, 10, 1000]))
+    with_totals = []
+    for start in range(0, len(rows), size):
+        block = rows[start : start + size]
+        total = dict.fromkeys(rows[0], "") | {
+            "order_date": block[-1]["order_date"],
+            "product": "Total",
+            "amount": sum(row["amount"] for row in block),
+        }
+        with_totals += [*block, total]
+    return replace(day, files=day.files | {name: with_totals}, truth={"setting": "SALES_FILTER"})
+
+
 def _order_totals(chance, day):
     name, rows = day.largest
     sales = _sales(day, rows)
@@ -214,6 +251,7 @@ SPOILINGS = {
     "appended, newest first": _again(dict, appended=True, newest_first=True),
     "copied": _copied,
     "a total row": _total_row,
+    "subtotals": _subtotals,
     "order totals": _order_totals,
     "another currency": _other_currency,
     "debit or credit": _debit_or_credit,

@@ -12,6 +12,7 @@ TOTAL_ROWS = "total_rows"
 SHARED_ORDER_IDS = "shared_order_ids"
 ALL_ROWS_REMOVED = "all_rows_removed"
 UNSIGNED_AMOUNTS = "unsigned_amounts"
+PARTIAL_REPLIES = "partial_replies"
 
 
 @dataclass(frozen=True)

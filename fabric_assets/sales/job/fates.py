@@ -4,6 +4,8 @@ import codecs
 
 MAX_LINE_BYTES = 1 << 20
 MAX_RECORD_LINES = 1000
+# Stands in a workbook's copy for an amount that is merged down several rows.
+MERGED_AMOUNT = "#merged with the cell above"
 
 NOT_SALES = BLANK, FILTERED = "blank", "filtered"
 # A piece of a file was cut inside quotes, so it is read again together with the next.

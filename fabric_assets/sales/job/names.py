@@ -21,7 +21,32 @@ def key(name: str) -> str:
 
 
 def positions(header: Sequence[str], name: str) -> list[int]:
-    return [index for index, found in enumerate(header) if key(found) == key(name)]
+    """Where the columns are that a setting's name means.
+
+    Case does not count, unless it tells two columns apart. Of several with one name, `net_1` is
+    the first and `net_2` the second.
+
+    Example:
+        positions(["Net", "Tax", "Net"], "net_2") == [2]
+    """
+    alike = [index for index, column in enumerate(header) if key(column) == key(name)]
+    if alike:
+        return [index for index in alike if header[index].strip() == name] or alike
+    if not name[-1:].isdigit():
+        return []
+    numbered = numbered_names(header)
+    return [index for index, own_name in numbered.items() if own_name == snake_case(name)]
+
+
+def numbered_names(header: Sequence[str]) -> dict[int, str]:
+    """A name such as `net_2` for each column that shares its name with another."""
+    by_name = grouped(range(len(header)), lambda index: key(header[index]))
+    return {
+        index: f"{snake_case(header[index])}_{number}"
+        for name, indexes in by_name.items()
+        if name and len(indexes) > 1
+        for number, index in enumerate(indexes, 1)
+    }
 
 
 @lru_cache(10_000)
@@ -38,9 +63,14 @@ def words_in(sql: str) -> list[str]:
 
 
 def named_in(sql: str, header: Sequence[str]) -> list[int]:
-    """The columns that an expression names, by their own or their snake_case names."""
+    """The columns that an expression names, by their own, snake_case or numbered names."""
     words = set(words_in(sql))
-    return [i for i, name in enumerate(header) if words & {key(name), key(snake_case(name))}]
+    numbered = numbered_names(header)
+    return [
+        index
+        for index, name in enumerate(header)
+        if words & {key(name), key(snake_case(name)), key(numbered.get(index, name))}
+    ]
 
 
 def group_sources(group: str, columns: Iterable[str]) -> list[str]:

@@ -18,7 +18,7 @@ from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import Request
 from fabric_assets.sales.job.formats.layout import Layout, is_kept, kept_columns
 from fabric_assets.sales.job.formats.source import Sources
-from fabric_assets.sales.job.judging import evidence
+from fabric_assets.sales.job.judging import thinning
 from fabric_assets.sales.job.rejects import Unusual
 from fabric_assets.sales.job.rows import ORIGIN, OURS, TEXT, aligned, fate_of, text_columns
 from fabric_assets.sales.job.values.text import flat, spans
@@ -143,7 +143,7 @@ class _Output:
             types = _PLACE | OURS | text_columns(layouts, self.request)
             rows = pa.concat_tables(aligned(part, types) for part in parts)
             self._seen[day] += len(rows)
-            path = evidence.save(rows, self._seen[day], self.request, self.scratch)
+            path = thinning.save(rows, self._seen[day], self.request, self.scratch)
             self.report.evidence.append((day, path))
             self._write(day, self._as_stored(rows, layouts))
             if is_last or len(self._writers) > _OPEN_FILES:

@@ -64,6 +64,7 @@ class Reject:
         self.text: str = written.replace(TYPED, "")[:_LONGEST_ROW]
 
         source = sources[self.source]
+        self.delimiter = source.delimiter
         cause, column, value = _cause(row, rules)
         line = None if source.format == "Parquet" else self.line
         self.cell = BadCell(source.name, line, column, value and one_value(value))

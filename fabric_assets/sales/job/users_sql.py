@@ -17,7 +17,7 @@ from fabric_assets.sales.job.contract import Refusal, Request
 from fabric_assets.sales.job.failures import failing, is_outside_fault, summary
 from fabric_assets.sales.job.formats import layout as columns
 from fabric_assets.sales.job.formats.source import Source, Sources, plan_tasks
-from fabric_assets.sales.job.names import grouped, key, shorten, snake_case
+from fabric_assets.sales.job.names import grouped, key, numbered_names, shorten, snake_case
 from fabric_assets.sales.job.orders import with_orders_joined
 from fabric_assets.sales.job.rows import ORIGIN, TEXT, records_of, row_types, typed
 from fabric_assets.sales.job.values.text import TYPED
@@ -120,6 +120,8 @@ class SparkRows:
     def _with_derived(self, records: DataFrame, names: Sequence[str]) -> DataFrame:
         """Adds a cell for each derived column. They see the file's as text, by either name."""
         scope = {"source_file": F.col("_file"), "batch_date": F.col("_file_day").cast("date")}
+        for index, name in numbered_names(names).items():
+            scope[name] = _text(f"cell_{index}")
         for spelling in (snake_case, str.lower):
             for index, name in enumerate(names):
                 if spelling(name):
@@ -170,7 +172,8 @@ class SparkRows:
         for index, name in zip(columns.typed_positions(layout, rules), typed_names, strict=True):
             by_place[index] = F.col(name)
 
-        scope = {}
+        numbered = numbered_names(layout.header)
+        scope = {numbered[index]: by_place[index] for index in numbered.keys() & by_place.keys()}
         for spelling in (snake_case, str.lower):
             for index, values in by_place.items():
                 if key(layout.header[index]):

@@ -36,6 +36,11 @@ _NUMBER = re.compile(r"\W*[0-9][0-9.,]*\W*")
 _LINES_TRIED_AS_A_START = 200
 _LONGEST_UNREAD_TEXT = 1000
 _LEAST_SHARE_OF_NULS = 1 / 3  # among the bytes of UTF-16 that is read as UTF-8
+# To tell whether the last amount is cut off, it is compared with those just before it.
+_TAIL_BYTES = 1 << 15
+_LEAST_AMOUNTS_COMPARED = 2
+_SURELY_FIXED_DECIMALS = 50  # so many amounts with equally many decimals are no chance
+_GROUPED_DIGITS = 3  # as in 1,250, which has no decimals
 csv.field_size_limit(2 * fates.MAX_LINE_BYTES)
 
 
@@ -99,6 +104,32 @@ class CsvSource(Source):
         if len(window) > fates.MAX_LINE_BYTES:
             raise Refusal(fates.EXPLANATIONS[fates.TOO_LONG])
         return self._size
+
+    def check_last_amount(self) -> None:
+        """Refuses a file without a last line end, whose last amount alone lacks its decimals.
+
+        Example:
+            `12.50`, `7.25` and `30.00`, and then `19` where `195.40` was.
+        """
+        if self._named_columns - 1 not in self.layout.amounts_at:
+            return
+        start = max(self.start, self._size - _TAIL_BYTES)
+        tail = self._bytes(start, _TAIL_BYTES).decode(errors="replace")
+        *lines, last_line = re.split(r"\r\n?|\n", tail)
+        if last_line.endswith('"') or not self._is_row(last_line):
+            return
+        rows = [*filter(self._is_row, lines), last_line]
+        *others, last = (_decimals_of(row.rpartition(self.delimiter)[2]) for row in rows)
+        lengths = {len(decimals) for decimals in others}
+        # A program that drops the zero of 12.50 may well end a file with 19.
+        keeps_zeros = any(decimals.endswith("0") for decimals in others)
+        is_fixed = len(lengths) == 1 and (keeps_zeros or len(others) >= _SURELY_FIXED_DECIMALS)
+        is_enough = len(others) >= _LEAST_AMOUNTS_COMPARED and lengths != {_GROUPED_DIGITS}
+        if is_fixed and is_enough and len(last) < min(lengths):
+            raise Refusal(
+                "has no last line end, and its last amount alone lacks the decimals of the others, "
+                "as in a cut-off upload. Upload it again or, if it is whole, end its last line."
+            )
 
     def count_lines(self, piece: Piece) -> int:
         content = self._bytes(piece.start, piece.size)
@@ -308,6 +339,11 @@ class CsvSource(Source):
         return record_table(about, cells)
 
 
+def _decimals_of(amount: str) -> str:
+    decimals = re.search(r"[.,]([0-9]+)[^0-9]*$", amount)
+    return decimals[1] if decimals else ""
+
+
 def _text_of(lines: Array, number: int) -> str:
     """One line, without its end."""
     return str(lines[number].as_py()[:-1])
@@ -347,6 +383,8 @@ def open_csv(
             values.update(row[index] for index in places[:1] for row in rows)
         return sorted(values)
 
+    if not copy_of:
+        source.check_last_amount()
     source.clues.see_dates(first_values_of(rules.date_column))
     source.clues.see_amounts(first_values_of(*rules.amount_columns))
     return source

@@ -14,8 +14,9 @@ from fabric_assets.sales.job.contract import InputFile, Refusal, Rules
 from fabric_assets.sales.job.formats import layout as columns
 from fabric_assets.sales.job.formats.csv_header import Shape
 from fabric_assets.sales.job.formats.csv_text import CsvSource, on_one_line
+from fabric_assets.sales.job.formats.json_replies import check_reply
 from fabric_assets.sales.job.formats.layout import check_header, columns_of, has_columns
-from fabric_assets.sales.job.names import key, listed
+from fabric_assets.sales.job.names import key, listed, named_in, positions, shorten
 from fabric_assets.sales.job.values.text import TYPED
 
 MAX_DOCUMENT_BYTES = 256 << 20  # a document is held in memory, at several times its size
@@ -23,6 +24,7 @@ MAX_DEPTH = 64
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels."
 _RECORDS_LOOKED_AT = 1000  # to tell whether a list has the columns
 _LISTS_NAMED = 30
+_MOST_KINDS_OF_RECORDS = 10_000
 _NAMES_AN_ERROR = re.compile("(?i)error|message|fault")
 _NAMES_A_CURRENCY = re.compile("(?i)currency(_?code)?$")
 
@@ -43,7 +45,7 @@ def open_json(file: InputFile, name: str, path: Path, target: Path, rules: Rules
             for number, record in enumerate(_records(path, file, rules), 1):
                 if not isinstance(record, dict | None):
                     raise Refusal("has a record that is no JSON object.", number)
-                lines.writerow(table.cells_of(_flattened(record or {})))
+                lines.writerow(table.cells_of(_flattened(record or {}), number))
     except RecursionError:
         raise Refusal(_TOO_DEEP) from None
     except UnicodeDecodeError:
@@ -51,6 +53,7 @@ def open_json(file: InputFile, name: str, path: Path, target: Path, rules: Rules
 
     header = table.header()
     check_header(header, file.folder_values, rules)
+    table.check_for_renamed_fields()
     layout = columns_of(header, file.folder_values, rules)
     return CsvSource(file, name, target, layout, "JSON", Shape(width=len(header)))
 
@@ -63,10 +66,14 @@ class _Table:
         self._rules = rules
         self._places: dict[str, int] = {}
         self._dates_and_amounts: set[int] = set()
+        # For each set of fields that a record has had, the first such record and its number.
+        self._kinds: dict[tuple[str, ...], tuple[int, dict[str, Any]]] = {}
 
-    def cells_of(self, fields: dict[str, Any]) -> list[str]:
+    def cells_of(self, fields: dict[str, Any], number: int) -> list[str]:
         if not fields.keys() <= self._places.keys():
             self._add_columns(fields)
+        if len(self._kinds) < _MOST_KINDS_OF_RECORDS:
+            self._kinds.setdefault(tuple(fields), (number, fields))
         cells = [""] * len(self._places)
         for name, value in fields.items():
             place = self._places[name]
@@ -85,6 +92,39 @@ class _Table:
             check_header(names, self._folders, self._rules)
         layout = columns_of(names, self._folders, self._rules)
         self._dates_and_amounts = {*layout.dates_at, *layout.amounts_at}
+
+    def check_for_renamed_fields(self) -> None:
+        """Refuses a record that lacks the date or the amount, and has a value under a new name.
+
+        It would look like a row without an amount, which a filter may leave out.
+        """
+        rules = self._rules
+        wanted = {rules.date_column, *rules.amount_columns}
+        needed = [
+            pair for pair in columns.required_columns(rules, self._folders) if pair[1] in wanted
+        ]
+        of_sales = {
+            name
+            for names in self._kinds
+            if all(positions(names, column) for _, column in needed)
+            for name in names
+        }
+        tested = {list(self._places)[at] for at in named_in(rules.filter or "", list(self._places))}
+        for names, (number, fields) in self._kinds.items():
+            missing = [(setting, name) for setting, name in needed if not positions(names, name)]
+            new = [name for name in names if name not in of_sales and _has_digits(fields[name])]
+            is_left_to_filter = bool(tested) and tested <= set(names)
+            may_be_a_line = rules.amount_per == "order" and all(
+                positions(names, name) for name in rules.order_id_columns
+            )
+            if missing and new and not (is_left_to_filter or may_be_a_line):
+                setting, name = missing[0]
+                raise Refusal(
+                    f"has a record without '{shorten(name)}', but with {listed(new[:5])}, as when "
+                    "fields are renamed. Join the two with SALES_DERIVED, as in "
+                    f"coalesce(old, new), under the name in {setting}.",
+                    number,
+                )
 
     def header(self) -> list[str]:
         """An empty list is a day without sales, and is taken to have the needed columns."""
@@ -147,8 +187,14 @@ def _sales_in(document: Any, file: InputFile, rules: Rules) -> list[Any]:
     is_error = any(_NAMES_AN_ERROR.match(name) and value for name, value in fields.items())
     if not of_sales and (len(lists) != 1 or is_error):
         return [document]
+    sales = fields.pop((of_sales or lists)[0])
+    check_reply(fields, len(sales), rules)
     currencies = {name: value for name, value in fields.items() if _NAMES_A_CURRENCY.search(name)}
-    return [currencies | record for record in fields[(of_sales or lists)[0]]]
+    return [currencies | record for record in sales]
+
+
+def _has_digits(value: Any) -> bool:
+    return isinstance(value, str) and any(map(str.isdigit, value))
 
 
 def _is_a_list_of_records(value: Any) -> bool:

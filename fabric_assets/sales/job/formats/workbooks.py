@@ -9,17 +9,17 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
+from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import Refusal, Rules
-from fabric_assets.sales.job.formats.csv_header import MAX_TITLE_LINES
+from fabric_assets.sales.job.formats.csv_header import MAX_TITLE_LINES, SAMPLE_ROWS
 from fabric_assets.sales.job.formats.csv_text import LINE_BREAK, on_one_line
 from fabric_assets.sales.job.formats.layout import MAX_COLUMNS, Layout, columns_of, has_columns
 from fabric_assets.sales.job.formats.sheets import NO_VALUE, Cell, Merge, Sheet
-from fabric_assets.sales.job.names import key, listed, named_in
-from fabric_assets.sales.job.values.amounts import CURRENCY
+from fabric_assets.sales.job.names import key, listed, named_in, shorten
+from fabric_assets.sales.job.values.amounts import CURRENCY, is_a_number
 from fabric_assets.sales.job.values.text import TYPED
 
 MAX_ROWS = 1_048_576  # Excel's own
-_MERGED = "#merged with the cell above"
 _SHEETS_NAMED = 30
 _DIGITS_THAT_EXCEL_KEEPS = 15
 
@@ -42,6 +42,7 @@ def copy_sheet(sheets: Sequence[Sheet], target: Path, folders: Folders, rules: R
     layout = columns_of(names, folders, rules)
     typed = {*layout.dates_at, *layout.amounts_at}
     used_by_sql = set(named_in(rules.sql, names)) - typed
+    whole_numbers = _columns_of_whole_numbers(sheet) - typed
     merged = _MergedCells(sheet, header_row, layout, rules)
 
     with target.open("w", encoding="utf-8", newline="") as file:
@@ -51,6 +52,9 @@ def copy_sheet(sheets: Sequence[Sheet], target: Path, folders: Folders, rules: R
                 _text(cell, is_typed=index in typed, is_amount=index in layout.amounts_at)
                 for index, cell in enumerate(row)
             ]
+            for index in whole_numbers:
+                if index < len(row) and type(row[index].value) is int:
+                    cells[index] = str(row[index].value)
             while cells and not cells[-1]:
                 cells.pop()
             if len(cells) > MAX_COLUMNS or number >= MAX_ROWS:
@@ -85,7 +89,7 @@ class _MergedCells:
         for merge in self._by_first_row.get(row, ()):
             text = cells[merge.column] if merge.column < len(cells) else ""
             is_the_amount = self._counted_on_each == (merge.column,)
-            self._open[merge.column] = (merge, _MERGED if is_the_amount else text)
+            self._open[merge.column] = (merge, fates.MERGED_AMOUNT if is_the_amount else text)
 
 
 def _chosen(sheets: Sequence[Sheet], folders: Folders, rules: Rules) -> Sheet:
@@ -105,7 +109,15 @@ def _chosen(sheets: Sequence[Sheet], folders: Folders, rules: Rules) -> Sheet:
             "has no sheet with the columns of SALES_DATE_COLUMN and SALES_AMOUNT_COLUMN. "
             f"To see a sheet's, name it in SALES_SHEET: {_names(filled)}."
         )
-    return (fitting or filled or sheets)[0]
+    chosen = (fitting or filled or sheets)[0]
+    others = [sheet for sheet in filled if sheet is not chosen and _has_a_number(sheet)]
+    if others:
+        raise Refusal(
+            f"has sales on the sheet {_names([chosen])}, and numbers on {_names(others)}, which "
+            "would be left out. If those are sales too, save each sheet as a file of its own, with "
+            f"the same header. If not, set SALES_SHEET={shorten(chosen.name)}."
+        )
+    return chosen
 
 
 def _names(sheets: Sequence[Sheet]) -> str:
@@ -113,7 +125,23 @@ def _names(sheets: Sequence[Sheet]) -> str:
 
 
 def _is_filled(sheet: Sheet) -> bool:
-    return any(cell.value for row in islice(sheet.rows(False), MAX_TITLE_LINES) for cell in row)
+    return any(cell.value for row in sheet.rows(False) for cell in row)
+
+
+def _has_a_number(sheet: Sheet) -> bool:
+    """A sheet of words alone, such as a cover or a legend, can hold no sale."""
+    cells = (cell for row in sheet.rows(False) for cell in row)
+    return any(is_a_number(_text(cell)) for cell in cells)
+
+
+def _columns_of_whole_numbers(sheet: Sheet) -> set[int]:
+    """Those with more digits than Excel keeps. Another program wrote them, and rounded nothing."""
+    return {
+        index
+        for row in islice(sheet.rows(False), MAX_TITLE_LINES + SAMPLE_ROWS)
+        for index, cell in enumerate(row)
+        if type(cell.value) is int and len(str(cell.value).strip("-0")) > _DIGITS_THAT_EXCEL_KEEPS
+    }
 
 
 def _header_of(sheet: Sheet, folders: Folders, rules: Rules) -> tuple[int, list[str]] | None:

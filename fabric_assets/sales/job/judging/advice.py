@@ -53,8 +53,8 @@ def negating(column: str, value: str, others: set[str], has_reversals: bool, rul
     A side or a minus that the file has not shown so far makes its row a reject.
     """
     side = f"lower(btrim(coalesce(`{column}`, ''), '.'))"
-    is_other_side = f"{side} in ({_literals(['', *others])})"
-    sign = f"if({side} = '{value}', '-', if({is_other_side}, '', '?'))"
+    is_other_side = f"{side} in ({_literals(list({'', *others} - {value}))})"
+    sign = f"if({side} = {_literals([value])}, '-', if({is_other_side}, '', '?'))"
     sql = f"concat({sign}, {{}})"
     if has_reversals:
         sql = f"replace({sql}, '--', '')"
@@ -102,7 +102,17 @@ def _for_reject(sample: Reject, rules: Rules) -> str | None:
             "If ids are used again, add what tells their orders apart to SALES_ORDER_ID_COLUMN. "
             "If each line has an amount of its own, set SALES_AMOUNT_PER=line."
         )
+    if sample.fate == fates.DISAGREE:
+        return (
+            "Say which is meant in SALES_DATE_COLUMN or SALES_AMOUNT_COLUMN: by its exact name, or "
+            "by its name with _1 for the first and _2 for the second."
+        )
     value = (sample.cell.value or "").strip()
+    if value == fates.MERGED_AMOUNT:
+        return (
+            "If it is the total of the order on those rows, set SALES_AMOUNT_PER=order, and name "
+            "the order's id in SALES_ORDER_ID_COLUMN. If not, give each row its own amount."
+        )
     column = sample.cell.column or ""
     may_be_date = re.match(_STARTS_AS_DATE, value) or re.search(date_forms.LOOKS_LIKE_DATE, value)
     has_no_date = sample.fate == fates.DATE and not may_be_date

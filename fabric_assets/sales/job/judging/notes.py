@@ -1,21 +1,24 @@
 """Tells the notes and totals below a file's last sale from sales that are damaged.
 
-A note has no date. For example, the last two lines here are notes:
+A note has no date, and no number but the sum or the count of the sales. For example, the last
+two lines here are notes:
 
     2026-08-13,Tea,5.00
     Total,,5.00
     Exported by the till
 """
 
+import csv
 import re
 from decimal import ROUND_HALF_UP, Decimal
 
 from fabric_assets.sales.job import fates
-from fabric_assets.sales.job.judging.total_rows import TOTAL_WORD
+from fabric_assets.sales.job.judging.thinning import TOTAL_WORD
 from fabric_assets.sales.job.names import grouped
 from fabric_assets.sales.job.output import Report, Tally, counts
 from fabric_assets.sales.job.reading import Reading
 from fabric_assets.sales.job.rejects import MAX_NOTES, Reject
+from fabric_assets.sales.job.values.amounts import is_a_number
 from fabric_assets.sales.job.values.date_forms import LOOKS_LIKE_DATE
 
 _STARTS_AS_TOTAL = re.compile(rf"(?i)^\W*{TOTAL_WORD}\b")
@@ -85,7 +88,8 @@ def _has_no_amount_of_its_own(row: Reject, sales: list[Tally], *, can_check_tota
     is_total = _is_labelled_total(row)
     has_every_field = row.fate == fates.DATE
     if row.amount is None:
-        return row.has_blank_amount or is_total or not has_every_field
+        has_no_amount = row.has_blank_amount or not has_every_field
+        return is_total or (has_no_amount and not _has_a_number(row, sales))
 
     accepted, _, _ = counts(sales)
     if has_every_field and not is_total and (row.has_order_id or accepted == 1):
@@ -97,6 +101,16 @@ def _has_no_amount_of_its_own(row: Reject, sales: list[Tally], *, can_check_tota
         return True
     # Only in the date's place, since "Total Care toothpaste" with a price is a sale.
     return not can_check_totals and bool(_STARTS_AS_TOTAL.match(row.date_text))
+
+
+def _has_a_number(row: Reject, sales: list[Tally]) -> bool:
+    """Whether a field may be an amount that has slipped into another column.
+
+    The number of the file's sales is none, as in `Rows,3`.
+    """
+    count = str(sum(tally.rows for tally in sales))
+    [fields] = csv.reader([row.text.replace("\n", " ")], delimiter=row.delimiter)
+    return any(is_a_number(field) and field.strip() != count for field in fields)
 
 
 def _count_as_filtered(found: Report, note: Reject) -> None:

@@ -19,12 +19,13 @@ import numpy as np
 from fabric_assets.sales.job.contract import Problem
 from fabric_assets.sales.job.judging.evidence import DayRows
 from fabric_assets.sales.job.names import names_an_id, shorten
-from fabric_assets.sales.job.values.amounts import CENT, in_millionths, read_amounts
+from fabric_assets.sales.job.rejects import one_value
+from fabric_assets.sales.job.values.amounts import CENT, in_millionths, money, read_amounts
 from fabric_assets.sales.job.values.text import Array, all_differ, flat, mixed
 
 SURE_BITS = 5.6  # a chance of 1 in 50
 
-_NAMES_A_PERSON = "customer|client|kunde|member|user"
+_NAMES_A_PERSON = "customer|client|kunde|member|user|buyer|cashier|employee|phone|zip|post"
 _NAMES_A_PRICE = "^(?!.*(total|order)).*(price|prec[io]|prix|preis|prezzo)"
 _LOOKS_LIKE_A_NUMBER = r"\D{0,4}[0-9][0-9.,' ]*\D{0,4}"
 
@@ -49,11 +50,17 @@ def find(day: DayRows) -> Finding:
     is_settled = day.rules.amount_per or len(day.rules.amount_columns) > 1
     if is_settled:
         return Finding()
-    for column in day.ids:
+    for column in _advisable_ids(day):
         finding = _by_id(day, column)
         if finding.bits:
             return finding
     return Finding()
+
+
+def _advisable_ids(day: DayRows) -> list[str]:
+    """The message names the column, so it must be no customer's, and none beside a better one."""
+    columns = [column for column in day.ids if not re.search(_NAMES_A_PERSON, column)]
+    return list(filter(names_an_id, columns)) or columns
 
 
 class _Orders:
@@ -65,6 +72,9 @@ class _Orders:
         )
         self._rows = rows
         self.first_rows = rows[first_lines]
+
+    def rows_of(self, order: int) -> Array:
+        return self._rows[self._order_of_line == order]
 
     def sum_of(self, values: Array) -> Array:
         """`values` has one for each row of the day."""
@@ -106,9 +116,8 @@ def _by_id(day: DayRows, column: str) -> Finding:
 
 def _may_be_the_id(day: DayRows, column: str, keys: Array, count_of_orders: int) -> bool:
     """A guess at the id needs a fitting name, or lines that have one time or stand together."""
-    is_named_so = names_an_id(column) and not re.search(_NAMES_A_PERSON, column)
     stand_together = np.count_nonzero(np.diff(keys)) < count_of_orders
-    return bool(day.has_times or is_named_so or stand_together)
+    return bool(day.has_times or names_an_id(column) or stand_together)
 
 
 def _have_different_lines(day: DayRows, orders: _Orders, numbers: dict[str, Array]) -> Array:
@@ -164,14 +173,18 @@ def _number_columns(day: DayRows) -> Iterator[tuple[str, Array]]:
 def _problem(
     day: DayRows, column: str, orders: _Orders, repeats_amount: Array, *, is_exact: bool
 ) -> Problem:
-    file = day.files[orders.first_rows[repeats_amount][0]]
+    first_line, second_line = orders.rows_of(np.flatnonzero(repeats_amount)[0])[:2]
+    file = day.files[first_line]
+    order = one_value(day.rows[column][int(first_line)].as_py())
     setting = "SALES_AMOUNT_PER=order"
     if not day.rules.order_id_columns:
         setting += f" and SALES_ORDER_ID_COLUMN={shorten(day.header_of(column, file))}"
     surplus = (day.amounts[orders.first_rows] * (orders.sizes - 1)).sum()
     counted_once = day.giving(surplus, is_known=day.is_whole and is_exact)
     return Problem(
-        f"{day.name_of(file)} has the same amount on each line of an order. "
+        f"{day.name_of(file)} has the same amount on each line of an order, such as "
+        f"{money(day.amounts[first_line])} on lines {day.line_of(first_line)} and "
+        f"{day.line_of(second_line)} of '{order}'. "
         f"If it is the order's total, set {setting} to count it once{counted_once}. "
         "Where other shops or refunds use the same ids, name what tells them apart too, as in "
         "shop,receipt. "

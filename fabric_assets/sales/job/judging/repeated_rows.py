@@ -28,6 +28,8 @@ _LEAST_ONE_OFF_ROWS = 8
 _LEAST_SHARE_OF_ONE_OFF_ROWS = 0.75  # of the smaller file
 _ROWS_FOR_ONE_DIFFERENCE = 20  # a longer file is a copy even if one row differs
 
+_LEAST_MINUTES_CONTINUED = 2  # two shops' first sales may well be the same
+
 _RUN_WIDTHS = (5, 10, 20, 40, 80)  # so many rows together serve as an id. Each doubles the last
 _SURE_RUN = 50  # a longer one repeats, wherever in the exports it lies
 # Within one file and minute, a few rows may be a second round, or chance if they are further down.
@@ -86,6 +88,23 @@ def copied(day: DayRows, rows: Array) -> Iterator[Pair]:
         differences_allowed = 1 if len(first) > _ROWS_FOR_ONE_DIFFERENCE else 0
         if once_in_each >= enough or np.abs(ours - theirs).sum() <= differences_allowed:
             yield first[theirs[kinds[first]] > 0], second[ours[kinds[second]] > 0]
+
+
+def continued(day: DayRows, rows: Array) -> Iterator[Pair]:
+    """A file that starts or ends with all of another's rows, times included.
+
+    Example:
+        An export of a morning's three sales, and the whole day's.
+    """
+    if not day.has_times:
+        return
+    for pair in files_that_share(day, rows):
+        shorter, longer = sorted(pair, key=len)
+        if len(set(day.minutes[shorter])) < _LEAST_MINUTES_CONTINUED:
+            continue
+        for end in (longer[: len(shorter)], longer[-len(shorter) :]):
+            if np.array_equal(rows[shorter], rows[end]):
+                yield shorter, end
 
 
 def overlapping(day: DayRows, rows: Array, least: int) -> Iterator[Pair]:

@@ -28,15 +28,27 @@ def find(day: DayRows) -> Problem | None:
     return None
 
 
+def find_at_ends(ends: DayRows) -> Problem | None:
+    """An overlap that is too short to show in the sample of a large day."""
+    if REPEATED_ROWS in ends.rules.allow:
+        return None
+    rows = mixed(ends.minutes, ends.amounts, ends.details(ends.text_columns))
+    for first, second in repeated_rows.overlapping(ends, rows, _LEAST_RUN_OF_WHOLE_ROWS):
+        return _problem(ends, first, second)
+    return None
+
+
 def _repeats(day: DayRows) -> Iterator[Pair]:
     sales = mixed(day.minutes, day.amounts, day.details(day.ids[:1]))
-    if day.ids and all_differ(sales):  # then no two rows are equal
+    all_have_ids = day.ids and not day.rows[day.ids[0]].null_count
+    if all_have_ids and all_differ(sales):  # then no two rows are equal
         yield from repeated_orders.find(day)
         return
-    rows = mixed(sales, day.details(day.text_columns))
+    rows = mixed(day.minutes, day.amounts, day.details(day.columns))
     yield from repeated_rows.doubled(day, rows)
     yield from repeated_orders.find(day)
     yield from repeated_rows.copied(day, rows)
+    yield from repeated_rows.continued(day, rows)
     yield from repeated_rows.overlapping(day, rows, _LEAST_RUN_OF_WHOLE_ROWS)
     if not day.ids:
         yield from repeated_rows.overlapping(day, sales, _LEAST_RUN_OF_TIMES_AND_AMOUNTS)
@@ -59,7 +71,7 @@ def _problem(day: DayRows, first: Array, second: Array) -> Problem:
     what = f"{' and '.join(names)} repeat each other"
     instead = ""
     if file == other_file:
-        what = f"{names[0]} repeats its own rows, such as line {day.line_of(second.min())}"
+        what = f"{names[0]} repeats its own rows"
         remedy = "Export the file again"
     elif len(wholly_repeated) == 1:
         [contained] = wholly_repeated
@@ -75,12 +87,26 @@ def _problem(day: DayRows, first: Array, second: Array) -> Problem:
         instead += " From a file with days that the other lacks, take out only the shared days."
 
     at_least = "" if day.is_whole else "at least "
+    example = _example(day, first, second)
     count = min(len(first), len(second))
     once = day.giving(day.amounts[first].sum(), day.amounts[second].sum(), is_known=is_known)
     return Problem(
-        f"{what}: {at_least}{count:,} row(s) would count twice. {remedy}{once}.{instead} "
+        f"{what}: {at_least}{count:,} row(s) would count twice, such as {example}. "
+        f"{remedy}{once}.{instead} "
         f"If they really are different sales{day.giving()}, set SALES_ALLOW={REPEATED_ROWS}."
     )
+
+
+def _example(day: DayRows, first: Array, second: Array) -> str:
+    """One row of the first export, and the row of the second that is most like it."""
+    row = first.min()
+    columns = (day.minutes, day.amounts, *map(day.hashes, day.columns))
+    likeness = sum(values[second] == values[row] for values in columns)
+    other = second[np.argmax(likeness)]
+    if day.files[row] == day.files[other]:
+        return f"lines {day.line_of(row)} and {day.line_of(other)}"
+    places = (f"line {day.line_of(one)} of {day.name_of(day.files[one])}" for one in (row, other))
+    return " and ".join(places)
 
 
 def _removing(day: DayRows, contained: int, containing: int) -> str:

@@ -16,6 +16,7 @@ from fabric_assets.sales.job.contract import UNSIGNED_AMOUNTS, Problem
 from fabric_assets.sales.job.judging import advice
 from fabric_assets.sales.job.judging.evidence import DayRows
 from fabric_assets.sales.job.names import named_in, shorten
+from fabric_assets.sales.job.rejects import one_value
 from fabric_assets.sales.job.values.text import Array, flags
 
 _PAIRS_OF_SIDES = [
@@ -40,11 +41,18 @@ _PAIRS_OF_SIDES = [
 ]
 # These are looked for in a column's snake_case name.
 _NAMES_A_SIDE = r"soll|_(s_?h|d_?c|c_?d|dr_?cr|cr_?dr|sign|side|sens|direction)($|_)|it_(or_)?[cd]"
+_SAYS_A_SIDE = (
+    "(debit|debito|debe|soll|dare)_?(or_|und_|oder_)?(credit|haber|haben|avere)"
+    "|credit_?(or_)?debit|_(dr_?cr|cr_?dr|d_c|c_d|s_h|shkzg)($|_)"
+    "|^text_(is_)?(debit|credit)(_(note|memo))?_(flag|ind|indicator|marker)$"
+    "|^text_is_(debit|credit)(_(note|memo))?$"
+)
 _NAMES_A_KIND = "typ|kind|_ind|_[hdk]_[hdk]$"
 _NAMES_A_CARD = "pay|paid|pag|card|cart|tarjeta|tender|method|funding|zahl"
 
 _ROWS_LOOKED_AT = 100  # to pass quickly over a column of many values
 _MOST_SPELLINGS = 5  # among those rows
+_MOST_SIDES = 5  # that a message goes through
 _MOST_VALUES = 3  # two sides, and one more such as "Memo"
 
 
@@ -54,17 +62,27 @@ def find(day: DayRows) -> Problem | None:
         return None
     for column in day.text_columns:
         header = day.header_of(column, day.files[0])
+        says_so = _says_debit_or_credit(column)
         has_many_values = len(pc.unique(day.rows[column][:_ROWS_LOOKED_AT])) > _MOST_SPELLINGS
         is_dealt_with = named_in(day.rules.sql, [header])
-        if has_many_values or is_dealt_with:
+        if is_dealt_with or (has_many_values and not says_so):
             continue
-        cells = pc.utf8_lower(pc.utf8_trim(day.rows[column], " ."))
-        values = set(pc.unique(cells).drop_null().tolist())
-        for sides in _sides_among(values, column):
-            amounts = {side: _amounts_of(day, cells, side) for side in sorted(sides)}
+        cells = pc.utf8_lower(pc.utf8_trim(day.rows[column], " .")).fill_null("")
+        all_values = set(pc.unique(cells).tolist())
+        values = all_values - {""}
+        candidates = _sides_among(values, column)
+        if says_so and len(all_values) > 1:
+            candidates.append(all_values)
+        for sides in candidates:
+            amounts = {side: _amounts_of(day, cells, side) for side in sorted(sides)[:_MOST_SIDES]}
             if not any(map(_are_mostly_negative, amounts.values())):
                 return _problem(day, header, amounts, values)
     return None
+
+
+def _says_debit_or_credit(column: str) -> bool:
+    """Whether its name alone does, as `Debit/Credit ind` and `is_credit` do, and no card's."""
+    return bool(re.search(_SAYS_A_SIDE, column) and not re.search(_NAMES_A_CARD, column))
 
 
 def _sides_among(values: set[str], column: str) -> list[set[str]]:
@@ -99,8 +117,10 @@ def _problem(day: DayRows, header: str, amounts: dict[str, Array], values: set[s
     sentences = [f"{file}: '{shorten(header)}' says debit or credit, and the amounts do not."]
     for side, own in amounts.items():
         total = day.giving(2 * own.sum(), is_known=day.is_whole)
+        others = set(sorted(values - {side})[:_MOST_SIDES])
         has_reversals = (own < 0).any()
-        setting = advice.negating(header, side, values - {side}, has_reversals, day.rules)
-        sentences.append(f"If '{side.title()}' is a refund{total}, set {setting}.")
+        setting = advice.negating(header, side, others, has_reversals, day.rules)
+        shown = f"'{one_value(side).title()}'" if side else "a blank"
+        sentences.append(f"If {shown} is a refund{total}, set {setting}.")
     sentences.append(f"If it is no sign, set SALES_ALLOW={UNSIGNED_AMOUNTS}.")
     return Problem(" ".join(sentences))

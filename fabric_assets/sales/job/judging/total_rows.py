@@ -16,17 +16,16 @@ import pyarrow.compute as pc
 from fabric_assets.sales.job.contract import TOTAL_ROWS, Problem
 from fabric_assets.sales.job.judging import advice
 from fabric_assets.sales.job.judging.evidence import DayRows
+from fabric_assets.sales.job.judging.thinning import HAS_A_TOTAL_WORD, TOTAL_WORD
 from fabric_assets.sales.job.names import names_an_id, shorten
 from fabric_assets.sales.job.values.amounts import CENT
 from fabric_assets.sales.job.values.text import Array, flags, matches
-
-TOTAL_WORD = "(?:grand |daily |day |sub[- ]?)?(?:totals?|totaa?le?|sum|[a-z]*summe|soma|gesamt)"
 
 # How rows stand out: by a word such as in "Total Cash", by a label that says nothing but "Total",
 # by a blank where others have a value, or by their place at a file's start or end.
 Mark = Literal["word", "label", "blank", "place"]
 _PATTERNS: dict[Mark, str] = {
-    "word": rf"(?i)^\W*{TOTAL_WORD}\b|\b{TOTAL_WORD}\W*$",
+    "word": HAS_A_TOTAL_WORD,
     "label": rf"(?i)^\W*{TOTAL_WORD}(?: (?:general|geral|sales|for .*))?\W*$",
 }
 _ANY_WORD = r"^\W*\pL{2}"
@@ -71,7 +70,7 @@ def _ends_that_sum_the_rest(day: DayRows) -> Array:
     is_sum = np.zeros(len(day.amounts), bool)
     for file in day.spans.values():
         ends = [file.start, file.stop - 1]
-        sums = [day.amounts[file].sum(), day.total]
+        sums = [day.amounts[file].sum() + day.left_out[file].sum(), day.total]
         is_sum[ends] = np.isin(2 * day.amounts[ends], sums)
     return is_sum
 
@@ -87,16 +86,20 @@ def _are_totals(day: DayRows, file: int, is_marked: Array, mark: Mark) -> bool:
     amounts = day.amounts[span]
     totals = amounts[is_marked]
     sales = amounts[~is_marked]
+    left_out = day.left_out[span]
+    sum_of_sales = sales.sum() + left_out.sum()
     if not totals.any() or _may_be_chance(sales, len(totals), mark):
         return False
+    if is_summary and mark == "blank" and len(totals) >= len(sales):
+        return False  # a summary is shorter than what it sums, so this is a copy with other columns
     if mark == "label" and _lack_what_sales_have(day, span, is_marked):
         return True
 
-    are_sums = totals.sum() in (sales.sum(), day.total - totals.sum())
+    are_sums = totals.sum() in (sum_of_sales, day.total - totals.sum())
     if mark != "word" and not is_summary:
-        are_sums = are_sums or _is_a_footer(amounts, is_marked)
+        are_sums = are_sums or _is_a_footer(totals, sum_of_sales, is_marked)
     if mark == "label":
-        are_sums = are_sums or _are_subtotals(amounts, is_marked)
+        are_sums = are_sums or _are_subtotals(amounts, left_out, is_marked)
     if not are_sums:
         return False
     return mark == "place" or not _have_ids_of_their_own(day, span, is_marked)
@@ -119,22 +122,21 @@ def _lack_what_sales_have(day: DayRows, span: slice, is_marked: Array) -> bool:
     return False
 
 
-def _is_a_footer(amounts: Array, is_marked: Array) -> bool:
+def _is_a_footer(totals: Array, sum_of_sales: int, is_marked: Array) -> bool:
     """The marked rows are the last ones, and come to at least what the sales do.
 
     They may come to more, since a footer may include tax, or rows that are filtered out.
     """
-    marked = np.flatnonzero(is_marked)
-    sales = amounts[~is_marked]
-    are_last = marked[0] == len(sales)
-    are_fewer = len(sales) > max(1, len(marked))
-    return bool(are_last and are_fewer and amounts[is_marked].sum() >= sales.sum() > 0)
+    count_of_sales = np.count_nonzero(~is_marked)
+    are_last = np.flatnonzero(is_marked)[0] == count_of_sales
+    are_fewer = count_of_sales > max(1, len(totals))
+    return bool(are_last and are_fewer and totals.sum() >= sum_of_sales > 0)
 
 
-def _are_subtotals(amounts: Array, is_marked: Array) -> bool:
+def _are_subtotals(amounts: Array, left_out: Array, is_marked: Array) -> bool:
     """Each marked row sums the sales just above it, or just below it, or all of them."""
-    running_sum = np.append(0, np.cumsum(amounts * ~is_marked))
-    sections = np.diff(running_sum[[0, *np.flatnonzero(is_marked), -1]])
+    running_sum = np.cumsum(amounts * ~is_marked + left_out)
+    sections = np.diff([0, *running_sum[is_marked], running_sum[-1]])
     above = sections[:-1]
     below = sections[1:]
     totals = amounts[is_marked]

@@ -1,13 +1,13 @@
 """Judges each day on its own, from what was read: first by its counts, then by its rows."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import ALL_ROWS_REMOVED, DayResult, Problem
 from fabric_assets.sales.job.formats.layout import kept_columns
-from fabric_assets.sales.job.judging import order_amounts, repeats, signs, total_rows
+from fabric_assets.sales.job.judging import order_amounts, repeats, signs, thinning, total_rows
 from fabric_assets.sales.job.judging.counts import DayCounts, total_of
 from fabric_assets.sales.job.judging.evidence import DayRows
 from fabric_assets.sales.job.names import grouped
@@ -110,9 +110,20 @@ def _compare_rows(reading: Reading, days: dict[str, DayCounts]) -> dict[str, Pro
     request = reading.request
 
     def examine(case: _Case) -> tuple[Problem | None, order_amounts.Finding]:
-        day = DayRows(sources, request, *case)
-        problem = repeats.find(day) or total_rows.find(day) or signs.find(day)
-        return problem, order_amounts.find(day)
+        saved, count, total = case
+        rows = thinning.load(saved, count, request)
+        is_whole = count <= request.evidence_rows
+        day_of = partial(DayRows, sources, request, total=total, is_whole=is_whole)
+        day = day_of(rows)
+        sample = day
+        overlap = None
+        if not is_whole:
+            # Without ids, rows are compared as runs, which a row beside the sample would break.
+            in_sample = thinning.sample_of(rows, count, request, with_ends=bool(day.ids))
+            sample = day_of(in_sample) if len(in_sample) else day
+            overlap = None if day.ids else repeats.find_at_ends(day_of(thinning.ends_of(rows)))
+        problem = repeats.find(sample) or overlap or total_rows.find(day) or signs.find(day)
+        return problem, order_amounts.find(sample)
 
     saved = grouped(reading.found.evidence, lambda item: item[0])
     cases = [

@@ -25,6 +25,10 @@ CURRENCY_BEFORE = rf"^([-+( ]*+)(?![.,0-9])({CURRENCY}) ?(?=[-+( .,0-9])"
 CURRENCY_AFTER = rf"(?<=[-) 0-9])(?![-.,() 0-9])({CURRENCY})([-) ]*)$"
 
 
+# Exports write '-44, so that a spreadsheet takes no cell for a formula.
+_GUARD_AGAINST_FORMULAS = re.compile("^'(?=[-+])")
+
+
 def grouping(mark: str) -> str:
     """The characters that may group digits when `mark` is the decimal mark."""
     return ("," if mark == "." else ".") + " '"
@@ -53,6 +57,7 @@ def parse(text: str, mark: str | None) -> tuple[Decimal | None, str | None]:
     if text.startswith(TYPED):
         text, mark = text[1:], "."
     bare, currencies = texts.plain(text), []
+    bare = _GUARD_AGAINST_FORMULAS.sub("", bare)
     if re.search("[^-+().,' 0-9]", bare):
         if found := re.search(CURRENCY_BEFORE, bare):
             currencies.append(found[2])
@@ -70,6 +75,11 @@ def parse(text: str, mark: str | None) -> tuple[Decimal | None, str | None]:
 def marks_that_fit(text: str) -> set[str]:
     """The decimal marks under which `text` is an amount."""
     return {mark for mark in ".," if parse(shape_of(text), mark)[0] is not None}
+
+
+def is_a_number(text: str) -> bool:
+    """Whether a cell could be an amount, under either decimal mark. A lone dash is no number."""
+    return bool(re.search("[0-9]", text) and marks_that_fit(text))
 
 
 def shape_of(text: str) -> str:
