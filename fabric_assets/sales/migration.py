@@ -22,6 +22,7 @@ from fabric_assets.lakehouse.days import DAY
 from fabric_assets.lakehouse.files import File
 from fabric_assets.lakehouse.ledger import Entry, digest, split_by_day
 from fabric_assets.lakehouse.reading import Unreadable, reading
+from fabric_assets.lakehouse.replacing import Content
 from fabric_assets.lakehouse.tables import DataFile, Table, by_day
 from fabric_assets.publish.attempts import (
     ONE_UNIT,
@@ -120,13 +121,7 @@ def _raw(feed: Feed, snapshot: DeltaTable) -> Upgrade:
         known = [attempt for of_day, attempt in records if of_day == day] if "=" in folder else []
         attempt = known[-1] or "" if known else folder.replace("=", "-")
         record = records.get((day, attempt), DayRecord())
-        facts = RawFacts(
-            cut=feed.cut,
-            rejected=record.figures.rejected,
-            filtered=record.figures.filtered,
-            **_facts(table, day, days[day]),
-        )
-        return facts.recorded_in(
+        return _facts_of_format_1(feed, day, days[day], record).recorded_in(
             Entry(attempt, sum(f.rows for f in days[day]), record.input_version)
         )
 
@@ -147,6 +142,29 @@ def _raw(feed: Feed, snapshot: DeltaTable) -> Upgrade:
         columns={names[name]: RAW_SALES[name][0] for name in _NEW_COLUMNS},
         properties={NAMES_PROPERTY: json.dumps(renamed)} if renamed else {},
         ledger=ledger,
+    )
+
+
+def with_missing_facts(feed: Feed, day: str, content: Content, record: DayRecord) -> Content:
+    """Gives rows that are to be restored the facts that a record of format 1 lacks.
+
+    They get the same as if they had been live at the upgrade, so the guards can judge them.
+    """
+    if RawFacts.of(content.entry).cut is not None:
+        return content
+    facts = _facts_of_format_1(feed, day, content.files, record)
+    return replace(content, entry=facts.recorded_in(content.entry))
+
+
+def _facts_of_format_1(
+    feed: Feed, day: str, files: Sequence[DataFile], record: DayRecord
+) -> RawFacts:
+    """Format 1 did not record how days were cut, so today's settings stand for that."""
+    return RawFacts(
+        cut=feed.cut,
+        rejected=record.figures.rejected,
+        filtered=record.figures.filtered,
+        **_facts(feed.raw, day, files),
     )
 
 

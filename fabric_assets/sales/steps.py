@@ -26,6 +26,7 @@ from fabric_assets.sales.feed import Feed, RawRows
 from fabric_assets.sales.guards.publishing import Export, Guards
 from fabric_assets.sales.guards.warnings import warnings_of
 from fabric_assets.sales.job.contract import Rules
+from fabric_assets.sales.migration import with_missing_facts
 from fabric_assets.sales.repair.erased import Erasures
 from fabric_assets.sales.repair.stored_days import left_out_of, live_days, summed_again
 from fabric_assets.sales.tables import RawFacts
@@ -89,6 +90,7 @@ class SalesSteps(Steps):
         if self.config.restore_attempt is None:
             return nullcontext(summed_again(feed, rules, attempt, live_days(feed, days)))
         earlier, content = restored(feed, attempt, self.config.restore_attempt)
+        content = with_missing_facts(feed, days[0], content, earlier.days[days[0]])
         if earlier.settings is not None:  # orders are counted as they were then
             rules = replace(
                 rules, order_id_columns=earlier.settings.get("SALES_ORDER_ID_COLUMN", [])

@@ -14,6 +14,7 @@ from deltalake import DeltaTable
 from fabric_assets.lakehouse.days import days_between
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.sales import migration
+from fabric_assets.sales.tables import RawFacts
 from fabric_assets_tests.support.notebooks import DAYS as EACH_DAY
 from fabric_assets_tests.support.notebooks import HEAD
 from fabric_assets_tests.support.shop import ROOT, days_ago, failure
@@ -34,6 +35,22 @@ def test_format_1_opens_whole_and_takes_new_days(fake_shop):
     assert shop.totals() == shop.totals("raw_sales") == {GOOD: (Decimal("30.30"), 2), BAD: (5, 1)}
     assert set(shop.table("raw_sales")["shop"]) == {"Faro", "Porto", None}
     assert [row["status"] for row in shop.statuses(BAD)] == ["failed", "succeeded"]
+
+
+def test_an_attempt_of_format_1_is_restored_beside_a_published_day(fake_shop):
+    shop = fake_shop
+    shutil.copytree(HERE / "format_1", shop.lakehouse)
+    shop.sell(GOOD, 7, 8)
+    shop.sell(BAD, 5)
+    assert shop.run(GOOD, BAD, force=True).success
+
+    assert shop.run(GOOD, restore_attempt=1).success
+
+    assert shop.totals() == {GOOD: (Decimal("30.30"), 2), BAD: (5, 1)}
+    assert shop.totals("raw_sales") == shop.totals()
+    facts = RawFacts.of(shop.feed.published_days().source[GOOD])
+    assert facts.cut == shop.feed.cut
+    assert facts.sources == [f"{GOOD}.csv"]
 
 
 def release(shop, commit):
