@@ -146,6 +146,14 @@ def active_backfills(instance: Instance) -> list[str]:
     return [backfill.backfill_id for backfill in found]
 
 
+def backfill_launch_time(instance: Instance, backfill_id: str) -> float | None:
+    """When a backfill was launched, or the first one that it repeats. None if that was deleted."""
+    backfill = instance.get_backfill(backfill_id)
+    if backfill and (first_id := backfill.tags.get("dagster/root_backfill_id")):
+        backfill = instance.get_backfill(first_id)
+    return backfill.backfill_timestamp if backfill else None
+
+
 def partitions_of_backfill(instance: Instance, backfill_id: str, asset: dg.AssetKey) -> set[str]:
     """All that a backfill is to run, over all its runs."""
     backfill = instance.get_backfill(backfill_id)

@@ -8,7 +8,12 @@ from datetime import UTC, datetime
 
 def new_token() -> str:
     """Unique, and sorts by time."""
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}"
+    return f"{first_token_at(datetime.now(UTC))}-{uuid.uuid4().hex[:6]}"
+
+
+def first_token_at(moment: datetime) -> str:
+    """Text that sorts before each token made from this moment on, which is given in UTC."""
+    return f"{moment:%Y%m%dT%H%M%S%f}"
 
 
 def fingerprint(*things: object) -> str:

@@ -35,6 +35,7 @@ from fabric_assets.steps import sample_runs
 from fabric_assets.steps.dataset import COMMAND_TAG, PLANNED_TAG, Dataset, read_config
 from fabric_assets.steps.due import is_automatic
 from fabric_assets.steps.execution import RunOptions, run_step, selected_tables, why_not_restore
+from fabric_assets.steps.restores import STAYS_RESTORED, later_restores
 from fabric_assets.steps.spark_jobs import SparkRunner
 
 
@@ -119,18 +120,22 @@ class SalesSteps(Steps):
         return audit_days(feed, raw, drafts, self.users_schema, are_live=True)
 
     def guard(self, drafts: Mapping[str, Draft], source: TableState) -> Mapping[str, Kept | Failed]:
+        # The step looked before it began, but a restore may have been committed since.
+        restores = later_restores(self.context, self.store.attempts, source.ledger, drafts)
         from_command = COMMAND_TAG in self.context.run.tags
-        return Guards(
+        guards = Guards(
             self.store,
             self.rules,
             RawRows(source),
-            drafts,
+            {day: draft for day, draft in drafts.items() if day not in restores},
             self.export,
             is_automatic(self.context.run, skip_unchanged=self.config.skip_unchanged),
             self.config.force,
             "--force" if from_command else "force: true in the Launchpad",
             self._days_of_other_runs,
-        ).verdicts(restores=self.config.restore_attempt is not None)
+        )
+        stopped = guards.verdicts(restores=self.config.restore_attempt is not None)
+        return dict.fromkeys(restores, STAYS_RESTORED) | stopped
 
     def _days_of_other_runs(self) -> set[str]:
         context, planned = self.context, set[str]()

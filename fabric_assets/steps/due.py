@@ -2,6 +2,7 @@
 
 import dagster as dg
 
+from fabric_assets.publish.attempts import Action
 from fabric_assets.publish.outcomes import (
     DayOutcome,
     Failed,
@@ -9,6 +10,7 @@ from fabric_assets.publish.outcomes import (
 )
 from fabric_assets.publish.store import DayState, Store
 from fabric_assets.steps.checks import DayReport
+from fabric_assets.steps.restores import STAYS_RESTORED, later_restores
 
 _AUTOMATION_TAGS = ("dagster/sensor_name", "dagster/schedule_name", "dagster/auto_materialize")
 _EDITED = (
@@ -42,14 +44,32 @@ def plan_days(
     days: list[str],
     tables: list[str],
     *,
+    action: Action,
     skip_unchanged: bool,
 ) -> tuple[dict[str, DayReport], dict[str, Failed]]:
     """The days that need no new attempt, and those that the attempt must fail without trying."""
+    restores = later_restores(context, store.attempts, store.published_days().source, days)
+    restored = {day: DayReport(STAYS_RESTORED, restore) for day, restore in restores.items()}
+    if action != "load":
+        return restored, {}
+    others = [day for day in days if day not in restored]
+    done, refused = _plan_load(context, store, others, tables, skip_unchanged=skip_unchanged)
+    return restored | done, refused
+
+
+def _plan_load(
+    context: dg.AssetExecutionContext,
+    store: Store,
+    days: list[str],
+    tables: list[str],
+    *,
+    skip_unchanged: bool,
+) -> tuple[dict[str, DayReport], dict[str, Failed]]:
     run = context.run
     parent = context.instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
     resumes = context.retry_number > 0 or (parent is not None and not parent.is_success)
     automatic = is_automatic(run, skip_unchanged=skip_unchanged)
-    if not (resumes or automatic):
+    if not days or not (resumes or automatic):
         return {}, {}
 
     def settled(state: DayState) -> DayOutcome | None:

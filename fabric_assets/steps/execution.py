@@ -131,11 +131,14 @@ def run_step(
             leave_missing(context, "refused_run_changed_nothing", never_run)
             days = sorted(reports)
     elif tables:
-        refused: dict[str, Failed] = {}
-        if options.action == "load":
-            reports, refused = plan_days(
-                context, store, days, tables, skip_unchanged=options.skip_unchanged
-            )
+        reports, refused = plan_days(
+            context,
+            store,
+            days,
+            tables,
+            action=options.action,
+            skip_unchanged=options.skip_unchanged,
+        )
         if todo := [day for day in days if day not in reports]:
             attempt = _new_attempt(context, dataset, steps, options, todo, tables)
             attempted, trace = _make_attempt(context, dataset, steps, attempt, refused)
