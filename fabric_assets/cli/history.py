@@ -1,4 +1,4 @@
-"""`fabric-assets history`: what differed between one attempt at a day and the one before."""
+"""`fabric-assets history`: what differed between each attempt at a day and what was published."""
 
 from zoneinfo import ZoneInfo
 

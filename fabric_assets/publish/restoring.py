@@ -1,5 +1,6 @@
 """Finds the rows that an earlier attempt published, so that they can be audited and put back."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -8,8 +9,16 @@ from fabric_assets.lakehouse.days import DAY, NO_DAY, name_days
 from fabric_assets.lakehouse.ledger import Entry, TableState
 from fabric_assets.lakehouse.replacing import Content
 from fabric_assets.lakehouse.tables import DataFile, Table
-from fabric_assets.publish.attempts import Attempt, StoredFile
+from fabric_assets.publish.attempts import Attempt, DayRecord, StoredFile
 from fabric_assets.publish.store import Store, note_inputs
+
+_RESTORED_NOTE = "Restored attempt "  # stored records are read by it, so it must not change
+
+
+def restored_number(record: DayRecord) -> int | None:
+    """The number of the attempt that a restore put back. None for any other record."""
+    match = re.match(rf"{_RESTORED_NOTE}(\d+)\.", record.note or "")
+    return int(match[1]) if match else None
 
 
 def earlier_attempt(store: Store, day: str, number: int) -> tuple[Attempt, Content]:
@@ -89,7 +98,7 @@ def restored(store: Store, attempt: Attempt, number: int) -> tuple[Attempt, Cont
     earlier, content = earlier_attempt(store, day, number)
     # It stands for the input as it is now, so automation leaves it until that changes.
     note_inputs(attempt, store.inputs([day]))
-    attempt.days[day].note = f"Restored attempt {number}."
+    attempt.days[day].note = f"{_RESTORED_NOTE}{number}."
     entry = replace(
         content.entry, attempt=attempt.id, input_version=attempt.days[day].input_version
     )

@@ -100,9 +100,11 @@ def of_history(day: str, attempts: Sequence[Attempt]) -> Metadata:
         metadata["restated"] = (
             f"The total changed from {name_totals(old)} to {name_totals(new) or 0}."
         )
-    if found := list(changes(day, last, earlier)):
-        more = [f"and {len(found) - _NAMED_CHANGES} more"] if found[_NAMED_CHANGES:] else []
-        metadata["what_changed"] = "; ".join(found[:_NAMED_CHANGES] + more)
+    if differences := changes(day, last, attempts[: attempts.index(last)]):
+        named = differences[:_NAMED_CHANGES]
+        if unnamed := len(differences) - len(named):
+            named.append(f"and {unnamed} more")
+        metadata["what_changed"] = "; ".join(named)
     return _known(metadata)
 
 
