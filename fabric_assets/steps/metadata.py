@@ -57,10 +57,15 @@ def _known(metadata: Metadata) -> Metadata:
 
 
 def of_figures(figures: Figures) -> Metadata:
-    """A total for each unit, so that no plot runs from one currency into another."""
+    """A day's totals and counts.
+
+    Each unit has its own total, so that no plot runs from one currency into another.
+    """
     totals = {f"total_{unit}".rstrip("_"): float(sum_) for unit, sum_ in figures.totals.items()}
     counts = {"rejects": figures.rejected, "filtered": figures.filtered, **figures.counts}
-    return _known({**totals, **counts})
+    # The UI sorts plots by name, with capitals first, and has no other way to order them.
+    first_plots = {name.replace("total", "Total", 1): total for name, total in totals.items()}
+    return _known({**first_plots, **totals, **counts})
 
 
 def of_table(draft: Draft, table: str, day: str, attempt: Attempt | None) -> Metadata:

@@ -202,6 +202,14 @@ def test_a_days_page_says_that_it_was_restated_or_restored(shop):
     assert [row["files"] for row in attempts] == [f"{A}.csv"] * 2 + [None]
 
 
+def test_the_total_is_the_first_plot_and_keeps_its_name(shop):
+    shop.run(A)
+    page = page_of(shop, "aggregated_sales", A)
+    plots = sorted(name for name, entry in page.items() if isinstance(entry.value, int | float))
+    assert plots[0] == "Total"
+    assert page["Total"].value == page["total"].value == 1
+
+
 def test_the_launchpad_offers_restore_attempt_and_its_default_restores_nothing(shop):
     job = shop.definitions.resolve_job_def("sales_job")
     defaults = dg.validate_run_config(job)["ops"]["sales"]["config"]
