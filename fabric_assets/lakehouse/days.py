@@ -1,5 +1,6 @@
 """Days as ISO text: ranges of them, and naming them in few words."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import date, timedelta
@@ -8,6 +9,14 @@ DAY = "batch_date"
 NO_DAY = ""  # stands for the day in a table that has none
 
 _MOST_DAYS_NAMED = 10
+
+_MONTH = (
+    "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
+)
+# A number or a date, such as -1,200.50, 2026-03-01 or 01-Mar-2026, or a list such as 2, 3 and 7.
+_NUMBER = rf"(?:(?<![a-z])(?:{_MONTH})[ _-]?)?-?\d+"
+_FIGURES = re.compile(rf"{_NUMBER}(?:(?:[ .,:/_-]|, | and )?{_NUMBER})*", re.IGNORECASE)
 
 
 def shifted(day: str, days: int) -> str:
@@ -53,20 +62,33 @@ def name_days(days: list[str]) -> str:
 
 
 def grouped(causes: Mapping[str, str], limit: int = 10) -> list[str]:
-    """A line for each cause, with its days. Past the limit, one line has all the other days."""
+    """A line for each cause, with its days. Past the limit, one line has all the other days.
+
+    Messages that differ only in their numbers and dates are one cause. The first day's is shown.
+    """
     days_by_cause = defaultdict(list)
-    for day, cause in sorted(causes.items()):
+    for day, message in sorted(causes.items()):
+        cause = message if day == NO_DAY else _FIGURES.sub("#", message)
         days_by_cause[cause].append(day)
 
-    lines: list[str] = []
-    other_days = []
-    for cause, days in days_by_cause.items():
-        if len(lines) == limit:
-            other_days += days
-        elif days == [NO_DAY]:
-            lines.append(cause)
-        else:
-            lines.append(f"{name_days(days)}: {cause}")
-    if other_days:
-        lines.append(f"{name_days(sorted(other_days))}: see job_status.")
+    groups = list(days_by_cause.values())
+    lines = [_cause_line(days, causes) for days in groups[:limit]]
+    if other_days := sorted(day for days in groups[limit:] for day in days):
+        lines.append(f"{_name_every_day(other_days)}: see job_status.")
     return lines
+
+
+def _cause_line(days: list[str], messages: Mapping[str, str]) -> str:
+    example = messages[days[0]]
+    if days == [NO_DAY]:
+        return example
+    if all(messages[day] == example for day in days):
+        return f"{_name_every_day(days)}: {example}"
+    return f"{_name_every_day(days)}: For example, on {days[0]}: {example}"
+
+
+def _name_every_day(days: list[str]) -> str:
+    """Like `name_days`, but many days with gaps between them are named by their spans."""
+    if len(days) > _MOST_DAYS_NAMED and NO_DAY not in days and len(consecutive(days)) > 1:
+        return name_spans(days)
+    return name_days(days)
