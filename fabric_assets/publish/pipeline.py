@@ -46,7 +46,7 @@ class Steps(ABC):
 
     @abstractmethod
     def audit_published(self, days: list[str]) -> Mapping[str, Draft]:
-        """The same for what is live. Days that hold nothing are left out."""
+        """Audits what is live, as `audit` does drafts. Days that hold nothing are left out."""
 
     def guard(self, drafts: Mapping[str, Draft], source: TableState) -> Mapping[str, Kept | Failed]:
         """The drafts that are sound in themselves, but must not join what the first table holds."""
@@ -76,10 +76,11 @@ def write_audit_publish(
 
 
 def _ended(days: Progress) -> dict[str, Kept | Failed]:
-    return {day: found for day, found in days.items() if not isinstance(found, Draft)}
+    return {day: outcome for day, outcome in days.items() if not isinstance(outcome, Draft)}
 
 
 def audit(steps: Steps, drafts: Mapping[str, Draft]) -> Progress:
+    """Audits the drafts, and fails each day that breaks a rule."""
     audited = steps.audit(drafts) if drafts else {}
     return {day: _unless_violated(draft) for day, draft in audited.items()}
 
@@ -91,31 +92,33 @@ def _unless_violated(draft: Draft) -> Draft | Failed:
 
 
 def publish(steps: Steps, attempt: Attempt, drafts: Mapping[str, Draft]) -> dict[str, DayOutcome]:
-    """One commit for each table. A crash between them leaves the day unpublished, so due again."""
+    """Makes the drafts live, with one commit for each table.
+
+    A crash between the commits leaves the day unpublished, so it is due again.
+    """
     days: dict[str, Draft | Kept | Failed] = dict(drafts)
     for table in steps.store.tables:
         if table.name in attempt.tables and (going := drafts_of(days)):
             days |= _commit(steps, attempt, table, going)
 
-    if overtaken := [day for day, found in days.items() if found == Kept(_OVERTAKEN)]:
+    if overtaken := [day for day, outcome in days.items() if outcome == Kept(_OVERTAKEN)]:
         held = steps.store.published_days()
         for day in filter(held.is_half_published, overtaken):
             days[day] = Failed("transient", "A later run is replacing the day. Run it again.")
-    return {**_ended(days), **{day: Published(**vars(d)) for day, d in drafts_of(days).items()}}
+    published = {day: Published(**vars(draft)) for day, draft in drafts_of(days).items()}
+    return {**_ended(days), **published}
 
 
 def _commit(steps: Steps, attempt: Attempt, table: Table, drafts: Mapping[str, Draft]) -> Progress:
     """Returns each day as it was committed, or why it was not."""
-    source, decided = steps.store.tables[0], dict[str, Draft | Kept | Failed]()
+    is_source = table == steps.store.tables[0]
+    judge = _judge_source if is_source else _follow
+    decided: dict[str, Draft | Kept | Failed] = {}
 
     def plan(state: TableState) -> Mapping[str, Content]:
         decided.clear()
-        decided.update(
-            _judge_source(steps, drafts, state)
-            if table == source
-            else _follow(steps, drafts, state)
-        )
-        if table == source:
+        decided.update(judge(steps, drafts, state))
+        if is_source:
             note_replaced(attempt, state, drafts_of(decided))
         return {day: draft.contents[table.name] for day, draft in drafts_of(decided).items()}
 
@@ -128,10 +131,8 @@ def _commit(steps: Steps, attempt: Attempt, table: Table, drafts: Mapping[str, D
         others = _commit(steps, attempt, table, rest) if 0 < len(rest) < len(drafts) else {}
         return {**dict.fromkeys(drafts, Failed("configuration", f"{damage} {advice}")), **others}
     if any(entry.digest for entry in committed.values()):
-        with (
-            suppress(Unreadable),
-            reading(),
-        ):  # the days are published; upkeep reports a damaged file
+        # The days are published by now. Upkeep reports a damaged file.
+        with suppress(Unreadable), reading():
             merge_files(table, MAX_FILES, attempt.label)
     return {day: decided[day] for day in drafts}
 

@@ -22,13 +22,17 @@ def restored_number(record: DayRecord) -> int | None:
 
 
 def earlier_attempt(store: Store, day: str, number: int) -> tuple[Attempt, Content]:
-    """The attempt with this number in job_status, and what it published. Raises if gone."""
-    table, attempts = store.tables[0], store.attempts.covering([day])
-    if not 1 <= number <= len(attempts) or attempts[number - 1].days[day].status != "succeeded":
-        good = [str(n) for n, a in enumerate(attempts, 1) if a.days[day].status == "succeeded"]
+    """Finds the attempt with this number in job_status, and what it published.
+
+    Raises if it published nothing, or if its rows are no longer stored.
+    """
+    table = store.tables[0]
+    attempts = store.attempts.covering([day])
+    succeeded = [n for n, one in enumerate(attempts, 1) if one.days[day].status == "succeeded"]
+    if number not in succeeded:
         raise SettingsError(
             f"Attempt {number} published nothing for {name_days([day])}. "
-            f"Those that did: {', '.join(good) or 'none'}."
+            f"Those that did: {', '.join(map(str, succeeded)) or 'none'}."
         )
     attempt = attempts[number - 1]
     record = attempt.days[day]
@@ -51,6 +55,7 @@ def earlier_attempt(store: Store, day: str, number: int) -> tuple[Attempt, Conte
 
 
 def note_replaced(attempt: Attempt, state: TableState, days: Iterable[str]) -> None:
+    """Records in the attempt which files it replaces, so that a restore can find them."""
     for day in attempt.days.keys() & state.ledger.keys() & set(days):
         if not state.ledger[day].edited:
             attempt.days[day].replaced_attempt = state.ledger[day].attempt
@@ -66,10 +71,15 @@ def _copies(
     store: Store, day: str, attempt: Attempt, later: Sequence[Attempt]
 ) -> Iterator[list[DataFile]]:
     """Each set of files that has held the attempt's rows, the newest first."""
-    table, record = store.tables[0], attempt.days[day]
-    source, state = record.source_attempt or attempt.id, store.state_of(table)
-    known = [a.days[day].replaced_files for a in later if a.days[day].replaced_attempt == source]
-    if state and (live := state.ledger.get(day)) and live.attempt == source and not live.edited:
+    table = store.tables[0]
+    record = attempt.days[day]
+    source = record.source_attempt or attempt.id
+    later_records = [one.days[day] for one in later]
+    known = [one.replaced_files for one in later_records if one.replaced_attempt == source]
+
+    state = store.state_of(table)
+    live = state.ledger.get(day) if state else None
+    if state and live and live.attempt == source and not live.edited:
         known.append(_live_files(state, day))
     for files in reversed([record.files, *known]):
         yield [DataFile(f.path, f.size, f.rows, day, day) for f in files if f.rows]
@@ -84,7 +94,7 @@ def _are_stored(table: Table, files: Sequence[DataFile]) -> bool:
 
 
 def _copied(table: Table, attempt: Attempt, files: Sequence[DataFile]) -> Iterator[DataFile]:
-    """Into the attempt's own folder, since upkeep may be about to remove the originals."""
+    """Copies files into the attempt's own folder, since upkeep may be about to remove them."""
     for number, file in enumerate(files):
         partition = f"/{DAY}={file.first_day}" if table.partitioned else ""
         path = f"{attempt.id}{partition}/part-{number}.parquet"
@@ -93,7 +103,10 @@ def _copied(table: Table, attempt: Attempt, files: Sequence[DataFile]) -> Iterat
 
 
 def restored(store: Store, attempt: Attempt, number: int) -> tuple[Attempt, Content]:
-    """Like `earlier_attempt`, with the content made out to `attempt`, which is of one day."""
+    """Copies the rows of an earlier attempt for `attempt` to publish, which is of one day.
+
+    Returns the earlier attempt, and the copy.
+    """
     [day] = attempt.days
     earlier, content = earlier_attempt(store, day, number)
     # It stands for the input as it is now, so automation leaves it until that changes.
