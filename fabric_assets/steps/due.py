@@ -20,8 +20,12 @@ _EDITED = (
 
 
 def is_due(state: DayState, settings_version: str | None, instance: dg.DagsterInstance) -> bool:
-    """A day is due until its present input has been published, kept, or judged bad."""
-    attempt, last = state.last_attempt, state.last
+    """Whether automation should run the day.
+
+    A day is due until its present input has been published, kept, or judged bad.
+    """
+    attempt = state.last_attempt
+    last = state.last
     if attempt is None or last is None:
         return not state.is_current
     if last.status == "running":  # perhaps from the command line, which may have no run here
@@ -35,6 +39,7 @@ def is_due(state: DayState, settings_version: str | None, instance: dg.DagsterIn
 
 
 def is_automatic(run: dg.DagsterRun, *, skip_unchanged: bool) -> bool:
+    """Whether automation asked for the run, or a person asked it to act as automation does."""
     return skip_unchanged or any(tag in run.tags for tag in _AUTOMATION_TAGS)
 
 
@@ -72,27 +77,36 @@ def _plan_load(
     if not days or not (resumes or automatic):
         return {}, {}
 
-    def settled(state: DayState) -> DayOutcome | None:
-        attempt, record = state.last_attempt, state.last
-        if not attempt or not record or record.input_version != state.input.version:
-            return None
-        is_this_run = attempt.run_id == run.run_id
-        if record.status == "failed" and record.kind != "transient" and is_this_run:
-            return Failed(record.kind or "data", record.error or "", record.figures)
-        is_done = record.status in ("succeeded", "kept") and state.is_current
-        if not is_done or set(state.behind).intersection(tables):
-            return None
-        if not (state.input.is_tracked or is_this_run):
-            return None
-        is_ours = attempt.root_run_id == (run.root_run_id or run.run_id)
-        if is_ours and attempt.settings_version == store.settings_version:
-            return Kept("An earlier try of this run published it.")
-        return Kept("Its input has not changed.") if skip_unchanged else None
-
-    done, refused = {}, {}
+    done = {}
+    refused = {}
     for day, state in store.states(days).items():
-        if outcome := settled(state):
+        if outcome := _settled(state, run, store, tables, skip_unchanged=skip_unchanged):
             done[day] = DayReport(outcome, state.last_attempt)
         elif automatic and state.edited and state.published:
             refused[day] = Failed("data", _EDITED)
     return done, refused
+
+
+def _settled(
+    state: DayState, run: dg.DagsterRun, store: Store, tables: list[str], *, skip_unchanged: bool
+) -> DayOutcome | None:
+    """The outcome that the day's present input already has, if another attempt would repeat it."""
+    attempt = state.last_attempt
+    record = state.last
+    if not attempt or not record or record.input_version != state.input.version:
+        return None
+
+    is_this_run = attempt.run_id == run.run_id
+    if record.status == "failed" and record.kind != "transient" and is_this_run:
+        return Failed(record.kind or "data", record.error or "", record.figures)
+
+    is_done = record.status in ("succeeded", "kept") and state.is_current
+    if not is_done or set(state.behind).intersection(tables):
+        return None
+    if not (state.input.is_tracked or is_this_run):
+        return None
+
+    is_ours = attempt.root_run_id == (run.root_run_id or run.run_id)
+    if is_ours and attempt.settings_version == store.settings_version:
+        return Kept("An earlier try of this run published it.")
+    return Kept("Its input has not changed.") if skip_unchanged else None

@@ -30,44 +30,63 @@ def dagster_events(
     step: StepReport,
     endpoint: list[checks.Check],
 ) -> Iterator[Any]:
-    """Materialisations, then checks; then raises if any day failed."""
-    failures, selected = step.failures, context.selected_asset_keys
+    """Yields a step's materialisations and then its checks. Raises afterwards if any day failed."""
+    failures = step.failures
     ends_well = not (failures or step.refusal)
     verdicts = (verdict for report in step.reports.values() for verdict in report.warnings.values())
     if any(isinstance(verdict, str) for verdict in verdicts):
         tag_run(context.instance, context.run.run_id, {warned_tag(dataset): "true"})
-    # An attempt changes job_status, whether or not that is selected.
-    shows_status = bool(step.tables)
-    for key, days in _materialisations(dataset, step).items():
-        if key in selected and ends_well:  # an output lets assets downstream run
-            for day, facts in days.items():
-                context.add_asset_metadata(facts, key, day or None)
-            yield dg.MaterializeResult(asset_key=key)
-        elif key in selected or (key == dataset.status_asset and shows_status):
-            for day, facts in days.items():  # an output would turn every day of the run green
-                if key not in selected:
-                    plan_in_run(context.instance, context.run, key, day)
-                yield dg.AssetMaterialization(key, metadata=facts, partition=day or None)
 
-    wanted = context.selected_asset_check_keys
-    found = [c for c in checks.table_checks(dataset, step) if c.asset_check_key in wanted]
-    if dataset.status_asset:
-        of_status = checks.status_checks(dataset.status_asset, step.status, step.days)
-        found += [check for check in of_status if shows_status or check.asset_check_key in wanted]
-    if not chosen_days(context, dataset):
-        found = list(checks.summed_up(found, [k for k in wanted if k.name != ENDPOINT_CHECK]))
-    elif not ends_well:
-        found += list(checks.not_compared(step, found, wanted))
-    yield from checks.with_targets(context.instance, found + endpoint)
+    yield from _materialisation_events(context, dataset, step, ends_well=ends_well)
+    results = _check_results(context, dataset, step, ends_well=ends_well)
+    yield from checks.with_targets(context.instance, results + endpoint)
+
     if not ends_well:
         undone = [dataset.assets[table] for table in step.tables]
         yield from cause_events(undone, failures)
-        for key in (undone or selected) if step.days else ():
-            yield checks.unfinished(key, min(failures or step.days))
+        if step.days:
+            for key in undone or context.selected_asset_keys:
+                yield checks.unfinished(key, min(failures or step.days))
         raise _failure(step, failures)
     for name, spec in context.assets_def.check_specs_by_output_name.items():
-        if spec.key in wanted:
+        if spec.key in context.selected_asset_check_keys:
             yield dg.Output(None, name)  # else Dagster warns that the check is missing
+
+
+def _materialisation_events(
+    context: dg.AssetExecutionContext, dataset: Dataset, step: StepReport, *, ends_well: bool
+) -> Iterator[Any]:
+    for key, days in _materialisations(dataset, step).items():
+        is_selected = key in context.selected_asset_keys
+        # An attempt changes job_status, whether or not that is selected.
+        is_changed_status = key == dataset.status_asset and bool(step.tables)
+        if is_selected and ends_well:  # an output lets assets downstream run
+            for day, facts in days.items():
+                context.add_asset_metadata(facts, key, day or None)
+            yield dg.MaterializeResult(asset_key=key)
+        elif is_selected or is_changed_status:
+            for day, facts in days.items():  # an output would turn every day of the run green
+                if not is_selected:
+                    plan_in_run(context.instance, context.run, key, day)
+                yield dg.AssetMaterialization(key, metadata=facts, partition=day or None)
+
+
+def _check_results(
+    context: dg.AssetExecutionContext, dataset: Dataset, step: StepReport, *, ends_well: bool
+) -> list[checks.Check]:
+    wanted = context.selected_asset_check_keys
+    of_tables = checks.table_checks(dataset, step)
+    results = [check for check in of_tables if check.asset_check_key in wanted]
+    if dataset.status_asset:
+        of_status = checks.status_checks(dataset.status_asset, step.status, step.days)
+        results += [check for check in of_status if step.tables or check.asset_check_key in wanted]
+
+    if not chosen_days(context, dataset):
+        of_days = [key for key in wanted if key.name != ENDPOINT_CHECK]
+        return list(checks.summed_up(results, of_days))
+    if not ends_well:
+        results += list(checks.not_compared(step, results, wanted))
+    return results
 
 
 def cause_events(

@@ -67,7 +67,10 @@ class RunOptions:
 def why_not_restore(
     context: dg.AssetExecutionContext, dataset: Dataset, store: Store, number: int | None
 ) -> str | None:
-    """Asked before there is an attempt of the run's own to record."""
+    """Says why the attempt with this number cannot be restored, or None if it can.
+
+    It is asked before there is an attempt of the run's own to record.
+    """
     if number is None:
         return None
     days = chosen_days(context, dataset)
@@ -81,6 +84,7 @@ def why_not_restore(
 
 
 def selected_tables(context: dg.AssetExecutionContext, dataset: Dataset) -> list[str]:
+    """The names of the dataset's tables that the run is to publish."""
     return [name for name, key in dataset.assets.items() if key in context.selected_asset_keys]
 
 
@@ -110,17 +114,11 @@ def showing_causes(
 def run_step(
     context: dg.AssetExecutionContext, dataset: Dataset, steps: Steps, options: RunOptions
 ) -> Iterator[Any]:
+    """Attempts the days that need it, audits those that stay, and yields Dagster's events."""
     tag_run(context.instance, context.run.run_id, {HOST_TAG: this_host()})
-    store, days, tables = (
-        steps.store,
-        chosen_days(context, dataset),
-        selected_tables(context, dataset),
-    )
-    if not days:
-        if context.selected_asset_keys:
-            raise SettingsError(NO_DAY_CHOSEN)
-        held = store.published_days()
-        days = sorted(filter(held.published, held.source))[-_NEWEST_DAYS_CHECKED:]
+    store = steps.store
+    tables = selected_tables(context, dataset)
+    days = chosen_days(context, dataset) or _days_to_check(context, store)
     orphaned = {day for dead in store.attempts.close_dead(context.instance) for day in dead.days}
 
     reports: dict[str, DayReport] = {}
@@ -148,8 +146,10 @@ def run_step(
     wants_checks = any(
         check.asset_key in dataset.assets.values() for check in context.selected_asset_check_keys
     )
-    staying = [day for day, report in reports.items() if isinstance(report.outcome, Kept)]
-    unchanged = staying if tables else days if wants_checks else []
+    if tables:
+        unchanged = [day for day, report in reports.items() if isinstance(report.outcome, Kept)]
+    else:
+        unchanged = days if wants_checks else []
     live = steps.audit_published(unchanged) if unchanged else {}
     status = store.refresh_status(orphaned.union(days), {"dagster_run_id": context.run.run_id})
     sound = {day: draft for day, draft in live.items() if not first_violation(draft.audits)}
@@ -164,6 +164,14 @@ def run_step(
     has_news = bool(shown) if tables else is_asked
     endpoint = endpoint_checks(context, dataset, store) if has_news else []
     yield from dagster_events(context, dataset, report, endpoint)
+
+
+def _days_to_check(context: dg.AssetExecutionContext, store: Store) -> list[str]:
+    """The newest published days, for a run that names none. Only a run of checks may do that."""
+    if context.selected_asset_keys:
+        raise SettingsError(NO_DAY_CHOSEN)
+    held = store.published_days()
+    return sorted(filter(held.published, held.source))[-_NEWEST_DAYS_CHECKED:]
 
 
 def _refused_days(steps: Steps, days: list[str], refusal: str) -> dict[str, DayReport]:
@@ -218,7 +226,8 @@ def _make_attempt(
     refused: Mapping[str, Failed],
 ) -> tuple[dict[str, DayReport], str]:
     """Runs and records one attempt. Also returns the traceback of a fault that hit all of it."""
-    store, days = steps.store, list(attempt.days)
+    store = steps.store
+    days = list(attempt.days)
     store.attempts.save(attempt, "started")
     try:
         with suppress(TransientError, OSError):  # job_status can catch up afterwards
@@ -235,7 +244,8 @@ def _make_attempt(
     except Exception as error:
         trace = traceback.format_exc()
         if isinstance(error, FabricAssetsError):
-            trace, attempt.links = error.detail, attempt.links | error.links
+            trace = error.detail
+            attempt.links = attempt.links | error.links
         if trace:
             context.log.error(trace)
         status: Status = "cancelled" if isinstance(error, JobCancelled) else "failed"
@@ -244,23 +254,36 @@ def _make_attempt(
         store.attempts.save(ended, "ended")
         return dict.fromkeys(days, DayReport(failure, ended)), trace
 
+    return _record_outcomes(context, dataset, steps, attempt, outcomes), ""
+
+
+def _record_outcomes(
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+    steps: Steps,
+    attempt: Attempt,
+    outcomes: dict[str, DayOutcome],
+) -> dict[str, DayReport]:
+    """Ends an attempt in which each day came to its own outcome, and saves its record."""
     attempt.end_time = datetime.now(UTC)
     for day, outcome in outcomes.items():
         if isinstance(outcome, Failed):
             outcomes[day] = replace(outcome, message=dataset.timing.as_written(outcome.message))
-    published = {day: found for day, found in outcomes.items() if isinstance(found, Published)}
+    published = {
+        day: outcome for day, outcome in outcomes.items() if isinstance(outcome, Published)
+    }
     warnings = _warnings(context, steps, attempt, published)
     for day, record in attempt.days.items():
         attempt.days[day] = _recorded(record, outcomes[day], warnings.get(day, {}))
     _share_out(attempt)
-    store.attempts.save(attempt, "ended")
+    steps.store.attempts.save(attempt, "ended")
     if attempt.rejects:
         context.log.warning(f"Rejected rows are kept in {attempt.rejects}.")
-    return {day: DayReport(outcomes[day], attempt, warnings.get(day, {})) for day in days}, ""
+    return {day: DayReport(outcomes[day], attempt, warnings.get(day, {})) for day in attempt.days}
 
 
 def _share_out(attempt: Attempt) -> None:
-    """By the rows that each day made Spark read. Where there were none, days share alike."""
+    """Shares the attempt's cost by the rows that Spark read. Without any, days share alike."""
     figures = {day: record.figures for day, record in attempt.days.items()}
     rows = {d: sum(filter(None, (f.rows, f.rejected, f.filtered))) for d, f in figures.items()}
     if total := sum(rows.values()):

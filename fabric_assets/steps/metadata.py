@@ -16,16 +16,17 @@ from fabric_assets.steps import sample_runs
 
 _PREVIEWED_ATTEMPTS = 5
 _NAMED_CHANGES = 10
+_LONGEST_CELL = 200  # characters
 
 
 def money(amount: Decimal) -> str:
-    """Every digit that is not zero, and at least two decimals."""
+    """Writes an amount with every digit that is not zero, and at least two decimals."""
     whole, _, fraction = f"{amount:f}".partition(".")
     return f"{whole}.{fraction.rstrip('0'):0<2}"
 
 
 def name_totals(totals: Mapping[str, Decimal]) -> str:
-    """Such as `12.50`, or `12.50 EUR, 3.00 GBP`."""
+    """Writes totals with their units, such as `12.50`, or `12.50 EUR, 3.00 GBP`."""
     return ", ".join(f"{money(total)} {unit}".strip() for unit, total in sorted(totals.items()))
 
 
@@ -33,11 +34,15 @@ Metadata = dict[str, Any]
 
 
 def _shown(cell: object) -> str | None:
-    return None if cell is None else money(cell) if isinstance(cell, Decimal) else str(cell)[:200]
+    if cell is None:
+        return None
+    if isinstance(cell, Decimal):
+        return money(cell)
+    return str(cell)[:_LONGEST_CELL]
 
 
 def as_table(rows: pl.DataFrame | Sequence[Mapping[str, object]]) -> dg.TableMetadataValue:
-    """A table, unlike Markdown, shows the files' text as text."""
+    """Makes a table of metadata, which unlike Markdown shows the files' text as text."""
     names = rows.columns if isinstance(rows, pl.DataFrame) else list(rows[0])
     cells = rows.to_dicts() if isinstance(rows, pl.DataFrame) else rows
     records = [dg.TableRecord({name: _shown(row[name]) for name in names}) for row in cells]
@@ -45,7 +50,7 @@ def as_table(rows: pl.DataFrame | Sequence[Mapping[str, object]]) -> dg.TableMet
 
 
 def as_text(description: str | None) -> str | None:
-    """The UI renders a check's description as Markdown, so a file's markup goes in a code span."""
+    """Puts a check's description in a code span if it has markup, which the UI would render."""
     if description is None or not re.search(r"[\[*<`\\~&@\n]|\b_|://|www\.", description):
         return description
     fence = "`" * (1 + max(map(len, re.findall("`*", description))))
@@ -69,7 +74,9 @@ def of_figures(figures: Figures) -> Metadata:
 
 
 def of_table(draft: Draft, table: str, day: str, attempt: Attempt | None) -> Metadata:
-    audit, files = draft.audits[table], draft.contents[table].files
+    """What a table's page shows of a day: its figures, its files, and its share of the cost."""
+    audit = draft.audits[table]
+    files = draft.contents[table].files
     metadata: Metadata = {"rows": audit.rows, **of_figures(draft.figures)}
     if next(iter(draft.contents.values())).entry.is_sample:
         metadata = {"sample_data": sample_runs.NOTICE, **metadata}
@@ -78,17 +85,20 @@ def of_table(draft: Draft, table: str, day: str, attempt: Attempt | None) -> Met
     if audit.preview is not None:
         metadata["preview"] = as_table(audit.preview)
     if attempt:
-        seconds = {"duration_seconds": attempt.seconds, "core_seconds": attempt.core_seconds}
-        if snapshot := attempt.links.get("snapshot"):
-            metadata |= url_metadata({"snapshot": snapshot})
-            seconds |= {
-                "queued_seconds": attempt.queued_seconds,
-                "running_seconds": attempt.running_seconds,
-            }
-        # The day's own share, so that a backfill makes no plateau in the plots.
-        shares = {name: attempt.share_of(day, whole) for name, whole in seconds.items()}
-        metadata |= {name: round(share, 2) for name, share in _known(shares).items()}
+        metadata |= _of_cost(day, attempt)
     return _known(metadata)
+
+
+def _of_cost(day: str, attempt: Attempt) -> Metadata:
+    """The day's own share of the attempt's time, so that a backfill makes no plateau in plots."""
+    metadata: Metadata = {}
+    seconds = {"duration_seconds": attempt.seconds, "core_seconds": attempt.core_seconds}
+    if snapshot := attempt.links.get("snapshot"):
+        metadata |= url_metadata({"snapshot": snapshot})
+        seconds["queued_seconds"] = attempt.queued_seconds
+        seconds["running_seconds"] = attempt.running_seconds
+    shares = {name: attempt.share_of(day, whole) for name, whole in seconds.items()}
+    return metadata | {name: round(share, 2) for name, share in _known(shares).items()}
 
 
 def of_history(day: str, attempts: Sequence[Attempt]) -> Metadata:
@@ -97,7 +107,8 @@ def of_history(day: str, attempts: Sequence[Attempt]) -> Metadata:
     if len(published) < 2:
         return {}
     *earlier, last = published
-    old, new = earlier[-1].days[day].figures.totals, last.days[day].figures.totals
+    old = earlier[-1].days[day].figures.totals
+    new = last.days[day].figures.totals
     metadata: Metadata = {}
     if last.action == "restore":
         metadata["restored"] = last.days[day].note
@@ -114,8 +125,9 @@ def of_history(day: str, attempts: Sequence[Attempt]) -> Metadata:
 
 
 def of_audit(audit: Audit) -> Metadata:
-    if found := audit.violation:
-        return {"failing_rows": found.failing_rows, "sample": as_table(found.sample)}
+    """What an audit's check shows: the rows that failed it, or else how many passed."""
+    if violation := audit.violation:
+        return {"failing_rows": violation.failing_rows, "sample": as_table(violation.sample)}
     return {"rows": audit.rows}
 
 
@@ -136,6 +148,7 @@ def _attempt_row(day: str, number: int, attempt: Attempt) -> dict[str, object]:
 
 
 def of_status(day: str, rows: pl.DataFrame, attempts: Sequence[Attempt]) -> Metadata:
+    """What the page of job_status shows of a day: how it last ended, and its newest attempts."""
     metadata: Metadata = {"attempts": rows.height}
     if rows.height:
         last = rows.row(-1, named=True)
