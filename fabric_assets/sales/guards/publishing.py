@@ -23,6 +23,7 @@ from fabric_assets.sales.job.values.currencies import conflicting
 from fabric_assets.sales.tables import RawFacts
 
 MAX_TABLE_COLUMNS = 1000
+_MIN_REPLACED_SHARE = 0.75  # of a lost file's sales, which new files must hold to replace it
 Verdicts = dict[str, Kept | Failed]
 Days = Mapping[str, Content]  # the new raw rows of the days that no guard has stopped
 
@@ -48,9 +49,10 @@ class Guards:
     days_of_other_runs: Callable[[], set[str]]  # of the same backfill or command
 
     def verdicts(self, *, restores: bool) -> Verdicts:
-        """If Monday is refused, its old rows stay, and Tuesday may now repeat them.
+        """The days that must not be published, each with its reason.
 
-        So the guards judge again until nothing changes.
+        If Monday is refused, its old rows stay, and Tuesday may now repeat them. So the guards
+        judge again until nothing changes.
         """
         of_input = (self._undone, self._leaving_a_rolling_export, self._absent, self._losing_rows)
         guards = (
@@ -67,10 +69,12 @@ class Guards:
                 for day, draft in sorted(self.drafts.items())
                 if day not in stopped
             }
-            found = next(filter(None, (guard(days) for guard in guards)), None) if days else None
-            if found is None:
+            if not days:
                 return stopped
-            stopped |= found
+            verdicts = next(filter(None, (guard(days) for guard in guards)), None)
+            if verdicts is None:
+                return stopped
+            stopped |= verdicts
 
     @property
     def _published(self) -> Ledger:
@@ -88,13 +92,15 @@ class Guards:
 
     def _undone(self, days: Days) -> Verdicts:
         """A file that is merely saved again must not bring back the rows that a restore undid."""
-        found: Verdicts = {}
+        verdicts: Verdicts = {}
         for day in days.keys() & self._facts.keys() if self.is_automatic else ():
             if undone := self._facts[day].undone:
                 which = int(RawFacts.of(days[day].entry).erased)  # blanked columns cannot agree
                 if self.raw.digests(days[day])[which] == undone[which]:
-                    found[day] = Kept("The input still holds the rows that a restore has undone.")
-        return found
+                    verdicts[day] = Kept(
+                        "The input still holds the rows that a restore has undone."
+                    )
+        return verdicts
 
     def _leaving_a_rolling_export(self, days: Days) -> Verdicts:
         """When an export has moved on, published days that it has cut short at its start stay."""
@@ -106,7 +112,8 @@ class Guards:
             return self._published[day].settings_version not in (None, self.feed.rows_version)
 
         def is_cut_short(day: str) -> bool:
-            old, then = self._published[day], self._facts[day]
+            old = self._published[day]
+            then = self._facts[day]
             now = RawFacts.of(days[day].entry) if day in days else RawFacts()
             if day in days and has_other_settings(day):  # a new filter leaves fewer rows too
                 read_now = days[day].entry.rows + (now.filtered or 0) + (now.rejected or 0)
@@ -115,9 +122,10 @@ class Guards:
             starts_later = (now.first_time or "") > (then.first_time or "~")
             return rows.get(day, 0) < old.rows or starts_later
 
-        start, end = list(takewhile(is_cut_short, held)), (max(rows), rows[max(rows)])
+        start = list(takewhile(is_cut_short, held))
+        end = (max(rows), rows[max(rows)])
         moved_on = "The export has moved on, and no longer holds all of the day"
-        found: Verdicts = {}
+        verdicts: Verdicts = {}
         for day in start:
             has_grown = end > (self._facts[day].export_end or ("", 0)) or start[0] not in rows
             if (
@@ -127,16 +135,16 @@ class Guards:
                 or (self.is_forced and day in rows)
             ):
                 continue
-            found[day] = Kept(f"{moved_on}.")
+            verdicts[day] = Kept(f"{moved_on}.")
             if has_other_settings(day) and not self.is_automatic:
                 advice = "Put back an export that holds it, and run the day again."
-                found[day] = self._refusal(
+                verdicts[day] = self._refusal(
                     day, f"{moved_on}, so it keeps the totals of the earlier settings. {advice}"
                 )
-        return found
+        return verdicts
 
     def _absent(self, days: Days) -> Verdicts:
-        found: Verdicts = {}
+        verdicts: Verdicts = {}
         for day, content in days.items():
             if not RawFacts.of(content.entry).absent:
                 continue
@@ -154,14 +162,14 @@ class Guards:
                 )
             else:
                 continue
-            found[day] = self._refusal(day, message)
-        return found
+            verdicts[day] = self._refusal(day, message)
+        return verdicts
 
     def _cut_differently(self, days: Days) -> Verdicts:
         """Next to a day that was cut by another rule, sales near midnight count twice or never."""
         if "mixed_cuts" in self.rules.allow:
             return {}
-        found: Verdicts = {}
+        verdicts: Verdicts = {}
         for span in consecutive(days):
             cut = RawFacts.of(days[span[0]].entry).cut
             others = {day for day, facts in self._facts.items() if facts.cut not in (None, cut)}
@@ -175,20 +183,23 @@ class Guards:
                     f"or not at all. Backfill {whole[0]} to {whole[-1]} together or, to accept "
                     "that, set SALES_ALLOW=mixed_cuts."
                 )
-                found |= dict.fromkeys(span, Failed("configuration", message))
-        return found
+                verdicts |= dict.fromkeys(span, Failed("configuration", message))
+        return verdicts
 
     def _losing_rows(self, days: Days) -> Verdicts:
-        found: Verdicts = {}
+        verdicts: Verdicts = {}
         for day in days.keys() & self._published.keys():
-            new, old = days[day].entry, self._published[day]
-            now, then = RawFacts.of(new), self._facts[day]
-            lost, same_files = sorted(set(then.sources) - set(now.sources)), now.cut == then.cut
+            new = days[day].entry
+            old = self._published[day]
+            now = RawFacts.of(new)
+            then = self._facts[day]
+            lost = sorted(set(then.sources) - set(now.sources))
+            same_files = now.cut == then.cut
             if new.rows * 2 < old.rows and "shrinking" not in self.rules.allow:
                 message = (
                     f"The day would shrink from {old.rows:,} rows to {new.rows:,}, under half."
                 )
-                found[day] = self._refusal(day, f"{message} {self._or_allow('shrinking')}")
+                verdicts[day] = self._refusal(day, f"{message} {self._or_allow('shrinking')}")
             elif (
                 lost
                 and old.rows
@@ -197,8 +208,8 @@ class Guards:
                 and not self._are_replaced(day, days[day], lost)
             ):
                 message = f"The day would lose its rows from {shorten(', '.join(lost[:5]), 300)}."
-                found[day] = self._refusal(day, f"{message} {self._or_allow('lost_files')}")
-        return found
+                verdicts[day] = self._refusal(day, f"{message} {self._or_allow('lost_files')}")
+        return verdicts
 
     def _are_replaced(self, day: str, content: Content, lost: list[str]) -> bool:
         """Whether new files hold most sales of each lost one, as a later export does."""
@@ -221,7 +232,7 @@ class Guards:
             keys = [["order_id", "sale_time", "amount"], ["order_id", "sale_time"]]
             has_times = old["sale_time"].n_unique() > 1
             return any(
-                late_rows.shared_rows(old, new, key) >= 0.75 * old.height
+                late_rows.shared_rows(old, new, key) >= _MIN_REPLACED_SHARE * old.height
                 for key in keys[: 1 + has_times]
             )
 
@@ -239,7 +250,7 @@ class Guards:
         staying = (facts for day, facts in self._facts.items() if day not in days)
         known = {name for facts in staying for name in facts.currencies}
         new = {day: tuple(RawFacts.of(c.entry).currencies) for day, c in days.items()}
-        found: Verdicts = {}
+        verdicts: Verdicts = {}
         for names, _ in Counter(filter(None, new.values())).most_common():
             if not conflicting({*known, *names}):
                 known.update(names)
@@ -249,23 +260,23 @@ class Guards:
                 f"{shorten(', '.join(sorted(known)))}; they cannot be added. Convert the amounts, "
                 "or list the currencies in SALES_CURRENCIES, which keeps a total for each."
             )
-            found |= {day: self._refusal(day, message) for day in days if new[day] == names}
-        return found
+            verdicts |= {day: self._refusal(day, message) for day in days if new[day] == names}
+        return verdicts
 
     def _too_many_columns(self, days: Days) -> Verdicts:
-        columns, found = set(self.raw.state.schema), Verdicts()
+        columns = set(self.raw.state.schema)
+        verdicts: Verdicts = {}
         for day, content in days.items():
-            if len(wider := columns | content.columns.keys()) <= max(
-                MAX_TABLE_COLUMNS, len(columns)
-            ):
+            wider = columns | content.columns.keys()
+            if len(wider) <= max(MAX_TABLE_COLUMNS, len(columns)):
                 columns = wider
                 continue
             message = (
                 f"{self.feed.raw.name} would have {len(wider):,} columns; the limit is "
                 f"{MAX_TABLE_COLUMNS:,}. Name the ones that you need in SALES_KEEP_COLUMNS."
             )
-            found[day] = self._refusal(day, message)
-        return found
+            verdicts[day] = self._refusal(day, message)
+        return verdicts
 
     def _repeating_another_day(self, days: Days) -> Verdicts:
         """Of two new days, the one with the late rows is at fault; else the new one is stopped."""
@@ -281,12 +292,16 @@ class Guards:
             return {}
         files = {**self.raw.state.files_by_day, **{day: c.files for day, c in days.items()}}
         text = self.raw.text_columns([name for c in days.values() for name in c.columns])
-        found: Verdicts = {}
+        verdicts: Verdicts = {}
         for sales_date, late_days in holders.items():
             for position, late in enumerate(late_days):
                 for other in (sales_date, *late_days[:position]):
                     stopped = late if late in days else other
-                    if stopped not in days or {late, other} & found.keys() or not files.get(other):
+                    if (
+                        stopped not in days
+                        or {late, other} & verdicts.keys()
+                        or not files.get(other)
+                    ):
                         continue
                     try:
                         with reading():
@@ -299,11 +314,11 @@ class Guards:
                             f"A published file of {damaged} is damaged, so late rows cannot be "
                             "checked. Run that day again."
                         )
-                        found[stopped] = Failed("configuration", message)
+                        verdicts[stopped] = Failed("configuration", message)
                         continue
                     if count:
-                        found[stopped] = self._repeat(stopped, late, other, sales_date, count)
-        return found
+                        verdicts[stopped] = self._repeat(stopped, late, other, sales_date, count)
+        return verdicts
 
     def _repeat(self, stopped: str, late: str, other: str, sales_date: str, count: int) -> Failed:
         message = (

@@ -20,9 +20,11 @@ from fabric_assets.sales.tables import USUAL_CHECK, RawFacts
 from fabric_assets.steps.dataset import RESTATED
 from fabric_assets.steps.metadata import name_totals
 
-WINDOW_DAYS, MIN_DAYS = 28, 5
+WINDOW_DAYS = 28
+MIN_DAYS = 5
 _NOTICEABLE_SECONDS = 60
-_SOURCE_DAYS, _MIN_SOURCE_DAYS = 7, 3
+_SOURCE_DAYS = 7
+_MIN_SOURCE_DAYS = 3
 _HABIT_DAYS = 370  # a yearly holiday is a habit too
 
 _RESTATED_BY = Decimal("0.01")
@@ -34,23 +36,28 @@ _TOO_FEW_DAYS = Undecided(
 
 
 def warnings_of(feed: Feed, attempt: Attempt | None, published: Mapping[str, Draft]) -> Warnings:
-    """Without an attempt, the days were published before, so nothing has been restated."""
-    settings, ledger = feed.settings, feed.raw_rows().state.ledger
+    """Says of each published day whether it is unusual, and whether it was restated.
+
+    Without an attempt, the days were published before, so nothing has been restated.
+    """
+    settings = feed.settings
+    ledger = feed.raw_rows().state.ledger
     window = days_between(shifted(min(published), -WINDOW_DAYS), max(published))
     earlier = [a for a in feed.attempts.covering(window) if not attempt or a.id != attempt.id]
     timed = [] if attempt and attempt.day_count > 1 else [*earlier, *filter(None, [attempt])]
     history = _history(ledger, window, timed)
     before = _totals_before(earlier, ZoneInfo(settings.timezone)) if attempt else {}
-    pattern, offset = input_pattern(settings), timedelta(settings.file_day_offset)
+    pattern = input_pattern(settings)
+    offset = timedelta(settings.file_day_offset)
     inputs = feed.inputs(list(published)) if attempt and attempt.action == "rebuild" else {}
 
     def undated(name: str, day: str) -> str:
         return without_date(name, pattern.text, date.fromisoformat(day) + offset)
 
-    found: dict[str, dict[str, Verdict]] = {}
+    warnings: dict[str, dict[str, Verdict]] = {}
     for day in published.keys() & ledger.keys():
         if day >= str(settings.now().date()):
-            found[day] = {USUAL_CHECK: _NOT_OVER}
+            warnings[day] = {USUAL_CHECK: _NOT_OVER}
             continue
         odd = oddities(date.fromisoformat(day), history, settings.unusual_factor)
         doubts = [
@@ -62,10 +69,10 @@ def warnings_of(feed: Feed, attempt: Attempt | None, published: Mapping[str, Dra
             doubts.append(
                 f"the input is newer than {feed.raw.name}, and this rebuild did not read it"
             )
-        found[day] = {RESTATED: _restatement(before.get(day, {}), published[day].figures.totals)}
+        warnings[day] = {RESTATED: _restatement(before.get(day, {}), published[day].figures.totals)}
         otherwise = _TOO_FEW_DAYS if odd is None else None
-        found[day][USUAL_CHECK] = "; ".join(filter(None, doubts)) or otherwise
-    return found
+        warnings[day][USUAL_CHECK] = "; ".join(filter(None, doubts)) or otherwise
+    return warnings
 
 
 def _history(
@@ -104,12 +111,13 @@ Measures = Mapping[str, float]  # rows, a total for each currency, and perhaps s
 
 
 def measures(entry: Entry) -> dict[str, float]:
+    """What a day is compared by: its rows, and its total in each currency."""
     totals = RawFacts.of(entry).totals
     return {"rows": entry.rows} | {f"total {unit}".strip(): float(t) for unit, t in totals.items()}
 
 
 def oddities(day: date, history: Mapping[date, Measures], factor: float) -> list[str] | None:
-    """None when there are too few recent days to tell."""
+    """Names each measure that is far from usual. None if there are too few days to tell."""
     recent = [history[d] for n in range(1, WINDOW_DAYS + 1) if (d := day - timedelta(n)) in history]
     if len(recent) < MIN_DAYS or day not in history:
         return None
@@ -120,7 +128,7 @@ def oddities(day: date, history: Mapping[date, Measures], factor: float) -> list
         low, high = sorted((usual / factor, usual * factor))
         return low <= value <= high
 
-    found = []
+    unusual = []
     week_ago = history.get(day - timedelta(7), {})
     for name, value in history[day].items():
         past = [earlier[name] for earlier in recent if name in earlier]
@@ -132,8 +140,8 @@ def oddities(day: date, history: Mapping[date, Measures], factor: float) -> list
         else:  # a quiet Sunday is usual if last Sunday was quiet too
             odd = not near(value, usual) and not near(value, week_ago.get(name))
         if odd:
-            found.append(f"{name} {value:,.0f} against a usual {usual:,.0f}")
-    return found
+            unusual.append(f"{name} {value:,.0f} against a usual {usual:,.0f}")
+    return unusual
 
 
 def absent_sources(day: str, ledger: Ledger, undated: Callable[[str, str], str]) -> str | None:
@@ -154,7 +162,7 @@ def absent_sources(day: str, ledger: Ledger, undated: Callable[[str, str], str])
     absent = set(recent[0]).intersection(*recent) - set(today)
     if not absent:  # names may hold a time or a serial number
         kinds = [
-            Counter(re.sub("[0-9]+", "#", name) for name in found) for found in (today, *recent)
+            Counter(re.sub("[0-9]+", "#", name) for name in files) for files in (today, *recent)
         ]
         absent = {kind for kind in kinds[1] if kinds[0][kind] < min(k[kind] for k in kinds[1:])}
     # One export that is renamed, as a monthly file is, has not gone.
