@@ -115,8 +115,9 @@ def test_a_bad_export_never_erases_a_good_day(shop):
     shop.set(sales_missing_day="empty")
     message = failure(shop.run(A, D))
     assert shop.totals() == shop.totals("raw_sales") == before
-    for words in ("from 3 rows to 1", "from 3 rows to 0", "rows are kept", "lose its rows from"):
+    for words in ("from 3 rows to 1", "rows are kept", "lose its rows from"):
         assert words in message
+    assert "from 3 rows to 0" in shop.statuses(B)[-1]["error"]
 
     assert green(shop.run(A, D, force=True)) == [A, B, D]
     assert shop.totals() == shop.totals("raw_sales") == {A: (1, 1), C: (3, 3), D: (3, 3)}
