@@ -28,7 +28,7 @@ def references(load, submit, tmp_path_factory):
         )
 
     runs = [case(test_exports.EXPORTS, found) for found in test_exports.CASES]
-    runs += [case(test_formats.FOLDER, found) for found in test_formats.CASES]
+    runs += [case(test_formats.CORPUS, found) for found in test_formats.CASES]
     forms = {
         name: ((test_forms.FORMS / name).read_bytes(), day) for name, day in test_forms.DAYS.items()
     }
