@@ -9,7 +9,7 @@ from typing import Any, Protocol, cast
 
 import dagster as dg
 
-from fabric_assets.automation.alert_rules import AlertRules, Outgoing, State, alerted_tag
+from fabric_assets.automation.alert_rules import AlertRules, AlertState, Outgoing, alerted_tag
 from fabric_assets.automation.channels import Alert, channels, send
 from fabric_assets.automation.upkeep import tidy_up
 from fabric_assets.config import Alerting
@@ -23,7 +23,7 @@ _GIVE_UP = timedelta(days=3)
 _SHARED = {"troubles", "warned", "outbox"}
 
 
-class Context(Protocol):
+class AlertContext(Protocol):
     """What a step, a sensor's tick and a workspace's run all have."""
 
     @property
@@ -40,23 +40,33 @@ class Context(Protocol):
 def alerts_and_upkeep(
     context: dg.AssetExecutionContext, dataset: Dataset, alerting: Alerting
 ) -> Iterator[None]:
-    """Wraps a step's body. Its own outcome stands, whatever becomes of the alert or the upkeep."""
-    run_id, attempts = context.run.run_id, context.retry_number + 1
+    """Wraps a step's body, and alerts and tidies up after its last try.
+
+    The step's own outcome stands, whatever becomes of the alert or the upkeep.
+    """
+    run_id = context.run.run_id
+    attempts = context.retry_number + 1
     try:
         yield
     except Exception as error:
-        policy = context.op_def.retry_policy
-        may_retry = (
-            error.allow_retries if isinstance(error, dg.Failure) else kind_of(error) == "transient"
-        )
-        if not (may_retry and policy and context.retry_number < policy.max_retries):
+        if not _will_be_retried(context, error):
             causes = _causes(chosen_days(context, dataset), error)
             after_run(context, dataset, alerting, run_id, causes, attempts)
         raise
     after_run(context, dataset, alerting, run_id, {}, attempts)
 
 
+def _will_be_retried(context: dg.AssetExecutionContext, error: Exception) -> bool:
+    policy = context.op_def.retry_policy
+    if not policy or context.retry_number >= policy.max_retries:
+        return False
+    if isinstance(error, dg.Failure):
+        return error.allow_retries
+    return kind_of(error) == "transient"
+
+
 def _causes(days: list[str], error: Exception) -> dict[str, str]:
+    """Why each day of a failed step failed."""
     if not isinstance(error, dg.Failure):
         return dict.fromkeys(days, summary(error))
     if by_day := error.metadata.get("failed_days"):
@@ -65,51 +75,59 @@ def _causes(days: list[str], error: Exception) -> dict[str, str]:
 
 
 def after_run(
-    context: Context,
+    context: AlertContext,
     dataset: AnyDataset,
     alerting: Alerting,
     run_id: str,
     causes: dict[str, str],
     attempts: int,
 ) -> None:
-    """Alerts of how a run's work on the dataset has ended, and does the upkeep. Never raises.
+    """Alerts of how a run's work on the dataset has ended, and does the upkeep.
 
-    `causes` says why each day failed.
+    `causes` says why each day failed. This never raises.
     """
-    instance, now = context.instance, datetime.now(UTC)
+    now = datetime.now(UTC)
+
+    def failures(rules: AlertRules) -> list[Alert]:
+        return rules.failed_days(causes, f"runs/{run_id}", attempts, now)
+
     try:
         if alerting.has_channel:
-            state = State()
-            send_alerts(
-                context,
-                dataset,
-                alerting,
-                state,
-                lambda rules: rules.failed_days(causes, f"runs/{run_id}", attempts, now),
-            )
+            state = AlertState()
+            send_alerts(context, dataset, alerting, state, failures)
             # What is still in the outbox was neither sent nor stored, so it is left to the sensor.
             if causes and not state.outbox:
-                tag_run(instance, run_id, {alerted_tag(dataset): run_id})
-        store, path = dataset.open(context), note_path(dataset, "upkeep")
-        lakehouse = store.lakehouse
-        # The tables take longer, and so get their turn once a day.
-        if is_first_today := read_note(lakehouse, path) != (today := str(now.date()).encode()):
-            lakehouse.replace(path, today)
-        tidy_up(store, dataset.timing, dataset.spark(context), instance, of_tables=is_first_today)
+                tag_run(context.instance, run_id, {alerted_tag(dataset): run_id})
+        _do_upkeep(context, dataset, now)
     except Exception as error:
         context.log.warning(f"Alerts or upkeep failed: {summary(error)}")
 
 
+def _do_upkeep(context: AlertContext, dataset: AnyDataset, now: datetime) -> None:
+    """Tidies the working files. The tables take longer, and so get their turn once a day."""
+    store = dataset.open(context)
+    path = note_path(dataset, "upkeep")
+    today = str(now.date()).encode()
+    is_first_today = read_note(store.lakehouse, path) != today
+    if is_first_today:
+        store.lakehouse.replace(path, today)
+    spark = dataset.spark(context)
+    tidy_up(store, dataset.timing, spark, context.instance, of_tables=is_first_today)
+
+
 def step_alerts(dataset: AnyDataset) -> bool:
-    """A feed always has its sensor. Any other asset may have none, so its step alerts too."""
+    """Whether a dataset's step sends alerts itself.
+
+    A feed always has its sensor for that. Any other asset may have none.
+    """
     return dataset.status_asset is None
 
 
 def send_alerts(
-    context: Context,
+    context: AlertContext,
     dataset: AnyDataset,
     alerting: Alerting,
-    state: State,
+    state: AlertState,
     failures: Callable[[AlertRules], list[Alert]],
 ) -> str:
     """Sends the `failures` that are news, then recoveries and warnings. Returns a summary."""
@@ -122,7 +140,7 @@ def send_alerts(
         return f"{len(new)} new alert(s); {len(state.outbox)} waiting to be sent."
 
 
-def deliver(state: State, alerts: Iterable[Alert], alerting: Alerting, log: Logger) -> None:
+def deliver(state: AlertState, alerts: Iterable[Alert], alerting: Alerting, log: Logger) -> None:
     """Sends these alerts, and those that a channel could not take before."""
     now = datetime.now(UTC)
     state.outbox += [
@@ -140,32 +158,44 @@ def deliver(state: State, alerts: Iterable[Alert], alerting: Alerting, log: Logg
 
 
 @contextmanager
-def _shared(context: Context, dataset: AnyDataset, state: State) -> Iterator[None]:
-    """Pools what the step and a sensor have told, so that neither repeats the other.
+def _shared(context: AlertContext, dataset: AnyDataset, state: AlertState) -> Iterator[None]:
+    """Pools what the step and a sensor have sent, so that neither repeats the other.
 
-    While the lakehouse is out of reach, `state` keeps its own share, and alerts go out as usual.
+    The pool is a note in the lakehouse. While that is out of reach, `state` keeps its own
+    share, and alerts go out as usual.
     """
-    path, lakehouse = note_path(dataset, "alerts.json"), None
+    path = note_path(dataset, "alerts.json")
+    is_reached = False
     with suppress(FabricAssetsError):
-        reached = dataset.spark(context).open_lakehouse()
-        stored, lakehouse = read_note(reached, path), reached
-        told = State.model_validate_json(stored or "{}")
-        state.troubles, state.warned = told.troubles | state.troubles, told.warned | state.warned
-        state.outbox = told.outbox + state.outbox
+        lakehouse = dataset.spark(context).open_lakehouse()
+        note = read_note(lakehouse, path)
+        is_reached = True
+        pooled = AlertState.model_validate_json(note or "{}")
+        state.troubles = pooled.troubles | state.troubles
+        state.warned = pooled.warned | state.warned
+        state.outbox = pooled.outbox + state.outbox
     yield
-    if lakehouse:
-        with suppress(FabricAssetsError):
-            if (changed := state.model_dump_json(include=_SHARED).encode()) != stored:
-                lakehouse.replace(path, changed)
-            state.troubles, state.warned, state.outbox = {}, {}, []
+    if not is_reached:
+        return
+    with suppress(FabricAssetsError):
+        new_note = state.model_dump_json(include=_SHARED).encode()
+        if new_note != note:
+            lakehouse.replace(path, new_note)
+        state.troubles = {}
+        state.warned = {}
+        state.outbox = []
 
 
 def note_path(dataset: AnyDataset, subject: str) -> str:
-    """Notes are kept in the lakehouse, because Dagster+ gives a step no place for them."""
+    """Where a dataset's note on a subject lies.
+
+    Notes are kept in the lakehouse, because Dagster+ gives a step no place for them.
+    """
     return f"{STATE}/notes/{dataset.name}/{subject}"
 
 
 def read_note(lakehouse: Lakehouse, path: str) -> bytes:
+    """A note's content, which is empty if there is none yet."""
     with suppress(FileNotFoundError):
         return lakehouse.read(path)
     return b""

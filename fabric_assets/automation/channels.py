@@ -1,6 +1,6 @@
 """Sends an alert by e-mail, Teams, Slack or plain JSON, with its text as text in each.
 
-On the standard library, because it logs no address and renders no Markdown.
+It uses the standard library, because it logs no address and renders no Markdown.
 """
 
 import json
@@ -20,10 +20,15 @@ from pydantic import BaseModel, SecretStr
 from fabric_assets.config import Alerting
 
 _TIMEOUT_SECONDS = 10
-_LINE_LIMIT, _MAX_LINES = 700, 14  # within Slack's 3,000 for a block and Teams' 28 KB in all
+# These keep an alert within the 28 KB that Teams takes.
+_LINE_LIMIT = 700
+_MAX_LINES = 14
+_SLACK_BLOCK_LIMIT = 3000  # characters
 
 
 class Alert(BaseModel):
+    """One message to people. A webhook gets these fields as JSON."""
+
     kind: Literal["failed", "late", "recovered", "warning", "restated", "unreadable", "test"]
     title: str  # holds no text from files or errors
     days: list[str] = []
@@ -33,19 +38,25 @@ class Alert(BaseModel):
 
     @property
     def lines(self) -> list[str]:
-        count = [f"Attempts: {self.attempts}"] if self.attempts else []
-        return [cause[:_LINE_LIMIT] for cause in self.causes[:_MAX_LINES]] + count
+        """The text below the title, cut to what every channel takes."""
+        lines = [cause[:_LINE_LIMIT] for cause in self.causes[:_MAX_LINES]]
+        if self.attempts:
+            lines.append(f"Attempts: {self.attempts}")
+        return lines
 
 
 def _teams(alert: Alert) -> dict[str, Any]:
-    # A TextRun, unlike a TextBlock, is not Markdown.
-    runs = [{"text": alert.title, "weight": "Bolder"}, *({"text": line} for line in alert.lines)]
+    """The alert as an Adaptive Card."""
+
+    def paragraph(text: str, **style: str) -> dict[str, Any]:
+        # A TextRun, unlike a TextBlock, is not Markdown.
+        run = {"type": "TextRun", "text": text, **style}
+        return {"type": "RichTextBlock", "inlines": [run]}
+
     card = {
         "type": "AdaptiveCard",
         "version": "1.2",
-        "body": [
-            {"type": "RichTextBlock", "inlines": [{"type": "TextRun", **run}]} for run in runs
-        ],
+        "body": [paragraph(alert.title, weight="Bolder"), *map(paragraph, alert.lines)],
         "actions": [{"type": "Action.OpenUrl", "title": "Open in Dagster", "url": alert.link}],
     }
     attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
@@ -53,11 +64,13 @@ def _teams(alert: Alert) -> dict[str, Any]:
 
 
 def _slack(alert: Alert) -> dict[str, Any]:
+    """The alert as Slack's blocks, of which only the link is marked up."""
+
     def plain(text: str) -> dict[str, Any]:
         safe = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
         return {
             "type": "section",
-            "text": {"type": "plain_text", "text": safe[:3000], "emoji": False},
+            "text": {"type": "plain_text", "text": safe[:_SLACK_BLOCK_LIMIT], "emoji": False},
         }
 
     link = {
@@ -68,7 +81,7 @@ def _slack(alert: Alert) -> dict[str, Any]:
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirected POST would arrive as an empty GET, and count as sent."""
+    """Refuses redirects. A redirected POST would arrive as an empty GET, and count as sent."""
 
     def redirect_request(self, *args: Any, **kwargs: Any) -> None:
         return None
@@ -85,17 +98,17 @@ def _post(url: SecretStr, render: Callable[[Alert], dict[str, Any]], alert: Aler
 def _email(alerting: Alerting, alert: Alert) -> None:
     recipients = alerting.email_to or []
     message = EmailMessage()
-    message["Subject"], message["To"] = alert.title, ", ".join(recipients)
+    message["Subject"] = alert.title
+    message["To"] = ", ".join(recipients)
     message["From"] = alerting.email_from or recipients[0]
-    message["Date"], message["Message-ID"] = (
-        formatdate(),
-        make_msgid(domain="fabric-assets.invalid"),
-    )
+    message["Date"] = formatdate()
+    message["Message-ID"] = make_msgid(domain="fabric-assets.invalid")
     message.set_content("\n\n".join([*alert.lines, alert.link]))
+
     tls = ssl.create_default_context()
-    connect = (
-        partial(smtplib.SMTP_SSL, context=tls) if alerting.smtp_security == "ssl" else smtplib.SMTP
-    )
+    connect: Callable[..., smtplib.SMTP] = smtplib.SMTP
+    if alerting.smtp_security == "ssl":
+        connect = partial(smtplib.SMTP_SSL, context=tls)
     with connect(alerting.smtp_host or "", alerting.smtp_port, timeout=_TIMEOUT_SECONDS) as smtp:
         if alerting.smtp_security == "starttls":
             smtp.starttls(context=tls)
@@ -105,31 +118,38 @@ def _email(alerting: Alerting, alert: Alert) -> None:
 
 
 def channels(alerting: Alerting) -> dict[str, Callable[[Alert], None]]:
-    found: dict[str, Callable[[Alert], None]] = {}
+    """For each channel that is set up, by its name, the function that sends by it."""
+    senders: dict[str, Callable[[Alert], None]] = {}
     if alerting.email_to:
-        found["e-mail"] = partial(_email, alerting)
+        senders["e-mail"] = partial(_email, alerting)
     if alerting.teams_url:
-        found["Teams"] = partial(_post, alerting.teams_url, _teams)
+        senders["Teams"] = partial(_post, alerting.teams_url, _teams)
     if alerting.slack_url:
-        found["Slack"] = partial(_post, alerting.slack_url, _slack)
+        senders["Slack"] = partial(_post, alerting.slack_url, _slack)
     if alerting.webhook_url:
-        found["webhook"] = partial(_post, alerting.webhook_url, Alert.model_dump)
-    return found
+        senders["webhook"] = partial(_post, alerting.webhook_url, Alert.model_dump)
+    return senders
 
 
 def send(alerting: Alerting, alert: Alert, names: Collection[str]) -> dict[str, str]:
     """Sends to these channels at once, and returns why each that failed did so."""
+    sendings = {}
     with ThreadPoolExecutor() as pool:
-        sent = {
-            name: pool.submit(to, alert) for name, to in channels(alerting).items() if name in names
-        }
+        for name, send_by_channel in channels(alerting).items():
+            if name in names:
+                sendings[name] = pool.submit(send_by_channel, alert)
     return {
-        name: _without_secrets(error) for name, done in sent.items() if (error := done.exception())
+        name: _without_secrets(error)
+        for name, sending in sendings.items()
+        if (error := sending.exception())
     }
 
 
 def _without_secrets(error: BaseException) -> str:
-    """An error's own text may quote the address or the password."""
+    """Names an error by its type and status alone.
+
+    Its own text may quote the address or the password.
+    """
     if isinstance(error, urllib.error.HTTPError):
         error.close()
         return f"HTTP {error.code}"

@@ -19,12 +19,17 @@ _ENDINGS = {
     "cancel": dg.DagsterRunStatus.CANCELED,
 }
 Tick = dg.SensorEvaluationContext
+_RECENT = timedelta(days=2)  # without automation, the watchdog rests if nothing ran for so long
+_UPKEEP_CRON = "30 12 * * *"  # far from the night's runs
 
 
 def _sensor(
     dataset: AnyDataset, timing: Timing, suffix: str, *, starts_on: bool, job: str | None = None
 ) -> Callable[..., dg.SensorDefinition]:
-    """A decorator. Dagster would not take the docstring as the description by itself."""
+    """A decorator that declares one of a dataset's sensors.
+
+    The function's docstring becomes the description, which Dagster would not do by itself.
+    """
 
     def declare(evaluate: Callable[..., Any]) -> dg.SensorDefinition:
         return dg.sensor(
@@ -40,7 +45,10 @@ def _sensor(
 
 
 def schedule_status(timing: Timing) -> dg.DefaultScheduleStatus:
-    """What spends capacity starts switched off; what only keeps watch starts switched on."""
+    """Whether a schedule starts switched on, which it does only with `automation`.
+
+    What spends capacity starts switched off. What only keeps watch starts switched on.
+    """
     return dg.DefaultScheduleStatus["RUNNING" if timing.automation else "STOPPED"]
 
 
@@ -79,6 +87,8 @@ def daily_runs(dataset: Dataset, job: str, timing: Timing) -> dg.Definitions:
 
 
 def watchdog_sensor(dataset: AnyDataset, timing: Timing) -> dg.SensorDefinition:
+    """The sensor that cleans up after runs whose process has died."""
+
     @_sensor(dataset, timing, "watchdog", starts_on=True)
     def watchdog(context: Tick) -> dg.SkipReason:
         """Closes dead attempts, and cancels abandoned Fabric jobs."""
@@ -88,7 +98,7 @@ def watchdog_sensor(dataset: AnyDataset, timing: Timing) -> dg.SensorDefinition:
         if not timing.uses_sample:
             sample_runs.withdraw(context.instance, dataset)
         # Just opening the UI makes no request to Fabric.
-        recent = dg.RunsFilter(updated_after=datetime.now(UTC) - timedelta(2))
+        recent = dg.RunsFilter(updated_after=datetime.now(UTC) - _RECENT)
         if not timing.automation and not context.instance.get_run_records(recent, 1):
             return dg.SkipReason("Nothing has run lately.")
         store, grace = dataset.open(context), timedelta(minutes=timing.orphan_minutes)
@@ -98,24 +108,28 @@ def watchdog_sensor(dataset: AnyDataset, timing: Timing) -> dg.SensorDefinition:
 
 
 def alerts_sensor(dataset: AnyDataset, timing: Timing, alerting: Alerting) -> dg.SensorDefinition:
+    """The sensor that sends a dataset's alerts."""
+
     @_sensor(dataset, timing, "alerts", starts_on=alerting.has_channel)
     def alerts(context: Tick) -> dg.SkipReason:
         """Alerts once for a failure, a missed deadline, a warning and a recovery."""
-        from fabric_assets.automation.alert_rules import AlertRules, State
+        from fabric_assets.automation.alert_rules import AlertRules, AlertState
         from fabric_assets.automation.alerts import send_alerts, step_alerts
         from fabric_assets.automation.channels import Alert
         from fabric_assets.automation.runs import busy_days
 
         def failures(rules: AlertRules) -> list[Alert]:
             failed = [] if is_busy else rules.failed_runs()
-            return failed + rules.lateness(timing, timing.now()) if dataset.has_deadline else failed
+            if not dataset.has_deadline:
+                return failed
+            return failed + rules.lateness(timing, timing.now())
 
         if is_preview(context):
             return dg.SkipReason("A preview sends no alerts.")
         is_busy = step_alerts(dataset) and busy_days(context.instance, dataset)
         if is_busy and not dataset.has_deadline:
             return dg.SkipReason("A run is under way, and will alert by itself.")
-        state = State.model_validate_json(context.cursor or "{}")
+        state = AlertState.model_validate_json(context.cursor or "{}")
         sent = send_alerts(context, dataset, alerting, state, failures)
         context.update_cursor(state.model_dump_json())
         return dg.SkipReason(sent)
@@ -124,6 +138,8 @@ def alerts_sensor(dataset: AnyDataset, timing: Timing, alerting: Alerting) -> dg
 
 
 def status_sensors(dataset: Dataset, timing: Timing, name: str) -> list[dg.SensorDefinition]:
+    """The sensors that bring `job_status` up to date when a run of the dataset ends."""
+
     def record(context: dg.RunStatusSensorContext) -> None:
         from fabric_assets.automation.runs import days_of
         from fabric_assets.automation.watchdog import record_ending
@@ -156,6 +172,7 @@ def ending_sensors(
 
 
 def daily_upkeep(dataset: Dataset, timing: Timing) -> dg.Definitions:
+    """The job that tidies a dataset's files, with its schedule."""
     description = "Removes abandoned, replaced and rejected files after their retention period."
 
     @dg.op(name=f"{dataset.name}_tidy", required_resource_keys={dataset.resource_key})
@@ -176,7 +193,7 @@ def daily_upkeep(dataset: Dataset, timing: Timing) -> dg.Definitions:
         f"{dataset.name}_upkeep_schedule",
         description=description,
         job=upkeep,
-        cron_schedule="30 12 * * *",
+        cron_schedule=_UPKEEP_CRON,
         execution_timezone=timing.timezone,
         default_status=schedule_status(timing),
     )

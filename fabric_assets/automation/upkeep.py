@@ -1,4 +1,7 @@
-"""Removes what is no longer needed. Never input, published data, records or a live attempt."""
+"""Removes the files that are no longer needed.
+
+It never removes input, published data, records, or what a live attempt uses.
+"""
 
 from datetime import UTC, datetime, timedelta
 
@@ -23,34 +26,39 @@ def tidy_up(
     *,
     of_tables: bool = True,
 ) -> int:
-    """Returns the number of files removed. A fault in one place does not stop the others."""
-    retention = timedelta(timing.retention_days)
-    live = spark.unfinished_tokens()
+    """Removes a dataset's expired files, and returns how many.
+
+    With `of_tables` it also vacuums and merges the tables, and deletes old notebooks on
+    Fabric. A fault in one table does not stop the others.
+    """
+    retention = timedelta(days=timing.retention_days)
+    live_tokens = spark.unfinished_tokens()
     for attempt in store.running_attempts():
         if attempt.owner and attempt.owner.is_alive(instance):
-            live |= {attempt.id, attempt.job_token or attempt.id}
+            live_tokens |= {attempt.id, attempt.job_token or attempt.id}
 
     def in_use(path: str) -> bool:
-        return any(token in path for token in live)
+        return any(token in path for token in live_tokens)
 
-    doomed = [
+    expired = [
         file.path
         for folder in ("work", "rejects")
         for file in store.lakehouse.walk(store.folder(folder))
         if datetime.now(UTC) - file.modified > retention and not in_use(file.path)
     ]
     faults = []
-    for table in (*store.tables, store.status) if of_tables else ():
+    tables = [*store.tables, store.status] if of_tables else []
+    for table in tables:
         try:
-            doomed += expired_files(table, retention, in_use)
-            if table in store.tables[1:]:
+            expired += expired_files(table, retention, in_use)
+            if table in store.tables[1:]:  # the first has a file for each day
                 with reading():
                     merge_files(table, _FILES_AFTER_UPKEEP, {})
         except (FabricAssetsError, Unreadable) as error:
             faults.append(f"{table.name}: {summary(error)}")
-    store.lakehouse.delete(doomed)
+    store.lakehouse.delete(expired)
     if of_tables:
         spark.remove_old_notebooks()
     if faults:
-        raise TransientError(f"Upkeep removed {len(doomed):,} file(s), but not all. {faults[0]}")
-    return len(doomed)
+        raise TransientError(f"Upkeep removed {len(expired):,} file(s), but not all. {faults[0]}")
+    return len(expired)

@@ -22,38 +22,47 @@ from fabric_assets.steps.events import cause_events, show_status
 
 
 def fail_dead_runs(instance: dg.DagsterInstance) -> None:
-    statuses = [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
-    for run in find_runs(instance, dg.RunsFilter(statuses=statuses, tags={HOST_TAG: this_host()})):
-        for start in run_events(instance, run.run_id, dg.DagsterEventType.RUN_START)[-1:]:
-            pid = start.get_dagster_event().pid
-            if pid and not started_by(pid, start.timestamp) and not has_ended(instance, run.run_id):
-                end_dead_run(instance, run)
+    """Fails each run of this machine whose process is gone, and frees its pool's slot."""
+    running_here = dg.RunsFilter(
+        statuses=[dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING],
+        tags={HOST_TAG: this_host()},
+    )
+    for run in find_runs(instance, running_here):
+        starts = run_events(instance, run.run_id, dg.DagsterEventType.RUN_START)
+        if not starts:
+            continue
+        pid = starts[-1].get_dagster_event().pid
+        is_gone = pid and not started_by(pid, starts[-1].timestamp)
+        if is_gone and not has_ended(instance, run.run_id):
+            end_dead_run(instance, run)
     free_slots_of_ended_runs(instance)
 
 
 def sweep(
     store: Records, spark: SparkResource, instance: dg.DagsterInstance, grace: timedelta
 ) -> str:
+    """Closes dead attempts, and cancels the jobs that nobody has followed for `grace`.
+
+    Returns a summary for the sensor's tick.
+    """
     # A process that this one cannot see is dead once its time is up, and must free its pool's slot.
     for attempt in store.running_attempts():
         run = instance.get_run_by_id(attempt.run_id)
-        is_overdue = attempt.owner and attempt.owner.gone_by < datetime.now(UTC)
-        if (
-            run
-            and not run.is_finished
-            and is_overdue
-            and attempt.owner
-            and not attempt.owner.is_alive(instance)
-        ):
+        owner = attempt.owner
+        if not (run and owner) or run.is_finished:
+            continue
+        is_overdue = owner.gone_by < datetime.now(UTC)
+        if is_overdue and not owner.is_alive(instance):
             end_dead_run(instance, run)
-    dead = store.close_dead_attempts(instance)
+    closed = store.close_dead_attempts(instance)
     cancelled = spark.cancel_abandoned(instance, grace)
-    return f"Closed {dead} dead attempt(s); cancelled {', '.join(cancelled) or 'no job'}."
+    return f"Closed {closed} dead attempt(s); cancelled {', '.join(cancelled) or 'no job'}."
 
 
 def record_ending(
     dataset: Dataset, store: Store, instance: dg.DagsterInstance, run: dg.DagsterRun
 ) -> None:
+    """Brings `job_status` and the assets' pages up to date after a run has ended."""
     days = days_of(instance, run, dataset)
     store.close_dead_attempts(instance)
     if not any(attempt.run_id == run.run_id for attempt in store.attempts.covering(days)):
@@ -64,9 +73,12 @@ def record_ending(
 
 
 def _show_causes(dataset: Dataset, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    """For a run that died before its step could say why, unless it has been run again since."""
-    said = run_events(instance, run.run_id, dg.DagsterEventType.ASSET_OBSERVATION)
-    if any(entry.step_key == dataset.name for entry in said):
+    """Shows on the assets why a run died, if its step could not say so itself.
+
+    A day that has been run again since is left alone.
+    """
+    observations = run_events(instance, run.run_id, dg.DagsterEventType.ASSET_OBSERVATION)
+    if any(entry.step_key == dataset.name for entry in observations):
         return
     for day, cause in causes(instance, run, dataset).items():
         for key in dataset.assets.values():
@@ -78,13 +90,16 @@ def _show_causes(dataset: Dataset, instance: dg.DagsterInstance, run: dg.Dagster
 def _record_unstarted(
     dataset: Dataset, store: Store, instance: dg.DagsterInstance, run: dg.DagsterRun
 ) -> None:
-    """A run can be cancelled in the queue, or fail before it reaches the lakehouse."""
+    """Files an attempt for a run that made none.
+
+    A run can be cancelled in the queue, or fail before it reaches the lakehouse.
+    """
     if run.status == dg.DagsterRunStatus.CANCELED:
         error = "The run was terminated before it began."
         inputs = store.inputs(days_of(instance, run, dataset))
         records = {
-            day: DayRecord(status="cancelled", error=error, input_version=found.version)
-            for day, found in inputs.items()
+            day: DayRecord(status="cancelled", error=error, input_version=day_input.version)
+            for day, day_input in inputs.items()
         }
     else:
         records = {

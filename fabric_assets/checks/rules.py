@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 from fabric_assets.checks.queries import parse_query, run_query, tables_in
 from fabric_assets.checks.tables import load_schema
 from fabric_assets.errors import SettingsError
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 
 if TYPE_CHECKING:
     import polars as pl
@@ -45,7 +45,7 @@ class _Written(BaseModel, extra="forbid"):
 class Surroundings:
     """What a rule may look at beside its own table."""
 
-    rows_of: Callable[[Place], "pl.LazyFrame"]
+    rows_of: Callable[[Location], "pl.LazyFrame"]
     now: datetime
 
 
@@ -62,7 +62,7 @@ class Rule:
     title: str  # as the YAML has it, such as not_null: amount
     columns: tuple[str, ...]
     test: Callable[["pl.LazyFrame", Surroundings], Breach | None]
-    other_tables: Mapping[Place, tuple[str, ...]] = field(default_factory=dict)  # with columns
+    other_tables: Mapping[Location, tuple[str, ...]] = field(default_factory=dict)  # with columns
 
     def breach(self, rows: "pl.LazyFrame", around: Surroundings) -> Breach | None:
         """A column's name matches in any case, as in Spark."""
@@ -84,7 +84,7 @@ class TableRules:
 
 
 def load_rules(
-    table: str, given: Any, folder: Path, find_table: Callable[[str], Place]
+    table: str, given: Any, folder: Path, find_table: Callable[[str], Location]
 ) -> TableRules:
     """`given` is what `checks` has for one table. Raises for anything misspelt."""
     if not isinstance(given, dict):
@@ -108,7 +108,7 @@ def load_rules(
     return TableRules(schema, rules)
 
 
-def _rules_of(written: _Written, find_table: Callable[[str], Place]) -> Iterator[Rule]:
+def _rules_of(written: _Written, find_table: Callable[[str], Location]) -> Iterator[Rule]:
     def rule(kind: str, columns: Sequence[str], test: Any, **more: Any) -> Rule:
         name = _plain("_".join([kind, *columns]))
         return Rule(name, f"{kind}: {', '.join(columns)}", tuple(columns), test, **more)
@@ -201,7 +201,7 @@ def _accepted(
 
 
 def _references(
-    name: str, other: Place, other_name: str, rows: "pl.LazyFrame", around: Surroundings
+    name: str, other: Location, other_name: str, rows: "pl.LazyFrame", around: Surroundings
 ) -> Breach | None:
     import polars as pl
 
@@ -241,7 +241,7 @@ def _in_words(age: timedelta) -> str:
 
 
 def _sql(
-    text: str, find_table: Callable[[str], Place], rows: "pl.LazyFrame", around: Surroundings
+    text: str, find_table: Callable[[str], Location], rows: "pl.LazyFrame", around: Surroundings
 ) -> Breach | None:
     from fabric_assets.lakehouse.names import table_name
 

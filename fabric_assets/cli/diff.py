@@ -22,7 +22,7 @@ from fabric_assets.cli.project import workspace_attributes
 from fabric_assets.cli.run import show_progress
 from fabric_assets.cli.workspace_run import RunOptions
 from fabric_assets.errors import SettingsError
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.folder import Folder
 from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.model_gaps import Gap
@@ -97,7 +97,7 @@ class _Comparison:
         """Those that use one of these tables, also through views and shortcuts."""
         manifest = self._workspace.job.manifest
 
-        def shown_by(table: Place) -> list[Place]:
+        def shown_by(table: Location) -> list[Location]:
             entries = (manifest.table_at.get(one) for one in manifest.lineage.targets_of(table))
             return [entry.place for entry in entries if entry and entry.kind != "table"]
 
@@ -179,7 +179,7 @@ class _Comparison:
             )
             return [gap for model in models for gap in checks.gaps(model)]
 
-        def tables_used(folder: Path) -> set[Place]:
+        def tables_used(folder: Path) -> set[Location]:
             models = self._sides.open(folder, checks={}).job.manifest.models
             return {used.place for model in models for used in model.direct_lake}
 

@@ -21,7 +21,7 @@ from fabric_assets.env import Settings
 from fabric_assets.errors import FabricAssetsError, SettingsError, summary
 from fabric_assets.ids import new_token
 from fabric_assets.lakehouse.files import STATE
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.lakehouse.tables import ROW_GROUP
 from fabric_assets.notebook_source.copies import FOLDER as COPIES_FOLDER
 from fabric_assets.project.lineage.stores import DATABASE_TYPES
@@ -101,7 +101,7 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
         lakehouse.delete([path])
         return "can be written"
 
-    def is_there(place: Place) -> bool:
+    def is_there(place: Location) -> bool:
         if is_yet_to_be_made(place.lakehouse):
             return False
         if place.is_table:

@@ -17,7 +17,7 @@ from fabric_assets.cli.plan_lineage import lineage_as_json, show_table
 from fabric_assets.cli.plan_summary import show_summary
 from fabric_assets.config import Timing
 from fabric_assets.engines.local.onelake.folders import child, folder_of, is_table
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.environment import environment_of
 from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.doubts import as_message
@@ -142,7 +142,7 @@ def _check_settings(job: Job, onelake: Path) -> None:
                 _check_columns(job, onelake, place, columns)
 
 
-def _check_columns(job: Job, onelake: Path, table: Place, columns: Iterable[str]) -> None:
+def _check_columns(job: Job, onelake: Path, table: Location, columns: Iterable[str]) -> None:
     """Only a local table tells its columns. One that the code names may be about to be added."""
     from deltalake import DeltaTable
 

@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fabric_assets.cli.output import out, some
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.job import Job
 from fabric_assets.project.lineage.graph import Flow, reachable
 from fabric_assets.project.manifest import Manifest
 
 _COLUMNS_SHOWN = 12
 
-Branches = Callable[[Place], list[tuple[str, Place | None]]]  # each line, and where it leads on
+Branches = Callable[
+    [Location], list[tuple[str, Location | None]]
+]  # each line, and where it leads on
 
 
 def lineage_as_json(manifest: Manifest) -> dict[str, Any]:
@@ -28,7 +30,7 @@ def lineage_as_json(manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def show_table(job: Job, table: Place, *, as_json: bool) -> None:
+def show_table(job: Job, table: Location, *, as_json: bool) -> None:
     manifest = job.manifest
     if as_json:
         print(json.dumps(_table_as_json(manifest, table), indent=1))
@@ -40,15 +42,15 @@ def show_table(job: Job, table: Place, *, as_json: bool) -> None:
     if entry.columns:
         out.print(f"Columns: {some(list(entry.columns), _COLUMNS_SHOWN)}")
 
-    def upstream(place: Place) -> list[tuple[str, Place | None]]:
-        lines: list[tuple[str, Place | None]] = []
+    def upstream(place: Location) -> list[tuple[str, Location | None]]:
+        lines: list[tuple[str, Location | None]] = []
         for flow in manifest.lineage.into.get(place, ()):
             lines += ((f"{source}{_by(flow)}", source) for source in flow.sources)
             if not flow.sources:
                 lines.append((f"no table of the folder{_by(flow)}", None))
         return lines
 
-    def downstream(place: Place) -> list[tuple[str, Place | None]]:
+    def downstream(place: Location) -> list[tuple[str, Location | None]]:
         flows = manifest.lineage.out_of.get(place, ())
         models = [model for model in manifest.models if place in model.tables]
         return [
@@ -65,7 +67,7 @@ def _by(flow: Flow) -> str:
     return "  (by a view)" if flow.maker == f"view {flow.target}" else f"  (by {flow.maker})"
 
 
-def _tree(root: Place, branches: Branches) -> Iterator[str]:
+def _tree(root: Location, branches: Branches) -> Iterator[str]:
     """Indented lines. What lies beyond a table is shown only where that table first appears."""
     shown = {root}
     waiting = [(1, line, place) for line, place in reversed(branches(root))]
@@ -82,7 +84,7 @@ def _tree(root: Place, branches: Branches) -> Iterator[str]:
         yield "  " * depth + line
 
 
-def _table_as_json(manifest: Manifest, table: Place) -> dict[str, Any]:
+def _table_as_json(manifest: Manifest, table: Location) -> dict[str, Any]:
     lineage = manifest.lineage
     upstream = reachable(lineage.sources_of(table), lineage.sources_of)
     downstream = reachable(lineage.targets_of(table), lineage.targets_of)

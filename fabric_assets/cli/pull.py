@@ -13,7 +13,7 @@ from fabric_assets.env import Settings
 from fabric_assets.errors import FabricAssetsError, SettingsError, summary
 from fabric_assets.lakehouse.catalog import logged_files, scan
 from fabric_assets.lakehouse.files import STATE, File, Lakehouse
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.job import Choice, Job
 from fabric_assets.workspace.tables import Tables
@@ -21,7 +21,7 @@ from fabric_assets.workspace.tables import Tables
 
 @dataclass
 class _Copy:
-    place: Place
+    place: Location
     target: Path
     size: float
     file: File | None = None  # else it is a table
@@ -44,7 +44,7 @@ def pull(
     local = Folders(site.project.folder.names(), backend.local_onelake.resolve())
     tables = Tables(site.lakehouse)
     copies: list[_Copy] = []
-    missing: list[Place] = []
+    missing: list[Location] = []
     needed = load_workspace(folder, module, on_fabric=False, choice=Choice(pipeline=pipeline)).job
     optional = [*_filled_by_skipped_activities(needed), *_only_in_models(needed)]
     for place in dict.fromkeys([*needed.inputs, *optional]):
@@ -79,21 +79,21 @@ def pull(
     return not missing
 
 
-def _filled_by_skipped_activities(job: Job) -> list[Place]:
+def _filled_by_skipped_activities(job: Job) -> list[Location]:
     """Those in lakehouses. A Warehouse's table is taken only if something here reads it."""
     filled = [place for step in job.steps for place in step.skipped.places(*FILLING)]
     in_databases = {t.place for t in job.manifest.tables if t.store_type != "Lakehouse"}
     return [place for place in filled if place not in in_databases and place not in job.writers]
 
 
-def _only_in_models(job: Job) -> list[Place]:
+def _only_in_models(job: Job) -> list[Location]:
     """The lakehouse tables that a checked model uses, and that nothing in the folder fills."""
     used = (table.place for model in job.checked_models for table in model.direct_lake)
     unfilled = (place for place in used if place not in job.manifest.lineage.into)
     return [place for place in unfilled if job.manifest.table_at[place].store_type == "Lakehouse"]
 
 
-def _files(lakehouse: Lakehouse, place: Place) -> list[File]:
+def _files(lakehouse: Lakehouse, place: Location) -> list[File]:
     beside = lakehouse.children(place.path.rpartition("/")[0])[1] if "/" in place.path else []
     found = [file for file in beside if file.path == place.path] or lakehouse.walk(place.path)
     return [f for f in found if not f.path.startswith(STATE) and ".." not in f.path.split("/")]

@@ -11,6 +11,7 @@ from fabric_assets.project.settings import WorkspaceConfig
 
 
 def _as(name: str) -> dg.Resolver:
+    """Describes an attribute as `fabric-assets.yaml` does its setting."""
     return about(WorkspaceConfig.model_fields[name].description or "")
 
 

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from fabric_assets.errors import SettingsError, summary
 from fabric_assets.ids import fingerprint
-from fabric_assets.lakehouse.files import File, Lakehouse, Options, polars_access
+from fabric_assets.lakehouse.files import File, Lakehouse, RenewableOptions, polars_access
 from fabric_assets.lakehouse.names import LakehouseFacts
 
 if TYPE_CHECKING:
@@ -26,23 +26,37 @@ _ROOT = "Tables"
 _DEFAULT_SCHEMA = "dbo"
 
 LOG = "_delta_log"
-Action = dict[str, dict[str, Any]]  # such as {"add": {"path": ...}}
+LogAction = dict[str, dict[str, Any]]  # such as {"add": {"path": ...}}
 _PLAIN_ADDRESS = re.compile(r"[-\w./:=@]+", re.ASCII)
+_VERSION_DIGITS = 20  # a file of the log is named by its version, padded with zeros
+_TABLES_NAMED = 30  # in the error for a table that is not there
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """Names are `table` or `schema.table`. As in Spark, their case does not matter."""
+    """A lakehouse's Delta tables, whoever wrote them.
+
+    Names are `table` or `schema.table`. As in Spark, their case does not matter.
+
+    Example:
+        Catalog(lakehouse).read("gold.orders").collect()
+    """
 
     lakehouse: Lakehouse
 
     def _folders(self, parent: str) -> list[str]:
-        return sorted(folder.rpartition("/")[2] for folder in self.lakehouse.children(parent)[0])
+        paths, _ = self.lakehouse.children(parent)
+        return sorted(path.rpartition("/")[2] for path in paths)
 
     def _child(self, parent: str, name: str) -> str | None:
+        """The folder of that name in `parent`. The exact spelling wins over another case."""
         folders = self._folders(parent)
-        alike = [name] if name in folders else [f for f in folders if f.lower() == name.lower()]
-        return f"{parent}/{alike[0]}" if alike else None
+        if name in folders:
+            return f"{parent}/{name}"
+        for folder in folders:
+            if folder.lower() == name.lower():
+                return f"{parent}/{folder}"
+        return None
 
     def _is_table(self, folder: str) -> bool:
         return LOG in self._folders(folder)
@@ -56,11 +70,19 @@ class Catalog:
         return [folder] if folder else []
 
     def find(self, table: str, schema: str | None = None) -> str | None:
-        """The table's folder, such as `Tables/dbo/scores`."""
-        folders = (self._child(parent, table) for parent in self._schema_folders(schema))
-        return next((folder for folder in folders if folder and self._is_table(folder)), None)
+        """The table's folder, or None if there is no such table.
+
+        Example:
+            catalog.find("Scores") == "Tables/dbo/scores"
+        """
+        for parent in self._schema_folders(schema):
+            folder = self._child(parent, table)
+            if folder and self._is_table(folder):
+                return folder
+        return None
 
     def names(self, schema: str | None = None) -> list[str]:
+        """The names of a schema's tables, by default of the default schema's."""
         return [
             name
             for parent in self._schema_folders(schema)
@@ -69,19 +91,29 @@ class Catalog:
         ]
 
     def with_schema(self, path: str) -> str:
-        """Turns `Tables/x` into `Tables/dbo/x` if the lakehouse has schemas. Other paths stay."""
+        """Turns `Tables/x` into `Tables/dbo/x` if the lakehouse has schemas.
+
+        Other paths stay as they are, such as `Files/x` and `Tables/gold/x`.
+        """
         root, _, rest = path.partition("/")
         first, _, deeper = rest.rstrip("/").partition("/")
         default = self.lakehouse.tables
-        if root != _ROOT or not first or default in (_ROOT, f"{_ROOT}/{first}"):
+        if root != _ROOT or not first:
+            return path
+        if default in (_ROOT, f"{_ROOT}/{first}"):
             return path
         is_schema = first in self._folders(_ROOT)
         is_table = first in self._folders(default)
-        # One name is a table, also one yet to be written. More names start with a schema.
-        names_table = (is_table and not is_schema) if deeper else (is_table or not is_schema)
+        if deeper:
+            # Several names start with a schema, unless only a table has the first.
+            names_table = is_table and not is_schema
+        else:
+            # One name is a table, also one that is yet to be written.
+            names_table = is_table or not is_schema
         return f"{default}/{rest}" if names_table else path
 
     def open(self, folder: str) -> "DeltaTable":
+        """Opens the table in a folder that `find` gave."""
         from deltalake import DeltaTable
 
         location = f"{self.lakehouse.native_root}/{folder}"
@@ -94,7 +126,7 @@ class Catalog:
         schema, _, table = name.partition(".")
         folder = self.find(name) or (self.find(table, schema) if table else None)
         if folder is None:
-            known = ", ".join(self.names()[:30]) or "none yet"
+            known = ", ".join(self.names()[:_TABLES_NAMED]) or "none yet"
             raise SettingsError(
                 f"The lakehouse has no Delta table named '{name}'. Its tables are: {known}. "
                 "Name a table of another schema as schema.table."
@@ -108,14 +140,26 @@ class Catalog:
 
 
 def commit_files(lakehouse: Lakehouse, folder: str) -> list[File]:
-    """Of the table in this folder, oldest first."""
-    files = lakehouse.children(f"{folder}/{LOG}")[1]
-    commits = (file for file in files if file.name[:20].isdigit() and file.name[20:] == ".json")
+    """The files of the commits in a table's log, oldest first."""
+    _, files = lakehouse.children(f"{folder}/{LOG}")
+    commits = [file for file in files if is_in_log(file, ".json")]
     return sorted(commits, key=lambda file: file.name)
 
 
-def read_commit(lakehouse: Lakehouse, folder: str, version: int) -> list[Action] | None:
-    """None if it has been cleaned away."""
+def is_in_log(file: File, ending: str | None = None) -> bool:
+    """Whether a file is named by a version, and then by `ending` if that is given."""
+    version = file.name[:_VERSION_DIGITS]
+    rest = file.name[_VERSION_DIGITS:]
+    return version.isdigit() and ending in (None, rest)
+
+
+def version_of(file: File) -> int:
+    """The version that a file of the log is named by."""
+    return int(file.name[:_VERSION_DIGITS])
+
+
+def read_commit(lakehouse: Lakehouse, folder: str, version: int) -> list[LogAction] | None:
+    """The actions of one commit, or None if it has been cleaned from the log."""
     try:
         lines = lakehouse.read(f"{folder}/{LOG}/{version:020}.json").splitlines()
     except FileNotFoundError:
@@ -138,41 +182,58 @@ class LoggedFile(NamedTuple):
 
 
 def logged_files(table: "DeltaTable", range_of: str = "") -> list[LoggedFile]:
+    """The table's live files, each with its range of the column `range_of`."""
     import polars as pl
 
     # Flattened, deltalake fails where only some files have a deletion vector.
     adds = pl.DataFrame(table.get_add_actions(flatten=False))
     if adds.is_empty():
         return []
-    keys = table.metadata().partition_columns
+    partition_columns = table.metadata().partition_columns
 
-    def part(column: str, name: str) -> pl.Expr:
+    def field_or_null(column: str, name: str) -> pl.Expr:
         kind = adds.schema.get(column)
-        is_known = isinstance(kind, pl.Struct) and name in kind.to_schema()
-        return pl.col(column).struct.field(name) if is_known else pl.lit(None)
+        if isinstance(kind, pl.Struct) and name in kind.to_schema():
+            return pl.col(column).struct.field(name)
+        return pl.lit(None)
 
-    def partition(kind: pl.DataType | None) -> pl.Expr:
-        values = {key: part("partition", key) for key in keys}
-        fields = [(value.cast(kind) if kind else value).alias(key) for key, value in values.items()]
-        return pl.struct(fields) if keys else pl.lit(None)
+    def partition_values(*, as_text: bool) -> pl.Expr:
+        if not partition_columns:
+            return pl.lit(None)
+        values = [field_or_null("partition", name).alias(name) for name in partition_columns]
+        if as_text:
+            values = [value.cast(pl.String) for value in values]
+        return pl.struct(values)
 
-    def bound(end: str) -> pl.Expr:
-        return part("partition" if range_of in keys else end, range_of).cast(pl.String)
+    def bound(statistic: str) -> pl.Expr:
+        # The log has no statistics of a partition column, but has its one value.
+        source = "partition" if range_of in partition_columns else statistic
+        return field_or_null(source, range_of).cast(pl.String)
 
     rows = adds.select(
         "path",
         "size_bytes",
         "modification_time",
         "num_records",
-        values=partition(None),
-        texts=partition(pl.String()),
+        values=partition_values(as_text=False),
+        texts=partition_values(as_text=True),
         least=bound("min"),
         greatest=bound("max"),
-        deletions=part("deletion_vector", "pathOrInlineDv"),
+        deletions=field_or_null("deletion_vector", "pathOrInlineDv"),
     )
     return [
-        LoggedFile(unquote(path), size, modified, count, values or {}, texts or {}, *ends)
-        for path, size, modified, count, values, texts, *ends in rows.iter_rows()
+        LoggedFile(
+            path=unquote(row["path"]),
+            size=row["size_bytes"],
+            modified_ms=row["modification_time"],
+            rows=row["num_records"],
+            partition=row["values"] or {},
+            partition_text=row["texts"] or {},
+            least=row["least"],
+            greatest=row["greatest"],
+            deletions=row["deletions"],
+        )
+        for row in rows.iter_rows(named=True)
     ]
 
 
@@ -192,84 +253,122 @@ def _maps_columns(table: "DeltaTable") -> bool:
 def scan(
     table: "DeltaTable", storage_options: dict[str, str], without: Collection[str] = ()
 ) -> "pl.LazyFrame":
-    """Polars streams the live files, unless only a Delta reader can tell their rows.
+    """A table's rows, by the fastest of three readers that gets them right.
 
-    Polars's own Delta reader takes deletion vectors, but not mapped columns, v2 checkpoints or an
-    address with a character such as `[`. The files `without` are left out, if Polars streams them.
+    1. Polars streams the Parquet files, if they hold just the table's rows. Only then
+       are the files in `without` left out.
+    2. Polars's Delta reader takes deletion vectors. It does not take mapped columns,
+       v2 checkpoints, or an address with a character such as `[`.
+    3. deltalake's own engine takes the rest.
     """
     import polars as pl
 
     features = set(_reader_features(table))
     if any(feature.startswith("typeWidening") for feature in features):
         raise SettingsError(f"{table.table_uri} uses type widening, which only Spark can read.")
+
     files = logged_files(table)
-    if not (_maps_columns(table) or any(file.deletions for file in files)):
+    maps_columns = _maps_columns(table)
+    has_deletions = any(file.deletions for file in files)
+    if not (maps_columns or has_deletions):
         wanted = [file for file in files if file.path not in without]
         return _scan_files(table, wanted, storage_options)
-    is_plain = all(map(_PLAIN_ADDRESS.fullmatch, table.file_uris()))
-    is_own = not any(":/" in file.path for file in files)
-    if not is_own and table.table_uri.startswith(("file:", "/")):
+
+    is_clone = any(":/" in file.path for file in files)
+    is_local = table.table_uri.startswith(("file:", "/"))
+    if is_clone and is_local:
         raise SettingsError(
             f"{table.table_uri} is a changed clone, which only Spark can read here."
         )
-    if is_plain and is_own and not _maps_columns(table) and "v2Checkpoint" not in features:
-        return pl.scan_delta(
-            table.table_uri, version=table.version(), **polars_access(storage_options)
-        )
+    has_plain_addresses = all(map(_PLAIN_ADDRESS.fullmatch, table.file_uris()))
+    needs_deltalake = is_clone or maps_columns or "v2Checkpoint" in features
+    if has_plain_addresses and not needs_deltalake:
+        access = polars_access(storage_options)
+        return pl.scan_delta(table.table_uri, version=table.version(), **access)
+    return _scan_with_deltalake(table, storage_options)
 
-    # deltalake's own engine reads any table, though in no fixed order and without skipping files.
-    def batches(
-        columns: list[str] | None, condition: "pl.Expr | None", most_rows: int | None, _: int | None
-    ) -> Iterator["pl.DataFrame"]:
-        renewed = storage_options.renew()[0] if isinstance(storage_options, Options) else {}
-        fresh = type(table)(table.table_uri, table.version(), {**storage_options, **renewed})
-        wanted = pl.Schema({name: schema[name] for name in columns or schema})
-        for batch in fresh.scan(columns=wanted.names()):
-            rows = pl.DataFrame(batch).cast(wanted).head(most_rows or batch.num_rows)
-            yield rows if condition is None else rows.filter(condition)
-            if most_rows is not None and (most_rows := most_rows - rows.height) <= 0:
-                return
 
+def _scan_with_deltalake(table: "DeltaTable", storage_options: dict[str, str]) -> "pl.LazyFrame":
+    """Reads any table, though in no fixed order and without skipping files."""
+    import polars as pl
     from polars.io.plugins import register_io_source
 
     schema = pl.Schema(table.schema())
+
+    def batches(
+        columns: list[str] | None,
+        condition: "pl.Expr | None",
+        most_rows: int | None,
+        _batch_size: int | None,
+    ) -> Iterator["pl.DataFrame"]:
+        # The scan is lazy, so the token may have expired since the table was opened.
+        options = dict(storage_options)
+        if isinstance(storage_options, RenewableOptions):
+            fresh_token, _ = storage_options.renew()
+            options |= fresh_token
+        reopened = type(table)(table.table_uri, table.version(), options)
+
+        wanted = pl.Schema({name: schema[name] for name in columns or schema})
+        for batch in reopened.scan(columns=wanted.names()):
+            rows = pl.DataFrame(batch).cast(wanted)
+            rows = rows.head(most_rows or batch.num_rows)
+            yield rows if condition is None else rows.filter(condition)
+            if most_rows is not None:
+                most_rows -= rows.height
+                if most_rows <= 0:
+                    return
+
     return register_io_source(batches, schema=schema)
 
 
 def _scan_files(
     table: "DeltaTable", logged: list[LoggedFile], storage_options: dict[str, str]
 ) -> "pl.LazyFrame":
-    """The live files of each partition, with that partition's values from the log."""
+    """Reads the files of each partition, and adds that partition's values from the log."""
     import polars as pl
 
-    schema, keys = pl.Schema(table.schema()), table.metadata().partition_columns
-    root = table.table_uri.rstrip("/")
-    addresses = defaultdict(list)
-    root = unquote(root.removeprefix("file://")) if root.startswith("file:") else root
-    for file in logged:
-        # A shallow clone lists its source's files by their whole addresses.
-        whole = _reachable(file.path, root)
-        is_whole = whole.startswith(("/", "az://"))
-        addresses[tuple(file.partition.values())].append(whole if is_whole else f"{root}/{whole}")
-    partitions = [
-        pl.scan_parquet(
-            files,
+    schema = pl.Schema(table.schema())
+    partition_columns = table.metadata().partition_columns
+    partitions = []
+    for values, addresses in _addresses_by_partition(table, logged).items():
+        rows = pl.scan_parquet(
+            addresses,
             schema=schema,
             glob=False,
             hive_partitioning=False,
             missing_columns="insert",
             extra_columns="ignore",
-            cast_options=pl.ScanCastOptions(  # Spark stores times as nanoseconds without a zone
+            cast_options=pl.ScanCastOptions(
+                # Spark stores times as nanoseconds without a zone.
                 datetime_cast=["nanosecond-downcast", "convert-timezone"],
                 missing_struct_fields="insert",
             ),
             **polars_access(storage_options),
-        ).with_columns(
-            pl.lit(value, schema[key]).alias(key) for key, value in zip(keys, values, strict=True)
         )
-        for values, files in addresses.items()
-    ]
-    return pl.concat(partitions) if partitions else pl.LazyFrame(schema=schema)
+        constants = [
+            pl.lit(value, schema[name]).alias(name)
+            for name, value in zip(partition_columns, values, strict=True)
+        ]
+        partitions.append(rows.with_columns(constants))
+    if not partitions:
+        return pl.LazyFrame(schema=schema)
+    return pl.concat(partitions)
+
+
+def _addresses_by_partition(
+    table: "DeltaTable", logged: list[LoggedFile]
+) -> dict[tuple[Any, ...], list[str]]:
+    root = table.table_uri.rstrip("/")
+    if root.startswith("file:"):
+        root = unquote(root.removeprefix("file://"))
+    addresses = defaultdict(list)
+    for file in logged:
+        address = _reachable(file.path, root)
+        # A shallow clone lists its source's files by their whole addresses.
+        if not address.startswith(("/", "az://")):
+            address = f"{root}/{address}"
+        addresses[tuple(file.partition.values())].append(address)
+    return addresses
 
 
 def _reachable(path: str, table_root: str) -> str:
@@ -290,48 +389,69 @@ def _reachable(path: str, table_root: str) -> str:
 
 @dataclass(frozen=True)
 class DeltaFile(File):
+    """A live file of a Delta table, with all that is needed to read it alone."""
+
     partition_values: tuple[tuple[str, str | None], ...] = ()
     column_names: tuple[tuple[str, str], ...] = ()  # each as it is stored, and as the table has it
     deleted_rows: str | None = None  # a bit for each row, zlib-compressed, as base64
 
 
 def live_files(lakehouse: Lakehouse, folder: str) -> list[DeltaFile]:
+    """The live files of the table in a folder, for a reader that takes one file at a time."""
     import polars as pl
     from deltalake.exceptions import DeltaError
 
+    vectors = []
     try:
         table = Catalog(lakehouse).open(folder)
         files = logged_files(table)
-        has_deletions = any(file.deletions for file in files)
-        vectors = pl.DataFrame(table.deletion_vectors()).rows() if has_deletions else []
+        if any(file.deletions for file in files):
+            vectors = pl.DataFrame(table.deletion_vectors()).rows()
     except DeltaError as error:
         cause = str(error).partition("\n")[0]
         raise SettingsError(
             f"The log of the Delta table {folder} cannot be read: {cause}"
         ) from None
-    deleted = {unquote(address).rpartition("/")[2]: _packed(kept) for address, kept in vectors}
-    names = tuple(
+    deleted_by_file = {
+        unquote(address).rpartition("/")[2]: _packed(is_kept) for address, is_kept in vectors
+    }
+    column_names = _stored_column_names(table)
+
+    def described(file: LoggedFile) -> DeltaFile:
+        deleted_rows = deleted_by_file.get(file.path.rpartition("/")[2])
+        etag = None
+        if deleted_rows or column_names:
+            # A deletion or a renamed column changes the rows, and not the file.
+            etag = fingerprint(file.deletions, deleted_rows, column_names)
+        return DeltaFile(
+            path=f"{folder}/{file.path}".lstrip("/"),
+            size=file.size,
+            modified=datetime.fromtimestamp(file.modified_ms / 1000, UTC),
+            etag=etag,
+            partition_values=tuple(file.partition_text.items()),
+            column_names=column_names,
+            deleted_rows=deleted_rows,
+        )
+
+    return [described(file) for file in files]
+
+
+def _stored_column_names(table: "DeltaTable") -> tuple[tuple[str, str], ...]:
+    """Under column mapping, each column's name in the files and in the table."""
+    if not _maps_columns(table):
+        return ()
+    partition_columns = table.metadata().partition_columns
+    return tuple(
         (str(field.metadata.get("delta.columnMapping.physicalName", field.name)), field.name)
         for field in table.schema().fields
-        if _maps_columns(table) and field.name not in table.metadata().partition_columns
+        if field.name not in partition_columns
     )
-    return [
-        DeltaFile(
-            f"{folder}/{file.path}".lstrip("/"),
-            file.size,
-            datetime.fromtimestamp(file.modified_ms / 1000, UTC),
-            # A deletion or a renamed column changes the rows, and not the file.
-            fingerprint(file.deletions, rows, names) if rows or names else None,
-            tuple(file.partition_text.items()),
-            names,
-            rows,
-        )
-        for file in files
-        for rows in [deleted.get(file.path.rpartition("/")[2])]
-    ]
 
 
-def _packed(kept: list[bool]) -> str:
+def _packed(is_kept: list[bool]) -> str:
+    """A deletion vector in the form of `DeltaFile.deleted_rows`."""
     import numpy as np
 
-    return base64.b64encode(zlib.compress(np.packbits(~np.array(kept, bool)).tobytes())).decode()
+    is_deleted = ~np.array(is_kept, bool)
+    bits = np.packbits(is_deleted).tobytes()
+    return base64.b64encode(zlib.compress(bits)).decode()

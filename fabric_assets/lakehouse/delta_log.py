@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from fabric_assets.lakehouse.catalog import LOG, Action, commit_files, read_commit
+from fabric_assets.lakehouse.catalog import LOG, LogAction, commit_files, read_commit, version_of
 from fabric_assets.lakehouse.files import File
 from fabric_assets.lakehouse.tables import Table
+
+_COMMITS_READ_AT_ONCE = 8
 
 
 def log_folder(table: Table) -> str:
@@ -18,13 +20,16 @@ def commit_path(table: Table, version: int) -> str:
     return f"{log_folder(table)}/{version:020}.json"
 
 
-def read_commits(table: Table, versions: Iterable[int]) -> list[list[Action] | None]:
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(partial(read_commit, table.lakehouse, table.folder), versions))
+def read_commits(table: Table, versions: Iterable[int]) -> list[list[LogAction] | None]:
+    """The actions of each of these commits, or None for one that was cleaned away."""
+    read = partial(read_commit, table.lakehouse, table.folder)
+    with ThreadPoolExecutor(_COMMITS_READ_AT_ONCE) as pool:
+        return list(pool.map(read, versions))
 
 
 def commit_versions(table: Table) -> list[int]:
-    return [int(file.name[:20]) for file in commit_files(table.lakehouse, table.folder)]
+    """The versions whose commits are still in the log, oldest first."""
+    return [version_of(file) for file in commit_files(table.lakehouse, table.folder)]
 
 
 Answer = TypeVar("Answer")
@@ -37,12 +42,19 @@ def until_next_commit(
     find_out: Callable[[], Answer],
     may_keep: Callable[[Answer], bool] = lambda answer: True,
 ) -> Answer:
+    """Calls `find_out`, and remembers its answer until the table has a new commit.
+
+    `question` tells different calls about one table apart. An answer for which
+    `may_keep` is false is worked out again each time.
+    """
     key = table.address(""), question
     commits = commit_files(table.lakehouse, table.folder)
-    # With its time and size, so that a table that was deleted and made anew differs too.
+    # A file has its time and size, so a table that was deleted and made anew differs too.
     newest = commits[-1] if commits else None
-    if (known := _answers.get(key)) and known[0] == newest:
-        return cast(Answer, known[1])
+    if key in _answers:
+        commit_then, answer_then = _answers[key]
+        if commit_then == newest:
+            return cast(Answer, answer_then)
     answer = find_out()
     if newest and may_keep(answer):
         _answers[key] = newest, answer

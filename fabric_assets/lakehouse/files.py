@@ -28,10 +28,15 @@ if TYPE_CHECKING:
 STATE = "Files/fabric-assets"  # all that the product keeps outside its tables
 SAMPLE = "sample"  # in a local lakehouse: the folder of the one that holds made-up data
 NameTest = Callable[[str], bool]
+_PARTS_UPLOADED_AT_ONCE = 4
+_FILES_LISTED_AT_ONCE = 5000
+_UNFINISHED_UPLOAD = re.compile(rb"[^#]*#[0-9]+")  # as the local store names one
 
 
 @dataclass(frozen=True)
 class File:
+    """A file as a listing gives it. Its path is relative to the lakehouse."""
+
     path: str
     size: int
     modified: datetime
@@ -43,7 +48,11 @@ class File:
 
 
 def is_addressable(path: str) -> bool:
-    """The store refuses control characters, and bytes that are not UTF-8 (here, surrogates)."""
+    """Whether the store can open a path.
+
+    It refuses control characters, and bytes that are not UTF-8. Python shows those as
+    surrogates.
+    """
     return not re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", path)
 
 
@@ -51,7 +60,7 @@ def _file(meta: "ObjectMeta") -> File:
     return File(meta["path"], meta["size"], meta["last_modified"], meta["e_tag"])
 
 
-class Options(dict[str, str]):
+class RenewableOptions(dict[str, str]):
     """Storage options whose token can be renewed, since a scan may outlast it."""
 
     renew: Callable[[], tuple[dict[str, str], int]]
@@ -59,7 +68,7 @@ class Options(dict[str, str]):
 
 def polars_access(options: dict[str, str] | None) -> dict[str, Any]:
     """The arguments by which a Polars scan reaches storage."""
-    if not isinstance(options, Options):
+    if not isinstance(options, RenewableOptions):
         return {"storage_options": options or None, "credential_provider": None}
     lasting = {name: value for name, value in options.items() if name != "bearer_token"}
     return {"storage_options": lasting, "credential_provider": options.renew}
@@ -67,7 +76,14 @@ def polars_access(options: dict[str, str] | None) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Lakehouse:
-    """Paths are relative to the lakehouse, such as `Files/sales/x.csv`."""
+    """The files of a lakehouse, in a local folder or in OneLake.
+
+    Paths are relative to the lakehouse.
+
+    Example:
+        lakehouse = Lakehouse.in_folder(Path("lakehouse"))
+        lakehouse.read("Files/sales/2026-03-01.csv")
+    """
 
     store: "ObjectStore"
     spark_root: str
@@ -80,6 +96,8 @@ class Lakehouse:
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Lakehouse":
+        """A lakehouse on this machine. The folder is created if it is not there."""
+
         def elsewhere(path: str) -> tuple[Lakehouse, str]:
             if "://" in path:
                 raise AccessError(f"{path} is not a local path. Set FABRIC_WORKSPACE to reach it.")
@@ -100,6 +118,7 @@ class Lakehouse:
 
     @contextmanager
     def _translated(self, path: str) -> Iterator[None]:
+        """Turns the store's errors into ours. A missing file stays FileNotFoundError."""
         try:
             yield
         except FileNotFoundError as error:
@@ -117,6 +136,7 @@ class Lakehouse:
             raise TransientError(f"Could not reach {self.uri(path)}: {cause}") from error
 
     def read(self, path: str) -> bytes:
+        """A whole file. Raises FileNotFoundError if there is none."""
         with self._translated(path):
             return bytes(self.store.get(path).bytes())
 
@@ -136,24 +156,30 @@ class Lakehouse:
     def upload(self, path: str, local_file: Path) -> None:
         """Writes a file a part at a time, replacing any that is there. It appears whole."""
         with local_file.open("rb") as content, self._translated(path):
-            self.store.put(path, content, max_concurrency=4)
+            self.store.put(path, content, max_concurrency=_PARTS_UPLOADED_AT_ONCE)
 
     def copy(self, source: str, target: str) -> int:
-        """By way of this machine's disk, a part at a time. Returns the file's size."""
+        """Copies a file by way of this machine's disk, and returns its size."""
         with self._translated(source), tempfile.TemporaryFile() as local:
             size = sum(map(local.write, self.store.get(source)))
             local.seek(0)
-            self.store.put(target, local, max_concurrency=4)
+            self.store.put(target, local, max_concurrency=_PARTS_UPLOADED_AT_ONCE)
             return size
 
     def walk(self, folder: str) -> list[File]:
-        """The files at any depth, but for those that are not addressable, and so never ours."""
+        """The files in a folder, at any depth.
+
+        Those that are not addressable are left out, since they are never ours.
+        """
         with suppress(FileNotFoundError), self._translated(folder):
             with self._unless_a_local_name_is_refused():
-                return [_file(meta) for meta in self.store.list(folder, chunk_size=5000).collect()]
+                listing = self.store.list(folder, chunk_size=_FILES_LISTED_AT_ONCE)
+                return [_file(meta) for meta in listing.collect()]
             folders, files = self._local_children(folder)
-            below = [file for child in filter(is_addressable, folders) for file in self.walk(child)]
-            return [file for file in files if is_addressable(file.path)] + below
+            files = [file for file in files if is_addressable(file.path)]
+            for child in filter(is_addressable, folders):
+                files += self.walk(child)
+            return files
         return []
 
     def children(
@@ -161,18 +187,25 @@ class Lakehouse:
     ) -> tuple[list[str], list[File]]:
         """The folders and the files directly in `folder`, also those that are not addressable.
 
-        A disk is asked about each file in turn, so there only the wanted ones are listed.
+        Files whose names fail `is_wanted` may be left out. That saves time on a disk,
+        which is asked about each file in turn.
         """
+        is_local = isinstance(self.store, LocalStore)
+        lists_disk_itself = is_local and (is_wanted or not is_addressable(folder))
         with suppress(FileNotFoundError, NotADirectoryError), self._translated(folder):
-            if not isinstance(self.store, LocalStore) or (is_addressable(folder) and not is_wanted):
+            if not lists_disk_itself:
                 with self._unless_a_local_name_is_refused():
-                    found = self.store.list_with_delimiter(folder or None)
-                    return list(found["common_prefixes"]), list(map(_file, found["objects"]))
+                    listing = self.store.list_with_delimiter(folder or None)
+                    files = [_file(meta) for meta in listing["objects"]]
+                    return list(listing["common_prefixes"]), files
             return self._local_children(folder, is_wanted)
         return [], []
 
     def _unless_a_local_name_is_refused(self) -> AbstractContextManager[None]:
-        """The store gives up a whole listing at the first name that is not addressable."""
+        """Leaves the block if a local listing meets a name that is not addressable.
+
+        The store gives up the whole listing then, so the caller must list the disk itself.
+        """
         is_local = isinstance(self.store, LocalStore)
         return suppress(exceptions.InvalidPathError) if is_local else nullcontext()
 
@@ -194,17 +227,18 @@ class Lakehouse:
                         stat = entry.stat()
                         modified = datetime.fromtimestamp(stat.st_mtime, UTC)
                         files.append(File(path, stat.st_size, modified, None))
-                    elif not re.fullmatch(rb"[^#]*#[0-9]+", entry.name):  # an unfinished upload
+                    elif not _UNFINISHED_UPLOAD.fullmatch(entry.name):
                         files.append(_file(self.store.head(path)))
         return sorted(folders), files
 
     def delete(self, paths: Sequence[str]) -> None:
-        """Tries every path, then raises one error if any is left."""
+        """Deletes files. It tries every path, then raises one error if any is left."""
+        remove = self.remove or self.store.delete
         failures: list[Exception] = []
         for path in paths:
             try:
                 with suppress(FileNotFoundError), self._translated(path):
-                    (self.remove or self.store.delete)(path)
+                    remove(path)
             except CapacityPaused:
                 raise
             except (FabricAssetsError, OSError) as error:
@@ -212,25 +246,32 @@ class Lakehouse:
         if len(failures) < len(paths):
             self._remove_emptied_folders(paths)
         if failures:
-            refused = all(isinstance(error, AccessError) for error in failures)
-            raise (AccessError if refused else TransientError)(
+            all_were_refused = all(isinstance(error, AccessError) for error in failures)
+            error_type = AccessError if all_were_refused else TransientError
+            raise error_type(
                 f"Could not delete {len(failures):,} of {len(paths):,} files. "
                 f"The first: {failures[0]}"
             ) from failures[0]
 
     def _remove_emptied_folders(self, deleted: Sequence[str]) -> None:
-        """A table's own folder stays, as do those directly in Files and in the state's."""
+        """Removes the folders of deleted files that are now empty, the deepest first."""
         folders = {folder for path in deleted for folder in PurePosixPath(path).parents}
+        deepest_first = sorted(folders, key=lambda folder: len(folder.parts), reverse=True)
         occupied: set[PurePosixPath] = set()
-        for folder in sorted(folders, key=lambda folder: len(folder.parts), reverse=True):
-            is_in_schema = self.tables != "Tables" and folder.is_relative_to("Tables")
-            kept_levels = 3 if is_in_schema or folder.is_relative_to(STATE) else 2
-            if len(folder.parts) <= kept_levels or folder in occupied:
+        for folder in deepest_first:
+            if self._stays_when_empty(folder) or folder in occupied:
                 continue
             if not self.remove_if_empty(str(folder)):
                 occupied.update(folder.parents)
 
+    def _stays_when_empty(self, folder: PurePosixPath) -> bool:
+        """A table's own folder does, as do those directly in `Files` and in `STATE`."""
+        is_in_schema = self.tables != "Tables" and folder.is_relative_to("Tables")
+        kept_levels = 3 if is_in_schema or folder.is_relative_to(STATE) else 2
+        return len(folder.parts) <= kept_levels
+
     def remove_if_empty(self, folder: str) -> bool:
+        """Removes a folder that holds nothing. True if it did."""
         with suppress(FabricAssetsError, OSError):  # an empty folder harms nothing
             if isinstance(self.store, LocalStore):
                 Path(self.native_root, folder).rmdir()
@@ -242,4 +283,5 @@ class Lakehouse:
         return False
 
     def delete_folder(self, folder: str) -> None:
+        """Deletes every file in a folder, at any depth."""
         self.delete([file.path for file in self.walk(folder)])

@@ -31,6 +31,7 @@ from fabric_assets.lakehouse.tables import LEDGERS, DataFile, Table, by_day
 
 APP_ID = "fabric-assets"
 _CHUNK_ROWS = 2_000_000
+_DIGEST_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class TableState:
 
     @cached_property
     def files_by_day(self) -> dict[str, list[DataFile]]:
-        """For a table that is partitioned by day."""
+        """Each day's files, in a table that is partitioned by day."""
         return by_day(self.files)
 
     @cached_property
@@ -73,30 +74,42 @@ class TableState:
         return polars_schema(column_types(self.snapshot))
 
     def rows_of(self, days: Collection[str]) -> pl.LazyFrame:
-        """For a table whose days share files."""
+        """The rows of these days, in a table whose days share files."""
         scan = self.table.scan([file for file in self.files if file.may_hold(days)], self.schema)
         return scan.drop("_path").filter(is_in_days(days))
 
 
 def is_in_days(days: Collection[str]) -> pl.Expr:
-    wanted = pl.Series([date.fromisoformat(day) for day in days if day != NO_DAY], dtype=pl.Date)
-    return pl.col(DAY).is_in(wanted.implode()).fill_null(NO_DAY in days)
+    """The condition that a row is of one of these days. `NO_DAY` stands for a null."""
+    dates = [date.fromisoformat(day) for day in days if day != NO_DAY]
+    wanted = pl.Series(dates, dtype=pl.Date).implode()
+    return pl.col(DAY).is_in(wanted).fill_null(NO_DAY in days)
 
 
 def split_by_day(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """Each day's rows, by its ISO date."""
     parts = rows.partition_by(DAY, as_dict=True)
     return {str(day or NO_DAY): part for (day,), part in parts.items()}
 
 
 def digest(rows: pl.DataFrame) -> str:
-    """The same for the same rows, in any order, and whatever empty columns are added later."""
+    """A hash of the rows, which their order and empty columns do not change.
+
+    A column that a later day adds to the table is empty for the earlier days.
+    """
     filled = sorted(column.name for column in rows if column.null_count() < rows.height)
-    text = rows.select(filled).sort(filled).write_csv() if filled else ""
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    text = ""
+    if filled:
+        text = rows.select(filled).sort(filled).write_csv()
+    return hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
 def in_chunks(rows_by_day: Mapping[str, int], limit: int = _CHUNK_ROWS) -> Iterator[list[str]]:
-    """Runs of days that together have about `limit` rows, to keep memory flat."""
+    """Splits days into runs that have about `limit` rows each, to keep memory flat.
+
+    Example:
+        in_chunks({"a": 3, "b": 1, "c": 2}, limit=4) gives ["a", "b"], then ["c"].
+    """
     chunk: list[str] = []
     rows = 0
     for day in sorted(rows_by_day):
@@ -110,14 +123,19 @@ def in_chunks(rows_by_day: Mapping[str, int], limit: int = _CHUNK_ROWS) -> Itera
 
 
 def lazily_by_day(rows: pl.LazyFrame, days: Collection[str]) -> dict[str, tuple[int, pl.LazyFrame]]:
-    """Each day's count and rows. Few rows are read once; many are read when they are needed."""
-    counts = rows.group_by(pl.col(DAY).cast(pl.String)).len().collect(engine="streaming")
-    found = dict.fromkeys(days, 0) | dict(counts.iter_rows())
-    if sum(found.values()) > _CHUNK_ROWS:
-        return {day: (found[day], rows.filter(is_in_days([day]))) for day in days}
-    held = rows.collect()
-    parts = split_by_day(held)
-    return {day: (found[day], parts.get(day, held.clear()).lazy()) for day in days}
+    """Each day's count and rows.
+
+    Few rows are read once, now. Many are read a day at a time, when they are needed.
+    """
+    per_day = rows.group_by(pl.col(DAY).cast(pl.String)).len()
+    counts = dict.fromkeys(days, 0)
+    counts.update(per_day.collect(engine="streaming").iter_rows())
+    if sum(counts.values()) > _CHUNK_ROWS:
+        return {day: (counts[day], rows.filter(is_in_days([day]))) for day in days}
+    all_rows = rows.collect()
+    no_rows = all_rows.clear()
+    parts = split_by_day(all_rows)
+    return {day: (counts[day], parts.get(day, no_rows).lazy()) for day in days}
 
 
 def ledger_path(table: Table, number: int) -> str:
@@ -128,13 +146,15 @@ def write_ledger(
     table: Table, version: int, ledger: Ledger, files: Collection[DataFile]
 ) -> Transaction:
     """Stores the ledger for the commit `version`, which must carry the returned action."""
-    number = time.time_ns() // 1000 * 1000 + random.SystemRandom().randrange(1000)
+    # The time in microseconds, with three random digits to keep two writers apart.
+    microseconds = time.time_ns() // 1000
+    number = microseconds * 1000 + random.SystemRandom().randrange(1000)
     document = {
         "version": version,
         "days": {day: vars(entry) for day, entry in ledger.items()},
         "files": [] if table.partitioned else list(map(astuple, files)),
     }
-    content = gzip.compress(json.dumps(document).encode(), 1)
+    content = gzip.compress(json.dumps(document).encode(), compresslevel=1)
     if not table.lakehouse.create(ledger_path(table, number), content):
         return write_ledger(table, version, ledger, files)
     return Transaction(APP_ID, number)
@@ -142,58 +162,83 @@ def write_ledger(
 
 @lru_cache(maxsize=16)
 def _parsed(content: bytes) -> tuple[int, dict[str, Entry], list[DataFile]]:
-    """Remembered, because a run or a sensor reads the same ledger again and again."""
+    """A ledger file's version, entries and files.
+
+    It is cached, because a run or a sensor reads the same ledger again and again.
+    """
     document = json.loads(gzip.decompress(content))
     ledger = {day: Entry(**entry) for day, entry in document["days"].items()}
-    return document["version"], ledger, [DataFile(*file) for file in document["files"]]
+    files = [DataFile(*file) for file in document["files"]]
+    return document["version"], ledger, files
 
 
 def read_state(table: Table, snapshot: DeltaTable) -> TableState:
-    version, ledger, files = 0, dict[str, Entry](), list[DataFile]()
-    if (number := snapshot.transaction_version(APP_ID)) is not None:
-        path = ledger_path(table, number)
-        try:
-            version, ledger, files = _parsed(table.lakehouse.read(path))
-        except (OSError, EOFError, ValueError) as error:
-            raise SettingsError(
-                f"{path} says which days {table.name} holds, and is damaged or gone. Put it back "
-                "or, failing that, copy the newest other file of its folder to that name."
-            ) from error
-    state = TableState(table, snapshot, ledger, version == snapshot.version())
+    """Reads a snapshot's ledger, and marks the days that other tools have edited since."""
+    version, ledger, files = _stored_ledger(table, snapshot)
+    state = TableState(table, snapshot, ledger, is_recorded=version == snapshot.version())
     if state.is_recorded:
         return state
-    edited = _edited_days(state, version, files)
-    marked = {day: replace(ledger.get(day, Entry("")), edited=True) for day in edited}
-    return replace(state, ledger=ledger | marked)
+    edited = {
+        day: replace(ledger.get(day, Entry("")), edited=True)
+        for day in _edited_days(state, version, files)
+    }
+    return replace(state, ledger=ledger | edited)
+
+
+def _stored_ledger(
+    table: Table, snapshot: DeltaTable
+) -> tuple[int, dict[str, Entry], list[DataFile]]:
+    number = snapshot.transaction_version(APP_ID)
+    if number is None:
+        return 0, {}, []
+    path = ledger_path(table, number)
+    try:
+        return _parsed(table.lakehouse.read(path))
+    except (OSError, EOFError, ValueError) as error:
+        raise SettingsError(
+            f"{path} says which days {table.name} holds, and is damaged or gone. Put it back "
+            "or, failing that, copy the newest other file of its folder to that name."
+        ) from error
 
 
 def _edited_days(state: TableState, since: int, files_then: list[DataFile]) -> set[str]:
     """The days whose rows other tools have changed after the commit `since`."""
-    commits = read_commits(state.table, range(since + 1, state.snapshot.version() + 1))
-    changes = [
-        file
-        for commit in commits
-        for action in commit or ()
-        if (file := action.get("add") or action.get("remove")) and file.get("dataChange", True)
-    ]
+    later_versions = range(since + 1, state.snapshot.version() + 1)
+    commits = read_commits(state.table, later_versions)
+    changes = []
+    for commit in commits:
+        for action in commit or ():
+            file = action.get("add") or action.get("remove")
+            if file and file.get("dataChange", True):  # OPTIMIZE says that it changes none
+                changes.append(file)
     log_is_whole = None not in commits
     if not changes and log_is_whole:
         return set()
+
     if state.table.partitioned:
-        days = set(map(_partition, changes))
+        days = {_day_of(change) for change in changes}
         return days if log_is_whole else days | _miscounted_days(state)
-    if not any(entry.digest for entry in state.ledger.values()):  # a table without days
-        resized = sum(f.rows for f in state.files) != sum(e.rows for e in state.ledger.values())
-        return set(state.ledger) if changes or resized else set()
-    return _differing_days(state, set(files_then) ^ set(state.files))
+
+    has_days = any(entry.digest for entry in state.ledger.values())
+    if has_days:
+        return _differing_days(state, set(files_then) ^ set(state.files))
+
+    rows_now = sum(file.rows for file in state.files)
+    rows_then = sum(entry.rows for entry in state.ledger.values())
+    return set(state.ledger) if changes or rows_now != rows_then else set()
 
 
-def _partition(action: Mapping[str, Any]) -> str:
-    in_path = re.search(f"{DAY}=([^/]+)", unquote(action["path"]))
-    return (action.get("partitionValues") or {}).get(DAY) or (in_path[1] if in_path else NO_DAY)
+def _day_of(change: Mapping[str, Any]) -> str:
+    """The day of the file that a commit adds or removes."""
+    partition_values = change.get("partitionValues") or {}
+    if day := partition_values.get(DAY):
+        return str(day)
+    in_path = re.search(f"{DAY}=([^/]+)", unquote(change["path"]))
+    return in_path[1] if in_path else NO_DAY
 
 
 def _miscounted_days(state: TableState) -> set[str]:
+    """The days whose files hold another number of rows than the ledger says."""
     rows: Counter[str] = Counter()
     for file in state.files:
         rows[file.first_day] += file.rows
@@ -202,7 +247,11 @@ def _miscounted_days(state: TableState) -> set[str]:
 
 
 def _differing_days(state: TableState, changed: Collection[DataFile]) -> set[str]:
-    """Days share files, so a rewritten file only says where to compare."""
+    """The days whose rows no longer have the ledger's digest, and any new days.
+
+    Days share files, so a rewritten file only says where to compare. If the files
+    cannot be read, all the days that they may hold count as edited.
+    """
     suspects = {
         day: entry.rows
         for day, entry in state.ledger.items()
@@ -210,10 +259,12 @@ def _differing_days(state: TableState, changed: Collection[DataFile]) -> set[str
     }
     new_files = [file for file in state.files if file in changed]
     with suppress(Unreadable), reading():
-        held = state.table.scan(new_files, state.schema).select(pl.col(DAY).unique()).collect()
-        differing = {str(day) for day in held[DAY].drop_nulls()} - state.ledger.keys()
+        new_rows = state.table.scan(new_files, state.schema)
+        days_in_new_files = new_rows.select(pl.col(DAY).unique()).collect()[DAY]
+        differing = set(map(str, days_in_new_files.drop_nulls())) - state.ledger.keys()
         for days in in_chunks(suspects):
-            found = {d: digest(r) for d, r in split_by_day(state.rows_of(days).collect()).items()}
-            differing |= {day for day in days if found.get(day) != state.ledger[day].digest}
+            rows_by_day = split_by_day(state.rows_of(days).collect())
+            digests = {day: digest(rows) for day, rows in rows_by_day.items()}
+            differing |= {day for day in days if digests.get(day) != state.ledger[day].digest}
         return differing
     return set(suspects)

@@ -55,6 +55,8 @@ class _Reading:
 
 @dataclass(frozen=True)
 class Match:
+    """A file that fits a pattern, with the day that its path gives."""
+
     root: Lakehouse
     file: File
     name: str  # the path below the pattern's fixed folders
@@ -74,53 +76,67 @@ class Match:
 
 
 def values_of_folders(path: str) -> dict[str, str | None]:
-    """Of the folders right above a file, as far up as their names are `column=value`."""
-    folders = list(takewhile(lambda name: "=" in name[1:], reversed(path.split("/")[:-1])))
-    pairs = (map(unquote, name.split("=", 1)) for name in reversed(folders))
-    return {name: None if text == "__HIVE_DEFAULT_PARTITION__" else text for name, text in pairs}
+    """The values of the `column=value` folders right above a file.
+
+    Example:
+        values_of_folders("sales/store=Faro/a.csv") == {"store": "Faro"}
+    """
+    folders = path.split("/")[:-1]
+    innermost_first = list(takewhile(lambda name: "=" in name[1:], reversed(folders)))
+    values = {}
+    for folder in reversed(innermost_first):
+        column, text = map(unquote, folder.split("=", 1))
+        values[column] = None if text == "__HIVE_DEFAULT_PARTITION__" else text
+    return values
 
 
 class Pattern:
+    """An input's path, which may have wildcards and `{date}`.
+
+    Raises ValueError if its date could not tell a day.
+
+    Example:
+        Pattern("Files/sales/shop-*-{date}.csv").find(lakehouse)
+    """
+
     def __init__(self, text: str) -> None:
         self.text = text
-        marked = _DATE.sub(lambda found: (found[1] or "%Y-%m-%d").replace("%", _MARK), text)
-        self._marked = str(Path(marked).expanduser()) if marked.startswith("~") else marked
-        directives = set(re.findall(f"{_MARK}(-?.)", marked))
         self.is_daily = bool(_DATE.search(text))
+        marked = _DATE.sub(lambda match: _format_of(match).replace("%", _MARK), text)
+        self._marked = str(Path(marked).expanduser()) if marked.startswith("~") else marked
+
+        directives = set(re.findall(f"{_MARK}(-?.)", marked))
         if unknown := directives - set(_DIRECTIVES):
             raise ValueError(f"%{unknown.pop()} is not supported; use %{' %'.join(_DIRECTIVES)}")
         letters = {directive[-1] for directive in directives}
-        has_day = "j" in letters or ("d" in letters and letters & set("mbB"))
-        if self.is_daily and not (letters & set("Yy") and has_day):
+        has_year = letters & set("Yy")
+        has_month = letters & set("mbB")
+        has_day = "j" in letters or ("d" in letters and has_month)
+        if self.is_daily and not (has_year and has_day):
             raise ValueError("{date} must give the year, the month and the day")
 
     def render(self, day: date) -> str:
-        return _DATE.sub(lambda found: day.strftime(found[1] or "%Y-%m-%d"), self.text)
+        """The pattern with a day written in. Its wildcards stay."""
+        return _DATE.sub(lambda match: day.strftime(_format_of(match)), self.text)
 
     def day_of(self, name: str) -> date | None:
         """The day in a file's own name, if it has this pattern's form."""
-        days = _days(_segment(self._marked.rpartition("/")[2]).readings(name, [_Reading()]))
+        last_segment = _segment(_name(self._marked))
+        days = _days(last_segment.readings(name, [_Reading()]))
         return days[0] if len(days) == 1 else None
 
     def find(self, lakehouse: Lakehouse, near: Set[date] | None = None) -> Iterator[Match]:
-        """Matching files. Folders and files of other days than those `near` may be left out.
+        """The files that fit. Those of other days than the ones `near` may be left out.
 
         A file whose name fits several days comes once for each of them, with a fault.
         """
-        root, path = lakehouse, self._marked
-        if path.startswith("../"):
-            path = posixpath.normpath(f"{lakehouse.native_root}/{path}")
-        if "://" in path or Path(path).is_absolute():
-            root, path = lakehouse.elsewhere(path)
-        segments = posixpath.normpath(path).split("/")
-        fixed: list[str] = []
-        while len(segments) > 1 and not _WILDCARD.search(segments[0]):
-            fixed.append(segments.pop(0))
-        base = "/".join(fixed)
-        found: dict[File, list[_Reading]] = {}
-        for file, readings in _walk(root, _listing(root, base), base, segments, [_Reading()], near):
-            found.setdefault(file, []).extend(readings)
-        for file, readings in found.items():
+        root, base, segments = self._split(lakehouse)
+        readings_of: dict[File, list[_Reading]] = defaultdict(list)
+        listing = _listing(root, base)
+        for file, readings in _walk(root, listing, base, segments, [_Reading()], near):
+            readings_of[file] += readings
+
+        for file, readings in readings_of.items():
             days = _days(readings)
             name = _escaped(file.path.removeprefix(f"{base}/"))
             fault = None
@@ -139,6 +155,25 @@ class Pattern:
                 yield from (Match(root, file, name, day, fault) for day in days)
             else:
                 yield Match(root, file, name, None, fault)
+
+    def _split(self, lakehouse: Lakehouse) -> tuple[Lakehouse, str, list[str]]:
+        """Where the pattern starts, its folders before any wildcard, and the other segments."""
+        root = lakehouse
+        path = self._marked
+        if path.startswith("../"):
+            path = posixpath.normpath(f"{lakehouse.native_root}/{path}")
+        if "://" in path or Path(path).is_absolute():
+            root, path = lakehouse.elsewhere(path)
+        segments = posixpath.normpath(path).split("/")
+        fixed: list[str] = []
+        while len(segments) > 1 and not _WILDCARD.search(segments[0]):
+            fixed.append(segments.pop(0))
+        return root, "/".join(fixed), segments
+
+
+def _format_of(placeholder: re.Match[str]) -> str:
+    """The strftime format of `{date}` or `{date:%Y%m%d}`."""
+    return placeholder[1] or "%Y-%m-%d"
 
 
 class _Segment:
@@ -189,6 +224,10 @@ class _Segment:
     def _extend(
         self, reading: _Reading, index: int, name: str, start: int, end: int
     ) -> _Reading | None:
+        """A reading with one more token, which takes `name[start:end]`.
+
+        None if that contradicts it, as a folder of 2025 does a file of 2026.
+        """
         token, text = self._tokens[index], name[start:end].lower()
         if token[0] != _MARK:
             return reading
@@ -208,21 +247,25 @@ _segment = lru_cache(maxsize=256)(_Segment)
 
 @lru_cache(maxsize=_REMEMBERED_NAMES)
 def _first_readings(segment: str, name: str) -> tuple[list[_Reading], set[date]]:
-    """Of a name below no dated folder, with each day that it could stand for."""
+    """The readings of a name that lies below no dated folder, and their days."""
     readings = _segment(segment).readings(name, [_Reading()])
-    return readings, set(filter(None, (_day(found.parts) for found in readings)))
+    return readings, set(filter(None, (_day(reading.parts) for reading in readings)))
 
 
 def _regex(token: str) -> str:
+    """The regular expression for a directive, a wildcard, a character or brackets."""
     if token[0] == _MARK:
         return _DIRECTIVES[token[1:]]
     if len(token) == 1:
         return {"*": ".*", "?": "."}.get(token, re.escape(token))
-    # Brackets are a set of characters, or part of the name.
-    members = re.escape(token[1:-1]).replace(r"\-", "-")
-    is_set = re.fullmatch(r"!?(?:0-9|a-z|A-Z|[^-]|[0-9]-[0-9])+", token[1:-1])
-    as_set = f"|[{re.sub('^!', '^', members)}]" if is_set else ""
-    return f"(?:{re.escape(token)}{as_set})"
+
+    # Brackets may be part of the name, as in `sales [final].csv`, or a set of characters.
+    forms = [re.escape(token)]
+    inside = token[1:-1]
+    if re.fullmatch(r"!?(?:0-9|a-z|A-Z|[^-]|[0-9]-[0-9])+", inside):
+        members = re.escape(inside).replace(r"\-", "-")
+        forms.append(f"[{re.sub('^!', '^', members)}]")
+    return f"(?:{'|'.join(forms)})"
 
 
 # A folder's folders and files. Files whose names fail the test may be left out.
@@ -230,24 +273,35 @@ Listing = Callable[[str, NameTest | None], tuple[list[str], list[File]]]
 
 
 def _of_delta_table(root: Lakehouse, table: str) -> Listing:
-    """Lists only what the table's log says is live."""
-    tree: dict[str, tuple[dict[str, None], list[File]]] = defaultdict(lambda: ({}, []))
+    """A listing of only what the table's log says is live."""
+    files_in: dict[str, list[File]] = defaultdict(list)
+    folders_in: dict[str, dict[str, None]] = defaultdict(dict)  # as sets that keep their order
     for file in live_files(root, table):
-        folder = file.path.rpartition("/")[0]
-        tree[folder][1].append(file)
+        folder = _parent(file.path)
+        files_in[folder].append(file)
         while len(folder) > len(table):
-            child, folder = folder, folder.rpartition("/")[0]
-            tree[folder][0][child] = None
-    return lambda folder, _: (list(tree[folder][0]), tree[folder][1])
+            folders_in[_parent(folder)][folder] = None
+            folder = _parent(folder)
+    return lambda folder, _: (list(folders_in[folder]), files_in[folder])
+
+
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
 
 
 def _listing(root: Lakehouse, base: str) -> Listing:
-    """A pattern may start inside a Delta table, in one of its partitions."""
+    """How to list `base`: by a table's log if it is one of that table's partitions."""
     table = base
-    while "=" in table.rpartition("/")[2]:
-        table = table.rpartition("/")[0]
-    is_inside = table != base and root.children(f"{table}/{LOG}".lstrip("/"))[1]
-    return _of_delta_table(root, table) if is_inside else root.children
+    while "=" in _name(table):
+        table = _parent(table)
+    if table == base:
+        return root.children
+    _, log = root.children(f"{table}/{LOG}".lstrip("/"))
+    return _of_delta_table(root, table) if log else root.children
 
 
 def _walk(
@@ -258,46 +312,56 @@ def _walk(
     so_far: list[_Reading],
     near: Set[date] | None,
 ) -> Iterator[tuple[File, list[_Reading]]]:
+    """Each file below `folder` that fits the remaining segments, with its readings.
+
+    `so_far` holds the readings of the folders above.
+    """
     segment, *rest = segments
 
     def may_be_near(name: str) -> bool:
-        days = _first_readings(segment, name)[1]
+        _, days = _first_readings(segment, name)
         return near is None or not days or not days.isdisjoint(near)
 
-    is_first = not rest and segment != "**" and so_far == [_Reading()]
-    folders, files = children(folder, may_be_near if is_first and near else None)
-    if any(child.rpartition("/")[2] == LOG for child in folders):
+    # Then a file's own name gives its whole day, and its readings can be cached.
+    name_decides = not rest and segment != "**" and so_far == [_Reading()]
+    folders, files = children(folder, may_be_near if name_decides and near else None)
+
+    if any(_name(child) == LOG for child in folders):
         # A table stands for all its files, in whatever folders they lie.
-        in_table = ["**", *segments] if len(segments) == 1 and segments != ["**"] else segments
-        yield from _walk(root, _of_delta_table(root, folder), folder, in_table, so_far, near)
+        if not rest and segment != "**":
+            segments = ["**", segment]
+        yield from _walk(root, _of_delta_table(root, folder), folder, segments, so_far, near)
         return
+
     if segment == "**":
         # Every folder below is opened anyway, and a path must be read alike whatever is `near`.
         yield from _walk(root, children, folder, rest or ["*"], so_far, None)
     elif not rest:
         for file in files:
-            if is_first:
-                found = _first_readings(segment, file.name)[0] if may_be_near(file.name) else []
+            if not name_decides:
+                readings = _segment(segment).readings(file.name, so_far)
+            elif may_be_near(file.name):
+                readings, _ = _first_readings(segment, file.name)
             else:
-                found = _segment(segment).readings(file.name, so_far)
-            if found:
-                yield file, found
+                continue
+            if readings:
+                yield file, readings
+
     for child in folders:
-        found = _segment(segment).readings(child.rpartition("/")[2], so_far)
-        if child.endswith(STATE) or not any(_could_be(reading, near) for reading in found):
+        readings = _segment(segment).readings(_name(child), so_far)
+        if child.endswith(STATE) or not any(_could_be(one, near) for one in readings):
             continue
+        # A folder stands for the files in it, and in its partitions such as `store=Faro`.
+        is_partition = segment == "*" and "=" in _name(child)
         if segment == "**":
             yield from _walk(root, children, child, segments, so_far, near)
-        # A folder stands for the files in it, and in its partitions such as `store=Faro`.
-        elif (
-            rest
-            or not segment.endswith("*")
-            or (segment == "*" and "=" in child.rpartition("/")[2])
-        ):
-            yield from _walk(root, children, child, rest or ["*"], found, near)
+        elif rest or not segment.endswith("*") or is_partition:
+            yield from _walk(root, children, child, rest or ["*"], readings, near)
 
 
 def _could_be(reading: _Reading, near: Set[date] | None) -> bool:
+    """Whether the parts of a date that are read so far fit any day that is `near`."""
+
     def fits(day: date) -> bool:
         return all(
             day.strftime(f"%{directive[-1]}").lstrip("0").lower() == text.lstrip("0")
@@ -325,10 +389,11 @@ def _days(readings: list[_Reading]) -> list[date]:
 def _escaped(path: str) -> str:
     """Spells out the bytes that are not UTF-8, and control characters."""
     text = path.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return re.sub(r"[\x00-\x1f\x7f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+    return re.sub(r"[\x00-\x1f\x7f]", lambda control: f"\\x{ord(control[0]):02x}", text)
 
 
 def _day(parts: dict[str, str]) -> date | None:
+    """The day that these parts give, if they are enough and there is such a day."""
     by_letter = {directive[-1]: text for directive, text in parts.items()}
     if not by_letter.keys() & set("Yy"):
         return None

@@ -13,7 +13,10 @@ READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 
 def raise_if_unreachable(error: BaseException) -> None:
-    """An outage or a refusal says nothing about the data, so it must not become a violation."""
+    """Raises our own error if Polars failed for an outage or a refusal.
+
+    Neither says anything about the data, so neither may become a failed check.
+    """
     text = str(error)
     if not isinstance(error, READ_ERRORS) or isinstance(error, FileNotFoundError):
         return

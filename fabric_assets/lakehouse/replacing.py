@@ -47,64 +47,93 @@ def replace_days(table: Table, plan: Plan, label: Mapping[str, str]) -> dict[str
     """Commits what `plan` makes of the table's newest state, and returns those days' entries.
 
     If another commit comes first, `plan` is asked again, so it never judges on stale facts.
+    `label` goes in the commit's metadata.
     """
     state = read_state(table, table.ensure())
     contents = plan(state)
     if not contents:
         return {}
-    columns = {name: kind for c in contents.values() for name, kind in c.columns.items()}
+    columns: dict[str, DeltaType] = {}
+    for content in contents.values():
+        columns |= content.columns
     if any(content.is_complete for content in contents.values()):
         return _replace_and_retype(state, contents, columns, label)
+
     stored = column_types(state.snapshot)
-    if not stored.items() <= joined(table.name, stored, columns).items():
+    keeps_stored_types = stored.items() <= joined(table.name, stored, columns).items()
+    if not keeps_stored_types:
         raise SettingsError(f"Another tool has changed the type of a column of {table.name}.")
     if table.add_columns(state.snapshot, columns):
-        return replace_days(table, plan, label)
+        return replace_days(table, plan, label)  # that was a commit, so the state is stale
+
     entries = {day: content.entry for day, content in contents.items()}
-    if table.partitioned or NO_DAY in contents:
-        added = [file for content in contents.values() for file in content.files if file.rows]
-        removed = [f for f in state.files if f.first_day in contents or NO_DAY in contents]
+    if NO_DAY in contents:
+        added = _files_with_rows(contents)
+        removed = list(state.files)
+    elif table.partitioned:
+        added = _files_with_rows(contents)
+        removed = [file for file in state.files if file.first_day in contents]
     else:
-        added, removed, counted = _repack(state, contents)
-        entries |= counted
+        added, removed, with_digests = _repack(state, contents)
+        entries |= with_digests
     record(state, entries, label, added, removed)
     return entries
 
 
+def _files_with_rows(contents: Mapping[str, Content]) -> list[DataFile]:
+    return [file for content in contents.values() for file in content.files if file.rows]
+
+
 def replaces_all(state: TableState, days: Collection[str]) -> bool:
+    """Whether replacing these days leaves none of the table's present rows."""
     return NO_DAY in days or all(file.first_day in days for file in state.files)
 
 
 def _replace_and_retype(
     state: TableState, contents: Mapping[str, Content], new: Columns, label: Mapping[str, str]
 ) -> dict[str, Entry]:
-    """A table that is replaced whole takes the new columns; any other adds and widens its own.
+    """Replaces days whose columns may differ from the table's.
 
-    Readers need each file to have the table's types, so the narrower files are written again.
+    A table that is replaced whole takes the new columns. Any other adds and widens its own.
+    Readers need each file to have the table's types, so narrower files are written again.
     """
-    table, stored = state.table, column_types(state.snapshot)
-    is_whole = replaces_all(state, contents)
-    columns = dict(new) if is_whole else joined(table.name, stored, new)
-    if not is_whole and table.add_columns(state.snapshot, columns):
-        raise CommitFailedError("The table has new columns, so the plan is made again.")
-
-    def retyped(files: Sequence[DataFile], own: Columns) -> list[DataFile]:
-        if own.items() <= columns.items():
-            return list(files)
-        names = [name for name in own if name != DAY]
-        before, after = (polars_schema({n: kinds[n] for n in names}) for kinds in (own, columns))
-        scans = ((f, table.scan([f], before).drop("_path").cast(after)) for f in files)
-        return [copy for file, rows in scans for copy in table.write_rows(rows, file.first_day)]
-
-    added = retyped([file for c in contents.values() for file in c.files if file.rows], new)
-    entries = {day: content.entry for day, content in contents.items()}
-    staying = [] if is_whole else [file for file in state.files if file.first_day not in contents]
-    if columns == stored:
-        record(state, entries, label, added, list(set(state.files) - set(staying)))
+    table = state.table
+    stored = column_types(state.snapshot)
+    if replaces_all(state, contents):
+        columns = dict(new)
+        staying = []
     else:
-        kept = retyped(staying, stored) if staying else []
-        record(state, entries, label, added + kept, state.files, columns=columns)
+        columns = joined(table.name, stored, new)
+        staying = [file for file in state.files if file.first_day not in contents]
+        if table.add_columns(state.snapshot, columns):
+            raise CommitFailedError("The table has new columns, so the plan is made again.")
+
+    added = _retyped(table, _files_with_rows(contents), new, columns)
+    entries = {day: content.entry for day, content in contents.items()}
+    if columns == stored:
+        removed = list(set(state.files) - set(staying))
+        record(state, entries, label, added, removed)
+    else:
+        if staying:
+            added += _retyped(table, staying, stored, columns)
+        record(state, entries, label, added, state.files, columns=columns)
     return entries
+
+
+def _retyped(
+    table: Table, files: Sequence[DataFile], own: Columns, wanted: Columns
+) -> list[DataFile]:
+    """The files themselves if their `own` types are the wanted ones, or else new copies."""
+    if own.items() <= wanted.items():
+        return list(files)
+    names = [name for name in own if name != DAY]
+    before = polars_schema({name: own[name] for name in names})
+    after = polars_schema({name: wanted[name] for name in names})
+    copies = []
+    for file in files:
+        rows = table.scan([file], before).drop("_path").cast(after)
+        copies += table.write_rows(rows, file.first_day)
+    return copies
 
 
 def record(
@@ -120,7 +149,8 @@ def record(
     """Commits a change of files together with the ledger that describes it."""
     table, snapshot = state.table, state.snapshot
     files = {*(set(state.files) - set(removed)), *added}
-    days = {day: e for day, e in {**state.ledger, **entries}.items() if e != REMOVED.entry}
+    all_entries = {**state.ledger, **entries}
+    days = {day: entry for day, entry in all_entries.items() if entry != REMOVED.entry}
     ledger = write_ledger(table, snapshot.version() + 1, days, files)
     table.commit(
         snapshot, added, removed, label, ledger, changes_data=changes_data, columns=columns
@@ -130,22 +160,31 @@ def record(
 def _repack(
     state: TableState, contents: Mapping[str, Content]
 ) -> tuple[list[DataFile], list[DataFile], dict[str, Entry]]:
-    """The files to add and to remove, and the new days' entries with their digests."""
-    staying = [d for d, e in state.ledger.items() if (e.rows or e.edited) and d not in contents]
-    worth_reading = [f for f in state.files if f.may_hold(staying)]
+    """Writes new files for a table whose days share files.
+
+    Returns the files to add and to remove, and the new days' entries with their digests.
+    """
+    staying_days = [
+        day
+        for day, entry in state.ledger.items()
+        if (entry.rows or entry.edited) and day not in contents
+    ]
+    worth_reading = [file for file in state.files if file.may_hold(staying_days)]
     added, removed, carried = without_rows(state.table, worth_reading, state.schema, contents)
     removed += [file for file in state.files if file not in worth_reading]
 
+    no_rows = pl.LazyFrame(schema=state.schema)  # gives the new rows all the table's columns
+    row_counts = {day: content.entry.rows for day, content in contents.items()}
     entries = {}
-    for days in in_chunks({day: content.entry.rows for day, content in contents.items()}):
+    for days in in_chunks(row_counts):
         frames = [rows for day in days if (rows := contents[day].rows) is not None]
-        empty = pl.LazyFrame(schema=state.schema)
-        new = pl.concat([empty, *frames], how="diagonal").collect()
-        for day, part in split_by_day(new).items():
-            entries[day] = replace(contents[day].entry, rows=part.height, digest=digest(part))
-        added += state.table.write_rows(
-            pl.concat([*carried, new]).sort(DAY, maintain_order=True).lazy()
-        )
+        new_rows = pl.concat([no_rows, *frames], how="diagonal").collect()
+        for day, own_rows in split_by_day(new_rows).items():
+            entries[day] = replace(
+                contents[day].entry, rows=own_rows.height, digest=digest(own_rows)
+            )
+        in_order = pl.concat([*carried, new_rows]).sort(DAY, maintain_order=True)
+        added += state.table.write_rows(in_order.lazy())
         carried = []
     return added, removed, entries
 
@@ -162,14 +201,16 @@ def without_rows(
     Returns the files to add and to remove, and the small files' other rows, which the caller must
     write with its new ones.
     """
-    goes = is_in_days(days) if condition is None else is_in_days(days) & condition
+    is_taken_out = is_in_days(days)
+    if condition is not None:
+        is_taken_out &= condition
     added: list[DataFile] = []
     removed, carried = [], []
     for file in files:
         is_touched, is_small = file.may_hold(days), file.rows < SMALL_FILE_ROWS
         if not (is_touched or is_small):
             continue
-        rest = table.scan([file], schema).drop("_path").filter(~goes)
+        rest = table.scan([file], schema).drop("_path").filter(~is_taken_out)
         try:
             with table.reading(file):
                 if is_small:
@@ -187,11 +228,17 @@ def without_rows(
 @until_no_conflict
 def merge_files(table: Table, limit: int, label: Mapping[str, str]) -> None:
     """Merges the smallest run of neighbouring files, until at most `limit` files are left."""
-    while (snapshot := table.snapshot()) and len(files := table.live_files(snapshot)) > limit:
+    while snapshot := table.snapshot():
+        files = table.live_files(snapshot)
+        if len(files) <= limit:
+            return
         files.sort(key=lambda file: file.first_day)
         width = min(_MERGED_AT_ONCE, len(files))
-        runs = (files[start : start + width] for start in range(len(files) - width + 1))
+        starts = range(len(files) - width + 1)
+        runs = (files[start : start + width] for start in starts)
         smallest = min(runs, key=lambda run: sum(file.rows for file in run))
+
         state = read_state(table, snapshot)
-        merged = table.write_rows(table.scan(smallest, state.schema).drop("_path"))
+        rows = table.scan(smallest, state.schema).drop("_path")
+        merged = table.write_rows(rows)
         record(state, {}, label, merged, smallest, changes_data=False)

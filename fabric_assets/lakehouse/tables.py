@@ -35,10 +35,14 @@ OUR_FOLDERS = re.compile(rf"(?:[0-9]{{8}}T[0-9]{{12}}-[^/]+|{OWN_ROWS}|{LEDGERS}
 _STAGED = re.compile(rf"[^/]+(?:/{DAY}=([^/]+))?/[^/._][^/]*\.parquet")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_MOST_COMMIT_TRIES = 50
 
 
 def is_lost_race(error: BaseException) -> bool:
-    """deltalake knows a lost race by the status 409, but OneLake may answer 412."""
+    """Whether a commit failed because another writer's came first.
+
+    deltalake knows that by the status 409, but OneLake may answer 412.
+    """
     return isinstance(error, CommitFailedError) or (
         isinstance(error, OSError | DeltaError) and "412 Precondition Failed" in str(error)
     )
@@ -51,8 +55,8 @@ def until_no_conflict(function: Function) -> Function:
     """
     retrying = tenacity.retry(
         retry=tenacity.retry_if_exception(is_lost_race),
-        wait=tenacity.wait_random_exponential(0.02, max=2),
-        stop=tenacity.stop_after_attempt(50),
+        wait=tenacity.wait_random_exponential(multiplier=0.02, max=2),
+        stop=tenacity.stop_after_attempt(_MOST_COMMIT_TRIES),
         reraise=True,
     )
     return cast(Function, retrying(function))
@@ -60,6 +64,8 @@ def until_no_conflict(function: Function) -> Function:
 
 @dataclass(frozen=True)
 class DataFile:
+    """A Parquet file of one of our tables."""
+
     path: str  # within the table's folder
     size: int
     rows: int
@@ -68,6 +74,7 @@ class DataFile:
     last_day: str = "9999-12-31"
 
     def may_hold(self, days: Iterable[str]) -> bool:
+        """Whether the file's range takes in any of these days."""
         return any(day == NO_DAY or self.first_day <= day <= self.last_day for day in days)
 
 
@@ -78,7 +85,7 @@ class DamagedFile(DataError):
 
 
 def by_day(files: Iterable[DataFile]) -> dict[str, list[DataFile]]:
-    """For files that each hold one day."""
+    """Groups files that each hold one day."""
     days = defaultdict(list)
     for file in files:
         days[file.first_day].append(file)
@@ -87,6 +94,13 @@ def by_day(files: Iterable[DataFile]) -> dict[str, list[DataFile]]:
 
 @dataclass(frozen=True)
 class Table:
+    """A Delta table that fabric-assets owns, whether or not it exists yet.
+
+    Example:
+        table = Table(lakehouse, "raw_sales", columns, owner="raw_sales")
+        snapshot = table.ensure()
+    """
+
     lakehouse: Lakehouse
     name: str
     columns: Mapping[str, DeltaType]  # those that it is created with
@@ -106,6 +120,7 @@ class Table:
 
     @property
     def properties(self) -> dict[str, str]:
+        """The Delta properties that mark the table as ours, and set its retention."""
         keep = f"interval {self.retention_days} days"
         return {
             FORMAT_PROPERTY: FORMAT,
@@ -130,11 +145,11 @@ class Table:
         if (table := self.any_snapshot()) is None:
             return None
         properties = table.metadata().configuration
-        found = properties.get(FORMAT_PROPERTY)
-        if found is None:
+        stored_format = properties.get(FORMAT_PROPERTY)
+        if stored_format is None:
             raise self._foreign()
-        if found != FORMAT:
-            raise SettingsError(f"{self.folder} has format {found}. Upgrade fabric-assets.")
+        if stored_format != FORMAT:
+            raise SettingsError(f"{self.folder} has format {stored_format}. Upgrade fabric-assets.")
         if (owner := properties.get(OWNER_PROPERTY)) != self.owner:
             raise self.belongs_to(f"the asset {owner}")
         if bool(table.metadata().partition_columns) != self.partitioned:
@@ -156,17 +171,26 @@ class Table:
         if "deletionVectors" not in (snapshot.protocol().reader_features or ()):
             return
         snapshot.update_incremental()
-        if days := {file.least or "" for file in logged_files(snapshot, DAY) if file.deletions}:
-            plain = (n for n, kind in column_types(snapshot).items() if isinstance(kind, str))
-            # Unlike compaction, ordering rewrites a file that stands alone too.
-            snapshot.optimize.z_order(
-                [next(name for name in plain if name != DAY or not self.partitioned)],
-                [(DAY, "in", sorted(days))] if self.partitioned else None,
-                writer_properties=WriterProperties(compression="SNAPPY"),
-                commit_properties=CommitProperties(max_commit_retries=0),
-            )
+        days = {file.least or "" for file in logged_files(snapshot, DAY) if file.deletions}
+        if not days:
+            return
+        # Unlike compaction, ordering rewrites a file that stands alone too. Any column that
+        # is neither nested nor the partition will do to order by.
+        partition_column = DAY if self.partitioned else None
+        any_column = next(
+            name
+            for name, kind in column_types(snapshot).items()
+            if isinstance(kind, str) and name != partition_column
+        )
+        snapshot.optimize.z_order(
+            [any_column],
+            [(DAY, "in", sorted(days))] if self.partitioned else None,
+            writer_properties=WriterProperties(compression="SNAPPY"),
+            commit_properties=CommitProperties(max_commit_retries=0),
+        )
 
     def belongs_to(self, other: str) -> SettingsError:
+        """The error for a table that `other` owns."""
         return SettingsError(
             f"{self.folder} belongs to {other}, so {self.owner} leaves it alone. {self.if_foreign} "
             "If that asset was renamed to this one, run once with `take_over: true` in the "
@@ -180,8 +204,12 @@ class Table:
         )
 
     def _is_free(self) -> bool:
-        paths = (f.path.removeprefix(f"{self.folder}/") for f in self.lakehouse.walk(self.folder))
-        return all(path.startswith("_delta_log/") or OUR_FOLDERS.match(path) for path in paths)
+        """Whether the table's folder holds no file of anyone else's."""
+        for file in self.lakehouse.walk(self.folder):
+            path = file.path.removeprefix(f"{self.folder}/")
+            if not (path.startswith("_delta_log/") or OUR_FOLDERS.match(path)):
+                return False
+        return True
 
     def claim(self) -> None:
         """Raises unless Spark may write in the folder. Creates the table if it has columns."""
@@ -222,6 +250,7 @@ class Table:
         return bool(new)
 
     def live_files(self, snapshot: DeltaTable) -> list[DataFile]:
+        """The files that a snapshot's rows lie in, each with its range of days."""
         return [
             DataFile(
                 file.path,
@@ -237,12 +266,14 @@ class Table:
         """The files that one execution on Spark left for each day. Their rows are not counted."""
         files = []
         for file in self.lakehouse.walk(f"{self.folder}/{execution}"):
-            if found := _STAGED.fullmatch(file.path.removeprefix(f"{self.folder}/")):
-                day = found[1] or NO_DAY
-                files.append(DataFile(found[0], file.size, 0, day, day))
+            path = file.path.removeprefix(f"{self.folder}/")
+            if staged := _STAGED.fullmatch(path):
+                day = staged[1] or NO_DAY
+                files.append(DataFile(path, file.size, rows=0, first_day=day, last_day=day))
         return by_day(files)
 
     def address(self, path: str) -> str:
+        """The address of a path within the table's folder, for Polars and deltalake."""
         return f"{self._location}/{path}"
 
     def scan(self, files: Iterable[DataFile], schema: Mapping[str, pl.DataType]) -> pl.LazyFrame:
@@ -261,19 +292,24 @@ class Table:
     def write_rows(
         self, rows: pl.LazyFrame, day: str | None = None, path: str | None = None
     ) -> list[DataFile]:
-        """Writes one file, or none if there are no rows. A partitioned table needs the `day`."""
+        """Writes one file, or none if there are no rows. It is not live until it is committed.
+
+        A partitioned table needs the `day`.
+        """
         folder = f"{OWN_ROWS}/{DAY}={day}" if self.partitioned else OWN_ROWS
         path = path or f"{folder}/part-{uuid.uuid4().hex}.parquet"
+        days = pl.col(DAY).cast(pl.String) if day is None else pl.lit(day)
         with tempfile.TemporaryDirectory() as scratch:
             local = Path(scratch, "rows.parquet")
             rows.sink_parquet(local, compression="snappy", row_group_size=ROW_GROUP)
-            days = pl.lit(day) if day is not None else pl.col(DAY).cast(pl.String)
             figures = pl.scan_parquet(local).select(pl.len(), first=days.min(), last=days.max())
-            count, *ends = figures.collect(engine="streaming").row(0)
+            count, first_day, last_day = figures.collect(engine="streaming").row(0)
             if not count:
                 return []
             self.lakehouse.upload(f"{self.folder}/{path}", local)
-            return [DataFile(path, local.stat().st_size, count, *filter(None, ends))]
+            size = local.stat().st_size
+        known_days = filter(None, [first_day, last_day])
+        return [DataFile(path, size, count, *known_days)]
 
     def commit(
         self,
@@ -292,17 +328,22 @@ class Table:
         """
         now = int(time.time() * 1000)
         # A path may not be added and removed at once, as it would be if a live file came again.
-        stay = {file.path for file in added} & {file.path for file in removed}
-        actions: list[AddAction | RemoveAction] = [
-            AddAction(f.path, f.size, self.partition_of(f), now, changes_data, self.statistics(f))
-            for f in added
-            if f.path not in stay
-        ]
-        actions += [
-            RemoveAction(f.path, changes_data, now, f.size, dict(self.partition_of(f)))
-            for f in removed
-            if f.path not in stay and not columns
-        ]
+        staying = {file.path for file in added} & {file.path for file in removed}
+        actions: list[AddAction | RemoveAction] = []
+        for file in added:
+            if file.path not in staying:
+                partition = self.partition_of(file)
+                statistics = self.statistics(file)
+                actions.append(
+                    AddAction(file.path, file.size, partition, now, changes_data, statistics)
+                )
+        for file in removed:
+            # With new columns the mode is "overwrite", which removes the old files itself.
+            if file.path not in staying and not columns:
+                partition = self.partition_of(file)
+                actions.append(
+                    RemoveAction(file.path, changes_data, now, file.size, dict(partition))
+                )
         snapshot.create_write_transaction(
             actions,
             "overwrite" if columns else "append",
@@ -319,6 +360,7 @@ class Table:
         return {DAY: file.first_day} if self.partitioned else {}
 
     def statistics(self, file: DataFile) -> str:
+        """A file's statistics as the log holds them, so that readers can skip it."""
         stats: dict[str, Any] = {"numRecords": file.rows}
         if not self.partitioned and file.first_day not in (DataFile.first_day, NO_DAY):
             stats |= {"minValues": {DAY: file.first_day}, "maxValues": {DAY: file.last_day}}

@@ -10,14 +10,20 @@ from urllib.parse import unquote
 
 from deltalake import CommitProperties
 
+from fabric_assets.lakehouse.catalog import is_in_log, version_of
 from fabric_assets.lakehouse.delta_log import commit_versions, log_folder, read_commits
 from fabric_assets.lakehouse.ledger import APP_ID, ledger_path, read_state
 from fabric_assets.lakehouse.replacing import record
 from fabric_assets.lakehouse.tables import OUR_FOLDERS, Table, until_no_conflict
 
+_NEVER = datetime.max.replace(tzinfo=UTC)
+
 
 def expired_files(table: Table, retention: timedelta, in_use: Callable[[str], bool]) -> list[str]:
-    """The lakehouse paths that can go. Every version since the cutoff stays readable."""
+    """The paths of a table's files that can be deleted.
+
+    Every version within `retention` stays readable, and a path that is `in_use` stays.
+    """
     if not _prepare(table):
         return []
     # Listed first, so that whatever is committed meanwhile shows in the snapshot.
@@ -36,13 +42,14 @@ def expired_files(table: Table, retention: timedelta, in_use: Callable[[str], bo
             return removed_at[path] <= cutoff
         return bool(OUR_FOLDERS.match(path)) and written <= cutoff
 
-    return [
+    expired = [
         file.path
         for file in stored
         if file.path not in needed
         and not in_use(file.path)
         and has_expired(file.path.removeprefix(f"{table.folder}/"), file.modified)
-    ] + _expired_log(table, cutoff)
+    ]
+    return expired + _expired_log(table, cutoff)
 
 
 @until_no_conflict
@@ -63,24 +70,32 @@ def _prepare(table: Table) -> bool:
 
 
 def _removals(table: Table) -> dict[str, datetime]:
-    """When each file was last removed, as far as the log goes back."""
-    return {
-        unquote(removal["path"]): (
-            datetime.fromtimestamp(removal["deletionTimestamp"] / 1000, UTC)
-            if removal.get("deletionTimestamp") is not None
-            else datetime.max.replace(tzinfo=UTC)
-        )
-        for commit in read_commits(table, commit_versions(table))
-        for action in commit or ()
-        if (removal := action.get("remove"))
-    }
+    """When each file was last removed, as far as the log goes back.
+
+    A removal that does not say when never expires.
+    """
+    removed_at = {}
+    for commit in read_commits(table, commit_versions(table)):
+        for action in commit or ():
+            if not (removal := action.get("remove")):
+                continue
+            milliseconds = removal.get("deletionTimestamp")
+            moment = _NEVER
+            if milliseconds is not None:
+                moment = datetime.fromtimestamp(milliseconds / 1000, UTC)
+            removed_at[unquote(removal["path"])] = moment
+    return removed_at
 
 
 def _expired_log(table: Table, cutoff: datetime) -> list[str]:
-    """What precedes the last checkpoint before `cutoff`."""
-    files = table.lakehouse.children(log_folder(table))[1]
-    log = sorted((file for file in files if file.name[:20].isdigit()), key=lambda f: f.name)
-    old = [
-        f.name[:20] for f in log if f.name[20:] == ".checkpoint.parquet" and f.modified <= cutoff
+    """The paths of the log's files that precede the last checkpoint before `cutoff`."""
+    _, files = table.lakehouse.children(log_folder(table))
+    log = sorted(filter(is_in_log, files), key=lambda file: file.name)
+    old_checkpoints = [
+        version_of(file)
+        for file in log
+        if is_in_log(file, ".checkpoint.parquet") and file.modified <= cutoff
     ]
-    return [file.path for file in log if old and file.name[:20] < old[-1]]
+    if not old_checkpoints:
+        return []
+    return [file.path for file in log if version_of(file) < old_checkpoints[-1]]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.lakehouse.names import GUID, LakehouseFacts, Names, Place
+from fabric_assets.lakehouse.names import GUID, LakehouseFacts, Location, NameResolver
 from fabric_assets.notebook_source.copies import is_copy
 from fabric_assets.notebook_source.files import read_notebook
 from fabric_assets.notebook_source.notebook import Notebook
@@ -144,16 +144,16 @@ class Folder:
         environment = self.find("Environment", notebook.environment_id)
         return replace(notebook, environment=environment.name if environment else None)
 
-    def names(self, notebook: Notebook | None = None) -> Names:
+    def names(self, notebook: Notebook | None = None) -> NameResolver:
         """With the notebook's default lakehouse. If its name and GUID disagree, the name wins."""
         lakehouses = self._lakehouses
         named = self._lakehouse_references(notebook) if notebook else []
         known = (lakehouses[name.lower()] for name in named if name.lower() in lakehouses)
         default = next(known, None) or (LakehouseFacts(named[0]) if named else None)
         if default is None:
-            return Names(lakehouses)
+            return NameResolver(lakehouses)
         own = {name.lower(): default for name in named}
-        return Names({**own, **lakehouses}, default.name)
+        return NameResolver({**own, **lakehouses}, default.name)
 
     def _lakehouse_references(self, notebook: Notebook) -> list[str]:
         """What the settings say, or else a variable library, or else the notebook itself."""
@@ -191,13 +191,13 @@ class Folder:
             moved = [r for r, led in leads_to.items() if led == was and not GUID.fullmatch(name)]
             leads_to |= dict.fromkeys([*moved, name.lower(), target.lower()], target.lower())
         for item in items:
-            shortcuts: dict[str, Place | None] = {}
+            shortcuts: dict[str, Location | None] = {}
             for shortcut in read_json(item.path / "shortcuts.metadata.json", []):
                 there = shortcut.get("target", {}).get("oneLake") or {}
                 path = f"{shortcut['path'].strip('/')}/{shortcut['name']}"
                 lakehouse = facts.get(leads_to.get(str(there.get("itemId")).lower(), ""))
                 shortcuts[path] = (
-                    Place(lakehouse.name, there["path"].strip("/")) if lakehouse else None
+                    Location(lakehouse.name, there["path"].strip("/")) if lakehouse else None
                 )
             facts[item.name.lower()] = replace(facts[item.name.lower()], shortcuts=shortcuts)
         return {reference: facts[name] for reference, name in leads_to.items()}

@@ -17,7 +17,7 @@ from deltalake.exceptions import DeltaError
 from fabric_assets.engines.local.onelake.folders import is_table, why_owned
 from fabric_assets.errors import SettingsError, summary
 from fabric_assets.expressions.values import key_in
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.pipelines import formats
 from fabric_assets.pipelines.conversion import Translator, for_delta
 from fabric_assets.pipelines.options import Options
@@ -26,7 +26,7 @@ from fabric_assets.pipelines.sources import Batch, source_of, whole_files
 from fabric_assets.pipelines.stores import Dataset, Stores
 
 # Told of a write to a table: before it begins, with False, and when it has finished, with True.
-NoteWrite = Callable[[Place, bool], None]
+NoteWrite = Callable[[Location, bool], None]
 
 _ONLY_FOR_SPEED = ("enableStaging", "stagingSettings", "parallelCopies", "dataIntegrationUnits")
 _OF_ANY_SINK = ("type", "maxConcurrentConnections", "writeBatchSize", "writeBatchTimeout")
@@ -168,7 +168,7 @@ def _joined(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
 
 @dataclass(frozen=True)
 class _TableSink:
-    place: Place
+    place: Location
     folder: Path
     action: str
     keys: list[str]  # of an upsert

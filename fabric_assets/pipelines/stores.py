@@ -16,7 +16,7 @@ from fabric_assets.errors import SettingsError
 from fabric_assets.expressions.times import Moment
 from fabric_assets.expressions.values import as_text
 from fabric_assets.lakehouse.catalog import scan
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Place
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Location
 from fabric_assets.notebook_source.folder import Folder
 from fabric_assets.pipelines.options import Options
 from fabric_assets.pipelines.results import ActivityFailed
@@ -62,26 +62,26 @@ class Stores:
             f"fabric-assets.yaml, as `lakehouses: {{{item_id}: <name>}}`."
         )
 
-    def table(self, item: str, schema: object, name: object) -> tuple[Place, Path]:
+    def table(self, item: str, schema: object, name: object) -> tuple[Location, Path]:
         """Whether or not it exists. A new one's folder has its name as it is written."""
         if not name:
             raise ActivityFailed("It names no table.")
         names, schema, name = self.folders.names, as_text(schema) or DEFAULT_SCHEMA, as_text(name)
         if item.lower() not in names.lakehouses:  # a Warehouse, of which nothing has been copied
-            return Place(
+            return Location(
                 item, "Tables/" + f"{schema}/{name}".lower()
             ), self.folders.root / item / "none"
         place = names.table(["", item, schema, name])
         folder = folder_of(self.folders.lakehouse(place.lakehouse), place.path)
         return place, folder if folder.exists() else child(folder.parent, name)
 
-    def table_of(self, dataset: Dataset) -> tuple[Place, Path]:
+    def table_of(self, dataset: Dataset) -> tuple[Location, Path]:
         options = dataset.options
         options.ignore("database")
         return self.table(dataset.item, options.take("schema"), options.take("table"))
 
     def rows(
-        self, place: Place, folder: Path, version: int | datetime | None = None
+        self, place: Location, folder: Path, version: int | datetime | None = None
     ) -> pl.LazyFrame:
         if not is_table(folder):
             raise SettingsError(

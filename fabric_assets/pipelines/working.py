@@ -10,7 +10,7 @@ from fabric_assets.engines.local.onelake.folders import Folders
 from fabric_assets.engines.local.resource import LocalJob
 from fabric_assets.engines.runner import Compute
 from fabric_assets.errors import FabricAssetsError, SettingsError
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.folder import Item
 from fabric_assets.notebook_source.redaction import without_secrets
 from fabric_assets.pipelines import copying, looking
@@ -67,7 +67,7 @@ class LocalWorker:
     ) -> None:
         """For a subclass that keeps track of writes."""
 
-    def note_write(self, table: Place, has_finished: bool) -> None:
+    def note_write(self, table: Location, has_finished: bool) -> None:
         """The same, for a Copy."""
 
     def run_on_data(self, key: str, kind: str, settings: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from fabric_assets.expressions.evaluation import Scope, is_wrapper
 from fabric_assets.expressions.functions import to_bool, to_float, to_int, to_json
 from fabric_assets.expressions.syntax import Template, parse
 from fabric_assets.expressions.values import ExpressionError, Opaque, as_text
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, LakehouseFacts, Names, Place
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, LakehouseFacts, Location, NameResolver
 
 Activity = Mapping[str, Any]
 
@@ -201,7 +201,7 @@ def connection_of(dataset: Mapping[str, Any]) -> tuple[str, Any, Any]:
     return str(properties.get("type")).lower(), item_id, link.get("name")
 
 
-def lakehouse_of(item_id: object, name: object, names: Names) -> LakehouseFacts | None:
+def lakehouse_of(item_id: object, name: object, names: NameResolver) -> LakehouseFacts | None:
     """By its id, or else by its connection's name."""
     made_up = (facts for facts in names.lakehouses.values() if facts.id == item_id)
     by_id = names.lakehouses.get(str(item_id).lower()) or next(made_up, None)
@@ -219,7 +219,7 @@ def datasets_of(activity: Activity) -> dict[str, Mapping[str, Any]]:
     return {side: dataset for side, dataset in datasets.items() if dataset}
 
 
-def place_of(dataset: Mapping[str, Any], names: Names, scope: Scope) -> Place | None:
+def place_of(dataset: Mapping[str, Any], names: NameResolver, scope: Scope) -> Location | None:
     """The table, file or folder of a lakehouse that a dataset names, if that is written out."""
 
     def text(setting: Any) -> str:
@@ -240,7 +240,7 @@ def place_of(dataset: Mapping[str, Any], names: Names, scope: Scope) -> Place | 
             path = "/".join(filter(None, ["Files", text(location.get("folderPath"))]))
             with suppress(Computed):
                 path = f"{path}/{text(location.get('fileName'))}".rstrip("/")
-            return Place(lakehouse.name, path)
+            return Location(lakehouse.name, path)
     except (Computed, SettingsError):
         pass
     return None

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from fabric_assets.lakehouse.names import NO_DEFAULT, Place
+from fabric_assets.lakehouse.names import NO_DEFAULT, Location
 from fabric_assets.project.analysis.effects import FILLING, REMOVING, Effect
 from fabric_assets.project.analysis.values import unset_in
 from fabric_assets.project.manifest import NotebookEntry
@@ -121,7 +121,7 @@ def _removals(step: Step, others: Sequence[Step]) -> Iterator[Question]:
         )
 
 
-def _reads(step: Step, place: Place) -> bool:
+def _reads(step: Step, place: Location) -> bool:
     return any(place.overlaps(read) for read in step.reading.places("read"))
 
 

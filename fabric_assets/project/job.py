@@ -13,7 +13,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from fabric_assets.errors import ChoiceNeeded, SettingsError
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.activities import RunsDay
 from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.chains import Chain, NotAChain
@@ -61,14 +61,14 @@ class Job:
     project: Project
     manifest: Manifest
     steps: list[Step]  # in running order
-    logs: set[Place]
+    logs: set[Location]
     pipelines: list[str] = field(default_factory=list)  # the names of those that are the job
     questions: list[Question] = field(default_factory=list)
     not_run: dict[ItemEntry, str] = field(default_factory=dict)  # each with the reason
     faults: list[str] = field(default_factory=list)  # of its pipelines, which Fabric would refuse
     cautions: list[str] = field(default_factory=list)  # about its pipelines, to say before a run
     # Each Delete that comes before a skipped Copy, with the folder that the user may have filled.
-    endangered: list[tuple[str, Place]] = field(default_factory=list)
+    endangered: list[tuple[str, Location]] = field(default_factory=list)
     whole: "Job | None" = None  # the workspace's own job, if this is the user's choice of notebooks
 
     def require_runnable(self) -> None:
@@ -91,17 +91,17 @@ class Job:
         """Those that a run of the job starts, which is all but the watched pipelines."""
         return [step for step in self.steps if not step.is_watched]
 
-    def is_only_watched(self, table: Place) -> bool:
+    def is_only_watched(self, table: Location) -> bool:
         """Whether a table is checked after a watched pipeline's run, and not in a run of ours."""
         owner = self.owners.get(table)
         return owner.is_watched if owner else bool(self.steps) and not self.started_steps
 
     @cached_property
-    def writers(self) -> dict[Place, list[Step]]:
+    def writers(self) -> dict[Location, list[Step]]:
         return writers_by_table(self.steps, self.logs)
 
     @cached_property
-    def owners(self) -> dict[Place, Step]:
+    def owners(self) -> dict[Location, Step]:
         """The last writer of each table, whose asset it is."""
         owners = {table: steps[-1] for table, steps in self.writers.items()}
         if self.whole is None:
@@ -113,7 +113,7 @@ class Job:
         }
 
     @cached_property
-    def skipped_tables(self) -> dict[Place, Step]:
+    def skipped_tables(self) -> dict[Location, Step]:
         """The tables that only a pipeline's skipped activities would fill, with that pipeline."""
         return {
             table: step
@@ -154,15 +154,15 @@ class Job:
         )
         return {table.lakehouse for table in (*written, *shortcuts)}
 
-    def users_own_tables(self) -> set[Place]:
+    def users_own_tables(self) -> set[Location]:
         """Those that `own_assets` names. Raises for a name that fits none."""
-        tables: set[Place] = set()
+        tables: set[Location] = set()
         for pattern in self.project.config.own_assets:
             fitting = [t.place for t in self.manifest.tables if matches(str(t.place), [pattern])]
             tables.update(fitting or [self.manifest.table(pattern)])
         return tables
 
-    def _shortcut_targets(self, table: Place) -> list[Place]:
+    def _shortcut_targets(self, table: Location) -> list[Location]:
         is_shortcut = self.manifest.table_at[table].kind == "shortcut"
         return self.manifest.lineage.sources_of(table) if is_shortcut else []
 
@@ -171,13 +171,13 @@ class Job:
         owners = [self.owners.get(used.place) for used in model.direct_lake]
         return self.steps if None in owners else list(dict.fromkeys(filter(None, owners)))
 
-    def written_by(self, step: Step) -> list[Place]:
+    def written_by(self, step: Step) -> list[Location]:
         return [table for table in step.reading.writes if table not in self.logs]
 
-    def owned_by(self, step: Step) -> list[Place]:
+    def owned_by(self, step: Step) -> list[Location]:
         return [table for table in step.reading.writes if self.owners.get(table) is step]
 
-    def writers_after(self, step: Step, table: Place) -> list[Step]:
+    def writers_after(self, step: Step, table: Location) -> list[Step]:
         """Those of the workspace's own job that write a table after this step does."""
         writers = (self.whole or self).writers.get(table, [])
         keys = [writer.record_key for writer in writers]
@@ -195,7 +195,7 @@ class Job:
         return {step for step in following if not step.is_watched}
 
     @cached_property
-    def inputs(self) -> list[Place]:
+    def inputs(self) -> list[Location]:
         """The tables and files that the job reads, and does not write."""
         filled = {place for step in self.steps for place in step.reading.places(*FILLING)}
         files = [place for place in filled if not place.is_table]
@@ -584,13 +584,13 @@ def _refuse_a_given_day(day_parameter: str | None, given: Mapping[str, str]) -> 
         )
 
 
-def _link(first: Step, second: Step, through: Place | None = None) -> None:
+def _link(first: Step, second: Step, through: Location | None = None) -> None:
     tables = second.after.setdefault(first, set())
     if through and through.is_table:
         tables.add(through)
 
 
-def _two_writers(table: Place, first: Step, second: Step) -> Question:
+def _two_writers(table: Location, first: Step, second: Step) -> Question:
     return Question(
         f"{first.name} and {second.name} both write {table}. Which runs first? If one is a copy, "
         "name it in `exclude`; if one only prepares the table, in `setup`. If the table is a log, "

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from fabric_assets.expressions.evaluation import Scope
 from fabric_assets.expressions.values import Missing, Opaque, key_in
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.folder import Folder, Item
 from fabric_assets.notebook_source.sql import name_parts
 from fabric_assets.project.activities import of_type, scope_before_a_run
@@ -49,7 +49,7 @@ class NotebookEntry(ItemEntry, frozen=True):
 class PipelineEntry(ItemEntry, frozen=True):
     properties: dict[str, Any] = {}  # its activities, parameters and variables, as they are written
     calls: tuple[str, ...] = ()  # the paths of the notebooks and pipelines that it names
-    copies_to: tuple[Place, ...] = ()
+    copies_to: tuple[Location, ...] = ()
     unresolved: tuple[str, ...] = ()
     revealed: tuple[Effect, ...] = ()  # the writes that only its runs on this machine have shown
     error: str | None = None  # why it cannot be read
@@ -98,7 +98,7 @@ class PipelineEntry(ItemEntry, frozen=True):
 class TableEntry(BaseModel, frozen=True):
     """A table, view or shortcut that any item of the folder defines or uses."""
 
-    place: Place
+    place: Location
     kind: Literal["table", "view", "shortcut"] = "table"
     store_type: str = "Lakehouse"  # or Warehouse, or SQLDatabase
     file: str | None = None  # that defines it, from the workspace's folder
@@ -110,14 +110,14 @@ class TableEntry(BaseModel, frozen=True):
 class DirectLakeTable(BaseModel, frozen=True):
     """A table that a semantic model reads in place, so that it breaks without these columns."""
 
-    place: Place
+    place: Location
     columns: tuple[str, ...]
 
 
 class ModelEntry(ItemEntry, frozen=True):
     """A semantic model, with the tables and views that it uses."""
 
-    tables: tuple[Place, ...] = ()
+    tables: tuple[Location, ...] = ()
     direct_lake: tuple[DirectLakeTable, ...] = ()
 
 
@@ -129,7 +129,7 @@ class Manifest(BaseModel, frozen=True):
     models: tuple[ModelEntry, ...]
     scheduled: tuple[str, ...] = ()  # the names of the items that Fabric runs by itself
     flows: tuple[Flow, ...] = ()  # what each table is made from, and by which item
-    procedures: tuple[Place, ...] = ()
+    procedures: tuple[Location, ...] = ()
     unresolved: tuple[str, ...] = ()  # what could not be followed, in any item but a notebook
 
     @cached_property
@@ -137,14 +137,14 @@ class Manifest(BaseModel, frozen=True):
         return Lineage(self.flows)
 
     @cached_property
-    def table_at(self) -> dict[Place, TableEntry]:
+    def table_at(self) -> dict[Location, TableEntry]:
         return {table.place: table for table in self.tables}
 
     @cached_property
-    def _table_by_key(self) -> dict[tuple[str, ...], Place]:
+    def _table_by_key(self) -> dict[tuple[str, ...], Location]:
         return {table.place.key: table.place for table in self.tables}
 
-    def is_view(self, place: Place) -> bool:
+    def is_view(self, place: Location) -> bool:
         """Whether it is a view of a Warehouse or SQL database."""
         return place in self.table_at and self.table_at[place].kind == "view"
 
@@ -164,7 +164,7 @@ class Manifest(BaseModel, frozen=True):
         }
         return [pipeline for pipeline in self.pipelines if pipeline.path not in called]
 
-    def table(self, name: str) -> Place:
+    def table(self, name: str) -> Location:
         """A table by its name in the plan. The schema `dbo` may be left out."""
         key = tuple(name_parts(name.lower()))
         in_dbo = (key[0], "dbo", *key[1:])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.job import Job
 from fabric_assets.project.manifest import DirectLakeTable, ModelEntry
 from fabric_assets.project.settings import matches
@@ -16,7 +16,7 @@ class Gap:
     """A table or column that a model uses, and that is not there."""
 
     model: str
-    table: Place
+    table: Location
     column: str | None = None  # None if the whole table is missing
     is_certain: bool = True  # False if Fabric may have the table, though this machine has not
 

@@ -10,7 +10,7 @@ from fabric_assets.errors import SettingsError
 from fabric_assets.expressions.evaluation import Scope
 from fabric_assets.expressions.values import Opaque
 from fabric_assets.ids import fingerprint
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.folder import Item
 from fabric_assets.notebook_source.sql import name_parts
 from fabric_assets.project import activities
@@ -66,13 +66,13 @@ class PipelineReading:
         self.paths: list[str] = []  # of the items that it runs
         self.flows: list[Flow] = []
         self.unresolved: list[str] = []  # in its activities, apart from notebooks
-        self.endangered: list[tuple[str, Place]] = []
+        self.endangered: list[tuple[str, Location]] = []
         self._project = project
         self._manifest = manifest
         self._reader = reader
         self._items = items
         self._on_fabric = on_fabric
-        self._sure_fills: list[Place] = []  # by Copies and notebooks that every good run has
+        self._sure_fills: list[Location] = []  # by Copies and notebooks that every good run has
         self._skipped_readings: list[Reading] = []
         self._notebook_calls: list[tuple[Item, dict[str, Any]]] = []
         self._names = project.folder.names()
@@ -104,7 +104,7 @@ class PipelineReading:
         ]
         return replace(whole, effects=(*whole.effects, *revealed, *stated), always_fills=sure)
 
-    def _stated_writes(self) -> Iterator[Place]:
+    def _stated_writes(self) -> Iterator[Location]:
         """The tables that its setting `writes` names. A pattern stands for those that are known."""
         settings = (self._project.config.pipelines or {}).get(self.entry.name)
         known = [table.place for table in self._manifest.tables if table.kind == "table"]
@@ -345,7 +345,7 @@ class PipelineReading:
         def where(activity: Activity) -> str:
             return f"{position.pipeline.name}/{activity['name']}"
 
-        def place(activity: Activity, side: str) -> Place | None:
+        def place(activity: Activity, side: str) -> Location | None:
             dataset = activities.datasets_of(activity).get(side, {})
             return activities.place_of(dataset, self._names, position.scope)
 

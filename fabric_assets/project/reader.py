@@ -8,7 +8,7 @@ from typing import Any
 
 from fabric_assets.errors import SettingsError
 from fabric_assets.expressions.evaluation import Scope
-from fabric_assets.lakehouse.names import NO_DEFAULT, Place
+from fabric_assets.lakehouse.names import NO_DEFAULT, Location
 from fabric_assets.notebook_source.folder import Item, read_json
 from fabric_assets.project import activities
 from fabric_assets.project.analysis.reading import Reading
@@ -154,7 +154,7 @@ def _likely_lakehouse(
     reader: NotebookReader,
     item: Item,
     calls: Sequence[Mapping[str, Any]],
-    known: set[Place | None],
+    known: set[Location | None],
 ) -> str | None:
     """The one lakehouse in which other notebooks use the most of this notebook's tables."""
 

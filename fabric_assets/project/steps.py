@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from fabric_assets.ids import fingerprint
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.activities import RunsDay
 from fabric_assets.project.analysis.effects import FILLING, WIPING
 from fabric_assets.project.analysis.reading import Reading
@@ -33,7 +33,7 @@ class Step:
     is_setup: bool = False
     needs_each_day: bool = False  # it has no day of its own, yet a later day cannot make up for one
     # The steps that it waits for, each with the tables that it reads from that one.
-    after: dict["Step", set[Place]] = field(default_factory=dict)
+    after: dict["Step", set[Location]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Step({self.name!r})"
@@ -132,7 +132,9 @@ def mark_those_that_need_each_day(steps: Sequence[Step]) -> None:
         step.needs_each_day = True
 
 
-def writers_by_table(steps: Iterable[Step], logs: Iterable[Place] = ()) -> dict[Place, list[Step]]:
+def writers_by_table(
+    steps: Iterable[Step], logs: Iterable[Location] = ()
+) -> dict[Location, list[Step]]:
     writers = defaultdict(list)
     for step in steps:
         for table in step.reading.writes:
@@ -142,8 +144,8 @@ def writers_by_table(steps: Iterable[Step], logs: Iterable[Place] = ()) -> dict[
 
 
 def lineage_links(
-    steps: Sequence[Step], logs: Iterable[Place]
-) -> Iterator[tuple[Step, Step, Place]]:
+    steps: Sequence[Step], logs: Iterable[Location]
+) -> Iterator[tuple[Step, Step, Location]]:
     """Each writer, a step that reads what it wrote, and what that is.
 
     Two steps that both write a table are not linked by it, since that says nothing of their order.

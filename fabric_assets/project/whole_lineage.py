@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Place
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Location
 from fabric_assets.notebook_source.folder import Item
 from fabric_assets.project.analysis.reading import Reading
 from fabric_assets.project.lineage.graph import Flow, flows_of, flows_of_notebook, joined
@@ -54,9 +54,9 @@ class _WholeLineage:
         self._manifest = manifest
         self._reader = reader
         self._items = items
-        self._places: set[Place] = set()  # every one that is named anywhere
-        self._readers: dict[Place, list[str]] = defaultdict(list)
-        self._writers: dict[Place, list[str]] = defaultdict(list)
+        self._places: set[Location] = set()  # every one that is named anywhere
+        self._readers: dict[Location, list[str]] = defaultdict(list)
+        self._writers: dict[Location, list[str]] = defaultdict(list)
         self.flows: list[Flow] = []
         self.unresolved: list[str] = []
 
@@ -146,7 +146,7 @@ class _WholeLineage:
             ),
         )
 
-    def _only_table_named(self, schema: str, name: str) -> list[Place]:
+    def _only_table_named(self, schema: str, name: str) -> list[Location]:
         """Git does not hold the id of a lakehouse's SQL endpoint, by which a model may name it."""
         spellings = {(name.lower(),), (schema.lower(), name.lower())}
         alike = [place for place in self._places if place.is_table and place.key[1:] in spellings]
@@ -171,7 +171,7 @@ class _WholeLineage:
         for place in sorted((place for place in self._places if place.is_table), key=str):
             yield self._entry_of(place)
 
-    def _entry_of(self, place: Place) -> TableEntry:
+    def _entry_of(self, place: Location) -> TableEntry:
         stores = self._items.stores
         database = stores.database(place.lakehouse)
         entry = TableEntry(

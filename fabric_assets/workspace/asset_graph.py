@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from graphlib import TopologicalSorter
 
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.analysis.reading import Reading
 from fabric_assets.project.job import Job
 from fabric_assets.project.lineage.graph import without_cycles
 from fabric_assets.project.manifest import ItemEntry, ModelEntry
 from fabric_assets.project.steps import Step
 
-Subject = Place | Step  # a step that owns no table is an asset itself
+Subject = Location | Step  # a step that owns no table is an asset itself
 Asset = Subject | str  # a semantic model, or a pipeline outside the job, is known by its path
 Edge = tuple[Asset, Asset]  # upstream, downstream
 
@@ -42,7 +42,7 @@ class AssetGraph:
         }
         for table, step in job.skipped_tables.items():
             self.owners[table] = step
-        self._feeds: dict[Step, tuple[dict[Place, list[Place]], list[Place]]] = {}
+        self._feeds: dict[Step, tuple[dict[Location, list[Location]], list[Location]]] = {}
         self._copying = {place: self._pipelines_copying_to(place) for place in job.inputs}
         self.items: dict[str, ItemEntry] = {item.path: item for item in self._items()}
         self.assets: dict[Asset, None] = dict.fromkeys(self._assets())
@@ -60,7 +60,7 @@ class AssetGraph:
     def upstream_first(self) -> Iterable[Asset]:
         return TopologicalSorter(self.upstream).static_order()
 
-    def _pipelines_copying_to(self, place: Place) -> list[ItemEntry]:
+    def _pipelines_copying_to(self, place: Location) -> list[ItemEntry]:
         return [
             pipeline
             for pipeline in self._job.manifest.pipelines
@@ -113,7 +113,7 @@ class AssetGraph:
                 # A table of another step is waited for, or else it comes from an earlier run.
                 sources = (s for s in self._sources(step, asset) if s in self.assets)
                 yield from ((s, asset) for s in sources if self.owners.get(s, step) is step)
-            elif isinstance(asset, Place):
+            elif isinstance(asset, Location):
                 yield from ((pipeline.path, asset) for pipeline in self._copying.get(asset, ()))
                 if asset not in self._job.logs:
                     sources = (s for s in self._lineage.sources_of(asset) if s in self.assets)
@@ -122,26 +122,26 @@ class AssetGraph:
     def _cutting_order(self, edge: Edge) -> int:
         """The last edge of a cycle is cut. That is best one from a table back into a view."""
         source, target = edge
-        if isinstance(target, Place) and self._job.manifest.is_view(target):
+        if isinstance(target, Location) and self._job.manifest.is_view(target):
             return 2
         if source in self.owners and target in self.owners:
             return 0
         return 1
 
-    def _direct_reads(self, step: Step) -> dict[Place, None]:
+    def _direct_reads(self, step: Step) -> dict[Location, None]:
         effects = (e for e in step.reading.effects if e.kind == "read" and not e.is_indirect)
         return dict.fromkeys(effect.place for effect in effects if effect.place)
 
-    def _sources(self, step: Step, subject: Subject) -> list[Place]:
+    def _sources(self, step: Step, subject: Subject) -> list[Location]:
         """What feeds a step's table. A read that feeds none of its tables counts for them all."""
         if step not in self._feeds:
             self._feeds[step] = self._feeds_of(step)
         by_table, of_all = self._feeds[step]
-        own = by_table.get(subject, []) if isinstance(subject, Place) else []
+        own = by_table.get(subject, []) if isinstance(subject, Location) else []
         return own if subject in self._job.skipped_tables else [*own, *of_all]
 
-    def _feeds_of(self, step: Step) -> tuple[dict[Place, list[Place]], list[Place]]:
-        by_table: dict[Place, list[Place]] = defaultdict(list)
+    def _feeds_of(self, step: Step) -> tuple[dict[Location, list[Location]], list[Location]]:
+        by_table: dict[Location, list[Location]] = defaultdict(list)
         for effect in Reading.of_all([step.reading, step.skipped]).effects:
             if effect.place and self.owners.get(effect.place) is step:
                 by_table[effect.place] += effect.sources

@@ -6,7 +6,7 @@ from deltalake.exceptions import DeltaError
 from pydantic import BaseModel
 
 from fabric_assets.errors import summary
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.analysis.reading import Reading
 from fabric_assets.project.steps import Step
 from fabric_assets.workspace.tables import Commit, Tables, Version, Versions
@@ -18,7 +18,7 @@ COMMIT_MARK = "spark.databricks.delta.commitInfo.userMetadata"
 class Change(BaseModel, frozen=True):
     """What became of one table. It is kept in the attempt's record."""
 
-    table: Place
+    table: Location
     before: Version | None = None  # None if there was no such table
     after: Version
     is_write: bool  # False for a mere ALTER or OPTIMIZE
@@ -27,7 +27,7 @@ class Change(BaseModel, frozen=True):
 
 
 def changes_since(
-    tables: Tables, reading: Reading, places: Iterable[Place], before: Versions
+    tables: Tables, reading: Reading, places: Iterable[Location], before: Versions
 ) -> list[Change]:
     """Compares these tables with the versions that they had `before`."""
     changes = []
@@ -51,7 +51,7 @@ def changes_since(
     return changes
 
 
-def _appended(reading: Reading, table: Place, commits: Sequence[Commit], is_new: bool) -> bool:
+def _appended(reading: Reading, table: Location, commits: Sequence[Commit], is_new: bool) -> bool:
     """Whether rows were appended without the table having been emptied first."""
     if is_new and table in reading.tables("empty", "redeclare", "drop"):
         return False  # it had nothing to empty this time

@@ -13,7 +13,7 @@ from fabric_assets.automation import definitions as automation
 from fabric_assets.dagster_internals import lasting_connections
 from fabric_assets.engines.fabric.resource import FabricSparkResource
 from fabric_assets.engines.runner import dagster_errors
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.manifest import ItemEntry, ModelEntry
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import retry_policy
@@ -124,7 +124,7 @@ class _Builder:
 
         return run_notebook
 
-    def _check_step(self, table: Place) -> dg.AssetsDefinition:
+    def _check_step(self, table: Location) -> dg.AssetsDefinition:
         run_key = self._run_key
 
         @dg.multi_asset_check(

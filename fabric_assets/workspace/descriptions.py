@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.job import Job
 from fabric_assets.project.manifest import ModelEntry, TableEntry
 from fabric_assets.project.steps import Step
@@ -65,7 +65,7 @@ class Descriptions:
             return f"The {item.type} {as_code(item.name)}, which runs first on Fabric."
         return "A pipeline that copies data in."
 
-    def _of_outside(self, place: Place) -> str:
+    def _of_outside(self, place: Location) -> str:
         entry = self._job.manifest.table_at.get(place) or TableEntry(place=place)
         sources = self._job.manifest.lineage.sources_of(place)
         if place in self._job.logs:
@@ -78,7 +78,7 @@ class Descriptions:
             return f"{makers} The job does not write it."
         return "Nothing in the folder is known to fill it."
 
-    def _makers(self, place: Place) -> str:
+    def _makers(self, place: Location) -> str:
         makers = [flow.maker for flow in self._job.manifest.lineage.into.get(place, ())]
         return f"Filled by {_some(makers)}." if makers else ""
 

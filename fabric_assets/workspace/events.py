@@ -9,7 +9,7 @@ import dagster as dg
 from fabric_assets.checks.tables import Shape
 from fabric_assets.dagster_internals import plan_in_run
 from fabric_assets.engines.runner import INTERRUPTS, url_metadata
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.manifest import ModelEntry
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.metadata import as_table, as_text
@@ -51,7 +51,7 @@ def results_of(key: dg.AssetKey, verdict: TableVerdict) -> Iterator[dg.AssetChec
 
 
 def check_step(
-    context: dg.AssetCheckExecutionContext, run: WorkspaceRun, table: Place
+    context: dg.AssetCheckExecutionContext, run: WorkspaceRun, table: Location
 ) -> Iterator[dg.AssetCheckResult]:
     """Checks one table against its schema and rules. If it fails, only the table's readers stop."""
     night = run.night(context.log)
@@ -183,7 +183,7 @@ class NotebookStep:
             key = self._specs.key(subject)
             metadata = dict(report.metadata)
             data_version = report.attempt_id
-            if isinstance(subject, Place) and (version := report.versions.get(subject)):
+            if isinstance(subject, Location) and (version := report.versions.get(subject)):
                 data_version = f"{version.number}@{version.written}"
                 metadata["delta_version"] = version.number
                 metadata |= self._of_table(report, subject)
@@ -201,7 +201,7 @@ class NotebookStep:
                     )
                 )
 
-    def _of_table(self, report: NotebookReport, table: Place) -> dict[str, Any]:
+    def _of_table(self, report: NotebookReport, table: Location) -> dict[str, Any]:
         counts = report.row_counts.get(table, {})
         metadata: dict[str, Any] = dict(counts)
         shape = report.shapes.get(table, Shape())
@@ -214,7 +214,7 @@ class NotebookStep:
             metadata["dagster/partition_row_count"] = of_the_day
         return metadata
 
-    def _results(self, report: NotebookReport, table: Place) -> Iterator[dg.AssetCheckResult]:
+    def _results(self, report: NotebookReport, table: Location) -> Iterator[dg.AssetCheckResult]:
         key = self._specs.key(table)
         unwritten = report.unwritten.get(table)
         if report.is_restored:

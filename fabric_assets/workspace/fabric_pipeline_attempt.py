@@ -9,7 +9,7 @@ from fabric_assets.engines.fabric.transport import Clock
 from fabric_assets.engines.runner import Compute, WorkspaceItem
 from fabric_assets.errors import FabricAssetsError
 from fabric_assets.ids import fingerprint
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.analysis.effects import WIPING
 from fabric_assets.project.job import Job
 from fabric_assets.project.pipeline_reading import DAY_OF_A_NOTEBOOK
@@ -22,7 +22,7 @@ _PAUSES_FOR_A_WAREHOUSE = (2, 4, 8, 16)
 
 
 def wait_for_warehouses(
-    job: Job, tables: Iterable[Place], has_changed: Callable[[Place], bool], clock: Clock
+    job: Job, tables: Iterable[Location], has_changed: Callable[[Location], bool], clock: Clock
 ) -> None:
     """Gives each Warehouse table that looks unchanged a little time to show its new version."""
     entries = (job.manifest.table_at.get(table) for table in tables)
@@ -73,7 +73,7 @@ class FabricPipelineAttempt(NotebookAttempt):
         """A job that is taken over may have begun long before this attempt."""
         return self._attempt.start_time - self._site.spark.time_limit
 
-    def _has_changed(self, table: Place) -> bool:
+    def _has_changed(self, table: Location) -> bool:
         return self._tables.version(table) != self._before.get(table)
 
     def _seen_writes(self) -> SeenWrites:
@@ -91,7 +91,7 @@ class FabricPipelineAttempt(NotebookAttempt):
             for change in self._facts.changes or ()
         ]
 
-    def _is_in_a_database(self, table: Place) -> bool:
+    def _is_in_a_database(self, table: Location) -> bool:
         entry = self._job.manifest.table_at.get(table)
         return bool(entry and entry.store_type != "Lakehouse")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fabric_assets.lakehouse.days import NO_DAY
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.job import Job
 from fabric_assets.project.steps import Step
 from fabric_assets.workspace.nights import Night
@@ -26,7 +26,7 @@ def describe(task: Task, state: TaskAttempt) -> str:
     return f"{task.title} {outcome}{for_day}. {state.record.error or ''}".strip()
 
 
-def tables_built_on(job: Job, step: Step, earlier: Step) -> list[Place]:
+def tables_built_on(job: Job, step: Step, earlier: Step) -> list[Location]:
     """The earlier step's tables that this one reads. If it reads none, it follows them all."""
     owned = job.owned_by(earlier)
     return [table for table in owned if table in step.after[earlier]] or owned
@@ -34,7 +34,7 @@ def tables_built_on(job: Job, step: Step, earlier: Step) -> list[Place]:
 
 def inputs_of_another_day(
     job: Job, records: WorkspaceRecords, step: Step, day: str
-) -> Iterator[tuple[Step, Place, str]]:
+) -> Iterator[tuple[Step, Location, str]]:
     """Each table that a step needs for this day and another day has replaced, with its writer."""
     for earlier, tables in step.after.items() if step.has_days else ():
         last = records.last_run(Task.of_step(earlier)) if earlier in job.daily_steps else None

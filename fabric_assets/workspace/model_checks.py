@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.job import Job
 from fabric_assets.project.manifest import DirectLakeTable, ModelEntry
 from fabric_assets.project.model_gaps import Gap, gaps_in_definition, missing_columns, summary_of
@@ -48,7 +48,7 @@ class ModelChecks:
         else:
             yield from missing_columns(model, used, columns)
 
-    def _past_shortcuts(self, table: Place) -> Place:
+    def _past_shortcuts(self, table: Location) -> Location:
         manifest = self.job.manifest
         chain = [table]
         while manifest.table_at[chain[-1]].kind == "shortcut":
@@ -58,7 +58,7 @@ class ModelChecks:
             chain.append(targets[0])
         return chain[-1]
 
-    def _is_due(self, table: Place, used: DirectLakeTable) -> bool:
+    def _is_due(self, table: Location, used: DirectLakeTable) -> bool:
         """Whether a table that a local run has left missing is known to be a fault.
 
         One that the job does not write may well be on Fabric, where someone made it by hand.
@@ -79,7 +79,7 @@ class ModelChecks:
         others = (self._columns_of(other) or () for other in job.owners.keys() - in_models)
         return bool(wanted) and any(wanted <= set(map(str.lower, columns)) for columns in others)
 
-    def _columns_of(self, table: Place) -> list[str] | None:
+    def _columns_of(self, table: Location) -> list[str] | None:
         """None if there is no such table."""
         version = self.tables.version(table)
         if version is None:

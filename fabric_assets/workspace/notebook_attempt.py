@@ -21,7 +21,7 @@ from fabric_assets.errors import (
 )
 from fabric_assets.ids import fingerprint, new_token
 from fabric_assets.lakehouse.catalog import files_hold_plain_rows, logged_files
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.notebook import Notebook, Writes, plain_values
 from fabric_assets.project.steps import Step
 from fabric_assets.publish.attempts import Figures, Status
@@ -57,14 +57,16 @@ class NotebookReport:
     notes: list[str] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
     versions: Versions = field(default_factory=dict)
-    row_counts: dict[Place, dict[str, int]] = field(default_factory=dict)
-    shapes: dict[Place, Shape] = field(default_factory=dict)
-    unwritten: dict[Place, Unwritten] = field(default_factory=dict)
-    verdicts: dict[Place, TableVerdict] = field(default_factory=dict)  # with `on_failure: restore`
+    row_counts: dict[Location, dict[str, int]] = field(default_factory=dict)
+    shapes: dict[Location, Shape] = field(default_factory=dict)
+    unwritten: dict[Location, Unwritten] = field(default_factory=dict)
+    verdicts: dict[Location, TableVerdict] = field(
+        default_factory=dict
+    )  # with `on_failure: restore`
 
 
 def look_at(
-    tables: Tables, table: Place, version: Version, earlier: Shape, counts: list[int]
+    tables: Tables, table: Location, version: Version, earlier: Shape, counts: list[int]
 ) -> Shape:
     """The table's shape. One that cannot be read is only unusual, since Spark may well read it."""
     try:
@@ -77,7 +79,7 @@ def look_at(
         return Shape(oddities=[f"It cannot be read to check it. {summary(error)}"])
 
 
-def logged_shape(tables: Tables, table: Place, version: Version, *, with_count: bool) -> Shape:
+def logged_shape(tables: Tables, table: Location, version: Version, *, with_count: bool) -> Shape:
     """What a table's log says of one version. It reads no rows."""
     with suppress(Exception):  # then there is nothing to compare with
         delta = tables.open(table, version)
@@ -259,7 +261,7 @@ class NotebookAttempt:
         )
 
     def _judge(
-        self, report: NotebookReport, seen: SeenWrites, earlier_shapes: dict[Place, Shape]
+        self, report: NotebookReport, seen: SeenWrites, earlier_shapes: dict[Location, Shape]
     ) -> None:
         step, changes = self._step, self._facts.changes or []
         caught = [table for table, has_finished in seen.finished.items() if not has_finished]
@@ -286,10 +288,10 @@ class NotebookAttempt:
             if not faults and self._job.owners.get(table) is step:
                 self._run.checks.record(table, self._night, verdict)
 
-    def _tables_to_look_at(self) -> list[Place]:
+    def _tables_to_look_at(self) -> list[Location]:
         return self._job.written_by(self._step)
 
-    def _look(self, report: NotebookReport, table: Place, earlier: Shape) -> None:
+    def _look(self, report: NotebookReport, table: Location, earlier: Shape) -> None:
         name = str(table)
         counts = self._facts.counts.get(name) or list(filter(None, [earlier.rows]))
         shape = look_at(self._tables, table, report.versions[table], earlier, counts)

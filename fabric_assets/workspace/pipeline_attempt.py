@@ -11,7 +11,7 @@ import dagster as dg
 from fabric_assets.engines.local.resource import LocalJob
 from fabric_assets.errors import NotebookError, SettingsError
 from fabric_assets.ids import fingerprint
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.folder import Item
 from fabric_assets.notebook_source.redaction import without_secrets
 from fabric_assets.pipelines.interpreter import Interpreter
@@ -38,11 +38,11 @@ class _Worker(LocalWorker):
     attempt: "PipelineAttempt" = field(kw_only=True)
     progress: Progress = field(kw_only=True)
     earlier: Progress | None = field(kw_only=True)
-    written: dict[Place, bool] = field(default_factory=dict)  # by the activity that is running
+    written: dict[Location, bool] = field(default_factory=dict)  # by the activity that is running
     was_done_before: bool = False
     # The tables and Copy sinks that have been written, and those of them that a failure came after.
-    outputs_so_far: set[Place | str] = field(default_factory=set)
-    left_for_a_failure: set[Place | str] = field(default_factory=set)
+    outputs_so_far: set[Location | str] = field(default_factory=set)
+    left_for_a_failure: set[Location | str] = field(default_factory=set)
 
     def run_notebook(
         self, key: str, item: Item, arguments: dict[str, Any], time_limit: timedelta
@@ -79,13 +79,13 @@ class _Worker(LocalWorker):
             )
         return output
 
-    def _note_output(self, target: Place | str, *, is_replaced: bool) -> None:
+    def _note_output(self, target: Location | str, *, is_replaced: bool) -> None:
         """A failed turn of a loop cannot go on once the next has replaced what it had staged."""
         self.outputs_so_far.add(target)
         if is_replaced and target in self.left_for_a_failure:
             self.progress.is_resumable = False
 
-    def note_write(self, table: Place, has_finished: bool) -> None:
+    def note_write(self, table: Location, has_finished: bool) -> None:
         self.written[table] = has_finished
 
     def after_notebook(
@@ -109,7 +109,7 @@ class PipelineAttempt(NotebookAttempt):
         self._earlier = self._run.guard.progress_to_resume(self._step)
         self.seen = SeenWrites()
         self._reader = NotebookReader(self._job.project)
-        self._faults: dict[Place, str] = {}  # of notebooks that succeeded, and lost a write
+        self._faults: dict[Location, str] = {}  # of notebooks that succeeded, and lost a write
         super()._prepare()
 
     def _run_notebook(self, report: NotebookReport) -> None:
@@ -155,7 +155,7 @@ class PipelineAttempt(NotebookAttempt):
 
     def writes_of(
         self, item: Item, values: dict[str, Any], job: LocalJob, *, has_succeeded: bool
-    ) -> dict[Place, bool]:
+    ) -> dict[Location, bool]:
         """Also notes a write that a notebook lost without failing."""
         folder = self._job.project.folder
         names = folder.names(folder.notebook(item))
@@ -174,19 +174,19 @@ class PipelineAttempt(NotebookAttempt):
             self._faults.pop(table, None)
         return seen.finished
 
-    def has_appended(self, written: dict[Place, bool], since: datetime) -> bool:
+    def has_appended(self, written: dict[Location, bool], since: datetime) -> bool:
         tables = [table for table in written if table not in self._job.logs]
         versions = {table: self._tables.version(table, at=since) for table in tables}
         before = {table: version for table, version in versions.items() if version}
         changes = changes_since(self._tables, self._step.reading, tables, before)
         return not self.seen.is_complete or any(change.appended for change in changes)
 
-    def has_replaced(self, table: Place, since: datetime) -> bool:
+    def has_replaced(self, table: Location, since: datetime) -> bool:
         if table in self._job.logs:
             return False
         return not (self.seen.is_complete and self.has_appended({table: True}, since))
 
-    def report_tables(self, run: ActivityRun, written: dict[Place, bool]) -> None:
+    def report_tables(self, run: ActivityRun, written: dict[Location, bool]) -> None:
         """As their activity ends. They are materialised and checked when the pipeline does."""
         specs = self._run.workspace.specs
         for table, has_finished in written.items():
@@ -223,7 +223,7 @@ class PipelineAttempt(NotebookAttempt):
             save_revealed(file, entry.path, [*kept, *new])
         self._new_tables = [e.place for e in new if e.place and e.place not in self._job.logs]
 
-    def _tables_to_look_at(self) -> list[Place]:
+    def _tables_to_look_at(self) -> list[Location]:
         return [*super()._tables_to_look_at(), *self._new_tables]
 
     def _judge(self, report: NotebookReport, seen: SeenWrites, *rest: Any) -> None:

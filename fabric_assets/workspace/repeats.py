@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain
 
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.analysis.effects import WIPING
 from fabric_assets.project.job import Job
 from fabric_assets.project.lineage.graph import reachable
@@ -70,7 +70,7 @@ class RepeatGuard:
         """
         if self.progress_to_resume(step):
             return None
-        replaced: set[Place] = set()
+        replaced: set[Location] = set()
         restored: set[str | None] = set()
         for earlier in self._earlier_attempts(step):
             restored.add(earlier.facts.restored_attempt)
@@ -142,7 +142,7 @@ class RepeatGuard:
             return changes_since(self.tables, step.reading, step.reading.writes, before)
         return earlier.facts.changes or []
 
-    def _appended(self, step: Step, earlier: TaskAttempt, changes: list[Change]) -> list[Place]:
+    def _appended(self, step: Step, earlier: TaskAttempt, changes: list[Change]) -> list[Location]:
         if earlier.record.facts:
             tables = [c.table for c in changes if c.appended and self.tables.has(c.table, c.after)]
         elif earlier.has_succeeded:  # an earlier release recorded no changes, so the code must tell
@@ -153,7 +153,7 @@ class RepeatGuard:
         return [table for table in tables if table not in self.job.logs]
 
     def _is_wiped(
-        self, table: Place, step: Step, earlier: TaskAttempt, yet_to_run: Collection[Step]
+        self, table: Location, step: Step, earlier: TaskAttempt, yet_to_run: Collection[Step]
     ) -> bool:
         """Whether another notebook has replaced the table since, or is about to."""
         coming = upstream_of(step).intersection(yet_to_run)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.manifest import ItemEntry, ModelEntry
 from fabric_assets.project.steps import Step
 from fabric_assets.workspace.gate import inputs_of_another_day
@@ -18,7 +18,7 @@ class Remainder:
     """What is left of one night."""
 
     steps: list[Step] = field(default_factory=list)
-    checks: list[Place] = field(default_factory=list)  # besides those of the steps' own tables
+    checks: list[Location] = field(default_factory=list)  # besides those of the steps' own tables
     models: list[ModelEntry] = field(default_factory=list)  # to check
     items: list[ItemEntry] = field(default_factory=list)  # of `run_items`
     kept_back: list[Step] = field(default_factory=list)  # outdated, but they would append twice

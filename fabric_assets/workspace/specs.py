@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 
 from fabric_assets.checks.rules import SCHEMA, TableRules
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Place
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Location
 from fabric_assets.project.job import Job
 from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.manifest import ModelEntry, TableEntry
@@ -92,7 +92,9 @@ class Specs:
         ends = ([self.key(step)] if step.is_watched else self.keys_of(step) for step in steps)
         return [key for keys in ends for key in keys]
 
-    def checks(self, table: Place, rules: TableRules, *, is_apart: bool) -> list[dg.AssetCheckSpec]:
+    def checks(
+        self, table: Location, rules: TableRules, *, is_apart: bool
+    ) -> list[dg.AssetCheckSpec]:
         """In a step of their own, they wait for the other tables that they look at, if they can."""
         job = self._job
         owner = job.owners.get(table)
@@ -117,7 +119,7 @@ class Specs:
         return specs
 
     def check(
-        self, table: Place, name: str, about: str = "", after: Iterable[dg.AssetKey] = ()
+        self, table: Location, name: str, about: str = "", after: Iterable[dg.AssetKey] = ()
     ) -> dg.AssetCheckSpec:
         """It blocks the table's readers, unless it is of an input and they are only watched."""
         made = self.made.get(table)
@@ -168,7 +170,7 @@ class Specs:
 
     def _group_of(self, asset: Asset) -> str:
         """A table's is its lakehouse, and its schema unless that is `dbo`. Views lie apart."""
-        if not isinstance(asset, Place):
+        if not isinstance(asset, Location):
             return self._name_parts(asset)[0]
         schemas = [name for name in asset.key[1:-1] if asset.is_table and name != DEFAULT_SCHEMA]
         views = ["views"] if self._job.manifest.is_view(asset) else []
@@ -194,7 +196,7 @@ class Specs:
             folder = root / step.entry.path
             files[step.name] = next(folder.glob("*-content.*"), folder)
             metadata["pipeline" if step.is_pipeline else "notebook"] = step.entry.path
-        if isinstance(asset, Place) and asset.is_table:
+        if isinstance(asset, Location) and asset.is_table:
             metadata["dagster/table_name"] = str(asset)
             entry = self._job.manifest.table_at.get(asset) or TableEntry(place=asset)
             if entry.file:

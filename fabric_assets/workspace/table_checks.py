@@ -10,7 +10,7 @@ import polars as pl
 
 from fabric_assets.checks.rules import SCHEMA, Rule, Surroundings, TableRules
 from fabric_assets.errors import AccessError, CapacityPaused, SettingsError, TransientError, summary
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.job import Job
 from fabric_assets.workspace.nights import Night
 from fabric_assets.workspace.records import Facts, WorkspaceRecords
@@ -51,7 +51,7 @@ class TableVerdict:
 @dataclass(frozen=True)
 class TableChecks:
     job: Job
-    rules: Mapping[Place, TableRules]
+    rules: Mapping[Location, TableRules]
     kept_records: WorkspaceRecords | None  # None for one who only judges whole tables
     tables: Tables
     now: datetime | None = None  # by which `fresh` judges, if not the present
@@ -61,7 +61,7 @@ class TableChecks:
         assert self.kept_records
         return self.kept_records
 
-    def judge(self, table: Place, day: str) -> TableVerdict:
+    def judge(self, table: Location, day: str) -> TableVerdict:
         """Judges the table as it is. What another red day wrote does not count against `day`."""
         rules = self.rules[table]
         version = self.tables.version(table)
@@ -74,7 +74,7 @@ class TableChecks:
 
         left_out = set(self._files_of_other_red_days(table, day))
 
-        def rows_of(place: Place) -> pl.LazyFrame:
+        def rows_of(place: Location) -> pl.LazyFrame:
             found = version if place == table else self.tables.version(place)
             if found is None:
                 raise SettingsError(f"{place} does not exist")
@@ -86,7 +86,7 @@ class TableChecks:
             judges = {SCHEMA: partial(_by_schema, table, rules.schema, around), **judges}
         return TableVerdict(version, {name: _safely(table, one) for name, one in judges.items()})
 
-    def _files_of_other_red_days(self, table: Place, day: str) -> Iterator[str]:
+    def _files_of_other_red_days(self, table: Location, day: str) -> Iterator[str]:
         task = Task.of_check(self.job, table)
         if not (task.takes_day and day):
             return
@@ -104,7 +104,7 @@ class TableChecks:
                 if commit.holds_only_own_rows:
                     yield from commit.added_files
 
-    def record(self, table: Place, night: Night, verdict: TableVerdict) -> None:
+    def record(self, table: Location, night: Night, verdict: TableVerdict) -> None:
         task = Task.of_check(self.job, table)
         if task.takes_day and not night.day:
             return  # a verdict on the whole table is no one day's
@@ -112,7 +112,7 @@ class TableChecks:
         facts = Facts(checked=verdict.version)
         self.records.note_check(task, night, facts, verdict.fault, warnings)
 
-    def fault(self, table: Place, night: Night, day: str) -> str | None:
+    def fault(self, table: Location, night: Night, day: str) -> str | None:
         """What is wrong with the table on that day. It is judged unless this night just did so."""
         last = self.records.last(Task.of_check(self.job, table), day)
         is_of_this_night = last and last.has_run and last.attempt.run_id == night.run_id
@@ -123,7 +123,7 @@ class TableChecks:
         return verdict.fault
 
 
-def _safely(table: Place, judge: Callable[[], CheckOutcome]) -> CheckOutcome:
+def _safely(table: Location, judge: Callable[[], CheckOutcome]) -> CheckOutcome:
     try:
         return judge()
     except (AccessError, CapacityPaused, TransientError):
@@ -133,7 +133,7 @@ def _safely(table: Place, judge: Callable[[], CheckOutcome]) -> CheckOutcome:
         return CheckOutcome(f"{fault} {summary(error)}", fault)
 
 
-def _by_schema(table: Place, schema: "Schema", around: Surroundings) -> CheckOutcome:
+def _by_schema(table: Location, schema: "Schema", around: Surroundings) -> CheckOutcome:
     from fabric_assets.checks.validation import violation, warning
 
     rows = around.rows_of(table)
@@ -144,7 +144,7 @@ def _by_schema(table: Place, schema: "Schema", around: Surroundings) -> CheckOut
     return CheckOutcome(found.message, without_values, found.failing_rows, found.sample)
 
 
-def _by_rule(table: Place, rule: Rule, around: Surroundings) -> CheckOutcome:
+def _by_rule(table: Location, rule: Rule, around: Surroundings) -> CheckOutcome:
     breach = rule.breach(around.rows_of(table), around)
     if breach is None:
         return CheckOutcome()

@@ -12,9 +12,9 @@ import polars as pl
 from deltalake import DeltaTable
 from pydantic import BaseModel
 
-from fabric_assets.lakehouse.catalog import Action, Catalog, commit_files, read_commit, scan
+from fabric_assets.lakehouse.catalog import Catalog, LogAction, commit_files, read_commit, scan
 from fabric_assets.lakehouse.files import File, Lakehouse
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 
 # Spark and deltalake spell their counts differently.
 _COUNTS = {
@@ -33,7 +33,7 @@ class Version(BaseModel, frozen=True):
     written: float  # tells a table from one that was dropped and made again
 
 
-Versions = dict[Place, Version]
+Versions = dict[Location, Version]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Commit:
     """One version of a table."""
 
     number: int
-    actions: Sequence[Action]
+    actions: Sequence[LogAction]
 
     @property
     def info(self) -> dict[str, Any]:
@@ -122,9 +122,9 @@ def changed_rows(commits: Iterable[Commit]) -> dict[str, int]:
 @dataclass(frozen=True)
 class Tables:
     open_lakehouse: Callable[[str], Lakehouse]
-    as_of: Callable[[Place], datetime] | None = None  # to see each table as it was then
+    as_of: Callable[[Location], datetime] | None = None  # to see each table as it was then
 
-    def _log(self, table: Place) -> tuple[str, list[File]]:
+    def _log(self, table: Location) -> tuple[str, list[File]]:
         """The table's folder and its commits, of which there are none if there is no such table."""
         storage = self.open_lakehouse(table.lakehouse)
         # It is nearly always just there, which saves listing all the lakehouse's tables.
@@ -134,7 +134,7 @@ class Tables:
         folder = Catalog(storage).find(name, *schema[:1])
         return (folder, commit_files(storage, folder)) if folder else ("", [])
 
-    def version(self, table: Place, at: datetime | None = None) -> Version | None:
+    def version(self, table: Location, at: datetime | None = None) -> Version | None:
         """The table's newest version, or the one that it had `at` that time."""
         folder, commits = self._log(table)
         moment = at or (self.as_of(table) if self.as_of else None)
@@ -145,7 +145,7 @@ class Tables:
         last = commits[-1]
         return Version(folder=folder, number=int(last.name[:20]), written=last.modified.timestamp())
 
-    def _time_of(self, table: Place, folder: str, commit: File, near: datetime) -> datetime:
+    def _time_of(self, table: Location, folder: str, commit: File, near: datetime) -> datetime:
         """OneLake gives a file's time in whole seconds, so a close one is read from the commit."""
         if commit.modified.microsecond or abs(commit.modified - near) > timedelta(seconds=1):
             return commit.modified
@@ -154,28 +154,28 @@ class Tables:
         milliseconds = Commit(number, actions or []).info.get("timestamp")
         return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else commit.modified
 
-    def versions(self, tables: Iterable[Place]) -> Versions:
+    def versions(self, tables: Iterable[Location]) -> Versions:
         """Of those that exist."""
         return {table: version for table in tables if (version := self.version(table))}
 
-    def has(self, table: Place, version: Version) -> bool:
+    def has(self, table: Location, version: Version) -> bool:
         """False once the table was dropped, even if it was made again."""
         files = commit_files(self.open_lakehouse(table.lakehouse), version.folder)
         wanted = f"{version.number:020}.json", version.written
         return wanted in ((file.name, file.modified.timestamp()) for file in files)
 
-    def open(self, table: Place, version: Version) -> DeltaTable:
+    def open(self, table: Location, version: Version) -> DeltaTable:
         delta = Catalog(self.open_lakehouse(table.lakehouse)).open(version.folder)
         if self.as_of and delta.version() != version.number:
             delta.load_as_version(version.number)
         return delta
 
-    def scan(self, table: Place, version: Version, without: Iterable[str] = ()) -> pl.LazyFrame:
+    def scan(self, table: Location, version: Version, without: Iterable[str] = ()) -> pl.LazyFrame:
         """The table's rows, but for those in the files `without`."""
         options = self.open_lakehouse(table.lakehouse).options()
         return scan(self.open(table, version), options, set(without))
 
-    def commits(self, table: Place, before: Version | None, after: Version) -> list[Commit]:
+    def commits(self, table: Location, before: Version | None, after: Version) -> list[Commit]:
         """Those after `before` and up to `after`, oldest first."""
         storage = self.open_lakehouse(table.lakehouse)
         first = before.number + 1 if before and self.has(table, before) else 0

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.job import Job
 from fabric_assets.project.manifest import ModelEntry
 from fabric_assets.project.steps import Step, record_key
@@ -42,7 +42,7 @@ class Task(BaseModel, frozen=True):
         )
 
     @classmethod
-    def of_check(cls, job: Job, table: Place) -> "Task":
+    def of_check(cls, job: Job, table: Location) -> "Task":
         """A table that is written day by day has a verdict for each day."""
         owner = (job.whole or job).owners.get(table) or job.owners.get(table)
         return cls(

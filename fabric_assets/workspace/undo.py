@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.workspace.changes import Change, restore
 from fabric_assets.workspace.repeats import RepeatGuard, Request
 from fabric_assets.workspace.tables import Tables
@@ -35,7 +35,7 @@ def undo_last_tries(workspace: Workspace) -> None:
                 raise SettingsError(fault)
 
 
-def _last_changes(workspace: Workspace, tables: Tables) -> dict[Place, list[Change]]:
+def _last_changes(workspace: Workspace, tables: Tables) -> dict[Location, list[Change]]:
     """By table, newest first."""
     records = workspace.open_records()
     guard = RepeatGuard(workspace.job, records, tables, Request(""))

@@ -11,7 +11,7 @@ from fabric_assets.checks.rules import TableRules, load_rules
 from fabric_assets.config import Alerting, Timing
 from fabric_assets.engines.fabric.resource import FabricSparkResource
 from fabric_assets.lakehouse.days import NO_DAY, name_days
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.job import Job
 from fabric_assets.project.manifest import ModelEntry
 from fabric_assets.project.settings import matches
@@ -73,7 +73,7 @@ class Workspace:
         return f"{self.short_name}_notebooks"
 
     @cached_property
-    def rules(self) -> dict[Place, TableRules]:
+    def rules(self) -> dict[Location, TableRules]:
         """The user's checks, by table. Raises for anything misspelt."""
         project, find = self.job.project, self.job.manifest.table
         return {
@@ -82,7 +82,7 @@ class Workspace:
         }
 
     @cached_property
-    def rules_of_a_run(self) -> dict[Place, TableRules]:
+    def rules_of_a_run(self) -> dict[Location, TableRules]:
         """A table that only a skipped activity fills is not checked."""
         skipped = (self.job.whole or self.job).skipped_tables
         return {table: rules for table, rules in self.rules.items() if table not in skipped}
@@ -92,7 +92,7 @@ class Workspace:
         return not isinstance(self.site, LocalSite)
 
     @cached_property
-    def checked_apart(self) -> list[Place]:
+    def checked_apart(self) -> list[Location]:
         """The tables whose checks are a step of their own."""
         job = self.job
         tables = [

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.lakehouse.names import Names, Place
+from fabric_assets.lakehouse.names import Location, NameResolver
 from fabric_assets.notebook_source.notebook import Writes
 from fabric_assets.notebook_source.sql import quoted
 from fabric_assets.notebook_source.statements import UnreadableSql, read_statement
@@ -19,12 +19,14 @@ _OF_ROWS = (*FILLING, "update", "delete", "empty")
 class SeenWrites:
     """The writes that a notebook made while it ran."""
 
-    finished: dict[Place, bool] = field(default_factory=dict)  # by table: whether its last one did
+    finished: dict[Location, bool] = field(
+        default_factory=dict
+    )  # by table: whether its last one did
     is_complete: bool = True  # False if some write could not be seen, or not be placed
 
     @classmethod
     def of(
-        cls, writes: Writes | None, names: Names, as_address: Callable[[str], str]
+        cls, writes: Writes | None, names: NameResolver, as_address: Callable[[str], str]
     ) -> "SeenWrites":
         """`as_address` turns a path as the notebook had it into one that `names` understands."""
         seen = cls(is_complete=writes is not None)
@@ -37,8 +39,8 @@ class SeenWrites:
 
 
 def _places(
-    writes: Writes, names: Names, as_address: Callable[[str], str]
-) -> Iterator[tuple[Place | None, bool]]:
+    writes: Writes, names: NameResolver, as_address: Callable[[str], str]
+) -> Iterator[tuple[Location | None, bool]]:
     for how, aim, has_finished in writes:
         if how == "name":
             yield table_target(names, aim).place, has_finished
@@ -70,11 +72,11 @@ class Unwritten:
 
 def unwritten_tables(
     step: Step,
-    tables: Collection[Place],
+    tables: Collection[Location],
     seen: SeenWrites,
-    committed: Collection[Place],
-    existing: Collection[Place],
-) -> dict[Place, Unwritten]:
+    committed: Collection[Location],
+    existing: Collection[Location],
+) -> dict[Location, Unwritten]:
     """Those of `tables` that the notebook did not write, each with what to say.
 
     `committed` are the tables whose logs show a write, and `existing` those that are there now.

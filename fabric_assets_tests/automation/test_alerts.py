@@ -171,7 +171,7 @@ def test_lateness_is_judged_on_yesterday_once_a_day(shop):
         return rules.lateness(settings.timing(), eight + timedelta(minutes=minutes))
 
     def fresh():
-        return alert_rules.State(started=eight - timedelta(hours=1))
+        return alert_rules.AlertState(started=eight - timedelta(hours=1))
 
     def no_access():
         raise AccessError("No access.")

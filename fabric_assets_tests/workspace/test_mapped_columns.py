@@ -8,12 +8,12 @@ import pytest
 
 from fabric_assets.checks.tables import Shape
 from fabric_assets.lakehouse.files import Lakehouse
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.workspace.notebook_attempt import look_at
 from fabric_assets.workspace.tables import Tables
 from fabric_assets_tests.support import delta_tables
 
-TABLE = Place("Wh", "Tables/t")
+TABLE = Location("Wh", "Tables/t")
 FILES, ROWS = 100, 20_000
 IO = Path("/proc/self/io")
 

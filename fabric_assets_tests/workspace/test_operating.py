@@ -12,7 +12,7 @@ import dagster as dg
 import pytest
 
 from fabric_assets import api
-from fabric_assets.automation.alert_rules import AlertRules, State
+from fabric_assets.automation.alert_rules import AlertRules, AlertState
 from fabric_assets_tests.pipeline.test_stored_formats import release
 from fabric_assets_tests.support.team import T, copy
 from fabric_assets_tests.workspace.test_graph import POSITIVE
@@ -165,7 +165,7 @@ def test_a_scheduled_night_that_did_not_come_is_late(team):
     evening = datetime.now(UTC).replace(hour=23, minute=59)
 
     def alerts():
-        state = State(started=evening - timedelta(1))
+        state = AlertState(started=evening - timedelta(1))
         dataset = workspace.dataset
         rules = AlertRules(
             dataset, workspace.alerting, state, team.instance, workspace.open_records

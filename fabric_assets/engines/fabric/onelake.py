@@ -13,7 +13,7 @@ from obstore.store import AzureStore
 from fabric_assets.engines.fabric.transport import STORAGE_SCOPE, Tokens, Transport
 from fabric_assets.engines.fabric.workspace import Workspace, is_guid
 from fabric_assets.errors import AccessError, SettingsError, TransientError, raise_if_paused
-from fabric_assets.lakehouse.files import Lakehouse, Options
+from fabric_assets.lakehouse.files import Lakehouse, RenewableOptions
 
 if TYPE_CHECKING:
     from obstore.store import AzureBearerToken
@@ -84,7 +84,7 @@ def open_onelake(
         return {"bearer_token": token.token}, int(time.time() + 60)
 
     def options() -> dict[str, str]:
-        found = Options(
+        found = RenewableOptions(
             account_name="onelake",
             endpoint=endpoint,
             allow_http=str(plain_http).lower(),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Names, Place
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Location, NameResolver
 from fabric_assets.notebook_source.sql import name_parts, quoted
 from fabric_assets.notebook_source.statements import TableAction
 from fabric_assets.project.analysis.interpreter import Branch, Interpreter
@@ -17,7 +17,7 @@ Kind = Literal["read"] | TableAction  # `drop` is also a file that is deleted or
 FILLING: tuple[Kind, ...] = ("overwrite", "append", "merge")
 REMOVING: tuple[Kind, ...] = ("delete", "redeclare", "empty", "drop", "restore")
 WIPING: tuple[Kind, ...] = ("overwrite", "empty", "redeclare", "drop")
-Sources = frozenset[Place]
+Sources = frozenset[Location]
 _FILE_FORMATS = ("delta", "parquet", "csv", "json", "orc", "text")
 
 
@@ -26,7 +26,7 @@ class Target:
     """A name or path in the code, and where it leads."""
 
     text: str
-    place: Place | None = None  # None if the code does not tell
+    place: Location | None = None  # None if the code does not tell
     problem: str | None = None  # why not, if there is more to say
     is_in_a_lakehouse: bool = True  # False on the driver's disk, and outside OneLake
 
@@ -34,9 +34,9 @@ class Target:
 @dataclass(frozen=True)
 class Effect:
     kind: Kind
-    place: Place | None  # None if the code does not tell; for files, the part that it does tell
+    place: Location | None  # None if the code does not tell; for files, the part that it does tell
     cell: str
-    sources: tuple[Place, ...] = ()
+    sources: tuple[Location, ...] = ()
     target: str = ""  # as the code has it
     problem: str | None = None  # why there is no place
     is_view: bool = False
@@ -49,7 +49,7 @@ class TemporaryView:
     table: Target | None = None  # if it is a whole Delta table, which a MERGE can then change
 
 
-def table_target(names: Names, name: Any) -> Target:
+def table_target(names: NameResolver, name: Any) -> Target:
     """Where a table's name leads, such as `silver.orders`."""
     text = text_of(name)
     parts = name_parts(with_holes(text))
@@ -65,7 +65,7 @@ def table_target(names: Names, name: Any) -> Target:
         return Target(text, problem=str(error))
 
 
-def path_target(names: Names, path: Any) -> Target:
+def path_target(names: NameResolver, path: Any) -> Target:
     """Where a path leads. Of a path with a wildcard or an unknown part, the folder above that."""
     text = re.sub("^file:/*(?=abfss:)", "", text_of(path))  # a mount stands for its source
     known = re.sub(f"^(abfss://)[^@/]*{HOLE}[^@/]*@", r"\1_@", with_holes(text))
@@ -90,7 +90,7 @@ def path_target(names: Names, path: Any) -> Target:
     return Target(text, _table_at(names, place, folders))
 
 
-def _table_at(names: Names, place: Place, folders: list[str]) -> Place:
+def _table_at(names: NameResolver, place: Location, folders: list[str]) -> Location:
     """The table that these folders below `Tables` lead to, or into.
 
     A path is literal: where there are schemas, `Tables/x` is not the table `dbo.x`.
@@ -106,7 +106,7 @@ def _table_at(names: Names, place: Place, folders: list[str]) -> Place:
 class Recorder:
     """Collects one notebook's effects while its code is being followed."""
 
-    names: Names
+    names: NameResolver
     python: Interpreter
     cell: str = ""
     effects: list[Effect] = field(default_factory=list)
@@ -114,7 +114,9 @@ class Recorder:
     views: dict[str, TemporaryView] = field(default_factory=dict)
     schemas: set[str] = field(default_factory=lambda: {DEFAULT_SCHEMA, "default"})
     may_have_exited: bool = False
-    _fills: dict[Place, list[tuple[Branch, ...]]] = field(default_factory=lambda: defaultdict(list))
+    _fills: dict[Location, list[tuple[Branch, ...]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
 
     def table(self, name: Any) -> Target:
         target = table_target(self.names, name)
@@ -135,7 +137,7 @@ class Recorder:
         return path_target(self.names, path)
 
     def note(
-        self, kind: Kind, target: Target, sources: Iterable[Place] = (), *, is_view: bool = False
+        self, kind: Kind, target: Target, sources: Iterable[Location] = (), *, is_view: bool = False
     ) -> Sources:
         """Records one effect. Gives its place, as the source of whatever is made from it."""
         if not target.is_in_a_lakehouse:
@@ -173,7 +175,7 @@ class Recorder:
                 self.names, database=lakehouse.name, schema=schema, workspace=workspace
             )
 
-    def always_filled(self) -> list[Place]:
+    def always_filled(self) -> list[Location]:
         """The tables that are filled whichever way the code's conditions go."""
         return [
             place for place, paths in self._fills.items() if place.is_table and _covers_all(paths)

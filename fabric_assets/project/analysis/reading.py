@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.lakehouse.names import MOUNT, Names, Place
+from fabric_assets.lakehouse.names import MOUNT, Location, NameResolver
 from fabric_assets.notebook_source.folder import Folder
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook
@@ -53,7 +53,7 @@ class Reading:
     """What one notebook's code tells, with one set of parameters."""
 
     effects: tuple[Effect, ...] = ()
-    always_fills: tuple[Place, ...] = ()  # the tables that it fills whatever a run finds
+    always_fills: tuple[Location, ...] = ()  # the tables that it fills whatever a run finds
     problems: tuple[str, ...] = ()  # code that could not be followed
     syntax_errors: tuple[str, ...] = ()
     helpers: tuple[str, ...] = ()  # the notebooks that it takes in by %run
@@ -75,34 +75,34 @@ class Reading:
         """The notebooks that run as a part of this one."""
         return *self.helpers, *self.children
 
-    def places(self, *kinds: Kind) -> list[Place]:
+    def places(self, *kinds: Kind) -> list[Location]:
         """The tables and files on which it has one of these effects, in the code's order."""
         places = (effect.place for effect in self.effects if effect.kind in kinds)
         return list(dict.fromkeys(filter(None, places)))
 
-    def tables(self, *kinds: Kind) -> list[Place]:
+    def tables(self, *kinds: Kind) -> list[Location]:
         return [place for place in self.places(*kinds) if place.is_table]
 
-    def changes_of(self, place: Place) -> list[Effect]:
+    def changes_of(self, place: Location) -> list[Effect]:
         return self._changes.get(place, [])
 
     @cached_property
-    def _changes(self) -> dict[Place | None, list[Effect]]:
-        changes: dict[Place | None, list[Effect]] = {}
+    def _changes(self) -> dict[Location | None, list[Effect]]:
+        changes: dict[Location | None, list[Effect]] = {}
         for effect in self.effects:
             if effect.kind not in ("read", "maintain"):
                 changes.setdefault(effect.place, []).append(effect)
         return changes
 
     @cached_property
-    def writes(self) -> list[Place]:
+    def writes(self) -> list[Location]:
         """The tables that it creates or changes, without those that it drops before it ends."""
         changed = self.tables(
             *FILLING, "update", "delete", "declare", "redeclare", "empty", "restore"
         )
         return [table for table in changed if self.changes_of(table)[-1].kind != "drop"]
 
-    def makes_view(self, place: Place) -> bool:
+    def makes_view(self, place: Location) -> bool:
         return any(effect.is_view for effect in self.changes_of(place))
 
 
@@ -128,7 +128,7 @@ def read(
 
 
 class _Reader:
-    def __init__(self, folder: Folder, names: Names) -> None:
+    def __init__(self, folder: Folder, names: NameResolver) -> None:
         self._folder = folder
         self._python = Interpreter(self._outside_call)
         self._running: list[str] = []

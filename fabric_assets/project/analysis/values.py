@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 
 HOLE = "\0"  # in text, a part that only a run would tell
 _UNSET = "\1"  # in text, surrounds the name of a parameter that has no value
@@ -24,7 +24,7 @@ class Unknown:
     """Any value that is not plain Python, such as a DataFrame, a writer or a module."""
 
     path: str = ""  # the names that led to it, such as `spark.read.format`
-    sources: frozenset[Place] = frozenset()  # what was read to make it
+    sources: frozenset[Location] = frozenset()  # what was read to make it
     facts: Mapping[str, Any] = field(default_factory=dict)  # what its builder has been told
 
     def __repr__(self) -> str:
@@ -136,7 +136,7 @@ def parts_of(value: Any) -> Iterator[Any]:
             waiting += part
 
 
-def sources_of(*values: Any) -> frozenset[Place]:
+def sources_of(*values: Any) -> frozenset[Location]:
     return frozenset().union(*(p.sources for p in parts_of(values) if isinstance(p, Unknown)))
 
 

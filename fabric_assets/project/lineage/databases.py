@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Place
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Location
 from fabric_assets.notebook_source.folder import Folder, Item
 from fabric_assets.project.analysis.effects import Effect, Kind
 from fabric_assets.project.analysis.reading import Reading
@@ -38,7 +38,7 @@ class _Context:
     store: str
     maker: str  # such as: procedure wh.dbo.load_orders
     schema: str = DEFAULT_SCHEMA
-    callers: tuple[Place, ...] = ()
+    callers: tuple[Location, ...] = ()
 
 
 class Databases:
@@ -47,8 +47,8 @@ class Databases:
     def __init__(self, folder: Folder, stores: TableStores) -> None:
         self._folder = folder
         self._stores = stores
-        self._readings: dict[Place, Reading] = {}
-        self.definitions: dict[Place, Definition] = {}
+        self._readings: dict[Location, Reading] = {}
+        self.definitions: dict[Location, Definition] = {}
         self.unreadable: list[str] = []
         for kind in DATABASE_TYPES:
             for item in folder.of_type(kind):
@@ -56,17 +56,17 @@ class Databases:
                 for file in sorted(item.path.glob("*/**/*.sql")):
                     self._read_file(item, file)
 
-    def of_kind(self, kind: str) -> list[Place]:
+    def of_kind(self, kind: str) -> list[Location]:
         return [place for place, defined in self.definitions.items() if defined.kind == kind]
 
-    def is_view(self, place: Place) -> bool:
+    def is_view(self, place: Location) -> bool:
         return place in self.definitions and self.definitions[place].kind == "view"
 
-    def reading_of(self, routine: Place, callers: tuple[Place, ...] = ()) -> Reading:
+    def reading_of(self, routine: Location, callers: tuple[Location, ...] = ()) -> Reading:
         """What a view, function or procedure does, with the procedures that it calls."""
         return _without_scratch(self._with_scratch(routine, callers))
 
-    def _with_scratch(self, routine: Place, callers: tuple[Place, ...]) -> Reading:
+    def _with_scratch(self, routine: Location, callers: tuple[Location, ...]) -> Reading:
         """The same with its `#temporary` tables, which it shares with its caller."""
         if routine not in self._readings:
             definition = self.definitions[routine]
@@ -82,10 +82,10 @@ class Databases:
         except UnreadableTSql as error:
             return Reading(problems=(f"The {maker} cannot be read, because {error}.",))
 
-    def tables_beneath(self, places: Iterable[Place]) -> list[Place]:
+    def tables_beneath(self, places: Iterable[Location]) -> list[Location]:
         """The tables that hold these places' rows, past every view and shortcut."""
 
-        def sources(place: Place) -> list[Place]:
+        def sources(place: Location) -> list[Location]:
             return self.reading_of(place).places("read") if self.is_view(place) else []
 
         tables = (place for place in reachable(places, sources) if not self.is_view(place))
@@ -169,12 +169,12 @@ class Databases:
             case kind:
                 yield Effect(kind, self._written_through(target), context.maker, tuple(sources))
 
-    def _written_through(self, target: Place) -> Place:
+    def _written_through(self, target: Location) -> Location:
         """A write to a view of one table is a write to that table."""
         tables = self.tables_beneath([target]) if self.is_view(target) else []
         return tables[0] if len(tables) == 1 else target
 
-    def _place(self, name: Name, context: _Context) -> Place | None:
+    def _place(self, name: Name, context: _Context) -> Location | None:
         """None for a system view, or a table of a linked server."""
         if not 0 < len(name) <= 3:
             return None
@@ -204,14 +204,14 @@ def _past_scratch_tables(effects: Sequence[Effect]) -> Iterator[Effect]:
     last_kinds = {effect.place: effect.kind for effect in effects if effect.kind != "read"}
     made = {effect.place for effect in effects if effect.kind in ("overwrite", "declare")}
 
-    def is_scratch(place: Place) -> bool:
+    def is_scratch(place: Location) -> bool:
         is_dropped_again = place in made and last_kinds[place] == "drop"
         return is_dropped_again or place.key[-1].startswith(("#", "@"))
 
-    contents: dict[Place, list[Place]] = defaultdict(list)
+    contents: dict[Location, list[Location]] = defaultdict(list)
     for effect in effects:
         assert effect.place
-        sources: list[Place] = []
+        sources: list[Location] = []
         for source in effect.sources:
             sources += contents[source] if is_scratch(source) else [source]
         sources = list(dict.fromkeys(sources))

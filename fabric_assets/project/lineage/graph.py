@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.analysis.reading import Reading
 
 Node = TypeVar("Node", bound=Hashable)
@@ -17,8 +17,8 @@ Node = TypeVar("Node", bound=Hashable)
 class Flow:
     """One item fills one table, view or file."""
 
-    target: Place
-    sources: tuple[Place, ...]
+    target: Location
+    sources: tuple[Location, ...]
     maker: str  # such as: procedure wh.dbo.load_orders, or: Copy Nightly/Load orders
 
 
@@ -32,7 +32,7 @@ def flows_of(reading: Reading) -> Iterator[Flow]:
 def flows_of_notebook(name: str, reading: Reading) -> Iterator[Flow]:
     """What a notebook reads, and cannot be followed into any table, counts for all of them."""
     files = [place for place in reading.places("overwrite", "append") if not place.is_table]
-    sources: dict[Place, list[Place]] = {place: [] for place in (*reading.writes, *files)}
+    sources: dict[Location, list[Location]] = {place: [] for place in (*reading.writes, *files)}
     for effect in reading.effects:
         if effect.place in sources:
             sources[effect.place] += effect.sources
@@ -44,7 +44,7 @@ def flows_of_notebook(name: str, reading: Reading) -> Iterator[Flow]:
 
 def joined(flows: Iterable[Flow]) -> tuple[Flow, ...]:
     """One flow for each target and maker. A table is no source of itself."""
-    sources: dict[tuple[Place, str], list[Place]] = defaultdict(list)
+    sources: dict[tuple[Location, str], list[Location]] = defaultdict(list)
     for flow in flows:
         sources[flow.target, flow.maker] += (one for one in flow.sources if one != flow.target)
     return tuple(
@@ -61,21 +61,21 @@ class Lineage:
     """
 
     def __init__(self, flows: Iterable[Flow]) -> None:
-        self.into: dict[Place, list[Flow]] = defaultdict(list)
-        self.out_of: dict[Place, list[Flow]] = defaultdict(list)
+        self.into: dict[Location, list[Flow]] = defaultdict(list)
+        self.out_of: dict[Location, list[Flow]] = defaultdict(list)
         for flow in flows:
             self.into[flow.target].append(flow)
             for source in flow.sources:
                 self.out_of[source].append(flow)
 
-    def sources_of(self, place: Place) -> list[Place]:
+    def sources_of(self, place: Location) -> list[Location]:
         flows = self.into.get(place, ())
         return list(dict.fromkeys(source for flow in flows for source in flow.sources))
 
-    def targets_of(self, place: Place) -> list[Place]:
+    def targets_of(self, place: Location) -> list[Location]:
         return list(dict.fromkeys(flow.target for flow in self.out_of.get(place, ())))
 
-    def edges(self) -> dict[tuple[Place, Place], list[str]]:
+    def edges(self) -> dict[tuple[Location, Location], list[str]]:
         """Each pair of an upstream and a downstream table or view, with the items that make it."""
         makers = defaultdict(list)
         for target, flows in self.into.items():
@@ -85,9 +85,9 @@ class Lineage:
                         makers[source, target].append(flow.maker)
         return dict(makers)
 
-    def cycles(self) -> list[list[Place]]:
+    def cycles(self) -> list[list[Location]]:
         """Each group of places that are all made from each other."""
-        groups: list[set[Place]] = []
+        groups: list[set[Location]] = []
         for place in self._in_or_after_a_cycle():
             if any(place in group for group in groups):
                 continue
@@ -96,12 +96,12 @@ class Lineage:
                 groups.append(downstream & reachable([place], self.sources_of))
         return [sorted(group, key=str) for group in groups]
 
-    def _in_or_after_a_cycle(self) -> list[Place]:
+    def _in_or_after_a_cycle(self) -> list[Location]:
         """What is left once all that can be put in order is taken away."""
         order = TopologicalSorter({place: self.sources_of(place) for place in self.into})
         with suppress(CycleError):
             order.prepare()
-        ordered: set[Place] = set()
+        ordered: set[Location] = set()
         while ready := order.get_ready():
             order.done(*ready)
             ordered.update(ready)

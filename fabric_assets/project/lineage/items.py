@@ -6,7 +6,7 @@ from typing import Any
 
 from fabric_assets.errors import SettingsError
 from fabric_assets.expressions.evaluation import Scope
-from fabric_assets.lakehouse.names import GUID, Place
+from fabric_assets.lakehouse.names import GUID, Location
 from fabric_assets.notebook_source.folder import Folder, Item, read_json
 from fabric_assets.project import activities
 from fabric_assets.project.activities import Activity
@@ -181,7 +181,7 @@ class ItemReader:
         return Reading((Effect(kind, place, maker),) if place else ())
 
     def _sink(
-        self, maker: str, activity: Activity, scope: Scope, sources: tuple[Place, ...]
+        self, maker: str, activity: Activity, scope: Scope, sources: tuple[Location, ...]
     ) -> Reading:
         dataset = activities.datasets_of(activity).get("sink", {})
         store = self._store(dataset, scope)
@@ -210,7 +210,7 @@ class ItemReader:
             raise _Unresolved(uses_unknown_store(item_id if GUID.match(item_id) else str(name)))
         return store
 
-    def _place(self, dataset: Mapping[str, Any], store: str, scope: Scope) -> Place | None:
+    def _place(self, dataset: Mapping[str, Any], store: str, scope: Scope) -> Location | None:
         """None if only a run tells. Of a file whose name is worked out, its folder."""
         settings = activities.settings_of(dataset)
         if _is_table(dataset):
@@ -225,7 +225,7 @@ class ItemReader:
         if not location or UNKNOWN_PART in folder:
             return None
         parts = ["Files", folder, "" if UNKNOWN_PART in file else file]
-        return Place(store, "/".join(filter(None, parts)))
+        return Location(store, "/".join(filter(None, parts)))
 
 
 def _is_table(dataset: Mapping[str, Any]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.folder import Item, read_json
 from fabric_assets.project.lineage.databases import Databases
 from fabric_assets.project.lineage.power_query import Queries, tokens_of
@@ -17,8 +17,8 @@ _TMDL_LINE = re.compile(r"(?P<keyword>\w+)\s*(?::|(?P<name>'(?:[^']|'')*'|[^=]*?
 
 @dataclass
 class ModelReading:
-    tables: list[Place] = field(default_factory=list)
-    direct_lake: dict[Place, list[str]] = field(default_factory=dict)  # with the columns used
+    tables: list[Location] = field(default_factory=list)
+    direct_lake: dict[Location, list[str]] = field(default_factory=dict)  # with the columns used
     # The schema and name of each Direct Lake table whose item the folder does not know.
     unplaced: list[tuple[str | None, str]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

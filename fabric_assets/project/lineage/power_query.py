@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import unquote, urlsplit
 
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.lineage.databases import Databases
 from fabric_assets.project.lineage.stores import TableStores, uses_unknown_store
 
@@ -89,9 +89,9 @@ class QueryValue:
     unknown_store: str | None = None  # or else the id or name of one that the folder lacks
     is_server: bool = False  # the list of a workspace's SQL endpoints
     schema: str | None = None
-    folder: Place | None = None  # below a lakehouse's Files
+    folder: Location | None = None  # below a lakehouse's Files
     text: str | None = None  # of a parameter
-    places: tuple[Place, ...] = ()  # all that it is made from
+    places: tuple[Location, ...] = ()  # all that it is made from
     problems: tuple[str, ...] = ()
 
 
@@ -218,7 +218,7 @@ class Queries:
         if kind == "Schema":
             return replace(value, schema=name)
         if value.folder or (kind, name) == ("Folder", "Files"):
-            inner = Place(value.store, f"{value.folder.path}/{name}" if value.folder else name)
+            inner = Location(value.store, f"{value.folder.path}/{name}" if value.folder else name)
             others = (place for place in value.places if place != value.folder)
             return replace(value, folder=inner, places=(*others, inner))
         table = self._stores.table(value.store, fields.get("Schema") or value.schema, name)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Place
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Location
 from fabric_assets.notebook_source.folder import Folder, Item, read_json
 from fabric_assets.project.activities import lakehouse_of
 
@@ -18,7 +18,7 @@ class TableStores:
         self._folder = folder
         self._names = folder.names()
         # None stands for a target outside the folder.
-        self.shortcuts: dict[Place, Place | None] = {}
+        self.shortcuts: dict[Location, Location | None] = {}
         for lakehouse in folder.of_type("Lakehouse"):
             self._read_shortcuts(lakehouse)
 
@@ -36,7 +36,7 @@ class TableStores:
         items = (self._folder.find(kind, reference) for kind in DATABASE_TYPES)
         return next(filter(None, items), None)
 
-    def table(self, store: str, schema: str | None, name: str) -> Place:
+    def table(self, store: str, schema: str | None, name: str) -> Location:
         """A table or view, by the name that it has there. It may be a shortcut.
 
         SQL calls a table of a lakehouse without schemas `dbo.orders`, and Spark calls it `orders`.
@@ -46,9 +46,9 @@ class TableStores:
         lakehouse = None if self.database(store) else self._names.lakehouses.get(store.lower())
         if lakehouse and not lakehouse.has_schemas and folders[0] == DEFAULT_SCHEMA:
             del folders[0]
-        return Place(store, "/".join(["Tables", *(part.replace("/", "_") for part in folders)]))
+        return Location(store, "/".join(["Tables", *(part.replace("/", "_") for part in folders)]))
 
-    def shortcut_target(self, place: Place) -> Place | None:
+    def shortcut_target(self, place: Location) -> Location | None:
         """Where a place leads, if it is a shortcut within the folder or lies within one."""
         parts = place.path.split("/")
         for length in range(2, len(parts) + 1):
@@ -58,7 +58,7 @@ class TableStores:
                 return self._at(target.lakehouse, path)
         return None
 
-    def past_shortcuts(self, place: Place) -> Place:
+    def past_shortcuts(self, place: Location) -> Location:
         """As a notebook sees it: a shortcut to another lakehouse is that lakehouse's table."""
         for _ in range(_MOST_SHORTCUTS_IN_A_ROW):
             target = self.shortcut_target(place)
@@ -67,7 +67,7 @@ class TableStores:
             place = target
         return place
 
-    def is_schema(self, place: Place) -> bool:
+    def is_schema(self, place: Location) -> bool:
         """Whether a shortcut stands for a whole schema, and not for one table."""
         lakehouse = self._names.lakehouses.get(place.lakehouse.lower())
         has_schemas = bool(lakehouse and lakehouse.has_schemas)
@@ -80,13 +80,13 @@ class TableStores:
             store = self.find(target.get("itemId"))
             self.shortcuts[link] = self._at(store, target["path"]) if store else None
 
-    def _at(self, store: str, path: str) -> Place:
+    def _at(self, store: str, path: str) -> Location:
         top, *folders = path.strip("/").split("/")
         if top.lower() != "tables":
-            return Place(self.find(store) or store, "/".join([top.title(), *folders]))
+            return Location(self.find(store) or store, "/".join([top.title(), *folders]))
         if len(folders) == 2:
             return self.table(store, *folders)
-        return Place(self.find(store) or store, "/".join(["Tables", *map(str.lower, folders)]))
+        return Location(self.find(store) or store, "/".join(["Tables", *map(str.lower, folders)]))
 
 
 def uses_unknown_store(reference: str) -> str:

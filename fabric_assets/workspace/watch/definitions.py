@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from fabric_assets.engines.runner import dagster_errors
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.manifest import ModelEntry
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import retry_policy
@@ -77,7 +77,7 @@ def _recording(workspace: Workspace, step: Step, arguments: dict[str, Any]) -> d
 
 
 def _table_check(
-    workspace: Workspace, table: Place, arguments: dict[str, Any]
+    workspace: Workspace, table: Location, arguments: dict[str, Any]
 ) -> dg.AssetsDefinition:
     specs = workspace.specs.checks(table, workspace.rules[table], is_apart=True)
 

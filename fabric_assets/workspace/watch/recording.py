@@ -11,7 +11,7 @@ from fabric_assets.checks.tables import Shape
 from fabric_assets.dagster_internals import tag_run
 from fabric_assets.engines.fabric.activity_runs import FabricActivity, failures_among
 from fabric_assets.errors import AccessError, SettingsError
-from fabric_assets.lakehouse.names import Place
+from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.manifest import ModelEntry
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.metadata import as_table
@@ -68,7 +68,7 @@ class Recording:
         self._wait_for_warehouses()
         results: list[dg.AssetCheckResult] = []
         for subject in self._workspace.specs.subjects[self._step]:
-            if isinstance(subject, Place):
+            if isinstance(subject, Location):
                 yield from self._record_table(subject, results)
             else:
                 yield from self._materialisation(subject, metadata, self._run.id)
@@ -110,7 +110,7 @@ class Recording:
         if datetime.now(UTC) > self._run.end + _LATE_COMMITS:
             return
 
-        def has_changed(table: Place) -> bool:
+        def has_changed(table: Location) -> bool:
             try:
                 return self._tables.version(table) != self._version_before(table)
             except AccessError:  # its check says so
@@ -119,10 +119,10 @@ class Recording:
         workspace = self._workspace
         wait_for_warehouses(workspace.job, self._owned, has_changed, workspace.fabric.clock)
 
-    def _version_before(self, table: Place) -> Version | None:
+    def _version_before(self, table: Location) -> Version | None:
         return self._tables.version(table, at=self._run.start)
 
-    def _record_table(self, table: Place, results: list[dg.AssetCheckResult]) -> Iterator[Any]:
+    def _record_table(self, table: Location, results: list[dg.AssetCheckResult]) -> Iterator[Any]:
         """Materialises the table if the run changed it, and adds its checks' results."""
         key = self._workspace.specs.key(table)
         rules = self._workspace.rules.get(table)
@@ -158,13 +158,13 @@ class Recording:
             results += results_of(key, verdict)
             self._faults += filter(None, [verdict.fault])
 
-    def _should_exist(self, table: Place) -> bool:
+    def _should_exist(self, table: Location) -> bool:
         """A table that only some runs fill, such as one of errors, may rightly not be there yet."""
         key = self._workspace.specs.key(table)
         was_there = self._context.instance.get_latest_materialization_event(key) is not None
         return was_there or table in self._step.reading.always_fills
 
-    def _record_shared_table(self, table: Place) -> Iterator[Any]:
+    def _record_shared_table(self, table: Location) -> Iterator[Any]:
         """Another step owns its asset, but that one may not run for hours."""
         results: list[dg.AssetCheckResult] = []
         yield from self._record_table(table, results)
@@ -180,7 +180,7 @@ class Recording:
                     description=result.description,
                 )
 
-    def _shape_of(self, table: Place, before: Version | None, after: Version) -> Shape:
+    def _shape_of(self, table: Location, before: Version | None, after: Version) -> Shape:
         key = self._workspace.specs.key(table)
         records = self._context.instance.fetch_materializations(key, _COUNTS_COMPARED).records
         made = (record.asset_materialization for record in reversed(records))
@@ -192,7 +192,7 @@ class Recording:
         return look_at(self._tables, table, after, earlier, counts or [earlier.rows or 0])
 
     def _materialisation(
-        self, subject: Place | Step, metadata: dict[str, Any], version: str
+        self, subject: Location | Step, metadata: dict[str, Any], version: str
     ) -> Iterator[Any]:
         key = self._workspace.specs.key(subject)
         if key in self._context.selected_asset_keys:
@@ -214,7 +214,7 @@ def _as_the_run_left_them(
     assert end
     later_starts = [other.start for other in runs if other.start >= end]
 
-    def as_of(table: Place) -> datetime:
+    def as_of(table: Location) -> datetime:
         entry = workspace.job.manifest.table_at.get(table)
         if entry and entry.store_type != "Lakehouse":
             return min([end + _LATE_COMMITS, *later_starts])
@@ -252,7 +252,7 @@ def _selected(
 
 
 def check_outside_table(
-    context: dg.AssetCheckExecutionContext, workspace: Workspace, table: Place
+    context: dg.AssetCheckExecutionContext, workspace: Workspace, table: Location
 ) -> Iterator[dg.AssetCheckResult]:
     """Checks a table that no watched pipeline is known to fill, as it was at the run's end."""
     tables = Tables(workspace.site.lakehouse)

@@ -8,7 +8,7 @@ from itertools import pairwise
 import dagster as dg
 from pydantic import BaseModel
 
-from fabric_assets.automation.alert_rules import State
+from fabric_assets.automation.alert_rules import AlertState
 from fabric_assets.automation.alerts import deliver
 from fabric_assets.automation.channels import Alert
 from fabric_assets.automation.runs import causes, will_retry
@@ -40,7 +40,7 @@ class WatchCursor(BaseModel):
     missed_at: datetime | None = None  # when a run was due, if none has started since
     blind_since: datetime | None = None  # when Fabric first could not be asked
     has_alerted_blindness: bool = False
-    alerts: State = State()
+    alerts: AlertState = AlertState()
 
 
 class Watcher:

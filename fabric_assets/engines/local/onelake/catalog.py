@@ -22,7 +22,7 @@ from pyspark.errors import AnalysisException
 from fabric_assets.engines.local.onelake.addresses import NO_LAKEHOUSE, address_of
 from fabric_assets.engines.local.onelake.folders import Folders, child, folder_of, is_table
 from fabric_assets.engines.local.onelake.refusal import refuse, refusing, unsupported
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, LakehouseFacts, Names
+from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, LakehouseFacts, NameResolver
 from fabric_assets.notebook_source.sql import quoted
 
 _VIEW_SUFFIX = ".view"
@@ -324,7 +324,7 @@ def _default_arguments(java: Any) -> dict[int, Any]:
     return {number: getattr(kind, f"{prefix}{number}")() for number in numbers if number > 5}
 
 
-def _name_of_schema(names: Names, lakehouse: LakehouseFacts, schema: str) -> str:
+def _name_of_schema(names: NameResolver, lakehouse: LakehouseFacts, schema: str) -> str:
     """A schema of the default lakehouse keeps its own name, unless a lakehouse has that."""
     namesake = names.lakehouses.get(schema)
     is_taken = schema == "default" or (namesake and not namesake.has_schemas)

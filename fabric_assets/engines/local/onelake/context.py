@@ -4,7 +4,7 @@ import uuid
 from typing import Any
 
 from fabric_assets.engines.local.onelake.addresses import ONELAKE_HOST, WORKSPACE_ID
-from fabric_assets.lakehouse.names import Names
+from fabric_assets.lakehouse.names import NameResolver
 from fabric_assets.notebook_source.notebook import Notebook
 
 
@@ -25,7 +25,7 @@ def _id_of(name: str) -> str:
 
 
 def run_context(
-    notebook: Notebook, names: Names, workspace: str, *, is_for_pipeline: bool = False
+    notebook: Notebook, names: NameResolver, workspace: str, *, is_for_pipeline: bool = False
 ) -> Record:
     """`notebookutils.runtime.context`, with each key that Fabric documents."""
     default = names.lakehouse() if names.default else None

@@ -7,7 +7,13 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from fabric_assets.engines.local.onelake.refusal import refuse, refusing
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, MOUNT, LakehouseFacts, Names, Place
+from fabric_assets.lakehouse.names import (
+    DEFAULT_SCHEMA,
+    MOUNT,
+    LakehouseFacts,
+    Location,
+    NameResolver,
+)
 
 LAKE_VIEW = "fabric-assets.lakeView"  # a table's property: the statement that builds it
 
@@ -72,7 +78,7 @@ def _below(folder: Path, names: Sequence[str]) -> Path:
 
 @dataclass
 class Folders:
-    names: Names
+    names: NameResolver
     root: Path  # holds a folder for each lakehouse
     own_folders: Mapping[str, Path] = field(default_factory=dict)  # but for these
     sample: Path | None = None  # a lakehouse that is read for the tables that the default lacks
@@ -80,7 +86,9 @@ class Folders:
     home: str | None = None  # where relative paths start, while that is not the default lakehouse
 
     @classmethod
-    def of_onelake(cls, root: Path, names: Names, outside: Mapping[str, str] = {}) -> "Folders":
+    def of_onelake(
+        cls, root: Path, names: NameResolver, outside: Mapping[str, str] = {}
+    ) -> "Folders":
         """Makes each lakehouse's folders and shortcuts.
 
         A folder that is there is a lakehouse, even if the workspace does not mention it.
@@ -104,7 +112,7 @@ class Folders:
     def of_lakehouse(cls, folder: Path, known_as: Sequence[str], sample: Path | None) -> "Folders":
         only = LakehouseFacts(known_as[0] if known_as else folder.name)
         lakehouses = dict.fromkeys(map(str.lower, (folder.name, *known_as)), only)
-        return cls(Names(lakehouses, only.name), folder.parent, {only.name: folder}, sample)
+        return cls(NameResolver(lakehouses, only.name), folder.parent, {only.name: folder}, sample)
 
     def lakehouse(self, name: str) -> Path:
         return self.own_folders.get(name) or child(self.root, name)
@@ -113,7 +121,7 @@ class Folders:
         names = {facts.name for facts in self.names.lakehouses.values()}
         return [self.lakehouse(name) for name in sorted(names)]
 
-    def of(self, place: Place) -> Path:
+    def of(self, place: Location) -> Path:
         """Whether or not it exists."""
         return folder_of(self.lakehouse(place.lakehouse), place.path)
 
