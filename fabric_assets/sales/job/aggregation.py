@@ -21,23 +21,38 @@ _BATCH_ROWS = 250_000
 
 
 def scan(reading: Reading, files: list[tuple[str, Path]], text: Sequence[str] = ()) -> DataFrame:
-    """Only the columns that the sums need, under their usual names, and the files' own `text`."""
-    request, has_currency = reading.request, any(t.currency for t in reading.found.tallies)
-    needs: dict[str, object] = {"order_id": request.rules.order_id_columns, "sale_time": False}
-    needs |= {"sale_units": text, "sale_currency": has_currency}
-    ours = {name: OURS[name] for name in OURS if needs.get(name, True) or name in text}
+    """Reads raw Parquet files, each given with its day, for the sums.
+
+    It gives only those of our columns that the sums need, under their usual names.
+    `text` names the input's own columns to group by, which come as `file_<name>`.
+    """
+    request = reading.request
+    is_needed = {
+        "order_id": bool(request.rules.order_id_columns),
+        "sale_time": False,
+        "sale_units": bool(text),
+        "sale_currency": any(tally.currency for tally in reading.report.tallies),
+    }
+    ours = {name: kind for name, kind in OURS.items() if is_needed.get(name, True) or name in text}
     theirs = {name: pa.string() for name in text if name != "order_id"}
-    stored = {request.own_names.get(name, name): kind for name, kind in ours.items()} | theirs
-    types = ours | {f"file_{name}": pa.string() for name in theirs} | {"batch_date": pa.date32()}
+    as_stored = {request.own_names.get(name, name): kind for name, kind in ours.items()}
+    as_stored |= theirs
+    as_given = {
+        **ours,
+        **{f"file_{name}": kind for name, kind in theirs.items()},
+        "batch_date": pa.date32(),
+    }
 
     def read(file: tuple[str, Path]) -> Iterator[pa.Table]:
-        day, parquet = date.fromisoformat(file[0]), pq.ParquetFile(file[1])
-        names = [name for name in stored if name in parquet.schema_arrow.names]
-        for batch in parquet.iter_batches(_BATCH_ROWS, columns=names, use_threads=False):
-            rows = aligned(pa.Table.from_batches([batch]), stored)
-            yield pa.table([*rows.columns, literal(day, pa.date32(), len(rows))], list(types))
+        day, path = file
+        parquet = pq.ParquetFile(path)
+        present = [name for name in as_stored if name in parquet.schema_arrow.names]
+        for batch in parquet.iter_batches(_BATCH_ROWS, columns=present, use_threads=False):
+            rows = aligned(pa.Table.from_batches([batch]), as_stored)
+            days = literal(date.fromisoformat(day), pa.date32(), len(rows))
+            yield pa.table([*rows.columns, days], names=list(as_given))
 
-    return reading.cluster.rows(read, files, pa.schema(types))
+    return reading.cluster.rows(read, files, pa.schema(as_given))
 
 
 def _no_text() -> Column:
@@ -45,51 +60,82 @@ def _no_text() -> Column:
 
 
 def aggregate(raw: DataFrame, rules: Rules, *batch: str, **sums: Column) -> DataFrame:
-    """One row per `batch` and date, and per currency where several may mix.
+    """Sums the rows by the columns in `batch` and by date, and by currency if several may mix.
 
-    Counted by id, a row without one is an order of its own. `sums` are further measures.
+    `sums` are further measures, beside `total_amount` and `orders`.
+
+    Example:
+        aggregate(raw, rules, "batch_date", units=F.col("sale_units"))
     """
-    sums, orders = {"total_amount": F.col("amount"), **sums}, F.count("*")
-    if rules.order_id_columns:
-        orders = F.count_distinct("order_id") + F.count_if(F.col("order_id").isNull())
+    sums = {"total_amount": F.col("amount"), **sums}
     keys: list[Column | str] = [*batch, F.col("order_date").alias("date")]
     measures = [F.sum(value).cast("decimal(28,6)").alias(name) for name, value in sums.items()]
-    currency = F.col("sale_currency") if "sale_currency" in raw.columns else None
-    if rules.currencies and currency is not None:
-        keys.append(currency.alias("currency"))
+
+    if "sale_currency" not in raw.columns:
+        measures.append(_no_text().alias("currency"))
+    elif rules.currencies:
+        keys.append(F.col("sale_currency").alias("currency"))
     else:
-        measures.append((_no_text() if currency is None else F.max(currency)).alias("currency"))
+        measures.append(F.max("sale_currency").alias("currency"))
+
+    if rules.order_id_columns:
+        # A row without an id is an order of its own.
+        orders = F.count_distinct("order_id") + F.count_if(F.col("order_id").isNull())
+    else:
+        orders = F.count("*")
     totals = raw.groupBy(*keys).agg(*measures, orders.alias("orders"))
     return totals.select(*batch, "date", "currency", *sums, "orders")
 
 
 def break_down(raw: DataFrame, rules: Rules, text: Sequence[str]) -> DataFrame:
-    """Spaces around a group's value make no other group, and a blank one is a group too."""
+    """The rows of sales_breakdown: the sums by the groups of SALES_GROUP_BY.
 
-    def value(group: str) -> Column:
-        texts = (F.trim(n if n == "order_id" else f"file_{n}") for n in group_sources(group, text))
-        return F.coalesce(*(F.when(found != "", found) for found in texts), _no_text())
+    Spaces around a group's value make no other group, and a blank one is a group too.
+    """
 
-    grouped = raw.withColumns({group: value(group) for group in rules.group_by})
-    refunds, units = F.least("amount", F.lit(0).cast("decimal(18,6)")), F.col("sale_units")
-    return aggregate(grouped, rules, "batch_date", *rules.group_by, refunds=refunds, units=units)
+    def value_of(group: str) -> Column:
+        """Files may spell the group's name differently, and a row has it under one."""
+        candidates = []
+        for name in group_sources(group, text):
+            value = F.trim(name if name == "order_id" else f"file_{name}")
+            candidates.append(F.when(value != "", value))
+        return F.coalesce(*candidates, _no_text())
+
+    with_groups = raw.withColumns({group: value_of(group) for group in rules.group_by})
+    zero = F.lit(0).cast("decimal(18,6)")
+    return aggregate(
+        with_groups,
+        rules,
+        "batch_date",
+        *rules.group_by,
+        refunds=F.least("amount", zero),
+        units=F.col("sale_units"),
+    )
 
 
 def write_totals(totals: DataFrame, folder: Path) -> None:
+    """Writes a Parquet file for each of Spark's partitions that has rows."""
+
     def write(tables: Iterator[pa.Table]) -> Path | None:
-        if not (parts := list(tables)):
+        parts = list(tables)
+        if not parts:
             return None
         # In order of day, so that one day of a large backfill can be read alone.
         rows = pa.concat_tables(parts).sort_by("batch_date")
-        pq.write_table(rows, path := folder / f"part-{uuid.uuid4().hex}.parquet", _BATCH_ROWS)
+        path = folder / f"part-{uuid.uuid4().hex}.parquet"
+        pq.write_table(rows, path, row_group_size=_BATCH_ROWS)
         return path
 
     folder.mkdir(parents=True)
-    remove_all_but(folder, set(consumed(totals, write)))
+    written = consumed(totals, write)
+    remove_all_but(folder, set(written))
 
 
 def remove_all_but(folder: Path, kept: Collection[Path | None]) -> None:
-    """A task that Spark ran twice has left a second file."""
+    """Deletes a folder's other files, and the folders that this empties.
+
+    A task that Spark ran twice has left a second file.
+    """
     for path in sorted(folder.rglob("*"), reverse=True):
         if path.is_file() and path not in kept:
             path.unlink()

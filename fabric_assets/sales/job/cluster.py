@@ -14,6 +14,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 Batches = Iterable[pa.RecordBatch]
 _ANSWER = pa.schema({"a": pa.binary()})
+_TASKS_FOR_EACH_CORE = 8  # on Apache Spark, so that no core waits long for the last task
 
 
 def _pickled(answer: object) -> pa.Table:
@@ -21,12 +22,18 @@ def _pickled(answer: object) -> pa.Table:
 
 
 def _tables(batches: Batches) -> Iterator[pa.Table]:
-    """With the plain types that we gave, whichever the engine prefers."""
-    kinds = {"string": pa.string(), "timestamp": pa.timestamp("us", "UTC")}
+    """The batches that have rows, with the types that we gave, whichever the engine prefers."""
     for batch in filter(len, batches):
-        plain = [next((kinds[n] for n in kinds if n in str(t)), t) for t in batch.schema.types]
-        schema = pa.schema(zip(batch.schema.names, plain, strict=True))
+        schema = pa.schema((field.name, _plain_type(field.type)) for field in batch.schema)
         yield pa.Table.from_batches([batch]).cast(schema)
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    if "string" in str(kind):  # such as large_string, or string_view
+        return pa.string()
+    if "timestamp" in str(kind):
+        return pa.timestamp("us", "UTC")
+    return kind
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Cluster:
 
     @property
     def _is_embedded(self) -> bool:
-        """Sail runs its tasks as threads of this process."""
+        """Whether this is Sail, which runs its tasks as threads of this process."""
         return not hasattr(self.spark, "sparkContext")
 
     @property
@@ -47,25 +54,41 @@ class Cluster:
     def rows(
         self, work: Callable[[Item], Iterable[pa.Table]], items: Sequence[Item], schema: pa.Schema
     ) -> DataFrame:
+        """A DataFrame of the rows that `work` makes of each item, on the executors."""
+
         def run(numbers: pa.Table) -> Iterator[pa.Table]:
-            return (table for n in numbers.column(0).to_pylist() for table in work(items[n]))
+            for number in numbers.column(0).to_pylist():
+                yield from work(items[number])
 
         # Sail would start all tasks at once, each with its own memory.
-        tasks = min(len(items), self.cores * (1 if self._is_embedded else 8))
-        return transformed(self.spark.range(0, len(items), 1, max(tasks, 1)), run, schema)
+        tasks_for_each_core = 1 if self._is_embedded else _TASKS_FOR_EACH_CORE
+        tasks = min(len(items), self.cores * tasks_for_each_core)
+        numbers = self.spark.range(0, len(items), numPartitions=max(tasks, 1))
+        return transformed(numbers, run, schema)
 
     def spread(self, work: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
-        """Like `map`, on all executors."""
+        """Like `map`, on all executors.
+
+        Example:
+            cluster.spread(len, ["a", "bc"]) == [1, 2]
+        """
         if len(items) < 2:  # that spares a small day the start of Spark's workers
             return list(map(work, items))
-        answers = self.rows(lambda n: [_pickled((n, work(items[n])))], range(len(items)), _ANSWER)
-        found = dict(pickle.loads(row[0]) for row in answers.collect())
-        return [found[number] for number in range(len(items))]
+
+        def numbered_answer(number: int) -> list[pa.Table]:
+            return [_pickled((number, work(items[number])))]
+
+        numbers = range(len(items))
+        rows = self.rows(numbered_answer, numbers, _ANSWER).collect()
+        answers = dict(pickle.loads(row[0]) for row in rows)
+        return [answers[number] for number in numbers]
 
 
 def transformed(
     rows: DataFrame, work: Callable[[pa.Table], Iterable[pa.Table]], schema: pa.Schema
 ) -> DataFrame:
+    """The rows that `work` makes of each batch of `rows`, on the executors."""
+
     def run(batches: Batches) -> Batches:
         for table in _tables(batches):
             for made in work(table):
@@ -75,6 +98,11 @@ def transformed(
 
 
 def consumed(rows: DataFrame, work: Callable[[Iterator[pa.Table]], Answer]) -> list[Answer]:
-    """The answer of `work` for each partition's rows."""
-    answers = rows.mapInArrow(lambda b: iter(_pickled(work(_tables(b))).to_batches()), "a binary")
-    return [pickle.loads(row[0]) for row in answers.collect()]
+    """Calls `work` on each partition's rows, on the executors, and gives the answers."""
+
+    def run(batches: Batches) -> Batches:
+        answer = work(_tables(batches))
+        yield from _pickled(answer).to_batches()
+
+    answers = rows.mapInArrow(run, "a binary").collect()
+    return [pickle.loads(row[0]) for row in answers]

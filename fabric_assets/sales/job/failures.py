@@ -14,6 +14,7 @@ _OUTSIDE = re.compile(
     r"|\[Errno |No space left|Mkdirs failed|Permission denied|Input/output error|PATH_NOT_FOUND"
     r"|Job \d+ cancelled|SPARK_JOB_CANCELLED|SparkContext was shut down|ExecutorLostFailure"
 )
+_LONGEST_SUMMARY = 500
 _JAVA_CLASS = r"(?:[a-z]\w*\.)+[\w$]*(?:Exception|Error)\b"
 
 
@@ -42,7 +43,7 @@ def summary(error: BaseException) -> str:
     """The root cause in one line: in full if it cannot quote a row, else only its kind."""
     causes = _causes(error)
     if is_outside_fault(error):
-        return next(filter(_is_outside, reversed(causes)), causes[0])[:500]
+        return next(filter(_is_outside, reversed(causes)), causes[0])[:_LONGEST_SUMMARY]
     kind = re.match(rf"({_JAVA_CLASS}|\w+)(?:: (\[[A-Z_.]+\]))?", causes[-1])
     return " ".join(filter(None, kind.groups())) if kind else type(error).__name__
 
@@ -53,7 +54,9 @@ def safe_traceback(error: BaseException) -> str:
         rf"(?m)^(?:\tat [\w.$/<>]+\([\w.: ]+\)$|Caused by: {_JAVA_CLASS})", str(error)
     )
     frames = "".join(traceback.format_tb(error.__traceback__))
-    cause = "OSError: " * is_outside_fault(error) + summary(error)  # which is worth a retry
+    cause = summary(error)
+    if is_outside_fault(error):
+        cause = f"OSError: {cause}"  # which is worth a retry
     return "\n".join([f"Traceback (most recent call last):\n{frames}{cause}", *java])
 
 
@@ -71,5 +74,6 @@ def failing(
         if len(items) == 1:
             yield items[0], error
         else:
-            yield from failing(items[: len(items) // 2], attempt)
-            yield from failing(items[len(items) // 2 :], attempt)
+            middle = len(items) // 2
+            yield from failing(items[:middle], attempt)
+            yield from failing(items[middle:], attempt)

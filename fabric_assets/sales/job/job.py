@@ -57,6 +57,7 @@ def _locator() -> Iterator[Locate]:
 
 
 def main(spark: SparkSession, run_token: str, work_uri: str) -> None:
+    """The notebook's entry point. `work_uri` is the folder that holds `request.json`."""
     if not run_token or not work_uri:
         raise ValueError("This notebook was given no parameters. Run it through fabric-assets.")
     with _locator() as locate:
@@ -75,7 +76,8 @@ def _answer_request(spark: SparkSession, run_token: str, work_uri: str, locate: 
     except Exception as error:
         result.error, result.traceback = failures.summary(error), failures.safe_traceback(error)
     shutil.rmtree(work / execution, ignore_errors=True)
-    (draft := work / f"result-{execution}.part").write_text(json.dumps(asdict(result)))
+    draft = work / f"result-{execution}.part"
+    draft.write_text(json.dumps(asdict(result)))
     draft.rename(draft.with_suffix(".json"))  # so that it appears whole or not at all
     if result.traceback:
         raise RuntimeError(result.traceback)
@@ -83,6 +85,7 @@ def _answer_request(spark: SparkSession, run_token: str, work_uri: str, locate: 
 
 @contextmanager
 def _configured(spark: SparkSession, request: Request) -> Iterator[None]:
+    """Sets what the job needs in Spark, and puts it back, since the session may be shared."""
     settings = {
         "spark.sql.session.timeZone": request.rules.timezone or "UTC",
         "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
@@ -111,40 +114,62 @@ def _configured(spark: SparkSession, request: Request) -> Iterator[None]:
 
 
 def _load(cluster: Cluster, request: Request, result: Result, locate: Locate, work: Path) -> None:
+    """Reads the files, judges each day, and sums the sound ones. Fills in `result`."""
     is_preview = request.task == "preview"
     raw = work / "rows" if is_preview else locate(request.raw_uri) / result.execution
     megabytes = sum(file.size for file in request.files) / 1e6
     print(f"Reading {len(request.files):,} file(s), {megabytes:,.1f} MB.", flush=True)
-    (reading := Reading(cluster, request, locate, raw, work)).read()
+    reading = Reading(cluster, request, locate, raw, work)
+    reading.read()
 
-    print(f"Judging {sum(tally.lines for tally in reading.found.tallies):,} lines.", flush=True)
+    lines = sum(tally.lines for tally in reading.report.tallies)
+    print(f"Judging {lines:,} lines.", flush=True)
     notes = set_notes_aside(reading)
     files.refuse_fatal(reading)
     result.days, result.problem = verdicts.judge_days(reading)
-    result.files, result.rows_by_date = files.reports(reading), files.rows_by_date(reading)
+    result.files = files.reports(reading)
+    result.rows_by_date = files.rows_by_date(reading)
     if not is_preview:
         folder = locate(request.rejects_uri) / result.execution
         keep = partial(rejects.keep, folder, reading.sources, request, notes)
-        cluster.spread(keep, reading.found.reject_files)
+        cluster.spread(keep, reading.report.reject_files)
     _sum(reading, result)
 
 
 def _sum(reading: Reading, result: Result) -> None:
-    request, rules = reading.request, reading.request.rules
+    """Deletes the raw files of failed days, and writes the other days' totals.
+
+    A preview sums every day, and puts the totals in the result.
+    """
+    request = reading.request
+    rules = request.rules
     is_preview = request.task == "preview"
-    good = {day: found for day, found in result.days.items() if is_preview or not found.problem}
-    kept = [(day, path) for day, path in reading.found.raw_files if day in good]
-    aggregation.remove_all_but(reading.raw, {path for _, path in kept})
-    if not kept:
+    days = {
+        day: verdict for day, verdict in result.days.items() if is_preview or not verdict.problem
+    }
+    raw_files = [(day, path) for day, path in reading.report.raw_files if day in days]
+    aggregation.remove_all_but(reading.raw, {path for _, path in raw_files})
+    if not raw_files:
         return
-    print(f"Summing {sum(found.rows for found in good.values()):,} rows.", flush=True)
+    print(f"Summing {sum(verdict.rows for verdict in days.values()):,} rows.", flush=True)
+
     if is_preview:
-        totals = aggregate(scan(reading, kept), rules).orderBy("date", "currency").collect()
-        result.totals = [(str(day), currency, str(total), n) for day, currency, total, n in totals]
-    elif request.totals_uri:
-        folder = reading.locate(request.totals_uri) / result.execution
-        write_totals(aggregate(scan(reading, kept), rules, "batch_date"), folder / "aggregated")
-        if rules.group_by:
-            stored = {"order_id", "source_file"}.union(*(found.columns for found in good.values()))
-            text = sorted(name for name in stored if positions(rules.group_by, name))
-            write_totals(break_down(scan(reading, kept, text), rules, text), folder / "breakdown")
+        totals = aggregate(scan(reading, raw_files), rules).orderBy("date", "currency")
+        result.totals = [
+            (str(day), currency, str(total), orders)
+            for day, currency, total, orders in totals.collect()
+        ]
+        return
+    if not request.totals_uri:
+        return
+
+    folder = reading.locate(request.totals_uri) / result.execution
+    totals = aggregate(scan(reading, raw_files), rules, "batch_date")
+    write_totals(totals, folder / "aggregated")
+    if rules.group_by:
+        stored = {"order_id", "source_file"}
+        for verdict in days.values():
+            stored.update(verdict.columns)
+        group_columns = sorted(name for name in stored if positions(rules.group_by, name))
+        rows = scan(reading, raw_files, group_columns)
+        write_totals(break_down(rows, rules, group_columns), folder / "breakdown")

@@ -51,6 +51,11 @@ def numbered_names(header: Sequence[str]) -> dict[int, str]:
 
 @lru_cache(10_000)
 def snake_case(name: str) -> str:
+    """A column's name as raw_sales has it.
+
+    Example:
+        snake_case("Preço Unitário") == "preco_unitario"
+    """
     unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", unaccented)
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", words).lower()).strip("_")
@@ -58,8 +63,8 @@ def snake_case(name: str) -> str:
 
 def words_in(sql: str) -> list[str]:
     """The keys of all that could name a column in a Spark SQL expression."""
-    found = re.findall(r"""'[^']*'|"[^"]*"|`([^`]+)`|(\w+)(?![\w(])""", sql)
-    return [key(quoted or bare) for quoted, bare in found if quoted or bare]
+    words = re.findall(r"""'[^']*'|"[^"]*"|`([^`]+)`|(\w+)(?![\w(])""", sql)
+    return [key(quoted or bare) for quoted, bare in words if quoted or bare]
 
 
 def named_in(sql: str, header: Sequence[str]) -> list[int]:
@@ -104,23 +109,26 @@ def printable(file_name: str) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
+    """Names from a file, quoted for a message."""
     limit = 60 if len(names) < 100 else 25
     return ", ".join(f"'{shorten(name, limit)}'" for name in names) or "nothing"
 
 
 def names_a_product(column: str) -> bool:
-    """Such a column's values may look like order ids, or like currency codes."""
+    """Whether a column is a product's, whose values may look like ids or currency codes."""
     words = "sku|barcode|produ|prodot|arti[ck]|item(?!s?_?total)"
     words += "|(^|_)(plan|ean|upc|isbn|asin|material|model|ticker)(_|$)"
     return bool(re.search(words, snake_case(column)))
 
 
 def names_an_id(column: str) -> bool:
+    """Whether a column's snake_case name is like that of an order's number."""
     words = "order|invoice|receipt|transaction|ticket|pedido|beleg|bon|fa[ck]?tur"
     return bool(re.search(f"{words}|(^|_)(id|no|nr|num|number|ref)($|_)", column))
 
 
 def grouped(items: Iterable[Item], by: Callable[[Item], Key]) -> defaultdict[Key, list[Item]]:
+    """The items in lists, by their keys."""
     groups = defaultdict(list)
     for item in items:
         groups[by(item)].append(item)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -47,16 +47,20 @@ class Tally(NamedTuple):
 
 
 def counts(tallies: Iterable[Tally]) -> tuple[int, int, int]:
-    """Accepted, filtered and rejected rows."""
-    rows = Counter[str | None]()
+    """The numbers of accepted, filtered and rejected rows."""
+    by_fate = Counter[str | None]()
     for tally in tallies:
-        rows[tally.fate] += tally.rows
-    others = rows[None] + rows[fates.FILTERED] + rows[fates.BLANK]
-    return rows[None], rows[fates.FILTERED], rows.total() - others
+        by_fate[tally.fate] += tally.rows
+    accepted = by_fate[None]
+    filtered = by_fate[fates.FILTERED]
+    rejected = by_fate.total() - accepted - filtered - by_fate[fates.BLANK]
+    return accepted, filtered, rejected
 
 
 @dataclass
-class Report(Unusual):
+class ReadReport(Unusual):
+    """What one task saw and wrote, or all tasks together."""
+
     tallies: list[Tally] = field(default_factory=list)
     raw_files: list[tuple[str, Path]] = field(default_factory=list)  # each with its day
     evidence: list[tuple[str, Path]] = field(default_factory=list)
@@ -64,21 +68,41 @@ class Report(Unusual):
 
 def _tallies(rows: pa.Table, sources: Sources) -> Iterator[Tally]:
     keys = ["_source", "order_date", "_fate", "sale_currency", "_currency_columns", "_is_early"]
-    measures = [("_lines", "count"), ("_lines", "sum"), ("_line", "max")]
-    measures += [("amount", how) for how in ("sum", "min", "max")]
     # Each key costs time, and most are null throughout.
-    groups = rows.group_by([k for k in keys if rows[k].null_count < len(rows)], use_threads=False)
-    for group in groups.aggregate(measures).to_pylist():
-        source, day, fate, *kinds = map(group.get, keys)
-        *lines, total, least, most = (group[f"{name}_{how}"] for name, how in measures)
-        date, sums = str(day) if day and fate != fates.BLANK else None, (total or Decimal(0))
-        values: tuple[Any, ...] = source, date, fate, *kinds, *lines, sums, not (least or most)
-        yield Tally(sources[source].name, *values)
+    filled_keys = [key for key in keys if rows[key].null_count < len(rows)]
+    groups = rows.group_by(filled_keys, use_threads=False).aggregate(
+        [
+            ("_lines", "count"),
+            ("_lines", "sum"),
+            ("_line", "max"),
+            ("amount", "sum"),
+            ("amount", "min"),
+            ("amount", "max"),
+        ]
+    )
+    for group in groups.to_pylist():
+        day = group.get("order_date")
+        fate = group.get("_fate")
+        yield Tally(
+            name=sources[group["_source"]].name,
+            source=group["_source"],
+            date=str(day) if day and fate != fates.BLANK else None,
+            fate=fate,
+            currency=group.get("sale_currency"),
+            currency_columns=group.get("_currency_columns"),
+            is_early=group.get("_is_early"),
+            rows=group["_lines_count"],
+            lines=group["_lines_sum"],
+            last_line=group["_line_max"],
+            total=group["amount_sum"] or Decimal(0),
+            is_zero=not (group["amount_min"] or group["amount_max"]),
+        )
 
 
 def write(
     request: Request, sources: Sources, raw: Path, scratch: Path, tables: Iterable[pa.Table]
-) -> Report:
+) -> ReadReport:
+    """Writes one task's typed rows, and gives its report."""
     with ExitStack() as files:
         output = _Output(request, sources, raw, scratch, files)
         for rows in tables:
@@ -96,17 +120,21 @@ class _Output:
     files: ExitStack
 
     def __post_init__(self) -> None:
-        self.report, self._seen, self._chance = Report(), Counter[str](), np.random.default_rng(0)
+        self.report = ReadReport()
+        self._seen = Counter[str]()  # rows of each day
+        self._chance = np.random.default_rng(0)  # for a sample run
         numbered = map(self.sources.get, range(max(self.sources) + 1))
         self._names = pa.array([source.name if source else "" for source in numbered])
-        self._layouts: dict[str | None, dict[Layout, None]] = defaultdict(dict)  # by a file's day
+        # By a file's day. The inner dictionaries are sets that keep their order.
+        self._layouts: dict[str | None, dict[Layout, None]] = defaultdict(dict)
         for source in self.sources.values():
             self._layouts[source.file.day][source.layout] = None
         self._waiting: dict[str, list[pa.Table]] = defaultdict(list)
-        self._fullness = 0.0
+        self._fullness = 0.0  # of the buffer of waiting rows, which is written at 1
         self._writers: dict[str, pq.ParquetWriter] = {}
 
     def add(self, rows: pa.Table) -> None:
+        """Tallies a batch of typed rows, notes its rejects, and buffers its accepted rows."""
         if self.request.sample:
             rows = rows.filter(self._chance.random(len(rows)) < self.request.sample)
         if not len(rows):
@@ -115,29 +143,37 @@ class _Output:
         rows = rows.append_column("_fate", fate)
         self.report.tallies += _tallies(rows, self.sources)
         if fate.null_count < len(rows):
-            others = rows.filter(pc.not_equal(fate, fates.BLANK))
-            self.report.look_at(others, self.sources, self.request.rules, self.scratch)
+            not_accepted = rows.filter(pc.not_equal(fate, fates.BLANK))
+            self.report.look_at(not_accepted, self.sources, self.request.rules, self.scratch)
             rows = rows.filter(fate.is_null())
-        rows = rows.select([n for n in rows.column_names if n in _PLACE or not n.startswith("_")])
-        for day, own in self._by_day(rows):
-            self._waiting[day].append(own)
-            self._fullness += max(len(own) / ROW_GROUP, own.nbytes / _BUFFER_BYTES)
+
+        kept = [name for name in rows.column_names if name in _PLACE or not name.startswith("_")]
+        for day, own_rows in self._by_day(rows.select(kept)):
+            self._waiting[day].append(own_rows)
+            self._fullness += max(len(own_rows) / ROW_GROUP, own_rows.nbytes / _BUFFER_BYTES)
         if self._fullness >= 1:
             self.flush()
 
     def _by_day(self, rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
-        """Only the days that were asked for."""
-        is_daily, wanted = None not in self._layouts, set(self.request.days)
-        keys = flat(rows["_source" if is_daily else "order_date"].cast(pa.int32())).to_numpy()
+        """The rows of each day that was asked for."""
+        is_daily = None not in self._layouts
+        wanted = set(self.request.days)
+        column = rows["_source"] if is_daily else rows["order_date"]
+        keys = flat(column.cast(pa.int32())).to_numpy()
         if np.any(keys[1:] < keys[:-1]):
             order = np.argsort(keys, kind="stable")
-            rows, keys = rows.take(order), keys[order]
+            rows = rows.take(order)
+            keys = keys[order]
         for key, span in spans(keys).items():
-            day = self.sources[key].file.day if is_daily else str(rows["order_date"][span.start])
+            if is_daily:
+                day = self.sources[key].file.day
+            else:
+                day = str(rows["order_date"][span.start])
             if day and (day in wanted or not wanted):
                 yield day, rows[span]
 
     def flush(self, *, is_last: bool = False) -> None:
+        """Writes the waiting rows, and saves what the rules will need of them."""
         for day, parts in self._waiting.items():
             layouts = list(self._layouts.get(day) or self._layouts[None])
             types = _PLACE | OURS | text_columns(layouts, self.request)
@@ -151,6 +187,7 @@ class _Output:
         self._waiting, self._fullness = defaultdict(list), 0
 
     def _as_stored(self, rows: pa.Table, layouts: list[Layout]) -> pa.Table:
+        """The rows with the columns and names that raw_sales has."""
         request = self.request
         stored = {request.own_names.get(name, name): rows[name] for name in OURS}
         if not (request.rules.order_id_columns or is_kept(request.rules, "order_id")):
@@ -164,8 +201,13 @@ class _Output:
             path = self.raw / f"batch_date={day}" / f"part-{uuid.uuid4().hex}.parquet"
             path.parent.mkdir(parents=True, exist_ok=True)
             self.report.raw_files.append((day, path))
-            coded = [name for name in rows.column_names if name not in ("amount", "order_id")]
-            options = {"use_dictionary": coded, "write_statistics": ["order_date"]}
-            writer = pq.ParquetWriter(path, rows.schema, store_schema=False, **options)
+            repetitive = [name for name in rows.column_names if name not in ("amount", "order_id")]
+            writer = pq.ParquetWriter(
+                path,
+                rows.schema,
+                store_schema=False,
+                use_dictionary=repetitive,
+                write_statistics=["order_date"],
+            )
             self._writers[day] = self.files.enter_context(writer)
-        self._writers[day].write_table(rows, 2 * ROW_GROUP)
+        self._writers[day].write_table(rows, row_group_size=2 * ROW_GROUP)

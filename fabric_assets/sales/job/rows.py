@@ -16,7 +16,7 @@ from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import Request, Rules
 from fabric_assets.sales.job.formats import layout as columns
 from fabric_assets.sales.job.formats.layout import Layout, is_derived
-from fabric_assets.sales.job.formats.source import RECORD, Source, Sources, Task
+from fabric_assets.sales.job.formats.source import RECORD, ReadTask, Source, Sources
 from fabric_assets.sales.job.names import positions
 from fabric_assets.sales.job.row_currencies import currency_columns
 from fabric_assets.sales.job.values import amounts, text
@@ -95,7 +95,7 @@ def aligned(rows: pa.Table, types: Mapping[str, pa.DataType]) -> pa.Table:
     )
 
 
-def records_of(task: Task, sources: Sources, rules: Rules) -> Iterator[pa.Table]:
+def records_of(task: ReadTask, sources: Sources, rules: Rules) -> Iterator[pa.Table]:
     """Reads a task's pieces in batches. Small files of one kind share a batch."""
     for _, pieces in groupby(task, lambda item: sources[item[0]].kind):
         waiting = []

@@ -26,7 +26,7 @@ Row = list[str]
 
 
 @dataclass(frozen=True)
-class Shape:
+class CsvShape:
     """How a CSV file's rows are written."""
 
     delimiter: str = ","
@@ -46,7 +46,7 @@ class _Header:
 
 def read_head(
     lines: list[str], folders: Collection[str], rules: Rules, delimiters: Sequence[str]
-) -> tuple[Layout, Shape, list[Row]]:
+) -> tuple[Layout, CsvShape, list[Row]]:
     """Gives a file's layout and shape, and those of its first rows that have that shape."""
     header = _find_header(lines, folders, rules, delimiters)
     check_header(header.names, folders, rules)
@@ -67,7 +67,7 @@ def read_head(
     min_width = real_width
     if _may_lose_last_fields(regular, last_amount):
         min_width = max((*layout.dates_at, last_amount)) + 1
-    shape = Shape(header.delimiter, _is_padded(lines, header), width, min_width, header.end)
+    shape = CsvShape(header.delimiter, _is_padded(lines, header), width, min_width, header.end)
     return columns_of(header.names[:real_width], folders, rules), shape, regular
 
 

@@ -20,7 +20,7 @@ import pyarrow.csv as pv
 
 from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import InputFile, Refusal, Rules
-from fabric_assets.sales.job.formats.csv_header import Shape, read_head, without_backslashes
+from fabric_assets.sales.job.formats.csv_header import CsvShape, read_head, without_backslashes
 from fabric_assets.sales.job.formats.layout import DELIMITERS, is_derived
 from fabric_assets.sales.job.formats.source import Piece, Source, record_table
 from fabric_assets.sales.job.names import positions
@@ -62,7 +62,7 @@ def on_one_line(text: str) -> str:
 
 @dataclass
 class CsvSource(Source):
-    shape: Shape
+    shape: CsvShape
     start: int = 0  # of the rows, in bytes
 
     def __post_init__(self) -> None:

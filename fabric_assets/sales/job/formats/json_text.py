@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import InputFile, Refusal, Rules
 from fabric_assets.sales.job.formats import layout as columns
-from fabric_assets.sales.job.formats.csv_header import Shape
+from fabric_assets.sales.job.formats.csv_header import CsvShape
 from fabric_assets.sales.job.formats.csv_text import CsvSource, on_one_line
 from fabric_assets.sales.job.formats.json_replies import check_reply
 from fabric_assets.sales.job.formats.layout import check_header, columns_of, has_columns
@@ -55,7 +55,7 @@ def open_json(file: InputFile, name: str, path: Path, target: Path, rules: Rules
     check_header(header, file.folder_values, rules)
     table.check_for_renamed_fields()
     layout = columns_of(header, file.folder_values, rules)
-    return CsvSource(file, name, target, layout, "JSON", Shape(width=len(header)))
+    return CsvSource(file, name, target, layout, "JSON", CsvShape(width=len(header)))
 
 
 class _Table:

@@ -32,6 +32,8 @@ class Piece:
 
 @dataclass
 class Source(ABC):
+    """An opened file, or member of an archive. Each format has a subclass."""
+
     file: InputFile
     name: str  # of the file, and then of its member if it is an archive
     path: Path  # of the file, or of a plain copy
@@ -63,35 +65,46 @@ class Source(ABC):
         return piece.lines
 
     def number_lines(self, counts: list[int]) -> None:
-        firsts = accumulate(counts, initial=len(self.preamble) + 1)
-        places = zip(self.pieces, counts, firsts, strict=False)
-        self.pieces = [replace(piece, lines=n, first_line=first) for piece, n, first in places]
+        """Gives each piece its count of lines, and the number of its first."""
+        first_lines = accumulate(counts, initial=len(self.preamble) + 1)
+        self.pieces = [
+            replace(piece, lines=count, first_line=first_line)
+            for piece, count, first_line in zip(self.pieces, counts, first_lines, strict=False)
+        ]
 
 
 def record_table(about: list[Array], cells: list[Array]) -> pa.Table:
+    """A table of records, from the columns of RECORD and then those of the cells."""
     return pa.table([*about, *cells], [*RECORD, *(f"cell_{i}" for i in range(len(cells)))])
 
 
 Sources = Mapping[int, Source]
-Task = list[tuple[int, Piece]]  # each with the number of its source
+ReadTask = list[tuple[int, Piece]]  # each with the number of its source
 
 
-def plan_tasks(sources: Sources, cores: int, piece_bytes: int) -> list[Task]:
+def plan_tasks(sources: Sources, cores: int, piece_bytes: int) -> list[ReadTask]:
     """Gives every core equal work, in parts that make Parquet files of a good size."""
-    by_day = sorted(sources.items(), key=lambda item: (item[1].file.day or "", item[0]))
-    sizes: Counter[str | None] = Counter()
-    for _, source in by_day:
-        sizes[source.file.day] += sum(piece.size for piece in source.pieces)
-    count = cores * (1 + sizes.total() // (cores * piece_bytes * _PIECES_OF_A_LARGE_TASK))
-    share = max(sizes.total() / count, piece_bytes / 2)
-    tasks: list[Task] = []
-    done, last_day = 0, None
-    for number, source in by_day:
-        for piece in source.pieces:
+    in_order = sorted(sources, key=lambda number: (sources[number].file.day or "", number))
+    bytes_by_day: Counter[str | None] = Counter()
+    for source in sources.values():
+        bytes_by_day[source.file.day] += sum(piece.size for piece in source.pieces)
+    all_bytes = bytes_by_day.total()
+    bytes_in_a_round = cores * piece_bytes * _PIECES_OF_A_LARGE_TASK
+    rounds = 1 + all_bytes // bytes_in_a_round
+    bytes_in_a_task = max(all_bytes / (cores * rounds), piece_bytes / 2)
+
+    tasks: list[ReadTask] = []
+    planned_bytes = 0
+    last_day = None
+    for number in in_order:
+        day = sources[number].file.day
+        for piece in sources[number].pieces:
             # A small day stays in one task, and so in one file.
-            may_cut = source.file.day != last_day or sizes[last_day] > piece_bytes
-            if not tasks or (may_cut and done + piece.size / 2 > share * len(tasks)):
+            may_cut = day != last_day or bytes_by_day[last_day] > piece_bytes
+            is_full = planned_bytes + piece.size / 2 > bytes_in_a_task * len(tasks)
+            if not tasks or (may_cut and is_full):
                 tasks.append([])
             tasks[-1].append((number, piece))
-            done, last_day = done + piece.size, source.file.day
+            planned_bytes += piece.size
+            last_day = day
     return tasks

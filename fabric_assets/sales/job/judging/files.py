@@ -32,10 +32,10 @@ def refuse_fatal(reading: Reading) -> None:
 
     Allowing such a reject, or filtering it out, would not make the file right.
     """
-    for source, line in reading.found.other_headers:
+    for source, line in reading.report.other_headers:
         name = reading.sources[source].name
         reading.refuse(name, _SECOND_HEADER, BadCell(name, line))
-    for row in reading.found.samples:
+    for row in reading.report.samples:
         if row.fate in fates.FATAL:
             reading.refuse(row.cell.file, row.reason + _ADVICE.get(row.fate, ""), row.cell)
 
@@ -43,7 +43,7 @@ def refuse_fatal(reading: Reading) -> None:
 def reports(reading: Reading) -> dict[str, FileReport]:
     """How each file was read, by its name. Only a preview's hold whole rows."""
     reports = {name: FileReport(problem=reading.refused.get(name)) for name in reading.files}
-    tallies = grouped(reading.found.tallies, lambda tally: tally.source)
+    tallies = grouped(reading.report.tallies, lambda tally: tally.source)
     for number, source in reading.sources.items():
         dates = [tally.date for tally in tallies[number] if tally.date]
         report = reports[source.name]
@@ -53,7 +53,7 @@ def reports(reading: Reading) -> dict[str, FileReport]:
         report.layout = _layout_of(source)
 
     if reading.request.task == "preview":
-        for row in reading.found.samples:
+        for row in reading.report.samples:
             shown = reports[row.cell.file].reject_samples
             if len(shown) < SHOWN:
                 reason = shorten(row.reason, _LONGEST_REASON)
@@ -75,7 +75,7 @@ def rows_by_date(reading: Reading) -> dict[str, int]:
     """The number of accepted rows on each date, in the files of many days."""
     accepted = (
         tally
-        for tally in reading.found.tallies
+        for tally in reading.report.tallies
         if tally.fate is None and not reading.sources[tally.source].file.day
     )
     by_date = grouped(accepted, lambda tally: str(tally.date))

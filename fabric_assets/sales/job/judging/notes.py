@@ -15,7 +15,7 @@ from decimal import ROUND_HALF_UP, Decimal
 from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.judging.thinning import TOTAL_WORD
 from fabric_assets.sales.job.names import grouped
-from fabric_assets.sales.job.output import Report, Tally, counts
+from fabric_assets.sales.job.output import ReadReport, Tally, counts
 from fabric_assets.sales.job.reading import Reading
 from fabric_assets.sales.job.rejects import MAX_NOTES, Reject
 from fabric_assets.sales.job.values.amounts import is_a_number
@@ -28,7 +28,7 @@ _FATES_OF_NOTES = (fates.DATE, fates.FEW_FIELDS, fates.CUT_OFF)
 
 def set_notes_aside(reading: Reading) -> set[tuple[int, int]]:
     """Counts each file's notes as filtered and not as rejected, and gives their files and lines."""
-    found = reading.found
+    found = reading.report
     dated = grouped((tally for tally in found.tallies if tally.date), lambda tally: tally.source)
     request = reading.request
     # With a quantity and a price, or in a sample, a total cannot be compared with the sales.
@@ -113,7 +113,7 @@ def _has_a_number(row: Reject, sales: list[Tally]) -> bool:
     return any(is_a_number(field) and field.strip() != count for field in fields)
 
 
-def _count_as_filtered(found: Report, note: Reject) -> None:
+def _count_as_filtered(found: ReadReport, note: Reject) -> None:
     kinds = [(tally.source, tally.date, tally.fate) for tally in found.tallies]
     rejected = found.tallies.pop(kinds.index((note.source, None, note.fate)))
     if rejected.rows > 1:

@@ -37,7 +37,7 @@ class _Judge:
     """Sorts what was read by day. What belongs to no one day lies under None."""
 
     def __init__(self, reading: Reading) -> None:
-        found = reading.found
+        found = reading.report
         day_of = reading.day_of
         self._reading = reading
         self._rules = reading.request.rules
@@ -62,7 +62,7 @@ class _Judge:
         yield self._refusals.get(None)
         yield self._undated.too_many_rejects(sum(self._all_counts))
         # With no date read at all, every day would look like one without sales.
-        has_a_date = any(tally.date for tally in self._reading.found.tallies)
+        has_a_date = any(tally.date for tally in self._reading.report.tallies)
         if self._guards_removal and self._undated.rejected and not has_a_date:
             yield self._undated.nothing_left()
 
@@ -125,7 +125,7 @@ def _compare_rows(reading: Reading, days: dict[str, DayCounts]) -> dict[str, Pro
         problem = repeats.find(sample) or overlap or total_rows.find(day) or signs.find(day)
         return problem, order_amounts.find(sample)
 
-    saved = grouped(reading.found.evidence, lambda item: item[0])
+    saved = grouped(reading.report.evidence, lambda item: item[0])
     cases = [
         ([path for _, path in saved[day]], own.rows, total_of(own.accepted))
         for day, own in days.items()

@@ -23,17 +23,22 @@ class Evidence:
     either: str | None = None
 
     def add(self, value: str, readings: set[str]) -> None:
+        """Notes a value that can be read in these ways."""
         if len(readings) == 1:
-            self.only.setdefault(next(iter(readings)), value)
+            [reading] = readings
+            self.only.setdefault(reading, value)
         elif readings:
             self.either = self.either or value
 
     def doubt(self, question: str, setting: str, how: str) -> str | None:
+        """The end of a message, if values contradict each other or one fits both readings."""
         asked = f"does not tell whether {question}"
         if len(self.only) > 1:
             both = " and ".join(f"'{shorten(value)}'" for value in self.only.values())
             return f"{asked}: it has both {both}. No one {setting} fits both, so correct the file."
-        return self.either and f"{asked}: '{shorten(self.either)}' fits both. Set {setting}{how}."
+        if self.either:
+            return f"{asked}: '{shorten(self.either)}' fits both. Set {setting}{how}."
+        return None
 
 
 @dataclass
@@ -47,48 +52,62 @@ class Clues:
     short_year: str | None = None  # a date whose year has two digits
 
     def see_dates(self, values: Iterable[str]) -> None:
+        """Notes what these cells say of the order of day and month."""
         for value in values:
             if re.match(f"{TYPED}|{forms.YEAR}", value):
                 continue
             if re.match(forms.SHORT_YEAR_DATE, plain(value).lower()):
                 self.short_year = self.short_year or value
             readings = _numeric_date_readings(value)
-            if len(readings) == 1 or len(set(readings.values())) == 2:
-                self.dates.add(value, set(readings))
-                self.orders_of_own_day |= {o for o, d in readings.items() if str(d) == self.own_day}
+            is_the_same_both_ways = len(readings) == 2 and len(set(readings.values())) == 1
+            if not readings or is_the_same_both_ways:
+                continue
+            self.dates.add(value, set(readings))
+            for order, day in readings.items():
+                if str(day) == self.own_day:
+                    self.orders_of_own_day.add(order)
 
     def see_amounts(self, values: Iterable[str]) -> None:
-        for value in {shape_of(value): value for value in values}.values():
+        """Notes what these cells say of the decimal mark."""
+        one_of_each_shape = {shape_of(value): value for value in values}
+        for value in one_of_each_shape.values():
             marks = marks_that_fit(value)
             # The dot of "kr. 5" is no decimal mark.
-            if len(marks) == 1 or (re.search("[0-9][.,][0-9]", plain(value)) and value[0] != TYPED):
+            has_mark = re.search("[0-9][.,][0-9]", plain(value)) and not value.startswith(TYPED)
+            if len(marks) == 1 or has_mark:
                 self.amounts.add(value, marks)
 
     def own_orders(self) -> set[str]:
+        """The orders of day and month that the file's values show, or else its own day."""
         return set(self.dates.only) or self.orders_of_own_day
 
 
 def _numeric_date_readings(value: str) -> dict[str, date]:
+    """The date that `01/02/2026` is under each order that gives one."""
     match = re.match(forms.NUMERIC_DATE, re.sub(_WEEKDAY, "", plain(value).lower()))
     if not match:
         return {}
     first, second, year = map(int, match.groups())
-    if year < 100:
-        year += 1900 if year >= 69 else 2000
+    year = forms.whole_year(year)
     readings = {}
-    for order, month, day in ((forms.DAY_FIRST, second, first), (forms.MONTH_FIRST, first, second)):
-        with suppress(ValueError):
-            readings[order] = date(year, month, day)
+    with suppress(ValueError):
+        readings[forms.DAY_FIRST] = date(year, month=second, day=first)
+    with suppress(ValueError):
+        readings[forms.MONTH_FIRST] = date(year, month=first, day=second)
     return readings
 
 
 def _sole(options: Iterable[str]) -> str | None:
-    found = list(options)
-    return found[0] if len(found) == 1 else None
+    options = list(options)
+    return options[0] if len(options) == 1 else None
 
 
 def date_order(clues: Clues, rules: Rules, siblings: Callable[[], Iterable[Clues]]) -> str | None:
-    """By the setting, the file's values, its own date, or else the same export on other days."""
+    """Whether the day or the month comes first in a file, or None if nothing tells.
+
+    The setting decides, else the file's values, else its own date, else the same export on
+    other days.
+    """
     if rules.date_format:
         return forms.order_of_format(rules.date_format)
     orders = clues.own_orders()
@@ -98,18 +117,25 @@ def date_order(clues: Clues, rules: Rules, siblings: Callable[[], Iterable[Clues
 
 
 def decimal_mark(clues: Clues, rules: Rules) -> str | None:
+    """A file's decimal mark, by the setting or else by its values."""
     return rules.decimal_mark or _sole(clues.amounts.only)
 
 
 def unsettled(clues: Clues, order: str | None, rules: Rules) -> str | None:
-    """Why the file cannot be read without a guess, if so."""
-    question, how = "the day or the month comes first", ", such as %d/%m/%Y or %m/%d/%Y"
-    doubt = clues.dates.doubt(question, "SALES_DATE_FORMAT", how)
-    if doubt and not (rules.date_format or order):
-        return doubt
-    question, how = "the decimal mark is a point or a comma", " to '.' or ','"
-    doubt = clues.amounts.doubt(question, "SALES_DECIMAL_MARK", how)
-    return None if decimal_mark(clues, rules) else doubt
+    """Why the file cannot be read without a guess, or None if it can."""
+    if not (rules.date_format or order):
+        doubt = clues.dates.doubt(
+            "the day or the month comes first",
+            "SALES_DATE_FORMAT",
+            how=", such as %d/%m/%Y or %m/%d/%Y",
+        )
+        if doubt:
+            return doubt
+    if decimal_mark(clues, rules):
+        return None
+    return clues.amounts.doubt(
+        "the decimal mark is a point or a comma", "SALES_DECIMAL_MARK", how=" to '.' or ','"
+    )
 
 
 def year_may_come_first(read: set[str], order: str | None, wanted: set[str]) -> bool:
@@ -117,15 +143,22 @@ def year_may_come_first(read: set[str], order: str | None, wanted: set[str]) -> 
 
     They do if they then lie closer together, or as close and on more of the `wanted` days.
     """
-    last, first = [], []
+    with_year_last = []
+    with_year_first = []
     for day in map(date.fromisoformat, read):
-        one, two = (day.month, day.day) if order == forms.MONTH_FIRST else (day.day, day.month)
+        # The three numbers, in the order in which they were written.
+        numbers = [day.day, day.month, day.year % 100]
+        if order == forms.MONTH_FIRST:
+            numbers = [day.month, day.day, day.year % 100]
         with suppress(ValueError):
-            first.append(date(2000 + one, two, day.year % 100))
-            last.append(day)
+            with_year_first.append(date(2000 + numbers[0], numbers[1], numbers[2]))
+            with_year_last.append(day)
 
     def misfit(days: list[date]) -> tuple[int, int]:
-        return (max(days) - min(days)).days, -len(wanted.intersection(map(str, days)))
+        spread = (max(days) - min(days)).days
+        hits = len(wanted.intersection(map(str, days)))
+        return spread, -hits
 
     # A mistyped date or two must not hide the pattern.
-    return len(first) * 2 > len(read) and misfit(first) < misfit(last)
+    most_can_be_turned = len(with_year_first) * 2 > len(read)
+    return most_can_be_turned and misfit(with_year_first) < misfit(with_year_last)

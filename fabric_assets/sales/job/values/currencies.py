@@ -14,26 +14,52 @@ YER ZAR ZMW ZWG
 CURRENCY_CODES = _CODES.split()
 # The codes that each sign, in capitals and without a final dot, may stand for.
 MEANINGS = {
-    **{"$": "USD CAD AUD NZD SGD HKD TWD MXN ARS CLP COP BRL UYU", "£": "GBP EGP", "¥": "JPY CNY"},
-    **{"US$": "USD", "C$": "CAD", "CA$": "CAD", "A$": "AUD", "AU$": "AUD", "R$": "BRL"},
-    **{"€": "EUR", "₹": "INR", "₩": "KRW", "RS": "INR PKR LKR NPR", "KR": "SEK NOK DKK ISK"},
-    **{"ZŁ": "PLN", "KČ": "CZK", "FT": "HUF", "FR": "CHF", "R": "ZAR"},
+    "$": "USD CAD AUD NZD SGD HKD TWD MXN ARS CLP COP BRL UYU",
+    "£": "GBP EGP",
+    "¥": "JPY CNY",
+    "US$": "USD",
+    "C$": "CAD",
+    "CA$": "CAD",
+    "A$": "AUD",
+    "AU$": "AUD",
+    "R$": "BRL",
+    "€": "EUR",
+    "₹": "INR",
+    "₩": "KRW",
+    "RS": "INR PKR LKR NPR",
+    "KR": "SEK NOK DKK ISK",
+    "ZŁ": "PLN",
+    "KČ": "CZK",
+    "FT": "HUF",
+    "FR": "CHF",
+    "R": "ZAR",
 }
 # Codes that are words or names too. A column of nothing else holds products, sizes or people.
 _WORDS = {"ALL", "AMD", "BAM", "BOB", "CUP", "GEL", "MAD", "MOP", "PEN", "RON", "SOS", "TOP"}
 
 
 def meanings(word: str) -> list[str]:
-    """The likeliest first."""
-    return MEANINGS.get(form := word.upper().replace(".", ""), form).split()
+    """The codes that a sign or a code may stand for, the likeliest first.
+
+    Example:
+        meanings("kr.") == ["SEK", "NOK", "DKK", "ISK"]
+    """
+    form = word.upper().replace(".", "")
+    return MEANINGS.get(form, form).split()
 
 
 def conflicting(written: Iterable[str]) -> list[str]:
-    """The currencies as written, if no one currency fits them all."""
+    """The currencies as written, if no one currency fits them all. Else an empty list.
+
+    Example:
+        `$` and `USD` do not conflict, but `$` and `EUR` do.
+    """
     written = set(written)
+    if len(written) < 2:
+        return []
     names = sorted({name for text in written for name in text.split()})
-    fitting = (set(meanings(name)) for name in names)
-    return names if len(written) > 1 and not set.intersection(*fitting) else []
+    fitting_all = set.intersection(*(set(meanings(name)) for name in names))
+    return [] if fitting_all else names
 
 
 def _as_known(text: str, names: Mapping[str, str]) -> str:
@@ -43,9 +69,13 @@ def _as_known(text: str, names: Mapping[str, str]) -> str:
 
 def are_currencies(values: Iterable[str], names: Mapping[str, str]) -> bool:
     """Whether a column with these distinct values says which currency its row is in."""
-    found = {_as_known(value, names).upper() for value in values} - {"", "-", "--", "N/A"}
-    is_known = (t in CURRENCY_CODES or (t in MEANINGS and not t.isalpha()) for t in found)
-    return all(is_known) and not found <= _WORDS
+    filled = {_as_known(value, names).upper() for value in values} - {"", "-", "--", "N/A"}
+    return all(map(_is_code_or_sign, filled)) and not filled <= _WORDS
+
+
+def _is_code_or_sign(text: str) -> bool:
+    """Letters such as R or FT are too common to count as signs here."""
+    return text in CURRENCY_CODES or (text in MEANINGS and not text.isalpha())
 
 
 def currency_of(written: str, listed: Sequence[str], names: Mapping[str, str]) -> str | None:
@@ -54,7 +84,10 @@ def currency_of(written: str, listed: Sequence[str], names: Mapping[str, str]) -
     Failing that it is the text as written or, if only `listed` codes may occur, None.
     """
     parts = (_as_known(part, names) for part in written.split("\n"))
-    if not (words := " ".join(part for part in parts if part not in ("", "--")).split()):
+    words = [word for part in parts if part != "--" for word in part.split()]
+    if not words:
         return listed[0] if len(listed) == 1 else None
     codes = set(listed or CURRENCY_CODES).intersection(*map(meanings, words))
-    return codes.pop() if len(codes) == 1 else None if listed else " ".join(words)
+    if len(codes) == 1:
+        return codes.pop()
+    return None if listed else " ".join(words)

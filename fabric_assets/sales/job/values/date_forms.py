@@ -10,7 +10,11 @@ _NAMES_BY_OFFSET = """
 +11 aedt, +12 nzst, +13 nzdt"""
 _OFFSETS = [entry.split() for entry in _NAMES_BY_OFFSET.split(",")]
 # Each usual name of a zone, with every offset that it stands for.
-ZONES = {name: [o[0] for o in _OFFSETS if name in o] for _, *names in _OFFSETS for name in names}
+ZONES = {
+    name: [offset for offset, *its_names in _OFFSETS if name in its_names]
+    for _, *names in _OFFSETS
+    for name in names
+}
 DAY_FIRST, MONTH_FIRST = "day first", "month first"
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH_NAME = (
@@ -34,6 +38,13 @@ TIME = re.compile(
 )
 _WEEKDAYS = "(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?"
 _ENGLISH = re.compile(f"{_MONTH_NAME}|{_WEEKDAYS}|[apmtz]|[ap]m|at|st|nd|rd|th|utc|gmt")
+
+
+def whole_year(year: int) -> int:
+    """A year of two digits lies from 1969 to 2068, as for strptime."""
+    if year >= 100:
+        return year
+    return year + (1900 if year >= 69 else 2000)
 
 
 def date_words(text: str) -> set[str]:
@@ -105,10 +116,21 @@ def format_rule(date_format: str) -> tuple[str, str]:
     rewrite = r"#\g<year>-\g<month>-\g<day>"
     if "hour" not in groups:
         return f"^{pattern}(?P<time>[t, ].*)?$", rewrite + r"\g<time>"
-    rewrite += r" \g<hour>:" + (r"\g<minute>" if "minute" in groups else "00")
+    return f"^{pattern}$", rewrite + _time_rewrite(groups)
+
+
+def _time_rewrite(groups: list[str]) -> str:
+    """The time, from those of its parts that a format has."""
+    rewrite = r" \g<hour>:"
+    rewrite += r"\g<minute>" if "minute" in groups else "00"
     if "second" in groups:
-        rewrite += r":\g<second>" + (r".\g<fraction>" if "fraction" in groups else "")
-    return f"^{pattern}$", rewrite + "".join(rf"\g<{g}>" for g in ("half", "zone") if g in groups)
+        rewrite += r":\g<second>"
+        if "fraction" in groups:
+            rewrite += r".\g<fraction>"
+    for group in ("half", "zone"):
+        if group in groups:
+            rewrite += rf"\g<{group}>"
+    return rewrite
 
 
 def order_of_format(date_format: str) -> str | None:

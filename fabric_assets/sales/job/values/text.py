@@ -16,113 +16,155 @@ TYPED = "\ue000"
 TYPOGRAPHIC = "\t\u00a0\u202f\u2009\u2007−–—‐‑‒－’０１２３４５６７８９．，\u200e\u200f\ufeff"
 PLAIN = "     -------'0123456789.,"
 _TO_PLAIN = str.maketrans(TYPOGRAPHIC[: len(PLAIN)], PLAIN, TYPOGRAPHIC[len(PLAIN) :])
+_WORD = 8  # bytes
+_BYTES_HASHED = 64
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # in 64 bits. It spreads near numbers far apart
 
 
 def plain(text: str) -> str:
+    """The text with ASCII in the place of typographic characters, and trimmed."""
     return text.translate(_TO_PLAIN).strip(" ")
 
 
 def literal(value: object, kind: Any, count: int) -> Array:
-    return pa.nulls(count, kind) if value is None else pa.repeat(pa.scalar(value, kind), count)
+    """A column that has one value `count` times."""
+    if value is None:
+        return pa.nulls(count, kind)
+    return pa.repeat(pa.scalar(value, kind), count)
 
 
 def flat(column: Array) -> Array:
+    """A column in one piece."""
     if isinstance(column, pa.ChunkedArray):
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return column
 
 
 def flags(column: Array) -> Array:
-    """As numpy's booleans, in which null is false."""
+    """A column of conditions as numpy's booleans, in which null is false."""
     return flat(column).fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def any_true(column: Array) -> bool:
-    """In pyarrow 14, `true_count` can crash the process."""
+    """Whether any row is true. In pyarrow 14, `true_count` can crash the process."""
     return bool(pc.any(column).as_py())
 
 
 def or_null(text: Array) -> Array:
+    """The column with null for each empty text."""
     is_empty = pc.equal(pc.binary_length(text), 0)
     return pc.if_else(is_empty, NO_TEXT, text) if any_true(is_empty) else text
 
 
 def trimmed(text: Array) -> Array:
+    """The column without spaces around its values, and with null where that leaves nothing."""
     return or_null(pc.ascii_trim(text, " "))
 
 
 def is_blank(text: Array) -> Array:
-    """Reports write `--` where a cell is empty."""
+    """Whether each cell is empty, or is the `--` that reports write for that."""
     return pc.is_in(pc.ascii_trim(text, " ").fill_null(""), pa.array(["", "--"]))
 
 
 def first_of(cases: Sequence[tuple[Array, Any]], count: int) -> Array:
-    """For each row, the text of the first case that holds. A condition that is null does not."""
-    found = pa.nulls(count, pa.string())
+    """For each row, the text of the first case that holds, as SQL's CASE gives it."""
+    chosen = pa.nulls(count, pa.string())
     for holds, text in reversed(cases):
         if any_true(holds):
-            found = pc.if_else(holds.fill_null(False), text, found)
-    return found
+            chosen = pc.if_else(holds.fill_null(False), text, chosen)
+    return chosen
 
 
 def by_value(text: Array, read: Callable[[str], Sequence[Any]], *kinds: Any) -> list[Array]:
-    """Calls `read` once for each distinct value, and gives a column for each of its results."""
+    """Calls `read` once for each distinct value, and gives a column for each of its results.
+
+    Example:
+        [lengths] = by_value(names, lambda name: [len(name)], pa.int64())
+    """
     coded = pc.dictionary_encode(text.fill_null(""))
     results = [read(value) for value in coded.dictionary.to_pylist()]
-    return [pa.array([r[n] for r in results], k).take(coded.indices) for n, k in enumerate(kinds)]
+    columns = []
+    for index, kind in enumerate(kinds):
+        for_each_value = pa.array([result[index] for result in results], kind)
+        columns.append(for_each_value.take(coded.indices))
+    return columns
 
 
 def bytes_of(text: Array) -> tuple[Array, Array]:
     """All values' bytes end to end, and where each starts. The last start is the end."""
     _, offsets, content = text.buffers()
-    starts = np.frombuffer(offsets, np.int32, len(text) + 1, text.offset * 4)
-    return np.frombuffer(content or b"", np.uint8)[starts[0] : starts[-1]], starts - starts[0]
+    # An array may be a slice of a larger one, whose buffers it shares.
+    skipped_bytes = text.offset * np.dtype(np.int32).itemsize
+    starts = np.frombuffer(offsets, np.int32, count=len(text) + 1, offset=skipped_bytes)
+    all_bytes = np.frombuffer(content or b"", np.uint8)
+    return all_bytes[starts[0] : starts[-1]], starts - starts[0]
 
 
 def from_bytes(content: Array, starts: Array) -> Array:
+    """The reverse of `bytes_of`."""
     offsets = pa.py_buffer(starts.astype(np.int32, copy=False))
     return pa.StringArray.from_buffers(len(starts) - 1, offsets, pa.py_buffer(content))
 
 
 def matches(text: Array, pattern: str) -> Array:
-    """As numpy's booleans."""
+    """Whether each cell has the pattern in it, as numpy's booleans."""
     return flags(pc.match_substring_regex(text, pattern))
 
 
 def spans(keys: Array) -> dict[int, slice]:
-    """Where each of these sorted numbers stands."""
-    starts = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1)).tolist()
-    return {int(keys[start]): slice(start, end) for start, end in pairwise([*starts, len(keys)])}
+    """Where each of these sorted numbers stands.
+
+    Example:
+        spans(np.array([4, 4, 7])) == {4: slice(0, 2), 7: slice(2, 3)}
+    """
+    changes = np.diff(keys, prepend=keys[:1] - 1)
+    starts = np.flatnonzero(changes).tolist()
+    bounds = pairwise([*starts, len(keys)])
+    return {int(keys[start]): slice(start, end) for start, end in bounds}
 
 
 def mixed(*columns: Array) -> Array:
     """One 64-bit hash for each row of these integers."""
-    found = np.zeros(len(columns[0]), np.uint64)
+    hashes = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        found = (found ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-        found ^= found >> np.uint64(32)
-    return found
+        hashes = (hashes ^ column.astype(np.uint64)) * _GOLDEN_RATIO
+        hashes ^= hashes >> np.uint64(32)
+    return hashes
 
 
 def hashed(text: Array) -> Array:
-    """Of each value's length and its last 64 bytes. A blank is 0."""
+    """A hash of each value's length and its last 64 bytes. A blank's is 0.
+
+    All values are hashed together, eight bytes at a time, from their ends backwards.
+    """
     content, starts = bytes_of(flat(text).fill_null(""))
-    padded = np.concatenate([np.zeros(8, np.uint8), content])
-    words = np.ndarray(len(content) + 1, np.uint64, padded, 0, (1,))  # 8 bytes before each place
-    lengths, ends = np.diff(starts), starts[1:]
-    found = lengths.astype(np.uint64)
-    for back in range(0, min(lengths.max(initial=0), 64), 8):
-        unused = (64 - 8 * np.clip(lengths - back, 1, 8)).astype(np.uint64)
-        word = words[np.maximum(ends - back, 0)] >> unused
-        found = np.where(lengths > back, mixed(found, word), found)
-    return found
+    lengths = np.diff(starts)
+    ends = starts[1:]
+    # A view in which `word_before[n]` is the eight bytes that end at position n.
+    padded = np.concatenate([np.zeros(_WORD, np.uint8), content])
+    word_before = np.ndarray(len(content) + 1, np.uint64, buffer=padded, strides=(1,))
+
+    hashes = lengths.astype(np.uint64)
+    longest = min(lengths.max(initial=0), _BYTES_HASHED)
+    for done in range(0, longest, _WORD):
+        own_bytes = np.clip(lengths - done, 1, _WORD)
+        bits_of_the_value_before = (8 * (_WORD - own_bytes)).astype(np.uint64)
+        word = word_before[np.maximum(ends - done, 0)] >> bits_of_the_value_before
+        hashes = np.where(lengths > done, mixed(hashes, word), hashes)
+    return hashes
 
 
 def chance_of_equal(values: Array) -> float:
-    """That two different rows have the same value."""
-    counts, count = np.unique(values, return_counts=True)[1].astype(float), len(values)
-    return float(counts @ (counts - 1)) / (count * (count - 1)) if count > 1 else 0.0
+    """The chance that two rows, picked at random, have the same value."""
+    rows = len(values)
+    if rows < 2:
+        return 0.0
+    _, counts = np.unique(values, return_counts=True)
+    counts = counts.astype(float)
+    equal_pairs = float(counts @ (counts - 1))
+    return equal_pairs / (rows * (rows - 1))
 
 
 def all_differ(values: Array) -> bool:
+    """Whether no two rows have the same value."""
     return bool(np.diff(np.sort(values)).all())  # several times as fast as np.unique
