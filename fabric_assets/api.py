@@ -13,13 +13,14 @@ from fabric_assets.engines.runner import Compute, SparkResource
 from fabric_assets.env import Settings
 from fabric_assets.errors import SettingsError
 from fabric_assets.notebook_source.notebook import Parameters
-from fabric_assets.notebooks.asset import NotebookSpec, define_asset, define_sensors
+from fabric_assets.notebooks.asset import define_asset, define_sensors
+from fabric_assets.notebooks.spec import NotebookSpec
 from fabric_assets.sales.assets import feed_definitions, sales_specs
 from fabric_assets.steps.dataset import partitions_of
 
 if TYPE_CHECKING:
     from fabric_assets.checks.validation import Schema
-    from fabric_assets.project.job import Choice, Job
+    from fabric_assets.project.job import Choice, WorkspaceJob
     from fabric_assets.workspace.sites import Site
     from fabric_assets.workspace.workspace import Workspace
 
@@ -177,7 +178,7 @@ def open_workspace(
     )
 
 
-def _local_site(job: "Job", settings: Settings) -> "Site":
+def _local_site(job: "WorkspaceJob", settings: Settings) -> "Site":
     from fabric_assets.workspace.sites import OWN_LAKEHOUSE, LocalSite
 
     backend = settings.backend()
@@ -190,7 +191,9 @@ def _local_site(job: "Job", settings: Settings) -> "Site":
     return LocalSite(job.project, spark, onelake)
 
 
-def _fabric_site(job: "Job", settings: Settings, resource: type[FabricSparkResource]) -> "Site":
+def _fabric_site(
+    job: "WorkspaceJob", settings: Settings, resource: type[FabricSparkResource]
+) -> "Site":
     from fabric_assets.workspace.on_fabric import FabricSite
 
     backend = settings.backend()

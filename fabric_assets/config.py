@@ -50,7 +50,7 @@ def _split(value: Any) -> Any:
     return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
 
 
-Names = Annotated[list[str] | None, NoDecode, BeforeValidator(_split)]
+NameList = Annotated[list[str] | None, NoDecode, BeforeValidator(_split)]
 Host = Annotated[str, AfterValidator(check_host)]
 Webhook = Annotated[SecretStr, AfterValidator(_web_address)]
 
@@ -154,7 +154,7 @@ def with_names(message: str, yaml_names: dict[str, str]) -> str:
 class Alerting(Config, frozen=True):
     deadline: time | Literal["off"] = setting(time(8), "When yesterday must be published.")
     dagster_url: str = setting("http://127.0.0.1:3000", "The UI's address, for links.")
-    email_to: Names = setting(None, "The recipients.")
+    email_to: NameList = setting(None, "The recipients.")
     email_from: str | None = setting(None, "The sender. By default the first recipient.")
     smtp_host: str | None = setting(None, "The mail server.")
     smtp_port: int = setting(587, "Its port.", ge=1, le=65535)

@@ -37,12 +37,11 @@ from dagster_shared.record import replace as replace_fields
 
 __all__ = ["CheckTarget", "TranslationFn", "TranslationFnResolver", "replace_fields"]
 
-Instance = dg.DagsterInstance
-Context = dg.AssetExecutionContext | dg.OpExecutionContext
+StepContext = dg.AssetExecutionContext | dg.OpExecutionContext
 
 
 def latest_materialisations(
-    instance: Instance, key: dg.AssetKey, days: Collection[str | None]
+    instance: dg.DagsterInstance, key: dg.AssetKey, days: Collection[str | None]
 ) -> dict[str | None, dg.EventLogRecord]:
     """By day. Under None is the asset's latest of all. The public call would page all history."""
     found: dict[str | None, dg.EventLogRecord] = {}
@@ -58,7 +57,7 @@ def latest_materialisations(
 
 
 def report_in_run(
-    instance: Instance,
+    instance: dg.DagsterInstance,
     run: dg.DagsterRun,
     found: dg.AssetMaterialization | dg.AssetCheckEvaluation,
 ) -> None:
@@ -72,7 +71,9 @@ def report_in_run(
     instance.report_dagster_event(event, run.run_id)
 
 
-def plan_in_run(instance: Instance, run: dg.DagsterRun, key: dg.AssetKey, partition: str) -> None:
+def plan_in_run(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, key: dg.AssetKey, partition: str
+) -> None:
     """A partition's page shows the last run that planned it, and a red banner if that failed."""
     kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
     data = AssetMaterializationPlannedData(key, partition or None)
@@ -81,7 +82,7 @@ def plan_in_run(instance: Instance, run: dg.DagsterRun, key: dg.AssetKey, partit
 
 
 def fail_days(
-    instance: Instance, name: str, key: dg.AssetKey, days: Sequence[str], cause: str
+    instance: dg.DagsterInstance, name: str, key: dg.AssetKey, days: Sequence[str], cause: str
 ) -> None:
     """Dagster shows a day as failed only after a failed run that planned it, so this makes one."""
     run = instance.add_run(dg.DagsterRun(name))
@@ -90,7 +91,9 @@ def fail_days(
     instance.report_run_failed(run, cause)
 
 
-def leave_green(instance: Instance, name: str, keys: Collection[dg.AssetKey], day: str) -> None:
+def leave_green(
+    instance: dg.DagsterInstance, name: str, keys: Collection[dg.AssetKey], day: str
+) -> None:
     """Keeps a run that changed nothing from turning assets red: a later run plans them."""
     run = instance.add_run(dg.DagsterRun(name, status=dg.DagsterRunStatus.SUCCESS))
     for key in keys:
@@ -139,14 +142,14 @@ class DayByDayJob(UnresolvedAssetJobDefinition):
         return super().resolve(AssetGraph.from_assets(assets), *args, **kwargs)
 
 
-def active_backfills(instance: Instance) -> list[str]:
+def active_backfills(instance: dg.DagsterInstance) -> list[str]:
     """Backfills have no public API."""
     active = [BulkActionStatus.REQUESTED, BulkActionStatus.CANCELING, BulkActionStatus.FAILING]
     found = instance.get_backfills(BulkActionsFilter(statuses=active))
     return [backfill.backfill_id for backfill in found]
 
 
-def backfill_launch_time(instance: Instance, backfill_id: str) -> float | None:
+def backfill_launch_time(instance: dg.DagsterInstance, backfill_id: str) -> float | None:
     """When a backfill was launched, or the first one that it repeats. None if that was deleted."""
     backfill = instance.get_backfill(backfill_id)
     if backfill and (first_id := backfill.tags.get("dagster/root_backfill_id")):
@@ -154,7 +157,9 @@ def backfill_launch_time(instance: Instance, backfill_id: str) -> float | None:
     return backfill.backfill_timestamp if backfill else None
 
 
-def partitions_of_backfill(instance: Instance, backfill_id: str, asset: dg.AssetKey) -> set[str]:
+def partitions_of_backfill(
+    instance: dg.DagsterInstance, backfill_id: str, asset: dg.AssetKey
+) -> set[str]:
     """All that a backfill is to run, over all its runs."""
     backfill = instance.get_backfill(backfill_id)
     if backfill and backfill.asset_backfill_data:
@@ -163,33 +168,33 @@ def partitions_of_backfill(instance: Instance, backfill_id: str, asset: dg.Asset
     return set(backfill.partition_names or ()) if backfill else set()
 
 
-def tag_run(instance: Instance, run_id: str, tags: Mapping[str, str]) -> None:
+def tag_run(instance: dg.DagsterInstance, run_id: str, tags: Mapping[str, str]) -> None:
     """Tags are the one thing by which runs can be searched, and only a launch can set them."""
     instance.add_run_tags(run_id, tags)
 
 
 def run_events(
-    instance: Instance, run_id: str, *kinds: dg.DagsterEventType
+    instance: dg.DagsterInstance, run_id: str, *kinds: dg.DagsterEventType
 ) -> Sequence[dg.EventLogEntry]:
     """The public API reads events by asset, not by run."""
     return instance.all_logs(run_id, set(kinds))
 
 
-def planned_assets(instance: Instance, run: dg.DagsterRun) -> set[dg.AssetKey]:
+def planned_assets(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[dg.AssetKey]:
     """A run's own `asset_selection` is empty when it runs a whole job."""
     if not run.execution_plan_snapshot_id:
         return set()
     return set(instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).asset_selection)
 
 
-def planned_steps(instance: Instance, run: dg.DagsterRun) -> set[str]:
+def planned_steps(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[str]:
     if not run.execution_plan_snapshot_id:
         return set()
     plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
     return set(plan.step_keys_to_execute)
 
 
-def planned_checks(instance: Instance, run: dg.DagsterRun) -> set[dg.AssetCheckKey]:
+def planned_checks(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[dg.AssetCheckKey]:
     """Unlike a run's `asset_check_selection`, this is right for a whole job and a re-execution."""
     entries = run_events(instance, run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED)
     return {entry.get_dagster_event().asset_check_planned_data.asset_check_key for entry in entries}
@@ -202,13 +207,15 @@ def first_tick_since(cron: str, timezone: str, since: datetime) -> datetime:
     return next(schedule_execution_time_iterator(since.timestamp(), cron, timezone))
 
 
-def last_run_that_planned(instance: Instance, key: dg.AssetKey, day: str | None) -> str | None:
+def last_run_that_planned(
+    instance: dg.DagsterInstance, key: dg.AssetKey, day: str | None
+) -> str | None:
     """The run whose outcome the day's page shows."""
     latest = instance.get_latest_planned_materialization_info(key, day)
     return latest.run_id if latest else None
 
 
-def end_dead_run(instance: Instance, run: dg.DagsterRun) -> None:
+def end_dead_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
     """Dagster's default launcher cannot notice that a run's process was killed."""
     if run.status == dg.DagsterRunStatus.CANCELING:
         instance.report_run_canceled(run)
@@ -216,7 +223,7 @@ def end_dead_run(instance: Instance, run: dg.DagsterRun) -> None:
         instance.report_run_failed(run, "The run's process died.")
 
 
-def free_slots_of_ended_runs(instance: Instance) -> None:
+def free_slots_of_ended_runs(instance: dg.DagsterInstance) -> None:
     """The daemon does this too, but the command line may be used without one."""
     slots = instance.event_log_storage
     if slots.supports_global_concurrency_limits:
@@ -226,18 +233,18 @@ def free_slots_of_ended_runs(instance: Instance) -> None:
                     slots.free_concurrency_slots_for_run(run_id)
 
 
-def pool_limit(instance: Instance, pool: str) -> int | None:
+def pool_limit(instance: dg.DagsterInstance, pool: str) -> int | None:
     """Only Dagster's own command line shows it."""
     own = {found.name: found.limit for found in instance.event_log_storage.get_pool_limits()}
     return own.get(pool) or instance.global_op_concurrency_default_limit
 
 
-def log_with_metadata(context: Context, message: str, metadata: Mapping[str, Any]) -> None:
+def log_with_metadata(context: StepContext, message: str, metadata: Mapping[str, Any]) -> None:
     """The UI makes links of an event's metadata, and not of log text."""
     context.instance.report_engine_event(message, context.run, EngineEventData(metadata))
 
 
-def step_key(context: Context) -> str:
+def step_key(context: StepContext) -> str:
     """Unlike the op's name, it tells the steps of a dynamic graph apart."""
     return context.get_step_execution_context().step.key
 
@@ -309,7 +316,7 @@ def is_preview(tick: dg.SensorEvaluationContext) -> bool:
 
 
 @contextmanager
-def lasting_connections(instance: Instance) -> Iterator[None]:
+def lasting_connections(instance: dg.DagsterInstance) -> Iterator[None]:
     """Keeps the event log's SQLite files open, which makes a year's run twice as fast.
 
     Left alone, Dagster opens, syncs and closes them for each of its thousands of events, and

@@ -134,7 +134,7 @@ class OneLake:
             assert run["Get sources"].output["count"] == 2
         """
         from fabric_assets.errors import NotebookError
-        from fabric_assets.pipelines.interpreter import Interpreter
+        from fabric_assets.pipelines.interpreter import PipelineInterpreter
         from fabric_assets.pipelines.working import LocalWorker
         from fabric_assets.project.reader import read_manifest
         from fabric_assets.project.settings import unknown
@@ -151,7 +151,7 @@ class OneLake:
         for name in given.keys() - entry.parameters.keys():
             raise unknown(f"parameter of {entry.name} named", name, entry.parameters)
         worker = LocalWorker(project, self.path, self._job(project), print, at=at)
-        run = Interpreter(project, manifest, worker, at).run(entry, given)
+        run = PipelineInterpreter(project, manifest, worker, at).run(entry, given)
         if run.cause and raise_on_error:
             raise NotebookError(run.cause.failure)
         return run

@@ -22,7 +22,7 @@ _ROWS_TRIED_FIRST = 1000  # a column that has a value among these need not be re
 
 
 @dataclass(frozen=True)
-class Shape:
+class TableShape:
     """What a table looks like."""
 
     columns: Mapping[str, str] = field(default_factory=dict)  # each with its type
@@ -62,7 +62,7 @@ def shape_of(
     earlier_columns: Mapping[str, str] = {},
     earlier_counts: Sequence[int] = (),
     known_count: int | None = None,
-) -> Shape:
+) -> TableShape:
     """Looks at a table, and compares it with what it was. `earlier_counts` are oldest first.
 
     The rows are counted unless `known_count` is given.
@@ -89,7 +89,7 @@ def shape_of(
         usual = statistics.median_low(earlier_counts)
         if _is_far(count, usual) and _is_far(count, earlier_counts[-1]):
             oddities.append(f"It has {count:,} rows, where {usual:,} is usual.")
-    return Shape(columns, count, oddities)
+    return TableShape(columns, count, oddities)
 
 
 def _is_far(count: int, other: int) -> bool:

@@ -17,7 +17,7 @@ from fabric_assets.cli.output import err
 from fabric_assets.errors import ChoiceNeeded, FabricAssetsError, SettingsError
 
 if TYPE_CHECKING:
-    from fabric_assets.cli.project import Target
+    from fabric_assets.cli.project import CommandTarget
     from fabric_assets.workspace.workspace import Workspace
 
 app = typer.Typer(
@@ -29,7 +29,7 @@ app = typer.Typer(
 
 
 _ISO = ["%Y-%m-%d"]
-Name = Annotated[
+NameArgument = Annotated[
     str | None,
     typer.Argument(
         metavar="[DATASET]",
@@ -45,7 +45,7 @@ OnFabric = Annotated[
     bool | None,
     typer.Option("--fabric/--local", help="Of a workspace: on Fabric, or on this machine."),
 ]
-Parameters = Annotated[
+ParametersOption = Annotated[
     list[str] | None,
     typer.Option("--param", metavar="NAME=VALUE", help="Of a workspace: a parameter. It repeats."),
 ]
@@ -66,7 +66,7 @@ Last = Annotated[
 
 @app.command()
 def run(
-    name: Name = None,
+    name: NameArgument = None,
     first: First = None,
     last: Last = None,
     force: Annotated[
@@ -92,7 +92,7 @@ def run(
         list[str] | None, typer.Option(help="Of a workspace: just this notebook. It repeats.")
     ] = None,
     pipeline: Pipeline = None,
-    param: Parameters = None,
+    param: ParametersOption = None,
     at: At = None,
     pdb: Annotated[
         bool, typer.Option("--pdb", help="Of a workspace: open the debugger at an error.")
@@ -118,13 +118,13 @@ def run(
         on_fabric = not (pdb or on_save) and _where_to_run(on_fabric)
         if not on_fabric:
             _start_spark_early(folder)
-        from fabric_assets.cli.workspace_run import RunOptions, run_workspace
+        from fabric_assets.cli.workspace_run import WorkspaceRunOptions, run_workspace
         from fabric_assets.project.job import Choice
 
         first_day, last_day = first and first.date(), last and last.date()
         _load_environment(first_day or last_day)
         choice = Choice(notebook or [], _parameters(param), pipeline)
-        chosen = RunOptions(
+        chosen = WorkspaceRunOptions(
             on_fabric, choice, first_day, last_day, resume, force, module, pdb, _in_utc(at)
         )
         if on_save:
@@ -173,7 +173,7 @@ def diff(
         bool, typer.Option("--examples", help="Put example rows in the Markdown too.")
     ] = False,
     pipeline: Pipeline = None,
-    param: Parameters = None,
+    param: ParametersOption = None,
     at: At = None,
     module: Module = None,
 ) -> None:
@@ -182,12 +182,14 @@ def diff(
         raise SettingsError("Give either --json or --markdown.")
     _start_spark_early(folder)
     from fabric_assets.cli import diff, diff_output
-    from fabric_assets.cli.workspace_run import RunOptions
+    from fabric_assets.cli.workspace_run import WorkspaceRunOptions
     from fabric_assets.project.job import Choice
 
     _load_environment()
     choice = Choice(parameters=_parameters(param), pipeline=pipeline)
-    report = diff.diff(folder, base, RunOptions(choice=choice, module=module, at=_in_utc(at)))
+    report = diff.diff(
+        folder, base, WorkspaceRunOptions(choice=choice, module=module, at=_in_utc(at))
+    )
     if as_json:
         diff_output.print_json(report)
     elif markdown:
@@ -240,7 +242,7 @@ def pull(
 
 @app.command()
 def rebuild(
-    name: Name = None, first: First = None, last: Last = None, module: Module = None
+    name: NameArgument = None, first: First = None, last: Last = None, module: Module = None
 ) -> None:
     """Sum a feed's published raw rows again, without reading the input."""
     from fabric_assets.cli.run import run_days
@@ -314,7 +316,7 @@ def preview(
 
 
 @app.command()
-def status(name: Name = None, on_fabric: OnFabric = None, module: Module = None) -> None:
+def status(name: NameArgument = None, on_fabric: OnFabric = None, module: Module = None) -> None:
     """Show recent attempts, how long they take, and days that are missing or out of date."""
     if folder := _workspace(name):
         from fabric_assets.cli import workspace_status
@@ -329,7 +331,7 @@ def status(name: Name = None, on_fabric: OnFabric = None, module: Module = None)
 
 @app.command()
 def doctor(
-    name: Name = None,
+    name: NameArgument = None,
     test_alert: Annotated[
         bool, typer.Option("--test-alert", help="Send one to each channel.")
     ] = False,
@@ -454,7 +456,7 @@ def _open_workspace(folder: Path, module: str | None, on_fabric: bool | None) ->
 
 def _target(
     name: str | None, module: str | None, first_day: date | None = None
-) -> "AbstractContextManager[Target]":
+) -> "AbstractContextManager[CommandTarget]":
     from fabric_assets.cli.project import open_target
 
     _load_environment(first_day.date() if isinstance(first_day, datetime) else first_day)
@@ -473,7 +475,7 @@ def _name_and_day(words: list[str]) -> tuple[str | None, date | None]:
     raise SettingsError("Give a day such as 2026-03-01, after the dataset's name if you need one.")
 
 
-def _day_of(target: "Target", day: date | None) -> str:
+def _day_of(target: "CommandTarget", day: date | None) -> str:
     if target.dataset.is_daily != bool(day):
         needs = "needs a day" if day is None else "has no days"
         raise SettingsError(f"{target.dataset.name} {needs}.")

@@ -20,7 +20,7 @@ from fabric_assets.cli.diff_sides import (
 from fabric_assets.cli.output import err
 from fabric_assets.cli.project import workspace_attributes
 from fabric_assets.cli.run import show_progress
-from fabric_assets.cli.workspace_run import RunOptions
+from fabric_assets.cli.workspace_run import WorkspaceRunOptions
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.folder import Folder
@@ -37,7 +37,7 @@ from fabric_assets.workspace.workspace import Workspace
 
 
 @dataclass
-class Report:
+class DiffReport:
     changed_items: list[str]
     tables: dict[str, TableDiff] = field(default_factory=dict)
     models: list[str] = field(default_factory=list)  # those that use a changed table
@@ -50,7 +50,7 @@ class Report:
         return not (self.failures or self.new_check_failures)
 
 
-def diff(folder: Path, revision: str, options: RunOptions) -> Report:
+def diff(folder: Path, revision: str, options: WorkspaceRunOptions) -> DiffReport:
     attributes = workspace_attributes(folder, options.module)
     with tempfile.TemporaryDirectory(prefix="fabric-assets-") as name, err.status("") as status:
         scratch = Path(name).resolve()
@@ -77,11 +77,11 @@ class _Comparison:
         self._home = sides.home_of(base_folder, self._folder)
         self._changed = _changed_items(Folder(base_folder), head.job.project.folder)
 
-    def report(self) -> Report:
+    def report(self) -> DiffReport:
         at = self._sides.options.at or datetime.now(UTC)
         base = self._sides.kept_run(self._base_folder, self._home, "first", at)
         head = self._run_head(base)
-        report = Report([f"{name} ({kind})" for kind, name in self._changed])
+        report = DiffReport([f"{name} ({kind})" for kind, name in self._changed])
         report.tables = self._compare(base, head)
         report.failures = head.faults
         report.new_check_failures = self._new_check_failures(base, head)

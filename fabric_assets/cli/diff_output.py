@@ -8,20 +8,20 @@ from dataclasses import fields
 import polars as pl
 
 from fabric_assets.checks.diff import TableDiff
-from fabric_assets.cli.diff import Report
+from fabric_assets.cli.diff import DiffReport
 from fabric_assets.cli.output import err, out, print_frame
 
 _LONGEST_VALUE = 60
 _MOST_TABLES_IN_A_COMMENT = 60  # GitHub takes 65,536 characters
 
 
-def print_json(report: Report) -> None:
+def print_json(report: DiffReport) -> None:
     names = [field.name for field in fields(TableDiff) if field.name != "examples"]
     tables = {name: {key: getattr(t, key) for key in names} for name, t in report.tables.items()}
     print(json.dumps(vars(report) | {"tables": tables}, indent=1))
 
 
-def print_text(report: Report) -> None:
+def print_text(report: DiffReport) -> None:
     out.print(f"Changed items: {', '.join(report.changed_items) or 'none'}")
     for name, table in _differing(report).items():
         out.print(f"\n{name}: {table.status}", style="bold")
@@ -39,7 +39,7 @@ def print_text(report: Report) -> None:
         err.print(failure, style="red")
 
 
-def print_markdown(report: Report, *, with_examples: bool) -> None:
+def print_markdown(report: DiffReport, *, with_examples: bool) -> None:
     """Without examples it has no value from a row, and so no notebook's error either."""
     differing = _differing(report)
     lines = [
@@ -64,11 +64,11 @@ def print_markdown(report: Report, *, with_examples: bool) -> None:
         err.print(failure, style="red")
 
 
-def _differing(report: Report) -> dict[str, TableDiff]:
+def _differing(report: DiffReport) -> dict[str, TableDiff]:
     return {name: table for name, table in report.tables.items() if table.status != "same"}
 
 
-def _summary(report: Report) -> Iterator[tuple[str, str]]:
+def _summary(report: DiffReport) -> Iterator[tuple[str, str]]:
     same = {name: table for name, table in report.tables.items() if table.status == "same"}
     yield "Tables that differ", f"{len(report.tables) - len(same)} of {len(report.tables)}"
     if same:

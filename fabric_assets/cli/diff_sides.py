@@ -19,7 +19,7 @@ from deltalake import DeltaTable
 from pydantic import BaseModel
 
 from fabric_assets import api
-from fabric_assets.cli.workspace_run import RunOptions, run_apart
+from fabric_assets.cli.workspace_run import WorkspaceRunOptions, run_apart
 from fabric_assets.config import Alerting
 from fabric_assets.engines.local.downloads import cache
 from fabric_assets.engines.local.onelake.folders import is_table
@@ -29,7 +29,7 @@ from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.catalog import scan
 from fabric_assets.lakehouse.names import table_name
 from fabric_assets.project.analysis.effects import FILLING, REMOVING
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.notebooks import unresolved_in
 from fabric_assets.project.settings import FILE_NAME
@@ -112,7 +112,10 @@ def contents_of(folder: Path) -> dict[str, str]:
 
 
 def open_side(
-    folder: Path, attributes: Mapping[str, Any], options: RunOptions, onelake: Path | None = None
+    folder: Path,
+    attributes: Mapping[str, Any],
+    options: WorkspaceRunOptions,
+    onelake: Path | None = None,
 ) -> Workspace:
     """With its tables in `onelake`, if that is given, and without alerts or retries."""
     workspace = api.open_workspace(folder, attributes, on_fabric=False, choice=options.choice)
@@ -131,7 +134,7 @@ def open_side(
 @dataclass
 class Sides:
     inputs: OriginalInputs
-    options: RunOptions
+    options: WorkspaceRunOptions
     attributes: Mapping[str, Any]
     show: Callable[[str], None]
 
@@ -208,10 +211,12 @@ class Sides:
         return narrowed.run(folder, onelake, base.at)
 
 
-def steps_to_run_again(base: Job, head: Job, changed_names: set[str]) -> list[Step] | None:
+def steps_to_run_again(
+    base: WorkspaceJob, head: WorkspaceJob, changed_names: set[str]
+) -> list[Step] | None:
     """Those that a change can reach. None unless the others are certain to give what they gave."""
 
-    def outline(job: Job) -> list[Any]:
+    def outline(job: WorkspaceJob) -> list[Any]:
         return [(s.name, s.reading.writes, sorted(one.name for one in s.after)) for s in job.steps]
 
     def changed(step: Step) -> set[Any]:

@@ -10,7 +10,7 @@ from deltalake.exceptions import DeltaError
 
 from fabric_assets.automation.channels import Alert, channels, send
 from fabric_assets.cli.output import out
-from fabric_assets.cli.project import SHIPPED_CONFIG, Target, home, in_memory_instance
+from fabric_assets.cli.project import SHIPPED_CONFIG, CommandTarget, home, in_memory_instance
 from fabric_assets.config import Alerting
 from fabric_assets.dagster_internals import pool_limit
 from fabric_assets.engines.fabric.resource import FabricSparkResource
@@ -35,21 +35,23 @@ from fabric_assets.workspace.tables import Tables
 from fabric_assets.workspace.watch.runs import runs_of
 from fabric_assets.workspace.workspace import Workspace
 
-Check = tuple[str, Callable[[], str]]
+DoctorCheck = tuple[str, Callable[[], str]]
 
 
 _DIRECT_LAKE_LIMIT = 1000  # of a table's files, and of its row groups, on F2 to F32
 _NEAR = 0.8
 
 
-def examine(target: Target, test_alert: bool) -> bool:
+def examine(target: CommandTarget, test_alert: bool) -> bool:
     spark, alerting = target.spark, Settings.load().alerting()
-    place = "Fabric" if isinstance(spark, FabricSparkResource) else "local Spark"
-    to_input: list[Check] = [
+    location = "Fabric" if isinstance(spark, FabricSparkResource) else "local Spark"
+    to_input: list[DoctorCheck] = [
         ("Lakehouse", lambda: _lakehouse(target)),
         *([("Input", lambda: _input(target.feed_config, spark))] if target.is_feed else []),
     ]
-    chains: list[list[Check]] = [[("Settings", lambda: f"{target.dataset.name}, on {place}")]]
+    chains: list[list[DoctorCheck]] = [
+        [("Settings", lambda: f"{target.dataset.name}, on {location}")]
+    ]
     if isinstance(spark, FabricSparkResource):
         chains.append(
             [
@@ -101,25 +103,27 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
         lakehouse.delete([path])
         return "can be written"
 
-    def is_there(place: Location) -> bool:
-        if is_yet_to_be_made(place.lakehouse):
+    def is_there(location: Location) -> bool:
+        if is_yet_to_be_made(location.lakehouse):
             return False
-        if place.is_table:
-            return bool(Tables(site.lakehouse).version(place))
-        folders, files = site.lakehouse(place.lakehouse).children(place.path.rpartition("/")[0])
-        return not place.path or place.path in (*folders, *(file.path for file in files))
+        if location.is_table:
+            return bool(Tables(site.lakehouse).version(location))
+        folders, files = site.lakehouse(location.lakehouse).children(
+            location.path.rpartition("/")[0]
+        )
+        return not location.path or location.path in (*folders, *(file.path for file in files))
 
     def inputs() -> str:
-        if missing := [str(place) for place in job.inputs if not is_there(place)]:
+        if missing := [str(location) for location in job.inputs if not is_there(location)]:
             raise SettingsError(f"These tables and files are missing: {', '.join(missing)}.")
         return "each outside table and file is there"
 
-    start: list[Check] = [("Java", lambda: f"version {jvm.check_java()}")]
+    start: list[DoctorCheck] = [("Java", lambda: f"version {jvm.check_java()}")]
     if isinstance(spark, FabricSparkResource):
         start = [("Sign-in", lambda: _sign_in(spark)), ("Workspace", lambda: _workspace(spark))]
     started = job.started_steps
     written = {table.lakehouse for step in started for table in step.reading.writes}
-    checks: list[Check] = [("Job", runnable)]
+    checks: list[DoctorCheck] = [("Job", runnable)]
     if started:
         checks.append(("Bindings", bindings))
     if isinstance(site, FabricSite) and not all(step.is_pipeline for step in started):
@@ -177,7 +181,7 @@ def smoke_test(spark: SparkResource) -> bool:
             "--smoke tries a real tenant. Set FABRIC_WORKSPACE and FABRIC_LAKEHOUSE."
         )
     lines: list[str] = []
-    sign_in: list[Check] = [
+    sign_in: list[DoctorCheck] = [
         ("Sign-in", lambda: _sign_in(spark)),
         ("Workspace", lambda: _workspace(spark)),
     ]
@@ -199,7 +203,7 @@ def smoke_test(spark: SparkResource) -> bool:
 
 
 def _run(
-    chain: list[Check],
+    chain: list[DoctorCheck],
     expected: type[Exception] = FabricAssetsError,
     report: list[str] | None = None,
 ) -> bool:
@@ -222,7 +226,7 @@ def _run(
     return has_passed
 
 
-def _java(target: Target) -> str:
+def _java(target: CommandTarget) -> str:
     is_chosen = getattr(target.spark, "engine", None) == "spark"
     if target.is_feed and not (is_chosen or target.feed_config.rules().has_sql):
         return "not needed"
@@ -244,7 +248,7 @@ def _workspace(spark: FabricSparkResource) -> str:
     return f"{found['displayName']} ({workspace.id})"
 
 
-def _lakehouse(target: Target) -> str:
+def _lakehouse(target: CommandTarget) -> str:
     store = target.dataset.open(target)
     probe = f"{store.folder('work')}/{new_token()}"
     store.lakehouse.create(probe, b"")
@@ -254,7 +258,7 @@ def _lakehouse(target: Target) -> str:
     return f"can write to {store.lakehouse.spark_root}"
 
 
-def _near_direct_lake_limits(target: Target) -> Iterator[str]:
+def _near_direct_lake_limits(target: CommandTarget) -> Iterator[str]:
     store = target.dataset.open(target)
     for table in (*store.tables, store.status):
         files = table.live_files(snapshot) if (snapshot := table.any_snapshot()) else []

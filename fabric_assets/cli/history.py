@@ -3,7 +3,7 @@
 from zoneinfo import ZoneInfo
 
 from fabric_assets.cli.output import out
-from fabric_assets.cli.project import Target
+from fabric_assets.cli.project import CommandTarget
 from fabric_assets.lakehouse.days import name_days
 from fabric_assets.publish.attempts import Attempt
 from fabric_assets.publish.changes import changes
@@ -12,7 +12,7 @@ from fabric_assets.sales.audit.late_rows import late_holders
 from fabric_assets.steps.metadata import name_totals
 
 
-def show_history(target: Target, day: str) -> None:
+def show_history(target: CommandTarget, day: str) -> None:
     """Prints each attempt at the day, and then what else bears on its total."""
     store = target.open_store()
     zone = ZoneInfo(target.dataset.timing.timezone)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fabric_assets.cli.output import err, out
 from fabric_assets.cli.project import load_workspace
-from fabric_assets.cli.workspace_run import RunOptions, run_workspace
+from fabric_assets.cli.workspace_run import WorkspaceRunOptions, run_workspace
 from fabric_assets.engines.local.class_archive import WARM_UP
 from fabric_assets.engines.local.resource import LocalJob
 from fabric_assets.engines.runner import Compute
@@ -24,7 +24,7 @@ from fabric_assets.workspace.workspace import Workspace
 _POLL_SECONDS = 0.1
 
 
-def run_on_save(folder: Path, options: RunOptions) -> None:
+def run_on_save(folder: Path, options: WorkspaceRunOptions) -> None:
     """Until it is interrupted."""
     known = _saved_times(folder)
     with err.status("Warming Spark up"), suppress(FabricAssetsError):  # a run will say it
@@ -61,7 +61,7 @@ def _warm_up(workspace: Workspace) -> None:
             job.run(replace(first, cells=(WARM_UP,)), {}, Compute())
 
 
-def run_saved(folder: Path, saved: Collection[Path], options: RunOptions) -> None:
+def run_saved(folder: Path, saved: Collection[Path], options: WorkspaceRunOptions) -> None:
     """Runs the notebooks in these folders and all that follow them, as if for the first time."""
     whole = load_workspace(folder, options.module, on_fabric=False)
     paths = _to_run(whole, saved)

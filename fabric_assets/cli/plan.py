@@ -21,7 +21,7 @@ from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.environment import environment_of
 from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.doubts import as_message
-from fabric_assets.project.job import Choice, Job, plan_job
+from fabric_assets.project.job import Choice, WorkspaceJob, plan_job
 from fabric_assets.project.manifest import ModelEntry, NotebookEntry, PipelineEntry
 from fabric_assets.project.model_gaps import definition_gaps
 from fabric_assets.project.notebooks import unresolved_in
@@ -52,7 +52,7 @@ def show_plan(
         _show_details(job)
 
 
-def _unresolved(job: Job) -> list[str]:
+def _unresolved(job: WorkspaceJob) -> list[str]:
     lines = [
         line for step in job.steps for line in unresolved_in(step.reading, step.name, step.config)
     ]
@@ -60,7 +60,7 @@ def _unresolved(job: Job) -> list[str]:
     return list(dict.fromkeys([*lines, *job.manifest.unresolved]))
 
 
-def _show_details(job: Job) -> None:
+def _show_details(job: WorkspaceJob) -> None:
     out.print()
     out.print(_headline(job), style="bold")
     for number, step in enumerate(job.steps, 1):
@@ -80,7 +80,7 @@ def _show_details(job: Job) -> None:
         out.print(as_message(job.questions, job.project.config))
 
 
-def _cycles(job: Job) -> Iterator[str]:
+def _cycles(job: WorkspaceJob) -> Iterator[str]:
     """The longest first."""
     cycles = sorted(job.manifest.lineage.cycles(), key=len, reverse=True)
     yield from (some(list(map(str, cycle)), _LISTED) for cycle in cycles[:_CYCLES_LISTED])
@@ -92,7 +92,7 @@ def _about_model(model: ModelEntry) -> str:
     return f"{model.name}: {some(list(map(str, model.tables)), _LISTED)}"
 
 
-def _runtimes(job: Job) -> Iterable[str]:
+def _runtimes(job: WorkspaceJob) -> Iterable[str]:
     by_runtime = defaultdict(list)
     within = {name for step in job.steps if step.is_pipeline for name in step.reading.children}
     paths = {step.entry.path for step in job.steps}
@@ -104,7 +104,7 @@ def _runtimes(job: Job) -> Iterable[str]:
     )
 
 
-def _runtime_of(job: Job, entry: NotebookEntry) -> str | None:
+def _runtime_of(job: WorkspaceJob, entry: NotebookEntry) -> str | None:
     """Such as: Runtime 1.3, because `runtime` says so"""
     folder = job.project.folder
     if entry.reading.syntax_errors or entry.is_t_sql:
@@ -129,7 +129,7 @@ def _attributes(folder: Path, module: str | None) -> Mapping[str, Any]:
     return {name: value for name, value in given.items() if name in WorkspaceConfig.model_fields}
 
 
-def _check_settings(job: Job, onelake: Path) -> None:
+def _check_settings(job: WorkspaceJob, onelake: Path) -> None:
     """Raises for a misspelt table, column, rule or schema, or a bad value."""
     config = job.project.config
     manifest = job.manifest
@@ -142,7 +142,9 @@ def _check_settings(job: Job, onelake: Path) -> None:
                 _check_columns(job, onelake, place, columns)
 
 
-def _check_columns(job: Job, onelake: Path, table: Location, columns: Iterable[str]) -> None:
+def _check_columns(
+    job: WorkspaceJob, onelake: Path, table: Location, columns: Iterable[str]
+) -> None:
     """Only a local table tells its columns. One that the code names may be about to be added."""
     from deltalake import DeltaTable
 
@@ -157,7 +159,7 @@ def _check_columns(job: Job, onelake: Path, table: Location, columns: Iterable[s
             raise unknown(f"column of {table} named", column, known)
 
 
-def _headline(job: Job) -> str:
+def _headline(job: WorkspaceJob) -> str:
     if not job.steps:
         return "The job has no step."
     if job.questions and not any(step.is_pipeline for step in job.steps):
@@ -167,7 +169,7 @@ def _headline(job: Job) -> str:
     return "The job is the notebooks, in the order of their lineage:"
 
 
-def _as_json(job: Job) -> dict[str, Any]:
+def _as_json(job: WorkspaceJob) -> dict[str, Any]:
     steps = {step.entry.path: step for step in job.steps}
     others = [entry for entry in job.manifest.notebooks if entry.path not in steps]
     reasons = {item.path: reason for item, reason in job.not_run.items()}
@@ -193,7 +195,7 @@ def _as_json(job: Job) -> dict[str, Any]:
     }
 
 
-def _facts(job: Job, entry: NotebookEntry, left_out: str | None) -> dict[str, object]:
+def _facts(job: WorkspaceJob, entry: NotebookEntry, left_out: str | None) -> dict[str, object]:
     return {
         "name": entry.name,
         "path": entry.path,
@@ -219,7 +221,7 @@ def _show_step(number: int, step: Step) -> None:
         out.print(f"       writes only on Fabric {some(skipped, _LISTED)}")
 
 
-def show_not_run(job: Job) -> None:
+def show_not_run(job: WorkspaceJob) -> None:
     """What is in the folder and not in the job, by reason."""
     by_reason = defaultdict(list)
     for item, reason in job.not_run.items():

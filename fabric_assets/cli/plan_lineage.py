@@ -6,7 +6,7 @@ from typing import Any
 
 from fabric_assets.cli.output import out, some
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.lineage.graph import Flow, reachable
 from fabric_assets.project.manifest import Manifest
 
@@ -30,7 +30,7 @@ def lineage_as_json(manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def show_table(job: Job, table: Location, *, as_json: bool) -> None:
+def show_table(job: WorkspaceJob, table: Location, *, as_json: bool) -> None:
     manifest = job.manifest
     if as_json:
         print(json.dumps(_table_as_json(manifest, table), indent=1))
@@ -42,17 +42,17 @@ def show_table(job: Job, table: Location, *, as_json: bool) -> None:
     if entry.columns:
         out.print(f"Columns: {some(list(entry.columns), _COLUMNS_SHOWN)}")
 
-    def upstream(place: Location) -> list[tuple[str, Location | None]]:
+    def upstream(location: Location) -> list[tuple[str, Location | None]]:
         lines: list[tuple[str, Location | None]] = []
-        for flow in manifest.lineage.into.get(place, ()):
+        for flow in manifest.lineage.into.get(location, ()):
             lines += ((f"{source}{_by(flow)}", source) for source in flow.sources)
             if not flow.sources:
                 lines.append((f"no table of the folder{_by(flow)}", None))
         return lines
 
-    def downstream(place: Location) -> list[tuple[str, Location | None]]:
-        flows = manifest.lineage.out_of.get(place, ())
-        models = [model for model in manifest.models if place in model.tables]
+    def downstream(location: Location) -> list[tuple[str, Location | None]]:
+        flows = manifest.lineage.out_of.get(location, ())
+        models = [model for model in manifest.models if location in model.tables]
         return [
             *((f"{flow.target}{_by(flow)}", flow.target) for flow in flows),
             *((f"the semantic model {model.name}", None) for model in models),
@@ -70,16 +70,16 @@ def _by(flow: Flow) -> str:
 def _tree(root: Location, branches: Branches) -> Iterator[str]:
     """Indented lines. What lies beyond a table is shown only where that table first appears."""
     shown = {root}
-    waiting = [(1, line, place) for line, place in reversed(branches(root))]
+    waiting = [(1, line, location) for line, location in reversed(branches(root))]
     while waiting:
-        depth, line, place = waiting.pop()
-        beyond = branches(place) if place else []
-        if place == root:
+        depth, line, location = waiting.pop()
+        beyond = branches(location) if location else []
+        if location == root:
             line += ", which closes a cycle"
-        elif place in shown and beyond:
+        elif location in shown and beyond:
             line += ", as above"
-        elif place:
-            shown.add(place)
+        elif location:
+            shown.add(location)
             waiting += ((depth + 1, *branch) for branch in reversed(beyond))
         yield "  " * depth + line
 

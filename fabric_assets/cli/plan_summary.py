@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from textwrap import shorten
 
 from fabric_assets.cli.output import out, some
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.model_gaps import definition_gaps
 
 _NAMES_SHOWN = 3
@@ -32,7 +32,7 @@ _TYPES_COUNTED = (
 )
 
 
-def show_summary(job: Job, unresolved: Sequence[str]) -> None:
+def show_summary(job: WorkspaceJob, unresolved: Sequence[str]) -> None:
     rows = {
         "Folder": _folder(job),
         "Job": _job(job),
@@ -55,7 +55,7 @@ def _counts(nouns: Iterable[str]) -> str:
     return ", ".join(_count(number, word) for word, number in words.items())
 
 
-def _folder(job: Job) -> Iterator[str]:
+def _folder(job: WorkspaceJob) -> Iterator[str]:
     manifest = job.manifest
     types = [item.type for item in manifest.items]
     counted = [kind for kind in types if kind in _TYPES_COUNTED]
@@ -66,7 +66,7 @@ def _folder(job: Job) -> Iterator[str]:
         yield f"{_counts(things)}, and {_count(len(manifest.lineage.edges()), 'edge')}"
 
 
-def _job(job: Job) -> Iterator[str]:
+def _job(job: WorkspaceJob) -> Iterator[str]:
     steps = _count(len(job.steps), "step")
     if job.pipelines:
         yield f"The pipeline {some(job.pipelines, _NAMES_SHOWN)}, as {steps}"
@@ -78,7 +78,7 @@ def _job(job: Job) -> Iterator[str]:
         yield "None: there is no notebook or pipeline to run"
 
 
-def _covered(job: Job) -> Iterator[str]:
+def _covered(job: WorkspaceJob) -> Iterator[str]:
     if not job.steps or (job.questions and not job.pipelines):
         return
     yield f"{_count(len(job.owners), 'table')} written, {_count(len(job.inputs), 'input')} read"
@@ -90,7 +90,7 @@ def _covered(job: Job) -> Iterator[str]:
         yield f"Direct Lake models checked: {some(models, _NAMES_SHOWN)}"
 
 
-def _left_out(job: Job, unresolved: Sequence[str]) -> Iterator[str]:
+def _left_out(job: WorkspaceJob, unresolved: Sequence[str]) -> Iterator[str]:
     manifest = job.manifest
     if job.not_run:
         yield f"Not run: {_counts(item.type for item in job.not_run)}"
@@ -104,7 +104,7 @@ def _left_out(job: Job, unresolved: Sequence[str]) -> Iterator[str]:
         yield f"{_count(len(cycles), 'cycle')}, cut for Dagster's graph"
 
 
-def _questions(job: Job) -> Iterator[str]:
+def _questions(job: WorkspaceJob) -> Iterator[str]:
     for question in job.questions[:_QUESTIONS_SHOWN]:
         yield shorten(question.text, _LONGEST_QUESTION, placeholder=" …")
     if len(job.questions) > _QUESTIONS_SHOWN:

@@ -7,13 +7,13 @@ from decimal import Decimal
 from pathlib import Path
 
 from fabric_assets.cli.output import err, out, print_table
-from fabric_assets.cli.project import Target
+from fabric_assets.cli.project import CommandTarget
 from fabric_assets.sales.config import FeedConfig
 from fabric_assets.sales.job.contract import FileReport
 from fabric_assets.steps.metadata import money
 
 
-def show_preview(target: Target, paths: Sequence[Path], as_json: bool) -> bool:
+def show_preview(target: CommandTarget, paths: Sequence[Path], as_json: bool) -> bool:
     settings = target.feed_config
     with err.status("Reading"):
         from fabric_assets.sales.inputs.preview import preview, refusals

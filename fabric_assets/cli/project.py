@@ -55,7 +55,7 @@ def in_memory_instance() -> dg.DagsterInstance:
 
 
 @dataclass
-class Target:
+class CommandTarget:
     """One dataset of the user's definitions. It serves as the context that a dataset opens in."""
 
     dataset: Dataset
@@ -84,7 +84,7 @@ class Target:
 
 
 @contextmanager
-def open_target(name: str | None, module: str | None) -> Iterator[Target]:
+def open_target(name: str | None, module: str | None) -> Iterator[CommandTarget]:
     """The named dataset. Without a name, the feed of SALES_PREFIX, or else the only dataset."""
     settings = Settings.load()
     with open_instance() as instance:
@@ -95,7 +95,7 @@ def open_target(name: str | None, module: str | None) -> Iterator[Target]:
         spark = {dataset.resource_key: assets.resource_defs[dataset.resource_key]}
         with dg.build_resources(spark, instance) as resources:
             try:
-                yield Target(dataset, repository, instance, resources)
+                yield CommandTarget(dataset, repository, instance, resources)
             except FabricAssetsError as error:
                 error.args = (dataset.timing.as_written(str(error)),)
                 raise

@@ -15,7 +15,7 @@ from fabric_assets.lakehouse.catalog import logged_files, scan
 from fabric_assets.lakehouse.files import STATE, File, Lakehouse
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.analysis.effects import FILLING
-from fabric_assets.project.job import Choice, Job
+from fabric_assets.project.job import Choice, WorkspaceJob
 from fabric_assets.workspace.tables import Tables
 
 
@@ -79,14 +79,14 @@ def pull(
     return not missing
 
 
-def _filled_by_skipped_activities(job: Job) -> list[Location]:
+def _filled_by_skipped_activities(job: WorkspaceJob) -> list[Location]:
     """Those in lakehouses. A Warehouse's table is taken only if something here reads it."""
     filled = [place for step in job.steps for place in step.skipped.places(*FILLING)]
     in_databases = {t.place for t in job.manifest.tables if t.store_type != "Lakehouse"}
     return [place for place in filled if place not in in_databases and place not in job.writers]
 
 
-def _only_in_models(job: Job) -> list[Location]:
+def _only_in_models(job: WorkspaceJob) -> list[Location]:
     """The lakehouse tables that a checked model uses, and that nothing in the folder fills."""
     used = (table.place for model in job.checked_models for table in model.direct_lake)
     unfilled = (place for place in used if place not in job.manifest.lineage.into)

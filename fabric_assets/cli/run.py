@@ -17,7 +17,7 @@ from rich.text import Text
 from fabric_assets.automation.runs import causes
 from fabric_assets.automation.watchdog import fail_dead_runs
 from fabric_assets.cli.output import err, out, print_table
-from fabric_assets.cli.project import Target, in_memory_instance
+from fabric_assets.cli.project import CommandTarget, in_memory_instance
 from fabric_assets.config import Timing
 from fabric_assets.dagster_internals import job_with_logger, lasting_connections
 from fabric_assets.engines.owner import HOST_TAG, this_host
@@ -39,7 +39,7 @@ class Summary:
     interrupted: bool = False
 
 
-class Progress(logging.Handler):
+class ProgressPrinter(logging.Handler):
     def __init__(self, show: Callable[[str], None]) -> None:
         super().__init__()
         self._show = show
@@ -59,7 +59,7 @@ def _refusal(result: dg.ExecuteInProcessResult) -> str | None:
 
 
 class Executor:
-    def __init__(self, target: Target, days: list[str], show: Callable[[str], None]) -> None:
+    def __init__(self, target: CommandTarget, days: list[str], show: Callable[[str], None]) -> None:
         self._target, self._dataset, self._instance = target, target.dataset, target.instance
         self._tags = {
             "dagster/max_retries": "0",
@@ -69,7 +69,7 @@ class Executor:
         if self._dataset.is_daily:
             self._tags[PLANNED_TAG] = f"{days[0]}/{days[-1]}"
         self._logger = logging.Logger("progress", logging.DEBUG)
-        self._logger.addHandler(Progress(show))
+        self._logger.addHandler(ProgressPrinter(show))
         fail_dead_runs(target.instance)
 
     def _execute(
@@ -143,7 +143,7 @@ class Executor:
 
 
 def run_days(
-    target: Target,
+    target: CommandTarget,
     first: date | None,
     last: date | None,
     options: Mapping[str, Any],

@@ -27,7 +27,7 @@ from fabric_assets.engines.fabric.deployment import (
     is_deployed,
 )
 from fabric_assets.engines.fabric.job import SESSION_PREFIX
-from fabric_assets.engines.fabric.models import Item
+from fabric_assets.engines.fabric.models import FabricItem
 from fabric_assets.engines.fabric.resource import FabricSparkResource
 from fabric_assets.engines.fabric.workspace import NOTEBOOKS, Runnable
 from fabric_assets.engines.output import last_traceback
@@ -129,7 +129,7 @@ class TrialFeed:
         result = smoke.execute_in_process({"loggers": {"quiet": {}}}, self.instance)
         return str(result.output_for_node("probe"))
 
-    def notebooks(self) -> list[Item]:
+    def notebooks(self) -> list[FabricItem]:
         """Those that the probes have made, as copies or not."""
         listed = self.spark.connect().workspace.items("Notebook")
         return [item for item in listed if item.display_name.startswith(self.prefix)]

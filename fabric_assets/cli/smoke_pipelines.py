@@ -11,7 +11,7 @@ import dagster as dg
 
 from fabric_assets.engines.fabric.activity_runs import ended_activities, query_activity_runs
 from fabric_assets.engines.fabric.resource import FabricSparkResource
-from fabric_assets.engines.fabric.workspace import Workspace
+from fabric_assets.engines.fabric.workspace import WorkspaceClient
 from fabric_assets.engines.runner import Compute, WorkspaceItem
 from fabric_assets.errors import FabricAssetsError
 from fabric_assets.workspace.same_version import first_difference, git_status, pipeline_content
@@ -54,7 +54,7 @@ class TrialPipeline:
     _began: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
-    def _workspace(self) -> Workspace:
+    def _workspace(self) -> WorkspaceClient:
         return self.spark.connect().workspace
 
     def probes(self) -> Iterator[tuple[str, Callable[[], str]]]:

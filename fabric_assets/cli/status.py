@@ -6,7 +6,7 @@ from statistics import median
 from zoneinfo import ZoneInfo
 
 from fabric_assets.cli.output import out, print_table
-from fabric_assets.cli.project import Target
+from fabric_assets.cli.project import CommandTarget
 from fabric_assets.lakehouse.days import NO_DAY, consecutive, days_between, grouped, name_spans
 from fabric_assets.publish.attempts import Attempt
 from fabric_assets.sales.feed import Feed
@@ -16,7 +16,7 @@ from fabric_assets.sales.tables import Counting
 _RECENT = 14
 
 
-def erase_and_report(target: Target, column: str, value: str, also: list[str]) -> None:
+def erase_and_report(target: CommandTarget, column: str, value: str, also: list[str]) -> None:
     feed = target.feed_config and target.open_store()
     assert isinstance(feed, Feed)
     done = erase(feed, target.instance, column, value, also)
@@ -36,7 +36,7 @@ def erase_and_report(target: Target, column: str, value: str, also: list[str]) -
             out.print(f"{label}: {', '.join(items)}")
 
 
-def show_status(target: Target) -> None:
+def show_status(target: CommandTarget) -> None:
     store, settings = target.open_store(), target.dataset.timing
     attempts = store.attempts.latest(_RECENT)
     if not attempts:

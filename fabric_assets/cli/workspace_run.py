@@ -20,7 +20,7 @@ from fabric_assets.automation.watchdog import fail_dead_runs
 from fabric_assets.cli.output import err, out
 from fabric_assets.cli.plan import show_not_run
 from fabric_assets.cli.project import home, in_memory_instance, open_instance, workspace_attributes
-from fabric_assets.cli.run import Progress, checked_days, show_progress
+from fabric_assets.cli.run import ProgressPrinter, checked_days, show_progress
 from fabric_assets.cli.workspace_status import show_attempts
 from fabric_assets.dagster_internals import job_with_logger, lasting_connections
 from fabric_assets.engines.local.resource import Terminal
@@ -38,15 +38,15 @@ from fabric_assets.workspace.repeats import (
     AT_TAG,
     FORCE_TAG,
     RESUME_TAG,
+    NightRequest,
     RepeatGuard,
-    Request,
 )
 from fabric_assets.workspace.resume import Remainder, days_not_begun, remainder_of, unfinished_days
 from fabric_assets.workspace.run import WorkspaceRun, close_night, refuse_repeats
 from fabric_assets.workspace.sites import LocalSite
 from fabric_assets.workspace.specs import USUAL, WRITTEN
 from fabric_assets.workspace.tables import Tables
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 from fabric_assets.workspace.workspace import Workspace
 
 _RETRY_SECONDS = 1  # someone is waiting, so a fault that may pass is tried again soon
@@ -54,7 +54,7 @@ _RUN_CONFIG = {"loggers": {"console": dict[str, Any]()}}
 
 
 @dataclass(frozen=True)
-class RunOptions:
+class WorkspaceRunOptions:
     on_fabric: bool = False
     choice: Choice = field(default_factory=Choice)
     first: date | None = None
@@ -66,7 +66,9 @@ class RunOptions:
     at: datetime | None = None
 
 
-def run_workspace(folder: Path, options: RunOptions, *, lists_the_rest: bool = True) -> bool:
+def run_workspace(
+    folder: Path, options: WorkspaceRunOptions, *, lists_the_rest: bool = True
+) -> bool:
     """Whether all passed. Raises ChoiceNeeded if nothing ran because the user must choose."""
     workspace = _open(folder, options.module, options.on_fabric, options.choice)
     workspace.job.require_runnable()
@@ -101,7 +103,9 @@ def run_workspace(folder: Path, options: RunOptions, *, lists_the_rest: bool = T
     return has_passed
 
 
-def run_apart(workspace: Workspace, options: RunOptions, show: Callable[[str], None]) -> list[str]:
+def run_apart(
+    workspace: Workspace, options: WorkspaceRunOptions, show: Callable[[str], None]
+) -> list[str]:
     """Runs a local workspace, leaves nothing in Dagster's history, and gives the faults."""
     workspace.job.require_runnable()
     assert isinstance(workspace.site, LocalSite)
@@ -131,7 +135,7 @@ def _open(
 
 def _job_of(workspace: Workspace, show: Callable[[str], None]) -> dg.JobDefinition:
     logger = logging.Logger("progress", logging.DEBUG)
-    logger.addHandler(Progress(show))
+    logger.addHandler(ProgressPrinter(show))
     repository = definitions_of(workspace).get_repository_def()
     return job_with_logger(repository, workspace.dataset.job, logger)
 
@@ -149,7 +153,7 @@ class _Runner:
         self,
         workspace: Workspace,
         instance: dg.DagsterInstance,
-        options: RunOptions,
+        options: WorkspaceRunOptions,
         show: Callable[[str], None],
     ) -> None:
         self._workspace = workspace
@@ -194,12 +198,12 @@ class _Runner:
         return [
             step
             for step in self._workspace.job.started_steps
-            if not (step.is_setup and self._records.has_ever_succeeded(Task.of_step(step)))
+            if not (step.is_setup and self._records.has_ever_succeeded(NotebookTask.of_step(step)))
         ]
 
     def _guard(self, day: str) -> RepeatGuard:
         tables = Tables(self._workspace.site.lakehouse)
-        request = Request(day, is_forced=self._options.force, resumes=self._options.resume)
+        request = NightRequest(day, is_forced=self._options.force, resumes=self._options.resume)
         return RepeatGuard(self._workspace.job, self._records, tables, request)
 
     def _nights(self, days: list[str]) -> Iterator[tuple[str, Remainder | None]]:

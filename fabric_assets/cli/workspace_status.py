@@ -15,7 +15,7 @@ from fabric_assets.publish.attempts import Attempt
 from fabric_assets.workspace.gate import describe
 from fabric_assets.workspace.records import TaskAttempt, WorkspaceRecords
 from fabric_assets.workspace.run import close_night
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 from fabric_assets.workspace.workspace import Workspace
 
 _ATTEMPTS_SHOWN = 10  # of each notebook
@@ -103,7 +103,7 @@ def _show_states(workspace: Workspace, records: WorkspaceRecords) -> None:
 
 
 def _status(
-    task: Task, red: Sequence[TaskAttempt], last: TaskAttempt | None, step: Step | None
+    task: NotebookTask, red: Sequence[TaskAttempt], last: TaskAttempt | None, step: Step | None
 ) -> str:
     if red:
         worst = next((state for state in red if state.has_run), red[0]).record.status
@@ -148,18 +148,20 @@ def show_history(workspace: Workspace, subject: str | None) -> None:
     print_table(("Started (UTC)", "Notebook", "Day", "Status", "Seconds", "Rows", "Note"), rows)
 
 
-def _all_notebooks(workspace: Workspace) -> Iterator[Task]:
+def _all_notebooks(workspace: Workspace) -> Iterator[NotebookTask]:
     """Also those outside the job, which `--notebook` may have run."""
     for entry in workspace.job.manifest.notebooks:
         tables = tuple(map(str, entry.reading.writes))
-        yield Task(key=record_key_of(entry), name=entry.name, tables=tables, takes_day=False)
+        yield NotebookTask(
+            key=record_key_of(entry), name=entry.name, tables=tables, takes_day=False
+        )
 
 
-def _latest(records: WorkspaceRecords, task: Task) -> Iterator[TaskAttempt]:
+def _latest(records: WorkspaceRecords, task: NotebookTask) -> Iterator[TaskAttempt]:
     return islice(records.newest_first(task), _ATTEMPTS_SHOWN)
 
 
-def _of_day(records: WorkspaceRecords, task: Task, day: str) -> Iterator[TaskAttempt]:
+def _of_day(records: WorkspaceRecords, task: NotebookTask, day: str) -> Iterator[TaskAttempt]:
     """The attempts at that partition, and those without one that began on that day."""
     yield from records.newest_first(task, day)
     for one in records.newest_first(task, ""):

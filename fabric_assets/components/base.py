@@ -87,7 +87,7 @@ def asset_keys(names: list[str]) -> list[dg.AssetKey]:
 
 
 Deps = Annotated[list[str], about("Keys of the assets that come first, such as fabric/load.")]
-Parameters = Annotated[
+ParametersAttribute = Annotated[
     dict[str, str | bool | int | float], about("Parameters for each run, by name.")
 ]
 ComputeValues = Annotated[

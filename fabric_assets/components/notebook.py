@@ -10,7 +10,7 @@ from fabric_assets.api import daily_partitions, notebook_asset, notebook_sensors
 from fabric_assets.components.base import (
     ComputeValues,
     Deps,
-    Parameters,
+    ParametersAttribute,
     TableAttributes,
     TableTranslation,
     about,
@@ -45,7 +45,7 @@ class NotebookComponent(dg.Component, TableAttributes):
         bool, about("Whether it has daily partitions. If not, each run replaces the whole table.")
     ] = True
     deps: Deps = Field(default_factory=list)
-    parameters: Parameters = Field(default_factory=dict)
+    parameters: ParametersAttribute = Field(default_factory=dict)
     compute: ComputeValues = Field(default_factory=dict)
     allow_empty: Annotated[bool, about("Whether a day without rows is published.")] = False
     sensors: Annotated[

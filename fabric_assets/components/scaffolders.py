@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-Request = dg.ScaffoldRequest[Any]
+Scaffolding = dg.ScaffoldRequest[Any]
 _PARAMETER_CELL = 'first_day = "2026-01-01"\nlast_day = "2026-01-07"'
 _RESULT_CELL = """from pyspark.sql import SparkSession
 
@@ -19,19 +19,19 @@ result = spark.sql(
 )"""
 
 
-def _name(request: Request) -> str:
+def _name(request: Scaffolding) -> str:
     words = "_".join(re.findall("[a-z0-9]+", request.target_path.stem.lower()))
     return words if words[:1].isalpha() else f"my_{words}"
 
 
 class SalesFeedScaffolder(dg.Scaffolder[Any]):
-    def scaffold(self, request: Request) -> None:
+    def scaffold(self, request: Scaffolding) -> None:
         name = _name(request)
         dg.scaffold_component(request, {"prefix": name, "input": f"Files/{name}/{{date}}.csv"})
 
 
 class NotebookScaffolder(dg.Scaffolder[Any]):
-    def scaffold(self, request: Request) -> None:
+    def scaffold(self, request: Scaffolding) -> None:
         name = _name(request)
         folder = request.target_path.parent if request.append else request.target_path
         notebook = folder / f"{name}.ipynb"
@@ -41,7 +41,7 @@ class NotebookScaffolder(dg.Scaffolder[Any]):
 
 
 class WorkspaceScaffolder(dg.Scaffolder[Any]):
-    def scaffold(self, request: Request) -> None:
+    def scaffold(self, request: Scaffolding) -> None:
         dg.scaffold_component(request, {"items": []})
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import dagster as dg
 from pydantic import BaseModel, Field
 
-from fabric_assets.components.base import Deps, Parameters, about
+from fabric_assets.components.base import Deps, ParametersAttribute, about
 from fabric_assets.errors import SettingsError
 
 ItemType = Literal["Notebook", "SparkJobDefinition", "DataPipeline", "Dataflow", "CopyJob"]
@@ -17,7 +17,7 @@ _WITHOUT_PARAMETERS = ("SparkJobDefinition", "CopyJob")
 REFRESH = "dg utils refresh-defs-state"
 
 
-class WorkspaceItem(BaseModel, frozen=True):
+class SelectedItem(BaseModel, frozen=True):
     """A runnable item, as the kept listing has it."""
 
     id: str
@@ -41,7 +41,7 @@ class Selector(dg.Model, dg.Resolvable):
         list[str], about("Names of this component's items that come first, with wildcards.")
     ] = Field(default_factory=list)
     deps: Deps = Field(default_factory=list)
-    parameters: Parameters = Field(default_factory=dict)
+    parameters: ParametersAttribute = Field(default_factory=dict)
     day_parameter: Annotated[
         str | None, about("Makes the asset daily: this parameter gets the day, as 2026-03-01.")
     ] = None
@@ -52,14 +52,14 @@ class Selected:
     """What all the selectors that match one item say of it."""
 
     deps: list[str] = field(default_factory=list)
-    after: list[WorkspaceItem] = field(default_factory=list)
+    after: list[SelectedItem] = field(default_factory=list)
     parameters: dict[str, Any] = field(default_factory=dict)
     day_parameter: str | None = None
 
 
 def select(
-    listing: Sequence[WorkspaceItem], selectors: Sequence[Selector]
-) -> dict[WorkspaceItem, Selected]:
+    listing: Sequence[SelectedItem], selectors: Sequence[Selector]
+) -> dict[SelectedItem, Selected]:
     matches = [(selector, _matches_of(selector, listing)) for selector in selectors]
     chosen = {item: Selected() for _, items in matches for item in items}
     for selector, items in matches:
@@ -82,7 +82,7 @@ def select(
     return chosen
 
 
-def _matches_of(selector: Selector, listing: Sequence[WorkspaceItem]) -> list[WorkspaceItem]:
+def _matches_of(selector: Selector, listing: Sequence[SelectedItem]) -> list[SelectedItem]:
     of_type = [item for item in listing if selector.type in (None, item.type)]
     found = _named(selector.name, of_type, f"{selector.type or 'runnable item'} of the workspace")
     among = f"item that '{selector.name}' selects"
@@ -90,7 +90,7 @@ def _matches_of(selector: Selector, listing: Sequence[WorkspaceItem]) -> list[Wo
     return [item for item in found if item not in excluded]
 
 
-def _named(pattern: str, items: Sequence[WorkspaceItem], what: str) -> list[WorkspaceItem]:
+def _named(pattern: str, items: Sequence[SelectedItem], what: str) -> list[SelectedItem]:
     """Never empty: a misspelt name would else drop a step, or run one that was to be left out."""
     wildcards = pattern.casefold().replace("[", "[[]")  # a bracket is part of the name
     if found := [item for item in items if fnmatchcase(item.name.casefold(), wildcards)]:

@@ -15,8 +15,8 @@ from fabric_assets.components.scaffolders import WorkspaceScaffolder
 from fabric_assets.components.selection import (
     REFRESH,
     Selected,
+    SelectedItem,
     Selector,
-    WorkspaceItem,
     select,
 )
 from fabric_assets.dagster_internals import TranslationFn, TranslationFnResolver
@@ -26,14 +26,14 @@ from fabric_assets.ids import fingerprint
 from fabric_assets.steps.dataset import NO_DAY_CHOSEN, POOL, check_translation, names_days
 from fabric_assets.steps.upstream import when_upstream_is_published
 
-_LISTING = TypeAdapter(list[WorkspaceItem])
+_LISTING = TypeAdapter(list[SelectedItem])
 _ON_SPARK = ("Notebook", "SparkJobDefinition")
 # By default Dagster would ask Fabric again at every `dg` command.
 _KEPT_UNTIL_REFRESHED = DefsStateConfigArgs.local_filesystem().model_copy(
     update={"refresh_if_dev": False}
 )
 Translation = Annotated[
-    TranslationFn[WorkspaceItem], TranslationFnResolver[WorkspaceItem](lambda item: {"item": item})
+    TranslationFn[SelectedItem], TranslationFnResolver[SelectedItem](lambda item: {"item": item})
 ]
 
 
@@ -72,13 +72,13 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         key = f"FabricWorkspaceComponent[{self._folder_name}-{workspace}]"
         return DefsStateConfig.from_args(self.defs_state, default_key=key)
 
-    def get_asset_spec(self, spec: dg.AssetSpec, item: WorkspaceItem) -> dg.AssetSpec:
+    def get_asset_spec(self, spec: dg.AssetSpec, item: SelectedItem) -> dg.AssetSpec:
         """Override this to change an asset's key, group or owners."""
         return self.translation(spec, item) if self.translation else spec
 
     def write_state_to_path(self, state_path: Path) -> None:
         listing = [
-            WorkspaceItem(
+            SelectedItem(
                 id=item.id, name=item.display_name, type=item.type, description=item.description
             )
             for item in self._fabric().list_items()
@@ -115,10 +115,10 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         assert isinstance(fabric, FabricSparkResource)
         return fabric
 
-    def _specs(self, chosen: dict[WorkspaceItem, Selected]) -> dict[WorkspaceItem, dg.AssetSpec]:
+    def _specs(self, chosen: dict[SelectedItem, Selected]) -> dict[SelectedItem, dg.AssetSpec]:
         days = daily_partitions(self.settings())
-        specs: dict[WorkspaceItem, dg.AssetSpec] = {}
-        items_by_key: dict[dg.AssetKey, WorkspaceItem] = {}
+        specs: dict[SelectedItem, dg.AssetSpec] = {}
+        items_by_key: dict[dg.AssetKey, SelectedItem] = {}
         for item, selected in chosen.items():
             is_daily, follows = bool(selected.day_parameter), selected.deps or selected.after
             given = dg.AssetSpec(
@@ -147,7 +147,7 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         return specs
 
 
-def _asset_name(item: WorkspaceItem) -> str:
+def _asset_name(item: SelectedItem) -> str:
     """`Load São João` gives load_sao_joao. Dagster's names can hold no other letters."""
     unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", item.name))
     words = re.findall("[a-z0-9]+", unaccented.casefold())
@@ -162,7 +162,7 @@ def _asset_name(item: WorkspaceItem) -> str:
 
 
 def _asset(
-    item: WorkspaceItem, selected: Selected, spec: dg.AssetSpec, resource_key: str
+    item: SelectedItem, selected: Selected, spec: dg.AssetSpec, resource_key: str
 ) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=f"run_{spec.key.to_python_identifier()}",

@@ -13,6 +13,7 @@ import dagster as dg
 from pydantic import AfterValidator, Field
 
 from fabric_assets.config import check_size
+from fabric_assets.dagster_internals import StepContext
 from fabric_assets.errors import FabricAssetsError, SettingsError, kind_of
 from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.catalog import Catalog
@@ -37,9 +38,6 @@ class TableSync:
     is_readable: bool | None  # None if Fabric gave no verdict
     detail: str
     is_pending: bool = False  # a new table takes a while to be listed
-
-
-Context = dg.AssetExecutionContext | dg.OpExecutionContext
 
 
 Size = Annotated[str | None, AfterValidator(check_size)]
@@ -205,7 +203,7 @@ class SparkResource(dg.ConfigurableResource[Any]):
 
     @abstractmethod
     def claim(
-        self, context: Context, scope: Sequence[str], work: str
+        self, context: StepContext, scope: Sequence[str], work: str
     ) -> AbstractContextManager[Job]:
         """A job for the `work` fingerprint: one that a dead attempt left, else a new one.
 
@@ -258,7 +256,7 @@ class SparkResource(dg.ConfigurableResource[Any]):
 
     def run_notebook(
         self,
-        context: Context,
+        context: StepContext,
         notebook: str | PathLike[str],
         parameters: Parameters | None = None,
         *,
@@ -285,7 +283,11 @@ class SparkResource(dg.ConfigurableResource[Any]):
             return self._run(context, program, plain_values(parameters or {}), compute)
 
     def _run(
-        self, context: Context, program: Program, values: dict[str, Value], compute: Compute | None
+        self,
+        context: StepContext,
+        program: Program,
+        values: dict[str, Value],
+        compute: Compute | None,
     ) -> Outcome:
         if isinstance(program, Notebook):
             program = program.for_parameters(values)

@@ -12,7 +12,7 @@ from types import UnionType
 from typing import Any, get_args, get_origin
 
 from fabric_assets.expressions.functions import FUNCTIONS, LONGEST_TEXT
-from fabric_assets.expressions.syntax import Call, Literal, Member, Node, Template, parse
+from fabric_assets.expressions.syntax import FunctionCall, Literal, Member, Node, Template, parse
 from fabric_assets.expressions.times import Moment
 from fabric_assets.expressions.values import ExpressionError, Opaque, as_text, key_in, kind_of
 
@@ -23,7 +23,7 @@ _CHOOSING = {"if": 3, "and": 2, "or": 2}
 
 
 @dataclass(frozen=True)
-class Scope:
+class ExpressionScope:
     """What an expression can see.
 
     Example:
@@ -61,7 +61,7 @@ class Scope:
                 return "".join(map(as_text, values))
             case Member(owner, key, is_null_safe):
                 return _member(self._known(owner), self._known(key), is_null_safe)
-            case Call(name, arguments):
+            case FunctionCall(name, arguments):
                 check_call(node)
                 if name.lower() in _CHOOSING:
                     return self._chosen(name.lower(), arguments)
@@ -125,40 +125,40 @@ def _named(kind: str, things: Mapping[str, Any], name: str) -> Any:
     return things[key]
 
 
-def _activity(scope: Scope, name: str) -> Any:
+def _activity(scope: ExpressionScope, name: str) -> Any:
     return _named("ended activity", scope.activities, name)
 
 
-def _variables(scope: Scope, name: str) -> Any:
+def _variables(scope: ExpressionScope, name: str) -> Any:
     return _named("variable", scope.variables, name)
 
 
-def _item(scope: Scope) -> Any:
+def _item(scope: ExpressionScope) -> Any:
     if scope.item is _NO_ITEM:
         raise ExpressionError("there is no item outside a ForEach or a Filter")
     return scope.item
 
 
-def _utc_now(scope: Scope, form: str = "o") -> str:
+def _utc_now(scope: ExpressionScope, form: str = "o") -> str:
     return scope.time().written(form)
 
 
-def _future_time(scope: Scope, count: int, unit: str, form: str = "o") -> str:
+def _future_time(scope: ExpressionScope, count: int, unit: str, form: str = "o") -> str:
     return scope.time().plus(count, unit).written(form)
 
 
-def _past_time(scope: Scope, count: int, unit: str, form: str = "o") -> str:
+def _past_time(scope: ExpressionScope, count: int, unit: str, form: str = "o") -> str:
     return scope.time().plus(-count, unit).written(form)
 
 
-def _guid(scope: Scope, form: str = "D") -> str:
+def _guid(scope: ExpressionScope, form: str = "D") -> str:
     scope.time()  # raises before a run
     value = uuid.uuid4()
     forms = {"N": value.hex, "D": str(value), "B": f"{{{value}}}", "P": f"({value})"}
     return str(_named("format", forms, form))
 
 
-def _rand(scope: Scope, least: int, limit: int) -> int:
+def _rand(scope: ExpressionScope, least: int, limit: int) -> int:
     scope.time()
     return random.randrange(least, limit)
 
@@ -178,7 +178,7 @@ _OF_A_RUN: dict[str, Callable[..., Any]] = {
 _signature = cache(inspect.signature)
 
 
-def check_call(call: Call) -> None:
+def check_call(call: FunctionCall) -> None:
     """Raises for an unknown function, or a wrong number of arguments."""
     name, count = call.name.lower(), len(call.arguments)
     if name in _CHOOSING:
@@ -198,7 +198,7 @@ def _check_types(function: Callable[..., Any], values: list[Any]) -> None:
     signature = _signature(function)
     for name, given in signature.bind(*values).arguments.items():
         parameter = signature.parameters[name]
-        if parameter.annotation in (Any, Scope, parameter.empty):
+        if parameter.annotation in (Any, ExpressionScope, parameter.empty):
             continue
         is_union = isinstance(parameter.annotation, UnionType)
         options = get_args(parameter.annotation) if is_union else [parameter.annotation]

@@ -26,7 +26,7 @@ class Literal:
 
 
 @dataclass(frozen=True)
-class Call:
+class FunctionCall:
     name: str
     arguments: tuple["Node", ...]
 
@@ -45,7 +45,7 @@ class Template:
     pieces: tuple["Node", ...]
 
 
-Node = Literal | Call | Member | Template
+Node = Literal | FunctionCall | Member | Template
 
 
 @lru_cache(maxsize=4096)
@@ -83,7 +83,7 @@ def nodes_in(node: Node) -> Iterator[Node]:
     """The node, and all below it."""
     yield node
     match node:
-        case Call(arguments=below) | Template(pieces=below):
+        case FunctionCall(arguments=below) | Template(pieces=below):
             for child in below:
                 yield from nodes_in(child)
         case Member(owner, key):
@@ -128,7 +128,7 @@ class _Parser:
         if number := token["number"]:
             return Literal(int(number) if re.fullmatch(r"[-+]?\d{1,19}", number) else float(number))
         if self._take("("):
-            return Call(token["name"], tuple(self._arguments(depth + 1)))
+            return FunctionCall(token["name"], tuple(self._arguments(depth + 1)))
         if token["name"].lower() not in _CONSTANTS:
             raise self.unexpected("(")
         return Literal(_CONSTANTS[token["name"].lower()])

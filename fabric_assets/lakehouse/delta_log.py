@@ -32,16 +32,16 @@ def commit_versions(table: Table) -> list[int]:
     return [version_of(file) for file in commit_files(table.lakehouse, table.folder)]
 
 
-Answer = TypeVar("Answer")
+AnswerT = TypeVar("AnswerT")
 _answers: dict[tuple[str, str], tuple[File, Any]] = {}  # by the table's address and the question
 
 
 def until_next_commit(
     table: Table,
     question: str,
-    find_out: Callable[[], Answer],
-    may_keep: Callable[[Answer], bool] = lambda answer: True,
-) -> Answer:
+    find_out: Callable[[], AnswerT],
+    may_keep: Callable[[AnswerT], bool] = lambda answer: True,
+) -> AnswerT:
     """Calls `find_out`, and remembers its answer until the table has a new commit.
 
     `question` tells different calls about one table apart. An answer for which
@@ -54,7 +54,7 @@ def until_next_commit(
     if key in _answers:
         commit_then, answer_then = _answers[key]
         if commit_then == newest:
-            return cast(Answer, answer_then)
+            return cast(AnswerT, answer_then)
     answer = find_out()
     if newest and may_keep(answer):
         _answers[key] = newest, answer

@@ -176,16 +176,16 @@ class NameResolver:
 
     def path(self, text: str) -> Location | None:
         """Where a path or an address leads. None for a path on the machine's own disk."""
-        place = self._as_written(text)
-        if place is None:
+        location = self._as_written(text)
+        if location is None:
             return None
-        path = normpath(place.path.strip("/") or ".")
+        path = normpath(location.path.strip("/") or ".")
         if path.split("/")[0] == "..":
             raise SettingsError(f"{text} leads out of its lakehouse.")
         if path == ".":
             path = ""
         path = re.sub(r"(?i)^(tables|files)\b", lambda top: top[0].title(), path)
-        return self._past_shortcuts(replace(place, path=path))
+        return self._past_shortcuts(replace(location, path=path))
 
     def _as_written(self, text: str) -> Location | None:
         """Splits a path into its lakehouse and the rest, which is not yet tidied."""
@@ -209,14 +209,14 @@ class NameResolver:
         facts = self.lakehouses.get(lakehouse.lower()) or LakehouseFacts(lakehouse)
         return any(_lies_within(path, shortcut) for shortcut in facts.shortcuts)
 
-    def _past_shortcuts(self, place: Location, hops: int = _MOST_SHORTCUT_HOPS) -> Location:
+    def _past_shortcuts(self, location: Location, hops: int = _MOST_SHORTCUT_HOPS) -> Location:
         """Follows shortcuts within the workspace to where the data lies."""
-        for shortcut, target in self.lakehouse(place.lakehouse).shortcuts.items():
-            if target and hops and _lies_within(place.path, shortcut):
-                rest = place.path[len(shortcut) :]
-                beyond = replace(target, path=target.path + rest, workspace=place.workspace)
+        for shortcut, target in self.lakehouse(location.lakehouse).shortcuts.items():
+            if target and hops and _lies_within(location.path, shortcut):
+                rest = location.path[len(shortcut) :]
+                beyond = replace(target, path=target.path + rest, workspace=location.workspace)
                 return self._past_shortcuts(beyond, hops - 1)
-        return place
+        return location
 
 
 def _without_catalog(parts: Sequence[str]) -> Sequence[str]:

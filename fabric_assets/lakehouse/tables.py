@@ -34,7 +34,7 @@ LEDGERS = "_fabric_assets"  # VACUUM passes over folders that start with an unde
 OUR_FOLDERS = re.compile(rf"(?:[0-9]{{8}}T[0-9]{{12}}-[^/]+|{OWN_ROWS}|{LEDGERS})/")
 _STAGED = re.compile(rf"[^/]+(?:/{DAY}=([^/]+))?/[^/._][^/]*\.parquet")
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 _MOST_COMMIT_TRIES = 50
 
 
@@ -48,7 +48,7 @@ def is_lost_race(error: BaseException) -> bool:
     )
 
 
-def until_no_conflict(function: Function) -> Function:
+def until_no_conflict(function: FunctionT) -> FunctionT:
     """Repeats a function that opens a fresh snapshot and commits on it, until it wins the race.
 
     deltalake's own retries would let two writers of a new day both succeed, doubling it.
@@ -59,7 +59,7 @@ def until_no_conflict(function: Function) -> Function:
         stop=tenacity.stop_after_attempt(_MOST_COMMIT_TRIES),
         reraise=True,
     )
-    return cast(Function, retrying(function))
+    return cast(FunctionT, retrying(function))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-Kind = Literal["code", "parameters", "markdown"]
+CellKind = Literal["code", "parameters", "markdown"]
 
 _MAGIC_BY_LANGUAGE = {
     "sql": "sql",
@@ -25,7 +25,7 @@ _PYTHON_KERNEL = {"name": "jupyter", "display_name": "Jupyter", "language": "Jup
 MAGIC_CALL = "_fabric_assets_magic"
 _LINE_MAGIC = re.compile(r"(?m)^([ \t]*)([%!][A-Za-z].*)")
 _FIRST_LINE = re.compile(r"(#|--|//) Fabric notebook source")
-_KIND_BY_MARKER: dict[str, Kind] = {
+_KIND_BY_MARKER: dict[str, CellKind] = {
     "CELL": "code",
     "PARAMETERS CELL": "parameters",
     "MARKDOWN": "markdown",
@@ -35,7 +35,7 @@ _KIND_BY_MARKER: dict[str, Kind] = {
 @dataclass(frozen=True)
 class Cell:
     code: str
-    kind: Kind = "code"
+    kind: CellKind = "code"
     origin: str = field(default="", compare=False)  # for messages: "Helpers, cell 2"
     file: str = field(default="", compare=False)  # if the cell's lines are lines of a file
     line: int = field(default=0, compare=False)  # of its code's first line there
@@ -67,7 +67,7 @@ class Document:
     metadata: Mapping[str, Any]
 
 
-def _cell(text: str, kind: Kind, default_language: str) -> Cell:
+def _cell(text: str, kind: CellKind, default_language: str) -> Cell:
     # As IPython does, the first line's indent is taken off every line.
     indent = re.findall(r"(?m)^[ \t]*(?=\S)", text)[:1]
     code = re.sub(f"(?m)^{''.join(indent)}", "", text).strip()
@@ -85,7 +85,7 @@ def from_ipynb(source: str) -> Document:
     cells = []
     for cell in document["cells"]:
         about = cell.get("metadata") or {}
-        kind: Kind = "parameters" if "parameters" in about.get("tags", ()) else "code"
+        kind: CellKind = "parameters" if "parameters" in about.get("tags", ()) else "code"
         if cell["cell_type"] != "code":
             kind = "markdown"
         # papermill leaves the values of its last run in a cell, which would override ours.

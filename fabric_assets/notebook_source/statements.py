@@ -14,7 +14,7 @@ from sqlglot.dialects.databricks import Databricks
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
-Name = tuple[str, ...]
+TableName = tuple[str, ...]
 TableAction = Literal[
     "overwrite",
     "append",
@@ -28,7 +28,7 @@ TableAction = Literal[
     "restore",
     "maintain",  # OPTIMIZE and VACUUM, which change no row
 ]
-Action = Literal[
+StatementAction = Literal[
     "query",
     TableAction,
     "rename",
@@ -67,11 +67,11 @@ _DIALECT = _FabricSpark()
 
 @dataclass(frozen=True)
 class Statement:
-    action: Action
-    target: Name = ()  # a path is ("delta", path)
-    sources: tuple[Name, ...] = ()
+    action: StatementAction
+    target: TableName = ()  # a path is ("delta", path)
+    sources: tuple[TableName, ...] = ()
     location: str | None = None  # of CREATE TABLE ... LOCATION
-    new_name: Name = ()  # of a rename
+    new_name: TableName = ()  # of a rename
 
 
 def tokens_of(text: str) -> list[Token]:
@@ -149,7 +149,7 @@ class Words:
         self.position += 1
         return self.tokens[self.position - 1]
 
-    def name(self) -> Name:
+    def name(self) -> TableName:
         if self.take("IDENTIFIER ("):
             literal = self.next_token()
             if literal.token_type != TokenType.STRING or not self.take(")"):
@@ -222,7 +222,7 @@ def _create(words: Words) -> Iterator[Statement]:
     query = None if copied else _query_after(words)
     sources = _sources(query) if query else copied
 
-    action: Action
+    action: StatementAction
     if is_temporary:
         yield Statement("temporary_view", name, (("delta", location),) if location else sources)
         return
@@ -304,7 +304,7 @@ def _from_tree(tree: exp.Expr) -> Iterator[Statement]:
         yield Statement("query", sources=_sources(tree))
 
 
-def _action(tree: exp.Expr) -> Action:
+def _action(tree: exp.Expr) -> StatementAction:
     if isinstance(tree, exp.Insert):
         if not (tree.args.get("overwrite") or tree.args.get("where")):
             return "append"
@@ -332,7 +332,7 @@ def _takes_no_rows(query: exp.Expr | None) -> bool:
     return is_never_true or (limit is not None and limit.expression.sql() == "0")
 
 
-def _sources(tree: exp.Expr, *targets: exp.Table) -> tuple[Name, ...]:
+def _sources(tree: exp.Expr, *targets: exp.Table) -> tuple[TableName, ...]:
     """The tables that are read. Common table expressions and table functions are none."""
     names = []
     for table in tree.find_all(exp.Table, bfs=False):
@@ -365,7 +365,7 @@ def _is_cte(table: exp.Table) -> bool:
     return False
 
 
-def _name(table: exp.Table) -> Name:
+def _name(table: exp.Table) -> TableName:
     return tuple(part.name for part in table.parts)
 
 

@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
 from fabric_assets.automation import definitions as automation
 from fabric_assets.config import Alerting, Timing
-from fabric_assets.engines.runner import Compute, dagster_errors
+from fabric_assets.engines.runner import dagster_errors
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.files import Lakehouse
-from fabric_assets.notebook_source.notebook import Parameters
+from fabric_assets.notebooks.spec import NotebookSpec
 from fabric_assets.steps.dataset import (
     AUDIT_CHECK,
     POOL,
@@ -29,22 +27,9 @@ from fabric_assets.steps.dataset import (
 from fabric_assets.steps.upstream import when_upstream_is_published
 
 if TYPE_CHECKING:
-    from fabric_assets.checks.validation import Schema
     from fabric_assets.publish.store import Store
 
 _STEP_ARGUMENTS = ("backfill_policy", "retry_policy", "pool", "op_tags", "hooks")
-
-
-@dataclass(frozen=True)
-class NotebookSpec:
-    """What a user has said of one notebook asset. `notebook_asset` describes each field."""
-
-    name: str
-    notebook: str | PathLike[str]
-    schema: "Schema | None"
-    parameters: Parameters
-    compute: Compute | None
-    allow_empty: bool
 
 
 def define_asset(

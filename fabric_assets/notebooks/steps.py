@@ -18,8 +18,8 @@ from fabric_assets.lakehouse.ledger import Entry, TableState
 from fabric_assets.lakehouse.replacing import REMOVED, Content, replaces_all
 from fabric_assets.lakehouse.tables import DataFile, Table
 from fabric_assets.notebook_source.notebook import Notebook, Value, plain_values
-from fabric_assets.notebooks.asset import NotebookSpec
 from fabric_assets.notebooks.audit import audit_days, scan_result
+from fabric_assets.notebooks.spec import NotebookSpec
 from fabric_assets.notebooks.store import NotebookStore
 from fabric_assets.notebooks.upstream import Dependencies
 from fabric_assets.publish.attempts import Attempt, Figures

@@ -16,7 +16,7 @@ from fabric_assets.lakehouse.replacing import record
 from fabric_assets.lakehouse.tables import Table
 from fabric_assets.publish.store import DayInput, Store
 
-Inputs = Callable[[Sequence[str]], Mapping[str, DayInput]]
+UpstreamInputs = Callable[[Sequence[str]], Mapping[str, DayInput]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class NotebookStore(Store):
     key: dg.AssetKey
     instance: dg.DagsterInstance
     needs_proof: bool = False  # that an ownerless table is its own, from Dagster's history
-    find_inputs: Inputs | None = field(default=None, compare=False)  # only a step has them
+    find_inputs: UpstreamInputs | None = field(default=None, compare=False)  # only a step has them
 
     @classmethod
     def find(

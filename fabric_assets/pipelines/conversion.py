@@ -14,7 +14,7 @@ import polars as pl
 from fabric_assets.expressions.functions import to_bool
 from fabric_assets.expressions.times import Moment
 from fabric_assets.expressions.values import as_text, key_in
-from fabric_assets.pipelines.options import Options
+from fabric_assets.pipelines.options import ActivityOptions
 from fabric_assets.pipelines.results import ActivityFailed
 
 _TIMESTAMP = pl.Datetime("us", "UTC")
@@ -46,7 +46,7 @@ class _Mapping:
 class Translator:
     """A Copy's `translator`."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: ActivityOptions) -> None:
         options.choice("type", "TabularTranslator")
         options.ignore("typeConversion")
         conversion = options.part("typeConversionSettings")
@@ -60,7 +60,7 @@ class Translator:
         }
         self._collection = options.take("collectionReference")
         self._mappings = [
-            _mapping(Options(one, "mappings")) for one in options.take("mappings", [])
+            _mapping(ActivityOptions(one, "mappings")) for one in options.take("mappings", [])
         ]
         self._options = options
 
@@ -124,7 +124,7 @@ class Translator:
         return result
 
 
-def _mapping(options: Options) -> _Mapping:
+def _mapping(options: ActivityOptions) -> _Mapping:
     source, sink = options.part("source"), options.part("sink")
     path, name, ordinal = source.take("path"), source.take("name"), source.take("ordinal")
     sink.ignore("ordinal")
@@ -135,7 +135,7 @@ def _mapping(options: Options) -> _Mapping:
     return _Mapping(path or name or int(ordinal) - 1, bool(path), sink_name, given)
 
 
-def _type_of(side: Options, *, is_source: bool) -> Any:
+def _type_of(side: ActivityOptions, *, is_source: bool) -> Any:
     """A source's physical type is what it has already."""
     side.ignore("length")
     logical, physical = side.take("type"), side.take("physicalType")

@@ -20,10 +20,10 @@ from fabric_assets.expressions.values import key_in
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.pipelines import formats
 from fabric_assets.pipelines.conversion import Translator, for_delta
-from fabric_assets.pipelines.options import Options
+from fabric_assets.pipelines.options import ActivityOptions
 from fabric_assets.pipelines.results import ActivityFailed
 from fabric_assets.pipelines.sources import Batch, source_of, whole_files
-from fabric_assets.pipelines.stores import Dataset, Stores
+from fabric_assets.pipelines.stores import CopyDataset, Stores
 
 # Told of a write to a table: before it begins, with False, and when it has finished, with True.
 NoteWrite = Callable[[Location, bool], None]
@@ -33,10 +33,10 @@ _OF_ANY_SINK = ("type", "maxConcurrentConnections", "writeBatchSize", "writeBatc
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")  # in a column's name
 
 
-def copy(stores: Stores, settings: Options, note_write: NoteWrite) -> dict[str, Any]:
+def copy(stores: Stores, settings: ActivityOptions, note_write: NoteWrite) -> dict[str, Any]:
     settings.ignore(*_ONLY_FOR_SPEED, "validateDataConsistency", "logSettings")
     source = settings.part("source")
-    sink = Options(settings.take("sink") or settings.take("destination"), "sink")
+    sink = ActivityOptions(settings.take("sink") or settings.take("destination"), "sink")
     sink.ignore(*_OF_ANY_SINK, "disableMetricsCollection")
     origin, destination = stores.dataset(source), stores.dataset(sink)
     work: Callable[[], dict[str, Any]]
@@ -58,7 +58,7 @@ def copy(stores: Stores, settings: Options, note_write: NoteWrite) -> dict[str, 
 
 
 def _counts(
-    batches: Iterator[Batch], write: Callable[[Iterator[Batch]], int], origin: Dataset
+    batches: Iterator[Batch], write: Callable[[Iterator[Batch]], int], origin: CopyDataset
 ) -> dict[str, Any]:
     rows_read: Counter[Path] = Counter()
 
@@ -80,7 +80,7 @@ class _FileNames:
     behaviour: str
 
     @classmethod
-    def of(cls, stores: Stores, dataset: Dataset, sink: Options) -> "_FileNames":
+    def of(cls, stores: Stores, dataset: CopyDataset, sink: ActivityOptions) -> "_FileNames":
         folder, name = stores.location(dataset)
         store = sink.part("storeSettings")
         store.ignore("type", "maxConcurrentConnections", "blockSizeInMB")
@@ -103,7 +103,11 @@ class _FileNames:
 
 
 def _binary_copy(
-    stores: Stores, origin: Dataset, source: Options, destination: Dataset, sink: Options
+    stores: Stores,
+    origin: CopyDataset,
+    source: ActivityOptions,
+    destination: CopyDataset,
+    sink: ActivityOptions,
 ) -> Callable[[], dict[str, Any]]:
     if origin.format != destination.format:
         raise SettingsError("Binary files can be copied only to binary files.")
@@ -130,7 +134,7 @@ def _binary_copy(
 
 
 def _file_sink(
-    stores: Stores, dataset: Dataset, sink: Options, translator: Translator
+    stores: Stores, dataset: CopyDataset, sink: ActivityOptions, translator: Translator
 ) -> Callable[[Iterator[Batch]], int]:
     encode, extension = formats.writer_of(dataset, sink.part("formatSettings"))
     names = _FileNames.of(stores, dataset, sink)
@@ -180,8 +184,8 @@ class _TableSink:
     def of(
         cls,
         stores: Stores,
-        dataset: Dataset,
-        sink: Options,
+        dataset: CopyDataset,
+        sink: ActivityOptions,
         translator: Translator,
         note: NoteWrite,
     ) -> "_TableSink":

@@ -19,12 +19,12 @@ import pyarrow.csv
 
 from fabric_assets.expressions.values import as_text
 from fabric_assets.pipelines.conversion import as_records, as_strings
-from fabric_assets.pipelines.options import Options
+from fabric_assets.pipelines.options import ActivityOptions
 from fabric_assets.pipelines.results import ActivityFailed
-from fabric_assets.pipelines.stores import Dataset
+from fabric_assets.pipelines.stores import CopyDataset
 
-Records = list[dict[str, Any]]  # JSON's rows, which may be nested
-Rows = pl.DataFrame | Records
+JsonRows = list[dict[str, Any]]  # JSON's rows, which may be nested
+Rows = pl.DataFrame | JsonRows
 Read = Callable[[IO[bytes]], Iterator[Rows]]  # in parts, of which there is at least one
 Write = Callable[[Rows], bytes]
 
@@ -32,15 +32,15 @@ _CHARACTERS_AT_ONCE = 8_000_000
 _END_MARK = "\x00"
 
 
-def unpacker_of(dataset: Dataset) -> Callable[[bytes], bytes]:
+def unpacker_of(dataset: CopyDataset) -> Callable[[bytes], bytes]:
     return gzip.decompress if _is_gzipped(dataset) else bytes
 
 
-def packer_of(dataset: Dataset) -> Callable[[bytes], bytes]:
+def packer_of(dataset: CopyDataset) -> Callable[[bytes], bytes]:
     return gzip.compress if _is_gzipped(dataset) else bytes
 
 
-def _is_gzipped(dataset: Dataset) -> bool:
+def _is_gzipped(dataset: CopyDataset) -> bool:
     """Parquet's codec is within the file, and changes no value."""
     options = dataset.options
     options.ignore("compressionLevel", *["compressionCodec"] * (dataset.format == "Parquet"))
@@ -53,7 +53,7 @@ def _is_gzipped(dataset: Dataset) -> bool:
     return "gzip" in kinds
 
 
-def reader_of(dataset: Dataset, settings: Options) -> Callable[[Path], Iterator[Rows]]:
+def reader_of(dataset: CopyDataset, settings: ActivityOptions) -> Callable[[Path], Iterator[Rows]]:
     """`settings` are the source's `formatSettings`."""
     settings.ignore("type")
     options = dataset.options
@@ -89,7 +89,7 @@ def in_parts(rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(schema=rows.collect_schema())
 
 
-def writer_of(dataset: Dataset, settings: Options) -> tuple[Write, str]:
+def writer_of(dataset: CopyDataset, settings: ActivityOptions) -> tuple[Write, str]:
     """Also gives the extension for a file whose name Fabric makes up."""
     settings.ignore("type", "enableVertiParquet")
     options = dataset.options
@@ -112,7 +112,7 @@ def writer_of(dataset: Dataset, settings: Options) -> tuple[Write, str]:
     return (lambda rows: pack(write(rows))), extension
 
 
-def _encoding(options: Options) -> str:
+def _encoding(options: ActivityOptions) -> str:
     name = str(options.take("encodingName", "utf-8")).lower().removesuffix(" without bom")
     try:
         return codecs.lookup(name).name
@@ -143,7 +143,7 @@ class _Delimited:
     skipped_lines: int
 
     @classmethod
-    def of(cls, options: Options, skipped_lines: int = 0) -> "_Delimited":
+    def of(cls, options: ActivityOptions, skipped_lines: int = 0) -> "_Delimited":
         text = cls(
             options.take("columnDelimiter", ","),
             options.take("rowDelimiter") or "\r\n",
@@ -254,7 +254,7 @@ class _Delimited:
         return pl.concat_str(pl.lit(self.quote), escaped, pl.lit(self.quote))
 
 
-def _read_json(text: str) -> Records:
+def _read_json(text: str) -> JsonRows:
     """An array of objects, or objects one after another."""
     decoder, space = json.JSONDecoder(), re.compile(r"\s*")
     records: list[Any] = []
@@ -299,7 +299,7 @@ class _Workbook:
     null: str
 
     @classmethod
-    def of(cls, options: Options) -> "_Workbook":
+    def of(cls, options: ActivityOptions) -> "_Workbook":
         name, index = options.take("sheetName"), int(options.take("sheetIndex", 0))
         has_header = bool(options.take("firstRowAsHeader", False))
         return cls(name or index, options.take("range"), has_header, options.take("nullValue", ""))

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from fabric_assets.engines.local.onelake.addresses import WORKSPACE_ID
 from fabric_assets.errors import SettingsError
-from fabric_assets.expressions.evaluation import Scope, is_wrapper
+from fabric_assets.expressions.evaluation import ExpressionScope, is_wrapper
 from fabric_assets.expressions.times import Moment
 from fabric_assets.expressions.values import (
     ExpressionError,
@@ -22,7 +22,7 @@ from fabric_assets.expressions.values import (
 )
 from fabric_assets.notebook_source import redaction
 from fabric_assets.notebook_source.folder import Item
-from fabric_assets.pipelines.results import ActivityFailed, ActivityRun, PipelineRun, Status
+from fabric_assets.pipelines.results import ActivityFailed, ActivityRun, ActivityStatus, PipelineRun
 from fabric_assets.project import activities
 from fabric_assets.project.activities import Activity, of_type, settings_of, type_of
 from fabric_assets.project.manifest import Manifest, PipelineEntry
@@ -37,7 +37,7 @@ _DEFAULT_TIMEOUT = "7.00:00:00"
 _BLANK_VALUES: dict[str, Any] = {"String": "", "Boolean": False, "Integer": 0, "Array": []}
 
 
-class Worker(Protocol):
+class ActivityWorker(Protocol):
     """Does what lies beyond control flow. `key` names an activity's place in the run."""
 
     def run_notebook(
@@ -57,7 +57,7 @@ class _Frame:
     """The surroundings of a list of activities."""
 
     pipeline: PipelineEntry
-    scope: Scope
+    scope: ExpressionScope
     variables: dict[str, Any]
     ended: MutableMapping[str, Any]  # what `activity()` gives, by name
     return_value: dict[str, Any]
@@ -79,10 +79,10 @@ class _FailedWithin(ActivityFailed):
 
 
 @dataclass
-class Interpreter:
+class PipelineInterpreter:
     project: Project
     manifest: Manifest
-    worker: Worker
+    worker: ActivityWorker
     at: datetime | None = None  # the time that `utcNow()` gives, if it is to stand still
     _log: list[ActivityRun] = field(default_factory=list)
     _waited: timedelta = timedelta()  # by Wait activities, had they waited
@@ -91,7 +91,7 @@ class Interpreter:
         """Raises SettingsError at anything that only Fabric can do, whatever handles Failed."""
         frame = self._frame_of(pipeline, given, None)
         cause = self._run_list(pipeline.activities, frame)
-        status: Status = "Failed" if cause else "Succeeded"
+        status: ActivityStatus = "Failed" if cause else "Succeeded"
         return PipelineRun(pipeline.name, status, self._log, frame.return_value, cause)
 
     def _now(self) -> datetime:
@@ -130,7 +130,9 @@ class Interpreter:
                 blank if default in (None, "") else of_type(default, about.get("type"))
             )
         ended: dict[str, Any] = {}
-        frame = _Frame(pipeline, Scope(facts, self._now, variables, ended), variables, ended, {})
+        frame = _Frame(
+            pipeline, ExpressionScope(facts, self._now, variables, ended), variables, ended, {}
+        )
         return (
             replace(frame, key=caller.key, depth=caller.depth, turns=caller.turns)
             if caller
@@ -452,7 +454,7 @@ def _duration(text: object) -> timedelta:
         raise SettingsError(f"Its timeout {text} is not of the form d.hh:mm:ss.") from None
 
 
-def _holds(conditions: list[str], status: Status) -> bool:
+def _holds(conditions: list[str], status: ActivityStatus) -> bool:
     return status.lower() in conditions or ("completed" in conditions and status != "Skipped")
 
 

@@ -13,17 +13,19 @@ from fabric_assets.errors import SettingsError
 from fabric_assets.expressions.values import as_text, key_in
 from fabric_assets.pipelines.conversion import as_records
 from fabric_assets.pipelines.formats import reader_of
-from fabric_assets.pipelines.options import Options
+from fabric_assets.pipelines.options import ActivityOptions
 from fabric_assets.pipelines.results import ActivityFailed
 from fabric_assets.pipelines.sources import source_of
-from fabric_assets.pipelines.stores import Dataset, Selection, Stores
+from fabric_assets.pipelines.stores import CopyDataset, Selection, Stores
 
 _MOST_ROWS = 5000
 _MOST_BYTES = 4 * 2**20
 _TYPE_NAMES = {"Float64": "Double", "Float32": "Single", "Datetime": "DateTime", "Date": "DateTime"}
 
 
-def lookup(stores: Stores, settings: Options, warn: Callable[[str], None]) -> dict[str, Any]:
+def lookup(
+    stores: Stores, settings: ActivityOptions, warn: Callable[[str], None]
+) -> dict[str, Any]:
     """Like Fabric's, it keeps only the first 5,000 rows. Unlike that, it says so."""
     read = source_of(stores, stores.dataset(settings), settings.part("source"))
     wants_one = settings.take("firstRowOnly", True)
@@ -43,7 +45,7 @@ def lookup(stores: Stores, settings: Options, warn: Callable[[str], None]) -> di
     return {"count": len(records), "value": records}
 
 
-def get_metadata(stores: Stores, settings: Options) -> dict[str, Any]:
+def get_metadata(stores: Stores, settings: ActivityOptions) -> dict[str, Any]:
     dataset = stores.dataset(settings)
     fields = [as_text(name) for name in settings.take("fieldList", [])]
     facts = _of_table(stores, dataset) if dataset.is_table else _of_path(stores, dataset, settings)
@@ -57,10 +59,10 @@ def get_metadata(stores: Stores, settings: Options) -> dict[str, Any]:
     return {key: facts[key]() for key in keys}
 
 
-Facts = dict[str, Callable[[], Any]]
+FileMetadata = dict[str, Callable[[], Any]]
 
 
-def _of_columns(columns: Callable[[], pl.Schema]) -> Facts:
+def _of_columns(columns: Callable[[], pl.Schema]) -> FileMetadata:
     def structure() -> list[dict[str, str]]:
         kinds = {name: type(kind).__name__ for name, kind in columns().items()}
         return [{"name": name, "type": _TYPE_NAMES.get(kind, kind)} for name, kind in kinds.items()]
@@ -68,14 +70,16 @@ def _of_columns(columns: Callable[[], pl.Schema]) -> Facts:
     return {"structure": structure, "columnCount": lambda: len(columns())}
 
 
-def _of_table(stores: Stores, dataset: Dataset) -> Facts | None:
+def _of_table(stores: Stores, dataset: CopyDataset) -> FileMetadata | None:
     place, folder = stores.table_of(dataset)
     if dataset.store == "lakehouse" and not is_table(folder):
         return None
     return _of_columns(stores.rows(place, folder).collect_schema)
 
 
-def _of_path(stores: Stores, dataset: Dataset, settings: Options) -> Facts | None:
+def _of_path(
+    stores: Stores, dataset: CopyDataset, settings: ActivityOptions
+) -> FileMetadata | None:
     path = stores.path(dataset, *stores.location(dataset))
     store, format_settings = settings.part("storeSettings"), settings.part("formatSettings")
     store.ignore("type", "recursive", "maxConcurrentConnections")
@@ -90,7 +94,7 @@ def _of_path(stores: Stores, dataset: Dataset, settings: Options) -> Facts | Non
         return "Folder" if entry.is_dir() else "File"
 
     modified = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    facts: Facts = {
+    facts: FileMetadata = {
         "itemName": lambda: path.name,
         "itemType": lambda: kind(path),
         "lastModified": lambda: f"{modified:%FT%T}Z",
@@ -103,13 +107,13 @@ def _of_path(stores: Stores, dataset: Dataset, settings: Options) -> Facts | Non
     return facts
 
 
-def delete(stores: Stores, settings: Options) -> dict[str, Any]:
+def delete(stores: Stores, settings: ActivityOptions) -> dict[str, Any]:
     """What is not there is no fault."""
     dataset = stores.dataset(settings)
     if dataset.is_table:
         raise SettingsError("A Delete of a table cannot be run here.")
     store = {"recursive": settings.take("recursive"), **settings.take("storeSettings", {})}
-    store_options = Options(store, "storeSettings")
+    store_options = ActivityOptions(store, "storeSettings")
     selection = stores.selection(dataset, store_options)
     settings.ignore("enableLogging", "logStorageSettings", "maxConcurrentConnections")
     dataset.options.ignore("columnDelimiter", "quoteChar", "escapeChar", "firstRowAsHeader")

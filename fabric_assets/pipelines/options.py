@@ -7,13 +7,13 @@ from fabric_assets.errors import SettingsError
 from fabric_assets.expressions.values import key_in
 
 
-class Options:
+class ActivityOptions:
     def __init__(self, settings: object, name: str = "") -> None:
         if settings and not isinstance(settings, Mapping):
             raise SettingsError(f"Its setting {name} is not an object.")
         self._left: dict[str, Any] = dict(settings) if isinstance(settings, Mapping) else {}
         self._prefix = f"{name}." if name else ""
-        self._parts: list[Options] = []
+        self._parts: list[ActivityOptions] = []
 
     def take(self, name: str, default: Any = None) -> Any:
         key = key_in(self._left, name)
@@ -26,8 +26,8 @@ class Options:
         chosen = next((one for one in known if one.lower() == value.lower()), None)
         return chosen or self.refuse(f"{name}: {value}")
 
-    def part(self, name: str) -> "Options":
-        self._parts.append(Options(self.take(name), self._prefix + name))
+    def part(self, name: str) -> "ActivityOptions":
+        self._parts.append(ActivityOptions(self.take(name), self._prefix + name))
         return self._parts[-1]
 
     def ignore(self, *names: str) -> None:

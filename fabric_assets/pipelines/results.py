@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Status = Literal["Succeeded", "Failed", "Skipped"]
+ActivityStatus = Literal["Succeeded", "Failed", "Skipped"]
 
 
 class ActivityFailed(Exception):
@@ -21,7 +21,7 @@ class ActivityRun:
     pipeline: str
     name: str
     type: str
-    status: Status
+    status: ActivityStatus
     depth: int = 0  # of loops, branches and child pipelines around it
     turns: tuple[str, ...] = ()  # of the loops around it, such as: item 2 of 3, {"table":"a"}
     input: Any = None  # its settings, with the expressions worked out
@@ -47,7 +47,7 @@ class PipelineRun:
     """Example: `run["Get sources"].output["count"]`, or `run.status == "Succeeded"`."""
 
     name: str
-    status: Status = "Succeeded"
+    status: ActivityStatus = "Succeeded"
     activities: list[ActivityRun] = field(default_factory=list)  # as they ended, children's too
     return_value: dict[str, Any] = field(default_factory=dict)
     cause: ActivityRun | None = None

@@ -11,7 +11,7 @@ from fabric_assets.checks.queries import parse_query, run_query, tables_in
 from fabric_assets.errors import SettingsError
 from fabric_assets.expressions.times import Moment
 from fabric_assets.lakehouse.names import DEFAULT_SCHEMA
-from fabric_assets.pipelines.stores import Dataset, Stores
+from fabric_assets.pipelines.stores import CopyDataset, Stores
 
 _GIVING_THE_TIME = ("getdate", "getutcdate", "sysdatetime", "sysutcdatetime")
 # CONVERT's styles, as DuckDB's formats.
@@ -31,7 +31,7 @@ _TRUNCATED = "TRUNC(TRY_CAST(CAST(:x AS TEXT) AS DECIMAL(38, 18)))"
 _WEEK = "DATE_TRUNC('week', CAST(:{} AS TIMESTAMP) + INTERVAL 1 DAY)"
 
 
-def select(stores: Stores, dataset: Dataset, query: exp.Query | str) -> pl.DataFrame:
+def select(stores: Stores, dataset: CopyDataset, query: exp.Query | str) -> pl.DataFrame:
     """Any fault stops the run, since it may be one of the translation and not of the query."""
     tree = parse_query(query, "tsql") if isinstance(query, str) else query
 

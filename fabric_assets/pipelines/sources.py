@@ -16,9 +16,9 @@ from fabric_assets.expressions.times import Moment
 from fabric_assets.expressions.values import as_text
 from fabric_assets.pipelines import selects
 from fabric_assets.pipelines.formats import Rows, in_parts, reader_of
-from fabric_assets.pipelines.options import Options
+from fabric_assets.pipelines.options import ActivityOptions
 from fabric_assets.pipelines.results import ActivityFailed
-from fabric_assets.pipelines.stores import Dataset, Stores
+from fabric_assets.pipelines.stores import CopyDataset, Stores
 
 _ONLY_FOR_SPEED = ("type", "queryTimeout", "partitionOption", "partitionSettings", "isolationLevel")
 _OF_A_BAD_FILE = (ValueError, OSError, EOFError, csv.Error, BadZipFile, pl.exceptions.PolarsError)
@@ -32,7 +32,9 @@ class Batch:
     rows: Rows
 
 
-def source_of(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], Iterator[Batch]]:
+def source_of(
+    stores: Stores, dataset: CopyDataset, source: ActivityOptions
+) -> Callable[[], Iterator[Batch]]:
     """Takes its options now, so that one that is refused comes before any reading."""
     source.ignore(*_ONLY_FOR_SPEED, "maxConcurrentConnections", "disableMetricsCollection")
     added = source.take("additionalColumns", [])
@@ -49,7 +51,9 @@ def whole_files(batches: Iterator[Batch]) -> list[Batch]:
     return whole
 
 
-def _table(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], Iterator[Batch]]:
+def _table(
+    stores: Stores, dataset: CopyDataset, source: ActivityOptions
+) -> Callable[[], Iterator[Batch]]:
     options = dataset.options
     options.ignore("database")
     schema, name = options.take("schema"), options.take("table")
@@ -71,7 +75,9 @@ def _table(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], It
     return read
 
 
-def _files(stores: Stores, dataset: Dataset, source: Options) -> Callable[[], Iterator[Batch]]:
+def _files(
+    stores: Stores, dataset: CopyDataset, source: ActivityOptions
+) -> Callable[[], Iterator[Batch]]:
     selection = stores.selection(dataset, source.part("storeSettings"))
     parse = reader_of(dataset, source.part("formatSettings"))
 

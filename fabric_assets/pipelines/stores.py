@@ -18,17 +18,17 @@ from fabric_assets.expressions.values import as_text
 from fabric_assets.lakehouse.catalog import scan
 from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Location
 from fabric_assets.notebook_source.folder import Folder
-from fabric_assets.pipelines.options import Options
+from fabric_assets.pipelines.options import ActivityOptions
 from fabric_assets.pipelines.results import ActivityFailed
 from fabric_assets.project.activities import connection_of, lakehouse_of
 
 
 @dataclass(frozen=True)
-class Dataset:
+class CopyDataset:
     format: str  # such as LakehouseTable or DelimitedText
     store: str  # its kind in lower case, such as lakehouse
     item: str  # the name of its lakehouse, Warehouse or database
-    options: Options
+    options: ActivityOptions
 
     @property
     def is_table(self) -> bool:
@@ -41,13 +41,15 @@ class Stores:
     folders: Folders
     now: Callable[[], datetime]
 
-    def dataset(self, owner: Options) -> Dataset:
+    def dataset(self, owner: ActivityOptions) -> CopyDataset:
         given = owner.part("datasetSettings")
         links = {name: given.take(name) for name in ("linkedService", "connectionSettings")}
         store, item_id, name = connection_of(links)
         given.ignore("annotations", "schema", "externalReferences", "description")
         kind = str(given.take("type"))
-        return Dataset(kind, store, self._item(store, item_id, name), given.part("typeProperties"))
+        return CopyDataset(
+            kind, store, self._item(store, item_id, name), given.part("typeProperties")
+        )
 
     def _item(self, store: str, item_id: Any, name: Any) -> str:
         """A lakehouse's SQL endpoint passes for a Warehouse, and has the lakehouse's name."""
@@ -75,7 +77,7 @@ class Stores:
         folder = folder_of(self.folders.lakehouse(place.lakehouse), place.path)
         return place, folder if folder.exists() else child(folder.parent, name)
 
-    def table_of(self, dataset: Dataset) -> tuple[Location, Path]:
+    def table_of(self, dataset: CopyDataset) -> tuple[Location, Path]:
         options = dataset.options
         options.ignore("database")
         return self.table(dataset.item, options.take("schema"), options.take("table"))
@@ -92,20 +94,20 @@ class Stores:
             table.load_as_version(version)
         return scan(table, {})
 
-    def path(self, dataset: Dataset, *parts: object) -> Path:
+    def path(self, dataset: CopyDataset, *parts: object) -> Path:
         """Below the Files of the dataset's lakehouse."""
         relative = "/".join(as_text(part).strip("/") for part in parts if part)
         if ".." in relative.split("/"):
             raise SettingsError(f"The path {relative} leads out of its folder.")
         return self.folders.lakehouse(dataset.item) / "Files" / relative
 
-    def location(self, dataset: Dataset) -> tuple[Any, Any]:
+    def location(self, dataset: CopyDataset) -> tuple[Any, Any]:
         """Its folder and its file's name, either of which may be missing."""
         location = dataset.options.part("location")
         location.ignore("type")
         return location.take("folderPath"), location.take("fileName")
 
-    def selection(self, dataset: Dataset, store: Options) -> "Selection":
+    def selection(self, dataset: CopyDataset, store: ActivityOptions) -> "Selection":
         """The files that a source names: one, a folder's, those of a wildcard, or a list's."""
         folder, name = self.location(dataset)
         store.ignore("type", "maxConcurrentConnections", "disableMetricsCollection")
@@ -149,7 +151,7 @@ class Selection:
             _existing(self.named)
         return self.files
 
-    def modified_within(self, store: Options) -> "Selection":
+    def modified_within(self, store: ActivityOptions) -> "Selection":
         start, end = store.take("modifiedDatetimeStart"), store.take("modifiedDatetimeEnd")
         if not (start or end):
             return self

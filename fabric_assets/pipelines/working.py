@@ -14,7 +14,7 @@ from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.folder import Item
 from fabric_assets.notebook_source.redaction import without_secrets
 from fabric_assets.pipelines import copying, looking
-from fabric_assets.pipelines.options import Options
+from fabric_assets.pipelines.options import ActivityOptions
 from fabric_assets.pipelines.results import ActivityFailed, ActivityRun
 from fabric_assets.pipelines.stores import Stores
 from fabric_assets.project.settings import Project
@@ -74,7 +74,7 @@ class LocalWorker:
         folder = self.project.folder
         folders = Folders.of_onelake(self.onelake, folder.names())
         stores = Stores(folder, folders, lambda: self.at or datetime.now(UTC))
-        options = Options(settings)
+        options = ActivityOptions(settings)
         if kind == "copy":
             return copying.copy(stores, options, self.note_write)
         if kind == "lookup":

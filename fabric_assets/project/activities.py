@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.expressions.evaluation import Scope, is_wrapper
+from fabric_assets.expressions.evaluation import ExpressionScope, is_wrapper
 from fabric_assets.expressions.functions import to_bool, to_float, to_int, to_json
 from fabric_assets.expressions.syntax import Template, parse
 from fabric_assets.expressions.values import ExpressionError, Opaque, as_text
@@ -104,16 +104,16 @@ def waits_for_child(activity: Activity) -> bool:
 
 def scope_before_a_run(
     parameters: Mapping[str, Any], library_variables: Mapping[str, Any] = {}
-) -> Scope:
+) -> ExpressionScope:
     """In it, an expression has a value only if that is the same in every run."""
     varying = ["DataFactory", "Pipeline", "PipelineName", "RunId", "GroupId"]
     varying += ["TriggerId", "TriggerName", "TriggerType", "TriggerTime", "TriggerEvent"]
     varying += ["TriggeredByPipelineName", "TriggeredByPipelineRunId"]
     known = {"parameters": dict(parameters), "libraryVariables": dict(library_variables)}
-    return Scope(dict.fromkeys(varying, Opaque()) | known)
+    return ExpressionScope(dict.fromkeys(varying, Opaque()) | known)
 
 
-def constant(setting: Any, scope: Scope) -> Any:
+def constant(setting: Any, scope: ExpressionScope) -> Any:
     """A setting's value, or the run's day. Raises Computed if only a run can work it out.
 
     Example:
@@ -128,7 +128,7 @@ def constant(setting: Any, scope: Scope) -> Any:
     return value
 
 
-def text_with_gaps(setting: Any, scope: Scope, gap: str) -> str:
+def text_with_gaps(setting: Any, scope: ExpressionScope, gap: str) -> str:
     """A setting as text, with `gap` in the place of each expression that only a run works out.
 
     Example:
@@ -181,7 +181,7 @@ def split_argument(given: Any) -> tuple[Any, object]:
     return given, None
 
 
-def notebook_argument(given: Any, scope: Scope) -> Any:
+def notebook_argument(given: Any, scope: ExpressionScope) -> Any:
     """The constant that an activity passes to a notebook, in the type that it declares."""
     setting, declared = split_argument(given)
     try:
@@ -219,7 +219,9 @@ def datasets_of(activity: Activity) -> dict[str, Mapping[str, Any]]:
     return {side: dataset for side, dataset in datasets.items() if dataset}
 
 
-def place_of(dataset: Mapping[str, Any], names: NameResolver, scope: Scope) -> Location | None:
+def place_of(
+    dataset: Mapping[str, Any], names: NameResolver, scope: ExpressionScope
+) -> Location | None:
     """The table, file or folder of a lakehouse that a dataset names, if that is written out."""
 
     def text(setting: Any) -> str:

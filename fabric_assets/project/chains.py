@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.expressions.evaluation import Scope
+from fabric_assets.expressions.evaluation import ExpressionScope
 from fabric_assets.project import activities
 from fabric_assets.project.activities import Activity, Computed
 from fabric_assets.project.manifest import Manifest, PipelineEntry
@@ -19,7 +19,7 @@ class NotAChain(Exception):
 
 
 @dataclass(frozen=True)
-class Call:
+class NotebookCall:
     arguments: Mapping[str, Any]
     after: frozenset[str]  # the paths of the notebooks that come just before it
 
@@ -31,7 +31,7 @@ class Chain:
     project: Project
     manifest: Manifest
     on_fabric: bool
-    calls: dict[str, Call] = field(default_factory=dict)  # by the notebook's path, in order
+    calls: dict[str, NotebookCall] = field(default_factory=dict)  # by the notebook's path, in order
     pipelines: list[str] = field(default_factory=list)  # by path, with the children
 
     def add(
@@ -66,7 +66,7 @@ class Chain:
         return frozenset().union(*(ends[name] for name in ends.keys() - followed)) or before
 
     def _add_activity(
-        self, where: str, activity: Activity, scope: Scope, before: frozenset[str]
+        self, where: str, activity: Activity, scope: ExpressionScope, before: frozenset[str]
     ) -> frozenset[str]:
         if activities.is_inactive(activity):
             mark = activity.get("onInactiveMarkAs") or "Succeeded"
@@ -96,7 +96,7 @@ class Chain:
             for name, value in passed
             if name.strip() not in (*settled.parameters, settled.day_parameter)
         }
-        self.calls[path] = Call(arguments, before)
+        self.calls[path] = NotebookCall(arguments, before)
         return frozenset([path])
 
 

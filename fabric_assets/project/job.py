@@ -57,7 +57,7 @@ class Choice:
 
 
 @dataclass
-class Job:
+class WorkspaceJob:
     project: Project
     manifest: Manifest
     steps: list[Step]  # in running order
@@ -69,7 +69,9 @@ class Job:
     cautions: list[str] = field(default_factory=list)  # about its pipelines, to say before a run
     # Each Delete that comes before a skipped Copy, with the folder that the user may have filled.
     endangered: list[tuple[str, Location]] = field(default_factory=list)
-    whole: "Job | None" = None  # the workspace's own job, if this is the user's choice of notebooks
+    whole: "WorkspaceJob | None" = (
+        None  # the workspace's own job, if this is the user's choice of notebooks
+    )
 
     def require_runnable(self) -> None:
         """Raises if a notebook does not parse, or if the user must first answer a question."""
@@ -265,7 +267,7 @@ def plan_job(
     on_fabric: bool = False,
     choice: Choice | None = None,
     revealed: Revealed | None = None,
-) -> Job:
+) -> WorkspaceJob:
     """The workspace's job, or else just the chosen notebooks, in that order.
 
     Example:
@@ -292,7 +294,7 @@ class _Planner:
         self._questions: list[Question] = []
         self._reasons: dict[str, str] = {}  # why an item is not run, by its path
 
-    def whole_job(self, chosen: str | None, given: Mapping[str, str]) -> Job:
+    def whole_job(self, chosen: str | None, given: Mapping[str, str]) -> WorkspaceJob:
         """`chosen` is a pipeline, and `given` are values for the pipelines' parameters."""
         check_local_names(self._config.local, self._manifest)
         pipelines = self._chosen_pipelines(chosen)
@@ -316,7 +318,7 @@ class _Planner:
         mark_those_that_need_each_day(steps)
 
         names = [pipeline.name for pipeline in pipelines]
-        job = Job(self._project, self._manifest, steps, self._logs, names, self._questions)
+        job = WorkspaceJob(self._project, self._manifest, steps, self._logs, names, self._questions)
         for reading in readings:
             job.questions += reading.questions()
             job.faults += reading.faults
@@ -326,7 +328,7 @@ class _Planner:
         job.not_run = self._not_run(job, [*chain.pipelines, *within])
         return job
 
-    def chosen_notebooks(self, whole: Job, choice: Choice) -> Job:
+    def chosen_notebooks(self, whole: WorkspaceJob, choice: Choice) -> WorkspaceJob:
         """Each gets the values that it has in the whole job, under those that the user gives."""
         in_job = {step.entry.path: step.arguments for step in whole.steps}
         items = [self._project.item(name) for name in choice.notebooks]
@@ -348,7 +350,7 @@ class _Planner:
         for writer, reader, place in lineage_links(steps, self._logs):
             if steps.index(writer) < steps.index(reader):
                 _link(writer, reader, place)
-        job = Job(self._project, self._manifest, steps, self._logs, whole=whole)
+        job = WorkspaceJob(self._project, self._manifest, steps, self._logs, whole=whole)
         job.not_run = dict.fromkeys(self._not_run(job, []), "--notebook does not name it")
         return job
 
@@ -543,7 +545,7 @@ class _Planner:
                 _link(writer, reader, place)
         return in_running_order([*setup, *steps])
 
-    def _not_run(self, job: Job, pipelines: list[str]) -> dict[ItemEntry, str]:
+    def _not_run(self, job: WorkspaceJob, pipelines: list[str]) -> dict[ItemEntry, str]:
         running = {*pipelines, *(step.entry.path for step in job.steps)}
         parts = {name for step in job.steps for name in step.reading.parts}
         otherwise = "it is not in the job"

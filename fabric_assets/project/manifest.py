@@ -9,14 +9,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from fabric_assets.expressions.evaluation import Scope
+from fabric_assets.expressions.evaluation import ExpressionScope
 from fabric_assets.expressions.values import Missing, Opaque, key_in
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.folder import Folder, Item
 from fabric_assets.notebook_source.sql import name_parts
 from fabric_assets.project.activities import of_type, scope_before_a_run
 from fabric_assets.project.analysis.effects import Effect
-from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.lineage.graph import Flow, Lineage
 from fabric_assets.project.settings import unknown
 
@@ -39,7 +39,9 @@ def identity_of(folder: Folder, item: Item) -> dict[str, Any]:
 
 
 class NotebookEntry(ItemEntry, frozen=True):
-    reading: Reading = Reading()  # with each set of constants that any pipeline passes to it
+    reading: CodeReading = (
+        CodeReading()
+    )  # with each set of constants that any pipeline passes to it
     unresolved: tuple[str, ...] = ()
     is_t_sql: bool = False
     likely_lakehouse: str | None = None  # if it has no default one: where most of its tables are
@@ -86,7 +88,7 @@ class PipelineEntry(ItemEntry, frozen=True):
             values[alias] = (folder.variables(str(library)) or {}).get(name, missing)
         return values
 
-    def scope_before_a_run(self, given: Mapping[str, Any], folder: Folder) -> Scope:
+    def scope_before_a_run(self, given: Mapping[str, Any], folder: Folder) -> ExpressionScope:
         variables = self.library_variables(folder)
         known = {k: Opaque() if isinstance(v, Missing) else v for k, v in variables.items()}
         try:

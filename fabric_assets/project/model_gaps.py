@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.manifest import DirectLakeTable, ModelEntry
 from fabric_assets.project.settings import matches
 
@@ -38,7 +38,7 @@ def summary_of(gaps: Sequence[Gap]) -> str | None:
     return " ".join(sentences) or None
 
 
-def definition_gaps(job: Job) -> list[Gap]:
+def definition_gaps(job: WorkspaceJob) -> list[Gap]:
     """The tables and columns that any model uses, and that their Warehouse's files lack."""
     return [
         gap
@@ -50,7 +50,9 @@ def definition_gaps(job: Job) -> list[Gap]:
     ]
 
 
-def gaps_in_definition(job: Job, model: ModelEntry, used: DirectLakeTable) -> Iterator[Gap]:
+def gaps_in_definition(
+    job: WorkspaceJob, model: ModelEntry, used: DirectLakeTable
+) -> Iterator[Gap]:
     """Of a Warehouse's table, whose columns the folder tells. It needs no data."""
     entry = job.manifest.table_at[used.place]
     if entry.file is None:

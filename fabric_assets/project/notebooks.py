@@ -17,7 +17,7 @@ from fabric_assets.notebook_source.notebook import Notebook
 from fabric_assets.notebook_source.sql import name_parts
 from fabric_assets.project.activities import RunsDay
 from fabric_assets.project.analysis.effects import FILLING, Effect
-from fabric_assets.project.analysis.reading import Reading, read
+from fabric_assets.project.analysis.reading import CodeReading, read
 from fabric_assets.project.analysis.values import HOLE, Unknown, unset_in, with_holes
 from fabric_assets.project.settings import NotebookConfig, Project, unknown
 
@@ -29,7 +29,7 @@ class NotebookReader:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._readings: dict[tuple[Item, str, str | None], Reading] = {}
+        self._readings: dict[tuple[Item, str, str | None], CodeReading] = {}
         self._notebook = cache(project.folder.notebook)
         self._contents = cache(_contents_in)
 
@@ -58,31 +58,31 @@ class NotebookReader:
 
     def read_calls(
         self, item: Item, calls: Sequence[Mapping[str, Any]], lakehouse: str | None = None
-    ) -> Reading:
+    ) -> CodeReading:
         """All that the notebook does over these calls, or else on its defaults."""
         readings = [
             self.read(item, self.arguments(item, call), lakehouse) for call in calls or [{}]
         ]
-        return Reading.of_all(readings)
+        return CodeReading.of_all(readings)
 
     def read(
         self, item: Item, arguments: Mapping[str, Any], lakehouse: str | None = None
-    ) -> Reading:
+    ) -> CodeReading:
         key = item, fingerprint(_constants(arguments), sorted(arguments)), lakehouse
         if key not in self._readings:
             self._readings[key] = self._read(item, arguments, lakehouse)
         return self._readings[key]
 
-    def _read(self, item: Item, arguments: Mapping[str, Any], lakehouse: str | None) -> Reading:
+    def _read(self, item: Item, arguments: Mapping[str, Any], lakehouse: str | None) -> CodeReading:
         folder, config = self._project.folder, self._project.config.of(item.name)
         try:
             notebook = self._notebook(item)
             names = folder.names(notebook)
             declared = notebook.parameter_names() if arguments else set()
         except SettingsError as error:
-            return Reading(syntax_errors=(str(error),))
+            return CodeReading(syntax_errors=(str(error),))
         if notebook.is_t_sql:
-            return Reading(problems=(f"{item.name} is T-SQL, which runs in a Warehouse.",))
+            return CodeReading(problems=(f"{item.name} is T-SQL, which runs in a Warehouse.",))
         for name in filter(None, [*config.parameters, config.day_parameter]):
             if declared and name not in declared and not name.startswith("_"):
                 raise unknown(f"parameter of {item.name} named", name, declared)
@@ -155,7 +155,7 @@ def _contents_in(folder: Path) -> list[str]:
     return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
 
 
-def open_effects(reading: Reading, config: NotebookConfig) -> list[Effect]:
+def open_effects(reading: CodeReading, config: NotebookConfig) -> list[Effect]:
     """The reads and writes that the code does not place, and the settings do not either."""
 
     def is_stated(effect: Effect) -> bool:
@@ -164,12 +164,12 @@ def open_effects(reading: Reading, config: NotebookConfig) -> list[Effect]:
     return [effect for effect in reading.effects if not effect.place and not is_stated(effect)]
 
 
-def open_problems(reading: Reading, config: NotebookConfig) -> tuple[str, ...]:
+def open_problems(reading: CodeReading, config: NotebookConfig) -> tuple[str, ...]:
     """The code that could not be followed, unless the settings say what it writes."""
     return reading.problems if config.writes is None else ()
 
 
-def unresolved_in(reading: Reading, name: str, config: NotebookConfig) -> list[str]:
+def unresolved_in(reading: CodeReading, name: str, config: NotebookConfig) -> list[str]:
     """A sentence for each thing about a notebook that only a run would tell."""
     sentences = [*reading.syntax_errors, *open_problems(reading, config)]
     sentences += (describe(effect, name) for effect in open_effects(reading, config))

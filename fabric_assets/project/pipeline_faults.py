@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fabric_assets.expressions.evaluation import check_call
-from fabric_assets.expressions.syntax import Call, Literal, Member, Node, nodes_in, parse
+from fabric_assets.expressions.syntax import FunctionCall, Literal, Member, Node, nodes_in, parse
 from fabric_assets.expressions.values import ExpressionError, key_in
 from fabric_assets.project import activities
 from fabric_assets.project.activities import Activity
@@ -44,7 +44,7 @@ def faults_of(pipeline: PipelineEntry, activity: Activity) -> Iterator[str]:
 
 
 def _reading(variable: str) -> Node:
-    return Call("variables", (Literal(variable),))
+    return FunctionCall("variables", (Literal(variable),))
 
 
 def _texts(setting: Any, name: str = "") -> Iterator[tuple[str, str]]:
@@ -60,15 +60,17 @@ def _texts(setting: Any, name: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _missing_references(pipeline: PipelineEntry, node: Node) -> Iterator[str]:
-    if isinstance(node, Call):
+    if isinstance(node, FunctionCall):
         check_call(node)
     match node:
-        case Call(function, (Literal(str(name)),)) if function.lower() == "activity":
+        case FunctionCall(function, (Literal(str(name)),)) if function.lower() == "activity":
             kind = "activity"
             known: Any = {one["name"]: 1 for one in activities.all_activities(pipeline.activities)}
-        case Call(function, (Literal(str(name)),)) if function.lower() == "variables":
+        case FunctionCall(function, (Literal(str(name)),)) if function.lower() == "variables":
             kind, known = "variable", pipeline.properties.get("variables")
-        case Member(Member(Call("pipeline"), Literal("parameters")), Literal(str(name)), False):
+        case Member(
+            Member(FunctionCall("pipeline"), Literal("parameters")), Literal(str(name)), False
+        ):
             kind, known = "parameter", pipeline.parameters
         case _:
             return

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.expressions.evaluation import Scope
+from fabric_assets.expressions.evaluation import ExpressionScope
 from fabric_assets.expressions.values import Opaque
 from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.names import Location
@@ -16,7 +16,7 @@ from fabric_assets.notebook_source.sql import name_parts
 from fabric_assets.project import activities
 from fabric_assets.project.activities import Activity, Computed, RunsDay, constant
 from fabric_assets.project.analysis.effects import Effect
-from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.doubts import Question, as_message
 from fabric_assets.project.lineage.graph import Flow, flows_of, flows_of_notebook, reachable
 from fabric_assets.project.lineage.items import ItemReader
@@ -38,7 +38,7 @@ class _Position:
     """Where the reading is."""
 
     pipeline: PipelineEntry
-    scope: Scope
+    scope: ExpressionScope
     is_sure: bool = True  # that a run in which nothing fails comes here
     callers: tuple[str, ...] = ()
     runs: bool = True  # False within an activity that this machine skips
@@ -73,10 +73,10 @@ class PipelineReading:
         self._items = items
         self._on_fabric = on_fabric
         self._sure_fills: list[Location] = []  # by Copies and notebooks that every good run has
-        self._skipped_readings: list[Reading] = []
+        self._skipped_readings: list[CodeReading] = []
         self._notebook_calls: list[tuple[Item, dict[str, Any]]] = []
         self._names = project.folder.names()
-        self._readings: list[Reading] = []
+        self._readings: list[CodeReading] = []
         self._versions: set[str] = set()
         self._faults: list[str] = []
         self._cautions: list[str] = []
@@ -91,9 +91,9 @@ class PipelineReading:
     def faults(self) -> list[str]:
         return list(dict.fromkeys(self._faults))
 
-    def reading(self) -> Reading:
+    def reading(self) -> CodeReading:
         """All that its activities do. A local run sees for itself which tables they have filled."""
-        whole = Reading.of_all(self._readings)
+        whole = CodeReading.of_all(self._readings)
         revealed = [effect for effect in self.entry.revealed if effect.place not in whole.writes]
         sure = tuple(dict.fromkeys(self._sure_fills)) if self._on_fabric else ()
         # How it writes these is not said, so it is taken to append, which is the least safe.
@@ -120,9 +120,9 @@ class PipelineReading:
                 )
             yield self._items.stores.table(store, "".join(schema), name)
 
-    def skipped(self) -> Reading:
+    def skipped(self) -> CodeReading:
         """What the activities that this machine does not run would do on Fabric."""
-        return Reading.of_all(self._skipped_readings)
+        return CodeReading.of_all(self._skipped_readings)
 
     def code_version(self) -> str:
         notebooks = {self._reader.code_version(*call) for call in self._notebook_calls}
@@ -266,7 +266,7 @@ class PipelineReading:
         kind, written_id = callee
         reference = _or_unknown(constant, written_id, position.scope)
         if isinstance(reference, Opaque):
-            unknown = Reading(problems=(f"{where} calls what only a run tells.",))
+            unknown = CodeReading(problems=(f"{where} calls what only a run tells.",))
             (self._readings if position.runs else self._skipped_readings).append(unknown)
             return
         item = self._project.called_item(kind, str(reference))
@@ -276,7 +276,7 @@ class PipelineReading:
                 self._is_sure_to_stop |= position.is_sure
             elif position.runs:
                 self._readings.append(
-                    Reading(problems=(f"{where} calls an item outside the folder.",))
+                    CodeReading(problems=(f"{where} calls an item outside the folder.",))
                 )
             return
         passed = activities.settings_of(activity).get("parameters") or {}
@@ -309,7 +309,7 @@ class PipelineReading:
         reading = self._reader.read(item, arguments)
         self.flows += flows_of_notebook(item.name, reading)
         if not position.runs:
-            self._skipped_readings.append(Reading(reading.effects))
+            self._skipped_readings.append(CodeReading(reading.effects))
             return
         if config.of(item.name).day_parameter and not self._on_fabric:
             self.arguments[DAY_OF_A_NOTEBOOK] = RunsDay()
@@ -325,7 +325,7 @@ class PipelineReading:
                 if name not in declared and not name.startswith("_")
             )
 
-    def _note_tables(self, reading: Reading, *, runs: bool) -> None:
+    def _note_tables(self, reading: CodeReading, *, runs: bool) -> None:
         """Takes in what an activity other than a notebook does to tables."""
         self.flows += flows_of(reading)
         self.unresolved += unresolved_in(reading, "", NotebookConfig())
@@ -366,14 +366,14 @@ class PipelineReading:
                     self.endangered.append((where(earlier), removed))
 
 
-def _or_unknown(value_of: Any, setting: Any, scope: Scope) -> Any:
+def _or_unknown(value_of: Any, setting: Any, scope: ExpressionScope) -> Any:
     try:
         return value_of(setting, scope)
     except Computed:
         return Opaque()
 
 
-def _scopes_within(activity: Activity, scope: Scope) -> list[Scope]:
+def _scopes_within(activity: Activity, scope: ExpressionScope) -> list[ExpressionScope]:
     """One for each item of a loop, if they are written out."""
     if activities.type_of(activity) != "foreach":
         return [scope]

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.expressions.evaluation import Scope
+from fabric_assets.expressions.evaluation import ExpressionScope
 from fabric_assets.lakehouse.names import NO_DEFAULT, Location
 from fabric_assets.notebook_source.folder import Item, read_json
 from fabric_assets.project import activities
-from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.lineage.items import MALFORMED, ItemReader
 from fabric_assets.project.manifest import (
     ItemEntry,
@@ -118,7 +118,7 @@ def unknown_id(activity: str, reference: str) -> str:
     )
 
 
-def _constant_arguments(activity: activities.Activity, scope: Scope) -> dict[str, Any]:
+def _constant_arguments(activity: activities.Activity, scope: ExpressionScope) -> dict[str, Any]:
     constants = {}
     for name, given in (activities.settings_of(activity).get("parameters") or {}).items():
         with suppress(activities.Computed):
@@ -158,7 +158,7 @@ def _likely_lakehouse(
 ) -> str | None:
     """The one lakehouse in which other notebooks use the most of this notebook's tables."""
 
-    def shared_with_others(reading: Reading) -> int:
+    def shared_with_others(reading: CodeReading) -> int:
         return len(known & {effect.place for effect in reading.effects})
 
     scores = {

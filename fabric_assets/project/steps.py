@@ -11,7 +11,7 @@ from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.activities import RunsDay
 from fabric_assets.project.analysis.effects import FILLING, WIPING
-from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.manifest import ItemEntry, NotebookEntry, PipelineEntry
 from fabric_assets.project.settings import NotebookConfig
@@ -24,10 +24,10 @@ class Step:
     entry: NotebookEntry | PipelineEntry
     config: NotebookConfig
     arguments: Mapping[str, Any]
-    reading: Reading
+    reading: CodeReading
     code_version: str
     # Of a pipeline on this machine: what its skipped activities would do on Fabric.
-    skipped: Reading = field(default_factory=Reading)
+    skipped: CodeReading = field(default_factory=CodeReading)
     item_paths: Sequence[str] = ()  # of a pipeline: itself, and all the items that it runs
     is_watched: bool = False  # a pipeline that Fabric starts, and whose runs are only recorded
     is_setup: bool = False

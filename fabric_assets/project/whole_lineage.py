@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Location
 from fabric_assets.notebook_source.folder import Item
-from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.lineage.graph import Flow, flows_of, flows_of_notebook, joined
 from fabric_assets.project.lineage.items import MALFORMED, ItemReader
 from fabric_assets.project.lineage.models import ModelReading, read_model
@@ -192,7 +192,7 @@ class _WholeLineage:
             return entry.model_copy(update={"kind": "shortcut"})
         return entry
 
-    def _add(self, reading: Reading) -> None:
+    def _add(self, reading: CodeReading) -> None:
         self.flows += flows_of(reading)
         self.unresolved += unresolved_in(reading, "", NotebookConfig())
         self._places.update(reading.tables("read"))

@@ -22,7 +22,7 @@ from fabric_assets.lakehouse.days import days_between
 from fabric_assets.lakehouse.files import File, Lakehouse
 
 Status = Literal["running", "succeeded", "kept", "failed", "cancelled", "waited"]
-Action = Literal["load", "rebuild", "restore", "check"]
+AttemptAction = Literal["load", "rebuild", "restore", "check"]
 # A later stage wins: the run's own record (ended) over the watchdog's (closed).
 STAGES = ("started", "submitted", "closed", "ended")
 Stage = Literal["started", "submitted", "closed", "ended"]
@@ -74,7 +74,7 @@ class Attempt(BaseModel):
     run_id: str
     root_run_id: str  # shared by a run's retries and re-executions
     owner: Owner | None = None
-    action: Action = "load"
+    action: AttemptAction = "load"
     notebook: str | None = None  # of a workspace
     number: int | None = None  # among the attempts at its day, if it was counted when it began
     tables: list[str]

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from fabric_assets.sales.feed import Feed
 
 # By table name without the prefix, in the order of their commits.
-Specs = Mapping[str, dg.AssetSpec]
+FeedSpecs = Mapping[str, dg.AssetSpec]
 
 _CHECKS = (
     (RAW, AUDIT_CHECK, "Every row has a date, an amount and a source file, and none is lost."),
@@ -61,7 +61,7 @@ def sales_specs(
     settings: FeedConfig,
     deps: Iterable[dg.AssetKey] = (),
     translate: Callable[[dg.AssetSpec, str], dg.AssetSpec] = lambda spec, table: spec,
-) -> Specs:
+) -> FeedSpecs:
     """The feed's assets. `translate` is given each with its table's name, without the prefix."""
     named, partitions = settings.named, partitions_of(settings)
     specs: dict[str, dg.AssetSpec] = {}
@@ -106,7 +106,7 @@ def sales_specs(
     return specs
 
 
-def sales_dataset(settings: FeedConfig, specs: Specs | None = None) -> Dataset:
+def sales_dataset(settings: FeedConfig, specs: FeedSpecs | None = None) -> Dataset:
     named, specs = settings.named, specs or sales_specs(settings)
     assets = {named(table): spec.key for table, spec in specs.items() if table != STATUS_TABLE}
 
@@ -130,7 +130,7 @@ def sales_dataset(settings: FeedConfig, specs: Specs | None = None) -> Dataset:
 def sales_assets(
     settings: FeedConfig,
     dataset: Dataset,
-    specs: Specs,
+    specs: FeedSpecs,
     schema: "Schema | None",
     *,
     on_fabric: bool,
@@ -204,7 +204,7 @@ def feed_definitions(
     settings: FeedConfig,
     alerting: Alerting,
     spark: SparkResource,
-    specs: Specs,
+    specs: FeedSpecs,
     schema: "Schema | None",
 ) -> dg.Definitions:
     dataset, on_fabric = sales_dataset(settings, specs), isinstance(spark, FabricSparkResource)

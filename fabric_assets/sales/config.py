@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import dagster as dg
 from pydantic import AfterValidator, Field, model_validator
 
-from fabric_assets.config import Names, Timing, setting
+from fabric_assets.config import NameList, Timing, setting
 from fabric_assets.engines.runner import Compute
 from fabric_assets.lakehouse.patterns import Pattern
 from fabric_assets.sales.job.contract import Rules
@@ -84,26 +84,28 @@ class FeedConfig(Timing, frozen=True):
     max_off_day: float = setting(
         0.1, "The fraction of a daily input's rows that may have another date.", ge=0, le=1
     )
-    allow: Annotated[Names, AfterValidator(_known_guards)] = setting(None, "The guards to waive.")
+    allow: Annotated[NameList, AfterValidator(_known_guards)] = setting(
+        None, "The guards to waive."
+    )
     date_column: str = setting("order_date", "The column with a sale's date.")
     amount_column: str = setting("amount", "The column with a sale's amount.")
     quantity_column: str | None = setting(None, "Times price_column, this is the amount.")
     price_column: str | None = setting(None, "Times quantity_column, this is the amount.")
-    order_id_column: Names = setting(None, "The columns that name an order, to count orders.")
+    order_id_column: NameList = setting(None, "The columns that name an order, to count orders.")
     amount_per: Literal["order", "line"] | None = setting(
         None, "Whether the amount is an order's or its line's."
     )
     currency_column: str | None = setting(
         None, "The column with the currency, or `none` if amounts are converted."
     )
-    currencies: Annotated[Names, AfterValidator(_currency_codes)] = setting(
+    currencies: Annotated[NameList, AfterValidator(_currency_codes)] = setting(
         None, "The currencies that may mix, with a row for each in every total."
     )
     derived: dict[str, str] = setting({}, "New columns, as Spark SQL by name.")
     filter: str | None = setting(None, "Spark SQL condition for what counts as a sale.")
-    group_by: Names = setting(None, "Columns for sales_breakdown. Without them there is none.")
-    keep_columns: Names = setting(None, "The other columns that reach raw_sales.")
-    columns: Names = setting(None, "The columns' names, for files with no header.")
+    group_by: NameList = setting(None, "Columns for sales_breakdown. Without them there is none.")
+    keep_columns: NameList = setting(None, "The other columns that reach raw_sales.")
+    columns: NameList = setting(None, "The columns' names, for files with no header.")
     date_format: Annotated[str | None, _readable_by(format_rule)] = setting(
         None, "The dates' strftime pattern."
     )

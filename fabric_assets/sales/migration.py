@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, count
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import polars as pl
 from deltalake import DeltaTable
@@ -34,13 +34,35 @@ from fabric_assets.publish.attempts import (
     Stage,
 )
 from fabric_assets.publish.migration import Upgrade, upgrade_table
-from fabric_assets.sales.feed import RAW_TYPES, Feed
+from fabric_assets.sales.config import FeedConfig
+from fabric_assets.sales.stored_rows import RAW_TYPES, RawRows
 from fabric_assets.sales.tables import NAMES_PROPERTY, RAW_SALES, Counting, RawFacts
 
 _NEW_COLUMNS = ("sale_time", "sale_units", "sale_currency")
 # The newest raw files are written again without their working columns, up to this much. The rest
 # stay as they are, so that upgrading a large table does not mean downloading it.
 REWRITTEN_BYTES = 256 << 20
+
+
+class StoredFeed(Protocol):
+    """What an upgrade needs to know of a feed."""
+
+    @property
+    def settings(self) -> FeedConfig: ...
+
+    @property
+    def attempts(self) -> Attempts: ...
+
+    @property
+    def raw(self) -> Table: ...
+
+    @property
+    def aggregated(self) -> Table: ...
+
+    @property
+    def cut(self) -> str: ...
+
+    def raw_rows(self) -> RawRows: ...
 
 
 def upgrade_records(attempts: Attempts) -> None:
@@ -99,12 +121,12 @@ def _converted(old: dict[str, Any]) -> Attempt:
     return Attempt.model_validate(old | changes)
 
 
-def upgrade_tables(feed: Feed) -> None:
+def upgrade_tables(feed: StoredFeed) -> None:
     upgrade_table(feed.raw, partial(_raw, feed))
     upgrade_table(feed.aggregated, partial(_aggregated, feed))
 
 
-def _raw(feed: Feed, snapshot: DeltaTable) -> Upgrade:
+def _raw(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
     table, columns = feed.raw, column_types(snapshot)
     files = sorted(table.live_files(snapshot), key=lambda file: file.first_day, reverse=True)
     days = by_day(files)
@@ -145,7 +167,7 @@ def _raw(feed: Feed, snapshot: DeltaTable) -> Upgrade:
     )
 
 
-def with_missing_facts(feed: Feed, day: str, content: Content, record: DayRecord) -> Content:
+def with_missing_facts(feed: StoredFeed, day: str, content: Content, record: DayRecord) -> Content:
     """Gives rows that are to be restored the facts that a record of format 1 lacks.
 
     They get the same as if they had been live at the upgrade, so the guards can judge them.
@@ -157,7 +179,7 @@ def with_missing_facts(feed: Feed, day: str, content: Content, record: DayRecord
 
 
 def _facts_of_format_1(
-    feed: Feed, day: str, files: Sequence[DataFile], record: DayRecord
+    feed: StoredFeed, day: str, files: Sequence[DataFile], record: DayRecord
 ) -> RawFacts:
     """Format 1 did not record how days were cut, so today's settings stand for that."""
     return RawFacts(
@@ -198,7 +220,7 @@ def _without_working_columns(table: Table, schema: pl.Schema, file: DataFile) ->
     return []
 
 
-def _aggregated(feed: Feed, snapshot: DeltaTable) -> Upgrade:
+def _aggregated(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
     table, source = feed.aggregated, feed.raw_rows().state.ledger
     files = replace(table, partitioned=True).live_files(snapshot)
     schema = polars_schema({**column_types(snapshot), **table.columns})

@@ -15,20 +15,21 @@ from fabric_assets.lakehouse.days import days_between
 from fabric_assets.lakehouse.ledger import TableState, lazily_by_day
 from fabric_assets.lakehouse.reading import Unreadable, reading
 from fabric_assets.lakehouse.replacing import Content
-from fabric_assets.publish.attempts import Action, Attempt
+from fabric_assets.publish.attempts import Attempt, AttemptAction
 from fabric_assets.publish.outcomes import Draft, Failed, Kept, Progress, Warnings
 from fabric_assets.publish.pipeline import Steps
 from fabric_assets.publish.restoring import restored
 from fabric_assets.sales.audit.late_rows import count_shared_orders_once
 from fabric_assets.sales.audit.raw_rows import audit_days, audit_recounted
 from fabric_assets.sales.config import SalesConfig
-from fabric_assets.sales.feed import Feed, RawRows
+from fabric_assets.sales.feed import Feed
 from fabric_assets.sales.guards.publishing import Export, Guards
 from fabric_assets.sales.guards.warnings import warnings_of
 from fabric_assets.sales.job.contract import Rules
 from fabric_assets.sales.migration import with_missing_facts
 from fabric_assets.sales.repair.erased import Erasures
 from fabric_assets.sales.repair.stored_days import left_out_of, live_days, summed_again
+from fabric_assets.sales.stored_rows import RawRows
 from fabric_assets.sales.tables import RawFacts
 from fabric_assets.sales.writing import Writer
 from fabric_assets.steps import sample_runs
@@ -66,7 +67,7 @@ def materialise(
     return run_step(context, dataset, steps, options)
 
 
-def _action(tables: list[str], feed: Feed, config: SalesConfig) -> Action:
+def _action(tables: list[str], feed: Feed, config: SalesConfig) -> AttemptAction:
     if config.restore_attempt is not None:
         return "restore"
     return "load" if feed.raw.name in tables else "rebuild"

@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from fabric_assets.publish.attempts import Action
+from fabric_assets.publish.attempts import AttemptAction
 from fabric_assets.publish.outcomes import (
     DayOutcome,
     Failed,
@@ -49,7 +49,7 @@ def plan_days(
     days: list[str],
     tables: list[str],
     *,
-    action: Action,
+    action: AttemptAction,
     skip_unchanged: bool,
 ) -> tuple[dict[str, DayReport], dict[str, Failed]]:
     """The days that need no new attempt, and those that the attempt must fail without trying."""

@@ -21,7 +21,7 @@ from fabric_assets.errors import (
     summary,
 )
 from fabric_assets.ids import new_token
-from fabric_assets.publish.attempts import Action, Attempt, DayRecord, Status, StoredFile
+from fabric_assets.publish.attempts import Attempt, AttemptAction, DayRecord, Status, StoredFile
 from fabric_assets.publish.outcomes import (
     DayOutcome,
     Draft,
@@ -54,7 +54,7 @@ _NEWEST_DAYS_CHECKED = 31  # by a run of checks that names no day
 class RunOptions:
     """What this run was asked for, beyond its days and assets."""
 
-    action: Action = "load"
+    action: AttemptAction = "load"
     skip_unchanged: bool = False
     refusal: str | None = None  # why what was asked for cannot be done
     # For its attempt's record.

@@ -6,8 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from fabric_assets.dagster_internals import StepContext
 from fabric_assets.engines.output import notebook_failure
-from fabric_assets.engines.runner import Compute, Context, Job, Outcome, SparkResource
+from fabric_assets.engines.runner import Compute, Job, Outcome, SparkResource
 from fabric_assets.errors import FabricAssetsError, JobCancelled, JobFailed, JobTimedOut
 from fabric_assets.notebook_source.notebook import Notebook, Value
 from fabric_assets.publish.attempts import Attempt
@@ -24,7 +25,7 @@ def work_folder(store: Store, job: Job) -> str:
 class SparkRunner:
     """Spark, as one Dagster step has it."""
 
-    context: Context
+    context: StepContext
     spark: SparkResource
     compute: Compute
 

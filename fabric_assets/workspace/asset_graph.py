@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from graphlib import TopologicalSorter
 
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.project.analysis.reading import Reading
-from fabric_assets.project.job import Job
+from fabric_assets.project.analysis.reading import CodeReading
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.lineage.graph import without_cycles
 from fabric_assets.project.manifest import ItemEntry, ModelEntry
 from fabric_assets.project.steps import Step
@@ -29,7 +29,7 @@ class AssetGraph:
         cut: What each asset is also made from, though Dagster cannot be told so.
     """
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: WorkspaceJob) -> None:
         self._job = job
         self._lineage = job.manifest.lineage
         self.subjects: dict[Step, list[Subject]] = {
@@ -142,7 +142,7 @@ class AssetGraph:
 
     def _feeds_of(self, step: Step) -> tuple[dict[Location, list[Location]], list[Location]]:
         by_table: dict[Location, list[Location]] = defaultdict(list)
-        for effect in Reading.of_all([step.reading, step.skipped]).effects:
+        for effect in CodeReading.of_all([step.reading, step.skipped]).effects:
             if effect.place and self.owners.get(effect.place) is step:
                 by_table[effect.place] += effect.sources
         followed = {source for sources in by_table.values() for source in sources}

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from fabric_assets.errors import summary
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.steps import Step
 from fabric_assets.workspace.tables import Commit, Tables, Version, Versions
 
@@ -27,11 +27,11 @@ class Change(BaseModel, frozen=True):
 
 
 def changes_since(
-    tables: Tables, reading: Reading, places: Iterable[Location], before: Versions
+    tables: Tables, reading: CodeReading, locations: Iterable[Location], before: Versions
 ) -> list[Change]:
     """Compares these tables with the versions that they had `before`."""
     changes = []
-    for table, after in tables.versions(places).items():
+    for table, after in tables.versions(locations).items():
         if after == before.get(table):
             continue
         commits = tables.commits(table, before.get(table), after)
@@ -51,7 +51,9 @@ def changes_since(
     return changes
 
 
-def _appended(reading: Reading, table: Location, commits: Sequence[Commit], is_new: bool) -> bool:
+def _appended(
+    reading: CodeReading, table: Location, commits: Sequence[Commit], is_new: bool
+) -> bool:
     """Whether rows were appended without the table having been emptied first."""
     if is_new and table in reading.tables("empty", "redeclare", "drop"):
         return False  # it had nothing to empty this time

@@ -6,7 +6,7 @@ from functools import cache
 
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.manifest import ModelEntry, TableEntry
 from fabric_assets.project.steps import Step
 from fabric_assets.workspace.asset_graph import Asset, AssetGraph
@@ -23,7 +23,7 @@ def as_code(text: object) -> str:
 class Descriptions:
     """The graph shows only the first line of each, which says where the rows come from."""
 
-    def __init__(self, job: Job, graph: AssetGraph) -> None:
+    def __init__(self, job: WorkspaceJob, graph: AssetGraph) -> None:
         self._job = job
         self._graph = graph
         self._code_of = cache(self._notebook_code)

@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from fabric_assets.checks.tables import Shape
+from fabric_assets.checks.tables import TableShape
 from fabric_assets.dagster_internals import plan_in_run
 from fabric_assets.engines.runner import INTERRUPTS, url_metadata
 from fabric_assets.lakehouse.names import Location
@@ -19,11 +19,11 @@ from fabric_assets.workspace.model_checks import ModelChecks
 from fabric_assets.workspace.nights import Night
 from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookReport, look_at
 from fabric_assets.workspace.pipeline_attempt import PipelineAttempt
-from fabric_assets.workspace.records import Facts
+from fabric_assets.workspace.records import AttemptFacts
 from fabric_assets.workspace.run import WorkspaceRun, unwritten_evaluations
 from fabric_assets.workspace.specs import SOURCES_EXIST, USUAL, WRITTEN
 from fabric_assets.workspace.table_checks import TableVerdict
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 
 
 def check_result(
@@ -56,7 +56,7 @@ def check_step(
     """Checks one table against its schema and rules. If it fails, only the table's readers stop."""
     night = run.night(context.log)
     key = run.workspace.specs.key(table)
-    task = Task.of_check(run.workspace.job, table)
+    task = NotebookTask.of_check(run.workspace.job, table)
     earlier = run.records.last(task, night.day)
     verdict = run.checks.judge(table, night.day)
     run.checks.record(table, night, verdict)
@@ -73,7 +73,7 @@ def check_step(
             plan_in_run(context.instance, context.run, key, night.day)
         raise dg.Failure(verdict.fault, allow_retries=False)
     owner = run.workspace.job.owners.get(table)
-    written = owner and run.records.last(Task.of_step(owner), night.day)
+    written = owner and run.records.last(NotebookTask.of_step(owner), night.day)
     was_red = earlier and earlier.record.status == "failed"
     is_of_earlier_run = written and written.has_succeeded and written.attempt.run_id != night.run_id
     if shows_day and was_red and is_of_earlier_run:
@@ -89,7 +89,7 @@ def model_check_step(
     workspace = run.workspace
     fault, warning = ModelChecks(workspace.job, run.tables, workspace.on_fabric).verdict(model)
     warnings = {f"{SOURCES_EXIST} of {model.name}": warning} if warning else {}
-    run.records.note_check(Task.of_model(model), night, Facts(), fault, warnings)
+    run.records.note_check(NotebookTask.of_model(model), night, AttemptFacts(), fault, warnings)
     key = workspace.specs.key(model.path)
     yield check_result(key, SOURCES_EXIST, fault or warning, only_warns=not fault)
     if fault:
@@ -105,7 +105,7 @@ class NotebookStep:
     def __post_init__(self) -> None:
         self._job = self.run.workspace.job
         self._specs = self.run.workspace.specs
-        self._task = Task.of_step(self.step)
+        self._task = NotebookTask.of_step(self.step)
         self._owned = self._job.owned_by(self.step)
 
     def events(self) -> Iterator[Any]:
@@ -139,7 +139,7 @@ class NotebookStep:
                 self._mark_due(later, night, reason)
 
     def _mark_due(self, step: Step, night: Night, reason: str) -> None:
-        task = Task.of_step(step)
+        task = NotebookTask.of_step(step)
         self.run.records.note_waiting(task, night, reason)
         state = self.run.records.last(task, night.day)
         if state and step in self._job.steps:
@@ -204,7 +204,7 @@ class NotebookStep:
     def _of_table(self, report: NotebookReport, table: Location) -> dict[str, Any]:
         counts = report.row_counts.get(table, {})
         metadata: dict[str, Any] = dict(counts)
-        shape = report.shapes.get(table, Shape())
+        shape = report.shapes.get(table, TableShape())
         if shape.rows is not None:
             columns = [dg.TableColumn(name, kind) for name, kind in shape.columns.items()]
             metadata["dagster/column_schema"] = dg.TableSchema(columns)
@@ -226,7 +226,7 @@ class NotebookStep:
                 key, WRITTEN, unwritten.message if unwritten else None, only_warns=True
             )
         if report.has_ended_itself:
-            oddities = report.shapes.get(table, Shape()).oddities
+            oddities = report.shapes.get(table, TableShape()).oddities
             yield check_result(key, USUAL, " ".join(oddities), only_warns=True)
         if table in report.verdicts:
             yield from results_of(key, report.verdicts[table])
@@ -256,10 +256,10 @@ class NotebookStep:
                 fault = states[-1].facts.unwritten.get(str(table), "") if states else never
                 results = [check_result(key, WRITTEN, fault, only_warns=True)]
 
-            shape = Shape()
+            shape = TableShape()
             if version := self.run.tables.version(table):
                 counts = states[-1].facts.counts.get(str(table), []) if states else []
-                shape = look_at(self.run.tables, table, version, Shape(), counts[:-1])
+                shape = look_at(self.run.tables, table, version, TableShape(), counts[:-1])
             results.append(check_result(key, USUAL, " ".join(shape.oddities), only_warns=True))
             if self.step.restores and table in self.run.checks.rules:
                 verdict = self.run.checks.judge(table, night.day)

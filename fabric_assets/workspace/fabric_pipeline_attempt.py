@@ -11,7 +11,7 @@ from fabric_assets.errors import FabricAssetsError
 from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.analysis.effects import WIPING
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.pipeline_reading import DAY_OF_A_NOTEBOOK
 from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookReport
 from fabric_assets.workspace.records import slowest
@@ -22,7 +22,10 @@ _PAUSES_FOR_A_WAREHOUSE = (2, 4, 8, 16)
 
 
 def wait_for_warehouses(
-    job: Job, tables: Iterable[Location], has_changed: Callable[[Location], bool], clock: Clock
+    job: WorkspaceJob,
+    tables: Iterable[Location],
+    has_changed: Callable[[Location], bool],
+    clock: Clock,
 ) -> None:
     """Gives each Warehouse table that looks unchanged a little time to show its new version."""
     entries = (job.manifest.table_at.get(table) for table in tables)

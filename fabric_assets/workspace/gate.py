@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from fabric_assets.lakehouse.days import NO_DAY
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.steps import Step
 from fabric_assets.workspace.nights import Night
 from fabric_assets.workspace.records import TaskAttempt, WorkspaceRecords
 from fabric_assets.workspace.table_checks import TableChecks
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 
 _STATES = {
     "failed": "failed",
@@ -19,25 +19,27 @@ _STATES = {
 }
 
 
-def describe(task: Task, state: TaskAttempt) -> str:
+def describe(task: NotebookTask, state: TaskAttempt) -> str:
     """Such as: Silver failed for 2026-03-01. Silver, cell 2: KeyError: 'id'"""
     for_day = f" for {state.day}" if state.day else ""
     outcome = _STATES.get(state.record.status, state.record.status)
     return f"{task.title} {outcome}{for_day}. {state.record.error or ''}".strip()
 
 
-def tables_built_on(job: Job, step: Step, earlier: Step) -> list[Location]:
+def tables_built_on(job: WorkspaceJob, step: Step, earlier: Step) -> list[Location]:
     """The earlier step's tables that this one reads. If it reads none, it follows them all."""
     owned = job.owned_by(earlier)
     return [table for table in owned if table in step.after[earlier]] or owned
 
 
 def inputs_of_another_day(
-    job: Job, records: WorkspaceRecords, step: Step, day: str
+    job: WorkspaceJob, records: WorkspaceRecords, step: Step, day: str
 ) -> Iterator[tuple[Step, Location, str]]:
     """Each table that a step needs for this day and another day has replaced, with its writer."""
     for earlier, tables in step.after.items() if step.has_days else ():
-        last = records.last_run(Task.of_step(earlier)) if earlier in job.daily_steps else None
+        last = (
+            records.last_run(NotebookTask.of_step(earlier)) if earlier in job.daily_steps else None
+        )
         if last and last.day not in (day, NO_DAY):
             for change in last.facts.changes or ():
                 if change.replaced and change.table in tables:
@@ -45,7 +47,7 @@ def inputs_of_another_day(
 
 
 def why_held_back(
-    job: Job, checks: TableChecks, step: Step, night: Night, *, is_forced: bool
+    job: WorkspaceJob, checks: TableChecks, step: Step, night: Night, *, is_forced: bool
 ) -> str | None:
     """Why a step must not run now, and what to do about it. None if it may run."""
     if job.whole:  # the user has named the notebooks
@@ -61,11 +63,11 @@ def why_held_back(
     )
 
 
-def _red_inputs(job: Job, checks: TableChecks, step: Step, night: Night) -> Iterator[str]:
+def _red_inputs(job: WorkspaceJob, checks: TableChecks, step: Step, night: Night) -> Iterator[str]:
     """A notebook that takes the day needs that day of its inputs. Any other needs every day."""
     records = checks.records
     for earlier in step.after:
-        task = Task.of_step(earlier)
+        task = NotebookTask.of_step(earlier)
         if earlier.is_setup and records.has_ever_succeeded(task):
             continue
         states = [records.last(task, night.day)] if step.has_days else records.states(task)
@@ -76,7 +78,7 @@ def _red_inputs(job: Job, checks: TableChecks, step: Step, night: Night) -> Iter
     inputs = [table for earlier in step.after for table in tables_built_on(job, step, earlier)]
     inputs += (table for table in step.reading.tables("read") if table in job.inputs)
     for table in filter(checks.rules.__contains__, inputs):
-        task = Task.of_check(job, table)
+        task = NotebookTask.of_check(job, table)
         days = [night.day]
         if task.takes_day and not step.takes_day:
             days += (state.day for state in records.red_states(task) if state.day != night.day)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fabric_assets.engines.fabric.deployment import fetch, protect, shipped
 from fabric_assets.engines.fabric.transport import Rejected
-from fabric_assets.engines.fabric.workspace import Workspace
+from fabric_assets.engines.fabric.workspace import WorkspaceClient
 from fabric_assets.errors import AccessError
 from fabric_assets.notebook_source.files import read_notebook
 from fabric_assets.notebook_source.folder import Folder, Item
@@ -33,7 +33,7 @@ class Placement:
 
 
 def placement_of(
-    workspace: Workspace, project: Project, notebook: Notebook, values: Mapping[str, Value]
+    workspace: WorkspaceClient, project: Project, notebook: Notebook, values: Mapping[str, Value]
 ) -> Placement:
     """Decides for a notebook of the folder, which is given as it is to run with these values."""
     item = project.item(str(notebook.path))
@@ -68,7 +68,7 @@ def _alteration(
 
 
 def _difference(
-    workspace: Workspace, folder: Folder, item: Item, notebook: Notebook, theirs: Notebook
+    workspace: WorkspaceClient, folder: Folder, item: Item, notebook: Notebook, theirs: Notebook
 ) -> str | None:
     """How the workspace's notebook differs from the one that is to run."""
     if not _has_same_code(item, theirs) or theirs.runs_without_spark != notebook.runs_without_spark:
@@ -85,7 +85,7 @@ def _difference(
     return None
 
 
-def is_attached_as(workspace: Workspace, theirs: Notebook, bound: Notebook) -> bool:
+def is_attached_as(workspace: WorkspaceClient, theirs: Notebook, bound: Notebook) -> bool:
     """Whether a notebook of the workspace has the default lakehouse that `bound` is to run with."""
     if not bound.lakehouse:
         return not theirs.keeps_own_lakehouse
@@ -98,13 +98,13 @@ def is_attached_as(workspace: Workspace, theirs: Notebook, bound: Notebook) -> b
     return str(theirs.attached_lakehouse.get("default_lakehouse")).lower() == lakehouse_id
 
 
-def differing_notebook(workspace: Workspace, folder: Folder, item: Item) -> str | None:
+def differing_notebook(workspace: WorkspaceClient, folder: Folder, item: Item) -> str | None:
     """The name of this notebook, or of a helper of it, if the workspace has other code for it."""
     _, theirs = fetch(workspace, item.name)
     return differing_helper(workspace, folder, item) if _has_same_code(item, theirs) else item.name
 
 
-def differing_helper(workspace: Workspace, folder: Folder, item: Item) -> str | None:
+def differing_helper(workspace: WorkspaceClient, folder: Folder, item: Item) -> str | None:
     """The first notebook that this one `%run`s, at any depth, with other code in the workspace."""
     helpers: dict[Item, None] = {}
 

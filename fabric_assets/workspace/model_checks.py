@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.manifest import DirectLakeTable, ModelEntry
 from fabric_assets.project.model_gaps import Gap, gaps_in_definition, missing_columns, summary_of
 from fabric_assets.workspace.tables import Tables
@@ -18,7 +18,7 @@ class ModelChecks:
         [str(gap) for gap in ModelChecks(job, tables, on_fabric=False).gaps(model)]
     """
 
-    job: Job
+    job: WorkspaceJob
     tables: Tables
     on_fabric: bool
 

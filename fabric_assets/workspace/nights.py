@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from fabric_assets.engines.owner import Owner, Runs, this_host
 from fabric_assets.lakehouse.files import Lakehouse
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 
 LAST_DAY_TAG = "fabric-assets/last_day"
 _BEGUN, _ENDED = "json", "ended"
@@ -26,7 +26,7 @@ class Night(BaseModel, frozen=True):
     owner: Owner  # the run's own process, which outlasts those of its steps
     day: str
     last_day: str = ""  # of the command's backfill, if it is part of one
-    planned: tuple[Task, ...]
+    planned: tuple[NotebookTask, ...]
 
     def is_alive(self, instance: Runs | None) -> bool:
         run = instance.get_run_by_id(self.run_id) if instance else None

@@ -8,9 +8,10 @@ from typing import Any
 
 import polars as pl
 
-from fabric_assets.checks.tables import Shape, shape_of
+from fabric_assets.checks.tables import TableShape, shape_of
+from fabric_assets.dagster_internals import StepContext
 from fabric_assets.engines.owner import Owner
-from fabric_assets.engines.runner import INTERRUPTS, Compute, Context
+from fabric_assets.engines.runner import INTERRUPTS, Compute
 from fabric_assets.errors import (
     ChoiceNeeded,
     DataError,
@@ -33,13 +34,13 @@ from fabric_assets.workspace.changes import (
     why_not_restore,
 )
 from fabric_assets.workspace.nights import Night
-from fabric_assets.workspace.records import Facts, TaskAttempt
+from fabric_assets.workspace.records import AttemptFacts, TaskAttempt
 from fabric_assets.workspace.repeats import ADVICE, may_append_unseen, versions_before
 from fabric_assets.workspace.run import WorkspaceRun
 from fabric_assets.workspace.specs import USUAL
 from fabric_assets.workspace.table_checks import UNREADABLE, TableVerdict
 from fabric_assets.workspace.tables import Tables, Version, Versions, changed_rows
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 from fabric_assets.workspace.writes import SeenWrites, Unwritten, unwritten_tables
 
 _COUNTS_KEPT = 7
@@ -58,7 +59,7 @@ class NotebookReport:
     metadata: dict[str, Any] = field(default_factory=dict)
     versions: Versions = field(default_factory=dict)
     row_counts: dict[Location, dict[str, int]] = field(default_factory=dict)
-    shapes: dict[Location, Shape] = field(default_factory=dict)
+    shapes: dict[Location, TableShape] = field(default_factory=dict)
     unwritten: dict[Location, Unwritten] = field(default_factory=dict)
     verdicts: dict[Location, TableVerdict] = field(
         default_factory=dict
@@ -66,8 +67,8 @@ class NotebookReport:
 
 
 def look_at(
-    tables: Tables, table: Location, version: Version, earlier: Shape, counts: list[int]
-) -> Shape:
+    tables: Tables, table: Location, version: Version, earlier: TableShape, counts: list[int]
+) -> TableShape:
     """The table's shape. One that cannot be read is only unusual, since Spark may well read it."""
     try:
         count = None
@@ -76,10 +77,12 @@ def look_at(
             count = logged_shape(tables, table, version, with_count=True).rows
         return shape_of(tables.scan(table, version), earlier.columns, counts, count)
     except UNREADABLE as error:
-        return Shape(oddities=[f"It cannot be read to check it. {summary(error)}"])
+        return TableShape(oddities=[f"It cannot be read to check it. {summary(error)}"])
 
 
-def logged_shape(tables: Tables, table: Location, version: Version, *, with_count: bool) -> Shape:
+def logged_shape(
+    tables: Tables, table: Location, version: Version, *, with_count: bool
+) -> TableShape:
     """What a table's log says of one version. It reads no rows."""
     with suppress(Exception):  # then there is nothing to compare with
         delta = tables.open(table, version)
@@ -87,22 +90,22 @@ def logged_shape(tables: Tables, table: Location, version: Version, *, with_coun
         columns = {name: str(kind) for name, kind in pl.Schema(delta.schema()).items()}
         files = logged_files(delta) if with_count else []
         is_exact = all(file.rows is not None and not file.deletions for file in files)
-        return Shape(columns, sum(file.rows or 0 for file in files) if is_exact else None)
-    return Shape()
+        return TableShape(columns, sum(file.rows or 0 for file in files) if is_exact else None)
+    return TableShape()
 
 
 class NotebookAttempt:
-    def __init__(self, context: Context, run: WorkspaceRun, night: Night, step: Step) -> None:
+    def __init__(self, context: StepContext, run: WorkspaceRun, night: Night, step: Step) -> None:
         self._context = context
         self._run = run
         self._night = night
         self._step = step
-        self._task = Task.of_step(step)
+        self._task = NotebookTask.of_step(step)
         self._job = run.workspace.job
         self._site = run.workspace.site
         self._tables = run.tables
         self._attempts = run.records.attempts(self._task)
-        self._facts = Facts()
+        self._facts = AttemptFacts()
         self._before: Versions = {}
         self._marks: set[str] = set()  # that its commits may bear
         self._may_start = True
@@ -181,7 +184,7 @@ class NotebookAttempt:
         self._attempt = attempt
         self._record = attempt.days[self._night.day]
         self._record.settings_version = self._step.code_version
-        self._facts = Facts.model_validate(self._record.facts)
+        self._facts = AttemptFacts.model_validate(self._record.facts)
         self._attempts.save(attempt, "started")
 
     def _execute(self, report: NotebookReport) -> None:
@@ -261,7 +264,7 @@ class NotebookAttempt:
         )
 
     def _judge(
-        self, report: NotebookReport, seen: SeenWrites, earlier_shapes: dict[Location, Shape]
+        self, report: NotebookReport, seen: SeenWrites, earlier_shapes: dict[Location, TableShape]
     ) -> None:
         step, changes = self._step, self._facts.changes or []
         caught = [table for table, has_finished in seen.finished.items() if not has_finished]
@@ -276,7 +279,7 @@ class NotebookAttempt:
             report.row_counts[change.table] = changed_rows(commits)
         for table in self._tables_to_look_at():
             if table in report.versions:
-                self._look(report, table, earlier_shapes.get(table, Shape()))
+                self._look(report, table, earlier_shapes.get(table, TableShape()))
             if step.restores and table in self._run.checks.rules:
                 report.verdicts[table] = self._run.checks.judge(table, self._night.day)
 
@@ -291,7 +294,7 @@ class NotebookAttempt:
     def _tables_to_look_at(self) -> list[Location]:
         return self._job.written_by(self._step)
 
-    def _look(self, report: NotebookReport, table: Location, earlier: Shape) -> None:
+    def _look(self, report: NotebookReport, table: Location, earlier: TableShape) -> None:
         name = str(table)
         counts = self._facts.counts.get(name) or list(filter(None, [earlier.rows]))
         shape = look_at(self._tables, table, report.versions[table], earlier, counts)

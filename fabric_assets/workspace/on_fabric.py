@@ -6,11 +6,12 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from fabric_assets.dagster_internals import StepContext
 from fabric_assets.engines.fabric.binding import bind
 from fabric_assets.engines.fabric.deployment import fetch
 from fabric_assets.engines.fabric.resource import FabricSparkResource
-from fabric_assets.engines.fabric.workspace import Workspace
-from fabric_assets.engines.runner import Compute, Context, Job, Outcome
+from fabric_assets.engines.fabric.workspace import WorkspaceClient
+from fabric_assets.engines.runner import Compute, Job, Outcome
 from fabric_assets.errors import AccessError, SettingsError
 from fabric_assets.lakehouse.files import STATE, Lakehouse
 from fabric_assets.notebook_source.notebook import Notebook, Value, plain_values
@@ -39,7 +40,7 @@ class FabricSite(Site):
     sees_every_write = False
 
     @property
-    def _target(self) -> Workspace:
+    def _target(self) -> WorkspaceClient:
         return self.spark.connect().workspace
 
     def _kind_of(self, name: str) -> str:
@@ -50,12 +51,12 @@ class FabricSite(Site):
     def _open(self, name: str) -> Lakehouse:
         return self._open_in(self._workspace_of_tables(name), name)
 
-    def _open_in(self, workspace: Workspace, name: str) -> Lakehouse:
+    def _open_in(self, workspace: WorkspaceClient, name: str) -> Lakehouse:
         connection = self.spark.connect()
         kind = self._kind_of(name)
         return replace(connection, workspace=workspace, lakehouse_name=name, kind=kind).lakehouse
 
-    def _holder_of(self, lakehouse: str) -> Workspace:
+    def _holder_of(self, lakehouse: str) -> WorkspaceClient:
         """Where a bare name leads: the target, or else the first allowed workspace that has it."""
         others = [self._target.beside(name) for name in self.project.config.allow_workspaces]
         for workspace in [self._target, *others] if others else ():
@@ -64,7 +65,7 @@ class FabricSite(Site):
                 return workspace
         return self._target
 
-    def _workspace_of_tables(self, lakehouse: str) -> Workspace:
+    def _workspace_of_tables(self, lakehouse: str) -> WorkspaceClient:
         """Where the job's tables under this lakehouse's name are looked for."""
         if named := self._written_by_address.get(lakehouse.lower()):
             return self._target.beside(named)
@@ -92,7 +93,7 @@ class FabricSite(Site):
                     return lakehouse
         return super().home(prefix)
 
-    def claim(self, context: Context, scope: str, work: str) -> AbstractContextManager[Job]:
+    def claim(self, context: StepContext, scope: str, work: str) -> AbstractContextManager[Job]:
         return self.spark.connect().claim(context, [scope], work)
 
     def _bound(self, notebook: Notebook) -> Notebook:

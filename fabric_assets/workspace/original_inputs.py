@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fabric_assets.engines.local.onelake.folders import is_table
 from fabric_assets.workspace.sites import OWN_LAKEHOUSE
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 from fabric_assets.workspace.workspace import Workspace
 
 _LOG = "_delta_log"
@@ -73,7 +73,7 @@ def _spans_of_attempts(workspace: Workspace) -> Iterator[tuple[float, float]]:
     """Of every notebook that has run there, even one that has since been deleted or renamed."""
     records = workspace.open_records()
     for key in records.stored_keys():
-        task = Task(key=key, name=key, tables=(), takes_day=False)
+        task = NotebookTask(key=key, name=key, tables=(), takes_day=False)
         for found in records.newest_first(task):
             if found.has_run and found.attempt.action != "check":
                 end = found.attempt.end_time or datetime.now(UTC)

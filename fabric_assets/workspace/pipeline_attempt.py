@@ -14,7 +14,7 @@ from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.folder import Item
 from fabric_assets.notebook_source.redaction import without_secrets
-from fabric_assets.pipelines.interpreter import Interpreter
+from fabric_assets.pipelines.interpreter import PipelineInterpreter
 from fabric_assets.pipelines.results import ActivityRun, PipelineRun
 from fabric_assets.pipelines.working import LocalWorker
 from fabric_assets.project.analysis.effects import Effect
@@ -24,7 +24,7 @@ from fabric_assets.project.outside import CONTROL_FLOW
 from fabric_assets.project.revealed import revealed_file, save_revealed
 from fabric_assets.workspace.changes import changes_since
 from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookReport
-from fabric_assets.workspace.records import Progress, slowest
+from fabric_assets.workspace.records import PipelineProgress, slowest
 from fabric_assets.workspace.sites import LocalSite
 from fabric_assets.workspace.writes import SeenWrites, unwritten_tables
 
@@ -36,8 +36,8 @@ class _Worker(LocalWorker):
     """Keeps track of what is written and done, and does not do again what is done already."""
 
     attempt: "PipelineAttempt" = field(kw_only=True)
-    progress: Progress = field(kw_only=True)
-    earlier: Progress | None = field(kw_only=True)
+    progress: PipelineProgress = field(kw_only=True)
+    earlier: PipelineProgress | None = field(kw_only=True)
     written: dict[Location, bool] = field(default_factory=dict)  # by the activity that is running
     was_done_before: bool = False
     # The tables and Copy sinks that have been written, and those of them that a failure came after.
@@ -119,7 +119,7 @@ class PipelineAttempt(NotebookAttempt):
         earlier, day = self._earlier, self._night.day
         at = earlier.at if earlier else self._run.request.at
         arguments = self._step.arguments_on(day)
-        progress = Progress(at=at or datetime.now(UTC), parameters=fingerprint(arguments))
+        progress = PipelineProgress(at=at or datetime.now(UTC), parameters=fingerprint(arguments))
         if earlier and earlier.parameters != progress.parameters:
             self._facts.progress = earlier
             raise SettingsError(
@@ -137,7 +137,7 @@ class PipelineAttempt(NotebookAttempt):
             progress=progress,
             earlier=earlier,
         )
-        interpreter = Interpreter(project, self._job.manifest, worker, at)
+        interpreter = PipelineInterpreter(project, self._job.manifest, worker, at)
         try:
             result = interpreter.run(entry, arguments)
         finally:

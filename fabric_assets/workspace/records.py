@@ -21,7 +21,7 @@ from fabric_assets.publish.records import Records
 from fabric_assets.workspace.changes import Change
 from fabric_assets.workspace.nights import Night, Nights
 from fabric_assets.workspace.tables import Version
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 
 _THREADS = 8
 _SLOWEST_KEPT = 3
@@ -33,7 +33,7 @@ def slowest(seconds: Mapping[str, float]) -> dict[str, float]:
     return {name: round(taken, 1) for name, taken in longest}
 
 
-class Progress(BaseModel):
+class PipelineProgress(BaseModel):
     """How far a pipeline came before it failed, so that it can go on from there."""
 
     at: datetime
@@ -43,7 +43,7 @@ class Progress(BaseModel):
     is_resumable: bool = True
 
 
-class Facts(BaseModel):
+class AttemptFacts(BaseModel):
     """What a workspace adds to an attempt's record."""
 
     night: int | None = None
@@ -56,7 +56,7 @@ class Facts(BaseModel):
     counts: dict[str, list[int]] = {}  # each table's latest numbers of rows, oldest first
     rows: dict[str, int] = {}  # by table: all of them, or those written for the day
     unwritten: dict[str, str] = {}  # by table: what its check `written` said
-    progress: Progress | None = None
+    progress: PipelineProgress | None = None
     slowest: dict[str, float] = {}  # of a pipeline: the seconds of its slowest activities
     checked: Version | None = None  # of a check: the version that it judged
 
@@ -76,8 +76,8 @@ class TaskAttempt:
         return self.attempt.days[self.day]
 
     @property
-    def facts(self) -> Facts:
-        return Facts.model_validate(self.record.facts)
+    def facts(self) -> AttemptFacts:
+        return AttemptFacts.model_validate(self.record.facts)
 
     @property
     def has_succeeded(self) -> bool:
@@ -102,14 +102,14 @@ class TaskAttempt:
 
 @dataclass(frozen=True)
 class WorkspaceRecords(Records):
-    tasks: Sequence[Task] = field(default=(), compare=False)  # of the workspace's job
+    tasks: Sequence[NotebookTask] = field(default=(), compare=False)  # of the workspace's job
     cron: str | None = None
 
     @property
     def nights(self) -> Nights:
         return Nights(self.lakehouse, f"{STATE}/{self.prefix}nights/{self.own_folder}")
 
-    def attempts(self, task: Task) -> Attempts:
+    def attempts(self, task: NotebookTask) -> Attempts:
         return self.attempts_of(task.key)
 
     def stored_keys(self) -> list[str]:
@@ -118,33 +118,35 @@ class WorkspaceRecords(Records):
         names = (folder.rpartition("/")[2] for folder in folders)
         return [name for name in names if name.startswith("workspace-")]
 
-    def newest_first(self, task: Task, day: str | None = None) -> Iterator[TaskAttempt]:
+    def newest_first(self, task: NotebookTask, day: str | None = None) -> Iterator[TaskAttempt]:
         return map(TaskAttempt, self.attempts(task).newest_first(day))
 
-    def last(self, task: Task, day: str) -> TaskAttempt | None:
+    def last(self, task: NotebookTask, day: str) -> TaskAttempt | None:
         """The attempt that gives a task its state. One that takes the day has a state for each."""
         if not task.takes_day:
             return next(self.newest_first(task), None)
         return next((found for found in self.newest_first(task, day) if found.took_day), None)
 
-    def last_run(self, task: Task) -> TaskAttempt | None:
+    def last_run(self, task: NotebookTask) -> TaskAttempt | None:
         """The latest attempt at any day that did more than wait."""
         return next((found for found in self.newest_first(task) if found.has_run), None)
 
-    def states(self, task: Task) -> list[TaskAttempt]:
+    def states(self, task: NotebookTask) -> list[TaskAttempt]:
         """The last attempt at each day, or else the last of all."""
         if not task.takes_day:
             return list(filter(None, [self.last(task, NO_DAY)]))
         attempts = map(TaskAttempt, self.attempts(task).last_of_each_day())
         return sorted((found for found in attempts if found.took_day), key=lambda found: found.day)
 
-    def red_states(self, task: Task) -> list[TaskAttempt]:
+    def red_states(self, task: NotebookTask) -> list[TaskAttempt]:
         return [state for state in self.states(task) if not state.has_succeeded]
 
-    def has_ever_succeeded(self, task: Task) -> bool:
+    def has_ever_succeeded(self, task: NotebookTask) -> bool:
         return any(found.has_succeeded for found in self.newest_first(task))
 
-    def new_attempt(self, task: Task, night: Night, attempt_id: str, facts: Facts) -> Attempt:
+    def new_attempt(
+        self, task: NotebookTask, night: Night, attempt_id: str, facts: AttemptFacts
+    ) -> Attempt:
         day = night.day
         facts = facts.model_copy(update={"night": night.number, "takes_day": task.takes_day})
         return Attempt(
@@ -161,7 +163,12 @@ class WorkspaceRecords(Records):
         )
 
     def note_check(
-        self, task: Task, night: Night, facts: Facts, fault: str | None, warnings: dict[str, str]
+        self,
+        task: NotebookTask,
+        night: Night,
+        facts: AttemptFacts,
+        fault: str | None,
+        warnings: dict[str, str],
     ) -> None:
         """Records a check's verdict, which passed if there is no fault."""
         attempt = self.new_attempt(task, night, new_token(), facts)
@@ -173,16 +180,16 @@ class WorkspaceRecords(Records):
         attempt.end_time = datetime.now(UTC)
         self.attempts(task).file(attempt, "ended")
 
-    def note_waiting(self, task: Task, night: Night, reason: str) -> None:
+    def note_waiting(self, task: NotebookTask, night: Night, reason: str) -> None:
         """Records that a task was due and did not run, unless that would hide its own failure."""
         state = self.last(task, night.day)
         if state and state.has_run and not state.has_succeeded:
             return
         # The id is the night's, so that two processes that close one night record this once.
-        attempt = self.new_attempt(task, night, f"{night.token}-{task.key[-8:]}", Facts())
+        attempt = self.new_attempt(task, night, f"{night.token}-{task.key[-8:]}", AttemptFacts())
         self.attempts(task).file(attempt.stopped("waited", reason), "closed")
 
-    def since(self, task: Task, night: Night) -> Iterator[TaskAttempt]:
+    def since(self, task: NotebookTask, night: Night) -> Iterator[TaskAttempt]:
         """A task's attempts in this night and in later ones, newest first."""
         for found in self.newest_first(task):
             if found.attempt.id < night.token:
@@ -215,7 +222,7 @@ class WorkspaceRecords(Records):
         finally:
             self.nights.end(night)
 
-    def _has_appended(self, task: Task, day: str) -> bool:
+    def _has_appended(self, task: NotebookTask, day: str) -> bool:
         last = next(self.newest_first(task, day), None) if day else None
         if not (last and last.has_succeeded):
             return False
@@ -232,7 +239,7 @@ class WorkspaceRecords(Records):
             label = {"dagster_run_id": night.run_id}
             job_status.refresh(self.status, lambda _: attempts, shared, days, label)
 
-    def _attempts_since(self, tasks: Iterable[Task], night: Night) -> list[Attempt]:
+    def _attempts_since(self, tasks: Iterable[NotebookTask], night: Night) -> list[Attempt]:
         with ThreadPoolExecutor(_THREADS) as pool:
             by_task = pool.map(lambda task: list(self.since(task, night)), tasks)
             attempts = [found.attempt for of_task in by_task for found in of_task]

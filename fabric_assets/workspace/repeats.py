@@ -12,14 +12,14 @@ from itertools import chain
 
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.analysis.effects import WIPING
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.notebooks import open_effects, open_problems
 from fabric_assets.project.steps import Step, record_key_of, upstream_of
 from fabric_assets.workspace.changes import Change, changes_since
-from fabric_assets.workspace.records import Progress, TaskAttempt, WorkspaceRecords
+from fabric_assets.workspace.records import PipelineProgress, TaskAttempt, WorkspaceRecords
 from fabric_assets.workspace.tables import Tables, Versions
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 
 FORCE_TAG = "fabric-assets/force"
 RESUME_TAG = "fabric-assets/resume"
@@ -34,7 +34,7 @@ _UNKNOWN_TABLES = "tables that its code does not show"
 
 
 @dataclass(frozen=True)
-class Request:
+class NightRequest:
     """How a run came about."""
 
     day: str
@@ -58,10 +58,10 @@ def versions_before(step: Step, earlier: TaskAttempt) -> Versions:
 
 @dataclass(frozen=True)
 class RepeatGuard:
-    job: Job
+    job: WorkspaceJob
     records: WorkspaceRecords
     tables: Tables
-    request: Request
+    request: NightRequest
 
     def refusal(self, step: Step, yet_to_run: Collection[Step] = ()) -> str | None:
         """Why running this step now would append twice, if it would.
@@ -103,10 +103,12 @@ class RepeatGuard:
         def callers_of(path: str) -> list[str]:
             return [pipeline.path for pipeline in pipelines if path in pipeline.calls]
 
-        own = self.records.last_run(Task.of_step(step))
+        own = self.records.last_run(NotebookTask.of_step(step))
         for path in sorted(reachable(callers_of(step.entry.path), callers_of) - {step.entry.path}):
             caller = self.job.manifest.pipeline_at[path]
-            task = Task(key=record_key_of(caller), name=caller.name, tables=(), takes_day=False)
+            task = NotebookTask(
+                key=record_key_of(caller), name=caller.name, tables=(), takes_day=False
+            )
             last = self.records.last_run(task)
             if last is None or last.has_succeeded or (own and own.attempt.id > last.attempt.id):
                 continue
@@ -118,9 +120,9 @@ class RepeatGuard:
                 )
         return None
 
-    def progress_to_resume(self, step: Step) -> Progress | None:
+    def progress_to_resume(self, step: Step) -> PipelineProgress | None:
         """Of a pipeline that failed, if this run is to go on from there."""
-        task = Task.of_step(step)
+        task = NotebookTask.of_step(step)
         last = self.records.last_run(task) if step.is_pipeline else None
         if last is None or last.day != self.request.day:
             return None
@@ -129,7 +131,7 @@ class RepeatGuard:
 
     def _earlier_attempts(self, step: Step) -> Iterator[TaskAttempt]:
         """Those that a run now could repeat, newest first."""
-        task = Task.of_step(step)
+        task = NotebookTask.of_step(step)
         last = None if step.takes_day else self.records.last_run(task)
         cut_short = [last] if last and last.day != self.request.day and _is_cut_short(last) else []
         attempts = chain(cut_short, self.records.newest_first(task, self.request.day))
@@ -163,7 +165,7 @@ class RepeatGuard:
                 continue
             if other in coming:
                 return True
-            last = self.records.last_run(Task.of_step(other))
+            last = self.records.last_run(NotebookTask.of_step(other))
             changes = last.facts.changes if last and last.attempt.id > earlier.attempt.id else None
             if any(change.table == table and change.replaced for change in changes or ()):
                 return True

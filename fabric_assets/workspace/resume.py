@@ -9,7 +9,7 @@ from fabric_assets.project.steps import Step
 from fabric_assets.workspace.gate import inputs_of_another_day
 from fabric_assets.workspace.records import WorkspaceRecords
 from fabric_assets.workspace.repeats import RepeatGuard
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 from fabric_assets.workspace.workspace import Workspace
 
 
@@ -42,27 +42,29 @@ def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) ->
     """For the guard's day. If the user has named that day, what never ran for it counts too."""
     job, records, day = workspace.job, guard.records, guard.request.day
 
-    def is_unfinished(task: Task) -> bool:
+    def is_unfinished(task: NotebookTask) -> bool:
         state = records.last(task, day)
         if state is None:
             return is_named
         return not state.has_succeeded and (state.day == day or is_named)
 
-    def has_failed(task: Task) -> bool:
+    def has_failed(task: NotebookTask) -> bool:
         state = records.last(task, day)
         return bool(state and state.has_run and is_unfinished(task))
 
     def has_failed_check(step: Step) -> bool:
         checked = (table for table in job.written_by(step) if table in workspace.rules)
-        tasks = [Task.of_check(job, table) for table in checked]
+        tasks = [NotebookTask.of_check(job, table) for table in checked]
         # A model is mended in itself, or in a notebook, which has then changed since its last run.
-        last = records.last_run(Task.of_step(step))
+        last = records.last_run(NotebookTask.of_step(step))
         if last and last.record.settings_version != step.code_version:
-            tasks += (Task.of_model(m) for m in job.checked_models if step in job.steps_before(m))
+            tasks += (
+                NotebookTask.of_model(m) for m in job.checked_models if step in job.steps_before(m)
+            )
         return any(map(has_failed, tasks))
 
     steps = [step for step in job.started_steps if day or not step.has_days]
-    needed = {step for step in steps if is_unfinished(Task.of_step(step))}
+    needed = {step for step in steps if is_unfinished(NotebookTask.of_step(step))}
     remainder = Remainder()
     chosen: set[Step] = set()
     while True:
@@ -83,15 +85,16 @@ def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) ->
     remainder.checks = [
         table
         for table in workspace.checked_apart
-        if job.owners.get(table) not in chosen and is_unfinished(Task.of_check(job, table))
+        if job.owners.get(table) not in chosen and is_unfinished(NotebookTask.of_check(job, table))
     ]
     remainder.models = [
         model
         for model in workspace.checked_models
-        if is_unfinished(Task.of_model(model)) or not chosen.isdisjoint(job.steps_before(model))
+        if is_unfinished(NotebookTask.of_model(model))
+        or not chosen.isdisjoint(job.steps_before(model))
     ]
     # An item has no attempts. It is run again if a notebook that follows it only waited.
-    states = {step: records.last(Task.of_step(step), day) for step in remainder.steps}
+    states = {step: records.last(NotebookTask.of_step(step), day) for step in remainder.steps}
     waited = {step for step, state in states.items() if not (state and state.has_run)}
     remainder.items = [item for item, steps in job.run_first.items() if waited.issuperset(steps)]
     return remainder

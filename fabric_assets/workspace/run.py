@@ -36,13 +36,13 @@ from fabric_assets.workspace.repeats import (
     AT_TAG,
     FORCE_TAG,
     RESUME_TAG,
+    NightRequest,
     RepeatGuard,
-    Request,
 )
 from fabric_assets.workspace.specs import SOURCES_EXIST, WRITTEN
 from fabric_assets.workspace.table_checks import TableChecks
 from fabric_assets.workspace.tables import Tables
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 
 if TYPE_CHECKING:
     from fabric_assets.workspace.workspace import Workspace
@@ -57,7 +57,7 @@ def refuse_repeats(workspace: "Workspace", guard: RepeatGuard, steps: list[Step]
     """Raises before anything runs, if one of these steps would append twice."""
     refusals: list[str] = []
     for step in steps:
-        task = Task.of_step(step)
+        task = NotebookTask.of_step(step)
         guard.records.attempts(task).close_dead(None)
         last = guard.records.last_run(task)
         # Its own step can take the job over, or undo what it wrote, and refuses if it cannot.
@@ -108,13 +108,13 @@ class WorkspaceRun:
         return RepeatGuard(self.workspace.job, self.records, self.tables, self.request)
 
     @cached_property
-    def request(self) -> Request:
+    def request(self) -> NightRequest:
         run = self.dagster_run
         day, *more_days = self.workspace.dataset.days_of_run(run.tags)
         if more_days:
             raise SettingsError("A workspace runs one day at a time. Launch a run for each day.")
         is_unattended = any(tag in run.tags for tag in _UNATTENDED)
-        return Request(
+        return NightRequest(
             day,
             run.root_run_id or run.run_id,
             is_by_hand=not is_unattended,
@@ -192,7 +192,7 @@ class WorkspaceRun:
             owner=owner.model_copy(update=process),
             day=request.day,
             last_day=self.dagster_run.tags.get(LAST_DAY_TAG, ""),
-            planned=(*map(Task.of_step, steps), *self._planned_checks()),
+            planned=(*map(NotebookTask.of_step, steps), *self._planned_checks()),
         )
         return night if self.records.nights.begin(night) else None
 
@@ -203,7 +203,7 @@ class WorkspaceRun:
             if self.records.nights.get(number):  # what looked unfinished has only just begun
                 return
             day = self.request.day
-            states = {step: self.records.last(Task.of_step(step), day) for step in steps}
+            states = {step: self.records.last(NotebookTask.of_step(step), day) for step in steps}
             green = [step for step, state in states.items() if state and state.has_succeeded]
             _leave_green(self.workspace, self.instance, green, day)
             raise
@@ -214,14 +214,14 @@ class WorkspaceRun:
             step
             for step in self.workspace.job.started_steps
             if any(spec.key in assets for spec in specs.all_of(step))
-            and not (step.is_setup and self.records.has_ever_succeeded(Task.of_step(step)))
+            and not (step.is_setup and self.records.has_ever_succeeded(NotebookTask.of_step(step)))
         ]
 
-    def _planned_checks(self) -> list[Task]:
+    def _planned_checks(self) -> list[NotebookTask]:
         workspace = self.workspace
         planned = planned_checks(self.instance, self.dagster_run)
         tasks = [
-            Task.of_check(workspace.job, table)
+            NotebookTask.of_check(workspace.job, table)
             for table in workspace.checked_apart
             if any(
                 dg.AssetCheckKey(workspace.specs.key(table), name) in planned
@@ -229,7 +229,7 @@ class WorkspaceRun:
             )
         ]
         tasks += (
-            Task.of_model(model)
+            NotebookTask.of_model(model)
             for model in workspace.checked_models
             if dg.AssetCheckKey(workspace.specs.key(model.path), SOURCES_EXIST) in planned
         )
@@ -278,7 +278,7 @@ def close_night(
     planned = {task.key for task in night.planned}
     untouched = []
     for step in workspace.job.steps:
-        task = Task.of_step(step)
+        task = NotebookTask.of_step(step)
         state = records.last(task, night.day) if run and task.key in planned else None
         if run and state and (state.has_died or not state.has_run):
             for evaluation in unwritten_evaluations(workspace, step, state):
@@ -312,7 +312,7 @@ def unwritten_evaluations(
             WRITTEN,
             passed=False,
             severity=dg.AssetCheckSeverity.ERROR if state.has_run else dg.AssetCheckSeverity.WARN,
-            description=as_text(describe(Task.of_step(step), state)),
+            description=as_text(describe(NotebookTask.of_step(step), state)),
             partition=state.day if is_daily else None,
         )
         for table in workspace.job.owned_by(step)

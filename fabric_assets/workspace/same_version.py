@@ -14,7 +14,7 @@ from typing import Any
 
 from fabric_assets.engines.fabric.deployment import fetch
 from fabric_assets.engines.fabric.transport import Rejected
-from fabric_assets.engines.fabric.workspace import Workspace
+from fabric_assets.engines.fabric.workspace import WorkspaceClient
 from fabric_assets.errors import AccessError, FabricAssetsError
 from fabric_assets.lakehouse.names import GUID
 from fabric_assets.notebook_source.files import read_notebook
@@ -28,7 +28,7 @@ _OF_THE_PLACE = ("endpoint", "description")  # a Warehouse's host differs betwee
 _PATIENCE_SECONDS = 60
 
 
-def version_objections(workspace: Workspace, project: Project, step: Step) -> list[str]:
+def version_objections(workspace: WorkspaceClient, project: Project, step: Step) -> list[str]:
     """Why Fabric would not run what the folder has for this pipeline."""
     items = _items_of(project, step)
     if _git_says_same(workspace, project):
@@ -57,14 +57,14 @@ def _items_of(project: Project, step: Step) -> list[Item]:
     return list(dict.fromkeys(compared))
 
 
-def git_status(workspace: Workspace) -> dict[str, Any]:
+def git_status(workspace: WorkspaceClient) -> dict[str, Any]:
     """Raises if the workspace has no git, or if this identity has no git credentials."""
     path = f"{workspace.path}/git/status"
     reply = workspace.transport.request("GET", path, patience=_PATIENCE_SECONDS)
     return dict(workspace.finish(reply, patience=_PATIENCE_SECONDS))
 
 
-def _git_says_same(workspace: Workspace, project: Project) -> bool:
+def _git_says_same(workspace: WorkspaceClient, project: Project) -> bool:
     """Whether both are at one commit, and neither has changed any of the folder's items since."""
     head = _clean_commit(project.folder.path)
     if head is None:
@@ -95,7 +95,7 @@ def _clean_commit(folder: Path) -> str | None:
     return None
 
 
-def _difference_of(workspace: Workspace, project: Project, item: Item) -> str | None:
+def _difference_of(workspace: WorkspaceClient, project: Project, item: Item) -> str | None:
     """Where the workspace's item first differs from the folder's."""
     if item.type == "Notebook":
         _, ours = read_notebook(item.path, lambda name, near: None)
@@ -126,7 +126,7 @@ def first_difference(
     return None
 
 
-def pipeline_content(workspace: Workspace, name: str) -> dict[str, Any]:
+def pipeline_content(workspace: WorkspaceClient, name: str) -> dict[str, Any]:
     path = f"{workspace.path}/dataPipelines/{workspace.item_id('DataPipeline', name)}"
     definition = workspace.finish(workspace.transport.request("POST", f"{path}/getDefinition"))
     parts = {part["path"]: part["payload"] for part in definition["definition"]["parts"]}

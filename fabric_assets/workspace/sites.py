@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+from fabric_assets.dagster_internals import StepContext
 from fabric_assets.engines.local.onelake.folders import Folders
 from fabric_assets.engines.local.resource import LocalJob, Terminal
-from fabric_assets.engines.runner import Compute, Context, Job, Outcome, SparkResource
+from fabric_assets.engines.runner import Compute, Job, Outcome, SparkResource
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.notebook_source.notebook import Notebook, Value
 from fabric_assets.project.settings import Project
@@ -36,7 +37,7 @@ class Site(ABC):
     def _open(self, name: str) -> Lakehouse: ...
 
     @abstractmethod
-    def claim(self, context: Context, scope: str, work: str) -> AbstractContextManager[Job]: ...
+    def claim(self, context: StepContext, scope: str, work: str) -> AbstractContextManager[Job]: ...
 
     def run(
         self, job: Job, notebook: Notebook, parameters: Mapping[str, Value], compute: Compute
@@ -68,10 +69,10 @@ class LocalSite(Site):
     def _open(self, name: str) -> Lakehouse:
         return Lakehouse.in_folder(self.folder_of(name))
 
-    def claim(self, context: Context, scope: str, work: str) -> AbstractContextManager[Job]:
+    def claim(self, context: StepContext, scope: str, work: str) -> AbstractContextManager[Job]:
         return nullcontext(self.job(context))
 
-    def job(self, context: Context) -> LocalJob:
+    def job(self, context: StepContext) -> LocalJob:
         storage = Lakehouse.in_folder(self.onelake)
         folder = self.project.folder
         job = LocalJob(self.spark.time_limit, storage, workspace=folder, log=context.log)

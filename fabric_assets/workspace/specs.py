@@ -10,7 +10,7 @@ import dagster as dg
 
 from fabric_assets.checks.rules import SCHEMA, TableRules
 from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Location
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.manifest import ModelEntry, TableEntry
 from fabric_assets.project.steps import Step
@@ -41,7 +41,7 @@ class Specs:
     """An asset spec for each asset of the graph, as the user's translation gives it."""
 
     def __init__(
-        self, job: Job, partitions: dg.PartitionsDefinition[str], translate: Translate
+        self, job: WorkspaceJob, partitions: dg.PartitionsDefinition[str], translate: Translate
     ) -> None:
         self._job = job
         self._partitions = partitions

@@ -11,11 +11,11 @@ import polars as pl
 from fabric_assets.checks.rules import SCHEMA, Rule, Surroundings, TableRules
 from fabric_assets.errors import AccessError, CapacityPaused, SettingsError, TransientError, summary
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.workspace.nights import Night
-from fabric_assets.workspace.records import Facts, WorkspaceRecords
+from fabric_assets.workspace.records import AttemptFacts, WorkspaceRecords
 from fabric_assets.workspace.tables import Tables, Version
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 
 if TYPE_CHECKING:
     from fabric_assets.checks.validation import Schema
@@ -50,7 +50,7 @@ class TableVerdict:
 
 @dataclass(frozen=True)
 class TableChecks:
-    job: Job
+    job: WorkspaceJob
     rules: Mapping[Location, TableRules]
     kept_records: WorkspaceRecords | None  # None for one who only judges whole tables
     tables: Tables
@@ -74,11 +74,11 @@ class TableChecks:
 
         left_out = set(self._files_of_other_red_days(table, day))
 
-        def rows_of(place: Location) -> pl.LazyFrame:
-            found = version if place == table else self.tables.version(place)
+        def rows_of(location: Location) -> pl.LazyFrame:
+            found = version if location == table else self.tables.version(location)
             if found is None:
-                raise SettingsError(f"{place} does not exist")
-            return self.tables.scan(place, found, left_out if place == table else ())
+                raise SettingsError(f"{location} does not exist")
+            return self.tables.scan(location, found, left_out if location == table else ())
 
         around = Surroundings(rows_of, self.now or datetime.now(UTC))
         judges = {rule.name: partial(_by_rule, table, rule, around) for rule in rules.rules}
@@ -87,7 +87,7 @@ class TableChecks:
         return TableVerdict(version, {name: _safely(table, one) for name, one in judges.items()})
 
     def _files_of_other_red_days(self, table: Location, day: str) -> Iterator[str]:
-        task = Task.of_check(self.job, table)
+        task = NotebookTask.of_check(self.job, table)
         if not (task.takes_day and day):
             return
         red_days = {state.day for state in self.records.red_states(task)} - {day}
@@ -95,7 +95,7 @@ class TableChecks:
             change
             for step in (self.job.whole or self.job).writers.get(table, ())
             for red_day in red_days
-            for attempt in self.records.newest_first(Task.of_step(step), red_day)
+            for attempt in self.records.newest_first(NotebookTask.of_step(step), red_day)
             for change in attempt.facts.changes or ()
             if change.table == table and self.tables.has(table, change.after)
         ]
@@ -105,16 +105,16 @@ class TableChecks:
                     yield from commit.added_files
 
     def record(self, table: Location, night: Night, verdict: TableVerdict) -> None:
-        task = Task.of_check(self.job, table)
+        task = NotebookTask.of_check(self.job, table)
         if task.takes_day and not night.day:
             return  # a verdict on the whole table is no one day's
         warnings = {f"schema of {table}": verdict.warning} if verdict.warning else {}
-        facts = Facts(checked=verdict.version)
+        facts = AttemptFacts(checked=verdict.version)
         self.records.note_check(task, night, facts, verdict.fault, warnings)
 
     def fault(self, table: Location, night: Night, day: str) -> str | None:
         """What is wrong with the table on that day. It is judged unless this night just did so."""
-        last = self.records.last(Task.of_check(self.job, table), day)
+        last = self.records.last(NotebookTask.of_check(self.job, table), day)
         is_of_this_night = last and last.has_run and last.attempt.run_id == night.run_id
         if last and is_of_this_night and last.facts.checked == self.tables.version(table):
             return last.record.error

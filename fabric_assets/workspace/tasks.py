@@ -3,12 +3,12 @@
 from pydantic import BaseModel
 
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.manifest import ModelEntry
 from fabric_assets.project.steps import Step, record_key
 
 
-class Task(BaseModel, frozen=True):
+class NotebookTask(BaseModel, frozen=True):
     key: str  # names the folder of its attempts
     name: str  # of the notebook, the table or the semantic model
     tables: tuple[str, ...]
@@ -21,7 +21,7 @@ class Task(BaseModel, frozen=True):
         return f"The check of {self.name}" if self.is_check else self.name
 
     @classmethod
-    def of_step(cls, step: Step) -> "Task":
+    def of_step(cls, step: Step) -> "NotebookTask":
         return cls(
             key=step.record_key,
             name=step.name,
@@ -31,7 +31,7 @@ class Task(BaseModel, frozen=True):
         )
 
     @classmethod
-    def of_model(cls, model: ModelEntry) -> "Task":
+    def of_model(cls, model: ModelEntry) -> "NotebookTask":
         """The check that a semantic model's tables and columns exist."""
         return cls(
             key=record_key(f"check_{model.name}", "model", model.name, model.logical_id),
@@ -42,7 +42,7 @@ class Task(BaseModel, frozen=True):
         )
 
     @classmethod
-    def of_check(cls, job: Job, table: Location) -> "Task":
+    def of_check(cls, job: WorkspaceJob, table: Location) -> "NotebookTask":
         """A table that is written day by day has a verdict for each day."""
         owner = (job.whole or job).owners.get(table) or job.owners.get(table)
         return cls(

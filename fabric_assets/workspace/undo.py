@@ -7,9 +7,9 @@ from pathlib import Path
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.workspace.changes import Change, restore
-from fabric_assets.workspace.repeats import RepeatGuard, Request
+from fabric_assets.workspace.repeats import NightRequest, RepeatGuard
 from fabric_assets.workspace.tables import Tables
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 from fabric_assets.workspace.workspace import Workspace
 
 
@@ -38,8 +38,8 @@ def undo_last_tries(workspace: Workspace) -> None:
 def _last_changes(workspace: Workspace, tables: Tables) -> dict[Location, list[Change]]:
     """By table, newest first."""
     records = workspace.open_records()
-    guard = RepeatGuard(workspace.job, records, tables, Request(""))
-    tries = [(step, records.last_run(Task.of_step(step))) for step in workspace.job.steps]
+    guard = RepeatGuard(workspace.job, records, tables, NightRequest(""))
+    tries = [(step, records.last_run(NotebookTask.of_step(step))) for step in workspace.job.steps]
     made = [(last.attempt.id, guard.changes_of(step, last)) for step, last in tries if last]
     by_table = defaultdict(list)
     for _, changes in sorted(made, key=lambda pair: pair[0], reverse=True):

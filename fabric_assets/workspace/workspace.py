@@ -12,17 +12,17 @@ from fabric_assets.config import Alerting, Timing
 from fabric_assets.engines.fabric.resource import FabricSparkResource
 from fabric_assets.lakehouse.days import NO_DAY, name_days
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.project.job import Job
+from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.manifest import ModelEntry
 from fabric_assets.project.settings import matches
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import Dataset, partitions_of
 from fabric_assets.workspace.sites import LocalSite, Site
 from fabric_assets.workspace.specs import Specs, Translate, plain
-from fabric_assets.workspace.tasks import Task
+from fabric_assets.workspace.tasks import NotebookTask
 
 if TYPE_CHECKING:
-    from fabric_assets.engines.fabric.workspace import Workspace as FabricWorkspace
+    from fabric_assets.engines.fabric.workspace import WorkspaceClient
     from fabric_assets.workspace.records import WorkspaceRecords
 
 WORKSPACE_KEY = "fabric-assets/workspace"  # in an asset's metadata
@@ -57,7 +57,7 @@ class WorkspaceDataset(Dataset["WorkspaceRecords"]):
 
 @dataclass(repr=False)
 class Workspace:
-    job: Job
+    job: WorkspaceJob
     site: Site
     timing: Timing
     alerting: Alerting
@@ -115,16 +115,18 @@ class Workspace:
         return Specs(self.job, partitions_of(self.timing), self.translate)
 
     @cached_property
-    def tasks(self) -> list[Task]:
+    def tasks(self) -> list[NotebookTask]:
         """Each notebook, followed by the checks of its tables. The inputs' checks come first."""
         job = self.job
         tasks = [
-            Task.of_check(job, table) for table in self.rules_of_a_run if table not in job.owners
+            NotebookTask.of_check(job, table)
+            for table in self.rules_of_a_run
+            if table not in job.owners
         ]
         for step in job.started_steps:
-            tasks.append(Task.of_step(step))
-            tasks += (Task.of_check(job, t) for t in job.owned_by(step) if t in self.rules)
-        return [*tasks, *map(Task.of_model, self.checked_models)]
+            tasks.append(NotebookTask.of_step(step))
+            tasks += (NotebookTask.of_check(job, t) for t in job.owned_by(step) if t in self.rules)
+        return [*tasks, *map(NotebookTask.of_model, self.checked_models)]
 
     @cached_property
     def dataset(self) -> WorkspaceDataset:
@@ -156,10 +158,10 @@ class Workspace:
         objections = self.site.objections(steps) + self._other_versions(steps)
         objections += self._unwanted_calls(steps)
         endangered = self.job.endangered if any(step.is_pipeline for step in steps) else []
-        for activity, place in endangered:
-            if any(self.site.lakehouse(place.lakehouse).walk(place.path)):
+        for activity, location in endangered:
+            if any(self.site.lakehouse(location.lakehouse).walk(location.path)):
                 objections.append(
-                    f"{activity} would delete {place}, which a skipped Copy does not fill again. "
+                    f"{activity} would delete {location}, which a skipped Copy does not fill again. "
                     "Name it in `local.skip` too."
                 )
         return objections
@@ -192,7 +194,7 @@ class Workspace:
                     yield f"{step.name} would start {item.name}, which has `watch: true`."
 
     @property
-    def fabric(self) -> "FabricWorkspace":
+    def fabric(self) -> "WorkspaceClient":
         """The signed-in workspace, of one that is on Fabric."""
         assert isinstance(self.site.spark, FabricSparkResource)
         return self.site.spark.connect().workspace

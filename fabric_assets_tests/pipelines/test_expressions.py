@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fabric_assets.expressions.evaluation import Scope
+from fabric_assets.expressions.evaluation import ExpressionScope
 from fabric_assets.expressions.functions import FUNCTIONS
 from fabric_assets.expressions.values import ExpressionError
 
 
 def evaluate(text, parameters=None):
     now = datetime(2026, 3, 29, 0, 30, tzinfo=UTC)
-    return Scope({"parameters": parameters or {}}, lambda: now).evaluate(text)
+    return ExpressionScope({"parameters": parameters or {}}, lambda: now).evaluate(text)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from fabric_assets.cli.on_save import run_saved
-from fabric_assets.cli.workspace_run import RunOptions
+from fabric_assets.cli.workspace_run import WorkspaceRunOptions
 from fabric_assets.errors import FabricAssetsError, SettingsError
 from fabric_assets_tests.support.team import copy
 
@@ -70,7 +70,9 @@ def test_a_test_calls_one_function_of_a_helper(spark, workspace, onelake):
 
 
 def save(team, name):
-    run_saved(team.workspace.path, [team.workspace.path / f"{name}.Notebook"], RunOptions())
+    run_saved(
+        team.workspace.path, [team.workspace.path / f"{name}.Notebook"], WorkspaceRunOptions()
+    )
 
 
 def test_a_saved_notebook_and_its_followers_run_as_if_for_the_first_time(team):

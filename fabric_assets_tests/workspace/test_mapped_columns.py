@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fabric_assets.checks.tables import Shape
+from fabric_assets.checks.tables import TableShape
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.workspace.notebook_attempt import look_at
@@ -44,7 +44,7 @@ def share_read_by(work):
 
 def test_the_usual_check_takes_the_count_from_the_log(tables):
     def look():
-        shape = look_at(tables, TABLE, tables.version(TABLE), Shape(), [])
+        shape = look_at(tables, TABLE, tables.version(TABLE), TableShape(), [])
         assert shape.rows == FILES * ROWS
 
     assert share_read_by(look) < 0.6

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from fabric_assets.engines.fabric.workspace import Workspace, is_guid
+from fabric_assets.engines.fabric.workspace import WorkspaceClient, is_guid
 from fabric_assets.engines.runner import INTERRUPTS
 
 _ENDED = ("Succeeded", "Failed", "Cancelled")
@@ -47,7 +47,9 @@ class FabricActivity:
         return f"{self.name} {self.status.lower()}{took}{cause}"
 
 
-def ended_activities(workspace: Workspace, run_id: str, since: datetime) -> list[FabricActivity]:
+def ended_activities(
+    workspace: WorkspaceClient, run_id: str, since: datetime
+) -> list[FabricActivity]:
     """Those of a run and of its child pipelines, as far as Fabric tells them."""
     activities: list[FabricActivity] = []
     try:
@@ -82,7 +84,7 @@ def seconds_by_name(activities: Sequence[FabricActivity]) -> dict[str, float]:
 class ActivityLog:
     """Shows each activity of a running pipeline once, when it has ended."""
 
-    workspace: Workspace
+    workspace: WorkspaceClient
     since: datetime
     show: Callable[[str], None]
     activities: dict[str, FabricActivity] = field(default_factory=dict)  # by id
@@ -100,7 +102,7 @@ class ActivityLog:
 
 
 def _activities_of(
-    workspace: Workspace, run_id: str, since: datetime, callers: tuple[str, ...]
+    workspace: WorkspaceClient, run_id: str, since: datetime, callers: tuple[str, ...]
 ) -> Iterator[FabricActivity]:
     for row in query_activity_runs(workspace, run_id, since):
         names = (*callers, str(row["activityName"]))
@@ -130,7 +132,7 @@ def _child_run_of(row: dict[str, Any]) -> str | None:
     return child if is_guid(child) else None
 
 
-def query_activity_runs(workspace: Workspace, run_id: str, since: datetime) -> Iterator[Any]:
+def query_activity_runs(workspace: WorkspaceClient, run_id: str, since: datetime) -> Iterator[Any]:
     """The reply's rows as they are. Unlike the rest of this module, it raises."""
     path = f"{workspace.path}/datapipelines/pipelineruns/{run_id}/queryactivityruns"
     body = {

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import NamedTuple
 
-from fabric_assets.engines.fabric.workspace import Workspace
+from fabric_assets.engines.fabric.workspace import WorkspaceClient
 from fabric_assets.engines.runner import Compute
 from fabric_assets.errors import SettingsError
 from fabric_assets.notebook_source.notebook import Notebook
@@ -16,7 +16,9 @@ class Binding(NamedTuple):
     compute: Compute
 
 
-def bind(workspace: Workspace, notebook: Notebook, usual_id: str, compute: Compute) -> Binding:
+def bind(
+    workspace: WorkspaceClient, notebook: Notebook, usual_id: str, compute: Compute
+) -> Binding:
     """`usual_id` is the resource's lakehouse."""
     if notebook.from_workspace and notebook.lakehouse is None:
         return Binding(notebook, None if notebook.keeps_own_lakehouse else usual_id, compute)
@@ -40,7 +42,7 @@ def bind(workspace: Workspace, notebook: Notebook, usual_id: str, compute: Compu
     return Binding(notebook, lakehouse_id, compute)
 
 
-def _refuse_a_choice(workspace: Workspace, notebook: Notebook, usual_id: str) -> None:
+def _refuse_a_choice(workspace: WorkspaceClient, notebook: Notebook, usual_id: str) -> None:
     named = [reference.lower() for reference in notebook.lakehouse_references]
     lakehouses = workspace.items("Lakehouse") if named else []
     fitting = (

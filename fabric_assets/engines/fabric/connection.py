@@ -9,14 +9,14 @@ from logging import Logger
 
 import dagster as dg
 
-from fabric_assets.dagster_internals import log_with_metadata, step_key
+from fabric_assets.dagster_internals import StepContext, log_with_metadata, step_key
 from fabric_assets.engines.fabric.job import APPEAR_SECONDS, FabricJob, UnidentifiedJob
 from fabric_assets.engines.fabric.journal import Journal, JournalEntry
 from fabric_assets.engines.fabric.onelake import open_onelake
 from fabric_assets.engines.fabric.transport import NotFound, Tokens
-from fabric_assets.engines.fabric.workspace import Workspace
+from fabric_assets.engines.fabric.workspace import WorkspaceClient
 from fabric_assets.engines.owner import Owner, this_host
-from fabric_assets.engines.runner import Context, url_metadata
+from fabric_assets.engines.runner import url_metadata
 from fabric_assets.errors import FabricAssetsError, JobFailed
 from fabric_assets.ids import new_token
 from fabric_assets.lakehouse.files import Lakehouse
@@ -26,7 +26,7 @@ _COLLECT_WITHIN = timedelta(days=1)
 
 @dataclass
 class Connection:
-    workspace: Workspace
+    workspace: WorkspaceClient
     lakehouse_name: str
     onelake_url: str
     tokens: Tokens
@@ -60,7 +60,7 @@ class Connection:
         return [e for e in self.journal.entries() if not (e.owner and e.owner.is_alive(instance))]
 
     @contextmanager
-    def claim(self, context: Context, scope: Sequence[str], work: str) -> Iterator[FabricJob]:
+    def claim(self, context: StepContext, scope: Sequence[str], work: str) -> Iterator[FabricJob]:
         owner = Owner.current(context.run.run_id, self.time_limit)
         owner = owner.model_copy(update={"step": step_key(context)})
         taken_over = None
@@ -122,7 +122,7 @@ class Connection:
         return cancelled
 
 
-def _still_works(owner: Owner, context: Context) -> bool:
+def _still_works(owner: Owner, context: StepContext) -> bool:
     """Whether the owner is alive, as the step of `context` can tell.
 
     A process on another host cannot be looked at. But Dagster starts a step again, in its run or

@@ -6,9 +6,9 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from fabric_assets.engines.fabric.models import Item
+from fabric_assets.engines.fabric.models import FabricItem
 from fabric_assets.engines.fabric.transport import Rejected, ReplyLost
-from fabric_assets.engines.fabric.workspace import EXTRAS_SECONDS, Workspace, is_guid
+from fabric_assets.engines.fabric.workspace import EXTRAS_SECONDS, WorkspaceClient, is_guid
 from fabric_assets.errors import AccessError, SettingsError, TransientError
 from fabric_assets.notebook_source.copies import DESCRIPTION, FOLDER, is_copy
 from fabric_assets.notebook_source.formats import Cell, from_ipynb
@@ -38,12 +38,12 @@ def shipped(notebook: Notebook) -> Notebook:
     return replace(notebook, name=f"{name}_{version}")
 
 
-def is_deployed(item: Item) -> bool:
+def is_deployed(item: FabricItem) -> bool:
     """Whether it is one of our copies."""
     return is_copy(item.display_name, item.description)
 
 
-def copies_folder(workspace: Workspace) -> str | None:
+def copies_folder(workspace: WorkspaceClient) -> str | None:
     """The id of the workspace's folder for our copies, which is made if it is missing.
 
     None if Fabric gives us no folder. A copy runs just as well at the top of the workspace.
@@ -78,7 +78,7 @@ def definition_of(notebook: Notebook) -> dict[str, object]:
     return {"format": "ipynb", "parts": [part]}
 
 
-def deploy(workspace: Workspace, original: Notebook) -> str:
+def deploy(workspace: WorkspaceClient, original: Notebook) -> str:
     """The id of a notebook in the workspace that holds exactly this code."""
     notebook = shipped(original)
     definition = definition_of(notebook)
@@ -117,7 +117,7 @@ def deploy(workspace: Workspace, original: Notebook) -> str:
     raise TransientError(f"Could neither create nor find the notebook {notebook.name}.")
 
 
-def fetch(workspace: Workspace, name: str) -> tuple[str, Notebook]:
+def fetch(workspace: WorkspaceClient, name: str) -> tuple[str, Notebook]:
     """The id and the content of a notebook in the workspace, by its name or GUID."""
     item_id = workspace.item_id("Notebook", name)
     if is_guid(name):
@@ -126,7 +126,7 @@ def fetch(workspace: Workspace, name: str) -> tuple[str, Notebook]:
     return item_id, _definition(workspace, item_id, name)
 
 
-def _definition(workspace: Workspace, item_id: str, name: str) -> Notebook:
+def _definition(workspace: WorkspaceClient, item_id: str, name: str) -> Notebook:
     reply = workspace.transport.request(
         "POST", f"{workspace.path}/notebooks/{item_id}/getDefinition", {"format": "ipynb"}
     )

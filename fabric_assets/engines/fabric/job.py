@@ -11,7 +11,7 @@ from typing import Any
 from fabric_assets.engines.fabric import deployment, submission
 from fabric_assets.engines.fabric.binding import bind
 from fabric_assets.engines.fabric.journal import Journal, JournalEntry, Proof
-from fabric_assets.engines.fabric.models import JobInstance, RunDetails, Session, describe_error
+from fabric_assets.engines.fabric.models import JobInstance, LivySession, RunDetails, describe_error
 from fabric_assets.engines.fabric.progress import POLL_SECONDS, JobProgress, Pace
 from fabric_assets.engines.fabric.submission import usage_of
 from fabric_assets.engines.fabric.transport import (
@@ -25,7 +25,7 @@ from fabric_assets.engines.fabric.workspace import (
     KIND_BY_TYPE,
     NOTEBOOKS,
     Runnable,
-    Workspace,
+    WorkspaceClient,
 )
 from fabric_assets.engines.output import last_traceback, notebook_failure
 from fabric_assets.engines.runner import (
@@ -68,7 +68,7 @@ class UnidentifiedJob(FabricAssetsError):
 
 @dataclass
 class FabricJob:
-    workspace: Workspace
+    workspace: WorkspaceClient
     lakehouse_id: str
     journal: Journal
     entry: JournalEntry
@@ -344,9 +344,9 @@ class FabricJob:
             self._account_for_end()
         self._forget_job()
 
-    def _account_for_end(self) -> Session:
+    def _account_for_end(self) -> LivySession:
         """Logs the job's last output, counts its usage once, and returns its Spark session."""
-        entry, session = self.entry, Session()
+        entry, session = self.entry, LivySession()
         with suppress(Exception):  # the session is a detail, however odd its reply
             session = next(filter(None, self.runnable.search_session(entry.job_id or "")), session)
         if self._progress:
@@ -364,14 +364,16 @@ class FabricJob:
             return self.runnable.details(self.entry.job_id or "")
         return RunDetails()
 
-    def _has_begun(self, job: JobInstance, session: Session) -> bool:
+    def _has_begun(self, job: JobInstance, session: LivySession) -> bool:
         """Whether a notebook whose job has failed may have run a cell."""
         if self.entry.writes_progress:
             return bool(self._progress and self._progress.has_begun)
         got_no_session = "create livy session" in job.failure.lower()
         return bool(session.spark_application_id) or not got_no_session
 
-    def _raise_if_it_failed(self, job: JobInstance, session: Session, details: RunDetails) -> None:
+    def _raise_if_it_failed(
+        self, job: JobInstance, session: LivySession, details: RunDetails
+    ) -> None:
         """Looks for signs that a Completed notebook, which could give no proof, has failed."""
         failure = job.failure or describe_error(details.failure_reason)
         traceback = ""

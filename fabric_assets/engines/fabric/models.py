@@ -48,7 +48,7 @@ class _Reply(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
 
 
-class Item(_Reply):
+class FabricItem(_Reply):
     id: str
     display_name: str
     description: str | None = None
@@ -115,7 +115,7 @@ class Duration(_Reply):
         return self.value * _SECONDS[self.time_unit] if self.time_unit in _SECONDS else None
 
 
-class Session(_Reply):
+class LivySession(_Reply):
     livy_id: str | None = None
     livy_name: str | None = None
     job_instance_id: str | None = None

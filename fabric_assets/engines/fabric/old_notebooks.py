@@ -9,9 +9,9 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from fabric_assets.engines.fabric.deployment import is_deployed
-from fabric_assets.engines.fabric.models import Item
+from fabric_assets.engines.fabric.models import FabricItem
 from fabric_assets.engines.fabric.transport import NotFound
-from fabric_assets.engines.fabric.workspace import NOTEBOOKS, Runnable, Workspace
+from fabric_assets.engines.fabric.workspace import NOTEBOOKS, Runnable, WorkspaceClient
 from fabric_assets.lakehouse.files import STATE, Lakehouse
 
 _UNUSED_FOR = timedelta(days=8)  # so that a weekly job keeps its copy
@@ -22,14 +22,16 @@ _FIRST_SEEN = f"{STATE}/unused-notebooks"
 
 
 def remove_old_notebooks(
-    workspace: Workspace, lakehouse: Lakehouse, uncollected: Collection[str | None]
+    workspace: WorkspaceClient, lakehouse: Lakehouse, uncollected: Collection[str | None]
 ) -> list[str]:
     """Deletes the unused copies, and returns their names.
 
     `uncollected` has the ids of items whose jobs may yet be taken over.
     """
     now = datetime.now(UTC)
-    items = list(map(Item.model_validate, workspace.transport.pages(f"{workspace.path}/items")))
+    items = list(
+        map(FabricItem.model_validate, workspace.transport.pages(f"{workspace.path}/items"))
+    )
     kept_for = _UNUSED_FOR_WHEN_CROWDED if len(items) > _CROWDED_ITEMS else _UNUSED_FOR
     first_seen = {file.name: file.modified for file in lakehouse.walk(_FIRST_SEEN)}
     removed = []
@@ -51,7 +53,7 @@ def remove_old_notebooks(
     return removed
 
 
-def _last_run(workspace: Workspace, item: Item, now: datetime) -> datetime | None:
+def _last_run(workspace: WorkspaceClient, item: FabricItem, now: datetime) -> datetime | None:
     """A job that has not ended, or that has no date, counts as running now."""
     with suppress(NotFound):  # another code location has just deleted it
         jobs = Runnable(workspace, NOTEBOOKS, item.id).jobs()

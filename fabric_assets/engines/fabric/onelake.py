@@ -11,7 +11,7 @@ import httpx
 from obstore.store import AzureStore
 
 from fabric_assets.engines.fabric.transport import STORAGE_SCOPE, Tokens, Transport
-from fabric_assets.engines.fabric.workspace import Workspace, is_guid
+from fabric_assets.engines.fabric.workspace import WorkspaceClient, is_guid
 from fabric_assets.errors import AccessError, SettingsError, TransientError, raise_if_paused
 from fabric_assets.lakehouse.files import Lakehouse, RenewableOptions
 
@@ -60,7 +60,7 @@ class _Remover:
 
 
 def open_onelake(
-    workspace: Workspace,
+    workspace: WorkspaceClient,
     lakehouse_id: str,
     endpoint: str,
     tokens: Tokens,
@@ -100,7 +100,7 @@ def open_onelake(
                 f"Fabric cannot read {uri}. Use a path in the lakehouse, such as Files/*.csv, "
                 "or an abfss:// address in OneLake; reach other storage through a shortcut."
             )
-        other = Workspace(workspace.transport, found[1])
+        other = WorkspaceClient(workspace.transport, found[1])
         item = found[3]
         item_id = (
             item if is_guid(item) else other.item_id("Lakehouse", item.removesuffix(".Lakehouse"))

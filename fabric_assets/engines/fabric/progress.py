@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from logging import Logger
 
 from fabric_assets.engines.fabric.journal import ProgressFile
-from fabric_assets.engines.fabric.models import Session
+from fabric_assets.engines.fabric.models import LivySession
 from fabric_assets.engines.fabric.transport import Clock
 from fabric_assets.engines.fabric.workspace import NOTEBOOKS, Runnable
 from fabric_assets.engines.output import ProgressLog
@@ -57,8 +57,8 @@ class _DriverOutput:
 
     def __init__(self, runnable: Runnable, job_id: str, log: Logger) -> None:
         self._runnable, self._job_id, self._shown = runnable, job_id, ProgressLog(log)
-        self._pages: Iterator[Session | None] = iter(())
-        self._session: Session | None = None
+        self._pages: Iterator[LivySession | None] = iter(())
+        self._session: LivySession | None = None
         self.is_full = False
 
     def make_one_call(self) -> None:
@@ -75,7 +75,7 @@ class _DriverOutput:
         elif found:  # Spark is still starting
             self._pages = iter(())
 
-    def show(self, session: Session, *, last: bool = False) -> None:
+    def show(self, session: LivySession, *, last: bool = False) -> None:
         # Always from the start: Fabric ignores an offset once the job has ended.
         size = _LOG_MEBIBYTES << 20
         content = self._runnable.start_of_driver_output(session, size, patient=last)
@@ -145,7 +145,7 @@ class JobProgress:
             with suppress(Exception):
                 self.show_links(self.job_id, self._links)
 
-    def show_the_rest(self, session: Session) -> None:
+    def show_the_rest(self, session: LivySession) -> None:
         """Call it when the job has ended."""
         with suppress(Exception):
             if self._from_file:

@@ -13,9 +13,9 @@ import dagster as dg
 from pydantic import Field, PrivateAttr, field_validator
 
 from fabric_assets.config import API_URL, ONELAKE_URL, check_host
+from fabric_assets.dagster_internals import StepContext
 from fabric_assets.engines.runner import (
     Compute,
-    Context,
     Job,
     JobDefinition,
     Outcome,
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from azure.core.credentials import AccessToken, TokenCredential
 
     from fabric_assets.engines.fabric.connection import Connection
-    from fabric_assets.engines.fabric.models import Item
+    from fabric_assets.engines.fabric.models import FabricItem
     from fabric_assets.engines.fabric.transport import Clock
 
 ITEM_TYPES = ("Notebook", "SparkJobDefinition", "DataPipeline", "Dataflow", "CopyJob")
@@ -86,11 +86,11 @@ class FabricSparkResource(SparkResource):
     def connect(self) -> "Connection":
         from fabric_assets.engines.fabric.connection import Connection
         from fabric_assets.engines.fabric.transport import Tokens, Transport
-        from fabric_assets.engines.fabric.workspace import Workspace
+        from fabric_assets.engines.fabric.workspace import WorkspaceClient
 
         if self._connection is None:
             tokens = Tokens(self.make_credential())
-            workspace = Workspace(
+            workspace = WorkspaceClient(
                 Transport(self.api_url, tokens, self.make_clock()), self.workspace
             )
             self._connection = Connection(
@@ -108,7 +108,7 @@ class FabricSparkResource(SparkResource):
         return notebook
 
     @contextmanager
-    def claim(self, context: Context, scope: Sequence[str], work: str) -> Iterator[Job]:
+    def claim(self, context: StepContext, scope: Sequence[str], work: str) -> Iterator[Job]:
         with self.connect().claim(context, scope, work) as job:
             yield job
 
@@ -139,7 +139,7 @@ class FabricSparkResource(SparkResource):
         uncollected = {entry.item_id for entry in connection.journal.entries()}
         return remove_old_notebooks(connection.workspace, connection.lakehouse, uncollected)
 
-    def list_items(self) -> "list[Item]":
+    def list_items(self) -> "list[FabricItem]":
         """What `run_item` can run, without the notebooks that fabric-assets deployed."""
         from fabric_assets.engines.fabric.submission import runnable_items
 
@@ -148,7 +148,7 @@ class FabricSparkResource(SparkResource):
 
     def run_item(
         self,
-        context: Context,
+        context: StepContext,
         item_type: str,
         name: str,
         parameters: Mapping[str, Any] | None = None,
@@ -180,26 +180,26 @@ class FabricSparkResource(SparkResource):
             return self._run(context, program, values, None)
 
     def run_pipeline(
-        self, context: Context, name: str, parameters: Mapping[str, Any] | None = None
+        self, context: StepContext, name: str, parameters: Mapping[str, Any] | None = None
     ) -> Outcome:
         """Runs a Data Pipeline, as `run_item` does. A parameter may also be a list or a dict."""
         return self.run_item(context, "DataPipeline", name, parameters)
 
     def run_dataflow(
-        self, context: Context, name: str, parameters: Parameters | None = None
+        self, context: StepContext, name: str, parameters: Parameters | None = None
     ) -> Outcome:
         """Runs a Dataflow, as `run_item` does. Its parameters must be public ones."""
         return self.run_item(context, "Dataflow", name, parameters)
 
     def run_copy_job(
-        self, context: Context, name: str, parameters: Parameters | None = None
+        self, context: StepContext, name: str, parameters: Parameters | None = None
     ) -> Outcome:
         """Runs a Copy Job, as `run_item` does. It takes no parameters, so any are refused."""
         return self.run_item(context, "CopyJob", name, parameters)
 
     def run_job_definition(
         self,
-        context: Context,
+        context: StepContext,
         name: str,
         arguments: Sequence[str] = (),
         *,

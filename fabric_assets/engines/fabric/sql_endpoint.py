@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fabric_assets.engines.fabric.models import TableStatus, describe_error
-from fabric_assets.engines.fabric.workspace import EXTRAS_SECONDS, Workspace
+from fabric_assets.engines.fabric.workspace import EXTRAS_SECONDS, WorkspaceClient
 from fabric_assets.engines.runner import TableSync
 from fabric_assets.errors import TransientError
 from fabric_assets.lakehouse.files import Lakehouse
@@ -12,7 +12,7 @@ _REFRESH_SECONDS = 300
 
 
 def refresh(
-    workspace: Workspace, lakehouse_id: str, lakehouse: Lakehouse, tables: Sequence[str]
+    workspace: WorkspaceClient, lakehouse_id: str, lakehouse: Lakehouse, tables: Sequence[str]
 ) -> dict[str, TableSync]:
     """A verdict for each of `tables`, named `table` or `schema.table`. Raises if there is none."""
     properties = workspace.lakehouse_properties(lakehouse_id, EXTRAS_SECONDS)

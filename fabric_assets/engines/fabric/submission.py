@@ -9,14 +9,14 @@ from typing import Any
 
 from fabric_assets.config import CORES_BY_SIZE
 from fabric_assets.engines.fabric.deployment import is_deployed
-from fabric_assets.engines.fabric.models import Item, Session
+from fabric_assets.engines.fabric.models import FabricItem, LivySession
 from fabric_assets.engines.fabric.transport import Rejected
 from fabric_assets.engines.fabric.workspace import (
     DATAFLOWS,
     KIND_BY_TYPE,
     PIPELINES,
     Runnable,
-    Workspace,
+    WorkspaceClient,
     is_guid,
 )
 from fabric_assets.engines.runner import Compute, Usage, WorkspaceItem
@@ -40,7 +40,7 @@ def _parameter(name: str, value: Value) -> dict[str, Value]:
 
 
 def notebook_body(
-    workspace: Workspace,
+    workspace: WorkspaceClient,
     lakehouse_id: str | None,
     parameters: Mapping[str, Value],
     compute: Compute,
@@ -86,7 +86,7 @@ def notebook_body(
 
 
 def job_definition_body(
-    workspace: Workspace, lakehouse_id: str, arguments: str, compute: Compute
+    workspace: WorkspaceClient, lakehouse_id: str, arguments: str, compute: Compute
 ) -> dict[str, Any]:
     data: dict[str, Any] = {"defaultLakehouseId": workspace.reference(lakehouse_id)}
     if arguments:
@@ -98,7 +98,7 @@ def job_definition_body(
     return {"executionData": data}
 
 
-def usage_of(session: Session, execution_data: Mapping[str, Any]) -> Usage:
+def usage_of(session: LivySession, execution_data: Mapping[str, Any]) -> Usage:
     """Each size is the session's, else the one in the request, else the starter pool's."""
     sent = execution_data.get("computeConfiguration", {})
     driver = _first_count(session.driver_cores, sent.get("driverCores"), _STARTER_NODE_CORES)
@@ -117,8 +117,8 @@ def _first_count(*values: object) -> int:
     return next(filter(None, counts))
 
 
-def runnable_items(workspace: Workspace) -> list[Item]:
-    listed = map(Item.model_validate, workspace.transport.pages(f"{workspace.path}/items"))
+def runnable_items(workspace: WorkspaceClient) -> list[FabricItem]:
+    listed = map(FabricItem.model_validate, workspace.transport.pages(f"{workspace.path}/items"))
     items = [item for item in listed if item.type in KIND_BY_TYPE and not is_deployed(item)]
     if not any(item.folder_id for item in items):
         return items

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from fabric_assets.engines.fabric.models import Item, JobInstance, RunDetails, Session
+from fabric_assets.engines.fabric.models import FabricItem, JobInstance, LivySession, RunDetails
 from fabric_assets.engines.fabric.transport import (
     PATIENCE_SECONDS,
     Rejected,
@@ -39,7 +39,7 @@ def is_guid(text: str) -> bool:
 def _resolve(name: str, kind: str, listed: Iterable[dict[str, Any]]) -> str:
     if is_guid(name):
         return name.lower()
-    items = [Item.model_validate(item) for item in listed]
+    items = [FabricItem.model_validate(item) for item in listed]
     found = [item.id for item in items if item.display_name == name] or [
         item.id for item in items if item.display_name.casefold() == name.casefold()
     ]
@@ -54,7 +54,7 @@ def _resolve(name: str, kind: str, listed: Iterable[dict[str, Any]]) -> str:
     return found[0]
 
 
-class Workspace:
+class WorkspaceClient:
     def __init__(self, transport: Transport, name: str) -> None:
         self.transport, self.clock, self._name = transport, transport.clock, name
 
@@ -66,12 +66,14 @@ class Workspace:
     def path(self) -> str:
         return f"/workspaces/{self.id}"
 
-    def beside(self, name: str | None) -> "Workspace":
+    def beside(self, name: str | None) -> "WorkspaceClient":
         """Another workspace under the same sign-in, by its name or GUID. None gives this one."""
-        return Workspace(self.transport, name) if name else self
+        return WorkspaceClient(self.transport, name) if name else self
 
-    def items(self, kind: str) -> list[Item]:
-        return list(map(Item.model_validate, self.transport.pages(f"{self.path}/items", type=kind)))
+    def items(self, kind: str) -> list[FabricItem]:
+        return list(
+            map(FabricItem.model_validate, self.transport.pages(f"{self.path}/items", type=kind))
+        )
 
     def item_id(self, kind: str, name: str) -> str:
         return _resolve(name, kind, self.transport.pages(f"{self.path}/items", type=kind))
@@ -117,7 +119,7 @@ class Workspace:
 class Runnable:
     """An item that can be run, and its jobs."""
 
-    workspace: Workspace
+    workspace: WorkspaceClient
     kind: str
     item_id: str
 
@@ -176,22 +178,22 @@ class Runnable:
             if error.code != "JobAlreadyCompleted":
                 raise
 
-    def sessions(self) -> Iterable[Session]:
+    def sessions(self) -> Iterable[LivySession]:
         if not self.has_sessions:
             return ()
         listed = self.workspace.transport.pages(f"{self.path}/livySessions")
-        return map(Session.model_validate, listed)
+        return map(LivySession.model_validate, listed)
 
     def search_session(
         self, job_id: str, patience: float = EXTRAS_SECONDS
-    ) -> Iterator[Session | None]:
+    ) -> Iterator[LivySession | None]:
         """For each page of sessions in turn, the job's own if it is there."""
         if not self.has_sessions:
             return
         path = f"{self.path}/livySessions"
         for page in self.workspace.transport.page_by_page(path, patience=patience):
             ours = (found for found in page if found.get("jobInstanceId") == job_id)
-            yield next(map(Session.model_validate, ours), None)
+            yield next(map(LivySession.model_validate, ours), None)
 
     def details(self, job_id: str, patience: float = EXTRAS_SECONDS) -> RunDetails:
         if self.kind != NOTEBOOKS:
@@ -204,16 +206,16 @@ class Runnable:
         )
         return RunDetails.model_validate(reply.json())
 
-    def driver_output(self, session: Session) -> str:
+    def driver_output(self, session: LivySession) -> str:
         """The end of the driver's standard output, where Python's tracebacks go."""
         return self._driver_log(session, {}, EXTRAS_SECONDS).text[-50_000:]
 
-    def start_of_driver_output(self, session: Session, size: int, *, patient: bool) -> bytes:
+    def start_of_driver_output(self, session: LivySession, size: int, *, patient: bool) -> bytes:
         part = {"isDownload": "true", "isPartial": "true", "offset": "0", "size": str(size)}
         return self._driver_log(session, part, EXTRAS_SECONDS if patient else 0).content
 
     def _driver_log(
-        self, session: Session, part: dict[str, str], patience: float
+        self, session: LivySession, part: dict[str, str], patience: float
     ) -> httpx.Response:
         application = f"livySessions/{session.livy_id}/applications/{session.spark_application_id}"
         return self.workspace.transport.request(

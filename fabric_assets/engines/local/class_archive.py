@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fabric_assets.engines.local import downloads, jvm
-from fabric_assets.engines.local.worker import Order
+from fabric_assets.engines.local.messages import NotebookRequest
 from fabric_assets.engines.local.workers import Launch, Worker
 from fabric_assets.ids import fingerprint
 from fabric_assets.notebook_source.formats import Cell
@@ -45,7 +45,9 @@ def _record(launch: Launch) -> None:
     worker = Worker(launch)
     notebook = Notebook("Warm-up", (WARM_UP,))
     try:
-        worker.send(Order(notebook, {}, {}, None, None, None, Path.cwd(), dict(os.environ), 60))
+        worker.send(
+            NotebookRequest(notebook, {}, {}, None, None, None, Path.cwd(), dict(os.environ), 60)
+        )
         while worker.messages.get()[0] not in ("done", "failed", "died"):
             pass
         worker.finish()

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from pydantic import Field
 
+from fabric_assets.dagster_internals import StepContext
 from fabric_assets.engines.local import launch, workers
+from fabric_assets.engines.local.messages import NotebookRequest
 from fabric_assets.engines.local.onelake.folders import child
-from fabric_assets.engines.local.worker import Order
 from fabric_assets.engines.output import ProgressLog
 from fabric_assets.engines.runner import (
     Compute,
-    Context,
     Job,
     Outcome,
     Program,
@@ -58,7 +58,7 @@ class LocalSparkResource(SparkResource):
         return lakehouse
 
     @contextmanager
-    def claim(self, context: Context, scope: Sequence[str], work: str) -> Iterator[Job]:
+    def claim(self, context: StepContext, scope: Sequence[str], work: str) -> Iterator[Job]:
         # A local job dies with its process, so there is none to take over.
         yield LocalJob(self.time_limit, self.open_lakehouse(), self.engine, log=context.log)
 
@@ -116,7 +116,7 @@ class LocalJob:
 
     def _prepare(
         self, notebook: Notebook, parameters: Mapping[str, Value], properties: Mapping[str, str]
-    ) -> tuple[workers.Launch, Order]:
+    ) -> tuple[workers.Launch, NotebookRequest]:
         storage = self.lakehouse.native_root if self.lakehouse else None
         sample = self.lakehouse.sample if self.lakehouse else None
         environment = environment_of(notebook, self.workspace)
@@ -131,7 +131,7 @@ class LocalJob:
 
         own = {**environment.spark_settings, **(notebook.configuration.get("conf") or {})}
         settings = {k: v if isinstance(v, str) else json.dumps(v) for k, v in own.items()}
-        return process, Order(
+        return process, NotebookRequest(
             notebook,
             parameters,
             {**settings, **properties},

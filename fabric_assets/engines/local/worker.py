@@ -9,38 +9,16 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
 from contextlib import redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fabric_assets.engines.local import debugger, isolation
+from fabric_assets.engines.local.messages import NotebookRequest
 from fabric_assets.errors import FabricAssetsError, JobFailed, summary
-from fabric_assets.notebook_source.folder import Folder
-from fabric_assets.notebook_source.notebook import Notebook, Value
 from fabric_assets.notebook_source.redaction import without_secrets
 from fabric_assets.notebook_source.transcript import Transcript
 
 _OUTPUT_SECONDS = 0.2
-Send = Callable[[str, object], None]
-
-
-@dataclass(frozen=True)
-class Order:
-    """One run of a notebook, as the parent asks for it."""
-
-    notebook: Notebook
-    parameters: Mapping[str, Value]
-    spark_settings: Mapping[str, str]  # of its session
-    storage: str | None  # a workspace's OneLake, or else the one lakehouse if there is one
-    sample: str | None
-    workspace: Folder | None
-    folder: Path  # the parent's, like the environment
-    environment: Mapping[str, str]
-    stage_seconds: float
-    stops_at_error: bool = False  # in the debugger
-    is_for_pipeline: bool = False
 
 
 def _start_sail() -> Any:
@@ -147,7 +125,7 @@ class _Child:
             ahead = ["fabric_assets.engines.local.onelake.session"] * (self._engine == "delta")
             self._context = jvm.start_spark(self._config, ahead)
 
-    def _run(self, order: Order) -> Any:
+    def _run(self, order: NotebookRequest) -> Any:
         os.chdir(order.folder)
         own = {name: os.environ[name] for name in ("SPARK_CONNECT_MODE_ENABLED",) if self._sail}
         os.environ.clear()
@@ -169,14 +147,16 @@ class _Child:
             ended.set()
             reporter.join()
 
-    def _run_sales_job(self, order: Order, transcript: Transcript) -> str | None:
+    def _run_sales_job(self, order: NotebookRequest, transcript: Transcript) -> str | None:
         from fabric_assets.engines.local import jvm
         from fabric_assets.engines.local.cells import Kernel
 
         spark = self._sail or jvm.plain_session(self._context, order.spark_settings)
         return Kernel({"spark": spark}, transcript).run(order.notebook, order.parameters)
 
-    def _report(self, transcript: Transcript, order: Order, ended: threading.Event) -> None:
+    def _report(
+        self, transcript: Transcript, order: NotebookRequest, ended: threading.Event
+    ) -> None:
         """Sends the notebook's output as it grows, and now and then Spark's progress."""
         entries_sent = 0
         stages_sent = ""

@@ -10,14 +10,14 @@ from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Location, NameResolver
 from fabric_assets.notebook_source.sql import name_parts, quoted
 from fabric_assets.notebook_source.statements import TableAction
-from fabric_assets.project.analysis.interpreter import Branch, Interpreter
+from fabric_assets.project.analysis.interpreter import Branch, CodeInterpreter
 from fabric_assets.project.analysis.values import HOLE, text_of, with_holes
 
-Kind = Literal["read"] | TableAction  # `drop` is also a file that is deleted or moved away
-FILLING: tuple[Kind, ...] = ("overwrite", "append", "merge")
-REMOVING: tuple[Kind, ...] = ("delete", "redeclare", "empty", "drop", "restore")
-WIPING: tuple[Kind, ...] = ("overwrite", "empty", "redeclare", "drop")
-Sources = frozenset[Location]
+EffectKind = Literal["read"] | TableAction  # `drop` is also a file that is deleted or moved away
+FILLING: tuple[EffectKind, ...] = ("overwrite", "append", "merge")
+REMOVING: tuple[EffectKind, ...] = ("delete", "redeclare", "empty", "drop", "restore")
+WIPING: tuple[EffectKind, ...] = ("overwrite", "empty", "redeclare", "drop")
+ReadFrom = frozenset[Location]
 _FILE_FORMATS = ("delta", "parquet", "csv", "json", "orc", "text")
 
 
@@ -33,7 +33,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Effect:
-    kind: Kind
+    kind: EffectKind
     place: Location | None  # None if the code does not tell; for files, the part that it does tell
     cell: str
     sources: tuple[Location, ...] = ()
@@ -45,7 +45,7 @@ class Effect:
 
 @dataclass(frozen=True)
 class TemporaryView:
-    sources: Sources
+    sources: ReadFrom
     table: Target | None = None  # if it is a whole Delta table, which a MERGE can then change
 
 
@@ -107,7 +107,7 @@ class Recorder:
     """Collects one notebook's effects while its code is being followed."""
 
     names: NameResolver
-    python: Interpreter
+    python: CodeInterpreter
     cell: str = ""
     effects: list[Effect] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # code that could not be followed
@@ -137,8 +137,13 @@ class Recorder:
         return path_target(self.names, path)
 
     def note(
-        self, kind: Kind, target: Target, sources: Iterable[Location] = (), *, is_view: bool = False
-    ) -> Sources:
+        self,
+        kind: EffectKind,
+        target: Target,
+        sources: Iterable[Location] = (),
+        *,
+        is_view: bool = False,
+    ) -> ReadFrom:
         """Records one effect. Gives its place, as the source of whatever is made from it."""
         if not target.is_in_a_lakehouse:
             return frozenset()
@@ -160,7 +165,7 @@ class Recorder:
         is_temporary = len(parts) == 1 or parts[0] == "global_temp"
         return self.views.get(parts[-1]) if is_temporary else None
 
-    def read_table(self, name: Any) -> Sources:
+    def read_table(self, name: Any) -> ReadFrom:
         view = self.view_named(name)
         return view.sources if view else self.note("read", self.table(name))
 

@@ -11,7 +11,7 @@ import sqlglot
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import TokenType
 
-from fabric_assets.project.analysis.effects import Recorder, Sources, Target
+from fabric_assets.project.analysis.effects import ReadFrom, Recorder, Target
 from fabric_assets.project.analysis.spark_calls import record_write
 from fabric_assets.project.analysis.values import (
     HOLE,
@@ -78,7 +78,7 @@ def duckdb_call(recorder: Recorder, call: Call) -> Unknown | None:
         tokens = []
     if not tokens or text.lstrip().startswith(HOLE):
         recorder.cannot_follow("runs DuckDB on SQL that is put together in a run")
-    sources: Sources = call.called.sources
+    sources: ReadFrom = call.called.sources
     words = ["", "", *(token.text.lower() for token in tokens)]
     for index, token in enumerate(tokens):
         function, before = words[index : index + 2]
@@ -143,7 +143,7 @@ def _path_method(recorder: Recorder, call: Call, path: str) -> Any:
 def _open(recorder: Recorder, path: Any, mode: Any) -> Unknown:
     target = python_path(recorder, path)
     letters = text_of(mode or "r")
-    sources: Sources = frozenset()
+    sources: ReadFrom = frozenset()
     if letters.startswith("r"):
         sources = recorder.note("read", target)
     else:

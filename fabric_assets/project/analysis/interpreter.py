@@ -65,7 +65,7 @@ class Branch(NamedTuple):
         return [self._replace(way=way) for way in range(self.ways)]
 
 
-class Interpreter:
+class CodeInterpreter:
     def __init__(self, outside_call: OutsideCall) -> None:
         self._outside_call = outside_call
         self._steps, self._deadline = 0, time.thread_time() + _MAX_SECONDS

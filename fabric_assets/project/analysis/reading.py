@@ -13,8 +13,8 @@ from fabric_assets.notebook_source.folder import Folder
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook
 from fabric_assets.project.analysis import file_calls, spark_calls
-from fabric_assets.project.analysis.effects import FILLING, Effect, Kind, Recorder
-from fabric_assets.project.analysis.interpreter import WORKSPACE_SETTINGS, Interpreter, TooLong
+from fabric_assets.project.analysis.effects import FILLING, Effect, EffectKind, Recorder
+from fabric_assets.project.analysis.interpreter import WORKSPACE_SETTINGS, CodeInterpreter, TooLong
 from fabric_assets.project.analysis.libraries import KNOWN_MODULES
 from fabric_assets.project.analysis.sql_effects import record_sql
 from fabric_assets.project.analysis.values import (
@@ -49,7 +49,7 @@ class _Exit(Exception):
 
 
 @dataclass(frozen=True)
-class Reading:
+class CodeReading:
     """What one notebook's code tells, with one set of parameters."""
 
     effects: tuple[Effect, ...] = ()
@@ -60,7 +60,7 @@ class Reading:
     children: tuple[str, ...] = ()  # those that it runs through notebookutils
 
     @classmethod
-    def of_all(cls, readings: Sequence["Reading"]) -> "Reading":
+    def of_all(cls, readings: Sequence["CodeReading"]) -> "CodeReading":
         """What these do together, one after the other."""
         joined = {
             part.name: tuple(
@@ -75,12 +75,12 @@ class Reading:
         """The notebooks that run as a part of this one."""
         return *self.helpers, *self.children
 
-    def places(self, *kinds: Kind) -> list[Location]:
+    def places(self, *kinds: EffectKind) -> list[Location]:
         """The tables and files on which it has one of these effects, in the code's order."""
         places = (effect.place for effect in self.effects if effect.kind in kinds)
         return list(dict.fromkeys(filter(None, places)))
 
-    def tables(self, *kinds: Kind) -> list[Location]:
+    def tables(self, *kinds: EffectKind) -> list[Location]:
         return [place for place in self.places(*kinds) if place.is_table]
 
     def changes_of(self, place: Location) -> list[Effect]:
@@ -108,7 +108,7 @@ class Reading:
 
 def read(
     folder: Folder, notebook: Notebook, parameters: Mapping[str, Any], lakehouse: str | None = None
-) -> Reading:
+) -> CodeReading:
     """`lakehouse` is taken for the notebook's default, if it has none."""
     names = folder.names(notebook)
     names = replace(names, default=names.default or lakehouse, takes_any_name=True)
@@ -117,7 +117,7 @@ def read(
         reader.follow(notebook, parameters)
     except (TooLong, OverflowError, RecursionError, MemoryError):
         reader.recorder.cannot_follow("is too long to follow")
-    return Reading(
+    return CodeReading(
         effects=tuple(dict.fromkeys(reader.recorder.effects[::-1]))[::-1],
         always_fills=tuple(reader.recorder.always_filled()),
         problems=tuple(dict.fromkeys(reader.recorder.problems)),
@@ -130,7 +130,7 @@ def read(
 class _Reader:
     def __init__(self, folder: Folder, names: NameResolver) -> None:
         self._folder = folder
-        self._python = Interpreter(self._outside_call)
+        self._python = CodeInterpreter(self._outside_call)
         self._running: list[str] = []
         self._mounts = {"default": MOUNT}
         self._lacks_values = False

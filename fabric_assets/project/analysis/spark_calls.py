@@ -6,7 +6,7 @@ Each function gives the call's value, or None if the call is not one that it kno
 import re
 from typing import Any
 
-from fabric_assets.project.analysis.effects import Kind, Recorder, Target, TemporaryView
+from fabric_assets.project.analysis.effects import EffectKind, Recorder, Target, TemporaryView
 from fabric_assets.project.analysis.sql_effects import note_location, record_sql
 from fabric_assets.project.analysis.values import (
     HOLE,
@@ -27,7 +27,7 @@ _V2_MODES = {
     "overwritePartitions": "overwrite",
     "append": "append",
 }
-_BUILDERS: dict[str, Kind] = {
+_BUILDERS: dict[str, EffectKind] = {
     "create": "declare",
     "createIfNotExists": "declare",
     "createOrReplace": "redeclare",
@@ -131,7 +131,7 @@ def _by_path(recorder: Recorder, call: Call, side: str) -> Unknown | None:
 def record_write(recorder: Recorder, rows: Unknown, target: Target, mode: Any) -> None:
     """A mode that only a run would tell is taken for an append, which is the least safe."""
     mode = str(mode).lower() if is_known(mode) else "append"
-    kinds: dict[str, Kind] = {"append": "append", "ignore": "declare", "merge": "merge"}
+    kinds: dict[str, EffectKind] = {"append": "append", "ignore": "declare", "merge": "merge"}
     kind = kinds.get(mode, "overwrite")
     if rows.facts.get("empty"):
         kind = "redeclare" if mode == "overwrite" else "declare"

@@ -4,12 +4,12 @@ import re
 
 from fabric_assets.notebook_source.sql import quoted, split_statements
 from fabric_assets.notebook_source.statements import (
-    Name,
     Statement,
+    TableName,
     UnreadableSql,
     read_statement,
 )
-from fabric_assets.project.analysis.effects import Recorder, Sources, Target, TemporaryView
+from fabric_assets.project.analysis.effects import ReadFrom, Recorder, Target, TemporaryView
 from fabric_assets.project.analysis.values import HOLE, unset, unset_in
 
 # An unknown part is given a name that SQL takes, so that the rest can be parsed.
@@ -18,12 +18,12 @@ _UNSET = "_unset_{}_unset_"
 _SETTING = re.compile(r"\$\{[\w.:]+\}")
 
 
-def record_sql(recorder: Recorder, text: str) -> Sources:
+def record_sql(recorder: Recorder, text: str) -> ReadFrom:
     """Gives what the last statement's result is made from."""
     for parameter in set(unset_in(text)):
         text = text.replace(unset(parameter), _UNSET.format(parameter))
     text = _SETTING.sub(HOLE, text).replace(HOLE, _UNKNOWN)
-    sources: Sources = frozenset()
+    sources: ReadFrom = frozenset()
     for _, piece in split_statements(text):
         try:
             for statement in read_statement(piece):
@@ -45,11 +45,11 @@ def _with_holes(text: str) -> str:
     return text.replace(_UNKNOWN, HOLE)
 
 
-def _written(name: Name) -> str:
+def _written(name: TableName) -> str:
     return _with_holes(".".join(map(quoted, name)))
 
 
-def _record(recorder: Recorder, statement: Statement) -> Sources:
+def _record(recorder: Recorder, statement: Statement) -> ReadFrom:
     sources = frozenset().union(*(recorder.read_table(_written(n)) for n in statement.sources))
     name = _written(statement.target)
     match statement.action:

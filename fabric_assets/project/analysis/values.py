@@ -173,7 +173,7 @@ def either(*values: Any) -> Any:
     if all(isinstance(value, str) for value in given):  # such as a query with an optional filter
         return posixpath.commonprefix(given) + HOLE
     if all(isinstance(value, tuple) for value in given) and len(set(map(len, given))) == 1:
-        return tuple(either(*place) for place in zip(*given, strict=True))
+        return tuple(either(*location) for location in zip(*given, strict=True))
     tables = {value.facts.get("table") for value in given if isinstance(value, Unknown)} - {None}
     return Unknown(alike.path, sources_of(*given), alike.facts if len(tables) < 2 else {})
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Location
 from fabric_assets.notebook_source.folder import Folder, Item
-from fabric_assets.project.analysis.effects import Effect, Kind
-from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.analysis.effects import Effect, EffectKind
+from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.lineage.stores import DATABASE_TYPES, TableStores
-from fabric_assets.project.lineage.tsql import Name, TSqlStatement, read_t_sql
+from fabric_assets.project.lineage.tsql import ObjectName, TSqlStatement, read_t_sql
 from fabric_assets.project.lineage.tsql_tokens import UnreadableTSql
 
 # Stands in a pipeline's SQL for an expression whose value only a run tells.
@@ -47,7 +47,7 @@ class Databases:
     def __init__(self, folder: Folder, stores: TableStores) -> None:
         self._folder = folder
         self._stores = stores
-        self._readings: dict[Location, Reading] = {}
+        self._readings: dict[Location, CodeReading] = {}
         self.definitions: dict[Location, Definition] = {}
         self.unreadable: list[str] = []
         for kind in DATABASE_TYPES:
@@ -62,11 +62,11 @@ class Databases:
     def is_view(self, place: Location) -> bool:
         return place in self.definitions and self.definitions[place].kind == "view"
 
-    def reading_of(self, routine: Location, callers: tuple[Location, ...] = ()) -> Reading:
+    def reading_of(self, routine: Location, callers: tuple[Location, ...] = ()) -> CodeReading:
         """What a view, function or procedure does, with the procedures that it calls."""
         return _without_scratch(self._with_scratch(routine, callers))
 
-    def _with_scratch(self, routine: Location, callers: tuple[Location, ...]) -> Reading:
+    def _with_scratch(self, routine: Location, callers: tuple[Location, ...]) -> CodeReading:
         """The same with its `#temporary` tables, which it shares with its caller."""
         if routine not in self._readings:
             definition = self.definitions[routine]
@@ -75,12 +75,12 @@ class Databases:
             self._readings[routine] = self._read(definition.statements, context)
         return self._readings[routine]
 
-    def read_script(self, text: str, store: str, maker: str) -> Reading:
+    def read_script(self, text: str, store: str, maker: str) -> CodeReading:
         """What a script does in that Warehouse, database or lakehouse's SQL endpoint."""
         try:
             return _without_scratch(self._read(read_t_sql(text), _Context(store, maker)))
         except UnreadableTSql as error:
-            return Reading(problems=(f"The {maker} cannot be read, because {error}.",))
+            return CodeReading(problems=(f"The {maker} cannot be read, because {error}.",))
 
     def tables_beneath(self, places: Iterable[Location]) -> list[Location]:
         """The tables that hold these places' rows, past every view and shortcut."""
@@ -114,7 +114,7 @@ class Databases:
             if routine:
                 routine.statements.append(statement)
 
-    def _read(self, statements: Sequence[TSqlStatement], context: _Context) -> Reading:
+    def _read(self, statements: Sequence[TSqlStatement], context: _Context) -> CodeReading:
         parts = []
         for statement in statements:
             names = [statement.target, *statement.sources]
@@ -128,17 +128,17 @@ class Databases:
                 parts.append(self._call(statement.target, context))
                 if table := self._place(statement.into, context):
                     rows = tuple(parts[-1].places("read"))
-                    parts.append(Reading((Effect("append", table, context.maker, rows),)))
+                    parts.append(CodeReading((Effect("append", table, context.maker, rows),)))
             else:
-                parts.append(Reading(tuple(self._effects(statement, context))))
+                parts.append(CodeReading(tuple(self._effects(statement, context))))
         effects = [effect for part in parts for effect in part.effects]
         problems = dict.fromkeys(problem for part in parts for problem in part.problems)
-        return Reading(tuple(effects), problems=tuple(problems))
+        return CodeReading(tuple(effects), problems=tuple(problems))
 
-    def _call(self, name: Name, context: _Context) -> Reading:
+    def _call(self, name: ObjectName, context: _Context) -> CodeReading:
         procedure = self._place(name, context)
         if procedure is None or procedure in context.callers:
-            return Reading()
+            return CodeReading()
         if procedure not in self.definitions:
             return _problem(context, f"calls {procedure}, which is not in the folder")
         return self._with_scratch(procedure, context.callers)
@@ -157,7 +157,7 @@ class Databases:
         target = self._place(statement.target, context)
         if target is None:
             return
-        kind: Kind
+        kind: EffectKind
         match statement.action:
             case "rename":
                 yield Effect("overwrite", target, context.maker, tuple(sources))
@@ -174,7 +174,7 @@ class Databases:
         tables = self.tables_beneath([target]) if self.is_view(target) else []
         return tables[0] if len(tables) == 1 else target
 
-    def _place(self, name: Name, context: _Context) -> Location | None:
+    def _place(self, name: ObjectName, context: _Context) -> Location | None:
         """None for a system view, or a table of a linked server."""
         if not 0 < len(name) <= 3:
             return None
@@ -188,11 +188,11 @@ class Databases:
         return self._stores.table(store or context.store, schema, table)
 
 
-def _problem(context: _Context, what: str) -> Reading:
-    return Reading(problems=(f"The {context.maker} {what}.",))
+def _problem(context: _Context, what: str) -> CodeReading:
+    return CodeReading(problems=(f"The {context.maker} {what}.",))
 
 
-def _without_scratch(reading: Reading) -> Reading:
+def _without_scratch(reading: CodeReading) -> CodeReading:
     return replace(reading, effects=tuple(_past_scratch_tables(reading.effects)))
 
 

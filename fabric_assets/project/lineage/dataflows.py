@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from fabric_assets.notebook_source.folder import Item
-from fabric_assets.project.analysis.effects import Effect, Kind
-from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.analysis.effects import Effect, EffectKind
+from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.lineage.databases import Databases
 from fabric_assets.project.lineage.power_query import (
     Queries,
+    QueryTokens,
     QueryValue,
-    Tokens,
     field_values,
     name_of,
     split,
@@ -21,17 +21,17 @@ from fabric_assets.project.lineage.stores import TableStores, uses_unknown_store
 _DEFAULT_DESTINATION = "DefaultDestination"
 
 
-def read_dataflow(item: Item, stores: TableStores, databases: Databases) -> Reading:
+def read_dataflow(item: Item, stores: TableStores, databases: Databases) -> CodeReading:
     """Each query that has a destination fills that table from all that the query reads."""
     maker = f"dataflow {item.name}"
     file = item.path / "mashup.pq"
     if not file.is_file():
-        return Reading(problems=(f"The {maker} has no mashup.pq.",))
+        return CodeReading(problems=(f"The {maker} has no mashup.pq.",))
 
     # Each member is `[attributes] shared name = query`. The first is `[attributes] section name`.
     members = split(tokens_of(file.read_text("utf-8-sig", "replace")), ";")
-    attributes: dict[str, Tokens] = {}
-    bodies: dict[str, Tokens] = {}
+    attributes: dict[str, QueryTokens] = {}
+    bodies: dict[str, QueryTokens] = {}
     for member in members:
         if "shared" in member[:-2]:
             position = member.index("shared")
@@ -55,14 +55,16 @@ def read_dataflow(item: Item, stores: TableStores, databases: Databases) -> Read
                 problem = f"The {maker} {uses_unknown_store(default.unknown_store)}."
                 default = replace(default, problems=(problem,))
             readings.append(_filling(maker, source, default, _kind_of(members[0])))
-    return Reading.of_all(readings)
+    return CodeReading.of_all(readings)
 
 
-def _kind_of(attributes: Tokens) -> Kind:
+def _kind_of(attributes: QueryTokens) -> EffectKind:
     return "append" if '"Append"' in field_values(attributes, "Kind") else "overwrite"
 
 
-def _filling(maker: str, source: QueryValue, destination: QueryValue, kind: Kind) -> Reading:
+def _filling(
+    maker: str, source: QueryValue, destination: QueryValue, kind: EffectKind
+) -> CodeReading:
     effects = [Effect("read", place, maker) for place in source.places]
     effects += (Effect(kind, place, maker, source.places) for place in destination.places)
-    return Reading(tuple(effects), problems=(*source.problems, *destination.problems))
+    return CodeReading(tuple(effects), problems=(*source.problems, *destination.problems))

@@ -8,9 +8,9 @@ from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.analysis.reading import CodeReading
 
-Node = TypeVar("Node", bound=Hashable)
+NodeT = TypeVar("NodeT", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,14 @@ class Flow:
     maker: str  # such as: procedure wh.dbo.load_orders, or: Copy Nightly/Load orders
 
 
-def flows_of(reading: Reading) -> Iterator[Flow]:
+def flows_of(reading: CodeReading) -> Iterator[Flow]:
     """Of SQL, Copies and dataflows, where each effect names its maker and all of its sources."""
     for effect in reading.effects:
         if effect.place and effect.kind not in ("read", "drop", "maintain"):
             yield Flow(effect.place, effect.sources, effect.cell)
 
 
-def flows_of_notebook(name: str, reading: Reading) -> Iterator[Flow]:
+def flows_of_notebook(name: str, reading: CodeReading) -> Iterator[Flow]:
     """What a notebook reads, and cannot be followed into any table, counts for all of them."""
     files = [place for place in reading.places("overwrite", "append") if not place.is_table]
     sources: dict[Location, list[Location]] = {place: [] for place in (*reading.writes, *files)}
@@ -108,7 +108,7 @@ class Lineage:
         return [place for place in self.into if place not in ordered]
 
 
-def reachable(start: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+def reachable(start: Iterable[NodeT], neighbours: Callable[[NodeT], Iterable[NodeT]]) -> set[NodeT]:
     """`start`, and all that can be reached from there."""
     seen = set(start)
     waiting = list(seen)
@@ -119,14 +119,14 @@ def reachable(start: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]
     return seen
 
 
-def without_cycles(edges: Iterable[tuple[Node, Node]]) -> list[tuple[Node, Node]]:
+def without_cycles(edges: Iterable[tuple[NodeT, NodeT]]) -> list[tuple[NodeT, NodeT]]:
     """Keeps each (upstream, downstream) edge unless it would close a cycle with earlier ones.
 
     Example:
         without_cycles([("view", "table"), ("table", "view")]) == [("view", "table")]
     """
     kept = []
-    downstream: dict[Node, list[Node]] = defaultdict(list)
+    downstream: dict[NodeT, list[NodeT]] = defaultdict(list)
     for source, target in dict.fromkeys(edges):
         if source not in reachable([target], downstream.__getitem__):
             kept.append((source, target))

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.expressions.evaluation import Scope
+from fabric_assets.expressions.evaluation import ExpressionScope
 from fabric_assets.lakehouse.names import GUID, Location
 from fabric_assets.notebook_source.folder import Folder, Item, read_json
 from fabric_assets.project import activities
 from fabric_assets.project.activities import Activity
-from fabric_assets.project.analysis.effects import Effect, Kind
-from fabric_assets.project.analysis.reading import Reading
+from fabric_assets.project.analysis.effects import Effect, EffectKind
+from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.lineage.databases import UNKNOWN_PART, Databases
 from fabric_assets.project.lineage.dataflows import read_dataflow
 from fabric_assets.project.lineage.stores import TableStores, uses_unknown_store
@@ -21,7 +21,7 @@ from fabric_assets.project.outside import ON_DATA, SQL_STORES
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError, SettingsError)
 
 _FABRIC_STORES = ("lakehouse", *SQL_STORES)
-_WAYS_TO_WRITE: dict[str, Kind] = {
+_WAYS_TO_WRITE: dict[str, EffectKind] = {
     "overwrite": "overwrite",
     "overwriteschema": "overwrite",
     "upsert": "merge",
@@ -41,18 +41,18 @@ class ItemReader:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._readings: dict[Item, Reading] = {}
+        self._readings: dict[Item, CodeReading] = {}
         self.stores = TableStores(folder)
         self.databases = Databases(folder, self.stores)
 
-    def read_item(self, item: Item) -> Reading:
+    def read_item(self, item: Item) -> CodeReading:
         """A dataflow, a copy job or a T-SQL notebook."""
         if item not in self._readings:
             try:
                 self._readings[item] = self._read_item(item)
             except MALFORMED as error:
                 problem = f"The {item.type} {item.name} cannot be read: {error!r}"
-                self._readings[item] = Reading(problems=(problem,))
+                self._readings[item] = CodeReading(problems=(problem,))
         return self._readings[item]
 
     def started_item(self, activity: Activity) -> Item | None:
@@ -60,7 +60,7 @@ class ItemReader:
         kind, key = _STARTED_ITEMS.get(activities.type_of(activity), ("", ""))
         return self._folder.find(kind, str(activities.settings_of(activity).get(key)))
 
-    def read_activity(self, where: str, activity: Activity, scope: Scope) -> Reading:
+    def read_activity(self, where: str, activity: Activity, scope: ExpressionScope) -> CodeReading:
         """Reads any activity but a call of a notebook or pipeline.
 
         `where` names it, as `Pipeline/Activity`.
@@ -68,21 +68,21 @@ class ItemReader:
         try:
             return self._read_activity(where, activity, scope)
         except MALFORMED as error:
-            return Reading(problems=(f"The activity {where} cannot be read: {error!r}",))
+            return CodeReading(problems=(f"The activity {where} cannot be read: {error!r}",))
 
-    def _read_activity(self, where: str, activity: Activity, scope: Scope) -> Reading:
+    def _read_activity(self, where: str, activity: Activity, scope: ExpressionScope) -> CodeReading:
         kind = activities.type_of(activity)
         if item := self.started_item(activity):
             return self.read_item(item)
         if kind in _STARTED_ITEMS:
-            return Reading(problems=(f"{where} starts an item that is not in the folder.",))
+            return CodeReading(problems=(f"{where} starts an item that is not in the folder.",))
         if kind in ON_DATA:
             return self._data_activity(f"{activity['type']} {where}", activity, scope)
         if kind in ("script", "sqlserverstoredprocedure"):
             return self._sql_activity(f"activity {where}", activity, scope)
-        return Reading()
+        return CodeReading()
 
-    def as_a_run_sees_it(self, reading: Reading) -> Reading:
+    def as_a_run_sees_it(self, reading: CodeReading) -> CodeReading:
         """With shortcuts resolved, and with a read of each table beneath a view that is read."""
         resolve = self.stores.past_shortcuts
         effects = []
@@ -97,7 +97,7 @@ class ItemReader:
                 )
         return replace(reading, effects=tuple(effects))
 
-    def _read_item(self, item: Item) -> Reading:
+    def _read_item(self, item: Item) -> CodeReading:
         if item.type == "Dataflow":
             return read_dataflow(item, self.stores, self.databases)
         if item.type == "CopyJob":
@@ -106,11 +106,13 @@ class ItemReader:
         attached = (notebook.metadata.get("dependencies") or {}).get("warehouse") or {}
         store = self.stores.find(attached.get("default_warehouse"))
         if store is None:
-            return Reading(problems=(f"The notebook {item.name} has no Warehouse of the folder.",))
+            return CodeReading(
+                problems=(f"The notebook {item.name} has no Warehouse of the folder.",)
+            )
         code = "\n;\n".join(cell.code for cell in notebook.code_cells)
         return self.databases.read_script(code, store, f"notebook {item.name}")
 
-    def _copy_job(self, item: Item) -> Reading:
+    def _copy_job(self, item: Item) -> CodeReading:
         """Each of its tables is read as the Copy activity that would do the same."""
         content = read_json(item.path / "copyjob-content.json")
         readings = []
@@ -128,9 +130,9 @@ class ItemReader:
             copy = {"type": "Copy", "typeProperties": settings}
             scope = activities.scope_before_a_run({})
             readings.append(self._data_activity(f"copy job {item.name}", copy, scope))
-        return Reading.of_all(readings)
+        return CodeReading.of_all(readings)
 
-    def _sql_activity(self, maker: str, activity: Activity, scope: Scope) -> Reading:
+    def _sql_activity(self, maker: str, activity: Activity, scope: ExpressionScope) -> CodeReading:
         """A Script activity, or one that calls a stored procedure."""
         settings = activities.settings_of(activity)
         try:
@@ -138,37 +140,37 @@ class ItemReader:
             if store is None:  # by a connection, which git does not hold
                 store = self.stores.find(_sql(settings.get("database"), scope))
         except _Unresolved as unresolved:
-            return Reading(problems=(f"The {maker} {unresolved}.",))
+            return CodeReading(problems=(f"The {maker} {unresolved}.",))
         if store is None:
-            return Reading(problems=(f"The {maker} runs in a database outside the folder.",))
+            return CodeReading(problems=(f"The {maker} runs in a database outside the folder.",))
         scripts = [_sql(script.get("text"), scope) for script in settings.get("scripts") or ()]
         if procedure := settings.get("storedProcedureName"):
             scripts.append(f"EXEC {_sql(procedure, scope)}")
         return self._scripts(scripts, store, maker)
 
-    def _scripts(self, scripts: list[str], store: str, maker: str) -> Reading:
+    def _scripts(self, scripts: list[str], store: str, maker: str) -> CodeReading:
         if UNKNOWN_PART in (script.strip() for script in scripts):
-            return Reading(problems=(f"The {maker} runs SQL that is put together in a run.",))
+            return CodeReading(problems=(f"The {maker} runs SQL that is put together in a run.",))
         return self.databases.read_script("\n;\n".join(scripts), store, maker)
 
-    def _data_activity(self, maker: str, activity: Activity, scope: Scope) -> Reading:
+    def _data_activity(self, maker: str, activity: Activity, scope: ExpressionScope) -> CodeReading:
         """A Copy, Lookup, GetMetadata or Delete."""
         try:
             source = self._source(maker, activity, scope)
         except _Unresolved as unresolved:
-            source = Reading(problems=(f"The {maker} {unresolved}.",))
+            source = CodeReading(problems=(f"The {maker} {unresolved}.",))
         try:
             sink = self._sink(maker, activity, scope, tuple(source.places("read")))
         except _Unresolved as unresolved:
             # How it writes is not known either, so it is taken to append, which is the least safe.
-            sink = Reading((Effect("append", None, maker, problem=f"It {unresolved}."),))
-        return Reading.of_all([source, sink])
+            sink = CodeReading((Effect("append", None, maker, problem=f"It {unresolved}."),))
+        return CodeReading.of_all([source, sink])
 
-    def _source(self, maker: str, activity: Activity, scope: Scope) -> Reading:
+    def _source(self, maker: str, activity: Activity, scope: ExpressionScope) -> CodeReading:
         dataset = activities.datasets_of(activity).get("source", {})
         store = self._store(dataset, scope)
         if store is None:
-            return Reading()
+            return CodeReading()
         settings = activities.settings_of(activity).get("source") or {}
         if query := settings.get("sqlReaderQuery") or settings.get("query"):
             return self._scripts([_sql(query, scope)], store, maker)
@@ -177,16 +179,16 @@ class ItemReader:
         place = self._place(dataset, store, scope)
         if place is None and _is_table(dataset):
             raise _Unresolved("reads a table that only a run tells")
-        kind: Kind = "drop" if activities.type_of(activity) == "delete" else "read"
-        return Reading((Effect(kind, place, maker),) if place else ())
+        kind: EffectKind = "drop" if activities.type_of(activity) == "delete" else "read"
+        return CodeReading((Effect(kind, place, maker),) if place else ())
 
     def _sink(
-        self, maker: str, activity: Activity, scope: Scope, sources: tuple[Location, ...]
-    ) -> Reading:
+        self, maker: str, activity: Activity, scope: ExpressionScope, sources: tuple[Location, ...]
+    ) -> CodeReading:
         dataset = activities.datasets_of(activity).get("sink", {})
         store = self._store(dataset, scope)
         if store is None:
-            return Reading()
+            return CodeReading()
         settings = activities.settings_of(activity)
         sink = settings.get("sink") or settings["destination"]
         before = self._scripts([_sql(sink.get("preCopyScript"), scope)], store, maker)
@@ -197,7 +199,7 @@ class ItemReader:
             return before
         return replace(before, effects=(*before.effects, Effect(kind, place, maker, sources)))
 
-    def _store(self, owner: Mapping[str, Any], scope: Scope) -> str | None:
+    def _store(self, owner: Mapping[str, Any], scope: ExpressionScope) -> str | None:
         """The item that a dataset or activity is connected to. None if it is outside Fabric."""
         kind, item_id, name = activities.connection_of(owner)
         if kind not in _FABRIC_STORES:
@@ -210,7 +212,9 @@ class ItemReader:
             raise _Unresolved(uses_unknown_store(item_id if GUID.match(item_id) else str(name)))
         return store
 
-    def _place(self, dataset: Mapping[str, Any], store: str, scope: Scope) -> Location | None:
+    def _place(
+        self, dataset: Mapping[str, Any], store: str, scope: ExpressionScope
+    ) -> Location | None:
         """None if only a run tells. Of a file whose name is worked out, its folder."""
         settings = activities.settings_of(dataset)
         if _is_table(dataset):
@@ -232,6 +236,6 @@ def _is_table(dataset: Mapping[str, Any]) -> bool:
     return str(dataset.get("type")).endswith("Table")
 
 
-def _sql(setting: Any, scope: Scope) -> str:
+def _sql(setting: Any, scope: ExpressionScope) -> str:
     """A setting as text, with UNKNOWN_PART for each `@{...}` whose value only a run tells."""
     return activities.text_with_gaps(setting, scope, UNKNOWN_PART)

@@ -13,7 +13,7 @@ from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.lineage.databases import Databases
 from fabric_assets.project.lineage.stores import TableStores, uses_unknown_store
 
-Tokens = Sequence[str]
+QueryTokens = Sequence[str]
 
 _TOKEN = re.compile(
     r'(?:\s++|//[^\n]*+|/\*.*?\*/)*+(#?"(?:[^"]|"")*+"|[^\W\d][\w.]*+|=>|.|$)', re.DOTALL
@@ -33,7 +33,7 @@ def name_of(token: str) -> str:
     return token[2:-1].replace('""', '"') if token.startswith('#"') else token
 
 
-def split(tokens: Tokens, *separators: str) -> list[list[str]]:
+def split(tokens: QueryTokens, *separators: str) -> list[list[str]]:
     """Cuts at each separator that stands outside all brackets."""
     pieces: list[list[str]] = [[]]
     depth = 0
@@ -49,7 +49,7 @@ def split(tokens: Tokens, *separators: str) -> list[list[str]]:
     return [piece for piece in pieces if piece]
 
 
-def bracketed(tokens: Tokens, opening: int) -> Tokens:
+def bracketed(tokens: QueryTokens, opening: int) -> QueryTokens:
     """What stands between the bracket at that position and the one that closes it."""
     depth = 0
     for position in range(opening, len(tokens)):
@@ -62,7 +62,7 @@ def bracketed(tokens: Tokens, opening: int) -> Tokens:
     return tokens[opening + 1 :]
 
 
-def field_values(tokens: Tokens, field: str) -> list[str]:
+def field_values(tokens: QueryTokens, field: str) -> list[str]:
     """The token after each `field =`, however deep."""
     return [
         tokens[position + 2]
@@ -99,7 +99,11 @@ class Queries:
     """The named queries of one dataflow or model, which may use each other."""
 
     def __init__(
-        self, queries: Mapping[str, Tokens], stores: TableStores, databases: Databases, maker: str
+        self,
+        queries: Mapping[str, QueryTokens],
+        stores: TableStores,
+        databases: Databases,
+        maker: str,
     ) -> None:
         self._queries = queries
         self._stores = stores
@@ -113,7 +117,7 @@ class Queries:
             self._values[name] = self.evaluate(self._queries.get(name, ()))
         return self._values[name]
 
-    def evaluate(self, tokens: Tokens) -> QueryValue:
+    def evaluate(self, tokens: QueryTokens) -> QueryValue:
         """Follows `let step = ..., step = ... in result`."""
         steps: dict[str, QueryValue] = {}
         value = QueryValue()
@@ -124,7 +128,7 @@ class Queries:
                 value = self._step(piece, steps)
         return value
 
-    def _step(self, tokens: Tokens, steps: Mapping[str, QueryValue]) -> QueryValue:
+    def _step(self, tokens: QueryTokens, steps: Mapping[str, QueryValue]) -> QueryValue:
         if tokens and text_of(tokens[0]) is not None and tokens[1:2] in ([], ["meta"]):
             return QueryValue(text=text_of(tokens[0]))
         used = list(self._used_by(tokens, steps))
@@ -154,7 +158,9 @@ class Queries:
             value = self._run_sql(value, query)
         return value
 
-    def _used_by(self, tokens: Tokens, steps: Mapping[str, QueryValue]) -> Iterator[QueryValue]:
+    def _used_by(
+        self, tokens: QueryTokens, steps: Mapping[str, QueryValue]
+    ) -> Iterator[QueryValue]:
         """The earlier steps and the other queries that a step names."""
         for position, token in enumerate(tokens):
             previous = tokens[position - 1] if position else ""
@@ -167,7 +173,7 @@ class Queries:
             elif name in self._queries:
                 yield self.value_of(name)
 
-    def _text(self, tokens: Tokens, steps: Mapping[str, QueryValue]) -> str | None:
+    def _text(self, tokens: QueryTokens, steps: Mapping[str, QueryValue]) -> str | None:
         """The value of texts and parameters that are joined by `&`. None for anything else."""
         parts = []
         for piece in split(tokens, "&"):
@@ -178,7 +184,9 @@ class Queries:
             parts.append(part)
         return "".join(parts)
 
-    def _fields(self, record: Tokens, steps: Mapping[str, QueryValue]) -> dict[str, str | None]:
+    def _fields(
+        self, record: QueryTokens, steps: Mapping[str, QueryValue]
+    ) -> dict[str, str | None]:
         return {field[0]: self._text(field[2:], steps) for field in split(record, ",")}
 
     def _connect(self, value: QueryValue, function: str, texts: list[str | None]) -> QueryValue:

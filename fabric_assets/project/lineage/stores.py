@@ -48,30 +48,30 @@ class TableStores:
             del folders[0]
         return Location(store, "/".join(["Tables", *(part.replace("/", "_") for part in folders)]))
 
-    def shortcut_target(self, place: Location) -> Location | None:
+    def shortcut_target(self, location: Location) -> Location | None:
         """Where a place leads, if it is a shortcut within the folder or lies within one."""
-        parts = place.path.split("/")
+        parts = location.path.split("/")
         for length in range(2, len(parts) + 1):
-            link = replace(place, path="/".join(parts[:length]))
+            link = replace(location, path="/".join(parts[:length]))
             if target := self.shortcuts.get(link):
                 path = "/".join([target.path, *parts[length:]])
                 return self._at(target.lakehouse, path)
         return None
 
-    def past_shortcuts(self, place: Location) -> Location:
+    def past_shortcuts(self, location: Location) -> Location:
         """As a notebook sees it: a shortcut to another lakehouse is that lakehouse's table."""
         for _ in range(_MOST_SHORTCUTS_IN_A_ROW):
-            target = self.shortcut_target(place)
+            target = self.shortcut_target(location)
             if target is None or self.database(target.lakehouse):
                 break
-            place = target
-        return place
+            location = target
+        return location
 
-    def is_schema(self, place: Location) -> bool:
+    def is_schema(self, location: Location) -> bool:
         """Whether a shortcut stands for a whole schema, and not for one table."""
-        lakehouse = self._names.lakehouses.get(place.lakehouse.lower())
+        lakehouse = self._names.lakehouses.get(location.lakehouse.lower())
         has_schemas = bool(lakehouse and lakehouse.has_schemas)
-        return has_schemas and place.is_table and place.path.count("/") == 1
+        return has_schemas and location.is_table and location.path.count("/") == 1
 
     def _read_shortcuts(self, lakehouse: Item) -> None:
         for shortcut in read_json(lakehouse.path / "shortcuts.metadata.json", []):

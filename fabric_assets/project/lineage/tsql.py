@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from fabric_assets.project.analysis.effects import Kind
+from fabric_assets.project.analysis.effects import EffectKind
 from fabric_assets.project.lineage.tsql_tokens import (
     Token,
     Tokens,
@@ -17,17 +17,19 @@ from fabric_assets.project.lineage.tsql_tokens import (
     word_at,
 )
 
-Name = tuple[str, ...]  # such as ("dbo", "orders"), in lower case
+ObjectName = tuple[str, ...]  # such as ("dbo", "orders"), in lower case
 # Beside what is done to a table: running a procedure, defining something, and dynamic SQL.
-Action = Kind | Literal["call", "view", "procedure", "function", "use", "rename", "unresolved"]
+SqlAction = (
+    EffectKind | Literal["call", "view", "procedure", "function", "use", "rename", "unresolved"]
+)
 
-_CHANGES: dict[str, Kind] = {
+_CHANGES: dict[str, EffectKind] = {
     "INSERT": "append",
     "UPDATE": "update",
     "DELETE": "delete",
     "MERGE": "merge",
 }
-_DEFINITIONS: dict[str, Action] = {
+_DEFINITIONS: dict[str, SqlAction] = {
     "VIEW": "view",
     "PROC": "procedure",
     "PROCEDURE": "procedure",
@@ -49,12 +51,12 @@ DYNAMIC_SQL = "runs dynamic SQL"
 
 @dataclass(frozen=True)
 class TSqlStatement:
-    action: Action
-    target: Name = ()
-    sources: tuple[Name, ...] = ()
-    functions: tuple[Name, ...] = ()  # that it calls. A user's own may read tables
+    action: SqlAction
+    target: ObjectName = ()
+    sources: tuple[ObjectName, ...] = ()
+    functions: tuple[ObjectName, ...] = ()  # that it calls. A user's own may read tables
     columns: dict[str, str] = field(default_factory=dict)  # of a new table, with their types
-    into: Name = ()  # of a call: the table that takes the rows that it gives
+    into: ObjectName = ()  # of a call: the table that takes the rows that it gives
     problem: str = ""  # of one that is unresolved
 
 
@@ -154,7 +156,7 @@ def _sp_rename(arguments: Tokens) -> Iterator[TSqlStatement]:
         yield _renaming(name_at(tokens_of(texts[0]), 0), (texts[1].lower(),))
 
 
-def _renaming(old: Name, new: Name) -> TSqlStatement:
+def _renaming(old: ObjectName, new: ObjectName) -> TSqlStatement:
     """The table stays in its schema."""
     return TSqlStatement("rename", (*old[:-1], *new[-1:]), (old,))
 
@@ -206,30 +208,32 @@ class _Query:
     """The tables that one statement reads, at any depth."""
 
     def __init__(self, tokens: Tokens) -> None:
-        self.tables: list[Name] = []
-        self.functions: list[Name] = []
-        self._common_tables: dict[Name, list[Name]] = {}  # of WITH, each with what it reads
-        self._aliases: dict[Name, list[Name]] = {}  # of the outermost FROM
+        self.tables: list[ObjectName] = []
+        self.functions: list[ObjectName] = []
+        self._common_tables: dict[
+            ObjectName, list[ObjectName]
+        ] = {}  # of WITH, each with what it reads
+        self._aliases: dict[ObjectName, list[ObjectName]] = {}  # of the outermost FROM
         self._walk(tokens, is_outermost=True)
 
-    def statement(self, action: Action, target: Name = ()) -> TSqlStatement:
+    def statement(self, action: SqlAction, target: ObjectName = ()) -> TSqlStatement:
         sources = tuple(dict.fromkeys(self.tables))
         return TSqlStatement(action, target, sources, tuple(dict.fromkeys(self.functions)))
 
-    def table_meant_by(self, written: Name) -> Name:
+    def table_meant_by(self, written: ObjectName) -> ObjectName:
         """The target of an UPDATE or DELETE may be an alias. Empty if it is of several tables."""
         tables = self._aliases.get(written, self._common_tables.get(written, [written]))
         return tables[0] if len(set(tables)) == 1 else ()
 
     def _walk(
         self, tokens: Tokens, *, is_outermost: bool = False, is_from: bool = False
-    ) -> list[Name]:
+    ) -> list[ObjectName]:
         """Gives the tables that these tokens read. `is_from` is for joins in brackets."""
-        tables: list[Name] = []
+        tables: list[ObjectName] = []
         may_have_from = False  # unlike the brackets of TRIM('x' FROM name)
         expects_table = is_from
         has_common_tables = False
-        common_table: Name = ()
+        common_table: ObjectName = ()
         for position, token in enumerate(tokens):
             word = word_at(tokens, position)
             if expects_table:
@@ -265,7 +269,7 @@ class _Query:
                 self.functions.append(name_at(tokens, position))
         return tables
 
-    def _source_at(self, tokens: Tokens, position: int) -> list[Name]:
+    def _source_at(self, tokens: Tokens, position: int) -> list[ObjectName]:
         """The tables behind what stands after a FROM or JOIN."""
         token = tokens[position]
         if isinstance(token, list):
@@ -281,7 +285,7 @@ class _Query:
             self.tables.append(name)
         return [name] if name else []
 
-    def _note_aliases(self, tokens: Tokens, position: int, tables: list[Name]) -> None:
+    def _note_aliases(self, tokens: Tokens, position: int, tables: list[ObjectName]) -> None:
         """A table without an alias goes by its last name."""
         last_name = name_at(tokens, position)[-1:]
         if last_name and (last_name not in self._aliases or tables != [last_name]):

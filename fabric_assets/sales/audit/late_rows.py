@@ -13,7 +13,8 @@ from fabric_assets.lakehouse.replacing import Content
 from fabric_assets.lakehouse.tables import DataFile
 from fabric_assets.publish.outcomes import Draft
 from fabric_assets.sales.audit import recount
-from fabric_assets.sales.feed import Feed, RawRows
+from fabric_assets.sales.feed import Feed
+from fabric_assets.sales.stored_rows import RawRows
 from fabric_assets.sales.tables import Counting, RawFacts
 
 _SAME_SALE = ("order_id", "amount")

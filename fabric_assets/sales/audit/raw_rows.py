@@ -24,8 +24,9 @@ from fabric_assets.sales.audit.totals import (
     fault,
     require,
 )
-from fabric_assets.sales.feed import Feed, RawRows
+from fabric_assets.sales.feed import Feed
 from fabric_assets.sales.job.values.currencies import conflicting
+from fabric_assets.sales.stored_rows import RawRows
 from fabric_assets.sales.tables import RawFacts
 
 

@@ -7,8 +7,8 @@ from itertools import accumulate, groupby
 import polars as pl
 
 from fabric_assets.lakehouse.tables import DataFile
-from fabric_assets.sales.feed import RawRows
 from fabric_assets.sales.job.names import group_sources
+from fabric_assets.sales.stored_rows import RawRows
 from fabric_assets.sales.tables import Counting
 
 BATCH_ROWS = 500_000

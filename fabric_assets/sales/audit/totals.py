@@ -14,7 +14,8 @@ from fabric_assets.lakehouse.ledger import in_chunks, is_in_days, split_by_day
 from fabric_assets.publish.outcomes import Audit, Draft
 from fabric_assets.sales.audit import recount
 from fabric_assets.sales.audit.late_rows import with_shared_orders_once
-from fabric_assets.sales.feed import Feed, RawRows
+from fabric_assets.sales.feed import Feed
+from fabric_assets.sales.stored_rows import RawRows
 from fabric_assets.sales.tables import RAW, Counting, RawFacts
 
 PREVIEW_ROWS = 5

@@ -16,10 +16,11 @@ from fabric_assets.lakehouse.replacing import Content
 from fabric_assets.lakehouse.tables import DataFile
 from fabric_assets.publish.outcomes import Draft, Failed, Kept
 from fabric_assets.sales.audit import late_rows
-from fabric_assets.sales.feed import Feed, RawRows
+from fabric_assets.sales.feed import Feed
 from fabric_assets.sales.job.contract import Rules
 from fabric_assets.sales.job.names import shorten
 from fabric_assets.sales.job.values.currencies import conflicting
+from fabric_assets.sales.stored_rows import RawRows
 from fabric_assets.sales.tables import RawFacts
 
 MAX_TABLE_COLUMNS = 1000

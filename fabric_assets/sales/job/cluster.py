@@ -10,8 +10,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
+ItemT = TypeVar("ItemT")
+AnswerT = TypeVar("AnswerT")
 Batches = Iterable[pa.RecordBatch]
 _ANSWER = pa.schema({"a": pa.binary()})
 _TASKS_FOR_EACH_CORE = 8  # on Apache Spark, so that no core waits long for the last task
@@ -52,7 +52,7 @@ class Cluster:
         return self.spark.sparkContext.defaultParallelism
 
     def rows(
-        self, work: Callable[[Item], Iterable[pa.Table]], items: Sequence[Item], schema: pa.Schema
+        self, work: Callable[[ItemT], Iterable[pa.Table]], items: Sequence[ItemT], schema: pa.Schema
     ) -> DataFrame:
         """A DataFrame of the rows that `work` makes of each item, on the executors."""
 
@@ -66,7 +66,7 @@ class Cluster:
         numbers = self.spark.range(0, len(items), numPartitions=max(tasks, 1))
         return transformed(numbers, run, schema)
 
-    def spread(self, work: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+    def spread(self, work: Callable[[ItemT], AnswerT], items: Sequence[ItemT]) -> list[AnswerT]:
         """Like `map`, on all executors.
 
         Example:
@@ -97,7 +97,7 @@ def transformed(
     return rows.mapInArrow(run, from_arrow_schema(schema))
 
 
-def consumed(rows: DataFrame, work: Callable[[Iterator[pa.Table]], Answer]) -> list[Answer]:
+def consumed(rows: DataFrame, work: Callable[[Iterator[pa.Table]], AnswerT]) -> list[AnswerT]:
     """Calls `work` on each partition's rows, on the executors, and gives the answers."""
 
     def run(batches: Batches) -> Batches:

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-Item = TypeVar("Item")
+ItemT = TypeVar("ItemT")
 
 # Faults of the storage or the machine. Their texts name paths and hosts, never rows.
 _OUTSIDE = re.compile(
@@ -61,8 +61,8 @@ def safe_traceback(error: BaseException) -> str:
 
 
 def failing(
-    items: Sequence[Item], attempt: Callable[[Sequence[Item]], object]
-) -> Iterator[tuple[Item, Exception]]:
+    items: Sequence[ItemT], attempt: Callable[[Sequence[ItemT]], object]
+) -> Iterator[tuple[ItemT, Exception]]:
     """The items on which `attempt` raises, found by halving. An outside fault is raised."""
     if not items:
         return

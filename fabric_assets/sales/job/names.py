@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import count
 from typing import TypeVar
 
-Item = TypeVar("Item")
-Key = TypeVar("Key")
+ItemT = TypeVar("ItemT")
+KeyT = TypeVar("KeyT")
 OWN_COLUMNS = ("batch_date", "order_date", "amount", "order_id", "source_file")
 SALE_COLUMNS = ("sale_time", "sale_units", "sale_currency")  # ours too; a table may rename them
 
@@ -127,7 +127,7 @@ def names_an_id(column: str) -> bool:
     return bool(re.search(f"{words}|(^|_)(id|no|nr|num|number|ref)($|_)", column))
 
 
-def grouped(items: Iterable[Item], by: Callable[[Item], Key]) -> defaultdict[Key, list[Item]]:
+def grouped(items: Iterable[ItemT], by: Callable[[ItemT], KeyT]) -> defaultdict[KeyT, list[ItemT]]:
     """The items in lists, by their keys."""
     groups = defaultdict(list)
     for item in items:

@@ -67,7 +67,7 @@ _NOT_LETTERS = r'[\s\x{a0}\x{feff}\x1a_",;|]+'
 _BATCH_BYTES = 8 << 20
 
 Cells = Sequence[Array]  # a column for each name in the layout's header
-Columns = dict[str, Array]
+Arrays = dict[str, Array]
 
 
 def text_columns(layouts: Iterable[Layout], request: Request) -> dict[str, pa.DataType]:
@@ -164,7 +164,7 @@ def _as_written(cells: Cells, index: int, made_from: Sequence[int]) -> Array:
     return pc.coalesce(cells[index], *(cells[source] for source in made_from[:1]))
 
 
-def _date(cells: Cells, source: Source, rules: Rules) -> Columns:
+def _date(cells: Cells, source: Source, rules: Rules) -> Arrays:
     date_at = columns.typed_positions(source.layout, rules)[0]
     dates, times, faults, are_early = read_dates(cells[date_at], source.date_order, rules)
     return {
@@ -176,7 +176,7 @@ def _date(cells: Cells, source: Source, rules: Rules) -> Columns:
     }
 
 
-def _amount(cells: Cells, source: Source, rules: Rules) -> Columns:
+def _amount(cells: Cells, source: Source, rules: Rules) -> Arrays:
     _, first_at, *second_at = columns.typed_positions(source.layout, rules)
     made_from = source.layout.amounts_at
     mark = source.decimal_mark
@@ -208,7 +208,7 @@ def _with_disagreements(faults: Array, cells: Cells, layout: Layout, rules: Rule
     return faults
 
 
-def _with_titles_as_blank(row: Columns, source: Source) -> Array:
+def _with_titles_as_blank(row: Arrays, source: Source) -> Array:
     """The rows' faults, in which empty rows and repeated titles and headers are blank."""
     faults = row["_fault"]
     has_titles = len(source.preamble) > 1
@@ -233,7 +233,7 @@ def _all_blank(cells: Cells, places: Iterable[int]) -> Array:
     return reduce(pc.and_, (text.is_blank(cells[index]) for index in places))
 
 
-def _date_is_blank(row: Columns, cells: Cells, layout: Layout, rules: Rules) -> Array:
+def _date_is_blank(row: Arrays, cells: Cells, layout: Layout, rules: Rules) -> Array:
     """Blank is not damaged. A derived date is blank only if what it is made from is."""
     has_none = row["order_date"].is_null()
     if not text.any_true(has_none):
@@ -242,7 +242,7 @@ def _date_is_blank(row: Columns, cells: Cells, layout: Layout, rules: Rules) -> 
     return pc.and_(has_none, _all_blank(cells, [date_at, *layout.dates_at]))
 
 
-def _amount_is_blank(row: Columns, cells: Cells, layout: Layout, rules: Rules) -> Array:
+def _amount_is_blank(row: Arrays, cells: Cells, layout: Layout, rules: Rules) -> Array:
     """Of a quantity and a price, one must be blank, and neither may be damaged."""
     has_none = row["amount"].is_null()
     if not text.any_true(has_none):
@@ -263,7 +263,7 @@ def _amount_is_blank(row: Columns, cells: Cells, layout: Layout, rules: Rules) -
     return reduce(pc.and_, conditions)
 
 
-def _what_the_filter_tests(row: Columns, cells: Cells, layout: Layout, request: Request) -> Columns:
+def _what_the_filter_tests(row: Arrays, cells: Cells, layout: Layout, request: Request) -> Arrays:
     """So that a filter hides no damaged value, and a message can say what it turned down."""
     count = len(cells[0])
     named = columns.filtered_columns(layout, request)
@@ -285,7 +285,7 @@ def _what_the_filter_tests(row: Columns, cells: Cells, layout: Layout, request: 
     return tested
 
 
-def _order_id(row: Columns, cells: Cells, layout: Layout, rules: Rules) -> Columns:
+def _order_id(row: Arrays, cells: Cells, layout: Layout, rules: Rules) -> Arrays:
     """The id, and a fault where a spreadsheet has rounded it."""
     ids = _joined_id(columns.id_positions(layout, rules), cells, row["_file"])
     if rules.amount_per == "order":  # else all that lack an id would be one order

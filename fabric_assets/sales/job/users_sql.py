@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DateType, NumericType, TimestampNTZType, TimestampType
 
 from fabric_assets.sales.job import fates
-from fabric_assets.sales.job.cluster import Answer, Cluster, consumed, transformed
+from fabric_assets.sales.job.cluster import AnswerT, Cluster, consumed, transformed
 from fabric_assets.sales.job.contract import Refusal, Request
 from fabric_assets.sales.job.failures import failing, is_outside_fault, summary
 from fabric_assets.sales.job.formats import layout as columns
@@ -67,7 +67,9 @@ class SparkRows:
     refuse: Callable[[str, str], None]
     unfiltered: dict[int, set[str]] = field(default_factory=dict)
 
-    def consume(self, given: Sources, work: Callable[[Iterator[pa.Table]], Answer]) -> list[Answer]:
+    def consume(
+        self, given: Sources, work: Callable[[Iterator[pa.Table]], AnswerT]
+    ) -> list[AnswerT]:
         """Hands the rows to `work`, without those of files on which the user's SQL fails."""
         rules = self.request.rules
         sources = dict(given)

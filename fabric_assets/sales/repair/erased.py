@@ -16,10 +16,11 @@ from fabric_assets.ids import new_token
 from fabric_assets.lakehouse.days import DAY
 from fabric_assets.lakehouse.replacing import Content
 from fabric_assets.lakehouse.tables import DataFile
-from fabric_assets.sales.feed import Feed, RawRows
+from fabric_assets.sales.feed import Feed
 from fabric_assets.sales.job.contract import Rules
 from fabric_assets.sales.job.formats.layout import is_kept
 from fabric_assets.sales.job.names import group_sources, key, snake_case
+from fabric_assets.sales.stored_rows import RawRows
 from fabric_assets.sales.tables import RawFacts
 
 _IN_PLACE = "(erased)"

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
-from fabric_assets.checks.tables import Shape
+from fabric_assets.checks.tables import TableShape
 from fabric_assets.dagster_internals import tag_run
 from fabric_assets.engines.fabric.activity_runs import FabricActivity, failures_among
 from fabric_assets.errors import AccessError, SettingsError
@@ -139,7 +139,7 @@ class Recording:
             self._faults += [fault] if rules else []
             return
 
-        shape = self._shape_of(table, before, after) if after else Shape()
+        shape = self._shape_of(table, before, after) if after else TableShape()
         commits = self._tables.commits(table, before, after) if after else []
         unchanged = None
         if after and any(commit.is_write for commit in commits):
@@ -180,13 +180,13 @@ class Recording:
                     description=result.description,
                 )
 
-    def _shape_of(self, table: Location, before: Version | None, after: Version) -> Shape:
+    def _shape_of(self, table: Location, before: Version | None, after: Version) -> TableShape:
         key = self._workspace.specs.key(table)
         records = self._context.instance.fetch_materializations(key, _COUNTS_COMPARED).records
         made = (record.asset_materialization for record in reversed(records))
         noted = (one.metadata.get("dagster/row_count") for one in made if one)
         counts = [count.value for count in noted if count and isinstance(count.value, int)]
-        earlier = Shape()
+        earlier = TableShape()
         if before:
             earlier = logged_shape(self._tables, table, before, with_count=not counts)
         return look_at(self._tables, table, after, earlier, counts or [earlier.rows or 0])
@@ -233,7 +233,7 @@ def _chosen(runs: list[WatchedRun], run_id: str | None, pipeline: str) -> Watche
     return ended[-1]
 
 
-def _metadata_of_shape(shape: Shape) -> dict[str, Any]:
+def _metadata_of_shape(shape: TableShape) -> dict[str, Any]:
     if shape.rows is None:
         return {}
     columns = [dg.TableColumn(name, kind) for name, kind in shape.columns.items()]

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from fabric_assets.engines.fabric.activity_runs import FabricActivity, ended_activities
 from fabric_assets.engines.fabric.models import JobInstance
-from fabric_assets.engines.fabric.workspace import PIPELINES, Runnable, Workspace
+from fabric_assets.engines.fabric.workspace import PIPELINES, Runnable, WorkspaceClient
 
 RUN_TAG = "fabric-assets/pipeline_run"  # the id of the run on Fabric that a Dagster run records
 PIPELINE_TAG = "fabric-assets/pipeline"  # the name of that run's pipeline
@@ -35,11 +35,11 @@ class WatchedRun:
     def seconds(self) -> float | None:
         return round((self.end - self.start).total_seconds(), 1) if self.end else None
 
-    def activities(self, workspace: Workspace) -> list[FabricActivity]:
+    def activities(self, workspace: WorkspaceClient) -> list[FabricActivity]:
         return ended_activities(workspace, self.id, self.start)
 
 
-def runs_of(workspace: Workspace, pipeline: str) -> list[WatchedRun]:
+def runs_of(workspace: WorkspaceClient, pipeline: str) -> list[WatchedRun]:
     """Oldest first, since Fabric promises no order. It lists only the last 100 that have ended.
 
     A run that Fabric dropped, because another was under way, is none.

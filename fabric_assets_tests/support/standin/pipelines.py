@@ -6,7 +6,7 @@ import traceback
 import uuid
 from datetime import UTC, datetime
 
-from fabric_assets.expressions.evaluation import Scope
+from fabric_assets.expressions.evaluation import ExpressionScope
 from fabric_assets_tests.support.standin.jobs import Job
 
 _ACTIVITIES_IN_A_PAGE = 2
@@ -84,7 +84,9 @@ class PipelineRoutes:
         [fail] = content["properties"]["activities"]
 
         def work(parameters):
-            message = Scope({"parameters": parameters}).evaluate(fail["typeProperties"]["message"])
+            message = ExpressionScope({"parameters": parameters}).evaluate(
+                fail["typeProperties"]["message"]
+            )
             self.jobs[-1].activities.append(activity_run(fail["name"], "Fail", message))
             raise RuntimeError(message)
 

@@ -52,7 +52,7 @@ class Database:
 
 
 @dataclass(frozen=True)
-class Table:
+class SessionTable:
     """A table or view, whether or not it exists."""
 
     database: Database
@@ -73,7 +73,7 @@ class Table:
         return self.database.folder / f".{self.name}{_VIEW_SUFFIX}"
 
 
-class Catalog:
+class SessionCatalog:
     def __init__(self, session: Any, folders: Folders) -> None:
         """`session` is Java's."""
         self.session = session
@@ -83,7 +83,7 @@ class Catalog:
         self._java: Any = SparkContext._jvm
         self._external = session.sharedState().externalCatalog()
         self._lock = threading.RLock()
-        self._views_being_made: set[Table] = set()
+        self._views_being_made: set[SessionTable] = set()
 
         # Without a default lakehouse, a table with a bare name must not be saved just anywhere.
         self._external.alterDatabase(self._database_entry("default", NO_LAKEHOUSE))
@@ -154,7 +154,7 @@ class Catalog:
         folders = (self.folders.lakehouse(facts.name) / "Tables").glob("[!.]*/")
         return sorted({DEFAULT_SCHEMA, *(path.name for path in folders if not is_table(path))})
 
-    def table(self, parts: Sequence[str]) -> Table | None:
+    def table(self, parts: Sequence[str]) -> SessionTable | None:
         """Registers the table or view, if it exists. None if the name is no lakehouse's."""
         names = self.folders.names
         is_bare = len(parts) == 1
@@ -162,16 +162,16 @@ class Catalog:
             return None
         if parts[0].lower() == "pbi" and len(parts) > 2:
             unsupported("a query of a semantic model")
-        table = Table(self.database(parts[:-1]), parts[-1].lower())
+        table = SessionTable(self.database(parts[:-1]), parts[-1].lower())
         _refuse_unless_a_folders_name(table.name)
         self.register(table, may_be_sample=is_bare)
         return table
 
     def register_all(self, database: Database) -> None:
         for name in database.table_names():
-            self.register(Table(database, name))
+            self.register(SessionTable(database, name))
 
-    def register(self, table: Table, *, may_be_sample: bool = False) -> None:
+    def register(self, table: SessionTable, *, may_be_sample: bool = False) -> None:
         """Makes the catalog agree with the folder, which a notebook can also change by path."""
         sample = self.folders.sample if may_be_sample else None
         made_up = sample and folder_of(sample, f"Tables/{table.name}")
@@ -195,7 +195,7 @@ class Catalog:
             if not is_known:
                 self._external.createTable(self._table_entry(table, *entry), True)
 
-    def settle(self, table: Table) -> bool:
+    def settle(self, table: SessionTable) -> bool:
         """Makes the folder agree with the catalog, after a statement that may create or drop.
 
         Gives whether the table exists.
@@ -222,7 +222,7 @@ class Catalog:
             folder.symlink_to(os.path.relpath(location.resolve(), folder.parent.resolve()))
         return True
 
-    def keep_view(self, view: Table, query: str) -> None:
+    def keep_view(self, view: SessionTable, query: str) -> None:
         """Stores a view that Spark has just made, with its names as they were written."""
         columns = self._external.getTable(view.database.name, view.name).schema().fieldNames()
         listed = ", ".join(map(quoted, columns))
@@ -233,7 +233,7 @@ class Catalog:
         }
         view.view_file.write_text(json.dumps(stored))
 
-    def _register_view(self, view: Table) -> None:
+    def _register_view(self, view: SessionTable) -> None:
         if view in self._views_being_made:
             return
         stored = json.loads(view.view_file.read_text())
@@ -268,18 +268,18 @@ class Catalog:
         finally:
             self.folders.names, self.folders.home = names, home
 
-    def _register_unresolved_view(self, view: Table, query: str) -> None:
+    def _register_unresolved_view(self, view: SessionTable, query: str) -> None:
         entry = self._table_entry(view, view.database.address(view.folder), "VIEW", query)
         self._external.createTable(entry, True)
 
-    def _is_known(self, table: Table) -> bool:
+    def _is_known(self, table: SessionTable) -> bool:
         database = table.database.name
         return bool(
             self._external.databaseExists(database)
             and self._external.tableExists(database, table.name)
         )
 
-    def _forget(self, table: Table) -> None:
+    def _forget(self, table: SessionTable) -> None:
         """Dropping a managed table would remove its folder, with whatever is there now."""
         self._external.alterTable(self._table_entry(table, NO_LAKEHOUSE, "EXTERNAL"))
         self._external.dropTable(table.database.name, table.name, True, False)
@@ -288,7 +288,9 @@ class Catalog:
         catalog = self._java.org.apache.spark.sql.catalyst.catalog
         return catalog.CatalogDatabase(name, "", self._uri(address), self._no_properties())
 
-    def _table_entry(self, table: Table, address: str, kind: str, query: str | None = None) -> Any:
+    def _table_entry(
+        self, table: SessionTable, address: str, kind: str, query: str | None = None
+    ) -> Any:
         """As in Fabric's metastore, it has no columns. Delta takes those from the table's log."""
         spark_sql = self._java.org.apache.spark.sql
         catalog = spark_sql.catalyst.catalog

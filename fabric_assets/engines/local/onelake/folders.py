@@ -121,9 +121,9 @@ class Folders:
         names = {facts.name for facts in self.names.lakehouses.values()}
         return [self.lakehouse(name) for name in sorted(names)]
 
-    def of(self, place: Location) -> Path:
+    def of(self, location: Location) -> Path:
         """Whether or not it exists."""
-        return folder_of(self.lakehouse(place.lakehouse), place.path)
+        return folder_of(self.lakehouse(location.lakehouse), location.path)
 
     def outside_folders(self) -> Iterator[tuple[str, Path]]:
         """Each outside address that has a local folder, the longest first."""
@@ -140,9 +140,9 @@ class Folders:
                     refuse(f"{text} leads out of its folder.")
                 return folder / text.removeprefix(address).lstrip("/")
         with refusing():
-            place = self.names.path(text)
-        if place:
-            return self.lakehouse(place.lakehouse) / place.path
+            location = self.names.path(text)
+        if location:
+            return self.lakehouse(location.lakehouse) / location.path
         literal = Path(re.sub("^file:(//)?", "", text))
         # Spark escapes the addresses that it gives out.
         is_escaped = text.startswith("file:") and Path(unquote(str(literal))).exists()

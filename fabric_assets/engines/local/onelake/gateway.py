@@ -15,7 +15,7 @@ from py4j.java_gateway import JavaClass, JavaMember
 
 from fabric_assets.engines.local import isolation
 from fabric_assets.engines.local.onelake.addresses import Mounts, absolute
-from fabric_assets.engines.local.onelake.catalog import Catalog, Table
+from fabric_assets.engines.local.onelake.catalog import SessionCatalog, SessionTable
 from fabric_assets.engines.local.onelake.folders import why_owned
 from fabric_assets.engines.local.onelake.refusal import refuse, unsupported
 from fabric_assets.engines.local.onelake.statements import (
@@ -25,7 +25,7 @@ from fabric_assets.engines.local.onelake.statements import (
 )
 from fabric_assets.notebook_source.sql import name_parts, quoted
 
-Call = Callable[..., Any]
+JavaCall = Callable[..., Any]
 
 # Java's methods, by what their first argument is.
 _READING_A_TABLE = {"table", "tableExists", "getTable", "listColumns", "refreshTable"}
@@ -48,11 +48,11 @@ _own_work = threading.local()
 
 
 class Gateway:
-    def __init__(self, catalog: Catalog, mounts: Mounts) -> None:
+    def __init__(self, catalog: SessionCatalog, mounts: Mounts) -> None:
         self._catalog = catalog
         self._mounts = mounts
         self._statements = Statements(catalog, mounts)
-        self._to_settle: set[Table] = set()
+        self._to_settle: set[SessionTable] = set()
         self._owned: dict[str, str] = {}  # why a DeltaTable must not be changed, by its Java id
         self._hadoop_settings: set[str] = set()  # Java's ids for the settings that all share
         self._undo: list[Callable[[], None]] = []
@@ -74,7 +74,7 @@ class Gateway:
                 with _as_own_work():
                     self._mounts.prepare_for(text)
 
-    def call(self, member: JavaMember, original: Call, arguments: tuple[Any, ...]) -> Any:
+    def call(self, member: JavaMember, original: JavaCall, arguments: tuple[Any, ...]) -> Any:
         def send(*arguments: Any) -> Any:
             with _as_own_work(False):
                 self.mount(arguments)
@@ -95,7 +95,7 @@ class Gateway:
                 refuse(reason)
             raise
 
-    def _translated(self, member: JavaMember, send: Call, *arguments: Any) -> Any:
+    def _translated(self, member: JavaMember, send: JavaCall, *arguments: Any) -> Any:
         name = member.name
         if reason := self._owned.get(member.target_id):
             if name not in _HARMLESS_TO_A_TABLE:
@@ -116,7 +116,7 @@ class Gateway:
             self._hadoop_settings.add(result._target_id)
         return result
 
-    def _with_text_first(self, member: JavaMember, send: Call, text: str, *rest: Any) -> Any:
+    def _with_text_first(self, member: JavaMember, send: JavaCall, text: str, *rest: Any) -> Any:
         name = member.name
         if name == "sql":
             return self._statements.run(text, lambda statement: send(statement, *rest))
@@ -159,7 +159,7 @@ class Gateway:
             return options | {"path": absolute(self._catalog.folders, options["path"])}
         return options
 
-    def _of_database(self, method: str, send: Call, name: str, *rest: Any) -> Any:
+    def _of_database(self, method: str, send: JavaCall, name: str, *rest: Any) -> Any:
         parts = name_parts(name)
         database = self._catalog.database(parts)
         if method == "listTables":
@@ -184,7 +184,7 @@ class Gateway:
             return None
         return why_owned(self._catalog.folders.path(path))
 
-    def _delta_table(self, method: str, send: Call, *arguments: Any) -> Any:
+    def _delta_table(self, method: str, send: JavaCall, *arguments: Any) -> Any:
         if len(arguments) < 2 or not isinstance(arguments[1], str):  # such as Class.forName
             return send(*arguments)
         session, text, *rest = arguments

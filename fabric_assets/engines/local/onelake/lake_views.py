@@ -8,7 +8,7 @@ from typing import Any
 
 from pyspark.errors import AnalysisException
 
-from fabric_assets.engines.local.onelake.catalog import Catalog, Table
+from fabric_assets.engines.local.onelake.catalog import SessionCatalog, SessionTable
 from fabric_assets.engines.local.onelake.folders import LAKE_VIEW, is_table, properties_of
 from fabric_assets.engines.local.onelake.refusal import unsupported
 from fabric_assets.notebook_source import sql
@@ -32,7 +32,7 @@ def is_about_one(beginning: str) -> bool:
 
 
 def run(
-    text: str, tokens: list[Token], catalog: Catalog, run_with: Callable[..., Any], send: Run
+    text: str, tokens: list[Token], catalog: SessionCatalog, run_with: Callable[..., Any], send: Run
 ) -> Any:
     """`run_with` runs a statement that Spark knows, through a function that sends it."""
 
@@ -66,17 +66,17 @@ def run(
         return _build("CREATE OR REPLACE", view, statement, origin, run_there)
 
 
-def _statement_of(view: Table) -> str | None:
+def _statement_of(view: SessionTable) -> str | None:
     return properties_of(view.folder).get(LAKE_VIEW)
 
 
-def _listing(catalog: Catalog, namespace: list[str]) -> str:
+def _listing(catalog: SessionCatalog, namespace: list[str]) -> str:
     database = catalog.database(namespace)
-    names = [name for name in database.table_names() if _statement_of(Table(database, name))]
+    names = [name for name in database.table_names() if _statement_of(SessionTable(database, name))]
     return f"SELECT explode(CAST(array({', '.join(map(literal, names))}) AS array<string>)) AS name"
 
 
-def _build(verb: str, view: Table, statement: str, origin: object, run_plain: Run) -> Any:
+def _build(verb: str, view: SessionTable, statement: str, origin: object, run_plain: Run) -> Any:
     tokens = sql.tokens_of(statement)
     name = next(token for token, role in sql.roles_of(tokens) if role == "table")
     after_name = tokens[tokens.index(name) + 1 :]

@@ -13,7 +13,7 @@ from typing import NoReturn, TypeVar, cast
 from fabric_assets.engines.local import isolation
 from fabric_assets.errors import DataError, SettingsError
 
-Value = TypeVar("Value")
+ValueT = TypeVar("ValueT")
 _endings: list[queue.Queue[object]] = []
 _stopped_threads: set[threading.Thread] = set()
 current_cell = [""]
@@ -39,7 +39,7 @@ def refusing() -> Iterator[None]:
         refuse(str(error))
 
 
-def until_refused(work: Callable[[], Value]) -> Value:
+def until_refused(work: Callable[[], ValueT]) -> ValueT:
     """Does the work in a thread, and raises if that, or any thread that it starts, is refused."""
     ending = queue.Queue[object]()
 
@@ -59,4 +59,4 @@ def until_refused(work: Callable[[], Value]) -> Value:
         isolation.spent_because.append("the threads of a refused notebook could go on writing")
     if isinstance(result, BaseException):
         raise result
-    return cast(Value, result)
+    return cast(ValueT, result)

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from fabric_assets.engines.local import failures, isolation
 from fabric_assets.engines.local.cells import Kernel
+from fabric_assets.engines.local.messages import NotebookRequest, Send
 from fabric_assets.engines.local.onelake import utils
 from fabric_assets.engines.local.onelake.children import Notebooks
 from fabric_assets.engines.local.onelake.context import (
@@ -24,7 +25,6 @@ from fabric_assets.engines.local.onelake.context import (
 from fabric_assets.engines.local.onelake.files import Disk, Files
 from fabric_assets.engines.local.onelake.folders import Folders
 from fabric_assets.engines.local.onelake.refusal import refuse, refusing, until_refused
-from fabric_assets.engines.local.worker import Order, Send
 from fabric_assets.notebook_source.injection import with_helper
 from fabric_assets.notebook_source.notebook import Notebook
 from fabric_assets.notebook_source.redaction import without_whole_secrets
@@ -35,7 +35,7 @@ _USE_ROOT_LAKEHOUSE = "useRootDefaultLakehouse"
 
 
 def run_order(
-    order: Order, spark_context: Any, transcript: Transcript, send: Send
+    order: NotebookRequest, spark_context: Any, transcript: Transcript, send: Send
 ) -> tuple[str | None, bool]:
     """Gives the notebook's exit value, and whether it read sample data."""
     notebook = order.notebook
@@ -73,7 +73,7 @@ def run_order(
 class _Run:
     """A notebook and the children that it runs, which share its session and lakehouse."""
 
-    def __init__(self, order: Order, transcript: Transcript, scratch: Path) -> None:
+    def __init__(self, order: NotebookRequest, transcript: Transcript, scratch: Path) -> None:
         self.spark: Any = None
         self.folders = _folders_of(order, scratch)
         self.disk = Disk(self.folders, scratch)
@@ -158,7 +158,7 @@ class _Run:
             self.spark.sparkContext.cancelAllJobs()
 
 
-def _folders_of(order: Order, scratch: Path) -> Folders:
+def _folders_of(order: NotebookRequest, scratch: Path) -> Folders:
     storage = Path(order.storage or scratch / "lakehouse")
     if order.workspace:
         names = order.workspace.names(order.notebook)

@@ -12,7 +12,7 @@ from pyspark.sql import catalog as spark_catalog
 
 from fabric_assets.engines.local import jvm
 from fabric_assets.engines.local.onelake.addresses import Mounts
-from fabric_assets.engines.local.onelake.catalog import Catalog
+from fabric_assets.engines.local.onelake.catalog import SessionCatalog
 from fabric_assets.engines.local.onelake.folders import Folders
 from fabric_assets.engines.local.onelake.gateway import Gateway
 from fabric_assets.engines.local.onelake.refusal import unsupported
@@ -31,7 +31,7 @@ class Session(SparkSession):
 @contextmanager
 def opened(
     context: SparkContext, folders: Folders, settings: Mapping[str, str]
-) -> Iterator[tuple[SparkSession, Catalog]]:
+) -> Iterator[tuple[SparkSession, SessionCatalog]]:
     logging.getLogger("SQLQueryContextLogger").disabled = True  # what it logs is raised too
     logging.getLogger("DataFrameQueryContextLogger").disabled = True
     with ExitStack() as stack:
@@ -39,7 +39,7 @@ def opened(
         spark = _new_session(context)
         stack.callback(_clean_up, spark)
         jvm.apply_settings(spark, settings)
-        catalog = Catalog(spark._jsparkSession, folders)
+        catalog = SessionCatalog(spark._jsparkSession, folders)
         _add_what_fabric_has(spark, catalog)
         stack.enter_context(Gateway(catalog, mounts).watching())
         yield spark, catalog
@@ -64,7 +64,7 @@ def activate(spark: SparkSession) -> None:
     java.SparkSession.setActiveSession(spark._jsparkSession)
 
 
-def _add_what_fabric_has(spark: SparkSession, catalog: Catalog) -> None:
+def _add_what_fabric_has(spark: SparkSession, catalog: SessionCatalog) -> None:
     def list_databases(pattern: str | None = None) -> list[spark_catalog.Database]:
         names = (name for name in catalog.schema_names() if is_like(name, pattern or "*"))
         return [spark_catalog.Database(name, "spark_catalog", None, "") for name in names]

@@ -10,12 +10,12 @@ from pyspark.errors import AnalysisException
 
 from fabric_assets.engines.local.onelake import lake_views
 from fabric_assets.engines.local.onelake.addresses import Mounts, absolute
-from fabric_assets.engines.local.onelake.catalog import Catalog, Database, Table
+from fabric_assets.engines.local.onelake.catalog import Database, SessionCatalog, SessionTable
 from fabric_assets.engines.local.onelake.folders import LAKE_VIEW, properties_of, refuse_if_owned
 from fabric_assets.notebook_source import sql
 from fabric_assets.notebook_source.sql import NAME, Token, literal, name_parts, quoted
 
-Send = Callable[[str], Any]  # runs a statement with the caller's parameters
+SendSql = Callable[[str], Any]  # runs a statement with the caller's parameters
 
 _FILE_FORMATS = ("delta", "parquet", "csv", "json", "orc", "text", "avro", "binaryfile")
 _SCHEMA = "(schema|database|namespace)"
@@ -40,19 +40,19 @@ FABRICS_PROPERTY = re.compile(r"(?i)^(['\"`]?)delta\.(?=parquet\.vorder\.)")
 @dataclass
 class _Rewritten:
     text: str
-    tables: list[Table] = field(default_factory=list)  # in the order in which they are named
-    target: Table | None = None  # the one that it changes
+    tables: list[SessionTable] = field(default_factory=list)  # in the order in which they are named
+    target: SessionTable | None = None  # the one that it changes
     database: Database | None = None  # of a statement such as CREATE SCHEMA
     namespace: Sequence[str] = ()  # that, as it was written
 
 
 class Statements:
-    def __init__(self, catalog: Catalog, mounts: Mounts) -> None:
+    def __init__(self, catalog: SessionCatalog, mounts: Mounts) -> None:
         self._catalog = catalog
         self._mounts = mounts
         catalog.rewrite = self.with_known_names
 
-    def known_name(self, name: str) -> tuple[str, Table | None]:
+    def known_name(self, name: str) -> tuple[str, SessionTable | None]:
         """A table's name as Spark's catalog knows it, and the table."""
         if not re.fullmatch(NAME, name.strip()):
             return name, None  # for Spark's own error
@@ -65,7 +65,7 @@ class Statements:
     def with_known_names(self, query: str) -> str:
         return self._rewrite(query, sql.tokens_of(query)).text
 
-    def run(self, text: str, send: Send) -> Any:
+    def run(self, text: str, send: SendSql) -> Any:
         text = self._with_names_filled_in(text, send)
         tokens = sql.tokens_of(text)
         beginning = sql.beginning_of(tokens)
@@ -93,7 +93,7 @@ class Statements:
             return self._run_change(rewritten, text, tokens, send)
         return send(rewritten.text)
 
-    def _with_names_filled_in(self, text: str, send: Send) -> str:
+    def _with_names_filled_in(self, text: str, send: SendSql) -> str:
         """With the names that `${setting}` and `IDENTIFIER(:name)` stand for."""
         settings = self._catalog.session.conf()
         text = re.sub(r"\$\{([\w.]+)\}", lambda found: settings.get(found[1], found[0]), text)
@@ -118,7 +118,7 @@ class Statements:
         roles = list(sql.roles_of(tokens))
         target_start = _start_of_target(tokens)
         replacements: dict[Token, str] = {}
-        longer_names: dict[tuple[str, ...], Table] = {}
+        longer_names: dict[tuple[str, ...], SessionTable] = {}
         for token, role in roles:
             if role == "table":
                 is_target = target_start is not None and token.start >= target_start
@@ -147,7 +147,9 @@ class Statements:
         self._mounts.prepare_for(text)
         return rewritten
 
-    def _table_at(self, text: str, token: Token, is_target: bool) -> tuple[str, Table | None]:
+    def _table_at(
+        self, text: str, token: Token, is_target: bool
+    ) -> tuple[str, SessionTable | None]:
         if token.is_name:
             parts = name_parts(token.written)
             if is_target and _is_path(parts):
@@ -165,7 +167,9 @@ class Statements:
             refuse_if_owned(folders.path(path))
         return literal(absolute(folders, path))
 
-    def _run_change(self, rewritten: _Rewritten, text: str, tokens: list[Token], send: Send) -> Any:
+    def _run_change(
+        self, rewritten: _Rewritten, text: str, tokens: list[Token], send: SendSql
+    ) -> Any:
         target = rewritten.target
         assert target
         beginning = sql.beginning_of(tokens)
@@ -188,13 +192,13 @@ class Statements:
             self._catalog.settle(table)
         return result
 
-    def is_hidden(self, table: Table, text: str) -> bool:
+    def is_hidden(self, table: SessionTable, text: str) -> bool:
         """Whether a temporary view stands for the table, since the text has only its bare name."""
         temporary = self._catalog.session.sessionState().catalog().getRawTempView(table.name)
         is_bare = str(table) not in text.lower()
         return bool(is_bare and temporary.isDefined() and not text.lower().startswith("create"))
 
-    def _run_on_database(self, rewritten: _Rewritten, beginning: str, send: Send) -> Any:
+    def _run_on_database(self, rewritten: _Rewritten, beginning: str, send: SendSql) -> Any:
         database = rewritten.database
         assert database
         if beginning.startswith("create "):
@@ -223,7 +227,7 @@ class Statements:
         return f"SELECT explode(CAST(array({listed}) AS array<string>)) AS namespace"
 
 
-def check_is_writable(table: Table, *, changes_rows: bool) -> None:
+def check_is_writable(table: SessionTable, *, changes_rows: bool) -> None:
     """Refuses a feed's table. Like Fabric, fails a change to the rows of a lake view."""
     refuse_if_owned(table.folder)
     if changes_rows and table.folder.exists() and LAKE_VIEW in properties_of(table.folder):
@@ -234,7 +238,7 @@ def _is_path(parts: Sequence[str]) -> bool:
     return len(parts) == 2 and parts[0].lower() in _FILE_FORMATS and "/" in parts[1]
 
 
-def _spelled(table: Table, parts: Sequence[str]) -> str:
+def _spelled(table: SessionTable, parts: Sequence[str]) -> str:
     return f"{quoted(table.database.name)}.{quoted(parts[-1])}"
 
 
@@ -254,7 +258,7 @@ def _start_of_target(tokens: list[Token]) -> int | None:
 
 
 def _other_word(
-    text: str, token: Token, tokens: list[Token], tables: dict[tuple[str, ...], Table]
+    text: str, token: Token, tokens: list[Token], tables: dict[tuple[str, ...], SessionTable]
 ) -> str:
     """Follows a table's new name in a column such as `gold.dbo.orders.id`, and drops V-Order."""
     if token.word == "vorder" and tokens[0].word == "optimize":

@@ -22,7 +22,7 @@ _MERGED_RANGE = rb'mergeCell +ref="([A-Z]+[0-9]+:[A-Z]+[0-9]+)"'
 _BYTES_SEARCHED_AT_ONCE = 4 << 20
 _LONGEST_TAG = 1000
 
-Cell = Any  # has a `value` and a `number_format`
+SheetCell = Any  # has a `value` and a `number_format`
 
 
 class Merge(NamedTuple):
@@ -37,7 +37,7 @@ class Merge(NamedTuple):
 class Sheet:
     name: str
     is_visible: bool
-    rows: Callable[[bool], Iterator[Sequence[Cell]]]  # takes whether to look at formulas
+    rows: Callable[[bool], Iterator[Sequence[SheetCell]]]  # takes whether to look at formulas
     merges: Callable[[], list[Merge]]
 
 
@@ -76,7 +76,7 @@ class _Xlsx:
         file = self._path.open("rb")
         return openpyxl.load_workbook(file, read_only=True, keep_links=False, **options)
 
-    def rows(self, sheet: Any, with_formulas: bool) -> Iterator[Sequence[Cell]]:
+    def rows(self, sheet: Any, with_formulas: bool) -> Iterator[Sequence[SheetCell]]:
         """With formulas, one that nothing has calculated has the value NO_VALUE."""
         has_formulas = with_formulas and any(self._search(sheet, _FORMULA))
         as_written = _cells_of(self.load()[sheet.title]) if has_formulas else repeat(())
@@ -122,7 +122,7 @@ def xls_sheets(path: Path) -> list[Sheet]:
         logfile=io.StringIO(),
     )
 
-    def as_openpyxl_has_it(cell: Any) -> Cell:
+    def as_openpyxl_has_it(cell: Any) -> SheetCell:
         value = cell.value
         if cell.ctype == xlrd.XL_CELL_DATE:
             moment = xlrd.xldate_as_datetime(value, book.datemode)
@@ -137,7 +137,7 @@ def xls_sheets(path: Path) -> list[Sheet]:
             value=value, number_format=number_format and number_format.format_str
         )
 
-    def rows(sheet: Any, with_formulas: bool) -> Iterator[Sequence[Cell]]:
+    def rows(sheet: Any, with_formulas: bool) -> Iterator[Sequence[SheetCell]]:
         return (list(map(as_openpyxl_has_it, row)) for row in sheet.get_rows())
 
     def merges(sheet: Any) -> list[Merge]:

@@ -14,7 +14,7 @@ from fabric_assets.sales.job.contract import Refusal, Rules
 from fabric_assets.sales.job.formats.csv_header import MAX_TITLE_LINES, SAMPLE_ROWS
 from fabric_assets.sales.job.formats.csv_text import LINE_BREAK, on_one_line
 from fabric_assets.sales.job.formats.layout import MAX_COLUMNS, Layout, columns_of, has_columns
-from fabric_assets.sales.job.formats.sheets import NO_VALUE, Cell, Merge, Sheet
+from fabric_assets.sales.job.formats.sheets import NO_VALUE, Merge, Sheet, SheetCell
 from fabric_assets.sales.job.names import key, listed, named_in, shorten
 from fabric_assets.sales.job.values.amounts import CURRENCY, is_a_number
 from fabric_assets.sales.job.values.text import TYPED
@@ -32,10 +32,10 @@ _NOT_SHOWN = r"\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].|General|E[-+]"
 _SIDE_OR_CURRENCY = rf"(?<![A-Za-z])(?:(?i:[DC]r)|{CURRENCY})(?![A-Za-z])"
 _SHOWS_A_MINUS = r"[^0#]*[-(].*[0#]|.*[0#] *-\s*$"
 
-Folders = Mapping[str, str | None]
+FolderValues = Mapping[str, str | None]
 
 
-def copy_sheet(sheets: Sequence[Sheet], target: Path, folders: Folders, rules: Rules) -> str:
+def copy_sheet(sheets: Sequence[Sheet], target: Path, folders: FolderValues, rules: Rules) -> str:
     """Writes the sheet that has the sales at `target`, and gives its name."""
     sheet = _chosen(sheets, folders, rules)
     header_row, names = _header_of(sheet, folders, rules) or (-1, rules.columns or [])
@@ -92,7 +92,7 @@ class _MergedCells:
             self._open[merge.column] = (merge, fates.MERGED_AMOUNT if is_the_amount else text)
 
 
-def _chosen(sheets: Sequence[Sheet], folders: Folders, rules: Rules) -> Sheet:
+def _chosen(sheets: Sequence[Sheet], folders: FolderValues, rules: Rules) -> Sheet:
     """The one that SALES_SHEET names, or else the one visible sheet with the columns."""
     if rules.sheet:
         for sheet in sheets:
@@ -144,7 +144,7 @@ def _columns_of_whole_numbers(sheet: Sheet) -> set[int]:
     }
 
 
-def _header_of(sheet: Sheet, folders: Folders, rules: Rules) -> tuple[int, list[str]] | None:
+def _header_of(sheet: Sheet, folders: FolderValues, rules: Rules) -> tuple[int, list[str]] | None:
     """The number and the names of the first row that has the columns."""
     for number, row in enumerate(islice(sheet.rows(False), MAX_TITLE_LINES + 1)):
         names = [_text(cell).replace(LINE_BREAK, " ") for cell in row]
@@ -153,7 +153,7 @@ def _header_of(sheet: Sheet, folders: Folders, rules: Rules) -> tuple[int, list[
     return None
 
 
-def _text(cell: Cell, *, is_typed: bool = False, is_amount: bool = False) -> str:
+def _text(cell: SheetCell, *, is_typed: bool = False, is_amount: bool = False) -> str:
     """A cell as CSV has it. A number or date in the column of a date or amount is marked TYPED."""
     value = cell.value
     mark = TYPED if is_typed else ""
