@@ -68,7 +68,8 @@ def build_definitions(
     `schema` holds pandera rules of your own, which each day's rows of raw_sales must pass too.
     """
     settings = settings or Settings.load()
-    feed, spark = settings.feed(), spark or spark_resource(settings)
+    feed = settings.feed()
+    spark = spark or spark_resource(settings)
     if isinstance(spark, FabricSparkResource):
         feed = feed.model_copy(update={"uses_sample": False})
     return feed_definitions(feed, settings.alerting(), spark, sales_specs(feed), schema)
@@ -124,7 +125,8 @@ def notebook_sensors(
     They close its attempt, cancel its abandoned Fabric job, and alert.
     """
     settings = settings or Settings.load()
-    timing, alerting = settings.timing(), settings.alerting()
+    timing = settings.timing()
+    alerting = settings.alerting()
     return [sensor for asset in assets for sensor in define_sensors(asset, timing, alerting)]
 
 

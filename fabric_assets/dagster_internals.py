@@ -63,7 +63,8 @@ def report_in_run(
 ) -> None:
     """Into a run's log, from outside it. Dagster stores only one runless check for a partition."""
     if isinstance(found, dg.AssetMaterialization):
-        kind, data = dg.DagsterEventType.ASSET_MATERIALIZATION, StepMaterializationData(found)
+        kind = dg.DagsterEventType.ASSET_MATERIALIZATION
+        data = StepMaterializationData(found)
         event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data)
     else:
         kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION
@@ -102,7 +103,8 @@ def leave_green(
 
 def leave_missing(context: dg.AssetExecutionContext, name: str, days: Sequence[str]) -> None:
     """Keeps a failing run from turning days red: a later run plans them, and ends well."""
-    instance, partitions = context.instance, context.assets_def.partitions_def
+    instance = context.instance
+    partitions = context.assets_def.partitions_def
     run = instance.add_run(dg.DagsterRun(name, status=dg.DagsterRunStatus.SUCCESS))
     for key in context.selected_asset_keys:
         for day in days:
@@ -130,7 +132,8 @@ class DayByDayJob(UnresolvedAssetJobDefinition):
     """
 
     def resolve(self, asset_graph: AssetGraph, *args: Any, **kwargs: Any) -> dg.JobDefinition:
-        keys, policy = self.selection.resolve(asset_graph), dg.BackfillPolicy.multi_run(1)
+        keys = self.selection.resolve(asset_graph)
+        policy = dg.BackfillPolicy.multi_run(1)
         assets = [
             dg.AssetsDefinition.dagster_internal_init(
                 **{**asset.get_attributes_dict(), "backfill_policy": policy}
@@ -256,7 +259,8 @@ def upstream_spec(context: dg.AssetExecutionContext, key: dg.AssetKey) -> dg.Ass
 
 def upstream_partitions(context: dg.AssetExecutionContext, key: dg.AssetKey, day: str) -> list[str]:
     """The public call maps all of a run's days together, and each day needs its own."""
-    graph, [own] = context.job_def.asset_layer.asset_graph, context.assets_def.keys
+    graph = context.job_def.asset_layer.asset_graph
+    [own] = context.assets_def.keys
     found = graph.get_parent_partition_keys_for_child(day, key, own)
     return list(found.partitions_subset.get_partition_keys())
 
@@ -328,7 +332,8 @@ def lasting_connections(instance: dg.DagsterInstance) -> Iterator[None]:
         return
     from sqlalchemy import create_engine
 
-    engines, own_connect = dict[str, Any](), storage._connect
+    engines: dict[str, Any] = {}
+    own_connect = storage._connect
 
     @contextmanager
     def connect(shard: str) -> Iterator[Any]:
@@ -339,7 +344,8 @@ def lasting_connections(instance: dg.DagsterInstance) -> Iterator[None]:
         with storage._db_lock, engines[shard].begin() as connection:
             yield connection
 
-    storage._connect, storage.has_table = connect, cache(storage.has_table)
+    storage._connect = connect
+    storage.has_table = cache(storage.has_table)
     try:
         yield
     finally:

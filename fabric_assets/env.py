@@ -146,7 +146,8 @@ def check_environment(known: Collection[str]) -> None:
     """Raises on a line of `.env` that cannot be parsed, and on a near miss of a `known` name."""
     places = {"in .env": _read_dotenv(known), "in the environment": dict(os.environ)}
     given = {name.upper() for variables in places.values() for name in variables}
-    faults, settings = [], tuple(known)
+    faults = []
+    settings = tuple(known)
     for place, variables in places.items():
         for name, value in sorted(variables.items()):
             if not value or name.upper() in known or not (meant := _near_miss(name, settings)):
@@ -168,7 +169,8 @@ def _words(name: str) -> list[str]:
 @cache
 def _near_miss(name: str, settings: tuple[str, ...]) -> str | None:
     """The setting that `name` misspells, abbreviates or reorders."""
-    words, by_letters = _words(name), {"".join(_words(setting)): setting for setting in settings}
+    words = _words(name)
+    by_letters = {"".join(_words(setting)): setting for setting in settings}
     for setting in settings:
         if sorted(words) == sorted(setting.split("_")):
             return setting
@@ -191,7 +193,8 @@ def _read_dotenv(known: Collection[str]) -> dict[str, str]:
         raise SettingsError(f".env cannot be read: {error.strerror}") from None
     variables = {}
     for entry in parse_stream(io.StringIO(text)):
-        name, value = entry.key or "", entry.value
+        name = entry.key or ""
+        value = entry.value
         # A bare name is how Docker passes a variable on. `NAME:value` also parses as one.
         lacks_equals = bool(name) and value is None and not name.isidentifier()
         # A quote that is left open takes in the lines up to the next quote.

@@ -101,7 +101,8 @@ def watchdog_sensor(dataset: AnyDataset, timing: Timing) -> dg.SensorDefinition:
         recent = dg.RunsFilter(updated_after=datetime.now(UTC) - _RECENT)
         if not timing.automation and not context.instance.get_run_records(recent, 1):
             return dg.SkipReason("Nothing has run lately.")
-        store, grace = dataset.open(context), timedelta(minutes=timing.orphan_minutes)
+        store = dataset.open(context)
+        grace = timedelta(minutes=timing.orphan_minutes)
         return dg.SkipReason(sweep(store, dataset.spark(context), context.instance, grace))
 
     return watchdog

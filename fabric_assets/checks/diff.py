@@ -71,7 +71,8 @@ class _Version:
 
     def _comparable(self, name: str) -> pl.Expr:
         column = self.column(name)
-        kind, other_kind = self.schema[name], self._other_schema[name]
+        kind = self.schema[name]
+        other_kind = self._other_schema[name]
         is_retyped = kind != other_kind
         if kind.is_numeric() and other_kind.is_numeric() and (is_retyped or kind.is_float()):
             return column.cast(pl.Float64).round_sig_figs(_SIGNIFICANT_DIGITS)
@@ -97,7 +98,8 @@ def compare(
         return diff
 
     diff = TableDiff("same", (None, None))
-    old, new = _Version(base, head), _Version(head, base)
+    old = _Version(base, head)
+    new = _Version(head, base)
     diff.columns_added = [name for name in new.schema if name not in old.schema]
     diff.columns_removed = [name for name in old.schema if name not in new.schema]
     shared = [name for name in old.schema if name in new.schema]
@@ -121,7 +123,8 @@ def compare(
 
 def unrepeatable_columns(one: pl.LazyFrame, other: pl.LazyFrame) -> list[str]:
     """Those that differ between two runs of the same code, such as a time or a random id."""
-    first, second = _Version(one, other), _Version(other, one)
+    first = _Version(one, other)
+    second = _Version(other, one)
 
     def are_equal(names: list[str]) -> bool:
         return first.digests([names]) == second.digests([names])
@@ -162,22 +165,27 @@ def _compare_rows(
     diff: TableDiff, old: _Version, new: _Version, names: list[str], keys: Sequence[Sequence[str]]
 ) -> None:
     for key in _possible_keys(old, new, names, keys):
-        before, after = old.hashed(names, key), new.hashed(names, key)
+        before = old.hashed(names, key)
+        after = new.hashed(names, key)
         diff.rows = before.height, after.height
-        old_hashes, new_hashes = _ascending(before["row"]), _ascending(after["row"])
+        old_hashes = _ascending(before["row"])
+        new_hashes = _ascending(after["row"])
         if np.array_equal(old_hashes, new_hashes):
             return
         if not key or (_is_unique(before["key"]) and _is_unique(after["key"])):
             diff.key = key
             break
-    removed, added = _surplus(old_hashes, new_hashes), _surplus(new_hashes, old_hashes)
+    removed = _surplus(old_hashes, new_hashes)
+    added = _surplus(new_hashes, old_hashes)
     diff.sums = _differing_sums(old, new, names)
 
     identity = diff.key or names
     if diff.key:
-        removed, added = _keys_of_rows(before, removed), _keys_of_rows(after, added)
+        removed = _keys_of_rows(before, removed)
+        added = _keys_of_rows(after, added)
     changed = np.intersect1d(removed, added, assume_unique=True) if diff.key else removed[:0]
-    removed, added = _surplus(removed, changed), _surplus(added, changed)
+    removed = _surplus(removed, changed)
+    added = _surplus(added, changed)
     diff.rows_added = len(added)
     diff.rows_removed = len(removed)
     diff.rows_changed = len(changed)
@@ -253,7 +261,8 @@ def _totals(version: _Version, names: list[str]) -> list[tuple[float, int]]:
     """Each column's sum without NaN and infinity, and a digest of its values."""
 
     def total(name: str) -> pl.Expr:
-        column, kind = version.column(name), version.schema[name]
+        column = version.column(name)
+        kind = version.schema[name]
         if kind.is_float():
             return pl.when(column.is_finite()).then(column.cast(pl.Float64)).sum()
         return (column.cast(pl.Int128) if kind.is_integer() else column).sum()

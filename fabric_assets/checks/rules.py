@@ -190,7 +190,8 @@ def _accepted(
     """YAML makes a number of `1`, so the values are compared in the column's type."""
     import polars as pl
 
-    column, kind = _column(rows, name), _kind(rows, name)
+    column = _column(rows, name)
+    kind = _kind(rows, name)
     texts = [str(v).lower() if isinstance(v, bool) else str(v) for v in values if v is not None]
     accepted = pl.Series(texts, dtype=pl.String)
     if kind.is_numeric():

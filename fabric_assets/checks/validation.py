@@ -114,7 +114,8 @@ def _judge(
     *,
     of_warnings: bool,
 ) -> Violation | None:
-    schema, rows = as_schema(schema), frame.lazy()
+    schema = as_schema(schema)
+    rows = frame.lazy()
     schema.get_backend(rows)  # registers pandera's checks for Polars
     height: int = rows.select(pl.len()).collect().item()
     if day and DAY_COLUMN in schema.columns:
@@ -197,7 +198,9 @@ def _declared_types(
 def _as_declared(stored: pl.Schema, types: Mapping[str, Any], from_text: bool) -> Iterator[pl.Expr]:
     """Lets `int`, `float` and `datetime` stand for each type of Spark's that is one."""
     for name, declared in types.items():
-        column, has, wanted = pl.col(name), stored[name], getattr(declared, "type", None)
+        column = pl.col(name)
+        has = stored[name]
+        wanted = getattr(declared, "type", None)
         if from_text and has == pl.String:
             yield _parsed(column.str.strip_chars(), wanted, column)
         elif (wanted == pl.Int64 and has.is_integer()) or (

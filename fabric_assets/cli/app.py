@@ -121,7 +121,8 @@ def run(
         from fabric_assets.cli.workspace_run import WorkspaceRunOptions, run_workspace
         from fabric_assets.project.job import Choice
 
-        first_day, last_day = first and first.date(), last and last.date()
+        first_day = first and first.date()
+        last_day = last and last.date()
         _load_environment(first_day or last_day)
         choice = Choice(notebook or [], _parameters(param), pipeline)
         chosen = WorkspaceRunOptions(
@@ -375,10 +376,8 @@ def dev(context: typer.Context) -> None:
         definitions_of(
             _open_workspace(folder, None, None)
         )  # so that a mistake gets a short message
-        os.environ["FABRIC_ASSETS_FOLDER"], target = (
-            str(folder),
-            ["-m", "fabric_assets.definitions"],
-        )
+        os.environ["FABRIC_ASSETS_FOLDER"] = str(folder)
+        target = ["-m", "fabric_assets.definitions"]
     # Dagster treats SIGTERM as it treats SIGINT, which a shell's `&` has told it to ignore.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", *target, *context.args])

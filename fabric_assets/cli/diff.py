@@ -117,7 +117,8 @@ class _Comparison:
 
     def _compare(self, base: Side, head: Side) -> dict[str, TableDiff]:
         """The base runs a second time only if a table differs, to tell which columns always do."""
-        before, after = base.tables(), head.tables()
+        before = base.tables()
+        after = head.tables()
         keys = {
             str(table): [rule.columns for rule in rules.rules if rule.title.startswith("unique")]
             for table, rules in self._workspace.rules.items()
@@ -125,7 +126,8 @@ class _Comparison:
         again: dict[str, Path] | None = None
         tables = {}
         for name in sorted({*before, *after}):
-            old, new = read(before.get(name)), read(after.get(name))
+            old = read(before.get(name))
+            new = read(after.get(name))
             tables[name] = compare(old, new, keys=keys.get(name, ()))
             if old is not None and tables[name].status == "changed":
                 if again is None:
@@ -245,5 +247,6 @@ def _changed_items(base: Folder, head: Folder) -> list[tuple[str, str]]:
         settings = folder.path / FILE_NAME
         return found | {("settings", FILE_NAME): settings.exists() and settings.read_text("utf-8")}
 
-    before, after = contents(base), contents(head)
+    before = contents(base)
+    after = contents(head)
     return sorted(key for key in {*before, *after} if before.get(key) != after.get(key))

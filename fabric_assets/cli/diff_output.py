@@ -54,8 +54,9 @@ def print_markdown(report: DiffReport, *, with_examples: bool) -> None:
     for name, table in list(differing.items())[:_MOST_TABLES_IN_A_COMMENT]:
         lines += ["", f"### {_code(name)}: {table.status}", ""]
         lines += (f"- {label}: {_code(fact)}" for label, fact in _facts(table))
-        for kind, rows in table.examples.items() if with_examples else ():
-            lines += ["", f"For example, {kind}:", "", *_as_table(rows)]
+        if with_examples:
+            for kind, rows in table.examples.items():
+                lines += ["", f"For example, {kind}:", "", *_as_table(rows)]
     if (more := len(differing) - _MOST_TABLES_IN_A_COMMENT) > 0:
         lines += ["", f"{more} more tables differ."]
     lines += (f"\n{label}: {_code(fact)}" for label, fact in _summary(report))

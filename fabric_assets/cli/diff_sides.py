@@ -178,7 +178,8 @@ class Sides:
             if not file.is_dir()
         ]
         settings = {k: v for k, v in self.attributes.items() if not callable(v)}
-        version, today = metadata.version("fabric-assets"), datetime.now(UTC).date()
+        version = metadata.version("fabric-assets")
+        today = datetime.now(UTC).date()
         key = fingerprint(contents_of(base), stamps, self.options, settings, version, today)
         own = cache() / "diffs" / fingerprint(folder.resolve())
         for other in own.glob("*"):
@@ -197,7 +198,8 @@ class Sides:
             if OWN_LAKEHOUSE not in e.relative_to(base.onelake).parts[:1]
         ]
         copy_entries(entries, base.onelake, onelake)
-        made, given = Side(onelake=onelake, at=base.at).tables(), original.tables()
+        made = Side(onelake=onelake, at=base.at).tables()
+        given = original.tables()
         for name in {str(table) for step in steps for table in step.reading.writes}:
             if name in made:
                 shutil.rmtree(made[name])

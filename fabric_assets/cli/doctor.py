@@ -43,7 +43,8 @@ _NEAR = 0.8
 
 
 def examine(target: CommandTarget, test_alert: bool) -> bool:
-    spark, alerting = target.spark, Settings.load().alerting()
+    spark = target.spark
+    alerting = Settings.load().alerting()
     location = "Fabric" if isinstance(spark, FabricSparkResource) else "local Spark"
     to_input: list[DoctorCheck] = [
         ("Lakehouse", lambda: _lakehouse(target)),
@@ -74,7 +75,9 @@ def examine(target: CommandTarget, test_alert: bool) -> bool:
 
 
 def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
-    job, site, spark = workspace.job, workspace.site, workspace.site.spark
+    job = workspace.job
+    site = workspace.site
+    spark = workspace.site.spark
 
     def runnable() -> str:
         job.require_runnable()
@@ -98,7 +101,8 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
     def writable(name: str) -> str:
         if is_yet_to_be_made(name):
             return "the first run will make it"
-        lakehouse, path = site.lakehouse(name), f"{STATE}/doctor-{new_token()}"
+        lakehouse = site.lakehouse(name)
+        path = f"{STATE}/doctor-{new_token()}"
         lakehouse.create(path, b"")
         lakehouse.delete([path])
         return "can be written"

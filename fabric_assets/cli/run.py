@@ -60,7 +60,9 @@ def _refusal(result: dg.ExecuteInProcessResult) -> str | None:
 
 class Executor:
     def __init__(self, target: CommandTarget, days: list[str], show: Callable[[str], None]) -> None:
-        self._target, self._dataset, self._instance = target, target.dataset, target.instance
+        self._target = target
+        self._dataset = target.dataset
+        self._instance = target.instance
         self._tags = {
             "dagster/max_retries": "0",
             HOST_TAG: this_host(),
@@ -135,10 +137,8 @@ class Executor:
                 data = event.step_failure_data
                 fault = data.error_display_string
                 if data.user_failure_data:
-                    metadata, fault = (
-                        data.user_failure_data.metadata,
-                        data.user_failure_data.description,
-                    )
+                    metadata = data.user_failure_data.metadata
+                    fault = data.user_failure_data.description
         return {name: value.value for name, value in metadata.items()}, fault
 
 
@@ -151,7 +151,8 @@ def run_days(
     *,
     rebuilds: bool = False,
 ) -> bool:
-    dataset, timing = target.dataset, target.dataset.timing
+    dataset = target.dataset
+    timing = target.dataset.timing
     if (
         sample or rebuilds or options.keys() - RunConfig.model_fields.keys()
     ) and not target.is_feed:
@@ -168,7 +169,8 @@ def run_days(
                 )
                 target = replace(target, instance=stack.enter_context(in_memory_instance()))
         status = stack.enter_context(err.status("Starting"))
-        executor, summary = Executor(target, days, partial(show_progress, status)), Summary()
+        executor = Executor(target, days, partial(show_progress, status))
+        summary = Summary()
         if sample:
             return _show_trial(*executor.trial(days, sample))
         for start in range(0, len(days), timing.days_per_run):

@@ -159,7 +159,8 @@ class TrialFeed:
         return outcomes[0]
 
     def remove(self) -> str:
-        lakehouse, workspace = self.feed.lakehouse, self.spark.connect().workspace
+        lakehouse = self.feed.lakehouse
+        workspace = self.spark.connect().workspace
         folders = [f"Files/{self.prefix}", *(table.folder for table in self.tables)]
         folders += [f"{lakehouse.tables}/{self.prefix}_{name}" for name in _GRAPH]
         folders += [f for f in lakehouse.children(STATE)[0] if f"/{self.prefix}_" in f]
@@ -236,7 +237,8 @@ def _publishes(trial: TrialFeed, amounts: dict[str, list[str]]) -> str:
             for name, sales in amounts.items()
         }
     )
-    held, totals = trial.feed.published_days(), []
+    held = trial.feed.published_days()
+    totals = []
     for day in sorted({name[:10] for name in amounts}):
         total = sum(Decimal(a) for name in amounts if name[:10] == day for a in amounts[name])
         _require(bool(held.published(day)), f"{day} is not published.")
@@ -282,9 +284,11 @@ def _racing_commits(trial: TrialFeed) -> str:
     A writer that looks before it commits would be refused anyway, so the store is asked too.
     """
     table = trial.commits
-    first, second = table.ensure(), table.ensure()
+    first = table.ensure()
+    second = table.ensure()
     table.commit(first, _one_row(table), [], {})
-    path, lost = f"Files/{trial.prefix}/race", "Two runs at once could lose each other's days."
+    path = f"Files/{trial.prefix}/race"
+    lost = "Two runs at once could lose each other's days."
     created = [table.lakehouse.create(path, content) for content in (b"first", b"second")]
     _require(created == [True, False], f"OneLake ignores create-if-absent. {lost}")
     try:
@@ -335,7 +339,8 @@ def _parameters(trial: TrialFeed, *, in_place: bool) -> str:
 
 def _graph(trial: TrialFeed) -> str:
     """Two notebooks in a row, each bound to its lakehouse by name, and checked through the log."""
-    spark, prefix = trial.spark, trial.prefix
+    spark = trial.spark
+    prefix = trial.prefix
     with tempfile.TemporaryDirectory() as folder:
         for name, rows in _GRAPH.items():
             code = f"{rows.format(prefix=prefix)}.write.saveAsTable('{prefix}_{name}')"

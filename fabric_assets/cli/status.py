@@ -37,7 +37,8 @@ def erase_and_report(target: CommandTarget, column: str, value: str, also: list[
 
 
 def show_status(target: CommandTarget) -> None:
-    store, settings = target.open_store(), target.dataset.timing
+    store = target.open_store()
+    settings = target.dataset.timing
     attempts = store.attempts.latest(_RECENT)
     if not attempts:
         out.print("Nothing has run yet. Start with: fabric-assets run")
@@ -93,7 +94,8 @@ def _show_figures(ended: list[Attempt]) -> None:
 
 
 def _show_stale_days(feed: Feed) -> None:
-    settings, held = feed.settings, feed.published_days()
+    settings = feed.settings
+    held = feed.published_days()
     published = sorted(filter(held.published, held.source))
     inputs = feed.inputs(published) if published else {}
     differing = [day for day in published if inputs[day].version != held.source[day].input_version]

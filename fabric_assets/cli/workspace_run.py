@@ -181,7 +181,8 @@ class _Runner:
                 break
 
     def _days(self) -> list[str]:
-        workspace, options = self._workspace, self._options
+        workspace = self._workspace
+        options = self._options
         is_named = options.first or options.last
         if is_named and not workspace.dataset.is_daily:
             raise SettingsError("No notebook has days. Give one a `day_parameter`.")
@@ -253,7 +254,8 @@ class _Runner:
         return result.dagster_run
 
     def _in_processes(self) -> Any:
-        options, resource = self._options, type(self._workspace.site.spark)
+        options = self._options
+        resource = type(self._workspace.site.spark)
         folder = str(self._workspace.job.project.folder.path)
         resource_name = f"{resource.__module__}:{resource.__qualname__}"
         arguments: Any = (folder, options.module, asdict(options.choice), resource_name)

@@ -120,7 +120,8 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         specs: dict[SelectedItem, dg.AssetSpec] = {}
         items_by_key: dict[dg.AssetKey, SelectedItem] = {}
         for item, selected in chosen.items():
-            is_daily, follows = bool(selected.day_parameter), selected.deps or selected.after
+            is_daily = bool(selected.day_parameter)
+            follows = selected.deps or selected.after
             given = dg.AssetSpec(
                 _asset_name(item),
                 description=item.description or f"Runs the {item}.",

@@ -241,7 +241,8 @@ class SparkResource(dg.ConfigurableResource[Any]):
         """A Delta table of the lakehouse, named `table` or `schema.table`, as it is now."""
         with dagster_errors():
             lakehouse = self.open_lakehouse()
-            tables, sample = Catalog(lakehouse), lakehouse.sample and Catalog(lakehouse.sample)
+            tables = Catalog(lakehouse)
+            sample = lakehouse.sample and Catalog(lakehouse.sample)
             is_sample = sample and sample.find(name) and not tables.find(name)
             return (sample if sample and is_sample else tables).read(name)
 

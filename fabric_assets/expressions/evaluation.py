@@ -180,7 +180,8 @@ _signature = cache(inspect.signature)
 
 def check_call(call: FunctionCall) -> None:
     """Raises for an unknown function, or a wrong number of arguments."""
-    name, count = call.name.lower(), len(call.arguments)
+    name = call.name.lower()
+    count = len(call.arguments)
     if name in _CHOOSING:
         fits = count == _CHOOSING[name] or (name != "if" and count > _CHOOSING[name])
     elif function := _OF_A_RUN.get(name) or FUNCTIONS.get(name):

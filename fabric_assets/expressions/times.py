@@ -79,7 +79,8 @@ class Moment:
         if unit not in ("month", "year"):
             raise ExpressionError(f"'{unit}' is no unit of time")
         months = self.clock.year * 12 + self.clock.month - 1 + count * (12 if unit == "year" else 1)
-        year, month = months // 12, months % 12 + 1
+        year = months // 12
+        month = months % 12 + 1
         day = min(self.clock.day, calendar.monthrange(year, month)[1])
         return replace(self, clock=self.clock.replace(year, month, day))
 
@@ -91,7 +92,8 @@ class Moment:
 
     def moved(self, source: str, destination: str) -> "Moment":
         """From one Windows zone to another."""
-        source_zone, destination_zone = _zone(source), _zone(destination)
+        source_zone = _zone(source)
+        destination_zone = _zone(destination)
         if self.is_utc and source.upper() != "UTC":
             raise ExpressionError(f"a timestamp that ends in Z is not in the zone {source}")
         # Of an hour that comes twice, .NET takes the second.
@@ -108,7 +110,9 @@ class Moment:
         return _SPECIFIER.sub(lambda found: self._part(found[0]), form)
 
     def _part(self, specifier: str) -> str:
-        clock, letter, length = self.clock, specifier[0], len(specifier)
+        clock = self.clock
+        letter = specifier[0]
+        length = len(specifier)
         fraction = f"{clock.microsecond:06}{self.extra_ticks}"
         numbers = {
             "M": clock.month,
@@ -119,7 +123,8 @@ class Moment:
             "s": clock.second,
         }
         if letter in "Md" and length > 2:
-            month, day = _MONTHS.split()[clock.month - 1], _DAYS.split()[clock.weekday()]
+            month = _MONTHS.split()[clock.month - 1]
+            day = _DAYS.split()[clock.weekday()]
             name = month if letter == "M" else day
             return name[:3] if length == 3 else name
         if letter in numbers:

@@ -212,7 +212,8 @@ class Lakehouse:
     def _local_children(
         self, folder: str, is_wanted: NameTest | None = None
     ) -> tuple[list[str], list[File]]:
-        folders, files = [], []
+        folders = []
+        files = []
         # As bytes, because the store reads names as UTF-8 whatever the locale is.
         with os.scandir(f"{self.native_root}/{folder}".encode(errors="surrogateescape")) as entries:
             for entry in entries:

@@ -115,7 +115,8 @@ def in_chunks(rows_by_day: Mapping[str, int], limit: int = _CHUNK_ROWS) -> Itera
     for day in sorted(rows_by_day):
         if chunk and rows + rows_by_day[day] > limit:
             yield chunk
-            chunk, rows = [], 0
+            chunk = []
+            rows = 0
         chunk.append(day)
         rows += rows_by_day[day]
     if chunk:

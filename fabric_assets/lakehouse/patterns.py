@@ -215,7 +215,8 @@ class _Segment:
 
     def _ends(self, index: int, name: str, start: int) -> Iterator[int]:
         """Where the token can end so that the rest of the name still fits."""
-        form, rest = self._forms[index], self._rests[index + 1]
+        form = self._forms[index]
+        rest = self._rests[index + 1]
         longest = form.match(name, start)
         for end in range(start, longest.end() + 1 if longest else start):
             if form.fullmatch(name, start, end) and rest.fullmatch(name, end):
@@ -228,7 +229,8 @@ class _Segment:
 
         None if that contradicts it, as a folder of 2025 does a file of 2026.
         """
-        token, text = self._tokens[index], name[start:end].lower()
+        token = self._tokens[index]
+        text = name[start:end].lower()
         if token[0] != _MARK:
             return reading
         if reading.parts.get(token[1:], text) != text:

@@ -147,7 +147,8 @@ def record(
     columns: Columns | None = None,
 ) -> None:
     """Commits a change of files together with the ledger that describes it."""
-    table, snapshot = state.table, state.snapshot
+    table = state.table
+    snapshot = state.snapshot
     files = {*(set(state.files) - set(removed)), *added}
     all_entries = {**state.ledger, **entries}
     days = {day: entry for day, entry in all_entries.items() if entry != REMOVED.entry}
@@ -205,9 +206,11 @@ def without_rows(
     if condition is not None:
         is_taken_out &= condition
     added: list[DataFile] = []
-    removed, carried = [], []
+    removed = []
+    carried = []
     for file in files:
-        is_touched, is_small = file.may_hold(days), file.rows < SMALL_FILE_ROWS
+        is_touched = file.may_hold(days)
+        is_small = file.rows < SMALL_FILE_ROWS
         if not (is_touched or is_small):
             continue
         rest = table.scan([file], schema).drop("_path").filter(~is_taken_out)

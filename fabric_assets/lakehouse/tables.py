@@ -25,7 +25,8 @@ from fabric_assets.lakehouse.days import DAY, NO_DAY
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.lakehouse.reading import Unreadable, reading, scan_files
 
-FORMAT_PROPERTY, FORMAT = "fabric-assets.format", "3"
+FORMAT_PROPERTY = "fabric-assets.format"
+FORMAT = "3"
 OWNER_PROPERTY = "fabric-assets.owner"
 OWN_ROWS = "rows"  # the folder of the files that Dagster's process writes
 ROW_GROUP = 1_000_000  # Direct Lake limits row groups as it does files

@@ -45,9 +45,11 @@ def environment_of(notebook: Notebook, folder: Folder | None) -> Environment:
     if folder is None:
         return Environment(libraries=tuple(libraries))
 
-    runtime, reason = DEFAULT_RUNTIME, Environment.reason
+    runtime = DEFAULT_RUNTIME
+    reason = Environment.reason
     if folder.local.runtime:
-        runtime, reason = folder.local.runtime, "`runtime` says so"
+        runtime = folder.local.runtime
+        reason = "`runtime` says so"
     item = folder.find("Environment", notebook.environment_id)
     compute = _read_yaml(item.path / "Setting/Sparkcompute.yml") if item else {}
     if item and (version := str(compute.get("runtime_version") or "")):

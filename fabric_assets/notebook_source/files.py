@@ -12,7 +12,8 @@ from fabric_assets.notebook_source.formats import Cell, Document, from_git_sourc
 
 _FOLDER_SUFFIX = ".Notebook"
 _CONTENT = "notebook-content"
-_MAX_DEPTH, _MAX_CELLS = 5, 20_000
+_MAX_DEPTH = 5
+_MAX_CELLS = 20_000
 Finder = Callable[
     [str, Path], Path | None
 ]  # a helper's path, from its name and its caller's folder
@@ -41,8 +42,10 @@ def read_notebook(
     if len(callers) > _MAX_DEPTH:
         raise SettingsError(f"{path} lies deeper than Fabric's {_MAX_DEPTH} levels of %run.")
     try:
-        name, file = _name(path), _content_file(path)
-        source, language = file.read_text("utf-8-sig"), file.suffix.lower().lstrip(".")
+        name = _name(path)
+        file = _content_file(path)
+        source = file.read_text("utf-8-sig")
+        language = file.suffix.lower().lstrip(".")
         document = from_ipynb(source) if language == "ipynb" else from_git_source(source, language)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise SettingsError(f"Cannot read the notebook {path}: {error}") from error
@@ -90,7 +93,8 @@ def _with_helpers(
     if run is None:
         yield cell
         return
-    before, after = cell.code[: run.start()].strip(), cell.code[run.end() :]
+    before = cell.code[: run.start()].strip()
+    after = cell.code[run.end() :]
     if re.sub(r"(?m)^\s*#.*", "", before).strip():
         yield cell  # Fabric takes %run only in a cell without other code
         return

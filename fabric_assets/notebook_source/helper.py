@@ -172,7 +172,8 @@ def _remembering(get_secret: Callable[..., Any]) -> Callable[..., Any]:
 
 class _Tee:
     def __init__(self, stdout: Any, copy: Callable[[str], None]) -> None:
-        self._stdout, self._copy = stdout, copy
+        self._stdout = stdout
+        self._copy = copy
 
     def write(self, text: str) -> Any:
         written = self._stdout.write(text)
@@ -195,11 +196,14 @@ class _Progress:
     """
 
     def __init__(self, transcript: "Transcript", uri: str, utils: Any) -> None:
-        self._transcript, self._uri, self._utils = transcript, uri, utils
+        self._transcript = transcript
+        self._uri = uri
+        self._utils = utils
         self._execution = uuid.uuid4().hex  # Fabric may run a job's notebook a second time
         self._taken = 0  # how many entries the latest write had
         self._thread: threading.Thread | None = None
-        self._lock, self._hurry = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        self._hurry = threading.Event()
 
     def flush_if_failed(self, result: Any) -> None:
         if not getattr(result, "success", True):
@@ -249,7 +253,8 @@ def _write_result(variables: dict[str, Any], files: Any) -> None:
     """Writes `result` as Parquet, then a report that says what was written."""
     from pyspark.sql import DataFrame
 
-    token, daily = variables[RUN_TOKEN], variables["fabric_assets_daily"]
+    token = variables[RUN_TOKEN]
+    daily = variables["fabric_assets_daily"]
     execution = f"{token}-{secrets.token_hex(3)}"
     result = variables.get("result")
     schema = problem = None

@@ -53,7 +53,8 @@ def with_helper(notebook: Notebook, *, on_fabric: bool) -> Notebook:
         first += f"\n_fabric_assets.unpack({bundle!r})"
 
     notebook = _with_installs_first(notebook) if on_fabric else notebook
-    cells, started = [], False
+    cells = []
+    started = False
     for cell in notebook.with_parameter_names([*required, helper.PROGRESS_URI]).cells:
         cells.append(cell)
         if started and restarts_python(cell):
@@ -68,7 +69,8 @@ def with_helper(notebook: Notebook, *, on_fabric: bool) -> Notebook:
 
 def _with_installs_first(notebook: Notebook) -> Notebook:
     """An install restarts Python. Before the parameters and the helper, that loses nothing."""
-    installs, rest = list[Cell](), []
+    installs: list[Cell] = []
+    rest = []
     for cell in notebook.cells:
         found = [] if cell.kind == "markdown" or cell.magic else list(_INSTALL.finditer(cell.code))
         installs += (Cell(line[0].strip()) for line in found)
@@ -81,7 +83,8 @@ def _with_installs_first(notebook: Notebook) -> Notebook:
 def _with_announcements(notebook: Notebook) -> Notebook:
     """Each of the user's cells announces itself: in its first line, or else from a cell before."""
     room = MAX_CELLS - len(notebook.code_cells)
-    cells, started = [], False
+    cells = []
+    started = False
     for cell in notebook.cells:
         if started and cell.kind == "code" and cell.origin and cell.code:
             call = f'if "_fabric_assets" in vars(): _fabric_assets.start_cell({cell.origin!a})'

@@ -217,11 +217,12 @@ class Notebook:
         """Each parameter's default, or None where that is not written out."""
         defaults: dict[str, Any] = dict.fromkeys(self.parameter_names())
         _, cell, _ = self._around_parameters()
-        for statement in [] if cell.magic else ast.parse(cell.code).body:
-            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
-                with suppress(ValueError):
-                    value = ast.literal_eval(statement.value)
-                    defaults |= dict.fromkeys(_names(statement, ast.Store), value)
+        if not cell.magic:
+            for statement in ast.parse(cell.code).body:
+                if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+                    with suppress(ValueError):
+                        value = ast.literal_eval(statement.value)
+                        defaults |= dict.fromkeys(_names(statement, ast.Store), value)
         return defaults
 
     def check_parameters(self, parameters: Mapping[str, Value]) -> None:

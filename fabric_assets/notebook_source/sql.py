@@ -119,9 +119,12 @@ def roles_of(tokens: list[Token]) -> Iterator[tuple[Token, Role]]:
     levels = [_Level(is_query=True)]
     expects_table = False
     for index, token in enumerate(tokens):
-        word, before, after = words[index], words[index - 1], words[index + 1]
+        word = words[index]
+        before = words[index - 1]
+        after = words[index + 1]
         level = levels[-1]
-        is_expected, expects_table = expects_table, False
+        is_expected = expects_table
+        expects_table = False
         if index == subject:
             level.is_in_from = False
             yield token, subject_role
@@ -164,7 +167,9 @@ def _subject_of(tokens: list[Token]) -> tuple[int, Role]:
 
 
 def _introduces_table(words: list[str], index: int, subject: int) -> bool:
-    word, before, after = words[index], words[index - 1], words[index + 1]
+    word = words[index]
+    before = words[index - 1]
+    after = words[index + 1]
     match word:
         case "into" | "overwrite":
             return before in ("insert", "merge", "evolution") and after != "directory"

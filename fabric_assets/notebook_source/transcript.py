@@ -7,7 +7,8 @@ import threading
 
 MAX_LINES = 1000
 MAX_LINE_LENGTH = 1000
-PRINTED, NOTE = "printed", "note"
+PRINTED = "printed"
+NOTE = "note"
 
 
 class Transcript:
@@ -29,7 +30,8 @@ class Transcript:
     def end_line(self) -> None:
         """Takes in text that was printed without a line break."""
         with self._lock:
-            line, self._unfinished = self._unfinished.removesuffix("\r"), ""
+            line = self._unfinished.removesuffix("\r")
+            self._unfinished = ""
             if self.is_full or not line.strip():
                 return
             if self._lines == MAX_LINES:

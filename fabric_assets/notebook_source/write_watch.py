@@ -72,7 +72,8 @@ class WriteWatch:
 
     def _watch_delta_tables(self) -> None:
         delta = importlib.import_module("delta.tables")
-        table, merge = delta.DeltaTable, delta.DeltaMergeBuilder
+        table = delta.DeltaTable
+        merge = delta.DeltaMergeBuilder
         self._pass_on(table, "forName", lambda given: ("name", list(given.values())[-1]))
         self._pass_on(table, "forPath", _path_aim)
         for name in ("alias", "merge"):

@@ -45,7 +45,8 @@ def define_asset(
     asset_arguments: dict[str, Any],
 ) -> dg.AssetsDefinition:
     _check(spec.name, partitions)
-    is_daily, table = partitions is not None, timing.named(spec.name)
+    is_daily = partitions is not None
+    table = timing.named(spec.name)
     step_arguments: dict[str, Any] = {
         "backfill_policy": dg.BackfillPolicy.multi_run(timing.days_per_run) if is_daily else None,
         "retry_policy": retry_policy(timing),

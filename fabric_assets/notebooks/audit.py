@@ -54,7 +54,8 @@ def _audit_day(
 ) -> DayAudit:
     if not addresses:
         return DayAudit(None, {})
-    counts, columns = {}, pl.Schema()
+    counts = {}
+    columns = pl.Schema()
     for address in addresses:
         file = scan_result([address], options)
         columns.update(file.collect_schema())

@@ -43,10 +43,12 @@ def materialise(
 ) -> Iterator[Any]:
     config, refusal = read_config(RunConfig, context.op_execution_context.op_config)
     spark = dataset.spark(context)
-    notebook, parameters = spark.load_notebook(spec.notebook), plain_values(spec.parameters)
+    notebook = spark.load_notebook(spec.notebook)
+    parameters = plain_values(spec.parameters)
     settings: dict[str, Value] = {"notebook": notebook.name, "code": fingerprint(notebook.source)}
     settings |= {f"parameter {n}" if n in settings else n: v for n, v in parameters.items()}
-    store, version = dataset.open(context, take_over=config.take_over), fingerprint(settings)
+    store = dataset.open(context, take_over=config.take_over)
+    version = fingerprint(settings)
     assert isinstance(store, NotebookStore)
     # An older table keeps its name, which lacks the prefix.
     dataset = replace(dataset, assets={store.tables[0].name: dataset.last_asset})
@@ -148,7 +150,8 @@ class NotebookSteps(Steps):
             return dict.fromkeys(days, Failed("data", message))
         is_sample = bool(outcome.read_sample) or self.upstream.are_sample
         entry = Entry(attempt.id, settings_version=self.store.settings_version, is_sample=is_sample)
-        columns, drafts = columns_in(result["schema"]), {}
+        columns = columns_in(result["schema"])
+        drafts = {}
         for day in days:
             of_day = replace(entry, input_version=attempt.days[day].input_version)
             content = Content(of_day, staged.get(day, []), columns=columns, is_complete=True)
@@ -183,7 +186,8 @@ class NotebookSteps(Steps):
         found = audit_days(self.spec.schema, addresses, table.lakehouse.options(), name=table.name)
         audited = {}
         for day, content in contents.items():
-            counts, violation = found[day].rows, found[day].violation
+            counts = found[day].rows
+            violation = found[day].violation
             files = [replace(f, rows=counts.get(table.address(f.path), 0)) for f in content.files]
             rows = sum(file.rows for file in files)
             if (counts and not rows) or not content.files:
@@ -204,8 +208,10 @@ class NotebookSteps(Steps):
             return dict.fromkeys(drafts, Failed("configuration", message))
         if not drafts or replaces_all(source, self.reconcile(drafts, source)):
             return {}
-        stored, new = column_types(source.snapshot), next(iter(drafts.values()))
-        columns, faults = new.contents[self._table.name].columns, []
+        stored = column_types(source.snapshot)
+        new = next(iter(drafts.values()))
+        columns = new.contents[self._table.name].columns
+        faults = []
         try:
             joined(self._table.name, stored, columns)
         except SettingsError as error:

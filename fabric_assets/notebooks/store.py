@@ -36,7 +36,8 @@ class NotebookStore(Store):
         timing: Timing,
     ) -> "NotebookStore":
         owner = asset.key.to_user_string() + (f" ({timing.prefix})" if timing.prefix else "")
-        is_daily, (schema, dot, bare) = asset.partitions_def is not None, name.rpartition(".")
+        is_daily = asset.partitions_def is not None
+        (schema, dot, bare) = name.rpartition(".")
         if schema and lakehouse.tables == "Tables" and not lakehouse.spark_root.startswith("file:"):
             raise SettingsError(f"{name} names a schema, and the lakehouse has no schemas.")
 
@@ -57,7 +58,8 @@ class NotebookStore(Store):
         return store(timing.named(""))
 
     def _move_out_of_sample(self, *, was_made_from_it: bool) -> None:
-        [table], sample = self.tables, self.lakehouse.sample
+        [table] = self.tables
+        sample = self.lakehouse.sample
         if not sample or not Path(sample.native_root, table.folder).is_dir():
             return
         has_records = any(root.walk(self.attempts.folder) for root in (sample, self.lakehouse))

@@ -38,7 +38,8 @@ class Dependencies:
         uses_sample: bool,
     ) -> None:
         self._uses_sample = uses_sample
-        self._context, self._lakehouse = context, lakehouse
+        self._context = context
+        self._lakehouse = lakehouse
         [self._asset] = context.assets_def.specs
         self._found = [
             (dep, {day: self._needed(dep, day) for day in days}) for dep in self._asset.deps
@@ -58,7 +59,8 @@ class Dependencies:
         return {day: self._input(day, own_version) for day in days}
 
     def _input(self, day: str, own_version: str | None) -> DayInput:
-        versions, faults = [], []
+        versions = []
+        faults = []
         for (_, needed), upstream in zip(self._found, self._upstream, strict=True):
             partitions = needed.get(day)
             if partitions is None:
@@ -85,7 +87,8 @@ class Dependencies:
 
     def _read(self, key: dg.AssetKey, needed: Mapping[str, list[str] | None]) -> _Upstream:
         """Our own tables say how they stand, even after a run that Dagster did not see."""
-        spec, instance = upstream_spec(self._context, key), self._context.instance
+        spec = upstream_spec(self._context, key)
+        instance = self._context.instance
         wanted = {p for found in needed.values() for p in found or ()}
         partitions = None if None in needed.values() else sorted(wanted)
         if (dataset := Dataset.of(spec.metadata)) and key != dataset.status_asset:

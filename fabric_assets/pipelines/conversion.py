@@ -125,8 +125,11 @@ class Translator:
 
 
 def _mapping(options: ActivityOptions) -> _Mapping:
-    source, sink = options.part("source"), options.part("sink")
-    path, name, ordinal = source.take("path"), source.take("name"), source.take("ordinal")
+    source = options.part("source")
+    sink = options.part("sink")
+    path = source.take("path")
+    name = source.take("name")
+    ordinal = source.take("ordinal")
     sink.ignore("ordinal")
     sink_name = sink.take("name") or name or sink.refuse("name, left out,")
     types = _type_of(source, is_source=True), _type_of(sink, is_source=False)
@@ -138,8 +141,10 @@ def _mapping(options: ActivityOptions) -> _Mapping:
 def _type_of(side: ActivityOptions, *, is_source: bool) -> Any:
     """A source's physical type is what it has already."""
     side.ignore("length")
-    logical, physical = side.take("type"), side.take("physicalType")
-    precision, scale = side.take("precision", 38), side.take("scale", 18)
+    logical = side.take("type")
+    physical = side.take("physicalType")
+    precision = side.take("precision", 38)
+    scale = side.take("scale", 18)
     for name in (str(one).lower() for one in (None if is_source else physical, logical) if one):
         if name == "decimal":
             return pl.Decimal(int(precision), int(scale))

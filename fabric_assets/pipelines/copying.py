@@ -38,7 +38,8 @@ def copy(stores: Stores, settings: ActivityOptions, note_write: NoteWrite) -> di
     source = settings.part("source")
     sink = ActivityOptions(settings.take("sink") or settings.take("destination"), "sink")
     sink.ignore(*_OF_ANY_SINK, "disableMetricsCollection")
-    origin, destination = stores.dataset(source), stores.dataset(sink)
+    origin = stores.dataset(source)
+    destination = stores.dataset(sink)
     work: Callable[[], dict[str, Any]]
     if "Binary" in (origin.format, destination.format):
         work = _binary_copy(stores, origin, source, destination, sink)
@@ -116,7 +117,8 @@ def _binary_copy(
     store = source.part("storeSettings")
     moves = store.take("deleteFilesAfterCompletion", False)
     selection = stores.selection(origin, store)
-    unpack, pack = formats.unpacker_of(origin), formats.packer_of(destination)
+    unpack = formats.unpacker_of(origin)
+    pack = formats.packer_of(destination)
     names = _FileNames.of(stores, destination, sink)
 
     def work() -> dict[str, Any]:
@@ -207,7 +209,9 @@ class _TableSink:
         # Fabric's editor writes OverwriteSchema. The older Overwrite replaces the columns too.
         replaces = self.action.startswith("Overwrite")
         kept_schema = pl.Schema(table.schema()) if table and not replaces else None
-        count, given, parts = 0, set[str](), list[pl.LazyFrame]()
+        count = 0
+        given: set[str] = set()
+        parts: list[pl.LazyFrame] = []
         with tempfile.TemporaryDirectory() as scratch:
             for batch in batches:
                 frame = self.translator.table(batch.rows)
@@ -239,10 +243,11 @@ class _TableSink:
         if extra := [name for name in rows.columns if key_in(schema, name) is None]:
             raise ActivityFailed(f"The table {self.place} has no column {', '.join(extra)}.")
         columns = []
-        for name, kind in schema.items() if rows.width else ():
-            own = key_in(rows.schema, name)
-            column = rows[own] if own else pl.Series([None] * rows.height)
-            columns.append(self.translator.converted(column.alias(name), kind))
+        if rows.width:
+            for name, kind in schema.items():
+                own = key_in(rows.schema, name)
+                column = rows[own] if own else pl.Series([None] * rows.height)
+                columns.append(self.translator.converted(column.alias(name), kind))
         return pl.DataFrame(columns)
 
     def _commit(

@@ -98,14 +98,16 @@ def writer_of(dataset: CopyDataset, settings: ActivityOptions) -> tuple[Write, s
         case "DelimitedText":
             if not settings.take("quoteAllText", True):
                 settings.refuse("quoteAllText: false")
-            write, extension = _Delimited.of(options).write, settings.take("fileExtension", ".txt")
+            write = _Delimited.of(options).write
+            extension = settings.take("fileExtension", ".txt")
         case "Json":
             is_array = settings.choice("filePattern", "setOfObjects", "arrayOfObjects")[0] == "a"
             encoding = _encoding(options)
             write = lambda rows: _write_json(rows, is_array).encode(encoding)  # noqa: E731
             extension = ".json"
         case "Parquet":
-            write, extension = _write_parquet, ".parquet"
+            write = _write_parquet
+            extension = ".parquet"
         case other:
             options.refuse(f"type: {other}")
     pack = packer_of(dataset)
@@ -182,7 +184,8 @@ class _Delimited:
                     text += more
                 else:
                     yield rows
-                    text, has_header = self._next_lines(stream), False
+                    text = self._next_lines(stream)
+                    has_header = False
 
     def _next_lines(self, stream: IO[str], at_least: int = 0) -> str:
         """Where quotes are escaped, only the whole text tells which line ends a row."""
@@ -256,7 +259,8 @@ class _Delimited:
 
 def _read_json(text: str) -> JsonRows:
     """An array of objects, or objects one after another."""
-    decoder, space = json.JSONDecoder(), re.compile(r"\s*")
+    decoder = json.JSONDecoder()
+    space = re.compile(r"\s*")
     records: list[Any] = []
     position = len(text) - len(text.lstrip())
     while position < len(text):
@@ -300,7 +304,8 @@ class _Workbook:
 
     @classmethod
     def of(cls, options: ActivityOptions) -> "_Workbook":
-        name, index = options.take("sheetName"), int(options.take("sheetIndex", 0))
+        name = options.take("sheetName")
+        index = int(options.take("sheetIndex", 0))
         has_header = bool(options.take("firstRowAsHeader", False))
         return cls(name or index, options.take("range"), has_header, options.take("nullValue", ""))
 

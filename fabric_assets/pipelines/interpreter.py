@@ -199,8 +199,10 @@ class PipelineInterpreter:
                 run.error_code = "InvalidTemplate"
                 break  # Fabric fails it before its first try
             except ActivityFailed as error:
-                run.error, run.error_code = str(error), error.code
-                run.output, run.detail = error.output, error.detail
+                run.error = str(error)
+                run.error_code = error.code
+                run.output = error.output
+                run.detail = error.detail
                 run.cause = error.cause if isinstance(error, _FailedWithin) else None
             else:
                 run.error = run.cause = None
@@ -210,7 +212,8 @@ class PipelineInterpreter:
     def _execute(
         self, activity: Activity, frame: _Frame, run: ActivityRun, time_limit: timedelta
     ) -> Any:
-        kind, settings = type_of(activity), settings_of(activity)
+        kind = type_of(activity)
+        settings = settings_of(activity)
         if reason := why_outside(activity):
             raise SettingsError(f"It {reason}. Name it in `local.skip`, or in `local.outputs`.")
         if kind in WITHOUT_EFFECT:
@@ -314,7 +317,8 @@ class PipelineInterpreter:
         """A failure within does not end it. It fails if its last turn did."""
         settings = settings_of(activity)
         time_limit = _duration(frame.evaluate(settings.get("timeout")))
-        started, waited_before = time.monotonic(), self._waited
+        started = time.monotonic()
+        waited_before = self._waited
         for number in range(1, _MOST_UNTIL_TURNS + 1):
             inner = replace(frame, key=f"{frame.key}[{number}]")
             cause = self._turn(run, f"turn {number}", settings.get("activities") or [], inner)

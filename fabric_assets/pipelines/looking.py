@@ -81,7 +81,8 @@ def _of_path(
     stores: Stores, dataset: CopyDataset, settings: ActivityOptions
 ) -> FileMetadata | None:
     path = stores.path(dataset, *stores.location(dataset))
-    store, format_settings = settings.part("storeSettings"), settings.part("formatSettings")
+    store = settings.part("storeSettings")
+    format_settings = settings.part("formatSettings")
     store.ignore("type", "recursive", "maxConcurrentConnections")
     format_settings.ignore("type")
     parse = None if dataset.format == "Binary" else reader_of(dataset, format_settings)

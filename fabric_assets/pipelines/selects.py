@@ -95,7 +95,9 @@ def _filled(template: str, **parts: exp.Expr) -> exp.Expr:
 
 
 def _as_cast(convert: exp.Convert) -> exp.Cast:
-    kind, value, style = convert.this, convert.expression, convert.args.get("style")
+    kind = convert.this
+    value = convert.expression
+    style = convert.args.get("style")
     if style is not None:
         pattern = _STYLES.get(style.name)
         if pattern is None:
@@ -137,17 +139,18 @@ def _is_text(node: exp.Expr) -> bool:
 
 def _view(stores: Stores, item: str, schema: str, name: str) -> exp.Query | None:
     home = stores.workspace.find("Warehouse", item) or stores.workspace.find("SQLDatabase", item)
-    for file in home.path.glob("*/Views/*.sql") if home else ():
-        if (file.parts[-3].lower(), file.stem.lower()) != (schema.lower(), name.lower()):
-            continue
-        try:
-            text = re.sub(r"(?im)^\s*GO\s*$", "", file.read_text("utf-8-sig"))
-            made = next(s for s in sqlglot.parse(text, "tsql") if isinstance(s, exp.Create))
-        except (SqlglotError, StopIteration):
-            raise SettingsError(f"The view {schema}.{name} cannot be read.") from None
-        query: exp.Query = made.expression
-        if isinstance(made.this, exp.Schema):  # it names its columns
-            alias = exp.TableAlias(this=exp.to_identifier("v"), columns=made.this.expressions)
-            return exp.select("*").from_(exp.Subquery(this=query, alias=alias))
-        return query
+    if home:
+        for file in home.path.glob("*/Views/*.sql"):
+            if (file.parts[-3].lower(), file.stem.lower()) != (schema.lower(), name.lower()):
+                continue
+            try:
+                text = re.sub(r"(?im)^\s*GO\s*$", "", file.read_text("utf-8-sig"))
+                made = next(s for s in sqlglot.parse(text, "tsql") if isinstance(s, exp.Create))
+            except (SqlglotError, StopIteration):
+                raise SettingsError(f"The view {schema}.{name} cannot be read.") from None
+            query: exp.Query = made.expression
+            if isinstance(made.this, exp.Schema):  # it names its columns
+                alias = exp.TableAlias(this=exp.to_identifier("v"), columns=made.this.expressions)
+                return exp.select("*").from_(exp.Subquery(this=query, alias=alias))
+            return query
     return None

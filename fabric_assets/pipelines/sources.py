@@ -56,14 +56,16 @@ def _table(
 ) -> Callable[[], Iterator[Batch]]:
     options = dataset.options
     options.ignore("database")
-    schema, name = options.take("schema"), options.take("table")
+    schema = options.take("schema")
+    name = options.take("table")
     path = Path(".".join(map(as_text, filter(None, [schema, name or "data", "rows"]))))
     query = source.take("sqlReaderQuery")
     if query or dataset.store != "lakehouse":
         tree = query or selects.whole_table(schema, name)
         return lambda: iter([Batch(path, selects.select(stores, dataset, tree))])
 
-    version, time = source.take("versionAsOf"), source.take("timestampAsOf")
+    version = source.take("versionAsOf")
+    time = source.take("timestampAsOf")
     as_of = Moment.parse(time).clock.replace(tzinfo=UTC) if time else version and int(version)
 
     def read() -> Iterator[Batch]:
@@ -98,7 +100,8 @@ def _with_columns(batch: Batch, added: list[dict[str, Any]]) -> Batch:
     rows = batch.rows
     of_file = {"$$FILEPATH": batch.path.as_posix(), "$$FILENAME": batch.path.name}
     for column in added:
-        name, value = column["name"], as_text(column.get("value"))
+        name = column["name"]
+        value = as_text(column.get("value"))
         copied = value.removeprefix("$$COLUMN:") if value.startswith("$$COLUMN:") else None
         value = of_file.get(value, value)
         if isinstance(rows, list):

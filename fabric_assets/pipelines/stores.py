@@ -68,7 +68,9 @@ class Stores:
         """Whether or not it exists. A new one's folder has its name as it is written."""
         if not name:
             raise ActivityFailed("It names no table.")
-        names, schema, name = self.folders.names, as_text(schema) or DEFAULT_SCHEMA, as_text(name)
+        names = self.folders.names
+        schema = as_text(schema) or DEFAULT_SCHEMA
+        name = as_text(name)
         if item.lower() not in names.lakehouses:  # a Warehouse, of which nothing has been copied
             return Location(
                 item, "Tables/" + f"{schema}/{name}".lower()
@@ -112,10 +114,8 @@ class Stores:
         folder, name = self.location(dataset)
         store.ignore("type", "maxConcurrentConnections", "disableMetricsCollection")
         is_recursive = bool(store.take("recursive", False))
-        folder_pattern, name_pattern = (
-            store.take("wildcardFolderPath"),
-            store.take("wildcardFileName"),
-        )
+        folder_pattern = store.take("wildcardFolderPath")
+        name_pattern = store.take("wildcardFileName")
         root = self.path(dataset, folder)
         if listing := store.take("fileListPath"):
             lines = _existing(self.path(dataset, listing)).read_text("utf-8-sig").splitlines()
@@ -152,7 +152,8 @@ class Selection:
         return self.files
 
     def modified_within(self, store: ActivityOptions) -> "Selection":
-        start, end = store.take("modifiedDatetimeStart"), store.take("modifiedDatetimeEnd")
+        start = store.take("modifiedDatetimeStart")
+        end = store.take("modifiedDatetimeEnd")
         if not (start or end):
             return self
         first, limit = (

@@ -245,20 +245,21 @@ class WorkspaceJob:
         settings = self.project.config.pipelines or {}
         watched = [name for name, own in settings.items() if own.watch]
         started = {*self.pipelines, *(step.name for step in self.steps)} - set(watched)
-        for item in self.manifest.items if self.project.config.cron else ():
-            if item.name not in self.manifest.scheduled or item.name in watched:
-                continue
-            pipeline = self.manifest.pipeline_at.get(item.path)
-            called = set(pipeline.calls if pipeline else ())
-            shared = [step.name for step in self.steps if step.entry.path in called]
-            opening = f"Fabric runs {item.name} on a schedule of its own"
-            if item.name in started:
-                yield f"{opening}. Switch that off, or its work is done twice."
-            elif shared:
-                yield (
-                    f"{opening}, so {', '.join(shared)} would run twice. It may do more than "
-                    f"this job, so keep it, and set `pipelines: {{{item.name}: {{watch: true}}}}`."
-                )
+        if self.project.config.cron:
+            for item in self.manifest.items:
+                if item.name not in self.manifest.scheduled or item.name in watched:
+                    continue
+                pipeline = self.manifest.pipeline_at.get(item.path)
+                called = set(pipeline.calls if pipeline else ())
+                shared = [step.name for step in self.steps if step.entry.path in called]
+                opening = f"Fabric runs {item.name} on a schedule of its own"
+                if item.name in started:
+                    yield f"{opening}. Switch that off, or its work is done twice."
+                elif shared:
+                    yield (
+                        f"{opening}, so {', '.join(shared)} would run twice. It may do more than "
+                        f"this job, so keep it, and set `pipelines: {{{item.name}: {{watch: true}}}}`."
+                    )
 
 
 def plan_job(
@@ -299,8 +300,9 @@ class _Planner:
         check_local_names(self._config.local, self._manifest)
         pipelines = self._chosen_pipelines(chosen)
         declared = [name for pipeline in pipelines for name in pipeline.parameters]
-        for name in given.keys() - set(declared) if not self._questions else ():
-            raise unknown("pipeline's parameter named", name, declared)
+        if not self._questions:
+            for name in given.keys() - set(declared):
+                raise unknown("pipeline's parameter named", name, declared)
         chain, readings = self._open(pipelines, given)
         is_open = bool(pipelines)
         if is_open:
@@ -308,7 +310,8 @@ class _Planner:
             # With --pipeline, nothing else is wanted.
             free = [] if chosen else self._included(chain, readings)
         else:  # also while the pipelines are in doubt, so that the lineage can be shown
-            called, free = [], self._all_notebooks()
+            called = []
+            free = self._all_notebooks()
         steps = [*called, *free]
         is_in_doubt = bool(self._questions) and not is_open
         self._order(steps, free, is_whole=not chosen)

@@ -83,7 +83,8 @@ class PipelineEntry(ItemEntry, frozen=True):
         """By their aliases. One that the folder lacks stops a run only if it is used."""
         values = {}
         for alias, about in (self.properties.get("libraryVariables") or {}).items():
-            library, name = about.get("libraryName"), about.get("variableName")
+            library = about.get("libraryName")
+            name = about.get("variableName")
             missing = Missing(f"The folder has no variable {name} in a library {library}.")
             values[alias] = (folder.variables(str(library)) or {}).get(name, missing)
         return values

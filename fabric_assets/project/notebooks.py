@@ -74,7 +74,8 @@ class NotebookReader:
         return self._readings[key]
 
     def _read(self, item: Item, arguments: Mapping[str, Any], lakehouse: str | None) -> CodeReading:
-        folder, config = self._project.folder, self._project.config.of(item.name)
+        folder = self._project.folder
+        config = self._project.config.of(item.name)
         try:
             notebook = self._notebook(item)
             names = folder.names(notebook)

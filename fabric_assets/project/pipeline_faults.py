@@ -67,11 +67,13 @@ def _missing_references(pipeline: PipelineEntry, node: Node) -> Iterator[str]:
             kind = "activity"
             known: Any = {one["name"]: 1 for one in activities.all_activities(pipeline.activities)}
         case FunctionCall(function, (Literal(str(name)),)) if function.lower() == "variables":
-            kind, known = "variable", pipeline.properties.get("variables")
+            kind = "variable"
+            known = pipeline.properties.get("variables")
         case Member(
             Member(FunctionCall("pipeline"), Literal("parameters")), Literal(str(name)), False
         ):
-            kind, known = "parameter", pipeline.parameters
+            kind = "parameter"
+            known = pipeline.parameters
         case _:
             return
     if key_in(known or {}, name) is None:

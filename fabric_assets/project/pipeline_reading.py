@@ -108,17 +108,20 @@ class PipelineReading:
         """The tables that its setting `writes` names. A pattern stands for those that are known."""
         settings = (self._project.config.pipelines or {}).get(self.entry.name)
         known = [table.place for table in self._manifest.tables if table.kind == "table"]
-        for pattern in settings.writes if settings else ():
-            if "*" in pattern:
-                yield from (table for table in known if matches(str(table), [pattern]))
-                continue
-            store, *schema, name = name_parts(pattern if "." in pattern else f"{pattern}.{pattern}")
-            if not self._items.stores.find(store) or len(schema) > 1:
-                raise SettingsError(
-                    f"writes: {pattern} is no table of the folder's lakehouses and Warehouses. "
-                    "Name it as `lakehouse.table` or `lakehouse.schema.table`."
+        if settings:
+            for pattern in settings.writes:
+                if "*" in pattern:
+                    yield from (table for table in known if matches(str(table), [pattern]))
+                    continue
+                store, *schema, name = name_parts(
+                    pattern if "." in pattern else f"{pattern}.{pattern}"
                 )
-            yield self._items.stores.table(store, "".join(schema), name)
+                if not self._items.stores.find(store) or len(schema) > 1:
+                    raise SettingsError(
+                        f"writes: {pattern} is no table of the folder's lakehouses and Warehouses. "
+                        "Name it as `lakehouse.table` or `lakehouse.schema.table`."
+                    )
+                yield self._items.stores.table(store, "".join(schema), name)
 
     def skipped(self) -> CodeReading:
         """What the activities that this machine does not run would do on Fabric."""

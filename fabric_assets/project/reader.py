@@ -82,7 +82,9 @@ def _links(project: Project, pipeline: PipelineEntry, calls: Calls) -> dict[str,
     settings = (project.config.pipelines or {}).get(pipeline.name)
     scope = pipeline.scope_before_a_run(settings.parameters if settings else {}, project.folder)
     names = project.folder.names()
-    called, destinations, unresolved = [], [], []
+    called = []
+    destinations = []
+    unresolved = []
     for activity in activities.all_activities(pipeline.activities):
         where = f"{pipeline.name}/{activity['name']}"
         is_active = not activities.is_inactive(activity)

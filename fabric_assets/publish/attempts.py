@@ -209,7 +209,8 @@ class Attempts:
         attempts: dict[str, Attempt] = {}
         for part in parts:
             if earlier := attempts.get(part.id):
-                part.days, part.inputs = earlier.days | part.days, earlier.inputs | part.inputs
+                part.days = earlier.days | part.days
+                part.inputs = earlier.inputs | part.inputs
             attempts[part.id] = part
         return list(attempts.values())
 

@@ -119,7 +119,8 @@ def to_rows(attempts: list[Attempt], days: Collection[str] | None = None) -> pl.
 def _checked(attempts: list[Attempt], days: Collection[str] | None = None) -> StatusRows:
     from fabric_assets.checks.validation import violation
 
-    rows, violations = to_rows(attempts, days), {}
+    rows = to_rows(attempts, days)
+    violations = {}
     if violation(schema(), rows):
         found = {day: violation(schema(), part) for day, part in split_by_day(rows).items()}
         violations = {day: fault for day, fault in found.items() if fault}
@@ -167,7 +168,8 @@ def _replace_rows(
     checked = _checked(ours(days), days)
     sound_days = set(days) - checked.violations.keys()
     new = checked.rows.filter(is_in_days(sound_days))
-    live, types = table.live_files(snapshot), polars_schema(column_types(snapshot))
+    live = table.live_files(snapshot)
+    types = polars_schema(column_types(snapshot))
     # Other datasets have rows for the same days.
     is_ours = pl.col("attempt_id").is_in(new["attempt_id"].implode())
 

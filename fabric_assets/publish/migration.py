@@ -51,7 +51,9 @@ def upgrade_table(table: Table, plan: Callable[[DeltaTable], Upgrade]) -> None:
     snapshot = table.any_snapshot()
     if snapshot is None or not is_format_1(snapshot):
         return
-    upgrade, about, now = plan(snapshot), snapshot.metadata(), int(time.time() * 1000)
+    upgrade = plan(snapshot)
+    about = snapshot.metadata()
+    now = int(time.time() * 1000)
     version = snapshot.version() + 1
     metadata = {
         "id": about.id,
@@ -100,7 +102,8 @@ def settle_owner(table: Table, is_ours: Callable[[Ledger], bool], *, take_over: 
         return snapshot.metadata().configuration if snapshot else {}
 
     properties = until_next_commit(table, "properties", read_properties)
-    stored_format, owner = properties.get(FORMAT_PROPERTY), properties.get(OWNER_PROPERTY)
+    stored_format = properties.get(FORMAT_PROPERTY)
+    owner = properties.get(OWNER_PROPERTY)
     if stored_format == "1":
         raise table.belongs_to("a feed")
     if stored_format not in ("2", FORMAT) or owner == table.owner:

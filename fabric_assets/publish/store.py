@@ -54,7 +54,8 @@ class PublishedDays:
 
     def published(self, day: str) -> Entry | None:
         """A day is published once the last table to commit holds the same attempt as the first."""
-        first, last = self.source.get(day), list(self.ledgers.values())[-1].get(day)
+        first = self.source.get(day)
+        last = list(self.ledgers.values())[-1].get(day)
         return first if first and last and first.attempt == last.attempt != "" else None
 
     def edited(self, day: str) -> list[str]:
@@ -154,7 +155,8 @@ class Store(Records):
         return until_next_commit(table, "ledger", read, lambda answer: answer[1])[0]
 
     def states(self, days: Sequence[str]) -> dict[str, DayState]:
-        held, inputs = self.published_days(), self.inputs(days)
+        held = self.published_days()
+        inputs = self.inputs(days)
         attempts = self.attempts.covering(days)
         last = {day: a for a in attempts for day in a.days if a.input_was_tried(day)}
         return {

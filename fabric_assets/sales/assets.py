@@ -63,7 +63,8 @@ def sales_specs(
     translate: Callable[[dg.AssetSpec, str], dg.AssetSpec] = lambda spec, table: spec,
 ) -> FeedSpecs:
     """The feed's assets. `translate` is given each with its table's name, without the prefix."""
-    named, partitions = settings.named, partitions_of(settings)
+    named = settings.named
+    partitions = partitions_of(settings)
     specs: dict[str, dg.AssetSpec] = {}
 
     def add(
@@ -107,7 +108,8 @@ def sales_specs(
 
 
 def sales_dataset(settings: FeedConfig, specs: FeedSpecs | None = None) -> Dataset:
-    named, specs = settings.named, specs or sales_specs(settings)
+    named = settings.named
+    specs = specs or sales_specs(settings)
     assets = {named(table): spec.key for table, spec in specs.items() if table != STATUS_TABLE}
 
     def find_feed(lakehouse: Lakehouse, instance: dg.DagsterInstance) -> "Feed":
@@ -207,7 +209,8 @@ def feed_definitions(
     specs: FeedSpecs,
     schema: "Schema | None",
 ) -> dg.Definitions:
-    dataset, on_fabric = sales_dataset(settings, specs), isinstance(spark, FabricSparkResource)
+    dataset = sales_dataset(settings, specs)
+    on_fabric = isinstance(spark, FabricSparkResource)
     assets = sales_assets(settings, dataset, specs, schema, on_fabric=on_fabric)
     job = DayByDayJob(
         settings.named("sales_job"),

@@ -127,7 +127,8 @@ def upgrade_tables(feed: StoredFeed) -> None:
 
 
 def _raw(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
-    table, columns = feed.raw, column_types(snapshot)
+    table = feed.raw
+    columns = column_types(snapshot)
     files = sorted(table.live_files(snapshot), key=lambda file: file.first_day, reverse=True)
     days = by_day(files)
     records = {
@@ -221,7 +222,8 @@ def _without_working_columns(table: Table, schema: pl.Schema, file: DataFile) ->
 
 
 def _aggregated(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
-    table, source = feed.aggregated, feed.raw_rows().state.ledger
+    table = feed.aggregated
+    source = feed.raw_rows().state.ledger
     files = replace(table, partitioned=True).live_files(snapshot)
     schema = polars_schema({**column_types(snapshot), **table.columns})
     stored = {name: kind for name, kind in schema.items() if name != DAY}

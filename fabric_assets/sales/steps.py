@@ -49,7 +49,8 @@ def materialise(
             "SALES_INPUT is not set, and this Dagster home shows real days of the feed, which "
             "sample data would pass for. Set SALES_INPUT, or use another DAGSTER_HOME."
         )
-    feed, spark = dataset.open(context, take_over=config.take_over), dataset.spark(context)
+    feed = dataset.open(context, take_over=config.take_over)
+    spark = dataset.spark(context)
     assert isinstance(feed, Feed)
     compute = spark.compute.overridden_by(config.compute)
     rules = feed.settings.rules(config.max_rejected, force=config.force)
@@ -86,7 +87,8 @@ class SalesSteps(Steps):
     export: Export = field(default_factory=Export)
 
     def write(self, attempt: Attempt, days: list[str]) -> AbstractContextManager[Progress]:
-        feed, rules = self.store, self.rules
+        feed = self.store
+        rules = self.rules
         if attempt.action == "load":
             return Writer(feed, self.runner, rules, attempt, self.export).from_input(days)
         if self.config.restore_attempt is None:
@@ -106,12 +108,15 @@ class SalesSteps(Steps):
         return audit_days(self.store, self.store.raw_rows(), drafts, self.users_schema)
 
     def audit_published(self, days: list[str]) -> Mapping[str, Draft]:
-        feed, raw = self.store, self.store.raw_rows()
-        files, drafts = raw.state.files_by_day, {}
+        feed = self.store
+        raw = self.store.raw_rows()
+        files = raw.state.files_by_day
+        drafts = {}
         states = filter(None, map(feed.state_of, feed.tables[1:]))
         derived = [(state, _live_rows(state, days)) for state in states]
         for day in raw.state.ledger.keys() & days:
-            entry, held = raw.state.ledger[day], files.get(day, [])
+            entry = raw.state.ledger[day]
+            held = files.get(day, [])
             rows = sum(file.rows for file in held) if entry.edited else entry.rows
             contents = {feed.raw.name: Content(replace(entry, rows=rows), held)}
             for state, live in derived:
@@ -139,7 +144,8 @@ class SalesSteps(Steps):
         return dict.fromkeys(restores, STAYS_RESTORED) | stopped
 
     def _days_of_other_runs(self) -> set[str]:
-        context, planned = self.context, set[str]()
+        context = self.context
+        planned: set[str] = set()
         if span := context.run.tags.get(PLANNED_TAG):
             planned = set(days_between(*span.split("/")))
         elif backfill := context.run.tags.get("dagster/backfill"):
@@ -154,10 +160,8 @@ class SalesSteps(Steps):
         return {**drafts, **audit_recounted(self.store, state.table.name, drafts, recounted)}
 
     def warnings(self, attempt: Attempt | None, published: Mapping[str, Draft]) -> Warnings:
-        ours, users = (
-            warnings_of(self.store, attempt, published),
-            super().warnings(attempt, published),
-        )
+        ours = warnings_of(self.store, attempt, published)
+        users = super().warnings(attempt, published)
         return {day: {**ours.get(day, {}), **users[day]} for day in published}
 
 
@@ -169,7 +173,8 @@ def _live_rows(state: TableState, days: list[str]) -> dict[str, pl.LazyFrame]:
 
 def _last_loaded(raw: RawRows, day: str) -> tuple[str, str] | None:
     """The digests of the rows that the day's input last gave."""
-    entry, files = raw.state.ledger.get(day), raw.state.files_by_day.get(day, [])
+    entry = raw.state.ledger.get(day)
+    files = raw.state.files_by_day.get(day, [])
     with suppress(Unreadable), reading():
         return (RawFacts.of(entry).undone or raw.digests(Content(entry, files))) if entry else None
     return None

@@ -12,7 +12,9 @@ from fabric_assets.lakehouse.days import DAY
 if TYPE_CHECKING:
     from fabric_assets.lakehouse.ledger import Entry
 
-RAW, AGGREGATED, BREAKDOWN = "raw_sales", "aggregated_sales", "sales_breakdown"
+RAW = "raw_sales"
+AGGREGATED = "aggregated_sales"
+BREAKDOWN = "sales_breakdown"
 USUAL_CHECK = "like_recent_days"
 # On raw_sales: JSON that renames those of our columns whose names a file's column had first.
 NAMES_PROPERTY = "fabric-assets.names"

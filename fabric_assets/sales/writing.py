@@ -54,7 +54,8 @@ class Writer:
             yield days
             return
 
-        erasures, rules = Erasures.of(self.feed), self.rules
+        erasures = Erasures.of(self.feed)
+        rules = self.rules
         if borrowed := erasures.columns_to_borrow(rules):
             rules = replace(rules, keep_columns=[*(rules.keep_columns or ()), *borrowed])
         request = requests.load_request(self.feed, rules, inputs, to_read)
@@ -66,7 +67,9 @@ class Writer:
             yield {**days, **self._without_erased(read, erasures)}
 
     def _without_erased(self, days: Progress, erasures: Erasures) -> Progress:
-        cleaned, changed, raw = dict(days), {}, self.feed.raw.name
+        cleaned = dict(days)
+        changed = {}
+        raw = self.feed.raw.name
         if not erasures.known:
             return days
         if self.attempt.rejects:
@@ -94,7 +97,8 @@ class Writer:
     ) -> Progress:
         if any(file.rejected for file in result.files.values()):
             self.attempt.rejects = f"{self.feed.folder('rejects')}/{result.execution}"
-        inputs_now, staged = self.feed.inputs(days), self.feed.raw.staged_files(result.execution)
+        inputs_now = self.feed.inputs(days)
+        staged = self.feed.raw.staged_files(result.execution)
         self.export.rows_by_date = result.rows_by_date
         self.export.described = _describe_dates(result)
         read: dict[str, Draft | Failed] = {}
@@ -120,10 +124,8 @@ class Writer:
     ) -> Draft:
         """The guards read the entry's facts, of this day and later of its neighbours."""
         day_input = inputs.days[day]
-        is_daily, dates = (
-            not (day_input.holds_many_days or inputs.is_delta),
-            self.export.rows_by_date,
-        )
+        is_daily = not (day_input.holds_many_days or inputs.is_delta)
+        dates = self.export.rows_by_date
         idle = sorted({file.path for file in day_input.files} - set(found.sources))
         facts = RawFacts(
             cut=self.feed.cut,
@@ -150,7 +152,8 @@ class Writer:
     def _on_spark(
         self, request: Request, input_versions: object
     ) -> Iterator[tuple[Result, Totals]]:
-        feed, notebook = self.feed, requests.sales_notebook(request.rules)
+        feed = self.feed
+        notebook = requests.sales_notebook(request.rules)
         work = fingerprint(
             replace(request, siblings=[]),
             self.attempt.tables,

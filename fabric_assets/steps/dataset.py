@@ -26,7 +26,8 @@ COMMAND_TAG = "fabric-assets/command"
 PLANNED_TAG = "fabric-assets/planned-days"  # "first/last", over all the command's runs
 
 
-RANGE_START, RANGE_END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
+RANGE_START = "dagster/asset_partition_range_start"
+RANGE_END = "dagster/asset_partition_range_end"
 
 NO_DAY_CHOSEN = "The run names no day. Choose a partition, in Materialize or in the Launchpad."
 _DATASET = "fabric-assets/dataset"

@@ -35,20 +35,23 @@ def withdraw(instance: dg.DagsterInstance, dataset: AnyDataset, but: Collection[
     """Once there is real input, turns red each day that shows sample data. History stays."""
     tags = {_tag(dataset): "true"}, {_TAG: dataset.name}
     runs = {run.run_id: run for tag in tags for run in find_runs(instance, dg.RunsFilter(tags=tag))}
-    for key in dataset.keys if runs else ():
-        kind = dg.DagsterEventType.ASSET_MATERIALIZATION
-        days = {
-            e.get_dagster_event().partition for run in runs for e in run_events(instance, run, kind)
-        }
-        latest = latest_materialisations(instance, key, days)
-        shown = {day or "" for day, record in latest.items() if record.run_id in runs}
-        if made_up := sorted(shown - set(but)):
-            fail_days(instance, "sample_data_withdrawn", key, made_up, _NOT_REAL)
-            for day in made_up:
-                cause = {"not_published_because": _NOT_REAL}
-                instance.report_runless_asset_event(
-                    dg.AssetObservation(key, partition=day or None, metadata=cause)
-                )
+    if runs:
+        for key in dataset.keys:
+            kind = dg.DagsterEventType.ASSET_MATERIALIZATION
+            days = {
+                e.get_dagster_event().partition
+                for run in runs
+                for e in run_events(instance, run, kind)
+            }
+            latest = latest_materialisations(instance, key, days)
+            shown = {day or "" for day, record in latest.items() if record.run_id in runs}
+            if made_up := sorted(shown - set(but)):
+                fail_days(instance, "sample_data_withdrawn", key, made_up, _NOT_REAL)
+                for day in made_up:
+                    cause = {"not_published_because": _NOT_REAL}
+                    instance.report_runless_asset_event(
+                        dg.AssetObservation(key, partition=day or None, metadata=cause)
+                    )
     for run_id, run in runs.items():
         done = {
             name: "withdrawn" for tag in tags for name in tag if run.tags.get(name) == tag[name]

@@ -40,17 +40,16 @@ class SparkRunner:
                 yield job
             finally:  # a job that failed has its cost too
                 usage = job.usage
-                attempt.queued_seconds, attempt.running_seconds = (
-                    usage.queued_seconds,
-                    usage.running_seconds,
-                )
+                attempt.queued_seconds = usage.queued_seconds
+                attempt.running_seconds = usage.running_seconds
                 attempt.core_seconds = usage.core_seconds
         with suppress(FabricAssetsError):  # the days are published, and upkeep will remove it
             store.lakehouse.delete_folder(work_folder(store, job))
 
 
 def note_job(attempt: Attempt, outcome: Outcome) -> None:
-    attempt.job_id, attempt.links = outcome.job_id, dict(outcome.links)
+    attempt.job_id = outcome.job_id
+    attempt.links = dict(outcome.links)
 
 
 def run_for_result(
@@ -62,7 +61,8 @@ def run_for_result(
     is_ours: Callable[[ResultFile], bool],
 ) -> tuple[ResultFile, Outcome]:
     """Fabric's `Completed` proves little, so only a result file for these parameters counts."""
-    lakehouse, folder = store.lakehouse, work_folder(store, job)
+    lakehouse = store.lakehouse
+    folder = work_folder(store, job)
 
     def result_files() -> list[str]:
         files = sorted(lakehouse.children(folder)[1], key=lambda file: file.modified, reverse=True)

@@ -101,7 +101,8 @@ class _Builder:
         }
 
     def _notebook_step(self, step: Step) -> dg.AssetsDefinition:
-        workspace, run_key = self._workspace, self._run_key
+        workspace = self._workspace
+        run_key = self._run_key
         owned = self._job.owned_by(step)
         checks = [self._specs.check(table, name) for table in owned for name in (WRITTEN, USUAL)]
         if step.restores:
@@ -155,7 +156,8 @@ class _Builder:
         return check_model
 
     def _item_step(self, item: ItemEntry) -> dg.AssetsDefinition:
-        spark, run_key = self._workspace.site.spark, self._run_key
+        spark = self._workspace.site.spark
+        run_key = self._run_key
         assert isinstance(spark, FabricSparkResource)
         # What it does is not known, so it may not be safe to do twice.
         arguments = self._step_arguments(item.name)
@@ -174,7 +176,8 @@ class _Builder:
         self, steps: list[dg.AssetsDefinition], checks: list[dg.AssetsDefinition]
     ) -> dg.Definitions:
         workspace = self._workspace
-        dataset, timing = workspace.dataset, workspace.timing
+        dataset = workspace.dataset
+        timing = workspace.timing
         selection = dg.AssetSelection.assets(*steps) | dg.AssetSelection.checks(
             *(key for check in checks for key in check.check_keys)
         )

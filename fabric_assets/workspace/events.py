@@ -240,7 +240,8 @@ class NotebookStep:
 
     def _as_it_is(self, night: Night) -> Iterator[Any]:
         """The checks alone. `written` stays what the notebook's last attempt made it."""
-        records, task = self.run.records, self._task
+        records = self.run.records
+        task = self._task
         has_day = night.day or not task.takes_day
         states = list(
             filter(None, [records.last(task, night.day)] if has_day else records.states(task))

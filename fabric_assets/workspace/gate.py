@@ -36,14 +36,17 @@ def inputs_of_another_day(
     job: WorkspaceJob, records: WorkspaceRecords, step: Step, day: str
 ) -> Iterator[tuple[Step, Location, str]]:
     """Each table that a step needs for this day and another day has replaced, with its writer."""
-    for earlier, tables in step.after.items() if step.has_days else ():
-        last = (
-            records.last_run(NotebookTask.of_step(earlier)) if earlier in job.daily_steps else None
-        )
-        if last and last.day not in (day, NO_DAY):
-            for change in last.facts.changes or ():
-                if change.replaced and change.table in tables:
-                    yield earlier, change.table, last.day
+    if step.has_days:
+        for earlier, tables in step.after.items():
+            last = (
+                records.last_run(NotebookTask.of_step(earlier))
+                if earlier in job.daily_steps
+                else None
+            )
+            if last and last.day not in (day, NO_DAY):
+                for change in last.facts.changes or ():
+                    if change.replaced and change.table in tables:
+                        yield earlier, change.table, last.day
 
 
 def why_held_back(

@@ -14,7 +14,8 @@ from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.workspace.tasks import NotebookTask
 
 LAST_DAY_TAG = "fabric-assets/last_day"
-_BEGUN, _ENDED = "json", "ended"
+_BEGUN = "json"
+_ENDED = "ended"
 _NIGHTS_SEARCHED = 400  # for a run's night: more than a year's backfill
 
 

@@ -209,7 +209,8 @@ class NotebookAttempt:
         return replace(notebook, appends=appends, watches_writes=True)
 
     def _run_notebook(self, report: NotebookReport) -> None:
-        attempt, day = self._attempt, self._night.day
+        attempt = self._attempt
+        day = self._night.day
         values = plain_values(self._step.arguments_on(day))
         notebook = self._notebook(list(values)).for_parameters(values)
         scope = f"workspace/{self._step.entry.path}/{day}"
@@ -233,7 +234,8 @@ class NotebookAttempt:
         attempt.core_seconds = outcome.core_seconds
 
     def _seen_writes(self) -> SeenWrites:
-        project, reading = self._job.project, self._step.reading
+        project = self._job.project
+        reading = self._step.reading
         if self._writes is None:
             return SeenWrites(is_complete=False)
         notebook = project.folder.notebook(project.item(self._step.entry.path))
@@ -266,7 +268,8 @@ class NotebookAttempt:
     def _judge(
         self, report: NotebookReport, seen: SeenWrites, earlier_shapes: dict[Location, TableShape]
     ) -> None:
-        step, changes = self._step, self._facts.changes or []
+        step = self._step
+        changes = self._facts.changes or []
         caught = [table for table, has_finished in seen.finished.items() if not has_finished]
         tables = [
             t for t in dict.fromkeys([*step.reading.writes, *caught]) if t not in self._job.logs
@@ -312,7 +315,8 @@ class NotebookAttempt:
     def _handle_failure(self, report: NotebookReport, seen: SeenWrites) -> None:
         """Restores its tables if that is wanted, and decides whether another try is safe."""
         assert report.error
-        step, facts = self._step, self._facts
+        step = self._step
+        facts = self._facts
         changes = self._without_logs(facts.changes or [])
         facts.may_have_appended_unseen = not seen.is_complete and may_append_unseen(step)
         facts.was_interrupted = not self._may_start and not report.has_ended_itself

@@ -59,10 +59,11 @@ class FabricSite(Site):
     def _holder_of(self, lakehouse: str) -> WorkspaceClient:
         """Where a bare name leads: the target, or else the first allowed workspace that has it."""
         others = [self._target.beside(name) for name in self.project.config.allow_workspaces]
-        for workspace in [self._target, *others] if others else ():
-            items = workspace.items(self._kind_of(lakehouse))
-            if any(lakehouse.lower() in (item.display_name.lower(), item.id) for item in items):
-                return workspace
+        if others:
+            for workspace in [self._target, *others]:
+                items = workspace.items(self._kind_of(lakehouse))
+                if any(lakehouse.lower() in (item.display_name.lower(), item.id) for item in items):
+                    return workspace
         return self._target
 
     def _workspace_of_tables(self, lakehouse: str) -> WorkspaceClient:
@@ -138,7 +139,8 @@ class FabricSite(Site):
     def objections(self, steps: Iterable[Step]) -> list[str]:
         steps = list(steps)
         notebook_steps = [step for step in steps if not step.is_pipeline]
-        config, target = self.project.config, self._target
+        config = self.project.config
+        target = self._target
         target_name = target.transport.request("GET", target.path).json()["displayName"]
         allowed = {text.lower() for text in (target.id, target_name, *config.allow_workspaces)}
         moved = {

@@ -113,10 +113,13 @@ class PipelineAttempt(NotebookAttempt):
         super()._prepare()
 
     def _run_notebook(self, report: NotebookReport) -> None:
-        site, entry, project = self._site, self._step.entry, self._job.project
+        site = self._site
+        entry = self._step.entry
+        project = self._job.project
         assert isinstance(site, LocalSite)
         assert isinstance(entry, PipelineEntry)
-        earlier, day = self._earlier, self._night.day
+        earlier = self._earlier
+        day = self._night.day
         at = earlier.at if earlier else self._run.request.at
         arguments = self._step.arguments_on(day)
         progress = PipelineProgress(at=at or datetime.now(UTC), parameters=fingerprint(arguments))
@@ -209,7 +212,8 @@ class PipelineAttempt(NotebookAttempt):
         notes = list(report.notes)
         super()._note_changes(report, SeenWrites(everything))
         report.notes = notes  # that a pipeline's code does not show its tables is usual
-        entry, site = self._step.entry, self._site
+        entry = self._step.entry
+        site = self._site
         assert isinstance(entry, PipelineEntry)
         assert isinstance(site, LocalSite)
         kept = [effect for effect in entry.revealed if effect.place in report.versions]

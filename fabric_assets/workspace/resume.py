@@ -34,13 +34,16 @@ def days_not_begun(records: WorkspaceRecords) -> list[str]:
     night = records.nights.get(records.nights.last_number()[0])
     if not (night and night.last_day):
         return []
-    first, last = date.fromisoformat(night.day), date.fromisoformat(night.last_day)
+    first = date.fromisoformat(night.day)
+    last = date.fromisoformat(night.last_day)
     return [str(first + timedelta(days)) for days in range(1, (last - first).days + 1)]
 
 
 def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) -> Remainder:
     """For the guard's day. If the user has named that day, what never ran for it counts too."""
-    job, records, day = workspace.job, guard.records, guard.request.day
+    job = workspace.job
+    records = guard.records
+    day = guard.request.day
 
     def is_unfinished(task: NotebookTask) -> bool:
         state = records.last(task, day)

@@ -48,7 +48,8 @@ if TYPE_CHECKING:
     from fabric_assets.workspace.workspace import Workspace
 
 _POLL_SECONDS = 1
-_BACKFILL, _PARTITION = "dagster/backfill", "dagster/partition"
+_BACKFILL = "dagster/backfill"
+_PARTITION = "dagster/partition"
 _UNATTENDED = ("dagster/schedule_name", "dagster/sensor_name", "dagster/auto_materialize")
 _UNDER_WAY = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
 
@@ -143,7 +144,8 @@ class WorkspaceRun:
 
     def _take_turn(self, log: Logger) -> Night:
         self.workspace.job.require_runnable()
-        nights, has_waited = self.records.nights, False
+        nights = self.records.nights
+        has_waited = False
         while True:
             number, has_ended = nights.last_number()
             other = None if has_ended else nights.get(number)
@@ -170,7 +172,8 @@ class WorkspaceRun:
 
     def _begin(self, number: int) -> Night | None:
         """None if another run began first."""
-        workspace, request = self.workspace, self.request
+        workspace = self.workspace
+        request = self.request
         steps = self._planned_steps()
         if not request.day and any(step.takes_day for step in steps):
             raise SettingsError(NO_DAY_CHOSEN)
@@ -209,7 +212,8 @@ class WorkspaceRun:
             raise
 
     def _planned_steps(self) -> list[Step]:
-        assets, specs = planned_assets(self.instance, self.dagster_run), self.workspace.specs
+        assets = planned_assets(self.instance, self.dagster_run)
+        specs = self.workspace.specs
         return [
             step
             for step in self.workspace.job.started_steps
@@ -256,7 +260,8 @@ class WorkspaceRun:
 
     def finish(self) -> None:
         """Closes the night, alerts and does the upkeep. The run's outcome stands regardless."""
-        workspace, run = self.workspace, self.dagster_run
+        workspace = self.workspace
+        run = self.dagster_run
         try:
             night = self.records.nights.open()
             if night and night.run_id == run.run_id:

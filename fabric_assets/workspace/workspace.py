@@ -75,7 +75,8 @@ class Workspace:
     @cached_property
     def rules(self) -> dict[Location, TableRules]:
         """The user's checks, by table. Raises for anything misspelt."""
-        project, find = self.job.project, self.job.manifest.table
+        project = self.job.project
+        find = self.job.manifest.table
         return {
             find(name): load_rules(name, given, project.folder.path, find)
             for name, given in project.config.checks.items()

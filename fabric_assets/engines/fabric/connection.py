@@ -70,7 +70,8 @@ class Connection:
             age = datetime.now(UTC) - (entry.submitted_at or datetime.now(UTC))
             if entry.work == work and not taken_over and age < self.time_limit + _COLLECT_WITHIN:
                 taken_over = entry
-                entry.owner, entry.released_at = owner, None
+                entry.owner = owner
+                entry.released_at = None
                 self.journal.save(entry)
             elif set(entry.scope) & set(scope):
                 self._job(entry, context.log).cancel()

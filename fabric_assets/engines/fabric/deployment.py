@@ -17,7 +17,8 @@ from fabric_assets.notebook_source.injection import with_helper
 from fabric_assets.notebook_source.notebook import Notebook, Value
 
 _NAME_TAKEN = ("ItemDisplayNameAlreadyInUse", "ItemDisplayNameNotAvailableYet")
-_TRIES, _PAUSE_SECONDS = 10, 30
+_TRIES = 10
+_PAUSE_SECONDS = 30
 
 
 def protect(value: Value) -> Value:

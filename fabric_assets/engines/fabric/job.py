@@ -172,7 +172,8 @@ class FabricJob:
     def _prepare(
         self, program: Program, parameters: Mapping[str, Value], compute: Compute
     ) -> dict[str, Any]:
-        workspace, entry = self.workspace, self.entry
+        workspace = self.workspace
+        entry = self.entry
         if isinstance(program, WorkspaceItem):
             self._on_poll = program.on_poll
             entry.kind = KIND_BY_TYPE[program.type]
@@ -246,7 +247,8 @@ class FabricJob:
 
     def find_job(self, patience: float) -> bool:
         """Whether a job exists. If the reply to its submit was lost, looks for it by name."""
-        entry, clock = self.entry, self.workspace.clock
+        entry = self.entry
+        clock = self.workspace.clock
         if entry.job_id or not entry.session_name:
             return bool(entry.job_id)
         deadline = clock.now() + patience
@@ -279,14 +281,17 @@ class FabricJob:
         self.journal.remove(self.entry)
 
     def _follow(self, wait: float) -> JobInstance:
-        clock, job_id = self.workspace.clock, self.entry.job_id or ""
+        clock = self.workspace.clock
+        job_id = self.entry.job_id or ""
         age = datetime.now(UTC) - (self.entry.submitted_at or datetime.now(UTC))
         deadline = clock.now() + (self.time_limit - age).total_seconds()
-        last_seen, status = clock.now() + wait, None
+        last_seen = clock.now() + wait
+        status = None
         file = self.journal.progress_file(self.entry) if self.entry.writes_progress else None
         progress = JobProgress(self.runnable, job_id, self.log, file, self.show_links)
         self._progress = progress
-        pace, has_warned = Pace(clock, self._is_done, progress.read_file), False
+        pace = Pace(clock, self._is_done, progress.read_file)
+        has_warned = False
         while True:
             pace.wait(wait, deadline)
             job, wait = self._poll()
@@ -326,9 +331,11 @@ class FabricJob:
     def cancel(self) -> None:
         """Cancels the job, if there is one, and waits for its end."""
         if self.find_job(2 * POLL_SECONDS):
-            clock, job_id = self.workspace.clock, self.entry.job_id or ""
+            clock = self.workspace.clock
+            job_id = self.entry.job_id or ""
             self.log.info(f"Cancelling Fabric job {job_id}.")
-            started, asked = clock.now(), False
+            started = clock.now()
+            asked = False
             while True:
                 if not asked:
                     with suppress(NotFound):  # a new job takes a while to show up
@@ -346,7 +353,8 @@ class FabricJob:
 
     def _account_for_end(self) -> LivySession:
         """Logs the job's last output, counts its usage once, and returns its Spark session."""
-        entry, session = self.entry, LivySession()
+        entry = self.entry
+        session = LivySession()
         with suppress(Exception):  # the session is a detail, however odd its reply
             session = next(filter(None, self.runnable.search_session(entry.job_id or "")), session)
         if self._progress:
@@ -398,7 +406,8 @@ class FabricJob:
         details = self._details()
         if self._progress:
             self._progress.show_new_links(details.links)
-        completed, exit_value = job.status == "Completed", details.exit_value
+        completed = job.status == "Completed"
+        exit_value = details.exit_value
         if completed and self.entry.must_prove_end:
             completed, exit_value = self._proof.read()
             self.writes = self._proof.writes() if completed else None

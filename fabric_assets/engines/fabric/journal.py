@@ -125,7 +125,8 @@ class Journal:
         self._lakehouse.create(path, entry.model_dump_json().encode())
 
     def release(self, entry: JournalEntry) -> None:
-        entry.owner, entry.released_at = None, datetime.now(UTC)
+        entry.owner = None
+        entry.released_at = datetime.now(UTC)
         self.save(entry)
 
     def proof(self, entry: JournalEntry) -> Proof:

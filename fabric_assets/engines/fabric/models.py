@@ -74,7 +74,8 @@ class JobInstance(_Reply):
 
     @property
     def seconds(self) -> float | None:
-        start, end = self.start_time_utc, self.end_time_utc
+        start = self.start_time_utc
+        end = self.end_time_utc
         return (end - start).total_seconds() if start and end else None
 
     @property

@@ -49,7 +49,8 @@ class _Remover:
         except httpx.TransportError as error:
             return type(error).__name__
         raise_if_paused(reply.text)
-        status, fault = reply.status_code, f"OneLake gave {reply.status_code}"
+        status = reply.status_code
+        fault = f"OneLake gave {reply.status_code}"
         if status in (200, 202, 404):
             return None
         if status in (408, 429) or status >= 500:

@@ -17,7 +17,8 @@ from fabric_assets.notebook_source.transcript import Transcript
 
 _CALL_SECONDS = 30  # two calls a minute, beside the four polls
 _BUSY_SECONDS = 120  # the pause after Fabric was too busy for one
-_READ_SECONDS, _LAST_READ_SECONDS = 2, 10
+_READ_SECONDS = 2
+_LAST_READ_SECONDS = 10
 _LOG_MEBIBYTES = 2
 
 POLL_SECONDS = 15
@@ -33,7 +34,8 @@ class _FileOutput:
     """The output of a deployed notebook, which costs no API call."""
 
     def __init__(self, file: ProgressFile, log: Logger) -> None:
-        self._file, self._log = file, log
+        self._file = file
+        self._log = log
         self._shown: dict[str, ProgressLog] = {}  # by execution
         self.latest: tuple[str, list[tuple[str, str]]] = "", []
         self._reader: threading.Thread | None = None
@@ -56,7 +58,9 @@ class _DriverOutput:
     """The output of code that is run as it is, from the driver's log."""
 
     def __init__(self, runnable: Runnable, job_id: str, log: Logger) -> None:
-        self._runnable, self._job_id, self._shown = runnable, job_id, ProgressLog(log)
+        self._runnable = runnable
+        self._job_id = job_id
+        self._shown = ProgressLog(log)
         self._pages: Iterator[LivySession | None] = iter(())
         self._session: LivySession | None = None
         self.is_full = False
@@ -158,7 +162,9 @@ class Pace:
     def __init__(
         self, clock: Clock, is_done: Callable[[], bool] | None, show_output: Callable[[], None]
     ) -> None:
-        self._clock, self._is_done, self._show_output = clock, is_done, show_output
+        self._clock = clock
+        self._is_done = is_done
+        self._show_output = show_output
         self._output_due = clock.now()
         self._short_pauses = iter(_PAUSES_AFTER_RESULT)
         self._result_seen_at: float | None = None
@@ -179,7 +185,8 @@ class Pace:
                 self._show_output()
             clock.sleep(min(left, _WATCH_SECONDS if self._is_done else POLL_SECONDS))
             if self._result_is_there():
-                self._is_done, self._result_seen_at = None, clock.now()
+                self._is_done = None
+                self._result_seen_at = clock.now()
                 return
 
     def _result_is_there(self) -> bool:

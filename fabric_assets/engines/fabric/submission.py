@@ -25,7 +25,8 @@ from fabric_assets.notebook_source.notebook import Notebook, Value, restarts_pyt
 
 _TYPES = ((bool, "Boolean"), (int, "Integer"), (float, "Number"), (str, "Text"))
 
-_STARTER_NODE_CORES, _STARTER_EXECUTORS = 8, 1
+_STARTER_NODE_CORES = 8
+_STARTER_EXECUTORS = 1
 
 
 def check_finite(parameters: Mapping[str, Value]) -> None:
@@ -104,7 +105,8 @@ def usage_of(session: LivySession, execution_data: Mapping[str, Any]) -> Usage:
     driver = _first_count(session.driver_cores, sent.get("driverCores"), _STARTER_NODE_CORES)
     each = _first_count(session.executor_cores, sent.get("executorCores"), _STARTER_NODE_CORES)
     executors = _first_count(session.num_executors, sent.get("numExecutors"), _STARTER_EXECUTORS)
-    queued, running = session.queued_duration, session.running_duration
+    queued = session.queued_duration
+    running = session.running_duration
     return Usage(
         queued.seconds if queued else None,
         running.seconds if running else None,

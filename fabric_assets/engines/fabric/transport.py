@@ -100,7 +100,9 @@ def retry_after(response: httpx.Response, default: float) -> float:
 
 class Transport:
     def __init__(self, base_url: str, tokens: Tokens, clock: Clock) -> None:
-        self.clock, self._tokens, self._base_url = clock, tokens, base_url
+        self.clock = clock
+        self._tokens = tokens
+        self._base_url = base_url
         # Redirects and addresses in replies are never followed: tokens go to this host alone.
         self.http = httpx.Client(timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
 
@@ -114,7 +116,9 @@ class Transport:
         repeatable: bool = True,
         patience: float = PATIENCE_SECONDS,
     ) -> httpx.Response:
-        deadline, pause, renewed = self.clock.now() + patience, 2.0, False
+        deadline = self.clock.now() + patience
+        pause = 2.0
+        renewed = False
         if method == "POST" and body is None:
             body = {}  # a POST without a length gets 411
         while True:
@@ -124,7 +128,8 @@ class Transport:
                     method, self._base_url + path, params=params, json=body, headers=headers
                 )
             except httpx.TransportError as error:
-                fault, wait = f"{method} {path} failed: {type(error).__name__}", pause
+                fault = f"{method} {path} failed: {type(error).__name__}"
+                wait = pause
                 arrived = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
             else:
                 if response.is_success:
@@ -133,10 +138,8 @@ class Transport:
                     self._tokens.forget(API_SCOPE)
                     renewed = True
                     continue
-                fault, wait = (
-                    _passing_fault(response, f"{method} {path}"),
-                    retry_after(response, pause),
-                )
+                fault = _passing_fault(response, f"{method} {path}")
+                wait = retry_after(response, pause)
                 if not repeatable and (response.status_code == 430 or is_capacity_fault(fault)):
                     raise CapacityFull(fault)
                 arrived = response.status_code != 429
@@ -145,7 +148,8 @@ class Transport:
             if self.clock.now() + wait > deadline:
                 raise TransientError(f"Fabric stayed busy or out of reach. {fault}")
             self.clock.sleep(wait)
-            pause, renewed = min(pause * 2, 60), False
+            pause = min(pause * 2, 60)
+            renewed = False
 
     def pages(self, path: str, **params: str) -> Iterator[dict[str, Any]]:
         for page in self.page_by_page(path, params):

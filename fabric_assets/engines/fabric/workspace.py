@@ -18,8 +18,11 @@ from fabric_assets.engines.fabric.transport import (
 )
 from fabric_assets.errors import AccessError, TransientError, raise_if_paused
 
-NOTEBOOKS, JOB_DEFINITIONS = "notebooks", "sparkJobDefinitions"
-PIPELINES, DATAFLOWS, COPY_JOBS = "dataPipelines", "dataflows", "copyJobs"
+NOTEBOOKS = "notebooks"
+JOB_DEFINITIONS = "sparkJobDefinitions"
+PIPELINES = "dataPipelines"
+DATAFLOWS = "dataflows"
+COPY_JOBS = "copyJobs"
 KIND_BY_TYPE = {
     "Notebook": NOTEBOOKS,
     "SparkJobDefinition": JOB_DEFINITIONS,
@@ -28,7 +31,8 @@ KIND_BY_TYPE = {
     "CopyJob": COPY_JOBS,
 }
 # Most operations end in about a second, although their Retry-After says 20.
-_FIRST_OPERATION_PAUSES, _OPERATION_PAUSE = (1, 1, 2, 4, 8), 10
+_FIRST_OPERATION_PAUSES = (1, 1, 2, 4, 8)
+_OPERATION_PAUSE = 10
 EXTRAS_SECONDS = 30  # patience for what is nice to have
 
 
@@ -56,7 +60,9 @@ def _resolve(name: str, kind: str, listed: Iterable[dict[str, Any]]) -> str:
 
 class WorkspaceClient:
     def __init__(self, transport: Transport, name: str) -> None:
-        self.transport, self.clock, self._name = transport, transport.clock, name
+        self.transport = transport
+        self.clock = transport.clock
+        self._name = name
 
     @cached_property
     def id(self) -> str:
@@ -97,7 +103,8 @@ class WorkspaceClient:
             return reply.json() if has_result else None
         # The Location header points at another host, so the address is built from the id.
         operation = f"/operations/{reply.headers['x-ms-operation-id']}"
-        deadline, pauses = self.clock.now() + patience, iter(_FIRST_OPERATION_PAUSES)
+        deadline = self.clock.now() + patience
+        pauses = iter(_FIRST_OPERATION_PAUSES)
 
         def get(path: str) -> Any:
             return self.transport.request("GET", path, patience=deadline - self.clock.now()).json()

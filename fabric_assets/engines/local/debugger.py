@@ -25,7 +25,8 @@ class _Terminal:
         pass
 
     def readline(self) -> str:
-        prompt, self._printed = self._printed, ""
+        prompt = self._printed
+        self._printed = ""
         _Terminal.was_used = True
         line = _Terminal.ask(prompt)
         _Terminal.was_used = line is not None

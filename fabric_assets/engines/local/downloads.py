@@ -168,7 +168,8 @@ def _install(libraries: list[str], python: Python, target: Path, tell: Tell) -> 
     kept = (name for name in _KEPT_AS_THEY_ARE if name not in asked)
     versions = {name: _version_of(name, python.packages) for name in kept}
     with tempfile.TemporaryDirectory() as scratch:
-        constraints, excludes = Path(scratch, "constraints"), Path(scratch, "excludes")
+        constraints = Path(scratch, "constraints")
+        excludes = Path(scratch, "excludes")
         constraints.write_text("".join(f"{n}=={v}\n" for n, v in versions.items() if v))
         excludes.write_text("\n".join(_NEVER_INSTALLED))
         options = ["--python", python.executable, "--target", str(target)]

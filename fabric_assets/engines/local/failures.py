@@ -76,9 +76,11 @@ def _is_the_users(file: str) -> bool:
 def _place_of(error: BaseException) -> str:
     frames = traceback.extract_tb(last_own_frame(error))
     if frames:
-        file, line = frames[-1].filename, frames[-1].lineno
+        file = frames[-1].filename
+        line = frames[-1].lineno
     elif isinstance(error, SyntaxError) and error.filename:
-        file, line = error.filename, error.lineno
+        file = error.filename
+        line = error.lineno
     else:
         return ""
     return f"{shown_path(file)}:{line}" if Path(file).is_file() else f"{file}, line {line}"
@@ -91,7 +93,8 @@ def _cause_of(error: BaseException) -> str:
     if java := getattr(error, "java_exception", None):
         while java.getCause() and not str(java.getMessage()).startswith("[DELTA_"):
             java = java.getCause()
-        name, text = java.getClass().getSimpleName(), java.getMessage() or ""
+        name = java.getClass().getSimpleName()
+        text = java.getMessage() or ""
     elif "Traceback (most recent call last)" in text:  # of a task, in a Python process of its own
         raised = re.findall(r"(?m)^[\w.]+(?:Error|Exception)\b.*", text)
         text = raised[-1] if raised else text

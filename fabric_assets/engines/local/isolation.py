@@ -31,8 +31,9 @@ def put_back_afterwards() -> Iterator[None]:
         stack.enter_context(_pandas_options())
         stack.enter_context(_attributes_of(builtins))
         for module, names in _OFTEN_PATCHED.items():
-            for name in names if module in sys.modules else ():
-                stack.enter_context(_attributes_of(getattr(sys.modules[module], name)))
+            if module in sys.modules:
+                for name in names:
+                    stack.enter_context(_attributes_of(getattr(sys.modules[module], name)))
         yield
 
 
@@ -64,7 +65,8 @@ def _is_installed(module: ModuleType, roots: set[Path]) -> bool:
 @contextmanager
 def _logging() -> Iterator[None]:
     root = logging.getLogger()
-    handlers, level = list(root.handlers), root.level
+    handlers = list(root.handlers)
+    level = root.level
     known = set(root.manager.loggerDict)
     try:
         yield

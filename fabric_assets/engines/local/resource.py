@@ -52,7 +52,8 @@ class LocalSparkResource(SparkResource):
     )
 
     def open_lakehouse(self) -> Lakehouse:
-        lakehouse, sample = Lakehouse.in_folder(Path(self.folder)), Path(self.folder, SAMPLE)
+        lakehouse = Lakehouse.in_folder(Path(self.folder))
+        sample = Path(self.folder, SAMPLE)
         if self.reads_sample and sample.is_dir():
             return replace(lakehouse, sample=Lakehouse.in_folder(sample))
         return lakehouse

@@ -84,9 +84,10 @@ class Worker:
     def kill(self) -> None:
         with suppress(psutil.Error):
             child = psutil.Process(self._process.pid)
-            for process in [child, *child.children(recursive=True)] if self.is_alive else ():
-                with suppress(psutil.Error):
-                    process.kill()
+            if self.is_alive:
+                for process in [child, *child.children(recursive=True)]:
+                    with suppress(psutil.Error):
+                        process.kill()
         self._process.wait()
 
 

@@ -31,7 +31,9 @@ from fabric_assets.project.analysis.values import (
     truth,
 )
 
-MAX_STEPS, _MAX_SECONDS, _MAX_CALL_DEPTH = 300_000, 5, 20
+MAX_STEPS = 300_000
+_MAX_SECONDS = 5
+_MAX_CALL_DEPTH = 20
 _MAX_LOOP_STEPS = 30_000
 Jump = Literal["return", "break", "continue", "raise"] | None
 OutsideCall = Callable[[Call], Any]
@@ -68,7 +70,8 @@ class Branch(NamedTuple):
 class CodeInterpreter:
     def __init__(self, outside_call: OutsideCall) -> None:
         self._outside_call = outside_call
-        self._steps, self._deadline = 0, time.thread_time() + _MAX_SECONDS
+        self._steps = 0
+        self._deadline = time.thread_time() + _MAX_SECONDS
         self._calls: list[tuple[Function, list[Any]]] = []  # each with what it may return
         self._conditions = count()
         self.branches: tuple[Branch, ...] = ()  # those that lead to the present code
@@ -211,9 +214,11 @@ class CodeInterpreter:
     def _try(self, node: ast.Try | ast.TryStar, scope: Scope) -> Jump:
         """The body is taken to succeed. A handler adds only what it may write, and new names."""
         jump = self.block(node.body, scope) or self.block(node.orelse, scope)
-        after, returns = scope.variables, self._calls[-1][1] if self._calls else []
+        after = scope.variables
+        returns = self._calls[-1][1] if self._calls else []
         for handler in node.handlers:
-            scope.variables, count = dict(after), len(returns)
+            scope.variables = dict(after)
+            count = len(returns)
             with self._apart(True):
                 leaves = self.block(handler.body, scope)
             if leaves not in (None, "raise"):  # as in `except OSError: continue`
@@ -259,7 +264,8 @@ class CodeInterpreter:
                     inner = value[index] if fits else Unknown(sources=sources_of(value))
                     self._assign(part, inner, scope)
             case ast.Subscript(holder, key):
-                owner, index = self.value(holder, scope), self.value(key, scope)
+                owner = self.value(holder, scope)
+                index = self.value(key, scope)
                 if isinstance(owner, dict) and isinstance(index, str | int | Unknown):
                     owner[index] = value
             case ast.Attribute(holder, name):
@@ -300,7 +306,8 @@ class CodeInterpreter:
                     scope = scope.parent
                 return scope.variables
             case ast.Call(function, args, keywords):
-                called, given = self.value(function, scope), self._spread(args, scope)
+                called = self.value(function, scope)
+                given = self._spread(args, scope)
                 options = self._pairs([k.arg for k in keywords], [k.value for k in keywords], scope)
                 return self.call(
                     called, given, {k: v for k, v in options.items() if isinstance(k, str)}
@@ -501,7 +508,8 @@ class CodeInterpreter:
             variables[takes.vararg.arg] = tuple(args[len(names) :])
         if takes.kwarg:
             variables[takes.kwarg.arg] = {k: v for k, v in options.items() if k not in names}
-        body, returns = function.node.body, list[Any]()
+        body = function.node.body
+        returns: list[Any] = []
         self._calls.append((function, returns))
         try:
             with self._apart():

@@ -124,7 +124,8 @@ def with_holes(text: str) -> str:
 
 def parts_of(value: Any) -> Iterator[Any]:
     """The value and all that is in it. Raises OverflowError if that is too much to work on."""
-    waiting, size = [value], 0
+    waiting = [value]
+    size = 0
     while waiting:
         yield (part := waiting.pop())
         size += len(part) if isinstance(part, str) else 1
@@ -239,7 +240,8 @@ def computed(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
 
 
 def call_method(method: Method, args: list[Any], options: dict[str, Any]) -> Any:
-    owner, name = method.owner, method.name
+    owner = method.owner
+    name = method.name
     if not isinstance(owner, str):
         if name not in _ON_CONTAINERS.split() or (name == "get" and not is_known(args[:1])):
             return Unknown(sources=sources_of(owner))
@@ -254,7 +256,8 @@ def call_method(method: Method, args: list[Any], options: dict[str, Any]) -> Any
     if name == "join" and args and isinstance(args[0], list | tuple):
         args = [list(map(text_of, args[0]))]
     elif name == "format":
-        args, options = list(map(text_of, args)), {k: text_of(v) for k, v in options.items()}
+        args = list(map(text_of, args))
+        options = {k: text_of(v) for k, v in options.items()}
         owner = re.sub(r"(?<!\{)\{(\w*)[.\[:!][^{}]*\}", HOLE, owner)
     may_be_huge = (
         name in ("replace", "join", "format") and len(owner) * len(text_of([args, options])) > 5e7

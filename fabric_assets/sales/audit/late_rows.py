@@ -110,7 +110,8 @@ def orders_of_late_rows(
         .select(list(dict.fromkeys([*keys, "order_id"])))
         .filter(pl.col("date").is_in(dates))
     )
-    is_late, order = pl.col(DAY) != pl.col("date"), list(dict.fromkeys([*keys[1:], "order_id"]))
+    is_late = pl.col(DAY) != pl.col("date")
+    order = list(dict.fromkeys([*keys[1:], "order_id"]))
     late = rows.filter(is_late).collect(engine="streaming")
     on_own_day = (
         rows.filter(~is_late, pl.col("order_id").is_not_null())
@@ -160,9 +161,11 @@ def count_shared_orders_once(
     if not (days := {day for day in days if Counting.of(ledger[day]).by_order_id}):
         return {}
 
-    raw, changed = feed.raw_rows(), {}
+    raw = feed.raw_rows()
+    changed = {}
     for day in days:
-        entry, draft = ledger[day], drafts.get(day)
+        entry = ledger[day]
+        draft = drafts.get(day)
         source = raw.state.ledger.get(day)
         if entry.edited or source is None or source.attempt != entry.attempt:
             continue

@@ -91,7 +91,8 @@ class _Audit:
         return "a file cannot be read"
 
     def _raw_rows(self) -> tuple[pl.DataFrame, dict[str, Draft]]:
-        table, files = self.feed.raw, self._files(list(self.drafts))
+        table = self.feed.raw
+        files = self._files(list(self.drafts))
         heads = [self.raw.scan([], *recount.CHECKED).collect()]
 
         def inspect(batch: pl.DataFrame) -> None:
@@ -102,7 +103,8 @@ class _Audit:
         sums = recount.sums_by_file(self.raw, files, inspect)
         rows = dict(sums.group_by("_path").agg(pl.col("rows").sum()).iter_rows())
         shown = pl.concat(heads).select(self.raw.day_of_rows(files), *RAW_SCHEMA.columns)
-        previews, facts = split_by_day(shown), self._facts(sums)
+        previews = split_by_day(shown)
+        facts = self._facts(sums)
         audited = {}
         for day, draft in self.drafts.items():
             content = draft.contents[table.name]
@@ -118,7 +120,8 @@ class _Audit:
                 raise fault(
                     table.name, "it holds several currencies. List them in SALES_CURRENCIES."
                 )
-            entry, totals = known.recorded_in(content.entry), known.totals
+            entry = known.recorded_in(content.entry)
+            totals = known.totals
             preview = previews.get(day, shown.clear()).drop(DAY).head(PREVIEW_ROWS)
             audited[day] = replace(
                 draft,
@@ -170,7 +173,8 @@ class _Audit:
 def check_users_rules(
     raw: RawRows, drafts: Mapping[str, Draft], schema: Schema
 ) -> dict[str, Draft]:
-    table, checked = raw.state.table, dict(drafts)
+    table = raw.state.table
+    checked = dict(drafts)
     for day, draft in drafts.items():
         content = draft.contents[table.name]
         if first_violation(draft.audits) or not content.entry.rows:
@@ -192,7 +196,8 @@ def audit_recounted(
     """Audits a derived table's new rows against raw_sales as it is live."""
     if not recounted:
         return {}
-    raw, judged = feed.raw_rows(), dict[str, Draft | Failed]()
+    raw = feed.raw_rows()
+    judged: dict[str, Draft | Failed] = {}
     files = raw.state.files_by_day
     live = {
         day: Draft({feed.raw.name: Content(raw.state.ledger[day], files.get(day, [])), table: rows})

@@ -53,8 +53,9 @@ class TotalsAudit:
             expected = recount.totals(
                 self.raw, files, self.sums.filter(is_in_days(drafts)), counting
             )
-        for draft in drafts.values() if self.are_live else ():
-            expected = with_shared_orders_once(self.raw, expected, draft.contents[table].entry)
+        if self.are_live:
+            for draft in drafts.values():
+                expected = with_shared_orders_once(self.raw, expected, draft.contents[table].entry)
         stored = _rows(table, drafts).collect()
         require(table, totals_schema(counting.keys), stored)
         require_equal(table, stored, expected, counting.keys, "the raw data's")
@@ -68,7 +69,8 @@ class TotalsAudit:
         """Against the totals that are about to be published or, failing that, that are."""
         name = self.feed.aggregated.name
         if all(name in draft.contents for draft in drafts.values()):
-            days, totals = list(drafts), _rows(name, drafts)
+            days = list(drafts)
+            totals = _rows(name, drafts)
         elif state := self.feed.state_of(self.feed.aggregated):
             attempts = {day: entry.attempt for day, entry in state.ledger.items()}
             days = [
@@ -87,14 +89,16 @@ class TotalsAudit:
         require_equal(table, ours, theirs, keys, f"that of {name}")
 
     def _passed(self, table: str, draft: Draft, rows: pl.DataFrame) -> Draft:
-        content, source = draft.contents[table], draft.contents[self.feed.raw.name].entry
+        content = draft.contents[table]
+        source = draft.contents[self.feed.raw.name].entry
         entry = RawFacts(late_dates=RawFacts.of(source).late_dates).recorded_in(content.entry)
         contents = {
             **draft.contents,
             table: replace(content, entry=entry),
         }
         # A breakdown gets no preview, since its groups may be people.
-        audit, figures = Audit(rows=rows.height), draft.figures
+        audit = Audit(rows=rows.height)
+        figures = draft.figures
         if table == self.feed.aggregated.name:
             audit = replace(
                 audit, preview=rows.drop(DAY).sort("date", "currency").tail(PREVIEW_ROWS)
@@ -150,7 +154,8 @@ def agreement_schema(name: str, measures: Sequence[str], other: str) -> pa.DataF
 
 class AuditFailed(Exception):
     def __init__(self, table: str, found: Violation) -> None:
-        self.table, self.found = table, found
+        self.table = table
+        self.found = found
 
 
 def fault(table: str, cause: str) -> AuditFailed:

@@ -94,13 +94,14 @@ class Guards:
     def _undone(self, days: Days) -> Verdicts:
         """A file that is merely saved again must not bring back the rows that a restore undid."""
         verdicts: Verdicts = {}
-        for day in days.keys() & self._facts.keys() if self.is_automatic else ():
-            if undone := self._facts[day].undone:
-                which = int(RawFacts.of(days[day].entry).erased)  # blanked columns cannot agree
-                if self.raw.digests(days[day])[which] == undone[which]:
-                    verdicts[day] = Kept(
-                        "The input still holds the rows that a restore has undone."
-                    )
+        if self.is_automatic:
+            for day in days.keys() & self._facts.keys():
+                if undone := self._facts[day].undone:
+                    which = int(RawFacts.of(days[day].entry).erased)  # blanked columns cannot agree
+                    if self.raw.digests(days[day])[which] == undone[which]:
+                        verdicts[day] = Kept(
+                            "The input still holds the rows that a restore has undone."
+                        )
         return verdicts
 
     def _leaving_a_rolling_export(self, days: Days) -> Verdicts:

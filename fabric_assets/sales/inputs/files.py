@@ -25,7 +25,8 @@ PATTERN = "Files/sales/{date}.csv"
 _STORES = ("Lisboa", "Porto", "Évora", "Faro")
 _CENTS = {"Coffee, 250 g": 649, "Tea": 380, "Kettle": 2999, "Mug": 850, "Grinder": 5400}
 
-_SIBLING_DAYS, _MAX_SIBLINGS = 31, 62
+_SIBLING_DAYS = 31
+_MAX_SIBLINGS = 62
 
 
 def sample_csv(day: date) -> bytes:
@@ -83,7 +84,8 @@ def without_date(name: str, pattern: str, day: date) -> str:
 
 
 def find_inputs(settings: FeedConfig, lakehouse: Lakehouse, days: Sequence[str]) -> Inputs:
-    pattern, offset = input_pattern(settings), timedelta(settings.file_day_offset)
+    pattern = input_pattern(settings)
+    offset = timedelta(settings.file_day_offset)
     named = {day: date.fromisoformat(day) + offset for day in days}
     if settings.uses_sample:
         have = {match.day for match in pattern.find(lakehouse)}
@@ -91,7 +93,8 @@ def find_inputs(settings: FeedConfig, lakehouse: Lakehouse, days: Sequence[str])
             if name not in have:
                 lakehouse.create(pattern.render(name), sample_csv(date.fromisoformat(day)))
 
-    first, last = min(named.values()), max(named.values())
+    first = min(named.values())
+    last = max(named.values())
     margin = timedelta(_SIBLING_DAYS)
     near = set(map(date.fromisoformat, days_between(first - margin, last + margin)))
     matches = sorted(pattern.find(lakehouse, near), key=lambda match: match.name)

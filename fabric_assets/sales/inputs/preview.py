@@ -43,7 +43,8 @@ def _input_files(settings: FeedConfig, paths: Sequence[Path]) -> tuple[list[Inpu
         if not inside:
             found[path] = values_of_folders(path.as_posix())
 
-    pattern, offset = Pattern(settings.input or ""), timedelta(settings.file_day_offset)
+    pattern = Pattern(settings.input or "")
+    offset = timedelta(settings.file_day_offset)
     days = [pattern.day_of(path.name) for path in found]
     distinct = len({path.name for path in found}) == len(found)
     files = []

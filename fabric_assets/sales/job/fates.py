@@ -11,11 +11,18 @@ NOT_SALES = BLANK, FILTERED = "blank", "filtered"
 # A piece of a file was cut inside quotes, so it is read again together with the next.
 CUT_IN_QUOTES = "cut_in_quotes"
 # Rejects
-DATE, AMOUNT, CURRENCY, DISAGREE = "date", "amount", "currency", "disagree"
-STRAY_QUOTE, EXTRA_FIELDS, FEW_FIELDS = "stray_quote", "extra_fields", "few_fields"
-ORDER_DISAGREES, ORDER_WITHOUT_AMOUNT = "order_disagrees", "order_without_amount"
+DATE = "date"
+AMOUNT = "amount"
+CURRENCY = "currency"
+DISAGREE = "disagree"
+STRAY_QUOTE = "stray_quote"
+EXTRA_FIELDS = "extra_fields"
+FEW_FIELDS = "few_fields"
+ORDER_DISAGREES = "order_disagrees"
+ORDER_WITHOUT_AMOUNT = "order_without_amount"
 # These fail their day, however many rejects are allowed.
-FILTER_FAILED, FILTER_UNDECIDED = "filter_failed", "filter_undecided"
+FILTER_FAILED = "filter_failed"
+FILTER_UNDECIDED = "filter_undecided"
 # These refuse the whole file, because other rows may be lost or wrong too.
 _BROKEN = DAMAGED, UNDECODABLE, TOO_LONG = "damaged", "undecodable", "too_long"
 _UNFINISHED = OPEN_QUOTE, CUT_OFF = "open_quote", "cut_off"

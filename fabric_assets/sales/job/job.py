@@ -66,7 +66,8 @@ def main(spark: SparkSession, run_token: str, work_uri: str) -> None:
 
 def _answer_request(spark: SparkSession, run_token: str, work_uri: str, locate: Locate) -> None:
     # Fabric may run one submission twice, so each execution has folders of its own.
-    execution, work = f"{run_token}-{uuid.uuid4().hex[:6]}", locate(work_uri)
+    execution = f"{run_token}-{uuid.uuid4().hex[:6]}"
+    work = locate(work_uri)
     result = Result({"run_token": run_token, "work_uri": work_uri}, execution)
     try:
         request = Request.parse((work / "request.json").read_text("utf-8"))
@@ -74,7 +75,8 @@ def _answer_request(spark: SparkSession, run_token: str, work_uri: str, locate: 
         with _configured(spark, request):
             _load(Cluster(spark), request, result, locate, work / execution)
     except Exception as error:
-        result.error, result.traceback = failures.summary(error), failures.safe_traceback(error)
+        result.error = failures.summary(error)
+        result.traceback = failures.safe_traceback(error)
     shutil.rmtree(work / execution, ignore_errors=True)
     draft = work / f"result-{execution}.part"
     draft.write_text(json.dumps(asdict(result)))

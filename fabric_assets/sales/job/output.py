@@ -184,7 +184,8 @@ class _Output:
             self._write(day, self._as_stored(rows, layouts))
             if is_last or len(self._writers) > _OPEN_FILES:
                 self._writers.pop(day).close()
-        self._waiting, self._fullness = defaultdict(list), 0
+        self._waiting = defaultdict(list)
+        self._fullness = 0
 
     def _as_stored(self, rows: pa.Table, layouts: list[Layout]) -> pa.Table:
         """The rows with the columns and names that raw_sales has."""

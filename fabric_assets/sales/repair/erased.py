@@ -88,7 +88,8 @@ class Erasures:
         self, file: DataFile, new_columns: Iterable[str] = ()
     ) -> tuple[pl.LazyFrame, pl.DataFrame] | None:
         """The rows of a file of raw_sales without these people, and the sources of their rows."""
-        text, rows = self._raw.text_columns(new_columns), self._scan(file, new_columns)
+        text = self._raw.text_columns(new_columns)
+        rows = self._scan(file, new_columns)
         theirs: dict[str, list[pl.Expr]] = {}  # by the column to blank
         for column in {c for e in self.known for c in group_sources(e.column, text)}:
             values = rows.select(pl.col(column).drop_nulls().unique()).collect(engine="streaming")
@@ -108,7 +109,8 @@ class Erasures:
 
     def applied_to(self, content: Content, borrowed: Sequence[str] = ()) -> Content:
         """For files that are not live yet, which are written again where they lie."""
-        files, dropped = [], [c for name in borrowed for c in group_sources(name, content.columns)]
+        files = []
+        dropped = [c for name in borrowed for c in group_sources(name, content.columns)]
         for file in content.files:
             if found := self.known and self.blanked(file, content.columns):
                 content = replace(content, entry=RawFacts(erased=True).recorded_in(content.entry))
@@ -137,7 +139,8 @@ class Erasures:
 
     def _is_theirs(self, reject: Mapping[str, str]) -> bool:
         """Where a row's fields do not fit its header, any field counts, unless it is a number."""
-        text, columns = reject.get("text", ""), reject.get("columns", ())
+        text = reject.get("text", "")
+        columns = reject.get("columns", ())
         if delimiter := reject.get("delimiter"):
             [fields] = csv.reader([text], delimiter=delimiter, skipinitialspace=True)
             if len(fields) == len(columns):
@@ -146,12 +149,14 @@ class Erasures:
         return any(self._of(field) for field in fields if not field.isdigit())
 
     def remove_rejects(self, folder: str) -> int:
-        lakehouse, removed = self.feed.lakehouse, 0
-        for file in lakehouse.walk(folder) if self.known else ():
-            if file.name.endswith(".json"):
-                lines = lakehouse.read(file.path).splitlines(keepends=True)
-                others = [line for line in lines if not self._is_theirs(json.loads(line))]
-                if len(others) < len(lines):
-                    lakehouse.replace(file.path, b"".join(others))
-                    removed += len(lines) - len(others)
+        lakehouse = self.feed.lakehouse
+        removed = 0
+        if self.known:
+            for file in lakehouse.walk(folder):
+                if file.name.endswith(".json"):
+                    lines = lakehouse.read(file.path).splitlines(keepends=True)
+                    others = [line for line in lines if not self._is_theirs(json.loads(line))]
+                    if len(others) < len(lines):
+                        lakehouse.replace(file.path, b"".join(others))
+                        removed += len(lines) - len(others)
         return removed

@@ -50,7 +50,8 @@ def erase(
     Dates, amounts and order ids stay, so every total does. So do the grouped columns, but for
     `column` and those in `also`. Every step can be repeated.
     """
-    text, names = feed.raw_rows().text_columns(), [snake_case(name) for name in (column, *also)]
+    text = feed.raw_rows().text_columns()
+    names = [snake_case(name) for name in (column, *also)]
     if not value.strip() or not all(group_sources(name, text) for name in names):
         raise SettingsError(f"Give a value, and columns of {feed.raw.name}: {', '.join(text)}.")
     # A run that starts from now on applies the erasure by itself, so its files are left alone.
@@ -114,7 +115,8 @@ def _recount_breakdown(feed: Feed) -> None:
     """Of every day with an erasure, so that one that was cut short is finished by the next."""
 
     def plan(state: TableState) -> Mapping[str, Content]:
-        raw, contents = feed.raw_rows(), {}
+        raw = feed.raw_rows()
+        contents = {}
         for day, files in raw.state.files_by_day.items():
             if (entry := state.ledger.get(day)) and RawFacts.of(raw.state.ledger[day]).erased:
                 rows = recount.breakdown(raw, files, Counting.of(entry))
@@ -128,7 +130,8 @@ def _recount_breakdown(feed: Feed) -> None:
 
 
 def _unused_files(feed: Feed, table: Table, began: datetime) -> list[File]:
-    stored, snapshot = feed.lakehouse.walk(table.folder), table.snapshot()
+    stored = feed.lakehouse.walk(table.folder)
+    snapshot = table.snapshot()
     if snapshot is None:
         return []
     live = {f"{table.folder}/{file.path}" for file in table.live_files(snapshot)}
@@ -142,7 +145,8 @@ def _unused_files(feed: Feed, table: Table, began: datetime) -> list[File]:
 
 def _blank_old_files(feed: Feed, theirs: Erasures, began: datetime) -> int:
     """Where they lie, so that their attempts can still be restored."""
-    changed, ledger = 0, feed.raw_rows().state.ledger
+    changed = 0
+    ledger = feed.raw_rows().state.ledger
     their_days = [f"{DAY}={day}/" for day, entry in ledger.items() if RawFacts.of(entry).erased]
     for stored in _unused_files(feed, feed.raw, began):
         file = DataFile(stored.path.removeprefix(f"{feed.raw.folder}/"), stored.size, 0)

@@ -64,12 +64,14 @@ def summed_again(
     feed: Feed, rules: Rules, attempt: Attempt, days: Mapping[str, Content | Failed]
 ) -> dict[str, Draft | Failed]:
     """Sums each day's files of raw_sales, live or not."""
-    tables, raw = derived_tables(feed, attempt), feed.raw_rows()
+    tables = derived_tables(feed, attempt)
+    raw = feed.raw_rows()
     if feed.breakdown in tables:
         days = _without_missing_groups(feed, days)
 
     def add_up(sources: Mapping[str, Content]) -> dict[str, Draft | Failed]:
-        files, totals = [file for source in sources.values() for file in source.files], {}
+        files = [file for source in sources.values() for file in source.files]
+        totals = {}
         new_columns = {name for source in sources.values() for name in source.columns}
         try:
             with reading():
@@ -96,9 +98,12 @@ def summed_again(
 def live_days(feed: Feed, days: Sequence[str]) -> dict[str, Content | Failed]:
     """A rebuild reads no input, so it cannot mend a day whose newer input has failed."""
     raw = feed.raw_rows().state
-    live, found = by_day(raw.files), dict[str, Content | Failed]()
+    live = by_day(raw.files)
+    found: dict[str, Content | Failed] = {}
     for day, state in feed.states(days).items():
-        entry, last, files = raw.ledger.get(day), state.last, live.get(day, [])
+        entry = raw.ledger.get(day)
+        last = state.last
+        files = live.get(day, [])
         if entry is None:
             found[day] = Failed(
                 "data", f"{raw.table.name} does not hold {day}. Materialise it first."
@@ -122,7 +127,8 @@ def _without_missing_groups(
     feed: Feed, days: Mapping[str, Content | Failed]
 ) -> dict[str, Content | Failed]:
     """Fails a day that was stored without a grouped column, which is no blank one."""
-    checked, options = dict(days), feed.lakehouse.options() or None
+    checked = dict(days)
+    options = feed.lakehouse.options() or None
     for day, content in days.items():
         if isinstance(content, Failed) or not content.files:
             continue

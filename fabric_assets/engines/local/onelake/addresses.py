@@ -77,7 +77,8 @@ class Mounts:
     def prepare_for(self, text: str) -> None:
         """Mounts each address in a text that is about to go to Spark. It may be mere data."""
         for found in _ADDRESS.finditer(text):
-            root, item = found["root"], found["item"]
+            root = found["root"]
+            item = found["item"]
             with self._lock:
                 if (root, item) not in self._seen:
                     self._mount(root, item)

@@ -257,7 +257,8 @@ class SessionCatalog:
     @contextmanager
     def session_of(self, origin: Mapping[str, Any]) -> Iterator[Any]:
         """One in which names and paths mean what they did then, and no temporary view hides any."""
-        names, home = self.folders.names, self.folders.home
+        names = self.folders.names
+        home = self.folders.home
         self.folders.names = replace(names, database=origin["default"], schema=origin["schema"])
         self.folders.home = origin["default"]
         try:
@@ -266,7 +267,8 @@ class SessionCatalog:
             self.enter(session)
             yield session
         finally:
-            self.folders.names, self.folders.home = names, home
+            self.folders.names = names
+            self.folders.home = home
 
     def _register_unresolved_view(self, view: SessionTable, query: str) -> None:
         entry = self._table_entry(view, view.database.address(view.folder), "VIEW", query)
@@ -294,7 +296,8 @@ class SessionCatalog:
         """As in Fabric's metastore, it has no columns. Delta takes those from the table's log."""
         spark_sql = self._java.org.apache.spark.sql
         catalog = spark_sql.catalyst.catalog
-        some, nothing = self._java.scala.Some, self._java.scala.Option.empty()
+        some = self._java.scala.Some
+        nothing = self._java.scala.Option.empty()
         storage = catalog.CatalogStorageFormat(
             some(self._uri(address)), nothing, nothing, nothing, False, self._no_properties()
         )

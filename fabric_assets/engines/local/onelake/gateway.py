@@ -142,7 +142,8 @@ class Gateway:
         if name in _LASTING_IN_SPARK:
             isolation.spent_because.append(f"Spark keeps what {name} gave it")
         if name.startswith(("set", "unset")) and member.target_id in self._hadoop_settings:
-            settings, before = member.container, member.container.get(text)
+            settings = member.container
+            before = member.container.get(text)
             undo = partial(settings.set, text, before) if before else partial(settings.unset, text)
             self._undo.append(undo)
         return send(text, *rest)
@@ -215,7 +216,8 @@ def _as_own_work(is_own: bool = True) -> Iterator[None]:
 
 @cache
 def _patch_py4j() -> None:
-    call_method, construct = JavaMember.__call__, JavaClass.__call__
+    call_method = JavaMember.__call__
+    construct = JavaClass.__call__
 
     def watching_gateway() -> Gateway | None:
         return None if getattr(_own_work, "is_on", False) else _active[0]

@@ -72,7 +72,8 @@ class Statements:
         if lake_views.is_about_one(beginning):
             return lake_views.run(text, tokens, self._catalog, self.run, send)
         if beginning.startswith("execute immediate ") and tokens[2].is_text:
-            start, end = text[: tokens[2].start], text[tokens[2].end :]
+            start = text[: tokens[2].start]
+            end = text[tokens[2].end :]
             return self.run(
                 sql.text_of(tokens[2].written), lambda s: send(start + literal(s) + end)
             )

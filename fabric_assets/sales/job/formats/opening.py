@@ -22,7 +22,8 @@ from fabric_assets.sales.job.formats.sheets import xls_sheets, xlsx_sheets
 from fabric_assets.sales.job.formats.source import Source
 from fabric_assets.sales.job.names import listed, shorten
 
-MAX_RATIO, MIN_UNPACKED_LIMIT = 100, 256 << 20
+MAX_RATIO = 100
+MIN_UNPACKED_LIMIT = 256 << 20
 MAX_MEMBERS = 10_000
 _SAVE_AS = "Save it as .xlsx or CSV."
 _OTHER_FORMATS = {
@@ -125,7 +126,9 @@ class Opener:
                 yield own, self._unpack(archive.open(member))
 
     def _open(self, path: Path, name: str) -> Source:
-        file, rules, head = self.file, self.request.rules, _head(path)
+        file = self.file
+        rules = self.request.rules
+        head = _head(path)
         if head.startswith(b"PAR1\x15"):
             return open_parquet(file, name, path, rules)
         if head.startswith((b"\xd0\xcf\x11\xe0", b"PK\x03\x04")):
@@ -141,7 +144,8 @@ class Opener:
         return open_csv(file, name, path, rules)
 
     def _as_utf8(self, path: Path) -> Path:
-        target, encoding = self._new_path(), self.request.rules.encoding
+        target = self._new_path()
+        encoding = self.request.rules.encoding
         with path.open(encoding=encoding, newline="") as text, target.open("wb") as copy:
             try:
                 copy.writelines(part.encode() for part in iter(lambda: text.read(1 << 22), ""))
@@ -150,7 +154,8 @@ class Opener:
         return target
 
     def _workbook(self, path: Path, name: str, *, is_zipped: bool) -> Source:
-        rules, target = self.request.rules, self._new_path()
+        rules = self.request.rules
+        target = self._new_path()
         if is_zipped:
             with zipfile.ZipFile(path) as archive:
                 self._check_size(sum(member.file_size for member in archive.infolist()))

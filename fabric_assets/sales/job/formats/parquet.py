@@ -83,7 +83,8 @@ class ParquetSource(Source):
         return np.unpackbits(np.frombuffer(bits, np.uint8)).astype(bool)
 
     def _records(self, batch: pa.RecordBatch, line: int, deleted: Array) -> pa.Table:
-        count, typed = batch.num_rows, {*self.layout.dates_at, *self.layout.amounts_at}
+        count = batch.num_rows
+        typed = {*self.layout.dates_at, *self.layout.amounts_at}
         cells = []
         for index, name in enumerate(self.stored_names):
             column = pa.nulls(count)  # a table's older files lack the columns that it has gained

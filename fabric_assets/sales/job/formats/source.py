@@ -41,7 +41,8 @@ class Source(ABC):
     format: str  # for a preview
 
     def __post_init__(self) -> None:
-        self.clues, self.pieces = Clues(self.file.day), list[Piece]()
+        self.clues = Clues(self.file.day)
+        self.pieces: list[Piece] = []
         self.date_order: str | None = None
         self.decimal_mark: str | None = None
         self.preamble: list[str] = []  # the lines down to the end of the header

@@ -15,7 +15,8 @@ ZONES = {
     for _, *names in _OFFSETS
     for name in names
 }
-DAY_FIRST, MONTH_FIRST = "day first", "month first"
+DAY_FIRST = "day first"
+MONTH_FIRST = "month first"
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH_NAME = (
     "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -68,7 +69,9 @@ def date_rules(order: str | None) -> list[tuple[str, str]]:
         MONTH_FIRST: (NUMERIC_DATE + r"\.?$", r"\3-\1-\2"),
         None: (rf"^0?({_NUMBER}){_SEP}0?\1{_SEP}({_ANY_YEAR})\.?$", r"\2-\1-\1"),
     }
-    start, day, month = f"^(?:{_WEEKDAY},? +)?", f"({_NUMBER}){_ORDINAL}", f"({_MONTH_NAME})"
+    start = f"^(?:{_WEEKDAY},? +)?"
+    day = f"({_NUMBER}){_ORDINAL}"
+    month = f"({_MONTH_NAME})"
     return [
         numeric[order],
         (rf"{start}({YEAR}){_SEP}({_NUMBER}|{_MONTH_NAME}){_SEP}({_NUMBER})\.?$", r"\1-\2-\3"),
