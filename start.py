@@ -20,13 +20,25 @@ QUICK = ["-m", "not slow", "-n", "2", "--dist", "worksteal"]
 
 def install(extras: str) -> None:
     """Installs again only when the requirements have changed."""
-    wanted = (ROOT / "pyproject.toml").read_bytes() + (ROOT / "constraints.txt").read_bytes()
+    wanted = (ROOT / "pyproject.toml").read_bytes() + (
+        ROOT / "constraints.txt"
+    ).read_bytes()
     stamp = VENV / f"installed{extras}-{hashlib.sha256(wanted).hexdigest()[:12]}"
     if stamp.exists():
         return
     print("Installing into .venv. The first time takes a few minutes.", file=sys.stderr)
     venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", "-c", "constraints.txt", "-e", f".{extras}"]
+    pip = [
+        PYTHON,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "-c",
+        "constraints.txt",
+        "-e",
+        f".{extras}",
+    ]
     if subprocess.run(pip, cwd=ROOT, stdout=sys.stderr, check=False).returncode:
         sys.exit("The installation failed; see pip's message above.")
     stamp.touch()

@@ -37,14 +37,19 @@ TICK_TARGET = 2
 
 
 def print_row(ours: str, a: float, theirs: str, b: float, target: float | None) -> None:
-    print(f"| {ours} | {a:.3g} | {theirs} | {b:.3g} | {a / b:.2f} | {target or ''} |", flush=True)
+    print(
+        f"| {ours} | {a:.3g} | {theirs} | {b:.3g} | {a / b:.2f} | {target or ''} |",
+        flush=True,
+    )
 
 
 def measure(asked: list[str], repeats: int, data: Path) -> None:
     chosen = {name: COMPARISONS[name] for name in asked if name not in OTHERS}
     if "SALES_CORPUS_DIR" not in os.environ and chosen.pop("one-file", None):
         print("Leaving out one-file, because SALES_CORPUS_DIR is not set.")
-    names = dict.fromkeys(name for comparison in chosen.values() for name in comparison[:2])
+    names = dict.fromkeys(
+        name for comparison in chosen.values() for name in comparison[:2]
+    )
     works = {name: Works(data).named(name) for name in names}
     for _ in range(repeats):  # in turns, so that a slow spell hits all alike
         for name, work in works.items():
@@ -56,25 +61,40 @@ def measure(asked: list[str], repeats: int, data: Path) -> None:
                 flush=True,
             )
 
-    print("\n| Work | Seconds | Beside | Seconds | Ratio | Target |\n|---|---|---|---|---|---|")
+    print(
+        "\n| Work | Seconds | Beside | Seconds | Ratio | Target |\n|---|---|---|---|---|---|"
+    )
     for ours, theirs, target in chosen.values():
         print_row(ours, works[ours].median, theirs, works[theirs].median, target)
     if "ticks" in asked:
         long, short = (
-            tick_seconds(*Works(data).history(*h)) for h in (LONG_HISTORY, SHORT_HISTORY)
+            tick_seconds(*Works(data).history(*h))
+            for h in (LONG_HISTORY, SHORT_HISTORY)
         )
         for name, seconds in long.items():
-            print_row(f"{name} after 3,000 days", seconds, "after 30", short[name], TICK_TARGET)
+            print_row(
+                f"{name} after 3,000 days",
+                seconds,
+                "after 30",
+                short[name],
+                TICK_TARGET,
+            )
     if "fabric" in asked:
         print("\nOn the stand-in Fabric", count_calls(1), count_calls(365), sep="\n")
 
 
 def main() -> None:
     everything = [*COMPARISONS, *OTHERS]
-    parser = argparse.ArgumentParser(description="Times each work beside its yardstick.")
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(everything)}; by default all")
+    parser = argparse.ArgumentParser(
+        description="Times each work beside its yardstick."
+    )
+    parser.add_argument(
+        "names", nargs="*", help=f"of {', '.join(everything)}; by default all"
+    )
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--data", type=Path, help="keeps the generated files (9 GB) for next time")
+    parser.add_argument(
+        "--data", type=Path, help="keeps the generated files (9 GB) for next time"
+    )
     options = parser.parse_args()
     forget_settings()
     with tempfile.TemporaryDirectory() as scratch:

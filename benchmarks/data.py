@@ -21,7 +21,13 @@ FORMS = {
     "plain": ("*", {}),
     "wide": (
         ", ".join(
-            ["*", *(f"'v' || hash(order_id, {n}) % {10 ** (1 + n % 4)} as c{n}" for n in range(33))]
+            [
+                "*",
+                *(
+                    f"'v' || hash(order_id, {n}) % {10 ** (1 + n % 4)} as c{n}"
+                    for n in range(33)
+                ),
+            ]
         ),
         {},
     ),
@@ -38,7 +44,9 @@ FORMS = {
 }
 
 
-def write_day(folder: Path, day: date, rows: int, form: str = "plain", files: int = 1) -> Totals:
+def write_day(
+    folder: Path, day: date, rows: int, form: str = "plain", files: int = 1
+) -> Totals:
     """Seven columns and about 60 bytes a row. One product in ten needs quotes.
 
     There are 200,000 customers. With several `files`, their names end in a number.
@@ -57,7 +65,9 @@ def write_day(folder: Path, day: date, rows: int, form: str = "plain", files: in
     columns, options = FORMS[form]
     ending = form if form in _ENDINGS else "csv"
     for n in range(files):
-        if not (path := folder / f"{day}{f'_{n:03}' if files > 1 else ''}.{ending}").exists():
+        if not (
+            path := folder / f"{day}{f'_{n:03}' if files > 1 else ''}.{ending}"
+        ).exists():
             part = sales(rows * n // files, rows * (n + 1) // files)
             draft = path.with_suffix(".part")
             found = duckdb.sql(f"select {columns} from ({part})")

@@ -34,7 +34,9 @@ def count_calls(days: int) -> str:
         # By the client's own clock, which skips its waits.
         submitted, ended = fabric.times("submit")[0], fabric.times("poll")[-1]
         waiting = [when for _, when in fabric.calls if submitted < when < ended]
-        busiest = max(sum(start <= when < start + 60 for when in waiting) for start in waiting)
+        busiest = max(
+            sum(start <= when < start + 60 for when in waiting) for start in waiting
+        )
         closing_calls = sum(when >= ended for _, when in fabric.calls)
         return (
             f"{days} day(s): {len(fabric.jobs)} submit(s), at most {busiest} calls a minute "

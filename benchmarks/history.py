@@ -26,8 +26,12 @@ def settings_of(folder: Path, last: date, days: int) -> dict[str, str]:
 
 
 def _settings(folder: Path, last: date, days: int) -> Settings:
-    given = {name.lower(): value for name, value in settings_of(folder, last, days).items()}
-    return Settings.model_validate({**given, "local_lakehouse": folder / "kept" / "out"})
+    given = {
+        name.lower(): value for name, value in settings_of(folder, last, days).items()
+    }
+    return Settings.model_validate(
+        {**given, "local_lakehouse": folder / "kept" / "out"}
+    )
 
 
 def build(folder: Path, last: date, days: int, attempts: int) -> None:
@@ -46,13 +50,23 @@ def build(folder: Path, last: date, days: int, attempts: int) -> None:
     quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
     with dg.DagsterInstance.from_config(str(folder / "kept" / "home")) as instance:
         for start in range(0, days, 366):
-            job.execute_in_process(quiet, instance, tags=range_tags(every_day[start : start + 366]))
+            job.execute_in_process(
+                quiet, instance, tags=range_tags(every_day[start : start + 366])
+            )
 
     feed = Feed.of(settings.feed(), spark.open_lakehouse())
-    made = {day: attempt for attempt in feed.attempts.covering(every_day) for day in attempt.days}
+    made = {
+        day: attempt
+        for attempt in feed.attempts.covering(every_day)
+        for day in attempt.days
+    }
     for n in range(attempts):
         day, now = every_day[n * days // attempts], datetime.now(UTC)
-        facts = {"id": f"{now:%Y%m%dT%H%M%S%f}-{n:06}", "start_time": now, "end_time": now}
+        facts = {
+            "id": f"{now:%Y%m%dT%H%M%S%f}-{n:06}",
+            "start_time": now,
+            "end_time": now,
+        }
         copy = made[day].of_days([day]).model_copy(update={**facts, "day_count": 1})
         feed.attempts.file(copy, "ended")
     feed.refresh_status(every_day)
@@ -60,7 +74,9 @@ def build(folder: Path, last: date, days: int, attempts: int) -> None:
 
 def tick_seconds(folder: Path, last: date, days: int) -> dict[str, float]:
     """In this process, as Dagster's code server has it: each sensor keeps its cursor."""
-    settings = _settings(folder, last, days).model_copy(update={"sales_settle_seconds": 0})
+    settings = _settings(folder, last, days).model_copy(
+        update={"sales_settle_seconds": 0}
+    )
     definitions = build_definitions(settings)
     cursors: dict[str, str | None] = {}
     with dg.DagsterInstance.from_config(str(folder / "kept" / "home")) as instance:
@@ -72,13 +88,18 @@ def tick_seconds(folder: Path, last: date, days: int) -> dict[str, float]:
                 definitions=definitions,
                 resources=definitions.resources,
             ) as context:
-                cursors[name] = definitions.resolve_sensor_def(name).evaluate_tick(context).cursor
+                cursors[name] = (
+                    definitions.resolve_sensor_def(name).evaluate_tick(context).cursor
+                )
 
         works: dict[str, Callable[[], None]] = {
             f"a tick of {sensor.name}": partial(tick, sensor.name)
             for sensor in definitions.sensors or ()
         }
-        return {name: median(_seconds(work) for _ in range(_TICKS)) for name, work in works.items()}
+        return {
+            name: median(_seconds(work) for _ in range(_TICKS))
+            for name, work in works.items()
+        }
 
 
 def _seconds(work: Callable[[], None]) -> float:

@@ -47,7 +47,11 @@ defs = dg.Definitions.merge(build_definitions(), workspace_definitions({!r}), dg
 
 def _runs(way: str, start: Callable[[str, object, dict[str, str]], None]) -> Works:
     for name, (job, config) in _JOBS.items():
-        tags = {"dagster/partition": str(DAY)} if name in ("run", "restore", "checks") else {}
+        tags = (
+            {"dagster/partition": str(DAY)}
+            if name in ("run", "restore", "checks")
+            else {}
+        )
         config = {"ops": {"sales": {"config": config}}} if config else {}
         yield f"{name}, {way}", partial(start, job, config, tags)
 
@@ -75,7 +79,9 @@ def python(shop: Shop, workspace: Path) -> Works:
 
         def start(job: str, config: object, tags: dict[str, str]) -> None:
             quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
-            definitions.resolve_job_def(job).execute_in_process(config | quiet, instance, tags=tags)
+            definitions.resolve_job_def(job).execute_in_process(
+                config | quiet, instance, tags=tags
+            )
 
         yield from _runs("Python", start)
 
@@ -96,18 +102,27 @@ def ui(shop: Shop, workspace: Path) -> Works:
 def formats(shop: Shop, rows: int) -> Works:
     for form in ("plain", "gz", "zip", "parquet", "jsonl", "json", "xlsx"):
         write_day(folder := shop.folder / form, DAY, rows, form)
-        settings = {"SALES_INPUT": f"{folder}/{{date}}*", "LOCAL_LAKEHOUSE": f"{form}-out"}
+        settings = {
+            "SALES_INPUT": f"{folder}/{{date}}*",
+            "LOCAL_LAKEHOUSE": f"{form}-out",
+        }
         yield f"run, command, {form}", partial(command, "run", **settings)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", default="", help="the works whose names hold this, such as UI")
+    parser.add_argument(
+        "--only", default="", help="the works whose names hold this, such as UI"
+    )
     options, medians = parser.parse_args(), defaultdict(list)
     forget_settings()
     for rows, notebooks in ((100_000, 2), (1_000_000, 20)):
-        with tempfile.TemporaryDirectory() as scratch, chdir(scratch), Shop(Path(scratch)) as shop:
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            chdir(scratch),
+            Shop(Path(scratch)) as shop,
+        ):
             write_day(shop.folder / "input", DAY, rows)
             shop.set(sales_input=f"{scratch}/input/{{date}}*")
             Path("project.py").write_text(
@@ -115,16 +130,22 @@ def main() -> None:
             )
             Path(".dagster").mkdir()  # so that Dagster's history is on disk
             Path(".dagster/dagster.yaml").write_text("telemetry: {enabled: false}")
-            ways = [formats(shop, rows // 5), *(way(shop, path) for way in (commands, python, ui))]
+            ways = [
+                formats(shop, rows // 5),
+                *(way(shop, path) for way in (commands, python, ui)),
+            ]
             with patch.dict(os.environ, shop.env):
                 for name, work in (
                     found for way in ways for found in way if options.only in found[0]
                 ):
                     medians[name].append(
-                        statistics.median(_seconds(work) for _ in range(options.repeats))
+                        statistics.median(
+                            _seconds(work) for _ in range(options.repeats)
+                        )
                     )
                     print(
-                        f"| {name} | {' | '.join(f'{s:.1f}' for s in medians[name])} |", flush=True
+                        f"| {name} | {' | '.join(f'{s:.1f}' for s in medians[name])} |",
+                        flush=True,
                     )
 
 

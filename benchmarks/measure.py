@@ -44,15 +44,25 @@ class Work:
             self._time(Path(folder))
             if self.expected:
                 check_totals(out, self.expected, self.table)
-            self.file_sizes = [p.stat().st_size for p in out.glob("Tables/raw_sales/*/*/*.parquet")]
+            self.file_sizes = [
+                p.stat().st_size for p in out.glob("Tables/raw_sales/*/*/*.parquet")
+            ]
 
     def _time(self, folder: Path) -> None:
-        env = {**os.environ, "DAGSTER_HOME": str(folder / "home"), "LOCAL_LAKEHOUSE": "out"}
+        env = {
+            **os.environ,
+            "DAGSTER_HOME": str(folder / "home"),
+            "LOCAL_LAKEHOUSE": "out",
+        }
         env |= self.settings
         with (folder / "log").open("w") as log:
             started = time.perf_counter()
             process = subprocess.Popen(
-                [sys.executable, *self.command], cwd=folder, env=env, stdout=log, stderr=log
+                [sys.executable, *self.command],
+                cwd=folder,
+                env=env,
+                stdout=log,
+                stderr=log,
             )
             children: list[psutil.Process] = []
             while True:
@@ -65,14 +75,18 @@ class Work:
                     held = sum(each.memory_info().rss for each in [parent, *children])
                     self.peak_bytes = max(self.peak_bytes, held)
             self.seconds.append(time.perf_counter() - started)
-        psutil.wait_procs(children, 10)  # a JVM that is still exiting would slow the next run
+        psutil.wait_procs(
+            children, 10
+        )  # a JVM that is still exiting would slow the next run
         if process.returncode:
             sys.exit(f"{self.command} failed:\n{(folder / 'log').read_text()[-3000:]}")
 
 
 def check_totals(out: Path, expected: Totals, name: str = "aggregated_sales") -> None:
     table = out / "Tables" / name
-    frame = pl.read_delta(table) if table.exists() else pl.read_parquet(out / "*.parquet")
+    frame = (
+        pl.read_delta(table) if table.exists() else pl.read_parquet(out / "*.parquet")
+    )
     sums = frame.group_by("date").agg(pl.col("total_amount", "orders").sum())
     found = {str(day): rest for day, *rest in sums.rows()}
     for day, (total, orders) in expected.items():

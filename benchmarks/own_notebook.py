@@ -23,8 +23,12 @@ result = spark.read.csv({source!r}, schema, header=True).select(
 def as_script() -> None:
     from pyspark.sql import SparkSession
 
-    local = dict.fromkeys(("spark.driver.host", "spark.driver.bindAddress"), "127.0.0.1")
-    builder = SparkSession.builder.master("local[*]").config("spark.ui.enabled", "false")
+    local = dict.fromkeys(
+        ("spark.driver.host", "spark.driver.bindAddress"), "127.0.0.1"
+    )
+    builder = SparkSession.builder.master("local[*]").config(
+        "spark.ui.enabled", "false"
+    )
     scope = {"spark": builder.config(map=dict(local)).getOrCreate()}
     exec(CODE + "result.write.parquet('out')", scope)
 
@@ -39,8 +43,13 @@ def as_asset() -> None:
         {"cell_type": "code", "source": code, "metadata": {"tags": tags}}
         for code, tags in (("first_day = last_day = ''", ["parameters"]), (CODE, []))
     ]
-    Path("lines.ipynb").write_text(json.dumps({"cells": cells, "metadata": {}, "nbformat": 4}))
-    rules = {"customer": pa.Column(str), "total_amount": pa.Column(checks=pa.Check.ge(0))}
+    Path("lines.ipynb").write_text(
+        json.dumps({"cells": cells, "metadata": {}, "nbformat": 4})
+    )
+    rules = {
+        "customer": pa.Column(str),
+        "total_amount": pa.Column(checks=pa.Check.ge(0)),
+    }
     asset = notebook_asset(
         "lines",
         "lines.ipynb",

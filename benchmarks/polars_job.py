@@ -9,4 +9,6 @@ import polars as pl
 types = {"order_date": pl.Date, "amount": pl.Decimal(18, 6)}
 pl.scan_csv(sys.argv[1], schema_overrides=types).sink_parquet(out / "raw")
 totals = pl.scan_parquet(out / "raw").group_by(date="order_date")
-totals.agg(total_amount=pl.sum("amount"), orders=pl.len()).sink_parquet(out / "totals.parquet")
+totals.agg(total_amount=pl.sum("amount"), orders=pl.len()).sink_parquet(
+    out / "totals.parquet"
+)

@@ -36,8 +36,12 @@ class Works:
             "0.5 GB": lambda: self._days(8_200_000),
             "5 GB": lambda: self._days(82 * MILLION),
             "4 million rows in 400 files": lambda: self._days(4 * MILLION, files=400),
-            "4 million rows, European forms": lambda: self._days(4 * MILLION, form="european"),
-            "4 million rows, quoted line breaks": lambda: self._days(4 * MILLION, form="multiline"),
+            "4 million rows, European forms": lambda: self._days(
+                4 * MILLION, form="european"
+            ),
+            "4 million rows, quoted line breaks": lambda: self._days(
+                4 * MILLION, form="multiline"
+            ),
             "10 million rows on Apache Spark": lambda: self._with(LOCAL_ENGINE="spark"),
             "40 columns": lambda: self._days(2 * MILLION, form="wide"),
             "plain notebook, 40 columns": lambda: self._script(
@@ -52,7 +56,9 @@ class Works:
             "200,000 groups": lambda: replace(
                 self._with(SALES_GROUP_BY="customer"), table="sales_breakdown"
             ),
-            "plain notebook, small day": lambda: self._script("plain_notebook.py", 1000),
+            "plain notebook, small day": lambda: self._script(
+                "plain_notebook.py", 1000
+            ),
             "plain notebook": lambda: self._script("plain_notebook.py", 10 * MILLION),
             "Polars": lambda: self._script("polars_job.py", 10 * MILLION),
             "notebook_asset": lambda: self._own_notebook("asset"),
@@ -61,7 +67,9 @@ class Works:
             "a run after 30 days": lambda: self._after(*SHORT_HISTORY),
             "status after 3,000 days": lambda: self._status(*LONG_HISTORY),
             "status after 30 days": lambda: self._status(*SHORT_HISTORY),
-            "import the definitions": lambda: Work(["-c", "import fabric_assets.definitions"]),
+            "import the definitions": lambda: Work(
+                ["-c", "import fabric_assets.definitions"]
+            ),
             "import dagster": lambda: Work(["-c", "import dagster"]),
         }
         return makers[name]()
@@ -76,10 +84,22 @@ class Works:
         return home.parent
 
     def _job(self, pattern: Path, totals: Totals, **settings: str) -> Work:
-        command = ["-m", "fabric_assets", "run", "--from", min(totals), "--to", max(totals)]
-        return Work(command, totals, {"SALES_INPUT": str(pattern), **settings}, self._fresh)
+        command = [
+            "-m",
+            "fabric_assets",
+            "run",
+            "--from",
+            min(totals),
+            "--to",
+            max(totals),
+        ]
+        return Work(
+            command, totals, {"SALES_INPUT": str(pattern), **settings}, self._fresh
+        )
 
-    def _days(self, rows: int, days: int = 1, form: str = "plain", files: int = 1) -> Work:
+    def _days(
+        self, rows: int, days: int = 1, form: str = "plain", files: int = 1
+    ) -> Work:
         folder, totals = self.data / f"{form}-{rows}x{days}x{files}", Totals()
         for back in range(days):
             totals |= write_day(folder, DAY - timedelta(back), rows, form, files)
@@ -91,7 +111,9 @@ class Works:
 
     def _file(self, rows: int, form: str = "plain") -> tuple[str, Totals | None]:
         work = self._days(rows, form=form)
-        return work.settings["SALES_INPUT"].replace("{date}*", f"{DAY}.csv"), work.expected
+        return work.settings["SALES_INPUT"].replace(
+            "{date}*", f"{DAY}.csv"
+        ), work.expected
 
     def _script(self, script: str, rows: int, *more: str, form: str = "plain") -> Work:
         source, totals = self._file(rows, form)
@@ -100,7 +122,9 @@ class Works:
     def _own_notebook(self, way: str) -> Work:
         source, totals = self._file(10 * MILLION)
         command = [str(HERE / "own_notebook.py"), way, source, str(DAY)]
-        return Work(command, totals, {"SALES_INPUT": source}, self._fresh, table="lines")
+        return Work(
+            command, totals, {"SALES_INPUT": source}, self._fresh, table="lines"
+        )
 
     def history(self, days: int, attempts: int) -> tuple[Path, date, int]:
         """The feed's folder, its last day, which is the one before DAY, and its number of days."""
@@ -125,7 +149,10 @@ class Works:
         rows = csv.DictReader((folder / "expected.csv").read_text().splitlines())
         return self._job(
             folder / "input" / "sales.csv",
-            {row["date"]: (Decimal(row["total_amount"]), int(row["orders"])) for row in rows},
+            {
+                row["date"]: (Decimal(row["total_amount"]), int(row["orders"]))
+                for row in rows
+            },
             SALES_DATE_COLUMN="OrderDate",
             SALES_QUANTITY_COLUMN="Quantity",
             SALES_PRICE_COLUMN="UnitPrice",

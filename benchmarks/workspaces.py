@@ -16,7 +16,13 @@ from benchmarks.measure import forget_settings
 from fabric_assets.engines.local.downloads import delta_jars, own_python
 from fabric_assets.pytest_plugin import OneLake
 from fabric_assets_tests.support.team import PYTHON
-from fabric_assets_tests.support.workspaces import Workspace, activity, copying, files, table
+from fabric_assets_tests.support.workspaces import (
+    Workspace,
+    activity,
+    copying,
+    files,
+    table,
+)
 
 Timings = Iterator[tuple[str, float]]
 _TABLES = "/lakehouse/default/Tables/"
@@ -98,7 +104,9 @@ def chain(folder: Path, length: int) -> Path:
     for number in range(length):
         source = f"spark.table('t{number - 1}')" if number else "spark.range(1000)"
         change = "selectExpr('id + 1 id').distinct().write.mode('overwrite')"
-        workspace.notebook(f"N{number:04}", f"{source}.{change}.saveAsTable('t{number}')")
+        workspace.notebook(
+            f"N{number:04}", f"{source}.{change}.saveAsTable('t{number}')"
+        )
     return workspace.path
 
 
@@ -145,7 +153,9 @@ def warehouse_of(folder: Path, count: int) -> Path:
     columns = [f"c{number}" for number in range(30)]
     definitions = {}
     for number in range(count):
-        definitions[f"t{number}"] = f"CREATE TABLE t{number} ({' int, '.join(columns)} int)"
+        definitions[f"t{number}"] = (
+            f"CREATE TABLE t{number} ({' int, '.join(columns)} int)"
+        )
         definitions[f"v{number}"] = (
             f"CREATE VIEW v{number} AS SELECT {', '.join(columns)} FROM t{number}"
         )
@@ -161,7 +171,10 @@ def warehouse_of(folder: Path, count: int) -> Path:
 def nights(folder: Path) -> Timings:
     path = chain(folder, 20)
     yield "20 notebooks, as it comes", as_it_comes(*sorted(path.glob("*.Notebook")))[0]
-    yield "run, 20 notebooks", command("run", path, LOCAL_ONELAKE=tempfile.mkdtemp(dir=folder))
+    yield (
+        "run, 20 notebooks",
+        command("run", path, LOCAL_ONELAKE=tempfile.mkdtemp(dir=folder)),
+    )
 
 
 def starts(folder: Path) -> Timings:
@@ -177,10 +190,15 @@ def saves(folder: Path) -> Timings:
     """From the saving of a small notebook until its result is printed."""
     path = chain(folder, 1)
     line = [sys.executable, "-m", "fabric_assets", "run", str(path), "--on-save"]
-    env = os.environ | {"LOCAL_ONELAKE": tempfile.mkdtemp(dir=folder), "PYTHONUNBUFFERED": "1"}
+    env = os.environ | {
+        "LOCAL_ONELAKE": tempfile.mkdtemp(dir=folder),
+        "PYTHONUNBUFFERED": "1",
+    }
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(line, env=env, text=True, **streams) as watching:
-        prompts = (line for line in watching.stdout if line.startswith("Save a notebook"))
+        prompts = (
+            line for line in watching.stdout if line.startswith("Save a notebook")
+        )
         next(prompts)
         for name in ("first", "second"):
             start = time.perf_counter()
@@ -196,11 +214,22 @@ def steps(folder: Path) -> Timings:
         workspace = Workspace(folder / f"python{length}")
         workspace.lakehouse("Bronze")
         for number in range(length):
-            source = f"pl.read_delta('{_TABLES}t{number - 1}')" if number else "pl.select(n=1)"
+            source = (
+                f"pl.read_delta('{_TABLES}t{number - 1}')"
+                if number
+                else "pl.select(n=1)"
+            )
             code = f"{source}.write_delta('{_TABLES}t{number}', mode='overwrite')"
-            workspace.notebook(f"N{number:04}", f"import polars as pl\n{code}", **PYTHON)
-        seconds = command("run", workspace.path, LOCAL_ONELAKE=tempfile.mkdtemp(dir=folder))
-        yield f"run, for each of {length} Python notebooks, with the notebook", seconds / length
+            workspace.notebook(
+                f"N{number:04}", f"import polars as pl\n{code}", **PYTHON
+            )
+        seconds = command(
+            "run", workspace.path, LOCAL_ONELAKE=tempfile.mkdtemp(dir=folder)
+        )
+        yield (
+            f"run, for each of {length} Python notebooks, with the notebook",
+            seconds / length,
+        )
 
 
 def writes(folder: Path) -> Timings:
@@ -216,11 +245,17 @@ def activities(folder: Path) -> Timings:
     """A ForEach whose one activity sets a variable, and so has no work of its own."""
     for count in (1000, 10_000):
         workspace = Workspace(folder / f"loop{count}")
-        inner = activity("Set", "SetVariable", variableName="v", value="@string(item())")
+        inner = activity(
+            "Set", "SetVariable", variableName="v", value="@string(item())"
+        )
         items = {"type": "Expression", "value": f"@range(0, {count})"}
-        loop = activity("Loop", "ForEach", items=items, activities=[inner], isSequential=True)
+        loop = activity(
+            "Loop", "ForEach", items=items, activities=[inner], isSequential=True
+        )
         workspace.pipeline("Nightly", loop, variables={"v": "String"})
-        seconds = command("run", workspace.path, LOCAL_ONELAKE=tempfile.mkdtemp(dir=folder))
+        seconds = command(
+            "run", workspace.path, LOCAL_ONELAKE=tempfile.mkdtemp(dir=folder)
+        )
         yield f"run, a ForEach of {count} items", seconds
 
 
@@ -240,7 +275,9 @@ def diffs(folder: Path) -> Timings:
     path = chain(Path(tempfile.mkdtemp(dir=folder)), 10)
     identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.org"]
     for arguments in (["init"], ["add", "."], ["commit", "-m", "Base"]):
-        subprocess.run(["git", *identity, *arguments], cwd=path, check=True, capture_output=True)
+        subprocess.run(
+            ["git", *identity, *arguments], cwd=path, check=True, capture_output=True
+        )
     onelake = tempfile.mkdtemp(dir=folder)
     yield "run, 10 notebooks", command("run", path, LOCAL_ONELAKE=onelake)
     changed = path / "N0004.Notebook/notebook-content.py"
@@ -253,11 +290,17 @@ def large_tables(folder: Path) -> Timings:
     (workspace := Workspace(folder / "large")).lakehouse("Bronze")
     onelake = Path(tempfile.mkdtemp(dir=folder))
     process("-c", _OURS, onelake, workspace.notebook("Large", _LARGE_TABLES))
-    rules = {"not_null": ["note"], "unique": ["id"], "accepted_values": {"shop": [*range(97)]}}
+    rules = {
+        "not_null": ["note"],
+        "unique": ["id"],
+        "accepted_values": {"shop": [*range(97)]},
+    }
     for kind in ("plain", "vectors", "mapped"):
         workspace.configure(checks={f"bronze.{kind}": rules})
         name = f"check, three rules on 10 million rows, {kind}"
-        yield from with_memory(name, "check", workspace.path, LOCAL_ONELAKE=str(onelake))
+        yield from with_memory(
+            name, "check", workspace.path, LOCAL_ONELAKE=str(onelake)
+        )
         location = next(onelake.rglob(kind))
         line = [sys.executable, "-c", _COMPARE, location]
         seconds, gigabytes = json.loads(subprocess.check_output(line))
@@ -279,9 +322,13 @@ def with_memory(name: str, *arguments: object, **settings: str) -> Timings:
 
 def main() -> None:
     notebooks = (graphs, warehouses, steps, nights, starts, saves, writes)
-    parts = {p.__name__: p for p in (*notebooks, activities, copies, diffs, large_tables)}
+    parts = {
+        p.__name__: p for p in (*notebooks, activities, copies, diffs, large_tables)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(parts)}; by default all")
+    parser.add_argument(
+        "names", nargs="*", help=f"of {', '.join(parts)}; by default all"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     options, seconds = parser.parse_args(), defaultdict(list)
     forget_settings()
@@ -294,7 +341,10 @@ def main() -> None:
                 for name, taken in parts[part](Path(scratch)):
                     seconds[name].append(taken)
             for name in list(seconds):
-                print(f"| {name} | {statistics.median(seconds.pop(name)):.3g} |", flush=True)
+                print(
+                    f"| {name} | {statistics.median(seconds.pop(name)):.3g} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -5,7 +5,12 @@ from pathlib import Path
 import dagster as dg
 import pandera.polars as pa
 
-from fabric_assets import build_definitions, daily_partitions, notebook_asset, spark_resource
+from fabric_assets import (
+    build_definitions,
+    daily_partitions,
+    notebook_asset,
+    spark_resource,
+)
 
 
 class Scores(pa.DataFrameModel):
@@ -21,5 +26,6 @@ scores = notebook_asset(
     deps=["raw_sales"],
 )
 defs = dg.Definitions.merge(
-    build_definitions(), dg.Definitions(assets=[scores], resources={"spark": spark_resource()})
+    build_definitions(),
+    dg.Definitions(assets=[scores], resources={"spark": spark_resource()}),
 )

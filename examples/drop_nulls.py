@@ -7,8 +7,12 @@ import dagster as dg
 from fabric_assets import SparkResource, spark_resource
 
 
-@dg.asset(partitions_def=dg.DailyPartitionsDefinition("2025-01-01"), pool="fabric_spark")
-def clean_events(context: dg.AssetExecutionContext, spark: SparkResource) -> dg.MaterializeResult:
+@dg.asset(
+    partitions_def=dg.DailyPartitionsDefinition("2025-01-01"), pool="fabric_spark"
+)
+def clean_events(
+    context: dg.AssetExecutionContext, spark: SparkResource
+) -> dg.MaterializeResult:
     """The day's events, less those without a value."""
     outcome = spark.run_notebook(
         context,

@@ -21,7 +21,9 @@ from pyspark.sql import SparkSession
 
 spark = SparkSession.builder.getOrCreate()
 output_path = f"{output_root}/day={day}"
-spark.read.parquet(input_path).dropna(subset=["value"]).write.parquet(output_path, mode="overwrite")
+spark.read.parquet(input_path).dropna(subset=["value"]).write.parquet(
+    output_path, mode="overwrite"
+)
 
 # CELL ********************
 

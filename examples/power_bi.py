@@ -25,11 +25,15 @@ def defs() -> dg.Definitions:
         ),
     )
     specs = load_powerbi_asset_specs(power_bi, use_workspace_scan=False)
-    [model] = [spec for spec in specs if spec.key == dg.AssetKey(["semantic_model", "Sales"])]
+    [model] = [
+        spec for spec in specs if spec.key == dg.AssetKey(["semantic_model", "Sales"])
+    ]
     model = model.replace_attributes(
-        deps=["sales_breakdown"], automation_condition=when_upstream_is_published(daily=False)
+        deps=["sales_breakdown"],
+        automation_condition=when_upstream_is_published(daily=False),
     )
     refresh = build_semantic_model_refresh_asset_definition("power_bi", model)
     return dg.Definitions.merge(
-        build_definitions(), dg.Definitions(assets=[refresh], resources={"power_bi": power_bi})
+        build_definitions(),
+        dg.Definitions(assets=[refresh], resources={"power_bi": power_bi}),
     )

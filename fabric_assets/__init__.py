@@ -42,7 +42,8 @@ __all__ = [
     "workspace_definitions",
 ]
 
-# Imported on first use, so that the command line, and the job on Spark, need not load Dagster.
+# Imported on first use, so that the command line, and the job on Spark, need not load
+# Dagster.
 _HOMES = {
     "Compute": "engines.runner",
     "FabricProjectComponent": "components.project",

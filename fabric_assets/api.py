@@ -1,4 +1,6 @@
-"""The functions that users call: they load the settings, and put the definitions together."""
+"""The functions that users call: they load the settings, and put the definitions
+together.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
@@ -39,7 +41,9 @@ def resource_arguments(settings: Settings) -> dict[str, Any]:
     backend = settings.backend()
     shared = {"compute": settings.compute(), "timeout_minutes": backend.timeout_minutes}
     if backend.on_fabric and not backend.lakehouse:
-        raise SettingsError("Set both FABRIC_WORKSPACE and FABRIC_LAKEHOUSE, or neither")
+        raise SettingsError(
+            "Set both FABRIC_WORKSPACE and FABRIC_LAKEHOUSE, or neither"
+        )
     if backend.on_fabric:
         return shared | backend.model_dump(
             include={"workspace", "lakehouse", "api_url", "onelake_url"}
@@ -65,7 +69,8 @@ def build_definitions(
 ) -> dg.Definitions:
     """The definitions of one feed. Give each feed its own SALES_PREFIX, and merge them.
 
-    `schema` holds pandera rules of your own, which each day's rows of raw_sales must pass too.
+    `schema` holds pandera rules of your own, which each day's rows of raw_sales must
+    pass too.
     """
     settings = settings or Settings.load()
     feed = settings.feed()
@@ -93,15 +98,18 @@ def notebook_asset(
     """Runs a notebook, audits its `result`, and publishes it as the Delta table `name`.
 
     Args:
-        notebook: An .ipynb or .py file, a Fabric git folder, or a workspace notebook's name.
-            It gets `first_day` and `last_day`, and leaves a Spark DataFrame `result` that has a
-            `batch_date` column.
-        schema: A pandera.polars model or schema, which each day must pass to be published.
-        partitions_def: Daily partitions. Without them, each run replaces the whole table.
+        notebook: An .ipynb or .py file, a Fabric git folder, or a workspace notebook's
+            name. It gets `first_day` and `last_day`, and leaves a Spark DataFrame
+            `result` that has a `batch_date` column.
+        schema: A pandera.polars model or schema, which each day must pass to be
+            published.
+        partitions_def: Daily partitions. Without them, each run replaces the whole
+            table.
         parameters: Further values for the notebook's parameter cell.
         allow_empty: Whether a day without rows is published. By default it fails.
         translate: Changes the asset's spec, even its key. The table keeps its name.
-        asset_arguments: What `dagster.asset` takes, such as `deps`, `group_name` or `owners`.
+        asset_arguments: What `dagster.asset` takes, such as `deps`, `group_name` or
+            `owners`.
     """
     settings = settings or Settings.load()
     return define_asset(
@@ -120,22 +128,28 @@ def notebook_asset(
 def notebook_sensors(
     *assets: dg.AssetsDefinition, settings: Settings | None = None
 ) -> list[dg.SensorDefinition]:
-    """For notebook assets that run unattended: what a step cannot do once its process is killed.
+    """For notebook assets that run unattended: what a step cannot do once its process
+    is killed.
 
     They close its attempt, cancel its abandoned Fabric job, and alert.
     """
     settings = settings or Settings.load()
     timing = settings.timing()
     alerting = settings.alerting()
-    return [sensor for asset in assets for sensor in define_sensors(asset, timing, alerting)]
+    return [
+        sensor for asset in assets for sensor in define_sensors(asset, timing, alerting)
+    ]
 
 
-def workspace_definitions(folder: str | PathLike[str], **attributes: Any) -> dg.Definitions:
-    """An asset for each table that the notebooks of a git-synced Fabric workspace write.
+def workspace_definitions(
+    folder: str | PathLike[str], **attributes: Any
+) -> dg.Definitions:
+    """An asset for each table that the notebooks of a git-synced Fabric workspace
+    write.
 
-    `attributes` are those of `fabric-assets.yaml`, and take their place. Three more are for Python:
-    `translation`, a function from an asset's spec and its table's name to the spec to use;
-    `resource`, your subclass of FabricSparkResource; and `settings`.
+    `attributes` are those of `fabric-assets.yaml`, and take their place. Three more are
+    for Python: `translation`, a function from an asset's spec and its table's name to
+    the spec to use; `resource`, your subclass of FabricSparkResource; and `settings`.
 
     Example:
         defs = workspace_definitions("my-workspace", checks={"silver.orders": Orders})
@@ -152,7 +166,9 @@ def open_workspace(
     on_fabric: bool | None = None,
     choice: "Choice | None" = None,
 ) -> "Workspace":
-    """Reads a workspace's folder. By default it is on Fabric if FABRIC_WORKSPACE is set.
+    """Reads a workspace's folder.
+
+    By default it is on Fabric if FABRIC_WORKSPACE is set.
 
     A `choice` takes the place of its own job.
     """
@@ -164,7 +180,9 @@ def open_workspace(
     settings = attributes.get("settings") or Settings.load()
     if on_fabric is None:
         on_fabric = settings.backend().on_fabric
-    in_yaml = {name: value for name, value in attributes.items() if name not in _ONLY_IN_PYTHON}
+    in_yaml = {
+        name: value for name, value in attributes.items() if name not in _ONLY_IN_PYTHON
+    }
     project = Project.load(folder, in_yaml)
     onelake = settings.backend().local_onelake.expanduser()
     revealed = {} if on_fabric else read_revealed(revealed_file(onelake, folder))
@@ -172,7 +190,11 @@ def open_workspace(
     resource = attributes.get("resource") or FabricSparkResource
     return Workspace(
         job,
-        _fabric_site(job, settings, resource) if on_fabric else _local_site(job, settings),
+        (
+            _fabric_site(job, settings, resource)
+            if on_fabric
+            else _local_site(job, settings)
+        ),
         project.config.timing(settings.timing()),
         settings.alerting(),
         attributes.get("translation") or (lambda spec, name: spec),
@@ -201,14 +223,26 @@ def _fabric_site(
     backend = settings.backend()
     if not backend.on_fabric:
         raise SettingsError("Set FABRIC_WORKSPACE to the name of the Fabric workspace.")
-    in_lakehouses = [table for table in job.manifest.tables if table.store_type == "Lakehouse"]
-    in_databases = {table.place for table in job.manifest.tables} - {t.place for t in in_lakehouses}
-    written = sorted({table.place.lakehouse for table in in_lakehouses if table.writers})
-    owned = sorted({table.lakehouse for table in (job.whole or job).owners.keys() - in_databases})
-    known = sorted(facts.name for facts in job.project.folder.names().lakehouses.values())
+    in_lakehouses = [
+        table for table in job.manifest.tables if table.store_type == "Lakehouse"
+    ]
+    in_databases = {table.place for table in job.manifest.tables} - {
+        t.place for t in in_lakehouses
+    }
+    written = sorted(
+        {table.place.lakehouse for table in in_lakehouses if table.writers}
+    )
+    owned = sorted(
+        {table.lakehouse for table in (job.whole or job).owners.keys() - in_databases}
+    )
+    known = sorted(
+        facts.name for facts in job.project.folder.names().lakehouses.values()
+    )
     home = next(filter(None, [backend.lakehouse, *owned, *written, *known]), None)
     if home is None:
-        raise SettingsError("Set FABRIC_LAKEHOUSE to the lakehouse that is to hold job_status.")
+        raise SettingsError(
+            "Set FABRIC_LAKEHOUSE to the lakehouse that is to hold job_status."
+        )
     spark = resource(
         lakehouse=home,
         compute=settings.compute(),

@@ -1,4 +1,7 @@
-"""Where a dataset runs, how it runs, and who hears of it. The environment and YAML load these."""
+"""Where a dataset runs, how it runs, and who hears of it.
+
+The environment and YAML load these.
+"""
 
 import re
 from contextlib import suppress
@@ -8,7 +11,14 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    model_validator,
+)
 from pydantic_settings import NoDecode
 
 API_URL = "https://api.fabric.microsoft.com/v1"
@@ -26,7 +36,9 @@ def check_host(url: str) -> str:
 
 def check_size(size: str | None) -> str | None:
     if size is not None and size not in CORES_BY_SIZE:
-        offered = ", ".join(f"{name} ({cores} cores)" for name, cores in CORES_BY_SIZE.items())
+        offered = ", ".join(
+            f"{name} ({cores} cores)" for name, cores in CORES_BY_SIZE.items()
+        )
         raise ValueError(f"Fabric does not offer the size '{size}'; use {offered}")
     return size
 
@@ -35,7 +47,9 @@ def _known_zone(name: str) -> str:
     try:
         return ZoneInfo(name).key
     except (KeyError, ValueError, OSError):
-        raise ValueError(f"'{name}' is no time zone; use one such as Europe/Lisbon") from None
+        raise ValueError(
+            f"'{name}' is no time zone; use one such as Europe/Lisbon"
+        ) from None
 
 
 def _web_address(url: SecretStr) -> SecretStr:
@@ -47,7 +61,9 @@ def _web_address(url: SecretStr) -> SecretStr:
 
 
 def _split(value: Any) -> Any:
-    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+    return (
+        [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+    )
 
 
 NameList = Annotated[list[str] | None, NoDecode, BeforeValidator(_split)]
@@ -56,7 +72,10 @@ Webhook = Annotated[SecretStr, AfterValidator(_web_address)]
 
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
-    """Declares a field that users set. The loaders offer exactly the fields with a description."""
+    """Declares a field that users set.
+
+    The loaders offer exactly the fields with a description.
+    """
     return Field(default, description=description, **limits)
 
 
@@ -64,7 +83,8 @@ class Config(BaseModel, frozen=True, hide_input_in_errors=True):
     def require_together(self, prefix: str, first: str, second: str) -> None:
         if (getattr(self, first) is None) != (getattr(self, second) is None):
             raise ValueError(
-                f"Set both {prefix}{first.upper()} and {prefix}{second.upper()}, or neither"
+                f"Set both {prefix}{first.upper()} and {prefix}{second.upper()}, or"
+                " neither"
             )
 
 
@@ -72,10 +92,12 @@ class Backend(Config, frozen=True):
     """Where Spark runs, and where the tables are."""
 
     local_lakehouse: Path = setting(
-        Path("./lakehouse"), "Without a workspace, the folder that holds Files/ and Tables/."
+        Path("./lakehouse"),
+        "Without a workspace, the folder that holds Files/ and Tables/.",
     )
     local_onelake: Path = setting(
-        Path("./onelake"), "Without a Fabric workspace, the folder of a workspace's lakehouses."
+        Path("./onelake"),
+        "Without a Fabric workspace, the folder of a workspace's lakehouses.",
     )
     local_engine: Literal["spark", "sail"] | None = setting(
         None, "`spark`: the sales job runs on Apache Spark too."
@@ -101,7 +123,9 @@ class Timing(Config, frozen=True):
     """How a dataset runs: its days, retries, automation and retention."""
 
     prefix: str | None = setting(
-        None, "Starts the name of each table, job and sensor.", pattern=r"^[A-Za-z][A-Za-z0-9_]*$"
+        None,
+        "Starts the name of each table, job and sensor.",
+        pattern=r"^[A-Za-z][A-Za-z0-9_]*$",
     )
     start_date: date = setting(date(2025, 1, 1), "The first day, such as 2026-01-01.")
     timezone: Annotated[str, AfterValidator(_known_zone)] = setting(
@@ -114,7 +138,9 @@ class Timing(Config, frozen=True):
     retention_days: int = setting(
         30, "How long replaced, abandoned and rejected data is kept.", ge=1
     )
-    automation: bool = setting(False, "Whether the schedules and input sensor start switched on.")
+    automation: bool = setting(
+        False, "Whether the schedules and input sensor start switched on."
+    )
     cron: str = setting("0 2 * * *", "When yesterday runs, as five cron fields.")
     lookback_days: int = setting(14, "How far back the input sensor looks.", ge=1)
     settle_seconds: float = setting(
@@ -126,7 +152,9 @@ class Timing(Config, frozen=True):
     )
 
     uses_sample: bool = False  # there is no real input, so the sales are made up
-    yaml_names: dict[str, str] = {}  # the attribute that stands for each variable, in a component
+    yaml_names: dict[
+        str, str
+    ] = {}  # the attribute that stands for each variable, in a component
 
     def named(self, name: str) -> str:
         """The name of one of the dataset's tables, assets, jobs or sensors."""
@@ -141,7 +169,10 @@ class Timing(Config, frozen=True):
 
 
 def with_names(message: str, yaml_names: dict[str, str]) -> str:
-    """Messages name a setting by its variable. This names it as the user's YAML does."""
+    """Messages name a setting by its variable.
+
+    This names it as the user's YAML does.
+    """
 
     def written(found: re.Match[str]) -> str:
         if found[1] not in yaml_names:
@@ -152,13 +183,19 @@ def with_names(message: str, yaml_names: dict[str, str]) -> str:
 
 
 class Alerting(Config, frozen=True):
-    deadline: time | Literal["off"] = setting(time(8), "When yesterday must be published.")
+    deadline: time | Literal["off"] = setting(
+        time(8), "When yesterday must be published."
+    )
     dagster_url: str = setting("http://127.0.0.1:3000", "The UI's address, for links.")
     email_to: NameList = setting(None, "The recipients.")
-    email_from: str | None = setting(None, "The sender. By default the first recipient.")
+    email_from: str | None = setting(
+        None, "The sender. By default the first recipient."
+    )
     smtp_host: str | None = setting(None, "The mail server.")
     smtp_port: int = setting(587, "Its port.", ge=1, le=65535)
-    smtp_security: Literal["starttls", "ssl", "none"] = setting("starttls", "Its encryption.")
+    smtp_security: Literal["starttls", "ssl", "none"] = setting(
+        "starttls", "Its encryption."
+    )
     smtp_user: str | None = setting(None, "Its user.")
     smtp_password: SecretStr | None = setting(None, "That user's password.")
     teams_url: Webhook | None = setting(None, "A Teams Workflows webhook.")

@@ -1,6 +1,8 @@
-"""Each use of Dagster that is not in its public API, so that an upgrade has one file to check.
+"""Each use of Dagster that is not in its public API, so that an upgrade has one file to
+check.
 
-test_dagster_internals.py calls each, and fails for any such call that is made elsewhere.
+test_dagster_internals.py calls each, and fails for any such call that is made
+elsewhere.
 """
 
 import logging
@@ -21,7 +23,9 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as CheckTarget,
 )
 from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
-from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
+from dagster._core.definitions.unresolved_asset_job_definition import (
+    UnresolvedAssetJobDefinition,
+)
 from dagster._core.events import (
     AssetMaterializationPlannedData,
     EngineEventData,
@@ -43,15 +47,22 @@ StepContext = dg.AssetExecutionContext | dg.OpExecutionContext
 def latest_materialisations(
     instance: dg.DagsterInstance, key: dg.AssetKey, days: Collection[str | None]
 ) -> dict[str | None, dg.EventLogRecord]:
-    """By day. Under None is the asset's latest of all. The public call would page all history."""
+    """By day. Under None is the asset's latest of all.
+
+    The public call would page all history.
+    """
     found: dict[str | None, dg.EventLogRecord] = {}
     if None in days and (newest := instance.fetch_materializations(key, 1).records):
         found[None] = newest[0]
     if named := set(filter(None, days)):
         kind = dg.DagsterEventType.ASSET_MATERIALIZATION
-        ids = list(instance.get_latest_storage_id_by_partition(key, kind, named).values())
+        ids = list(
+            instance.get_latest_storage_id_by_partition(key, kind, named).values()
+        )
         wanted = dg.AssetRecordsFilter(key, storage_ids=ids)
-        records = instance.fetch_materializations(wanted, len(ids)).records if ids else []
+        records = (
+            instance.fetch_materializations(wanted, len(ids)).records if ids else []
+        )
         found |= {record.partition_key: record for record in records}
     return found
 
@@ -61,7 +72,10 @@ def report_in_run(
     run: dg.DagsterRun,
     found: dg.AssetMaterialization | dg.AssetCheckEvaluation,
 ) -> None:
-    """Into a run's log, from outside it. Dagster stores only one runless check for a partition."""
+    """Into a run's log, from outside it.
+
+    Dagster stores only one runless check for a partition.
+    """
     if isinstance(found, dg.AssetMaterialization):
         kind = dg.DagsterEventType.ASSET_MATERIALIZATION
         data = StepMaterializationData(found)
@@ -75,7 +89,9 @@ def report_in_run(
 def plan_in_run(
     instance: dg.DagsterInstance, run: dg.DagsterRun, key: dg.AssetKey, partition: str
 ) -> None:
-    """A partition's page shows the last run that planned it, and a red banner if that failed."""
+    """A partition's page shows the last run that planned it, and a red banner if that
+    failed.
+    """
     kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
     data = AssetMaterializationPlannedData(key, partition or None)
     event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data)
@@ -83,9 +99,15 @@ def plan_in_run(
 
 
 def fail_days(
-    instance: dg.DagsterInstance, name: str, key: dg.AssetKey, days: Sequence[str], cause: str
+    instance: dg.DagsterInstance,
+    name: str,
+    key: dg.AssetKey,
+    days: Sequence[str],
+    cause: str,
 ) -> None:
-    """Dagster shows a day as failed only after a failed run that planned it, so this makes one."""
+    """Dagster shows a day as failed only after a failed run that planned it, so this
+    makes one.
+    """
     run = instance.add_run(dg.DagsterRun(name))
     for day in days:
         plan_in_run(instance, run, key, day)
@@ -101,7 +123,9 @@ def leave_green(
         plan_in_run(instance, run, key, day)
 
 
-def leave_missing(context: dg.AssetExecutionContext, name: str, days: Sequence[str]) -> None:
+def leave_missing(
+    context: dg.AssetExecutionContext, name: str, days: Sequence[str]
+) -> None:
     """Keeps a failing run from turning days red: a later run plans them, and ends well."""
     instance = context.instance
     partitions = context.assets_def.partitions_def
@@ -111,7 +135,10 @@ def leave_missing(context: dg.AssetExecutionContext, name: str, days: Sequence[s
             plan_in_run(instance, run, key, day)
     kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED
     for spec in context.assets_def.check_specs:
-        if spec.key in context.selected_asset_check_keys and spec.partitions_def == partitions:
+        if (
+            spec.key in context.selected_asset_check_keys
+            and spec.partitions_def == partitions
+        ):
             subset = (
                 partitions.subset_with_partition_keys(days).to_serializable_subset()
                 if partitions
@@ -125,21 +152,27 @@ def leave_missing(context: dg.AssetExecutionContext, name: str, days: Sequence[s
 
 
 class DayByDayJob(UnresolvedAssetJobDefinition):
-    """An asset job whose own backfills make a run for each day. Its assets keep their policy.
+    """An asset job whose own backfills make a run for each day.
 
-    A job's backfill gives each day its run's status, and crashes on re-executing a range from
-    failure. `define_asset_job` takes no backfill policy.
+    Its assets keep their policy.
+
+    A job's backfill gives each day its run's status, and crashes on re-executing a
+    range from failure. `define_asset_job` takes no backfill policy.
     """
 
-    def resolve(self, asset_graph: AssetGraph, *args: Any, **kwargs: Any) -> dg.JobDefinition:
+    def resolve(
+        self, asset_graph: AssetGraph, *args: Any, **kwargs: Any
+    ) -> dg.JobDefinition:
         keys = self.selection.resolve(asset_graph)
         policy = dg.BackfillPolicy.multi_run(1)
         assets = [
-            dg.AssetsDefinition.dagster_internal_init(
-                **{**asset.get_attributes_dict(), "backfill_policy": policy}
+            (
+                dg.AssetsDefinition.dagster_internal_init(
+                    **{**asset.get_attributes_dict(), "backfill_policy": policy}
+                )
+                if asset.keys & keys
+                else asset
             )
-            if asset.keys & keys
-            else asset
             for asset in asset_graph.assets_defs
         ]
         return super().resolve(AssetGraph.from_assets(assets), *args, **kwargs)
@@ -147,13 +180,22 @@ class DayByDayJob(UnresolvedAssetJobDefinition):
 
 def active_backfills(instance: dg.DagsterInstance) -> list[str]:
     """Backfills have no public API."""
-    active = [BulkActionStatus.REQUESTED, BulkActionStatus.CANCELING, BulkActionStatus.FAILING]
+    active = [
+        BulkActionStatus.REQUESTED,
+        BulkActionStatus.CANCELING,
+        BulkActionStatus.FAILING,
+    ]
     found = instance.get_backfills(BulkActionsFilter(statuses=active))
     return [backfill.backfill_id for backfill in found]
 
 
-def backfill_launch_time(instance: dg.DagsterInstance, backfill_id: str) -> float | None:
-    """When a backfill was launched, or the first one that it repeats. None if that was deleted."""
+def backfill_launch_time(
+    instance: dg.DagsterInstance, backfill_id: str
+) -> float | None:
+    """When a backfill was launched, or the first one that it repeats.
+
+    None if that was deleted.
+    """
     backfill = instance.get_backfill(backfill_id)
     if backfill and (first_id := backfill.tags.get("dagster/root_backfill_id")):
         backfill = instance.get_backfill(first_id)
@@ -166,13 +208,17 @@ def partitions_of_backfill(
     """All that a backfill is to run, over all its runs."""
     backfill = instance.get_backfill(backfill_id)
     if backfill and backfill.asset_backfill_data:
-        subsets = backfill.asset_backfill_data.target_subset.partitions_subsets_by_asset_key
+        subsets = (
+            backfill.asset_backfill_data.target_subset.partitions_subsets_by_asset_key
+        )
         return set(subsets[asset].get_partition_keys()) if asset in subsets else set()
     return set(backfill.partition_names or ()) if backfill else set()
 
 
 def tag_run(instance: dg.DagsterInstance, run_id: str, tags: Mapping[str, str]) -> None:
-    """Tags are the one thing by which runs can be searched, and only a launch can set them."""
+    """Tags are the one thing by which runs can be searched, and only a launch can set
+    them.
+    """
     instance.add_run_tags(run_id, tags)
 
 
@@ -183,11 +229,17 @@ def run_events(
     return instance.all_logs(run_id, set(kinds))
 
 
-def planned_assets(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[dg.AssetKey]:
+def planned_assets(
+    instance: dg.DagsterInstance, run: dg.DagsterRun
+) -> set[dg.AssetKey]:
     """A run's own `asset_selection` is empty when it runs a whole job."""
     if not run.execution_plan_snapshot_id:
         return set()
-    return set(instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).asset_selection)
+    return set(
+        instance.get_execution_plan_snapshot(
+            run.execution_plan_snapshot_id
+        ).asset_selection
+    )
 
 
 def planned_steps(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[str]:
@@ -197,10 +249,19 @@ def planned_steps(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[str]:
     return set(plan.step_keys_to_execute)
 
 
-def planned_checks(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[dg.AssetCheckKey]:
-    """Unlike a run's `asset_check_selection`, this is right for a whole job and a re-execution."""
-    entries = run_events(instance, run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED)
-    return {entry.get_dagster_event().asset_check_planned_data.asset_check_key for entry in entries}
+def planned_checks(
+    instance: dg.DagsterInstance, run: dg.DagsterRun
+) -> set[dg.AssetCheckKey]:
+    """Unlike a run's `asset_check_selection`, this is right for a whole job and a
+    re-execution.
+    """
+    entries = run_events(
+        instance, run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED
+    )
+    return {
+        entry.get_dagster_event().asset_check_planned_data.asset_check_key
+        for entry in entries
+    }
 
 
 def first_tick_since(cron: str, timezone: str, since: datetime) -> datetime:
@@ -230,7 +291,9 @@ def free_slots_of_ended_runs(instance: dg.DagsterInstance) -> None:
     """The daemon does this too, but the command line may be used without one."""
     slots = instance.event_log_storage
     if slots.supports_global_concurrency_limits:
-        with suppress(NotImplementedError):  # Dagster+ cannot list them, and frees them itself
+        with suppress(
+            NotImplementedError
+        ):  # Dagster+ cannot list them, and frees them itself
             for run_id in slots.get_concurrency_run_ids():
                 if (run := instance.get_run_by_id(run_id)) is None or run.is_finished:
                     slots.free_concurrency_slots_for_run(run_id)
@@ -238,13 +301,20 @@ def free_slots_of_ended_runs(instance: dg.DagsterInstance) -> None:
 
 def pool_limit(instance: dg.DagsterInstance, pool: str) -> int | None:
     """Only Dagster's own command line shows it."""
-    own = {found.name: found.limit for found in instance.event_log_storage.get_pool_limits()}
+    own = {
+        found.name: found.limit
+        for found in instance.event_log_storage.get_pool_limits()
+    }
     return own.get(pool) or instance.global_op_concurrency_default_limit
 
 
-def log_with_metadata(context: StepContext, message: str, metadata: Mapping[str, Any]) -> None:
+def log_with_metadata(
+    context: StepContext, message: str, metadata: Mapping[str, Any]
+) -> None:
     """The UI makes links of an event's metadata, and not of log text."""
-    context.instance.report_engine_event(message, context.run, EngineEventData(metadata))
+    context.instance.report_engine_event(
+        message, context.run, EngineEventData(metadata)
+    )
 
 
 def step_key(context: StepContext) -> str:
@@ -257,7 +327,9 @@ def upstream_spec(context: dg.AssetExecutionContext, key: dg.AssetKey) -> dg.Ass
     return context.job_def.asset_layer.get(key).to_asset_spec()
 
 
-def upstream_partitions(context: dg.AssetExecutionContext, key: dg.AssetKey, day: str) -> list[str]:
+def upstream_partitions(
+    context: dg.AssetExecutionContext, key: dg.AssetKey, day: str
+) -> list[str]:
     """The public call maps all of a run's days together, and each day needs its own."""
     graph = context.job_def.asset_layer.asset_graph
     [own] = context.assets_def.keys
@@ -268,13 +340,23 @@ def upstream_partitions(context: dg.AssetExecutionContext, key: dg.AssetKey, day
 def job_with_logger(
     repository: dg.RepositoryDefinition, name: str | None, logger: logging.Logger
 ) -> dg.JobDefinition:
-    """The named job, or else the one behind "Materialize". A run cannot be given a logger."""
-    job = repository.get_job(name) if name else repository.get_implicit_global_asset_job_def()
+    """The named job, or else the one behind "Materialize".
+
+    A run cannot be given a logger.
+    """
+    job = (
+        repository.get_job(name)
+        if name
+        else repository.get_implicit_global_asset_job_def()
+    )
     return job.with_logger_defs({"console": dg.LoggerDefinition(lambda _: logger)})
 
 
-def load_repositories(module: str | None, file: str | None) -> list[dg.RepositoryDefinition]:
-    """What `dagster dev` would load from a module, a workspace.yaml or a pyproject.toml.
+def load_repositories(
+    module: str | None, file: str | None
+) -> list[dg.RepositoryDefinition]:
+    """What `dagster dev` would load from a module, a workspace.yaml or a
+    pyproject.toml.
 
     Dagster's public loaders start a server for each location.
     """
@@ -284,11 +366,15 @@ def load_repositories(module: str | None, file: str | None) -> list[dg.Repositor
     from dagster._core.workspace.load_target import get_origins_from_toml
     from dagster._grpc.utils import get_loadable_targets
 
-    origins = [LoadableTargetOrigin(module_name=module, working_directory=str(Path.cwd()))]
+    origins = [
+        LoadableTargetOrigin(module_name=module, working_directory=str(Path.cwd()))
+    ]
     if file:
         is_toml = file.endswith(".toml")
         locations = (
-            get_origins_from_toml(file) if is_toml else location_origins_from_yaml_paths([file])
+            get_origins_from_toml(file)
+            if is_toml
+            else location_origins_from_yaml_paths([file])
         )
         origins = [found.loadable_target_origin for found in locations]
     targets = [
@@ -305,14 +391,18 @@ def load_repositories(module: str | None, file: str | None) -> list[dg.Repositor
         )
     ]
     return list(
-        filter(None, (repository_def_from_target_def(t.target_definition) for t in targets))
+        filter(
+            None, (repository_def_from_target_def(t.target_definition) for t in targets)
+        )
     )
 
 
 def is_preview(tick: dg.SensorEvaluationContext) -> bool:
-    """The daemon says when the sensor was started or last ticked; a preview says neither.
+    """The daemon says when the sensor was started or last ticked; a preview says
+    neither.
 
-    Nor does `build_sensor_context`, but that comes from no code location and so has no log key.
+    Nor does `build_sensor_context`, but that comes from no code location and so has no
+    log key.
     """
     return bool(tick.log_key) and not (
         tick.last_sensor_start_time or tick.last_tick_completion_time
@@ -323,8 +413,8 @@ def is_preview(tick: dg.SensorEvaluationContext) -> bool:
 def lasting_connections(instance: dg.DagsterInstance) -> Iterator[None]:
     """Keeps the event log's SQLite files open, which makes a year's run twice as fast.
 
-    Left alone, Dagster opens, syncs and closes them for each of its thousands of events, and
-    compiles each statement anew.
+    Left alone, Dagster opens, syncs and closes them for each of its thousands of
+    events, and compiles each statement anew.
     """
     storage: Any = instance.event_log_storage
     if not hasattr(storage, "path_for_shard") or "_connect" in vars(storage):

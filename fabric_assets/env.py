@@ -1,4 +1,6 @@
-"""Loads the configuration from the environment and `.env`. docs/settings.md describes it."""
+"""Loads the configuration from the environment and `.env`. docs/settings.md describes
+it.
+"""
 
 import difflib
 import io
@@ -37,7 +39,12 @@ _IRREGULAR = {
     "orphan_minutes": "fabric_orphan_minutes",
 }
 _LIKENESS = 0.88  # one slip in a short name, or two in a long one
-_ABBREVIATIONS = {"TZ": "TIMEZONE", "COL": "COLUMN", "COLS": "COLUMNS", "QTY": "QUANTITY"}
+_ABBREVIATIONS = {
+    "TZ": "TIMEZONE",
+    "COL": "COLUMN",
+    "COLS": "COLUMNS",
+    "QTY": "QUANTITY",
+}
 
 
 def variables_of(model: type[BaseModel]) -> dict[str, str]:
@@ -56,7 +63,10 @@ else:
         "Variables",
         __base__=BaseSettings,
         **{
-            variable: (model.model_fields[name].annotation, copy(model.model_fields[name]))
+            variable: (
+                model.model_fields[name].annotation,
+                copy(model.model_fields[name]),
+            )
             for model in _PREFIXES
             for name, variable in variables_of(model).items()
         },
@@ -64,7 +74,9 @@ else:
 
 
 class Settings(_Variables):
-    """Keyword arguments, such as `Settings(sales_prefix="eu")`, override the environment."""
+    """Keyword arguments, such as `Settings(sales_prefix="eu")`, override the
+    environment.
+    """
 
     model_config = SettingsConfigDict(
         env_file=".env",
@@ -81,7 +93,9 @@ class Settings(_Variables):
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:
-        """Like `Settings()`, with a short error that names each bad or misspelt setting."""
+        """Like `Settings()`, with a short error that names each bad or misspelt
+        setting.
+        """
         try:
             return cls(**overrides)
         except ValidationError as error:
@@ -93,7 +107,9 @@ class Settings(_Variables):
             raise SettingsError("\n".join(faults)) from None
         except UnreadableSetting as error:
             name = str(error).split('"')[1].upper()
-            raise SettingsError(f'{name}: must be JSON, such as {{"name": "value"}}') from None
+            raise SettingsError(
+                f'{name}: must be JSON, such as {{"name": "value"}}'
+            ) from None
         except UnicodeDecodeError:
             raise SettingsError(".env: save it as UTF-8") from None
 
@@ -112,7 +128,9 @@ class Settings(_Variables):
     def _part(self, model: type[Model], **facts: Any) -> Model:
         """With only what was set, so that the model can tell a choice from a default."""
         given = variables_of(model).items()
-        values = {name: getattr(self, v) for name, v in given if v in self.model_fields_set}
+        values = {
+            name: getattr(self, v) for name, v in given if v in self.model_fields_set
+        }
         return model(**values, **facts)
 
     def backend(self) -> Backend:
@@ -143,27 +161,39 @@ def start_no_later_than(day: date) -> str | None:
 
 
 def check_environment(known: Collection[str]) -> None:
-    """Raises on a line of `.env` that cannot be parsed, and on a near miss of a `known` name."""
+    """Raises on a line of `.env` that cannot be parsed, and on a near miss of a `known`
+    name.
+    """
     places = {"in .env": _read_dotenv(known), "in the environment": dict(os.environ)}
     given = {name.upper() for variables in places.values() for name in variables}
     faults = []
     settings = tuple(known)
     for place, variables in places.items():
         for name, value in sorted(variables.items()):
-            if not value or name.upper() in known or not (meant := _near_miss(name, settings)):
+            if (
+                not value
+                or name.upper() in known
+                or not (meant := _near_miss(name, settings))
+            ):
                 continue
             fault = f"{name} ({place}) is not a setting. Did you mean {meant}?"
             if meant.startswith("SALES_"):
                 faults.append(fault)
-            elif meant not in given:  # other programs have FABRIC_ and ALERT_ variables too
-                faults.append(f"{fault} If it is another program's, set {meant} too, even empty.")
+            elif (
+                meant not in given
+            ):  # other programs have FABRIC_ and ALERT_ variables too
+                faults.append(
+                    f"{fault} If it is another program's, set {meant} too, even empty."
+                )
     if faults:
         raise SettingsError("\n".join(faults))
 
 
 @cache
 def _words(name: str) -> list[str]:
-    return [_ABBREVIATIONS.get(word, word) for word in re.findall("[A-Z0-9]+", name.upper())]
+    return [
+        _ABBREVIATIONS.get(word, word) for word in re.findall("[A-Z0-9]+", name.upper())
+    ]
 
 
 @cache
@@ -175,7 +205,8 @@ def _near_miss(name: str, settings: tuple[str, ...]) -> str | None:
         if sorted(words) == sorted(setting.split("_")):
             return setting
     for letters in difflib.get_close_matches("".join(words), by_letters, 1, _LIKENESS):
-        # Whole words added, as in FABRIC_WORKSPACE_ID or EU_SALES_INPUT, make another name.
+        # Whole words added, as in FABRIC_WORKSPACE_ID or EU_SALES_INPUT, make another
+        # name.
         if not set(words) > set(by_letters[letters].split("_")):
             return by_letters[letters]
     return None
@@ -195,16 +226,23 @@ def _read_dotenv(known: Collection[str]) -> dict[str, str]:
     for entry in parse_stream(io.StringIO(text)):
         name = entry.key or ""
         value = entry.value
-        # A bare name is how Docker passes a variable on. `NAME:value` also parses as one.
+        # A bare name is how Docker passes a variable on. `NAME:value` also parses as
+        # one.
         lacks_equals = bool(name) and value is None and not name.isidentifier()
         # A quote that is left open takes in the lines up to the next quote.
         swallowed = re.findall(r"\n\s*(?:export\s+)?(\w+)\s*=", value or "")
-        if entry.error or lacks_equals or any(found.upper() in known for found in swallowed):
+        if (
+            entry.error
+            or lacks_equals
+            or any(found.upper() in known for found in swallowed)
+        ):
             source = entry.original.string
-            line = entry.original.line + source.removesuffix(source.lstrip()).count("\n")
+            line = entry.original.line + source.removesuffix(source.lstrip()).count(
+                "\n"
+            )
             raise SettingsError(
-                f".env: line {line} cannot be parsed. Write it as NAME=value. If the value starts "
-                "with a quote, it must end with the same quote."
+                f".env: line {line} cannot be parsed. Write it as NAME=value. If the"
+                " value starts with a quote, it must end with the same quote."
             )
         if value is not None:
             variables[name] = value

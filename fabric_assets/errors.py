@@ -1,4 +1,6 @@
-"""The project's exceptions. Each message says what happened, where, and what to do next.
+"""The project's exceptions.
+
+Each message says what happened, where, and what to do next.
 
 FabricAssetsError       trying again at once cannot help
   DataError             the data is at fault, so only new input can help
@@ -20,7 +22,9 @@ FailureKind = Literal["data", "configuration", "transient"]
 
 
 class FabricAssetsError(Exception):
-    def __init__(self, message: str, *, detail: str = "", links: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self, message: str, *, detail: str = "", links: Mapping[str, str] = {}
+    ) -> None:
         super().__init__(message)
         self.detail = detail  # a traceback or log, which stays out of alerts
         self.links = dict(links)
@@ -67,11 +71,13 @@ class JobTimedOut(JobFailed):
 
 
 def raise_if_paused(reply: str) -> None:
-    """Fabric answers 404 while a capacity is paused, which must not pass for "not there"."""
+    """Fabric answers 404 while a capacity is paused, which must not pass for "not
+    there".
+    """
     if "CapacityNotActive" in reply:
         raise CapacityPaused(
-            "The workspace's Fabric capacity is paused (CapacityNotActive). In the Azure portal, "
-            "resume the capacity, then run this again."
+            "The workspace's Fabric capacity is paused (CapacityNotActive). In the"
+            " Azure portal, resume the capacity, then run this again."
         )
 
 

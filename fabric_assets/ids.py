@@ -1,4 +1,6 @@
-"""Tokens that name attempts and jobs, and fingerprints that tell whether something has changed."""
+"""Tokens that name attempts and jobs, and fingerprints that tell whether something has
+changed.
+"""
 
 import hashlib
 import json
@@ -12,11 +14,13 @@ def new_token() -> str:
 
 
 def first_token_at(moment: datetime) -> str:
-    """Text that sorts before each token made from this moment on, which is given in UTC."""
+    """Text that sorts before each token made from this moment on, which is given in
+    UTC.
+    """
     return f"{moment:%Y%m%dT%H%M%S%f}"
 
 
 def fingerprint(*things: object) -> str:
-    return hashlib.sha256(json.dumps(things, sort_keys=True, default=repr).encode()).hexdigest()[
-        :16
-    ]
+    return hashlib.sha256(
+        json.dumps(things, sort_keys=True, default=repr).encode()
+    ).hexdigest()[:16]

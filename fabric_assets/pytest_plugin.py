@@ -1,4 +1,6 @@
-"""The `onelake` fixture. pytest always loads this, so it imports little until it is used."""
+"""The `onelake` fixture. pytest always loads this, so it imports little until it is
+used.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +17,8 @@ if TYPE_CHECKING:
     from fabric_assets.project.settings import Project
 
 _FRAME = "fabric-assets: a DataFrame in this file"
-# The cell that `call` adds. It is a function, so that the notebook's own names stay as they are.
+# The cell that `call` adds. It is a function, so that the notebook's own names stay as
+# they are.
 _CALL = """
 def _fabric_assets_call(variables):
     import pathlib, pickle
@@ -43,7 +46,10 @@ _fabric_assets_call(globals())
 
 
 class OneLake:
-    """Empty lakehouses. Tables are named `lakehouse.table` or `lakehouse.schema.table`."""
+    """Empty lakehouses.
+
+    Tables are named `lakehouse.table` or `lakehouse.schema.table`.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -55,15 +61,20 @@ class OneLake:
 
         lakehouse, *rest = name_parts(table.lower())
         if not rest:
-            raise ValueError(f"Name the table with its lakehouse, such as bronze.{table}.")
+            raise ValueError(
+                f"Name the table with its lakehouse, such as bronze.{table}."
+            )
         return folder_of(child(self.path, lakehouse), "/".join(["Tables", *rest]))
 
     def put_table(self, table: str, rows: Any) -> None:
-        """Makes the table hold these rows: a Polars or pandas DataFrame, or an Arrow table."""
+        """Makes the table hold these rows: a Polars or pandas DataFrame, or an Arrow
+        table.
+        """
         import polars as pl
         from deltalake import write_deltalake
 
-        # Delta has no type for a column of nothing but nulls, so that is stored as text.
+        # Delta has no type for a column of nothing but nulls, so that is stored as
+        # text.
         typed = pl.DataFrame(rows).cast({pl.Null: pl.String})
         folder = self._folder(table)
         write_deltalake(folder, typed, mode="overwrite", schema_mode="overwrite")
@@ -74,7 +85,9 @@ class OneLake:
         from fabric_assets.engines.local.onelake.folders import child
 
         lakehouse, _, rest = path.partition("/")
-        (file := child(self.path, lakehouse) / rest).parent.mkdir(parents=True, exist_ok=True)
+        (file := child(self.path, lakehouse) / rest).parent.mkdir(
+            parents=True, exist_ok=True
+        )
         file.write_bytes(content.encode() if isinstance(content, str) else content)
 
     def read_table(self, table: str) -> "pl.LazyFrame":
@@ -85,13 +98,19 @@ class OneLake:
         return scan(DeltaTable(self._folder(table)), {})
 
     def run(self, notebook: str | Path, /, **parameters: Any) -> str | None:
-        """Runs the notebook in a folder such as `ws/Silver.Notebook`. Gives its exit value."""
+        """Runs the notebook in a folder such as `ws/Silver.Notebook`.
+
+        Gives its exit value.
+        """
         return self._run(Path(notebook).resolve(), parameters)
 
-    def call(self, notebook: str | Path, function: str, /, *args: Any, **options: Any) -> Any:
+    def call(
+        self, notebook: str | Path, function: str, /, *args: Any, **options: Any
+    ) -> Any:
         """Runs a helper notebook, then calls one of its functions and gives the result.
 
-        A Polars DataFrame arrives as a Spark one, and a Spark DataFrame comes back as Polars.
+        A Polars DataFrame arrives as a Spark one, and a Spark DataFrame comes back as
+        Polars.
 
         Example:
             rows = onelake.call("ws/Helpers.Notebook", "deduplicate", pl.DataFrame({"id": [1, 1]}))
@@ -109,14 +128,19 @@ class OneLake:
             return {_FRAME: str(file)}
 
         with tempfile.TemporaryDirectory() as scratch:
-            given = [*map(sent, args)], {name: sent(value) for name, value in options.items()}
+            given = (
+                [*map(sent, args)],
+                {name: sent(value) for name, value in options.items()},
+            )
             Path(scratch, "given").write_bytes(pickle.dumps(given))
             cell = _CALL.format(folder=scratch, function=function, frame=_FRAME)
             self._run(Path(notebook).resolve(), {}, cell)
             if Path(scratch, "rows").exists():
                 return pl.read_parquet(Path(scratch, "rows/*.parquet"))
             if not Path(scratch, "value").exists():
-                raise RuntimeError(f"The notebook exits before {function} can be called.")
+                raise RuntimeError(
+                    f"The notebook exits before {function} can be called."
+                )
             return pickle.loads(Path(scratch, "value").read_bytes())
 
     def run_pipeline(
@@ -127,7 +151,8 @@ class OneLake:
         at: "datetime | None" = None,
         raise_on_error: bool = True,
     ) -> "PipelineRun":
-        """Runs the pipeline in a folder such as `ws/Nightly.DataPipeline`, and no set-up notebook.
+        """Runs the pipeline in a folder such as `ws/Nightly.DataPipeline`, and no
+        set-up notebook.
 
         Example:
             run = onelake.run_pipeline("ws/Nightly.DataPipeline", {"region": "eu"})
@@ -143,7 +168,9 @@ class OneLake:
         project = _project_around(path)
         self._place_tables(project)
         manifest = read_manifest(project)
-        entry = manifest.pipeline_at.get(path.relative_to(project.folder.path).as_posix())
+        entry = manifest.pipeline_at.get(
+            path.relative_to(project.folder.path).as_posix()
+        )
         if entry is None:
             raise unknown("pipeline at", str(pipeline), manifest.pipeline_at)
         settings = (project.config.pipelines or {}).get(entry.name)
@@ -163,13 +190,17 @@ class OneLake:
         from fabric_assets.engines.local.resource import LocalJob, Terminal
         from fabric_assets.lakehouse.files import Lakehouse
 
-        job = LocalJob(timedelta(hours=1), Lakehouse.in_folder(self.path), workspace=project.folder)
+        job = LocalJob(
+            timedelta(hours=1), Lakehouse.in_folder(self.path), workspace=project.folder
+        )
         job.log = logging.getLogger("onelake")
         job.log.setLevel(logging.INFO)
         job.terminal = Terminal(input)
         return job
 
-    def _run(self, path: Path, parameters: dict[str, Any], last_cell: str = "") -> str | None:
+    def _run(
+        self, path: Path, parameters: dict[str, Any], last_cell: str = ""
+    ) -> str | None:
         from fabric_assets.engines.runner import Compute
         from fabric_assets.errors import FabricAssetsError
         from fabric_assets.notebook_source.notebook import plain_values
@@ -187,20 +218,28 @@ class OneLake:
             raise error.with_traceback(None) from None
 
     def _place_tables(self, project: "Project") -> None:
-        """Only the workspace tells whether a table that was put belongs in the folder `dbo`."""
+        """Only the workspace tells whether a table that was put belongs in the folder
+        `dbo`.
+        """
         lakehouses = project.folder.names().lakehouses
         while self._put:
             folder = self._put.pop()
             lakehouse, _, *schema, name = folder.relative_to(self.path).parts
             facts = lakehouses.get(lakehouse.lower())
             if facts and facts.has_schemas is not None and schema in ([], ["dbo"]):
-                wanted = self.path / lakehouse / ("Tables/dbo" if facts.has_schemas else "Tables")
+                wanted = (
+                    self.path
+                    / lakehouse
+                    / ("Tables/dbo" if facts.has_schemas else "Tables")
+                )
                 wanted.mkdir(exist_ok=True)
                 folder.rename(wanted / name)
 
 
 def _project_around(notebook: Path) -> "Project":
-    """The nearest folder with a configuration, or else the widest within the repository."""
+    """The nearest folder with a configuration, or else the widest within the
+    repository.
+    """
     from fabric_assets.project.settings import FILE_NAME, Project
 
     within = [notebook.parent]

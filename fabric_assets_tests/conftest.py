@@ -28,7 +28,9 @@ def _migrations_are_read_once():
     read, scripts = ScriptDirectory.from_config, {}
 
     def from_config(config):
-        return scripts.setdefault(config.get_main_option("script_location"), read(config))
+        return scripts.setdefault(
+            config.get_main_option("script_location"), read(config)
+        )
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ScriptDirectory, "from_config", from_config)
@@ -74,11 +76,17 @@ def pytest_runtest_call(item):
     prepare, has_java, reasons = jvm.prepare, shutil.which("java"), []
 
     def for_tests(properties):
-        if os.environ["PATH"] != "/nowhere" and (not has_java or _is_quick(item.config)):
-            reasons.append("Apache Spark needs Java" + (', and -m ""' if has_java else ""))
+        if os.environ["PATH"] != "/nowhere" and (
+            not has_java or _is_quick(item.config)
+        ):
+            reasons.append(
+                "Apache Spark needs Java" + (', and -m ""' if has_java else "")
+            )
             raise SettingsError(reasons[0])
         config = prepare(properties)
-        options = " ".join(c["spark.driver.extraJavaOptions"] for c in (config, QUICK_SPARK))
+        options = " ".join(
+            c["spark.driver.extraJavaOptions"] for c in (config, QUICK_SPARK)
+        )
         options = options.replace("-XX:+UseParallelGC", "")
         return {**config, **QUICK_SPARK, "spark.driver.extraJavaOptions": options}
 

@@ -33,7 +33,8 @@ _TITLES = {RESTATED: "was restated"}
 _REMEMBERED_WARNINGS = 500
 _CLOCK_MARGIN = timedelta(minutes=5)
 _FAILURES_READ_IN_A_TICK = 200
-# The first tick looks so far back, since a run can fail while the daemon is still starting.
+# The first tick looks so far back, since a run can fail while the daemon is still
+# starting.
 _FIRST_LOOK_BACK_SECONDS = 60
 
 
@@ -87,7 +88,10 @@ def _kind(cause: str) -> str:
 
 @dataclass(frozen=True)
 class AlertRules:
-    """The rules for one dataset. Each gives the alerts that are news, and updates `state`."""
+    """The rules for one dataset.
+
+    Each gives the alerts that are news, and updates `state`.
+    """
 
     dataset: AnyDataset
     alerting: Alerting
@@ -104,8 +108,12 @@ class AlertRules:
         unreadable = self.unreadable_tables()
         try:
             return unreadable + self.recoveries() + self.warnings()
-        except Exception as error:  # failures matter most when the lakehouse is out of reach
-            log.warning(f"Could not look for recovered days and warnings: {summary(error)}")
+        except (
+            Exception
+        ) as error:  # failures matter most when the lakehouse is out of reach
+            log.warning(
+                f"Could not look for recovered days and warnings: {summary(error)}"
+            )
             return unreadable
 
     @property
@@ -113,7 +121,10 @@ class AlertRules:
         return (self.state.warnings_checked or self.state.started) - _CLOCK_MARGIN
 
     def unreadable_tables(self) -> list[Alert]:
-        """Alerts for tables that the SQL endpoint did not read. One fault is sent once a day."""
+        """Alerts for tables that the SQL endpoint did not read.
+
+        One fault is sent once a day.
+        """
         tag = unreadable_tag(self.dataset)
         tagged = dg.RunsFilter(tags={tag: "true"}, updated_after=self._unchecked_since)
         alerts = []
@@ -126,7 +137,10 @@ class AlertRules:
             self.state.warned[day_and_fault] = ENDPOINT_CHECK
             alert = Alert(
                 kind="unreadable",
-                title=f"{self.dataset.name} is published, but Fabric's SQL endpoint may lack it",
+                title=(
+                    f"{self.dataset.name} is published, but Fabric's SQL endpoint may"
+                    " lack it"
+                ),
                 causes=cause.splitlines(),
                 link=self.alerting.link(f"runs/{run.run_id}"),
             )
@@ -175,7 +189,9 @@ class AlertRules:
         self.state.waiting = []
         by_page = defaultdict(list)
         for run in filter(None, map(self.instance.get_run_by_id, run_ids)):
-            if runs.will_retry(run) or not runs.days_of(self.instance, run, self.dataset):
+            if runs.will_retry(run) or not runs.days_of(
+                self.instance, run, self.dataset
+            ):
                 continue
             backfill = run.tags.get("dagster/backfill")
             if run.tags.get(alerted_tag(self.dataset)) == run.run_id:
@@ -193,18 +209,23 @@ class AlertRules:
         return datetime.fromtimestamp((stored and stored.end_time) or time.time(), UTC)
 
     def _note_troubles(self, run: dg.DagsterRun) -> None:
-        """Notes the days of a run whose step has alerted, so that their recovery alerts too.
+        """Notes the days of a run whose step has alerted, so that their recovery alerts
+        too.
 
         The step notes them itself, unless it could not reach the lakehouse.
         """
         ended = self._end_of(run)
         for day, cause in runs.causes(self.instance, run, self.dataset).items():
-            self.state.troubles.setdefault(day, AlertedDay(cause=_kind(cause), since=ended))
+            self.state.troubles.setdefault(
+                day, AlertedDay(cause=_kind(cause), since=ended)
+            )
 
     def failed_days(
         self, causes: Mapping[str, str], page: str, attempts: int, when: datetime
     ) -> list[Alert]:
-        """One alert for these days, but for those that failed for the same cause before."""
+        """One alert for these days, but for those that failed for the same cause
+        before.
+        """
         news = {}
         for day, cause in causes.items():
             earlier = self.state.troubles.get(day)
@@ -262,7 +283,9 @@ class AlertRules:
         return [
             Alert(
                 kind="restated" if check == RESTATED else "warning",
-                title=self.dataset.headline(_TITLES.get(check, "is unusual"), sorted(causes)),
+                title=self.dataset.headline(
+                    _TITLES.get(check, "is unusual"), sorted(causes)
+                ),
                 days=sorted(filter(None, causes)),
                 causes=grouped(causes),
                 link=self._asset_page,
@@ -317,7 +340,10 @@ class AlertRules:
         state.troubles[subject] = AlertedDay(cause=_LATE, since=now)
         alert = Alert(
             kind="late",
-            title=f"{self.dataset.name} is late: {day} was not published by {deadline:%H:%M}",
+            title=(
+                f"{self.dataset.name} is late: {day} was not published by"
+                f" {deadline:%H:%M}"
+            ),
             days=[day],
             causes=[cause],
             link=self._asset_page,

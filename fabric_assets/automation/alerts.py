@@ -1,4 +1,7 @@
-"""Sends a dataset's alerts, from its step or its sensor. `alert_rules` decides what is news."""
+"""Sends a dataset's alerts, from its step or its sensor.
+
+`alert_rules` decides what is news.
+"""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +12,12 @@ from typing import Any, Protocol, cast
 
 import dagster as dg
 
-from fabric_assets.automation.alert_rules import AlertRules, AlertState, Outgoing, alerted_tag
+from fabric_assets.automation.alert_rules import (
+    AlertRules,
+    AlertState,
+    Outgoing,
+    alerted_tag,
+)
 from fabric_assets.automation.channels import Alert, channels, send
 from fabric_assets.automation.upkeep import tidy_up
 from fabric_assets.config import Alerting
@@ -95,7 +103,8 @@ def after_run(
         if alerting.has_channel:
             state = AlertState()
             send_alerts(context, dataset, alerting, state, failures)
-            # What is still in the outbox was neither sent nor stored, so it is left to the sensor.
+            # What is still in the outbox was neither sent nor stored, so it is left to
+            # the sensor.
             if causes and not state.outbox:
                 tag_run(context.instance, run_id, {alerted_tag(dataset): run_id})
         _do_upkeep(context, dataset, now)
@@ -104,7 +113,10 @@ def after_run(
 
 
 def _do_upkeep(context: AlertContext, dataset: AnyDataset, now: datetime) -> None:
-    """Tidies the working files. The tables take longer, and so get their turn once a day."""
+    """Tidies the working files.
+
+    The tables take longer, and so get their turn once a day.
+    """
     store = dataset.open(context)
     path = note_path(dataset, "upkeep")
     today = str(now.date()).encode()
@@ -130,7 +142,10 @@ def send_alerts(
     state: AlertState,
     failures: Callable[[AlertRules], list[Alert]],
 ) -> str:
-    """Sends the `failures` that are news, then recoveries and warnings. Returns a summary."""
+    """Sends the `failures` that are news, then recoveries and warnings.
+
+    Returns a summary.
+    """
     with _shared(context, dataset, state) if step_alerts(dataset) else nullcontext():
         rules = AlertRules(
             dataset, alerting, state, context.instance, lambda: dataset.open(context)
@@ -140,7 +155,9 @@ def send_alerts(
         return f"{len(new)} new alert(s); {len(state.outbox)} waiting to be sent."
 
 
-def deliver(state: AlertState, alerts: Iterable[Alert], alerting: Alerting, log: Logger) -> None:
+def deliver(
+    state: AlertState, alerts: Iterable[Alert], alerting: Alerting, log: Logger
+) -> None:
     """Sends these alerts, and those that a channel could not take before."""
     now = datetime.now(UTC)
     state.outbox += [
@@ -152,17 +169,21 @@ def deliver(state: AlertState, alerts: Iterable[Alert], alerting: Alerting, log:
         if time.monotonic() < deadline:
             down |= send(alerting, item.alert, set(item.channels) - down.keys())
             item.channels = [name for name in item.channels if name in down]
-    state.outbox = [item for item in state.outbox if item.channels and now - item.since < _GIVE_UP]
+    state.outbox = [
+        item for item in state.outbox if item.channels and now - item.since < _GIVE_UP
+    ]
     for name, why in down.items():
         log.warning(f"Could not alert by {name} ({why}); it will be tried again.")
 
 
 @contextmanager
-def _shared(context: AlertContext, dataset: AnyDataset, state: AlertState) -> Iterator[None]:
+def _shared(
+    context: AlertContext, dataset: AnyDataset, state: AlertState
+) -> Iterator[None]:
     """Pools what the step and a sensor have sent, so that neither repeats the other.
 
-    The pool is a note in the lakehouse. While that is out of reach, `state` keeps its own
-    share, and alerts go out as usual.
+    The pool is a note in the lakehouse. While that is out of reach, `state` keeps its
+    own share, and alerts go out as usual.
     """
     path = note_path(dataset, "alerts.json")
     is_reached = False

@@ -29,7 +29,9 @@ _SLACK_BLOCK_LIMIT = 3000  # characters
 class Alert(BaseModel):
     """One message to people. A webhook gets these fields as JSON."""
 
-    kind: Literal["failed", "late", "recovered", "warning", "restated", "unreadable", "test"]
+    kind: Literal[
+        "failed", "late", "recovered", "warning", "restated", "unreadable", "test"
+    ]
     title: str  # holds no text from files or errors
     days: list[str] = []
     causes: list[str] = []
@@ -57,9 +59,14 @@ def _teams(alert: Alert) -> dict[str, Any]:
         "type": "AdaptiveCard",
         "version": "1.2",
         "body": [paragraph(alert.title, weight="Bolder"), *map(paragraph, alert.lines)],
-        "actions": [{"type": "Action.OpenUrl", "title": "Open in Dagster", "url": alert.link}],
+        "actions": [
+            {"type": "Action.OpenUrl", "title": "Open in Dagster", "url": alert.link}
+        ],
     }
-    attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+    attachment = {
+        "contentType": "application/vnd.microsoft.card.adaptive",
+        "content": card,
+    }
     return {"type": "message", "attachments": [attachment]}
 
 
@@ -70,29 +77,43 @@ def _slack(alert: Alert) -> dict[str, Any]:
         safe = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
         return {
             "type": "section",
-            "text": {"type": "plain_text", "text": safe[:_SLACK_BLOCK_LIMIT], "emoji": False},
+            "text": {
+                "type": "plain_text",
+                "text": safe[:_SLACK_BLOCK_LIMIT],
+                "emoji": False,
+            },
         }
 
     link = {
         "type": "section",
         "text": {"type": "mrkdwn", "text": f"<{alert.link}|Open in Dagster>"},
     }
-    return {"text": alert.title, "blocks": [*map(plain, [alert.title, *alert.lines]), link]}
+    return {
+        "text": alert.title,
+        "blocks": [*map(plain, [alert.title, *alert.lines]), link],
+    }
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Refuses redirects. A redirected POST would arrive as an empty GET, and count as sent."""
+    """Refuses redirects.
+
+    A redirected POST would arrive as an empty GET, and count as sent.
+    """
 
     def redirect_request(self, *args: Any, **kwargs: Any) -> None:
         return None
 
 
-def _post(url: SecretStr, render: Callable[[Alert], dict[str, Any]], alert: Alert) -> None:
+def _post(
+    url: SecretStr, render: Callable[[Alert], dict[str, Any]], alert: Alert
+) -> None:
     body = json.dumps(render(alert), ensure_ascii=False).encode()
     request = urllib.request.Request(
         url.get_secret_value(), body, {"Content-Type": "application/json"}
     )
-    urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
+    urllib.request.build_opener(_NoRedirects).open(
+        request, timeout=_TIMEOUT_SECONDS
+    ).close()
 
 
 def _email(alerting: Alerting, alert: Alert) -> None:
@@ -109,7 +130,9 @@ def _email(alerting: Alerting, alert: Alert) -> None:
     connect: Callable[..., smtplib.SMTP] = smtplib.SMTP
     if alerting.smtp_security == "ssl":
         connect = partial(smtplib.SMTP_SSL, context=tls)
-    with connect(alerting.smtp_host or "", alerting.smtp_port, timeout=_TIMEOUT_SECONDS) as smtp:
+    with connect(
+        alerting.smtp_host or "", alerting.smtp_port, timeout=_TIMEOUT_SECONDS
+    ) as smtp:
         if alerting.smtp_security == "starttls":
             smtp.starttls(context=tls)
         if alerting.smtp_user and alerting.smtp_password:

@@ -1,4 +1,7 @@
-"""Declares a dataset's schedules and sensors. Their bodies are imported when they first tick."""
+"""Declares a dataset's schedules and sensors.
+
+Their bodies are imported when they first tick.
+"""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -19,16 +22,24 @@ _ENDINGS = {
     "cancel": dg.DagsterRunStatus.CANCELED,
 }
 Tick = dg.SensorEvaluationContext
-_RECENT = timedelta(days=2)  # without automation, the watchdog rests if nothing ran for so long
+_RECENT = timedelta(
+    days=2
+)  # without automation, the watchdog rests if nothing ran for so long
 _UPKEEP_CRON = "30 12 * * *"  # far from the night's runs
 
 
 def _sensor(
-    dataset: AnyDataset, timing: Timing, suffix: str, *, starts_on: bool, job: str | None = None
+    dataset: AnyDataset,
+    timing: Timing,
+    suffix: str,
+    *,
+    starts_on: bool,
+    job: str | None = None,
 ) -> Callable[..., dg.SensorDefinition]:
     """A decorator that declares one of a dataset's sensors.
 
-    The function's docstring becomes the description, which Dagster would not do by itself.
+    The function's docstring becomes the description, which Dagster would not do by
+    itself.
     """
 
     def declare(evaluate: Callable[..., Any]) -> dg.SensorDefinition:
@@ -38,7 +49,9 @@ def _sensor(
             description=inspect.getdoc(evaluate),
             minimum_interval_seconds=timing.sensor_seconds,
             required_resource_keys={dataset.resource_key},
-            default_status=dg.DefaultSensorStatus["RUNNING" if starts_on else "STOPPED"],
+            default_status=dg.DefaultSensorStatus[
+                "RUNNING" if starts_on else "STOPPED"
+            ],
         )(evaluate)
 
     return declare
@@ -59,7 +72,9 @@ def daily_runs(dataset: Dataset, job: str, timing: Timing) -> dg.Definitions:
         from fabric_assets.automation.requests import scheduled
 
         when = context.scheduled_execution_time
-        requests = scheduled(dataset, dataset.open(context), timing, context.instance, when)
+        requests = scheduled(
+            dataset, dataset.open(context), timing, context.instance, when
+        )
         yield from requests
         if not requests:
             yield dg.SkipReason("Nothing has changed, or a run is under way.")
@@ -77,7 +92,9 @@ def daily_runs(dataset: Dataset, job: str, timing: Timing) -> dg.Definitions:
 
     @_sensor(dataset, timing, "input_sensor", starts_on=timing.automation, job=job)
     def input_sensor(context: Tick) -> dg.SensorResult:
-        """Requests each recent day whose input is new, late or changed, or that met a fault."""
+        """Requests each recent day whose input is new, late or changed, or that met a
+        fault.
+        """
         from fabric_assets.automation.requests import for_new_input
 
         store = dataset.open(context)
@@ -103,12 +120,16 @@ def watchdog_sensor(dataset: AnyDataset, timing: Timing) -> dg.SensorDefinition:
             return dg.SkipReason("Nothing has run lately.")
         store = dataset.open(context)
         grace = timedelta(minutes=timing.orphan_minutes)
-        return dg.SkipReason(sweep(store, dataset.spark(context), context.instance, grace))
+        return dg.SkipReason(
+            sweep(store, dataset.spark(context), context.instance, grace)
+        )
 
     return watchdog
 
 
-def alerts_sensor(dataset: AnyDataset, timing: Timing, alerting: Alerting) -> dg.SensorDefinition:
+def alerts_sensor(
+    dataset: AnyDataset, timing: Timing, alerting: Alerting
+) -> dg.SensorDefinition:
     """The sensor that sends a dataset's alerts."""
 
     @_sensor(dataset, timing, "alerts", starts_on=alerting.has_channel)
@@ -138,7 +159,9 @@ def alerts_sensor(dataset: AnyDataset, timing: Timing, alerting: Alerting) -> dg
     return alerts
 
 
-def status_sensors(dataset: Dataset, timing: Timing, name: str) -> list[dg.SensorDefinition]:
+def status_sensors(
+    dataset: Dataset, timing: Timing, name: str
+) -> list[dg.SensorDefinition]:
     """The sensors that bring `job_status` up to date when a run of the dataset ends."""
 
     def record(context: dg.RunStatusSensorContext) -> None:
@@ -146,7 +169,9 @@ def status_sensors(dataset: Dataset, timing: Timing, name: str) -> list[dg.Senso
         from fabric_assets.automation.watchdog import record_ending
 
         if days_of(context.instance, context.dagster_run, dataset):
-            record_ending(dataset, dataset.open(context), context.instance, context.dagster_run)
+            record_ending(
+                dataset, dataset.open(context), context.instance, context.dagster_run
+            )
 
     return ending_sensors(dataset, timing, name, record)
 
@@ -174,7 +199,9 @@ def ending_sensors(
 
 def daily_upkeep(dataset: Dataset, timing: Timing) -> dg.Definitions:
     """The job that tidies a dataset's files, with its schedule."""
-    description = "Removes abandoned, replaced and rejected files after their retention period."
+    description = (
+        "Removes abandoned, replaced and rejected files after their retention period."
+    )
 
     @dg.op(name=f"{dataset.name}_tidy", required_resource_keys={dataset.resource_key})
     def tidy(context: dg.OpExecutionContext) -> None:

@@ -1,4 +1,6 @@
-"""Decides which days are due, and turns them into the schedule's and the sensor's run requests."""
+"""Decides which days are due, and turns them into the schedule's and the sensor's run
+requests.
+"""
 
 import json
 from collections.abc import Sequence
@@ -25,8 +27,11 @@ _MOST_DOUBLINGS = 30  # of the pause, which keeps the power from overflowing
 _DAY = timedelta(days=1)
 
 
-def _request(dataset: Dataset, days: list[str], run_key: str, **tags: str) -> dg.RunRequest:
-    # The schedule and the sensor can ask in the same instant; the second run then does nothing.
+def _request(
+    dataset: Dataset, days: list[str], run_key: str, **tags: str
+) -> dg.RunRequest:
+    # The schedule and the sensor can ask in the same instant; the second run then does
+    # nothing.
     config = {"ops": {dataset.name: {"config": {"skip_unchanged": True}}}}
     if len(days) == 1:
         return dg.RunRequest(run_key, config, tags, partition_key=days[0])
@@ -48,18 +53,25 @@ def _due_days(
 
 
 def scheduled(
-    dataset: Dataset, store: Store, timing: Timing, instance: dg.DagsterInstance, tick: datetime
+    dataset: Dataset,
+    store: Store,
+    timing: Timing,
+    instance: dg.DagsterInstance,
+    tick: datetime,
 ) -> list[dg.RunRequest]:
     """The schedule's requests: for yesterday, and for today if `refresh_today` is set.
 
-    Yesterday is asked for even if its input is missing, since that failure is worth an alert.
+    Yesterday is asked for even if its input is missing, since that failure is worth an
+    alert.
     """
     today = tick.astimezone(ZoneInfo(timing.timezone)).date()
     yesterday = today - _DAY
     first = max(yesterday, timing.start_date)
     last = today if timing.refresh_today else yesterday
     requests = []
-    for day, state in _due_days(dataset, store, instance, days_between(first, last)).items():
+    for day, state in _due_days(
+        dataset, store, instance, days_between(first, last)
+    ).items():
         has_input = state.input.files and not state.input.missing
         if day != str(today) or has_input:
             requests.append(_request(dataset, [day], run_key=day))
@@ -67,9 +79,14 @@ def scheduled(
 
 
 def for_new_input(
-    dataset: Dataset, store: Store, timing: Timing, instance: dg.DagsterInstance, cursor: str | None
+    dataset: Dataset,
+    store: Store,
+    timing: Timing,
+    instance: dg.DagsterInstance,
+    cursor: str | None,
 ) -> dg.SensorResult:
-    """The sensor's requests: for each recent day that is due, once its input has settled.
+    """The sensor's requests: for each recent day that is due, once its input has
+    settled.
 
     The cursor holds when each version of the input was first seen.
     """
@@ -110,28 +127,36 @@ def for_new_input(
             requests.append(_request(dataset, batch, run_key, **tags))
 
     skip_reason = None if requests else _why_none(settling, paused)
-    return dg.SensorResult(requests, skip_reason=skip_reason, cursor=json.dumps(first_seen))
+    return dg.SensorResult(
+        requests, skip_reason=skip_reason, cursor=json.dumps(first_seen)
+    )
 
 
 def _quiet_since(state: DayState, first_seen: dict[str, float]) -> float:
     """When a day's input last changed.
 
-    A file's own time can lie in the future, so the time when it was first seen counts too.
+    A file's own time can lie in the future, so the time when it was first seen counts
+    too.
     """
     if not state.input.modified:
         return 0
     return min(state.input.modified.timestamp(), first_seen[state.input.version or ""])
 
 
-def _request_key(dataset: Dataset, store: Store, days: list[str], states: list[DayState]) -> str:
+def _request_key(
+    dataset: Dataset, store: Store, days: list[str], states: list[DayState]
+) -> str:
     """The same for each request for the same work.
 
     What is published is part of it, so that a file that is put back is published again.
     """
     versions = [
-        (state.input.version, state.published and state.published.attempt) for state in states
+        (state.input.version, state.published and state.published.attempt)
+        for state in states
     ]
-    return f"{days[0]}-{fingerprint(dataset.name, days, versions, store.settings_version)}"
+    return (
+        f"{days[0]}-{fingerprint(dataset.name, days, versions, store.settings_version)}"
+    )
 
 
 def _why_none(settling: list[str], paused: list[str]) -> str:
@@ -154,12 +179,15 @@ def _has_arrived(day: str, state: DayState, local_now: datetime) -> bool:
         return is_overdue and not state.published
     if not day_input.holds_many_days:
         return True
-    # A file of many days that was saved before the day ended may not hold it, or not whole.
+    # A file of many days that was saved before the day ended may not hold it, or not
+    # whole.
     saved_on = str(day_input.modified.astimezone(local_now.tzinfo).date())
     return saved_on > day or (saved_on == day and is_overdue)
 
 
-def _next_try(states: list[DayState], earlier: Sequence[dg.RunRecord], timing: Timing) -> float:
+def _next_try(
+    states: list[DayState], earlier: Sequence[dg.RunRecord], timing: Timing
+) -> float:
     """When these days may be asked for again.
 
     The same input is asked for after ever longer pauses. New input does not wait.
@@ -182,7 +210,8 @@ def _next_try(states: list[DayState], earlier: Sequence[dg.RunRecord], timing: T
 def _batches(days: dict[str, DayState], limit: int) -> list[list[str]]:
     """The days of each run to ask for.
 
-    Up to `limit` consecutive days of a many-day input share a run, so that it is read once.
+    Up to `limit` consecutive days of a many-day input share a run, so that it is read
+    once.
     """
     if not any(state.input.holds_many_days for state in days.values()):
         return [[day] for day in days]

@@ -16,13 +16,19 @@ _UNFINISHED = [
     dg.DagsterRunStatus.CANCELING,
 ]
 _LONGEST_CAUSE = 600
-_RETRIED_WITHIN = timedelta(hours=1)  # after that, a promised retry is no longer waited for
+_RETRIED_WITHIN = timedelta(
+    hours=1
+)  # after that, a promised retry is no longer waited for
 
 
-def days_of(instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: AnyDataset) -> list[str]:
+def days_of(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: AnyDataset
+) -> list[str]:
     """The dataset's days that a run is to publish, whatever job it is of."""
     days = dataset.days_of_run(run.tags)
-    is_ours = days and not planned_assets(instance, run).isdisjoint(dataset.assets.values())
+    is_ours = days and not planned_assets(instance, run).isdisjoint(
+        dataset.assets.values()
+    )
     return days if is_ours else []
 
 
@@ -68,8 +74,13 @@ def attempts_made(instance: dg.DagsterInstance, run: dg.DagsterRun) -> int:
     return count
 
 
-def causes(instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: AnyDataset) -> dict[str, str]:
-    """Why each day of a failed run failed. Empty if only some other asset's step did."""
+def causes(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: AnyDataset
+) -> dict[str, str]:
+    """Why each day of a failed run failed.
+
+    Empty if only some other asset's step did.
+    """
     failures = _own_failures(instance, run, dataset)
     for event in failures:
         failure = getattr(event.event_specific_data, "user_failure_data", None)
@@ -96,7 +107,9 @@ def _own_failures(
     events = [entry.get_dagster_event() for entry in entries]
     step_failures = [event for event in events if event.is_step_failure]
     if step_failures:
-        return [event for event in step_failures if dataset.has_step(event.step_key or "")]
+        return [
+            event for event in step_failures if dataset.has_step(event.step_key or "")
+        ]
 
     # The run itself failed, which is ours if one of our steps had not ended.
     succeeded = {event.step_key for event in events if event.is_step_success}

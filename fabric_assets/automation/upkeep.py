@@ -15,7 +15,9 @@ from fabric_assets.lakehouse.replacing import merge_files
 from fabric_assets.lakehouse.vacuum import expired_files
 from fabric_assets.publish.records import Records
 
-_FILES_AFTER_UPKEEP = 32  # under the limit at which publishing itself must stop to merge
+_FILES_AFTER_UPKEEP = (
+    32  # under the limit at which publishing itself must stop to merge
+)
 
 
 def tidy_up(
@@ -60,5 +62,7 @@ def tidy_up(
     if of_tables:
         spark.remove_old_notebooks()
     if faults:
-        raise TransientError(f"Upkeep removed {len(expired):,} file(s), but not all. {faults[0]}")
+        raise TransientError(
+            f"Upkeep removed {len(expired):,} file(s), but not all. {faults[0]}"
+        )
     return len(expired)

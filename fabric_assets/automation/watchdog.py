@@ -45,7 +45,8 @@ def sweep(
 
     Returns a summary for the sensor's tick.
     """
-    # A process that this one cannot see is dead once its time is up, and must free its pool's slot.
+    # A process that this one cannot see is dead once its time is up, and must free its
+    # pool's slot.
     for attempt in store.running_attempts():
         run = instance.get_run_by_id(attempt.run_id)
         owner = attempt.owner
@@ -56,7 +57,10 @@ def sweep(
             end_dead_run(instance, run)
     closed = store.close_dead_attempts(instance)
     cancelled = spark.cancel_abandoned(instance, grace)
-    return f"Closed {closed} dead attempt(s); cancelled {', '.join(cancelled) or 'no job'}."
+    return (
+        f"Closed {closed} dead attempt(s); cancelled"
+        f" {', '.join(cancelled) or 'no job'}."
+    )
 
 
 def record_ending(
@@ -65,19 +69,25 @@ def record_ending(
     """Brings `job_status` and the assets' pages up to date after a run has ended."""
     days = days_of(instance, run, dataset)
     store.close_dead_attempts(instance)
-    if not any(attempt.run_id == run.run_id for attempt in store.attempts.covering(days)):
+    if not any(
+        attempt.run_id == run.run_id for attempt in store.attempts.covering(days)
+    ):
         _record_unstarted(dataset, store, instance, run)
     show_status(instance, run, dataset, store.refresh_status(days))
     if run.status == dg.DagsterRunStatus.FAILURE:
         _show_causes(dataset, instance, run)
 
 
-def _show_causes(dataset: Dataset, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+def _show_causes(
+    dataset: Dataset, instance: dg.DagsterInstance, run: dg.DagsterRun
+) -> None:
     """Shows on the assets why a run died, if its step could not say so itself.
 
     A day that has been run again since is left alone.
     """
-    observations = run_events(instance, run.run_id, dg.DagsterEventType.ASSET_OBSERVATION)
+    observations = run_events(
+        instance, run.run_id, dg.DagsterEventType.ASSET_OBSERVATION
+    )
     if any(entry.step_key == dataset.name for entry in observations):
         return
     for day, cause in causes(instance, run, dataset).items():
@@ -98,7 +108,9 @@ def _record_unstarted(
         error = "The run was terminated before it began."
         inputs = store.inputs(days_of(instance, run, dataset))
         records = {
-            day: DayRecord(status="cancelled", error=error, input_version=day_input.version)
+            day: DayRecord(
+                status="cancelled", error=error, input_version=day_input.version
+            )
             for day, day_input in inputs.items()
         }
     else:
@@ -117,6 +129,10 @@ def _record_unstarted(
             days=records,
             day_count=len(records),
             start_time=created,
-            end_time=datetime.fromtimestamp(stored.end_time, UTC) if stored.end_time else created,
+            end_time=(
+                datetime.fromtimestamp(stored.end_time, UTC)
+                if stored.end_time
+                else created
+            ),
         )
         store.attempts.file(attempt, "closed")

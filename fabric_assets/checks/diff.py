@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 Hashes = NDArray[np.uint64]
 
 _EXAMPLE_ROWS = 3
-# Spark adds floating-point numbers in no fixed order, so their last digits mean nothing.
+# Spark adds floating-point numbers in no fixed order, so their last digits mean
+# nothing.
 _SIGNIFICANT_DIGITS = 12
-# A column that repeats a value within so many rows is no key, and need not be read to its end.
+# A column that repeats a value within so many rows is no key, and need not be read to
+# its end.
 _ROWS_TO_RULE_OUT_A_KEY = 10_000
 
 
@@ -24,7 +26,9 @@ _ROWS_TO_RULE_OUT_A_KEY = 10_000
 class TableDiff:
     status: Literal["same", "changed", "added", "removed"]
     rows: tuple[int | None, int | None]  # of the base and the head
-    sums: dict[str, tuple[float, float]] = field(default_factory=dict)  # those that differ
+    sums: dict[str, tuple[float, float]] = field(
+        default_factory=dict
+    )  # those that differ
     columns_added: list[str] = field(default_factory=list)
     columns_removed: list[str] = field(default_factory=list)
     columns_retyped: dict[str, tuple[str, str]] = field(default_factory=dict)
@@ -37,7 +41,9 @@ class TableDiff:
 
 
 class _Version:
-    """One version of a table, whose values are hashed so that they match the other version's."""
+    """One version of a table, whose values are hashed so that they match the other
+    version's.
+    """
 
     def __init__(self, rows: pl.LazyFrame, other: pl.LazyFrame) -> None:
         self.rows = rows
@@ -49,7 +55,9 @@ class _Version:
         return pl.nth(self.schema.names().index(name))
 
     def hash_of(self, names: Sequence[str]) -> pl.Expr:
-        values = (self._comparable(name).alias(str(place)) for place, name in enumerate(names))
+        values = (
+            self._comparable(name).alias(str(place)) for place, name in enumerate(names)
+        )
         return pl.struct(values).hash()
 
     def hashed(self, names: Sequence[str], key: Sequence[str]) -> pl.DataFrame:
@@ -58,8 +66,13 @@ class _Version:
         return _streamed(self.rows.select(row=self.hash_of(names), **of_key))
 
     def digests(self, groups: Sequence[Sequence[str]]) -> tuple[int, ...]:
-        """For each group of columns a number that depends on its rows, and not on their order."""
-        sums = (self.hash_of(names).sum().alias(str(place)) for place, names in enumerate(groups))
+        """For each group of columns a number that depends on its rows, and not on their
+        order.
+        """
+        sums = (
+            self.hash_of(names).sum().alias(str(place))
+            for place, names in enumerate(groups)
+        )
         return _streamed(self.rows.select(sums)).row(0)
 
     def may_be_key(self, names: Sequence[str]) -> bool:
@@ -74,7 +87,11 @@ class _Version:
         kind = self.schema[name]
         other_kind = self._other_schema[name]
         is_retyped = kind != other_kind
-        if kind.is_numeric() and other_kind.is_numeric() and (is_retyped or kind.is_float()):
+        if (
+            kind.is_numeric()
+            and other_kind.is_numeric()
+            and (is_retyped or kind.is_float())
+        ):
             return column.cast(pl.Float64).round_sig_figs(_SIGNIFICANT_DIGITS)
         if is_retyped and kind.is_nested():
             return pl.struct(value=column).struct.json_encode()
@@ -87,13 +104,17 @@ def compare(
     ignored: Sequence[str] = (),
     keys: Sequence[Sequence[str]] = (),
 ) -> TableDiff:
-    """`keys` are tried in turn. Failing those, the first column without repeats is the key.
+    """`keys` are tried in turn.
+
+    Failing those, the first column without repeats is the key.
 
     Example:
         compare(pl.LazyFrame({"n": [1]}), pl.LazyFrame({"n": [2]})).sums == {"n": (1, 2)}
     """
     if base is None or head is None:
-        diff = TableDiff("added" if base is None else "removed", (_count(base), _count(head)))
+        diff = TableDiff(
+            "added" if base is None else "removed", (_count(base), _count(head))
+        )
         diff.rows_removed, diff.rows_added = (count or 0 for count in diff.rows)
         return diff
 
@@ -114,7 +135,9 @@ def compare(
     else:
         diff.rows = _count(base), _count(head)
 
-    has_other_columns = diff.columns_added or diff.columns_removed or diff.columns_retyped
+    has_other_columns = (
+        diff.columns_added or diff.columns_removed or diff.columns_retyped
+    )
     has_other_rows = diff.rows_added or diff.rows_removed or diff.rows_changed
     if has_other_columns or has_other_rows or diff.rows[0] != diff.rows[1]:
         diff.status = "changed"
@@ -122,7 +145,9 @@ def compare(
 
 
 def unrepeatable_columns(one: pl.LazyFrame, other: pl.LazyFrame) -> list[str]:
-    """Those that differ between two runs of the same code, such as a time or a random id."""
+    """Those that differ between two runs of the same code, such as a time or a random
+    id.
+    """
     first = _Version(one, other)
     second = _Version(other, one)
 
@@ -130,7 +155,9 @@ def unrepeatable_columns(one: pl.LazyFrame, other: pl.LazyFrame) -> list[str]:
         return first.digests([names]) == second.digests([names])
 
     def looks_like_a_row_number(name: str) -> bool:
-        return first.schema[name].is_integer() and _is_unique(first.hashed([name], [])["row"])
+        return first.schema[name].is_integer() and _is_unique(
+            first.hashed([name], [])["row"]
+        )
 
     shared = [name for name in first.schema if name in second.schema]
     varying = _differing_columns(first, second, shared)
@@ -162,7 +189,11 @@ def _differing_columns(old: _Version, new: _Version, names: list[str]) -> list[s
 
 
 def _compare_rows(
-    diff: TableDiff, old: _Version, new: _Version, names: list[str], keys: Sequence[Sequence[str]]
+    diff: TableDiff,
+    old: _Version,
+    new: _Version,
+    names: list[str],
+    keys: Sequence[Sequence[str]],
 ) -> None:
     for key in _possible_keys(old, new, names, keys):
         before = old.hashed(names, key)
@@ -183,7 +214,9 @@ def _compare_rows(
     if diff.key:
         removed = _keys_of_rows(before, removed)
         added = _keys_of_rows(after, added)
-    changed = np.intersect1d(removed, added, assume_unique=True) if diff.key else removed[:0]
+    changed = (
+        np.intersect1d(removed, added, assume_unique=True) if diff.key else removed[:0]
+    )
     removed = _surplus(removed, changed)
     added = _surplus(added, changed)
     diff.rows_added = len(added)
@@ -199,7 +232,9 @@ def _compare_rows(
         if len(hashes):
             chosen = hashes[:_EXAMPLE_ROWS]
             rows = version.having(identity, chosen).head(len(chosen))
-            in_order = rows.sort(version.hash_of(identity))  # so `before` and `after` are paired
+            in_order = rows.sort(
+                version.hash_of(identity)
+            )  # so `before` and `after` are paired
             diff.examples[kind] = _streamed(in_order.select(map(version.column, names)))
 
 
@@ -209,7 +244,9 @@ def _surplus(hashes: Hashes, others: Hashes) -> Hashes:
         return hashes
     number_among_equals = np.arange(len(hashes)) - np.searchsorted(hashes, hashes)
     partner = np.searchsorted(others, hashes) + number_among_equals
-    lacks_partner = (partner >= len(others)) | (others.take(partner, mode="clip") != hashes)
+    lacks_partner = (partner >= len(others)) | (
+        others.take(partner, mode="clip") != hashes
+    )
     surplus: Hashes = hashes[lacks_partner]
     return surplus
 
@@ -224,7 +261,9 @@ def _is_unique(hashes: pl.Series) -> bool:
 
 
 def _keys_of_rows(hashed: pl.DataFrame, rows: Hashes) -> Hashes:
-    return _ascending(hashed.filter(pl.col("row").is_in(pl.Series(rows).implode()))["key"])
+    return _ascending(
+        hashed.filter(pl.col("row").is_in(pl.Series(rows).implode()))["key"]
+    )
 
 
 def _possible_keys(
@@ -234,7 +273,9 @@ def _possible_keys(
     own_names = {name.lower(): name for name in names}
     given = [[own_names.get(name.lower(), "") for name in key] for key in keys]
     may_be_ids = [
-        [name] for name in names if old.schema[name].is_integer() or old.schema[name] == pl.String
+        [name]
+        for name in names
+        if old.schema[name].is_integer() or old.schema[name] == pl.String
     ]
     for key in filter(all, [*given, *may_be_ids] if len(names) > 1 else []):
         if old.may_be_key(key) and new.may_be_key(key):
@@ -246,7 +287,9 @@ def _differing_sums(
     old: _Version, new: _Version, names: list[str]
 ) -> dict[str, tuple[float, float]]:
     """A column with the same values is left out, in whatever order they are added."""
-    numbers = [n for n in names if old.schema[n].is_numeric() and new.schema[n].is_numeric()]
+    numbers = [
+        n for n in names if old.schema[n].is_numeric() and new.schema[n].is_numeric()
+    ]
     if not numbers:
         return {}
     pairs = zip(numbers, _totals(old, numbers), _totals(new, numbers), strict=True)

@@ -1,4 +1,7 @@
-"""Runs one SELECT on DuckDB, over tables that the caller finds. It can reach no file by itself."""
+"""Runs one SELECT on DuckDB, over tables that the caller finds.
+
+It can reach no file by itself.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
@@ -14,7 +17,8 @@ if TYPE_CHECKING:
     import duckdb
     import polars as pl
 
-# Takes the parts of a name. Gives a table's rows, or a view's query with its names in full.
+# Takes the parts of a name. Gives a table's rows, or a view's query with its names in
+# full.
 FindTable = Callable[[list[str]], "pl.LazyFrame | exp.Query"]
 
 _DEEPEST_VIEW = 32  # as in T-SQL
@@ -24,7 +28,9 @@ _SETTINGS = {"enable_external_access": "false", "autoinstall_known_extensions": 
 def parse_query(text: str, dialect: str = "duckdb") -> exp.Query:
     """Raises unless the text is one query, which changes nothing."""
     try:
-        statements = [s for s in sqlglot.parse(text, dialect) if not isinstance(s, exp.Semicolon)]
+        statements = [
+            s for s in sqlglot.parse(text, dialect) if not isinstance(s, exp.Semicolon)
+        ]
     except (SqlglotError, RecursionError) as error:
         cause = str(error).partition("\n")[0]
         raise SettingsError(f"The query cannot be read: {cause}") from None
@@ -55,7 +61,9 @@ def tables_in(query: exp.Query) -> list[exp.Table]:
 def _defines_itself(table: exp.Table, real: set[int]) -> bool:
     """As in `WITH orders AS (SELECT * FROM orders)`."""
     around = table.find_ancestor(exp.CTE)
-    return bool(around and around.alias.lower() == table.name.lower() and id(table) in real)
+    return bool(
+        around and around.alias.lower() == table.name.lower() and id(table) in real
+    )
 
 
 def run_query(
@@ -83,31 +91,43 @@ def run_query(
         raise SettingsError(f"The query failed: {cause}") from None
 
 
-def _with_intervals_as_text(rows: "duckdb.DuckDBPyRelation") -> "duckdb.DuckDBPyRelation":
+def _with_intervals_as_text(
+    rows: "duckdb.DuckDBPyRelation",
+) -> "duckdb.DuckDBPyRelation":
     """Polars has no type for them."""
     casts = ["::TEXT" if "INTERVAL" in str(kind) else "" for kind in rows.types]
     if not any(casts):
         return rows
-    names = (exp.to_identifier(name, quoted=True).sql("duckdb") for name in rows.columns)
+    names = (
+        exp.to_identifier(name, quoted=True).sql("duckdb") for name in rows.columns
+    )
     columns = enumerate(zip(casts, names, strict=True), start=1)
-    return rows.project(", ".join(f"#{place}{cast} AS {name}" for place, (cast, name) in columns))
+    return rows.project(
+        ", ".join(f"#{place}{cast} AS {name}" for place, (cast, name) in columns)
+    )
 
 
 def _with_own_names(
     query: exp.Query, find: FindTable, frames: dict[str, "pl.LazyFrame"], depth: int
 ) -> exp.Query:
-    """Each table gets a name under which it is registered, and keeps its own as an alias."""
+    """Each table gets a name under which it is registered, and keeps its own as an
+    alias.
+    """
     if depth > _DEEPEST_VIEW:
         raise SettingsError("The query uses a view that uses itself.")
     qualifiers = set()
     for table in tables_in(query):
         parts = [part.name for part in table.parts]
         qualifiers.add(tuple(part.lower() for part in parts[-2:]))
-        alias = table.args.get("alias") or exp.TableAlias(this=exp.to_identifier(parts[-1], True))
+        alias = table.args.get("alias") or exp.TableAlias(
+            this=exp.to_identifier(parts[-1], True)
+        )
         found = find(parts)
         if isinstance(found, exp.Query):
             view = _with_own_names(found.copy(), find, frames, depth + 1)
-            table.replace(exp.Subquery(this=view, alias=alias, joins=table.args.get("joins")))
+            table.replace(
+                exp.Subquery(this=view, alias=alias, joins=table.args.get("joins"))
+            )
         else:
             name = f"table_{len(frames)}"
             frames[name] = found

@@ -1,4 +1,5 @@
-"""A table's checks as `fabric-assets.yaml` gives them: a pandera schema, and rules as dbt has.
+"""A table's checks as `fabric-assets.yaml` gives them: a pandera schema, and rules as
+dbt has.
 
 As in dbt, a null fails only `not_null`.
 """
@@ -62,7 +63,9 @@ class Rule:
     title: str  # as the YAML has it, such as not_null: amount
     columns: tuple[str, ...]
     test: Callable[["pl.LazyFrame", Surroundings], Breach | None]
-    other_tables: Mapping[Location, tuple[str, ...]] = field(default_factory=dict)  # with columns
+    other_tables: Mapping[Location, tuple[str, ...]] = field(
+        default_factory=dict
+    )  # with columns
 
     def breach(self, rows: "pl.LazyFrame", around: Surroundings) -> Breach | None:
         """A column's name matches in any case, as in Spark."""
@@ -95,20 +98,28 @@ def load_rules(
     except ValidationError as error:
         fault = error.errors()[0]
         known = "schema, not_null, unique, accepted_values, references, fresh and sql"
-        cause = f"is no rule. There are {known}" if "extra" in fault["type"] else fault["msg"]
+        cause = (
+            f"is no rule. There are {known}"
+            if "extra" in fault["type"]
+            else fault["msg"]
+        )
         raise SettingsError(f"checks: {table}: {fault['loc'][0]}: {cause}.") from None
     except SettingsError as error:
         raise SettingsError(f"checks: {table}: {error}") from None
     names = [*_BUILT_IN, *(rule.name for rule in rules)]
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise SettingsError(f"checks: {table}: two checks would be named {repeated[0]}.")
+        raise SettingsError(
+            f"checks: {table}: two checks would be named {repeated[0]}."
+        )
     if not rules and written.pandera is None:
         raise SettingsError(f"checks: {table} has no rule.")
     schema = None if written.pandera is None else load_schema(written.pandera, folder)
     return TableRules(schema, rules)
 
 
-def _rules_of(written: _Written, find_table: Callable[[str], Location]) -> Iterator[Rule]:
+def _rules_of(
+    written: _Written, find_table: Callable[[str], Location]
+) -> Iterator[Rule]:
     def rule(kind: str, columns: Sequence[str], test: Any, **more: Any) -> Rule:
         name = _plain("_".join([kind, *columns]))
         return Rule(name, f"{kind}: {', '.join(columns)}", tuple(columns), test, **more)
@@ -128,14 +139,21 @@ def _rules_of(written: _Written, find_table: Callable[[str], Location]) -> Itera
     for column, limit in written.fresh.items():
         age = _AGE.fullmatch(limit)
         if age is None:
-            raise SettingsError(f"fresh: {limit} is not an age such as 30m, 12h, 2d or 1w.")
+            raise SettingsError(
+                f"fresh: {limit} is not an age such as 30m, 12h, 2d or 1w."
+            )
         oldest = timedelta(**{_UNITS[age[2]]: int(age[1])})
         yield rule("fresh", [column], partial(_fresh, column, oldest))
     for name, text in written.sql.items():
         query = parse_query(text)
-        named = (".".join(part.sql("databricks") for part in t.parts) for t in tables_in(query))
+        named = (
+            ".".join(part.sql("databricks") for part in t.parts)
+            for t in tables_in(query)
+        )
         others = dict.fromkeys(map(find_table, named), ())
-        yield Rule(_plain(name), f"sql: {name}", (), partial(_sql, text, find_table), others)
+        yield Rule(
+            _plain(name), f"sql: {name}", (), partial(_sql, text, find_table), others
+        )
 
 
 def _plain(name: str) -> str:
@@ -169,19 +187,25 @@ def _by_pandera(rows: "pl.LazyFrame", holds: "pl.Expr", fault: str) -> Breach | 
 
 
 def _breach(count: int, fault: str, examples: "pl.DataFrame") -> Breach:
-    return Breach(f"{count:,} {'row' if count == 1 else 'rows'} {fault}", count, examples)
+    return Breach(
+        f"{count:,} {'row' if count == 1 else 'rows'} {fault}", count, examples
+    )
 
 
 def _not_null(name: str, rows: "pl.LazyFrame", around: Surroundings) -> Breach | None:
     return _by_pandera(rows, _column(rows, name).is_not_null(), "with a null")
 
 
-def _unique(names: list[str], rows: "pl.LazyFrame", around: Surroundings) -> Breach | None:
+def _unique(
+    names: list[str], rows: "pl.LazyFrame", around: Surroundings
+) -> Breach | None:
     import polars as pl
 
     key = [_column(rows, name) for name in names]
     has_null = pl.any_horizontal(column.is_null() for column in key)
-    return _by_pandera(rows, has_null | pl.struct(key).is_unique(), "with a repeated value")
+    return _by_pandera(
+        rows, has_null | pl.struct(key).is_unique(), "with a repeated value"
+    )
 
 
 def _accepted(
@@ -192,7 +216,11 @@ def _accepted(
 
     column = _column(rows, name)
     kind = _kind(rows, name)
-    texts = [str(v).lower() if isinstance(v, bool) else str(v) for v in values if v is not None]
+    texts = [
+        str(v).lower() if isinstance(v, bool) else str(v)
+        for v in values
+        if v is not None
+    ]
     accepted = pl.Series(texts, dtype=pl.String)
     if kind.is_numeric():
         accepted = accepted.cast(kind, strict=False).drop_nulls()
@@ -202,7 +230,11 @@ def _accepted(
 
 
 def _references(
-    name: str, other: Location, other_name: str, rows: "pl.LazyFrame", around: Surroundings
+    name: str,
+    other: Location,
+    other_name: str,
+    rows: "pl.LazyFrame",
+    around: Surroundings,
 ) -> Breach | None:
     import polars as pl
 
@@ -211,9 +243,15 @@ def _references(
     shared: Any = kinds.pop() if len(kinds) == 1 else pl.String
     if len(kinds) > 1 and all(kind.is_numeric() for kind in kinds):
         shared = pl.Decimal(38, 12)
-    known = targets.select(_column(targets, other_name).cast(shared).drop_nulls().unique())
-    is_known = _column(rows, name).cast(shared).is_in(known.collect().to_series().implode())
-    return _by_pandera(rows, is_known, f"with a value that is not in {other}.{other_name}")
+    known = targets.select(
+        _column(targets, other_name).cast(shared).drop_nulls().unique()
+    )
+    is_known = (
+        _column(rows, name).cast(shared).is_in(known.collect().to_series().implode())
+    )
+    return _by_pandera(
+        rows, is_known, f"with a value that is not in {other}.{other_name}"
+    )
 
 
 def _fresh(
@@ -225,7 +263,9 @@ def _fresh(
         return Breach("there is no value")
     try:
         moment = datetime.fromisoformat(newest) if isinstance(newest, str) else newest
-        moment = moment if isinstance(moment, datetime) else datetime.combine(moment, time())
+        moment = (
+            moment if isinstance(moment, datetime) else datetime.combine(moment, time())
+        )
     except (ValueError, TypeError):
         return Breach("its values are not dates or times")
     age = around.now - moment.replace(tzinfo=moment.tzinfo or UTC)
@@ -242,9 +282,18 @@ def _in_words(age: timedelta) -> str:
 
 
 def _sql(
-    text: str, find_table: Callable[[str], Location], rows: "pl.LazyFrame", around: Surroundings
+    text: str,
+    find_table: Callable[[str], Location],
+    rows: "pl.LazyFrame",
+    around: Surroundings,
 ) -> Breach | None:
     from fabric_assets.lakehouse.names import table_name
 
-    found = run_query(parse_query(text), lambda name: around.rows_of(find_table(table_name(name))))
-    return _breach(found.height, "came back", found.head(_EXAMPLE_ROWS)) if found.height else None
+    found = run_query(
+        parse_query(text), lambda name: around.rows_of(find_table(table_name(name)))
+    )
+    return (
+        _breach(found.height, "came back", found.head(_EXAMPLE_ROWS))
+        if found.height
+        else None
+    )

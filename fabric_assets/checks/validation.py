@@ -1,8 +1,9 @@
 """Judges rows, as they are stored, by a pandera schema, and explains what failed.
 
-`schema.validate` is not used, because it holds all rows in memory and PANDERA_* variables switch it
-off. Instead each check runs on its own over all rows, lazily. Polars then streams a check that
-looks at one row at a time, and gives any other the whole of its columns.
+`schema.validate` is not used, because it holds all rows in memory and PANDERA_*
+variables switch it off. Instead each check runs on its own over all rows, lazily.
+Polars then streams a check that looks at one row at a time, and gives any other the
+whole of its columns.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +24,12 @@ Schema = pa.DataFrameSchema | type[pa.DataFrameModel]
 DAY_COLUMN = "batch_date"
 _SAMPLE_ROWS = 5  # for each check that failed
 _VALUE_LENGTH = 80
-_SAMPLE_SCHEMA = {"row": pl.Int64, "column": pl.String, "check": pl.String, "value": pl.String}
+_SAMPLE_SCHEMA = {
+    "row": pl.Int64,
+    "column": pl.String,
+    "check": pl.String,
+    "value": pl.String,
+}
 WARNINGS_CHECK = "schema_warnings"  # the name under which `raise_warning` checks report
 # The text of other errors may quote rows.
 _ERRORS_WITHOUT_VALUES = (pl.exceptions.ColumnNotFoundError, NameError, AttributeError)
@@ -61,7 +67,9 @@ def refuse_repairs(schema: Schema | None) -> None:
     parts = [schema, *schema.columns.values()]
     repairs = {
         "coerce": any(part.coerce for part in parts),
-        "default": any(column.default is not None for column in schema.columns.values()),
+        "default": any(
+            column.default is not None for column in schema.columns.values()
+        ),
         'strict="filter"': schema.strict == "filter",
         "drop_invalid_rows": any(part.drop_invalid_rows for part in parts),
         "add_missing_columns": schema.add_missing_columns,
@@ -69,8 +77,9 @@ def refuse_repairs(schema: Schema | None) -> None:
     }
     if used := [option for option, is_used in repairs.items() if is_used]:
         raise SettingsError(
-            f"The schema {schema.name or ''} uses {', '.join(used)}, but the audit only judges "
-            "rows and never changes them. Take that out, and make the change at the source."
+            f"The schema {schema.name or ''} uses {', '.join(used)}, but the audit only"
+            " judges rows and never changes them. Take that out, and make the change"
+            " at the source."
         )
 
 
@@ -89,8 +98,8 @@ def violation(
 ) -> Violation | None:
     """Judges all rows of `frame` together. `name` is what the message calls them.
 
-    The `day` is a column only for a schema that names it. With `from_text`, a column of text is
-    read as the type that the schema gives it, and no other type is checked.
+    The `day` is a column only for a schema that names it. With `from_text`, a column of
+    text is read as the type that the schema gives it, and no other type is checked.
     """
     return _judge(schema, frame, name, day, from_text, of_warnings=False)
 
@@ -137,7 +146,10 @@ def _judge(
         label = f"{rule.column}: {rule.name}" if rule.column else rule.name
         try:
             broken = rule.broken()
-        except (Exception, pl.exceptions.PanicException) as error:  # a check is the user's code
+        except (
+            Exception,
+            pl.exceptions.PanicException,
+        ) as error:  # a check is the user's code
             raise_if_unreachable(error)
             cause = str(error).partition("\n")[0][:200]
             detail = f": {cause}" if isinstance(error, _ERRORS_WITHOUT_VALUES) else ""
@@ -157,7 +169,11 @@ def _judge(
     if not faults:
         return None
     only_rows = len(broken_rows) == len(faults)
-    opening = "" if of_warnings else f"{name or schema.name or 'The table'} failed its check. "
+    opening = (
+        ""
+        if of_warnings
+        else f"{name or schema.name or 'The table'} failed its check. "
+    )
     return Violation(
         opening + "; ".join(faults),
         int(reduce(or_, broken_rows).sum()) if only_rows else height,
@@ -171,13 +187,15 @@ def _columns(schema: pa.DataFrameSchema, rows: pl.LazyFrame) -> dict[str, list[s
     stored = rows.collect_schema().names()
     named = {name for name, column in schema.columns.items() if not column.regex}
     return {
-        name: [
-            found
-            for found in rows.select(column.selector).collect_schema().names()
-            if found not in named
-        ]
-        if column.regex
-        else [name] * (name in stored)
+        name: (
+            [
+                found
+                for found in rows.select(column.selector).collect_schema().names()
+                if found not in named
+            ]
+            if column.regex
+            else [name] * (name in stored)
+        )
         for name, column in schema.columns.items()
     }
 
@@ -195,7 +213,9 @@ def _declared_types(
     }
 
 
-def _as_declared(stored: pl.Schema, types: Mapping[str, Any], from_text: bool) -> Iterator[pl.Expr]:
+def _as_declared(
+    stored: pl.Schema, types: Mapping[str, Any], from_text: bool
+) -> Iterator[pl.Expr]:
     """Lets `int`, `float` and `datetime` stand for each type of Spark's that is one."""
     for name, declared in types.items():
         column = pl.col(name)
@@ -208,12 +228,19 @@ def _as_declared(stored: pl.Schema, types: Mapping[str, Any], from_text: bool) -
         ):
             # By way of text, a 32-bit 0.1 stays 0.1.
             yield (column.cast(pl.String) if has == pl.Float32 else column).cast(wanted)
-        elif isinstance(wanted, pl.Datetime) and has == pl.Datetime and not wanted.time_zone:
+        elif (
+            isinstance(wanted, pl.Datetime)
+            and has == pl.Datetime
+            and not wanted.time_zone
+        ):
             yield column.dt.replace_time_zone(None).dt.cast_time_unit(wanted.time_unit)
 
 
 def _parsed(text: pl.Expr, wanted: Any, otherwise: pl.Expr) -> pl.Expr:
-    """Null where the text is no such value. `1,250` could be two numbers, and so is none."""
+    """Null where the text is no such value.
+
+    `1,250` could be two numbers, and so is none.
+    """
     if wanted is not None and wanted.is_numeric():
         pointed = text.str.replace(r"^([-+]?\d+),(\d{1,2}|\d{4,})$", "${1}.${2}")
         whole = pointed.str.replace(r"\.0*$", "")
@@ -224,7 +251,9 @@ def _parsed(text: pl.Expr, wanted: Any, otherwise: pl.Expr) -> pl.Expr:
     if wanted == pl.Date:
         return text.str.to_date("%Y-%m-%d", strict=False)
     if wanted == pl.Datetime:
-        return text.str.replace("T", " ").str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False)
+        return text.str.replace("T", " ").str.to_datetime(
+            "%Y-%m-%d %H:%M:%S%.f", strict=False
+        )
     return otherwise
 
 
@@ -235,7 +264,9 @@ def _unread(rows: pl.LazyFrame, seen: pl.LazyFrame) -> Iterator[_Rule]:
     stored = rows.collect_schema()
     for name, kind in seen.collect_schema().items():
         if stored[name] == pl.String != kind:
-            yield _Rule(name, f"its text cannot be read as {kind}", partial(is_unread, name))
+            yield _Rule(
+                name, f"its text cannot be read as {kind}", partial(is_unread, name)
+            )
 
 
 def _layout_faults(
@@ -249,11 +280,20 @@ def _layout_faults(
         if not found and schema.columns[name].required:
             yield f"{name}: the column is missing"
     for name, wanted in types.items():
-        if wanted is not None and not wanted.check(stored[name], pa.PolarsData(rows, name)):
-            yield f"{name}: dtype is {stored[name]}, not {wanted}, so cast it or mend the schema"
+        if wanted is not None and not wanted.check(
+            stored[name], pa.PolarsData(rows, name)
+        ):
+            yield (
+                f"{name}: dtype is {stored[name]}, not {wanted}, so cast it or mend the"
+                " schema"
+            )
     declared = [name for found in columns.values() for name in found]
     if schema.strict:
-        yield from (f"{name}: not in the strict schema" for name in stored if name not in declared)
+        yield from (
+            f"{name}: not in the strict schema"
+            for name in stored
+            if name not in declared
+        )
     if schema.ordered:
         order = [name for name in declared if name != DAY_COLUMN]
         if order != [name for name in stored if name in order]:
@@ -273,7 +313,9 @@ def _nulls_and_keys(
     for key in [unique] if unique and isinstance(unique[0], str) else unique:
         # An absent column is optional, or reported already. A misspelt one raises.
         if present := [name for name in key if columns.get(name) != []]:
-            yield _Rule(None, f"unique({', '.join(key)})", partial(_repeats, rows, present))
+            yield _Rule(
+                None, f"unique({', '.join(key)})", partial(_repeats, rows, present)
+            )
 
 
 def _checks(
@@ -292,7 +334,9 @@ def _checks(
         for check in found:
             if check.raise_warning == of_warnings:
                 yield _Rule(
-                    name, str(check.error or check.name), partial(_fails, check, rows, name)
+                    name,
+                    str(check.error or check.name),
+                    partial(_fails, check, rows, name),
                 )
 
 
@@ -305,34 +349,65 @@ def _fails(check: pa.Check, rows: pl.LazyFrame, column: str | None) -> pl.Series
 
 def _nulls(rows: pl.LazyFrame, name: str) -> pl.Series:
     """As in pandera, NaN counts as null."""
-    values = pl.col(name).fill_nan(None) if rows.collect_schema()[name].is_float() else pl.col(name)
+    values = (
+        pl.col(name).fill_nan(None)
+        if rows.collect_schema()[name].is_float()
+        else pl.col(name)
+    )
     return rows.select(values.is_null()).collect(engine="streaming").to_series()
 
 
 def _repeats(rows: pl.LazyFrame, key: Sequence[str]) -> pl.Series:
-    """Holds 8 bytes for each row. Only keys whose hashes repeat are then compared in full."""
+    """Holds 8 bytes for each row.
+
+    Only keys whose hashes repeat are then compared in full.
+    """
     hashes = rows.select(pl.struct(key).hash()).collect(engine="streaming").to_series()
     in_order = hashes.sort()
     suspects = in_order.filter(in_order == in_order.shift()).implode()
     broken = hashes.is_in(suspects)
     if broken.any():
-        keys = rows.select(key=pl.struct(key)).filter(pl.col("key").hash().is_in(suspects))
-        broken.scatter(broken.arg_true(), keys.collect(engine="streaming")["key"].is_duplicated())
+        keys = rows.select(key=pl.struct(key)).filter(
+            pl.col("key").hash().is_in(suspects)
+        )
+        broken.scatter(
+            broken.arg_true(), keys.collect(engine="streaming")["key"].is_duplicated()
+        )
     return broken
 
 
 def _cases(
     rule: _Rule, broken: pl.Series, rows: pl.LazyFrame
 ) -> list[tuple[int, str | None, str, str | None]]:
-    """The first rows that break a rule. Only a rule on one column has an offending value."""
-    first = broken.to_frame("broken").lazy().with_row_index().filter("broken").head(_SAMPLE_ROWS)
+    """The first rows that break a rule.
+
+    Only a rule on one column has an offending value.
+    """
+    first = (
+        broken.to_frame("broken")
+        .lazy()
+        .with_row_index()
+        .filter("broken")
+        .head(_SAMPLE_ROWS)
+    )
     numbers = first.collect(engine="streaming")["index"].to_list()
     values = [None] * len(numbers)
     if rule.column:
-        column = rows.select(value=pl.col(rule.column)).head(numbers[-1] + 1).with_row_index()
-        found = column.filter(pl.col("index").is_in(numbers)).collect(engine="streaming")
+        column = (
+            rows.select(value=pl.col(rule.column))
+            .head(numbers[-1] + 1)
+            .with_row_index()
+        )
+        found = column.filter(pl.col("index").is_in(numbers)).collect(
+            engine="streaming"
+        )
         values = found["value"].to_list()
     return [
-        (number + 1, rule.column, rule.name, None if value is None else str(value)[:_VALUE_LENGTH])
+        (
+            number + 1,
+            rule.column,
+            rule.name,
+            None if value is None else str(value)[:_VALUE_LENGTH],
+        )
         for number, value in zip(numbers, values, strict=True)
     ]

@@ -1,4 +1,7 @@
-"""The commands and their arguments. Each imports only what it needs, to start quickly."""
+"""The commands and their arguments.
+
+Each imports only what it needs, to start quickly.
+"""
 
 import gc
 import io
@@ -21,10 +24,14 @@ if TYPE_CHECKING:
     from fabric_assets.workspace.workspace import Workspace
 
 app = typer.Typer(
-    help="Runs Fabric workspaces and sales exports as checked Delta tables, here or on Fabric.",
+    help=(
+        "Runs Fabric workspaces and sales exports as checked Delta tables, here or on"
+        " Fabric."
+    ),
     add_completion=False,
     no_args_is_help=True,
-    pretty_exceptions_enable=False,  # they would print local variables, secrets among them
+    # They would print local variables, secrets among them.
+    pretty_exceptions_enable=False,
 )
 
 
@@ -37,30 +44,42 @@ NameArgument = Annotated[
     ),
 ]
 NameAndDay = Annotated[list[str], typer.Argument(metavar="[DATASET] [DAY]")]
-FeedName = Annotated[str | None, typer.Option("--dataset", help="The feed, if there are several.")]
+FeedName = Annotated[
+    str | None, typer.Option("--dataset", help="The feed, if there are several.")
+]
 Module = Annotated[
-    str | None, typer.Option("--module", "-m", help="The module that holds your definitions.")
+    str | None,
+    typer.Option("--module", "-m", help="The module that holds your definitions."),
 ]
 OnFabric = Annotated[
     bool | None,
-    typer.Option("--fabric/--local", help="Of a workspace: on Fabric, or on this machine."),
+    typer.Option(
+        "--fabric/--local", help="Of a workspace: on Fabric, or on this machine."
+    ),
 ]
 ParametersOption = Annotated[
     list[str] | None,
-    typer.Option("--param", metavar="NAME=VALUE", help="Of a workspace: a parameter. It repeats."),
+    typer.Option(
+        "--param", metavar="NAME=VALUE", help="Of a workspace: a parameter. It repeats."
+    ),
 ]
 Pipeline = Annotated[
-    str | None, typer.Option(help="Of a workspace: this pipeline, in the place of its own job.")
+    str | None,
+    typer.Option(help="Of a workspace: this pipeline, in the place of its own job."),
 ]
 At = Annotated[
     datetime | None,
-    typer.Option(parser=datetime.fromisoformat, metavar="TIME", help="What utcNow() gives."),
+    typer.Option(
+        parser=datetime.fromisoformat, metavar="TIME", help="What utcNow() gives."
+    ),
 ]
 First = Annotated[
-    datetime | None, typer.Option("--from", formats=_ISO, help="First day. By default the last.")
+    datetime | None,
+    typer.Option("--from", formats=_ISO, help="First day. By default the last."),
 ]
 Last = Annotated[
-    datetime | None, typer.Option("--to", formats=_ISO, help="Last day. By default yesterday.")
+    datetime | None,
+    typer.Option("--to", formats=_ISO, help="Last day. By default yesterday."),
 ]
 
 
@@ -73,35 +92,49 @@ def run(
         bool,
         typer.Option(
             "--force",
-            help="Publish a day that shrinks, loses a file, or may count sales twice. In a "
-            "workspace, run what would append twice.",
+            help=(
+                "Publish a day that shrinks, loses a file, or may count sales twice."
+                " In a "
+                "workspace, run what would append twice."
+            ),
         ),
     ] = False,
     max_rejected: Annotated[
         float | None,
-        typer.Option(min=0, max=1, help="Fraction of a day's rows that may be rejected."),
+        typer.Option(
+            min=0, max=1, help="Fraction of a day's rows that may be rejected."
+        ),
     ] = None,
     sample: Annotated[
         float | None,
-        typer.Option(min=1e-9, max=1, help="Try this fraction of the rows; publish nothing."),
+        typer.Option(
+            min=1e-9, max=1, help="Try this fraction of the rows; publish nothing."
+        ),
     ] = None,
     take_over: Annotated[
-        bool, typer.Option("--take-over", help="Publish to the tables of this asset's earlier key.")
+        bool,
+        typer.Option(
+            "--take-over", help="Publish to the tables of this asset's earlier key."
+        ),
     ] = False,
     notebook: Annotated[
-        list[str] | None, typer.Option(help="Of a workspace: just this notebook. It repeats.")
+        list[str] | None,
+        typer.Option(help="Of a workspace: just this notebook. It repeats."),
     ] = None,
     pipeline: Pipeline = None,
     param: ParametersOption = None,
     at: At = None,
     pdb: Annotated[
-        bool, typer.Option("--pdb", help="Of a workspace: open the debugger at an error.")
+        bool,
+        typer.Option("--pdb", help="Of a workspace: open the debugger at an error."),
     ] = False,
     on_save: Annotated[
-        bool, typer.Option("--on-save", help="Of a workspace: stay, and run what is saved.")
+        bool,
+        typer.Option("--on-save", help="Of a workspace: stay, and run what is saved."),
     ] = False,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Of a workspace: only what failed or waited.")
+        bool,
+        typer.Option("--resume", help="Of a workspace: only what failed or waited."),
     ] = False,
     on_fabric: OnFabric = None,
     module: Module = None,
@@ -112,7 +145,9 @@ def run(
     """
     if folder := _workspace(name):
         if sample or take_over or max_rejected is not None:
-            raise SettingsError("That option is for a feed, and this is a workspace's folder.")
+            raise SettingsError(
+                "That option is for a feed, and this is a workspace's folder."
+            )
         if on_fabric and (pdb or on_save or at):
             raise SettingsError("--pdb, --on-save and --at work only on this machine.")
         on_fabric = not (pdb or on_save) and _where_to_run(on_fabric)
@@ -126,7 +161,15 @@ def run(
         _load_environment(first_day or last_day)
         choice = Choice(notebook or [], _parameters(param), pipeline)
         chosen = WorkspaceRunOptions(
-            on_fabric, choice, first_day, last_day, resume, force, module, pdb, _in_utc(at)
+            on_fabric,
+            choice,
+            first_day,
+            last_day,
+            resume,
+            force,
+            module,
+            pdb,
+            _in_utc(at),
         )
         if on_save:
             from fabric_assets.cli.on_save import run_on_save
@@ -135,28 +178,51 @@ def run(
         else:
             _exit(run_workspace(folder, chosen))
         return
-    if notebook or pipeline or at or param or pdb or on_save or resume or on_fabric is not None:
-        raise SettingsError(f"That option needs a workspace's folder, and '{name or ''}' is none.")
+    if (
+        notebook
+        or pipeline
+        or at
+        or param
+        or pdb
+        or on_save
+        or resume
+        or on_fabric is not None
+    ):
+        raise SettingsError(
+            f"That option needs a workspace's folder, and '{name or ''}' is none."
+        )
     _start_engine_early()
     from fabric_assets.cli.run import run_days
 
-    options = {"force": force or None, "max_rejected": max_rejected, "take_over": take_over or None}
+    options = {
+        "force": force or None,
+        "max_rejected": max_rejected,
+        "take_over": take_over or None,
+    }
     given = {option: value for option, value in options.items() if value is not None}
     with _target(name, module, first or last) as target:
-        _exit(run_days(target, first and first.date(), last and last.date(), given, sample))
+        _exit(
+            run_days(
+                target, first and first.date(), last and last.date(), given, sample
+            )
+        )
 
 
 @app.command()
 def plan(
     folder: Path,
     table: Annotated[
-        str | None, typer.Argument(help="Show only what is upstream and downstream of this table.")
+        str | None,
+        typer.Argument(help="Show only what is upstream and downstream of this table."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     pipeline: Pipeline = None,
     module: Module = None,
 ) -> None:
-    """Show what a workspace's folder would run, in order, and what is left out. Runs nothing."""
+    """Show what a workspace's folder would run, in order, and what is left out.
+
+    Runs nothing.
+    """
     from fabric_assets.cli.plan import show_plan
 
     show_plan(folder, table, as_json, module, pipeline)
@@ -165,7 +231,9 @@ def plan(
 @app.command()
 def diff(
     folder: Path,
-    base: Annotated[str, typer.Option(metavar="REV", help="The commit to compare with.")] = "HEAD",
+    base: Annotated[
+        str, typer.Option(metavar="REV", help="The commit to compare with.")
+    ] = "HEAD",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     markdown: Annotated[
         bool, typer.Option("--markdown", help="Print a comment for a pull request.")
@@ -227,7 +295,9 @@ def pull(
     rows: Annotated[
         int | None, typer.Option(min=1, help="At most this many of each table.")
     ] = None,
-    max_gb: Annotated[float, typer.Option(help="Copy nothing if there is more than this.")] = 2,
+    max_gb: Annotated[
+        float, typer.Option(help="Copy nothing if there is more than this.")
+    ] = 2,
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace what is here already.")
     ] = False,
@@ -243,23 +313,36 @@ def pull(
 
 @app.command()
 def rebuild(
-    name: NameArgument = None, first: First = None, last: Last = None, module: Module = None
+    name: NameArgument = None,
+    first: First = None,
+    last: Last = None,
+    module: Module = None,
 ) -> None:
     """Sum a feed's published raw rows again, without reading the input."""
     from fabric_assets.cli.run import run_days
 
     with _target(name, module, first or last) as target:
-        _exit(run_days(target, first and first.date(), last and last.date(), {}, rebuilds=True))
+        _exit(
+            run_days(
+                target, first and first.date(), last and last.date(), {}, rebuilds=True
+            )
+        )
 
 
 @app.command()
-def history(name_and_day: NameAndDay, on_fabric: OnFabric = None, module: Module = None) -> None:
-    """Show each attempt at a day: its outcome, its total, and which files and settings changed."""
+def history(
+    name_and_day: NameAndDay, on_fabric: OnFabric = None, module: Module = None
+) -> None:
+    """Show each attempt at a day: its outcome, its total, and which files and settings
+    changed.
+    """
     if folder := _workspace(name_and_day[0]):
         from fabric_assets.cli import workspace_status
 
         subject = next(iter(name_and_day[1:]), None)
-        workspace_status.show_history(_open_workspace(folder, module, on_fabric), subject)
+        workspace_status.show_history(
+            _open_workspace(folder, module, on_fabric), subject
+        )
         return
     from fabric_assets.cli.history import show_history
 
@@ -280,7 +363,9 @@ def restore(
 
     name, day = _name_and_day(name_and_day)
     with _target(name, module, day) as target:
-        earlier_attempt(target.open_store(), _day_of(target, day), attempt)  # before any run
+        earlier_attempt(
+            target.open_store(), _day_of(target, day), attempt
+        )  # before any run
         _exit(run_days(target, day, day, {"restore_attempt": attempt}))
 
 
@@ -294,7 +379,10 @@ def erase(
     name: FeedName = None,
     module: Module = None,
 ) -> None:
-    """Remove one person from raw_sales, its old versions and the rejects. This cannot be undone."""
+    """Remove one person from raw_sales, its old versions and the rejects.
+
+    This cannot be undone.
+    """
     from fabric_assets.cli.status import erase_and_report
 
     with _target(name, module) as target:
@@ -317,8 +405,12 @@ def preview(
 
 
 @app.command()
-def status(name: NameArgument = None, on_fabric: OnFabric = None, module: Module = None) -> None:
-    """Show recent attempts, how long they take, and days that are missing or out of date."""
+def status(
+    name: NameArgument = None, on_fabric: OnFabric = None, module: Module = None
+) -> None:
+    """Show recent attempts, how long they take, and days that are missing or out of
+    date.
+    """
     if folder := _workspace(name):
         from fabric_assets.cli import workspace_status
 
@@ -339,7 +431,8 @@ def doctor(
     smoke: Annotated[
         bool,
         typer.Option(
-            "--smoke", help="Try Fabric itself, on tables of its own. Runs some small jobs."
+            "--smoke",
+            help="Try Fabric itself, on tables of its own. Runs some small jobs.",
         ),
     ] = False,
     on_fabric: OnFabric = None,
@@ -357,17 +450,21 @@ def doctor(
         _exit(smoke_test(target.spark) if smoke else examine(target, test_alert))
 
 
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+@app.command(
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
+)
 def dev(context: typer.Context) -> None:
-    """Run `dagster dev`, on a workspace's FOLDER if you give one, with history in ./.dagster unless
-    DAGSTER_HOME is set.
+    """Run `dagster dev`, on a workspace's FOLDER if you give one, with history in
+    ./.dagster unless DAGSTER_HOME is set.
     """
     from fabric_assets.cli.layout import project_kind
     from fabric_assets.cli.project import prepare_home
 
     _load_environment()
     os.environ["DAGSTER_HOME"] = str(prepare_home())
-    is_named = {"-m", "--module-name", "-f", "--python-file", "-w", "--workspace"} & {*context.args}
+    is_named = {"-m", "--module-name", "-f", "--python-file", "-w", "--workspace"} & {
+        *context.args
+    }
     target = [] if is_named or project_kind() else ["-m", "fabric_assets.definitions"]
     if context.args and not context.args[0].startswith("-"):
         from fabric_assets.workspace.definitions import definitions_of
@@ -378,13 +475,19 @@ def dev(context: typer.Context) -> None:
         )  # so that a mistake gets a short message
         os.environ["FABRIC_ASSETS_FOLDER"] = str(folder)
         target = ["-m", "fabric_assets.definitions"]
-    # Dagster treats SIGTERM as it treats SIGINT, which a shell's `&` has told it to ignore.
+    # Dagster treats SIGTERM as it treats SIGINT, which a shell's `&` has told it to
+    # ignore.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", *target, *context.args])
+    os.execv(
+        sys.executable, [sys.executable, "-m", "dagster", "dev", *target, *context.args]
+    )
 
 
 def _start_engine_early() -> None:
-    """While Dagster loads. If the run turns out not to need Sail, that costs half a second."""
+    """While Dagster loads.
+
+    If the run turns out not to need Sail, that costs half a second.
+    """
     from fabric_assets.engines.local import launch, workers
 
     workers.start_early(launch.for_sales_job(on_sail=True))
@@ -399,10 +502,14 @@ def _start_spark_early(path: Path) -> None:
     def fetch_nothing(message: str) -> None:
         raise SettingsError(message)
 
-    with suppress(FabricAssetsError):  # the run itself says what is wrong, or fetches it
+    with suppress(
+        FabricAssetsError
+    ):  # the run itself says what is wrong, or fetches it
         folder = Project.load(path).folder
         notebooks = map(folder.notebook, folder.of_type("Notebook"))
-        if first := next((one for one in notebooks if not one.runs_without_spark), None):
+        if first := next(
+            (one for one in notebooks if not one.runs_without_spark), None
+        ):
             environment = environment_of(first, folder)
             workers.start_early(launch.for_notebook(first, environment, fetch_nothing))
 
@@ -419,18 +526,24 @@ def _parameters(given: list[str] | None) -> dict[str, str]:
 
 
 def _where_to_run(on_fabric: bool | None) -> bool:
-    """FABRIC_WORKSPACE may be set only for `pull`, so it alone never starts a run on Fabric."""
-    target = os.environ.get("FABRIC_WORKSPACE") or dotenv_values(".env").get("FABRIC_WORKSPACE")
+    """FABRIC_WORKSPACE may be set only for `pull`, so it alone never starts a run on
+    Fabric.
+    """
+    target = os.environ.get("FABRIC_WORKSPACE") or dotenv_values(".env").get(
+        "FABRIC_WORKSPACE"
+    )
     if target and on_fabric is None:
         raise ChoiceNeeded(
-            f"Nothing was run. FABRIC_WORKSPACE is set to {target}. Add --fabric to run there and "
-            "write its real tables, or --local to run on this machine."
+            f"Nothing was run. FABRIC_WORKSPACE is set to {target}. Add --fabric to run"
+            " there and write its real tables, or --local to run on this machine."
         )
     return bool(on_fabric)
 
 
 def _workspace(name: str | None) -> Path | None:
-    """A dataset's name may be a folder's too, so a bare name must hold a notebook or pipeline."""
+    """A dataset's name may be a folder's too, so a bare name must hold a notebook or
+    pipeline.
+    """
     if not name or not Path(name).is_dir():
         return None
     items = (Path(name).rglob(f"*.{kind}") for kind in ("Notebook", "DataPipeline"))
@@ -441,12 +554,16 @@ def _load_environment(first_day: date | None = None) -> None:
     from fabric_assets.env import Settings, start_no_later_than
 
     Settings.load()  # names any fault of `.env`
-    load_dotenv(".env", encoding="utf-8-sig")  # for AZURE_* and DAGSTER_HOME, as `dagster dev` does
+    load_dotenv(
+        ".env", encoding="utf-8-sig"
+    )  # for AZURE_* and DAGSTER_HOME, as `dagster dev` does
     if first_day and (advice := start_no_later_than(first_day)):
         err.print(advice)
 
 
-def _open_workspace(folder: Path, module: str | None, on_fabric: bool | None) -> "Workspace":
+def _open_workspace(
+    folder: Path, module: str | None, on_fabric: bool | None
+) -> "Workspace":
     from fabric_assets.cli.project import load_workspace
 
     _load_environment()
@@ -458,7 +575,9 @@ def _target(
 ) -> "AbstractContextManager[CommandTarget]":
     from fabric_assets.cli.project import open_target
 
-    _load_environment(first_day.date() if isinstance(first_day, datetime) else first_day)
+    _load_environment(
+        first_day.date() if isinstance(first_day, datetime) else first_day
+    )
     return open_target(name, module)
 
 
@@ -471,7 +590,9 @@ def _name_and_day(words: list[str]) -> tuple[str | None, date | None]:
             return next(iter(names), None), date.fromisoformat(last)
     except ValueError:
         pass
-    raise SettingsError("Give a day such as 2026-03-01, after the dataset's name if you need one.")
+    raise SettingsError(
+        "Give a day such as 2026-03-01, after the dataset's name if you need one."
+    )
 
 
 def _day_of(target: "CommandTarget", day: date | None) -> str:
@@ -487,9 +608,13 @@ def _exit(succeeded: bool) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # a command's start is mostly imports, which leave no garbage
+    gc.set_threshold(
+        50_000
+    )  # a command's start is mostly imports, which leave no garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a file's letters
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # a terminal may lack a file's letters
     try:
         app()
     except ChoiceNeeded as question:
@@ -498,5 +623,7 @@ def main() -> None:
     except FabricAssetsError as error:
         err.print(str(error), style="red")
         sys.exit(1)
-    except SystemExit as done:  # typer's 2 for a usage mistake would pass for a question
+    except (
+        SystemExit
+    ) as done:  # typer's 2 for a usage mistake would pass for a question
         sys.exit(1 if done.code == 2 else done.code)

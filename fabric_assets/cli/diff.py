@@ -41,7 +41,9 @@ class DiffReport:
     changed_items: list[str]
     tables: dict[str, TableDiff] = field(default_factory=dict)
     models: list[str] = field(default_factory=list)  # those that use a changed table
-    failures: list[str] = field(default_factory=list)  # of the head's run. They may quote data
+    failures: list[str] = field(
+        default_factory=list
+    )  # of the head's run. They may quote data
     new_check_failures: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # on what the diff cannot show
 
@@ -52,7 +54,10 @@ class DiffReport:
 
 def diff(folder: Path, revision: str, options: WorkspaceRunOptions) -> DiffReport:
     attributes = workspace_attributes(folder, options.module)
-    with tempfile.TemporaryDirectory(prefix="fabric-assets-") as name, err.status("") as status:
+    with (
+        tempfile.TemporaryDirectory(prefix="fabric-assets-") as name,
+        err.status("") as status,
+    ):
         scratch = Path(name).resolve()
         base_folder = scratch / "base" / folder.resolve().name
         export(folder, revision, base_folder)
@@ -60,12 +65,16 @@ def diff(folder: Path, revision: str, options: WorkspaceRunOptions) -> DiffRepor
         workspace = open_side(folder, attributes, options)
         workspace.job.require_runnable()
         assert isinstance(workspace.site, LocalSite)
-        sides = Sides(OriginalInputs(workspace, workspace.site.onelake), options, attributes, show)
+        sides = Sides(
+            OriginalInputs(workspace, workspace.site.onelake), options, attributes, show
+        )
         return _Comparison(sides, workspace, base_folder, scratch).report()
 
 
 class _Comparison:
-    def __init__(self, sides: Sides, head: Workspace, base_folder: Path, scratch: Path) -> None:
+    def __init__(
+        self, sides: Sides, head: Workspace, base_folder: Path, scratch: Path
+    ) -> None:
         self._sides = sides
         self._workspace = head
         self._folder = head.job.project.folder.path
@@ -86,7 +95,9 @@ class _Comparison:
         report.failures = head.faults
         report.new_check_failures = self._new_check_failures(base, head)
         report.new_check_failures += self._newly_broken_models(base, head)
-        changed = {name for name, table in report.tables.items() if table.status != "same"}
+        changed = {
+            name for name, table in report.tables.items() if table.status != "same"
+        }
         report.models = self._models_on(changed)
         report.notes = list(self._blind_spots(base, head, changed))
         for fault in base.faults:
@@ -98,12 +109,20 @@ class _Comparison:
         manifest = self._workspace.job.manifest
 
         def shown_by(table: Location) -> list[Location]:
-            entries = (manifest.table_at.get(one) for one in manifest.lineage.targets_of(table))
+            entries = (
+                manifest.table_at.get(one) for one in manifest.lineage.targets_of(table)
+            )
             return [entry.place for entry in entries if entry and entry.kind != "table"]
 
-        tables = [table.place for table in manifest.tables if str(table.place) in changed]
+        tables = [
+            table.place for table in manifest.tables if str(table.place) in changed
+        ]
         reached = reachable(tables, shown_by)
-        return [model.name for model in manifest.models if not reached.isdisjoint(model.tables)]
+        return [
+            model.name
+            for model in manifest.models
+            if not reached.isdisjoint(model.tables)
+        ]
 
     def _run_head(self, base: Side) -> Side:
         onelake = self._scratch / "head"
@@ -116,11 +135,15 @@ class _Comparison:
         return self._sides.run(self._folder, onelake, base.at)
 
     def _compare(self, base: Side, head: Side) -> dict[str, TableDiff]:
-        """The base runs a second time only if a table differs, to tell which columns always do."""
+        """The base runs a second time only if a table differs, to tell which columns
+        always do.
+        """
         before = base.tables()
         after = head.tables()
         keys = {
-            str(table): [rule.columns for rule in rules.rules if rule.title.startswith("unique")]
+            str(table): [
+                rule.columns for rule in rules.rules if rule.title.startswith("unique")
+            ]
             for table, rules in self._workspace.rules.items()
         }
         again: dict[str, Path] | None = None
@@ -131,11 +154,17 @@ class _Comparison:
             tables[name] = compare(old, new, keys=keys.get(name, ()))
             if old is not None and tables[name].status == "changed":
                 if again is None:
-                    self._sides.show("Finding what differs between any two runs of the base.")
-                    second = self._sides.kept_run(self._base_folder, self._home, "second", base.at)
+                    self._sides.show(
+                        "Finding what differs between any two runs of the base."
+                    )
+                    second = self._sides.kept_run(
+                        self._base_folder, self._home, "second", base.at
+                    )
                     again = second.tables()
                 repeated = read(again.get(name))
-                ignored = [] if repeated is None else unrepeatable_columns(old, repeated)
+                ignored = (
+                    [] if repeated is None else unrepeatable_columns(old, repeated)
+                )
                 tables[name] = compare(old, new, ignored, keys.get(name, ()))
                 if len(ignored) == len(old.collect_schema()):
                     tables[name].status = "changed"  # nothing shows that it is the same
@@ -170,14 +199,19 @@ class _Comparison:
         return new
 
     def _newly_broken_models(self, base: Side, head: Side) -> list[str]:
-        """Each side's own models, on its own tables. One that was broken before is only noted."""
+        """Each side's own models, on its own tables.
+
+        One that was broken before is only noted.
+        """
 
         def gaps_of(folder: Path, side: Side) -> list[Gap]:
             workspace = self._sides.open(folder, side.onelake, checks={})
             job = workspace.job
             checks = ModelChecks(job, Tables(workspace.site.lakehouse), on_fabric=False)
             models = (
-                m for m in job.manifest.models if not matches(m.name, job.project.config.exclude)
+                m
+                for m in job.manifest.models
+                if not matches(m.name, job.project.config.exclude)
             )
             return [gap for model in models for gap in checks.gaps(model)]
 
@@ -188,12 +222,19 @@ class _Comparison:
         on_head = gaps_of(self._folder, head)
         if not on_head or base.faults:
             return [str(gap) for gap in on_head if gap.is_certain and not head.faults]
-        on_base = {(gap.model, gap.table, gap.column) for gap in gaps_of(self._base_folder, base)}
-        was_there = tables_used(self._base_folder) - {t for _, t, column in on_base if not column}
+        on_base = {
+            (gap.model, gap.table, gap.column)
+            for gap in gaps_of(self._base_folder, base)
+        }
+        was_there = tables_used(self._base_folder) - {
+            t for _, t, column in on_base if not column
+        }
         new = []
         for gap in on_head:
             if (gap.model, gap.table, gap.column) in on_base:
-                self._still_failing += [f"{gap.model}, {SOURCES_EXIST}"] if gap.is_certain else []
+                self._still_failing += (
+                    [f"{gap.model}, {SOURCES_EXIST}"] if gap.is_certain else []
+                )
             elif gap.is_certain or gap.table in was_there:
                 new.append(str(replace(gap, is_certain=True)))
         return new
@@ -203,27 +244,43 @@ class _Comparison:
             rules = self._sides.open(self._base_folder).rules
         except SettingsError:
             return set()
-        return {(str(table), name) for table, own in rules.items() for name in own.names}
+        return {
+            (str(table), name) for table, own in rules.items() for name in own.names
+        }
 
-    def _blind_spots(self, base: Side, head: Side, differing: set[str]) -> Iterator[str]:
+    def _blind_spots(
+        self, base: Side, head: Side, differing: set[str]
+    ) -> Iterator[str]:
         if base.faults:
-            yield "The base did not run to its end, so some of its tables may be missing."
+            yield (
+                "The base did not run to its end, so some of its tables may be missing."
+            )
         for name in self._incomparable:
-            yield f"{name} differs too much between two runs of the base to be compared."
+            yield (
+                f"{name} differs too much between two runs of the base to be compared."
+            )
         if self._still_failing:
             checks = "; ".join(dict.fromkeys(self._still_failing))
             yield f"These checks fail on the base too: {checks}."
         tables = Tables(self._sides.open(self._folder, head.onelake).site.lakehouse)
-        entries = {entry.name: entry for entry in self._workspace.job.manifest.notebooks}
+        entries = {
+            entry.name: entry for entry in self._workspace.job.manifest.notebooks
+        }
         for name in (
-            name for kind, name in self._changed if kind == "Notebook" and name in entries
+            name
+            for kind, name in self._changed
+            if kind == "Notebook" and name in entries
         ):
             written = entries[name].reading.writes
             if not differing.isdisjoint(map(str, written)):
                 continue
             versions = tables.versions(written)
-            earlier = {table: tables.version(table, at=self._began) for table in versions}
-            commits = [c for t, v in versions.items() for c in tables.commits(t, earlier[t], v)]
+            earlier = {
+                table: tables.version(table, at=self._began) for table in versions
+            }
+            commits = [
+                c for t, v in versions.items() for c in tables.commits(t, earlier[t], v)
+            ]
             if name not in head.notebooks_run:
                 yield f"{name} did not run, so the diff shows nothing about it."
             elif written and not any(changed_rows(commits).values()):
@@ -243,9 +300,14 @@ def _changed_items(base: Folder, head: Folder) -> list[tuple[str, str]]:
     def contents(folder: Folder) -> dict[tuple[str, str], object]:
         found: dict[tuple[str, str], object] = {}
         for item in folder.items:
-            found[item.type, item.name] = found.get((item.type, item.name)), contents_of(item.path)
+            found[item.type, item.name] = (
+                found.get((item.type, item.name)),
+                contents_of(item.path),
+            )
         settings = folder.path / FILE_NAME
-        return found | {("settings", FILE_NAME): settings.exists() and settings.read_text("utf-8")}
+        return found | {
+            ("settings", FILE_NAME): settings.exists() and settings.read_text("utf-8")
+        }
 
     before = contents(base)
     after = contents(head)

@@ -17,7 +17,10 @@ _MOST_TABLES_IN_A_COMMENT = 60  # GitHub takes 65,536 characters
 
 def print_json(report: DiffReport) -> None:
     names = [field.name for field in fields(TableDiff) if field.name != "examples"]
-    tables = {name: {key: getattr(t, key) for key in names} for name, t in report.tables.items()}
+    tables = {
+        name: {key: getattr(t, key) for key in names}
+        for name, t in report.tables.items()
+    }
     print(json.dumps(vars(report) | {"tables": tables}, indent=1))
 
 
@@ -49,7 +52,10 @@ def print_markdown(report: DiffReport, *, with_examples: bool) -> None:
     ]
     if report.failures:
         lines += ["", "**The run failed.** Its log says why."]
-    lines += (f"\n**Newly failing:** {_code(failure)}" for failure in report.new_check_failures)
+    lines += (
+        f"\n**Newly failing:** {_code(failure)}"
+        for failure in report.new_check_failures
+    )
     lines += (f"\n**Note:** {_code(note)}" for note in report.notes)
     for name, table in list(differing.items())[:_MOST_TABLES_IN_A_COMMENT]:
         lines += ["", f"### {_code(name)}: {table.status}", ""]
@@ -66,15 +72,24 @@ def print_markdown(report: DiffReport, *, with_examples: bool) -> None:
 
 
 def _differing(report: DiffReport) -> dict[str, TableDiff]:
-    return {name: table for name, table in report.tables.items() if table.status != "same"}
+    return {
+        name: table for name, table in report.tables.items() if table.status != "same"
+    }
 
 
 def _summary(report: DiffReport) -> Iterator[tuple[str, str]]:
-    same = {name: table for name, table in report.tables.items() if table.status == "same"}
-    yield "Tables that differ", f"{len(report.tables) - len(same)} of {len(report.tables)}"
+    same = {
+        name: table for name, table in report.tables.items() if table.status == "same"
+    }
+    yield (
+        "Tables that differ",
+        f"{len(report.tables) - len(same)} of {len(report.tables)}",
+    )
     if same:
         yield "The same", ", ".join(same)
-    if ignored := [f"{name}.{column}" for name, table in same.items() for column in table.ignored]:
+    if ignored := [
+        f"{name}.{column}" for name, table in same.items() for column in table.ignored
+    ]:
         yield "Ignored there, since they differ in any two runs", ", ".join(ignored)
     if report.models:
         yield "Semantic models that use a changed table", ", ".join(report.models)
@@ -92,7 +107,9 @@ def _facts(table: TableDiff) -> Iterator[tuple[str, str]]:
     for column, (before, after) in table.sums.items():
         share = f" ({(after - before) / abs(before):+.1%})" if before else ""
         yield "Sum", f"{column} {before:,} -> {after:,}{share}"
-    retyped = [f"{name} {old} -> {new}" for name, (old, new) in table.columns_retyped.items()]
+    retyped = [
+        f"{name} {old} -> {new}" for name, (old, new) in table.columns_retyped.items()
+    ]
     for label, columns in {
         "Columns added": table.columns_added,
         "Columns removed": table.columns_removed,
@@ -113,7 +130,10 @@ def _code(text: object) -> str:
 def _as_table(rows: pl.DataFrame) -> Iterator[str]:
     def line(values: object) -> str:
         assert isinstance(values, list | tuple)
-        texts = (str(value)[:_LONGEST_VALUE].replace("|", "\N{BROKEN BAR}") for value in values)
+        texts = (
+            str(value)[:_LONGEST_VALUE].replace("|", "\N{BROKEN BAR}")
+            for value in values
+        )
         return f"| {' | '.join(map(_code, texts))} |"
 
     yield line(rows.columns)

@@ -1,4 +1,6 @@
-"""Runs the base commit and the working tree for `diff`, each in a scratch copy of the inputs."""
+"""Runs the base commit and the working tree for `diff`, each in a scratch copy of the
+inputs.
+"""
 
 import hashlib
 import io
@@ -54,7 +56,9 @@ class Side(BaseModel):
         everything = tables_in_onelake(self.onelake).items()
         own = f"{OWN_LAKEHOUSE}."
         return {
-            n: folder for n, folder in everything if not (n.startswith(own) or _is_shortcut(folder))
+            n: folder
+            for n, folder in everything
+            if not (n.startswith(own) or _is_shortcut(folder))
         }
 
 
@@ -82,31 +86,42 @@ def export(folder: Path, revision: str, target: Path) -> None:
     """The folder as that commit has it. It reads git, and changes nothing there."""
 
     def git(*arguments: str, where: Path = folder) -> bytes:
-        done = subprocess.run(["git", *arguments], cwd=where, capture_output=True, check=False)
+        done = subprocess.run(
+            ["git", *arguments], cwd=where, capture_output=True, check=False
+        )
         if done.returncode:
             cause = done.stderr.decode(errors="replace").strip()
             raise SettingsError(f"git cannot give {folder} at {revision}. {cause}")
         return done.stdout
 
     top = Path(git("rev-parse", "--show-toplevel").decode().strip())
-    commit = git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode()
+    commit = git(
+        "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"
+    ).decode()
     within = folder.resolve().relative_to(top.resolve()).as_posix().removeprefix(".")
     archive = git("archive", f"{commit.strip()}:{within}", where=top)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(target, filter="data")
-    # Settings that are new in the working tree say how to run the base too. Their checks are new.
+    # Settings that are new in the working tree say how to run the base too. Their
+    # checks are new.
     if (folder / FILE_NAME).exists() and not (target / FILE_NAME).exists():
         settings = yaml.safe_load((folder / FILE_NAME).read_bytes()) or {}
-        (target / FILE_NAME).write_text(yaml.safe_dump(settings | {"checks": {}}, sort_keys=False))
+        (target / FILE_NAME).write_text(
+            yaml.safe_dump(settings | {"checks": {}}, sort_keys=False)
+        )
 
 
 def contents_of(folder: Path) -> dict[str, str]:
     """A digest of each file, whatever its line ends are."""
-    files = (f for f in sorted(folder.rglob("*")) if f.is_file() and "__pycache__" not in f.parts)
+    files = (
+        f
+        for f in sorted(folder.rglob("*"))
+        if f.is_file() and "__pycache__" not in f.parts
+    )
     return {
-        file.relative_to(folder).as_posix(): hashlib.sha256(
-            file.read_bytes().replace(b"\r\n", b"\n")
-        ).hexdigest()
+        file.relative_to(folder).as_posix(): (
+            hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+        )
         for file in files
     }
 
@@ -118,7 +133,9 @@ def open_side(
     onelake: Path | None = None,
 ) -> Workspace:
     """With its tables in `onelake`, if that is given, and without alerts or retries."""
-    workspace = api.open_workspace(folder, attributes, on_fabric=False, choice=options.choice)
+    workspace = api.open_workspace(
+        folder, attributes, on_fabric=False, choice=options.choice
+    )
     site = workspace.site
     if onelake:
         spark = LocalSparkResource(
@@ -138,11 +155,17 @@ class Sides:
     attributes: Mapping[str, Any]
     show: Callable[[str], None]
 
-    def open(self, folder: Path, onelake: Path | None = None, **attributes: Any) -> Workspace:
-        return open_side(folder, {**self.attributes, **attributes}, self.options, onelake)
+    def open(
+        self, folder: Path, onelake: Path | None = None, **attributes: Any
+    ) -> Workspace:
+        return open_side(
+            folder, {**self.attributes, **attributes}, self.options, onelake
+        )
 
     def run(self, folder: Path, onelake: Path, at: datetime) -> Side:
-        """Without the checks, so that a failed one holds back no table from the comparison."""
+        """Without the checks, so that a failed one holds back no table from the
+        comparison.
+        """
         if not onelake.exists():
             self.inputs.copy_to(onelake)
         side = Side(onelake=onelake, at=at)
@@ -160,7 +183,10 @@ class Sides:
     def kept_run(self, folder: Path, home: Path, name: str, at: datetime) -> Side:
         """A run of the base, which is made only if `home` does not have it."""
         record = home / f"{name}.json"
-        if record.exists() and not (kept := Side.model_validate_json(record.read_bytes())).faults:
+        if (
+            record.exists()
+            and not (kept := Side.model_validate_json(record.read_bytes())).faults
+        ):
             return kept
         shutil.rmtree(home / name, ignore_errors=True)
         try:
@@ -171,7 +197,9 @@ class Sides:
         return side
 
     def home_of(self, base: Path, folder: Path) -> Path:
-        """Where the base's results are kept: for one day, and one base for each workspace."""
+        """Where the base's results are kept: for one day, and one base for each
+        workspace.
+        """
         stamps = [
             (file, file.lstat().st_size, file.lstat().st_mtime_ns)
             for file in self.inputs.files
@@ -180,7 +208,9 @@ class Sides:
         settings = {k: v for k, v in self.attributes.items() if not callable(v)}
         version = metadata.version("fabric-assets")
         today = datetime.now(UTC).date()
-        key = fingerprint(contents_of(base), stamps, self.options, settings, version, today)
+        key = fingerprint(
+            contents_of(base), stamps, self.options, settings, version, today
+        )
         own = cache() / "diffs" / fingerprint(folder.resolve())
         for other in own.glob("*"):
             if other.name != key:
@@ -188,8 +218,12 @@ class Sides:
         (own / key).mkdir(parents=True, exist_ok=True)
         return own / key
 
-    def run_what_changed(self, folder: Path, onelake: Path, base: Side, steps: list[Step]) -> Side:
-        """Starts from the base's result, with these steps' tables as they were before any run."""
+    def run_what_changed(
+        self, folder: Path, onelake: Path, base: Side, steps: list[Step]
+    ) -> Side:
+        """Starts from the base's result, with these steps' tables as they were before
+        any run.
+        """
         original = Side(onelake=onelake.with_name("original"), at=base.at)
         self.inputs.copy_to(original.onelake)
         entries = [
@@ -204,11 +238,17 @@ class Sides:
             if name in made:
                 shutil.rmtree(made[name])
             if name in given:
-                shutil.copytree(given[name], onelake / given[name].relative_to(original.onelake))
-        choice = replace(self.options.choice, notebooks=[step.entry.path for step in steps])
+                shutil.copytree(
+                    given[name], onelake / given[name].relative_to(original.onelake)
+                )
+        choice = replace(
+            self.options.choice, notebooks=[step.entry.path for step in steps]
+        )
         narrowed = replace(
             self,
-            options=replace(self.options, choice=replace(choice, pipeline=None, parameters={})),
+            options=replace(
+                self.options, choice=replace(choice, pipeline=None, parameters={})
+            ),
         )
         return narrowed.run(folder, onelake, base.at)
 
@@ -216,21 +256,33 @@ class Sides:
 def steps_to_run_again(
     base: WorkspaceJob, head: WorkspaceJob, changed_names: set[str]
 ) -> list[Step] | None:
-    """Those that a change can reach. None unless the others are certain to give what they gave."""
+    """Those that a change can reach.
+
+    None unless the others are certain to give what they gave.
+    """
 
     def outline(job: WorkspaceJob) -> list[Any]:
-        return [(s.name, s.reading.writes, sorted(one.name for one in s.after)) for s in job.steps]
+        return [
+            (s.name, s.reading.writes, sorted(one.name for one in s.after))
+            for s in job.steps
+        ]
 
     def changed(step: Step) -> set[Any]:
         return set(step.reading.places(*FILLING, *REMOVING, "update", "declare"))
 
     def is_plain(step: Step) -> bool:
         effects = step.reading.effects
-        is_open = unresolved_in(step.reading, step.name, step.config) or step.config.writes
-        is_elsewhere = any(effect.is_view or effect.kind == "maintain" for effect in effects)
+        is_open = (
+            unresolved_in(step.reading, step.name, step.config) or step.config.writes
+        )
+        is_elsewhere = any(
+            effect.is_view or effect.kind == "maintain" for effect in effects
+        )
         return not (step.is_pipeline or is_open or is_elsewhere)
 
-    if outline(base) != outline(head) or not all(map(is_plain, (*base.steps, *head.steps))):
+    if outline(base) != outline(head) or not all(
+        map(is_plain, (*base.steps, *head.steps))
+    ):
         return None
     pairs = list(zip(base.steps, head.steps, strict=True))
     edited = [
@@ -246,7 +298,9 @@ def steps_to_run_again(
         used = {effect.place for step in others for effect in step.reading.effects}
         is_shared = not written.isdisjoint(used) or written != set(new.reading.writes)
         reads = new.reading.places("read")
-        is_overtaken = any(p.overlaps(r) for step in later for p in changed(step) for r in reads)
+        is_overtaken = any(
+            p.overlaps(r) for step in later for p in changed(step) for r in reads
+        )
         if is_shared or is_overtaken or new.is_setup:
             return None
     return [step for step in head.steps if step in reached] or None

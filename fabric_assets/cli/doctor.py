@@ -10,7 +10,12 @@ from deltalake.exceptions import DeltaError
 
 from fabric_assets.automation.channels import Alert, channels, send
 from fabric_assets.cli.output import out
-from fabric_assets.cli.project import SHIPPED_CONFIG, CommandTarget, home, in_memory_instance
+from fabric_assets.cli.project import (
+    SHIPPED_CONFIG,
+    CommandTarget,
+    home,
+    in_memory_instance,
+)
 from fabric_assets.config import Alerting
 from fabric_assets.dagster_internals import pool_limit
 from fabric_assets.engines.fabric.resource import FabricSparkResource
@@ -48,7 +53,11 @@ def examine(target: CommandTarget, test_alert: bool) -> bool:
     location = "Fabric" if isinstance(spark, FabricSparkResource) else "local Spark"
     to_input: list[DoctorCheck] = [
         ("Lakehouse", lambda: _lakehouse(target)),
-        *([("Input", lambda: _input(target.feed_config, spark))] if target.is_feed else []),
+        *(
+            [("Input", lambda: _input(target.feed_config, spark))]
+            if target.is_feed
+            else []
+        ),
     ]
     chains: list[list[DoctorCheck]] = [
         [("Settings", lambda: f"{target.dataset.name}, on {location}")]
@@ -81,7 +90,10 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
 
     def runnable() -> str:
         job.require_runnable()
-        return f"{len(job.steps)} step(s), and the checks of {len(workspace.rules)} table(s) load"
+        return (
+            f"{len(job.steps)} step(s), and the checks of {len(workspace.rules)}"
+            " table(s) load"
+        )
 
     def bindings() -> str:
         if objections := site.objections(job.started_steps):
@@ -115,16 +127,26 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
         folders, files = site.lakehouse(location.lakehouse).children(
             location.path.rpartition("/")[0]
         )
-        return not location.path or location.path in (*folders, *(file.path for file in files))
+        return not location.path or location.path in (
+            *folders,
+            *(file.path for file in files),
+        )
 
     def inputs() -> str:
-        if missing := [str(location) for location in job.inputs if not is_there(location)]:
-            raise SettingsError(f"These tables and files are missing: {', '.join(missing)}.")
+        if missing := [
+            str(location) for location in job.inputs if not is_there(location)
+        ]:
+            raise SettingsError(
+                f"These tables and files are missing: {', '.join(missing)}."
+            )
         return "each outside table and file is there"
 
     start: list[DoctorCheck] = [("Java", lambda: f"version {jvm.check_java()}")]
     if isinstance(spark, FabricSparkResource):
-        start = [("Sign-in", lambda: _sign_in(spark)), ("Workspace", lambda: _workspace(spark))]
+        start = [
+            ("Sign-in", lambda: _sign_in(spark)),
+            ("Workspace", lambda: _workspace(spark)),
+        ]
     started = job.started_steps
     written = {table.lakehouse for step in started for table in step.reading.writes}
     checks: list[DoctorCheck] = [("Job", runnable)]
@@ -147,16 +169,21 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
 
 
 def _copies(site: FabricSite, steps: list[Step]) -> str:
-    """Says which notebooks would be deployed as copies and why, and what that means for git."""
-    reasons = {step.name: site.why_copied(step) for step in steps if not step.is_pipeline}
+    """Says which notebooks would be deployed as copies and why, and what that means for
+    git.
+    """
+    reasons = {
+        step.name: site.why_copied(step) for step in steps if not step.is_pipeline
+    }
     copied = [f"      {name}, because {why}" for name, why in reasons.items() if why]
     if not copied:
         return "none, since each notebook runs in place"
     heading = (
-        f"{len(copied)} of {len(reasons)} notebook(s) would be copied to the workspace's folder "
-        f"'{COPIES_FOLDER}'. If the workspace is connected to git, copies show as uncommitted "
-        "changes, and those block a change of branch. Do not commit them. Delete them when no run "
-        "is under way, or leave that to upkeep."
+        f"{len(copied)} of {len(reasons)} notebook(s) would be copied to the"
+        f" workspace's folder '{COPIES_FOLDER}'. If the workspace is connected to git,"
+        " copies show as uncommitted changes, and those block a change of branch. Do"
+        " not commit them. Delete them when no run is under way, or leave that to"
+        " upkeep."
     )
     return "\n".join([heading, *copied])
 
@@ -190,10 +217,17 @@ def smoke_test(spark: SparkResource) -> bool:
         ("Workspace", lambda: _workspace(spark)),
     ]
     results = [_run(sign_in, report=lines)]
-    private = [spark.workspace, spark.lakehouse, spark.compute.environment, spark.compute.pool]
+    private = [
+        spark.workspace,
+        spark.lakehouse,
+        spark.compute.environment,
+        spark.compute.pool,
+    ]
     if all(results):
         workspace = spark.connect().workspace
-        private.append(workspace.transport.request("GET", workspace.path).json()["displayName"])
+        private.append(
+            workspace.transport.request("GET", workspace.path).json()["displayName"]
+        )
         with in_memory_instance() as instance:
             trial = TrialFeed(spark, instance)
             try:
@@ -202,7 +236,10 @@ def smoke_test(spark: SparkResource) -> bool:
                 _run([("Clean-up", trial.remove)])
                 raise
     file = write_report(lines, filter(None, private))
-    out.print(f"\n{file} has these lines without names, ids or secrets, so that you can share it.")
+    out.print(
+        f"\n{file} has these lines without names, ids or secrets, so that you can"
+        " share it."
+    )
     return all(results)
 
 
@@ -211,7 +248,10 @@ def _run(
     expected: type[Exception] = FabricAssetsError,
     report: list[str] | None = None,
 ) -> bool:
-    """Runs checks of which each needs the one before it. Their lines are added to `report`."""
+    """Runs checks of which each needs the one before it.
+
+    Their lines are added to `report`.
+    """
     has_passed = True
     for name, check in chain:
         try:
@@ -246,7 +286,9 @@ def _workspace(spark: FabricSparkResource) -> str:
     workspace = spark.connect().workspace
     found = workspace.transport.request("GET", workspace.path, patience=20).json()
     if not found.get("capacityId"):
-        raise SettingsError("It has no Fabric capacity. Assign one in the workspace's settings.")
+        raise SettingsError(
+            "It has no Fabric capacity. Assign one in the workspace's settings."
+        )
     if spark.compute.environment:
         workspace.item_id("Environment", spark.compute.environment)
     return f"{found['displayName']} ({workspace.id})"
@@ -268,14 +310,18 @@ def _near_direct_lake_limits(target: CommandTarget) -> Iterator[str]:
         files = table.live_files(snapshot) if (snapshot := table.any_snapshot()) else []
         # Spark starts a row group every 128 MiB, and we do so every ROW_GROUP rows.
         groups = sum(
-            math.ceil(file.size / (128 << 20) if table.partitioned else file.rows / ROW_GROUP) or 1
+            math.ceil(
+                file.size / (128 << 20) if table.partitioned else file.rows / ROW_GROUP
+            )
+            or 1
             for file in files
         )
         if groups >= _NEAR * _DIRECT_LAKE_LIMIT:
             advice = "Build reports on a table of totals."
             yield (
-                f"{table.name} has {len(files):,} files and about {groups:,} row groups. F2 to F32 "
-                f"allow {_DIRECT_LAKE_LIMIT:,} of each, and F64 allows 5,000. "
+                f"{table.name} has {len(files):,} files and about {groups:,} row"
+                f" groups. F2 to F32 allow {_DIRECT_LAKE_LIMIT:,} of each, and F64"
+                " allows 5,000. "
                 + (advice if table.partitioned else "Use an Import model.")
             )
 
@@ -287,8 +333,8 @@ def _input(settings: FeedConfig, spark: SparkResource) -> str:
     found = list(pattern.find(spark.open_lakehouse()))
     if not found:
         raise SettingsError(
-            f"No file matches {pattern.text}. SALES_INPUT is relative to the lakehouse, "
-            "such as Files/sales/{date}.csv, or absolute."
+            f"No file matches {pattern.text}. SALES_INPUT is relative to the lakehouse,"
+            " such as Files/sales/{date}.csv, or absolute."
         )
     days = sorted(match.day for match in found if match.day)
     return f"{len(found):,} file(s)" + (
@@ -309,10 +355,14 @@ def _pool_limit(instance: dg.DagsterInstance) -> str:
 def _alerts(alerting: Alerting, test: bool) -> str:
     names = list(channels(alerting))
     if not test:
-        return f"{', '.join(names)}; try them with --test-alert" if names else "none set"
+        return (
+            f"{', '.join(names)}; try them with --test-alert" if names else "none set"
+        )
     if not names:
         raise SettingsError("No channel is set. Set ALERT_EMAIL_TO or an ALERT_*_URL.")
-    alert = Alert(kind="test", title="A test alert from fabric-assets", link=alerting.dagster_url)
+    alert = Alert(
+        kind="test", title="A test alert from fabric-assets", link=alerting.dagster_url
+    )
     if failed := send(alerting, alert, names):
         faults = ", ".join(f"{name} ({why})" for name, why in failed.items())
         raise SettingsError(f"Could not send by {faults}. Check its ALERT_ settings.")

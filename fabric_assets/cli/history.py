@@ -1,4 +1,6 @@
-"""`fabric-assets history`: what differed between each attempt at a day and what was published."""
+"""`fabric-assets history`: what differed between each attempt at a day and what was
+published.
+"""
 
 from zoneinfo import ZoneInfo
 
@@ -24,7 +26,9 @@ def show_history(target: CommandTarget, day: str) -> None:
         out.print(f"Nothing has run for {name_days([day])}.")
     for number, attempt in enumerate(attempts, 1):
         mark = " (published)" if attempt is live else ""
-        out.print(f"Attempt {number}: {_summary(day, attempt, zone)}{mark}", style="bold")
+        out.print(
+            f"Attempt {number}: {_summary(day, attempt, zone)}{mark}", style="bold"
+        )
         record = attempt.days[day]
         notes = filter(None, (record.error, record.note, *record.warnings.values()))
         for line in (*changes(day, attempt, attempts[: number - 1]), *notes):
@@ -34,16 +38,21 @@ def show_history(target: CommandTarget, day: str) -> None:
         out.print(f"Since then the day has been edited in {', '.join(tables)}.")
     if others := late_holders(held.source, [day]).get(day):
         out.print(
-            f"Late rows of {', '.join(others)} add to the sales of this date; see their history."
+            f"Late rows of {', '.join(others)} add to the sales of this date; see their"
+            " history."
         )
 
 
-def _live_attempt(day: str, attempts: list[Attempt], held: PublishedDays) -> Attempt | None:
+def _live_attempt(
+    day: str, attempts: list[Attempt], held: PublishedDays
+) -> Attempt | None:
     """The last attempt that published the rows which the day holds now."""
     published = held.published(day)
     if published is None:
         return None
-    sources = [one for one in attempts if one.days[day].source_attempt == published.attempt]
+    sources = [
+        one for one in attempts if one.days[day].source_attempt == published.attempt
+    ]
     return sources[-1] if sources else None
 
 

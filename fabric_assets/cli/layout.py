@@ -1,4 +1,7 @@
-"""How Dagster would find the definitions in the working folder. It imports no Dagster."""
+"""How Dagster would find the definitions in the working folder.
+
+It imports no Dagster.
+"""
 
 import tomllib
 from pathlib import Path
@@ -12,7 +15,9 @@ def has_own_definitions() -> bool:
     kind = project_kind()
     if kind == "workspace.yaml":
         return _OWN_MODULE not in Path(kind).read_text("utf-8").split()
-    module = _toml("pyproject.toml").get("tool", {}).get("dagster", {}).get("module_name")
+    module = (
+        _toml("pyproject.toml").get("tool", {}).get("dagster", {}).get("module_name")
+    )
     return kind is not None and module != _OWN_MODULE
 
 
@@ -22,7 +27,11 @@ def project_kind() -> Literal["workspace.yaml", "dg", "pyproject.toml"] | None:
         return "workspace.yaml"
     if dg_project() is not None:
         return "dg"
-    return "pyproject.toml" if "dagster" in _toml("pyproject.toml").get("tool", {}) else None
+    return (
+        "pyproject.toml"
+        if "dagster" in _toml("pyproject.toml").get("tool", {})
+        else None
+    )
 
 
 def _toml(name: str) -> dict[str, Any]:

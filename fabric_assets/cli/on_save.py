@@ -27,7 +27,10 @@ _POLL_SECONDS = 0.1
 def run_on_save(folder: Path, options: WorkspaceRunOptions) -> None:
     """Until it is interrupted."""
     known = _saved_times(folder)
-    with err.status("Warming Spark up"), suppress(FabricAssetsError):  # a run will say it
+    with (
+        err.status("Warming Spark up"),
+        suppress(FabricAssetsError),
+    ):  # a run will say it
         _warm_up(load_workspace(folder, options.module, on_fabric=False))
     with suppress(KeyboardInterrupt):
         while True:
@@ -57,12 +60,18 @@ def _warm_up(workspace: Workspace) -> None:
     on_spark = (one for one in notebooks if not one.runs_without_spark)
     if first := next((one for one in on_spark if folder.names(one).default), None):
         with tempfile.TemporaryDirectory() as scratch:
-            job = LocalJob(timedelta(minutes=5), Lakehouse.in_folder(Path(scratch)), None, folder)
+            job = LocalJob(
+                timedelta(minutes=5), Lakehouse.in_folder(Path(scratch)), None, folder
+            )
             job.run(replace(first, cells=(WARM_UP,)), {}, Compute())
 
 
-def run_saved(folder: Path, saved: Collection[Path], options: WorkspaceRunOptions) -> None:
-    """Runs the notebooks in these folders and all that follow them, as if for the first time."""
+def run_saved(
+    folder: Path, saved: Collection[Path], options: WorkspaceRunOptions
+) -> None:
+    """Runs the notebooks in these folders and all that follow them, as if for the first
+    time.
+    """
     whole = load_workspace(folder, options.module, on_fabric=False)
     paths = _to_run(whole, saved)
     if not paths:
@@ -71,11 +80,16 @@ def run_saved(folder: Path, saved: Collection[Path], options: WorkspaceRunOption
     chosen = load_workspace(folder, options.module, on_fabric=False, choice=choice)
     chosen.job.require_runnable()  # so that a half-written line undoes nothing
     undo_last_tries(chosen)
-    run_workspace(folder, replace(options, choice=choice, force=True), lists_the_rest=False)
+    run_workspace(
+        folder, replace(options, choice=choice, force=True), lists_the_rest=False
+    )
 
 
 def _to_run(workspace: Workspace, saved: Collection[Path]) -> list[str]:
-    """Their paths, in the job's order. A helper is run through the notebooks that use it."""
+    """Their paths, in the job's order.
+
+    A helper is run through the notebooks that use it.
+    """
     job = workspace.job
     items = list(filter(None, (job.project.folder.at(str(path)) for path in saved)))
     names = {item.name for item in items}
@@ -86,7 +100,11 @@ def _to_run(workspace: Workspace, saved: Collection[Path]) -> list[str]:
     outside_the_job = [
         job.project.folder.path_of(item)
         for item in items
-        if item.name not in covered and not matches(item.name, job.project.config.exclude)
+        if item.name not in covered
+        and not matches(item.name, job.project.config.exclude)
     ]
     following = reachable(steps, job.followers.__getitem__)
-    return [*outside_the_job, *(step.entry.path for step in notebooks if step in following)]
+    return [
+        *outside_the_job,
+        *(step.entry.path for step in notebooks if step in following),
+    ]

@@ -1,4 +1,6 @@
-"""Printing. Text from files and errors is never taken for markup, and cannot steer the terminal."""
+"""Printing. Text from files and errors is never taken for markup, and cannot steer the
+terminal.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,8 +15,11 @@ from rich.text import Text
 if TYPE_CHECKING:
     import polars as pl
 
-# Control characters but tab and line feed, marks that reorder text, and bytes that are not UTF-8.
-_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters but tab and line feed, marks that reorder text, and bytes that are
+# not UTF-8.
+_UNSAFE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 def _spelled_out(text: str) -> str:
@@ -34,7 +39,9 @@ class _PlainStatus(Status):
 
 class _PlainConsole(Console):
     def __init__(self, *, stderr: bool = False) -> None:
-        super().__init__(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=stderr)
+        super().__init__(
+            markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=stderr
+        )
 
     def render_str(self, text: str, **options: Any) -> Text:
         """Strings are made safe before they are measured, so that columns stay aligned."""
@@ -43,7 +50,10 @@ class _PlainConsole(Console):
     def render(
         self, renderable: RenderableType, options: ConsoleOptions | None = None
     ) -> Iterable[Segment]:
-        """All else is made safe on its way out. Rich's own cursor moves are control segments."""
+        """All else is made safe on its way out.
+
+        Rich's own cursor moves are control segments.
+        """
         for part in super().render(renderable, options):
             yield part if part.control else Segment(_spelled_out(part.text), part.style)
 
@@ -53,7 +63,15 @@ class _PlainConsole(Console):
 
 out = _PlainConsole()
 err = _PlainConsole(stderr=True)
-_NUMBERS = {"Rows", "Rejected", "Filtered", "Orders", "Total", "Seconds", "Core-seconds"}
+_NUMBERS = {
+    "Rows",
+    "Rejected",
+    "Filtered",
+    "Orders",
+    "Total",
+    "Seconds",
+    "Core-seconds",
+}
 
 
 def some(names: Sequence[str], limit: int) -> str:
@@ -64,13 +82,16 @@ def some(names: Sequence[str], limit: int) -> str:
 
 def print_frame(rows: "pl.DataFrame") -> None:
     """Users' data, in which a null must not look like empty text."""
-    cells = (["null" if cell is None else cell for cell in row] for row in rows.iter_rows())
+    cells = (
+        ["null" if cell is None else cell for cell in row] for row in rows.iter_rows()
+    )
     print_table(rows.columns, cells)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     columns = (
-        Column(n, justify="right" if n in _NUMBERS else "left", overflow="fold") for n in header
+        Column(n, justify="right" if n in _NUMBERS else "left", overflow="fold")
+        for n in header
     )
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:

@@ -35,9 +35,15 @@ _NOT_RUN_LISTED = 30
 
 
 def show_plan(
-    folder: Path, table: str | None, as_json: bool, module: str | None, pipeline: str | None
+    folder: Path,
+    table: str | None,
+    as_json: bool,
+    module: str | None,
+    pipeline: str | None,
 ) -> None:
-    setting = os.environ.get("LOCAL_ONELAKE") or dotenv_values(".env").get("LOCAL_ONELAKE")
+    setting = os.environ.get("LOCAL_ONELAKE") or dotenv_values(".env").get(
+        "LOCAL_ONELAKE"
+    )
     onelake = Path(setting or "onelake").expanduser()
     revealed = read_revealed(revealed_file(onelake, folder))
     project = Project.load(folder, _attributes(folder, module))
@@ -54,9 +60,13 @@ def show_plan(
 
 def _unresolved(job: WorkspaceJob) -> list[str]:
     lines = [
-        line for step in job.steps for line in unresolved_in(step.reading, step.name, step.config)
+        line
+        for step in job.steps
+        for line in unresolved_in(step.reading, step.name, step.config)
     ]
-    lines += (line for pipeline in job.manifest.pipelines for line in _faults_of(pipeline))
+    lines += (
+        line for pipeline in job.manifest.pipelines for line in _faults_of(pipeline)
+    )
     return list(dict.fromkeys([*lines, *job.manifest.unresolved]))
 
 
@@ -68,7 +78,10 @@ def _show_details(job: WorkspaceJob) -> None:
     _section("Runtimes", _runtimes(job))
     _section("Run first, on Fabric", (item.name for item in job.run_first))
     _section("Outside inputs", map(str, job.inputs))
-    _section("Semantic models", map(_about_model, (m for m in job.manifest.models if m.tables)))
+    _section(
+        "Semantic models",
+        map(_about_model, (m for m in job.manifest.models if m.tables)),
+    )
     _section("Models that would break", map(str, definition_gaps(job)))
     _section("Cycles: each of these is made from the others", _cycles(job))
     _section("Unresolved", _unresolved(job))
@@ -83,7 +96,9 @@ def _show_details(job: WorkspaceJob) -> None:
 def _cycles(job: WorkspaceJob) -> Iterator[str]:
     """The longest first."""
     cycles = sorted(job.manifest.lineage.cycles(), key=len, reverse=True)
-    yield from (some(list(map(str, cycle)), _LISTED) for cycle in cycles[:_CYCLES_LISTED])
+    yield from (
+        some(list(map(str, cycle)), _LISTED) for cycle in cycles[:_CYCLES_LISTED]
+    )
     if len(cycles) > _CYCLES_LISTED:
         yield f"And {len(cycles) - _CYCLES_LISTED} more, which `plan --json` lists."
 
@@ -94,13 +109,17 @@ def _about_model(model: ModelEntry) -> str:
 
 def _runtimes(job: WorkspaceJob) -> Iterable[str]:
     by_runtime = defaultdict(list)
-    within = {name for step in job.steps if step.is_pipeline for name in step.reading.children}
+    within = {
+        name for step in job.steps if step.is_pipeline for name in step.reading.children
+    }
     paths = {step.entry.path for step in job.steps}
     for entry in job.manifest.notebooks:
         if entry.path in paths or entry.name in within:
             by_runtime[_runtime_of(job, entry)].append(entry.name)
     return (
-        f"{runtime}: {some(names, _LISTED)}" for runtime, names in by_runtime.items() if runtime
+        f"{runtime}: {some(names, _LISTED)}"
+        for runtime, names in by_runtime.items()
+        if runtime
     )
 
 
@@ -126,7 +145,11 @@ def _attributes(folder: Path, module: str | None) -> Mapping[str, Any]:
     from fabric_assets.cli.project import workspace_attributes
 
     given = workspace_attributes(folder, module)
-    return {name: value for name, value in given.items() if name in WorkspaceConfig.model_fields}
+    return {
+        name: value
+        for name, value in given.items()
+        if name in WorkspaceConfig.model_fields
+    }
 
 
 def _check_settings(job: WorkspaceJob, onelake: Path) -> None:
@@ -137,7 +160,9 @@ def _check_settings(job: WorkspaceJob, onelake: Path) -> None:
     job.users_own_tables()
     for name, given in config.checks.items():
         table = manifest.table(name)
-        for rule in load_rules(name, given, job.project.folder.path, manifest.table).rules:
+        for rule in load_rules(
+            name, given, job.project.folder.path, manifest.table
+        ).rules:
             for place, columns in [(table, rule.columns), *rule.other_tables.items()]:
                 _check_columns(job, onelake, place, columns)
 
@@ -145,7 +170,10 @@ def _check_settings(job: WorkspaceJob, onelake: Path) -> None:
 def _check_columns(
     job: WorkspaceJob, onelake: Path, table: Location, columns: Iterable[str]
 ) -> None:
-    """Only a local table tells its columns. One that the code names may be about to be added."""
+    """Only a local table tells its columns.
+
+    One that the code names may be about to be added.
+    """
     from deltalake import DeltaTable
 
     folder = job.project.folder
@@ -153,7 +181,9 @@ def _check_columns(
     if not is_table(local):
         return
     known = [field.name for field in DeltaTable(local).schema().fields]
-    for column in (name for name in columns if name.lower() not in map(str.lower, known)):
+    for column in (
+        name for name in columns if name.lower() not in map(str.lower, known)
+    ):
         word = re.compile(rf"(?i)(?<!\w){re.escape(column)}(?!\w)")
         if not any(map(word.search, folder.notebook_texts)):
             raise unknown(f"column of {table} named", column, known)
@@ -163,7 +193,10 @@ def _headline(job: WorkspaceJob) -> str:
     if not job.steps:
         return "The job has no step."
     if job.questions and not any(step.is_pipeline for step in job.steps):
-        return "The job is in doubt: see the questions below. The notebooks, by their lineage:"
+        return (
+            "The job is in doubt: see the questions below. The notebooks, by their"
+            " lineage:"
+        )
     if job.pipelines:
         return f"The job is the pipeline {' and '.join(job.pipelines)}:"
     return "The job is the notebooks, in the order of their lineage:"
@@ -176,7 +209,9 @@ def _as_json(job: WorkspaceJob) -> dict[str, Any]:
     own = (job.manifest.notebook_at.get(path) for path in steps)
     notebooks = [_facts(job, entry, None) for entry in own if entry]
     reasons = {entry.path: "another notebook runs it" for entry in others} | reasons
-    within = {name for step in job.steps if step.is_pipeline for name in step.reading.children}
+    within = {
+        name for step in job.steps if step.is_pipeline for name in step.reading.children
+    }
     notebooks += (
         _facts(job, entry, None if entry.name in within else reasons[entry.path])
         for entry in others
@@ -186,7 +221,11 @@ def _as_json(job: WorkspaceJob) -> dict[str, Any]:
         "notebooks": notebooks,
         **lineage_as_json(job.manifest),
         "unresolved": [
-            *(line for pipeline in job.manifest.pipelines for line in _faults_of(pipeline)),
+            *(
+                line
+                for pipeline in job.manifest.pipelines
+                for line in _faults_of(pipeline)
+            ),
             *job.manifest.unresolved,
         ],
         "questions": [{"text": q.text, "settings": q.settings} for q in job.questions],
@@ -195,7 +234,9 @@ def _as_json(job: WorkspaceJob) -> dict[str, Any]:
     }
 
 
-def _facts(job: WorkspaceJob, entry: NotebookEntry, left_out: str | None) -> dict[str, object]:
+def _facts(
+    job: WorkspaceJob, entry: NotebookEntry, left_out: str | None
+) -> dict[str, object]:
     return {
         "name": entry.name,
         "path": entry.path,
@@ -209,12 +250,16 @@ def _facts(job: WorkspaceJob, entry: NotebookEntry, left_out: str | None) -> dic
 
 def _show_step(number: int, step: Step) -> None:
     notes = (
-        " (one step)" * step.is_pipeline + " (set-up)" * step.is_setup + " (daily)" * step.takes_day
+        " (one step)" * step.is_pipeline
+        + " (set-up)" * step.is_setup
+        + " (daily)" * step.takes_day
     )
     out.print(f"{number:>3}. {step.name}{notes}", style="bold")
     files = [place for place in step.reading.places(*FILLING) if not place.is_table]
     if step.after:
-        out.print(f"       after {some([earlier.name for earlier in step.after], _LISTED)}")
+        out.print(
+            f"       after {some([earlier.name for earlier in step.after], _LISTED)}"
+        )
     if written := [*step.reading.writes, *files]:
         out.print(f"       writes {some(list(map(str, written)), _LISTED)}")
     if skipped := [str(table) for table in step.skipped.writes if table not in written]:
@@ -227,7 +272,9 @@ def show_not_run(job: WorkspaceJob) -> None:
     for item, reason in job.not_run.items():
         kind = "" if item.type == "Notebook" else f" ({item.type})"
         by_reason[reason].append(item.name + kind)
-    lines = (f"{some(names, _NOT_RUN_LISTED)}: {why}." for why, names in by_reason.items())
+    lines = (
+        f"{some(names, _NOT_RUN_LISTED)}: {why}." for why, names in by_reason.items()
+    )
     _section("In the folder, and not run", lines)
 
 

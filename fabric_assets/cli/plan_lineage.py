@@ -1,4 +1,6 @@
-"""`plan FOLDER TABLE`: what is upstream and downstream of one table, and the lineage as JSON."""
+"""`plan FOLDER TABLE`: what is upstream and downstream of one table, and the lineage as
+JSON.
+"""
 
 import json
 from collections.abc import Callable, Iterator
@@ -26,7 +28,9 @@ def lineage_as_json(manifest: Manifest) -> dict[str, Any]:
             for (source, target), makers in edges.items()
         ],
         "cycles": [list(map(str, cycle)) for cycle in manifest.lineage.cycles()],
-        "models": {model.name: sorted(map(str, model.tables)) for model in manifest.models},
+        "models": {
+            model.name: sorted(map(str, model.tables)) for model in manifest.models
+        },
     }
 
 
@@ -37,8 +41,15 @@ def show_table(job: WorkspaceJob, table: Location, *, as_json: bool) -> None:
         return
     entry = manifest.table_at[table]
     owner = job.owners.get(table) or job.skipped_tables.get(table)
-    role = f"the job's step {owner.name} writes it" if owner else "the job does not write it"
-    out.print(f"{table}: a {entry.kind} of the {entry.store_type} {table.lakehouse}, and {role}.")
+    role = (
+        f"the job's step {owner.name} writes it"
+        if owner
+        else "the job does not write it"
+    )
+    out.print(
+        f"{table}: a {entry.kind} of the {entry.store_type} {table.lakehouse}, and"
+        f" {role}."
+    )
     if entry.columns:
         out.print(f"Columns: {some(list(entry.columns), _COLUMNS_SHOWN)}")
 
@@ -60,15 +71,24 @@ def show_table(job: WorkspaceJob, table: Location, *, as_json: bool) -> None:
 
     for title, branches in [("Upstream", upstream), ("Downstream", downstream)]:
         out.print(f"\n{title}", style="bold")
-        out.print("\n".join(_tree(table, branches)) or "  Nothing that the folder tells.")
+        out.print(
+            "\n".join(_tree(table, branches)) or "  Nothing that the folder tells."
+        )
 
 
 def _by(flow: Flow) -> str:
-    return "  (by a view)" if flow.maker == f"view {flow.target}" else f"  (by {flow.maker})"
+    return (
+        "  (by a view)"
+        if flow.maker == f"view {flow.target}"
+        else f"  (by {flow.maker})"
+    )
 
 
 def _tree(root: Location, branches: Branches) -> Iterator[str]:
-    """Indented lines. What lies beyond a table is shown only where that table first appears."""
+    """Indented lines.
+
+    What lies beyond a table is shown only where that table first appears.
+    """
     shown = {root}
     waiting = [(1, line, location) for line, location in reversed(branches(root))]
     while waiting:
@@ -93,5 +113,9 @@ def _table_as_json(manifest: Manifest, table: Location) -> dict[str, Any]:
         "table": str(table),
         "upstream": sorted(map(str, upstream)),
         "downstream": sorted(map(str, downstream)),
-        "models": [model.name for model in manifest.models if not reached.isdisjoint(model.tables)],
+        "models": [
+            model.name
+            for model in manifest.models
+            if not reached.isdisjoint(model.tables)
+        ],
     }

@@ -81,7 +81,10 @@ def _job(job: WorkspaceJob) -> Iterator[str]:
 def _covered(job: WorkspaceJob) -> Iterator[str]:
     if not job.steps or (job.questions and not job.pipelines):
         return
-    yield f"{_count(len(job.owners), 'table')} written, {_count(len(job.inputs), 'input')} read"
+    yield (
+        f"{_count(len(job.owners), 'table')} written,"
+        f" {_count(len(job.inputs), 'input')} read"
+    )
     if job.skipped_tables:
         yield f"{_count(len(job.skipped_tables), 'more table')} written only on Fabric"
     if checks := job.project.config.checks:
@@ -95,11 +98,18 @@ def _left_out(job: WorkspaceJob, unresolved: Sequence[str]) -> Iterator[str]:
     if job.not_run:
         yield f"Not run: {_counts(item.type for item in job.not_run)}"
     in_job = {*job.owners, *job.skipped_tables, *job.logs}
-    filled = [t for t in manifest.tables if t.kind == "table" and t.place in manifest.lineage.into]
+    filled = [
+        t
+        for t in manifest.tables
+        if t.kind == "table" and t.place in manifest.lineage.into
+    ]
     if others := [table for table in filled if table.place not in in_job]:
         yield f"{_count(len(others), 'table')} filled by something other than the job"
     if unresolved:
-        yield f"{_count(len(unresolved), 'thing')} that the folder does not tell: see Unresolved"
+        yield (
+            f"{_count(len(unresolved), 'thing')} that the folder does not tell: see"
+            " Unresolved"
+        )
     if cycles := manifest.lineage.cycles():
         yield f"{_count(len(cycles), 'cycle')}, cut for Dagster's graph"
 

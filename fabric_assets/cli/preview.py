@@ -31,7 +31,9 @@ def show_preview(target: CommandTarget, paths: Sequence[Path], as_json: bool) ->
     orders = f"distinct values of {id_columns}" if id_columns else "rows"
     if as_json:
         document = {
-            "totals": {day: {"total_amount": t, "orders": n} for day, (t, n) in totals.items()},
+            "totals": {
+                day: {"total_amount": t, "orders": n} for day, (t, n) in totals.items()
+            },
             "files": {name: asdict(report) for name, report in result.files.items()},
             "orders_counted_as": orders,
             "dates_before_first_partition": early,
@@ -44,12 +46,14 @@ def show_preview(target: CommandTarget, paths: Sequence[Path], as_json: bool) ->
         out.print(f"Orders are counted as {orders}.")
         if early:
             out.print(
-                f"{len(early)} date(s), from {early[0]}, lie before the first partition. "
-                f"Set SALES_START_DATE (now {settings.start_date}) to include them."
+                f"{len(early)} date(s), from {early[0]}, lie before the first"
+                f" partition. Set SALES_START_DATE (now {settings.start_date}) to"
+                " include them."
             )
         if totals:
             print_table(
-                ("Date", "Total", "Orders"), ((day, *found) for day, found in totals.items())
+                ("Date", "Total", "Orders"),
+                ((day, *found) for day, found in totals.items()),
             )
     for reason in refused:
         err.print(reason, style="red")
@@ -61,7 +65,9 @@ def _show_file(name: str, report: FileReport, settings: FeedConfig) -> None:
     facts = dict(report.layout)
     if report.layout:
         facts["dates"] = (
-            f"{report.first_date} to {report.last_date}" if report.first_date else "none"
+            f"{report.first_date} to {report.last_date}"
+            if report.first_date
+            else "none"
         )
         facts["rows"] = f"{report.rows:,} accepted, {report.rejected:,} rejected"
         if settings.filter:

@@ -1,4 +1,6 @@
-"""The user's project: its Dagster home, its definitions, and the dataset that a command is for."""
+"""The user's project: its Dagster home, its definitions, and the dataset that a command
+is for.
+"""
 
 import importlib.util
 import os
@@ -46,7 +48,9 @@ def open_instance() -> dg.DagsterInstance:
     if home().is_dir():
         return dg.DagsterInstance.from_config(str(home()))
     if os.environ.get("DAGSTER_HOME"):
-        raise SettingsError(f"DAGSTER_HOME: {home()} is not a folder. Create it, or unset it.")
+        raise SettingsError(
+            f"DAGSTER_HOME: {home()} is not a folder. Create it, or unset it."
+        )
     return in_memory_instance()
 
 
@@ -56,7 +60,10 @@ def in_memory_instance() -> dg.DagsterInstance:
 
 @dataclass
 class CommandTarget:
-    """One dataset of the user's definitions. It serves as the context that a dataset opens in."""
+    """One dataset of the user's definitions.
+
+    It serves as the context that a dataset opens in.
+    """
 
     dataset: Dataset
     repository: dg.RepositoryDefinition
@@ -74,7 +81,9 @@ class CommandTarget:
     @property
     def feed_config(self) -> FeedConfig:
         if not isinstance(self.dataset.timing, FeedConfig):
-            raise SettingsError(f"That is for a sales feed, and {self.dataset.name} is a notebook.")
+            raise SettingsError(
+                f"That is for a sales feed, and {self.dataset.name} is a notebook."
+            )
         return self.dataset.timing
 
     def open_store(self) -> "Store":
@@ -85,11 +94,16 @@ class CommandTarget:
 
 @contextmanager
 def open_target(name: str | None, module: str | None) -> Iterator[CommandTarget]:
-    """The named dataset. Without a name, the feed of SALES_PREFIX, or else the only dataset."""
+    """The named dataset.
+
+    Without a name, the feed of SALES_PREFIX, or else the only dataset.
+    """
     settings = Settings.load()
     with open_instance() as instance:
         found = _datasets(_load_project(module))
-        found = found or _datasets([api.build_definitions(settings).get_repository_def()])
+        found = found or _datasets(
+            [api.build_definitions(settings).get_repository_def()]
+        )
         dataset, repository = _chosen(found, name, settings.timing().prefix)
         assets = repository.assets_defs_by_key[dataset.last_asset]
         spark = {dataset.resource_key: assets.resource_defs[dataset.resource_key]}
@@ -108,7 +122,9 @@ def load_workspace(
     on_fabric: bool | None = None,
     choice: "Choice | None" = None,
 ) -> "Workspace":
-    """A workspace's folder, with the attributes that the user's own definitions give it."""
+    """A workspace's folder, with the attributes that the user's own definitions give
+    it.
+    """
     attributes = workspace_attributes(folder, module)
     return api.open_workspace(folder, attributes, on_fabric=on_fabric, choice=choice)
 
@@ -137,17 +153,27 @@ def _load_project(module: str | None) -> list[dg.RepositoryDefinition]:
             return load_repositories(module, kind) if module or kind else []
         project = dg_project() or {}
         sys.path.extend(str(folder.resolve()) for folder in (Path("src"), Path()))
-        target = project.get("code_location_target_module", f"{project['root_module']}.definitions")
+        target = project.get(
+            "code_location_target_module", f"{project['root_module']}.definitions"
+        )
         if importlib.util.find_spec(target):
             return load_repositories(target, None)
-        return [dg.load_from_defs_folder(path_within_project=Path.cwd()).get_repository_def()]
+        return [
+            dg.load_from_defs_folder(
+                path_within_project=Path.cwd()
+            ).get_repository_def()
+        ]
     except FabricAssetsError:
         raise
-    except Exception as error:  # the user's own code; running without it would skip their rules
+    except (
+        Exception
+    ) as error:  # the user's own code; running without it would skip their rules
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        raise SettingsError(f"Your Dagster definitions do not load. {summary(cause)}") from error
+        raise SettingsError(
+            f"Your Dagster definitions do not load. {summary(cause)}"
+        ) from error
 
 
 Found = list[tuple[Dataset, dg.RepositoryDefinition]]
@@ -169,10 +195,16 @@ def _chosen(
 ) -> tuple[Dataset, dg.RepositoryDefinition]:
     if name is None:
         feeds = [pair for pair in found if isinstance(pair[0].timing, FeedConfig)]
-        matches = [pair for pair in feeds if pair[0].timing.prefix == prefix] or feeds or found
+        matches = (
+            [pair for pair in feeds if pair[0].timing.prefix == prefix]
+            or feeds
+            or found
+        )
     else:
         matches = [
-            p for p in found if name in (p[0].name, *(k.to_user_string() for k in p[0].keys))
+            p
+            for p in found
+            if name in (p[0].name, *(k.to_user_string() for k in p[0].keys))
         ]
         matches = matches or [pair for pair in found if name in pair[0].assets]
     if len(matches) == 1:

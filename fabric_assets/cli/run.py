@@ -1,4 +1,6 @@
-"""`fabric-assets run`: the UI's own jobs in this process, with their log as a progress line."""
+"""`fabric-assets run`: the UI's own jobs in this process, with their log as a progress
+line.
+"""
 
 import logging
 from collections import defaultdict
@@ -48,18 +50,24 @@ class ProgressPrinter(logging.Handler):
         message = getattr(record, "dagster_meta", {}).get("orig_message", "")
         if "blocked by limit" in message:
             self._show("Waiting for another Spark run to finish.")
-        elif record.levelno == logging.INFO and not getattr(record, "dagster_event", None):
+        elif record.levelno == logging.INFO and not getattr(
+            record, "dagster_event", None
+        ):
             self._show(message)
 
 
 def _refusal(result: dg.ExecuteInProcessResult) -> str | None:
     """The message of a step that failed with no day at fault."""
-    failures = (e.step_failure_data.user_failure_data for e in result.get_step_failure_events())
+    failures = (
+        e.step_failure_data.user_failure_data for e in result.get_step_failure_events()
+    )
     return next((failure.description for failure in failures if failure), None)
 
 
 class Executor:
-    def __init__(self, target: CommandTarget, days: list[str], show: Callable[[str], None]) -> None:
+    def __init__(
+        self, target: CommandTarget, days: list[str], show: Callable[[str], None]
+    ) -> None:
         self._target = target
         self._dataset = target.dataset
         self._instance = target.instance
@@ -83,7 +91,9 @@ class Executor:
         assets: list[dg.AssetKey] | None = None,
     ) -> dg.ExecuteInProcessResult:
         with lasting_connections(self._instance):
-            return job_with_logger(self._target.repository, job, self._logger).execute_in_process(
+            return job_with_logger(
+                self._target.repository, job, self._logger
+            ).execute_in_process(
                 {"ops": {op: {"config": config}}, "loggers": {"console": {}}},
                 self._instance,
                 raise_on_error=False,
@@ -92,7 +102,12 @@ class Executor:
             )
 
     def materialise(
-        self, days: list[str], config: Mapping[str, Any], summary: Summary, *, rebuilds: bool
+        self,
+        days: list[str],
+        config: Mapping[str, Any],
+        summary: Summary,
+        *,
+        rebuilds: bool,
     ) -> None:
         dataset = self._dataset
         assets = dataset.keys[1:] if rebuilds else None if dataset.job else dataset.keys
@@ -111,23 +126,35 @@ class Executor:
             cells = getattr(facts.get("bad_values"), "records", ())
             summary.notes += [f"  {name_cell(record.data)}" for record in cells]
         with suppress(FabricAssetsError):  # its cause is among the failures
-            store = dataset.find_store(self._target.spark.open_lakehouse(), self._instance)
+            store = dataset.find_store(
+                self._target.spark.open_lakehouse(), self._instance
+            )
             for attempt in store.attempts.covering(days):
                 if attempt.run_id == result.run_id:
                     summary.records |= attempt.days
-                    summary.failed |= {day: r.error for day, r in attempt.days.items() if r.error}
+                    summary.failed |= {
+                        day: r.error for day, r in attempt.days.items() if r.error
+                    }
                     notes = {
                         day: " ".join(filter(None, [r.note, *r.warnings.values()]))
                         for day, r in attempt.days.items()
                     }
-                    summary.notes += grouped({day: note for day, note in notes.items() if note})
+                    summary.notes += grouped(
+                        {day: note for day, note in notes.items() if note}
+                    )
                     if attempt.rejects:
-                        summary.notes.append(f"Rejected rows are kept in {attempt.rejects}.")
+                        summary.notes.append(
+                            f"Rejected rows are kept in {attempt.rejects}."
+                        )
 
-    def trial(self, days: list[str], sample: float) -> tuple[dict[str, object], str | None]:
+    def trial(
+        self, days: list[str], sample: float
+    ) -> tuple[dict[str, object], str | None]:
         """The trial's figures, and why it failed if it did."""
         named = self._dataset.timing.named
-        result = self._execute(named("sales_trial"), named("trial"), days, {"sample": sample})
+        result = self._execute(
+            named("sales_trial"), named("trial"), days, {"sample": sample}
+        )
         metadata: Mapping[str, dg.MetadataValue[Any]] = {}
         fault = None if result.success else "The trial was stopped."
         for event in result.all_events:
@@ -156,18 +183,26 @@ def run_days(
     if (
         sample or rebuilds or options.keys() - RunConfig.model_fields.keys()
     ) and not target.is_feed:
-        raise SettingsError(f"That is for a sales feed, and {dataset.name} is a notebook.")
+        raise SettingsError(
+            f"That is for a sales feed, and {dataset.name} is a notebook."
+        )
     if not dataset.is_daily and (first or last):
         raise SettingsError(f"{dataset.name} has no days.")
     days = checked_days(timing, first, last) if dataset.is_daily else [NO_DAY]
     with ExitStack() as stack:
         if timing.uses_sample and target.is_feed:
-            err.print(f"{sample_runs.NOTICE} Its tables are in the lakehouse's folder {SAMPLE}.")
+            err.print(
+                f"{sample_runs.NOTICE} Its tables are in the lakehouse's folder"
+                f" {SAMPLE}."
+            )
             if sample_runs.shows_real_days(target.instance, dataset):
                 err.print(
-                    "Dagster shows real days of this feed, so the run stays out of its history."
+                    "Dagster shows real days of this feed, so the run stays out of its"
+                    " history."
                 )
-                target = replace(target, instance=stack.enter_context(in_memory_instance()))
+                target = replace(
+                    target, instance=stack.enter_context(in_memory_instance())
+                )
         status = stack.enter_context(err.status("Starting"))
         executor = Executor(target, days, partial(show_progress, status))
         summary = Summary()
@@ -175,7 +210,9 @@ def run_days(
             return _show_trial(*executor.trial(days, sample))
         for start in range(0, len(days), timing.days_per_run):
             chunk = days[start : start + timing.days_per_run]
-            show_progress(status, f"{name_days(chunk)} ({start} of {len(days)} days done)")
+            show_progress(
+                status, f"{name_days(chunk)} ({start} of {len(days)} days done)"
+            )
             executor.materialise(chunk, options, summary, rebuilds=rebuilds)
             if summary.interrupted:
                 break
@@ -200,7 +237,9 @@ def checked_days(settings: Timing, first: date | None, last: date | None) -> lis
     if first > last:
         raise SettingsError(f"--from {first} is after --to {last}.")
     if first < settings.start_date:
-        raise SettingsError(f"{first} is before SALES_START_DATE, {settings.start_date}.")
+        raise SettingsError(
+            f"{first} is before SALES_START_DATE, {settings.start_date}."
+        )
     return days_between(first, last)
 
 
@@ -224,9 +263,16 @@ def _show_totals(records: Mapping[str, DayRecord], width: int) -> None:
         ]
         return (label, status, *(sums or [0, 0, 0]), name_totals(totals))
 
-    rows = [row(day, record.status, [record.figures]) for day, record in sorted(records.items())]
+    rows = [
+        row(day, record.status, [record.figures])
+        for day, record in sorted(records.items())
+    ]
     if len(rows) > 1:
-        good = [record.figures for record in records.values() if record.status == "succeeded"]
+        good = [
+            record.figures
+            for record in records.values()
+            if record.status == "succeeded"
+        ]
         rows.append(row("All", f"{len(good)} of {len(records)}", good))
     if rows:
         header = ("Day", "Status", "Rows", "Rejected", "Orders", "Total")

@@ -54,12 +54,17 @@ from fabric_assets.workspace.workspace import Workspace
 _HEADER = "order_date,note,amount\n"
 _CANCEL_AFTER_MINUTES = 2
 _COMMITS_TO_A_CHECKPOINT = 11
-_GRAPH = {"first": "spark.range(3)", "second": "spark.table('{prefix}_first').where('id > 0')"}
+_GRAPH = {
+    "first": "spark.range(3)",
+    "second": "spark.table('{prefix}_first').where('id > 0')",
+}
 _PYTHON_NOTEBOOK = {"kernel_info": {"name": "jupyter"}}
 _ODD_COPIES = {
     "python": Notebook("", (Cell("assert 'spark' not in vars()"),), _PYTHON_NOTEBOOK),
     "stop": Notebook("", (Cell("notebookutils.session.stop()"),)),
-    "restart": Notebook("", (Cell("notebookutils.session.restartPython()"), Cell("pass"))),
+    "restart": Notebook(
+        "", (Cell("notebookutils.session.restartPython()"), Cell("pass"))
+    ),
 }
 
 _QUIET = dg.LoggerDefinition(lambda _: logging.Logger("quiet", logging.CRITICAL))
@@ -76,8 +81,12 @@ class TrialFeed:
 
     @cached_property
     def settings(self) -> FeedConfig:
-        """Defaults for all else, so that a real feed's settings and alerts do not apply."""
-        return FeedConfig(prefix=self.prefix, input=f"Files/{self.prefix}/{{date}}*.csv", retries=0)
+        """Defaults for all else, so that a real feed's settings and alerts do not
+        apply.
+        """
+        return FeedConfig(
+            prefix=self.prefix, input=f"Files/{self.prefix}/{{date}}*.csv", retries=0
+        )
 
     @cached_property
     def pipeline(self) -> TrialPipeline:
@@ -90,7 +99,9 @@ class TrialFeed:
     @property
     def commits(self) -> Table:
         """A table that only the probes of Delta commits write."""
-        return Table(self.feed.lakehouse, f"{self.prefix}_commits", {DAY: "date"}, False)
+        return Table(
+            self.feed.lakehouse, f"{self.prefix}_commits", {DAY: "date"}, False
+        )
 
     @property
     def tables(self) -> list[Table]:
@@ -106,14 +117,18 @@ class TrialFeed:
             ),
             dg.Definitions(loggers={"quiet": _QUIET}),
         )
-        result = definitions.resolve_job_def(self.settings.named("sales_job")).execute_in_process(
+        result = definitions.resolve_job_def(
+            self.settings.named("sales_job")
+        ).execute_in_process(
             {"loggers": {"quiet": {}}},
             self.instance,
             raise_on_error=False,
             tags=range_tags(sorted({name[:10] for name in files})),
         )
         if not result.success:
-            found = causes(self.instance, result.dagster_run, sales_dataset(self.settings))
+            found = causes(
+                self.instance, result.dagster_run, sales_dataset(self.settings)
+            )
             raise FabricAssetsError(" ".join(grouped(found)))
 
     def in_a_step(self, work: Callable[[dg.OpExecutionContext], str]) -> str:
@@ -139,7 +154,9 @@ class TrialFeed:
         workspace = self.spark.connect().workspace
         body = {
             "displayName": notebook.name,
-            "description": "Made by fabric-assets doctor --smoke, which deletes it again.",
+            "description": (
+                "Made by fabric-assets doctor --smoke, which deletes it again."
+            ),
             "definition": definition_of(notebook),
         }
         path = f"{workspace.path}/notebooks"
@@ -164,7 +181,11 @@ class TrialFeed:
         folders = [f"Files/{self.prefix}", *(table.folder for table in self.tables)]
         folders += [f"{lakehouse.tables}/{self.prefix}_{name}" for name in _GRAPH]
         folders += [f for f in lakehouse.children(STATE)[0] if f"/{self.prefix}_" in f]
-        folders += [f for f in lakehouse.children(f"{STATE}/notes")[0] if f"/{self.prefix}_" in f]
+        folders += [
+            f
+            for f in lakehouse.children(f"{STATE}/notes")[0]
+            if f"/{self.prefix}_" in f
+        ]
         for folder in folders:
             lakehouse.delete_folder(folder)
             # Spark's Delta leaves an empty folder within a table's log.
@@ -172,7 +193,9 @@ class TrialFeed:
                 lakehouse.remove_if_empty(folder + empty)
         self.pipeline.remove()
         for item in self.notebooks():
-            workspace.transport.request("DELETE", f"{workspace.path}/notebooks/{item.id}")
+            workspace.transport.request(
+                "DELETE", f"{workspace.path}/notebooks/{item.id}"
+            )
         if left := [folder for folder in folders if lakehouse.walk(folder)]:
             raise FabricAssetsError(f"Delete {', '.join(left)} by hand.")
         return f"removed all that is named {self.prefix}"
@@ -211,7 +234,9 @@ def probes(trial: TrialFeed) -> Iterator[Probe]:
 
     yield from trial.pipeline.probes()
 
-    refresh = cache(lambda: trial.spark.refresh_sql_endpoint([t.name for t in trial.tables]))
+    refresh = cache(
+        lambda: trial.spark.refresh_sql_endpoint([t.name for t in trial.tables])
+    )
 
     def endpoint(table: Table) -> str:
         found = refresh()[table.name]
@@ -230,33 +255,57 @@ def _require(holds: bool, fault: str) -> None:
 
 
 def _publishes(trial: TrialFeed, amounts: dict[str, list[str]]) -> str:
-    """Takes each file's amounts. Both tables must then hold exactly these for the files' days."""
+    """Takes each file's amounts.
+
+    Both tables must then hold exactly these for the files' days.
+    """
     trial.publish(
         {
-            name: _HEADER + "".join(f"{name[:10]},{name} {n},{a}\n" for n, a in enumerate(sales))
+            name: (
+                _HEADER
+                + "".join(f"{name[:10]},{name} {n},{a}\n" for n, a in enumerate(sales))
+            )
             for name, sales in amounts.items()
         }
     )
     held = trial.feed.published_days()
     totals = []
     for day in sorted({name[:10] for name in amounts}):
-        total = sum(Decimal(a) for name in amounts if name[:10] == day for a in amounts[name])
+        total = sum(
+            Decimal(a) for name in amounts if name[:10] == day for a in amounts[name]
+        )
         _require(bool(held.published(day)), f"{day} is not published.")
-        for table, column in ((trial.feed.raw, "amount"), (trial.feed.aggregated, "total_amount")):
-            rows = trial.spark.read_table(table.name).filter(pl.col(DAY) == date.fromisoformat(day))
+        for table, column in (
+            (trial.feed.raw, "amount"),
+            (trial.feed.aggregated, "total_amount"),
+        ):
+            rows = trial.spark.read_table(table.name).filter(
+                pl.col(DAY) == date.fromisoformat(day)
+            )
             found = rows.select(pl.col(column).sum()).collect().item()
-            _require(found == total, f"{table.name} has {found} for {day}, and not {total}.")
+            _require(
+                found == total, f"{table.name} has {found} for {day}, and not {total}."
+            )
         totals.append(f"{total} on {day}")
     return f"published {' and '.join(totals)}"
 
 
 def _two_days(trial: TrialFeed) -> str:
-    sales = {"01_a": ["1.10", "2"], "01_b": ["30"], "02_a": ["400.04"], "02_b": ["5000", "-6"]}
-    return _publishes(trial, {f"2025-01-{name}.csv": found for name, found in sales.items()})
+    sales = {
+        "01_a": ["1.10", "2"],
+        "01_b": ["30"],
+        "02_a": ["400.04"],
+        "02_b": ["5000", "-6"],
+    }
+    return _publishes(
+        trial, {f"2025-01-{name}.csv": found for name, found in sales.items()}
+    )
 
 
 def _name_with_a_space(trial: TrialFeed) -> str:
-    return _publishes(trial, {"2025-01-03 São Paulo.csv": ["7"], "2025-01-03 b+c.csv": ["80"]})
+    return _publishes(
+        trial, {"2025-01-03 São Paulo.csv": ["7"], "2025-01-03 b+c.csv": ["80"]}
+    )
 
 
 def _empty_day(trial: TrialFeed) -> str:
@@ -274,14 +323,18 @@ def _checkpoint(trial: TrialFeed) -> str:
     log = [file.name for file in table.lakehouse.walk(log_folder(table))]
     _require("_last_checkpoint" in log, "The Delta log got no checkpoint.")
     rows = trial.spark.read_table(table.name).collect().height
-    _require(rows == _COMMITS_TO_A_CHECKPOINT, f"{rows} rows were read back after the checkpoint.")
+    _require(
+        rows == _COMMITS_TO_A_CHECKPOINT,
+        f"{rows} rows were read back after the checkpoint.",
+    )
     return f"{rows} commits read back"
 
 
 def _racing_commits(trial: TrialFeed) -> str:
     """Two writers open the same version, and the second must be refused.
 
-    A writer that looks before it commits would be refused anyway, so the store is asked too.
+    A writer that looks before it commits would be refused anyway, so the store is asked
+    too.
     """
     table = trial.commits
     first = table.ensure()
@@ -289,7 +342,9 @@ def _racing_commits(trial: TrialFeed) -> str:
     table.commit(first, _one_row(table), [], {})
     path = f"Files/{trial.prefix}/race"
     lost = "Two runs at once could lose each other's days."
-    created = [table.lakehouse.create(path, content) for content in (b"first", b"second")]
+    created = [
+        table.lakehouse.create(path, content) for content in (b"first", b"second")
+    ]
     _require(created == [True, False], f"OneLake ignores create-if-absent. {lost}")
     try:
         table.commit(second, _one_row(table), [], {})
@@ -301,8 +356,12 @@ def _racing_commits(trial: TrialFeed) -> str:
 
 
 def _cancel(trial: TrialFeed) -> str:
-    notebook = Notebook(f"{trial.prefix}_sleep", (Cell("import time\ntime.sleep(900)"),))
-    connection = replace(trial.spark.connect(), time_limit=timedelta(minutes=_CANCEL_AFTER_MINUTES))
+    notebook = Notebook(
+        f"{trial.prefix}_sleep", (Cell("import time\ntime.sleep(900)"),)
+    )
+    connection = replace(
+        trial.spark.connect(), time_limit=timedelta(minutes=_CANCEL_AFTER_MINUTES)
+    )
 
     def run_out_of_time(context: dg.OpExecutionContext) -> str:
         with connection.claim(context, [notebook.name], notebook.name) as job:
@@ -310,7 +369,9 @@ def _cancel(trial: TrialFeed) -> str:
                 job.run(notebook, {}, trial.spark.compute)
             except JobTimedOut:
                 statuses = [found.status for found in job.runnable.jobs()]
-                _require(statuses == ["Cancelled"], f"The job is {', '.join(statuses)}.")
+                _require(
+                    statuses == ["Cancelled"], f"The job is {', '.join(statuses)}."
+                )
                 return "the job stopped"
         raise FabricAssetsError("The job ended before it could be cancelled.")
 
@@ -318,14 +379,18 @@ def _cancel(trial: TrialFeed) -> str:
 
 
 def _parameters(trial: TrialFeed, *, in_place: bool) -> str:
-    """A deployed notebook gets awkward text as base64; one that is run in place gets it as is."""
+    """A deployed notebook gets awkward text as base64; one that is run in place gets it
+    as is.
+    """
     names = ", ".join(_AWKWARD)
     cells = (
         Cell("\n".join(f"{name} = None" for name in _AWKWARD), "parameters"),
         Cell(f"notebookutils.notebook.exit(ascii([{names}]))"),
     )
     notebook = Notebook(f"{trial.prefix}_echo", cells, must_prove_end=not in_place)
-    program = deploy(trial.spark.connect().workspace, notebook) if in_place else notebook
+    program = (
+        deploy(trial.spark.connect().workspace, notebook) if in_place else notebook
+    )
 
     def echo(context: dg.OpExecutionContext) -> str:
         with trial.spark.claim(context, [notebook.name], repr(program)) as job:
@@ -338,25 +403,35 @@ def _parameters(trial: TrialFeed, *, in_place: bool) -> str:
 
 
 def _graph(trial: TrialFeed) -> str:
-    """Two notebooks in a row, each bound to its lakehouse by name, and checked through the log."""
+    """Two notebooks in a row, each bound to its lakehouse by name, and checked through
+    the log.
+    """
     spark = trial.spark
     prefix = trial.prefix
     with tempfile.TemporaryDirectory() as folder:
         for name, rows in _GRAPH.items():
             code = f"{rows.format(prefix=prefix)}.write.saveAsTable('{prefix}_{name}')"
             (item := Path(folder, f"{prefix}_{name}.Notebook")).mkdir()
-            (item / "notebook-content.ipynb").write_text(Notebook(name, (Cell(code),)).source)
-        attached = {f"{prefix}_{name}": {"lakehouse": spark.lakehouse} for name in _GRAPH}
+            (item / "notebook-content.ipynb").write_text(
+                Notebook(name, (Cell(code),)).source
+            )
+        attached = {
+            f"{prefix}_{name}": {"lakehouse": spark.lakehouse} for name in _GRAPH
+        }
         project = Project.load(Path(folder), {"notebooks": attached})
         timing = Timing(prefix=prefix, retries=0)
-        workspace = Workspace(plan_job(project), FabricSite(project, spark), timing, Alerting())
+        workspace = Workspace(
+            plan_job(project), FabricSite(project, spark), timing, Alerting()
+        )
         job = definitions_of(workspace).resolve_job_def(f"{workspace.name}_job")
         quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
         result = job.execute_in_process(quiet, trial.instance, raise_on_error=False)
     faults = causes(trial.instance, result.dagster_run, workspace.dataset)
     _require(result.success, " ".join(faults.values()))
     counts = [
-        event.step_materialization_data.materialization.metadata["dagster/row_count"].value
+        event.step_materialization_data.materialization.metadata[
+            "dagster/row_count"
+        ].value
         for event in result.get_asset_materialization_events()
     ]
     _require(counts == [3, 2], f"The tables have {counts} rows, and not 3 and 2.")
@@ -368,7 +443,8 @@ def _folder_of_copies(trial: TrialFeed) -> str:
     copies = [item for item in trial.notebooks() if is_deployed(item)]
     _require(
         bool(folder_id) and all(item.folder_id == folder_id for item in copies),
-        f"Copies are not put in the folder '{FOLDER}', and so lie at the top of the workspace.",
+        f"Copies are not put in the folder '{FOLDER}', and so lie at the top of the"
+        " workspace.",
     )
     return f"{len(copies)} lie in '{FOLDER}'"
 
@@ -381,23 +457,31 @@ def _in_place(trial: TrialFeed) -> str:
         "default_lakehouse_workspace_id": connection.workspace.id,
     }
     cells = (Cell("n = 1", "parameters"), Cell("notebookutils.notebook.exit(str(n))"))
-    own = Notebook(f"{trial.prefix}_own", cells, {"dependencies": {"lakehouse": attached}})
+    own = Notebook(
+        f"{trial.prefix}_own", cells, {"dependencies": {"lakehouse": attached}}
+    )
     item_id = trial.add_notebook(own)
     with tempfile.TemporaryDirectory() as folder:
         (item := Path(folder, f"{own.name}.Notebook")).mkdir()
         (item / "notebook-content.ipynb").write_text(own.source)
         project = Project.load(Path(folder))
         notebook = project.folder.notebook(project.item(own.name))
-        notebook = replace(notebook, lakehouse=trial.spark.lakehouse, must_prove_end=True)
+        notebook = replace(
+            notebook, lakehouse=trial.spark.lakehouse, must_prove_end=True
+        )
         placement = placement_of(connection.workspace, project, notebook, {})
-    _require(placement.in_place_id == item_id, f"It would be copied: {placement.why_copied}.")
+    _require(
+        placement.in_place_id == item_id, f"It would be copied: {placement.why_copied}."
+    )
     trial.run_notebook(replace(notebook, in_place_id=item_id))
     return "it was found to be the folder's, and ran without a copy"
 
 
 def _error_in_driver_log(trial: TrialFeed) -> str:
     """In place, only this shows the failure of a notebook that Fabric calls Completed."""
-    notebook = Notebook(f"{trial.prefix}_fails", (Cell("raise KeyError('on purpose')"),))
+    notebook = Notebook(
+        f"{trial.prefix}_fails", (Cell("raise KeyError('on purpose')"),)
+    )
     item_id = trial.add_notebook(notebook)
     with suppress(dg.Failure):
         trial.run_notebook(replace(notebook, in_place_id=item_id))
@@ -405,8 +489,8 @@ def _error_in_driver_log(trial: TrialFeed) -> str:
     logs = map(runnable.driver_output, runnable.sessions())
     _require(
         any("on purpose" in last_traceback(log) for log in logs),
-        "The driver's log has no traceback of a failed notebook. Set `as_copy: true` for those "
-        "whose success must be proved.",
+        "The driver's log has no traceback of a failed notebook. Set `as_copy: true`"
+        " for those whose success must be proved.",
     )
     return "its traceback is there"
 
@@ -424,7 +508,7 @@ def _session_names(trial: TrialFeed) -> str:
     names = [session.livy_name or "" for item in items for session in item.sessions()]
     _require(
         bool(names) and all(SESSION_PREFIX in name for name in names),
-        "Fabric does not list a session under the name that was sent. When the reply to a submit "
-        "is lost, its job cannot be found again.",
+        "Fabric does not list a session under the name that was sent. When the reply to"
+        " a submit is lost, its job cannot be found again.",
     )
     return f"{len(names)} listed as sent"

@@ -1,4 +1,6 @@
-"""The probes of `doctor --smoke` for what starting and watching a pipeline assume of Fabric."""
+"""The probes of `doctor --smoke` for what starting and watching a pipeline assume of
+Fabric.
+"""
 
 import base64
 import json
@@ -9,12 +11,19 @@ from typing import Any
 
 import dagster as dg
 
-from fabric_assets.engines.fabric.activity_runs import ended_activities, query_activity_runs
+from fabric_assets.engines.fabric.activity_runs import (
+    ended_activities,
+    query_activity_runs,
+)
 from fabric_assets.engines.fabric.resource import FabricSparkResource
 from fabric_assets.engines.fabric.workspace import WorkspaceClient
 from fabric_assets.engines.runner import Compute, WorkspaceItem
 from fabric_assets.errors import FabricAssetsError
-from fabric_assets.workspace.same_version import first_difference, git_status, pipeline_content
+from fabric_assets.workspace.same_version import (
+    first_difference,
+    git_status,
+    pipeline_content,
+)
 from fabric_assets.workspace.watch.runs import runs_of
 
 _SENT: dict[str, Any] = {"shops": [7, 8]}
@@ -68,7 +77,9 @@ class TrialPipeline:
         workspace = self._workspace
         for item in workspace.items("DataPipeline"):
             if item.display_name == self.name:
-                workspace.transport.request("DELETE", f"{workspace.path}/dataPipelines/{item.id}")
+                workspace.transport.request(
+                    "DELETE", f"{workspace.path}/dataPipelines/{item.id}"
+                )
 
     def _definition(self) -> str:
         workspace = self._workspace
@@ -79,10 +90,15 @@ class TrialPipeline:
         }
         body = {"displayName": self.name, "definition": {"parts": [part]}}
         path = f"{workspace.path}/dataPipelines"
-        workspace.finish(workspace.transport.request("POST", path, body=body, repeatable=False))
-        if place := first_difference(_CONTENT, pipeline_content(workspace, self.name), {}, {}):
+        workspace.finish(
+            workspace.transport.request("POST", path, body=body, repeatable=False)
+        )
+        if place := first_difference(
+            _CONTENT, pipeline_content(workspace, self.name), {}, {}
+        ):
             raise FabricAssetsError(
-                f"Fabric gives it back changed at {place}, so only git can confirm a version."
+                f"Fabric gives it back changed at {place}, so only git can confirm a"
+                " version."
             )
         return "it came back as it was sent"
 
@@ -95,26 +111,36 @@ class TrialPipeline:
                 if _EXPECTED_ERROR in str(error):
                     return "a list arrived, and the run failed as it was meant to"
                 raise
-            raise FabricAssetsError("Fabric calls a pipeline Completed though it failed.")
+            raise FabricAssetsError(
+                "Fabric calls a pipeline Completed though it failed."
+            )
 
         return self.in_a_step(start)
 
     def _runs(self) -> str:
         runs = runs_of(self._workspace, self.name)
         if [run.status for run in runs] != ["Failed"]:
-            raise FabricAssetsError(f"It has {[run.status for run in runs]}, and not one failure.")
+            raise FabricAssetsError(
+                f"It has {[run.status for run in runs]}, and not one failure."
+            )
         return f"its run is listed, and took {runs[0].seconds} s"
 
     def _activities(self) -> str:
         for run in runs_of(self._workspace, self.name):
-            list(query_activity_runs(self._workspace, run.id, self._began))  # for its own error
+            list(
+                query_activity_runs(self._workspace, run.id, self._began)
+            )  # for its own error
             for activity in ended_activities(self._workspace, run.id, self._began):
                 if activity.name == _FAILING and _EXPECTED_ERROR in activity.error:
                     return "the activity that failed is named, with its error"
-        raise FabricAssetsError("None is listed. Runs get their verdict, but name no activity.")
+        raise FabricAssetsError(
+            "None is listed. Runs get their verdict, but name no activity."
+        )
 
     def _git(self) -> str:
-        """A workspace need not have git, so this fails only for a reply that cannot be used."""
+        """A workspace need not have git, so this fails only for a reply that cannot be
+        used.
+        """
         try:
             status = git_status(self._workspace)
         except FabricAssetsError as error:

@@ -7,7 +7,13 @@ from zoneinfo import ZoneInfo
 
 from fabric_assets.cli.output import out, print_table
 from fabric_assets.cli.project import CommandTarget
-from fabric_assets.lakehouse.days import NO_DAY, consecutive, days_between, grouped, name_spans
+from fabric_assets.lakehouse.days import (
+    NO_DAY,
+    consecutive,
+    days_between,
+    grouped,
+    name_spans,
+)
 from fabric_assets.publish.attempts import Attempt
 from fabric_assets.sales.feed import Feed
 from fabric_assets.sales.repair.erasure import erase
@@ -16,13 +22,16 @@ from fabric_assets.sales.tables import Counting
 _RECENT = 14
 
 
-def erase_and_report(target: CommandTarget, column: str, value: str, also: list[str]) -> None:
+def erase_and_report(
+    target: CommandTarget, column: str, value: str, also: list[str]
+) -> None:
     feed = target.feed_config and target.open_store()
     assert isinstance(feed, Feed)
     done = erase(feed, target.instance, column, value, also)
     out.print(f"Blanked {done.rows:,} row(s), of {name_spans(done.days) or 'no day'}.")
     out.print(
-        f"Cleaned {done.old_files:,} old file(s), and deleted {done.rejects:,} rejected row(s)."
+        f"Cleaned {done.old_files:,} old file(s), and deleted {done.rejects:,} rejected"
+        " row(s)."
     )
     out.print("Later loads and restores will blank their rows too.")
     lists = {
@@ -59,37 +68,49 @@ def show_status(target: CommandTarget) -> None:
     )
     _show_figures([attempt for attempt in attempts if attempt.end_time])
     last = {day: record for attempt in attempts for day, record in attempt.days.items()}
-    for line in grouped({day: record.error for day, record in last.items() if record.error}):
+    for line in grouped(
+        {day: record.error for day, record in last.items() if record.error}
+    ):
         out.print(line, style="red")
     held = store.published_days()
     days = days_between(settings.start_date, settings.now().date() - timedelta(1))
     missing = [
-        day for day in (days if target.dataset.is_daily else [NO_DAY]) if not held.published(day)
+        day
+        for day in (days if target.dataset.is_daily else [NO_DAY])
+        if not held.published(day)
     ]
     out.print(f"Missing: {name_spans(missing) or 'none'}")
     if made_up := [day for day, entry in held.source.items() if entry.is_sample]:
         out.print(f"Made from sample data: {name_spans(made_up)}")
     for table, ledger in held.ledgers.items():
         if edited := [day for day, entry in ledger.items() if entry.edited]:
-            out.print(f"Edited, and so left alone by automation, in {table}: {name_spans(edited)}")
+            out.print(
+                f"Edited, and so left alone by automation, in {table}:"
+                f" {name_spans(edited)}"
+            )
     if isinstance(store, Feed):
         _show_stale_days(store)
 
 
 def _outcome(attempt: Attempt) -> str:
     counts = Counter(day.status for day in attempt.days.values())
-    return ", ".join(f"{n} {status}" if len(counts) > 1 else status for status, n in counts.items())
+    return ", ".join(
+        f"{n} {status}" if len(counts) > 1 else status for status, n in counts.items()
+    )
 
 
 def _show_figures(ended: list[Attempt]) -> None:
     if not ended:
         return
-    good = [attempt for attempt in ended if not any(d.error for d in attempt.days.values())]
+    good = [
+        attempt for attempt in ended if not any(d.error for d in attempt.days.values())
+    ]
     out.print(f"\nLast {len(ended)} run(s): {len(good) / len(ended):.0%} succeeded.")
     # Runs that needed no Spark say nothing about compute.
     if seconds := [a.seconds or 0 for a in ended if a.job_token]:
         out.print(
-            f"Duration with Spark: typical {median(seconds):.0f} s, worst {max(seconds):.0f} s."
+            f"Duration with Spark: typical {median(seconds):.0f} s, worst"
+            f" {max(seconds):.0f} s."
         )
 
 
@@ -98,20 +119,37 @@ def _show_stale_days(feed: Feed) -> None:
     held = feed.published_days()
     published = sorted(filter(held.published, held.source))
     inputs = feed.inputs(published) if published else {}
-    differing = [day for day in published if inputs[day].version != held.source[day].input_version]
+    differing = [
+        day
+        for day in published
+        if inputs[day].version != held.source[day].input_version
+    ]
     states = feed.states(differing) if differing else {}
-    changed = [day for day, state in states.items() if state.input.files and not state.is_current]
+    changed = [
+        day
+        for day, state in states.items()
+        if state.input.files and not state.is_current
+    ]
     out.print(f"Input changed since publishing: {name_spans(changed) or 'none'}")
     name = f" {settings.named('sales')}" if settings.prefix else ""
     current = (None, feed.rows_version)  # days of 0.1.0 do not say
-    stale = [day for day in published if held.source[day].settings_version not in current]
+    stale = [
+        day for day in published if held.source[day].settings_version not in current
+    ]
     _offer(f"run{name}", "Published under other settings", stale)
     if settings.groups:
         groups = {
-            d: list(Counting.of(e).groups) for d, e in held.ledgers[feed.breakdown.name].items()
+            d: list(Counting.of(e).groups)
+            for d, e in held.ledgers[feed.breakdown.name].items()
         }
-        behind = [d for d in published if groups.get(d) != settings.groups or held.behind(d)]
-        _offer(f"rebuild{name}", f"Not in {feed.breakdown.name} as it is grouped now", behind)
+        behind = [
+            d for d in published if groups.get(d) != settings.groups or held.behind(d)
+        ]
+        _offer(
+            f"rebuild{name}",
+            f"Not in {feed.breakdown.name} as it is grouped now",
+            behind,
+        )
 
 
 def _offer(command: str, label: str, days: list[str]) -> None:

@@ -1,4 +1,7 @@
-"""`check` and `sql`: looking at a workspace's tables as they are. Neither runs a notebook."""
+"""`check` and `sql`: looking at a workspace's tables as they are.
+
+Neither runs a notebook.
+"""
 
 from collections.abc import Sequence
 
@@ -23,7 +26,8 @@ _MOST_ROWS_SHOWN = 1000
 
 
 def check(workspace: Workspace, names: Sequence[str]) -> bool:
-    """Runs the named tables' checks, or else all checks, with those of the semantic models.
+    """Runs the named tables' checks, or else all checks, with those of the semantic
+    models.
 
     It records nothing, so it needs only read access.
     """
@@ -35,9 +39,14 @@ def check(workspace: Workspace, names: Sequence[str]) -> bool:
         if not matches(model.name, job.project.config.exclude)
         and any(used.place in chosen or not names for used in model.direct_lake)
     ]
-    checkable = {*workspace.rules, *(used.place for model in models for used in model.direct_lake)}
+    checkable = {
+        *workspace.rules,
+        *(used.place for model in models for used in model.direct_lake),
+    }
     if unchecked := [str(table) for table in chosen if table not in checkable]:
-        raise ChoiceNeeded(f"Nothing was checked: `checks` has nothing for {unchecked[0]}.")
+        raise ChoiceNeeded(
+            f"Nothing was checked: `checks` has nothing for {unchecked[0]}."
+        )
     if not checkable:
         raise ChoiceNeeded("Nothing was checked: fabric-assets.yaml has no `checks`.")
 
@@ -65,7 +74,8 @@ def check(workspace: Workspace, names: Sequence[str]) -> bool:
     for _, _, outcome in outcomes:
         if outcome.fault or outcome.warning:
             err.print(
-                f"\n{outcome.fault or outcome.warning}", style="red" if outcome.fault else "yellow"
+                f"\n{outcome.fault or outcome.warning}",
+                style="red" if outcome.fault else "yellow",
             )
         if outcome.examples is not None and outcome.examples.height:
             print_frame(outcome.examples)
@@ -79,11 +89,19 @@ def query(workspace: Workspace, text: str) -> None:
     folders = tables_in_onelake(workspace.site.onelake)
 
     def find(parts: list[str]) -> pl.LazyFrame:
-        """`dbo` may be left out or added, and so may all but a name that only one table has."""
+        """`dbo` may be left out or added, and so may all but a name that only one table
+        has.
+        """
         key = [part.lower() for part in parts]
-        spellings = [key, [key[0], "dbo", *key[1:]], [part for part in key if part != "dbo"]]
+        spellings = [
+            key,
+            [key[0], "dbo", *key[1:]],
+            [part for part in key if part != "dbo"],
+        ]
         names = [name for name in map(table_name, spellings) if name in folders][:1]
-        names = names or [name for name in folders if name.endswith(f".{table_name(key)}")]
+        names = names or [
+            name for name in folders if name.endswith(f".{table_name(key)}")
+        ]
         if len(names) != 1:
             raise unknown("one local table named", table_name(key), folders)
         return scan(DeltaTable(folders[names[0]]), {})

@@ -1,4 +1,6 @@
-"""The last nights in `status FOLDER`: outcome, duration, the slowest steps and their cost."""
+"""The last nights in `status FOLDER`: outcome, duration, the slowest steps and their
+cost.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -43,35 +45,61 @@ def show_nights(records: WorkspaceRecords, *, on_fabric: bool) -> None:
         _show("The last nights", rows)
 
 
-def _row_of_night(night: Night, attempts: Sequence[TaskAttempt], *, is_under_way: bool) -> _Row:
+def _row_of_night(
+    night: Night, attempts: Sequence[TaskAttempt], *, is_under_way: bool
+) -> _Row:
     seconds_by_step: dict[str, float] = {}
     for one in attempts:
         if one.attempt.notebook and one.has_run:
-            seconds_by_step |= one.facts.slowest or {one.attempt.notebook: one.attempt.seconds or 0}
+            seconds_by_step |= one.facts.slowest or {
+                one.attempt.notebook: one.attempt.seconds or 0
+            }
     start = min(one.attempt.start_time for one in attempts)
-    ends = [one.attempt.end_time for one in attempts if one.attempt.end_time and one.has_run]
-    costs = [one.attempt.core_seconds for one in attempts if one.attempt.core_seconds is not None]
+    ends = [
+        one.attempt.end_time for one in attempts if one.attempt.end_time and one.has_run
+    ]
+    costs = [
+        one.attempt.core_seconds
+        for one in attempts
+        if one.attempt.core_seconds is not None
+    ]
     return _Row(
         start,
         night.day,
         "running" if is_under_way else _outcome_of(attempts),
-        round((max(ends) - start).total_seconds(), 1) if ends and not is_under_way else None,
+        (
+            round((max(ends) - start).total_seconds(), 1)
+            if ends and not is_under_way
+            else None
+        ),
         seconds_by_step,
         round(sum(costs)) if costs else None,
     )
 
 
 def _outcome_of(attempts: Sequence[TaskAttempt]) -> str:
-    """By each step's last attempt, so that one that passed on a retry does not count as failed."""
-    last = {one.attempt.notebook or f"check of {one.attempt.tables[0]}": one for one in attempts}
-    for status, outcome in [("failed", "failed"), ("cancelled", "stopped"), ("waited", "not run")]:
+    """By each step's last attempt, so that one that passed on a retry does not count as
+    failed.
+    """
+    last = {
+        one.attempt.notebook or f"check of {one.attempt.tables[0]}": one
+        for one in attempts
+    }
+    for status, outcome in [
+        ("failed", "failed"),
+        ("cancelled", "stopped"),
+        ("waited", "not run"),
+    ]:
         if names := [name for name, one in last.items() if one.record.status == status]:
             return f"{outcome}: {names[0]}"
     return "succeeded"
 
 
 def show_watched_nights(workspace: Workspace, step: Step) -> None:
-    """Fabric's own list gives the runs. Only Dagster's history knows how their checks went."""
+    """Fabric's own list gives the runs.
+
+    Only Dagster's history knows how their checks went.
+    """
     rows = []
     with open_instance() as instance:
         for run in reversed(runs_of(workspace.fabric, step.name)[-_NIGHTS_SHOWN:]):
@@ -83,7 +111,9 @@ def show_watched_nights(workspace: Workspace, step: Step) -> None:
                 outcome = f"failed: {failed[0]}" if failed else "failed"
             else:
                 outcome = "stopped" if run.end else "running"
-            rows.append(_Row(run.start, "", outcome, run.seconds, seconds_by_name(activities)))
+            rows.append(
+                _Row(run.start, "", outcome, run.seconds, seconds_by_name(activities))
+            )
     if rows:
         _show(f"The last runs of {step.name}, which is watched", rows)
     else:
@@ -92,9 +122,14 @@ def show_watched_nights(workspace: Workspace, step: Step) -> None:
 
 def _outcome_of_checks(instance: dg.DagsterInstance, run_id: str) -> str:
     recordings = find_runs(instance, dg.RunsFilter(tags={RUN_TAG: run_id}))
-    if not (recordings and recordings[0].is_finished) or UNREAD_TAG in recordings[0].tags:
+    if (
+        not (recordings and recordings[0].is_finished)
+        or UNREAD_TAG in recordings[0].tags
+    ):
         return "completed, not checked"
-    return "succeeded" if recordings[0].is_success else "completed, and failed its checks"
+    return (
+        "succeeded" if recordings[0].is_success else "completed, and failed its checks"
+    )
 
 
 def _show(title: str, rows: Sequence[_Row]) -> None:
@@ -113,5 +148,6 @@ def _show(title: str, rows: Sequence[_Row]) -> None:
 
 def _slowest_of(row: _Row) -> str:
     return ", ".join(
-        f"{name} {seconds:g} s" for name, seconds in slowest(row.seconds_by_step).items()
+        f"{name} {seconds:g} s"
+        for name, seconds in slowest(row.seconds_by_step).items()
     )

@@ -1,4 +1,6 @@
-"""`run FOLDER`: the workspace's own Dagster job, night by night, and a summary of what happened."""
+"""`run FOLDER`: the workspace's own Dagster job, night by night, and a summary of what
+happened.
+"""
 
 import logging
 import pkgutil
@@ -19,7 +21,12 @@ from fabric_assets.automation.runs import was_interrupted
 from fabric_assets.automation.watchdog import fail_dead_runs
 from fabric_assets.cli.output import err, out
 from fabric_assets.cli.plan import show_not_run
-from fabric_assets.cli.project import home, in_memory_instance, open_instance, workspace_attributes
+from fabric_assets.cli.project import (
+    home,
+    in_memory_instance,
+    open_instance,
+    workspace_attributes,
+)
 from fabric_assets.cli.run import ProgressPrinter, checked_days, show_progress
 from fabric_assets.cli.workspace_status import show_attempts
 from fabric_assets.dagster_internals import job_with_logger, lasting_connections
@@ -41,7 +48,12 @@ from fabric_assets.workspace.repeats import (
     NightRequest,
     RepeatGuard,
 )
-from fabric_assets.workspace.resume import Remainder, days_not_begun, remainder_of, unfinished_days
+from fabric_assets.workspace.resume import (
+    Remainder,
+    days_not_begun,
+    remainder_of,
+    unfinished_days,
+)
 from fabric_assets.workspace.run import WorkspaceRun, close_night, refuse_repeats
 from fabric_assets.workspace.sites import LocalSite
 from fabric_assets.workspace.specs import USUAL, WRITTEN
@@ -69,15 +81,18 @@ class WorkspaceRunOptions:
 def run_workspace(
     folder: Path, options: WorkspaceRunOptions, *, lists_the_rest: bool = True
 ) -> bool:
-    """Whether all passed. Raises ChoiceNeeded if nothing ran because the user must choose."""
+    """Whether all passed.
+
+    Raises ChoiceNeeded if nothing ran because the user must choose.
+    """
     workspace = _open(folder, options.module, options.on_fabric, options.choice)
     workspace.job.require_runnable()
     for step in workspace.job.watched_steps:
         watched = f"{step.name} has `watch: true`, so only Fabric starts it."
         if not workspace.job.started_steps:
             raise ChoiceNeeded(
-                f"Nothing was run. {watched} Dagster records its runs, `status` shows them, and "
-                "`check` checks its tables now."
+                f"Nothing was run. {watched} Dagster records its runs, `status` shows"
+                " them, and `check` checks its tables now."
             )
         err.print(watched, style="yellow")
     if options.stops_at_error:
@@ -86,14 +101,20 @@ def run_workspace(
         err.print(warning, style="yellow")
     with ExitStack() as stack:
         instance = stack.enter_context(open_instance())
-        if options.on_fabric and not home().is_dir():  # its steps' processes must share one
+        if (
+            options.on_fabric and not home().is_dir()
+        ):  # its steps' processes must share one
             settings = {"telemetry": {"enabled": False}}
             scratch = stack.enter_context(TemporaryDirectory(prefix="fabric-assets-"))
-            instance = stack.enter_context(dg.DagsterInstance.local_temp(scratch, settings))
+            instance = stack.enter_context(
+                dg.DagsterInstance.local_temp(scratch, settings)
+            )
         stack.enter_context(lasting_connections(instance))
         status = stack.enter_context(err.status("Starting"))
         if isinstance(workspace.site, LocalSite):
-            workspace.site.terminal = Terminal(partial(_ask, status), options.stops_at_error)
+            workspace.site.terminal = Terminal(
+                partial(_ask, status), options.stops_at_error
+            )
             workspace.site.show_activity = out.print
         runner = _Runner(workspace, instance, options, partial(show_progress, status))
         runner.run_nights()
@@ -106,7 +127,9 @@ def run_workspace(
 def run_apart(
     workspace: Workspace, options: WorkspaceRunOptions, show: Callable[[str], None]
 ) -> list[str]:
-    """Runs a local workspace, leaves nothing in Dagster's history, and gives the faults."""
+    """Runs a local workspace, leaves nothing in Dagster's history, and gives the
+    faults.
+    """
     workspace.job.require_runnable()
     assert isinstance(workspace.site, LocalSite)
     workspace.site.show_activity = show
@@ -127,9 +150,13 @@ def _open(
     folder: Path, module: str | None, on_fabric: bool, choice: Choice, **attributes: Any
 ) -> Workspace:
     attributes = {**workspace_attributes(folder, module), **attributes}
-    workspace = api.open_workspace(folder, attributes, on_fabric=on_fabric, choice=choice)
+    workspace = api.open_workspace(
+        folder, attributes, on_fabric=on_fabric, choice=choice
+    )
     if "retry_seconds" not in workspace.timing.model_fields_set:
-        workspace.timing = workspace.timing.model_copy(update={"retry_seconds": _RETRY_SECONDS})
+        workspace.timing = workspace.timing.model_copy(
+            update={"retry_seconds": _RETRY_SECONDS}
+        )
     return workspace
 
 
@@ -145,7 +172,9 @@ def job_on_fabric(
 ) -> dg.JobDefinition:
     """Makes the job again in each step's process, which must sign in as this one does."""
     kind = pkgutil.resolve_name(resource)
-    return _job_of(_open(Path(folder), module, True, Choice(**choice), resource=kind), err.print)
+    return _job_of(
+        _open(Path(folder), module, True, Choice(**choice), resource=kind), err.print
+    )
 
 
 class _Runner:
@@ -163,7 +192,9 @@ class _Runner:
         self._records: WorkspaceRecords = workspace.open_records()
         self._run_ids: list[str] = []
         self.faults: list[str] = []
-        self._named_days: list[str] = []  # for these, `--resume` also runs what never ran
+        self._named_days: list[
+            str
+        ] = []  # for these, `--resume` also runs what never ran
 
     def run_nights(self) -> None:
         fail_dead_runs(self._instance)
@@ -172,7 +203,9 @@ class _Runner:
         if night and not is_busy:
             close_night(self._workspace, self._records, night, self._instance)
         days = self._days()
-        if not (self._options.resume or is_busy):  # else each night's first step sees to it
+        if not (
+            self._options.resume or is_busy
+        ):  # else each night's first step sees to it
             for day in days:
                 refuse_repeats(self._workspace, self._guard(day), self._steps_to_run())
         for day, remainder in self._nights(days):
@@ -188,10 +221,14 @@ class _Runner:
             raise SettingsError("No notebook has days. Give one a `day_parameter`.")
         if options.resume and not is_named:
             self._named_days = days_not_begun(self._records)
-            days = sorted({*unfinished_days(workspace, self._records), *self._named_days})
+            days = sorted(
+                {*unfinished_days(workspace, self._records), *self._named_days}
+            )
             return days if workspace.dataset.is_daily else [NO_DAY] * bool(days)
         if workspace.dataset.is_daily:
-            self._named_days = checked_days(workspace.timing, options.first, options.last)
+            self._named_days = checked_days(
+                workspace.timing, options.first, options.last
+            )
             return self._named_days
         return [NO_DAY]
 
@@ -199,12 +236,17 @@ class _Runner:
         return [
             step
             for step in self._workspace.job.started_steps
-            if not (step.is_setup and self._records.has_ever_succeeded(NotebookTask.of_step(step)))
+            if not (
+                step.is_setup
+                and self._records.has_ever_succeeded(NotebookTask.of_step(step))
+            )
         ]
 
     def _guard(self, day: str) -> RepeatGuard:
         tables = Tables(self._workspace.site.lakehouse)
-        request = NightRequest(day, is_forced=self._options.force, resumes=self._options.resume)
+        request = NightRequest(
+            day, is_forced=self._options.force, resumes=self._options.resume
+        )
         return RepeatGuard(self._workspace.job, self._records, tables, request)
 
     def _nights(self, days: list[str]) -> Iterator[tuple[str, Remainder | None]]:
@@ -215,11 +257,13 @@ class _Runner:
                 yield day, None
                 continue
             is_named = day in self._named_days
-            remainder = remainder_of(self._workspace, self._guard(day), is_named=is_named)
+            remainder = remainder_of(
+                self._workspace, self._guard(day), is_named=is_named
+            )
             for step in remainder.kept_back:
                 err.print(
-                    f"{step.name} is not run again, because it would append twice. The rows that "
-                    "it appended came from before the repair.",
+                    f"{step.name} is not run again, because it would append twice. The"
+                    " rows that it appended came from before the repair.",
                     style="yellow",
                 )
             if remainder.steps or remainder.checks or remainder.models:
@@ -238,10 +282,18 @@ class _Runner:
             tags[LAST_DAY_TAG] = max(self._named_days, default=day)
         selection = self._selection(remainder) if remainder else {}
         result: dg.ExecuteInProcessResult | dg.JobExecutionResult
-        if self._options.on_fabric and len(self._workspace.job.steps) > 1 and not remainder:
-            result = dg.execute_job(self._in_processes(), self._instance, _RUN_CONFIG, tags)
+        if (
+            self._options.on_fabric
+            and len(self._workspace.job.steps) > 1
+            and not remainder
+        ):
+            result = dg.execute_job(
+                self._in_processes(), self._instance, _RUN_CONFIG, tags
+            )
             log = dg.get_dagster_logger()
-            WorkspaceRun(self._workspace, self._instance, result.dagster_run, log).finish()
+            WorkspaceRun(
+                self._workspace, self._instance, result.dagster_run, log
+            ).finish()
         else:
             job = self._job.get_subset(**selection) if selection else self._job
             result = job.execute_in_process(
@@ -264,10 +316,16 @@ class _Runner:
     def _selection(self, remainder: Remainder) -> dict[str, Any]:
         workspace = self._workspace
         specs = workspace.specs
-        owned = [table for step in remainder.steps for table in workspace.job.owned_by(step)]
+        owned = [
+            table for step in remainder.steps for table in workspace.job.owned_by(step)
+        ]
         checks = [(table, name) for table in owned for name in (WRITTEN, USUAL)]
-        checked = (table for table in (*owned, *remainder.checks) if table in workspace.rules)
-        checks += [(table, name) for table in checked for name in workspace.rules[table].names]
+        checked = (
+            table for table in (*owned, *remainder.checks) if table in workspace.rules
+        )
+        checks += [
+            (table, name) for table in checked for name in workspace.rules[table].names
+        ]
         assets = {key for step in remainder.steps for key in specs.keys_of(step)}
         if self._options.on_fabric:
             assets |= {specs.key(item.path) for item in remainder.items}
@@ -276,7 +334,9 @@ class _Runner:
         return {"asset_selection": assets, "asset_check_selection": keys}
 
     def report(self) -> bool:
-        attempts = self._records.attempts_of_runs(self._run_ids, ()) if self._run_ids else []
+        attempts = (
+            self._records.attempts_of_runs(self._run_ids, ()) if self._run_ids else []
+        )
         faults = list(dict.fromkeys(self.faults))
         if faults and not attempts and all(ADVICE in fault for fault in faults):
             raise ChoiceNeeded("\n".join(faults))
@@ -299,7 +359,9 @@ def _message_of(failure: dg.DagsterEvent) -> str:
     if data.user_failure_data and data.user_failure_data.description:
         return data.user_failure_data.description
     error = data.error
-    while error and error.cause:  # a step whose retries are used up has its last error there
+    while (
+        error and error.cause
+    ):  # a step whose retries are used up has its last error there
         error = error.cause
     message = error.message if error else data.error_display_string
     return message.strip().removeprefix("dagster._core.definitions.events.Failure: ")

@@ -1,4 +1,6 @@
-"""`status` and `history` for a workspace's folder, and the table of attempts that ends a run."""
+"""`status` and `history` for a workspace's folder, and the table of attempts that ends
+a run.
+"""
 
 from collections.abc import Iterator, Sequence
 from datetime import date
@@ -24,20 +26,37 @@ _ATTEMPTS_SHOWN = 10  # of each notebook
 def show_attempts(workspace: Workspace, attempts: Sequence[Attempt]) -> None:
     """A line for each table of each notebook's attempt, then the warnings."""
     found = [TaskAttempt(attempt) for attempt in attempts]
-    checks = {(one.attempt.tables[0], one.day): one for one in found if not one.attempt.notebook}
+    checks = {
+        (one.attempt.tables[0], one.day): one
+        for one in found
+        if not one.attempt.notebook
+    }
     # What only waited was recorded last, and belongs at its place in the night.
-    positions = {step.name: position for position, step in enumerate(workspace.job.steps)}
+    positions = {
+        step.name: position for position, step in enumerate(workspace.job.steps)
+    }
     notebooks = sorted(
         (one for one in found if one.attempt.notebook),
-        key=lambda one: (one.day, positions.get(one.attempt.notebook or "", 0), one.attempt.id),
+        key=lambda one: (
+            one.day,
+            positions.get(one.attempt.notebook or "", 0),
+            one.attempt.id,
+        ),
     )
     rows: list[tuple[object, ...]] = []
     for one in notebooks:
         seconds = one.attempt.seconds if one.has_run else None
-        lead: tuple[object, ...] = (one.day, one.attempt.notebook, one.record.status, seconds)
+        lead: tuple[object, ...] = (
+            one.day,
+            one.attempt.notebook,
+            one.record.status,
+            seconds,
+        )
         facts = one.facts
         for table in list(facts.rows | facts.unwritten) or [""]:
-            verdict = _verdict(one, table, checks.get((table, one.day))) if table else None
+            verdict = (
+                _verdict(one, table, checks.get((table, one.day))) if table else None
+            )
             rows.append((*lead, table, facts.rows.get(table), verdict))
             lead = (None,) * len(lead)
     header = ("Day", "Notebook", "Status", "Seconds", "Table", "Rows", "Checks")
@@ -95,7 +114,11 @@ def _show_states(workspace: Workspace, records: WorkspaceRecords) -> None:
         last = records.last_run(task)
         status = _status(task, red, last, steps.get(task.key))
         name = f"  check of {task.name}" if task.is_check else task.name
-        times = (last.day, f"{last.attempt.start_time:%F %T}", last.attempt.seconds) if last else ()
+        times = (
+            (last.day, f"{last.attempt.start_time:%F %T}", last.attempt.seconds)
+            if last
+            else ()
+        )
         rows.append((name, status, *times))
     print_table(("Notebook", "Status", "Day", "Last run (UTC)", "Seconds"), rows)
     for cause in causes:
@@ -103,11 +126,16 @@ def _show_states(workspace: Workspace, records: WorkspaceRecords) -> None:
 
 
 def _status(
-    task: NotebookTask, red: Sequence[TaskAttempt], last: TaskAttempt | None, step: Step | None
+    task: NotebookTask,
+    red: Sequence[TaskAttempt],
+    last: TaskAttempt | None,
+    step: Step | None,
 ) -> str:
     if red:
         worst = next((state for state in red if state.has_run), red[0]).record.status
-        for_days = f" for {name_days([state.day for state in red])}" if task.takes_day else ""
+        for_days = (
+            f" for {name_days([state.day for state in red])}" if task.takes_day else ""
+        )
         status = ("waiting" if worst == "waited" else worst) + for_days
     else:
         status = "succeeded" if last else "never run"
@@ -122,9 +150,13 @@ def show_history(workspace: Workspace, subject: str | None) -> None:
         show_status(workspace)  # Fabric's list of runs is its only history here
         return
     records = _settled_records(workspace)
-    tasks = {task.key: task for task in (*_all_notebooks(workspace), *workspace.tasks)}.values()
+    tasks = {
+        task.key: task for task in (*_all_notebooks(workspace), *workspace.tasks)
+    }.values()
     table = None
-    if subject is None or any(task.name == subject and not task.is_check for task in tasks):
+    if subject is None or any(
+        task.name == subject and not task.is_check for task in tasks
+    ):
         chosen = [task for task in tasks if subject in (None, task.name)]
         found = [(task, one) for task in chosen for one in _latest(records, task)]
     elif day := _as_day(subject):
@@ -140,12 +172,18 @@ def show_history(workspace: Workspace, subject: str | None) -> None:
             one.day,
             one.record.status,
             one.attempt.seconds if one.has_run else None,
-            one.facts.rows.get(table) if table and one.record.facts else one.record.figures.rows,
+            (
+                one.facts.rows.get(table)
+                if table and one.record.facts
+                else one.record.figures.rows
+            ),
             one.record.error or one.record.note,
         )
         for task, one in sorted(found, key=lambda pair: pair[1].attempt.start_time)
     )
-    print_table(("Started (UTC)", "Notebook", "Day", "Status", "Seconds", "Rows", "Note"), rows)
+    print_table(
+        ("Started (UTC)", "Notebook", "Day", "Status", "Seconds", "Rows", "Note"), rows
+    )
 
 
 def _all_notebooks(workspace: Workspace) -> Iterator[NotebookTask]:
@@ -161,7 +199,9 @@ def _latest(records: WorkspaceRecords, task: NotebookTask) -> Iterator[TaskAttem
     return islice(records.newest_first(task), _ATTEMPTS_SHOWN)
 
 
-def _of_day(records: WorkspaceRecords, task: NotebookTask, day: str) -> Iterator[TaskAttempt]:
+def _of_day(
+    records: WorkspaceRecords, task: NotebookTask, day: str
+) -> Iterator[TaskAttempt]:
     """The attempts at that partition, and those without one that began on that day."""
     yield from records.newest_first(task, day)
     for one in records.newest_first(task, ""):
@@ -184,5 +224,8 @@ def _as_table(workspace: Workspace, subject: str) -> str:
     try:
         return str(manifest.table(subject))
     except SettingsError:
-        names = [*(n.name for n in manifest.notebooks), *(str(t.place) for t in manifest.tables)]
+        names = [
+            *(n.name for n in manifest.notebooks),
+            *(str(t.place) for t in manifest.tables),
+        ]
         raise unknown("notebook, table or day", subject, names) from None

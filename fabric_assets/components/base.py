@@ -24,21 +24,32 @@ _IN_YAML: dict[Any, Any] = {date: str, Path: str, list[str] | None: list[str] | 
 
 
 def about(description: str) -> dg.Resolver:
-    """Marks an attribute whose value is taken as it is written, unless it holds a template."""
+    """Marks an attribute whose value is taken as it is written, unless it holds a
+    template.
+    """
     return dg.Resolver(_render, description=description, inject_before_resolve=False)
 
 
 def _render(context: dg.ResolutionContext, value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _render(context.at_path(name), each) for name, each in value.items()}
+        return {
+            name: _render(context.at_path(name), each) for name, each in value.items()
+        }
     if isinstance(value, list):
-        return [_render(context.at_path(index), each) for index, each in enumerate(value)]
-    # Dagster reads all text as Python literals: "1.10" becomes 1.1, and SQL's 'EUR' a column.
+        return [
+            _render(context.at_path(index), each) for index, each in enumerate(value)
+        ]
+    # Dagster reads all text as Python literals: "1.10" becomes 1.1, and SQL's 'EUR' a
+    # column.
     if not (isinstance(value, str) and ("{{" in value or "{%" in value)):
         return value
     rendered = context.resolve_value(value)
-    if rendered is None or rendered == "":  # else a filter, say, would be dropped without a word
-        raise SettingsError(f"{value} has no value. Set the variable, or leave the attribute out.")
+    if (
+        rendered is None or rendered == ""
+    ):  # else a filter, say, would be dropped without a word
+        raise SettingsError(
+            f"{value} has no value. Set the variable, or leave the attribute out."
+        )
     return rendered
 
 
@@ -49,7 +60,8 @@ def _dotted_name(context: dg.ResolutionContext, name: str | None) -> Any:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise SettingsError(
-            f"Cannot import {name}: {error}. Give a full name, such as my_project.module.Name."
+            f"Cannot import {name}: {error}. Give a full name, such as"
+            " my_project.module.Name."
         ) from None
 
 
@@ -70,14 +82,17 @@ def check_schema(schema: Any) -> Any:
 
     is_model = isinstance(schema, type) and issubclass(schema, pa.DataFrameModel)
     if not is_model and not isinstance(schema, pa.DataFrameSchema):
-        raise SettingsError(f"schema: {schema!r} is no model or schema of pandera.polars.")
+        raise SettingsError(
+            f"schema: {schema!r} is no model or schema of pandera.polars."
+        )
     return schema
 
 
 def read_compute(values: dict[str, Any]) -> Compute:
     if unknown := sorted(values.keys() - Compute.model_fields.keys()):
         raise SettingsError(
-            f"compute: '{unknown[0]}' is unknown. Use {', '.join(Compute.model_fields)}."
+            f"compute: '{unknown[0]}' is unknown. Use"
+            f" {', '.join(Compute.model_fields)}."
         )
     return Compute(**values)
 
@@ -86,20 +101,29 @@ def asset_keys(names: list[str]) -> list[dg.AssetKey]:
     return [dg.AssetKey.from_user_string(name) for name in dict.fromkeys(names)]
 
 
-Deps = Annotated[list[str], about("Keys of the assets that come first, such as fabric/load.")]
+Deps = Annotated[
+    list[str], about("Keys of the assets that come first, such as fabric/load.")
+]
 ParametersAttribute = Annotated[
     dict[str, str | bool | int | float], about("Parameters for each run, by name.")
 ]
 ComputeValues = Annotated[
     dict[str, Any],
-    about(f"The Spark to run on, over the FABRIC_ settings: {', '.join(Compute.model_fields)}."),
+    about(
+        "The Spark to run on, over the FABRIC_ settings:"
+        f" {', '.join(Compute.model_fields)}."
+    ),
 ]
 
 
-def with_settings(base: type[Attributes], model: type[BaseModel], *names: str) -> type[Attributes]:
+def with_settings(
+    base: type[Attributes], model: type[BaseModel], *names: str
+) -> type[Attributes]:
     """Adds these settings of `model` as attributes, or else all of them."""
     fields: dict[str, Any] = {}
-    for name in names or variables_of(model).keys() - base.model_fields.keys() - {"orphan_minutes"}:
+    for name in names or variables_of(model).keys() - base.model_fields.keys() - {
+        "orphan_minutes"
+    }:
         field = model.model_fields[name]
         kind: Any = _IN_YAML.get(field.annotation, field.annotation)
         fields[name] = Annotated[kind | None, about(field.description or "")], None
@@ -108,7 +132,10 @@ def with_settings(base: type[Attributes], model: type[BaseModel], *names: str) -
 
 class _Base(dg.Model, dg.Resolvable):
     resource: Annotated[
-        Any, imported("Dotted name of your subclass of FabricSparkResource, to sign in your way.")
+        Any,
+        imported(
+            "Dotted name of your subclass of FabricSparkResource, to sign in your way."
+        ),
     ] = None
 
     def _variables(self) -> dict[str, str]:
@@ -117,7 +144,9 @@ class _Base(dg.Model, dg.Resolvable):
         return {name: known[name] for name in type(self).model_fields if name in known}
 
     def yaml_names(self) -> dict[str, str]:
-        """For messages: the attribute for each variable that the environment does not give."""
+        """For messages: the attribute for each variable that the environment does not
+        give.
+        """
         given = self.settings().model_fields_set
         return {
             variable.upper(): name
@@ -127,29 +156,47 @@ class _Base(dg.Model, dg.Resolvable):
 
     def settings(self) -> Settings:
         """The environment's settings, with this component's attributes in their place."""
-        given = {v: name for name, v in self._variables().items() if name in self.model_fields_set}
+        given = {
+            v: name
+            for name, v in self._variables().items()
+            if name in self.model_fields_set
+        }
         try:
-            return Settings.load(**{v: getattr(self, name) for v, name in given.items()})
+            return Settings.load(
+                **{v: getattr(self, name) for v, name in given.items()}
+            )
         except SettingsError as error:
             names = {variable.upper(): name for variable, name in given.items()}
             raise SettingsError(with_names(str(error), names)) from None
 
-    def spark(self, settings: Settings, compute: Compute | None = None) -> SparkResource:
-        backend = FabricSparkResource if settings.backend().on_fabric else LocalSparkResource
+    def spark(
+        self, settings: Settings, compute: Compute | None = None
+    ) -> SparkResource:
+        backend = (
+            FabricSparkResource if settings.backend().on_fabric else LocalSparkResource
+        )
         kind = self.resource or backend
         if not (isinstance(kind, type) and issubclass(kind, SparkResource)):
-            raise SettingsError("resource: name a subclass of FabricSparkResource, not an object.")
+            raise SettingsError(
+                "resource: name a subclass of FabricSparkResource, not an object."
+            )
         if not issubclass(kind, backend):
             raise SettingsError(
-                f"resource: {kind.__name__} is no {backend.__name__}. Spark runs on Fabric if "
-                "there is a workspace and a lakehouse, as attributes or as FABRIC_WORKSPACE and "
-                "FABRIC_LAKEHOUSE, and else locally."
+                f"resource: {kind.__name__} is no {backend.__name__}. Spark runs on"
+                " Fabric if there is a workspace and a lakehouse, as attributes or as"
+                " FABRIC_WORKSPACE and FABRIC_LAKEHOUSE, and else locally."
             )
         try:
             arguments = resource_arguments(settings)
         except SettingsError as error:
-            given = (pair for pair in self._variables().items() if pair[0] in self.model_fields_set)
-            raise SettingsError(with_names(str(error), {v.upper(): n for n, v in given})) from None
+            given = (
+                pair
+                for pair in self._variables().items()
+                if pair[0] in self.model_fields_set
+            )
+            raise SettingsError(
+                with_names(str(error), {v.upper(): n for n, v in given})
+            ) from None
         arguments["compute"] = arguments["compute"].overridden_by(compute)
         return kind(**arguments)
 
@@ -159,13 +206,23 @@ if TYPE_CHECKING:
     TableAttributes = _Base
     FeedAttributes = _Base
 else:
-    _OnBackend = with_settings(_Base, Backend, "workspace", "lakehouse", "timeout_minutes")
-    SharedAttributes = with_settings(_OnBackend, Timing, "start_date", "timezone", "refresh_today")
+    _OnBackend = with_settings(
+        _Base, Backend, "workspace", "lakehouse", "timeout_minutes"
+    )
+    SharedAttributes = with_settings(
+        _OnBackend, Timing, "start_date", "timezone", "refresh_today"
+    )
     # Of the components that publish tables.
     TableAttributes = with_settings(
         with_settings(SharedAttributes, Backend, "local_lakehouse"),
         Timing,
-        *("days_per_run", "retries", "retry_seconds", "retention_days", "sensor_seconds"),
+        *(
+            "days_per_run",
+            "retries",
+            "retry_seconds",
+            "retention_days",
+            "sensor_seconds",
+        ),
     )
     FeedAttributes = with_settings(TableAttributes, FeedConfig)
 

@@ -26,7 +26,13 @@ from fabric_assets.notebook_source.files import is_notebook_path
 from fabric_assets.notebook_source.notebook import Notebook
 from fabric_assets.steps.dataset import POOL
 
-_OF_THE_RESOURCE = {"workspace", "lakehouse", "local_lakehouse", "resource", "timeout_minutes"}
+_OF_THE_RESOURCE = {
+    "workspace",
+    "lakehouse",
+    "local_lakehouse",
+    "resource",
+    "timeout_minutes",
+}
 
 
 @dg.scaffold_with(NotebookScaffolder)
@@ -36,35 +42,53 @@ class NotebookComponent(dg.Component, TableAttributes):
     name: Annotated[str, about("The name of the table, and of its asset.")]
     notebook: Annotated[
         str,
-        about("An .ipynb, .py or .Notebook path from this file's folder, or a workspace notebook."),
+        about(
+            "An .ipynb, .py or .Notebook path from this file's folder, or a workspace"
+            " notebook."
+        ),
     ]
     pandera_schema: Annotated[
         Any, imported("Dotted name of a pandera.polars model that each day must pass.")
     ] = Field(None, alias="schema")
     daily: Annotated[
-        bool, about("Whether it has daily partitions. If not, each run replaces the whole table.")
+        bool,
+        about(
+            "Whether it has daily partitions. If not, each run replaces the whole"
+            " table."
+        ),
     ] = True
     deps: Deps = Field(default_factory=list)
     parameters: ParametersAttribute = Field(default_factory=dict)
     compute: ComputeValues = Field(default_factory=dict)
-    allow_empty: Annotated[bool, about("Whether a day without rows is published.")] = False
+    allow_empty: Annotated[bool, about("Whether a day without rows is published.")] = (
+        False
+    )
     sensors: Annotated[
         bool, about("Whether sensors clean up and alert after a run that was killed.")
     ] = True
     pool: Annotated[str, about("The step's Dagster concurrency pool.")] = POOL
-    op_tags: Annotated[dict[str, Any], about("The step's tags.")] = Field(default_factory=dict)
+    op_tags: Annotated[dict[str, Any], about("The step's tags.")] = Field(
+        default_factory=dict
+    )
     resource_key: Annotated[
-        str | None, about("The key of a Spark resource that your project already defines.")
+        str | None,
+        about("The key of a Spark resource that your project already defines."),
     ] = None
     translation: Annotated[
         TableTranslation | None,
         dg.Resolver.default(
-            description="The asset's key, group, owners and more. Templates see `spec` and `table`."
+            description=(
+                "The asset's key, group, owners and more. Templates see `spec` and"
+                " `table`."
+            )
         ),
     ] = None
 
     def get_asset_spec(self, spec: dg.AssetSpec, table: str) -> dg.AssetSpec:
-        """Override this to change the asset's key, group or owners. Its table keeps its name."""
+        """Override this to change the asset's key, group or owners.
+
+        Its table keeps its name.
+        """
         return self.translation(spec, table) if self.translation else spec
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
@@ -96,12 +120,16 @@ class NotebookComponent(dg.Component, TableAttributes):
         if not is_notebook_path(self.notebook):
             return self.notebook
         path = folder / self.notebook
-        Notebook.load(path).check_parameters(self.parameters)  # so that `dg check defs` tells
+        Notebook.load(path).check_parameters(
+            self.parameters
+        )  # so that `dg check defs` tells
         return path
 
     def _resources(self, key: str, settings: Settings) -> dict[str, Any]:
         if self.resource_key is None:
             return {key: self.spark(settings)}
         if ignored := sorted(self.model_fields_set & _OF_THE_RESOURCE):
-            raise SettingsError(f"{self.name}: give resource_key or {ignored[0]}, not both.")
+            raise SettingsError(
+                f"{self.name}: give resource_key or {ignored[0]}, not both."
+            )
         return {}

@@ -16,7 +16,8 @@ def _as(name: str) -> dg.Resolver:
 
 
 class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
-    """An asset for each table that a git-synced workspace's notebooks write, with checks.
+    """An asset for each table that a git-synced workspace's notebooks write, with
+    checks.
 
     An attribute that is left out comes from the folder's own `fabric-assets.yaml`.
     """
@@ -50,17 +51,24 @@ class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
     sensor_seconds: Annotated[int | None, _as("sensor_seconds")] = None
     orphan_minutes: Annotated[float | None, _as("orphan_minutes")] = None
     resource: Annotated[
-        Any, imported("Dotted name of your subclass of FabricSparkResource, to sign in your way.")
+        Any,
+        imported(
+            "Dotted name of your subclass of FabricSparkResource, to sign in your way."
+        ),
     ] = None
     translation: Annotated[
         TableTranslation | None,
         dg.Resolver.default(
-            description="An asset's key, group and more. Templates see `spec` and `table`."
+            description=(
+                "An asset's key, group and more. Templates see `spec` and `table`."
+            )
         ),
     ] = None
 
     def get_asset_spec(self, spec: dg.AssetSpec, table: str) -> dg.AssetSpec:
-        """Override this to change how a table becomes an asset. Its lineage follows a new key.
+        """Override this to change how a table becomes an asset.
+
+        Its lineage follows a new key.
 
         Example:
             def get_asset_spec(self, spec, table):

@@ -21,27 +21,34 @@ from fabric_assets.sales.assets import feed_definitions, sales_specs
 
 @dg.scaffold_with(SalesFeedScaffolder)
 class SalesFeedComponent(dg.Component, FeedAttributes):
-    """Turns daily sales exports into audited Delta tables, with their schedules and sensors.
+    """Turns daily sales exports into audited Delta tables, with their schedules and
+    sensors.
 
-    The attributes are the SALES_ settings, in lower case and without that prefix. What is left
-    out comes from the environment.
+    The attributes are the SALES_ settings, in lower case and without that prefix. What
+    is left out comes from the environment.
     """
 
     deps: Deps = Field(default_factory=list)
     compute: ComputeValues = Field(default_factory=dict)
     pandera_schema: Annotated[
-        Any, imported("Dotted name of a pandera.polars model that raw_sales must pass too.")
+        Any,
+        imported("Dotted name of a pandera.polars model that raw_sales must pass too."),
     ] = Field(None, alias="schema")
     translation: Annotated[
         TableTranslation | None,
         dg.Resolver.default(
-            description="Each asset's key, group, owners and so on. Templates see `spec`, and "
-            "`table`, the table's name without the feed's prefix."
+            description=(
+                "Each asset's key, group, owners and so on. Templates see `spec`, and "
+                "`table`, the table's name without the feed's prefix."
+            )
         ),
     ] = None
 
     def get_asset_spec(self, spec: dg.AssetSpec, table: str) -> dg.AssetSpec:
-        """Override this to change an asset's key, group or owners. Its table keeps its name."""
+        """Override this to change an asset's key, group or owners.
+
+        Its table keeps its name.
+        """
         return self.translation(spec, table) if self.translation else spec
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:

@@ -1,4 +1,7 @@
-"""What `dg scaffold defs` writes. Each is named after its folder, so that several can be merged."""
+"""What `dg scaffold defs` writes.
+
+Each is named after its folder, so that several can be merged.
+"""
 
 import json
 import re
@@ -27,7 +30,9 @@ def _name(request: Scaffolding) -> str:
 class SalesFeedScaffolder(dg.Scaffolder[Any]):
     def scaffold(self, request: Scaffolding) -> None:
         name = _name(request)
-        dg.scaffold_component(request, {"prefix": name, "input": f"Files/{name}/{{date}}.csv"})
+        dg.scaffold_component(
+            request, {"prefix": name, "input": f"Files/{name}/{{date}}.csv"}
+        )
 
 
 class NotebookScaffolder(dg.Scaffolder[Any]):
@@ -36,7 +41,9 @@ class NotebookScaffolder(dg.Scaffolder[Any]):
         folder = request.target_path.parent if request.append else request.target_path
         notebook = folder / f"{name}.ipynb"
         if not notebook.exists():
-            notebook.write_text(json.dumps(_starter_notebook(), indent=1), encoding="utf-8")
+            notebook.write_text(
+                json.dumps(_starter_notebook(), indent=1), encoding="utf-8"
+            )
         dg.scaffold_component(request, {"name": name, "notebook": notebook.name})
 
 

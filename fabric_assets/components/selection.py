@@ -12,7 +12,9 @@ from pydantic import BaseModel, Field
 from fabric_assets.components.base import Deps, ParametersAttribute, about
 from fabric_assets.errors import SettingsError
 
-ItemType = Literal["Notebook", "SparkJobDefinition", "DataPipeline", "Dataflow", "CopyJob"]
+ItemType = Literal[
+    "Notebook", "SparkJobDefinition", "DataPipeline", "Dataflow", "CopyJob"
+]
 _WITHOUT_PARAMETERS = ("SparkJobDefinition", "CopyJob")
 REFRESH = "dg utils refresh-defs-state"
 
@@ -30,20 +32,27 @@ class SelectedItem(BaseModel, frozen=True):
 
 
 class Selector(dg.Model, dg.Resolvable):
-    """Some items, and how they run. An item that several selectors match takes from each."""
+    """Some items, and how they run.
 
-    name: Annotated[str, about("The item's name, in any case. * and ? are wildcards.")] = "*"
+    An item that several selectors match takes from each.
+    """
+
+    name: Annotated[
+        str, about("The item's name, in any case. * and ? are wildcards.")
+    ] = "*"
     type: Annotated[ItemType | None, about("Only items of this type.")] = None
     exclude: Annotated[list[str], about("Names to leave out, with wildcards.")] = Field(
         default_factory=list
     )
     after: Annotated[
-        list[str], about("Names of this component's items that come first, with wildcards.")
+        list[str],
+        about("Names of this component's items that come first, with wildcards."),
     ] = Field(default_factory=list)
     deps: Deps = Field(default_factory=list)
     parameters: ParametersAttribute = Field(default_factory=dict)
     day_parameter: Annotated[
-        str | None, about("Makes the asset daily: this parameter gets the day, as 2026-03-01.")
+        str | None,
+        about("Makes the asset daily: this parameter gets the day, as 2026-03-01."),
     ] = None
 
 
@@ -75,26 +84,48 @@ def select(
             selected.parameters |= selector.parameters
             selected.day_parameter = selector.day_parameter or selected.day_parameter
     for item, selected in chosen.items():
-        if item.type in _WITHOUT_PARAMETERS and (selected.parameters or selected.day_parameter):
-            raise SettingsError(f"Fabric takes no parameters for the {item}, not even the day.")
-        if (day := selected.day_parameter) and day.lower() in map(str.lower, selected.parameters):
-            raise SettingsError(f"{item}: '{day}' gets the day, so take it out of `parameters`.")
+        if item.type in _WITHOUT_PARAMETERS and (
+            selected.parameters or selected.day_parameter
+        ):
+            raise SettingsError(
+                f"Fabric takes no parameters for the {item}, not even the day."
+            )
+        if (day := selected.day_parameter) and day.lower() in map(
+            str.lower, selected.parameters
+        ):
+            raise SettingsError(
+                f"{item}: '{day}' gets the day, so take it out of `parameters`."
+            )
     return chosen
 
 
-def _matches_of(selector: Selector, listing: Sequence[SelectedItem]) -> list[SelectedItem]:
+def _matches_of(
+    selector: Selector, listing: Sequence[SelectedItem]
+) -> list[SelectedItem]:
     of_type = [item for item in listing if selector.type in (None, item.type)]
-    found = _named(selector.name, of_type, f"{selector.type or 'runnable item'} of the workspace")
+    found = _named(
+        selector.name, of_type, f"{selector.type or 'runnable item'} of the workspace"
+    )
     among = f"item that '{selector.name}' selects"
-    excluded = {item for name in selector.exclude for item in _named(name, found, among)}
+    excluded = {
+        item for name in selector.exclude for item in _named(name, found, among)
+    }
     return [item for item in found if item not in excluded]
 
 
-def _named(pattern: str, items: Sequence[SelectedItem], what: str) -> list[SelectedItem]:
-    """Never empty: a misspelt name would else drop a step, or run one that was to be left out."""
+def _named(
+    pattern: str, items: Sequence[SelectedItem], what: str
+) -> list[SelectedItem]:
+    """Never empty: a misspelt name would else drop a step, or run one that was to be
+    left out.
+    """
     wildcards = pattern.casefold().replace("[", "[[]")  # a bracket is part of the name
-    if found := [item for item in items if fnmatchcase(item.name.casefold(), wildcards)]:
+    if found := [
+        item for item in items if fnmatchcase(item.name.casefold(), wildcards)
+    ]:
         return found
     close = difflib.get_close_matches(pattern, [item.name for item in items], 1)
     hint = f" Did you mean '{close[0]}'?" if close else ""
-    raise SettingsError(f"'{pattern}' matches no {what}.{hint} If it is new, run `{REFRESH}`.")
+    raise SettingsError(
+        f"'{pattern}' matches no {what}.{hint} If it is new, run `{REFRESH}`."
+    )

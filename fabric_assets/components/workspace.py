@@ -1,4 +1,6 @@
-"""A workspace's pipelines, notebooks and other runnable items, as assets declared in YAML."""
+"""A workspace's pipelines, notebooks and other runnable items, as assets declared in
+YAML.
+"""
 
 import re
 import unicodedata
@@ -6,7 +8,11 @@ from pathlib import Path
 from typing import Annotated, Self
 
 import dagster as dg
-from dagster.components import DefsStateConfig, DefsStateConfigArgs, ResolvedDefsStateConfig
+from dagster.components import (
+    DefsStateConfig,
+    DefsStateConfigArgs,
+    ResolvedDefsStateConfig,
+)
 from pydantic import BaseModel, PrivateAttr, TypeAdapter
 
 from fabric_assets.api import daily_partitions
@@ -23,7 +29,12 @@ from fabric_assets.dagster_internals import TranslationFn, TranslationFnResolver
 from fabric_assets.engines.fabric.resource import FabricSparkResource
 from fabric_assets.errors import SettingsError
 from fabric_assets.ids import fingerprint
-from fabric_assets.steps.dataset import NO_DAY_CHOSEN, POOL, check_translation, names_days
+from fabric_assets.steps.dataset import (
+    NO_DAY_CHOSEN,
+    POOL,
+    check_translation,
+    names_days,
+)
 from fabric_assets.steps.upstream import when_upstream_is_published
 
 _LISTING = TypeAdapter(list[SelectedItem])
@@ -33,15 +44,18 @@ _KEPT_UNTIL_REFRESHED = DefsStateConfigArgs.local_filesystem().model_copy(
     update={"refresh_if_dev": False}
 )
 Translation = Annotated[
-    TranslationFn[SelectedItem], TranslationFnResolver[SelectedItem](lambda item: {"item": item})
+    TranslationFn[SelectedItem],
+    TranslationFnResolver[SelectedItem](lambda item: {"item": item}),
 ]
 
 
 @dg.scaffold_with(WorkspaceScaffolder)
 class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
-    """Runs a Fabric workspace's pipelines, notebooks, dataflows, copy jobs and Spark jobs.
+    """Runs a Fabric workspace's pipelines, notebooks, dataflows, copy jobs and Spark
+    jobs.
 
-    Each selected item is an asset. `dg utils refresh-defs-state` fetches the list of items.
+    Each selected item is an asset. `dg utils refresh-defs-state` fetches the list of
+    items.
     """
 
     items: Annotated[
@@ -51,8 +65,10 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
     translation: Annotated[
         Translation | None,
         dg.Resolver.default(
-            description="Each asset's key, group, owners and so on. Templates see `spec`, and "
-            "`item` with its `name`, `type`, `id` and `description`."
+            description=(
+                "Each asset's key, group, owners and so on. Templates see `spec`, and "
+                "`item` with its `name`, `type`, `id` and `description`."
+            )
         ),
     ] = None
     defs_state: ResolvedDefsStateConfig = _KEPT_UNTIL_REFRESHED
@@ -60,14 +76,18 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
     _folder_name: str = PrivateAttr("")
 
     @classmethod
-    def resolve_from_model(cls, context: dg.ResolutionContext, model: BaseModel) -> Self:
+    def resolve_from_model(
+        cls, context: dg.ResolutionContext, model: BaseModel
+    ) -> Self:
         component: Self = super().resolve_from_model(context, model)  # type: ignore[no-untyped-call, unused-ignore]
         component._folder_name = context.resolve_source_relative_path(".").name
         return component
 
     @property
     def defs_state_config(self) -> DefsStateConfig:
-        """Keyed by workspace too, so that one workspace's listing never passes for another's."""
+        """Keyed by workspace too, so that one workspace's listing never passes for
+        another's.
+        """
         workspace = fingerprint(self.settings().backend().workspace)
         key = f"FabricWorkspaceComponent[{self._folder_name}-{workspace}]"
         return DefsStateConfig.from_args(self.defs_state, default_key=key)
@@ -79,7 +99,10 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
     def write_state_to_path(self, state_path: Path) -> None:
         listing = [
             SelectedItem(
-                id=item.id, name=item.display_name, type=item.type, description=item.description
+                id=item.id,
+                name=item.display_name,
+                type=item.type,
+                description=item.description,
             )
             for item in self._fabric().list_items()
         ]
@@ -91,7 +114,9 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         if not self.items:
             return dg.Definitions()
         fabric = self._fabric()
-        if state_path is None:  # with no assets here, those downstream would run without them
+        if (
+            state_path is None
+        ):  # with no assets here, those downstream would run without them
             raise SettingsError(
                 f"The items of '{fabric.workspace}' are not known yet. Run `{REFRESH}`."
             )
@@ -100,7 +125,9 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         # A key of its own, so that components can share a code location.
         resource_key = f"fabric_workspace_{fingerprint([spec.key.path for spec in specs.values()])}"
         return dg.Definitions(
-            assets=[_asset(item, chosen[item], specs[item], resource_key) for item in chosen],
+            assets=[
+                _asset(item, chosen[item], specs[item], resource_key) for item in chosen
+            ],
             resources={resource_key: fabric},
         )
 
@@ -108,14 +135,17 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         settings = self.settings()
         if not settings.backend().on_fabric:
             raise SettingsError(
-                "FabricWorkspaceComponent needs the attributes workspace and lakehouse, or "
-                "FABRIC_WORKSPACE and FABRIC_LAKEHOUSE. The lakehouse records the running jobs."
+                "FabricWorkspaceComponent needs the attributes workspace and lakehouse,"
+                " or FABRIC_WORKSPACE and FABRIC_LAKEHOUSE. The lakehouse records the"
+                " running jobs."
             )
         fabric = self.spark(settings)
         assert isinstance(fabric, FabricSparkResource)
         return fabric
 
-    def _specs(self, chosen: dict[SelectedItem, Selected]) -> dict[SelectedItem, dg.AssetSpec]:
+    def _specs(
+        self, chosen: dict[SelectedItem, Selected]
+    ) -> dict[SelectedItem, dg.AssetSpec]:
         days = daily_partitions(self.settings())
         specs: dict[SelectedItem, dg.AssetSpec] = {}
         items_by_key: dict[dg.AssetKey, SelectedItem] = {}
@@ -130,16 +160,18 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
                 kinds={"fabric"},
                 metadata={"item_name": item.name, "item_type": item.type},
                 partitions_def=days if is_daily else None,
-                automation_condition=when_upstream_is_published(daily=is_daily)
-                if follows
-                else None,
+                automation_condition=(
+                    when_upstream_is_published(daily=is_daily) if follows else None
+                ),
             )
-            spec = specs[item] = check_translation(given, self.get_asset_spec(given, item))
+            spec = specs[item] = check_translation(
+                given, self.get_asset_spec(given, item)
+            )
             if (other := items_by_key.setdefault(spec.key, item)) != item:
                 raise SettingsError(
-                    f"The {other} and the {item} both have the key {spec.key.to_user_string()}. "
-                    "Select only one, or tell them apart with a translation such as "
-                    "key_prefix: '{{ item.type }}'."
+                    f"The {other} and the {item} both have the key"
+                    f" {spec.key.to_user_string()}. Select only one, or tell them apart"
+                    " with a translation such as key_prefix: '{{ item.type }}'."
                 )
         for item, spec in specs.items():  # now that every key is known
             earlier = {specs[other].key for other in chosen[item].after}
@@ -149,15 +181,22 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
 
 
 def _asset_name(item: SelectedItem) -> str:
-    """`Load São João` gives load_sao_joao. Dagster's names can hold no other letters."""
+    """`Load São João` gives load_sao_joao.
+
+    Dagster's names can hold no other letters.
+    """
     unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", item.name))
     words = re.findall("[a-z0-9]+", unaccented.casefold())
-    if any(letter.isalpha() and not letter.isascii() for letter in unaccented.casefold()):
+    if any(
+        letter.isalpha() and not letter.isascii() for letter in unaccented.casefold()
+    ):
         words.append(fingerprint(item.name)[:8])
     name = "_".join(words) or fingerprint(item.name)[:8]
     try:
         dg.op(name=name)(lambda: None)
-    except dg.DagsterInvalidDefinitionError:  # a reserved word, such as `import` or `config`
+    except (
+        dg.DagsterInvalidDefinitionError
+    ):  # a reserved word, such as `import` or `config`
         return f"{name}_item"
     return name
 
@@ -169,7 +208,9 @@ def _asset(
         name=f"run_{spec.key.to_python_identifier()}",
         specs=[spec],
         # Each day is a job of its own, and succeeds or fails alone.
-        backfill_policy=dg.BackfillPolicy.multi_run(1) if selected.day_parameter else None,
+        backfill_policy=(
+            dg.BackfillPolicy.multi_run(1) if selected.day_parameter else None
+        ),
         pool=POOL if item.type in _ON_SPARK else None,
         required_resource_keys={resource_key},
     )
@@ -179,9 +220,16 @@ def _asset(
         if name := selected.day_parameter:
             if not names_days(context.op_execution_context):
                 raise dg.Failure(NO_DAY_CHOSEN, allow_retries=False)
-            # A run launched for a range turns all of its days green, so each of them must run.
-            runs = [{**selected.parameters, name: day} for day in context.partition_keys]
-        outcomes = [fabric.run_item(context, item.type, item.name, values) for values in runs]
-        return dg.MaterializeResult(metadata=outcomes[0].metadata if len(runs) == 1 else None)
+            # A run launched for a range turns all of its days green, so each of them
+            # must run.
+            runs = [
+                {**selected.parameters, name: day} for day in context.partition_keys
+            ]
+        outcomes = [
+            fabric.run_item(context, item.type, item.name, values) for values in runs
+        ]
+        return dg.MaterializeResult(
+            metadata=outcomes[0].metadata if len(runs) == 1 else None
+        )
 
     return run

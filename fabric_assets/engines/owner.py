@@ -13,7 +13,9 @@ from pydantic import BaseModel
 HOST_TAG = "fabric-assets/host"  # on a run: the machine whose process ids it refers to
 # For the audit, the commits and a slow cancel, after the job's own time limit.
 _MARGIN = timedelta(hours=2)
-_PROCESSES_OF_A_MACHINE = 0xEFFFFFFC  # Linux's number for the namespace outside any container
+_PROCESSES_OF_A_MACHINE = (
+    0xEFFFFFFC  # Linux's number for the namespace outside any container
+)
 
 
 class Runs(Protocol):
@@ -23,9 +25,14 @@ class Runs(Protocol):
 
 
 def this_host() -> str:
-    """Names the processes that this one can see. Containers may share a name, and not those."""
+    """Names the processes that this one can see.
+
+    Containers may share a name, and not those.
+    """
     with suppress(OSError):
-        if (processes := Path("/proc/self/ns/pid").stat().st_ino) != _PROCESSES_OF_A_MACHINE:
+        if (
+            processes := Path("/proc/self/ns/pid").stat().st_ino
+        ) != _PROCESSES_OF_A_MACHINE:
             boot = Path("/proc/sys/kernel/random/boot_id").read_text()
             return f"{socket.gethostname()} ({boot[:8]}-{processes})"
     return socket.gethostname()
@@ -63,6 +70,9 @@ def started_by(pid: int, timestamp: float) -> bool:
     try:
         process = psutil.Process(pid)
         # A start time shifts a little with the clock.
-        return process.create_time() < timestamp + 5 and process.status() != psutil.STATUS_ZOMBIE
+        return (
+            process.create_time() < timestamp + 5
+            and process.status() != psutil.STATUS_ZOMBIE
+        )
     except psutil.NoSuchProcess:
         return False

@@ -44,24 +44,35 @@ Size = Annotated[str | None, AfterValidator(check_size)]
 
 
 class Compute(dg.Config):
-    """The Spark to run on. What is left out comes from the resource, then from the workspace."""
+    """The Spark to run on.
+
+    What is left out comes from the resource, then from the workspace.
+    """
 
     driver_size: Size = Field(default=None, description="28g, 56g, 112g, 224g or 400g.")
-    executor_size: Size = Field(default=None, description="28g, 56g, 112g, 224g or 400g.")
+    executor_size: Size = Field(
+        default=None, description="28g, 56g, 112g, 224g or 400g."
+    )
     executors: int | None = Field(default=None, ge=1, description="How many.")
     pool: str | None = Field(default=None, description="Name or GUID of a Spark pool.")
     pool_type: str | None = Field(
-        default=None, pattern="^(Workspace|Capacity)$", description="Workspace or Capacity."
+        default=None,
+        pattern="^(Workspace|Capacity)$",
+        description="Workspace or Capacity.",
     )
     environment: str | None = Field(
         default=None, description="Name or GUID: libraries and runtime."
     )
-    spark_properties: dict[str, str] = Field(default={}, description="Shown in the UI: no secrets.")
+    spark_properties: dict[str, str] = Field(
+        default={}, description="Shown in the UI: no secrets."
+    )
     cost_tags: dict[str, str] = Field(default={}, description="Recorded in job_status.")
 
     def overridden_by(self, other: "Compute | None") -> "Compute":
         values = self.model_dump()
-        for name, value in (other.model_dump(exclude_none=True) if other else {}).items():
+        for name, value in (
+            other.model_dump(exclude_none=True) if other else {}
+        ).items():
             values[name] = values[name] | value if isinstance(value, dict) else value
         return Compute(**values)
 
@@ -82,12 +93,17 @@ class WorkspaceItem:
     name: str
     # A job of it that failed may have written, so none follows unasked.
     appends: bool = field(default=False, repr=False)
-    may_start: bool = field(default=True, repr=False)  # else only a job that is there is collected
-    # Is given the job's id at each look at the job, and whether that has ended. It must not raise.
+    may_start: bool = field(
+        default=True, repr=False
+    )  # else only a job that is there is collected
+    # Is given the job's id at each look at the job, and whether that has ended. It must
+    # not raise.
     on_poll: Callable[[str, bool], None] | None = field(default=None, repr=False)
 
 
-Program = Notebook | JobDefinition | WorkspaceItem | str  # text names a workspace notebook
+Program = (
+    Notebook | JobDefinition | WorkspaceItem | str
+)  # text names a workspace notebook
 
 
 @dataclass(frozen=True)
@@ -107,8 +123,14 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         running = _sum_of_known(self.running_seconds, other.running_seconds)
         core_seconds = _sum_of_known(self.core_seconds, other.core_seconds)
-        cores = core_seconds / running if core_seconds and running else other.cores or self.cores
-        return Usage(_sum_of_known(self.queued_seconds, other.queued_seconds), running, cores)
+        cores = (
+            core_seconds / running
+            if core_seconds and running
+            else other.cores or self.cores
+        )
+        return Usage(
+            _sum_of_known(self.queued_seconds, other.queued_seconds), running, cores
+        )
 
 
 def _sum_of_known(*values: float | None) -> float | None:
@@ -132,7 +154,10 @@ class Outcome:
     def metadata(self) -> dict[str, Any]:
         """For a MaterializeResult."""
         known = {name: value for name, value in vars(self).items() if value is not None}
-        return {**{k: v for k, v in known.items() if k != "links"}, **url_metadata(self.links)}
+        return {
+            **{k: v for k, v in known.items() if k != "links"},
+            **url_metadata(self.links),
+        }
 
 
 def url_metadata(links: Mapping[str, str]) -> dict[str, dg.UrlMetadataValue]:
@@ -141,11 +166,16 @@ def url_metadata(links: Mapping[str, str]) -> dict[str, dg.UrlMetadataValue]:
 
 class Job(Protocol):
     usage: Usage  # of the latest `run`, however that ended
-    writes: Writes | None  # likewise, if the notebook `watches_writes` and could report them
+    writes: (
+        Writes | None
+    )  # likewise, if the notebook `watches_writes` and could report them
 
     @property
     def token(self) -> str:
-        """Names the job. It is an earlier attempt's if that one's job is being taken over."""
+        """Names the job.
+
+        It is an earlier attempt's if that one's job is being taken over.
+        """
 
     def run(
         self,
@@ -156,8 +186,8 @@ class Job(Protocol):
     ) -> Outcome:
         """Returns only on success. When interrupted or out of time, cancels and waits.
 
-        `is_done` looks cheaply for the job's result. It only hastens the next look at the job's
-        status, which still decides.
+        `is_done` looks cheaply for the job's result. It only hastens the next look at
+        the job's status, which still decides.
         """
 
 
@@ -173,7 +203,9 @@ def dagster_errors() -> Iterator[None]:
     except INTERRUPTS as interrupt:
         raise Terminated("The run was terminated.") from interrupt
     except FabricAssetsError as error:
-        detail = {"traceback": dg.MetadataValue.text(error.detail)} if error.detail else {}
+        detail = (
+            {"traceback": dg.MetadataValue.text(error.detail)} if error.detail else {}
+        )
         metadata = {**url_metadata(error.links), **detail}
         retryable = kind_of(error) == "transient"
         raise dg.Failure(str(error), metadata, allow_retries=retryable) from None
@@ -181,13 +213,16 @@ def dagster_errors() -> Iterator[None]:
 
 def only_on_fabric(name: str) -> SettingsError:
     return SettingsError(
-        f"Only Fabric can run '{name}'. Give the path of an .ipynb or .py notebook or of a "
-        ".Notebook folder, or use a Fabric workspace and lakehouse."
+        f"Only Fabric can run '{name}'. Give the path of an .ipynb or .py notebook or"
+        " of a .Notebook folder, or use a Fabric workspace and lakehouse."
     )
 
 
 class SparkResource(dg.ConfigurableResource[Any]):
-    """Runs notebooks beside a lakehouse. Annotate with this to accept either backend."""
+    """Runs notebooks beside a lakehouse.
+
+    Annotate with this to accept either backend.
+    """
 
     compute: Compute = Compute()
     timeout_minutes: float = Field(
@@ -205,13 +240,17 @@ class SparkResource(dg.ConfigurableResource[Any]):
     def claim(
         self, context: StepContext, scope: Sequence[str], work: str
     ) -> AbstractContextManager[Job]:
-        """A job for the `work` fingerprint: one that a dead attempt left, else a new one.
+        """A job for the `work` fingerprint: one that a dead attempt left, else a new
+        one.
 
-        Other jobs that dead attempts left within `scope` are cancelled first. Stay in the block
-        until the job's result is safe, so that a crash leaves it to be collected.
+        Other jobs that dead attempts left within `scope` are cancelled first. Stay in
+        the block until the job's result is safe, so that a crash leaves it to be
+        collected.
         """
 
-    def cancel_abandoned(self, instance: dg.DagsterInstance, grace: timedelta) -> list[str]:
+    def cancel_abandoned(
+        self, instance: dg.DagsterInstance, grace: timedelta
+    ) -> list[str]:
         """Cancels jobs that nobody has followed for `grace`, and returns their ids."""
         return []
 
@@ -219,26 +258,37 @@ class SparkResource(dg.ConfigurableResource[Any]):
         """Jobs that may outlive their process, and may yet be collected."""
         return set()
 
-    def refresh_sql_endpoint(self, tables: Sequence[str]) -> dict[str, TableSync] | None:
-        """Refreshes the lakehouse's SQL endpoint, and gives its verdict on each of `tables`.
+    def refresh_sql_endpoint(
+        self, tables: Sequence[str]
+    ) -> dict[str, TableSync] | None:
+        """Refreshes the lakehouse's SQL endpoint, and gives its verdict on each of
+        `tables`.
 
-        Name them `table` or `schema.table`. None where there is no endpoint, as on local Spark.
-        A fault of Fabric's is not raised: it leaves each table without a verdict.
+        Name them `table` or `schema.table`. None where there is no endpoint, as on
+        local Spark. A fault of Fabric's is not raised: it leaves each table without a
+        verdict.
         """
         return None
 
     def remove_old_notebooks(self) -> list[str]:
-        """Deletes the deployed copies that have long had no job. Returns their names."""
+        """Deletes the deployed copies that have long had no job.
+
+        Returns their names.
+        """
         return []
 
     def uri(self, path: str) -> str:
-        """What Spark calls a path in the lakehouse, such as `Files/events` or `Tables/x`."""
+        """What Spark calls a path in the lakehouse, such as `Files/events` or
+        `Tables/x`.
+        """
         with dagster_errors():
             lakehouse = self.open_lakehouse()
             return lakehouse.uri(Catalog(lakehouse).with_schema(path))
 
     def read_table(self, name: str) -> "pl.LazyFrame":
-        """A Delta table of the lakehouse, named `table` or `schema.table`, as it is now."""
+        """A Delta table of the lakehouse, named `table` or `schema.table`, as it is
+        now.
+        """
         with dagster_errors():
             lakehouse = self.open_lakehouse()
             tables = Catalog(lakehouse)
@@ -247,7 +297,9 @@ class SparkResource(dg.ConfigurableResource[Any]):
             return (sample if sample and is_sample else tables).read(name)
 
     def load_notebook(self, notebook: str | PathLike[str]) -> Notebook:
-        """Reads a notebook file or Fabric git folder, or fetches a notebook of the workspace."""
+        """Reads a notebook file or Fabric git folder, or fetches a notebook of the
+        workspace.
+        """
         if is_notebook_path(notebook):
             return Notebook.load(Path(notebook))
         return self._fetch_notebook(str(notebook))
@@ -266,16 +318,19 @@ class SparkResource(dg.ConfigurableResource[Any]):
     ) -> Outcome:
         """Runs a notebook to its end, or raises dagster.Failure.
 
-        `notebook` is a path that ends in .ipynb, .py or .Notebook, or the name or GUID of a
-        notebook in the workspace. After a crash, the same call takes over the job that it had
-        started. On Fabric, `lakehouse` names a file's default lakehouse. It is needed if the
-        workspace has both the one that the file is attached to and the resource's.
+        `notebook` is a path that ends in .ipynb, .py or .Notebook, or the name or GUID
+        of a notebook in the workspace. After a crash, the same call takes over the job
+        that it had started. On Fabric, `lakehouse` names a file's default lakehouse. It
+        is needed if the workspace has both the one that the file is attached to and the
+        resource's.
         """
         with dagster_errors():
             program: Program = str(notebook)
             if is_notebook_path(notebook):
                 program = replace(
-                    self.load_notebook(notebook), must_prove_end=True, lakehouse=lakehouse
+                    self.load_notebook(notebook),
+                    must_prove_end=True,
+                    lakehouse=lakehouse,
                 )
             elif lakehouse:
                 raise SettingsError(
@@ -298,10 +353,14 @@ class SparkResource(dg.ConfigurableResource[Any]):
             else context
         )
         partitions = (
-            op.partition_keys if op.has_partition_key or op.has_partition_key_range else [""]
+            op.partition_keys
+            if op.has_partition_key or op.has_partition_key_range
+            else [""]
         )
         name = program if isinstance(program, str) else program.name
-        if isinstance(program, WorkspaceItem):  # items of different types may share a name
+        if isinstance(
+            program, WorkspaceItem
+        ):  # items of different types may share a name
             name = f"{name}.{program.type}"
         scope = [f"{op.op_def.name}/{name}/{partition}" for partition in partitions]
         with self.claim(context, scope, fingerprint(scope, program, values)) as job:

@@ -1,1 +1,3 @@
-"""The expression language of Fabric's Data Pipelines, such as `@concat(item().name, '.csv')`."""
+"""The expression language of Fabric's Data Pipelines, such as `@concat(item().name,
+'.csv')`.
+"""

@@ -12,13 +12,27 @@ from types import UnionType
 from typing import Any, get_args, get_origin
 
 from fabric_assets.expressions.functions import FUNCTIONS, LONGEST_TEXT
-from fabric_assets.expressions.syntax import FunctionCall, Literal, Member, Node, Template, parse
+from fabric_assets.expressions.syntax import (
+    FunctionCall,
+    Literal,
+    Member,
+    Node,
+    Template,
+    parse,
+)
 from fabric_assets.expressions.times import Moment
-from fabric_assets.expressions.values import ExpressionError, Opaque, as_text, key_in, kind_of
+from fabric_assets.expressions.values import (
+    ExpressionError,
+    Opaque,
+    as_text,
+    key_in,
+    kind_of,
+)
 
 _LARGEST_INTEGER = 2**63 - 1
 _NO_ITEM = object()
-# Each of these works out only those of its arguments that it needs. By its number of them.
+# Each of these works out only those of its arguments that it needs. By its number of
+# them.
 _CHOOSING = {"if": 3, "and": 2, "or": 2}
 
 
@@ -39,7 +53,9 @@ class ExpressionScope:
     item: Any = _NO_ITEM
 
     def evaluate(self, setting: Any) -> Any:
-        """A setting with each expression in it replaced by its value, however deep it lies."""
+        """A setting with each expression in it replaced by its value, however deep it
+        lies.
+        """
         if isinstance(setting, str):
             return self.value_of(parse(setting))
         if isinstance(setting, list):
@@ -65,7 +81,9 @@ class ExpressionScope:
                 check_call(node)
                 if name.lower() in _CHOOSING:
                     return self._chosen(name.lower(), arguments)
-                return self._call(name, [self._known(argument) for argument in arguments])
+                return self._call(
+                    name, [self._known(argument) for argument in arguments]
+                )
 
     def _known(self, node: Node) -> Any:
         value = self.value_of(node)
@@ -77,12 +95,18 @@ class ExpressionScope:
         def condition(node: Node) -> bool:
             value = self._known(node)
             if not isinstance(value, bool):
-                raise ExpressionError(f"{name}() needs a Boolean, and got {kind_of(value)}")
+                raise ExpressionError(
+                    f"{name}() needs a Boolean, and got {kind_of(value)}"
+                )
             return value
 
         if name == "if":
             return self.value_of(arguments[1 if condition(arguments[0]) else 2])
-        return all(map(condition, arguments)) if name == "and" else any(map(condition, arguments))
+        return (
+            all(map(condition, arguments))
+            if name == "and"
+            else any(map(condition, arguments))
+        )
 
     def _call(self, name: str, values: list[Any]) -> Any:
         own = _OF_A_RUN.get(name.lower())
@@ -91,7 +115,13 @@ class ExpressionScope:
         try:
             _check_types(function, values)
             return _within_limits(function(*values))
-        except (ValueError, TypeError, ArithmeticError, SyntaxError, RecursionError) as error:
+        except (
+            ValueError,
+            TypeError,
+            ArithmeticError,
+            SyntaxError,
+            RecursionError,
+        ) as error:
             raise ExpressionError(f"{name}(): {error}") from None
 
     def time(self) -> Moment:
@@ -102,14 +132,19 @@ class ExpressionScope:
 
 def is_wrapper(setting: Mapping[str, Any]) -> bool:
     """Whether it is `{"value": ..., "type": "Expression"}`."""
-    return str(setting.get("type")).lower() == "expression" and setting.keys() <= {"type", "value"}
+    return str(setting.get("type")).lower() == "expression" and setting.keys() <= {
+        "type",
+        "value",
+    }
 
 
 def _member(owner: Any, key: Any, is_null_safe: bool) -> Any:
     if isinstance(owner, Mapping) and isinstance(key, str):
         if (name := key_in(owner, key)) is not None:
             return owner[name]
-    elif isinstance(owner, list) and kind_of(key) == "Integer" and 0 <= key < len(owner):
+    elif (
+        isinstance(owner, list) and kind_of(key) == "Integer" and 0 <= key < len(owner)
+    ):
         return owner[key]
     if is_null_safe:
         return None
@@ -186,7 +221,9 @@ def check_call(call: FunctionCall) -> None:
         fits = count == _CHOOSING[name] or (name != "if" and count > _CHOOSING[name])
     elif function := _OF_A_RUN.get(name) or FUNCTIONS.get(name):
         try:
-            fits = bool(_signature(function).bind(*[None] * (count + (name in _OF_A_RUN))))
+            fits = bool(
+                _signature(function).bind(*[None] * (count + (name in _OF_A_RUN)))
+            )
         except TypeError:
             fits = False
     else:

@@ -47,7 +47,9 @@ def split(text: str, delimiter: str) -> Items:
 def substring(text: str, start: int, length: int | None = None) -> str:
     length = len(text) - start if length is None else length
     if start < 0 or length < 0 or start + length > len(text):
-        raise ExpressionError(f"{length} characters from {start} are not within {len(text)}")
+        raise ExpressionError(
+            f"{length} characters from {start} are not within {len(text)}"
+        )
     return text[start : start + length]
 
 
@@ -112,13 +114,21 @@ def _identity(item: Any) -> str:
 def union(one: Items | Members, *others: Items | Members) -> Items | Members:
     if isinstance(one, dict):
         return reduce(dict.__or__, others, one)  # type: ignore[arg-type]
-    return list({_identity(item): item for items in (one, *others) for item in items}.values())
+    return list(
+        {_identity(item): item for items in (one, *others) for item in items}.values()
+    )
 
 
 def intersection(one: Items | Members, *others: Items | Members) -> Items | Members:
     if isinstance(one, dict):
-        return {k: v for k, v in one.items() if all((k, v) in dict(o).items() for o in others)}
-    shared = set(map(_identity, one)).intersection(*(map(_identity, items) for items in others))
+        return {
+            k: v
+            for k, v in one.items()
+            if all((k, v) in dict(o).items() for o in others)
+        }
+    shared = set(map(_identity, one)).intersection(
+        *(map(_identity, items) for items in others)
+    )
     return [item for item in union(one) if _identity(item) in shared]
 
 
@@ -133,7 +143,9 @@ def negation(value: bool) -> bool:
 def _comparison(holds: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:
     def function(one: Number | str, other: Number | str) -> bool:
         if isinstance(one, str) != isinstance(other, str):
-            raise ExpressionError(f"a {kind_of(one)} cannot be compared with a {kind_of(other)}")
+            raise ExpressionError(
+                f"a {kind_of(one)} cannot be compared with a {kind_of(other)}"
+            )
         return bool(holds(one, other))
 
     return function
@@ -150,7 +162,9 @@ def to_bool(value: bool | Number | str) -> bool:
 
 
 def to_int(value: bool | Number | str) -> int:
-    is_whole = re.fullmatch(r"\s*[-+]?\d+(\.0*)?\s*", as_text(value)) or isinstance(value, bool)
+    is_whole = re.fullmatch(r"\s*[-+]?\d+(\.0*)?\s*", as_text(value)) or isinstance(
+        value, bool
+    )
     if not is_whole:
         raise ExpressionError(f"'{as_text(value)[:40]}' is not a whole number")
     return int(value.partition(".")[0] if isinstance(value, str) else value)
@@ -182,7 +196,11 @@ def _from_data_uri(uri: str) -> bytes:
     kind, _, content = uri.partition(",")
     if not kind.startswith("data:"):
         raise ExpressionError("the text is not a data URI")
-    return base64.b64decode(content) if kind.endswith(";base64") else unquote_to_bytes(content)
+    return (
+        base64.b64decode(content)
+        if kind.endswith(";base64")
+        else unquote_to_bytes(content)
+    )
 
 
 def to_base64(value: Any) -> str:
@@ -190,11 +208,16 @@ def to_base64(value: Any) -> str:
 
 
 def to_xml(value: str | Members) -> str:
-    """XML is kept as its text. An object must have one member, which becomes the root."""
+    """XML is kept as its text.
+
+    An object must have one member, which becomes the root.
+    """
     if isinstance(value, str):
         ElementTree.fromstring(value)
         return value
-    [root] = (element for name, inner in value.items() for element in _elements(name, inner))
+    [root] = (
+        element for name, inner in value.items() for element in _elements(name, inner)
+    )
     return ElementTree.tostring(root, "unicode")
 
 
@@ -203,7 +226,9 @@ def _elements(name: str, value: Any) -> list[ElementTree.Element]:
         return [element for item in value for element in _elements(name, item)]
     element = ElementTree.Element(name)
     if isinstance(value, dict):
-        element.extend([child for key, inner in value.items() for child in _elements(key, inner)])
+        element.extend(
+            [child for key, inner in value.items() for child in _elements(key, inner)]
+        )
     else:
         element.text = as_text(value)
     return [element]
@@ -220,9 +245,11 @@ def xpath(xml: str, path: str) -> Any:
     if not isinstance(found, list):
         return found if isinstance(found, str | int) else float(found)
     return [
-        ElementTree.tostring(node, "unicode")
-        if isinstance(node, ElementTree.Element)
-        else str(node)
+        (
+            ElementTree.tostring(node, "unicode")
+            if isinstance(node, ElementTree.Element)
+            else str(node)
+        )
         for node in found
     ]
 
@@ -242,7 +269,11 @@ def mul(one: Number, other: Number) -> Number:
 def div(dividend: Number, divisor: Number) -> Number:
     """Of two integers, it rounds towards zero."""
     if isinstance(dividend, int) and isinstance(divisor, int):
-        return abs(dividend) // abs(divisor) * (1 if (dividend < 0) == (divisor < 0) else -1)
+        return (
+            abs(dividend)
+            // abs(divisor)
+            * (1 if (dividend < 0) == (divisor < 0) else -1)
+        )
     return dividend / divisor
 
 
@@ -255,7 +286,9 @@ def mod(dividend: Number, divisor: Number) -> Number:
 def _extreme(choose: Callable[[Items], Any]) -> Callable[..., Any]:
     def function(value: Number | Items, *others: Number) -> Any:
         numbers = [*value, *others] if isinstance(value, list) else [value, *others]
-        if not numbers or any(kind_of(number) not in ("Integer", "Float") for number in numbers):
+        if not numbers or any(
+            kind_of(number) not in ("Integer", "Float") for number in numbers
+        ):
             raise ExpressionError("it takes only numbers")
         return choose(numbers)
 
@@ -294,7 +327,9 @@ def _starting(unit: str) -> Callable[..., str]:
     return function
 
 
-def convert_time_zone(timestamp: str, source: str, destination: str, form: str = "o") -> str:
+def convert_time_zone(
+    timestamp: str, source: str, destination: str, form: str = "o"
+) -> str:
     return Moment.parse(timestamp).moved(source, destination).written(form)
 
 
@@ -343,7 +378,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "bool": to_bool,
     "coalesce": coalesce,
     "createArray": lambda *values: list(values),
-    "dataUri": _of_text(lambda text: f"data:text/plain;charset=utf-8;base64,{to_base64(text)}"),
+    "dataUri": _of_text(
+        lambda text: f"data:text/plain;charset=utf-8;base64,{to_base64(text)}"
+    ),
     "dataUriToBinary": _of_text(lambda uri: _bits(_from_data_uri(uri))),
     "decodeDataUri": _of_text(lambda uri: _bits(_from_data_uri(uri))),
     "dataUriToString": _of_text(lambda uri: _from_data_uri(uri).decode()),

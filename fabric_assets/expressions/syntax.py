@@ -1,4 +1,7 @@
-"""Parses a setting's text into literals, calls and members. The language has no operators."""
+"""Parses a setting's text into literals, calls and members.
+
+The language has no operators.
+"""
 
 import re
 from collections.abc import Iterator
@@ -126,7 +129,9 @@ class _Parser:
         if token["text"]:
             return Literal(token["text"][1:-1].replace("''", "'"))
         if number := token["number"]:
-            return Literal(int(number) if re.fullmatch(r"[-+]?\d{1,19}", number) else float(number))
+            return Literal(
+                int(number) if re.fullmatch(r"[-+]?\d{1,19}", number) else float(number)
+            )
         if self._take("("):
             return FunctionCall(token["name"], tuple(self._arguments(depth + 1)))
         if token["name"].lower() not in _CONSTANTS:

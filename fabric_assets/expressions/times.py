@@ -9,10 +9,14 @@ from zoneinfo import ZoneInfo
 from fabric_assets.expressions.values import ExpressionError
 
 _TICKS_PER_MICROSECOND = 10
-_MONTHS = "January February March April May June July August September October November December"
+_MONTHS = (
+    "January February March April May June July August September October November"
+    " December"
+)
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 _TIME = (
-    r"(?:[T ]\s*(?P<hour>\d\d?):(?P<minute>\d\d?)(?::(?P<second>\d\d?)(?:\.(?P<fraction>\d+))?)?"
+    r"(?:[T"
+    r" ]\s*(?P<hour>\d\d?):(?P<minute>\d\d?)(?::(?P<second>\d\d?)(?:\.(?P<fraction>\d+))?)?"
     r"\s*(?P<half>[AP]M)?)?\s*(?P<zone>Z|[-+]\d\d(?::?\d\d)?)?"
 )
 _FORMS = (
@@ -54,16 +58,22 @@ class Moment:
     @classmethod
     def parse(cls, text: str) -> "Moment":
         """ISO 8601, or with the month first. A time with an offset is moved to UTC."""
-        found = next(filter(None, (form.fullmatch(text.strip()) for form in _FORMS)), None)
+        found = next(
+            filter(None, (form.fullmatch(text.strip()) for form in _FORMS)), None
+        )
         if found is None:
             raise ExpressionError(f"'{text[:40]}' is not a timestamp")
         names = ("year", "month", "day", "hour", "minute", "second")
-        year, month, day, hour, minute, second = (int(found[name] or 0) for name in names)
+        year, month, day, hour, minute, second = (
+            int(found[name] or 0) for name in names
+        )
         if found["half"]:
             hour = hour % 12 + (12 if found["half"].upper() == "PM" else 0)
         ticks = int((found["fraction"] or "").ljust(7, "0")[:7])
         microseconds, extra_ticks = divmod(ticks, _TICKS_PER_MICROSECOND)
-        zone = datetime.fromisoformat(f"2000-01-01T00:00{(found['zone'] or 'Z').upper()}").tzinfo
+        zone = datetime.fromisoformat(
+            f"2000-01-01T00:00{(found['zone'] or 'Z').upper()}"
+        ).tzinfo
         time = datetime(year, month, day, hour, minute, second, microseconds, zone)
         return cls(cls.of(time).clock, bool(found["zone"]), extra_ticks)
 
@@ -75,10 +85,17 @@ class Moment:
     def plus(self, count: int, unit: str) -> "Moment":
         unit = unit.lower()
         if unit in _SECONDS:
-            return replace(self, clock=self.clock + timedelta(seconds=count * _SECONDS[unit]))
+            return replace(
+                self, clock=self.clock + timedelta(seconds=count * _SECONDS[unit])
+            )
         if unit not in ("month", "year"):
             raise ExpressionError(f"'{unit}' is no unit of time")
-        months = self.clock.year * 12 + self.clock.month - 1 + count * (12 if unit == "year" else 1)
+        months = (
+            self.clock.year * 12
+            + self.clock.month
+            - 1
+            + count * (12 if unit == "year" else 1)
+        )
         year = months // 12
         month = months % 12 + 1
         day = min(self.clock.day, calendar.monthrange(year, month)[1])
@@ -95,10 +112,16 @@ class Moment:
         source_zone = _zone(source)
         destination_zone = _zone(destination)
         if self.is_utc and source.upper() != "UTC":
-            raise ExpressionError(f"a timestamp that ends in Z is not in the zone {source}")
+            raise ExpressionError(
+                f"a timestamp that ends in Z is not in the zone {source}"
+            )
         # Of an hour that comes twice, .NET takes the second.
-        time = self.clock.replace(tzinfo=source_zone, fold=1).astimezone(destination_zone)
-        return Moment(time.replace(tzinfo=None), destination.upper() == "UTC", self.extra_ticks)
+        time = self.clock.replace(tzinfo=source_zone, fold=1).astimezone(
+            destination_zone
+        )
+        return Moment(
+            time.replace(tzinfo=None), destination.upper() == "UTC", self.extra_ticks
+        )
 
     def written(self, form: str = "o") -> str:
         """Example: `moment.written("yyyy-MM-dd")`."""
@@ -148,7 +171,11 @@ class Moment:
 def _zone(windows_name: str) -> ZoneInfo:
     from babel.core import get_global
 
-    zones = {name.lower(): zone for name, zone in get_global("windows_zone_mapping").items()}
+    zones = {
+        name.lower(): zone for name, zone in get_global("windows_zone_mapping").items()
+    }
     if windows_name.lower() not in zones:
-        raise ExpressionError(f"'{windows_name}' is not the name of a Windows time zone")
+        raise ExpressionError(
+            f"'{windows_name}' is not the name of a Windows time zone"
+        )
     return ZoneInfo(zones[windows_name.lower()])

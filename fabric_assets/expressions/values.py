@@ -12,14 +12,20 @@ class ExpressionError(ValueError):
 
 
 class Opaque:
-    """A value that is not known. It may be passed on whole, and any other use raises."""
+    """A value that is not known.
+
+    It may be passed on whole, and any other use raises.
+    """
 
     def error(self) -> Exception:
         return ExpressionError("only a run tells this value")
 
 
 class Missing(Opaque):
-    """A value that only Fabric has. To use it is no fault of the pipeline's, and stops the run."""
+    """A value that only Fabric has.
+
+    To use it is no fault of the pipeline's, and stops the run.
+    """
 
     def __init__(self, advice: str) -> None:
         self._advice = advice
@@ -30,7 +36,13 @@ class Missing(Opaque):
 
 def kind_of(value: Any) -> str:
     """The value's type, as the language names it."""
-    kinds = {bool: "Boolean", int: "Integer", float: "Float", str: "String", list: "Array"}
+    kinds = {
+        bool: "Boolean",
+        int: "Integer",
+        float: "Float",
+        str: "String",
+        list: "Array",
+    }
     return "Null" if value is None else kinds.get(type(value), "Object")
 
 
@@ -43,7 +55,9 @@ def as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         return str(int(value))
     if isinstance(value, dict | list):
-        return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=as_text)
+        return json.dumps(
+            value, separators=(",", ":"), ensure_ascii=False, default=as_text
+        )
     return str(value)
 
 

@@ -14,7 +14,12 @@ from urllib.parse import unquote
 
 from fabric_assets.errors import SettingsError, summary
 from fabric_assets.ids import fingerprint
-from fabric_assets.lakehouse.files import File, Lakehouse, RenewableOptions, polars_access
+from fabric_assets.lakehouse.files import (
+    File,
+    Lakehouse,
+    RenewableOptions,
+    polars_access,
+)
 from fabric_assets.lakehouse.names import LakehouseFacts
 
 if TYPE_CHECKING:
@@ -49,7 +54,10 @@ class Catalog:
         return sorted(path.rpartition("/")[2] for path in paths)
 
     def _child(self, parent: str, name: str) -> str | None:
-        """The folder of that name in `parent`. The exact spelling wins over another case."""
+        """The folder of that name in `parent`.
+
+        The exact spelling wins over another case.
+        """
         folders = self._folders(parent)
         if name in folders:
             return f"{parent}/{name}"
@@ -62,7 +70,10 @@ class Catalog:
         return LOG in self._folders(folder)
 
     def _schema_folders(self, schema: str | None) -> list[str]:
-        """Where a schema's tables may lie. Without schemas, Fabric calls `Tables` itself dbo."""
+        """Where a schema's tables may lie.
+
+        Without schemas, Fabric calls `Tables` itself dbo.
+        """
         default = self.lakehouse.tables.partition("/")[2] or _DEFAULT_SCHEMA
         if schema is None or schema.lower() == default.lower():
             return list(dict.fromkeys([self.lakehouse.tables, f"{_ROOT}/{default}"]))
@@ -128,8 +139,8 @@ class Catalog:
         if folder is None:
             known = ", ".join(self.names()[:_TABLES_NAMED]) or "none yet"
             raise SettingsError(
-                f"The lakehouse has no Delta table named '{name}'. Its tables are: {known}. "
-                "Name a table of another schema as schema.table."
+                f"The lakehouse has no Delta table named '{name}'. Its tables are:"
+                f" {known}. Name a table of another schema as schema.table."
             )
         try:
             return scan(self.open(folder), self.lakehouse.options())
@@ -158,7 +169,9 @@ def version_of(file: File) -> int:
     return int(file.name[:_VERSION_DIGITS])
 
 
-def read_commit(lakehouse: Lakehouse, folder: str, version: int) -> list[LogAction] | None:
+def read_commit(
+    lakehouse: Lakehouse, folder: str, version: int
+) -> list[LogAction] | None:
     """The actions of one commit, or None if it has been cleaned from the log."""
     try:
         lines = lakehouse.read(f"{folder}/{LOG}/{version:020}.json").splitlines()
@@ -200,7 +213,9 @@ def logged_files(table: "DeltaTable", range_of: str = "") -> list[LoggedFile]:
     def partition_values(*, as_text: bool) -> pl.Expr:
         if not partition_columns:
             return pl.lit(None)
-        values = [field_or_null("partition", name).alias(name) for name in partition_columns]
+        values = [
+            field_or_null("partition", name).alias(name) for name in partition_columns
+        ]
         if as_text:
             values = [value.cast(pl.String) for value in values]
         return pl.struct(values)
@@ -247,7 +262,10 @@ def _reader_features(table: "DeltaTable") -> list[str]:
 
 
 def _maps_columns(table: "DeltaTable") -> bool:
-    return table.protocol().min_reader_version == 2 or "columnMapping" in _reader_features(table)
+    return (
+        table.protocol().min_reader_version == 2
+        or "columnMapping" in _reader_features(table)
+    )
 
 
 def scan(
@@ -265,7 +283,9 @@ def scan(
 
     features = set(_reader_features(table))
     if any(feature.startswith("typeWidening") for feature in features):
-        raise SettingsError(f"{table.table_uri} uses type widening, which only Spark can read.")
+        raise SettingsError(
+            f"{table.table_uri} uses type widening, which only Spark can read."
+        )
 
     files = logged_files(table)
     maps_columns = _maps_columns(table)
@@ -288,7 +308,9 @@ def scan(
     return _scan_with_deltalake(table, storage_options)
 
 
-def _scan_with_deltalake(table: "DeltaTable", storage_options: dict[str, str]) -> "pl.LazyFrame":
+def _scan_with_deltalake(
+    table: "DeltaTable", storage_options: dict[str, str]
+) -> "pl.LazyFrame":
     """Reads any table, though in no fixed order and without skipping files."""
     import polars as pl
     from polars.io.plugins import register_io_source
@@ -372,7 +394,10 @@ def _addresses_by_partition(
 
 
 def _reachable(path: str, table_root: str) -> str:
-    """A file's path in a log, as Polars takes it. A local table's address leads to a folder."""
+    """A file's path in a log, as Polars takes it.
+
+    A local table's address leads to a folder.
+    """
     address = re.fullmatch(r"abfss://([^@]+)@[^/]+/([^/]+)/(.*)", path)
     if address is None:
         return re.sub("^file:(//)?", "", path)
@@ -384,7 +409,9 @@ def _reachable(path: str, table_root: str) -> str:
         name = folder.name.lower()
         if item.lower() in (LakehouseFacts(name).id, name, f"{name}.lakehouse"):
             return f"{folder}/{rest}"
-    raise SettingsError(f"{table_root} is a clone of a table that is not in the local OneLake.")
+    raise SettingsError(
+        f"{table_root} is a clone of a table that is not in the local OneLake."
+    )
 
 
 @dataclass(frozen=True)
@@ -392,12 +419,16 @@ class DeltaFile(File):
     """A live file of a Delta table, with all that is needed to read it alone."""
 
     partition_values: tuple[tuple[str, str | None], ...] = ()
-    column_names: tuple[tuple[str, str], ...] = ()  # each as it is stored, and as the table has it
+    column_names: tuple[
+        tuple[str, str], ...
+    ] = ()  # each as it is stored, and as the table has it
     deleted_rows: str | None = None  # a bit for each row, zlib-compressed, as base64
 
 
 def live_files(lakehouse: Lakehouse, folder: str) -> list[DeltaFile]:
-    """The live files of the table in a folder, for a reader that takes one file at a time."""
+    """The live files of the table in a folder, for a reader that takes one file at a
+    time.
+    """
     import polars as pl
     from deltalake.exceptions import DeltaError
 
@@ -413,7 +444,8 @@ def live_files(lakehouse: Lakehouse, folder: str) -> list[DeltaFile]:
             f"The log of the Delta table {folder} cannot be read: {cause}"
         ) from None
     deleted_by_file = {
-        unquote(address).rpartition("/")[2]: _packed(is_kept) for address, is_kept in vectors
+        unquote(address).rpartition("/")[2]: _packed(is_kept)
+        for address, is_kept in vectors
     }
     column_names = _stored_column_names(table)
 
@@ -442,7 +474,10 @@ def _stored_column_names(table: "DeltaTable") -> tuple[tuple[str, str], ...]:
         return ()
     partition_columns = table.metadata().partition_columns
     return tuple(
-        (str(field.metadata.get("delta.columnMapping.physicalName", field.name)), field.name)
+        (
+            str(field.metadata.get("delta.columnMapping.physicalName", field.name)),
+            field.name,
+        )
         for field in table.schema().fields
         if field.name not in partition_columns
     )

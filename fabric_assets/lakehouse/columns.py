@@ -10,14 +10,21 @@ from deltalake import DeltaTable, Schema
 
 from fabric_assets.errors import SettingsError
 
-DeltaType = str | Mapping[str, Any]  # as in a Delta schema's JSON: "long", or a nested type
+DeltaType = (
+    str | Mapping[str, Any]
+)  # as in a Delta schema's JSON: "long", or a nested type
 Columns = Mapping[str, DeltaType]
 _DIGITS = {"byte": 3, "short": 5, "integer": 10, "long": 20}
 _FIT_A_DOUBLE = {"byte", "short", "integer", "float", "double"}
 _MOST_DECIMAL_DIGITS = 38
 _LONGEST_TYPE_SHOWN = 200
 # What a nested type may say about nulls and comments, with the value that allows most.
-_LOOSEST = {"nullable": True, "containsNull": True, "valueContainsNull": True, "metadata": {}}
+_LOOSEST = {
+    "nullable": True,
+    "containsNull": True,
+    "valueContainsNull": True,
+    "metadata": {},
+}
 
 
 def delta_schema(columns: Columns) -> Schema:
@@ -62,7 +69,10 @@ def _nullable(kind: Any) -> Any:
 
 
 def _digits(kind: str) -> tuple[int, int] | None:
-    """How many digits an exact number has before and after its point. None for other types."""
+    """How many digits an exact number has before and after its point.
+
+    None for other types.
+    """
     if decimal := re.fullmatch(r"decimal\((\d+), ?(\d+)\)", kind):
         precision = int(decimal[1])
         scale = int(decimal[2])

@@ -14,7 +14,8 @@ _MONTH = (
     "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     "|sep(?:tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
 )
-# A number or a date, such as -1,200.50, 2026-03-01 or 01-Mar-2026, or a list such as 2, 3 and 7.
+# A number or a date, such as -1,200.50, 2026-03-01 or 01-Mar-2026, or a list such as 2,
+# 3 and 7.
 _NUMBER = rf"(?:(?<![a-z])(?:{_MONTH})[ _-]?)?-?\d+"
 _FIGURES = re.compile(rf"{_NUMBER}(?:(?:[ .,:/_-]|, | and )?{_NUMBER})*", re.IGNORECASE)
 
@@ -62,9 +63,12 @@ def name_days(days: list[str]) -> str:
 
 
 def grouped(causes: Mapping[str, str], limit: int = 10) -> list[str]:
-    """A line for each cause, with its days. Past the limit, one line has all the other days.
+    """A line for each cause, with its days.
 
-    Messages that differ only in their numbers and dates are one cause. The first day's is shown.
+    Past the limit, one line has all the other days.
+
+    Messages that differ only in their numbers and dates are one cause. The first day's
+    is shown.
     """
     days_by_cause = defaultdict(list)
     for day, message in sorted(causes.items()):
@@ -89,6 +93,10 @@ def _cause_line(days: list[str], messages: Mapping[str, str]) -> str:
 
 def _name_every_day(days: list[str]) -> str:
     """Like `name_days`, but many days with gaps between them are named by their spans."""
-    if len(days) > _MOST_DAYS_NAMED and NO_DAY not in days and len(consecutive(days)) > 1:
+    if (
+        len(days) > _MOST_DAYS_NAMED
+        and NO_DAY not in days
+        and len(consecutive(days)) > 1
+    ):
         return name_spans(days)
     return name_days(days)

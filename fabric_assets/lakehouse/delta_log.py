@@ -1,11 +1,19 @@
-"""The commits of a Delta log, for what deltalake does not tell: which file was removed when."""
+"""The commits of a Delta log, for what deltalake does not tell: which file was removed
+when.
+"""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from fabric_assets.lakehouse.catalog import LOG, LogAction, commit_files, read_commit, version_of
+from fabric_assets.lakehouse.catalog import (
+    LOG,
+    LogAction,
+    commit_files,
+    read_commit,
+    version_of,
+)
 from fabric_assets.lakehouse.files import File
 from fabric_assets.lakehouse.tables import Table
 
@@ -33,7 +41,9 @@ def commit_versions(table: Table) -> list[int]:
 
 
 AnswerT = TypeVar("AnswerT")
-_answers: dict[tuple[str, str], tuple[File, Any]] = {}  # by the table's address and the question
+_answers: dict[
+    tuple[str, str], tuple[File, Any]
+] = {}  # by the table's address and the question
 
 
 def until_next_commit(
@@ -49,7 +59,8 @@ def until_next_commit(
     """
     key = table.address(""), question
     commits = commit_files(table.lakehouse, table.folder)
-    # A file has its time and size, so a table that was deleted and made anew differs too.
+    # A file has its time and size, so a table that was deleted and made anew differs
+    # too.
     newest = commits[-1] if commits else None
     if key in _answers:
         commit_then, answer_then = _answers[key]

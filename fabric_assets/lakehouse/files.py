@@ -88,11 +88,19 @@ class Lakehouse:
     store: "ObjectStore"
     spark_root: str
     native_root: str  # for deltalake and Polars, with `options`
-    options: Callable[[], dict[str, str]]  # called for each use, so that tokens are fresh
-    elsewhere: Callable[[str], tuple["Lakehouse", str]]  # the root of an absolute path, the rest
+    options: Callable[
+        [], dict[str, str]
+    ]  # called for each use, so that tokens are fresh
+    elsewhere: Callable[
+        [str], tuple["Lakehouse", str]
+    ]  # the root of an absolute path, the rest
     tables: str = "Tables"
-    remove: Callable[[str], None] | None = None  # for a store whose own delete does not work
-    sample: "Lakehouse | None" = None  # where a reader looks for the tables that this one lacks
+    remove: Callable[[str], None] | None = (
+        None  # for a store whose own delete does not work
+    )
+    sample: "Lakehouse | None" = (
+        None  # where a reader looks for the tables that this one lacks
+    )
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Lakehouse":
@@ -100,7 +108,9 @@ class Lakehouse:
 
         def elsewhere(path: str) -> tuple[Lakehouse, str]:
             if "://" in path:
-                raise AccessError(f"{path} is not a local path. Set FABRIC_WORKSPACE to reach it.")
+                raise AccessError(
+                    f"{path} is not a local path. Set FABRIC_WORKSPACE to reach it."
+                )
             root = Path(Path(path).anchor)
             return cls.in_folder(root), Path(path).relative_to(root).as_posix()
 
@@ -118,7 +128,10 @@ class Lakehouse:
 
     @contextmanager
     def _translated(self, path: str) -> Iterator[None]:
-        """Turns the store's errors into ours. A missing file stays FileNotFoundError."""
+        """Turns the store's errors into ours.
+
+        A missing file stays FileNotFoundError.
+        """
         try:
             yield
         except FileNotFoundError as error:
@@ -130,10 +143,13 @@ class Lakehouse:
             # A refused listing comes as a generic error, so the text decides.
             if re.search("401 Unauthorized|403 Forbidden|Permission denied", cause):
                 raise AccessError(
-                    f"No access to {self.uri(path)}. On Fabric, give this identity the Contributor "
-                    "role in the workspace, and allow apps outside Fabric to access OneLake."
+                    f"No access to {self.uri(path)}. On Fabric, give this identity the"
+                    " Contributor role in the workspace, and allow apps outside Fabric"
+                    " to access OneLake."
                 ) from error
-            raise TransientError(f"Could not reach {self.uri(path)}: {cause}") from error
+            raise TransientError(
+                f"Could not reach {self.uri(path)}: {cause}"
+            ) from error
 
     def read(self, path: str) -> bytes:
         """A whole file. Raises FileNotFoundError if there is none."""
@@ -141,7 +157,10 @@ class Lakehouse:
             return bytes(self.store.get(path).bytes())
 
     def create(self, path: str, content: bytes) -> bool:
-        """Writes a whole file at once. False if a file is there already; that one stays."""
+        """Writes a whole file at once.
+
+        False if a file is there already; that one stays.
+        """
         taken = exceptions.AlreadyExistsError, exceptions.PreconditionError  # 409, 412
         with self._translated(path), suppress(*taken):
             self.store.put(path, content, mode="create", use_multipart=False)
@@ -154,7 +173,10 @@ class Lakehouse:
             self.store.put(path, content, use_multipart=False)
 
     def upload(self, path: str, local_file: Path) -> None:
-        """Writes a file a part at a time, replacing any that is there. It appears whole."""
+        """Writes a file a part at a time, replacing any that is there.
+
+        It appears whole.
+        """
         with local_file.open("rb") as content, self._translated(path):
             self.store.put(path, content, max_concurrency=_PARTS_UPLOADED_AT_ONCE)
 
@@ -185,7 +207,8 @@ class Lakehouse:
     def children(
         self, folder: str, is_wanted: NameTest | None = None
     ) -> tuple[list[str], list[File]]:
-        """The folders and the files directly in `folder`, also those that are not addressable.
+        """The folders and the files directly in `folder`, also those that are not
+        addressable.
 
         Files whose names fail `is_wanted` may be left out. That saves time on a disk,
         which is asked about each file in turn.
@@ -204,7 +227,8 @@ class Lakehouse:
     def _unless_a_local_name_is_refused(self) -> AbstractContextManager[None]:
         """Leaves the block if a local listing meets a name that is not addressable.
 
-        The store gives up the whole listing then, so the caller must list the disk itself.
+        The store gives up the whole listing then, so the caller must list the disk
+        itself.
         """
         is_local = isinstance(self.store, LocalStore)
         return suppress(exceptions.InvalidPathError) if is_local else nullcontext()
@@ -215,7 +239,9 @@ class Lakehouse:
         folders = []
         files = []
         # As bytes, because the store reads names as UTF-8 whatever the locale is.
-        with os.scandir(f"{self.native_root}/{folder}".encode(errors="surrogateescape")) as entries:
+        with os.scandir(
+            f"{self.native_root}/{folder}".encode(errors="surrogateescape")
+        ) as entries:
             for entry in entries:
                 name = entry.name.decode(errors="surrogateescape")
                 if is_wanted and not is_wanted(name) and not entry.is_dir():
@@ -257,7 +283,9 @@ class Lakehouse:
     def _remove_emptied_folders(self, deleted: Sequence[str]) -> None:
         """Removes the folders of deleted files that are now empty, the deepest first."""
         folders = {folder for path in deleted for folder in PurePosixPath(path).parents}
-        deepest_first = sorted(folders, key=lambda folder: len(folder.parts), reverse=True)
+        deepest_first = sorted(
+            folders, key=lambda folder: len(folder.parts), reverse=True
+        )
         occupied: set[PurePosixPath] = set()
         for folder in deepest_first:
             if self._stays_when_empty(folder) or folder in occupied:
@@ -277,7 +305,8 @@ class Lakehouse:
             if isinstance(self.store, LocalStore):
                 Path(self.native_root, folder).rmdir()
                 return True
-            # OneLake has real folders. It should refuse to delete a full one, but is not asked to.
+            # OneLake has real folders. It should refuse to delete a full one, but is
+            # not asked to.
             if self.remove and self.children(folder) == ([], []):
                 self.remove(folder)
                 return True

@@ -1,7 +1,9 @@
-"""A table's ledger: which attempt each day's rows came from, and whether others have edited them.
+"""A table's ledger: which attempt each day's rows came from, and whether others have
+edited them.
 
-Each of our commits writes a new ledger file and names it in Delta's `txn` action, so the two change
-together. That action survives OPTIMIZE, VACUUM and checkpoints, and it serves for empty days too.
+Each of our commits writes a new ledger file and names it in Delta's `txn` action, so
+the two change together. That action survives OPTIMIZE, VACUUM and checkpoints, and it
+serves for empty days too.
 """
 
 import gzip
@@ -38,11 +40,14 @@ _DIGEST_LENGTH = 16
 class Entry:
     """What a table holds for one day."""
 
-    attempt: str  # the attempt that made the day's source rows; tables that agree have the same
+    # The attempt that made the day's source rows; tables that agree have the same.
+    attempt: str
     rows: int = 0
     input_version: str | None = None
     settings_version: str | None = None
-    facts: Mapping[str, Any] = field(default_factory=dict)  # the JSON of its writer's own model
+    facts: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # the JSON of its writer's own model
     digest: str | None = None  # of the rows, where days share files
     edited: bool = False  # by another tool, since we published it
     is_sample: bool = False  # made from sample data
@@ -58,7 +63,9 @@ class TableState:
     table: Table
     snapshot: DeltaTable
     ledger: Ledger
-    is_recorded: bool  # False if other tools have committed since the ledger was written
+    is_recorded: (
+        bool  # False if other tools have committed since the ledger was written
+    )
 
     @cached_property
     def files(self) -> list[DataFile]:
@@ -75,7 +82,9 @@ class TableState:
 
     def rows_of(self, days: Collection[str]) -> pl.LazyFrame:
         """The rows of these days, in a table whose days share files."""
-        scan = self.table.scan([file for file in self.files if file.may_hold(days)], self.schema)
+        scan = self.table.scan(
+            [file for file in self.files if file.may_hold(days)], self.schema
+        )
         return scan.drop("_path").filter(is_in_days(days))
 
 
@@ -104,7 +113,9 @@ def digest(rows: pl.DataFrame) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
-def in_chunks(rows_by_day: Mapping[str, int], limit: int = _CHUNK_ROWS) -> Iterator[list[str]]:
+def in_chunks(
+    rows_by_day: Mapping[str, int], limit: int = _CHUNK_ROWS
+) -> Iterator[list[str]]:
     """Splits days into runs that have about `limit` rows each, to keep memory flat.
 
     Example:
@@ -123,7 +134,9 @@ def in_chunks(rows_by_day: Mapping[str, int], limit: int = _CHUNK_ROWS) -> Itera
         yield chunk
 
 
-def lazily_by_day(rows: pl.LazyFrame, days: Collection[str]) -> dict[str, tuple[int, pl.LazyFrame]]:
+def lazily_by_day(
+    rows: pl.LazyFrame, days: Collection[str]
+) -> dict[str, tuple[int, pl.LazyFrame]]:
     """Each day's count and rows.
 
     Few rows are read once, now. Many are read a day at a time, when they are needed.
@@ -176,7 +189,9 @@ def _parsed(content: bytes) -> tuple[int, dict[str, Entry], list[DataFile]]:
 def read_state(table: Table, snapshot: DeltaTable) -> TableState:
     """Reads a snapshot's ledger, and marks the days that other tools have edited since."""
     version, ledger, files = _stored_ledger(table, snapshot)
-    state = TableState(table, snapshot, ledger, is_recorded=version == snapshot.version())
+    state = TableState(
+        table, snapshot, ledger, is_recorded=version == snapshot.version()
+    )
     if state.is_recorded:
         return state
     edited = {
@@ -197,8 +212,9 @@ def _stored_ledger(
         return _parsed(table.lakehouse.read(path))
     except (OSError, EOFError, ValueError) as error:
         raise SettingsError(
-            f"{path} says which days {table.name} holds, and is damaged or gone. Put it back "
-            "or, failing that, copy the newest other file of its folder to that name."
+            f"{path} says which days {table.name} holds, and is damaged or gone. Put it"
+            " back or, failing that, copy the newest other file of its folder to that"
+            " name."
         ) from error
 
 
@@ -210,7 +226,9 @@ def _edited_days(state: TableState, since: int, files_then: list[DataFile]) -> s
     for commit in commits:
         for action in commit or ():
             file = action.get("add") or action.get("remove")
-            if file and file.get("dataChange", True):  # OPTIMIZE says that it changes none
+            if file and file.get(
+                "dataChange", True
+            ):  # OPTIMIZE says that it changes none
                 changes.append(file)
     log_is_whole = None not in commits
     if not changes and log_is_whole:
@@ -266,6 +284,8 @@ def _differing_days(state: TableState, changed: Collection[DataFile]) -> set[str
         for days in in_chunks(suspects):
             rows_by_day = split_by_day(state.rows_of(days).collect())
             digests = {day: digest(rows) for day, rows in rows_by_day.items()}
-            differing |= {day for day in days if digests.get(day) != state.ledger[day].digest}
+            differing |= {
+                day for day in days if digests.get(day) != state.ledger[day].digest
+            }
         return differing
     return set(suspects)

@@ -1,4 +1,7 @@
-"""Where a table's name or a path leads among a workspace's lakehouses. Touches no storage."""
+"""Where a table's name or a path leads among a workspace's lakehouses.
+
+Touches no storage.
+"""
 
 import re
 import uuid
@@ -65,7 +68,9 @@ class Location:
         return self.path.startswith("Tables/")
 
     def __str__(self) -> str:
-        return table_name(self.key) if self.is_table else f"{self.lakehouse}/{self.path}"
+        return (
+            table_name(self.key) if self.is_table else f"{self.lakehouse}/{self.path}"
+        )
 
 
 def table_name(key: Sequence[str]) -> str:
@@ -102,7 +107,9 @@ class NameResolver:
     database: str | None = None  # the lakehouse and schema that `USE` chose
     schema: str | None = None
     workspace: str | None = None  # if `USE` named one
-    takes_any_name: bool = False  # for a plan, since Fabric may have lakehouses that git lacks
+    takes_any_name: bool = (
+        False  # for a plan, since Fabric may have lakehouses that git lacks
+    )
 
     def lakehouse(self, name: str | None = None) -> LakehouseFacts:
         """The lakehouse of this name or GUID, or else the default one."""
@@ -117,8 +124,8 @@ class NameResolver:
         if self.takes_any_name and not GUID.fullmatch(name):
             return LakehouseFacts(name)
         raise SettingsError(
-            f"The lakehouse '{name}' is not known here. Say where it leads in fabric-assets.yaml, "
-            f"as `lakehouses: {{{name}: <name>}}`."
+            f"The lakehouse '{name}' is not known here. Say where it leads in"
+            f" fabric-assets.yaml, as `lakehouses: {{{name}: <name>}}`."
         )
 
     def namespace(self, parts: Sequence[str]) -> tuple[LakehouseFacts, str | None]:
@@ -141,7 +148,8 @@ class NameResolver:
         named = self.lakehouses.get(name.lower())
         own = self.lakehouses.get((self.database or self.default or "").lower())
         if own and own.has_schemas is not False:
-            # Among lakehouses with schemas it is a schema, even if a lakehouse is called so.
+            # Among lakehouses with schemas it is a schema, even if a lakehouse is
+            # called so.
             both_have_schemas = own.has_schemas and named and named.has_schemas
             if not named or (both_have_schemas and named != own):
                 return own, name
@@ -156,7 +164,9 @@ class NameResolver:
         return parts[1].lower() in self.lakehouses and not first_may_have_schemas
 
     def workspace_of(self, parts: Sequence[str]) -> str | None:
-        """The workspace that the parts before a table's own name give, or else that `USE` did."""
+        """The workspace that the parts before a table's own name give, or else that
+        `USE` did.
+        """
         parts = _without_catalog(parts)
         if len(parts) == 3 or self._is_workspace_and_lakehouse(parts):
             return parts[0]
@@ -175,7 +185,10 @@ class NameResolver:
         return self._past_shortcuts(Location(lakehouse.name, path, workspace))
 
     def path(self, text: str) -> Location | None:
-        """Where a path or an address leads. None for a path on the machine's own disk."""
+        """Where a path or an address leads.
+
+        None for a path on the machine's own disk.
+        """
         location = self._as_written(text)
         if location is None:
             return None
@@ -198,9 +211,9 @@ class NameResolver:
             return None
         if "://" in text:
             raise SettingsError(
-                f"{text.partition('?')[0]} is outside OneLake, and nothing is fetched. Give it a "
-                "local folder in fabric-assets.yaml, as `local: {paths: {<address>: "
-                "<lakehouse>/Files/<folder>}}`."
+                f"{text.partition('?')[0]} is outside OneLake, and nothing is fetched."
+                " Give it a local folder in fabric-assets.yaml, as `local: {paths:"
+                " {<address>: <lakehouse>/Files/<folder>}}`."
             )
         return Location(self.lakehouse().name, text)
 
@@ -209,12 +222,16 @@ class NameResolver:
         facts = self.lakehouses.get(lakehouse.lower()) or LakehouseFacts(lakehouse)
         return any(_lies_within(path, shortcut) for shortcut in facts.shortcuts)
 
-    def _past_shortcuts(self, location: Location, hops: int = _MOST_SHORTCUT_HOPS) -> Location:
+    def _past_shortcuts(
+        self, location: Location, hops: int = _MOST_SHORTCUT_HOPS
+    ) -> Location:
         """Follows shortcuts within the workspace to where the data lies."""
         for shortcut, target in self.lakehouse(location.lakehouse).shortcuts.items():
             if target and hops and _lies_within(location.path, shortcut):
                 rest = location.path[len(shortcut) :]
-                beyond = replace(target, path=target.path + rest, workspace=location.workspace)
+                beyond = replace(
+                    target, path=target.path + rest, workspace=location.workspace
+                )
                 return self._past_shortcuts(beyond, hops - 1)
         return location
 

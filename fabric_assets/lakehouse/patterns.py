@@ -12,7 +12,13 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from fabric_assets.lakehouse.catalog import LOG, DeltaFile, live_files
-from fabric_assets.lakehouse.files import STATE, File, Lakehouse, NameTest, is_addressable
+from fabric_assets.lakehouse.files import (
+    STATE,
+    File,
+    Lakehouse,
+    NameTest,
+    is_addressable,
+)
 
 _DATE = re.compile(r"\{date(?::([^}]*))?\}")
 _DIRECTIVES = {
@@ -29,7 +35,8 @@ _DIRECTIVES = {
 _MARK = "\0"  # stands for the % of a directive, so that any other % is text
 _TOKEN = re.compile(rf"{_MARK}-?.|\[[^\]]+\]|.", re.DOTALL)
 _WILDCARD = re.compile(rf"[*?\[{_MARK}]")
-# What editors, uploads, operating systems and Spark leave beside real files. `*` passes over these.
+# What editors, uploads, operating systems and Spark leave beside real files. `*` passes
+# over these.
 _LITTER = re.compile(
     r"^(\.|~\$|_SUCCESS$|_started_|_committed_)"
     r"|(\.(tmp|part|partial|filepart|crdownload)|:Zone\.Identifier|~)$"
@@ -37,7 +44,8 @@ _LITTER = re.compile(
     r"|^(\$RECYCLE\.BIN|System Volume Information)$",
     re.IGNORECASE,
 )
-# What may follow a date within one number: nothing, or a time of day such as 2359 or 235959.
+# What may follow a date within one number: nothing, or a time of day such as 2359 or
+# 235959.
 _END_OF_DATE = re.compile(r"(([01]\d|2[0-3])([0-5]\d([0-5]\d(\d{3}){0,2})?)?)?(?!\d)")
 # Ignoring case, so that a shop that saves .CSV is not left out without a word.
 _FLAGS = re.IGNORECASE | re.DOTALL
@@ -49,7 +57,9 @@ _REMEMBERED_NAMES = 20_000  # a sensor meets the same names at every tick
 class _Reading:
     """One way in which a path fits the pattern so far."""
 
-    parts: dict[str, str] = field(default_factory=dict)  # the text found for each directive
+    parts: dict[str, str] = field(
+        default_factory=dict
+    )  # the text found for each directive
     splits_number: bool = False  # the date was cut out of a longer run of digits
 
 
@@ -69,7 +79,9 @@ class Match:
 
     @property
     def folder_values(self) -> dict[str, str | None]:
-        """What the file's partition folders say of its rows, as in `store=Faro/part-0.parquet`."""
+        """What the file's partition folders say of its rows, as in
+        `store=Faro/part-0.parquet`.
+        """
         if isinstance(self.file, DeltaFile):
             return dict(self.file.partition_values)
         return values_of_folders(self.file.path)
@@ -103,11 +115,15 @@ class Pattern:
         self.text = text
         self.is_daily = bool(_DATE.search(text))
         marked = _DATE.sub(lambda match: _format_of(match).replace("%", _MARK), text)
-        self._marked = str(Path(marked).expanduser()) if marked.startswith("~") else marked
+        self._marked = (
+            str(Path(marked).expanduser()) if marked.startswith("~") else marked
+        )
 
         directives = set(re.findall(f"{_MARK}(-?.)", marked))
         if unknown := directives - set(_DIRECTIVES):
-            raise ValueError(f"%{unknown.pop()} is not supported; use %{' %'.join(_DIRECTIVES)}")
+            raise ValueError(
+                f"%{unknown.pop()} is not supported; use %{' %'.join(_DIRECTIVES)}"
+            )
         letters = {directive[-1] for directive in directives}
         has_year = letters & set("Yy")
         has_month = letters & set("mbB")
@@ -125,7 +141,9 @@ class Pattern:
         days = _days(last_segment.readings(name, [_Reading()]))
         return days[0] if len(days) == 1 else None
 
-    def find(self, lakehouse: Lakehouse, near: Set[date] | None = None) -> Iterator[Match]:
+    def find(
+        self, lakehouse: Lakehouse, near: Set[date] | None = None
+    ) -> Iterator[Match]:
         """The files that fit. Those of other days than the ones `near` may be left out.
 
         A file whose name fits several days comes once for each of them, with a fault.
@@ -143,13 +161,14 @@ class Pattern:
             if not is_addressable(file.path):
                 file = replace(file, path=_escaped(file.path))
                 fault = (
-                    f"{name} cannot be read, because its path holds a control character or is "
-                    "not UTF-8. Rename it."
+                    f"{name} cannot be read, because its path holds a control character"
+                    " or is not UTF-8. Rename it."
                 )
             elif len(days) > 1:
                 fault = (
-                    f"The name {name} fits more than one day: {' and '.join(map(str, days))}. "
-                    f"Rename the file, or add the text next to the date to {self.text}."
+                    f"The name {name} fits more than one day:"
+                    f" {' and '.join(map(str, days))}. Rename the file, or add the text"
+                    f" next to the date to {self.text}."
                 )
             if self.is_daily:
                 yield from (Match(root, file, name, day, fault) for day in days)
@@ -157,7 +176,9 @@ class Pattern:
                 yield Match(root, file, name, None, fault)
 
     def _split(self, lakehouse: Lakehouse) -> tuple[Lakehouse, str, list[str]]:
-        """Where the pattern starts, its folders before any wildcard, and the other segments."""
+        """Where the pattern starts, its folders before any wildcard, and the other
+        segments.
+        """
         root = lakehouse
         path = self._marked
         if path.startswith("../"):
@@ -185,7 +206,9 @@ class _Segment:
         forms = [_regex(token) for token in self._tokens]
         self._forms = [re.compile(form, _FLAGS) for form in forms]
         # For each token, all that follows it. The first entry is the whole segment.
-        self._rests = [re.compile("".join(forms[n:]), _FLAGS) for n in range(len(forms) + 1)]
+        self._rests = [
+            re.compile("".join(forms[n:]), _FLAGS) for n in range(len(forms) + 1)
+        ]
         self._has_wildcard = bool(_WILDCARD.search(text))
         self._last_directive = max(
             (n for n, token in enumerate(self._tokens) if token[0] == _MARK), default=-1
@@ -199,7 +222,8 @@ class _Segment:
             return []
         if not self._rests[0].fullmatch(name):
             return []
-        # Keyed by how much of the name the tokens have used. Equal readings are kept once.
+        # Keyed by how much of the name the tokens have used. Equal readings are kept
+        # once.
         reached = {0: so_far}
         for index in range(self._last_directive + 1):
             advanced: dict[int, list[_Reading]] = {}
@@ -241,7 +265,9 @@ class _Segment:
             (after_star and name[start - 1 : start].isdigit())
             or (before_star and not _END_OF_DATE.match(name, end))
         )
-        return _Reading({**reading.parts, token[1:]: text}, reading.splits_number or splits_number)
+        return _Reading(
+            {**reading.parts, token[1:]: text}, reading.splits_number or splits_number
+        )
 
 
 _segment = lru_cache(maxsize=256)(_Segment)
@@ -261,7 +287,8 @@ def _regex(token: str) -> str:
     if len(token) == 1:
         return {"*": ".*", "?": "."}.get(token, re.escape(token))
 
-    # Brackets may be part of the name, as in `sales [final].csv`, or a set of characters.
+    # Brackets may be part of the name, as in `sales [final].csv`, or a set of
+    # characters.
     forms = [re.escape(token)]
     inside = token[1:-1]
     if re.fullmatch(r"!?(?:0-9|a-z|A-Z|[^-]|[0-9]-[0-9])+", inside):
@@ -277,7 +304,9 @@ Listing = Callable[[str, NameTest | None], tuple[list[str], list[File]]]
 def _of_delta_table(root: Lakehouse, table: str) -> Listing:
     """A listing of only what the table's log says is live."""
     files_in: dict[str, list[File]] = defaultdict(list)
-    folders_in: dict[str, dict[str, None]] = defaultdict(dict)  # as sets that keep their order
+    folders_in: dict[str, dict[str, None]] = defaultdict(
+        dict
+    )  # as sets that keep their order
     for file in live_files(root, table):
         folder = _parent(file.path)
         files_in[folder].append(file)
@@ -332,11 +361,14 @@ def _walk(
         # A table stands for all its files, in whatever folders they lie.
         if not rest and segment != "**":
             segments = ["**", segment]
-        yield from _walk(root, _of_delta_table(root, folder), folder, segments, so_far, near)
+        yield from _walk(
+            root, _of_delta_table(root, folder), folder, segments, so_far, near
+        )
         return
 
     if segment == "**":
-        # Every folder below is opened anyway, and a path must be read alike whatever is `near`.
+        # Every folder below is opened anyway, and a path must be read alike whatever is
+        # `near`.
         yield from _walk(root, children, folder, rest or ["*"], so_far, None)
     elif not rest:
         for file in files:
@@ -353,7 +385,8 @@ def _walk(
         readings = _segment(segment).readings(_name(child), so_far)
         if child.endswith(STATE) or not any(_could_be(one, near) for one in readings):
             continue
-        # A folder stands for the files in it, and in its partitions such as `store=Faro`.
+        # A folder stands for the files in it, and in its partitions such as
+        # `store=Faro`.
         is_partition = segment == "*" and "=" in _name(child)
         if segment == "**":
             yield from _walk(root, children, child, segments, so_far, near)
@@ -376,8 +409,8 @@ def _could_be(reading: _Reading, near: Set[date] | None) -> bool:
 def _days(readings: list[_Reading]) -> list[date]:
     """The days that a path may stand for.
 
-    A day from 1970 to next year beats any other. Then a date that stands alone beats one that is
-    cut out of a longer number.
+    A day from 1970 to next year beats any other. Then a date that stands alone beats
+    one that is cut out of a longer number.
     """
     next_year = datetime.now(UTC).year + 1
     by_rank: dict[tuple[bool, bool], set[date]] = {}

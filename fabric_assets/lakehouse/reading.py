@@ -1,4 +1,6 @@
-"""Reads Parquet files with Polars, and tells a damaged file from a store that is out of reach."""
+"""Reads Parquet files with Polars, and tells a damaged file from a store that is out of
+reach.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,8 +22,12 @@ def raise_if_unreachable(error: BaseException) -> None:
     text = str(error)
     if not isinstance(error, READ_ERRORS) or isinstance(error, FileNotFoundError):
         return
-    if isinstance(error, PermissionError) or re.search("401 Unauthorized|403 Forbidden", text):
-        raise AccessError("No access to the files to audit. Check this identity's role.") from error
+    if isinstance(error, PermissionError) or re.search(
+        "401 Unauthorized|403 Forbidden", text
+    ):
+        raise AccessError(
+            "No access to the files to audit. Check this identity's role."
+        ) from error
     if re.search("object.store error", text, re.IGNORECASE):
         cause = text.partition("\n")[0]
         raise TransientError(f"Could not reach the files to audit: {cause}") from error
@@ -33,7 +39,9 @@ class Unreadable(Exception):
 
 @contextmanager
 def reading() -> Iterator[None]:
-    """Raises Unreadable for a fault of the files, and our own errors for one of the store."""
+    """Raises Unreadable for a fault of the files, and our own errors for one of the
+    store.
+    """
     try:
         yield
     except READ_ERRORS as error:
@@ -44,7 +52,9 @@ def reading() -> Iterator[None]:
 def scan_files(
     lakehouse: Lakehouse, addresses: Sequence[str], schema: Mapping[str, pl.DataType]
 ) -> pl.LazyFrame:
-    """The columns of `schema`, null where a file lacks one, and each row's address as `_path`."""
+    """The columns of `schema`, null where a file lacks one, and each row's address as
+    `_path`.
+    """
     if not addresses:
         return pl.LazyFrame(schema={**schema, "_path": pl.String()})
     return pl.scan_parquet(
@@ -56,6 +66,8 @@ def scan_files(
         extra_columns="ignore",
         missing_columns="insert",
         # Spark's OPTIMIZE may store times as INT96.
-        cast_options=pl.ScanCastOptions(datetime_cast=["nanosecond-downcast", "convert-timezone"]),
+        cast_options=pl.ScanCastOptions(
+            datetime_cast=["nanosecond-downcast", "convert-timezone"]
+        ),
         **polars_access(lakehouse.options()),
     )

@@ -7,7 +7,13 @@ import polars as pl
 from deltalake.exceptions import CommitFailedError
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.lakehouse.columns import Columns, DeltaType, column_types, joined, polars_schema
+from fabric_assets.lakehouse.columns import (
+    Columns,
+    DeltaType,
+    column_types,
+    joined,
+    polars_schema,
+)
 from fabric_assets.lakehouse.days import DAY, NO_DAY
 from fabric_assets.lakehouse.ledger import (
     Entry,
@@ -19,9 +25,15 @@ from fabric_assets.lakehouse.ledger import (
     split_by_day,
     write_ledger,
 )
-from fabric_assets.lakehouse.tables import DamagedFile, DataFile, Table, until_no_conflict
+from fabric_assets.lakehouse.tables import (
+    DamagedFile,
+    DataFile,
+    Table,
+    until_no_conflict,
+)
 
-# Where days share files, a smaller file takes in the next rows, and a larger one is left alone.
+# Where days share files, a smaller file takes in the next rows, and a larger one is
+# left alone.
 SMALL_FILE_ROWS = 100_000
 MAX_FILES = 48
 _MERGED_AT_ONCE = 16
@@ -29,12 +41,16 @@ _MERGED_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class Content:
-    """A day's new rows: files that lie in the table's folder or, where days share files, `rows`."""
+    """A day's new rows: files that lie in the table's folder or, where days share
+    files, `rows`.
+    """
 
     entry: Entry
     files: Sequence[DataFile] = ()
     rows: pl.LazyFrame | None = None
-    columns: Mapping[str, DeltaType] = field(default_factory=dict)  # added if the table lacks them
+    columns: Mapping[str, DeltaType] = field(
+        default_factory=dict
+    )  # added if the table lacks them
     is_complete: bool = False  # `columns` are all that the table is to have
 
 
@@ -43,11 +59,14 @@ Plan = Callable[[TableState], Mapping[str, Content]]
 
 
 @until_no_conflict
-def replace_days(table: Table, plan: Plan, label: Mapping[str, str]) -> dict[str, Entry]:
-    """Commits what `plan` makes of the table's newest state, and returns those days' entries.
+def replace_days(
+    table: Table, plan: Plan, label: Mapping[str, str]
+) -> dict[str, Entry]:
+    """Commits what `plan` makes of the table's newest state, and returns those days'
+    entries.
 
-    If another commit comes first, `plan` is asked again, so it never judges on stale facts.
-    `label` goes in the commit's metadata.
+    If another commit comes first, `plan` is asked again, so it never judges on stale
+    facts. `label` goes in the commit's metadata.
     """
     state = read_state(table, table.ensure())
     contents = plan(state)
@@ -62,9 +81,13 @@ def replace_days(table: Table, plan: Plan, label: Mapping[str, str]) -> dict[str
     stored = column_types(state.snapshot)
     keeps_stored_types = stored.items() <= joined(table.name, stored, columns).items()
     if not keeps_stored_types:
-        raise SettingsError(f"Another tool has changed the type of a column of {table.name}.")
+        raise SettingsError(
+            f"Another tool has changed the type of a column of {table.name}."
+        )
     if table.add_columns(state.snapshot, columns):
-        return replace_days(table, plan, label)  # that was a commit, so the state is stale
+        return replace_days(
+            table, plan, label
+        )  # that was a commit, so the state is stale
 
     entries = {day: content.entry for day, content in contents.items()}
     if NO_DAY in contents:
@@ -81,7 +104,9 @@ def replace_days(table: Table, plan: Plan, label: Mapping[str, str]) -> dict[str
 
 
 def _files_with_rows(contents: Mapping[str, Content]) -> list[DataFile]:
-    return [file for content in contents.values() for file in content.files if file.rows]
+    return [
+        file for content in contents.values() for file in content.files if file.rows
+    ]
 
 
 def replaces_all(state: TableState, days: Collection[str]) -> bool:
@@ -90,12 +115,16 @@ def replaces_all(state: TableState, days: Collection[str]) -> bool:
 
 
 def _replace_and_retype(
-    state: TableState, contents: Mapping[str, Content], new: Columns, label: Mapping[str, str]
+    state: TableState,
+    contents: Mapping[str, Content],
+    new: Columns,
+    label: Mapping[str, str],
 ) -> dict[str, Entry]:
     """Replaces days whose columns may differ from the table's.
 
-    A table that is replaced whole takes the new columns. Any other adds and widens its own.
-    Readers need each file to have the table's types, so narrower files are written again.
+    A table that is replaced whole takes the new columns. Any other adds and widens its
+    own. Readers need each file to have the table's types, so narrower files are written
+    again.
     """
     table = state.table
     stored = column_types(state.snapshot)
@@ -106,7 +135,9 @@ def _replace_and_retype(
         columns = joined(table.name, stored, new)
         staying = [file for file in state.files if file.first_day not in contents]
         if table.add_columns(state.snapshot, columns):
-            raise CommitFailedError("The table has new columns, so the plan is made again.")
+            raise CommitFailedError(
+                "The table has new columns, so the plan is made again."
+            )
 
     added = _retyped(table, _files_with_rows(contents), new, columns)
     entries = {day: content.entry for day, content in contents.items()}
@@ -123,7 +154,9 @@ def _replace_and_retype(
 def _retyped(
     table: Table, files: Sequence[DataFile], own: Columns, wanted: Columns
 ) -> list[DataFile]:
-    """The files themselves if their `own` types are the wanted ones, or else new copies."""
+    """The files themselves if their `own` types are the wanted ones, or else new
+    copies.
+    """
     if own.items() <= wanted.items():
         return list(files)
     names = [name for name in own if name != DAY]
@@ -154,7 +187,13 @@ def record(
     days = {day: entry for day, entry in all_entries.items() if entry != REMOVED.entry}
     ledger = write_ledger(table, snapshot.version() + 1, days, files)
     table.commit(
-        snapshot, added, removed, label, ledger, changes_data=changes_data, columns=columns
+        snapshot,
+        added,
+        removed,
+        label,
+        ledger,
+        changes_data=changes_data,
+        columns=columns,
     )
 
 
@@ -163,7 +202,8 @@ def _repack(
 ) -> tuple[list[DataFile], list[DataFile], dict[str, Entry]]:
     """Writes new files for a table whose days share files.
 
-    Returns the files to add and to remove, and the new days' entries with their digests.
+    Returns the files to add and to remove, and the new days' entries with their
+    digests.
     """
     staying_days = [
         day
@@ -171,10 +211,14 @@ def _repack(
         if (entry.rows or entry.edited) and day not in contents
     ]
     worth_reading = [file for file in state.files if file.may_hold(staying_days)]
-    added, removed, carried = without_rows(state.table, worth_reading, state.schema, contents)
+    added, removed, carried = without_rows(
+        state.table, worth_reading, state.schema, contents
+    )
     removed += [file for file in state.files if file not in worth_reading]
 
-    no_rows = pl.LazyFrame(schema=state.schema)  # gives the new rows all the table's columns
+    no_rows = pl.LazyFrame(
+        schema=state.schema
+    )  # gives the new rows all the table's columns
     row_counts = {day: content.entry.rows for day, content in contents.items()}
     entries = {}
     for days in in_chunks(row_counts):
@@ -199,8 +243,8 @@ def without_rows(
 ) -> tuple[list[DataFile], list[DataFile], list[pl.DataFrame]]:
     """Takes out of `files` the rows of `days` that meet `condition`.
 
-    Returns the files to add and to remove, and the small files' other rows, which the caller must
-    write with its new ones.
+    Returns the files to add and to remove, and the small files' other rows, which the
+    caller must write with its new ones.
     """
     is_taken_out = is_in_days(days)
     if condition is not None:
@@ -230,7 +274,9 @@ def without_rows(
 
 @until_no_conflict
 def merge_files(table: Table, limit: int, label: Mapping[str, str]) -> None:
-    """Merges the smallest run of neighbouring files, until at most `limit` files are left."""
+    """Merges the smallest run of neighbouring files, until at most `limit` files are
+    left.
+    """
     while snapshot := table.snapshot():
         files = table.live_files(snapshot)
         if len(files) <= limit:

@@ -1,4 +1,6 @@
-"""One of our Delta tables: opening it, reading its files, and committing files in place."""
+"""One of our Delta tables: opening it, reading its files, and committing files in
+place.
+"""
 
 import json
 import re
@@ -20,7 +22,12 @@ from deltalake.transaction import AddAction, RemoveAction
 
 from fabric_assets.errors import DataError, SettingsError
 from fabric_assets.lakehouse.catalog import logged_files
-from fabric_assets.lakehouse.columns import Columns, DeltaType, column_types, delta_schema
+from fabric_assets.lakehouse.columns import (
+    Columns,
+    DeltaType,
+    column_types,
+    delta_schema,
+)
 from fabric_assets.lakehouse.days import DAY, NO_DAY
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.lakehouse.reading import Unreadable, reading, scan_files
@@ -31,7 +38,8 @@ OWNER_PROPERTY = "fabric-assets.owner"
 OWN_ROWS = "rows"  # the folder of the files that Dagster's process writes
 ROW_GROUP = 1_000_000  # Direct Lake limits row groups as it does files
 LEDGERS = "_fabric_assets"  # VACUUM passes over folders that start with an underscore
-# What we write in a table's folder, committed or not. The first is an execution's own folder.
+# What we write in a table's folder, committed or not. The first is an execution's own
+# folder.
 OUR_FOLDERS = re.compile(rf"(?:[0-9]{{8}}T[0-9]{{12}}-[^/]+|{OWN_ROWS}|{LEDGERS})/")
 _STAGED = re.compile(rf"[^/]+(?:/{DAY}=([^/]+))?/[^/._][^/]*\.parquet")
 
@@ -45,14 +53,17 @@ def is_lost_race(error: BaseException) -> bool:
     deltalake knows that by the status 409, but OneLake may answer 412.
     """
     return isinstance(error, CommitFailedError) or (
-        isinstance(error, OSError | DeltaError) and "412 Precondition Failed" in str(error)
+        isinstance(error, OSError | DeltaError)
+        and "412 Precondition Failed" in str(error)
     )
 
 
 def until_no_conflict(function: FunctionT) -> FunctionT:
-    """Repeats a function that opens a fresh snapshot and commits on it, until it wins the race.
+    """Repeats a function that opens a fresh snapshot and commits on it, until it wins
+    the race.
 
-    deltalake's own retries would let two writers of a new day both succeed, doubling it.
+    deltalake's own retries would let two writers of a new day both succeed, doubling
+    it.
     """
     retrying = tenacity.retry(
         retry=tenacity.retry_if_exception(is_lost_race),
@@ -76,7 +87,9 @@ class DataFile:
 
     def may_hold(self, days: Iterable[str]) -> bool:
         """Whether the file's range takes in any of these days."""
-        return any(day == NO_DAY or self.first_day <= day <= self.last_day for day in days)
+        return any(
+            day == NO_DAY or self.first_day <= day <= self.last_day for day in days
+        )
 
 
 class DamagedFile(DataError):
@@ -113,7 +126,9 @@ class Table:
     @property
     def folder(self) -> str:
         schema, _, name = self.name.rpartition(".")
-        return f"Tables/{schema}/{name}" if schema else f"{self.lakehouse.tables}/{name}"
+        return (
+            f"Tables/{schema}/{name}" if schema else f"{self.lakehouse.tables}/{name}"
+        )
 
     @property
     def _location(self) -> str:
@@ -127,7 +142,8 @@ class Table:
             FORMAT_PROPERTY: FORMAT,
             OWNER_PROPERTY: self.owner,
             "delta.checkpointInterval": "10",
-            # deltalake cleans the log with a batch delete, which OneLake refuses. Upkeep does it.
+            # deltalake cleans the log with a batch delete, which OneLake refuses.
+            # Upkeep does it.
             "delta.enableExpiredLogCleanup": "false",
             # So that anyone's VACUUM keeps what ours keeps.
             "delta.deletedFileRetentionDuration": keep,
@@ -150,33 +166,40 @@ class Table:
         if stored_format is None:
             raise self._foreign()
         if stored_format != FORMAT:
-            raise SettingsError(f"{self.folder} has format {stored_format}. Upgrade fabric-assets.")
+            raise SettingsError(
+                f"{self.folder} has format {stored_format}. Upgrade fabric-assets."
+            )
         if (owner := properties.get(OWNER_PROPERTY)) != self.owner:
             raise self.belongs_to(f"the asset {owner}")
         if bool(table.metadata().partition_columns) != self.partitioned:
             raise SettingsError(
-                f"{self.folder} was made {'without' if self.partitioned else 'with'} days, and "
-                f"that cannot change. {self.if_foreign}"
+                f"{self.folder} was made {'without' if self.partitioned else 'with'}"
+                f" days, and that cannot change. {self.if_foreign}"
             )
         if properties.get("delta.columnMapping.mode", "none").lower() != "none":
             raise SettingsError(
-                f"Someone set delta.columnMapping.mode on {self.folder}, and fabric-assets cannot "
-                "write such a table. Drop that feature with ALTER TABLE ... DROP FEATURE."
+                f"Someone set delta.columnMapping.mode on {self.folder}, and"
+                " fabric-assets cannot write such a table. Drop that feature with"
+                " ALTER TABLE ... DROP FEATURE."
             )
         self._apply_deletions(table)
         return table
 
     @until_no_conflict
     def _apply_deletions(self, snapshot: DeltaTable) -> None:
-        """Rewrites the files that have deletion vectors, so that each file holds only live rows."""
+        """Rewrites the files that have deletion vectors, so that each file holds only
+        live rows.
+        """
         if "deletionVectors" not in (snapshot.protocol().reader_features or ()):
             return
         snapshot.update_incremental()
-        days = {file.least or "" for file in logged_files(snapshot, DAY) if file.deletions}
+        days = {
+            file.least or "" for file in logged_files(snapshot, DAY) if file.deletions
+        }
         if not days:
             return
-        # Unlike compaction, ordering rewrites a file that stands alone too. Any column that
-        # is neither nested nor the partition will do to order by.
+        # Unlike compaction, ordering rewrites a file that stands alone too. Any column
+        # that is neither nested nor the partition will do to order by.
         partition_column = DAY if self.partitioned else None
         any_column = next(
             name
@@ -193,9 +216,9 @@ class Table:
     def belongs_to(self, other: str) -> SettingsError:
         """The error for a table that `other` owns."""
         return SettingsError(
-            f"{self.folder} belongs to {other}, so {self.owner} leaves it alone. {self.if_foreign} "
-            "If that asset was renamed to this one, run once with `take_over: true` in the "
-            "Launchpad, or with --take-over."
+            f"{self.folder} belongs to {other}, so {self.owner} leaves it alone."
+            f" {self.if_foreign} If that asset was renamed to this one, run once with"
+            " `take_over: true` in the Launchpad, or with --take-over."
         )
 
     def _foreign(self) -> SettingsError:
@@ -213,14 +236,19 @@ class Table:
         return True
 
     def claim(self) -> None:
-        """Raises unless Spark may write in the folder. Creates the table if it has columns."""
+        """Raises unless Spark may write in the folder.
+
+        Creates the table if it has columns.
+        """
         if self.columns:
             self.ensure()
         elif not (self.snapshot() or self._is_free()):
             raise self._foreign()
 
     def ensure(self) -> DeltaTable:
-        """Opens the table, after creating it if its folder holds nothing of anyone else's."""
+        """Opens the table, after creating it if its folder holds nothing of anyone
+        else's.
+        """
         if table := self.snapshot():
             return table
         if self._is_free():
@@ -241,12 +269,17 @@ class Table:
             return table
         raise self._foreign()
 
-    def add_columns(self, snapshot: DeltaTable, columns: Mapping[str, DeltaType]) -> bool:
+    def add_columns(
+        self, snapshot: DeltaTable, columns: Mapping[str, DeltaType]
+    ) -> bool:
         """Adds those of `columns` that the table lacks. True if that took a commit."""
         known = {field.name.lower() for field in snapshot.schema().fields}
-        if new := {name: kind for name, kind in columns.items() if name.lower() not in known}:
+        if new := {
+            name: kind for name, kind in columns.items() if name.lower() not in known
+        }:
             snapshot.alter.add_columns(
-                delta_schema(new).fields, commit_properties=CommitProperties(max_commit_retries=0)
+                delta_schema(new).fields,
+                commit_properties=CommitProperties(max_commit_retries=0),
             )
         return bool(new)
 
@@ -264,22 +297,34 @@ class Table:
         ]
 
     def staged_files(self, execution: str) -> dict[str, list[DataFile]]:
-        """The files that one execution on Spark left for each day. Their rows are not counted."""
+        """The files that one execution on Spark left for each day.
+
+        Their rows are not counted.
+        """
         files = []
         for file in self.lakehouse.walk(f"{self.folder}/{execution}"):
             path = file.path.removeprefix(f"{self.folder}/")
             if staged := _STAGED.fullmatch(path):
                 day = staged[1] or NO_DAY
-                files.append(DataFile(path, file.size, rows=0, first_day=day, last_day=day))
+                files.append(
+                    DataFile(path, file.size, rows=0, first_day=day, last_day=day)
+                )
         return by_day(files)
 
     def address(self, path: str) -> str:
         """The address of a path within the table's folder, for Polars and deltalake."""
         return f"{self._location}/{path}"
 
-    def scan(self, files: Iterable[DataFile], schema: Mapping[str, pl.DataType]) -> pl.LazyFrame:
-        """Reads files of this table, live or not. `_path` is the address of each row's file."""
-        return scan_files(self.lakehouse, [self.address(file.path) for file in files], schema)
+    def scan(
+        self, files: Iterable[DataFile], schema: Mapping[str, pl.DataType]
+    ) -> pl.LazyFrame:
+        """Reads files of this table, live or not.
+
+        `_path` is the address of each row's file.
+        """
+        return scan_files(
+            self.lakehouse, [self.address(file.path) for file in files], schema
+        )
 
     @contextmanager
     def reading(self, file: DataFile) -> Iterator[None]:
@@ -293,7 +338,9 @@ class Table:
     def write_rows(
         self, rows: pl.LazyFrame, day: str | None = None, path: str | None = None
     ) -> list[DataFile]:
-        """Writes one file, or none if there are no rows. It is not live until it is committed.
+        """Writes one file, or none if there are no rows.
+
+        It is not live until it is committed.
 
         A partitioned table needs the `day`.
         """
@@ -303,7 +350,9 @@ class Table:
         with tempfile.TemporaryDirectory() as scratch:
             local = Path(scratch, "rows.parquet")
             rows.sink_parquet(local, compression="snappy", row_group_size=ROW_GROUP)
-            figures = pl.scan_parquet(local).select(pl.len(), first=days.min(), last=days.max())
+            figures = pl.scan_parquet(local).select(
+                pl.len(), first=days.min(), last=days.max()
+            )
             count, first_day, last_day = figures.collect(engine="streaming").row(0)
             if not count:
                 return []
@@ -328,7 +377,8 @@ class Table:
         With new `columns`, the added files take the place of all that the table has.
         """
         now = int(time.time() * 1000)
-        # A path may not be added and removed at once, as it would be if a live file came again.
+        # A path may not be added and removed at once, as it would be if a live file
+        # came again.
         staying = {file.path for file in added} & {file.path for file in removed}
         actions: list[AddAction | RemoveAction] = []
         for file in added:
@@ -336,14 +386,19 @@ class Table:
                 partition = self.partition_of(file)
                 statistics = self.statistics(file)
                 actions.append(
-                    AddAction(file.path, file.size, partition, now, changes_data, statistics)
+                    AddAction(
+                        file.path, file.size, partition, now, changes_data, statistics
+                    )
                 )
         for file in removed:
-            # With new columns the mode is "overwrite", which removes the old files itself.
+            # With new columns the mode is "overwrite", which removes the old files
+            # itself.
             if file.path not in staying and not columns:
                 partition = self.partition_of(file)
                 actions.append(
-                    RemoveAction(file.path, changes_data, now, file.size, dict(partition))
+                    RemoveAction(
+                        file.path, changes_data, now, file.size, dict(partition)
+                    )
                 )
         snapshot.create_write_transaction(
             actions,
@@ -364,5 +419,8 @@ class Table:
         """A file's statistics as the log holds them, so that readers can skip it."""
         stats: dict[str, Any] = {"numRecords": file.rows}
         if not self.partitioned and file.first_day not in (DataFile.first_day, NO_DAY):
-            stats |= {"minValues": {DAY: file.first_day}, "maxValues": {DAY: file.last_day}}
+            stats |= {
+                "minValues": {DAY: file.first_day},
+                "maxValues": {DAY: file.last_day},
+            }
         return json.dumps(stats)

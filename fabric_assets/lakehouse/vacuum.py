@@ -1,7 +1,8 @@
 """Deletes a table's files that no reader needs any more, and shortens its log.
 
-Delta's own full VACUUM judges a file by when it was written once a checkpoint has forgotten its
-removal, and takes any stranger's file for rubbish. This reads the removals from the log.
+Delta's own full VACUUM judges a file by when it was written once a checkpoint has
+forgotten its removal, and takes any stranger's file for rubbish. This reads the
+removals from the log.
 """
 
 from collections.abc import Callable
@@ -19,7 +20,9 @@ from fabric_assets.lakehouse.tables import OUR_FOLDERS, Table, until_no_conflict
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
-def expired_files(table: Table, retention: timedelta, in_use: Callable[[str], bool]) -> list[str]:
+def expired_files(
+    table: Table, retention: timedelta, in_use: Callable[[str], bool]
+) -> list[str]:
     """The paths of a table's files that can be deleted.
 
     Every version within `retention` stays readable, and a path that is `in_use` stays.
@@ -54,12 +57,17 @@ def expired_files(table: Table, retention: timedelta, in_use: Callable[[str], bo
 
 @until_no_conflict
 def _prepare(table: Table) -> bool:
-    """Brings the table's properties and ledger up to date. False if there is no table."""
+    """Brings the table's properties and ledger up to date.
+
+    False if there is no table.
+    """
     if (snapshot := table.snapshot()) is None:
         return False
     if not table.properties.items() <= snapshot.metadata().configuration.items():
         snapshot.alter.set_table_properties(
-            table.properties, False, commit_properties=CommitProperties(max_commit_retries=0)
+            table.properties,
+            False,
+            commit_properties=CommitProperties(max_commit_retries=0),
         )
         return _prepare(table)
     # Edits are found in the log, so they go in the ledger before the log is shortened.

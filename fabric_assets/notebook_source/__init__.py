@@ -1,1 +1,4 @@
-"""Notebooks as text: formats, `%run`, parameters and the cells that we add. Runs nothing."""
+"""Notebooks as text: formats, `%run`, parameters and the cells that we add.
+
+Runs nothing.
+"""

@@ -1,4 +1,6 @@
-"""Tells the copies that we deploy from a workspace's own notebooks, on Fabric and in git."""
+"""Tells the copies that we deploy from a workspace's own notebooks, on Fabric and in
+git.
+"""
 
 import re
 
@@ -7,6 +9,9 @@ FOLDER = "fabric-assets copies"  # in the workspace
 
 
 def is_copy(name: str, description: object) -> bool:
-    """Whether we made it. A copy that someone has saved under another name is theirs."""
+    """Whether we made it.
+
+    A copy that someone has saved under another name is theirs.
+    """
     is_versioned = re.fullmatch(r".*_[0-9a-f]{12}", name)
     return description == DESCRIPTION and bool(is_versioned)

@@ -1,4 +1,6 @@
-"""What a notebook needs in order to run: a Fabric runtime, libraries and Spark's settings."""
+"""What a notebook needs in order to run: a Fabric runtime, libraries and Spark's
+settings.
+"""
 
 import re
 import shlex
@@ -13,14 +15,17 @@ from fabric_assets.notebook_source.notebook import Notebook
 
 DEFAULT_RUNTIME: Runtime = "2.0"
 
-_INSTALL = re.compile(r"[%!] ?(?:python3? -m )?(?:pip3?|conda) +install\b(?P<arguments>.*)")
+_INSTALL = re.compile(
+    r"[%!] ?(?:python3? -m )?(?:pip3?|conda) +install\b(?P<arguments>.*)"
+)
 _PACKAGE_NAME = re.compile(r"[\w.-]+")
 # These come with the runtime, or only work on Fabric and are stood in for.
 _PROVIDED = re.compile(
     r"(?i)(semantic[-_]link.*|sempy.*|(dummy-)?notebookutils|delta[-_]spark|pyspark|pip|python)"
 )
 _OPTIONS_WITH_A_VALUE = ("-c", "--channel", "--progress-bar", "--upgrade-strategy")
-# With these, a name may mean a private package, and the public one of that name a stranger's.
+# With these, a name may mean a private package, and the public one of that name a
+# stranger's.
 _OTHER_INDEXES = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
 
 
@@ -28,13 +33,16 @@ _OTHER_INDEXES = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links"
 class Environment:
     runtime: Runtime = DEFAULT_RUNTIME
     reason: str = "it is Fabric's default"  # for that runtime
-    # Each is a requirement as pip takes it, or the path of a wheel or a requirements file.
+    # Each is a requirement as pip takes it, or the path of a wheel or a requirements
+    # file.
     libraries: tuple[str, ...] = ()
     spark_settings: Mapping[str, Any] = field(default_factory=dict)
 
 
 def environment_of(notebook: Notebook, folder: Folder | None) -> Environment:
-    """From the notebook's Environment item, the workspace's settings and its `%pip` lines."""
+    """From the notebook's Environment item, the workspace's settings and its `%pip`
+    lines.
+    """
     libraries = [
         library
         for cell in notebook.code_cells
@@ -55,8 +63,14 @@ def environment_of(notebook: Notebook, folder: Folder | None) -> Environment:
     if item and (version := str(compute.get("runtime_version") or "")):
         runtime = "1.3" if version.startswith("1.") else "2.0"
         reason = f"the Environment {item.name} has {version}"
-    everything = [*(_libraries_of(item) if item else ()), *folder.local.libraries, *libraries]
-    return Environment(runtime, reason, tuple(everything), compute.get("spark_conf") or {})
+    everything = [
+        *(_libraries_of(item) if item else ()),
+        *folder.local.libraries,
+        *libraries,
+    ]
+    return Environment(
+        runtime, reason, tuple(everything), compute.get("spark_conf") or {}
+    )
 
 
 def _may_install_ahead(line: str) -> bool:
@@ -67,12 +81,19 @@ def _may_install_ahead(line: str) -> bool:
 
 
 def installed_by(line: str) -> list[str] | None:
-    """What a line such as `%pip install -q faker==30` installs. None for any other line."""
+    """What a line such as `%pip install -q faker==30` installs.
+
+    None for any other line.
+    """
     found = _INSTALL.fullmatch(line)
     if not found:
         return None
     try:
-        words = iter(shlex.split(re.split(r"\s(\d?>|\||&)", found["arguments"])[0], comments=True))
+        words = iter(
+            shlex.split(
+                re.split(r"\s(\d?>|\||&)", found["arguments"])[0], comments=True
+            )
+        )
     except ValueError as error:
         raise SettingsError(f"Cannot read `{line[:20]}...`: {error}") from None
     libraries = []
@@ -110,6 +131,10 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     import yaml
 
     try:
-        return dict(yaml.safe_load(path.read_text("utf-8-sig")) or {}) if path.is_file() else {}
+        return (
+            dict(yaml.safe_load(path.read_text("utf-8-sig")) or {})
+            if path.is_file()
+            else {}
+        )
     except (yaml.YAMLError, ValueError, TypeError) as error:
         raise SettingsError(f"Cannot read {path}: {error}") from None

@@ -56,15 +56,21 @@ def _items_in(folder: Path) -> Iterator[Item]:
             if found := _ITEM.fullmatch(name):
                 item = Item(found[2], found[1], Path(parent, name))
                 description = None
-                with suppress(SettingsError, KeyError, TypeError):  # the folder's name will do
+                with suppress(
+                    SettingsError, KeyError, TypeError
+                ):  # the folder's name will do
                     platform = read_json(item.path / ".platform")
                     item = replace(item, name=str(platform["metadata"]["displayName"]))
                     description = platform["metadata"].get("description")
-                    item = replace(item, logical_id=str(platform["config"]["logicalId"]))
+                    item = replace(
+                        item, logical_id=str(platform["config"]["logicalId"])
+                    )
                 if not is_copy(item.name, description):
                     yield item
         folders[:] = sorted(
-            name for name in folders if not (name.startswith(".") or _ITEM.fullmatch(name))
+            name
+            for name in folders
+            if not (name.startswith(".") or _ITEM.fullmatch(name))
         )
 
 
@@ -74,14 +80,18 @@ class LocalSettings:
 
     runtime: Runtime | None = None
     libraries: tuple[str, ...] = ()
-    paths: Mapping[str, str] = field(default_factory=dict)  # a local folder by outside address
+    paths: Mapping[str, str] = field(
+        default_factory=dict
+    )  # a local folder by outside address
     value_set: str | None = None
 
 
 @dataclass(frozen=True)
 class Folder:
     path: Path
-    aliases: Mapping[str, str] = field(default_factory=dict)  # where a name or GUID leads
+    aliases: Mapping[str, str] = field(
+        default_factory=dict
+    )  # where a name or GUID leads
     attached: Mapping[str, str] = field(default_factory=dict)  # a lakehouse by notebook
     local: LocalSettings = field(default_factory=LocalSettings)
 
@@ -122,14 +132,19 @@ class Folder:
         return found
 
     def find(self, kind: str, reference: str, near: Path | None = None) -> Item | None:
-        """By id, or by name in any case. Of several, the one in the folder closest to `near`."""
+        """By id, or by name in any case.
+
+        Of several, the one in the folder closest to `near`.
+        """
 
         def closeness(item: Item) -> tuple[bool, int]:
             shared = os.path.commonpath([item.path, near or self.path])
             return item.name == reference, len(shared)
 
         found = self._by_reference.get((kind, reference.lower()))
-        found = found or self._by_reference.get((kind, reference.lower().rpartition("/")[2]), [])
+        found = found or self._by_reference.get(
+            (kind, reference.lower().rpartition("/")[2]), []
+        )
         return max(found, key=closeness, default=None)
 
     def notebook(self, item: Item) -> Notebook:
@@ -140,15 +155,22 @@ class Folder:
             return found.path if found else None
 
         _, document = read_notebook(item.path, helper)
-        notebook = Notebook(item.name, document.cells, document.metadata, path=item.path)
+        notebook = Notebook(
+            item.name, document.cells, document.metadata, path=item.path
+        )
         environment = self.find("Environment", notebook.environment_id)
         return replace(notebook, environment=environment.name if environment else None)
 
     def names(self, notebook: Notebook | None = None) -> NameResolver:
-        """With the notebook's default lakehouse. If its name and GUID disagree, the name wins."""
+        """With the notebook's default lakehouse.
+
+        If its name and GUID disagree, the name wins.
+        """
         lakehouses = self._lakehouses
         named = self._lakehouse_references(notebook) if notebook else []
-        known = (lakehouses[name.lower()] for name in named if name.lower() in lakehouses)
+        known = (
+            lakehouses[name.lower()] for name in named if name.lower() in lakehouses
+        )
         default = next(known, None) or (LakehouseFacts(named[0]) if named else None)
         if default is None:
             return NameResolver(lakehouses)
@@ -156,7 +178,9 @@ class Folder:
         return NameResolver({**own, **lakehouses}, default.name)
 
     def _lakehouse_references(self, notebook: Notebook) -> list[str]:
-        """What the settings say, or else a variable library, or else the notebook itself."""
+        """What the settings say, or else a variable library, or else the notebook
+        itself.
+        """
         if notebook.name in self.attached:
             return [self.attached[notebook.name]]
         values = (
@@ -175,7 +199,8 @@ class Folder:
             has_schemas = None if about is None else "defaultSchema" in about
             facts[item.name.lower()] = LakehouseFacts(item.name, has_schemas)
         leads_to = {id_: item.name.lower() for item in items for id_ in item.ids}
-        # Notebooks tell of the lakehouses that the folder lacks, and of GUIDs from elsewhere.
+        # Notebooks tell of the lakehouses that the folder lacks, and of GUIDs from
+        # elsewhere.
         for name, guid in self._attachments():
             if name.lower() in facts or guid not in leads_to:
                 facts.setdefault(name.lower(), LakehouseFacts(name))
@@ -188,18 +213,30 @@ class Folder:
             facts.setdefault(
                 target.lower(), replace(facts.get(was, LakehouseFacts("")), name=target)
             )
-            moved = [r for r, led in leads_to.items() if led == was and not GUID.fullmatch(name)]
-            leads_to |= dict.fromkeys([*moved, name.lower(), target.lower()], target.lower())
+            moved = [
+                r
+                for r, led in leads_to.items()
+                if led == was and not GUID.fullmatch(name)
+            ]
+            leads_to |= dict.fromkeys(
+                [*moved, name.lower(), target.lower()], target.lower()
+            )
         for item in items:
             shortcuts: dict[str, Location | None] = {}
             for shortcut in read_json(item.path / "shortcuts.metadata.json", []):
                 there = shortcut.get("target", {}).get("oneLake") or {}
                 path = f"{shortcut['path'].strip('/')}/{shortcut['name']}"
-                lakehouse = facts.get(leads_to.get(str(there.get("itemId")).lower(), ""))
-                shortcuts[path] = (
-                    Location(lakehouse.name, there["path"].strip("/")) if lakehouse else None
+                lakehouse = facts.get(
+                    leads_to.get(str(there.get("itemId")).lower(), "")
                 )
-            facts[item.name.lower()] = replace(facts[item.name.lower()], shortcuts=shortcuts)
+                shortcuts[path] = (
+                    Location(lakehouse.name, there["path"].strip("/"))
+                    if lakehouse
+                    else None
+                )
+            facts[item.name.lower()] = replace(
+                facts[item.name.lower()], shortcuts=shortcuts
+            )
         return {reference: facts[name] for reference, name in leads_to.items()}
 
     def _attachments(self) -> Iterator[tuple[str, str]]:
@@ -217,7 +254,8 @@ class Folder:
                     yield file.read_text("utf-8", "replace")
 
     def variables(self, library: str) -> dict[str, Any] | None:
-        """A variable library's values: its defaults, under those of the chosen value set.
+        """A variable library's values: its defaults, under those of the chosen value
+        set.
 
         As on Fabric, the case of the library's name matters.
         """
@@ -226,7 +264,9 @@ class Folder:
             return None
         listed = read_json(item.path / "variables.json", {}).get("variables", [])
         overrides = self.value_sets(item).get(self.local.value_set or "", [])
-        return {variable["name"]: variable["value"] for variable in (*listed, *overrides)}
+        return {
+            variable["name"]: variable["value"] for variable in (*listed, *overrides)
+        }
 
     def value_sets(self, library: Item) -> dict[str, list[dict[str, Any]]]:
         """The variables that each set overrides, by its name."""

@@ -1,7 +1,8 @@
 """Reads Jupyter's `.ipynb` and Fabric's git format, and writes the former.
 
-Whatever a notebook's default language was, it is Python once read: each cell in another language
-starts with its magic, such as `%%sql`. So a PySpark cell can be added to any notebook.
+Whatever a notebook's default language was, it is Python once read: each cell in another
+language starts with its magic, such as `%%sql`. So a PySpark cell can be added to any
+notebook.
 """
 
 import ast
@@ -37,7 +38,9 @@ class Cell:
     code: str
     kind: CellKind = "code"
     origin: str = field(default="", compare=False)  # for messages: "Helpers, cell 2"
-    file: str = field(default="", compare=False)  # if the cell's lines are lines of a file
+    file: str = field(
+        default="", compare=False
+    )  # if the cell's lines are lines of a file
     line: int = field(default=0, compare=False)  # of its code's first line there
 
     @property
@@ -48,7 +51,10 @@ class Cell:
 
     @property
     def python(self) -> str | None:
-        """Its code with each line such as `%pip ...` as a call. None if it is another language."""
+        """Its code with each line such as `%pip ...` as a call.
+
+        None if it is another language.
+        """
         if self.magic not in (None, "time", "capture", "python"):
             return None
         code = re.sub(r"^%%.*", "", self.code)
@@ -78,17 +84,22 @@ def _cell(text: str, kind: CellKind, default_language: str) -> Cell:
 
 
 def from_ipynb(source: str) -> Document:
-    """Leaves out outputs, which may hold data, and frozen cells, which Fabric does not run."""
+    """Leaves out outputs, which may hold data, and frozen cells, which Fabric does not
+    run.
+    """
     document = json.loads(source)
     metadata = document.get("metadata") or {}
     language = (metadata.get("language_info") or {}).get("name", "python")
     cells = []
     for cell in document["cells"]:
         about = cell.get("metadata") or {}
-        kind: CellKind = "parameters" if "parameters" in about.get("tags", ()) else "code"
+        kind: CellKind = (
+            "parameters" if "parameters" in about.get("tags", ()) else "code"
+        )
         if cell["cell_type"] != "code":
             kind = "markdown"
-        # papermill leaves the values of its last run in a cell, which would override ours.
+        # papermill leaves the values of its last run in a cell, which would override
+        # ours.
         is_leftover = "injected-parameters" in about.get("tags", ())
         if not (is_leftover or (about.get("run_control") or {}).get("frozen")):
             cells.append(_cell("".join(cell["source"]), kind, language))
@@ -98,12 +109,17 @@ def from_ipynb(source: str) -> Document:
 
 
 def from_git_source(source: str, language: str) -> Document:
-    """`language` is the file's extension. Raises ValueError for a file that is no notebook."""
+    """`language` is the file's extension.
+
+    Raises ValueError for a file that is no notebook.
+    """
     first_line = _FIRST_LINE.match(source)
     comment = first_line[1] if first_line else "#"
     marker = rf"(?m)^{comment} (CELL|PARAMETERS CELL|MARKDOWN|METADATA) \*{{20}} *$"
     _, *parts = re.split(marker, source)
-    marker_lines = [n for n, line in enumerate(source.split("\n"), 1) if re.match(marker, line)]
+    marker_lines = [
+        n for n, line in enumerate(source.split("\n"), 1) if re.match(marker, line)
+    ]
     if not first_line or not {"CELL", "PARAMETERS CELL"} & set(parts[::2]):
         raise ValueError(
             "it is not a notebook. It must be an .ipynb file, or start with "
@@ -111,7 +127,9 @@ def from_git_source(source: str, language: str) -> Document:
         )
     cells: list[Cell] = []
     metadata: dict[str, Any] = {}
-    for name, block, marker_line in zip(parts[::2], parts[1::2], marker_lines, strict=True):
+    for name, block, marker_line in zip(
+        parts[::2], parts[1::2], marker_lines, strict=True
+    ):
         if name != "METADATA":
             prefix = comment if name == "MARKDOWN" else f"{comment} MAGIC"
             text = re.sub(rf"(?m)^{prefix}( |$)", "", block)
@@ -119,7 +137,9 @@ def from_git_source(source: str, language: str) -> Document:
             last_line = marker_line + text.rstrip().count("\n")
             cells.append(replace(cell, line=last_line - cell.code.count("\n")))
             continue
-        about = json.loads("".join(re.findall(rf"(?m)^{comment} META (.*)", block)) or "{}")
+        about = json.loads(
+            "".join(re.findall(rf"(?m)^{comment} META (.*)", block)) or "{}"
+        )
         if not cells:
             metadata = metadata or about
         elif about.get("frozen"):  # metadata follows the cell that it describes
@@ -128,8 +148,13 @@ def from_git_source(source: str, language: str) -> Document:
 
 
 def to_ipynb(document: Document) -> str:
-    is_t_sql = (document.metadata.get("kernel_info") or {}).get("name") == "sqldatawarehouse"
-    metadata = {**document.metadata, "language_info": {"name": "sql" if is_t_sql else "python"}}
+    is_t_sql = (document.metadata.get("kernel_info") or {}).get(
+        "name"
+    ) == "sqldatawarehouse"
+    metadata = {
+        **document.metadata,
+        "language_info": {"name": "sql" if is_t_sql else "python"},
+    }
     if (metadata.get("kernel_info") or {}).get("name") == "jupyter":
         # Git marks a Python notebook by its kernel_info, and an .ipynb by these two.
         metadata.setdefault("kernelspec", _PYTHON_KERNEL)
@@ -144,7 +169,9 @@ def to_ipynb(document: Document) -> str:
         written: dict[str, Any] = {
             "cell_type": "markdown" if cell.kind == "markdown" else "code",
             "metadata": {"tags": ["parameters"]} if cell.kind == "parameters" else {},
-            "source": cell.code.removeprefix("%%sql\n" * is_t_sql).splitlines(keepends=True),
+            "source": (
+                cell.code.removeprefix("%%sql\n" * is_t_sql).splitlines(keepends=True)
+            ),
         }
         if cell.kind != "markdown":
             written |= {"outputs": [], "execution_count": None}

@@ -1,7 +1,8 @@
-"""Runs inside a notebook: restores its parameters, and reports its progress, result and end.
+"""Runs inside a notebook: restores its parameters, and reports its progress, result and
+end.
 
-`injection` adds this file as text, so it needs only the standard library and, for a result,
-PySpark 3.5 or later. The notebook's parameters say which of these is wanted.
+`injection` adds this file as text, so it needs only the standard library and, for a
+result, PySpark 3.5 or later. The notebook's parameters say which of these is wanted.
 """
 
 import base64
@@ -28,7 +29,9 @@ if TYPE_CHECKING:
     from fabric_assets.notebook_source.transcript import Transcript
     from fabric_assets.notebook_source.write_watch import WriteWatch
 
-if __name__ != "fabric_assets_helper":  # within a notebook, that file's text comes before this
+if (
+    __name__ != "fabric_assets_helper"
+):  # within a notebook, that file's text comes before this
     from fabric_assets.notebook_source.redaction import (
         SECRET_CALLS,
         remember,
@@ -49,8 +52,10 @@ _WRITE_SETTINGS = {
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.sql.parquet.writeLegacyFormat": "false",
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
-    "spark.sql.adaptive.enabled": "true",  # without it, a rebalance cannot split a large day
-    "spark.sql.maxConcurrentOutputFileWriters": "8",  # else the rows are first sorted by day
+    # Without it, a rebalance cannot split a large day.
+    "spark.sql.adaptive.enabled": "true",
+    # Else the rows are first sorted by day.
+    "spark.sql.maxConcurrentOutputFileWriters": "8",
 }
 # What a Delta table holds with no table feature, apart from arrays, maps and structs.
 _PLAIN_TYPE = re.compile(
@@ -60,7 +65,9 @@ _BETTER_TYPES = {"timestamp_ntz": "timestamp", "void": "the type that it should 
 
 
 class Helper:
-    """Made from the notebook's globals alone, so that it can be made again after a restart."""
+    """Made from the notebook's globals alone, so that it can be made again after a
+    restart.
+    """
 
     def __init__(
         self,
@@ -97,14 +104,22 @@ class Helper:
         return self._utils, getattr(self._utils, "mssparkutils", self._utils)
 
     def _watch_for_secrets(self) -> None:
-        """Fabric hides a secret in the output that it shows, but not in our copy of that."""
+        """Fabric hides a secret in the output that it shows, but not in our copy of
+        that.
+        """
         for utils in self._both_utils:
             for name in SECRET_CALLS:
                 with suppress(Exception):
-                    setattr(utils.credentials, name, _remembering(getattr(utils.credentials, name)))
+                    setattr(
+                        utils.credentials,
+                        name,
+                        _remembering(getattr(utils.credentials, name)),
+                    )
 
     def _watch_for_the_end(self) -> None:
-        """A notebook that calls exit, stops its session or fails never reaches its last cell."""
+        """A notebook that calls exit, stops its session or fails never reaches its last
+        cell.
+        """
         for utils in self._both_utils:
             with suppress(Exception):
                 utils.session.stop = self._finishing_before(utils.session.stop)
@@ -132,7 +147,9 @@ class Helper:
         return stop
 
     def unpack(self, bundle: str) -> None:
-        """Makes the modules that ship with the notebook importable, on the executors too."""
+        """Makes the modules that ship with the notebook importable, on the executors
+        too.
+        """
         path = str(Path(tempfile.mkdtemp(), f"fabric_assets_{uuid.uuid4().hex}.zip"))
         sources = json.loads(zlib.decompress(base64.b64decode(bundle)))
         with zipfile.ZipFile(path, "w") as archive:
@@ -141,7 +158,9 @@ class Helper:
         sys.path.insert(0, path)
         self._variables["spark"].sparkContext.addPyFile(path)
         packages = {name.partition("/")[0] for name in sources}
-        for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+        for name in [
+            name for name in sys.modules if name.partition(".")[0] in packages
+        ]:
             del sys.modules[name]
 
     def start_cell(self, name: str) -> None:
@@ -154,7 +173,10 @@ class Helper:
             _write_result(self._variables, self._utils.fs)
             self._owes_result = False
         if self._proof_uri:
-            proof = {"exit_value": exit_value, "writes": self._watch and self._watch.writes}
+            proof = {
+                "exit_value": exit_value,
+                "writes": self._watch and self._watch.writes,
+            }
             self._utils.fs.put(self._proof_uri, json.dumps(proof), True)
         if self.progress:
             self.progress.flush()
@@ -199,7 +221,9 @@ class _Progress:
         self._transcript = transcript
         self._uri = uri
         self._utils = utils
-        self._execution = uuid.uuid4().hex  # Fabric may run a job's notebook a second time
+        self._execution = (
+            uuid.uuid4().hex
+        )  # Fabric may run a job's notebook a second time
         self._taken = 0  # how many entries the latest write had
         self._thread: threading.Thread | None = None
         self._lock = threading.Lock()
@@ -231,7 +255,9 @@ class _Progress:
     def _write_soon(self) -> threading.Thread | None:
         with self._lock:
             if self._thread is None and len(self._transcript.entries) > self._taken:
-                self._thread = threading.Thread(target=self._write_while_it_grows, daemon=True)
+                self._thread = threading.Thread(
+                    target=self._write_while_it_grows, daemon=True
+                )
                 self._thread.start()
             return self._thread
 
@@ -262,13 +288,19 @@ def _write_result(variables: dict[str, Any], files: Any) -> None:
         schema = result.schema.jsonValue()
         problem = " ".join(_problems(result, daily)) or None
         if not problem:
-            _write_rows(result, f"{variables['fabric_assets_table_uri']}/{execution}", daily)
+            _write_rows(
+                result, f"{variables['fabric_assets_table_uri']}/{execution}", daily
+            )
     else:
         problem = (
-            "The notebook left no `result`. End it with `result = ` and a Spark DataFrame."
+            "The notebook left no `result`. End it with `result = ` and a Spark"
+            " DataFrame."
             if result is None
-            else f"`result` is a {type(result).__module__}.{type(result).__name__}, not a Spark "
-            "DataFrame. Convert it, such as with spark.createDataFrame(result)."
+            else (
+                f"`result` is a {type(result).__module__}.{type(result).__name__}, not"
+                " a Spark DataFrame. Convert it, such as with"
+                " spark.createDataFrame(result)."
+            )
         )
     report = {
         "run_token": token,
@@ -295,7 +327,10 @@ def _problems(result: "DataFrame", daily: bool) -> Iterator[str]:
         yield "`result` is a stream. Read with spark.read, not spark.readStream."
     kinds = {field.name: field.dataType.simpleString() for field in result.schema}
     if daily and _DAY not in kinds:
-        yield f"`result` has no column {_DAY}. Add it, as the date that each row belongs to."
+        yield (
+            f"`result` has no column {_DAY}. Add it, as the date that each row"
+            " belongs to."
+        )
     elif daily and kinds[_DAY] != "date":
         yield f"{_DAY} is of type {kinds[_DAY]}. Cast it to date."
     elif daily and len(kinds) == 1:
@@ -313,12 +348,15 @@ def _type_problems(column: str, kind: "DataType") -> Iterator[str]:
         for field in kind.fields:
             name = f"{column}.{field.name}" if column else field.name
             if field.name.lower() in seen:
-                yield f"Two columns are named {name!r}, ignoring case. Drop or rename one."
+                yield (
+                    f"Two columns are named {name!r}, ignoring case. Drop or rename"
+                    " one."
+                )
             seen.add(field.name.lower())
             if not re.fullmatch(r"[^ ,;{}()=\x00-\x1f]+", field.name):
                 yield (
-                    f"A Delta table cannot have a column named {name!r}. Use alias() to give it "
-                    "a name without spaces or any of ,;{}()="
+                    f"A Delta table cannot have a column named {name!r}. Use alias() to"
+                    " give it a name without spaces or any of ,;{}()="
                 )
             yield from _type_problems(name, field.dataType)
     elif isinstance(kind, types.ArrayType):
@@ -340,8 +378,9 @@ def _write_rows(result: "DataFrame", uri: str, daily: bool) -> None:
     try:
         for name, value in _WRITE_SETTINGS.items():
             settings.set(name, value)
-        # A rebalance gathers a small day into one file, and shares a large one between tasks.
-        # It is asked for in SQL, because Spark 3.5's DataFrame.hint cannot name its column.
+        # A rebalance gathers a small day into one file, and shares a large one between
+        # tasks. It is asked for in SQL, because Spark 3.5's DataFrame.hint cannot name
+        # its column.
         result.createOrReplaceTempView(_VIEW)
         hint = f"REBALANCE({_DAY})" if daily else "REBALANCE"
         writer = spark.sql(f"SELECT /*+ {hint} */ * FROM {_VIEW}").write

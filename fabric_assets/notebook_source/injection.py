@@ -12,11 +12,13 @@ from fabric_assets.notebook_source import helper, redaction, transcript, write_w
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook, restarts_python
 
-_INSTALL = re.compile(r"(?m)^%(pip|conda) +(un)?install\b[^\n${\\]*$\n?")  # names no variable
+_INSTALL = re.compile(
+    r"(?m)^%(pip|conda) +(un)?install\b[^\n${\\]*$\n?"
+)  # names no variable
 MAX_CELLS = 256  # Fabric's limit
 
-# The helper has a namespace of its own, because a notebook may rebind any name, even a builtin:
-# `from pyspark.sql.functions import *` does.
+# The helper has a namespace of its own, because a notebook may rebind any name, even a
+# builtin: `from pyspark.sql.functions import *` does.
 _START = """\
 # Added by fabric-assets: restores parameters, and reports the notebook's progress, result and end.
 import builtins as _fabric_assets_builtins
@@ -36,9 +38,11 @@ if "_fabric_assets" not in _fabric_assets_builtins.globals():
 
 
 def with_helper(notebook: Notebook, *, on_fabric: bool) -> Notebook:
-    """The helper starts after the parameters, and again wherever Python may have restarted.
+    """The helper starts after the parameters, and again wherever Python may have
+    restarted.
 
-    A local run follows the cells and imports the package by itself, so it needs only the result.
+    A local run follows the cells and imports the package by itself, so it needs only
+    the result.
     """
     required = [helper.RUN_TOKEN] if notebook.leaves_result else []
     if on_fabric and notebook.must_prove_end:
@@ -49,7 +53,9 @@ def with_helper(notebook: Notebook, *, on_fabric: bool) -> Notebook:
     lines = "\n".join(f"        {line!r}" for line in source.splitlines(keepends=True))
     first = start = _START.format(source=lines, required=required)
     if on_fabric and notebook.package:
-        bundle = base64.b64encode(zlib.compress(json.dumps(notebook.modules()).encode())).decode()
+        bundle = base64.b64encode(
+            zlib.compress(json.dumps(notebook.modules()).encode())
+        ).decode()
         first += f"\n_fabric_assets.unpack({bundle!r})"
 
     notebook = _with_installs_first(notebook) if on_fabric else notebook
@@ -68,26 +74,42 @@ def with_helper(notebook: Notebook, *, on_fabric: bool) -> Notebook:
 
 
 def _with_installs_first(notebook: Notebook) -> Notebook:
-    """An install restarts Python. Before the parameters and the helper, that loses nothing."""
+    """An install restarts Python.
+
+    Before the parameters and the helper, that loses nothing.
+    """
     installs: list[Cell] = []
     rest = []
     for cell in notebook.cells:
-        found = [] if cell.kind == "markdown" or cell.magic else list(_INSTALL.finditer(cell.code))
+        found = (
+            []
+            if cell.kind == "markdown" or cell.magic
+            else list(_INSTALL.finditer(cell.code))
+        )
         installs += (Cell(line[0].strip()) for line in found)
         rest.append(replace(cell, code=_INSTALL.sub("", cell.code)) if found else cell)
     settings = [cell for cell in rest if cell.magic == "configure"]
     others = (cell for cell in rest if cell.magic != "configure")
-    return replace(notebook, cells=(*settings, *installs, *others)) if installs else notebook
+    return (
+        replace(notebook, cells=(*settings, *installs, *others))
+        if installs
+        else notebook
+    )
 
 
 def _with_announcements(notebook: Notebook) -> Notebook:
-    """Each of the user's cells announces itself: in its first line, or else from a cell before."""
+    """Each of the user's cells announces itself: in its first line, or else from a cell
+    before.
+    """
     room = MAX_CELLS - len(notebook.code_cells)
     cells = []
     started = False
     for cell in notebook.cells:
         if started and cell.kind == "code" and cell.origin and cell.code:
-            call = f'if "_fabric_assets" in vars(): _fabric_assets.start_cell({cell.origin!a})'
+            call = (
+                'if "_fabric_assets" in vars():'
+                f" _fabric_assets.start_cell({cell.origin!a})"
+            )
             if _takes_a_first_line(cell.code):
                 cell = replace(cell, code=f"{call}\n{cell.code}")
             elif room > 0 and cell.magic != "configure":

@@ -24,8 +24,8 @@ Writes = list[tuple[str, str, bool]]  # see WriteWatch.writes
 _RESTART = re.compile(r"^[ \t]*%(pip|conda) +(un)?install\b", re.MULTILINE)
 _RESTART_CALL = re.compile(r"(?m)^[^#\n]*\brestartPython\(")
 MAY_HAVE_APPENDED = (
-    "It appended before it was interrupted, and would add those rows again. Look at its tables, "
-    "then run it with --force, or with the run tag fabric-assets/force."
+    "It appended before it was interrupted, and would add those rows again. Look at its"
+    " tables, then run it with --force, or with the run tag fabric-assets/force."
 )
 
 
@@ -33,31 +33,45 @@ MAY_HAVE_APPENDED = (
 class Notebook:
     name: str
     cells: tuple[Cell, ...]
-    metadata: Mapping[str, Any] = field(default_factory=dict)  # names what is attached to it
-    package: Path | None = None  # a subpackage that the notebook imports, to ship with it
+    metadata: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # names what is attached to it
+    package: Path | None = (
+        None  # a subpackage that the notebook imports, to ship with it
+    )
     repeatable: bool = False  # running it twice at once harms nothing
     may_run_on_sail: bool = False  # it is our own, and is tested to give the same there
     from_workspace: bool = False
     must_prove_end: bool = False  # for a caller that checks no result of its own
     lakehouse: str | None = None  # the one that it is to run with, by name; "" for none
-    # The id of that lakehouse's workspace, if it is not the one in which the notebook runs.
+    # The id of that lakehouse's workspace, if it is not the one in which the notebook
+    # runs.
     lakehouse_workspace: str | None = field(default=None, repr=False)
-    # The id of the workspace's own notebook, if that is the same and is to run in place of a copy.
+    # The id of the workspace's own notebook, if that is the same and is to run in place
+    # of a copy.
     in_place_id: str | None = field(default=None, repr=False)
     environment: str | None = None  # the name of the one that it is attached to
     session_tag: str = ""  # notebooks with the same tag may share a Spark session
-    appends: bool = False  # a job of it that failed may have written, so none follows unasked
+    appends: bool = (
+        False  # a job of it that failed may have written, so none follows unasked
+    )
     may_start: bool = True  # False if only a job that is already there may be collected
     leaves_result: bool = False  # its `result` is to be written when it ends
     watches_writes: bool = False  # it is to report which of its writes finished
-    path: Path | None = field(default=None, compare=False, repr=False)  # its file or folder
+    path: Path | None = field(
+        default=None, compare=False, repr=False
+    )  # its file or folder
 
     @classmethod
     def load(cls, path: Path) -> "Notebook":
-        """Reads a file or a Fabric git folder, with the helpers beside it that it `%run`s."""
+        """Reads a file or a Fabric git folder, with the helpers beside it that it
+        `%run`s.
+        """
         name, document = read_notebook(path)
         notebook = cls(name, document.cells, document.metadata, path=path.absolute())
-        return replace(notebook, environment=_environment_near(path, notebook.environment_id))
+        return replace(
+            notebook, environment=_environment_near(path, notebook.environment_id)
+        )
 
     @property
     def source(self) -> str:
@@ -90,9 +104,13 @@ class Notebook:
 
     @property
     def has_logical_environment(self) -> bool:
-        """In git, the workspace's own environment has an id that Fabric's API does not know."""
+        """In git, the workspace's own environment has an id that Fabric's API does not
+        know.
+        """
         attached = (self.metadata.get("dependencies") or {}).get("environment") or {}
-        return bool(self.environment_id) and set(attached.get("workspaceId") or "x") <= set("0-")
+        return bool(self.environment_id) and set(
+            attached.get("workspaceId") or "x"
+        ) <= set("0-")
 
     @property
     def configuration(self) -> dict[str, Any]:
@@ -101,7 +119,11 @@ class Notebook:
             if cell.magic == "configure":
                 body = re.sub(r"^%%configure\s*(-f|--force)?", "", cell.code)
                 try:  # Fabric takes single quotes, comments and trailing commas
-                    return dict(json5.loads(body, object_hook=lambda o: o.get("defaultValue", o)))
+                    return dict(
+                        json5.loads(
+                            body, object_hook=lambda o: o.get("defaultValue", o)
+                        )
+                    )
                 except (ValueError, TypeError) as error:
                     raise SettingsError(
                         f"{cell.origin}: cannot read %%configure: {error}"
@@ -112,7 +134,10 @@ class Notebook:
     def lakehouse_references(self) -> list[str]:
         """The name, then the GUID, of its default lakehouse, as far as it gives them."""
         configured = self.configuration.get("defaultLakehouse") or {}
-        attached = [self.attached_lakehouse.get(f"default_lakehouse{end}") for end in ("_name", "")]
+        attached = [
+            self.attached_lakehouse.get(f"default_lakehouse{end}")
+            for end in ("_name", "")
+        ]
         for references in ([configured.get("name"), configured.get("id")], attached):
             if given := [text for text in references if text and isinstance(text, str)]:
                 return given
@@ -120,18 +145,27 @@ class Notebook:
 
     @property
     def lakehouse_variables(self) -> list[tuple[str, str]]:
-        """The library and variable from which `%%configure` takes its lakehouse's name or GUID."""
+        """The library and variable from which `%%configure` takes its lakehouse's name
+        or GUID.
+        """
         configured = self.configuration.get("defaultLakehouse") or {}
         found = []
         for part in (configured.get("name"), configured.get("id")):
-            if isinstance(part, dict) and "variableName" in part:  # as "$(/**/Library/variable)"
-                *_, library, variable = ["", *str(part["variableName"]).rstrip(")").split("/")]
+            if (
+                isinstance(part, dict) and "variableName" in part
+            ):  # as "$(/**/Library/variable)"
+                *_, library, variable = [
+                    "",
+                    *str(part["variableName"]).rstrip(")").split("/"),
+                ]
                 found.append((library, variable))
         return found
 
     @property
     def calls_restart(self) -> bool:
-        """Whether its code restarts Python, after which nothing that we added to it is left."""
+        """Whether its code restarts Python, after which nothing that we added to it is
+        left.
+        """
         return any(_RESTART_CALL.search(cell.code) for cell in self.code_cells)
 
     @property
@@ -144,11 +178,15 @@ class Notebook:
     def takes_secret_before_parameters(self) -> bool:
         """Whether it may hold a secret before a cell of ours can note that as one."""
         before, parameters, _ = self._around_parameters()
-        return any(name in cell.code for cell in (*before, parameters) for name in SECRET_CALLS)
+        return any(
+            name in cell.code for cell in (*before, parameters) for name in SECRET_CALLS
+        )
 
     @property
     def is_t_sql(self) -> bool:
-        return (self.metadata.get("kernel_info") or {}).get("name") == "sqldatawarehouse"
+        return (self.metadata.get("kernel_info") or {}).get(
+            "name"
+        ) == "sqldatawarehouse"
 
     @property
     def runs_without_spark(self) -> bool:
@@ -159,40 +197,58 @@ class Notebook:
 
     @property
     def keeps_own_lakehouse(self) -> bool:
-        """A file's attachment does not count: it names the workspace where it was written."""
+        """A file's attachment does not count: it names the workspace where it was
+        written.
+        """
         configured = any(
-            cell.magic == "configure" and "defaultLakehouse" in cell.code for cell in self.cells
+            cell.magic == "configure" and "defaultLakehouse" in cell.code
+            for cell in self.cells
         )
         return self.from_workspace and (configured or bool(self.attached_lakehouse))
 
     def modules(self) -> dict[str, str]:
-        """The source of what ships with the notebook, by path, under empty parent packages."""
+        """The source of what ships with the notebook, by path, under empty parent
+        packages.
+        """
         if self.package is None:
             return {}
         top = Path(__file__).parents[1]
         paths = sorted(self.package.rglob("*.py"))
         sources = {
-            path.relative_to(top.parent).as_posix(): path.read_text("utf-8") for path in paths
+            path.relative_to(top.parent).as_posix(): path.read_text("utf-8")
+            for path in paths
         }
         parents = self.package.relative_to(top.parent).parents[:-1]
-        return {**{f"{parent.as_posix()}/__init__.py": "" for parent in parents}, **sources}
+        return {
+            **{f"{parent.as_posix()}/__init__.py": "" for parent in parents},
+            **sources,
+        }
 
     def with_last_cell(self, code: str) -> "Notebook":
         """The notebook with a PySpark cell at its end."""
         return replace(self, cells=(*self.cells, Cell(code.strip())))
 
     def with_parameter_names(self, names: Iterable[str]) -> "Notebook":
-        """The notebook with these parameters too. Those that it lacked default to ""."""
+        """The notebook with these parameters too.
+
+        Those that it lacked default to "".
+        """
         before, parameters, after = self._around_parameters()
         if parameters.magic:
             raise SettingsError(f"The parameter cell of {self.name} is not Python.")
         known = self.parameter_names()
-        lines = [parameters.code, *(f'{name} = ""' for name in names if name not in known)]
+        lines = [
+            parameters.code,
+            *(f'{name} = ""' for name in names if name not in known),
+        ]
         widened = replace(parameters, code="\n".join(lines).strip())
         return replace(self, cells=(*before, widened, *after))
 
     def _around_parameters(self) -> tuple[tuple[Cell, ...], Cell, tuple[Cell, ...]]:
-        """Splits at the parameter cell. A missing one goes first, but after any restart."""
+        """Splits at the parameter cell.
+
+        A missing one goes first, but after any restart.
+        """
         start = 0
         for index, cell in enumerate(self.cells):
             if cell.kind == "parameters":
@@ -219,7 +275,10 @@ class Notebook:
         _, cell, _ = self._around_parameters()
         if not cell.magic:
             for statement in ast.parse(cell.code).body:
-                if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+                if (
+                    isinstance(statement, ast.Assign | ast.AnnAssign)
+                    and statement.value
+                ):
                     with suppress(ValueError):
                         value = ast.literal_eval(statement.value)
                         defaults |= dict.fromkeys(_names(statement, ast.Store), value)
@@ -230,8 +289,8 @@ class Notebook:
         marked = [cell.origin for cell in self.cells if cell.kind == "parameters"]
         if parameters and len(marked) > 1:
             raise SettingsError(
-                f"Two cells are marked as the parameter cell: {marked[0]} and {marked[1]}. "
-                "Fabric takes only one, so join them."
+                f"Two cells are marked as the parameter cell: {marked[0]} and"
+                f" {marked[1]}. Fabric takes only one, so join them."
             )
         # Fabric's own switches, such as _inlineInstallationEnabled, are in no cell.
         given = [name for name in parameters if not name.startswith("_")]
@@ -244,22 +303,31 @@ class Notebook:
     def for_parameters(self, given: Mapping[str, Value]) -> "Notebook":
         """The notebook to run with these, after checking their names.
 
-        Parameters are set after their cell has run. So if that cell computes `month` from
-        `first_day`, it runs once more, with the given values in the place of the defaults.
+        Parameters are set after their cell has run. So if that cell computes `month`
+        from `first_day`, it runs once more, with the given values in the place of the
+        defaults.
         """
         self.check_parameters(given)
         before, cell, after = self._around_parameters()
         statements = [] if cell.magic else ast.parse(cell.code).body
-        if not any(_names(statement, ast.Load) & given.keys() for statement in statements):
+        if not any(
+            _names(statement, ast.Load) & given.keys() for statement in statements
+        ):
             return self
-        kept = ", ".join(f"{name!r}: {name}" for name in given if not name.startswith("_"))
+        kept = ", ".join(
+            f"{name!r}: {name}" for name in given if not name.startswith("_")
+        )
         lines = [f"_fabric_assets_given = {{{kept}}}"]
         for statement in statements:
             defaults = _names(statement, ast.Store) - _names(statement, ast.Load)
             lines.append(ast.unparse(statement))
-            lines += (f"{n} = _fabric_assets_given[{n!r}]" for n in sorted(defaults & given.keys()))
+            lines += (
+                f"{n} = _fabric_assets_given[{n!r}]"
+                for n in sorted(defaults & given.keys())
+            )
         return replace(
-            self, cells=(*before, cell, Cell("\n".join(lines), origin=cell.origin), *after)
+            self,
+            cells=(*before, cell, Cell("\n".join(lines), origin=cell.origin), *after),
         )
 
 
@@ -271,7 +339,9 @@ def restarts_python(cell: Cell) -> bool:
 def _environment_near(notebook: Path, logical_id: str) -> str | None:
     folders = notebook.absolute().parents[:3] if logical_id else ()
     places = ("*.Environment/.platform", "*/*.Environment/.platform")
-    for file in (file for folder in folders for place in places for file in folder.glob(place)):
+    for file in (
+        file for folder in folders for place in places for file in folder.glob(place)
+    ):
         with suppress(OSError, ValueError, KeyError):
             platform = json.loads(file.read_text("utf-8-sig"))
             if platform["config"]["logicalId"] == logical_id:
@@ -279,22 +349,30 @@ def _environment_near(notebook: Path, logical_id: str) -> str | None:
     return None
 
 
-def plain_values(parameters: Parameters, *, names_are_code: bool = True) -> dict[str, Value]:
+def plain_values(
+    parameters: Parameters, *, names_are_code: bool = True
+) -> dict[str, Value]:
     """Parameters as both backends pass them. Dates and times become ISO text."""
     values: dict[str, Value] = {}
     for name, value in parameters.items():
-        if names_are_code and not (name.isidentifier() and name.isascii() and len(name) <= 256):
-            raise SettingsError(f"The parameter name {name!r} is not an ASCII identifier.")
+        if names_are_code and not (
+            name.isidentifier() and name.isascii() and len(name) <= 256
+        ):
+            raise SettingsError(
+                f"The parameter name {name!r} is not an ASCII identifier."
+            )
         if name.lower() in map(str.lower, values):
-            raise SettingsError(f"The parameter {name} differs from another only in case.")
+            raise SettingsError(
+                f"The parameter {name} differs from another only in case."
+            )
         if isinstance(value, datetime) and value.tzinfo:
             value = value.astimezone(UTC)
         if isinstance(value, date):
             value = value.isoformat()
         if not isinstance(value, Value):
             raise SettingsError(
-                f"The parameter {name} is a {type(value).__name__}. Fabric takes text, numbers, "
-                "booleans and dates; pass anything else as JSON text."
+                f"The parameter {name} is a {type(value).__name__}. Fabric takes text,"
+                " numbers, booleans and dates; pass anything else as JSON text."
             )
         values[name] = value
     return values
@@ -303,7 +381,9 @@ def plain_values(parameters: Parameters, *, names_are_code: bool = True) -> dict
 def pipeline_values(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Parameters as a pipeline takes them, which may also be lists and objects."""
     nested = {
-        name: value for name, value in parameters.items() if isinstance(value, list | tuple | dict)
+        name: value
+        for name, value in parameters.items()
+        if isinstance(value, list | tuple | dict)
     }
     values: dict[str, Any] = plain_values(
         {**parameters, **dict.fromkeys(nested, "")}, names_are_code=False
@@ -316,11 +396,19 @@ def pipeline_values(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
     for name, value in nested.items():
         try:
-            values[name] = json.loads(json.dumps(value, default=as_text, allow_nan=False))
+            values[name] = json.loads(
+                json.dumps(value, default=as_text, allow_nan=False)
+            )
         except (TypeError, ValueError) as error:
-            raise SettingsError(f"The parameter {name} cannot be sent as JSON: {error}.") from None
+            raise SettingsError(
+                f"The parameter {name} cannot be sent as JSON: {error}."
+            ) from None
     return values
 
 
 def _names(code: ast.AST, use: type[ast.expr_context]) -> set[str]:
-    return {n.id for n in ast.walk(code) if isinstance(n, ast.Name) and isinstance(n.ctx, use)}
+    return {
+        n.id
+        for n in ast.walk(code)
+        if isinstance(n, ast.Name) and isinstance(n.ctx, use)
+    }

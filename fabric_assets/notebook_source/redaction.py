@@ -1,8 +1,9 @@
-"""Hides the secrets that `getSecret` has given out, in all that a notebook prints or raises.
+"""Hides the secrets that `getSecret` has given out, in all that a notebook prints or
+raises.
 
-Libraries quote, encode and cut what they put in a message. So a secret is looked for in its usual
-encodings, and any long enough piece of one is hidden too. On Fabric this file is added to the
-notebook as text, so it needs only the standard library.
+Libraries quote, encode and cut what they put in a message. So a secret is looked for in
+its usual encodings, and any long enough piece of one is hidden too. On Fabric this file
+is added to the notebook as text, so it needs only the standard library.
 """
 
 import base64
@@ -30,7 +31,9 @@ def remember(secret: str) -> None:
         base64.b64encode(secret.encode()).decode(),
     }
     _whole.update(forms)
-    _pieces.update(form[start : start + _PIECE_LENGTH] for form in forms for start in _starts(form))
+    _pieces.update(
+        form[start : start + _PIECE_LENGTH] for form in forms for start in _starts(form)
+    )
 
 
 def _starts(text: str) -> range:

@@ -1,7 +1,8 @@
-"""Names in Spark SQL: splitting and quoting them, and finding where a statement has them.
+"""Names in Spark SQL: splitting and quoting them, and finding where a statement has
+them.
 
-This works on tokens, so that it takes every statement that Spark or Delta does, and leaves all
-but the names exactly as they were written.
+This works on tokens, so that it takes every statement that Spark or Delta does, and
+leaves all but the names exactly as they were written.
 """
 
 import re
@@ -13,7 +14,9 @@ from typing import Literal
 _PART = r"(?:`(?:[^`]|``)*`|\w+)"
 NAME = rf"{_PART}(?:\s*\.\s*{_PART})*"
 _TEXT = r"""[rR]'[^']*'|[rR]"[^"]*"|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_TOKEN = re.compile(rf"(?s)(?P<comment>--[^\n]*|/\*.*?\*/)|(?P<text>{_TEXT})|(?P<name>{NAME})|\S")
+_TOKEN = re.compile(
+    rf"(?s)(?P<comment>--[^\n]*|/\*.*?\*/)|(?P<text>{_TEXT})|(?P<name>{NAME})|\S"
+)
 
 Role = Literal["table", "namespace", "location", "other"]
 
@@ -21,8 +24,10 @@ _IF_EXISTS = "(if (not )?exists )?"
 _SCHEMA = "(schema|database|namespace)"
 # How statements begin whose next word is a table or a view.
 _BEFORE_TABLE = re.compile(
-    "(create (or replace )?|replace |drop |alter |truncate |reorg |refresh |analyze |uncache "
-    r"|cache (lazy )?|(msck |fsck )?repair |show create |comment on |generate \w+ for |restore )"
+    "(create (or replace )?|replace |drop |alter |truncate |reorg |refresh |analyze"
+    " |uncache "
+    r"|cache (lazy )?|(msck |fsck )?repair |show create |comment on |generate \w+ for"
+    r" |restore )"
     f"(external )?(table|view|materialized lake view) {_IF_EXISTS}"
     "|(optimize|vacuum|restore|convert to delta) "
     "|desc(ribe)? (?!(function|query|select|with|schema|database|namespace) )"
@@ -36,18 +41,43 @@ _BEFORE_NAMESPACE = re.compile(
     f"|show (tables|views|table extended|{_SCHEMA}s|materialized lake views) (in|from) "
 )
 _LONGEST_BEGINNING = 12  # words
-_ENDS_FROM = {"where", "group", "order", "having", "limit", "union", "except", "minus", "intersect"}
-_ENDS_FROM |= {"window", "select", "set", "lateral", "cluster", "distribute", "sort", "values"}
+_ENDS_FROM = {
+    "where",
+    "group",
+    "order",
+    "having",
+    "limit",
+    "union",
+    "except",
+    "minus",
+    "intersect",
+}
+_ENDS_FROM |= {
+    "window",
+    "select",
+    "set",
+    "lateral",
+    "cluster",
+    "distribute",
+    "sort",
+    "values",
+}
 _ENDS_FROM |= {"offset", "qualify", "insert", "matched"}
 
 
 def name_parts(name: str) -> list[str]:
-    """Splits a name such as dbo.`my table` at its dots. A quoted path becomes delta.`path`."""
+    """Splits a name such as dbo.`my table` at its dots.
+
+    A quoted path becomes delta.`path`.
+    """
     name = name.strip()
     if re.fullmatch(r"'.*'|\".*\"", name):
         return ["delta", name[1:-1]]
     parts = re.findall(_PART, name) if re.fullmatch(NAME, name) else name.split(".")
-    return [part[1:-1].replace("``", "`") if part.startswith("`") else part for part in parts]
+    return [
+        part[1:-1].replace("``", "`") if part.startswith("`") else part
+        for part in parts
+    ]
 
 
 def quoted(part: str) -> str:
@@ -85,7 +115,13 @@ class Token:
 def tokens_of(statement: str) -> list[Token]:
     """All but the comments."""
     return [
-        Token(found[0], found.start(), found.end(), bool(found["name"]), bool(found["text"]))
+        Token(
+            found[0],
+            found.start(),
+            found.end(),
+            bool(found["name"]),
+            bool(found["text"]),
+        )
         for found in _TOKEN.finditer(statement)
         if not found["comment"]
     ]
@@ -108,13 +144,17 @@ class _Level:
 def roles_of(tokens: list[Token]) -> Iterator[tuple[Token, Role]]:
     """Each name and literal, with what it stands for at its place.
 
-    A table may also be a view or a common table expression. As a literal it is a path, except in
-    `table_changes('name', 0)`.
+    A table may also be a view or a common table expression. As a literal it is a path,
+    except in `table_changes('name', 0)`.
 
     Example:
         In `select t.id from gold.t`, `gold.t` is a "table", and `t.id` is "other".
     """
-    words = [*(token.word for token in tokens), "", ""]  # so that -1 and the last + 1 exist
+    words = [
+        *(token.word for token in tokens),
+        "",
+        "",
+    ]  # so that -1 and the last + 1 exist
     subject, subject_role = _subject_of(tokens)
     levels = [_Level(is_query=True)]
     expects_table = False
@@ -147,7 +187,9 @@ def roles_of(tokens: list[Token]) -> Iterator[tuple[Token, Role]]:
             expects_table = level.is_in_from = True
         elif _introduces_table(words, index, subject):
             expects_table = True
-        elif word in _ENDS_FROM and not (is_expected and word not in ("values", "lateral")):
+        elif word in _ENDS_FROM and not (
+            is_expected and word not in ("values", "lateral")
+        ):
             level.is_in_from = False
         elif token.is_text and (before == "location" or _is_path_option(words, index)):
             yield token, "location"
@@ -157,7 +199,9 @@ def roles_of(tokens: list[Token]) -> Iterator[tuple[Token, Role]]:
 
 
 def _subject_of(tokens: list[Token]) -> tuple[int, Role]:
-    """The position of the name that a statement such as DROP TABLE is about, or else -1."""
+    """The position of the name that a statement such as DROP TABLE is about, or else
+    -1.
+    """
     beginning = beginning_of(tokens)
     if found := _BEFORE_NAMESPACE.match(beginning):
         return found[0].count(" "), "namespace"
@@ -178,7 +222,10 @@ def _introduces_table(words: list[str], index: int, subject: int) -> bool:
         case "update":
             return before in ("", ")", ";") and after != "set"
         case "using":
-            return "merge" in words[:index] and "on" not in words[words.index("merge") : index]
+            return (
+                "merge" in words[:index]
+                and "on" not in words[words.index("merge") : index]
+            )
         case "like":
             return subject == index - 1 and words[0] == "create"
         case "clone":
@@ -191,7 +238,11 @@ def _introduces_table(words: list[str], index: int, subject: int) -> bool:
 def _is_path_option(words: list[str], index: int) -> bool:
     """As in `OPTIONS (path 'Files/x')`."""
     name = words[index - 2] if words[index - 1] == "=" else words[index - 1]
-    return name.strip("'\"") == "path" and "options" in words[:index] and words[0] == "create"
+    return (
+        name.strip("'\"") == "path"
+        and "options" in words[:index]
+        and words[0] == "create"
+    )
 
 
 def split_statements(cell: str) -> Iterator[tuple[int, str]]:

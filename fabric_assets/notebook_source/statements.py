@@ -1,7 +1,8 @@
-"""Reads Spark SQL with sqlglot: which tables a statement reads, and what it does to which.
+"""Reads Spark SQL with sqlglot: which tables a statement reads, and what it does to
+which.
 
-Queries and the statements that change rows are parsed. sqlglot has no grammar for much of Delta's
-and Fabric's DDL, so those statements are read from its tokens.
+Queries and the statements that change rows are parsed. sqlglot has no grammar for much
+of Delta's and Fabric's DDL, so those statements are read from its tokens.
 """
 
 import logging
@@ -39,15 +40,39 @@ StatementAction = Literal[
     "use",
 ]
 
-# These first words start statements that neither read rows for later use nor change any.
-_HARMLESS = {"SHOW", "DESC", "DESCRIBE", "EXPLAIN", "SET", "RESET", "ANALYZE", "UNCACHE", "CLEAR"}
+# These first words start statements that neither read rows for later use nor change
+# any.
+_HARMLESS = {
+    "SHOW",
+    "DESC",
+    "DESCRIBE",
+    "EXPLAIN",
+    "SET",
+    "RESET",
+    "ANALYZE",
+    "UNCACHE",
+    "CLEAR",
+}
 _HARMLESS |= {"COMMENT", "DECLARE", "MSCK", "ADD", "LIST"}
-_PARSED = {"SELECT", "WITH", "FROM", "VALUES", "TABLE", "(", "INSERT", "MERGE", "UPDATE", "DELETE"}
+_PARSED = {
+    "SELECT",
+    "WITH",
+    "FROM",
+    "VALUES",
+    "TABLE",
+    "(",
+    "INSERT",
+    "MERGE",
+    "UPDATE",
+    "DELETE",
+}
 _SCHEMA_WORDS = ("SCHEMA", "DATABASE", "NAMESPACE")
 _NEVER_TRUE = ("1 = 0", "1 = 2", "0 = 1", "FALSE")
 _ALWAYS_TRUE = ("1 = 1", "TRUE")
 
-logging.getLogger("sqlglot").setLevel(logging.ERROR)  # what it cannot read is reported here
+logging.getLogger("sqlglot").setLevel(
+    logging.ERROR
+)  # what it cannot read is reported here
 
 
 class UnreadableSql(ValueError):
@@ -104,7 +129,10 @@ class Words:
         self.position = 0
 
     def peek(self) -> str:
-        """The next keyword or sign, in upper case. Empty at the end, and before quoted text."""
+        """The next keyword or sign, in upper case.
+
+        Empty at the end, and before quoted text.
+        """
         if self.position >= len(self.tokens):
             return ""
         token = self.tokens[self.position]
@@ -224,7 +252,9 @@ def _create(words: Words) -> Iterator[Statement]:
 
     action: StatementAction
     if is_temporary:
-        yield Statement("temporary_view", name, (("delta", location),) if location else sources)
+        yield Statement(
+            "temporary_view", name, (("delta", location),) if location else sources
+        )
         return
     if kind == "VIEW":
         action = "view"
@@ -243,7 +273,9 @@ def _location(words: Words) -> str | None:
         words.take("LOCATION")
         return words.next_token().text
     if words.skip_to("OPTIONS"):
-        later = [token.text for token in words.tokens[words.position :] if token.text != "="]
+        later = [
+            token.text for token in words.tokens[words.position :] if token.text != "="
+        ]
         names = [text.lower() for text in later[:-1]]
         return later[names.index("path") + 1] if "path" in names else None
     return None
@@ -286,7 +318,11 @@ def _with_plain_names(text: str) -> str:
     tokens = tokens_of(text)
     for index in reversed(range(len(tokens) - 3)):
         word, opening, literal, closing = tokens[index : index + 4]
-        is_call = (word.text.upper(), opening.text, closing.text) == ("IDENTIFIER", "(", ")")
+        is_call = (word.text.upper(), opening.text, closing.text) == (
+            "IDENTIFIER",
+            "(",
+            ")",
+        )
         if is_call and literal.token_type == TokenType.STRING:
             text = text[: word.start] + literal.text + text[closing.end + 1 :]
     return text
@@ -296,7 +332,9 @@ def _from_tree(tree: exp.Expr) -> Iterator[Statement]:
     if isinstance(tree, exp.MultitableInserts):
         targets = [_target_of(insert) for insert in tree.find_all(exp.Insert)]
         for insert in tree.find_all(exp.Insert):
-            yield Statement(_action(insert), _name(_target_of(insert)), _sources(tree, *targets))
+            yield Statement(
+                _action(insert), _name(_target_of(insert)), _sources(tree, *targets)
+            )
     elif isinstance(tree, exp.Insert | exp.Merge | exp.Update | exp.Delete):
         target = _target_of(tree)
         yield Statement(_action(tree), _name(target), _sources(tree, target))
@@ -311,7 +349,9 @@ def _action(tree: exp.Expr) -> StatementAction:
         return "empty" if _takes_no_rows(tree.expression) else "overwrite"
     if isinstance(tree, exp.Delete):
         where = tree.args.get("where")
-        return "empty" if where is None or where.this.sql() in _ALWAYS_TRUE else "delete"
+        return (
+            "empty" if where is None or where.this.sql() in _ALWAYS_TRUE else "delete"
+        )
     return "merge" if isinstance(tree, exp.Merge) else "update"
 
 
@@ -333,7 +373,10 @@ def _takes_no_rows(query: exp.Expr | None) -> bool:
 
 
 def _sources(tree: exp.Expr, *targets: exp.Table) -> tuple[TableName, ...]:
-    """The tables that are read. Common table expressions and table functions are none."""
+    """The tables that are read.
+
+    Common table expressions and table functions are none.
+    """
     names = []
     for table in tree.find_all(exp.Table, bfs=False):
         if any(table is target for target in targets) or _is_cte(table):
@@ -349,13 +392,19 @@ def _sources(tree: exp.Expr, *targets: exp.Table) -> tuple[TableName, ...]:
 
 
 def _is_cte(table: exp.Table) -> bool:
-    """A common table expression is visible after its definition, and within it if recursive."""
+    """A common table expression is visible after its definition, and within it if
+    recursive.
+    """
     if table.db:
         return False
     inner: exp.Expr = table
     while outer := inner.parent:
         if isinstance(outer, exp.With):
-            visible = outer.expressions if outer.recursive else outer.expressions[: inner.index]
+            visible = (
+                outer.expressions
+                if outer.recursive
+                else outer.expressions[: inner.index]
+            )
         else:
             clause = outer.args.get("with_")
             visible = clause.expressions if clause and clause is not inner else []

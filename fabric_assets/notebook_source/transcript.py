@@ -44,7 +44,9 @@ class Transcript:
     def cut_off(self, limit: str) -> None:
         if not self.is_full:
             self.is_full = True
-            self.entries.append((NOTE, f"The job's output passed {limit}. The rest is not shown."))
+            self.entries.append(
+                (NOTE, f"The job's output passed {limit}. The rest is not shown.")
+            )
 
     def start_cell(self, name: str) -> None:
         with self._lock:

@@ -1,8 +1,8 @@
 """Runs inside a notebook, and notes each write to a table and whether it finished.
 
-A Delta log cannot tell that: a merge that changes nothing leaves no version, and neither does a
-write whose error the notebook caught. On Fabric this file is added to the notebook as text, so it
-needs only the standard library.
+A Delta log cannot tell that: a merge that changes nothing leaves no version, and
+neither does a write whose error the notebook caught. On Fabric this file is added to
+the notebook as text, so it needs only the standard library.
 """
 
 import functools
@@ -13,13 +13,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-# What a write is aimed at: ("name", "silver.orders"), ("path", "Tables/x") or ("sql", a statement).
+# What a write is aimed at: ("name", "silver.orders"), ("path", "Tables/x") or ("sql", a
+# statement).
 Aim = tuple[str, str]
 
 _AIM = "_fabric_assets_aim"
-_MAY_WRITE = re.compile(r"(?i)\b(insert|merge|update|delete|truncate|create|replace|refresh|use)\b")
+_MAY_WRITE = re.compile(
+    r"(?i)\b(insert|merge|update|delete|truncate|create|replace|refresh|use)\b"
+)
 # Comments and quoted names are matched too, so that a quote within them starts no text.
-_SQL_PIECE = re.compile(r"""(?s)(`[^`]*`)|--[^\n]*|/\*.*?\*/|('(?:\\.|[^'])*'|"(?:\\.|[^"])*")""")
+_SQL_PIECE = re.compile(
+    r"""(?s)(`[^`]*`)|--[^\n]*|/\*.*?\*/|('(?:\\.|[^'])*'|"(?:\\.|[^"])*")"""
+)
 
 
 def _without_texts(sql: str) -> str:
@@ -33,7 +38,10 @@ class WriteWatch:
         self._originals: list[tuple[Any, str, Any]] = []
         watchers = [self._watch_deltalake, self._watch_polars]
         if spark is not None:
-            watchers += [functools.partial(self._watch_spark, spark), self._watch_delta_tables]
+            watchers += [
+                functools.partial(self._watch_spark, spark),
+                self._watch_delta_tables,
+            ]
         for watch in watchers:
             with suppress(Exception):  # a library that is not there writes nothing
                 watch()
@@ -41,7 +49,9 @@ class WriteWatch:
     @property
     def writes(self) -> list[tuple[str, str, bool]]:
         """Each aim, with whether the last write at it finished. The latest is last."""
-        return [(*aim, has_finished) for aim, has_finished in list(self._outcomes.items())]
+        return [
+            (*aim, has_finished) for aim, has_finished in list(self._outcomes.items())
+        ]
 
     def stop(self) -> None:
         for owner, name, original in reversed(self._originals):
@@ -66,7 +76,9 @@ class WriteWatch:
         for name in ("create", "replace", "createOrReplace"):
             self._note(table_writer, name, _own_aim)
 
-        stream_writer = importlib.import_module("pyspark.sql.streaming").DataStreamWriter
+        stream_writer = importlib.import_module(
+            "pyspark.sql.streaming"
+        ).DataStreamWriter
         self._note(stream_writer, "toTable", lambda given: ("name", given["tableName"]))
         self._note(stream_writer, "start", _path_aim)
 
@@ -74,7 +86,9 @@ class WriteWatch:
         delta = importlib.import_module("delta.tables")
         table = delta.DeltaTable
         merge = delta.DeltaMergeBuilder
-        self._pass_on(table, "forName", lambda given: ("name", list(given.values())[-1]))
+        self._pass_on(
+            table, "forName", lambda given: ("name", list(given.values())[-1])
+        )
         self._pass_on(table, "forPath", _path_aim)
         for name in ("alias", "merge"):
             self._pass_on(table, name, _own_aim)
@@ -86,11 +100,21 @@ class WriteWatch:
 
     def _watch_deltalake(self) -> None:
         deltalake = importlib.import_module("deltalake")
-        self._note(deltalake, "write_deltalake", lambda given: _table_aim(given["table_or_uri"]))
-        self._pass_on(deltalake.DeltaTable, "merge", lambda given: _table_aim(given["self"]))
+        self._note(
+            deltalake,
+            "write_deltalake",
+            lambda given: _table_aim(given["table_or_uri"]),
+        )
+        self._pass_on(
+            deltalake.DeltaTable, "merge", lambda given: _table_aim(given["self"])
+        )
         for name in ("update", "delete"):
-            self._note(deltalake.DeltaTable, name, lambda given: _table_aim(given["self"]))
-        self._note(importlib.import_module("deltalake.table").TableMerger, "execute", _own_aim)
+            self._note(
+                deltalake.DeltaTable, name, lambda given: _table_aim(given["self"])
+            )
+        self._note(
+            importlib.import_module("deltalake.table").TableMerger, "execute", _own_aim
+        )
 
     def _watch_polars(self) -> None:
         """It may write without deltalake. A merge only gives deltalake's builder."""
@@ -102,7 +126,9 @@ class WriteWatch:
         self._note(polars.DataFrame, "write_delta", of_target)
         self._note(polars.LazyFrame, "sink_delta", of_target)
 
-    def _note(self, owner: Any, name: str, aim_of: Callable[[dict[str, Any]], Aim | None]) -> None:
+    def _note(
+        self, owner: Any, name: str, aim_of: Callable[[dict[str, Any]], Aim | None]
+    ) -> None:
         """Watches a function that writes."""
 
         def around(aim: Aim, call: Callable[[], Any]) -> Any:
@@ -114,7 +140,9 @@ class WriteWatch:
 
         self._wrap(owner, name, aim_of, around)
 
-    def _pass_on(self, owner: Any, name: str, aim_of: Callable[[dict[str, Any]], Aim]) -> None:
+    def _pass_on(
+        self, owner: Any, name: str, aim_of: Callable[[dict[str, Any]], Aim]
+    ) -> None:
         """Has a function mark the builder that it gives with the table that it is for."""
 
         def around(aim: Aim, call: Callable[[], Any]) -> Any:

@@ -1,4 +1,7 @@
-"""A notebook of the user's as a Dagster asset. Heavy imports wait until a run needs them."""
+"""A notebook of the user's as a Dagster asset.
+
+Heavy imports wait until a run needs them.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -48,12 +51,17 @@ def define_asset(
     is_daily = partitions is not None
     table = timing.named(spec.name)
     step_arguments: dict[str, Any] = {
-        "backfill_policy": dg.BackfillPolicy.multi_run(timing.days_per_run) if is_daily else None,
+        "backfill_policy": (
+            dg.BackfillPolicy.multi_run(timing.days_per_run) if is_daily else None
+        ),
         "retry_policy": retry_policy(timing),
         "pool": POOL,
         **{n: asset_arguments.pop(n) for n in _STEP_ARGUMENTS if n in asset_arguments},
     }
-    step_arguments["hooks"] = {*(step_arguments.get("hooks") or ()), explain_missing_day}
+    step_arguments["hooks"] = {
+        *(step_arguments.get("hooks") or ()),
+        explain_missing_day,
+    }
     metadata: Mapping[str, Any] = asset_arguments.pop("metadata", None) or {}
     follows = when_upstream_is_published(daily=is_daily)
     defaults = {
@@ -78,7 +86,9 @@ def define_asset(
         return NotebookStore.find(lakehouse, instance, spec.name, asset, timing)
 
     name = asset.key.to_python_identifier()
-    dataset = Dataset(name, {table: asset.key}, resource_key, timing, find_store, is_daily=is_daily)
+    dataset = Dataset(
+        name, {table: asset.key}, resource_key, timing, find_store, is_daily=is_daily
+    )
     promise = "The rows are of the requested days, and pass the schema."
 
     @dg.multi_asset(
@@ -100,7 +110,9 @@ def define_asset(
         from fabric_assets.steps.execution import showing_causes
 
         with dagster_errors(), alerts_and_upkeep(context, dataset, alerting):
-            yield from showing_causes(context, dataset, lambda: materialise(context, dataset, spec))
+            yield from showing_causes(
+                context, dataset, lambda: materialise(context, dataset, spec)
+            )
 
     return run
 
@@ -121,11 +133,14 @@ def define_sensors(
 def _check(name: str, partitions: dg.PartitionsDefinition[str] | None) -> None:
     if not re.fullmatch(r"([A-Za-z][A-Za-z0-9_]*\.)?[A-Za-z][A-Za-z0-9_]*", name):
         raise SettingsError(
-            f"'{name}' is no table name. Use letters, digits and underscores, as in gold.dim_x."
+            f"'{name}' is no table name. Use letters, digits and underscores, as in"
+            " gold.dim_x."
         )
     if partitions is not None and not (
         isinstance(partitions, dg.TimeWindowPartitionsDefinition)
         and partitions.is_basic_daily
         and partitions.fmt == "%Y-%m-%d"
     ):
-        raise SettingsError(f"{name}: partitions_def must be whole days, as daily_partitions() is.")
+        raise SettingsError(
+            f"{name}: partitions_def must be whole days, as daily_partitions() is."
+        )

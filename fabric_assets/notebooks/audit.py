@@ -88,7 +88,10 @@ def _damage(addresses: Sequence[str], options: dict[str, str]) -> str | None:
                 pass
         except READ_ERRORS as error:
             raise_if_unreachable(error)
-            return f"{address} is damaged or gone ({type(error).__name__}). Run the day again."
+            return (
+                f"{address} is damaged or gone ({type(error).__name__}). Run the day"
+                " again."
+            )
     return None
 
 

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class NotebookSpec:
-    """What a user has said of one notebook asset. `notebook_asset` describes each field."""
+    """What a user has said of one notebook asset.
+
+    `notebook_asset` describes each field.
+    """
 
     name: str
     notebook: str | PathLike[str]

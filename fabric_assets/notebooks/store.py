@@ -23,8 +23,12 @@ UpstreamInputs = Callable[[Sequence[str]], Mapping[str, DayInput]]
 class NotebookStore(Store):
     key: dg.AssetKey
     instance: dg.DagsterInstance
-    needs_proof: bool = False  # that an ownerless table is its own, from Dagster's history
-    find_inputs: UpstreamInputs | None = field(default=None, compare=False)  # only a step has them
+    needs_proof: bool = (
+        False  # that an ownerless table is its own, from Dagster's history
+    )
+    find_inputs: UpstreamInputs | None = field(
+        default=None, compare=False
+    )  # only a step has them
 
     @classmethod
     def find(
@@ -35,19 +39,35 @@ class NotebookStore(Store):
         asset: dg.AssetSpec,
         timing: Timing,
     ) -> "NotebookStore":
-        owner = asset.key.to_user_string() + (f" ({timing.prefix})" if timing.prefix else "")
+        owner = asset.key.to_user_string() + (
+            f" ({timing.prefix})" if timing.prefix else ""
+        )
         is_daily = asset.partitions_def is not None
-        (schema, dot, bare) = name.rpartition(".")
-        if schema and lakehouse.tables == "Tables" and not lakehouse.spark_root.startswith("file:"):
-            raise SettingsError(f"{name} names a schema, and the lakehouse has no schemas.")
+        schema, dot, bare = name.rpartition(".")
+        if (
+            schema
+            and lakehouse.tables == "Tables"
+            and not lakehouse.spark_root.startswith("file:")
+        ):
+            raise SettingsError(
+                f"{name} names a schema, and the lakehouse has no schemas."
+            )
 
         def store(prefix: str) -> NotebookStore:
             table = Table(
-                lakehouse, schema + dot + prefix + bare, {}, is_daily, timing.retention_days, owner
+                lakehouse,
+                schema + dot + prefix + bare,
+                {},
+                is_daily,
+                timing.retention_days,
+                owner,
             )
-            return cls(lakehouse, [table], prefix, name, key=asset.key, instance=instance)
+            return cls(
+                lakehouse, [table], prefix, name, key=asset.key, instance=instance
+            )
 
-        # Format 2 gave a notebook's table no prefix, and kept it with the sample data if any.
+        # Format 2 gave a notebook's table no prefix, and kept it with the sample data
+        # if any.
         older = replace(store(""), needs_proof=bool(timing.prefix))
         older._move_out_of_sample(was_made_from_it=bool(asset.deps))
         if timing.prefix and older.tables[0].any_snapshot():
@@ -62,24 +82,37 @@ class NotebookStore(Store):
         sample = self.lakehouse.sample
         if not sample or not Path(sample.native_root, table.folder).is_dir():
             return
-        has_records = any(root.walk(self.attempts.folder) for root in (sample, self.lakehouse))
+        has_records = any(
+            root.walk(self.attempts.folder) for root in (sample, self.lakehouse)
+        )
         if table.any_snapshot() or not has_records:
             return
         older = replace(
-            self, lakehouse=sample, tables=[replace(table, lakehouse=sample)], needs_proof=False
+            self,
+            lakehouse=sample,
+            tables=[replace(table, lakehouse=sample)],
+            needs_proof=False,
         )
         older.upgrade()
         if was_made_from_it and (state := older.state_of(older.tables[0])):
-            record(state, {day: replace(e, is_sample=True) for day, e in state.ledger.items()}, {})
+            record(
+                state,
+                {day: replace(e, is_sample=True) for day, e in state.ledger.items()},
+                {},
+            )
         # The table goes last, so that a move that was cut short is finished.
         for folder in (self.attempts.folder, table.folder):
-            source, target = (Path(root.native_root, folder) for root in (sample, self.lakehouse))
+            source, target = (
+                Path(root.native_root, folder) for root in (sample, self.lakehouse)
+            )
             if source.is_dir():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 source.rename(target)
 
     def _published(self, table: Table, ledger: Ledger) -> bool:
-        """Assets of one name shared their records, so only Dagster's history tells them apart."""
+        """Assets of one name shared their records, so only Dagster's history tells them
+        apart.
+        """
         if (attempt := self._notebook_attempt(table, ledger)) is None:
             return not (ledger or self.needs_proof)
         events = run_events(

@@ -1,1 +1,4 @@
-"""Runs a Data Pipeline's activities on this machine, one at a time. It needs no Dagster."""
+"""Runs a Data Pipeline's activities on this machine, one at a time.
+
+It needs no Dagster.
+"""

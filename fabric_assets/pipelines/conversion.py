@@ -31,7 +31,9 @@ _NAMES_OF_TYPES: dict[Any, str] = {
     _TIMESTAMP: "datetime datetimeoffset timestamp",
     pl.Binary: "byte[] binary",
 }
-_TYPES = {name: kind for kind, names in _NAMES_OF_TYPES.items() for name in names.split()}
+_TYPES = {
+    name: kind for kind, names in _NAMES_OF_TYPES.items() for name in names.split()
+}
 _PATH_STEP = re.compile(r"\['([^']*)'\]|\[(\d+)\]|\.?([^.\[$]+)")
 
 
@@ -60,7 +62,8 @@ class Translator:
         }
         self._collection = options.take("collectionReference")
         self._mappings = [
-            _mapping(ActivityOptions(one, "mappings")) for one in options.take("mappings", [])
+            _mapping(ActivityOptions(one, "mappings"))
+            for one in options.take("mappings", [])
         ]
         self._options = options
 
@@ -71,7 +74,11 @@ class Translator:
     def table(self, rows: pl.DataFrame | list[dict[str, Any]]) -> pl.DataFrame:
         """The rows under the sink's names, and in the types that the mappings give."""
         if isinstance(rows, list):
-            flat = self._mapped_records(rows) if self._mappings else map(self._flattened, rows)
+            flat = (
+                self._mapped_records(rows)
+                if self._mappings
+                else map(self._flattened, rows)
+            )
             frame = _frame_of(list(flat), [mapping.sink for mapping in self._mappings])
             sources = [frame[mapping.sink] for mapping in self._mappings]
         else:
@@ -84,13 +91,23 @@ class Translator:
             columns.append(column.alias(mapping.sink))
         return pl.DataFrame(columns) if columns else frame
 
-    def _mapped_records(self, records: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    def _mapped_records(
+        self, records: list[dict[str, Any]]
+    ) -> Iterator[dict[str, Any]]:
         for record in records:
-            members = (_at(record, self._collection) or [{}]) if self._collection else [record]
+            members = (
+                (_at(record, self._collection) or [{}])
+                if self._collection
+                else [record]
+            )
             for member in members:
                 row: dict[str, Any] = {}
                 for mapping in self._mappings:
-                    path = str(mapping.source) if mapping.is_path else f"$['{mapping.source}']"
+                    path = (
+                        str(mapping.source)
+                        if mapping.is_path
+                        else f"$['{mapping.source}']"
+                    )
                     value = _at(record if path.startswith("$") else member, path)
                     row[mapping.sink] = self._plain(value)
                 yield row
@@ -118,9 +135,17 @@ class Translator:
         except (pl.exceptions.PolarsError, ValueError, ArithmeticError):
             fault = f"The column {column.name} has a value that is no {kind}."
             raise ActivityFailed(fault, "TypeConversionFailure") from None
-        is_narrowed = column.dtype.is_numeric() and (kind.is_integer() or kind.is_decimal())
-        if is_narrowed and not self._may_truncate and (result.cast(column.dtype) != column).any():
-            raise ActivityFailed(f"The column {column.name} would be truncated to {kind}.")
+        is_narrowed = column.dtype.is_numeric() and (
+            kind.is_integer() or kind.is_decimal()
+        )
+        if (
+            is_narrowed
+            and not self._may_truncate
+            and (result.cast(column.dtype) != column).any()
+        ):
+            raise ActivityFailed(
+                f"The column {column.name} would be truncated to {kind}."
+            )
         return result
 
 
@@ -145,7 +170,9 @@ def _type_of(side: ActivityOptions, *, is_source: bool) -> Any:
     physical = side.take("physicalType")
     precision = side.take("precision", 38)
     scale = side.take("scale", 18)
-    for name in (str(one).lower() for one in (None if is_source else physical, logical) if one):
+    for name in (
+        str(one).lower() for one in (None if is_source else physical, logical) if one
+    ):
         if name == "decimal":
             return pl.Decimal(int(precision), int(scale))
         if name in _TYPES:
@@ -167,7 +194,9 @@ def _at(value: Any, path: str) -> Any:
     for quoted, index, plain in _PATH_STEP.findall(path):
         if index:
             value = (
-                value[int(index)] if isinstance(value, list) and int(index) < len(value) else None
+                value[int(index)]
+                if isinstance(value, list) and int(index) < len(value)
+                else None
             )
         else:
             value = value.get(quoted or plain) if isinstance(value, dict) else None
@@ -175,14 +204,20 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _frame_of(records: list[dict[str, Any]], names: list[str]) -> pl.DataFrame:
-    """A column whose values differ in type, or exceed 64 bits, is text, to lose no value."""
+    """A column whose values differ in type, or exceed 64 bits, is text, to lose no
+    value.
+    """
     columns = []
-    for name in dict.fromkeys([*names, *(name for record in records for name in record)]):
+    for name in dict.fromkeys(
+        [*names, *(name for record in records for name in record)]
+    ):
         values = [record.get(name) for record in records]
         kinds = {type(value) for value in values} - {type(None)}
         fits = all(abs(value) < 2**63 for value in values if isinstance(value, int))
         if fits and kinds in ({int}, {bool}, {float}, {int, float}):
-            columns.append(pl.Series(name, values, pl.Float64 if float in kinds else None))
+            columns.append(
+                pl.Series(name, values, pl.Float64 if float in kinds else None)
+            )
         else:
             texts = [None if value is None else as_text(value) for value in values]
             columns.append(pl.Series(name, texts, pl.String))
@@ -195,15 +230,21 @@ def _converted(column: pl.Series, kind: Any) -> pl.Series:
     if kind == pl.String:
         return as_strings(column.to_frame()).to_series()
     if column.dtype == pl.String and kind == pl.Boolean:
-        return _by_value(column, lambda text: to_bool({"0": 0, "1": 1}.get(text, text)), kind)
+        return _by_value(
+            column, lambda text: to_bool({"0": 0, "1": 1}.get(text, text)), kind
+        )
     if column.dtype == pl.String and kind.is_temporal():
-        column = _by_value(column, lambda text: Moment.parse(text).clock, pl.Datetime("us"))
+        column = _by_value(
+            column, lambda text: Moment.parse(text).clock, pl.Datetime("us")
+        )
     elif column.dtype == pl.String and kind.is_numeric():
         column = column.str.strip_chars()
     elif column.dtype.is_temporal() != kind.is_temporal():
         raise ValueError(kind)
     elif column.dtype.is_float() and kind.is_decimal():
-        return _by_value(column, lambda number: round(Decimal(repr(number)), kind.scale), kind)
+        return _by_value(
+            column, lambda number: round(Decimal(repr(number)), kind.scale), kind
+        )
     return column.cast(kind)
 
 
@@ -233,15 +274,21 @@ def for_delta(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def as_records(rows: pl.DataFrame) -> list[dict[str, Any]]:
-    """As an activity's output has them, where a date is a timestamp and a timestamp is text."""
-    records: list[dict[str, Any]] = json.loads(json.dumps(rows.to_dicts(), default=_as_json))
+    """As an activity's output has them, where a date is a timestamp and a timestamp is
+    text.
+    """
+    records: list[dict[str, Any]] = json.loads(
+        json.dumps(rows.to_dicts(), default=_as_json)
+    )
     return records
 
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, datetime):
         time = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
-        return (time.isoformat().rstrip("0") if time.microsecond else time.isoformat()) + "Z"
+        return (
+            time.isoformat().rstrip("0") if time.microsecond else time.isoformat()
+        ) + "Z"
     if isinstance(value, date):
         return f"{value}T00:00:00Z"
     if isinstance(value, Decimal):

@@ -25,18 +25,33 @@ from fabric_assets.pipelines.results import ActivityFailed
 from fabric_assets.pipelines.sources import Batch, source_of, whole_files
 from fabric_assets.pipelines.stores import CopyDataset, Stores
 
-# Told of a write to a table: before it begins, with False, and when it has finished, with True.
+# Told of a write to a table: before it begins, with False, and when it has finished,
+# with True.
 NoteWrite = Callable[[Location, bool], None]
 
-_ONLY_FOR_SPEED = ("enableStaging", "stagingSettings", "parallelCopies", "dataIntegrationUnits")
-_OF_ANY_SINK = ("type", "maxConcurrentConnections", "writeBatchSize", "writeBatchTimeout")
+_ONLY_FOR_SPEED = (
+    "enableStaging",
+    "stagingSettings",
+    "parallelCopies",
+    "dataIntegrationUnits",
+)
+_OF_ANY_SINK = (
+    "type",
+    "maxConcurrentConnections",
+    "writeBatchSize",
+    "writeBatchTimeout",
+)
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")  # in a column's name
 
 
-def copy(stores: Stores, settings: ActivityOptions, note_write: NoteWrite) -> dict[str, Any]:
+def copy(
+    stores: Stores, settings: ActivityOptions, note_write: NoteWrite
+) -> dict[str, Any]:
     settings.ignore(*_ONLY_FOR_SPEED, "validateDataConsistency", "logSettings")
     source = settings.part("source")
-    sink = ActivityOptions(settings.take("sink") or settings.take("destination"), "sink")
+    sink = ActivityOptions(
+        settings.take("sink") or settings.take("destination"), "sink"
+    )
     sink.ignore(*_OF_ANY_SINK, "disableMetricsCollection")
     origin = stores.dataset(source)
     destination = stores.dataset(sink)
@@ -48,7 +63,9 @@ def copy(stores: Stores, settings: ActivityOptions, note_write: NoteWrite) -> di
         translator = Translator(settings.part("translator"))
         write: Callable[[Iterator[Batch]], int]
         if destination.is_table:
-            write = _TableSink.of(stores, destination, sink, translator, note_write).write
+            write = _TableSink.of(
+                stores, destination, sink, translator, note_write
+            ).write
         else:
             write = _file_sink(stores, destination, sink, translator)
         work = lambda: _counts(read(), write, origin)  # noqa: E731
@@ -59,7 +76,9 @@ def copy(stores: Stores, settings: ActivityOptions, note_write: NoteWrite) -> di
 
 
 def _counts(
-    batches: Iterator[Batch], write: Callable[[Iterator[Batch]], int], origin: CopyDataset
+    batches: Iterator[Batch],
+    write: Callable[[Iterator[Batch]], int],
+    origin: CopyDataset,
 ) -> dict[str, Any]:
     rows_read: Counter[Path] = Counter()
 
@@ -81,7 +100,9 @@ class _FileNames:
     behaviour: str
 
     @classmethod
-    def of(cls, stores: Stores, dataset: CopyDataset, sink: ActivityOptions) -> "_FileNames":
+    def of(
+        cls, stores: Stores, dataset: CopyDataset, sink: ActivityOptions
+    ) -> "_FileNames":
         folder, name = stores.location(dataset)
         store = sink.part("storeSettings")
         store.ignore("type", "maxConcurrentConnections", "blockSizeInMB")
@@ -144,11 +165,15 @@ def _file_sink(
     def write(parts: Iterator[Batch]) -> int:
         batches = whole_files(parts)
         is_json = dataset.format == "Json" and not translator.has_mappings
-        groups = [batches] if names.behaviour == "MergeFiles" else [[one] for one in batches]
+        groups = (
+            [batches] if names.behaviour == "MergeFiles" else [[one] for one in batches]
+        )
         files: list[tuple[Path, formats.Rows]] = []
         for group in filter(None, groups):
             if is_json and isinstance(group[0].rows, list):
-                files.append((group[0].path, [row for one in group for row in one.rows]))  # type: ignore[misc]
+                files.append(
+                    (group[0].path, [row for one in group for row in one.rows])  # type: ignore[misc]
+                )
             else:
                 tables = [translator.table(batch.rows).lazy() for batch in group]
                 files.append((group[0].path, _joined(tables).collect()))
@@ -160,7 +185,9 @@ def _file_sink(
 
 
 def _joined(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
-    """A column has the name that it first comes with, in whatever case later files spell it."""
+    """A column has the name that it first comes with, in whatever case later files
+    spell it.
+    """
     spellings: dict[str, str] = {}
     renamed = []
     for frame in frames:
@@ -168,7 +195,9 @@ def _joined(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
         if len({name.lower() for name in names}) < len(names):
             raise ActivityFailed("The names of two columns differ only in case.")
         if names:
-            renamed.append(frame.rename({n: spellings.setdefault(n.lower(), n) for n in names}))
+            renamed.append(
+                frame.rename({n: spellings.setdefault(n.lower(), n) for n in names})
+            )
     return pl.concat(renamed, how="diagonal_relaxed") if renamed else pl.LazyFrame()
 
 
@@ -196,17 +225,24 @@ class _TableSink:
             "tableActionOption", "Append", "Overwrite", "OverwriteSchema", "Upsert"
         )
         keys = sink.part("upsertSettings").take("keys", [])
-        is_partitioned = sink.choice("partitionOption", "None", "PartitionByKey") != "None"
+        is_partitioned = (
+            sink.choice("partitionOption", "None", "PartitionByKey") != "None"
+        )
         partitions = sink.take("partitionNameList", [])
         place, folder = stores.table_of(dataset)
-        return cls(place, folder, action, keys, partitions * is_partitioned, translator, note)
+        return cls(
+            place, folder, action, keys, partitions * is_partitioned, translator, note
+        )
 
     def write(self, batches: Iterator[Batch]) -> int:
-        """The rows wait on disk until all are read, so a bad file leaves the table as it is."""
+        """The rows wait on disk until all are read, so a bad file leaves the table as
+        it is.
+        """
         if reason := why_owned(self.folder):
             raise SettingsError(reason)
         table = DeltaTable(self.folder) if is_table(self.folder) else None
-        # Fabric's editor writes OverwriteSchema. The older Overwrite replaces the columns too.
+        # Fabric's editor writes OverwriteSchema. The older Overwrite replaces the
+        # columns too.
         replaces = self.action.startswith("Overwrite")
         kept_schema = pl.Schema(table.schema()) if table and not replaces else None
         count = 0
@@ -233,15 +269,23 @@ class _TableSink:
                 try:
                     self._commit(table, rows, replaces, given)
                 except DeltaError as error:
-                    kind = ActivityFailed if "validation" in str(error).lower() else SettingsError
-                    raise kind(f"{self.place} cannot be written. {summary(error)}") from None
+                    kind = (
+                        ActivityFailed
+                        if "validation" in str(error).lower()
+                        else SettingsError
+                    )
+                    raise kind(
+                        f"{self.place} cannot be written. {summary(error)}"
+                    ) from None
                 self.note_write(self.place, True)
         return count
 
     def _fitted(self, rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
         """In the names and types of the table that is there."""
         if extra := [name for name in rows.columns if key_in(schema, name) is None]:
-            raise ActivityFailed(f"The table {self.place} has no column {', '.join(extra)}.")
+            raise ActivityFailed(
+                f"The table {self.place} has no column {', '.join(extra)}."
+            )
         columns = []
         if rows.width:
             for name, kind in schema.items():
@@ -251,16 +295,25 @@ class _TableSink:
         return pl.DataFrame(columns)
 
     def _commit(
-        self, table: DeltaTable | None, rows: pl.LazyFrame, replaces: bool, given: set[str]
+        self,
+        table: DeltaTable | None,
+        rows: pl.LazyFrame,
+        replaces: bool,
+        given: set[str],
     ) -> None:
-        """`given` are the source's columns in lower case. An upsert leaves the others alone."""
+        """`given` are the source's columns in lower case.
+
+        An upsert leaves the others alone.
+        """
         schema = rows.collect_schema()
         if self.action == "Upsert":
             keys = [key_in(schema, key) for key in self.keys]
             if not keys or not given.issuperset(key.lower() for key in self.keys):
                 raise ActivityFailed("An upsert needs key columns that its rows have.")
             if rows.select(keys).collect().is_duplicated().any():
-                raise SettingsError("Two rows of its upsert have one key. Which wins is not known.")
+                raise SettingsError(
+                    "Two rows of its upsert have one key. Which wins is not known."
+                )
         if table and self.action == "Upsert":
             names = ('"{}"'.format(str(key).replace('"', '""')) for key in keys)
             same_key = " AND ".join(f"t.{name} = s.{name}" for name in names)
@@ -279,11 +332,17 @@ class _TableSink:
                 mode="append" if self.action == "Append" else "overwrite",
                 schema_mode="overwrite" if table else None,
                 partition_by=self.partitions or None,
-                configuration={"delta.columnMapping.mode": "name"} if is_mapped else None,
+                configuration=(
+                    {"delta.columnMapping.mode": "name"} if is_mapped else None
+                ),
             )
 
 
 def _as_stream(rows: pl.LazyFrame) -> pa.RecordBatchReader:
     schema = pl.DataFrame(schema=rows.collect_schema()).to_arrow().schema
-    batches = (batch for part in rows.collect_batches() for batch in part.to_arrow().to_batches())
+    batches = (
+        batch
+        for part in rows.collect_batches()
+        for batch in part.to_arrow().to_batches()
+    )
     return pa.RecordBatchReader.from_batches(schema, batches)

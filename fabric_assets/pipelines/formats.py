@@ -1,4 +1,6 @@
-"""Reads and writes a dataset's files, with the options that Fabric's editor has for them."""
+"""Reads and writes a dataset's files, with the options that Fabric's editor has for
+them.
+"""
 
 import codecs
 import csv
@@ -43,7 +45,9 @@ def packer_of(dataset: CopyDataset) -> Callable[[bytes], bytes]:
 def _is_gzipped(dataset: CopyDataset) -> bool:
     """Parquet's codec is within the file, and changes no value."""
     options = dataset.options
-    options.ignore("compressionLevel", *["compressionCodec"] * (dataset.format == "Parquet"))
+    options.ignore(
+        "compressionLevel", *["compressionCodec"] * (dataset.format == "Parquet")
+    )
     compression = options.part("compression")
     compression.ignore("level")
     kinds = (
@@ -53,7 +57,9 @@ def _is_gzipped(dataset: CopyDataset) -> bool:
     return "gzip" in kinds
 
 
-def reader_of(dataset: CopyDataset, settings: ActivityOptions) -> Callable[[Path], Iterator[Rows]]:
+def reader_of(
+    dataset: CopyDataset, settings: ActivityOptions
+) -> Callable[[Path], Iterator[Rows]]:
     """`settings` are the source's `formatSettings`."""
     settings.ignore("type")
     options = dataset.options
@@ -101,7 +107,10 @@ def writer_of(dataset: CopyDataset, settings: ActivityOptions) -> tuple[Write, s
             write = _Delimited.of(options).write
             extension = settings.take("fileExtension", ".txt")
         case "Json":
-            is_array = settings.choice("filePattern", "setOfObjects", "arrayOfObjects")[0] == "a"
+            is_array = (
+                settings.choice("filePattern", "setOfObjects", "arrayOfObjects")[0]
+                == "a"
+            )
             encoding = _encoding(options)
             write = lambda rows: _write_json(rows, is_array).encode(encoding)  # noqa: E731
             extension = ".json"
@@ -115,7 +124,9 @@ def writer_of(dataset: CopyDataset, settings: ActivityOptions) -> tuple[Write, s
 
 
 def _encoding(options: ActivityOptions) -> str:
-    name = str(options.take("encodingName", "utf-8")).lower().removesuffix(" without bom")
+    name = (
+        str(options.take("encodingName", "utf-8")).lower().removesuffix(" without bom")
+    )
     try:
         return codecs.lookup(name).name
     except LookupError:
@@ -190,24 +201,34 @@ class _Delimited:
     def _next_lines(self, stream: IO[str], at_least: int = 0) -> str:
         """Where quotes are escaped, only the whole text tells which line ends a row."""
         text = stream.read(max(at_least, _CHARACTERS_AT_ONCE)) + stream.readline()
-        is_escaped = self.escape not in ("", self.quote) and self.escape + self.quote in text
+        is_escaped = (
+            self.escape not in ("", self.quote) and self.escape + self.quote in text
+        )
         return text + stream.read() if self.quote and is_escaped else text
 
     def _names(self, text: str) -> list[str]:
-        quoting: Any = {"quotechar": self.quote} if self.quote else {"quoting": csv.QUOTE_NONE}
+        quoting: Any = (
+            {"quotechar": self.quote} if self.quote else {"quoting": csv.QUOTE_NONE}
+        )
         lines = io.StringIO(self._with_doubled_quotes(text), newline="")
         first = next(csv.reader(lines, delimiter=self.delimiter, **quoting))
         return _column_names(first if self.has_header else None, len(first))
 
     def _parsed(self, text: str, names: list[str], has_header: bool) -> pl.DataFrame:
-        """Arrow takes a quote that is never closed, so a last row is added, and must come back."""
+        """Arrow takes a quote that is never closed, so a last row is added, and must
+        come back.
+        """
         last_line = self.delimiter.join([_END_MARK] * len(names))
         content = f"{self._with_doubled_quotes(text)}\n{last_line}\n".encode()
         table = pyarrow.csv.read_csv(
             io.BytesIO(content),
-            pyarrow.csv.ReadOptions(column_names=names, skip_rows_after_names=int(has_header)),
+            pyarrow.csv.ReadOptions(
+                column_names=names, skip_rows_after_names=int(has_header)
+            ),
             pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter, quote_char=self.quote or False, newlines_in_values=True
+                delimiter=self.delimiter,
+                quote_char=self.quote or False,
+                newlines_in_values=True,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
@@ -221,10 +242,18 @@ class _Delimited:
         return rows.head(-1)
 
     def _with_doubled_quotes(self, text: str) -> str:
-        """The escape character counts only within quotes, and Arrow would take it anywhere."""
-        if not (self.quote and self.escape) or self.escape == self.quote or self.escape not in text:
+        """The escape character counts only within quotes, and Arrow would take it
+        anywhere.
+        """
+        if (
+            not (self.quote and self.escape)
+            or self.escape == self.quote
+            or self.escape not in text
+        ):
             return text
-        delimiter, quote, escape = map(re.escape, (self.delimiter, self.quote, self.escape))
+        delimiter, quote, escape = map(
+            re.escape, (self.delimiter, self.quote, self.escape)
+        )
         within = rf"(?:{escape}.|{quote}{quote}|[^{quote}{escape}])*"
         field = rf"(?s)(?<![^{delimiter}\r\n]){quote}{within}{quote}"
         pairs = re.compile(f"{escape}([{quote}{escape}])")
@@ -239,21 +268,37 @@ class _Delimited:
         assert isinstance(rows, pl.DataFrame)
         cells = []
         for position, kind in enumerate(rows.dtypes):
-            cell = self._quoted(pl.nth(position)) if kind == pl.String else pl.nth(position)
+            cell = (
+                self._quoted(pl.nth(position))
+                if kind == pl.String
+                else pl.nth(position)
+            )
             cells.append(cell.fill_null(self.null))
-        lines = as_strings(rows).select(pl.concat_str(cells, separator=self.delimiter)).to_series()
+        lines = (
+            as_strings(rows)
+            .select(pl.concat_str(cells, separator=self.delimiter))
+            .to_series()
+        )
         header = self.delimiter.join(
-            pl.select(self._quoted(pl.lit(name))).item() if self.delimiter in name else name
+            (
+                pl.select(self._quoted(pl.lit(name))).item()
+                if self.delimiter in name
+                else name
+            )
             for name in rows.columns
         )
         everything = [header] * self.has_header + lines.to_list()
-        return "".join(line + self.line_end for line in everything).encode(self.encoding)
+        return "".join(line + self.line_end for line in everything).encode(
+            self.encoding
+        )
 
     def _quoted(self, text: pl.Expr) -> pl.Expr:
         if not self.quote:
             return text
         escape = self.escape or self.quote
-        escaped = text.str.replace_many({escape: escape * 2, self.quote: escape + self.quote})
+        escaped = text.str.replace_many(
+            {escape: escape * 2, self.quote: escape + self.quote}
+        )
         return pl.concat_str(pl.lit(self.quote), escaped, pl.lit(self.quote))
 
 
@@ -273,8 +318,14 @@ def _read_json(text: str) -> JsonRows:
 
 
 def _write_json(rows: Rows, is_array: bool) -> str:
-    lines = list(_json_lines(rows) if isinstance(rows, pl.DataFrame) else map(as_text, rows))
-    return "[{}]".format(",\n".join(lines)) if is_array else "".join(f"{line}\n" for line in lines)
+    lines = list(
+        _json_lines(rows) if isinstance(rows, pl.DataFrame) else map(as_text, rows)
+    )
+    return (
+        "[{}]".format(",\n".join(lines))
+        if is_array
+        else "".join(f"{line}\n" for line in lines)
+    )
 
 
 def _json_lines(rows: pl.DataFrame) -> Iterator[str]:
@@ -307,7 +358,12 @@ class _Workbook:
         name = options.take("sheetName")
         index = int(options.take("sheetIndex", 0))
         has_header = bool(options.take("firstRowAsHeader", False))
-        return cls(name or index, options.take("range"), has_header, options.take("nullValue", ""))
+        return cls(
+            name or index,
+            options.take("range"),
+            has_header,
+            options.take("nullValue", ""),
+        )
 
     def read(self, file: IO[bytes]) -> Iterator[pl.DataFrame]:
         yield self._rows(file.read())
@@ -328,9 +384,13 @@ class _Workbook:
         if self.cells and ":" not in self.cells:
             right = bottom = None
         values = sheet.iter_rows(top, bottom, left, right, values_only=True)
-        rows = [list(map(as_text, row)) for row in values if any(v is not None for v in row)]
+        rows = [
+            list(map(as_text, row)) for row in values if any(v is not None for v in row)
+        ]
         if not rows:
             return pl.DataFrame()
         names = _column_names(rows[0] if self.has_header else None, len(rows[0]))
-        frame = pl.DataFrame(rows[self.has_header :], dict.fromkeys(names, pl.String), orient="row")
+        frame = pl.DataFrame(
+            rows[self.has_header :], dict.fromkeys(names, pl.String), orient="row"
+        )
         return frame.select(pl.all().replace(list({"", self.null}), None))

@@ -1,4 +1,6 @@
-"""A pipeline's control flow: the order of its activities, loops, branches and child pipelines."""
+"""A pipeline's control flow: the order of its activities, loops, branches and child
+pipelines.
+"""
 
 import time
 import uuid
@@ -22,7 +24,12 @@ from fabric_assets.expressions.values import (
 )
 from fabric_assets.notebook_source import redaction
 from fabric_assets.notebook_source.folder import Item
-from fabric_assets.pipelines.results import ActivityFailed, ActivityRun, ActivityStatus, PipelineRun
+from fabric_assets.pipelines.results import (
+    ActivityFailed,
+    ActivityRun,
+    ActivityStatus,
+    PipelineRun,
+)
 from fabric_assets.project import activities
 from fabric_assets.project.activities import Activity, of_type, settings_of, type_of
 from fabric_assets.project.manifest import Manifest, PipelineEntry
@@ -30,21 +37,33 @@ from fabric_assets.project.outside import ON_DATA, WITHOUT_EFFECT, why_outside
 from fabric_assets.project.settings import Project, matches
 
 _MOST_ITEMS = 100_000  # of a ForEach, as on Fabric
-_MOST_UNTIL_TURNS = 1000  # Wait does not wait here, so time alone would never end an Until
+_MOST_UNTIL_TURNS = (
+    1000  # Wait does not wait here, so time alone would never end an Until
+)
 _DEEPEST = 40  # of child pipelines and containers
 _LONGEST_ITEM_SHOWN = 80
 _DEFAULT_TIMEOUT = "7.00:00:00"
-_BLANK_VALUES: dict[str, Any] = {"String": "", "Boolean": False, "Integer": 0, "Array": []}
+_BLANK_VALUES: dict[str, Any] = {
+    "String": "",
+    "Boolean": False,
+    "Integer": 0,
+    "Array": [],
+}
 
 
 class ActivityWorker(Protocol):
-    """Does what lies beyond control flow. `key` names an activity's place in the run."""
+    """Does what lies beyond control flow.
+
+    `key` names an activity's place in the run.
+    """
 
     def run_notebook(
         self, key: str, item: Item, arguments: dict[str, Any], time_limit: timedelta
     ) -> dict[str, Any]: ...
 
-    def run_on_data(self, key: str, kind: str, settings: dict[str, Any]) -> dict[str, Any]: ...
+    def run_on_data(
+        self, key: str, kind: str, settings: dict[str, Any]
+    ) -> dict[str, Any]: ...
 
     def show_start(self, title: str, depth: int) -> None:
         """Of a container, or of a loop's turn."""
@@ -83,12 +102,16 @@ class PipelineInterpreter:
     project: Project
     manifest: Manifest
     worker: ActivityWorker
-    at: datetime | None = None  # the time that `utcNow()` gives, if it is to stand still
+    at: datetime | None = (
+        None  # the time that `utcNow()` gives, if it is to stand still
+    )
     _log: list[ActivityRun] = field(default_factory=list)
     _waited: timedelta = timedelta()  # by Wait activities, had they waited
 
     def run(self, pipeline: PipelineEntry, given: Mapping[str, Any]) -> PipelineRun:
-        """Raises SettingsError at anything that only Fabric can do, whatever handles Failed."""
+        """Raises SettingsError at anything that only Fabric can do, whatever handles
+        Failed.
+        """
         frame = self._frame_of(pipeline, given, None)
         cause = self._run_list(pipeline.activities, frame)
         status: ActivityStatus = "Failed" if cause else "Succeeded"
@@ -131,7 +154,11 @@ class PipelineInterpreter:
             )
         ended: dict[str, Any] = {}
         frame = _Frame(
-            pipeline, ExpressionScope(facts, self._now, variables, ended), variables, ended, {}
+            pipeline,
+            ExpressionScope(facts, self._now, variables, ended),
+            variables,
+            ended,
+            {},
         )
         return (
             replace(frame, key=caller.key, depth=caller.depth, turns=caller.turns)
@@ -139,10 +166,14 @@ class PipelineInterpreter:
             else frame
         )
 
-    def _run_list(self, listed: Sequence[Activity], frame: _Frame) -> ActivityRun | None:
+    def _run_list(
+        self, listed: Sequence[Activity], frame: _Frame
+    ) -> ActivityRun | None:
         """Gives the activity that makes the list a failure, if one does."""
         if frame.depth > _DEEPEST:
-            raise SettingsError(f"Pipelines and loops lie over {_DEEPEST} deep in each other.")
+            raise SettingsError(
+                f"Pipelines and loops lie over {_DEEPEST} deep in each other."
+            )
         try:
             ordered = activities.in_order(listed)
         except ValueError as error:
@@ -153,16 +184,22 @@ class PipelineInterpreter:
                 _holds(conditions, runs[earlier].status)
                 for earlier, conditions in activities.dependencies_of(activity)
             )
-            run = runs[activity["name"].lower()] = self._run_activity(activity, frame, is_due)
+            run = runs[activity["name"].lower()] = self._run_activity(
+                activity, frame, is_due
+            )
             frame.ended[run.name] = _as_expressions_see(run)
             self._log.append(run)
             self.worker.show_end(run)
         return _deciding_failure(ordered, runs)
 
-    def _run_activity(self, activity: Activity, frame: _Frame, is_due: bool) -> ActivityRun:
+    def _run_activity(
+        self, activity: Activity, frame: _Frame, is_due: bool
+    ) -> ActivityRun:
         name = activity["name"]
         where = f"{frame.pipeline.name}/{name}"
-        run = ActivityRun(frame.pipeline.name, name, str(activity.get("type")), "Succeeded")
+        run = ActivityRun(
+            frame.pipeline.name, name, str(activity.get("type")), "Succeeded"
+        )
         run.depth = frame.depth
         run.turns = frame.turns
         local = self.project.config.local
@@ -171,21 +208,33 @@ class PipelineInterpreter:
         elif activities.is_inactive(activity):
             run.not_run = "it is inactive"
             run.status = activity.get("onInactiveMarkAs") or "Succeeded"
-            run.error = "it is inactive, and counts as failed." if run.status == "Failed" else None
+            run.error = (
+                "it is inactive, and counts as failed."
+                if run.status == "Failed"
+                else None
+            )
         elif local.stands_in_for(where):
             run.not_run = "`local` names it"
-            missing = Missing(f"It uses the output of {where}. Give that in `local.outputs`.")
-            run.output = missing if local.output_of(where) is None else local.output_of(where)
+            missing = Missing(
+                f"It uses the output of {where}. Give that in `local.outputs`."
+            )
+            run.output = (
+                missing if local.output_of(where) is None else local.output_of(where)
+            )
         else:
             started = time.monotonic()
             try:
-                self._run_with_retries(activity, replace(frame, key=f"{frame.key}/{name}"), run)
+                self._run_with_retries(
+                    activity, replace(frame, key=f"{frame.key}/{name}"), run
+                )
             except SettingsError as error:
                 raise _stopped_at(error, run) from None
             run.seconds = time.monotonic() - started
         return run
 
-    def _run_with_retries(self, activity: Activity, frame: _Frame, run: ActivityRun) -> None:
+    def _run_with_retries(
+        self, activity: Activity, frame: _Frame, run: ActivityRun
+    ) -> None:
         tries_made = 0
         tries = 1
         while tries_made < tries:
@@ -193,7 +242,9 @@ class PipelineInterpreter:
             try:
                 policy = frame.evaluate(activity.get("policy") or {})
                 tries = 1 + int(policy.get("retry") or 0)
-                run.output = self._execute(activity, frame, run, _duration(policy.get("timeout")))
+                run.output = self._execute(
+                    activity, frame, run, _duration(policy.get("timeout"))
+                )
             except ExpressionError as error:
                 run.error = f"An expression has no value: {error}"
                 run.error_code = "InvalidTemplate"
@@ -215,11 +266,15 @@ class PipelineInterpreter:
         kind = type_of(activity)
         settings = settings_of(activity)
         if reason := why_outside(activity):
-            raise SettingsError(f"It {reason}. Name it in `local.skip`, or in `local.outputs`.")
+            raise SettingsError(
+                f"It {reason}. Name it in `local.skip`, or in `local.outputs`."
+            )
         if kind in WITHOUT_EFFECT:
             run.not_run = "it changes no table"
             if kind == "wait":
-                seconds = _typed(frame.evaluate(settings.get("waitTimeInSeconds")), "int")
+                seconds = _typed(
+                    frame.evaluate(settings.get("waitTimeInSeconds")), "int"
+                )
                 self._waited += timedelta(seconds=seconds or 0)
             return {}
         if kind in ON_DATA:
@@ -247,8 +302,8 @@ class PipelineInterpreter:
         if item := self.project.called_item(kind, reference):
             return item
         raise SettingsError(
-            f"It calls {reference}, which is the id of no item in the folder. Say which is meant, "
-            f"as `items: {{{reference}: <its name>}}`."
+            f"It calls {reference}, which is the id of no item in the folder. Say which"
+            f" is meant, as `items: {{{reference}: <its name>}}`."
         )
 
     def _notebook(
@@ -265,7 +320,9 @@ class PipelineInterpreter:
         run.input = {"notebook": item.name, "parameters": arguments}
         return self.worker.run_notebook(frame.key, item, arguments, time_limit)
 
-    def _child_pipeline(self, activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
+    def _child_pipeline(
+        self, activity: Activity, frame: _Frame, run: ActivityRun
+    ) -> Any:
         child = self.manifest.pipeline_at[
             self.project.folder.path_of(self._callee(activity, frame))
         ]
@@ -277,7 +334,10 @@ class PipelineInterpreter:
             raise ActivityFailed(str(error)) from None
         self.worker.show_start(run.name, frame.depth)
         cause = self._run_list(child.activities, replace(inner, depth=frame.depth + 1))
-        output = {"pipelineName": child.name, "pipelineRunId": inner.scope.pipeline["RunId"]}
+        output = {
+            "pipelineName": child.name,
+            "pipelineRunId": inner.scope.pipeline["RunId"],
+        }
         if not activities.waits_for_child(activity):
             return output
         if cause:
@@ -300,8 +360,12 @@ class PipelineInterpreter:
             turn = f"item {number} of {len(items)}, {shown}"
             ended = ChainMap[str, Any]({}, frame.ended)
             scope = replace(frame.scope, item=item, activities=ended)
-            inner = replace(frame, scope=scope, ended=ended, key=f"{frame.key}[{number}]")
-            causes.append(self._turn(run, turn, settings.get("activities") or [], inner))
+            inner = replace(
+                frame, scope=scope, ended=ended, key=f"{frame.key}[{number}]"
+            )
+            causes.append(
+                self._turn(run, turn, settings.get("activities") or [], inner)
+            )
         if cause := next(filter(None, causes), None):
             raise _FailedWithin(cause)
         return {}
@@ -321,19 +385,31 @@ class PipelineInterpreter:
         waited_before = self._waited
         for number in range(1, _MOST_UNTIL_TURNS + 1):
             inner = replace(frame, key=f"{frame.key}[{number}]")
-            cause = self._turn(run, f"turn {number}", settings.get("activities") or [], inner)
-            if _needing("Boolean", frame.evaluate(settings.get("expression")), "expression"):
+            cause = self._turn(
+                run, f"turn {number}", settings.get("activities") or [], inner
+            )
+            if _needing(
+                "Boolean", frame.evaluate(settings.get("expression")), "expression"
+            ):
                 if cause:
                     raise _FailedWithin(cause)
                 return {}
-            elapsed = timedelta(seconds=time.monotonic() - started) + self._waited - waited_before
+            elapsed = (
+                timedelta(seconds=time.monotonic() - started)
+                + self._waited
+                - waited_before
+            )
             if elapsed >= time_limit:
-                raise ActivityFailed(f"It passed its time limit of {time_limit}.", "Timeout")
+                raise ActivityFailed(
+                    f"It passed its time limit of {time_limit}.", "Timeout"
+                )
         raise SettingsError(f"It has not ended after {_MOST_UNTIL_TURNS:,} turns.")
 
     def _if(self, activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
         settings = settings_of(activity)
-        holds = _needing("Boolean", frame.evaluate(settings.get("expression")), "expression")
+        holds = _needing(
+            "Boolean", frame.evaluate(settings.get("expression")), "expression"
+        )
         run.input = {"expression": holds}
         branch = settings.get("ifTrueActivities" if holds else "ifFalseActivities")
         return self._branch(run, as_text(holds).lower(), branch or [], frame)
@@ -346,8 +422,12 @@ class PipelineInterpreter:
         run.input = {"on": value}
         for case in settings.get("cases") or ():
             if as_text(case.get("value")) == as_text(value):
-                return self._branch(run, as_text(value), case.get("activities") or [], frame)
-        return self._branch(run, "default", settings.get("defaultActivities") or [], frame)
+                return self._branch(
+                    run, as_text(value), case.get("activities") or [], frame
+                )
+        return self._branch(
+            run, "default", settings.get("defaultActivities") or [], frame
+        )
 
     def _branch(
         self, run: ActivityRun, name: str, listed: Sequence[Activity], frame: _Frame
@@ -366,7 +446,11 @@ def _filter(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
 
     def is_kept(item: Any) -> bool:
         of_item = replace(frame, scope=replace(frame.scope, item=item))
-        return bool(_needing("Boolean", of_item.evaluate(settings.get("condition")), "condition"))
+        return bool(
+            _needing(
+                "Boolean", of_item.evaluate(settings.get("condition")), "condition"
+            )
+        )
 
     kept = list(filter(is_kept, items))
     return {"ItemsCount": len(items), "FilteredItemsCount": len(kept), "Value": kept}
@@ -378,14 +462,18 @@ def _set_variable(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
     if settings.get("setSystemVariable"):
         for entry in written or ():
             content = frame.evaluate(entry["value"].get("content"))
-            frame.return_value[entry["key"]] = _returned(content, entry["value"].get("type"))
+            frame.return_value[entry["key"]] = _returned(
+                content, entry["value"].get("type")
+            )
         run.input = dict(frame.return_value)
         return {"name": "pipelineReturnValue", "value": run.input}
 
     name = _variable(frame, settings)
     declared = str(frame.pipeline.properties["variables"][name].get("type")).title()
     value = frame.evaluate(written)
-    is_computed = (isinstance(written, dict) and is_wrapper(written)) or value != written
+    is_computed = (
+        isinstance(written, dict) and is_wrapper(written)
+    ) or value != written
     if not is_computed:  # the editor writes any constant as text
         value = _typed(value, declared)
     if value is not None:
@@ -397,11 +485,16 @@ def _set_variable(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
 
 def _returned(content: Any, declared: object) -> Any:
     """The editor writes each member of an array or object with a type of its own."""
-    if isinstance(content, list) and all(isinstance(c, dict) and "type" in c for c in content):
+    if isinstance(content, list) and all(
+        isinstance(c, dict) and "type" in c for c in content
+    ):
         if str(declared).lower() == "array":
             return [_returned(one.get("content"), one["type"]) for one in content]
     elif isinstance(content, list) and str(declared).lower() == "object":
-        return {e["key"]: _returned(e["value"].get("content"), e["value"]["type"]) for e in content}
+        return {
+            e["key"]: _returned(e["value"].get("content"), e["value"]["type"])
+            for e in content
+        }
     return _typed(content, declared)
 
 
@@ -416,13 +509,17 @@ def _append_variable(activity: Activity, frame: _Frame, run: ActivityRun) -> Any
 
 def _fail(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
     run.input = frame.evaluate(dict(settings_of(activity)))
-    raise ActivityFailed(as_text(run.input.get("message")), as_text(run.input.get("errorCode")))
+    raise ActivityFailed(
+        as_text(run.input.get("message")), as_text(run.input.get("errorCode"))
+    )
 
 
 def _variable(frame: _Frame, settings: Mapping[str, Any]) -> str:
     name = key_in(frame.variables, str(settings.get("variableName")))
     if name is None:
-        raise SettingsError(f"The pipeline has no variable {settings.get('variableName')}.")
+        raise SettingsError(
+            f"The pipeline has no variable {settings.get('variableName')}."
+        )
     return name
 
 
@@ -436,14 +533,20 @@ def _typed(value: Any, declared: object) -> Any:
     try:
         return of_type(value, declared)
     except (ValueError, TypeError):
-        raise ExpressionError(f"a value of type {kind_of(value)} is no {declared}") from None
+        raise ExpressionError(
+            f"a value of type {kind_of(value)} is no {declared}"
+        ) from None
 
 
 def _require_known(value: Any) -> None:
     if isinstance(value, Opaque):
         raise value.error()
     for inner in (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        value.values()
+        if isinstance(value, dict)
+        else value
+        if isinstance(value, list)
+        else ()
     ):
         _require_known(inner)
 
@@ -453,30 +556,47 @@ def _duration(text: object) -> timedelta:
     try:
         first, minutes, seconds = str(text or _DEFAULT_TIMEOUT).split(":")
         days, _, hours = first.rpartition(".")
-        return timedelta(int(days or 0), float(seconds), minutes=int(minutes), hours=int(hours))
+        return timedelta(
+            int(days or 0), float(seconds), minutes=int(minutes), hours=int(hours)
+        )
     except (ValueError, OverflowError):
-        raise SettingsError(f"Its timeout {text} is not of the form d.hh:mm:ss.") from None
+        raise SettingsError(
+            f"Its timeout {text} is not of the form d.hh:mm:ss."
+        ) from None
 
 
 def _holds(conditions: list[str], status: ActivityStatus) -> bool:
-    return status.lower() in conditions or ("completed" in conditions and status != "Skipped")
+    return status.lower() in conditions or (
+        "completed" in conditions and status != "Skipped"
+    )
 
 
 def _deciding_failure(
     listed: Sequence[Activity], runs: Mapping[str, ActivityRun]
 ) -> ActivityRun | None:
-    """Fabric's rule. It looks at the activities that nothing follows, and in the place of one that
-    was skipped at those before it. So a failure that has only a handler after it does not count.
+    """Fabric's rule.
+
+    It looks at the activities that nothing follows, and in the place of one that was
+    skipped at those before it. So a failure that has only a handler after it does not
+    count.
     """
     before = {
-        activity["name"].lower(): [earlier for earlier, _ in activities.dependencies_of(activity)]
+        activity["name"].lower(): [
+            earlier for earlier, _ in activities.dependencies_of(activity)
+        ]
         for activity in listed
     }
-    deciding = before.keys() - {earlier for names in before.values() for earlier in names}
+    deciding = before.keys() - {
+        earlier for names in before.values() for earlier in names
+    }
     for name in reversed(before):  # each comes after those that it follows
         if name in deciding and runs[name].status == "Skipped":
             deciding.update(before[name])
-    failed = (runs[name] for name in before if name in deciding and runs[name].status == "Failed")
+    failed = (
+        runs[name]
+        for name in before
+        if name in deciding and runs[name].status == "Failed"
+    )
     return next(failed, None)
 
 
@@ -503,5 +623,6 @@ def _stopped_at(error: SettingsError, run: ActivityRun) -> SettingsError:
         return error
     turns = f" ({'; '.join(run.turns)})" if run.turns else ""
     return _Stopped(
-        f"{run.pipeline}/{run.name}{turns} stopped the run. {error}", detail=error.detail
+        f"{run.pipeline}/{run.name}{turns} stopped the run. {error}",
+        detail=error.detail,
     )

@@ -20,7 +20,12 @@ from fabric_assets.pipelines.stores import CopyDataset, Selection, Stores
 
 _MOST_ROWS = 5000
 _MOST_BYTES = 4 * 2**20
-_TYPE_NAMES = {"Float64": "Double", "Float32": "Single", "Datetime": "DateTime", "Date": "DateTime"}
+_TYPE_NAMES = {
+    "Float64": "Double",
+    "Float32": "Single",
+    "Datetime": "DateTime",
+    "Date": "DateTime",
+}
 
 
 def lookup(
@@ -38,7 +43,10 @@ def lookup(
     if wants_one:
         return {"firstRow": records[0]} if records else {}
     if len(records) > _MOST_ROWS:
-        warn(f"A Lookup has more than {_MOST_ROWS:,} rows. As on Fabric, the rest are dropped.")
+        warn(
+            f"A Lookup has more than {_MOST_ROWS:,} rows. As on Fabric, the rest are"
+            " dropped."
+        )
     records = records[:_MOST_ROWS]
     if len(as_text(records).encode()) > _MOST_BYTES:
         raise ActivityFailed("Its result is larger than 4 MB.")
@@ -48,14 +56,20 @@ def lookup(
 def get_metadata(stores: Stores, settings: ActivityOptions) -> dict[str, Any]:
     dataset = stores.dataset(settings)
     fields = [as_text(name) for name in settings.take("fieldList", [])]
-    facts = _of_table(stores, dataset) if dataset.is_table else _of_path(stores, dataset, settings)
+    facts = (
+        _of_table(stores, dataset)
+        if dataset.is_table
+        else _of_path(stores, dataset, settings)
+    )
     settings.refuse_the_rest()
     if facts is None:
         if "exists" not in map(str.lower, fields):
             raise ActivityFailed("What it asks about does not exist.", "PathNotFound")
         return {"exists": False}
     facts["exists"] = lambda: True
-    keys = [key_in(facts, name) or settings.refuse(f"fieldList: {name}") for name in fields]
+    keys = [
+        key_in(facts, name) or settings.refuse(f"fieldList: {name}") for name in fields
+    ]
     return {key: facts[key]() for key in keys}
 
 
@@ -65,7 +79,10 @@ FileMetadata = dict[str, Callable[[], Any]]
 def _of_columns(columns: Callable[[], pl.Schema]) -> FileMetadata:
     def structure() -> list[dict[str, str]]:
         kinds = {name: type(kind).__name__ for name, kind in columns().items()}
-        return [{"name": name, "type": _TYPE_NAMES.get(kind, kind)} for name, kind in kinds.items()]
+        return [
+            {"name": name, "type": _TYPE_NAMES.get(kind, kind)}
+            for name, kind in kinds.items()
+        ]
 
     return {"structure": structure, "columnCount": lambda: len(columns())}
 
@@ -101,7 +118,9 @@ def _of_path(
         "lastModified": lambda: f"{modified:%FT%T}Z",
     }
     if path.is_dir():
-        return facts | {"childItems": lambda: [{"name": e.name, "type": kind(e)} for e in wanted]}
+        return facts | {
+            "childItems": lambda: [{"name": e.name, "type": kind(e)} for e in wanted]
+        }
     facts["size"] = lambda: path.stat().st_size
     if parse:
         facts |= _of_columns(lambda: pl.DataFrame(next(parse(path))).schema)
@@ -113,12 +132,19 @@ def delete(stores: Stores, settings: ActivityOptions) -> dict[str, Any]:
     dataset = stores.dataset(settings)
     if dataset.is_table:
         raise SettingsError("A Delete of a table cannot be run here.")
-    store = {"recursive": settings.take("recursive"), **settings.take("storeSettings", {})}
+    store = {
+        "recursive": settings.take("recursive"),
+        **settings.take("storeSettings", {}),
+    }
     store_options = ActivityOptions(store, "storeSettings")
     selection = stores.selection(dataset, store_options)
     settings.ignore("enableLogging", "logStorageSettings", "maxConcurrentConnections")
-    dataset.options.ignore("columnDelimiter", "quoteChar", "escapeChar", "firstRowAsHeader")
-    dataset.options.ignore("compressionCodec", "compression", "sheetName", "encodingName")
+    dataset.options.ignore(
+        "columnDelimiter", "quoteChar", "escapeChar", "firstRowAsHeader"
+    )
+    dataset.options.ignore(
+        "compressionCodec", "compression", "sheetName", "encodingName"
+    )
     settings.refuse_the_rest()
     store_options.refuse_the_rest()
     for file in selection.files:

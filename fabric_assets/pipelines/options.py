@@ -1,4 +1,7 @@
-"""An activity's settings, of which each must be understood. None is ignored by oversight."""
+"""An activity's settings, of which each must be understood.
+
+None is ignored by oversight.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -11,7 +14,9 @@ class ActivityOptions:
     def __init__(self, settings: object, name: str = "") -> None:
         if settings and not isinstance(settings, Mapping):
             raise SettingsError(f"Its setting {name} is not an object.")
-        self._left: dict[str, Any] = dict(settings) if isinstance(settings, Mapping) else {}
+        self._left: dict[str, Any] = (
+            dict(settings) if isinstance(settings, Mapping) else {}
+        )
         self._prefix = f"{name}." if name else ""
         self._parts: list[ActivityOptions] = []
 
@@ -36,7 +41,10 @@ class ActivityOptions:
             self.take(name)
 
     def refuse_the_rest(self) -> None:
-        """Of these settings and their parts. One that is switched off or empty asks for nothing."""
+        """Of these settings and their parts.
+
+        One that is switched off or empty asks for nothing.
+        """
         for name, value in self._left.items():
             if value and value != "None":
                 self.refuse(name)
@@ -45,6 +53,7 @@ class ActivityOptions:
 
     def refuse(self, option: str) -> NoReturn:
         raise SettingsError(
-            f"Its option {self._prefix}{option} cannot be run here. Name the activity in "
-            "`local.skip`, and put what it would have written in the local OneLake."
+            f"Its option {self._prefix}{option} cannot be run here. Name the activity"
+            " in `local.skip`, and put what it would have written in the local"
+            " OneLake."
         )

@@ -9,7 +9,9 @@ ActivityStatus = Literal["Succeeded", "Failed", "Skipped"]
 class ActivityFailed(Exception):
     """As it would on Fabric, so that the pipeline may handle it."""
 
-    def __init__(self, message: str, code: str = "", output: Any = None, detail: str = "") -> None:
+    def __init__(
+        self, message: str, code: str = "", output: Any = None, detail: str = ""
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.output = output
@@ -23,7 +25,9 @@ class ActivityRun:
     type: str
     status: ActivityStatus
     depth: int = 0  # of loops, branches and child pipelines around it
-    turns: tuple[str, ...] = ()  # of the loops around it, such as: item 2 of 3, {"table":"a"}
+    turns: tuple[
+        str, ...
+    ] = ()  # of the loops around it, such as: item 2 of 3, {"table":"a"}
     input: Any = None  # its settings, with the expressions worked out
     output: Any = None
     error: str | None = None
@@ -31,7 +35,9 @@ class ActivityRun:
     detail: str = ""
     seconds: float = 0
     not_run: str | None = None  # why it has its status without having run
-    cause: "ActivityRun | None" = None  # of a container's failure: what failed within it
+    cause: "ActivityRun | None" = (
+        None  # of a container's failure: what failed within it
+    )
 
     @property
     def failure(self) -> str:
@@ -48,14 +54,21 @@ class PipelineRun:
 
     name: str
     status: ActivityStatus = "Succeeded"
-    activities: list[ActivityRun] = field(default_factory=list)  # as they ended, children's too
+    activities: list[ActivityRun] = field(
+        default_factory=list
+    )  # as they ended, children's too
     return_value: dict[str, Any] = field(default_factory=dict)
     cause: ActivityRun | None = None
 
     def runs_of(self, activity: str) -> list[ActivityRun]:
-        """One for each turn of a loop. The name may be written as `Pipeline/Activity`."""
+        """One for each turn of a loop.
+
+        The name may be written as `Pipeline/Activity`.
+        """
         return [
-            run for run in self.activities if activity in (run.name, f"{run.pipeline}/{run.name}")
+            run
+            for run in self.activities
+            if activity in (run.name, f"{run.pipeline}/{run.name}")
         ]
 
     def __getitem__(self, activity: str) -> ActivityRun:
@@ -67,4 +80,6 @@ class PipelineRun:
     @property
     def failures(self) -> list[ActivityRun]:
         """Each activity that failed by itself, whether or not that was handled."""
-        return [run for run in self.activities if run.error is not None and not run.cause]
+        return [
+            run for run in self.activities if run.error is not None and not run.cause
+        ]

@@ -25,14 +25,19 @@ _STYLES = {
     "121": "%Y-%m-%d %H:%M:%S.%g",
     "126": "%Y-%m-%dT%H:%M:%S.%g",
 }
-# In DuckDB's SQL. T-SQL cuts off a fraction where DuckDB rounds, and its weeks begin on Sunday.
+# In DuckDB's SQL. T-SQL cuts off a fraction where DuckDB rounds, and its weeks begin on
+# Sunday.
 _HAS_FRACTIONS = "REGEXP_MATCHES(TYPEOF(:x), '^(DECIMAL|DOUBLE|FLOAT)')"
 _TRUNCATED = "TRUNC(TRY_CAST(CAST(:x AS TEXT) AS DECIMAL(38, 18)))"
 _WEEK = "DATE_TRUNC('week', CAST(:{} AS TIMESTAMP) + INTERVAL 1 DAY)"
 
 
-def select(stores: Stores, dataset: CopyDataset, query: exp.Query | str) -> pl.DataFrame:
-    """Any fault stops the run, since it may be one of the translation and not of the query."""
+def select(
+    stores: Stores, dataset: CopyDataset, query: exp.Query | str
+) -> pl.DataFrame:
+    """Any fault stops the run, since it may be one of the translation and not of the
+    query.
+    """
     tree = parse_query(query, "tsql") if isinstance(query, str) else query
 
     def find(name: list[str]) -> pl.LazyFrame | exp.Query:
@@ -49,7 +54,9 @@ def select(stores: Stores, dataset: CopyDataset, query: exp.Query | str) -> pl.D
 
 def whole_table(schema: object, name: object) -> exp.Query:
     """It may be a view."""
-    return exp.select("*").from_(exp.table_(str(name), str(schema or DEFAULT_SCHEMA), quoted=True))
+    return exp.select("*").from_(
+        exp.table_(str(name), str(schema or DEFAULT_SCHEMA), quoted=True)
+    )
 
 
 def _as_in_t_sql(stores: Stores, query: exp.Query, item: str) -> exp.Query:
@@ -57,9 +64,13 @@ def _as_in_t_sql(stores: Stores, query: exp.Query, item: str) -> exp.Query:
     for table in tables_in(query):
         table.set("db", exp.to_identifier(table.db or DEFAULT_SCHEMA))
         table.set("catalog", exp.to_identifier(table.catalog or item))
-    now = exp.cast(exp.Literal.string(Moment.of(stores.now()).clock.isoformat(" ")), "timestamp")
+    now = exp.cast(
+        exp.Literal.string(Moment.of(stores.now()).clock.isoformat(" ")), "timestamp"
+    )
     for node in reversed(list(query.walk())):  # the innermost first
-        is_named = isinstance(node, exp.Anonymous) and node.name.lower() in _GIVING_THE_TIME
+        is_named = (
+            isinstance(node, exp.Anonymous) and node.name.lower() in _GIVING_THE_TIME
+        )
         if is_named or isinstance(node, exp.CurrentTimestamp):
             node.replace(now.copy())
         elif isinstance(node, exp.Add) and any(map(_is_text, (node.left, node.right))):
@@ -84,7 +95,9 @@ def _keep_its_meaning(node: exp.Expr) -> None:
         node.replace(_filled(f"({days} // 7)", first=node.expression, last=node.this))
     elif isinstance(node, exp.Like) and "[" in node.expression.name:
         raise SettingsError("LIKE with [...] cannot be translated for DuckDB.")
-    elif isinstance(function, exp.Avg) and not is_windowed:  # that of integers is an integer
+    elif (
+        isinstance(function, exp.Avg) and not is_windowed
+    ):  # that of integers is an integer
         total, count = (_in_place_of_avg(node, kind) for kind in (exp.Sum, exp.Count))
         node.replace(_filled("(:total / NULLIF(:count, 0))", total=total, count=count))
 
@@ -101,7 +114,9 @@ def _as_cast(convert: exp.Convert) -> exp.Cast:
     if style is not None:
         pattern = _STYLES.get(style.name)
         if pattern is None:
-            raise SettingsError(f"{convert.sql('tsql')} cannot be translated for DuckDB.")
+            raise SettingsError(
+                f"{convert.sql('tsql')} cannot be translated for DuckDB."
+            )
         arguments = [value, exp.convert(pattern)]
         if kind.is_type(*exp.DataType.TEXT_TYPES):
             value = exp.Anonymous(this="strftime", expressions=arguments)
@@ -138,19 +153,30 @@ def _is_text(node: exp.Expr) -> bool:
 
 
 def _view(stores: Stores, item: str, schema: str, name: str) -> exp.Query | None:
-    home = stores.workspace.find("Warehouse", item) or stores.workspace.find("SQLDatabase", item)
+    home = stores.workspace.find("Warehouse", item) or stores.workspace.find(
+        "SQLDatabase", item
+    )
     if home:
         for file in home.path.glob("*/Views/*.sql"):
-            if (file.parts[-3].lower(), file.stem.lower()) != (schema.lower(), name.lower()):
+            if (file.parts[-3].lower(), file.stem.lower()) != (
+                schema.lower(),
+                name.lower(),
+            ):
                 continue
             try:
                 text = re.sub(r"(?im)^\s*GO\s*$", "", file.read_text("utf-8-sig"))
-                made = next(s for s in sqlglot.parse(text, "tsql") if isinstance(s, exp.Create))
+                made = next(
+                    s for s in sqlglot.parse(text, "tsql") if isinstance(s, exp.Create)
+                )
             except (SqlglotError, StopIteration):
-                raise SettingsError(f"The view {schema}.{name} cannot be read.") from None
+                raise SettingsError(
+                    f"The view {schema}.{name} cannot be read."
+                ) from None
             query: exp.Query = made.expression
             if isinstance(made.this, exp.Schema):  # it names its columns
-                alias = exp.TableAlias(this=exp.to_identifier("v"), columns=made.this.expressions)
+                alias = exp.TableAlias(
+                    this=exp.to_identifier("v"), columns=made.this.expressions
+                )
                 return exp.select("*").from_(exp.Subquery(this=query, alias=alias))
             return query
     return None

@@ -20,13 +20,29 @@ from fabric_assets.pipelines.options import ActivityOptions
 from fabric_assets.pipelines.results import ActivityFailed
 from fabric_assets.pipelines.stores import CopyDataset, Stores
 
-_ONLY_FOR_SPEED = ("type", "queryTimeout", "partitionOption", "partitionSettings", "isolationLevel")
-_OF_A_BAD_FILE = (ValueError, OSError, EOFError, csv.Error, BadZipFile, pl.exceptions.PolarsError)
+_ONLY_FOR_SPEED = (
+    "type",
+    "queryTimeout",
+    "partitionOption",
+    "partitionSettings",
+    "isolationLevel",
+)
+_OF_A_BAD_FILE = (
+    ValueError,
+    OSError,
+    EOFError,
+    csv.Error,
+    BadZipFile,
+    pl.exceptions.PolarsError,
+)
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows of one file, or of a table or query. Large ones come in several batches."""
+    """Some rows of one file, or of a table or query.
+
+    Large ones come in several batches.
+    """
 
     path: Path  # from the source's folder, or else a name for the table
     rows: Rows
@@ -36,9 +52,15 @@ def source_of(
     stores: Stores, dataset: CopyDataset, source: ActivityOptions
 ) -> Callable[[], Iterator[Batch]]:
     """Takes its options now, so that one that is refused comes before any reading."""
-    source.ignore(*_ONLY_FOR_SPEED, "maxConcurrentConnections", "disableMetricsCollection")
+    source.ignore(
+        *_ONLY_FOR_SPEED, "maxConcurrentConnections", "disableMetricsCollection"
+    )
     added = source.take("additionalColumns", [])
-    read = _table(stores, dataset, source) if dataset.is_table else _files(stores, dataset, source)
+    read = (
+        _table(stores, dataset, source)
+        if dataset.is_table
+        else _files(stores, dataset, source)
+    )
     return lambda: (_with_columns(batch, added) for batch in read())
 
 
@@ -66,13 +88,19 @@ def _table(
 
     version = source.take("versionAsOf")
     time = source.take("timestampAsOf")
-    as_of = Moment.parse(time).clock.replace(tzinfo=UTC) if time else version and int(version)
+    as_of = (
+        Moment.parse(time).clock.replace(tzinfo=UTC)
+        if time
+        else version and int(version)
+    )
 
     def read() -> Iterator[Batch]:
         place, folder = stores.table(dataset.item, schema, name)
         if not is_table(folder):
             raise ActivityFailed(f"The table {place} does not exist.")
-        return (Batch(path, part) for part in in_parts(stores.rows(place, folder, as_of)))
+        return (
+            Batch(path, part) for part in in_parts(stores.rows(place, folder, as_of))
+        )
 
     return read
 
@@ -91,9 +119,13 @@ def _files(
             raise ActivityFailed(f"{path}: {error}") from None
         except _OF_A_BAD_FILE as error:  # its message may go on to quote a row
             cause = str(error).partition("\n")[0].split(": ")[:2]
-            raise ActivityFailed(f"{path} is no {dataset.format}: {': '.join(cause)}") from None
+            raise ActivityFailed(
+                f"{path} is no {dataset.format}: {': '.join(cause)}"
+            ) from None
 
-    return lambda: (batch for file in selection.existing_files() for batch in read(file))
+    return lambda: (
+        batch for file in selection.existing_files() for batch in read(file)
+    )
 
 
 def _with_columns(batch: Batch, added: list[dict[str, Any]]) -> Batch:
@@ -102,12 +134,16 @@ def _with_columns(batch: Batch, added: list[dict[str, Any]]) -> Batch:
     for column in added:
         name = column["name"]
         value = as_text(column.get("value"))
-        copied = value.removeprefix("$$COLUMN:") if value.startswith("$$COLUMN:") else None
+        copied = (
+            value.removeprefix("$$COLUMN:") if value.startswith("$$COLUMN:") else None
+        )
         value = of_file.get(value, value)
         if isinstance(rows, list):
             rows = [row | {name: row.get(copied) if copied else value} for row in rows]
         elif name in rows.columns or (copied and copied not in rows.columns):
             raise ActivityFailed(f"The column {name} cannot be added to these rows.")
         elif rows.width:
-            rows = rows.with_columns((rows[copied] if copied else pl.lit(value)).alias(name))
+            rows = rows.with_columns(
+                (rows[copied] if copied else pl.lit(value)).alias(name)
+            )
     return Batch(batch.path, rows)

@@ -11,7 +11,12 @@ from typing import Any
 import polars as pl
 from deltalake import DeltaTable
 
-from fabric_assets.engines.local.onelake.folders import Folders, child, folder_of, is_table
+from fabric_assets.engines.local.onelake.folders import (
+    Folders,
+    child,
+    folder_of,
+    is_table,
+)
 from fabric_assets.errors import SettingsError
 from fabric_assets.expressions.times import Moment
 from fabric_assets.expressions.values import as_text
@@ -43,7 +48,9 @@ class Stores:
 
     def dataset(self, owner: ActivityOptions) -> CopyDataset:
         given = owner.part("datasetSettings")
-        links = {name: given.take(name) for name in ("linkedService", "connectionSettings")}
+        links = {
+            name: given.take(name) for name in ("linkedService", "connectionSettings")
+        }
         store, item_id, name = connection_of(links)
         given.ignore("annotations", "schema", "externalReferences", "description")
         kind = str(given.take("type"))
@@ -52,29 +59,41 @@ class Stores:
         )
 
     def _item(self, store: str, item_id: Any, name: Any) -> str:
-        """A lakehouse's SQL endpoint passes for a Warehouse, and has the lakehouse's name."""
+        """A lakehouse's SQL endpoint passes for a Warehouse, and has the lakehouse's
+        name.
+        """
         kinds = () if store == "lakehouse" else ("Warehouse", "SQLDatabase")
-        items = (self.workspace.find(kind, str(key)) for key in (item_id, name) for kind in kinds)
+        items = (
+            self.workspace.find(kind, str(key))
+            for key in (item_id, name)
+            for kind in kinds
+        )
         if found := next(filter(None, items), None) or lakehouse_of(
             item_id, name, self.folders.names
         ):
             return found.name
         raise SettingsError(
-            f"It uses {name} ({item_id}), which is not known here. Say where that leads in "
-            f"fabric-assets.yaml, as `lakehouses: {{{item_id}: <name>}}`."
+            f"It uses {name} ({item_id}), which is not known here. Say where that leads"
+            f" in fabric-assets.yaml, as `lakehouses: {{{item_id}: <name>}}`."
         )
 
     def table(self, item: str, schema: object, name: object) -> tuple[Location, Path]:
-        """Whether or not it exists. A new one's folder has its name as it is written."""
+        """Whether or not it exists.
+
+        A new one's folder has its name as it is written.
+        """
         if not name:
             raise ActivityFailed("It names no table.")
         names = self.folders.names
         schema = as_text(schema) or DEFAULT_SCHEMA
         name = as_text(name)
-        if item.lower() not in names.lakehouses:  # a Warehouse, of which nothing has been copied
-            return Location(
-                item, "Tables/" + f"{schema}/{name}".lower()
-            ), self.folders.root / item / "none"
+        if (
+            item.lower() not in names.lakehouses
+        ):  # a Warehouse, of which nothing has been copied
+            return (
+                Location(item, "Tables/" + f"{schema}/{name}".lower()),
+                self.folders.root / item / "none",
+            )
         place = names.table(["", item, schema, name])
         folder = folder_of(self.folders.lakehouse(place.lakehouse), place.path)
         return place, folder if folder.exists() else child(folder.parent, name)
@@ -89,7 +108,8 @@ class Stores:
     ) -> pl.LazyFrame:
         if not is_table(folder):
             raise SettingsError(
-                f"It reads the table {place}, which is not in the local OneLake. Put it there."
+                f"It reads the table {place}, which is not in the local OneLake. Put it"
+                " there."
             )
         table = DeltaTable(folder)
         if version is not None:
@@ -110,7 +130,9 @@ class Stores:
         return location.take("folderPath"), location.take("fileName")
 
     def selection(self, dataset: CopyDataset, store: ActivityOptions) -> "Selection":
-        """The files that a source names: one, a folder's, those of a wildcard, or a list's."""
+        """The files that a source names: one, a folder's, those of a wildcard, or a
+        list's.
+        """
         folder, name = self.location(dataset)
         store.ignore("type", "maxConcurrentConnections", "disableMetricsCollection")
         is_recursive = bool(store.take("recursive", False))
@@ -118,8 +140,16 @@ class Stores:
         name_pattern = store.take("wildcardFileName")
         root = self.path(dataset, folder)
         if listing := store.take("fileListPath"):
-            lines = _existing(self.path(dataset, listing)).read_text("utf-8-sig").splitlines()
-            files = [_existing(self.path(dataset, folder, line.strip())) for line in lines if line]
+            lines = (
+                _existing(self.path(dataset, listing))
+                .read_text("utf-8-sig")
+                .splitlines()
+            )
+            files = [
+                _existing(self.path(dataset, folder, line.strip()))
+                for line in lines
+                if line
+            ]
             return Selection(root, files)
 
         is_whole_folder = not (folder_pattern or name_pattern or name)
@@ -133,8 +163,12 @@ class Stores:
             rest = pattern.removeprefix(fixed).replace("[", "[[]")
             folders = sorted(root.glob(f"{rest}/")) if rest else [root]
             wanted = as_text(name_pattern or name or "*").replace("[", "[[]")
-            found = (f for one in folders for f in one.glob("**/*" if is_recursive else "*"))
-            files = sorted({f for f in found if f.is_file() and fnmatchcase(f.name, wanted)})
+            found = (
+                f for one in folders for f in one.glob("**/*" if is_recursive else "*")
+            )
+            files = sorted(
+                {f for f in found if f.is_file() and fnmatchcase(f.name, wanted)}
+            )
             selection = Selection(root, files, root, is_whole_folder and is_recursive)
         return selection.modified_within(store)
 
@@ -160,7 +194,9 @@ class Selection:
             Moment.parse(text).clock.replace(tzinfo=UTC).timestamp() if text else None
             for text in (start, end)
         )
-        files = [f for f in self.files if (first or 0) <= f.stat().st_mtime < (limit or 1e18)]
+        files = [
+            f for f in self.files if (first or 0) <= f.stat().st_mtime < (limit or 1e18)
+        ]
         return Selection(self.root, files, self.named)
 
 

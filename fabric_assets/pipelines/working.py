@@ -35,7 +35,11 @@ class LocalWorker:
 
     def arguments_of(self, item: Item, passed: dict[str, Any]) -> dict[str, Any]:
         config = self.project.config.of(item.name)
-        day = {config.day_parameter: self.day} if config.day_parameter and self.day else {}
+        day = (
+            {config.day_parameter: self.day}
+            if config.day_parameter and self.day
+            else {}
+        )
         return passed | config.parameters | day
 
     def run_notebook(
@@ -43,7 +47,9 @@ class LocalWorker:
     ) -> dict[str, Any]:
         values = self.arguments_of(item, arguments)
         if odd := [name for name in values if not name.isidentifier()]:
-            raise SettingsError(f"It passes {odd[0]!r}, which is no name of a parameter.")
+            raise SettingsError(
+                f"It passes {odd[0]!r}, which is no name of a parameter."
+            )
         notebook = self.project.folder.notebook(item)
         # As on Fabric, even a notebook without a parameter cell gets the values.
         notebook = notebook.with_parameter_names(values) if values else notebook
@@ -56,7 +62,11 @@ class LocalWorker:
             self.after_notebook(item, values, job, has_succeeded=False)
             if isinstance(error, SettingsError):
                 raise
-            about = {"ename": "Error", "evalue": str(error), "traceback": [error.detail]}
+            about = {
+                "ename": "Error",
+                "evalue": str(error),
+                "traceback": [error.detail],
+            }
             output = _notebook_output("Failed", None, about)
             raise ActivityFailed(str(error), "2451", output, error.detail) from None
         self.after_notebook(item, values, job, has_succeeded=True)
@@ -70,7 +80,9 @@ class LocalWorker:
     def note_write(self, table: Location, has_finished: bool) -> None:
         """The same, for a Copy."""
 
-    def run_on_data(self, key: str, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
+    def run_on_data(
+        self, key: str, kind: str, settings: dict[str, Any]
+    ) -> dict[str, Any]:
         folder = self.project.folder
         folders = Folders.of_onelake(self.onelake, folder.names())
         stores = Stores(folder, folders, lambda: self.at or datetime.now(UTC))
@@ -79,7 +91,9 @@ class LocalWorker:
             return copying.copy(stores, options, self.note_write)
         if kind == "lookup":
             return looking.lookup(stores, options, self.warnings.append)
-        return (looking.delete if kind == "delete" else looking.get_metadata)(stores, options)
+        return (looking.delete if kind == "delete" else looking.get_metadata)(
+            stores, options
+        )
 
     def show_start(self, title: str, depth: int) -> None:
         self.show(_INDENT * depth + title)
@@ -95,5 +109,10 @@ class LocalWorker:
 
 
 def _notebook_output(status: str, exit_value: str | None, error: Any) -> dict[str, Any]:
-    result = {"runStatus": status, "exitValue": exit_value, "error": error, "runId": "local"}
+    result = {
+        "runStatus": status,
+        "exitValue": exit_value,
+        "error": error,
+        "runId": "local",
+    }
     return {"status": status, "result": result, "message": "", "executionDuration": 0}

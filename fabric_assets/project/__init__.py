@@ -1,1 +1,4 @@
-"""Reads a workspace's folder into a manifest and a job. Runs nothing, and imports no engine."""
+"""Reads a workspace's folder into a manifest and a job.
+
+Runs nothing, and imports no engine.
+"""

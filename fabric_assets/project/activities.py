@@ -10,11 +10,21 @@ from fabric_assets.expressions.evaluation import ExpressionScope, is_wrapper
 from fabric_assets.expressions.functions import to_bool, to_float, to_int, to_json
 from fabric_assets.expressions.syntax import Template, parse
 from fabric_assets.expressions.values import ExpressionError, Opaque, as_text
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, LakehouseFacts, Location, NameResolver
+from fabric_assets.lakehouse.names import (
+    DEFAULT_SCHEMA,
+    LakehouseFacts,
+    Location,
+    NameResolver,
+)
 
 Activity = Mapping[str, Any]
 
-_NESTED_LISTS = ("activities", "ifTrueActivities", "ifFalseActivities", "defaultActivities")
+_NESTED_LISTS = (
+    "activities",
+    "ifTrueActivities",
+    "ifFalseActivities",
+    "defaultActivities",
+)
 
 
 class Computed(Exception):
@@ -49,7 +59,11 @@ def inner_lists(activity: Activity) -> Iterator[list[Activity]]:
 def own_settings(activity: Activity) -> dict[str, Any]:
     """Without the activities within it."""
     nested = (*_NESTED_LISTS, "cases")
-    return {name: value for name, value in settings_of(activity).items() if name not in nested}
+    return {
+        name: value
+        for name, value in settings_of(activity).items()
+        if name not in nested
+    }
 
 
 def all_activities(activities: Iterable[Activity]) -> Iterator[Activity]:
@@ -61,22 +75,38 @@ def all_activities(activities: Iterable[Activity]) -> Iterator[Activity]:
 
 
 def dependencies_of(activity: Activity) -> list[tuple[str, list[str]]]:
-    """Each activity that it follows, with the conditions of which one must hold. In lower case."""
+    """Each activity that it follows, with the conditions of which one must hold.
+
+    In lower case.
+    """
     return [
-        (str(entry.get("activity")).lower(), [c.lower() for c in entry["dependencyConditions"]])
+        (
+            str(entry.get("activity")).lower(),
+            [c.lower() for c in entry["dependencyConditions"]],
+        )
         for entry in activity.get("dependsOn") or ()
     ]
 
 
 def in_order(activities: Iterable[Activity]) -> list[Activity]:
-    """Each after those that it follows, and else as written. Raises ValueError if none can be."""
+    """Each after those that it follows, and else as written.
+
+    Raises ValueError if none can be.
+    """
     waiting = {activity["name"].lower(): activity for activity in activities}
-    needs = {name: {n for n, _ in dependencies_of(activity)} for name, activity in waiting.items()}
+    needs = {
+        name: {n for n, _ in dependencies_of(activity)}
+        for name, activity in waiting.items()
+    }
     if missing := set().union(*needs.values()) - needs.keys():
-        raise ValueError(f"An activity waits for '{min(missing)}', which is none beside it.")
+        raise ValueError(
+            f"An activity waits for '{min(missing)}', which is none beside it."
+        )
     ordered = []
     while waiting:
-        ready = next((name for name in waiting if needs[name].isdisjoint(waiting)), None)
+        ready = next(
+            (name for name in waiting if needs[name].isdisjoint(waiting)), None
+        )
         if ready is None:
             raise ValueError("Its activities wait for each other.")
         ordered.append(waiting.pop(ready))
@@ -107,14 +137,25 @@ def scope_before_a_run(
 ) -> ExpressionScope:
     """In it, an expression has a value only if that is the same in every run."""
     varying = ["DataFactory", "Pipeline", "PipelineName", "RunId", "GroupId"]
-    varying += ["TriggerId", "TriggerName", "TriggerType", "TriggerTime", "TriggerEvent"]
+    varying += [
+        "TriggerId",
+        "TriggerName",
+        "TriggerType",
+        "TriggerTime",
+        "TriggerEvent",
+    ]
     varying += ["TriggeredByPipelineName", "TriggeredByPipelineRunId"]
-    known = {"parameters": dict(parameters), "libraryVariables": dict(library_variables)}
+    known = {
+        "parameters": dict(parameters),
+        "libraryVariables": dict(library_variables),
+    }
     return ExpressionScope(dict.fromkeys(varying, Opaque()) | known)
 
 
 def constant(setting: Any, scope: ExpressionScope) -> Any:
-    """A setting's value, or the run's day. Raises Computed if only a run can work it out.
+    """A setting's value, or the run's day.
+
+    Raises Computed if only a run can work it out.
 
     Example:
         constant("@pipeline().parameters.region", scope_before_a_run({"region": "eu"})) == "eu"
@@ -129,7 +170,8 @@ def constant(setting: Any, scope: ExpressionScope) -> Any:
 
 
 def text_with_gaps(setting: Any, scope: ExpressionScope, gap: str) -> str:
-    """A setting as text, with `gap` in the place of each expression that only a run works out.
+    """A setting as text, with `gap` in the place of each expression that only a run
+    works out.
 
     Example:
         text_with_gaps("EXEC load '@{utcNow()}'", scope, "?") == "EXEC load '?'"
@@ -155,7 +197,10 @@ def text_with_gaps(setting: Any, scope: ExpressionScope, gap: str) -> str:
 
 
 def of_type(value: Any, declared: object) -> Any:
-    """A parameter's value in the type that is declared for it. Raises ValueError if it has none."""
+    """A parameter's value in the type that is declared for it.
+
+    Raises ValueError if it has none.
+    """
     if value is None or isinstance(value, Opaque):
         return value
     match str(declared).lower():
@@ -175,7 +220,9 @@ def of_type(value: Any, declared: object) -> Any:
 
 
 def split_argument(given: Any) -> tuple[Any, object]:
-    """A notebook's parameter is written with its type, as `{"value": ..., "type": "int"}`."""
+    """A notebook's parameter is written with its type, as `{"value": ..., "type":
+    "int"}`.
+    """
     if isinstance(given, dict) and str(given.get("type")).lower() != "expression":
         return given.get("value"), given.get("type")
     return given, None
@@ -201,7 +248,9 @@ def connection_of(dataset: Mapping[str, Any]) -> tuple[str, Any, Any]:
     return str(properties.get("type")).lower(), item_id, link.get("name")
 
 
-def lakehouse_of(item_id: object, name: object, names: NameResolver) -> LakehouseFacts | None:
+def lakehouse_of(
+    item_id: object, name: object, names: NameResolver
+) -> LakehouseFacts | None:
     """By its id, or else by its connection's name."""
     made_up = (facts for facts in names.lakehouses.values() if facts.id == item_id)
     by_id = names.lakehouses.get(str(item_id).lower()) or next(made_up, None)
@@ -209,7 +258,10 @@ def lakehouse_of(item_id: object, name: object, names: NameResolver) -> Lakehous
 
 
 def datasets_of(activity: Activity) -> dict[str, Mapping[str, Any]]:
-    """Those that it has of a "source" and a "sink". That of a Delete counts as its source."""
+    """Those that it has of a "source" and a "sink".
+
+    That of a Delete counts as its source.
+    """
     settings = settings_of(activity)
     sink = settings.get("sink") or settings.get("destination") or {}
     source = settings.get("datasetSettings") or (settings.get("source") or {}).get(
@@ -222,7 +274,9 @@ def datasets_of(activity: Activity) -> dict[str, Mapping[str, Any]]:
 def place_of(
     dataset: Mapping[str, Any], names: NameResolver, scope: ExpressionScope
 ) -> Location | None:
-    """The table, file or folder of a lakehouse that a dataset names, if that is written out."""
+    """The table, file or folder of a lakehouse that a dataset names, if that is written
+    out.
+    """
 
     def text(setting: Any) -> str:
         value = constant(setting, scope)
@@ -234,10 +288,16 @@ def place_of(
     settings = settings_of(dataset)
     location = settings.get("location") or {}
     try:
-        lakehouse = lakehouse_of(text(item_id), text(name), names) if kind == "lakehouse" else None
+        lakehouse = (
+            lakehouse_of(text(item_id), text(name), names)
+            if kind == "lakehouse"
+            else None
+        )
         if lakehouse and (table := text(settings.get("table"))):
             schema = text(settings.get("schema")) or DEFAULT_SCHEMA
-            return replace(names.table(["", lakehouse.name, schema, table]), workspace=None)
+            return replace(
+                names.table(["", lakehouse.name, schema, table]), workspace=None
+            )
         if lakehouse and location:
             path = "/".join(filter(None, ["Files", text(location.get("folderPath"))]))
             with suppress(Computed):

@@ -1,5 +1,7 @@
-"""Opens a plain chain: a pipeline that only calls notebooks, each once, in a fixed order and
-with constant values. Each of its notebooks can then be a step of its own.
+"""Opens a plain chain: a pipeline that only calls notebooks, each once, in a fixed
+order and with constant values.
+
+Each of its notebooks can then be a step of its own.
 """
 
 from collections.abc import Mapping
@@ -31,7 +33,9 @@ class Chain:
     project: Project
     manifest: Manifest
     on_fabric: bool
-    calls: dict[str, NotebookCall] = field(default_factory=dict)  # by the notebook's path, in order
+    calls: dict[str, NotebookCall] = field(
+        default_factory=dict
+    )  # by the notebook's path, in order
     pipelines: list[str] = field(default_factory=list)  # by path, with the children
 
     def add(
@@ -40,7 +44,9 @@ class Chain:
         given: Mapping[str, Any],
         before: frozenset[str] = frozenset(),
     ) -> frozenset[str]:
-        """Adds a pipeline's calls, and gives the notebooks that have run when it is over."""
+        """Adds a pipeline's calls, and gives the notebooks that have run when it is
+        over.
+        """
         if pipeline.error:
             raise SettingsError(pipeline.error)
         if pipeline.path in self.pipelines:
@@ -48,7 +54,10 @@ class Chain:
         self.pipelines.append(pipeline.path)
         scope = pipeline.scope_before_a_run(given, self.project.folder)
         try:
-            by_name = {one["name"].lower(): one for one in activities.in_order(pipeline.activities)}
+            by_name = {
+                one["name"].lower(): one
+                for one in activities.in_order(pipeline.activities)
+            }
         except ValueError as error:
             raise NotAChain(str(error)) from None
         needs = {name: _needs(pipeline, activity) for name, activity in by_name.items()}
@@ -61,12 +70,21 @@ class Chain:
             try:
                 ends[name] = self._add_activity(where, by_name[name], scope, start)
             except Computed:
-                raise NotAChain(f"{where} has a value that only a run works out.") from None
+                raise NotAChain(
+                    f"{where} has a value that only a run works out."
+                ) from None
         followed = {name for earlier in needs.values() for name in earlier}
-        return frozenset().union(*(ends[name] for name in ends.keys() - followed)) or before
+        return (
+            frozenset().union(*(ends[name] for name in ends.keys() - followed))
+            or before
+        )
 
     def _add_activity(
-        self, where: str, activity: Activity, scope: ExpressionScope, before: frozenset[str]
+        self,
+        where: str,
+        activity: Activity,
+        scope: ExpressionScope,
+        before: frozenset[str],
     ) -> frozenset[str]:
         if activities.is_inactive(activity):
             mark = activity.get("onInactiveMarkAs") or "Succeeded"
@@ -74,17 +92,23 @@ class Chain:
                 raise NotAChain(f"{where} is inactive, and counts as {mark}.")
             return before
         if not (callee := activities.callee_of(activity)):
-            raise NotAChain(f"{where} is an activity of the type {activity.get('type')}.")
+            raise NotAChain(
+                f"{where} is an activity of the type {activity.get('type')}."
+            )
 
         kind, written_id = callee
         reference = str(activities.constant(written_id, scope))
         if not (item := self.project.called_item(kind, reference)):
-            raise NotAChain(f"{where} calls {reference}, which is the id of no item in the folder.")
+            raise NotAChain(
+                f"{where} calls {reference}, which is the id of no item in the folder."
+            )
         path = self.project.folder.path_of(item)
         passed = (activities.settings_of(activity).get("parameters") or {}).items()
         if kind == "DataPipeline":
             if not activities.waits_for_child(activity):
-                raise NotAChain(f"{where} does not wait for the pipeline that it starts.")
+                raise NotAChain(
+                    f"{where} does not wait for the pipeline that it starts."
+                )
             given = {name: activities.constant(value, scope) for name, value in passed}
             return self.add(self.manifest.pipeline_at[path], given, before)
 
@@ -107,7 +131,7 @@ def _needs(pipeline: PipelineEntry, activity: Activity) -> list[str]:
         conditions = dependency.get("dependencyConditions") or []
         if conditions != ["Succeeded"]:
             raise NotAChain(
-                f"{pipeline.name}/{activity['name']} follows {dependency.get('activity')} on "
-                f"{' or '.join(conditions)}."
+                f"{pipeline.name}/{activity['name']} follows"
+                f" {dependency.get('activity')} on {' or '.join(conditions)}."
             )
     return [str(dependency.get("activity")).lower() for dependency in dependencies]

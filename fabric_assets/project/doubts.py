@@ -1,4 +1,6 @@
-"""The questions that stop a run before it starts, each with the settings that would answer it."""
+"""The questions that stop a run before it starts, each with the settings that would
+answer it.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -35,22 +37,36 @@ def for_notebook(step: Step, **settings: Any) -> dict[str, Any]:
 
 
 def as_message(questions: Sequence[Question], config: WorkspaceConfig) -> str:
-    """The questions, then one block of YAML that can replace those keys of the user's file."""
+    """The questions, then one block of YAML that can replace those keys of the user's
+    file.
+    """
     answers: dict[str, Any] = {}
     for question in questions:
         answers = _merged(answers, question.settings)
-    existing = config.model_dump(mode="json", include=set(answers), exclude_defaults=True)
-    block = yaml.safe_dump(
-        _merged(existing, answers), default_flow_style=None, sort_keys=False, allow_unicode=True
+    existing = config.model_dump(
+        mode="json", include=set(answers), exclude_defaults=True
     )
-    lines = [f"{number}. {question.text}" for number, question in enumerate(questions, 1)]
-    advice = f"These lines in {FILE_NAME} would settle it. Check them, and fill in any <...>:"
+    block = yaml.safe_dump(
+        _merged(existing, answers),
+        default_flow_style=None,
+        sort_keys=False,
+        allow_unicode=True,
+    )
+    lines = [
+        f"{number}. {question.text}" for number, question in enumerate(questions, 1)
+    ]
+    advice = (
+        f"These lines in {FILE_NAME} would settle it. Check them, and fill in any"
+        " <...>:"
+    )
     return "\n".join([*lines, "", advice, "", block])
 
 
 def _merged(first: Any, second: Any) -> Any:
     if isinstance(first, dict) and isinstance(second, dict):
-        return first | {key: _merged(first.get(key), value) for key, value in second.items()}
+        return first | {
+            key: _merged(first.get(key), value) for key, value in second.items()
+        }
     if isinstance(first, list) and isinstance(second, list):
         return first + [value for value in second if value not in first]
     return second
@@ -60,7 +76,8 @@ def doubts_about(step: Step, others: Sequence[Step]) -> Iterator[Question]:
     """What one notebook's own code leaves open."""
     if isinstance(step.entry, NotebookEntry) and step.entry.is_t_sql:
         yield Question(
-            f"{step.name} is T-SQL, which runs in a Warehouse.", {"exclude": [step.name]}
+            f"{step.name} is T-SQL, which runs in a Warehouse.",
+            {"exclude": [step.name]},
         )
         return
     yield from _unresolved(step)
@@ -71,7 +88,11 @@ def doubts_about(step: Step, others: Sequence[Step]) -> Iterator[Question]:
 def _unresolved(step: Step) -> Iterator[Question]:
     effects = open_effects(step.reading, step.config)
     if any(effect.problem == NO_DEFAULT for effect in effects):
-        likely = step.entry.likely_lakehouse if isinstance(step.entry, NotebookEntry) else None
+        likely = (
+            step.entry.likely_lakehouse
+            if isinstance(step.entry, NotebookEntry)
+            else None
+        )
         hint = f" Its tables fit {likely}." if likely else ""
         yield Question(
             f"{step.name} has no default lakehouse.{hint}",
@@ -83,9 +104,13 @@ def _unresolved(step: Step) -> Iterator[Question]:
             f"{problem} Which tables does that read and write? Give [] for none.",
             for_notebook(step, reads=[_A_TABLE], writes=[_A_TABLE]),
         )
-    for text, effect in {describe(effect, step.name): effect for effect in effects}.items():
+    for text, effect in {
+        describe(effect, step.name): effect for effect in effects
+    }.items():
         if parameters := unset_in(effect.target):
-            yield Question(text, for_notebook(step, parameters={parameters[0]: "<value>"}))
+            yield Question(
+                text, for_notebook(step, parameters={parameters[0]: "<value>"})
+            )
         else:
             side = "reads" if effect.kind == "read" else "writes"
             yield Question(
@@ -99,24 +124,30 @@ def _removals(step: Step, others: Sequence[Step]) -> Iterator[Question]:
     lost = {
         effect.place: effect
         for position, effect in enumerate(effects)
-        if effect.place and _is_loss(effect, effects[:position], effects[position + 1 :])
+        if effect.place
+        and _is_loss(effect, effects[:position], effects[position + 1 :])
     }
     if not lost:
         return
     place, effect = next(iter(lost.items()))
     more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
-    text = f"{effect.cell} {_VERBS[effect.kind]} {place}{more}, and does not fill it again."
+    text = (
+        f"{effect.cell} {_VERBS[effect.kind]} {place}{more}, and does not fill it"
+        " again."
+    )
     if step.reading.places(*FILLING):
-        readers = [other.name for other in others if other is not step and _reads(other, place)]
+        readers = [
+            other.name for other in others if other is not step and _reads(other, place)
+        ]
         yield Question(
-            f"{text} If that is meant for every run, say which notebooks come before it. If not, "
-            "name it in `exclude`, or in `setup` to run it once.",
+            f"{text} If that is meant for every run, say which notebooks come before"
+            " it. If not, name it in `exclude`, or in `setup` to run it once.",
             for_notebook(step, after=readers),
         )
     else:
         yield Question(
-            f"{text} Leave it out, or name it in `setup` to run it once. If it is meant for every "
-            "run, give it `after`, with the notebooks that come before it.",
+            f"{text} Leave it out, or name it in `setup` to run it once. If it is meant"
+            " for every run, give it `after`, with the notebooks that come before it.",
             {"exclude": [step.name]},
         )
 
@@ -125,14 +156,22 @@ def _reads(step: Step, place: Location) -> bool:
     return any(place.overlaps(read) for read in step.reading.places("read"))
 
 
-def _is_loss(effect: Effect, earlier: Sequence[Effect], later: Sequence[Effect]) -> bool:
-    """Whether an effect removes something that the notebook neither made nor fills again."""
+def _is_loss(
+    effect: Effect, earlier: Sequence[Effect], later: Sequence[Effect]
+) -> bool:
+    """Whether an effect removes something that the notebook neither made nor fills
+    again.
+    """
     place = effect.place
     if place is None or effect.kind not in REMOVING:
         return False
 
     def kinds_on_it(effects: Sequence[Effect]) -> set[str]:
-        return {other.kind for other in effects if other.place and other.place.overlaps(place)}
+        return {
+            other.kind
+            for other in effects
+            if other.place and other.place.overlaps(place)
+        }
 
     is_filled_again = not kinds_on_it(later).isdisjoint(FILLING)
     # Deleting some rows after a load is part of that load, as when old rows expire.

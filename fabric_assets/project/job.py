@@ -1,7 +1,8 @@
 """Works out a workspace's job: which notebooks run, and in what order.
 
-The workspace's pipelines or the user decide what runs. Reading the code only orders notebooks that
-nothing else orders, and where it cannot, the job has questions in place of a guess.
+The workspace's pipelines or the user decide what runs. Reading the code only orders
+notebooks that nothing else orders, and where it cannot, the job has questions in place
+of a guess.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +18,12 @@ from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.activities import RunsDay
 from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.chains import Chain, NotAChain
-from fabric_assets.project.doubts import Question, as_message, doubts_about, for_notebook
+from fabric_assets.project.doubts import (
+    Question,
+    as_message,
+    doubts_about,
+    for_notebook,
+)
 from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.lineage.items import ItemReader
 from fabric_assets.project.manifest import (
@@ -32,7 +38,13 @@ from fabric_assets.project.pipeline_faults import check_local_names
 from fabric_assets.project.pipeline_reading import PipelineReading
 from fabric_assets.project.reader import read_manifest
 from fabric_assets.project.revealed import Revealed
-from fabric_assets.project.settings import NotebookConfig, PipelineConfig, Project, matches, unknown
+from fabric_assets.project.settings import (
+    NotebookConfig,
+    PipelineConfig,
+    Project,
+    matches,
+    unknown,
+)
 from fabric_assets.project.steps import (
     Step,
     followers_of,
@@ -49,7 +61,9 @@ _RUNNABLE_TYPES = ("Notebook", "SparkJobDefinition", *_RUN_FIRST_TYPES)
 
 @dataclass(frozen=True)
 class Choice:
-    """What the user has asked for on the command line, in the place of the workspace's own job."""
+    """What the user has asked for on the command line, in the place of the workspace's
+    own job.
+    """
 
     notebooks: Sequence[str] = ()
     parameters: Mapping[str, str] = field(default_factory=dict)  # as text
@@ -62,27 +76,40 @@ class WorkspaceJob:
     manifest: Manifest
     steps: list[Step]  # in running order
     logs: set[Location]
-    pipelines: list[str] = field(default_factory=list)  # the names of those that are the job
+    pipelines: list[str] = field(
+        default_factory=list
+    )  # the names of those that are the job
     questions: list[Question] = field(default_factory=list)
     not_run: dict[ItemEntry, str] = field(default_factory=dict)  # each with the reason
-    faults: list[str] = field(default_factory=list)  # of its pipelines, which Fabric would refuse
-    cautions: list[str] = field(default_factory=list)  # about its pipelines, to say before a run
-    # Each Delete that comes before a skipped Copy, with the folder that the user may have filled.
+    faults: list[str] = field(
+        default_factory=list
+    )  # of its pipelines, which Fabric would refuse
+    cautions: list[str] = field(
+        default_factory=list
+    )  # about its pipelines, to say before a run
+    # Each Delete that comes before a skipped Copy, with the folder that the user may
+    # have filled.
     endangered: list[tuple[str, Location]] = field(default_factory=list)
     whole: "WorkspaceJob | None" = (
         None  # the workspace's own job, if this is the user's choice of notebooks
     )
 
     def require_runnable(self) -> None:
-        """Raises if a notebook does not parse, or if the user must first answer a question."""
+        """Raises if a notebook does not parse, or if the user must first answer a
+        question.
+        """
         errors = [error for step in self.steps for error in step.reading.syntax_errors]
         if errors := errors + self.faults:
             raise SettingsError("\n".join(["Nothing was run.", *dict.fromkeys(errors)]))
         if self.questions:
             message = as_message(self.questions, self.project.config)
-            raise ChoiceNeeded(f"Nothing was run, because the job is in doubt.\n\n{message}")
+            raise ChoiceNeeded(
+                f"Nothing was run, because the job is in doubt.\n\n{message}"
+            )
         if not self.steps:
-            raise ChoiceNeeded("Nothing was run: the job has no notebook. `plan` says why.")
+            raise ChoiceNeeded(
+                "Nothing was run: the job has no notebook. `plan` says why."
+            )
 
     @property
     def watched_steps(self) -> list[Step]:
@@ -94,9 +121,13 @@ class WorkspaceJob:
         return [step for step in self.steps if not step.is_watched]
 
     def is_only_watched(self, table: Location) -> bool:
-        """Whether a table is checked after a watched pipeline's run, and not in a run of ours."""
+        """Whether a table is checked after a watched pipeline's run, and not in a run
+        of ours.
+        """
         owner = self.owners.get(table)
-        return owner.is_watched if owner else bool(self.steps) and not self.started_steps
+        return (
+            owner.is_watched if owner else bool(self.steps) and not self.started_steps
+        )
 
     @cached_property
     def writers(self) -> dict[Location, list[Step]]:
@@ -116,7 +147,9 @@ class WorkspaceJob:
 
     @cached_property
     def skipped_tables(self) -> dict[Location, Step]:
-        """The tables that only a pipeline's skipped activities would fill, with that pipeline."""
+        """The tables that only a pipeline's skipped activities would fill, with that
+        pipeline.
+        """
         return {
             table: step
             for step in self.steps
@@ -127,27 +160,36 @@ class WorkspaceJob:
 
     @cached_property
     def checked_models(self) -> list[ModelEntry]:
-        """The Direct Lake models on a lakehouse or Warehouse that the job writes, or may write."""
+        """The Direct Lake models on a lakehouse or Warehouse that the job writes, or
+        may write.
+        """
         effects = (effect for step in self.steps for effect in step.reading.effects)
         may_write_anywhere = any(e.kind != "read" and not e.place for e in effects)
         may_write_anywhere |= any(step.reading.problems for step in self.steps)
 
         def is_concerned(model: ModelEntry) -> bool:
             tables = [used.place for used in model.direct_lake]
-            tables += (source for t in tables[:] for source in self._shortcut_targets(t))
+            tables += (
+                source for t in tables[:] for source in self._shortcut_targets(t)
+            )
             if self.whole:  # the user has named some notebooks
                 return any(table in self.owners for table in tables)
-            return any(may_write_anywhere or t.lakehouse in self.stores_reached for t in tables)
+            return any(
+                may_write_anywhere or t.lakehouse in self.stores_reached for t in tables
+            )
 
         return [
             model
             for model in self.manifest.models
-            if is_concerned(model) and not matches(model.name, self.project.config.exclude)
+            if is_concerned(model)
+            and not matches(model.name, self.project.config.exclude)
         ]
 
     @cached_property
     def stores_reached(self) -> set[str]:
-        """The lakehouses and Warehouses that hold the job's tables, or shortcuts to them."""
+        """The lakehouses and Warehouses that hold the job's tables, or shortcuts to
+        them.
+        """
         written = {*self.owners, *self.skipped_tables}
         shortcuts = (
             table.place
@@ -160,7 +202,11 @@ class WorkspaceJob:
         """Those that `own_assets` names. Raises for a name that fits none."""
         tables: set[Location] = set()
         for pattern in self.project.config.own_assets:
-            fitting = [t.place for t in self.manifest.tables if matches(str(t.place), [pattern])]
+            fitting = [
+                t.place
+                for t in self.manifest.tables
+                if matches(str(t.place), [pattern])
+            ]
             tables.update(fitting or [self.manifest.table(pattern)])
         return tables
 
@@ -169,21 +215,32 @@ class WorkspaceJob:
         return self.manifest.lineage.sources_of(table) if is_shortcut else []
 
     def steps_before(self, model: ModelEntry) -> list[Step]:
-        """Those that write a model's tables. If the code does not show them all, every step."""
+        """Those that write a model's tables.
+
+        If the code does not show them all, every step.
+        """
         owners = [self.owners.get(used.place) for used in model.direct_lake]
-        return self.steps if None in owners else list(dict.fromkeys(filter(None, owners)))
+        return (
+            self.steps if None in owners else list(dict.fromkeys(filter(None, owners)))
+        )
 
     def written_by(self, step: Step) -> list[Location]:
         return [table for table in step.reading.writes if table not in self.logs]
 
     def owned_by(self, step: Step) -> list[Location]:
-        return [table for table in step.reading.writes if self.owners.get(table) is step]
+        return [
+            table for table in step.reading.writes if self.owners.get(table) is step
+        ]
 
     def writers_after(self, step: Step, table: Location) -> list[Step]:
         """Those of the workspace's own job that write a table after this step does."""
         writers = (self.whole or self).writers.get(table, [])
         keys = [writer.record_key for writer in writers]
-        return writers[keys.index(step.record_key) + 1 :] if step.record_key in keys else []
+        return (
+            writers[keys.index(step.record_key) + 1 :]
+            if step.record_key in keys
+            else []
+        )
 
     @cached_property
     def followers(self) -> dict[Step, list[Step]]:
@@ -191,7 +248,9 @@ class WorkspaceJob:
 
     @cached_property
     def daily_steps(self) -> set[Step]:
-        """Those that take a day, and all that follow them, which must run again for each day."""
+        """Those that take a day, and all that follow them, which must run again for
+        each day.
+        """
         taking = [step for step in self.steps if step.takes_day]
         following = reachable(taking, self.followers.__getitem__)
         return {step for step in following if not step.is_watched}
@@ -199,7 +258,9 @@ class WorkspaceJob:
     @cached_property
     def inputs(self) -> list[Location]:
         """The tables and files that the job reads, and does not write."""
-        filled = {place for step in self.steps for place in step.reading.places(*FILLING)}
+        filled = {
+            place for step in self.steps for place in step.reading.places(*FILLING)
+        }
         files = [place for place in filled if not place.is_table]
         read = {place for step in self.steps for place in step.reading.places("read")}
         unwritten = read - filled - self.writers.keys() - self.logs
@@ -213,35 +274,51 @@ class WorkspaceJob:
     @cached_property
     def run_first(self) -> dict[ItemEntry, list[Step]]:
         """Each item of `run_items`, with the steps that wait for it."""
-        runnable = {i.name: i for i in self.manifest.items if i.type in _RUN_FIRST_TYPES}
+        runnable = {
+            i.name: i for i in self.manifest.items if i.type in _RUN_FIRST_TYPES
+        }
         waiting = {}
         for name in self.project.config.run_items:
             if name not in runnable:
                 raise unknown("pipeline, dataflow or copy job", name, runnable)
             pipeline = self.manifest.pipeline_at.get(runnable[name].path)
-            if pipeline and any(path in self.manifest.notebook_at for path in pipeline.calls):
-                raise SettingsError(f"run_items: {name} runs notebooks, which would run twice.")
+            if pipeline and any(
+                path in self.manifest.notebook_at for path in pipeline.calls
+            ):
+                raise SettingsError(
+                    f"run_items: {name} runs notebooks, which would run twice."
+                )
             filled = pipeline.copies_to if pipeline else ()
             readers = [
                 step
                 for step in self.steps
-                if any(f.overlaps(place) for f in filled for place in step.reading.places("read"))
+                if any(
+                    f.overlaps(place)
+                    for f in filled
+                    for place in step.reading.places("read")
+                )
             ]
-            waiting[runnable[name]] = readers or [step for step in self.steps if not step.after]
+            waiting[runnable[name]] = readers or [
+                step for step in self.steps if not step.after
+            ]
         return {} if self.whole else waiting
 
     @property
     def warnings(self) -> list[str]:
         unscheduled = [
-            f"A missed run of {name} cannot be noticed, as the folder has no schedule in force for "
-            "it. Say when it is due, with `cron`."
+            f"A missed run of {name} cannot be noticed, as the folder has no schedule"
+            " in force for it. Say when it is due, with `cron`."
             for name, own in (self.project.config.pipelines or {}).items()
-            if own.watch and name not in self.manifest.scheduled and not self.project.config.cron
+            if own.watch
+            and name not in self.manifest.scheduled
+            and not self.project.config.cron
         ]
         return [*self.cautions, *self._scheduled_twice(), *unscheduled]
 
     def _scheduled_twice(self) -> Iterator[str]:
-        """About each item that Fabric runs by itself, while `cron` runs some or all of its work."""
+        """About each item that Fabric runs by itself, while `cron` runs some or all of
+        its work.
+        """
         settings = self.project.config.pipelines or {}
         watched = [name for name, own in settings.items() if own.watch]
         started = {*self.pipelines, *(step.name for step in self.steps)} - set(watched)
@@ -257,8 +334,9 @@ class WorkspaceJob:
                     yield f"{opening}. Switch that off, or its work is done twice."
                 elif shared:
                     yield (
-                        f"{opening}, so {', '.join(shared)} would run twice. It may do more than "
-                        f"this job, so keep it, and set `pipelines: {{{item.name}: {{watch: true}}}}`."
+                        f"{opening}, so {', '.join(shared)} would run twice. It may do"
+                        " more than this job, so keep it, and set `pipelines:"
+                        f" {{{item.name}: {{watch: true}}}}`."
                     )
 
 
@@ -279,7 +357,9 @@ def plan_job(
     if choice.pipeline and choice.notebooks:
         raise SettingsError("Give either --pipeline or --notebook.")
     planner = _Planner(project, on_fabric, revealed or {})
-    whole = planner.whole_job(choice.pipeline, {} if choice.notebooks else choice.parameters)
+    whole = planner.whole_job(
+        choice.pipeline, {} if choice.notebooks else choice.parameters
+    )
     return planner.chosen_notebooks(whole, choice) if choice.notebooks else whole
 
 
@@ -321,7 +401,9 @@ class _Planner:
         mark_those_that_need_each_day(steps)
 
         names = [pipeline.name for pipeline in pipelines]
-        job = WorkspaceJob(self._project, self._manifest, steps, self._logs, names, self._questions)
+        job = WorkspaceJob(
+            self._project, self._manifest, steps, self._logs, names, self._questions
+        )
         for reading in readings:
             job.questions += reading.questions()
             job.faults += reading.faults
@@ -332,17 +414,25 @@ class _Planner:
         return job
 
     def chosen_notebooks(self, whole: WorkspaceJob, choice: Choice) -> WorkspaceJob:
-        """Each gets the values that it has in the whole job, under those that the user gives."""
+        """Each gets the values that it has in the whole job, under those that the user
+        gives.
+        """
         in_job = {step.entry.path: step.arguments for step in whole.steps}
         items = [self._project.item(name) for name in choice.notebooks]
         paths = [self._project.folder.path_of(item) for item in items]
         if len(set(paths)) < len(paths):
-            raise SettingsError("--notebook names a notebook twice. Give it a run of its own.")
+            raise SettingsError(
+                "--notebook names a notebook twice. Give it a run of its own."
+            )
         for path in paths:
             for name, value in in_job.get(path, {}).items():
-                _refuse_a_given_day(name if isinstance(value, RunsDay) else None, choice.parameters)
+                _refuse_a_given_day(
+                    name if isinstance(value, RunsDay) else None, choice.parameters
+                )
         for item in items:
-            _refuse_a_given_day(self._config.of(item.name).day_parameter, choice.parameters)
+            _refuse_a_given_day(
+                self._config.of(item.name).day_parameter, choice.parameters
+            )
         given = self._reader.typed_values(items, choice.parameters)
         steps = [
             self._step(self._manifest.notebook_at[path], in_job.get(path, {}), values)
@@ -353,8 +443,12 @@ class _Planner:
         for writer, reader, place in lineage_links(steps, self._logs):
             if steps.index(writer) < steps.index(reader):
                 _link(writer, reader, place)
-        job = WorkspaceJob(self._project, self._manifest, steps, self._logs, whole=whole)
-        job.not_run = dict.fromkeys(self._not_run(job, []), "--notebook does not name it")
+        job = WorkspaceJob(
+            self._project, self._manifest, steps, self._logs, whole=whole
+        )
+        job.not_run = dict.fromkeys(
+            self._not_run(job, []), "--notebook does not name it"
+        )
         return job
 
     def _chosen_pipelines(self, chosen: str | None) -> list[PipelineEntry]:
@@ -365,13 +459,17 @@ class _Planner:
             return [by_name[chosen]]
         if self._config.pipelines is not None:
             return [by_name[name] for name in self._config.pipelines]
-        tops = [p for p in self._manifest.top_pipelines if p.name not in self._config.run_items]
+        tops = [
+            p
+            for p in self._manifest.top_pipelines
+            if p.name not in self._config.run_items
+        ]
         if len(tops) > 1:
             names = ", ".join(pipeline.name for pipeline in tops)
             self._questions.append(
                 Question(
-                    f"No pipeline calls any of {names}. Which are the job? `pipelines: []` runs "
-                    "the notebooks, in the order of their lineage.",
+                    f"No pipeline calls any of {names}. Which are the job? `pipelines:"
+                    " []` runs the notebooks, in the order of their lineage.",
                     {"pipelines": ["<name>"]},
                 )
             )
@@ -381,15 +479,21 @@ class _Planner:
     def _open(
         self, pipelines: list[PipelineEntry], given: Mapping[str, str]
     ) -> tuple[Chain, list[PipelineReading]]:
-        """The plain chains together, and a reading of each other pipeline, which is one step."""
+        """The plain chains together, and a reading of each other pipeline, which is one
+        step.
+        """
         chain = Chain(self._project, self._manifest, self._on_fabric)
         readings = []
         for pipeline in pipelines:
-            settings = (self._config.pipelines or {}).get(pipeline.name) or PipelineConfig()
+            settings = (self._config.pipelines or {}).get(
+                pipeline.name
+            ) or PipelineConfig()
             if self._is_watched(pipeline):  # Fabric's schedule gives it its values
                 settings = settings.model_copy(update={"day_parameter": None})
             arguments = _arguments_of(pipeline, settings, given)
-            longer = replace(chain, calls=dict(chain.calls), pipelines=list(chain.pipelines))
+            longer = replace(
+                chain, calls=dict(chain.calls), pipelines=list(chain.pipelines)
+            )
             try:
                 if settings.one_step or self._is_watched(pipeline):
                     raise NotAChain(f"{pipeline.name} is to be one step.")
@@ -404,7 +508,9 @@ class _Planner:
         settings = (self._config.pipelines or {}).get(pipeline.name)
         return self._on_fabric and bool(settings and settings.watch)
 
-    def _read(self, pipeline: PipelineEntry, arguments: Mapping[str, Any]) -> PipelineReading:
+    def _read(
+        self, pipeline: PipelineEntry, arguments: Mapping[str, Any]
+    ) -> PipelineReading:
         return PipelineReading(
             self._project,
             self._manifest,
@@ -428,7 +534,10 @@ class _Planner:
         )
 
     def _step(
-        self, entry: NotebookEntry, passed: Mapping[str, Any] = {}, given: Mapping[str, Any] = {}
+        self,
+        entry: NotebookEntry,
+        passed: Mapping[str, Any] = {},
+        given: Mapping[str, Any] = {},
     ) -> Step:
         item = self._project.item(entry.path)
         arguments = self._reader.arguments(item, passed) | dict(given)
@@ -463,11 +572,16 @@ class _Planner:
     def _included(self, chain: Chain, readings: list[PipelineReading]) -> list[Step]:
         """A bare `*` names no notebook, so it adds none to a pipeline."""
         patterns = [pattern for pattern in self._config.include if pattern != "*"]
-        called = {*chain.calls, *(path for reading in readings for path in reading.paths)}
+        called = {
+            *chain.calls,
+            *(path for reading in readings for path in reading.paths),
+        }
         return [
             self._step(entry)
             for entry in self._manifest.notebooks
-            if entry.path not in called and matches(entry.name, patterns) and self._may_run(entry)
+            if entry.path not in called
+            and matches(entry.name, patterns)
+            and self._may_run(entry)
         ]
 
     def _all_notebooks(self) -> list[Step]:
@@ -483,10 +597,15 @@ class _Planner:
         readings += [(entry.name, entry.reading) for entry in setup]
         calls = {(name, part) for name, reading in readings for part in reading.parts}
         parts = {part for name, part in calls if (part, name) not in calls}
-        return [step for step in steps if step.name not in parts or step.name in include]
+        return [
+            step for step in steps if step.name not in parts or step.name in include
+        ]
 
     def _order(self, steps: list[Step], free: list[Step], *, is_whole: bool) -> None:
-        """Links the steps. `free` are those that no pipeline orders, where doubt is a question."""
+        """Links the steps.
+
+        `free` are those that no pipeline orders, where doubt is a question.
+        """
         self._follow_settings(steps, is_whole)
         told = {step: set(step.after) for step in steps}
 
@@ -505,7 +624,9 @@ class _Planner:
                         for_notebook(writer, after=[reader.name]),
                     )
                 )
-        for table, writers in writers_by_table(in_running_order(steps), self._logs).items():
+        for table, writers in writers_by_table(
+            in_running_order(steps), self._logs
+        ).items():
             for first, second in pairwise(writers):
                 _link(first, second)
                 if unordered & {first, second} and not is_told_to_follow(first, second):
@@ -514,28 +635,39 @@ class _Planner:
             self._questions += doubts_about(step, steps)
 
     def _follow_settings(self, steps: list[Step], is_whole: bool) -> None:
-        by_name = {part: step for step in steps if step.is_pipeline for part in step.reading.parts}
+        by_name = {
+            part: step
+            for step in steps
+            if step.is_pipeline
+            for part in step.reading.parts
+        }
         by_name |= {step.name: step for step in steps}
         for step in steps:
             for name in step.config.after or ():
                 if name in self._config.setup:
                     continue
                 if name not in by_name:
-                    if self._questions or not is_whole:  # it may be in the workspace's own job
+                    if (
+                        self._questions or not is_whole
+                    ):  # it may be in the workspace's own job
                         continue
                     raise SettingsError(
-                        f"{step.name} is to run after {name}, which is not in the job. Name that "
-                        "in `include`, or take it out of `after`."
+                        f"{step.name} is to run after {name}, which is not in the job."
+                        " Name that in `include`, or take it out of `after`."
                     )
                 if by_name[name] is step or step in upstream_of(by_name[name]):
-                    raise SettingsError(f"{step.name} and {name} are each to run after the other.")
+                    raise SettingsError(
+                        f"{step.name} and {name} are each to run after the other."
+                    )
                 _link(by_name[name], step)
 
     def _with_setup_first(self, steps: list[Step]) -> list[Step]:
         if self._on_fabric or not self._config.setup:
             return in_running_order(steps)
         by_name = {entry.name: entry for entry in self._manifest.notebooks}
-        setup = [self._step(by_name[name]) for name in dict.fromkeys(self._config.setup)]
+        setup = [
+            self._step(by_name[name]) for name in dict.fromkeys(self._config.setup)
+        ]
         for step in setup:
             step.is_setup = True
         for first, second in pairwise(setup):
@@ -571,9 +703,13 @@ def _arguments_of(
     arguments = to_jsonable_python(settings.parameters) | day
     for name in arguments:
         if name not in pipeline.parameters and not pipeline.error:
-            raise unknown(f"parameter of {pipeline.name} named", name, pipeline.parameters)
+            raise unknown(
+                f"parameter of {pipeline.name} named", name, pipeline.parameters
+            )
     _refuse_a_given_day(settings.day_parameter, given)
-    arguments |= {name: text for name, text in given.items() if name in pipeline.parameters}
+    arguments |= {
+        name: text for name, text in given.items() if name in pipeline.parameters
+    }
     try:
         values = pipeline.values(arguments)
     except ValueError as error:
@@ -585,7 +721,8 @@ def _refuse_a_given_day(day_parameter: str | None, given: Mapping[str, str]) -> 
     """A run that did not know its day could append that day a second time."""
     if day_parameter in given:
         raise SettingsError(
-            f"{day_parameter} is the `day_parameter`. Give its day as `--from DAY --to DAY`."
+            f"{day_parameter} is the `day_parameter`. Give its day as `--from DAY --to"
+            " DAY`."
         )
 
 
@@ -597,8 +734,8 @@ def _link(first: Step, second: Step, through: Location | None = None) -> None:
 
 def _two_writers(table: Location, first: Step, second: Step) -> Question:
     return Question(
-        f"{first.name} and {second.name} both write {table}. Which runs first? If one is a copy, "
-        "name it in `exclude`; if one only prepares the table, in `setup`. If the table is a log, "
-        "name it in `logs`.",
+        f"{first.name} and {second.name} both write {table}. Which runs first? If one"
+        " is a copy, name it in `exclude`; if one only prepares the table, in `setup`."
+        " If the table is a log, name it in `logs`.",
         for_notebook(second, after=[first.name]),
     )

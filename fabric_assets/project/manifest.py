@@ -1,4 +1,5 @@
-"""All that is known of a workspace without running it, as a frozen value that survives JSON.
+"""All that is known of a workspace without running it, as a frozen value that survives
+JSON.
 
 The manifest describes. It never decides what runs: see `job` for that.
 """
@@ -44,16 +45,24 @@ class NotebookEntry(ItemEntry, frozen=True):
     )  # with each set of constants that any pipeline passes to it
     unresolved: tuple[str, ...] = ()
     is_t_sql: bool = False
-    likely_lakehouse: str | None = None  # if it has no default one: where most of its tables are
+    likely_lakehouse: str | None = (
+        None  # if it has no default one: where most of its tables are
+    )
     has_twin: bool = False  # an earlier notebook has the same name
 
 
 class PipelineEntry(ItemEntry, frozen=True):
-    properties: dict[str, Any] = {}  # its activities, parameters and variables, as they are written
-    calls: tuple[str, ...] = ()  # the paths of the notebooks and pipelines that it names
+    properties: dict[
+        str, Any
+    ] = {}  # its activities, parameters and variables, as they are written
+    calls: tuple[
+        str, ...
+    ] = ()  # the paths of the notebooks and pipelines that it names
     copies_to: tuple[Location, ...] = ()
     unresolved: tuple[str, ...] = ()
-    revealed: tuple[Effect, ...] = ()  # the writes that only its runs on this machine have shown
+    revealed: tuple[
+        Effect, ...
+    ] = ()  # the writes that only its runs on this machine have shown
     error: str | None = None  # why it cannot be read
 
     @property
@@ -66,32 +75,49 @@ class PipelineEntry(ItemEntry, frozen=True):
         return self.properties.get("parameters") or {}
 
     def values(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Each parameter's value in a run, in its type. Raises ValueError if one does not fit."""
+        """Each parameter's value in a run, in its type.
+
+        Raises ValueError if one does not fit.
+        """
         values = {}
         for name, about in self.parameters.items():
             key = key_in(given, name)
             value = about.get("defaultValue") if key is None else given[key]
             try:
-                is_blank = value == "" and "string" not in str(about.get("type")).lower()
+                is_blank = (
+                    value == "" and "string" not in str(about.get("type")).lower()
+                )
                 values[name] = None if is_blank else of_type(value, about.get("type"))
             except (ValueError, TypeError):
-                fault = f"The parameter {name} of {self.name} must be of type {about.get('type')}."
+                fault = (
+                    f"The parameter {name} of {self.name} must be of type"
+                    f" {about.get('type')}."
+                )
                 raise ValueError(fault) from None
         return values
 
     def library_variables(self, folder: Folder) -> dict[str, Any]:
-        """By their aliases. One that the folder lacks stops a run only if it is used."""
+        """By their aliases.
+
+        One that the folder lacks stops a run only if it is used.
+        """
         values = {}
         for alias, about in (self.properties.get("libraryVariables") or {}).items():
             library = about.get("libraryName")
             name = about.get("variableName")
-            missing = Missing(f"The folder has no variable {name} in a library {library}.")
+            missing = Missing(
+                f"The folder has no variable {name} in a library {library}."
+            )
             values[alias] = (folder.variables(str(library)) or {}).get(name, missing)
         return values
 
-    def scope_before_a_run(self, given: Mapping[str, Any], folder: Folder) -> ExpressionScope:
+    def scope_before_a_run(
+        self, given: Mapping[str, Any], folder: Folder
+    ) -> ExpressionScope:
         variables = self.library_variables(folder)
-        known = {k: Opaque() if isinstance(v, Missing) else v for k, v in variables.items()}
+        known = {
+            k: Opaque() if isinstance(v, Missing) else v for k, v in variables.items()
+        }
         try:
             return scope_before_a_run(self.values(given), known)
         except ValueError:  # the run says so
@@ -111,7 +137,9 @@ class TableEntry(BaseModel, frozen=True):
 
 
 class DirectLakeTable(BaseModel, frozen=True):
-    """A table that a semantic model reads in place, so that it breaks without these columns."""
+    """A table that a semantic model reads in place, so that it breaks without these
+    columns.
+    """
 
     place: Location
     columns: tuple[str, ...]
@@ -133,7 +161,9 @@ class Manifest(BaseModel, frozen=True):
     scheduled: tuple[str, ...] = ()  # the names of the items that Fabric runs by itself
     flows: tuple[Flow, ...] = ()  # what each table is made from, and by which item
     procedures: tuple[Location, ...] = ()
-    unresolved: tuple[str, ...] = ()  # what could not be followed, in any item but a notebook
+    unresolved: tuple[
+        str, ...
+    ] = ()  # what could not be followed, in any item but a notebook
 
     @cached_property
     def lineage(self) -> Lineage:
@@ -163,7 +193,10 @@ class Manifest(BaseModel, frozen=True):
     def top_pipelines(self) -> list[PipelineEntry]:
         """Those that no other pipeline calls."""
         called = {
-            path for pipeline in self.pipelines for path in pipeline.calls if path != pipeline.path
+            path
+            for pipeline in self.pipelines
+            for path in pipeline.calls
+            if path != pipeline.path
         }
         return [pipeline for pipeline in self.pipelines if pipeline.path not in called]
 

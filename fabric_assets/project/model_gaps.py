@@ -18,7 +18,9 @@ class Gap:
     model: str
     table: Location
     column: str | None = None  # None if the whole table is missing
-    is_certain: bool = True  # False if Fabric may have the table, though this machine has not
+    is_certain: bool = (
+        True  # False if Fabric may have the table, though this machine has not
+    )
 
     def __str__(self) -> str:
         if self.column:
@@ -26,7 +28,10 @@ class Gap:
         elif self.is_certain:
             missing = f"the table {self.table}, which does not exist"
         else:
-            missing = f"the table {self.table}, which is not on this machine, and was not checked"
+            missing = (
+                f"the table {self.table}, which is not on this machine, and was not"
+                " checked"
+            )
         return f"The semantic model {self.model} uses {missing}."
 
 
@@ -39,7 +44,9 @@ def summary_of(gaps: Sequence[Gap]) -> str | None:
 
 
 def definition_gaps(job: WorkspaceJob) -> list[Gap]:
-    """The tables and columns that any model uses, and that their Warehouse's files lack."""
+    """The tables and columns that any model uses, and that their Warehouse's files
+    lack.
+    """
     return [
         gap
         for model in job.manifest.models
@@ -56,15 +63,21 @@ def gaps_in_definition(
     """Of a Warehouse's table, whose columns the folder tells. It needs no data."""
     entry = job.manifest.table_at[used.place]
     if entry.file is None:
-        # Git has a file for each of a Warehouse's tables, unless something makes it in a run.
+        # Git has a file for each of a Warehouse's tables, unless something makes it in
+        # a run.
         defined = (table.place.lakehouse for table in job.manifest.tables if table.file)
-        is_certain = used.place.lakehouse in defined and used.place not in job.manifest.lineage.into
+        is_certain = (
+            used.place.lakehouse in defined
+            and used.place not in job.manifest.lineage.into
+        )
         yield Gap(model.name, used.place, is_certain=is_certain)
     elif entry.columns:
         yield from missing_columns(model, used, list(entry.columns))
 
 
-def missing_columns(model: ModelEntry, used: DirectLakeTable, columns: list[str]) -> Iterator[Gap]:
+def missing_columns(
+    model: ModelEntry, used: DirectLakeTable, columns: list[str]
+) -> Iterator[Gap]:
     present = {column.lower() for column in columns}
     for column in used.columns:
         if column.lower() not in present:

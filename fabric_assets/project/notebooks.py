@@ -1,4 +1,6 @@
-"""Reads a notebook under the workspace's settings: its effects, its gaps and its code version."""
+"""Reads a notebook under the workspace's settings: its effects, its gaps and its code
+version.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -25,7 +27,9 @@ _LONGEST_TARGET_SHOWN = 100
 
 
 class NotebookReader:
-    """Remembers what it has read, since the manifest and the job ask about the same notebooks."""
+    """Remembers what it has read, since the manifest and the job ask about the same
+    notebooks.
+    """
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -40,28 +44,44 @@ class NotebookReader:
             return False
 
     def arguments(self, item: Item, passed: Mapping[str, Any]) -> dict[str, Any]:
-        """What a notebook runs with: a pipeline's values, then those of its own settings."""
+        """What a notebook runs with: a pipeline's values, then those of its own
+        settings.
+        """
         config = self._project.config.of(item.name)
         day = {config.day_parameter: RunsDay()} if config.day_parameter else {}
         return {**passed, **config.parameters, **day}
 
-    def typed_values(self, items: Sequence[Item], texts: Mapping[str, str]) -> list[dict[str, Any]]:
-        """For each notebook, those of the parameters that it has, typed as its defaults are."""
-        defaults = [self._notebook(item).parameter_defaults() if texts else {} for item in items]
+    def typed_values(
+        self, items: Sequence[Item], texts: Mapping[str, str]
+    ) -> list[dict[str, Any]]:
+        """For each notebook, those of the parameters that it has, typed as its defaults
+        are.
+        """
+        defaults = [
+            self._notebook(item).parameter_defaults() if texts else {} for item in items
+        ]
         known = [name for of_one in defaults for name in of_one]
         for name in texts.keys() - set(known):
             raise unknown("parameter named", name, known)
         return [
-            {name: typed(name, text, own[name]) for name, text in texts.items() if name in own}
+            {
+                name: typed(name, text, own[name])
+                for name, text in texts.items()
+                if name in own
+            }
             for own in defaults
         ]
 
     def read_calls(
-        self, item: Item, calls: Sequence[Mapping[str, Any]], lakehouse: str | None = None
+        self,
+        item: Item,
+        calls: Sequence[Mapping[str, Any]],
+        lakehouse: str | None = None,
     ) -> CodeReading:
         """All that the notebook does over these calls, or else on its defaults."""
         readings = [
-            self.read(item, self.arguments(item, call), lakehouse) for call in calls or [{}]
+            self.read(item, self.arguments(item, call), lakehouse)
+            for call in calls or [{}]
         ]
         return CodeReading.of_all(readings)
 
@@ -73,7 +93,9 @@ class NotebookReader:
             self._readings[key] = self._read(item, arguments, lakehouse)
         return self._readings[key]
 
-    def _read(self, item: Item, arguments: Mapping[str, Any], lakehouse: str | None) -> CodeReading:
+    def _read(
+        self, item: Item, arguments: Mapping[str, Any], lakehouse: str | None
+    ) -> CodeReading:
         folder = self._project.folder
         config = self._project.config.of(item.name)
         try:
@@ -83,25 +105,33 @@ class NotebookReader:
         except SettingsError as error:
             return CodeReading(syntax_errors=(str(error),))
         if notebook.is_t_sql:
-            return CodeReading(problems=(f"{item.name} is T-SQL, which runs in a Warehouse.",))
+            return CodeReading(
+                problems=(f"{item.name} is T-SQL, which runs in a Warehouse.",)
+            )
         for name in filter(None, [*config.parameters, config.day_parameter]):
             if declared and name not in declared and not name.startswith("_"):
                 raise unknown(f"parameter of {item.name} named", name, declared)
 
         values = dict.fromkeys(arguments, Unknown()) | _constants(arguments)
         reading = read(folder, notebook, values, lakehouse)
-        stated_reads = tuple(names.table(name_parts(name)) for name in config.reads or ())
+        stated_reads = tuple(
+            names.table(name_parts(name)) for name in config.reads or ()
+        )
         stated = [Effect("read", table, item.name) for table in stated_reads]
         for table in (names.table(name_parts(name)) for name in config.writes or ()):
             if table not in reading.places(*FILLING):
-                # How it writes is not said, so it is taken to append, which is the least safe.
+                # How it writes is not said, so it is taken to append, which is the
+                # least safe.
                 stated.append(Effect("append", table, item.name, stated_reads))
         return replace(reading, effects=(*reading.effects, *stated))
 
     def code_version(self, item: Item, arguments: Mapping[str, Any]) -> str:
         """A fingerprint of all that the notebook's result depends on, apart from data."""
         folder = self._project.folder
-        children = (folder.find("Notebook", name) for name in self.read(item, arguments).children)
+        children = (
+            folder.find("Notebook", name)
+            for name in self.read(item, arguments).children
+        )
         try:
             notebook = self._notebook(item)
             notebooks = [notebook, *map(self._notebook, filter(None, children))]
@@ -144,11 +174,17 @@ def typed(name: str, text: str, default: object) -> Any:
         return TypeAdapter(type(default)).validate_python(text)
     except ValidationError:
         kind = type(default).__name__
-        raise SettingsError(f"The parameter {name} is of type {kind}, and not '{text}'.") from None
+        raise SettingsError(
+            f"The parameter {name} is of type {kind}, and not '{text}'."
+        ) from None
 
 
 def _constants(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if not isinstance(value, Opaque)}
+    return {
+        name: value
+        for name, value in arguments.items()
+        if not isinstance(value, Opaque)
+    }
 
 
 def _contents_in(folder: Path) -> list[str]:
@@ -157,12 +193,18 @@ def _contents_in(folder: Path) -> list[str]:
 
 
 def open_effects(reading: CodeReading, config: NotebookConfig) -> list[Effect]:
-    """The reads and writes that the code does not place, and the settings do not either."""
+    """The reads and writes that the code does not place, and the settings do not
+    either.
+    """
 
     def is_stated(effect: Effect) -> bool:
         return (config.reads if effect.kind == "read" else config.writes) is not None
 
-    return [effect for effect in reading.effects if not effect.place and not is_stated(effect)]
+    return [
+        effect
+        for effect in reading.effects
+        if not effect.place and not is_stated(effect)
+    ]
 
 
 def open_problems(reading: CodeReading, config: NotebookConfig) -> tuple[str, ...]:

@@ -44,5 +44,8 @@ def why_outside(activity: Activity) -> str | None:
         store = connection_of(dataset)[0]
         is_query = side == "source" and store in SQL_STORES and kind != "delete"
         if store != "lakehouse" and not is_query:
-            return f"{'reads from' if side == 'source' else 'writes to'} {dataset.get('type')}"
+            return (
+                f"{'reads from' if side == 'source' else 'writes to'}"
+                f" {dataset.get('type')}"
+            )
     return None

@@ -1,10 +1,19 @@
-"""What is wrong with a pipeline as it is written, so that Fabric would refuse to run it."""
+"""What is wrong with a pipeline as it is written, so that Fabric would refuse to run
+it.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
 from fabric_assets.expressions.evaluation import check_call
-from fabric_assets.expressions.syntax import FunctionCall, Literal, Member, Node, nodes_in, parse
+from fabric_assets.expressions.syntax import (
+    FunctionCall,
+    Literal,
+    Member,
+    Node,
+    nodes_in,
+    parse,
+)
 from fabric_assets.expressions.values import ExpressionError, key_in
 from fabric_assets.project import activities
 from fabric_assets.project.activities import Activity
@@ -26,18 +35,26 @@ def check_local_names(local: LocalConfig, manifest: Manifest) -> None:
 
 
 def faults_of(pipeline: PipelineEntry, activity: Activity) -> Iterator[str]:
-    """Of one activity's own settings. Each is the end of a sentence about the activity."""
+    """Of one activity's own settings.
+
+    Each is the end of a sentence about the activity.
+    """
     settings = activities.own_settings(activity)
     is_setting = activities.type_of(activity) in ("setvariable", "appendvariable")
     variable = str(settings.get("variableName"))
     is_own_variable = is_setting and not settings.get("setSystemVariable")
-    if is_own_variable and key_in(pipeline.properties.get("variables") or {}, variable) is None:
+    if (
+        is_own_variable
+        and key_in(pipeline.properties.get("variables") or {}, variable) is None
+    ):
         yield f"sets the variable '{variable}', which the pipeline does not declare"
     for name, text in _texts(settings):
         try:
             for node in nodes_in(parse(text)):
                 yield from _missing_references(pipeline, node)
-                if activities.type_of(activity) == "setvariable" and node == _reading(variable):
+                if activities.type_of(activity) == "setvariable" and node == _reading(
+                    variable
+                ):
                     yield f"reads the variable '{variable}' that it sets"
         except ExpressionError as error:
             yield f"has an expression in {name} that does not parse: {error}"
@@ -63,14 +80,22 @@ def _missing_references(pipeline: PipelineEntry, node: Node) -> Iterator[str]:
     if isinstance(node, FunctionCall):
         check_call(node)
     match node:
-        case FunctionCall(function, (Literal(str(name)),)) if function.lower() == "activity":
+        case FunctionCall(function, (Literal(str(name)),)) if (
+            function.lower() == "activity"
+        ):
             kind = "activity"
-            known: Any = {one["name"]: 1 for one in activities.all_activities(pipeline.activities)}
-        case FunctionCall(function, (Literal(str(name)),)) if function.lower() == "variables":
+            known: Any = {
+                one["name"]: 1 for one in activities.all_activities(pipeline.activities)
+            }
+        case FunctionCall(function, (Literal(str(name)),)) if (
+            function.lower() == "variables"
+        ):
             kind = "variable"
             known = pipeline.properties.get("variables")
         case Member(
-            Member(FunctionCall("pipeline"), Literal("parameters")), Literal(str(name)), False
+            Member(FunctionCall("pipeline"), Literal("parameters")),
+            Literal(str(name)),
+            False,
         ):
             kind = "parameter"
             known = pipeline.parameters

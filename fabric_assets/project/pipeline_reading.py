@@ -18,15 +18,26 @@ from fabric_assets.project.activities import Activity, Computed, RunsDay, consta
 from fabric_assets.project.analysis.effects import Effect
 from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.doubts import Question, as_message
-from fabric_assets.project.lineage.graph import Flow, flows_of, flows_of_notebook, reachable
+from fabric_assets.project.lineage.graph import (
+    Flow,
+    flows_of,
+    flows_of_notebook,
+    reachable,
+)
 from fabric_assets.project.lineage.items import ItemReader
 from fabric_assets.project.manifest import Manifest, PipelineEntry
 from fabric_assets.project.notebooks import NotebookReader, unresolved_in
 from fabric_assets.project.outside import why_outside
 from fabric_assets.project.pipeline_faults import faults_of
-from fabric_assets.project.settings import NotebookConfig, Project, matches, names_activity
+from fabric_assets.project.settings import (
+    NotebookConfig,
+    Project,
+    matches,
+    names_activity,
+)
 
-# Among a pipeline's arguments, it makes the step daily when only a notebook within takes the day.
+# Among a pipeline's arguments, it makes the step daily when only a notebook within
+# takes the day.
 DAY_OF_A_NOTEBOOK = ""
 
 _MOST_TURNS_FOLLOWED = 200  # of a loop over items that are written out
@@ -45,9 +56,11 @@ class _Position:
 
 
 class PipelineReading:
-    """What a pipeline does to tables with these arguments, and what it needs in order to run.
+    """What a pipeline does to tables with these arguments, and what it needs in order
+    to run.
 
-    On Fabric every activity counts. On this machine, those that are skipped are kept apart.
+    On Fabric every activity counts. On this machine, those that are skipped are kept
+    apart.
     """
 
     def __init__(
@@ -72,7 +85,9 @@ class PipelineReading:
         self._reader = reader
         self._items = items
         self._on_fabric = on_fabric
-        self._sure_fills: list[Location] = []  # by Copies and notebooks that every good run has
+        self._sure_fills: list[
+            Location
+        ] = []  # by Copies and notebooks that every good run has
         self._skipped_readings: list[CodeReading] = []
         self._notebook_calls: list[tuple[Item, dict[str, Any]]] = []
         self._names = project.folder.names()
@@ -92,34 +107,50 @@ class PipelineReading:
         return list(dict.fromkeys(self._faults))
 
     def reading(self) -> CodeReading:
-        """All that its activities do. A local run sees for itself which tables they have filled."""
+        """All that its activities do.
+
+        A local run sees for itself which tables they have filled.
+        """
         whole = CodeReading.of_all(self._readings)
-        revealed = [effect for effect in self.entry.revealed if effect.place not in whole.writes]
+        revealed = [
+            effect for effect in self.entry.revealed if effect.place not in whole.writes
+        ]
         sure = tuple(dict.fromkeys(self._sure_fills)) if self._on_fabric else ()
-        # How it writes these is not said, so it is taken to append, which is the least safe.
+        # How it writes these is not said, so it is taken to append, which is the least
+        # safe.
         stated = [
             Effect("append", table, self.entry.name)
             for table in self._stated_writes()
             if table not in whole.writes and self._on_fabric
         ]
-        return replace(whole, effects=(*whole.effects, *revealed, *stated), always_fills=sure)
+        return replace(
+            whole, effects=(*whole.effects, *revealed, *stated), always_fills=sure
+        )
 
     def _stated_writes(self) -> Iterator[Location]:
-        """The tables that its setting `writes` names. A pattern stands for those that are known."""
+        """The tables that its setting `writes` names.
+
+        A pattern stands for those that are known.
+        """
         settings = (self._project.config.pipelines or {}).get(self.entry.name)
-        known = [table.place for table in self._manifest.tables if table.kind == "table"]
+        known = [
+            table.place for table in self._manifest.tables if table.kind == "table"
+        ]
         if settings:
             for pattern in settings.writes:
                 if "*" in pattern:
-                    yield from (table for table in known if matches(str(table), [pattern]))
+                    yield from (
+                        table for table in known if matches(str(table), [pattern])
+                    )
                     continue
                 store, *schema, name = name_parts(
                     pattern if "." in pattern else f"{pattern}.{pattern}"
                 )
                 if not self._items.stores.find(store) or len(schema) > 1:
                     raise SettingsError(
-                        f"writes: {pattern} is no table of the folder's lakehouses and Warehouses. "
-                        "Name it as `lakehouse.table` or `lakehouse.schema.table`."
+                        f"writes: {pattern} is no table of the folder's lakehouses and"
+                        " Warehouses. Name it as `lakehouse.table` or"
+                        " `lakehouse.schema.table`."
                     )
                 yield self._items.stores.table(store, "".join(schema), name)
 
@@ -130,7 +161,9 @@ class PipelineReading:
     def code_version(self) -> str:
         notebooks = {self._reader.code_version(*call) for call in self._notebook_calls}
         versions = sorted(self._versions | notebooks)
-        constants = {k: v for k, v in self.arguments.items() if not isinstance(v, Opaque)}
+        constants = {
+            k: v for k, v in self.arguments.items() if not isinstance(v, Opaque)
+        }
         return fingerprint(versions, constants, self._project.config.local)
 
     def questions(self) -> list[Question]:
@@ -143,16 +176,25 @@ class PipelineReading:
             message = as_message(needs, self._project.config)
             cautions.append(f"A run stops if it gets to one of these.\n{message}")
         for pattern in self._project.config.local.skip:
-            hidden = [one for one in self._skipped_though_runnable if names_activity(pattern, one)]
-            if "/" not in pattern and len({name.partition("/")[0] for name in hidden}) > 1:
-                cautions.append(f"`{pattern}` also skips {', '.join(sorted(set(hidden)))}.")
+            hidden = [
+                one
+                for one in self._skipped_though_runnable
+                if names_activity(pattern, one)
+            ]
+            if (
+                "/" not in pattern
+                and len({name.partition("/")[0] for name in hidden}) > 1
+            ):
+                cautions.append(
+                    f"`{pattern}` also skips {', '.join(sorted(set(hidden)))}."
+                )
         return cautions
 
     def _needs(self) -> Iterator[Question]:
         for reference, where in self._unknown_ids.items():
             yield Question(
-                f"{where} calls {reference}, which is the id of no item in the folder. Name the "
-                "item in `items`, or the activity in `local.skip`.",
+                f"{where} calls {reference}, which is the id of no item in the folder."
+                " Name the item in `items`, or the activity in `local.skip`.",
                 {"items": {reference: "<name>"}},
             )
         if not self._outside:
@@ -160,7 +202,11 @@ class PipelineReading:
         by_reason = defaultdict(list)
         for where, reason in self._outside.items():
             by_reason[reason].append(where)
-        lines = [f"   {where} {why}." for why, wheres in by_reason.items() for where in wheres]
+        lines = [
+            f"   {where} {why}."
+            for why, wheres in by_reason.items()
+            for where in wheres
+        ]
         skipped = [*self._outside, *(where for where, _ in self.endangered)]
         local: dict[str, Any] = {"skip": list(dict.fromkeys(skipped))}
         if used := [where for where in self._outside if self._is_output_used(where)]:
@@ -169,8 +215,10 @@ class PipelineReading:
             [
                 f"{self.entry.name} needs the outside world:",
                 *lines,
-                "   Name each in `local.skip`, and put what it would have written in the local "
-                "OneLake. Give one whose output is used in `local.outputs`.",
+                (
+                    "   Name each in `local.skip`, and put what it would have written in"
+                    " the local OneLake. Give one whose output is used in `local.outputs`."
+                ),
             ]
         )
         yield Question(text, {"local": local})
@@ -178,9 +226,12 @@ class PipelineReading:
     def _is_output_used(self, where: str) -> bool:
         """By an activity that will run."""
         pipeline_name, _, name = where.partition("/")
-        pipeline = next(one for one in self._manifest.pipelines if one.name == pipeline_name)
+        pipeline = next(
+            one for one in self._manifest.pipelines if one.name == pipeline_name
+        )
         return any(
-            f"activity('{name}').output".lower() in str(activities.own_settings(one)).lower()
+            f"activity('{name}').output".lower()
+            in str(activities.own_settings(one)).lower()
             for one in activities.all_activities(pipeline.activities)
             if f"{pipeline_name}/{one['name']}" not in self._outside
         )
@@ -201,7 +252,11 @@ class PipelineReading:
             self.paths.append(pipeline.path)
         scope = pipeline.scope_before_a_run(given, self._project.folder)
         variables = pipeline.library_variables(self._project.folder)
-        known = {name: value for name, value in variables.items() if not isinstance(value, Opaque)}
+        known = {
+            name: value
+            for name, value in variables.items()
+            if not isinstance(value, Opaque)
+        }
         self._versions.add(fingerprint(pipeline.properties, known))
         is_sure = caller.is_sure if caller else True
         position = _Position(pipeline, scope, is_sure, (*callers, pipeline.path), runs)
@@ -211,18 +266,27 @@ class PipelineReading:
         try:
             ordered = activities.in_order(listed)
         except ValueError as error:
-            self._faults += [f"{position.pipeline.name}: {error}"] if position.runs else []
+            self._faults += (
+                [f"{position.pipeline.name}: {error}"] if position.runs else []
+            )
             return
         sure: set[str] = set()
         for activity in ordered:
             follows_success = all(
-                earlier in sure and not {"succeeded", "completed"}.isdisjoint(conditions)
+                earlier in sure
+                and not {"succeeded", "completed"}.isdisjoint(conditions)
                 for earlier, conditions in activities.dependencies_of(activity)
             )
-            if follows_success and activity.get("onInactiveMarkAs", "Succeeded") == "Succeeded":
+            if (
+                follows_success
+                and activity.get("onInactiveMarkAs", "Succeeded") == "Succeeded"
+            ):
                 sure.add(activity["name"].lower())
             self._followed += 1
-            if not activities.is_inactive(activity) and self._followed < _MOST_ACTIVITIES_FOLLOWED:
+            if (
+                not activities.is_inactive(activity)
+                and self._followed < _MOST_ACTIVITIES_FOLLOWED
+            ):
                 is_sure = position.is_sure and follows_success
                 self._follow_activity(activity, replace(position, is_sure=is_sure))
         if position.runs and not self._on_fabric:
@@ -231,7 +295,9 @@ class PipelineReading:
     def _follow_activity(self, activity: Activity, position: _Position) -> None:
         where = f"{position.pipeline.name}/{activity['name']}"
         if position.runs and not self._on_fabric:
-            position = replace(position, runs=self._runs_here(where, activity, position))
+            position = replace(
+                position, runs=self._runs_here(where, activity, position)
+            )
         if callee := activities.callee_of(activity):
             self._follow_call(where, activity, callee, position)
         else:
@@ -244,10 +310,15 @@ class PipelineReading:
         for scope in _scopes_within(activity, position.scope):
             for inner in activities.inner_lists(activity):
                 is_sure = position.is_sure and activities.type_of(activity) == "until"
-                self._follow_list(inner, replace(position, scope=scope, is_sure=is_sure))
+                self._follow_list(
+                    inner, replace(position, scope=scope, is_sure=is_sure)
+                )
 
     def _runs_here(self, where: str, activity: Activity, position: _Position) -> bool:
-        """Whether this machine runs an activity. Notes what a run would need to be told of it."""
+        """Whether this machine runs an activity.
+
+        Notes what a run would need to be told of it.
+        """
         reason = why_outside(activity)
         if self._project.config.local.stands_in_for(where):
             self._skipped_though_runnable += [] if reason else [where]
@@ -256,7 +327,9 @@ class PipelineReading:
             self._outside[where] = reason
             self._is_sure_to_stop |= position.is_sure
             return False
-        self._faults += (f"{where} {fault}." for fault in faults_of(position.pipeline, activity))
+        self._faults += (
+            f"{where} {fault}." for fault in faults_of(position.pipeline, activity)
+        )
         return True
 
     def _note_item(self, item: Item, position: _Position) -> None:
@@ -264,13 +337,19 @@ class PipelineReading:
             self.paths.append(self._project.folder.path_of(item))
 
     def _follow_call(
-        self, where: str, activity: Activity, callee: tuple[str, Any], position: _Position
+        self,
+        where: str,
+        activity: Activity,
+        callee: tuple[str, Any],
+        position: _Position,
     ) -> None:
         kind, written_id = callee
         reference = _or_unknown(constant, written_id, position.scope)
         if isinstance(reference, Opaque):
             unknown = CodeReading(problems=(f"{where} calls what only a run tells.",))
-            (self._readings if position.runs else self._skipped_readings).append(unknown)
+            (self._readings if position.runs else self._skipped_readings).append(
+                unknown
+            )
             return
         item = self._project.called_item(kind, str(reference))
         if item is None:
@@ -279,7 +358,9 @@ class PipelineReading:
                 self._is_sure_to_stop |= position.is_sure
             elif position.runs:
                 self._readings.append(
-                    CodeReading(problems=(f"{where} calls an item outside the folder.",))
+                    CodeReading(
+                        problems=(f"{where} calls an item outside the folder.",)
+                    )
                 )
             return
         passed = activities.settings_of(activity).get("parameters") or {}
@@ -323,7 +404,8 @@ class PipelineReading:
         with suppress(SettingsError):  # it is among the reading's errors
             declared = self._project.folder.notebook(item).parameter_names()
             self._cautions += (
-                f"{where} passes {name}, which is not in the parameter cell of {item.name}."
+                f"{where} passes {name}, which is not in the parameter cell of"
+                f" {item.name}."
                 for name in given
                 if name not in declared and not name.startswith("_")
             )
@@ -341,7 +423,9 @@ class PipelineReading:
             self._skipped_readings.append(seen)
 
     def _find_endangered(self, listed: Sequence[Activity], position: _Position) -> None:
-        """A Delete that clears the way for an outside Copy would remove the user's own files."""
+        """A Delete that clears the way for an outside Copy would remove the user's own
+        files.
+        """
         by_name = {activity["name"].lower(): activity for activity in listed}
         local = self._project.config.local
 
@@ -363,7 +447,10 @@ class PipelineReading:
             ]
             for earlier in map(by_name.__getitem__, reachable(before(name), before)):
                 is_delete = activities.type_of(earlier) == "delete"
-                runs = not (activities.is_inactive(earlier) or local.stands_in_for(where(earlier)))
+                runs = not (
+                    activities.is_inactive(earlier)
+                    or local.stands_in_for(where(earlier))
+                )
                 removed = place(earlier, "source") if is_delete and runs else None
                 if removed and any(one and one.overlaps(removed) for one in filled):
                     self.endangered.append((where(earlier), removed))

@@ -1,4 +1,7 @@
-"""Reads a workspace's folder into its manifest. It runs none of the workspace's code."""
+"""Reads a workspace's folder into its manifest.
+
+It runs none of the workspace's code.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,9 +44,13 @@ def read_manifest(
     """
     folder = project.folder
     calls: Calls = defaultdict(list)
-    pipelines = [_pipeline(project, item, calls) for item in folder.of_type("DataPipeline")]
     pipelines = [
-        pipeline.model_copy(update={"revealed": tuple((revealed or {}).get(pipeline.path, ()))})
+        _pipeline(project, item, calls) for item in folder.of_type("DataPipeline")
+    ]
+    pipelines = [
+        pipeline.model_copy(
+            update={"revealed": tuple((revealed or {}).get(pipeline.path, ()))}
+        )
         for pipeline in pipelines
     ]
     reader = reader or NotebookReader(project)
@@ -61,7 +68,9 @@ def read_manifest(
 def _is_scheduled(item: Item) -> bool:
     if not (item.path / ".schedules").exists():
         return False
-    from fabric_assets.project.schedules import schedules_in_force  # it is slow to import
+    from fabric_assets.project.schedules import (
+        schedules_in_force,
+    )  # it is slow to import
 
     return bool(schedules_in_force(item.path, datetime.now(UTC)))
 
@@ -75,12 +84,16 @@ def _pipeline(project: Project, item: Item, calls: Calls) -> PipelineEntry:
         return entry.model_copy(update=_links(project, entry, calls))
     except MALFORMED as error:
         cause = error if isinstance(error, SettingsError) else repr(error)
-        return PipelineEntry(**identity, error=f"Cannot read the pipeline {item.name}: {cause}")
+        return PipelineEntry(
+            **identity, error=f"Cannot read the pipeline {item.name}: {cause}"
+        )
 
 
 def _links(project: Project, pipeline: PipelineEntry, calls: Calls) -> dict[str, Any]:
     settings = (project.config.pipelines or {}).get(pipeline.name)
-    scope = pipeline.scope_before_a_run(settings.parameters if settings else {}, project.folder)
+    scope = pipeline.scope_before_a_run(
+        settings.parameters if settings else {}, project.folder
+    )
     names = project.folder.names()
     called = []
     destinations = []
@@ -115,29 +128,39 @@ def _links(project: Project, pipeline: PipelineEntry, calls: Calls) -> dict[str,
 
 def unknown_id(activity: str, reference: str) -> str:
     return (
-        f"{activity} calls {reference}, which is the id of no item in the folder. Say which is "
-        f"meant, as `items: {{{reference}: <its name>}}`."
+        f"{activity} calls {reference}, which is the id of no item in the folder. Say"
+        f" which is meant, as `items: {{{reference}: <its name>}}`."
     )
 
 
-def _constant_arguments(activity: activities.Activity, scope: ExpressionScope) -> dict[str, Any]:
+def _constant_arguments(
+    activity: activities.Activity, scope: ExpressionScope
+) -> dict[str, Any]:
     constants = {}
-    for name, given in (activities.settings_of(activity).get("parameters") or {}).items():
+    for name, given in (
+        activities.settings_of(activity).get("parameters") or {}
+    ).items():
         with suppress(activities.Computed):
             constants[name.strip()] = activities.notebook_argument(given, scope)
     return constants
 
 
-def _notebooks(project: Project, reader: NotebookReader, calls: Calls) -> Iterator[NotebookEntry]:
+def _notebooks(
+    project: Project, reader: NotebookReader, calls: Calls
+) -> Iterator[NotebookEntry]:
     items = project.folder.of_type("Notebook")
     readings = {item: reader.read_calls(item, calls[item]) for item in items}
-    known = {effect.place for reading in readings.values() for effect in reading.effects}
+    known = {
+        effect.place for reading in readings.values() for effect in reading.effects
+    }
     earlier_names = set()
     for item, reading in readings.items():
         unresolved = unresolved_in(reading, item.name, project.config.of(item.name))
         lakehouse = None
         if any(effect.problem == NO_DEFAULT for effect in reading.effects):
-            lakehouse = _likely_lakehouse(project, reader, item, calls[item], known - {None})
+            lakehouse = _likely_lakehouse(
+                project, reader, item, calls[item], known - {None}
+            )
         if lakehouse:
             reading = reader.read_calls(item, calls[item], lakehouse)
         yield NotebookEntry(
@@ -158,13 +181,17 @@ def _likely_lakehouse(
     calls: Sequence[Mapping[str, Any]],
     known: set[Location | None],
 ) -> str | None:
-    """The one lakehouse in which other notebooks use the most of this notebook's tables."""
+    """The one lakehouse in which other notebooks use the most of this notebook's
+    tables.
+    """
 
     def shared_with_others(reading: CodeReading) -> int:
         return len(known & {effect.place for effect in reading.effects})
 
     scores = {
-        lakehouse.name: shared_with_others(reader.read_calls(item, calls, lakehouse.name))
+        lakehouse.name: shared_with_others(
+            reader.read_calls(item, calls, lakehouse.name)
+        )
         for lakehouse in project.folder.of_type("Lakehouse")
     }
     best = [name for name, score in scores.items() if score == max(scores.values())]

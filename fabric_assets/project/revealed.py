@@ -1,4 +1,5 @@
-"""The tables that only a run of a pipeline has shown, as when it loops over a control table.
+"""The tables that only a run of a pipeline has shown, as when it loops over a control
+table.
 
 They are kept in the local OneLake, and join the graph the next time that it is loaded.
 """
@@ -17,7 +18,10 @@ _FORMAT: TypeAdapter[Revealed] = TypeAdapter(Revealed)
 
 
 def revealed_file(onelake: Path, workspace: Path) -> Path:
-    return onelake / f"fabric_assets/Files/fabric-assets/revealed/{workspace.resolve().name}.json"
+    return (
+        onelake
+        / f"fabric_assets/Files/fabric-assets/revealed/{workspace.resolve().name}.json"
+    )
 
 
 def read_revealed(file: Path) -> Revealed:
@@ -27,5 +31,7 @@ def read_revealed(file: Path) -> Revealed:
 def save_revealed(file: Path, pipeline: str, effects: Sequence[Effect]) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{new_token()}")
-    draft.write_bytes(_FORMAT.dump_json({**read_revealed(file), pipeline: list(effects)}))
+    draft.write_bytes(
+        _FORMAT.dump_json({**read_revealed(file), pipeline: list(effects)})
+    )
     draft.replace(file)

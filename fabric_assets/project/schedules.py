@@ -12,7 +12,15 @@ from dateutil import rrule
 from fabric_assets.errors import SettingsError
 from fabric_assets.notebook_source.folder import read_json
 
-_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_WEEKDAYS = (
+    "Monday",
+    "Tuesday",
+    "Wednesday",
+    "Thursday",
+    "Friday",
+    "Saturday",
+    "Sunday",
+)
 _NEVER = datetime.fromisoformat("9999-01-01")
 _WEEKS = ("First", "Second", "Third", "Fourth", "Fifth")
 
@@ -20,14 +28,24 @@ _WEEKS = ("First", "Second", "Third", "Fourth", "Fifth")
 def schedules_in_force(item_folder: Path, at: datetime) -> list[Mapping[str, Any]]:
     """The `configuration` of each schedule that is switched on, and has not run out."""
     schedules = read_json(item_folder / ".schedules", {}).get("schedules", ())
-    enabled = (one.get("configuration") or {} for one in schedules if one.get("enabled"))
+    enabled = (
+        one.get("configuration") or {} for one in schedules if one.get("enabled")
+    )
     try:
-        return [one for one in enabled if _moment(one, "endDateTime", _NEVER) > _naive(one, at)]
+        return [
+            one
+            for one in enabled
+            if _moment(one, "endDateTime", _NEVER) > _naive(one, at)
+        ]
     except (LookupError, ValueError) as error:
-        raise SettingsError(f"Cannot read the schedules of {item_folder.name}: {error!r}") from None
+        raise SettingsError(
+            f"Cannot read the schedules of {item_folder.name}: {error!r}"
+        ) from None
 
 
-def due_times(schedule: Mapping[str, Any], after: datetime, until: datetime) -> list[datetime]:
+def due_times(
+    schedule: Mapping[str, Any], after: datetime, until: datetime
+) -> list[datetime]:
     """When one schedule was due in this span, oldest first.
 
     Example:
@@ -37,9 +55,13 @@ def due_times(schedule: Mapping[str, Any], after: datetime, until: datetime) -> 
     first = max(start, _naive(schedule, after))
     last = min(_moment(schedule, "endDateTime", _NEVER), _naive(schedule, until))
     local_times = (
-        one for one in _local_times(schedule, start, first, last) if first <= one <= last
+        one
+        for one in _local_times(schedule, start, first, last)
+        if first <= one <= last
     )
-    moments = (one.replace(tzinfo=_zone(schedule)).astimezone(UTC) for one in local_times)
+    moments = (
+        one.replace(tzinfo=_zone(schedule)).astimezone(UTC) for one in local_times
+    )
     return sorted(moment for moment in moments if after < moment <= until)
 
 
@@ -53,7 +75,9 @@ def _local_times(
         return
     midnight = datetime.combine(start.date(), time())
     for day in rrule.rrule(dtstart=midnight, until=last, **_days_of(schedule)):
-        yield from (datetime.combine(day, time.fromisoformat(one)) for one in schedule["times"])
+        yield from (
+            datetime.combine(day, time.fromisoformat(one)) for one in schedule["times"]
+        )
 
 
 def _days_of(schedule: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,13 +85,19 @@ def _days_of(schedule: Mapping[str, Any]) -> dict[str, Any]:
     if schedule["type"] == "Daily":
         return {"freq": rrule.DAILY}
     if schedule["type"] == "Weekly":
-        return {"freq": rrule.WEEKLY, "byweekday": list(map(_WEEKDAYS.index, schedule["weekdays"]))}
+        return {
+            "freq": rrule.WEEKLY,
+            "byweekday": list(map(_WEEKDAYS.index, schedule["weekdays"])),
+        }
     monthly = {"freq": rrule.MONTHLY, "interval": schedule["recurrence"]}
     occurrence = schedule["occurrence"]
     if occurrence["occurrenceType"] == "DayOfMonth":
         return {**monthly, "bymonthday": occurrence["dayOfMonth"]}
     week = _WEEKS.index(occurrence["weekIndex"]) + 1
-    return {**monthly, "byweekday": rrule.weekday(_WEEKDAYS.index(occurrence["weekday"]), week)}
+    return {
+        **monthly,
+        "byweekday": rrule.weekday(_WEEKDAYS.index(occurrence["weekday"]), week),
+    }
 
 
 def _zone(schedule: Mapping[str, Any]) -> tzinfo:

@@ -1,4 +1,6 @@
-"""What `fabric-assets.yaml` can say about a workspace, and loading it beside its folder."""
+"""What `fabric-assets.yaml` can say about a workspace, and loading it beside its
+folder.
+"""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -30,7 +32,10 @@ _TYPES_WITH_LINEAGE = (
 
 
 class NotebookConfig(BaseModel, frozen=True, extra="forbid"):
-    """For `after`, `reads` and `writes`, an empty list is an answer too. None is no answer."""
+    """For `after`, `reads` and `writes`, an empty list is an answer too.
+
+    None is no answer.
+    """
 
     lakehouse: str | None = None
     parameters: dict[str, Any] = {}
@@ -47,7 +52,9 @@ class PipelineConfig(BaseModel, frozen=True, extra="forbid"):
     day_parameter: str | None = None
     one_step: bool = False  # even if it is a plain chain
     watch: bool = False  # on Fabric: record and check its runs, and start none
-    writes: list[str] = []  # patterns of the tables that it fills, where the folder does not tell
+    writes: list[
+        str
+    ] = []  # patterns of the tables that it fills, where the folder does not tell
 
 
 class LocalConfig(BaseModel, frozen=True, extra="forbid"):
@@ -56,23 +63,31 @@ class LocalConfig(BaseModel, frozen=True, extra="forbid"):
     paths: dict[str, str] = {}
     value_set: str | None = None
     libraries: list[str] = []
-    skip: list[str] = []  # patterns of activities: `Copy from ERP`, or `Nightly/Copy from ERP`
+    skip: list[
+        str
+    ] = []  # patterns of activities: `Copy from ERP`, or `Nightly/Copy from ERP`
     outputs: Annotated[
         dict[str, dict[str, Any]], BeforeValidator(to_jsonable_python)
     ] = {}  # of activities, which are then skipped too
 
     def stands_in_for(self, activity: str) -> bool:
         """`activity` is written as `Pipeline/Activity`."""
-        return any(names_activity(pattern, activity) for pattern in (*self.skip, *self.outputs))
+        return any(
+            names_activity(pattern, activity) for pattern in (*self.skip, *self.outputs)
+        )
 
     def output_of(self, activity: str) -> dict[str, Any] | None:
         """The longest name that fits wins, which is the one with its pipeline."""
-        fitting = [pattern for pattern in self.outputs if names_activity(pattern, activity)]
+        fitting = [
+            pattern for pattern in self.outputs if names_activity(pattern, activity)
+        ]
         return self.outputs[max(fitting, key=len)] if fitting else None
 
 
 def names_activity(pattern: str, activity: str) -> bool:
-    return any(matches(name, [pattern]) for name in (activity, activity.partition("/")[2]))
+    return any(
+        matches(name, [pattern]) for name in (activity, activity.partition("/")[2])
+    )
 
 
 def _with_empty_settings(pipelines: Any) -> Any:
@@ -84,55 +99,83 @@ def _with_empty_settings(pipelines: Any) -> Any:
     return pipelines
 
 
-Pipelines = Annotated[dict[str, PipelineConfig] | None, BeforeValidator(_with_empty_settings)]
+Pipelines = Annotated[
+    dict[str, PipelineConfig] | None, BeforeValidator(_with_empty_settings)
+]
 
 
 def _shared(name: str) -> Any:
-    """A setting that the sales job has too. If it is left out, the SALES_ variable counts."""
+    """A setting that the sales job has too.
+
+    If it is left out, the SALES_ variable counts.
+    """
     return Field(default=None, description=Timing.model_fields[name].description)
 
 
 class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
     pipelines: Pipelines = Field(
-        default=None, description="The pipelines that are the job. [] means the notebooks."
+        default=None,
+        description="The pipelines that are the job. [] means the notebooks.",
     )
     include: list[str] = Field(
         default=[],
-        description="Patterns of notebooks' names. Beside pipelines, these run too. Without "
-        "pipelines, only these run.",
+        description=(
+            "Patterns of notebooks' names. Beside pipelines, these run too. Without "
+            "pipelines, only these run."
+        ),
     )
     exclude: list[str] = Field(
         default=[],
-        description="Patterns of notebooks that never run, and of semantic models not to check.",
+        description=(
+            "Patterns of notebooks that never run, and of semantic models not to check."
+        ),
     )
     setup: list[str] = Field(
-        default=[], description="Notebooks that prepare a local OneLake. They succeed once."
+        default=[],
+        description="Notebooks that prepare a local OneLake. They succeed once.",
     )
-    logs: list[str] = Field(default=[], description="Tables that many write and nobody waits for.")
+    logs: list[str] = Field(
+        default=[], description="Tables that many write and nobody waits for."
+    )
     items: dict[str, str] = Field(
-        default={}, description="The notebook or pipeline for an id that matches no item."
+        default={},
+        description="The notebook or pipeline for an id that matches no item.",
     )
     runtime: Annotated[Runtime, BeforeValidator(str)] | None = Field(
-        default=None, description="The workspace's Spark runtime, which git does not hold."
+        default=None,
+        description="The workspace's Spark runtime, which git does not hold.",
     )
-    local: LocalConfig = Field(default=LocalConfig(), description="Only for runs on this machine.")
-    lakehouses: dict[str, str] = Field(default={}, description="Where a name or GUID leads.")
+    local: LocalConfig = Field(
+        default=LocalConfig(), description="Only for runs on this machine."
+    )
+    lakehouses: dict[str, str] = Field(
+        default={}, description="Where a name or GUID leads."
+    )
     cron: str | None = Field(default=None, description="When the whole job runs.")
-    notebooks: dict[str, NotebookConfig] = Field(default={}, description="Settings by notebook.")
+    notebooks: dict[str, NotebookConfig] = Field(
+        default={}, description="Settings by notebook."
+    )
     checks: dict[str, Any] = Field(
-        default={}, description="A pandera schema by table: a dotted name, or a YAML file."
+        default={},
+        description="A pandera schema by table: a dotted name, or a YAML file.",
     )
     own_assets: list[str] = Field(
         default=[],
-        description="Patterns of outside tables for which you define a Dagster asset yourself.",
+        description=(
+            "Patterns of outside tables for which you define a Dagster asset yourself."
+        ),
     )
     run_items: list[str] = Field(
-        default=[], description="On Fabric: the copying pipelines and dataflows that run first."
+        default=[],
+        description="On Fabric: the copying pipelines and dataflows that run first.",
     )
     allow_workspaces: list[str] = Field(
-        default=[], description="On Fabric: other workspaces whose lakehouses may be used."
+        default=[],
+        description="On Fabric: other workspaces whose lakehouses may be used.",
     )
-    max_parallel: int = Field(default=4, ge=1, description="On Fabric: notebooks at a time.")
+    max_parallel: int = Field(
+        default=4, ge=1, description="On Fabric: notebooks at a time."
+    )
     shared_sessions: bool = Field(
         default=False, description="On Fabric: whether notebooks share Spark sessions."
     )
@@ -152,7 +195,9 @@ class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
         return self.notebooks.get(notebook) or NotebookConfig()
 
     def timing(self, from_environment: Timing) -> Timing:
-        """The environment's timing, with the settings that this file gives in their place."""
+        """The environment's timing, with the settings that this file gives in their
+        place.
+        """
         own = self.model_dump(include=set(Timing.model_fields), exclude_none=True)
         try:
             return Timing(**from_environment.model_dump(exclude_unset=True) | own)
@@ -162,7 +207,10 @@ class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Whether a name is among the patterns, or fits one in any case."""
-    return any(name == pattern or fnmatch(name.lower(), pattern.lower()) for pattern in patterns)
+    return any(
+        name == pattern or fnmatch(name.lower(), pattern.lower())
+        for pattern in patterns
+    )
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> SettingsError:
@@ -173,14 +221,21 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> SettingsError:
 
 
 def _invalid(error: ValidationError) -> SettingsError:
-    faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}." for fault in error.errors())
+    faults = (
+        f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}."
+        for fault in error.errors()
+    )
     return SettingsError(f"{FILE_NAME}: {' '.join(faults)}")
 
 
 class _StrictLoader(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, so a pasted `exclude` would undo the first."""
+    """PyYAML keeps the last of two equal keys, so a pasted `exclude` would undo the
+    first.
+    """
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+    def construct_mapping(
+        self, node: yaml.MappingNode, deep: bool = False
+    ) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
         for key in keys:
             if keys.count(key) > 1:
@@ -197,7 +252,10 @@ class Project:
 
     @classmethod
     def load(cls, path: Path, attributes: Mapping[str, Any] = {}) -> "Project":
-        """Reads the folder's `fabric-assets.yaml`. `attributes` take the place of its own."""
+        """Reads the folder's `fabric-assets.yaml`.
+
+        `attributes` take the place of its own.
+        """
         file = path / FILE_NAME
         try:
             text = file.read_text("utf-8-sig") if file.is_file() else ""
@@ -207,14 +265,20 @@ class Project:
             raise _invalid(error) from None
         except (yaml.YAMLError, ValueError, TypeError) as error:
             raise SettingsError(f"Cannot read {file}: {error}") from None
-        attached = {name: own.lakehouse for name, own in config.notebooks.items() if own.lakehouse}
+        attached = {
+            name: own.lakehouse
+            for name, own in config.notebooks.items()
+            if own.lakehouse
+        }
         local = LocalSettings(
             config.runtime,
             tuple(config.local.libraries),
             config.local.paths,
             config.local.value_set,
         )
-        project = cls(Folder(path.resolve(), config.lakehouses, attached, local), config)
+        project = cls(
+            Folder(path.resolve(), config.lakehouses, attached, local), config
+        )
         project._check_names()
         project._check_local()
         return project
@@ -225,14 +289,21 @@ class Project:
         pipelines = [item.name for item in self.folder.of_type("DataPipeline")]
         models = [item.name for item in self.folder.of_type("SemanticModel")]
         if not any(item.type in _TYPES_WITH_LINEAGE for item in self.folder.items):
-            raise SettingsError(f"{self.folder.path} holds no folder such as Load.Notebook.")
+            raise SettingsError(
+                f"{self.folder.path} holds no folder such as Load.Notebook."
+            )
 
         after = [name for own in config.notebooks.values() for name in own.after or ()]
         _require("notebook", [*config.notebooks, *config.setup], notebooks)
         _require("notebook", after, [*notebooks, *pipelines])
         _require("pipeline", config.pipelines or (), pipelines)
-        _require("notebook or pipeline", config.items.values(), [*notebooks, *pipelines])
-        for patterns, names in [(config.include, notebooks), (config.exclude, notebooks + models)]:
+        _require(
+            "notebook or pipeline", config.items.values(), [*notebooks, *pipelines]
+        )
+        for patterns, names in [
+            (config.include, notebooks),
+            (config.exclude, notebooks + models),
+        ]:
             for pattern in patterns:
                 if not any(matches(name, [pattern]) for name in names):
                     raise unknown("notebook", pattern, names)
@@ -241,28 +312,41 @@ class Project:
         lakehouses = Folder(self.folder.path).names().lakehouses if attached else {}
         for name in attached:
             if lakehouses and name.lower() not in lakehouses:
-                raise unknown("lakehouse", name, (facts.name for facts in lakehouses.values()))
+                raise unknown(
+                    "lakehouse", name, (facts.name for facts in lakehouses.values())
+                )
 
     def _check_local(self) -> None:
         local = self.config.local
         if local.value_set:
             libraries = self.folder.of_type("VariableLibrary")
-            known = [name for library in libraries for name in self.folder.value_sets(library)]
+            known = [
+                name
+                for library in libraries
+                for name in self.folder.value_sets(library)
+            ]
             _require("value set", [local.value_set], known)
         for address, folder in local.paths.items():
             if not OUTSIDE_ADDRESS.fullmatch(address):
                 raise SettingsError(
-                    f"local.paths: {address} is not an address such as abfss://container@host."
+                    f"local.paths: {address} is not an address such as"
+                    " abfss://container@host."
                 )
             if ".." in folder.split("/") or "/" not in folder.strip("/"):
-                raise SettingsError(f"local.paths: {folder} is not a folder such as Bronze/Files.")
+                raise SettingsError(
+                    f"local.paths: {folder} is not a folder such as Bronze/Files."
+                )
             self.folder.names().lakehouse(folder.partition("/")[0])
 
     def item(self, notebook: str) -> Item:
         """A notebook by its name, or by its folder's path."""
         if item := self.folder.at(notebook) or self.folder.find("Notebook", notebook):
             return item
-        raise unknown("notebook", notebook, (item.name for item in self.folder.of_type("Notebook")))
+        raise unknown(
+            "notebook",
+            notebook,
+            (item.name for item in self.folder.of_type("Notebook")),
+        )
 
     def called_item(self, kind: str, reference: str) -> Item | None:
         """The notebook or pipeline that an activity means by this id."""

@@ -28,10 +28,16 @@ class Step:
     code_version: str
     # Of a pipeline on this machine: what its skipped activities would do on Fabric.
     skipped: CodeReading = field(default_factory=CodeReading)
-    item_paths: Sequence[str] = ()  # of a pipeline: itself, and all the items that it runs
-    is_watched: bool = False  # a pipeline that Fabric starts, and whose runs are only recorded
+    item_paths: Sequence[
+        str
+    ] = ()  # of a pipeline: itself, and all the items that it runs
+    is_watched: bool = (
+        False  # a pipeline that Fabric starts, and whose runs are only recorded
+    )
     is_setup: bool = False
-    needs_each_day: bool = False  # it has no day of its own, yet a later day cannot make up for one
+    needs_each_day: bool = (
+        False  # it has no day of its own, yet a later day cannot make up for one
+    )
     # The steps that it waits for, each with the tables that it reads from that one.
     after: dict["Step", set[Location]] = field(default_factory=dict)
 
@@ -71,7 +77,10 @@ class Step:
 
 
 def record_key_of(entry: ItemEntry) -> str:
-    """Names the folder of a notebook's attempts. It stays when the notebook is moved."""
+    """Names the folder of a notebook's attempts.
+
+    It stays when the notebook is moved.
+    """
     twin = entry.path if isinstance(entry, NotebookEntry) and entry.has_twin else ""
     if isinstance(entry, PipelineEntry):
         twin = entry.type
@@ -97,7 +106,10 @@ def followers_of(steps: Iterable[Step]) -> dict[Step, list[Step]]:
 
 
 def in_running_order(steps: Sequence[Step]) -> list[Step]:
-    """Each after those that it waits for. Where that leaves a choice, as they were given."""
+    """Each after those that it waits for.
+
+    Where that leaves a choice, as they were given.
+    """
     positions = {step: position for position, step in enumerate(steps)}
     followers = followers_of(steps)
     still_needs = {step: len(step.after) for step in steps}
@@ -114,20 +126,28 @@ def in_running_order(steps: Sequence[Step]) -> list[Step]:
 
 
 def mark_those_that_need_each_day(steps: Sequence[Step]) -> None:
-    """Finds the steps that add to a table from one that each day replaces, as from staging.
+    """Finds the steps that add to a table from one that each day replaces, as from
+    staging.
 
     The steps between the day's own and such a step need each day too.
     """
-    daily = reachable([step for step in steps if step.takes_day], followers_of(steps).__getitem__)
+    daily = reachable(
+        [step for step in steps if step.takes_day], followers_of(steps).__getitem__
+    )
 
     def replacing_inputs(step: Step) -> list[Step]:
         return [
             earlier
             for earlier, tables in step.after.items()
-            if earlier in daily and not tables.isdisjoint(earlier.reading.tables(*WIPING))
+            if earlier in daily
+            and not tables.isdisjoint(earlier.reading.tables(*WIPING))
         ]
 
-    adding = [step for step in daily if step.takes_day or step.reading.tables("append", "merge")]
+    adding = [
+        step
+        for step in daily
+        if step.takes_day or step.reading.tables("append", "merge")
+    ]
     for step in reachable(filter(replacing_inputs, adding), replacing_inputs):
         step.needs_each_day = True
 
@@ -148,7 +168,8 @@ def lineage_links(
 ) -> Iterator[tuple[Step, Step, Location]]:
     """Each writer, a step that reads what it wrote, and what that is.
 
-    Two steps that both write a table are not linked by it, since that says nothing of their order.
+    Two steps that both write a table are not linked by it, since that says nothing of
+    their order.
     """
     writers = writers_by_table(steps, logs)
     files = [
@@ -161,5 +182,9 @@ def lineage_links(
         for place in reader.reading.places("read"):
             if place in reader.reading.writes:
                 continue
-            sources = writers.get(place) or [step for file, step in files if file.overlaps(place)]
-            yield from ((writer, reader, place) for writer in sources if writer is not reader)
+            sources = writers.get(place) or [
+                step for file, step in files if file.overlaps(place)
+            ]
+            yield from (
+                (writer, reader, place) for writer in sources if writer is not reader
+            )

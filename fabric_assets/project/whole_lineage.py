@@ -1,4 +1,6 @@
-"""Adds the lineage of the whole folder to a manifest: its tables, their flows, and its models."""
+"""Adds the lineage of the whole folder to a manifest: its tables, their flows, and its
+models.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +9,12 @@ from dataclasses import replace
 from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, Location
 from fabric_assets.notebook_source.folder import Item
 from fabric_assets.project.analysis.reading import CodeReading
-from fabric_assets.project.lineage.graph import Flow, flows_of, flows_of_notebook, joined
+from fabric_assets.project.lineage.graph import (
+    Flow,
+    flows_of,
+    flows_of_notebook,
+    joined,
+)
 from fabric_assets.project.lineage.items import MALFORMED, ItemReader
 from fabric_assets.project.lineage.models import ModelReading, read_model
 from fabric_assets.project.manifest import (
@@ -48,7 +55,11 @@ def with_lineage(
 
 class _WholeLineage:
     def __init__(
-        self, project: Project, manifest: Manifest, reader: NotebookReader, items: ItemReader
+        self,
+        project: Project,
+        manifest: Manifest,
+        reader: NotebookReader,
+        items: ItemReader,
     ) -> None:
         self._project = project
         self._manifest = manifest
@@ -89,7 +100,9 @@ class _WholeLineage:
                 self._add(self._items.read_item(item))
 
     def read_pipelines(self) -> None:
-        """A child is read with what its callers pass, and on its defaults only if none calls it."""
+        """A child is read with what its callers pass, and on its defaults only if none
+        calls it.
+        """
         configured = self._project.config.pipelines or {}
         top = {pipeline.path for pipeline in self._manifest.top_pipelines}
         starts = [
@@ -119,7 +132,9 @@ class _WholeLineage:
 
         for pipeline in self._manifest.pipelines:
             revealed = [effect.place for effect in pipeline.revealed if effect.place]
-            self.flows += (Flow(place, (), f"pipeline {pipeline.name}") for place in revealed)
+            self.flows += (
+                Flow(place, (), f"pipeline {pipeline.name}") for place in revealed
+            )
             for place in {*pipeline.copies_to, *revealed}:
                 self._writers[place].append(pipeline.path)
         self._places.update(self._writers)
@@ -147,28 +162,44 @@ class _WholeLineage:
         )
 
     def _only_table_named(self, schema: str, name: str) -> list[Location]:
-        """Git does not hold the id of a lakehouse's SQL endpoint, by which a model may name it."""
+        """Git does not hold the id of a lakehouse's SQL endpoint, by which a model may
+        name it.
+        """
         spellings = {(name.lower(),), (schema.lower(), name.lower())}
-        alike = [place for place in self._places if place.is_table and place.key[1:] in spellings]
+        alike = [
+            place
+            for place in self._places
+            if place.is_table and place.key[1:] in spellings
+        ]
         return alike if len(alike) == 1 else []
 
     def follow_shortcuts(self) -> None:
-        """Of a shortcut to a whole schema, only the tables that something uses can be known."""
+        """Of a shortcut to a whole schema, only the tables that something uses can be
+        known.
+        """
         stores = self._items.stores
-        links = (link for link in stores.shortcuts if link.is_table and not stores.is_schema(link))
+        links = (
+            link
+            for link in stores.shortcuts
+            if link.is_table and not stores.is_schema(link)
+        )
         self._places.update(links)
         waiting = sorted(self._places, key=str)
         while waiting:
             link = waiting.pop()
             target = stores.shortcut_target(link)
             if target:
-                self.flows.append(Flow(link, (target,), f"shortcut in {link.lakehouse}"))
+                self.flows.append(
+                    Flow(link, (target,), f"shortcut in {link.lakehouse}")
+                )
             if target and target not in self._places:
                 self._places.add(target)
                 waiting.append(target)
 
     def tables(self) -> Iterator[TableEntry]:
-        for place in sorted((place for place in self._places if place.is_table), key=str):
+        for place in sorted(
+            (place for place in self._places if place.is_table), key=str
+        ):
             yield self._entry_of(place)
 
     def _entry_of(self, place: Location) -> TableEntry:
@@ -183,7 +214,9 @@ class _WholeLineage:
         if definition := self._items.databases.definitions.get(place):
             defined = {
                 "kind": "table" if definition.kind == "table" else "view",
-                "file": definition.file.relative_to(self._project.folder.path).as_posix(),
+                "file": (
+                    definition.file.relative_to(self._project.folder.path).as_posix()
+                ),
                 "columns": definition.columns,
             }
             return entry.model_copy(update=defined)

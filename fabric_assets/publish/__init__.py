@@ -1,1 +1,4 @@
-"""Write, audit, publish: the guarantees that every dataset gets. Start at `pipeline`."""
+"""Write, audit, publish: the guarantees that every dataset gets.
+
+Start at `pipeline`.
+"""

@@ -1,7 +1,10 @@
-"""The JSON record of every attempt. Each change of state is a new file; none is overwritten.
+"""The JSON record of every attempt.
 
-An attempt under way is in `running/`. An ended one is filed under the month of each of its days,
-with those days only, so that looking up a day costs the same however long the history is.
+Each change of state is a new file; none is overwritten.
+
+An attempt under way is in `running/`. An ended one is filed under the month of each of
+its days, with those days only, so that looking up a day costs the same however long the
+history is.
 """
 
 import json
@@ -37,7 +40,9 @@ class Figures(BaseModel, frozen=True):
     rejected: int | None = None
     undated_rejects: int | None = None
     filtered: int | None = None
-    totals: dict[str, Decimal] = {}  # by unit, such as a currency; never to be added together
+    totals: dict[
+        str, Decimal
+    ] = {}  # by unit, such as a currency; never to be added together
     counts: dict[str, int] = {}  # whatever else the dataset counts
 
 
@@ -55,7 +60,9 @@ class DayRecord(BaseModel):
     note: str | None = None  # why the day was kept
     warnings: dict[str, str] = {}  # by the name of the check that gave each
     input_version: str | None = None
-    source_attempt: str | None = None  # the attempt that made the rows that are now published
+    source_attempt: str | None = (
+        None  # the attempt that made the rows that are now published
+    )
     figures: Figures = Figures()
     share: float | None = None  # of the attempt's time and cost
     # What was published in the dataset's first table, as its ledger had it.
@@ -63,7 +70,8 @@ class DayRecord(BaseModel):
     settings_version: str | None = None
     facts: dict[str, Any] = {}
     is_sample: bool = False
-    # What it replaced there. After OPTIMIZE, these are not the files that that attempt wrote.
+    # What it replaced there. After OPTIMIZE, these are not the files that that attempt
+    # wrote.
     replaced_attempt: str | None = None
     replaced_files: list[StoredFile] = []
 
@@ -76,7 +84,9 @@ class Attempt(BaseModel):
     owner: Owner | None = None
     action: AttemptAction = "load"
     notebook: str | None = None  # of a workspace
-    number: int | None = None  # among the attempts at its day, if it was counted when it began
+    number: int | None = (
+        None  # among the attempts at its day, if it was counted when it began
+    )
     tables: list[str]
     days: dict[str, DayRecord]
     day_count: int  # `days` may be only one month's
@@ -108,25 +118,44 @@ class Attempt(BaseModel):
         return {"dagster_run_id": self.run_id, "attempt_id": self.id}
 
     def share_of(self, day: str, whole: float | None) -> float | None:
-        """The day's part of a time or a cost of the attempt, so that sums over days are true."""
+        """The day's part of a time or a cost of the attempt, so that sums over days are
+        true.
+        """
         share = self.days[day].share
-        return None if whole is None else whole * (1 / self.day_count if share is None else share)
+        return (
+            None
+            if whole is None
+            else whole * (1 / self.day_count if share is None else share)
+        )
 
     def input_was_tried(self, day: str) -> bool:
-        """Whether this attempt's outcome is the last word on the day's input as it then was."""
-        is_restored = self.action == "restore" and self.days[day].status in ("running", "succeeded")
+        """Whether this attempt's outcome is the last word on the day's input as it then
+        was.
+        """
+        is_restored = self.action == "restore" and self.days[day].status in (
+            "running",
+            "succeeded",
+        )
         return self.action == "load" or is_restored
 
-    def stopped(self, status: Status, error: str, kind: FailureKind | None = None) -> "Attempt":
+    def stopped(
+        self, status: Status, error: str, kind: FailureKind | None = None
+    ) -> "Attempt":
         """The attempt with all its days ended by one cause."""
         ending = {"status": status, "error": error, "kind": kind}
-        days = {day: record.model_copy(update=ending) for day, record in self.days.items()}
+        days = {
+            day: record.model_copy(update=ending) for day, record in self.days.items()
+        }
         return self.model_copy(update={"days": days, "end_time": datetime.now(UTC)})
 
     def of_days(self, days: Iterable[str]) -> "Attempt":
         records = {day: self.days[day] for day in days}
         versions = {record.input_version for record in records.values()}
-        inputs = {version: files for version, files in self.inputs.items() if version in versions}
+        inputs = {
+            version: files
+            for version, files in self.inputs.items()
+            if version in versions
+        }
         return self.model_copy(update={"days": records, "inputs": inputs})
 
 
@@ -153,7 +182,9 @@ def _names(files: Iterable[File]) -> list[_Name]:
             case [attempt_id, first, last, stage, "json"] if stage in STAGES:
                 names.append(_Name(attempt_id, first, last, stage, file.path))
     names.sort(key=lambda name: (name.id, STAGES.index(name.stage)))
-    return list({(name.id, name.path.rpartition("/")[0]): name for name in names}.values())
+    return list(
+        {(name.id, name.path.rpartition("/")[0]): name for name in names}.values()
+    )
 
 
 @dataclass(frozen=True)
@@ -168,7 +199,9 @@ class Attempts:
             self._write(RUNNING, attempt, stage)
             return
         self.file(attempt, stage)
-        self.lakehouse.delete([self._path(RUNNING, attempt, early) for early in STAGES[:2]])
+        self.lakehouse.delete(
+            [self._path(RUNNING, attempt, early) for early in STAGES[:2]]
+        )
 
     def file(self, attempt: Attempt, stage: Stage) -> None:
         """Puts an ended attempt under its months."""
@@ -190,11 +223,15 @@ class Attempts:
         return _names(self.lakehouse.children(f"{self.folder}/{folder}")[1])
 
     def _read_one(self, name: _Name) -> Attempt | None:
-        """None for a record that has just moved on, or is damaged: neither may stop the rest."""
+        """None for a record that has just moved on, or is damaged: neither may stop the
+        rest.
+        """
         try:
             document = json.loads(self.lakehouse.read(name.path))
             if document["format"] > _FORMAT:
-                raise SettingsError(f"{name.path} is from a later fabric-assets. Upgrade it.")
+                raise SettingsError(
+                    f"{name.path} is from a later fabric-assets. Upgrade it."
+                )
             return Attempt.model_validate(document)
         except (FileNotFoundError, ValidationError, ValueError, KeyError, TypeError):
             return None
@@ -215,11 +252,18 @@ class Attempts:
         return list(attempts.values())
 
     def covering(self, days: Collection[str]) -> list[Attempt]:
-        """Attempts at any of these days, oldest first. They may lack their other days."""
+        """Attempts at any of these days, oldest first.
+
+        They may lack their other days.
+        """
         wanted = sorted(days)
 
         def near(names: list[_Name]) -> list[_Name]:
-            return [n for n in names if bisect_left(wanted, n.first) < bisect(wanted, n.last)]
+            return [
+                n
+                for n in names
+                if bisect_left(wanted, n.first) < bisect(wanted, n.last)
+            ]
 
         # In this order, an attempt that ends meanwhile is seen at least once.
         running = self._read(near(self._list(RUNNING))) if wanted else []
@@ -230,7 +274,9 @@ class Attempts:
             if ended.id in attempts:
                 ended.days = attempts[ended.id].days | ended.days
             attempts[ended.id] = ended
-        return [a for _, a in sorted(attempts.items()) if not a.days.keys().isdisjoint(days)]
+        return [
+            a for _, a in sorted(attempts.items()) if not a.days.keys().isdisjoint(days)
+        ]
 
     def latest(self, count: int) -> list[Attempt]:
         names = self._own_names()
@@ -247,7 +293,9 @@ class Attempts:
 
     def last_of_each_day(self) -> list[Attempt]:
         """For a dataset whose attempts have one day each."""
-        return self._read(list({name.first: name for name in self._single_names()}.values()))
+        return self._read(
+            list({name.first: name for name in self._single_names()}.values())
+        )
 
     def count(self, day: str) -> int:
         return sum(name.first == day for name in self._single_names())
@@ -257,7 +305,9 @@ class Attempts:
         return list({name.id: name for name in self._own_names()}.values())
 
     def everything(self) -> dict[str, list[Attempt]]:
-        """The attempts of this folder's dataset, and of each dataset that has a folder in it."""
+        """The attempts of this folder's dataset, and of each dataset that has a folder
+        in it.
+        """
         datasets = defaultdict(list)
         for name in _names(self.lakehouse.walk(self.folder)):
             if name.path.rpartition("/")[0] != self.folder:
@@ -267,7 +317,9 @@ class Attempts:
     def days(self) -> set[str]:
         """Each day from the first to the last of any attempt, as the files' names tell."""
         spans = {(name.first, name.last) for name in self._own_names()}
-        return {day for span in spans for day in (days_between(*span) if span[0] else span)}
+        return {
+            day for span in spans for day in (days_between(*span) if span[0] else span)
+        }
 
     def _own_names(self) -> list[_Name]:
         names = _names(self.lakehouse.walk(self.folder))
@@ -278,7 +330,9 @@ class Attempts:
 
     def close_dead(self, instance: Runs | None) -> list[Attempt]:
         """Ends the attempts whose process is gone, and returns them."""
-        dead = [a for a in self.unfinished() if not (a.owner and a.owner.is_alive(instance))]
+        dead = [
+            a for a in self.unfinished() if not (a.owner and a.owner.is_alive(instance))
+        ]
         for attempt in dead:
             run = instance.get_run_by_id(attempt.run_id) if instance else None
             if run and run.status.value in ("CANCELING", "CANCELED"):

@@ -8,10 +8,12 @@ from fabric_assets.publish.restoring import restored_number
 
 
 def changes(day: str, attempt: Attempt, earlier: Sequence[Attempt]) -> list[str]:
-    """Names each file and setting in which a load differs from the one that was published.
+    """Names each file and setting in which a load differs from the one that was
+    published.
 
-    After a restore, that is the load whose rows were restored. While nothing is published, it is
-    the last load that read the input. `earlier` is all of the day's attempts before this one.
+    After a restore, that is the load whose rows were restored. While nothing is
+    published, it is the last load that read the input. `earlier` is all of the day's
+    attempts before this one.
     """
     if not _has_read_input(day, attempt):
         return []
@@ -19,13 +21,17 @@ def changes(day: str, attempt: Attempt, earlier: Sequence[Attempt]) -> list[str]
     if published:
         before = _load_behind(day, published[-1], earlier)
     else:
-        before = next((one for one in reversed(earlier) if _has_read_input(day, one)), None)
+        before = next(
+            (one for one in reversed(earlier) if _has_read_input(day, one)), None
+        )
 
     if before is None:
         return list(_of_files(day, attempt, None))
     if attempt.settings is None or before.settings is None:
         is_same = before.days[day].input_version == attempt.days[day].input_version
-        return [f"input: {'the same' if is_same else 'changed'}; 0.1.0 recorded no more"]
+        return [
+            f"input: {'the same' if is_same else 'changed'}; 0.1.0 recorded no more"
+        ]
 
     differences = [*_of_files(day, attempt, before), *_of_settings(attempt, before)]
     if differences:
@@ -47,15 +53,23 @@ def _has_read_input(day: str, attempt: Attempt) -> bool:
     return attempt.action == "load" and bool(attempt.days[day].input_version)
 
 
-def _load_behind(day: str, attempt: Attempt, attempts: Sequence[Attempt]) -> Attempt | None:
-    """The load that first made the rows which this attempt published, if it is on record."""
+def _load_behind(
+    day: str, attempt: Attempt, attempts: Sequence[Attempt]
+) -> Attempt | None:
+    """The load that first made the rows which this attempt published, if it is on
+    record.
+    """
     if attempt.action == "load":
         return attempt
     record = attempt.days[day]
     if number := restored_number(record):
         sources = list(attempts[number - 1 : number])
     else:
-        sources = [one for one in attempts if one.days[day].source_attempt == record.source_attempt]
+        sources = [
+            one
+            for one in attempts
+            if one.days[day].source_attempt == record.source_attempt
+        ]
     if not sources or sources[0].id >= attempt.id:
         return None
     return _load_behind(day, sources[0], attempts)
@@ -65,7 +79,9 @@ def _has_another_total(day: str, attempt: Attempt, others: Sequence[Attempt]) ->
     record = attempt.days[day]
     if record.status != "succeeded":
         return False
-    return any(other.days[day].figures.totals != record.figures.totals for other in others)
+    return any(
+        other.days[day].figures.totals != record.figures.totals for other in others
+    )
 
 
 def _of_files(day: str, attempt: Attempt, before: Attempt | None) -> Iterator[str]:
@@ -79,9 +95,20 @@ def _of_files(day: str, attempt: Attempt, before: Attempt | None) -> Iterator[st
             yield f"{label}: {name}, {new[name].size:,} bytes"
         elif old[name] != new[name]:
             saved = f"saved {new[name].modified:%Y-%m-%d %H:%M} UTC"
-            yield f"file changed: {name}, {old[name].size:,} to {new[name].size:,} bytes, {saved}"
-    if before and old == new and before.days[day].input_version != attempt.days[day].input_version:
-        yield "a file was replaced by one of the same size and time" if new else "the input changed"
+            yield (
+                f"file changed: {name}, {old[name].size:,} to {new[name].size:,} bytes,"
+                f" {saved}"
+            )
+    if (
+        before
+        and old == new
+        and before.days[day].input_version != attempt.days[day].input_version
+    ):
+        yield (
+            "a file was replaced by one of the same size and time"
+            if new
+            else "the input changed"
+        )
 
 
 def _of_settings(attempt: Attempt, before: Attempt) -> Iterator[str]:
@@ -93,7 +120,10 @@ def _of_settings(attempt: Attempt, before: Attempt) -> Iterator[str]:
 
 
 def _settings_and_options(attempt: Attempt) -> dict[str, object]:
-    options = {"force": attempt.forced or None, "rejects allowed": attempt.max_rejected or None}
+    options = {
+        "force": attempt.forced or None,
+        "rejects allowed": attempt.max_rejected or None,
+    }
     return {**(attempt.settings or {}), **options}
 
 

@@ -1,4 +1,6 @@
-"""Turns attempt records into the job_status table, which can always be made anew from them."""
+"""Turns attempt records into the job_status table, which can always be made anew from
+them.
+"""
 
 import json
 from collections import Counter
@@ -17,7 +19,13 @@ from fabric_assets.lakehouse.days import NO_DAY
 from fabric_assets.lakehouse.delta_log import commit_versions, read_commits
 from fabric_assets.lakehouse.ledger import is_in_days, split_by_day
 from fabric_assets.lakehouse.replacing import SMALL_FILE_ROWS, without_rows
-from fabric_assets.lakehouse.tables import OWN_ROWS, DamagedFile, DataFile, Table, until_no_conflict
+from fabric_assets.lakehouse.tables import (
+    OWN_ROWS,
+    DamagedFile,
+    DataFile,
+    Table,
+    until_no_conflict,
+)
 from fabric_assets.publish.attempts import ONE_UNIT, Attempt, Attempts, Status
 from fabric_assets.publish.status_columns import JOB_STATUS
 
@@ -29,7 +37,9 @@ if TYPE_CHECKING:
 COLUMNS = {name: kind for name, (kind, _) in JOB_STATUS.items()}
 _TYPES = polars_schema(COLUMNS)
 _ORDER = ("batch_date", "attempt", "attempt_id")
-ReadAttempts = Callable[[Collection[str]], list[Attempt]]  # those at some days, oldest first
+ReadAttempts = Callable[
+    [Collection[str]], list[Attempt]
+]  # those at some days, oldest first
 
 
 @cache
@@ -40,12 +50,19 @@ def schema() -> "pa.DataFrameSchema":
     status = pl.col("status")
     rules = {
         "status is known": status.is_in(get_args(Status)),
-        "only a running attempt has no end": (status == "running") == pl.col("end_time").is_null(),
+        "only a running attempt has no end": (
+            (status == "running") == pl.col("end_time").is_null()
+        ),
         "a failure has a cause": (status != "failed") | pl.col("error").is_not_null(),
-        "counts are not negative": pl.min_horizontal("rows_processed", "rows_rejected", 0) == 0,
+        "counts are not negative": (
+            pl.min_horizontal("rows_processed", "rows_rejected", 0) == 0
+        ),
     }
     return pa.DataFrameSchema(
-        {name: pa.Column(dtype, nullable=name not in required) for name, dtype in _TYPES.items()},
+        {
+            name: pa.Column(dtype, nullable=name not in required)
+            for name, dtype in _TYPES.items()
+        },
         checks=[
             pa.Check(lambda data, rule=rule: data.lazyframe.select(rule), error=name)
             for name, rule in rules.items()
@@ -57,7 +74,10 @@ def schema() -> "pa.DataFrameSchema":
 
 @dataclass(frozen=True)
 class StatusRows:
-    """One dataset's rows of some days. A day whose rows fail the check keeps its old ones."""
+    """One dataset's rows of some days.
+
+    A day whose rows fail the check keeps its old ones.
+    """
 
     rows: pl.DataFrame
     violations: Mapping[str, "Violation"]
@@ -67,7 +87,9 @@ class StatusRows:
         return [attempt for attempt in self.attempts if day in attempt.days]
 
 
-def to_rows(attempts: list[Attempt], days: Collection[str] | None = None) -> pl.DataFrame:
+def to_rows(
+    attempts: list[Attempt], days: Collection[str] | None = None
+) -> pl.DataFrame:
     """Takes one dataset's attempts, oldest first."""
     tries: Counter[str] = Counter()
     rows = []
@@ -77,7 +99,9 @@ def to_rows(attempts: list[Attempt], days: Collection[str] | None = None) -> pl.
             figures = record.figures
             tries[day] += 1
             running = record.status == "running"
-            by_unit = {unit: str(total) for unit, total in figures.totals.items() if unit}
+            by_unit = {
+                unit: str(total) for unit, total in figures.totals.items() if unit
+            }
             notes = filter(None, [record.note, *record.warnings.values()])
             rows.append(
                 {
@@ -86,7 +110,9 @@ def to_rows(attempts: list[Attempt], days: Collection[str] | None = None) -> pl.
                     "attempt": attempt.number or tries[day],
                     "status": record.status,
                     "start_time": attempt.start_time,
-                    "end_time": None if running else attempt.end_time or attempt.start_time,
+                    "end_time": None
+                    if running
+                    else attempt.end_time or attempt.start_time,
                     "rows_processed": figures.rows,
                     "rows_rejected": figures.rejected,
                     "error": record.error,
@@ -116,13 +142,17 @@ def to_rows(attempts: list[Attempt], days: Collection[str] | None = None) -> pl.
     return pl.DataFrame(rows, schema=_TYPES).sort(_ORDER)
 
 
-def _checked(attempts: list[Attempt], days: Collection[str] | None = None) -> StatusRows:
+def _checked(
+    attempts: list[Attempt], days: Collection[str] | None = None
+) -> StatusRows:
     from fabric_assets.checks.validation import violation
 
     rows = to_rows(attempts, days)
     violations = {}
     if violation(schema(), rows):
-        found = {day: violation(schema(), part) for day, part in split_by_day(rows).items()}
+        found = {
+            day: violation(schema(), part) for day, part in split_by_day(rows).items()
+        }
         violations = {day: fault for day, fault in found.items() if fault}
     return StatusRows(rows, violations, attempts)
 
@@ -134,7 +164,10 @@ def refresh(
     days: Collection[str],
     label: Mapping[str, str],
 ) -> StatusRows:
-    """Brings our rows of `days` up to date. A damaged or lost table is made anew from `shared`."""
+    """Brings our rows of `days` up to date.
+
+    A damaged or lost table is made anew from `shared`.
+    """
     try:
         return _replace_rows(table, ours, shared, days, label)
     except DeltaError:
@@ -177,12 +210,16 @@ def _replace_rows(
     if live:
         with suppress(DamagedFile):
             old = _read(
-                table, [f for f in live if f.may_hold(days) or f.rows < SMALL_FILE_ROWS], types
+                table,
+                [f for f in live if f.may_hold(days) or f.rows < SMALL_FILE_ROWS],
+                types,
             )
             old = old.filter(is_in_days(sound_days) & is_ours).select(new.columns)
             if old.sort(_ORDER).equals(new):
                 return checked
-            added, removed, carried = without_rows(table, live, types, sound_days, is_ours)
+            added, removed, carried = without_rows(
+                table, live, types, sound_days, is_ours
+            )
             change = added, removed, [*carried, new]
     added, removed, frames = change or ([], live, _all_rows(shared))
     rows = pl.concat([pl.DataFrame(schema=types), *frames], how="diagonal")
@@ -205,6 +242,11 @@ def _all_rows(shared: Attempts) -> list[pl.DataFrame]:
 
     datasets = list(shared.everything().values())
     rows = pl.concat([pl.DataFrame(schema=_TYPES), *map(to_rows, datasets)])
-    if not violation(schema(), rows):  # as it nearly always is, and one check is far quicker
+    if not violation(
+        schema(), rows
+    ):  # as it nearly always is, and one check is far quicker
         return [rows]
-    return [found.rows.filter(~is_in_days(found.violations)) for found in map(_checked, datasets)]
+    return [
+        found.rows.filter(~is_in_days(found.violations))
+        for found in map(_checked, datasets)
+    ]

@@ -1,7 +1,8 @@
 """Commits a table's upgrade from an earlier format.
 
-Every step can be repeated, and a table changes format in one commit. So a kill or a racing run at
-any moment leaves each table whole, in one format or the other, and the next run finishes the job.
+Every step can be repeated, and a table changes format in one commit. So a kill or a
+racing run at any moment leaves each table whole, in one format or the other, and the
+next run finishes the job.
 """
 
 import json
@@ -40,13 +41,18 @@ class Upgrade:
 
 
 def is_format_1(snapshot: DeltaTable | None) -> bool:
-    return snapshot is not None and snapshot.metadata().configuration.get(FORMAT_PROPERTY) == "1"
+    return (
+        snapshot is not None
+        and snapshot.metadata().configuration.get(FORMAT_PROPERTY) == "1"
+    )
 
 
 @until_no_conflict
 def upgrade_table(table: Table, plan: Callable[[DeltaTable], Upgrade]) -> None:
     """Writes the commit itself: deltalake cannot change files and metadata in one."""
-    if not until_next_commit(table, "is format 1", lambda: is_format_1(table.any_snapshot())):
+    if not until_next_commit(
+        table, "is format 1", lambda: is_format_1(table.any_snapshot())
+    ):
         return
     snapshot = table.any_snapshot()
     if snapshot is None or not is_format_1(snapshot):
@@ -60,17 +66,33 @@ def upgrade_table(table: Table, plan: Callable[[DeltaTable], Upgrade]) -> None:
         "name": about.name,
         "description": about.description,
         "format": {"provider": "parquet", "options": {}},
-        "schemaString": delta_schema({**column_types(snapshot), **upgrade.columns}).to_json(),
+        "schemaString": (
+            delta_schema({**column_types(snapshot), **upgrade.columns}).to_json()
+        ),
         "partitionColumns": [DAY] if table.partitioned else [],
         "createdTime": about.created_time,
-        "configuration": {**about.configuration, **table.properties, **upgrade.properties},
+        "configuration": {
+            **about.configuration,
+            **table.properties,
+            **upgrade.properties,
+        },
     }
     actions: list[dict[str, Any]] = [
-        {"commitInfo": {"timestamp": now, "operation": "UPGRADE", "operationParameters": {}}},
+        {
+            "commitInfo": {
+                "timestamp": now,
+                "operation": "UPGRADE",
+                "operationParameters": {},
+            }
+        },
         {"metaData": metadata},
     ]
     for file in upgrade.removed:
-        removal = {"path": quote(file.path, "/="), "deletionTimestamp": now, "dataChange": True}
+        removal = {
+            "path": quote(file.path, "/="),
+            "deletionTimestamp": now,
+            "dataChange": True,
+        }
         actions.append({"remove": removal})
     for file in upgrade.added:
         addition = {
@@ -91,10 +113,13 @@ def upgrade_table(table: Table, plan: Callable[[DeltaTable], Upgrade]) -> None:
 
 
 @until_no_conflict
-def settle_owner(table: Table, is_ours: Callable[[Ledger], bool], *, take_over: bool) -> None:
+def settle_owner(
+    table: Table, is_ours: Callable[[Ledger], bool], *, take_over: bool
+) -> None:
     """Raises unless the table, if there is one, belongs to `table.owner`.
 
-    Format 2 recorded no owner, so there `is_ours` tells who published the days in its ledger.
+    Format 2 recorded no owner, so there `is_ours` tells who published the days in its
+    ledger.
     """
 
     def read_properties() -> dict[str, str]:
@@ -117,5 +142,7 @@ def settle_owner(table: Table, is_ours: Callable[[Ledger], bool], *, take_over: 
     if not (take_over or is_ours(read_state(table, snapshot).ledger)):
         raise table.belongs_to("another asset, which published it")
     snapshot.alter.set_table_properties(
-        table.properties, False, commit_properties=CommitProperties(max_commit_retries=0)
+        table.properties,
+        False,
+        commit_properties=CommitProperties(max_commit_retries=0),
     )

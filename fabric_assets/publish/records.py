@@ -1,4 +1,6 @@
-"""What every kind of dataset keeps in a lakehouse, as alerts, the watchdog and upkeep see it."""
+"""What every kind of dataset keeps in a lakehouse, as alerts, the watchdog and upkeep
+see it.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -17,9 +19,13 @@ from fabric_assets.publish.status_columns import STATUS_TABLE
 @dataclass(frozen=True)
 class Records(ABC):
     lakehouse: Lakehouse
-    tables: Sequence[Table]  # that the dataset itself commits to, in the order of their commits
+    tables: Sequence[
+        Table
+    ]  # that the dataset itself commits to, in the order of their commits
     prefix: str = ""  # of job_status and the working folders
-    own_folder: str | None = None  # for its records, among those of others with the same prefix
+    own_folder: str | None = (
+        None  # for its records, among those of others with the same prefix
+    )
 
     def folder(self, name: str) -> str:
         """One that only this dataset writes and cleans."""
@@ -27,7 +33,9 @@ class Records(ABC):
         return f"{STATE}/{self.prefix}{own}{name}"
 
     def attempts_of(self, own_folder: str | None) -> Attempts:
-        """The records that share a job_status lie together, since it is made from them all."""
+        """The records that share a job_status lie together, since it is made from them
+        all.
+        """
         below = f"/{own_folder}" if own_folder else ""
         return Attempts(self.lakehouse, f"{STATE}/{self.prefix}attempts{below}")
 
@@ -36,14 +44,20 @@ class Records(ABC):
         """Datasets share it, so it takes no one's retention."""
         name = self.prefix + STATUS_TABLE
         table = Table(self.lakehouse, name, job_status.COLUMNS, partitioned=False)
-        return replace(table, if_foreign=self.tables[0].if_foreign) if self.tables else table
+        return (
+            replace(table, if_foreign=self.tables[0].if_foreign)
+            if self.tables
+            else table
+        )
 
     @abstractmethod
     def upgrade(self, *, take_over: bool = False) -> None:
         """Brings what an earlier release stored up to date."""
 
     @abstractmethod
-    def attempts_of_runs(self, run_ids: Collection[str], days: Collection[str]) -> list[Attempt]:
+    def attempts_of_runs(
+        self, run_ids: Collection[str], days: Collection[str]
+    ) -> list[Attempt]:
         """What these Dagster runs attempted, oldest first. `days` are the runs' own."""
 
     @abstractmethod
@@ -55,8 +69,13 @@ class Records(ABC):
 
     @abstractmethod
     def recovered_days(self, failed_at: Mapping[str, datetime]) -> list[str]:
-        """Those of these days that are sound again, by a run that ended after their failure."""
+        """Those of these days that are sound again, by a run that ended after their
+        failure.
+        """
 
     @abstractmethod
     def why_late(self, day: str, timing: Timing) -> str | None:
-        """Why the night's work is not done, now that its deadline has passed. None if it is."""
+        """Why the night's work is not done, now that its deadline has passed.
+
+        None if it is.
+        """

@@ -1,4 +1,6 @@
-"""Finds the rows that an earlier attempt published, so that they can be audited and put back."""
+"""Finds the rows that an earlier attempt published, so that they can be audited and put
+back.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +14,9 @@ from fabric_assets.lakehouse.tables import DataFile, Table
 from fabric_assets.publish.attempts import Attempt, DayRecord, StoredFile
 from fabric_assets.publish.store import Store, note_inputs
 
-_RESTORED_NOTE = "Restored attempt "  # stored records are read by it, so it must not change
+_RESTORED_NOTE = (  # stored records are read by it, so it must not change
+    "Restored attempt "
+)
 
 
 def restored_number(record: DayRecord) -> int | None:
@@ -28,7 +32,9 @@ def earlier_attempt(store: Store, day: str, number: int) -> tuple[Attempt, Conte
     """
     table = store.tables[0]
     attempts = store.attempts.covering([day])
-    succeeded = [n for n, one in enumerate(attempts, 1) if one.days[day].status == "succeeded"]
+    succeeded = [
+        n for n, one in enumerate(attempts, 1) if one.days[day].status == "succeeded"
+    ]
     if number not in succeeded:
         raise SettingsError(
             f"Attempt {number} published nothing for {name_days([day])}. "
@@ -40,8 +46,9 @@ def earlier_attempt(store: Store, day: str, number: int) -> tuple[Attempt, Conte
     files = next((files for files in copies if _are_stored(table, files)), [])
     if record.figures.rows and not files:
         raise SettingsError(
-            f"The rows of attempt {number} are gone: replaced files are removed after "
-            f"{table.retention_days} days, or by an erasure. Put its input back, and run the day."
+            f"The rows of attempt {number} are gone: replaced files are removed after"
+            f" {table.retention_days} days, or by an erasure. Put its input back, and"
+            " run the day."
         )
     entry = Entry(
         attempt.id,
@@ -64,7 +71,9 @@ def note_replaced(attempt: Attempt, state: TableState, days: Iterable[str]) -> N
 
 def _live_files(state: TableState, day: str) -> list[StoredFile]:
     files = state.files if day == NO_DAY else state.files_by_day.get(day, [])
-    return [StoredFile(path=file.path, size=file.size, rows=file.rows) for file in files]
+    return [
+        StoredFile(path=file.path, size=file.size, rows=file.rows) for file in files
+    ]
 
 
 def _copies(
@@ -75,7 +84,9 @@ def _copies(
     record = attempt.days[day]
     source = record.source_attempt or attempt.id
     later_records = [one.days[day] for one in later]
-    known = [one.replaced_files for one in later_records if one.replaced_attempt == source]
+    known = [
+        one.replaced_files for one in later_records if one.replaced_attempt == source
+    ]
 
     state = store.state_of(table)
     live = state.ledger.get(day) if state else None
@@ -83,27 +94,38 @@ def _copies(
         known.append(_live_files(state, day))
     for files in reversed([record.files, *known]):
         yield [DataFile(f.path, f.size, f.rows, day, day) for f in files if f.rows]
-    yield table.staged_files(source).get(day, [])  # a record of format 1 names only their folder
+    yield table.staged_files(source).get(
+        day, []
+    )  # a record of format 1 names only their folder
 
 
 def _are_stored(table: Table, files: Sequence[DataFile]) -> bool:
     paths = {f"{table.folder}/{file.path}" for file in files}
     folders = {path.rpartition("/")[0] for path in paths}
-    stored = {file.path for folder in folders for file in table.lakehouse.children(folder)[1]}
+    stored = {
+        file.path for folder in folders for file in table.lakehouse.children(folder)[1]
+    }
     return bool(files) and paths <= stored
 
 
-def _copied(table: Table, attempt: Attempt, files: Sequence[DataFile]) -> Iterator[DataFile]:
-    """Copies files into the attempt's own folder, since upkeep may be about to remove them."""
+def _copied(
+    table: Table, attempt: Attempt, files: Sequence[DataFile]
+) -> Iterator[DataFile]:
+    """Copies files into the attempt's own folder, since upkeep may be about to remove
+    them.
+    """
     for number, file in enumerate(files):
         partition = f"/{DAY}={file.first_day}" if table.partitioned else ""
         path = f"{attempt.id}{partition}/part-{number}.parquet"
-        size = table.lakehouse.copy(f"{table.folder}/{file.path}", f"{table.folder}/{path}")
+        size = table.lakehouse.copy(
+            f"{table.folder}/{file.path}", f"{table.folder}/{path}"
+        )
         yield replace(file, path=path, size=size)
 
 
 def restored(store: Store, attempt: Attempt, number: int) -> tuple[Attempt, Content]:
-    """Copies the rows of an earlier attempt for `attempt` to publish, which is of one day.
+    """Copies the rows of an earlier attempt for `attempt` to publish, which is of one
+    day.
 
     Returns the earlier attempt, and the copy.
     """
@@ -115,4 +137,6 @@ def restored(store: Store, attempt: Attempt, number: int) -> tuple[Attempt, Cont
     entry = replace(
         content.entry, attempt=attempt.id, input_version=attempt.days[day].input_version
     )
-    return earlier, Content(entry, list(_copied(store.tables[0], attempt, content.files)))
+    return earlier, Content(
+        entry, list(_copied(store.tables[0], attempt, content.files))
+    )

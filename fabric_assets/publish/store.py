@@ -32,7 +32,9 @@ class DayInput:
 
     @property
     def modified(self) -> datetime | None:
-        return max((file.modified for file in self.files if file.modified), default=None)
+        return max(
+            (file.modified for file in self.files if file.modified), default=None
+        )
 
 
 def note_inputs(attempt: Attempt, inputs: Mapping[str, DayInput]) -> None:
@@ -53,17 +55,27 @@ class PublishedDays:
         return next(iter(self.ledgers.values()))
 
     def published(self, day: str) -> Entry | None:
-        """A day is published once the last table to commit holds the same attempt as the first."""
+        """A day is published once the last table to commit holds the same attempt as
+        the first.
+        """
         first = self.source.get(day)
         last = list(self.ledgers.values())[-1].get(day)
         return first if first and last and first.attempt == last.attempt != "" else None
 
     def edited(self, day: str) -> list[str]:
-        return [name for name, days in self.ledgers.items() if day in days and days[day].edited]
+        return [
+            name
+            for name, days in self.ledgers.items()
+            if day in days and days[day].edited
+        ]
 
     def behind(self, day: str) -> list[str]:
         """The tables that lack the day's source rows, or were made from others."""
-        attempts = {name: days[day].attempt for name, days in self.ledgers.items() if day in days}
+        attempts = {
+            name: days[day].attempt
+            for name, days in self.ledgers.items()
+            if day in days
+        }
         source = self.source[day].attempt if day in self.source else ""
         return [name for name in self.ledgers if attempts.get(name) != source]
 
@@ -78,18 +90,24 @@ class DayState:
     is_half_published: bool
     behind: list[str]  # tables
     edited: list[str]  # the tables in which another tool has changed the day
-    last: DayRecord | None  # of the last attempt that was to replace the day's source rows
+    last: (
+        DayRecord | None
+    )  # of the last attempt that was to replace the day's source rows
     last_attempt: Attempt | None
 
     @property
     def is_sound(self) -> bool:
         """Published, and no later attempt at its input has failed."""
-        return self.published is not None and not (self.last and self.last.status == "failed")
+        return self.published is not None and not (
+            self.last and self.last.status == "failed"
+        )
 
     @property
     def has_failed(self) -> bool:
         """Whether its last attempt failed, or left its tables at odds with one another."""
-        return self.is_half_published or (self.last is not None and self.last.status == "failed")
+        return self.is_half_published or (
+            self.last is not None and self.last.status == "failed"
+        )
 
     @property
     def is_current(self) -> bool:
@@ -98,7 +116,9 @@ class DayState:
             return False
         was_kept = self.last is not None and self.last.status == "kept"
         return self.input.version == self.published.input_version or (
-            was_kept and self.last is not None and self.last.input_version == self.input.version
+            was_kept
+            and self.last is not None
+            and self.last.input_version == self.input.version
         )
 
 
@@ -113,28 +133,45 @@ class Store(Records):
         return self.attempts_of(self.own_folder)
 
     def upgrade(self, *, take_over: bool = False) -> None:
-        """Brings what an earlier release stored up to date. Raises if a table is another's."""
+        """Brings what an earlier release stored up to date.
+
+        Raises if a table is another's.
+        """
         for table in self.tables:
             if table.name == self.status.name:
-                raise SettingsError(f"{table.name} is the table of attempts. Use another name.")
-            migration.settle_owner(table, partial(self._published, table), take_over=take_over)
-        with suppress(DeltaError):  # a damaged job_status is made anew at its next change
+                raise SettingsError(
+                    f"{table.name} is the table of attempts. Use another name."
+                )
+            migration.settle_owner(
+                table, partial(self._published, table), take_over=take_over
+            )
+        with suppress(
+            DeltaError
+        ):  # a damaged job_status is made anew at its next change
             migration.upgrade_table(
                 self.status, lambda _: migration.Upgrade(columns=job_status.COLUMNS)
             )
-            migration.settle_owner(self.status, lambda ledger: not ledger, take_over=False)
+            migration.settle_owner(
+                self.status, lambda ledger: not ledger, take_over=False
+            )
 
     def _published(self, table: Table, ledger: Ledger) -> bool:
         """Whether this dataset published the newest day of a table that names no owner."""
         return self._notebook_attempt(table, ledger) is None
 
     def _notebook_attempt(self, table: Table, ledger: Ledger) -> Attempt | None:
-        """The attempt that published the table's newest day, if a notebook asset made it."""
+        """The attempt that published the table's newest day, if a notebook asset made
+        it.
+        """
         if not ledger:
             return None
         day = max(ledger, key=lambda day: ledger[day].attempt)
-        records = Attempts(self.lakehouse, f"{STATE}/attempts/{table.name}").covering([day])
-        return next((found for found in records if found.id == ledger[day].attempt), None)
+        records = Attempts(self.lakehouse, f"{STATE}/attempts/{table.name}").covering(
+            [day]
+        )
+        return next(
+            (found for found in records if found.id == ledger[day].attempt), None
+        )
 
     def inputs(self, days: Sequence[str]) -> Mapping[str, DayInput]:
         return dict.fromkeys(days, DayInput())
@@ -176,10 +213,18 @@ class Store(Records):
         self, days: Collection[str], label: Mapping[str, str] = {}
     ) -> job_status.StatusRows:
         shared = self.attempts_of(None)
-        return job_status.refresh(self.status, self.attempts.covering, shared, days, label)
+        return job_status.refresh(
+            self.status, self.attempts.covering, shared, days, label
+        )
 
-    def attempts_of_runs(self, run_ids: Collection[str], days: Collection[str]) -> list[Attempt]:
-        return [attempt for attempt in self.attempts.covering(days) if attempt.run_id in run_ids]
+    def attempts_of_runs(
+        self, run_ids: Collection[str], days: Collection[str]
+    ) -> list[Attempt]:
+        return [
+            attempt
+            for attempt in self.attempts.covering(days)
+            if attempt.run_id in run_ids
+        ]
 
     def running_attempts(self) -> list[Attempt]:
         return self.attempts.unfinished()
@@ -187,7 +232,12 @@ class Store(Records):
     def recovered_days(self, failed_at: Mapping[str, datetime]) -> list[str]:
         """A day has recovered when it is published, and its input has had a good run."""
         attempts = self.attempts.covering(failed_at.keys())
-        last = {day: attempt for attempt in attempts for day in attempt.days if day in failed_at}
+        last = {
+            day: attempt
+            for attempt in attempts
+            for day in attempt.days
+            if day in failed_at
+        }
         failed_loads = {
             day: record.status == "failed"
             for attempt in attempts
@@ -202,7 +252,11 @@ class Store(Records):
             and attempt.end_time
             and attempt.end_time > failed_at[day]
         ]
-        return sorted(filter(self.published_days().published, ended_well)) if ended_well else []
+        return (
+            sorted(filter(self.published_days().published, ended_well))
+            if ended_well
+            else []
+        )
 
     def why_late(self, day: str, timing: Timing) -> str | None:
         state = self.states([day])[day]

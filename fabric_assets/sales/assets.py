@@ -45,10 +45,26 @@ if TYPE_CHECKING:
 FeedSpecs = Mapping[str, dg.AssetSpec]
 
 _CHECKS = (
-    (RAW, AUDIT_CHECK, "Every row has a date, an amount and a source file, and none is lost."),
-    (AGGREGATED, AUDIT_CHECK, "Dates are unique; totals and counts equal those of the raw rows."),
-    (AGGREGATED, USUAL_CHECK, "Warns of an unusual size, an absent source or a long silence."),
-    (BREAKDOWN, AUDIT_CHECK, "Each measure equals the raw rows', and totals add up to the day's."),
+    (
+        RAW,
+        AUDIT_CHECK,
+        "Every row has a date, an amount and a source file, and none is lost.",
+    ),
+    (
+        AGGREGATED,
+        AUDIT_CHECK,
+        "Dates are unique; totals and counts equal those of the raw rows.",
+    ),
+    (
+        AGGREGATED,
+        USUAL_CHECK,
+        "Warns of an unusual size, an absent source or a long silence.",
+    ),
+    (
+        BREAKDOWN,
+        AUDIT_CHECK,
+        "Each measure equals the raw rows', and totals add up to the day's.",
+    ),
     (
         STATUS_TABLE,
         AUDIT_CHECK,
@@ -62,20 +78,33 @@ def sales_specs(
     deps: Iterable[dg.AssetKey] = (),
     translate: Callable[[dg.AssetSpec, str], dg.AssetSpec] = lambda spec, table: spec,
 ) -> FeedSpecs:
-    """The feed's assets. `translate` is given each with its table's name, without the prefix."""
+    """The feed's assets.
+
+    `translate` is given each with its table's name, without the prefix.
+    """
     named = settings.named
     partitions = partitions_of(settings)
     specs: dict[str, dg.AssetSpec] = {}
 
     def add(
-        table: str, about: str, columns: Mapping[str, tuple[str, str]], *upstream: dg.AssetKey
+        table: str,
+        about: str,
+        columns: Mapping[str, tuple[str, str]],
+        *upstream: dg.AssetKey,
     ) -> None:
-        schema = dg.TableSchema([dg.TableColumn(name, *rest) for name, rest in columns.items()])
+        schema = dg.TableSchema(
+            [dg.TableColumn(name, *rest) for name, rest in columns.items()]
+        )
         given = dg.AssetSpec(
             named(table),
-            description=f"{sample_runs.NOTICE} {about}" if settings.uses_sample else about,
+            description=(
+                f"{sample_runs.NOTICE} {about}" if settings.uses_sample else about
+            ),
             deps=upstream,
-            metadata={"dagster/column_schema": schema, "dagster/table_name": named(table)},
+            metadata={
+                "dagster/column_schema": schema,
+                "dagster/table_name": named(table),
+            },
             kinds={"deltalake"} if table == STATUS_TABLE else {"spark", "deltalake"},
             tags={sample_runs.ASSET_TAG: ""} if settings.uses_sample else {},
             group_name=named("sales"),
@@ -85,19 +114,28 @@ def sales_specs(
         spec = check_translation(given, translate(given, table))
         if any(spec.key == other.key for other in specs.values()):
             raise SettingsError(
-                f"The translation gives two tables the key {spec.key.to_user_string()}. "
-                "Use key_prefix, or a key with {{ table }} in it."
+                f"The translation gives two tables the key {spec.key.to_user_string()}."
+                " Use key_prefix, or a key with {{ table }} in it."
             )
-        # A translation's `deps` add to these, since the tables are made from one another.
+        # A translation's `deps` add to these, since the tables are made from one
+        # another.
         kept = {dep.asset_key for dep in spec.deps}
-        specs[table] = spec.merge_attributes(deps=[key for key in upstream if key not in kept])
+        specs[table] = spec.merge_attributes(
+            deps=[key for key in upstream if key not in kept]
+        )
 
-    add(RAW, "A row for each sale, with its file's other columns as text.", RAW_SALES, *deps)
+    add(
+        RAW,
+        "A row for each sale, with its file's other columns as text.",
+        RAW_SALES,
+        *deps,
+    )
     if settings.groups:
         about_groups = (
-            f"A row for each date and {', '.join(settings.groups)}. Amounts and units can be "
-            "summed. Counted by id, `orders` cannot be summed over groups, since one order may "
-            "have lines in several; for a day's orders use aggregated_sales."
+            f"A row for each date and {', '.join(settings.groups)}. Amounts and units"
+            " can be summed. Counted by id, `orders` cannot be summed over groups,"
+            " since one order may have lines in several; for a day's orders use"
+            " aggregated_sales."
         )
         add(BREAKDOWN, about_groups, sales_breakdown(settings.groups), specs[RAW].key)
     about_totals = "A row for each date in a day's input: total and orders."
@@ -110,7 +148,9 @@ def sales_specs(
 def sales_dataset(settings: FeedConfig, specs: FeedSpecs | None = None) -> Dataset:
     named = settings.named
     specs = specs or sales_specs(settings)
-    assets = {named(table): spec.key for table, spec in specs.items() if table != STATUS_TABLE}
+    assets = {
+        named(table): spec.key for table, spec in specs.items() if table != STATUS_TABLE
+    }
 
     def find_feed(lakehouse: Lakehouse, instance: dg.DagsterInstance) -> "Feed":
         from fabric_assets.sales.feed import Feed
@@ -121,7 +161,9 @@ def sales_dataset(settings: FeedConfig, specs: FeedSpecs | None = None) -> Datas
     return Dataset(
         named("sales"),
         assets,
-        named("sales_spark"),  # a key of its own, so that feeds can share a code location
+        named(
+            "sales_spark"
+        ),  # a key of its own, so that feeds can share a code location
         settings,
         find_feed,
         specs[STATUS_TABLE].key,
@@ -193,7 +235,10 @@ def trial_job(settings: FeedConfig, dataset: Dataset) -> dg.JobDefinition:
 
     @dg.job(
         name=settings.named("sales_trial"),
-        description="Reads a fraction of a day's rows, reports time and counts, publishes nothing.",
+        description=(
+            "Reads a fraction of a day's rows, reports time and counts, publishes"
+            " nothing."
+        ),
         partitions_def=partitions_of(settings),
     )
     def sales_trial() -> None:
@@ -215,8 +260,10 @@ def feed_definitions(
     job = DayByDayJob(
         settings.named("sales_job"),
         dg.AssetSelection.assets(assets),
-        description="Reads, audits and publishes sales. A backfill from here runs each day alone; "
-        "one from the assets' pages starts Spark once for many.",
+        description=(
+            "Reads, audits and publishes sales. A backfill from here runs each day"
+            " alone; one from the assets' pages starts Spark once for many."
+        ),
     )
     try:
         daily_runs = automation.daily_runs(dataset, job.name, settings)
@@ -230,7 +277,9 @@ def feed_definitions(
             sensors=[
                 automation.watchdog_sensor(dataset, settings),
                 automation.alerts_sensor(dataset, settings, alerting),
-                *automation.status_sensors(dataset, settings, settings.named(STATUS_TABLE)),
+                *automation.status_sensors(
+                    dataset, settings, settings.named(STATUS_TABLE)
+                ),
             ],
             resources={dataset.resource_key: spark},
         ),

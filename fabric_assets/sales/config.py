@@ -22,13 +22,43 @@ FORCEABLE = (
     "partial_replies",
 )
 GUARDS = (*FORCEABLE, "mixed_cuts")
-# The settings that can change a published day's rows, and those that only decide if it passes.
+# The settings that can change a published day's rows, and those that only decide if it
+# passes.
 _SHAPING = (
-    *("input", "file_day_offset", "timezone", "date_column", "amount_column", "quantity_column"),
-    *("price_column", "order_id_column", "currency_column", "currencies", "amount_per", "derived"),
-    *("filter", "keep_columns", "columns", "date_format", "decimal_mark", "encoding", "sheet"),
+    *(
+        "input",
+        "file_day_offset",
+        "timezone",
+        "date_column",
+        "amount_column",
+        "quantity_column",
+    ),
+    *(
+        "price_column",
+        "order_id_column",
+        "currency_column",
+        "currencies",
+        "amount_per",
+        "derived",
+    ),
+    *(
+        "filter",
+        "keep_columns",
+        "columns",
+        "date_format",
+        "decimal_mark",
+        "encoding",
+        "sheet",
+    ),
 )
-_JUDGING = ("max_rejected", "max_off_day", "min_files", "missing_day", "allow", "group_by")
+_JUDGING = (
+    "max_rejected",
+    "max_off_day",
+    "min_files",
+    "missing_day",
+    "allow",
+    "group_by",
+)
 _NOT_GROUPS = {
     *("batch_date", "date", "currency", "total_amount", "refunds", "units", "orders"),
     *("order_date", "amount", *SALE_COLUMNS),
@@ -74,7 +104,9 @@ class FeedConfig(Timing, frozen=True):
     file_day_offset: int = setting(
         0, "1 when a file is named for the morning after its sales.", ge=-31, le=31
     )
-    min_files: int = setting(1, "Daily files needed before a day counts as arrived.", ge=1)
+    min_files: int = setting(
+        1, "Daily files needed before a day counts as arrived.", ge=1
+    )
     missing_day: Literal["fail", "empty"] = setting(
         "fail", "`empty` for shops that send nothing on closed days."
     )
@@ -82,16 +114,25 @@ class FeedConfig(Timing, frozen=True):
         0, "The fraction of a day's rows that may be rejected.", ge=0, le=1
     )
     max_off_day: float = setting(
-        0.1, "The fraction of a daily input's rows that may have another date.", ge=0, le=1
+        0.1,
+        "The fraction of a daily input's rows that may have another date.",
+        ge=0,
+        le=1,
     )
     allow: Annotated[NameList, AfterValidator(_known_guards)] = setting(
         None, "The guards to waive."
     )
     date_column: str = setting("order_date", "The column with a sale's date.")
     amount_column: str = setting("amount", "The column with a sale's amount.")
-    quantity_column: str | None = setting(None, "Times price_column, this is the amount.")
-    price_column: str | None = setting(None, "Times quantity_column, this is the amount.")
-    order_id_column: NameList = setting(None, "The columns that name an order, to count orders.")
+    quantity_column: str | None = setting(
+        None, "Times price_column, this is the amount."
+    )
+    price_column: str | None = setting(
+        None, "Times quantity_column, this is the amount."
+    )
+    order_id_column: NameList = setting(
+        None, "The columns that name an order, to count orders."
+    )
     amount_per: Literal["order", "line"] | None = setting(
         None, "Whether the amount is an order's or its line's."
     )
@@ -103,7 +144,9 @@ class FeedConfig(Timing, frozen=True):
     )
     derived: dict[str, str] = setting({}, "New columns, as Spark SQL by name.")
     filter: str | None = setting(None, "Spark SQL condition for what counts as a sale.")
-    group_by: NameList = setting(None, "Columns for sales_breakdown. Without them there is none.")
+    group_by: NameList = setting(
+        None, "Columns for sales_breakdown. Without them there is none."
+    )
     keep_columns: NameList = setting(None, "The other columns that reach raw_sales.")
     columns: NameList = setting(None, "The columns' names, for files with no header.")
     date_format: Annotated[str | None, _readable_by(format_rule)] = setting(
@@ -113,7 +156,9 @@ class FeedConfig(Timing, frozen=True):
     encoding: Annotated[str, AfterValidator(_known_encoding)] = setting(
         "utf-8", "The files' encoding, such as cp1252."
     )
-    sheet: str | None = setting(None, "A workbook's sheet. By default the one with the columns.")
+    sheet: str | None = setting(
+        None, "A workbook's sheet. By default the one with the columns."
+    )
     unusual_factor: float = setting(
         3, "How far from the usual a day must be to get a warning.", gt=1
     )
@@ -130,15 +175,16 @@ class FeedConfig(Timing, frozen=True):
         }
         if clashes := [name for name in self.groups if name in taken]:
             raise ValueError(
-                f"SALES_GROUP_BY: '{clashes[0]}' is one of the table's own columns. To group by a "
-                "file's column of that name, give it another with SALES_DERIVED"
+                f"SALES_GROUP_BY: '{clashes[0]}' is one of the table's own columns. To"
+                " group by a file's column of that name, give it another with"
+                " SALES_DERIVED"
             )
         if self.amount_per == "order" and not self.order_id_column:
             raise ValueError("SALES_AMOUNT_PER=order needs SALES_ORDER_ID_COLUMN")
         if self.amount_per == "order" and self.price_column:
             raise ValueError(
-                "SALES_AMOUNT_PER=order needs the order's total in SALES_AMOUNT_COLUMN, not a "
-                "line's quantity and price"
+                "SALES_AMOUNT_PER=order needs the order's total in SALES_AMOUNT_COLUMN,"
+                " not a line's quantity and price"
             )
         return self
 
@@ -147,10 +193,15 @@ class FeedConfig(Timing, frozen=True):
         """The columns of SALES_GROUP_BY, as raw_sales and sales_breakdown name them."""
         ids = list(map(key, self.order_id_column or ()))
         names = self.group_by or ()
-        return list(dict.fromkeys("order_id" if [key(n)] == ids else snake_case(n) for n in names))
+        return list(
+            dict.fromkeys(
+                "order_id" if [key(n)] == ids else snake_case(n) for n in names
+            )
+        )
 
     def meaning(self, *, of_rows_only: bool = False) -> dict[str, Any]:
-        """The settings that decide what becomes of a day, where they are not at their default.
+        """The settings that decide what becomes of a day, where they are not at their
+        default.
 
         Attempts store this, and ledgers its hash, so its keys cannot change.
         """
@@ -159,7 +210,9 @@ class FeedConfig(Timing, frozen=True):
         # Even UTC, once it is chosen, lets more input pass.
         if "timezone" in self.model_fields_set and not of_rows_only:
             changed["timezone"] = self.timezone
-        return {f"SALES_{name.upper()}": value for name, value in sorted(changed.items())}
+        return {
+            f"SALES_{name.upper()}": value for name, value in sorted(changed.items())
+        }
 
     def rules(self, max_rejected: float | None = None, *, force: bool = False) -> Rules:
         factors = [name for name in (self.quantity_column, self.price_column) if name]
@@ -189,10 +242,15 @@ class FeedConfig(Timing, frozen=True):
 class SalesConfig(RunConfig):
     force: bool = Field(
         default=False,
-        description="Publish a day that shrinks, loses a file, or may count sales twice.",
+        description=(
+            "Publish a day that shrinks, loses a file, or may count sales twice."
+        ),
     )
     max_rejected: float | None = Field(
-        default=None, ge=0, le=1, description="The fraction of a day's rows that may be rejected."
+        default=None,
+        ge=0,
+        le=1,
+        description="The fraction of a day's rows that may be rejected.",
     )
     skip_unchanged: bool = Field(
         default=False,
@@ -202,6 +260,9 @@ class SalesConfig(RunConfig):
 
 class TrialConfig(dg.Config):
     sample: float = Field(
-        default=0.01, gt=0, le=1, description="The fraction of the rows to read: 0.5 is half."
+        default=0.01,
+        gt=0,
+        le=1,
+        description="The fraction of the rows to read: 0.5 is half.",
     )
     compute: Compute = Compute()

@@ -32,7 +32,10 @@ class Feed(Store):
     def of(
         cls, settings: FeedConfig, lakehouse: Lakehouse, owners: Mapping[str, str] = {}
     ) -> "Feed":
-        """Call `upgrade` before reading what is published. `owners` are asset keys, by table."""
+        """Call `upgrade` before reading what is published.
+
+        `owners` are asset keys, by table.
+        """
         if settings.uses_sample:
             lakehouse = Lakehouse.in_folder(Path(lakehouse.native_root, SAMPLE))
 
@@ -50,7 +53,8 @@ class Feed(Store):
         breakdown = table(BREAKDOWN, sales_breakdown(settings.groups))
         return cls(
             lakehouse,
-            # aggregated_sales commits last, so a day is not published while any table lacks it.
+            # aggregated_sales commits last, so a day is not published while any table
+            # lacks it.
             [
                 table(RAW, RAW_SALES),
                 *([breakdown] if settings.groups else []),
@@ -72,7 +76,10 @@ class Feed(Store):
 
     @property
     def rows_version(self) -> str:
-        """Of the settings that shape a day's rows. Days published under others may be stale."""
+        """Of the settings that shape a day's rows.
+
+        Days published under others may be stale.
+        """
         return fingerprint(self.settings.meaning(of_rows_only=True))
 
     @property

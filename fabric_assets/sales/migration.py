@@ -1,7 +1,8 @@
-"""Upgrades the two sales tables from format 1, in which file paths said what was published.
+"""Upgrades the two sales tables from format 1, in which file paths said what was
+published.
 
-raw_sales:         <attempt>/batch_date=<day>/, with working columns and files without rows
-aggregated_sales:  <attempt>/of=<raw attempt>/batch_date=<day>/, partitioned by day
+raw_sales: <attempt>/batch_date=<day>/, with working columns and files without rows
+aggregated_sales: <attempt>/of=<raw attempt>/batch_date=<day>/, partitioned by day
 """
 
 import json
@@ -39,8 +40,9 @@ from fabric_assets.sales.stored_rows import RAW_TYPES, RawRows
 from fabric_assets.sales.tables import NAMES_PROPERTY, RAW_SALES, Counting, RawFacts
 
 _NEW_COLUMNS = ("sale_time", "sale_units", "sale_currency")
-# The newest raw files are written again without their working columns, up to this much. The rest
-# stay as they are, so that upgrading a large table does not mean downloading it.
+# The newest raw files are written again without their working columns, up to this much.
+# The rest stay as they are, so that upgrading a large table does not mean downloading
+# it.
 REWRITTEN_BYTES = 256 << 20
 
 
@@ -67,15 +69,25 @@ class StoredFeed(Protocol):
 
 def upgrade_records(attempts: Attempts) -> None:
     """Format 1 kept every stage of every attempt in one folder."""
-    old = [f for f in attempts.lakehouse.children(attempts.folder)[1] if _stage(f) in STAGES]
+    old = [
+        f
+        for f in attempts.lakehouse.children(attempts.folder)[1]
+        if _stage(f) in STAGES
+    ]
     old.sort(key=lambda file: STAGES.index(_stage(file)))
     newest = {file.name.partition(".")[0]: file for file in old}
     with ThreadPoolExecutor(8) as pool:
         refiled = dict(
-            zip(newest, pool.map(partial(_refile, attempts), newest.values()), strict=True)
+            zip(
+                newest,
+                pool.map(partial(_refile, attempts), newest.values()),
+                strict=True,
+            )
         )
     # Early stages first, or a kill here would bring an ended attempt back to life.
-    attempts.lakehouse.delete([file.path for file in old if refiled[file.name.partition(".")[0]]])
+    attempts.lakehouse.delete(
+        [file.path for file in old if refiled[file.name.partition(".")[0]]]
+    )
 
 
 def _stage(file: File) -> Stage:
@@ -94,7 +106,10 @@ def _refile(attempts: Attempts, file: File) -> bool:
 
 def _converted(old: dict[str, Any]) -> Attempt:
     def record(day: dict[str, Any]) -> DayRecord:
-        counts = {name: day[name] for name in ("rows", "rejected", "undated_rejects", "filtered")}
+        counts = {
+            name: day[name]
+            for name in ("rows", "rejected", "undated_rejects", "filtered")
+        }
         kind: FailureKind = "transient" if day["may_pass"] else "data"
         return DayRecord(
             status=day["status"],
@@ -110,7 +125,9 @@ def _converted(old: dict[str, Any]) -> Attempt:
         )
 
     days = {day: record(found) for day, found in old["days"].items()}
-    read_no_input = len(old["tables"]) == 1 and not any(d.input_version for d in days.values())
+    read_no_input = len(old["tables"]) == 1 and not any(
+        d.input_version for d in days.values()
+    )
     changes = {
         "format": 2,
         "action": "rebuild" if read_no_input else "load",
@@ -129,7 +146,9 @@ def upgrade_tables(feed: StoredFeed) -> None:
 def _raw(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
     table = feed.raw
     columns = column_types(snapshot)
-    files = sorted(table.live_files(snapshot), key=lambda file: file.first_day, reverse=True)
+    files = sorted(
+        table.live_files(snapshot), key=lambda file: file.first_day, reverse=True
+    )
     days = by_day(files)
     records = {
         (day, record.source_attempt): record
@@ -139,9 +158,14 @@ def _raw(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
     }
 
     def entry(day: str) -> Entry:
-        # Files that OPTIMIZE wrote name no attempt. Then the day's last success is what they hold.
+        # Files that OPTIMIZE wrote name no attempt. Then the day's last success is what
+        # they hold.
         folder = days[day][0].path.partition("/")[0]
-        known = [attempt for of_day, attempt in records if of_day == day] if "=" in folder else []
+        known = (
+            [attempt for of_day, attempt in records if of_day == day]
+            if "=" in folder
+            else []
+        )
         attempt = known[-1] or "" if known else folder.replace("=", "-")
         record = records.get((day, attempt), DayRecord())
         return _facts_of_format_1(feed, day, days[day], record).recorded_in(
@@ -150,14 +174,22 @@ def _raw(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
 
     ends = accumulate(file.size for file in files)
     to_rewrite = [
-        f for f, end in zip(files, ends, strict=True) if f.rows and end <= REWRITTEN_BYTES
+        f
+        for f, end in zip(files, ends, strict=True)
+        if f.rows and end <= REWRITTEN_BYTES
     ]
-    stored = polars_schema({name: kind for name, kind in columns.items() if name != DAY})
+    stored = polars_schema(
+        {name: kind for name, kind in columns.items() if name != DAY}
+    )
     with ThreadPoolExecutor(8) as pool:
         ledger = dict(zip(days, pool.map(entry, days), strict=True))
-        copies = list(pool.map(partial(_without_working_columns, table, stored), to_rewrite))
+        copies = list(
+            pool.map(partial(_without_working_columns, table, stored), to_rewrite)
+        )
     names = {name: _free_name(name, columns) for name in _NEW_COLUMNS}
-    renamed = {name: stored_as for name, stored_as in names.items() if stored_as != name}
+    renamed = {
+        name: stored_as for name, stored_as in names.items() if stored_as != name
+    }
     return Upgrade(
         added=[file for copy in copies for file in copy],
         removed=[f for f, copy in zip(to_rewrite, copies, strict=True) if copy]
@@ -168,10 +200,13 @@ def _raw(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
     )
 
 
-def with_missing_facts(feed: StoredFeed, day: str, content: Content, record: DayRecord) -> Content:
+def with_missing_facts(
+    feed: StoredFeed, day: str, content: Content, record: DayRecord
+) -> Content:
     """Gives rows that are to be restored the facts that a record of format 1 lacks.
 
-    They get the same as if they had been live at the upgrade, so the guards can judge them.
+    They get the same as if they had been live at the upgrade, so the guards can judge
+    them.
     """
     if RawFacts.of(content.entry).cut is not None:
         return content
@@ -214,10 +249,14 @@ def _facts(table: Table, day: str, files: Sequence[DataFile]) -> dict[str, Any]:
     return {}
 
 
-def _without_working_columns(table: Table, schema: pl.Schema, file: DataFile) -> list[DataFile]:
+def _without_working_columns(
+    table: Table, schema: pl.Schema, file: DataFile
+) -> list[DataFile]:
     """No file, if this one is damaged: it then stays, and fails only its own day."""
     with suppress(Unreadable), reading():
-        return table.write_rows(table.scan([file], schema).drop("_path"), file.first_day)
+        return table.write_rows(
+            table.scan([file], schema).drop("_path"), file.first_day
+        )
     return []
 
 
@@ -230,16 +269,22 @@ def _aggregated(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
     days = by_day(files)
 
     def read(day: str) -> pl.DataFrame | None:
-        """None for a damaged day, which then counts as unpublished, and is summed again."""
+        """None for a damaged day, which then counts as unpublished, and is summed
+        again.
+        """
         with suppress(Unreadable), reading():
-            rows = table.scan(days[day], stored).with_columns(pl.lit(day).str.to_date().alias(DAY))
+            rows = table.scan(days[day], stored).with_columns(
+                pl.lit(day).str.to_date().alias(DAY)
+            )
             return rows.select(schema.names()).collect()
         return None
 
     with ThreadPoolExecutor(8) as pool:
         found = dict(zip(days, pool.map(read, days), strict=True))
     sound = {day: rows for day, rows in found.items() if rows is not None}
-    everything = pl.concat([pl.DataFrame(schema=schema), *sound.values()]).sort(DAY, "date")
+    everything = pl.concat([pl.DataFrame(schema=schema), *sound.values()]).sort(
+        DAY, "date"
+    )
     digests = {day: digest(rows) for day, rows in split_by_day(everything).items()}
     ledger = {}
     for day, rows in sound.items():
@@ -247,6 +292,12 @@ def _aggregated(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
         _, is_named, rest = days[day][0].path.partition("/of=")
         counting = Counting(by_order_id=bool(feed.settings.order_id_column))
         attempt = rest.partition("/")[0] if is_named else raw.attempt
-        entry = counting.recorded_in(Entry(attempt, rows.height, digest=digests.get(day)))
-        ledger[day] = RawFacts(late_dates=RawFacts.of(raw).late_dates).recorded_in(entry)
-    return Upgrade(table.write_rows(everything.lazy()), files, table.columns, ledger=ledger)
+        entry = counting.recorded_in(
+            Entry(attempt, rows.height, digest=digests.get(day))
+        )
+        ledger[day] = RawFacts(late_dates=RawFacts.of(raw).late_dates).recorded_in(
+            entry
+        )
+    return Upgrade(
+        table.write_rows(everything.lazy()), files, table.columns, ledger=ledger
+    )

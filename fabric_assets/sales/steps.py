@@ -35,7 +35,12 @@ from fabric_assets.sales.writing import Writer
 from fabric_assets.steps import sample_runs
 from fabric_assets.steps.dataset import COMMAND_TAG, PLANNED_TAG, Dataset, read_config
 from fabric_assets.steps.due import is_automatic
-from fabric_assets.steps.execution import RunOptions, run_step, selected_tables, why_not_restore
+from fabric_assets.steps.execution import (
+    RunOptions,
+    run_step,
+    selected_tables,
+    why_not_restore,
+)
 from fabric_assets.steps.restores import STAYS_RESTORED, later_restores
 from fabric_assets.steps.spark_jobs import SparkRunner
 
@@ -44,10 +49,13 @@ def materialise(
     context: dg.AssetExecutionContext, dataset: Dataset, schema: Schema | None
 ) -> Iterator[Any]:
     config, refusal = read_config(SalesConfig, context.op_execution_context.op_config)
-    if dataset.timing.uses_sample and sample_runs.shows_real_days(context.instance, dataset):
+    if dataset.timing.uses_sample and sample_runs.shows_real_days(
+        context.instance, dataset
+    ):
         raise SettingsError(
-            "SALES_INPUT is not set, and this Dagster home shows real days of the feed, which "
-            "sample data would pass for. Set SALES_INPUT, or use another DAGSTER_HOME."
+            "SALES_INPUT is not set, and this Dagster home shows real days of the feed,"
+            " which sample data would pass for. Set SALES_INPUT, or use another"
+            " DAGSTER_HOME."
         )
     feed = dataset.open(context, take_over=config.take_over)
     spark = dataset.spark(context)
@@ -86,20 +94,29 @@ class SalesSteps(Steps):
 
     export: Export = field(default_factory=Export)
 
-    def write(self, attempt: Attempt, days: list[str]) -> AbstractContextManager[Progress]:
+    def write(
+        self, attempt: Attempt, days: list[str]
+    ) -> AbstractContextManager[Progress]:
         feed = self.store
         rules = self.rules
         if attempt.action == "load":
-            return Writer(feed, self.runner, rules, attempt, self.export).from_input(days)
+            return Writer(feed, self.runner, rules, attempt, self.export).from_input(
+                days
+            )
         if self.config.restore_attempt is None:
-            return nullcontext(summed_again(feed, rules, attempt, live_days(feed, days)))
+            return nullcontext(
+                summed_again(feed, rules, attempt, live_days(feed, days))
+            )
         earlier, content = restored(feed, attempt, self.config.restore_attempt)
         content = with_missing_facts(feed, days[0], content, earlier.days[days[0]])
         if earlier.settings is not None:  # orders are counted as they were then
             rules = replace(
-                rules, order_id_columns=earlier.settings.get("SALES_ORDER_ID_COLUMN", [])
+                rules,
+                order_id_columns=earlier.settings.get("SALES_ORDER_ID_COLUMN", []),
             )
-        entry = RawFacts(undone=_last_loaded(feed.raw_rows(), days[0])).recorded_in(content.entry)
+        entry = RawFacts(undone=_last_loaded(feed.raw_rows(), days[0])).recorded_in(
+            content.entry
+        )
         restoring = Erasures.of(feed).applied_to(replace(content, entry=entry))
         return nullcontext(summed_again(feed, rules, attempt, {days[0]: restoring}))
 
@@ -121,13 +138,19 @@ class SalesSteps(Steps):
             contents = {feed.raw.name: Content(replace(entry, rows=rows), held)}
             for state, live in derived:
                 if day in state.ledger:
-                    contents[state.table.name] = Content(state.ledger[day], rows=live[day])
+                    contents[state.table.name] = Content(
+                        state.ledger[day], rows=live[day]
+                    )
             drafts[day] = Draft(contents, left_out_of(entry))
         return audit_days(feed, raw, drafts, self.users_schema, are_live=True)
 
-    def guard(self, drafts: Mapping[str, Draft], source: TableState) -> Mapping[str, Kept | Failed]:
+    def guard(
+        self, drafts: Mapping[str, Draft], source: TableState
+    ) -> Mapping[str, Kept | Failed]:
         # The step looked before it began, but a restore may have been committed since.
-        restores = later_restores(self.context, self.store.attempts, source.ledger, drafts)
+        restores = later_restores(
+            self.context, self.store.attempts, source.ledger, drafts
+        )
         from_command = COMMAND_TAG in self.context.run.tags
         guards = Guards(
             self.store,
@@ -157,9 +180,14 @@ class SalesSteps(Steps):
         if state.table == self.store.raw:
             return drafts
         recounted = count_shared_orders_once(self.store, drafts, state)
-        return {**drafts, **audit_recounted(self.store, state.table.name, drafts, recounted)}
+        return {
+            **drafts,
+            **audit_recounted(self.store, state.table.name, drafts, recounted),
+        }
 
-    def warnings(self, attempt: Attempt | None, published: Mapping[str, Draft]) -> Warnings:
+    def warnings(
+        self, attempt: Attempt | None, published: Mapping[str, Draft]
+    ) -> Warnings:
         ours = warnings_of(self.store, attempt, published)
         users = super().warnings(attempt, published)
         return {day: {**ours.get(day, {}), **users[day]} for day in published}
@@ -167,8 +195,13 @@ class SalesSteps(Steps):
 
 def _live_rows(state: TableState, days: list[str]) -> dict[str, pl.LazyFrame]:
     with suppress(Unreadable), reading():
-        return {day: rows for day, (_, rows) in lazily_by_day(state.rows_of(days), days).items()}
-    return {day: state.rows_of([day]) for day in days}  # so that damage fails only its own days
+        return {
+            day: rows
+            for day, (_, rows) in lazily_by_day(state.rows_of(days), days).items()
+        }
+    return {
+        day: state.rows_of([day]) for day in days
+    }  # so that damage fails only its own days
 
 
 def _last_loaded(raw: RawRows, day: str) -> tuple[str, str] | None:
@@ -176,5 +209,9 @@ def _last_loaded(raw: RawRows, day: str) -> tuple[str, str] | None:
     entry = raw.state.ledger.get(day)
     files = raw.state.files_by_day.get(day, [])
     with suppress(Unreadable), reading():
-        return (RawFacts.of(entry).undone or raw.digests(Content(entry, files))) if entry else None
+        return (
+            (RawFacts.of(entry).undone or raw.digests(Content(entry, files)))
+            if entry
+            else None
+        )
     return None

@@ -1,4 +1,6 @@
-"""The sales tables: their names, their columns, and what their ledgers record of each day."""
+"""The sales tables: their names, their columns, and what their ledgers record of each
+day.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +18,8 @@ RAW = "raw_sales"
 AGGREGATED = "aggregated_sales"
 BREAKDOWN = "sales_breakdown"
 USUAL_CHECK = "like_recent_days"
-# On raw_sales: JSON that renames those of our columns whose names a file's column had first.
+# On raw_sales: JSON that renames those of our columns whose names a file's column had
+# first.
 NAMES_PROPERTY = "fabric-assets.names"
 
 
@@ -25,17 +28,26 @@ RAW_SALES = {
     "order_date": ("date", "The sale's own date, in SALES_TIMEZONE."),
     "amount": ("decimal(18,6)", "Refunds are negative."),
     "order_id": ("string", "From SALES_ORDER_ID_COLUMN, or a column of this name."),
-    "source_file": ("string", "The file's path below the fixed folders of SALES_INPUT."),
+    "source_file": (
+        "string",
+        "The file's path below the fixed folders of SALES_INPUT.",
+    ),
     "sale_time": ("timestamp", "UTC. Null if the file has no time of day."),
     "sale_units": ("decimal(18,6)", "From SALES_QUANTITY_COLUMN; null without it."),
-    "sale_currency": ("string", "An ISO code, or the sign as written; null if the file has none."),
+    "sale_currency": (
+        "string",
+        "An ISO code, or the sign as written; null if the file has none.",
+    ),
 }
 AGGREGATED_SALES = {
     "batch_date": ("date", "The partition: the day whose input held the sales."),
     "date": ("date", "The sales' own date. Sum by this column."),
     "total_amount": ("decimal(28,6)", "The sum of the amounts."),
     "orders": ("long", "Rows, or distinct ids when SALES_ORDER_ID_COLUMN is set."),
-    "currency": ("string", "With SALES_CURRENCIES, each has a row. Never sum across them."),
+    "currency": (
+        "string",
+        "With SALES_CURRENCIES, each has a row. Never sum across them.",
+    ),
 }
 
 
@@ -43,12 +55,20 @@ def sales_breakdown(groups: Sequence[str]) -> dict[str, tuple[str, str]]:
     return {
         "batch_date": AGGREGATED_SALES["batch_date"],
         "date": AGGREGATED_SALES["date"],
-        **dict.fromkeys(groups, ("string", "From SALES_GROUP_BY. Null where the file's is blank.")),
+        **dict.fromkeys(
+            groups, ("string", "From SALES_GROUP_BY. Null where the file's is blank.")
+        ),
         "currency": AGGREGATED_SALES["currency"],
         "total_amount": ("decimal(28,6)", "The sum of the amounts, refunds included."),
         "refunds": ("decimal(28,6)", "The sum of the negative amounts."),
-        "units": ("decimal(28,6)", "The sum of the quantities; null without a quantity column."),
-        "orders": ("long", "An order with lines in several groups counts in each of them."),
+        "units": (
+            "decimal(28,6)",
+            "The sum of the quantities; null without a quantity column.",
+        ),
+        "orders": (
+            "long",
+            "An order with lines in several groups counts in each of them.",
+        ),
     }
 
 
@@ -76,9 +96,11 @@ class RawFacts(_Facts, frozen=True):
     currencies: list[str] = []
     late_dates: list[str] = []  # the other dates that its rows have
     erased: bool = False  # an erasure has blanked some of its rows
-    # Of a restored day: digests of the rows that it undid, of all their columns and of ours alone.
+    # Of a restored day: digests of the rows that it undid, of all their columns and of
+    # ours alone.
     undone: tuple[str, str] | None = None
-    # Of an export of many days: the day's first sale, and the last date with its count of rows.
+    # Of an export of many days: the day's first sale, and the last date with its count
+    # of rows.
     first_time: str | None = None
     export_end: tuple[str, int] | None = None
 

@@ -22,13 +22,20 @@ from fabric_assets.sales.inputs.files import Inputs, find_inputs
 from fabric_assets.sales.job.contract import DayResult, Problem, Request, Result, Rules
 from fabric_assets.sales.job.names import shorten
 from fabric_assets.sales.repair.erased import Erasures
-from fabric_assets.sales.repair.stored_days import Totals, derived_tables, draft_of, summed_again
+from fabric_assets.sales.repair.stored_days import (
+    Totals,
+    derived_tables,
+    draft_of,
+    summed_again,
+)
 from fabric_assets.sales.tables import RawFacts
 from fabric_assets.steps.spark_jobs import SparkRunner, note_job
 
 
 def _refused(problem: Problem, figures: Figures = Figures()) -> Failed:  # noqa: B008
-    return Failed("data", problem.message, figures, cells=list(map(asdict, problem.cells)))
+    return Failed(
+        "data", problem.message, figures, cells=list(map(asdict, problem.cells))
+    )
 
 
 @dataclass(frozen=True)
@@ -57,10 +64,14 @@ class Writer:
         erasures = Erasures.of(self.feed)
         rules = self.rules
         if borrowed := erasures.columns_to_borrow(rules):
-            rules = replace(rules, keep_columns=[*(rules.keep_columns or ()), *borrowed])
+            rules = replace(
+                rules, keep_columns=[*(rules.keep_columns or ()), *borrowed]
+            )
         request = requests.load_request(self.feed, rules, inputs, to_read)
         raw = self.feed.raw_rows()
-        request = replace(request, own_names=raw.own_names, reserved_names=raw.foreign_columns)
+        request = replace(
+            request, own_names=raw.own_names, reserved_names=raw.foreign_columns
+        )
         versions = [inputs.days[day].version for day in to_read]
         with self._on_spark(request, versions) as (result, totals):
             read = self._read_days(to_read, inputs, result, totals)
@@ -81,7 +92,9 @@ class Writer:
                     for c in found.cells
                     if erasures.redacted(repr(c["value"])) == repr(c["value"])
                 ]
-                cleaned[day] = replace(found, message=erasures.redacted(found.message), cells=cells)
+                cleaned[day] = replace(
+                    found, message=erasures.redacted(found.message), cells=cells
+                )
             elif isinstance(found, Draft):
                 content = erasures.applied_to(
                     found.contents[raw], erasures.columns_to_borrow(self.rules)
@@ -134,7 +147,9 @@ class Writer:
             idle_sources=idle if is_daily else None,
             rejected=found.rejected,
             filtered=found.filtered,
-            export_end=(max(dates), dates[max(dates)]) if dates and not is_daily else None,
+            export_end=(
+                (max(dates), dates[max(dates)]) if dates and not is_daily else None
+            ),
         )
         entry = Entry(
             self.attempt.id,
@@ -144,9 +159,13 @@ class Writer:
             is_sample=self.feed.settings.uses_sample,
         )
         raw = Content(
-            facts.recorded_in(entry), files, columns=dict.fromkeys(found.columns, "string")
+            facts.recorded_in(entry),
+            files,
+            columns=dict.fromkeys(found.columns, "string"),
         )
-        return draft_of(self.feed, self.rules, self.attempt, day, raw, totals, _figures(found))
+        return draft_of(
+            self.feed, self.rules, self.attempt, day, raw, totals, _figures(found)
+        )
 
     @contextmanager
     def _on_spark(
@@ -165,8 +184,12 @@ class Writer:
             folder = requests.totals_folder(feed, job)
             if derived_tables(self.feed, self.attempt):
                 request = replace(request, totals_uri=feed.lakehouse.uri(folder))
-            self.runner.context.log.info(f"Running {len(request.days)} day(s) on Spark.")
-            result, outcome = requests.run_request(feed, job, request, self.runner.compute)
+            self.runner.context.log.info(
+                f"Running {len(request.days)} day(s) on Spark."
+            )
+            result, outcome = requests.run_request(
+                feed, job, request, self.runner.compute
+            )
             note_job(self.attempt, outcome)
             yield (
                 result,
@@ -186,7 +209,9 @@ class Writer:
             f"{folder}/{'breakdown' if table == self.feed.breakdown else 'aggregated'}"
         )
         addresses = [
-            f"{lakehouse.native_root}/{f.path}" for f in files if f.name.endswith(".parquet")
+            f"{lakehouse.native_root}/{f.path}"
+            for f in files
+            if f.name.endswith(".parquet")
         ]
         scan = scan_files(lakehouse, addresses, polars_schema(table.columns))
         return lazily_by_day(scan.drop("_path"), days)

@@ -30,7 +30,12 @@ from fabric_assets.publish.outcomes import (
 )
 from fabric_assets.publish.store import Store
 from fabric_assets.steps import metadata
-from fabric_assets.steps.dataset import AUDIT_CHECK, ENDPOINT_CHECK, Dataset, unreadable_tag
+from fabric_assets.steps.dataset import (
+    AUDIT_CHECK,
+    ENDPOINT_CHECK,
+    Dataset,
+    unreadable_tag,
+)
 from fabric_assets.steps.metadata import Metadata, as_table, as_text
 
 _TAG_LIMIT = 600  # characters; Postgres indexes a tag's value, and refuses a long one
@@ -46,7 +51,9 @@ class DayReport:
 @dataclass(frozen=True)
 class StepReport:
     days: list[str]
-    reports: Mapping[str, DayReport]  # empty in a run of checks, or of job_status, alone
+    reports: Mapping[
+        str, DayReport
+    ]  # empty in a run of checks, or of job_status, alone
     live: Mapping[str, Draft]  # the audit of days that the step did not replace
     status: StatusRows
     tables: list[str]  # those that the step was to publish
@@ -64,16 +71,23 @@ class StepReport:
 
     @property
     def failures(self) -> dict[str, Failed]:
-        failed = {d: Failed("configuration", v.message) for d, v in self.status.violations.items()}
+        failed = {
+            d: Failed("configuration", v.message)
+            for d, v in self.status.violations.items()
+        }
         for day, report in self.reports.items():
             if isinstance(report.outcome, Failed):
                 failed[day] = report.outcome
             elif not self.sound(day):
-                found = first_violation(self.live[day].audits) if day in self.live else None
+                found = (
+                    first_violation(self.live[day].audits) if day in self.live else None
+                )
                 held = self.live[day].audits if day in self.live else {}
                 lacking = ", ".join(table for table in self.tables if table not in held)
                 cause = (
-                    found.message if found else f"{lacking} lacks the day. Materialise that alone."
+                    found.message
+                    if found
+                    else f"{lacking} lacks the day. Materialise that alone."
                 )
                 failed[day] = Failed("data", cause)
         return {day: failed[day] for day in self.days if day in failed}
@@ -83,15 +97,23 @@ Check = dg.AssetCheckEvaluation
 
 
 def _check(
-    key: dg.AssetKey, day: str, verdict: Verdict, facts: Metadata, name: str = AUDIT_CHECK
+    key: dg.AssetKey,
+    day: str,
+    verdict: Verdict,
+    facts: Metadata,
+    name: str = AUDIT_CHECK,
 ) -> Check:
-    """An evaluation, because in a run of several days an AssetCheckResult has no partition."""
+    """An evaluation, because in a run of several days an AssetCheckResult has no
+    partition.
+    """
     severity = dg.AssetCheckSeverity("ERROR" if name == AUDIT_CHECK else "WARN")
     text = verdict.reason if isinstance(verdict, Undecided) else verdict
     if isinstance(verdict, Undecided):
         facts = {**facts, "compared": False}
     passed = not isinstance(verdict, str)
-    return Check(key, name, passed, facts, None, severity, as_text(text), partition=day or None)
+    return Check(
+        key, name, passed, facts, None, severity, as_text(text), partition=day or None
+    )
 
 
 def _audit_check(key: dg.AssetKey, day: str, audit: Audit) -> Check:
@@ -99,7 +121,9 @@ def _audit_check(key: dg.AssetKey, day: str, audit: Audit) -> Check:
     return _check(key, day, fault, metadata.of_audit(audit))
 
 
-def status_checks(key: dg.AssetKey, status: StatusRows, days: Iterable[str]) -> list[Check]:
+def status_checks(
+    key: dg.AssetKey, status: StatusRows, days: Iterable[str]
+) -> list[Check]:
     attempts = {day: rows.height for day, rows in split_by_day(status.rows).items()}
     return [
         _audit_check(key, day, Audit(status.violations.get(day), attempts.get(day, 0)))
@@ -111,22 +135,32 @@ def table_checks(dataset: Dataset, step: StepReport) -> Iterator[Check]:
     for day in step.days:
         report = step.reports.get(day)
         outcome = report.outcome if report else None
-        audited = outcome if isinstance(outcome, Published | Failed) else step.live.get(day)
+        audited = (
+            outcome if isinstance(outcome, Published | Failed) else step.live.get(day)
+        )
         audits = audited.audits if audited else {}
         for table, audit in audits.items():
             yield _audit_check(dataset.assets[table], day, audit)
         # Only bad data fails an audit. A 403 or an outage says nothing about the rows.
         if isinstance(outcome, Failed) and outcome.kind == "data":
-            facts = {"rows": outcome.figures.rows or 0, "rejects": outcome.figures.rejected or 0}
+            facts = {
+                "rows": outcome.figures.rows or 0,
+                "rejects": outcome.figures.rejected or 0,
+            }
             sample = {"sample": as_table(outcome.cells)} if outcome.cells else {}
             for table in step.tables:
                 if table not in audits:
-                    yield _check(dataset.assets[table], day, outcome.message, {**facts, **sample})
+                    yield _check(
+                        dataset.assets[table], day, outcome.message, {**facts, **sample}
+                    )
         if report is None:
             for table in dataset.assets.keys() - audits.keys():
                 fault = f"There is nothing sound in {table} for {day or 'now'}."
                 yield _check(dataset.assets[table], day, fault, {})
-        warnings = {**step.live_warnings.get(day, {}), **(report.warnings if report else {})}
+        warnings = {
+            **step.live_warnings.get(day, {}),
+            **(report.warnings if report else {}),
+        }
         for name, verdict in warnings.items():
             yield _check(dataset.last_asset, day, verdict, {}, name)
 
@@ -134,51 +168,71 @@ def table_checks(dataset: Dataset, step: StepReport) -> Iterator[Check]:
 def not_compared(
     step: StepReport, found: Iterable[Check], wanted: Collection[dg.AssetCheckKey]
 ) -> Iterator[Check]:
-    """Dagster lists a check as failed if a failed run left any of its days without a result."""
+    """Dagster lists a check as failed if a failed run left any of its days without a
+    result.
+    """
     judged = {(check.asset_check_key, check.partition or NO_DAY) for check in found}
-    verdict = Undecided("Not compared: the run did not publish the day, or could not read others.")
-    for key in sorted(key for key in wanted if key.name not in (AUDIT_CHECK, ENDPOINT_CHECK)):
+    verdict = Undecided(
+        "Not compared: the run did not publish the day, or could not read others."
+    )
+    for key in sorted(
+        key for key in wanted if key.name not in (AUDIT_CHECK, ENDPOINT_CHECK)
+    ):
         for day in step.days:
             if (key, day) not in judged:
                 yield _check(key.asset_key, day, verdict, {}, key.name)
 
 
-def summed_up(checks: Iterable[Check], wanted: Collection[dg.AssetCheckKey]) -> Iterator[Check]:
-    """For a run that names no day: each day at fault, then one result for all that it checked.
+def summed_up(
+    checks: Iterable[Check], wanted: Collection[dg.AssetCheckKey]
+) -> Iterator[Check]:
+    """For a run that names no day: each day at fault, then one result for all that it
+    checked.
 
-    Sound days get no result of their own, which would hide why their newer input failed.
+    Sound days get no result of their own, which would hide why their newer input
+    failed.
     """
     by_key = defaultdict(list)
     for check in checks:
         by_key[check.asset_check_key].append(check)
     for key in sorted(wanted):
         faulty = [check for check in by_key[key] if not check.passed]
-        judged = [c.partition or NO_DAY for c in by_key[key] if "compared" not in c.metadata]
+        judged = [
+            c.partition or NO_DAY for c in by_key[key] if "compared" not in c.metadata
+        ]
         yield from faulty
         yield _overall(key, [check.partition or NO_DAY for check in faulty], judged)
 
 
 def _overall(key: dg.AssetCheckKey, failed: list[str], judged: list[str]) -> Check:
     def result(verdict: Verdict) -> Check:
-        return _check(key.asset_key, NO_DAY, verdict, {"days_checked": len(judged)}, key.name)
+        return _check(
+            key.asset_key, NO_DAY, verdict, {"days_checked": len(judged)}, key.name
+        )
 
     if failed:
-        return result(f"Failed for {name_days(failed)}. Partitions has each day's cause.")
+        return result(
+            f"Failed for {name_days(failed)}. Partitions has each day's cause."
+        )
     if judged:
         passed = f"Passed for the newest published days: {name_spans(judged)}."
         return replace_fields(result(None), description=passed)
     if key.name != AUDIT_CHECK:
         return result(Undecided("Too few days are published to check this."))
-    # A warning, because green would vouch for rows that do not exist, and red would blame them.
-    unaudited = result('No day is published, so nothing was audited. Use "Materialize" first.')
+    # A warning, because green would vouch for rows that do not exist, and red would
+    # blame them.
+    unaudited = result(
+        'No day is published, so nothing was audited. Use "Materialize" first.'
+    )
     return replace_fields(unaudited, severity=dg.AssetCheckSeverity.WARN)
 
 
 def unfinished(key: dg.AssetKey, day: str) -> Check:
     """Makes Re-execute > From asset failure select the asset.
 
-    Dagster takes an asset as done once any one day is materialised, unless a blocking check failed
-    in the run. No asset declares this one, so only the run's log has it, and good days need none.
+    Dagster takes an asset as done once any one day is materialised, unless a blocking
+    check failed in the run. No asset declares this one, so only the run's log has it,
+    and good days need none.
     """
     return Check(
         key,
@@ -206,7 +260,10 @@ def with_targets(instance: dg.DagsterInstance, checks: list[Check]) -> Iterator[
 def endpoint_checks(
     context: dg.AssetExecutionContext, dataset: Dataset, store: Store
 ) -> list[dg.AssetCheckEvaluation]:
-    """One refresh, and a result for each table. None blocks, because the commits stand."""
+    """One refresh, and a result for each table.
+
+    None blocks, because the commits stand.
+    """
     assets = dict(dataset.assets)
     if dataset.status_asset:
         assets[store.status.name] = dataset.status_asset
@@ -218,17 +275,23 @@ def endpoint_checks(
     ]
     if faults:
         text = "\n".join(faults)
-        context.log.warning(f"The SQL endpoint may not show what was published.\n{text}")
+        context.log.warning(
+            f"The SQL endpoint may not show what was published.\n{text}"
+        )
         tag = unreadable_tag(dataset)
         tag_run(
-            context.instance, context.run.run_id, {tag: "true", f"{tag}-because": text[:_TAG_LIMIT]}
+            context.instance,
+            context.run.run_id,
+            {tag: "true", f"{tag}-because": text[:_TAG_LIMIT]},
         )
     return [
         dg.AssetCheckEvaluation(
             assets[table],
             ENDPOINT_CHECK,
             passed=bool(sync.is_readable),
-            severity=dg.AssetCheckSeverity("WARN" if sync.is_readable is None else "ERROR"),
+            severity=dg.AssetCheckSeverity(
+                "WARN" if sync.is_readable is None else "ERROR"
+            ),
             description=as_text(sync.detail),
         )
         for table, sync in synced.items()

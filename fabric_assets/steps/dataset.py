@@ -29,7 +29,9 @@ PLANNED_TAG = "fabric-assets/planned-days"  # "first/last", over all the command
 RANGE_START = "dagster/asset_partition_range_start"
 RANGE_END = "dagster/asset_partition_range_end"
 
-NO_DAY_CHOSEN = "The run names no day. Choose a partition, in Materialize or in the Launchpad."
+NO_DAY_CHOSEN = (
+    "The run names no day. Choose a partition, in Materialize or in the Launchpad."
+)
 _DATASET = "fabric-assets/dataset"
 POOL = "fabric_spark"
 AUDIT_CHECK = "audit"
@@ -48,15 +50,20 @@ class RunConfig(dg.Config):
     """What one run of any dataset can change, in the Launchpad or on the command line."""
 
     # The Launchpad leaves out a field whose default is None, so there 0 stands for it.
-    restore_attempt: Annotated[int | None, AfterValidator(lambda number: number or None)] = Field(
+    restore_attempt: Annotated[
+        int | None, AfterValidator(lambda number: number or None)
+    ] = Field(
         default=0,
         ge=0,
         validate_default=True,
-        description="Puts back one day's rows as this attempt in job_status published them. "
-        "0 restores nothing.",
+        description=(
+            "Puts back one day's rows as this attempt in job_status published them. "
+            "0 restores nothing."
+        ),
     )
     take_over: bool = Field(
-        default=False, description="Publish to tables that belong to this asset's earlier key."
+        default=False,
+        description="Publish to tables that belong to this asset's earlier key.",
     )
     compute: Compute = Compute()
 
@@ -66,7 +73,9 @@ ItsRecords = TypeVar("ItsRecords", bound="Records", default="Store", covariant=T
 
 @dataclass(frozen=True)
 class Dataset(Generic[ItsRecords]):
-    """Tables that are run and watched together: a feed's, a notebook asset's or a workspace's."""
+    """Tables that are run and watched together: a feed's, a notebook asset's or a
+    workspace's.
+    """
 
     name: str  # of its step, if it has only one
     assets: Mapping[str, dg.AssetKey]  # by table name, in the order of their commits
@@ -120,7 +129,9 @@ class Dataset(Generic[ItsRecords]):
         return store
 
     def attached_to(self, spec: dg.AssetSpec) -> dg.AssetSpec:
-        """So that the command line, and assets downstream, find the dataset in the definitions."""
+        """So that the command line, and assets downstream, find the dataset in the
+        definitions.
+        """
         return spec.merge_attributes(metadata={_DATASET: self})
 
     @staticmethod
@@ -141,7 +152,9 @@ def partitions_of(timing: Timing) -> dg.DailyPartitionsDefinition:
 
 
 def check_translation(given: dg.AssetSpec, translated: dg.AssetSpec) -> dg.AssetSpec:
-    """Refuses a change to what the step relies on: its days, and that it may skip an asset."""
+    """Refuses a change to what the step relies on: its days, and that it may skip an
+    asset.
+    """
     for name in ("partitions_def", "skippable"):
         if getattr(translated, name) != getattr(given, name):
             raise SettingsError(
@@ -178,33 +191,46 @@ def warnings_check_specs(asset: dg.AssetSpec, schema: Any) -> list[dg.AssetCheck
     """One, if the schema has checks that only warn. Raises if it would change rows."""
     if schema is None:  # then pandera, which is slow to import, can wait
         return []
-    from fabric_assets.checks.validation import WARNINGS_CHECK, has_warnings, refuse_repairs
+    from fabric_assets.checks.validation import (
+        WARNINGS_CHECK,
+        has_warnings,
+        refuse_repairs,
+    )
 
     refuse_repairs(schema)
     promise = "The schema's checks with raise_warning hold."
-    return [check_spec(asset.key, WARNINGS_CHECK, promise, asset.partitions_def)] * has_warnings(
-        schema
-    )
+    return [
+        check_spec(asset.key, WARNINGS_CHECK, promise, asset.partitions_def)
+    ] * has_warnings(schema)
 
 
 def retry_policy(timing: Timing) -> dg.RetryPolicy | None:
-    policy = dg.RetryPolicy(timing.retries, timing.retry_seconds, dg.Backoff.EXPONENTIAL)
+    policy = dg.RetryPolicy(
+        timing.retries, timing.retry_seconds, dg.Backoff.EXPONENTIAL
+    )
     return policy if timing.retries else None
 
 
 def warned_tag(dataset: AnyDataset) -> str:
-    """On a run whose attempt records hold warnings, so that the alerts need not search for them."""
+    """On a run whose attempt records hold warnings, so that the alerts need not search
+    for them.
+    """
     return f"fabric-assets/warned-{fingerprint(dataset.name)}"
 
 
 def unreadable_tag(dataset: AnyDataset) -> str:
-    """On a run after which the SQL endpoint did not read each table. `-because` says why."""
+    """On a run after which the SQL endpoint did not read each table.
+
+    `-because` says why.
+    """
     return f"fabric-assets/unreadable-{fingerprint(dataset.name)}"
 
 
 @dg.failure_hook
 def explain_missing_day(context: dg.HookContext) -> None:
-    """For an asset with daily deps, Dagster raises its own error before the step's code runs."""
+    """For an asset with daily deps, Dagster raises its own error before the step's code
+    runs.
+    """
     if "non-partitioned run" in str(context.op_exception):
         context.log.error(NO_DAY_CHOSEN)
 
@@ -212,10 +238,13 @@ def explain_missing_day(context: dg.HookContext) -> None:
 ConfigT = TypeVar("ConfigT", bound=dg.Config)
 
 
-def read_config(kind: type[ConfigT], values: Mapping[str, Any]) -> tuple[ConfigT, str | None]:
+def read_config(
+    kind: type[ConfigT], values: Mapping[str, Any]
+) -> tuple[ConfigT, str | None]:
     """The config, or else the defaults and what is wrong with it.
 
-    As a typed argument of the step, a bad value would end in pydantic's traceback, and be retried.
+    As a typed argument of the step, a bad value would end in pydantic's traceback, and
+    be retried.
     """
     try:
         return kind(**values), None
@@ -225,7 +254,9 @@ def read_config(kind: type[ConfigT], values: Mapping[str, Any]) -> tuple[ConfigT
             f"{fault['msg'].removeprefix('Value error, ').replace('Input should', 'it should')}."
             for fault in error.errors()
         ]
-        return kind(), " ".join([*faults, "Change it in the Launchpad, and launch again."])
+        return kind(), " ".join(
+            [*faults, "Change it in the Launchpad, and launch again."]
+        )
 
 
 def names_days(context: dg.OpExecutionContext) -> bool:
@@ -233,11 +264,17 @@ def names_days(context: dg.OpExecutionContext) -> bool:
 
 
 def chosen_days(context: dg.AssetExecutionContext, dataset: Dataset) -> list[str]:
-    """Empty for a daily dataset's run without a partition, such as Checks > Execute all."""
+    """Empty for a daily dataset's run without a partition, such as Checks > Execute
+    all.
+    """
     if not dataset.is_daily:
         return [NO_DAY]
-    return list(context.partition_keys) if names_days(context.op_execution_context) else []
+    return (
+        list(context.partition_keys) if names_days(context.op_execution_context) else []
+    )
 
 
-def find_runs(instance: dg.DagsterInstance, wanted: dg.RunsFilter) -> list[dg.DagsterRun]:
+def find_runs(
+    instance: dg.DagsterInstance, wanted: dg.RunsFilter
+) -> list[dg.DagsterRun]:
     return [record.dagster_run for record in instance.get_run_records(wanted)]

@@ -1,4 +1,6 @@
-"""Answers "does this day need work?", for automation that may ask and for a step that was asked."""
+"""Answers "does this day need work?", for automation that may ask and for a step that
+was asked.
+"""
 
 import dagster as dg
 
@@ -12,14 +14,20 @@ from fabric_assets.publish.store import DayState, Store
 from fabric_assets.steps.checks import DayReport
 from fabric_assets.steps.restores import STAYS_RESTORED, later_restores
 
-_AUTOMATION_TAGS = ("dagster/sensor_name", "dagster/schedule_name", "dagster/auto_materialize")
+_AUTOMATION_TAGS = (
+    "dagster/sensor_name",
+    "dagster/schedule_name",
+    "dagster/auto_materialize",
+)
 _EDITED = (
-    "Another tool has edited the day's rows, and automation never undoes that, so they no longer "
-    "follow their input. Materialise it yourself to replace them."
+    "Another tool has edited the day's rows, and automation never undoes that, so they"
+    " no longer follow their input. Materialise it yourself to replace them."
 )
 
 
-def is_due(state: DayState, settings_version: str | None, instance: dg.DagsterInstance) -> bool:
+def is_due(
+    state: DayState, settings_version: str | None, instance: dg.DagsterInstance
+) -> bool:
     """Whether automation should run the day.
 
     A day is due until its present input has been published, kept, or judged bad.
@@ -28,10 +36,14 @@ def is_due(state: DayState, settings_version: str | None, instance: dg.DagsterIn
     last = state.last
     if attempt is None or last is None:
         return not state.is_current
-    if last.status == "running":  # perhaps from the command line, which may have no run here
+    if (
+        last.status == "running"
+    ):  # perhaps from the command line, which may have no run here
         return not (attempt.owner and attempt.owner.is_alive(instance))
     same_input = last.input_version == state.input.version
-    if last.status == "cancelled":  # someone meant to stop it, but not to leave tables disagreeing
+    if (
+        last.status == "cancelled"
+    ):  # someone meant to stop it, but not to leave tables disagreeing
         return state.is_half_published or not (same_input or state.is_current)
     if last.status == "failed" and last.kind == "data":
         return not (same_input and attempt.settings_version == settings_version)
@@ -39,7 +51,9 @@ def is_due(state: DayState, settings_version: str | None, instance: dg.DagsterIn
 
 
 def is_automatic(run: dg.DagsterRun, *, skip_unchanged: bool) -> bool:
-    """Whether automation asked for the run, or a person asked it to act as automation does."""
+    """Whether automation asked for the run, or a person asked it to act as automation
+    does.
+    """
     return skip_unchanged or any(tag in run.tags for tag in _AUTOMATION_TAGS)
 
 
@@ -52,13 +66,21 @@ def plan_days(
     action: AttemptAction,
     skip_unchanged: bool,
 ) -> tuple[dict[str, DayReport], dict[str, Failed]]:
-    """The days that need no new attempt, and those that the attempt must fail without trying."""
-    restores = later_restores(context, store.attempts, store.published_days().source, days)
-    restored = {day: DayReport(STAYS_RESTORED, restore) for day, restore in restores.items()}
+    """The days that need no new attempt, and those that the attempt must fail without
+    trying.
+    """
+    restores = later_restores(
+        context, store.attempts, store.published_days().source, days
+    )
+    restored = {
+        day: DayReport(STAYS_RESTORED, restore) for day, restore in restores.items()
+    }
     if action != "load":
         return restored, {}
     others = [day for day in days if day not in restored]
-    done, refused = _plan_load(context, store, others, tables, skip_unchanged=skip_unchanged)
+    done, refused = _plan_load(
+        context, store, others, tables, skip_unchanged=skip_unchanged
+    )
     return restored | done, refused
 
 
@@ -71,7 +93,9 @@ def _plan_load(
     skip_unchanged: bool,
 ) -> tuple[dict[str, DayReport], dict[str, Failed]]:
     run = context.run
-    parent = context.instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
+    parent = (
+        context.instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
+    )
     resumes = context.retry_number > 0 or (parent is not None and not parent.is_success)
     automatic = is_automatic(run, skip_unchanged=skip_unchanged)
     if not days or not (resumes or automatic):
@@ -80,7 +104,9 @@ def _plan_load(
     done = {}
     refused = {}
     for day, state in store.states(days).items():
-        if outcome := _settled(state, run, store, tables, skip_unchanged=skip_unchanged):
+        if outcome := _settled(
+            state, run, store, tables, skip_unchanged=skip_unchanged
+        ):
             done[day] = DayReport(outcome, state.last_attempt)
         elif automatic and state.edited and state.published:
             refused[day] = Failed("data", _EDITED)
@@ -88,9 +114,16 @@ def _plan_load(
 
 
 def _settled(
-    state: DayState, run: dg.DagsterRun, store: Store, tables: list[str], *, skip_unchanged: bool
+    state: DayState,
+    run: dg.DagsterRun,
+    store: Store,
+    tables: list[str],
+    *,
+    skip_unchanged: bool,
 ) -> DayOutcome | None:
-    """The outcome that the day's present input already has, if another attempt would repeat it."""
+    """The outcome that the day's present input already has, if another attempt would
+    repeat it.
+    """
     attempt = state.last_attempt
     record = state.last
     if not attempt or not record or record.input_version != state.input.version:

@@ -30,10 +30,17 @@ def dagster_events(
     step: StepReport,
     endpoint: list[checks.Check],
 ) -> Iterator[Any]:
-    """Yields a step's materialisations and then its checks. Raises afterwards if any day failed."""
+    """Yields a step's materialisations and then its checks.
+
+    Raises afterwards if any day failed.
+    """
     failures = step.failures
     ends_well = not (failures or step.refusal)
-    verdicts = (verdict for report in step.reports.values() for verdict in report.warnings.values())
+    verdicts = (
+        verdict
+        for report in step.reports.values()
+        for verdict in report.warnings.values()
+    )
     if any(isinstance(verdict, str) for verdict in verdicts):
         tag_run(context.instance, context.run.run_id, {warned_tag(dataset): "true"})
 
@@ -54,7 +61,11 @@ def dagster_events(
 
 
 def _materialisation_events(
-    context: dg.AssetExecutionContext, dataset: Dataset, step: StepReport, *, ends_well: bool
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+    step: StepReport,
+    *,
+    ends_well: bool,
 ) -> Iterator[Any]:
     for key, days in _materialisations(dataset, step).items():
         is_selected = key in context.selected_asset_keys
@@ -65,21 +76,34 @@ def _materialisation_events(
                 context.add_asset_metadata(facts, key, day or None)
             yield dg.MaterializeResult(asset_key=key)
         elif is_selected or is_changed_status:
-            for day, facts in days.items():  # an output would turn every day of the run green
+            for (
+                day,
+                facts,
+            ) in days.items():  # an output would turn every day of the run green
                 if not is_selected:
                     plan_in_run(context.instance, context.run, key, day)
-                yield dg.AssetMaterialization(key, metadata=facts, partition=day or None)
+                yield dg.AssetMaterialization(
+                    key, metadata=facts, partition=day or None
+                )
 
 
 def _check_results(
-    context: dg.AssetExecutionContext, dataset: Dataset, step: StepReport, *, ends_well: bool
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+    step: StepReport,
+    *,
+    ends_well: bool,
 ) -> list[checks.Check]:
     wanted = context.selected_asset_check_keys
     of_tables = checks.table_checks(dataset, step)
     results = [check for check in of_tables if check.asset_check_key in wanted]
     if dataset.status_asset:
         of_status = checks.status_checks(dataset.status_asset, step.status, step.days)
-        results += [check for check in of_status if step.tables or check.asset_check_key in wanted]
+        results += [
+            check
+            for check in of_status
+            if step.tables or check.asset_check_key in wanted
+        ]
 
     if not chosen_days(context, dataset):
         of_days = [key for key in wanted if key.name != ENDPOINT_CHECK]
@@ -95,12 +119,18 @@ def cause_events(
     """Puts each red day's cause on its assets' pages, without judging their rows."""
     for key in keys:
         for day, failed in failures.items():
-            facts = {"not_published_because": failed.message, "failure_kind": failed.kind}
+            facts = {
+                "not_published_because": failed.message,
+                "failure_kind": failed.kind,
+            }
             yield dg.AssetObservation(key, partition=day or None, metadata=facts)
 
 
 def show_status(
-    instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: Dataset, status: StatusRows
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
+    dataset: Dataset,
+    status: StatusRows,
 ) -> None:
     """Brings job_status's page up to its rows, for a run that ended without doing so."""
     if (key := dataset.status_asset) is None:
@@ -111,7 +141,9 @@ def show_status(
     for day in sorted(rows.keys() - status.violations.keys()):
         facts = metadata.of_status(day, rows[day], status.attempts_at(day))
         last = latest[day].asset_materialization if day in latest else None
-        shown = {name: entry.value for name, entry in last.metadata.items()} if last else {}
+        shown = (
+            {name: entry.value for name, entry in last.metadata.items()} if last else {}
+        )
         differs = any(shown.get(name) != facts[name] for name in ("attempts", "status"))
         if differs and facts["status"] != "running":  # that run will show its own end
             changed.append(day)
@@ -119,25 +151,39 @@ def show_status(
             if run.asset_selection and key not in run.asset_selection:
                 plan_in_run(instance, run, key, day)
             report_in_run(instance, run, event)
-    for check in checks.with_targets(instance, checks.status_checks(key, status, changed)):
+    for check in checks.with_targets(
+        instance, checks.status_checks(key, status, changed)
+    ):
         report_in_run(instance, run, check)
 
 
-def _materialisations(dataset: Dataset, step: StepReport) -> dict[dg.AssetKey, dict[str, Metadata]]:
-    made: dict[dg.AssetKey, dict[str, Metadata]] = {key: {} for key in dataset.assets.values()}
+def _materialisations(
+    dataset: Dataset, step: StepReport
+) -> dict[dg.AssetKey, dict[str, Metadata]]:
+    made: dict[dg.AssetKey, dict[str, Metadata]] = {
+        key: {} for key in dataset.assets.values()
+    }
     for day, report in sorted(step.reports.items()):
         if draft := step.sound(day):
-            note = {"kept": report.outcome.reason} if isinstance(report.outcome, Kept) else {}
+            note = (
+                {"kept": report.outcome.reason}
+                if isinstance(report.outcome, Kept)
+                else {}
+            )
             history = metadata.of_history(day, step.status.attempts_at(day))
             for table in draft.audits:
                 made[dataset.assets[table]][day] = (
-                    history | metadata.of_table(draft, table, day, report.attempt) | note
+                    history
+                    | metadata.of_table(draft, table, day, report.attempt)
+                    | note
                 )
     if dataset.status_asset:
         rows = split_by_day(step.status.rows)
         made[dataset.status_asset] = {
             day: metadata.of_status(
-                day, rows.get(day, step.status.rows.clear()), step.status.attempts_at(day)
+                day,
+                rows.get(day, step.status.rows.clear()),
+                step.status.attempts_at(day),
             )
             for day in step.days
             if day not in step.status.violations
@@ -156,7 +202,11 @@ def _failure(step: StepReport, failures: Mapping[str, Failed]) -> dg.Failure:
             facts |= url_metadata(attempt.links)
     if step.traceback:
         facts["traceback"] = dg.MetadataValue.text(step.traceback)
-    cells = {tuple(cell.items()): cell for failed in failures.values() for cell in failed.cells}
+    cells = {
+        tuple(cell.items()): cell
+        for failed in failures.values()
+        for cell in failed.cells
+    }
     if cells:
         facts["bad_values"] = as_table(list(cells.values())[:_MAX_CELLS])
     retryable = any(failed.kind == "transient" for failed in failures.values())

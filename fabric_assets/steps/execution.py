@@ -1,4 +1,6 @@
-"""One Dagster step of a dataset: which days need an attempt, the attempt, and its record."""
+"""One Dagster step of a dataset: which days need an attempt, the attempt, and its
+record.
+"""
 
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -21,7 +23,13 @@ from fabric_assets.errors import (
     summary,
 )
 from fabric_assets.ids import new_token
-from fabric_assets.publish.attempts import Attempt, AttemptAction, DayRecord, Status, StoredFile
+from fabric_assets.publish.attempts import (
+    Attempt,
+    AttemptAction,
+    DayRecord,
+    Status,
+    StoredFile,
+)
 from fabric_assets.publish.outcomes import (
     DayOutcome,
     Draft,
@@ -65,7 +73,10 @@ class RunOptions:
 
 
 def why_not_restore(
-    context: dg.AssetExecutionContext, dataset: Dataset, store: Store, number: int | None
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+    store: Store,
+    number: int | None,
 ) -> str | None:
     """Says why the attempt with this number cannot be restored, or None if it can.
 
@@ -75,7 +86,9 @@ def why_not_restore(
         return None
     days = chosen_days(context, dataset)
     if len(days) != 1 or selected_tables(context, dataset) != list(dataset.assets):
-        return "restore_attempt takes one day, with all of the dataset's assets selected."
+        return (
+            "restore_attempt takes one day, with all of the dataset's assets selected."
+        )
     try:
         earlier_attempt(store, days[0], number)
     except SettingsError as error:
@@ -85,13 +98,22 @@ def why_not_restore(
 
 def selected_tables(context: dg.AssetExecutionContext, dataset: Dataset) -> list[str]:
     """The names of the dataset's tables that the run is to publish."""
-    return [name for name, key in dataset.assets.items() if key in context.selected_asset_keys]
+    return [
+        name
+        for name, key in dataset.assets.items()
+        if key in context.selected_asset_keys
+    ]
 
 
 def showing_causes(
-    context: dg.AssetExecutionContext, dataset: Dataset, body: Callable[[], Iterator[Any]]
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+    body: Callable[[], Iterator[Any]],
 ) -> Iterator[Any]:
-    """Runs a step's body. A fault outside any attempt, such as a 403, gets on the pages too."""
+    """Runs a step's body.
+
+    A fault outside any attempt, such as a 403, gets on the pages too.
+    """
     try:
         with lasting_connections(context.instance):
             yield from body()
@@ -103,8 +125,12 @@ def showing_causes(
     except Exception as error:
         keys = [dataset.assets[table] for table in selected_tables(context, dataset)]
         cause = Failed(kind_of(error), dataset.timing.as_written(summary(error)))
-        yield from cause_events(keys, dict.fromkeys(chosen_days(context, dataset), cause))
-        if COMMAND_TAG in context.run.tags:  # nobody sits out a retry's wait at a terminal
+        yield from cause_events(
+            keys, dict.fromkeys(chosen_days(context, dataset), cause)
+        )
+        if (
+            COMMAND_TAG in context.run.tags
+        ):  # nobody sits out a retry's wait at a terminal
             raise dg.Failure(cause.message, allow_retries=False) from None
         if isinstance(error, FabricAssetsError):
             error.args = (cause.message,)
@@ -112,14 +138,21 @@ def showing_causes(
 
 
 def run_step(
-    context: dg.AssetExecutionContext, dataset: Dataset, steps: Steps, options: RunOptions
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+    steps: Steps,
+    options: RunOptions,
 ) -> Iterator[Any]:
-    """Attempts the days that need it, audits those that stay, and yields Dagster's events."""
+    """Attempts the days that need it, audits those that stay, and yields Dagster's
+    events.
+    """
     tag_run(context.instance, context.run.run_id, {HOST_TAG: this_host()})
     store = steps.store
     tables = selected_tables(context, dataset)
     days = chosen_days(context, dataset) or _days_to_check(context, store)
-    orphaned = {day for dead in store.attempts.close_dead(context.instance) for day in dead.days}
+    orphaned = {
+        day for dead in store.attempts.close_dead(context.instance) for day in dead.days
+    }
 
     reports: dict[str, DayReport] = {}
     trace = ""
@@ -144,30 +177,48 @@ def run_step(
 
     # What stays as it is gets the same audit, so that no day is green unchecked.
     wants_checks = any(
-        check.asset_key in dataset.assets.values() for check in context.selected_asset_check_keys
+        check.asset_key in dataset.assets.values()
+        for check in context.selected_asset_check_keys
     )
     if tables:
-        unchanged = [day for day, report in reports.items() if isinstance(report.outcome, Kept)]
+        unchanged = [
+            day for day, report in reports.items() if isinstance(report.outcome, Kept)
+        ]
     else:
         unchanged = days if wants_checks else []
     live = steps.audit_published(unchanged) if unchanged else {}
-    status = store.refresh_status(orphaned.union(days), {"dagster_run_id": context.run.run_id})
-    sound = {day: draft for day, draft in live.items() if not first_violation(draft.audits)}
+    status = store.refresh_status(
+        orphaned.union(days), {"dagster_run_id": context.run.run_id}
+    )
+    sound = {
+        day: draft for day, draft in live.items() if not first_violation(draft.audits)
+    }
     doubts = _warnings(context, steps, None, sound)
-    report = StepReport(days, reports, live, status, tables, trace, doubts, options.refusal)
+    report = StepReport(
+        days, reports, live, status, tables, trace, doubts, options.refusal
+    )
     shown = list(filter(None, map(report.sound, reports)))
-    if any(content.entry.is_sample for draft in shown for content in draft.contents.values()):
+    if any(
+        content.entry.is_sample
+        for draft in shown
+        for content in draft.contents.values()
+    ):
         sample_runs.mark(context, dataset)
     elif shown or not dataset.timing.uses_sample:
         sample_runs.withdraw(context.instance, dataset, but=list(reports))
-    is_asked = any(check.name == ENDPOINT_CHECK for check in context.selected_asset_check_keys)
+    is_asked = any(
+        check.name == ENDPOINT_CHECK for check in context.selected_asset_check_keys
+    )
     has_news = bool(shown) if tables else is_asked
     endpoint = endpoint_checks(context, dataset, store) if has_news else []
     yield from dagster_events(context, dataset, report, endpoint)
 
 
 def _days_to_check(context: dg.AssetExecutionContext, store: Store) -> list[str]:
-    """The newest published days, for a run that names none. Only a run of checks may do that."""
+    """The newest published days, for a run that names none.
+
+    Only a run of checks may do that.
+    """
     if context.selected_asset_keys:
         raise SettingsError(NO_DAY_CHOSEN)
     held = store.published_days()
@@ -175,15 +226,18 @@ def _days_to_check(context: dg.AssetExecutionContext, store: Store) -> list[str]
 
 
 def _refused_days(steps: Steps, days: list[str], refusal: str) -> dict[str, DayReport]:
-    """Dagster turns red each day that a failed run leaves out, so sound days are shown as kept.
+    """Dagster turns red each day that a failed run leaves out, so sound days are shown
+    as kept.
 
     Days that never ran get no report.
     """
     return {
         day: DayReport(
-            Kept(f"The run changed nothing. {refusal}")
-            if state.is_sound
-            else Failed("configuration", refusal),
+            (
+                Kept(f"The run changed nothing. {refusal}")
+                if state.is_sound
+                else Failed("configuration", refusal)
+            ),
             None,
         )
         for day, state in steps.store.states(days).items()
@@ -225,7 +279,10 @@ def _make_attempt(
     attempt: Attempt,
     refused: Mapping[str, Failed],
 ) -> tuple[dict[str, DayReport], str]:
-    """Runs and records one attempt. Also returns the traceback of a fault that hit all of it."""
+    """Runs and records one attempt.
+
+    Also returns the traceback of a fault that hit all of it.
+    """
     store = steps.store
     days = list(attempt.days)
     store.attempts.save(attempt, "started")
@@ -237,7 +294,9 @@ def _make_attempt(
             table.claim()
         outcomes = {**write_audit_publish(steps, attempt, refused), **refused}
     except INTERRUPTS:
-        store.attempts.save(attempt.stopped("cancelled", "The run was terminated."), "ended")
+        store.attempts.save(
+            attempt.stopped("cancelled", "The run was terminated."), "ended"
+        )
         rows = store.refresh_status(days, attempt.label)
         show_status(context.instance, context.run, dataset, rows)
         raise
@@ -268,9 +327,13 @@ def _record_outcomes(
     attempt.end_time = datetime.now(UTC)
     for day, outcome in outcomes.items():
         if isinstance(outcome, Failed):
-            outcomes[day] = replace(outcome, message=dataset.timing.as_written(outcome.message))
+            outcomes[day] = replace(
+                outcome, message=dataset.timing.as_written(outcome.message)
+            )
     published = {
-        day: outcome for day, outcome in outcomes.items() if isinstance(outcome, Published)
+        day: outcome
+        for day, outcome in outcomes.items()
+        if isinstance(outcome, Published)
     }
     warnings = _warnings(context, steps, attempt, published)
     for day, record in attempt.days.items():
@@ -279,13 +342,22 @@ def _record_outcomes(
     steps.store.attempts.save(attempt, "ended")
     if attempt.rejects:
         context.log.warning(f"Rejected rows are kept in {attempt.rejects}.")
-    return {day: DayReport(outcomes[day], attempt, warnings.get(day, {})) for day in attempt.days}
+    return {
+        day: DayReport(outcomes[day], attempt, warnings.get(day, {}))
+        for day in attempt.days
+    }
 
 
 def _share_out(attempt: Attempt) -> None:
-    """Shares the attempt's cost by the rows that Spark read. Without any, days share alike."""
+    """Shares the attempt's cost by the rows that Spark read.
+
+    Without any, days share alike.
+    """
     figures = {day: record.figures for day, record in attempt.days.items()}
-    rows = {d: sum(filter(None, (f.rows, f.rejected, f.filtered))) for d, f in figures.items()}
+    rows = {
+        d: sum(filter(None, (f.rows, f.rejected, f.filtered)))
+        for d, f in figures.items()
+    }
     if total := sum(rows.values()):
         for day, record in attempt.days.items():
             record.share = rows[day] / total
@@ -299,12 +371,17 @@ def _warnings(
 ) -> Warnings:
     try:
         return steps.warnings(attempt, published) if published else {}
-    except (FabricAssetsError, OSError) as error:  # the days are published, and must be recorded so
+    except (
+        FabricAssetsError,
+        OSError,
+    ) as error:  # the days are published, and must be recorded so
         context.log.warning(f"Could not compare with recent days: {summary(error)}")
         return {}
 
 
-def _recorded(record: DayRecord, outcome: DayOutcome, warnings: Mapping[str, Verdict]) -> DayRecord:
+def _recorded(
+    record: DayRecord, outcome: DayOutcome, warnings: Mapping[str, Verdict]
+) -> DayRecord:
     changes: dict[str, Any]
     match outcome:
         case Published(contents=contents, figures=figures):
@@ -316,9 +393,14 @@ def _recorded(record: DayRecord, outcome: DayOutcome, warnings: Mapping[str, Ver
                 "settings_version": first.entry.settings_version,
                 "facts": first.entry.facts,
                 "is_sample": first.entry.is_sample,
-                "files": [StoredFile(path=f.path, size=f.size, rows=f.rows) for f in first.files],
+                "files": [
+                    StoredFile(path=f.path, size=f.size, rows=f.rows)
+                    for f in first.files
+                ],
                 "warnings": {
-                    name: text for name, text in warnings.items() if isinstance(text, str)
+                    name: text
+                    for name, text in warnings.items()
+                    if isinstance(text, str)
                 },
             }
         case Kept(reason=reason):

@@ -27,7 +27,9 @@ def money(amount: Decimal) -> str:
 
 def name_totals(totals: Mapping[str, Decimal]) -> str:
     """Writes totals with their units, such as `12.50`, or `12.50 EUR, 3.00 GBP`."""
-    return ", ".join(f"{money(total)} {unit}".strip() for unit, total in sorted(totals.items()))
+    return ", ".join(
+        f"{money(total)} {unit}".strip() for unit, total in sorted(totals.items())
+    )
 
 
 Metadata = dict[str, Any]
@@ -41,17 +43,27 @@ def _shown(cell: object) -> str | None:
     return str(cell)[:_LONGEST_CELL]
 
 
-def as_table(rows: pl.DataFrame | Sequence[Mapping[str, object]]) -> dg.TableMetadataValue:
+def as_table(
+    rows: pl.DataFrame | Sequence[Mapping[str, object]],
+) -> dg.TableMetadataValue:
     """Makes a table of metadata, which unlike Markdown shows the files' text as text."""
     names = rows.columns if isinstance(rows, pl.DataFrame) else list(rows[0])
     cells = rows.to_dicts() if isinstance(rows, pl.DataFrame) else rows
-    records = [dg.TableRecord({name: _shown(row[name]) for name in names}) for row in cells]
-    return dg.MetadataValue.table(records, dg.TableSchema(list(map(dg.TableColumn, names))))
+    records = [
+        dg.TableRecord({name: _shown(row[name]) for name in names}) for row in cells
+    ]
+    return dg.MetadataValue.table(
+        records, dg.TableSchema(list(map(dg.TableColumn, names)))
+    )
 
 
 def as_text(description: str | None) -> str | None:
-    """Puts a check's description in a code span if it has markup, which the UI would render."""
-    if description is None or not re.search(r"[\[*<`\\~&@\n]|\b_|://|www\.", description):
+    """Puts a check's description in a code span if it has markup, which the UI would
+    render.
+    """
+    if description is None or not re.search(
+        r"[\[*<`\\~&@\n]|\b_|://|www\.", description
+    ):
         return description
     fence = "`" * (1 + max(map(len, re.findall("`*", description))))
     return f"{fence} {' '.join(description.splitlines())} {fence}"
@@ -66,15 +78,27 @@ def of_figures(figures: Figures) -> Metadata:
 
     Each unit has its own total, so that no plot runs from one currency into another.
     """
-    totals = {f"total_{unit}".rstrip("_"): float(sum_) for unit, sum_ in figures.totals.items()}
-    counts = {"rejects": figures.rejected, "filtered": figures.filtered, **figures.counts}
-    # The UI sorts plots by name, with capitals first, and has no other way to order them.
-    first_plots = {name.replace("total", "Total", 1): total for name, total in totals.items()}
+    totals = {
+        f"total_{unit}".rstrip("_"): float(sum_)
+        for unit, sum_ in figures.totals.items()
+    }
+    counts = {
+        "rejects": figures.rejected,
+        "filtered": figures.filtered,
+        **figures.counts,
+    }
+    # The UI sorts plots by name, with capitals first, and has no other way to order
+    # them.
+    first_plots = {
+        name.replace("total", "Total", 1): total for name, total in totals.items()
+    }
     return _known({**first_plots, **totals, **counts})
 
 
 def of_table(draft: Draft, table: str, day: str, attempt: Attempt | None) -> Metadata:
-    """What a table's page shows of a day: its figures, its files, and its share of the cost."""
+    """What a table's page shows of a day: its figures, its files, and its share of the
+    cost.
+    """
     audit = draft.audits[table]
     files = draft.contents[table].files
     metadata: Metadata = {"rows": audit.rows, **of_figures(draft.figures)}
@@ -90,9 +114,14 @@ def of_table(draft: Draft, table: str, day: str, attempt: Attempt | None) -> Met
 
 
 def _of_cost(day: str, attempt: Attempt) -> Metadata:
-    """The day's own share of the attempt's time, so that a backfill makes no plateau in plots."""
+    """The day's own share of the attempt's time, so that a backfill makes no plateau in
+    plots.
+    """
     metadata: Metadata = {}
-    seconds = {"duration_seconds": attempt.seconds, "core_seconds": attempt.core_seconds}
+    seconds = {
+        "duration_seconds": attempt.seconds,
+        "core_seconds": attempt.core_seconds,
+    }
     if snapshot := attempt.links.get("snapshot"):
         metadata |= url_metadata({"snapshot": snapshot})
         seconds["queued_seconds"] = attempt.queued_seconds
@@ -102,8 +131,15 @@ def _of_cost(day: str, attempt: Attempt) -> Metadata:
 
 
 def of_history(day: str, attempts: Sequence[Attempt]) -> Metadata:
-    """How the day's published rows differ from those before them. A rebuild replaces none."""
-    published = [a for a in attempts if a.days[day].status == "succeeded" and a.action != "rebuild"]
+    """How the day's published rows differ from those before them.
+
+    A rebuild replaces none.
+    """
+    published = [
+        a
+        for a in attempts
+        if a.days[day].status == "succeeded" and a.action != "rebuild"
+    ]
     if len(published) < 2:
         return {}
     *earlier, last = published
@@ -127,7 +163,10 @@ def of_history(day: str, attempts: Sequence[Attempt]) -> Metadata:
 def of_audit(audit: Audit) -> Metadata:
     """What an audit's check shows: the rows that failed it, or else how many passed."""
     if violation := audit.violation:
-        return {"failing_rows": violation.failing_rows, "sample": as_table(violation.sample)}
+        return {
+            "failing_rows": violation.failing_rows,
+            "sample": as_table(violation.sample),
+        }
     return {"rows": audit.rows}
 
 
@@ -148,7 +187,9 @@ def _attempt_row(day: str, number: int, attempt: Attempt) -> dict[str, object]:
 
 
 def of_status(day: str, rows: pl.DataFrame, attempts: Sequence[Attempt]) -> Metadata:
-    """What the page of job_status shows of a day: how it last ended, and its newest attempts."""
+    """What the page of job_status shows of a day: how it last ended, and its newest
+    attempts.
+    """
     metadata: Metadata = {"attempts": rows.height}
     if rows.height:
         last = rows.row(-1, named=True)

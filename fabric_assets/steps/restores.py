@@ -15,21 +15,28 @@ STAYS_RESTORED = Kept(
     "The day was restored after this run was first asked for. "
     "To replace the restored rows, launch a new run for the day."
 )
-# Stands for the time of a run or a backfill that has been deleted, so that the restore stays.
+# Stands for the time of a run or a backfill that has been deleted, so that the restore
+# stays.
 _LONG_AGO = 0.0
 
 
 def later_restores(
-    context: dg.AssetExecutionContext, attempts: Attempts, ledger: Ledger, days: Iterable[str]
+    context: dg.AssetExecutionContext,
+    attempts: Attempts,
+    ledger: Ledger,
+    days: Iterable[str],
 ) -> dict[str, Attempt]:
-    """The restores, by day, that are live and were made since this run was first asked for.
+    """The restores, by day, that are live and were made since this run was first asked
+    for.
 
-    `ledger` is that of the dataset's first table. An earlier try of this very run does not count,
-    so a restore that was cut short can be finished.
+    `ledger` is that of the dataset's first table. An earlier try of this very run does
+    not count, so a restore that was cut short can be finished.
     """
     run = context.run
     asked_for = first_token_at(_first_asked_for(context.instance, run))
-    newer_days = [day for day in days if day in ledger and ledger[day].attempt > asked_for]
+    newer_days = [
+        day for day in days if day in ledger and ledger[day].attempt > asked_for
+    ]
     restores = {}
     for attempt in attempts.covering(newer_days):
         is_ours = attempt.root_run_id == (run.root_run_id or run.run_id)
@@ -42,13 +49,16 @@ def later_restores(
 
 
 def _first_asked_for(instance: dg.DagsterInstance, run: dg.DagsterRun) -> datetime:
-    """When the request was made that the run carries out, however often it was repeated since."""
+    """When the request was made that the run carries out, however often it was repeated
+    since.
+    """
     first_run = instance.get_run_by_id(run.root_run_id) if run.root_run_id else run
     if first_run is None:
         return datetime.fromtimestamp(_LONG_AGO, UTC)
 
     times = [_launch_time(instance, first_run)]
-    # A re-execution loses the tags of a backfill that has ended, and its first run has them.
+    # A re-execution loses the tags of a backfill that has ended, and its first run has
+    # them.
     for tags in (run.tags, first_run.tags):
         if backfill_id := tags.get("dagster/backfill"):
             times.append(backfill_launch_time(instance, backfill_id) or _LONG_AGO)
@@ -56,6 +66,9 @@ def _first_asked_for(instance: dg.DagsterInstance, run: dg.DagsterRun) -> dateti
 
 
 def _launch_time(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float:
-    """The time of the run's first event. SQLite keeps the run's own only to the second."""
+    """The time of the run's first event.
+
+    SQLite keeps the run's own only to the second.
+    """
     events = instance.get_records_for_run(run.run_id, limit=1).records
     return events[0].timestamp if events else _LONG_AGO

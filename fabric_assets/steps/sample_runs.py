@@ -4,7 +4,12 @@ from collections.abc import Collection
 
 import dagster as dg
 
-from fabric_assets.dagster_internals import fail_days, latest_materialisations, run_events, tag_run
+from fabric_assets.dagster_internals import (
+    fail_days,
+    latest_materialisations,
+    run_events,
+    tag_run,
+)
 from fabric_assets.ids import fingerprint
 from fabric_assets.steps.dataset import AnyDataset, Dataset, find_runs
 
@@ -16,7 +21,11 @@ _NOT_REAL = 'The day was run only on sample data. Use "Materialize".'
 
 
 def mark(context: dg.AssetExecutionContext, dataset: Dataset) -> None:
-    tag_run(context.instance, context.run.run_id, {_TAG: dataset.name, _tag(dataset): "true"})
+    tag_run(
+        context.instance,
+        context.run.run_id,
+        {_TAG: dataset.name, _tag(dataset): "true"},
+    )
 
 
 def _tag(dataset: AnyDataset) -> str:
@@ -31,10 +40,19 @@ def shows_real_days(instance: dg.DagsterInstance, dataset: Dataset) -> bool:
     return False
 
 
-def withdraw(instance: dg.DagsterInstance, dataset: AnyDataset, but: Collection[str] = ()) -> None:
-    """Once there is real input, turns red each day that shows sample data. History stays."""
+def withdraw(
+    instance: dg.DagsterInstance, dataset: AnyDataset, but: Collection[str] = ()
+) -> None:
+    """Once there is real input, turns red each day that shows sample data.
+
+    History stays.
+    """
     tags = {_tag(dataset): "true"}, {_TAG: dataset.name}
-    runs = {run.run_id: run for tag in tags for run in find_runs(instance, dg.RunsFilter(tags=tag))}
+    runs = {
+        run.run_id: run
+        for tag in tags
+        for run in find_runs(instance, dg.RunsFilter(tags=tag))
+    }
     if runs:
         for key in dataset.keys:
             kind = dg.DagsterEventType.ASSET_MATERIALIZATION
@@ -44,7 +62,9 @@ def withdraw(instance: dg.DagsterInstance, dataset: AnyDataset, but: Collection[
                 for e in run_events(instance, run, kind)
             }
             latest = latest_materialisations(instance, key, days)
-            shown = {day or "" for day, record in latest.items() if record.run_id in runs}
+            shown = {
+                day or "" for day, record in latest.items() if record.run_id in runs
+            }
             if made_up := sorted(shown - set(but)):
                 fail_days(instance, "sample_data_withdrawn", key, made_up, _NOT_REAL)
                 for day in made_up:
@@ -54,6 +74,9 @@ def withdraw(instance: dg.DagsterInstance, dataset: AnyDataset, but: Collection[
                     )
     for run_id, run in runs.items():
         done = {
-            name: "withdrawn" for tag in tags for name in tag if run.tags.get(name) == tag[name]
+            name: "withdrawn"
+            for tag in tags
+            for name in tag
+            if run.tags.get(name) == tag[name]
         }
         tag_run(instance, run_id, done)

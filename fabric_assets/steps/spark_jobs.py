@@ -43,7 +43,9 @@ class SparkRunner:
                 attempt.queued_seconds = usage.queued_seconds
                 attempt.running_seconds = usage.running_seconds
                 attempt.core_seconds = usage.core_seconds
-        with suppress(FabricAssetsError):  # the days are published, and upkeep will remove it
+        with suppress(
+            FabricAssetsError
+        ):  # the days are published, and upkeep will remove it
             store.lakehouse.delete_folder(work_folder(store, job))
 
 
@@ -60,26 +62,42 @@ def run_for_result(
     compute: Compute,
     is_ours: Callable[[ResultFile], bool],
 ) -> tuple[ResultFile, Outcome]:
-    """Fabric's `Completed` proves little, so only a result file for these parameters counts."""
+    """Fabric's `Completed` proves little, so only a result file for these parameters
+    counts.
+    """
     lakehouse = store.lakehouse
     folder = work_folder(store, job)
 
     def result_files() -> list[str]:
-        files = sorted(lakehouse.children(folder)[1], key=lambda file: file.modified, reverse=True)
-        return [f.path for f in files if f.name.startswith("result-") and f.name.endswith(".json")]
+        files = sorted(
+            lakehouse.children(folder)[1], key=lambda file: file.modified, reverse=True
+        )
+        return [
+            f.path
+            for f in files
+            if f.name.startswith("result-") and f.name.endswith(".json")
+        ]
 
     def results() -> list[ResultFile]:
-        return list(filter(is_ours, (json.loads(lakehouse.read(path)) for path in result_files())))
+        return list(
+            filter(
+                is_ours, (json.loads(lakehouse.read(path)) for path in result_files())
+            )
+        )
 
     def crash(links: Mapping[str, str]) -> FabricAssetsError | None:
         for result in results():
             if result.get("error"):
                 trace = result["traceback"] or ""
-                return notebook_failure("The notebook failed", trace, result["error"], links)
+                return notebook_failure(
+                    "The notebook failed", trace, result["error"], links
+                )
         return None
 
     try:
-        outcome = job.run(notebook, parameters, compute, is_done=lambda: bool(result_files()))
+        outcome = job.run(
+            notebook, parameters, compute, is_done=lambda: bool(result_files())
+        )
     except (JobTimedOut, JobCancelled):
         raise  # any error in its result is only the cancel's doing
     except FabricAssetsError as error:
@@ -87,7 +105,7 @@ def run_for_result(
     if good := [result for result in results() if not result.get("error")]:
         return good[0], outcome
     raise crash(outcome.links) or JobFailed(
-        "The notebook completed, but wrote no result for this run's parameters. It may have ended "
-        "early, or run on its defaults; look at its snapshot.",
+        "The notebook completed, but wrote no result for this run's parameters. It may"
+        " have ended early, or run on its defaults; look at its snapshot.",
         links=outcome.links,
     )

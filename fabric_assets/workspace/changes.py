@@ -27,7 +27,10 @@ class Change(BaseModel, frozen=True):
 
 
 def changes_since(
-    tables: Tables, reading: CodeReading, locations: Iterable[Location], before: Versions
+    tables: Tables,
+    reading: CodeReading,
+    locations: Iterable[Location],
+    before: Versions,
 ) -> list[Change]:
     """Compares these tables with the versions that they had `before`."""
     changes = []
@@ -36,8 +39,12 @@ def changes_since(
             continue
         commits = tables.commits(table, before.get(table), after)
         was_made_again = table in before and not tables.has(table, before[table])
-        replaced = was_made_again or any(commit.leaves_no_earlier_row for commit in commits)
-        appended = not was_made_again and _appended(reading, table, commits, table not in before)
+        replaced = was_made_again or any(
+            commit.leaves_no_earlier_row for commit in commits
+        )
+        appended = not was_made_again and _appended(
+            reading, table, commits, table not in before
+        )
         changes.append(
             Change(
                 table=table,
@@ -59,7 +66,8 @@ def _appended(
         return False  # it had nothing to empty this time
     first = next((commit for commit in commits if commit.adds_rows), None)
     if is_new and first and first.operation.startswith("CREATE TABLE"):
-        # The write that creates a table is logged as that, whatever it does to one that exists.
+        # The write that creates a table is logged as that, whatever it does to one that
+        # exists.
         if table in reading.tables("overwrite"):
             return False
         if table in reading.tables("append") or table not in reading.writes:
@@ -92,19 +100,27 @@ def why_not_restore(
 ) -> str | None:
     """A restore must never undo another writer's commit.
 
-    `marks` are those that a Spark notebook's commits bear. A Python notebook cannot mark its own,
-    so for one that ran to its end give None: then its code must account for every commit.
+    `marks` are those that a Spark notebook's commits bear. A Python notebook cannot
+    mark its own, so for one that ran to its end give None: then its code must account
+    for every commit.
     """
     for change in changes:
         table = change.table
         commits = tables.commits(table, change.before, change.after)
         if marks is None:
-            writes = [commit for commit in commits if commit.operation != "CREATE TABLE"]
+            writes = [
+                commit for commit in commits if commit.operation != "CREATE TABLE"
+            ]
             are_own = len(writes) <= len(step.reading.changes_of(table))
         else:
-            are_own = all(commit.info.get("userMetadata") in marks for commit in commits)
+            are_own = all(
+                commit.info.get("userMetadata") in marks for commit in commits
+            )
         if not are_own or tables.version(table) != change.after:
-            return f"Nothing was restored, because someone else may have committed to {table}."
+            return (
+                "Nothing was restored, because someone else may have committed to"
+                f" {table}."
+            )
         if change.before and not tables.has(table, change.before):
             return f"Nothing was restored, because {table} was dropped and made again."
     return None

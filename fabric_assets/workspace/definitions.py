@@ -1,4 +1,5 @@
-"""A workspace as Dagster definitions: a step for each notebook and each check, and its automation.
+"""A workspace as Dagster definitions: a step for each notebook and each check, and its
+automation.
 
 The steps' bodies are imported when they first run, so that definitions load quickly.
 """
@@ -26,7 +27,10 @@ if TYPE_CHECKING:
 
 
 def executor_of(workspace: Workspace) -> dg.ExecutorDefinition:
-    """Locally one process, so that Spark starts once. On Fabric, notebooks run side by side."""
+    """Locally one process, so that Spark starts once.
+
+    On Fabric, notebooks run side by side.
+    """
     if not isinstance(workspace.site.spark, FabricSparkResource):
         return dg.in_process_executor
     limit = workspace.job.project.config.max_parallel
@@ -49,16 +53,26 @@ class _Builder:
         workspace = self._workspace
         on_fabric = isinstance(workspace.site.spark, FabricSparkResource)
         items = list(self._job.run_first) if on_fabric else []
-        steps = [*map(self._item_step, items), *map(self._notebook_step, self._job.started_steps)]
+        steps = [
+            *map(self._item_step, items),
+            *map(self._notebook_step, self._job.started_steps),
+        ]
         checks = [self._check_step(table) for table in workspace.checked_apart]
         checks += map(self._model_check_step, workspace.checked_models)
 
         not_external = {*(item.path for item in items), *self._job.users_own_tables()}
-        external = [spec for what, spec in self._specs.outside.items() if what not in not_external]
+        external = [
+            spec
+            for what, spec in self._specs.outside.items()
+            if what not in not_external
+        ]
         spark = dg.ResourceDefinition.hardcoded_resource(workspace.site.spark)
-        bound = dg.with_resources([*steps, *checks], {self._run_key: self._run_resource()})
+        bound = dg.with_resources(
+            [*steps, *checks], {self._run_key: self._run_resource()}
+        )
         definitions = dg.Definitions(
-            assets=[*bound, *external], resources={workspace.dataset.resource_key: spark}
+            assets=[*bound, *external],
+            resources={workspace.dataset.resource_key: spark},
         )
         parts = [definitions]
         if steps:
@@ -70,7 +84,9 @@ class _Builder:
     def _run_resource(self) -> dg.ResourceDefinition:
         workspace = self._workspace
 
-        @dg.resource(description="Takes the workspace's turn, and closes the run's records.")
+        @dg.resource(
+            description="Takes the workspace's turn, and closes the run's records."
+        )
         def workspace_run(context: dg.InitResourceContext) -> Iterator["WorkspaceRun"]:
             from fabric_assets.workspace.run import WorkspaceRun
 
@@ -104,10 +120,16 @@ class _Builder:
         workspace = self._workspace
         run_key = self._run_key
         owned = self._job.owned_by(step)
-        checks = [self._specs.check(table, name) for table in owned for name in (WRITTEN, USUAL)]
+        checks = [
+            self._specs.check(table, name)
+            for table in owned
+            for name in (WRITTEN, USUAL)
+        ]
         if step.restores:
             for table in filter(workspace.rules.__contains__, owned):
-                checks += self._specs.checks(table, workspace.rules[table], is_apart=False)
+                checks += self._specs.checks(
+                    table, workspace.rules[table], is_apart=False
+                )
         specs = workspace.specs_of(step)
 
         @dg.multi_asset(
@@ -121,7 +143,9 @@ class _Builder:
             from fabric_assets.workspace.events import NotebookStep
 
             with dagster_errors():
-                yield from NotebookStep(context, getattr(context.resources, run_key), step).events()
+                yield from NotebookStep(
+                    context, getattr(context.resources, run_key), step
+                ).events()
 
         return run_notebook
 
@@ -129,15 +153,21 @@ class _Builder:
         run_key = self._run_key
 
         @dg.multi_asset_check(
-            specs=self._specs.checks(table, self._workspace.rules[table], is_apart=True),
+            specs=self._specs.checks(
+                table, self._workspace.rules[table], is_apart=True
+            ),
             can_subset=True,
             **self._step_arguments(f"check_{table}"),
         )
-        def check_table(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        def check_table(
+            context: dg.AssetCheckExecutionContext,
+        ) -> Iterator[dg.AssetCheckResult]:
             from fabric_assets.workspace.events import check_step
 
             with dagster_errors():
-                yield from check_step(context, getattr(context.resources, run_key), table)
+                yield from check_step(
+                    context, getattr(context.resources, run_key), table
+                )
 
         return check_table
 
@@ -145,13 +175,18 @@ class _Builder:
         run_key = self._run_key
 
         @dg.multi_asset_check(
-            specs=[self._specs.model_check(model)], **self._step_arguments(f"check_{model.name}")
+            specs=[self._specs.model_check(model)],
+            **self._step_arguments(f"check_{model.name}"),
         )
-        def check_model(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        def check_model(
+            context: dg.AssetCheckExecutionContext,
+        ) -> Iterator[dg.AssetCheckResult]:
             from fabric_assets.workspace.events import model_check_step
 
             with dagster_errors():
-                yield from model_check_step(context, getattr(context.resources, run_key), model)
+                yield from model_check_step(
+                    context, getattr(context.resources, run_key), model
+                )
 
         return check_model
 
@@ -190,13 +225,17 @@ class _Builder:
             from fabric_assets.workspace.run import WorkspaceRun
 
             if days_of(context.instance, context.dagster_run, dataset):
-                run = WorkspaceRun(workspace, context.instance, context.dagster_run, context.log)
+                run = WorkspaceRun(
+                    workspace, context.instance, context.dagster_run, context.log
+                )
                 run.finish_if_open()
 
         sensors = [
             automation.watchdog_sensor(dataset, timing),
             automation.alerts_sensor(dataset, timing, workspace.alerting),
-            *automation.ending_sensors(dataset, timing, f"{workspace.name}_status", close),
+            *automation.ending_sensors(
+                dataset, timing, f"{workspace.name}_status", close
+            ),
         ]
         cron = self._job.project.config.cron
         schedules = [self._schedule(job.name, cron)] if cron else []

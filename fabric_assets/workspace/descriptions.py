@@ -45,14 +45,18 @@ class Descriptions:
             paragraphs.append("This machine does not run the activity that fills it.")
         if cut := self._graph.cut.get(asset):
             paragraphs.append(
-                f"It is also made from {_some(cut)}. The graph omits that, as it is a cycle."
+                f"It is also made from {_some(cut)}. The graph omits that, as it is a"
+                " cycle."
             )
         if step and not step.is_pipeline:
             paragraphs.append(self._code_of(step))
         return "\n\n".join(filter(None, paragraphs))
 
     def _from(self, step: Step) -> str:
-        return f"From the {'pipeline' if step.is_pipeline else 'notebook'} {as_code(step.name)}."
+        return (
+            f"From the {'pipeline' if step.is_pipeline else 'notebook'}"
+            f" {as_code(step.name)}."
+        )
 
     def _of_item(self, path: str) -> str:
         item = self._graph.items[path]

@@ -1,9 +1,16 @@
-"""One attempt at a pipeline that is one step, on Fabric. It starts the workspace's own."""
+"""One attempt at a pipeline that is one step, on Fabric.
+
+It starts the workspace's own.
+"""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
 
-from fabric_assets.engines.fabric.activity_runs import ActivityLog, failures_among, seconds_by_name
+from fabric_assets.engines.fabric.activity_runs import (
+    ActivityLog,
+    failures_among,
+    seconds_by_name,
+)
 from fabric_assets.engines.fabric.resource import FabricSparkResource
 from fabric_assets.engines.fabric.transport import Clock
 from fabric_assets.engines.runner import Compute, WorkspaceItem
@@ -17,7 +24,8 @@ from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookRe
 from fabric_assets.workspace.records import slowest
 from fabric_assets.workspace.writes import SeenWrites
 
-# A Warehouse publishes its Delta logs in the background. Others have seen that take up to 12 s.
+# A Warehouse publishes its Delta logs in the background. Others have seen that take up
+# to 12 s.
 _PAUSES_FOR_A_WAREHOUSE = (2, 4, 8, 16)
 
 
@@ -27,9 +35,13 @@ def wait_for_warehouses(
     has_changed: Callable[[Location], bool],
     clock: Clock,
 ) -> None:
-    """Gives each Warehouse table that looks unchanged a little time to show its new version."""
+    """Gives each Warehouse table that looks unchanged a little time to show its new
+    version.
+    """
     entries = (job.manifest.table_at.get(table) for table in tables)
-    waiting = [entry.place for entry in entries if entry and entry.store_type != "Lakehouse"]
+    waiting = [
+        entry.place for entry in entries if entry and entry.store_type != "Lakehouse"
+    ]
     for pause in _PAUSES_FOR_A_WAREHOUSE:
         waiting = [table for table in waiting if not has_changed(table)]
         if not waiting:
@@ -50,7 +62,11 @@ class FabricPipelineAttempt(NotebookAttempt):
 
         log = ActivityLog(workspace, self._earliest_start(), self._context.log.info)
         pipeline = WorkspaceItem(
-            "DataPipeline", step.name, appends=True, may_start=self._may_start, on_poll=log.look
+            "DataPipeline",
+            step.name,
+            appends=True,
+            may_start=self._may_start,
+            on_poll=log.look,
         )
         scope = f"workspace/{step.entry.path}/{self._night.day}"
         work = fingerprint(scope, step.code_version, arguments)
@@ -63,14 +79,18 @@ class FabricPipelineAttempt(NotebookAttempt):
                 error.args = (f"{failures} {error}",)
             raise
         finally:
-            self._facts.slowest = slowest(seconds_by_name(list(log.activities.values())))
+            self._facts.slowest = slowest(
+                seconds_by_name(list(log.activities.values()))
+            )
 
         self._attempt.job_id = outcome.job_id
         self._attempt.running_seconds = outcome.running_seconds
         report.metadata["job_id"] = outcome.job_id
         if handled := failures_among(list(log.activities.values())):
             report.notes.append(f"{handled} The pipeline handled that.")
-        wait_for_warehouses(self._job, step.reading.writes, self._has_changed, workspace.clock)
+        wait_for_warehouses(
+            self._job, step.reading.writes, self._has_changed, workspace.clock
+        )
 
     def _earliest_start(self) -> datetime:
         """A job that is taken over may have begun long before this attempt."""
@@ -83,14 +103,21 @@ class FabricPipelineAttempt(NotebookAttempt):
         return SeenWrites(is_complete=False)
 
     def _note_changes(self, report: NotebookReport, seen: SeenWrites) -> None:
-        """A Warehouse's log does not say how rows came, so the pipeline's own code must."""
+        """A Warehouse's log does not say how rows came, so the pipeline's own code
+        must.
+        """
         super()._note_changes(report, seen)
         reading = self._step.reading
-        only_appended = set(reading.tables("append")) - set(reading.tables(*WIPING, "delete"))
+        only_appended = set(reading.tables("append")) - set(
+            reading.tables(*WIPING, "delete")
+        )
         self._facts.changes = [
-            change.model_copy(update={"appended": True})
-            if change.table in only_appended and self._is_in_a_database(change.table)
-            else change
+            (
+                change.model_copy(update={"appended": True})
+                if change.table in only_appended
+                and self._is_in_a_database(change.table)
+                else change
+            )
             for change in self._facts.changes or ()
         ]
 

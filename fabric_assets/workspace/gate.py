@@ -27,7 +27,10 @@ def describe(task: NotebookTask, state: TaskAttempt) -> str:
 
 
 def tables_built_on(job: WorkspaceJob, step: Step, earlier: Step) -> list[Location]:
-    """The earlier step's tables that this one reads. If it reads none, it follows them all."""
+    """The earlier step's tables that this one reads.
+
+    If it reads none, it follows them all.
+    """
     owned = job.owned_by(earlier)
     return [table for table in owned if table in step.after[earlier]] or owned
 
@@ -35,7 +38,9 @@ def tables_built_on(job: WorkspaceJob, step: Step, earlier: Step) -> list[Locati
 def inputs_of_another_day(
     job: WorkspaceJob, records: WorkspaceRecords, step: Step, day: str
 ) -> Iterator[tuple[Step, Location, str]]:
-    """Each table that a step needs for this day and another day has replaced, with its writer."""
+    """Each table that a step needs for this day and another day has replaced, with its
+    writer.
+    """
     if step.has_days:
         for earlier, tables in step.after.items():
             last = (
@@ -59,32 +64,48 @@ def why_held_back(
     replaced = next(inputs_of_another_day(job, checks.records, step, night.day), None)
     if replaced and not (cause or is_forced):
         writer, table, day = replaced
-        cause = f"{table} holds the rows of {day}, so {writer.name} must first run for {night.day}"
+        cause = (
+            f"{table} holds the rows of {day}, so {writer.name} must first run for"
+            f" {night.day}"
+        )
     return cause and (
         f"{step.name} was not run, because {cause.rstrip('.')}. Once that is mended, "
         "`fabric-assets run FOLDER --resume` runs what failed or waited."
     )
 
 
-def _red_inputs(job: WorkspaceJob, checks: TableChecks, step: Step, night: Night) -> Iterator[str]:
-    """A notebook that takes the day needs that day of its inputs. Any other needs every day."""
+def _red_inputs(
+    job: WorkspaceJob, checks: TableChecks, step: Step, night: Night
+) -> Iterator[str]:
+    """A notebook that takes the day needs that day of its inputs.
+
+    Any other needs every day.
+    """
     records = checks.records
     for earlier in step.after:
         task = NotebookTask.of_step(earlier)
         if earlier.is_setup and records.has_ever_succeeded(task):
             continue
-        states = [records.last(task, night.day)] if step.has_days else records.states(task)
+        states = (
+            [records.last(task, night.day)] if step.has_days else records.states(task)
+        )
         for state in filter(None, states):
             if not state.has_succeeded:
                 yield describe(task, state)
 
-    inputs = [table for earlier in step.after for table in tables_built_on(job, step, earlier)]
+    inputs = [
+        table for earlier in step.after for table in tables_built_on(job, step, earlier)
+    ]
     inputs += (table for table in step.reading.tables("read") if table in job.inputs)
     for table in filter(checks.rules.__contains__, inputs):
         task = NotebookTask.of_check(job, table)
         days = [night.day]
         if task.takes_day and not step.takes_day:
-            days += (state.day for state in records.red_states(task) if state.day != night.day)
+            days += (
+                state.day
+                for state in records.red_states(task)
+                if state.day != night.day
+            )
         for day in days:
             if fault := checks.fault(table, night, day):
                 for_day = f" for {day}" if day and task.takes_day else ""

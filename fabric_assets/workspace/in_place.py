@@ -1,4 +1,6 @@
-"""Whether the workspace's own notebook can run as it is, and what a copy of it would lack."""
+"""Whether the workspace's own notebook can run as it is, and what a copy of it would
+lack.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,7 +23,9 @@ _OWN_NAME = "currentNotebookName"
 _ASKS_OWN_NAME = re.compile(
     rf"""(?<![\w.)\]])[\w.]+(?:\[|\.get\()(?P<quote>["']){_OWN_NAME}["'](?:\]|(?:,[^()]*)?\))"""
 )
-_USES_RESOURCES = re.compile(r"(?<![\w-])builtin[/.]|\bbuiltin import\b|\bnbResPath\b|^%run +-b")
+_USES_RESOURCES = re.compile(
+    r"(?<![\w-])builtin[/.]|\bbuiltin import\b|\bnbResPath\b|^%run +-b"
+)
 
 
 @dataclass(frozen=True)
@@ -33,20 +37,29 @@ class Placement:
 
 
 def placement_of(
-    workspace: WorkspaceClient, project: Project, notebook: Notebook, values: Mapping[str, Value]
+    workspace: WorkspaceClient,
+    project: Project,
+    notebook: Notebook,
+    values: Mapping[str, Value],
 ) -> Placement:
-    """Decides for a notebook of the folder, which is given as it is to run with these values."""
+    """Decides for a notebook of the folder, which is given as it is to run with these
+    values.
+    """
     item = project.item(str(notebook.path))
     if reason := _alteration(project, item, notebook, values):
         return Placement(why_copied=reason)
-    namesakes = [one for one in workspace.items("Notebook") if one.display_name == item.name]
+    namesakes = [
+        one for one in workspace.items("Notebook") if one.display_name == item.name
+    ]
     if len(namesakes) != 1:
         return Placement(why_copied="the workspace has no notebook of that name")
     try:
         item_id, theirs = fetch(workspace, item.name)
         reason = _difference(workspace, project.folder, item, notebook, theirs)
     except (AccessError, Rejected) as error:
-        return Placement(why_copied=f"the workspace's version cannot be confirmed ({error})")
+        return Placement(
+            why_copied=f"the workspace's version cannot be confirmed ({error})"
+        )
     return Placement(why_copied=reason) if reason else Placement(in_place_id=item_id)
 
 
@@ -68,10 +81,17 @@ def _alteration(
 
 
 def _difference(
-    workspace: WorkspaceClient, folder: Folder, item: Item, notebook: Notebook, theirs: Notebook
+    workspace: WorkspaceClient,
+    folder: Folder,
+    item: Item,
+    notebook: Notebook,
+    theirs: Notebook,
 ) -> str | None:
     """How the workspace's notebook differs from the one that is to run."""
-    if not _has_same_code(item, theirs) or theirs.runs_without_spark != notebook.runs_without_spark:
+    if (
+        not _has_same_code(item, theirs)
+        or theirs.runs_without_spark != notebook.runs_without_spark
+    ):
         return "its code differs from the workspace's"
     if helper := differing_helper(workspace, folder, item):
         return f"its helper {helper} differs from the workspace's"
@@ -85,8 +105,12 @@ def _difference(
     return None
 
 
-def is_attached_as(workspace: WorkspaceClient, theirs: Notebook, bound: Notebook) -> bool:
-    """Whether a notebook of the workspace has the default lakehouse that `bound` is to run with."""
+def is_attached_as(
+    workspace: WorkspaceClient, theirs: Notebook, bound: Notebook
+) -> bool:
+    """Whether a notebook of the workspace has the default lakehouse that `bound` is to
+    run with.
+    """
     if not bound.lakehouse:
         return not theirs.keeps_own_lakehouse
     holder = workspace.beside(bound.lakehouse_workspace)
@@ -94,18 +118,35 @@ def is_attached_as(workspace: WorkspaceClient, theirs: Notebook, bound: Notebook
     if configured := theirs.configuration.get("defaultLakehouse"):
         wanted = {"name": bound.lakehouse, "id": lakehouse_id, "workspaceId": holder.id}
         given = {"workspaceId": workspace.id, **configured}
-        return all(str(given[key]).lower() == wanted[key].lower() for key in wanted.keys() & given)
-    return str(theirs.attached_lakehouse.get("default_lakehouse")).lower() == lakehouse_id
+        return all(
+            str(given[key]).lower() == wanted[key].lower()
+            for key in wanted.keys() & given
+        )
+    return (
+        str(theirs.attached_lakehouse.get("default_lakehouse")).lower() == lakehouse_id
+    )
 
 
-def differing_notebook(workspace: WorkspaceClient, folder: Folder, item: Item) -> str | None:
-    """The name of this notebook, or of a helper of it, if the workspace has other code for it."""
+def differing_notebook(
+    workspace: WorkspaceClient, folder: Folder, item: Item
+) -> str | None:
+    """The name of this notebook, or of a helper of it, if the workspace has other code
+    for it.
+    """
     _, theirs = fetch(workspace, item.name)
-    return differing_helper(workspace, folder, item) if _has_same_code(item, theirs) else item.name
+    return (
+        differing_helper(workspace, folder, item)
+        if _has_same_code(item, theirs)
+        else item.name
+    )
 
 
-def differing_helper(workspace: WorkspaceClient, folder: Folder, item: Item) -> str | None:
-    """The first notebook that this one `%run`s, at any depth, with other code in the workspace."""
+def differing_helper(
+    workspace: WorkspaceClient, folder: Folder, item: Item
+) -> str | None:
+    """The first notebook that this one `%run`s, at any depth, with other code in the
+    workspace.
+    """
     helpers: dict[Item, None] = {}
 
     def note(name: str, near: Path) -> Path | None:
@@ -135,21 +176,30 @@ def _has_same_code(item: Item, theirs: Notebook) -> bool:
 
 
 def code_lines(cells: Iterable[Cell]) -> list[str]:
-    """The code without blank lines and comments, which Fabric's two formats keep differently."""
+    """The code without blank lines and comments, which Fabric's two formats keep
+    differently.
+    """
     code = (cell.code for cell in cells if cell.kind != "markdown")
     lines = (line.rstrip() for text in code for line in text.splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 
 
 def with_own_name(notebook: Notebook) -> Notebook:
-    """The notebook with its name written out where it asks for it, since a copy has another."""
-    if re.search(r"""["'\\{}]""", notebook.name):  # not safe within every kind of string
+    """The notebook with its name written out where it asks for it, since a copy has
+    another.
+    """
+    if re.search(
+        r"""["'\\{}]""", notebook.name
+    ):  # not safe within every kind of string
         return notebook
 
     def name(asked: re.Match[str]) -> str:
         return f"{asked['quote']}{notebook.name}{asked['quote']}"
 
-    cells = (replace(cell, code=_ASKS_OWN_NAME.sub(name, cell.code)) for cell in notebook.cells)
+    cells = (
+        replace(cell, code=_ASKS_OWN_NAME.sub(name, cell.code))
+        for cell in notebook.cells
+    )
     return replace(notebook, cells=tuple(cells))
 
 
@@ -161,4 +211,7 @@ def faults_of_a_copy(notebook: Notebook) -> Iterator[str]:
     if any(_OWN_NAME in line for line in lines):
         yield f"it uses {_OWN_NAME}, and a copy has another name"
     if (count := len(shipped(notebook).code_cells)) > MAX_CELLS:
-        yield f"a copy would have {count} cells with its helpers, and Fabric takes {MAX_CELLS}"
+        yield (
+            f"a copy would have {count} cells with its helpers, and Fabric takes"
+            f" {MAX_CELLS}"
+        )

@@ -1,4 +1,6 @@
-"""Tells whether a Direct Lake model would break: each table and column that it uses must exist."""
+"""Tells whether a Direct Lake model would break: each table and column that it uses
+must exist.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +8,12 @@ from dataclasses import dataclass
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.manifest import DirectLakeTable, ModelEntry
-from fabric_assets.project.model_gaps import Gap, gaps_in_definition, missing_columns, summary_of
+from fabric_assets.project.model_gaps import (
+    Gap,
+    gaps_in_definition,
+    missing_columns,
+    summary_of,
+)
 from fabric_assets.workspace.tables import Tables
 
 
@@ -52,7 +59,9 @@ class ModelChecks:
         manifest = self.job.manifest
         chain = [table]
         while manifest.table_at[chain[-1]].kind == "shortcut":
-            targets = [t for t in manifest.lineage.sources_of(chain[-1]) if t not in chain]
+            targets = [
+                t for t in manifest.lineage.sources_of(chain[-1]) if t not in chain
+            ]
             if not (targets and targets[0] in manifest.table_at):
                 break
             chain.append(targets[0])
@@ -61,13 +70,17 @@ class ModelChecks:
     def _is_due(self, table: Location, used: DirectLakeTable) -> bool:
         """Whether a table that a local run has left missing is known to be a fault.
 
-        One that the job does not write may well be on Fabric, where someone made it by hand.
-        But if nothing fills it, and the job writes its columns to another table, it was renamed.
+        One that the job does not write may well be on Fabric, where someone made it by
+        hand. But if nothing fills it, and the job writes its columns to another table,
+        it was renamed.
         """
         job = self.job
         if table in job.owners:
             return True
-        if table in job.manifest.lineage.into or job.manifest.table_at[table].kind != "table":
+        if (
+            table in job.manifest.lineage.into
+            or job.manifest.table_at[table].kind != "table"
+        ):
             return False
         in_models = {
             one
@@ -76,12 +89,18 @@ class ModelChecks:
             for one in model.tables
         }
         wanted = {column.lower() for column in used.columns}
-        others = (self._columns_of(other) or () for other in job.owners.keys() - in_models)
-        return bool(wanted) and any(wanted <= set(map(str.lower, columns)) for columns in others)
+        others = (
+            self._columns_of(other) or () for other in job.owners.keys() - in_models
+        )
+        return bool(wanted) and any(
+            wanted <= set(map(str.lower, columns)) for columns in others
+        )
 
     def _columns_of(self, table: Location) -> list[str] | None:
         """None if there is no such table."""
         version = self.tables.version(table)
         if version is None:
             return None
-        return [field.name for field in self.tables.open(table, version).schema().fields]
+        return [
+            field.name for field in self.tables.open(table, version).schema().fields
+        ]

@@ -1,7 +1,7 @@
 """A night is one Dagster run of a workspace. Its record says what the run was to do.
 
-Nights are numbered, and only one process can create the next number's file. So the record is also
-the lock by which a workspace's runs take turns.
+Nights are numbered, and only one process can create the next number's file. So the
+record is also the lock by which a workspace's runs take turns.
 """
 
 from collections.abc import Collection
@@ -21,7 +21,8 @@ _NIGHTS_SEARCHED = 400  # for a run's night: more than a year's backfill
 
 class Night(BaseModel, frozen=True):
     number: int
-    token: str  # sorts after the ids of earlier nights' attempts, and before those of its own
+    # Sorts after the ids of earlier nights' attempts, and before those of its own.
+    token: str
     run_id: str
     root_run_id: str
     owner: Owner  # the run's own process, which outlasts those of its steps
@@ -31,7 +32,9 @@ class Night(BaseModel, frozen=True):
 
     def is_alive(self, instance: Runs | None) -> bool:
         run = instance.get_run_by_id(self.run_id) if instance else None
-        if run and self.owner.host != this_host():  # a night may be longer than any one job
+        if (
+            run and self.owner.host != this_host()
+        ):  # a night may be longer than any one job
             return not run.is_finished
         return self.owner.is_alive(instance)
 
@@ -45,14 +48,21 @@ class Nights:
         return f"{self.folder}/{number:06}.{suffix}"
 
     def last_number(self) -> tuple[int, bool]:
-        """The number of the latest night, and whether that has ended. Before the first, 0."""
+        """The number of the latest night, and whether that has ended.
+
+        Before the first, 0.
+        """
         names = {file.name for file in self.lakehouse.children(self.folder)[1]}
-        number = max((int(name[:6]) for name in names if name[:6].isdecimal()), default=0)
+        number = max(
+            (int(name[:6]) for name in names if name[:6].isdecimal()), default=0
+        )
         return number, number == 0 or f"{number:06}.{_ENDED}" in names
 
     def get(self, number: int) -> Night | None:
         try:
-            return Night.model_validate_json(self.lakehouse.read(self._path(number, _BEGUN)))
+            return Night.model_validate_json(
+                self.lakehouse.read(self._path(number, _BEGUN))
+            )
         except FileNotFoundError:
             return None
 

@@ -52,7 +52,9 @@ class NotebookReport:
 
     attempt_id: str
     error: FabricAssetsError | None = None  # why the attempt failed
-    has_ended_itself: bool = False  # the notebook ran to its end, whatever its checks said
+    has_ended_itself: bool = (
+        False  # the notebook ran to its end, whatever its checks said
+    )
     is_restored: bool = False
     may_retry: bool = False
     notes: list[str] = field(default_factory=list)
@@ -67,12 +69,20 @@ class NotebookReport:
 
 
 def look_at(
-    tables: Tables, table: Location, version: Version, earlier: TableShape, counts: list[int]
+    tables: Tables,
+    table: Location,
+    version: Version,
+    earlier: TableShape,
+    counts: list[int],
 ) -> TableShape:
-    """The table's shape. One that cannot be read is only unusual, since Spark may well read it."""
+    """The table's shape.
+
+    One that cannot be read is only unusual, since Spark may well read it.
+    """
     try:
         count = None
-        # To count a table with mapped columns, as a Warehouse's, Polars would read through it.
+        # To count a table with mapped columns, as a Warehouse's, Polars would read
+        # through it.
         if not files_hold_plain_rows(tables.open(table, version)):
             count = logged_shape(tables, table, version, with_count=True).rows
         return shape_of(tables.scan(table, version), earlier.columns, counts, count)
@@ -90,12 +100,16 @@ def logged_shape(
         columns = {name: str(kind) for name, kind in pl.Schema(delta.schema()).items()}
         files = logged_files(delta) if with_count else []
         is_exact = all(file.rows is not None and not file.deletions for file in files)
-        return TableShape(columns, sum(file.rows or 0 for file in files) if is_exact else None)
+        return TableShape(
+            columns, sum(file.rows or 0 for file in files) if is_exact else None
+        )
     return TableShape()
 
 
 class NotebookAttempt:
-    def __init__(self, context: StepContext, run: WorkspaceRun, night: Night, step: Step) -> None:
+    def __init__(
+        self, context: StepContext, run: WorkspaceRun, night: Night, step: Step
+    ) -> None:
         self._context = context
         self._run = run
         self._night = night
@@ -116,7 +130,10 @@ class NotebookAttempt:
         self._prepare()
         earlier_shapes = {
             table: logged_shape(
-                self._tables, table, version, with_count=str(table) not in self._facts.counts
+                self._tables,
+                table,
+                version,
+                with_count=str(table) not in self._facts.counts,
             )
             for table, version in self._before.items()
         }
@@ -136,7 +153,9 @@ class NotebookAttempt:
             self._note_changes(report, SeenWrites())
             self._end("cancelled", "The run was terminated.")
             raise
-        except Exception as error:  # of storage. With no changes recorded, it counts as interrupted
+        except (
+            Exception
+        ) as error:  # of storage. With no changes recorded, it counts as interrupted
             self._facts.changes = None
             self._end("failed", error)
             raise
@@ -152,7 +171,8 @@ class NotebookAttempt:
         if last:
             self._facts.counts = last.facts.counts
         if last and last.has_died and self._site.jobs_outlive_their_step:
-            # Its job may be there still. Then that is followed, and its writes are this attempt's.
+            # Its job may be there still. Then that is followed, and its writes are this
+            # attempt's.
             if last.day == self._night.day:
                 self._before = versions_before(self._step, last)
                 self._marks = set(filter(None, [last.attempt.job_token]))
@@ -165,19 +185,27 @@ class NotebookAttempt:
         self._before = self._tables.versions(self._step.reading.writes)
 
     def _undo(self, interrupted: TaskAttempt) -> bool:
-        changes = self._without_logs(self._run.guard.changes_of(self._step, interrupted))
+        changes = self._without_logs(
+            self._run.guard.changes_of(self._step, interrupted)
+        )
         marks = set(filter(None, [interrupted.attempt.job_token]))
         if why_not_restore(self._tables, self._step, changes, marks):
             return False
         if not changes or restore(self._tables, changes):
             return False
         self._facts.restored_attempt = interrupted.attempt.id
-        self._context.log.info(f"Undid what {self._step.name} wrote before it was interrupted.")
+        self._context.log.info(
+            f"Undid what {self._step.name} wrote before it was interrupted."
+        )
         return True
 
     def _begin(self) -> None:
-        self._facts.before = {str(table): version for table, version in self._before.items()}
-        attempt = self._run.records.new_attempt(self._task, self._night, new_token(), self._facts)
+        self._facts.before = {
+            str(table): version for table, version in self._before.items()
+        }
+        attempt = self._run.records.new_attempt(
+            self._task, self._night, new_token(), self._facts
+        )
         attempt.owner = Owner.current(attempt.run_id, self._site.spark.time_limit)
         attempt.cost_tags = self._site.spark.compute.cost_tags
         attempt.forced = self._run.request.is_forced
@@ -203,9 +231,12 @@ class NotebookAttempt:
     def _notebook(self, names: list[str]) -> Notebook:
         project = self._job.project
         notebook = project.folder.notebook(project.item(self._step.entry.path))
-        # As a pipeline does, it passes values even to a notebook without a parameter cell.
+        # As a pipeline does, it passes values even to a notebook without a parameter
+        # cell.
         notebook = notebook.with_parameter_names(names) if names else notebook
-        appends = bool(self._step.reading.places("append")) or may_append_unseen(self._step)
+        appends = bool(self._step.reading.places("append")) or may_append_unseen(
+            self._step
+        )
         return replace(notebook, appends=appends, watches_writes=True)
 
     def _run_notebook(self, report: NotebookReport) -> None:
@@ -214,19 +245,25 @@ class NotebookAttempt:
         values = plain_values(self._step.arguments_on(day))
         notebook = self._notebook(list(values)).for_parameters(values)
         scope = f"workspace/{self._step.entry.path}/{day}"
-        with self._site.claim(self._context, scope, fingerprint(scope, notebook, values)) as job:
+        with self._site.claim(
+            self._context, scope, fingerprint(scope, notebook, values)
+        ) as job:
             attempt.job_token = job.token
             self._marks.add(job.token)
             compute = Compute()
             if self._step.restores:
-                self._attempts.save(attempt, "submitted")  # so that the mark outlasts a crash
+                self._attempts.save(
+                    attempt, "submitted"
+                )  # so that the mark outlasts a crash
                 compute = Compute(spark_properties={COMMIT_MARK: job.token})
             try:
                 notebook = replace(notebook, may_start=self._may_start)
                 outcome = self._site.run(job, notebook, values, compute)
             finally:
                 self._writes = job.writes
-        report.metadata |= {k: v for k, v in outcome.metadata.items() if "seconds" not in k}
+        report.metadata |= {
+            k: v for k, v in outcome.metadata.items() if "seconds" not in k
+        }
         attempt.job_id = outcome.job_id
         attempt.links = dict(outcome.links)
         attempt.queued_seconds = outcome.queued_seconds
@@ -239,13 +276,18 @@ class NotebookAttempt:
         if self._writes is None:
             return SeenWrites(is_complete=False)
         notebook = project.folder.notebook(project.item(self._step.entry.path))
-        seen = SeenWrites.of(self._writes, project.folder.names(notebook), self._site.as_address)
+        seen = SeenWrites.of(
+            self._writes, project.folder.names(notebook), self._site.as_address
+        )
         if not self._site.sees_every_write:
             seen.is_complete &= not reading.children
-            # The error of an SQL cell cannot be caught, so one that was sure to run has finished.
+            # The error of an SQL cell cannot be caught, so one that was sure to run has
+            # finished.
             sql_cells = {cell.origin for cell in notebook.cells if cell.magic == "sql"}
             for table in reading.always_fills:
-                if any(effect.cell in sql_cells for effect in reading.changes_of(table)):
+                if any(
+                    effect.cell in sql_cells for effect in reading.changes_of(table)
+                ):
                     seen.finished.setdefault(table, True)
         return seen
 
@@ -266,17 +308,28 @@ class NotebookAttempt:
         )
 
     def _judge(
-        self, report: NotebookReport, seen: SeenWrites, earlier_shapes: dict[Location, TableShape]
+        self,
+        report: NotebookReport,
+        seen: SeenWrites,
+        earlier_shapes: dict[Location, TableShape],
     ) -> None:
         step = self._step
         changes = self._facts.changes or []
-        caught = [table for table, has_finished in seen.finished.items() if not has_finished]
+        caught = [
+            table for table, has_finished in seen.finished.items() if not has_finished
+        ]
         tables = [
-            t for t in dict.fromkeys([*step.reading.writes, *caught]) if t not in self._job.logs
+            t
+            for t in dict.fromkeys([*step.reading.writes, *caught])
+            if t not in self._job.logs
         ]
         committed = [change.table for change in changes if change.is_write]
-        report.unwritten = unwritten_tables(step, tables, seen, committed, report.versions)
-        self._facts.unwritten = {str(t): found.message for t, found in report.unwritten.items()}
+        report.unwritten = unwritten_tables(
+            step, tables, seen, committed, report.versions
+        )
+        self._facts.unwritten = {
+            str(t): found.message for t, found in report.unwritten.items()
+        }
         for change in changes:
             commits = self._tables.commits(change.table, change.before, change.after)
             report.row_counts[change.table] = changed_rows(commits)
@@ -286,7 +339,9 @@ class NotebookAttempt:
             if step.restores and table in self._run.checks.rules:
                 report.verdicts[table] = self._run.checks.judge(table, self._night.day)
 
-        faults = [found.message for found in report.unwritten.values() if found.is_fault]
+        faults = [
+            found.message for found in report.unwritten.values() if found.is_fault
+        ]
         faults += filter(None, (verdict.fault for verdict in report.verdicts.values()))
         if faults:
             report.error = DataError(" ".join(faults))
@@ -297,11 +352,15 @@ class NotebookAttempt:
     def _tables_to_look_at(self) -> list[Location]:
         return self._job.written_by(self._step)
 
-    def _look(self, report: NotebookReport, table: Location, earlier: TableShape) -> None:
+    def _look(
+        self, report: NotebookReport, table: Location, earlier: TableShape
+    ) -> None:
         name = str(table)
         counts = self._facts.counts.get(name) or list(filter(None, [earlier.rows]))
         shape = look_at(self._tables, table, report.versions[table], earlier, counts)
-        if self._job.writers_after(self._step, table):  # it is not yet as it is meant to be
+        if self._job.writers_after(
+            self._step, table
+        ):  # it is not yet as it is meant to be
             shape = replace(shape, oddities=())
         report.shapes[table] = shape
         if shape.rows is None:
@@ -313,26 +372,38 @@ class NotebookAttempt:
             self._facts.counts[name] = [*counts, shape.rows][-_COUNTS_KEPT:]
 
     def _handle_failure(self, report: NotebookReport, seen: SeenWrites) -> None:
-        """Restores its tables if that is wanted, and decides whether another try is safe."""
+        """Restores its tables if that is wanted, and decides whether another try is
+        safe.
+        """
         assert report.error
         step = self._step
         facts = self._facts
         changes = self._without_logs(facts.changes or [])
-        facts.may_have_appended_unseen = not seen.is_complete and may_append_unseen(step)
+        facts.may_have_appended_unseen = not seen.is_complete and may_append_unseen(
+            step
+        )
         facts.was_interrupted = not self._may_start and not report.has_ended_itself
         if step.restores and changes:
-            is_unmarked = report.has_ended_itself and self._notebook([]).runs_without_spark
+            is_unmarked = (
+                report.has_ended_itself and self._notebook([]).runs_without_spark
+            )
             marks = None if is_unmarked else self._marks
             refusal = why_not_restore(self._tables, step, changes, marks)
             faults = [refusal] if refusal else restore(self._tables, changes)
             report.is_restored = not faults
-            report.notes += faults or [f"Restored {', '.join(str(c.table) for c in changes)}."]
+            report.notes += faults or [
+                f"Restored {', '.join(str(c.table) for c in changes)}."
+            ]
         if report.is_restored:
             changes = facts.changes = []
             facts.rows = {}
 
-        appends_to_files = any(not place.is_table for place in step.reading.places("append"))
-        has_appended = facts.may_have_appended_unseen or any(c.appended for c in changes)
+        appends_to_files = any(
+            not place.is_table for place in step.reading.places("append")
+        )
+        has_appended = facts.may_have_appended_unseen or any(
+            c.appended for c in changes
+        )
         if kind_of(report.error) == "transient":
             report.may_retry = not (has_appended or appends_to_files)
             if not report.may_retry:
@@ -344,7 +415,10 @@ class NotebookAttempt:
         return [change for change in changes if change.table not in self._job.logs]
 
     def _end(
-        self, status: Status, cause: Exception | str | None, report: NotebookReport | None = None
+        self,
+        status: Status,
+        cause: Exception | str | None,
+        report: NotebookReport | None = None,
     ) -> None:
         record = self._record
         record.status = status

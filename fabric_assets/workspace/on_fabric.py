@@ -34,7 +34,9 @@ _ANY_DAY = "2000-01-01"  # how a notebook gets to Fabric does not depend on the 
 class FabricSite(Site):
     spark: FabricSparkResource
     homes: Sequence[str] = ()  # where the records may be, unless a setting has said
-    steps: Sequence[Step] = ()  # of the whole job, whose code may say where a lakehouse is
+    steps: Sequence[
+        Step
+    ] = ()  # of the whole job, whose code may say where a lakehouse is
 
     jobs_outlive_their_step = True
     sees_every_write = False
@@ -45,7 +47,9 @@ class FabricSite(Site):
 
     def _kind_of(self, name: str) -> str:
         """The type of the item that holds tables under this name, such as Warehouse."""
-        kinds = (kind for kind in DATABASE_TYPES if self.project.folder.find(kind, name))
+        kinds = (
+            kind for kind in DATABASE_TYPES if self.project.folder.find(kind, name)
+        )
         return next(kinds, "Lakehouse")
 
     def _open(self, name: str) -> Lakehouse:
@@ -54,15 +58,24 @@ class FabricSite(Site):
     def _open_in(self, workspace: WorkspaceClient, name: str) -> Lakehouse:
         connection = self.spark.connect()
         kind = self._kind_of(name)
-        return replace(connection, workspace=workspace, lakehouse_name=name, kind=kind).lakehouse
+        return replace(
+            connection, workspace=workspace, lakehouse_name=name, kind=kind
+        ).lakehouse
 
     def _holder_of(self, lakehouse: str) -> WorkspaceClient:
-        """Where a bare name leads: the target, or else the first allowed workspace that has it."""
-        others = [self._target.beside(name) for name in self.project.config.allow_workspaces]
+        """Where a bare name leads: the target, or else the first allowed workspace that
+        has it.
+        """
+        others = [
+            self._target.beside(name) for name in self.project.config.allow_workspaces
+        ]
         if others:
             for workspace in [self._target, *others]:
                 items = workspace.items(self._kind_of(lakehouse))
-                if any(lakehouse.lower() in (item.display_name.lower(), item.id) for item in items):
+                if any(
+                    lakehouse.lower() in (item.display_name.lower(), item.id)
+                    for item in items
+                ):
                     return workspace
         return self._target
 
@@ -74,13 +87,20 @@ class FabricSite(Site):
 
     @cached_property
     def _written_by_address(self) -> dict[str, str]:
-        """The allowed workspace that the code's writes name, by their lakehouse in lower case."""
+        """The allowed workspace that the code's writes name, by their lakehouse in
+        lower case.
+        """
         allowed = {name.lower() for name in self.project.config.allow_workspaces}
         found = {}
         for step in self.steps:
             for effect in write_guard.writes_of(step):
                 named = write_guard.workspace_named_by(effect)
-                if effect.place and effect.place.is_table and named and named.lower() in allowed:
+                if (
+                    effect.place
+                    and effect.place.is_table
+                    and named
+                    and named.lower() in allowed
+                ):
                     found[effect.place.lakehouse.lower()] = named
         return found
 
@@ -88,13 +108,20 @@ class FabricSite(Site):
         """Where the records are already, so that a new lakehouse does not hide them."""
         for name in self.homes:
             with suppress(AccessError):  # among the objections
-                lakehouse = self._open_in(self._target, name)  # another's records are not ours
+                lakehouse = self._open_in(
+                    self._target, name
+                )  # another's records are not ours
                 folders, _ = lakehouse.children(f"{STATE}/{prefix}attempts")
-                if any(folder.rpartition("/")[2].startswith("workspace-") for folder in folders):
+                if any(
+                    folder.rpartition("/")[2].startswith("workspace-")
+                    for folder in folders
+                ):
                     return lakehouse
         return super().home(prefix)
 
-    def claim(self, context: StepContext, scope: str, work: str) -> AbstractContextManager[Job]:
+    def claim(
+        self, context: StepContext, scope: str, work: str
+    ) -> AbstractContextManager[Job]:
         return self.spark.connect().claim(context, [scope], work)
 
     def _bound(self, notebook: Notebook) -> Notebook:
@@ -103,8 +130,12 @@ class FabricSite(Site):
         lakehouse = self.project.folder.names(notebook).default or ""
         holder = self._holder_of(lakehouse) if lakehouse else self._target
         # The mark on a notebook's commits is a property of its whole session.
-        shares = config.shared_sessions and config.of(notebook.name).on_failure != "restore"
-        tag = re.sub(r"\W", "_", f"fabric_assets_{self.project.folder.path.name}", flags=re.ASCII)
+        shares = (
+            config.shared_sessions and config.of(notebook.name).on_failure != "restore"
+        )
+        tag = re.sub(
+            r"\W", "_", f"fabric_assets_{self.project.folder.path.name}", flags=re.ASCII
+        )
         return replace(
             notebook,
             lakehouse=lakehouse,
@@ -114,7 +145,11 @@ class FabricSite(Site):
         )
 
     def run(
-        self, job: Job, notebook: Notebook, parameters: Mapping[str, Value], compute: Compute
+        self,
+        job: Job,
+        notebook: Notebook,
+        parameters: Mapping[str, Value],
+        compute: Compute,
     ) -> Outcome:
         notebook = self._bound(notebook)
         placement = placement_of(self._target, self.project, notebook, parameters)
@@ -142,9 +177,13 @@ class FabricSite(Site):
         config = self.project.config
         target = self._target
         target_name = target.transport.request("GET", target.path).json()["displayName"]
-        allowed = {text.lower() for text in (target.id, target_name, *config.allow_workspaces)}
+        allowed = {
+            text.lower() for text in (target.id, target_name, *config.allow_workspaces)
+        }
         moved = {
-            old.lower() for old, new in config.lakehouses.items() if old.lower() != new.lower()
+            old.lower()
+            for old, new in config.lakehouses.items()
+            if old.lower() != new.lower()
         }
 
         found: list[str] = []
@@ -156,7 +195,9 @@ class FabricSite(Site):
             found += write_guard.unresolved_writes(step)
             with _noting(found):
                 self._check_notebook(step, checked_bindings)
-        for lakehouse in sorted({table.lakehouse for s in steps for table in s.reading.writes}):
+        for lakehouse in sorted(
+            {table.lakehouse for s in steps for table in s.reading.writes}
+        ):
             with _noting(found):
                 self.lakehouse(lakehouse)
                 self._require_one_workspace(lakehouse, notebook_steps)
@@ -167,12 +208,17 @@ class FabricSite(Site):
         notebook, _ = self._as_it_would_run(step)
         if notebook.lakehouse_variables and not step.config.lakehouse:
             raise SettingsError(
-                f"{step.name} takes its default lakehouse from a variable library, whose active "
-                "values are not in git. Say which it is in fabric-assets.yaml, as "
-                f"`notebooks: {{{step.name}: {{lakehouse: <name>}}}}`."
+                f"{step.name} takes its default lakehouse from a variable library,"
+                " whose active values are not in git. Say which it is in"
+                f" fabric-assets.yaml, as `notebooks: {{{step.name}: {{lakehouse:"
+                " <name>}}`."
             )
         # Each name is looked up once, however many notebooks have it.
-        binding = notebook.lakehouse, notebook.environment, notebook.has_logical_environment
+        binding = (
+            notebook.lakehouse,
+            notebook.environment,
+            notebook.has_logical_environment,
+        )
         if binding not in checked_bindings:
             checked_bindings.add(binding)
             usual_id = self.spark.connect().lakehouse_id
@@ -185,20 +231,24 @@ class FabricSite(Site):
             _require_a_true_copy(notebook, why_copied)
 
     def _check_child(self, parent: Notebook, name: str) -> None:
-        """`notebook.run` takes the workspace's own notebook, with its helpers and its lakehouse."""
+        """`notebook.run` takes the workspace's own notebook, with its helpers and its
+        lakehouse.
+        """
         item = self.project.item(name)
         if differing := differing_notebook(self._target, self.project.folder, item):
             raise SettingsError(
-                f"Fabric would run its own copy of {differing}, which differs from the folder's. "
-                "Update the workspace from git first."
+                f"Fabric would run its own copy of {differing}, which differs from the"
+                " folder's. Update the workspace from git first."
             )
         _, child = fetch(self._target, name)
-        inherits = "useRootDefaultLakehouse" in parent.source or not child.keeps_own_lakehouse
+        inherits = (
+            "useRootDefaultLakehouse" in parent.source or not child.keeps_own_lakehouse
+        )
         if not (inherits or is_attached_as(self._target, child, parent)):
             raise SettingsError(
-                f"{parent.name} runs {name}, which has another default lakehouse in the workspace. "
-                f"Attach {name} to {parent.lakehouse or 'none'} there, or give it the argument "
-                '`"useRootDefaultLakehouse": True`.'
+                f"{parent.name} runs {name}, which has another default lakehouse in the"
+                f" workspace. Attach {name} to {parent.lakehouse or 'none'} there, or"
+                ' give it the argument `"useRootDefaultLakehouse": True`.'
             )
 
     def _require_one_workspace(self, lakehouse: str, steps: Sequence[Step]) -> None:
@@ -215,11 +265,14 @@ class FabricSite(Site):
             and effect.place.lakehouse.lower() == lakehouse.lower()
         }
         for other, cell in uses.items():
-            workspace = self._target.beside(other) if other else self._holder_of(lakehouse)
+            workspace = (
+                self._target.beside(other) if other else self._holder_of(lakehouse)
+            )
             if workspace.id != self._target.beside(named).id:
                 raise SettingsError(
-                    f"The job writes to {lakehouse} in the workspace {named}, and {cell} uses a "
-                    f"{lakehouse} elsewhere. Their tables cannot be told apart, so rename one."
+                    f"The job writes to {lakehouse} in the workspace {named}, and"
+                    f" {cell} uses a {lakehouse} elsewhere. Their tables cannot be told"
+                    " apart, so rename one."
                 )
 
 

@@ -24,14 +24,18 @@ class OriginalInputs:
     def __init__(self, workspace: Workspace, onelake: Path) -> None:
         self._onelake = onelake
         self._spans = sorted(_spans_of_attempts(workspace)) if onelake.is_dir() else []
-        self.files = list(self._walk(onelake)) if onelake.is_dir() else []  # links among them
+        self.files = (
+            list(self._walk(onelake)) if onelake.is_dir() else []
+        )  # links among them
 
     def copy_to(self, target: Path) -> None:
         target.mkdir(parents=True, exist_ok=True)
         copy_entries(self.files, self._onelake, target)
 
     def _is_of_a_run(self, seconds: float) -> bool:
-        count = bisect_right(self._spans, (seconds + _CLOCK_SLACK_SECONDS, float("inf")))
+        count = bisect_right(
+            self._spans, (seconds + _CLOCK_SLACK_SECONDS, float("inf"))
+        )
         return bool(count) and seconds <= self._spans[count - 1][1]
 
     def _walk(self, folder: Path) -> Iterator[Path]:
@@ -48,7 +52,10 @@ class OriginalInputs:
                 yield from self._walk(entry)
 
     def _of_table(self, table: Path) -> Iterator[Path]:
-        """Up to its last commit that no run made. Runs may have written it before that too."""
+        """Up to its last commit that no run made.
+
+        Runs may have written it before that too.
+        """
         commits = sorted((table / _LOG).glob("[0-9]" * 20 + ".json"))
         own = [commit for commit in commits if not self._is_of_a_run(_time_of(commit))]
         if not own:
@@ -64,13 +71,17 @@ def _time_of(commit: Path) -> float:
     """From the commit itself, which survives a copy of the folder."""
     with commit.open() as lines:
         for line in lines:
-            if '"commitInfo"' in line and (time := json.loads(line)["commitInfo"].get("timestamp")):
+            if '"commitInfo"' in line and (
+                time := json.loads(line)["commitInfo"].get("timestamp")
+            ):
                 return float(time) / 1000
     return commit.stat().st_mtime
 
 
 def _spans_of_attempts(workspace: Workspace) -> Iterator[tuple[float, float]]:
-    """Of every notebook that has run there, even one that has since been deleted or renamed."""
+    """Of every notebook that has run there, even one that has since been deleted or
+    renamed.
+    """
     records = workspace.open_records()
     for key in records.stored_keys():
         task = NotebookTask(key=key, name=key, tables=(), takes_day=False)
@@ -85,7 +96,9 @@ def leads_within(entry: Path, root: Path) -> bool:
 
 
 def copy_entries(entries: list[Path], source: Path, target: Path) -> None:
-    """No write to the copy can reach the source: a link within it is led within the copy."""
+    """No write to the copy can reach the source: a link within it is led within the
+    copy.
+    """
     for entry in entries:
         copied = target / entry.relative_to(source)
         copied.parent.mkdir(parents=True, exist_ok=True)

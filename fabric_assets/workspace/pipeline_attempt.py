@@ -33,14 +33,19 @@ _FAILURES_NAMED = 5
 
 @dataclass
 class _Worker(LocalWorker):
-    """Keeps track of what is written and done, and does not do again what is done already."""
+    """Keeps track of what is written and done, and does not do again what is done
+    already.
+    """
 
     attempt: "PipelineAttempt" = field(kw_only=True)
     progress: PipelineProgress = field(kw_only=True)
     earlier: PipelineProgress | None = field(kw_only=True)
-    written: dict[Location, bool] = field(default_factory=dict)  # by the activity that is running
+    written: dict[Location, bool] = field(
+        default_factory=dict
+    )  # by the activity that is running
     was_done_before: bool = False
-    # The tables and Copy sinks that have been written, and those of them that a failure came after.
+    # The tables and Copy sinks that have been written, and those of them that a failure
+    # came after.
     outputs_so_far: set[Location | str] = field(default_factory=set)
     left_for_a_failure: set[Location | str] = field(default_factory=set)
 
@@ -50,7 +55,9 @@ class _Worker(LocalWorker):
         run = super().run_notebook
         return self._once(key, lambda: run(key, item, arguments, time_limit))
 
-    def run_on_data(self, key: str, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
+    def run_on_data(
+        self, key: str, kind: str, settings: dict[str, Any]
+    ) -> dict[str, Any]:
         run = super().run_on_data
         output = self._once(key, lambda: run(key, kind, settings))
         if kind == "copy" and not self.written and not self.was_done_before:
@@ -67,7 +74,9 @@ class _Worker(LocalWorker):
         try:
             output = self.progress.outputs[key] = work()
         except BaseException:
-            self.progress.is_resumable &= not self.attempt.has_appended(self.written, started)
+            self.progress.is_resumable &= not self.attempt.has_appended(
+                self.written, started
+            )
             self.left_for_a_failure |= self.outputs_so_far
             raise
         finally:
@@ -75,12 +84,15 @@ class _Worker(LocalWorker):
         for table in self.written:
             is_at_risk = table in self.left_for_a_failure
             self._note_output(
-                table, is_replaced=is_at_risk and self.attempt.has_replaced(table, started)
+                table,
+                is_replaced=is_at_risk and self.attempt.has_replaced(table, started),
             )
         return output
 
     def _note_output(self, target: Location | str, *, is_replaced: bool) -> None:
-        """A failed turn of a loop cannot go on once the next has replaced what it had staged."""
+        """A failed turn of a loop cannot go on once the next has replaced what it had
+        staged.
+        """
         self.outputs_so_far.add(target)
         if is_replaced and target in self.left_for_a_failure:
             self.progress.is_resumable = False
@@ -91,7 +103,9 @@ class _Worker(LocalWorker):
     def after_notebook(
         self, item: Item, values: dict[str, Any], job: LocalJob, *, has_succeeded: bool
     ) -> None:
-        self.written = self.attempt.writes_of(item, values, job, has_succeeded=has_succeeded)
+        self.written = self.attempt.writes_of(
+            item, values, job, has_succeeded=has_succeeded
+        )
 
     def show_end(self, run: ActivityRun) -> None:
         if self.was_done_before:
@@ -109,7 +123,9 @@ class PipelineAttempt(NotebookAttempt):
         self._earlier = self._run.guard.progress_to_resume(self._step)
         self.seen = SeenWrites()
         self._reader = NotebookReader(self._job.project)
-        self._faults: dict[Location, str] = {}  # of notebooks that succeeded, and lost a write
+        self._faults: dict[
+            Location, str
+        ] = {}  # of notebooks that succeeded, and lost a write
         super()._prepare()
 
     def _run_notebook(self, report: NotebookReport) -> None:
@@ -122,11 +138,14 @@ class PipelineAttempt(NotebookAttempt):
         day = self._night.day
         at = earlier.at if earlier else self._run.request.at
         arguments = self._step.arguments_on(day)
-        progress = PipelineProgress(at=at or datetime.now(UTC), parameters=fingerprint(arguments))
+        progress = PipelineProgress(
+            at=at or datetime.now(UTC), parameters=fingerprint(arguments)
+        )
         if earlier and earlier.parameters != progress.parameters:
             self._facts.progress = earlier
             raise SettingsError(
-                f"{entry.name} failed with other parameters. Give the same --param to resume it."
+                f"{entry.name} failed with other parameters. Give the same --param to"
+                " resume it."
             )
         worker = _Worker(
             project,
@@ -145,7 +164,9 @@ class PipelineAttempt(NotebookAttempt):
             result = interpreter.run(entry, arguments)
         finally:
             report.notes += dict.fromkeys(worker.warnings)
-            self._facts.progress = progress if progress.is_resumable and not self._faults else None
+            self._facts.progress = (
+                progress if progress.is_resumable and not self._faults else None
+            )
         seconds: dict[str, float] = defaultdict(float)
         for run in result.activities:
             if run.type.lower() not in CONTROL_FLOW:
@@ -170,10 +191,18 @@ class PipelineAttempt(NotebookAttempt):
                 self._step, entry=self._job.manifest.notebook_at[folder.path_of(item)]
             )
             as_step.reading = reading
-            tables = [t for t in {*reading.writes, *seen.finished} if t not in self._job.logs]
-            unwritten = unwritten_tables(as_step, tables, seen, (), self._tables.versions(tables))
-            self._faults |= {t: found.message for t, found in unwritten.items() if found.is_fault}
-        for table in (table for table, has_finished in seen.finished.items() if has_finished):
+            tables = [
+                t for t in {*reading.writes, *seen.finished} if t not in self._job.logs
+            ]
+            unwritten = unwritten_tables(
+                as_step, tables, seen, (), self._tables.versions(tables)
+            )
+            self._faults |= {
+                t: found.message for t, found in unwritten.items() if found.is_fault
+            }
+        for table in (
+            table for table, has_finished in seen.finished.items() if has_finished
+        ):
             self._faults.pop(table, None)
         return seen.finished
 
@@ -190,7 +219,10 @@ class PipelineAttempt(NotebookAttempt):
         return not (self.seen.is_complete and self.has_appended({table: True}, since))
 
     def report_tables(self, run: ActivityRun, written: dict[Location, bool]) -> None:
-        """As their activity ends. They are materialised and checked when the pipeline does."""
+        """As their activity ends.
+
+        They are materialised and checked when the pipeline does.
+        """
         specs = self._run.workspace.specs
         for table, has_finished in written.items():
             if has_finished and table in specs.made:
@@ -203,9 +235,13 @@ class PipelineAttempt(NotebookAttempt):
     def _seen_writes(self) -> SeenWrites:
         """A write that failed in a failed activity is the pipeline's to handle."""
         finished = {
-            table: True for table, has_finished in self.seen.finished.items() if has_finished
+            table: True
+            for table, has_finished in self.seen.finished.items()
+            if has_finished
         }
-        return SeenWrites(finished | dict.fromkeys(self._faults, False), self.seen.is_complete)
+        return SeenWrites(
+            finished | dict.fromkeys(self._faults, False), self.seen.is_complete
+        )
 
     def _note_changes(self, report: NotebookReport, seen: SeenWrites) -> None:
         everything = dict.fromkeys(self.seen.finished, True)
@@ -225,7 +261,9 @@ class PipelineAttempt(NotebookAttempt):
         if fingerprint([*kept, *new]) != fingerprint(list(entry.revealed)):
             file = revealed_file(site.onelake, self._job.project.folder.path)
             save_revealed(file, entry.path, [*kept, *new])
-        self._new_tables = [e.place for e in new if e.place and e.place not in self._job.logs]
+        self._new_tables = [
+            e.place for e in new if e.place and e.place not in self._job.logs
+        ]
 
     def _tables_to_look_at(self) -> list[Location]:
         return [*super()._tables_to_look_at(), *self._new_tables]
@@ -245,7 +283,9 @@ class PipelineAttempt(NotebookAttempt):
 def _failure_of(result: PipelineRun) -> NotebookError:
     """Names what decided the outcome, then the other failures, which may be its cause."""
     assert result.cause
-    failures = list(dict.fromkeys([result.cause.failure, *(r.failure for r in result.failures)]))
+    failures = list(
+        dict.fromkeys([result.cause.failure, *(r.failure for r in result.failures)])
+    )
     more = len(failures) - _FAILURES_NAMED
     lines = [*failures[:_FAILURES_NAMED], *([f"And {more} more."] if more > 0 else [])]
     detail = next((run.detail for run in result.failures if run.detail), "")
@@ -257,7 +297,8 @@ def _notes_on(result: PipelineRun) -> list[str]:
     not_run = [
         f"{run.pipeline}/{run.name}"
         for run in result.activities
-        if run.not_run and not run.not_run.startswith(("it is inactive", "it succeeded"))
+        if run.not_run
+        and not run.not_run.startswith(("it is inactive", "it succeeded"))
     ]
     listed = [f"Not run here: {', '.join(dict.fromkeys(not_run))}."] if not_run else []
     return list(map(without_secrets, [*handled[:_FAILURES_NAMED], *listed]))

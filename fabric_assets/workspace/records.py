@@ -37,9 +37,12 @@ class PipelineProgress(BaseModel):
     """How far a pipeline came before it failed, so that it can go on from there."""
 
     at: datetime
-    outputs: dict[str, dict[str, Any]] = {}  # of what succeeded, by its place in the run
+    outputs: dict[
+        str, dict[str, Any]
+    ] = {}  # of what succeeded, by its place in the run
     parameters: str = ""  # a fingerprint of those that the run was given
-    # False once an activity has appended and then failed, or a failed one's input was replaced.
+    # False once an activity has appended and then failed, or a failed one's input was
+    # replaced.
     is_resumable: bool = True
 
 
@@ -52,12 +55,18 @@ class AttemptFacts(BaseModel):
     changes: list[Change] | None = None  # None if it died
     was_interrupted: bool = False
     may_have_appended_unseen: bool = False
-    restored_attempt: str | None = None  # an interrupted one, whose changes it undid first
-    counts: dict[str, list[int]] = {}  # each table's latest numbers of rows, oldest first
+    restored_attempt: str | None = (
+        None  # an interrupted one, whose changes it undid first
+    )
+    counts: dict[
+        str, list[int]
+    ] = {}  # each table's latest numbers of rows, oldest first
     rows: dict[str, int] = {}  # by table: all of them, or those written for the day
     unwritten: dict[str, str] = {}  # by table: what its check `written` said
     progress: PipelineProgress | None = None
-    slowest: dict[str, float] = {}  # of a pipeline: the seconds of its slowest activities
+    slowest: dict[
+        str, float
+    ] = {}  # of a pipeline: the seconds of its slowest activities
     checked: Version | None = None  # of a check: the version that it judged
 
 
@@ -96,13 +105,17 @@ class TaskAttempt:
         """Its process was killed, so that only its beginning was recorded."""
         facts = self.record.facts
         return (
-            "before" in facts and facts.get("changes") is None and self.record.status != "running"
+            "before" in facts
+            and facts.get("changes") is None
+            and self.record.status != "running"
         )
 
 
 @dataclass(frozen=True)
 class WorkspaceRecords(Records):
-    tasks: Sequence[NotebookTask] = field(default=(), compare=False)  # of the workspace's job
+    tasks: Sequence[NotebookTask] = field(
+        default=(), compare=False
+    )  # of the workspace's job
     cron: str | None = None
 
     @property
@@ -118,14 +131,21 @@ class WorkspaceRecords(Records):
         names = (folder.rpartition("/")[2] for folder in folders)
         return [name for name in names if name.startswith("workspace-")]
 
-    def newest_first(self, task: NotebookTask, day: str | None = None) -> Iterator[TaskAttempt]:
+    def newest_first(
+        self, task: NotebookTask, day: str | None = None
+    ) -> Iterator[TaskAttempt]:
         return map(TaskAttempt, self.attempts(task).newest_first(day))
 
     def last(self, task: NotebookTask, day: str) -> TaskAttempt | None:
-        """The attempt that gives a task its state. One that takes the day has a state for each."""
+        """The attempt that gives a task its state.
+
+        One that takes the day has a state for each.
+        """
         if not task.takes_day:
             return next(self.newest_first(task), None)
-        return next((found for found in self.newest_first(task, day) if found.took_day), None)
+        return next(
+            (found for found in self.newest_first(task, day) if found.took_day), None
+        )
 
     def last_run(self, task: NotebookTask) -> TaskAttempt | None:
         """The latest attempt at any day that did more than wait."""
@@ -136,7 +156,9 @@ class WorkspaceRecords(Records):
         if not task.takes_day:
             return list(filter(None, [self.last(task, NO_DAY)]))
         attempts = map(TaskAttempt, self.attempts(task).last_of_each_day())
-        return sorted((found for found in attempts if found.took_day), key=lambda found: found.day)
+        return sorted(
+            (found for found in attempts if found.took_day), key=lambda found: found.day
+        )
 
     def red_states(self, task: NotebookTask) -> list[TaskAttempt]:
         return [state for state in self.states(task) if not state.has_succeeded]
@@ -148,7 +170,9 @@ class WorkspaceRecords(Records):
         self, task: NotebookTask, night: Night, attempt_id: str, facts: AttemptFacts
     ) -> Attempt:
         day = night.day
-        facts = facts.model_copy(update={"night": night.number, "takes_day": task.takes_day})
+        facts = facts.model_copy(
+            update={"night": night.number, "takes_day": task.takes_day}
+        )
         return Attempt(
             id=attempt_id,
             run_id=night.run_id,
@@ -181,12 +205,17 @@ class WorkspaceRecords(Records):
         self.attempts(task).file(attempt, "ended")
 
     def note_waiting(self, task: NotebookTask, night: Night, reason: str) -> None:
-        """Records that a task was due and did not run, unless that would hide its own failure."""
+        """Records that a task was due and did not run, unless that would hide its own
+        failure.
+        """
         state = self.last(task, night.day)
         if state and state.has_run and not state.has_succeeded:
             return
-        # The id is the night's, so that two processes that close one night record this once.
-        attempt = self.new_attempt(task, night, f"{night.token}-{task.key[-8:]}", AttemptFacts())
+        # The id is the night's, so that two processes that close one night record this
+        # once.
+        attempt = self.new_attempt(
+            task, night, f"{night.token}-{task.key[-8:]}", AttemptFacts()
+        )
         self.attempts(task).file(attempt.stopped("waited", reason), "closed")
 
     def since(self, task: NotebookTask, night: Night) -> Iterator[TaskAttempt]:
@@ -207,14 +236,22 @@ class WorkspaceRecords(Records):
         )
 
     def close(self, night: Night, instance: Runs | None) -> None:
-        """Ends a night whose run is over. What it was to do and did not is left waiting."""
+        """Ends a night whose run is over.
+
+        What it was to do and did not is left waiting.
+        """
         for task in night.planned:
             self.attempts(task).close_dead(instance)
         begun = {task for task in night.planned if any(self.since(task, night))}
-        touched = {table for task in begun if not task.is_check for table in task.tables}
+        touched = {
+            table for task in begun if not task.is_check for table in task.tables
+        }
         for task in set(night.planned) - begun:
-            # A day that is appended already cannot be run again, so it would wait for ever.
-            if not (touched.isdisjoint(task.tables) and self._has_appended(task, night.day)):
+            # A day that is appended already cannot be run again, so it would wait for
+            # ever.
+            if not (
+                touched.isdisjoint(task.tables) and self._has_appended(task, night.day)
+            ):
                 reason = "Something before it failed, or the run was stopped."
                 self.note_waiting(task, night, reason)
         try:
@@ -239,7 +276,9 @@ class WorkspaceRecords(Records):
             label = {"dagster_run_id": night.run_id}
             job_status.refresh(self.status, lambda _: attempts, shared, days, label)
 
-    def _attempts_since(self, tasks: Iterable[NotebookTask], night: Night) -> list[Attempt]:
+    def _attempts_since(
+        self, tasks: Iterable[NotebookTask], night: Night
+    ) -> list[Attempt]:
         with ThreadPoolExecutor(_THREADS) as pool:
             by_task = pool.map(lambda task: list(self.since(task, night)), tasks)
             attempts = [found.attempt for of_task in by_task for found in of_task]
@@ -248,7 +287,9 @@ class WorkspaceRecords(Records):
     def upgrade(self, *, take_over: bool = False) -> None:
         """Earlier releases' attempts are read as they are."""
 
-    def attempts_of_runs(self, run_ids: Collection[str], days: Collection[str]) -> list[Attempt]:
+    def attempts_of_runs(
+        self, run_ids: Collection[str], days: Collection[str]
+    ) -> list[Attempt]:
         nights = self.nights.of_runs(run_ids)
         attempts = self._attempts_since(self.tasks, nights[0]) if nights else []
         return [attempt for attempt in attempts if attempt.run_id in run_ids]
@@ -262,14 +303,19 @@ class WorkspaceRecords(Records):
         tasks = {task.key: task for night in nights for task in night.planned}.values()
         attempts = self._attempts_since(tasks, nights[-1]) if nights else []
         return [
-            (night, [TaskAttempt(one) for one in attempts if one.run_id == night.run_id])
+            (
+                night,
+                [TaskAttempt(one) for one in attempts if one.run_id == night.run_id],
+            )
             for night in nights
         ]
 
     def running_attempts(self) -> list[Attempt]:
         night = self.nights.open()
         tasks = night.planned if night else ()
-        return [attempt for task in tasks for attempt in self.attempts(task).unfinished()]
+        return [
+            attempt for task in tasks for attempt in self.attempts(task).unfinished()
+        ]
 
     def close_dead_attempts(self, instance: Runs | None) -> int:
         night = self.nights.open()
@@ -283,20 +329,29 @@ class WorkspaceRecords(Records):
         recovered = []
         for day, failure_time in failed_at.items():
             states = list(filter(None, (self.last(task, day) for task in self.tasks)))
-            has_run_since = any(state.attempt.start_time > failure_time for state in states)
+            has_run_since = any(
+                state.attempt.start_time > failure_time for state in states
+            )
             if has_run_since and all(state.has_succeeded for state in states):
                 recovered.append(day)
         return sorted(recovered)
 
     def why_late(self, day: str, timing: Timing) -> str | None:
-        """Each notebook must have succeeded since the schedule was first due in the last day."""
+        """Each notebook must have succeeded since the schedule was first due in the
+        last day.
+        """
         now = timing.now()
-        due = first_tick_since(self.cron or "", timing.timezone, now - timedelta(days=1))
+        due = first_tick_since(
+            self.cron or "", timing.timezone, now - timedelta(days=1)
+        )
         if due > now:
             return None
         for task in self.tasks:
             last = next(self.newest_first(task), None)
             has_done = last and last.has_succeeded and last.attempt.start_time >= due
             if not (has_done or task.is_check or task.is_setup):
-                return f"{task.name} has not succeeded since the run that was due at {due:%F %R}."
+                return (
+                    f"{task.name} has not succeeded since the run that was due at"
+                    f" {due:%F %R}."
+                )
         return None

@@ -1,8 +1,8 @@
 """Keeps a notebook from appending the same rows twice by accident.
 
-A notebook that has appended is not repeated for the same partition, in a re-execution, after it
-was interrupted, or by hand while the run in which it appended is unfinished. Any other run is a
-new night.
+A notebook that has appended is not repeated for the same partition, in a re-execution,
+after it was interrupted, or by hand while the run in which it appended is unfinished.
+Any other run is a new night.
 """
 
 from collections.abc import Collection, Iterator
@@ -17,7 +17,11 @@ from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.notebooks import open_effects, open_problems
 from fabric_assets.project.steps import Step, record_key_of, upstream_of
 from fabric_assets.workspace.changes import Change, changes_since
-from fabric_assets.workspace.records import PipelineProgress, TaskAttempt, WorkspaceRecords
+from fabric_assets.workspace.records import (
+    PipelineProgress,
+    TaskAttempt,
+    WorkspaceRecords,
+)
 from fabric_assets.workspace.tables import Tables, Versions
 from fabric_assets.workspace.tasks import NotebookTask
 
@@ -25,10 +29,10 @@ FORCE_TAG = "fabric-assets/force"
 RESUME_TAG = "fabric-assets/resume"
 AT_TAG = "fabric-assets/at"
 ADVICE = (
-    "If another notebook failed, `run FOLDER --resume` runs only that and what waited. If this one "
-    "did, first take out the rows that it appended; for a notebook, `on_failure: restore` does "
-    "that for you in future. To run it all the same, add --force, or in Dagster launch a new run "
-    f"with the tag {FORCE_TAG}=true."
+    "If another notebook failed, `run FOLDER --resume` runs only that and what waited."
+    " If this one did, first take out the rows that it appended; for a notebook,"
+    " `on_failure: restore` does that for you in future. To run it all the same, add"
+    f" --force, or in Dagster launch a new run with the tag {FORCE_TAG}=true."
 )
 _UNKNOWN_TABLES = "tables that its code does not show"
 
@@ -47,13 +51,19 @@ class NightRequest:
 
 def may_append_unseen(step: Step) -> bool:
     """Whether a notebook may append to a table that only its run would tell."""
-    appends = any(effect.kind == "append" for effect in open_effects(step.reading, step.config))
+    appends = any(
+        effect.kind == "append" for effect in open_effects(step.reading, step.config)
+    )
     return appends or bool(open_problems(step.reading, step.config))
 
 
 def versions_before(step: Step, earlier: TaskAttempt) -> Versions:
     stored = earlier.facts.before
-    return {table: stored[str(table)] for table in step.reading.writes if str(table) in stored}
+    return {
+        table: stored[str(table)]
+        for table in step.reading.writes
+        if str(table) in stored
+    }
 
 
 @dataclass(frozen=True)
@@ -66,7 +76,8 @@ class RepeatGuard:
     def refusal(self, step: Step, yet_to_run: Collection[Step] = ()) -> str | None:
         """Why running this step now would append twice, if it would.
 
-        `yet_to_run` are the steps that this run has before it, which may empty its tables first.
+        `yet_to_run` are the steps that this run has before it, which may empty its
+        tables first.
         """
         if self.progress_to_resume(step):
             return None
@@ -80,7 +91,8 @@ class RepeatGuard:
             tables = [
                 str(table)
                 for table in self._appended(step, earlier, changes)
-                if table not in replaced and not self._is_wiped(table, step, earlier, yet_to_run)
+                if table not in replaced
+                and not self._is_wiped(table, step, earlier, yet_to_run)
             ]
             is_unseen = may_append_unseen(step) and earlier.has_died
             if is_unseen or earlier.facts.may_have_appended_unseen:
@@ -88,7 +100,10 @@ class RepeatGuard:
             if tables:
                 occasion = self._why_it_is_a_repeat(earlier)
                 verb = "may have appended" if _UNKNOWN_TABLES in tables else "appended"
-                return occasion and f"{step.name} {verb} to {', '.join(tables)} {occasion}."
+                return (
+                    occasion
+                    and f"{step.name} {verb} to {', '.join(tables)} {occasion}."
+                )
             if earlier.has_succeeded and not self.request.day:
                 break
             replaced |= {change.table for change in changes if change.replaced}
@@ -104,19 +119,28 @@ class RepeatGuard:
             return [pipeline.path for pipeline in pipelines if path in pipeline.calls]
 
         own = self.records.last_run(NotebookTask.of_step(step))
-        for path in sorted(reachable(callers_of(step.entry.path), callers_of) - {step.entry.path}):
+        for path in sorted(
+            reachable(callers_of(step.entry.path), callers_of) - {step.entry.path}
+        ):
             caller = self.job.manifest.pipeline_at[path]
             task = NotebookTask(
                 key=record_key_of(caller), name=caller.name, tables=(), takes_day=False
             )
             last = self.records.last_run(task)
-            if last is None or last.has_succeeded or (own and own.attempt.id > last.attempt.id):
+            if (
+                last is None
+                or last.has_succeeded
+                or (own and own.attempt.id > last.attempt.id)
+            ):
                 continue
             appended = self._appended(step, last, last.facts.changes or [])
-            if tables := [str(table) for table in appended if table in step.reading.writes]:
+            if tables := [
+                str(table) for table in appended if table in step.reading.writes
+            ]:
                 return (
-                    f"{caller.name}, which runs {step.name}, appended to {', '.join(tables)} at "
-                    f"{last.attempt.start_time:%F %R} UTC, in a run that did not end green."
+                    f"{caller.name}, which runs {step.name}, appended to"
+                    f" {', '.join(tables)} at {last.attempt.start_time:%F %R} UTC, in a"
+                    " run that did not end green."
                 )
         return None
 
@@ -126,55 +150,89 @@ class RepeatGuard:
         last = self.records.last_run(task) if step.is_pipeline else None
         if last is None or last.day != self.request.day:
             return None
-        is_wanted = self.request.resumes or last.attempt.root_run_id == self.request.root_run_id
+        is_wanted = (
+            self.request.resumes or last.attempt.root_run_id == self.request.root_run_id
+        )
         return last.facts.progress if is_wanted else None
 
     def _earlier_attempts(self, step: Step) -> Iterator[TaskAttempt]:
         """Those that a run now could repeat, newest first."""
         task = NotebookTask.of_step(step)
         last = None if step.takes_day else self.records.last_run(task)
-        cut_short = [last] if last and last.day != self.request.day and _is_cut_short(last) else []
+        cut_short = (
+            [last]
+            if last and last.day != self.request.day and _is_cut_short(last)
+            else []
+        )
         attempts = chain(cut_short, self.records.newest_first(task, self.request.day))
         return (attempt for attempt in attempts if attempt.has_run)
 
     def changes_of(self, step: Step, earlier: TaskAttempt) -> list[Change]:
-        """An attempt that died could not record them, so they are all that happened since."""
+        """An attempt that died could not record them, so they are all that happened
+        since.
+        """
         if earlier.has_died:
             before = versions_before(step, earlier)
             return changes_since(self.tables, step.reading, step.reading.writes, before)
         return earlier.facts.changes or []
 
-    def _appended(self, step: Step, earlier: TaskAttempt, changes: list[Change]) -> list[Location]:
+    def _appended(
+        self, step: Step, earlier: TaskAttempt, changes: list[Change]
+    ) -> list[Location]:
         if earlier.record.facts:
-            tables = [c.table for c in changes if c.appended and self.tables.has(c.table, c.after)]
-        elif earlier.has_succeeded:  # an earlier release recorded no changes, so the code must tell
+            tables = [
+                c.table
+                for c in changes
+                if c.appended and self.tables.has(c.table, c.after)
+            ]
+        elif (
+            earlier.has_succeeded
+        ):  # an earlier release recorded no changes, so the code must tell
             wiped = step.reading.tables(*WIPING)
-            tables = [table for table in step.reading.tables("append") if table not in wiped]
+            tables = [
+                table for table in step.reading.tables("append") if table not in wiped
+            ]
         else:
             tables = []
         return [table for table in tables if table not in self.job.logs]
 
     def _is_wiped(
-        self, table: Location, step: Step, earlier: TaskAttempt, yet_to_run: Collection[Step]
+        self,
+        table: Location,
+        step: Step,
+        earlier: TaskAttempt,
+        yet_to_run: Collection[Step],
     ) -> bool:
         """Whether another notebook has replaced the table since, or is about to."""
         coming = upstream_of(step).intersection(yet_to_run)
-        for other in (*self.job.steps, *(self.job.whole.steps if self.job.whole else ())):
+        for other in (
+            *self.job.steps,
+            *(self.job.whole.steps if self.job.whole else ()),
+        ):
             # One that reads the table may have carried the rows over.
-            if table in other.reading.tables("read") or table not in other.reading.tables(*WIPING):
+            if table in other.reading.tables(
+                "read"
+            ) or table not in other.reading.tables(*WIPING):
                 continue
             if other in coming:
                 return True
             last = self.records.last_run(NotebookTask.of_step(other))
-            changes = last.facts.changes if last and last.attempt.id > earlier.attempt.id else None
-            if any(change.table == table and change.replaced for change in changes or ()):
+            changes = (
+                last.facts.changes
+                if last and last.attempt.id > earlier.attempt.id
+                else None
+            )
+            if any(
+                change.table == table and change.replaced for change in changes or ()
+            ):
                 return True
         return False
 
     def _why_it_is_a_repeat(self, earlier: TaskAttempt) -> str | None:
         request = self.request
         when = f"{earlier.attempt.start_time:%F %R} UTC"
-        # A re-execution copies the run's tags, so there the tag is no choice of the user's.
+        # A re-execution copies the run's tags, so there the tag is no choice of the
+        # user's.
         if earlier.attempt.root_run_id == request.root_run_id:
             return f"at {when}, in an earlier try of this run"
         if request.is_forced:
@@ -185,7 +243,12 @@ class RepeatGuard:
             return f"for {request.day} already, at {when}"
         night = self.records.nights.get(earlier.facts.night or 0)
         is_its_own = night and night.run_id == earlier.attempt.run_id
-        if request.is_by_hand and night and is_its_own and not self.records.is_settled(night):
+        if (
+            request.is_by_hand
+            and night
+            and is_its_own
+            and not self.records.is_settled(night)
+        ):
             return f"at {when}, in a run that did not end green"
         return None
 

@@ -18,10 +18,14 @@ class Remainder:
     """What is left of one night."""
 
     steps: list[Step] = field(default_factory=list)
-    checks: list[Location] = field(default_factory=list)  # besides those of the steps' own tables
+    checks: list[Location] = field(
+        default_factory=list
+    )  # besides those of the steps' own tables
     models: list[ModelEntry] = field(default_factory=list)  # to check
     items: list[ItemEntry] = field(default_factory=list)  # of `run_items`
-    kept_back: list[Step] = field(default_factory=list)  # outdated, but they would append twice
+    kept_back: list[Step] = field(
+        default_factory=list
+    )  # outdated, but they would append twice
 
 
 def unfinished_days(workspace: Workspace, records: WorkspaceRecords) -> list[str]:
@@ -39,8 +43,13 @@ def days_not_begun(records: WorkspaceRecords) -> list[str]:
     return [str(first + timedelta(days)) for days in range(1, (last - first).days + 1)]
 
 
-def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) -> Remainder:
-    """For the guard's day. If the user has named that day, what never ran for it counts too."""
+def remainder_of(
+    workspace: Workspace, guard: RepeatGuard, *, is_named: bool
+) -> Remainder:
+    """For the guard's day.
+
+    If the user has named that day, what never ran for it counts too.
+    """
     job = workspace.job
     records = guard.records
     day = guard.request.day
@@ -58,11 +67,14 @@ def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) ->
     def has_failed_check(step: Step) -> bool:
         checked = (table for table in job.written_by(step) if table in workspace.rules)
         tasks = [NotebookTask.of_check(job, table) for table in checked]
-        # A model is mended in itself, or in a notebook, which has then changed since its last run.
+        # A model is mended in itself, or in a notebook, which has then changed since
+        # its last run.
         last = records.last_run(NotebookTask.of_step(step))
         if last and last.record.settings_version != step.code_version:
             tasks += (
-                NotebookTask.of_model(m) for m in job.checked_models if step in job.steps_before(m)
+                NotebookTask.of_model(m)
+                for m in job.checked_models
+                if step in job.steps_before(m)
             )
         return any(map(has_failed, tasks))
 
@@ -73,14 +85,17 @@ def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) ->
     while True:
         remainder.kept_back.clear()
         for step in steps:
-            # A failed check is mended in the notebook, and new tables are new input for readers.
+            # A failed check is mended in the notebook, and new tables are new input for
+            # readers.
             is_outdated = has_failed_check(step) or not chosen.isdisjoint(step.after)
             if step in needed or (is_outdated and not guard.refusal(step, chosen)):
                 chosen.add(step)
             elif is_outdated:
                 remainder.kept_back.append(step)
         # Staging that a later day has replaced must be filled for this day again.
-        writers = {w for s in chosen for w, _, _ in inputs_of_another_day(job, records, s, day)}
+        writers = {
+            w for s in chosen for w, _, _ in inputs_of_another_day(job, records, s, day)
+        }
         if writers <= chosen:
             break
         needed |= writers
@@ -88,7 +103,8 @@ def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) ->
     remainder.checks = [
         table
         for table in workspace.checked_apart
-        if job.owners.get(table) not in chosen and is_unfinished(NotebookTask.of_check(job, table))
+        if job.owners.get(table) not in chosen
+        and is_unfinished(NotebookTask.of_check(job, table))
     ]
     remainder.models = [
         model
@@ -96,8 +112,13 @@ def remainder_of(workspace: Workspace, guard: RepeatGuard, *, is_named: bool) ->
         if is_unfinished(NotebookTask.of_model(model))
         or not chosen.isdisjoint(job.steps_before(model))
     ]
-    # An item has no attempts. It is run again if a notebook that follows it only waited.
-    states = {step: records.last(NotebookTask.of_step(step), day) for step in remainder.steps}
+    # An item has no attempts. It is run again if a notebook that follows it only
+    # waited.
+    states = {
+        step: records.last(NotebookTask.of_step(step), day) for step in remainder.steps
+    }
     waited = {step for step, state in states.items() if not (state and state.has_run)}
-    remainder.items = [item for item, steps in job.run_first.items() if waited.issuperset(steps)]
+    remainder.items = [
+        item for item, steps in job.run_first.items() if waited.issuperset(steps)
+    ]
     return remainder

@@ -23,7 +23,13 @@ from fabric_assets.dagster_internals import (
     tag_run,
 )
 from fabric_assets.engines.owner import HOST_TAG, Owner, this_host
-from fabric_assets.errors import ChoiceNeeded, FabricAssetsError, SettingsError, kind_of, summary
+from fabric_assets.errors import (
+    ChoiceNeeded,
+    FabricAssetsError,
+    SettingsError,
+    kind_of,
+    summary,
+)
 from fabric_assets.ids import new_token
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import NO_DAY_CHOSEN, find_runs, warned_tag
@@ -50,30 +56,46 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 1
 _BACKFILL = "dagster/backfill"
 _PARTITION = "dagster/partition"
-_UNATTENDED = ("dagster/schedule_name", "dagster/sensor_name", "dagster/auto_materialize")
+_UNATTENDED = (
+    "dagster/schedule_name",
+    "dagster/sensor_name",
+    "dagster/auto_materialize",
+)
 _UNDER_WAY = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
 
 
-def refuse_repeats(workspace: "Workspace", guard: RepeatGuard, steps: list[Step]) -> None:
+def refuse_repeats(
+    workspace: "Workspace", guard: RepeatGuard, steps: list[Step]
+) -> None:
     """Raises before anything runs, if one of these steps would append twice."""
     refusals: list[str] = []
     for step in steps:
         task = NotebookTask.of_step(step)
         guard.records.attempts(task).close_dead(None)
         last = guard.records.last_run(task)
-        # Its own step can take the job over, or undo what it wrote, and refuses if it cannot.
-        may_be_taken_over = last and last.has_died and workspace.site.jobs_outlive_their_step
-        may_be_undone = last and step.restores and (last.has_died or last.facts.was_interrupted)
+        # Its own step can take the job over, or undo what it wrote, and refuses if it
+        # cannot.
+        may_be_taken_over = (
+            last and last.has_died and workspace.site.jobs_outlive_their_step
+        )
+        may_be_undone = (
+            last and step.restores and (last.has_died or last.facts.was_interrupted)
+        )
         if not (may_be_taken_over or may_be_undone):
             refusals += filter(None, [guard.refusal(step, steps)])
     if refusals:
         causes = " ".join(refusals)
-        raise ChoiceNeeded(f"Nothing was run, so that nothing is appended twice. {causes} {ADVICE}")
+        raise ChoiceNeeded(
+            f"Nothing was run, so that nothing is appended twice. {causes} {ADVICE}"
+        )
 
 
 @dataclass
 class WorkspaceRun:
-    """Each step of a run gets this as a resource. Steps in other processes have their own."""
+    """Each step of a run gets this as a resource.
+
+    Steps in other processes have their own.
+    """
 
     workspace: "Workspace"
     instance: dg.DagsterInstance
@@ -84,7 +106,9 @@ class WorkspaceRun:
 
     @property
     def resources(self) -> Any:
-        return SimpleNamespace(**{self.workspace.dataset.resource_key: self.workspace.site.spark})
+        return SimpleNamespace(
+            **{self.workspace.dataset.resource_key: self.workspace.site.spark}
+        )
 
     @cached_property
     def records(self) -> WorkspaceRecords:
@@ -113,7 +137,9 @@ class WorkspaceRun:
         run = self.dagster_run
         day, *more_days = self.workspace.dataset.days_of_run(run.tags)
         if more_days:
-            raise SettingsError("A workspace runs one day at a time. Launch a run for each day.")
+            raise SettingsError(
+                "A workspace runs one day at a time. Launch a run for each day."
+            )
         is_unattended = any(tag in run.tags for tag in _UNATTENDED)
         return NightRequest(
             day,
@@ -126,10 +152,15 @@ class WorkspaceRun:
 
     @cached_property
     def _start(self) -> dg.EventLogEntry:
-        return run_events(self.instance, self.dagster_run.run_id, dg.DagsterEventType.RUN_START)[-1]
+        return run_events(
+            self.instance, self.dagster_run.run_id, dg.DagsterEventType.RUN_START
+        )[-1]
 
     def night(self, log: Logger) -> Night:
-        """This run's night. The first step to ask begins it, once no other run is under way."""
+        """This run's night.
+
+        The first step to ask begins it, once no other run is under way.
+        """
         if self._refusal:
             raise self._refusal
         if self._night is None:
@@ -162,12 +193,16 @@ class WorkspaceRun:
                 return night
 
     def _follows_an_earlier_day(self) -> bool:
-        """Dagster starts several runs of a backfill at once, and each night builds on the last."""
+        """Dagster starts several runs of a backfill at once, and each night builds on
+        the last.
+        """
         backfill = self.dagster_run.tags.get(_BACKFILL)
         if not (backfill and self.request.day):
             return False
         under_way = dg.RunsFilter(tags={_BACKFILL: backfill}, statuses=_UNDER_WAY)
-        days = (run.tags.get(_PARTITION, "") for run in find_runs(self.instance, under_way))
+        days = (
+            run.tags.get(_PARTITION, "") for run in find_runs(self.instance, under_way)
+        )
         return any(day < self.request.day for day in days)
 
     def _begin(self, number: int) -> Night | None:
@@ -203,11 +238,18 @@ class WorkspaceRun:
         try:
             refuse_repeats(self.workspace, self.guard, steps)
         except ChoiceNeeded:
-            if self.records.nights.get(number):  # what looked unfinished has only just begun
+            if self.records.nights.get(
+                number
+            ):  # what looked unfinished has only just begun
                 return
             day = self.request.day
-            states = {step: self.records.last(NotebookTask.of_step(step), day) for step in steps}
-            green = [step for step, state in states.items() if state and state.has_succeeded]
+            states = {
+                step: self.records.last(NotebookTask.of_step(step), day)
+                for step in steps
+            }
+            green = [
+                step for step, state in states.items() if state and state.has_succeeded
+            ]
             _leave_green(self.workspace, self.instance, green, day)
             raise
 
@@ -218,7 +260,10 @@ class WorkspaceRun:
             step
             for step in self.workspace.job.started_steps
             if any(spec.key in assets for spec in specs.all_of(step))
-            and not (step.is_setup and self.records.has_ever_succeeded(NotebookTask.of_step(step)))
+            and not (
+                step.is_setup
+                and self.records.has_ever_succeeded(NotebookTask.of_step(step))
+            )
         ]
 
     def _planned_checks(self) -> list[NotebookTask]:
@@ -235,18 +280,23 @@ class WorkspaceRun:
         tasks += (
             NotebookTask.of_model(model)
             for model in workspace.checked_models
-            if dg.AssetCheckKey(workspace.specs.key(model.path), SOURCES_EXIST) in planned
+            if dg.AssetCheckKey(workspace.specs.key(model.path), SOURCES_EXIST)
+            in planned
         )
         return [task for task in tasks if self.request.day or not task.takes_day]
 
     def note_warnings(self) -> None:
         """Tells the alerts that this run's attempts have warnings."""
         tag_run(
-            self.instance, self.dagster_run.run_id, {warned_tag(self.workspace.dataset): "true"}
+            self.instance,
+            self.dagster_run.run_id,
+            {warned_tag(self.workspace.dataset): "true"},
         )
 
     def finish_if_own(self) -> None:
-        """A step's own process cannot know that it is the last, so there a sensor finishes."""
+        """A step's own process cannot know that it is the last, so there a sensor
+        finishes.
+        """
         if self._start.get_dagster_event().pid == os.getpid():
             self.finish()
 
@@ -256,10 +306,15 @@ class WorkspaceRun:
         if night and night.run_id == self.dagster_run.run_id:
             close_night(self.workspace, self.records, night, self.instance)
         # The alerts have a sensor of their own, so this is for the upkeep.
-        after_run(self, self.workspace.dataset, Alerting(), self.dagster_run.run_id, {}, 1)
+        after_run(
+            self, self.workspace.dataset, Alerting(), self.dagster_run.run_id, {}, 1
+        )
 
     def finish(self) -> None:
-        """Closes the night, alerts and does the upkeep. The run's outcome stands regardless."""
+        """Closes the night, alerts and does the upkeep.
+
+        The run's outcome stands regardless.
+        """
         workspace = self.workspace
         run = self.dagster_run
         try:
@@ -269,15 +324,24 @@ class WorkspaceRun:
         except Exception as error:
             self.log.warning(f"The run's records were not closed: {summary(error)}")
         was_stopped = runs.was_interrupted(self.instance, run)
-        causes = {} if was_stopped else runs.causes(self.instance, run, workspace.dataset)
+        causes = (
+            {} if was_stopped else runs.causes(self.instance, run, workspace.dataset)
+        )
         attempts = runs.attempts_made(self.instance, run)
-        after_run(self, workspace.dataset, workspace.alerting, run.run_id, causes, attempts)
+        after_run(
+            self, workspace.dataset, workspace.alerting, run.run_id, causes, attempts
+        )
 
 
 def close_night(
-    workspace: "Workspace", records: WorkspaceRecords, night: Night, instance: dg.DagsterInstance
+    workspace: "Workspace",
+    records: WorkspaceRecords,
+    night: Night,
+    instance: dg.DagsterInstance,
 ) -> None:
-    """Ends a night, and tells the UI of the tables whose own step could not: it waited or died."""
+    """Ends a night, and tells the UI of the tables whose own step could not: it waited
+    or died.
+    """
     records.close(night, instance)
     run = instance.get_run_by_id(night.run_id)
     planned = {task.key for task in night.planned}
@@ -296,11 +360,17 @@ def close_night(
 def _leave_green(
     workspace: "Workspace", instance: dg.DagsterInstance, steps: list[Step], day: str
 ) -> None:
-    """Dagster shows all that a failed run had planned as failed, even what it did not touch."""
+    """Dagster shows all that a failed run had planned as failed, even what it did not
+    touch.
+    """
     for is_daily in (True, False):
-        alike = [step for step in steps if is_daily == (step in workspace.job.daily_steps)]
+        alike = [
+            step for step in steps if is_daily == (step in workspace.job.daily_steps)
+        ]
         if keys := [key for step in alike for key in workspace.specs.keys_of(step)]:
-            leave_green(instance, "refused_run_changed_nothing", keys, day if is_daily else "")
+            leave_green(
+                instance, "refused_run_changed_nothing", keys, day if is_daily else ""
+            )
 
 
 def unwritten_evaluations(
@@ -316,7 +386,11 @@ def unwritten_evaluations(
             workspace.specs.key(table),
             WRITTEN,
             passed=False,
-            severity=dg.AssetCheckSeverity.ERROR if state.has_run else dg.AssetCheckSeverity.WARN,
+            severity=(
+                dg.AssetCheckSeverity.ERROR
+                if state.has_run
+                else dg.AssetCheckSeverity.WARN
+            ),
             description=as_text(describe(NotebookTask.of_step(step), state)),
             partition=state.day if is_daily else None,
         )

@@ -1,7 +1,8 @@
-"""Confirms that a Fabric workspace has the folder's version of a pipeline, before it is started.
+"""Confirms that a Fabric workspace has the folder's version of a pipeline, before it is
+started.
 
-Git's status settles that at once, and for every kind of item. Where it does not, the definitions of
-the pipeline, its children and its notebooks are compared.
+Git's status settles that at once, and for every kind of item. Where it does not, the
+definitions of the pipeline, its children and its notebooks are compared.
 """
 
 import base64
@@ -24,11 +25,16 @@ from fabric_assets.project.steps import Step
 from fabric_assets.workspace.in_place import code_lines
 
 _COMPARED = ("activities", "parameters", "variables", "libraryVariables")
-_OF_THE_PLACE = ("endpoint", "description")  # a Warehouse's host differs between workspaces
+_OF_THE_PLACE = (
+    "endpoint",
+    "description",
+)  # a Warehouse's host differs between workspaces
 _PATIENCE_SECONDS = 60
 
 
-def version_objections(workspace: WorkspaceClient, project: Project, step: Step) -> list[str]:
+def version_objections(
+    workspace: WorkspaceClient, project: Project, step: Step
+) -> list[str]:
     """Why Fabric would not run what the folder has for this pipeline."""
     items = _items_of(project, step)
     if _git_says_same(workspace, project):
@@ -38,14 +44,16 @@ def version_objections(workspace: WorkspaceClient, project: Project, step: Step)
         try:
             difference = _difference_of(workspace, project, item)
         except (AccessError, Rejected) as error:
-            return [f"The workspace's version of {item.name} cannot be confirmed. {error}"]
+            return [
+                f"The workspace's version of {item.name} cannot be confirmed. {error}"
+            ]
         if difference:
             differing.append(f"{item.name} ({difference})")
     if not differing:
         return []
     return [
-        f"Fabric would run its own {', '.join(differing)}, and the folder has another version. "
-        "Update the workspace from git, or the folder from the workspace."
+        f"Fabric would run its own {', '.join(differing)}, and the folder has another"
+        " version. Update the workspace from git, or the folder from the workspace."
     ]
 
 
@@ -53,7 +61,9 @@ def _items_of(project: Project, step: Step) -> list[Item]:
     folder = project.folder
     items = [folder.at(path) for path in step.item_paths]
     items += (folder.find("Notebook", name) for name in step.reading.parts)
-    compared = (item for item in items if item and item.type in ("Notebook", "DataPipeline"))
+    compared = (
+        item for item in items if item and item.type in ("Notebook", "DataPipeline")
+    )
     return list(dict.fromkeys(compared))
 
 
@@ -65,7 +75,9 @@ def git_status(workspace: WorkspaceClient) -> dict[str, Any]:
 
 
 def _git_says_same(workspace: WorkspaceClient, project: Project) -> bool:
-    """Whether both are at one commit, and neither has changed any of the folder's items since."""
+    """Whether both are at one commit, and neither has changed any of the folder's items
+    since.
+    """
     head = _clean_commit(project.folder.path)
     if head is None:
         return False
@@ -82,10 +94,15 @@ def _git_says_same(workspace: WorkspaceClient, project: Project) -> bool:
 
 
 def _clean_commit(folder: Path) -> str | None:
-    """The commit that the folder is at. None if it has changes of its own, or no git."""
+    """The commit that the folder is at.
+
+    None if it has changes of its own, or no git.
+    """
 
     def git(*arguments: str) -> str:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=True)
+        done = subprocess.run(
+            ["git", *arguments], cwd=folder, capture_output=True, check=True
+        )
         return done.stdout.decode(errors="replace").strip()
 
     with suppress(OSError, subprocess.CalledProcessError):
@@ -95,19 +112,27 @@ def _clean_commit(folder: Path) -> str | None:
     return None
 
 
-def _difference_of(workspace: WorkspaceClient, project: Project, item: Item) -> str | None:
+def _difference_of(
+    workspace: WorkspaceClient, project: Project, item: Item
+) -> str | None:
     """Where the workspace's item first differs from the folder's."""
     if item.type == "Notebook":
         _, ours = read_notebook(item.path, lambda name, near: None)
         _, theirs = fetch(workspace, item.name)
-        return None if code_lines(ours.cells) == code_lines(theirs.cells) else "in its code"
+        return (
+            None
+            if code_lines(ours.cells) == code_lines(theirs.cells)
+            else "in its code"
+        )
 
     our_names = {id_: one.name for one in project.folder.items for id_ in one.ids}
     our_names |= {id_.lower(): name for id_, name in project.config.items.items()}
     listed = workspace.transport.pages(f"{workspace.path}/items")
     their_names = {one["id"].lower(): one["displayName"] for one in listed}
     own = read_json(item.path / "pipeline-content.json")
-    place = first_difference(own, pipeline_content(workspace, item.name), our_names, their_names)
+    place = first_difference(
+        own, pipeline_content(workspace, item.name), our_names, their_names
+    )
     return place and f"at {place}"
 
 
@@ -117,7 +142,10 @@ def first_difference(
     our_names: Mapping[str, str],
     their_names: Mapping[str, str],
 ) -> str | None:
-    """Where two versions of `pipeline-content.json` differ. The names are the items', by id."""
+    """Where two versions of `pipeline-content.json` differ.
+
+    The names are the items', by id.
+    """
     comparison = _Comparison(our_names, their_names)
     for part in _COMPARED:
         own = ours["properties"].get(part)
@@ -128,40 +156,60 @@ def first_difference(
 
 def pipeline_content(workspace: WorkspaceClient, name: str) -> dict[str, Any]:
     path = f"{workspace.path}/dataPipelines/{workspace.item_id('DataPipeline', name)}"
-    definition = workspace.finish(workspace.transport.request("POST", f"{path}/getDefinition"))
-    parts = {part["path"]: part["payload"] for part in definition["definition"]["parts"]}
+    definition = workspace.finish(
+        workspace.transport.request("POST", f"{path}/getDefinition")
+    )
+    parts = {
+        part["path"]: part["payload"] for part in definition["definition"]["parts"]
+    }
     return dict(json.loads(base64.b64decode(parts["pipeline-content.json"])))
 
 
 class _Comparison:
-    """Two ids are the same if they name one item, or if the folder does not know its own.
+    """Two ids are the same if they name one item, or if the folder does not know its
+    own.
 
-    An id of a connection, a workspace or a lakehouse elsewhere differs from place to place.
+    An id of a connection, a workspace or a lakehouse elsewhere differs from place to
+    place.
     """
 
-    def __init__(self, our_names: Mapping[str, str], their_names: Mapping[str, str]) -> None:
+    def __init__(
+        self, our_names: Mapping[str, str], their_names: Mapping[str, str]
+    ) -> None:
         self._our_names = our_names
         self._their_names = their_names
 
     def differences(self, ours: Any, theirs: Any, place: str) -> Iterator[str]:
         if _is_unset(ours) and _is_unset(theirs):
             return
-        if _are_activities(ours) and _are_activities(theirs):  # their order means nothing
+        if _are_activities(ours) and _are_activities(
+            theirs
+        ):  # their order means nothing
             ours = {activity["name"]: activity for activity in ours}
             theirs = {activity["name"]: activity for activity in theirs}
         if isinstance(ours, dict) and isinstance(theirs, dict):
             for key in sorted({*ours, *theirs} - set(_OF_THE_PLACE)):
-                yield from self.differences(ours.get(key), theirs.get(key), f"{place}/{key}")
-        elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+                yield from self.differences(
+                    ours.get(key), theirs.get(key), f"{place}/{key}"
+                )
+        elif (
+            isinstance(ours, list)
+            and isinstance(theirs, list)
+            and len(ours) == len(theirs)
+        ):
             for own, other in zip(ours, theirs, strict=True):
                 yield from self.differences(own, other, place)
         elif not self._are_the_same(ours, theirs):
             yield place
 
     def _are_the_same(self, ours: Any, theirs: Any) -> bool:
-        are_ids = all(isinstance(text, str) and GUID.fullmatch(text) for text in (ours, theirs))
+        are_ids = all(
+            isinstance(text, str) and GUID.fullmatch(text) for text in (ours, theirs)
+        )
         if are_ids and ours.lower() in self._our_names and ours != theirs:
-            return self._our_names[ours.lower()] == self._their_names.get(theirs.lower())
+            return self._our_names[ours.lower()] == self._their_names.get(
+                theirs.lower()
+            )
         return are_ids or bool(ours == theirs)
 
 
@@ -171,5 +219,6 @@ def _is_unset(value: Any) -> bool:
 
 def _are_activities(value: Any) -> bool:
     return isinstance(value, list) and all(
-        isinstance(entry, dict) and "typeProperties" in entry and "name" in entry for entry in value
+        isinstance(entry, dict) and "typeProperties" in entry and "name" in entry
+        for entry in value
     )

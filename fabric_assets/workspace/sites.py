@@ -25,8 +25,12 @@ class Site(ABC):
     spark: SparkResource
     _lakehouses: dict[str, Lakehouse] = field(default_factory=dict, init=False)
 
-    jobs_outlive_their_step = False  # so that a step that died leaves one to be taken over
-    sees_every_write = True  # also those of SQL cells, and of notebooks that another runs
+    jobs_outlive_their_step = (
+        False  # so that a step that died leaves one to be taken over
+    )
+    sees_every_write = (
+        True  # also those of SQL cells, and of notebooks that another runs
+    )
 
     def lakehouse(self, name: str) -> Lakehouse:
         if name not in self._lakehouses:
@@ -37,10 +41,16 @@ class Site(ABC):
     def _open(self, name: str) -> Lakehouse: ...
 
     @abstractmethod
-    def claim(self, context: StepContext, scope: str, work: str) -> AbstractContextManager[Job]: ...
+    def claim(
+        self, context: StepContext, scope: str, work: str
+    ) -> AbstractContextManager[Job]: ...
 
     def run(
-        self, job: Job, notebook: Notebook, parameters: Mapping[str, Value], compute: Compute
+        self,
+        job: Job,
+        notebook: Notebook,
+        parameters: Mapping[str, Value],
+        compute: Compute,
     ) -> Outcome:
         return job.run(notebook, parameters, self.spark.compute.overridden_by(compute))
 
@@ -69,18 +79,24 @@ class LocalSite(Site):
     def _open(self, name: str) -> Lakehouse:
         return Lakehouse.in_folder(self.folder_of(name))
 
-    def claim(self, context: StepContext, scope: str, work: str) -> AbstractContextManager[Job]:
+    def claim(
+        self, context: StepContext, scope: str, work: str
+    ) -> AbstractContextManager[Job]:
         return nullcontext(self.job(context))
 
     def job(self, context: StepContext) -> LocalJob:
         storage = Lakehouse.in_folder(self.onelake)
         folder = self.project.folder
-        job = LocalJob(self.spark.time_limit, storage, workspace=folder, log=context.log)
+        job = LocalJob(
+            self.spark.time_limit, storage, workspace=folder, log=context.log
+        )
         job.terminal = self.terminal
         return job
 
     def as_address(self, path: str) -> str:
-        on_disk = Path(unquote(path.removeprefix("file:")) if path.startswith("file:") else path)
+        on_disk = Path(
+            unquote(path.removeprefix("file:")) if path.startswith("file:") else path
+        )
         if not on_disk.is_relative_to(self.onelake):
             return path
         return f"abfss://local@onelake/{on_disk.relative_to(self.onelake).as_posix()}"

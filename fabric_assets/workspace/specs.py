@@ -41,7 +41,10 @@ class Specs:
     """An asset spec for each asset of the graph, as the user's translation gives it."""
 
     def __init__(
-        self, job: WorkspaceJob, partitions: dg.PartitionsDefinition[str], translate: Translate
+        self,
+        job: WorkspaceJob,
+        partitions: dg.PartitionsDefinition[str],
+        translate: Translate,
     ) -> None:
         self._job = job
         self._partitions = partitions
@@ -49,9 +52,13 @@ class Specs:
         self._graph = AssetGraph(job)
         self._descriptions = Descriptions(job, self._graph)
         self._taken: set[str] = set()
-        self._untranslated_keys = {asset: self._new_key(asset) for asset in self._graph.assets}
+        self._untranslated_keys = {
+            asset: self._new_key(asset) for asset in self._graph.assets
+        }
         self._specs: dict[Asset, dg.AssetSpec] = {}
-        for asset in self._graph.upstream_first():  # since a translation may change a key
+        for (
+            asset
+        ) in self._graph.upstream_first():  # since a translation may change a key
             self._specs[asset] = self._spec_of(asset)
 
         # A step must report its assets with those that others depend on first.
@@ -62,7 +69,9 @@ class Specs:
         }
         self.made = {subject: self._specs[subject] for subject in self._graph.owners}
         self.outside = {
-            asset: self._specs[asset] for asset in self._graph.assets if asset not in self.made
+            asset: self._specs[asset]
+            for asset in self._graph.assets
+            if asset not in self.made
         }
 
     def key(self, asset: Asset) -> dg.AssetKey:
@@ -74,7 +83,9 @@ class Specs:
 
     def all_of(self, step: Step) -> list[dg.AssetSpec]:
         """A step's assets, with the tables that only its skipped activities fill."""
-        skipped = [table for table, owner in self._job.skipped_tables.items() if owner is step]
+        skipped = [
+            table for table, owner in self._job.skipped_tables.items() if owner is step
+        ]
         return [self.made[subject] for subject in (*self.subjects[step], *skipped)]
 
     def model_check(self, model: ModelEntry) -> dg.AssetCheckSpec:
@@ -89,13 +100,18 @@ class Specs:
 
     def _ends_of(self, steps: Iterable[Step]) -> list[dg.AssetKey]:
         """The assets that are sure to be materialised when these steps succeed."""
-        ends = ([self.key(step)] if step.is_watched else self.keys_of(step) for step in steps)
+        ends = (
+            [self.key(step)] if step.is_watched else self.keys_of(step)
+            for step in steps
+        )
         return [key for keys in ends for key in keys]
 
     def checks(
         self, table: Location, rules: TableRules, *, is_apart: bool
     ) -> list[dg.AssetCheckSpec]:
-        """In a step of their own, they wait for the other tables that they look at, if they can."""
+        """In a step of their own, they wait for the other tables that they look at, if
+        they can.
+        """
         job = self._job
         owner = job.owners.get(table)
         readers = [
@@ -104,24 +120,37 @@ class Specs:
             if table in (*step.reading.tables("read"), *step.skipped.tables("read"))
         ]
         later = reachable([owner] if owner else readers, job.followers.__getitem__)
-        # A pipeline may fill a table that its code does not show, and that no step reads.
-        pipelines = [step for step in job.steps if step.is_pipeline and not (owner or readers)]
+        # A pipeline may fill a table that its code does not show, and that no step
+        # reads.
+        pipelines = [
+            step for step in job.steps if step.is_pipeline and not (owner or readers)
+        ]
         first = self._ends_of(
             job.watched_steps if not job.started_steps and not owner else pipelines
         )
 
-        specs = [self.check(table, SCHEMA, after=first)] if rules.schema is not None else []
+        specs = (
+            [self.check(table, SCHEMA, after=first)] if rules.schema is not None else []
+        )
         for rule in rules.rules:
             others = [t for t in rule.other_tables if t in job.owners and is_apart]
-            earlier = [t for t in others if job.owners[t] not in later and job.started_steps]
+            earlier = [
+                t for t in others if job.owners[t] not in later and job.started_steps
+            ]
             after = [*first, *map(self.key, earlier)]
             specs.append(self.check(table, rule.name, as_code(rule.title), after))
         return specs
 
     def check(
-        self, table: Location, name: str, about: str = "", after: Iterable[dg.AssetKey] = ()
+        self,
+        table: Location,
+        name: str,
+        about: str = "",
+        after: Iterable[dg.AssetKey] = (),
     ) -> dg.AssetCheckSpec:
-        """It blocks the table's readers, unless it is of an input and they are only watched."""
+        """It blocks the table's readers, unless it is of an input and they are only
+        watched.
+        """
         made = self.made.get(table)
         with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
             return dg.AssetCheckSpec(
@@ -129,7 +158,8 @@ class Specs:
                 asset=self.key(table),
                 description=about or _PROMISES[name],
                 additional_deps=list(dict.fromkeys(after)),
-                blocking=name != USUAL and (made is not None or bool(self._job.started_steps)),
+                blocking=name != USUAL
+                and (made is not None or bool(self._job.started_steps)),
                 partitions_def=made.partitions_def if made else None,
             )
 
@@ -138,11 +168,19 @@ class Specs:
             return "pipelines" if asset.is_pipeline else "notebooks", asset.name
         if isinstance(asset, str):
             item = self._graph.items[asset]
-            return "semantic_models" if isinstance(item, ModelEntry) else "pipelines", item.name
-        return asset.key if asset.is_table else (asset.lakehouse.lower(), *asset.path.split("/"))
+            return (
+                "semantic_models" if isinstance(item, ModelEntry) else "pipelines"
+            ), item.name
+        return (
+            asset.key
+            if asset.is_table
+            else (asset.lakehouse.lower(), *asset.path.split("/"))
+        )
 
     def _new_key(self, asset: Asset) -> dg.AssetKey:
-        """Dagster makes a step's output of each key, so each must give a name of its own."""
+        """Dagster makes a step's output of each key, so each must give a name of its
+        own.
+        """
         parts = self._name_parts(asset)
         key = dg.AssetKey([re.sub(r"[^A-Za-z0-9_.-]", "_", part) for part in parts])
         while key.to_python_identifier() in self._taken:
@@ -169,16 +207,27 @@ class Specs:
         return check_translation(spec, self._translate(spec, name))
 
     def _group_of(self, asset: Asset) -> str:
-        """A table's is its lakehouse, and its schema unless that is `dbo`. Views lie apart."""
+        """A table's is its lakehouse, and its schema unless that is `dbo`.
+
+        Views lie apart.
+        """
         if not isinstance(asset, Location):
             return self._name_parts(asset)[0]
-        schemas = [name for name in asset.key[1:-1] if asset.is_table and name != DEFAULT_SCHEMA]
+        schemas = [
+            name
+            for name in asset.key[1:-1]
+            if asset.is_table and name != DEFAULT_SCHEMA
+        ]
         views = ["views"] if self._job.manifest.is_view(asset) else []
         return plain("_".join([asset.lakehouse, *schemas, *views])).lower()
 
     def _kinds_of(self, asset: Asset, step: Step | None) -> set[str]:
         if isinstance(asset, str):
-            return {"powerbi" if isinstance(self._graph.items[asset], ModelEntry) else "azure"}
+            return {
+                "powerbi"
+                if isinstance(self._graph.items[asset], ModelEntry)
+                else "azure"
+            }
         kinds = {"pipeline" if step.is_pipeline else "notebook"} if step else set()
         if isinstance(asset, Step):
             return kinds
@@ -202,7 +251,9 @@ class Specs:
             if entry.file:
                 files["Definition"] = root / entry.file
             if entry.columns:
-                columns = [dg.TableColumn(name, kind) for name, kind in entry.columns.items()]
+                columns = [
+                    dg.TableColumn(name, kind) for name, kind in entry.columns.items()
+                ]
                 metadata["dagster/column_schema"] = dg.TableSchema(columns)
         if files:
             metadata["dagster/code_references"] = _code_references(files)

@@ -1,4 +1,6 @@
-"""Checks a table against the user's schema and rules, and records the verdict as an attempt."""
+"""Checks a table against the user's schema and rules, and records the verdict as an
+attempt.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,7 +11,13 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from fabric_assets.checks.rules import SCHEMA, Rule, Surroundings, TableRules
-from fabric_assets.errors import AccessError, CapacityPaused, SettingsError, TransientError, summary
+from fabric_assets.errors import (
+    AccessError,
+    CapacityPaused,
+    SettingsError,
+    TransientError,
+    summary,
+)
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.workspace.nights import Night
@@ -45,7 +53,9 @@ class TableVerdict:
 
     @property
     def warning(self) -> str | None:
-        return next(filter(None, (outcome.warning for outcome in self.outcomes.values())), None)
+        return next(
+            filter(None, (outcome.warning for outcome in self.outcomes.values())), None
+        )
 
 
 @dataclass(frozen=True)
@@ -62,13 +72,20 @@ class TableChecks:
         return self.kept_records
 
     def judge(self, table: Location, day: str) -> TableVerdict:
-        """Judges the table as it is. What another red day wrote does not count against `day`."""
+        """Judges the table as it is.
+
+        What another red day wrote does not count against `day`.
+        """
         rules = self.rules[table]
         version = self.tables.version(table)
         if version is None:
             writers = (self.job.whole or self.job).writers.get(table, ())
             is_view = any(step.reading.makes_view(table) for step in writers)
-            cause = "is a view, and only a table can be checked" if is_view else "does not exist"
+            cause = (
+                "is a view, and only a table can be checked"
+                if is_view
+                else "does not exist"
+            )
             missing = CheckOutcome(f"{table} {cause}.", f"{table} {cause}.")
             return TableVerdict(None, dict.fromkeys(rules.names, missing))
 
@@ -78,13 +95,22 @@ class TableChecks:
             found = version if location == table else self.tables.version(location)
             if found is None:
                 raise SettingsError(f"{location} does not exist")
-            return self.tables.scan(location, found, left_out if location == table else ())
+            return self.tables.scan(
+                location, found, left_out if location == table else ()
+            )
 
         around = Surroundings(rows_of, self.now or datetime.now(UTC))
-        judges = {rule.name: partial(_by_rule, table, rule, around) for rule in rules.rules}
+        judges = {
+            rule.name: partial(_by_rule, table, rule, around) for rule in rules.rules
+        }
         if rules.schema is not None:
-            judges = {SCHEMA: partial(_by_schema, table, rules.schema, around), **judges}
-        return TableVerdict(version, {name: _safely(table, one) for name, one in judges.items()})
+            judges = {
+                SCHEMA: partial(_by_schema, table, rules.schema, around),
+                **judges,
+            }
+        return TableVerdict(
+            version, {name: _safely(table, one) for name, one in judges.items()}
+        )
 
     def _files_of_other_red_days(self, table: Location, day: str) -> Iterator[str]:
         task = NotebookTask.of_check(self.job, table)
@@ -95,7 +121,9 @@ class TableChecks:
             change
             for step in (self.job.whole or self.job).writers.get(table, ())
             for red_day in red_days
-            for attempt in self.records.newest_first(NotebookTask.of_step(step), red_day)
+            for attempt in self.records.newest_first(
+                NotebookTask.of_step(step), red_day
+            )
             for change in attempt.facts.changes or ()
             if change.table == table and self.tables.has(table, change.after)
         ]
@@ -113,10 +141,17 @@ class TableChecks:
         self.records.note_check(task, night, facts, verdict.fault, warnings)
 
     def fault(self, table: Location, night: Night, day: str) -> str | None:
-        """What is wrong with the table on that day. It is judged unless this night just did so."""
+        """What is wrong with the table on that day.
+
+        It is judged unless this night just did so.
+        """
         last = self.records.last(NotebookTask.of_check(self.job, table), day)
         is_of_this_night = last and last.has_run and last.attempt.run_id == night.run_id
-        if last and is_of_this_night and last.facts.checked == self.tables.version(table):
+        if (
+            last
+            and is_of_this_night
+            and last.facts.checked == self.tables.version(table)
+        ):
             return last.record.error
         verdict = self.judge(table, day)
         self.record(table, night.model_copy(update={"day": day}), verdict)

@@ -12,7 +12,13 @@ import polars as pl
 from deltalake import DeltaTable
 from pydantic import BaseModel
 
-from fabric_assets.lakehouse.catalog import Catalog, LogAction, commit_files, read_commit, scan
+from fabric_assets.lakehouse.catalog import (
+    Catalog,
+    LogAction,
+    commit_files,
+    read_commit,
+    scan,
+)
 from fabric_assets.lakehouse.files import File, Lakehouse
 from fabric_assets.lakehouse.names import Location
 
@@ -22,7 +28,13 @@ _COUNTS = {
     "rows_updated": ("numtargetrowsupdated", "numupdatedrows"),
     "rows_deleted": ("numtargetrowsdeleted", "numdeletedrows"),
 }
-_REWRITING = ("MERGE", "UPDATE", "DELETE", "OPTIMIZE", "RESTORE")  # their output is not new rows
+_REWRITING = (
+    "MERGE",
+    "UPDATE",
+    "DELETE",
+    "OPTIMIZE",
+    "RESTORE",
+)  # their output is not new rows
 _WRITING = ("WRITE", "MERGE", "UPDATE", "DELETE", "TRUNCATE", "STREAMING UPDATE")
 _EVERY_ROW = (None, "", "[]", '["true"]', "true")  # predicates
 
@@ -45,7 +57,10 @@ class Commit:
 
     @property
     def info(self) -> dict[str, Any]:
-        return next((action["commitInfo"] for action in self.actions if "commitInfo" in action), {})
+        return next(
+            (action["commitInfo"] for action in self.actions if "commitInfo" in action),
+            {},
+        )
 
     @property
     def operation(self) -> str:
@@ -65,7 +80,9 @@ class Commit:
     @property
     def adds_rows(self) -> bool:
         """A file without statistics is taken to have rows."""
-        statistics = (json.loads(file.get("stats") or "{}") for file in self._files("add"))
+        statistics = (
+            json.loads(file.get("stats") or "{}") for file in self._files("add")
+        )
         return any(found.get("numRecords") != 0 for found in statistics)
 
     @property
@@ -80,7 +97,9 @@ class Commit:
 
     @property
     def is_overwrite(self) -> bool:
-        is_by_mode = self.operation == "WRITE" and self._parameter("mode") == "Overwrite"
+        is_by_mode = (
+            self.operation == "WRITE" and self._parameter("mode") == "Overwrite"
+        )
         return is_by_mode or "REPLACE TABLE" in self.operation
 
     @property
@@ -90,12 +109,16 @@ class Commit:
 
     @property
     def holds_only_own_rows(self) -> bool:
-        """Whether its files have just the rows that it brought, as when it writes one day."""
+        """Whether its files have just the rows that it brought, as when it writes one
+        day.
+        """
         return self.is_append or self.is_overwrite or self.number == 0
 
     @property
     def row_counts(self) -> dict[str, int]:
-        statistics = (json.loads(file.get("stats") or "{}") for file in self._files("add"))
+        statistics = (
+            json.loads(file.get("stats") or "{}") for file in self._files("add")
+        )
         in_files = sum(found.get("numRecords", 0) for found in statistics)
         metrics = {
             name.replace("_", "").lower(): int(value)
@@ -103,11 +126,15 @@ class Commit:
             if str(value).isdecimal()
         }
         counts = {
-            name: next((metrics[spelling] for spelling in spellings if spelling in metrics), 0)
+            name: next(
+                (metrics[spelling] for spelling in spellings if spelling in metrics), 0
+            )
             for name, spellings in _COUNTS.items()
         }
         if self.operation not in _REWRITING:
-            written = metrics.get("numoutputrows", metrics.get("numaddedrows", in_files))
+            written = metrics.get(
+                "numoutputrows", metrics.get("numaddedrows", in_files)
+            )
             counts["rows_inserted"] += written
         return counts
 
@@ -122,12 +149,17 @@ def changed_rows(commits: Iterable[Commit]) -> dict[str, int]:
 @dataclass(frozen=True)
 class Tables:
     open_lakehouse: Callable[[str], Lakehouse]
-    as_of: Callable[[Location], datetime] | None = None  # to see each table as it was then
+    as_of: Callable[[Location], datetime] | None = (
+        None  # to see each table as it was then
+    )
 
     def _log(self, table: Location) -> tuple[str, list[File]]:
-        """The table's folder and its commits, of which there are none if there is no such table."""
+        """The table's folder and its commits, of which there are none if there is no
+        such table.
+        """
         storage = self.open_lakehouse(table.lakehouse)
-        # It is nearly always just there, which saves listing all the lakehouse's tables.
+        # It is nearly always just there, which saves listing all the lakehouse's
+        # tables.
         if commits := commit_files(storage, table.path):
             return table.path, commits
         _, *schema, name = table.key
@@ -138,21 +170,37 @@ class Tables:
         """The table's newest version, or the one that it had `at` that time."""
         folder, commits = self._log(table)
         moment = at or (self.as_of(table) if self.as_of else None)
-        while moment and commits and self._time_of(table, folder, commits[-1], moment) >= moment:
+        while (
+            moment
+            and commits
+            and self._time_of(table, folder, commits[-1], moment) >= moment
+        ):
             commits.pop()
         if not commits:
             return None
         last = commits[-1]
-        return Version(folder=folder, number=int(last.name[:20]), written=last.modified.timestamp())
+        return Version(
+            folder=folder, number=int(last.name[:20]), written=last.modified.timestamp()
+        )
 
-    def _time_of(self, table: Location, folder: str, commit: File, near: datetime) -> datetime:
-        """OneLake gives a file's time in whole seconds, so a close one is read from the commit."""
-        if commit.modified.microsecond or abs(commit.modified - near) > timedelta(seconds=1):
+    def _time_of(
+        self, table: Location, folder: str, commit: File, near: datetime
+    ) -> datetime:
+        """OneLake gives a file's time in whole seconds, so a close one is read from the
+        commit.
+        """
+        if commit.modified.microsecond or abs(commit.modified - near) > timedelta(
+            seconds=1
+        ):
             return commit.modified
         number = int(commit.name[:20])
         actions = read_commit(self.open_lakehouse(table.lakehouse), folder, number)
         milliseconds = Commit(number, actions or []).info.get("timestamp")
-        return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else commit.modified
+        return (
+            datetime.fromtimestamp(milliseconds / 1000, UTC)
+            if milliseconds
+            else commit.modified
+        )
 
     def versions(self, tables: Iterable[Location]) -> Versions:
         """Of those that exist."""
@@ -170,15 +218,23 @@ class Tables:
             delta.load_as_version(version.number)
         return delta
 
-    def scan(self, table: Location, version: Version, without: Iterable[str] = ()) -> pl.LazyFrame:
+    def scan(
+        self, table: Location, version: Version, without: Iterable[str] = ()
+    ) -> pl.LazyFrame:
         """The table's rows, but for those in the files `without`."""
         options = self.open_lakehouse(table.lakehouse).options()
         return scan(self.open(table, version), options, set(without))
 
-    def commits(self, table: Location, before: Version | None, after: Version) -> list[Commit]:
+    def commits(
+        self, table: Location, before: Version | None, after: Version
+    ) -> list[Commit]:
         """Those after `before` and up to `after`, oldest first."""
         storage = self.open_lakehouse(table.lakehouse)
         first = before.number + 1 if before and self.has(table, before) else 0
         numbers = range(first, after.number + 1)
-        found = ((number, read_commit(storage, after.folder, number)) for number in numbers)
-        return [Commit(number, actions) for number, actions in found if actions is not None]
+        found = (
+            (number, read_commit(storage, after.folder, number)) for number in numbers
+        )
+        return [
+            Commit(number, actions) for number, actions in found if actions is not None
+        ]

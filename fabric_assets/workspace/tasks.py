@@ -1,4 +1,6 @@
-"""The things in a workspace's job that have attempts: its notebooks, and its tables' checks."""
+"""The things in a workspace's job that have attempts: its notebooks, and its tables'
+checks.
+"""
 
 from pydantic import BaseModel
 
@@ -34,7 +36,9 @@ class NotebookTask(BaseModel, frozen=True):
     def of_model(cls, model: ModelEntry) -> "NotebookTask":
         """The check that a semantic model's tables and columns exist."""
         return cls(
-            key=record_key(f"check_{model.name}", "model", model.name, model.logical_id),
+            key=record_key(
+                f"check_{model.name}", "model", model.name, model.logical_id
+            ),
             name=model.name,
             tables=tuple(str(used.place) for used in model.direct_lake),
             takes_day=False,

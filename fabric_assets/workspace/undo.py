@@ -1,4 +1,6 @@
-"""Takes back what notebooks did to local tables in their last try, so that they can try again."""
+"""Takes back what notebooks did to local tables in their last try, so that they can try
+again.
+"""
 
 import shutil
 from collections import defaultdict
@@ -14,7 +16,10 @@ from fabric_assets.workspace.workspace import Workspace
 
 
 def undo_last_tries(workspace: Workspace) -> None:
-    """Of all the job's notebooks. Raises, and undoes nothing, if an append would stay."""
+    """Of all the job's notebooks.
+
+    Raises, and undoes nothing, if an append would stay.
+    """
     tables = Tables(workspace.site.lakehouse)
     undoable = []
     for changes in _last_changes(workspace, tables).values():
@@ -23,14 +28,17 @@ def undo_last_tries(workspace: Workspace) -> None:
         for change in rest:
             if change.appended and _is_still_there(tables, change):
                 raise SettingsError(
-                    f"Nothing was run. The last try appended to {change.table}, and cannot be "
-                    "undone, because something else has written to that table since."
+                    f"Nothing was run. The last try appended to {change.table}, and"
+                    " cannot be undone, because something else has written to that"
+                    " table since."
                 )
     for change in undoable:
         if change.before is None:  # the try made the table
             root = Path(tables.open_lakehouse(change.table.lakehouse).native_root)
             _remove(root / change.after.folder)
-        elif tables.has(change.table, change.before):  # else the try dropped it, and will again
+        elif tables.has(
+            change.table, change.before
+        ):  # else the try dropped it, and will again
             for fault in restore(tables, [change]):
                 raise SettingsError(fault)
 
@@ -39,8 +47,13 @@ def _last_changes(workspace: Workspace, tables: Tables) -> dict[Location, list[C
     """By table, newest first."""
     records = workspace.open_records()
     guard = RepeatGuard(workspace.job, records, tables, NightRequest(""))
-    tries = [(step, records.last_run(NotebookTask.of_step(step))) for step in workspace.job.steps]
-    made = [(last.attempt.id, guard.changes_of(step, last)) for step, last in tries if last]
+    tries = [
+        (step, records.last_run(NotebookTask.of_step(step)))
+        for step in workspace.job.steps
+    ]
+    made = [
+        (last.attempt.id, guard.changes_of(step, last)) for step, last in tries if last
+    ]
     by_table = defaultdict(list)
     for _, changes in sorted(made, key=lambda pair: pair[0], reverse=True):
         for change in changes:
@@ -49,8 +62,12 @@ def _last_changes(workspace: Workspace, tables: Tables) -> dict[Location, list[C
     return by_table
 
 
-def _joined(tables: Tables, changes: list[Change]) -> tuple[Change | None, list[Change]]:
-    """Those that lead without a gap to the table as it is, as one change; and the others."""
+def _joined(
+    tables: Tables, changes: list[Change]
+) -> tuple[Change | None, list[Change]]:
+    """Those that lead without a gap to the table as it is, as one change; and the
+    others.
+    """
     version = tables.version(changes[0].table)
     count = 0
     while count < len(changes) and changes[count].after == version:
@@ -66,7 +83,8 @@ def _is_still_there(tables: Tables, change: Change) -> bool:
         return False
     later = tables.commits(change.table, change.after, present)
     return not any(
-        commit.operation == "RESTORE" or commit.leaves_no_earlier_row for commit in later
+        commit.operation == "RESTORE" or commit.leaves_no_earlier_row
+        for commit in later
     )
 
 

@@ -52,7 +52,9 @@ class WorkspaceDataset(Dataset["WorkspaceRecords"]):
 
     def headline(self, news: str, days: list[str]) -> str:
         named_days = list(filter(None, days))
-        return f"{self.name} {news}" + (f": {name_days(named_days)}" if named_days else "")
+        return f"{self.name} {news}" + (
+            f": {name_days(named_days)}" if named_days else ""
+        )
 
 
 @dataclass(repr=False)
@@ -86,7 +88,9 @@ class Workspace:
     def rules_of_a_run(self) -> dict[Location, TableRules]:
         """A table that only a skipped activity fills is not checked."""
         skipped = (self.job.whole or self.job).skipped_tables
-        return {table: rules for table, rules in self.rules.items() if table not in skipped}
+        return {
+            table: rules for table, rules in self.rules.items() if table not in skipped
+        }
 
     @property
     def on_fabric(self) -> bool:
@@ -97,14 +101,19 @@ class Workspace:
         """The tables whose checks are a step of their own."""
         job = self.job
         tables = [
-            t for t in self.rules_of_a_run if not (t in job.owners and job.owners[t].restores)
+            t
+            for t in self.rules_of_a_run
+            if not (t in job.owners and job.owners[t].restores)
         ]
         tables = [table for table in tables if not job.is_only_watched(table)]
         return [table for table in tables if table in job.owners or not job.whole]
 
     @cached_property
     def checked_models(self) -> list[ModelEntry]:
-        """The semantic models that a run of ours checks. The others follow a watched pipeline."""
+        """The semantic models that a run of ours checks.
+
+        The others follow a watched pipeline.
+        """
         return [
             model
             for model in self.job.checked_models
@@ -117,7 +126,10 @@ class Workspace:
 
     @cached_property
     def tasks(self) -> list[NotebookTask]:
-        """Each notebook, followed by the checks of its tables. The inputs' checks come first."""
+        """Each notebook, followed by the checks of its tables.
+
+        The inputs' checks come first.
+        """
         job = self.job
         tasks = [
             NotebookTask.of_check(job, table)
@@ -126,14 +138,24 @@ class Workspace:
         ]
         for step in job.started_steps:
             tasks.append(NotebookTask.of_step(step))
-            tasks += (NotebookTask.of_check(job, t) for t in job.owned_by(step) if t in self.rules)
+            tasks += (
+                NotebookTask.of_check(job, t)
+                for t in job.owned_by(step)
+                if t in self.rules
+            )
         return [*tasks, *map(NotebookTask.of_model, self.checked_models)]
 
     @cached_property
     def dataset(self) -> WorkspaceDataset:
-        used = {*self.job.inputs, *self.rules, *(item.path for item in self.job.run_first)}
+        used = {
+            *self.job.inputs,
+            *self.rules,
+            *(item.path for item in self.job.run_first),
+        }
         outside = [spec for asset, spec in self.specs.outside.items() if asset in used]
-        started = [spec for step in self.job.started_steps for spec in self.specs.all_of(step)]
+        started = [
+            spec for step in self.job.started_steps for spec in self.specs.all_of(step)
+        ]
         specs = [*started, *outside]
         return WorkspaceDataset(
             name=self.name,
@@ -148,7 +170,10 @@ class Workspace:
         )
 
     def specs_of(self, step: Step) -> list[dg.AssetSpec]:
-        """A step's assets. The very first carries the workspace, for the command line to find."""
+        """A step's assets.
+
+        The very first carries the workspace, for the command line to find.
+        """
         specs = self.specs.all_of(step)
         if step is self.job.steps[0]:
             specs[0] = specs[0].merge_attributes(metadata={WORKSPACE_KEY: self})
@@ -158,17 +183,21 @@ class Workspace:
         """Why a run of these steps must not start."""
         objections = self.site.objections(steps) + self._other_versions(steps)
         objections += self._unwanted_calls(steps)
-        endangered = self.job.endangered if any(step.is_pipeline for step in steps) else []
+        endangered = (
+            self.job.endangered if any(step.is_pipeline for step in steps) else []
+        )
         for activity, location in endangered:
             if any(self.site.lakehouse(location.lakehouse).walk(location.path)):
                 objections.append(
-                    f"{activity} would delete {location}, which a skipped Copy does not fill again. "
-                    "Name it in `local.skip` too."
+                    f"{activity} would delete {location}, which a skipped Copy does not"
+                    " fill again. Name it in `local.skip` too."
                 )
         return objections
 
     def _other_versions(self, steps: list[Step]) -> list[str]:
-        """On Fabric the workspace's own pipeline runs, so it must be the folder's version."""
+        """On Fabric the workspace's own pipeline runs, so it must be the folder's
+        version.
+        """
         pipelines = [step for step in steps if step.is_pipeline]
         if not (pipelines and self.on_fabric):
             return []
@@ -176,23 +205,36 @@ class Workspace:
 
         fabric = self.fabric
         project = self.job.project
-        return [line for step in pipelines for line in version_objections(fabric, project, step)]
+        return [
+            line
+            for step in pipelines
+            for line in version_objections(fabric, project, step)
+        ]
 
     def _unwanted_calls(self, steps: list[Step]) -> Iterator[str]:
-        """Fabric runs all of a pipeline, also what the settings say is not to be run from here."""
+        """Fabric runs all of a pipeline, also what the settings say is not to be run
+        from here.
+        """
         project = self.job.project
-        watched = [name for name, own in (project.config.pipelines or {}).items() if own.watch]
+        watched = [
+            name for name, own in (project.config.pipelines or {}).items() if own.watch
+        ]
         if not self.on_fabric:
             return
         for step in steps:
             for item in filter(None, map(project.folder.at, step.item_paths)):
-                if item.type == "Notebook" and matches(item.name, project.config.exclude):
+                if item.type == "Notebook" and matches(
+                    item.name, project.config.exclude
+                ):
                     yield (
-                        f"{step.name} would run {item.name} on Fabric, though `exclude` names it. "
-                        "Deactivate its activity, or name that in `local.skip` instead."
+                        f"{step.name} would run {item.name} on Fabric, though `exclude`"
+                        " names it. Deactivate its activity, or name that in"
+                        " `local.skip` instead."
                     )
                 elif item.type == "DataPipeline" and item.name in watched:
-                    yield f"{step.name} would start {item.name}, which has `watch: true`."
+                    yield (
+                        f"{step.name} would start {item.name}, which has `watch: true`."
+                    )
 
     @property
     def fabric(self) -> "WorkspaceClient":
@@ -205,4 +247,6 @@ class Workspace:
 
         prefix = self.timing.named("")
         cron = self.job.project.config.cron
-        return WorkspaceRecords(self.site.home(prefix), (), prefix, self.name, self.tasks, cron)
+        return WorkspaceRecords(
+            self.site.home(prefix), (), prefix, self.name, self.tasks, cron
+        )

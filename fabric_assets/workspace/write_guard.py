@@ -13,7 +13,9 @@ from fabric_assets.project.analysis.values import OWN_WORKSPACE, is_known
 from fabric_assets.project.notebooks import describe, open_effects, open_problems
 from fabric_assets.project.steps import Step
 
-_ADDRESS = re.compile(r"(?i)abfss?://(?P<workspace>[^@/]+)@[^/]*onelake[^/]*/(?P<item>[^/]+)")
+_ADDRESS = re.compile(
+    r"(?i)abfss?://(?P<workspace>[^@/]+)@[^/]*onelake[^/]*/(?P<item>[^/]+)"
+)
 
 
 def writes_of(step: Step) -> list[Effect]:
@@ -34,13 +36,16 @@ def writes_to_other_workspaces(step: Step, allowed: Collection[str]) -> Iterator
         named = workspace_named_by(effect)
         if named and named.lower() not in allowed:
             yield (
-                f"{effect.cell} writes to the workspace {named}, which is not the target. If "
+                f"{effect.cell} writes to the workspace {named}, which is not the"
+                " target. If "
                 f'that is meant, add `allow_workspaces: ["{named}"]`.'
             )
 
 
 def writes_to_moved_lakehouses(step: Step, moved: Collection[str]) -> Iterator[str]:
-    """A sentence for each write that spells out a name which `lakehouses` leads elsewhere."""
+    """A sentence for each write that spells out a name which `lakehouses` leads
+    elsewhere.
+    """
     for effect in writes_of(step):
         if address := _ADDRESS.match(effect.target):
             qualifiers = [address["item"].removesuffix(".Lakehouse")]
@@ -49,7 +54,10 @@ def writes_to_moved_lakehouses(step: Step, moved: Collection[str]) -> Iterator[s
         within_lakehouse = effect.place.key[1:] if effect.place else ()
         for old in map(str.lower, qualifiers):
             if old in moved and old not in within_lakehouse:
-                yield f"{effect.cell} writes to {old} by name, which `lakehouses` cannot move."
+                yield (
+                    f"{effect.cell} writes to {old} by name, which `lakehouses` cannot"
+                    " move."
+                )
 
 
 def _is_in_an_unknown_workspace(effect: Effect) -> bool:
@@ -66,7 +74,9 @@ def _is_in_an_unknown_workspace(effect: Effect) -> bool:
 def unresolved_writes(step: Step) -> Iterator[str]:
     """Says what a notebook may write unseen, unless its settings have `writes`."""
     effects = open_effects(step.reading, step.config)
-    doubts = [describe(effect, step.name) for effect in effects if effect.kind != "read"]
+    doubts = [
+        describe(effect, step.name) for effect in effects if effect.kind != "read"
+    ]
     doubts += open_problems(step.reading, step.config)
     if step.config.writes is None:
         doubts += (
@@ -78,9 +88,9 @@ def unresolved_writes(step: Step) -> Iterator[str]:
         is_plain = re.fullmatch(r"[A-Za-z][\w -]*", step.name)
         key = step.name if is_plain else json.dumps(step.name, ensure_ascii=False)
         yield (
-            f"{step.name} may write where its code does not show. "
-            f"{' '.join(dict.fromkeys(doubts))} Make sure that it stays in this workspace. "
-            "Then name its tables in fabric-assets.yaml, as "
-            f"`notebooks: {{{key}: {{writes: [<lakehouse>.<table>]}}}}`, "
-            "or give `writes: []` if it writes no others."
+            f"{step.name} may write where its code does not show."
+            f" {' '.join(dict.fromkeys(doubts))} Make sure that it stays in this"
+            " workspace. Then name its tables in fabric-assets.yaml, as `notebooks:"
+            f" {{{key}: {{writes: [<lakehouse>.<table>]}}}}`, or give `writes: []` if"
+            " it writes no others."
         )

@@ -26,9 +26,14 @@ class SeenWrites:
 
     @classmethod
     def of(
-        cls, writes: Writes | None, names: NameResolver, as_address: Callable[[str], str]
+        cls,
+        writes: Writes | None,
+        names: NameResolver,
+        as_address: Callable[[str], str],
     ) -> "SeenWrites":
-        """`as_address` turns a path as the notebook had it into one that `names` understands."""
+        """`as_address` turns a path as the notebook had it into one that `names`
+        understands.
+        """
         seen = cls(is_complete=writes is not None)
         for place, has_finished in _places(writes or [], names, as_address):
             if place is None:
@@ -60,7 +65,9 @@ def _places(
                         lakehouse, schema = names.namespace(statement.target)
                         names = replace(names, database=lakehouse.name, schema=schema)
                 elif statement.action in _OF_ROWS:
-                    name = ".".join(quoted(as_address(part)) for part in statement.target)
+                    name = ".".join(
+                        quoted(as_address(part)) for part in statement.target
+                    )
                     yield table_target(names, name).place, has_finished
 
 
@@ -79,11 +86,14 @@ def unwritten_tables(
 ) -> dict[Location, Unwritten]:
     """Those of `tables` that the notebook did not write, each with what to say.
 
-    `committed` are the tables whose logs show a write, and `existing` those that are there now.
+    `committed` are the tables whose logs show a write, and `existing` those that are
+    there now.
     """
     # A write through a view is seen under the view's name, which is no table's.
     is_complete = seen.is_complete and all(
-        table in existing for table, has_finished in seen.finished.items() if has_finished
+        table in existing
+        for table, has_finished in seen.finished.items()
+        if has_finished
     )
     unwritten = {}
     for table in tables:
@@ -91,14 +101,26 @@ def unwritten_tables(
         only_declares = kinds <= {"declare", "redeclare"} and table in existing
         has_no_rows_to_write = only_declares or step.reading.makes_view(table)
         if seen.finished.get(table) is False:
-            message = f"{step.name} caught the error of a write to {table}, and did not redo it."
+            message = (
+                f"{step.name} caught the error of a write to {table}, and did not"
+                " redo it."
+            )
             unwritten[table] = Unwritten(message, is_fault=True)
         elif table in seen.finished or table in committed or has_no_rows_to_write:
             continue
-        elif table in step.reading.always_fills and (is_complete or table not in existing):
-            message = f"{step.name} ended without writing {table}, which its code always writes."
+        elif table in step.reading.always_fills and (
+            is_complete or table not in existing
+        ):
+            message = (
+                f"{step.name} ended without writing {table}, which its code always"
+                " writes."
+            )
             unwritten[table] = Unwritten(message, is_fault=True)
         else:
-            state = "missing" if step.is_pipeline and table not in existing else "unchanged"
-            unwritten[table] = Unwritten(f"{step.name} left {table} {state}.", is_fault=False)
+            state = (
+                "missing" if step.is_pipeline and table not in existing else "unchanged"
+            )
+            unwritten[table] = Unwritten(
+                f"{step.name} left {table} {state}.", is_fault=False
+            )
     return unwritten

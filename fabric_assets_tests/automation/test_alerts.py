@@ -6,7 +6,12 @@ import dagster as dg
 import pytest
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 
-from fabric_assets import daily_partitions, notebook_asset, notebook_sensors, spark_resource
+from fabric_assets import (
+    daily_partitions,
+    notebook_asset,
+    notebook_sensors,
+    spark_resource,
+)
 from fabric_assets.automation import alert_rules
 from fabric_assets.automation.channels import Alert, channels, send
 from fabric_assets.errors import AccessError, JobFailed
@@ -22,7 +27,9 @@ def _alerting(shop, inbox, monkeypatch):
     monkeypatch.setattr(alert_rules, "RETRY_TAG_SECONDS", 0)
 
 
-def test_a_bad_file_alerts_once_without_its_rows_and_once_more_on_recovery(shop, inbox, tick):
+def test_a_bad_file_alerts_once_without_its_rows_and_once_more_on_recovery(
+    shop, inbox, tick
+):
     shop.write(f"{A}.csv", f"order_date,name,amount\n{A},Ana Silva,#N/A\n")
     result = shop.run(A)
     tick("sales_alerts")
@@ -65,7 +72,9 @@ def test_a_lakehouse_out_of_reach_alerts_too(shop, inbox, tick):
     assert inbox.to("webhook")[0]["causes"][0].startswith(f"{A}: Cannot use")
 
 
-@pytest.mark.parametrize("known", ["last_sensor_start_time", "last_tick_completion_time"])
+@pytest.mark.parametrize(
+    "known", ["last_sensor_start_time", "last_tick_completion_time"]
+)
 def test_a_preview_sends_nothing_and_leaves_the_alert_to_the_daemon(shop, inbox, known):
     def evaluate(**times):
         with dg.SensorEvaluationContext(
@@ -76,7 +85,9 @@ def test_a_preview_sends_nothing_and_leaves_the_alert_to_the_daemon(shop, inbox,
             resources=shop.definitions.resources,
             **times,
         ) as context:
-            return shop.definitions.resolve_sensor_def("sales_alerts").evaluate_tick(context)
+            return shop.definitions.resolve_sensor_def("sales_alerts").evaluate_tick(
+                context
+            )
 
     shop.run(A)
     assert evaluate().cursor is None
@@ -90,17 +101,26 @@ def test_a_notebook_alerts_once_while_the_lakehouse_is_out_of_reach(shop, inbox,
     shop.set(local_lakehouse="/dev/null/x")
     (path := shop.folder / "mine.py").write_text("# Fabric notebook source\n")
     asset = notebook_asset(
-        "mine", path, partitions_def=daily_partitions(shop.settings), settings=shop.settings
+        "mine",
+        path,
+        partitions_def=daily_partitions(shop.settings),
+        settings=shop.settings,
     )
     resources = {"spark": spark_resource(shop.settings)}
     inbox.down = down
     dg.materialize(
-        [asset], instance=shop.instance, resources=resources, partition_key=A, raise_on_error=False
+        [asset],
+        instance=shop.instance,
+        resources=resources,
+        partition_key=A,
+        raise_on_error=False,
     )
     assert told(inbox) == ([] if down else [("failed", [A])])
 
     inbox.down = set()
-    [sensor] = [s for s in notebook_sensors(asset, settings=shop.settings) if "alerts" in s.name]
+    [sensor] = [
+        s for s in notebook_sensors(asset, settings=shop.settings) if "alerts" in s.name
+    ]
     with dg.build_sensor_context(shop.instance, resources=resources) as context:
         cursor = sensor.evaluate_tick(context).cursor
     assert told(inbox) == [("failed", [A])]
@@ -109,14 +129,21 @@ def test_a_notebook_alerts_once_while_the_lakehouse_is_out_of_reach(shop, inbox,
 
 def test_a_backfill_alerts_once_when_it_is_over(shop, inbox, tick):
     backfill = PartitionBackfill(
-        "fill", BulkActionStatus.REQUESTED, False, {}, 0.0, serialized_asset_backfill_data="{}"
+        "fill",
+        BulkActionStatus.REQUESTED,
+        False,
+        {},
+        0.0,
+        serialized_asset_backfill_data="{}",
     )
     shop.instance.add_backfill(backfill)
     for day in (A, B):
         shop.run(day, tags={"dagster/backfill": "fill"})
         tick("sales_alerts")
     assert inbox.posts == []
-    shop.instance.update_backfill(backfill.with_status(BulkActionStatus.COMPLETED_FAILED))
+    shop.instance.update_backfill(
+        backfill.with_status(BulkActionStatus.COMPLETED_FAILED)
+    )
     tick("sales_alerts")
     assert [post["days"] for post in inbox.to("webhook")] == [[A, B]]
 
@@ -125,14 +152,19 @@ def test_a_channel_that_is_down_blocks_no_other_and_is_tried_again(
     shop, inbox, tick, caplog, capfd
 ):
     caplog.set_level(logging.DEBUG)
-    shop.set(alert_slack_url=inbox.url("slack"), alert_teams_url="http://127.0.0.1:9/SECRET")
+    shop.set(
+        alert_slack_url=inbox.url("slack"), alert_teams_url="http://127.0.0.1:9/SECRET"
+    )
     inbox.down = {"webhook"}
     shop.run(A)
     tick("sales_alerts")
     assert (len(inbox.emails), [name for name, _ in inbox.posts]) == (1, ["slack"])
     inbox.down = set()
     tick("sales_alerts")
-    assert (len(inbox.emails), [name for name, _ in inbox.posts]) == (1, ["slack", "webhook"])
+    assert (len(inbox.emails), [name for name, _ in inbox.posts]) == (
+        1,
+        ["slack", "webhook"],
+    )
     logged = caplog.text + "".join(capfd.readouterr())
     assert "Could not alert by webhook (HTTP 503)" in logged
     assert "SECRET" not in logged
@@ -141,8 +173,15 @@ def test_a_channel_that_is_down_blocks_no_other_and_is_tried_again(
 def test_text_stays_text_in_every_channel(shop, inbox):
     shop.set(alert_slack_url=inbox.url("slack"), alert_teams_url=inbox.url("teams"))
     cause = "<!channel> [pay](https://x.invalid) <b>é</b>\r\nBcc: x@example.org"
-    alert = Alert(kind="failed", title="sales failed", causes=[cause], link="http://127.0.0.1:3000")
-    assert send(shop.settings.alerting(), alert, channels(shop.settings.alerting())) == {}
+    alert = Alert(
+        kind="failed",
+        title="sales failed",
+        causes=[cause],
+        link="http://127.0.0.1:3000",
+    )
+    assert (
+        send(shop.settings.alerting(), alert, channels(shop.settings.alerting())) == {}
+    )
     [email], [slack], [teams] = inbox.emails, inbox.to("slack"), inbox.to("teams")
     assert (email.get_content_type(), email["Bcc"], cause in email.get_content()) == (
         "text/plain",
@@ -166,7 +205,11 @@ def test_lateness_is_judged_on_yesterday_once_a_day(shop):
     def late(state, minutes, open_feed=lambda: shop.feed):
         settings = shop.settings
         rules = alert_rules.AlertRules(
-            sales_dataset(settings.feed()), settings.alerting(), state, shop.instance, open_feed
+            sales_dataset(settings.feed()),
+            settings.alerting(),
+            state,
+            shop.instance,
+            open_feed,
         )
         return rules.lateness(settings.timing(), eight + timedelta(minutes=minutes))
 
@@ -177,7 +220,11 @@ def test_lateness_is_judged_on_yesterday_once_a_day(shop):
         raise AccessError("No access.")
 
     state = fresh()
-    assert [[a.days for a in late(state, m)] for m in (-1, 1, 2)] == [[], [[days_ago(1)]], []]
+    assert [[a.days for a in late(state, m)] for m in (-1, 1, 2)] == [
+        [],
+        [[days_ago(1)]],
+        [],
+    ]
     assert "No access." in late(fresh(), 1, no_access)[0].causes[0]
     shop.run(days_ago(1))
     assert late(fresh(), 1) == []
@@ -223,7 +270,9 @@ def test_an_absent_shop_is_named_once_and_the_day_is_published(shop, inbox, tick
     assert shop.totals()[week[-1]] == (6, 4)
 
 
-def test_an_export_that_has_died_alerts_once_it_is_silent_for_longer_than_ever(shop, inbox, tick):
+def test_an_export_that_has_died_alerts_once_it_is_silent_for_longer_than_ever(
+    shop, inbox, tick
+):
     shop.set(sales_missing_day="empty", sales_unusual_factor=1e9)
     days = [days_ago(n) for n in range(17, 1, -1)]
     for position, day in enumerate(days[:13]):

@@ -31,7 +31,9 @@ def in_the_ui(shop, module):
     """Yields the page, the UI's address and the instance."""
     chromium = program("chromium")
     with dagster_dev(shop, module) as (url, instance), sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=LOOPBACK_ONLY)
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=LOOPBACK_ONLY
+        )
         page = browser.new_page(viewport={"width": 1400, "height": 880})
         page.add_init_script("localStorage.setItem('communityNux', '1')")
         page.set_default_timeout(90_000)
@@ -93,12 +95,16 @@ def test_the_buttons_after_a_mixed_backfill_do_what_they_say(shop):
     with after_a_backfill(shop, location) as (page, url, instance):
 
         def ended(count):
-            wait_for(lambda: sum(run.is_finished for run in instance.get_runs()) == count)
+            wait_for(
+                lambda: sum(run.is_finished for run in instance.get_runs()) == count
+            )
             return instance.get_runs()[0]
 
         def status_page_shows(status):
             page.goto(f"{url}/assets/job_status?view=partitions&partition={bad}")
-            expect(page.get_by_role("row", name=f"status {status}").first).to_be_visible()
+            expect(
+                page.get_by_role("row", name=f"status {status}").first
+            ).to_be_visible()
             expect(page.get_by_text("did not materialize")).to_have_count(0)
 
         backfill = ended(1)
@@ -109,7 +115,9 @@ def test_the_buttons_after_a_mixed_backfill_do_what_they_say(shop):
         page.get_by_role("button", name="Execute all").click()
         assert ended(2).is_success
         page.reload()
-        expect(page.get_by_text(f"Passed for the newest published days: {good}")).to_be_visible()
+        expect(
+            page.get_by_text(f"Passed for the newest published days: {good}")
+        ).to_be_visible()
 
         shop.sell(bad, 2)
         wait_for(lambda: not active_backfills(instance))
@@ -166,7 +174,9 @@ defs = dg.Definitions.merge(fake_definitions.defs, dg.Definitions(**own))
 """
 
 
-def test_a_jobs_backfill_counts_its_days_and_a_failed_days_panel_has_its_cause(shop, inbox):
+def test_a_jobs_backfill_counts_its_days_and_a_failed_days_panel_has_its_cause(
+    shop, inbox
+):
     days = [days_ago(n) for n in range(8, 0, -1)]
     bad, other_bad = days[2], days[5]
     for day in days:
@@ -182,16 +192,25 @@ def test_a_jobs_backfill_counts_its_days_and_a_failed_days_panel_has_its_cause(s
 
         def backfill_counts(*cells):
             page.goto(f"{url}/runs/b/{instance.get_backfills()[0].backfill_id}")
-            expect(page.get_by_role("row", name=re.compile(" ".join(cells) + "$"))).to_be_visible()
+            expect(
+                page.get_by_role("row", name=re.compile(" ".join(cells) + "$"))
+            ).to_be_visible()
 
         launch_every_day(page, job)
         ended(instance, 8)
         backfill_counts("8", "0", "6", "2")
         panel_shows(
-            page, url, "aggregated_sales", bad, "unreadable amount in amount", in_history=True
+            page,
+            url,
+            "aggregated_sales",
+            bad,
+            "unreadable amount in amount",
+            in_history=True,
         )
         page.goto(f"{url}/assets/aggregated_sales?view=checks")
-        expect(page.locator("body")).to_contain_text(re.compile(r"like_recent_days\s*Succeeded"))
+        expect(page.locator("body")).to_contain_text(
+            re.compile(r"like_recent_days\s*Succeeded")
+        )
 
         page.goto(f"{url}/locations/project/sensors/sales_alerts")
         page.get_by_role("button", name="Preview tick result").click()
@@ -201,7 +220,9 @@ def test_a_jobs_backfill_counts_its_days_and_a_failed_days_panel_has_its_cause(s
 
         launch_day(page, f"{url}/assets/scores", bad)
         ended(instance, 9)
-        panel_shows(page, url, "scores", bad, f"raw_sales failed for {bad}", in_history=True)
+        panel_shows(
+            page, url, "scores", bad, f"raw_sales failed for {bad}", in_history=True
+        )
 
         shop.sell(bad, 2)
         shop.sell(other_bad, 2)
@@ -224,9 +245,9 @@ def test_a_days_page_tells_of_a_restatement_and_of_a_restore_from_the_launchpad(
         panel_shows(page, url, "aggregated_sales", day, *changes)
 
         page.goto(f"{url}/locations/{location}/jobs/sales_job/playground")
-        page.get_by_role("button", name=re.compile("Select a partition|Partition:")).or_(
-            page.get_by_placeholder("Partition")
-        ).first.click()
+        page.get_by_role(
+            "button", name=re.compile("Select a partition|Partition:")
+        ).or_(page.get_by_placeholder("Partition")).first.click()
         page.get_by_text(day).last.click()
         expect(page.get_by_text(f"partition: {day}").first).to_be_visible()
         editor = page.locator(".CodeMirror").first
@@ -248,11 +269,15 @@ def test_a_workspaces_failed_check_stops_its_downstream_until_it_is_mended(
         "FABRIC_ASSETS_FOLDER", str(Path(__file__).parents[2] / "examples/medallion")
     )
     monkeypatch.setenv("LOCAL_ONELAKE", str(shop.folder / "onelake"))
-    (orders := shop.folder / "onelake/Bronze/Files/landing/orders.csv").parent.mkdir(parents=True)
+    (orders := shop.folder / "onelake/Bronze/Files/landing/orders.csv").parent.mkdir(
+        parents=True
+    )
     orders.write_text("id,customer,day,amount\n1,7,2026-03-01,-5\n")
 
     def has_run(instance, count):
-        return wait_for(lambda: sum(run.is_finished for run in instance.get_runs()) == count, 300)
+        return wait_for(
+            lambda: sum(run.is_finished for run in instance.get_runs()) == count, 300
+        )
 
     def is_made(instance, *key):
         return bool(instance.get_latest_materialization_event(dg.AssetKey(key)))

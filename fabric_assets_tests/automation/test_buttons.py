@@ -31,7 +31,9 @@ def status_page(shop, day):
 
 
 def causes_shown(shop):
-    records = shop.instance.fetch_observations(dg.AssetKey("aggregated_sales"), 10).records
+    records = shop.instance.fetch_observations(
+        dg.AssetKey("aggregated_sales"), 10
+    ).records
     return {
         r.partition_key: r.asset_observation.metadata["not_published_because"].value
         for r in records
@@ -44,15 +46,21 @@ def status_sensor(shop, run_id):
 
 
 def from_asset_failure(shop, result):
-    plan = shop.instance.get_execution_plan_snapshot(result.dagster_run.execution_plan_snapshot_id)
+    plan = shop.instance.get_execution_plan_snapshot(
+        result.dagster_run.execution_plan_snapshot_id
+    )
     assets, _ = RunDomain(shop.instance).get_keys_to_reexecute(result.run_id, plan)
     return {key.path[0] for key in assets}
 
 
 def execute_all(shop, **tags):
-    job = dg.define_asset_job("j", dg.AssetSelection.checks_for_assets("aggregated_sales"))
+    job = dg.define_asset_job(
+        "j", dg.AssetSelection.checks_for_assets("aggregated_sales")
+    )
     merged = dg.Definitions.merge(shop.definitions, dg.Definitions(jobs=[job]))
-    return merged.resolve_job_def("j").execute_in_process(instance=shop.instance, tags=tags)
+    return merged.resolve_job_def("j").execute_in_process(
+        instance=shop.instance, tags=tags
+    )
 
 
 def raises(error):
@@ -64,7 +72,9 @@ def raises(error):
 
 def test_the_job_status_page_follows_its_table_however_a_run_ends(shop):
     alone = shop.run(A, only="raw_sales").run_id
-    planned = shop.instance.get_latest_planned_materialization_info(dg.AssetKey("job_status"), A)
+    planned = shop.instance.get_latest_planned_materialization_info(
+        dg.AssetKey("job_status"), A
+    )
     assert (status_page(shop, A), planned.run_id) == ([(1, "succeeded")], alone)
     status_sensor(shop, alone)
     shop.script.before = [raises(KeyboardInterrupt())]
@@ -74,21 +84,31 @@ def test_the_job_status_page_follows_its_table_however_a_run_ends(shop):
     shop.instance.report_run_failed(dead, "The run's process died.")
     status_sensor(shop, dead.run_id)
     assert status_page(shop, A) == [(1, "succeeded"), (2, "cancelled"), (3, "failed")]
-    assert status_page(shop, A) == [(row["attempt"], row["status"]) for row in shop.statuses(A)]
+    assert status_page(shop, A) == [
+        (row["attempt"], row["status"]) for row in shop.statuses(A)
+    ]
 
 
 @pytest.mark.parametrize("is_bad_data", [True, False])
-def test_a_mixed_range_shows_its_cause_and_runs_again_from_asset_failure(shop, is_bad_data):
+def test_a_mixed_range_shows_its_cause_and_runs_again_from_asset_failure(
+    shop, is_bad_data
+):
     if is_bad_data:
         shop.sell(B, "bad")
     else:
         shop.script.after = [lambda: shop.sell(B, 2, 3)]
     result = shop.run(A, B)
     cause = shop.statuses(B)[0]["error"]
-    assert (from_asset_failure(shop, result), causes_shown(shop)) == (TABLES, {B: cause})
+    assert (from_asset_failure(shop, result), causes_shown(shop)) == (
+        TABLES,
+        {B: cause},
+    )
     failed = {key for key, check in checks(result).items() if not check.passed}
     assert failed == {(table, B) for table in TABLES if is_bad_data}
-    assert "Not compared" in checks(result, "like_recent_days")["aggregated_sales", A].description
+    assert (
+        "Not compared"
+        in checks(result, "like_recent_days")["aggregated_sales", A].description
+    )
 
 
 def test_a_lakehouse_that_refuses_shows_its_cause_and_fails_no_audit(shop, monkeypatch):
@@ -106,14 +126,23 @@ def test_execute_all_warns_when_there_is_nothing_to_audit(shop):
 def test_execute_all_checks_the_published_days(shop):
     def results(name="audit", **tags):
         found = checks(execute_all(shop, **tags), name)
-        return {day: (check.passed, check.description) for (_, day), check in found.items()}
+        return {
+            day: (check.passed, check.description) for (_, day), check in found.items()
+        }
 
     shop.run(A, B)
-    assert results() == {None: (True, f"Passed for the newest published days: {A} to {B}.")}
-    assert "Not compared" in results("like_recent_days", **{"dagster/partition": A})[A][1]
+    assert results() == {
+        None: (True, f"Passed for the newest published days: {A} to {B}.")
+    }
+    assert (
+        "Not compared" in results("like_recent_days", **{"dagster/partition": A})[A][1]
+    )
     [path] = shop.lakehouse.glob(f"Tables/raw_sales/*/batch_date={B}/*.parquet")
     path.write_bytes(b"damaged")
-    assert {day: passed for day, (passed, _) in results().items()} == {B: False, None: False}
+    assert {day: passed for day, (passed, _) in results().items()} == {
+        B: False,
+        None: False,
+    }
 
 
 def test_a_bad_launchpad_value_fails_plainly_and_leaves_each_day_as_it_was(shop):
@@ -125,7 +154,10 @@ def test_a_bad_launchpad_value_fails_plainly_and_leaves_each_day_as_it_was(shop)
             {"max_rejected": 5.0},
             "max_rejected cannot be 5.0: it should be less than or equal to 1.",
         ),
-        ({"compute": {"driver_size": "1g"}}, "compute.driver_size cannot be '1g': Fabric does not"),
+        (
+            {"compute": {"driver_size": "1g"}},
+            "compute.driver_size cannot be '1g': Fabric does not",
+        ),
         ({"restore_attempt": -1}, "restore_attempt cannot be -1"),
     ]:
         result = shop.run(A, B, **config)
@@ -146,17 +178,21 @@ def test_a_run_without_a_day_or_with_a_sample_over_one_says_so(shop):
         )
 
     too_large = {"ops": {"trial": {"config": {"sample": 50}}}}
-    assert launch("sales_trial", too_large, partition_key=A).startswith("sample cannot be 50")
+    assert launch("sales_trial", too_large, partition_key=A).startswith(
+        "sample cannot be 50"
+    )
     for job in ("sales_trial", "sales_job"):
         assert launch(job, {}).startswith("The run names no day")
 
 
 def test_a_derived_asset_that_is_launched_without_a_day_says_so(shop):
     shop.run(A)
-    result = shop.definitions.resolve_implicit_global_asset_job_def().execute_in_process(
-        instance=shop.instance,
-        raise_on_error=False,
-        asset_selection=[dg.AssetKey("aggregated_sales")],
+    result = (
+        shop.definitions.resolve_implicit_global_asset_job_def().execute_in_process(
+            instance=shop.instance,
+            raise_on_error=False,
+            asset_selection=[dg.AssetKey("aggregated_sales")],
+        )
     )
     logged = [entry.user_message for entry in shop.instance.all_logs(result.run_id)]
     assert any(message.startswith("The run names no day") for message in logged)
@@ -164,9 +200,16 @@ def test_a_derived_asset_that_is_launched_without_a_day_says_so(shop):
 
 def test_a_trial_that_reads_no_row_says_what_to_do(shop):
     shop.sell(A)
-    result = shop.definitions.resolve_job_def("sales_trial").execute_in_process(partition_key=A)
-    [output] = [e.step_output_data.metadata for e in result.all_events if e.is_successful_output]
-    assert ("set sample to 1" in output["hint"].value, "estimated_full_rows" in output) == (
+    result = shop.definitions.resolve_job_def("sales_trial").execute_in_process(
+        partition_key=A
+    )
+    [output] = [
+        e.step_output_data.metadata for e in result.all_events if e.is_successful_output
+    ]
+    assert (
+        "set sample to 1" in output["hint"].value,
+        "estimated_full_rows" in output,
+    ) == (
         True,
         False,
     )
@@ -174,7 +217,10 @@ def test_a_trial_that_reads_no_row_says_what_to_do(shop):
 
 def test_every_sensor_and_schedule_says_what_it_does(shop):
     automation = [*shop.definitions.sensors, *shop.definitions.schedules]
-    assert (len(automation), [one.name for one in automation if not one.description]) == (8, [])
+    assert (
+        len(automation),
+        [one.name for one in automation if not one.description],
+    ) == (8, [])
 
 
 def page_of(shop, asset, day):
@@ -197,7 +243,9 @@ def test_a_days_page_says_that_it_was_restated_or_restored(shop):
     page = page_of(shop, "aggregated_sales", A)
     assert page["restored"].value == "Restored attempt 1."
     assert page["restated"].value == "The total changed from 5.00 to 1.00."
-    attempts = [record.data for record in page_of(shop, "job_status", A)["preview"].records]
+    attempts = [
+        record.data for record in page_of(shop, "job_status", A)["preview"].records
+    ]
     assert [row["total"] for row in attempts] == ["1.00", "5.00", "1.00"]
     assert [row["files"] for row in attempts] == [f"{A}.csv"] * 2 + [None]
 
@@ -205,7 +253,9 @@ def test_a_days_page_says_that_it_was_restated_or_restored(shop):
 def test_the_total_is_the_first_plot_and_keeps_its_name(shop):
     shop.run(A)
     page = page_of(shop, "aggregated_sales", A)
-    plots = sorted(name for name, entry in page.items() if isinstance(entry.value, int | float))
+    plots = sorted(
+        name for name, entry in page.items() if isinstance(entry.value, int | float)
+    )
     assert plots[0] == "Total"
     assert page["Total"].value == page["total"].value == 1
 
@@ -220,7 +270,10 @@ def test_the_launchpad_offers_restore_attempt_and_its_default_restores_nothing(s
 def test_only_the_jobs_own_backfill_runs_day_by_day(shop):
     shop.set(sales_days_per_run=9)
     definitions = shop.definitions
-    assert definitions.resolve_job_def("sales_job").backfill_policy.max_partitions_per_run == 1
+    assert (
+        definitions.resolve_job_def("sales_job").backfill_policy.max_partitions_per_run
+        == 1
+    )
     of_assets = definitions.resolve_implicit_global_asset_job_def()
     assert of_assets.backfill_policy.max_partitions_per_run == 9
 
@@ -240,7 +293,9 @@ def test_a_refused_run_leaves_a_day_that_never_ran_missing(shop, days):
     assert not result.success
     partitions = shop.definitions.resolve_job_def("sales_job").partitions_def
     for table in (*TABLES, "job_status"):
-        shown = shop.instance.get_status_by_partition(dg.AssetKey(table), [A, B], partitions)
+        shown = shop.instance.get_status_by_partition(
+            dg.AssetKey(table), [A, B], partitions
+        )
         assert shown[A].name == "MATERIALIZED"
         assert shown[B] is None
     assert causes_shown(shop) == {}

@@ -15,18 +15,33 @@ pytestmark = [pytest.mark.fabric, pytest.mark.slow]
 
 def test_a_week_in_the_life_of_an_unattended_feed(fabric_shop, fabric, inbox):
     shop, missed = fabric_shop, [days_ago(n) for n in (7, 6, 5)]
-    shop.set(**inbox.settings, alert_deadline="off", sales_automation=True, sales_cron="0 0 29 2 *")
+    shop.set(
+        **inbox.settings,
+        alert_deadline="off",
+        sales_automation=True,
+        sales_cron="0 0 29 2 *",
+    )
     shop.set(sales_sensor_seconds=5, sales_retries=2, sales_retry_seconds=1)
     for day in missed:
         shop.sell(day, 1)
 
-    with dagster_dev(shop, "fabric_assets_tests.support.standin.location") as (_, instance):
+    with dagster_dev(shop, "fabric_assets_tests.support.standin.location") as (
+        _,
+        instance,
+    ):
 
         def runs(day):
-            return instance.get_runs(dg.RunsFilter(tags={"dagster/partition": day}))[::-1]
+            return instance.get_runs(dg.RunsFilter(tags={"dagster/partition": day}))[
+                ::-1
+            ]
 
         def ended(day, count=1):
-            wait_for(lambda: len(runs(day)) >= count and all(r.is_finished for r in runs(day)), 300)
+            wait_for(
+                lambda: (
+                    len(runs(day)) >= count and all(r.is_finished for r in runs(day))
+                ),
+                300,
+            )
             return [run.status.value for run in runs(day)]
 
         def statuses(day):
@@ -34,7 +49,12 @@ def test_a_week_in_the_life_of_an_unattended_feed(fabric_shop, fabric, inbox):
 
         # Three missed days each run once, one at a time.
         assert [ended(day) for day in missed] == [["SUCCESS"]] * 3
-        spans = shop.table("job_status").sort("start_time").select("start_time", "end_time").rows()
+        spans = (
+            shop.table("job_status")
+            .sort("start_time")
+            .select("start_time", "end_time")
+            .rows()
+        )
         assert all(before[1] <= after[0] for before, after in pairwise(spans))
 
         # A bad file, a corrected file, and a new file that meets a passing fault.
@@ -64,14 +84,22 @@ def test_a_week_in_the_life_of_an_unattended_feed(fabric_shop, fabric, inbox):
         assert fabric.jobs[-1] is job
 
         ones = dict.fromkeys(missed[1:], (1, 1))
-        assert shop.totals() == {missed[0]: (14, 2), **ones, flaky: (3, 1), killed: (2, 1)}
-        assert instance.get_materialized_partitions(dg.AssetKey("aggregated_sales")) == set(
-            shop.totals()
-        )
+        assert shop.totals() == {
+            missed[0]: (14, 2),
+            **ones,
+            flaky: (3, 1),
+            killed: (2, 1),
+        }
+        assert instance.get_materialized_partitions(
+            dg.AssetKey("aggregated_sales")
+        ) == set(shop.totals())
         assert [len(runs(day)) for day in (*missed, bad, flaky)] == [2, 1, 1, 1, 1]
         assert statuses(bad) == ["failed"]
         told = sorted((post["kind"], post["days"]) for post in inbox.to("webhook"))
-        assert (len(inbox.emails), told) == (2, [("failed", [bad]), ("restated", [missed[0]])])
+        assert (len(inbox.emails), told) == (
+            2,
+            [("failed", [bad]), ("restated", [missed[0]])],
+        )
 
         # A run that is cancelled before it starts never gets to write its own record.
         queued = days_ago(20)

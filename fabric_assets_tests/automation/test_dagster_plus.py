@@ -11,7 +11,10 @@ def shop(fake_shop, monkeypatch):
     def refuse(*_, **__):
         raise NotImplementedError
 
-    events, runs = type(fake_shop.instance.event_log_storage), type(fake_shop.instance.run_storage)
+    events, runs = (
+        type(fake_shop.instance.event_log_storage),
+        type(fake_shop.instance.run_storage),
+    )
     monkeypatch.setattr(events, "supports_global_concurrency_limits", True)
     monkeypatch.setattr(events, "get_concurrency_run_ids", refuse)
     for name in ("get_cursor_values", "set_cursor_values"):
@@ -33,7 +36,9 @@ def test_a_notebook_that_fails_twice_alerts_once(shop, inbox):
     asset = notebook_asset("mine", "absent.py", settings=shop.settings)
     resources = {"spark": shop.spark}
     for _ in range(2):
-        dg.materialize([asset], instance=shop.instance, resources=resources, raise_on_error=False)
+        dg.materialize(
+            [asset], instance=shop.instance, resources=resources, raise_on_error=False
+        )
     for sensor in notebook_sensors(asset, settings=shop.settings)[:2]:
         with dg.build_sensor_context(shop.instance, resources=resources) as context:
             sensor.evaluate_tick(context)

@@ -8,9 +8,18 @@ from fabric_assets_tests.support.shop import ROOT
 
 
 def test_dagsters_own_tools_accept_the_deployment_files():
-    [location] = load_dagster_cloud_yaml((ROOT / "dagster_cloud.yaml").read_text()).locations
+    [location] = load_dagster_cloud_yaml(
+        (ROOT / "dagster_cloud.yaml").read_text()
+    ).locations
     assert location.code_source.module_name == "fabric_assets.definitions"
-    validate = ["-m", "dagster", "definitions", "validate", "-w", ROOT / "workspace.yaml"]
+    validate = [
+        "-m",
+        "dagster",
+        "definitions",
+        "validate",
+        "-w",
+        ROOT / "workspace.yaml",
+    ]
     assert subprocess.run([sys.executable, *validate], check=False).returncode == 0
 
 

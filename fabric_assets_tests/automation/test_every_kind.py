@@ -62,7 +62,9 @@ class Watched:
 
     def tick(self, suffix):
         definitions, _ = self.project["definitions"](self.kind)
-        [sensor] = (sensor for sensor in definitions.sensors if sensor.name.endswith(suffix))
+        [sensor] = (
+            sensor for sensor in definitions.sensors if sensor.name.endswith(suffix)
+        )
         with dg.build_sensor_context(
             self.instance,
             self.cursors.get(suffix),
@@ -99,7 +101,9 @@ def forbidden(monkeypatch):
 def test_a_killed_run_fails_is_recorded_and_alerts_once(watched, shop, inbox):
     code = f"{PROJECT}\ndie_in_the_job({watched.kind!r}, {DAY!r})"
     env = {**os.environ, "PYTHONPATH": str(ROOT)}
-    killed = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, check=False)
+    killed = subprocess.run(
+        [sys.executable, "-c", code], env=env, capture_output=True, check=False
+    )
     assert killed.returncode == -9, killed.stderr
     watched.tick("_watchdog")
     assert watched.instance.get_runs()[0].status == dg.DagsterRunStatus.FAILURE

@@ -22,7 +22,9 @@ def scheduled(shop, when=None):
         definitions.get_repository_def(),
     )
     with context:
-        found = definitions.resolve_schedule_def("sales_schedule").evaluate_tick(context)
+        found = definitions.resolve_schedule_def("sales_schedule").evaluate_tick(
+            context
+        )
     return [request.partition_key for request in found.run_requests]
 
 
@@ -33,11 +35,19 @@ def days(requests):
 def test_nothing_that_spends_capacity_starts_switched_on(shop):
     def running():
         instigators = [*shop.definitions.schedules, *shop.definitions.sensors]
-        return {found.name for found in instigators if found.default_status.value == "RUNNING"}
+        return {
+            found.name
+            for found in instigators
+            if found.default_status.value == "RUNNING"
+        }
 
     before = running()
     shop.set(sales_automation=True)
-    assert running() - before == {"sales_schedule", "sales_input_sensor", "sales_upkeep_schedule"}
+    assert running() - before == {
+        "sales_schedule",
+        "sales_input_sensor",
+        "sales_upkeep_schedule",
+    }
 
 
 @pytest.mark.parametrize("zone", ["Europe/Lisbon", "Europe/Madrid"])
@@ -87,7 +97,10 @@ def test_the_sensor_asks_once_for_each_version_of_each_recent_day(shop, tick):
     assert tick("sales_input_sensor") == []
     shop.sell(days_ago(3), 2)
     [again] = tick("sales_input_sensor")
-    assert (again.partition_key, again.run_key == first[1].run_key) == (days_ago(3), False)
+    assert (again.partition_key, again.run_key == first[1].run_key) == (
+        days_ago(3),
+        False,
+    )
 
 
 def test_the_sensor_leaves_files_being_written_and_days_under_way(shop, tick):
@@ -130,7 +143,9 @@ def run_as_asked(shop, request):
     return shop.run(request.partition_key, tags=request.tags, skip_unchanged=True)
 
 
-@pytest.mark.parametrize("fault", [AccessError("No access: 403."), JobFailed("An outage.")])
+@pytest.mark.parametrize(
+    "fault", [AccessError("No access: 403."), JobFailed("An outage.")]
+)
 def test_a_day_that_met_a_fault_is_asked_for_again_after_a_pause(shop, tick, fault):
     def fail():
         raise fault
@@ -144,14 +159,22 @@ def test_a_day_that_met_a_fault_is_asked_for_again_after_a_pause(shop, tick, fau
         "job_status": True
     }
     shop.set(sales_retry_seconds=300)
-    assert (tick("sales_input_sensor"), "another try" in tick.last.skip_message) == ([], True)
+    assert (tick("sales_input_sensor"), "another try" in tick.last.skip_message) == (
+        [],
+        True,
+    )
     shop.set(sales_retry_seconds=0)
     [again] = tick("sales_input_sensor")
-    assert (again.run_key != first.run_key, run_as_asked(shop, again).success) == (True, True)
+    assert (again.run_key != first.run_key, run_as_asked(shop, again).success) == (
+        True,
+        True,
+    )
     assert tick("sales_input_sensor") == []
 
 
-def test_a_stopped_day_is_left_alone_unless_its_tables_disagree(shop, tick, monkeypatch):
+def test_a_stopped_day_is_left_alone_unless_its_tables_disagree(
+    shop, tick, monkeypatch
+):
     def interrupt():
         raise KeyboardInterrupt
 
@@ -165,7 +188,9 @@ def test_a_stopped_day_is_left_alone_unless_its_tables_disagree(shop, tick, monk
         patch.setattr(
             Table,
             "commit",
-            lambda t, *a, **k: interrupt() if t.name == "aggregated_sales" else commit(t, *a, **k),
+            lambda t, *a, **k: (
+                interrupt() if t.name == "aggregated_sales" else commit(t, *a, **k)
+            ),
         )
         shop.run(day)
     assert [row["status"] for row in shop.statuses(day)] == ["cancelled"] * 2

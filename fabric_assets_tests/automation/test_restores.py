@@ -27,11 +27,15 @@ def shop(fake_shop):
 
 
 def re_execute(shop, earlier):
-    job = shop.definitions.resolve_job_def("sales_job").with_executor_def(dg.in_process_executor)
+    job = shop.definitions.resolve_job_def("sales_job").with_executor_def(
+        dg.in_process_executor
+    )
     run = shop.instance.create_run_for_job(
         job,
         run_config=earlier.run_config,
-        tags={name: value for name, value in earlier.tags.items() if "partition" in name},
+        tags={
+            name: value for name, value in earlier.tags.items() if "partition" in name
+        },
         root_run_id=earlier.run_id,
         parent_run_id=earlier.run_id,
     )
@@ -52,7 +56,9 @@ def launch_backfill(shop, name, tags=()):
 
 
 @pytest.mark.parametrize("amount", [3, "bad"], ids=["succeeded", "failed"])
-def test_re_executing_an_earlier_run_keeps_the_restore_and_runs_the_other_days(shop, amount):
+def test_re_executing_an_earlier_run_keeps_the_restore_and_runs_the_other_days(
+    shop, amount
+):
     shop.sell(B, amount)
     earlier = shop.run(A, B).dagster_run
     shop.run(A, restore_attempt=1)

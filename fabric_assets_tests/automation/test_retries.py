@@ -12,7 +12,10 @@ A, B, C = "2026-03-01", "2026-03-02", "2026-03-03"
 def test_retries_wait_five_and_then_fifteen_minutes_in_one_pool():
     [sales] = build_definitions(Settings()).assets
     policy = sales.op.retry_policy
-    assert (policy.max_retries, [policy.calculate_delay(n) for n in (1, 2)]) == (2, [300, 900])
+    assert (policy.max_retries, [policy.calculate_delay(n) for n in (1, 2)]) == (
+        2,
+        [300, 900],
+    )
     assert sales.op.pool == "fabric_spark"
 
 
@@ -24,7 +27,9 @@ def test_a_passing_fault_is_retried(shop):
     shop.sell(A, 1)
     shop.script.before = [outage, outage]
     assert shop.run(A).success
-    assert [row["error"] for row in shop.statuses(A)] == ["Lost an executor."] * 2 + [None]
+    assert [row["error"] for row in shop.statuses(A)] == ["Lost an executor."] * 2 + [
+        None
+    ]
 
 
 def test_a_retry_redoes_neither_finished_days_nor_bad_data(shop):
@@ -49,7 +54,10 @@ def test_re_executing_a_failed_range_redoes_only_its_failed_days(shop):
     shop.sell(B, 2)
     job = shop.definitions.resolve_job_def("sales_job")
     run = shop.instance.create_run_for_job(
-        job, tags=first.dagster_run.tags, root_run_id=first.run_id, parent_run_id=first.run_id
+        job,
+        tags=first.dagster_run.tags,
+        root_run_id=first.run_id,
+        parent_run_id=first.run_id,
     )
     assert execute_run(
         InMemoryJob(job.with_executor_def(dg.in_process_executor)), run, shop.instance

@@ -13,13 +13,19 @@ from fabric_assets_tests.support.shop import checks
 DAY = "2026-03-01"
 
 
-@pytest.mark.parametrize(("ending", "status"), [("cancel", "cancelled"), ("failure", "failed")])
+@pytest.mark.parametrize(
+    ("ending", "status"), [("cancel", "cancelled"), ("failure", "failed")]
+)
 def test_a_run_that_ends_before_it_begins_is_in_job_status(shop, ending, status):
     definitions, instance = shop.definitions, shop.instance
     run = instance.create_run_for_job(
         definitions.resolve_job_def("sales_job"), tags={"dagster/partition": DAY}
     )
-    (instance.report_run_canceled if ending == "cancel" else instance.report_run_failed)(run)
+    (
+        instance.report_run_canceled
+        if ending == "cancel"
+        else instance.report_run_failed
+    )(run)
     for _ in range(2):
         record_ending(
             sales_dataset(shop.settings.feed()),
@@ -27,14 +33,18 @@ def test_a_run_that_ends_before_it_begins_is_in_job_status(shop, ending, status)
             instance,
             instance.get_run_by_id(run.run_id),
         )
-    assert [(row["status"], row["run_id"]) for row in shop.statuses(DAY)] == [(status, run.run_id)]
+    assert [(row["status"], row["run_id"]) for row in shop.statuses(DAY)] == [
+        (status, run.run_id)
+    ]
 
 
 def test_upkeep_spares_input_published_data_records_and_live_attempts(shop):
     shop.sell(DAY, 1)
     shop.run(DAY)
     shop.feed.lakehouse.create("Files/fabric-assets/rejects/old/part.json", b"x")
-    shop.feed.lakehouse.create("Tables/raw_sales/metadata/v1.metadata.json", b"Iceberg's")
+    shop.feed.lakehouse.create(
+        "Tables/raw_sales/metadata/v1.metadata.json", b"Iceberg's"
+    )
     owner, now = Owner.current("run", timedelta(1)), datetime.now(UTC)
     live = Attempt(
         id="a-live-attempt",
@@ -50,16 +60,23 @@ def test_upkeep_spares_input_published_data_records_and_live_attempts(shop):
     shop.feed.attempts.save(live, "submitted")
     for name in ("living", "abandoned"):
         shop.feed.lakehouse.create(
-            f"Tables/raw_sales/20260301T000000000000-{name}/batch_date={DAY}/part.parquet", b"x"
+            f"Tables/raw_sales/20260301T000000000000-{name}/batch_date={DAY}/part.parquet",
+            b"x",
         )
-        shop.feed.lakehouse.create(f"Files/fabric-assets/work/{name}/request.json", b"x")
+        shop.feed.lakehouse.create(
+            f"Files/fabric-assets/work/{name}/request.json", b"x"
+        )
 
     def files():
         return {path for path in shop.lakehouse.rglob("*") if path.is_file()}
 
     def removed():
         before = files()
-        assert shop.definitions.resolve_job_def("sales_upkeep").execute_in_process().success
+        assert (
+            shop.definitions.resolve_job_def("sales_upkeep")
+            .execute_in_process()
+            .success
+        )
         return before - files()
 
     assert removed() == set()
@@ -71,7 +88,8 @@ def test_upkeep_spares_input_published_data_records_and_live_attempts(shop):
     assert gone == {
         path
         for path in gone | files()
-        if "abandoned" in str(path.relative_to(shop.lakehouse)) or "rejects" in path.parts
+        if "abandoned" in str(path.relative_to(shop.lakehouse))
+        or "rejects" in path.parts
     }
     assert shop.totals() == shop.totals("raw_sales") == {DAY: (1, 1)}
 
@@ -82,12 +100,16 @@ def test_an_unusual_day_warns_but_is_published(shop):
         shop.sell(day, 10, 10)
     shop.sell(days[-1], 10, 1000)
     result = shop.run(days[0], days[-1])
-    found = {day: check for (_, day), check in checks(result, "like_recent_days").items()}
+    found = {
+        day: check for (_, day), check in checks(result, "like_recent_days").items()
+    }
     assert result.success
     assert {day: check.passed for day, check in found.items()} == {
         day: day != days[6] for day in days
     }
-    assert [day for day in days if "Not compared" in (found[day].description or "")] == days[:5]
+    assert [
+        day for day in days if "Not compared" in (found[day].description or "")
+    ] == days[:5]
     assert (found[days[6]].severity.value, found[days[6]].description) == (
         "WARN",
         "total 1,010 against a usual 20",

@@ -22,13 +22,23 @@ defs = workspace_definitions("my workspace", resource=StandInResource)
 
 
 def test_the_daemon_records_each_run_and_alerts(shop, fabric, inbox, nightly):
-    nightly.workspace.configure(pipelines={"Nightly": {"watch": True}}, sensor_seconds=2)
+    nightly.workspace.configure(
+        pipelines={"Nightly": {"watch": True}}, sensor_seconds=2
+    )
     (shop.folder / "watched.py").write_text(DEFINITIONS)
     addresses = {f"fabric_{name}": url for name, url in fabric.addresses.items()}
-    shop.set(fabric_workspace="Retail Data", alert_webhook_url=inbox.url("webhook"), **addresses)
-    fabric.run_on_schedule(nightly.id, activities=[activity_run("Copy"), activity_run("Clean")])
+    shop.set(
+        fabric_workspace="Retail Data",
+        alert_webhook_url=inbox.url("webhook"),
+        **addresses,
+    )
+    fabric.run_on_schedule(
+        nightly.id, activities=[activity_run("Copy"), activity_run("Clean")]
+    )
     nightly.error = "it broke"
-    fabric.run_on_schedule(nightly.id, activities=[activity_run("Clean", error="KeyError: 'n'")])
+    fabric.run_on_schedule(
+        nightly.id, activities=[activity_run("Clean", error="KeyError: 'n'")]
+    )
 
     with in_the_ui(shop, "watched") as (page, url, instance):
         ended(instance, 2)

@@ -6,7 +6,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from fabric_assets_tests.automation.test_browser import ended, in_the_ui, launch_every_day
+from fabric_assets_tests.automation.test_browser import (
+    ended,
+    in_the_ui,
+    launch_every_day,
+)
 from fabric_assets_tests.support.shop import days_ago, wait_for
 from fabric_assets_tests.support.team import Team, copy
 
@@ -45,7 +49,12 @@ def test_a_failure_a_terminate_and_new_rows_show_as_they_are(shop, team):
         page.get_by_role("button", name=re.compile("Materialize")).first.click()
         ended(team.instance, 1)
         first_run = team.instance.get_runs()[0].run_id
-        assert [team.shown(table) for table in "abcd"] == ["passed", "ERROR", "WARN", "passed"]
+        assert [team.shown(table) for table in "abcd"] == [
+            "passed",
+            "ERROR",
+            "WARN",
+            "passed",
+        ]
         page.goto(f"{url}/runs/{first_run}")
         expect(page.get_by_text("ws__Other").first).to_be_visible()
         picture(page, "failed run")
@@ -89,8 +98,12 @@ def test_a_failure_a_terminate_and_new_rows_show_as_they_are(shop, team):
 def test_a_backfill_takes_its_days_in_turn_and_only_the_bad_one_is_red(shop, team):
     days = [days_ago(n) for n in (3, 2, 1)]
     team.put("raw", day=days, n=[1, -2, 3])
-    team.notebook("Daily", copy("raw", "a", "append", ".filter(day=day)"), parameters="day = ''")
-    (team.workspace.path / "s.yaml").write_text("columns: {n: {checks: {greater_than: 0}}}")
+    team.notebook(
+        "Daily", copy("raw", "a", "append", ".filter(day=day)"), parameters="day = ''"
+    )
+    (team.workspace.path / "s.yaml").write_text(
+        "columns: {n: {checks: {greater_than: 0}}}"
+    )
     daily = {"Daily": {"day_parameter": "day"}}
     team.configure(notebooks=daily, checks={"bronze.a": "s.yaml"}, start_date=days[0])
 

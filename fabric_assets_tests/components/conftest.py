@@ -29,7 +29,9 @@ def project(tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(found.root / "src")
     yield found
-    for name in [name for name in sys.modules if name.partition(".")[0] == "my_project"]:
+    for name in [
+        name for name in sys.modules if name.partition(".")[0] == "my_project"
+    ]:
         del sys.modules[name]
 
 

@@ -12,8 +12,15 @@ from fabric_assets_tests.support.shop import ROOT
 STAND_IN = "fabric_assets_tests.support.standin.client.StandInResource"
 SIGNED_IN = f"attributes:\n  resource: {STAND_IN}\n"
 _PAGE = (ROOT / "docs/existing-project.md").read_text()
-MANUAL = dict(re.findall(r"```(?:yaml|python)\n# src/my_project/(\S+)\n(.*?)```", _PAGE, re.S))
-EXAMPLE = ("defs/landing/defs.yaml", "defs/eu/defs.yaml", "defs/scores/defs.yaml", "schemas.py")
+MANUAL = dict(
+    re.findall(r"```(?:yaml|python)\n# src/my_project/(\S+)\n(.*?)```", _PAGE, re.S)
+)
+EXAMPLE = (
+    "defs/landing/defs.yaml",
+    "defs/eu/defs.yaml",
+    "defs/scores/defs.yaml",
+    "schemas.py",
+)
 SCORES = (ROOT / "examples/notebooks/scores.ipynb").read_text()
 
 
@@ -28,7 +35,10 @@ class Project:
 
     def declare(self, folder, kind, **attributes):
         kind = kind if "." in kind else f"fabric_assets.{kind}"
-        self.write(f"defs/{folder}/defs.yaml", yaml.dump({"type": kind, "attributes": attributes}))
+        self.write(
+            f"defs/{folder}/defs.yaml",
+            yaml.dump({"type": kind, "attributes": attributes}),
+        )
 
     def copy_from_manual(self, *paths):
         """As they stand, but that each component signs in to the stand-in."""
@@ -37,7 +47,9 @@ class Project:
 
     def write_example(self):
         self.copy_from_manual(*EXAMPLE)
-        self.write("defs/scores/scores.ipynb", SCORES.replace("raw_sales", "eu_raw_sales"))
+        self.write(
+            "defs/scores/scores.ipynb", SCORES.replace("raw_sales", "eu_raw_sales")
+        )
 
     def refresh(self):
         tree = dg.ComponentTree.for_project(self.root)
@@ -65,6 +77,8 @@ class Project:
 def parents(definitions):
     graph = definitions.resolve_asset_graph()
     return {
-        key.to_user_string(): sorted(dep.to_user_string() for dep in graph.get(key).parent_keys)
+        key.to_user_string(): sorted(
+            dep.to_user_string() for dep in graph.get(key).parent_keys
+        )
         for key in graph.materializable_asset_keys
     }

@@ -18,7 +18,11 @@ COMPONENTS = ("SalesFeedComponent", "NotebookComponent", "FabricWorkspaceCompone
 
 @pytest.mark.slow
 def test_yaml_alone_runs_a_pipeline_a_feed_and_an_audited_notebook(tmp_path, fabric):
-    site, home, tools = tmp_path / "site", tmp_path / "home", Path(sys.executable).parent
+    site, home, tools = (
+        tmp_path / "site",
+        tmp_path / "home",
+        Path(sys.executable).parent,
+    )
     project = Project(tmp_path / "my_project")
     home.mkdir()
     (home / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")
@@ -37,11 +41,23 @@ def test_yaml_alone_runs_a_pipeline_a_feed_and_an_audited_notebook(tmp_path, fab
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT, cwd=home)
+    run(
+        sys.executable,
+        "-m",
+        "build",
+        "--wheel",
+        "--no-isolation",
+        "-o",
+        tmp_path,
+        ROOT,
+        cwd=home,
+    )
     [wheel] = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
-    (site / "fabric_assets_tests").symlink_to(ROOT / "fabric_assets_tests")  # the fake credential
+    (site / "fabric_assets_tests").symlink_to(
+        ROOT / "fabric_assets_tests"
+    )  # the fake credential
     run("create-dagster", "project", "my_project", "--no-uv-sync", cwd=tmp_path)
 
     listed = run("dg", "list", "components", "--package", "fabric_assets", "--json")
@@ -54,7 +70,9 @@ def test_yaml_alone_runs_a_pipeline_a_feed_and_an_audited_notebook(tmp_path, fab
     pipeline = fabric.add("DataPipeline", "Load exports")
     export = fabric.folder / f"Files/eu/{DAY}.csv"
     export.parent.mkdir(parents=True)
-    export.write_text(f"order_date,customer,amount\n{DAY},ana,30\n{DAY},rui,10\n{DAY},ana,10\n")
+    export.write_text(
+        f"order_date,customer,amount\n{DAY},ana,30\n{DAY},rui,10\n{DAY},ana,10\n"
+    )
     project.write_example()
     for scaffolded in project.package.glob("defs/new_*/defs.yaml"):
         text = scaffolded.read_text()  # none may reach for a real credential
@@ -70,9 +88,9 @@ def test_yaml_alone_runs_a_pipeline_a_feed_and_an_audited_notebook(tmp_path, fab
     [loaded] = [job for job in fabric.jobs if job.item_id == pipeline]
     assert loaded.parameters == {"region": "eu", "day": DAY}
     read = fabric.resource().read_table
-    assert read("eu_aggregated_sales").select("total_amount", "orders").collect().rows() == [
-        (50, 3)
-    ]
+    assert read("eu_aggregated_sales").select(
+        "total_amount", "orders"
+    ).collect().rows() == [(50, 3)]
     scores = read("scores").select("customer", "score").sort("customer").collect()
     assert scores.rows() == [("ana", 100), ("rui", 25)]
     assert read("new_notebookcomponent").collect()["value"].to_list() == [1]

@@ -24,7 +24,9 @@ def sell(tmp_path, folder, amount):
 
 def run(definitions, job, instance):
     job = definitions.resolve_job_def(job)
-    return job.execute_in_process(instance=instance, partition_key=DAY, raise_on_error=False)
+    return job.execute_in_process(
+        instance=instance, partition_key=DAY, raise_on_error=False
+    )
 
 
 def test_every_sales_setting_is_an_attribute():
@@ -34,11 +36,18 @@ def test_every_sales_setting_is_an_attribute():
 
 @pytest.mark.parametrize(
     "kind",
-    [SalesFeedComponent, NotebookComponent, fabric_assets.FabricWorkspaceComponent, Selector],
+    [
+        SalesFeedComponent,
+        NotebookComponent,
+        fabric_assets.FabricWorkspaceComponent,
+        Selector,
+    ],
 )
 def test_every_attribute_has_a_description(kind):
     attributes = kind.model().model_json_schema()["properties"]
-    assert [name for name, schema in attributes.items() if not schema.get("description")] == []
+    assert [
+        name for name, schema in attributes.items() if not schema.get("description")
+    ] == []
 
 
 def test_one_feeds_attributes_never_reach_another(project, tmp_path, monkeypatch):
@@ -47,18 +56,33 @@ def test_one_feeds_attributes_never_reach_another(project, tmp_path, monkeypatch
     for prefix, amount, more in (("eu", 3, {"cron": "0 1 * * *"}), ("us", 4, {})):
         sell(tmp_path, prefix, amount)
         pattern = f"Files/{prefix}/{{date}}.csv"
-        project.declare(prefix, FEED, prefix=prefix, input=pattern, resource=NO_JVM, **more)
+        project.declare(
+            prefix, FEED, prefix=prefix, input=pattern, resource=NO_JVM, **more
+        )
     project.declare(
-        "far", FEED, prefix="far", workspace="W", lakehouse="L", compute={"executors": 3}
+        "far",
+        FEED,
+        prefix="far",
+        workspace="W",
+        lakehouse="L",
+        compute={"executors": 3},
     )
     definitions = project.load()
 
     crons = [
-        definitions.resolve_schedule_def(f"{p}_sales_schedule").cron_schedule for p in ("eu", "us")
+        definitions.resolve_schedule_def(f"{p}_sales_schedule").cron_schedule
+        for p in ("eu", "us")
     ]
     assert (crons, dict(os.environ)) == (["0 1 * * *", "0 5 * * *"], before)
-    far, near = definitions.resources["far_sales_spark"], definitions.resources["us_sales_spark"]
-    assert (far.workspace, far.compute.executors, near.compute.executors) == ("W", 3, None)
+    far, near = (
+        definitions.resources["far_sales_spark"],
+        definitions.resources["us_sales_spark"],
+    )
+    assert (far.workspace, far.compute.executors, near.compute.executors) == (
+        "W",
+        3,
+        None,
+    )
     for prefix, amount in (("eu", 3), ("us", 4)):
         assert run(definitions, f"{prefix}_sales_job", None).success
         totals = near.read_table(f"{prefix}_aggregated_sales").collect()["total_amount"]
@@ -76,14 +100,21 @@ def test_text_stays_as_written_and_templates_are_filled_in(monkeypatch):
     """).settings()
     assert settings.sales_derived == {"code": "'EUR'", "rate": "1.10"}
     assert (settings.sales_columns, settings.sales_group_by) == (["1", "2"], ["2024"])
-    assert (str(settings.sales_start_date), settings.sales_min_files) == ("2026-01-02", 2)
+    assert (str(settings.sales_start_date), settings.sales_min_files) == (
+        "2026-01-02",
+        2,
+    )
     assert (
         settings.feed().rules().timezone is None
     )  # not chosen, so times with an offset are refused
 
 
 def test_translated_keys_hold_for_deps_and_checks(project, tmp_path):
-    translation = {"key": "shop/{{ table }}", "deps": ["calendar"], "owners": ["team:a"]}
+    translation = {
+        "key": "shop/{{ table }}",
+        "deps": ["calendar"],
+        "owners": ["team:a"],
+    }
     project.declare("eu", FEED, prefix="eu", group_by="note", translation=translation)
     assert parents(project.load()) == {
         "shop/raw_sales": ["calendar"],
@@ -93,14 +124,20 @@ def test_translated_keys_hold_for_deps_and_checks(project, tmp_path):
     }
 
     sell(tmp_path, "eu", 3)
-    given = {"input": "Files/eu/{date}.csv", "resource": NO_JVM, "translation": translation}
+    given = {
+        "input": "Files/eu/{date}.csv",
+        "resource": NO_JVM,
+        "translation": translation,
+    }
     project.declare("eu", FEED, prefix="eu", **given)
     definitions, raw = project.load(), dg.AssetKey(["shop", "raw_sales"])
     with dg.instance_for_test() as instance:
         result = run(definitions, "eu_sales_job", instance)
         assert result.success
         assert instance.get_materialized_partitions(raw) == {DAY}
-        checked = {c.asset_key.to_user_string() for c in result.get_asset_check_evaluations()}
+        checked = {
+            c.asset_key.to_user_string() for c in result.get_asset_check_evaluations()
+        }
         assert checked == {"shop/raw_sales", "shop/aggregated_sales", "shop/job_status"}
 
 
@@ -116,7 +153,11 @@ def test_an_alert_links_to_the_translated_key(project, tmp_path, inbox, monkeypa
         with dg.build_sensor_context(
             instance, cursor, definitions=definitions, resources=definitions.resources
         ) as context:
-            return definitions.resolve_sensor_def("sales_alerts").evaluate_tick(context).cursor
+            return (
+                definitions.resolve_sensor_def("sales_alerts")
+                .evaluate_tick(context)
+                .cursor
+            )
 
     with dg.instance_for_test() as instance:
         cursor = tick(None)
@@ -141,7 +182,10 @@ def test_a_subclass_can_choose_the_specs(project):
     definitions = project.load()
     assert parents(definitions)["RAW_SALES"] == ["a/b"]
     assert parents(definitions)["AGGREGATED_SALES"] == ["RAW_SALES"]
-    assert definitions.resolve_asset_graph().get(dg.AssetKey("RAW_SALES")).group_name == "mine"
+    assert (
+        definitions.resolve_asset_graph().get(dg.AssetKey("RAW_SALES")).group_name
+        == "mine"
+    )
 
 
 def test_notebooks_have_their_own_days_keys_sensors_and_resources(project, tmp_path):
@@ -166,7 +210,12 @@ def test_notebooks_have_their_own_days_keys_sensors_and_resources(project, tmp_p
         resource=STAND_IN,
     )
     project.declare(
-        "c", NOTEBOOK, name="c", notebook="C", resource_key="b_notebook_spark", sensors=False
+        "c",
+        NOTEBOOK,
+        name="c",
+        notebook="C",
+        resource_key="b_notebook_spark",
+        sensors=False,
     )
     definitions = project.load()
 
@@ -177,9 +226,13 @@ def test_notebooks_have_their_own_days_keys_sensors_and_resources(project, tmp_p
     assert daily.check_keys == {dg.AssetCheckKey(key, "audit")}
     assert {sensor.name[:9] for sensor in definitions.sensors} == {"marts__a_"}
     local, remote = (definitions.resources[f"{name}_notebook_spark"] for name in "ab")
-    assert local.folder == str(tmp_path / "lakehouse")  # where a feed with `input` publishes
+    assert local.folder == str(
+        tmp_path / "lakehouse"
+    )  # where a feed with `input` publishes
     assert (type(remote).__name__, remote.workspace) == ("StandInResource", "W")
-    assert graph.get(dg.AssetKey("c")).assets_def.op.required_resource_keys == {"b_notebook_spark"}
+    assert graph.get(dg.AssetKey("c")).assets_def.op.required_resource_keys == {
+        "b_notebook_spark"
+    }
 
 
 BOOK = {"name": "a", "notebook": "scores.ipynb"}
@@ -198,17 +251,27 @@ BOOK = {"name": "a", "notebook": "scores.ipynb"}
         (FEED, {"translation": {"key": "one"}}, "two tables the key one"),
         (
             FEED,
-            {"translation": {"partitions_def": {"type": "daily", "start_date": "2020-01-01"}}},
+            {
+                "translation": {
+                    "partitions_def": {"type": "daily", "start_date": "2020-01-01"}
+                }
+            },
             "cannot change `partitions_def`",
         ),
         (NOTEBOOK, {**BOOK, "notebook": "gone.ipynb"}, "Cannot read the notebook"),
         (NOTEBOOK, {**BOOK, "parameters": {"regoin": "eu"}}, "has no parameter regoin"),
-        (NOTEBOOK, {**BOOK, "schema": "my_project.nowhere.X"}, "Cannot import my_project.nowhere"),
+        (
+            NOTEBOOK,
+            {**BOOK, "schema": "my_project.nowhere.X"},
+            "Cannot import my_project.nowhere",
+        ),
         (NOTEBOOK, {**BOOK, "schema": "os.path"}, "is no model or schema"),
         (NOTEBOOK, {**BOOK, "resource_key": "s", "local_lakehouse": "x"}, "not both"),
     ],
 )
-def test_a_mistake_is_named_when_the_definitions_load(project, kind, attributes, message):
+def test_a_mistake_is_named_when_the_definitions_load(
+    project, kind, attributes, message
+):
     project.write("defs/a/scores.ipynb", SCORES)
     project.declare("a", kind, **attributes)
     assert message in project.refusal()
@@ -226,5 +289,7 @@ def test_the_manuals_python_loads(project):
 
 def test_days_of_another_zone_than_the_feeds_are_refused(project):
     project.declare("eu", FEED, timezone="Europe/Lisbon")
-    project.declare("a", NOTEBOOK, name="a", notebook="In workspace", deps=["raw_sales"])
+    project.declare(
+        "a", NOTEBOOK, name="a", notebook="In workspace", deps=["raw_sales"]
+    )
     assert "Europe/Lisbon" in project.refusal()

@@ -11,7 +11,11 @@ pytestmark = pytest.mark.fabric
 
 def declare(project, *items, folder="all", **attributes):
     project.declare(
-        folder, "FabricWorkspaceComponent", resource=STAND_IN, items=list(items), **attributes
+        folder,
+        "FabricWorkspaceComponent",
+        resource=STAND_IN,
+        items=list(items),
+        **attributes,
     )
     project.refresh()
 
@@ -57,7 +61,10 @@ def test_any_name_gives_a_key_and_only_the_users_runnable_items_are_selected(
         workspace.add("DataPipeline", name)
     workspace.add("Report", "Sales")
     (tmp_path / "scores.ipynb").write_text(SCORES)
-    deploy(workspace.resource().connect().workspace, Notebook.load(tmp_path / "scores.ipynb"))
+    deploy(
+        workspace.resource().connect().workspace,
+        Notebook.load(tmp_path / "scores.ipynb"),
+    )
     declare(project, {}, {"name": "load * [eu]", "deps": ["a/b"], "after": ["import"]})
     found = parents(project.load())
     assert (len(found), found["load_sao_joao_eu"]) == (6, ["a/b", "import_item"])
@@ -72,15 +79,28 @@ def test_any_name_gives_a_key_and_only_the_users_runnable_items_are_selected(
             "'Laod' matches no runnable item of the workspace. Did you mean 'Load'?",
         ),
         ({"name": "Load", "type": "CopyJob"}, "'Load' matches no CopyJob"),
-        ({"name": "Load", "after": ["Tidy"]}, "'Tidy' matches no item that this component selects"),
+        (
+            {"name": "Load", "after": ["Tidy"]},
+            "'Tidy' matches no item that this component selects",
+        ),
         ({"name": "L*", "exclude": ["Lod"]}, "'Lod' matches no item that 'L*' selects"),
-        ({"name": "Copy", "day_parameter": "day"}, "no parameters for the CopyJob 'Copy'"),
+        (
+            {"name": "Copy", "day_parameter": "day"},
+            "no parameters for the CopyJob 'Copy'",
+        ),
         ({"name": "Tidy"}, "both have the key tidy"),
-        ({"name": "Load", "day_parameter": "day", "parameters": {"Day": "x"}}, "gets the day"),
+        (
+            {"name": "Load", "day_parameter": "day", "parameters": {"Day": "x"}},
+            "gets the day",
+        ),
     ],
 )
 def test_a_mistake_in_the_selection_is_named(project, workspace, entry, message):
-    for kind, name in (("DataPipeline", "Load"), ("DataPipeline", "Tidy"), ("Dataflow", "Tidy")):
+    for kind, name in (
+        ("DataPipeline", "Load"),
+        ("DataPipeline", "Tidy"),
+        ("Dataflow", "Tidy"),
+    ):
         workspace.add(kind, name)
     workspace.add("CopyJob", "Copy")
     declare(project, entry)

@@ -29,8 +29,13 @@ def test_an_unreadable_table_fails_its_check_and_alerts_once_and_the_commit_stan
     shop.sell(NEXT, 8)
     result = shop.run(DAY, NEXT)
     assert result.success, failure(result)
-    assert (shop.totals(), len(fabric.times("refresh"))) == ({DAY: (7, 3), NEXT: (8, 1)}, 1)
-    assert {t: check.passed for (t, _), check in checks(result, "sql_endpoint").items()} == {
+    assert (shop.totals(), len(fabric.times("refresh"))) == (
+        {DAY: (7, 3), NEXT: (8, 1)},
+        1,
+    )
+    assert {
+        t: check.passed for (t, _), check in checks(result, "sql_endpoint").items()
+    } == {
         "raw_sales": False,
         "aggregated_sales": True,
         "job_status": True,

@@ -8,7 +8,10 @@ import pytest
 from fabric_assets.engines.fabric.job import FabricJob
 from fabric_assets.engines.fabric.journal import JournalEntry
 from fabric_assets_tests.fabric.test_jobs import AWKWARD, ECHO, run
-from fabric_assets_tests.fabric.test_notebook_safety import first_host_vanishes, state_files
+from fabric_assets_tests.fabric.test_notebook_safety import (
+    first_host_vanishes,
+    state_files,
+)
 from fabric_assets_tests.support.shop import failure
 from fabric_assets_tests.support.standin.api import Fault
 from fabric_assets_tests.support.standin.jobs import NO_CAPACITY, Job
@@ -21,7 +24,8 @@ pytestmark = pytest.mark.fabric
 def run_item(run):
     def materialise(kind, parameters=None, name="Load", **options):
         return run(
-            call=lambda spark, context: spark.run_item(context, kind, name, parameters), **options
+            call=lambda spark, context: spark.run_item(context, kind, name, parameters),
+            **options,
         )
 
     return materialise
@@ -57,7 +61,10 @@ def test_run_item_also_runs_what_needs_spark(run_item, fabric, kind):
 
 @pytest.mark.parametrize("kind", ["DataPipeline", "Dataflow"])
 def test_parameters_arrive_and_a_misspelt_one_is_refused(run_item, fabric, kind):
-    given, seen = {"Start day": date(2026, 3, 1), "text": AWKWARD, "n": 2, "all": True}, []
+    given, seen = (
+        {"Start day": date(2026, 3, 1), "text": AWKWARD, "n": 2, "all": True},
+        [],
+    )
     fabric.add(kind, "Load", work=seen.append, parameters=list(given))
     fabric.add(kind, "Unreadable", work=seen.append)
     assert "no parameter N" in failure(run_item(kind, {"N": 1}))
@@ -75,7 +82,9 @@ def test_parameters_arrive_and_a_misspelt_one_is_refused(run_item, fabric, kind)
         ("Report", "types are"),
     ],
 )
-def test_what_fabric_cannot_take_is_refused_before_any_call(run_item, fabric, kind, words):
+def test_what_fabric_cannot_take_is_refused_before_any_call(
+    run_item, fabric, kind, words
+):
     assert words in failure(run_item(kind, {"day": "x"}, retries=1))
     assert fabric.calls == []
 
@@ -86,7 +95,9 @@ def test_only_completed_is_green(run_item, fabric, kind):
     fabric.next_jobs = [Job(ends_as="Cancelled"), Job(ends_as="Deduped")]
     assert "cancelled" in failure(run_item(kind))
     assert "skipped" in failure(run_item(kind))
-    fabric.next_jobs = [Job(ends_as="Failed", failure=NO_CAPACITY)]  # may have done half its work
+    fabric.next_jobs = [
+        Job(ends_as="Failed", failure=NO_CAPACITY)
+    ]  # may have done half its work
     assert (run_item(kind).success, len(fabric.jobs)) == (False, 4)
 
 
@@ -103,10 +114,16 @@ def test_terminating_cancels_and_waits(run_item, fabric, kind, monkeypatch):
 @pytest.mark.usefixtures("first_host_vanishes")
 def test_after_a_crash_the_retry_attaches(run_item, fabric, kind):
     result = run_item(kind, retries=1)
-    assert (result.success, len(fabric.jobs), "Attached to" in result.log) == (True, 1, True)
+    assert (result.success, len(fabric.jobs), "Attached to" in result.log) == (
+        True,
+        1,
+        True,
+    )
 
 
-def test_a_lost_reply_is_followed_by_a_submit_only_if_no_job_appeared(run_item, fabric, kind):
+def test_a_lost_reply_is_followed_by_a_submit_only_if_no_job_appeared(
+    run_item, fabric, kind
+):
     fabric.faults["submit"] = [Fault(None)]
     assert (run_item(kind).success, len(fabric.jobs)) == (True, 1)
     fabric.faults["submit"] = [Fault(504, takes_effect=True)]
@@ -114,12 +131,16 @@ def test_a_lost_reply_is_followed_by_a_submit_only_if_no_job_appeared(run_item, 
     assert len(fabric.jobs) == 2
 
 
-def test_the_watchdog_cancels_an_abandoned_job_and_leaves_one_that_may_be_anothers(fabric):
+def test_the_watchdog_cancels_an_abandoned_job_and_leaves_one_that_may_be_anothers(
+    fabric,
+):
     spark = fabric.resource()
     for token in ("lost", "known"):
         job = Job(item_id=fabric.add("DataPipeline", token), held=True)
         fabric.jobs.append(job)
-        entry = JournalEntry(token=f"{len(fabric.jobs)}", work=token, scope=[], owner=None)
+        entry = JournalEntry(
+            token=f"{len(fabric.jobs)}", work=token, scope=[], owner=None
+        )
         entry.kind, entry.item_id = "dataPipelines", job.item_id
         entry.session_name, entry.earlier_jobs = token, []
         entry.job_id = job.id if token == "known" else None
@@ -132,7 +153,9 @@ def test_the_watchdog_cancels_an_abandoned_job_and_leaves_one_that_may_be_anothe
 def test_a_cancel_that_fabric_ignores_is_reported(run_item, fabric):
     fabric.add("DataPipeline", "Load")
     fabric.ignores_cancels, fabric.next_jobs = True, [Job(held=True)]
-    assert "still running after a cancel" in failure(run_item("DataPipeline", timeout_minutes=1))
+    assert "still running after a cancel" in failure(
+        run_item("DataPipeline", timeout_minutes=1)
+    )
 
 
 def test_the_listing_has_what_can_run_and_not_what_we_deployed(run, fabric):
@@ -141,7 +164,9 @@ def test_the_listing_has_what_can_run_and_not_what_we_deployed(run, fabric):
     fabric.add("Notebook", "Mine_0123456789ab", ECHO)
     fabric.add("CopyJob", "Copy", description="From the shop", folder="Loads/Daily")
     items = fabric.resource().list_items()
-    assert [(item.type, item.display_name, item.description, item.folder) for item in items] == [
+    assert [
+        (item.type, item.display_name, item.description, item.folder) for item in items
+    ] == [
         ("Notebook", "Mine_0123456789ab", "", None),
         ("CopyJob", "Copy", "From the shop", "Loads/Daily"),
     ]
@@ -153,4 +178,6 @@ def test_a_pipeline_takes_lists_and_objects(run_item, fabric):
     given = {"days": [date(2026, 3, 1)], "limits": {"rows": 5}}
     assert run_item("DataPipeline", given).success
     assert seen == [{"days": ["2026-03-01"], "limits": {"rows": 5}}]
-    assert "cannot be sent as JSON" in failure(run_item("DataPipeline", {"days": [{1}]}))
+    assert "cannot be sent as JSON" in failure(
+        run_item("DataPipeline", {"days": [{1}]})
+    )

@@ -35,14 +35,21 @@ def run(fabric, tmp_path):
     (tmp_path / "echo.py").write_text(ECHO)
 
     def materialise(
-        notebook="echo.py", parameters=None, compute=None, retries=0, call=None, **options
+        notebook="echo.py",
+        parameters=None,
+        compute=None,
+        retries=0,
+        call=None,
+        **options,
     ):
         outcomes = []
 
         @dg.asset(retry_policy=dg.RetryPolicy(retries) if retries else None)
         def mine(context, spark: FabricSparkResource):
             work = call or (
-                lambda *_: spark.run_notebook(context, notebook, parameters, compute=compute)
+                lambda *_: spark.run_notebook(
+                    context, notebook, parameters, compute=compute
+                )
             )
             outcomes.append(work(spark, context))
             return dg.MaterializeResult(metadata=outcomes[0].metadata)
@@ -68,12 +75,18 @@ def test_a_run_reports_its_exit_value_links_times_and_changes_of_state(run, fabr
     ours = {PROOF_URI: "Text", PROGRESS_URI: "Text"}
     types = {p["name"]: p["type"] for p in job.body["parameters"]}
     assert types == {"a": "Text", "b": "Integer", "c": "Number", "d": "Boolean", **ours}
-    assert (outcome.job_id, outcome.queued_seconds, outcome.running_seconds) == (job.id, 4, 120)
+    assert (outcome.job_id, outcome.queued_seconds, outcome.running_seconds) == (
+        job.id,
+        4,
+        120,
+    )
     assert outcome.links.keys() == {"snapshot", "spark_ui"}
     assert f"{job.id} is Completed" in result.log
 
 
-def test_awkward_text_arrives_intact_even_if_fabric_quotes_carelessly(run, fabric, tmp_path):
+def test_awkward_text_arrives_intact_even_if_fabric_quotes_carelessly(
+    run, fabric, tmp_path
+):
     cells = [
         {"cell_type": "code", "metadata": {"tags": ["parameters"]}, "source": "a = ''"},
         {"cell_type": "markdown", "metadata": {}, "source": "not code"},
@@ -91,7 +104,9 @@ def test_awkward_text_arrives_intact_even_if_fabric_quotes_carelessly(run, fabri
     assert "private" not in str(fabric.sources)
 
 
-def test_a_workspace_notebook_is_found_by_name_over_pages_and_gets_text_as_it_is(run, fabric):
+def test_a_workspace_notebook_is_found_by_name_over_pages_and_gets_text_as_it_is(
+    run, fabric
+):
     for name in ("One", "Two", "Three"):
         fabric.add("Notebook", name, ECHO)
     assert json.loads(run("Three", {"a": AWKWARD}).outcome.exit_value)[0] == AWKWARD
@@ -116,7 +131,11 @@ def test_only_completed_succeeds(run, fabric, status, words, submits):
 
 
 def test_the_real_traceback_reaches_dagster(run, fabric):
-    fabric.add("Notebook", "Broken", source("def deep():\n    raise KeyError('shop_id')\ndeep()"))
+    fabric.add(
+        "Notebook",
+        "Broken",
+        source("def deep():\n    raise KeyError('shop_id')\ndeep()"),
+    )
     result = run("Broken")
     assert "KeyError: 'shop_id'" in failure(result)
     assert "in deep" in result.log
@@ -135,7 +154,9 @@ def test_a_job_that_is_not_found_at_first_is_pending_for_a_bounded_time(run, fab
 
 @pytest.mark.parametrize("status", [500, 504, None])
 @pytest.mark.parametrize("takes_effect", [True, False])
-def test_a_submit_whose_reply_is_lost_starts_exactly_one_job(run, fabric, status, takes_effect):
+def test_a_submit_whose_reply_is_lost_starts_exactly_one_job(
+    run, fabric, status, takes_effect
+):
     fabric.faults["submit"] = [Fault(status, takes_effect=takes_effect)]
     assert (run().success, len(fabric.jobs)) == (True, 1)
 
@@ -149,7 +170,9 @@ def test_a_lost_submit_that_cannot_be_identified_is_not_repeated(run, fabric):
     assert len(fabric.jobs) == 1
 
 
-def test_at_its_time_limit_a_job_is_cancelled_and_has_ended_before_the_retry(run, fabric):
+def test_at_its_time_limit_a_job_is_cancelled_and_has_ended_before_the_retry(
+    run, fabric
+):
     fabric.next_jobs = [Job(held=True, cancel_polls=5)]
     result = run(retries=1, timeout_minutes=30)
     assert (result.success, [job.status for job in fabric.jobs]) == (
@@ -157,7 +180,9 @@ def test_at_its_time_limit_a_job_is_cancelled_and_has_ended_before_the_retry(run
         ["Cancelled", "Completed"],
     )
     assert "time limit" in result.log
-    first_minutes = [t for _, t in fabric.calls if 0 < t - fabric.times("submit")[0] < 20 * 60]
+    first_minutes = [
+        t for _, t in fabric.calls if 0 < t - fabric.times("submit")[0] < 20 * 60
+    ]
     assert max(sum(t <= u < t + 60 for u in first_minutes) for t in first_minutes) <= 6
 
 
@@ -190,7 +215,11 @@ def test_passing_faults_are_ridden_out_and_extras_are_not_needed(run, fabric):
 def test_after_a_long_outage_the_retry_attaches_to_the_same_job(run, fabric):
     fabric.faults["poll"] = [Fault(503)] * 20
     result = run(retries=1)
-    assert (result.success, len(fabric.jobs), "Attached to" in result.log) == (True, 1, True)
+    assert (result.success, len(fabric.jobs), "Attached to" in result.log) == (
+        True,
+        1,
+        True,
+    )
 
 
 def test_a_token_that_stops_working_is_renewed(run, fabric):
@@ -205,7 +234,11 @@ def test_a_token_that_stops_working_is_renewed(run, fabric):
 
 @pytest.mark.parametrize(
     ("status", "words"),
-    [(401, "Service principals can call"), (403, "Contributor"), (404, "Check the name")],
+    [
+        (401, "Service principals can call"),
+        (403, "Contributor"),
+        (404, "Check the name"),
+    ],
 )
 def test_a_refusal_says_what_to_mend_and_is_not_retried(run, fabric, status, words):
     fabric.faults["submit"] = [Fault(status)] * 9
@@ -225,8 +258,12 @@ def test_a_redirect_is_not_followed(run, fabric):
 def test_no_sizes_are_sent_unless_asked_for(run, fabric):
     environment = fabric.add("Environment", "Libraries")
     run()
-    base = Compute(driver_size="28g", executors=2, spark_properties={"a": "1"}, pool="Big")
-    extra = Compute(executor_size="56g", environment="Libraries", spark_properties={"b": "2"})
+    base = Compute(
+        driver_size="28g", executors=2, spark_properties={"a": "1"}, pool="Big"
+    )
+    extra = Compute(
+        executor_size="56g", environment="Libraries", spark_properties={"b": "2"}
+    )
     run(
         call=lambda spark, context: fabric.resource(compute=base).run_notebook(
             context, "echo.py", compute=extra
@@ -235,7 +272,12 @@ def test_no_sizes_are_sent_unless_asked_for(run, fabric):
     plain, sized = (job.config for job in fabric.jobs)
     assert plain.keys() == {"name", "defaultLakehouse"}
     assert {key: sized[key] for key in sized.keys() - plain.keys()} == {
-        **{"driverMemory": "28g", "driverCores": 4, "executorMemory": "56g", "executorCores": 8},
+        **{
+            "driverMemory": "28g",
+            "driverCores": 4,
+            "executorMemory": "56g",
+            "executorCores": 8,
+        },
         "numExecutors": 2,
         "instancePool": {"name": "Big", "type": "Workspace"},
         "sparkProperties": [{"key": "a", "value": "1"}, {"key": "b", "value": "2"}],
@@ -251,7 +293,9 @@ def test_a_parameter_that_could_not_arrive_is_refused(run, fabric, parameters, w
     assert fabric.calls == []
 
 
-def test_each_version_of_a_notebook_is_deployed_once_and_edits_are_undone(run, fabric, tmp_path):
+def test_each_version_of_a_notebook_is_deployed_once_and_edits_are_undone(
+    run, fabric, tmp_path
+):
     run()
     run()
     assert (len(fabric.times("create")), fabric.times("update")) == (1, [])
@@ -277,7 +321,9 @@ def test_a_job_definition_runs_with_its_arguments(run, fabric):
 
     def with_arguments(*arguments):
         return run(
-            call=lambda spark, context: spark.run_job_definition(context, "Nightly", arguments)
+            call=lambda spark, context: spark.run_job_definition(
+                context, "Nightly", arguments
+            )
         )
 
     assert "may not arrive intact" in failure(with_arguments("two words"))
@@ -291,7 +337,13 @@ def test_the_spec_check_notices_what_fabric_would_ignore(spec):
         pytest.skip("FABRIC_API_SPEC_DIR is not set")
     guid = "00000000-0000-0000-0000-000000000001"
     path = f"/workspaces/{guid}/notebooks/{guid}/jobs/execute/instances"
-    data = {"compute": "Spark", "parameters": {}, "computeConfiguration": {"driverMemory": "4g"}}
-    found = spec.check("POST", path, {"beta": "false"}, {"executionData": data}, 200, None)
+    data = {
+        "compute": "Spark",
+        "parameters": {},
+        "computeConfiguration": {"driverMemory": "4g"},
+    }
+    found = spec.check(
+        "POST", path, {"beta": "false"}, {"executionData": data}, 200, None
+    )
     assert len(found) == 3, found
     assert spec.check("POST", path, {}, {}, 202, None) == ["no such operation, with {}"]

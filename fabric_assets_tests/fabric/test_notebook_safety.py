@@ -19,13 +19,18 @@ from fabric_assets_tests.support.standin.jobs import Job
 __all__ = ["run"]
 pytestmark = pytest.mark.fabric
 ATTACHED = {
-    "lakehouse": {"default_lakehouse": str(uuid.uuid4()), "default_lakehouse_name": "Gold"},
+    "lakehouse": {
+        "default_lakehouse": str(uuid.uuid4()),
+        "default_lakehouse_name": "Gold",
+    },
     "environment": {"environmentId": str(uuid.uuid4())},
 }
 
 
 def attached(code):
-    header = f"# METADATA {STARS}\n\n# META {json.dumps({'dependencies': ATTACHED})}\n\n"
+    header = (
+        f"# METADATA {STARS}\n\n# META {json.dumps({'dependencies': ATTACHED})}\n\n"
+    )
     return source(code).replace("# PARAMETERS", f"{header}# PARAMETERS")
 
 
@@ -33,13 +38,17 @@ def state_files(fabric):
     return [path for path in fabric.folder.rglob("*") if path.is_file()]
 
 
-def test_only_a_workspace_notebook_keeps_the_lakehouse_that_it_names(run, fabric, tmp_path):
+def test_only_a_workspace_notebook_keeps_the_lakehouse_that_it_names(
+    run, fabric, tmp_path
+):
     configure = '# MAGIC %%configure\n# MAGIC {"defaultLakehouse": {"name": "Gold"}}'
     fabric.add("Notebook", "Attached", attached("pass"))
     fabric.add("Notebook", "Configured", source(configure))
     fabric.add("Notebook", "Loose", ECHO)
     (tmp_path / "file.py").write_text(attached("pass"))
-    assert all(run(name).success for name in ("Attached", "Configured", "Loose", "file.py"))
+    assert all(
+        run(name).success for name in ("Attached", "Configured", "Loose", "file.py")
+    )
     sent = [job.config.get("defaultLakehouse", {}).get("itemId") for job in fabric.jobs]
     assert sent == [None, None, fabric.lakehouse_id, fabric.lakehouse_id]
 
@@ -49,14 +58,18 @@ def test_a_copy_of_a_workspace_notebook_keeps_what_is_attached_to_it(run, fabric
 
     def call(spark, context):
         notebook = spark.load_notebook(original).with_parameter_names(["extra", "a"])
-        notebook = notebook.with_last_cell("notebookutils.notebook.exit(f'{x + extra} {a}')")
+        notebook = notebook.with_last_cell(
+            "notebookutils.notebook.exit(f'{x + extra} {a}')"
+        )
         with spark.claim(context, ["scope"], "work") as job:
             return job.run(notebook, {"extra": 1}, Compute())
 
     assert run(call=call).outcome.exit_value == "21 None"
     [job], copy = fabric.jobs, fabric.items[-1]
     assert (job.item_id, copy["displayName"][:-12]) == (copy["id"], "Score_customers_")
-    assert json.loads(fabric.sources[copy["id"]])["metadata"]["dependencies"] == ATTACHED
+    assert (
+        json.loads(fabric.sources[copy["id"]])["metadata"]["dependencies"] == ATTACHED
+    )
     assert "defaultLakehouse" not in job.config
     assert fabric.sources[original] == attached("x = 20")
 
@@ -70,13 +83,17 @@ def test_a_misspelt_parameter_of_a_workspace_notebook_is_refused(run, fabric):
 def test_a_failure_under_a_completed_status_is_not_green(run, fabric, tmp_path):
     (tmp_path / "broken.py").write_text(source("scroes"))
     fabric.next_jobs = [Job(hides_errors=True)]
-    assert "did not reach its end: NameError: name 'scroes'" in failure(run("broken.py", retries=1))
+    assert "did not reach its end: NameError: name 'scroes'" in failure(
+        run("broken.py", retries=1)
+    )
     assert [job.status for job in fabric.jobs] == ["Completed"]
 
 
 @pytest.mark.parametrize("hides_errors", [False, True])
 def test_a_notebook_never_runs_on_its_defaults(run, fabric, tmp_path, hides_errors):
-    (tmp_path / "touch.py").write_text(source(f"open({str(tmp_path / 'ran')!r}, 'w').close()"))
+    (tmp_path / "touch.py").write_text(
+        source(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    )
     fabric.next_jobs = [Job(ignores_parameters=True, hides_errors=hides_errors)]
     assert "got no parameters" in failure(run("touch.py", {"a": 1}))
     assert not (tmp_path / "ran").exists()
@@ -93,14 +110,21 @@ def test_a_notebook_never_runs_on_its_defaults(run, fabric, tmp_path, hides_erro
 def test_each_way_to_end_is_green_keeps_its_value_and_leaves_nothing(
     run, fabric, tmp_path, code, exit_value
 ):
-    (tmp_path / "bare.py").write_text(f"# Fabric notebook source\n\n# CELL {STARS}\n\n{code}\n")
+    (tmp_path / "bare.py").write_text(
+        f"# Fabric notebook source\n\n# CELL {STARS}\n\n{code}\n"
+    )
     fabric.next_jobs = [Job(loses_exit_value=True)]
     assert (run("bare.py").outcome.exit_value, state_files(fabric)) == (exit_value, [])
 
 
 @pytest.mark.parametrize(
     ("code", "submits"),
-    [("scroes", 1), ("def f(:", 1), ("raise MemoryError", 2), ("raise ConnectionError('x')", 2)],
+    [
+        ("scroes", 1),
+        ("def f(:", 1),
+        ("raise MemoryError", 2),
+        ("raise ConnectionError('x')", 2),
+    ],
 )
 def test_only_a_fault_outside_the_code_is_retried(run, fabric, code, submits):
     fabric.add("Notebook", "Broken", source(code))
@@ -108,7 +132,9 @@ def test_only_a_fault_outside_the_code_is_retried(run, fabric, code, submits):
 
 
 @pytest.mark.slow
-def test_a_notebook_and_its_helper_read_the_lakehouses_tables_by_name(run, fabric, tmp_path):
+def test_a_notebook_and_its_helper_read_the_lakehouses_tables_by_name(
+    run, fabric, tmp_path
+):
     fabric.schema = "dbo"
     delta_tables.write_all(fabric.folder / "Tables/dbo")
     view = "# MAGIC %%sql\n# MAGIC create temp view late as from sold select n where day(day) > 1"
@@ -158,7 +184,9 @@ def test_another_step_of_the_run_does_not_take_a_job_on_another_host(fabric, tmp
 
 @pytest.mark.usefixtures("first_host_vanishes")
 @pytest.mark.parametrize(("is_retry", "jobs"), [(True, 1), (False, 2)])
-def test_only_a_retry_of_a_run_takes_its_job_from_another_host(fabric, tmp_path, is_retry, jobs):
+def test_only_a_retry_of_a_run_takes_its_job_from_another_host(
+    fabric, tmp_path, is_retry, jobs
+):
     (tmp_path / "echo.py").write_text(ECHO)
 
     @dg.op
@@ -170,12 +198,18 @@ def test_only_a_retry_of_a_run_takes_its_job_from_another_host(fabric, tmp_path,
         echo()
 
     with dg.DagsterInstance.ephemeral() as instance:
-        first = once.execute_in_process(instance=instance, raise_on_error=False).dagster_run
+        first = once.execute_in_process(
+            instance=instance, raise_on_error=False
+        ).dagster_run
         get_run = instance.get_run_by_id
 
         never_ended = first.with_status(dg.DagsterRunStatus.STARTED)
         create_run = instance.create_run_for_job
-        lineage = {"parent_run_id": first.run_id, "root_run_id": first.run_id} if is_retry else {}
+        lineage = (
+            {"parent_run_id": first.run_id, "root_run_id": first.run_id}
+            if is_retry
+            else {}
+        )
         instance.create_run_for_job = lambda **options: create_run(**options | lineage)
         instance.get_run_by_id = lambda run_id: (
             never_ended if run_id == first.run_id else get_run(run_id)

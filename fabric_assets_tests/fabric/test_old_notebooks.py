@@ -45,7 +45,9 @@ def test_copies_go_sooner_in_a_workspace_that_nears_its_limit(fabric, monkeypatc
     assert fabric.resource().remove_old_notebooks() == ["sales_00000000000a"]
 
 
-def test_a_version_without_jobs_may_be_about_to_run_so_it_gets_its_days_from_first_sight(fabric):
+def test_a_version_without_jobs_may_be_about_to_run_so_it_gets_its_days_from_first_sight(
+    fabric,
+):
     add(fabric, "sales_000000000000", 0)
     add(fabric, "sales_00000000000a", None)
     assert [fabric.resource().remove_old_notebooks() for _ in range(2)] == [[], []]
@@ -66,4 +68,8 @@ def test_a_version_that_is_removed_just_before_its_submit_is_deployed_again(
         return submit(runnable, body)
 
     monkeypatch.setattr(Runnable, "submit", remove_first)
-    assert (run().success, len(fabric.times("create")), len(fabric.jobs)) == (True, 2, 1)
+    assert (run().success, len(fabric.times("create")), len(fabric.jobs)) == (
+        True,
+        2,
+        1,
+    )

@@ -48,10 +48,14 @@ def power_bi(fake_shop, monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr("dagster_powerbi.resource.BASE_API_URL", url)
-        monkeypatch.setattr("dagster_powerbi.resource.MICROSOFT_LOGIN_URL", f"{url}/login")
+        monkeypatch.setattr(
+            "dagster_powerbi.resource.MICROSOFT_LOGIN_URL", f"{url}/login"
+        )
         hurried = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: None)
         monkeypatch.setattr("dagster_powerbi.resource.time", hurried)
-        monkeypatch.setattr("fabric_assets.api.spark_resource", lambda _: fake_shop.spark)
+        monkeypatch.setattr(
+            "fabric_assets.api.spark_resource", lambda _: fake_shop.spark
+        )
         fake_shop.set(sales_group_by="note")
         fakes = (
             "POWER_BI_WORKSPACE_ID",
@@ -65,15 +69,21 @@ def power_bi(fake_shop, monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.filterwarnings("ignore::dagster.BetaWarning", "ignore::dagster.PreviewWarning")
+@pytest.mark.filterwarnings(
+    "ignore::dagster.BetaWarning", "ignore::dagster.PreviewWarning"
+)
 @pytest.mark.filterwarnings("ignore:InitResourceContext.dagster_run is deprecated")
-def test_the_model_is_refreshed_after_a_publish_and_not_after_a_bad_day(fake_shop, power_bi):
+def test_the_model_is_refreshed_after_a_publish_and_not_after_a_bad_day(
+    fake_shop, power_bi
+):
     defs = runpy.run_path(str(ROOT / "examples" / "power_bi.py"))["defs"]()
     cursor = None
 
     def is_due():
         nonlocal cursor
-        result = dg.evaluate_automation_conditions(defs, fake_shop.instance, cursor=cursor)
+        result = dg.evaluate_automation_conditions(
+            defs, fake_shop.instance, cursor=cursor
+        )
         cursor = result.cursor
         return bool(result.get_num_requested(MODEL))
 
@@ -87,8 +97,15 @@ def test_the_model_is_refreshed_after_a_publish_and_not_after_a_bad_day(fake_sho
     assert (is_due(), fake_shop.run(DAY).success, is_due()) == (False, False, False)
 
     fake_shop.sell(DAY, 1, 2)
-    assert (fake_shop.run(DAY).success, is_due(), refresh(), is_due()) == (True, True, True, False)
-    assert power_bi.refreshes == [("/groups/fake/datasets/model-1/refreshes", {DAY: (3, 2)})]
+    assert (fake_shop.run(DAY).success, is_due(), refresh(), is_due()) == (
+        True,
+        True,
+        True,
+        False,
+    )
+    assert power_bi.refreshes == [
+        ("/groups/fake/datasets/model-1/refreshes", {DAY: (3, 2)})
+    ]
 
     power_bi.ending = {"status": "Failed"}
     assert not refresh()

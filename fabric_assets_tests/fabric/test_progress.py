@@ -50,16 +50,24 @@ def show(run, fabric, tmp_path):
     def materialise(kind, *cells, awaited=None, **options):
         code, messages = source(NEXT.join(cells)), []
         (tmp_path / "mine.py").write_text(code)
-        fabric.add("SparkJobDefinition" if kind == "job definition" else "Notebook", "Mine", code)
+        fabric.add(
+            "SparkJobDefinition" if kind == "job definition" else "Notebook",
+            "Mine",
+            code,
+        )
 
         def call(spark, context):
             with on_message(context, awaited, (tmp_path / "gate").touch, messages):
                 if kind == "job definition":
                     return spark.run_job_definition(context, "Mine")
-                return spark.run_notebook(context, "mine.py" if kind == "deployed" else "Mine")
+                return spark.run_notebook(
+                    context, "mine.py" if kind == "deployed" else "Mine"
+                )
 
         result = run(call=call, **options)
-        result.messages = [message for message in messages if "Fabric job" not in message]
+        result.messages = [
+            message for message in messages if "Fabric job" not in message
+        ]
         result.lines = "\n".join(result.messages).splitlines()
         return result
 
@@ -69,7 +77,10 @@ def show(run, fabric, tmp_path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_output_is_logged_once_and_before_the_job_ends(show, fabric, tmp_path, kind):
     first = "Running mine, cell 2." if kind == "deployed" else "100% early"
-    cells = f"print('100% early')\n{waiting_for(tmp_path / 'gate')}", "print('é\\x1b\\r.', end='')"
+    cells = (
+        f"print('100% early')\n{waiting_for(tmp_path / 'gate')}",
+        "print('é\\x1b\\r.', end='')",
+    )
     result = show(kind, *cells, awaited=first)
     expected = ["100% early", "é\\x1b\\r."]
     if kind == "deployed":
@@ -78,8 +89,12 @@ def test_output_is_logged_once_and_before_the_job_ends(show, fabric, tmp_path, k
     assert bool(fabric.times("log")) == (kind != "deployed")
 
 
-def test_a_deployed_notebook_shows_what_it_prints_in_the_middle_of_a_cell(show, tmp_path):
-    no_pause = "type(_fabric_assets.progress).flush.__globals__['_PAUSE_SECONDS'] = 0.01"
+def test_a_deployed_notebook_shows_what_it_prints_in_the_middle_of_a_cell(
+    show, tmp_path
+):
+    no_pause = (
+        "type(_fabric_assets.progress).flush.__globals__['_PAUSE_SECONDS'] = 0.01"
+    )
     skip_pause = "_fabric_assets.progress.flush()"
     code = f"{no_pause}\n{skip_pause}\nprint('early')\n{waiting_for(tmp_path / 'gate')}"
     assert show("deployed", code, awaited="early").success
@@ -104,7 +119,11 @@ def test_a_chatty_notebook_cannot_flood_the_log(show, kind):
 def test_the_spark_ui_link_is_shown_when_it_comes_after_the_snapshot(run, fabric):
     fabric.next_jobs = [Job(held=True, polls_without_spark_ui=4)]
     events = [entry.dagster_event for entry in run(timeout_minutes=5).entries]
-    links = [e.event_specific_data.metadata for e in events if e and "Links to" in str(e.message)]
+    links = [
+        e.event_specific_data.metadata
+        for e in events
+        if e and "Links to" in str(e.message)
+    ]
     assert list(map(set, links)) == [{"snapshot"}, {"snapshot", "spark_ui"}]
 
 
@@ -139,7 +158,11 @@ def test_old_progress_files_are_removed_and_those_of_running_jobs_stay(show, fab
 
 
 def test_cells_that_must_start_as_they_do_are_unchanged_and_fabrics_limit_is_kept():
-    codes = ["from __future__ import annotations", "# helpers\n%run Other", *["%%sql\nx"] * 200]
+    codes = [
+        "from __future__ import annotations",
+        "# helpers\n%run Other",
+        *["%%sql\nx"] * 200,
+    ]
     notebook = Notebook("mine", tuple(Cell(code, origin="a cell") for code in codes))
     shipped = [cell.code for cell in deployment.shipped(notebook).code_cells]
     assert ([code for code in shipped if code in codes], len(shipped)) == (codes, 256)

@@ -27,8 +27,13 @@ def test_one_refresh_judges_each_table(fabric, polls):
     next(fabric.folder.glob("Tables/garbled/_delta_log/*.json")).write_text("{")
     fabric.unreadable_tables, fabric.refresh_polls = {"refused"}, polls
     started = FastClock.time
-    found = verdicts(fabric, "good", "dbo.good", "refused", "gutted", "garbled", "absent")
-    assert (found, len(fabric.refreshes)) == ([True, True, False, False, False, None], 1)
+    found = verdicts(
+        fabric, "good", "dbo.good", "refused", "gutted", "garbled", "absent"
+    )
+    assert (found, len(fabric.refreshes)) == (
+        [True, True, False, False, False, None],
+        1,
+    )
     assert FastClock.time - started < 3
 
 
@@ -42,15 +47,28 @@ def test_a_table_of_another_schema_does_not_speak_for_ours(fabric):
 @pytest.mark.parametrize(
     ("status", "verdict"),
     [
-        ({"status": "NotRun", "lastSuccessfulSyncDateTime": "2999-01-01T00:00:00.1234567Z"}, True),
-        ({"status": "NotRun", "lastSuccessfulSyncDateTime": "2020-01-01T00:00:00Z"}, None),
+        (
+            {
+                "status": "NotRun",
+                "lastSuccessfulSyncDateTime": "2999-01-01T00:00:00.1234567Z",
+            },
+            True,
+        ),
+        (
+            {"status": "NotRun", "lastSuccessfulSyncDateTime": "2020-01-01T00:00:00Z"},
+            None,
+        ),
         ({"status": "NotRun", "error": {"errorCode": "Bad"}}, False),
         ({"status": "Novel"}, None),
     ],
 )
-def test_a_skipped_table_counts_only_if_its_last_commit_was_read(fabric, status, verdict):
+def test_a_skipped_table_counts_only_if_its_last_commit_was_read(
+    fabric, status, verdict
+):
     write(fabric, "a")
-    fabric.faults["refresh"] = [Fault(200, body={"value": [{"tableName": "a", **status}]})]
+    fabric.faults["refresh"] = [
+        Fault(200, body={"value": [{"tableName": "a", **status}]})
+    ]
     assert verdicts(fabric, "a") == [verdict]
 
 

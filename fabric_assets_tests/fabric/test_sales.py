@@ -8,7 +8,12 @@ import polars as pl
 import pytest
 
 from fabric_assets import api
-from fabric_assets_tests.support.shop import ONLINE_RETAIL, doctor, expected_totals, failure
+from fabric_assets_tests.support.shop import (
+    ONLINE_RETAIL,
+    doctor,
+    expected_totals,
+    failure,
+)
 from fabric_assets_tests.support.standin.jobs import Job
 
 pytestmark = pytest.mark.fabric
@@ -16,7 +21,9 @@ DAY = "2026-03-01"
 
 
 def test_two_settings_move_the_assets_to_fabric(fabric_shop):
-    fabric_shop.set(fabric_workspace="Retail Data", fabric_lakehouse="Sales", fabric_executors=3)
+    fabric_shop.set(
+        fabric_workspace="Retail Data", fabric_lakehouse="Sales", fabric_executors=3
+    )
     spark = api.spark_resource(fabric_shop.settings)
     assert (type(spark).__name__, spark.workspace, spark.compute.executors) == (
         "FabricSparkResource",
@@ -26,7 +33,9 @@ def test_two_settings_move_the_assets_to_fabric(fabric_shop):
 
 
 @pytest.mark.slow
-def test_online_retail_takes_one_submit_and_gives_its_known_totals(fabric_shop, fabric, corpus):
+def test_online_retail_takes_one_submit_and_gives_its_known_totals(
+    fabric_shop, fabric, corpus
+):
     folder = corpus / "online-retail-by-day"
     shutil.copytree(folder / "input", fabric.folder / "Files" / "São João [1]")
     fabric_shop.set(sales_input="Files/São João [1]/{date}.csv", **ONLINE_RETAIL)
@@ -96,16 +105,23 @@ def test_completed_without_our_result_is_a_failure(fabric_shop, fabric, job, wor
     fabric_shop.sell(DAY, 1)
     fabric.next_jobs = [Job(**job)]
     assert words in failure(fabric_shop.run(DAY))
-    assert (fabric_shop.totals(), fabric_shop.statuses(DAY)[0]["status"]) == ({}, "failed")
+    assert (fabric_shop.totals(), fabric_shop.statuses(DAY)[0]["status"]) == (
+        {},
+        "failed",
+    )
 
 
 @pytest.mark.parametrize("hides_errors", [False, True])
 def test_the_notebooks_own_traceback_reaches_dagster(fabric_shop, fabric, hides_errors):
     fabric_shop.sell(DAY, 1, "bad")
-    fabric_shop.feed.lakehouse.create("Files/fabric-assets/rejects", b"in the way of a folder")
+    fabric_shop.feed.lakehouse.create(
+        "Files/fabric-assets/rejects", b"in the way of a folder"
+    )
     fabric.next_jobs = [Job(hides_errors=hides_errors)]
     result = fabric_shop.run(DAY)
-    metadata = result.get_step_failure_events()[0].step_failure_data.user_failure_data.metadata
+    metadata = result.get_step_failure_events()[
+        0
+    ].step_failure_data.user_failure_data.metadata
     assert "fabric-assets/rejects" in failure(result)
     assert "sales/job/job.py" in metadata["traceback"].value
     assert "snapshots" in fabric_shop.statuses(DAY)[0]["job_url"]
@@ -118,11 +134,16 @@ def test_a_job_that_runs_twice_changes_no_data(fabric_shop, fabric):
     assert fabric_shop.totals() == fabric_shop.totals("raw_sales") == {DAY: (3, 2)}
 
 
-def test_no_access_to_onelake_says_what_to_grant_and_is_not_retried(fabric_shop, fabric):
+def test_no_access_to_onelake_says_what_to_grant_and_is_not_retried(
+    fabric_shop, fabric
+):
     fabric.onelake.forbidden = True
     fabric_shop.set(sales_retries=2)
     result = fabric_shop.run(DAY)
-    assert ("Contributor" in failure(result), result.retry_attempts_for_node("sales")) == (True, 0)
+    assert (
+        "Contributor" in failure(result),
+        result.retry_attempts_for_node("sales"),
+    ) == (True, 0)
 
 
 def test_doctor_checks_each_link_to_fabric(fabric_shop, fabric, monkeypatch, capsys):
@@ -133,7 +154,9 @@ def test_doctor_checks_each_link_to_fabric(fabric_shop, fabric, monkeypatch, cap
         ("Sails", "FAIL  Lakehouse: No Lakehouse"),
     ):
         monkeypatch.setattr(
-            api, "spark_resource", lambda _, name=lakehouse: fabric.resource(lakehouse=name)
+            api,
+            "spark_resource",
+            lambda _, name=lakehouse: fabric.resource(lakehouse=name),
         )
         assert doctor(fabric_shop, test_alert=False) == (lakehouse == "Sales")
         out = capsys.readouterr().out
@@ -148,21 +171,29 @@ def test_the_example_notebook_runs_on_both_backends(request, backend):
     shop = request.getfixturevalue(backend)
     events = shop.lakehouse / "Files" / "events" / DAY
     events.mkdir(parents=True)
-    pl.DataFrame({"id": [1, 2, 3], "value": [1.5, None, 0]}, strict=False).write_parquet(
-        events / "a.parquet"
-    )
+    pl.DataFrame(
+        {"id": [1, 2, 3], "value": [1.5, None, 0]}, strict=False
+    ).write_parquet(events / "a.parquet")
     spark = shop.spark or api.spark_resource(shop.settings)
-    result = dg.materialize([clean_events], resources={"spark": spark}, partition_key=DAY)
+    result = dg.materialize(
+        [clean_events], resources={"spark": spark}, partition_key=DAY
+    )
     assert (
-        result.asset_materializations_for_node("clean_events")[0].metadata["exit_value"].value
+        result.asset_materializations_for_node("clean_events")[0]
+        .metadata["exit_value"]
+        .value
         == "2"
     )
-    written = pl.read_parquet(shop.lakehouse / f"Files/clean_events/day={DAY}/*.parquet")
+    written = pl.read_parquet(
+        shop.lakehouse / f"Files/clean_events/day={DAY}/*.parquet"
+    )
     assert sorted(written["id"]) == [1, 3]
 
 
 def test_opening_the_ui_makes_no_request_to_fabric(fabric_shop, fabric):
     definitions = fabric_shop.definitions
-    with dg.build_sensor_context(fabric_shop.instance, resources=definitions.resources) as context:
+    with dg.build_sensor_context(
+        fabric_shop.instance, resources=definitions.resources
+    ) as context:
         definitions.resolve_sensor_def("sales_watchdog").evaluate_tick(context)
     assert (fabric.calls, fabric.onelake.tokens) == ([], set())

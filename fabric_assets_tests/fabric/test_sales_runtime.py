@@ -14,7 +14,9 @@ from fabric_assets.sales.job.job import main
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_mount_keeps_files_and_is_removed_even_after_a_failure(monkeypatch, tmp_path):
+def test_the_mount_keeps_files_and_is_removed_even_after_a_failure(
+    monkeypatch, tmp_path
+):
     mounted = {}
     unmounted = []
     files = SimpleNamespace(
@@ -33,16 +35,34 @@ def test_the_mount_keeps_files_and_is_removed_even_after_a_failure(monkeypatch, 
 
 @pytest.mark.slow
 def test_workbooks_are_read_with_the_openpyxl_of_runtime_1_3(tmp_path):
-    install = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--target", tmp_path]
+    install = [
+        find_uv_bin(),
+        "pip",
+        "install",
+        "--python",
+        sys.executable,
+        "--target",
+        tmp_path,
+    ]
     subprocess.run([*install, "openpyxl==3.0.10"], check=True)
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)]),
+    }
 
     def python(*arguments):
         line = [sys.executable, *arguments]
-        return subprocess.run(line, env=environment, cwd=ROOT, capture_output=True, text=True)
+        return subprocess.run(
+            line, env=environment, cwd=ROOT, capture_output=True, text=True
+        )
 
-    assert python("-c", "import openpyxl; print(openpyxl.__version__)").stdout == "3.0.10\n"
-    of_workbooks = "workbook or sheets or formula or merged or beside or accounting or dollars"
+    assert (
+        python("-c", "import openpyxl; print(openpyxl.__version__)").stdout
+        == "3.0.10\n"
+    )
+    of_workbooks = (
+        "workbook or sheets or formula or merged or beside or accounting or dollars"
+    )
     tests = "fabric_assets_tests/reading/test_formats.py"
     done = python("-m", "pytest", "-q", tests, "-k", of_workbooks)
     assert done.returncode == 0, done.stdout

@@ -20,7 +20,9 @@ def test_the_tenant_variable_counts_after_az_login(monkeypatch, tmp_path):
     monkeypatch.setenv("AZURE_TENANT_ID", "contoso.example")
     # The whole chain would also look for a managed identity, over the network.
     monkeypatch.setattr("azure.identity.DefaultAzureCredential", AzureCliCredential)
-    FabricSparkResource(workspace="w", lakehouse="l").make_credential().get_token(API_SCOPE)
+    FabricSparkResource(workspace="w", lakehouse="l").make_credential().get_token(
+        API_SCOPE
+    )
     assert "--tenant contoso.example" in (tmp_path / "asked").read_text()
 
 

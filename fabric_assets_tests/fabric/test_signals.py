@@ -24,7 +24,14 @@ def polling(fabric_shop, fabric, tmp_path):
     (home := tmp_path / "home").mkdir()
     shutil.copy(ROOT / "dagster.yaml", home)
     process = fabric_shop.start(
-        *("-m", "dagster", "job", "execute", "-m", "fabric_assets_tests.support.standin.location"),
+        *(
+            "-m",
+            "dagster",
+            "job",
+            "execute",
+            "-m",
+            "fabric_assets_tests.support.standin.location",
+        ),
         *("-j", "sales_job", "--tags", f'{{"dagster/partition": "{DAY}"}}'),
         DAGSTER_HOME=str(home),
     )
@@ -45,7 +52,9 @@ def kill(process, step):
     step.wait()
 
 
-def test_terminating_cancels_once_waits_and_submits_nothing_new(polling, fabric_shop, fabric):
+def test_terminating_cancels_once_waits_and_submits_nothing_new(
+    polling, fabric_shop, fabric
+):
     process, _, job = polling
     process.send_signal(signal.SIGTERM)
     output, _ = process.communicate(timeout=120)
@@ -59,13 +68,20 @@ def test_a_crashed_step_is_retried_and_attaches(polling, fabric_shop, fabric):
     step.kill()
     job.release.set()
     output, _ = process.communicate(timeout=180)
-    assert (process.returncode, len(fabric.jobs), fabric_shop.totals()) == (0, 1, {DAY: (3, 2)}), (
-        output
-    )
-    assert [row["status"] for row in fabric_shop.statuses(DAY)] == ["failed", "succeeded"]
+    assert (process.returncode, len(fabric.jobs), fabric_shop.totals()) == (
+        0,
+        1,
+        {DAY: (3, 2)},
+    ), output
+    assert [row["status"] for row in fabric_shop.statuses(DAY)] == [
+        "failed",
+        "succeeded",
+    ]
 
 
-def test_killed_while_polling_then_run_again_is_one_submit(polling, fabric_shop, fabric):
+def test_killed_while_polling_then_run_again_is_one_submit(
+    polling, fabric_shop, fabric
+):
     process, step, job = polling
     kill(process, step)
     job.release.set()
@@ -75,12 +91,18 @@ def test_killed_while_polling_then_run_again_is_one_submit(polling, fabric_shop,
     assert (len(fabric.jobs), fabric_shop.totals()) == (1, {DAY: (3, 2)})
 
 
-def test_a_job_on_input_that_has_changed_is_cancelled_not_collected(polling, fabric_shop, fabric):
+def test_a_job_on_input_that_has_changed_is_cancelled_not_collected(
+    polling, fabric_shop, fabric
+):
     process, step, job = polling
     kill(process, step)
     fabric_shop.sell(DAY, 5, 5)
     assert fabric_shop.run(DAY).success
-    assert (job.status, len(fabric.jobs), fabric_shop.totals()) == ("Cancelled", 2, {DAY: (10, 2)})
+    assert (job.status, len(fabric.jobs), fabric_shop.totals()) == (
+        "Cancelled",
+        2,
+        {DAY: (10, 2)},
+    )
 
 
 def test_the_watchdog_closes_a_dead_attempt_and_cancels_its_job_after_the_grace(

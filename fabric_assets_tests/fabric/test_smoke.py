@@ -30,7 +30,9 @@ def smoke(fabric_shop, fabric, monkeypatch, capsys):
         passed = doctor.smoke_test(fabric_shop.spark)
         run.report = "".join(capsys.readouterr())
         failed = [
-            line[6:].partition(":")[0] for line in run.report.splitlines() if "FAIL  " in line
+            line[6:].partition(":")[0]
+            for line in run.report.splitlines()
+            if "FAIL  " in line
         ]
         assert (passed, SECRET in run.report) == (not failed, False)
         return failed
@@ -41,7 +43,9 @@ def smoke(fabric_shop, fabric, monkeypatch, capsys):
 @pytest.mark.slow
 def test_it_passes_and_leaves_nothing_of_its_own(smoke, fabric, fabric_shop):
     fabric_shop.sell("2025-01-01", 1)
-    fabric_shop.set(sales_filter="amount > 1000000")  # the real feed's settings do not apply
+    fabric_shop.set(
+        sales_filter="amount > 1000000"
+    )  # the real feed's settings do not apply
     fabric.onelake.race_status = 412
     assert smoke() == [], smoke.report
     assert (smoke.report.count("ok    "), len(fabric.jobs)) == (28, len(JOBS) + 8)
@@ -49,8 +53,13 @@ def test_it_passes_and_leaves_nothing_of_its_own(smoke, fabric, fabric_shop):
     assert shared.count("ok    ") == 28
     assert "Retail Data" not in shared
     assert fabric.workspace_id not in shared
-    assert [path.name for path in fabric.folder.rglob("*") if path.is_file()] == ["2025-01-01.csv"]
-    left = [*map(str, fabric.folder.rglob("smoke_*")), *(i["displayName"] for i in fabric.items)]
+    assert [path.name for path in fabric.folder.rglob("*") if path.is_file()] == [
+        "2025-01-01.csv"
+    ]
+    left = [
+        *map(str, fabric.folder.rglob("smoke_*")),
+        *(i["displayName"] for i in fabric.items),
+    ]
     assert [name for name in left if "smoke_" in name] == []
 
 
@@ -73,7 +82,10 @@ def test_it_passes_and_leaves_nothing_of_its_own(smoke, fabric, fabric_shop):
             ],
         ),
         (
-            lambda: {"space": Job(ends_as="Failed"), "workspace": Job(loses_exit_value=True)},
+            lambda: {
+                "space": Job(ends_as="Failed"),
+                "workspace": Job(loses_exit_value=True),
+            },
             ["A name with a space", "Awkward parameters, workspace notebook"],
         ),
     ],
@@ -100,11 +112,14 @@ def test_a_fault_of_the_tenant_fails_its_own_line(smoke, fabric, monkeypatch):
 
 
 def test_the_report_has_no_name_address_id_or_token():
-    private = "Acme Prod ann@acme.org https://x.example/a?sig=1 'Payroll' " + "eyJhbGci" * 5
+    private = (
+        "Acme Prod ann@acme.org https://x.example/a?sig=1 'Payroll' " + "eyJhbGci" * 5
+    )
     line = f"FAIL  Probe: {private} 0c3cc229-e969-5110-86dd-e0902a8c4ed0 wasn't found"
     written = write_report([line], ["Acme Prod"]).read_text().splitlines()[-1]
     assert (
-        written == "FAIL  Probe: <private> <address> <address> '<name>' <token> <id> wasn't found"
+        written
+        == "FAIL  Probe: <private> <address> <address> '<name>' <token> <id> wasn't found"
     )
 
 
@@ -119,7 +134,11 @@ def test_doctor_warns_near_the_limits_of_direct_lake(fake_shop, capsys, files, w
         fake_shop.feed.raw,
         pl.date_range(pl.date(2020, 1, 1), pl.date(2024, 1, 1), eager=True),
     )
-    added = [DataFile(f"{day}.parquet", 10, 1, str(day), str(day)) for day in days[:files]]
+    added = [
+        DataFile(f"{day}.parquet", 10, 1, str(day), str(day)) for day in days[:files]
+    ]
     raw.commit(raw.ensure(), added, [], {})
     shop.doctor(fake_shop)
-    assert ("warn  Direct Lake: raw_sales has 800 files" in capsys.readouterr().out) == warns
+    assert (
+        "warn  Direct Lake: raw_sales has 800 files" in capsys.readouterr().out
+    ) == warns

@@ -55,7 +55,9 @@ def test_cores_are_the_sessions_else_those_sent_else_the_starter_pools(
     assert run(compute=compute).outcome.core_seconds == cores * 120
 
 
-@pytest.mark.parametrize("job", [{"ends_as": "Failed"}, {"ends_as": "Cancelled"}, {"held": True}])
+@pytest.mark.parametrize(
+    "job", [{"ends_as": "Failed"}, {"ends_as": "Cancelled"}, {"held": True}]
+)
 def test_a_job_that_does_not_succeed_has_its_usage(usages, fabric, job):
     fabric.next_jobs = [Job(sizes=SMALL, **job)]
     assert usages(timeout_minutes=2) == [Usage(4, 120, 12)]

@@ -59,7 +59,11 @@ def test_deploying_running_and_refreshing_add_at_most_15_seconds(
         assert run(real_pause=0).success
         fabric.resource().refresh_sql_endpoint(["a"])
         assert 0 <= FastClock.time - started - working - stopping <= 15
-    assert [len(fabric.times(route)) for route in ("create", "read", "refresh")] == [1, 1, 2]
+    assert [len(fabric.times(route)) for route in ("create", "read", "refresh")] == [
+        1,
+        1,
+        2,
+    ]
 
 
 def test_a_callers_own_result_ends_the_wait(run, fabric, job_that_takes):
@@ -82,4 +86,7 @@ def test_a_job_that_runs_on_after_its_result_is_followed_slowly_and_cancelled(
 @pytest.mark.parametrize("is_done", [lambda: True, lambda: 1 / 0])
 def test_only_the_status_decides(run, fabric, is_done):
     fabric.next_jobs = [Job(ends_as="Failed")]
-    assert [run(call=with_result_when(is_done)).success for _ in range(2)] == [False, True]
+    assert [run(call=with_result_when(is_done)).success for _ in range(2)] == [
+        False,
+        True,
+    ]

@@ -44,7 +44,13 @@ def test_a_paused_lakehouse_does_not_pass_for_an_empty_one(fabric, method, argum
 
 
 @pytest.mark.parametrize(
-    "body", ["<html>", [], {}, {"value": [7], "properties": {"exitValue": 1, "computeDetails": 1}}]
+    "body",
+    [
+        "<html>",
+        [],
+        {},
+        {"value": [7], "properties": {"exitValue": 1, "computeDetails": 1}},
+    ],
 )
 def test_malformed_details_never_fail_a_completed_job(run, fabric, body):
     fabric.add("Notebook", "Echo", ECHO)
@@ -53,15 +59,21 @@ def test_malformed_details_never_fail_a_completed_job(run, fabric, body):
 
 
 def test_one_odd_detail_does_not_lose_the_others(run, fabric):
-    fabric.next_jobs = [Job(sizes={"queuedDuration": {"value": None, "timeUnit": "Seconds"}})]
+    fabric.next_jobs = [
+        Job(sizes={"queuedDuration": {"value": None, "timeUnit": "Seconds"}})
+    ]
     outcome = run().outcome
     assert (outcome.queued_seconds, outcome.running_seconds) == (None, 120)
 
 
 @pytest.mark.parametrize("notebook", ["Plain", "plain.py"])
-def test_a_python_notebook_is_sent_as_one_without_sparks_sizes(run, fabric, tmp_path, notebook):
+def test_a_python_notebook_is_sent_as_one_without_sparks_sizes(
+    run, fabric, tmp_path, notebook
+):
     about = json.dumps({"kernel_info": {"name": "jupyter"}})
-    code = ECHO.replace("# PARAMETERS", f"# METADATA {STARS}\n\n# META {about}\n\n# PARAMETERS")
+    code = ECHO.replace(
+        "# PARAMETERS", f"# METADATA {STARS}\n\n# META {about}\n\n# PARAMETERS"
+    )
     fabric.add("Notebook", "Plain", code)
     (tmp_path / "plain.py").write_text(code)
     outcome = run(notebook, {"a": 1}, Compute(driver_size="56g", executors=2)).outcome
@@ -73,12 +85,17 @@ def test_a_python_notebook_is_sent_as_one_without_sparks_sizes(run, fabric, tmp_
 @pytest.mark.parametrize("status", [409, 412])
 def test_a_lost_create_leaves_the_first_file(fabric, status):
     fabric.onelake.race_status, lakehouse = status, fabric.resource().open_lakehouse()
-    created = [lakehouse.create("Files/a", content) for content in (b"first", b"second")]
+    created = [
+        lakehouse.create("Files/a", content) for content in (b"first", b"second")
+    ]
     assert (created, lakehouse.read("Files/a")) == ([True, False], b"first")
 
 
 def test_deletes_ride_out_503_and_wait_for_an_outage_only_once(fabric):
-    lakehouse, paths = fabric.resource().open_lakehouse(), [f"Files/{n}" for n in range(5)]
+    lakehouse, paths = (
+        fabric.resource().open_lakehouse(),
+        [f"Files/{n}" for n in range(5)],
+    )
     for path in paths:
         lakehouse.create(path, b"")
     fabric.onelake.failing_deletes = 3
@@ -94,12 +111,20 @@ def test_emptied_folders_go_but_not_a_tables_or_the_states_own(fabric, schema):
     fabric.schema = schema
     lakehouse = fabric.resource().open_lakehouse()
     table, work = f"{lakehouse.tables}/x", "Files/fabric-assets/work"
-    doomed = [f"{table}/run/day=1/a", f"{table}/run/day=2/a", f"{work}/1/a", f"{work}/2/gone/a"]
+    doomed = [
+        f"{table}/run/day=1/a",
+        f"{table}/run/day=2/a",
+        f"{work}/1/a",
+        f"{work}/2/gone/a",
+    ]
     for path in [*doomed, f"{work}/2/kept"]:
         lakehouse.create(path, b"x")
     lakehouse.delete(doomed)
     assert list((fabric.folder / table).iterdir()) == []
-    assert sorted(path.name for path in (fabric.folder / work).rglob("*")) == ["2", "kept"]
+    assert sorted(path.name for path in (fabric.folder / work).rglob("*")) == [
+        "2",
+        "kept",
+    ]
     lakehouse.delete([f"{work}/2/kept"])
     assert list((fabric.folder / work).iterdir()) == []
 

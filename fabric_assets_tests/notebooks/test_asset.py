@@ -9,7 +9,12 @@ import pandera.polars as pa
 import pytest
 from deltalake import DeltaTable
 
-from fabric_assets import daily_partitions, notebook_asset, notebook_sensors, spark_resource
+from fabric_assets import (
+    daily_partitions,
+    notebook_asset,
+    notebook_sensors,
+    spark_resource,
+)
 from fabric_assets.automation import alert_rules
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.days import days_between
@@ -44,7 +49,9 @@ def run(shop):
     def publish(columns, *days, code=None, **options):
         code = code or f'result = spark.sql(f"select {columns}")'
         path = shop.folder / "mine.py"
-        path.write_text(f"{HEAD}first_day = last_day = n = 0\n\n# CELL {'*' * 20}\n\n{code}\n")
+        path.write_text(
+            f"{HEAD}first_day = last_day = n = 0\n\n# CELL {'*' * 20}\n\n{code}\n"
+        )
         partitions = daily_partitions(shop.settings) if days else None
         asset = notebook_asset(
             "mine", path, partitions_def=partitions, settings=shop.settings, **options
@@ -76,7 +83,8 @@ def test_the_example_publishes_six_days_and_alerts_once_for_the_seventh(
         for day in WEEK:
             other = "" if day == nameless else "rui"
             shop.write(
-                f"{day}.csv", f"order_date,customer,amount\n{day},ana,40\n{day},{other},{amount}\n"
+                f"{day}.csv",
+                f"order_date,customer,amount\n{day},ana,40\n{day},{other},{amount}\n",
             )
         assert shop.scripted(fake=True).run(WEEK[0], WEEK[-1]).success
         shop.spark = real
@@ -92,14 +100,21 @@ def test_the_example_publishes_six_days_and_alerts_once_for_the_seventh(
     result = materialise(shop, example.scores, WEEK[0], WEEK[-1])
     assert green(result, "scores") == [day for day in WEEK if day != bad]
     scores = {
-        str(r["batch_date"]): r["score"] for r in rows(shop, "scores") if r["customer"] == "rui"
+        str(r["batch_date"]): r["score"]
+        for r in rows(shop, "scores")
+        if r["customer"] == "rui"
     }
     assert scores == dict.fromkeys(WEEK, 50) | {bad: 25}
     found = checks(result)["scores", bad]
     assert (found.passed, found.metadata["failing_rows"].value) == (False, 1)
-    assert [(post["kind"], post["days"]) for post in inbox.to("webhook")] == [("failed", [bad])]
+    assert [(post["kind"], post["days"]) for post in inbox.to("webhook")] == [
+        ("failed", [bad])
+    ]
     ours = [row for row in shop.statuses(bad) if row["tables"] == "scores"]
-    assert [(row["attempt"], row["status"]) for row in ours] == [(1, "succeeded"), (2, "failed")]
+    assert [(row["attempt"], row["status"]) for row in ours] == [
+        (1, "succeeded"),
+        (2, "failed"),
+    ]
     assert len(shop.statuses(bad)) == 4
     if backend == "fabric_shop":
         assert len(request.getfixturevalue("fabric").jobs) == 2
@@ -107,7 +122,9 @@ def test_the_example_publishes_six_days_and_alerts_once_for_the_seventh(
 
 def test_a_new_column_is_added_and_a_changed_type_is_refused(run, shop):
     assert "dtype" in failure(run(f"{DAYS}, 'wrong' as n", A, schema=Numbers))
-    assert run(f"{DAYS}, {{n}}L as n", A, B, schema=Numbers, parameters={"n": 7}).success
+    assert run(
+        f"{DAYS}, {{n}}L as n", A, B, schema=Numbers, parameters={"n": 7}
+    ).success
     assert run(f"{DAYS}, 2L as n, array(1) as more", B).success
     assert "n is string, and long in mine" in failure(run(f"{DAYS}, 'x' as n", B))
     assert rows(shop) == [
@@ -117,8 +134,12 @@ def test_a_new_column_is_added_and_a_changed_type_is_refused(run, shop):
 
 
 def test_other_days_no_result_and_no_rows_fail(run, shop):
-    assert f"rows for {B}, outside" in failure(run(f"date'{B}' as batch_date, 1 as n", A))
-    assert "no day (null)" in failure(run("cast(null as date) as batch_date, 1 as n", A))
+    assert f"rows for {B}, outside" in failure(
+        run(f"date'{B}' as batch_date, 1 as n", A)
+    )
+    assert "no day (null)" in failure(
+        run("cast(null as date) as batch_date, 1 as n", A)
+    )
     assert "no `result`" in failure(run("", A, code="pass"))
     assert "no `result`" in failure(run("", A, code="notebookutils.notebook.exit('')"))
     only_a = f"date'{A}' as batch_date, 1 as n"
@@ -131,8 +152,12 @@ def test_other_days_no_result_and_no_rows_fail(run, shop):
 def test_exit_publishes_the_result_that_is_set(backend, request):
     shop = request.getfixturevalue(backend)
     code = "result = spark.range(1)\nmssparkutils.notebook.exit('done')\nresult = spark.range(5)"
-    (path := shop.folder / "mine.py").write_text(f"{HEAD}n = 0\n\n# CELL {'*' * 20}\n\n{code}\n")
-    assert materialise(shop, notebook_asset("mine", path, settings=shop.settings)).success
+    (path := shop.folder / "mine.py").write_text(
+        f"{HEAD}n = 0\n\n# CELL {'*' * 20}\n\n{code}\n"
+    )
+    assert materialise(
+        shop, notebook_asset("mine", path, settings=shop.settings)
+    ).success
     assert rows(shop) == [{"id": 0}]
 
 
@@ -143,7 +168,9 @@ def test_without_days_the_whole_table_is_replaced_and_recovery_alerts(run, shop,
     assert rows(shop) == [{"n": 1}, {"n": 2}]
     assert run("3L as n", schema=Numbers).success
     assert rows(shop) == [{"n": 3}]
-    assert shop.table("job_status").select("batch_date", "attempt", "status").rows() == [
+    assert shop.table("job_status").select(
+        "batch_date", "attempt", "status"
+    ).rows() == [
         (None, 1, "succeeded"),
         (None, 2, "failed"),
         (None, 3, "succeeded"),
@@ -151,10 +178,17 @@ def test_without_days_the_whole_table_is_replaced_and_recovery_alerts(run, shop,
     assert [post["kind"] for post in inbox.to("webhook")] == ["failed", "recovered"]
 
 
-def test_only_a_passing_fault_is_retried_and_it_alerts_after_the_last_try(run, shop, inbox):
+def test_only_a_passing_fault_is_retried_and_it_alerts_after_the_last_try(
+    run, shop, inbox
+):
     shop.set(**inbox.settings, sales_retries=1)
     assert run("", A, code="undefined").retry_attempts_for_node("mine") == 0
-    assert run("", B, code="raise ConnectionError('reset')").retry_attempts_for_node("mine") == 1
+    assert (
+        run("", B, code="raise ConnectionError('reset')").retry_attempts_for_node(
+            "mine"
+        )
+        == 1
+    )
     assert [(post["days"], post["attempts"]) for post in inbox.to("webhook")] == [
         ([A], 1),
         ([B], 2),
@@ -179,14 +213,20 @@ def test_its_sensor_alerts_for_a_run_that_died(fake_shop, inbox, monkeypatch):
         resources={"spark": shop.spark},
     )
     shop.instance.report_run_failed(
-        shop.instance.create_run_for_job(defs.resolve_job_def("all"), tags=range_tags([A]))
+        shop.instance.create_run_for_job(
+            defs.resolve_job_def("all"), tags=range_tags([A])
+        )
     )
     for _ in range(2):
-        with dg.build_sensor_context(shop.instance, resources=defs.resources) as context:
+        with dg.build_sensor_context(
+            shop.instance, resources=defs.resources
+        ) as context:
             defs.resolve_sensor_def("gold__mine_alerts").evaluate_tick(context)
     assert [post["days"] for post in inbox.to("webhook")] == [[A]]
 
 
 def test_partitions_must_be_days():
     with pytest.raises(SettingsError, match="whole days"):
-        notebook_asset("mine", "mine.py", partitions_def=dg.WeeklyPartitionsDefinition(A))
+        notebook_asset(
+            "mine", "mine.py", partitions_def=dg.WeeklyPartitionsDefinition(A)
+        )

@@ -33,7 +33,9 @@ def write(tmp_path):
 
 @pytest.fixture
 def judge(write):
-    return lambda schema, *frames, **how: audit_days(schema, {A: write(*frames)}, {}, **how)[A]
+    return lambda schema, *frames, **how: audit_days(
+        schema, {A: write(*frames)}, {}, **how
+    )[A]
 
 
 class Scores(pa.DataFrameModel):
@@ -61,11 +63,14 @@ def test_each_day_is_judged_alone_and_each_failing_row_counts_once(write):
 
 
 @pytest.mark.parametrize(
-    ("unique", "failing"), [(["a", "b"], 4), ([["a"], ["b"]], 44), (["batch_date", "a"], 5)]
+    ("unique", "failing"),
+    [(["a", "b"], 4), ([["a"], ["b"]], 44), (["batch_date", "a"], 5)],
 )
 def test_unique_holds_across_files(judge, unique, failing):
     first = {"a": [*range(40), None], "b": ["x"] * 41}
-    found = judge(pa.DataFrameSchema(unique=unique), first, {"a": [3, None, 3], "b": list("xxy")})
+    found = judge(
+        pa.DataFrameSchema(unique=unique), first, {"a": [3, None, 3], "b": list("xxy")}
+    )
     assert found.violation.failing_rows == failing
 
 
@@ -103,13 +108,19 @@ def test_a_check_sees_the_whole_day(judge, rule, failing):
         ({"text": pa.Column(int)}, {}, "String, not Int64"),
         ({"text": pa.Column(str)}, {"strict": True}, "a: not in the strict schema"),
         ({"text": pa.Column(), "a": pa.Column()}, {"ordered": True}, "order text, a"),
-        ({"^t.*$": pa.Column(str, pa.Check.ne("2"), regex=True)}, {}, "text: not_equal_to(2) (1"),
+        (
+            {"^t.*$": pa.Column(str, pa.Check.ne("2"), regex=True)},
+            {},
+            "text: not_equal_to(2) (1",
+        ),
         ({}, {"dtype": int}, "text: dtype is String"),
         ({}, {"unique": ["misspelt"]}, "misspelt"),
     ],
 )
 def test_stored_rows_are_judged_as_they_are(judge, columns, options, words):
-    found = judge(pa.DataFrameSchema(columns, **options), {"a": [1, None], "text": ["1", "2"]})
+    found = judge(
+        pa.DataFrameSchema(columns, **options), {"a": [1, None], "text": ["1", "2"]}
+    )
     assert words in found.violation.message
 
 
@@ -120,8 +131,13 @@ def test_a_check_that_raises_fails_its_day_and_quotes_no_rows(write):
         return True
 
     files = {A: write({"a": ["secret", "x"]}), B: write({"a": ["x"]})}
-    audits = audit_days(pa.DataFrameSchema(checks=pa.Check(picky)), files, {}, name="scores")
-    assert audits[A].violation.message == "scores failed its check. picky raised ValueError"
+    audits = audit_days(
+        pa.DataFrameSchema(checks=pa.Check(picky)), files, {}, name="scores"
+    )
+    assert (
+        audits[A].violation.message
+        == "scores failed its check. picky raised ValueError"
+    )
     assert audits[B].violation is None
 
 
@@ -134,7 +150,9 @@ def test_a_check_that_raises_fails_its_day_and_quotes_no_rows(write):
     ],
 )
 def test_a_damaged_file_fails_only_its_day_and_is_named(write, damage):
-    rows = [{"customer": [f"{file}-{n}" for n in range(99)], "score": 0.5} for file in "ab"]
+    rows = [
+        {"customer": [f"{file}-{n}" for n in range(99)], "score": 0.5} for file in "ab"
+    ]
     files = {A: write(*rows), B: write(*rows)}
     damage(Path(files[A][1]))
     audits = audit_days(Scores, files, {})
@@ -176,7 +194,9 @@ def test_the_natural_types_take_sparks_everyday_ones(judge):
         "at": [datetime(2026, 3, 1, 23, tzinfo=UTC)],
     }
     assert judge(Natural, rows).violation is None
-    assert "n: dtype is Float64" in judge(Natural, rows | {"n": [1.5]}).violation.message
+    assert (
+        "n: dtype is Float64" in judge(Natural, rows | {"n": [1.5]}).violation.message
+    )
 
 
 def test_an_exports_text_is_read_as_the_type_that_a_rule_needs():
@@ -188,7 +208,9 @@ def test_an_exports_text_is_read_as_the_type_that_a_rule_needs():
     amounts = pl.Series(
         [Decimal("9999.999999"), Decimal(10000), Decimal(1)], dtype=pl.Decimal(18, 6)
     )
-    rows = pl.DataFrame({"amount": amounts, "qty": [" 2.0", "0", None], "kg": ["1,5", "1", "x"]})
+    rows = pl.DataFrame(
+        {"amount": amounts, "qty": [" 2.0", "0", None], "kg": ["1,5", "1", "x"]}
+    )
     found = validation.violation(Rules, rows, from_text=True)
     assert sorted(found.sample.select("row", "column", "value").rows()) == [
         (2, "amount", "10000.000000"),
@@ -198,13 +220,20 @@ def test_an_exports_text_is_read_as_the_type_that_a_rule_needs():
 
 
 def test_a_check_that_only_warns_is_run(judge):
-    schema = pa.DataFrameSchema({"a": pa.Column(int, pa.Check.gt(1, raise_warning=True))})
+    schema = pa.DataFrameSchema(
+        {"a": pa.Column(int, pa.Check.gt(1, raise_warning=True))}
+    )
     audit = judge(schema, {"a": [1, 2]})
     assert audit.violation is None
     assert audit.warning == "a: greater_than(1) (1, such as '1')"
 
 
-CHECKS = [pa.Check.gt(0), pa.Check.isin([1, 2]), pa.Check.ne(2), pa.Check.lt(3, ignore_na=False)]
+CHECKS = [
+    pa.Check.gt(0),
+    pa.Check.isin([1, 2]),
+    pa.Check.ne(2),
+    pa.Check.lt(3, ignore_na=False),
+]
 COLUMNS = st.builds(
     pa.Column,
     st.sampled_from([int, str, None]),
@@ -239,7 +268,9 @@ def test_a_table_without_days_or_schema_is_counted(write):
     assert (audit.violation, sum(audit.rows.values())) == (None, 9)
 
 
-@pytest.mark.parametrize(("status", "kind"), [(403, AccessError), (503, TransientError)])
+@pytest.mark.parametrize(
+    ("status", "kind"), [(403, AccessError), (503, TransientError)]
+)
 def test_storage_that_refuses_is_not_taken_for_bad_data(status, kind):
     class Refusing(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -16,7 +16,9 @@ A, B = "2026-03-01", "2026-03-02"
 
 
 def publish(shop, select, *days, **config):
-    asset = query_asset(shop, "t", f"{DAYS}, {select}" if days else select, daily=bool(days))
+    asset = query_asset(
+        shop, "t", f"{DAYS}, {select}" if days else select, daily=bool(days)
+    )
     return launch(shop, asset, *days, **config)
 
 
@@ -70,7 +72,9 @@ def test_a_name_may_have_a_schema(shop):
 
 
 def test_a_warning_is_shown_and_recorded_and_the_day_is_published(shop):
-    schema = pa.DataFrameSchema({"n": pa.Column(int, pa.Check.gt(1, raise_warning=True))})
+    schema = pa.DataFrameSchema(
+        {"n": pa.Column(int, pa.Check.gt(1, raise_warning=True))}
+    )
     result = launch(shop, query_asset(shop, "t", f"{DAYS}, 1 n", schema=schema), A)
     assert result.success
     assert not checks(result, "schema_warnings")["t", A].passed
@@ -78,16 +82,30 @@ def test_a_warning_is_shown_and_recorded_and_the_day_is_published(shop):
 
 
 def run_cells(shop, *cells):
-    cells = [{"cell_type": "code", "metadata": {"tags": tags}, "source": c} for c, *tags in cells]
-    cells.append({"cell_type": "code", "source": "result = spark.sql(f\"select '{label}' label\")"})
+    cells = [
+        {"cell_type": "code", "metadata": {"tags": tags}, "source": c}
+        for c, *tags in cells
+    ]
+    cells.append(
+        {
+            "cell_type": "code",
+            "source": "result = spark.sql(f\"select '{label}' label\")",
+        }
+    )
     (path := shop.folder / "n.ipynb").write_text(json.dumps({"cells": cells}))
     given = {"day": "2026-03-01", "region": "eu"}
-    return launch(shop, notebook_asset("t", path, parameters=given, settings=shop.settings))
+    return launch(
+        shop, notebook_asset("t", path, parameters=given, settings=shop.settings)
+    )
 
 
 def test_what_the_parameter_cell_computes_follows_the_parameters(shop):
     cell = "day = '2020-01-01'\nregion = day\nregion = region.upper()\nlabel = day[:7] + region"
-    run_cells(shop, (cell, "parameters"), ("label = 'left by papermill'", "injected-parameters"))
+    run_cells(
+        shop,
+        (cell, "parameters"),
+        ("label = 'left by papermill'", "injected-parameters"),
+    )
     assert shop.table("t").item() == "2026-03EU"
 
 

@@ -61,7 +61,9 @@ class Toys:
         ).success
 
     def tick(self):
-        result = dg.evaluate_automation_conditions(self.assets, self.instance, cursor=self.cursor)
+        result = dg.evaluate_automation_conditions(
+            self.assets, self.instance, cursor=self.cursor
+        )
         self.cursor = result.cursor
         return sorted(result.get_requested_partitions(dg.AssetKey("scores")))
 
@@ -86,7 +88,9 @@ def test_a_failed_backfills_good_days_are_requested_and_the_bad_one_once_mended(
     assert toys.tick() == DAYS[9:10]
 
 
-def test_history_and_days_that_the_same_run_did_are_not_requested_until_republished(toys):
+def test_history_and_days_that_the_same_run_did_are_not_requested_until_republished(
+    toys,
+):
     assert toys.run(["sales"], DAYS[:3])
     assert toys.tick() == toys.tick() == []
     toys.meanwhile = lambda: during.extend(toys.tick())

@@ -52,7 +52,9 @@ def run(spark, tmp_path, monkeypatch):
             "fabric_assets_daily": daily,
         }
         cells = tuple(Cell(cell) if isinstance(cell, str) else cell for cell in cells)
-        notebook = with_helper(Notebook("mine", cells, leaves_result=True), on_fabric=True)
+        notebook = with_helper(
+            Notebook("mine", cells, leaves_result=True), on_fabric=True
+        )
         variables = restart()
         with suppress(NotebookExit):
             for cell in notebook.cells:
@@ -65,7 +67,9 @@ def run(spark, tmp_path, monkeypatch):
         [path] = tmp_path.glob("work/result-*")
         report = json.loads(path.read_text())
         assert path.name == f"result-{report['execution']}.json"
-        return report, sorted(tmp_path.glob(f"table/{report['execution']}/**/*.parquet"))
+        return report, sorted(
+            tmp_path.glob(f"table/{report['execution']}/**/*.parquet")
+        )
 
     return run_notebook
 
@@ -107,7 +111,8 @@ PIP, PARAMETERS = "%pip install x", Cell("n = 0", "parameters")
 
 @pytest.mark.parametrize("end", ["pass", "notebookutils.notebook.exit('')"])
 @pytest.mark.parametrize(
-    ("start", "kept"), [([PIP], False), ([PIP, PARAMETERS], False), ([PARAMETERS, PIP], False)]
+    ("start", "kept"),
+    [([PIP], False), ([PIP, PARAMETERS], False), ([PARAMETERS, PIP], False)],
 )
 def test_a_result_is_written_after_pip_has_restarted_python(run, start, kept, end):
     _, [file] = run(*start, "result = spark.range(3)", end, daily=False, kept=kept)
@@ -139,7 +144,9 @@ def selecting(columns):
         (selecting(", now() - now() as a"), "'a' holds interval"),
     ],
 )
-def test_a_result_that_cannot_be_published_is_explained_and_not_written(run, code, words):
+def test_a_result_that_cannot_be_published_is_explained_and_not_written(
+    run, code, words
+):
     report, files = run(code)
     assert words in report["problem"]
     assert files == []

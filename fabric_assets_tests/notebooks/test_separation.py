@@ -39,7 +39,9 @@ def test_a_notebook_cannot_replace_a_table_of_the_feed(shop, table):
     shop.sell(A, 10)
     assert shop.run(A).success
     before = shop.table(table)
-    assert not launch(shop, query_asset(shop, table, "1 n", daily=False, key_prefix="gold")).success
+    assert not launch(
+        shop, query_asset(shop, table, "1 n", daily=False, key_prefix="gold")
+    ).success
     assert shop.table(table).equals(before)
 
 
@@ -75,7 +77,11 @@ def test_executing_again_takes_in_a_corrected_upstream_day(shop, deps):
 
 def test_a_parameter_named_code_does_not_hide_a_change_of_code(shop):
     for n in (1, 2):
-        launch(shop, query_asset(shop, "scores", f"{DAYS}, {n} n", parameters={"code": "x"}), A)
+        launch(
+            shop,
+            query_asset(shop, "scores", f"{DAYS}, {n} n", parameters={"code": "x"}),
+            A,
+        )
     first, second = shop.feed.attempts_of("scores").covering([A])
     assert first.settings["code"] != second.settings["code"]
 
@@ -110,7 +116,9 @@ def test_a_red_day_of_any_other_asset_is_named_too(shop):
     def events():
         raise ValueError
 
-    dg.materialize([events], instance=shop.instance, partition_key=B, raise_on_error=False)
+    dg.materialize(
+        [events], instance=shop.instance, partition_key=B, raise_on_error=False
+    )
     total = query_asset(shop, "total", "1 n", daily=False, deps=[events])
     resources = {"spark": spark_resource(shop.settings)}
     result = dg.materialize(
@@ -142,7 +150,11 @@ def test_a_notebooks_earlier_rows_can_be_restored(shop):
 
 
 def grow_export(shop, days):
-    sales = [f"{d}-{n},{d} 1{n}:00,{s},10\n" for d in days for n, s in enumerate(["void", "paid"])]
+    sales = [
+        f"{d}-{n},{d} 1{n}:00,{s},10\n"
+        for d in days
+        for n, s in enumerate(["void", "paid"])
+    ]
     shop.write("all.csv", "order_id,order_date,status,amount\n" + "".join(sales))
 
 
@@ -168,7 +180,9 @@ def test_a_day_that_the_export_has_left_behind_cannot_take_a_new_filter(shop):
 
 def shown(shop, name, day):
     partitions = daily_partitions(shop.settings)
-    return shop.instance.get_status_by_partition(dg.AssetKey(name), [day], partitions)[day].name
+    return shop.instance.get_status_by_partition(dg.AssetKey(name), [day], partitions)[
+        day
+    ].name
 
 
 def test_sample_data_says_so_and_gives_way_to_real_days(shop, tick):
@@ -177,7 +191,9 @@ def test_sample_data_says_so_and_gives_way_to_real_days(shop, tick):
     sums = launch(shop, query_asset(shop, "sums", SUMS), A)
     for result, name in ((made_up, "raw_sales"), (sums, "sums")):
         [event] = [
-            e for e in result.get_asset_materialization_events() if e.asset_key.path == [name]
+            e
+            for e in result.get_asset_materialization_events()
+            if e.asset_key.path == [name]
         ]
         assert "sample data" in event.materialization.metadata["sample_data"].value
     assert shop.table("sums").height == 1  # in the lakehouse itself
@@ -187,7 +203,9 @@ def test_sample_data_says_so_and_gives_way_to_real_days(shop, tick):
     assert shown(shop, "raw_sales", A) == "FAILED"
     assert shop.instance.fetch_materializations(dg.AssetKey("raw_sales"), 5).records
 
-    whole = query_asset(shop, "whole", "sum(total) total from sums", daily=False, deps=["sums"])
+    whole = query_asset(
+        shop, "whole", "sum(total) total from sums", daily=False, deps=["sums"]
+    )
     both = dg.materialize(
         [query_asset(shop, "sums", SUMS), whole],
         resources={"spark": spark_resource(shop.settings)},

@@ -7,7 +7,12 @@ from fabric_assets.sales.guards import publishing
 from fabric_assets_tests.support.shop import checks, days_ago, failure, green
 
 MON, TUE, WED, THU = (f"2026-03-0{n}" for n in range(2, 6))
-ORDERS = [[(MON, TUE)], [(MON,), (TUE,)], [(TUE,), (MON,)], [(TUE,), (MON,), (TUE,), (MON,)]]
+ORDERS = [
+    [(MON, TUE)],
+    [(MON,), (TUE,)],
+    [(TUE,), (MON,)],
+    [(TUE,), (MON,), (TUE,), (MON,)],
+]
 
 
 @pytest.fixture
@@ -23,7 +28,12 @@ def export(shop, name, header, *rows):
 
 def with_ids(shop, day, *rows):
     shop.set(sales_order_id_column="order_id")
-    export(shop, day, "order_date,order_id,amount,exported_at", *((*row, day) for row in rows))
+    export(
+        shop,
+        day,
+        "order_date,order_id,amount,exported_at",
+        *((*row, day) for row in rows),
+    )
 
 
 @pytest.mark.parametrize("runs", ORDERS[:3])
@@ -42,7 +52,9 @@ def test_orders_that_the_next_file_repeats_never_count_twice(shop, runs):
 @pytest.mark.parametrize("runs", ORDERS)
 def test_refunds_and_late_sales_count_and_a_late_line_adds_no_order(shop, runs):
     with_ids(shop, MON, (MON, "a", 10), (MON, "b", 20))
-    with_ids(shop, TUE, (MON, "a", -10), (MON, "b", 5), (MON, "new", 20), (TUE, "a", -1))
+    with_ids(
+        shop, TUE, (MON, "a", -10), (MON, "b", 5), (MON, "new", 20), (TUE, "a", -1)
+    )
     assert all(shop.run(*days).success for days in runs)
     assert shop.totals() == {MON: (45, 3), TUE: (-1, 1)}
     assert shop.run(MON, TUE, skip_unchanged=True).success  # audits what is live
@@ -62,9 +74,14 @@ def test_without_ids_late_rows_are_repeats_if_they_match_in_every_column(shop):
     header = "order_date,product,amount,exported_at"
     export(shop, MON, header, (MON, "tea", 2, 1), (MON, "mug", 8, 1))
     export(shop, TUE, header, (MON, "pot", 8, 2), (TUE, "tea", 2, 2))
-    export(shop, WED, header, (MON, "tea", 2, 3), (MON, "mug", 8, 3), (WED, "tea", 2, 3))
+    export(
+        shop, WED, header, (MON, "tea", 2, 3), (MON, "mug", 8, 3), (WED, "tea", 2, 3)
+    )
     result = shop.run(MON, WED)
-    assert (green(result), "SALES_ALLOW=repeated_rows" in failure(result)) == ([MON, TUE], True)
+    assert (green(result), "SALES_ALLOW=repeated_rows" in failure(result)) == (
+        [MON, TUE],
+        True,
+    )
     shop.set(sales_allow="repeated_rows")
     assert shop.run(WED).success
 
@@ -106,25 +123,39 @@ def test_a_feed_has_one_currency_unless_it_lists_several(shop, cli):
 
 def test_a_day_that_leaves_a_rolling_export_stays_as_it_is(shop, tick):
     days = [days_ago(n) for n in range(6, 1, -1)]
-    shop.set(sales_input="Files/in/last.csv", sales_start_date=days[0], sales_settle_seconds=0)
+    shop.set(
+        sales_input="Files/in/last.csv",
+        sales_start_date=days[0],
+        sales_settle_seconds=0,
+    )
 
     def rolls_to(*rows_by_day):
         rows = (
-            (day, 60) for day, count in zip(days, rows_by_day, strict=False) for _ in range(count)
+            (day, 60)
+            for day, count in zip(days, rows_by_day, strict=False)
+            for _ in range(count)
         )
         export(shop, "last", "order_date,amount", *rows)
         return shop.run(days[0], days[len(rows_by_day) - 1], skip_unchanged=True)
 
-    assert all(rolls_to(*rows).success for rows in ((4, 4, 4), (3, 4, 4, 4), (0, 1, 4, 4, 4)))
+    assert all(
+        rolls_to(*rows).success for rows in ((4, 4, 4), (3, 4, 4, 4), (0, 1, 4, 4, 4))
+    )
     assert shop.totals() == dict.fromkeys(days, (240, 4))
-    assert [row["status"] for row in shop.statuses(days[0])] == ["succeeded", "kept", "kept"]
+    assert [row["status"] for row in shop.statuses(days[0])] == [
+        "succeeded",
+        "kept",
+        "kept",
+    ]
     assert all(state.is_current for state in shop.feed.states(days).values())
 
     assert rolls_to(0, 0, 4, 3, 5).success  # a correction inside the export
     assert shop.totals()[days[3]] == (180, 3)
 
 
-def test_a_correction_to_the_first_day_of_an_export_that_has_not_moved_is_published(shop):
+def test_a_correction_to_the_first_day_of_an_export_that_has_not_moved_is_published(
+    shop,
+):
     shop.set(sales_input="Files/in/all.csv")
     for count in (4, 3):
         export(shop, "all", "order_date,amount", *[(MON, 60)] * count, (TUE, 1))
@@ -137,7 +168,10 @@ def test_raw_sales_gathers_only_so_many_columns(shop, monkeypatch):
     for day, column in ((MON, "a"), (TUE, "b"), (WED, "a")):
         export(shop, day, f"order_date,amount,{column}", (day, 1, "x"))
     result = shop.run(MON, WED)
-    assert (green(result), "SALES_KEEP_COLUMNS" in failure(result)) == ([MON, WED], True)
+    assert (green(result), "SALES_KEEP_COLUMNS" in failure(result)) == (
+        [MON, WED],
+        True,
+    )
 
 
 def test_a_users_own_rules_fail_the_day_that_breaks_them(shop):

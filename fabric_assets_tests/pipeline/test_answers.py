@@ -16,7 +16,9 @@ def shop(fake_shop):
     return fake_shop
 
 
-def test_a_day_is_restated_explained_restored_and_stays_restored(shop, cli, tick, inbox):
+def test_a_day_is_restated_explained_restored_and_stays_restored(
+    shop, cli, tick, inbox
+):
     shop.set(**inbox.settings, alert_deadline="off")
     shop.sell(A, 100, 100)
     shop.sell(B, 1)
@@ -51,7 +53,11 @@ def test_a_day_is_restated_explained_restored_and_stays_restored(shop, cli, tick
     assert shop.totals() == shop.totals("raw_sales") == {A: (200, 2), B: other_day}
     assert shop.totals("sales_breakdown") == shop.totals()
     last = shop.statuses(A)[-1]
-    assert (last["attempt"], last["action"], last["total_amount"]) == (4, "restore", 200)
+    assert (last["attempt"], last["action"], last["total_amount"]) == (
+        4,
+        "restore",
+        200,
+    )
     shop.sell(A, 5)
     assert [request.partition_key for request in tick("sales_input_sensor")] == [A]
 
@@ -109,7 +115,10 @@ def test_the_days_of_a_run_share_its_cost_by_their_rows(shop):
     shop.sell(B, 1, 2, 3)
     result = shop.run(A, days_ago(1))
     [attempt] = shop.feed.attempts.covering([A])
-    shares = [share / attempt.core_seconds for share in shop.table("job_status")["core_seconds"]]
+    shares = [
+        share / attempt.core_seconds
+        for share in shop.table("job_status")["core_seconds"]
+    ]
     assert shares == pytest.approx([0.25, 0.75, 0])
     shown = [m.metadata for m in result.asset_materializations_for_node("sales")[:2]]
     assert sum(m["duration_seconds"].value for m in shown) == pytest.approx(

@@ -47,10 +47,14 @@ def check(tmp_path, monkeypatch):
     def run(raw=RAW, summed=SUMMED, **counting):
         feed = Feed.of(FeedConfig(), Lakehouse.in_folder(tmp_path))
         contents = {
-            "raw_sales": Content(Entry("a", 7), feed.raw.write_rows(raw.lazy(), str(DAY))),
+            "raw_sales": Content(
+                Entry("a", 7), feed.raw.write_rows(raw.lazy(), str(DAY))
+            ),
             "aggregated_sales": Content(Entry("a", facts=counting), rows=summed.lazy()),
         }
-        return raw_rows.audit_days(feed, feed.raw_rows(), {str(DAY): Draft(contents)})[str(DAY)]
+        return raw_rows.audit_days(feed, feed.raw_rows(), {str(DAY): Draft(contents)})[
+            str(DAY)
+        ]
 
     return run
 
@@ -58,7 +62,10 @@ def check(tmp_path, monkeypatch):
 def in_last_row(frame, name, value):
     last = pl.int_range(pl.len()) == pl.len() - 1
     return frame.with_columns(
-        pl.when(last).then(pl.lit(value, frame.schema[name])).otherwise(name).alias(name)
+        pl.when(last)
+        .then(pl.lit(value, frame.schema[name]))
+        .otherwise(name)
+        .alias(name)
     )
 
 
@@ -66,7 +73,9 @@ def test_sound_files_pass(check):
     found = check()
     assert first_violation(found.audits) is None
     assert (found.figures.totals, found.figures.counts) == ({"": 7}, {"orders": 7})
-    by_id = check(summed=SUMMED.with_columns(orders=pl.lit(6, pl.Int64)), by_order_id=True)
+    by_id = check(
+        summed=SUMMED.with_columns(orders=pl.lit(6, pl.Int64)), by_order_id=True
+    )
     assert first_violation(by_id.audits) is None
 
 
@@ -92,7 +101,10 @@ def test_raw_check_fails(check, raw, words):
         (pl.concat([SUMMED, SUMMED]), "unique"),
         (in_last_row(SUMMED, "orders", -1), "orders: greater_than_or_equal_to"),
         (in_last_row(SUMMED, "orders", 6), "orders equals the raw data's"),
-        (in_last_row(SUMMED, "total_amount", Decimal("7.000001")), "total_amount equals"),
+        (
+            in_last_row(SUMMED, "total_amount", Decimal("7.000001")),
+            "total_amount equals",
+        ),
         (in_last_row(SUMMED, "total_amount", None), "total_amount: not_nullable"),
         (in_last_row(SUMMED, "date", date(2026, 3, 2)), "total_amount equals"),
         (in_last_row(SUMMED, "currency", "EUR"), "currency equals"),

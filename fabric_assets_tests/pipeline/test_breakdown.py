@@ -12,15 +12,24 @@ HEADER = "order_date,order_id,store,product,amount\n"
 
 @pytest.fixture
 def shop(fake_shop):
-    fake_shop.set(sales_group_by="Store", sales_order_id_column="order_id", sales_max_off_day=0.9)
-    fake_shop.write(f"{A}.csv", f"{HEADER}{A},a,Faro,tea,5\n{A},a,Faro,mug,-2\n{A},b,,tea,1\n")
+    fake_shop.set(
+        sales_group_by="Store", sales_order_id_column="order_id", sales_max_off_day=0.9
+    )
+    fake_shop.write(
+        f"{A}.csv", f"{HEADER}{A},a,Faro,tea,5\n{A},a,Faro,mug,-2\n{A},b,,tea,1\n"
+    )
     fake_shop.write(f"{B}.csv", f"{HEADER}{A},a,Faro,pot,10\n{B},c,Faro,tea,7\n")
     return fake_shop
 
 
 def by(shop, group):
     sums = pl.col("total_amount", "refunds", "orders").sum()
-    rows = shop.table("sales_breakdown").group_by(pl.col("date").cast(str), group).agg(sums).rows()
+    rows = (
+        shop.table("sales_breakdown")
+        .group_by(pl.col("date").cast(str), group)
+        .agg(sums)
+        .rows()
+    )
     return {(day, value): tuple(measures) for day, value, *measures in rows}
 
 
@@ -32,7 +41,16 @@ def test_blank_groups_are_kept_and_a_late_line_adds_no_order(shop):
         (B, "Faro"): (7, 0, 1),
     }
     assert shop.table("sales_breakdown").columns == [
-        *("batch_date", "date", "store", "currency", "total_amount", "refunds", "units", "orders")
+        *(
+            "batch_date",
+            "date",
+            "store",
+            "currency",
+            "total_amount",
+            "refunds",
+            "units",
+            "orders",
+        )
     ]
     assert checks(shop.run(A, B, skip_unchanged=True))["sales_breakdown", B].passed
 
@@ -44,7 +62,10 @@ def test_a_new_grouping_is_rebuilt_from_raw_sales_alone(shop, cli):
     shop.set(sales_group_by="product")
     assert f"fabric-assets rebuild --from {A} --to {B}" in cli("status")[1]
     assert cli("rebuild", "--from", A, "--to", B)[0] == 0
-    assert (by(shop, "product")[A, "tea"], "rebuild" in cli("status")[1]) == ((6, 0, 2), False)
+    assert (by(shop, "product")[A, "tea"], "rebuild" in cli("status")[1]) == (
+        (6, 0, 2),
+        False,
+    )
 
     shop.set(sales_group_by="till")
     assert "no column 'till'" in failure(shop.run(A, only="sales_breakdown"))
@@ -87,5 +108,9 @@ def test_a_wrong_measure_fails_its_day_in_every_table(shop, measure):
 
 def test_it_must_add_up_to_the_published_totals(shop):
     shop.run(A)
-    DeltaTable(shop.lakehouse / "Tables/aggregated_sales").update({"total_amount": "99"})
-    assert "equals that of aggregated_sales" in failure(shop.run(A, only="sales_breakdown"))
+    DeltaTable(shop.lakehouse / "Tables/aggregated_sales").update(
+        {"total_amount": "99"}
+    )
+    assert "equals that of aggregated_sales" in failure(
+        shop.run(A, only="sales_breakdown")
+    )

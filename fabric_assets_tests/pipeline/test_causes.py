@@ -18,7 +18,10 @@ A, B, C = days_between("2026-03-01", "2026-03-03")
 )
 def test_messages_that_differ_in_numbers_and_dates_are_one_line(first, second):
     lines = grouped({B: second, A: first, C: "Input is missing."})
-    assert lines == [f"{A}, {B}: For example, on {A}: {first}", f"{C}: Input is missing."]
+    assert lines == [
+        f"{A}, {B}: For example, on {A}: {first}",
+        f"{C}: Input is missing.",
+    ]
 
 
 def test_many_days_with_a_gap_are_all_named():

@@ -17,7 +17,10 @@ A, B, C = days_ago(3), days_ago(2), days_ago(1)
 def test_the_first_run_needs_no_setting_and_keeps_samples_apart(cli, shop):
     shop.options = {}
     code, out, _ = cli("run")
-    rows = sample_csv(shop.settings.timing().now().date().fromisoformat(C)).count(b"\n") - 1
+    rows = (
+        sample_csv(shop.settings.timing().now().date().fromisoformat(C)).count(b"\n")
+        - 1
+    )
     assert (code, out.splitlines()[1].split()[:3]) == (0, [C, "succeeded", str(rows)])
     assert [path.name for path in shop.lakehouse.iterdir()] == ["sample"]
 
@@ -124,7 +127,9 @@ def test_preview_explains_a_file_and_publishes_nothing(cli, shop):
 
 
 @pytest.mark.slow
-def test_preview_as_json_uses_a_daily_files_date_and_gives_no_totals_on_a_refusal(cli, shop):
+def test_preview_as_json_uses_a_daily_files_date_and_gives_no_totals_on_a_refusal(
+    cli, shop
+):
     content = "order_date,amount\n01/08/2026,10.1\n01/08/2026,20.2\n"
     code, out, _ = cli("preview", "--json", shop.write("2026-08-01.csv", content))
     assert (code, json.loads(out)["totals"]) == (
@@ -132,14 +137,22 @@ def test_preview_as_json_uses_a_daily_files_date_and_gives_no_totals_on_a_refusa
         {"2026-08-01": {"total_amount": "30.30", "orders": 2}},
     )
     code, out, err = cli("preview", "--json", shop.write("other.csv", content))
-    assert (code, json.loads(out)["totals"], "SALES_DATE_FORMAT" in err) == (1, {}, True)
+    assert (code, json.loads(out)["totals"], "SALES_DATE_FORMAT" in err) == (
+        1,
+        {},
+        True,
+    )
 
 
 @pytest.mark.slow
 def test_a_trial_prints_its_counts(cli, shop):
     shop.sell(C, *[1] * 100)
     code, out, _ = cli("run", "--sample", "1")
-    assert (code, "rows: 100\n" in out, (shop.lakehouse / "Tables").exists()) == (0, True, False)
+    assert (code, "rows: 100\n" in out, (shop.lakehouse / "Tables").exists()) == (
+        0,
+        True,
+        False,
+    )
 
 
 def test_doctor_says_how_to_mend_each_fault(cli, shop):

@@ -6,7 +6,12 @@ from decimal import Decimal
 
 import pytest
 
-from fabric_assets_tests.support.shop import ONLINE_RETAIL, expected_totals, failure, green
+from fabric_assets_tests.support.shop import (
+    ONLINE_RETAIL,
+    expected_totals,
+    failure,
+    green,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -70,10 +75,14 @@ def test_online_retail_by_country_equals_a_plain_computation(shop, corpus):
     def by_country():
         rows = shop.table("sales_breakdown").to_dicts()
         measures = ("total_amount", "refunds", "units", "orders")
-        return {(str(r["date"]), r["country"]): tuple(map(r.get, measures)) for r in rows}
+        return {
+            (str(r["date"]), r["country"]): tuple(map(r.get, measures)) for r in rows
+        }
 
     shop.set(
-        sales_input=f"{folder}/{{date}}.csv", sales_order_id_column="InvoiceNo", **ONLINE_RETAIL
+        sales_input=f"{folder}/{{date}}.csv",
+        sales_order_id_column="InvoiceNo",
+        **ONLINE_RETAIL,
     )
     shop.set(sales_group_by="Country")
     assert shop.run("2010-12-01", "2010-12-23").success

@@ -20,12 +20,18 @@ OLD, NEW = {DAY: (3, 2)}, {DAY: (30, 3)}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("before", "raw"), [("raw_sales", OLD), ("aggregated_sales", NEW)])
-def test_after_kill_9_each_table_is_whole_and_the_next_run_puts_all_right(shop, before, raw):
+@pytest.mark.parametrize(
+    ("before", "raw"), [("raw_sales", OLD), ("aggregated_sales", NEW)]
+)
+def test_after_kill_9_each_table_is_whole_and_the_next_run_puts_all_right(
+    shop, before, raw
+):
     shop.sell(DAY, 1, 2)
     shop.run(DAY)
     shop.sell(DAY, 10, 10, 10)
-    process = shop.start("-m", "fabric_assets_tests.support.crash_at", before, "run", "--to", DAY)
+    process = shop.start(
+        "-m", "fabric_assets_tests.support.crash_at", before, "run", "--to", DAY
+    )
     output, _ = process.communicate()
     assert process.returncode == -signal.SIGKILL, output
     assert (shop.totals("raw_sales"), shop.totals()) == (raw, OLD)
@@ -33,7 +39,11 @@ def test_after_kill_9_each_table_is_whole_and_the_next_run_puts_all_right(shop, 
 
     assert shop.run(DAY).success
     assert shop.totals("raw_sales") == shop.totals() == NEW
-    assert [row["status"] for row in shop.statuses(DAY)] == ["succeeded", "failed", "succeeded"]
+    assert [row["status"] for row in shop.statuses(DAY)] == [
+        "succeeded",
+        "failed",
+        "succeeded",
+    ]
     assert "died" in shop.statuses(DAY)[1]["error"]
 
 
@@ -41,15 +51,25 @@ def test_after_kill_9_each_table_is_whole_and_the_next_run_puts_all_right(shop, 
 def test_a_killed_run_in_the_uis_history_blocks_neither_its_day_nor_the_pool(shop):
     home = prepare_home()
     shop.sell(DAY, 1, 2)
-    for program in (["fabric_assets_tests.support.crash_at", "raw_sales"], ["fabric_assets"]):
-        output, _ = shop.start("-m", *program, "run", "--to", DAY).communicate(timeout=150)
+    for program in (
+        ["fabric_assets_tests.support.crash_at", "raw_sales"],
+        ["fabric_assets"],
+    ):
+        output, _ = shop.start("-m", *program, "run", "--to", DAY).communicate(
+            timeout=150
+        )
     assert shop.totals() == OLD, output
     with dg.DagsterInstance.from_config(str(home)) as instance:
-        assert [run.status.value for run in instance.get_runs()] == ["SUCCESS", "FAILURE"]
+        assert [run.status.value for run in instance.get_runs()] == [
+            "SUCCESS",
+            "FAILURE",
+        ]
 
 
 @pytest.mark.parametrize("table", ["raw_sales", "aggregated_sales"])
-def test_an_overtaken_run_reports_what_is_published_and_not_its_own(fake_shop, monkeypatch, table):
+def test_an_overtaken_run_reports_what_is_published_and_not_its_own(
+    fake_shop, monkeypatch, table
+):
     shop, commit, overtaken = fake_shop, Table.commit, []
 
     def overtake():
@@ -69,7 +89,9 @@ def test_an_overtaken_run_reports_what_is_published_and_not_its_own(fake_shop, m
     result = shop.run(DAY)
     assert shop.totals("raw_sales") == shop.totals() == NEW
     assert shop.feed.states([DAY])[DAY].is_current
-    assert result.asset_materializations_for_node("sales")[1].metadata["total"].value == 30
+    assert (
+        result.asset_materializations_for_node("sales")[1].metadata["total"].value == 30
+    )
     assert [(row["status"], row["total_amount"]) for row in shop.statuses(DAY)] == [
         ("kept", None),
         ("succeeded", 30),
@@ -77,7 +99,9 @@ def test_an_overtaken_run_reports_what_is_published_and_not_its_own(fake_shop, m
 
 
 def test_a_container_of_the_same_name_does_not_judge_this_ones_processes(monkeypatch):
-    theirs = owner.Owner.current("run", timedelta(hours=1)).model_copy(update={"pid": 2**22 + 1})
+    theirs = owner.Owner.current("run", timedelta(hours=1)).model_copy(
+        update={"pid": 2**22 + 1}
+    )
     assert not theirs.is_alive(None)
     monkeypatch.setattr(
         owner,
@@ -110,7 +134,9 @@ def test_the_sales_notebook_is_retried_only_for_a_fault_that_may_pass(
         [path] = fake_shop.lakehouse.glob("Files/fabric-assets/work/*/result-*.json")
         trace = f"Traceback (most recent call last):\n{cause}"
         path.write_text(
-            json.dumps(json.loads(path.read_text()) | {"error": cause, "traceback": trace})
+            json.dumps(
+                json.loads(path.read_text()) | {"error": cause, "traceback": trace}
+            )
         )
         raise raised
 

@@ -14,18 +14,24 @@ from fabric_assets_tests.support.shop import ROOT
 
 A, B = "2026-03-01", "2026-03-02"
 DAYS = dg.DailyPartitionsDefinition(A)
-SOURCES = [path for path in ROOT.glob("fabric_assets/**/*.py") if path.stem != "dagster_internals"]
+SOURCES = [
+    path
+    for path in ROOT.glob("fabric_assets/**/*.py")
+    if path.stem != "dagster_internals"
+]
 
 
 def test_no_other_file_imports_a_private_module_or_calls_a_private_method_of_the_instance():
     private = set()
     for path in SOURCES:
         text = path.read_text()
-        private.update(re.findall(r"(?m)^\s*from (dagster\._\S+|dagster_shared\S*)", text))
+        private.update(
+            re.findall(r"(?m)^\s*from (dagster\._\S+|dagster_shared\S*)", text)
+        )
         for node in ast.walk(ast.parse(text)):
-            is_use = isinstance(node, ast.Attribute) and ast.unparse(node.value).endswith(
-                "instance"
-            )
+            is_use = isinstance(node, ast.Attribute) and ast.unparse(
+                node.value
+            ).endswith("instance")
             if is_use and not is_public(getattr(dg.DagsterInstance, node.attr)):
                 private.add(f"{path.name}: {node.attr}")
     assert private == set()
@@ -33,7 +39,9 @@ def test_no_other_file_imports_a_private_module_or_calls_a_private_method_of_the
 
 @pytest.fixture
 def instance():
-    with dg.instance_for_test({"concurrency": {"pools": {"default_limit": 3}}}) as found:
+    with dg.instance_for_test(
+        {"concurrency": {"pools": {"default_limit": 3}}}
+    ) as found:
         yield found
 
 
@@ -51,13 +59,19 @@ def test_a_step_learns_how_its_dependencies_are_defined(instance):
         seen["spec"] = internals.upstream_spec(context, first.key)
         seen["days"] = internals.upstream_partitions(context, first.key, B)
         seen["step"] = internals.step_key(context)
-        internals.log_with_metadata(context, "Links.", {"page": dg.MetadataValue.url("http://x")})
+        internals.log_with_metadata(
+            context, "Links.", {"page": dg.MetadataValue.url("http://x")}
+        )
 
-    run = dg.materialize([first, second], selection=[second], partition_key=B, instance=instance)
+    run = dg.materialize(
+        [first, second], selection=[second], partition_key=B, instance=instance
+    )
     assert seen["spec"].metadata["mark"] == 1
     assert sorted(seen["days"]) == [A, B]
     assert seen["step"] == "second"
-    events = internals.run_events(instance, run.run_id, dg.DagsterEventType.ENGINE_EVENT)
+    events = internals.run_events(
+        instance, run.run_id, dg.DagsterEventType.ENGINE_EVENT
+    )
     assert "Links." in [event.get_dagster_event().message for event in events]
 
 
@@ -67,7 +81,9 @@ def test_a_runs_records_can_be_read_and_added_to(instance):
     assert internals.last_run_that_planned(instance, first.key, A) == run.run_id
     internals.tag_run(instance, run.run_id, {"mark": "1"})
     assert instance.get_run_by_id(run.run_id).tags["mark"] == "1"
-    internals.report_in_run(instance, run, dg.AssetMaterialization(first.key, partition=B))
+    internals.report_in_run(
+        instance, run, dg.AssetMaterialization(first.key, partition=B)
+    )
     latest = internals.latest_materialisations(instance, first.key, [A, B])
     assert [latest[day].run_id for day in (A, B)] == [run.run_id] * 2
     internals.fail_days(instance, "withdrawn", first.key, [A], "Not real.")
@@ -123,12 +139,17 @@ def test_a_job_backfills_day_by_day_while_its_assets_take_ranges():
     def ranged():
         pass
 
-    job = internals.DayByDayJob("job", dg.AssetSelection.assets(ranged)).with_metadata({"a": 1})
+    job = internals.DayByDayJob("job", dg.AssetSelection.assets(ranged)).with_metadata(
+        {"a": 1}
+    )
     definitions = dg.Definitions([ranged], jobs=[job], executor=dg.in_process_executor)
     dg.Definitions.validate_loadable(definitions)
-    assert definitions.resolve_job_def("job").backfill_policy.max_partitions_per_run == 1
     assert (
-        definitions.resolve_asset_graph().get(ranged.key).backfill_policy == ranged.backfill_policy
+        definitions.resolve_job_def("job").backfill_policy.max_partitions_per_run == 1
+    )
+    assert (
+        definitions.resolve_asset_graph().get(ranged.key).backfill_policy
+        == ranged.backfill_policy
     )
 
 
@@ -142,7 +163,9 @@ def test_a_failing_run_can_leave_its_day_missing(instance):
     assert instance.get_status_by_partition(refused.key, [A], DAYS)[A] is None
 
 
-def test_lasting_connections_store_events_for_others_to_read_and_leave_no_trace(tmp_path):
+def test_lasting_connections_store_events_for_others_to_read_and_leave_no_trace(
+    tmp_path,
+):
     key = dg.AssetKey("a")
     with dg.DagsterInstance.from_config(str(tmp_path)) as ours:
         with internals.lasting_connections(ours), internals.lasting_connections(ours):
@@ -171,7 +194,9 @@ def test_a_day_that_a_failed_run_planned_can_be_left_green(instance):
     dg.materialize([first], partition_key=A, instance=instance)
     dg.materialize([failing], partition_key=A, instance=instance, raise_on_error=False)
     internals.leave_green(instance, "nothing", [first.key], A)
-    assert instance.get_status_by_partition(first.key, [A], DAYS)[A].name == "MATERIALIZED"
+    assert (
+        instance.get_status_by_partition(first.key, [A], DAYS)[A].name == "MATERIALIZED"
+    )
 
 
 def test_a_schedules_first_tick_is_in_its_own_zone():

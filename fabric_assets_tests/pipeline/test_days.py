@@ -35,7 +35,10 @@ def test_a_day_is_published_once_however_often_it_runs(shop):
         *("batch_date", "order_date", "amount", "order_id", "source_file"),
         *("sale_time", "sale_units", "sale_currency", "note"),
     ]
-    assert [(row["attempt"], row["status"], row["rows_processed"]) for row in shop.statuses(A)] == [
+    assert [
+        (row["attempt"], row["status"], row["rows_processed"])
+        for row in shop.statuses(A)
+    ] == [
         (1, "succeeded", 3),
         (2, "succeeded", 3),
     ]
@@ -43,7 +46,12 @@ def test_a_day_is_published_once_however_often_it_runs(shop):
         (t, A): True for t in TABLES
     }
     metadata = result.asset_materializations_for_node("sales")[0].metadata
-    assert [metadata[name].value for name in ("rows", "total", "rejects", "files")] == [3, 30, 0, 1]
+    assert [metadata[name].value for name in ("rows", "total", "rejects", "files")] == [
+        3,
+        30,
+        0,
+        1,
+    ]
     assert {"duration_seconds", "bytes", "preview"} <= metadata.keys()
 
 
@@ -63,7 +71,12 @@ def test_in_a_range_each_day_succeeds_or_fails_alone(shop):
     assert "'#N/A'" in shop.statuses(B)[0]["error"]
     assert f"{C}: Input is missing" in failure(result)
     found = checks(result)
-    assert [found["raw_sales", day].passed for day in (A, B, C, D)] == [True, False, False, True]
+    assert [found["raw_sales", day].passed for day in (A, B, C, D)] == [
+        True,
+        False,
+        False,
+        True,
+    ]
     assert "#N/A" in str(found["raw_sales", B].metadata["sample"])
     key = dg.AssetCheckKey(dg.AssetKey("raw_sales"), "audit")
     shown = shop.instance.event_log_storage.get_asset_check_partition_info([key])
@@ -84,8 +97,13 @@ def test_a_good_range_lets_assets_downstream_run_and_logs_each_day_once(shop):
     def report():
         return dg.MaterializeResult()
 
-    tags = {"dagster/asset_partition_range_start": A, "dagster/asset_partition_range_end": B}
-    result = dg.materialize([sales, report], resources=shop.definitions.resources, tags=tags)
+    tags = {
+        "dagster/asset_partition_range_start": A,
+        "dagster/asset_partition_range_end": B,
+    }
+    result = dg.materialize(
+        [sales, report], resources=shop.definitions.resources, tags=tags
+    )
     assert sorted(green(result)) == sorted(green(result, "report")) == [A, B]
     rows = {
         m.partition: m.metadata["total"].value
@@ -98,7 +116,11 @@ def test_a_good_range_lets_assets_downstream_run_and_logs_each_day_once(shop):
 def test_markup_from_a_file_is_not_rendered_in_a_check(shop):
     shop.sell(A, "`![a](b)")
     description = checks(shop.run(A))["raw_sales", A].description
-    assert (description[:3], description[-3:], "'`![a](b)'" in description) == ("`` ", " ``", True)
+    assert (description[:3], description[-3:], "'`![a](b)'" in description) == (
+        "`` ",
+        " ``",
+        True,
+    )
 
 
 def test_a_bad_export_never_erases_a_good_day(shop):
@@ -120,7 +142,9 @@ def test_a_bad_export_never_erases_a_good_day(shop):
     assert "from 3 rows to 0" in shop.statuses(B)[-1]["error"]
 
     assert green(shop.run(A, D, force=True)) == [A, B, D]
-    assert shop.totals() == shop.totals("raw_sales") == {A: (1, 1), C: (3, 3), D: (3, 3)}
+    assert (
+        shop.totals() == shop.totals("raw_sales") == {A: (1, 1), C: (3, 3), D: (3, 3)}
+    )
     assert shop.statuses(B)[-1]["forced"]
 
 
@@ -140,11 +164,17 @@ def test_one_run_can_allow_rejects_and_job_status_says_so(shop):
     shop.sell(A, 1, "x")
     assert shop.run(A, max_rejected=0.5).success
     [row] = shop.statuses(A)
-    assert (row["rows_processed"], row["rows_rejected"], row["max_rejected"]) == (1, 1, 0.5)
+    assert (row["rows_processed"], row["rows_rejected"], row["max_rejected"]) == (
+        1,
+        1,
+        0.5,
+    )
     assert list((shop.lakehouse / row["rejects_folder"]).glob("*.json"))
 
 
-def test_in_a_many_day_input_a_day_without_rows_is_missing_unless_days_may_be_empty(shop):
+def test_in_a_many_day_input_a_day_without_rows_is_missing_unless_days_may_be_empty(
+    shop,
+):
     shop.write("all.csv", f"order_date,amount\n{A},-1\n{C},3\n")
     shop.set(sales_input="Files/in/all.csv")
     result = shop.run(A, D)
@@ -185,7 +215,11 @@ def test_the_checks_alone_audit_their_own_published_day(shop):
         shop.definitions, dg.Definitions(jobs=[dg.define_asset_job("j", selection)])
     )
     found = {
-        day: checks(merged.resolve_job_def("j").execute_in_process(tags={"dagster/partition": day}))
+        day: checks(
+            merged.resolve_job_def("j").execute_in_process(
+                tags={"dagster/partition": day}
+            )
+        )
         for day in (A, B)
     }
     assert [found[day]["raw_sales", day].passed for day in (A, B)] == [True, False]
@@ -195,7 +229,9 @@ def test_a_day_that_fails_its_audit_publishes_nothing(shop):
     def spoil():
         [path] = shop.lakehouse.glob("Files/*/work/*/totals/*/aggregated/*.parquet")
         is_spoilt = pl.col("batch_date").cast(str) == B
-        pl.read_parquet(path).with_columns(orders=pl.col("orders") + is_spoilt).write_parquet(path)
+        pl.read_parquet(path).with_columns(
+            orders=pl.col("orders") + is_spoilt
+        ).write_parquet(path)
 
     shop.script.after = [spoil]
     shop.sell(A, 1)
@@ -219,7 +255,9 @@ def test_a_trial_counts_but_neither_publishes_nor_materialises(shop):
     result = shop.definitions.resolve_job_def("sales_trial").execute_in_process(
         {"ops": {"trial": {"config": {"sample": 0.1}}}}, partition_key=A
     )
-    [output] = [e.step_output_data.metadata for e in result.all_events if e.is_successful_output]
+    [output] = [
+        e.step_output_data.metadata for e in result.all_events if e.is_successful_output
+    ]
     assert 60 < output["rows"].value < 140
     assert output["running_seconds"].value > 0
     assert result.get_asset_materialization_events() == []
@@ -227,7 +265,9 @@ def test_a_trial_counts_but_neither_publishes_nor_materialises(shop):
 
 
 def test_feeds_share_a_code_location_and_a_lakehouse(shop):
-    feeds = [build_definitions(Settings(sales_prefix=prefix)) for prefix in ("eu", "us_")]
+    feeds = [
+        build_definitions(Settings(sales_prefix=prefix)) for prefix in ("eu", "us_")
+    ]
     merged = dg.Definitions.merge(*feeds)
     dg.Definitions.validate_loadable(merged)
     assert dg.AssetKey("us_raw_sales") in merged.resolve_all_asset_keys()

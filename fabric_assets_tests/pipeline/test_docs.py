@@ -50,7 +50,9 @@ def test_each_link_leads_somewhere(page):
         target = page.parent / path if path else page
         is_page = target.suffix == ".md" and target.exists()
         titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if is_page else []
-        anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+        anchors = [
+            re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+        ]
         if not target.exists() or (anchor and anchor not in anchors):
             broken.append(link)
     assert broken == []
@@ -72,19 +74,28 @@ def test_no_python_example_is_left_out_of_these_tests():
 def test_each_launchpad_example_is_valid(fake_shop):
     others = ("existing-project", "workspace", "local-onelake", "pipelines", "lineage")
     pages = [page for page in PAGES if not page.name.startswith(others)]
-    configs = [yaml.safe_load(block) for page in pages for block in blocks(page, "yaml")]
+    configs = [
+        yaml.safe_load(block) for page in pages for block in blocks(page, "yaml")
+    ]
     job = fake_shop.definitions.resolve_job_def("sales_job")
-    assert [bool(dg.validate_run_config(job, config)) for config in configs] == [True, True]
+    assert [bool(dg.validate_run_config(job, config)) for config in configs] == [
+        True,
+        True,
+    ]
 
 
 @pytest.mark.slow
 def test_the_notebook_example_publishes_scores(shop, in_checkout):
     page = "docs/notebooks.md"
-    shop.write(f"{DAY}.csv", f"order_date,customer,amount\n{DAY},ana,40\n{DAY},rui,10\n")
+    shop.write(
+        f"{DAY}.csv", f"order_date,customer,amount\n{DAY},ana,40\n{DAY},rui,10\n"
+    )
     assert shop.scripted(fake=True).run(DAY).success
     in_checkout(shop)
     scores, spark = defined_by(*blocks(page, "python"))["scores"], spark_resource()
-    dg.materialize([scores], instance=shop.instance, resources={"spark": spark}, partition_key=DAY)
+    dg.materialize(
+        [scores], instance=shop.instance, resources={"spark": spark}, partition_key=DAY
+    )
     assert sorted(spark.read_table("scores").collect()["score"]) == [25, 100]
 
 
@@ -98,32 +109,59 @@ def test_the_page_on_your_own_exports(shop, cli, in_checkout):
         code, printed, _ = cli(*command)
         assert (code, "1212.50" in printed) == (0, True), printed
     tables = pl.SQLContext(aggregated_sales=shop.table("aggregated_sales"))
-    assert tables.execute(*blocks(page, "sql")).collect().row(0)[1:] == (Decimal("1212.5"), 2)
+    assert tables.execute(*blocks(page, "sql")).collect().row(0)[1:] == (
+        Decimal("1212.5"),
+        2,
+    )
 
     in_checkout(shop)
     file.write_text(file.read_text().replace("1.200", "12.000"))
     job = defined_by(*blocks(page, "python"))["defs"].resolve_job_def("sales_job")
-    result = job.execute_in_process(instance=shop.instance, partition_key=day, raise_on_error=False)
-    assert ("10000" in failure(result), checks(result)["raw_sales", day].passed) == (True, False)
+    result = job.execute_in_process(
+        instance=shop.instance, partition_key=day, raise_on_error=False
+    )
+    assert ("10000" in failure(result), checks(result)["raw_sales", day].passed) == (
+        True,
+        False,
+    )
 
 
 @pytest.mark.fabric
 def test_the_fabric_reference_runs_a_notebook_and_a_pipeline(fabric_shop, fabric):
-    cell = {"cell_type": "code", "source": "day = ''", "metadata": {"tags": ["parameters"]}}
-    fabric.add("Notebook", "Score customers", json.dumps({"cells": [cell], "metadata": {}}))
-    fabric.add("DataPipeline", "Fetch exports", work=lambda _: None, parameters=["region"])
+    cell = {
+        "cell_type": "code",
+        "source": "day = ''",
+        "metadata": {"tags": ["parameters"]},
+    }
+    fabric.add(
+        "Notebook", "Score customers", json.dumps({"cells": [cell], "metadata": {}})
+    )
+    fabric.add(
+        "DataPipeline", "Fetch exports", work=lambda _: None, parameters=["region"]
+    )
     scope = defined_by(*blocks("docs/fabric-reference.md", "python"))
     for asset, day in ((scope["scores"], DAY), (scope["exports"], None)):
         resources, instance = {"spark": fabric_shop.spark}, fabric_shop.instance
-        dg.materialize([asset], instance=instance, resources=resources, partition_key=day)
-    assert [job.parameters for job in fabric.jobs] == [{"day": DAY}, {"region": "south"}]
+        dg.materialize(
+            [asset], instance=instance, resources=resources, partition_key=day
+        )
+    assert [job.parameters for job in fabric.jobs] == [
+        {"day": DAY},
+        {"region": "south"},
+    ]
 
 
 def test_the_workspace_pages_examples_load(shop, in_checkout):
     in_checkout(shop)
     definitions = defined_by(*blocks("docs/workspace.md", "python"))["defs"]
     assert len(definitions.resolve_all_asset_keys()) == 6
-    names = ("workspace", "workspace-on-fabric", "local-onelake", "pipelines", "lineage")
+    names = (
+        "workspace",
+        "workspace-on-fabric",
+        "local-onelake",
+        "pipelines",
+        "lineage",
+    )
     pages = [f"docs/{name}.md" for name in names]
     shown = [yaml.safe_load(block) for page in pages for block in blocks(page, "yaml")]
     assert len(list(map(WorkspaceConfig.model_validate, shown))) == 8

@@ -34,7 +34,9 @@ def test_a_near_miss_is_refused_wherever_it_is_set(monkeypatch, name, meant):
 
 def test_settings_and_unrelated_variables_pass():
     others = "SALESFORCE_TOKEN SALES_CORPUS_DIR FABRIC_API_SPEC_DIR SALES_DB_PASSWORD SALES_OUTPUT "
-    others += "FABRIC_WORKSPACE_ID FABRIC_LAKEHOUSE_NAME EU_SALES_INPUT SALES_INPUT_US TZ "
+    others += (
+        "FABRIC_WORKSPACE_ID FABRIC_LAKEHOUSE_NAME EU_SALES_INPUT SALES_INPUT_US TZ "
+    )
     others += "FABRIC_TOOL sales_filter"
     lines = [f"{name}=x" for name in (*KNOWN, *others.split())]
     lines += ["# a comment", "", "PASSED_ON", "export KEY='two\nlines'"]

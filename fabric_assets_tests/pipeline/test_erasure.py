@@ -26,7 +26,9 @@ def erase(shop, value="ana@example.org", column="Email"):
 
 
 def stored_text(shop):
-    texts = [str(pl.read_parquet(path).rows()) for path in shop.lakehouse.rglob("*.parquet")]
+    texts = [
+        str(pl.read_parquet(path).rows()) for path in shop.lakehouse.rglob("*.parquet")
+    ]
     texts += [path.read_text() for path in shop.lakehouse.rglob("*.json")]
     return "".join(texts).lower()
 
@@ -56,7 +58,9 @@ def test_only_that_customers_rejects_are_deleted(shop):
     columns = {"delimiter": ",", "columns": ["order_date", "Name", "qty"]}
     texts = [f"{A},2,x", f"{A},7,2", f"{A},22,x", f"{A},7,2,surplus"]
     rejects = "".join(json.dumps({"text": text, **columns}) + "\n" for text in texts)
-    shop.feed.lakehouse.create(path := "Files/fabric-assets/rejects/x/a.json", rejects.encode())
+    shop.feed.lakehouse.create(
+        path := "Files/fabric-assets/rejects/x/a.json", rejects.encode()
+    )
     done = erase(shop, "2", "name")
     left = (shop.lakehouse / path).read_text().splitlines()
     assert [json.loads(line)["text"] for line in left] == texts[1:]
@@ -79,7 +83,10 @@ def test_errors_lose_the_value_and_other_copies_are_named(shop):
 
 
 def test_a_run_that_starts_during_an_erasure_keeps_its_work(shop, monkeypatch):
-    work, recount = "Files/fabric-assets/work/token/request.json", erasure._recount_breakdown
+    work, recount = (
+        "Files/fabric-assets/work/token/request.json",
+        erasure._recount_breakdown,
+    )
 
     def meanwhile(feed):
         feed.lakehouse.create(work, b"{}")

@@ -48,7 +48,9 @@ def test_published_files_are_plain_and_commits_name_their_run(shop):
         columns = {field.name for field in table.schema().fields}
         for path in table.file_uris():
             rows = pl.read_parquet(path, hive_partitioning=False)
-            folders = path.partition(name)[2].replace("batch_date=", "", name == "raw_sales")
+            folders = path.partition(name)[2].replace(
+                "batch_date=", "", name == "raw_sales"
+            )
             assert (rows.height > 0, set(rows.columns) <= columns, "=" in folders) == (
                 True,
                 True,
@@ -56,10 +58,15 @@ def test_published_files_are_plain_and_commits_name_their_run(shop):
             )
         assert len(table.file_uris()) == (3 if name == "raw_sales" else 1)
     commit, [row] = next(iter(delta(shop, "raw_sales").history(1))), shop.statuses(A)
-    assert (commit["dagster_run_id"], commit["attempt_id"]) == (row["run_id"], row["attempt_id"])
+    assert (commit["dagster_run_id"], commit["attempt_id"]) == (
+        row["run_id"],
+        row["attempt_id"],
+    )
     [attempt] = shop.feed.attempts.covering([A])
     assert attempt.settings["SALES_INPUT"] == "Files/in/{date}*.csv"
-    assert [file.path for file in attempt.inputs[attempt.days[A].input_version]] == [f"{A}.csv"]
+    assert [file.path for file in attempt.inputs[attempt.days[A].input_version]] == [
+        f"{A}.csv"
+    ]
 
 
 @pytest.mark.parametrize("log_is_cleaned", [False, True])
@@ -76,15 +83,23 @@ def test_maintenance_changes_nothing(shop, cli, tick, log_is_cleaned):
     shop.sell(B, 5, 5)
     assert shop.run(A, B).success
     assert shop.run(C, only="aggregated_sales").success
-    assert shop.totals() == shop.totals("raw_sales") == {A: (3, 2), B: (10, 2), C: (3, 2)}
+    assert (
+        shop.totals() == shop.totals("raw_sales") == {A: (3, 2), B: (10, 2), C: (3, 2)}
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "edit"),
     [
-        ("raw_sales", lambda t: t.update({"note": "'gone'"}, predicate=f"batch_date = '{B}'")),
+        (
+            "raw_sales",
+            lambda t: t.update({"note": "'gone'"}, predicate=f"batch_date = '{B}'"),
+        ),
         ("raw_sales", lambda t: t.delete(f"batch_date = '{B}'")),
-        ("aggregated_sales", lambda t: t.update({"orders": "9"}, predicate=f"date = '{B}'")),
+        (
+            "aggregated_sales",
+            lambda t: t.update({"orders": "9"}, predicate=f"date = '{B}'"),
+        ),
         ("aggregated_sales", lambda t: t.delete(f"date = '{B}'")),
     ],
 )
@@ -165,7 +180,11 @@ def test_a_process_that_remembers_a_table_notices_when_it_is_made_anew(shop):
 def test_a_deletion_vector_is_honoured(shop):
     raw = shop.lakehouse / "Tables/raw_sales"
     DeltaTable(raw).alter.set_table_properties({"delta.enableDeletionVectors": "true"})
-    lines = (line for log in raw.glob("_delta_log/*.json") for line in log.read_text().splitlines())
+    lines = (
+        line
+        for log in raw.glob("_delta_log/*.json")
+        for line in log.read_text().splitlines()
+    )
     adds = (json.loads(line).get("add") for line in lines)
     [add] = [add for add in adds if add and add["partitionValues"]["batch_date"] == B]
     deleting = add | {"deletionVector": delta_tables.deletion_vector(row=1)}
@@ -176,7 +195,9 @@ def test_a_deletion_vector_is_honoured(shop):
     assert shop.totals("raw_sales")[B] == shop.totals()[B] == (3, 2)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("discount", "double"), ("Discount", "string")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("discount", "double"), ("Discount", "string")]
+)
 def test_a_column_that_another_tool_added_is_left_to_it(shop, name, kind):
     delta(shop, "raw_sales").alter.add_columns(Field(name, kind))
     shop.write(f"{B}.csv", f"order_date,discount,amount\n{B},ten,1\n{B},two,2\n")

@@ -44,7 +44,9 @@ def run(spark, tmp_path):
             return spark.run_notebook(context, notebook, {"a": AWKWARD}).exit_value
 
         resources = {"spark": LocalSparkResource(**options)}
-        result = dg.materialize_to_memory([mine], resources=resources, raise_on_error=False)
+        result = dg.materialize_to_memory(
+            [mine], resources=resources, raise_on_error=False
+        )
         result.tries = len(tries)
         return result
 
@@ -65,7 +67,9 @@ def evaluate(run):
 
 
 def test_parameters_arrive_as_text_and_exit_ends_the_notebook(run):
-    assert run("notebookutils.notebook.exit(a)\n1 / 0").output_for_node("mine") == AWKWARD
+    assert (
+        run("notebookutils.notebook.exit(a)\n1 / 0").output_for_node("mine") == AWKWARD
+    )
 
 
 def test_a_table_is_what_its_log_says_on_every_run(evaluate, lakehouse):
@@ -80,7 +84,9 @@ def test_a_table_is_what_its_log_says_on_every_run(evaluate, lakehouse):
     assert (nothing, erased, renamed, first) == ([], [[0], [2]], [[7], [8]], 2)
 
     table = lakehouse / "Tables/sold"
-    delta_tables.commit(table, delta_tables.add(table, "z.parquet", {"n": [4]}, day="2026-03-03"))
+    delta_tables.commit(
+        table, delta_tables.add(table, "z.parquet", {"n": [4]}, day="2026-03-03")
+    )
     assert evaluate("spark.sql('select sum(n) from sold').first()") == [10]
 
 
@@ -88,9 +94,13 @@ def test_partition_values_keep_their_types(evaluate, tmp_path):
     table = tmp_path / "lakehouse/Tables/typed"
     kinds = {"t": "timestamp", "d": "decimal(9,2)", "b": "boolean", "i": "integer"}
     values = {"t": "2026-03-01 01:02:03.000456", "d": "-1.50", "b": "true", "i": "-3"}
-    fields = [delta_tables.field(name, kind) for name, kind in {**kinds, "n": "long"}.items()]
+    fields = [
+        delta_tables.field(name, kind) for name, kind in {**kinds, "n": "long"}.items()
+    ]
     delta_tables.create(table, fields, kinds)
-    delta_tables.commit(table, delta_tables.add(table, "a.parquet", {"n": [1]}, **values))
+    delta_tables.commit(
+        table, delta_tables.add(table, "a.parquet", {"n": [1]}, **values)
+    )
     query = "select string(t), string(d), string(b), string(i) from typed"
     assert evaluate(f"spark.sql({query!r}).first()") == list(values.values())
 
@@ -145,7 +155,10 @@ name = "b.csv"
         " fs.head('Files/copy/b.csv', 1), open(f'/lakehouse/default/Files/copy/{name}').read()]",
     )
     assert found == [2, False, "1", "1\n2\n"]
-    assert sorted(path.name for path in (tmp_path / "lakehouse/Files").iterdir()) == ["copy", "out"]
+    assert sorted(path.name for path in (tmp_path / "lakehouse/Files").iterdir()) == [
+        "copy",
+        "out",
+    ]
 
 
 def test_a_session_starts_as_fabrics_and_leaves_nothing_to_the_next(evaluate):
@@ -177,7 +190,10 @@ def test_a_session_starts_as_fabrics_and_leaves_nothing_to_the_next(evaluate):
         ("notebookutils.credentials.getToken('x')", "Only Fabric can run getToken"),
         ("notebookutils.fs.rm('', True)", "whole lakehouse"),
         ("open('/lakehouse' + '/default/Files/x')", "is not mounted here"),
-        ("spark.sql('/* new */ create table x using parquet as select 1')", "the format parquet"),
+        (
+            "spark.sql('/* new */ create table x using parquet as select 1')",
+            "the format parquet",
+        ),
     ],
 )
 def test_what_cannot_run_locally_is_named_and_not_retried(run, lakehouse, code, words):
@@ -199,7 +215,11 @@ def test_a_workspace_notebook_needs_fabric(run):
 def test_a_failed_job_has_its_usage(spark):
     job = LocalJob(timedelta(minutes=1))
     with pytest.raises(NotebookError):
-        job.run(Notebook("mine", (Cell("import time\ntime.sleep(0.2)\n1 / 0"),)), {}, Compute())
+        job.run(
+            Notebook("mine", (Cell("import time\ntime.sleep(0.2)\n1 / 0"),)),
+            {},
+            Compute(),
+        )
     assert job.usage.cores == os.cpu_count()
     assert job.usage.core_seconds >= 0.2 * job.usage.cores
 
@@ -222,14 +242,23 @@ def test_output_is_logged_while_the_notebook_runs_and_other_threads_keep_stdout(
 
     cells = f"print('early')\n{waiting_for(gate)}", "print('late\\x1b', end='')\n1 / 0"
     (tmp_path / "mine.py").write_text(source(NEXT.join(cells)))
-    result = dg.GraphDefinition("all", node_defs=[mine]).execute_in_process(raise_on_error=False)
+    result = dg.GraphDefinition("all", node_defs=[mine]).execute_in_process(
+        raise_on_error=False
+    )
     assert "ZeroDivisionError" in failure(result)
-    assert messages == ["Running mine, cell 2.", "early", "Running mine, cell 3.", "late\\x1b"]
+    assert messages == [
+        "Running mine, cell 2.",
+        "early",
+        "Running mine, cell 3.",
+        "late\\x1b",
+    ]
     assert capsys.readouterr().out == "status line\n"
 
 
 def test_without_a_log_nothing_is_printed(spark, capsys):
-    notebook = Notebook("mine", (Cell("print('stage')\nnotebookutils.notebook.exit(1)"),))
+    notebook = Notebook(
+        "mine", (Cell("print('stage')\nnotebookutils.notebook.exit(1)"),)
+    )
     assert LocalJob(timedelta(minutes=1)).run(notebook, {}, Compute()).exit_value == "1"
     assert capsys.readouterr().out == ""
 
@@ -243,7 +272,9 @@ def test_sparks_stages_are_logged(spark, monkeypatch):
         messages.append(message)
         raise KeyboardInterrupt
 
-    endless = Cell("spark.range(0, 10**15, 1, 3).selectExpr('max(xxhash64(id))').collect()")
+    endless = Cell(
+        "spark.range(0, 10**15, 1, 3).selectExpr('max(xxhash64(id))').collect()"
+    )
     job = LocalJob(timedelta(minutes=1), log=SimpleNamespace(info=stop_at))
     with pytest.raises(KeyboardInterrupt):
         job.run(Notebook("mine", (endless,)), {}, Compute())

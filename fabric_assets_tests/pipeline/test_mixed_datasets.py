@@ -5,7 +5,13 @@ import random
 
 import pytest
 
-from fabric_assets_tests.support.notebooks import BY_DAY, execute_again, job_of, launch, query_asset
+from fabric_assets_tests.support.notebooks import (
+    BY_DAY,
+    execute_again,
+    job_of,
+    launch,
+    query_asset,
+)
 from fabric_assets_tests.support.shop import Shop
 
 DAYS = ["2026-03-01", "2026-03-02", "2026-03-03"]
@@ -25,7 +31,11 @@ class Feed:
             sales_input=f"Files/in/{prefix}_{{date}}.csv",
         )
         self.named = shop.settings.feed().named
-        self.own = (self.named("raw_sales"), self.named("aggregated_sales"), self.named("rejects"))
+        self.own = (
+            self.named("raw_sales"),
+            self.named("aggregated_sales"),
+            self.named("rejects"),
+        )
 
     def deliver(self, day):
         amounts = [self.chance.randint(1, 99), -self.chance.randint(1, 9)]
@@ -40,7 +50,9 @@ class Feed:
     def expect_load(self, day):
         total = None
         if "n/a" not in (amounts := self.files.get(day, ["n/a"])):
-            total = self.totals[day] = sum(a for a in amounts if a > 0 or self.keeps_refunds)
+            total = self.totals[day] = sum(
+                a for a in amounts if a > 0 or self.keeps_refunds
+            )
         self.attempts[day].append(total)
         return total is not None
 
@@ -82,7 +94,8 @@ class World:
             "run",
             "--to",
             day,
-            **feed.shop.env | {"SALES_FILTER": feed.shop.options.get("sales_filter") or ""},
+            **feed.shop.env
+            | {"SALES_FILTER": feed.shop.options.get("sales_filter") or ""},
         )
         assert (code == 0) == feed.expect_load(day), err
         return feed.own
@@ -128,7 +141,10 @@ class World:
 
     def stored_files(self):
         names = [*self.feeds[0].own, *self.feeds[1].own, "sums", "total"]
-        folders = self.shop.lakehouse / "Tables", self.shop.lakehouse / "Files/fabric-assets"
+        folders = (
+            self.shop.lakehouse / "Tables",
+            self.shop.lakehouse / "Files/fabric-assets",
+        )
         return {
             name: {
                 (path, path.stat().st_mtime_ns)
@@ -146,28 +162,54 @@ class World:
 
     def check(self):
         for feed in self.feeds:
-            found = self.rows(feed.named("aggregated_sales"), "batch_date", "total_amount")
+            found = self.rows(
+                feed.named("aggregated_sales"), "batch_date", "total_amount"
+            )
             assert {str(day): total for day, total in found} == feed.totals
         assert {
             str(day): total for day, total in self.rows("sums", "batch_date", "total")
         } == self.sums
-        assert self.rows("total", "total") == ([] if self.total is None else [(self.total,)])
+        assert self.rows("total", "total") == (
+            [] if self.total is None else [(self.total,)]
+        )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [int(os.environ.get("TEST_SEED", "0")) + n for n in range(2)])
-def test_every_day_equals_the_model_and_no_dataset_touches_anothers_files(shop, cli, seed):
+@pytest.mark.parametrize(
+    "seed", [int(os.environ.get("TEST_SEED", "0")) + n for n in range(2)]
+)
+def test_every_day_equals_the_model_and_no_dataset_touches_anothers_files(
+    shop, cli, seed
+):
     chance, other = random.Random(seed), Shop(shop.folder)
     other.instance = shop.instance
     world = World(shop, other, cli, chance)
     world.backfill(world.feeds[0], None)
     steps = [
-        *(world.deliver, world.change_settings, world.backfill, world.command, world.restore),
-        *(world.upkeep, world.daily_notebook, world.execute_again, world.whole_notebook),
+        *(
+            world.deliver,
+            world.change_settings,
+            world.backfill,
+            world.command,
+            world.restore,
+        ),
+        *(
+            world.upkeep,
+            world.daily_notebook,
+            world.execute_again,
+            world.whole_notebook,
+        ),
     ]
-    for step in [*chance.sample(steps, len(steps)), *chance.choices(steps, k=STEPS - len(steps))]:
+    for step in [
+        *chance.sample(steps, len(steps)),
+        *chance.choices(steps, k=STEPS - len(steps)),
+    ]:
         before = world.stored_files()
         own = step(chance.choice(world.feeds), chance.choice(DAYS))
-        changed = {name for name, files in world.stored_files().items() if files != before[name]}
+        changed = {
+            name
+            for name, files in world.stored_files().items()
+            if files != before[name]
+        }
         assert changed <= set(own), step.__name__
         world.check()

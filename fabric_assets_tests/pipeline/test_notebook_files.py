@@ -15,8 +15,12 @@ load = LocalSparkResource().load_notebook
 def write(path, *blocks, comment="#"):
     """Each block is a marker, such as CELL, and the text under it."""
     path.parent.mkdir(exist_ok=True)
-    text = "".join(f"\n{comment} {marker} {STARS}\n\n{code}\n" for marker, code in blocks)
-    path.write_text(f"{comment} Fabric notebook source\n{text}", "utf-8-sig", newline="\r\n")
+    text = "".join(
+        f"\n{comment} {marker} {STARS}\n\n{code}\n" for marker, code in blocks
+    )
+    path.write_text(
+        f"{comment} Fabric notebook source\n{text}", "utf-8-sig", newline="\r\n"
+    )
     return path
 
 
@@ -26,10 +30,12 @@ def codes(notebook):
 
 def test_a_git_folder_goes_by_its_own_name(tmp_path):
     content = write(tmp_path / "Score.Notebook/notebook-content.py", ("CELL", "x = 1"))
-    assert [load(path).name for path in (content, content.parent, "Score.Notebook/")] == [
-        "Score"
-    ] * 3
-    (content.parent / ".platform").write_text('{"metadata": {"displayName": "Score v2"}}')
+    assert [
+        load(path).name for path in (content, content.parent, "Score.Notebook/")
+    ] == ["Score"] * 3
+    (content.parent / ".platform").write_text(
+        '{"metadata": {"displayName": "Score v2"}}'
+    )
     assert load(content.parent).name == "Score v2"
 
 
@@ -44,9 +50,17 @@ def test_python_can_be_added_to_a_sql_notebook(tmp_path):
         ("CELL", "-- MAGIC %%pyspark\n-- MAGIC if x:\n-- MAGIC     pass"),
         comment="--",
     )
-    notebook = load("Sums.Notebook").with_parameter_names(["token"]).with_last_cell("end()")
+    notebook = (
+        load("Sums.Notebook").with_parameter_names(["token"]).with_last_cell("end()")
+    )
     notebook.check_parameters({"token": "x"})
-    expected = ["%%configure\n{}", 'token = ""', "%%sql\nselect 1", "if x:\n    pass", "end()"]
+    expected = [
+        "%%configure\n{}",
+        'token = ""',
+        "%%sql\nselect 1",
+        "if x:\n    pass",
+        "end()",
+    ]
     assert codes(notebook) == expected
     (tmp_path / "deployed.ipynb").write_text(notebook.source)
     assert load("deployed.ipynb").cells == notebook.cells
@@ -64,10 +78,20 @@ def test_helpers_take_the_place_of_run_with_their_parameters(tmp_path):
         ("PARAMETERS CELL", "limit = 0"),
         ("CELL", "%run Deep"),
     )
-    (helper.parent / ".platform").write_text('{"metadata": {"displayName": "My helpers"}}')
+    (helper.parent / ".platform").write_text(
+        '{"metadata": {"displayName": "My helpers"}}'
+    )
     runs = '# Shared code\n%run "My helpers" {\n"limit": true}\n%run Elsewhere {"a": 1}'
-    notebook = load(write(tmp_path / "main.py", ("CELL", runs), ("PARAMETERS CELL", "day = ''")))
-    expected = ["limit = 0", "limit = True", "deep = 1", '%run Elsewhere {"a": 1}', "day = ''"]
+    notebook = load(
+        write(tmp_path / "main.py", ("CELL", runs), ("PARAMETERS CELL", "day = ''"))
+    )
+    expected = [
+        "limit = 0",
+        "limit = True",
+        "deep = 1",
+        '%run Elsewhere {"a": 1}',
+        "day = ''",
+    ]
     assert (codes(notebook), notebook.parameter_names()) == (expected, {"day"})
 
     write(tmp_path / "Deep.py", ("CELL", "%run main"))
@@ -77,7 +101,11 @@ def test_helpers_take_the_place_of_run_with_their_parameters(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("plain.py", "not a notebook"), ("no.ipynb", "Cannot read"), ("Nightly", "Only Fabric")],
+    [
+        ("plain.py", "not a notebook"),
+        ("no.ipynb", "Cannot read"),
+        ("Nightly", "Only Fabric"),
+    ],
 )
 def test_what_is_no_local_notebook_is_refused(tmp_path, name, words):
     (tmp_path / "plain.py").write_text("x = 1")
@@ -90,9 +118,18 @@ def test_what_is_no_local_notebook_is_refused(tmp_path, name, words):
     [
         ("\x1b[0;31mNameError\x1b[0m: name 'x' is not defined", "configuration"),
         ("AssertionError", "configuration"),
-        ("pyspark.errors.exceptions.captured.AnalysisException: [UNRESOLVED]", "configuration"),
-        ("PythonException:\n Traceback (most recent call last):\nKeyError: 1", "configuration"),
-        ("AnalysisException: HiveException: java.net.SocketTimeoutException", "transient"),
+        (
+            "pyspark.errors.exceptions.captured.AnalysisException: [UNRESOLVED]",
+            "configuration",
+        ),
+        (
+            "PythonException:\n Traceback (most recent call last):\nKeyError: 1",
+            "configuration",
+        ),
+        (
+            "AnalysisException: HiveException: java.net.SocketTimeoutException",
+            "transient",
+        ),
         ("Py4JJavaError: An error\n: SparkException: ExecutorLostFailure", "transient"),
         ("Py4JJavaError: An error\n: java.lang.OutOfMemoryError: heap", "transient"),
         ("OSError: [Errno 5] Input/output error", "transient"),
@@ -105,6 +142,13 @@ def test_a_traceback_tells_whether_another_try_could_help(raised, kind):
 
 
 def test_each_error_has_a_kind():
-    syntax = notebook_failure("It failed", last_traceback("  Cell In[3]\nSyntaxError: invalid"))
+    syntax = notebook_failure(
+        "It failed", last_traceback("  Cell In[3]\nSyntaxError: invalid")
+    )
     errors = (DataError(""), SettingsError(""), syntax, KeyError())
-    assert list(map(kind_of, errors)) == ["data", "configuration", "configuration", "transient"]
+    assert list(map(kind_of, errors)) == [
+        "data",
+        "configuration",
+        "configuration",
+        "transient",
+    ]

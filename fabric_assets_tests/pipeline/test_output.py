@@ -11,7 +11,9 @@ def test_control_characters_are_spelled_out_and_line_breaks_stay(capsys):
     output.print_table([NAME], [[NAME]])
     output.err.print(ValueError(NAME))
     printed = "".join(capsys.readouterr())
-    assert printed.startswith(r"a\x1b]0;title\x07\x9b2J\r\u202e\udce9é.csv" + "\nnext\n")
+    assert printed.startswith(
+        r"a\x1b]0;title\x07\x9b2J\r\u202e\udce9é.csv" + "\nnext\n"
+    )
     assert printed.count(r"\x1b]0;title") == 5
     assert printed.replace("\n", "").isprintable()
 

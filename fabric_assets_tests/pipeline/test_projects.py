@@ -51,7 +51,9 @@ def test_run_and_restore_keep_to_the_users_own_rules(shop, cli, module, found_by
     assert shop.totals() == {A: (5, 1)}
 
 
-def test_a_yaml_feed_runs_with_its_filter_and_is_advised_in_its_own_words(shop, cli, module):
+def test_a_yaml_feed_runs_with_its_filter_and_is_advised_in_its_own_words(
+    shop, cli, module
+):
     folder = shop.folder / "src" / f"dg_{module}" / "defs" / "sales"
     folder.mkdir(parents=True)
     for package in folder.parents[:2]:

@@ -32,7 +32,11 @@ def test_format_1_opens_whole_and_takes_new_days(fake_shop):
     shop.sell(BAD, 5)
     assert shop.run(BAD).success
     assert shop.run(GOOD, only="aggregated_sales").success
-    assert shop.totals() == shop.totals("raw_sales") == {GOOD: (Decimal("30.30"), 2), BAD: (5, 1)}
+    assert (
+        shop.totals()
+        == shop.totals("raw_sales")
+        == {GOOD: (Decimal("30.30"), 2), BAD: (5, 1)}
+    )
     assert set(shop.table("raw_sales")["shop"]) == {"Faro", "Porto", None}
     assert [row["status"] for row in shop.statuses(BAD)] == ["failed", "succeeded"]
 
@@ -56,7 +60,10 @@ def test_an_attempt_of_format_1_is_restored_beside_a_published_day(fake_shop):
 def release(shop, commit):
     """A folder that holds the package as it was released."""
     archive = subprocess.run(
-        ["git", "archive", commit, "fabric_assets"], cwd=ROOT, capture_output=True, check=False
+        ["git", "archive", commit, "fabric_assets"],
+        cwd=ROOT,
+        capture_output=True,
+        check=False,
     )
     if archive.returncode:
         pytest.skip("this checkout has no history")
@@ -69,20 +76,29 @@ def unpack(shop):
     """Returns a check that the lakehouse is upgraded, with every row and day."""
     shutil.rmtree(shop.lakehouse, ignore_errors=True)
     shutil.copytree(HERE / "format_1_awkward", shop.lakehouse)
-    shop.set(sales_order_id_column="order_id", sales_max_off_day=0.5, sales_missing_day="empty")
+    shop.set(
+        sales_order_id_column="order_id",
+        sales_max_off_day=0.5,
+        sales_missing_day="empty",
+    )
     before = {name: shop.table(name) for name in TABLES}
 
     def rows_are_whole():
         for name, old in before.items():
             assert (
-                shop.table(name).select(old.columns).sort(old.columns).equals(old.sort(old.columns))
+                shop.table(name)
+                .select(old.columns)
+                .sort(old.columns)
+                .equals(old.sort(old.columns))
             )
 
     def is_upgraded():
         rows_are_whole()
         assert shop.published() == DAYS
         assert not any(state.edited for state in shop.feed.states(DAYS).values())
-        assert shop.feed.refresh_status(DAYS).rows["status"].to_list() == ["succeeded"] * 5
+        assert (
+            shop.feed.refresh_status(DAYS).rows["status"].to_list() == ["succeeded"] * 5
+        )
         rows_are_whole()
 
     return rows_are_whole, is_upgraded
@@ -95,7 +111,9 @@ def test_racing_runs_upgrade_it_once(fake_shop, monkeypatch, rewritten_bytes):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda feed: feed.upgrade(), [fake_shop.feed] * 3))
     is_upgraded()
-    raw, summed = (DeltaTable(fake_shop.lakehouse / "Tables" / name) for name in TABLES[:2])
+    raw, summed = (
+        DeltaTable(fake_shop.lakehouse / "Tables" / name) for name in TABLES[:2]
+    )
     assert (len(raw.file_uris()), len(summed.file_uris())) == (3, 1)
     stored = {name for path in raw.file_uris() for name in pl.read_parquet_schema(path)}
     assert ("_fate" in stored) == (rewritten_bytes == 0)
@@ -105,7 +123,9 @@ class Killed(BaseException):
     pass
 
 
-def test_an_upgrade_that_is_killed_at_any_write_is_finished_by_the_next(fake_shop, monkeypatch):
+def test_an_upgrade_that_is_killed_at_any_write_is_finished_by_the_next(
+    fake_shop, monkeypatch
+):
     def dying(method):
         def write(*arguments):
             if next(writes) >= last_write:
@@ -160,8 +180,14 @@ def test_days_that_format_1_published_are_not_due_again(shop, tick):
         PYTHONPATH=str(old),
     )
     output, _ = run.communicate()
-    assert (run.returncode, len(list(shop.lakehouse.glob("Tables/*/*/of=*")))) == (0, 2), output
-    assert (tick("sales_input_sensor"), shop.published()) == ([], [days_ago(3), days_ago(2)])
+    assert (run.returncode, len(list(shop.lakehouse.glob("Tables/*/*/of=*")))) == (
+        0,
+        2,
+    ), output
+    assert (tick("sales_input_sensor"), shop.published()) == (
+        [],
+        [days_ago(3), days_ago(2)],
+    )
 
 
 FORMAT_2_PROJECT = """
@@ -179,7 +205,9 @@ defs = dg.Definitions.merge(build_definitions(), dg.Definitions(**own))
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "given", [{}, {"sales_prefix": "eu"}, {"sales_input": None}], ids=["plain", "prefix", "sample"]
+    "given",
+    [{}, {"sales_prefix": "eu"}, {"sales_input": None}],
+    ids=["plain", "prefix", "sample"],
 )
 def test_format_2_opens_whole_and_each_table_goes_to_its_publisher(shop, given):
     old, day = release(shop, "a071bdb"), days_ago(2)
@@ -197,7 +225,9 @@ def test_format_2_opens_whole_and_each_table_goes_to_its_publisher(shop, given):
         output, _ = process.communicate()
         return process.returncode, output
 
-    tables = map(shop.settings.feed().named, ["raw_sales", "aggregated_sales", "job_status"])
+    tables = map(
+        shop.settings.feed().named, ["raw_sales", "aggregated_sales", "job_status"]
+    )
     select = ",".join([*tables, "us/scores"])
     code, output = python(
         "dagster",

@@ -49,7 +49,11 @@ def table(request, tmp_path, monkeypatch):
 
 def write(table, day, new_columns=(), **columns):
     files = table.write_rows(pl.LazyFrame(columns), day)
-    return {day: Content(Entry(str(columns)), files, columns=dict.fromkeys(new_columns, "string"))}
+    return {
+        day: Content(
+            Entry(str(columns)), files, columns=dict.fromkeys(new_columns, "string")
+        )
+    }
 
 
 def publish(table, contents):
@@ -66,7 +70,9 @@ def published(table):
 
 
 def numbers(table):
-    return sorted(table.scan(table.live_files(table.snapshot()), {"n": pl.Int64}).collect()["n"])
+    return sorted(
+        table.scan(table.live_files(table.snapshot()), {"n": pl.Int64}).collect()["n"]
+    )
 
 
 def test_files_are_created_once_listed_and_deleted(table):
@@ -83,7 +89,11 @@ def test_a_commit_replaces_its_days_only_and_keeps_the_plain_protocol(table):
     publish(table, write(table, A, n=[1]) | write(table, B, n=[2]))
     publish(table, write(table, A, n=[3, 4]))
     protocol = table.snapshot().protocol()
-    assert (numbers(table), protocol.min_reader_version, protocol.min_writer_version) == (
+    assert (
+        numbers(table),
+        protocol.min_reader_version,
+        protocol.min_writer_version,
+    ) == (
         [2, 3, 4],
         1,
         2,
@@ -101,7 +111,9 @@ def test_writers_of_the_same_new_day_neither_lose_nor_double_it(table):
     with ThreadPoolExecutor(3) as pool:
         for day in days:
             list(pool.map(race, [day] * 3, range(3)))
-    assert {day: len(files) for day, files in published(table).items()} == dict.fromkeys(days, 1)
+    assert {
+        day: len(files) for day, files in published(table).items()
+    } == dict.fromkeys(days, 1)
     assert read_state(table, table.snapshot()).ledger.keys() == set(days)
     assert len(table.snapshot().schema().fields) == 5
 
@@ -109,13 +121,19 @@ def test_writers_of_the_same_new_day_neither_lose_nor_double_it(table):
 def test_runs_can_create_a_table_at_the_same_time(table):
     fresh = Table(table.lakehouse, "fresh", table.columns)
     with ThreadPoolExecutor(4) as pool:
-        assert [found.version() for found in pool.map(Table.ensure, [fresh] * 4)] == [0] * 4
+        assert [found.version() for found in pool.map(Table.ensure, [fresh] * 4)] == [
+            0
+        ] * 4
 
 
 def test_a_narrower_day_keeps_earlier_days_columns(table):
     publish(table, write(table, A, ["shop"], n=[1], shop=["Faro"]))
     publish(table, write(table, B, n=[2]))
-    assert [field.name for field in table.snapshot().schema().fields] == ["batch_date", "n", "shop"]
+    assert [field.name for field in table.snapshot().schema().fields] == [
+        "batch_date",
+        "n",
+        "shop",
+    ]
 
 
 def test_committing_live_files_again_changes_nothing(table):
@@ -129,7 +147,9 @@ def test_a_day_that_is_no_longer_wanted_is_not_committed(table):
     def plan(state):
         if not state.ledger:
             publish(table, write(table, A, n=[0]))  # another run gets in first
-        return {day: content for day, content in contents.items() if day not in state.ledger}
+        return {
+            day: content for day, content in contents.items() if day not in state.ledger
+        }
 
     contents = write(table, A, n=[1]) | write(table, B, n=[2])
     replace_days(table, plan, {})
@@ -142,10 +162,18 @@ def test_tidying_removes_replaced_and_abandoned_files_only(table):
     write(table, B, n=[3])
     [live_attempt] = write(table, B, n=[4])[B].files
     tidy(table, in_use=lambda path: path.endswith(live_attempt.path))
-    left = {file.name for file in table.lakehouse.walk(table.folder) if "batch_date" in file.path}
-    assert left == {f.path.rpartition("/")[2] for f in (live_attempt, *published(table)[A])}
+    left = {
+        file.name
+        for file in table.lakehouse.walk(table.folder)
+        if "batch_date" in file.path
+    }
+    assert left == {
+        f.path.rpartition("/")[2] for f in (live_attempt, *published(table)[A])
+    }
     assert numbers(table) == [2]
-    checkpoint = json.loads(table.lakehouse.read("Tables/sales/_delta_log/_last_checkpoint"))
+    checkpoint = json.loads(
+        table.lakehouse.read("Tables/sales/_delta_log/_last_checkpoint")
+    )
     assert checkpoint["version"] == 2
 
 
@@ -155,14 +183,18 @@ def test_tidying_shortens_the_log_and_the_table_goes_on(table):
     tidy(table)
     tidy(table)  # the checkpoint that the first one made is now in the past
     commits = [
-        f for f in table.lakehouse.walk(f"{table.folder}/_delta_log") if f.name.endswith(".json")
+        f
+        for f in table.lakehouse.walk(f"{table.folder}/_delta_log")
+        if f.name.endswith(".json")
     ]
     publish(table, write(table, B, n=[20]))
     assert (len(commits), numbers(table)) == (1, [11, 20])
 
 
 def test_an_old_file_stays_for_the_whole_retention_after_it_was_replaced(tmp_path):
-    table = Table(Lakehouse.in_folder(tmp_path), "sales", {"batch_date": "date", "n": "long"})
+    table = Table(
+        Lakehouse.in_folder(tmp_path), "sales", {"batch_date": "date", "n": "long"}
+    )
     table.ensure().alter.set_table_properties({RETENTION: "interval 7 days"})
     old = write(table, A, n=[1])
     os.utime(path := table.address(old[A].files[0].path), (0, 0))
@@ -172,7 +204,9 @@ def test_an_old_file_stays_for_the_whole_retention_after_it_was_replaced(tmp_pat
 
     def replaced(days_ago):
         stamp = f'"deletionTimestamp":{int(time.time() - days_ago * 86400)}000'
-        commit.write_text(re.sub('"deletionTimestamp":[0-9]+', stamp, commit.read_text()))
+        commit.write_text(
+            re.sub('"deletionTimestamp":[0-9]+', stamp, commit.read_text())
+        )
 
     replaced(days_ago=29)
     table.snapshot().create_checkpoint()  # which forgets the removal
@@ -186,7 +220,12 @@ def test_large_days_are_added_without_rewriting_others_and_merged_into_few_files
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr(replacing, "SMALL_FILE_ROWS", 2)
-    table = Table(Lakehouse.in_folder(tmp_path), "sums", {"batch_date": "date", "n": "long"}, False)
+    table = Table(
+        Lakehouse.in_folder(tmp_path),
+        "sums",
+        {"batch_date": "date", "n": "long"},
+        False,
+    )
 
     def publish_rows(day, *values):
         rows = pl.LazyFrame({"batch_date": date.fromisoformat(day), "n": values})
@@ -198,7 +237,10 @@ def test_large_days_are_added_without_rewriting_others_and_merged_into_few_files
     merge_files(table, 8, {})
     assert (len(table.live_files(table.snapshot())), publish_rows(B, 5)) == (5, 1)
     state = read_state(table, table.snapshot())
-    assert (sum(numbers(table)), any(entry.edited for entry in state.ledger.values())) == (
+    assert (
+        sum(numbers(table)),
+        any(entry.edited for entry in state.ledger.values()),
+    ) == (
         43,
         False,
     )

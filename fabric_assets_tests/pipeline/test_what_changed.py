@@ -9,7 +9,9 @@ DAY = days_ago(2)
 
 
 @pytest.mark.parametrize("restores", [[1], [1, 2, 3]], ids=["a load", "a restore"])
-def test_after_a_restore_a_load_is_compared_with_the_restored_one(fake_shop, cli, restores):
+def test_after_a_restore_a_load_is_compared_with_the_restored_one(
+    fake_shop, cli, restores
+):
     for amount in (1, 100):
         fake_shop.sell(DAY, amount)
         fake_shop.run(DAY)

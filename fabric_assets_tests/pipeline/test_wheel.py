@@ -10,7 +10,16 @@ from fabric_assets_tests.support.shop import ROOT, Shop
 @pytest.mark.slow
 def test_the_wheel_alone_runs_the_sample(tmp_path):
     subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT],
+        [
+            sys.executable,
+            "-m",
+            "build",
+            "--wheel",
+            "--no-isolation",
+            "-o",
+            tmp_path,
+            ROOT,
+        ],
         check=True,
     )
     [wheel] = tmp_path.glob("*.whl")
@@ -22,5 +31,7 @@ def test_the_wheel_alone_runs_the_sample(tmp_path):
     for command in ("doctor", "run"):
         process = shop.start("-c", code, command, PYTHONPATH=str(tmp_path / "site"))
         output, _ = process.communicate()
-        assert (process.returncode, str(tmp_path / "site") in output) == (0, True), output
+        assert (process.returncode, str(tmp_path / "site") in output) == (0, True), (
+            output
+        )
     assert "WARNING" not in output

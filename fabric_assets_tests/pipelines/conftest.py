@@ -13,7 +13,9 @@ def run(team):
     """Runs these activities as the pipeline P, and gives its result even if it failed."""
 
     def run_pipeline(*activities, variables=None, at=None, **parameters):
-        folder = team.workspace.pipeline("P", *activities, variables=variables, **parameters)
+        folder = team.workspace.pipeline(
+            "P", *activities, variables=variables, **parameters
+        )
         return team.onelake.run_pipeline(folder, at=at, raise_on_error=False)
 
     return run_pipeline

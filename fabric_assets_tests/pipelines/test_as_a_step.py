@@ -7,7 +7,14 @@ import yaml
 
 from fabric_assets_tests.support.shop import ROOT
 from fabric_assets_tests.support.team import T, copy
-from fabric_assets_tests.support.workspaces import activity, call, copying, dataset, files, table
+from fabric_assets_tests.support.workspaces import (
+    activity,
+    call,
+    copying,
+    dataset,
+    files,
+    table,
+)
 
 DAYS = ["2026-03-01", "2026-03-02"]
 
@@ -39,7 +46,9 @@ def test_the_example_runs_and_prints_its_tree(team):
 
 def test_tables_that_a_run_reveals_join_the_graph_and_can_be_checked(looping):
     assert looping.run().made.keys() == {"report"}
-    (looping.workspace.path / "s.yaml").write_text("columns: {n: {checks: {greater_than: 1}}}")
+    (looping.workspace.path / "s.yaml").write_text(
+        "columns: {n: {checks: {greater_than: 1}}}"
+    )
     second = looping.run(checks={"bronze.y": "s.yaml"})
     assert second.made.keys() == {"x", "y", "report"}, second.errors
     assert list(second.failed) == [("y", "schema")]
@@ -63,8 +72,12 @@ def test_an_activity_that_appended_and_failed_is_not_resumed(team):
 
 
 def test_a_swallowed_write_is_red_and_a_handled_failure_is_named(team):
-    team.notebook("N", f"try:\n    1 / 0; {copy('raw', 'a')}\nexcept Exception:\n    pass")
-    team.workspace.pipeline("P", call("N"), activity("Mail", "Office365Email", {"N": "Failed"}))
+    team.notebook(
+        "N", f"try:\n    1 / 0; {copy('raw', 'a')}\nexcept Exception:\n    pass"
+    )
+    team.workspace.pipeline(
+        "P", call("N"), activity("Mail", "Office365Email", {"N": "Failed"})
+    )
     assert "N ended without writing bronze.a" in team.run().errors
     team.notebook("N", "undefined_name", copy("raw", "a"))
     handled = team.command("run")
@@ -73,7 +86,9 @@ def test_a_swallowed_write_is_red_and_a_handled_failure_is_named(team):
 
 
 def test_a_daily_pipeline_backfills_each_day_once(team):
-    team.notebook("N", f"pl.DataFrame({{'day': [day]}}).write_delta('{T}a', mode='append')")
+    team.notebook(
+        "N", f"pl.DataFrame({{'day': [day]}}).write_delta('{T}a', mode='append')"
+    )
     day = "@formatDateTime(pipeline().parameters.day, 'MMdd')"
     team.workspace.pipeline("P", call("N", day=day), day="")
     team.configure(pipelines={"P": {"day_parameter": "day"}})
@@ -88,7 +103,9 @@ def test_the_yaml_for_what_is_outside_settles_it_and_spares_the_users_files(team
     fetch = copying(outside, files("Json", "in/")) | {
         "dependsOn": call("N", ["Clear"])["dependsOn"]
     }
-    team.workspace.pipeline("P", activity("Clear", "Delete", **files("Binary", "in/")), fetch)
+    team.workspace.pipeline(
+        "P", activity("Clear", "Delete", **files("Binary", "in/")), fetch
+    )
     asked = team.command("run")
     assert asked.code == 2
     answer = yaml.safe_load(asked.said.partition("<...>:")[2])
@@ -102,10 +119,19 @@ def test_the_yaml_for_what_is_outside_settles_it_and_spares_the_users_files(team
 
 def test_plan_names_a_pipelines_faults_and_run_does_not_start(team):
     team.notebook("N", copy("raw", "a"), parameters="known = 1")
-    given = {"a": "@concat('x'", "b": "@activity('Nobody').output", "known": "@variables('v')"}
+    given = {
+        "a": "@concat('x'",
+        "b": "@activity('Nobody').output",
+        "known": "@variables('v')",
+    }
     team.workspace.pipeline("P", call("N", **given), call("Elsewhere"))
     said = team.command("plan").said
-    for words in ("does not parse", "activity 'Nobody'", "variable 'v'", "id of no item"):
+    for words in (
+        "does not parse",
+        "activity 'Nobody'",
+        "variable 'v'",
+        "id of no item",
+    ):
         assert words in said
     assert "passes a, which is not in the parameter cell of N" in said
     assert team.command("run").code == 1
@@ -114,22 +140,31 @@ def test_plan_names_a_pipelines_faults_and_run_does_not_start(team):
 
 def test_a_pipeline_and_its_parameter_are_chosen_on_the_command_line(team):
     team.workspace.pipeline("Other")
-    team.workspace.pipeline("P", copying(table("raw"), table("@pipeline().parameters.to")), to="a")
+    team.workspace.pipeline(
+        "P", copying(table("raw"), table("@pipeline().parameters.to")), to="a"
+    )
     assert team.command("run", "--pipeline", "P", "--param", "to=b").code == 0
     assert team.column("b") == [1, 2]
-    assert "Did you mean 'to'" in team.command("run", "--pipeline", "P", "--param", "too=b").said
+    assert (
+        "Did you mean 'to'"
+        in team.command("run", "--pipeline", "P", "--param", "too=b").said
+    )
 
 
 def test_a_turn_is_not_resumed_on_what_a_later_turn_staged(team):
     team.put("a", n=[1])
     team.put("b", n=[2])
     team.notebook("N", "assert name != 'a'", parameters="name = ''")
-    stage = copying(table("@item()"), table("stage") | {"tableActionOption": "Overwrite"})
+    stage = copying(
+        table("@item()"), table("stage") | {"tableActionOption": "Overwrite"}
+    )
     load = copying(table("stage"), table("t")) | {"name": "Load"}
     load["dependsOn"] = activity("Load", "Copy", ["N"])["dependsOn"]
     turn = [stage, call("N", ["Copy"]), load]
     turn[1]["typeProperties"]["parameters"] = {"name": {"value": "@item()"}}
-    team.workspace.pipeline("P", activity("Each", "ForEach", items=["a", "b"], activities=turn))
+    team.workspace.pipeline(
+        "P", activity("Each", "ForEach", items=["a", "b"], activities=turn)
+    )
     assert team.command("run").code == 1
     team.notebook("N", "pass", parameters="name = ''")
     assert team.command("run", "--resume").code == 2

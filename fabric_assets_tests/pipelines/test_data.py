@@ -9,7 +9,13 @@ import polars as pl
 import pytest
 
 from fabric_assets.errors import NotebookError, SettingsError
-from fabric_assets_tests.support.workspaces import activity, copying, dataset, files, table
+from fabric_assets_tests.support.workspaces import (
+    activity,
+    copying,
+    dataset,
+    files,
+    table,
+)
 
 
 def rows(team, name):
@@ -21,11 +27,18 @@ def put(team, path, content):
 
 
 def test_text_by_wildcard_is_mapped_typed_and_marked_with_its_file(run, team):
-    put(team, "in/a/1.csv", '\ufeffid;note;at\r\n007;"say \\"x\\";\nC:\\dir";03/04/2026\r\n')
+    put(
+        team,
+        "in/a/1.csv",
+        '\ufeffid;note;at\r\n007;"say \\"x\\";\nC:\\dir";03/04/2026\r\n',
+    )
     put(team, "in/b/2.csv", "id;note;at\n8;a\\b;\n")
     put(team, "in/b/3.txt", "not;this\n")
     source = files("DelimitedText", columnDelimiter=";", firstRowAsHeader=True)
-    source["storeSettings"] = {"wildcardFolderPath": "in/*", "wildcardFileName": "*.csv"}
+    source["storeSettings"] = {
+        "wildcardFolderPath": "in/*",
+        "wildcardFileName": "*.csv",
+    }
     source["additionalColumns"] = [{"name": "file", "value": "$$FILEPATH"}]
     kinds = {"id": "Int32", "note": "String", "at": "DateTime", "file": "String"}
     mappings = [{"source": {"name": n}, "sink": {"name": n.upper(), "type": t}} for n, t in kinds.items()]  # fmt: skip
@@ -48,7 +61,10 @@ def test_text_by_wildcard_is_mapped_typed_and_marked_with_its_file(run, team):
 def test_json_goes_into_a_table_that_is_there(run, team, action, expected):
     team.put("t", id=[1], price=[Decimal("1.00")])
     put(team, "a.json", '{"ID": "1", "price": 2.68}\n{"ID": "2"}')
-    sink = table("t") | {"tableActionOption": action, "upsertSettings": {"keys": ["id"]}}
+    sink = table("t") | {
+        "tableActionOption": action,
+        "upsertSettings": {"keys": ["id"]},
+    }
     assert run(copying(files("Json", "a.json"), sink)).status == "Succeeded"
     assert rows(team, "t") == expected
 
@@ -59,7 +75,9 @@ def test_json_goes_into_a_table_that_is_there(run, team, action, expected):
 )  # fmt: skip
 def test_a_bad_file_fails_the_copy_and_writes_nothing(run, team, content, words):
     put(team, "a.csv", content)
-    result = run(copying(files("DelimitedText", "a.csv", firstRowAsHeader=True), table("raw")))
+    result = run(
+        copying(files("DelimitedText", "a.csv", firstRowAsHeader=True), table("raw"))
+    )
     assert words in result["Copy"].error
     assert team.column("raw") == [1, 2]
 
@@ -67,7 +85,10 @@ def test_a_bad_file_fails_the_copy_and_writes_nothing(run, team, content, words)
 def test_nested_json_is_unrolled_by_its_mappings(run, team):
     put(team, "a.json", '[{"shop": {"id": 1}, "lines": [{"n": 5}, {"n": 6}]}]')
     paths = {"shop": "$['shop']['id']", "n": "['n']"}
-    mappings = [{"source": {"path": path}, "sink": {"name": name}} for name, path in paths.items()]
+    mappings = [
+        {"source": {"path": path}, "sink": {"name": name}}
+        for name, path in paths.items()
+    ]
     translator = {"mappings": mappings, "collectionReference": "$['lines']"}
     run(copying(files("Json", "a.json"), table("t"), translator=translator))
     assert rows(team, "t") == [(1, 5), (1, 6)]
@@ -75,21 +96,33 @@ def test_nested_json_is_unrolled_by_its_mappings(run, team):
 
 @pytest.mark.parametrize("kind", ["DelimitedText", "Json", "Parquet"])
 def test_a_table_survives_a_file(run, team, kind):
-    team.put("t", n=[1, None], v=['a,"b"\\', "é\n"], on=[True, None], day=[date(2026, 3, 1), None])
+    team.put(
+        "t",
+        n=[1, None],
+        v=['a,"b"\\', "é\n"],
+        on=[True, None],
+        day=[date(2026, 3, 1), None],
+    )
     before = rows(team, "t")
-    file = files(kind, "out/x", **{"firstRowAsHeader": True} if kind == "DelimitedText" else {})
+    file = files(
+        kind, "out/x", **{"firstRowAsHeader": True} if kind == "DelimitedText" else {}
+    )
     back = copying(file, table("t")) | {"name": "Back"}
     assert run(copying(table("t"), file), back).status == "Succeeded"
     assert rows(team, "t") == sorted(before * 2, key=str)
 
 
-def test_a_workbooks_range_becomes_a_table_even_with_spaces_in_names(run, team, tmp_path):
+def test_a_workbooks_range_becomes_a_table_even_with_spaces_in_names(
+    run, team, tmp_path
+):
     book = openpyxl.Workbook()
     for row in (["Title"], ["Shop name", "n"], ["Faro", 2]):
         book.active.append(row)
     book.save(tmp_path / "a.xlsx")
     put(team, "a.xlsx", (tmp_path / "a.xlsx").read_bytes())
-    source = files("Excel", "a.xlsx", sheetName="Sheet", range="A2", firstRowAsHeader=True)
+    source = files(
+        "Excel", "a.xlsx", sheetName="Sheet", range="A2", firstRowAsHeader=True
+    )
     for _ in range(2):
         run(copying(source, table("t")))
     assert team.column("t", "Shop name") == ["Faro", "Faro"]
@@ -117,7 +150,11 @@ def test_files_are_moved_listed_and_deleted(run, team):
 def test_a_select_reads_a_warehouses_copies_and_views(run, team):
     view = "CREATE VIEW [meta].[due] AS SELECT name, n / 2 AS half FROM meta.jobs WHERE last < GETDATE()"
     team.workspace.item("Warehouse", "Wh", {"meta/Views/due.sql": view})
-    jobs = {"name": ["a", "b"], "n": [5, 1], "last": [date(2026, 3, 1), date(2026, 3, 9)]}
+    jobs = {
+        "name": ["a", "b"],
+        "n": [5, 1],
+        "last": [date(2026, 3, 1), date(2026, 3, 9)],
+    }
     team.onelake.put_table("wh.meta.jobs", pl.DataFrame(jobs))
     query = "SELECT TOP 5 'x_' + d.name AS [the name], half, (SELECT MAX(n) FROM Bronze.dbo.raw) m FROM meta.due d;"  # fmt: skip
     settings = {"datasetSettings": dataset("DataWarehouseTable", "Wh", "DataWarehouse")}
@@ -125,13 +162,24 @@ def test_a_select_reads_a_warehouses_copies_and_views(run, team):
     result = run(lookup, at=datetime(2026, 3, 5, tzinfo=UTC))
     assert result["L"].output["value"] == [{"the name": "x_a", "half": 2, "m": 2}]
     with pytest.raises(SettingsError, match="one SELECT"):
-        run(activity("L", "Lookup", source={"sqlReaderQuery": "DELETE FROM meta.jobs"}, **settings))
+        run(
+            activity(
+                "L",
+                "Lookup",
+                source={"sqlReaderQuery": "DELETE FROM meta.jobs"},
+                **settings,
+            )
+        )
 
 
 @pytest.mark.parametrize(
     ("sink", "settings", "words"),
     [
-        (table("t"), {"enableSkipIncompatibleRow": True}, "option enableSkipIncompatibleRow"),
+        (
+            table("t"),
+            {"enableSkipIncompatibleRow": True},
+            "option enableSkipIncompatibleRow",
+        ),
         (table("t") | {"preCopyScript": "x"}, {}, "option sink.preCopyScript"),
         (files("Json", "../../../out.json"), {}, "leads out"),
     ],
@@ -145,7 +193,10 @@ def test_what_is_not_implemented_is_refused(run, team, sink, settings, words):
 @pytest.mark.parametrize(
     ("expression", "value"),
     [
-        ("CONVERT(varchar(10), CAST('2026-01-02 03:00' AS datetime2), 120)", "2026-01-02"),
+        (
+            "CONVERT(varchar(10), CAST('2026-01-02 03:00' AS datetime2), 120)",
+            "2026-01-02",
+        ),
         ("CAST('abcdef' AS varchar(3))", "abc"),
         ("CAST(-2.7 AS int)", -2),
         ("CONVERT(int, '12')", 12),
@@ -166,22 +217,31 @@ def test_a_select_keeps_its_t_sql_meaning(run, team, expression, value):
 
 
 @pytest.mark.parametrize("characters", [1, 7, 1000])
-def test_text_gives_the_same_rows_wherever_it_is_cut(run, team, monkeypatch, characters):
-    monkeypatch.setattr("fabric_assets.pipelines.formats._CHARACTERS_AT_ONCE", characters)
+def test_text_gives_the_same_rows_wherever_it_is_cut(
+    run, team, monkeypatch, characters
+):
+    monkeypatch.setattr(
+        "fabric_assets.pipelines.formats._CHARACTERS_AT_ONCE", characters
+    )
     source = files("DelimitedText", "a.csv", firstRowAsHeader=True)
     put(team, "a.csv", 'a,b\n"1\n2",x\n\n3,"y\n4,z"\n5,"q\\"\n6,r"\n')
     assert run(copying(source, table("t")))["Copy"].output["rowsRead"] == 3
     assert rows(team, "t") == [("1\n2", "x"), ("3", "y\n4,z"), ("5", 'q"\n6,r')]
     put(team, "a.csv", 'a,b\n0,x\n1,"abc\n2,x\n')
     with pytest.raises(NotebookError, match="never closed"):
-        team.onelake.run_pipeline(team.workspace.pipeline("Q", copying(source, table("t"))))
+        team.onelake.run_pipeline(
+            team.workspace.pipeline("Q", copying(source, table("t")))
+        )
     assert len(rows(team, "t")) == 3
 
 
 def test_an_upsert_keeps_the_columns_that_its_source_lacks(run, team):
     team.put("t", id=[1], n=["a"], m=["keep"])
     put(team, "a.json", '{"id": 1, "n": "b"}')
-    sink = table("t") | {"tableActionOption": "Upsert", "upsertSettings": {"keys": ["id"]}}
+    sink = table("t") | {
+        "tableActionOption": "Upsert",
+        "upsertSettings": {"keys": ["id"]},
+    }
     run(copying(files("Json", "a.json"), sink))
     assert rows(team, "t") == [(1, "b", "keep")]
 

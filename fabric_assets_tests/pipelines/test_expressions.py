@@ -29,8 +29,14 @@ def evaluate(text, parameters=None):
         ('@json(\'{"A": {"b": [5]}}\').a?.B[0]', 5),
         ("@mod(-7, 2)", -1),
         ("@getPastTime(1, 'Month', 'dd MMM yy')", "28 Feb 26"),
-        ("@convertFromUtc(addHours(utcNow(), 1), 'Romance Standard Time', 't')", "3:30 AM"),
-        ("@formatDateTime('2026-01-01T00:30:00+01:00')", "2025-12-31T23:30:00.0000000Z"),
+        (
+            "@convertFromUtc(addHours(utcNow(), 1), 'Romance Standard Time', 't')",
+            "3:30 AM",
+        ),
+        (
+            "@formatDateTime('2026-01-01T00:30:00+01:00')",
+            "2025-12-31T23:30:00.0000000Z",
+        ),
         ("@dataUriToString(dataUri('é'))", "é"),
         ("@xpath(xml('<a><n>2</n><n>3</n></a>'), 'sum(/a/n)')", 5),
     ],
@@ -64,12 +70,41 @@ def test_the_labelled_cases_hold():
             value = json.dumps(evaluate(case["expression"], case.get("parameters")))
         except ExpressionError:
             value = "error"
-        assert value == ("error" if case.get("error") else json.dumps(case["value"])), case
+        assert value == ("error" if case.get("error") else json.dumps(case["value"])), (
+            case
+        )
 
 
-ATOMS = ["0", "-1", "2.5", "9223372036854775807", "1e308", "null", "true", "''", "'a'", "'<a/>'"]
-ATOMS += ["'0001-01-01T00:00:00+05:00'", "'9999-12-31'", "'Year'", "'UTC'", "json('{\"a\":[1]}')"]
-NAMES = [*FUNCTIONS, "if", "and", "utcNow", "rand", "guid", "item", "variables", "getPastTime"]
+ATOMS = [
+    "0",
+    "-1",
+    "2.5",
+    "9223372036854775807",
+    "1e308",
+    "null",
+    "true",
+    "''",
+    "'a'",
+    "'<a/>'",
+]
+ATOMS += [
+    "'0001-01-01T00:00:00+05:00'",
+    "'9999-12-31'",
+    "'Year'",
+    "'UTC'",
+    "json('{\"a\":[1]}')",
+]
+NAMES = [
+    *FUNCTIONS,
+    "if",
+    "and",
+    "utcNow",
+    "rand",
+    "guid",
+    "item",
+    "variables",
+    "getPastTime",
+]
 CALLS = st.recursive(
     st.sampled_from(ATOMS),
     lambda inner: st.builds(

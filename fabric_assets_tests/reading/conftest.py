@@ -25,7 +25,9 @@ from fabric_assets.sales.job.contract import InputFile, Request, Rules
 def submit(request):
     def run(root, task, rules, days, files, siblings=(), own_names=None, **sizes):
         uris = (f"file://{root}/{name}" for name in ("raw", "totals", "rejects"))
-        asked = Request(task, rules, days, files, *uris, list(siblings), own_names=own_names or {})
+        asked = Request(
+            task, rules, days, files, *uris, list(siblings), own_names=own_names or {}
+        )
         (root / "request.json").write_text(json.dumps(asdict(replace(asked, **sizes))))
         if rules.has_sql:
             request.getfixturevalue("spark")
@@ -52,7 +54,9 @@ def load(submit, tmp_path_factory):
             content, day = found if isinstance(found, tuple) else (found, None)
             path = root / "in" / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            size = path.write_bytes(content.encode() if isinstance(content, str) else content)
+            size = path.write_bytes(
+                content.encode() if isinstance(content, str) else content
+            )
             inputs[name] = InputFile(f"file://{path}", name, size, day)
         others = [inputs.pop(name) for name in siblings]
         days = sorted({*days, *(file.day for file in inputs.values() if file.day)})
@@ -73,7 +77,9 @@ def load(submit, tmp_path_factory):
 @pytest.fixture(scope="session")
 def read(load):
     """Reads one file of many days."""
-    return lambda content, name="sales.csv", **rules: load({name: content}, task="preview", **rules)
+    return lambda content, name="sales.csv", **rules: load(
+        {name: content}, task="preview", **rules
+    )
 
 
 def read_with(submit, root, pattern, settings, days):
@@ -94,9 +100,15 @@ def with_settings(submit, tmp_path_factory):
 class Loaded:
     def __init__(self, root, result):
         self.root, self.result = root, result
-        self.days = {day: SimpleNamespace(**found) for day, found in result["days"].items()}
-        self.files = {name: SimpleNamespace(**found) for name, found in result["files"].items()}
-        self.totals = {day: (Decimal(total), n) for day, _, total, n in result["totals"]}
+        self.days = {
+            day: SimpleNamespace(**found) for day, found in result["days"].items()
+        }
+        self.files = {
+            name: SimpleNamespace(**found) for name, found in result["files"].items()
+        }
+        self.totals = {
+            day: (Decimal(total), n) for day, _, total, n in result["totals"]
+        }
         self._problem = result["problem"]
 
     def refusal(self, day=None):
@@ -115,11 +127,21 @@ class Loaded:
 
     def aggregated(self):
         files = list(self.root.glob("totals/*/aggregated/*.parquet"))
-        return pl.read_parquet(files).sort("batch_date", "date", "currency") if files else None
+        return (
+            pl.read_parquet(files).sort("batch_date", "date", "currency")
+            if files
+            else None
+        )
 
     def by_date(self):
-        return {date: found for day in self.days for date, found in self.summed(day).items()}
+        return {
+            date: found for day in self.days for date, found in self.summed(day).items()
+        }
 
     def summed(self, day):
         rows = [] if (totals := self.aggregated()) is None else totals.rows()
-        return {str(date): (total, n) for batch, date, _, total, n in rows if str(batch) == day}
+        return {
+            str(date): (total, n)
+            for batch, date, _, total, n in rows
+            if str(batch) == day
+        }

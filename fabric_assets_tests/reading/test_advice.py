@@ -39,10 +39,29 @@ def test_an_apostrophe_before_a_minus_is_no_part_of_the_amount(load):
 @pytest.mark.parametrize(
     ("column", "values"),
     [
-        ("Customer", ["Shop 21", "Shop 21", "Shop 22", "Shop 22", "Shop 23", "Shop 23"]),
-        ("Buyer", ["Ana Reis 1", "Ana Reis 1", "Rui Paz 2", "Rui Paz 2", "Eva Sá 3", "Eva Sá 3"]),
-        ("Due", ["20260901", "20260901", "20260915", "20260915", "20261001", "20261001"]),
-        ("Delivery", ["01.09.26", "01.09.26", "15.09.26", "15.09.26", "01.10.26", "01.10.26"]),
+        (
+            "Customer",
+            ["Shop 21", "Shop 21", "Shop 22", "Shop 22", "Shop 23", "Shop 23"],
+        ),
+        (
+            "Buyer",
+            [
+                "Ana Reis 1",
+                "Ana Reis 1",
+                "Rui Paz 2",
+                "Rui Paz 2",
+                "Eva Sá 3",
+                "Eva Sá 3",
+            ],
+        ),
+        (
+            "Due",
+            ["20260901", "20260901", "20260915", "20260915", "20261001", "20261001"],
+        ),
+        (
+            "Delivery",
+            ["01.09.26", "01.09.26", "15.09.26", "15.09.26", "01.10.26", "01.10.26"],
+        ),
         ("Basis", ["144", "144", "360", "360", "900", "900"]),
     ],
 )
@@ -56,7 +75,9 @@ def test_a_name_a_date_or_an_amount_is_not_taken_for_the_id(load, column, values
 
 
 @pytest.mark.parametrize(("sale", "refund"), [("", "X"), ("0", "1"), ("40", "50")])
-def test_a_column_named_debit_or_credit_is_asked_about_whatever_it_holds(load, sale, refund):
+def test_a_column_named_debit_or_credit_is_asked_about_whatever_it_holds(
+    load, sale, refund
+):
     rows = [f"{sale},900.00", f"{sale},410.00", f"{refund},300.00"]
     refusal = load(table("Debit/Credit ind,amount", *rows)).refusal()
     assert f"If '{refund}' is a refund, for a total of 1010.00" in refusal

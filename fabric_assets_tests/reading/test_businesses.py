@@ -13,7 +13,8 @@ from fabric_assets_tests.support.businesses import SPOILINGS, a_day, spoiled
 
 SEED = int(os.environ.get("TEST_SEED", "1"))
 SIZES = pytest.mark.parametrize(
-    ("count", "most_rows"), [(100, 1000), pytest.param(1000, 100_000, marks=pytest.mark.slow)]
+    ("count", "most_rows"),
+    [(100, 1000), pytest.param(1000, 100_000, marks=pytest.mark.slow)],
 )
 
 
@@ -24,7 +25,9 @@ def days(count, most_rows):
 def judged(load, days):
     """Each day with its refusal and its total, a hundred to a run."""
     while some := [day for _, day in zip(range(100), days, strict=False)]:
-        loaded = load({name: file for day in some for name, file in day.as_input().items()})
+        loaded = load(
+            {name: file for day in some for name, file in day.as_input().items()}
+        )
         totals = (
             {str(row[0]): row[3] for row in loaded.aggregated().rows()}
             if loaded.aggregated() is not None
@@ -50,10 +53,14 @@ def followed(load, day, refusal):
     if name := day.truth.get("remove"):
         assert "Remove the older file" in refusal
         return load(
-            replace(day, files={n: r for n, r in day.files.items() if n != name}).as_input()
+            replace(
+                day, files={n: r for n, r in day.files.items() if n != name}
+            ).as_input()
         )
     if day.truth["setting"] == "SALES_FILTER":
-        return load(day.as_input(), filter=re.search(r"SALES_FILTER=(.*?)\. If", refusal)[1])
+        return load(
+            day.as_input(), filter=re.search(r"SALES_FILTER=(.*?)\. If", refusal)[1]
+        )
     if day.truth["setting"] == "SALES_AMOUNT_PER":
         column = re.search(r"SALES_ORDER_ID_COLUMN=(\w+)", refusal)[1]
         return load(day.as_input(), amount_per="order", order_id_columns=[column])
@@ -65,13 +72,21 @@ def followed(load, day, refusal):
 
 def is_chance(day, refusal):
     """A brand named Total may cost what the rows beside it do, spoiled day or not."""
-    return "SALES_ALLOW=total_rows" in refusal and day.spoiling not in ("a total row", "subtotals")
+    return "SALES_ALLOW=total_rows" in refusal and day.spoiling not in (
+        "a total row",
+        "subtotals",
+    )
 
 
 @SIZES
-def test_no_spoiled_day_is_green_and_the_advice_gives_the_true_total(load, count, most_rows):
+def test_no_spoiled_day_is_green_and_the_advice_gives_the_true_total(
+    load, count, most_rows
+):
     missed, tried, stopped_by_chance = [], set(), 0
-    bad_days = (spoiled(random.Random(f"{SEED} {day.day}"), day) for day in days(count, most_rows))
+    bad_days = (
+        spoiled(random.Random(f"{SEED} {day.day}"), day)
+        for day in days(count, most_rows)
+    )
     for day, refusal, _ in judged(load, bad_days):
         if not refusal:
             missed.append((day.day, day.kind, day.spoiling, len(day.largest[1])))
@@ -96,8 +111,12 @@ def test_no_spoiled_day_is_green_and_the_advice_gives_the_true_total(load, count
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("spoiling", ["subtotals", "a total row", "copied", "overlapping"])
-def test_a_day_past_the_size_that_is_compared_whole_gets_the_same_verdicts(load, spoiling):
+@pytest.mark.parametrize(
+    "spoiling", ["subtotals", "a total row", "copied", "overlapping"]
+)
+def test_a_day_past_the_size_that_is_compared_whole_gets_the_same_verdicts(
+    load, spoiling
+):
     chance = random.Random(f"{SEED} {spoiling}")
     bad_day = None
     while not bad_day:
@@ -112,15 +131,22 @@ def test_a_day_past_the_size_that_is_compared_whole_gets_the_same_verdicts(load,
 
 def test_thinning_a_day_changes_no_verdict_on_its_totals(load):
     """With a small limit, days of a few thousand rows are thinned as large ones are."""
-    honest_days = [a_day(random.Random(f"{SEED} {n}"), n, 4000, 2000) for n in range(12)]
+    honest_days = [
+        a_day(random.Random(f"{SEED} {n}"), n, 4000, 2000) for n in range(12)
+    ]
     honest = load(_as_input(honest_days), evidence_rows=500)
     assert honest.refusal() == ""
 
     for spoiling in ("subtotals", "a total row"):
-        bad_days = [SPOILINGS[spoiling](random.Random(day.day), day) for day in honest_days]
+        bad_days = [
+            SPOILINGS[spoiling](random.Random(day.day), day) for day in honest_days
+        ]
         loaded = load(_as_input(bad_days), evidence_rows=500)
         for day in bad_days:
-            assert "SALES_ALLOW=total_rows" in loaded.refusal(day.day), (spoiling, day.day)
+            assert "SALES_ALLOW=total_rows" in loaded.refusal(day.day), (
+                spoiling,
+                day.day,
+            )
 
 
 def _as_input(days):

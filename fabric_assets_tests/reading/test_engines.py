@@ -11,7 +11,12 @@ import polars as pl
 import pytest
 
 from fabric_assets.engines.local import downloads
-from fabric_assets_tests.reading import test_exports, test_formats, test_forms, test_layouts
+from fabric_assets_tests.reading import (
+    test_exports,
+    test_formats,
+    test_forms,
+    test_layouts,
+)
 from fabric_assets_tests.reading.conftest import Loaded, read_with
 from fabric_assets_tests.support import businesses
 
@@ -24,18 +29,30 @@ def references(load, submit, tmp_path_factory):
     def case(folder, found):
         pattern = folder / (found.get("file") or found["input"])
         return read_with(
-            submit, tmp_path_factory.mktemp("case"), pattern, found.get("settings", {}), DAYS
+            submit,
+            tmp_path_factory.mktemp("case"),
+            pattern,
+            found.get("settings", {}),
+            DAYS,
         )
 
     runs = [case(test_exports.EXPORTS, found) for found in test_exports.CASES]
     runs += [case(test_formats.CORPUS, found) for found in test_formats.CASES]
     forms = {
-        name: ((test_forms.FORMS / name).read_bytes(), day) for name, day in test_forms.DAYS.items()
+        name: ((test_forms.FORMS / name).read_bytes(), day)
+        for name, day in test_forms.DAYS.items()
     }
-    layouts = test_layouts.READABLE | {n: text for n, (text, _) in test_layouts.REFUSED.items()}
+    layouts = test_layouts.READABLE | {
+        n: text for n, (text, _) in test_layouts.REFUSED.items()
+    }
     runs += [load(forms, max_off_day=1), load(test_layouts.as_days(layouts)[0])]
-    days = [businesses.a_day(random.Random(seed), seed, most_rows=3000) for seed in range(24)]
-    spoiled = [businesses.spoiled(random.Random(n), day) for n, day in enumerate(days[12:])]
+    days = [
+        businesses.a_day(random.Random(seed), seed, most_rows=3000)
+        for seed in range(24)
+    ]
+    spoiled = [
+        businesses.spoiled(random.Random(n), day) for n, day in enumerate(days[12:])
+    ]
     files = {n: f for day in (*days[:12], *spoiled) for n, f in day.as_input().items()}
     return [*runs, load(files, piece_bytes=20_000, group_by=["product"])]
 
@@ -43,7 +60,9 @@ def references(load, submit, tmp_path_factory):
 def outcome(loaded):
     def rows(pattern):
         frames = (pl.read_parquet(path) for path in loaded.root.glob(pattern))
-        return sorted(str(sorted(row.items())) for frame in frames for row in frame.to_dicts())
+        return sorted(
+            str(sorted(row.items())) for frame in frames for row in frame.to_dicts()
+        )
 
     return {
         "days": loaded.result["days"],
@@ -67,7 +86,8 @@ def test_apache_spark_gives_what_sail_gives(references, java, tmp_path, python, 
     for folder, reference in zip(folders, references, strict=True):
         request = json.loads((reference.root / "request.json").read_text())
         request |= {
-            f"{name}_uri": f"file://{folder}/{name}" for name in ("raw", "totals", "rejects")
+            f"{name}_uri": f"file://{folder}/{name}"
+            for name in ("raw", "totals", "rejects")
         }
         folder.mkdir()
         (folder / "request.json").write_text(json.dumps(request))
@@ -91,4 +111,6 @@ def test_apache_spark_gives_what_sail_gives(references, java, tmp_path, python, 
     assert done.returncode == 0, done.stderr[-5000:]
     for folder, reference in zip(folders, references, strict=True):
         [result] = folder.glob("result-*.json")
-        assert outcome(Loaded(folder, json.loads(result.read_text()))) == outcome(reference)
+        assert outcome(Loaded(folder, json.loads(result.read_text()))) == outcome(
+            reference
+        )

@@ -14,7 +14,9 @@ DAYS = ["2026-07-31", "2026-08-13", "2026-08-14", "2026-11-14"]
 A, B = DAYS[1:3]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.get("file") or case["input"])
+@pytest.mark.parametrize(
+    "case", CASES, ids=lambda case: case.get("file") or case["input"]
+)
 def test_export_gives_its_totals_or_its_refusal(with_settings, case):
     pattern = EXPORTS / (case.get("file") or case["input"])
     found = with_settings(pattern, case.get("settings", {}), DAYS)
@@ -67,7 +69,9 @@ RECIPES = {
 @pytest.mark.parametrize("platform", RECIPES)
 def test_the_manuals_recipe_gives_the_right_total(with_settings, tmp_path, platform):
     page = (Path(__file__).parents[2] / "docs/platforms.md").read_text()
-    (tmp_path / "recipe").write_text(re.search(f"(?s)## {platform}.*?```sh(.*?)```", page)[1])
+    (tmp_path / "recipe").write_text(
+        re.search(f"(?s)## {platform}.*?```sh(.*?)```", page)[1]
+    )
     (path := tmp_path / "export.csv").write_text(RECIPES[platform])
     found = with_settings(path, dotenv_values(tmp_path / "recipe"), [A, B])
     assert (found.refusal(), found.by_date()) == ("", {A: (Decimal("30.30"), 2)})
@@ -77,14 +81,21 @@ def test_a_partitioned_delta_table_is_read_through_its_log(with_settings, tmp_pa
     import polars as pl
 
     table = tmp_path / "table"
-    rows = pl.DataFrame({"order_date": [A, A, B], "shop": "Faro", "id": "a", "amount": [1, 2, 4]})
+    rows = pl.DataFrame(
+        {"order_date": [A, A, B], "shop": "Faro", "id": "a", "amount": [1, 2, 4]}
+    )
     options = {"delta_write_options": {"partition_by": ["order_date", "shop"]}}
     rows.write_delta(table, **options)
-    rows.with_columns(pl.col("amount") * 10).write_delta(table, mode="overwrite", **options)
+    rows.with_columns(pl.col("amount") * 10).write_delta(
+        table, mode="overwrite", **options
+    )
     rows.head(1).write_delta(table, mode="append", **options)
     settings = {"SALES_ORDER_ID_COLUMN": "id", "SALES_FILTER": "shop = 'Faro'"}
     for pattern in (table, table / "order_date={date}/*/*.parquet"):
-        assert with_settings(pattern, settings, [A, B]).by_date() == {A: (31, 1), B: (40, 1)}
+        assert with_settings(pattern, settings, [A, B]).by_date() == {
+            A: (31, 1),
+            B: (40, 1),
+        }
 
 
 def test_the_folders_of_a_plain_table_give_its_date(with_settings):

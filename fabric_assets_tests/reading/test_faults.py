@@ -32,7 +32,9 @@ def test_a_flipped_bit_in_a_parquet_page_fails_only_its_day(load, tmp_path):
     rows = pa.table({"order_date": [NEXT], "amount": [amount]})
     pq.write_table(rows, tmp_path / "out", compression="none", write_page_checksum=True)
     content = (tmp_path / "out").read_bytes()
-    flipped = content.replace(amount.to_bytes(8, "little"), (amount ^ 1).to_bytes(8, "little"), 1)
+    flipped = content.replace(
+        amount.to_bytes(8, "little"), (amount ^ 1).to_bytes(8, "little"), 1
+    )
     assert flipped != content
     files = GOOD | {"bad.parquet": (flipped, NEXT), "sound.parquet": (content, THIRD)}
     loaded = load(files, max_off_day=1)
@@ -52,12 +54,16 @@ def test_a_filter_that_fails_on_one_row_fails_only_its_day(load, daily):
 
 @pytest.mark.parametrize("megabytes", [20])
 def test_a_huge_row_is_refused_before_spark_reads_it(load, megabytes):
-    loaded = load(GOOD | {"huge.csv": (f"{HEADER}{NEXT},{'x' * (megabytes << 20)},1\n", NEXT)})
+    loaded = load(
+        GOOD | {"huge.csv": (f"{HEADER}{NEXT},{'x' * (megabytes << 20)},1\n", NEXT)}
+    )
     fails_alone(loaded, "huge.csv has a row longer than the limit")
 
 
 @pytest.mark.parametrize("megabytes", [20])
-def test_a_huge_row_of_many_lines_or_in_parquet_fails_only_its_day(load, tmp_path, megabytes):
+def test_a_huge_row_of_many_lines_or_in_parquet_fails_only_its_day(
+    load, tmp_path, megabytes
+):
     note = ("x" * (1 << 18) + "\n") * megabytes * 4
     pl.DataFrame({"order_date": [THIRD], "name": [note], "amount": [1]}).write_parquet(
         tmp_path / "p"
@@ -78,26 +84,48 @@ def test_gzip_may_expand_only_so_far(load):
 
 def test_a_line_that_is_lost_refuses_its_file(monkeypatch, tmp_path):
     records = CsvSource.records
-    monkeypatch.setattr(CsvSource, "records", lambda *given: (t[1:] for t in records(*given)))
+    monkeypatch.setattr(
+        CsvSource, "records", lambda *given: (t[1:] for t in records(*given))
+    )
     size = (tmp_path / "a.csv").write_text(f"{HEADER}{DAY},lost,1\n{DAY},b,1\n")
     request = Request(
         "load", Rules(), [DAY], [InputFile("a.csv", "a.csv", size, DAY)], "", None, ""
     )
-    reading = Reading(Cluster(SimpleNamespace()), request, Path, tmp_path / "raw", tmp_path)
+    reading = Reading(
+        Cluster(SimpleNamespace()), request, Path, tmp_path / "raw", tmp_path
+    )
     reading.read()
-    assert "has 2 lines below its header, but 1 were read" in reading.refused["a.csv"].message
+    assert (
+        "has 2 lines below its header, but 1 were read"
+        in reading.refused["a.csv"].message
+    )
 
 
 SECRET = "Ana Silva"
 LEAKS = {  # content, and the line, column and value at fault
     "no header": (f"{{d}},{SECRET},ana@example.org,4111111111111111,5\n", None),
     "no header and no date": (f"1786579200,{SECRET},5\n1786579201,Rui,6\n", None),
-    "a title": (f"Report for {SECRET},Faro,Algarve,Portugal\nDay,Total\n{{d}},1\n", None),
+    "a title": (
+        f"Report for {SECRET},Faro,Algarve,Portugal\nDay,Total\n{{d}},1\n",
+        None,
+    ),
     "sales above the header": (f"\n{{d}},{SECRET},1\n{HEADER}", (2, None, None)),
-    "second header": (f"{HEADER}{{d}},a,1\namount,{SECRET},order_date\n", (3, None, None)),
-    "bad amount": (f'T\n\n{HEADER}{{d}},"a\nb",1\n{{d}},{SECRET},n/a\n', (6, "amount", "n/a")),
-    "bad date far down": (f"{HEADER}{FILLER}soon,{SECRET},1\n", (12_002, "order_date", "soon")),
-    "another delimiter": (f"{HEADER}{{d}},a,1\nx;{SECRET};1,5,2\n", (3, "order_date", "x...")),
+    "second header": (
+        f"{HEADER}{{d}},a,1\namount,{SECRET},order_date\n",
+        (3, None, None),
+    ),
+    "bad amount": (
+        f'T\n\n{HEADER}{{d}},"a\nb",1\n{{d}},{SECRET},n/a\n',
+        (6, "amount", "n/a"),
+    ),
+    "bad date far down": (
+        f"{HEADER}{FILLER}soon,{SECRET},1\n",
+        (12_002, "order_date", "soon"),
+    ),
+    "another delimiter": (
+        f"{HEADER}{{d}},a,1\nx;{SECRET};1,5,2\n",
+        (3, "order_date", "x..."),
+    ),
     "extra fields": (f"{HEADER}{{d}},a,1\n{{d}},{SECRET},1,2\n", (3, None, None)),
     "open quote": (f'{HEADER}{{d}},"{SECRET},1\n{{d}},b,2\n', (2, None, None)),
     "name \x1b[2J": (f"{HEADER}{{d}},{SECRET},\n", (2, "amount", "")),
@@ -107,7 +135,9 @@ LEAK_DAYS = {name: f"2026-09-{number:02}" for number, name in enumerate(LEAKS, 1
 
 @pytest.fixture(scope="module")
 def leaky(load):
-    return load({name: (LEAKS[name][0].format(d=day), day) for name, day in LEAK_DAYS.items()})
+    return load(
+        {name: (LEAKS[name][0].format(d=day), day) for name, day in LEAK_DAYS.items()}
+    )
 
 
 @pytest.mark.parametrize("name", LEAKS)
@@ -129,10 +159,16 @@ def test_no_row_reaches_the_result_of_a_load(leaky):
 
 def test_lines_are_numbered_across_the_splits_of_a_large_file(load):
     content = HEADER + f"{DAY},{'x' * 200},1\n" * 30_000 + f"{DAY},a,?\n"
-    assert "a.csv, line 30,002" in load({"a.csv": (content, DAY)}, piece_bytes=1 << 20).refusal()
+    assert (
+        "a.csv, line 30,002"
+        in load({"a.csv": (content, DAY)}, piece_bytes=1 << 20).refusal()
+    )
 
 
 def test_a_fault_of_the_storage_keeps_its_text_and_is_worth_a_retry(submit, tmp_path):
-    files = [InputFile(f"file://{tmp_path}/gone{n}.csv", f"gone{n}.csv", 9, DAY) for n in range(2)]
+    files = [
+        InputFile(f"file://{tmp_path}/gone{n}.csv", f"gone{n}.csv", 9, DAY)
+        for n in range(2)
+    ]
     with pytest.raises(JobFailed, match=r"No such file.*gone[01].csv"):
         submit(tmp_path, "load", Rules(), [DAY], files)

@@ -37,7 +37,9 @@ def test_a_case_gives_its_totals_or_its_refusal(with_settings, case):
             assert words in refusal
     else:
         wanted = case["totals"].items()
-        assert found.by_date() == {d: (Decimal(t["total_amount"]), t["orders"]) for d, t in wanted}
+        assert found.by_date() == {
+            d: (Decimal(t["total_amount"]), t["orders"]) for d, t in wanted
+        }
 
 
 DAY = "2026-08-13"
@@ -63,7 +65,10 @@ def old_workbook():
     for r, row in enumerate([HEADER, [DATE, "a", 10.1], [DATE, "b", 20.2]]):
         for c, value in enumerate(row):
             sheet.write(
-                r, c, value, xlwt.easyxf(num_format_str="D-M-YY" if value is DATE else "0.0")
+                r,
+                c,
+                value,
+                xlwt.easyxf(num_format_str="D-M-YY" if value is DATE else "0.0"),
             )
     book.save(content := io.BytesIO())
     return content.getvalue()
@@ -90,10 +95,14 @@ READABLE = {
         A, B, formats=['_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_)'] * 2
     ),
     "old workbook": old_workbook(),
-    "zip with litter": zipped({"../../a.csv": CSV, "__MACOSX/._a.csv": "x", "empty/": ""}),
+    "zip with litter": zipped(
+        {"../../a.csv": CSV, "__MACOSX/._a.csv": "x", "empty/": ""}
+    ),
     "workbook in a zip": zipped({"a.xlsx": workbook(A, B)}),
     "JSON Lines": LINES,
-    "gzipped JSON": gzip.compress(json.dumps({"data": {"orders": RECORDS}}, indent=1).encode()),
+    "gzipped JSON": gzip.compress(
+        json.dumps({"data": {"orders": RECORDS}}, indent=1).encode()
+    ),
 }
 REFUSED = {
     "two sheets": (workbook(A, more_sheets=1), "SALES_SHEET"),
@@ -107,10 +116,22 @@ REFUSED = {
         workbook(A, B, formats=["[$€-407] 0.00", '0.00 "USD"']),
         "(EUR, USD)",
     ),
-    "two dollars in formats": (workbook(A, B, formats=["[$$-409]0", "[$$-1009]0"]), "(CAD, USD)"),
-    "Cr in a format": (workbook(A, B, formats=['0.00" Dr"', '0.00" Cr"']), "If Cr marks a refund"),
-    "OpenDocument": (zipped({"mimetype": "x", "content.xml": ""}), "Save it as .xlsx or CSV"),
-    "zip in a zip": (zipped({"a.zip": zipped({"a.csv": CSV})}), "archive inside another"),
+    "two dollars in formats": (
+        workbook(A, B, formats=["[$$-409]0", "[$$-1009]0"]),
+        "(CAD, USD)",
+    ),
+    "Cr in a format": (
+        workbook(A, B, formats=['0.00" Dr"', '0.00" Cr"']),
+        "If Cr marks a refund",
+    ),
+    "OpenDocument": (
+        zipped({"mimetype": "x", "content.xml": ""}),
+        "Save it as .xlsx or CSV",
+    ),
+    "zip in a zip": (
+        zipped({"a.zip": zipped({"a.csv": CSV})}),
+        "archive inside another",
+    ),
     "cut-off workbook": (workbook(A)[:-99], "cut-off"),
     "cut-off JSON": (LINES[:-5], "line 3, is not valid JSON"),
     "an API's error": ('{"errors": "no access", "orders": []}', "has no column"),
@@ -141,7 +162,10 @@ def test_what_cannot_be_read_rightly_is_refused_by_name(load, name):
 
 
 def test_text_and_nested_fields_reach_the_table(load):
-    assert load({"a": (READABLE["workbook"], DAY)}).raw(DAY)["note"].to_list() == ["a\nb", "c"]
+    assert load({"a": (READABLE["workbook"], DAY)}).raw(DAY)["note"].to_list() == [
+        "a\nb",
+        "c",
+    ]
     assert set(load({"a": (LINES, DAY)}).raw(DAY)["x_y"]) == {None, "[1]"}
     raw = load({"a.zip": (READABLE["zip with litter"], DAY)}).raw(DAY)
     assert set(raw["source_file"]) == {"a.zip/../../a.csv"}
@@ -187,14 +211,23 @@ def test_a_delta_table_may_map_its_columns_and_hide_rows(with_settings, tmp_path
     mode = {"delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": "4"}
     table = tmp_path / "table"
     delta_tables.create(
-        table, fields, ["Order Date"], (3, 7), mode, ["columnMapping", "deletionVectors"]
+        table,
+        fields,
+        ["Order Date"],
+        (3, 7),
+        mode,
+        ["columnMapping", "deletionVectors"],
     )
-    first = delta_tables.add(table, "a.parquet", {"c4": "dropped", "c2": [1, 20, 300]}, c1=DAY)
+    first = delta_tables.add(
+        table, "a.parquet", {"c4": "dropped", "c2": [1, 20, 300]}, c1=DAY
+    )
     first["add"] |= {
         "deletionVector": delta_tables.deletion_vector(row=1),
         "stats": '{"numRecords": 3}',
     }
-    delta_tables.commit(table, first, delta_tables.add(table, "b.parquet", {"c2": [4000]}, c1=DAY))
+    delta_tables.commit(
+        table, first, delta_tables.add(table, "b.parquet", {"c2": [4000]}, c1=DAY)
+    )
     loaded = with_settings(table, {}, [DAY])
     assert loaded.by_date() == {DAY: (4301, 3)}
     assert loaded.days[DAY].columns == ["added"]
@@ -202,7 +235,12 @@ def test_a_delta_table_may_map_its_columns_and_hide_rows(with_settings, tmp_path
 
 @pytest.mark.parametrize("piece_bytes", [40, 97, 1000])
 def test_a_file_reads_the_same_wherever_it_is_cut(load, piece_bytes):
-    notes = ['"was:\n{d},x,9\n{d},x,9\n{d},x,9\n{d},x,9\nend"', '27" tv', '"a\r\nb"', "plain"]
+    notes = [
+        '"was:\n{d},x,9\n{d},x,9\n{d},x,9\n{d},x,9\nend"',
+        '27" tv',
+        '"a\r\nb"',
+        "plain",
+    ]
     rows = "".join(f"{DAY},{notes[n % 4].format(d=DAY)},{n}\r\n" for n in range(40))
     files = {"a.csv": (f"order_date,note,amount\n{rows}{DAY},bad,x\n", DAY)}
     loaded = load(files, piece_bytes=piece_bytes, max_rejected=0.5)

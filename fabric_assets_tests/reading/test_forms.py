@@ -27,7 +27,11 @@ def load_with(load):
     @cache
     def run(settings):
         names = [case["file"] for case in CASES if settings_of(case) == settings]
-        rules = {k: v for setting, value in settings for k, v in RULES[setting](value).items()}
+        rules = {
+            k: v
+            for setting, value in settings
+            for k, v in RULES[setting](value).items()
+        }
         files = {name: ((FORMS / name).read_bytes(), DAYS[name]) for name in names}
         return load(files, max_off_day=1, **rules)
 

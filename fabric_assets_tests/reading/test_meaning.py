@@ -21,7 +21,9 @@ def test_late_rows_keep_their_date_but_a_resent_file_fails(load):
 
 def test_a_small_resent_file_cannot_hide_behind_a_large_one(load):
     large = sales(*[(NEXT, n, 1) for n in range(50)])
-    loaded = load({"large.csv": (large, NEXT), "small.csv": (sales((DAY, "a", 1)), NEXT)})
+    loaded = load(
+        {"large.csv": (large, NEXT), "small.csv": (sales((DAY, "a", 1)), NEXT)}
+    )
     assert "small.csv" in loaded.refusal(NEXT)
 
 
@@ -41,7 +43,10 @@ def test_a_header_alone_is_an_empty_day(load):
 def test_a_reject_fails_its_own_day_and_an_undated_one_fails_all(load):
     rows = [(DAY, "a", 1), (NEXT, "b", ""), (NEXT, "c", 1)]
     dated = load({"a.csv": sales(*rows)}, [DAY, NEXT])
-    assert (dated.refusal(DAY), "1 of 2 rows rejected" in dated.refusal(NEXT)) == ("", True)
+    assert (dated.refusal(DAY), "1 of 2 rows rejected" in dated.refusal(NEXT)) == (
+        "",
+        True,
+    )
     undated = load({"a.csv": sales(("soon", "x", 9), *rows)}, [DAY, NEXT])
     assert "'soon'" in undated.refusal(DAY)
 
@@ -55,8 +60,15 @@ def test_every_row_is_accepted_filtered_or_rejected_and_rejects_are_kept(load):
     rules = {"filter": "order_status = 'paid'", "max_rejected": 0.5, "keep_columns": []}
     loaded = load({"a.csv": (content, DAY)}, **rules)
     day = loaded.days[DAY]
-    assert (day.rows, day.filtered, day.rejected, loaded.summed(DAY)) == (2, 2, 2, {DAY: (3, 2)})
-    assert {(row["file"], row["text"], row["reason"][:11]) for row in loaded.rejects()} == {
+    assert (day.rows, day.filtered, day.rejected, loaded.summed(DAY)) == (
+        2,
+        2,
+        2,
+        {DAY: (3, 2)},
+    )
+    assert {
+        (row["file"], row["text"], row["reason"][:11]) for row in loaded.rejects()
+    } == {
         ("a.csv", f"{DAY},paid,#N/A,", "unreadable "),
         ("a.csv", f"{DAY},paid,8,x,y", "more fields"),
     }
@@ -69,22 +81,30 @@ def test_allowing_rejects_never_allows_a_quote_to_hide_rows(read):
 
 def test_a_filter_sees_amounts_in_forms_that_the_head_did_not_show(read):
     content = sales(*[(DAY, "filler", 0)] * 300, (DAY, "a", "$0.50"))
-    assert read(content, filter="nvl(amount, 0) > 0").totals == {DAY: (Decimal("0.5"), 1)}
+    assert read(content, filter="nvl(amount, 0) > 0").totals == {
+        DAY: (Decimal("0.5"), 1)
+    }
 
 
-@pytest.mark.parametrize("condition", ["nothing = 1", "note ==== 1", "note", "note > 0"])
+@pytest.mark.parametrize(
+    "condition", ["nothing = 1", "note ==== 1", "note", "note > 0"]
+)
 def test_a_bad_filter_is_named(read, condition):
     assert "SALES_FILTER" in read(sales((DAY, "0.5", 1)), filter=condition).refusal()
 
 
 def test_orders_are_distinct_ids_and_rows_without_one(read):
-    content = sales((DAY, "a", 1), (DAY, " a", 1), (DAY, "b", 1), (DAY, "", 1), (DAY, "", 1))
+    content = sales(
+        (DAY, "a", 1), (DAY, " a", 1), (DAY, "b", 1), (DAY, "", 1), (DAY, "", 1)
+    )
     assert read(content, order_id_columns=["note"]).totals == {DAY: (5, 4)}
 
 
 def test_day_against_month_comes_from_values_then_own_date_then_siblings(load):
     def shop(column, *dates):
-        return f"order_date,{column},amount\n" + "".join(f"{text},a,1\n" for text in dates)
+        return f"order_date,{column},amount\n" + "".join(
+            f"{text},a,1\n" for text in dates
+        )
 
     same = ["08/08/2026"] * 9 + ["07/08/2026"]
     files = {
@@ -106,12 +126,22 @@ def test_day_against_month_comes_from_values_then_own_date_then_siblings(load):
 
 def test_a_value_far_down_a_file_outweighs_its_siblings(load):
     ours = sales(*[("01/02/2026", "a", 1)] * 300, ("01/13/2026", "b", 1))
-    loaded = load({"us.csv": ours, "pt.csv": sales(("13/08/2026", "c", 1))}, task="preview")
-    assert loaded.totals == {"2026-01-02": (300, 300), "2026-01-13": (1, 1), DAY: (1, 1)}
+    loaded = load(
+        {"us.csv": ours, "pt.csv": sales(("13/08/2026", "c", 1))}, task="preview"
+    )
+    assert loaded.totals == {
+        "2026-01-02": (300, 300),
+        "2026-01-13": (1, 1),
+        DAY: (1, 1),
+    }
 
 
 def test_settings_settle_what_the_data_cannot(read):
-    found = read("order_date;amount\n01/08/2026;1.250\n", date_format="%d/%m/%Y", decimal_mark=",")
+    found = read(
+        "order_date;amount\n01/08/2026;1.250\n",
+        date_format="%d/%m/%Y",
+        decimal_mark=",",
+    )
     assert found.totals == {"2026-08-01": (1250, 1)}
 
 
@@ -138,8 +168,13 @@ def test_a_two_digit_year_that_may_come_first_is_never_guessed(load):
 
 
 def test_a_file_of_many_days_borrows_no_date_order(load):
-    files = {"1.csv": sales(("08/01/2026", "a", 1)), "2.csv": sales(("13/08/2026", "b", 1))}
-    assert "1.csv does not tell whether the day" in load(files, task="preview").refusal()
+    files = {
+        "1.csv": sales(("08/01/2026", "a", 1)),
+        "2.csv": sales(("13/08/2026", "b", 1)),
+    }
+    assert (
+        "1.csv does not tell whether the day" in load(files, task="preview").refusal()
+    )
 
 
 def test_a_day_whose_rows_were_all_removed_is_not_an_empty_day(load):
@@ -150,7 +185,9 @@ def test_a_day_whose_rows_were_all_removed_is_not_an_empty_day(load):
     assert "1 were rejected" in loaded.refusal(NEXT)
     assert loaded.refusal(NEXT).endswith("SALES_ALLOW=all_rows_removed.")
     allowed = load({"a.csv": content}, [DAY, NEXT], allow=["all_rows_removed"], **rules)
-    assert [(d.problem, d.covered, d.rows) for d in allowed.days.values()] == [(None, True, 0)] * 2
+    assert [(d.problem, d.covered, d.rows) for d in allowed.days.values()] == [
+        (None, True, 0)
+    ] * 2
 
 
 def test_a_day_that_the_filter_empties_beside_others_has_no_sales(load):
@@ -161,15 +198,26 @@ def test_a_day_that_the_filter_empties_beside_others_has_no_sales(load):
 
 def test_a_sale_after_midnight_is_no_sign_of_a_resent_file(load):
     rows = [(f"{DAY} 2{n}:00", n, 1) for n in range(4)]
-    assert load({"a.csv": (sales(*rows, (f"{NEXT} 00:20", "a", 1)), DAY)}).refusal() == ""
-    assert "not dated" in load({"a.csv": (sales(*rows, (f"{NEXT} 11:20", "a", 1)), DAY)}).refusal()
+    assert (
+        load({"a.csv": (sales(*rows, (f"{NEXT} 00:20", "a", 1)), DAY)}).refusal() == ""
+    )
+    assert (
+        "not dated"
+        in load({"a.csv": (sales(*rows, (f"{NEXT} 11:20", "a", 1)), DAY)}).refusal()
+    )
 
 
-def test_notes_below_the_last_sale_are_counted_and_a_damaged_sale_there_is_not_one(load):
-    day = load({"a.csv": (sales((DAY, "a", 5), ("Total", "", 5)) + "Account: x", DAY)}).days[DAY]
+def test_notes_below_the_last_sale_are_counted_and_a_damaged_sale_there_is_not_one(
+    load,
+):
+    day = load(
+        {"a.csv": (sales((DAY, "a", 5), ("Total", "", 5)) + "Account: x", DAY)}
+    ).days[DAY]
     assert (day.problem, day.rows, day.filtered, day.rejected) == (None, 1, 2, 0)
     for last in (("", "b", 7), ("2026-08-", "b", "")):
-        assert "rejected" in load({"a.csv": (sales((DAY, "a", 5), last), DAY)}).refusal()
+        assert (
+            "rejected" in load({"a.csv": (sales((DAY, "a", 5), last), DAY)}).refusal()
+        )
 
 
 def test_a_sale_with_its_own_id_is_no_total_whatever_it_is_called(load):
@@ -177,15 +225,22 @@ def test_a_sale_with_its_own_id_is_no_total_whatever_it_is_called(load):
         f"A{n},{DAY},{name},{a}\n"
         for n, (name, a) in enumerate([("a", 5), ("b", 5), ("Total", 10)])
     )
-    assert load({"a.csv": (f"order_id,{HEADER}{rows}", DAY)}).summed(DAY) == {DAY: (20, 3)}
+    assert load({"a.csv": (f"order_id,{HEADER}{rows}", DAY)}).summed(DAY) == {
+        DAY: (20, 3)
+    }
 
 
 def test_a_day_of_more_rows_than_are_compared_still_shows_its_copy_and_its_total(load):
     header = f"order_id,{HEADER}"
     rows = "".join(f"A{n},{DAY},x,{n % 97}\n" for n in range(5000))
-    copied = load({"a.csv": (header + rows, DAY), "b.csv": (header + rows, DAY)}, evidence_rows=100)
+    copied = load(
+        {"a.csv": (header + rows, DAY), "b.csv": (header + rows, DAY)},
+        evidence_rows=100,
+    )
     assert "repeat each other" in copied.refusal()
-    summed = load({"a.csv": (f"{header}{rows},{DAY},Total,240000\n", DAY)}, evidence_rows=100)
+    summed = load(
+        {"a.csv": (f"{header}{rows},{DAY},Total,240000\n", DAY)}, evidence_rows=100
+    )
     assert "labelled as a total" in summed.refusal()
 
 
@@ -207,14 +262,19 @@ AMOUNTS = ["10.1", "20.2", "35.5", "41", "17.35", "8.8"]
     "totals", [[("Total Cash", "65.8"), ("Total Card", "67.15")], [("", "132.95")]]
 )
 def test_rows_that_sum_all_the_others_stop_the_day(load, totals):
-    rows = [*((DAY, "x", amount) for amount in AMOUNTS), *((DAY, *row) for row in totals)]
+    rows = [
+        *((DAY, "x", amount) for amount in AMOUNTS),
+        *((DAY, *row) for row in totals),
+    ]
     assert "total of 132.95" in load({"a.csv": sales(*rows)}).refusal(DAY)
 
 
 @pytest.mark.parametrize("lead", ["00", "#"])
 def test_an_id_is_the_same_with_a_lead(load, lead):
     def export(lead):
-        lines = (f"{lead}{1001 + n},{DAY},{amount}\n" for n, amount in enumerate(AMOUNTS))
+        lines = (
+            f"{lead}{1001 + n},{DAY},{amount}\n" for n, amount in enumerate(AMOUNTS)
+        )
         return "order_id,order_date,amount\n" + "".join(lines)
 
     assert "132.95" in load({"a.csv": export(""), "b.csv": export(lead)}).refusal(DAY)
@@ -230,7 +290,9 @@ def test_a_documents_currency_is_that_of_its_sales(load):
     def export(code, amount):
         return f'{{"currency": "{code}", "sales": [{{"order_date": "{DAY}", "amount": {amount}}}]}}'
 
-    refusal = load({"a.json": export("EUR", 1), "b.json": export("JPY", 2)}).refusal(DAY)
+    refusal = load({"a.json": export("EUR", 1), "b.json": export("JPY", 2)}).refusal(
+        DAY
+    )
     assert "different currencies" in refusal
 
 
@@ -243,7 +305,9 @@ def test_another_days_file_does_not_hide_a_column_of_currencies(load):
 
 def test_two_rows_that_large_exports_share_are_found(load):
     def export(numbers):
-        rows = (f"A{n},{DAY} {n // 600:02}:{n // 10 % 60:02},x,{n % 97}\n" for n in numbers)
+        rows = (
+            f"A{n},{DAY} {n // 600:02}:{n // 10 % 60:02},x,{n % 97}\n" for n in numbers
+        )
         return f"order_id,{HEADER}{''.join(rows)}", DAY
 
     files = {"a.csv": export(range(5002)), "b.csv": export(range(5000, 9000))}
@@ -251,11 +315,18 @@ def test_two_rows_that_large_exports_share_are_found(load):
 
 
 def till(*footers, shift=0):
-    rows = (f"A{n + shift},{DAY},item {n},{amount}\n" for n, amount in enumerate(AMOUNTS[:3]))
-    return f"order_id,{HEADER}{''.join(rows)}" + "".join(f",{DAY},{row}\n" for row in footers)
+    rows = (
+        f"A{n + shift},{DAY},item {n},{amount}\n"
+        for n, amount in enumerate(AMOUNTS[:3])
+    )
+    return f"order_id,{HEADER}{''.join(rows)}" + "".join(
+        f",{DAY},{row}\n" for row in footers
+    )
 
 
-@pytest.mark.parametrize("footers", [[",65.8"], [",80"], [",65.8", "VAT,12"], ["Tagessumme,65.8"]])
+@pytest.mark.parametrize(
+    "footers", [[",65.8"], [",80"], [",65.8", "VAT,12"], ["Tagessumme,65.8"]]
+)
 def test_one_files_total_is_found_beside_other_files(load, footers):
     files = {"a.csv": till(*footers), "b.csv": till(shift=10)}
     assert "SALES_ALLOW=total_rows" in load(files).refusal(DAY)
@@ -268,7 +339,9 @@ def test_a_large_sale_without_a_customer_is_no_total(load):
 
 def test_a_column_of_row_numbers_hides_no_copy(load):
     def export(numbers):
-        rows = (f"{at},{DAY} 10:{n:02},tea,{n % 7}\n" for at, n in enumerate(numbers, 1))
+        rows = (
+            f"{at},{DAY} 10:{n:02},tea,{n % 7}\n" for at, n in enumerate(numbers, 1)
+        )
         return f"Row,{HEADER}{''.join(rows)}"
 
     for other in (range(39, -1, -1), range(20, 60)):
@@ -277,15 +350,23 @@ def test_a_column_of_row_numbers_hides_no_copy(load):
 
 
 def test_a_file_within_another_may_be_its_correction(load):
-    refusal = load({"a.csv": till() + f"A9,{DAY},void,5\n", "b.csv": till()}).refusal(DAY)
+    refusal = load({"a.csv": till() + f"A9,{DAY},void,5\n", "b.csv": till()}).refusal(
+        DAY
+    )
     assert "in the other, for a total of 70.80" in refusal
     assert "remove the other instead, for a total of 65.80" in refusal
 
 
 def test_the_advised_signs_let_no_later_surprise_through(load):
     rows = [(DAY, "Cr", 7), (DAY, "Dr", 4), (DAY, "Memo", 1)]
-    advice = re.search(r"'Dr' is a refund.*?=(\{.*?\})\.", load({"a.csv": sales(*rows)}).refusal())
-    for more, total in (([], {DAY: (4, 3)}), ([(DAY, "Dr", -2)], {}), ([(DAY, "Debit", 2)], {})):
+    advice = re.search(
+        r"'Dr' is a refund.*?=(\{.*?\})\.", load({"a.csv": sales(*rows)}).refusal()
+    )
+    for more, total in (
+        ([], {DAY: (4, 3)}),
+        ([(DAY, "Dr", -2)], {}),
+        ([(DAY, "Debit", 2)], {}),
+    ):
         loaded = load({"a.csv": sales(*rows, *more)}, derived=json.loads(advice[1]))
         assert loaded.summed(DAY) == total
 
@@ -297,15 +378,21 @@ def test_sales_without_an_id_are_not_one_order(load):
 
 
 def test_subtotals_in_any_language_are_found_by_what_they_lack(load):
-    first, second = (till(footer, shift=n) for n, footer in enumerate(["Razem,65.8"] * 2))
+    first, second = (
+        till(footer, shift=n) for n, footer in enumerate(["Razem,65.8"] * 2)
+    )
     content = first + second.partition("\n")[2].replace("A", "B")
-    assert "leave them out, for a total of 131.60" in load({"a.csv": content}).refusal(DAY)
+    assert "leave them out, for a total of 131.60" in load({"a.csv": content}).refusal(
+        DAY
+    )
 
 
 def test_each_files_own_total_is_left_out_of_the_stated_one(load):
     def export(*more):
         amounts = [*map(Decimal, AMOUNTS), *more]
-        return sales(*((DAY, "x", a) for a in reversed(amounts)), (DAY, "y", sum(amounts)))
+        return sales(
+            *((DAY, "x", a) for a in reversed(amounts)), (DAY, "y", sum(amounts))
+        )
 
     refusal = load({"a.csv": export(), "b.csv": export(1, 2)}).refusal(DAY)
     assert "leave them out, for a total of 268.90" in refusal
@@ -329,7 +416,9 @@ def test_sides_are_told_from_zones_and_cards(load, name, sale, refund, is_side):
     assert loaded.summed(DAY) == ({} if is_side else {DAY: (1150, 2)})
 
 
-@pytest.mark.parametrize("header", [f"order_id,{HEADER}", "shop,order_date,orders,amount\n"])
+@pytest.mark.parametrize(
+    "header", [f"order_id,{HEADER}", "shop,order_date,orders,amount\n"]
+)
 def test_a_file_of_totals_beside_the_sales_stops_the_day(load, header):
     files = {"a.csv": till(), "summary.csv": f"{header},{DAY},Total,65.8\n"}
     assert "leave them out, for a total of 65.80" in load(files).refusal(DAY)
@@ -344,7 +433,10 @@ def test_the_advice_leaves_out_a_whole_footer(load):
 
 
 def test_an_undated_sale_is_no_note_though_it_costs_what_the_others_do(load):
-    for content in (till() + "A9,,item 9,65.8\n", sales((DAY, "tea", 5), ("", "tea", 5))):
+    for content in (
+        till() + "A9,,item 9,65.8\n",
+        sales((DAY, "tea", 5), ("", "tea", 5)),
+    ):
         assert "rejected" in load({"a.csv": content}).refusal(DAY)
 
 
@@ -360,8 +452,13 @@ def test_one_price_with_a_note_on_every_other_sale_has_no_totals(load):
 
 
 def test_one_debit_is_found_in_a_day_of_more_rows_than_are_compared(load):
-    rows = [(DAY, "Debit" if n == 2500 else "Credit", 1 + n * 37 % 4999) for n in range(5000)]
-    assert "says debit or credit" in load({"a.csv": sales(*rows)}, evidence_rows=10).refusal(DAY)
+    rows = [
+        (DAY, "Debit" if n == 2500 else "Credit", 1 + n * 37 % 4999)
+        for n in range(5000)
+    ]
+    assert "says debit or credit" in load(
+        {"a.csv": sales(*rows)}, evidence_rows=10
+    ).refusal(DAY)
 
 
 def test_a_shop_with_two_equal_sales_is_no_file_of_totals(load):

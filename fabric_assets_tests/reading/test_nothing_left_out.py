@@ -43,7 +43,9 @@ def test_numbers_on_a_second_sheet_fail_the_day_until_a_sheet_is_named(load, mor
 
 
 def test_a_cover_of_words_alone_is_passed_over(load):
-    content = workbook(Cover=[["Daily sales"], ["Confidential"]], Sales=[HEADER, *SALES])
+    content = workbook(
+        Cover=[["Daily sales"], ["Confidential"]], Sales=[HEADER, *SALES]
+    )
     assert load({"a.xlsx": (content, DAY)}).summed(DAY) == WHOLE
 
 
@@ -92,7 +94,9 @@ def test_records_whose_fields_were_renamed_fail_the_day(load):
 CSV = f"order_date,note,amount\n{DAY},a,10.10\n{DAY},b,20.20\n"
 
 
-@pytest.mark.parametrize("last_line", ["Exported by the till", "Total,,30.30", "Rows,2"])
+@pytest.mark.parametrize(
+    "last_line", ["Exported by the till", "Total,,30.30", "Rows,2"]
+)
 def test_a_last_line_without_a_number_of_its_own_is_a_note(load, last_line):
     assert load({"a.csv": (f"{CSV}{last_line}\n", DAY)}).summed(DAY) == WHOLE
 
@@ -108,7 +112,8 @@ def test_a_file_that_is_cut_inside_its_last_amount_fails_the_day(load, cut):
 
 
 @pytest.mark.parametrize(
-    "amounts", [["10.10", "20.20", "195.40"], ["10.1", "20.25", "19"], ["10", "200", "1"]]
+    "amounts",
+    [["10.10", "20.20", "195.40"], ["10.1", "20.25", "19"], ["10", "200", "1"]],
 )
 def test_a_whole_file_needs_no_last_line_end(load, amounts):
     rows = [f"{DAY},item {number},{amount}" for number, amount in enumerate(amounts)]

@@ -13,7 +13,8 @@ BY_ORDER = {"order_id_columns": ["id"], "amount_per": "order"}
 
 def daily(**days):
     return {
-        f"{n}.csv": (HEADER + text.format(d=globals()[n]), globals()[n]) for n, text in days.items()
+        f"{n}.csv": (HEADER + text.format(d=globals()[n]), globals()[n])
+        for n, text in days.items()
     }
 
 
@@ -34,7 +35,10 @@ def test_each_orders_amount_counts_once_and_every_line_is_kept(load):
         **BY_ORDER,
     )
     assert (loaded.summed(A), loaded.raw(A).height) == ({A: (14, 4)}, 6)
-    assert "line 2: the lines of an order hold different amounts or dates: '1'" in loaded.refusal(B)
+    assert (
+        "line 2: the lines of an order hold different amounts or dates: '1'"
+        in loaded.refusal(B)
+    )
     assert "no line of an order holds its amount" in loaded.refusal(C)
     assert "#VALUE!" in loaded.refusal(D)
     assert "different amounts or dates" in loaded.refusal(E)
@@ -68,9 +72,14 @@ def test_a_filter_that_cannot_decide_on_a_sale_says_how_to_write_it(load):
 
 
 def test_a_filter_hides_no_damage_in_what_it_tests(load):
-    files = daily(A="1,{d},a,1,5\n2,{d},a,1,#VALUE!\n", B="1,{d},a,1,5\n2,#####,a,1,1\n")
+    files = daily(
+        A="1,{d},a,1,5\n2,{d},a,1,#VALUE!\n", B="1,{d},a,1,5\n2,#####,a,1,1\n"
+    )
     loaded = load(files, filter="nvl(amount, 0) > 0 and order_date is not null")
-    assert ("#VALUE!" in loaded.refusal(A), "#####" in loaded.refusal(B)) == (True, True)
+    assert ("#VALUE!" in loaded.refusal(A), "#####" in loaded.refusal(B)) == (
+        True,
+        True,
+    )
 
 
 def test_derived_columns_serve_as_date_amount_and_id(load):
@@ -79,7 +88,11 @@ def test_derived_columns_serve_as_date_amount_and_id(load):
         "net": "decimal(cents) / 100",
         "receipt": "concat(shop, '-', n)",
     }
-    rules = {"derived": derived, "amount_columns": ["net"], "order_id_columns": ["receipt"]}
+    rules = {
+        "derived": derived,
+        "amount_columns": ["net"],
+        "order_id_columns": ["receipt"],
+    }
     header = "y;m;d;shop;n;cents\n"
     files = {
         "a.csv": (
@@ -94,7 +107,9 @@ def test_derived_columns_serve_as_date_amount_and_id(load):
     assert "#REF!" in loaded.refusal(B)
 
 
-@pytest.mark.parametrize("sql", ["nothing + 1", "1 +* 1", "sum(price)", "raise_error(item)"])
+@pytest.mark.parametrize(
+    "sql", ["nothing + 1", "1 +* 1", "sum(price)", "raise_error(item)"]
+)
 def test_a_bad_derivation_is_named_and_quotes_no_row(load, sql):
     refusal = load(daily(A="1,{d},SECRET,1,5\n"), derived={"amount": sql}).refusal()
     assert ("SALES_DERIVED" in refusal, "SECRET" in refusal) == (True, False)
@@ -106,15 +121,24 @@ def test_currency_columns_are_found_by_their_values(load):
         f"{day}.csv": (f"order_date,x,amount\n{day},{one},1\n{day},{two},2\n", day)
         for day, (one, two) in days.items()
     }
-    files["e.parquet"] = (parquet(f"order_date,Währung,amount\n{E},CHF,1\n{E},EUR,2\n"), E)
+    files["e.parquet"] = (
+        parquet(f"order_date,Währung,amount\n{E},CHF,1\n{E},EUR,2\n"),
+        E,
+    )
     loaded = load(files)
-    assert [day for day in loaded.days if "currencies" in loaded.refusal(day)] == [A, C, E]
+    assert [day for day in loaded.days if "currencies" in loaded.refusal(day)] == [
+        A,
+        C,
+        E,
+    ]
     assert loaded.raw(D)["sale_currency"].to_list() == ["BRL"] * 2
 
 
 def test_parquet_copies_that_differ_in_their_export_time_repeat_each_other(load):
     def export(at):
-        return parquet("order_date,amount,at\n" + "".join(f"{A},{n},{at}\n" for n in range(5))), A
+        return parquet(
+            "order_date,amount,at\n" + "".join(f"{A},{n},{at}\n" for n in range(5))
+        ), A
 
     assert "repeat each other" in load({"a": export(B), "b": export(C)}).refusal()
 
@@ -128,5 +152,7 @@ def test_backslash_quotes_may_first_show_far_down_a_file(load):
 
 
 def test_a_free_gift_does_not_disagree_with_its_orders_amount(load):
-    files = daily(A="1,{d},gift,0,0\n1,{d},a,2,5\n1,{d},b,3,5\n2,{d},gift,0,0\n2,{d},gift,0,\n")
+    files = daily(
+        A="1,{d},gift,0,0\n1,{d},a,2,5\n1,{d},b,3,5\n2,{d},gift,0,0\n2,{d},gift,0,\n"
+    )
     assert load(files, **BY_ORDER).summed(A) == {A: (5, 2)}

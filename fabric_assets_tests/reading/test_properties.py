@@ -13,7 +13,13 @@ from babel.dates import format_date
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-DATE_FORMS = ["%Y-%m-%d", "%Y-%m-%dT10:15:00", "%Y/%m/%d", "%d %b %Y", "%B %d, %Y 3:05 PM"]
+DATE_FORMS = [
+    "%Y-%m-%d",
+    "%Y-%m-%dT10:15:00",
+    "%Y/%m/%d",
+    "%d %b %Y",
+    "%B %d, %Y 3:05 PM",
+]
 ORDERED_FORMS = ["%d/%m/%Y", "%d.%m.%y", "%m/%d/%Y", "%m-%d-%y 11:59 PM"]
 NEGATIVES = ["-{}", "−{}", "({})", "{}-"]
 FILES_PER_RUN = 6
@@ -32,7 +38,9 @@ def export(draw, month):
     group = pick("", "," if mark == "." else ".", "\u00a0", "'")
 
     def money(amount):
-        digits = f"{abs(amount):,.{places}f}".translate({ord(","): group, ord("."): mark})
+        digits = f"{abs(amount):,.{places}f}".translate(
+            {ord(","): group, ord("."): mark}
+        )
         return (negative if amount < 0 else "{}").format(currency.format(digits))
 
     sale = st.tuples(
@@ -48,7 +56,10 @@ def export(draw, month):
     ]
     rows = [
         header,
-        *([day.strftime(date_form), money(amount), note] for day, amount, note in sales),
+        *(
+            [day.strftime(date_form), money(amount), note]
+            for day, amount, note in sales
+        ),
     ]
     rows.insert(draw(st.integers(2, len(rows))), pick(header, ["", "", ""]))
     written = [amount for _, amount, _ in sales]
@@ -97,13 +108,15 @@ EXAMPLES = settings(
 @given(st.tuples(*(export(month) for month in range(1, FILES_PER_RUN + 1))))
 def test_any_mix_of_forms_gives_exact_totals_or_a_justified_refusal(load, exports):
     loaded = load(
-        {f"{n}.csv": content for n, (content, _, _) in enumerate(exports)}, task="preview"
+        {f"{n}.csv": content for n, (content, _, _) in enumerate(exports)},
+        task="preview",
     )
     for number, (content, totals, doubts) in enumerate(exports):
         report = loaded.files[f"{number}.csv"]
         if doubts:
             assert any(
-                setting in (report.problem or {}).get("message", "") for setting in doubts
+                setting in (report.problem or {}).get("message", "")
+                for setting in doubts
             ), content
         else:
             assert (report.problem, report.reject_samples) == (None, []), content
@@ -137,9 +150,13 @@ def platform_export(draw):
     write_date, write_amount = DATES[pick(*DATES)], AMOUNTS[pick("plain", *AMOUNTS)]
     stated = pick("on each line", "first line", "first line with the date", "repeated")
     quote, currency = pick('""', '\\"'), pick("EUR", "usd")
-    order = st.tuples(st.integers(13, 15), st.integers(-99, 999).filter(bool), st.integers(2, 3))
+    order = st.tuples(
+        st.integers(13, 15), st.integers(-99, 999).filter(bool), st.integers(2, 3)
+    )
     lines, totals = ["Order;Date;Item;Cost;Divisa;Total"], {}
-    for number, (day, units, count) in enumerate(draw(st.lists(order, min_size=2, max_size=5))):
+    for number, (day, units, count) in enumerate(
+        draw(st.lists(order, min_size=2, max_size=5))
+    ):
         day, total = date(2026, 8, day), units
         for line in range(count):
             when, amount = write_date(day), write_amount(units)
@@ -147,7 +164,9 @@ def platform_export(draw):
                 amount, total = write_amount(units + 1000), total + units + 1000
             elif line and stated != "repeated":
                 when, amount = "" if "date" in stated else when, ""
-            lines.append(f'#{number};{when};"{line}7{quote}; tv";{line}.5;{currency};{amount}')
+            lines.append(
+                f'#{number};{when};"{line}7{quote}; tv";{line}.5;{currency};{amount}'
+            )
         before = totals.get(str(day), (0, 0))
         totals[str(day)] = before[0] + total, before[1] + 1
     return "\n".join([*lines, ""]), totals
@@ -165,7 +184,9 @@ def advised(refusal):
 @SEED
 @EXAMPLES
 @given(platform_export())
-def test_following_each_refusals_advice_leads_to_the_right_total(with_settings, tmp_path, export):
+def test_following_each_refusals_advice_leads_to_the_right_total(
+    with_settings, tmp_path, export
+):
     (content, totals), path = export, tmp_path / "orders.csv"
     path.write_text(content)
     chosen = {"SALES_DATE_COLUMN": "Date", "SALES_AMOUNT_COLUMN": "Total"}

@@ -31,7 +31,10 @@ REPEATS = {
     "noon and night": (sold(*BUSY[:120], at=NOON), sold(*BUSY, at=NIGHT)),
     "newest first": (sold(*BUSY[180:]), sold(*BUSY)),
     "one-off rows": (sold(*"abcdefghij"), sold(*"zjihgfedcby")),
-    "same ids, exported again": (orders({1: 5, 2: 7}, NOON), orders({1: 5, 2: 7}, NIGHT)),
+    "same ids, exported again": (
+        orders({1: 5, 2: 7}, NOON),
+        orders({1: 5, 2: 7}, NIGHT),
+    ),
     "same ids, one corrected": (orders({1: 5, 2: 7, 3: 9}), orders({1: 5, 2: 7, 3: 8})),
     "another shop between": (
         orders({1: 5, 2: 7, 3: 9}),
@@ -48,7 +51,8 @@ DISTINCT = {
     "busy shops": tuple(sold(*shop(seed, 300 + seed)) for seed in range(8)),
     "a small shop and a large one": (sold(*shop(2, 40)), sold(*shop(3, 900))),
     "busy shops whose receipts restart": tuple(
-        orders(dict(enumerate(random.Random(seed).choices([2, 3], k=200)))) for seed in range(4)
+        orders(dict(enumerate(random.Random(seed).choices([2, 3], k=200))))
+        for seed in range(4)
     ),
     "receipts that restart": (orders({1: 5, 2: 7, 3: 9}), orders({1: 4, 2: 7, 3: 1})),
 }
@@ -108,7 +112,10 @@ def test_a_copy_saved_in_another_form_is_found_in_a_many_day_input(load):
 
 DAY = "2026-08-13"
 TILLS = {
-    name: ("order_date,shop,receipt,amount\n" + "".join(f"{DAY},{row}\n" for row in rows), DAY)
+    name: (
+        "order_date,shop,receipt,amount\n" + "".join(f"{DAY},{row}\n" for row in rows),
+        DAY,
+    )
     for name, rows in {
         "lisbon.csv": ["Lisbon,1,10", "Lisbon,1,1", "Lisbon,2,20", "Lisbon,3,30"],
         "madrid.csv": ["Madrid,1,5", "Madrid,2,6"],
@@ -136,12 +143,17 @@ def test_following_the_advice_counts_the_orders(load, rules, count):
 
 def test_the_file_name_in_the_id_does_not_hide_a_copy(load):
     files = {"a.csv": TILLS["lisbon.csv"], "b.csv": TILLS["lisbon.csv"]}
-    assert "repeat each other" in load(files, order_id_columns=["source_file", "receipt"]).refusal()
+    assert (
+        "repeat each other"
+        in load(files, order_id_columns=["source_file", "receipt"]).refusal()
+    )
 
 
 def test_the_parts_of_an_id_cannot_run_together(load):
     rows = ["a|b,c", "a,b|c", "a\\,|c", "ab,", ",ab", ",", " , "]
-    content = "shop,receipt,order_date,amount\n" + "".join(f"{row},{DAY},1\n" for row in rows)
+    content = "shop,receipt,order_date,amount\n" + "".join(
+        f"{row},{DAY},1\n" for row in rows
+    )
     loaded = load({"a.csv": (content, DAY)}, order_id_columns=["shop", "receipt"])
     assert loaded.summed(DAY) == {DAY: (7, 7)}
     assert loaded.days[DAY].columns == ["shop", "receipt"]
@@ -152,7 +164,11 @@ def test_the_parts_of_an_id_cannot_run_together(load):
 @pytest.mark.parametrize("keep_columns", [None, [], ["note"]])
 @pytest.mark.parametrize(
     ("header", "other_header"),
-    [("order_id,note", "order_id,note"), ("till,note", "till,note"), ("till,note", "till,remark")],
+    [
+        ("order_id,note", "order_id,note"),
+        ("till,note", "till,note"),
+        ("till,note", "till,remark"),
+    ],
 )
 def test_a_copy_is_found_whichever_columns_are_kept_or_renamed(
     load, keep_columns, header, other_header
@@ -175,7 +191,9 @@ def exported(numbers, *, ids=True, status="paid", more=0):
 
 def saved(*exports):
     header = "order_id,order_date,product,status,amount\n"
-    return {f"{n}.csv": (header + "\n".join(rows), DAY) for n, rows in enumerate(exports)}
+    return {
+        f"{n}.csv": (header + "\n".join(rows), DAY) for n, rows in enumerate(exports)
+    }
 
 
 @pytest.mark.parametrize("ids", [True, False])
@@ -189,7 +207,9 @@ def saved(*exports):
     ],
     ids=["newest first", "one voided", "overlapping and corrected"],
 )
-def test_a_second_export_is_found_in_any_order_and_place(load, ids, is_appended, numbers, change):
+def test_a_second_export_is_found_in_any_order_and_place(
+    load, ids, is_appended, numbers, change
+):
     first, second = exported(range(30), ids=ids), exported(numbers, ids=ids, **change)
     files = saved(first + second) if is_appended else saved(first, second)
     assert "would count twice" in load(files).refusal()
@@ -205,7 +225,11 @@ def test_fees_and_refunds_under_an_orders_id_and_time_are_no_repeats(load):
 
 
 def test_two_stores_in_one_file_are_judged_as_in_two(load):
-    rows = [f"{n},{DAY},wash,{store},12" for store in ("Faro", "Porto") for n in range(1, 41)]
+    rows = [
+        f"{n},{DAY},wash,{store},12"
+        for store in ("Faro", "Porto")
+        for n in range(1, 41)
+    ]
     assert load(saved(rows)).summed(DAY) == {DAY: (960, 80)}
     assert load(saved(rows[:40], rows[40:])).summed(DAY) == {DAY: (960, 80)}
 
@@ -220,26 +244,36 @@ def test_an_overlap_is_found_in_a_file_that_is_sorted_by_product(load):
 
 def test_a_loaders_own_id_hides_no_copy(load):
     def loaded_as(batch):
-        return [row.replace("paid", f"raw-{batch}-{n}") for n, row in enumerate(exported(range(9)))]
+        return [
+            row.replace("paid", f"raw-{batch}-{n}")
+            for n, row in enumerate(exported(range(9)))
+        ]
 
     assert "repeat each other" in load(saved(loaded_as("a"), loaded_as("b"))).refusal()
 
 
 def test_sales_that_stand_twice_in_a_sorted_file_are_found(load):
     rows = exported(range(60))
-    assert "15 row(s) would count twice" in load(saved(sorted(rows + rows[::4]))).refusal()
+    assert (
+        "15 row(s) would count twice" in load(saved(sorted(rows + rows[::4]))).refusal()
+    )
     # Some customers buy two of a thing, but then others buy three.
     assert load(saved(sorted(rows + rows[::4] + rows[::20]))).refusal() == ""
 
 
 def test_no_total_is_promised_where_a_filter_may_hide_a_cancellation(load):
     night = exported(range(5), status="void") + exported(range(5, 40))
-    refusal = load(saved(exported(range(20)), night), filter="status <> 'void'").refusal()
+    refusal = load(
+        saved(exported(range(20)), night), filter="status <> 'void'"
+    ).refusal()
     assert "Take the newer file's orders out of the older. If" in refusal
 
 
 def test_a_short_run_of_few_prices_may_come_again_far_down_a_file(load):
-    teas = [f",{DAY},tea,paid,{price}" for price in random.Random(3).choices([2, 4, 6], k=17)]
+    teas = [
+        f",{DAY},tea,paid,{price}"
+        for price in random.Random(3).choices([2, 4, 6], k=17)
+    ]
     others = [f",{DAY},item {n},paid,{n}" for n in range(40)]
     assert load(saved(others[:20] + teas + teas + others[20:])).refusal() == ""
     assert "17 row(s) would count twice" in load(saved(teas + teas)).refusal()

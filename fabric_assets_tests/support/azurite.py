@@ -31,7 +31,12 @@ def is_listening(port):
 @contextmanager
 def running(program):
     port = free_port()
-    flags = ["--disableTelemetry", "--skipApiVersionCheck", "--inMemoryPersistence", "--silent"]
+    flags = [
+        "--disableTelemetry",
+        "--skipApiVersionCheck",
+        "--inMemoryPersistence",
+        "--silent",
+    ]
     command = [program, "--blobHost", "127.0.0.1", "--blobPort", str(port), *flags]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         try:
@@ -43,11 +48,19 @@ def running(program):
 
 def new_lakehouse(url, container):
     headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2021-08-06"}
-    signed = "PUT" + "\n" * 12 + "".join(f"{name}:{value}\n" for name, value in headers.items())
+    signed = (
+        "PUT"
+        + "\n" * 12
+        + "".join(f"{name}:{value}\n" for name, value in headers.items())
+    )
     signed += f"/{ACCOUNT}/{ACCOUNT}/{container}\nrestype:container"
     signature = hmac.digest(base64.b64decode(KEY), signed.encode(), hashlib.sha256)
-    headers["Authorization"] = f"SharedKey {ACCOUNT}:{base64.b64encode(signature).decode()}"
-    httpx.put(f"{url}/{ACCOUNT}/{container}?restype=container", headers=headers).raise_for_status()
+    headers["Authorization"] = (
+        f"SharedKey {ACCOUNT}:{base64.b64encode(signature).decode()}"
+    )
+    httpx.put(
+        f"{url}/{ACCOUNT}/{container}?restype=container", headers=headers
+    ).raise_for_status()
     store = AzureStore(container, prefix="item", use_emulator=True)
     root = f"az://{container}/item"
     return Lakehouse(store, root, root, lambda: {"use_emulator": "true"}, None)

@@ -43,7 +43,8 @@ class Day:
             return content.getvalue()
 
         return {
-            f"{self.day}-{name}.csv": (text(rows), self.day) for name, rows in self.files.items()
+            f"{self.day}-{name}.csv": (text(rows), self.day)
+            for name, rows in self.files.items()
         }
 
     @property
@@ -53,7 +54,9 @@ class Day:
 
 # Columns of codes that are no order's id, each made from the sale's product and price.
 CODES = {
-    "sku": lambda chance, product, price: f"P{zlib.crc32(product.encode()) % 9000 + 1000}",
+    "sku": lambda chance, product, price: (
+        f"P{zlib.crc32(product.encode()) % 9000 + 1000}"
+    ),
     "loyalty_card": lambda chance, product, price: chance.randint(100_000, 999_999),
     "till": lambda chance, product, price: chance.randint(1, 4),
     "cashier_no": lambda chance, product, price: f"E{chance.randint(10, 25)}",
@@ -76,7 +79,8 @@ def a_day(chance, number, most_rows=100_000, least_rows=1):
     if kind == "subscriptions":
         names = ["basic", "pro", "team"]
     prices = {
-        name: Decimal(chance.randint(2, 400) * chance.choice([5, 10, 50])) / 100 for name in names
+        name: Decimal(chance.randint(2, 400) * chance.choice([5, 10, 50])) / 100
+        for name in names
     }
     first_id = 1 if chance.random() < 0.4 else chance.randint(1000, 90_000)
     extras = {
@@ -90,7 +94,10 @@ def a_day(chance, number, most_rows=100_000, least_rows=1):
         codes = chance.sample(list(CODES), chance.randint(1, 3))
 
     def sales(store, count, first_id):
-        seconds, rows = sorted(chance.randint(8 * 3600, 22 * 3600) for _ in range(count)), []
+        seconds, rows = (
+            sorted(chance.randint(8 * 3600, 22 * 3600) for _ in range(count)),
+            [],
+        )
         for serial, second in enumerate(seconds, first_id):
             when = (
                 f"{day} {second // 3600:02}:{second // 60 % 60:02}:{second % 60:02}"
@@ -99,7 +106,9 @@ def a_day(chance, number, most_rows=100_000, least_rows=1):
             )
             lines = chance.choice([1, 1, 2, 3]) if kind == "web shop" else 1
             for product in chance.sample(names, lines):
-                quantity = 1 if kind == "subscriptions" else chance.choice([1, 1, 1, 2, 3])
+                quantity = (
+                    1 if kind == "subscriptions" else chance.choice([1, 1, 1, 2, 3])
+                )
                 row = {id_column: serial} if id_column else {}
                 row |= {"order_date": when, "product": product}
                 for name in codes:
@@ -135,7 +144,9 @@ def _sales(day, rows):
     """The rows of each order together."""
     orders = {}
     for number, row in enumerate(rows):
-        orders.setdefault(row[day.id_column] if day.id_column else number, []).append(row)
+        orders.setdefault(row[day.id_column] if day.id_column else number, []).append(
+            row
+        )
     return list(orders.values())
 
 
@@ -146,7 +157,10 @@ def _again(change, *, appended=False, part=False, newest_first=False):
         name, rows = day.largest
         sales = _sales(day, rows)
         # Either ids or times are enough, if the amounts stay and have some variety.
-        is_varied = change(rows[0])["amount"] == rows[0]["amount"] and day.kind != "subscriptions"
+        is_varied = (
+            change(rows[0])["amount"] == rows[0]["amount"]
+            and day.kind != "subscriptions"
+        )
         signs = bool(day.id_column) + day.has_times + (is_varied and len(sales) >= 36)
         if len(sales) < 12 or signs < 2:
             return None  # it might leave no evidence
@@ -159,7 +173,9 @@ def _again(change, *, appended=False, part=False, newest_first=False):
         second = list(map(change, second[::-1] if newest_first else second))
         if appended and second[0].keys() != first[0].keys():
             return None
-        files = {name: first + second} if appended else {name: first, f"{name} (1)": second}
+        files = (
+            {name: first + second} if appended else {name: first, f"{name} (1)": second}
+        )
         truth = {} if appended or part else {"remove": name}
         total = (
             day.total
@@ -178,14 +194,20 @@ def _copied(chance, day):
 
 def _total_row(chance, day):
     name, rows = day.largest
-    kept = rows[0] if chance.random() < 0.3 and not day.id_column else dict.fromkeys(rows[0], "")
+    kept = (
+        rows[0]
+        if chance.random() < 0.3 and not day.id_column
+        else dict.fromkeys(rows[0], "")
+    )
     total = kept | {
         "order_date": rows[-1]["order_date"],
         "product": chance.choice(["Total", "TOTAL:", "Soma"]),
     }
     total["amount"] = sum(row["amount"] for row in rows)
     rows = [*rows, total] if chance.random() < 0.7 else [total, *rows]
-    return replace(day, files=day.files | {name: rows}, truth={"setting": "SALES_FILTER"})
+    return replace(
+        day, files=day.files | {name: rows}, truth={"setting": "SALES_FILTER"}
+    )
 
 
 def _subtotals(chance, day):
@@ -203,7 +225,9 @@ def _subtotals(chance, day):
             "amount": sum(row["amount"] for row in block),
         }
         with_totals += [*block, total]
-    return replace(day, files=day.files | {name: with_totals}, truth={"setting": "SALES_FILTER"})
+    return replace(
+        day, files=day.files | {name: with_totals}, truth={"setting": "SALES_FILTER"}
+    )
 
 
 def _order_totals(chance, day):
@@ -211,7 +235,11 @@ def _order_totals(chance, day):
     sales = _sales(day, rows)
     if day.kind != "web shop" or sum(len(lines) > 1 for lines in sales) < 2:
         return None
-    rows = [row | {"amount": sum(r["amount"] for r in lines)} for lines in sales for row in lines]
+    rows = [
+        row | {"amount": sum(r["amount"] for r in lines)}
+        for lines in sales
+        for row in lines
+    ]
     return replace(day, files={name: rows}, truth={"setting": "SALES_AMOUNT_PER"})
 
 
@@ -219,7 +247,9 @@ def _other_currency(chance, day):
     name, rows = day.largest
     if len(rows) < 2:
         return None
-    usual, other = chance.choice([("", "USD"), ("Euro", "US Dollar"), ("EUR", "GBP"), ("", "$")])
+    usual, other = chance.choice(
+        [("", "USD"), ("Euro", "US Dollar"), ("EUR", "GBP"), ("", "$")]
+    )
     last = len(rows) - 1
     rows = [row | {"unit": other if n == last else usual} for n, row in enumerate(rows)]
     return replace(day, files=day.files | {name: rows}, total=None)
@@ -234,7 +264,9 @@ def _debit_or_credit(chance, day):
     )
     rows = [row | {column: sale if n else refund} for n, row in enumerate(rows)]
     truth = {"setting": "SALES_DERIVED", "refund": refund}
-    return replace(day, files={name: rows}, total=day.total - 2 * rows[0]["amount"], truth=truth)
+    return replace(
+        day, files={name: rows}, total=day.total - 2 * rows[0]["amount"], truth=truth
+    )
 
 
 _CHANGES = {
@@ -245,7 +277,10 @@ _CHANGES = {
 }
 SPOILINGS = {
     **{f"exported again {how}": _again(change) for how, change in _CHANGES.items()},
-    **{f"appended {how}": _again(change, appended=True) for how, change in _CHANGES.items()},
+    **{
+        f"appended {how}": _again(change, appended=True)
+        for how, change in _CHANGES.items()
+    },
     "overlapping": _again(dict, part=True),
     "overlapping, appended": _again(dict, part=True, appended=True),
     "appended, newest first": _again(dict, appended=True, newest_first=True),

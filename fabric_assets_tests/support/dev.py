@@ -20,7 +20,9 @@ def dagster_dev(shop, module="fabric_assets.definitions"):
     (home / "dagster.yaml").write_text(
         (ROOT / "dagster.yaml").read_text().replace("seconds: 30", "seconds: 2")
     )
-    (shop.folder / "workspace.yaml").write_text(f"load_from:\n  - python_module: {module}\n")
+    (shop.folder / "workspace.yaml").write_text(
+        f"load_from:\n  - python_module: {module}\n"
+    )
     with (
         dg.DagsterInstance.from_config(str(home)) as instance,
         (shop.folder / "dev.log").open("w") as log,

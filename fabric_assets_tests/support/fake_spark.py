@@ -88,7 +88,10 @@ class ScriptedJob:
             outcome = Outcome()
             self.usage = Usage(running_seconds=6.0, cores=2)
         else:
-            outcome, self.usage = self.job.run(program, parameters, compute), self.job.usage
+            outcome, self.usage = (
+                self.job.run(program, parameters, compute),
+                self.job.usage,
+            )
         if self.script.after:
             self.script.after.pop(0)()
         return outcome
@@ -104,19 +107,27 @@ def write(folder, frame):
 
 
 def load(request, result):
-    result.days = {day: DayResult(covered=bool(request.files[0].day)) for day in request.days}
+    result.days = {
+        day: DayResult(covered=bool(request.files[0].day)) for day in request.days
+    }
     sales, dates = defaultdict(list), Counter()
     for file in request.files:
         report = result.files[file.name] = FileReport()
         for line, row in enumerate(csv.DictReader(local(file.uri).open()), 2):
-            date, text, order_id = row.pop("order_date"), row.pop("amount"), row.pop("order_id", "")
+            date, text, order_id = (
+                row.pop("order_date"),
+                row.pop("amount"),
+                row.pop("order_id", ""),
+            )
             day = result.days.get(file.day or date, DayResult())
             day.covered = True
             report.first_date, report.last_date = report.first_date or date, date
             if not text.lstrip("-").replace(".", "").isdigit():
                 day.rejected += 1
                 message = f"{file.name}: unreadable amount in amount: '{text}'"
-                day.problem = Problem(message, [BadCell(file.name, line, "amount", text)])
+                day.problem = Problem(
+                    message, [BadCell(file.name, line, "amount", text)]
+                )
                 continue
             others = dict(
                 zip(
@@ -127,7 +138,9 @@ def load(request, result):
                     strict=True,
                 )
             )
-            others = {name: v for name, v in others.items() if is_kept(request.rules, name)}
+            others = {
+                name: v for name, v in others.items() if is_kept(request.rules, name)
+            }
             day.rows, day.sources = day.rows + 1, sorted({*day.sources, file.name})
             day.columns = list(dict.fromkeys([*day.columns, *others]))
             ours = (
@@ -153,14 +166,26 @@ def load(request, result):
 def add_up(request, result, days):
     if not (request.totals_uri and days):
         return
-    frames = [rows.with_columns(batch_date=pl.lit(day).str.to_date()) for day, rows in days.items()]
+    frames = [
+        rows.with_columns(batch_date=pl.lit(day).str.to_date())
+        for day, rows in days.items()
+    ]
     rows = pl.concat(frames, how="diagonal").with_columns(
         date="order_date", currency="sale_currency"
     )
-    rules, orders, ids, amount = request.rules, pl.len(), pl.col("order_id"), pl.col("amount")
+    rules, orders, ids, amount = (
+        request.rules,
+        pl.len(),
+        pl.col("order_id"),
+        pl.col("amount"),
+    )
     if rules.order_id_columns:
         orders = ids.drop_nulls().n_unique() + ids.null_count()
-    groups = [pl.col(name).replace("", None) for name in rules.group_by if name in rows.columns]
+    groups = [
+        pl.col(name).replace("", None)
+        for name in rules.group_by
+        if name in rows.columns
+    ]
     for name, keys in {"aggregated": [], "breakdown": groups}.items():
         totals = rows.group_by(
             "batch_date", "date", *keys, *["currency"] * bool(rules.currencies)

@@ -20,14 +20,18 @@ def query_asset(shop, name, select, *, daily=True, **options):
         f'result = spark.sql(f"select {select}")\n'
     )
     partitions = daily_partitions(shop.settings) if daily else None
-    return notebook_asset(name, path, partitions_def=partitions, settings=shop.settings, **options)
+    return notebook_asset(
+        name, path, partitions_def=partitions, settings=shop.settings, **options
+    )
 
 
 def job_of(shop, asset):
     """The asset alone, in definitions that hold the feed too."""
     own = dg.Definitions(
         [asset],
-        jobs=[dg.define_asset_job("alone", [asset], executor_def=dg.in_process_executor)],
+        jobs=[
+            dg.define_asset_job("alone", [asset], executor_def=dg.in_process_executor)
+        ],
         resources={"spark": spark_resource(shop.settings)},
     )
     return dg.Definitions.merge(shop.definitions, own).resolve_job_def("alone")

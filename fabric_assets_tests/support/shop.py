@@ -33,7 +33,11 @@ def wait_for(condition, seconds=180):
 
 class Shop:
     def __init__(self, folder, lakehouse=None, spark=None):
-        self.folder, self.lakehouse, self.spark = folder, lakehouse or folder / "lakehouse", spark
+        self.folder, self.lakehouse, self.spark = (
+            folder,
+            lakehouse or folder / "lakehouse",
+            spark,
+        )
         self.schema = None
         self.options = {
             "local_lakehouse": self.lakehouse,
@@ -44,7 +48,9 @@ class Shop:
         }
 
     def __enter__(self):
-        self.instance = dg.DagsterInstance.ephemeral(settings={"telemetry": {"enabled": False}})
+        self.instance = dg.DagsterInstance.ephemeral(
+            settings={"telemetry": {"enabled": False}}
+        )
         return self
 
     def __exit__(self, *_):
@@ -87,8 +93,12 @@ class Shop:
         return path
 
     def sell(self, day, *amounts, suffix="", **options):
-        rows = "".join(f"{day},{suffix}{n},{amount}\n" for n, amount in enumerate(amounts))
-        return self.write(f"{day}{suffix}.csv", f"order_date,note,amount\n{rows}", **options)
+        rows = "".join(
+            f"{day},{suffix}{n},{amount}\n" for n, amount in enumerate(amounts)
+        )
+        return self.write(
+            f"{day}{suffix}.csv", f"order_date,note,amount\n{rows}", **options
+        )
 
     def run(self, first, last=None, only=None, tags=(), **config):
         named = self.settings.feed().named
@@ -107,17 +117,25 @@ class Shop:
         """By date, as users are told to sum them."""
         table = self.table(name)
         if name.endswith("raw_sales"):
-            table = table.select(date="order_date", total_amount="amount", orders=pl.lit(1))
+            table = table.select(
+                date="order_date", total_amount="amount", orders=pl.lit(1)
+            )
         sums = table.group_by("date").agg(pl.col("total_amount", "orders").sum())
         return {str(day): (total, orders) for day, total, orders in sums.rows()}
 
     def statuses(self, day):
-        return self.table("job_status").filter(pl.col("batch_date").cast(str) == day).to_dicts()
+        return (
+            self.table("job_status")
+            .filter(pl.col("batch_date").cast(str) == day)
+            .to_dicts()
+        )
 
     @property
     def env(self):
         given = {
-            name.upper(): str(value) for name, value in self.options.items() if value is not None
+            name.upper(): str(value)
+            for name, value in self.options.items()
+            if value is not None
         }
         return {**os.environ, "PYTHONPATH": str(ROOT), **given}
 
@@ -150,7 +168,9 @@ def failure(result):
     """The one cause. A refused workspace fails each of its first steps with it."""
     failures = (event.step_failure_data for event in result.get_step_failure_events())
     [cause] = {
-        data.user_failure_data.description if data.user_failure_data else data.error.to_string()
+        data.user_failure_data.description
+        if data.user_failure_data
+        else data.error.to_string()
         for data in failures
     }
     return cause

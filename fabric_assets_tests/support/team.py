@@ -41,7 +41,9 @@ class Team:
         self.workspace.configure(**self.settings)
 
     def notebook(self, name, *cells, **options):
-        self.workspace.notebook(name, "import os\nimport polars as pl", *cells, **PYTHON, **options)
+        self.workspace.notebook(
+            name, "import os\nimport polars as pl", *cells, **PYTHON, **options
+        )
 
     def if_set(self, switch, code):
         """A cell that does this only while the switch is set."""
@@ -52,7 +54,9 @@ class Team:
 
     def killing(self, switch="killed"):
         """Kills the run's process, which must be one that `command_apart` started."""
-        return self.if_set(switch, "os.kill(os.getppid(), 9); __import__('time').sleep(60)")
+        return self.if_set(
+            switch, "os.kill(os.getppid(), 9); __import__('time').sleep(60)"
+        )
 
     def set(self, switch, is_set=True):
         (self.folder / switch).touch()
@@ -96,15 +100,20 @@ class Team:
 
         run = self.instance.get_run_by_id(earlier.run_id)
         job = self.job().get_subset(
-            asset_selection=run.asset_selection, asset_check_selection=run.asset_check_selection
+            asset_selection=run.asset_selection,
+            asset_check_selection=run.asset_check_selection,
         )
         steps, known = None, None
         if from_failure:
-            steps, known = KnownExecutionState.build_resume_retry_reexecution(self.instance, run)
+            steps, known = KnownExecutionState.build_resume_retry_reexecution(
+                self.instance, run
+            )
         again = self.instance.create_run_for_job(
             job,
             create_execution_plan(job, step_keys_to_execute=steps, known_state=known),
-            tags={k: v for k, v in run.tags.items() if "partition" in k or "force" in k},
+            tags={
+                k: v for k, v in run.tags.items() if "partition" in k or "force" in k
+            },
             parent_run_id=run.run_id,
             root_run_id=run.root_run_id or run.run_id,
             asset_selection=run.asset_selection,
@@ -113,14 +122,18 @@ class Team:
 
     def _execute(self, job, day, tags=None):
         tags = (tags or {}) | ({"dagster/partition": day} if day else {})
-        result = job.execute_in_process(instance=self.instance, raise_on_error=False, tags=tags)
+        result = job.execute_in_process(
+            instance=self.instance, raise_on_error=False, tags=tags
+        )
         return _with_outcomes(result)
 
     def command(self, name, *arguments):
         """Runs `fabric-assets NAME ws ...` in this process."""
         said = StringIO()
         with (
-            patch.object(sys, "argv", ["fabric-assets", name, "ws", *map(str, arguments)]),
+            patch.object(
+                sys, "argv", ["fabric-assets", name, "ws", *map(str, arguments)]
+            ),
             patch.dict(os.environ, COLUMNS="300"),
             patch("fabric_assets.cli.app._start_spark_early"),
             redirect_stdout(said),
@@ -141,7 +154,9 @@ class Team:
         """What `status` says of each notebook whose name is one word."""
         rows = (
             line.split()
-            for line in self.command("status").said.partition("The last nights")[0].splitlines()[1:]
+            for line in self.command("status")
+            .said.partition("The last nights")[0]
+            .splitlines()[1:]
         )
         known = ("succeeded", "failed", "waiting", "cancelled", "never")
         statuses = {}
@@ -153,9 +168,18 @@ class Team:
     def shown(self, table, check="written", day=None):
         """The check's latest result in the UI: passed, WARN or ERROR. None if it has none."""
         key = dg.AssetCheckKey(dg.AssetKey(["bronze", table]), check)
-        for record in self.instance.event_log_storage.get_asset_check_execution_history(key, 500):
-            if record.status.name != "PLANNED" and day in (None, record.evaluation.partition):
-                return "passed" if record.evaluation.passed else record.evaluation.severity.value
+        for record in self.instance.event_log_storage.get_asset_check_execution_history(
+            key, 500
+        ):
+            if record.status.name != "PLANNED" and day in (
+                None,
+                record.evaluation.partition,
+            ):
+                return (
+                    "passed"
+                    if record.evaluation.passed
+                    else record.evaluation.severity.value
+                )
         return None
 
 
@@ -164,7 +188,9 @@ def _with_outcomes(result):
     events = result.get_asset_materialization_events()
     result.made = {event.asset_key.path[-1]: event.materialization for event in events}
     checks = result.get_asset_check_evaluations()
-    result.failed = {(c.asset_key.path[-1], c.check_name): c for c in checks if not c.passed}
+    result.failed = {
+        (c.asset_key.path[-1], c.check_name): c for c in checks if not c.passed
+    }
     failures = (event.step_failure_data for event in result.get_step_failure_events())
     result.errors = " ".join(str(failure.error) for failure in failures)
     return result

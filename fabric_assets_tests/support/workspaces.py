@@ -76,7 +76,9 @@ class Workspace:
         }
         for file, content in {".platform": platform, **files}.items():
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
-            (folder / file).write_text(content if isinstance(content, str) else json.dumps(content))
+            (folder / file).write_text(
+                content if isinstance(content, str) else json.dumps(content)
+            )
         return folder
 
     def lakehouse(self, name, schemas=False, shortcuts=()):
@@ -87,7 +89,10 @@ class Workspace:
         return self.item("Lakehouse", name, files)
 
     def notebook(self, name, *cells, lakehouse="Bronze", parameters=None, **metadata):
-        attached = {"default_lakehouse": str(uuid.uuid4()), "default_lakehouse_name": lakehouse}
+        attached = {
+            "default_lakehouse": str(uuid.uuid4()),
+            "default_lakehouse_name": lakehouse,
+        }
         metadata["dependencies"] = {
             "lakehouse": attached if lakehouse else {},
             **metadata.get("dependencies", {}),
@@ -96,16 +101,24 @@ class Workspace:
         blocks += [("PARAMETERS CELL", parameters)] if parameters else []
         for code in (textwrap.dedent(cell).strip() for cell in cells):
             is_magic = code.startswith("%%")
-            blocks.append(("CELL", textwrap.indent(code, "# MAGIC ") if is_magic else code))
+            blocks.append(
+                ("CELL", textwrap.indent(code, "# MAGIC ") if is_magic else code)
+            )
         text = "".join(f"\n# {kind} {STARS}\n\n{body}\n" for kind, body in blocks)
         return self.item(
-            "Notebook", name, {"notebook-content.py": f"# Fabric notebook source\n{text}"}
+            "Notebook",
+            name,
+            {"notebook-content.py": f"# Fabric notebook source\n{text}"},
         )
 
     def pipeline(self, name, *activities, variables=None, **defaults):
         parameters = {name: {"defaultValue": value} for name, value in defaults.items()}
-        content = {"properties": {"activities": list(activities), "parameters": parameters}}
-        content["properties"]["variables"] = {n: {"type": t} for n, t in (variables or {}).items()}
+        content = {
+            "properties": {"activities": list(activities), "parameters": parameters}
+        }
+        content["properties"]["variables"] = {
+            n: {"type": t} for n, t in (variables or {}).items()
+        }
         return self.item("DataPipeline", name, {"pipeline-content.json": content})
 
     def warehouse(self, name, **definitions):
@@ -113,7 +126,9 @@ class Workspace:
         folders = {"TABLE": "Tables", "VIEW": "Views", "PROC": "StoredProcedures"}
         files = {}
         for file, text in definitions.items():
-            folder = next(folder for word, folder in folders.items() if f"CREATE {word}" in text)
+            folder = next(
+                folder for word, folder in folders.items() if f"CREATE {word}" in text
+            )
             files[f"dbo/{folder}/{file}.sql"] = text
         return self.item("Warehouse", name, files)
 
@@ -121,14 +136,15 @@ class Workspace:
         """A Direct Lake model. Each keyword names a table, and gives the columns that it uses."""
         shutil.rmtree(self.path / f"{name}.SemanticModel", ignore_errors=True)
         address = f"https://onelake.dfs.fabric.microsoft.com/{uuid.uuid4()}/{logical_id(store)}"
-        connection = (
-            f'expression Lake =\n\t\tlet Source = AzureStorage.DataLake("{address}") in Source\n'
-        )
+        connection = f'expression Lake =\n\t\tlet Source = AzureStorage.DataLake("{address}") in Source\n'  # noqa: E501
         files = {"definition/expressions.tmdl": connection}
         for table, columns in tables.items():
             lines = [f"table '{table.title()} as shown'"]
             for column in columns:
-                lines += [f"\tcolumn '{column} as shown'", f"\t\tsourceColumn: {column}"]
+                lines += [
+                    f"\tcolumn '{column} as shown'",
+                    f"\t\tsourceColumn: {column}",
+                ]
             lines += ["\tpartition p = entity", "\t\tmode: directLake", "\t\tsource"]
             lines += [f"\t\t\tentityName: {table}", "\t\t\texpressionSource: Lake"]
             files[f"definition/tables/{table}.tmdl"] = "\n".join(lines)

@@ -27,7 +27,9 @@ COLUMNS = {
 def test_one_planted_change_is_found_and_nothing_else(seed):
     chance = random.Random(seed)
     names = chance.sample(sorted(COLUMNS), chance.randint(1, len(COLUMNS)))
-    rows = [{name: chance.choice(COLUMNS[name][1]) for name in names} for _ in range(20)] * 2
+    rows = [
+        {name: chance.choice(COLUMNS[name][1]) for name in names} for _ in range(20)
+    ] * 2
     schema = {name: COLUMNS[name][0] for name in names}
     if has_key := chance.random() < 0.5:
         rows = [row | {"id": number} for number, row in enumerate(rows)]
@@ -41,7 +43,9 @@ def test_one_planted_change_is_found_and_nothing_else(seed):
 
     row, *others = rows
     name = chance.choice(names)
-    value = chance.choice([other for other in COLUMNS[name][1] if other is not row[name]])
+    value = chance.choice(
+        [other for other in COLUMNS[name][1] if other is not row[name]]
+    )
     changed_rows, expected = chance.choice(
         [
             ([*rows, row | {"id": -1}], (1, 0, 0)),
@@ -59,13 +63,18 @@ def test_one_planted_change_is_found_and_nothing_else(seed):
 
 
 def test_values_that_swap_rows_are_a_change_unless_they_do_so_in_any_two_runs():
-    one, other = (pl.LazyFrame({"sk": [1, 2], "name": list(names)}) for names in ("ab", "ba"))
+    one, other = (
+        pl.LazyFrame({"sk": [1, 2], "name": list(names)}) for names in ("ab", "ba")
+    )
     assert compare(one, other).rows_changed == 2
     assert unrepeatable_columns(one, other) == ["sk"]
 
 
 def test_the_last_digits_of_a_floating_point_number_do_not_count():
-    assert compare(pl.LazyFrame({"x": [0.1 + 0.2]}), pl.LazyFrame({"x": [0.3]})).status == "same"
+    assert (
+        compare(pl.LazyFrame({"x": [0.1 + 0.2]}), pl.LazyFrame({"x": [0.3]})).status
+        == "same"
+    )
 
 
 def test_an_emptied_table_has_lost_its_rows_and_its_sum():

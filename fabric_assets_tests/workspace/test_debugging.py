@@ -20,7 +20,9 @@ def test_an_error_has_the_file_and_line_of_the_notebooks_own_frames(team):
     team.notebook("Helpers", "def first(rows):\n    return rows['nothing']")
     team.notebook("N", "%run Helpers", "x = 1\nfirst(pl.DataFrame())")
     said = team.command("run").said
-    helper, caller = (f"ws/{name}.Notebook/notebook-content.py" for name in ("Helpers", "N"))
+    helper, caller = (
+        f"ws/{name}.Notebook/notebook-content.py" for name in ("Helpers", "N")
+    )
     assert f"({helper}:{line_of(helper, 'nothing')})" in said
     assert f'{caller}", line {line_of(caller, "first(")}' in said
     assert "site-packages" not in said
@@ -46,9 +48,12 @@ def test_an_error_of_spark_has_its_cause_and_none_of_javas_frames(
 
 
 @pytest.mark.parametrize(
-    ("line", "options", "code"), [("breakpoint()\ny = 1", [], 0), ("x / 0", ["--pdb"], 1)]
+    ("line", "options", "code"),
+    [("breakpoint()\ny = 1", [], 0), ("x / 0", ["--pdb"], 1)],
 )
-def test_the_debugger_shows_the_notebooks_variables(team, monkeypatch, line, options, code):
+def test_the_debugger_shows_the_notebooks_variables(
+    team, monkeypatch, line, options, code
+):
     commands = iter(["p x * 2", "continue"])
     monkeypatch.setattr("builtins.input", lambda: next(commands))
     team.notebook("N", line, parameters="x = 1")
@@ -65,13 +70,17 @@ def test_a_breakpoint_does_not_hold_up_an_unattended_run(team):
 def test_a_test_calls_one_function_of_a_helper(spark, workspace, onelake):
     code = "def at_least(rows, n):\n    return rows.where(rows.id >= n)\ndouble = lambda n: n * 2"
     helper = workspace.notebook("Helpers", code)
-    assert onelake.call(helper, "at_least", pl.DataFrame({"id": [1, 2]}), n=2).rows() == [(2,)]
+    assert onelake.call(
+        helper, "at_least", pl.DataFrame({"id": [1, 2]}), n=2
+    ).rows() == [(2,)]
     assert onelake.call(helper, "double", 4) == 8
 
 
 def save(team, name):
     run_saved(
-        team.workspace.path, [team.workspace.path / f"{name}.Notebook"], WorkspaceRunOptions()
+        team.workspace.path,
+        [team.workspace.path / f"{name}.Notebook"],
+        WorkspaceRunOptions(),
     )
 
 
@@ -92,7 +101,9 @@ def test_a_saved_notebook_and_its_followers_run_as_if_for_the_first_time(team):
 def test_a_save_undoes_nobody_elses_write(team):
     team.notebook("Load", copy("raw", "a", "append"))
     save(team, "Load")
-    pl.DataFrame({"n": [9]}).write_delta(team.onelake.path / "bronze/Tables/a", mode="append")
+    pl.DataFrame({"n": [9]}).write_delta(
+        team.onelake.path / "bronze/Tables/a", mode="append"
+    )
     with pytest.raises(SettingsError, match="something else has written"):
         save(team, "Load")
     assert team.column("a") == [1, 2, 9]

@@ -7,9 +7,7 @@ import pytest
 
 from fabric_assets_tests.support.team import T, copy
 
-STAMPED = (
-    ".with_columns(at=__import__('time').time_ns(), id=pl.lit(__import__('uuid').uuid4().hex))"
-)
+STAMPED = ".with_columns(at=__import__('time').time_ns(), id=pl.lit(__import__('uuid').uuid4().hex))"
 # It appends only what it has not seen, so a copy of its own table would hide any change.
 LOAD = f"""
 new = pl.read_delta('{T}raw'){{}}
@@ -60,7 +58,11 @@ def test_a_change_shows_even_after_a_run_and_nothing_of_the_users_is_touched(com
     gold = report["tables"]["bronze.gold"]
     assert gold["rows"] == [3, 2]
     assert gold["sums"] == {"n": [6, 5], "price": [8.0, 5.5]}
-    assert [gold[f"rows_{kind}"] for kind in ("added", "removed", "changed")] == [0, 1, 1]
+    assert [gold[f"rows_{kind}"] for kind in ("added", "removed", "changed")] == [
+        0,
+        1,
+        1,
+    ]
     assert report["tables"]["bronze.other"]["status"] == "same"
     assert report["changed_items"] == ["Load (Notebook)"]
     assert before == (snapshot(committed.onelake.path), git("status", "--short", "ws"))
@@ -80,7 +82,9 @@ def test_markdown_has_rows_only_when_asked_and_then_as_text(committed):
 
 
 def test_a_failure_or_a_newly_failing_check_exits_1_and_an_old_one_does_not(committed):
-    committed.configure(checks={"bronze.other": {"accepted_values": {"n": [1]}, "unique": ["n"]}})
+    committed.configure(
+        checks={"bronze.other": {"accepted_values": {"n": [1]}, "unique": ["n"]}}
+    )
     git("commit", "-qam", "Checks")
     assert committed.command("diff").code == 0
     committed.notebook("Other", copy("raw", "other", change=".with_columns(n=1)"))
@@ -101,10 +105,14 @@ def test_a_changed_notebook_that_writes_no_row_on_either_side_is_named(committed
 def test_a_changed_notebook_outside_the_job_is_named(committed):
     committed.notebook("Draft", copy("raw", "draft"))
     committed.configure(exclude=["Draft"])
-    assert "Draft did not run, so the diff shows nothing" in committed.command("diff").said
+    assert (
+        "Draft did not run, so the diff shows nothing" in committed.command("diff").said
+    )
 
 
-def test_a_check_in_the_first_settings_is_new_and_an_old_one_may_not_get_worse(committed):
+def test_a_check_in_the_first_settings_is_new_and_an_old_one_may_not_get_worse(
+    committed,
+):
     committed.configure(checks={"bronze.other": {"accepted_values": {"n": [1, 2]}}})
     first = committed.command("diff")
     assert first.code == 1
@@ -112,5 +120,7 @@ def test_a_check_in_the_first_settings_is_new_and_an_old_one_may_not_get_worse(c
     assert "on the base too" not in first.said
     git("add", "ws")
     git("commit", "-qm", "Check")
-    committed.notebook("Other", copy("raw", "other", change=".with_columns(pl.col('n') + 1)"))
+    committed.notebook(
+        "Other", copy("raw", "other", change=".with_columns(pl.col('n') + 1)")
+    )
     assert committed.command("diff").code == 1

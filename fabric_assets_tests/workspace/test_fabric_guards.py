@@ -17,14 +17,16 @@ __all__ = ["cli", "target"]
 pytestmark = pytest.mark.fabric
 
 IMPORT = "import os\nimport polars as pl"
-UNRESOLVED = f"pl.read_delta('{T}raw').write_delta('{T}' + os.environ.get('NO_SUCH', 'a'))"
-FROM_A_LIBRARY = '%%configure\n{"defaultLakehouse": {"name": {"variableName": "$(/**/Lib/Lake)"}}}'
+UNRESOLVED = (
+    f"pl.read_delta('{T}raw').write_delta('{T}' + os.environ.get('NO_SUCH', 'a'))"
+)
+FROM_A_LIBRARY = (
+    '%%configure\n{"defaultLakehouse": {"name": {"variableName": "$(/**/Lib/Lake)"}}}'
+)
 
 
 def address(workspace, lakehouse, table):
-    return (
-        f"abfss://{workspace}@onelake.dfs.fabric.microsoft.com/{lakehouse}.Lakehouse/Tables/{table}"
-    )
+    return f"abfss://{workspace}@onelake.dfs.fabric.microsoft.com/{lakehouse}.Lakehouse/Tables/{table}"
 
 
 def only_step(workspace):
@@ -34,7 +36,9 @@ def only_step(workspace):
 
 @pytest.mark.parametrize("code", [UNRESOLVED, "from own_module import *"])
 @pytest.mark.parametrize("way", ["job", "notebook", "chain"])
-def test_a_write_that_is_not_resolved_is_refused(target, fabric, workspace, cli, code, way):
+def test_a_write_that_is_not_resolved_is_refused(
+    target, fabric, workspace, cli, code, way
+):
     workspace.notebook("N", IMPORT, copy("raw", "b"), code, **PYTHON)
     if way == "chain":
         workspace.pipeline("P", call("N"))
@@ -59,7 +63,8 @@ def test_a_write_that_is_not_resolved_is_refused(target, fabric, workspace, cli,
     ],
 )
 @pytest.mark.parametrize(
-    "write", [f"save(f'{address('{ws}', 'Bronze', 'a')}')", "saveAsTable(f'`{ws}`.Gold.dbo.a')"]
+    "write",
+    [f"save(f'{address('{ws}', 'Bronze', 'a')}')", "saveAsTable(f'`{ws}`.Gold.dbo.a')"],
 )
 def test_a_workspace_that_only_a_run_tells_must_be_the_notebooks_own(
     workspace, code, is_refused, write
@@ -77,7 +82,9 @@ def test_it_runs_once_the_settings_say_where_it_writes(target, workspace):
     assert result.success, failure(result)
 
 
-def test_a_whole_pipeline_is_refused_only_for_a_known_write_elsewhere(target, workspace, cli):
+def test_a_whole_pipeline_is_refused_only_for_a_known_write_elsewhere(
+    target, workspace, cli
+):
     workspace.notebook("N", IMPORT, copy("raw", "b"), UNRESOLVED, **PYTHON)
     workspace.pipeline("P", call("N"))
     workspace.configure(pipelines={"P": {"one_step": True}})
@@ -94,7 +101,9 @@ def test_a_whole_pipeline_is_refused_only_for_a_known_write_elsewhere(target, wo
         "%%sql\nUSE Prod.Gold.dbo; CREATE TABLE x AS SELECT 1 n",
     ],
 )
-def test_a_three_part_name_or_a_use_may_leave_the_workspace(target, fabric, workspace, code):
+def test_a_three_part_name_or_a_use_may_leave_the_workspace(
+    target, fabric, workspace, code
+):
     workspace.notebook("N", code)
     assert "writes to the workspace Prod" in failure(run(workspace.path))
     assert fabric.jobs == []
@@ -138,12 +147,18 @@ def test_an_allowed_write_is_looked_for_where_it_goes(target, fabric, workspace,
 def test_a_child_with_another_lakehouse_is_refused(target, fabric, workspace):
     child = workspace.notebook("Child", "x = 1") / "notebook-content.py"
     fabric.add("Notebook", "Child", child.read_text())
-    workspace.notebook("N", "notebookutils.notebook.run('Child'); df.write.saveAsTable('x')")
+    workspace.notebook(
+        "N", "notebookutils.notebook.run('Child'); df.write.saveAsTable('x')"
+    )
     assert "Child, which has another default lakehouse" in failure(run(workspace.path))
 
 
-def test_a_shortcut_that_cannot_be_read_troubles_no_other_table(target, fabric, workspace):
-    write_deltalake(closed := target["Bronze"] / "Tables/theirs", pl.DataFrame({"n": [1]}))
+def test_a_shortcut_that_cannot_be_read_troubles_no_other_table(
+    target, fabric, workspace
+):
+    write_deltalake(
+        closed := target["Bronze"] / "Tables/theirs", pl.DataFrame({"n": [1]})
+    )
     fabric.onelake.closed_folders.append(closed)
     workspace.notebook("N", IMPORT, copy("raw", "a"), **PYTHON)
     result = run(workspace.path)
@@ -177,7 +192,9 @@ def test_a_path_is_literal_where_there_are_schemas(target, workspace):
 
 def test_doctor_names_a_missing_input_file(target, workspace, cli):
     workspace.notebook("N", "spark.read.csv('Files/in/a.csv').write.saveAsTable('f')")
-    assert "missing: Bronze/Files/in/a.csv" in " ".join(cli("doctor", workspace.path)[1].split())
+    assert "missing: Bronze/Files/in/a.csv" in " ".join(
+        cli("doctor", workspace.path)[1].split()
+    )
     (target["Bronze"] / "Files/in").mkdir(parents=True)
     (target["Bronze"] / "Files/in/a.csv").write_text("1")
     assert cli("doctor", workspace.path)[0] == 0
@@ -186,7 +203,9 @@ def test_doctor_names_a_missing_input_file(target, workspace, cli):
 def test_doctor_does_not_write_to_a_warehouse(target, fabric, workspace, cli):
     warehouse_id = fabric.add("Warehouse", "Wh")
     workspace.warehouse("Wh", t="CREATE TABLE dbo.t (n int)")
-    script = in_warehouse("Fill", "Script", scripts=[{"text": "INSERT INTO dbo.t VALUES (1)"}])
+    script = in_warehouse(
+        "Fill", "Script", scripts=[{"text": "INSERT INTO dbo.t VALUES (1)"}]
+    )
     workspace.pipeline("P", script)
     workspace.configure(pipelines=["P"])
     status, said = cli("doctor", workspace.path)

@@ -28,7 +28,9 @@ def caught(code):
     return f"try:\n    {code}\nexcept Exception:\n    pass"
 
 
-def test_a_failed_check_stops_only_its_readers_until_it_is_mended(team, inbox, monkeypatch):
+def test_a_failed_check_stops_only_its_readers_until_it_is_mended(
+    team, inbox, monkeypatch
+):
     monkeypatch.setenv("ALERT_WEBHOOK_URL", inbox.url("webhook"))
     team.notebook("Silver", copy("raw", "a", change=MINUS_ONE), copy("raw", "b"))
     team.notebook("Of a", copy("a", "c"))
@@ -42,7 +44,9 @@ def test_a_failed_check_stops_only_its_readers_until_it_is_mended(team, inbox, m
     mended = team.run(checks=checks)
     assert mended.made["c"].metadata["rows_inserted"].value == 2
     assert [post["kind"] for post in inbox.to("webhook")] == ["failed", "recovered"]
-    status = team.onelake.read_table("fabric_assets.job_status").sort("attempt").collect()
+    status = (
+        team.onelake.read_table("fabric_assets.job_status").sort("attempt").collect()
+    )
     assert status.filter(action="check")["status"].to_list() == ["failed", "succeeded"]
     assert status.filter(notebook="Of a")["status"].to_list() == ["waited", "succeeded"]
 
@@ -69,7 +73,10 @@ def test_a_failed_notebook_is_a_step_of_its_own_and_stops_only_its_readers(team)
     assets = [*team.definitions().assets, report]
     result = dg.materialize(assets, instance=team.instance, raise_on_error=False)
     assert [event.step_key for event in result.get_step_failure_events()] == ["ws__A"]
-    assert {event.step_key for event in result.get_step_success_events()} == {"ws__C", "report"}
+    assert {event.step_key for event in result.get_step_success_events()} == {
+        "ws__C",
+        "report",
+    }
     assert [team.shown(table) for table in "abc"] == ["ERROR", "WARN", "passed"]
 
 
@@ -97,12 +104,16 @@ def test_optimize_is_no_write_and_a_caught_merge_on_spark_is_red(spark, team):
     merge = "spark.sql('merge into a using raw on a.n = raw.n when not matched then insert *')"
     team.workspace.notebook("N", merge, merge)
     assert team.run().success
-    team.workspace.notebook("N", caught(merge.replace("raw.n", "raw.m")), "%%sql\noptimize a")
+    team.workspace.notebook(
+        "N", caught(merge.replace("raw.n", "raw.m")), "%%sql\noptimize a"
+    )
     assert "caught the error of a write to bronze.a" in team.run().errors
 
 
 def test_a_table_that_the_code_does_not_show_is_named(team):
-    team.notebook("N", f"pl.read_delta('{T}raw').write_delta('{T}' + chr(os.getpid() * 0 + 97))")
+    team.notebook(
+        "N", f"pl.read_delta('{T}raw').write_delta('{T}' + chr(os.getpid() * 0 + 97))"
+    )
     team.workspace.pipeline("P", call("N"))
     assert "N wrote bronze.a, which its code did not show" in team.command("run").said
 
@@ -129,7 +140,9 @@ def test_restore_puts_back_every_table_that_the_notebook_wrote(team):
     team.configure(notebooks={"N": {"on_failure": "restore"}})
     assert team.run(checks={"bronze.a": POSITIVE}).success
     team.put("raw", n=[-1])
-    assert "Restored bronze.a, bronze.b" in team.run(checks={"bronze.a": POSITIVE}).errors
+    assert (
+        "Restored bronze.a, bronze.b" in team.run(checks={"bronze.a": POSITIVE}).errors
+    )
     assert team.column("a") == team.column("b") == [1, 2]
     team.put("raw", n=[3])
     assert team.run(checks={"bronze.a": POSITIVE}).success
@@ -142,8 +155,13 @@ def test_restore_leaves_a_table_to_which_someone_else_committed(spark, team):
     mine = "spark.sql('select -1L n').write.mode('append').saveAsTable('a')"
     team.workspace.notebook("N", mine)
     assert "Restored bronze.a" in team.run(checks={"bronze.a": POSITIVE}).errors
-    team.workspace.notebook("N", mine, f"import polars as pl\n{copy('raw', 'a', 'append')}")
-    assert "someone else may have committed" in team.run(checks={"bronze.a": POSITIVE}).errors
+    team.workspace.notebook(
+        "N", mine, f"import polars as pl\n{copy('raw', 'a', 'append')}"
+    )
+    assert (
+        "someone else may have committed"
+        in team.run(checks={"bronze.a": POSITIVE}).errors
+    )
     assert team.column("a") == [-1, 1, 1, 2]
 
 
@@ -202,11 +220,15 @@ def test_your_own_asset_can_come_before_an_outside_input(team):
     def raw():
         team.put("raw", n=[7])
 
-    assert dg.materialize([raw, *team.definitions(own_assets=["bronze.raw"]).assets]).success
+    assert dg.materialize(
+        [raw, *team.definitions(own_assets=["bronze.raw"]).assets]
+    ).success
     assert team.column("a") == [7]
 
 
-def test_the_example_runs_and_a_renamed_column_names_the_cell_that_needs_it(spark, onelake):
+def test_the_example_runs_and_a_renamed_column_names_the_cell_that_needs_it(
+    spark, onelake
+):
     def command(*arguments):
         line = [sys.executable, "-m", "fabric_assets", *map(str, arguments)]
         return subprocess.run(line, capture_output=True, text=True, check=False)
@@ -229,7 +251,9 @@ def test_the_examples_own_test(spark, onelake):
     assert onelake.read_table("gold.silver.orders").collect().height == 1
 
 
-@pytest.mark.filterwarnings("ignore")  # Dagster loads any component with deprecated calls
+@pytest.mark.filterwarnings(
+    "ignore"
+)  # Dagster loads any component with deprecated calls
 def test_the_component_takes_a_folder_and_a_translation(team):
     team.notebook("N", copy("raw", "a"))
     attributes = {
@@ -240,7 +264,10 @@ def test_the_component_takes_a_folder_and_a_translation(team):
     }
     component = FabricProjectComponent.resolve_from_dict(attributes)
     definitions = component.build_defs(dg.ComponentTree.for_test().load_context)
-    assert {spec.group_name for spec in definitions.resolve_all_asset_specs()} == {"a", "raw"}
+    assert {spec.group_name for spec in definitions.resolve_all_asset_specs()} == {
+        "a",
+        "raw",
+    }
     [schedule] = definitions.schedules
     assert schedule.cron_schedule == "0 2 * * *"
     assert schedule.execution_timezone == "Europe/Lisbon"

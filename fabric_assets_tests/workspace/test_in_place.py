@@ -16,7 +16,13 @@ from fabric_assets_tests.support.shop import failure
 from fabric_assets_tests.support.standin.api import Fault
 from fabric_assets_tests.support.standin.jobs import NO_CAPACITY, Job
 from fabric_assets_tests.support.team import PYTHON, copy
-from fabric_assets_tests.workspace.test_on_fabric import cli, height, in_a_step, run, target
+from fabric_assets_tests.workspace.test_on_fabric import (
+    cli,
+    height,
+    in_a_step,
+    run,
+    target,
+)
 
 __all__ = ["cli", "target"]
 pytestmark = pytest.mark.fabric
@@ -30,7 +36,10 @@ def synced(target, fabric, workspace):
     """Writes a notebook to the folder, and the same to the workspace. Gives its id there."""
 
     def notebook(name, *cells, attached_to="Bronze", **options):
-        file = workspace.notebook(name, *cells, **PYTHON, **options) / "notebook-content.py"
+        file = (
+            workspace.notebook(name, *cells, **PYTHON, **options)
+            / "notebook-content.py"
+        )
         attachment = f'"default_lakehouse": "{target[attached_to].name}"'
         source = re.sub(r'"default_lakehouse": "[^"]+"', attachment, file.read_text())
         return fabric.add("Notebook", name, source)
@@ -42,8 +51,12 @@ def reasons(cli, workspace):
     return " ".join(cli("doctor", workspace.path)[1].split())
 
 
-def test_a_notebook_that_needs_no_change_runs_in_place(synced, target, fabric, workspace, cli):
-    item_id = synced("N", IMPORT, copy("raw", "a", change=".head(n)"), parameters="n = 2")
+def test_a_notebook_that_needs_no_change_runs_in_place(
+    synced, target, fabric, workspace, cli
+):
+    item_id = synced(
+        "N", IMPORT, copy("raw", "a", change=".head(n)"), parameters="n = 2"
+    )
     workspace.configure(notebooks={"N": {"parameters": {"n": 1}}})
     assert "each notebook runs in place" in reasons(cli, workspace)
     result = run(workspace.path)
@@ -90,7 +103,9 @@ def test_doctor_says_which_notebooks_would_be_copied_and_why(synced, workspace, 
 def test_a_false_completed_in_place_is_red(synced, fabric, workspace):
     synced("N", IMPORT, LOAD, "undefined_name")
     fabric.next_jobs = [Job(hides_errors=True)]
-    assert "Completed, but its notebook shows an error: NameError" in failure(run(workspace.path))
+    assert "Completed, but its notebook shows an error: NameError" in failure(
+        run(workspace.path)
+    )
     assert len(fabric.jobs) == 1
 
 
@@ -103,7 +118,9 @@ def test_in_place_a_missing_table_is_a_fault_and_an_unchanged_one_a_warning(
     assert run(workspace.path).success
     result = run(workspace.path)
     assert result.success
-    [warning] = [check for check in result.get_asset_check_evaluations() if not check.passed]
+    [warning] = [
+        check for check in result.get_asset_check_evaluations() if not check.passed
+    ]
     assert warning.severity.value == "WARN"
     assert "left bronze.a unchanged" in warning.description
 
@@ -111,7 +128,9 @@ def test_in_place_a_missing_table_is_a_fault_and_an_unchanged_one_a_warning(
 def test_in_place_an_append_is_sent_again_only_if_it_got_no_session(
     synced, target, fabric, workspace, monkeypatch
 ):
-    monkeypatch.setattr("fabric_assets_tests.support.standin.jobs.CELL_FAILED", NO_CAPACITY)
+    monkeypatch.setattr(
+        "fabric_assets_tests.support.standin.jobs.CELL_FAILED", NO_CAPACITY
+    )
     synced("N", IMPORT, copy("raw", "a", "append"), "raise OSError")
     fabric.next_jobs = [Job(ends_as="Failed", failure=NO_CAPACITY)]
     assert not run(workspace.path).success
@@ -163,21 +182,29 @@ def test_a_copy_runs_without_a_folder_if_fabric_gives_none(target, fabric, works
     assert run(workspace.path).success
 
 
-def test_upkeep_removes_the_copy_of_a_notebook_that_now_runs_in_place(synced, fabric, workspace):
+def test_upkeep_removes_the_copy_of_a_notebook_that_now_runs_in_place(
+    synced, fabric, workspace
+):
     synced("N", IMPORT, LOAD)
     add_copy(fabric, "N_00000000000a", days_ago=9)
     assert run(workspace.path).success
-    assert [item["displayName"] for item in fabric.items if item["type"] == "Notebook"] == ["N"]
+    assert [
+        item["displayName"] for item in fabric.items if item["type"] == "Notebook"
+    ] == ["N"]
 
 
 def test_a_copy_that_was_committed_is_no_part_of_the_workspace(workspace, cli):
     workspace.notebook("N", IMPORT, LOAD, **PYTHON)
-    committed = workspace.notebook("N_00000000000a", IMPORT, LOAD, **PYTHON) / ".platform"
+    committed = (
+        workspace.notebook("N_00000000000a", IMPORT, LOAD, **PYTHON) / ".platform"
+    )
     platform = json.loads(committed.read_text())
     platform["metadata"]["description"] = copies.DESCRIPTION
     committed.write_text(json.dumps(platform))
     workspace.notebook("Mine_00000000000a", "x = 1")
-    names = {item.name for item in Project.load(workspace.path).folder.of_type("Notebook")}
+    names = {
+        item.name for item in Project.load(workspace.path).folder.of_type("Notebook")
+    }
     assert names == {"N", "Mine_00000000000a"}
     assert "N_00000000000a" not in cli("plan", workspace.path)[1]
 
@@ -216,7 +243,9 @@ def test_a_copy_is_told_the_notebooks_own_name(target, workspace):
         (["x = 1"] * 253, "258 cells"),
     ],
 )
-def test_what_a_copy_would_get_wrong_only_runs_in_place(synced, fabric, workspace, cells, words):
+def test_what_a_copy_would_get_wrong_only_runs_in_place(
+    synced, fabric, workspace, cells, words
+):
     workspace.notebook("N", IMPORT, LOAD, *cells, **PYTHON)
     assert words in failure(run(workspace.path))
     assert fabric.jobs == []
@@ -224,7 +253,9 @@ def test_what_a_copy_would_get_wrong_only_runs_in_place(synced, fabric, workspac
     assert run(workspace.path).success
 
 
-def test_a_printed_secret_reaches_neither_onelake_nor_the_log(target, fabric, workspace, capfd):
+def test_a_printed_secret_reaches_neither_onelake_nor_the_log(
+    target, fabric, workspace, capfd
+):
     printing = "print('key:', notebookutils.credentials.getSecret('vault', 'password'))"
     workspace.notebook("N", IMPORT, printing, LOAD, **PYTHON)
     assert run(workspace.path).success
@@ -233,7 +264,9 @@ def test_a_printed_secret_reaches_neither_onelake_nor_the_log(target, fabric, wo
     assert "the-value-of-password" not in log
 
 
-def test_no_output_is_copied_where_a_secret_comes_before_our_first_cell(target, fabric, workspace):
+def test_no_output_is_copied_where_a_secret_comes_before_our_first_cell(
+    target, fabric, workspace
+):
     early = "key = notebookutils.credentials.getSecret('vault', 'password')"
     workspace.notebook("N", IMPORT, "print(key)", LOAD, parameters=early, **PYTHON)
     assert run(workspace.path).success
@@ -256,10 +289,15 @@ def test_a_notebook_waits_its_turn_while_another_of_ours_fills_the_capacity(
     target, fabric, workspace
 ):
     second = workspace.notebook("B", "x = 1", lakehouse=None, **PYTHON)
-    refusals = [Job(ends_as="Failed", failure=NO_CAPACITY) for _ in range(len(CAPACITY_WAITS) + 3)]
+    refusals = [
+        Job(ends_as="Failed", failure=NO_CAPACITY)
+        for _ in range(len(CAPACITY_WAITS) + 3)
+    ]
     held = Job(status="InProgress")
     spark = fabric.resource()
-    holder = JournalEntry(token="first", work="first", scope=[], owner=None, kind="notebooks")
+    holder = JournalEntry(
+        token="first", work="first", scope=[], owner=None, kind="notebooks"
+    )
     holder.item_id = held.item_id = fabric.add("Notebook", "Long")
     holder.job_id = held.id
     fabric.jobs.append(held)

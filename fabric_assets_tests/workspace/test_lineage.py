@@ -31,7 +31,8 @@ def edges(team):
 
 def specs(team):
     return {
-        spec.key.to_user_string(): spec for spec in team.definitions().resolve_all_asset_specs()
+        spec.key.to_user_string(): spec
+        for spec in team.definitions().resolve_all_asset_specs()
     }
 
 
@@ -46,15 +47,29 @@ def deps(spec):
         ("UPDATE x SET n = y.n FROM a x JOIN b y ON x.id = y.id", {"b > a"}),
         ("WITH w AS (SELECT * FROM b) INSERT INTO a SELECT * FROM w", {"b > a"}),
         ("SELECT * INTO #t FROM b; INSERT INTO a SELECT * FROM #t", {"b > a"}),
-        ("MERGE a USING b ON a.id = b.id WHEN MATCHED THEN UPDATE SET n = b.n;", {"b > a"}),
-        ("CREATE TABLE s AS SELECT * FROM b; INSERT a SELECT * FROM s; DROP TABLE s", {"b > a"}),
+        (
+            "MERGE a USING b ON a.id = b.id WHEN MATCHED THEN UPDATE SET n = b.n;",
+            {"b > a"},
+        ),
+        (
+            "CREATE TABLE s AS SELECT * FROM b; INSERT a SELECT * FROM s; DROP TABLE s",
+            {"b > a"},
+        ),
         ("INSERT INTO a SELECT * FROM [Bronze].[dbo].[Raw]", {"bronze.raw > a"}),
-        ("-- INSERT INTO a SELECT * FROM b\nPRINT 'INSERT INTO a SELECT * FROM c'", set()),
-        ("IF EXISTS (SELECT 1 FROM c) INSERT INTO a SELECT * FROM b, d", {"b > a", "d > a"}),
+        (
+            "-- INSERT INTO a SELECT * FROM b\nPRINT 'INSERT INTO a SELECT * FROM c'",
+            set(),
+        ),
+        (
+            "IF EXISTS (SELECT 1 FROM c) INSERT INTO a SELECT * FROM b, d",
+            {"b > a", "d > a"},
+        ),
     ],
 )
 def test_a_procedure_gives_edges_statement_by_statement(team, body, expected):
-    team.workspace.warehouse("Wh", load=f"CREATE PROCEDURE dbo.load AS BEGIN\n{body}\nEND")
+    team.workspace.warehouse(
+        "Wh", load=f"CREATE PROCEDURE dbo.load AS BEGIN\n{body}\nEND"
+    )
     assert edges(team) == expected
 
 
@@ -71,14 +86,18 @@ def test_a_procedure_gives_edges_statement_by_statement(team, body, expected):
 def test_rows_are_followed_from_a_procedure_into_its_caller(team, outer, inner):
     outer = outer.replace("inner", "dbo.second")
     team.workspace.warehouse(
-        "Wh", first=f"CREATE PROC first AS {outer}", second=f"CREATE PROC second AS {inner}"
+        "Wh",
+        first=f"CREATE PROC first AS {outer}",
+        second=f"CREATE PROC second AS {inner}",
     )
     assert edges(team) == {"b > a"}
 
 
 def test_a_write_to_a_view_reaches_its_table(team):
     team.workspace.warehouse(
-        "Wh", v="CREATE VIEW v AS SELECT * FROM a", p="CREATE PROC p AS INSERT v SELECT * FROM b"
+        "Wh",
+        v="CREATE VIEW v AS SELECT * FROM a",
+        p="CREATE PROC p AS INSERT v SELECT * FROM b",
     )
     assert edges(team) == {"a > v", "b > a"}
 
@@ -93,10 +112,19 @@ def test_dynamic_sql_is_unresolved_and_gives_no_edge(team, how):
 
 def test_each_edge_names_the_item_that_makes_it(team):
     target = {"oneLake": {"itemId": logical_id("Wh"), "path": "Tables/dbo/Fact"}}
-    team.workspace.lakehouse("Mart", shortcuts=[{"name": "f", "path": "/Tables", "target": target}])
-    team.workspace.warehouse("Wh", Fact=FACT, v="CREATE VIEW dbo.v AS SELECT * FROM dbo.Fact")
-    sink = dataset("DataWarehouseTable", "Wh", "DataWarehouse", schema="dbo", table="Fact")
-    text = {"type": "Expression", "value": "INSERT INTO s SELECT * FROM v WHERE d = '@{utcNow()}'"}
+    team.workspace.lakehouse(
+        "Mart", shortcuts=[{"name": "f", "path": "/Tables", "target": target}]
+    )
+    team.workspace.warehouse(
+        "Wh", Fact=FACT, v="CREATE VIEW dbo.v AS SELECT * FROM dbo.Fact"
+    )
+    sink = dataset(
+        "DataWarehouseTable", "Wh", "DataWarehouse", schema="dbo", table="Fact"
+    )
+    text = {
+        "type": "Expression",
+        "value": "INSERT INTO s SELECT * FROM v WHERE d = '@{utcNow()}'",
+    }
     team.workspace.pipeline(
         "P",
         copying(table("raw"), {"datasetSettings": sink}),
@@ -132,7 +160,9 @@ def mart(team):
         fresh="CREATE VIEW dbo.fresh AS SELECT * FROM Bronze.dbo.silver EXCEPT SELECT * FROM Fact",
         load="CREATE PROCEDURE dbo.load AS INSERT INTO Fact SELECT * FROM fresh",
     )
-    load = in_warehouse("Load", "SqlServerStoredProcedure", ["Silver"], storedProcedureName="load")
+    load = in_warehouse(
+        "Load", "SqlServerStoredProcedure", ["Silver"], storedProcedureName="load"
+    )
     team.workspace.pipeline("P", call("Silver"), load)
     team.workspace.model("Sales", "Wh", Fact=["Net"])
     team.configure(local={"skip": ["Load"]}, checks={"wh.fact": {"not_null": ["Net"]}})
@@ -156,7 +186,9 @@ def test_a_warehouses_table_shows_its_columns_and_its_views_lie_apart(mart):
     assert assets["wh/dbo/fresh"].group_name == "wh_views"
 
 
-def test_a_skipped_procedures_table_is_the_steps_asset_but_is_not_made_or_checked_here(mart):
+def test_a_skipped_procedures_table_is_the_steps_asset_but_is_not_made_or_checked_here(
+    mart,
+):
     step = mart.definitions().get_assets_def(dg.AssetKey(["bronze", "silver"]))
     assert dg.AssetKey(["wh", "dbo", "fact"]) in step.keys
     result = mart.run()
@@ -195,10 +227,14 @@ def test_a_table_that_a_warehouses_files_lack_fails_the_run(mart):
 
 
 def test_a_lookup_on_a_view_needs_the_tables_beneath_it(team):
-    team.workspace.warehouse("Wh", Fact=FACT, v="CREATE VIEW dbo.v AS SELECT * FROM dbo.Fact")
+    team.workspace.warehouse(
+        "Wh", Fact=FACT, v="CREATE VIEW dbo.v AS SELECT * FROM dbo.Fact"
+    )
     source = dataset("DataWarehouseTable", "Wh", "DataWarehouse")
     query = {"sqlReaderQuery": "SELECT * FROM v"}
-    team.workspace.pipeline("P", activity("Get", "Lookup", source=query, datasetSettings=source))
+    team.workspace.pipeline(
+        "P", activity("Get", "Lookup", source=query, datasetSettings=source)
+    )
     inputs = team.command("plan").said.partition("Outside inputs")[2]
     assert inputs.split() == ["wh.dbo.fact"]
 

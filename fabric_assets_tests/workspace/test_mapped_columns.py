@@ -17,7 +17,9 @@ TABLE = Location("Wh", "Tables/t")
 FILES, ROWS = 100, 20_000
 IO = Path("/proc/self/io")
 
-pytestmark = pytest.mark.skipif(not IO.exists(), reason="Only Linux tells how much was read.")
+pytestmark = pytest.mark.skipif(
+    not IO.exists(), reason="Only Linux tells how much was read."
+)
 
 
 @pytest.fixture
@@ -28,7 +30,9 @@ def tables(tmp_path):
     fields = [delta_tables.field("n", "long", **mapping)]
     delta_tables.create(folder, fields, [], (3, 7), mode, ["columnMapping"])
     values = {"c1": np.random.default_rng(0).integers(2**60, size=ROWS)}
-    files = [delta_tables.add(folder, f"{number}.parquet", values) for number in range(FILES)]
+    files = [
+        delta_tables.add(folder, f"{number}.parquet", values) for number in range(FILES)
+    ]
     for file in files:
         file["add"]["stats"] = json.dumps({"numRecords": ROWS})
     delta_tables.commit(folder, *files)

@@ -20,7 +20,9 @@ pl.read_delta('{T}raw').rename({{'n': 'm'}}).write_delta(
     '{T}gold', mode='overwrite', delta_write_options={{'schema_mode': 'overwrite'}}
 )
 """
-NO_COLUMN = "The semantic model Sales uses the column N, which bronze.gold does not have."
+NO_COLUMN = (
+    "The semantic model Sales uses the column N, which bronze.gold does not have."
+)
 NO_TABLE = "The semantic model Sales uses the table bronze.gold, which does not exist."
 
 
@@ -86,7 +88,9 @@ def test_a_table_that_someone_made_by_hand_on_fabric_only_warns_here(team):
 
 
 def test_a_table_whose_name_only_the_run_tells_is_checked_on_the_first_run(team):
-    team.notebook("Gold", RENAMED.replace(f"'{T}gold'", f"'{T}' + name"), parameters="name = ''")
+    team.notebook(
+        "Gold", RENAMED.replace(f"'{T}gold'", f"'{T}' + name"), parameters="name = ''"
+    )
     computed = call("Gold", name="Fill", after=["Set"])
     computed["typeProperties"]["parameters"] = {"name": {"value": "@variables('v')"}}
     naming = activity("Set", "SetVariable", variableName="v", value="gold")
@@ -109,7 +113,9 @@ def test_an_excluded_model_is_not_checked(team):
     assert team.run().success
 
 
-@pytest.mark.parametrize(("code", "fault"), [(RENAMED, NO_COLUMN), (copy("raw", "x"), NO_TABLE)])
+@pytest.mark.parametrize(
+    ("code", "fault"), [(RENAMED, NO_COLUMN), (copy("raw", "x"), NO_TABLE)]
+)
 def test_a_change_that_breaks_a_model_fails_the_diff(team, code, fault):
     commit()
     team.notebook("Gold", code)

@@ -16,7 +16,9 @@ def python(workspace, onelake):
     def value(*cells, **options):
         leave = f"notebookutils.notebook.exit(json.dumps({cells[-1]}))"
         start = "import json, os, sys\nfs = notebookutils.fs"
-        notebook = workspace.notebook("Mine", start, *cells[:-1], leave, **PYTHON, **options)
+        notebook = workspace.notebook(
+            "Mine", start, *cells[:-1], leave, **PYTHON, **options
+        )
         return json.loads(onelake.run(notebook))
 
     return value
@@ -78,25 +80,36 @@ def test_no_part_of_a_secret_is_in_an_error(python, monkeypatch, secret):
     assert [part for part in (secret[:12], secret[-12:], quote_plus(secret)[-12:]) if part in said] == []  # fmt: skip
 
 
-def test_variables_come_from_the_chosen_set_and_need_their_exact_reference(python, workspace):
+def test_variables_come_from_the_chosen_set_and_need_their_exact_reference(
+    python, workspace
+):
     defaults = {"variables": [{"name": "a", "value": 1}, {"name": "b", "value": 2}]}
     prod = {"name": "prod", "variableOverrides": [{"name": "b", "value": 9}]}
-    workspace.item("VariableLibrary", "Lib", {"variables.json": defaults, "valueSets/p.json": prod})
+    workspace.item(
+        "VariableLibrary", "Lib", {"variables.json": defaults, "valueSets/p.json": prod}
+    )
     workspace.configure(local={"value_set": "prod"})
     get = "notebookutils.variableLibrary.get"
     assert python(f"[{get}('$(/**/Lib/a)'), {get}('$(/**/Lib/b)')]") == [1, 9]
-    for reference, words in (("$(/**/lib/a)", "case of its name"), ("$(Lib/a)", "not of the form")):
+    for reference, words in (
+        ("$(/**/lib/a)", "case of its name"),
+        ("$(Lib/a)", "not of the form"),
+    ):
         with pytest.raises(FabricAssetsError, match=words):
             python(f"{get}({reference!r})")
 
 
 def test_a_dag_with_a_name_twice_is_invalid(python):
     with pytest.raises(FabricAssetsError, match="Two activities are named a"):
-        python("notebookutils.notebook.validateDAG({'activities': [{'name': 'a'}] * 2})")
+        python(
+            "notebookutils.notebook.validateDAG({'activities': [{'name': 'a'}] * 2})"
+        )
 
 
 def test_a_child_knows_its_root_and_stops_at_its_time_limit(python, workspace, onelake):
-    leave = "notebookutils.notebook.exit(notebookutils.runtime.context['rootNotebookName'])"
+    leave = (
+        "notebookutils.notebook.exit(notebookutils.runtime.context['rootNotebookName'])"
+    )
     workspace.notebook("Child", leave, **PYTHON)
     slow = "import time; time.sleep(1.5)", "open('/lakehouse/default/Files/late', 'w')"
     workspace.notebook("Slow", *slow, **PYTHON)
@@ -113,7 +126,9 @@ def test_mounts_and_tables_are_listed(python, onelake):
 
 
 def test_only_a_python_notebooks_move_makes_the_folder(evaluate, python):
-    move = "notebookutils.fs.put('{0}/a', ''); notebookutils.fs.mv('{0}/a', '{0}/new/a')"
+    move = (
+        "notebookutils.fs.put('{0}/a', ''); notebookutils.fs.mv('{0}/a', '{0}/new/a')"
+    )
     with pytest.raises(FabricAssetsError, match="create_path"):
         evaluate(move.format("Files"), "0")
     assert python(move.format("/lakehouse/default/Files/p"), "1") == 1

@@ -48,7 +48,10 @@ def chain(workspace):
     """Three notebooks that append, so that a second run of any would show."""
     for source, table in (("raw", "a"), ("a", "b"), ("b", "c")):
         workspace.notebook(
-            table.upper(), "import polars as pl", copy(source, table, "append"), **PYTHON
+            table.upper(),
+            "import polars as pl",
+            copy(source, table, "append"),
+            **PYTHON,
         )
     return workspace.path
 
@@ -78,11 +81,16 @@ def cli(monkeypatch, capsys):
 def test_the_example_gives_what_it_gives_locally(target, fabric):
     result = run(EXAMPLE)
     assert result.success, failure(result)
-    assert pl.read_delta(str(target["Gold"] / "Tables/dbo/revenue"))["revenue"].sum() == 37.5
+    assert (
+        pl.read_delta(str(target["Gold"] / "Tables/dbo/revenue"))["revenue"].sum()
+        == 37.5
+    )
     assert len(fabric.jobs) == 5
 
 
-def test_a_false_completed_is_red_and_is_not_run_again(target, fabric, chain, workspace):
+def test_a_false_completed_is_red_and_is_not_run_again(
+    target, fabric, chain, workspace
+):
     workspace.notebook(
         "B", "import polars as pl", copy("a", "b", "append"), "raise OSError", **PYTHON
     )
@@ -135,7 +143,9 @@ def test_independent_notebooks_run_side_by_side_and_a_terminate_cancels_all(
     env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
     line = [sys.executable, "-c", code, "run", workspace.path, "--fabric"]
     process = subprocess.Popen(line, env=env)
-    wait_for(lambda: len(fabric.jobs) == 2 and all(job.polls for job in fabric.jobs), 90)
+    wait_for(
+        lambda: len(fabric.jobs) == 2 and all(job.polls for job in fabric.jobs), 90
+    )
     process.send_signal(signal.SIGINT)
     assert process.wait(90) == 1
     assert [job.status for job in fabric.jobs] == ["Cancelled"] * 2
@@ -144,7 +154,10 @@ def test_independent_notebooks_run_side_by_side_and_a_terminate_cancels_all(
 def test_a_notebook_has_its_own_lakehouse_environment_and_parameters_after_pip(
     target, fabric, workspace
 ):
-    environment, renamed = fabric.add("Environment", "Libs"), fabric.add("Lakehouse", "Bronze_dev")
+    environment, renamed = (
+        fabric.add("Environment", "Libs"),
+        fabric.add("Lakehouse", "Bronze_dev"),
+    )
     workspace.item("Environment", "Libs", {})
     attached = {
         "environmentId": logical_id("Libs"),
@@ -155,7 +168,11 @@ def test_a_notebook_has_its_own_lakehouse_environment_and_parameters_after_pip(
         "pl.DataFrame({'n': range(n)}).write_delta('/lakehouse/default/Tables/a')",
     )
     workspace.notebook(
-        "N", *cells, parameters="n = 1", dependencies={"environment": attached}, **PYTHON
+        "N",
+        *cells,
+        parameters="n = 1",
+        dependencies={"environment": attached},
+        **PYTHON,
     )
     result = run(
         workspace.path,
@@ -176,7 +193,9 @@ def test_a_notebook_has_its_own_lakehouse_environment_and_parameters_after_pip(
         ("notebookutils.notebook.run('Child'); df.write.saveAsTable('x')", "its own copy of Child"),
     ],
 )  # fmt: skip
-def test_a_run_that_would_go_astray_does_not_start(target, fabric, workspace, chain, code, words):
+def test_a_run_that_would_go_astray_does_not_start(
+    target, fabric, workspace, chain, code, words
+):
     child = workspace.notebook("Child", "x = 1") / "notebook-content.py"
     fabric.add("Notebook", "Child", child.read_text().replace("x = 1", "x = 2"))
     workspace.notebook("N", code)
@@ -190,11 +209,15 @@ def test_a_dataflow_runs_first_in_its_newest_version(target, fabric, workspace, 
     fabric.add(
         "Dataflow",
         "Flow",
-        work=lambda _: write_deltalake(target["Bronze"] / "Tables/raw", more, mode="append"),
+        work=lambda _: write_deltalake(
+            target["Bronze"] / "Tables/raw", more, mode="append"
+        ),
     )
     assert run(chain, run_items=["Flow"]).success
     assert height(target["Bronze"], "c") == 3
-    assert fabric.jobs[0].body == {"executionData": {"executeOption": "ApplyChangesIfNeeded"}}
+    assert fabric.jobs[0].body == {
+        "executionData": {"executeOption": "ApplyChangesIfNeeded"}
+    }
     fabric.faults["submit"] = [Fault(403)]
     assert "Member role" in failure(run(chain, run_items=["Flow"]))
 
@@ -212,15 +235,24 @@ def test_run_notebook_asks_which_of_two_lakehouses_is_meant(target, fabric, chai
     assert "lakehouse='Bronze'" in failure(
         in_a_step(lambda context: spark.run_notebook(context, file))
     )
-    assert in_a_step(lambda context: spark.run_notebook(context, file, lakehouse="Bronze")).success
+    assert in_a_step(
+        lambda context: spark.run_notebook(context, file, lakehouse="Bronze")
+    ).success
     assert height(target["Bronze"], "a") == 2
 
 
 def test_a_t_sql_notebook_goes_to_the_warehouse_as_it_is(fabric, tmp_path):
     cell = {"cell_type": "code", "metadata": {}, "source": ["SELECT TOP 1 1"]}
-    about = {"kernel_info": {"name": "sqldatawarehouse"}, "language_info": {"name": "sql"}}
-    (file := tmp_path / "t.ipynb").write_text(json.dumps({"cells": [cell], "metadata": about}))
-    assert in_a_step(lambda context: fabric.resource().run_notebook(context, file)).success
+    about = {
+        "kernel_info": {"name": "sqldatawarehouse"},
+        "language_info": {"name": "sql"},
+    }
+    (file := tmp_path / "t.ipynb").write_text(
+        json.dumps({"cells": [cell], "metadata": about})
+    )
+    assert in_a_step(
+        lambda context: fabric.resource().run_notebook(context, file)
+    ).success
     [job] = fabric.jobs
     assert job.body["executionData"] == {"compute": "DataWarehouse"}
     assert [c["source"] for c in json.loads(fabric.sources[job.item_id])["cells"]] == [
@@ -231,17 +263,19 @@ def test_a_t_sql_notebook_goes_to_the_warehouse_as_it_is(fabric, tmp_path):
 def test_a_lazy_read_outlives_its_token_and_takes_a_shallow_clone(fabric):
     write_deltalake(source := fabric.folder / "Tables/t", pl.DataFrame({"n": [1, 2]}))
     [file] = source.glob("*.parquet")
-    address = (
-        f"abfss://{fabric.workspace_id}@onelake.dfs.fabric.microsoft.com/{fabric.lakehouse_id}"
-    )
+    address = f"abfss://{fabric.workspace_id}@onelake.dfs.fabric.microsoft.com/{fabric.lakehouse_id}"
     facts = {
         "size": file.stat().st_size,
         "modificationTime": 0,
         "dataChange": True,
         "partitionValues": {},
     }
-    delta_tables.create(clone := fabric.folder / "Tables/clone", [delta_tables.field("n", "long")])
-    delta_tables.commit(clone, {"add": {"path": f"{address}/Tables/t/{file.name}", **facts}})
+    delta_tables.create(
+        clone := fabric.folder / "Tables/clone", [delta_tables.field("n", "long")]
+    )
+    delta_tables.commit(
+        clone, {"add": {"path": f"{address}/Tables/t/{file.name}", **facts}}
+    )
     rows = fabric.resource(token_lifetime=200).read_table("clone")
     fabric.tokens_valid_from = time.time()
     assert rows.collect()["n"].to_list() == [1, 2]
@@ -279,7 +313,9 @@ def test_pull_copies_inputs_within_its_limit_and_replaces_only_when_asked(
     assert (sorted(target["Bronze"].rglob("*")), fabric.jobs) == (before, [])
 
 
-def test_pull_takes_what_a_skipped_copy_would_have_written(target, fabric, workspace, cli):
+def test_pull_takes_what_a_skipped_copy_would_have_written(
+    target, fabric, workspace, cli
+):
     outside = {"datasetSettings": dataset("SqlServerTable", store="SqlServer")}
     workspace.pipeline("P", copying(outside, table_named("raw")))
     workspace.configure(local={"skip": ["Copy"]})
@@ -287,17 +323,25 @@ def test_pull_takes_what_a_skipped_copy_would_have_written(target, fabric, works
     assert height(Path("onelake/Bronze"), "raw") == 2
 
 
-def test_doctor_names_a_missing_lakehouse_and_runs_nothing(target, fabric, workspace, chain, cli):
+def test_doctor_names_a_missing_lakehouse_and_runs_nothing(
+    target, fabric, workspace, chain, cli
+):
     assert cli("doctor", chain)[0] == 0
     workspace.notebook("N", "df.write.saveAsTable('x')", lakehouse="Silver")
     code, said = cli("doctor", chain)
-    assert (code, "No Lakehouse is named 'Silver'" in said, fabric.jobs) == (1, True, [])
+    assert (code, "No Lakehouse is named 'Silver'" in said, fabric.jobs) == (
+        1,
+        True,
+        [],
+    )
 
 
 def test_a_capacity_fault_after_an_append_is_not_submitted_again(
     target, fabric, workspace, monkeypatch
 ):
-    monkeypatch.setattr("fabric_assets_tests.support.standin.jobs.CELL_FAILED", NO_CAPACITY)
+    monkeypatch.setattr(
+        "fabric_assets_tests.support.standin.jobs.CELL_FAILED", NO_CAPACITY
+    )
     workspace.notebook(
         "A",
         "import polars as pl",

@@ -13,7 +13,9 @@ OLD = [[1, "a"], [2, "b"], [3, None]]
 
 def test_every_kind_of_name_and_path_leads_to_its_folder(evaluate, workspace, onelake):
     target = {"oneLake": {"itemId": logical_id("Gold"), "path": "Tables/sales/d"}}
-    workspace.lakehouse("Bronze", shortcuts=[{"name": "cut", "path": "/Tables", "target": target}])
+    workspace.lakehouse(
+        "Bronze", shortcuts=[{"name": "cut", "path": "/Tables", "target": target}]
+    )
     host = "abfss://ws@onelake.dfs.fabric.microsoft.com"
     found = evaluate(
         f"""
@@ -28,12 +30,16 @@ def test_every_kind_of_name_and_path_leads_to_its_folder(evaluate, workspace, on
         "[rows('cut'), outside_spark, rows('select gold.sales.d.id from gold.sales.d')]",
     )
     folders = sorted(
-        str(log.parent.relative_to(onelake.path)) for log in onelake.path.rglob("_delta_log")
+        str(log.parent.relative_to(onelake.path))
+        for log in onelake.path.rglob("_delta_log")
     )
     assert found == [[[0]], 1, [[0]]]
     assert folders == [
         *(f"Bronze/Tables/{name}" for name in "abe"),
-        *(f"Gold/{path}" for path in ("Files/g", "Tables/dbo/c", "Tables/dbo/f", "Tables/sales/d")),
+        *(
+            f"Gold/{path}"
+            for path in ("Files/g", "Tables/dbo/c", "Tables/dbo/f", "Tables/sales/d")
+        ),
     ]
 
 
@@ -48,7 +54,10 @@ def test_every_kind_of_name_and_path_leads_to_its_folder(evaluate, workspace, on
 )  # fmt: skip
 def test_what_spark_leaves_is_read_without_it(evaluate, onelake, code):
     assert evaluate(START, code, "rows('t')") == [OLD[0], OLD[2]]
-    assert sorted(map(list, onelake.read_table("bronze.t").collect().rows())) == [OLD[0], OLD[2]]
+    assert sorted(map(list, onelake.read_table("bronze.t").collect().rows())) == [
+        OLD[0],
+        OLD[2],
+    ]
 
 
 def test_a_clone_and_a_table_that_lies_elsewhere_last(evaluate, onelake):
@@ -83,7 +92,13 @@ def test_schemas_are_made_listed_used_and_dropped(evaluate, onelake):
         "[*seen, [d.name for d in spark.catalog.listDatabases()]]",
         lakehouse="Gold",
     )
-    assert found == [[[1]], [["dbo"], ["old"], ["s"]], [["s", "t", False]], "s", ["dbo", "s"]]
+    assert found == [
+        [[1]],
+        [["dbo"], ["old"], ["s"]],
+        [["s", "t", False]],
+        "s",
+        ["dbo", "s"],
+    ]
 
 
 def test_a_lake_view_is_built_refreshed_and_takes_no_writes(evaluate):
@@ -114,7 +129,9 @@ def test_a_view_lasts_into_another_notebook_and_can_outlive_its_table(evaluate):
 
 
 def test_without_a_default_lakehouse_a_bare_name_is_saved_nowhere(evaluate):
-    assert evaluate("spark.range(1).createTempView('v')", "rows('v')", lakehouse=None) == [[0]]
+    assert evaluate(
+        "spark.range(1).createTempView('v')", "rows('v')", lakehouse=None
+    ) == [[0]]
     with pytest.raises(FabricAssetsError, match="no default lakehouse"):
         evaluate(START, "0", lakehouse=None)
 
@@ -133,7 +150,10 @@ def test_an_outside_address_leads_to_its_local_folder(evaluate, workspace, onela
 def test_a_stream_needs_no_checkpoint_of_its_own(evaluate):
     stream = "spark.readStream.table('bronze.t').writeStream.trigger(availableNow=True)"
     each = "foreachBatch(lambda rows, _: rows.write.saveAsTable('gold.dbo.u')).start()"
-    assert evaluate(START, f"{stream}.{each}.awaitTermination()", "rows('gold.dbo.u')") == OLD
+    assert (
+        evaluate(START, f"{stream}.{each}.awaitTermination()", "rows('gold.dbo.u')")
+        == OLD
+    )
 
 
 def test_earlier_frames_and_views_see_later_commits(evaluate):
@@ -151,7 +171,10 @@ def test_earlier_frames_and_views_see_later_commits(evaluate):
 @pytest.mark.parametrize(
     ("code", "words"),
     [
-        ("spark.range(1).write.format('parquet').saveAsTable('x')", "in the format parquet"),
+        (
+            "spark.range(1).write.format('parquet').saveAsTable('x')",
+            "in the format parquet",
+        ),
         ("spark.read.format('jdbc').load()", "through jdbc"),
         ("spark.read.synapsesql('a.b.c')", "synapsesql"),
         (
@@ -160,7 +183,10 @@ def test_earlier_frames_and_views_see_later_commits(evaluate):
         ),
         ("notebookutils.notebook.run('Mine', 9, {}, 'Prod')", "of the workspace Prod"),
         ("DeltaTable.forName(spark, 'owned').alias('o').delete()", "belongs to scores"),
-        ("spark.range(1).write.mode('overwrite').parquet('Tables/owned')", "belongs to scores"),
+        (
+            "spark.range(1).write.mode('overwrite').parquet('Tables/owned')",
+            "belongs to scores",
+        ),
         ("spark.range(1).write.insertInto('bronze.owned')", "belongs to scores"),
         ("spark.sql('drop table owned')", "belongs to scores"),
         (
@@ -168,8 +194,14 @@ def test_earlier_frames_and_views_see_later_commits(evaluate):
             "belongs to scores",
         ),
         ("spark.table('Elsewhere.x')", "lakehouses: {Elsewhere: <name>}"),
-        ("spark.read.csv('abfss://c@account.dfs.core.windows.net/x')", "nothing is fetched"),
-        ("import sempy.fabric as fabric; fabric.list_datasets()", "sempy.fabric.list_datasets"),
+        (
+            "spark.read.csv('abfss://c@account.dfs.core.windows.net/x')",
+            "nothing is fetched",
+        ),
+        (
+            "import sempy.fabric as fabric; fabric.list_datasets()",
+            "sempy.fabric.list_datasets",
+        ),
         ("notebookutils.credentials.getSecret('vault', 'my-key')", "SECRET_MY_KEY"),
         ("spark.sql('delete from owned')", "belongs to scores"),
         ("notebookutils.fs.rm('Tables/owned', True)", "belongs to scores"),
@@ -177,28 +209,40 @@ def test_earlier_frames_and_views_see_later_commits(evaluate):
             "import polars; polars.DataFrame({'id': [2]}).write_delta('/lakehouse/default/Tables/owned', mode='append')",
             "belongs to scores",
         ),
-        ("name = 'no-such-package'\n    %pip install {name}", "no-such-package was not installed"),
+        (
+            "name = 'no-such-package'\n    %pip install {name}",
+            "no-such-package was not installed",
+        ),
     ],
 )
 def test_what_cannot_be_done_fails_even_inside_try(evaluate, onelake, code, words):
     ours = {"fabric-assets.format": "3", "fabric-assets.owner": "scores"}
-    write_deltalake(owned := onelake.path / "Bronze/Tables/owned", pl.DataFrame({"id": [1]}))
+    write_deltalake(
+        owned := onelake.path / "Bronze/Tables/owned", pl.DataFrame({"id": [1]})
+    )
     DeltaTable(owned).alter.set_table_properties(ours, raise_if_not_exists=False)
     with pytest.raises(FabricAssetsError) as raised:
         evaluate(
-            f"try:\n    {code}\nexcept:\n    spark.range(1).write.saveAsTable('fallback')", "1"
+            f"try:\n    {code}\nexcept:\n    spark.range(1).write.saveAsTable('fallback')",
+            "1",
         )
     assert str(raised.value).startswith("Mine, cell 2: ")
     assert words in str(raised.value)
     assert not (onelake.path / "Bronze/Tables/fallback").exists()
 
 
-def test_notebooks_run_each_other_and_keep_secrets(evaluate, workspace, monkeypatch, caplog):
+def test_notebooks_run_each_other_and_keep_secrets(
+    evaluate, workspace, monkeypatch, caplog
+):
     monkeypatch.setenv("SECRET_KEY", "hunter2")
     workspace.notebook("deep/Helpers", "shared = 5")
-    workspace.notebook("Child", "mssparkutils.notebook.exit(int(n) + 1)", parameters="n = 0")
+    workspace.notebook(
+        "Child", "mssparkutils.notebook.exit(int(n) + 1)", parameters="n = 0"
+    )
     workspace.item(
-        "VariableLibrary", "Lib", {"variables.json": {"variables": [{"name": "a", "value": 3}]}}
+        "VariableLibrary",
+        "Lib",
+        {"variables.json": {"variables": [{"name": "a", "value": 3}]}},
     )
     found = evaluate(
         "%run HELPERS",
@@ -248,9 +292,7 @@ def test_a_views_names_and_paths_mean_what_they_did_when_it_was_made(evaluate, o
         onelake.put_table(f"{lakehouse}.t", {"n": [n]})
         onelake.put_file(f"{lakehouse}/Files/x.csv", str(n))
     address = "abfss://ws@onelake.dfs.fabric.microsoft.com/Gold.Lakehouse/Files/x.csv"
-    view = (
-        f"create view v as select * from csv.`Files/x.csv` union all select * from csv.`{address}`"
-    )
+    view = f"create view v as select * from csv.`Files/x.csv` union all select * from csv.`{address}`"
     evaluate(f"%%sql\ncreate materialized lake view m as select * from t; {view}", "0", lakehouse="Gold")  # fmt: skip
     found = evaluate(
         "spark.range(1).createTempView('t'); spark.sql('refresh materialized lake view gold.dbo.m')",
@@ -261,19 +303,25 @@ def test_a_views_names_and_paths_mean_what_they_did_when_it_was_made(evaluate, o
 
 
 def test_a_name_that_is_both_a_schemas_and_a_lakehouses_is_refused(evaluate):
-    with pytest.raises(FabricAssetsError, match="may be a schema of Gold or a lakehouse"):
+    with pytest.raises(
+        FabricAssetsError, match="may be a schema of Gold or a lakehouse"
+    ):
         evaluate("%%sql\ncreate schema if not exists bronze", "0", lakehouse="Gold")
 
 
 def test_removing_a_shortcut_keeps_its_target(evaluate, workspace, onelake):
     target = {"oneLake": {"itemId": logical_id("Gold"), "path": "Files/in"}}
-    workspace.lakehouse("Bronze", shortcuts=[{"name": "Cut", "path": "/Files", "target": target}])
+    workspace.lakehouse(
+        "Bronze", shortcuts=[{"name": "Cut", "path": "/Files", "target": target}]
+    )
     onelake.put_file("Gold/Files/in/a.csv", "1")
     assert evaluate("n = spark.read.csv('Files/Cut').count(); notebookutils.fs.rm('Files/Cut', True)", "n") == 1  # fmt: skip
     assert (onelake.path / "Gold/Files/in/a.csv").exists()
 
 
 def test_a_path_is_literal_where_there_are_schemas(evaluate, onelake):
-    evaluate("spark.range(1).write.format('delta').save('Tables/x')", "0", lakehouse="Gold")
+    evaluate(
+        "spark.range(1).write.format('delta').save('Tables/x')", "0", lakehouse="Gold"
+    )
     assert (onelake.path / "Gold/Tables/x/_delta_log").is_dir()
     assert not (onelake.path / "Gold/Tables/dbo/x").exists()

@@ -26,7 +26,10 @@ def daily(team):
     """A notebook that appends each day's rows, of which the second day's are negative."""
     team.put("raw", day=DAYS, n=[1, -2, 3])
     team.notebook(
-        "Daily", team.failing(), copy("raw", "a", "append", OF_THE_DAY), parameters="day = ''"
+        "Daily",
+        team.failing(),
+        copy("raw", "a", "append", OF_THE_DAY),
+        parameters="day = ''",
     )
     team.configure(notebooks={"Daily": {"day_parameter": "day"}})
     return team
@@ -57,7 +60,9 @@ def test_after_a_terminate_the_ui_status_and_the_gate_agree(lasting_team):
 
 
 @pytest.mark.parametrize("was_daily", [True, False])
-def test_a_failure_is_forgotten_once_the_notebook_has_passed_with_other_days(team, was_daily):
+def test_a_failure_is_forgotten_once_the_notebook_has_passed_with_other_days(
+    team, was_daily
+):
     team.notebook("Load", team.failing(), copy("raw", "a"), parameters="day = ''")
     team.notebook("Gold", copy("a", "b"))
     with_days = {"day": DAYS[0], "notebooks": {"Load": {"day_parameter": "day"}}}
@@ -84,8 +89,14 @@ def test_only_the_day_that_breaks_a_schema_is_red(daily):
     results = [daily.run(day=day, checks={"bronze.a": POSITIVE}) for day in DAYS]
     assert [result.success for result in results] == [True, False, True]
     key = dg.AssetKey(["bronze", "a"])
-    shown = daily.instance.get_status_by_partition(key, DAYS, dg.DailyPartitionsDefinition(DAYS[0]))
-    assert [shown[day].name for day in DAYS] == ["MATERIALIZED", "FAILED", "MATERIALIZED"]
+    shown = daily.instance.get_status_by_partition(
+        key, DAYS, dg.DailyPartitionsDefinition(DAYS[0])
+    )
+    assert [shown[day].name for day in DAYS] == [
+        "MATERIALIZED",
+        "FAILED",
+        "MATERIALIZED",
+    ]
     assert results[2].made["a"].metadata["dagster/partition_row_count"].value == 1
 
 
@@ -112,7 +123,9 @@ def test_new_rows_give_a_new_data_version_and_an_unchanged_table_keeps_its_own(t
 
 
 def test_a_backfill_gives_what_that_many_nights_would(daily):
-    daily.notebook("Daily", copy("raw", "snapshot", change=OF_THE_DAY), parameters="day = ''")
+    daily.notebook(
+        "Daily", copy("raw", "snapshot", change=OF_THE_DAY), parameters="day = ''"
+    )
     daily.notebook("History", copy("snapshot", "history", "append"))
     assert daily.command("run", "--from", DAYS[0], "--to", DAYS[2]).code == 0
     assert daily.column("history", "day") == DAYS
@@ -124,7 +137,9 @@ def test_history_gives_a_tables_own_rows_and_a_days_whole_night(daily):
     daily.run(day=DAYS[0])
     [_, of_table] = daily.command("history", "bronze.b").said.splitlines()
     assert of_table.split()[-1] == "3"
-    of_day = re.findall(rf"(\w+) +{DAYS[0]} +([a-z]+)", daily.command("history", DAYS[0]).said)
+    of_day = re.findall(
+        rf"(\w+) +{DAYS[0]} +([a-z]+)", daily.command("history", DAYS[0]).said
+    )
     assert of_day == [("Daily", "succeeded"), ("Gold", "succeeded"), ("Last", "failed")]
 
 
@@ -141,7 +156,9 @@ def test_runs_take_turns_also_after_a_dead_one(lasting_team):
         assert list(pool.map(team.command_apart, ["run"] * 3)) == [0] * 3
 
 
-def test_a_workspace_that_is_set_for_pull_is_not_run_on_fabric_unasked(team, monkeypatch):
+def test_a_workspace_that_is_set_for_pull_is_not_run_on_fabric_unasked(
+    team, monkeypatch
+):
     team.notebook("N", copy("raw", "a"))
     monkeypatch.setenv("FABRIC_WORKSPACE", "Prod")
     asked = team.command("run")
@@ -186,7 +203,9 @@ def test_upkeep_removes_the_old_files_of_job_status(team):
     abandoned = home / "Tables/job_status/rows/20260101T000000000000-abandoned.parquet"
     abandoned.write_bytes(b"")
     os.utime(abandoned, (0, 0))
-    (home / "Files/fabric-assets/notes/ws_notebooks/upkeep").unlink()  # as on the next day
+    (
+        home / "Files/fabric-assets/notes/ws_notebooks/upkeep"
+    ).unlink()  # as on the next day
     team.run()
     assert not abandoned.exists()
     assert team.onelake.read_table("fabric_assets.job_status").collect().height == 2
@@ -198,8 +217,20 @@ def test_what_format_3_recorded_of_a_workspace_opens_whole(daily):
     daily.workspace.configure(notebooks={"Daily": {"day_parameter": "day"}})
     old = {**os.environ, "PYTHONPATH": str(release(daily, "f74b904"))}
     daily.set("gold")
-    line = [sys.executable, "-m", "fabric_assets", "run", "ws", "--from", DAYS[0], "--to", DAYS[0]]
-    assert subprocess.run(line, env=old, capture_output=True, check=False).returncode == 1
+    line = [
+        sys.executable,
+        "-m",
+        "fabric_assets",
+        "run",
+        "ws",
+        "--from",
+        DAYS[0],
+        "--to",
+        DAYS[0],
+    ]
+    assert (
+        subprocess.run(line, env=old, capture_output=True, check=False).returncode == 1
+    )
     before = daily.onelake.read_table("fabric_assets.job_status").collect()
     assert "notebook" not in before.columns
 
@@ -208,5 +239,11 @@ def test_what_format_3_recorded_of_a_workspace_opens_whole(daily):
     daily.set("gold", False)
     assert daily.command("run", "--resume").code == 0
     assert daily.column("b") == [1]
-    after = daily.onelake.read_table("fabric_assets.job_status").select(before.columns).collect()
-    assert before.join(after, on=before.columns, how="anti", nulls_equal=True).is_empty()
+    after = (
+        daily.onelake.read_table("fabric_assets.job_status")
+        .select(before.columns)
+        .collect()
+    )
+    assert before.join(
+        after, on=before.columns, how="anti", nulls_equal=True
+    ).is_empty()

@@ -74,22 +74,33 @@ def nightly(fabric, target, workspace):
 
 
 def made(result):
-    return {event.asset_key.to_user_string() for event in result.get_asset_materialization_events()}
+    return {
+        event.asset_key.to_user_string()
+        for event in result.get_asset_materialization_events()
+    }
 
 
 def logged(instance, result):
     return [entry.user_message for entry in instance.all_logs(result.run_id)]
 
 
-def test_it_gets_its_parameters_and_its_tables_are_materialised_and_checked(nightly, fabric):
+def test_it_gets_its_parameters_and_its_tables_are_materialised_and_checked(
+    nightly, fabric
+):
     settings = {"Nightly": {"parameters": {"shops": [7, 8]}, "day_parameter": "day"}}
     checks = {"wh.dbo.fact": {"accepted_values": {"n": [1]}}}
     tags = {"dagster/partition": "2026-03-01"}
     result = run(
-        nightly.folder, tags=tags, pipelines=settings, checks=checks, start_date="2026-01-01"
+        nightly.folder,
+        tags=tags,
+        pipelines=settings,
+        checks=checks,
+        start_date="2026-01-01",
     )
 
-    assert [job.parameters for job in fabric.jobs] == [{"shops": [7, 8], "day": "2026-03-01"}]
+    assert [job.parameters for job in fabric.jobs] == [
+        {"shops": [7, 8], "day": "2026-03-01"}
+    ]
     assert made(result) == {"bronze/a", "bronze/b", "wh/dbo/fact"}
     assert "wh.dbo.fact failed `accepted_values: n`: 1 row" in failure(result)
     assert fabric.times("create") == []
@@ -102,7 +113,9 @@ def test_the_activity_that_failed_is_named_with_its_error(nightly, fabric, is_pa
     child = activity_run(
         "Gold", "InvokePipeline", "inner failed", output={"pipelineRunId": CHILD_RUN}
     )
-    fabric.next_jobs = [Job(activities=[activity_run("Copy"), activity_run("Wait"), child])]
+    fabric.next_jobs = [
+        Job(activities=[activity_run("Copy"), activity_run("Wait"), child])
+    ]
     fabric.child_activities[CHILD_RUN] = [activity_run("Load", error="Divide by zero")]
     instance = dg.DagsterInstance.ephemeral()
     result = run(nightly.folder, instance)
@@ -116,7 +129,9 @@ def test_the_activity_that_failed_is_named_with_its_error(nightly, fabric, is_pa
 @pytest.mark.parametrize(
     "fault", [Fault(404), Fault(403), Fault(200, body={"odd": 1}), Fault(None)]
 )
-def test_the_verdict_does_not_depend_on_the_query_for_activities(nightly, fabric, fault):
+def test_the_verdict_does_not_depend_on_the_query_for_activities(
+    nightly, fabric, fault
+):
     fabric.faults["activities"] = [fault] * 100
     assert run(nightly.folder).success
     nightly.error = "no such column"
@@ -135,7 +150,9 @@ def test_a_table_without_a_new_version_is_unchanged_with_a_warning(nightly):
     assert run(nightly.folder).success
     nightly.skipped = {"Fact"}
     result = run(nightly.folder)
-    [warning] = [check for check in result.get_asset_check_evaluations() if not check.passed]
+    [warning] = [
+        check for check in result.get_asset_check_evaluations() if not check.passed
+    ]
     assert warning.description == "Nightly left wh.dbo.fact unchanged."
     assert warning.severity == dg.AssetCheckSeverity.WARN
 
@@ -152,11 +169,16 @@ def test_a_child_is_not_started_alone_after_it_appended_in_a_parent_that_failed(
     nightly, fabric, cli
 ):
     child = activity(
-        "Child", "InvokePipeline", pipelineId=logical_id("Nightly"), waitOnCompletion=True
+        "Child",
+        "InvokePipeline",
+        pipelineId=logical_id("Nightly"),
+        waitOnCompletion=True,
     )
     nightly.workspace.pipeline("Parent", child)
     fabric.items[:] = [
-        item for item in fabric.items if item["type"] not in ("Notebook", "DataPipeline")
+        item
+        for item in fabric.items
+        if item["type"] not in ("Notebook", "DataPipeline")
     ]
     fabric.deploy(nightly.folder, nightly.work)
     nightly.error = "later"
@@ -168,12 +190,17 @@ def test_a_child_is_not_started_alone_after_it_appended_in_a_parent_that_failed(
 
 def test_a_day_cannot_be_given_as_a_parameter(nightly, fabric, cli):
     nightly.workspace.configure(pipelines={"Nightly": {"day_parameter": "day"}})
-    assert "--from DAY" in cli("run", nightly.folder, "--fabric", "--param", "day=2026-03-01")[1]
+    assert (
+        "--from DAY"
+        in cli("run", nightly.folder, "--fabric", "--param", "day=2026-03-01")[1]
+    )
     assert fabric.jobs == []
 
 
 def test_one_that_calls_an_excluded_notebook_is_not_started(nightly, fabric):
-    assert "would run Clean on Fabric" in failure(run(nightly.folder, exclude=["Clean"]))
+    assert "would run Clean on Fabric" in failure(
+        run(nightly.folder, exclude=["Clean"])
+    )
     assert fabric.jobs == []
 
 
@@ -182,11 +209,17 @@ def test_a_table_that_its_notebook_always_writes_must_exist(nightly):
     assert "ended without writing bronze.b" in failure(run(nightly.folder))
 
 
-def test_another_version_of_the_pipeline_or_of_its_notebook_is_not_started(nightly, fabric):
+def test_another_version_of_the_pipeline_or_of_its_notebook_is_not_started(
+    nightly, fabric
+):
     nightly.write_pipeline(sink="other")
-    assert "Nightly (at activities/Copy/typeProperties/sink" in failure(run(nightly.folder))
+    assert "Nightly (at activities/Copy/typeProperties/sink" in failure(
+        run(nightly.folder)
+    )
     nightly.write_pipeline()
-    nightly.workspace.notebook("Clean", "import polars as pl", copy("raw", "b"), **PYTHON)
+    nightly.workspace.notebook(
+        "Clean", "import polars as pl", copy("raw", "b"), **PYTHON
+    )
     assert "Clean (in its code)" in failure(run(nightly.folder))
     assert fabric.jobs == []
 
@@ -222,7 +255,9 @@ def started_apart(nightly, fabric):
 
 
 @pytest.mark.parametrize("error", [None, "broke"])
-def test_a_crashed_runs_pipeline_is_taken_over_and_not_started_again(nightly, fabric, error):
+def test_a_crashed_runs_pipeline_is_taken_over_and_not_started_again(
+    nightly, fabric, error
+):
     nightly.error = error
     process, held = started_apart(nightly, fabric)
     process.kill()
@@ -244,16 +279,22 @@ def test_a_terminate_cancels_the_pipeline(nightly, fabric):
 def test_writes_names_the_tables_that_the_folder_does_not_tell(nightly):
     write_deltalake(nightly.bronze / "Tables/hidden", pl.DataFrame({"n": [1, 1]}))
     settings = {"Nightly": {"writes": ["bronze.hidden"]}}
-    result = run(nightly.folder, pipelines=settings, checks={"bronze.hidden": {"unique": ["n"]}})
+    result = run(
+        nightly.folder, pipelines=settings, checks={"bronze.hidden": {"unique": ["n"]}}
+    )
     assert "bronze/hidden" in made(result)
     assert "bronze.hidden failed `unique: n`" in failure(result)
 
 
 def test_status_gives_each_night_with_its_slowest_activities(nightly, fabric, cli):
-    fabric.next_jobs = [Job(activities=[activity_run("Copy"), activity_run("Load", seconds=90)])]
+    fabric.next_jobs = [
+        Job(activities=[activity_run("Copy"), activity_run("Load", seconds=90)])
+    ]
     run(nightly.folder)
     nightly.error = "broke"
     run(nightly.folder)
-    nights = " ".join(cli("status", nightly.folder)[1].partition("The last nights")[2].split())
+    nights = " ".join(
+        cli("status", nightly.folder)[1].partition("The last nights")[2].split()
+    )
     assert nights.index("failed: Nightly") < nights.index("succeeded")
     assert "Load 90 s, Copy 1 s" in nights

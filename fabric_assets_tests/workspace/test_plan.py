@@ -37,16 +37,22 @@ def three(workspace):
     workspace.notebook("A gold", copy("b", "c"))
 
 
-def test_without_a_pipeline_the_notebooks_run_in_the_order_of_their_lineage(three, plan):
+def test_without_a_pipeline_the_notebooks_run_in_the_order_of_their_lineage(
+    three, plan
+):
     job = plan()
     assert job.names == ["C bronze", "B silver", "A gold"]
     assert job.questions == []
 
 
-def test_the_one_top_pipeline_is_the_job_with_its_children_and_constants(workspace, three, plan):
+def test_the_one_top_pipeline_is_the_job_with_its_children_and_constants(
+    workspace, three, plan
+):
     child = {"referenceName": logical_id("Child")}
     given = {"where": "@pipeline().parameters.region"}
-    workspace.pipeline("Child", call("C bronze", region="@pipeline().parameters.where"), where="")
+    workspace.pipeline(
+        "Child", call("C bronze", region="@pipeline().parameters.where"), where=""
+    )
     workspace.pipeline(
         "Nightly",
         call("A gold", ["Run child"]),
@@ -71,7 +77,9 @@ def test_several_pipelines_are_a_question(workspace, three, plan):
     assert plan(pipelines=["Nightly"]).names == ["B silver"]
 
 
-def test_an_inactive_activity_does_not_run_and_passes_its_order_on(workspace, three, plan):
+def test_an_inactive_activity_does_not_run_and_passes_its_order_on(
+    workspace, three, plan
+):
     inactive = call("B silver", ["A gold"]) | {"state": "Inactive"}
     workspace.pipeline("P", call("A gold"), inactive, call("C bronze", ["B silver"]))
     assert plan().names == ["A gold", "C bronze"]
@@ -84,7 +92,9 @@ def test_an_id_that_matches_no_item_is_a_question(workspace, three, plan):
 
 
 def test_one_that_another_runs_is_part_of_its_caller(workspace, three, plan):
-    workspace.notebook("All", "%run 'C bronze'", "notebookutils.notebook.run('B silver')")
+    workspace.notebook(
+        "All", "%run 'C bronze'", "notebookutils.notebook.run('B silver')"
+    )
     assert plan().names == ["All", "A gold"]
     assert plan().left_out == []
     assert plan(exclude=["All"]).names == ["C bronze", "B silver", "A gold"]
@@ -107,7 +117,9 @@ def test_one_that_another_runs_is_part_of_its_caller(workspace, three, plan):
         ("import ours\nours.load()", "uses the module ours"),
     ],
 )  # fmt: skip
-def test_doubt_stops_the_run_and_the_printed_yaml_settles_it(workspace, three, plan, code, words):
+def test_doubt_stops_the_run_and_the_printed_yaml_settles_it(
+    workspace, three, plan, code, words
+):
     workspace.notebook("N", code, parameters="target = ''")
     workspace.notebook("Old", copy("raw", "old"))
     workspace.configure(exclude=["Old"])
@@ -137,7 +149,9 @@ def test_what_removes_nothing_of_others_just_runs(workspace, plan, code):
 
 def test_a_pipeline_answers_for_its_notebooks(workspace, plan):
     workspace.notebook("Clear", "spark.sql('truncate table a')")
-    workspace.notebook("Load", copy("raw", "a", "append"), "df.write.saveAsTable(input())")
+    workspace.notebook(
+        "Load", copy("raw", "a", "append"), "df.write.saveAsTable(input())"
+    )
     workspace.pipeline("P", call("Clear"), call("Load", ["Clear"]))
     assert plan().asked == ""
     assert plan().owners[plan().manifest.table("bronze.a")].name == "Load"
@@ -161,7 +175,9 @@ def test_named_notebooks_run_in_that_order_with_no_question(workspace, three, pl
     assert job.questions == []
 
 
-def test_a_notebook_that_does_not_parse_is_an_error_and_no_question(workspace, three, plan):
+def test_a_notebook_that_does_not_parse_is_an_error_and_no_question(
+    workspace, three, plan
+):
     workspace.notebook("Broken", "x = (")
     with pytest.raises(SettingsError, match="Broken, cell 1 is not Python") as raised:
         plan().require_runnable()
@@ -173,7 +189,9 @@ def test_a_cells_number_counts_markdown_cells(workspace, plan):
         {"cell_type": "markdown", "source": "# Title"},
         {"cell_type": "code", "source": "x = (", "metadata": {}},
     ]
-    workspace.item("Notebook", "N", {"notebook-content.ipynb": {"cells": cells, "metadata": {}}})
+    workspace.item(
+        "Notebook", "N", {"notebook-content.ipynb": {"cells": cells, "metadata": {}}}
+    )
     assert "N, cell 2" in plan().steps[0].reading.syntax_errors[0]
 
 
@@ -193,10 +211,14 @@ def test_the_code_version_covers_all_that_a_result_depends_on(workspace, plan, e
     workspace.notebook("Child", "x = 1")
     workspace.notebook("Helper", "y = 1")
     workspace.item("VariableLibrary", "V", {"variables.json": {"variables": []}})
-    workspace.item("Environment", "Libs", {"Libraries/PublicLibraries/environment.yml": "a"})
+    workspace.item(
+        "Environment", "Libs", {"Libraries/PublicLibraries/environment.yml": "a"}
+    )
     code = "notebookutils.notebook.run('Child')\nnotebookutils.variableLibrary.getLibrary('V')"
     attached = {"environment": {"environmentId": logical_id("Libs")}}
-    workspace.notebook("N", "%run Helper", code, parameters="p = 1", dependencies=attached)
+    workspace.notebook(
+        "N", "%run Helper", code, parameters="p = 1", dependencies=attached
+    )
     before = plan().steps[0].code_version
     assert plan().steps[0].code_version == before
     edit(workspace)
@@ -206,17 +228,26 @@ def test_the_code_version_covers_all_that_a_result_depends_on(workspace, plan, e
 def test_each_table_depends_on_what_feeds_it_under_its_translated_key(workspace):
     workspace.notebook("N", copy("a", "x"), copy("b", "y"), copy("y", "z"))
     definitions = workspace_definitions(
-        workspace.path, translation=lambda s, _: s.replace_attributes(key=s.key.with_prefix("f"))
+        workspace.path,
+        translation=lambda s, _: s.replace_attributes(key=s.key.with_prefix("f")),
     )
     deps = {
         s.key.path[-1]: [d.asset_key.to_user_string() for d in s.deps]
         for s in definitions.resolve_all_asset_specs()
     }
-    assert deps == {"a": [], "b": [], "x": ["f/bronze/a"], "y": ["f/bronze/b"], "z": ["f/bronze/y"]}
+    assert deps == {
+        "a": [],
+        "b": [],
+        "x": ["f/bronze/a"],
+        "y": ["f/bronze/b"],
+        "z": ["f/bronze/y"],
+    }
 
 
 def test_a_tables_page_has_its_notebooks_code_and_each_schema_its_own_group(workspace):
-    workspace.notebook("N", copy("x", "silver.t") + " # ```", copy("x", "t"), lakehouse="Gold")
+    workspace.notebook(
+        "N", copy("x", "silver.t") + " # ```", copy("x", "t"), lakehouse="Gold"
+    )
     specs = workspace_definitions(workspace.path).resolve_all_asset_specs()
     silver, default = (s for s in specs if s.key.path[-1] == "t")
     assert {silver.group_name, default.group_name} == {"gold", "gold_silver"}
@@ -248,7 +279,9 @@ def test_plan_fails_on_a_misspelt_name(team, attributes):
 
 
 def test_a_key_that_was_pasted_twice_is_an_error(workspace, three, plan):
-    (workspace.path / "fabric-assets.yaml").write_text("exclude: [A gold]\nexclude: [B silver]")
+    (workspace.path / "fabric-assets.yaml").write_text(
+        "exclude: [A gold]\nexclude: [B silver]"
+    )
     with pytest.raises(SettingsError, match="`exclude` is there twice"):
         plan()
 

@@ -22,12 +22,18 @@ class Model:
         self.inputs = {f"t{n}": pick.sample([f"t{m}" for m in range(n)], min(n, pick.randint(1, 2))) for n in range(1, 5)}  # fmt: skip
         self.tables = ["t0", *self.inputs]
         self.last_run = None
-        load = f"pl.DataFrame({{'n': [int(day[-1])]}}).write_delta('{T}t0', mode='append')"
+        load = (
+            f"pl.DataFrame({{'n': [int(day[-1])]}}).write_delta('{T}t0', mode='append')"
+        )
         self._notebook("t0", load, parameters="day = ''")
         for table, inputs in self.inputs.items():
-            total = " + ".join(f"pl.read_delta('{T}{name}')['n'].sum()" for name in inputs)
+            total = " + ".join(
+                f"pl.read_delta('{T}{name}')['n'].sum()" for name in inputs
+            )
             self._notebook(table, f"pl.DataFrame({{'n': [{total} + 1]}}).write_delta('{T}{table}', mode='overwrite')")  # fmt: skip
-        (team.workspace.path / "s.yaml").write_text("columns: {n: {checks: {greater_than: 0}}}")
+        (team.workspace.path / "s.yaml").write_text(
+            "columns: {n: {checks: {greater_than: 0}}}"
+        )
         checked = {f"bronze.{pick.choice(self.tables)}": "s.yaml"}
         team.configure(notebooks={"T0": {"day_parameter": "day"}}, checks=checked)
 
@@ -48,7 +54,9 @@ class Model:
     def run_again(self):
         if self.last_run:
             from_failure = not self.last_run.success and self.pick.random() < 0.7
-            self.last_run = self.team.run_again(self.last_run, from_failure=from_failure)
+            self.last_run = self.team.run_again(
+                self.last_run, from_failure=from_failure
+            )
 
     def act(self):
         team, day = self.team, self.pick.choice(DAYS)
@@ -69,12 +77,16 @@ class Model:
     def snapshot(self):
         folder = self.team.onelake.path / "bronze/Tables"
         logs = {t: sorted(folder.glob(f"{t}/_delta_log/*.json")) for t in self.tables}
-        written = {table: log[-1].stat().st_mtime_ns for table, log in logs.items() if log}
+        written = {
+            table: log[-1].stat().st_mtime_ns for table, log in logs.items() if log
+        }
         return SimpleNamespace(written=written, statuses=self.team.statuses())
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + 4))
-def test_a_green_table_is_right_and_the_ui_status_and_the_gate_agree(lasting_team, seed):
+def test_a_green_table_is_right_and_the_ui_status_and_the_gate_agree(
+    lasting_team, seed
+):
     team = lasting_team
     model, done = Model(team, random.Random(seed)), []
     before = model.snapshot()
@@ -90,15 +102,22 @@ def test_a_green_table_is_right_and_the_ui_status_and_the_gate_agree(lasting_tea
                 now.written.get(name, 0) < now.written.get(table, 0) for name in inputs
             )
             if status == "succeeded" and is_in_sync:
-                assert team.column(table) == [sum(sum(team.column(n)) for n in inputs) + 1], done
+                assert team.column(table) == [
+                    sum(sum(team.column(n)) for n in inputs) + 1
+                ], done
             shown = {"succeeded": ["passed"], "failed": ["ERROR"], "waiting": ["WARN"], "never": [None, "WARN"]}  # fmt: skip
             assert team.shown(table) in shown[status], (table, done)
 
             # The gate: nothing is built on what was red before the action and still is.
             if now.written.get(table) != before.written.get(table):
                 for name in inputs:
-                    was_and_is = before.statuses[name.upper()], now.statuses[name.upper()]
+                    was_and_is = (
+                        before.statuses[name.upper()],
+                        now.statuses[name.upper()],
+                    )
                     is_untouched = now.written.get(name) == before.written.get(name)
-                    assert not (is_untouched and set(was_and_is) <= {"failed", "waiting"}), done
+                    assert not (
+                        is_untouched and set(was_and_is) <= {"failed", "waiting"}
+                    ), done
         before = now
     assert before.written, done

@@ -88,7 +88,10 @@ def test_reads_are_found_in_the_code(read, code, reads):
         ("df.write.saveAsTable(input())", "writes what only a run tells"),
         ("from our_package import save\nsave(df, 'a')", "uses the module our_package"),
         ("%%sql\nCREAT TABLE a (id int)", "SQL that cannot be read"),
-        ("for name in names:\n    df.write.saveAsTable(name)", "writes what only a run tells"),
+        (
+            "for name in names:\n    df.write.saveAsTable(name)",
+            "writes what only a run tells",
+        ),
         ("x = (", "is not Python"),
     ],
 )
@@ -105,7 +108,8 @@ def test_the_settings_say_what_the_code_does_not(read):
 
 def test_configure_may_have_single_quotes_and_a_trailing_comma(read):
     entry = read(
-        "%%configure\n{'defaultLakehouse': {'name': 'Gold'},}", "df.write.saveAsTable('a')"
+        "%%configure\n{'defaultLakehouse': {'name': 'Gold'},}",
+        "df.write.saveAsTable('a')",
     )
     assert names(entry.reading.writes) == ["gold.dbo.a"]
 
@@ -116,7 +120,9 @@ def test_a_helpers_read_counts_only_where_its_function_is_called(workspace, read
     assert names(read("%run Helper", "rates()").reading.tables("read")) == ["rates"]
 
 
-def test_without_lakehouse_items_a_name_is_not_guessed_and_case_does_not_matter(tmp_path):
+def test_without_lakehouse_items_a_name_is_not_guessed_and_case_does_not_matter(
+    tmp_path,
+):
     workspace = Workspace(tmp_path / "bare")
     workspace.notebook("A", "df.write.saveAsTable('Staging.t')")
     workspace.notebook("B", "df.write.saveAsTable('Silver.dbo.orders')")
@@ -136,9 +142,16 @@ def test_the_lakehouse_that_has_a_notebooks_tables_is_offered(workspace, read):
 
 
 def test_the_manifest_keeps_activities_as_written_and_survives_json(workspace):
-    workspace.notebook("Load", "spark.table('raw').write.saveAsTable(name)", parameters="name = ''")
+    workspace.notebook(
+        "Load", "spark.table('raw').write.saveAsTable(name)", parameters="name = ''"
+    )
     activities = [
-        activity("Each", "ForEach", items="@variables('x')", activities=[call("Load", name="In")]),
+        activity(
+            "Each",
+            "ForEach",
+            items="@variables('x')",
+            activities=[call("Load", name="In")],
+        ),
         {**call("Load"), "typeProperties": {"notebookId": "0" * 32}},
     ]
     workspace.pipeline("Nightly", *activities)

@@ -21,7 +21,9 @@ def failed_night(team):
     return result
 
 
-def test_by_hand_after_a_red_night_it_is_refused_and_resume_finishes_the_night(team, failed_night):
+def test_by_hand_after_a_red_night_it_is_refused_and_resume_finishes_the_night(
+    team, failed_night
+):
     refused = team.command("run")
     assert refused.code == 2
     assert "--resume" in refused.said
@@ -46,7 +48,10 @@ def test_force_and_a_schedule_make_a_new_night(team, failed_night):
 
 
 def test_from_failure_runs_only_what_failed_and_all_is_refused(team, failed_night):
-    assert "an earlier try of this run" in team.run_again(failed_night, from_failure=False).errors
+    assert (
+        "an earlier try of this run"
+        in team.run_again(failed_night, from_failure=False).errors
+    )
     assert team.run_again(failed_night, from_failure=True).made.keys() == {"b"}
     assert team.column("b") == ONCE
 
@@ -73,9 +78,13 @@ def test_what_is_emptied_first_overwritten_or_a_log_does_not_count(team):
     empty = f"from deltalake import DeltaTable\nDeltaTable('{T}a').delete()"
     team.put("a", n=[9])
     team.notebook("Clear", empty, copy("raw", "log", "append"))
-    team.notebook("Load", copy("raw", "a", "append"), copy("raw", "b"), copy("raw", "b", "append"))
+    team.notebook(
+        "Load", copy("raw", "a", "append"), copy("raw", "b"), copy("raw", "b", "append")
+    )
     team.notebook("Report", "undefined_name")
-    team.workspace.pipeline("P", call("Clear"), call("Load", ["Clear"]), call("Report", ["Load"]))
+    team.workspace.pipeline(
+        "P", call("Clear"), call("Load", ["Clear"]), call("Report", ["Load"])
+    )
     team.configure(logs=["bronze.log"])
     assert [team.command("run").code for _ in range(2)] == [1, 1]
     assert team.column("a") == ONCE
@@ -84,7 +93,9 @@ def test_what_is_emptied_first_overwritten_or_a_log_does_not_count(team):
 
 def test_an_append_that_only_the_run_shows_counts_too(team):
     table = f"'{T}' + chr(os.getpid() * 0 + 97)"
-    team.notebook("Load", f"pl.read_delta('{T}raw').write_delta({table}, mode='append')", "oops")
+    team.notebook(
+        "Load", f"pl.read_delta('{T}raw').write_delta({table}, mode='append')", "oops"
+    )
     team.workspace.pipeline("P", call("Load"))
     assert [team.command("run").code for _ in range(2)] == [1, 2]
     assert team.column("a") == ONCE
@@ -124,11 +135,15 @@ def test_restore_undoes_a_killed_notebook_before_it_runs_again(spark, lasting_te
 def test_resume_after_a_failed_check_runs_its_notebook_unless_that_would_append(team):
     team.notebook("Load", copy("raw", "a", "append"))
     team.notebook("Clean", copy("raw", "b", change=".select(pl.col('n') - 1)"))
-    (team.workspace.path / "s.yaml").write_text("columns: {n: {checks: {greater_than: 1}}}")
+    (team.workspace.path / "s.yaml").write_text(
+        "columns: {n: {checks: {greater_than: 1}}}"
+    )
     team.configure(checks={"bronze.a": "s.yaml", "bronze.b": "s.yaml"})
     assert team.command("run").code == 1
     team.notebook("Clean", copy("raw", "b"))
-    (team.workspace.path / "s.yaml").write_text("columns: {n: {checks: {greater_than: 0}}}")
+    (team.workspace.path / "s.yaml").write_text(
+        "columns: {n: {checks: {greater_than: 0}}}"
+    )
     assert team.command("run", "--resume").code == 0
     assert team.column("a") == team.column("b") == ONCE
 
@@ -136,16 +151,23 @@ def test_resume_after_a_failed_check_runs_its_notebook_unless_that_would_append(
 @pytest.mark.parametrize("takes_day", [True, False])
 def test_a_failed_day_gets_its_own_staging_again(team, takes_day):
     team.put("raw", day=[FIRST, SECOND], n=[1, 2])
-    team.notebook("Stage", copy("raw", "s", change=".filter(day=day)"), parameters="day = ''")
+    team.notebook(
+        "Stage", copy("raw", "s", change=".filter(day=day)"), parameters="day = ''"
+    )
     team.notebook("Clean", copy("s", "c"))
-    team.notebook("Keep", team.failing(), copy("c", "kept", "append"), parameters="day = ''")
+    team.notebook(
+        "Keep", team.failing(), copy("c", "kept", "append"), parameters="day = ''"
+    )
     daily = ["Stage", "Keep"] if takes_day else ["Stage"]
     team.configure(notebooks={name: {"day_parameter": "day"} for name in daily})
     team.set("broken")
     failed = team.run(day=FIRST)
     team.set("broken", False)
     assert team.run(day=SECOND).success
-    assert f"holds the rows of {SECOND}" in team.run_again(failed, from_failure=True).errors
+    assert (
+        f"holds the rows of {SECOND}"
+        in team.run_again(failed, from_failure=True).errors
+    )
     assert team.command("run", "--resume").code == 0
     assert team.column("kept") == [1, 2]
 
@@ -155,7 +177,9 @@ def test_resume_mends_a_table_of_two_writers_and_names_an_appender_that_it_leave
     team.notebook("A", copy("raw", "a"), copy("raw", "z"))
     team.notebook("More", copy("raw", "a", "append"))
     team.notebook("Keep", copy("z", "y", "append"))
-    (team.workspace.path / "s.yaml").write_text("columns: {n: {checks: {greater_than: 0}}}")
+    (team.workspace.path / "s.yaml").write_text(
+        "columns: {n: {checks: {greater_than: 0}}}"
+    )
     team.configure(checks={"bronze.a": "s.yaml"}, notebooks={"More": {"after": ["A"]}})
     assert team.command("run").code == 1
     team.put("raw", n=[1])

@@ -48,7 +48,10 @@ def test_each_rule_is_a_check_of_its_own_with_its_count_and_rows(checked):
         "no_refund": 1,
     }
     assert "which is 3d 6h old" in result.errors
-    assert result.failed["t", "no_refund"].metadata["sample"].records[0].data["status"] == "lost"
+    assert (
+        result.failed["t", "no_refund"].metadata["sample"].records[0].data["status"]
+        == "lost"
+    )
     assert checked.column("report") is None
     alone = checked.command("check", "bronze.t")
     assert alone.code == 1
@@ -63,7 +66,10 @@ def test_each_rule_is_a_check_of_its_own_with_its_count_and_rows(checked):
         ({"bronze.t": {"not_null": ["amuont"]}}, "Did you mean 'amount'"),
         ({"bronze.t": {"references": {"id": "bronze.ids.nn"}}}, "column of bronze.ids"),
         ({"bronze.t": {"fresh": {"day": "soon"}}}, "not an age"),
-        ({"bronze.t": {"sql": {"x": "SELECT * FROM bronze.nothing"}}}, "no table 'bronze.nothing'"),
+        (
+            {"bronze.t": {"sql": {"x": "SELECT * FROM bronze.nothing"}}},
+            "no table 'bronze.nothing'",
+        ),
     ],
 )
 def test_plan_fails_on_what_is_misspelt(checked, checks, words):
@@ -88,7 +94,8 @@ def test_sql_queries_local_tables_and_nothing_else(team):
     assert team.command("sql", query).said.split() == ["s", "9"]
     assert "one SELECT" in team.command("sql", "drop table bronze.raw").said
     assert (
-        "disabled" in team.command("sql", "select * from read_text('ws/fabric-assets.yaml')").said
+        "disabled"
+        in team.command("sql", "select * from read_text('ws/fabric-assets.yaml')").said
     )
 
 

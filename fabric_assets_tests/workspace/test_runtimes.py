@@ -32,10 +32,15 @@ def wheel(folder, version):
 
 
 def test_plan_says_which_runtime_each_notebook_gets_and_why(team):
-    team.workspace.item("Environment", "Libs", {"Setting/Sparkcompute.yml": "runtime_version: 2.0"})
+    team.workspace.item(
+        "Environment", "Libs", {"Setting/Sparkcompute.yml": "runtime_version: 2.0"}
+    )
     team.workspace.notebook("Attached", "x = 1", **ATTACHED)
     team.workspace.notebook("Plain", "x = 1")
-    assert "Runtime 2.0, because it is Fabric's default: Plain" in team.command("plan").said
+    assert (
+        "Runtime 2.0, because it is Fabric's default: Plain"
+        in team.command("plan").said
+    )
     team.configure(runtime=1.3)
     said = team.command("plan").said
     assert "Runtime 1.3, because `runtime` says so: Plain" in said
@@ -61,7 +66,9 @@ def test_each_notebook_has_its_own_libraries(workspace, onelake, monkeypatch, tm
     wheel(workspace.item("Environment", "Libs", {}) / "Libraries/CustomLibraries", 1)
     wheel(onelake.path / "Bronze/Files", 2)
     rate = "import own_rates\nnotebookutils.notebook.exit(own_rates.RATE)"
-    install = "!pip install -q /lakehouse/default/Files/own_rates-2-py3-none-any.whl polars"
+    install = (
+        "!pip install -q /lakehouse/default/Files/own_rates-2-py3-none-any.whl polars"
+    )
     assert onelake.run(workspace.notebook("A", rate, **PYTHON, **ATTACHED)) == "1"
     assert onelake.run(workspace.notebook("B", install, rate, **PYTHON)) == "2"
     with pytest.raises(FabricAssetsError, match=r"ModuleNotFoundError.*libraries"):

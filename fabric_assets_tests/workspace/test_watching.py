@@ -42,21 +42,29 @@ class Daemon:
         """Loads the definitions anew, as after a restart. Gives the results of the new runs."""
         definitions = workspace_definitions(self.nightly.folder)
         sensor = definitions.resolve_sensor_def("my_workspace_watch_Nightly")
-        context = dg.build_sensor_context(self.instance, self.cursor, definitions=definitions)
+        context = dg.build_sensor_context(
+            self.instance, self.cursor, definitions=definitions
+        )
         evaluated = sensor.evaluate_tick(context)
         self.cursor = evaluated.cursor
-        new = [one for one in evaluated.run_requests if one.run_key not in self._run_keys]
+        new = [
+            one for one in evaluated.run_requests if one.run_key not in self._run_keys
+        ]
         self._run_keys.update(request.run_key for request in new)
         job = definitions.resolve_job_def(sensor.job_name)
         return [
-            job.execute_in_process(instance=self.instance, tags=request.tags, raise_on_error=False)
+            job.execute_in_process(
+                instance=self.instance, tags=request.tags, raise_on_error=False
+            )
             for request in new
         ]
 
     def alerts(self):
         """Those since the last call, after one more tick."""
         self.tick()
-        alerts = [(alert["kind"], *alert["causes"]) for alert in self._inbox.to("webhook")]
+        alerts = [
+            (alert["kind"], *alert["causes"]) for alert in self._inbox.to("webhook")
+        ]
         self._inbox.posts.clear()
         return alerts
 
@@ -91,21 +99,33 @@ def rows_of(result, name):
 
 
 def schedule_daily(daemon, due):
-    configuration = {"type": "Daily", "times": [f"{due:%H:%M}"], "localTimeZoneId": "UTC"}
+    configuration = {
+        "type": "Daily",
+        "times": [f"{due:%H:%M}"],
+        "localTimeZoneId": "UTC",
+    }
     schedules = {"schedules": [{"enabled": True, "configuration": configuration}]}
-    (daemon.nightly.folder / "Nightly.DataPipeline/.schedules").write_text(json.dumps(schedules))
+    (daemon.nightly.folder / "Nightly.DataPipeline/.schedules").write_text(
+        json.dumps(schedules)
+    )
 
 
-def test_each_finished_run_is_recorded_once_and_nothing_is_written(daemon, fabric, only_reads):
+def test_each_finished_run_is_recorded_once_and_nothing_is_written(
+    daemon, fabric, only_reads
+):
     assert daemon.tick() == []
     fabric.jobs.append(Job(item_id=daemon.nightly.id, status="InProgress"))
-    fabric.run_on_schedule(daemon.nightly.id, activities=[activity_run("Copy", seconds=3)])
+    fabric.run_on_schedule(
+        daemon.nightly.id, activities=[activity_run("Copy", seconds=3)]
+    )
     [result] = daemon.tick()
 
     assert result.success, failure(result)
     assert made(result) == {"bronze/a", "bronze/b", "wh/dbo/fact", "pipelines/Nightly"}
     [recorded] = [
-        e for e in result.get_asset_materialization_events() if "Nightly" in e.asset_key.path
+        e
+        for e in result.get_asset_materialization_events()
+        if "Nightly" in e.asset_key.path
     ]
     [activity] = recorded.materialization.metadata["activities"].records
     assert activity.data["activity"] == "Copy"
@@ -114,7 +134,9 @@ def test_each_finished_run_is_recorded_once_and_nothing_is_written(daemon, fabri
     assert daemon.tick() == []
 
 
-def test_after_an_outage_each_run_is_judged_by_the_tables_that_it_left(daemon, fabric, only_reads):
+def test_after_an_outage_each_run_is_judged_by_the_tables_that_it_left(
+    daemon, fabric, only_reads
+):
     daemon.configure(checks={"bronze.b": {"unique": ["n"]}})
     daemon.tick()
     for daemon.nightly.rows in ([1], [2, 2], [3, 4, 5]):
@@ -139,7 +161,9 @@ def test_history_from_before_the_watch_is_left_alone(daemon, fabric):
 
 def test_a_failed_run_alerts_once_with_its_activity(daemon, fabric, only_reads):
     daemon.nightly.error = "it broke"
-    fabric.run_on_schedule(daemon.nightly.id, activities=[activity_run("Clean", error="KeyError")])
+    fabric.run_on_schedule(
+        daemon.nightly.id, activities=[activity_run("Clean", error="KeyError")]
+    )
     [result] = daemon.tick()
     assert made(result) == set()
     assert not any(check.passed for check in result.get_asset_check_evaluations())
@@ -195,7 +219,9 @@ def test_a_run_that_did_not_come_alerts_once_until_one_does(daemon, fabric, by):
         daemon.configure(cron=f"{due.minute} {due.hour} * * *")
     else:
         schedule_daily(daemon, due)
-    assert daemon.alerts() == [("late", f"A run was due at {due:%F %R} UTC, and none came.")]
+    assert daemon.alerts() == [
+        ("late", f"A run was due at {due:%F %R} UTC, and none came.")
+    ]
     assert daemon.alerts() == []
     fabric.run_on_schedule(daemon.nightly.id)
     daemon.tick()
@@ -205,7 +231,9 @@ def test_a_run_that_did_not_come_alerts_once_until_one_does(daemon, fabric, by):
 @pytest.mark.parametrize(("due", "started"), [(120, 119), (30, None)])
 def test_a_run_that_came_or_may_yet_come_is_not_missed(daemon, fabric, due, started):
     schedule_daily(daemon, ago(minutes=due))
-    fabric.run_on_schedule(daemon.nightly.id, started=ago(minutes=started or due + 24 * 60))
+    fabric.run_on_schedule(
+        daemon.nightly.id, started=ago(minutes=started or due + 24 * 60)
+    )
     assert daemon.alerts() == []
 
 
@@ -227,7 +255,9 @@ def test_an_outside_table_is_judged_as_it_was_when_the_run_ended(daemon, fabric)
 
 
 def test_a_table_that_another_step_writes_later_is_checked_too(daemon, fabric):
-    daemon.nightly.workspace.notebook("Later", "import polars as pl", copy("raw", "b"), **PYTHON)
+    daemon.nightly.workspace.notebook(
+        "Later", "import polars as pl", copy("raw", "b"), **PYTHON
+    )
     settings = {"include": ["Later"], "notebooks": {"Later": {"after": ["Nightly"]}}}
     daemon.configure(checks={"bronze.b": {"unique": ["n"]}}, **settings)
     daemon.nightly.rows = [1, 1]
@@ -247,7 +277,9 @@ def test_a_table_that_is_gone_fails_the_run(daemon, fabric):
 
 
 def test_a_run_that_never_ends_alerts_once(daemon, fabric):
-    fabric.jobs.append(Job(item_id=daemon.nightly.id, status="InProgress", started=ago(hours=5)))
+    fabric.jobs.append(
+        Job(item_id=daemon.nightly.id, status="InProgress", started=ago(hours=5))
+    )
     assert [kind for kind, _ in daemon.alerts()] == ["late"]
     assert daemon.alerts() == []
 
@@ -261,8 +293,12 @@ def test_lost_access_alerts_once_and_loses_no_run(daemon, fabric):
     assert len(daemon.tick()) == 1
 
 
-def test_no_command_starts_it_and_status_lists_its_runs(daemon, fabric, cli, only_reads):
-    fabric.run_on_schedule(daemon.nightly.id, activities=[activity_run("Copy", seconds=7)])
+def test_no_command_starts_it_and_status_lists_its_runs(
+    daemon, fabric, cli, only_reads
+):
+    fabric.run_on_schedule(
+        daemon.nightly.id, activities=[activity_run("Copy", seconds=7)]
+    )
     daemon.tick()
     fabric.run_on_schedule(daemon.nightly.id)
     code, said = cli("run", daemon.nightly.folder, "--fabric")
@@ -275,9 +311,13 @@ def test_no_command_starts_it_and_status_lists_its_runs(daemon, fabric, cli, onl
     assert len(fabric.jobs) == 2
 
 
-def test_a_notebook_of_ours_waits_for_a_watched_table_that_fails_its_check(daemon, fabric):
+def test_a_notebook_of_ours_waits_for_a_watched_table_that_fails_its_check(
+    daemon, fabric
+):
     fabric.is_viewer = False
-    daemon.nightly.workspace.notebook("Report", "import polars as pl", copy("b", "c"), **PYTHON)
+    daemon.nightly.workspace.notebook(
+        "Report", "import polars as pl", copy("b", "c"), **PYTHON
+    )
     daemon.configure(include=["Report"], checks={"bronze.b": {"unique": ["n"]}})
     definitions = workspace_definitions(daemon.nightly.folder)
     job = definitions.resolve_job_def("my_workspace_notebooks_job")

@@ -1,7 +1,7 @@
 """The activities of a pipeline's run on Fabric.
 
-The query for them is not in Microsoft's spec. So it only ever explains a run: whatever it answers,
-nothing here raises, and the run's own status decides.
+The query for them is not in Microsoft's spec. So it only ever explains a run: whatever
+it answers, nothing here raises, and the run's own status decides.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,9 @@ from fabric_assets.engines.runner import INTERRUPTS
 _ENDED = ("Succeeded", "Failed", "Cancelled")
 _CALLS_OF_PIPELINES = ("executepipeline", "invokepipeline")
 _CONTAINERS = ("foreach", "until", "ifcondition", "switch", *_CALLS_OF_PIPELINES)
-_MARGIN = timedelta(hours=1)  # around the run's own times, since the query needs a window
+_MARGIN = timedelta(
+    hours=1
+)  # around the run's own times, since the query needs a window
 _PATIENCE_SECONDS = 10
 _MOST_PAGES = 50
 _DEEPEST_CHILD = 8
@@ -27,10 +29,14 @@ _SECONDS_BETWEEN_LOOKS = 30
 
 @dataclass(frozen=True)
 class FabricActivity:
-    """One run of one activity. Its input and output are left out, since they may hold secrets."""
+    """One run of one activity.
+
+    Its input and output are left out, since they may hold secrets.
+    """
 
     id: str
-    name: str  # after those of the activities that called its pipeline, as in: Run gold/Load
+    # After those of the activities that called its pipeline, as in: Run gold/Load
+    name: str
     type: str
     status: str
     seconds: float | None
@@ -66,9 +72,13 @@ def failures_among(activities: Sequence[FabricActivity]) -> str:
     """Names the activities that failed by themselves, and else their containers."""
     failed = [activity for activity in activities if activity.status == "Failed"]
     own = [activity for activity in failed if not activity.is_container]
-    sentences = list(dict.fromkeys(f"{one.name} failed: {one.error}" for one in own or failed))
+    sentences = list(
+        dict.fromkeys(f"{one.name} failed: {one.error}" for one in own or failed)
+    )
     more = len(sentences) - _FAILURES_NAMED
-    return " ".join([*sentences[:_FAILURES_NAMED], *([f"And {more} more."] if more > 0 else [])])
+    return " ".join(
+        [*sentences[:_FAILURES_NAMED], *([f"And {more} more."] if more > 0 else [])]
+    )
 
 
 def seconds_by_name(activities: Sequence[FabricActivity]) -> dict[str, float]:
@@ -118,7 +128,9 @@ def _activities_of(
             name="/".join(names),
             type=str(row.get("activityType")),
             status=str(row.get("status")),
-            seconds=milliseconds / 1000 if isinstance(milliseconds, int | float) else None,
+            seconds=(
+                milliseconds / 1000 if isinstance(milliseconds, int | float) else None
+            ),
             error=" ".join(str(message or "").split())[:_LONGEST_ERROR],
         )
 
@@ -132,7 +144,9 @@ def _child_run_of(row: dict[str, Any]) -> str | None:
     return child if is_guid(child) else None
 
 
-def query_activity_runs(workspace: WorkspaceClient, run_id: str, since: datetime) -> Iterator[Any]:
+def query_activity_runs(
+    workspace: WorkspaceClient, run_id: str, since: datetime
+) -> Iterator[Any]:
     """The reply's rows as they are. Unlike the rest of this module, it raises."""
     path = f"{workspace.path}/datapipelines/pipelineruns/{run_id}/queryactivityruns"
     body = {
@@ -142,7 +156,9 @@ def query_activity_runs(workspace: WorkspaceClient, run_id: str, since: datetime
         "lastUpdatedBefore": f"{datetime.now(UTC) + _MARGIN:%FT%TZ}",
     }
     for _ in range(_MOST_PAGES):
-        reply = workspace.transport.request("POST", path, body=body, patience=_PATIENCE_SECONDS)
+        reply = workspace.transport.request(
+            "POST", path, body=body, patience=_PATIENCE_SECONDS
+        )
         content = reply.json()
         # Microsoft's docs show a bare array, and users report pages.
         page = content if isinstance(content, dict) else {"value": content}

@@ -21,12 +21,16 @@ def bind(
 ) -> Binding:
     """`usual_id` is the resource's lakehouse."""
     if notebook.from_workspace and notebook.lakehouse is None:
-        return Binding(notebook, None if notebook.keeps_own_lakehouse else usual_id, compute)
+        return Binding(
+            notebook, None if notebook.keeps_own_lakehouse else usual_id, compute
+        )
     lakehouse_id: str | None = usual_id
     if notebook.lakehouse is not None:
         holder = workspace.beside(notebook.lakehouse_workspace)
         lakehouse_id = (
-            holder.item_id("Lakehouse", notebook.lakehouse) if notebook.lakehouse else None
+            holder.item_id("Lakehouse", notebook.lakehouse)
+            if notebook.lakehouse
+            else None
         )
         notebook = _without_own_lakehouse(notebook)
     elif notebook.must_prove_end:  # it may write wherever it likes
@@ -34,25 +38,31 @@ def bind(
     if notebook.environment or notebook.has_logical_environment:
         if not (name := compute.environment or notebook.environment):
             raise SettingsError(
-                f"{notebook.name} is attached to an environment that is not in its folder. Name "
-                "it in FABRIC_ENVIRONMENT or in the notebook's `compute`."
+                f"{notebook.name} is attached to an environment that is not in its"
+                " folder. Name it in FABRIC_ENVIRONMENT or in the notebook's"
+                " `compute`."
             )
         compute = compute.overridden_by(Compute(environment=name))
         notebook = _without(notebook, "environment")
     return Binding(notebook, lakehouse_id, compute)
 
 
-def _refuse_a_choice(workspace: WorkspaceClient, notebook: Notebook, usual_id: str) -> None:
+def _refuse_a_choice(
+    workspace: WorkspaceClient, notebook: Notebook, usual_id: str
+) -> None:
     named = [reference.lower() for reference in notebook.lakehouse_references]
     lakehouses = workspace.items("Lakehouse") if named else []
     fitting = (
-        one for name in named for one in lakehouses if name in (one.display_name.lower(), one.id)
+        one
+        for name in named
+        for one in lakehouses
+        if name in (one.display_name.lower(), one.id)
     )
     if (own := next(fitting, None)) and own.id != usual_id:
         raise SettingsError(
-            f"{notebook.name} is attached to the lakehouse {own.display_name}, and the resource "
-            "has another. Say which it runs with, as in run_notebook(..., "
-            f"lakehouse={own.display_name!r})."
+            f"{notebook.name} is attached to the lakehouse {own.display_name}, and the"
+            " resource has another. Say which it runs with, as in run_notebook(...,"
+            f" lakehouse={own.display_name!r})."
         )
 
 
@@ -68,9 +78,11 @@ def _without(notebook: Notebook, dependency: str) -> Notebook:
 def _without_own_lakehouse(notebook: Notebook) -> Notebook:
     kept = {k: v for k, v in notebook.configuration.items() if k != "defaultLakehouse"}
     cells = (
-        replace(cell, code=f"%%configure\n{json.dumps(kept)}")
-        if cell.magic == "configure" and "defaultLakehouse" in cell.code
-        else cell
+        (
+            replace(cell, code=f"%%configure\n{json.dumps(kept)}")
+            if cell.magic == "configure" and "defaultLakehouse" in cell.code
+            else cell
+        )
         for cell in notebook.cells
     )
     return _without(replace(notebook, cells=tuple(cells)), "lakehouse")

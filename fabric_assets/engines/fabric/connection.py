@@ -57,10 +57,16 @@ class Connection:
         )
 
     def _unowned(self, instance: dg.DagsterInstance) -> list[JournalEntry]:
-        return [e for e in self.journal.entries() if not (e.owner and e.owner.is_alive(instance))]
+        return [
+            e
+            for e in self.journal.entries()
+            if not (e.owner and e.owner.is_alive(instance))
+        ]
 
     @contextmanager
-    def claim(self, context: StepContext, scope: Sequence[str], work: str) -> Iterator[FabricJob]:
+    def claim(
+        self, context: StepContext, scope: Sequence[str], work: str
+    ) -> Iterator[FabricJob]:
         owner = Owner.current(context.run.run_id, self.time_limit)
         owner = owner.model_copy(update={"step": step_key(context)})
         taken_over = None
@@ -68,7 +74,11 @@ class Connection:
             if entry.owner and _still_works(entry.owner, context):
                 continue
             age = datetime.now(UTC) - (entry.submitted_at or datetime.now(UTC))
-            if entry.work == work and not taken_over and age < self.time_limit + _COLLECT_WITHIN:
+            if (
+                entry.work == work
+                and not taken_over
+                and age < self.time_limit + _COLLECT_WITHIN
+            ):
                 taken_over = entry
                 entry.owner = owner
                 entry.released_at = None
@@ -94,7 +104,9 @@ class Connection:
             raise
         self.journal.remove(entry)
 
-    def cancel_abandoned(self, instance: dg.DagsterInstance, grace: timedelta) -> list[str]:
+    def cancel_abandoned(
+        self, instance: dg.DagsterInstance, grace: timedelta
+    ) -> list[str]:
         """Does not wait, so that it fits in a sensor's tick: a later call sees the end."""
         cancelled = []
         for entry in self._unowned(instance):
@@ -109,7 +121,9 @@ class Connection:
                 with suppress(NotFound):
                     if not entry.completed and job.find_job(0):
                         found, _ = job.runnable.poll(entry.job_id or "")
-            except UnidentifiedJob as error:  # not ours to cancel, and the others still are
+            except (
+                UnidentifiedJob
+            ) as error:  # not ours to cancel, and the others still are
                 job.log.warning(str(error))
                 continue
             if found and not found.has_ended:
@@ -126,13 +140,17 @@ class Connection:
 def _still_works(owner: Owner, context: StepContext) -> bool:
     """Whether the owner is alive, as the step of `context` can tell.
 
-    A process on another host cannot be looked at. But Dagster starts a step again, in its run or
-    in a retry of that run, only once it has given up on the earlier process.
+    A process on another host cannot be looked at. But Dagster starts a step again, in
+    its run or in a retry of that run, only once it has given up on the earlier process.
     """
     if owner.host != this_host() and owner.step == step_key(context):
         run: dg.DagsterRun | None = context.run
         while run:
             if run.run_id == owner.run_id:
                 return False
-            run = context.instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
+            run = (
+                context.instance.get_run_by_id(run.parent_run_id)
+                if run.parent_run_id
+                else None
+            )
     return owner.is_alive(context.instance)

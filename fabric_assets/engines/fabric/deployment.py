@@ -8,7 +8,11 @@ from dataclasses import replace
 
 from fabric_assets.engines.fabric.models import FabricItem
 from fabric_assets.engines.fabric.transport import Rejected, ReplyLost
-from fabric_assets.engines.fabric.workspace import EXTRAS_SECONDS, WorkspaceClient, is_guid
+from fabric_assets.engines.fabric.workspace import (
+    EXTRAS_SECONDS,
+    WorkspaceClient,
+    is_guid,
+)
 from fabric_assets.errors import AccessError, SettingsError, TransientError
 from fabric_assets.notebook_source.copies import DESCRIPTION, FOLDER, is_copy
 from fabric_assets.notebook_source.formats import Cell, from_ipynb
@@ -24,9 +28,12 @@ _PAUSE_SECONDS = 30
 def protect(value: Value) -> Value:
     """A parameter for a deployed notebook, in a form that no quoting can spoil.
 
-    Fabric pastes text into Python source, and how it escapes some characters is not documented.
+    Fabric pastes text into Python source, and how it escapes some characters is not
+    documented.
     """
-    if isinstance(value, str) and (re.search(r'[^ -~]|["\\]', value) or value.startswith(ENCODED)):
+    if isinstance(value, str) and (
+        re.search(r'[^ -~]|["\\]', value) or value.startswith(ENCODED)
+    ):
         return ENCODED + base64.b64encode(value.encode()).decode()
     return value
 
@@ -47,14 +54,19 @@ def is_deployed(item: FabricItem) -> bool:
 def copies_folder(workspace: WorkspaceClient) -> str | None:
     """The id of the workspace's folder for our copies, which is made if it is missing.
 
-    None if Fabric gives us no folder. A copy runs just as well at the top of the workspace.
+    None if Fabric gives us no folder. A copy runs just as well at the top of the
+    workspace.
     """
     path = f"{workspace.path}/folders"
 
     def listed() -> str | None:
         pages = workspace.transport.page_by_page(path, patience=EXTRAS_SECONDS)
-        at_the_top = (one for page in pages for one in page if not one.get("parentFolderId"))
-        return next((str(one["id"]) for one in at_the_top if one["displayName"] == FOLDER), None)
+        at_the_top = (
+            one for page in pages for one in page if not one.get("parentFolderId")
+        )
+        return next(
+            (str(one["id"]) for one in at_the_top if one["displayName"] == FOLDER), None
+        )
 
     with suppress(AccessError, Rejected, TransientError):
         if folder_id := listed():
@@ -90,14 +102,17 @@ def deploy(workspace: WorkspaceClient, original: Notebook) -> str:
                 continue
             if item.description != DESCRIPTION:
                 raise SettingsError(
-                    f"The workspace has a notebook named {notebook.name} that fabric-assets did "
-                    "not create, so it is left alone. Rename it in Fabric."
+                    f"The workspace has a notebook named {notebook.name} that"
+                    " fabric-assets did not create, so it is left alone. Rename it in"
+                    " Fabric."
                 )
             path = f"{notebooks}/{item.id}"
             # Fabric reformats what it stores, so only the code is compared.
             if _code(_definition(workspace, item.id, notebook.name)) != _code(notebook):
                 body = {"definition": definition}
-                reply = workspace.transport.request("POST", f"{path}/updateDefinition", body=body)
+                reply = workspace.transport.request(
+                    "POST", f"{path}/updateDefinition", body=body
+                )
                 workspace.finish(reply, has_result=False)
             return item.id
         try:
@@ -108,7 +123,9 @@ def deploy(workspace: WorkspaceClient, original: Notebook) -> str:
             }
             if folder_id := copies_folder(workspace):
                 new["folderId"] = folder_id
-            reply = workspace.transport.request("POST", notebooks, body=new, repeatable=False)
+            reply = workspace.transport.request(
+                "POST", notebooks, body=new, repeatable=False
+            )
             return str(workspace.finish(reply)["id"])
         except (Rejected, ReplyLost) as error:
             # Another run may have created it, and new items can be listed late.
@@ -129,12 +146,16 @@ def fetch(workspace: WorkspaceClient, name: str) -> tuple[str, Notebook]:
 
 def _definition(workspace: WorkspaceClient, item_id: str, name: str) -> Notebook:
     reply = workspace.transport.request(
-        "POST", f"{workspace.path}/notebooks/{item_id}/getDefinition", {"format": "ipynb"}
+        "POST",
+        f"{workspace.path}/notebooks/{item_id}/getDefinition",
+        {"format": "ipynb"},
     )
     for part in workspace.finish(reply)["definition"]["parts"]:
         if part["path"].endswith(".ipynb"):
             document = from_ipynb(base64.b64decode(part["payload"]).decode("utf-8-sig"))
-            return Notebook(name, document.cells, document.metadata, from_workspace=True)
+            return Notebook(
+                name, document.cells, document.metadata, from_workspace=True
+            )
     raise TransientError(f"Fabric gave no content for the notebook {name}.")
 
 

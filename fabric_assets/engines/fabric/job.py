@@ -11,7 +11,12 @@ from typing import Any
 from fabric_assets.engines.fabric import deployment, submission
 from fabric_assets.engines.fabric.binding import bind
 from fabric_assets.engines.fabric.journal import Journal, JournalEntry, Proof
-from fabric_assets.engines.fabric.models import JobInstance, LivySession, RunDetails, describe_error
+from fabric_assets.engines.fabric.models import (
+    JobInstance,
+    LivySession,
+    RunDetails,
+    describe_error,
+)
 from fabric_assets.engines.fabric.progress import POLL_SECONDS, JobProgress, Pace
 from fabric_assets.engines.fabric.submission import usage_of
 from fabric_assets.engines.fabric.transport import (
@@ -48,12 +53,19 @@ from fabric_assets.errors import (
     raise_if_paused,
 )
 from fabric_assets.notebook_source.helper import PROGRESS_URI, PROOF_URI
-from fabric_assets.notebook_source.notebook import MAY_HAVE_APPENDED, Notebook, Value, Writes
+from fabric_assets.notebook_source.notebook import (
+    MAY_HAVE_APPENDED,
+    Notebook,
+    Value,
+    Writes,
+)
 
 APPEAR_SECONDS = 300  # for a submitted job to show up
 CANCEL_SECONDS = 600
 CAPACITY_WAITS = (30, 60, 120, 240, 480)
-_LINGER_SECONDS = 120  # a job that runs on for longer after its result is worth a warning
+_LINGER_SECONDS = (
+    120  # a job that runs on for longer after its result is worth a warning
+)
 SESSION_PREFIX = "fabric-assets-"
 _MAX_LOST_SUBMITS = 3
 _TURN_SECONDS = 60  # between submits, while other jobs of ours fill the capacity
@@ -77,7 +89,9 @@ class FabricJob:
     show_links: Callable[[str, Mapping[str, str]], None] = lambda job_id, links: None
     usage: Usage = field(default_factory=Usage)
     writes: Writes | None = None
-    _notebook: Notebook | None = None  # if the program is a file's, in place or as a copy
+    _notebook: Notebook | None = (
+        None  # if the program is a file's, in place or as a copy
+    )
     _deployed: Notebook | None = None
     _execution_data: Mapping[str, Any] = field(default_factory=dict)  # as sent
     _is_done: Callable[[], bool] | None = None
@@ -109,10 +123,15 @@ class FabricJob:
             body = self._prepare(program, parameters, compute)
             own_item = self.entry.model_dump(include=_OF_THE_ITEM)
             self._execution_data = body.get("executionData", {})
-            # An earlier attempt may have run a copy of what would now run in place, or the reverse.
-            self._turn_to(earlier_item if self.entry.session_name else own_item, is_done)
+            # An earlier attempt may have run a copy of what would now run in place, or
+            # the reverse.
+            self._turn_to(
+                earlier_item if self.entry.session_name else own_item, is_done
+            )
             if self.find_job(APPEAR_SECONDS):
-                self.log.info(f"Attached to Fabric job {self.entry.job_id} of an earlier attempt.")
+                self.log.info(
+                    f"Attached to Fabric job {self.entry.job_id} of an earlier attempt."
+                )
                 try:
                     return self._conclude(self._follow(0))
                 except (JobFailed, NotebookError, JobCancelled, CapacityFull) as error:
@@ -132,7 +151,9 @@ class FabricJob:
                 self.log.error(f"Could not cancel the Fabric job: {error}")
             raise
 
-    def _turn_to(self, item: Mapping[str, Any], is_done: Callable[[], bool] | None) -> None:
+    def _turn_to(
+        self, item: Mapping[str, Any], is_done: Callable[[], bool] | None
+    ) -> None:
         """Makes this the item whose job is followed."""
         for name, value in item.items():
             setattr(self.entry, name, value)
@@ -151,10 +172,13 @@ class FabricJob:
                     waits = [_TURN_SECONDS, *CAPACITY_WAITS]
                 if not waits:
                     raise JobFailed(
-                        f"The Fabric capacity stayed full for {sum(CAPACITY_WAITS) // 60} "
-                        f"minutes. Stop other Spark jobs, or ask for less compute. {error}"
+                        "The Fabric capacity stayed full for"
+                        f" {sum(CAPACITY_WAITS) // 60} minutes. Stop other Spark jobs,"
+                        f" or ask for less compute. {error}"
                     ) from None
-                self.log.warning(f"The capacity is full. Submitting again in {waits[0]} s.")
+                self.log.warning(
+                    f"The capacity is full. Submitting again in {waits[0]} s."
+                )
                 for _ in range(waits.pop(0) // 10):
                     clock.sleep(10)
 
@@ -162,7 +186,9 @@ class FabricJob:
         """Whether a job of ours holds some of the capacity, which it will give back."""
         for other in self.journal.entries():
             if other.job_id and other.token != self.token:
-                runnable = Runnable(self.workspace, other.kind or "", other.item_id or "")
+                runnable = Runnable(
+                    self.workspace, other.kind or "", other.item_id or ""
+                )
                 with suppress(NotFound):
                     job, _ = runnable.poll(other.job_id)
                     if job.status == "InProgress":
@@ -190,21 +216,34 @@ class FabricJob:
             entry.item_id, notebook = deployment.fetch(workspace, program)
             notebook.check_parameters(parameters)
             lakehouse_id = None if notebook.keeps_own_lakehouse else self.lakehouse_id
-            return submission.notebook_body(workspace, lakehouse_id, parameters, compute, notebook)
-        notebook, lakehouse_id, compute = bind(workspace, program, self.lakehouse_id, compute)
+            return submission.notebook_body(
+                workspace, lakehouse_id, parameters, compute, notebook
+            )
+        notebook, lakehouse_id, compute = bind(
+            workspace, program, self.lakehouse_id, compute
+        )
         takes_helper = not (notebook.is_t_sql or notebook.in_place_id)
         self._notebook = notebook
         if notebook.calls_restart:
             notebook = replace(notebook, must_prove_end=False)
         entry.must_prove_end = takes_helper and notebook.must_prove_end
-        entry.writes_progress = takes_helper and not notebook.takes_secret_before_parameters
+        entry.writes_progress = (
+            takes_helper and not notebook.takes_secret_before_parameters
+        )
         if entry.writes_progress:
-            parameters = {**parameters, PROGRESS_URI: self.journal.progress_file(entry).uri}
+            parameters = {
+                **parameters,
+                PROGRESS_URI: self.journal.progress_file(entry).uri,
+            }
         if entry.must_prove_end:
             parameters = {**parameters, PROOF_URI: self._proof.uri}
         if takes_helper:
-            parameters = {name: deployment.protect(value) for name, value in parameters.items()}
-        body = submission.notebook_body(workspace, lakehouse_id, parameters, compute, notebook)
+            parameters = {
+                name: deployment.protect(value) for name, value in parameters.items()
+            }
+        body = submission.notebook_body(
+            workspace, lakehouse_id, parameters, compute, notebook
+        )
         self._deployed = None if notebook.in_place_id else notebook
         entry.item_id = notebook.in_place_id or deployment.deploy(workspace, notebook)
         return body
@@ -219,12 +258,16 @@ class FabricJob:
             if not repeatable:
                 entry.earlier_jobs = [job.id for job in self.runnable.jobs()]
             if "computeConfiguration" in body.get("executionData", {}):
-                body["executionData"]["computeConfiguration"]["name"] = entry.session_name
+                body["executionData"]["computeConfiguration"]["name"] = (
+                    entry.session_name
+                )
             self.journal.save(entry)
             try:
                 entry.job_id = self.runnable.submit(body)
             except ReplyLost as error:
-                self.log.warning(f"{error}. Looking for the job before submitting again.")
+                self.log.warning(
+                    f"{error}. Looking for the job before submitting again."
+                )
                 if self.find_job(APPEAR_SECONDS):
                     return 0
                 continue
@@ -236,7 +279,9 @@ class FabricJob:
             self.journal.save(entry)
             self.log.info(f"Submitted Fabric job {entry.job_id}.")
             return POLL_SECONDS
-        raise TransientError(f"Fabric did not confirm any of {_MAX_LOST_SUBMITS} submits.")
+        raise TransientError(
+            f"Fabric did not confirm any of {_MAX_LOST_SUBMITS} submits."
+        )
 
     def _deploy_again(self) -> bool:
         """Whether our notebook had been removed as an old version, and is now back."""
@@ -246,14 +291,19 @@ class FabricJob:
         return self.entry.item_id != before
 
     def find_job(self, patience: float) -> bool:
-        """Whether a job exists. If the reply to its submit was lost, looks for it by name."""
+        """Whether a job exists.
+
+        If the reply to its submit was lost, looks for it by name.
+        """
         entry = self.entry
         clock = self.workspace.clock
         if entry.job_id or not entry.session_name:
             return bool(entry.job_id)
         deadline = clock.now() + patience
         while True:
-            names = {s.job_instance_id: s.livy_name or "" for s in self.runnable.sessions()}
+            names = {
+                s.job_instance_id: s.livy_name or "" for s in self.runnable.sessions()
+            }
             for job_id, name in names.items():
                 if job_id and entry.session_name in name:
                     entry.job_id = job_id
@@ -264,14 +314,16 @@ class FabricJob:
             clock.sleep(2 * POLL_SECONDS)
         if entry.earlier_jobs is not None:
             for job in self.runnable.jobs():
-                is_anothers = job.invoke_type == "Scheduled" or SESSION_PREFIX in names.get(
-                    job.id, ""
+                is_anothers = (
+                    job.invoke_type == "Scheduled"
+                    or SESSION_PREFIX in names.get(job.id, "")
                 )
                 if job.id not in entry.earlier_jobs and not is_anothers:
                     self._forget_job()
                     raise UnidentifiedJob(
-                        f"The reply to a submit was lost, and Fabric job {job.id} may be its job. "
-                        "Look at it in Fabric's monitor before running this again."
+                        f"The reply to a submit was lost, and Fabric job {job.id} may"
+                        " be its job. Look at it in Fabric's monitor before running"
+                        " this again."
                     )
         return False
 
@@ -287,7 +339,11 @@ class FabricJob:
         deadline = clock.now() + (self.time_limit - age).total_seconds()
         last_seen = clock.now() + wait
         status = None
-        file = self.journal.progress_file(self.entry) if self.entry.writes_progress else None
+        file = (
+            self.journal.progress_file(self.entry)
+            if self.entry.writes_progress
+            else None
+        )
         progress = JobProgress(self.runnable, job_id, self.log, file, self.show_links)
         self._progress = progress
         pace = Pace(clock, self._is_done, progress.read_file)
@@ -298,7 +354,9 @@ class FabricJob:
             if job is None:
                 if clock.now() - last_seen > APPEAR_SECONDS:
                     self.cancel()
-                    raise JobFailed(f"Fabric accepted job {job_id}, but cannot find it.")
+                    raise JobFailed(
+                        f"Fabric accepted job {job_id}, but cannot find it."
+                    )
             else:
                 last_seen = clock.now()
                 if job.status != status:
@@ -312,13 +370,15 @@ class FabricJob:
                     progress.ask_fabric()
                 if pace.seconds_since_result > _LINGER_SECONDS and not has_warned:
                     has_warned = True
-                    self.log.warning(f"Fabric job {job_id} has a result, but is still running.")
+                    self.log.warning(
+                        f"Fabric job {job_id} has a result, but is still running."
+                    )
             if clock.now() >= deadline:
                 links = self._details().links
                 self.cancel()
                 raise JobTimedOut(
-                    f"Fabric job {job_id} passed its time limit of {self.time_limit} and was "
-                    "cancelled. Raise the timeout, or give it more compute.",
+                    f"Fabric job {job_id} passed its time limit of {self.time_limit}"
+                    " and was cancelled. Raise the timeout, or give it more compute.",
                     links=links,
                 )
 
@@ -346,17 +406,23 @@ class FabricJob:
                 if job.has_ended if job else waited > APPEAR_SECONDS:
                     break
                 if waited > CANCEL_SECONDS:
-                    raise TransientError(f"Fabric job {job_id} is still running after a cancel.")
+                    raise TransientError(
+                        f"Fabric job {job_id} is still running after a cancel."
+                    )
                 clock.sleep(POLL_SECONDS / 2)
             self._account_for_end()
         self._forget_job()
 
     def _account_for_end(self) -> LivySession:
-        """Logs the job's last output, counts its usage once, and returns its Spark session."""
+        """Logs the job's last output, counts its usage once, and returns its Spark
+        session.
+        """
         entry = self.entry
         session = LivySession()
         with suppress(Exception):  # the session is a detail, however odd its reply
-            session = next(filter(None, self.runnable.search_session(entry.job_id or "")), session)
+            session = next(
+                filter(None, self.runnable.search_session(entry.job_id or "")), session
+            )
         if self._progress:
             self._progress.show_the_rest(session)
         usage = usage_of(session, self._execution_data)
@@ -382,25 +448,35 @@ class FabricJob:
     def _raise_if_it_failed(
         self, job: JobInstance, session: LivySession, details: RunDetails
     ) -> None:
-        """Looks for signs that a Completed notebook, which could give no proof, has failed."""
+        """Looks for signs that a Completed notebook, which could give no proof, has
+        failed.
+        """
         failure = job.failure or describe_error(details.failure_reason)
         traceback = ""
-        if session.spark_application_id and not details.exit_value:  # else it reached an exit
+        if (
+            session.spark_application_id and not details.exit_value
+        ):  # else it reached an exit
             try:
                 traceback = last_traceback(self.runnable.driver_output(session))
             except FabricAssetsError as error:
-                self.log.warning(f"The driver's log could not be searched for an error. {error}")
+                self.log.warning(
+                    f"The driver's log could not be searched for an error. {error}"
+                )
         if failure or traceback or details.status == "Failed":
             self._forget_job()
-            what = f"Fabric calls job {job.id} Completed, but its notebook shows an error"
+            what = (
+                f"Fabric calls job {job.id} Completed, but its notebook shows an error"
+            )
             raise notebook_failure(what, traceback, failure, details.links)
 
     def _conclude(self, job: JobInstance) -> Outcome:
         session = self._account_for_end()
-        # A pipeline that meets a full capacity may have done half its work, so it is not resent.
-        # Nor is a notebook that appends, once it has begun.
+        # A pipeline that meets a full capacity may have done half its work, so it is
+        # not resent. Nor is a notebook that appends, once it has begun.
         appends = self._notebook and self._notebook.appends
-        may_repeat = self.runnable.has_sessions and not (appends and self._has_begun(job, session))
+        may_repeat = self.runnable.has_sessions and not (
+            appends and self._has_begun(job, session)
+        )
         if job.status == "Failed" and may_repeat and is_capacity_fault(job.failure):
             raise CapacityFull(job.failure)
         details = self._details()
@@ -425,9 +501,13 @@ class FabricJob:
             )
         self._forget_job()
         if job.status == "Cancelled":
-            raise JobCancelled(f"Fabric job {job.id} was cancelled in Fabric.", links=details.links)
+            raise JobCancelled(
+                f"Fabric job {job.id} was cancelled in Fabric.", links=details.links
+            )
         if job.status == "Deduped":
-            raise JobFailed(f"Fabric skipped job {job.id}, because another like it was running.")
+            raise JobFailed(
+                f"Fabric skipped job {job.id}, because another like it was running."
+            )
         raise_if_paused(job.failure)
         traceback = ""
         if session.spark_application_id:
@@ -435,5 +515,8 @@ class FabricJob:
                 traceback = last_traceback(self.runnable.driver_output(session))
         what = f"Fabric job {job.id} failed"
         if job.status == "Completed":
-            what = f"Fabric calls job {job.id} Completed, but its notebook did not reach its end"
+            what = (
+                f"Fabric calls job {job.id} Completed, but its notebook did not reach"
+                " its end"
+            )
         raise notebook_failure(what, traceback, job.failure, details.links)

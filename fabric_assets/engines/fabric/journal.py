@@ -1,7 +1,7 @@
 """The jobs that are submitted and not yet collected, and the files that each leaves.
 
-Fabric has no idempotency key, so this is what lets a new attempt find a dead one's job. Each
-change is a new file; the newest of a token holds.
+Fabric has no idempotency key, so this is what lets a new attempt find a dead one's job.
+Each change is a new file; the newest of a token holds.
 """
 
 import json
@@ -27,8 +27,8 @@ _LONGEST_JOB = timedelta(days=7)
 class Proof:
     """That the notebook got its parameters and reached its end.
 
-    Fabric has been seen to call a failed notebook Completed, to run one on its defaults, and to
-    lose an exit value.
+    Fabric has been seen to call a failed notebook Completed, to run one on its
+    defaults, and to lose an exit value.
     """
 
     lakehouse: Lakehouse
@@ -81,7 +81,11 @@ class ProgressFile:
             stale = datetime.now(UTC) - _LONGEST_JOB
             files = self.lakehouse.walk(_PROGRESS)
             self.lakehouse.delete(
-                [file.path for file in files if file.path == self.path or file.modified < stale]
+                [
+                    file.path
+                    for file in files
+                    if file.path == self.path or file.modified < stale
+                ]
             )
 
 
@@ -111,15 +115,22 @@ class Journal:
     def entries(self) -> list[JournalEntry]:
         """Each job's newest entry that can be read."""
         found: dict[str, JournalEntry] = {}
-        for file in sorted(self._lakehouse.walk(_FOLDER), key=lambda f: f.path, reverse=True):
+        for file in sorted(
+            self._lakehouse.walk(_FOLDER), key=lambda f: f.path, reverse=True
+        ):
             if (token := file.name.partition(".")[0]) not in found:
-                with suppress(FileNotFoundError, ValueError):  # collected just now, or damaged
-                    found[token] = JournalEntry.model_validate_json(self._lakehouse.read(file.path))
+                with suppress(
+                    FileNotFoundError, ValueError
+                ):  # collected just now, or damaged
+                    found[token] = JournalEntry.model_validate_json(
+                        self._lakehouse.read(file.path)
+                    )
         return list(reversed(found.values()))
 
     def save(self, entry: JournalEntry) -> None:
         entry.revision += 1
-        # If the watchdog and a new owner write the same revision, the owner's sorts last and holds.
+        # If the watchdog and a new owner write the same revision, the owner's sorts
+        # last and holds.
         state = "owned" if entry.owner else "free"
         path = f"{_FOLDER}/{entry.token}.{entry.revision:06}.{state}.{new_token()}.json"
         self._lakehouse.create(path, entry.model_dump_json().encode())
@@ -141,4 +152,6 @@ class Journal:
         if entry.must_prove_end:
             self.proof(entry).delete()
         files = self._lakehouse.walk(_FOLDER)
-        self._lakehouse.delete(sorted(f.path for f in files if f.name.startswith(entry.token)))
+        self._lakehouse.delete(
+            sorted(f.path for f in files if f.name.startswith(entry.token))
+        )

@@ -16,7 +16,11 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 _SECONDS = {"Seconds": 1, "Minutes": 60, "Hours": 3600, "Days": 86400}
-_LINKS = {"snapshot": "executionSnapshotUrl", "spark_ui": "sparkUiUrl", "job": "sparkJobDetailsUrl"}
+_LINKS = {
+    "snapshot": "executionSnapshotUrl",
+    "spark_ui": "sparkUiUrl",
+    "job": "sparkJobDetailsUrl",
+}
 
 
 def _none_if_malformed(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
@@ -31,7 +35,9 @@ def _in_utc(time: datetime) -> datetime:
 
 
 _T = TypeVar("_T")
-_Detail = Annotated[_T | None, WrapValidator(_none_if_malformed)]  # never spoils its reply
+_Detail = Annotated[
+    _T | None, WrapValidator(_none_if_malformed)
+]  # never spoils its reply
 _Time = Annotated[datetime, AfterValidator(_in_utc)]
 
 
@@ -40,12 +46,18 @@ def describe_error(error: object) -> str:
     if not isinstance(error, dict):
         return str(error or "")
     more = error.get("moreDetails")
-    own = ": ".join(str(error[key]) for key in ("errorCode", "message") if error.get(key))
-    return " ".join([own, *map(describe_error, more if isinstance(more, list) else ())]).strip()
+    own = ": ".join(
+        str(error[key]) for key in ("errorCode", "message") if error.get(key)
+    )
+    return " ".join(
+        [own, *map(describe_error, more if isinstance(more, list) else ())]
+    ).strip()
 
 
 class _Reply(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
+    model_config = ConfigDict(
+        alias_generator=to_camel, populate_by_name=True, frozen=True
+    )
 
 
 class FabricItem(_Reply):
@@ -84,7 +96,9 @@ class JobInstance(_Reply):
 
     @property
     def is_unregistered(self) -> bool:
-        """Just after a submit, Fabric can report a job that it has yet to find as failed."""
+        """Just after a submit, Fabric can report a job that it has yet to find as
+        failed.
+        """
         return "No notebook execution state found" in self.failure
 
     @property
@@ -96,14 +110,19 @@ class JobInstance(_Reply):
 class RunDetails(_Reply):
     status: _Detail[str] = None
     failure_reason: Any = None
-    exit_value: _Detail[str] = Field(None, validation_alias=AliasPath("properties", "exitValue"))
+    exit_value: _Detail[str] = Field(
+        None, validation_alias=AliasPath("properties", "exitValue")
+    )
     monitoring: _Detail[dict[str, Any]] = Field(
-        None, validation_alias=AliasPath("properties", "computeDetails", "monitoringInfo")
+        None,
+        validation_alias=AliasPath("properties", "computeDetails", "monitoringInfo"),
     )
 
     @property
     def links(self) -> dict[str, str]:
-        found = {name: str((self.monitoring or {}).get(key)) for name, key in _LINKS.items()}
+        found = {
+            name: str((self.monitoring or {}).get(key)) for name, key in _LINKS.items()
+        }
         return {name: url for name, url in found.items() if url.startswith("https://")}
 
 
@@ -113,7 +132,11 @@ class Duration(_Reply):
 
     @property
     def seconds(self) -> float | None:
-        return self.value * _SECONDS[self.time_unit] if self.time_unit in _SECONDS else None
+        return (
+            self.value * _SECONDS[self.time_unit]
+            if self.time_unit in _SECONDS
+            else None
+        )
 
 
 class LivySession(_Reply):
@@ -123,7 +146,8 @@ class LivySession(_Reply):
     spark_application_id: _Detail[str] = None
     queued_duration: _Detail[Duration] = None
     running_duration: _Detail[Duration] = None
-    # The spec leaves the type of one of these open, and an odd one must not spoil the session.
+    # The spec leaves the type of one of these open, and an odd one must not spoil the
+    # session.
     driver_cores: Any = None
     executor_cores: Any = None
     num_executors: Any = None

@@ -1,7 +1,7 @@
 """Deletes the deployed copies that nothing runs any more.
 
-Only Fabric's own list of jobs can tell, because other code locations and releases may share the
-workspace. A run that still wants a deleted copy deploys it again.
+Only Fabric's own list of jobs can tell, because other code locations and releases may
+share the workspace. A run that still wants a deleted copy deploys it again.
 """
 
 from collections.abc import Collection
@@ -17,12 +17,15 @@ from fabric_assets.lakehouse.files import STATE, Lakehouse
 _UNUSED_FOR = timedelta(days=8)  # so that a weekly job keeps its copy
 _CROWDED_ITEMS = 700  # a workspace holds 1,000
 _UNUSED_FOR_WHEN_CROWDED = timedelta(hours=1)
-# Fabric does not say when an item was made, so a file dates our first sight of one without jobs.
+# Fabric does not say when an item was made, so a file dates our first sight of one
+# without jobs.
 _FIRST_SEEN = f"{STATE}/unused-notebooks"
 
 
 def remove_old_notebooks(
-    workspace: WorkspaceClient, lakehouse: Lakehouse, uncollected: Collection[str | None]
+    workspace: WorkspaceClient,
+    lakehouse: Lakehouse,
+    uncollected: Collection[str | None],
 ) -> list[str]:
     """Deletes the unused copies, and returns their names.
 
@@ -30,7 +33,10 @@ def remove_old_notebooks(
     """
     now = datetime.now(UTC)
     items = list(
-        map(FabricItem.model_validate, workspace.transport.pages(f"{workspace.path}/items"))
+        map(
+            FabricItem.model_validate,
+            workspace.transport.pages(f"{workspace.path}/items"),
+        )
     )
     kept_for = _UNUSED_FOR_WHEN_CROWDED if len(items) > _CROWDED_ITEMS else _UNUSED_FOR
     first_seen = {file.name: file.modified for file in lakehouse.walk(_FIRST_SEEN)}
@@ -43,17 +49,23 @@ def remove_old_notebooks(
         unused_since = last_run or first_seen.get(item.id, now)
         if now - unused_since > kept_for:
             with suppress(NotFound):
-                workspace.transport.request("DELETE", f"{workspace.path}/notebooks/{item.id}")
+                workspace.transport.request(
+                    "DELETE", f"{workspace.path}/notebooks/{item.id}"
+                )
                 removed.append(item.display_name)
         elif last_run is None:
             without_jobs.add(item.id)
     for item_id in without_jobs - first_seen.keys():
         lakehouse.create(f"{_FIRST_SEEN}/{item_id}", now.isoformat().encode())
-    lakehouse.delete([f"{_FIRST_SEEN}/{item_id}" for item_id in first_seen.keys() - without_jobs])
+    lakehouse.delete(
+        [f"{_FIRST_SEEN}/{item_id}" for item_id in first_seen.keys() - without_jobs]
+    )
     return removed
 
 
-def _last_run(workspace: WorkspaceClient, item: FabricItem, now: datetime) -> datetime | None:
+def _last_run(
+    workspace: WorkspaceClient, item: FabricItem, now: datetime
+) -> datetime | None:
     """A job that has not ended, or that has no date, counts as running now."""
     with suppress(NotFound):  # another code location has just deleted it
         jobs = Runnable(workspace, NOTEBOOKS, item.id).jobs()

@@ -12,24 +12,35 @@ from obstore.store import AzureStore
 
 from fabric_assets.engines.fabric.transport import STORAGE_SCOPE, Tokens, Transport
 from fabric_assets.engines.fabric.workspace import WorkspaceClient, is_guid
-from fabric_assets.errors import AccessError, SettingsError, TransientError, raise_if_paused
+from fabric_assets.errors import (
+    AccessError,
+    SettingsError,
+    TransientError,
+    raise_if_paused,
+)
 from fabric_assets.lakehouse.files import Lakehouse, RenewableOptions
 
 if TYPE_CHECKING:
     from obstore.store import AzureBearerToken
 
-_ABFSS = re.compile(r"abfss://([^@/]+)@([\w.-]*onelake\.[\w.-]+)/([^/]+)/(.*)", re.DOTALL)
+_ABFSS = re.compile(
+    r"abfss://([^@/]+)@([\w.-]*onelake\.[\w.-]+)/([^/]+)/(.*)", re.DOTALL
+)
 _DELETE_PAUSES = (1, 2, 4, 8, 15)
 
 
 @dataclass
 class _Remover:
-    """Deletes one blob at a time: OneLake refuses the batch request that obstore's delete makes."""
+    """Deletes one blob at a time: OneLake refuses the batch request that obstore's
+    delete makes.
+    """
 
     root_url: str
     transport: Transport
     tokens: Tokens
-    _gave_up: bool = False  # on the last path; an outage is not waited out again for each file
+    _gave_up: bool = (
+        False  # on the last path; an outage is not waited out again for each file
+    )
 
     def __call__(self, path: str) -> None:
         pauses = [] if self._gave_up else list(_DELETE_PAUSES)
@@ -45,7 +56,9 @@ class _Remover:
         token = self.tokens.get(STORAGE_SCOPE).token
         headers = {"Authorization": f"Bearer {token}", "x-ms-version": "2023-11-03"}
         try:
-            reply = self.transport.http.delete(f"{self.root_url}/{quote(path)}", headers=headers)
+            reply = self.transport.http.delete(
+                f"{self.root_url}/{quote(path)}", headers=headers
+            )
         except httpx.TransportError as error:
             return type(error).__name__
         raise_if_paused(reply.text)
@@ -70,14 +83,21 @@ def open_onelake(
 ) -> Lakehouse:
     """Always by GUID: listing by name misses files."""
     of_a_warehouse = {"oneLakeFilesPath": f"{endpoint}/", "defaultSchema": "dbo"}
-    properties = of_a_warehouse if is_warehouse else workspace.lakehouse_properties(lakehouse_id)
-    host = re.sub(r"^\w+://(?:[^@/]*@)?([^/]+).*", r"\1", properties["oneLakeFilesPath"])
+    properties = (
+        of_a_warehouse if is_warehouse else workspace.lakehouse_properties(lakehouse_id)
+    )
+    host = re.sub(
+        r"^\w+://(?:[^@/]*@)?([^/]+).*", r"\1", properties["oneLakeFilesPath"]
+    )
     schema = properties.get("defaultSchema")
     plain_http = endpoint.startswith("http://")
 
     def bearer() -> "AzureBearerToken":
         token = tokens.get(STORAGE_SCOPE)
-        return {"token": token.token, "expires_at": datetime.fromtimestamp(token.expires_on, UTC)}
+        return {
+            "token": token.token,
+            "expires_at": datetime.fromtimestamp(token.expires_on, UTC),
+        }
 
     def renew() -> tuple[dict[str, str], int]:
         token = tokens.get(STORAGE_SCOPE)
@@ -98,13 +118,16 @@ def open_onelake(
         found = _ABFSS.fullmatch(uri)
         if not found:
             raise SettingsError(
-                f"Fabric cannot read {uri}. Use a path in the lakehouse, such as Files/*.csv, "
-                "or an abfss:// address in OneLake; reach other storage through a shortcut."
+                f"Fabric cannot read {uri}. Use a path in the lakehouse, such as"
+                " Files/*.csv, or an abfss:// address in OneLake; reach other storage"
+                " through a shortcut."
             )
         other = WorkspaceClient(workspace.transport, found[1])
         item = found[3]
         item_id = (
-            item if is_guid(item) else other.item_id("Lakehouse", item.removesuffix(".Lakehouse"))
+            item
+            if is_guid(item)
+            else other.item_id("Lakehouse", item.removesuffix(".Lakehouse"))
         )
         return open_onelake(other, item_id, endpoint, tokens), found[4]
 
@@ -124,5 +147,7 @@ def open_onelake(
         options=options,
         elsewhere=elsewhere,
         tables=f"Tables/{schema}" if schema else "Tables",
-        remove=_Remover(f"{endpoint}/{workspace.id}/{lakehouse_id}", workspace.transport, tokens),
+        remove=_Remover(
+            f"{endpoint}/{workspace.id}/{lakehouse_id}", workspace.transport, tokens
+        ),
     )

@@ -1,4 +1,7 @@
-"""Shows a Fabric job's links and output while it runs. No fault here reaches the job."""
+"""Shows a Fabric job's links and output while it runs.
+
+No fault here reaches the job.
+"""
 
 import re
 import threading
@@ -25,7 +28,8 @@ POLL_SECONDS = 15
 _WATCH_SECONDS = 4
 _PAUSES_AFTER_RESULT = (1, 2, *[4] * 10)  # Fabric still has to stop the session
 _SPARKS_OWN = re.compile(
-    r"[\d/-]{8,10} [\d:,.]{8,12} (TRACE|DEBUG|INFO|WARN|ERROR|FATAL) +[\w.$]+( \[.*?\])?: "
+    r"[\d/-]{8,10} [\d:,.]{8,12} (TRACE|DEBUG|INFO|WARN|ERROR|FATAL) +[\w.$]+("
+    r" \[.*?\])?: "
     r"|\s+at [\w.$/<>]+\(.*\)|\s+\.\.\. \d+ more|\r?\[Stage \d+:"
 )
 
@@ -43,7 +47,9 @@ class _FileOutput:
     def show(self, patience: float, *, last: bool = False) -> None:
         # In a thread, because the storage client retries for minutes.
         if last or not (self._reader and self._reader.is_alive()):
-            self._reader = threading.Thread(target=self._read, name="progress", daemon=True)
+            self._reader = threading.Thread(
+                target=self._read, name="progress", daemon=True
+            )
             self._reader.start()
             self._reader.join(patience)
         execution, entries = self.latest
@@ -111,7 +117,11 @@ class JobProgress:
 
     @property
     def _wants_driver_log(self) -> bool:
-        return self.runnable.has_sessions and not self.file and not self._from_driver.is_full
+        return (
+            self.runnable.has_sessions
+            and not self.file
+            and not self._from_driver.is_full
+        )
 
     def read_file(self) -> None:
         with suppress(Exception):
@@ -124,7 +134,10 @@ class JobProgress:
         return bool(self._from_file and self._from_file.latest[1])
 
     def ask_fabric(self) -> None:
-        """Makes one API call, if one is due. The links and the driver's log take turns."""
+        """Makes one API call, if one is due.
+
+        The links and the driver's log take turns.
+        """
         clock = self.runnable.workspace.clock
         if clock.now() < self._next_call:
             return
@@ -136,7 +149,9 @@ class JobProgress:
         with suppress(Exception):
             try:
                 if self._asked_for_links:
-                    self.show_new_links(self.runnable.details(self.job_id, patience=0).links)
+                    self.show_new_links(
+                        self.runnable.details(self.job_id, patience=0).links
+                    )
                 elif self._wants_driver_log:
                     self._from_driver.make_one_call()
             except TransientError:
@@ -160,7 +175,10 @@ class JobProgress:
 
 class Pace:
     def __init__(
-        self, clock: Clock, is_done: Callable[[], bool] | None, show_output: Callable[[], None]
+        self,
+        clock: Clock,
+        is_done: Callable[[], bool] | None,
+        show_output: Callable[[], None],
     ) -> None:
         self._clock = clock
         self._is_done = is_done
@@ -171,10 +189,16 @@ class Pace:
 
     @property
     def seconds_since_result(self) -> float:
-        return 0 if self._result_seen_at is None else self._clock.now() - self._result_seen_at
+        return (
+            0
+            if self._result_seen_at is None
+            else self._clock.now() - self._result_seen_at
+        )
 
     def wait(self, seconds: float, deadline: float) -> None:
-        """Returns when the next poll is due: after `seconds`, or sooner once there is a result."""
+        """Returns when the next poll is due: after `seconds`, or sooner once there is a
+        result.
+        """
         clock = self._clock
         if self._result_seen_at is not None:
             seconds = next(self._short_pauses, POLL_SECONDS)
@@ -194,6 +218,7 @@ class Pace:
             try:
                 return bool(self._is_done and self._is_done())
             except FabricAssetsError:
-                # The storage client retries for minutes, which would hold up every poll.
+                # The storage client retries for minutes, which would hold up every
+                # poll.
                 self._is_done = None
         return False

@@ -45,20 +45,26 @@ ITEM_TYPES = ("Notebook", "SparkJobDefinition", "DataPipeline", "Dataflow", "Cop
 
 @dataclass(frozen=True)
 class _InTenant:
-    """Asks for tokens of one tenant. By itself, `az login` gives those of its default one."""
+    """Asks for tokens of one tenant.
+
+    By itself, `az login` gives those of its default one.
+    """
 
     credential: "TokenCredential"
     tenant: str
 
     def get_token(self, *scopes: str, **options: Any) -> "AccessToken":
-        return self.credential.get_token(*scopes, **{"tenant_id": self.tenant, **options})
+        return self.credential.get_token(
+            *scopes, **{"tenant_id": self.tenant, **options}
+        )
 
 
 class FabricSparkResource(SparkResource):
     """Runs notebooks on Fabric Spark, with a lakehouse in OneLake.
 
-    Signs in as azure-identity does: a service principal from the AZURE_* variables, a managed
-    identity, or a developer's `az login`. Override `make_credential` for anything else.
+    Signs in as azure-identity does: a service principal from the AZURE_* variables, a
+    managed identity, or a developer's `az login`. Override `make_credential` for
+    anything else.
     """
 
     workspace: str = Field(description="Name or GUID.")
@@ -72,7 +78,8 @@ class FabricSparkResource(SparkResource):
     def make_credential(self) -> "TokenCredential":
         from azure.identity import DefaultAzureCredential
 
-        # It logs each way of signing in that it tried; the error that follows says enough.
+        # It logs each way of signing in that it tried; the error that follows says
+        # enough.
         logging.getLogger("azure.identity").setLevel(logging.ERROR)
         credential = DefaultAzureCredential()
         tenant = os.environ.get("AZURE_TENANT_ID")
@@ -108,11 +115,15 @@ class FabricSparkResource(SparkResource):
         return notebook
 
     @contextmanager
-    def claim(self, context: StepContext, scope: Sequence[str], work: str) -> Iterator[Job]:
+    def claim(
+        self, context: StepContext, scope: Sequence[str], work: str
+    ) -> Iterator[Job]:
         with self.connect().claim(context, scope, work) as job:
             yield job
 
-    def cancel_abandoned(self, instance: dg.DagsterInstance, grace: timedelta) -> list[str]:
+    def cancel_abandoned(
+        self, instance: dg.DagsterInstance, grace: timedelta
+    ) -> list[str]:
         return self.connect().cancel_abandoned(instance, grace)
 
     def unfinished_tokens(self) -> set[str]:
@@ -126,10 +137,17 @@ class FabricSparkResource(SparkResource):
         try:
             connection = self.connect()
             return refresh(
-                connection.workspace, connection.lakehouse_id, connection.lakehouse, tables
+                connection.workspace,
+                connection.lakehouse_id,
+                connection.lakehouse,
+                tables,
             )
-        except Exception as error:  # also a reply of an odd shape: the commits stand regardless
-            unknown = TableSync(None, f"The SQL endpoint gave no verdict. {summary(error)}")
+        except (
+            Exception
+        ) as error:  # also a reply of an odd shape: the commits stand regardless
+            unknown = TableSync(
+                None, f"The SQL endpoint gave no verdict. {summary(error)}"
+            )
             return dict.fromkeys(tables, unknown)
 
     def remove_old_notebooks(self) -> list[str]:
@@ -137,7 +155,9 @@ class FabricSparkResource(SparkResource):
 
         connection = self.connect()
         uncollected = {entry.item_id for entry in connection.journal.entries()}
-        return remove_old_notebooks(connection.workspace, connection.lakehouse, uncollected)
+        return remove_old_notebooks(
+            connection.workspace, connection.lakehouse, uncollected
+        )
 
     def list_items(self) -> "list[FabricItem]":
         """What `run_item` can run, without the notebooks that fabric-assets deployed."""
@@ -153,21 +173,27 @@ class FabricSparkResource(SparkResource):
         name: str,
         parameters: Mapping[str, Any] | None = None,
     ) -> Outcome:
-        """Runs an item of the workspace, by name or GUID, to its end, or raises dagster.Failure.
+        """Runs an item of the workspace, by name or GUID, to its end, or raises
+        dagster.Failure.
 
-        `item_type` is Notebook, SparkJobDefinition, DataPipeline, Dataflow or CopyJob. After a
-        crash, the same call takes over the job that it had started.
+        `item_type` is Notebook, SparkJobDefinition, DataPipeline, Dataflow or CopyJob.
+        After a crash, the same call takes over the job that it had started.
         """
         with dagster_errors():
             if item_type not in ITEM_TYPES:
                 raise SettingsError(
-                    f"Cannot run a '{item_type}'. The item types are {', '.join(ITEM_TYPES)}."
+                    f"Cannot run a '{item_type}'. The item types are"
+                    f" {', '.join(ITEM_TYPES)}."
                 )
             if parameters and item_type in ("SparkJobDefinition", "CopyJob"):
-                advice = "" if item_type == "CopyJob" else " Give `run_job_definition` arguments."
+                advice = (
+                    ""
+                    if item_type == "CopyJob"
+                    else " Give `run_job_definition` arguments."
+                )
                 raise SettingsError(
-                    f"Fabric takes no parameters for a {item_type}, so {name} would run without "
-                    f"{', '.join(parameters)}.{advice}"
+                    f"Fabric takes no parameters for a {item_type}, so {name} would run"
+                    f" without {', '.join(parameters)}.{advice}"
                 )
             if item_type == "SparkJobDefinition":
                 return self.run_job_definition(context, name)
@@ -180,9 +206,15 @@ class FabricSparkResource(SparkResource):
             return self._run(context, program, values, None)
 
     def run_pipeline(
-        self, context: StepContext, name: str, parameters: Mapping[str, Any] | None = None
+        self,
+        context: StepContext,
+        name: str,
+        parameters: Mapping[str, Any] | None = None,
     ) -> Outcome:
-        """Runs a Data Pipeline, as `run_item` does. A parameter may also be a list or a dict."""
+        """Runs a Data Pipeline, as `run_item` does.
+
+        A parameter may also be a list or a dict.
+        """
         return self.run_item(context, "DataPipeline", name, parameters)
 
     def run_dataflow(
@@ -194,7 +226,10 @@ class FabricSparkResource(SparkResource):
     def run_copy_job(
         self, context: StepContext, name: str, parameters: Parameters | None = None
     ) -> Outcome:
-        """Runs a Copy Job, as `run_item` does. It takes no parameters, so any are refused."""
+        """Runs a Copy Job, as `run_item` does.
+
+        It takes no parameters, so any are refused.
+        """
         return self.run_item(context, "CopyJob", name, parameters)
 
     def run_job_definition(
@@ -205,15 +240,18 @@ class FabricSparkResource(SparkResource):
         *,
         environment: str | None = None,
     ) -> Outcome:
-        """Runs a Spark Job Definition, by name or GUID, to its end, or raises dagster.Failure."""
+        """Runs a Spark Job Definition, by name or GUID, to its end, or raises
+        dagster.Failure.
+        """
         with dagster_errors():
             if isinstance(arguments, str):
                 raise SettingsError("Give the arguments as a list, one item each.")
             for argument in arguments:
                 if not re.fullmatch(r"""[^\s"'\\]+""", argument):
                     raise SettingsError(
-                        f"Fabric splits arguments at spaces and documents no quoting, so "
-                        f"{argument!r} may not arrive intact. Percent-encode it, or use a file."
+                        "Fabric splits arguments at spaces and documents no quoting,"
+                        f" so {argument!r} may not arrive intact. Percent-encode it, or"
+                        " use a file."
                     )
             program = JobDefinition(name, " ".join(arguments))
             return self._run(context, program, {}, Compute(environment=environment))

@@ -12,14 +12,22 @@ _REFRESH_SECONDS = 300
 
 
 def refresh(
-    workspace: WorkspaceClient, lakehouse_id: str, lakehouse: Lakehouse, tables: Sequence[str]
+    workspace: WorkspaceClient,
+    lakehouse_id: str,
+    lakehouse: Lakehouse,
+    tables: Sequence[str],
 ) -> dict[str, TableSync]:
-    """A verdict for each of `tables`, named `table` or `schema.table`. Raises if there is none."""
+    """A verdict for each of `tables`, named `table` or `schema.table`.
+
+    Raises if there is none.
+    """
     properties = workspace.lakehouse_properties(lakehouse_id, EXTRAS_SECONDS)
     endpoint = properties.get("sqlEndpointProperties") or {}
     if not endpoint.get("id"):
         if endpoint.get("provisioningStatus") == "Failed":
-            raise TransientError("Fabric could not provision it. Retry that in the lakehouse.")
+            raise TransientError(
+                "Fabric could not provision it. Retry that in the lakehouse."
+            )
         raise TransientError("Fabric is still provisioning it.")
     reply = workspace.transport.request(
         "POST",
@@ -36,28 +44,44 @@ def refresh(
 
 
 def _verdict(
-    table: str, listed: list[TableStatus], lakehouse: Lakehouse, default_schema: str | None
+    table: str,
+    listed: list[TableStatus],
+    lakehouse: Lakehouse,
+    default_schema: str | None,
 ) -> TableSync:
-    usual_schema = default_schema or "dbo"  # where SQL shows a lakehouse that has no schemas
+    usual_schema = (
+        default_schema or "dbo"
+    )  # where SQL shows a lakehouse that has no schemas
     schema, _, name = table.rpartition(".")
     schema = schema or usual_schema
     found = [status for status in listed if status.table_name == f"{schema}.{name}"]
     if not found:
         found = [status for status in listed if status.table_name == name]
         if len(found) > 1 or (found and schema != usual_schema):
-            return TableSync(None, f"Fabric lists {name} without saying of which schema.")
+            return TableSync(
+                None, f"Fabric lists {name} without saying of which schema."
+            )
     if not found:
-        return TableSync(None, f"The SQL endpoint does not list {table} yet.", is_pending=True)
+        return TableSync(
+            None, f"The SQL endpoint does not list {table} yet.", is_pending=True
+        )
     status = found[0]
     if status.status == "Failure" or describe_error(status.error):
-        return TableSync(False, describe_error(status.error) or "Fabric gave no reason.")
+        return TableSync(
+            False, describe_error(status.error) or "Fabric gave no reason."
+        )
     if status.status == "Success":
         return TableSync(True, "The SQL endpoint has read the table.")
     if status.status == "NotRun" and (synced := status.last_successful_sync_date_time):
-        # Fabric skips a table that its background sync has read, which counts if nothing is newer.
+        # Fabric skips a table that its background sync has read, which counts if
+        # nothing is newer.
         folder = f"Tables/{schema}/{name}" if default_schema else f"Tables/{name}"
         _, log = lakehouse.children(f"{folder}/_delta_log")
         commits = [file.modified for file in log if file.name.endswith(".json")]
         if commits and synced >= max(commits):
-            return TableSync(True, "The SQL endpoint had already read the table's last commit.")
-    return TableSync(None, f"Fabric did not sync the table's last commit: {status.status}.")
+            return TableSync(
+                True, "The SQL endpoint had already read the table's last commit."
+            )
+    return TableSync(
+        None, f"Fabric did not sync the table's last commit: {status.status}."
+    )

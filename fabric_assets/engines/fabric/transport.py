@@ -9,7 +9,12 @@ from urllib.parse import unquote
 
 import httpx
 
-from fabric_assets.errors import AccessError, FabricAssetsError, TransientError, raise_if_paused
+from fabric_assets.errors import (
+    AccessError,
+    FabricAssetsError,
+    TransientError,
+    raise_if_paused,
+)
 
 if TYPE_CHECKING:
     from azure.core.credentials import AccessToken, TokenCredential
@@ -19,11 +24,15 @@ API_SCOPE = "https://api.fabric.microsoft.com/.default"
 STORAGE_SCOPE = "https://storage.azure.com/.default"
 _RENEW_SECONDS = 300
 
-PATIENCE_SECONDS = 600  # how long one request rides out 429, 5xx and dropped connections
+PATIENCE_SECONDS = (
+    600  # how long one request rides out 429, 5xx and dropped connections
+)
 _ADVICE = {
-    401: "Fabric did not accept the sign-in. Check the tenant, and choose another with "
-    "'az login --tenant <id>' or AZURE_TENANT_ID. For a service principal, a Fabric "
-    "admin must turn on 'Service principals can call Fabric public APIs'.",
+    401: (
+        "Fabric did not accept the sign-in. Check the tenant, and choose another with"
+        " 'az login --tenant <id>' or AZURE_TENANT_ID. For a service principal, a"
+        " Fabric admin must turn on 'Service principals can call Fabric public APIs'."
+    ),
     403: "Give this identity the Contributor role in the workspace.",
     404: "Check the name or GUID, and that this identity has a role in the workspace.",
 }
@@ -47,12 +56,15 @@ class Tokens:
                     token = self._cached[scope] = self._credential.get_token(scope)
                 except ClientAuthenticationError as error:
                     raise AccessError(
-                        "Could not sign in to Azure. Run 'az login', or set AZURE_TENANT_ID, "
-                        "AZURE_CLIENT_ID and AZURE_CLIENT_SECRET, or use a managed identity.",
+                        "Could not sign in to Azure. Run 'az login', or set"
+                        " AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET, or"
+                        " use a managed identity.",
                         detail=str(error),
                     ) from None
                 except AzureError as error:
-                    raise TransientError(f"Could not reach the sign-in service: {error}") from None
+                    raise TransientError(
+                        f"Could not reach the sign-in service: {error}"
+                    ) from None
             return token
 
     def forget(self, scope: str) -> None:
@@ -103,8 +115,11 @@ class Transport:
         self.clock = clock
         self._tokens = tokens
         self._base_url = base_url
-        # Redirects and addresses in replies are never followed: tokens go to this host alone.
-        self.http = httpx.Client(timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
+        # Redirects and addresses in replies are never followed: tokens go to this host
+        # alone.
+        self.http = httpx.Client(
+            timeout=60, limits=httpx.Limits(max_keepalive_connections=0)
+        )
 
     def request(
         self,
@@ -125,12 +140,18 @@ class Transport:
             headers = {"Authorization": f"Bearer {self._tokens.get(API_SCOPE).token}"}
             try:
                 response = self.http.request(
-                    method, self._base_url + path, params=params, json=body, headers=headers
+                    method,
+                    self._base_url + path,
+                    params=params,
+                    json=body,
+                    headers=headers,
                 )
             except httpx.TransportError as error:
                 fault = f"{method} {path} failed: {type(error).__name__}"
                 wait = pause
-                arrived = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+                arrived = not isinstance(
+                    error, httpx.ConnectError | httpx.ConnectTimeout
+                )
             else:
                 if response.is_success:
                     return response
@@ -140,7 +161,9 @@ class Transport:
                     continue
                 fault = _passing_fault(response, f"{method} {path}")
                 wait = retry_after(response, pause)
-                if not repeatable and (response.status_code == 430 or is_capacity_fault(fault)):
+                if not repeatable and (
+                    response.status_code == 430 or is_capacity_fault(fault)
+                ):
                     raise CapacityFull(fault)
                 arrived = response.status_code != 429
             if arrived and not repeatable:
@@ -156,7 +179,10 @@ class Transport:
             yield from page
 
     def page_by_page(
-        self, path: str, params: Mapping[str, str] = {}, patience: float = PATIENCE_SECONDS
+        self,
+        path: str,
+        params: Mapping[str, str] = {},
+        patience: float = PATIENCE_SECONDS,
     ) -> Iterator[list[dict[str, Any]]]:
         """One request for each step of the iterator."""
         while True:
@@ -172,7 +198,9 @@ def _passing_fault(response: httpx.Response, request: str) -> str:
     """Describes a fault that may pass, and raises for any other."""
     code = message = ""
     with suppress(ValueError, AttributeError):
-        code, message = (str(response.json().get(key, "")) for key in ("errorCode", "message"))
+        code, message = (
+            str(response.json().get(key, "")) for key in ("errorCode", "message")
+        )
     raise_if_paused(code)
     status = response.status_code
     fault = f"{request} gave {status} {code}: {message}"[:600]
@@ -181,5 +209,7 @@ def _passing_fault(response: httpx.Response, request: str) -> str:
     if status in (408, 429, 430) or status >= 500 or is_capacity_fault(fault):
         return fault
     if status in _ADVICE:
-        raise (NotFound if status == 404 else AccessError)(f"{fault}. {_ADVICE[status]}")
+        raise (NotFound if status == 404 else AccessError)(
+            f"{fault}. {_ADVICE[status]}"
+        )
     raise Rejected(fault, code)

@@ -8,7 +8,12 @@ from typing import Any
 
 import httpx
 
-from fabric_assets.engines.fabric.models import FabricItem, JobInstance, LivySession, RunDetails
+from fabric_assets.engines.fabric.models import (
+    FabricItem,
+    JobInstance,
+    LivySession,
+    RunDetails,
+)
 from fabric_assets.engines.fabric.transport import (
     PATIENCE_SECONDS,
     Rejected,
@@ -52,8 +57,8 @@ def _resolve(name: str, kind: str, listed: Iterable[dict[str, Any]]) -> str:
     if not found:
         seen = ", ".join(f"'{item.display_name}'" for item in items[:20]) or "none"
         raise AccessError(
-            f"No {kind} is named '{name}'; this identity sees {seen}. Check the name, and give "
-            "the identity the Contributor role in the workspace."
+            f"No {kind} is named '{name}'; this identity sees {seen}. Check the name,"
+            " and give the identity the Contributor role in the workspace."
         )
     return found[0]
 
@@ -73,16 +78,23 @@ class WorkspaceClient:
         return f"/workspaces/{self.id}"
 
     def beside(self, name: str | None) -> "WorkspaceClient":
-        """Another workspace under the same sign-in, by its name or GUID. None gives this one."""
+        """Another workspace under the same sign-in, by its name or GUID. None gives
+        this one.
+        """
         return WorkspaceClient(self.transport, name) if name else self
 
     def items(self, kind: str) -> list[FabricItem]:
         return list(
-            map(FabricItem.model_validate, self.transport.pages(f"{self.path}/items", type=kind))
+            map(
+                FabricItem.model_validate,
+                self.transport.pages(f"{self.path}/items", type=kind),
+            )
         )
 
     def item_id(self, kind: str, name: str) -> str:
-        return _resolve(name, kind, self.transport.pages(f"{self.path}/items", type=kind))
+        return _resolve(
+            name, kind, self.transport.pages(f"{self.path}/items", type=kind)
+        )
 
     def reference(self, item_id: str) -> dict[str, str]:
         return {"referenceType": "ById", "itemId": item_id, "workspaceId": self.id}
@@ -96,18 +108,25 @@ class WorkspaceClient:
         return dict(reply.json()["properties"])
 
     def finish(
-        self, reply: httpx.Response, *, has_result: bool = True, patience: float = PATIENCE_SECONDS
+        self,
+        reply: httpx.Response,
+        *,
+        has_result: bool = True,
+        patience: float = PATIENCE_SECONDS,
     ) -> Any:
         """The result of a call that may have become a long-running operation."""
         if reply.status_code != 202:
             return reply.json() if has_result else None
-        # The Location header points at another host, so the address is built from the id.
+        # The Location header points at another host, so the address is built from the
+        # id.
         operation = f"/operations/{reply.headers['x-ms-operation-id']}"
         deadline = self.clock.now() + patience
         pauses = iter(_FIRST_OPERATION_PAUSES)
 
         def get(path: str) -> Any:
-            return self.transport.request("GET", path, patience=deadline - self.clock.now()).json()
+            return self.transport.request(
+                "GET", path, patience=deadline - self.clock.now()
+            ).json()
 
         while self.clock.now() < deadline:
             self.clock.sleep(next(pauses, _OPERATION_PAUSE))
@@ -118,8 +137,12 @@ class WorkspaceClient:
                 error = state.get("error") or {}
                 code = error.get("errorCode", "")
                 raise_if_paused(str(code))
-                raise Rejected(f"Fabric could not do it: {code}: {error.get('message')}", code)
-        raise TransientError(f"Fabric did not finish {operation} in {patience:g} seconds.")
+                raise Rejected(
+                    f"Fabric could not do it: {code}: {error.get('message')}", code
+                )
+        raise TransientError(
+            f"Fabric did not finish {operation} in {patience:g} seconds."
+        )
 
 
 @dataclass(frozen=True)
@@ -149,7 +172,9 @@ class Runnable:
             JOB_DEFINITIONS: f"{self.path}/jobs/sparkjob",
             COPY_JOBS: f"{any_item}/jobs/Execute",
         }.get(self.kind, f"{self.path}/jobs/execute")
-        if self.kind == PIPELINES and body:  # a pipeline's own route takes no parameters
+        if (
+            self.kind == PIPELINES and body
+        ):  # a pipeline's own route takes no parameters
             route = f"{any_item}/jobs/Pipeline"
         params = {"beta": "false"} if self.kind == NOTEBOOKS else {}
         try:
@@ -160,9 +185,9 @@ class Runnable:
             is_barred = type(error) is AccessError or "PrincipalType" in str(error)
             if self.kind == DATAFLOWS and is_barred:
                 raise AccessError(
-                    "Fabric refused to run the dataflow. That needs a user's sign-in, with the "
-                    "Member role and access to its connections. A service principal or managed "
-                    "identity cannot run one.",
+                    "Fabric refused to run the dataflow. That needs a user's sign-in,"
+                    " with the Member role and access to its connections. A service"
+                    " principal or managed identity cannot run one.",
                     detail=str(error),
                 ) from None
             raise
@@ -176,7 +201,9 @@ class Runnable:
         return JobInstance.model_validate(reply.json()), retry_after(reply, 0)
 
     def jobs(self) -> list[JobInstance]:
-        return list(map(JobInstance.model_validate, self.workspace.transport.pages(self._jobs)))
+        return list(
+            map(JobInstance.model_validate, self.workspace.transport.pages(self._jobs))
+        )
 
     def cancel(self, job_id: str) -> None:
         try:
@@ -217,8 +244,15 @@ class Runnable:
         """The end of the driver's standard output, where Python's tracebacks go."""
         return self._driver_log(session, {}, EXTRAS_SECONDS).text[-50_000:]
 
-    def start_of_driver_output(self, session: LivySession, size: int, *, patient: bool) -> bytes:
-        part = {"isDownload": "true", "isPartial": "true", "offset": "0", "size": str(size)}
+    def start_of_driver_output(
+        self, session: LivySession, size: int, *, patient: bool
+    ) -> bytes:
+        part = {
+            "isDownload": "true",
+            "isPartial": "true",
+            "offset": "0",
+            "size": str(size),
+        }
         return self._driver_log(session, part, EXTRAS_SECONDS if patient else 0).content
 
     def _driver_log(

@@ -19,18 +19,42 @@ from fabric_assets.notebook_source.notebook import Notebook
 from fabric_assets.notebook_source.sql import split_statements, tokens_of
 from fabric_assets.notebook_source.transcript import Transcript
 
-_CHANGE_NOTHING = ("matplotlib", "load_ext", "autoreload", "config", "lsmagic", "who", "whos")
+_CHANGE_NOTHING = (
+    "matplotlib",
+    "load_ext",
+    "autoreload",
+    "config",
+    "lsmagic",
+    "who",
+    "whos",
+)
 _PACKAGE_TOOLS = ("pip", "pip3", "conda")
-_SHOWS_ROWS = ("select", "with", "from", "values", "table", "(", "show", "desc", "describe")
-# Of pandas, Polars, deltalake and their like, which would take an abfss address to the network.
+_SHOWS_ROWS = (
+    "select",
+    "with",
+    "from",
+    "values",
+    "table",
+    "(",
+    "show",
+    "desc",
+    "describe",
+)
+# Of pandas, Polars, deltalake and their like, which would take an abfss address to the
+# network.
 _READS = re.compile(r"(read|scan)_\w+|DeltaTable|is_deltatable|ExcelFile|dataset")
-_WRITES = re.compile(r"(write|sink)_\w+|to_(csv|parquet|excel|json|delta|pickle)|ExcelWriter")
+_WRITES = re.compile(
+    r"(write|sink)_\w+|to_(csv|parquet|excel|json|delta|pickle)|ExcelWriter"
+)
 _folders: list[Folders | None] = [None]  # of the notebook that is running
 _LOCAL_PATH = "_fabric_assets_local_path"
 
 
 class NotebookExit(Exception):
-    """What notebookutils.notebook.exit raises. As on Fabric, `except Exception` catches it."""
+    """What notebookutils.notebook.exit raises.
+
+    As on Fabric, `except Exception` catches it.
+    """
 
 
 class Kernel:
@@ -75,18 +99,26 @@ class Kernel:
             except (Exception, SystemExit) as error:
                 raise self._failure(error, cell, where) from None
             if cell.kind == "parameters":
-                self._scope |= {name: self._unmounted(value) for name, value in parameters.items()}
+                self._scope |= {
+                    name: self._unmounted(value) for name, value in parameters.items()
+                }
         return None
 
     def _failure(self, error: BaseException, cell: Cell, where: str) -> Exception:
-        place = cell.file and f"{failures.shown_path(cell.file)}:{cell.line + self._line}"
+        place = (
+            cell.file and f"{failures.shown_path(cell.file)}:{cell.line + self._line}"
+        )
         failure = failures.explained(error, where, place)
         if self._stops_at_error and (trace := failures.last_own_frame(error)):
             debugger.stop_at(trace, str(failure))
         return failure
 
     def _unmounted(self, value: Any) -> Any:
-        return self._folders.unmounted(value) if self._folders and isinstance(value, str) else value
+        return (
+            self._folders.unmounted(value)
+            if self._folders and isinstance(value, str)
+            else value
+        )
 
     def _execute(self, cell: Cell, where: str) -> None:
         self._line = 0
@@ -108,26 +140,39 @@ class Kernel:
                 rows.show()
 
     def _compiled(self, cell: Cell, code: str, where: str) -> Any:
-        """Under the name and lines of the notebook's own file, for tracebacks and the debugger."""
+        """Under the name and lines of the notebook's own file, for tracebacks and the
+        debugger.
+        """
         if cell.file:
             linecache.checkcache(cell.file)
             code = "\n" * (cell.line - 1) + code
         else:
-            linecache.cache[where] = (len(code), None, code.splitlines(keepends=True), where)
+            linecache.cache[where] = (
+                len(code),
+                None,
+                code.splitlines(keepends=True),
+                where,
+            )
         tree = ast.parse(code, cell.file or where)
-        # Nothing can be mounted at /lakehouse/default here, so the text that names it is changed.
+        # Nothing can be mounted at /lakehouse/default here, so the text that names it
+        # is changed.
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant):
                 node.value = self._unmounted(node.value)
             elif isinstance(node, ast.Call):
                 _localise_paths(node)
         return compile(
-            ast.fix_missing_locations(tree), cell.file or where, "exec", dont_inherit=True
+            ast.fix_missing_locations(tree),
+            cell.file or where,
+            "exec",
+            dont_inherit=True,
         )
 
 
 def _localise_paths(call: ast.Call) -> None:
-    """If this calls a library's reader or writer, has its arguments pass through `_local_path`."""
+    """If this calls a library's reader or writer, has its arguments pass through
+    `_local_path`.
+    """
     name = _library_function(call.func) or ""
     writes = bool(_WRITES.fullmatch(name))
     if writes or _READS.fullmatch(name):
@@ -144,7 +189,9 @@ def _library_function(called: ast.expr) -> str | None:
 
 
 def _localising(value: ast.expr, writes: bool) -> ast.expr:
-    call = ast.Call(ast.Name(_LOCAL_PATH, ast.Load()), [value, ast.Constant(writes)], [])
+    call = ast.Call(
+        ast.Name(_LOCAL_PATH, ast.Load()), [value, ast.Constant(writes)], []
+    )
     return value if isinstance(value, ast.Starred) else call
 
 
@@ -164,8 +211,8 @@ def _line_magic(line: str) -> None:
         libraries = installed_by(line.strip())
     if name == "run":
         refusal.refuse(
-            f"'{line}' names no .ipynb or .py file or .Notebook folder here, or shares its cell "
-            "with other code."
+            f"'{line}' names no .ipynb or .py file or .Notebook folder here, or shares"
+            " its cell with other code."
         )
     elif libraries is not None:
         _require_installed(libraries, sys._getframe(1).f_globals)
@@ -176,11 +223,14 @@ def _line_magic(line: str) -> None:
 def _require_installed(libraries: list[str], variables: Mapping[str, Any]) -> None:
     """What could be told ahead was installed before the notebook began."""
     for library in libraries:
-        filled = re.sub(r"\{(\w+)\}|\$(\w+)", lambda v: str(variables.get(v[1] or v[2])), library)
+        filled = re.sub(
+            r"\{(\w+)\}|\$(\w+)", lambda v: str(variables.get(v[1] or v[2])), library
+        )
         name = re.match(r"([A-Za-z][\w.-]*)([=<>~!\[ ]|$)", filled)
         is_file = filled.endswith((".txt", ".whl"))
         if name and not is_file and not any(metadata.distributions(name=name[1])):
             refusal.refuse(
-                f"This line cannot be followed ahead of the run, so {name[1]} was not installed. "
-                "Name it under `local: {libraries: [...]}` in fabric-assets.yaml."
+                f"This line cannot be followed ahead of the run, so {name[1]} was not"
+                " installed. Name it under `local: {libraries: [...]}` in"
+                " fabric-assets.yaml."
             )

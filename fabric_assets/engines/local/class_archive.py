@@ -21,14 +21,25 @@ spark.sql("merge into delta.`Files/t` t using range(3) s on t.id = s.id when mat
 _JAVA_OPTIONS = "spark.driver.extraJavaOptions"
 
 
-def with_class_archive(launch: Launch, pyspark_home: Path, tell: downloads.Tell) -> Launch:
-    """Makes the archive if there is none. Java ignores one that is missing or does not fit."""
+def with_class_archive(
+    launch: Launch, pyspark_home: Path, tell: downloads.Tell
+) -> Launch:
+    """Makes the archive if there is none.
+
+    Java ignores one that is missing or does not fit.
+    """
     java = Path(jvm.java()).resolve()
     class_path = launch.spark_config["spark.driver.extraClassPath"]
     stamps = [path.stat().st_mtime for path in (java, pyspark_home)]
-    folder = downloads.cache() / f"classes-{fingerprint(java, pyspark_home, stamps, class_path)}"
+    folder = (
+        downloads.cache()
+        / f"classes-{fingerprint(java, pyspark_home, stamps, class_path)}"
+    )
     if not folder.exists():
-        tell("Preparing Spark to start sooner. That takes half a minute, and is done once.")
+        tell(
+            "Preparing Spark to start sooner. That takes half a minute, and is done"
+            " once."
+        )
         with downloads.building(folder) as draft:
             _record(_with_option(launch, f"-XX:ArchiveClassesAtExit={draft}/spark.jsa"))
     return _with_option(launch, f"-XX:SharedArchiveFile={folder}/spark.jsa")
@@ -46,7 +57,9 @@ def _record(launch: Launch) -> None:
     notebook = Notebook("Warm-up", (WARM_UP,))
     try:
         worker.send(
-            NotebookRequest(notebook, {}, {}, None, None, None, Path.cwd(), dict(os.environ), 60)
+            NotebookRequest(
+                notebook, {}, {}, None, None, None, Path.cwd(), dict(os.environ), 60
+            )
         )
         while worker.messages.get()[0] not in ("done", "failed", "died"):
             pass

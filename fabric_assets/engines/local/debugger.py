@@ -6,7 +6,9 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-Ask = Callable[[str], str | None]  # shows a prompt, and gives a line, or None if nobody is there
+Ask = Callable[
+    [str], str | None
+]  # shows a prompt, and gives a line, or None if nobody is there
 
 
 class _Terminal:
@@ -41,11 +43,15 @@ def _debugger() -> pdb.Pdb:
 def connect(ask: Ask) -> None:
     """Makes `breakpoint()` stop at the user's terminal."""
     _Terminal.ask = ask
-    sys.breakpointhook = lambda *args, **options: _debugger().set_trace(sys._getframe(1))
+    sys.breakpointhook = lambda *args, **options: _debugger().set_trace(
+        sys._getframe(1)
+    )
 
 
 def has_stopped() -> bool:
-    """Whether someone has used the debugger here, so that no time limit should hurry them."""
+    """Whether someone has used the debugger here, so that no time limit should hurry
+    them.
+    """
     return _Terminal.was_used
 
 

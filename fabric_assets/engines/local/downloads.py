@@ -1,7 +1,7 @@
 """Fetches what a notebook's runtime needs into the user's cache, once.
 
-Each thing is built in a folder of its own, which is renamed when it is whole. So an interrupted
-download leaves nothing that a later run could mistake for a finished one.
+Each thing is built in a folder of its own, which is renamed when it is whole. So an
+interrupted download leaves nothing that a later run could mistake for a finished one.
 """
 
 import hashlib
@@ -51,8 +51,14 @@ _PACKAGES_OF_1_3 = [
     "requests",
     "setuptools",
 ]
-_OUR_OWN_NEEDS = ("deltalake", "json5", "packaging", "sqlglot")  # of the process that runs cells
-# A library must work with these as they are, unless it is they that the notebook asks for.
+_OUR_OWN_NEEDS = (
+    "deltalake",
+    "json5",
+    "packaging",
+    "sqlglot",
+)  # of the process that runs cells
+# A library must work with these as they are, unless it is they that the notebook asks
+# for.
 _KEPT_AS_THEY_ARE = ("numpy", "pandas", "pyarrow")
 _NEVER_INSTALLED = ("pyspark", "py4j", "delta-spark")
 _LINES_SHOWN = 8  # of a failed tool's output
@@ -77,46 +83,75 @@ def python_of(runtime: Runtime, tell: Tell) -> Python:
     """Runtime 2.0 runs in the project's own Python, and 1.3 in one of its own."""
     if runtime == "2.0":
         return own_python()
-    packages = [*_PACKAGES_OF_1_3, *(f"{n}=={metadata.version(n)}" for n in _OUR_OWN_NEEDS)]
+    packages = [
+        *_PACKAGES_OF_1_3,
+        *(f"{n}=={metadata.version(n)}" for n in _OUR_OWN_NEEDS),
+    ]
     home = cache() / f"runtime-1.3-{fingerprint(packages, sys.base_prefix)[:8]}"
     if not home.exists():
-        tell("Installing Runtime 1.3, which has Spark 3.5. That is 500 MB, and is done once.")
+        tell(
+            "Installing Runtime 1.3, which has Spark 3.5. That is 500 MB, and is done"
+            " once."
+        )
         with building(home) as draft:
-            _uv("Runtime 1.3", tell, "venv", "--relocatable", "--python", _python_3_11(), draft)
+            _uv(
+                "Runtime 1.3",
+                tell,
+                "venv",
+                "--relocatable",
+                "--python",
+                _python_3_11(),
+                draft,
+            )
             _uv("Runtime 1.3", tell, "pip", "install", "--python", draft, *packages)
     folders = [str(home / f"lib/python{_PYTHON_OF_1_3}/site-packages")]
-    # Fabric has hundreds more packages. Those that the user has installed stand in for them.
+    # Fabric has hundreds more packages. Those that the user has installed stand in for
+    # them.
     if sysconfig.get_python_version() == _PYTHON_OF_1_3:
         folders += own_python().packages
     return Python(str(home / "bin/python"), tuple(folders))
 
 
 def _python_3_11() -> str:
-    return sys.executable if sysconfig.get_python_version() == _PYTHON_OF_1_3 else _PYTHON_OF_1_3
+    return (
+        sys.executable
+        if sysconfig.get_python_version() == _PYTHON_OF_1_3
+        else _PYTHON_OF_1_3
+    )
 
 
 def delta_jars(runtime: Runtime, python: Python, tell: Tell) -> list[Path]:
-    """From the folder that DELTA_JARS names, or else through Ivy, the resolver that Spark has."""
+    """From the folder that DELTA_JARS names, or else through Ivy, the resolver that
+    Spark has.
+    """
     coordinates = [text.split(":") for text in _DELTA_JARS[runtime]]
     given = os.environ.get("DELTA_JARS")
     folder = Path(given).absolute() if given else cache() / f"delta-{coordinates[0][2]}"
     jars = [folder / f"{name}-{version}.jar" for _, name, version in coordinates]
     missing = [jar.name for jar in jars if not jar.is_file()]
     if missing and given:
-        raise SettingsError(f"DELTA_JARS names {folder}, which lacks {', '.join(missing)}.")
+        raise SettingsError(
+            f"DELTA_JARS names {folder}, which lacks {', '.join(missing)}."
+        )
     if missing:
         shutil.rmtree(folder, ignore_errors=True)
-        tell(f"Fetching Delta Lake {coordinates[0][2]}. That is about 10 MB, and is done once.")
+        tell(
+            f"Fetching Delta Lake {coordinates[0][2]}. That is about 10 MB, and is done"
+            " once."
+        )
         with building(folder) as draft:
             _resolve(coordinates, python, draft, missing)
     return jars
 
 
-def _resolve(coordinates: list[list[str]], python: Python, target: Path, names: list[str]) -> None:
+def _resolve(
+    coordinates: list[list[str]], python: Python, target: Path, names: list[str]
+) -> None:
     jvm.check_java()
     ivy = next(python.pyspark_home.glob("jars/ivy-*.jar"))
     dependencies = "".join(
-        f'<dependency org="{group}" name="{name}" rev="{version}" conf="default->master"/>'
+        f'<dependency org="{group}" name="{name}" rev="{version}"'
+        ' conf="default->master"/>'
         for group, name, version in coordinates
     )
     with tempfile.TemporaryDirectory() as scratch:
@@ -127,28 +162,45 @@ def _resolve(coordinates: list[list[str]], python: Python, target: Path, names: 
         )
         command = [jvm.java(), "-jar", ivy, "-error", "-ivy", module, "-cache", scratch]
         command += ["-retrieve", f"{target}/[artifact]-[revision].[ext]"]
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            list(map(str, command)), capture_output=True, text=True, check=False
+        )
     if done.returncode:
         raise SettingsError(
-            "Delta Lake could not be fetched from Maven Central. Connect to the network and run "
-            "this again; Java takes a proxy from JAVA_TOOL_OPTIONS. Or put these files in a "
-            f"folder, and set DELTA_JARS to it: {', '.join(names)}."
+            "Delta Lake could not be fetched from Maven Central. Connect to the"
+            " network and run this again; Java takes a proxy from JAVA_TOOL_OPTIONS."
+            " Or put these files in a folder, and set DELTA_JARS to it:"
+            f" {', '.join(names)}."
         )
 
 
 def library_folder(libraries: Sequence[str], python: Python, tell: Tell) -> Path | None:
-    """A folder with those of the libraries that this Python lacks. None if it lacks none."""
-    wanted = [library for library in libraries if not is_installed(library, python.packages)]
+    """A folder with those of the libraries that this Python lacks.
+
+    None if it lacks none.
+    """
+    wanted = [
+        library for library in libraries if not is_installed(library, python.packages)
+    ]
     if not wanted:
         return None
     files = [Path(library) for library in wanted if library.startswith("/")]
     if missing := [file for file in files if not file.is_file()]:
-        raise SettingsError(f"The notebook installs {missing[0]}, which does not exist.")
+        raise SettingsError(
+            f"The notebook installs {missing[0]}, which does not exist."
+        )
     contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
-    identity = [Path(library).name if library.startswith("/") else library for library in wanted]
-    folder = cache() / f"libraries-{fingerprint(identity, contents, python.executable)[:16]}"
+    identity = [
+        Path(library).name if library.startswith("/") else library for library in wanted
+    ]
+    folder = (
+        cache() / f"libraries-{fingerprint(identity, contents, python.executable)[:16]}"
+    )
     if not folder.exists():
-        tell(f"Installing {', '.join(identity)} for the notebook, apart from your own Python.")
+        tell(
+            f"Installing {', '.join(identity)} for the notebook, apart from your own"
+            " Python."
+        )
         with building(folder) as draft:
             _install(wanted, python, draft, tell)
     return folder
@@ -163,7 +215,9 @@ def _install(libraries: list[str], python: Python, target: Path, tell: Tell) -> 
             arguments += ["-r", library] if library.endswith(".txt") else [library]
     if not arguments:
         return
-    texts = [Path(file).read_text("utf-8-sig") for file in libraries if file.endswith(".txt")]
+    texts = [
+        Path(file).read_text("utf-8-sig") for file in libraries if file.endswith(".txt")
+    ]
     asked = " ".join([*libraries, *texts]).lower()
     kept = (name for name in _KEPT_AS_THEY_ARE if name not in asked)
     versions = {name: _version_of(name, python.packages) for name in kept}
@@ -183,8 +237,14 @@ def is_installed(library: str, packages: Sequence[str]) -> bool:
     except InvalidRequirement:  # a file
         return False
     version = _version_of(requirement.name, packages)
-    is_plain = not (requirement.url or requirement.extras or library.endswith((".whl", ".txt")))
-    return bool(is_plain and version and requirement.specifier.contains(version, prereleases=True))
+    is_plain = not (
+        requirement.url or requirement.extras or library.endswith((".whl", ".txt"))
+    )
+    return bool(
+        is_plain
+        and version
+        and requirement.specifier.contains(version, prereleases=True)
+    )
 
 
 def _version_of(name: str, packages: Sequence[str]) -> str | None:
@@ -197,7 +257,9 @@ def _uv(what: str, tell: Tell, *arguments: object) -> None:
 
     command = [find_uv_bin(), "--no-progress", *map(str, arguments)]
     lines = []
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=cache()) as process:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, cwd=cache()
+    ) as process:
         for line in process.stderr or ():
             lines.append(line.strip())
             if lines[-1].startswith(("Downloading", "Building")):
@@ -205,8 +267,8 @@ def _uv(what: str, tell: Tell, *arguments: object) -> None:
     if process.returncode:
         said = " ".join(lines[-_LINES_SHOWN:])
         raise SettingsError(
-            f"{what} could not be installed. If there is no network, connect and run this again. "
-            f"uv said: {said}"
+            f"{what} could not be installed. If there is no network, connect and run"
+            f" this again. uv said: {said}"
         )
 
 
@@ -217,7 +279,9 @@ def cache() -> Path:
 @contextmanager
 def building(folder: Path) -> Iterator[Path]:
     """Gives an empty folder, which becomes `folder` unless the block raises."""
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder.parent) as scratch:
+    with tempfile.TemporaryDirectory(
+        prefix=".unfinished-", dir=folder.parent
+    ) as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir()
         yield draft

@@ -1,4 +1,6 @@
-"""Turns a notebook's exception into our error: where it was, and why, without Java's frames."""
+"""Turns a notebook's exception into our error: where it was, and why, without Java's
+frames.
+"""
 
 import re
 import sysconfig
@@ -14,14 +16,24 @@ from fabric_assets.notebook_source.redaction import without_secrets
 _LONGEST_CAUSE = 600
 _MOST_CAUSES = 5  # of one exception, through `from`
 # These hold libraries' frames, and ours.
-_NOT_THE_USERS = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[2]), "<frozen")
+_NOT_THE_USERS = (
+    sysconfig.get_path("stdlib"),
+    str(Path(__file__).parents[2]),
+    "<frozen",
+)
 _HINTS = {
-    "[SCHEMA_NOT_FOUND]": "Git holds no schemas. If Fabric has this one, make its folder in the "
-    "local lakehouse's Tables.",
-    "ModuleNotFoundError": "If Fabric has this package, name it under `local: {libraries: [...]}` "
-    "in fabric-assets.yaml.",
-    "NotInMountpointException": f"Spark takes Files/x, abfss:// and file:, and not {MOUNT} or "
-    "any other path that starts with a slash.",
+    "[SCHEMA_NOT_FOUND]": (
+        "Git holds no schemas. If Fabric has this one, make its folder in the "
+        "local lakehouse's Tables."
+    ),
+    "ModuleNotFoundError": (
+        "If Fabric has this package, name it under `local: {libraries: [...]}` "
+        "in fabric-assets.yaml."
+    ),
+    "NotInMountpointException": (
+        f"Spark takes Files/x, abfss:// and file:, and not {MOUNT} or "
+        "any other path that starts with a slash."
+    ),
 }
 
 
@@ -33,13 +45,17 @@ def explained(error: BaseException, cell: str, place: str = "") -> FabricAssetsE
         return type(error)(f"{cell}: {error}", detail=error.detail or detail)
 
     cause = _cause_of(error)
-    hints = [hint for sign, hint in _HINTS.items() if sign in f"{type(error).__name__} {error}"]
+    hints = [
+        hint
+        for sign, hint in _HINTS.items()
+        if sign in f"{type(error).__name__} {error}"
+    ]
     kind: type[FabricAssetsError] = type(notebook_failure(cell, whole))
     if MOUNT in cause and not hints:
         kind = SettingsError
         hints.append(
-            f"{MOUNT} is not mounted here. It stands for the default lakehouse only at the start "
-            f"of a parameter or of text in a cell, as in '{MOUNT}/Files/x'."
+            f"{MOUNT} is not mounted here. It stands for the default lakehouse only at"
+            f" the start of a parameter or of text in a cell, as in '{MOUNT}/Files/x'."
         )
     place = _place_of(error) or place
     message = " ".join([f"{cell}: {cause}", *([f"({place})"] if place else []), *hints])
@@ -56,14 +72,22 @@ def last_own_frame(error: BaseException) -> TracebackType | None:
         trace = trace.tb_next
     shortened = None
     for entry in reversed(entries):
-        shortened = TracebackType(shortened, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        shortened = TracebackType(
+            shortened, entry.tb_frame, entry.tb_lasti, entry.tb_lineno
+        )
     return shortened
 
 
 def shown_path(file: str) -> str:
-    """From the user's working folder if it is below that, so that it is short and can be opened."""
+    """From the user's working folder if it is below that, so that it is short and can
+    be opened.
+    """
     path = Path(file)
-    return str(path.relative_to(users_folder[0])) if path.is_relative_to(users_folder[0]) else file
+    return (
+        str(path.relative_to(users_folder[0]))
+        if path.is_relative_to(users_folder[0])
+        else file
+    )
 
 
 users_folder = [Path.cwd()]  # a notebook's own working folder is a scratch one
@@ -83,7 +107,9 @@ def _place_of(error: BaseException) -> str:
         line = error.lineno
     else:
         return ""
-    return f"{shown_path(file)}:{line}" if Path(file).is_file() else f"{file}, line {line}"
+    return (
+        f"{shown_path(file)}:{line}" if Path(file).is_file() else f"{file}, line {line}"
+    )
 
 
 def _cause_of(error: BaseException) -> str:
@@ -95,7 +121,9 @@ def _cause_of(error: BaseException) -> str:
             java = java.getCause()
         name = java.getClass().getSimpleName()
         text = java.getMessage() or ""
-    elif "Traceback (most recent call last)" in text:  # of a task, in a Python process of its own
+    elif (
+        "Traceback (most recent call last)" in text
+    ):  # of a task, in a Python process of its own
         raised = re.findall(r"(?m)^[\w.]+(?:Error|Exception)\b.*", text)
         text = raised[-1] if raised else text
     line = without_secrets(text).partition("\n")[0][:_LONGEST_CAUSE]
@@ -115,5 +143,7 @@ def _own_traceback(error: BaseException) -> str:
             ending = traceback.format_exception_only(cause)
         heading = ["Traceback (most recent call last):\n"] if frames else []
         pieces.append("".join([*heading, *frames, *ending]))
-        cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
+        cause = cause.__cause__ or (
+            None if cause.__suppress_context__ else cause.__context__
+        )
     return "\nWhile that was being handled:\n\n".join(reversed(pieces))

@@ -1,6 +1,7 @@
 """Keeps one notebook from leaving anything to the next, though they share a process.
 
-What can be put back is put back. After anything else the process is spent, and is not used again.
+What can be put back is put back. After anything else the process is spent, and is not
+used again.
 """
 
 import builtins
@@ -17,7 +18,13 @@ spent_because: list[str] = []
 
 # Notebooks add methods to these, or replace them.
 _OFTEN_PATCHED = {
-    "pyspark.sql": ("DataFrame", "Column", "SparkSession", "DataFrameReader", "DataFrameWriter"),
+    "pyspark.sql": (
+        "DataFrame",
+        "Column",
+        "SparkSession",
+        "DataFrameReader",
+        "DataFrameWriter",
+    ),
     "pandas": ("DataFrame", "Series"),
 }
 
@@ -33,13 +40,18 @@ def put_back_afterwards() -> Iterator[None]:
         for module, names in _OFTEN_PATCHED.items():
             if module in sys.modules:
                 for name in names:
-                    stack.enter_context(_attributes_of(getattr(sys.modules[module], name)))
+                    stack.enter_context(
+                        _attributes_of(getattr(sys.modules[module], name))
+                    )
         yield
 
 
 @contextmanager
 def _imports() -> Iterator[None]:
-    """Installed packages stay imported, which saves time. A notebook's own modules do not."""
+    """Installed packages stay imported, which saves time.
+
+    A notebook's own modules do not.
+    """
     path = list(sys.path)
     known = set(sys.modules)
     sys.dont_write_bytecode = True  # Fabric's lakehouses get no __pycache__ from us
@@ -89,7 +101,10 @@ def _pandas_options() -> Iterator[None]:
             config = pandas._config.config
             for name, option in config._registered_options.items():
                 group, key = config._get_root(name)
-                if group[key] != option.defval and name not in config._deprecated_options:
+                if (
+                    group[key] != option.defval
+                    and name not in config._deprecated_options
+                ):
                     pandas.set_option(name, copy.copy(option.defval))
 
 

@@ -1,4 +1,7 @@
-"""How local Spark starts. Imports no Dagster, so that it can start while Dagster loads."""
+"""How local Spark starts.
+
+Imports no Dagster, so that it can start while Dagster loads.
+"""
 
 import atexit
 import importlib
@@ -23,9 +26,9 @@ if TYPE_CHECKING:
 
 _starting = threading.Lock()
 _HOW_TO_INSTALL = (
-    "Local Spark needs Java 17 or later. Install it with "
-    "'sudo apt install openjdk-17-jre-headless' (Debian, Ubuntu), 'brew install --cask temurin@17' "
-    "(macOS) or from adoptium.net, and put it on PATH or set JAVA_HOME."
+    "Local Spark needs Java 17 or later. Install it with 'sudo apt install"
+    " openjdk-17-jre-headless' (Debian, Ubuntu), 'brew install --cask temurin@17'"
+    " (macOS) or from adoptium.net, and put it on PATH or set JAVA_HOME."
 )
 
 
@@ -40,7 +43,9 @@ def java() -> str:
 
 def check_java() -> int:
     """The major version of a Java that Spark can use."""
-    said = subprocess.run([java(), "-version"], capture_output=True, text=True, check=False).stderr
+    said = subprocess.run(
+        [java(), "-version"], capture_output=True, text=True, check=False
+    ).stderr
     version = re.search(r'version "(?:1\.)?(\d+)', said)
     if not version or int(version[1]) < 17:
         found = f"is version {version[1]}" if version else "does not run"
@@ -50,7 +55,10 @@ def check_java() -> int:
 
 @cache
 def scratch_folder() -> str:
-    """For Spark's temporary files. A worker is killed, so it cannot remove them itself."""
+    """For Spark's temporary files.
+
+    A worker is killed, so it cannot remove them itself.
+    """
     folder = tempfile.mkdtemp(prefix="fabric-assets-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
@@ -80,7 +88,9 @@ def prepare(properties: Mapping[str, str]) -> dict[str, str]:
         "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.shuffle.partitions": str(os.cpu_count() or 1),
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
-        "spark.sql.warehouse.dir": Path(scratch_folder(), "warehouse").as_uri(),  # it stays empty
+        "spark.sql.warehouse.dir": (
+            Path(scratch_folder(), "warehouse").as_uri()
+        ),  # it stays empty
         # No checksum files beside the data, and no second rename of each file.
         "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
         "spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version": "2",
@@ -89,8 +99,13 @@ def prepare(properties: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def start_spark(config: Mapping[str, str], imports: Sequence[str] = ()) -> "SparkContext":
-    """Starts Spark in this process. While Java starts, the modules `imports` are loaded."""
+def start_spark(
+    config: Mapping[str, str], imports: Sequence[str] = ()
+) -> "SparkContext":
+    """Starts Spark in this process.
+
+    While Java starts, the modules `imports` are loaded.
+    """
     import pyspark
 
     # The user's own may name another Spark or Python than this runtime's.
@@ -102,13 +117,17 @@ def start_spark(config: Mapping[str, str], imports: Sequence[str] = ()) -> "Spar
         for module in imports:
             importlib.import_module(module)
         starting.join()
-        return pyspark.SparkContext(conf=pyspark.SparkConf().setAll(list(config.items())))
+        return pyspark.SparkContext(
+            conf=pyspark.SparkConf().setAll(list(config.items()))
+        )
     except Exception:
         check_java()
         raise
 
 
-def plain_session(context: "SparkContext", settings: Mapping[str, str]) -> "SparkSession":
+def plain_session(
+    context: "SparkContext", settings: Mapping[str, str]
+) -> "SparkSession":
     """A fresh session that knows no lakehouse."""
     from pyspark.sql import SparkSession
 
@@ -126,7 +145,9 @@ def apply_settings(session: "SparkSession", settings: Mapping[str, str]) -> None
 
 
 def _launch(config: Mapping[str, str]) -> None:
-    """Starts this process's JVM if it has none, as pyspark would, but relays its errors."""
+    """Starts this process's JVM if it has none, as pyspark would, but relays its
+    errors.
+    """
     from pyspark import SparkConf, SparkContext
     from pyspark.java_gateway import launch_gateway
 
@@ -134,7 +155,9 @@ def _launch(config: Mapping[str, str]) -> None:
         if SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
             settings = SparkConf().setAll(list(config.items()))
             reading_end, writing_end = os.pipe()
-            threading.Thread(target=_relay_errors, args=[reading_end], daemon=True).start()
+            threading.Thread(
+                target=_relay_errors, args=[reading_end], daemon=True
+            ).start()
             try:
                 gateway = launch_gateway(settings, {"stderr": writing_end})  # type: ignore[no-untyped-call]
             finally:
@@ -143,7 +166,10 @@ def _launch(config: Mapping[str, str]) -> None:
 
 
 def _relay_errors(pipe: int) -> None:
-    """Spark's launcher asks for a module at which Java always warns. All else is passed on."""
+    """Spark's launcher asks for a module at which Java always warns.
+
+    All else is passed on.
+    """
     with open(pipe, "rb") as lines:
         for line in lines:
             if not line.startswith(b"WARNING: Using incubator modules"):

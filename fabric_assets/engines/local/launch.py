@@ -1,4 +1,6 @@
-"""Chooses the process that a notebook runs in: its engine, its Python and its libraries."""
+"""Chooses the process that a notebook runs in: its engine, its Python and its
+libraries.
+"""
 
 import os
 from collections.abc import Mapping
@@ -20,17 +22,22 @@ _AS_ON_FABRIC = {
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
 }
 _WITH_DELTA = {
-    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    "spark.sql.catalog.spark_catalog": (
+        "org.apache.spark.sql.delta.catalog.DeltaCatalog"
+    ),
     "spark.sql.sources.default": "delta",
     "spark.sql.legacy.createHiveTableByDefault": "false",
-    "spark.sql.streaming.checkpointFileManagerClass": "{}.FileSystemBasedCheckpointFileManager",
+    "spark.sql.streaming.checkpointFileManagerClass": (
+        "{}.FileSystemBasedCheckpointFileManager"
+    ),
 }
 _OF_RUNTIME: dict[Runtime, dict[str, str]] = {
     "1.3": {},
     "2.0": {
         "spark.databricks.delta.properties.defaults.enableDeletionVectors": "true",
         "spark.sql.orc.compression.codec": "zstd",
-        # Delta's parser drops the `args` of `spark.sql` unless they are bound as on Spark 4.0.
+        # Delta's parser drops the `args` of `spark.sql` unless they are bound as on
+        # Spark 4.0.
         "spark.sql.legacy.parameterSubstitution.constantsOnly": "true",
     },
 }
@@ -45,7 +52,8 @@ _TUNED = {
     "spark.sql.artifact.isolation.enabled": "false",
     "spark.sql.ui.explainMode": "simple",
 }
-# Java's best compiler is kept for the loops over rows. It would spend a core on planning queries.
+# Java's best compiler is kept for the loops over rows. It would spend a core on
+# planning queries.
 _JAVA_OPTIONS = (
     "-XX:Tier4InvocationThreshold=100000 -XX:Tier4MinInvocationThreshold=20000 "
     "-XX:Tier4CompileThreshold=200000"
@@ -73,22 +81,31 @@ def for_notebook(
     tell: Tell,
     properties: Mapping[str, str] = {},
 ) -> Launch:
-    """Fetches whatever is not yet in the cache. Paths among the libraries must be whole."""
+    """Fetches whatever is not yet in the cache.
+
+    Paths among the libraries must be whole.
+    """
     runtime = environment.runtime
     needs_spark = not notebook.runs_without_spark
     config = jvm.prepare(_fixed(properties)) if needs_spark else {}
-    python = downloads.python_of(runtime, tell) if needs_spark else downloads.own_python()
+    python = (
+        downloads.python_of(runtime, tell) if needs_spark else downloads.own_python()
+    )
     libraries = downloads.library_folder(environment.libraries, python, tell)
     packages = (*([str(libraries)] if libraries else []), *python.packages)
     if not needs_spark:
         return Launch("python", python.executable, packages)
 
     jars = downloads.delta_jars(runtime, python, tell)
-    launch = Launch("delta", python.executable, packages, _with_delta(config, runtime, jars))
+    launch = Launch(
+        "delta", python.executable, packages, _with_delta(config, runtime, jars)
+    )
     return with_class_archive(launch, python.pyspark_home, tell)
 
 
-def _with_delta(config: dict[str, str], runtime: Runtime, jars: list[Path]) -> dict[str, str]:
+def _with_delta(
+    config: dict[str, str], runtime: Runtime, jars: list[Path]
+) -> dict[str, str]:
     package = _CHECKPOINT_PACKAGES[runtime]
     delta = {name: value.format(package) for name, value in _WITH_DELTA.items()}
     hadoop = {f"spark.hadoop.{name}": value for name, value in HADOOP_SETTINGS.items()}
@@ -100,8 +117,12 @@ def _with_delta(config: dict[str, str], runtime: Runtime, jars: list[Path]) -> d
         "spark.sql.extensions": ",".join(dict.fromkeys(filter(None, extensions))),
         "spark.driver.extraClassPath": os.pathsep.join(filter(None, class_path)),
     }
-    return _AS_ON_FABRIC | delta | _OF_RUNTIME[runtime] | _TUNED | config | hadoop | joined
+    return (
+        _AS_ON_FABRIC | delta | _OF_RUNTIME[runtime] | _TUNED | config | hadoop | joined
+    )
 
 
 def _fixed(properties: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in properties.items() if not is_of_session(name)}
+    return {
+        name: value for name, value in properties.items() if not is_of_session(name)
+    }

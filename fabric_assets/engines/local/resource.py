@@ -44,7 +44,8 @@ class LocalSparkResource(SparkResource):
 
     folder: str = "./lakehouse"
     reads_sample: bool = Field(
-        default=False, description="Whether tables that it lacks are read from the sample data."
+        default=False,
+        description="Whether tables that it lacks are read from the sample data.",
     )
 
     engine: str | None = Field(
@@ -59,9 +60,13 @@ class LocalSparkResource(SparkResource):
         return lakehouse
 
     @contextmanager
-    def claim(self, context: StepContext, scope: Sequence[str], work: str) -> Iterator[Job]:
+    def claim(
+        self, context: StepContext, scope: Sequence[str], work: str
+    ) -> Iterator[Job]:
         # A local job dies with its process, so there is none to take over.
-        yield LocalJob(self.time_limit, self.open_lakehouse(), self.engine, log=context.log)
+        yield LocalJob(
+            self.time_limit, self.open_lakehouse(), self.engine, log=context.log
+        )
 
 
 @dataclass(frozen=True)
@@ -75,12 +80,18 @@ class Terminal:
 @dataclass
 class LocalJob:
     time_limit: timedelta
-    lakehouse: Lakehouse | None = None  # None for a notebook that is given every path in full
+    lakehouse: Lakehouse | None = (
+        None  # None for a notebook that is given every path in full
+    )
     engine: str | None = None
-    workspace: Folder | None = None  # then `lakehouse` is the OneLake that holds its lakehouses
+    workspace: Folder | None = (
+        None  # then `lakehouse` is the OneLake that holds its lakehouses
+    )
     token: str = field(default_factory=new_token)
     log: Logger | None = None  # without one, what the notebook prints is dropped
-    terminal: Terminal | None = None  # without one, the notebook runs on past a breakpoint
+    terminal: Terminal | None = (
+        None  # without one, the notebook runs on past a breakpoint
+    )
     is_for_pipeline: bool = False
     usage: Usage = field(default_factory=Usage)
     writes: Writes | None = None
@@ -116,7 +127,10 @@ class LocalJob:
         )
 
     def _prepare(
-        self, notebook: Notebook, parameters: Mapping[str, Value], properties: Mapping[str, str]
+        self,
+        notebook: Notebook,
+        parameters: Mapping[str, Value],
+        properties: Mapping[str, str],
     ) -> tuple[workers.Launch, NotebookRequest]:
         storage = self.lakehouse.native_root if self.lakehouse else None
         sample = self.lakehouse.sample if self.lakehouse else None
@@ -125,13 +139,20 @@ class LocalJob:
             on_sail = notebook.may_run_on_sail and self.engine != "spark"
             process = launch.for_sales_job(on_sail=on_sail, properties=properties)
         else:
-            libraries = [self._located(name, notebook) for name in environment.libraries]
+            libraries = [
+                self._located(name, notebook) for name in environment.libraries
+            ]
             environment = replace(environment, libraries=tuple(libraries))
             tell = self.log.info if self.log else logging.getLogger(__name__).info
             process = launch.for_notebook(notebook, environment, tell, properties)
 
-        own = {**environment.spark_settings, **(notebook.configuration.get("conf") or {})}
-        settings = {k: v if isinstance(v, str) else json.dumps(v) for k, v in own.items()}
+        own = {
+            **environment.spark_settings,
+            **(notebook.configuration.get("conf") or {}),
+        }
+        settings = {
+            k: v if isinstance(v, str) else json.dumps(v) for k, v in own.items()
+        }
         return process, NotebookRequest(
             notebook,
             parameters,
@@ -158,7 +179,9 @@ class LocalJob:
             folder = child(folder, self.workspace.names(notebook).lakehouse().name)
         return f"{folder}{library.removeprefix(MOUNT)}"
 
-    def _follow(self, worker: workers.Worker) -> tuple[str | None, bool] | FabricAssetsError:
+    def _follow(
+        self, worker: workers.Worker
+    ) -> tuple[str | None, bool] | FabricAssetsError:
         deadline = time.monotonic() + self.time_limit.total_seconds()
         progress = ProgressLog(self.log) if self.log else None
         is_spent = False
@@ -174,7 +197,9 @@ class LocalJob:
                     ending: tuple[str | None, bool] | FabricAssetsError = content
                     return ending
                 case "died":
-                    raise JobFailed("The notebook's process died. It may have run out of memory.")
+                    raise JobFailed(
+                        "The notebook's process died. It may have run out of memory."
+                    )
                 case "spent":
                     is_spent = True
                 case "cores":
@@ -189,8 +214,8 @@ class LocalJob:
                 case "stages" if progress:
                     progress.log.info(content)
         raise JobTimedOut(
-            f"The notebook passed its time limit of {self.time_limit} and was cancelled. "
-            "Raise the timeout."
+            f"The notebook passed its time limit of {self.time_limit} and was"
+            " cancelled. Raise the timeout."
         )
 
     def _answer(self, prompt: str) -> str | None:
@@ -198,5 +223,7 @@ class LocalJob:
             with suppress(EOFError, OSError):
                 return self.terminal.ask(prompt)
         if self.log:
-            self.log.info("There is no terminal for the debugger, so the notebook goes on.")
+            self.log.info(
+                "There is no terminal for the debugger, so the notebook goes on."
+            )
         return None

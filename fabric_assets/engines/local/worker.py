@@ -1,4 +1,6 @@
-"""The child's side of `workers`: starts an engine, then runs each notebook that it is sent."""
+"""The child's side of `workers`: starts an engine, then runs each notebook that it is
+sent.
+"""
 
 import gc
 import importlib
@@ -39,20 +41,25 @@ def _start_sail() -> Any:
 
 def _cores_of(context: Any) -> int:
     local = re.match(r"local\[(\d+|\*)", context.master)
-    return int(local[1]) if local and local[1] != "*" else int(context.defaultParallelism)
+    return (
+        int(local[1]) if local and local[1] != "*" else int(context.defaultParallelism)
+    )
 
 
 def _active_stages(context: Any) -> str:
     tracker = context.statusTracker()
     stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
     return " ".join(
-        f"Spark stage {stage.stageId}: {stage.numCompletedTasks} of {stage.numTasks} tasks done."
+        f"Spark stage {stage.stageId}: {stage.numCompletedTasks} of {stage.numTasks}"
+        " tasks done."
         for stage in stages
     )
 
 
 class _Printed:
-    """One for the process, since a notebook's logger keeps its stream for the next notebook."""
+    """One for the process, since a notebook's logger keeps its stream for the next
+    notebook.
+    """
 
     transcript = Transcript()
 
@@ -69,7 +76,8 @@ class _Printed:
 
 class _Child:
     def __init__(self) -> None:
-        # The pipes are kept apart, so that nothing that a notebook prints or reads can touch them.
+        # The pipes are kept apart, so that nothing that a notebook prints or reads can
+        # touch them.
         self._from_parent = os.fdopen(os.dup(0), "rb")
         self._to_parent = os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -122,18 +130,28 @@ class _Child:
         elif self._engine != "python" and not is_running:
             from fabric_assets.engines.local import jvm
 
-            ahead = ["fabric_assets.engines.local.onelake.session"] * (self._engine == "delta")
+            ahead = ["fabric_assets.engines.local.onelake.session"] * (
+                self._engine == "delta"
+            )
             self._context = jvm.start_spark(self._config, ahead)
 
     def _run(self, order: NotebookRequest) -> Any:
         os.chdir(order.folder)
-        own = {name: os.environ[name] for name in ("SPARK_CONNECT_MODE_ENABLED",) if self._sail}
+        own = {
+            name: os.environ[name]
+            for name in ("SPARK_CONNECT_MODE_ENABLED",)
+            if self._sail
+        }
         os.environ.clear()
         os.environ |= {**order.environment, **own}
         transcript = _Printed.transcript = Transcript()
-        self._send("cores", _cores_of(self._context) if self._context else os.cpu_count())
+        self._send(
+            "cores", _cores_of(self._context) if self._context else os.cpu_count()
+        )
         ended = threading.Event()
-        reporter = threading.Thread(target=self._report, args=[transcript, order, ended])
+        reporter = threading.Thread(
+            target=self._report, args=[transcript, order, ended]
+        )
         reporter.start()
         try:
             with redirect_stdout(_Printed()), redirect_stderr(_Printed()):
@@ -147,12 +165,16 @@ class _Child:
             ended.set()
             reporter.join()
 
-    def _run_sales_job(self, order: NotebookRequest, transcript: Transcript) -> str | None:
+    def _run_sales_job(
+        self, order: NotebookRequest, transcript: Transcript
+    ) -> str | None:
         from fabric_assets.engines.local import jvm
         from fabric_assets.engines.local.cells import Kernel
 
         spark = self._sail or jvm.plain_session(self._context, order.spark_settings)
-        return Kernel({"spark": spark}, transcript).run(order.notebook, order.parameters)
+        return Kernel({"spark": spark}, transcript).run(
+            order.notebook, order.parameters
+        )
 
     def _report(
         self, transcript: Transcript, order: NotebookRequest, ended: threading.Event
@@ -180,10 +202,14 @@ class _Child:
 
 def _sendable(error: Exception) -> FabricAssetsError:
     if isinstance(error, FabricAssetsError):
-        return type(error)(without_secrets(str(error)), detail=without_secrets(error.detail))
+        return type(error)(
+            without_secrets(str(error)), detail=without_secrets(error.detail)
+        )
     return JobFailed(without_secrets(summary(error)))
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # starting an engine is mostly imports, which leave no garbage
+    gc.set_threshold(
+        50_000
+    )  # starting an engine is mostly imports, which leave no garbage
     _Child().serve()

@@ -1,4 +1,6 @@
-"""The child processes that run notebooks. Each keeps its engine warm until this process ends.
+"""The child processes that run notebooks.
+
+Each keeps its engine warm until this process ends.
 
 A child can be killed at a time limit, and can have a Python and libraries of its own.
 This module imports no Dagster, so that a worker can start while Dagster loads.
@@ -44,10 +46,17 @@ class Worker:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self._process = subprocess.Popen(
-            [launch.python, "-Pc", "from fabric_assets.engines.local.worker import main; main()"],
+            [
+                launch.python,
+                "-Pc",
+                "from fabric_assets.engines.local.worker import main; main()",
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join([*launch.packages, _this_package()])},
+            env={
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join([*launch.packages, _this_package()]),
+            },
             start_new_session=True,  # Ctrl-C is for its parent to act on
         )
         self.messages: queue.Queue[tuple[str, Any]] = queue.Queue()
@@ -93,7 +102,9 @@ class Worker:
 
 @cache
 def _this_package() -> str:
-    """A folder from which another Python can import fabric_assets, and nothing else of ours."""
+    """A folder from which another Python can import fabric_assets, and nothing else of
+    ours.
+    """
     folder = Path(jvm.scratch_folder(), "packages")
     folder.mkdir()
     (folder / "fabric_assets").symlink_to(Path(__file__).parents[2])
@@ -109,7 +120,9 @@ def start_early(launch: Launch) -> None:
 @contextmanager
 def borrowed(launch: Launch) -> Iterator[Worker]:
     """A worker for one notebook. It is killed if the block raises."""
-    fitting = (worker for worker in list(_idle) if worker.launch == launch and worker.is_alive)
+    fitting = (
+        worker for worker in list(_idle) if worker.launch == launch and worker.is_alive
+    )
     if worker := next(fitting, None):
         _idle.remove(worker)
     worker = worker or Worker(launch)

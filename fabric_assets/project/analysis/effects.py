@@ -13,7 +13,9 @@ from fabric_assets.notebook_source.statements import TableAction
 from fabric_assets.project.analysis.interpreter import Branch, CodeInterpreter
 from fabric_assets.project.analysis.values import HOLE, text_of, with_holes
 
-EffectKind = Literal["read"] | TableAction  # `drop` is also a file that is deleted or moved away
+EffectKind = (
+    Literal["read"] | TableAction
+)  # `drop` is also a file that is deleted or moved away
 FILLING: tuple[EffectKind, ...] = ("overwrite", "append", "merge")
 REMOVING: tuple[EffectKind, ...] = ("delete", "redeclare", "empty", "drop", "restore")
 WIPING: tuple[EffectKind, ...] = ("overwrite", "empty", "redeclare", "drop")
@@ -34,7 +36,9 @@ class Target:
 @dataclass(frozen=True)
 class Effect:
     kind: EffectKind
-    place: Location | None  # None if the code does not tell; for files, the part that it does tell
+    place: (
+        Location | None
+    )  # None if the code does not tell; for files, the part that it does tell
     cell: str
     sources: tuple[Location, ...] = ()
     target: str = ""  # as the code has it
@@ -46,7 +50,9 @@ class Effect:
 @dataclass(frozen=True)
 class TemporaryView:
     sources: ReadFrom
-    table: Target | None = None  # if it is a whole Delta table, which a MERGE can then change
+    table: Target | None = (
+        None  # if it is a whole Delta table, which a MERGE can then change
+    )
 
 
 def table_target(names: NameResolver, name: Any) -> Target:
@@ -56,7 +62,9 @@ def table_target(names: NameResolver, name: Any) -> Target:
     if len(parts) == 2 and parts[0].lower() in _FILE_FORMATS and "/" in parts[1]:
         return path_target(names, parts[1])
     if len(parts) == 4:
-        parts[0] = parts[0].replace(HOLE, "")  # a workspace that a run asks for is this one
+        parts[0] = parts[0].replace(
+            HOLE, ""
+        )  # a workspace that a run asks for is this one
     if not text.strip() or HOLE in "".join(parts):
         return Target(text)
     try:
@@ -66,14 +74,23 @@ def table_target(names: NameResolver, name: Any) -> Target:
 
 
 def path_target(names: NameResolver, path: Any) -> Target:
-    """Where a path leads. Of a path with a wildcard or an unknown part, the folder above that."""
-    text = re.sub("^file:/*(?=abfss:)", "", text_of(path))  # a mount stands for its source
+    """Where a path leads.
+
+    Of a path with a wildcard or an unknown part, the folder above that.
+    """
+    text = re.sub(
+        "^file:/*(?=abfss:)", "", text_of(path)
+    )  # a mount stands for its source
     known = re.sub(f"^(abfss://)[^@/]*{HOLE}[^@/]*@", r"\1_@", with_holes(text))
     known = re.sub(f"^(abfss://[^@/]*@)[^/]*{HOLE}[^/]*", r"\1onelake", known)
     known, *open_end = re.split(f"[^/]*[{HOLE}*?{{]", known, maxsplit=1)
-    if re.match(r"https?://|(\./)?(builtin|env)/", known):  # the last two are its own resources
+    if re.match(
+        r"https?://|(\./)?(builtin|env)/", known
+    ):  # the last two are its own resources
         return Target(text, is_in_a_lakehouse=False)
-    if not known or (open_end and re.fullmatch(r"\w+://[^/]*/?|/|file:/*|/lakehouse/", known)):
+    if not known or (
+        open_end and re.fullmatch(r"\w+://[^/]*/?|/|file:/*|/lakehouse/", known)
+    ):
         return Target(text)
     try:
         place = names.path(known)
@@ -121,10 +138,17 @@ class Recorder:
     def table(self, name: Any) -> Target:
         target = table_target(self.names, name)
         parts = name_parts(target.text)
-        if target.place and len(parts) == 2 and self._may_be_schema_or_lakehouse(parts[0]):
+        if (
+            target.place
+            and len(parts) == 2
+            and self._may_be_schema_or_lakehouse(parts[0])
+        ):
             return Target(
                 target.text,
-                problem=f"{parts[0]} may be a schema or a lakehouse, and the folder does not say.",
+                problem=(
+                    f"{parts[0]} may be a schema or a lakehouse, and the folder does"
+                    " not say."
+                ),
             )
         return target
 
@@ -144,12 +168,23 @@ class Recorder:
         *,
         is_view: bool = False,
     ) -> ReadFrom:
-        """Records one effect. Gives its place, as the source of whatever is made from it."""
+        """Records one effect.
+
+        Gives its place, as the source of whatever is made from it.
+        """
         if not target.is_in_a_lakehouse:
             return frozenset()
         ordered = tuple(sorted(sources, key=str))
         self.effects.append(
-            Effect(kind, target.place, self.cell, ordered, target.text, target.problem, is_view)
+            Effect(
+                kind,
+                target.place,
+                self.cell,
+                ordered,
+                target.text,
+                target.problem,
+                is_view,
+            )
         )
         if target.place is None:
             return frozenset()
@@ -183,7 +218,9 @@ class Recorder:
     def always_filled(self) -> list[Location]:
         """The tables that are filled whichever way the code's conditions go."""
         return [
-            place for place, paths in self._fills.items() if place.is_table and _covers_all(paths)
+            place
+            for place, paths in self._fills.items()
+            if place.is_table and _covers_all(paths)
         ]
 
 

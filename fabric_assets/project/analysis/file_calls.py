@@ -1,4 +1,5 @@
-"""What calls of pandas, Polars, DuckDB, pathlib and Python's own file functions read and write.
+"""What calls of pandas, Polars, DuckDB, pathlib and Python's own file functions read
+and write.
 
 Each function gives the call's value, or None if the call is not one that it knows.
 """
@@ -26,9 +27,19 @@ from fabric_assets.project.analysis.values import (
 
 _IN_A_LAKEHOUSE = re.compile("(file:/*)?(/lakehouse/|abfss:|Files/|Tables/)")
 _FORMATS = "csv|parquet|excel|json|ndjson|pickle|feather|ipc|avro|xml|orc|fwf"
-_READERS = re.compile(f"(read|scan)_({_FORMATS}|delta|table)|ExcelFile|load_workbook|delta_scan")
+_READERS = re.compile(
+    f"(read|scan)_({_FORMATS}|delta|table)|ExcelFile|load_workbook|delta_scan"
+)
 _WRITERS = re.compile(f"(to|write|sink)_({_FORMATS})|ExcelWriter")
-_PATH_KEYWORDS = ("path", "source", "file", "io", "filepath_or_buffer", "path_or_buf", "filename")
+_PATH_KEYWORDS = (
+    "path",
+    "source",
+    "file",
+    "io",
+    "filepath_or_buffer",
+    "path_or_buf",
+    "filename",
+)
 _IN_MEMORY = re.compile("BytesIO|StringIO")
 _TEMPORARY = f"/tmp/{HOLE}"
 
@@ -48,14 +59,21 @@ def python_path(recorder: Recorder, path: Any) -> Target:
 def data_frame_call(recorder: Recorder, call: Call) -> Unknown | None:
     """The readers and writers of pandas, Polars and deltalake."""
     path = call.argument(0, *_PATH_KEYWORDS, "target", "table_or_uri")
-    is_column_function = "functions" in call.words or (not call.owner and "to_" in call.name)
+    is_column_function = "functions" in call.words or (
+        not call.owner and "to_" in call.name
+    )
     if path is None or is_column_function:
         return None
     if call.name in ("write_delta", "write_deltalake", "sink_delta", "to_delta"):
         sources = call.called.sources | sources_of(call.args[1:], call.options)
         rows = Unknown(sources=sources, facts={"empty": call.facts.get("empty")})
         table = path.facts.get("table") if isinstance(path, Unknown) else None
-        record_write(recorder, rows, table or python_path(recorder, path), call.options.get("mode"))
+        record_write(
+            recorder,
+            rows,
+            table or python_path(recorder, path),
+            call.options.get("mode"),
+        )
         return Unknown()
     if _READERS.fullmatch(call.name):
         paths = path if isinstance(path, list) else [path]
@@ -69,7 +87,11 @@ def data_frame_call(recorder: Recorder, call: Call) -> Unknown | None:
 
 def duckdb_call(recorder: Recorder, call: Call) -> Unknown | None:
     """DuckDB's SQL names files by paths in quotes."""
-    if call.facts.get("module") != "duckdb" or call.name not in ("sql", "execute", "query"):
+    if call.facts.get("module") != "duckdb" or call.name not in (
+        "sql",
+        "execute",
+        "query",
+    ):
         return None
     text = with_holes(text_of(call.argument(0, "query")))
     try:
@@ -82,10 +104,14 @@ def duckdb_call(recorder: Recorder, call: Call) -> Unknown | None:
     words = ["", "", *(token.text.lower() for token in tokens)]
     for index, token in enumerate(tokens):
         function, before = words[index : index + 2]
-        is_argument = before in ("(", "[") and bool(_READERS.match(function) or function == "(")
+        is_argument = before in ("(", "[") and bool(
+            _READERS.match(function) or function == "("
+        )
         is_path = is_argument or before in ("from", "join", "to")
         value = token.text.replace("_unknown_", HOLE)
-        if token.token_type == TokenType.STRING and (is_path or _IN_A_LAKEHOUSE.match(value)):
+        if token.token_type == TokenType.STRING and (
+            is_path or _IN_A_LAKEHOUSE.match(value)
+        ):
             if before == "to":
                 recorder.note("overwrite", python_path(recorder, value), sources)
             else:
@@ -105,14 +131,20 @@ def standard_library_call(recorder: Recorder, call: Call) -> Any:
         case ("os", "listdir" | "walk" | "scandir") | ("glob", "glob" | "iglob"):
             recorder.note("read", python_path(recorder, first))
             is_full = call.owner == "glob"
-            return listing(re.sub(r"[*?].*", HOLE, text_of(first))) if is_full else Unknown()
+            return (
+                listing(re.sub(r"[*?].*", HOLE, text_of(first)))
+                if is_full
+                else Unknown()
+            )
         case ("os", "remove" | "unlink" | "rmdir") | ("shutil", "rmtree"):
             recorder.note("drop", python_path(recorder, first))
         case ("os", "rename" | "replace") | ("shutil", "move"):
             _move(recorder, first, call.argument(1, "dst"))
         case "shutil", "copy" | "copy2" | "copyfile" | "copytree":
             sources = recorder.note("read", python_path(recorder, first))
-            recorder.note("overwrite", python_path(recorder, call.argument(1, "dst")), sources)
+            recorder.note(
+                "overwrite", python_path(recorder, call.argument(1, "dst")), sources
+            )
         case _ if "file" in call.facts:
             return _path_method(recorder, call, call.facts["file"])
     return None
@@ -132,7 +164,9 @@ def _path_method(recorder: Recorder, call: Call, path: str) -> Any:
             recorder.note("read", python_path(recorder, path))
             return listing(f"{path}/{HOLE}")
         case "write_text" | "write_bytes":
-            recorder.note("overwrite", python_path(recorder, path), sources_of(call.args))
+            recorder.note(
+                "overwrite", python_path(recorder, path), sources_of(call.args)
+            )
         case "unlink" | "rmdir":
             recorder.note("drop", python_path(recorder, path))
         case "rename" | "replace" if len(call.args) == 1:

@@ -1,7 +1,8 @@
-"""Follows constants, text, containers, loops, functions and classes through a notebook's Python.
+"""Follows constants, text, containers, loops, functions and classes through a
+notebook's Python.
 
-Where a condition is unknown it follows both branches. Every call that it cannot work out goes to
-`outside_call`, which is where reads and writes are noticed.
+Where a condition is unknown it follows both branches. Every call that it cannot work
+out goes to `outside_call`, which is where reads and writes are noticed.
 """
 
 import ast
@@ -40,7 +41,8 @@ OutsideCall = Callable[[Call], Any]
 _PARTS_OF_A_PATH = ("name", "stem", "suffix", "parts", "size")
 
 
-# The keys under which `runtime.context` and Spark's settings tell a notebook its own workspace.
+# The keys under which `runtime.context` and Spark's settings tell a notebook its own
+# workspace.
 WORKSPACE_SETTINGS = (
     "currentWorkspaceId",
     "currentWorkspaceName",
@@ -57,7 +59,9 @@ class TooLong(Exception):
 
 
 class Branch(NamedTuple):
-    """One of the ways in which a run may go at a condition that the code does not decide."""
+    """One of the ways in which a run may go at a condition that the code does not
+    decide.
+    """
 
     condition: int
     way: int = 0
@@ -72,7 +76,9 @@ class CodeInterpreter:
         self._outside_call = outside_call
         self._steps = 0
         self._deadline = time.thread_time() + _MAX_SECONDS
-        self._calls: list[tuple[Function, list[Any]]] = []  # each with what it may return
+        self._calls: list[
+            tuple[Function, list[Any]]
+        ] = []  # each with what it may return
         self._conditions = count()
         self.branches: tuple[Branch, ...] = ()  # those that lead to the present code
 
@@ -116,12 +122,16 @@ class CodeInterpreter:
             case ast.AnnAssign(target, _, given):
                 self._assign(target, self.value(given, scope), scope)
             case ast.AugAssign(target, op, value):
-                self._assign(target, self.value(ast.BinOp(target, op, value), scope), scope)
+                self._assign(
+                    target, self.value(ast.BinOp(target, op, value), scope), scope
+                )
             case ast.Import(names):
                 for alias in names:
                     top = alias.name.partition(".")[0]
                     path = alias.name if alias.asname else top
-                    scope.variables[alias.asname or top] = Unknown(path, facts={"module": top})
+                    scope.variables[alias.asname or top] = Unknown(
+                        path, facts={"module": top}
+                    )
             case ast.ImportFrom(module, names):
                 facts = {"module": (module or "").partition(".")[0]}
                 for alias in names:
@@ -134,7 +144,10 @@ class CodeInterpreter:
             case ast.ClassDef():
                 bases = (self.value(base, scope) for base in node.bases)
                 members = {
-                    k: v for b in bases if isinstance(b, Instance) for k, v in b.members.items()
+                    k: v
+                    for b in bases
+                    if isinstance(b, Instance)
+                    for k, v in b.members.items()
                 }
                 self.block(node.body, inner := Scope(members, scope))
                 scope.variables[node.name] = Instance(inner.variables)
@@ -152,7 +165,11 @@ class CodeInterpreter:
                 self._while(test, body, scope)
             case ast.With(entries, body) | ast.AsyncWith(entries, body):
                 for entry in entries:
-                    self._assign(entry.optional_vars, self.value(entry.context_expr, scope), scope)
+                    self._assign(
+                        entry.optional_vars,
+                        self.value(entry.context_expr, scope),
+                        scope,
+                    )
                 return self.block(body, scope)
             case ast.Try() | ast.TryStar():
                 return self._try(node, scope)
@@ -163,16 +180,22 @@ class CodeInterpreter:
                 return "break"
             case ast.Continue():
                 return "continue"
-            case ast.Raise() if self.branches:  # a sure one is usually for a missing parameter
+            case ast.Raise() if (
+                self.branches
+            ):  # a sure one is usually for a missing parameter
                 return "raise"
         return None
 
     def _branches(self, bodies: list[list[ast.stmt]], scope: Scope) -> Jump:
-        """Follows each body, and keeps what is known of each variable after any of them."""
+        """Follows each body, and keeps what is known of each variable after any of
+        them.
+        """
         condition = next(self._conditions)
         before = scope.variables
         jumps = []
-        going_on: dict[Branch, dict[str, Any]] = {}  # each with the variables at its end
+        going_on: dict[
+            Branch, dict[str, Any]
+        ] = {}  # each with the variables at its end
         for way, body in enumerate(bodies):
             branch = Branch(condition, way, len(bodies))
             scope.variables = dict(before)
@@ -188,7 +211,12 @@ class CodeInterpreter:
         scope.variables = before
 
         ends = list(going_on.values())
-        changed = {name for end in ends for name in end if end[name] is not before.get(name, end)}
+        changed = {
+            name
+            for end in ends
+            for name in end
+            if end[name] is not before.get(name, end)
+        }
         for name in changed:
             before[name] = either(*(end[name] for end in ends if name in end))
         if not going_on:
@@ -198,7 +226,9 @@ class CodeInterpreter:
         return None
 
     def _while(self, test: ast.expr, body: list[ast.stmt], scope: Scope) -> None:
-        """Follows one turn that stands for all, so what the body changes is unknown in it."""
+        """Follows one turn that stands for all, so what the body changes is unknown in
+        it.
+        """
         is_entered = truth(self.value(test, scope))
         if is_entered is False:
             return
@@ -212,7 +242,10 @@ class CodeInterpreter:
             self.block(body, scope)
 
     def _try(self, node: ast.Try | ast.TryStar, scope: Scope) -> Jump:
-        """The body is taken to succeed. A handler adds only what it may write, and new names."""
+        """The body is taken to succeed.
+
+        A handler adds only what it may write, and new names.
+        """
         jump = self.block(node.body, scope) or self.block(node.orelse, scope)
         after = scope.variables
         returns = self._calls[-1][1] if self._calls else []
@@ -223,14 +256,17 @@ class CodeInterpreter:
                 leaves = self.block(handler.body, scope)
             if leaves not in (None, "raise"):  # as in `except OSError: continue`
                 self._doubt()
-            # `try: ...; found = True` with `except: found = False` is a question, not a constant.
+            # `try: ...; found = True` with `except: found = False` is a question, not a
+            # constant.
             asked = {
                 name: Unknown()
                 for name, value in scope.variables.items()
                 if isinstance(value, bool) and after.get(name) is (not value)
             }
             after |= {**scope.variables, **after, **asked}
-            returns[count:] = (value for value in returns[count:] if isinstance(value, bool))
+            returns[count:] = (
+                value for value in returns[count:] if isinstance(value, bool)
+            )
         scope.variables = after
         return self.block(node.finalbody, scope) or jump
 
@@ -241,12 +277,19 @@ class CodeInterpreter:
             return [path_value(items.facts["listed"])]
         return [Unknown(sources=sources_of(items))]
 
-    def _loop(self, target: ast.expr, items: Any, body: list[ast.stmt], scope: Scope) -> Jump:
-        """A long loop usually makes up data. Its remaining turns are followed as one unknown."""
+    def _loop(
+        self, target: ast.expr, items: Any, body: list[ast.stmt], scope: Scope
+    ) -> Jump:
+        """A long loop usually makes up data.
+
+        Its remaining turns are followed as one unknown.
+        """
         limit = self._steps + _MAX_LOOP_STEPS
         for item in self._items(items):
             if self._steps > limit:
-                return self._loop(target, Unknown(sources=sources_of(items)), body, scope)
+                return self._loop(
+                    target, Unknown(sources=sources_of(items)), body, scope
+                )
             self._assign(target, item, scope)
             with self._apart(isinstance(items, Unknown)):
                 jump = self.block(body, scope)
@@ -285,7 +328,9 @@ class CodeInterpreter:
                     found = found.parent
                 return found.variables[name] if found else Unknown(name)
             case ast.JoinedStr(pieces):
-                return computed("".join, [text_of(self.value(piece, scope)) for piece in pieces])
+                return computed(
+                    "".join, [text_of(self.value(piece, scope)) for piece in pieces]
+                )
             case ast.FormattedValue(inner, _, None):
                 return self.value(inner, scope)
             case ast.List(items) | ast.Set(items):
@@ -293,7 +338,9 @@ class CodeInterpreter:
             case ast.Tuple(items):
                 return tuple(self._spread(items, scope))
             case ast.Dict(keys, items):
-                return self._pairs([k and self.value(k, scope) for k in keys], items, scope)
+                return self._pairs(
+                    [k and self.value(k, scope) for k in keys], items, scope
+                )
             case ast.Attribute(holder, name):
                 return self._member(self.value(holder, scope), name)
             case ast.Subscript(holder, key):
@@ -308,9 +355,13 @@ class CodeInterpreter:
             case ast.Call(function, args, keywords):
                 called = self.value(function, scope)
                 given = self._spread(args, scope)
-                options = self._pairs([k.arg for k in keywords], [k.value for k in keywords], scope)
+                options = self._pairs(
+                    [k.arg for k in keywords], [k.value for k in keywords], scope
+                )
                 return self.call(
-                    called, given, {k: v for k, v in options.items() if isinstance(k, str)}
+                    called,
+                    given,
+                    {k: v for k, v in options.items() if isinstance(k, str)},
                 )
             case ast.Lambda():
                 return self._function(node, scope)
@@ -328,26 +379,42 @@ class CodeInterpreter:
                 holds = truth(self.value(operand, scope))
                 return Unknown() if holds is None else not holds
             case ast.BinOp(left, op, right):
-                return self._operate(op, self.value(left, scope), self.value(right, scope))
+                return self._operate(
+                    op, self.value(left, scope), self.value(right, scope)
+                )
             case ast.Compare(left, [comparison], [right]):
-                return self._operate(comparison, self.value(left, scope), self.value(right, scope))
+                return self._operate(
+                    comparison, self.value(left, scope), self.value(right, scope)
+                )
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
-                return list(self._comprehension(node.elt, node.generators, Scope({}, scope)))
+                return list(
+                    self._comprehension(node.elt, node.generators, Scope({}, scope))
+                )
             case ast.DictComp(key, inner, loops):
-                pairs = self._comprehension(ast.Tuple([key, inner]), loops, Scope({}, scope))
+                pairs = self._comprehension(
+                    ast.Tuple([key, inner]), loops, Scope({}, scope)
+                )
                 return computed(dict, list(pairs))
-        children = (child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr))
-        return Unknown(sources=sources_of(*(self.value(child, scope) for child in children)))
+        children = (
+            child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)
+        )
+        return Unknown(
+            sources=sources_of(*(self.value(child, scope) for child in children))
+        )
 
     def _spread(self, nodes: list[ast.expr], scope: Scope) -> list[Any]:
         found = []
         for node in nodes:
             is_starred = isinstance(node, ast.Starred)
-            inner = self.value(node.value if isinstance(node, ast.Starred) else node, scope)
+            inner = self.value(
+                node.value if isinstance(node, ast.Starred) else node, scope
+            )
             found += self._items(inner) if is_starred else [inner]
         return found if len(found) < 10_000 else [Unknown()]
 
-    def _pairs(self, keys: list[Any], nodes: list[ast.expr], scope: Scope) -> dict[Any, Any]:
+    def _pairs(
+        self, keys: list[Any], nodes: list[ast.expr], scope: Scope
+    ) -> dict[Any, Any]:
         found: dict[Any, Any] = {}
         for key, node in zip(keys, nodes, strict=True):
             inner = self.value(node, scope)
@@ -365,22 +432,34 @@ class CodeInterpreter:
             return
         for item in self._items(self.value(loops[0].iter, scope)):
             self._assign(loops[0].target, item, scope)
-            if all(truth(self.value(test, scope)) is not False for test in loops[0].ifs):
+            if all(
+                truth(self.value(test, scope)) is not False for test in loops[0].ifs
+            ):
                 yield from self._comprehension(element, loops[1:], scope)
 
-    def _short_circuit(self, operands: list[ast.expr], ends_at: bool, scope: Scope) -> Any:
+    def _short_circuit(
+        self, operands: list[ast.expr], ends_at: bool, scope: Scope
+    ) -> Any:
         open_ones = []
         for operand in operands:
             holds = truth(found := self.value(operand, scope))
             if holds is None:
                 open_ones.append(found)
             elif holds == ends_at:
-                return Unknown() if open_ones and isinstance(found, str) and found else found
+                return (
+                    Unknown()
+                    if open_ones and isinstance(found, str) and found
+                    else found
+                )
         return Unknown(sources=sources_of(*open_ones)) if open_ones else found
 
     def _operate(self, op: ast.AST, left: Any, right: Any) -> Any:
         both = (left, right)
-        if isinstance(op, ast.Div) and isinstance(left, Unknown) and "file" in left.facts:
+        if (
+            isinstance(op, ast.Div)
+            and isinstance(left, Unknown)
+            and "file" in left.facts
+        ):
             return path_value(posixpath.join(text_of(left), text_of(right)))
         if isinstance(op, ast.Add) and any(isinstance(side, str) for side in both):
             return computed("".join, list(map(text_of, both)))
@@ -388,8 +467,12 @@ class CodeInterpreter:
             given = right if isinstance(right, tuple) else (right,)
             pattern = left.replace("{", "{{").replace("}", "}}").replace("%s", "{}")
             return values.call_method(Method(pattern, "format"), list(given), {})
-        is_identity = isinstance(op, ast.Is | ast.IsNot) and not isinstance(left, Unknown | str)
-        is_joining = isinstance(op, ast.Add | ast.BitOr) and type(left) is type(right) in (
+        is_identity = isinstance(op, ast.Is | ast.IsNot) and not isinstance(
+            left, Unknown | str
+        )
+        is_joining = isinstance(op, ast.Add | ast.BitOr) and type(left) is type(
+            right
+        ) in (
             list,
             dict,
         )
@@ -412,11 +495,15 @@ class CodeInterpreter:
             found = owner.members.get(name, Unknown())
             if isinstance(found, Function) and not isinstance(found.node, ast.Lambda):
                 marks = {ast.unparse(mark) for mark in found.node.decorator_list}
-                if "classmethod" in marks or (owner.of_class and "staticmethod" not in marks):
+                if "classmethod" in marks or (
+                    owner.of_class and "staticmethod" not in marks
+                ):
                     found = replace(found, bound=(owner,))
                 return self.call(found, [], {}) if "property" in marks else found
             return found
-        return Method(owner, name) if isinstance(owner, str | list | dict) else Unknown()
+        return (
+            Method(owner, name) if isinstance(owner, str | list | dict) else Unknown()
+        )
 
     def _item(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, Unknown) and key in WORKSPACE_SETTINGS:
@@ -435,9 +522,15 @@ class CodeInterpreter:
         names = [arg.arg for arg in (*node.args.posonlyargs, *node.args.args)]
         given = [
             *zip(reversed(names), reversed(node.args.defaults), strict=False),
-            *zip((arg.arg for arg in node.args.kwonlyargs), node.args.kw_defaults, strict=True),
+            *zip(
+                (arg.arg for arg in node.args.kwonlyargs),
+                node.args.kw_defaults,
+                strict=True,
+            ),
         ]
-        return Function(node, scope, {name: self.value(default, scope) for name, default in given})
+        return Function(
+            node, scope, {name: self.value(default, scope) for name, default in given}
+        )
 
     def call(self, called: Any, args: list[Any], options: dict[str, Any]) -> Any:
         if isinstance(called, Function):
@@ -454,20 +547,36 @@ class CodeInterpreter:
         if not isinstance(called, Unknown):
             return Unknown()
         plain = values.ARRANGING.get(called.path)
-        if called.path in ("list", "sorted") and args and "listed" in getattr(args[0], "facts", ()):
+        if (
+            called.path in ("list", "sorted")
+            and args
+            and "listed" in getattr(args[0], "facts", ())
+        ):
             return args[0]
-        if plain and (called.path.startswith(("str", "os")) or Unknown not in map(type, args)):
+        if plain and (
+            called.path.startswith(("str", "os")) or Unknown not in map(type, args)
+        ):
             return computed(plain, *args, **options)
         if called.path in values.COMPUTING and is_known([args, options]):
             return computed(values.COMPUTING[called.path], *args, **options)
-        if called.path in ("sorted", "set") and args and isinstance(args[0], list | tuple | dict):
+        if (
+            called.path in ("sorted", "set")
+            and args
+            and isinstance(args[0], list | tuple | dict)
+        ):
             return list(args[0])
         call = Call(called, args, options)
-        functions = [value for value in (*args, *options.values()) if isinstance(value, Function)]
-        return self._call_back(call, functions) if functions else self._outside_call(call)
+        functions = [
+            value for value in (*args, *options.values()) if isinstance(value, Function)
+        ]
+        return (
+            self._call_back(call, functions) if functions else self._outside_call(call)
+        )
 
     def _call_back(self, call: Call, functions: list[Function]) -> Any:
-        """For `pool.submit(f, x)`, `rows.transform(f)`, `Thread(target=f)` and their like."""
+        """For `pool.submit(f, x)`, `rows.transform(f)`, `Thread(target=f)` and their
+        like.
+        """
         function = functions[0]
         args = call.args[1:]
         if call.name == "map" and args:
@@ -496,7 +605,9 @@ class CodeInterpreter:
             ]
         return Unknown(sources=call.called.sources | sources_of(args, results))
 
-    def _call_function(self, function: Function, args: list[Any], options: dict[str, Any]) -> Any:
+    def _call_function(
+        self, function: Function, args: list[Any], options: dict[str, Any]
+    ) -> Any:
         is_recursive = any(other.node is function.node for other, _ in self._calls)
         if is_recursive or len(self._calls) >= _MAX_CALL_DEPTH:
             return Unknown(sources=sources_of(*args))
@@ -507,7 +618,9 @@ class CodeInterpreter:
         if takes.vararg:
             variables[takes.vararg.arg] = tuple(args[len(names) :])
         if takes.kwarg:
-            variables[takes.kwarg.arg] = {k: v for k, v in options.items() if k not in names}
+            variables[takes.kwarg.arg] = {
+                k: v for k, v in options.items() if k not in names
+            }
         body = function.node.body
         returns: list[Any] = []
         self._calls.append((function, returns))

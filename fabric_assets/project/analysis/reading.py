@@ -1,4 +1,6 @@
-"""Follows one notebook's cells, and those of the notebooks that it runs, to find its effects."""
+"""Follows one notebook's cells, and those of the notebooks that it runs, to find its
+effects.
+"""
 
 import ast
 import warnings
@@ -14,7 +16,11 @@ from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook
 from fabric_assets.project.analysis import file_calls, spark_calls
 from fabric_assets.project.analysis.effects import FILLING, Effect, EffectKind, Recorder
-from fabric_assets.project.analysis.interpreter import WORKSPACE_SETTINGS, CodeInterpreter, TooLong
+from fabric_assets.project.analysis.interpreter import (
+    WORKSPACE_SETTINGS,
+    CodeInterpreter,
+    TooLong,
+)
 from fabric_assets.project.analysis.libraries import KNOWN_MODULES
 from fabric_assets.project.analysis.sql_effects import record_sql
 from fabric_assets.project.analysis.values import (
@@ -53,7 +59,9 @@ class CodeReading:
     """What one notebook's code tells, with one set of parameters."""
 
     effects: tuple[Effect, ...] = ()
-    always_fills: tuple[Location, ...] = ()  # the tables that it fills whatever a run finds
+    always_fills: tuple[
+        Location, ...
+    ] = ()  # the tables that it fills whatever a run finds
     problems: tuple[str, ...] = ()  # code that could not be followed
     syntax_errors: tuple[str, ...] = ()
     helpers: tuple[str, ...] = ()  # the notebooks that it takes in by %run
@@ -64,7 +72,9 @@ class CodeReading:
         """What these do together, one after the other."""
         joined = {
             part.name: tuple(
-                dict.fromkeys(value for one in readings for value in getattr(one, part.name))
+                dict.fromkeys(
+                    value for one in readings for value in getattr(one, part.name)
+                )
             )
             for part in fields(cls)
         }
@@ -76,7 +86,9 @@ class CodeReading:
         return *self.helpers, *self.children
 
     def places(self, *kinds: EffectKind) -> list[Location]:
-        """The tables and files on which it has one of these effects, in the code's order."""
+        """The tables and files on which it has one of these effects, in the code's
+        order.
+        """
         places = (effect.place for effect in self.effects if effect.kind in kinds)
         return list(dict.fromkeys(filter(None, places)))
 
@@ -96,7 +108,9 @@ class CodeReading:
 
     @cached_property
     def writes(self) -> list[Location]:
-        """The tables that it creates or changes, without those that it drops before it ends."""
+        """The tables that it creates or changes, without those that it drops before it
+        ends.
+        """
         changed = self.tables(
             *FILLING, "update", "delete", "declare", "redeclare", "empty", "restore"
         )
@@ -107,7 +121,10 @@ class CodeReading:
 
 
 def read(
-    folder: Folder, notebook: Notebook, parameters: Mapping[str, Any], lakehouse: str | None = None
+    folder: Folder,
+    notebook: Notebook,
+    parameters: Mapping[str, Any],
+    lakehouse: str | None = None,
 ) -> CodeReading:
     """`lakehouse` is taken for the notebook's default, if it has none."""
     names = folder.names(notebook)
@@ -152,18 +169,26 @@ class _Reader:
             pass
         self._running.pop()
 
-    def _follow_cell(self, cell: Cell, scope: Scope, parameters: Mapping[str, Any]) -> None:
+    def _follow_cell(
+        self, cell: Cell, scope: Scope, parameters: Mapping[str, Any]
+    ) -> None:
         if cell.magic == "sql":
             record_sql(self.recorder, cell.code.removeprefix("%%sql"))
         elif cell.magic in ("spark", "sparkr"):
             self.recorder.cannot_follow("is Scala or R, which is not read")
         elif cell.code.startswith("%run"):
-            self.recorder.cannot_follow("has a %run of a notebook that is not in the folder")
+            self.recorder.cannot_follow(
+                "has a %run of a notebook that is not in the folder"
+            )
         try:
             with warnings.catch_warnings(action="ignore"):
                 statements = ast.parse(cell.python or "").body
         except (SyntaxError, ValueError) as error:
-            cause = f"{error.msg}, line {error.lineno}" if isinstance(error, SyntaxError) else error
+            cause = (
+                f"{error.msg}, line {error.lineno}"
+                if isinstance(error, SyntaxError)
+                else error
+            )
             self.syntax_errors.append(f"{cell.origin} is not Python: {cause}.")
             return
         for statement in statements:
@@ -173,13 +198,19 @@ class _Reader:
             if isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
                 self._note_module((statement.module or "").partition(".")[0])
 
-    def _set_parameters(self, statement: ast.stmt, scope: Scope, given: Mapping[str, Any]) -> None:
-        """A blank or empty default waits for a value, so it tells nothing of a real run."""
+    def _set_parameters(
+        self, statement: ast.stmt, scope: Scope, given: Mapping[str, Any]
+    ) -> None:
+        """A blank or empty default waits for a value, so it tells nothing of a real
+        run.
+        """
         for node in ast.walk(statement):
             if not (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)):
                 continue
             value = given.get(node.id, scope.variables.get(node.id))
-            if value is None or (isinstance(value, str) and value.strip() in ("", "[]", "{}")):
+            if value is None or (
+                isinstance(value, str) and value.strip() in ("", "[]", "{}")
+            ):
                 value = unset(node.id)
                 self._lacks_values = True
             elif isinstance(value, list | tuple | dict) and not value:
@@ -188,7 +219,9 @@ class _Reader:
 
     def _note_module(self, module: str | None) -> None:
         if module is not None and module not in KNOWN_MODULES:
-            self.recorder.cannot_follow(f"uses the module {module}, whose code is not read")
+            self.recorder.cannot_follow(
+                f"uses the module {module}, whose code is not read"
+            )
 
     def _outside_call(self, call: Call) -> Any:
         self._note_module(call.facts.get("module"))
@@ -197,9 +230,15 @@ class _Reader:
         for library_call in _LIBRARY_CALLS:
             if (value := library_call(self.recorder, call)) is not None:
                 return value
-        if call.name == "count":  # a figure for a log does not make it a copy of the table
+        if (
+            call.name == "count"
+        ):  # a figure for a log does not make it a copy of the table
             return Unknown()
-        facts = {name: fact for name, fact in call.facts.items() if name not in _NOT_INHERITED}
+        facts = {
+            name: fact
+            for name, fact in call.facts.items()
+            if name not in _NOT_INHERITED
+        }
         facts["empty"] = spark_calls.gives_no_rows(call)
         sources = call.called.sources | sources_of(call.args, call.options)
         return Unknown(call.called.path, sources, facts)
@@ -224,15 +263,22 @@ class _Reader:
             case "lakehouse", "get" | "getWithProperties":
                 return self._lakehouse(first)
             case "variableLibrary", "getLibrary":
-                return Unknown(facts={"members": self._folder.variables(text_of(first)) or {}})
+                return Unknown(
+                    facts={"members": self._folder.variables(text_of(first)) or {}}
+                )
             case "variableLibrary", "get":
                 *_, library, variable = ["", *text_of(first).rstrip(")").split("/")]
                 return (self._folder.variables(library) or {}).get(variable, Unknown())
-            case _, "get" | "getVariable" if isinstance(first, str) and first in members:
+            case _, "get" | "getVariable" if (
+                isinstance(first, str) and first in members
+            ):
                 return members[first]
             case _, "get" if first in WORKSPACE_SETTINGS:
                 return OWN_WORKSPACE
-            case _, "get_workspace_id" | "get_notebook_workspace_id" | "getWorkspaceName":
+            case (
+                _,
+                "get_workspace_id" | "get_notebook_workspace_id" | "getWorkspaceName",
+            ):
                 return OWN_WORKSPACE
             case _, "resolve_workspace_id" | "resolve_workspace_name":
                 return (
@@ -274,7 +320,9 @@ class _Reader:
         return Unknown()
 
     def _exit(self) -> None:
-        """An exit for want of a parameter's value says nothing of a run that has the value."""
+        """An exit for want of a parameter's value says nothing of a run that has the
+        value.
+        """
         if self._python.branches:
             self.recorder.may_have_exited = True
         elif not self._lacks_values:
@@ -287,7 +335,9 @@ class _Reader:
         if facts is None:
             return Unknown()
         path = {
-            "abfsPath": f"abfss://{OWN_WORKSPACE}@onelake.dfs.fabric.microsoft.com/{facts.name}"
+            "abfsPath": (
+                f"abfss://{OWN_WORKSPACE}@onelake.dfs.fabric.microsoft.com/{facts.name}"
+            )
         }
         members = {"id": facts.name, "displayName": facts.name, "properties": path}
         members["workspaceId"] = OWN_WORKSPACE
@@ -295,8 +345,16 @@ class _Reader:
 
     def _follow_child(self, name: Any, arguments: Any) -> None:
         item = self._folder.find("Notebook", text_of(name))
-        if item is None or item.name in self._running or len(self._running) > _MAX_NESTING:
-            what = f"the notebook '{name}'" if is_known(name) else "a notebook chosen in a run"
+        if (
+            item is None
+            or item.name in self._running
+            or len(self._running) > _MAX_NESTING
+        ):
+            what = (
+                f"the notebook '{name}'"
+                if is_known(name)
+                else "a notebook chosen in a run"
+            )
             self.recorder.cannot_follow(f"runs {what}, which cannot be read")
             return
         self.children.add(item.name)

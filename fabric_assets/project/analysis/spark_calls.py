@@ -6,7 +6,12 @@ Each function gives the call's value, or None if the call is not one that it kno
 import re
 from typing import Any
 
-from fabric_assets.project.analysis.effects import EffectKind, Recorder, Target, TemporaryView
+from fabric_assets.project.analysis.effects import (
+    EffectKind,
+    Recorder,
+    Target,
+    TemporaryView,
+)
 from fabric_assets.project.analysis.sql_effects import note_location, record_sql
 from fabric_assets.project.analysis.values import (
     HOLE,
@@ -17,7 +22,18 @@ from fabric_assets.project.analysis.values import (
     text_of,
 )
 
-_FILE_METHODS = ("load", "save", "start", "csv", "json", "parquet", "orc", "text", "xml", "delta")
+_FILE_METHODS = (
+    "load",
+    "save",
+    "start",
+    "csv",
+    "json",
+    "parquet",
+    "orc",
+    "text",
+    "xml",
+    "delta",
+)
 _OPTION_METHODS = ("mode", "format", "option", "options", "partitionBy", "schema")
 _V2_MODES = {
     "create": "overwrite",
@@ -39,7 +55,9 @@ _NEVER_TRUE = re.compile(r"(?i)1\s*=\s*[02]|0\s*=\s*1|false")
 
 def session_call(recorder: Recorder, call: Call) -> Unknown | None:
     """`spark.sql`, `spark.table`, temporary views and their like."""
-    if call.name == "sql" and isinstance(query := call.argument(0, "sqlQuery"), str | Unknown):
+    if call.name == "sql" and isinstance(
+        query := call.argument(0, "sqlQuery"), str | Unknown
+    ):
         text = text_of(query)
         for key, value in call.options.items():
             stand_in = "(SELECT 1)" if isinstance(value, Unknown) else HOLE
@@ -102,17 +120,28 @@ def _save_as_table(recorder: Recorder, call: Call) -> None:
         mode = call.argument(2, "mode") or mode
     elif call.name == "insertInto" and call.argument(1, "overwrite") is True:
         mode = "overwrite"
-    record_write(recorder, call.called, table, mode or (call.name != "saveAsTable" and "append"))
+    record_write(
+        recorder, call.called, table, mode or (call.name != "saveAsTable" and "append")
+    )
     if path := call.options.get("path") or call.facts.get("path"):
         note_location(recorder, table, text_of(path))
 
 
 def _by_path(recorder: Recorder, call: Call, side: str) -> Unknown | None:
     takes_format = call.name in ("load", "save", "start")
-    file_format = text_of((takes_format and call.argument(1, "format")) or call.facts.get("format"))
+    file_format = text_of(
+        (takes_format and call.argument(1, "format")) or call.facts.get("format")
+    )
     path = call.argument(0, "path") or call.facts.get("path")
-    is_connector = "." in file_format or file_format in ("jdbc", "noop", "kafka", "eventhubs")
-    is_of_rows = "rdd" in getattr(path, "path", "") or "parallelize" in getattr(path, "path", "")
+    is_connector = "." in file_format or file_format in (
+        "jdbc",
+        "noop",
+        "kafka",
+        "eventhubs",
+    )
+    is_of_rows = "rdd" in getattr(path, "path", "") or "parallelize" in getattr(
+        path, "path", ""
+    )
     if is_connector or is_of_rows or (path is None and call.name == "start"):
         return Unknown("rows")
     paths = path if isinstance(path, list) else [path]
@@ -120,8 +149,12 @@ def _by_path(recorder: Recorder, call: Call, side: str) -> Unknown | None:
         paths = [*paths, *call.args[1:]]
     targets = [recorder.path(one) for one in paths]
     if side == "read":
-        sources = frozenset().union(*(recorder.note("read", target) for target in targets))
-        return Unknown("rows", sources, {"whole_table": targets[0] if len(targets) == 1 else None})
+        sources = frozenset().union(
+            *(recorder.note("read", target) for target in targets)
+        )
+        return Unknown(
+            "rows", sources, {"whole_table": targets[0] if len(targets) == 1 else None}
+        )
     mode = call.argument(2 if takes_format else 1, "mode") or call.facts.get("mode")
     for target in targets:
         record_write(recorder, call.called, target, mode)
@@ -129,9 +162,15 @@ def _by_path(recorder: Recorder, call: Call, side: str) -> Unknown | None:
 
 
 def record_write(recorder: Recorder, rows: Unknown, target: Target, mode: Any) -> None:
-    """A mode that only a run would tell is taken for an append, which is the least safe."""
+    """A mode that only a run would tell is taken for an append, which is the least
+    safe.
+    """
     mode = str(mode).lower() if is_known(mode) else "append"
-    kinds: dict[str, EffectKind] = {"append": "append", "ignore": "declare", "merge": "merge"}
+    kinds: dict[str, EffectKind] = {
+        "append": "append",
+        "ignore": "declare",
+        "merge": "merge",
+    }
     kind = kinds.get(mode, "overwrite")
     if rows.facts.get("empty"):
         kind = "redeclare" if mode == "overwrite" else "declare"
@@ -146,7 +185,9 @@ def gives_no_rows(call: Call) -> bool:
     if call.name in ("where", "filter") and _NEVER_TRUE.fullmatch(text_of(first)):
         return True
     was_empty = bool(call.facts.get("empty"))
-    return call.name == "clear" or (was_empty and not call.name.startswith(("union", "join")))
+    return call.name == "clear" or (
+        was_empty and not call.name.startswith(("union", "join"))
+    )
 
 
 def delta_call(recorder: Recorder, call: Call) -> Unknown | None:
@@ -163,7 +204,9 @@ def delta_call(recorder: Recorder, call: Call) -> Unknown | None:
     table = call.facts.get("table")
     if "kind" in call.facts and call.name in ("tableName", "location"):
         given = call.argument(0, "identifier", "location")
-        target = recorder.table(given) if call.name == "tableName" else recorder.path(given)
+        target = (
+            recorder.table(given) if call.name == "tableName" else recorder.path(given)
+        )
         return Unknown("delta", facts={**call.facts, "table": table or target})
     if table is None:
         return None

@@ -1,4 +1,7 @@
-"""Records what SQL in a notebook does. Its text may have parts that only a run would tell."""
+"""Records what SQL in a notebook does.
+
+Its text may have parts that only a run would tell.
+"""
 
 import re
 
@@ -9,7 +12,12 @@ from fabric_assets.notebook_source.statements import (
     UnreadableSql,
     read_statement,
 )
-from fabric_assets.project.analysis.effects import ReadFrom, Recorder, Target, TemporaryView
+from fabric_assets.project.analysis.effects import (
+    ReadFrom,
+    Recorder,
+    Target,
+    TemporaryView,
+)
 from fabric_assets.project.analysis.values import HOLE, unset, unset_in
 
 # An unknown part is given a name that SQL takes, so that the rest can be parsed.
@@ -50,7 +58,9 @@ def _written(name: TableName) -> str:
 
 
 def _record(recorder: Recorder, statement: Statement) -> ReadFrom:
-    sources = frozenset().union(*(recorder.read_table(_written(n)) for n in statement.sources))
+    sources = frozenset().union(
+        *(recorder.read_table(_written(n)) for n in statement.sources)
+    )
     name = _written(statement.target)
     match statement.action:
         case "query":
@@ -76,12 +86,16 @@ def _record(recorder: Recorder, statement: Statement) -> ReadFrom:
             else:  # Delta changes the table behind the view
                 recorder.note(action, view.table or Target(f"the view {name}"), sources)
             if statement.location:
-                note_location(recorder, recorder.table(name), _with_holes(statement.location))
+                note_location(
+                    recorder, recorder.table(name), _with_holes(statement.location)
+                )
     return sources
 
 
 def note_location(recorder: Recorder, table: Target, path: str) -> None:
-    """A table that lies at a path of its own shows whatever is written there, and writes there."""
+    """A table that lies at a path of its own shows whatever is written there, and
+    writes there.
+    """
     location = recorder.path(path)
     if location.place != table.place or (location.place and location.place.workspace):
         recorder.note("maintain", location)

@@ -1,4 +1,6 @@
-"""What a variable may hold while a notebook is being read, and the plain Python done on it."""
+"""What a variable may hold while a notebook is being read, and the plain Python done on
+it.
+"""
 
 import ast
 import json
@@ -14,7 +16,8 @@ from fabric_assets.lakehouse.names import Location
 
 HOLE = "\0"  # in text, a part that only a run would tell
 _UNSET = "\1"  # in text, surrounds the name of a parameter that has no value
-# In text, the id or name of the notebook's own workspace. It is not known, yet it is no other.
+# In text, the id or name of the notebook's own workspace. It is not known, yet it is no
+# other.
 OWN_WORKSPACE = _UNSET * 2
 _MAX_SIZE = 200_000  # of the characters and items in one value
 
@@ -25,7 +28,9 @@ class Unknown:
 
     path: str = ""  # the names that led to it, such as `spark.read.format`
     sources: frozenset[Location] = frozenset()  # what was read to make it
-    facts: Mapping[str, Any] = field(default_factory=dict)  # what its builder has been told
+    facts: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # what its builder has been told
 
     def __repr__(self) -> str:
         return HOLE
@@ -35,7 +40,9 @@ class Unknown:
 class Scope:
     variables: dict[str, Any]
     parent: "Scope | None" = None
-    outer_names: set[str] = field(default_factory=set)  # declared `global` or `nonlocal`
+    outer_names: set[str] = field(
+        default_factory=set
+    )  # declared `global` or `nonlocal`
 
     def home_of(self, name: str) -> "Scope":
         """The scope in which an assignment to this name takes effect."""
@@ -94,10 +101,15 @@ class Call:
         return self.called.facts
 
     def argument(self, position: int, *keywords: str) -> Any:
-        """By its position, or else by one of these keywords. None if it is not given."""
+        """By its position, or else by one of these keywords.
+
+        None if it is not given.
+        """
         if position < len(self.args):
             return self.args[position]
-        return next((self.options[word] for word in keywords if word in self.options), None)
+        return next(
+            (self.options[word] for word in keywords if word in self.options), None
+        )
 
 
 def path_value(text: str) -> Unknown:
@@ -123,7 +135,10 @@ def with_holes(text: str) -> str:
 
 
 def parts_of(value: Any) -> Iterator[Any]:
-    """The value and all that is in it. Raises OverflowError if that is too much to work on."""
+    """The value and all that is in it.
+
+    Raises OverflowError if that is too much to work on.
+    """
     waiting = [value]
     size = 0
     while waiting:
@@ -138,7 +153,9 @@ def parts_of(value: Any) -> Iterator[Any]:
 
 
 def sources_of(*values: Any) -> frozenset[Location]:
-    return frozenset().union(*(p.sources for p in parts_of(values) if isinstance(p, Unknown)))
+    return frozenset().union(
+        *(p.sources for p in parts_of(values) if isinstance(p, Unknown))
+    )
 
 
 def is_known(value: Any) -> bool:
@@ -152,7 +169,9 @@ def is_known(value: Any) -> bool:
 def truth(value: Any) -> bool | None:
     if isinstance(value, str) and re.fullmatch(f"{_UNSET}\\w*{_UNSET}", value):
         return False
-    is_open = isinstance(value, Unknown) or (isinstance(value, str) and set(value) == {HOLE})
+    is_open = isinstance(value, Unknown) or (
+        isinstance(value, str) and set(value) == {HOLE}
+    )
     return None if is_open else bool(value)
 
 
@@ -165,22 +184,42 @@ def text_of(value: Any) -> str:
 def either(*values: Any) -> Any:
     """What is known of a value that is one of these."""
     first, *others = values
-    if all(other is first or (is_known([first, other]) and first == other) for other in others):
+    if all(
+        other is first or (is_known([first, other]) and first == other)
+        for other in others
+    ):
         return first
     given = [value for value in values if value is not None]
-    if len(given) == 1:  # None usually stands for a failure, after which nothing is written
-        return given[0] if isinstance(given[0], Unknown | dict | Instance) else Unknown()
+    if (
+        len(given) == 1
+    ):  # None usually stands for a failure, after which nothing is written
+        return (
+            given[0] if isinstance(given[0], Unknown | dict | Instance) else Unknown()
+        )
     alike = next((value for value in given if isinstance(value, Unknown)), Unknown())
-    if all(isinstance(value, str) for value in given):  # such as a query with an optional filter
+    if all(
+        isinstance(value, str) for value in given
+    ):  # such as a query with an optional filter
         return posixpath.commonprefix(given) + HOLE
-    if all(isinstance(value, tuple) for value in given) and len(set(map(len, given))) == 1:
+    if (
+        all(isinstance(value, tuple) for value in given)
+        and len(set(map(len, given))) == 1
+    ):
         return tuple(either(*location) for location in zip(*given, strict=True))
-    tables = {value.facts.get("table") for value in given if isinstance(value, Unknown)} - {None}
-    return Unknown(alike.path, sources_of(*given), alike.facts if len(tables) < 2 else {})
+    tables = {
+        value.facts.get("table") for value in given if isinstance(value, Unknown)
+    } - {None}
+    return Unknown(
+        alike.path, sources_of(*given), alike.facts if len(tables) < 2 else {}
+    )
 
 
 def _substitute(pattern: str, new: str, text: str) -> str:
-    if re.search(r"\)[*+{]", pattern) or len(text) > 100 or len(re.findall("[*+]", pattern)) > 3:
+    if (
+        re.search(r"\)[*+{]", pattern)
+        or len(text) > 100
+        or len(re.findall("[*+]", pattern)) > 3
+    ):
         raise OverflowError  # it could take for ever
     return re.sub(pattern, new, text)
 
@@ -204,7 +243,10 @@ COMPUTING: dict[str, Callable[..., Any]] = {
     "json.loads": json.loads,
     "json.dumps": json.dumps,
     "re.sub": _substitute,
-    **{f"os.path.{name}": getattr(posixpath, name) for name in ("basename", "dirname", "splitext")},
+    **{
+        f"os.path.{name}": getattr(posixpath, name)
+        for name in ("basename", "dirname", "splitext")
+    },
 }
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -222,7 +264,9 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
-_KEEP_HOLES = "lower upper strip lstrip rstrip replace format join removeprefix removesuffix"
+_KEEP_HOLES = (
+    "lower upper strip lstrip rstrip replace format join removeprefix removesuffix"
+)
 _ON_CONTAINERS = "get items keys values append extend update copy setdefault pop insert"
 
 
@@ -234,7 +278,14 @@ def computed(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
             result = function(*args, **options)
             sum(1 for _ in parts_of(result))
             return result
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, re.error):
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+        re.error,
+    ):
         pass
     return Unknown()
 
@@ -243,9 +294,13 @@ def call_method(method: Method, args: list[Any], options: dict[str, Any]) -> Any
     owner = method.owner
     name = method.name
     if not isinstance(owner, str):
-        if name not in _ON_CONTAINERS.split() or (name == "get" and not is_known(args[:1])):
+        if name not in _ON_CONTAINERS.split() or (
+            name == "get" and not is_known(args[:1])
+        ):
             return Unknown(sources=sources_of(owner))
-        if name in ("extend", "update") and any(isinstance(arg, Unknown) for arg in args):
+        if name in ("extend", "update") and any(
+            isinstance(arg, Unknown) for arg in args
+        ):
             args = [[Unknown()]] if name == "extend" else []
         result = computed(getattr(owner, name, len), *args, **options)
         return (
@@ -260,7 +315,8 @@ def call_method(method: Method, args: list[Any], options: dict[str, Any]) -> Any
         options = {k: text_of(v) for k, v in options.items()}
         owner = re.sub(r"(?<!\{)\{(\w*)[.\[:!][^{}]*\}", HOLE, owner)
     may_be_huge = (
-        name in ("replace", "join", "format") and len(owner) * len(text_of([args, options])) > 5e7
+        name in ("replace", "join", "format")
+        and len(owner) * len(text_of([args, options])) > 5e7
     )
     if (
         may_be_huge

@@ -1,1 +1,3 @@
-"""Reads what the items other than notebooks do to tables, from the source to the report."""
+"""Reads what the items other than notebooks do to tables, from the source to the
+report.
+"""

@@ -42,7 +42,9 @@ class _Context:
 
 
 class Databases:
-    """Reads every `.sql` file once, and tells what a procedure or a script does to tables."""
+    """Reads every `.sql` file once, and tells what a procedure or a script does to
+    tables.
+    """
 
     def __init__(self, folder: Folder, stores: TableStores) -> None:
         self._folder = folder
@@ -52,35 +54,48 @@ class Databases:
         self.unreadable: list[str] = []
         for kind in DATABASE_TYPES:
             for item in folder.of_type(kind):
-                # A saved query lies at the top, and may hold an old copy of a definition.
+                # A saved query lies at the top, and may hold an old copy of a
+                # definition.
                 for file in sorted(item.path.glob("*/**/*.sql")):
                     self._read_file(item, file)
 
     def of_kind(self, kind: str) -> list[Location]:
-        return [place for place, defined in self.definitions.items() if defined.kind == kind]
+        return [
+            place for place, defined in self.definitions.items() if defined.kind == kind
+        ]
 
     def is_view(self, place: Location) -> bool:
         return place in self.definitions and self.definitions[place].kind == "view"
 
-    def reading_of(self, routine: Location, callers: tuple[Location, ...] = ()) -> CodeReading:
+    def reading_of(
+        self, routine: Location, callers: tuple[Location, ...] = ()
+    ) -> CodeReading:
         """What a view, function or procedure does, with the procedures that it calls."""
         return _without_scratch(self._with_scratch(routine, callers))
 
-    def _with_scratch(self, routine: Location, callers: tuple[Location, ...]) -> CodeReading:
+    def _with_scratch(
+        self, routine: Location, callers: tuple[Location, ...]
+    ) -> CodeReading:
         """The same with its `#temporary` tables, which it shares with its caller."""
         if routine not in self._readings:
             definition = self.definitions[routine]
             maker = f"{definition.kind} {routine}"
-            context = _Context(routine.lakehouse, maker, routine.key[1], (*callers, routine))
+            context = _Context(
+                routine.lakehouse, maker, routine.key[1], (*callers, routine)
+            )
             self._readings[routine] = self._read(definition.statements, context)
         return self._readings[routine]
 
     def read_script(self, text: str, store: str, maker: str) -> CodeReading:
         """What a script does in that Warehouse, database or lakehouse's SQL endpoint."""
         try:
-            return _without_scratch(self._read(read_t_sql(text), _Context(store, maker)))
+            return _without_scratch(
+                self._read(read_t_sql(text), _Context(store, maker))
+            )
         except UnreadableTSql as error:
-            return CodeReading(problems=(f"The {maker} cannot be read, because {error}.",))
+            return CodeReading(
+                problems=(f"The {maker} cannot be read, because {error}.",)
+            )
 
     def tables_beneath(self, places: Iterable[Location]) -> list[Location]:
         """The tables that hold these places' rows, past every view and shortcut."""
@@ -88,11 +103,15 @@ class Databases:
         def sources(place: Location) -> list[Location]:
             return self.reading_of(place).places("read") if self.is_view(place) else []
 
-        tables = (place for place in reachable(places, sources) if not self.is_view(place))
+        tables = (
+            place for place in reachable(places, sources) if not self.is_view(place)
+        )
         return sorted(set(map(self._stores.past_shortcuts, tables)), key=str)
 
     def _read_file(self, item: Item, file: Path) -> None:
-        if file.parent.name == "Tables":  # its place tells of the table, even if its text cannot
+        if (
+            file.parent.name == "Tables"
+        ):  # its place tells of the table, even if its text cannot
             table = self._stores.table(item.name, file.parents[1].name, file.stem)
             self.definitions[table] = Definition("table", file)
         try:
@@ -108,27 +127,39 @@ class Databases:
                 *qualifiers, name = statement.target or ("",)
                 place = self._stores.table(item.name, "".join(qualifiers[-1:]), name)
                 kind = "table" if is_table else statement.action
-                self.definitions[place] = Definition(kind, file, columns=statement.columns)
+                self.definitions[place] = Definition(
+                    kind, file, columns=statement.columns
+                )
                 routine = None if is_table else self.definitions[place]
                 statement = replace(statement, action="read", target=())
             if routine:
                 routine.statements.append(statement)
 
-    def _read(self, statements: Sequence[TSqlStatement], context: _Context) -> CodeReading:
+    def _read(
+        self, statements: Sequence[TSqlStatement], context: _Context
+    ) -> CodeReading:
         parts = []
         for statement in statements:
             names = [statement.target, *statement.sources]
             if any(UNKNOWN_PART in part for name in names for part in name):
-                parts.append(_problem(context, "names a table or procedure that only a run tells"))
+                parts.append(
+                    _problem(
+                        context, "names a table or procedure that only a run tells"
+                    )
+                )
             elif statement.action == "unresolved":
                 parts.append(_problem(context, statement.problem))
             elif statement.action == "use":
-                context = replace(context, store="".join(statement.target) or context.store)
+                context = replace(
+                    context, store="".join(statement.target) or context.store
+                )
             elif statement.action == "call":
                 parts.append(self._call(statement.target, context))
                 if table := self._place(statement.into, context):
                     rows = tuple(parts[-1].places("read"))
-                    parts.append(CodeReading((Effect("append", table, context.maker, rows),)))
+                    parts.append(
+                        CodeReading((Effect("append", table, context.maker, rows),))
+                    )
             else:
                 parts.append(CodeReading(tuple(self._effects(statement, context))))
         effects = [effect for part in parts for effect in part.effects]
@@ -163,11 +194,15 @@ class Databases:
                 yield Effect("overwrite", target, context.maker, tuple(sources))
                 yield from (Effect("drop", old, context.maker) for old in sources)
             case "view":
-                yield Effect("overwrite", target, context.maker, tuple(sources), is_view=True)
+                yield Effect(
+                    "overwrite", target, context.maker, tuple(sources), is_view=True
+                )
             case "procedure" | "function" | "call" | "use" | "unresolved":
                 pass
             case kind:
-                yield Effect(kind, self._written_through(target), context.maker, tuple(sources))
+                yield Effect(
+                    kind, self._written_through(target), context.maker, tuple(sources)
+                )
 
     def _written_through(self, target: Location) -> Location:
         """A write to a view of one table is a write to that table."""
@@ -182,7 +217,9 @@ class Databases:
         if schema in _SYSTEM_SCHEMAS:
             return None
         if not schema:  # a routine looks in its own schema first
-            in_own_schema = self._stores.table(store or context.store, context.schema, table)
+            in_own_schema = self._stores.table(
+                store or context.store, context.schema, table
+            )
             if in_own_schema in self.definitions:
                 return in_own_schema
         return self._stores.table(store or context.store, schema, table)
@@ -197,12 +234,17 @@ def _without_scratch(reading: CodeReading) -> CodeReading:
 
 
 def _past_scratch_tables(effects: Sequence[Effect]) -> Iterator[Effect]:
-    """Leaves out `#temporary` tables, table variables, and tables that are made and dropped.
+    """Leaves out `#temporary` tables, table variables, and tables that are made and
+    dropped.
 
     What went into one counts as a source of whatever is filled from it.
     """
-    last_kinds = {effect.place: effect.kind for effect in effects if effect.kind != "read"}
-    made = {effect.place for effect in effects if effect.kind in ("overwrite", "declare")}
+    last_kinds = {
+        effect.place: effect.kind for effect in effects if effect.kind != "read"
+    }
+    made = {
+        effect.place for effect in effects if effect.kind in ("overwrite", "declare")
+    }
 
     def is_scratch(place: Location) -> bool:
         is_dropped_again = place in made and last_kinds[place] == "drop"

@@ -28,7 +28,8 @@ def read_dataflow(item: Item, stores: TableStores, databases: Databases) -> Code
     if not file.is_file():
         return CodeReading(problems=(f"The {maker} has no mashup.pq.",))
 
-    # Each member is `[attributes] shared name = query`. The first is `[attributes] section name`.
+    # Each member is `[attributes] shared name = query`. The first is `[attributes]
+    # section name`.
     members = split(tokens_of(file.read_text("utf-8-sig", "replace")), ";")
     attributes: dict[str, QueryTokens] = {}
     bodies: dict[str, QueryTokens] = {}
@@ -66,5 +67,9 @@ def _filling(
     maker: str, source: QueryValue, destination: QueryValue, kind: EffectKind
 ) -> CodeReading:
     effects = [Effect("read", place, maker) for place in source.places]
-    effects += (Effect(kind, place, maker, source.places) for place in destination.places)
-    return CodeReading(tuple(effects), problems=(*source.problems, *destination.problems))
+    effects += (
+        Effect(kind, place, maker, source.places) for place in destination.places
+    )
+    return CodeReading(
+        tuple(effects), problems=(*source.problems, *destination.problems)
+    )

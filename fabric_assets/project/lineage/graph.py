@@ -23,21 +23,31 @@ class Flow:
 
 
 def flows_of(reading: CodeReading) -> Iterator[Flow]:
-    """Of SQL, Copies and dataflows, where each effect names its maker and all of its sources."""
+    """Of SQL, Copies and dataflows, where each effect names its maker and all of its
+    sources.
+    """
     for effect in reading.effects:
         if effect.place and effect.kind not in ("read", "drop", "maintain"):
             yield Flow(effect.place, effect.sources, effect.cell)
 
 
 def flows_of_notebook(name: str, reading: CodeReading) -> Iterator[Flow]:
-    """What a notebook reads, and cannot be followed into any table, counts for all of them."""
-    files = [place for place in reading.places("overwrite", "append") if not place.is_table]
-    sources: dict[Location, list[Location]] = {place: [] for place in (*reading.writes, *files)}
+    """What a notebook reads, and cannot be followed into any table, counts for all of
+    them.
+    """
+    files = [
+        place for place in reading.places("overwrite", "append") if not place.is_table
+    ]
+    sources: dict[Location, list[Location]] = {
+        place: [] for place in (*reading.writes, *files)
+    }
     for effect in reading.effects:
         if effect.place in sources:
             sources[effect.place] += effect.sources
     followed = {source for own in sources.values() for source in own}
-    others = [place for place in reading.places("read") if place not in {*followed, *sources}]
+    others = [
+        place for place in reading.places("read") if place not in {*followed, *sources}
+    ]
     for target, own in sources.items():
         yield Flow(target, (*own, *others), f"notebook {name}")
 
@@ -46,9 +56,12 @@ def joined(flows: Iterable[Flow]) -> tuple[Flow, ...]:
     """One flow for each target and maker. A table is no source of itself."""
     sources: dict[tuple[Location, str], list[Location]] = defaultdict(list)
     for flow in flows:
-        sources[flow.target, flow.maker] += (one for one in flow.sources if one != flow.target)
+        sources[flow.target, flow.maker] += (
+            one for one in flow.sources if one != flow.target
+        )
     return tuple(
-        Flow(target, tuple(dict.fromkeys(own)), maker) for (target, maker), own in sources.items()
+        Flow(target, tuple(dict.fromkeys(own)), maker)
+        for (target, maker), own in sources.items()
     )
 
 
@@ -76,7 +89,9 @@ class Lineage:
         return list(dict.fromkeys(flow.target for flow in self.out_of.get(place, ())))
 
     def edges(self) -> dict[tuple[Location, Location], list[str]]:
-        """Each pair of an upstream and a downstream table or view, with the items that make it."""
+        """Each pair of an upstream and a downstream table or view, with the items that
+        make it.
+        """
         makers = defaultdict(list)
         for target, flows in self.into.items():
             for flow in flows:
@@ -98,7 +113,9 @@ class Lineage:
 
     def _in_or_after_a_cycle(self) -> list[Location]:
         """What is left once all that can be put in order is taken away."""
-        order = TopologicalSorter({place: self.sources_of(place) for place in self.into})
+        order = TopologicalSorter(
+            {place: self.sources_of(place) for place in self.into}
+        )
         with suppress(CycleError):
             order.prepare()
         ordered: set[Location] = set()
@@ -108,7 +125,9 @@ class Lineage:
         return [place for place in self.into if place not in ordered]
 
 
-def reachable(start: Iterable[NodeT], neighbours: Callable[[NodeT], Iterable[NodeT]]) -> set[NodeT]:
+def reachable(
+    start: Iterable[NodeT], neighbours: Callable[[NodeT], Iterable[NodeT]]
+) -> set[NodeT]:
     """`start`, and all that can be reached from there."""
     seen = set(start)
     waiting = list(seen)
@@ -120,7 +139,8 @@ def reachable(start: Iterable[NodeT], neighbours: Callable[[NodeT], Iterable[Nod
 
 
 def without_cycles(edges: Iterable[tuple[NodeT, NodeT]]) -> list[tuple[NodeT, NodeT]]:
-    """Keeps each (upstream, downstream) edge unless it would close a cycle with earlier ones.
+    """Keeps each (upstream, downstream) edge unless it would close a cycle with earlier
+    ones.
 
     Example:
         without_cycles([("view", "table"), ("table", "view")]) == [("view", "table")]

@@ -1,4 +1,6 @@
-"""What a pipeline's activity, a copy job, a dataflow or a T-SQL notebook does to tables."""
+"""What a pipeline's activity, a copy job, a dataflow or a T-SQL notebook does to
+tables.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,7 +20,14 @@ from fabric_assets.project.lineage.stores import TableStores, uses_unknown_store
 from fabric_assets.project.outside import ON_DATA, SQL_STORES
 
 # Raised by a file that does not have the shape that Fabric writes.
-MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError, SettingsError)
+MALFORMED = (
+    LookupError,
+    TypeError,
+    AttributeError,
+    ValueError,
+    RecursionError,
+    SettingsError,
+)
 
 _FABRIC_STORES = ("lakehouse", *SQL_STORES)
 _WAYS_TO_WRITE: dict[str, EffectKind] = {
@@ -37,7 +46,9 @@ class _Unresolved(Exception):
 
 
 class ItemReader:
-    """Remembers what it has read, since the manifest and the job ask about the same items."""
+    """Remembers what it has read, since the manifest and the job ask about the same
+    items.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -60,7 +71,9 @@ class ItemReader:
         kind, key = _STARTED_ITEMS.get(activities.type_of(activity), ("", ""))
         return self._folder.find(kind, str(activities.settings_of(activity).get(key)))
 
-    def read_activity(self, where: str, activity: Activity, scope: ExpressionScope) -> CodeReading:
+    def read_activity(
+        self, where: str, activity: Activity, scope: ExpressionScope
+    ) -> CodeReading:
         """Reads any activity but a call of a notebook or pipeline.
 
         `where` names it, as `Pipeline/Activity`.
@@ -68,14 +81,20 @@ class ItemReader:
         try:
             return self._read_activity(where, activity, scope)
         except MALFORMED as error:
-            return CodeReading(problems=(f"The activity {where} cannot be read: {error!r}",))
+            return CodeReading(
+                problems=(f"The activity {where} cannot be read: {error!r}",)
+            )
 
-    def _read_activity(self, where: str, activity: Activity, scope: ExpressionScope) -> CodeReading:
+    def _read_activity(
+        self, where: str, activity: Activity, scope: ExpressionScope
+    ) -> CodeReading:
         kind = activities.type_of(activity)
         if item := self.started_item(activity):
             return self.read_item(item)
         if kind in _STARTED_ITEMS:
-            return CodeReading(problems=(f"{where} starts an item that is not in the folder.",))
+            return CodeReading(
+                problems=(f"{where} starts an item that is not in the folder.",)
+            )
         if kind in ON_DATA:
             return self._data_activity(f"{activity['type']} {where}", activity, scope)
         if kind in ("script", "sqlserverstoredprocedure"):
@@ -83,7 +102,9 @@ class ItemReader:
         return CodeReading()
 
     def as_a_run_sees_it(self, reading: CodeReading) -> CodeReading:
-        """With shortcuts resolved, and with a read of each table beneath a view that is read."""
+        """With shortcuts resolved, and with a read of each table beneath a view that is
+        read.
+        """
         resolve = self.stores.past_shortcuts
         effects = []
         for effect in reading.effects:
@@ -93,7 +114,8 @@ class ItemReader:
             if place and effect.kind == "read" and self.databases.is_view(place):
                 beneath = self.databases.tables_beneath([place])
                 effects += (
-                    Effect("read", table, effect.cell, is_indirect=True) for table in beneath
+                    Effect("read", table, effect.cell, is_indirect=True)
+                    for table in beneath
                 )
         return replace(reading, effects=tuple(effects))
 
@@ -124,7 +146,9 @@ class ItemReader:
                 dataset = {
                     "type": common.get("type"),
                     "typeProperties": own.get("datasetSettings"),
-                    "connectionSettings": {"properties": common.get("connectionSettings")},
+                    "connectionSettings": {
+                        "properties": common.get("connectionSettings")
+                    },
                 }
                 settings[side] = {**own, "datasetSettings": dataset}
             copy = {"type": "Copy", "typeProperties": settings}
@@ -132,7 +156,9 @@ class ItemReader:
             readings.append(self._data_activity(f"copy job {item.name}", copy, scope))
         return CodeReading.of_all(readings)
 
-    def _sql_activity(self, maker: str, activity: Activity, scope: ExpressionScope) -> CodeReading:
+    def _sql_activity(
+        self, maker: str, activity: Activity, scope: ExpressionScope
+    ) -> CodeReading:
         """A Script activity, or one that calls a stored procedure."""
         settings = activities.settings_of(activity)
         try:
@@ -142,18 +168,26 @@ class ItemReader:
         except _Unresolved as unresolved:
             return CodeReading(problems=(f"The {maker} {unresolved}.",))
         if store is None:
-            return CodeReading(problems=(f"The {maker} runs in a database outside the folder.",))
-        scripts = [_sql(script.get("text"), scope) for script in settings.get("scripts") or ()]
+            return CodeReading(
+                problems=(f"The {maker} runs in a database outside the folder.",)
+            )
+        scripts = [
+            _sql(script.get("text"), scope) for script in settings.get("scripts") or ()
+        ]
         if procedure := settings.get("storedProcedureName"):
             scripts.append(f"EXEC {_sql(procedure, scope)}")
         return self._scripts(scripts, store, maker)
 
     def _scripts(self, scripts: list[str], store: str, maker: str) -> CodeReading:
         if UNKNOWN_PART in (script.strip() for script in scripts):
-            return CodeReading(problems=(f"The {maker} runs SQL that is put together in a run.",))
+            return CodeReading(
+                problems=(f"The {maker} runs SQL that is put together in a run.",)
+            )
         return self.databases.read_script("\n;\n".join(scripts), store, maker)
 
-    def _data_activity(self, maker: str, activity: Activity, scope: ExpressionScope) -> CodeReading:
+    def _data_activity(
+        self, maker: str, activity: Activity, scope: ExpressionScope
+    ) -> CodeReading:
         """A Copy, Lookup, GetMetadata or Delete."""
         try:
             source = self._source(maker, activity, scope)
@@ -162,11 +196,16 @@ class ItemReader:
         try:
             sink = self._sink(maker, activity, scope, tuple(source.places("read")))
         except _Unresolved as unresolved:
-            # How it writes is not known either, so it is taken to append, which is the least safe.
-            sink = CodeReading((Effect("append", None, maker, problem=f"It {unresolved}."),))
+            # How it writes is not known either, so it is taken to append, which is the
+            # least safe.
+            sink = CodeReading(
+                (Effect("append", None, maker, problem=f"It {unresolved}."),)
+            )
         return CodeReading.of_all([source, sink])
 
-    def _source(self, maker: str, activity: Activity, scope: ExpressionScope) -> CodeReading:
+    def _source(
+        self, maker: str, activity: Activity, scope: ExpressionScope
+    ) -> CodeReading:
         dataset = activities.datasets_of(activity).get("source", {})
         store = self._store(dataset, scope)
         if store is None:
@@ -179,11 +218,17 @@ class ItemReader:
         place = self._place(dataset, store, scope)
         if place is None and _is_table(dataset):
             raise _Unresolved("reads a table that only a run tells")
-        kind: EffectKind = "drop" if activities.type_of(activity) == "delete" else "read"
+        kind: EffectKind = (
+            "drop" if activities.type_of(activity) == "delete" else "read"
+        )
         return CodeReading((Effect(kind, place, maker),) if place else ())
 
     def _sink(
-        self, maker: str, activity: Activity, scope: ExpressionScope, sources: tuple[Location, ...]
+        self,
+        maker: str,
+        activity: Activity,
+        scope: ExpressionScope,
+        sources: tuple[Location, ...],
     ) -> CodeReading:
         dataset = activities.datasets_of(activity).get("sink", {})
         store = self._store(dataset, scope)
@@ -193,14 +238,23 @@ class ItemReader:
         sink = settings.get("sink") or settings["destination"]
         before = self._scripts([_sql(sink.get("preCopyScript"), scope)], store, maker)
         way = _sql(sink.get("tableActionOption") or sink.get("writeBehavior"), scope)
-        kind = _WAYS_TO_WRITE.get(way.lower(), "append") if _is_table(dataset) else "overwrite"
+        kind = (
+            _WAYS_TO_WRITE.get(way.lower(), "append")
+            if _is_table(dataset)
+            else "overwrite"
+        )
         place = self._place(dataset, store, scope)
         if place is None and not _is_table(dataset):
             return before
-        return replace(before, effects=(*before.effects, Effect(kind, place, maker, sources)))
+        return replace(
+            before, effects=(*before.effects, Effect(kind, place, maker, sources))
+        )
 
     def _store(self, owner: Mapping[str, Any], scope: ExpressionScope) -> str | None:
-        """The item that a dataset or activity is connected to. None if it is outside Fabric."""
+        """The item that a dataset or activity is connected to.
+
+        None if it is outside Fabric.
+        """
         kind, item_id, name = activities.connection_of(owner)
         if kind not in _FABRIC_STORES:
             return None
@@ -209,7 +263,9 @@ class ItemReader:
             raise _Unresolved("uses a lakehouse or database that only a run tells")
         store = self.stores.find(item_id, name)
         if store is None:
-            raise _Unresolved(uses_unknown_store(item_id if GUID.match(item_id) else str(name)))
+            raise _Unresolved(
+                uses_unknown_store(item_id if GUID.match(item_id) else str(name))
+            )
         return store
 
     def _place(
@@ -237,5 +293,7 @@ def _is_table(dataset: Mapping[str, Any]) -> bool:
 
 
 def _sql(setting: Any, scope: ExpressionScope) -> str:
-    """A setting as text, with UNKNOWN_PART for each `@{...}` whose value only a run tells."""
+    """A setting as text, with UNKNOWN_PART for each `@{...}` whose value only a run
+    tells.
+    """
     return activities.text_with_gaps(setting, scope, UNKNOWN_PART)

@@ -1,4 +1,6 @@
-"""The tables and columns that a semantic model uses, from its TMDL files or its `model.bim`."""
+"""The tables and columns that a semantic model uses, from its TMDL files or its
+`model.bim`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,13 +14,17 @@ from fabric_assets.project.lineage.power_query import Queries, tokens_of
 from fabric_assets.project.lineage.stores import TableStores, uses_unknown_store
 
 # `column 'Net amount' = ...`, `sourceColumn: net` or `source`
-_TMDL_LINE = re.compile(r"(?P<keyword>\w+)\s*(?::|(?P<name>'(?:[^']|'')*'|[^=]*?)\s*(?:=|$))(.*)")
+_TMDL_LINE = re.compile(
+    r"(?P<keyword>\w+)\s*(?::|(?P<name>'(?:[^']|'')*'|[^=]*?)\s*(?:=|$))(.*)"
+)
 
 
 @dataclass
 class ModelReading:
     tables: list[Location] = field(default_factory=list)
-    direct_lake: dict[Location, list[str]] = field(default_factory=dict)  # with the columns used
+    direct_lake: dict[Location, list[str]] = field(
+        default_factory=dict
+    )  # with the columns used
     # The schema and name of each Direct Lake table whose item the folder does not know.
     unplaced: list[tuple[str | None, str]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -47,25 +53,38 @@ def read_model(item: Item, stores: TableStores, databases: Databases) -> ModelRe
                     connection.store, source.get("schemaName"), source["entityName"]
                 )
                 reading.tables.append(place)
-                if str(partition.get("mode", model.get("defaultMode"))).lower() == "directlake":
-                    reading.direct_lake.setdefault(place, []).extend(_source_columns(table))
+                if (
+                    str(partition.get("mode", model.get("defaultMode"))).lower()
+                    == "directlake"
+                ):
+                    reading.direct_lake.setdefault(place, []).extend(
+                        _source_columns(table)
+                    )
             elif connection.unknown_store:
-                reading.unplaced.append((source.get("schemaName"), source["entityName"]))
+                reading.unplaced.append(
+                    (source.get("schemaName"), source["entityName"])
+                )
                 cause = uses_unknown_store(connection.unknown_store)
-                reading.problems.append(f"The {maker} {cause}. Until then it is not checked.")
+                reading.problems.append(
+                    f"The {maker} {cause}. Until then it is not checked."
+                )
     return reading
 
 
 def _tokens(owner: Mapping[str, Any]) -> list[str]:
     """`model.bim` has an expression as one text, or as a list of lines."""
     expression = owner.get("expression") or ""
-    return tokens_of(expression if isinstance(expression, str) else "\n".join(expression))
+    return tokens_of(
+        expression if isinstance(expression, str) else "\n".join(expression)
+    )
 
 
 def _source_columns(table: Mapping[str, Any]) -> list[str]:
     """A calculated column has none."""
     return [
-        column["sourceColumn"] for column in table.get("columns", ()) if "sourceColumn" in column
+        column["sourceColumn"]
+        for column in table.get("columns", ())
+        if "sourceColumn" in column
     ]
 
 
@@ -95,7 +114,12 @@ def _nodes(lines: Sequence[str]) -> Iterator[_Node]:
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
         if match := _TMDL_LINE.match(lines[start].rstrip()):
             below = [line.removeprefix("\t") for line in lines[start + 1 : end]]
-            yield _Node(match["keyword"], _unquoted(match["name"] or ""), match[3].strip(), below)
+            yield _Node(
+                match["keyword"],
+                _unquoted(match["name"] or ""),
+                match[3].strip(),
+                below,
+            )
 
 
 def _unquoted(text: str) -> str:
@@ -115,10 +139,14 @@ def _from_tmdl(item: Item) -> dict[str, Any]:
             if node.keyword == "model":
                 model["defaultMode"] = node.properties().get("defaultMode")
             elif node.keyword == "expression":
-                model["expressions"].append({"name": node.name, "expression": node.expression()})
+                model["expressions"].append(
+                    {"name": node.name, "expression": node.expression()}
+                )
             elif node.keyword == "table":
                 columns = [column.properties() for column in node.children("column")]
-                partitions = [_partition(partition) for partition in node.children("partition")]
+                partitions = [
+                    _partition(partition) for partition in node.children("partition")
+                ]
                 model["tables"].append({"columns": columns, "partitions": partitions})
     return model
 
@@ -126,5 +154,9 @@ def _from_tmdl(item: Item) -> dict[str, Any]:
 def _partition(node: _Node) -> dict[str, Any]:
     source = {"type": node.value}
     for child in node.children("source"):
-        source |= {"expression": child.expression()} if node.value == "m" else child.properties()
+        source |= (
+            {"expression": child.expression()}
+            if node.value == "m"
+            else child.properties()
+        )
     return {**node.properties(), "source": source}

@@ -1,7 +1,7 @@
 """Finds the Fabric tables that Power Query (M) reads, in dataflows and semantic models.
 
-A query is a list of named steps. Each step is followed only as far as to know which lakehouse or
-Warehouse it has reached, and which tables it has opened.
+A query is a list of named steps. Each step is followed only as far as to know which
+lakehouse or Warehouse it has reached, and which tables it has opened.
 """
 
 import re
@@ -16,7 +16,8 @@ from fabric_assets.project.lineage.stores import TableStores, uses_unknown_store
 QueryTokens = Sequence[str]
 
 _TOKEN = re.compile(
-    r'(?:\s++|//[^\n]*+|/\*.*?\*/)*+(#?"(?:[^"]|"")*+"|[^\W\d][\w.]*+|=>|.|$)', re.DOTALL
+    r'(?:\s++|//[^\n]*+|/\*.*?\*/)*+(#?"(?:[^"]|"")*+"|[^\W\d][\w.]*+|=>|.|$)',
+    re.DOTALL,
 )
 _OPENING = ("(", "[", "{")
 _CLOSING = (")", "]", "}")
@@ -86,7 +87,9 @@ class QueryValue:
     """What is known of a step's value."""
 
     store: str | None = None  # the item that it has reached, by its name in the folder
-    unknown_store: str | None = None  # or else the id or name of one that the folder lacks
+    unknown_store: str | None = (
+        None  # or else the id or name of one that the folder lacks
+    )
     is_server: bool = False  # the list of a workspace's SQL endpoints
     schema: str | None = None
     folder: Location | None = None  # below a lakehouse's Files
@@ -138,13 +141,17 @@ class Queries:
         value = replace(
             value,
             places=tuple(dict.fromkeys(place for one in used for place in one.places)),
-            problems=tuple(dict.fromkeys(problem for one in used for problem in one.problems)),
+            problems=tuple(
+                dict.fromkeys(problem for one in used for problem in one.problems)
+            ),
         )
         queries: list[str | None] = []
         for position, token in enumerate(tokens[:-1]):
             following = tokens[position + 1]
             if (token, following) == ("{", "["):
-                value = self._navigate(value, self._fields(bracketed(tokens, position + 1), steps))
+                value = self._navigate(
+                    value, self._fields(bracketed(tokens, position + 1), steps)
+                )
             elif following == "(" and "." in token:
                 arguments = split(bracketed(tokens, position + 1), ",")
                 texts = [self._text(argument, steps) for argument in arguments]
@@ -174,7 +181,10 @@ class Queries:
                 yield self.value_of(name)
 
     def _text(self, tokens: QueryTokens, steps: Mapping[str, QueryValue]) -> str | None:
-        """The value of texts and parameters that are joined by `&`. None for anything else."""
+        """The value of texts and parameters that are joined by `&`.
+
+        None for anything else.
+        """
         parts = []
         for piece in split(tokens, "&"):
             parameter = next(self._used_by(piece, steps), QueryValue())
@@ -189,7 +199,9 @@ class Queries:
     ) -> dict[str, str | None]:
         return {field[0]: self._text(field[2:], steps) for field in split(record, ",")}
 
-    def _connect(self, value: QueryValue, function: str, texts: list[str | None]) -> QueryValue:
+    def _connect(
+        self, value: QueryValue, function: str, texts: list[str | None]
+    ) -> QueryValue:
         first = next(iter(texts), None) or ""
         if function in ("Sql.Database", "Sql.Databases"):
             outside = QueryValue(places=value.places, problems=value.problems)
@@ -206,9 +218,13 @@ class Queries:
     def _reach(self, value: QueryValue, reference: str | None) -> QueryValue:
         store = self._stores.find(reference)
         unknown_store = None if store else reference or "an item that only a run tells"
-        return QueryValue(store, unknown_store, places=value.places, problems=value.problems)
+        return QueryValue(
+            store, unknown_store, places=value.places, problems=value.problems
+        )
 
-    def _navigate(self, value: QueryValue, fields: Mapping[str, str | None]) -> QueryValue:
+    def _navigate(
+        self, value: QueryValue, fields: Mapping[str, str | None]
+    ) -> QueryValue:
         """One `{[Schema = "dbo", Item = "orders"]}`."""
         for key in ("lakehouseId", "warehouseId", "lakehouseName", "warehouseName"):
             if key in fields:
@@ -226,10 +242,14 @@ class Queries:
         if kind == "Schema":
             return replace(value, schema=name)
         if value.folder or (kind, name) == ("Folder", "Files"):
-            inner = Location(value.store, f"{value.folder.path}/{name}" if value.folder else name)
+            inner = Location(
+                value.store, f"{value.folder.path}/{name}" if value.folder else name
+            )
             others = (place for place in value.places if place != value.folder)
             return replace(value, folder=inner, places=(*others, inner))
-        table = self._stores.table(value.store, fields.get("Schema") or value.schema, name)
+        table = self._stores.table(
+            value.store, fields.get("Schema") or value.schema, name
+        )
         return QueryValue(places=(*value.places, table), problems=value.problems)
 
     def _run_sql(self, value: QueryValue, query: str | None) -> QueryValue:

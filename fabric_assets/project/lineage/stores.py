@@ -25,7 +25,9 @@ class TableStores:
     def find(self, *references: object) -> str | None:
         """The name of the first item that one of these ids or names leads to."""
         for reference in filter(None, references):
-            lakehouse = lakehouse_of(reference, None, self._names)  # also by `lakehouses`
+            lakehouse = lakehouse_of(
+                reference, None, self._names
+            )  # also by `lakehouses`
             item = self.database(str(reference)) or lakehouse
             if item:
                 return item.name
@@ -39,17 +41,24 @@ class TableStores:
     def table(self, store: str, schema: str | None, name: str) -> Location:
         """A table or view, by the name that it has there. It may be a shortcut.
 
-        SQL calls a table of a lakehouse without schemas `dbo.orders`, and Spark calls it `orders`.
+        SQL calls a table of a lakehouse without schemas `dbo.orders`, and Spark calls
+        it `orders`.
         """
         store = self.find(store) or store
         folders = [(schema or DEFAULT_SCHEMA).lower(), name.lower()]
-        lakehouse = None if self.database(store) else self._names.lakehouses.get(store.lower())
+        lakehouse = (
+            None if self.database(store) else self._names.lakehouses.get(store.lower())
+        )
         if lakehouse and not lakehouse.has_schemas and folders[0] == DEFAULT_SCHEMA:
             del folders[0]
-        return Location(store, "/".join(["Tables", *(part.replace("/", "_") for part in folders)]))
+        return Location(
+            store, "/".join(["Tables", *(part.replace("/", "_") for part in folders)])
+        )
 
     def shortcut_target(self, location: Location) -> Location | None:
-        """Where a place leads, if it is a shortcut within the folder or lies within one."""
+        """Where a place leads, if it is a shortcut within the folder or lies within
+        one.
+        """
         parts = location.path.split("/")
         for length in range(2, len(parts) + 1):
             link = replace(location, path="/".join(parts[:length]))
@@ -59,7 +68,9 @@ class TableStores:
         return None
 
     def past_shortcuts(self, location: Location) -> Location:
-        """As a notebook sees it: a shortcut to another lakehouse is that lakehouse's table."""
+        """As a notebook sees it: a shortcut to another lakehouse is that lakehouse's
+        table.
+        """
         for _ in range(_MOST_SHORTCUTS_IN_A_ROW):
             target = self.shortcut_target(location)
             if target is None or self.database(target.lakehouse):
@@ -75,7 +86,9 @@ class TableStores:
 
     def _read_shortcuts(self, lakehouse: Item) -> None:
         for shortcut in read_json(lakehouse.path / "shortcuts.metadata.json", []):
-            link = self._at(lakehouse.name, f"{shortcut['path'].strip('/')}/{shortcut['name']}")
+            link = self._at(
+                lakehouse.name, f"{shortcut['path'].strip('/')}/{shortcut['name']}"
+            )
             target = shortcut.get("target", {}).get("oneLake") or {}
             store = self.find(target.get("itemId"))
             self.shortcuts[link] = self._at(store, target["path"]) if store else None
@@ -83,15 +96,19 @@ class TableStores:
     def _at(self, store: str, path: str) -> Location:
         top, *folders = path.strip("/").split("/")
         if top.lower() != "tables":
-            return Location(self.find(store) or store, "/".join([top.title(), *folders]))
+            return Location(
+                self.find(store) or store, "/".join([top.title(), *folders])
+            )
         if len(folders) == 2:
             return self.table(store, *folders)
-        return Location(self.find(store) or store, "/".join(["Tables", *map(str.lower, folders)]))
+        return Location(
+            self.find(store) or store, "/".join(["Tables", *map(str.lower, folders)])
+        )
 
 
 def uses_unknown_store(reference: str) -> str:
     """The end of a sentence about an id or name that leads to no item."""
     return (
-        f"uses {reference}, which is no lakehouse or Warehouse of the folder. If it is one, "
-        f"say which, as `lakehouses: {{{reference}: <name>}}`"
+        f"uses {reference}, which is no lakehouse or Warehouse of the folder. If it is"
+        f" one, say which, as `lakehouses: {{{reference}: <name>}}`"
     )

@@ -18,9 +18,11 @@ from fabric_assets.project.lineage.tsql_tokens import (
 )
 
 ObjectName = tuple[str, ...]  # such as ("dbo", "orders"), in lower case
-# Beside what is done to a table: running a procedure, defining something, and dynamic SQL.
+# Beside what is done to a table: running a procedure, defining something, and dynamic
+# SQL.
 SqlAction = (
-    EffectKind | Literal["call", "view", "procedure", "function", "use", "rename", "unresolved"]
+    EffectKind
+    | Literal["call", "view", "procedure", "function", "use", "rename", "unresolved"]
 )
 
 _CHANGES: dict[str, EffectKind] = {
@@ -37,14 +39,42 @@ _DEFINITIONS: dict[str, SqlAction] = {
 }
 _HAVE_A_FROM = {"SELECT", "UPDATE", "DELETE"}
 _END_A_FROM = {
-    *("WHERE", "GROUP", "ORDER", "HAVING", "WINDOW", "OPTION", "FOR", "WHEN", "SET", "OUTPUT"),
+    *(
+        "WHERE",
+        "GROUP",
+        "ORDER",
+        "HAVING",
+        "WINDOW",
+        "OPTION",
+        "FOR",
+        "WHEN",
+        "SET",
+        "OUTPUT",
+    ),
     *("UNION", "EXCEPT", "INTERSECT"),
 }
 _BEFORE_A_TABLE = {"JOIN", "APPLY", "USING"}
 _BEGIN_A_QUERY = {"SELECT", "WITH", "VALUES"}
-_TABLE_HINTS = {"NOLOCK", "READUNCOMMITTED", "READPAST", "HOLDLOCK", "UPDLOCK", "TABLOCK"}
-_NOT_COLUMNS = {"CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "INDEX", "PERIOD"}
-_BUILT_IN_PROCEDURE = re.compile(r"sp_(add|drop|update|get|set|refresh|release|help)[a-z_]*")
+_TABLE_HINTS = {
+    "NOLOCK",
+    "READUNCOMMITTED",
+    "READPAST",
+    "HOLDLOCK",
+    "UPDLOCK",
+    "TABLOCK",
+}
+_NOT_COLUMNS = {
+    "CONSTRAINT",
+    "PRIMARY",
+    "UNIQUE",
+    "FOREIGN",
+    "CHECK",
+    "INDEX",
+    "PERIOD",
+}
+_BUILT_IN_PROCEDURE = re.compile(
+    r"sp_(add|drop|update|get|set|refresh|release|help)[a-z_]*"
+)
 
 DYNAMIC_SQL = "runs dynamic SQL"
 
@@ -54,8 +84,12 @@ class TSqlStatement:
     action: SqlAction
     target: ObjectName = ()
     sources: tuple[ObjectName, ...] = ()
-    functions: tuple[ObjectName, ...] = ()  # that it calls. A user's own may read tables
-    columns: dict[str, str] = field(default_factory=dict)  # of a new table, with their types
+    functions: tuple[
+        ObjectName, ...
+    ] = ()  # that it calls. A user's own may read tables
+    columns: dict[str, str] = field(
+        default_factory=dict
+    )  # of a new table, with their types
     into: ObjectName = ()  # of a call: the table that takes the rows that it gives
     problem: str = ""  # of one that is unresolved
 
@@ -116,7 +150,9 @@ def _change(
     written = name_at(tokens, position)
     target = written if verb == "INSERT" else query.table_meant_by(written)
     if not target:
-        yield TSqlStatement("unresolved", problem=f"does not make the table of its {verb} clear")
+        yield TSqlStatement(
+            "unresolved", problem=f"does not make the table of its {verb} clear"
+        )
         return
     query.tables = [table for table in query.tables if table != written]
     yield query.statement(_CHANGES[verb], target)
@@ -125,7 +161,9 @@ def _change(
         if words[index] == "INTO" and "OUTPUT" in words[:index]:
             yield TSqlStatement("append", name_at(tokens, index + 1), (target,))
         elif words[index] in ("EXEC", "EXECUTE"):
-            yield from (replace(call, into=target) for call in _execution(tokens, index + 1))
+            yield from (
+                replace(call, into=target) for call in _execution(tokens, index + 1)
+            )
 
 
 def _execution(tokens: Tokens, position: int) -> Iterator[TSqlStatement]:
@@ -142,12 +180,17 @@ def _execution(tokens: Tokens, position: int) -> Iterator[TSqlStatement]:
 
 
 def _is_built_in(procedure: str) -> bool:
-    """Such as sp_addextendedproperty. Users' own names nearly always have a second `_`."""
+    """Such as sp_addextendedproperty.
+
+    Users' own names nearly always have a second `_`.
+    """
     return bool(_BUILT_IN_PROCEDURE.fullmatch(procedure)) and procedure.count("_") == 1
 
 
 def _sp_rename(arguments: Tokens) -> Iterator[TSqlStatement]:
-    texts = [unquoted(one) for one in arguments if isinstance(one, str) and one.endswith("'")]
+    texts = [
+        unquoted(one) for one in arguments if isinstance(one, str) and one.endswith("'")
+    ]
     if texts and texts[-1].upper() in ("COLUMN", "INDEX"):
         return
     if len(texts) < 2 or texts[1].upper() == "OBJECT":
@@ -161,7 +204,9 @@ def _renaming(old: ObjectName, new: ObjectName) -> TSqlStatement:
     return TSqlStatement("rename", (*old[:-1], *new[-1:]), (old,))
 
 
-def _definition(tokens: Tokens, words: list[str], query: "_Query") -> Iterator[TSqlStatement]:
+def _definition(
+    tokens: Tokens, words: list[str], query: "_Query"
+) -> Iterator[TSqlStatement]:
     """CREATE or ALTER."""
     position = 3 if word_at(tokens, 1) == "OR" else 1
     kind = word_at(tokens, position)
@@ -178,7 +223,9 @@ def _definition(tokens: Tokens, words: list[str], query: "_Query") -> Iterator[T
     elif kind != "TABLE" or words[0] == "ALTER":
         return
     elif "CLONE" in words:
-        yield TSqlStatement("overwrite", name, (name_at(tokens, words.index("CLONE") + 2),))
+        yield TSqlStatement(
+            "overwrite", name, (name_at(tokens, words.index("CLONE") + 2),)
+        )
     elif "AS" in words:
         yield query.statement("overwrite", name)
     elif word_at(tokens, position + 2) == "(":
@@ -218,17 +265,25 @@ class _Query:
 
     def statement(self, action: SqlAction, target: ObjectName = ()) -> TSqlStatement:
         sources = tuple(dict.fromkeys(self.tables))
-        return TSqlStatement(action, target, sources, tuple(dict.fromkeys(self.functions)))
+        return TSqlStatement(
+            action, target, sources, tuple(dict.fromkeys(self.functions))
+        )
 
     def table_meant_by(self, written: ObjectName) -> ObjectName:
-        """The target of an UPDATE or DELETE may be an alias. Empty if it is of several tables."""
+        """The target of an UPDATE or DELETE may be an alias.
+
+        Empty if it is of several tables.
+        """
         tables = self._aliases.get(written, self._common_tables.get(written, [written]))
         return tables[0] if len(set(tables)) == 1 else ()
 
     def _walk(
         self, tokens: Tokens, *, is_outermost: bool = False, is_from: bool = False
     ) -> list[ObjectName]:
-        """Gives the tables that these tokens read. `is_from` is for joins in brackets."""
+        """Gives the tables that these tokens read.
+
+        `is_from` is for joins in brackets.
+        """
         tables: list[ObjectName] = []
         may_have_from = False  # unlike the brackets of TRIM('x' FROM name)
         expects_table = is_from
@@ -253,7 +308,10 @@ class _Query:
                 may_have_from = True
                 is_from = False
             elif word == "FROM":
-                is_of_tables = word_at(tokens, position - 1) not in ("DISTINCT", "SYSTEM_TIME")
+                is_of_tables = word_at(tokens, position - 1) not in (
+                    "DISTINCT",
+                    "SYSTEM_TIME",
+                )
                 expects_table = may_have_from and is_of_tables
                 is_from |= expects_table
             elif word in _BEFORE_A_TABLE or (word == "," and is_from):
@@ -262,7 +320,11 @@ class _Query:
                 is_from = False
             elif word == "WITH":
                 has_common_tables = not may_have_from
-            elif has_common_tables and not may_have_from and names_common_table(tokens, position):
+            elif (
+                has_common_tables
+                and not may_have_from
+                and names_common_table(tokens, position)
+            ):
                 common_table = name_at(tokens, position)
                 self._common_tables[common_table] = []
             elif "." in word and word_at(tokens, position + 1) == "(":
@@ -285,7 +347,9 @@ class _Query:
             self.tables.append(name)
         return [name] if name else []
 
-    def _note_aliases(self, tokens: Tokens, position: int, tables: list[ObjectName]) -> None:
+    def _note_aliases(
+        self, tokens: Tokens, position: int, tables: list[ObjectName]
+    ) -> None:
         """A table without an alias goes by its last name."""
         last_name = name_at(tokens, position)[-1:]
         if last_name and (last_name not in self._aliases or tables != [last_name]):

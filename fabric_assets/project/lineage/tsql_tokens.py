@@ -1,14 +1,19 @@
-"""Cuts T-SQL into tokens and statements. T-SQL needs no semicolon between two statements.
+"""Cuts T-SQL into tokens and statements.
 
-Lineage needs only the names of tables, so nothing is parsed into a tree. For a Warehouse of 3 MB,
-sqlglot takes 7 s, and gives up on many a statement that has no semicolon.
+T-SQL needs no semicolon between two statements.
+
+Lineage needs only the names of tables, so nothing is parsed into a tree. For a
+Warehouse of 3 MB, sqlglot takes 7 s, and gives up on many a statement that has no
+semicolon.
 """
 
 import re
 from collections.abc import Iterator
 from typing import TypeAlias
 
-Token: TypeAlias = "str | list[Token]"  # a list is what stood in brackets, or in CASE ... END
+Token: TypeAlias = (
+    "str | list[Token]"  # a list is what stood in brackets, or in CASE ... END
+)
 Tokens: TypeAlias = list[Token]
 
 _DEEPEST_COMMENT = 4
@@ -22,8 +27,29 @@ _NAME_START = re.compile(r"""[\["@#]|(?![Nn]')[^\W\d]""")
 _NEVER_CLOSED = ("'", '"', "[", "/*")
 
 _ONLY_BEGIN_STATEMENTS = {
-    *("ALTER", "BEGIN", "BREAK", "CLOSE", "COMMIT", "CONTINUE", "CREATE", "DEALLOCATE", "DECLARE"),
-    *("DENY", "DROP", "ELSE", "END", "FETCH", "GOTO", "GRANT", "OPEN", "PRINT", "RAISERROR"),
+    *(
+        "ALTER",
+        "BEGIN",
+        "BREAK",
+        "CLOSE",
+        "COMMIT",
+        "CONTINUE",
+        "CREATE",
+        "DEALLOCATE",
+        "DECLARE",
+    ),
+    *(
+        "DENY",
+        "DROP",
+        "ELSE",
+        "END",
+        "FETCH",
+        "GOTO",
+        "GRANT",
+        "OPEN",
+        "PRINT",
+        "RAISERROR",
+    ),
     *("RETURN", "REVOKE", "ROLLBACK", "THROW", "TRUNCATE", "USE", "WAITFOR", "WHILE"),
 }
 _CHANGES = {"INSERT", "UPDATE", "DELETE", "MERGE"}
@@ -82,7 +108,10 @@ def tokens_of(text: str) -> Tokens:
 
 
 def word_at(tokens: Tokens, position: int) -> str:
-    """The token there in upper case. Brackets give "(", and a place outside the list gives ""."""
+    """The token there in upper case.
+
+    Brackets give "(", and a place outside the list gives "".
+    """
     if not 0 <= position < len(tokens):
         return ""
     token = tokens[position]
@@ -90,7 +119,9 @@ def word_at(tokens: Tokens, position: int) -> str:
 
 
 def name_at(tokens: Tokens, position: int) -> tuple[str, ...]:
-    """The parts of the name there, without quotes and in lower case. Empty if it is no name.
+    """The parts of the name there, without quotes and in lower case.
+
+    Empty if it is no name.
 
     Example:
         name_at(["[Sales]..Orders"], 0) == ("sales", "", "orders")
@@ -122,7 +153,9 @@ def names_common_table(tokens: Tokens, position: int) -> bool:
     after_name = position + 1
     if word_at(tokens, after_name) == "(":
         after_name += 1
-    has_query = word_at(tokens, after_name) == "AS" and word_at(tokens, after_name + 1) == "("
+    has_query = (
+        word_at(tokens, after_name) == "AS" and word_at(tokens, after_name + 1) == "("
+    )
     return has_query and bool(name_at(tokens, position))
 
 
@@ -167,18 +200,32 @@ class _OpenStatement:
         if word in _ONLY_BEGIN_STATEMENTS:
             return False
         if word in _CHANGES:
-            return self.verb == "WITH" or previous in ("THEN", "FOR") or following == "JOIN"
+            return (
+                self.verb == "WITH"
+                or previous in ("THEN", "FOR")
+                or following == "JOIN"
+            )
         match word:
             case "SELECT":
-                return self.verb == "WITH" or previous in _JOINS_QUERIES or self._awaits_rows()
+                return (
+                    self.verb == "WITH"
+                    or previous in _JOINS_QUERIES
+                    or self._awaits_rows()
+                )
             case "WITH":
-                return self._awaits_rows() or not names_common_table(tokens, position + 1)
+                return self._awaits_rows() or not names_common_table(
+                    tokens, position + 1
+                )
             case "SET":
-                return previous == "UPDATE" or (self.verb == "UPDATE" and "SET" not in self._words)
+                return previous == "UPDATE" or (
+                    self.verb == "UPDATE" and "SET" not in self._words
+                )
             case "IF":
                 return self.verb == "DROP" and len(self.tokens) == 2
             case "EXEC" | "EXECUTE":
-                return following == "AS" or (self.verb == "INSERT" and self._awaits_rows())
+                return following == "AS" or (
+                    self.verb == "INSERT" and self._awaits_rows()
+                )
             case "COPY":
                 return following != "INTO"
         return following != "OBJECT"  # of RENAME
@@ -188,7 +235,11 @@ class _OpenStatement:
         if not self._words.isdisjoint(("SELECT", "VALUES", "EXEC", "EXECUTE")):
             return False
         last = self.tokens[-1] if self.tokens else ""
-        if isinstance(last, list) and word_at(last, 0) == "SELECT" and "WITH" not in self._words:
+        if (
+            isinstance(last, list)
+            and word_at(last, 0) == "SELECT"
+            and "WITH" not in self._words
+        ):
             return False  # its query stood in brackets
         if self.verb == "INSERT":
             return True

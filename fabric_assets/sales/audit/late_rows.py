@@ -1,4 +1,6 @@
-"""Late rows: those of a daily file that are dated on another day, and so share their date."""
+"""Late rows: those of a daily file that are dated on another day, and so share their
+date.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -24,7 +26,9 @@ def late_dates(entry: Entry | None) -> list[str]:
     return RawFacts.of(entry).late_dates if entry else []
 
 
-def late_holders(ledger: Mapping[str, Entry], dates: Collection[str]) -> dict[str, list[str]]:
+def late_holders(
+    ledger: Mapping[str, Entry], dates: Collection[str]
+) -> dict[str, list[str]]:
     """For each of `dates` that has late rows, the days that hold them."""
     holders = defaultdict(list)
     for day, entry in sorted(ledger.items()):
@@ -43,13 +47,15 @@ def count_repeats(
 ) -> int:
     """How many of one day's late rows for `sales_date` the other day holds too.
 
-    A row with an id is a repeat if the id and the amount are there. Rows without one can match by
-    chance, so they count only if most of them match, in every column.
+    A row with an id is a repeat if the id and the amount are there. Rows without one
+    can match by chance, so they count only if most of them match, in every column.
     """
     on_date = pl.col("order_date") == date.fromisoformat(sales_date)
 
     def rows(files: Sequence[DataFile], columns: Sequence[str] = ()) -> pl.LazyFrame:
-        return raw.scan(files, "order_date", "sale_time", *_SAME_SALE, text=columns).filter(on_date)
+        return raw.scan(
+            files, "order_date", "sale_time", *_SAME_SALE, text=columns
+        ).filter(on_date)
 
     ours = rows(late).collect(engine="streaming")
     alike = rows(other).join(ours.lazy(), _SAME_SALE, "semi", nulls_equal=True)
@@ -59,22 +65,35 @@ def count_repeats(
     if matches["order_id"].null_count() == 0:
         return 0
 
-    ours = rows(late, text).filter(pl.col("order_id").is_null()).collect(engine="streaming")
+    ours = (
+        rows(late, text)
+        .filter(pl.col("order_id").is_null())
+        .collect(engine="streaming")
+    )
     alike = rows(other, text).join(ours.lazy(), _SAME_SALE, "semi", nulls_equal=True)
     stamps = _stamps(raw, late, text) & _stamps(raw, other, text)
-    columns = [*_SAME_SALE, "sale_time", *(f"file.{name}" for name in text if name not in stamps)]
+    columns = [
+        *_SAME_SALE,
+        "sale_time",
+        *(f"file.{name}" for name in text if name not in stamps),
+    ]
     shared = shared_rows(ours, alike.collect(engine="streaming"), columns)
     return shared if shared * 2 > ours.height else 0
 
 
-def shared_rows(first: pl.DataFrame, second: pl.DataFrame, columns: Sequence[str]) -> int:
+def shared_rows(
+    first: pl.DataFrame, second: pl.DataFrame, columns: Sequence[str]
+) -> int:
     counts = [frame.group_by(columns).len() for frame in (first, second)]
     both = counts[0].join(counts[1], columns, nulls_equal=True)
     return int(both.select(pl.min_horizontal("len", "len_right").sum()).item())
 
 
 def _stamps(raw: RawRows, files: Sequence[DataFile], text: Sequence[str]) -> set[str]:
-    """Columns with one value in each file, such as `exported_at`. They tell nothing of a sale."""
+    """Columns with one value in each file, such as `exported_at`.
+
+    They tell nothing of a sale.
+    """
     if not text:
         return set()
     values = (pl.col(f"file.{name}") for name in text)
@@ -99,7 +118,8 @@ def orders_of_late_rows(
 ) -> pl.DataFrame:
     """The orders that each holder's late rows add to their date.
 
-    An order counts on its date's own day if that has it, else on the first day that does.
+    An order counts on its date's own day if that has it, else on the first day that
+    does.
     """
     days = {*holders, *(day for found in holders.values() for day in found)}
     read = [file for day in days for file in files.get(day, ())]
@@ -118,7 +138,9 @@ def orders_of_late_rows(
         .join(late.lazy(), order, "semi", nulls_equal=True)
         .collect(engine="streaming")
     )
-    is_first = pl.col("order_id").is_null() | (pl.col(DAY) == pl.col(DAY).min().over(order))
+    is_first = pl.col("order_id").is_null() | (
+        pl.col(DAY) == pl.col(DAY).min().over(order)
+    )
     new = late.join(on_own_day, order, "anti", nulls_equal=True).filter(is_first)
     counted = recount.distinct_orders(new.lazy(), keys, new.height)
     return (
@@ -133,12 +155,18 @@ def with_orders(rows: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
     """The rows, with the counts of `orders` wherever that has their keys."""
     keys = [name for name in orders.columns if name != "orders"]
     both = rows.join(
-        orders.rename({"orders": "_late"}), keys, "left", nulls_equal=True, maintain_order="left"
+        orders.rename({"orders": "_late"}),
+        keys,
+        "left",
+        nulls_equal=True,
+        maintain_order="left",
     )
     return both.with_columns(orders=pl.coalesce("_late", "orders")).drop("_late")
 
 
-def with_shared_orders_once(raw: RawRows, rows: pl.DataFrame, entry: Entry) -> pl.DataFrame:
+def with_shared_orders_once(
+    raw: RawRows, rows: pl.DataFrame, entry: Entry
+) -> pl.DataFrame:
     """One day's totals, given what raw_sales holds now for the other days."""
     holders = late_holders(raw.state.ledger, late_dates(entry))
     if not (holders and Counting.of(entry).by_order_id):
@@ -151,7 +179,9 @@ def with_shared_orders_once(raw: RawRows, rows: pl.DataFrame, entry: Entry) -> p
 def count_shared_orders_once(
     feed: Feed, drafts: Mapping[str, Draft], state: TableState
 ) -> dict[str, Content]:
-    """New rows for each of the drafts, and each neighbour, whose count of orders must change."""
+    """New rows for each of the drafts, and each neighbour, whose count of orders must
+    change.
+    """
     table = state.table.name
     entries = {day: draft.contents[table].entry for day, draft in drafts.items()}
     replaced = [*entries.values(), *(state.ledger.get(day) for day in drafts)]
@@ -169,7 +199,11 @@ def count_shared_orders_once(
         source = raw.state.ledger.get(day)
         if entry.edited or source is None or source.attempt != entry.attempt:
             continue
-        content = draft.contents[table] if draft else Content(entry, rows=state.rows_of([day]))
+        content = (
+            draft.contents[table]
+            if draft
+            else Content(entry, rows=state.rows_of([day]))
+        )
         assert content.rows is not None
         before = content.rows.collect()
         after = with_shared_orders_once(raw, before, entry)

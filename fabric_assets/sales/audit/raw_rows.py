@@ -1,4 +1,6 @@
-"""Checks each day's raw rows with pandera, and its totals against a recount outside Spark."""
+"""Checks each day's raw rows with pandera, and its totals against a recount outside
+Spark.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -38,17 +40,28 @@ def audit_days(
     *,
     are_live: bool = False,
 ) -> dict[str, Draft]:
-    """Checks all days in one scan. On a failure, halves them until it has the days at fault."""
+    """Checks all days in one scan.
+
+    On a failure, halves them until it has the days at fault.
+    """
 
     def in_halves(days: list[str]) -> dict[str, Draft]:
         try:
             return _Audit(feed, raw, {day: drafts[day] for day in days}, are_live).run()
         except AuditFailed as failed:
             if len(days) > 1:
-                return in_halves(days[: len(days) // 2]) | in_halves(days[len(days) // 2 :])
+                return in_halves(days[: len(days) // 2]) | in_halves(
+                    days[len(days) // 2 :]
+                )
             draft = drafts[days[0]]
-            passed = {feed.raw.name: Audit(rows=draft.contents[feed.raw.name].entry.rows)}
-            return {days[0]: replace(draft, audits={**passed, failed.table: Audit(failed.found)})}
+            passed = {
+                feed.raw.name: Audit(rows=draft.contents[feed.raw.name].entry.rows)
+            }
+            return {
+                days[0]: replace(
+                    draft, audits={**passed, failed.table: Audit(failed.found)}
+                )
+            }
 
     audited = in_halves(sorted(drafts)) if drafts else {}
     return check_users_rules(raw, audited, users_schema) if users_schema else audited
@@ -56,7 +69,10 @@ def audit_days(
 
 @dataclass(frozen=True)
 class _Audit:
-    """Of several days together. Raises AuditFailed at the first fault in any of them."""
+    """Of several days together.
+
+    Raises AuditFailed at the first fault in any of them.
+    """
 
     feed: Feed
     raw: RawRows
@@ -64,7 +80,11 @@ class _Audit:
     are_live: bool
 
     def _files(self, days: Sequence[str]) -> list[DataFile]:
-        return [f for day in days for f in self.drafts[day].contents[self.feed.raw.name].files]
+        return [
+            f
+            for day in days
+            for f in self.drafts[day].contents[self.feed.raw.name].files
+        ]
 
     def run(self) -> dict[str, Draft]:
         table = self.feed.raw.name
@@ -98,27 +118,36 @@ class _Audit:
         def inspect(batch: pl.DataFrame) -> None:
             require(table.name, RAW_SCHEMA, batch)
             # Gathered, because a slice would keep its whole batch in memory.
-            heads.append(batch.filter(pl.int_range(pl.len()).over("_path") < PREVIEW_ROWS))
+            heads.append(
+                batch.filter(pl.int_range(pl.len()).over("_path") < PREVIEW_ROWS)
+            )
 
         sums = recount.sums_by_file(self.raw, files, inspect)
         rows = dict(sums.group_by("_path").agg(pl.col("rows").sum()).iter_rows())
-        shown = pl.concat(heads).select(self.raw.day_of_rows(files), *RAW_SCHEMA.columns)
+        shown = pl.concat(heads).select(
+            self.raw.day_of_rows(files), *RAW_SCHEMA.columns
+        )
         previews = split_by_day(shown)
         facts = self._facts(sums)
         audited = {}
         for day, draft in self.drafts.items():
             content = draft.contents[table.name]
-            counted = [replace(f, rows=rows.get(table.address(f.path), 0)) for f in content.files]
+            counted = [
+                replace(f, rows=rows.get(table.address(f.path), 0))
+                for f in content.files
+            ]
             if (held := sum(file.rows for file in counted)) != content.entry.rows:
                 raise fault(
-                    table.name, f"its files hold {held:,} rows, not {content.entry.rows:,}."
+                    table.name,
+                    f"its files hold {held:,} rows, not {content.entry.rows:,}.",
                 )
             known = RawFacts(
                 **{"totals": self._no_totals(), "late_dates": [], **facts.get(day, {})}
             )
             if not self.feed.settings.currencies and conflicting(known.currencies):
                 raise fault(
-                    table.name, "it holds several currencies. List them in SALES_CURRENCIES."
+                    table.name,
+                    "it holds several currencies. List them in SALES_CURRENCIES.",
                 )
             entry = known.recorded_in(content.entry)
             totals = known.totals
@@ -129,7 +158,9 @@ class _Audit:
                     **draft.contents,
                     table.name: replace(content, entry=entry, files=counted),
                 },
-                figures=draft.figures.model_copy(update={"rows": held, "totals": totals}),
+                figures=draft.figures.model_copy(
+                    update={"rows": held, "totals": totals}
+                ),
                 audits={table.name: Audit(rows=held, preview=preview)},
             )
         return sums, audited
@@ -164,7 +195,9 @@ class _Audit:
                 .min()
                 .collect(engine="streaming")
             )
-            by_start = starts.group_by(self.raw.day_of_rows(files)).agg(pl.col("sale_time").min())
+            by_start = starts.group_by(self.raw.day_of_rows(files)).agg(
+                pl.col("sale_time").min()
+            )
             for day, start in by_start.drop_nulls().iter_rows():
                 facts[str(day)]["first_time"] = start.isoformat()
         return facts
@@ -191,7 +224,10 @@ def check_users_rules(
 
 
 def audit_recounted(
-    feed: Feed, table: str, drafts: Mapping[str, Draft], recounted: Mapping[str, Content]
+    feed: Feed,
+    table: str,
+    drafts: Mapping[str, Draft],
+    recounted: Mapping[str, Content],
 ) -> dict[str, Draft | Failed]:
     """Audits a derived table's new rows against raw_sales as it is live."""
     if not recounted:
@@ -200,7 +236,12 @@ def audit_recounted(
     judged: dict[str, Draft | Failed] = {}
     files = raw.state.files_by_day
     live = {
-        day: Draft({feed.raw.name: Content(raw.state.ledger[day], files.get(day, [])), table: rows})
+        day: Draft(
+            {
+                feed.raw.name: Content(raw.state.ledger[day], files.get(day, [])),
+                table: rows,
+            }
+        )
         for day, rows in recounted.items()
     }
     for day, found in audit_days(feed, raw, live, are_live=True).items():

@@ -1,4 +1,6 @@
-"""Holds aggregated_sales and sales_breakdown to their schemas, and to a recount of the raw rows."""
+"""Holds aggregated_sales and sales_breakdown to their schemas, and to a recount of the
+raw rows.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -29,7 +31,10 @@ class TotalsAudit:
     are_live: bool  # then orders that days share have been counted once already
 
     def of_table(self, table: str, drafts: Mapping[str, Draft]) -> dict[str, Draft]:
-        """Returns the drafts with this table's audit. Raises AuditFailed at the first fault."""
+        """Returns the drafts with this table's audit.
+
+        Raises AuditFailed at the first fault.
+        """
         alike: dict[Counting, dict[str, int]] = defaultdict(dict)
         for day, draft in drafts.items():
             if content := draft.contents.get(table):
@@ -37,13 +42,19 @@ class TotalsAudit:
         audited = dict(drafts)
         for counting, rows in alike.items():
             for days in in_chunks(rows):
-                stored = self._checked(table, counting, {day: drafts[day] for day in days})
+                stored = self._checked(
+                    table, counting, {day: drafts[day] for day in days}
+                )
                 by_day = split_by_day(stored)
                 for day in days:
-                    audited[day] = self._passed(table, drafts[day], by_day.get(day, stored.clear()))
+                    audited[day] = self._passed(
+                        table, drafts[day], by_day.get(day, stored.clear())
+                    )
         return audited
 
-    def _checked(self, table: str, counting: Counting, drafts: Mapping[str, Draft]) -> pl.DataFrame:
+    def _checked(
+        self, table: str, counting: Counting, drafts: Mapping[str, Draft]
+    ) -> pl.DataFrame:
         sources = [draft.contents[self.feed.raw.name] for draft in drafts.values()]
         files = [file for source in sources for file in source.files]
         if counting.groups:
@@ -55,7 +66,9 @@ class TotalsAudit:
             )
         if self.are_live:
             for draft in drafts.values():
-                expected = with_shared_orders_once(self.raw, expected, draft.contents[table].entry)
+                expected = with_shared_orders_once(
+                    self.raw, expected, draft.contents[table].entry
+                )
         stored = _rows(table, drafts).collect()
         require(table, totals_schema(counting.keys), stored)
         require_equal(table, stored, expected, counting.keys, "the raw data's")
@@ -64,7 +77,11 @@ class TotalsAudit:
         return stored
 
     def _require_same_totals(
-        self, table: str, counting: Counting, stored: pl.DataFrame, drafts: Mapping[str, Draft]
+        self,
+        table: str,
+        counting: Counting,
+        stored: pl.DataFrame,
+        drafts: Mapping[str, Draft],
     ) -> None:
         """Against the totals that are about to be published or, failing that, that are."""
         name = self.feed.aggregated.name
@@ -91,7 +108,9 @@ class TotalsAudit:
     def _passed(self, table: str, draft: Draft, rows: pl.DataFrame) -> Draft:
         content = draft.contents[table]
         source = draft.contents[self.feed.raw.name].entry
-        entry = RawFacts(late_dates=RawFacts.of(source).late_dates).recorded_in(content.entry)
+        entry = RawFacts(late_dates=RawFacts.of(source).late_dates).recorded_in(
+            content.entry
+        )
         contents = {
             **draft.contents,
             table: replace(content, entry=entry),
@@ -101,11 +120,17 @@ class TotalsAudit:
         figures = draft.figures
         if table == self.feed.aggregated.name:
             audit = replace(
-                audit, preview=rows.drop(DAY).sort("date", "currency").tail(PREVIEW_ROWS)
+                audit,
+                preview=rows.drop(DAY).sort("date", "currency").tail(PREVIEW_ROWS),
             )
-            figures = figures.model_copy(update={"counts": {"orders": int(rows["orders"].sum())}})
+            figures = figures.model_copy(
+                update={"counts": {"orders": int(rows["orders"].sum())}}
+            )
         return replace(
-            draft, contents=contents, figures=figures, audits={**draft.audits, table: audit}
+            draft,
+            contents=contents,
+            figures=figures,
+            audits={**draft.audits, table: audit},
         )
 
 
@@ -138,7 +163,9 @@ def totals_schema(keys: Sequence[str]) -> pa.DataFrameSchema:
     )
 
 
-def agreement_schema(name: str, measures: Sequence[str], other: str) -> pa.DataFrameSchema:
+def agreement_schema(
+    name: str, measures: Sequence[str], other: str
+) -> pa.DataFrameSchema:
     """For rows that hold each measure, and beside it `<measure>_expected`."""
     checks = [
         pa.Check(
@@ -159,7 +186,9 @@ class AuditFailed(Exception):
 
 
 def fault(table: str, cause: str) -> AuditFailed:
-    return AuditFailed(table, Violation.of_all_rows(f"{table} failed its check: {cause}"))
+    return AuditFailed(
+        table, Violation.of_all_rows(f"{table} failed its check: {cause}")
+    )
 
 
 def require(table: str, schema: pa.DataFrameSchema, frame: pl.DataFrame) -> None:
@@ -168,12 +197,20 @@ def require(table: str, schema: pa.DataFrameSchema, frame: pl.DataFrame) -> None
 
 
 def require_equal(
-    table: str, stored: pl.DataFrame, expected: pl.DataFrame, keys: Sequence[str], other: str
+    table: str,
+    stored: pl.DataFrame,
+    expected: pl.DataFrame,
+    keys: Sequence[str],
+    other: str,
 ) -> None:
     measures = [name for name in expected.columns if name not in keys]
-    both = stored.join(expected, keys, "full", suffix="_expected", coalesce=True, nulls_equal=True)
+    both = stored.join(
+        expected, keys, "full", suffix="_expected", coalesce=True, nulls_equal=True
+    )
     if found := violation(agreement_schema(table, measures, other), both):
         pairs = [(name, f"{name}_expected") for name in measures]
         differ = pl.any_horizontal(pl.col(a).ne_missing(pl.col(b)) for a, b in pairs)
-        sample = both.filter(differ).select("date", *(name for pair in pairs for name in pair))
+        sample = both.filter(differ).select(
+            "date", *(name for pair in pairs for name in pair)
+        )
         raise AuditFailed(table, replace(found, sample=sample.head(PREVIEW_ROWS)))

@@ -24,7 +24,9 @@ from fabric_assets.sales.stored_rows import RawRows
 from fabric_assets.sales.tables import RawFacts
 
 MAX_TABLE_COLUMNS = 1000
-_MIN_REPLACED_SHARE = 0.75  # of a lost file's sales, which new files must hold to replace it
+_MIN_REPLACED_SHARE = (
+    0.75  # of a lost file's sales, which new files must hold to replace it
+)
 Verdicts = dict[str, Kept | Failed]
 Days = Mapping[str, Content]  # the new raw rows of the days that no guard has stopped
 
@@ -52,12 +54,19 @@ class Guards:
     def verdicts(self, *, restores: bool) -> Verdicts:
         """The days that must not be published, each with its reason.
 
-        If Monday is refused, its old rows stay, and Tuesday may now repeat them. So the guards
-        judge again until nothing changes.
+        If Monday is refused, its old rows stay, and Tuesday may now repeat them. So the
+        guards judge again until nothing changes.
         """
-        of_input = (self._undone, self._leaving_a_rolling_export, self._absent, self._losing_rows)
+        of_input = (
+            self._undone,
+            self._leaving_a_rolling_export,
+            self._absent,
+            self._losing_rows,
+        )
         guards = (
-            *(() if restores else of_input),  # a restore is meant to undo what came since
+            *(
+                () if restores else of_input
+            ),  # a restore is meant to undo what came since
             self._cut_differently,
             self._in_another_currency,
             self._too_many_columns,
@@ -85,19 +94,26 @@ class Guards:
         return Failed("data", message, self.drafts[day].figures)
 
     def _or_allow(self, guard: str) -> str:
-        return f"If that is right, run again with {self.how_to_force}, or set SALES_ALLOW={guard}."
+        return (
+            f"If that is right, run again with {self.how_to_force}, or set"
+            f" SALES_ALLOW={guard}."
+        )
 
     @cached_property
     def _facts(self) -> dict[str, RawFacts]:
         return {day: RawFacts.of(entry) for day, entry in self._published.items()}
 
     def _undone(self, days: Days) -> Verdicts:
-        """A file that is merely saved again must not bring back the rows that a restore undid."""
+        """A file that is merely saved again must not bring back the rows that a restore
+        undid.
+        """
         verdicts: Verdicts = {}
         if self.is_automatic:
             for day in days.keys() & self._facts.keys():
                 if undone := self._facts[day].undone:
-                    which = int(RawFacts.of(days[day].entry).erased)  # blanked columns cannot agree
+                    which = int(
+                        RawFacts.of(days[day].entry).erased
+                    )  # blanked columns cannot agree
                     if self.raw.digests(days[day])[which] == undone[which]:
                         verdicts[day] = Kept(
                             "The input still holds the rows that a restore has undone."
@@ -105,20 +121,29 @@ class Guards:
         return verdicts
 
     def _leaving_a_rolling_export(self, days: Days) -> Verdicts:
-        """When an export has moved on, published days that it has cut short at its start stay."""
+        """When an export has moved on, published days that it has cut short at its
+        start stay.
+        """
         if not (rows := self.export.rows_by_date):
             return {}
         held = [day for day, entry in sorted(self._published.items()) if entry.rows]
 
         def has_other_settings(day: str) -> bool:
-            return self._published[day].settings_version not in (None, self.feed.rows_version)
+            return self._published[day].settings_version not in (
+                None,
+                self.feed.rows_version,
+            )
 
         def is_cut_short(day: str) -> bool:
             old = self._published[day]
             then = self._facts[day]
             now = RawFacts.of(days[day].entry) if day in days else RawFacts()
-            if day in days and has_other_settings(day):  # a new filter leaves fewer rows too
-                read_now = days[day].entry.rows + (now.filtered or 0) + (now.rejected or 0)
+            if day in days and has_other_settings(
+                day
+            ):  # a new filter leaves fewer rows too
+                read_now = (
+                    days[day].entry.rows + (now.filtered or 0) + (now.rejected or 0)
+                )
                 read_then = old.rows + (then.filtered or 0) + (then.rejected or 0)
                 return day <= min(rows) and read_now < read_then
             starts_later = (now.first_time or "") > (then.first_time or "~")
@@ -129,7 +154,9 @@ class Guards:
         moved_on = "The export has moved on, and no longer holds all of the day"
         verdicts: Verdicts = {}
         for day in start:
-            has_grown = end > (self._facts[day].export_end or ("", 0)) or start[0] not in rows
+            has_grown = (
+                end > (self._facts[day].export_end or ("", 0)) or start[0] not in rows
+            )
             if (
                 day not in days
                 or day >= end[0]
@@ -141,7 +168,9 @@ class Guards:
             if has_other_settings(day) and not self.is_automatic:
                 advice = "Put back an export that holds it, and run the day again."
                 verdicts[day] = self._refusal(
-                    day, f"{moved_on}, so it keeps the totals of the earlier settings. {advice}"
+                    day,
+                    f"{moved_on}, so it keeps the totals of the earlier settings."
+                    f" {advice}",
                 )
         return verdicts
 
@@ -150,11 +179,17 @@ class Guards:
         for day, content in days.items():
             if not RawFacts.of(content.entry).absent:
                 continue
-            is_filtered = bool(RawFacts.of(content.entry).filtered)  # then `shrinking` judges it
-            if day in self._published and (rows := self._published[day].rows) and not is_filtered:
+            is_filtered = bool(
+                RawFacts.of(content.entry).filtered
+            )  # then `shrinking` judges it
+            if (
+                day in self._published
+                and (rows := self._published[day].rows)
+                and not is_filtered
+            ):
                 message = (
-                    f"Input is missing, and the day's {rows:,} published rows are kept. "
-                    "Restore its file."
+                    f"Input is missing, and the day's {rows:,} published rows are kept."
+                    " Restore its file."
                 )
             elif self.feed.settings.missing_day == "fail":
                 message = (
@@ -168,22 +203,30 @@ class Guards:
         return verdicts
 
     def _cut_differently(self, days: Days) -> Verdicts:
-        """Next to a day that was cut by another rule, sales near midnight count twice or never."""
+        """Next to a day that was cut by another rule, sales near midnight count twice
+        or never.
+        """
         if "mixed_cuts" in self.rules.allow:
             return {}
         verdicts: Verdicts = {}
         for span in consecutive(days):
             cut = RawFacts.of(days[span[0]].entry).cut
-            others = {day for day, facts in self._facts.items() if facts.cut not in (None, cut)}
+            others = {
+                day
+                for day, facts in self._facts.items()
+                if facts.cut not in (None, cut)
+            }
             seams = others & {shifted(span[0], -1), shifted(span[-1], 1)}
             if seams and (seams := seams - self.days_of_other_runs()):
-                whole = next(run for run in consecutive({*others, *span}) if span[0] in run)
+                whole = next(
+                    run for run in consecutive({*others, *span}) if span[0] in run
+                )
                 seam = min(seams)
                 message = (
-                    f"{seam} was cut into a day by '{self._facts[seam].cut}', and "
-                    f"today's settings cut by '{cut}', so sales at the boundary would count twice "
-                    f"or not at all. Backfill {whole[0]} to {whole[-1]} together or, to accept "
-                    "that, set SALES_ALLOW=mixed_cuts."
+                    f"{seam} was cut into a day by '{self._facts[seam].cut}', and"
+                    f" today's settings cut by '{cut}', so sales at the boundary would"
+                    f" count twice or not at all. Backfill {whole[0]} to {whole[-1]}"
+                    " together or, to accept that, set SALES_ALLOW=mixed_cuts."
                 )
                 verdicts |= dict.fromkeys(span, Failed("configuration", message))
         return verdicts
@@ -199,9 +242,12 @@ class Guards:
             same_files = now.cut == then.cut
             if new.rows * 2 < old.rows and "shrinking" not in self.rules.allow:
                 message = (
-                    f"The day would shrink from {old.rows:,} rows to {new.rows:,}, under half."
+                    f"The day would shrink from {old.rows:,} rows to {new.rows:,},"
+                    " under half."
                 )
-                verdicts[day] = self._refusal(day, f"{message} {self._or_allow('shrinking')}")
+                verdicts[day] = self._refusal(
+                    day, f"{message} {self._or_allow('shrinking')}"
+                )
             elif (
                 lost
                 and old.rows
@@ -209,8 +255,13 @@ class Guards:
                 and "lost_files" not in self.rules.allow
                 and not self._are_replaced(day, days[day], lost)
             ):
-                message = f"The day would lose its rows from {shorten(', '.join(lost[:5]), 300)}."
-                verdicts[day] = self._refusal(day, f"{message} {self._or_allow('lost_files')}")
+                message = (
+                    "The day would lose its rows from"
+                    f" {shorten(', '.join(lost[:5]), 300)}."
+                )
+                verdicts[day] = self._refusal(
+                    day, f"{message} {self._or_allow('lost_files')}"
+                )
         return verdicts
 
     def _are_replaced(self, day: str, content: Content, lost: list[str]) -> bool:
@@ -222,9 +273,9 @@ class Guards:
             is_named = pl.any_horizontal(
                 False, *((name == n) | name.str.starts_with(f"{n}/") for n in names)
             )
-            scan = self.raw.scan(files, "source_file", "order_id", "sale_time", "amount").filter(
-                is_named
-            )
+            scan = self.raw.scan(
+                files, "source_file", "order_id", "sale_time", "amount"
+            ).filter(is_named)
             return scan.with_columns(pl.col("sale_time").dt.truncate("1m")).collect(
                 engine="streaming"
             )
@@ -239,14 +290,20 @@ class Guards:
             )
 
         with suppress(Unreadable), reading():
-            new = rows(content.files, sorted(set(RawFacts.of(content.entry).sources) - set(known)))
+            new = rows(
+                content.files,
+                sorted(set(RawFacts.of(content.entry).sources) - set(known)),
+            )
             return all(
-                is_replaced(rows(self.raw.state.files_by_day[day], [name]), new) for name in lost
+                is_replaced(rows(self.raw.state.files_by_day[day], [name]), new)
+                for name in lost
             )
         return False
 
     def _in_another_currency(self, days: Days) -> Verdicts:
-        """A feed has one currency: that of its other published days, else that of most new ones."""
+        """A feed has one currency: that of its other published days, else that of most
+        new ones.
+        """
         if self.rules.currencies:
             return {}
         staying = (facts for day, facts in self._facts.items() if day not in days)
@@ -258,11 +315,14 @@ class Guards:
                 known.update(names)
                 continue
             message = (
-                f"The day is in {shorten(', '.join(names))}, and the feed's other days are in "
-                f"{shorten(', '.join(sorted(known)))}; they cannot be added. Convert the amounts, "
-                "or list the currencies in SALES_CURRENCIES, which keeps a total for each."
+                f"The day is in {shorten(', '.join(names))}, and the feed's other days"
+                f" are in {shorten(', '.join(sorted(known)))}; they cannot be added."
+                " Convert the amounts, or list the currencies in SALES_CURRENCIES,"
+                " which keeps a total for each."
             )
-            verdicts |= {day: self._refusal(day, message) for day in days if new[day] == names}
+            verdicts |= {
+                day: self._refusal(day, message) for day in days if new[day] == names
+            }
         return verdicts
 
     def _too_many_columns(self, days: Days) -> Verdicts:
@@ -274,26 +334,41 @@ class Guards:
                 columns = wider
                 continue
             message = (
-                f"{self.feed.raw.name} would have {len(wider):,} columns; the limit is "
-                f"{MAX_TABLE_COLUMNS:,}. Name the ones that you need in SALES_KEEP_COLUMNS."
+                f"{self.feed.raw.name} would have {len(wider):,} columns; the limit is"
+                f" {MAX_TABLE_COLUMNS:,}. Name the ones that you need in"
+                " SALES_KEEP_COLUMNS."
             )
             verdicts[day] = self._refusal(day, message)
         return verdicts
 
     def _repeating_another_day(self, days: Days) -> Verdicts:
-        """Of two new days, the one with the late rows is at fault; else the new one is stopped."""
+        """Of two new days, the one with the late rows is at fault; else the new one is
+        stopped.
+        """
         if "repeated_rows" in self.rules.allow:
             return {}
-        ledger = {**self._published, **{day: content.entry for day, content in days.items()}}
+        ledger = {
+            **self._published,
+            **{day: content.entry for day, content in days.items()},
+        }
         dates = {
             *days,
-            *(d for content in days.values() for d in late_rows.late_dates(content.entry)),
+            *(
+                d
+                for content in days.values()
+                for d in late_rows.late_dates(content.entry)
+            ),
         }
         holders = late_rows.late_holders(ledger, dates)
         if not holders:
             return {}
-        files = {**self.raw.state.files_by_day, **{day: c.files for day, c in days.items()}}
-        text = self.raw.text_columns([name for c in days.values() for name in c.columns])
+        files = {
+            **self.raw.state.files_by_day,
+            **{day: c.files for day, c in days.items()},
+        }
+        text = self.raw.text_columns(
+            [name for c in days.values() for name in c.columns]
+        )
         verdicts: Verdicts = {}
         for sales_date, late_days in holders.items():
             for position, late in enumerate(late_days):
@@ -308,28 +383,38 @@ class Guards:
                     try:
                         with reading():
                             count = late_rows.count_repeats(
-                                self.raw, sales_date, files.get(late, ()), files[other], text
+                                self.raw,
+                                sales_date,
+                                files.get(late, ()),
+                                files[other],
+                                text,
                             )
                     except Unreadable:
                         damaged = other if stopped == late else late
                         message = (
-                            f"A published file of {damaged} is damaged, so late rows cannot be "
-                            "checked. Run that day again."
+                            f"A published file of {damaged} is damaged, so late rows"
+                            " cannot be checked. Run that day again."
                         )
                         verdicts[stopped] = Failed("configuration", message)
                         continue
                     if count:
-                        verdicts[stopped] = self._repeat(stopped, late, other, sales_date, count)
+                        verdicts[stopped] = self._repeat(
+                            stopped, late, other, sales_date, count
+                        )
         return verdicts
 
-    def _repeat(self, stopped: str, late: str, other: str, sales_date: str, count: int) -> Failed:
+    def _repeat(
+        self, stopped: str, late: str, other: str, sales_date: str, count: int
+    ) -> Failed:
         message = (
-            f"The input of {late} repeats {count:,} sale(s) dated {sales_date} that {other} holds "
-            f"too, which would count twice. Take them out and run {late} again, or drop all late "
-            "rows with SALES_FILTER=order_date = batch_date. If they are different sales, set "
-            "SALES_ALLOW=repeated_rows."
+            f"The input of {late} repeats {count:,} sale(s) dated {sales_date} that"
+            f" {other} holds too, which would count twice. Take them out and run {late}"
+            " again, or drop all late rows with SALES_FILTER=order_date = batch_date."
+            " If they are different sales, set SALES_ALLOW=repeated_rows."
         )
         # Once the other day is mended, this one can pass with the input that it has.
         return (
-            self._refusal(stopped, message) if stopped == late else Failed("configuration", message)
+            self._refusal(stopped, message)
+            if stopped == late
+            else Failed("configuration", message)
         )

@@ -1,4 +1,6 @@
-"""What people should hear of a day that is published: that it is unusual, or was restated."""
+"""What people should hear of a day that is published: that it is unusual, or was
+restated.
+"""
 
 import re
 from collections import Counter
@@ -35,7 +37,9 @@ _TOO_FEW_DAYS = Undecided(
 )
 
 
-def warnings_of(feed: Feed, attempt: Attempt | None, published: Mapping[str, Draft]) -> Warnings:
+def warnings_of(
+    feed: Feed, attempt: Attempt | None, published: Mapping[str, Draft]
+) -> Warnings:
     """Says of each published day whether it is unusual, and whether it was restated.
 
     Without an attempt, the days were published before, so nothing has been restated.
@@ -43,13 +47,21 @@ def warnings_of(feed: Feed, attempt: Attempt | None, published: Mapping[str, Dra
     settings = feed.settings
     ledger = feed.raw_rows().state.ledger
     window = days_between(shifted(min(published), -WINDOW_DAYS), max(published))
-    earlier = [a for a in feed.attempts.covering(window) if not attempt or a.id != attempt.id]
-    timed = [] if attempt and attempt.day_count > 1 else [*earlier, *filter(None, [attempt])]
+    earlier = [
+        a for a in feed.attempts.covering(window) if not attempt or a.id != attempt.id
+    ]
+    timed = (
+        []
+        if attempt and attempt.day_count > 1
+        else [*earlier, *filter(None, [attempt])]
+    )
     history = _history(ledger, window, timed)
     before = _totals_before(earlier, ZoneInfo(settings.timezone)) if attempt else {}
     pattern = input_pattern(settings)
     offset = timedelta(settings.file_day_offset)
-    inputs = feed.inputs(list(published)) if attempt and attempt.action == "rebuild" else {}
+    inputs = (
+        feed.inputs(list(published)) if attempt and attempt.action == "rebuild" else {}
+    )
 
     def undated(name: str, day: str) -> str:
         return without_date(name, pattern.text, date.fromisoformat(day) + offset)
@@ -65,11 +77,18 @@ def warnings_of(feed: Feed, attempt: Attempt | None, published: Mapping[str, Dra
             absent_sources(day, ledger, undated),
             long_silence(day, ledger),
         ]
-        if day in inputs and inputs[day].files and inputs[day].version != ledger[day].input_version:
+        if (
+            day in inputs
+            and inputs[day].files
+            and inputs[day].version != ledger[day].input_version
+        ):
             doubts.append(
-                f"the input is newer than {feed.raw.name}, and this rebuild did not read it"
+                f"the input is newer than {feed.raw.name}, and this rebuild did not"
+                " read it"
             )
-        warnings[day] = {RESTATED: _restatement(before.get(day, {}), published[day].figures.totals)}
+        warnings[day] = {
+            RESTATED: _restatement(before.get(day, {}), published[day].figures.totals)
+        }
         otherwise = _TOO_FEW_DAYS if odd is None else None
         warnings[day][USUAL_CHECK] = "; ".join(filter(None, doubts)) or otherwise
     return warnings
@@ -78,30 +97,47 @@ def warnings_of(feed: Feed, attempt: Attempt | None, published: Mapping[str, Dra
 def _history(
     ledger: Ledger, days: Sequence[str], attempts: Sequence[Attempt]
 ) -> dict[date, dict[str, float]]:
-    history = {date.fromisoformat(day): measures(ledger[day]) for day in days if day in ledger}
+    history = {
+        date.fromisoformat(day): measures(ledger[day]) for day in days if day in ledger
+    }
     for attempt in attempts:
         day = date.fromisoformat(min(attempt.days))
         # Only a day that ran alone has a duration of its own.
         ran_alone = attempt.day_count == 1 and attempt.running_seconds is not None
-        if ran_alone and attempt.action == "load" and attempt.seconds and day in history:
+        if (
+            ran_alone
+            and attempt.action == "load"
+            and attempt.seconds
+            and day in history
+        ):
             history[day]["seconds"] = attempt.seconds
     return history
 
 
-def _totals_before(attempts: Sequence[Attempt], zone: ZoneInfo) -> dict[str, Mapping[str, Decimal]]:
-    """What was last published for each day once it was over. Until then its totals grow."""
+def _totals_before(
+    attempts: Sequence[Attempt], zone: ZoneInfo
+) -> dict[str, Mapping[str, Decimal]]:
+    """What was last published for each day once it was over.
+
+    Until then its totals grow.
+    """
     return {
         day: record.figures.totals
         for attempt in attempts
         for day, record in attempt.days.items()
-        if record.status == "succeeded" and str(attempt.start_time.astimezone(zone).date()) > day
+        if record.status == "succeeded"
+        and str(attempt.start_time.astimezone(zone).date()) > day
     }
 
 
 def _restatement(old: Mapping[str, Decimal], new: Mapping[str, Decimal]) -> str | None:
     if not old or (ONE_UNIT in old) != (ONE_UNIT in new):
-        return None  # a total of no named currency cannot be set against those of several
-    pairs = ((old.get(unit, Decimal(0)), new.get(unit, Decimal(0))) for unit in {*old, *new})
+        return (
+            None  # a total of no named currency cannot be set against those of several
+        )
+    pairs = (
+        (old.get(unit, Decimal(0)), new.get(unit, Decimal(0))) for unit in {*old, *new}
+    )
     if any(abs(now - was) > abs(was) * _RESTATED_BY for was, now in pairs):
         return f"The total changed from {name_totals(old)} to {name_totals(new)}."
     return None
@@ -113,12 +149,23 @@ Measures = Mapping[str, float]  # rows, a total for each currency, and perhaps s
 def measures(entry: Entry) -> dict[str, float]:
     """What a day is compared by: its rows, and its total in each currency."""
     totals = RawFacts.of(entry).totals
-    return {"rows": entry.rows} | {f"total {unit}".strip(): float(t) for unit, t in totals.items()}
+    return {"rows": entry.rows} | {
+        f"total {unit}".strip(): float(t) for unit, t in totals.items()
+    }
 
 
-def oddities(day: date, history: Mapping[date, Measures], factor: float) -> list[str] | None:
-    """Names each measure that is far from usual. None if there are too few days to tell."""
-    recent = [history[d] for n in range(1, WINDOW_DAYS + 1) if (d := day - timedelta(n)) in history]
+def oddities(
+    day: date, history: Mapping[date, Measures], factor: float
+) -> list[str] | None:
+    """Names each measure that is far from usual.
+
+    None if there are too few days to tell.
+    """
+    recent = [
+        history[d]
+        for n in range(1, WINDOW_DAYS + 1)
+        if (d := day - timedelta(n)) in history
+    ]
     if len(recent) < MIN_DAYS or day not in history:
         return None
 
@@ -144,7 +191,9 @@ def oddities(day: date, history: Mapping[date, Measures], factor: float) -> list
     return unusual
 
 
-def absent_sources(day: str, ledger: Ledger, undated: Callable[[str, str], str]) -> str | None:
+def absent_sources(
+    day: str, ledger: Ledger, undated: Callable[[str, str], str]
+) -> str | None:
     """Names the files that came on all recent days and not on this one.
 
     `undated` gives a day's file name without that day in it.
@@ -152,26 +201,39 @@ def absent_sources(day: str, ledger: Ledger, undated: Callable[[str, str], str])
 
     def names(of_day: str) -> list[str]:
         facts = RawFacts.of(ledger[of_day])
-        return [undated(n, of_day) for n in (*facts.sources, *(facts.idle_sources or ()))]
+        return [
+            undated(n, of_day) for n in (*facts.sources, *(facts.idle_sources or ()))
+        ]
 
     earlier = (shifted(day, -n) for n in range(1, WINDOW_DAYS + 1))
-    recent = [names(d) for d in earlier if d in ledger and ledger[d].rows][:_SOURCE_DAYS]
+    recent = [names(d) for d in earlier if d in ledger and ledger[d].rows][
+        :_SOURCE_DAYS
+    ]
     today = names(day)
     if len(recent) < _MIN_SOURCE_DAYS or not today:
         return None
     absent = set(recent[0]).intersection(*recent) - set(today)
     if not absent:  # names may hold a time or a serial number
         kinds = [
-            Counter(re.sub("[0-9]+", "#", name) for name in files) for files in (today, *recent)
+            Counter(re.sub("[0-9]+", "#", name) for name in files)
+            for files in (today, *recent)
         ]
-        absent = {kind for kind in kinds[1] if kinds[0][kind] < min(k[kind] for k in kinds[1:])}
+        absent = {
+            kind
+            for kind in kinds[1]
+            if kinds[0][kind] < min(k[kind] for k in kinds[1:])
+        }
     # One export that is renamed, as a monthly file is, has not gone.
     if not absent or (len(today) == 1 == max(map(len, recent))):
         return None
-    if RawFacts.of(ledger[day]).idle_sources is None and len(today) >= min(map(len, recent)):
+    if RawFacts.of(ledger[day]).idle_sources is None and len(today) >= min(
+        map(len, recent)
+    ):
         return None
     listed = shorten(", ".join(sorted(absent)), 300)
-    return f"nothing came from {listed}, which came on each of the last {len(recent)} days"
+    return (
+        f"nothing came from {listed}, which came on each of the last {len(recent)} days"
+    )
 
 
 def long_silence(day: str, ledger: Ledger) -> str | None:
@@ -182,7 +244,8 @@ def long_silence(day: str, ledger: Ledger) -> str | None:
     is_empty = [not ledger[d].rows for d in days if d in ledger]
     silence = len(list(takewhile(bool, is_empty)))
     before = is_empty[silence:]
-    # Empty days before the first sale are no habit. A new feed may yet show a weekly closed day.
+    # Empty days before the first sale are no habit. A new feed may yet show a weekly
+    # closed day.
     while before and before[-1]:
         before.pop()
     runs = [len(list(run)) for empty, run in groupby(before) if empty]
@@ -190,6 +253,6 @@ def long_silence(day: str, ledger: Ledger) -> str | None:
     if silence <= habit:
         return None
     return (
-        f"no sales for {silence} day(s) in a row, against at most {max(runs, default=0)} before; "
-        "check that the export still runs"
+        f"no sales for {silence} day(s) in a row, against at most"
+        f" {max(runs, default=0)} before; check that the export still runs"
     )

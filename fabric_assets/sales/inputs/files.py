@@ -1,4 +1,7 @@
-"""Which files are a day's input, and whether they have all arrived. Without any, made-up ones."""
+"""Which files are a day's input, and whether they have all arrived.
+
+Without any, made-up ones.
+"""
 
 import hashlib
 import random
@@ -17,7 +20,11 @@ from fabric_assets.lakehouse.patterns import Match, Pattern
 from fabric_assets.publish.attempts import StoredFile
 from fabric_assets.publish.store import DayInput
 from fabric_assets.sales.config import FeedConfig
-from fabric_assets.sales.inputs.languages import currency_names, month_names, weekday_names
+from fabric_assets.sales.inputs.languages import (
+    currency_names,
+    month_names,
+    weekday_names,
+)
 from fabric_assets.sales.job.contract import SHARED_ORDER_IDS, InputFile, Rules
 from fabric_assets.sales.job.names import shorten
 
@@ -37,7 +44,8 @@ def sample_csv(day: date) -> bytes:
         quantity = chance.choices((1, 2, 3, -1), (70, 20, 8, 2))[0]
         amount = Decimal(quantity * _CENTS[product]).scaleb(-2)
         lines.append(
-            f"{day:%y%m%d}-{number:03},{day} {chance.randint(8, 20):02}:{chance.randint(0, 59):02},"
+            f"{day:%y%m%d}-{number:03},{day}"
+            f" {chance.randint(8, 20):02}:{chance.randint(0, 59):02},"
             f'{chance.choice(_STORES)},"{product}",{quantity},{amount},'
             f"c{(day.toordinal() + number * number) % 97:02}"
         )
@@ -54,11 +62,16 @@ class Inputs:
     is_delta: bool = False  # then which file a row lies in means nothing
 
     def files(self, days: Sequence[str]) -> list[InputFile]:
-        return list(dict.fromkeys(file for day in days for file in self.files_of_day[day]))
+        return list(
+            dict.fromkeys(file for day in days for file in self.files_of_day[day])
+        )
 
 
 def complete_rules(rules: Rules, *, is_delta: bool) -> Rules:
-    """Adds other languages' words. In a Delta table, an order's lines may lie in any files."""
+    """Adds other languages' words.
+
+    In a Delta table, an order's lines may lie in any files.
+    """
     allow = sorted({*rules.allow, SHARED_ORDER_IDS}) if is_delta else rules.allow
     return replace(
         rules,
@@ -71,19 +84,27 @@ def complete_rules(rules: Rules, *, is_delta: bool) -> Rules:
 
 def input_pattern(settings: FeedConfig) -> Pattern:
     if settings.input is None and not settings.uses_sample:
-        raise SettingsError("SALES_INPUT: set it on Fabric, such as Files/sales/{date}.csv")
+        raise SettingsError(
+            "SALES_INPUT: set it on Fabric, such as Files/sales/{date}.csv"
+        )
     return Pattern(settings.input or PATTERN)
 
 
 def without_date(name: str, pattern: str, day: date) -> str:
-    """A daily file's name with `{date}` for its day, which makes it the name of its source."""
-    forms = [form or "%Y-%m-%d" for form in re.findall(r"\{date(?::([^}]*))?\}", pattern)]
+    """A daily file's name with `{date}` for its day, which makes it the name of its
+    source.
+    """
+    forms = [
+        form or "%Y-%m-%d" for form in re.findall(r"\{date(?::([^}]*))?\}", pattern)
+    ]
     for text in sorted({day.strftime(form) for form in forms}, key=len, reverse=True):
         name = re.sub(re.escape(text), "{date}", name, flags=re.IGNORECASE)
     return name
 
 
-def find_inputs(settings: FeedConfig, lakehouse: Lakehouse, days: Sequence[str]) -> Inputs:
+def find_inputs(
+    settings: FeedConfig, lakehouse: Lakehouse, days: Sequence[str]
+) -> Inputs:
     pattern = input_pattern(settings)
     offset = timedelta(settings.file_day_offset)
     named = {day: date.fromisoformat(day) + offset for day in days}
@@ -91,7 +112,9 @@ def find_inputs(settings: FeedConfig, lakehouse: Lakehouse, days: Sequence[str])
         have = {match.day for match in pattern.find(lakehouse)}
         for day, name in named.items():
             if name not in have:
-                lakehouse.create(pattern.render(name), sample_csv(date.fromisoformat(day)))
+                lakehouse.create(
+                    pattern.render(name), sample_csv(date.fromisoformat(day))
+                )
 
     first = min(named.values())
     last = max(named.values())
@@ -110,10 +133,16 @@ def find_inputs(settings: FeedConfig, lakehouse: Lakehouse, days: Sequence[str])
         )
 
     def describe(found: list[Match], wanted: str) -> DayInput:
-        facts = [(m.name, m.file.size, m.file.modified.timestamp(), m.file.etag) for m in found]
+        facts = [
+            (m.name, m.file.size, m.file.modified.timestamp(), m.file.etag)
+            for m in found
+        ]
         return DayInput(
             hashlib.sha256(repr(facts).encode()).hexdigest()[:16],
-            [StoredFile(path=m.name, size=m.file.size, modified=m.file.modified) for m in found],
+            [
+                StoredFile(path=m.name, size=m.file.size, modified=m.file.modified)
+                for m in found
+            ],
             _missing(found, wanted, settings, may_be_closed),
             holds_many_days=not pattern.is_daily,
         )
@@ -124,7 +153,9 @@ def find_inputs(settings: FeedConfig, lakehouse: Lakehouse, days: Sequence[str])
         and pattern.is_daily
         and bool(matches or next(pattern.find(lakehouse), None))
     )
-    is_delta = bool(matches) and all(isinstance(match.file, DeltaFile) for match in matches)
+    is_delta = bool(matches) and all(
+        isinstance(match.file, DeltaFile) for match in matches
+    )
     if not pattern.is_daily:
         files = list(map(to_file, matches))
         return Inputs(
@@ -136,11 +167,17 @@ def find_inputs(settings: FeedConfig, lakehouse: Lakehouse, days: Sequence[str])
     for match in matches:
         by_day[match.day].append(match)
     others = sorted(
-        near.intersection(by_day) - set(named.values()), key=lambda d: (abs(d - last), d)
+        near.intersection(by_day) - set(named.values()),
+        key=lambda d: (abs(d - last), d),
     )
-    siblings = [to_file(m) for day in others for m in by_day[day] if m.file.size and not m.fault]
+    siblings = [
+        to_file(m) for day in others for m in by_day[day] if m.file.size and not m.fault
+    ]
     return Inputs(
-        {day: describe(by_day[name], pattern.render(name)) for day, name in named.items()},
+        {
+            day: describe(by_day[name], pattern.render(name))
+            for day, name in named.items()
+        },
         {day: list(map(to_file, by_day[name])) for day, name in named.items()},
         siblings[:_MAX_SIBLINGS],
         is_delta,
@@ -153,14 +190,20 @@ def _missing(
     if not found:
         if may_be_closed:
             return None
-        advice = "Add the file, or check SALES_INPUT, which is absolute or within the lakehouse."
+        advice = (
+            "Add the file, or check SALES_INPUT, which is absolute or within the"
+            " lakehouse."
+        )
         if settings.missing_day == "fail" and wanted != settings.input:
             advice += " If closed days have no file, set SALES_MISSING_DAY=empty."
         return f"Input is missing: no file matches {wanted}. {advice}"
     if faults := [match.fault for match in found if match.fault]:
         return faults[0]
     if empty := [match.name for match in found if not match.file.size]:
-        return f"Input is missing: {shorten(empty[0], 200)} is empty (zero bytes). Upload it again."
+        return (
+            f"Input is missing: {shorten(empty[0], 200)} is empty (zero bytes). Upload"
+            " it again."
+        )
     if found[0].day and len(found) < settings.min_files:
         return (
             f"Input is missing: {len(found)} of the {settings.min_files} files that "
@@ -171,5 +214,7 @@ def _missing(
 
 def delta_facts(file: File) -> tuple[dict[str, str], str | None]:
     return (
-        (dict(file.column_names), file.deleted_rows) if isinstance(file, DeltaFile) else ({}, None)
+        (dict(file.column_names), file.deleted_rows)
+        if isinstance(file, DeltaFile)
+        else ({}, None)
     )

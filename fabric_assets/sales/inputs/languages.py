@@ -14,7 +14,10 @@ _SHORTEST = 3
 def _spellings(name: str) -> list[str]:
     """In lower case, with and without accents, and without the dot of an abbreviation."""
     name = name.lower().rstrip(".")
-    return [name, unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()]
+    return [
+        name,
+        unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode(),
+    ]
 
 
 def _names(kind: str) -> list[tuple[int, str]]:
@@ -38,7 +41,9 @@ def month_names() -> dict[str, int]:
     for number, name in _names("months"):
         meanings[name].add(number)
         meanings[name[:_SHORTEST]].add(number)
-    return {name: min(found) for name, found in sorted(meanings.items()) if len(found) == 1}
+    return {
+        name: min(found) for name, found in sorted(meanings.items()) if len(found) == 1
+    }
 
 
 @cache
@@ -48,7 +53,9 @@ def weekday_names() -> list[str]:
 
 @cache
 def currency_names() -> dict[str, str]:
-    """Each name in lower case, with its code, or with its sign if several currencies share it."""
+    """Each name in lower case, with its code, or with its sign if several currencies
+    share it.
+    """
     from babel import Locale
 
     names: dict[str, str] = {}

@@ -21,8 +21,12 @@ from fabric_assets.sales.inputs.files import complete_rules, delta_facts
 from fabric_assets.sales.job.contract import InputFile, Result
 
 
-def _input_files(settings: FeedConfig, paths: Sequence[Path]) -> tuple[list[InputFile], bool]:
-    """The files, and whether all are Delta tables'. A folder stands for the files in it.
+def _input_files(
+    settings: FeedConfig, paths: Sequence[Path]
+) -> tuple[list[InputFile], bool]:
+    """The files, and whether all are Delta tables'.
+
+    A folder stands for the files in it.
 
     Files that are all named as SALES_INPUT's daily files are read as those days.
     """
@@ -30,12 +34,16 @@ def _input_files(settings: FeedConfig, paths: Sequence[Path]) -> tuple[list[Inpu
     facts: dict[Path, Any] = {}
     is_delta = True
     for path in map(Path.absolute, paths):
-        inside = list(Pattern("*").find(Lakehouse.in_folder(path))) if path.is_dir() else []
+        inside = (
+            list(Pattern("*").find(Lakehouse.in_folder(path))) if path.is_dir() else []
+        )
         if not (inside or path.is_file()):
             raise SettingsError(f"{path} is not a file, nor a folder with files in it.")
         if faults := [match.fault for match in inside if match.fault]:
             raise SettingsError(faults[0])
-        is_delta &= bool(inside) and all(isinstance(match.file, DeltaFile) for match in inside)
+        is_delta &= bool(inside) and all(
+            isinstance(match.file, DeltaFile) for match in inside
+        )
         for match in inside:
             file = path / match.file.path
             found[file] = values_of_folders(file.as_posix()) | match.folder_values
@@ -68,7 +76,9 @@ def _input_files(settings: FeedConfig, paths: Sequence[Path]) -> tuple[list[Inpu
     return files, is_delta
 
 
-def preview(settings: FeedConfig, spark: SparkResource, paths: Sequence[Path]) -> Result:
+def preview(
+    settings: FeedConfig, spark: SparkResource, paths: Sequence[Path]
+) -> Result:
     files, is_delta = _input_files(settings, paths)
     rules = complete_rules(settings.rules(), is_delta=is_delta)
     days = sorted({file.day for file in files if file.day})
@@ -84,7 +94,9 @@ def refusals(result: Result) -> list[str]:
     """Each distinct reason for which a run would fail, with its bad values."""
     problems = [result.problem, *(day.problem for day in result.days.values())]
     found = (
-        "\n  ".join([problem.message, *(name_cell(asdict(cell)) for cell in problem.cells)])
+        "\n  ".join(
+            [problem.message, *(name_cell(asdict(cell)) for cell in problem.cells)]
+        )
         for problem in problems
         if problem
     )
@@ -93,6 +105,8 @@ def refusals(result: Result) -> list[str]:
 
 def name_cell(cell: Mapping[str, object]) -> str:
     """Where a bad value stands, and the value."""
-    place = ", ".join(f"{name} {cell[name]}" for name in ("line", "column") if cell[name])
+    place = ", ".join(
+        f"{name} {cell[name]}" for name in ("line", "column") if cell[name]
+    )
     value = "" if cell["value"] is None else f": '{cell['value']}'"
     return ", ".join(filter(None, [str(cell["file"]), place])) + value

@@ -28,7 +28,11 @@ def sales_notebook(rules: Rules) -> Notebook:
 
 
 def make_request(
-    feed: Feed, task: Task, rules: Rules, days: Sequence[str], files: Sequence[InputFile]
+    feed: Feed,
+    task: Task,
+    rules: Rules,
+    days: Sequence[str],
+    files: Sequence[InputFile],
 ) -> Request:
     """Without a place for totals, which only the job can name."""
     uri = feed.lakehouse.uri
@@ -43,9 +47,15 @@ def make_request(
     )
 
 
-def load_request(feed: Feed, rules: Rules, inputs: Inputs, days: Sequence[str]) -> Request:
+def load_request(
+    feed: Feed, rules: Rules, inputs: Inputs, days: Sequence[str]
+) -> Request:
     request = make_request(
-        feed, "load", complete_rules(rules, is_delta=inputs.is_delta), days, inputs.files(days)
+        feed,
+        "load",
+        complete_rules(rules, is_delta=inputs.is_delta),
+        days,
+        inputs.files(days),
     )
     return replace(request, siblings=inputs.siblings)
 
@@ -54,9 +64,13 @@ def totals_folder(feed: Feed, job: Job) -> str:
     return f"{work_folder(feed, job)}/totals"
 
 
-def run_request(feed: Feed, job: Job, request: Request, compute: Compute) -> tuple[Result, Outcome]:
+def run_request(
+    feed: Feed, job: Job, request: Request, compute: Compute
+) -> tuple[Result, Outcome]:
     folder = work_folder(feed, job)
-    feed.lakehouse.create(f"{folder}/request.json", TypeAdapter(Request).dump_json(request))
+    feed.lakehouse.create(
+        f"{folder}/request.json", TypeAdapter(Request).dump_json(request)
+    )
     parameters = {"run_token": job.token, "work_uri": feed.lakehouse.uri(folder)}
     result, outcome = run_for_result(
         feed,

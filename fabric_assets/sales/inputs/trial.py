@@ -28,10 +28,14 @@ def trial(
         raise SettingsError(refusal or NO_DAY_CHOSEN)
     days = context.partition_keys
     inputs = find_inputs(feed.settings, feed.lakehouse, days)
-    problems = {day: found.missing for day, found in inputs.days.items() if found.missing}
+    problems = {
+        day: found.missing for day, found in inputs.days.items() if found.missing
+    }
     ready = [day for day in days if inputs.days[day].files and day not in problems]
     if not ready:
-        raise SettingsError(next(iter(problems.values()), "These days have no input to try."))
+        raise SettingsError(
+            next(iter(problems.values()), "These days have no input to try.")
+        )
     request = requests.load_request(feed, feed.settings.rules(), inputs, ready)
     with spark.claim(context, [], new_token()) as job:
         scratch = feed.lakehouse.uri(work_folder(feed, job))
@@ -47,7 +51,9 @@ def trial(
     feed.lakehouse.delete_folder(work_folder(feed, job))
 
     for day in ready:
-        if problem := (result.days[day].problem if day in result.days else result.problem):
+        if problem := (
+            result.days[day].problem if day in result.days else result.problem
+        ):
             problems[day] = problem.message
     counts = {
         name: sum(getattr(day, name) for day in result.days.values())
@@ -63,8 +69,8 @@ def trial(
     if config.sample < 1 and not any(counts.values()):
         del report["estimated_full_rows"]
         report["hint"] = (
-            f"A sample of {config.sample * 100:g}% took no row, so this trial shows nothing about "
-            "the input. For a small file, set sample to 1."
+            f"A sample of {config.sample * 100:g}% took no row, so this trial shows"
+            " nothing about the input. For a small file, set sample to 1."
         )
         context.log.warning(report["hint"])
     context.log.info(f"Trial: {report}. Nothing was published.")

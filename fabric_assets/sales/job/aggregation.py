@@ -20,7 +20,9 @@ from fabric_assets.sales.job.values.text import literal
 _BATCH_ROWS = 250_000
 
 
-def scan(reading: Reading, files: list[tuple[str, Path]], text: Sequence[str] = ()) -> DataFrame:
+def scan(
+    reading: Reading, files: list[tuple[str, Path]], text: Sequence[str] = ()
+) -> DataFrame:
     """Reads raw Parquet files, each given with its day, for the sums.
 
     It gives only those of our columns that the sums need, under their usual names.
@@ -33,7 +35,11 @@ def scan(reading: Reading, files: list[tuple[str, Path]], text: Sequence[str] = 
         "sale_units": bool(text),
         "sale_currency": any(tally.currency for tally in reading.report.tallies),
     }
-    ours = {name: kind for name, kind in OURS.items() if is_needed.get(name, True) or name in text}
+    ours = {
+        name: kind
+        for name, kind in OURS.items()
+        if is_needed.get(name, True) or name in text
+    }
     theirs = {name: pa.string() for name in text if name != "order_id"}
     as_stored = {request.own_names.get(name, name): kind for name, kind in ours.items()}
     as_stored |= theirs
@@ -47,7 +53,9 @@ def scan(reading: Reading, files: list[tuple[str, Path]], text: Sequence[str] = 
         day, path = file
         parquet = pq.ParquetFile(path)
         present = [name for name in as_stored if name in parquet.schema_arrow.names]
-        for batch in parquet.iter_batches(_BATCH_ROWS, columns=present, use_threads=False):
+        for batch in parquet.iter_batches(
+            _BATCH_ROWS, columns=present, use_threads=False
+        ):
             rows = aligned(pa.Table.from_batches([batch]), as_stored)
             days = literal(date.fromisoformat(day), pa.date32(), len(rows))
             yield pa.table([*rows.columns, days], names=list(as_given))
@@ -60,7 +68,8 @@ def _no_text() -> Column:
 
 
 def aggregate(raw: DataFrame, rules: Rules, *batch: str, **sums: Column) -> DataFrame:
-    """Sums the rows by the columns in `batch` and by date, and by currency if several may mix.
+    """Sums the rows by the columns in `batch` and by date, and by currency if several
+    may mix.
 
     `sums` are further measures, beside `total_amount` and `orders`.
 
@@ -69,7 +78,9 @@ def aggregate(raw: DataFrame, rules: Rules, *batch: str, **sums: Column) -> Data
     """
     sums = {"total_amount": F.col("amount"), **sums}
     keys: list[Column | str] = [*batch, F.col("order_date").alias("date")]
-    measures = [F.sum(value).cast("decimal(28,6)").alias(name) for name, value in sums.items()]
+    measures = [
+        F.sum(value).cast("decimal(28,6)").alias(name) for name, value in sums.items()
+    ]
 
     if "sale_currency" not in raw.columns:
         measures.append(_no_text().alias("currency"))

@@ -1,4 +1,6 @@
-"""Runs plain Python on Spark's executors, with only what Spark and Spark Connect have in common."""
+"""Runs plain Python on Spark's executors, with only what Spark and Spark Connect have
+in common.
+"""
 
 import os
 import pickle
@@ -14,7 +16,9 @@ ItemT = TypeVar("ItemT")
 AnswerT = TypeVar("AnswerT")
 Batches = Iterable[pa.RecordBatch]
 _ANSWER = pa.schema({"a": pa.binary()})
-_TASKS_FOR_EACH_CORE = 8  # on Apache Spark, so that no core waits long for the last task
+_TASKS_FOR_EACH_CORE = (
+    8  # on Apache Spark, so that no core waits long for the last task
+)
 
 
 def _pickled(answer: object) -> pa.Table:
@@ -22,9 +26,13 @@ def _pickled(answer: object) -> pa.Table:
 
 
 def _tables(batches: Batches) -> Iterator[pa.Table]:
-    """The batches that have rows, with the types that we gave, whichever the engine prefers."""
+    """The batches that have rows, with the types that we gave, whichever the engine
+    prefers.
+    """
     for batch in filter(len, batches):
-        schema = pa.schema((field.name, _plain_type(field.type)) for field in batch.schema)
+        schema = pa.schema(
+            (field.name, _plain_type(field.type)) for field in batch.schema
+        )
         yield pa.Table.from_batches([batch]).cast(schema)
 
 
@@ -52,7 +60,10 @@ class Cluster:
         return self.spark.sparkContext.defaultParallelism
 
     def rows(
-        self, work: Callable[[ItemT], Iterable[pa.Table]], items: Sequence[ItemT], schema: pa.Schema
+        self,
+        work: Callable[[ItemT], Iterable[pa.Table]],
+        items: Sequence[ItemT],
+        schema: pa.Schema,
     ) -> DataFrame:
         """A DataFrame of the rows that `work` makes of each item, on the executors."""
 
@@ -66,7 +77,9 @@ class Cluster:
         numbers = self.spark.range(0, len(items), numPartitions=max(tasks, 1))
         return transformed(numbers, run, schema)
 
-    def spread(self, work: Callable[[ItemT], AnswerT], items: Sequence[ItemT]) -> list[AnswerT]:
+    def spread(
+        self, work: Callable[[ItemT], AnswerT], items: Sequence[ItemT]
+    ) -> list[AnswerT]:
         """Like `map`, on all executors.
 
         Example:
@@ -97,7 +110,9 @@ def transformed(
     return rows.mapInArrow(run, from_arrow_schema(schema))
 
 
-def consumed(rows: DataFrame, work: Callable[[Iterator[pa.Table]], AnswerT]) -> list[AnswerT]:
+def consumed(
+    rows: DataFrame, work: Callable[[Iterator[pa.Table]], AnswerT]
+) -> list[AnswerT]:
     """Calls `work` on each partition's rows, on the executors, and gives the answers."""
 
     def run(batches: Batches) -> Batches:

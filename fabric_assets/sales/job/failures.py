@@ -1,4 +1,7 @@
-"""Spark's errors: whose fault they are, and what may be said of them. They often quote a row."""
+"""Spark's errors: whose fault they are, and what may be said of them.
+
+They often quote a row.
+"""
 
 import re
 import traceback
@@ -11,8 +14,10 @@ ItemT = TypeVar("ItemT")
 _OUTSIDE = re.compile(
     r"azurebfs|Abfs\w+Exception|java\.net\.|javax\.net\.|java\.nio\.file\.|FileNotFound|OutOfMemory"
     r"|AccessControl|FileAlreadyExists|ParentNotDirectory|FSError|Interrupted|TaskKilled"
-    r"|\[Errno |No space left|Mkdirs failed|Permission denied|Input/output error|PATH_NOT_FOUND"
-    r"|Job \d+ cancelled|SPARK_JOB_CANCELLED|SparkContext was shut down|ExecutorLostFailure"
+    r"|\[Errno |No space left|Mkdirs failed|Permission denied|Input/output"
+    r" error|PATH_NOT_FOUND"
+    r"|Job \d+ cancelled|SPARK_JOB_CANCELLED|SparkContext was shut"
+    r" down|ExecutorLostFailure"
 )
 _LONGEST_SUMMARY = 500
 _JAVA_CLASS = r"(?:[a-z]\w*\.)+[\w$]*(?:Exception|Error)\b"
@@ -20,13 +25,21 @@ _JAVA_CLASS = r"(?:[a-z]\w*\.)+[\w$]*(?:Exception|Error)\b"
 
 def _causes(error: BaseException) -> list[str]:
     """The first line of the error and of each cause, the root cause last."""
-    text = f"{type(error).__name__}: {error}".replace("RuntimeError: External error: ", "")
-    # pyspark leaves the JVM's causes out of the text of the errors that it translates.
-    stack = getattr(error, "_stackTrace", None) or getattr(error, "stackTrace", None) or ""
-    later = re.findall(
-        r"(?m)^(?:(?:Caused by)?: (.+)|([\w.]+(?:Error|Invalid)\b.*))", f"{text}\n{stack}"
+    text = f"{type(error).__name__}: {error}".replace(
+        "RuntimeError: External error: ", ""
     )
-    return [text.splitlines()[0], *(of_java or of_python for of_java, of_python in later)]
+    # pyspark leaves the JVM's causes out of the text of the errors that it translates.
+    stack = (
+        getattr(error, "_stackTrace", None) or getattr(error, "stackTrace", None) or ""
+    )
+    later = re.findall(
+        r"(?m)^(?:(?:Caused by)?: (.+)|([\w.]+(?:Error|Invalid)\b.*))",
+        f"{text}\n{stack}",
+    )
+    return [
+        text.splitlines()[0],
+        *(of_java or of_python for of_java, of_python in later),
+    ]
 
 
 def _is_outside(cause: str) -> bool:
@@ -35,7 +48,9 @@ def _is_outside(cause: str) -> bool:
 
 
 def is_outside_fault(error: BaseException) -> bool:
-    """Whether the storage, the machine or a cancel is to blame, and not what a file holds."""
+    """Whether the storage, the machine or a cancel is to blame, and not what a file
+    holds.
+    """
     return isinstance(error, OSError) or any(map(_is_outside, _causes(error)))
 
 
@@ -49,7 +64,9 @@ def summary(error: BaseException) -> str:
 
 
 def safe_traceback(error: BaseException) -> str:
-    """Where the error arose, in Python and in the JVM, without any message but the summary."""
+    """Where the error arose, in Python and in the JVM, without any message but the
+    summary.
+    """
     java = re.findall(
         rf"(?m)^(?:\tat [\w.$/<>]+\([\w.: ]+\)$|Caused by: {_JAVA_CLASS})", str(error)
     )
@@ -63,7 +80,10 @@ def safe_traceback(error: BaseException) -> str:
 def failing(
     items: Sequence[ItemT], attempt: Callable[[Sequence[ItemT]], object]
 ) -> Iterator[tuple[ItemT, Exception]]:
-    """The items on which `attempt` raises, found by halving. An outside fault is raised."""
+    """The items on which `attempt` raises, found by halving.
+
+    An outside fault is raised.
+    """
     if not items:
         return
     try:

@@ -26,7 +26,11 @@ FILTER_UNDECIDED = "filter_undecided"
 # These refuse the whole file, because other rows may be lost or wrong too.
 _BROKEN = DAMAGED, UNDECODABLE, TOO_LONG = "damaged", "undecodable", "too_long"
 _UNFINISHED = OPEN_QUOTE, CUT_OFF = "open_quote", "cut_off"
-_UNCLEAR = MOVED_BY_OFFSET, UNCLEAR_ZONE, ROUNDED_ID = "moved", "unclear_zone", "rounded_id"
+_UNCLEAR = MOVED_BY_OFFSET, UNCLEAR_ZONE, ROUNDED_ID = (
+    "moved",
+    "unclear_zone",
+    "rounded_id",
+)
 FATAL = _BROKEN + _UNFINISHED + _UNCLEAR
 
 EXPLANATIONS = {
@@ -40,12 +44,16 @@ EXPLANATIONS = {
     CURRENCY: "the currency is not exactly one of SALES_CURRENCIES",
     DISAGREE: "columns of the same name hold different dates or amounts",
     STRAY_QUOTE: 'text follows a closing quote (a quote inside quotes is written "")',
-    EXTRA_FIELDS: "more fields than the header (a value that holds the delimiter needs quotes)",
+    EXTRA_FIELDS: (
+        "more fields than the header (a value that holds the delimiter needs quotes)"
+    ),
     ROUNDED_ID: "has an order id that a spreadsheet has rounded",
     DAMAGED: "is a damaged Parquet file. Export it again.",
     FEW_FIELDS: "fewer fields than the header",
-    OPEN_QUOTE: "has a quote that is not closed on its row, which would hide the rows after it. "
-    "Close the quote or, if the upload was cut off, upload the file again.",
+    OPEN_QUOTE: (
+        "has a quote that is not closed on its row, which would hide the rows after it."
+        " Close the quote or, if the upload was cut off, upload the file again."
+    ),
     CUT_OFF: "ends in the middle of a row, as a cut-off upload does. Upload it again.",
     TOO_LONG: f"has a row longer than the limit of {MAX_LINE_BYTES >> 20} MiB.",
 }
@@ -53,6 +61,8 @@ EXPLANATIONS = {
 
 def undecodable(encoding: str) -> str:
     tried = codecs.lookup(encoding).name
-    others = " or ".join([e for e in ("cp1252", "utf-8", "utf-16") if not tried.startswith(e)][:2])
+    others = " or ".join(
+        [e for e in ("cp1252", "utf-8", "utf-16") if not tried.startswith(e)][:2]
+    )
     advice = f"Set SALES_ENCODING to the file's encoding, such as {others}."
     return f"holds bytes that are not {encoding}. {advice}"

@@ -14,7 +14,12 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from fabric_assets.sales.job import aggregation, failures, rejects
-from fabric_assets.sales.job.aggregation import aggregate, break_down, scan, write_totals
+from fabric_assets.sales.job.aggregation import (
+    aggregate,
+    break_down,
+    scan,
+    write_totals,
+)
 from fabric_assets.sales.job.cluster import Cluster
 from fabric_assets.sales.job.contract import Request, Result
 from fabric_assets.sales.job.judging import files, verdicts
@@ -24,19 +29,24 @@ from fabric_assets.sales.job.reading import Reading
 
 Locate = Callable[[str], Path]
 
-# A mount downloads a whole file when it is opened, unless it still has it. Each piece opens it.
+# A mount downloads a whole file when it is opened, unless it still has it. Each piece
+# opens it.
 _CACHE_SECONDS = 600
 
 
 @contextmanager
 def _locator() -> Iterator[Locate]:
-    """Gives the path of an address. On Fabric it mounts each lakehouse, for the executors too."""
+    """Gives the path of an address.
+
+    On Fabric it mounts each lakehouse, for the executors too.
+    """
     mounted = []
 
     @cache
     def mount(lakehouse: str) -> str:
         utils = sys.modules["notebookutils"]
-        # A mount of its own starts with an empty cache, so a replaced file is never stale.
+        # A mount of its own starts with an empty cache, so a replaced file is never
+        # stale.
         name = f"/fabric_assets_{uuid.uuid4().hex}"
         utils.fs.mount(lakehouse, name, {"fileCacheTimeout": _CACHE_SECONDS})
         mounted.append(name)
@@ -52,19 +62,28 @@ def _locator() -> Iterator[Locate]:
         yield locate
     finally:
         for name in mounted:
-            with suppress(Exception):  # the result is written, and the session's end unmounts too
+            with suppress(
+                Exception
+            ):  # the result is written, and the session's end unmounts too
                 sys.modules["notebookutils"].fs.unmount(name)
 
 
 def main(spark: SparkSession, run_token: str, work_uri: str) -> None:
-    """The notebook's entry point. `work_uri` is the folder that holds `request.json`."""
+    """The notebook's entry point.
+
+    `work_uri` is the folder that holds `request.json`.
+    """
     if not run_token or not work_uri:
-        raise ValueError("This notebook was given no parameters. Run it through fabric-assets.")
+        raise ValueError(
+            "This notebook was given no parameters. Run it through fabric-assets."
+        )
     with _locator() as locate:
         _answer_request(spark, run_token, work_uri, locate)
 
 
-def _answer_request(spark: SparkSession, run_token: str, work_uri: str, locate: Locate) -> None:
+def _answer_request(
+    spark: SparkSession, run_token: str, work_uri: str, locate: Locate
+) -> None:
     # Fabric may run one submission twice, so each execution has folders of its own.
     execution = f"{run_token}-{uuid.uuid4().hex[:6]}"
     work = locate(work_uri)
@@ -87,14 +106,17 @@ def _answer_request(spark: SparkSession, run_token: str, work_uri: str, locate: 
 
 @contextmanager
 def _configured(spark: SparkSession, request: Request) -> Iterator[None]:
-    """Sets what the job needs in Spark, and puts it back, since the session may be shared."""
+    """Sets what the job needs in Spark, and puts it back, since the session may be
+    shared.
+    """
     settings = {
         "spark.sql.session.timeZone": request.rules.timezone or "UTC",
         "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
     }
     if request.rules.has_sql:
         settings |= {
-            # Without it, Spark compares text with a whole number by dropping the decimals.
+            # Without it, Spark compares text with a whole number by dropping the
+            # decimals.
             "spark.sql.ansi.enabled": "true",
             # Fabric's native engine has regular expressions of its own.
             "spark.native.enabled": "false",
@@ -115,7 +137,9 @@ def _configured(spark: SparkSession, request: Request) -> Iterator[None]:
                 spark.conf.set(name, old)
 
 
-def _load(cluster: Cluster, request: Request, result: Result, locate: Locate, work: Path) -> None:
+def _load(
+    cluster: Cluster, request: Request, result: Result, locate: Locate, work: Path
+) -> None:
     """Reads the files, judges each day, and sums the sound ones. Fills in `result`."""
     is_preview = request.task == "preview"
     raw = work / "rows" if is_preview else locate(request.raw_uri) / result.execution
@@ -147,13 +171,17 @@ def _sum(reading: Reading, result: Result) -> None:
     rules = request.rules
     is_preview = request.task == "preview"
     days = {
-        day: verdict for day, verdict in result.days.items() if is_preview or not verdict.problem
+        day: verdict
+        for day, verdict in result.days.items()
+        if is_preview or not verdict.problem
     }
     raw_files = [(day, path) for day, path in reading.report.raw_files if day in days]
     aggregation.remove_all_but(reading.raw, {path for _, path in raw_files})
     if not raw_files:
         return
-    print(f"Summing {sum(verdict.rows for verdict in days.values()):,} rows.", flush=True)
+    print(
+        f"Summing {sum(verdict.rows for verdict in days.values()):,} rows.", flush=True
+    )
 
     if is_preview:
         totals = aggregate(scan(reading, raw_files), rules).orderBy("date", "currency")
@@ -172,6 +200,8 @@ def _sum(reading: Reading, result: Result) -> None:
         stored = {"order_id", "source_file"}
         for verdict in days.values():
             stored.update(verdict.columns)
-        group_columns = sorted(name for name in stored if positions(rules.group_by, name))
+        group_columns = sorted(
+            name for name in stored if positions(rules.group_by, name)
+        )
         rows = scan(reading, raw_files, group_columns)
         write_totals(break_down(rows, rules, group_columns), folder / "breakdown")

@@ -11,7 +11,11 @@ from typing import TypeVar
 ItemT = TypeVar("ItemT")
 KeyT = TypeVar("KeyT")
 OWN_COLUMNS = ("batch_date", "order_date", "amount", "order_id", "source_file")
-SALE_COLUMNS = ("sale_time", "sale_units", "sale_currency")  # ours too; a table may rename them
+SALE_COLUMNS = (
+    "sale_time",
+    "sale_units",
+    "sale_currency",
+)  # ours too; a table may rename them
 
 
 @lru_cache(10_000)
@@ -23,8 +27,8 @@ def key(name: str) -> str:
 def positions(header: Sequence[str], name: str) -> list[int]:
     """Where the columns are that a setting's name means.
 
-    Case does not count, unless it tells two columns apart. Of several with one name, `net_1` is
-    the first and `net_2` the second.
+    Case does not count, unless it tells two columns apart. Of several with one name,
+    `net_1` is the first and `net_2` the second.
 
     Example:
         positions(["Net", "Tax", "Net"], "net_2") == [2]
@@ -35,7 +39,9 @@ def positions(header: Sequence[str], name: str) -> list[int]:
     if not name[-1:].isdigit():
         return []
     numbered = numbered_names(header)
-    return [index for index, own_name in numbered.items() if own_name == snake_case(name)]
+    return [
+        index for index, own_name in numbered.items() if own_name == snake_case(name)
+    ]
 
 
 def numbered_names(header: Sequence[str]) -> dict[int, str]:
@@ -57,8 +63,12 @@ def snake_case(name: str) -> str:
         snake_case("Preço Unitário") == "preco_unitario"
     """
     unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", unaccented)
-    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", words).lower()).strip("_")
+    words = re.sub(
+        r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", unaccented
+    )
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", words).lower()).strip(
+        "_"
+    )
 
 
 def words_in(sql: str) -> list[str]:
@@ -79,15 +89,27 @@ def named_in(sql: str, header: Sequence[str]) -> list[int]:
 
 
 def group_sources(group: str, columns: Iterable[str]) -> list[str]:
-    """The columns of raw_sales that hold a group's values. Files may spell its name differently."""
+    """The columns of raw_sales that hold a group's values.
+
+    Files may spell its name differently.
+    """
     return [name for name in columns if key(name) == key(group)]
 
 
 def table_names(
-    header: Sequence[str], used: set[int], own_names: Mapping[str, str], reserved: Iterable[str]
+    header: Sequence[str],
+    used: set[int],
+    own_names: Mapping[str, str],
+    reserved: Iterable[str],
 ) -> dict[int, str]:
-    """A distinct name for each column that is not in `used`; a repeat or clash gets a number."""
-    taken = {*OWN_COLUMNS, *reserved, *(own_names.get(name, name) for name in SALE_COLUMNS)}
+    """A distinct name for each column that is not in `used`; a repeat or clash gets a
+    number.
+    """
+    taken = {
+        *OWN_COLUMNS,
+        *reserved,
+        *(own_names.get(name, name) for name in SALE_COLUMNS),
+    }
     names = {}
     for index in sorted(set(range(len(header))) - used):
         stem = snake_case(header[index]) or f"column_{index + 1}"
@@ -115,7 +137,9 @@ def listed(names: Sequence[str]) -> str:
 
 
 def names_a_product(column: str) -> bool:
-    """Whether a column is a product's, whose values may look like ids or currency codes."""
+    """Whether a column is a product's, whose values may look like ids or currency
+    codes.
+    """
     words = "sku|barcode|produ|prodot|arti[ck]|item(?!s?_?total)"
     words += "|(^|_)(plan|ean|upc|isbn|asin|material|model|ticker)(_|$)"
     return bool(re.search(words, snake_case(column)))
@@ -127,7 +151,9 @@ def names_an_id(column: str) -> bool:
     return bool(re.search(f"{words}|(^|_)(id|no|nr|num|number|ref)($|_)", column))
 
 
-def grouped(items: Iterable[ItemT], by: Callable[[ItemT], KeyT]) -> defaultdict[KeyT, list[ItemT]]:
+def grouped(
+    items: Iterable[ItemT], by: Callable[[ItemT], KeyT]
+) -> defaultdict[KeyT, list[ItemT]]:
     """The items in lists, by their keys."""
     groups = defaultdict(list)
     for item in items:

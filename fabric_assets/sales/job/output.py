@@ -1,4 +1,6 @@
-"""One task's output: the raw files of its days, its rejects, and a report of what it saw."""
+"""One task's output: the raw files of its days, its rejects, and a report of what it
+saw.
+"""
 
 import uuid
 from collections import Counter, defaultdict
@@ -20,7 +22,14 @@ from fabric_assets.sales.job.formats.layout import Layout, is_kept, kept_columns
 from fabric_assets.sales.job.formats.source import Sources
 from fabric_assets.sales.job.judging import thinning
 from fabric_assets.sales.job.rejects import Unusual
-from fabric_assets.sales.job.rows import ORIGIN, OURS, TEXT, aligned, fate_of, text_columns
+from fabric_assets.sales.job.rows import (
+    ORIGIN,
+    OURS,
+    TEXT,
+    aligned,
+    fate_of,
+    text_columns,
+)
 from fabric_assets.sales.job.values.text import flat, spans
 
 ROW_GROUP = 1_000_000
@@ -67,7 +76,14 @@ class ReadReport(Unusual):
 
 
 def _tallies(rows: pa.Table, sources: Sources) -> Iterator[Tally]:
-    keys = ["_source", "order_date", "_fate", "sale_currency", "_currency_columns", "_is_early"]
+    keys = [
+        "_source",
+        "order_date",
+        "_fate",
+        "sale_currency",
+        "_currency_columns",
+        "_is_early",
+    ]
     # Each key costs time, and most are null throughout.
     filled_keys = [key for key in keys if rows[key].null_count < len(rows)]
     groups = rows.group_by(filled_keys, use_threads=False).aggregate(
@@ -100,7 +116,11 @@ def _tallies(rows: pa.Table, sources: Sources) -> Iterator[Tally]:
 
 
 def write(
-    request: Request, sources: Sources, raw: Path, scratch: Path, tables: Iterable[pa.Table]
+    request: Request,
+    sources: Sources,
+    raw: Path,
+    scratch: Path,
+    tables: Iterable[pa.Table],
 ) -> ReadReport:
     """Writes one task's typed rows, and gives its report."""
     with ExitStack() as files:
@@ -134,7 +154,9 @@ class _Output:
         self._writers: dict[str, pq.ParquetWriter] = {}
 
     def add(self, rows: pa.Table) -> None:
-        """Tallies a batch of typed rows, notes its rejects, and buffers its accepted rows."""
+        """Tallies a batch of typed rows, notes its rejects, and buffers its accepted
+        rows.
+        """
         if self.request.sample:
             rows = rows.filter(self._chance.random(len(rows)) < self.request.sample)
         if not len(rows):
@@ -144,13 +166,21 @@ class _Output:
         self.report.tallies += _tallies(rows, self.sources)
         if fate.null_count < len(rows):
             not_accepted = rows.filter(pc.not_equal(fate, fates.BLANK))
-            self.report.look_at(not_accepted, self.sources, self.request.rules, self.scratch)
+            self.report.look_at(
+                not_accepted, self.sources, self.request.rules, self.scratch
+            )
             rows = rows.filter(fate.is_null())
 
-        kept = [name for name in rows.column_names if name in _PLACE or not name.startswith("_")]
+        kept = [
+            name
+            for name in rows.column_names
+            if name in _PLACE or not name.startswith("_")
+        ]
         for day, own_rows in self._by_day(rows.select(kept)):
             self._waiting[day].append(own_rows)
-            self._fullness += max(len(own_rows) / ROW_GROUP, own_rows.nbytes / _BUFFER_BYTES)
+            self._fullness += max(
+                len(own_rows) / ROW_GROUP, own_rows.nbytes / _BUFFER_BYTES
+            )
         if self._fullness >= 1:
             self.flush()
 
@@ -193,7 +223,9 @@ class _Output:
         stored = {request.own_names.get(name, name): rows[name] for name in OURS}
         if not (request.rules.order_id_columns or is_kept(request.rules, "order_id")):
             stored["order_id"] = pa.nulls(len(rows), pa.string())
-        stored["source_file"] = pa.DictionaryArray.from_arrays(flat(rows["_source"]), self._names)
+        stored["source_file"] = pa.DictionaryArray.from_arrays(
+            flat(rows["_source"]), self._names
+        )
         kept = (name for layout in layouts for name in kept_columns(layout, request))
         return pa.table(stored | {name: rows[TEXT + name] for name in kept})
 
@@ -202,7 +234,9 @@ class _Output:
             path = self.raw / f"batch_date={day}" / f"part-{uuid.uuid4().hex}.parquet"
             path.parent.mkdir(parents=True, exist_ok=True)
             self.report.raw_files.append((day, path))
-            repetitive = [name for name in rows.column_names if name not in ("amount", "order_id")]
+            repetitive = [
+                name for name in rows.column_names if name not in ("amount", "order_id")
+            ]
             writer = pq.ParquetWriter(
                 path,
                 rows.schema,

@@ -1,7 +1,8 @@
 """Reads the input in one pass, writing raw Parquet as it goes.
 
-A file is read as its first rows suggest. If its rejects then show another order of day and month
-or another decimal mark, or if it was cut inside quotes, the pass is made again.
+A file is read as its first rows suggest. If its rejects then show another order of day
+and month or another decimal mark, or if it was cut inside quotes, the pass is made
+again.
 """
 
 import re
@@ -14,7 +15,13 @@ from pathlib import Path
 
 from fabric_assets.sales.job import fates, output
 from fabric_assets.sales.job.cluster import Cluster
-from fabric_assets.sales.job.contract import BadCell, InputFile, Problem, Refusal, Request
+from fabric_assets.sales.job.contract import (
+    BadCell,
+    InputFile,
+    Problem,
+    Refusal,
+    Request,
+)
 from fabric_assets.sales.job.formats.opening import Opened, Opener
 from fabric_assets.sales.job.formats.source import Piece, ReadTask, Source, plan_tasks
 from fabric_assets.sales.job.names import key, printable, shorten
@@ -22,7 +29,9 @@ from fabric_assets.sales.job.rows import records_of, typed
 from fabric_assets.sales.job.users_sql import SparkRows
 from fabric_assets.sales.job.values import clues
 
-_MAX_SIBLING_BYTES = 64 << 20  # a look at a packed file, or at a workbook, copies all of it
+_MAX_SIBLING_BYTES = (
+    64 << 20
+)  # a look at a packed file, or at a workbook, copies all of it
 
 
 @dataclass
@@ -30,7 +39,8 @@ class Reading:
     """One pass over a request's files, and what it has learnt of them.
 
     Attributes:
-        sources: Each file, or member of an archive, that could be opened, by its number.
+        sources: Each file, or member of an archive, that could be opened, by its
+            number.
         files: The input file of each source, even a refused one, by the source's name.
         refused: Why a source cannot be used, by its name.
         report: The tallies, rejects and raw files of all that was read.
@@ -50,7 +60,9 @@ class Reading:
         self._spark_rows = SparkRows(self.cluster, self.request, self.refuse)
 
     def refuse(self, name: str, message: str, cell: BadCell | None = None) -> None:
-        """Notes that a file cannot be used. `message` is written to follow the file's name.
+        """Notes that a file cannot be used.
+
+        `message` is written to follow the file's name.
 
         A file's first refusal stands.
         """
@@ -65,7 +77,10 @@ class Reading:
         return self.sources[source].file.day or date
 
     def read(self) -> None:
-        """Reads every file and writes the raw rows, again if need be. See the module."""
+        """Reads every file and writes the raw rows, again if need be.
+
+        See the module.
+        """
         self._open_files()
         self._settle_forms()
         self._write()
@@ -81,7 +96,10 @@ class Reading:
             opener, path = work
             return list(opener.sources(path, opener.file.name))
 
-        work = [(Opener(file, self.request, self.scratch), self.locate(file.uri)) for file in files]
+        work = [
+            (Opener(file, self.request, self.scratch), self.locate(file.uri))
+            for file in files
+        ]
         return self.cluster.spread(open_file, work)
 
     def _open_files(self) -> None:
@@ -97,7 +115,9 @@ class Reading:
         self._number_lines()
 
     def _number_lines(self) -> None:
-        """Counts the lines of each piece of the large files, so that each knows its first."""
+        """Counts the lines of each piece of the large files, so that each knows its
+        first.
+        """
 
         def count_lines(work: tuple[Source, Piece]) -> int:
             source, piece = work
@@ -129,11 +149,14 @@ class Reading:
     def _siblings(self, source: Source) -> Iterator[clues.Clues]:
         """The clues in the same export's files of other days."""
         for other in (*self.sources.values(), *self._nearby):
-            if other.file.day != source.file.day and _export_of(other) == _export_of(source):
+            if other.file.day != source.file.day and _export_of(other) == _export_of(
+                source
+            ):
                 yield other.clues
 
     def _settle_forms(self) -> bool:
-        """Sets each file's order of day and month, and decimal mark, by all that is known now.
+        """Sets each file's order of day and month, and decimal mark, by all that is
+        known now.
 
         Returns whether any file must be read anew.
         """
@@ -146,7 +169,9 @@ class Reading:
         rules = self.request.rules
         has_changed = False
         for source in self.sources.values():
-            order = clues.date_order(source.clues, rules, partial(self._siblings, source))
+            order = clues.date_order(
+                source.clues, rules, partial(self._siblings, source)
+            )
             mark = clues.decimal_mark(source.clues, rules)
             # A file that has come to allow neither reading is refused as it is.
             has_changed |= order not in (None, source.date_order)
@@ -156,12 +181,16 @@ class Reading:
         return has_changed
 
     def _mend_cuts(self) -> bool:
-        """Joins each piece that ended inside quotes with the next. Returns whether any did."""
+        """Joins each piece that ended inside quotes with the next.
+
+        Returns whether any did.
+        """
         first_faults: dict[int, str] = {}
         for sample in self.report.samples:
             if sample.fate in (*fates.FATAL, fates.CUT_IN_QUOTES):
                 first_faults.setdefault(sample.source, sample.fate)
-        # After any other fault the file is refused, and what follows it need not make sense.
+        # After any other fault the file is refused, and what follows it need not make
+        # sense.
         cuts = [
             sample
             for sample in self.report.samples
@@ -169,7 +198,11 @@ class Reading:
         ]
         for cut in reversed(cuts):
             pieces = self.sources[cut.source].pieces
-            index = max(index for index, piece in enumerate(pieces) if piece.first_line <= cut.line)
+            index = max(
+                index
+                for index, piece in enumerate(pieces)
+                if piece.first_line <= cut.line
+            )
             first = pieces[index]
             second = pieces.pop(index + 1)
             pieces[index] = replace(
@@ -225,26 +258,33 @@ class Reading:
             if clues.year_may_come_first(dates_read[number], source.date_order, wanted):
                 self.refuse(
                     source.name,
-                    f"has dates such as '{shorten(seen.short_year)}' whose year may come first. "
-                    "Set SALES_DATE_FORMAT, such as %y-%m-%d or %d-%m-%y.",
+                    f"has dates such as '{shorten(seen.short_year)}' whose year may"
+                    " come first. Set SALES_DATE_FORMAT, such as %y-%m-%d or"
+                    " %d-%m-%y.",
                 )
 
     def _refuse_miscounted(self) -> None:
-        """Refuses a file unless each of its lines is in one record: a row, a reject or a blank."""
+        """Refuses a file unless each of its lines is in one record: a row, a reject or
+        a blank.
+        """
         if self.request.sample:
             return
         lines_read = Counter[int]()
         for tally in self.report.tallies:
             lines_read[tally.source] += tally.lines
-        given_up = {sample.source for sample in self.report.samples if sample.fate in fates.FATAL}
+        given_up = {
+            sample.source
+            for sample in self.report.samples
+            if sample.fate in fates.FATAL
+        }
         for number, source in self.sources.items():
             lines = sum(piece.lines for piece in source.pieces)
             if lines_read[number] != lines and number not in given_up:
                 self.refuse(
                     source.name,
-                    f"has {lines:,} lines below its header, but {lines_read[number]:,} were read, "
-                    "so a sale may be lost or doubled. "
-                    "If it was still being written, run the day again.",
+                    f"has {lines:,} lines below its header, but {lines_read[number]:,}"
+                    " were read, so a sale may be lost or doubled. If it was still"
+                    " being written, run the day again.",
                 )
 
 

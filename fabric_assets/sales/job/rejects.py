@@ -37,7 +37,10 @@ _NOT_IN_A_NAME = r'[\s_"\x{feff}]'
 
 
 def one_value(text: str) -> str:
-    """A cell's text for a message. Under another delimiter, one cell would be a whole row."""
+    """A cell's text for a message.
+
+    Under another delimiter, one cell would be a whole row.
+    """
     first_field = re.sub(_FURTHER_FIELDS, "...", text.replace(TYPED, ""))
     return shorten(first_field, _LONGEST_VALUE)
 
@@ -72,15 +75,23 @@ class Reject:
 
 
 def _cause(row: Mapping[str, Any], rules: Rules) -> tuple[str, str | None, str | None]:
-    """What is wrong with a row, and the column and the value that are at fault, if one is."""
+    """What is wrong with a row, and the column and the value that are at fault, if one
+    is.
+    """
     fate = row["_fate"]
     cause = fates.EXPLANATIONS.get(fate) or fates.undecodable(rules.encoding)
     if fate == fates.DATE:
-        return f"unreadable date in {rules.date_column}", rules.date_column, row["_date"] or ""
+        return (
+            f"unreadable date in {rules.date_column}",
+            rules.date_column,
+            row["_date"] or "",
+        )
     if fate in (fates.MOVED_BY_OFFSET, fates.UNCLEAR_ZONE):
         return cause, rules.date_column, row["_date"] or ""
     if fate == fates.AMOUNT:
-        for column, factor in zip(rules.amount_columns, ("_first", "_second"), strict=False):
+        for column, factor in zip(
+            rules.amount_columns, ("_first", "_second"), strict=False
+        ):
             if row[f"{factor}_factor"] is None:
                 return f"unreadable amount in {column}", column, row[factor] or ""
     if fate in (fates.ORDER_DISAGREES, fates.ORDER_WITHOUT_AMOUNT, fates.ROUNDED_ID):
@@ -102,7 +113,9 @@ def _first_of_each(rows: pa.Table, keys: list[str], count: int) -> list[dict[str
 
 @dataclass
 class Unusual:
-    """What was seen in the rows that were not accepted. Each tuple starts with the source.
+    """What was seen in the rows that were not accepted.
+
+    Each tuple starts with the source.
 
     Attributes:
         last_undated: The last rows without a date, which may be notes below the sales.
@@ -118,7 +131,9 @@ class Unusual:
     unread: list[tuple[int, bool, str]] = field(default_factory=list)
     filtered: list[tuple[int, str | None, BadCell]] = field(default_factory=list)
 
-    def look_at(self, rows: pa.Table, sources: Sources, rules: Rules, scratch: Path) -> None:
+    def look_at(
+        self, rows: pa.Table, sources: Sources, rules: Rules, scratch: Path
+    ) -> None:
         """Takes in a batch of such rows, and saves its rejects in `scratch`."""
         rows = rows.select([*WORKING, "_fate", "order_date", "amount", "order_id"])
         undated = rows.filter(rows["order_date"].is_null())
@@ -131,7 +146,9 @@ class Unusual:
 
         rejects = rows.filter(pc.invert(is_filtered))
         if len(rejects):
-            for row in _first_of_each(rejects, ["_source", "order_date", "_fate"], SAMPLES):
+            for row in _first_of_each(
+                rejects, ["_source", "order_date", "_fate"], SAMPLES
+            ):
                 self.samples.append(Reject(row, sources, rules))
             path = scratch / f"rejects-{uuid.uuid4().hex}"
             pq.write_table(rejects, path)
@@ -150,7 +167,9 @@ class Unusual:
             day = row["order_date"] and str(row["order_date"])
             self.filtered.append((row["_source"], day, cell))
 
-    def _note_undated(self, rows: pa.Table, source: int, sources: Sources, rules: Rules) -> None:
+    def _note_undated(
+        self, rows: pa.Table, source: int, sources: Sources, rules: Rules
+    ) -> None:
         if header_lines := _lines_of_headers(rows, sources[source]):
             self.other_headers.append((source, header_lines[0]))
         rejects = rows.filter(pc.not_equal(rows["_fate"], fates.FILTERED))
@@ -158,10 +177,13 @@ class Unusual:
             self.last_undated.append(Reject(row, sources, rules))
 
 
-def _unread_values(rows: pa.Table, undated: pa.Table) -> Iterator[tuple[int, bool, str]]:
+def _unread_values(
+    rows: pa.Table, undated: pa.Table
+) -> Iterator[tuple[int, bool, str]]:
     """One value of each shape that was no date or no amount.
 
-    The file's first rows may not have shown its order of day and month, or its decimal mark.
+    The file's first rows may not have shown its order of day and month, or its decimal
+    mark.
     """
     undated = undated.filter(undated["_fault"].is_null())
     days = pc.replace_substring_regex(undated["_date"], _TIME_OR_EXCESS, r"\1")
@@ -177,7 +199,9 @@ def _unread_values(rows: pa.Table, undated: pa.Table) -> Iterator[tuple[int, boo
 
 
 def _examples(rows: pa.Table, column: str, shapes: Array) -> Iterator[tuple[int, str]]:
-    values = pa.table({"source": rows["_source"], "shape": shapes, "value": rows[column]})
+    values = pa.table(
+        {"source": rows["_source"], "shape": shapes, "value": rows[column]}
+    )
     examples = values.group_by(["source", "shape"]).aggregate([("value", "min")])
     for row in examples[:_MAX_EXAMPLES].to_pylist():
         yield row["source"], (row["value_min"] or "")[:_LONGEST_EXAMPLE]
@@ -186,22 +210,32 @@ def _examples(rows: pa.Table, column: str, shapes: Array) -> Iterator[tuple[int,
 def _lines_of_headers(undated: pa.Table, source: Source) -> list[int]:
     """The lines that have the names of the date and the amount among their fields."""
     layout = source.layout
-    names = [layout.file_header[index] for index in (*layout.dates_at, *layout.amounts_at)]
+    names = [
+        layout.file_header[index] for index in (*layout.dates_at, *layout.amounts_at)
+    ]
     if not names:
         return []
-    lines = pc.utf8_lower(pc.replace_substring_regex(undated["_text"], _NOT_IN_A_NAME, ""))
+    lines = pc.utf8_lower(
+        pc.replace_substring_regex(undated["_text"], _NOT_IN_A_NAME, "")
+    )
     has_name = [
-        matches(lines, rf"(^|{ANY_DELIMITER})\Q{key(name)}\E($|{ANY_DELIMITER})") for name in names
+        matches(lines, rf"(^|{ANY_DELIMITER})\Q{key(name)}\E($|{ANY_DELIMITER})")
+        for name in names
     ]
     return list(undated["_line"].filter(np.all(has_name, axis=0)).to_pylist())
 
 
 def keep(
-    folder: Path, sources: Sources, request: Request, notes: Collection[object], path: Path
+    folder: Path,
+    sources: Sources,
+    request: Request,
+    notes: Collection[object],
+    path: Path,
 ) -> None:
     """Stores one file of rejects as JSON lines.
 
-    It leaves out those of days that were not asked for, and `notes`, each a source and a line.
+    It leaves out those of days that were not asked for, and `notes`, each a source and
+    a line.
     """
     wanted_dates = {None, *request.days}
     lines = []

@@ -13,12 +13,25 @@ from fabric_assets.sales.job.names import names_a_product, positions
 from fabric_assets.sales.job.values import currencies, text
 from fabric_assets.sales.job.values.text import Array
 
-_USUAL_NAMES = ("currency", "currency_code", "ccy", "curr", "moneda", "moeda", "devise", "währung")
+_USUAL_NAMES = (
+    "currency",
+    "currency_code",
+    "ccy",
+    "curr",
+    "moneda",
+    "moeda",
+    "devise",
+    "währung",
+)
 _LONGEST_CODE = 4  # characters, as in EUR or MOP$
 
 
 def currency_columns(
-    beside_amounts: Array, files: Array, cells: Sequence[Array], layout: Layout, rules: Rules
+    beside_amounts: Array,
+    files: Array,
+    cells: Sequence[Array],
+    layout: Layout,
+    rules: Rules,
 ) -> dict[str, Array]:
     """The row's columns about its currency, or none if nothing tells one.
 
@@ -51,9 +64,15 @@ def currency_columns(
 def _columns_of_currencies(
     files: Array, cells: Sequence[Array], layout: Layout, rules: Rules
 ) -> dict[int, Array]:
-    """Their cells by place: the one that is set, or else each that a name or its values suggest."""
+    """Their cells by place: the one that is set, or else each that a name or its values
+    suggest.
+    """
     names = [rules.currency_column] if rules.currency_column else _USUAL_NAMES
-    columns = {index: cells[index] for name in names for index in positions(layout.header, name)}
+    columns = {
+        index: cells[index]
+        for name in names
+        for index in positions(layout.header, name)
+    }
     if rules.currency_column:
         return columns
 
@@ -65,13 +84,17 @@ def _columns_of_currencies(
         name = layout.header[index]
         in_each_file = [_holds_currencies(values[span], name, rules) for span in spans]
         if any(in_each_file):
-            in_each_row = np.repeat(in_each_file, [span.stop - span.start for span in spans])
+            in_each_row = np.repeat(
+                in_each_file, [span.stop - span.start for span in spans]
+            )
             columns[index] = pc.if_else(in_each_row, values, text.NO_TEXT)
     return columns
 
 
 def _holds_currencies(values: Array, name: str, rules: Rules) -> bool:
-    first = (values[0].as_py() or "").strip().lower()  # spares most columns a longer look
+    first = (
+        (values[0].as_py() or "").strip().lower()
+    )  # spares most columns a longer look
     is_long_word = len(first) > _LONGEST_CODE and first not in rules.currency_names
     if is_long_word or re.search("[0-9]", first) or names_a_product(name):
         return False

@@ -1,7 +1,7 @@
 """Turns records into typed rows, and decides what becomes of each.
 
-A row has raw_sales' own columns, the file's other columns as `text_<name>`, and WORKING, which
-reaches no published file.
+A row has raw_sales' own columns, the file's other columns as `text_<name>`, and
+WORKING, which reaches no published file.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,7 +21,14 @@ from fabric_assets.sales.job.names import positions
 from fabric_assets.sales.job.row_currencies import currency_columns
 from fabric_assets.sales.job.values import amounts, text
 from fabric_assets.sales.job.values.dates import INSTANT, read_dates
-from fabric_assets.sales.job.values.text import Array, first_of, flags, flat, literal, trimmed
+from fabric_assets.sales.job.values.text import (
+    Array,
+    first_of,
+    flags,
+    flat,
+    literal,
+    trimmed,
+)
 
 TEXT = "text_"
 OURS = {
@@ -41,7 +48,8 @@ ORIGIN = {
 }
 WORKING = {
     **ORIGIN,
-    # As written. With a quantity and a price, the amount has a first and a second factor.
+    # As written. With a quantity and a price, the amount has a first and a second
+    # factor.
     "_date": pa.string(),
     "_first": pa.string(),
     "_second": pa.string(),
@@ -54,14 +62,16 @@ WORKING = {
     "_amount_is_blank": pa.bool_(),
     "_passes": pa.bool_(),  # SALES_FILTER
     "_is_early": pa.bool_(),  # sold in the small hours
-    "_filter_is_void": pa.bool_(),  # it tests a damaged value, which to it is null as a blank is
+    # It tests a damaged value, which to it is null as a blank is.
+    "_filter_is_void": pa.bool_(),
     "_tested": pa.string(),  # the value of the first text column that it names
     "_tested_column": pa.string(),  # the first of them that is blank, or else that one
 }
 
 _ROUNDED_ID = r"(^|\|)[0-9]([.,][0-9]+)?[eE]\+[0-9]+($|\|)"  # such as 7E+17
 _NO_ID = ["n/a", "-", "--", "null"]
-# A heading may hold digits, but does not start with one, or with a month's name and two numbers.
+# A heading may hold digits, but does not start with one, or with a month's name and two
+# numbers.
 _DAMAGED_DATE = r"^\W*[0-9#]|^\pL{3,9}\W+[0-9]+\W+[0-9]+"
 _NOT_LETTERS = r'[\s\x{a0}\x{feff}\x1a_",;|]+'
 _BATCH_BYTES = 8 << 20
@@ -117,7 +127,9 @@ def records_of(task: ReadTask, sources: Sources, rules: Rules) -> Iterator[pa.Ta
 
 
 def _constants_of(number: int, source: Source, rules: Rules) -> dict[str, object]:
-    """What all of a file's records have: their origin, and a cell for each folder's value."""
+    """What all of a file's records have: their origin, and a cell for each folder's
+    value.
+    """
     layout = source.layout
     needs_file = rules.needs_spark or None in columns.id_positions(layout, rules)
     constants: dict[str, object] = {
@@ -131,7 +143,9 @@ def _constants_of(number: int, source: Source, rules: Rules) -> dict[str, object
 
 
 def typed(records: pa.Table, sources: Sources, request: Request) -> pa.Table:
-    """Reads the date, amount, id and currency of records, whose sources must be of one kind."""
+    """Reads the date, amount, id and currency of records, whose sources must be of one
+    kind.
+    """
     source = sources[records["_source"][0].as_py()]
     layout = source.layout
     rules = request.rules
@@ -166,7 +180,9 @@ def _as_written(cells: Cells, index: int, made_from: Sequence[int]) -> Array:
 
 def _date(cells: Cells, source: Source, rules: Rules) -> Arrays:
     date_at = columns.typed_positions(source.layout, rules)[0]
-    dates, times, faults, are_early = read_dates(cells[date_at], source.date_order, rules)
+    dates, times, faults, are_early = read_dates(
+        cells[date_at], source.date_order, rules
+    )
     return {
         "order_date": dates,
         "sale_time": times,
@@ -186,7 +202,9 @@ def _amount(cells: Cells, source: Source, rules: Rules) -> Arrays:
         return {"amount": amount, "_currency": currency, "_first": first}
 
     units, beside_units = amounts.read_amounts(cells[first_at], mark, amounts.FACTOR)
-    price, beside_price = amounts.read_amounts(cells[second_at[0]], mark, amounts.FACTOR)
+    price, beside_price = amounts.read_amounts(
+        cells[second_at[0]], mark, amounts.FACTOR
+    )
     return {
         "amount": amounts.product(units, price),
         "sale_units": amounts.to_money(units),
@@ -198,13 +216,19 @@ def _amount(cells: Cells, source: Source, rules: Rules) -> Arrays:
     }
 
 
-def _with_disagreements(faults: Array, cells: Cells, layout: Layout, rules: Rules) -> Array:
+def _with_disagreements(
+    faults: Array, cells: Cells, layout: Layout, rules: Rules
+) -> Array:
     """Adds a fault where two date or amount columns of one name differ."""
     for name in (rules.date_column, *rules.amount_columns):
         first, *repeats = (cells[index] for index in positions(layout.header, name))
         for other in repeats:
-            differs = pc.not_equal(trimmed(first).fill_null(""), trimmed(other).fill_null(""))
-            faults = pc.coalesce(faults, first_of([(differs, fates.DISAGREE)], len(faults)))
+            differs = pc.not_equal(
+                trimmed(first).fill_null(""), trimmed(other).fill_null("")
+            )
+            faults = pc.coalesce(
+                faults, first_of([(differs, fates.DISAGREE)], len(faults))
+            )
     return faults
 
 
@@ -263,8 +287,12 @@ def _amount_is_blank(row: Arrays, cells: Cells, layout: Layout, rules: Rules) ->
     return reduce(pc.and_, conditions)
 
 
-def _what_the_filter_tests(row: Arrays, cells: Cells, layout: Layout, request: Request) -> Arrays:
-    """So that a filter hides no damaged value, and a message can say what it turned down."""
+def _what_the_filter_tests(
+    row: Arrays, cells: Cells, layout: Layout, request: Request
+) -> Arrays:
+    """So that a filter hides no damaged value, and a message can say what it turned
+    down.
+    """
     count = len(cells[0])
     named = columns.filtered_columns(layout, request)
     date_at, *amounts_at = columns.typed_positions(layout, request.rules)
@@ -279,9 +307,13 @@ def _what_the_filter_tests(row: Arrays, cells: Cells, layout: Layout, request: R
 
     text_at = [index for index in named if index not in (date_at, *amounts_at)]
     if text_at:
-        blanks = [(text.is_blank(cells[index]), layout.header[index]) for index in text_at]
+        blanks = [
+            (text.is_blank(cells[index]), layout.header[index]) for index in text_at
+        ]
         tested["_tested"] = trimmed(cells[text_at[0]])
-        tested["_tested_column"] = first_of(blanks, count).fill_null(layout.header[text_at[0]])
+        tested["_tested_column"] = first_of(blanks, count).fill_null(
+            layout.header[text_at[0]]
+        )
     return tested
 
 
@@ -298,14 +330,18 @@ def _order_id(row: Arrays, cells: Cells, layout: Layout, rules: Rules) -> Arrays
 
 
 def _joined_id(places: list[int | None], cells: Cells, file_names: Array) -> Array:
-    """Several parts are joined by `|`, with a backslash before any `|` or backslash in them."""
+    """Several parts are joined by `|`, with a backslash before any `|` or backslash in
+    them.
+    """
     parts = [file_names if index is None else trimmed(cells[index]) for index in places]
     if not parts:
         return pa.nulls(len(file_names), pa.string())
     if len(parts) == 1:
         return parts[0]
     ids = pc.binary_join_element_wise(*map(_escaped, parts), "|")
-    in_the_file = (part for part, index in zip(parts, places, strict=True) if index is not None)
+    in_the_file = (
+        part for part, index in zip(parts, places, strict=True) if index is not None
+    )
     is_filled = reduce(pc.or_, (part.is_valid() for part in in_the_file))
     return pc.if_else(is_filled, ids, text.NO_TEXT)
 
@@ -321,7 +357,9 @@ def fate_of(rows: pa.Table, rules: Rules) -> Array:
     passes = row["_passes"]
     is_left_out = pc.coalesce(pc.invert(passes), row["_amount_is_blank"])
     is_filtered = pc.and_not(is_left_out, row["_filter_is_void"].fill_null(False))
-    is_unlisted = row["sale_currency"].is_null() if rules.currencies else pa.array([False])
+    is_unlisted = (
+        row["sale_currency"].is_null() if rules.currencies else pa.array([False])
+    )
     cases = [
         (row["_fault"].is_valid(), row["_fault"]),
         (is_filtered, fates.FILTERED),

@@ -1,4 +1,6 @@
-"""Removes one person from a feed's tables, their old versions, its rejects and its records."""
+"""Removes one person from a feed's tables, their old versions, its rejects and its
+records.
+"""
 
 import io
 import json
@@ -43,18 +45,25 @@ class Erased:
 
 
 def erase(
-    feed: Feed, instance: dg.DagsterInstance, column: str, value: str, also: Collection[str] = ()
+    feed: Feed,
+    instance: dg.DagsterInstance,
+    column: str,
+    value: str,
+    also: Collection[str] = (),
 ) -> Erased:
     """Blanks the file's own columns in each row whose `column` is `value`, in any case.
 
-    Dates, amounts and order ids stay, so every total does. So do the grouped columns, but for
-    `column` and those in `also`. Every step can be repeated.
+    Dates, amounts and order ids stay, so every total does. So do the grouped columns,
+    but for `column` and those in `also`. Every step can be repeated.
     """
     text = feed.raw_rows().text_columns()
     names = [snake_case(name) for name in (column, *also)]
     if not value.strip() or not all(group_sources(name, text) for name in names):
-        raise SettingsError(f"Give a value, and columns of {feed.raw.name}: {', '.join(text)}.")
-    # A run that starts from now on applies the erasure by itself, so its files are left alone.
+        raise SettingsError(
+            f"Give a value, and columns of {feed.raw.name}: {', '.join(text)}."
+        )
+    # A run that starts from now on applies the erasure by itself, so its files are left
+    # alone.
     theirs = Erasures.of(feed).remember(names[0], value, names[1:])
     began = max(file.modified for file in feed.lakehouse.walk(feed.folder("erasures")))
     if feed.attempts.unfinished():
@@ -67,7 +76,11 @@ def erase(
     old_files = _blank_old_files(feed, theirs, began)
     redacted_days = _redact_records(feed, theirs)
     # Any column of these may name them, so none of their old files stays.
-    doomed = [file for file in feed.lakehouse.walk(feed.folder("work")) if file.modified <= began]
+    doomed = [
+        file
+        for file in feed.lakehouse.walk(feed.folder("work"))
+        if file.modified <= began
+    ]
     doomed += _unused_files(feed, feed.breakdown, began)
     if redacted_days:
         feed.refresh_status(redacted_days, _LABEL)
@@ -112,13 +125,17 @@ def _blank_live_rows(feed: Feed, theirs: Erasures) -> tuple[list[str], Counter[s
 
 
 def _recount_breakdown(feed: Feed) -> None:
-    """Of every day with an erasure, so that one that was cut short is finished by the next."""
+    """Of every day with an erasure, so that one that was cut short is finished by the
+    next.
+    """
 
     def plan(state: TableState) -> Mapping[str, Content]:
         raw = feed.raw_rows()
         contents = {}
         for day, files in raw.state.files_by_day.items():
-            if (entry := state.ledger.get(day)) and RawFacts.of(raw.state.ledger[day]).erased:
+            if (entry := state.ledger.get(day)) and RawFacts.of(
+                raw.state.ledger[day]
+            ).erased:
                 rows = recount.breakdown(raw, files, Counting.of(entry))
                 rows = with_shared_orders_once(raw, rows, entry)
                 typed = rows.cast({name: state.schema[name] for name in rows.columns})
@@ -138,7 +155,8 @@ def _unused_files(feed: Feed, table: Table, began: datetime) -> list[File]:
     return [
         file
         for file in stored
-        if file.name.endswith(".parquet") and not file.path.startswith(log_folder(table))
+        if file.name.endswith(".parquet")
+        and not file.path.startswith(log_folder(table))
         if file.path not in live and file.modified <= began
     ]
 
@@ -147,18 +165,26 @@ def _blank_old_files(feed: Feed, theirs: Erasures, began: datetime) -> int:
     """Where they lie, so that their attempts can still be restored."""
     changed = 0
     ledger = feed.raw_rows().state.ledger
-    their_days = [f"{DAY}={day}/" for day, entry in ledger.items() if RawFacts.of(entry).erased]
+    their_days = [
+        f"{DAY}={day}/" for day, entry in ledger.items() if RawFacts.of(entry).erased
+    ]
     for stored in _unused_files(feed, feed.raw, began):
         file = DataFile(stored.path.removeprefix(f"{feed.raw.folder}/"), stored.size, 0)
         try:
-            if f"{DAY}=aside" in file.path:  # format 2 set whole lines aside, in no column
+            if (
+                f"{DAY}=aside" in file.path
+            ):  # format 2 set whole lines aside, in no column
                 raise Unreadable
             with reading():
                 # Without the column, their rows cannot be told from the day's others.
-                if any(day in file.path for day in their_days) and not theirs.can_search(file):
+                if any(
+                    day in file.path for day in their_days
+                ) and not theirs.can_search(file):
                     raise Unreadable
                 found = theirs.blanked(file)
-                changed += len(feed.raw.write_rows(found[0], "", file.path)) if found else 0
+                changed += (
+                    len(feed.raw.write_rows(found[0], "", file.path)) if found else 0
+                )
         except Unreadable:
             feed.lakehouse.delete([stored.path])
             changed += 1
@@ -184,7 +210,9 @@ def _files_that_quote(feed: Feed, quoted: re.Pattern[str], value: str) -> Iterat
             content = feed.lakehouse.read(file.path)
             is_parquet = file.name.endswith(".parquet")
             text = str(
-                pl.read_parquet(io.BytesIO(content)).rows() if is_parquet else content.decode()
+                pl.read_parquet(io.BytesIO(content)).rows()
+                if is_parquet
+                else content.decode()
             )
             if quoted.search(text):
                 yield file.path
@@ -199,6 +227,12 @@ def _runs_that_quote(
 ) -> list[str]:
     """Only a failure or a warning shows a value."""
     attempts = feed.attempts.everything().get(feed.attempts.folder, [])
-    runs = {a.run_id for a in attempts if any(d.error or d.warnings for d in a.days.values())}
+    runs = {
+        a.run_id
+        for a in attempts
+        if any(d.error or d.warnings for d in a.days.values())
+    }
     kinds = list(dg.DagsterEventType)
-    return sorted(run for run in runs if quoted.search(str(run_events(instance, run, *kinds))))
+    return sorted(
+        run for run in runs if quoted.search(str(run_events(instance, run, *kinds)))
+    )

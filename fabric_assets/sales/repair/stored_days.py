@@ -45,12 +45,16 @@ def draft_of(
     totals: Totals,
     figures: Figures,
 ) -> Draft:
-    """A day's raw rows, with its part of the totals for each table that the attempt publishes."""
+    """A day's raw rows, with its part of the totals for each table that the attempt
+    publishes.
+    """
     contents = {feed.raw.name: raw}
     for table in derived_tables(feed, attempt):
         nothing = 0, pl.LazyFrame(schema=polars_schema(table.columns))
         count, rows = totals.get(table.name, {}).get(day, nothing)
-        entry = _counting(feed, rules, table).recorded_in(Entry(raw.entry.attempt, count))
+        entry = _counting(feed, rules, table).recorded_in(
+            Entry(raw.entry.attempt, count)
+        )
         contents[table.name] = Content(entry, rows=rows, columns=table.columns)
     return Draft(contents, figures)
 
@@ -76,23 +80,35 @@ def summed_again(
         try:
             with reading():
                 for table in tables:
-                    rows = recount.breakdown(raw, files, _counting(feed, rules, table), new_columns)
+                    rows = recount.breakdown(
+                        raw, files, _counting(feed, rules, table), new_columns
+                    )
                     types = polars_schema(table.columns)
                     totals[table.name] = lazily_by_day(
                         rows.select(types.names()).cast(types).lazy(), sources
                     )
         except Unreadable:
             if len(sources) > 1:  # so that damage fails only its own day
-                return {day: add_up({day: source})[day] for day, source in sources.items()}
-            message = "A published file is damaged or gone. Load this day again from its input."
+                return {
+                    day: add_up({day: source})[day] for day, source in sources.items()
+                }
+            message = (
+                "A published file is damaged or gone. Load this day again from its"
+                " input."
+            )
             return dict.fromkeys(sources, Failed("data", message))
         return {
-            day: draft_of(feed, rules, attempt, day, source, totals, left_out_of(source.entry))
+            day: draft_of(
+                feed, rules, attempt, day, source, totals, left_out_of(source.entry)
+            )
             for day, source in sources.items()
         }
 
     failed = {day: found for day, found in days.items() if isinstance(found, Failed)}
-    return {**add_up({day: c for day, c in days.items() if isinstance(c, Content)}), **failed}
+    return {
+        **add_up({day: c for day, c in days.items() if isinstance(c, Content)}),
+        **failed,
+    }
 
 
 def live_days(feed: Feed, days: Sequence[str]) -> dict[str, Content | Failed]:
@@ -115,11 +131,13 @@ def live_days(feed: Feed, days: Sequence[str]) -> dict[str, Content | Failed]:
         ):
             found[day] = Failed(
                 "data",
-                f"The input is newer than {raw.table.name}, and failed: {last.error} To rebuild "
-                "from the published rows instead, `restore` their attempt.",
+                f"The input is newer than {raw.table.name}, and failed: {last.error} To"
+                " rebuild from the published rows instead, `restore` their attempt.",
             )
         else:
-            found[day] = Content(replace(entry, rows=sum(file.rows for file in files)), files)
+            found[day] = Content(
+                replace(entry, rows=sum(file.rows for file in files)), files
+            )
     return found
 
 
@@ -136,7 +154,9 @@ def _without_missing_groups(
             address = feed.raw.address(content.files[0].path)
             scan = pl.scan_parquet(address, glob=False, **polars_access(options))
             names = scan.collect_schema().names()
-            if missing := [g for g in feed.settings.groups if not group_sources(g, names)]:
+            if missing := [
+                g for g in feed.settings.groups if not group_sources(g, names)
+            ]:
                 checked[day] = Failed(
                     "data",
                     f"{feed.raw.name} has no column '{missing[0]}' for the day. Check "

@@ -1,4 +1,7 @@
-"""The assets, jobs and sensors of watched pipelines. Their bodies are imported when first run."""
+"""The assets, jobs and sensors of watched pipelines.
+
+Their bodies are imported when first run.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,20 +16,30 @@ from fabric_assets.steps.dataset import retry_policy
 from fabric_assets.workspace.specs import USUAL, WRITTEN, plain
 from fabric_assets.workspace.workspace import Workspace
 
-_POOL = "fabric_watch"  # so that the runs that an outage has left are recorded in their order
+# So that the runs that an outage has left are recorded in their order.
+_POOL = "fabric_watch"
 
 
-def watch_definitions(workspace: Workspace, step_name: Callable[[str], str]) -> dg.Definitions:
-    """A job and a sensor for each watched pipeline. `step_name` gives a name that is not taken."""
+def watch_definitions(
+    workspace: Workspace, step_name: Callable[[str], str]
+) -> dg.Definitions:
+    """A job and a sensor for each watched pipeline.
+
+    `step_name` gives a name that is not taken.
+    """
     job = workspace.job
 
     def arguments(name: str) -> dict[str, Any]:
         return {"name": step_name(name), "retry_policy": retry_policy(workspace.timing)}
 
     outside_tables = [
-        table for table in workspace.rules if table not in job.owners and job.is_only_watched(table)
+        table
+        for table in workspace.rules
+        if table not in job.owners and job.is_only_watched(table)
     ]
-    table_checks = [_table_check(workspace, t, arguments(f"check_{t}")) for t in outside_tables]
+    table_checks = [
+        _table_check(workspace, t, arguments(f"check_{t}")) for t in outside_tables
+    ]
     model_checks = {
         model: _model_check(workspace, model, arguments(f"check_{model.name}"))
         for model in job.checked_models
@@ -36,22 +49,36 @@ def watch_definitions(workspace: Workspace, step_name: Callable[[str], str]) -> 
     parts = [dg.Definitions(assets=[*table_checks, *model_checks.values()])]
     for step in job.watched_steps:
         recording = _recording(workspace, step, arguments(step.name))
-        checks = [check for model, check in model_checks.items() if step in job.steps_before(model)]
-        check_keys = [key for check in (*table_checks, *checks) for key in check.check_keys]
+        checks = [
+            check
+            for model, check in model_checks.items()
+            if step in job.steps_before(model)
+        ]
+        check_keys = [
+            key for check in (*table_checks, *checks) for key in check.check_keys
+        ]
         name = f"{workspace.short_name}_watch_{plain(step.name)}"
         watch_job = dg.define_asset_job(
             f"{name}_job",
             dg.AssetSelection.assets(recording) | dg.AssetSelection.checks(*check_keys),
-            description="Records and checks one run of a pipeline on Fabric. It starts nothing.",
+            description=(
+                "Records and checks one run of a pipeline on Fabric. It starts nothing."
+            ),
             executor_def=dg.in_process_executor,
         )
         sensor = _sensor(workspace, step, name, watch_job.name)
-        parts.append(dg.Definitions(assets=[recording], jobs=[watch_job], sensors=[sensor]))
+        parts.append(
+            dg.Definitions(assets=[recording], jobs=[watch_job], sensors=[sensor])
+        )
     return dg.Definitions.merge(*parts)
 
 
-def _recording(workspace: Workspace, step: Step, arguments: dict[str, Any]) -> dg.AssetsDefinition:
-    """Its tables' checks are part of it, so that a table that did not change is checked too."""
+def _recording(
+    workspace: Workspace, step: Step, arguments: dict[str, Any]
+) -> dg.AssetsDefinition:
+    """Its tables' checks are part of it, so that a table that did not change is checked
+    too.
+    """
     specs = workspace.specs
     checks = []
     for table in workspace.job.owned_by(step):
@@ -60,7 +87,10 @@ def _recording(workspace: Workspace, step: Step, arguments: dict[str, Any]) -> d
             checks += specs.checks(table, workspace.rules[table], is_apart=False)
 
     @dg.multi_asset(
-        description="Records a run of a pipeline that Fabric has started, and checks its tables.",
+        description=(
+            "Records a run of a pipeline that Fabric has started, and checks its"
+            " tables."
+        ),
         specs=workspace.specs_of(step),
         check_specs=checks,
         can_subset=True,
@@ -82,7 +112,9 @@ def _table_check(
     specs = workspace.specs.checks(table, workspace.rules[table], is_apart=True)
 
     @dg.multi_asset_check(specs=specs, can_subset=True, **arguments)
-    def check_table(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+    def check_table(
+        context: dg.AssetCheckExecutionContext,
+    ) -> Iterator[dg.AssetCheckResult]:
         from fabric_assets.workspace.watch.recording import check_outside_table
 
         with dagster_errors():
@@ -104,11 +136,16 @@ def _model_check(
     return check_model
 
 
-def _sensor(workspace: Workspace, step: Step, name: str, job_name: str) -> dg.SensorDefinition:
+def _sensor(
+    workspace: Workspace, step: Step, name: str, job_name: str
+) -> dg.SensorDefinition:
     @dg.sensor(
         job_name,
         name=name,
-        description="Finds each finished run of a pipeline, and alerts of faults and missed runs.",
+        description=(
+            "Finds each finished run of a pipeline, and alerts of faults and missed"
+            " runs."
+        ),
         minimum_interval_seconds=workspace.timing.sensor_seconds,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )

@@ -1,4 +1,6 @@
-"""Records one finished run of a watched pipeline in Dagster, and checks the tables that it left."""
+"""Records one finished run of a watched pipeline in Dagster, and checks the tables that
+it left.
+"""
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
@@ -35,16 +37,23 @@ from fabric_assets.workspace.workspace import Workspace
 _LATE_COMMITS = timedelta(minutes=2)
 _COUNTS_COMPARED = 7
 _MOST_ACTIVITIES_SHOWN = 200
-_CANNOT_READ = "A Viewer cannot read OneLake: give this identity a OneLake role that may read it."
+_CANNOT_READ = (
+    "A Viewer cannot read OneLake: give this identity a OneLake role that may read it."
+)
 
 
 class Recording:
-    """The run is the one that the sensor names. Without one, it is the last that has ended.
+    """The run is the one that the sensor names.
 
-    Tables are seen as that run left them, even if it is recorded after later ones have run.
+    Without one, it is the last that has ended.
+
+    Tables are seen as that run left them, even if it is recorded after later ones have
+    run.
     """
 
-    def __init__(self, context: dg.AssetExecutionContext, workspace: Workspace, step: Step) -> None:
+    def __init__(
+        self, context: dg.AssetExecutionContext, workspace: Workspace, step: Step
+    ) -> None:
         self._context = context
         self._workspace = workspace
         self._step = step
@@ -86,23 +95,35 @@ class Recording:
             "duration_seconds": self._run.seconds,
         }
         rows = [
-            {"activity": one.name, "status": one.status, "seconds": one.seconds, "error": one.error}
+            {
+                "activity": one.name,
+                "status": one.status,
+                "seconds": one.seconds,
+                "error": one.error,
+            }
             for one in activities[:_MOST_ACTIVITIES_SHOWN]
         ]
         if rows:
-            metadata["activities"] = as_table(pl.DataFrame(rows, infer_schema_length=None))
+            metadata["activities"] = as_table(
+                pl.DataFrame(rows, infer_schema_length=None)
+            )
         return metadata
 
-    def _failure(self, activities: list[FabricActivity], metadata: dict[str, Any]) -> Iterator[Any]:
+    def _failure(
+        self, activities: list[FabricActivity], metadata: dict[str, Any]
+    ) -> Iterator[Any]:
         """Its tables turn red, since it may have written any part of them."""
         run = self._run
         ending = "was cancelled" if run.status == "Cancelled" else "failed"
         cause = failures_among(activities) or run.failure
         message = (
-            f"{self._step.name} {ending} on Fabric, in its run of {run.start:%F %R} UTC. {cause}"
+            f"{self._step.name} {ending} on Fabric, in its run of {run.start:%F %R}"
+            f" UTC. {cause}"
         )
         keys = map(self._workspace.specs.key, self._owned)
-        yield from _selected(self._context, (check_result(key, WRITTEN, message) for key in keys))
+        yield from _selected(
+            self._context, (check_result(key, WRITTEN, message) for key in keys)
+        )
         raise dg.Failure(message.strip(), metadata, allow_retries=False)
 
     def _wait_for_warehouses(self) -> None:
@@ -117,12 +138,16 @@ class Recording:
                 return True
 
         workspace = self._workspace
-        wait_for_warehouses(workspace.job, self._owned, has_changed, workspace.fabric.clock)
+        wait_for_warehouses(
+            workspace.job, self._owned, has_changed, workspace.fabric.clock
+        )
 
     def _version_before(self, table: Location) -> Version | None:
         return self._tables.version(table, at=self._run.start)
 
-    def _record_table(self, table: Location, results: list[dg.AssetCheckResult]) -> Iterator[Any]:
+    def _record_table(
+        self, table: Location, results: list[dg.AssetCheckResult]
+    ) -> Iterator[Any]:
         """Materialises the table if the run changed it, and adds its checks' results."""
         key = self._workspace.specs.key(table)
         rules = self._workspace.rules.get(table)
@@ -131,11 +156,17 @@ class Recording:
             after = self._tables.version(table)
         except AccessError:
             fault = f"{table} cannot be read. {_CANNOT_READ}"
-            tag_run(self._context.instance, self._context.run.run_id, {UNREAD_TAG: "true"})
-            results += (
-                check_result(key, name, fault, only_warns=True) for name in (WRITTEN, USUAL)
+            tag_run(
+                self._context.instance, self._context.run.run_id, {UNREAD_TAG: "true"}
             )
-            results += (check_result(key, name, fault) for name in (rules.names if rules else ()))
+            results += (
+                check_result(key, name, fault, only_warns=True)
+                for name in (WRITTEN, USUAL)
+            )
+            results += (
+                check_result(key, name, fault)
+                for name in (rules.names if rules else ())
+            )
             self._faults += [fault] if rules else []
             return
 
@@ -145,23 +176,33 @@ class Recording:
         if after and any(commit.is_write for commit in commits):
             metadata = {"job_id": self._run.id, "delta_version": after.number}
             metadata |= {**changed_rows(commits), **_metadata_of_shape(shape)}
-            yield from self._materialisation(table, metadata, f"{after.number}@{after.written}")
+            yield from self._materialisation(
+                table, metadata, f"{after.number}@{after.written}"
+            )
         else:
-            unchanged = f"{self._step.name} left {table} {'unchanged' if after else 'missing'}."
+            unchanged = (
+                f"{self._step.name} left {table} {'unchanged' if after else 'missing'}."
+            )
         is_lost = after is None and (before is not None or self._should_exist(table))
         if is_lost and unchanged:
             self._faults.append(unchanged)
         results.append(check_result(key, WRITTEN, unchanged, only_warns=not is_lost))
-        results.append(check_result(key, USUAL, " ".join(shape.oddities), only_warns=True))
+        results.append(
+            check_result(key, USUAL, " ".join(shape.oddities), only_warns=True)
+        )
         if rules:
             verdict = self._checks.judge(table, "")
             results += results_of(key, verdict)
             self._faults += filter(None, [verdict.fault])
 
     def _should_exist(self, table: Location) -> bool:
-        """A table that only some runs fill, such as one of errors, may rightly not be there yet."""
+        """A table that only some runs fill, such as one of errors, may rightly not be
+        there yet.
+        """
         key = self._workspace.specs.key(table)
-        was_there = self._context.instance.get_latest_materialization_event(key) is not None
+        was_there = (
+            self._context.instance.get_latest_materialization_event(key) is not None
+        )
         return was_there or table in self._step.reading.always_fills
 
     def _record_shared_table(self, table: Location) -> Iterator[Any]:
@@ -180,16 +221,24 @@ class Recording:
                     description=result.description,
                 )
 
-    def _shape_of(self, table: Location, before: Version | None, after: Version) -> TableShape:
+    def _shape_of(
+        self, table: Location, before: Version | None, after: Version
+    ) -> TableShape:
         key = self._workspace.specs.key(table)
-        records = self._context.instance.fetch_materializations(key, _COUNTS_COMPARED).records
+        records = self._context.instance.fetch_materializations(
+            key, _COUNTS_COMPARED
+        ).records
         made = (record.asset_materialization for record in reversed(records))
         noted = (one.metadata.get("dagster/row_count") for one in made if one)
-        counts = [count.value for count in noted if count and isinstance(count.value, int)]
+        counts = [
+            count.value for count in noted if count and isinstance(count.value, int)
+        ]
         earlier = TableShape()
         if before:
             earlier = logged_shape(self._tables, table, before, with_count=not counts)
-        return look_at(self._tables, table, after, earlier, counts or [earlier.rows or 0])
+        return look_at(
+            self._tables, table, after, earlier, counts or [earlier.rows or 0]
+        )
 
     def _materialisation(
         self, subject: Location | Step, metadata: dict[str, Any], version: str
@@ -207,7 +256,9 @@ class Recording:
 def _as_the_run_left_them(
     workspace: Workspace, step: Step, recording: dg.DagsterRun
 ) -> tuple[WatchedRun, Tables]:
-    """The run on Fabric that this Dagster run records, and the tables as they were at its end."""
+    """The run on Fabric that this Dagster run records, and the tables as they were at
+    its end.
+    """
     runs = runs_of(workspace.fabric, step.name)
     run = _chosen(runs, recording.tags.get(RUN_TAG), step.name)
     end = run.end
@@ -228,7 +279,8 @@ def _chosen(runs: list[WatchedRun], run_id: str | None, pipeline: str) -> Watche
     if not ended:
         which = f"the run {run_id}" if run_id else "any finished run"
         raise SettingsError(
-            f"Fabric does not list {which} of {pipeline}. It is watched, so it is not started here."
+            f"Fabric does not list {which} of {pipeline}. It is watched, so it is not"
+            " started here."
         )
     return ended[-1]
 
@@ -237,7 +289,10 @@ def _metadata_of_shape(shape: TableShape) -> dict[str, Any]:
     if shape.rows is None:
         return {}
     columns = [dg.TableColumn(name, kind) for name, kind in shape.columns.items()]
-    return {"dagster/column_schema": dg.TableSchema(columns), "dagster/row_count": shape.rows}
+    return {
+        "dagster/column_schema": dg.TableSchema(columns),
+        "dagster/row_count": shape.rows,
+    }
 
 
 def _selected(
@@ -254,7 +309,9 @@ def _selected(
 def check_outside_table(
     context: dg.AssetCheckExecutionContext, workspace: Workspace, table: Location
 ) -> Iterator[dg.AssetCheckResult]:
-    """Checks a table that no watched pipeline is known to fill, as it was at the run's end."""
+    """Checks a table that no watched pipeline is known to fill, as it was at the run's
+    end.
+    """
     tables = Tables(workspace.site.lakehouse)
     end = None
     for step in workspace.job.watched_steps:
@@ -268,8 +325,12 @@ def check_outside_table(
         raise dg.Failure(verdict.fault, allow_retries=False)
 
 
-def check_watched_model(workspace: Workspace, model: ModelEntry) -> Iterator[dg.AssetCheckResult]:
-    checks = ModelChecks(workspace.job, Tables(workspace.site.lakehouse), on_fabric=True)
+def check_watched_model(
+    workspace: Workspace, model: ModelEntry
+) -> Iterator[dg.AssetCheckResult]:
+    checks = ModelChecks(
+        workspace.job, Tables(workspace.site.lakehouse), on_fabric=True
+    )
     key = workspace.specs.key(model.path)
     try:
         fault, _ = checks.verdict(model)

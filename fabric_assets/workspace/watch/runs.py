@@ -7,9 +7,12 @@ from fabric_assets.engines.fabric.activity_runs import FabricActivity, ended_act
 from fabric_assets.engines.fabric.models import JobInstance
 from fabric_assets.engines.fabric.workspace import PIPELINES, Runnable, WorkspaceClient
 
-RUN_TAG = "fabric-assets/pipeline_run"  # the id of the run on Fabric that a Dagster run records
+# The id of the run on Fabric that a Dagster run records.
+RUN_TAG = "fabric-assets/pipeline_run"
 PIPELINE_TAG = "fabric-assets/pipeline"  # the name of that run's pipeline
-UNREAD_TAG = "fabric-assets/tables_unread"  # on a recording that had no access to a table
+UNREAD_TAG = (  # on a recording that had no access to a table
+    "fabric-assets/tables_unread"
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,9 @@ class WatchedRun:
         """A run that Fabric gives no time for, as one in its queue, counts as of now."""
         now = datetime.now(UTC)
         end = (job.end_time_utc or now) if job.has_ended else None
-        return cls(job.id, job.status, job.failure, job.start_time_utc or end or now, end)
+        return cls(
+            job.id, job.status, job.failure, job.start_time_utc or end or now, end
+        )
 
     @property
     def has_succeeded(self) -> bool:
@@ -40,10 +45,14 @@ class WatchedRun:
 
 
 def runs_of(workspace: WorkspaceClient, pipeline: str) -> list[WatchedRun]:
-    """Oldest first, since Fabric promises no order. It lists only the last 100 that have ended.
+    """Oldest first, since Fabric promises no order.
+
+    It lists only the last 100 that have ended.
 
     A run that Fabric dropped, because another was under way, is none.
     """
-    runnable = Runnable(workspace, PIPELINES, workspace.item_id("DataPipeline", pipeline))
+    runnable = Runnable(
+        workspace, PIPELINES, workspace.item_id("DataPipeline", pipeline)
+    )
     runs = (WatchedRun.of(job) for job in runnable.jobs() if job.status != "Deduped")
     return sorted(runs, key=lambda run: run.start)

@@ -1,4 +1,7 @@
-"""One tick of a watched pipeline's sensor. It has each finished run recorded, and alerts."""
+"""One tick of a watched pipeline's sensor.
+
+It has each finished run recorded, and alerts.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +22,12 @@ from fabric_assets.project.schedules import due_times, schedules_in_force
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import find_runs
 from fabric_assets.workspace.specs import plain
-from fabric_assets.workspace.watch.runs import PIPELINE_TAG, RUN_TAG, WatchedRun, runs_of
+from fabric_assets.workspace.watch.runs import (
+    PIPELINE_TAG,
+    RUN_TAG,
+    WatchedRun,
+    runs_of,
+)
 from fabric_assets.workspace.workspace import Workspace
 
 _FIRST_LOOK_BACK = timedelta(days=1)  # older runs are history when watching begins
@@ -30,10 +38,17 @@ _OUTAGE_WORTH_AN_ALERT = timedelta(minutes=30)  # if its cause may pass
 
 
 class WatchCursor(BaseModel):
-    """What the sensor remembers. If it is lost, run keys still have each run recorded once."""
+    """What the sensor remembers.
 
-    requested: list[str] | None = None  # the ids of runs on Fabric. None before the first look
-    unjudged: list[str] = []  # those of them whose recording has not yet ended, oldest first
+    If it is lost, run keys still have each run recorded once.
+    """
+
+    requested: list[str] | None = (
+        None  # the ids of runs on Fabric. None before the first look
+    )
+    unjudged: list[
+        str
+    ] = []  # those of them whose recording has not yet ended, oldest first
     overdue: list[str] = []  # those that have had an alert for taking too long
     due_checked_until: datetime | None = None
     is_failing: bool = False
@@ -71,7 +86,9 @@ class Watcher:
             alerts += self._alerts_of_overdue_runs(runs)
 
         if not is_preview(self._context):
-            deliver(self._cursor.alerts, alerts, self._workspace.alerting, self._context.log)
+            deliver(
+                self._cursor.alerts, alerts, self._workspace.alerting, self._context.log
+            )
         return dg.SensorResult(
             run_requests=requests,
             skip_reason=None if requests else status,
@@ -85,23 +102,32 @@ class Watcher:
             since = self._now - _FIRST_LOOK_BACK
             cursor.requested = [run.id for run in ended[:-1] if run.start < since]
         new = [run.id for run in ended if run.id not in cursor.requested]
-        # One that is not in this listing is kept a while, in case a page of it was left out.
+        # One that is not in this listing is kept a while, in case a page of it was left
+        # out.
         cursor.requested = [*cursor.requested, *new][-3 * max(len(ended), 100) :]
         # A request that Dagster lost is made again. Its run key makes that safe.
-        lost = [run_id for run_id in cursor.unjudged if self._recording_of(run_id) is None]
+        lost = [
+            run_id for run_id in cursor.unjudged if self._recording_of(run_id) is None
+        ]
         cursor.unjudged += new
         return [
-            dg.RunRequest(run_key=run_id, tags={RUN_TAG: run_id, PIPELINE_TAG: self._step.name})
+            dg.RunRequest(
+                run_key=run_id, tags={RUN_TAG: run_id, PIPELINE_TAG: self._step.name}
+            )
             for run_id in lost + new
         ]
 
     def _recording_of(self, run_id: str) -> dg.DagsterRun | None:
         """The latest Dagster run that records this run on Fabric."""
-        recordings = find_runs(self._context.instance, dg.RunsFilter(tags={RUN_TAG: run_id}))
+        recordings = find_runs(
+            self._context.instance, dg.RunsFilter(tags={RUN_TAG: run_id})
+        )
         return recordings[0] if recordings else None
 
     def _alerts_of_recordings(self) -> Iterator[Alert]:
-        """One for each run that failed or broke a check, and one when the next good one comes."""
+        """One for each run that failed or broke a check, and one when the next good one
+        comes.
+        """
         cursor = self._cursor
         for run_id in list(cursor.unjudged):
             recording = self._recording_of(run_id)
@@ -112,7 +138,9 @@ class Watcher:
             if not recording.is_success:
                 dataset = replace(self._workspace.dataset, is_daily=False)
                 by_day = causes(self._context.instance, recording, dataset)
-                cause = by_day.get(NO_DAY, "Its recording was stopped, so it was not checked.")
+                cause = by_day.get(
+                    NO_DAY, "Its recording was stopped, so it was not checked."
+                )
                 yield self._alert("failed", "failed", cause, page)
             elif cursor.is_failing and not cursor.missed_at:
                 yield self._alert("recovered", "has recovered", None, page)
@@ -122,12 +150,17 @@ class Watcher:
         cursor = self._cursor
         cursor.blind_since = cursor.blind_since or self._now
         is_brief = self._now - cursor.blind_since < _OUTAGE_WORTH_AN_ALERT
-        if not (cursor.has_alerted_blindness or (is_brief and kind_of(error) == "transient")):
+        if not (
+            cursor.has_alerted_blindness or (is_brief and kind_of(error) == "transient")
+        ):
             cursor.has_alerted_blindness = True
             yield self._alert("failed", "cannot be watched", str(error))
 
     def _alert_of_missed_runs(self, runs: list[WatchedRun]) -> Iterator[Alert]:
-        """A time is met by any run that starts between it and the next. It alerts once in a row."""
+        """A time is met by any run that starts between it and the next.
+
+        It alerts once in a row.
+        """
         cursor = self._cursor
         until = self._now - _MAY_START_LATE
         after = cursor.due_checked_until or until - _FIRST_LOOK_BACK
@@ -156,28 +189,43 @@ class Watcher:
     def _due_times(self, after: datetime, until: datetime) -> list[datetime]:
         """By the pipeline's own schedules in the folder, or else by `cron`."""
         project = self._workspace.job.project
-        schedules = schedules_in_force(project.folder.path / self._step.entry.path, after)
+        schedules = schedules_in_force(
+            project.folder.path / self._step.entry.path, after
+        )
         if schedules or not project.config.cron:
-            return sorted({time for one in schedules for time in due_times(one, after, until)})
+            return sorted(
+                {time for one in schedules for time in due_times(one, after, until)}
+            )
         times = []
         zone = self._workspace.timing.timezone
         time = first_tick_since(project.config.cron, zone, after + timedelta(seconds=1))
         while time <= until:
             times.append(time.astimezone(UTC))
-            time = first_tick_since(project.config.cron, zone, time + timedelta(seconds=1))
+            time = first_tick_since(
+                project.config.cron, zone, time + timedelta(seconds=1)
+            )
         return times
 
     def _alerts_of_overdue_runs(self, runs: list[WatchedRun]) -> Iterator[Alert]:
         limit = self._workspace.site.spark.time_limit
-        overdue = [run for run in runs if run.end is None and self._now - run.start > limit]
+        overdue = [
+            run for run in runs if run.end is None and self._now - run.start > limit
+        ]
         for run in overdue:
             if run.id not in self._cursor.overdue:
-                cause = f"Its run of {run.start:%F %R} UTC has been under way for over {limit}."
+                cause = (
+                    f"Its run of {run.start:%F %R} UTC has been under way for over"
+                    f" {limit}."
+                )
                 yield self._alert("late", "has not ended", cause)
         self._cursor.overdue = [run.id for run in overdue]
 
-    def _alert(self, kind: str, news: str, cause: str | None, page: str = "automation") -> Alert:
-        """An alert's title holds no text from the user's files, so it has the sensor's name."""
+    def _alert(
+        self, kind: str, news: str, cause: str | None, page: str = "automation"
+    ) -> Alert:
+        """An alert's title holds no text from the user's files, so it has the sensor's
+        name.
+        """
         return Alert.model_validate(
             {
                 "kind": kind,

@@ -11,9 +11,17 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from fabric_assets_tests.support.standin import items, sql_endpoint
-from fabric_assets_tests.support.standin.client import SECRET, FastClock, StandInResource
+from fabric_assets_tests.support.standin.client import (
+    SECRET,
+    FastClock,
+    StandInResource,
+)
 from fabric_assets_tests.support.standin.jobs import NO_STATE, Job, mangled
-from fabric_assets_tests.support.standin.notebooks import as_ipynb, code_cells, compute_type
+from fabric_assets_tests.support.standin.notebooks import (
+    as_ipynb,
+    code_cells,
+    compute_type,
+)
 from fabric_assets_tests.support.standin.onelake import OneLake
 from fabric_assets_tests.support.standin.pipelines import PipelineRoutes
 from fabric_assets_tests.support.standin.server import serve, stop
@@ -76,11 +84,18 @@ class Fabric(PipelineRoutes):
         self.calls, self.violations = [], []
         self.schema, self.careless_quoting, self.tokens_valid_from = None, False, 0
         self.ignores_cancels = self.mangles_parameters = False
-        self.with_schemas = set()  # lakehouses, apart from `schema`, which holds for all
+        self.with_schemas = (
+            set()
+        )  # lakehouses, apart from `schema`, which holds for all
         self.work, self.declared, self.folders = {}, {}, []
         self.endpoint_id = str(uuid.uuid4())  # None while it is being provisioned
-        self.unreadable_tables, self.refreshes = set(), []  # each refresh's table statuses
-        self.refresh_polls = 1  # how often a refresh is still running; None answers 200 at once
+        self.unreadable_tables, self.refreshes = (
+            set(),
+            [],
+        )  # each refresh's table statuses
+        self.refresh_polls = (
+            1  # how often a refresh is still running; None answers 200 at once
+        )
         self.other_workspaces = {str(uuid.uuid4()): name for name in ("HR", "Ops")}
         self.lakehouse_id = self.add("Lakehouse", "Sales")
         self.folder = pool.storage / self.workspace_id / self.lakehouse_id
@@ -111,7 +126,15 @@ class Fabric(PipelineRoutes):
         return StandInResource(**{**names, **self.addresses, **options})
 
     def add(
-        self, kind, name, source=None, description="", *, work=None, parameters=None, folder=None
+        self,
+        kind,
+        name,
+        source=None,
+        description="",
+        *,
+        work=None,
+        parameters=None,
+        folder=None,
     ):
         """`work` is what a pipeline, dataflow or copy job does: it gets the parameters, and fails
         the job by raising. `parameters` names those that it declares; without them its definition
@@ -131,7 +154,9 @@ class Fabric(PipelineRoutes):
 
     def add_elsewhere(self, workspace, lakehouse):
         """Adds a lakehouse to HR or Ops, and gives its folder."""
-        [workspace_id] = [key for key, name in self.other_workspaces.items() if name == workspace]
+        [workspace_id] = [
+            key for key, name in self.other_workspaces.items() if name == workspace
+        ]
         item_id = self.add("Lakehouse", lakehouse)
         self.items[-1]["workspaceId"] = workspace_id
         return self.pool.storage / workspace_id / item_id
@@ -144,15 +169,20 @@ class Fabric(PipelineRoutes):
 
     def _accepts(self, token, audience):
         secret, given, issued, *_ = [*token.split("-"), "", ""]
-        return (secret, given) == (SECRET, audience) and float(issued) >= self.tokens_valid_from
+        return (secret, given) == (SECRET, audience) and float(
+            issued
+        ) >= self.tokens_valid_from
 
     def _respond(self, request):
         path = request.path.removeprefix("/v1")
         body = json.loads(request.body) if request.body else None
         matches = (
-            (n, re.fullmatch(route, f"{request.method} {path}")) for n, route in ROUTES.items()
+            (n, re.fullmatch(route, f"{request.method} {path}"))
+            for n, route in ROUTES.items()
         )
-        name, found = next(((n, found) for n, found in matches if found), ("unknown", None))
+        name, found = next(
+            ((n, found) for n, found in matches if found), ("unknown", None)
+        )
         self.calls.append((name, FastClock.time))
         fault = self.faults[name].pop(0) if self.faults[name] else None
         if not self._accepts(
@@ -161,10 +191,16 @@ class Fabric(PipelineRoutes):
             reply = error(401, "TokenExpired")
         elif request.method == "POST" and not request.body:
             reply = error(411, "LengthRequired")
-        elif found and name in ("items", "lakehouse") and found[1] in self.other_workspaces:
+        elif (
+            found
+            and name in ("items", "lakehouse")
+            and found[1] in self.other_workspaces
+        ):
             query = {**request.query, "workspace": found[1]}
             reply = getattr(self, f"_{name}")(query, body, *found.groups()[1:])
-        elif not found or (path.startswith("/workspaces/") and found[1] != self.workspace_id):
+        elif not found or (
+            path.startswith("/workspaces/") and found[1] != self.workspace_id
+        ):
             reply = error(404, "WorkspaceNotFound")
         elif self.is_viewer and request.method != "GET" and name != "activities":
             reply = error(403, "InsufficientPrivileges")
@@ -179,14 +215,20 @@ class Fabric(PipelineRoutes):
         # These two routes are in Microsoft's docs, not in the spec.
         is_in_spec = name not in ("log", "activities")
         if self.spec and is_in_spec and not (fault and fault.body is not None):
-            found = self.spec.check(request.method, path, request.query, body, status, content)
+            found = self.spec.check(
+                request.method, path, request.query, body, status, content
+            )
             self.violations += [f"{name}: {violation}" for violation in found]
         if fault and fault.body is not None:
             content = fault.body
         if fault and fault.status is None:
             return None
         text = (
-            content if isinstance(content, str) else "" if content is None else json.dumps(content)
+            content
+            if isinstance(content, str)
+            else ""
+            if content is None
+            else json.dumps(content)
         )
         return status, {"RequestId": uuid.uuid4(), **headers}, text.encode()
 
@@ -195,20 +237,28 @@ class Fabric(PipelineRoutes):
         page = {"value": values[start : start + size]}
         if start + size < len(values):
             token = quote(f"at={start + size}=")
-            page |= {"continuationToken": token, "continuationUri": f"{ELSEWHERE}?{token}"}
+            page |= {
+                "continuationToken": token,
+                "continuationUri": f"{ELSEWHERE}?{token}",
+            }
         return 200, page, {}
 
     def _later(self, result, polls=1):
         operation = str(uuid.uuid4())
         self.operations[operation] = ["Running"] * polls + ["Succeeded"], result
-        headers = {"Location": f"{ELSEWHERE}/{operation}", "x-ms-operation-id": operation}
+        headers = {
+            "Location": f"{ELSEWHERE}/{operation}",
+            "x-ms-operation-id": operation,
+        }
         return 202, None, {**headers, "Retry-After": 20}
 
     def _operation(self, query, body, operation, wants_result):
         states, result = self.operations[operation]
         if wants_result:
             return 200, result, {}
-        when = dict.fromkeys(("createdTimeUtc", "lastUpdatedTimeUtc"), "2026-01-01T00:00:00Z")
+        when = dict.fromkeys(
+            ("createdTimeUtc", "lastUpdatedTimeUtc"), "2026-01-01T00:00:00Z"
+        )
         return (
             200,
             {"status": states.pop(0) if states[1:] else states[0], **when},
@@ -223,12 +273,20 @@ class Fabric(PipelineRoutes):
         return self._page(query, [*others, self._workspace(query, body)[1]], size=2)
 
     def _workspace(self, query, body):
-        found = {"id": self.workspace_id, "displayName": "Retail Data", "description": ""}
+        found = {
+            "id": self.workspace_id,
+            "displayName": "Retail Data",
+            "description": "",
+        }
         return 200, {**found, "capacityId": str(uuid.UUID(int=1))}, {}
 
     def _items(self, query, body):
-        found = [item for item in self.items if query.get("type") in (None, item["type"])]
-        found = [item for item in found if item.get("workspaceId") == query.get("workspace")]
+        found = [
+            item for item in self.items if query.get("type") in (None, item["type"])
+        ]
+        found = [
+            item for item in found if item.get("workspaceId") == query.get("workspace")
+        ]
         return self._page(query, found, size=2)
 
     def _folders(self, query, body):
@@ -244,7 +302,10 @@ class Fabric(PipelineRoutes):
         if item_id not in self.sources:
             return error(404, "ItemNotFound")
         root = f"https://onelake.dfs.fabric.microsoft.com/{self.workspace_id}/{item_id}"
-        properties = {"oneLakeTablesPath": f"{root}/Tables", "oneLakeFilesPath": f"{root}/Files"}
+        properties = {
+            "oneLakeTablesPath": f"{root}/Tables",
+            "oneLakeFilesPath": f"{root}/Files",
+        }
         properties["sqlEndpointProperties"] = {
             "id": self.endpoint_id,
             "provisioningStatus": "Success" if self.endpoint_id else "InProgress",
@@ -256,7 +317,9 @@ class Fabric(PipelineRoutes):
     def _refresh(self, query, body, endpoint_id):
         if endpoint_id != self.endpoint_id:
             return error(404, "ItemNotFound")
-        found = sql_endpoint.sync(self.folder / "Tables", bool(self.schema), self.unreadable_tables)
+        found = sql_endpoint.sync(
+            self.folder / "Tables", bool(self.schema), self.unreadable_tables
+        )
         self.refreshes.append(found)
         if self.refresh_polls is None:
             return 200, {"value": found}, {}
@@ -272,7 +335,12 @@ class Fabric(PipelineRoutes):
         if self.declared.get(item_id) is None:
             return error(403, "InsufficientPrivileges")
         names = self.declared[item_id]
-        about = {"type": "String", "isRequired": False, "description": "", "defaultValue": ""}
+        about = {
+            "type": "String",
+            "isRequired": False,
+            "description": "",
+            "defaultValue": "",
+        }
         return self._page(query, [{"name": n, **about} for n in names])
 
     def _delete(self, query, body, item_id):
@@ -285,7 +353,9 @@ class Fabric(PipelineRoutes):
     def _create(self, query, body):
         if any(item["displayName"] == body["displayName"] for item in self.items):
             return error(400, "ItemDisplayNameAlreadyInUse")
-        item_id = self.add("Notebook", body["displayName"], description=body["description"])
+        item_id = self.add(
+            "Notebook", body["displayName"], description=body["description"]
+        )
         if "folderId" in body:
             self.items[-1]["folderId"] = body["folderId"]
         self._update(query, body, item_id)
@@ -301,8 +371,14 @@ class Fabric(PipelineRoutes):
             return error(404, "ItemNotFound")
         # Read back, a notebook is not byte for byte what was sent.
         assert query["format"] == "ipynb"
-        payload = base64.b64encode(json.dumps(as_ipynb(self.sources[item_id])).encode()).decode()
-        part = {"path": "notebook-content.ipynb", "payload": payload, "payloadType": "InlineBase64"}
+        payload = base64.b64encode(
+            json.dumps(as_ipynb(self.sources[item_id])).encode()
+        ).decode()
+        part = {
+            "path": "notebook-content.ipynb",
+            "payload": payload,
+            "payloadType": "InlineBase64",
+        }
         return self._later({"definition": {"parts": [part]}})
 
     def _submit(self, query, body, collection, item_id, job_type):
@@ -318,14 +394,20 @@ class Fabric(PipelineRoutes):
         job.item_id, job.body, source = item_id, body, self.sources[item_id]
         job.job_type, job.parameters = job_type, items.parameters_in(body, collection)
         if self.mangles_parameters:
-            job.parameters = {name: mangled(value) for name, value in job.parameters.items()}
+            job.parameters = {
+                name: mangled(value) for name, value in job.parameters.items()
+            }
         self.jobs.append(job)
 
         def execute(parameters):
             if kind not in ("Notebook", "SparkJobDefinition"):
                 return items.do_work(self.work[item_id], parameters)
             cells = code_cells(source)
-            attached = as_ipynb(source)["metadata"].get("dependencies", {}).get("lakehouse", {})
+            attached = (
+                as_ipynb(source)["metadata"]
+                .get("dependencies", {})
+                .get("lakehouse", {})
+            )
             sent = job.config.get("defaultLakehouse", {}).get("itemId")
             holder = job.config.get("defaultLakehouse", {}).get("workspaceId")
             if holder in self.other_workspaces:
@@ -333,7 +415,11 @@ class Fabric(PipelineRoutes):
             if sent_compute == "DataWarehouse":
                 return {}
             lakehouses = [
-                {"id": i["id"], "name": i["displayName"], "schema": self.schema_of(i["id"])}
+                {
+                    "id": i["id"],
+                    "name": i["displayName"],
+                    "schema": self.schema_of(i["id"]),
+                }
                 for i in self.items
                 if i["type"] == "Lakehouse" and "workspaceId" not in i
             ]
@@ -355,7 +441,9 @@ class Fabric(PipelineRoutes):
         return next(job for job in self.jobs if job_id in (job.id, job.livy_id))
 
     def _instances(self, query, body, item_id):
-        return self._page(query, [job.instance() for job in self.jobs if job.item_id == item_id])
+        return self._page(
+            query, [job.instance() for job in self.jobs if job.item_id == item_id]
+        )
 
     def _poll(self, query, body, job_id):
         job = self._job(job_id)
@@ -377,7 +465,9 @@ class Fabric(PipelineRoutes):
         return 200, self._job(job_id).details(), {}
 
     def _sessions(self, query, body, item_id):
-        return self._page(query, [job.session() for job in self.jobs if job.item_id == item_id])
+        return self._page(
+            query, [job.session() for job in self.jobs if job.item_id == item_id]
+        )
 
     def _log(self, query, body, livy_id):
         job = self._job(livy_id)
@@ -385,6 +475,8 @@ class Fabric(PipelineRoutes):
         content = SPARK_NOISE + (printed.read_bytes() if printed.exists() else b"")
         content += job.reply.get("traceback", "").encode()
         if query.get("isPartial") == "true":
-            start = 0 if job.ended else int(query.get("offset", 0))  # as Microsoft documents
+            start = (
+                0 if job.ended else int(query.get("offset", 0))
+            )  # as Microsoft documents
             content = content[start : start + int(query.get("size", 1 << 20))]
         return 200, content.decode(errors="ignore"), {}

@@ -38,7 +38,11 @@ def pipeline_definition(names, content=None):
     parameters = {name: {"type": "string"} for name in names}
     content = content or {"properties": {"parameters": parameters}}
     payload = base64.b64encode(json.dumps(content).encode()).decode()
-    part = {"path": "pipeline-content.json", "payload": payload, "payloadType": "InlineBase64"}
+    part = {
+        "path": "pipeline-content.json",
+        "payload": payload,
+        "payloadType": "InlineBase64",
+    }
     return {"definition": {"parts": [part]}}
 
 

@@ -41,11 +41,15 @@ class Job:
     cancel_polls: int = 2
     polls_without_spark_ui: int = 0  # until then only the snapshot has a link
     sizes: dict = field(default_factory=dict)  # what its session tells of its cores
-    stopping_seconds: float = 0  # on the fast clock, between the end of its work and Completed
+    stopping_seconds: float = (
+        0  # on the fast clock, between the end of its work and Completed
+    )
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     invoke_type: str = "Manual"
     finished: datetime | None = None
-    activities: list = field(default_factory=list)  # of a pipeline, as its query gives them
+    activities: list = field(
+        default_factory=list
+    )  # of a pipeline, as its query gives them
 
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     livy_id: str = field(default_factory=lambda: str(uuid.uuid4()))
@@ -148,7 +152,10 @@ class Job:
         }
         if self.body["executionData"]["compute"] == "Jupyter":
             snapshot = {"executionSnapshotUrl": links["executionSnapshotUrl"]}
-            properties |= {"compute": "Jupyter", "computeDetails": {"monitoringInfo": snapshot}}
+            properties |= {
+                "compute": "Jupyter",
+                "computeDetails": {"monitoringInfo": snapshot},
+            }
         if self.body["executionData"]["compute"] == "DataWarehouse":
             properties = {"compute": "DataWarehouse", "computeDetails": {}}
         return self.instance() | {"properties": properties}

@@ -30,7 +30,9 @@ def leave(value):
 
 
 def path_of(uri):
-    return Path(storage, workspace, uri.split("/", 3)[3] if "://" in uri else f"{home[0]}/{uri}")
+    return Path(
+        storage, workspace, uri.split("/", 3)[3] if "://" in uri else f"{home[0]}/{uri}"
+    )
 
 
 def mv(source, target):
@@ -58,7 +60,9 @@ def utilities():
         notebook=SimpleNamespace(exit=leave),
         fs=files,
         session=SimpleNamespace(stop=lambda: leave(None), restartPython=lambda: None),
-        credentials=SimpleNamespace(getSecret=lambda vault, name: f"the-value-of-{name}"),
+        credentials=SimpleNamespace(
+            getSecret=lambda vault, name: f"the-value-of-{name}"
+        ),
     )
 
 
@@ -109,11 +113,15 @@ def attach(shared, lakehouses, words):
     java.SparkSession.clearDefaultSession()
     java.org.apache.spark.sql.delta.DeltaLog.clearCache()
     spark = SparkSession(shared.sparkContext)
-    SparkSession._instantiatedSession = SparkSession._activeSession = spark  # for getOrCreate
+    SparkSession._instantiatedSession = SparkSession._activeSession = (
+        spark  # for getOrCreate
+    )
     java.SparkSession.setActiveSession(spark._jsparkSession)
     hadoop = java.org.apache.hadoop.fs
     files = hadoop.FileSystem.get(spark._jsc.hadoopConfiguration())
-    files.setWorkingDirectory(hadoop.Path(str(Path(storage, workspace, home[0] or "none"))))
+    files.setWorkingDirectory(
+        hadoop.Path(str(Path(storage, workspace, home[0] or "none")))
+    )
     for lakehouse in lakehouses:
         tables = Path(storage, workspace, lakehouse["id"], "Tables")
         is_default = lakehouse["id"] == home[0]
@@ -127,10 +135,14 @@ def attach(shared, lakehouses, words):
                 continue
             address = f"{ROOT}/{folder.relative_to(Path(storage, workspace))}"
             spark.sql(f"CREATE DATABASE IF NOT EXISTS `{name}` LOCATION '{address}'")
-            for table in {log.parent.parent.name for log in folder.glob("*/_delta_log/*.json")}:
+            for table in {
+                log.parent.parent.name for log in folder.glob("*/_delta_log/*.json")
+            }:
                 if table.lower() in re.findall(r"\w+", words):
                     location = f"{address}/{table}"
-                    spark.sql(f"CREATE TABLE `{name}`.`{table}` USING delta LOCATION '{location}'")
+                    spark.sql(
+                        f"CREATE TABLE `{name}`.`{table}` USING delta LOCATION '{location}'"
+                    )
         if is_default:
             spark.sql(f"USE `{lakehouse['name']}`")
     return spark
@@ -146,14 +158,18 @@ def execute(scope, cells, parameters, careless, default, lakehouses, on_spark):
     scope["get_ipython"] = lambda: SimpleNamespace(events=events)
     scope["display"] = lambda *shown, **options: None
     own = [code for code, _ in cells if not code.startswith("# Added by fabric-assets")]
-    if on_spark and any(re.search(r"\bspark[.,]|SparkSession|^%%sql", code) for code in own):
+    if on_spark and any(
+        re.search(r"\bspark[.,]|SparkSession|^%%sql", code) for code in own
+    ):
         words = " ".join([*own, *map(str, parameters.values())]).lower()
         scope["spark"] = attach(start_spark(), lakehouses, words)
         scope["_session"] = scope["spark"]
         scope["spark"].conf.set("spark.native.enabled", "true")
     given = dict(scope)
     for code, is_parameters in cells:
-        code = code.replace("/lakehouse/default", str(Path(storage, workspace, default or "none")))
+        code = code.replace(
+            "/lakehouse/default", str(Path(storage, workspace, default or "none"))
+        )
         if code.startswith("%pip"):  # Python restarts, and every variable is lost
             scope.clear()
             scope |= given
@@ -168,18 +184,28 @@ def execute(scope, cells, parameters, careless, default, lakehouses, on_spark):
             finally:
                 for call in after_cell:
                     call(result)
-        if "restartPython()" in code and not code.startswith("# Added by fabric-assets"):
+        if "restartPython()" in code and not code.startswith(
+            "# Added by fabric-assets"
+        ):
             scope.clear()
             scope |= given
         if is_parameters:
-            exec("\n".join(f"{n} = {literal(v, careless)}" for n, v in parameters.items()), scope)
+            exec(
+                "\n".join(
+                    f"{n} = {literal(v, careless)}" for n, v in parameters.items()
+                ),
+                scope,
+            )
 
 
 for line in sys.stdin:
     path, reply, scope = list(sys.path), {}, {}
     job = json.loads(line)
     try:
-        with Path(job.pop("stdout")).open("a", 1, "utf-8") as stdout, redirect_stdout(stdout):
+        with (
+            Path(job.pop("stdout")).open("a", 1, "utf-8") as stdout,
+            redirect_stdout(stdout),
+        ):
             execute(scope, **job)
     except Exit as done:
         reply["exit"] = done.args[0]
@@ -187,7 +213,9 @@ for line in sys.stdin:
         reply["traceback"] = traceback.format_exc()
     if "_session" in scope:
         with suppress(Exception):  # the notebook may have stopped Spark
-            reply["native_engine"] = scope["_session"].conf.get("spark.native.enabled", None)
+            reply["native_engine"] = scope["_session"].conf.get(
+                "spark.native.enabled", None
+            )
     with suppress(Exception):  # its patches must not reach the next job
         scope["_fabric_assets"]._watch.stop()
     sys.path[:] = path

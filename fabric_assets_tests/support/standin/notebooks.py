@@ -23,10 +23,16 @@ def as_ipynb(source):
 def compute_type(source):
     metadata = as_ipynb(source)["metadata"]
     kernel = metadata.get("kernel_info", {}).get("name")
-    if source.startswith("{") and kernel != "sqldatawarehouse":  # an .ipynb has another mark
-        is_python = metadata.get("microsoft", {}).get("language_group") == "jupyter_python"
+    if (
+        source.startswith("{") and kernel != "sqldatawarehouse"
+    ):  # an .ipynb has another mark
+        is_python = (
+            metadata.get("microsoft", {}).get("language_group") == "jupyter_python"
+        )
         return "Jupyter" if is_python else "Spark"
-    return {"jupyter": "Jupyter", "sqldatawarehouse": "DataWarehouse"}.get(kernel, "Spark")
+    return {"jupyter": "Jupyter", "sqldatawarehouse": "DataWarehouse"}.get(
+        kernel, "Spark"
+    )
 
 
 def code_cells(source):

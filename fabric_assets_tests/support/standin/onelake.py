@@ -21,7 +21,9 @@ class OneLake:
     def __init__(self, folder, accepts):
         self.folder, self._accepts = folder, accepts
         self.tokens, self.bytes_read, self.forbidden = set(), 0, False
-        self.race_status = 409  # of a create-if-absent that finds a file; 412 is as likely
+        self.race_status = (
+            409  # of a create-if-absent that finds a file; 412 is as likely
+        )
         self.ignores_conditions = False  # create-if-absent overwrites
         self.failing_deletes = 0  # this many give 503
         self.paused = False
@@ -45,7 +47,11 @@ class OneLake:
         if request.query.get("comp") == "list":
             return 200, {}, self._list(path, request.query).encode()
         if request.query.get("comp") == "batch":
-            return 400, {}, b"Either WorkspaceId or ArtifactId are missing in the request"
+            return (
+                400,
+                {},
+                b"Either WorkspaceId or ArtifactId are missing in the request",
+            )
         if request.method == "PUT":
             return self._put(path, request)
         if request.method == "DELETE":
@@ -53,12 +59,18 @@ class OneLake:
         if not path.is_file():
             return 404, {}, b""
         content = path.read_bytes()
-        if asked := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", "")):
+        if asked := re.fullmatch(
+            r"bytes=(\d+)-(\d*)", request.headers.get("Range", "")
+        ):
             start = int(asked[1])
             part = content[start : int(asked[2] or len(content)) + 1]
             where = f"bytes {start}-{start + len(part) - 1}/{len(content)}"
             self.bytes_read += len(part)
-            return 206, _facts(path) | {"Content-Length": len(part), "Content-Range": where}, part
+            return (
+                206,
+                _facts(path) | {"Content-Length": len(part), "Content-Range": where},
+                part,
+            )
         self.bytes_read += len(content) * (request.method == "GET")
         return 200, _facts(path), content
 
@@ -90,12 +102,16 @@ class OneLake:
     def _list(self, container, query):
         folder = container / query.get("prefix", "")
         blobs = []
-        for path in sorted(folder.glob("*" if "delimiter" in query else "**/*"), key=str):
+        for path in sorted(
+            folder.glob("*" if "delimiter" in query else "**/*"), key=str
+        ):
             name = path.relative_to(container).as_posix()
             if path.is_dir() and "delimiter" in query:
                 blobs.append(f"<BlobPrefix><Name>{escape(name)}/</Name></BlobPrefix>")
             elif path.is_file() and name >= query.get("startFrom", ""):
-                facts = "".join(f"<{key}>{value}</{key}>" for key, value in _facts(path).items())
+                facts = "".join(
+                    f"<{key}>{value}</{key}>" for key, value in _facts(path).items()
+                )
                 blobs.append(
                     f"<Blob><Name>{escape(name)}</Name><Properties>{facts}</Properties></Blob>"
                 )

@@ -31,7 +31,9 @@ def activity_run(name, kind="Copy", error=None, seconds=1, **fields):
 class PipelineRoutes:
     def __init__(self):
         self.pipeline_contents = {}
-        self.pages_activities = True  # as users report it; Microsoft's docs show a bare array
+        self.pages_activities = (
+            True  # as users report it; Microsoft's docs show a bare array
+        )
         self.child_activities = {}  # by the id of the child's run
         self.git_head = None  # None if the workspace is not connected to git
         self.changed_in_workspace = []  # the names of notebooks that are not committed
@@ -46,10 +48,15 @@ class PipelineRoutes:
         logical_ids, pipelines = {}, {}
         for file in sorted(folder.rglob(".platform")):
             platform = json.loads(file.read_text())
-            kind, name = platform["metadata"]["type"], platform["metadata"]["displayName"]
+            kind, name = (
+                platform["metadata"]["type"],
+                platform["metadata"]["displayName"],
+            )
             logical_ids[name] = platform["config"]["logicalId"]
             if kind == "Notebook":
-                ids[name] = self.add(kind, name, (file.parent / "notebook-content.py").read_text())
+                ids[name] = self.add(
+                    kind, name, (file.parent / "notebook-content.py").read_text()
+                )
             elif kind == "DataPipeline":
                 ids[name] = self.add(kind, name, work=work)
                 pipelines[name] = (file.parent / "pipeline-content.json").read_text()
@@ -58,18 +65,25 @@ class PipelineRoutes:
                 text = text.replace(logical_ids[item], ids[item])
             content = self.pipeline_contents[ids[name]] = json.loads(text)
             content["properties"]["lastPublishTime"] = "2026-01-01T00:00:00Z"
-            self.declared[ids[name]] = list(content["properties"].get("parameters") or ())
+            self.declared[ids[name]] = list(
+                content["properties"].get("parameters") or ()
+            )
         return ids
 
     def run_on_schedule(self, item_id, **fields):
         """Runs a pipeline to its end, as Fabric's own schedule does."""
-        job = Job(item_id=item_id, job_type="Pipeline", invoke_type="Scheduled", **fields)
+        job = Job(
+            item_id=item_id, job_type="Pipeline", invoke_type="Scheduled", **fields
+        )
 
         def execute(parameters):
             try:
                 return {"result": self.work[item_id] and self.work[item_id](parameters)}
             except Exception as error:
-                failure = {"errorCode": "Failed", "message": f"An activity failed: {error}"}
+                failure = {
+                    "errorCode": "Failed",
+                    "message": f"An activity failed: {error}",
+                }
                 return {"traceback": traceback.format_exc(), "failure": failure}
 
         job.run(execute)
@@ -91,7 +105,9 @@ class PipelineRoutes:
             raise RuntimeError(message)
 
         declared = list(content["properties"]["parameters"])
-        item_id = self.add("DataPipeline", body["displayName"], work=work, parameters=declared)
+        item_id = self.add(
+            "DataPipeline", body["displayName"], work=work, parameters=declared
+        )
         self.pipeline_contents[item_id] = content
         return self._later(self.items[-1])
 
@@ -111,7 +127,11 @@ class PipelineRoutes:
 
     def _git(self, query, body):
         if self.git_head is None:
-            return 400, {"errorCode": "WorkspaceNotConnectedToGit", "message": "No git."}, {}
+            return (
+                400,
+                {"errorCode": "WorkspaceNotConnectedToGit", "message": "No git."},
+                {},
+            )
         changes = [
             {
                 "itemMetadata": {

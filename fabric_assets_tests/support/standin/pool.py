@@ -13,7 +13,17 @@ import pyspark
 from fabric_assets.engines.local.downloads import delta_jars, own_python
 
 ON_FABRIC = {
-    *("pyspark", "py4j", "pyarrow", "numpy", "pandas", "dateutil", "six", "pytz", "tzdata"),
+    *(
+        "pyspark",
+        "py4j",
+        "pyarrow",
+        "numpy",
+        "pandas",
+        "dateutil",
+        "six",
+        "pytz",
+        "tzdata",
+    ),
     *("openpyxl", "et_xmlfile", "xlrd", "delta", "importlib_metadata", "zipp"),
     *("polars", "_polars_runtime_32", "deltalake", "arro3", "deprecated", "wrapt"),
     "typing_extensions",
@@ -40,7 +50,16 @@ class Pool:
         self._lock = threading.Lock()
         jars = os.pathsep.join(map(str, delta_jars("2.0", own_python(), print)))
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", kernel, libraries, self.storage, self.workspace_id, jars],
+            [
+                sys.executable,
+                "-I",
+                "-S",
+                kernel,
+                libraries,
+                self.storage,
+                self.workspace_id,
+                jars,
+            ],
             cwd=folder,
             env={
                 **os.environ,

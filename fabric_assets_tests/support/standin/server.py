@@ -23,7 +23,11 @@ def serve(respond):
             url = urlsplit(self.path)
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             request = Request(
-                self.command, unquote(url.path), dict(parse_qsl(url.query)), self.headers, body
+                self.command,
+                unquote(url.path),
+                dict(parse_qsl(url.query)),
+                self.headers,
+                body,
             )
             if reply := respond(request):
                 status, headers, content = reply

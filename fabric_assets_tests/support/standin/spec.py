@@ -10,7 +10,13 @@ import uuid
 from functools import cache
 from pathlib import Path
 
-TYPES = {"string": str, "integer": int, "number": int | float, "boolean": bool, "array": list}
+TYPES = {
+    "string": str,
+    "integer": int,
+    "number": int | float,
+    "boolean": bool,
+    "array": list,
+}
 
 
 @cache
@@ -30,7 +36,9 @@ def _resolve(schema, file):
 
 def _with_parents(schema, file):
     schema, file = _resolve(schema, file)
-    parents = [found for part in schema.get("allOf", ()) for found in _with_parents(part, file)]
+    parents = [
+        found for part in schema.get("allOf", ()) for found in _with_parents(part, file)
+    ]
     return [*parents, (schema, file)]
 
 
@@ -42,7 +50,9 @@ def faults(value, schema, file, where="body"):
             if named and any(part is schema for part, _ in _with_parents(child, file)):
                 schema = child
     parts = _with_parents(schema, file)
-    fields = {n: (s, f) for part, f in parts for n, s in part.get("properties", {}).items()}
+    fields = {
+        n: (s, f) for part, f in parts for n, s in part.get("properties", {}).items()
+    }
     kind = schema.get("type")
     if (kind in TYPES and not isinstance(value, TYPES[kind])) or (
         fields and not isinstance(value, dict)
@@ -58,7 +68,9 @@ def faults(value, schema, file, where="body"):
     elif fields:
         required = {name for part, _ in parts for name in part.get("required", ())}
         yield from (f"{where} lacks {name}" for name in required - value.keys())
-        yield from (f"{where} has unknown {name}" for name in value.keys() - fields.keys())
+        yield from (
+            f"{where} has unknown {name}" for name in value.keys() - fields.keys()
+        )
         for name in value.keys() & fields.keys():
             if value[name] is not None:  # Microsoft's own examples hold nulls
                 yield from faults(value[name], *fields[name], f"{where}.{name}")
@@ -74,7 +86,13 @@ def _is_uuid(text):
 class Spec:
     def __init__(self, folder):
         self.operations = []
-        items = "notebook", "sparkjobdefinition", "dataPipeline", "dataflow", "sqlEndpoint"
+        items = (
+            "notebook",
+            "sparkjobdefinition",
+            "dataPipeline",
+            "dataflow",
+            "sqlEndpoint",
+        )
         for name in (*items, "lakehouse", "platform"):
             file = (Path(folder) / name / "swagger.json").resolve()
             paths = _load(file)["paths"] | _load(file).get("x-ms-paths", {})
@@ -91,13 +109,21 @@ class Spec:
         for known, pattern, fixed, operation, file in self.operations:
             found = re.fullmatch(pattern, path)
             if found and known == method and (not fixed or fixed in given):
-                return list(_check(operation, file, found.groupdict(), query, body, status, reply))
+                return list(
+                    _check(
+                        operation, file, found.groupdict(), query, body, status, reply
+                    )
+                )
         return [f"no such operation, with {query}"]
 
 
 def _check(operation, file, in_path, query, body, status, reply):
-    declared = [_resolve(parameter, file)[0] for parameter in operation.get("parameters", ())]
-    yield from (f"unknown query {name}" for name in query.keys() - {p["name"] for p in declared})
+    declared = [
+        _resolve(parameter, file)[0] for parameter in operation.get("parameters", ())
+    ]
+    yield from (
+        f"unknown query {name}" for name in query.keys() - {p["name"] for p in declared}
+    )
     for parameter in declared:
         name = parameter["name"]
         value = {"path": in_path.get(name), "query": query.get(name), "body": body}.get(

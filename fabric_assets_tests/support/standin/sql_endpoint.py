@@ -12,9 +12,15 @@ def sync(tables, has_schemas, unreadable):
     now, statuses = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}0Z", []
     for log in sorted(tables.glob("*/*/_delta_log" if has_schemas else "*/_delta_log")):
         name = ".".join(log.parent.relative_to(tables).parts)
-        times = dict.fromkeys(("startDateTime", "endDateTime", "lastSuccessfulSyncDateTime"), now)
+        times = dict.fromkeys(
+            ("startDateTime", "endDateTime", "lastSuccessfulSyncDateTime"), now
+        )
         status = {"tableName": name, "status": "Success", **times}
-        fault = "As a test asked." if {name, log.parent.name} & unreadable else _fault(log.parent)
+        fault = (
+            "As a test asked."
+            if {name, log.parent.name} & unreadable
+            else _fault(log.parent)
+        )
         if fault:
             error = {"errorCode": "DeltaTableUserException", "message": fault}
             status |= {"status": "Failure", "error": error}

@@ -1,1 +1,3 @@
-"""What Fabric adds to Spark and Delta Lake: names, addresses, `notebookutils`, a few statements."""
+"""What Fabric adds to Spark and Delta Lake: names, addresses, `notebookutils`, a few
+statements.
+"""

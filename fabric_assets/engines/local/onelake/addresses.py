@@ -1,8 +1,10 @@
-"""Lets Spark reach the local lakehouses at `abfss://` addresses, through Hadoop's mount table.
+"""Lets Spark reach the local lakehouses at `abfss://` addresses, through Hadoop's mount
+table.
 
-Hadoop has one file system for each workspace and host, and reads its mounts when it is first
-opened. An address that leads nowhere is mounted on a scheme that does not exist. So using it fails
-without reaching a network, and the error carries the number of our reason.
+Hadoop has one file system for each workspace and host, and reads its mounts when it is
+first opened. An address that leads nowhere is mounted on a scheme that does not exist.
+So using it fails without reaching a network, and the error carries the number of our
+reason.
 """
 
 import re
@@ -20,17 +22,25 @@ WORKSPACE_ADDRESS = f"abfss://{WORKSPACE_ID}@{ONELAKE_HOST}"
 NO_LAKEHOUSE = f"{WORKSPACE_ADDRESS}/no-default-lakehouse"
 
 _SCHEMES = ("abfss", "abfs", "wasbs", "wasb")
-_NOT_MOUNTED = "fabric_assets.NotMounted"  # no such class, for an address that we never saw
+_NOT_MOUNTED = (  # no such class, for an address that we never saw
+    "fabric_assets.NotMounted"
+)
 _MOUNTING = "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme"
 HADOOP_SETTINGS = {
     "fs.defaultFS": WORKSPACE_ADDRESS,
-    "fs.file.impl": "org.apache.hadoop.fs.LocalFileSystem",  # which an RDD's reader insists on
+    # Which an RDD's reader insists on.
+    "fs.file.impl": "org.apache.hadoop.fs.LocalFileSystem",
     **{f"fs.{scheme}.impl": _MOUNTING for scheme in _SCHEMES},
-    **{f"fs.viewfs.overload.scheme.target.{scheme}.impl": _NOT_MOUNTED for scheme in _SCHEMES},
+    **{
+        f"fs.viewfs.overload.scheme.target.{scheme}.impl": _NOT_MOUNTED
+        for scheme in _SCHEMES
+    },
 }
 
 _PIECE = r"""[^/\s'"`]"""
-_ADDRESS = re.compile(rf"(?P<root>(abfss?|wasbs?)://{_PIECE}+@{_PIECE}+)/*(?P<item>{_PIECE}*)")
+_ADDRESS = re.compile(
+    rf"(?P<root>(abfss?|wasbs?)://{_PIECE}+@{_PIECE}+)/*(?P<item>{_PIECE}*)"
+)
 _REFUSED = re.compile(r"fabric-assets-refusal-(\d+)")
 
 
@@ -65,17 +75,26 @@ class Mounts:
         self._open: dict[str, Any] = {}  # a file system by its root
         self._reasons: list[str] = []
 
-        scratch = self._java.java.io.File(self._java.System.getProperty("java.io.tmpdir"))
+        scratch = self._java.java.io.File(
+            self._java.System.getProperty("java.io.tmpdir")
+        )
         # A stream without a checkpoint of its own gets one there, with no scheme.
-        self._link(WORKSPACE_ADDRESS, scratch.getCanonicalPath(), scratch.toURI().toString())
-        self._link(WORKSPACE_ADDRESS, "/no-default-lakehouse", self._refusing(NO_DEFAULT))
+        self._link(
+            WORKSPACE_ADDRESS, scratch.getCanonicalPath(), scratch.toURI().toString()
+        )
+        self._link(
+            WORKSPACE_ADDRESS, "/no-default-lakehouse", self._refusing(NO_DEFAULT)
+        )
         for path in (scratch.getCanonicalPath(), "/no-default-lakehouse"):
             self._seen.add((WORKSPACE_ADDRESS, path.split("/")[1]))
         self._link_lakehouses(WORKSPACE_ADDRESS)
         self._reopen(WORKSPACE_ADDRESS)
 
     def prepare_for(self, text: str) -> None:
-        """Mounts each address in a text that is about to go to Spark. It may be mere data."""
+        """Mounts each address in a text that is about to go to Spark.
+
+        It may be mere data.
+        """
         for found in _ADDRESS.finditer(text):
             root = found["root"]
             item = found["item"]
@@ -84,11 +103,16 @@ class Mounts:
                     self._mount(root, item)
 
     def reason_in(self, error: str) -> str | None:
-        """Why we cannot provide the address at which Spark has failed, if that is what it did."""
+        """Why we cannot provide the address at which Spark has failed, if that is what
+        it did.
+        """
         if found := _REFUSED.search(error):
             return self._reasons[int(found[1])]
         if _NOT_MOUNTED in error:
-            return "It uses storage outside OneLake, at an address that only Spark has seen."
+            return (
+                "It uses storage outside OneLake, at an address that only Spark has"
+                " seen."
+            )
         return None
 
     def close(self) -> None:
@@ -97,7 +121,9 @@ class Mounts:
 
     def _mount(self, root: str, item: str) -> None:
         self._seen.add((root, item))
-        if not re.fullmatch(r"\w+://[\w.%-]+@[\w.-]+", root):  # such as a template with braces
+        if not re.fullmatch(
+            r"\w+://[\w.%-]+@[\w.-]+", root
+        ):  # such as a template with braces
             return
         try:
             self._folders.names.path(f"{root}/{item or '_'}")
@@ -144,10 +170,16 @@ class Mounts:
         self._hadoop.set(name, target)
 
     def _reopen(self, root: str) -> None:
-        """Hadoop keeps the file system, and hands it to all that ask, whatever their settings."""
+        """Hadoop keeps the file system, and hands it to all that ask, whatever their
+        settings.
+        """
         hadoop_fs = self._java.org.apache.hadoop.fs
         if root in self._open:
             self._open.pop(root).close()
-        self._open[root] = hadoop_fs.FileSystem.get(self._java.java.net.URI(root), self._hadoop)
+        self._open[root] = hadoop_fs.FileSystem.get(
+            self._java.java.net.URI(root), self._hadoop
+        )
         if root == WORKSPACE_ADDRESS:
-            self._open[root].setWorkingDirectory(hadoop_fs.Path(absolute(self._folders, "")))
+            self._open[root].setWorkingDirectory(
+                hadoop_fs.Path(absolute(self._folders, ""))
+            )

@@ -1,8 +1,8 @@
 """Shows the local lakehouses in Spark's catalog, which has one level of database.
 
-Each lakehouse or schema is a database over its folder, and a table is registered when it is first
-named. The folders stay the only record: a view is a file beside the tables, and a table that lies
-elsewhere is a link.
+Each lakehouse or schema is a database over its folder, and a table is registered when
+it is first named. The folders stay the only record: a view is a file beside the tables,
+and a table that lies elsewhere is a link.
 """
 
 import json
@@ -20,7 +20,12 @@ from pyspark import SparkContext
 from pyspark.errors import AnalysisException
 
 from fabric_assets.engines.local.onelake.addresses import NO_LAKEHOUSE, address_of
-from fabric_assets.engines.local.onelake.folders import Folders, child, folder_of, is_table
+from fabric_assets.engines.local.onelake.folders import (
+    Folders,
+    child,
+    folder_of,
+    is_table,
+)
 from fabric_assets.engines.local.onelake.refusal import refuse, refusing, unsupported
 from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, LakehouseFacts, NameResolver
 from fabric_assets.notebook_source.sql import quoted
@@ -39,14 +44,21 @@ class Database:
     @property
     def is_permanent(self) -> bool:
         """Whether it is a lakehouse itself, or its schema `dbo`."""
-        return self.folder in (self.root / "Tables", self.root / "Tables" / DEFAULT_SCHEMA)
+        return self.folder in (
+            self.root / "Tables",
+            self.root / "Tables" / DEFAULT_SCHEMA,
+        )
 
     def address(self, folder: Path) -> str:
-        return f"{address_of(self.lakehouse)}/{folder.relative_to(self.root).as_posix()}"
+        return (
+            f"{address_of(self.lakehouse)}/{folder.relative_to(self.root).as_posix()}"
+        )
 
     def table_names(self) -> list[str]:
         """Of its tables and views."""
-        tables = [folder.name for folder in self.folder.glob("[!.]*") if is_table(folder)]
+        tables = [
+            folder.name for folder in self.folder.glob("[!.]*") if is_table(folder)
+        ]
         views = [file.stem[1:] for file in self.folder.glob(f".*{_VIEW_SUFFIX}")]
         return sorted({name.lower() for name in (*tables, *views)})
 
@@ -65,7 +77,9 @@ class SessionTable:
     def folder(self) -> Path:
         database = self.database
         if database.lakehouse.has_schemas is None and database.is_permanent:
-            return folder_of(database.root, f"Tables/{self.name}")  # which may be in dbo
+            return folder_of(
+                database.root, f"Tables/{self.name}"
+            )  # which may be in dbo
         return child(database.folder, self.name)
 
     @property
@@ -85,7 +99,8 @@ class SessionCatalog:
         self._lock = threading.RLock()
         self._views_being_made: set[SessionTable] = set()
 
-        # Without a default lakehouse, a table with a bare name must not be saved just anywhere.
+        # Without a default lakehouse, a table with a bare name must not be saved just
+        # anywhere.
         self._external.alterDatabase(self._database_entry("default", NO_LAKEHOUSE))
         self.enter(session)
 
@@ -97,11 +112,18 @@ class SessionCatalog:
 
     def use(self, parts: Sequence[str]) -> None:
         with refusing():
-            lakehouse, schema = self.folders.names.namespace(self._as_fabric_names_it(parts))
-        self.folders.names = replace(self.folders.names, database=lakehouse.name, schema=schema)
+            lakehouse, schema = self.folders.names.namespace(
+                self._as_fabric_names_it(parts)
+            )
+        self.folders.names = replace(
+            self.folders.names, database=lakehouse.name, schema=schema
+        )
 
     def database(self, parts: Sequence[str]) -> Database:
-        """What the parts before a table's own name stand for. Registers it, if it exists."""
+        """What the parts before a table's own name stand for.
+
+        Registers it, if it exists.
+        """
         names = self.folders.names
         with refusing():
             lakehouse, schema = names.namespace(self._as_fabric_names_it(parts))
@@ -110,7 +132,9 @@ class SessionCatalog:
         _refuse_unless_a_folders_name(schema)
         root = self.folders.lakehouse(lakehouse.name)
         if schema == DEFAULT_SCHEMA and not lakehouse.has_schemas:
-            database = Database(lakehouse.name.lower(), lakehouse, root, root / "Tables")
+            database = Database(
+                lakehouse.name.lower(), lakehouse, root, root / "Tables"
+            )
         else:
             name = _name_of_schema(names, lakehouse, schema)
             database = Database(name, lakehouse, root, child(root / "Tables", schema))
@@ -119,7 +143,9 @@ class SessionCatalog:
         )
         with self._lock:
             if exists and not self._external.databaseExists(database.name):
-                entry = self._database_entry(database.name, database.address(database.folder))
+                entry = self._database_entry(
+                    database.name, database.address(database.folder)
+                )
                 self._external.createDatabase(entry, True)
         return database
 
@@ -127,11 +153,17 @@ class SessionCatalog:
         """A notebook may use a database's name that Spark has told it."""
         lakehouse, joint, schema = (parts[0] if len(parts) == 1 else "").partition("__")
         return (
-            [lakehouse, schema] if joint and lakehouse in self.folders.names.lakehouses else parts
+            [lakehouse, schema]
+            if joint and lakehouse in self.folders.names.lakehouses
+            else parts
         )
 
-    def refuse_if_ambiguous(self, parts: Sequence[str], *, makes_schema: bool = False) -> None:
-        """`silver.t` may mean a schema of the present lakehouse, or a lakehouse without schemas."""
+    def refuse_if_ambiguous(
+        self, parts: Sequence[str], *, makes_schema: bool = False
+    ) -> None:
+        """`silver.t` may mean a schema of the present lakehouse, or a lakehouse without
+        schemas.
+        """
         names = self.folders.names
         own = names.lakehouses.get((names.database or names.default or "").lower())
         namesake = names.lakehouses.get(parts[0].lower()) if len(parts) == 1 else None
@@ -140,8 +172,9 @@ class SessionCatalog:
         schema = child(self.folders.lakehouse(own.name) / "Tables", parts[0])
         if makes_schema or schema.is_dir():
             refuse(
-                f"{parts[0]} may be a schema of {own.name} or a lakehouse, and which Fabric takes "
-                f"is not known. Write {own.name}.{parts[0]} or {namesake.name}.dbo."
+                f"{parts[0]} may be a schema of {own.name} or a lakehouse, and which"
+                f" Fabric takes is not known. Write {own.name}.{parts[0]} or"
+                f" {namesake.name}.dbo."
             )
 
     def schema_names(self, lakehouse: str | None = None) -> list[str]:
@@ -152,13 +185,20 @@ class SessionCatalog:
         if facts.has_schemas is False:
             return sorted({other.name.lower() for other in names.lakehouses.values()})
         folders = (self.folders.lakehouse(facts.name) / "Tables").glob("[!.]*/")
-        return sorted({DEFAULT_SCHEMA, *(path.name for path in folders if not is_table(path))})
+        return sorted(
+            {DEFAULT_SCHEMA, *(path.name for path in folders if not is_table(path))}
+        )
 
     def table(self, parts: Sequence[str]) -> SessionTable | None:
-        """Registers the table or view, if it exists. None if the name is no lakehouse's."""
+        """Registers the table or view, if it exists.
+
+        None if the name is no lakehouse's.
+        """
         names = self.folders.names
         is_bare = len(parts) == 1
-        if (is_bare and not (names.database or names.default)) or parts[0].lower() == "global_temp":
+        if (is_bare and not (names.database or names.default)) or parts[
+            0
+        ].lower() == "global_temp":
             return None
         if parts[0].lower() == "pbi" and len(parts) > 2:
             unsupported("a query of a semantic model")
@@ -172,14 +212,17 @@ class SessionCatalog:
             self.register(SessionTable(database, name))
 
     def register(self, table: SessionTable, *, may_be_sample: bool = False) -> None:
-        """Makes the catalog agree with the folder, which a notebook can also change by path."""
+        """Makes the catalog agree with the folder, which a notebook can also change by
+        path.
+        """
         sample = self.folders.sample if may_be_sample else None
         made_up = sample and folder_of(sample, f"Tables/{table.name}")
         folder = table.folder
         with self._lock:
             is_known = self._is_known(table)
             if is_table(folder):
-                # Managed, so that DROP TABLE removes the folder. Of a link it removes only that.
+                # Managed, so that DROP TABLE removes the folder. Of a link it removes
+                # only that.
                 entry = (table.database.address(folder), "MANAGED")
             elif made_up and is_table(made_up):
                 self.has_read_sample = True
@@ -196,7 +239,8 @@ class SessionCatalog:
                 self._external.createTable(self._table_entry(table, *entry), True)
 
     def settle(self, table: SessionTable) -> bool:
-        """Makes the folder agree with the catalog, after a statement that may create or drop.
+        """Makes the folder agree with the catalog, after a statement that may create or
+        drop.
 
         Gives whether the table exists.
         """
@@ -204,7 +248,8 @@ class SessionCatalog:
         if not self._is_known(table):
             table.view_file.unlink(missing_ok=True)
             is_shortcut = self.folders.names.is_shortcut(
-                table.database.lakehouse.name, folder.relative_to(table.database.root).as_posix()
+                table.database.lakehouse.name,
+                folder.relative_to(table.database.root).as_posix(),
             )
             if folder.is_symlink() and not is_shortcut:
                 folder.unlink()
@@ -217,18 +262,28 @@ class SessionCatalog:
             self._external.dropTable(table.database.name, table.name, True, False)
             unsupported(f"a table in the format {provider}")
         location = self.folders.path(unquote(entry.location().toString()))
-        if location.resolve() != folder.resolve() and (folder.is_symlink() or not folder.exists()):
+        if location.resolve() != folder.resolve() and (
+            folder.is_symlink() or not folder.exists()
+        ):
             folder.unlink(missing_ok=True)
-            folder.symlink_to(os.path.relpath(location.resolve(), folder.parent.resolve()))
+            folder.symlink_to(
+                os.path.relpath(location.resolve(), folder.parent.resolve())
+            )
         return True
 
     def keep_view(self, view: SessionTable, query: str) -> None:
         """Stores a view that Spark has just made, with its names as they were written."""
-        columns = self._external.getTable(view.database.name, view.name).schema().fieldNames()
+        columns = (
+            self._external.getTable(view.database.name, view.name).schema().fieldNames()
+        )
         listed = ", ".join(map(quoted, columns))
-        own_columns = ", ".join(map(quoted, self.session.sql(self.rewrite(query)).columns()))
+        own_columns = ", ".join(
+            map(quoted, self.session.sql(self.rewrite(query)).columns())
+        )
         stored = {
-            "query": f"SELECT * FROM (SELECT {own_columns} FROM ({query}\n)) AS v({listed})",
+            "query": (
+                f"SELECT * FROM (SELECT {own_columns} FROM ({query}\n)) AS v({listed})"
+            ),
             **self.origin(),
         }
         view.view_file.write_text(json.dumps(stored))
@@ -244,7 +299,8 @@ class SessionCatalog:
                 try:
                     session.sql(f"CREATE VIEW {view} AS {query}")
                 except AnalysisException:
-                    # What it reads is gone. Spark says so when it is used, and lets it be dropped.
+                    # What it reads is gone. Spark says so when it is used, and lets it
+                    # be dropped.
                     self._register_unresolved_view(view, query)
         finally:
             self._views_being_made.remove(view)
@@ -256,10 +312,14 @@ class SessionCatalog:
 
     @contextmanager
     def session_of(self, origin: Mapping[str, Any]) -> Iterator[Any]:
-        """One in which names and paths mean what they did then, and no temporary view hides any."""
+        """One in which names and paths mean what they did then, and no temporary view
+        hides any.
+        """
         names = self.folders.names
         home = self.folders.home
-        self.folders.names = replace(names, database=origin["default"], schema=origin["schema"])
+        self.folders.names = replace(
+            names, database=origin["default"], schema=origin["schema"]
+        )
         self.folders.home = origin["default"]
         try:
             session = self.session.cloneSession()
@@ -271,7 +331,9 @@ class SessionCatalog:
             self.folders.home = home
 
     def _register_unresolved_view(self, view: SessionTable, query: str) -> None:
-        entry = self._table_entry(view, view.database.address(view.folder), "VIEW", query)
+        entry = self._table_entry(
+            view, view.database.address(view.folder), "VIEW", query
+        )
         self._external.createTable(entry, True)
 
     def _is_known(self, table: SessionTable) -> bool:
@@ -288,18 +350,28 @@ class SessionCatalog:
 
     def _database_entry(self, name: str, address: str) -> Any:
         catalog = self._java.org.apache.spark.sql.catalyst.catalog
-        return catalog.CatalogDatabase(name, "", self._uri(address), self._no_properties())
+        return catalog.CatalogDatabase(
+            name, "", self._uri(address), self._no_properties()
+        )
 
     def _table_entry(
         self, table: SessionTable, address: str, kind: str, query: str | None = None
     ) -> Any:
-        """As in Fabric's metastore, it has no columns. Delta takes those from the table's log."""
+        """As in Fabric's metastore, it has no columns.
+
+        Delta takes those from the table's log.
+        """
         spark_sql = self._java.org.apache.spark.sql
         catalog = spark_sql.catalyst.catalog
         some = self._java.scala.Some
         nothing = self._java.scala.Option.empty()
         storage = catalog.CatalogStorageFormat(
-            some(self._uri(address)), nothing, nothing, nothing, False, self._no_properties()
+            some(self._uri(address)),
+            nothing,
+            nothing,
+            nothing,
+            False,
+            self._no_properties(),
         )
         arguments = _default_arguments(self._java)
         if query:
@@ -322,15 +394,24 @@ class SessionCatalog:
 
 @cache
 def _default_arguments(java: Any) -> dict[int, Any]:
-    """Those of CatalogTable after its first five, by position. Spark's versions differ in them."""
+    """Those of CatalogTable after its first five, by position.
+
+    Spark's versions differ in them.
+    """
     kind = java.org.apache.spark.sql.catalyst.catalog.CatalogTable
     prefix = "apply$default$"
-    numbers = sorted(int(name.removeprefix(prefix)) for name in dir(kind) if prefix in name)
-    return {number: getattr(kind, f"{prefix}{number}")() for number in numbers if number > 5}
+    numbers = sorted(
+        int(name.removeprefix(prefix)) for name in dir(kind) if prefix in name
+    )
+    return {
+        number: getattr(kind, f"{prefix}{number}")() for number in numbers if number > 5
+    }
 
 
 def _name_of_schema(names: NameResolver, lakehouse: LakehouseFacts, schema: str) -> str:
-    """A schema of the default lakehouse keeps its own name, unless a lakehouse has that."""
+    """A schema of the default lakehouse keeps its own name, unless a lakehouse has
+    that.
+    """
     namesake = names.lakehouses.get(schema)
     is_taken = schema == "default" or (namesake and not namesake.has_schemas)
     if lakehouse.name == names.default and not is_taken:

@@ -17,7 +17,8 @@ from fabric_assets.engines.local.onelake.addresses import WORKSPACE_ID
 from fabric_assets.engines.local.onelake.context import Record
 from fabric_assets.engines.local.onelake.refusal import unsupported
 
-# Takes a notebook's name, its arguments, its caller's context, and what to call before each cell.
+# Takes a notebook's name, its arguments, its caller's context, and what to call before
+# each cell.
 RunChild = Callable[[str, Mapping[str, Any], Record, Callable[[], None]], str]
 
 _DEFAULT_SECONDS = 90
@@ -54,14 +55,24 @@ class Notebooks:
         workspaceId: str = "",
     ) -> str:
         self._require_own(workspace or workspaceId)
-        return self._run_within(timeout_seconds, path, arguments or {}, is_per_cell=False)
+        return self._run_within(
+            timeout_seconds, path, arguments or {}, is_per_cell=False
+        )
 
     def _require_own(self, workspace: str | None) -> None:
-        if workspace and workspace not in (WORKSPACE_ID, self._context().currentWorkspaceName):
+        if workspace and workspace not in (
+            WORKSPACE_ID,
+            self._context().currentWorkspaceName,
+        ):
             unsupported(f"a notebook of the workspace {workspace}")
 
     def _run_within(
-        self, seconds: float, name: str, arguments: Mapping[str, Any], *, is_per_cell: bool
+        self,
+        seconds: float,
+        name: str,
+        arguments: Mapping[str, Any],
+        *,
+        is_per_cell: bool,
     ) -> str:
         ending: Future[str] = Future()
         parent = self._context()
@@ -80,16 +91,26 @@ class Notebooks:
         thread = threading.Thread(target=run, daemon=True)
         thread.start()
         while not wait([ending], _POLL_SECONDS).done:
-            if seconds and time.monotonic() - started > seconds and not debugger.has_stopped():
+            if (
+                seconds
+                and time.monotonic() - started > seconds
+                and not debugger.has_stopped()
+            ):
                 self._stop(thread)
-                raise TimeoutError(f"The notebook {name} passed its time limit of {seconds} s.")
+                raise TimeoutError(
+                    f"The notebook {name} passed its time limit of {seconds} s."
+                )
         thread.join()
         return ending.result()
 
     def _stop(self, thread: threading.Thread) -> None:
-        """The exception arrives when the thread next runs Python, so Spark's work is cancelled."""
+        """The exception arrives when the thread next runs Python, so Spark's work is
+        cancelled.
+        """
         identity = ctypes.c_ulong(thread.ident or 0)
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(identity, ctypes.py_object(_TimeIsUp))
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            identity, ctypes.py_object(_TimeIsUp)
+        )
         self._cancel_spark_jobs()
         thread.join(_STOPPING_SECONDS)
         if thread.is_alive():
@@ -108,18 +129,24 @@ class Notebooks:
                 results[activity["name"]] = {"exitVal": "", "exception": failure}
             else:
                 results[activity["name"]] = self._run_activity(activity, results)
-        if faults := [str(one["exception"]) for one in results.values() if one["exception"]]:
+        if faults := [
+            str(one["exception"]) for one in results.values() if one["exception"]
+        ]:
             raise RunMultipleFailedException(faults[0], results)
         return results
 
-    def _run_activity(self, activity: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
+    def _run_activity(
+        self, activity: dict[str, Any], results: dict[str, Any]
+    ) -> dict[str, Any]:
         def filled(value: Any) -> Any:
             earlier = _EARLIER_VALUE.fullmatch(str(value))
             return results[earlier[1]]["exitVal"] if earlier else value
 
         self._require_own(activity.get("workspace"))
         path = activity.get("path", activity["name"])
-        arguments = {name: filled(value) for name, value in (activity.get("args") or {}).items()}
+        arguments = {
+            name: filled(value) for name, value in (activity.get("args") or {}).items()
+        }
         seconds = activity.get("timeoutPerCellInSeconds", _DEFAULT_SECONDS)
         failure = None
         for _ in range(activity.get("retry", 0) + 1):
@@ -137,12 +164,18 @@ def _in_order(dag: Any) -> list[dict[str, Any]]:
     if isinstance(dag, dict):
         activities = dag["activities"]
     else:
-        activities = [{"name": str(number), "path": name} for number, name in enumerate(dag)]
+        activities = [
+            {"name": str(number), "path": name} for number, name in enumerate(dag)
+        ]
     counts = Counter(activity["name"] for activity in activities)
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise ValueError(f"Two activities are named {repeated[0]}.")
     by_name = {activity["name"]: activity for activity in activities}
-    needs = {name: activity.get("dependencies") or () for name, activity in by_name.items()}
-    if missing := [name for names in needs.values() for name in names if name not in by_name]:
+    needs = {
+        name: activity.get("dependencies") or () for name, activity in by_name.items()
+    }
+    if missing := [
+        name for names in needs.values() for name in names if name not in by_name
+    ]:
         raise ValueError(f"No activity is named {missing[0]}.")
     return [by_name[name] for name in TopologicalSorter(needs).static_order()]

@@ -1,4 +1,7 @@
-"""What Fabric tells a notebook about its run. The made-up ids lead to the local folders."""
+"""What Fabric tells a notebook about its run.
+
+The made-up ids lead to the local folders.
+"""
 
 import uuid
 from typing import Any
@@ -25,7 +28,11 @@ def _id_of(name: str) -> str:
 
 
 def run_context(
-    notebook: Notebook, names: NameResolver, workspace: str, *, is_for_pipeline: bool = False
+    notebook: Notebook,
+    names: NameResolver,
+    workspace: str,
+    *,
+    is_for_pipeline: bool = False,
 ) -> Record:
     """`notebookutils.runtime.context`, with each key that Fabric documents."""
     default = names.lakehouse() if names.default else None
@@ -73,7 +80,9 @@ def child_context(name: str, parent: Record) -> Record:
         parentRunId=parent.currentRunId,
         rootRunId=parent.rootRunId or run_id,
         isReferenceRun=True,
-        referenceTreePath=f"{parent.referenceTreePath or parent.currentNotebookName}/{name}",
+        referenceTreePath=(
+            f"{parent.referenceTreePath or parent.currentNotebookName}/{name}"
+        ),
         rootNotebookId=parent.rootNotebookId or parent.currentNotebookId,
         rootNotebookName=parent.rootNotebookName or parent.currentNotebookName,
         rootWorkspaceId=WORKSPACE_ID,

@@ -33,28 +33,36 @@ class MountPointInfo:
 
 
 class Disk:
-    """Guards the user's own files. On Fabric, the driver's disk is thrown away with its session.
+    """Guards the user's own files.
 
-    Outside the lakehouses, `notebookutils` changes only what the notebook has made, and what it
-    makes there is removed when the notebook ends.
+    On Fabric, the driver's disk is thrown away with its session.
+
+    Outside the lakehouses, `notebookutils` changes only what the notebook has made, and
+    what it makes there is removed when the notebook ends.
     """
 
     def __init__(self, folders: Folders, scratch: Path) -> None:
         self._free = [folder.resolve() for folder in (scratch, *folders.lakehouses())]
-        self._started = scratch.stat().st_mtime_ns  # by the clock that files get theirs from
+        self._started = (
+            scratch.stat().st_mtime_ns
+        )  # by the clock that files get theirs from
         self._made: list[Path] = []
 
     def check_may_change(self, path: Path) -> None:
-        place = path.parent.resolve() / path.name if path.name != ".." else path.resolve()
+        place = (
+            path.parent.resolve() / path.name if path.name != ".." else path.resolve()
+        )
         if any(place.is_relative_to(folder) for folder in self._free):
             return
         if not (place.exists() or place.is_symlink()):
-            missing = [folder for folder in (place, *place.parents) if not folder.exists()]
+            missing = [
+                folder for folder in (place, *place.parents) if not folder.exists()
+            ]
             self._made.append(missing[-1])
         elif any(entry.lstat().st_mtime_ns < self._started for entry in _all_in(place)):
             refuse(
-                f"{path} is on your own disk, outside the local OneLake, and this notebook did "
-                "not make it. So notebookutils does not change it."
+                f"{path} is on your own disk, outside the local OneLake, and this"
+                " notebook did not make it. So notebookutils does not change it."
             )
 
     def remove_what_was_made(self) -> None:
@@ -93,10 +101,20 @@ class Files:
     def _to_remove(self, path: str) -> Path:
         found = self._path(path)
         parent, _, name = path.rstrip("/").rpartition("/")
-        if re.search("(Files|Tables)", parent) and (self._path(parent) / name).is_symlink():
-            return self._to_change(self._path(parent) / name)  # a shortcut, and not its target
-        if any(folder.is_relative_to(found.resolve()) for folder in self._folders.lakehouses()):
-            refuse(f"Removing '{path}' would remove the whole lakehouse.")  # as an empty name does
+        if (
+            re.search("(Files|Tables)", parent)
+            and (self._path(parent) / name).is_symlink()
+        ):
+            return self._to_change(
+                self._path(parent) / name
+            )  # a shortcut, and not its target
+        if any(
+            folder.is_relative_to(found.resolve())
+            for folder in self._folders.lakehouses()
+        ):
+            refuse(
+                f"Removing '{path}' would remove the whole lakehouse."
+            )  # as an empty name does
         return self._to_change(found)
 
     def _new(self, path: str | Path) -> Path:
@@ -117,7 +135,9 @@ class Files:
         if self._folders.names.default:
             source = absolute(self._folders, "").rstrip("/")
             local_path = str(self._folders.path(MOUNT))
-            mounted.insert(0, MountPointInfo("/default", source, local_path, "default_lh"))
+            mounted.insert(
+                0, MountPointInfo("/default", source, local_path, "default_lh")
+            )
         return mounted
 
     def getMountPath(self, mountPoint: str, scope: str = "") -> str:
@@ -125,10 +145,14 @@ class Files:
         return paths[f"/{mountPoint.strip('/')}"]
 
     def ls(self, dir: str) -> list[FileInfo]:
-        """Each path is in the form in which the folder was given, and a relative one an address."""
+        """Each path is in the form in which the folder was given, and a relative one an
+        address.
+        """
         found = self._path(dir)
         is_on_own_disk = self._own_folder and not re.match(r"\w+:", dir)
-        start = str(found) if is_on_own_disk else absolute(self._folders, dir).rstrip("/")
+        start = (
+            str(found) if is_on_own_disk else absolute(self._folders, dir).rstrip("/")
+        )
         if start.startswith("/") and not self._own_folder:
             start = f"file:{found}"
         if found.is_file():
@@ -156,7 +180,9 @@ class Files:
             stream.write(content.encode())
         return True
 
-    def append(self, file: str, content: str, createFileIfNotExists: bool = False) -> bool:
+    def append(
+        self, file: str, content: str, createFileIfNotExists: bool = False
+    ) -> bool:
         if not (createFileIfNotExists or self.exists(file)):
             raise FileNotFoundError(file)
         with self._new(file).open("ab") as stream:
@@ -172,16 +198,24 @@ class Files:
         source = self._path(src)
         target = self._new(self._target(source, dest))
         if source.is_dir() and recurse:
-            shutil.copytree(source, target, dirs_exist_ok=True, copy_function=shutil.copyfile)
+            shutil.copytree(
+                source, target, dirs_exist_ok=True, copy_function=shutil.copyfile
+            )
         else:
             shutil.copyfile(source, target)
         return True
 
-    def fastcp(self, src: str, dest: str, recurse: bool = True, extraConfigs: Any = None) -> bool:
+    def fastcp(
+        self, src: str, dest: str, recurse: bool = True, extraConfigs: Any = None
+    ) -> bool:
         return self.cp(src, dest, recurse)
 
     def mv(
-        self, src: str, dest: str, create_path: bool | None = None, overwrite: bool = False
+        self,
+        src: str,
+        dest: str,
+        create_path: bool | None = None,
+        overwrite: bool = False,
     ) -> bool:
         """Only in a Python notebook is a missing folder made by default."""
         source = self._to_remove(src)
@@ -191,7 +225,9 @@ class Files:
         if create_path or (create_path is None and self._own_folder):
             target.parent.mkdir(parents=True, exist_ok=True)
         elif not target.parent.is_dir():
-            raise FileNotFoundError(f"The folder of {dest} does not exist. Pass create_path=True.")
+            raise FileNotFoundError(
+                f"The folder of {dest} does not exist. Pass create_path=True."
+            )
         shutil.move(source, target)
         return True
 

@@ -34,15 +34,17 @@ def properties_of(table: Path) -> dict[str, str]:
 
 
 def why_owned(path: Path) -> str | None:
-    """Says so, if the path is in or around a table that one of our audited datasets publishes."""
+    """Says so, if the path is in or around a table that one of our audited datasets
+    publishes.
+    """
     around = [*path.glob("*/"), *path.glob("*/*/")] if not is_table(path) else []
     for table in filter(is_table, [path, *path.parents, *around]):
         properties = properties_of(table)
         if "fabric-assets.format" in properties:
             owner = properties.get("fabric-assets.owner", "fabric-assets")
             return (
-                f"The table {table.name} belongs to {owner}, which audits what it publishes "
-                "there. Write to another table."
+                f"The table {table.name} belongs to {owner}, which audits what it"
+                " publishes there. Write to another table."
             )
     return None
 
@@ -56,7 +58,9 @@ def child(parent: Path, name: str) -> Path:
     """The entry of that name in any case, or else where it would be."""
     if (parent / name).exists() or not parent.is_dir():
         return parent / name
-    return next((p for p in parent.iterdir() if p.name.lower() == name.lower()), parent / name)
+    return next(
+        (p for p in parent.iterdir() if p.name.lower() == name.lower()), parent / name
+    )
 
 
 def folder_of(lakehouse: Path, path: str) -> Path:
@@ -64,7 +68,9 @@ def folder_of(lakehouse: Path, path: str) -> Path:
     top, *names = path.split("/")
     if top != "Tables":
         return lakehouse / path
-    other_names = names[1:] if names[:1] == [DEFAULT_SCHEMA] else [DEFAULT_SCHEMA, *names]
+    other_names = (
+        names[1:] if names[:1] == [DEFAULT_SCHEMA] else [DEFAULT_SCHEMA, *names]
+    )
     as_given = _below(lakehouse / top, names)
     other = _below(lakehouse / top, other_names)
     return other if is_table(other) and not as_given.exists() else as_given
@@ -81,9 +87,13 @@ class Folders:
     names: NameResolver
     root: Path  # holds a folder for each lakehouse
     own_folders: Mapping[str, Path] = field(default_factory=dict)  # but for these
-    sample: Path | None = None  # a lakehouse that is read for the tables that the default lacks
+    sample: Path | None = (
+        None  # a lakehouse that is read for the tables that the default lacks
+    )
     outside: Mapping[str, str] = field(default_factory=dict)  # `local.paths`
-    home: str | None = None  # where relative paths start, while that is not the default lakehouse
+    home: str | None = (
+        None  # where relative paths start, while that is not the default lakehouse
+    )
 
     @classmethod
     def of_onelake(
@@ -91,15 +101,23 @@ class Folders:
     ) -> "Folders":
         """Makes each lakehouse's folders and shortcuts.
 
-        A folder that is there is a lakehouse, even if the workspace does not mention it.
+        A folder that is there is a lakehouse, even if the workspace does not mention
+        it.
         """
         root.mkdir(parents=True, exist_ok=True)
         there = (path.name for path in root.glob("[!.]*/"))
-        lakehouses = {name.lower(): LakehouseFacts(name) for name in there} | dict(names.lakehouses)
+        lakehouses = {name.lower(): LakehouseFacts(name) for name in there} | dict(
+            names.lakehouses
+        )
         folders = cls(replace(names, lakehouses=lakehouses), root, outside=outside)
-        for facts in {facts.name: facts for facts in names.lakehouses.values()}.values():
+        for facts in {
+            facts.name: facts for facts in names.lakehouses.values()
+        }.values():
             lakehouse = folders.lakehouse(facts.name)
-            for top in ("Files", f"Tables/{DEFAULT_SCHEMA}" if facts.has_schemas else "Tables"):
+            for top in (
+                "Files",
+                f"Tables/{DEFAULT_SCHEMA}" if facts.has_schemas else "Tables",
+            ):
                 (lakehouse / top).mkdir(parents=True, exist_ok=True)
             for path, target in facts.shortcuts.items():
                 link = lakehouse / (path[0].upper() + path[1:])
@@ -109,10 +127,17 @@ class Folders:
         return folders
 
     @classmethod
-    def of_lakehouse(cls, folder: Path, known_as: Sequence[str], sample: Path | None) -> "Folders":
+    def of_lakehouse(
+        cls, folder: Path, known_as: Sequence[str], sample: Path | None
+    ) -> "Folders":
         only = LakehouseFacts(known_as[0] if known_as else folder.name)
         lakehouses = dict.fromkeys(map(str.lower, (folder.name, *known_as)), only)
-        return cls(NameResolver(lakehouses, only.name), folder.parent, {only.name: folder}, sample)
+        return cls(
+            NameResolver(lakehouses, only.name),
+            folder.parent,
+            {only.name: folder},
+            sample,
+        )
 
     def lakehouse(self, name: str) -> Path:
         return self.own_folders.get(name) or child(self.root, name)
@@ -129,7 +154,10 @@ class Folders:
         """Each outside address that has a local folder, the longest first."""
         for address in sorted(self.outside, key=len, reverse=True):
             lakehouse, _, path = self.outside[address].partition("/")
-            yield address.rstrip("/"), self.lakehouse(self.names.lakehouse(lakehouse).name) / path
+            yield (
+                address.rstrip("/"),
+                self.lakehouse(self.names.lakehouse(lakehouse).name) / path,
+            )
 
     def path(self, given: object) -> Path:
         """Where a path or address leads. As on Fabric, nothing adds `dbo` to it."""
@@ -146,11 +174,19 @@ class Folders:
         literal = Path(re.sub("^file:(//)?", "", text))
         # Spark escapes the addresses that it gives out.
         is_escaped = text.startswith("file:") and Path(unquote(str(literal))).exists()
-        return Path(unquote(str(literal))) if is_escaped and not literal.exists() else literal
+        return (
+            Path(unquote(str(literal)))
+            if is_escaped and not literal.exists()
+            else literal
+        )
 
     def unmounted(self, text: str) -> str:
-        """Puts the default lakehouse's folder in the place of a leading /lakehouse/default."""
+        """Puts the default lakehouse's folder in the place of a leading
+        /lakehouse/default.
+        """
         found = re.match(rf"(file:/*?)?{MOUNT}(?=/|$)", text)
         if not (found and self.names.default):
             return text
-        return f"{found[1] or ''}{self.lakehouse(self.names.default)}{text[found.end() :]}"
+        return (
+            f"{found[1] or ''}{self.lakehouse(self.names.default)}{text[found.end() :]}"
+        )

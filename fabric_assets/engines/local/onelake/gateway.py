@@ -1,7 +1,9 @@
-"""Sees each call from Python to Java, and puts the catalog's names in the place of Fabric's.
+"""Sees each call from Python to Java, and puts the catalog's names in the place of
+Fabric's.
 
-Every way to name a table passes here: PySpark of either runtime, `delta.tables`, and a notebook's
-own calls through `_jsparkSession`. So no class of theirs is replaced, and none can be missed.
+Every way to name a table passes here: PySpark of either runtime, `delta.tables`, and a
+notebook's own calls through `_jsparkSession`. So no class of theirs is replaced, and
+none can be missed.
 """
 
 import re
@@ -30,18 +32,52 @@ JavaCall = Callable[..., Any]
 # Java's methods, by what their first argument is.
 _READING_A_TABLE = {"table", "tableExists", "getTable", "listColumns", "refreshTable"}
 _READING_A_TABLE |= {"cacheTable", "uncacheTable", "isCached", "recoverPartitions"}
-_WRITING_A_TABLE = {"saveAsTable", "insertInto", "writeTo", "toTable", "mergeInto", "tableName"}
+_WRITING_A_TABLE = {
+    "saveAsTable",
+    "insertInto",
+    "writeTo",
+    "toTable",
+    "mergeInto",
+    "tableName",
+}
 _WRITING_A_TABLE |= {"createTable", "createExternalTable"}
 _OF_A_DATABASE = {"listTables", "databaseExists", "getDatabase", "setCurrentDatabase"}
-_OF_A_PATH = {"load", "save", "start", "location", "parquet", "csv", "json", "orc", "text"}
+_OF_A_PATH = {
+    "load",
+    "save",
+    "start",
+    "location",
+    "parquet",
+    "csv",
+    "json",
+    "orc",
+    "text",
+}
 _OF_AN_EXPRESSION = {"expr", "filter"}
 _CLONING = {"clone", "cloneAtVersion", "cloneAtTimestamp"}
 # After these, a table that was named earlier may have come into being.
-_CREATING = {"saveAsTable", "toTable", "createTable", "createExternalTable", "execute", "create"}
+_CREATING = {
+    "saveAsTable",
+    "toTable",
+    "createTable",
+    "createExternalTable",
+    "execute",
+    "create",
+}
 _CREATING |= {"replace", "createOrReplace", *_CLONING}
-_HARMLESS_TO_A_TABLE = {"toDF", "history", "detail", "as", "alias", "toString", *_CLONING}
+_HARMLESS_TO_A_TABLE = {
+    "toDF",
+    "history",
+    "detail",
+    "as",
+    "alias",
+    "toString",
+    *_CLONING,
+}
 _LASTING_IN_SPARK = {"addFile", "addArchive", "addJar", "setCheckpointDir"}
-_OUTSIDE_FORMATS = re.compile(r"(?i)jdbc|kafka|kusto|eventhubs|cosmos\..*|com\.microsoft\..*")
+_OUTSIDE_FORMATS = re.compile(
+    r"(?i)jdbc|kafka|kusto|eventhubs|cosmos\..*|com\.microsoft\..*"
+)
 
 _active: list["Gateway | None"] = [None]
 _own_work = threading.local()
@@ -53,8 +89,12 @@ class Gateway:
         self._mounts = mounts
         self._statements = Statements(catalog, mounts)
         self._to_settle: set[SessionTable] = set()
-        self._owned: dict[str, str] = {}  # why a DeltaTable must not be changed, by its Java id
-        self._hadoop_settings: set[str] = set()  # Java's ids for the settings that all share
+        self._owned: dict[
+            str, str
+        ] = {}  # why a DeltaTable must not be changed, by its Java id
+        self._hadoop_settings: set[str] = (
+            set()
+        )  # Java's ids for the settings that all share
         self._undo: list[Callable[[], None]] = []
 
     @contextmanager
@@ -74,7 +114,9 @@ class Gateway:
                 with _as_own_work():
                     self._mounts.prepare_for(text)
 
-    def call(self, member: JavaMember, original: JavaCall, arguments: tuple[Any, ...]) -> Any:
+    def call(
+        self, member: JavaMember, original: JavaCall, arguments: tuple[Any, ...]
+    ) -> Any:
         def send(*arguments: Any) -> Any:
             with _as_own_work(False):
                 self.mount(arguments)
@@ -90,7 +132,10 @@ class Gateway:
                 return result
         except Exception as error:
             with _as_own_work():
-                text = f"{error} {getattr(error, '_stackTrace', getattr(error, 'stackTrace', ''))}"
+                text = (
+                    f"{error}"
+                    f" {getattr(error, '_stackTrace', getattr(error, 'stackTrace', ''))}"
+                )
             if reason := self._mounts.reason_in(text):
                 refuse(reason)
             raise
@@ -116,11 +161,15 @@ class Gateway:
             self._hadoop_settings.add(result._target_id)
         return result
 
-    def _with_text_first(self, member: JavaMember, send: JavaCall, text: str, *rest: Any) -> Any:
+    def _with_text_first(
+        self, member: JavaMember, send: JavaCall, text: str, *rest: Any
+    ) -> Any:
         name = member.name
         if name == "sql":
             return self._statements.run(text, lambda statement: send(statement, *rest))
-        if name in ("tableExists", "getTable", "listColumns") and rest:  # a database, then a table
+        if (
+            name in ("tableExists", "getTable", "listColumns") and rest
+        ):  # a database, then a table
             return send(self._statements.known_name(f"{text}.{rest[0]}")[0])
         if name in _READING_A_TABLE:
             return send(self._statements.known_name(text)[0], *rest)
@@ -141,10 +190,17 @@ class Gateway:
             unsupported(f"a connection through {'JDBC' if name == 'jdbc' else text}")
         if name in _LASTING_IN_SPARK:
             isolation.spent_because.append(f"Spark keeps what {name} gave it")
-        if name.startswith(("set", "unset")) and member.target_id in self._hadoop_settings:
+        if (
+            name.startswith(("set", "unset"))
+            and member.target_id in self._hadoop_settings
+        ):
             settings = member.container
             before = member.container.get(text)
-            undo = partial(settings.set, text, before) if before else partial(settings.unset, text)
+            undo = (
+                partial(settings.set, text, before)
+                if before
+                else partial(settings.unset, text)
+            )
             self._undo.append(undo)
         return send(text, *rest)
 
@@ -172,7 +228,11 @@ class Gateway:
 
     def _path(self, member: JavaMember, path: str) -> str:
         """Other classes have methods of the same names, whose text is no path."""
-        kind = "" if member.target_id.startswith("z:") else member.container.getClass().getName()
+        kind = (
+            ""
+            if member.target_id.startswith("z:")
+            else member.container.getClass().getName()
+        )
         if not re.search(r"(Reader|Writer|DeltaTable\w*)$", kind):
             return path
         if not kind.endswith("Reader") and (reason := self._why_owned(path)):
@@ -186,7 +246,9 @@ class Gateway:
         return why_owned(self._catalog.folders.path(path))
 
     def _delta_table(self, method: str, send: JavaCall, *arguments: Any) -> Any:
-        if len(arguments) < 2 or not isinstance(arguments[1], str):  # such as Class.forName
+        if len(arguments) < 2 or not isinstance(
+            arguments[1], str
+        ):  # such as Class.forName
             return send(*arguments)
         session, text, *rest = arguments
         if method in ("forPath", "isDeltaTable"):

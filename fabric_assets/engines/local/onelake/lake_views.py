@@ -1,4 +1,7 @@
-"""Fabric's materialized lake views. Here each is a table that has its statement as a property."""
+"""Fabric's materialized lake views.
+
+Here each is a table that has its statement as a property.
+"""
 
 import json
 import re
@@ -9,7 +12,11 @@ from typing import Any
 from pyspark.errors import AnalysisException
 
 from fabric_assets.engines.local.onelake.catalog import SessionCatalog, SessionTable
-from fabric_assets.engines.local.onelake.folders import LAKE_VIEW, is_table, properties_of
+from fabric_assets.engines.local.onelake.folders import (
+    LAKE_VIEW,
+    is_table,
+    properties_of,
+)
 from fabric_assets.engines.local.onelake.refusal import unsupported
 from fabric_assets.notebook_source import sql
 from fabric_assets.notebook_source.sql import Token, literal, name_parts
@@ -17,9 +24,12 @@ from fabric_assets.notebook_source.sql import Token, literal, name_parts
 Run = Callable[[str], Any]
 
 _BEGINNING = re.compile(
-    "(create (or replace )?|drop |alter |refresh |show (create )?)materialized lake views? "
+    "(create (or replace )?|drop |alter |refresh |show (create )?)materialized lake"
+    " views? "
 )
-_ORIGIN = "fabric-assets.lakeViewOrigin"  # a property: what bare names in its query mean
+_ORIGIN = (  # a property: what bare names in its query mean
+    "fabric-assets.lakeViewOrigin"
+)
 _KEYWORDS = re.compile(r"(?i)materialized\s+lake\s+view")
 _CONSTRAINT = re.compile(
     r"(?is)CONSTRAINT\s+(?P<name>\S+)\s+CHECK\s*(?P<rule>\(.*\))"
@@ -32,7 +42,11 @@ def is_about_one(beginning: str) -> bool:
 
 
 def run(
-    text: str, tokens: list[Token], catalog: SessionCatalog, run_with: Callable[..., Any], send: Run
+    text: str,
+    tokens: list[Token],
+    catalog: SessionCatalog,
+    run_with: Callable[..., Any],
+    send: Run,
 ) -> Any:
     """`run_with` runs a statement that Spark knows, through a function that sends it."""
 
@@ -40,17 +54,25 @@ def run(
         return run_with(statement, send)
 
     beginning = sql.beginning_of(tokens)
-    named = [token for token, role in sql.roles_of(tokens) if role in ("table", "namespace")]
+    named = [
+        token for token, role in sql.roles_of(tokens) if role in ("table", "namespace")
+    ]
     if beginning.startswith("show materialized"):
-        return run_plain(_listing(catalog, name_parts(named[0].written) if named else []))
+        return run_plain(
+            _listing(catalog, name_parts(named[0].written) if named else [])
+        )
     if beginning.startswith(("drop", "alter")):
         return run_plain(_KEYWORDS.sub("TABLE", text, count=1))
-    view = catalog.table(name_parts(named[0].written)) or unsupported("a lake view of no lakehouse")
+    view = catalog.table(name_parts(named[0].written)) or unsupported(
+        "a lake view of no lakehouse"
+    )
     if beginning.startswith("create"):
         if " if not exists " in beginning and is_table(view.folder):
             return run_plain("SELECT 1 WHERE false")
         if is_table(view.folder) and _statement_of(view) is None:
-            raise AnalysisException(f"{view.name} is a table, and not a materialized lake view.")
+            raise AnalysisException(
+                f"{view.name} is a table, and not a materialized lake view."
+            )
         verb = "CREATE OR REPLACE" if beginning.startswith("create or") else "CREATE"
         return _build(verb, view, text, catalog.origin(), run_plain)
 
@@ -60,7 +82,9 @@ def run(
     if beginning.startswith("show"):
         return run_plain(f"SELECT {literal(statement)} AS createtab_stmt")
     own_lakehouse = {"default": view.database.lakehouse.name, "schema": None}
-    origin = json.loads(properties_of(view.folder).get(_ORIGIN, "null")) or own_lakehouse
+    origin = (
+        json.loads(properties_of(view.folder).get(_ORIGIN, "null")) or own_lakehouse
+    )
     with catalog.session_of(origin) as session:
         run_there = partial(run_with, send=session.sql)
         return _build("CREATE OR REPLACE", view, statement, origin, run_there)
@@ -72,16 +96,27 @@ def _statement_of(view: SessionTable) -> str | None:
 
 def _listing(catalog: SessionCatalog, namespace: list[str]) -> str:
     database = catalog.database(namespace)
-    names = [name for name in database.table_names() if _statement_of(SessionTable(database, name))]
-    return f"SELECT explode(CAST(array({', '.join(map(literal, names))}) AS array<string>)) AS name"
+    names = [
+        name
+        for name in database.table_names()
+        if _statement_of(SessionTable(database, name))
+    ]
+    return (
+        f"SELECT explode(CAST(array({', '.join(map(literal, names))}) AS"
+        " array<string>)) AS name"
+    )
 
 
-def _build(verb: str, view: SessionTable, statement: str, origin: object, run_plain: Run) -> Any:
+def _build(
+    verb: str, view: SessionTable, statement: str, origin: object, run_plain: Run
+) -> Any:
     tokens = sql.tokens_of(statement)
     name = next(token for token, role in sql.roles_of(tokens) if role == "table")
     after_name = tokens[tokens.index(name) + 1 :]
     outermost = list(_outermost(after_name))
-    query_start = next((t for t in outermost if t.word in ("as", "select", "with")), None)
+    query_start = next(
+        (t for t in outermost if t.word in ("as", "select", "with")), None
+    )
     if query_start is None:
         raise AnalysisException("A materialized lake view needs AS and a query.")
 
@@ -92,13 +127,24 @@ def _build(verb: str, view: SessionTable, statement: str, origin: object, run_pl
         conditions += _conditions(statement[after_name[0].end : closing.start])
         clauses_start = closing.end
     clauses = statement[clauses_start : query_start.start]
-    query = statement[query_start.end if query_start.word == "as" else query_start.start :]
-    rows = f"SELECT * FROM ({query.rstrip().rstrip(';')}\n) WHERE {' AND '.join(conditions)}"
-    schema = view.database.folder.name if view.database.folder.name != "Tables" else "dbo"
-    whole_name = ".".join(map(sql.quoted, (view.database.lakehouse.name, schema, view.name)))
+    query = statement[
+        query_start.end if query_start.word == "as" else query_start.start :
+    ]
+    rows = (
+        f"SELECT * FROM ({query.rstrip().rstrip(';')}\n) WHERE"
+        f" {' AND '.join(conditions)}"
+    )
+    schema = (
+        view.database.folder.name if view.database.folder.name != "Tables" else "dbo"
+    )
+    whole_name = ".".join(
+        map(sql.quoted, (view.database.lakehouse.name, schema, view.name))
+    )
     run_plain(f"{verb} TABLE {whole_name} {clauses}\nAS {rows}")
     properties = {LAKE_VIEW: statement, _ORIGIN: json.dumps(origin)}
-    stored = ", ".join(f"{literal(key)} = {literal(value)}" for key, value in properties.items())
+    stored = ", ".join(
+        f"{literal(key)} = {literal(value)}" for key, value in properties.items()
+    )
     return run_plain(f"ALTER TABLE {whole_name} SET TBLPROPERTIES ({stored})")
 
 

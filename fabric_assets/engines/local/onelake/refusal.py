@@ -1,7 +1,7 @@
 """Fails a notebook in a way that its `except` cannot hide.
 
-A notebook may catch any exception and write something else instead. So it runs in a thread of its
-own, and a refusal never returns to that thread.
+A notebook may catch any exception and write something else instead. So it runs in a
+thread of its own, and a refusal never returns to that thread.
 """
 
 import queue
@@ -40,7 +40,9 @@ def refusing() -> Iterator[None]:
 
 
 def until_refused(work: Callable[[], ValueT]) -> ValueT:
-    """Does the work in a thread, and raises if that, or any thread that it starts, is refused."""
+    """Does the work in a thread, and raises if that, or any thread that it starts, is
+    refused.
+    """
     ending = queue.Queue[object]()
 
     def run() -> None:
@@ -56,7 +58,9 @@ def until_refused(work: Callable[[], ValueT]) -> ValueT:
     result = ending.get()
     started = set(threading.enumerate()) - earlier_threads
     if started & _stopped_threads and started != {own_thread}:
-        isolation.spent_because.append("the threads of a refused notebook could go on writing")
+        isolation.spent_because.append(
+            "the threads of a refused notebook could go on writing"
+        )
     if isinstance(result, BaseException):
         raise result
     return cast(ValueT, result)

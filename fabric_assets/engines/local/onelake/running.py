@@ -43,11 +43,15 @@ def run_order(
         notebook = with_helper(notebook, on_fabric=False)
     failures.users_folder[0] = order.folder
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fabric-assets-")))
+        scratch = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="fabric-assets-"))
+        )
         stack.enter_context(isolation.put_back_afterwards())
         run = _Run(order, transcript, scratch)
         stack.callback(run.disk.remove_what_was_made)
-        if order.workspace:  # what it leaves in its working folder is thrown away, as on Fabric
+        if (
+            order.workspace
+        ):  # what it leaves in its working folder is thrown away, as on Fabric
             os.chdir(scratch)
             sys.path.insert(0, str(scratch))
             stack.callback(os.chdir, order.folder)
@@ -67,13 +71,17 @@ def run_order(
             stack.callback(lambda: send("writes", watch.writes))
             stack.callback(watch.stop)
         value = until_refused(partial(run.notebook, notebook, order.parameters))
-    return value and without_whole_secrets(value), bool(catalog and catalog.has_read_sample)
+    return value and without_whole_secrets(value), bool(
+        catalog and catalog.has_read_sample
+    )
 
 
 class _Run:
     """A notebook and the children that it runs, which share its session and lakehouse."""
 
-    def __init__(self, order: NotebookRequest, transcript: Transcript, scratch: Path) -> None:
+    def __init__(
+        self, order: NotebookRequest, transcript: Transcript, scratch: Path
+    ) -> None:
         self.spark: Any = None
         self.folders = _folders_of(order, scratch)
         self.disk = Disk(self.folders, scratch)
@@ -84,13 +92,18 @@ class _Run:
         notebook = order.notebook
         workspace_name = order.workspace.path.name if order.workspace else "local"
         self._root_context = run_context(
-            notebook, self.folders.names, workspace_name, is_for_pipeline=order.is_for_pipeline
+            notebook,
+            self.folders.names,
+            workspace_name,
+            is_for_pipeline=order.is_for_pipeline,
         )
         (scratch / "builtin").mkdir()
         if notebook.resources:  # a copy, so that what it writes there stays out of git
             shutil.copytree(notebook.resources, scratch / "builtin", dirs_exist_ok=True)
         own_folder = scratch if order.workspace else order.folder
-        files = Files(self.folders, self.disk, own_folder if notebook.runs_without_spark else None)
+        files = Files(
+            self.folders, self.disk, own_folder if notebook.runs_without_spark else None
+        )
         notebooks = Notebooks(self._child, self._cancel_spark_jobs, self.context)
         self._modules = utils.fabric_modules(
             files, notebooks, order.workspace, self.context, scratch
@@ -138,8 +151,13 @@ class _Run:
         workspace = self._order.workspace
         item = workspace.find("Notebook", name) if workspace else None
         if not (workspace and item):
-            refuse(f"It runs the notebook '{name}', which is not in the workspace's folder.")
-        values = {key: value for key, value in arguments.items() if key != _USE_ROOT_LAKEHOUSE}
+            refuse(
+                f"It runs the notebook '{name}', which is not in the workspace's"
+                " folder."
+            )
+        values = {
+            key: value for key, value in arguments.items() if key != _USE_ROOT_LAKEHOUSE
+        }
         with refusing():
             child = workspace.notebook(item)
             own_lakehouse = workspace.names(child).default
@@ -167,7 +185,9 @@ def _folders_of(order: NotebookRequest, scratch: Path) -> Folders:
     return Folders.of_lakehouse(storage, order.notebook.lakehouse_references, sample)
 
 
-def _display(shown: Any, *options: object, summary: bool = False, **named: object) -> None:
+def _display(
+    shown: Any, *options: object, summary: bool = False, **named: object
+) -> None:
     if hasattr(type(shown), "sparkSession"):
         (shown.summary() if summary else shown).show()
     else:

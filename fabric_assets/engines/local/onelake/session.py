@@ -1,4 +1,6 @@
-"""One notebook's own Spark session, with a catalog and mounts that nobody else has used."""
+"""One notebook's own Spark session, with a catalog and mounts that nobody else has
+used.
+"""
 
 import importlib
 import logging
@@ -32,7 +34,9 @@ class Session(SparkSession):
 def opened(
     context: SparkContext, folders: Folders, settings: Mapping[str, str]
 ) -> Iterator[tuple[SparkSession, SessionCatalog]]:
-    logging.getLogger("SQLQueryContextLogger").disabled = True  # what it logs is raised too
+    logging.getLogger(
+        "SQLQueryContextLogger"
+    ).disabled = True  # what it logs is raised too
     logging.getLogger("DataFrameQueryContextLogger").disabled = True
     with ExitStack() as stack:
         mounts = stack.enter_context(closing(Mounts(context, folders)))
@@ -46,7 +50,9 @@ def opened(
 
 
 def _new_session(context: SparkContext) -> SparkSession:
-    """`newSession` would share the catalog, and emptying that would delete the tables' folders."""
+    """`newSession` would share the catalog, and emptying that would delete the tables'
+    folders.
+    """
     java: Any = context._jvm
     java.SparkSession.clearDefaultSession()
     java.SparkSession.clearActiveSession()
@@ -66,8 +72,12 @@ def activate(spark: SparkSession) -> None:
 
 def _add_what_fabric_has(spark: SparkSession, catalog: SessionCatalog) -> None:
     def list_databases(pattern: str | None = None) -> list[spark_catalog.Database]:
-        names = (name for name in catalog.schema_names() if is_like(name, pattern or "*"))
-        return [spark_catalog.Database(name, "spark_catalog", None, "") for name in names]
+        names = (
+            name for name in catalog.schema_names() if is_like(name, pattern or "*")
+        )
+        return [
+            spark_catalog.Database(name, "spark_catalog", None, "") for name in names
+        ]
 
     vars(spark.catalog)["listDatabases"] = list_databases
     for kind in (DataFrameReader, DataFrameWriter):
@@ -82,7 +92,8 @@ def _clean_up(spark: SparkSession) -> None:
         stream.stop()
     context._jsc.sc().cancelAllJobs()
     spark.catalog.clearCache()
-    # Delta keeps each table's state by its address, and the next OneLake may have the same.
+    # Delta keeps each table's state by its address, and the next OneLake may have the
+    # same.
     context._jvm.org.apache.spark.sql.delta.DeltaLog.clearCache()
     for kept in context._jsc.getPersistentRDDs().values():
         kept.unpersist(False)

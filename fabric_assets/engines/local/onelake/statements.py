@@ -1,4 +1,7 @@
-"""Gives Spark a statement with names that its catalog knows. Nothing else in it is changed."""
+"""Gives Spark a statement with names that its catalog knows.
+
+Nothing else in it is changed.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,8 +13,16 @@ from pyspark.errors import AnalysisException
 
 from fabric_assets.engines.local.onelake import lake_views
 from fabric_assets.engines.local.onelake.addresses import Mounts, absolute
-from fabric_assets.engines.local.onelake.catalog import Database, SessionCatalog, SessionTable
-from fabric_assets.engines.local.onelake.folders import LAKE_VIEW, properties_of, refuse_if_owned
+from fabric_assets.engines.local.onelake.catalog import (
+    Database,
+    SessionCatalog,
+    SessionTable,
+)
+from fabric_assets.engines.local.onelake.folders import (
+    LAKE_VIEW,
+    properties_of,
+    refuse_if_owned,
+)
 from fabric_assets.notebook_source import sql
 from fabric_assets.notebook_source.sql import NAME, Token, literal, name_parts, quoted
 
@@ -33,14 +44,17 @@ _CHANGING = (
     "comment",
     "fsck",
 )
-# Only Microsoft's Delta knows this property, and it changes only the order within files.
+# Only Microsoft's Delta knows this property, and it changes only the order within
+# files.
 FABRICS_PROPERTY = re.compile(r"(?i)^(['\"`]?)delta\.(?=parquet\.vorder\.)")
 
 
 @dataclass
 class _Rewritten:
     text: str
-    tables: list[SessionTable] = field(default_factory=list)  # in the order in which they are named
+    tables: list[SessionTable] = field(
+        default_factory=list
+    )  # in the order in which they are named
     target: SessionTable | None = None  # the one that it changes
     database: Database | None = None  # of a statement such as CREATE SCHEMA
     namespace: Sequence[str] = ()  # that, as it was written
@@ -58,9 +72,14 @@ class Statements:
             return name, None  # for Spark's own error
         parts = name_parts(name)
         if _is_path(parts):
-            return f"{parts[0]}.{quoted(absolute(self._catalog.folders, parts[1]))}", None
+            return (
+                f"{parts[0]}.{quoted(absolute(self._catalog.folders, parts[1]))}",
+                None,
+            )
         table = self._catalog.table(parts)
-        return (name if table is None or len(parts) == 1 else _spelled(table, parts)), table
+        return (
+            name if table is None or len(parts) == 1 else _spelled(table, parts)
+        ), table
 
     def with_known_names(self, query: str) -> str:
         return self._rewrite(query, sql.tokens_of(query)).text
@@ -81,7 +100,11 @@ class Statements:
             return send(self._schema_listing(tokens))
         if beginning.startswith("explain "):
             rest = tokens[
-                2 if re.match("explain (extended|formatted|cost|codegen) ", beginning) else 1 :
+                (
+                    2
+                    if re.match("explain (extended|formatted|cost|codegen) ", beginning)
+                    else 1
+                ) :
             ]
             return send(self._rewrite(text, rest).text)
 
@@ -97,7 +120,9 @@ class Statements:
     def _with_names_filled_in(self, text: str, send: SendSql) -> str:
         """With the names that `${setting}` and `IDENTIFIER(:name)` stand for."""
         settings = self._catalog.session.conf()
-        text = re.sub(r"\$\{([\w.]+)\}", lambda found: settings.get(found[1], found[0]), text)
+        text = re.sub(
+            r"\$\{([\w.]+)\}", lambda found: settings.get(found[1], found[0]), text
+        )
         if "identifier" not in text.lower():
             return text
         tokens = sql.tokens_of(text)
@@ -108,9 +133,13 @@ class Statements:
                 expression = text[tokens[index + 1].end : last.start]
                 if "(" not in expression and "?" not in words:
                     name = send(f"SELECT {expression}").first().getString(0)
-                    is_name = re.fullmatch(NAME, name)  # else it stays, and never becomes SQL
+                    is_name = re.fullmatch(
+                        NAME, name
+                    )  # else it stays, and never becomes SQL
                     text = (
-                        text[: tokens[index].start] + name + text[last.end :] if is_name else text
+                        text[: tokens[index].start] + name + text[last.end :]
+                        if is_name
+                        else text
                     )
         return text
 
@@ -130,7 +159,9 @@ class Statements:
                     rewritten.target = table if is_target else rewritten.target
                 if table and token.is_name:
                     parts = tuple(name_parts(token.word))
-                    longer_names |= {parts[start:]: table for start in range(len(parts) - 1)}
+                    longer_names |= {
+                        parts[start:]: table for start in range(len(parts) - 1)
+                    }
             elif role == "namespace" and token.is_name:
                 rewritten.namespace = name_parts(token.written)
                 rewritten.database = self._catalog.database(rewritten.namespace)
@@ -185,7 +216,9 @@ class Statements:
         words = [token.word for token in tokens]
         if "rename" in words and was_a_view:
             target.view_file.rename(rewritten.tables[-1].view_file)
-        elif re.match("(create (or replace )?|alter )view ", beginning) and "as" in words:
+        elif (
+            re.match("(create (or replace )?|alter )view ", beginning) and "as" in words
+        ):
             query = text[tokens[words.index("as")].end :].rstrip("; \n")
             if not (was_a_view and "view if not exists " in beginning):
                 self._catalog.keep_view(target, query)
@@ -194,24 +227,38 @@ class Statements:
         return result
 
     def is_hidden(self, table: SessionTable, text: str) -> bool:
-        """Whether a temporary view stands for the table, since the text has only its bare name."""
-        temporary = self._catalog.session.sessionState().catalog().getRawTempView(table.name)
+        """Whether a temporary view stands for the table, since the text has only its
+        bare name.
+        """
+        temporary = (
+            self._catalog.session.sessionState().catalog().getRawTempView(table.name)
+        )
         is_bare = str(table) not in text.lower()
-        return bool(is_bare and temporary.isDefined() and not text.lower().startswith("create"))
+        return bool(
+            is_bare and temporary.isDefined() and not text.lower().startswith("create")
+        )
 
-    def _run_on_database(self, rewritten: _Rewritten, beginning: str, send: SendSql) -> Any:
+    def _run_on_database(
+        self, rewritten: _Rewritten, beginning: str, send: SendSql
+    ) -> Any:
         database = rewritten.database
         assert database
         if beginning.startswith("create "):
             self._catalog.refuse_if_ambiguous(rewritten.namespace, makes_schema=True)
             if database.lakehouse.has_schemas is False and not database.is_permanent:
-                raise AnalysisException(f"The lakehouse {database.lakehouse.name} has no schemas.")
+                raise AnalysisException(
+                    f"The lakehouse {database.lakehouse.name} has no schemas."
+                )
             condition = "IF NOT EXISTS " if " if not exists " in beginning else ""
             location = literal(database.address(database.folder))
-            return send(f"CREATE SCHEMA {condition}{quoted(database.name)} LOCATION {location}")
+            return send(
+                f"CREATE SCHEMA {condition}{quoted(database.name)} LOCATION {location}"
+            )
         if beginning.startswith("drop "):
             if database.is_permanent:
-                raise AnalysisException(f"{'.'.join(rewritten.namespace)} cannot be dropped.")
+                raise AnalysisException(
+                    f"{'.'.join(rewritten.namespace)} cannot be dropped."
+                )
             refuse_if_owned(database.folder)
         if beginning.startswith(("drop ", "show ", "analyze ")):
             self._catalog.register_all(database)
@@ -222,17 +269,30 @@ class Statements:
 
     def _schema_listing(self, tokens: list[Token]) -> str:
         named = [token for token, role in sql.roles_of(tokens) if role == "namespace"]
-        names = self._catalog.schema_names(name_parts(named[0].written)[-1] if named else None)
+        names = self._catalog.schema_names(
+            name_parts(named[0].written)[-1] if named else None
+        )
         pattern = sql.text_of(tokens[-1].written) if tokens[-1].is_text else "*"
-        listed = ", ".join(literal(name) for name in names if sql.is_like(name, pattern))
+        listed = ", ".join(
+            literal(name) for name in names if sql.is_like(name, pattern)
+        )
         return f"SELECT explode(CAST(array({listed}) AS array<string>)) AS namespace"
 
 
 def check_is_writable(table: SessionTable, *, changes_rows: bool) -> None:
-    """Refuses a feed's table. Like Fabric, fails a change to the rows of a lake view."""
+    """Refuses a feed's table.
+
+    Like Fabric, fails a change to the rows of a lake view.
+    """
     refuse_if_owned(table.folder)
-    if changes_rows and table.folder.exists() and LAKE_VIEW in properties_of(table.folder):
-        raise AnalysisException(f"{table.name} is a materialized lake view, which takes no writes.")
+    if (
+        changes_rows
+        and table.folder.exists()
+        and LAKE_VIEW in properties_of(table.folder)
+    ):
+        raise AnalysisException(
+            f"{table.name} is a materialized lake view, which takes no writes."
+        )
 
 
 def _is_path(parts: Sequence[str]) -> bool:
@@ -244,24 +304,38 @@ def _spelled(table: SessionTable, parts: Sequence[str]) -> str:
 
 
 def _start_of_target(tokens: list[Token]) -> int | None:
-    """Where the verb is, in a statement that changes a table. The next table is its target."""
+    """Where the verb is, in a statement that changes a table.
+
+    The next table is its target.
+    """
     if tokens and tokens[0].word in _CHANGING:
-        is_temporary = {"temp", "temporary", "function"} & {token.word for token in tokens[1:5]}
+        is_temporary = {"temp", "temporary", "function"} & {
+            token.word for token in tokens[1:5]
+        }
         return None if is_temporary else 0
     depth = 0
     for token, following in pairwise(tokens):
         depth += (token.word == "(") - (token.word == ")")
         if depth == 0 and token.word == "select":
             return None
-        if depth == 0 and token.word in _CHANGING_ROWS and following.word not in ("(", ",", "as"):
+        if (
+            depth == 0
+            and token.word in _CHANGING_ROWS
+            and following.word not in ("(", ",", "as")
+        ):
             return token.start
     return None
 
 
 def _other_word(
-    text: str, token: Token, tokens: list[Token], tables: dict[tuple[str, ...], SessionTable]
+    text: str,
+    token: Token,
+    tokens: list[Token],
+    tables: dict[tuple[str, ...], SessionTable],
 ) -> str:
-    """Follows a table's new name in a column such as `gold.dbo.orders.id`, and drops V-Order."""
+    """Follows a table's new name in a column such as `gold.dbo.orders.id`, and drops
+    V-Order.
+    """
     if token.word == "vorder" and tokens[0].word == "optimize":
         return ""
     if tokens[0].word in _CHANGING and FABRICS_PROPERTY.match(token.written):

@@ -10,7 +10,10 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from fabric_assets.engines.local.onelake.addresses import WORKSPACE_ID, address_of
-from fabric_assets.engines.local.onelake.children import Notebooks, RunMultipleFailedException
+from fabric_assets.engines.local.onelake.children import (
+    Notebooks,
+    RunMultipleFailedException,
+)
 from fabric_assets.engines.local.onelake.context import Record, trident_settings
 from fabric_assets.engines.local.onelake.files import Files
 from fabric_assets.engines.local.onelake.folders import Folders
@@ -52,8 +55,12 @@ def _module(name: str, *holders: object, **members: Any) -> ModuleType:
     """With the public attributes of the `holders`. Any other attribute is absent."""
     module = ModuleType(name)
     for holder in holders:
-        members |= {key: getattr(holder, key) for key in dir(holder) if not key.startswith("_")}
-    vars(module).update({"__getattr__": _Absent(name).__getattr__, "__path__": [], **members})
+        members |= {
+            key: getattr(holder, key) for key in dir(holder) if not key.startswith("_")
+        }
+    vars(module).update(
+        {"__getattr__": _Absent(name).__getattr__, "__path__": [], **members}
+    )
     return module
 
 
@@ -75,7 +82,9 @@ class _Lakehouses:
 
     getWithProperties = get
 
-    def list(self, workspaceId: str = "", maxResults: int = 1000) -> builtins.list[Record]:
+    def list(
+        self, workspaceId: str = "", maxResults: int = 1000
+    ) -> builtins.list[Record]:
         names = {facts.name for facts in self._folders.names.lakehouses.values()}
         return [self.get(name) for name in sorted(names)][:maxResults]
 
@@ -103,13 +112,18 @@ class _Variables:
     def getLibrary(self, name: str) -> Record:
         values = self._folder.variables(name) if self._folder else None
         if values is None:
-            refuse(f"The folder has no variable library '{name}'. The case of its name matters.")
+            refuse(
+                f"The folder has no variable library '{name}'. The case of its name"
+                " matters."
+            )
         return Record(values)
 
     def get(self, reference: str) -> Any:
         found = _VARIABLE.fullmatch(reference)
         if found is None:
-            raise ValueError(f"'{reference}' is not of the form $(/**/library/variable).")
+            raise ValueError(
+                f"'{reference}' is not of the form $(/**/library/variable)."
+            )
         return self.getLibrary(found["library"])[found["name"]]
 
 
@@ -117,14 +131,21 @@ def _secret(akvName: str, secret: str, *linked_service: str) -> str:
     variable = "SECRET_" + re.sub(r"\W", "_", secret).upper()
     value = os.environ.get(variable)
     if not value:
-        refuse(f"To give getSecret the secret '{secret}', set the environment variable {variable}.")
+        refuse(
+            f"To give getSecret the secret '{secret}', set the environment variable"
+            f" {variable}."
+        )
     redaction.remember(value)
     return value
 
 
 def _token(audience: str, *args: Any) -> str:
     """Local folders take any token, and no other service is imitated."""
-    return "local" if "storage" in audience.lower() else unsupported(f"getToken('{audience}')")
+    return (
+        "local"
+        if "storage" in audience.lower()
+        else unsupported(f"getToken('{audience}')")
+    )
 
 
 def fabric_modules(
@@ -140,7 +161,11 @@ def fabric_modules(
     """
 
     def of_runtime(name: str) -> Any:
-        return context() if name == "context" else getattr(_Absent("notebookutils.runtime"), name)
+        return (
+            context()
+            if name == "context"
+            else getattr(_Absent("notebookutils.runtime"), name)
+        )
 
     lakehouses = _Lakehouses(files._folders)
     workspace_name = context().currentWorkspaceName
@@ -157,14 +182,22 @@ def fabric_modules(
         "env": {"getWorkspaceName": lambda: workspace_name},
         "session": {"stop": lambda *args, **options: notebooks.exit("")},
     }
-    parts = {name: _module(f"notebookutils.{name}", holder) for name, holder in holders.items()}
-    parts |= {name: _module(f"notebookutils.{name}", **own) for name, own in functions.items()}
+    parts = {
+        name: _module(f"notebookutils.{name}", holder)
+        for name, holder in holders.items()
+    }
+    parts |= {
+        name: _module(f"notebookutils.{name}", **own) for name, own in functions.items()
+    }
     utils = _module("notebookutils", nbResPath=str(resources), **parts)
     vars(utils)["mssparkutils"] = utils
 
     modules = {name: _module(name) for name in _ONLY_ON_FABRIC}
     for top in ("notebookutils", "mssparkutils", "notebookutils.mssparkutils"):
-        modules |= {top: utils, **{f"{top}.{name}": part for name, part in parts.items()}}
+        modules |= {
+            top: utils,
+            **{f"{top}.{name}": part for name, part in parts.items()},
+        }
     modules["notebookutils.common.exceptions"] = _module(
         "exceptions", RunMultipleFailedException=RunMultipleFailedException
     )

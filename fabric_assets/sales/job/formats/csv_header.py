@@ -10,15 +10,24 @@ from typing import NoReturn
 
 from fabric_assets.sales.job.contract import Refusal, Rules
 from fabric_assets.sales.job.formats import layout as columns
-from fabric_assets.sales.job.formats.layout import Layout, check_header, columns_of, is_derived
+from fabric_assets.sales.job.formats.layout import (
+    Layout,
+    check_header,
+    columns_of,
+    is_derived,
+)
 from fabric_assets.sales.job.names import key
 from fabric_assets.sales.job.values.amounts import marks_that_fit
 from fabric_assets.sales.job.values.date_forms import LOOKS_LIKE_DATE
 
 MAX_TITLE_LINES = 100
 SAMPLE_ROWS = 200
-_SEP_LINE = re.compile(rf'(?i)"?sep=({columns.ANY_DELIMITER})"?[,;\s]*')  # as Excel reads
-_IS_NO_NAME = re.compile(f"@|[0-9]{{4}}|{LOOKS_LIKE_DATE.removeprefix('(?i)')}", re.IGNORECASE)
+_SEP_LINE = re.compile(
+    rf'(?i)"?sep=({columns.ANY_DELIMITER})"?[,;\s]*'
+)  # as Excel reads
+_IS_NO_NAME = re.compile(
+    f"@|[0-9]{{4}}|{LOOKS_LIKE_DATE.removeprefix('(?i)')}", re.IGNORECASE
+)
 _NUMBER_WITH_A_COMMA = re.compile(r"-?[0-9]+,[0-9]{1,3}(\.[0-9]+)?")
 _ROWS_SEARCHED_FOR_NUMBERS = 20
 
@@ -47,13 +56,17 @@ class _Header:
 def read_head(
     lines: list[str], folders: Collection[str], rules: Rules, delimiters: Sequence[str]
 ) -> tuple[Layout, CsvShape, list[Row]]:
-    """Gives a file's layout and shape, and those of its first rows that have that shape."""
+    """Gives a file's layout and shape, and those of its first rows that have that
+    shape.
+    """
     header = _find_header(lines, folders, rules, delimiters)
     check_header(header.names, folders, rules)
     layout = columns_of(header.names, folders, rules)
     for number, line in enumerate(lines[: header.start], 1):
         if _is_sale(_rows([line], header.delimiter)[0], layout, rules):
-            raise Refusal("has sales above its header. Move the header to the top.", number)
+            raise Refusal(
+                "has sales above its header. Move the header to the top.", number
+            )
 
     standard_lines = (_as_standard(line, header) for line in lines[header.end :])
     rows = list(filter(any, _rows(standard_lines, header.delimiter)))
@@ -62,12 +75,18 @@ def read_head(
     last_amount = max(layout.amounts_at, default=len(header.names) - 1)
     real_width = _real_width(header.names, rows, usual_width, last_amount)
     width = min(max(real_width, usual_width), columns.MAX_COLUMNS)
-    regular = [row for row in rows if real_width <= len(row) <= width and not any(row[real_width:])]
+    regular = [
+        row
+        for row in rows
+        if real_width <= len(row) <= width and not any(row[real_width:])
+    ]
 
     min_width = real_width
     if _may_lose_last_fields(regular, last_amount):
         min_width = max((*layout.dates_at, last_amount)) + 1
-    shape = CsvShape(header.delimiter, _is_padded(lines, header), width, min_width, header.end)
+    shape = CsvShape(
+        header.delimiter, _is_padded(lines, header), width, min_width, header.end
+    )
     return columns_of(header.names[:real_width], folders, rules), shape, regular
 
 
@@ -83,15 +102,19 @@ def _as_standard(line: str, header: _Header) -> str:
 def _real_width(names: Row, rows: list[Row], usual_width: int, last_amount: int) -> int:
     """The number of columns, without unnamed ones at the end that the rows do not fill.
 
-    A split number does not count as filling one: a spreadsheet that opens and saves `1,250.50`
-    without quotes pads the header to fit.
+    A split number does not count as filling one: a spreadsheet that opens and saves
+    `1,250.50` without quotes pads the header to fit.
     """
     usual_rows = [
-        row for row in rows if len(row) == usual_width and not _may_be_split(row, last_amount)
+        row
+        for row in rows
+        if len(row) == usual_width and not _may_be_split(row, last_amount)
     ]
 
     def is_real(index: int) -> bool:
-        is_filled = index < usual_width and any(row[index].strip() for row in usual_rows)
+        is_filled = index < usual_width and any(
+            row[index].strip() for row in usual_rows
+        )
         return bool(names[index].strip()) or is_filled
 
     width = len(names)
@@ -108,11 +131,14 @@ def _may_be_split(row: Row, index: int) -> bool:
 def _may_lose_last_fields(rows: list[Row], last_amount: int) -> bool:
     """Whether a short row can be trusted.
 
-    It has lost its empty last fields, or else a field in the middle. Then later fields have moved
-    left, which only goes unnoticed if a number can land in an amount's place.
+    It has lost its empty last fields, or else a field in the middle. Then later fields
+    have moved left, which only goes unnoticed if a number can land in an amount's
+    place.
     """
     later_cells = {
-        cell for row in rows[:_ROWS_SEARCHED_FOR_NUMBERS] for cell in row[last_amount + 1 :]
+        cell
+        for row in rows[:_ROWS_SEARCHED_FOR_NUMBERS]
+        for cell in row[last_amount + 1 :]
     }
     return bool(rows) and not any(map(marks_that_fit, later_cells))
 
@@ -134,7 +160,9 @@ def _rows(lines: Iterable[str], delimiter: str, count: int = SAMPLE_ROWS) -> lis
 def _find_header(
     lines: list[str], folders: Collection[str], rules: Rules, delimiters: Sequence[str]
 ) -> _Header:
-    """The first row that has the columns, or else SALES_COLUMNS. Refuses a file with neither."""
+    """The first row that has the columns, or else SALES_COLUMNS. Refuses a file with
+    neither.
+    """
     declared = _SEP_LINE.fullmatch(lines[0]) if lines else None
     first_line = 0
     if declared:
@@ -158,13 +186,17 @@ def _find_header(
     return _Header(names, max(delimiters, key=fit), first_line, first_line)
 
 
-def _candidates(lines: list[str], first_line: int, delimiters: Sequence[str]) -> Iterator[_Header]:
+def _candidates(
+    lines: list[str], first_line: int, delimiters: Sequence[str]
+) -> Iterator[_Header]:
     """Each line near the top, under each delimiter. A quoted name may span lines."""
     for start in range(first_line, min(len(lines), MAX_TITLE_LINES + 1)):
         for delimiter in delimiters:
             [names] = _rows(lines[start : start + MAX_TITLE_LINES], delimiter, 1)
             line_breaks = "".join(names).count("\n")
-            yield _Header(names, delimiter, start, min(start + 1 + line_breaks, len(lines)))
+            yield _Header(
+                names, delimiter, start, min(start + 1 + line_breaks, len(lines))
+            )
 
 
 def _refuse_the_likeliest(
@@ -178,13 +210,17 @@ def _refuse_the_likeliest(
 
     best = max(candidates, key=lambda header: (known_names(header), len(header.names)))
     below = list(filter(any, _rows(lines[best.end :], best.delimiter, 2)))
-    is_header = _is_surely_header(best.names, below, has_known_name=known_names(best) > 0)
+    is_header = _is_surely_header(
+        best.names, below, has_known_name=known_names(best) > 0
+    )
     check_header(best.names, folders, rules, may_be_data=not is_header)
     raise Refusal("has no header with a column that SALES_DERIVED names.")
 
 
 def _is_surely_header(row: Row, below: list[Row], *, has_known_name: bool) -> bool:
-    """It has only words: one that we look for, or all above rows as wide that hold a number."""
+    """It has only words: one that we look for, or all above rows as wide that hold a
+    number.
+    """
     if _has_a_value(row):
         return False
     is_filled = len(row) > 1 and all(cell.strip() for cell in row[1:-1])
@@ -199,7 +235,8 @@ def _has_a_value(row: Row) -> bool:
 def _is_sale(row: Row, layout: Layout, rules: Rules) -> bool:
     """Whether a row has a date and an amount in their places.
 
-    What a derived column makes of its cells is unknown here, so any digit will do for them.
+    What a derived column makes of its cells is unknown here, so any digit will do for
+    them.
     """
     needed = (*layout.dates_at, *layout.amounts_at)
     if not needed or len(row) <= max(needed):

@@ -1,7 +1,8 @@
 """Reads UTF-8 CSV so that every line is in exactly one record.
 
-CSV readers lose lines without a word: an unclosed quote swallows the rest of the file. So Arrow's
-reader gets only the lines that are a well-formed row by themselves, and Python takes the others.
+CSV readers lose lines without a word: an unclosed quote swallows the rest of the file.
+So Arrow's reader gets only the lines that are a well-formed row by themselves, and
+Python takes the others.
 """
 
 import codecs
@@ -20,15 +21,27 @@ import pyarrow.csv as pv
 
 from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import InputFile, Refusal, Rules
-from fabric_assets.sales.job.formats.csv_header import CsvShape, read_head, without_backslashes
+from fabric_assets.sales.job.formats.csv_header import (
+    CsvShape,
+    read_head,
+    without_backslashes,
+)
 from fabric_assets.sales.job.formats.layout import DELIMITERS, is_derived
 from fabric_assets.sales.job.formats.source import Piece, Source, record_table
 from fabric_assets.sales.job.names import positions
 from fabric_assets.sales.job.values.date_forms import LOOKS_LIKE_DATE
-from fabric_assets.sales.job.values.text import Array, first_of, flat, from_bytes, matches, trimmed
+from fabric_assets.sales.job.values.text import (
+    Array,
+    first_of,
+    flat,
+    from_bytes,
+    matches,
+    trimmed,
+)
 
 HEAD_BYTES = 1 << 17
-# Stands for a line break in a copy that must keep the row numbers of a workbook or of JSON.
+# Stands for a line break in a copy that must keep the row numbers of a workbook or of
+# JSON.
 LINE_BREAK = "\ue001"
 _LINE_END = re.compile(rb"\r\n?|\n")
 _QUOTED = '"(?:[^"]++|"")*+'  # a quoted field, without its closing quote
@@ -73,7 +86,9 @@ class CsvSource(Source):
         # Patterns. A quote inside a field that does not start with one is text.
         self._separator = re.escape(self.shape.delimiter)
         self._padding = " *+" if self.shape.padded else ""
-        self._field = rf'{self._padding}(?:{_QUOTED}" *+|(?!")[^{self._separator}\r\n]*+)'
+        self._field = (
+            rf'{self._padding}(?:{_QUOTED}" *+|(?!")[^{self._separator}\r\n]*+)'
+        )
 
     def _bytes(self, start: int, length: int) -> bytes:
         with self.path.open("rb") as file:
@@ -86,14 +101,21 @@ class CsvSource(Source):
         return [Piece(start, end, end - start) for start, end in pairwise(bounds)]
 
     def _record_start(self, near: int) -> int:
-        """The first line from there that three whole rows follow. The reading checks this guess."""
+        """The first line from there that three whole rows follow.
+
+        The reading checks this guess.
+        """
         window = self._bytes(near, HEAD_BYTES)
         line_ends = _LINE_END.finditer(window, 0, len(window) - 1)
         starts = [end.end() for end in islice(line_ends, _LINES_TRIED_AS_A_START)]
         if not starts:
             return self._end_of_long_line(near)
-        further_fields = rf"(?:{self._separator}{self._field}){{{self.shape.width - 1}}}"
-        three_rows = re.compile(rf"(?:{self._field}{further_fields}(?:\r\n?|\n)){{3}}".encode())
+        further_fields = (
+            rf"(?:{self._separator}{self._field}){{{self.shape.width - 1}}}"
+        )
+        three_rows = re.compile(
+            rf"(?:{self._field}{further_fields}(?:\r\n?|\n)){{3}}".encode()
+        )
         fitting = (start for start in starts if three_rows.match(window, start))
         return near + next(fitting, starts[0])
 
@@ -106,7 +128,8 @@ class CsvSource(Source):
         return self._size
 
     def check_last_amount(self) -> None:
-        """Refuses a file without a last line end, whose last amount alone lacks its decimals.
+        """Refuses a file without a last line end, whose last amount alone lacks its
+        decimals.
 
         Example:
             `12.50`, `7.25` and `30.00`, and then `19` where `195.40` was.
@@ -119,16 +142,23 @@ class CsvSource(Source):
         if last_line.endswith('"') or not self._is_row(last_line):
             return
         rows = [*filter(self._is_row, lines), last_line]
-        *others, last = (_decimals_of(row.rpartition(self.delimiter)[2]) for row in rows)
+        *others, last = (
+            _decimals_of(row.rpartition(self.delimiter)[2]) for row in rows
+        )
         lengths = {len(decimals) for decimals in others}
         # A program that drops the zero of 12.50 may well end a file with 19.
         keeps_zeros = any(decimals.endswith("0") for decimals in others)
-        is_fixed = len(lengths) == 1 and (keeps_zeros or len(others) >= _SURELY_FIXED_DECIMALS)
-        is_enough = len(others) >= _LEAST_AMOUNTS_COMPARED and lengths != {_GROUPED_DIGITS}
+        is_fixed = len(lengths) == 1 and (
+            keeps_zeros or len(others) >= _SURELY_FIXED_DECIMALS
+        )
+        is_enough = len(others) >= _LEAST_AMOUNTS_COMPARED and lengths != {
+            _GROUPED_DIGITS
+        }
         if is_fixed and is_enough and len(last) < min(lengths):
             raise Refusal(
-                "has no last line end, and its last amount alone lacks the decimals of the others, "
-                "as in a cut-off upload. Upload it again or, if it is whole, end its last line."
+                "has no last line end, and its last amount alone lacks the decimals of"
+                " the others, as in a cut-off upload. Upload it again or, if it is"
+                " whole, end its last line."
             )
 
     def count_lines(self, piece: Piece) -> int:
@@ -162,13 +192,20 @@ class CsvSource(Source):
         odd = self._records_from(np.flatnonzero(is_odd), lines, is_taken, piece)
 
         numbers = np.flatnonzero(~is_taken)
-        cells, misfits = self._split(lines.filter(pa.array(~is_taken)) if odd else lines)
-        odd += (self._record(int(line), [_text_of(lines, line)]) for line in numbers[misfits])
+        cells, misfits = self._split(
+            lines.filter(pa.array(~is_taken)) if odd else lines
+        )
+        odd += (
+            self._record(int(line), [_text_of(lines, line)])
+            for line in numbers[misfits]
+        )
         numbers = np.delete(numbers, misfits)
         if not (has_last_line_end or self.marks_types):
             odd = [self._unless_cut_off(record, len(lines)) for record in odd]
 
-        yield self._plain_table(numbers, lines.take(numbers) if odd else lines, cells, piece)
+        yield self._plain_table(
+            numbers, lines.take(numbers) if odd else lines, cells, piece
+        )
         if odd:
             yield self._odd_table(odd, piece)
 
@@ -189,7 +226,9 @@ class CsvSource(Source):
         return matches(lines, rf"^{field}(?:{separator}{field})*\n$")
 
     def _split(self, lines: Array) -> tuple[list[Array], list[int]]:
-        """The cells of the lines that have the usual number of fields, and the others' places."""
+        """The cells of the lines that have the usual number of fields, and the others'
+        places.
+        """
         names = [str(index) for index in range(self.shape.width)]
         misfits: list[int] = []
         if not len(lines):
@@ -223,7 +262,10 @@ class CsvSource(Source):
     def _records_from(
         self, firsts: Array, lines: Array, is_taken: Array, piece: Piece
     ) -> list[OddRecord]:
-        """The records that start at these lines. Marks each line of theirs in `is_taken`."""
+        """The records that start at these lines.
+
+        Marks each line of theirs in `is_taken`.
+        """
         records = []
         for first in firsts.tolist():
             if not is_taken[first]:
@@ -240,10 +282,14 @@ class CsvSource(Source):
         def unread(fault: str) -> OddRecord:
             return OddRecord(first, len(parts), parts[0][:_LONGEST_UNREAD_TEXT], fault)
 
-        is_open = self._ends_in_quotes(parts[0]) and not self._with_backslashes(parts[0])
+        is_open = self._ends_in_quotes(parts[0]) and not self._with_backslashes(
+            parts[0]
+        )
         while is_open:
             if first + len(parts) == len(lines):
-                return unread(fates.CUT_IN_QUOTES if piece.end < self._size else fates.OPEN_QUOTE)
+                return unread(
+                    fates.CUT_IN_QUOTES if piece.end < self._size else fates.OPEN_QUOTE
+                )
             parts.append(_text_of(lines, first + len(parts)))
             size += len(parts[-1])
             if size > fates.MAX_LINE_BYTES:
@@ -255,14 +301,20 @@ class CsvSource(Source):
 
     def _ends_in_quotes(self, line: str) -> bool:
         separator = self._separator
-        closed_field = rf'{self._padding}(?:{_QUOTED}"|(?!"))[^{separator}]*+{separator}'
-        return bool(re.fullmatch(rf"(?:{closed_field})*+{self._padding}{_QUOTED}", line))
+        closed_field = (
+            rf'{self._padding}(?:{_QUOTED}"|(?!"))[^{separator}]*+{separator}'
+        )
+        return bool(
+            re.fullmatch(rf"(?:{closed_field})*+{self._padding}{_QUOTED}", line)
+        )
 
     def _fields(self, text: str) -> list[str] | None:
         """None if text follows a closing quote."""
         if not re.fullmatch(f"{self._field}(?:{self._separator}{self._field})*+", text):
             return None
-        rows = csv.reader([text], delimiter=self.delimiter, skipinitialspace=self.shape.padded)
+        rows = csv.reader(
+            [text], delimiter=self.delimiter, skipinitialspace=self.shape.padded
+        )
         return next(rows)
 
     def _with_backslashes(self, line: str) -> list[str] | None:
@@ -284,11 +336,15 @@ class CsvSource(Source):
             if fields is None or swallows_rows:
                 return OddRecord(first, len(parts), text, fates.OPEN_QUOTE)
         if fields is None:
-            return OddRecord(first, 1, text, fates.STRAY_QUOTE, text.split(self.delimiter))
+            return OddRecord(
+                first, 1, text, fates.STRAY_QUOTE, text.split(self.delimiter)
+            )
         return OddRecord(first, len(parts), text, self._fault_of_width(fields), fields)
 
     def _fault_of_width(self, fields: list[str]) -> str | None:
-        """An unquoted delimiter moves the real amount right, even when the surplus is empty."""
+        """An unquoted delimiter moves the real amount right, even when the surplus is
+        empty.
+        """
         last_amount = max(self.layout.amounts_at, default=self._named_columns - 1)
         has_later_number = any(map(_NUMBER.fullmatch, fields[last_amount + 1 :]))
         may_have_moved = len(fields) > self.shape.width and has_later_number
@@ -298,7 +354,9 @@ class CsvSource(Source):
         return fates.FEW_FIELDS if len(fields) < self.shape.min_width else None
 
     def _is_row(self, line: str) -> bool:
-        """Whether a line would be a sale by itself: it has every field, and a date in its place."""
+        """Whether a line would be a sale by itself: it has every field, and a date in
+        its place.
+        """
         fields = line.split(self.delimiter)
         if len(fields) < self._named_columns:
             return False
@@ -309,9 +367,14 @@ class CsvSource(Source):
     def _plain_table(
         self, numbers: Array, texts: Array, cells: list[Array], piece: Piece
     ) -> pa.Table:
-        """Of the lines that Arrow has read. Their fields beyond the header's must be empty."""
+        """Of the lines that Arrow has read.
+
+        Their fields beyond the header's must be empty.
+        """
         surplus = cells[self._named_columns :]
-        faults = [(trimmed(column).is_valid(), fates.EXTRA_FIELDS) for column in surplus]
+        faults = [
+            (trimmed(column).is_valid(), fates.EXTRA_FIELDS) for column in surplus
+        ]
         about = [
             numbers + piece.first_line,
             np.ones(len(numbers), np.int64),
@@ -331,7 +394,9 @@ class CsvSource(Source):
             [record.text for record in records],
             pa.array([record.fault for record in records], pa.string()),
         ]
-        return self._table(about, [column(index) for index in range(self._named_columns)])
+        return self._table(
+            about, [column(index) for index in range(self._named_columns)]
+        )
 
     def _table(self, about: list[Array], cells: list[Array]) -> pa.Table:
         if self.marks_types:
@@ -361,7 +426,10 @@ def _first_undecodable_line(block: bytes) -> OddRecord | None:
 def open_csv(
     file: InputFile, name: str, path: Path, rules: Rules, copy_of: str | None = None
 ) -> CsvSource:
-    """Reads a file's head. `copy_of` names the format, if the file is our own copy of another."""
+    """Reads a file's head.
+
+    `copy_of` names the format, if the file is our own copy of another.
+    """
     with path.open("rb") as stream:
         head = stream.read(HEAD_BYTES)
     lines = _whole_lines_of(head, rules)
@@ -379,7 +447,9 @@ def open_csv(
     def first_values_of(*names: str) -> list[str]:
         values: set[str] = set()
         for name in names:
-            places = [] if is_derived(name, rules) else positions(layout.file_header, name)
+            places = (
+                [] if is_derived(name, rules) else positions(layout.file_header, name)
+            )
             values.update(row[index] for index in places[:1] for row in rows)
         return sorted(values)
 
@@ -394,7 +464,9 @@ def _whole_lines_of(head: bytes, rules: Rules) -> list[str]:
     """Refuses a file that is blank, or is no text in this encoding."""
     is_whole_file = len(head) < HEAD_BYTES
     try:
-        text = codecs.getincrementaldecoder("utf-8-sig")().decode(head, final=is_whole_file)
+        text = codecs.getincrementaldecoder("utf-8-sig")().decode(
+            head, final=is_whole_file
+        )
     except UnicodeDecodeError:
         raise Refusal(fates.undecodable(rules.encoding)) from None
     if text.count("\0") > len(text) * _LEAST_SHARE_OF_NULS:
@@ -406,5 +478,7 @@ def _whole_lines_of(head: bytes, rules: Rules) -> list[str]:
     if not is_whole_file or not lines[-1]:
         lines.pop()
     if not lines:
-        raise Refusal(f"has a first line longer than the limit of {HEAD_BYTES >> 10} KiB.")
+        raise Refusal(
+            f"has a first line longer than the limit of {HEAD_BYTES >> 10} KiB."
+        )
     return lines

@@ -1,4 +1,6 @@
-"""Copies JSON Lines, or the list of sales in a JSON document, to CSV, a record to a line."""
+"""Copies JSON Lines, or the list of sales in a JSON document, to CSV, a record to a
+line.
+"""
 
 import csv
 import json
@@ -19,7 +21,9 @@ from fabric_assets.sales.job.formats.layout import check_header, columns_of, has
 from fabric_assets.sales.job.names import key, listed, named_in, positions, shorten
 from fabric_assets.sales.job.values.text import TYPED
 
-MAX_DOCUMENT_BYTES = 256 << 20  # a document is held in memory, at several times its size
+MAX_DOCUMENT_BYTES = (
+    256 << 20
+)  # a document is held in memory, at several times its size
 MAX_DEPTH = 64
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels."
 _RECORDS_LOOKED_AT = 1000  # to tell whether a list has the columns
@@ -33,10 +37,14 @@ class _Number(str):
     """A number as it is written, so that no digit is lost."""
 
 
-_decode = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=str).decode
+_decode = json.JSONDecoder(
+    parse_float=_Number, parse_int=_Number, parse_constant=str
+).decode
 
 
-def open_json(file: InputFile, name: str, path: Path, target: Path, rules: Rules) -> CsvSource:
+def open_json(
+    file: InputFile, name: str, path: Path, target: Path, rules: Rules
+) -> CsvSource:
     """Writes the copy at `target`, and gives it as a source."""
     try:
         with target.open("w", encoding="utf-8", errors="replace", newline="") as copy:
@@ -59,14 +67,18 @@ def open_json(file: InputFile, name: str, path: Path, target: Path, rules: Rules
 
 
 class _Table:
-    """Gives each field a column when it is first seen. A line has only those known by then."""
+    """Gives each field a column when it is first seen.
+
+    A line has only those known by then.
+    """
 
     def __init__(self, file: InputFile, rules: Rules) -> None:
         self._folders = file.folder_values
         self._rules = rules
         self._places: dict[str, int] = {}
         self._dates_and_amounts: set[int] = set()
-        # For each set of fields that a record has had, the first such record and its number.
+        # For each set of fields that a record has had, the first such record and its
+        # number.
         self._kinds: dict[tuple[str, ...], tuple[int, dict[str, Any]]] = {}
 
     def cells_of(self, fields: dict[str, Any], number: int) -> list[str]:
@@ -94,14 +106,17 @@ class _Table:
         self._dates_and_amounts = {*layout.dates_at, *layout.amounts_at}
 
     def check_for_renamed_fields(self) -> None:
-        """Refuses a record that lacks the date or the amount, and has a value under a new name.
+        """Refuses a record that lacks the date or the amount, and has a value under a
+        new name.
 
         It would look like a row without an amount, which a filter may leave out.
         """
         rules = self._rules
         wanted = {rules.date_column, *rules.amount_columns}
         needed = [
-            pair for pair in columns.required_columns(rules, self._folders) if pair[1] in wanted
+            pair
+            for pair in columns.required_columns(rules, self._folders)
+            if pair[1] in wanted
         ]
         of_sales = {
             name
@@ -109,10 +124,21 @@ class _Table:
             if all(positions(names, column) for _, column in needed)
             for name in names
         }
-        tested = {list(self._places)[at] for at in named_in(rules.filter or "", list(self._places))}
+        tested = {
+            list(self._places)[at]
+            for at in named_in(rules.filter or "", list(self._places))
+        }
         for names, (number, fields) in self._kinds.items():
-            missing = [(setting, name) for setting, name in needed if not positions(names, name)]
-            new = [name for name in names if name not in of_sales and _has_digits(fields[name])]
+            missing = [
+                (setting, name)
+                for setting, name in needed
+                if not positions(names, name)
+            ]
+            new = [
+                name
+                for name in names
+                if name not in of_sales and _has_digits(fields[name])
+            ]
             is_left_to_filter = bool(tested) and tested <= set(names)
             may_be_a_line = rules.amount_per == "order" and all(
                 positions(names, name) for name in rules.order_id_columns
@@ -120,17 +146,22 @@ class _Table:
             if missing and new and not (is_left_to_filter or may_be_a_line):
                 setting, name = missing[0]
                 raise Refusal(
-                    f"has a record without '{shorten(name)}', but with {listed(new[:5])}, as when "
-                    "fields are renamed. Join the two with SALES_DERIVED, as in "
-                    f"coalesce(old, new), under the name in {setting}.",
+                    f"has a record without '{shorten(name)}', but with"
+                    f" {listed(new[:5])}, as when fields are renamed. Join the two with"
+                    " SALES_DERIVED, as in coalesce(old, new), under the name in"
+                    f" {setting}.",
                     number,
                 )
 
     def header(self) -> list[str]:
-        """An empty list is a day without sales, and is taken to have the needed columns."""
+        """An empty list is a day without sales, and is taken to have the needed
+        columns.
+        """
         if self._places:
             return list(self._places)
-        needed = [name for _, name in columns.required_columns(self._rules, self._folders)]
+        needed = [
+            name for _, name in columns.required_columns(self._rules, self._folders)
+        ]
         return list(dict.fromkeys(map(key, [*needed, *self._rules.group_by])))
 
 
@@ -139,7 +170,9 @@ def _records(path: Path, file: InputFile, rules: Rules) -> Iterator[Any]:
     with path.open(encoding="utf-8-sig") as text:
         first_two = list(islice(filter(None, map(str.strip, _lines_of(text))), 2))
         text.seek(0)
-        has_a_record_in_a_line = len(first_two) == 2 and re.fullmatch(r"\{.*\}", first_two[0])
+        has_a_record_in_a_line = len(first_two) == 2 and re.fullmatch(
+            r"\{.*\}", first_two[0]
+        )
         if has_a_record_in_a_line:
             for number, line in enumerate(_lines_of(text), 1):
                 if len(line) > fates.MAX_LINE_BYTES:
@@ -169,7 +202,11 @@ def _sales_in(document: Any, file: InputFile, rules: Rules) -> list[Any]:
     """The document itself, or the one list in it whose records have the columns."""
 
     def are_sales(records: list[Any]) -> bool:
-        names = [name for record in records[:_RECORDS_LOOKED_AT] for name in _flattened(record)]
+        names = [
+            name
+            for record in records[:_RECORDS_LOOKED_AT]
+            for name in _flattened(record)
+        ]
         return has_columns(list(dict.fromkeys(names)), file.folder_values, rules)
 
     if isinstance(document, list):
@@ -183,13 +220,18 @@ def _sales_in(document: Any, file: InputFile, rules: Rules) -> list[Any]:
     if len(of_sales) > 1:
         names = listed(of_sales[:_LISTS_NAMED])
         raise Refusal(f"has sales in several lists: {names}. Keep only one.")
-    # An error's answer may have an empty list too, so one counts only if there is no other.
-    is_error = any(_NAMES_AN_ERROR.match(name) and value for name, value in fields.items())
+    # An error's answer may have an empty list too, so one counts only if there is no
+    # other.
+    is_error = any(
+        _NAMES_AN_ERROR.match(name) and value for name, value in fields.items()
+    )
     if not of_sales and (len(lists) != 1 or is_error):
         return [document]
     sales = fields.pop((of_sales or lists)[0])
     check_reply(fields, len(sales), rules)
-    currencies = {name: value for name, value in fields.items() if _NAMES_A_CURRENCY.search(name)}
+    currencies = {
+        name: value for name, value in fields.items() if _NAMES_A_CURRENCY.search(name)
+    }
     return [currencies | record for record in sales]
 
 
@@ -201,8 +243,13 @@ def _is_a_list_of_records(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
-def _flattened(record: Mapping[str, Any], path: str = "", depth: int = 1) -> dict[str, Any]:
-    """The record's fields, of which a nested one is named with dots. A list stays one value."""
+def _flattened(
+    record: Mapping[str, Any], path: str = "", depth: int = 1
+) -> dict[str, Any]:
+    """The record's fields, of which a nested one is named with dots.
+
+    A list stays one value.
+    """
     if depth > MAX_DEPTH:
         raise Refusal(_TOO_DEEP)
     fields: dict[str, Any] = {}
@@ -219,6 +266,10 @@ def _as_json(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_as_json, value))}]"
     if isinstance(value, dict):
-        members = (f"{_as_json(name)}: {_as_json(inner)}" for name, inner in value.items())
+        members = (
+            f"{_as_json(name)}: {_as_json(inner)}" for name, inner in value.items()
+        )
         return f"{{{', '.join(members)}}}"
-    return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
+    return (
+        value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
+    )

@@ -17,7 +17,8 @@ class Layout:
     """Where each column is.
 
     Attributes:
-        header: The file's columns, then those that its folders give, then the derived ones.
+        header: The file's columns, then those that its folders give, then the derived
+            ones.
         dates_at: The file's own columns that are the date, or from which it is derived.
         amounts_at: The same for the amount.
     """
@@ -34,8 +35,13 @@ def is_derived(name: str, rules: Rules) -> bool:
     return bool(positions(list(rules.derived), name))
 
 
-def columns_of(file_header: Sequence[str], folders: Collection[str], rules: Rules) -> Layout:
-    """Gives the layout of a file with this header. A derived column hides one of its name."""
+def columns_of(
+    file_header: Sequence[str], folders: Collection[str], rules: Rules
+) -> Layout:
+    """Gives the layout of a file with this header.
+
+    A derived column hides one of its name.
+    """
     names = tuple(name.strip() for name in file_header)
     from_folders = tuple(name for name in folders if not positions(names, name))
     header = [
@@ -80,11 +86,19 @@ def required_columns(rules: Rules, folders: Collection[str]) -> list[tuple[str, 
         required.append(("SALES_CURRENCY_COLUMN", rules.currency_column))
 
     given_elsewhere = [*folders, *rules.derived]
-    return [(setting, name) for setting, name in required if not positions(given_elsewhere, name)]
+    return [
+        (setting, name)
+        for setting, name in required
+        if not positions(given_elsewhere, name)
+    ]
 
 
 def check_header(
-    header: Sequence[str], folders: Collection[str], rules: Rules, *, may_be_data: bool = False
+    header: Sequence[str],
+    folders: Collection[str],
+    rules: Rules,
+    *,
+    may_be_data: bool = False,
 ) -> None:
     """Refuses a header that lacks a column. One that `may_be_data` is never quoted."""
     if len(header) > MAX_COLUMNS:
@@ -100,17 +114,20 @@ def check_header(
     settings = " and ".join(dict.fromkeys(setting for setting, _ in missing))
     if may_be_data:
         raise Refusal(
-            f"has no header with {names}. Check {settings} or, for files with no header, name "
-            "the columns in SALES_COLUMNS."
+            f"has no header with {names}. Check {settings} or, for files with no"
+            " header, name the columns in SALES_COLUMNS."
         )
     raise Refusal(
-        f"has no column {names}; found {listed(header)}. Check {settings} or, if no one column "
-        "holds it, make one with SALES_DERIVED."
+        f"has no column {names}; found {listed(header)}. Check {settings} or, if no one"
+        " column holds it, make one with SALES_DERIVED."
     )
 
 
 def has_columns(header: Sequence[str], folders: Collection[str], rules: Rules) -> bool:
-    """Whether this row may be the header. If all columns are derived, it has one that they use."""
+    """Whether this row may be the header.
+
+    If all columns are derived, it has one that they use.
+    """
     required = [name for _, name in required_columns(rules, folders)]
     if not required:
         return bool(named_in(" ".join(rules.derived.values()), header))
@@ -134,7 +151,8 @@ def typed_positions(layout: Layout, rules: Rules) -> list[int]:
 def other_columns(layout: Layout, request: Request) -> dict[int, str]:
     """The columns that are none of ours, with their names in raw_sales.
 
-    A quantity and a price are among them, and so are the parts of an id that has several.
+    A quantity and a price are among them, and so are the parts of an id that has
+    several.
     """
     rules = request.rules
     ours = set(positions(layout.header, rules.date_column))
@@ -143,7 +161,9 @@ def other_columns(layout: Layout, request: Request) -> dict[int, str]:
     id_parts = id_positions(layout, rules)
     if len(id_parts) == 1 and id_parts[0] is not None:
         ours.add(id_parts[0])
-    return naming.table_names(layout.header, ours, request.own_names, request.reserved_names)
+    return naming.table_names(
+        layout.header, ours, request.own_names, request.reserved_names
+    )
 
 
 def is_kept(rules: Rules, *names: str) -> bool:
@@ -164,7 +184,9 @@ def kept_columns(layout: Layout, request: Request) -> list[str]:
 
 
 def check_groups(layout: Layout, request: Request) -> None:
-    """Refuses a file without a column of SALES_GROUP_BY, whose sales would all be one group."""
+    """Refuses a file without a column of SALES_GROUP_BY, whose sales would all be one
+    group.
+    """
     names = [*naming.OWN_COLUMNS, *other_columns(layout, request).values()]
     for group in request.rules.group_by:
         if not positions(names, group):
@@ -172,7 +194,10 @@ def check_groups(layout: Layout, request: Request) -> None:
 
 
 def filtered_columns(layout: Layout, request: Request) -> list[int]:
-    """Where the columns are that SALES_FILTER names. `amount` stands for those that make it."""
+    """Where the columns are that SALES_FILTER names.
+
+    `amount` stands for those that make it.
+    """
     date_at, *amounts_at = typed_positions(layout, request.rules)
     places = {key(name): [index] for index, name in enumerate(layout.header)}
     for index, name in other_columns(layout, request).items():

@@ -1,4 +1,6 @@
-"""Tells a file's format from its first bytes, and unpacks it until it can be read in pieces."""
+"""Tells a file's format from its first bytes, and unpacks it until it can be read in
+pieces.
+"""
 
 import codecs
 import gzip
@@ -30,16 +32,22 @@ _OTHER_FORMATS = {
     rb"%PDF": "a PDF",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|table|h1)": "an HTML page",
     rb"(\xef\xbb\xbf)?\s*<(\?xml|[\w:]+[ >].*</)": "XML",
-    rb"7z\xbc\xaf|Rar!\x1a|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "another kind of archive",
+    rb"7z\xbc\xaf|Rar!\x1a|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": (
+        "another kind of archive"
+    ),
     rb"(?s:.{257})ustar": "a tar archive",
-    rb"Obj\x01|ORC[\x00-\x1f]|ARROW1|SQLite format|\x89PNG|\xff\xd8\xff|\{\\rtf": "no sales export",
+    rb"Obj\x01|ORC[\x00-\x1f]|ARROW1|SQLite format|\x89PNG|\xff\xd8\xff|\{\\rtf": (
+        "no sales export"
+    ),
 }
 _OTHER_ZIPS = {
     "mimetype": "an OpenDocument file",
     "[Content_Types].xml": "an Office file other than .xlsx",
     "Index/Document.iwa": "a Numbers file",
 }
-_LITTER = re.compile(r"(?i)(^|/)(__MACOSX/|\.[^./]|~\$|(thumbs\.db|desktop\.ini|_SUCCESS)$)|/$")
+_LITTER = re.compile(
+    r"(?i)(^|/)(__MACOSX/|\.[^./]|~\$|(thumbs\.db|desktop\.ini|_SUCCESS)$)|/$"
+)
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?(\{\s*["}]|(?<=[\[\s])\]\s*$)')
 _PACKINGS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
@@ -70,15 +78,27 @@ class Opener:
     scratch: Path
     _unpacked: int = 0
 
-    def sources(self, path: Path, name: str, inside: tuple[str, ...] = ()) -> Iterator[Opened]:
+    def sources(
+        self, path: Path, name: str, inside: tuple[str, ...] = ()
+    ) -> Iterator[Opened]:
         """One for a file, or one for each member of an archive."""
         is_gzip, is_zip = map(_head(path).startswith, (b"\x1f\x8b", b"PK\x03\x04"))
         try:
-            kind = "gzip" if is_gzip else "zip" if is_zip and not _is_workbook(path) else None
+            kind = (
+                "gzip"
+                if is_gzip
+                else "zip"
+                if is_zip and not _is_workbook(path)
+                else None
+            )
             if kind in inside:
-                raise Refusal("is an archive inside another of its kind. Upload it unpacked.")
+                raise Refusal(
+                    "is an archive inside another of its kind. Upload it unpacked."
+                )
             if kind == "gzip":
-                yield from self.sources(self._unpack(gzip.GzipFile(path)), name, (*inside, kind))
+                yield from self.sources(
+                    self._unpack(gzip.GzipFile(path)), name, (*inside, kind)
+                )
             elif kind == "zip":
                 for member, plain in self._members(path):
                     yield from self.sources(plain, f"{name}/{member}", (*inside, kind))
@@ -101,8 +121,13 @@ class Opener:
 
     def _check_size(self, more: int) -> None:
         if self._unpacked + more > max(self.file.size * MAX_RATIO, MIN_UNPACKED_LIMIT):
-            size = f"over {MIN_UNPACKED_LIMIT >> 20} MiB and over {MAX_RATIO} times its size"
-            raise Refusal(f"unpacks to {size}, the limit. If it is sound, upload it as plain CSV.")
+            size = (
+                f"over {MIN_UNPACKED_LIMIT >> 20} MiB and over {MAX_RATIO} times its"
+                " size"
+            )
+            raise Refusal(
+                f"unpacks to {size}, the limit. If it is sound, upload it as plain CSV."
+            )
 
     def _unpack(self, packed: IO[bytes] | gzip.GzipFile) -> Path:
         with packed, (target := self._new_path()).open("wb") as plain:
@@ -115,13 +140,21 @@ class Opener:
         with zipfile.ZipFile(path) as archive:
             members = [m for m in archive.infolist() if not _LITTER.search(m.filename)]
             if not 0 < (count := len(members)) <= MAX_MEMBERS:
-                raise Refusal(f"holds {count:,} files; an archive needs 1 to {MAX_MEMBERS:,}.")
-            if any(m.flag_bits & 1 or m.compress_type not in _PACKINGS for m in members):
-                raise Refusal("is encrypted, or packed in an unusual way. Upload it unpacked.")
+                raise Refusal(
+                    f"holds {count:,} files; an archive needs 1 to {MAX_MEMBERS:,}."
+                )
+            if any(
+                m.flag_bits & 1 or m.compress_type not in _PACKINGS for m in members
+            ):
+                raise Refusal(
+                    "is encrypted, or packed in an unusual way. Upload it unpacked."
+                )
             self._check_size(sum(member.file_size for member in members))
             names: set[str] = set()
             for number, member in enumerate(members, 1):
-                own = member.filename + (f" (member {number})" if member.filename in names else "")
+                own = member.filename + (
+                    f" (member {number})" if member.filename in names else ""
+                )
                 names.add(own)
                 yield own, self._unpack(archive.open(member))
 
@@ -135,9 +168,15 @@ class Opener:
             return self._workbook(path, name, is_zipped=head.startswith(b"PK"))
         for pattern, kind in _OTHER_FORMATS.items():
             if re.match(pattern, head):
-                titles = re.findall("(?i)<title>([^<]+)", head.decode("ascii", "replace"))[:1]
-                raise Refusal(f"is {kind}{f' titled {listed(titles)}' * len(titles)}. {_SAVE_AS}")
-        if not (_JSON.match(head) or codecs.lookup(rules.encoding).name.startswith("utf-8")):
+                titles = re.findall(
+                    "(?i)<title>([^<]+)", head.decode("ascii", "replace")
+                )[:1]
+                raise Refusal(
+                    f"is {kind}{f' titled {listed(titles)}' * len(titles)}. {_SAVE_AS}"
+                )
+        if not (
+            _JSON.match(head) or codecs.lookup(rules.encoding).name.startswith("utf-8")
+        ):
             path = self._as_utf8(path)
         if _JSON.match(_head(path)):
             return open_json(file, name, path, self._new_path(), rules)
@@ -146,9 +185,14 @@ class Opener:
     def _as_utf8(self, path: Path) -> Path:
         target = self._new_path()
         encoding = self.request.rules.encoding
-        with path.open(encoding=encoding, newline="") as text, target.open("wb") as copy:
+        with (
+            path.open(encoding=encoding, newline="") as text,
+            target.open("wb") as copy,
+        ):
             try:
-                copy.writelines(part.encode() for part in iter(lambda: text.read(1 << 22), ""))
+                copy.writelines(
+                    part.encode() for part in iter(lambda: text.read(1 << 22), "")
+                )
             except UnicodeError:
                 raise Refusal(fates.undecodable(encoding)) from None
         return target
@@ -162,10 +206,18 @@ class Opener:
         try:
             sheets = xlsx_sheets(path) if is_zipped else xls_sheets(path)
             sheet = workbooks.copy_sheet(sheets, target, self.file.folder_values, rules)
-        except Exception as error:  # the libraries raise whatever a damaged file leads them to
+        except (
+            Exception
+        ) as error:  # the libraries raise whatever a damaged file leads them to
             is_outside = isinstance(error, ImportError | MemoryError)
-            if is_outside or isinstance(error, Refusal) or getattr(error, "errno", None):
+            if (
+                is_outside
+                or isinstance(error, Refusal)
+                or getattr(error, "errno", None)
+            ):
                 raise
             kind = "a damaged or encrypted workbook, or another Office file"
             raise Refusal(f"is {kind}. {_SAVE_AS}") from None
-        return open_csv(self.file, name, target, rules, f"workbook, sheet '{shorten(sheet)}'")
+        return open_csv(
+            self.file, name, target, rules, f"workbook, sheet '{shorten(sheet)}'"
+        )

@@ -50,7 +50,9 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
 class ParquetSource(Source):
     stored_names: list[str]  # of the header's columns
     groups: list[tuple[int, int]]  # each row group's bytes and rows
-    instants: set[str]  # the columns of INT96 times that are in UTC, and not as on the wall clock
+    instants: set[
+        str
+    ]  # the columns of INT96 times that are in UTC, and not as on the wall clock
 
     def cut(self, size: int) -> list[Piece]:
         """Each row group is a piece, whatever its size."""
@@ -69,14 +71,18 @@ class ParquetSource(Source):
                 )
                 for batch in batches:
                     first_row = line - 1
-                    yield self._records(batch, line, is_deleted[first_row : first_row + len(batch)])
+                    yield self._records(
+                        batch, line, is_deleted[first_row : first_row + len(batch)]
+                    )
                     line += len(batch)
         except Refusal:
             cells = [pa.nulls(1, pa.string())] * len(self.stored_names)
             yield record_table([[line], [1], [""], [fates.DAMAGED]], cells)
 
     def _deleted_rows(self) -> Array:
-        """A flag for each row up to the last that a Delta table's deletion vector hides."""
+        """A flag for each row up to the last that a Delta table's deletion vector
+        hides.
+        """
         bits = b""
         if self.file.deleted_rows:
             bits = zlib.decompress(base64.b64decode(self.file.deleted_rows))
@@ -87,7 +93,9 @@ class ParquetSource(Source):
         typed = {*self.layout.dates_at, *self.layout.amounts_at}
         cells = []
         for index, name in enumerate(self.stored_names):
-            column = pa.nulls(count)  # a table's older files lack the columns that it has gained
+            column = pa.nulls(
+                count
+            )  # a table's older files lack the columns that it has gained
             if name in batch.schema.names:
                 column = batch.column(name if self.file.column_names else index)
             if name in self.instants:
@@ -96,7 +104,9 @@ class ParquetSource(Source):
         text = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
         is_too_long = pc.greater(pc.binary_length(text), fates.MAX_LINE_BYTES)
         is_deleted = pa.array(np.pad(deleted, (0, count - len(deleted))))
-        fault = first_of([(is_deleted, fates.BLANK), (is_too_long, fates.TOO_LONG)], count)
+        fault = first_of(
+            [(is_deleted, fates.BLANK), (is_too_long, fates.TOO_LONG)], count
+        )
         lines = np.arange(line, line + count)
         return record_table([lines, np.ones_like(lines), text, fault], cells)
 
@@ -151,18 +161,24 @@ def open_parquet(file: InputFile, name: str, path: Path, rules: Rules) -> Parque
 
     instants = set()
     if _SPARKS_MARK in (footer.metadata or {}):
-        instants = {column.path for column in parquet.schema if column.physical_type == "INT96"}
+        instants = {
+            column.path for column in parquet.schema if column.physical_type == "INT96"
+        }
     sizes = [(group.total_byte_size, group.num_rows) for group in groups]
     layout = columns_of(header, file.folder_values, rules)
-    return ParquetSource(file, name, path, layout, "Parquet", stored_names, sizes, instants)
+    return ParquetSource(
+        file, name, path, layout, "Parquet", stored_names, sizes, instants
+    )
 
 
 def _check_sizes(groups: list[pq.RowGroupMetaData]) -> None:
-    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
+    chunks = (
+        group.column(index) for group in groups for index in range(group.num_columns)
+    )
     if any(chunk.total_uncompressed_size > MAX_CHUNK_BYTES for chunk in chunks):
         raise Refusal(
-            f"has a column longer than the limit of {MAX_CHUNK_BYTES >> 30} GiB in one row "
-            "group. Look for a huge value, or export it with smaller row groups."
+            f"has a column longer than the limit of {MAX_CHUNK_BYTES >> 30} GiB in one"
+            " row group. Look for a huge value, or export it with smaller row groups."
         )
 
 

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 
 from fabric_assets.sales.job.contract import Refusal
 
-MAX_HELD_BYTES = 256 << 20  # in memory: an .xls whole, and the shared text and styles of an .xlsx
+MAX_HELD_BYTES = (
+    256 << 20
+)  # in memory: an .xls whole, and the shared text and styles of an .xlsx
 NO_VALUE = "#formula without a value"
 
 _NOT_HELD = "worksheets/[^/]+$|pivotCache|media/"
@@ -37,7 +39,9 @@ class Merge(NamedTuple):
 class Sheet:
     name: str
     is_visible: bool
-    rows: Callable[[bool], Iterator[Sequence[SheetCell]]]  # takes whether to look at formulas
+    rows: Callable[
+        [bool], Iterator[Sequence[SheetCell]]
+    ]  # takes whether to look at formulas
     merges: Callable[[], list[Merge]]
 
 
@@ -60,12 +64,15 @@ class _Xlsx:
         self._path = path
         self._archive = zipfile.ZipFile(path)
         held = [
-            part for part in self._archive.infolist() if not re.search(_NOT_HELD, part.filename)
+            part
+            for part in self._archive.infolist()
+            if not re.search(_NOT_HELD, part.filename)
         ]
         if sum(part.file_size for part in held) > MAX_HELD_BYTES:
             limit = f"{MAX_HELD_BYTES >> 20} MiB"
             raise Refusal(f"has over {limit} of text and styles. Save it as CSV.")
-        # Libraries that cannot calculate write 0, and ask whoever opens the file to do it.
+        # Libraries that cannot calculate write 0, and ask whoever opens the file to do
+        # it.
         settings = self._archive.read("xl/workbook.xml")
         awaits_calculation = re.search(rb'fullCalcOnLoad="(1|true)"', settings)
         self._no_results = (None, 0) if awaits_calculation else (None,)
@@ -95,7 +102,9 @@ class _Xlsx:
         return [Merge(top - 1, bottom, left - 1) for left, top, _, bottom in bounds]
 
     def _search(self, sheet: Any, pattern: bytes) -> Iterator[bytes]:
-        """Looks in the sheet's XML, for what openpyxl tells only of a sheet that it holds."""
+        """Looks in the sheet's XML, for what openpyxl tells only of a sheet that it
+        holds.
+        """
         with self._archive.open(sheet._worksheet_path) as xml:
             unfinished_tag = b""
             while part := xml.read(_BYTES_SEARCHED_AT_ONCE):
@@ -114,7 +123,9 @@ def xls_sheets(path: Path) -> list[Sheet]:
     import xlrd
 
     if path.stat().st_size > MAX_HELD_BYTES:
-        raise Refusal(f"is over {MAX_HELD_BYTES >> 20} MiB, the limit for .xls. Save it as CSV.")
+        raise Refusal(
+            f"is over {MAX_HELD_BYTES >> 20} MiB, the limit for .xls. Save it as CSV."
+        )
     book = xlrd.open_workbook(
         file_contents=path.read_bytes(),
         formatting_info=True,
@@ -144,6 +155,11 @@ def xls_sheets(path: Path) -> list[Sheet]:
         return [Merge(top, end, left) for top, end, left, _ in sheet.merged_cells]
 
     return [
-        Sheet(sheet.name, not sheet.visibility, partial(rows, sheet), partial(merges, sheet))
+        Sheet(
+            sheet.name,
+            not sheet.visibility,
+            partial(rows, sheet),
+            partial(merges, sheet),
+        )
         for sheet in book.sheets()
     ]

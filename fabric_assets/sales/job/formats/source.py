@@ -15,7 +15,12 @@ from fabric_assets.sales.job.values.clues import Clues
 from fabric_assets.sales.job.values.text import Array
 
 # What each record has beside its cells. `_text` is the record as it is written.
-RECORD = {"_line": pa.int64(), "_lines": pa.int64(), "_text": pa.string(), "_fault": pa.string()}
+RECORD = {
+    "_line": pa.int64(),
+    "_lines": pa.int64(),
+    "_text": pa.string(),
+    "_fault": pa.string(),
+}
 _PIECES_OF_A_LARGE_TASK = 32
 
 
@@ -52,7 +57,13 @@ class Source(ABC):
     @property
     def kind(self) -> object:
         """Equal for sources whose records are typed alike."""
-        return self.layout, *self.preamble, self.marks_types, self.date_order, self.decimal_mark
+        return (
+            self.layout,
+            *self.preamble,
+            self.marks_types,
+            self.date_order,
+            self.decimal_mark,
+        )
 
     @abstractmethod
     def cut(self, size: int) -> list[Piece]:
@@ -60,7 +71,10 @@ class Source(ABC):
 
     @abstractmethod
     def records(self, piece: Piece) -> Iterator[pa.Table]:
-        """Those of RECORD's columns, then `cell_0` and so on. Each line is in one record."""
+        """Those of RECORD's columns, then `cell_0` and so on.
+
+        Each line is in one record.
+        """
 
     def count_lines(self, piece: Piece) -> int:
         return piece.lines
@@ -70,13 +84,17 @@ class Source(ABC):
         first_lines = accumulate(counts, initial=len(self.preamble) + 1)
         self.pieces = [
             replace(piece, lines=count, first_line=first_line)
-            for piece, count, first_line in zip(self.pieces, counts, first_lines, strict=False)
+            for piece, count, first_line in zip(
+                self.pieces, counts, first_lines, strict=False
+            )
         ]
 
 
 def record_table(about: list[Array], cells: list[Array]) -> pa.Table:
     """A table of records, from the columns of RECORD and then those of the cells."""
-    return pa.table([*about, *cells], [*RECORD, *(f"cell_{i}" for i in range(len(cells)))])
+    return pa.table(
+        [*about, *cells], [*RECORD, *(f"cell_{i}" for i in range(len(cells)))]
+    )
 
 
 Sources = Mapping[int, Source]
@@ -85,7 +103,9 @@ ReadTask = list[tuple[int, Piece]]  # each with the number of its source
 
 def plan_tasks(sources: Sources, cores: int, piece_bytes: int) -> list[ReadTask]:
     """Gives every core equal work, in parts that make Parquet files of a good size."""
-    in_order = sorted(sources, key=lambda number: (sources[number].file.day or "", number))
+    in_order = sorted(
+        sources, key=lambda number: (sources[number].file.day or "", number)
+    )
     bytes_by_day: Counter[str | None] = Counter()
     for source in sources.values():
         bytes_by_day[source.file.day] += sum(piece.size for piece in source.pieces)

@@ -1,4 +1,7 @@
-"""The settings that a message advises. It names only one that can help, and has not just failed."""
+"""The settings that a message advises.
+
+It names only one that can help, and has not just failed.
+"""
 
 import json
 import re
@@ -15,7 +18,8 @@ from fabric_assets.sales.job.values.amounts import marks_that_fit
 _SERIAL_NUMBER = r"[0-9]{5}(\.[0-9]+)?"  # a spreadsheet's days since 1899
 _SECONDS_SINCE_1970 = r"1[0-9]{9}"
 _STARTS_AS_DATE = r"\W*[0-9#]"
-# Without a digit, or as a spreadsheet's `#DIV/0!`, a cell holds no value that a setting could read.
+# Without a digit, or as a spreadsheet's `#DIV/0!`, a cell holds no value that a setting
+# could read.
 _HOLDS_A_VALUE = "(?s)(?!#).*[0-9]"
 _DASH_FOR_CENTS = r"[-0-9.' ]+[.,]--?"  # such as 12,-
 _ENDS_IN_A_SIDE = "(?i)[0-9] ?(CR|DR)[.]?$"
@@ -23,10 +27,13 @@ _DIGITS_OF_A_WHOLE_DATE = (6, 8)  # as in 260813 and 20260813
 _LONGEST_SETTING = 600  # characters
 
 
-def for_rejects(samples: Sequence[Reject], rejected: int, rows: int, rules: Rules) -> str:
+def for_rejects(
+    samples: Sequence[Reject], rejected: int, rows: int, rules: Rules
+) -> str:
     """What to do about a day's rejects.
 
-    A value in a form of its own is a real sale, so allowing rejects is no advice for it.
+    A value in a form of its own is a real sale, so allowing rejects is no advice for
+    it.
     """
     for sample in samples:
         if advice := _for_reject(sample, rules):
@@ -47,7 +54,9 @@ def leaving_out(column: str, values: list[str], rules: Rules) -> str:
     return shorten(_filter_with(condition, rules), _LONGEST_SETTING)
 
 
-def negating(column: str, value: str, others: set[str], has_reversals: bool, rules: Rules) -> str:
+def negating(
+    column: str, value: str, others: set[str], has_reversals: bool, rules: Rules
+) -> str:
     """The derived amount that has a minus where the column has this value.
 
     A side or a minus that the file has not shown so far makes its row a reject.
@@ -65,19 +74,22 @@ def for_undecided_filter(column: str | None, rules: Rules) -> str:
     """What to do about rows for which SALES_FILTER is null."""
     cause = f"'{column}' is blank, or cannot be compared" if column else "it gives null"
     advice = (
-        f"{cause}. To leave such rows out, set SALES_FILTER=coalesce({rules.filter}, false); to "
-        f"count them, coalesce({rules.filter}, true)."
+        f"{cause}. To leave such rows out, set SALES_FILTER=coalesce({rules.filter},"
+        f" false); to count them, coalesce({rules.filter}, true)."
     )
     if rules.order_id_columns and rules.amount_per != "order":
         advice += (
-            " If it is filled on an order's first line only, neither is right: take the order's "
-            "total as the amount, with SALES_AMOUNT_PER=order."
+            " If it is filled on an order's first line only, neither is right: take the"
+            " order's total as the amount, with SALES_AMOUNT_PER=order."
         )
     return advice
 
 
 def _derived_with(column: str, sql: str, rules: Rules) -> str:
-    """The user's SALES_DERIVED, with this column too. In `sql`, `{}` is what it has been so far."""
+    """The user's SALES_DERIVED, with this column too.
+
+    In `sql`, `{}` is what it has been so far.
+    """
     so_far = rules.derived.get(column, f"`{column}`")
     derived = rules.derived | {column: sql.replace("{}", so_far)}
     return f"SALES_DERIVED={json.dumps(derived, ensure_ascii=False)}"
@@ -99,27 +111,33 @@ def _for_reject(sample: Reject, rules: Rules) -> str | None:
     """None if no setting would make a sale of it, or set it aside."""
     if sample.fate == fates.ORDER_DISAGREES:
         return (
-            "If ids are used again, add what tells their orders apart to SALES_ORDER_ID_COLUMN. "
-            "If each line has an amount of its own, set SALES_AMOUNT_PER=line."
+            "If ids are used again, add what tells their orders apart to"
+            " SALES_ORDER_ID_COLUMN. If each line has an amount of its own, set"
+            " SALES_AMOUNT_PER=line."
         )
     if sample.fate == fates.DISAGREE:
         return (
-            "Say which is meant in SALES_DATE_COLUMN or SALES_AMOUNT_COLUMN: by its exact name, or "
-            "by its name with _1 for the first and _2 for the second."
+            "Say which is meant in SALES_DATE_COLUMN or SALES_AMOUNT_COLUMN: by its"
+            " exact name, or by its name with _1 for the first and _2 for the second."
         )
     value = (sample.cell.value or "").strip()
     if value == fates.MERGED_AMOUNT:
         return (
-            "If it is the total of the order on those rows, set SALES_AMOUNT_PER=order, and name "
-            "the order's id in SALES_ORDER_ID_COLUMN. If not, give each row its own amount."
+            "If it is the total of the order on those rows, set SALES_AMOUNT_PER=order,"
+            " and name the order's id in SALES_ORDER_ID_COLUMN. If not, give each row"
+            " its own amount."
         )
     column = sample.cell.column or ""
-    may_be_date = re.match(_STARTS_AS_DATE, value) or re.search(date_forms.LOOKS_LIKE_DATE, value)
+    may_be_date = re.match(_STARTS_AS_DATE, value) or re.search(
+        date_forms.LOOKS_LIKE_DATE, value
+    )
     has_no_date = sample.fate == fates.DATE and not may_be_date
     if sample.has_blank_amount or has_no_date:
         is_sound = sample.fate in (fates.DATE, fates.AMOUNT, fates.FEW_FIELDS)
         return _for_blank(sample, rules) if is_sound else None
-    if sample.fate not in (fates.DATE, fates.AMOUNT) or not re.match(_HOLDS_A_VALUE, value):
+    if sample.fate not in (fates.DATE, fates.AMOUNT) or not re.match(
+        _HOLDS_A_VALUE, value
+    ):
         return None
     if is_derived(column, rules):
         return f"Correct the file, or the expression that derives {column}."
@@ -129,7 +147,9 @@ def _for_reject(sample: Reject, rules: Rules) -> str | None:
 
 
 def _for_blank(sample: Reject, rules: Rules) -> str:
-    """A filter is advised, since unlike SALES_MAX_REJECTED it lets no damaged value through."""
+    """A filter is advised, since unlike SALES_MAX_REJECTED it lets no damaged value
+    through.
+    """
     what = "amount" if sample.date else "date"
     column = "amount" if sample.date else "order_date"
     setting = _filter_with(f"{column} is not null", rules)
@@ -149,7 +169,9 @@ def _for_blank(sample: Reject, rules: Rules) -> str:
 
 def _for_amount(value: str, column: str, rules: Rules) -> str:
     if rules.decimal_mark and marks_that_fit(value):
-        return f"Correct the file, unless its decimal mark is not '{rules.decimal_mark}'."
+        return (
+            f"Correct the file, unless its decimal mark is not '{rules.decimal_mark}'."
+        )
     if re.fullmatch(_DASH_FOR_CENTS, value):
         sql = "regexp_replace({}, '(?<=[.,])--?$', '00')"
         return f"Set {_derived_with(column, sql, rules)}."
@@ -167,13 +189,18 @@ def _minus_for(*, refund: str, sale: str) -> str:
 
 def _for_date(value: str, column: str, rules: Rules) -> str:
     if re.fullmatch(_SERIAL_NUMBER, value):
-        setting = _derived_with(column, "date_add('1899-12-30', int(double({})))", rules)
+        setting = _derived_with(
+            column, "date_add('1899-12-30', int(double({})))", rules
+        )
         return f"If it is a spreadsheet's serial number, set {setting}."
     if re.fullmatch(_SECONDS_SINCE_1970, value):
         setting = _derived_with(column, "timestamp_seconds(long({}))", rules)
         return f"If it counts seconds since 1970, set {setting}."
     if rules.date_format:
-        return f"It does not fit {rules.date_format}. Correct the file, or use SALES_DERIVED."
+        return (
+            f"It does not fit {rules.date_format}. Correct the file, or use"
+            " SALES_DERIVED."
+        )
     numbers = re.findall("[0-9]+", value)
     has_three_parts = len(numbers) >= 3 or len(numbers[0]) in _DIGITS_OF_A_WHOLE_DATE
     is_iso = re.match(f"{date_forms.YEAR}-", value)

@@ -1,4 +1,6 @@
-"""A day's accepted rows with all their columns, as the rules that compare rows see them."""
+"""A day's accepted rows with all their columns, as the rules that compare rows see
+them.
+"""
 
 import re
 from collections.abc import Iterable
@@ -41,7 +43,13 @@ class DayRows:
     """
 
     def __init__(
-        self, sources: Sources, request: Request, rows: pa.Table, total: int, *, is_whole: bool
+        self,
+        sources: Sources,
+        request: Request,
+        rows: pa.Table,
+        total: int,
+        *,
+        is_whole: bool,
     ) -> None:
         self.sources = sources
         self.rules = request.rules
@@ -68,7 +76,9 @@ class DayRows:
             if name.startswith(TEXT)
             if name not in factors and not self._says_when_it_was_exported(name)
         ]
-        self.columns = {name: rows[name] for name in ("order_id", *self.text_columns[::-1])}
+        self.columns = {
+            name: rows[name] for name in ("order_id", *self.text_columns[::-1])
+        }
 
     def _says_when_it_was_exported(self, column: str) -> bool:
         """Whether it holds a date that is the same throughout each file."""
@@ -97,7 +107,9 @@ class DayRows:
         layout = self.sources[file].layout
         for index, name in other_columns(layout, self._request).items():
             if TEXT + name == column:
-                return names.numbered_names(layout.header).get(index, layout.header[index])
+                return names.numbered_names(layout.header).get(
+                    index, layout.header[index]
+                )
         ids = [index for index in id_positions(layout, self.rules) if index is not None]
         is_the_id = column == "order_id" and len(ids) == 1
         return layout.header[ids[0]] if is_the_id else column.removeprefix(TEXT)

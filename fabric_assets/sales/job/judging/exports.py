@@ -1,7 +1,7 @@
 """Finds the pairs of exports among a day's rows that may repeat each other.
 
-An export is a file, or a part of one to which a second export was appended. It is given as the
-numbers of its rows.
+An export is a file, or a part of one to which a second export was appended. It is given
+as the numbers of its rows.
 """
 
 from collections import Counter
@@ -15,7 +15,9 @@ from fabric_assets.sales.job.values.text import Array
 Pair = tuple[Array, Array]
 
 _PAIRS_OF_FILES_TRIED = 20
-_LEAST_KNOWN_IN_A_ROW = 2  # orders that a file had before, for a second export to begin there
+_LEAST_KNOWN_IN_A_ROW = (
+    2  # orders that a file had before, for a second export to begin there
+)
 _LEAST_SHARE_TOGETHER = 0.75  # of the orders from the first shared one to the last
 
 
@@ -26,8 +28,8 @@ def rows_in(span: slice) -> Array:
 def files_that_share(day: DayRows, keys: Array) -> Iterator[Pair]:
     """The pairs of files that share the most keys. A key of 0 is none.
 
-    Each file is set against the last one before it that has the key, so that a thousand shops do
-    not make half a million pairs.
+    Each file is set against the last one before it that has the key, so that a thousand
+    shops do not make half a million pairs.
     """
     if len(day.spans) < 2:
         return
@@ -36,18 +38,25 @@ def files_that_share(day: DayRows, keys: Array) -> Iterator[Pair]:
     keys = keys[by_key]
     is_shared = (np.diff(keys) == 0) & (np.diff(files) != 0) & (keys[1:] != 0)
     shared = np.flatnonzero(is_shared)
-    pairs = Counter(zip(files[shared].tolist(), files[shared + 1].tolist(), strict=True))
+    pairs = Counter(
+        zip(files[shared].tolist(), files[shared + 1].tolist(), strict=True)
+    )
     for (first, second), _ in pairs.most_common(_PAIRS_OF_FILES_TRIED):
         yield rows_in(day.spans[first]), rows_in(day.spans[second])
 
 
 def exports_that_share(day: DayRows, ids: Array, keys: Array) -> Iterator[Pair]:
-    """Files that share keys, and then the two parts of each file that may be two exports."""
+    """Files that share keys, and then the two parts of each file that may be two
+    exports.
+    """
     yield from files_that_share(day, keys)
     for file in day.spans.values():
         second_start = _start_of_a_second_export(file, ids, keys)
         if second_start is not None:
-            yield np.arange(file.start, second_start), np.arange(second_start, file.stop)
+            yield (
+                np.arange(file.start, second_start),
+                np.arange(second_start, file.stop),
+            )
 
 
 def _start_of_a_second_export(file: slice, ids: Array, keys: Array) -> int | None:
@@ -75,4 +84,7 @@ def _start_of_a_second_export(file: slice, ids: Array, keys: Array) -> int | Non
 def rows_of_shared_ids(ids: Array, pair: Pair) -> Pair:
     """Of each export, the rows whose id the other has too."""
     first, second = (rows[ids[rows] != 0] for rows in pair)
-    return first[np.isin(ids[first], ids[second])], second[np.isin(ids[second], ids[first])]
+    return (
+        first[np.isin(ids[first], ids[second])],
+        second[np.isin(ids[second], ids[first])],
+    )

@@ -10,25 +10,28 @@ from fabric_assets.sales.job.rejects import SHOWN
 
 _ADVICE = {
     fates.MOVED_BY_OFFSET: (
-        ". Set SALES_TIMEZONE to the zone in which your days end, such as America/New_York, or to "
-        "UTC."
+        ". Set SALES_TIMEZONE to the zone in which your days end, such as"
+        " America/New_York, or to UTC."
     ),
     fates.UNCLEAR_ZONE: (
         ". Put its offset in its place with SALES_DERIVED, such as "
         """{"when": "replace(date_column, 'CST', '-06:00')"}, and name that in SALES_DATE_COLUMN."""
     ),
     fates.ROUNDED_ID: (
-        ", so different orders would count as one. Export the file again without saving it from a "
-        "spreadsheet, or name another column in SALES_ORDER_ID_COLUMN."
+        ", so different orders would count as one. Export the file again without saving"
+        " it from a spreadsheet, or name another column in SALES_ORDER_ID_COLUMN."
     ),
 }
-_SECOND_HEADER = "has a second header with other columns. Save each export as a file of its own."
+_SECOND_HEADER = (
+    "has a second header with other columns. Save each export as a file of its own."
+)
 _LONGEST_REASON = 200  # characters, in a preview
 _LONGEST_ROW = 300
 
 
 def refuse_fatal(reading: Reading) -> None:
-    """Refuses each file with a fault that spoils other rows too, such as a quote left open.
+    """Refuses each file with a fault that spoils other rows too, such as a quote left
+    open.
 
     Allowing such a reject, or filtering it out, would not make the file right.
     """
@@ -37,12 +40,16 @@ def refuse_fatal(reading: Reading) -> None:
         reading.refuse(name, _SECOND_HEADER, BadCell(name, line))
     for row in reading.report.samples:
         if row.fate in fates.FATAL:
-            reading.refuse(row.cell.file, row.reason + _ADVICE.get(row.fate, ""), row.cell)
+            reading.refuse(
+                row.cell.file, row.reason + _ADVICE.get(row.fate, ""), row.cell
+            )
 
 
 def reports(reading: Reading) -> dict[str, FileReport]:
     """How each file was read, by its name. Only a preview's hold whole rows."""
-    reports = {name: FileReport(problem=reading.refused.get(name)) for name in reading.files}
+    reports = {
+        name: FileReport(problem=reading.refused.get(name)) for name in reading.files
+    }
     tallies = grouped(reading.report.tallies, lambda tally: tally.source)
     for number, source in reading.sources.items():
         dates = [tally.date for tally in tallies[number] if tally.date]
@@ -79,4 +86,6 @@ def rows_by_date(reading: Reading) -> dict[str, int]:
         if tally.fate is None and not reading.sources[tally.source].file.day
     )
     by_date = grouped(accepted, lambda tally: str(tally.date))
-    return {date: sum(tally.rows for tally in by_date[date]) for date in sorted(by_date)}
+    return {
+        date: sum(tally.rows for tally in by_date[date]) for date in sorted(by_date)
+    }

@@ -1,7 +1,7 @@
 """Tells the notes and totals below a file's last sale from sales that are damaged.
 
-A note has no date, and no number but the sum or the count of the sales. For example, the last
-two lines here are notes:
+A note has no date, and no number but the sum or the count of the sales. For example,
+the last two lines here are notes:
 
     2026-08-13,Tea,5.00
     Total,,5.00
@@ -22,16 +22,23 @@ from fabric_assets.sales.job.values.amounts import is_a_number
 from fabric_assets.sales.job.values.date_forms import LOOKS_LIKE_DATE
 
 _STARTS_AS_TOTAL = re.compile(rf"(?i)^\W*{TOTAL_WORD}\b")
-_STARTS_AS_DATE = re.compile(r"\W*[0-9#]")  # a spreadsheet shows ##### in a narrow column
+_STARTS_AS_DATE = re.compile(
+    r"\W*[0-9#]"
+)  # a spreadsheet shows ##### in a narrow column
 _FATES_OF_NOTES = (fates.DATE, fates.FEW_FIELDS, fates.CUT_OFF)
 
 
 def set_notes_aside(reading: Reading) -> set[tuple[int, int]]:
-    """Counts each file's notes as filtered and not as rejected, and gives their files and lines."""
+    """Counts each file's notes as filtered and not as rejected, and gives their files
+    and lines.
+    """
     found = reading.report
-    dated = grouped((tally for tally in found.tallies if tally.date), lambda tally: tally.source)
+    dated = grouped(
+        (tally for tally in found.tallies if tally.date), lambda tally: tally.source
+    )
     request = reading.request
-    # With a quantity and a price, or in a sample, a total cannot be compared with the sales.
+    # With a quantity and a price, or in a sample, a total cannot be compared with the
+    # sales.
     can_check_totals = len(request.rules.amount_columns) == 1 and not request.sample
 
     notes = []
@@ -41,14 +48,17 @@ def set_notes_aside(reading: Reading) -> set[tuple[int, int]]:
         _count_as_filtered(found, note)
 
     places = {(note.source, note.line) for note in notes}
-    # The notes may have been all of a file's samples, so its other undated rows take their place.
+    # The notes may have been all of a file's samples, so its other undated rows take
+    # their place.
     rejects = [*found.samples, *found.last_undated] if notes else found.samples
     by_place = {(row.source, row.line): row for row in rejects}
     found.samples = [by_place[place] for place in sorted(by_place.keys() - places)]
     return places
 
 
-def _notes_among(rows: list[Reject], sales: list[Tally], *, can_check_totals: bool) -> list[Reject]:
+def _notes_among(
+    rows: list[Reject], sales: list[Tally], *, can_check_totals: bool
+) -> list[Reject]:
     """`rows` are a file's last undated ones."""
     last_sale = max((tally.last_line for tally in sales), default=0)
     below = [row for row in rows if row.line > last_sale]
@@ -67,7 +77,9 @@ def _notes_among(rows: list[Reject], sales: list[Tally], *, can_check_totals: bo
 
 
 def _is_labelled_total(row: Reject) -> bool:
-    return bool(_STARTS_AS_TOTAL.match(row.date_text) or _STARTS_AS_TOTAL.match(row.text))
+    return bool(
+        _STARTS_AS_TOTAL.match(row.date_text) or _STARTS_AS_TOTAL.match(row.text)
+    )
 
 
 def _is_a_damaged_sale(row: Reject, *, is_alone: bool) -> bool:
@@ -76,14 +88,18 @@ def _is_a_damaged_sale(row: Reject, *, is_alone: bool) -> bool:
         return True
     if _is_labelled_total(row):
         return False
-    has_date_in_place = row.fate == fates.DATE or re.search(LOOKS_LIKE_DATE, row.date_text)
+    has_date_in_place = row.fate == fates.DATE or re.search(
+        LOOKS_LIKE_DATE, row.date_text
+    )
     if has_date_in_place and _STARTS_AS_DATE.match(row.date_text):
         return True
     reads_as_a_note = ":" in row.text  # as in "Account: 7"
     return row.fate == fates.CUT_OFF and is_alone and not reads_as_a_note
 
 
-def _has_no_amount_of_its_own(row: Reject, sales: list[Tally], *, can_check_totals: bool) -> bool:
+def _has_no_amount_of_its_own(
+    row: Reject, sales: list[Tally], *, can_check_totals: bool
+) -> bool:
     """It has none, or it has the sum or the number of the file's sales."""
     is_total = _is_labelled_total(row)
     has_every_field = row.fate == fates.DATE

@@ -6,7 +6,8 @@ Adding the lines would then count an order several times. For example:
     1001,Teapot,96.30
     1001,Cup,96.30
 
-One such order may be chance, so the evidence is counted in bits, and days of one export add up.
+One such order may be chance, so the evidence is counted in bits, and days of one export
+add up.
 """
 
 import re
@@ -20,18 +21,27 @@ from fabric_assets.sales.job.contract import Problem
 from fabric_assets.sales.job.judging.evidence import DayRows
 from fabric_assets.sales.job.names import names_an_id, shorten
 from fabric_assets.sales.job.rejects import one_value
-from fabric_assets.sales.job.values.amounts import CENT, in_millionths, money, read_amounts
+from fabric_assets.sales.job.values.amounts import (
+    CENT,
+    in_millionths,
+    money,
+    read_amounts,
+)
 from fabric_assets.sales.job.values.text import Array, all_differ, flat, mixed
 
 SURE_BITS = 5.6  # a chance of 1 in 50
 
-_NAMES_A_PERSON = "customer|client|kunde|member|user|buyer|cashier|employee|phone|zip|post"
+_NAMES_A_PERSON = (
+    "customer|client|kunde|member|user|buyer|cashier|employee|phone|zip|post"
+)
 _NAMES_A_PRICE = "^(?!.*(total|order)).*(price|prec[io]|prix|preis|prezzo)"
 _LOOKS_LIKE_A_NUMBER = r"\D{0,4}[0-9][0-9.,' ]*\D{0,4}"
 
 # An export is one way or the other, so few orders may have amounts that differ by line.
 _REPEATING_FOR_EACH_EXCEPTION = 9
-_LEAST_CHANCE = 0.01  # that two lines cost the same, however rare their amount is that day
+_LEAST_CHANCE = (
+    0.01  # that two lines cost the same, however rare their amount is that day
+)
 _CHANCE_WITH_PROOF = 1e-9  # once other columns are seen to add up to the amount
 _MOST_COLUMNS_MULTIPLIED = 10
 _MILLIONTHS = 1e6
@@ -39,7 +49,10 @@ _MILLIONTHS = 1e6
 
 @dataclass(frozen=True)
 class Finding:
-    """How far a day shows that its amounts are whole orders'. Negative bits speak against it."""
+    """How far a day shows that its amounts are whole orders'.
+
+    Negative bits speak against it.
+    """
 
     bits: float = 0
     problem: Problem | None = None
@@ -58,13 +71,18 @@ def find(day: DayRows) -> Finding:
 
 
 def _advisable_ids(day: DayRows) -> list[str]:
-    """The message names the column, so it must be no customer's, and none beside a better one."""
+    """The message names the column, so it must be no customer's, and none beside a
+    better one.
+    """
     columns = [column for column in day.ids if not re.search(_NAMES_A_PERSON, column)]
     return list(filter(names_an_id, columns)) or columns
 
 
 class _Orders:
-    """A day's lines, grouped by file, id and minute. Each array has a value for each order."""
+    """A day's lines, grouped by file, id and minute.
+
+    Each array has a value for each order.
+    """
 
     def __init__(self, rows: Array, keys: Array) -> None:
         _, first_lines, self._order_of_line, self.sizes = np.unique(
@@ -81,9 +99,13 @@ class _Orders:
         return np.bincount(self._order_of_line, values[self._rows])
 
     def spread_of(self, values: Array) -> Array:
-        """How far an order's lines are from its first, which is 0 if they all have one value."""
+        """How far an order's lines are from its first, which is 0 if they all have one
+        value.
+        """
         of_first_line = values[self.first_rows][self._order_of_line]
-        return np.bincount(self._order_of_line, np.abs(values[self._rows] - of_first_line))
+        return np.bincount(
+            self._order_of_line, np.abs(values[self._rows] - of_first_line)
+        )
 
 
 def _by_id(day: DayRows, column: str) -> Finding:
@@ -114,13 +136,19 @@ def _by_id(day: DayRows, column: str) -> Finding:
     return Finding(-np.log2(chances).sum(), problem)
 
 
-def _may_be_the_id(day: DayRows, column: str, keys: Array, count_of_orders: int) -> bool:
-    """A guess at the id needs a fitting name, or lines that have one time or stand together."""
+def _may_be_the_id(
+    day: DayRows, column: str, keys: Array, count_of_orders: int
+) -> bool:
+    """A guess at the id needs a fitting name, or lines that have one time or stand
+    together.
+    """
     stand_together = np.count_nonzero(np.diff(keys)) < count_of_orders
     return bool(day.has_times or names_an_id(column) or stand_together)
 
 
-def _have_different_lines(day: DayRows, orders: _Orders, numbers: dict[str, Array]) -> Array:
+def _have_different_lines(
+    day: DayRows, orders: _Orders, numbers: dict[str, Array]
+) -> Array:
     """Lines that are equal are equal sales, even if a column numbers them 1, 2, 3."""
     spread_of_a_counter = orders.sizes * (orders.sizes - 1) / 2
     counters = {
@@ -132,14 +160,20 @@ def _have_different_lines(day: DayRows, orders: _Orders, numbers: dict[str, Arra
 
 
 def _chances_of_equal_lines(amounts: Array) -> Array:
-    """For each order, that another line has its amount by chance: the share of others that do."""
+    """For each order, that another line has its amount by chance: the share of others
+    that do.
+    """
     _, kinds, counts = np.unique(amounts, return_inverse=True, return_counts=True)
     other_orders = max(len(amounts) - 1, 1)
     return np.maximum((counts[kinds] - 1) / other_orders, _LEAST_CHANCE)
 
 
-def _lines_add_up(orders: _Orders, numbers: dict[str, Array], amounts: Array, which: Array) -> bool:
-    """Whether a column of the lines, or a quantity times a price, sums to most orders' amounts."""
+def _lines_add_up(
+    orders: _Orders, numbers: dict[str, Array], amounts: Array, which: Array
+) -> bool:
+    """Whether a column of the lines, or a quantity times a price, sums to most orders'
+    amounts.
+    """
     columns = list(numbers.values())
     products = (a * b for a, b in combinations(columns[:_MOST_COLUMNS_MULTIPLIED], 2))
     for line_values in (*columns, *products):
@@ -149,7 +183,9 @@ def _lines_add_up(orders: _Orders, numbers: dict[str, Array], amounts: Array, wh
     return False
 
 
-def _lines_have_one_price(orders: _Orders, numbers: dict[str, Array], which: Array) -> bool:
+def _lines_have_one_price(
+    orders: _Orders, numbers: dict[str, Array], which: Array
+) -> bool:
     """Then they rightly have one amount."""
     return any(
         re.search(_NAMES_A_PRICE, name) and not orders.spread_of(values)[which].any()
@@ -182,11 +218,10 @@ def _problem(
     surplus = (day.amounts[orders.first_rows] * (orders.sizes - 1)).sum()
     counted_once = day.giving(surplus, is_known=day.is_whole and is_exact)
     return Problem(
-        f"{day.name_of(file)} has the same amount on each line of an order, such as "
-        f"{money(day.amounts[first_line])} on lines {day.line_of(first_line)} and "
-        f"{day.line_of(second_line)} of '{order}'. "
-        f"If it is the order's total, set {setting} to count it once{counted_once}. "
-        "Where other shops or refunds use the same ids, name what tells them apart too, as in "
-        "shop,receipt. "
-        f"If each line has an amount of its own{day.giving()}, set SALES_AMOUNT_PER=line."
+        f"{day.name_of(file)} has the same amount on each line of an order, such as"
+        f" {money(day.amounts[first_line])} on lines {day.line_of(first_line)} and"
+        f" {day.line_of(second_line)} of '{order}'. If it is the order's total, set"
+        f" {setting} to count it once{counted_once}. Where other shops or refunds use"
+        " the same ids, name what tells them apart too, as in shop,receipt. If each"
+        f" line has an amount of its own{day.giving()}, set SALES_AMOUNT_PER=line."
     )

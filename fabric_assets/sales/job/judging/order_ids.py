@@ -13,7 +13,9 @@ from fabric_assets.sales.job.values.text import Array, hashed, matches
 _MOST_COLUMNS = 3  # each costs a pass of every rule
 _ROWS_LOOKED_AT = 10_000
 _VALUES_LOOKED_AT = 20
-_MOST_LINES_IN_AN_ORDER = 10  # on average. A column with fewer values than that allows is a kind
+_MOST_LINES_IN_AN_ORDER = (
+    10  # on average. A column with fewer values than that allows is a kind
+)
 
 _WITHOUT_A_DIGIT = r"^\D*$"
 _DECIMAL_NUMBER = r"^\W*\d*[.,]\d+\W*$"
@@ -21,7 +23,9 @@ _TIME = r"\d:\d\d"
 _DATE = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}$"
 _DATE_WITH_A_MONTH = r"(?i)^\d{1,2}\W\pL{3,9}\W+\d{2,4}$|^\pL{3,9}\W+\d{1,2}\W+\d{4}$"
 _WORDS = r"\pL{2} +\pL{2}|@"  # as in a name, a street or an e-mail address
-_NO_CODE = "|".join([_WITHOUT_A_DIGIT, _DECIMAL_NUMBER, _TIME, _DATE, _WORDS, _DATE_WITH_A_MONTH])
+_NO_CODE = "|".join(
+    [_WITHOUT_A_DIGIT, _DECIMAL_NUMBER, _TIME, _DATE, _WORDS, _DATE_WITH_A_MONTH]
+)
 _DATE_IN_DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
 
 # The last word of a name says what the column holds: `order_total` is an amount.
@@ -36,9 +40,11 @@ _FOLLOWS_THE_AMOUNT = 0.9  # as a correlation. An id says nothing of how much wa
 
 
 def id_columns(rows: pa.Table) -> list[str]:
-    """The order id if most rows have one, else the columns of codes that tell many rows apart.
+    """The order id if most rows have one, else the columns of codes that tell many rows
+    apart.
 
-    The likeliest comes first. A date, an amount, a product or a customer's name is never one.
+    The likeliest comes first. A date, an amount, a product or a customer's name is
+    never one.
 
     Example:
         Of `receipt` (1001, 1002), `sku` (A1, B7) and `store` (Faro, Faro), only `receipt`.
@@ -48,12 +54,20 @@ def id_columns(rows: pa.Table) -> list[str]:
     first_rows = rows[:_ROWS_LOOKED_AT]
     ranks = {}
     for name in first_rows.column_names:
-        if not name.startswith(TEXT) or names.names_a_product(name) or _NAMES_NO_ID.search(name):
+        if (
+            not name.startswith(TEXT)
+            or names.names_a_product(name)
+            or _NAMES_NO_ID.search(name)
+        ):
             continue
         values = pc.unique(first_rows[name]).drop_null()
         tells_rows_apart = len(values) * _MOST_LINES_IN_AN_ORDER >= len(first_rows)
         signs = tells_rows_apart + names.names_an_id(name)
-        if signs and _are_codes(values) and not _holds_dates_or_amounts(first_rows, name):
+        if (
+            signs
+            and _are_codes(values)
+            and not _holds_dates_or_amounts(first_rows, name)
+        ):
             ranks[name] = (-signs, -len(values), name)
     return sorted(ranks, key=ranks.__getitem__)[:_MOST_COLUMNS]
 
@@ -78,6 +92,9 @@ def _holds_dates_or_amounts(rows: pa.Table, column: str) -> bool:
 
 
 def hash_of_ids(ids: Array) -> Array:
-    """A hash of each value, which is the same for 1001, 001001 and #1001. A blank's is 0."""
+    """A hash of each value, which is the same for 1001, 001001 and #1001.
+
+    A blank's is 0.
+    """
     bare = pc.ascii_ltrim(pc.ascii_rtrim(ids, " "), " #0")
     return hashed(bare)

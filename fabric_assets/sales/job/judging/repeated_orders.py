@@ -1,7 +1,9 @@
-"""Finds two exports that hold the same orders, even if a status or an amount has changed since.
+"""Finds two exports that hold the same orders, even if a status or an amount has
+changed since.
 
-Two shops may both number their receipts from 1, so shared ids prove nothing. What does is that the
-orders with those ids also agree in their times, amounts or customers more than chance allows.
+Two shops may both number their receipts from 1, so shared ids prove nothing. What does
+is that the orders with those ids also agree in their times, amounts or customers more
+than chance allows.
 """
 
 import re
@@ -10,9 +12,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from fabric_assets.sales.job.judging.evidence import DayRows
-from fabric_assets.sales.job.judging.exports import Pair, exports_that_share, rows_of_shared_ids
+from fabric_assets.sales.job.judging.exports import (
+    Pair,
+    exports_that_share,
+    rows_of_shared_ids,
+)
 from fabric_assets.sales.job.names import names_an_id
-from fabric_assets.sales.job.values.text import Array, all_differ, chance_of_equal, mixed
+from fabric_assets.sales.job.values.text import (
+    Array,
+    all_differ,
+    chance_of_equal,
+    mixed,
+)
 
 _FIRST_OF_A_SERIES = r"\D*0*1?\D*"  # such as 1, 0001 or R-1
 _NOT_IN_A_NUMBER_OR_TIME = r"[^-+\d\s.,:/TZ]"
@@ -33,10 +44,16 @@ _LEAST_ORDERS_IN_A_SERIES = 5
 
 
 def find(day: DayRows) -> Iterator[Pair]:
-    """Each pair of exports that repeat each other, as their rows of the orders that they share."""
-    candidates: dict[str | None, Array] = {column: day.hashes(column) for column in day.ids}
+    """Each pair of exports that repeat each other, as their rows of the orders that
+    they share.
+    """
+    candidates: dict[str | None, Array] = {
+        column: day.hashes(column) for column in day.ids
+    }
     if day.has_times and day.ids != ["order_id"]:
-        candidates[None] = mixed(day.minutes)  # the sales of a minute stand for an order
+        candidates[None] = mixed(
+            day.minutes
+        )  # the sales of a minute stand for an order
     for column, ids in candidates.items():
         if all_differ(ids):
             continue
@@ -49,9 +66,14 @@ def find(day: DayRows) -> Iterator[Pair]:
 
 
 class _SharedOrders:
-    """The orders whose ids two exports both have. Each array has a value for each such order."""
+    """The orders whose ids two exports both have.
 
-    def __init__(self, day: DayRows, id_column: str | None, ids: Array, pair: Pair) -> None:
+    Each array has a value for each such order.
+    """
+
+    def __init__(
+        self, day: DayRows, id_column: str | None, ids: Array, pair: Pair
+    ) -> None:
         self._day = day
         self._id_column = id_column
         self._count_of_rows = len(pair[0]) + len(pair[1])
@@ -63,14 +85,18 @@ class _SharedOrders:
 
         self._details = dict(self._details_in_both())
         self._differing = {
-            name for name, (ours, theirs) in self._details.items() if np.any(ours != theirs)
+            name
+            for name, (ours, theirs) in self._details.items()
+            if np.any(ours != theirs)
         }
         self._word_columns = set(filter(self._holds_words, self._details))
         self._counted_from_one = set(filter(self._starts_at_one, day.ids))
 
     def _orders_of(self, ids: Array, rows: Array) -> tuple[Array, Array]:
         """Each order's first row and its total, in the order of the ids."""
-        _, firsts, order_of_row = np.unique(ids[rows], return_index=True, return_inverse=True)
+        _, firsts, order_of_row = np.unique(
+            ids[rows], return_index=True, return_inverse=True
+        )
         return rows[firsts], np.bincount(order_of_row, self._day.amounts[rows])
 
     def _details_in_both(self) -> Iterator[tuple[str, Pair]]:
@@ -99,7 +125,11 @@ class _SharedOrders:
         if self._id_column and self._day.has_times:
             return self._agree_in_their_times()
         is_named_id = self._id_column is not None and names_an_id(self._id_column)
-        if is_named_id and not self._differing and self._are_nearly_equal_or_one_series():
+        if (
+            is_named_id
+            and not self._differing
+            and self._are_nearly_equal_or_one_series()
+        ):
             return True
         compared = [(self._totals, self._other_totals)]
         if is_named_id or not self._differing:
@@ -125,10 +155,14 @@ class _SharedOrders:
         return False
 
     def _are_refunds_or_fees(self) -> bool:
-        """An order's refund comes under its id too, and further down its file so may its fees."""
+        """An order's refund comes under its id too, and further down its file so may
+        its fees.
+        """
         are_other_lines = self._totals * self._other_totals < 0
         if self._differing and self._files[0] == self._files[1]:
-            are_near = np.isclose(self._totals, self._other_totals, rtol=_NEAR_THE_ORDERS_AMOUNT)
+            are_near = np.isclose(
+                self._totals, self._other_totals, rtol=_NEAR_THE_ORDERS_AMOUNT
+            )
             are_other_lines |= ~are_near
         return bool(np.mean(are_other_lines) > 1 / 2)
 
@@ -147,7 +181,9 @@ class _SharedOrders:
             corrections_allowed = max(1, self._count / _ORDERS_FOR_EACH_CORRECTION)
         if self._count_of_changed <= corrections_allowed:
             return True
-        share_every_id = self._count_of_rows == np.isin(self._day.files, self._files).sum()
+        share_every_id = (
+            self._count_of_rows == np.isin(self._day.files, self._files).sum()
+        )
         is_one_series = share_every_id and self._id_column not in self._counted_from_one
         return bool(is_one_series and self._count >= _LEAST_ORDERS_IN_A_SERIES)
 

@@ -19,7 +19,8 @@ from fabric_assets.sales.job.values.text import Array, all_differ, mixed
 
 _LEAST_PAIRED_ROWS = 12
 _PAIRS_FOR_EACH_ODD_REPEAT = 50
-# The share of a file's different rows that must come in pairs. An id makes a pair rarer.
+# The share of a file's different rows that must come in pairs. An id makes a pair
+# rarer.
 _PAIRED_SHARE_WITHOUT_IDS = 0.95
 _PAIRED_SHARE_OF_ORDERS_WITH_LINES = 0.5
 _PAIRED_SHARE_OF_SINGLE_SALES = 0.02
@@ -30,12 +31,21 @@ _ROWS_FOR_ONE_DIFFERENCE = 20  # a longer file is a copy even if one row differs
 
 _LEAST_MINUTES_CONTINUED = 2  # two shops' first sales may well be the same
 
-_RUN_WIDTHS = (5, 10, 20, 40, 80)  # so many rows together serve as an id. Each doubles the last
+_RUN_WIDTHS = (
+    5,
+    10,
+    20,
+    40,
+    80,
+)  # so many rows together serve as an id. Each doubles the last
 _SURE_RUN = 50  # a longer one repeats, wherever in the exports it lies
-# Within one file and minute, a few rows may be a second round, or chance if they are further down.
+# Within one file and minute, a few rows may be a second round, or chance if they are
+# further down.
 _LEAST_RUN_FROM_THE_TOP = 12
 _LEAST_RUN_FURTHER_DOWN = 30
-_LEAST_DISTANCE_OF_RUNS = 0.8  # of their length. Nearer ones are a pattern such as tea, bun, tea
+_LEAST_DISTANCE_OF_RUNS = (
+    0.8  # of their length. Nearer ones are a pattern such as tea, bun, tea
+)
 
 
 def doubled(day: DayRows, rows: Array) -> Iterator[Pair]:
@@ -76,11 +86,15 @@ def copied(day: DayRows, rows: Array) -> Iterator[Pair]:
     Example:
         `x.csv` and `x (1).csv`, in which the rows are sorted in another way.
     """
-    whole_files = [np.full_like(rows[file], rows[file].sum()) for file in day.spans.values()]
+    whole_files = [
+        np.full_like(rows[file], rows[file].sum()) for file in day.spans.values()
+    ]
     equal_files = files_that_share(day, np.concatenate(whole_files))
     _, kinds = np.unique(rows, return_inverse=True)
     for first, second in chain(equal_files, files_that_share(day, rows)):
-        ours = np.bincount(kinds[first], minlength=len(rows))  # how often it has each kind of row
+        ours = np.bincount(
+            kinds[first], minlength=len(rows)
+        )  # how often it has each kind of row
         theirs = np.bincount(kinds[second], minlength=len(rows))
         once_in_each = np.sum(ours * theirs == 1)
         smaller = min(len(first), len(second))
@@ -127,7 +141,9 @@ def overlapping(day: DayRows, rows: Array, least: int) -> Iterator[Pair]:
             is_pattern = other_run[0] - run[0] < _LEAST_DISTANCE_OF_RUNS * len(run)
             is_varied = np.ptp(rows[run]) > 0
             is_telling = is_varied and not is_pattern
-            is_sure = is_telling and _is_long_enough(day, exports, (run, other_run), least)
+            is_sure = is_telling and _is_long_enough(
+                day, exports, (run, other_run), least
+            )
             if is_sure and np.array_equal(rows[run], rows[other_run]):
                 yield run, other_run
         keys = mixed(keys, np.roll(keys, -width))
@@ -143,5 +159,7 @@ def _is_long_enough(day: DayRows, exports: Pair, runs: Pair, least: int) -> bool
     is_at_an_end = run[-1] >= first[-1] or other_run[-1] == second[-1]
     is_in_one_file = day.files[run[0]] == day.files[other_run[0]]
     if is_in_one_file and not np.ptp(day.minutes[run]):
-        least = _LEAST_RUN_FROM_THE_TOP if run[0] == first[0] else _LEAST_RUN_FURTHER_DOWN
+        least = (
+            _LEAST_RUN_FROM_THE_TOP if run[0] == first[0] else _LEAST_RUN_FURTHER_DOWN
+        )
     return bool(is_at_a_start and is_at_an_end and len(run) >= least)

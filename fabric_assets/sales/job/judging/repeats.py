@@ -1,7 +1,9 @@
-"""Finds sales that a day holds twice, in two files or in one, and says what to do about it.
+"""Finds sales that a day holds twice, in two files or in one, and says what to do about
+it.
 
-Shops sell the same things at the same prices, so equal rows alone prove nothing. What does is more
-agreement than chance gives, or agreement in everything that could tell two sales apart.
+Shops sell the same things at the same prices, so equal rows alone prove nothing. What
+does is more agreement than chance gives, or agreement in everything that could tell two
+sales apart.
 """
 
 from collections.abc import Iterator
@@ -15,11 +17,15 @@ from fabric_assets.sales.job.judging.exports import Pair, files_that_share
 from fabric_assets.sales.job.values.text import Array, all_differ, mixed
 
 _LEAST_RUN_OF_WHOLE_ROWS = 5
-_LEAST_RUN_OF_TIMES_AND_AMOUNTS = 12  # where other columns have moved on, and so cannot help
+_LEAST_RUN_OF_TIMES_AND_AMOUNTS = (
+    12  # where other columns have moved on, and so cannot help
+)
 
 
 def find(day: DayRows) -> Problem | None:
-    """The first repeat that any rule finds, or else ids that two files use for different orders."""
+    """The first repeat that any rule finds, or else ids that two files use for
+    different orders.
+    """
     if REPEATED_ROWS not in day.rules.allow:
         for first, second in _repeats(day):
             return _problem(day, first, second)
@@ -33,7 +39,9 @@ def find_at_ends(ends: DayRows) -> Problem | None:
     if REPEATED_ROWS in ends.rules.allow:
         return None
     rows = mixed(ends.minutes, ends.amounts, ends.details(ends.text_columns))
-    for first, second in repeated_rows.overlapping(ends, rows, _LEAST_RUN_OF_WHOLE_ROWS):
+    for first, second in repeated_rows.overlapping(
+        ends, rows, _LEAST_RUN_OF_WHOLE_ROWS
+    ):
         return _problem(ends, first, second)
     return None
 
@@ -51,7 +59,9 @@ def _repeats(day: DayRows) -> Iterator[Pair]:
     yield from repeated_rows.continued(day, rows)
     yield from repeated_rows.overlapping(day, rows, _LEAST_RUN_OF_WHOLE_ROWS)
     if not day.ids:
-        yield from repeated_rows.overlapping(day, sales, _LEAST_RUN_OF_TIMES_AND_AMOUNTS)
+        yield from repeated_rows.overlapping(
+            day, sales, _LEAST_RUN_OF_TIMES_AND_AMOUNTS
+        )
 
 
 def _problem(day: DayRows, first: Array, second: Array) -> Problem:
@@ -63,9 +73,12 @@ def _problem(day: DayRows, first: Array, second: Array) -> Problem:
         for number, rows in [(file, first), (other_file, second)]
         if len(rows) == np.sum(day.files == number)
     ]
-    # The newer export may have cancelled an order, which a filter then hides from these rules.
+    # The newer export may have cancelled an order, which a filter then hides from these
+    # rules.
     may_hide_cancellations = day.rules.filter and not wholly_repeated
-    is_known = day.is_whole and day.rules.amount_per != "order" and not may_hide_cancellations
+    is_known = (
+        day.is_whole and day.rules.amount_per != "order" and not may_hide_cancellations
+    )
 
     names = sorted([day.name_of(file), day.name_of(other_file)])
     what = f"{' and '.join(names)} repeat each other"
@@ -77,23 +90,33 @@ def _problem(day: DayRows, first: Array, second: Array) -> Problem:
         [contained] = wholly_repeated
         [containing] = {file, other_file} - {contained}
         remedy = _removing(day, contained, containing)
-        without_it = day.giving(day.amounts[day.spans[containing]].sum(), is_known=is_known)
-        instead = f" If it is a correction that drops sales, remove the other instead{without_it}."
+        without_it = day.giving(
+            day.amounts[day.spans[containing]].sum(), is_known=is_known
+        )
+        instead = (
+            " If it is a correction that drops sales, remove the other"
+            f" instead{without_it}."
+        )
     elif wholly_repeated:
         remedy = "Remove the older file"
     else:
         remedy = "Take the newer file's orders out of the older"
     if wholly_repeated and not day.sources[wholly_repeated[0]].file.day:
-        instead += " From a file with days that the other lacks, take out only the shared days."
+        instead += (
+            " From a file with days that the other lacks, take out only the shared"
+            " days."
+        )
 
     at_least = "" if day.is_whole else "at least "
     example = _example(day, first, second)
     count = min(len(first), len(second))
-    once = day.giving(day.amounts[first].sum(), day.amounts[second].sum(), is_known=is_known)
+    once = day.giving(
+        day.amounts[first].sum(), day.amounts[second].sum(), is_known=is_known
+    )
     return Problem(
-        f"{what}: {at_least}{count:,} row(s) would count twice, such as {example}. "
-        f"{remedy}{once}.{instead} "
-        f"If they really are different sales{day.giving()}, set SALES_ALLOW={REPEATED_ROWS}."
+        f"{what}: {at_least}{count:,} row(s) would count twice, such as {example}."
+        f" {remedy}{once}.{instead} If they really are different sales{day.giving()},"
+        f" set SALES_ALLOW={REPEATED_ROWS}."
     )
 
 
@@ -105,7 +128,10 @@ def _example(day: DayRows, first: Array, second: Array) -> str:
     other = second[np.argmax(likeness)]
     if day.files[row] == day.files[other]:
         return f"lines {day.line_of(row)} and {day.line_of(other)}"
-    places = (f"line {day.line_of(one)} of {day.name_of(day.files[one])}" for one in (row, other))
+    places = (
+        f"line {day.line_of(one)} of {day.name_of(day.files[one])}"
+        for one in (row, other)
+    )
     return " and ".join(places)
 
 
@@ -114,18 +140,23 @@ def _removing(day: DayRows, contained: int, containing: int) -> str:
         return day.sources[file].path.stat().st_mtime
 
     older = "the older file, " if saved_at(contained) <= saved_at(containing) else ""
-    return f"Remove {older}{day.name_of(contained)}, all of whose sales are in the other"
+    return (
+        f"Remove {older}{day.name_of(contained)}, all of whose sales are in the other"
+    )
 
 
 def _shared_ids(day: DayRows) -> Problem | None:
-    """Where orders are counted by id, two files must not use one id for different orders.
+    """Where orders are counted by id, two files must not use one id for different
+    orders.
 
     Example:
         Lisbon's and Madrid's files, in which the receipts both start at 1.
     """
     if not day.rules.order_id_columns:
         return None
-    ids = day.hashes("order_id") * (day.amounts >= 0)  # a refund may come in another file
+    ids = day.hashes("order_id") * (
+        day.amounts >= 0
+    )  # a refund may come in another file
     # One order may be cut in two where an export goes on in the next file.
     may_share = 0 if day.rules.amount_per == "order" else 1
     for pair in files_that_share(day, ids):
@@ -135,10 +166,11 @@ def _shared_ids(day: DayRows) -> Problem | None:
         if count > may_share or is_most_of_a_file:
             names = sorted(day.name_of(day.files[rows[0]]) for rows in pair)
             return Problem(
-                f"{' and '.join(names)} use {count:,} of the same order ids, which would count two "
-                "orders as one. If one file is a second export, remove the older. If ids restart "
-                "in each file, name several columns in SALES_ORDER_ID_COLUMN, such as shop,receipt "
-                "or source_file,receipt. If an order's lines really are spread over files, set "
-                f"SALES_ALLOW={SHARED_ORDER_IDS}."
+                f"{' and '.join(names)} use {count:,} of the same order ids, which"
+                " would count two orders as one. If one file is a second export,"
+                " remove the older. If ids restart in each file, name several columns"
+                " in SALES_ORDER_ID_COLUMN, such as shop,receipt or"
+                " source_file,receipt. If an order's lines really are spread over"
+                f" files, set SALES_ALLOW={SHARED_ORDER_IDS}."
             )
     return None

@@ -40,7 +40,9 @@ _PAIRS_OF_SIDES = [
     {"invoice", "credit note"},
 ]
 # These are looked for in a column's snake_case name.
-_NAMES_A_SIDE = r"soll|_(s_?h|d_?c|c_?d|dr_?cr|cr_?dr|sign|side|sens|direction)($|_)|it_(or_)?[cd]"
+_NAMES_A_SIDE = (
+    r"soll|_(s_?h|d_?c|c_?d|dr_?cr|cr_?dr|sign|side|sens|direction)($|_)|it_(or_)?[cd]"
+)
 _SAYS_A_SIDE = (
     "(debit|debito|debe|soll|dare)_?(or_|und_|oder_)?(credit|haber|haben|avere)"
     "|credit_?(or_)?debit|_(dr_?cr|cr_?dr|d_c|c_d|s_h|shkzg)($|_)"
@@ -63,7 +65,9 @@ def find(day: DayRows) -> Problem | None:
     for column in day.text_columns:
         header = day.header_of(column, day.files[0])
         says_so = _says_debit_or_credit(column)
-        has_many_values = len(pc.unique(day.rows[column][:_ROWS_LOOKED_AT])) > _MOST_SPELLINGS
+        has_many_values = (
+            len(pc.unique(day.rows[column][:_ROWS_LOOKED_AT])) > _MOST_SPELLINGS
+        )
         is_dealt_with = named_in(day.rules.sql, [header])
         if is_dealt_with or (has_many_values and not says_so):
             continue
@@ -74,22 +78,29 @@ def find(day: DayRows) -> Problem | None:
         if says_so and len(all_values) > 1:
             candidates.append(all_values)
         for sides in candidates:
-            amounts = {side: _amounts_of(day, cells, side) for side in sorted(sides)[:_MOST_SIDES]}
+            amounts = {
+                side: _amounts_of(day, cells, side)
+                for side in sorted(sides)[:_MOST_SIDES]
+            }
             if not any(map(_are_mostly_negative, amounts.values())):
                 return _problem(day, header, amounts, values)
     return None
 
 
 def _says_debit_or_credit(column: str) -> bool:
-    """Whether its name alone does, as `Debit/Credit ind` and `is_credit` do, and no card's."""
-    return bool(re.search(_SAYS_A_SIDE, column) and not re.search(_NAMES_A_CARD, column))
+    """Whether its name alone does, as `Debit/Credit ind` and `is_credit` do, and no
+    card's.
+    """
+    return bool(
+        re.search(_SAYS_A_SIDE, column) and not re.search(_NAMES_A_CARD, column)
+    )
 
 
 def _sides_among(values: set[str], column: str) -> list[set[str]]:
     """The pairs of sides that a column's values may stand for.
 
-    Single letters may be zones or grades, and "Debit" and "Credit" kinds of card, so for these the
-    column's name counts too.
+    Single letters may be zones or grades, and "Debit" and "Credit" kinds of card, so
+    for these the column's name counts too.
     """
     if not 0 < len(values) <= _MOST_VALUES:
         return []
@@ -108,13 +119,20 @@ def _amounts_of(day: DayRows, cells: Array, side: str) -> Array:
 
 
 def _are_mostly_negative(amounts: Array) -> bool:
-    """Then the amounts have their signs already. A few negative ones are only corrections."""
+    """Then the amounts have their signs already.
+
+    A few negative ones are only corrections.
+    """
     return bool(np.sign(amounts).sum() < 0)
 
 
-def _problem(day: DayRows, header: str, amounts: dict[str, Array], values: set[str]) -> Problem:
+def _problem(
+    day: DayRows, header: str, amounts: dict[str, Array], values: set[str]
+) -> Problem:
     file = day.name_of(day.files[0])
-    sentences = [f"{file}: '{shorten(header)}' says debit or credit, and the amounts do not."]
+    sentences = [
+        f"{file}: '{shorten(header)}' says debit or credit, and the amounts do not."
+    ]
     for side, own in amounts.items():
         total = day.giving(2 * own.sum(), is_known=day.is_whole)
         others = set(sorted(values - {side})[:_MOST_SIDES])

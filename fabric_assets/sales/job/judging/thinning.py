@@ -1,8 +1,8 @@
 """Saves the share of a day's rows that the rules need, and loads it again.
 
-A day of many rows is thinned to a sample: the rows whose order id has a hash that a stride divides.
-That keeps each order whole, and keeps the same orders in every file. So that the day's size changes
-no verdict, three things are kept beside the sample:
+A day of many rows is thinned to a sample: the rows whose order id has a hash that a
+stride divides. That keeps each order whole, and keeps the same orders in every file. So
+that the day's size changes no verdict, three things are kept beside the sample:
 
 - the rows that stand out, and so may be totals or refunds;
 - the ends of each file, where two exports overlap;
@@ -24,18 +24,21 @@ from fabric_assets.sales.job.rows import TEXT
 from fabric_assets.sales.job.values.amounts import in_millionths
 from fabric_assets.sales.job.values.text import Array, flags, flat, mixed, spans
 
-TOTAL_WORD = "(?:grand |daily |day |sub[- ]?)?(?:totals?|totaa?le?|sum|[a-z]*summe|soma|gesamt)"
+TOTAL_WORD = (
+    "(?:grand |daily |day |sub[- ]?)?(?:totals?|totaa?le?|sum|[a-z]*summe|soma|gesamt)"
+)
 HAS_A_TOTAL_WORD = rf"(?i)^\W*{TOTAL_WORD}\b|\b{TOTAL_WORD}\W*$"  # such as "Total Cash"
 LEFT_OUT = "_left_out"  # the column of the sums, in millionths
 
 _ROWS_AT_AN_END = 200
 _LARGEST_KEPT = 20  # amounts. A total of many rows is among them
 _ROWS_SEARCHED_FOR_LABELS = 5000  # evenly spread, since totals of few rows are many
-# More rows than this share are kept for a label or a blank only if they are larger, as totals are.
+# More rows than this share are kept for a label or a blank only if they are larger, as
+# totals are.
 _FEW_ROWS = 0.01
 _LARGER_THAN_USUAL = 1.2
-# A column whose first rows have so few values may say debit or credit. One debit among a million
-# credits counts, so the first row of each of its values is kept.
+# A column whose first rows have so few values may say debit or credit. One debit among
+# a million credits counts, so the first row of each of its values is kept.
 _ROWS_LOOKED_AT = 100
 _FEW_VALUES = 3
 _VALUES_KEPT = 5
@@ -77,15 +80,21 @@ def save(rows: pa.Table, seen: int, request: Request, folder: Path) -> Path:
 
 
 def load(saved: list[Path], count: int, request: Request) -> pa.Table:
-    """All that was saved of a day of `count` rows, in the order of its files and their lines."""
+    """All that was saved of a day of `count` rows, in the order of its files and their
+    lines.
+    """
     batches = []
     for path in saved:
         batch = pa.ipc.open_stream(path.read_bytes()).read_all()
-        batches.append(_thinned(batch, in_millionths(flat(batch["amount"])), count, request))
+        batches.append(
+            _thinned(batch, in_millionths(flat(batch["amount"])), count, request)
+        )
     return pa.concat_tables(batches).combine_chunks().sort_by(_IN_ORDER)
 
 
-def sample_of(rows: pa.Table, count: int, request: Request, *, with_ends: bool) -> pa.Table:
+def sample_of(
+    rows: pa.Table, count: int, request: Request, *, with_ends: bool
+) -> pa.Table:
     """Of the loaded rows, those that would be kept in any file that had them."""
     is_taken = _are_in_sample(rows, count, request)
     return rows.filter(is_taken | _are_at_an_end(rows) if with_ends else is_taken)
@@ -97,7 +106,9 @@ def ends_of(rows: pa.Table) -> pa.Table:
 
 
 def minutes_of(rows: pa.Table) -> Array:
-    """Each sale's time without its seconds, which a spreadsheet drops when it saves a file."""
+    """Each sale's time without its seconds, which a spreadsheet drops when it saves a
+    file.
+    """
     midnight = flat(rows["order_date"]).cast(pa.timestamp("us")).cast(pa.int64())
     times = flat(rows["sale_time"]).cast(pa.int64())
     return pc.coalesce(times, midnight).to_numpy() // _MICROSECONDS_IN_A_MINUTE
@@ -112,20 +123,27 @@ def _are_at_an_end(rows: pa.Table) -> Array:
 
 
 def _stand_out(rows: pa.Table, amounts: Array) -> Array:
-    """The largest amounts, each first row of a rare value, and all rows that may be totals."""
+    """The largest amounts, each first row of a rare value, and all rows that may be
+    totals.
+    """
     sizes = np.abs(amounts)
     largest = np.argpartition(-sizes, min(_LARGEST_KEPT, len(rows) - 1))[:_LARGEST_KEPT]
     stands_out = np.zeros(len(rows), bool)
     stands_out[largest] = True
 
-    spread = np.linspace(0, len(rows) - 1, min(len(rows), _ROWS_SEARCHED_FOR_LABELS), dtype=int)
+    spread = np.linspace(
+        0, len(rows) - 1, min(len(rows), _ROWS_SEARCHED_FOR_LABELS), dtype=int
+    )
     searched = np.union1d(largest, spread)
     usual_size = sizes.mean()
     for name in rows.column_names:
         if not (name.startswith(TEXT) or name == "order_id"):
             continue
         cells = rows[name]
-        if name != "order_id" and len(pc.unique(cells[:_ROWS_LOOKED_AT])) <= _FEW_VALUES:
+        if (
+            name != "order_id"
+            and len(pc.unique(cells[:_ROWS_LOOKED_AT])) <= _FEW_VALUES
+        ):
             first_rows = pc.index_in(pc.unique(cells)[:_VALUES_KEPT], cells)
             stands_out[first_rows.to_numpy()] = True
         for is_marked in _labelled_or_blank(cells, searched):
@@ -145,14 +163,18 @@ def _labelled_or_blank(cells: Array, searched: Array) -> Iterator[Array]:
 
 
 def _are_in_sample(rows: pa.Table, count: int, request: Request) -> Array:
-    """The stride is a power of two, so a later and larger one keeps a part of the same rows."""
+    """The stride is a power of two, so a later and larger one keeps a part of the same
+    rows.
+    """
     times_too_many = (count - 1) // request.evidence_rows
     stride = 1 << times_too_many.bit_length()
     return rows["_key"].to_numpy() % np.uint64(stride) == 0
 
 
 def _thinned(rows: pa.Table, amounts: Array, count: int, request: Request) -> pa.Table:
-    """The rows of one batch that are kept of a day of `count`, with the sums of the others."""
+    """The rows of one batch that are kept of a day of `count`, with the sums of the
+    others.
+    """
     if count <= request.evidence_rows:
         return rows
     is_sampled = _are_in_sample(rows, count, request)

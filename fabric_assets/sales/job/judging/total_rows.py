@@ -21,8 +21,9 @@ from fabric_assets.sales.job.names import names_an_id, shorten
 from fabric_assets.sales.job.values.amounts import CENT
 from fabric_assets.sales.job.values.text import Array, flags, matches
 
-# How rows stand out: by a word such as in "Total Cash", by a label that says nothing but "Total",
-# by a blank where others have a value, or by their place at a file's start or end.
+# How rows stand out: by a word such as in "Total Cash", by a label that says nothing
+# but "Total", by a blank where others have a value, or by their place at a file's start
+# or end.
 Mark = Literal["word", "label", "blank", "place"]
 _PATTERNS: dict[Mark, str] = {
     "word": HAS_A_TOTAL_WORD,
@@ -30,7 +31,8 @@ _PATTERNS: dict[Mark, str] = {
 }
 _ANY_WORD = r"^\W*\pL{2}"
 
-# Among few prices a sum might be chance. The weaker the mark, the more rows the sum must be of.
+# Among few prices a sum might be chance. The weaker the mark, the more rows the sum
+# must be of.
 _LEAST_ROWS_SUMMED: dict[Mark, int] = {"label": 1, "place": 20}
 _LEAST_ROWS_FOR_OTHER_MARKS = 3
 _LEAST_ROWS_FOR_EACH_TOTAL = 1.5
@@ -52,7 +54,10 @@ def find(day: DayRows) -> Problem | None:
 
 
 def _marked_rows(day: DayRows) -> Iterator[tuple[Array, Mark]]:
-    """Each set of rows that stands out. Blanks come first, as a footer's tax has no label."""
+    """Each set of rows that stands out.
+
+    Blanks come first, as a footer's tax has no label.
+    """
     for cells in day.columns.values():
         if cells.null_count:
             yield flags(cells.is_null()), "blank"
@@ -91,7 +96,8 @@ def _are_totals(day: DayRows, file: int, is_marked: Array, mark: Mark) -> bool:
     if not totals.any() or _may_be_chance(sales, len(totals), mark):
         return False
     if is_summary and mark == "blank" and len(totals) >= len(sales):
-        return False  # a summary is shorter than what it sums, so this is a copy with other columns
+        # A summary is shorter than what it sums, so this is a copy with other columns.
+        return False
     if mark == "label" and _lack_what_sales_have(day, span, is_marked):
         return True
 
@@ -107,7 +113,9 @@ def _are_totals(day: DayRows, file: int, is_marked: Array, mark: Mark) -> bool:
 
 def _may_be_chance(sales: Array, count_of_totals: int, mark: Mark) -> bool:
     """Example: two teas at 2.00 beside a cake at 4.00."""
-    for_other_marks = max(_LEAST_ROWS_FOR_OTHER_MARKS, _LEAST_ROWS_FOR_EACH_TOTAL * count_of_totals)
+    for_other_marks = max(
+        _LEAST_ROWS_FOR_OTHER_MARKS, _LEAST_ROWS_FOR_EACH_TOTAL * count_of_totals
+    )
     are_few = len(sales) < _LEAST_ROWS_SUMMED.get(mark, for_other_marks)
     prices = set(sales[:_PRICES_LOOKED_AT])
     return are_few and len(prices) < _PRICES_THAT_RULE_OUT_CHANCE
@@ -125,7 +133,8 @@ def _lack_what_sales_have(day: DayRows, span: slice, is_marked: Array) -> bool:
 def _is_a_footer(totals: Array, sum_of_sales: int, is_marked: Array) -> bool:
     """The marked rows are the last ones, and come to at least what the sales do.
 
-    They may come to more, since a footer may include tax, or rows that are filtered out.
+    They may come to more, since a footer may include tax, or rows that are filtered
+    out.
     """
     count_of_sales = np.count_nonzero(~is_marked)
     are_last = np.flatnonzero(is_marked)[0] == count_of_sales
@@ -169,7 +178,7 @@ def _problem(day: DayRows, totals: Array, mark: Mark) -> Problem:
             remedy = f"set {advice.leaving_out(header, labels.tolist(), day.rules)}"
     without_them = day.giving(day.amounts[totals].sum())
     return Problem(
-        f"{day.name_of(file)}, from line {day.line_of(totals[0])}: {len(totals):,} row(s) {what}. "
-        f"To leave them out{without_them}, {remedy}. "
-        f"If they are sales{day.giving()}, set SALES_ALLOW={TOTAL_ROWS}."
+        f"{day.name_of(file)}, from line {day.line_of(totals[0])}: {len(totals):,}"
+        f" row(s) {what}. To leave them out{without_them}, {remedy}. If they are"
+        f" sales{day.giving()}, set SALES_ALLOW={TOTAL_ROWS}."
     )

@@ -1,4 +1,6 @@
-"""Judges each day on its own, from what was read: first by its counts, then by its rows."""
+"""Judges each day on its own, from what was read: first by its counts, then by its
+rows.
+"""
 
 from collections.abc import Iterator
 from functools import cache, partial
@@ -7,7 +9,13 @@ from pathlib import Path
 from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import ALL_ROWS_REMOVED, DayResult, Problem
 from fabric_assets.sales.job.formats.layout import kept_columns
-from fabric_assets.sales.job.judging import order_amounts, repeats, signs, thinning, total_rows
+from fabric_assets.sales.job.judging import (
+    order_amounts,
+    repeats,
+    signs,
+    thinning,
+    total_rows,
+)
 from fabric_assets.sales.job.judging.counts import DayCounts, total_of
 from fabric_assets.sales.job.judging.evidence import DayRows
 from fabric_assets.sales.job.names import grouped
@@ -25,7 +33,9 @@ def judge_days(reading: Reading) -> tuple[dict[str, DayResult], Problem | None]:
     by_day = {day: judge.counts_of(day) for day in days}
     results = {day: judge.result_by_counts(day, own) for day, own in by_day.items()}
 
-    sound = {day: own for day, own in by_day.items() if own.rows and not results[day].problem}
+    sound = {
+        day: own for day, own in by_day.items() if own.rows and not results[day].problem
+    }
     # A fraction of the rows shows nothing of how they compare.
     problems = {} if reading.request.sample else _compare_rows(reading, sound)
     for day, own in sound.items():
@@ -41,11 +51,16 @@ class _Judge:
         day_of = reading.day_of
         self._reading = reading
         self._rules = reading.request.rules
-        self._tallies = grouped(found.tallies, lambda tally: day_of(tally.source, tally.date))
-        self._samples = grouped(found.samples, lambda sample: day_of(sample.source, sample.date))
+        self._tallies = grouped(
+            found.tallies, lambda tally: day_of(tally.source, tally.date)
+        )
+        self._samples = grouped(
+            found.samples, lambda sample: day_of(sample.source, sample.date)
+        )
         self._turned_down = grouped(found.filtered, lambda item: day_of(*item[:2]))
         self._refusals = {  # the first of each day's
-            reading.files[name].day: reading.refused[name] for name in reversed(reading.refused)
+            reading.files[name].day: reading.refused[name]
+            for name in reversed(reading.refused)
         }
         self._has_daily_files = all(file.day for file in reading.request.files)
         self._guards_removal = ALL_ROWS_REMOVED not in self._rules.allow
@@ -67,11 +82,17 @@ class _Judge:
             yield self._undated.nothing_left()
 
     def result_by_counts(self, day: str, own: DayCounts) -> DayResult:
-        read_sources = {t.source for t in own.tallies if t.fate in (None, fates.FILTERED)}
+        read_sources = {
+            t.source for t in own.tallies if t.fate in (None, fates.FILTERED)
+        }
         sources = [self._reading.sources[number] for number in sorted(read_sources)]
-        columns = (name for source in sources for name in self._kept_columns(source.layout))
+        columns = (
+            name for source in sources for name in self._kept_columns(source.layout)
+        )
         filtered = own.filtered
-        if day in self.dated_days[-1:]:  # rows without a date are counted with the input's last day
+        if (
+            day in self.dated_days[-1:]
+        ):  # rows without a date are counted with the input's last day
             filtered += self._undated.filtered
         has_sales = bool(own.tallies) and not self._is_closed(own)
         return DayResult(
@@ -93,18 +114,27 @@ class _Judge:
         where = "" if self._has_daily_files else f" on {day}"
         yield own.too_many_rejects(own.rows + own.filtered + own.rejected, where)
         had_rows = own.rejected or any(tally.date for tally in own.tallies)
-        if self._guards_removal and had_rows and not own.rows and not self._is_closed(own):
+        if (
+            self._guards_removal
+            and had_rows
+            and not own.rows
+            and not self._is_closed(own)
+        ):
             yield own.nothing_left(cell for *_, cell in self._turned_down[day])
         yield own.off_day(day)
 
     def _is_closed(self, own: DayCounts) -> bool:
-        """In an input of many days, a day of other things than sales is one without sales."""
+        """In an input of many days, a day of other things than sales is one without
+        sales.
+        """
         accepted_on_all_days, _, _ = self._all_counts
         is_empty = self._guards_removal and not (own.rows or own.rejected)
         return is_empty and not self._has_daily_files and accepted_on_all_days > 0
 
 
-def _compare_rows(reading: Reading, days: dict[str, DayCounts]) -> dict[str, Problem | None]:
+def _compare_rows(
+    reading: Reading, days: dict[str, DayCounts]
+) -> dict[str, Problem | None]:
     """Runs the rules that compare rows, each day in a task of its own."""
     sources = reading.sources
     request = reading.request
@@ -118,11 +148,20 @@ def _compare_rows(reading: Reading, days: dict[str, DayCounts]) -> dict[str, Pro
         sample = day
         overlap = None
         if not is_whole:
-            # Without ids, rows are compared as runs, which a row beside the sample would break.
-            in_sample = thinning.sample_of(rows, count, request, with_ends=bool(day.ids))
+            # Without ids, rows are compared as runs, which a row beside the sample
+            # would break.
+            in_sample = thinning.sample_of(
+                rows, count, request, with_ends=bool(day.ids)
+            )
             sample = day_of(in_sample) if len(in_sample) else day
-            overlap = None if day.ids else repeats.find_at_ends(day_of(thinning.ends_of(rows)))
-        problem = repeats.find(sample) or overlap or total_rows.find(day) or signs.find(day)
+            overlap = (
+                None
+                if day.ids
+                else repeats.find_at_ends(day_of(thinning.ends_of(rows)))
+            )
+        problem = (
+            repeats.find(sample) or overlap or total_rows.find(day) or signs.find(day)
+        )
         return problem, order_amounts.find(sample)
 
     saved = grouped(reading.report.evidence, lambda item: item[0])

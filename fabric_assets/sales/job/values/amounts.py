@@ -10,7 +10,13 @@ import pyarrow.compute as pc
 
 from fabric_assets.sales.job.values import text as texts
 from fabric_assets.sales.job.values.currencies import CURRENCY_CODES
-from fabric_assets.sales.job.values.text import NO_TEXT, TYPED, Array, bytes_of, from_bytes
+from fabric_assets.sales.job.values.text import (
+    NO_TEXT,
+    TYPED,
+    Array,
+    bytes_of,
+    from_bytes,
+)
 
 MONEY = pa.decimal128(18, 6)
 FACTOR = pa.decimal128(24, 12)  # a quantity or a price, whose product is rounded
@@ -19,9 +25,12 @@ _WHOLE_DIGITS = 12
 _EXACT = Context(40, ROUND_HALF_UP)
 _TO_SHAPE = bytes.maketrans(b"12345678", b"99999999")
 _CODE = "|".join(CURRENCY_CODES)
-_SIGN = r"[A-Z]{0,3}[$€£¥￥₹₩₽₺₪₫₴₦₱฿₡₲₵₸]|kr\.?|zł|Kč|Ft|Fr\.?|lei|Rs\.?|Rp|RM|TL|R|円|元"
+_SIGN = (
+    r"[A-Z]{0,3}[$€£¥￥₹₩₽₺₪₫₴₦₱฿₡₲₵₸]|kr\.?|zł|Kč|Ft|Fr\.?|lei|Rs\.?|Rp|RM|TL|R|円|元"
+)
 CURRENCY = f"(?:{_SIGN}|(?i:{_CODE}))"
-# A currency may stand before or after the number, inside or outside its sign or brackets.
+# A currency may stand before or after the number, inside or outside its sign or
+# brackets.
 CURRENCY_BEFORE = rf"^([-+( ]*+)(?![.,0-9])({CURRENCY}) ?(?=[-+( .,0-9])"
 CURRENCY_AFTER = rf"(?<=[-) 0-9])(?![-.,() 0-9])({CURRENCY})([-) ]*)$"
 
@@ -63,7 +72,9 @@ _AMOUNT = {mark: re.compile(amount_pattern(mark)) for mark in (".", ",", None)}
 
 @lru_cache(100_000)
 def parse(text: str, mark: str | None) -> tuple[Decimal | None, str | None]:
-    """An amount's number, and its currency as it is written. Both are None if it is none.
+    """An amount's number, and its currency as it is written.
+
+    Both are None if it is none.
 
     Example:
         parse("(1.204,50 €)", mark=",") == (Decimal("-1204.50"), "€")
@@ -103,7 +114,10 @@ def marks_that_fit(text: str) -> set[str]:
 
 
 def is_a_number(text: str) -> bool:
-    """Whether a cell could be an amount, under either decimal mark. A lone dash is no number."""
+    """Whether a cell could be an amount, under either decimal mark.
+
+    A lone dash is no number.
+    """
     return bool(re.search("[0-9]", text) and marks_that_fit(text))
 
 
@@ -121,11 +135,13 @@ def shapes_of(text: Array) -> Array:
     return from_bytes(content.tobytes().translate(_TO_SHAPE), starts)
 
 
-def read_amounts(text: Array, mark: str | None, kind: pa.DataType = MONEY) -> tuple[Array, Array]:
+def read_amounts(
+    text: Array, mark: str | None, kind: pa.DataType = MONEY
+) -> tuple[Array, Array]:
     """Each cell's number, which is null if it is none, and its currency as written.
 
-    Python parses each shape once. Arrow then multiplies each cell's digits by its shape's
-    factor. Only rare forms, such as `1.2E3`, are parsed value by value.
+    Python parses each shape once. Arrow then multiplies each cell's digits by its
+    shape's factor. Only rare forms, such as `1.2E3`, are parsed value by value.
     """
     text = text.fill_null("")
     factors, is_rare, currencies = texts.by_value(
@@ -145,7 +161,8 @@ def read_amounts(text: Array, mark: str | None, kind: pa.DataType = MONEY) -> tu
 
 
 def _read_shape(mark: str | None, shape: str) -> tuple[int | None, bool, str | None]:
-    """The factor from a shape's digits to millionths, whether it is rare, and its currency.
+    """The factor from a shape's digits to millionths, whether it is rare, and its
+    currency.
 
     Example:
         For `-9,909.90` the factor is -10,000.
@@ -193,7 +210,10 @@ def in_millionths(money: Array) -> Array:
 
 
 def _rounded(text: str, mark: str | None, kind: pa.DataType) -> Decimal | None:
-    """One cell's number, rounded half up to `kind`. None if it is none, or too large."""
+    """One cell's number, rounded half up to `kind`.
+
+    None if it is none, or too large.
+    """
     number, _ = parse(text, mark)
     if number is None or abs(number) > 10**_WHOLE_DIGITS:
         return None

@@ -1,4 +1,6 @@
-"""Decides, once per file, whether the day or the month comes first, and the decimal mark."""
+"""Decides, once per file, whether the day or the month comes first, and the decimal
+mark.
+"""
 
 import re
 from collections.abc import Callable, Iterable
@@ -31,11 +33,16 @@ class Evidence:
             self.either = self.either or value
 
     def doubt(self, question: str, setting: str, how: str) -> str | None:
-        """The end of a message, if values contradict each other or one fits both readings."""
+        """The end of a message, if values contradict each other or one fits both
+        readings.
+        """
         asked = f"does not tell whether {question}"
         if len(self.only) > 1:
             both = " and ".join(f"'{shorten(value)}'" for value in self.only.values())
-            return f"{asked}: it has both {both}. No one {setting} fits both, so correct the file."
+            return (
+                f"{asked}: it has both {both}. No one {setting} fits both, so correct"
+                " the file."
+            )
         if self.either:
             return f"{asked}: '{shorten(self.either)}' fits both. Set {setting}{how}."
         return None
@@ -48,7 +55,9 @@ class Clues:
     own_day: str | None
     dates: Evidence = field(default_factory=Evidence)
     amounts: Evidence = field(default_factory=Evidence)
-    orders_of_own_day: set[str] = field(default_factory=set)  # those that give a value that date
+    orders_of_own_day: set[str] = field(
+        default_factory=set
+    )  # those that give a value that date
     short_year: str | None = None  # a date whose year has two digits
 
     def see_dates(self, values: Iterable[str]) -> None:
@@ -59,7 +68,9 @@ class Clues:
             if re.match(forms.SHORT_YEAR_DATE, plain(value).lower()):
                 self.short_year = self.short_year or value
             readings = _numeric_date_readings(value)
-            is_the_same_both_ways = len(readings) == 2 and len(set(readings.values())) == 1
+            is_the_same_both_ways = (
+                len(readings) == 2 and len(set(readings.values())) == 1
+            )
             if not readings or is_the_same_both_ways:
                 continue
             self.dates.add(value, set(readings))
@@ -73,7 +84,9 @@ class Clues:
         for value in one_of_each_shape.values():
             marks = marks_that_fit(value)
             # The dot of "kr. 5" is no decimal mark.
-            has_mark = re.search("[0-9][.,][0-9]", plain(value)) and not value.startswith(TYPED)
+            has_mark = re.search(
+                "[0-9][.,][0-9]", plain(value)
+            ) and not value.startswith(TYPED)
             if len(marks) == 1 or has_mark:
                 self.amounts.add(value, marks)
 
@@ -102,11 +115,13 @@ def _sole(options: Iterable[str]) -> str | None:
     return options[0] if len(options) == 1 else None
 
 
-def date_order(clues: Clues, rules: Rules, siblings: Callable[[], Iterable[Clues]]) -> str | None:
+def date_order(
+    clues: Clues, rules: Rules, siblings: Callable[[], Iterable[Clues]]
+) -> str | None:
     """Whether the day or the month comes first in a file, or None if nothing tells.
 
-    The setting decides, else the file's values, else its own date, else the same export on
-    other days.
+    The setting decides, else the file's values, else its own date, else the same export
+    on other days.
     """
     if rules.date_format:
         return forms.order_of_format(rules.date_format)
@@ -134,14 +149,18 @@ def unsettled(clues: Clues, order: str | None, rules: Rules) -> str | None:
     if decimal_mark(clues, rules):
         return None
     return clues.amounts.doubt(
-        "the decimal mark is a point or a comma", "SALES_DECIMAL_MARK", how=" to '.' or ','"
+        "the decimal mark is a point or a comma",
+        "SALES_DECIMAL_MARK",
+        how=" to '.' or ','",
     )
 
 
 def year_may_come_first(read: set[str], order: str | None, wanted: set[str]) -> bool:
-    """Whether dates such as 25-12-01, `read` with the year last, fit better with it first.
+    """Whether dates such as 25-12-01, `read` with the year last, fit better with it
+    first.
 
-    They do if they then lie closer together, or as close and on more of the `wanted` days.
+    They do if they then lie closer together, or as close and on more of the `wanted`
+    days.
     """
     with_year_last = []
     with_year_first = []

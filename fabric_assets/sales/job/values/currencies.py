@@ -34,8 +34,22 @@ MEANINGS = {
     "FR": "CHF",
     "R": "ZAR",
 }
-# Codes that are words or names too. A column of nothing else holds products, sizes or people.
-_WORDS = {"ALL", "AMD", "BAM", "BOB", "CUP", "GEL", "MAD", "MOP", "PEN", "RON", "SOS", "TOP"}
+# Codes that are words or names too. A column of nothing else holds products, sizes or
+# people.
+_WORDS = {
+    "ALL",
+    "AMD",
+    "BAM",
+    "BOB",
+    "CUP",
+    "GEL",
+    "MAD",
+    "MOP",
+    "PEN",
+    "RON",
+    "SOS",
+    "TOP",
+}
 
 
 def meanings(word: str) -> list[str]:
@@ -69,7 +83,12 @@ def _as_known(text: str, names: Mapping[str, str]) -> str:
 
 def are_currencies(values: Iterable[str], names: Mapping[str, str]) -> bool:
     """Whether a column with these distinct values says which currency its row is in."""
-    filled = {_as_known(value, names).upper() for value in values} - {"", "-", "--", "N/A"}
+    filled = {_as_known(value, names).upper() for value in values} - {
+        "",
+        "-",
+        "--",
+        "N/A",
+    }
     return all(map(_is_code_or_sign, filled)) and not filled <= _WORDS
 
 
@@ -78,8 +97,12 @@ def _is_code_or_sign(text: str) -> bool:
     return text in CURRENCY_CODES or (text in MEANINGS and not text.isalpha())
 
 
-def currency_of(written: str, listed: Sequence[str], names: Mapping[str, str]) -> str | None:
-    """The one code that `written` can mean. Its parts, such as `$` and `USD`, are on a line each.
+def currency_of(
+    written: str, listed: Sequence[str], names: Mapping[str, str]
+) -> str | None:
+    """The one code that `written` can mean.
+
+    Its parts, such as `$` and `USD`, are on a line each.
 
     Failing that it is the text as written or, if only `listed` codes may occur, None.
     """

@@ -17,7 +17,20 @@ ZONES = {
 }
 DAY_FIRST = "day first"
 MONTH_FIRST = "month first"
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTHS = (
+    "jan",
+    "feb",
+    "mar",
+    "apr",
+    "may",
+    "jun",
+    "jul",
+    "aug",
+    "sep",
+    "oct",
+    "nov",
+    "dec",
+)
 _MONTH_NAME = (
     "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
@@ -50,10 +63,16 @@ def whole_year(year: int) -> int:
 
 def date_words(text: str) -> set[str]:
     """The words in a date that plain English forms do not have."""
-    return {word for word in re.findall(r"[^\W\d_]+", text.lower()) if not _ENGLISH.fullmatch(word)}
+    return {
+        word
+        for word in re.findall(r"[^\W\d_]+", text.lower())
+        if not _ENGLISH.fullmatch(word)
+    }
 
 
-NUMERIC_DATE = rf"^(?:{_WEEKDAY},? +)?({_NUMBER}){_SEP}({_NUMBER}){_SEP}({_ANY_YEAR})(?![0-9])"
+NUMERIC_DATE = (
+    rf"^(?:{_WEEKDAY},? +)?({_NUMBER}){_SEP}({_NUMBER}){_SEP}({_ANY_YEAR})(?![0-9])"
+)
 # Either end could be the year: 25-12-01, 25-Dec-01.
 SHORT_YEAR_DATE = (
     rf"^(?:{_WEEKDAY},? +)?[0-9]{{2}}"
@@ -74,18 +93,25 @@ def date_rules(order: str | None) -> list[tuple[str, str]]:
     month = f"({_MONTH_NAME})"
     return [
         numeric[order],
-        (rf"{start}({YEAR}){_SEP}({_NUMBER}|{_MONTH_NAME}){_SEP}({_NUMBER})\.?$", r"\1-\2-\3"),
+        (
+            rf"{start}({YEAR}){_SEP}({_NUMBER}|{_MONTH_NAME}){_SEP}({_NUMBER})\.?$",
+            r"\1-\2-\3",
+        ),
         (rf"^({YEAR})([0-9]{{2}})([0-9]{{2}})$", r"\1-\2-\3"),
         (rf"{start}{day}{_WORD_SEP}{month}{_WORD_SEP}({_ANY_YEAR})$", r"\3-\2-\1"),
         (rf"{start}{month}{_WORD_SEP}{day}[-/., ]+({_ANY_YEAR})$", r"\3-\1-\2"),
-        (rf"^#({_ANY_YEAR})-(\w+)-({_NUMBER})$", r"\1-\2-\3"),  # what format_rule writes
+        (
+            rf"^#({_ANY_YEAR})-(\w+)-({_NUMBER})$",
+            r"\1-\2-\3",
+        ),  # what format_rule writes
     ]
 
 
 # For a quick look at a cell: could this be a date?
 LOOKS_LIKE_DATE = (
     rf"(?i)[0-9]{_SEP}[0-9]{{1,2}}{_SEP}[0-9]|{YEAR}[01][0-9][0-3][0-9]"
-    rf"|(?:{_MONTH_NAME}){_WORD_SEP}[0-9]|[0-9][-/. ]+(?:de )?[a-zà-ÿ]{{3,9}}[-/. ]+(?:de )?{YEAR}"
+    rf"|(?:{_MONTH_NAME}){_WORD_SEP}[0-9]|[0-9][-/. ]+(?:de )?[a-zà-ÿ]{{3,9}}[-/."
+    rf" ]+(?:de )?{YEAR}"
 )
 
 _DIRECTIVES = {
@@ -106,7 +132,9 @@ _DIRECTIVES = {
 
 
 def format_rule(date_format: str) -> tuple[str, str]:
-    """A pattern for a strftime format, with its rewrite to a form that `date_rules` reads."""
+    """A pattern for a strftime format, with its rewrite to a form that `date_rules`
+    reads.
+    """
     pattern = ""
     for directive, literal in re.findall(r"%[-#]?(.)|(.)", date_format):
         if directive and directive not in _DIRECTIVES:
@@ -115,7 +143,9 @@ def format_rule(date_format: str) -> tuple[str, str]:
         pattern += _DIRECTIVES[directive] if directive else re.escape(literal.lower())
     groups = re.findall(r"\(\?P<(\w+)>", pattern)
     if not {"year", "month", "day"} <= set(groups) or len(groups) != len(set(groups)):
-        raise ValueError("needs the year, the month and the day once each, such as %d/%m/%Y")
+        raise ValueError(
+            "needs the year, the month and the day once each, such as %d/%m/%Y"
+        )
     rewrite = r"#\g<year>-\g<month>-\g<day>"
     if "hour" not in groups:
         return f"^{pattern}(?P<time>[t, ].*)?$", rewrite + r"\g<time>"
@@ -137,6 +167,8 @@ def _time_rewrite(groups: list[str]) -> str:
 
 
 def order_of_format(date_format: str) -> str | None:
-    """What a format says of numeric dates that differ from it only in separators or year."""
+    """What a format says of numeric dates that differ from it only in separators or
+    year.
+    """
     parts = "".join(re.findall("%[-#]?([dmyY])", date_format)).lower()
     return {"dmy": DAY_FIRST, "mdy": MONTH_FIRST}.get(parts)

@@ -24,17 +24,23 @@ _END_OF_SMALL_HOURS = 6
 _LONGEST_TEXT = 100
 _LONGEST_BARE_DATE = len("2026-08-13")
 _AFTER_THE_HOUR = (
-    r"^(?P<minutes>[0-5][0-9])(?::(?P<seconds>[0-5][0-9](?:\.[0-9]+)?))?(?P<rest>$|[^:.,0-9].*)"
+    r"^(?P<minutes>[0-5][0-9])"
+    r"(?::(?P<seconds>[0-5][0-9](?:\.[0-9]+)?))?"
+    r"(?P<rest>$|[^:.,0-9].*)"
 )
 
 
 class ParsedTime(NamedTuple):
     """What one cell says. Times are microseconds since 1970."""
 
-    wall: int | None = None  # on the clock of SALES_TIMEZONE; midnight if no time is known
+    wall: int | None = (
+        None  # on the clock of SALES_TIMEZONE; midnight if no time is known
+    )
     utc: int | None = None
     fault: str | None = None
-    as_written: int | None = None  # on its own clock, if it has a zone and SALES_TIMEZONE is unset
+    as_written: int | None = (
+        None  # on its own clock, if it has a zone and SALES_TIMEZONE is unset
+    )
 
 
 def _micros(moment: datetime) -> int:
@@ -53,7 +59,9 @@ class DateReader:
     """
 
     def __init__(self, order: str | None, rules: Rules) -> None:
-        self._rules = [(re.compile(form), rewrite) for form, rewrite in forms.date_rules(order)]
+        self._rules = [
+            (re.compile(form), rewrite) for form, rewrite in forms.date_rules(order)
+        ]
         self._format = rules.date_format
         self._months = rules.month_names
         self._zone = ZoneInfo(rules.timezone or "UTC")
@@ -61,7 +69,9 @@ class DateReader:
         self._month = rf"(?<![^\W\d_])({_any_of(rules.month_names)})(?![^\W\d_])\.?"
         # `mar` is Tuesday only if a day and a month follow.
         day_and_month = rf"[0-9]{{1,2}}(?:[^0-9]{{1,6}}{self._month}|[-/.][0-9]+[-/.])"
-        self._weekday = rf"^(?:{_any_of(rules.weekday_names)})\.?,? +(?={day_and_month})"
+        self._weekday = (
+            rf"^(?:{_any_of(rules.weekday_names)})\.?,? +(?={day_and_month})"
+        )
         self.parse = lru_cache(200_000)(self._parse)
 
     def _in_english(self, text: str) -> str:
@@ -71,15 +81,21 @@ class DateReader:
         text = re.sub(r" del?(?= )| (?:uhr|h|hs|hrs)\.?(?= |$)", "", text)
         words_before_the_time = r"(?<=[0-9]{2}),? (?:[^\W\d_]+ )+(?=[0-9]{1,2}:)"
         text = re.sub(words_before_the_time, " ", text)
-        return re.sub(self._month, lambda name: forms.MONTHS[self._months[name[1]] - 1], text)
+        return re.sub(
+            self._month, lambda name: forms.MONTHS[self._months[name[1]] - 1], text
+        )
 
     def _day(self, text: str) -> date | None:
-        """The date by the first form that fits, or None if none does or there is no such day."""
+        """The date by the first form that fits, or None if none does or there is no
+        such day.
+        """
         for form, rewrite in self._rules:
             if match := form.match(text):
                 year, month, day = match.expand(rewrite).split("-")
                 try:
-                    return date(forms.whole_year(int(year)), _month_number(month), int(day))
+                    return date(
+                        forms.whole_year(int(year)), _month_number(month), int(day)
+                    )
                 except ValueError:
                     return None
         return None
@@ -111,8 +127,9 @@ class DateReader:
     def _moved(self, local: datetime, offsets: Sequence[str]) -> ParsedTime:
         """Moves a time into our own zone, from the offset that its zone stands for.
 
-        A name with several meanings, such as CST, has the one within an hour of our own zone.
-        Failing that the time is unknown, and so is the day unless all meanings agree on it.
+        A name with several meanings, such as CST, has the one within an hour of our own
+        zone. Failing that the time is unknown, and so is the day unless all meanings
+        agree on it.
         """
         shifts = [_shift_of(offset) for offset in offsets]
         if any(abs(shift) > _LARGEST_OFFSET for shift in shifts):
@@ -137,7 +154,10 @@ class DateReader:
 
 
 def _any_of(names: Iterable[str]) -> str:
-    """A pattern that tries the longest name first. With no names, it matches nothing."""
+    """A pattern that tries the longest name first.
+
+    With no names, it matches nothing.
+    """
     longest_first = sorted(names, key=len, reverse=True)
     return "|".join(map(re.escape, longest_first)) or "(?!)"
 
@@ -174,8 +194,8 @@ def _reader(order: str | None, rules: Rules) -> DateReader:
 def read_dates(text: Array, order: str | None, rules: Rules) -> list[Array]:
     """Reads a column of dates, and gives four columns.
 
-    They are each cell's date, its time in UTC, what is wrong with its zone, and whether it
-    lies in the small hours.
+    They are each cell's date, its time in UTC, what is wrong with its zone, and whether
+    it lies in the small hours.
     """
     coded = pc.dictionary_encode(text.fill_null(""))
     hours, past_the_hour = _whole_hours(coded.dictionary)
@@ -194,12 +214,15 @@ def read_dates(text: Array, order: str | None, rules: Rules) -> list[Array]:
     is_after_midnight = pc.not_equal(wall, day.cast(wall.type))
     is_early = pc.and_(pc.less(pc.hour(wall), _END_OF_SMALL_HOURS), is_after_midnight)
     if not any_true(is_early):
-        is_early = pa.nulls(len(day), pa.bool_())  # a column of nulls costs nothing to group by
+        is_early = pa.nulls(
+            len(day), pa.bool_()
+        )  # a column of nulls costs nothing to group by
     return [column.take(coded.indices) for column in (day, time, fault, is_early)]
 
 
 def _whole_hours(values: Array) -> tuple[Array, Array]:
-    """Splits times into their whole hours, which are few, and the microseconds past those.
+    """Splits times into their whole hours, which are few, and the microseconds past
+    those.
 
     Example:
         `3:05:09 PM` gives `3:00:00 PM`, and five minutes and nine seconds.
@@ -212,17 +235,23 @@ def _whole_hours(values: Array) -> tuple[Array, Array]:
     ends = pc.dictionary_encode(pc.list_element(halves, 1))
 
     without_added_colon = pc.utf8_slice_codeunits(ends.dictionary, 0, -1)
-    minutes, seconds, rest = pc.extract_regex(without_added_colon, _AFTER_THE_HOUR).flatten()
+    minutes, seconds, rest = pc.extract_regex(
+        without_added_colon, _AFTER_THE_HOUR
+    ).flatten()
     past_the_hour = _in_microseconds(minutes, seconds).take(ends.indices)
 
     # The form stays as it is, so that it still fits SALES_DATE_FORMAT.
     precision = pc.min_element_wise(pc.divide(pc.binary_length(seconds), 2), 2)
     zero_seconds = pc.choose(precision, "", ":00", ":00.0")
-    ending = pc.binary_join_element_wise(":00", zero_seconds, rest, "").take(ends.indices)
+    ending = pc.binary_join_element_wise(":00", zero_seconds, rest, "").take(
+        ends.indices
+    )
     hours = pc.binary_join_element_wise(before_colon, ending, "")
 
     # Where no hour stands before the first colon, it is that of an offset.
-    follows_an_hour = pc.match_substring_regex(starts.dictionary, "(^|[ Tt,])[0-9]{1,2}$")
+    follows_an_hour = pc.match_substring_regex(
+        starts.dictionary, "(^|[ Tt,])[0-9]{1,2}$"
+    )
     is_split = pc.and_(follows_an_hour.take(starts.indices), past_the_hour.is_valid())
     return pc.if_else(is_split, hours, values), pc.if_else(is_split, past_the_hour, 0)
 

@@ -10,15 +10,21 @@ import pyarrow.compute as pc
 
 Array = Any  # pyarrow's or numpy's; the former has no types
 NO_TEXT = pa.scalar(None, pa.string())
-# Starts a cell that its file holds as a number or a date, which no setting may reinterpret.
+# Starts a cell that its file holds as a number or a date, which no setting may
+# reinterpret.
 TYPED = "\ue000"
-# Typographic spaces, minus signs, apostrophes and full-width digits. Direction marks are dropped.
-TYPOGRAPHIC = "\t\u00a0\u202f\u2009\u2007−–—‐‑‒－’０１２３４５６７８９．，\u200e\u200f\ufeff"
+# Typographic spaces, minus signs, apostrophes and full-width digits. Direction marks
+# are dropped.
+TYPOGRAPHIC = (
+    "\t\u00a0\u202f\u2009\u2007−–—‐‑‒－’０１２３４５６７８９．，\u200e\u200f\ufeff"
+)
 PLAIN = "     -------'0123456789.,"
 _TO_PLAIN = str.maketrans(TYPOGRAPHIC[: len(PLAIN)], PLAIN, TYPOGRAPHIC[len(PLAIN) :])
 _WORD = 8  # bytes
 _BYTES_HASHED = 64
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # in 64 bits. It spreads near numbers far apart
+_GOLDEN_RATIO = np.uint64(
+    0x9E3779B97F4A7C15
+)  # in 64 bits. It spreads near numbers far apart
 
 
 def plain(text: str) -> str:
@@ -57,7 +63,9 @@ def or_null(text: Array) -> Array:
 
 
 def trimmed(text: Array) -> Array:
-    """The column without spaces around its values, and with null where that leaves nothing."""
+    """The column without spaces around its values, and with null where that leaves
+    nothing.
+    """
     return or_null(pc.ascii_trim(text, " "))
 
 
@@ -75,8 +83,11 @@ def first_of(cases: Sequence[tuple[Array, Any]], count: int) -> Array:
     return chosen
 
 
-def by_value(text: Array, read: Callable[[str], Sequence[Any]], *kinds: Any) -> list[Array]:
-    """Calls `read` once for each distinct value, and gives a column for each of its results.
+def by_value(
+    text: Array, read: Callable[[str], Sequence[Any]], *kinds: Any
+) -> list[Array]:
+    """Calls `read` once for each distinct value, and gives a column for each of its
+    results.
 
     Example:
         [lengths] = by_value(names, lambda name: [len(name)], pa.int64())
@@ -91,7 +102,10 @@ def by_value(text: Array, read: Callable[[str], Sequence[Any]], *kinds: Any) -> 
 
 
 def bytes_of(text: Array) -> tuple[Array, Array]:
-    """All values' bytes end to end, and where each starts. The last start is the end."""
+    """All values' bytes end to end, and where each starts.
+
+    The last start is the end.
+    """
     _, offsets, content = text.buffers()
     # An array may be a slice of a larger one, whose buffers it shares.
     skipped_bytes = text.offset * np.dtype(np.int32).itemsize
