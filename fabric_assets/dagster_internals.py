@@ -229,6 +229,12 @@ def run_events(
     return instance.all_logs(run_id, set(kinds))
 
 
+def first_event_time(instance: dg.DagsterInstance, run_id: str) -> float | None:
+    """When a run's first event was logged. The public API has no events by run."""
+    events = instance.get_records_for_run(run_id, limit=1).records
+    return events[0].timestamp if events else None
+
+
 def planned_assets(
     instance: dg.DagsterInstance, run: dg.DagsterRun
 ) -> set[dg.AssetKey]:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
-from fabric_assets.dagster_internals import backfill_launch_time
+from fabric_assets.dagster_internals import backfill_launch_time, first_event_time
 from fabric_assets.ids import first_token_at
 from fabric_assets.lakehouse.ledger import Ledger
 from fabric_assets.publish.attempts import Attempt, Attempts
@@ -70,5 +70,4 @@ def _launch_time(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float:
 
     SQLite keeps the run's own only to the second.
     """
-    events = instance.get_records_for_run(run.run_id, limit=1).records
-    return events[0].timestamp if events else _LONG_AGO
+    return first_event_time(instance, run.run_id) or _LONG_AGO
