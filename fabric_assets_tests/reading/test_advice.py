@@ -95,3 +95,47 @@ def test_an_export_that_starts_with_all_of_an_earlier_one_is_a_repeat(load):
         for name, some in {"noon.csv": rows[:3], "night.csv": rows}.items()
     }
     assert "night.csv and noon.csv repeat each other" in load(files).refusal()
+
+
+@pytest.mark.parametrize(
+    ("name", "total"), [("`Net value`", 30), ("`Net Value`", 3), ("net_value_1", 30)]
+)
+def test_a_derived_column_can_name_either_of_two(load, name, total):
+    files = table("Net value,Net Value", "10.00,1.00", "20.00,2.00")
+    assert load(files, derived={"amount": name}).summed(DAY) == {DAY: (total, 2)}
+
+
+def test_sql_that_fits_two_columns_says_how_to_choose(load):
+    files = table("Status,Status,amount", "paid,open,10.00", "open,paid,20.00")
+    assert "status_1 or status_2" in load(files, filter="status = 'paid'").refusal()
+    assert load(files, filter="status_2 = 'paid'").summed(DAY) == {DAY: (20, 1)}
+
+
+@pytest.mark.parametrize(
+    ("rows", "total"),
+    [
+        (
+            [
+                "A1,10.10",
+                "A2,20.20",
+                "A3,-5.00",
+                "Total sales,30.30",
+                "Total refunds,-5.00",
+                "Net total,25.30",
+            ],
+            "25.30",
+        ),
+        (["A1,5.00", "A2,10.10", "A3,20.20", "Subtotal,30.30", "A4,7.00"], "42.30"),
+    ],
+)
+def test_a_total_in_the_place_of_an_order_id_is_no_sale(load, rows, total):
+    refusal = load(table("order_id,amount", *rows)).refusal()
+    assert f"To leave them out, for a total of {total}" in refusal
+
+
+def test_a_page_that_comes_twice_is_found_in_a_thinned_day(load):
+    rows = [
+        f"R{500_000 + n},{100 + n * 7919 % 30_000 / 100:.2f}" for n in range(40_000)
+    ]
+    files = table("order_id,amount", *rows[:20_000], *rows[19_900:])
+    assert "repeats its own rows" in load(files, evidence_rows=15_000).refusal()

@@ -134,7 +134,7 @@ REFUSED = {
     ),
     "cut-off workbook": (workbook(A)[:-99], "cut-off"),
     "cut-off JSON": (LINES[:-5], "line 3, is not valid JSON"),
-    "an API's error": ('{"errors": "no access", "orders": []}', "has no column"),
+    "an API's error": ('{"errors": "no access", "orders": []}', "tells of an error"),
 }
 PAST_A_LIMIT = {
     "zip bomb": lambda: zipped({"a.csv": bytes(257 << 20)}),

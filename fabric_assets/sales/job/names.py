@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import TypeVar
@@ -16,6 +16,9 @@ SALE_COLUMNS = (
     "sale_units",
     "sale_currency",
 )  # ours too; a table may rename them
+# In Spark SQL: a text, which names nothing, a quoted name, or a word that is no
+# function.
+_SQL_WORD = re.compile(r"""'[^']*'|"[^"]*"|`([^`]+)`|(\w+)(?![\w(])""")
 
 
 @lru_cache(10_000)
@@ -73,8 +76,36 @@ def snake_case(name: str) -> str:
 
 def words_in(sql: str) -> list[str]:
     """The keys of all that could name a column in a Spark SQL expression."""
-    words = re.findall(r"""'[^']*'|"[^"]*"|`([^`]+)`|(\w+)(?![\w(])""", sql)
+    words = _SQL_WORD.findall(sql)
     return [key(quoted or bare) for quoted, bare in words if quoted or bare]
+
+
+def with_numbered_names(sql: str, header: Sequence[str], among: Collection[int]) -> str:
+    """Rewrites an expression so that it means one of two columns of the same name.
+
+    Spark ignores case, so an exact name becomes a numbered one. Only the columns
+    `among` count. Raises ValueError for a name that fits two of them.
+
+    Example:
+        With the header `Net`, `NET`, the expression `NET > 0` becomes `net_2 > 0`.
+    """
+    numbered = numbered_names(header)
+
+    def rewritten(word: re.Match[str]) -> str:
+        name = word[1] or word[2] or ""
+        alike = [index for index in numbered if key(header[index]) == key(name)]
+        alike = [index for index in alike if index in among]
+        if len(alike) < 2:
+            return word[0]
+        exact = [index for index in alike if header[index] == name]
+        if len(exact) != 1:
+            choices = " or ".join(numbered[index] for index in alike)
+            raise ValueError(
+                f"'{shorten(name)}' fits several columns. Write {choices}."
+            )
+        return f"`{numbered[exact[0]]}`"
+
+    return _SQL_WORD.sub(rewritten, sql)
 
 
 def named_in(sql: str, header: Sequence[str]) -> list[int]:

@@ -25,6 +25,7 @@ from fabric_assets.sales.job.names import (
     numbered_names,
     shorten,
     snake_case,
+    with_numbered_names,
 )
 from fabric_assets.sales.job.orders import with_orders_joined
 from fabric_assets.sales.job.rows import ORIGIN, TEXT, records_of, row_types, typed
@@ -163,15 +164,14 @@ class SparkRows:
         visible = _seeing(records, scope)
 
         cells = []
-        for index, (name, sql) in enumerate(
-            self.request.rules.derived.items(), len(names)
-        ):
+        derived = self.request.rules.derived
+        for index, (name, sql) in enumerate(derived.items(), len(names)):
             try:
+                sql = with_numbered_names(sql, names, among=range(len(names)))
                 cell = _as_cell(visible, sql).alias(f"cell_{index}")
-                visible.select(
-                    "_row", cell
-                )  # raises for a sum, say, which has no one row
-            except AnalysisException as error:
+                # This raises for a sum, say, which has no one row.
+                visible.select("_row", cell)
+            except (AnalysisException, ValueError) as error:
                 cause = f"'{shorten(name)}': {_first_line(error)}"
                 raise Refusal(f"cannot give SALES_DERIVED's {cause}") from None
             cells.append(cell)
@@ -190,25 +190,24 @@ class SparkRows:
                 (F.col("_source") == number) & is_spared, fates.FILTER_FAILED
             )
             rows = rows.withColumn("_fault", F.coalesce("_fault", fault))
+        layout = _layout_of(group)
+        by_place = self._columns_for_filter(layout)
         try:
-            visible = _seeing(
-                rows.drop("_passes"), self._scope_of_filter(_layout_of(group))
-            )
+            condition = with_numbered_names(condition, layout.header, among=by_place)
+            scope = self._scope_of_filter(layout, by_place)
+            visible = _seeing(rows.drop("_passes"), scope)
             filtered = visible.select(
                 "_row.*", _if_well_formed(condition).alias("_passes")
             )
             if filtered.schema["_passes"].dataType.typeName() == "boolean":
                 return filtered
             cause = "it is not a condition"
-        except AnalysisException as error:
+        except (AnalysisException, ValueError) as error:
             cause = _first_line(error)
         raise Refusal(f"cannot be filtered by SALES_FILTER: {cause}")
 
-    def _scope_of_filter(self, layout: columns.Layout) -> dict[str, Column]:
-        """The file's columns, under either name, and ours.
-
-        A later name hides an earlier one.
-        """
+    def _columns_for_filter(self, layout: columns.Layout) -> dict[int, Column]:
+        """The values of the file's columns, by their places in the header."""
         rules = self.request.rules
         others = columns.other_columns(layout, self.request)
         id_parts = (
@@ -224,7 +223,16 @@ class SparkRows:
             columns.typed_positions(layout, rules), typed_names, strict=True
         ):
             by_place[index] = F.col(name)
+        return by_place
 
+    def _scope_of_filter(
+        self, layout: columns.Layout, by_place: Mapping[int, Column]
+    ) -> dict[str, Column]:
+        """The file's columns, under either name, and ours.
+
+        A later name hides an earlier one.
+        """
+        others = columns.other_columns(layout, self.request)
         numbered = numbered_names(layout.header)
         scope = {
             numbered[index]: by_place[index]

@@ -128,12 +128,7 @@ class CsvSource(Source):
         return self._size
 
     def check_last_amount(self) -> None:
-        """Refuses a file without a last line end, whose last amount alone lacks its
-        decimals.
-
-        Example:
-            `12.50`, `7.25` and `30.00`, and then `19` where `195.40` was.
-        """
+        """Refuses a file that seems to be cut inside its last amount."""
         if self._named_columns - 1 not in self.layout.amounts_at:
             return
         start = max(self.start, self._size - _TAIL_BYTES)
@@ -142,19 +137,8 @@ class CsvSource(Source):
         if last_line.endswith('"') or not self._is_row(last_line):
             return
         rows = [*filter(self._is_row, lines), last_line]
-        *others, last = (
-            _decimals_of(row.rpartition(self.delimiter)[2]) for row in rows
-        )
-        lengths = {len(decimals) for decimals in others}
-        # A program that drops the zero of 12.50 may well end a file with 19.
-        keeps_zeros = any(decimals.endswith("0") for decimals in others)
-        is_fixed = len(lengths) == 1 and (
-            keeps_zeros or len(others) >= _SURELY_FIXED_DECIMALS
-        )
-        is_enough = len(others) >= _LEAST_AMOUNTS_COMPARED and lengths != {
-            _GROUPED_DIGITS
-        }
-        if is_fixed and is_enough and len(last) < min(lengths):
+        *others, last = (row.rpartition(self.delimiter)[2] for row in rows)
+        if _is_cut_short(last, others):
             raise Refusal(
                 "has no last line end, and its last amount alone lacks the decimals of"
                 " the others, as in a cut-off upload. Upload it again or, if it is"
@@ -405,8 +389,37 @@ class CsvSource(Source):
 
 
 def _decimals_of(amount: str) -> str:
-    decimals = re.search(r"[.,]([0-9]+)[^0-9]*$", amount)
+    """The decimal mark and the digits after it, which is empty for a whole number."""
+    decimals = re.search(r"([.,][0-9]+)[^0-9]*$", amount)
     return decimals[1] if decimals else ""
+
+
+def _is_cut_short(last: str, others: list[str]) -> bool:
+    """Whether the last amount lacks the decimals that all the others have.
+
+    Example:
+        `12.50`, `7.25` and `30.00`, and then `19` where `195.40` was.
+    """
+    # Many programs write a plain 0 among amounts with fixed decimals.
+    decimals = [
+        _decimals_of(amount) for amount in others if amount.strip() not in ("", "0")
+    ]
+    forms = {(ending[:1], len(ending) - 1) for ending in decimals}
+    if len(decimals) < _LEAST_AMOUNTS_COMPARED or len(forms) > 1:
+        return False
+    [(mark, digits)] = forms
+    if not mark or digits == _GROUPED_DIGITS:
+        return False
+    if last == "0" and "0" in others:
+        return False
+    if last == "-" or last.endswith(mark):
+        return True
+    # A program that drops the zero of 12.50 may well end a file with 19.
+    keeps_zeros = any(ending.endswith("0") for ending in decimals)
+    if not (keeps_zeros or len(decimals) >= _SURELY_FIXED_DECIMALS):
+        return False
+    own = _decimals_of(last)
+    return not own.startswith(mark) or len(own) - 1 < digits
 
 
 def _text_of(lines: Array, number: int) -> str:

@@ -16,7 +16,7 @@ from fabric_assets.sales.job.contract import InputFile, Refusal, Rules
 from fabric_assets.sales.job.formats import layout as columns
 from fabric_assets.sales.job.formats.csv_header import CsvShape
 from fabric_assets.sales.job.formats.csv_text import CsvSource, on_one_line
-from fabric_assets.sales.job.formats.json_replies import check_reply
+from fabric_assets.sales.job.formats.json_replies import check_for_errors, check_reply
 from fabric_assets.sales.job.formats.layout import check_header, columns_of, has_columns
 from fabric_assets.sales.job.names import key, listed, named_in, positions, shorten
 from fabric_assets.sales.job.values.text import TYPED
@@ -31,6 +31,7 @@ _LISTS_NAMED = 30
 _MOST_KINDS_OF_RECORDS = 10_000
 _NAMES_AN_ERROR = re.compile("(?i)error|message|fault")
 _NAMES_A_CURRENCY = re.compile("(?i)currency(_?code)?$")
+_FIELDS_NAMED = 5
 
 
 class _Number(str):
@@ -61,7 +62,7 @@ def open_json(
 
     header = table.header()
     check_header(header, file.folder_values, rules)
-    table.check_for_renamed_fields()
+    table.check_records_without_a_sale()
     layout = columns_of(header, file.folder_values, rules)
     return CsvSource(file, name, target, layout, "JSON", CsvShape(width=len(header)))
 
@@ -75,7 +76,8 @@ class _Table:
     def __init__(self, file: InputFile, rules: Rules) -> None:
         self._folders = file.folder_values
         self._rules = rules
-        self._places: dict[str, int] = {}
+        self._header: list[str] = []
+        self._places: dict[str, int] = {}  # by each spelling of a field's name
         self._dates_and_amounts: set[int] = set()
         # For each set of fields that a record has had, the first such record and its
         # number.
@@ -86,9 +88,15 @@ class _Table:
             self._add_columns(fields)
         if len(self._kinds) < _MOST_KINDS_OF_RECORDS:
             self._kinds.setdefault(tuple(fields), (number, fields))
-        cells = [""] * len(self._places)
+        cells = [""] * len(self._header)
         for name, value in fields.items():
             place = self._places[name]
+            if cells[place]:
+                raise Refusal(
+                    f"has both '{shorten(self._header[place])}' and '{shorten(name)}' in "
+                    "one record, and only one of them in others. Rename one.",
+                    number,
+                )
             if type(value) is str:
                 cells[place] = on_one_line(value)
             elif value is not None:
@@ -97,68 +105,80 @@ class _Table:
         return cells
 
     def _add_columns(self, fields: dict[str, Any]) -> None:
+        """`orderDate` goes on in the column of `order_date`, if it takes its place."""
+        vacant = {
+            key(name): place
+            for place, name in enumerate(self._header)
+            if name not in fields
+        }
         for name in fields:
-            self._places.setdefault(name, len(self._places))
-        names = list(self._places)
+            if name in self._places:
+                continue
+            if key(name) in vacant:
+                self._places[name] = vacant.pop(key(name))
+            else:
+                self._places[name] = len(self._header)
+                self._header.append(name)
+        names = self._header
         if len(names) > columns.MAX_COLUMNS:
             check_header(names, self._folders, self._rules)
         layout = columns_of(names, self._folders, self._rules)
         self._dates_and_amounts = {*layout.dates_at, *layout.amounts_at}
 
-    def check_for_renamed_fields(self) -> None:
-        """Refuses a record that lacks the date or the amount, and has a value under a
-        new name.
+    def check_records_without_a_sale(self) -> None:
+        """Refuses a record that lacks the date or the amount, if it is no mere blank.
 
-        It would look like a row without an amount, which a filter may leave out.
+        It may tell of an error, or have a value under a new name. It would look like a
+        note, or like a row without an amount, which a filter may leave out.
         """
-        rules = self._rules
-        wanted = {rules.date_column, *rules.amount_columns}
-        needed = [
-            pair
-            for pair in columns.required_columns(rules, self._folders)
-            if pair[1] in wanted
-        ]
-        of_sales = {
-            name
-            for names in self._kinds
-            if all(positions(names, column) for _, column in needed)
-            for name in names
-        }
-        tested = {
-            list(self._places)[at]
-            for at in named_in(rules.filter or "", list(self._places))
-        }
+        needed = self._date_and_amount()
+        fields_of_sales: set[str] = set()
+        for names in self._kinds:
+            if all(positions(names, column) for _, column in needed):
+                fields_of_sales.update(names)
+
         for names, (number, fields) in self._kinds.items():
-            missing = [
-                (setting, name)
-                for setting, name in needed
-                if not positions(names, name)
-            ]
-            new = [
-                name
-                for name in names
-                if name not in of_sales and _has_digits(fields[name])
-            ]
-            is_left_to_filter = bool(tested) and tested <= set(names)
-            may_be_a_line = rules.amount_per == "order" and all(
-                positions(names, name) for name in rules.order_id_columns
-            )
-            if missing and new and not (is_left_to_filter or may_be_a_line):
+            missing = [pair for pair in needed if not positions(names, pair[1])]
+            if not missing:
+                continue
+            new_fields = {
+                name: fields[name] for name in names if name not in fields_of_sales
+            }
+            check_for_errors(new_fields, self._rules, number)
+            renamed = [name for name, value in new_fields.items() if _has_digits(value)]
+            if renamed and not self._may_lack_a_sale(names):
                 setting, name = missing[0]
                 raise Refusal(
-                    f"has a record without '{shorten(name)}', but with"
-                    f" {listed(new[:5])}, as when fields are renamed. Join the two with"
-                    " SALES_DERIVED, as in coalesce(old, new), under the name in"
-                    f" {setting}.",
+                    f"has a record without '{shorten(name)}', but with "
+                    f"{listed(renamed[:_FIELDS_NAMED])}, as when fields are renamed. Join "
+                    "the two with SALES_DERIVED, as in coalesce(old, new), under the name "
+                    f"in {setting}.",
                     number,
                 )
+
+    def _date_and_amount(self) -> list[tuple[str, str]]:
+        """The fields that make a record a sale, each after the setting that names it."""
+        wanted = {self._rules.date_column, *self._rules.amount_columns}
+        required = columns.required_columns(self._rules, self._folders)
+        return [(setting, name) for setting, name in required if name in wanted]
+
+    def _may_lack_a_sale(self, names: tuple[str, ...]) -> bool:
+        """Whether the filter decides about such a record, or it may be an order's line."""
+        rules = self._rules
+        tested = {
+            self._header[index] for index in named_in(rules.filter or "", self._header)
+        }
+        if tested and tested <= set(names):
+            return True
+        has_id = all(positions(names, name) for name in rules.order_id_columns)
+        return rules.amount_per == "order" and has_id
 
     def header(self) -> list[str]:
         """An empty list is a day without sales, and is taken to have the needed
         columns.
         """
-        if self._places:
-            return list(self._places)
+        if self._header:
+            return self._header
         needed = [
             name for _, name in columns.required_columns(self._rules, self._folders)
         ]
@@ -226,6 +246,7 @@ def _sales_in(document: Any, file: InputFile, rules: Rules) -> list[Any]:
         _NAMES_AN_ERROR.match(name) and value for name, value in fields.items()
     )
     if not of_sales and (len(lists) != 1 or is_error):
+        check_for_errors(fields, rules)
         return [document]
     sales = fields.pop((of_sales or lists)[0])
     check_reply(fields, len(sales), rules)

@@ -161,8 +161,8 @@ def _is_filled(sheet: Sheet) -> bool:
 
 def _has_a_number(sheet: Sheet) -> bool:
     """A sheet of words alone, such as a cover or a legend, can hold no sale."""
-    cells = (cell for row in sheet.rows(False) for cell in row)
-    return any(is_a_number(_text(cell)) for cell in cells)
+    cells = (cell for row in sheet.rows(True) for cell in row)
+    return any(cell.value == NO_VALUE or is_a_number(_text(cell)) for cell in cells)
 
 
 def _columns_of_whole_numbers(sheet: Sheet) -> set[int]:

@@ -26,15 +26,20 @@ _STARTS_AS_DATE = re.compile(
     r"\W*[0-9#]"
 )  # a spreadsheet shows ##### in a narrow column
 _FATES_OF_NOTES = (fates.DATE, fates.FEW_FIELDS, fates.CUT_OFF)
+# What a database's client or a report prints where its export has failed or was cut.
+_TELLS_OF_A_FAULT = re.compile(
+    r"(?i)\b(truncated|error|exception|timed out|ORA-[0-9]{5})\b"
+)
+_COUNTS_ROWS = re.compile(r"(?i)\W*([0-9]+) rows?( affected| selected)?\W*")
 
 
 def set_notes_aside(reading: Reading) -> set[tuple[int, int]]:
     """Counts each file's notes as filtered and not as rejected, and gives their files
     and lines.
     """
-    found = reading.report
+    report = reading.report
     dated = grouped(
-        (tally for tally in found.tallies if tally.date), lambda tally: tally.source
+        (tally for tally in report.tallies if tally.date), lambda tally: tally.source
     )
     request = reading.request
     # With a quantity and a price, or in a sample, a total cannot be compared with the
@@ -42,17 +47,17 @@ def set_notes_aside(reading: Reading) -> set[tuple[int, int]]:
     can_check_totals = len(request.rules.amount_columns) == 1 and not request.sample
 
     notes = []
-    for source, rows in grouped(found.last_undated, lambda row: row.source).items():
+    for source, rows in grouped(report.last_undated, lambda row: row.source).items():
         notes += _notes_among(rows, dated[source], can_check_totals=can_check_totals)
     for note in notes:
-        _count_as_filtered(found, note)
+        _count_as_filtered(report, note)
 
     places = {(note.source, note.line) for note in notes}
     # The notes may have been all of a file's samples, so its other undated rows take
     # their place.
-    rejects = [*found.samples, *found.last_undated] if notes else found.samples
+    rejects = [*report.samples, *report.last_undated] if notes else report.samples
     by_place = {(row.source, row.line): row for row in rejects}
-    found.samples = [by_place[place] for place in sorted(by_place.keys() - places)]
+    report.samples = [by_place[place] for place in sorted(by_place.keys() - places)]
     return places
 
 
@@ -73,6 +78,7 @@ def _notes_among(
         for row in candidates
         if not _is_a_damaged_sale(row, is_alone=len(below) == 1)
         and _has_no_amount_of_its_own(row, sales, can_check_totals=can_check_totals)
+        and not _says_that_sales_are_missing(row, sales if can_check_totals else None)
     ]
 
 
@@ -126,12 +132,39 @@ def _has_a_number(row: Reject, sales: list[Tally]) -> bool:
     """
     count = str(sum(tally.rows for tally in sales))
     [fields] = csv.reader([row.text.replace("\n", " ")], delimiter=row.delimiter)
+    if any(map(_holds_a_whole_sale, fields)):
+        return True
     return any(is_a_number(field) and field.strip() != count for field in fields)
 
 
-def _count_as_filtered(found: ReadReport, note: Reject) -> None:
-    kinds = [(tally.source, tally.date, tally.fate) for tally in found.tallies]
-    rejected = found.tallies.pop(kinds.index((note.source, None, note.fate)))
+def _holds_a_whole_sale(field: str) -> bool:
+    """Whether one field is a row with another delimiter, as `A3;2026-08-13;5.00` is."""
+    for delimiter in ",;|\t":
+        parts = [part.strip(' "') for part in field.split(delimiter)]
+        has_a_date = any(
+            re.search(LOOKS_LIKE_DATE, part) and part[0].isdigit() for part in parts
+        )
+        if len(parts) > 1 and has_a_date and any(map(is_a_number, parts)):
+            return True
+    return False
+
+
+def _says_that_sales_are_missing(row: Reject, sales: list[Tally] | None) -> bool:
+    """Whether a note tells of a fault, or counts more rows than there are.
+
+    `sales` is None where they cannot be counted.
+    """
+    if _TELLS_OF_A_FAULT.search(row.text):
+        return True
+    stated = _COUNTS_ROWS.fullmatch(row.text)
+    if not stated or sales is None:
+        return False
+    return int(stated[1]) > sum(tally.rows for tally in sales)
+
+
+def _count_as_filtered(report: ReadReport, note: Reject) -> None:
+    kinds = [(tally.source, tally.date, tally.fate) for tally in report.tallies]
+    rejected = report.tallies.pop(kinds.index((note.source, None, note.fate)))
     if rejected.rows > 1:
-        found.tallies.append(rejected._replace(rows=rejected.rows - 1))
-    found.tallies.append(rejected._replace(fate=fates.FILTERED, rows=1))
+        report.tallies.append(rejected._replace(rows=rejected.rows - 1))
+    report.tallies.append(rejected._replace(fate=fates.FILTERED, rows=1))

@@ -1,8 +1,8 @@
 """Saves the share of a day's rows that the rules need, and loads it again.
 
-A day of many rows is thinned to a sample: the rows whose order id has a hash that a
-stride divides. That keeps each order whole, and keeps the same orders in every file. So
-that the day's size changes no verdict, three things are kept beside the sample:
+A day of many rows is thinned to a sample: the rows whose order id has a low hash. That
+keeps each order whole, and keeps the same orders in every file. So that the day's size
+changes no verdict, three things are kept beside the sample:
 
 - the rows that stand out, and so may be totals or refunds;
 - the ends of each file, where two exports overlap;
@@ -163,12 +163,14 @@ def _labelled_or_blank(cells: Array, searched: Array) -> Iterator[Array]:
 
 
 def _are_in_sample(rows: pa.Table, count: int, request: Request) -> Array:
-    """The stride is a power of two, so a later and larger one keeps a part of the same
-    rows.
+    """Whether each row's hash is among the lowest half of all, or quarter, and so on.
+
+    So a later and smaller sample keeps a part of the same rows. A hash's low bits would
+    not do, since those of neighbouring ids are often the same.
     """
     times_too_many = (count - 1) // request.evidence_rows
-    stride = 1 << times_too_many.bit_length()
-    return rows["_key"].to_numpy() % np.uint64(stride) == 0
+    highest_kept = np.iinfo(np.uint64).max >> times_too_many.bit_length()
+    return rows["_key"].to_numpy() <= np.uint64(highest_kept)
 
 
 def _thinned(rows: pa.Table, amounts: Array, count: int, request: Request) -> pa.Table:

@@ -38,6 +38,7 @@ _LEAST_ROWS_FOR_OTHER_MARKS = 3
 _LEAST_ROWS_FOR_EACH_TOTAL = 1.5
 _PRICES_THAT_RULE_OUT_CHANCE = 5  # different ones
 _PRICES_LOOKED_AT = 1000
+_NEVER_A_PRODUCT = r"(?i)^\W*(sub[- ]?|grand )totals?\W*$"
 
 
 def find(day: DayRows) -> Problem | None:
@@ -93,7 +94,15 @@ def _are_totals(day: DayRows, file: int, is_marked: Array, mark: Mark) -> bool:
     sales = amounts[~is_marked]
     left_out = day.left_out[span]
     sum_of_sales = sales.sum() + left_out.sum()
-    if not totals.any() or _may_be_chance(sales, len(totals), mark):
+    if not totals.any():
+        return False
+    if (
+        mark in _PATTERNS
+        and len(sales)
+        and _are_labelled_beyond_doubt(day, span, is_marked)
+    ):
+        return True
+    if _may_be_chance(sales, len(totals), mark):
         return False
     if is_summary and mark == "blank" and len(totals) >= len(sales):
         # A summary is shorter than what it sums, so this is a copy with other columns.
@@ -102,13 +111,31 @@ def _are_totals(day: DayRows, file: int, is_marked: Array, mark: Mark) -> bool:
         return True
 
     are_sums = totals.sum() in (sum_of_sales, day.total - totals.sum())
-    if mark != "word" and not is_summary:
-        are_sums = are_sums or _is_a_footer(totals, sum_of_sales, is_marked)
+    if not is_summary:
+        are_sums = are_sums or _is_a_footer(totals, sum_of_sales, is_marked, mark)
     if mark == "label":
         are_sums = are_sums or _are_subtotals(amounts, left_out, is_marked)
     if not are_sums:
         return False
     return mark == "place" or not _have_ids_of_their_own(day, span, is_marked)
+
+
+def _are_labelled_beyond_doubt(day: DayRows, span: slice, is_marked: Array) -> bool:
+    """Whether the labels alone say so, whatever the rows sum to.
+
+    Example:
+        `Subtotal` anywhere, or `Total sales` in the place of an order's number.
+    """
+    for column, cells in day.columns.items():
+        labels = cells[span].filter(is_marked)
+        if matches(labels, _NEVER_A_PRODUCT).all():
+            return True
+        if column in day.ids and names_an_id(column):
+            is_numbered = matches(cells[span], "[0-9]")
+            is_labelled = matches(labels, HAS_A_TOTAL_WORD).all()
+            if is_labelled and np.array_equal(is_numbered, ~is_marked):
+                return True
+    return False
 
 
 def _may_be_chance(sales: Array, count_of_totals: int, mark: Mark) -> bool:
@@ -130,16 +157,23 @@ def _lack_what_sales_have(day: DayRows, span: slice, is_marked: Array) -> bool:
     return False
 
 
-def _is_a_footer(totals: Array, sum_of_sales: int, is_marked: Array) -> bool:
-    """The marked rows are the last ones, and come to at least what the sales do.
+def _is_a_footer(
+    totals: Array, sum_of_sales: int, is_marked: Array, mark: Mark
+) -> bool:
+    """Whether the marked rows are the last ones, and come to at least what the sales
+    do.
 
     They may come to more, since a footer may include tax, or rows that are filtered
-    out.
+    out. A word alone says little, so then one of them must be the exact sum.
     """
     count_of_sales = np.count_nonzero(~is_marked)
     are_last = np.flatnonzero(is_marked)[0] == count_of_sales
     are_fewer = count_of_sales > max(1, len(totals))
-    return bool(are_last and are_fewer and totals.sum() >= sum_of_sales > 0)
+    if mark == "word":
+        reach_the_sum = sum_of_sales in totals
+    else:
+        reach_the_sum = totals.sum() >= sum_of_sales
+    return bool(are_last and are_fewer and reach_the_sum and sum_of_sales > 0)
 
 
 def _are_subtotals(amounts: Array, left_out: Array, is_marked: Array) -> bool:
