@@ -200,8 +200,7 @@ class FeedConfig(Timing, frozen=True):
         )
 
     def meaning(self, *, of_rows_only: bool = False) -> dict[str, Any]:
-        """The settings that decide what becomes of a day, where they are not at their
-        default.
+        """The settings that decide what becomes of a day, where they are not at their default.
 
         Attempts store this, and ledgers its hash, so its keys cannot change.
         """

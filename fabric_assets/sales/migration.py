@@ -1,5 +1,4 @@
-"""Upgrades the two sales tables from format 1, in which file paths said what was
-published.
+"""Upgrades the two sales tables from format 1, in which paths said what was published.
 
 raw_sales: <attempt>/batch_date=<day>/, with working columns and files without rows
 aggregated_sales: <attempt>/of=<raw attempt>/batch_date=<day>/, partitioned by day
@@ -11,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, count
+from itertools import count
 from typing import Any, Protocol, cast
 
 import polars as pl
@@ -44,6 +43,7 @@ _NEW_COLUMNS = ("sale_time", "sale_units", "sale_currency")
 # The rest stay as they are, so that upgrading a large table does not mean downloading
 # it.
 REWRITTEN_BYTES = 256 << 20
+_THREADS = 8
 
 
 class StoredFeed(Protocol):
@@ -68,26 +68,22 @@ class StoredFeed(Protocol):
 
 
 def upgrade_records(attempts: Attempts) -> None:
-    """Format 1 kept every stage of every attempt in one folder."""
-    old = [
-        f
-        for f in attempts.lakehouse.children(attempts.folder)[1]
-        if _stage(f) in STAGES
-    ]
+    """Files the attempts of format 1, which kept every stage of each in one folder."""
+    _, files = attempts.lakehouse.children(attempts.folder)
+    old = [file for file in files if _stage(file) in STAGES]
     old.sort(key=lambda file: STAGES.index(_stage(file)))
-    newest = {file.name.partition(".")[0]: file for file in old}
-    with ThreadPoolExecutor(8) as pool:
-        refiled = dict(
-            zip(
-                newest,
-                pool.map(partial(_refile, attempts), newest.values()),
-                strict=True,
-            )
-        )
+    last_stages = {_attempt_id(file): file for file in old}
+    with ThreadPoolExecutor(_THREADS) as pool:
+        outcomes = pool.map(partial(_refile, attempts), last_stages.values())
+        is_refiled = dict(zip(last_stages, outcomes, strict=True))
     # Early stages first, or a kill here would bring an ended attempt back to life.
     attempts.lakehouse.delete(
-        [file.path for file in old if refiled[file.name.partition(".")[0]]]
+        [file.path for file in old if is_refiled[_attempt_id(file)]]
     )
+
+
+def _attempt_id(file: File) -> str:
+    return file.name.partition(".")[0]
 
 
 def _stage(file: File) -> Stage:
@@ -95,7 +91,7 @@ def _stage(file: File) -> Stage:
 
 
 def _refile(attempts: Attempts, file: File) -> bool:
-    """False for a record that cannot be read, which stays where it is."""
+    """Files one record in today's form. False if it cannot be read: it then stays."""
     try:
         attempt = _converted(json.loads(attempts.lakehouse.read(file.path)))
     except (FileNotFoundError, ValueError, KeyError):
@@ -105,6 +101,8 @@ def _refile(attempts: Attempts, file: File) -> bool:
 
 
 def _converted(old: dict[str, Any]) -> Attempt:
+    """An attempt, from its JSON of format 1."""
+
     def record(day: dict[str, Any]) -> DayRecord:
         counts = {
             name: day[name]
@@ -124,9 +122,9 @@ def _converted(old: dict[str, Any]) -> Attempt:
             ),
         )
 
-    days = {day: record(found) for day, found in old["days"].items()}
+    days = {day: record(old_day) for day, old_day in old["days"].items()}
     read_no_input = len(old["tables"]) == 1 and not any(
-        d.input_version for d in days.values()
+        record_of_day.input_version for record_of_day in days.values()
     )
     changes = {
         "format": 2,
@@ -144,12 +142,47 @@ def upgrade_tables(feed: StoredFeed) -> None:
 
 
 def _raw(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
+    """Gives raw_sales a ledger and the new columns, and tidies its newest files."""
     table = feed.raw
     columns = column_types(snapshot)
     files = sorted(
         table.live_files(snapshot), key=lambda file: file.first_day, reverse=True
     )
-    days = by_day(files)
+    ledger = _raw_ledger(feed, by_day(files))
+
+    to_rewrite = []
+    bytes_so_far = 0
+    for file in files:
+        bytes_so_far += file.size
+        if file.rows and bytes_so_far <= REWRITTEN_BYTES:
+            to_rewrite.append(file)
+    stored = polars_schema(
+        {name: kind for name, kind in columns.items() if name != DAY}
+    )
+    with ThreadPoolExecutor(_THREADS) as pool:
+        copies = list(
+            pool.map(partial(_without_working_columns, table, stored), to_rewrite)
+        )
+    rewritten = [file for file, copy in zip(to_rewrite, copies, strict=True) if copy]
+    empty = [file for file in files if not file.rows]
+
+    names = {name: _free_name(name, columns) for name in _NEW_COLUMNS}
+    renamed = {
+        name: stored_as for name, stored_as in names.items() if stored_as != name
+    }
+    return Upgrade(
+        added=[file for copy in copies for file in copy],
+        removed=rewritten + empty,
+        columns={names[name]: RAW_SALES[name][0] for name in _NEW_COLUMNS},
+        properties={NAMES_PROPERTY: json.dumps(renamed)} if renamed else {},
+        ledger=ledger,
+    )
+
+
+def _raw_ledger(
+    feed: StoredFeed, days: Mapping[str, list[DataFile]]
+) -> dict[str, Entry]:
+    """Each day's entry, from its files' paths and the attempt that wrote them."""
     records = {
         (day, record.source_attempt): record
         for attempt in feed.attempts.covering(days)
@@ -157,47 +190,25 @@ def _raw(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
         if record.status == "succeeded" and record.input_version
     }
 
-    def entry(day: str) -> Entry:
-        # Files that OPTIMIZE wrote name no attempt. Then the day's last success is what
-        # they hold.
+    def attempt_of(day: str) -> str:
         folder = days[day][0].path.partition("/")[0]
-        known = (
-            [attempt for of_day, attempt in records if of_day == day]
-            if "=" in folder
-            else []
-        )
-        attempt = known[-1] or "" if known else folder.replace("=", "-")
-        record = records.get((day, attempt), DayRecord())
-        return _facts_of_format_1(feed, day, days[day], record).recorded_in(
-            Entry(attempt, sum(f.rows for f in days[day]), record.input_version)
-        )
+        if "=" not in folder:
+            return folder
+        # Files that OPTIMIZE wrote name no attempt. They hold the day's last success.
+        successes = [attempt for of_day, attempt in records if of_day == day]
+        if successes:
+            return successes[-1] or ""
+        return folder.replace("=", "-")
 
-    ends = accumulate(file.size for file in files)
-    to_rewrite = [
-        f
-        for f, end in zip(files, ends, strict=True)
-        if f.rows and end <= REWRITTEN_BYTES
-    ]
-    stored = polars_schema(
-        {name: kind for name, kind in columns.items() if name != DAY}
-    )
-    with ThreadPoolExecutor(8) as pool:
-        ledger = dict(zip(days, pool.map(entry, days), strict=True))
-        copies = list(
-            pool.map(partial(_without_working_columns, table, stored), to_rewrite)
-        )
-    names = {name: _free_name(name, columns) for name in _NEW_COLUMNS}
-    renamed = {
-        name: stored_as for name, stored_as in names.items() if stored_as != name
-    }
-    return Upgrade(
-        added=[file for copy in copies for file in copy],
-        removed=[f for f, copy in zip(to_rewrite, copies, strict=True) if copy]
-        + [file for file in files if not file.rows],
-        columns={names[name]: RAW_SALES[name][0] for name in _NEW_COLUMNS},
-        properties={NAMES_PROPERTY: json.dumps(renamed)} if renamed else {},
-        ledger=ledger,
-    )
+    def entry(day: str) -> Entry:
+        attempt = attempt_of(day)
+        record = records.get((day, attempt), DayRecord())
+        rows = sum(file.rows for file in days[day])
+        facts = _facts_of_format_1(feed, day, days[day], record)
+        return facts.recorded_in(Entry(attempt, rows, record.input_version))
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return dict(zip(days, pool.map(entry, days), strict=True))
 
 
 def with_missing_facts(
@@ -217,7 +228,7 @@ def with_missing_facts(
 def _facts_of_format_1(
     feed: StoredFeed, day: str, files: Sequence[DataFile], record: DayRecord
 ) -> RawFacts:
-    """Format 1 did not record how days were cut, so today's settings stand for that."""
+    """A day's facts. Format 1 did not record how days were cut, so today's settings say."""
     return RawFacts(
         cut=feed.cut,
         rejected=record.figures.rejected,
@@ -239,12 +250,12 @@ def _facts(table: Table, day: str, files: Sequence[DataFile]) -> dict[str, Any]:
         pl.col("amount").cast(pl.Decimal(38, 6)).sum()
     )
     with suppress(Unreadable), reading():
-        found = sums.collect(engine="streaming")
+        by_source = sums.collect(engine="streaming")
         return {
-            "sources": sorted(set(found["source_file"].drop_nulls())),
-            "late_dates": sorted(set(map(str, found["order_date"])) - {day}),
-            "currencies": sorted(set(found["_currency"].drop_nulls())),
-            "totals": {ONE_UNIT: str(found["amount"].sum())},
+            "sources": sorted(set(by_source["source_file"].drop_nulls())),
+            "late_dates": sorted(set(map(str, by_source["order_date"])) - {day}),
+            "currencies": sorted(set(by_source["_currency"].drop_nulls())),
+            "totals": {ONE_UNIT: str(by_source["amount"].sum())},
         }
     return {}
 
@@ -252,7 +263,7 @@ def _facts(table: Table, day: str, files: Sequence[DataFile]) -> dict[str, Any]:
 def _without_working_columns(
     table: Table, schema: pl.Schema, file: DataFile
 ) -> list[DataFile]:
-    """No file, if this one is damaged: it then stays, and fails only its own day."""
+    """A copy of a raw file. None of a damaged one, which stays and fails only its own day."""
     with suppress(Unreadable), reading():
         return table.write_rows(
             table.scan([file], schema).drop("_path"), file.first_day
@@ -261,6 +272,7 @@ def _without_working_columns(
 
 
 def _aggregated(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
+    """Writes aggregated_sales again as one file without partitions, with a ledger."""
     table = feed.aggregated
     source = feed.raw_rows().state.ledger
     files = replace(table, partitioned=True).live_files(snapshot)
@@ -269,9 +281,7 @@ def _aggregated(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
     days = by_day(files)
 
     def read(day: str) -> pl.DataFrame | None:
-        """None for a damaged day, which then counts as unpublished, and is summed
-        again.
-        """
+        """None for a damaged day, which then counts as unpublished, and is summed again."""
         with suppress(Unreadable), reading():
             rows = table.scan(days[day], stored).with_columns(
                 pl.lit(day).str.to_date().alias(DAY)
@@ -279,9 +289,9 @@ def _aggregated(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
             return rows.select(schema.names()).collect()
         return None
 
-    with ThreadPoolExecutor(8) as pool:
-        found = dict(zip(days, pool.map(read, days), strict=True))
-    sound = {day: rows for day, rows in found.items() if rows is not None}
+    with ThreadPoolExecutor(_THREADS) as pool:
+        rows_by_day = dict(zip(days, pool.map(read, days), strict=True))
+    sound = {day: rows for day, rows in rows_by_day.items() if rows is not None}
     everything = pl.concat([pl.DataFrame(schema=schema), *sound.values()]).sort(
         DAY, "date"
     )

@@ -48,6 +48,7 @@ from fabric_assets.steps.spark_jobs import SparkRunner
 def materialise(
     context: dg.AssetExecutionContext, dataset: Dataset, schema: Schema | None
 ) -> Iterator[Any]:
+    """The body of a feed's Dagster step. It yields the step's events."""
     config, refusal = read_config(SalesConfig, context.op_execution_context.op_config)
     if dataset.timing.uses_sample and sample_runs.shows_real_days(
         context.instance, dataset
@@ -84,6 +85,8 @@ def _action(tables: list[str], feed: Feed, config: SalesConfig) -> AttemptAction
 
 @dataclass
 class SalesSteps(Steps):
+    """What `write_audit_publish` calls for a sales feed."""
+
     store: Feed
     context: dg.AssetExecutionContext
     dataset: Dataset
@@ -97,28 +100,31 @@ class SalesSteps(Steps):
     def write(
         self, attempt: Attempt, days: list[str]
     ) -> AbstractContextManager[Progress]:
+        """Makes each day's draft: from its input, from its published rows, or by a restore."""
         feed = self.store
-        rules = self.rules
         if attempt.action == "load":
-            return Writer(feed, self.runner, rules, attempt, self.export).from_input(
-                days
-            )
-        if self.config.restore_attempt is None:
+            writer = Writer(feed, self.runner, self.rules, attempt, self.export)
+            return writer.from_input(days)
+        if self.config.restore_attempt is not None:
             return nullcontext(
-                summed_again(feed, rules, attempt, live_days(feed, days))
+                self._restore(attempt, days[0], self.config.restore_attempt)
             )
-        earlier, content = restored(feed, attempt, self.config.restore_attempt)
-        content = with_missing_facts(feed, days[0], content, earlier.days[days[0]])
-        if earlier.settings is not None:  # orders are counted as they were then
-            rules = replace(
-                rules,
-                order_id_columns=earlier.settings.get("SALES_ORDER_ID_COLUMN", []),
-            )
-        entry = RawFacts(undone=_last_loaded(feed.raw_rows(), days[0])).recorded_in(
-            content.entry
+        return nullcontext(
+            summed_again(feed, self.rules, attempt, live_days(feed, days))
         )
-        restoring = Erasures.of(feed).applied_to(replace(content, entry=entry))
-        return nullcontext(summed_again(feed, rules, attempt, {days[0]: restoring}))
+
+    def _restore(self, attempt: Attempt, day: str, number: int) -> Progress:
+        feed = self.store
+        earlier, content = restored(feed, attempt, number)
+        content = with_missing_facts(feed, day, content, earlier.days[day])
+        rules = self.rules
+        if earlier.settings is not None:  # orders are counted as they were then
+            id_columns = earlier.settings.get("SALES_ORDER_ID_COLUMN", [])
+            rules = replace(rules, order_id_columns=id_columns)
+        facts = RawFacts(undone=_last_loaded(feed.raw_rows(), day))
+        content = replace(content, entry=facts.recorded_in(content.entry))
+        content = Erasures.of(feed).applied_to(content)
+        return summed_again(feed, rules, attempt, {day: content})
 
     def audit(self, drafts: Mapping[str, Draft]) -> Mapping[str, Draft]:
         self.context.log.info(f"Auditing {len(drafts)} day(s).")
@@ -167,6 +173,7 @@ class SalesSteps(Steps):
         return dict.fromkeys(restores, STAYS_RESTORED) | stopped
 
     def _days_of_other_runs(self) -> set[str]:
+        """The days that the same backfill or command runs in other runs."""
         context = self.context
         planned: set[str] = set()
         if span := context.run.tags.get(PLANNED_TAG):
@@ -195,23 +202,18 @@ class SalesSteps(Steps):
 
 def _live_rows(state: TableState, days: list[str]) -> dict[str, pl.LazyFrame]:
     with suppress(Unreadable), reading():
-        return {
-            day: rows
-            for day, (_, rows) in lazily_by_day(state.rows_of(days), days).items()
-        }
-    return {
-        day: state.rows_of([day]) for day in days
-    }  # so that damage fails only its own days
+        by_day = lazily_by_day(state.rows_of(days), days)
+        return {day: rows for day, (_, rows) in by_day.items()}
+    # Each day is read by itself, so that damage fails only its own days.
+    return {day: state.rows_of([day]) for day in days}
 
 
 def _last_loaded(raw: RawRows, day: str) -> tuple[str, str] | None:
     """The digests of the rows that the day's input last gave."""
     entry = raw.state.ledger.get(day)
+    if not entry:
+        return None
     files = raw.state.files_by_day.get(day, [])
     with suppress(Unreadable), reading():
-        return (
-            (RawFacts.of(entry).undone or raw.digests(Content(entry, files)))
-            if entry
-            else None
-        )
+        return RawFacts.of(entry).undone or raw.digests(Content(entry, files))
     return None

@@ -28,14 +28,13 @@ class RawRows:
 
     @property
     def own_names(self) -> dict[str, str]:
+        """What our columns are called in this table, where that is not their usual name."""
         properties = self.state.snapshot.metadata().configuration
         return dict(json.loads(properties.get(NAMES_PROPERTY, "{}")))
 
     @property
     def foreign_columns(self) -> list[str]:
-        """Those that another tool has added and that a file's text cannot go in, in
-        lower case.
-        """
+        """The columns of other tools that a file's text cannot go in, in lower case."""
         ours = {self.own_names.get(name, name) for name in RAW_SALES}
         others = (
             (name, kind) for name, kind in self.state.schema.items() if name not in ours
@@ -47,9 +46,7 @@ class RawRows:
         ]
 
     def text_columns(self, more: Iterable[str] = ()) -> list[str]:
-        """The files' own columns: those that the table has, and `more` that it is about
-        to get.
-        """
+        """The input's own columns: those that the table has, and `more` that it is to get."""
         ours = {self.own_names.get(name, name) for name in RAW_SALES}
         stored = (name for name, kind in self.state.schema.items() if kind == pl.String)
         return [name for name in dict.fromkeys([*stored, *more]) if name not in ours]
@@ -57,8 +54,9 @@ class RawRows:
     def scan(
         self, files: Sequence[DataFile], *ours: str, text: Sequence[str] = ()
     ) -> pl.LazyFrame:
-        """Those of our columns, `_path`, and the files' own `text` columns as
-        `file.<name>`.
+        """Reads some columns of these files, with `_path`.
+
+        `ours` come under their usual names, and the input's own `text` as `file.<name>`.
         """
         stored = {self.own_names.get(name, name): name for name in ours}
         schema = {name: RAW_TYPES[usual] for name, usual in stored.items()}
@@ -66,8 +64,9 @@ class RawRows:
         return scan.rename(stored | {name: f"file.{name}" for name in text})
 
     def digests(self, content: Content) -> tuple[str, str]:
-        """Equal for equal rows, whatever file they came from: of all columns, and of
-        ours alone.
+        """Two hashes of a day's rows: of all columns, and of ours alone.
+
+        They are equal for equal rows, whatever file those came from.
         """
         ours = [name for name in RAW_SALES if name not in (DAY, "source_file")]
         rows = self.scan(
@@ -76,9 +75,10 @@ class RawRows:
         return digest(rows.drop("_path")), digest(rows.select(ours))
 
     def day_of_rows(self, files: Sequence[DataFile]) -> pl.Expr:
+        """The column `batch_date` for a scan of these files."""
         days = {
-            self.state.table.address(f.path): date.fromisoformat(f.first_day)
-            for f in files
+            self.state.table.address(file.path): date.fromisoformat(file.first_day)
+            for file in files
         }
         # With nothing to replace, Polars would leave the column as text.
         day = pl.col("_path").replace_strict(days or {"": None}, return_dtype=pl.Date)

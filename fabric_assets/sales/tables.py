@@ -1,6 +1,4 @@
-"""The sales tables: their names, their columns, and what their ledgers record of each
-day.
-"""
+"""The sales tables: their names, their columns, and what their ledgers record of each day."""
 
 from collections.abc import Sequence
 from dataclasses import replace

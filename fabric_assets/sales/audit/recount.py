@@ -1,8 +1,8 @@
 """Computes totals from raw rows outside Spark, in batches, so that memory stays flat."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, groupby
 
 import polars as pl
 
@@ -15,15 +15,17 @@ BATCH_ROWS = 500_000
 IDS_PER_PASS = 5_000_000
 _SCAN_BYTES = 32 << 20
 CHECKED = ("order_date", "amount", "source_file", "sale_currency")
+_WIDE_MONEY = pl.Decimal(38, 6)  # in which a sum cannot overflow
 
 
 def _in_groups(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:
     """A few files at a time, because Polars reads ahead without limit."""
-    ends = accumulate(file.size for file in files)
-    for _, group in groupby(
-        zip(files, ends, strict=True), lambda pair: pair[1] // _SCAN_BYTES
-    ):
-        yield [file for file, _ in group]
+    groups = defaultdict(list)
+    bytes_so_far = 0
+    for file in files:
+        bytes_so_far += file.size
+        groups[bytes_so_far // _SCAN_BYTES].append(file)
+    return iter(groups.values())
 
 
 def sums_by_file(
@@ -36,7 +38,7 @@ def sums_by_file(
 
     def add_up(batch: pl.DataFrame) -> pl.DataFrame:
         return batch.group_by("_path", date="order_date", currency="sale_currency").agg(
-            total_amount=pl.col("amount").cast(pl.Decimal(38, 6)).sum(),
+            total_amount=pl.col("amount").cast(_WIDE_MONEY).sum(),
             rows=pl.len().cast(pl.Int64),
         )
 
@@ -52,12 +54,12 @@ def totals(
     raw: RawRows, files: Sequence[DataFile], sums: pl.DataFrame, counting: Counting
 ) -> pl.DataFrame:
     """What aggregated_sales should hold, each day taken alone."""
-    found = sums.group_by(counting.keys).agg(
+    by_key = sums.group_by(counting.keys).agg(
         pl.col("total_amount").sum(),
         *_one_currency(counting),
         orders=pl.col("rows").sum(),
     )
-    return _counted_by_id(found, sales(raw, files, counting), counting)
+    return _counted_by_id(by_key, sales(raw, files, counting), counting)
 
 
 def breakdown(
@@ -67,17 +69,8 @@ def breakdown(
     new_columns: Iterable[str] = (),
 ) -> pl.DataFrame:
     """What sales_breakdown should hold, each day taken alone."""
-    amount, units = (
-        pl.col(name).cast(pl.Decimal(38, 6)) for name in ("amount", "sale_units")
-    )
-
-    def add_up(rows: pl.LazyFrame) -> pl.DataFrame:
-        sums = pl.col("total_amount", "refunds", "units", "orders", "_with_units").sum()
-        return (
-            rows.group_by(counting.keys)
-            .agg(sums, *_one_currency(counting))
-            .collect(engine="streaming")
-        )
+    amount = pl.col("amount").cast(_WIDE_MONEY)
+    units = pl.col("sale_units").cast(_WIDE_MONEY)
 
     def measures(group: Sequence[DataFile]) -> pl.LazyFrame:
         return sales(raw, group, counting, new_columns).with_columns(
@@ -88,28 +81,37 @@ def breakdown(
             _with_units=units.is_not_null().cast(pl.Int64),
         )
 
-    found = add_up(measures([]))
+    def add_up(rows: pl.LazyFrame) -> pl.DataFrame:
+        summed = pl.col(
+            "total_amount", "refunds", "units", "orders", "_with_units"
+        ).sum()
+        groups = rows.group_by(counting.keys).agg(summed, *_one_currency(counting))
+        return groups.collect(engine="streaming")
+
+    sums = add_up(measures([]))
     for group in _in_groups(files):
         more = add_up(measures(group))
-        found = add_up(pl.concat([found, more]).lazy()) if found.height else more
-    found = found.with_columns(units=pl.when(pl.col("_with_units") > 0).then("units"))
-    return _counted_by_id(
-        found.drop("_with_units"), sales(raw, files, counting, new_columns), counting
-    )
+        sums = add_up(pl.concat([sums, more]).lazy()) if sums.height else more
+
+    # Polars sums nulls to 0, where Spark gives null.
+    units_if_any = pl.when(pl.col("_with_units") > 0).then("units")
+    sums = sums.with_columns(units=units_if_any).drop("_with_units")
+    return _counted_by_id(sums, sales(raw, files, counting, new_columns), counting)
 
 
 def _one_currency(counting: Counting) -> list[pl.Expr]:
+    """A group's one currency, unless the currency is a key of the group."""
     return [] if counting.by_currency else [pl.col("currency").max()]
 
 
 def _counted_by_id(
-    found: pl.DataFrame, rows: pl.LazyFrame, counting: Counting
+    sums: pl.DataFrame, rows: pl.LazyFrame, counting: Counting
 ) -> pl.DataFrame:
-    """Takes sums whose `orders` count rows."""
-    if not counting.by_order_id or found.is_empty():
-        return found
-    orders = distinct_orders(rows, counting.keys, int(found["orders"].sum()))
-    return found.drop("orders").join(orders, counting.keys, nulls_equal=True)
+    """Puts the count of ids in the place of that of rows, if orders are counted by id."""
+    if not counting.by_order_id or sums.is_empty():
+        return sums
+    orders = distinct_orders(rows, counting.keys, int(sums["orders"].sum()))
+    return sums.drop("orders").join(orders, counting.keys, nulls_equal=True)
 
 
 def sales(
@@ -149,25 +151,21 @@ def sales(
 def distinct_orders(
     rows: pl.LazyFrame, keys: Sequence[str], count: int
 ) -> pl.DataFrame:
-    """A row without an id is an order of its own.
+    """Counts the different order ids in each group of `keys`, among `count` rows.
 
-    Each pass takes a share of the ids.
+    A row without an id is an order of its own. To keep memory flat, each pass takes a
+    share of the ids.
     """
     passes = max(1, math.ceil(count / IDS_PER_PASS))
     order_id = pl.col("order_id")
-    counts = [
-        rows.filter(order_id.hash() % passes == share)
-        .group_by(list(dict.fromkeys([*keys, "order_id"])))
-        .len("_lines")
-        .with_columns(
-            orders=pl.when(order_id.is_null())
-            .then("_lines")
-            .otherwise(1)
-            .cast(pl.Int64)
+    one_order = list(dict.fromkeys([*keys, "order_id"]))
+    orders = pl.when(order_id.is_null()).then("_lines").otherwise(1).cast(pl.Int64)
+    counts = []
+    for share in range(passes):
+        own_rows = rows.filter(order_id.hash() % passes == share)
+        by_order = (
+            own_rows.group_by(one_order).len("_lines").with_columns(orders=orders)
         )
-        .group_by(keys)
-        .agg(pl.col("orders").sum())
-        .collect(engine="streaming")
-        for share in range(passes)
-    ]
+        by_group = by_order.group_by(keys).agg(pl.col("orders").sum())
+        counts.append(by_group.collect(engine="streaming"))
     return pl.concat(counts).group_by(keys).sum()

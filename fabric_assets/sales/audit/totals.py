@@ -1,6 +1,4 @@
-"""Holds aggregated_sales and sales_breakdown to their schemas, and to a recount of the
-raw rows.
-"""
+"""Holds aggregated_sales and sales_breakdown to their schemas, and to a recount."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -25,6 +23,8 @@ PREVIEW_ROWS = 5
 
 @dataclass(frozen=True)
 class TotalsAudit:
+    """The audit of the derived tables, once the raw rows have passed theirs."""
+
     feed: Feed
     raw: RawRows
     sums: pl.DataFrame  # of the raw rows, by file, date and currency
@@ -55,6 +55,7 @@ class TotalsAudit:
     def _checked(
         self, table: str, counting: Counting, drafts: Mapping[str, Draft]
     ) -> pl.DataFrame:
+        """The drafts' rows of one table, after they have been held to a recount."""
         sources = [draft.contents[self.feed.raw.name] for draft in drafts.values()]
         files = [file for source in sources for file in source.files]
         if counting.groups:
@@ -83,7 +84,10 @@ class TotalsAudit:
         stored: pl.DataFrame,
         drafts: Mapping[str, Draft],
     ) -> None:
-        """Against the totals that are about to be published or, failing that, that are."""
+        """Holds a breakdown's sums to those of aggregated_sales.
+
+        Those are the totals that are about to be published or, failing that, that are.
+        """
         name = self.feed.aggregated.name
         if all(name in draft.contents for draft in drafts.values()):
             days = list(drafts)
@@ -91,46 +95,38 @@ class TotalsAudit:
         elif state := self.feed.state_of(self.feed.aggregated):
             attempts = {day: entry.attempt for day, entry in state.ledger.items()}
             days = [
-                d
-                for d, draft in drafts.items()
-                if attempts.get(d) == draft.contents[table].entry.attempt
+                day
+                for day, draft in drafts.items()
+                if attempts.get(day) == draft.contents[table].entry.attempt
             ]
             totals = state.rows_of(days)
         else:
             return
         keys = Counting(by_currency=counting.by_currency).keys
-        ours, theirs = (
-            rows.group_by(keys).agg(pl.col("total_amount").sum()).collect()
-            for rows in (stored.lazy().filter(is_in_days(days)), totals)
-        )
-        require_equal(table, ours, theirs, keys, f"that of {name}")
+
+        def summed(rows: pl.LazyFrame) -> pl.DataFrame:
+            return rows.group_by(keys).agg(pl.col("total_amount").sum()).collect()
+
+        breakdown = stored.lazy().filter(is_in_days(days))
+        require_equal(table, summed(breakdown), summed(totals), keys, f"that of {name}")
 
     def _passed(self, table: str, draft: Draft, rows: pl.DataFrame) -> Draft:
+        """The draft, with the audit and the facts of a table that has passed."""
         content = draft.contents[table]
-        source = draft.contents[self.feed.raw.name].entry
-        entry = RawFacts(late_dates=RawFacts.of(source).late_dates).recorded_in(
-            content.entry
-        )
-        contents = {
-            **draft.contents,
-            table: replace(content, entry=entry),
-        }
-        # A breakdown gets no preview, since its groups may be people.
-        audit = Audit(rows=rows.height)
+        late_dates = RawFacts.of(draft.contents[self.feed.raw.name].entry).late_dates
+        entry = RawFacts(late_dates=late_dates).recorded_in(content.entry)
+
         figures = draft.figures
+        preview = None  # a breakdown gets none, since its groups may be people
         if table == self.feed.aggregated.name:
-            audit = replace(
-                audit,
-                preview=rows.drop(DAY).sort("date", "currency").tail(PREVIEW_ROWS),
-            )
-            figures = figures.model_copy(
-                update={"counts": {"orders": int(rows["orders"].sum())}}
-            )
+            preview = rows.drop(DAY).sort("date", "currency").tail(PREVIEW_ROWS)
+            orders = int(rows["orders"].sum())
+            figures = figures.model_copy(update={"counts": {"orders": orders}})
         return replace(
             draft,
-            contents=contents,
+            contents={**draft.contents, table: replace(content, entry=entry)},
             figures=figures,
-            audits={**draft.audits, table: audit},
+            audits={**draft.audits, table: Audit(rows=rows.height, preview=preview)},
         )
 
 
@@ -152,6 +148,7 @@ RAW_SCHEMA = pa.DataFrameSchema(
 
 
 def totals_schema(keys: Sequence[str]) -> pa.DataFrameSchema:
+    """What a derived table's rows must be, with one row for each of `keys`."""
     return pa.DataFrameSchema(
         {
             "date": pa.Column(pl.Date, _PLAUSIBLE_DATE),
@@ -166,7 +163,7 @@ def totals_schema(keys: Sequence[str]) -> pa.DataFrameSchema:
 def agreement_schema(
     name: str, measures: Sequence[str], other: str
 ) -> pa.DataFrameSchema:
-    """For rows that hold each measure, and beside it `<measure>_expected`."""
+    """A schema in which each measure equals the column `<measure>_expected`."""
     checks = [
         pa.Check(
             lambda data, measure=measure: data.lazyframe.select(
@@ -180,20 +177,24 @@ def agreement_schema(
 
 
 class AuditFailed(Exception):
-    def __init__(self, table: str, found: Violation) -> None:
+    """A table's rows break a rule."""
+
+    def __init__(self, table: str, violation: Violation) -> None:
         self.table = table
-        self.found = found
+        self.violation = violation
 
 
 def fault(table: str, cause: str) -> AuditFailed:
+    """The failure of a whole table, for a cause that no row shows."""
     return AuditFailed(
         table, Violation.of_all_rows(f"{table} failed its check: {cause}")
     )
 
 
 def require(table: str, schema: pa.DataFrameSchema, frame: pl.DataFrame) -> None:
-    if found := violation(schema, frame, name=table):
-        raise AuditFailed(table, found)
+    """Raises AuditFailed unless the rows fit the schema."""
+    if broken := violation(schema, frame, name=table):
+        raise AuditFailed(table, broken)
 
 
 def require_equal(
@@ -203,14 +204,18 @@ def require_equal(
     keys: Sequence[str],
     other: str,
 ) -> None:
+    """Raises AuditFailed unless both have the same rows. `other` names the expected side."""
     measures = [name for name in expected.columns if name not in keys]
     both = stored.join(
         expected, keys, "full", suffix="_expected", coalesce=True, nulls_equal=True
     )
-    if found := violation(agreement_schema(table, measures, other), both):
-        pairs = [(name, f"{name}_expected") for name in measures]
-        differ = pl.any_horizontal(pl.col(a).ne_missing(pl.col(b)) for a, b in pairs)
-        sample = both.filter(differ).select(
-            "date", *(name for pair in pairs for name in pair)
-        )
-        raise AuditFailed(table, replace(found, sample=sample.head(PREVIEW_ROWS)))
+    broken = violation(agreement_schema(table, measures, other), both)
+    if not broken:
+        return
+    shown = ["date"]
+    differences = []
+    for name in measures:
+        shown += [name, f"{name}_expected"]
+        differences.append(pl.col(name).ne_missing(pl.col(f"{name}_expected")))
+    sample = both.filter(pl.any_horizontal(differences)).select(shown)
+    raise AuditFailed(table, replace(broken, sample=sample.head(PREVIEW_ROWS)))

@@ -24,9 +24,8 @@ from fabric_assets.sales.stored_rows import RawRows
 from fabric_assets.sales.tables import RawFacts
 
 MAX_TABLE_COLUMNS = 1000
-_MIN_REPLACED_SHARE = (
-    0.75  # of a lost file's sales, which new files must hold to replace it
-)
+# Of a lost file's sales, which new files must hold to replace it.
+_MIN_REPLACED_SHARE = 0.75
 Verdicts = dict[str, Kept | Failed]
 Days = Mapping[str, Content]  # the new raw rows of the days that no guard has stopped
 
@@ -104,16 +103,13 @@ class Guards:
         return {day: RawFacts.of(entry) for day, entry in self._published.items()}
 
     def _undone(self, days: Days) -> Verdicts:
-        """A file that is merely saved again must not bring back the rows that a restore
-        undid.
-        """
+        """A file that is merely saved again must not bring back the rows that a restore undid."""
         verdicts: Verdicts = {}
         if self.is_automatic:
             for day in days.keys() & self._facts.keys():
                 if undone := self._facts[day].undone:
-                    which = int(
-                        RawFacts.of(days[day].entry).erased
-                    )  # blanked columns cannot agree
+                    # Blanked columns cannot agree.
+                    which = int(RawFacts.of(days[day].entry).erased)
                     if self.raw.digests(days[day])[which] == undone[which]:
                         verdicts[day] = Kept(
                             "The input still holds the rows that a restore has undone."
@@ -121,9 +117,7 @@ class Guards:
         return verdicts
 
     def _leaving_a_rolling_export(self, days: Days) -> Verdicts:
-        """When an export has moved on, published days that it has cut short at its
-        start stay.
-        """
+        """When an export has moved on, published days that it has cut short at its start stay."""
         if not (rows := self.export.rows_by_date):
             return {}
         held = [day for day, entry in sorted(self._published.items()) if entry.rows]
@@ -138,9 +132,8 @@ class Guards:
             old = self._published[day]
             then = self._facts[day]
             now = RawFacts.of(days[day].entry) if day in days else RawFacts()
-            if day in days and has_other_settings(
-                day
-            ):  # a new filter leaves fewer rows too
+            # A new filter leaves fewer rows too.
+            if day in days and has_other_settings(day):
                 read_now = (
                     days[day].entry.rows + (now.filtered or 0) + (now.rejected or 0)
                 )
@@ -179,9 +172,8 @@ class Guards:
         for day, content in days.items():
             if not RawFacts.of(content.entry).absent:
                 continue
-            is_filtered = bool(
-                RawFacts.of(content.entry).filtered
-            )  # then `shrinking` judges it
+            # Then `shrinking` judges it.
+            is_filtered = bool(RawFacts.of(content.entry).filtered)
             if (
                 day in self._published
                 and (rows := self._published[day].rows)
@@ -203,9 +195,7 @@ class Guards:
         return verdicts
 
     def _cut_differently(self, days: Days) -> Verdicts:
-        """Next to a day that was cut by another rule, sales near midnight count twice
-        or never.
-        """
+        """Next to a day that was cut by another rule, sales near midnight count twice or never."""
         if "mixed_cuts" in self.rules.allow:
             return {}
         verdicts: Verdicts = {}
@@ -301,9 +291,7 @@ class Guards:
         return False
 
     def _in_another_currency(self, days: Days) -> Verdicts:
-        """A feed has one currency: that of its other published days, else that of most
-        new ones.
-        """
+        """A feed has one currency: that of its other published days, else that of most new ones."""
         if self.rules.currencies:
             return {}
         staying = (facts for day, facts in self._facts.items() if day not in days)
@@ -342,9 +330,7 @@ class Guards:
         return verdicts
 
     def _repeating_another_day(self, days: Days) -> Verdicts:
-        """Of two new days, the one with the late rows is at fault; else the new one is
-        stopped.
-        """
+        """Of two new days, the one with the late rows is at fault; else the new one is stopped."""
         if "repeated_rows" in self.rules.allow:
             return {}
         ledger = {

@@ -1,6 +1,4 @@
-"""What people should hear of a day that is published: that it is unusual, or was
-restated.
-"""
+"""Warns of a published day that is unusual, or whose total was restated."""
 
 import re
 from collections import Counter
@@ -35,6 +33,8 @@ _TOO_FEW_DAYS = Undecided(
     f"Not compared: that takes {MIN_DAYS} published days among the "
     f"{WINDOW_DAYS} before this one, and there are fewer."
 )
+_WEEK = 7
+_LONGEST_LIST = 300
 
 
 def warnings_of(
@@ -47,56 +47,55 @@ def warnings_of(
     settings = feed.settings
     ledger = feed.raw_rows().state.ledger
     window = days_between(shifted(min(published), -WINDOW_DAYS), max(published))
-    earlier = [
-        a for a in feed.attempts.covering(window) if not attempt or a.id != attempt.id
-    ]
-    timed = (
-        []
-        if attempt and attempt.day_count > 1
-        else [*earlier, *filter(None, [attempt])]
-    )
+    earlier = feed.attempts.covering(window)
+    timed = earlier
+    totals_before: dict[str, Mapping[str, Decimal]] = {}
+    if attempt:
+        earlier = [other for other in earlier if other.id != attempt.id]
+        timed = [] if attempt.day_count > 1 else [*earlier, attempt]
+        totals_before = _totals_before(earlier, ZoneInfo(settings.timezone))
     history = _history(ledger, window, timed)
-    before = _totals_before(earlier, ZoneInfo(settings.timezone)) if attempt else {}
     pattern = input_pattern(settings)
-    offset = timedelta(settings.file_day_offset)
-    inputs = (
-        feed.inputs(list(published)) if attempt and attempt.action == "rebuild" else {}
-    )
+    offset = timedelta(days=settings.file_day_offset)
+    is_rebuild = attempt and attempt.action == "rebuild"
+    unread_inputs = feed.inputs(list(published)) if is_rebuild else {}
 
     def undated(name: str, day: str) -> str:
         return without_date(name, pattern.text, date.fromisoformat(day) + offset)
 
-    warnings: dict[str, dict[str, Verdict]] = {}
-    for day in published.keys() & ledger.keys():
-        if day >= str(settings.now().date()):
-            warnings[day] = {USUAL_CHECK: _NOT_OVER}
-            continue
+    def usualness(day: str) -> Verdict:
         odd = oddities(date.fromisoformat(day), history, settings.unusual_factor)
         doubts = [
             *(odd or ()),
             absent_sources(day, ledger, undated),
             long_silence(day, ledger),
         ]
-        if (
-            day in inputs
-            and inputs[day].files
-            and inputs[day].version != ledger[day].input_version
-        ):
+        unread = unread_inputs.get(day)
+        if unread and unread.files and unread.version != ledger[day].input_version:
             doubts.append(
-                f"the input is newer than {feed.raw.name}, and this rebuild did not"
-                " read it"
+                f"the input is newer than {feed.raw.name}, and this rebuild did not read it"
             )
+        if any(doubts):
+            return "; ".join(filter(None, doubts))
+        return _TOO_FEW_DAYS if odd is None else None
+
+    warnings: dict[str, dict[str, Verdict]] = {}
+    for day in published.keys() & ledger.keys():
+        if day >= str(settings.now().date()):
+            warnings[day] = {USUAL_CHECK: _NOT_OVER}
+            continue
+        totals = published[day].figures.totals
         warnings[day] = {
-            RESTATED: _restatement(before.get(day, {}), published[day].figures.totals)
+            RESTATED: _restatement(totals_before.get(day, {}), totals),
+            USUAL_CHECK: usualness(day),
         }
-        otherwise = _TOO_FEW_DAYS if odd is None else None
-        warnings[day][USUAL_CHECK] = "; ".join(filter(None, doubts)) or otherwise
     return warnings
 
 
 def _history(
     ledger: Ledger, days: Sequence[str], attempts: Sequence[Attempt]
 ) -> dict[date, dict[str, float]]:
+    """The measures of each published day, with the seconds that it took if it ran alone."""
     history = {
         date.fromisoformat(day): measures(ledger[day]) for day in days if day in ledger
     }
@@ -131,15 +130,15 @@ def _totals_before(
 
 
 def _restatement(old: Mapping[str, Decimal], new: Mapping[str, Decimal]) -> str | None:
+    """The warning, if a day's total in any currency has changed noticeably."""
+    # A total of no named currency cannot be set against those of several.
     if not old or (ONE_UNIT in old) != (ONE_UNIT in new):
-        return (
-            None  # a total of no named currency cannot be set against those of several
-        )
-    pairs = (
-        (old.get(unit, Decimal(0)), new.get(unit, Decimal(0))) for unit in {*old, *new}
-    )
-    if any(abs(now - was) > abs(was) * _RESTATED_BY for was, now in pairs):
-        return f"The total changed from {name_totals(old)} to {name_totals(new)}."
+        return None
+    for unit in {*old, *new}:
+        before = old.get(unit, Decimal(0))
+        after = new.get(unit, Decimal(0))
+        if abs(after - before) > abs(before) * _RESTATED_BY:
+            return f"The total changed from {name_totals(old)} to {name_totals(new)}."
     return None
 
 
@@ -148,10 +147,10 @@ Measures = Mapping[str, float]  # rows, a total for each currency, and perhaps s
 
 def measures(entry: Entry) -> dict[str, float]:
     """What a day is compared by: its rows, and its total in each currency."""
-    totals = RawFacts.of(entry).totals
-    return {"rows": entry.rows} | {
-        f"total {unit}".strip(): float(t) for unit, t in totals.items()
-    }
+    by_name: dict[str, float] = {"rows": entry.rows}
+    for unit, total in RawFacts.of(entry).totals.items():
+        by_name[f"total {unit}".strip()] = float(total)
+    return by_name
 
 
 def oddities(
@@ -161,11 +160,8 @@ def oddities(
 
     None if there are too few days to tell.
     """
-    recent = [
-        history[d]
-        for n in range(1, WINDOW_DAYS + 1)
-        if (d := day - timedelta(n)) in history
-    ]
+    window = (day - timedelta(days=back) for back in range(1, WINDOW_DAYS + 1))
+    recent = [history[earlier] for earlier in window if earlier in history]
     if len(recent) < MIN_DAYS or day not in history:
         return None
 
@@ -176,7 +172,7 @@ def oddities(
         return low <= value <= high
 
     unusual = []
-    week_ago = history.get(day - timedelta(7), {})
+    week_ago = history.get(day - timedelta(days=_WEEK), {})
     for name, value in history[day].items():
         past = [earlier[name] for earlier in recent if name in earlier]
         if len(past) < MIN_DAYS:
@@ -201,58 +197,62 @@ def absent_sources(
 
     def names(of_day: str) -> list[str]:
         facts = RawFacts.of(ledger[of_day])
-        return [
-            undated(n, of_day) for n in (*facts.sources, *(facts.idle_sources or ()))
-        ]
+        files = [*facts.sources, *(facts.idle_sources or ())]
+        return [undated(name, of_day) for name in files]
 
-    earlier = (shifted(day, -n) for n in range(1, WINDOW_DAYS + 1))
-    recent = [names(d) for d in earlier if d in ledger and ledger[d].rows][
-        :_SOURCE_DAYS
-    ]
+    earlier = (shifted(day, -back) for back in range(1, WINDOW_DAYS + 1))
+    with_sales = [other for other in earlier if other in ledger and ledger[other].rows]
+    recent = [names(other) for other in with_sales[:_SOURCE_DAYS]]
     today = names(day)
     if len(recent) < _MIN_SOURCE_DAYS or not today:
         return None
+
     absent = set(recent[0]).intersection(*recent) - set(today)
-    if not absent:  # names may hold a time or a serial number
-        kinds = [
-            Counter(re.sub("[0-9]+", "#", name) for name in files)
-            for files in (today, *recent)
-        ]
-        absent = {
-            kind
-            for kind in kinds[1]
-            if kinds[0][kind] < min(k[kind] for k in kinds[1:])
-        }
+    absent = absent or _fewer_of_a_kind(today, recent)
     # One export that is renamed, as a monthly file is, has not gone.
-    if not absent or (len(today) == 1 == max(map(len, recent))):
+    is_one_export = len(today) == 1 == max(map(len, recent))
+    if not absent or is_one_export:
         return None
-    if RawFacts.of(ledger[day]).idle_sources is None and len(today) >= min(
-        map(len, recent)
-    ):
+    # Older records do not name the files without sales, so only the count can tell.
+    knows_every_file = RawFacts.of(ledger[day]).idle_sources is not None
+    if not knows_every_file and len(today) >= min(map(len, recent)):
         return None
-    listed = shorten(", ".join(sorted(absent)), 300)
+    listed = shorten(", ".join(sorted(absent)), _LONGEST_LIST)
     return (
         f"nothing came from {listed}, which came on each of the last {len(recent)} days"
     )
+
+
+def _fewer_of_a_kind(today: list[str], recent: list[list[str]]) -> set[str]:
+    """For names that hold a time or a serial number: the kinds of which fewer came."""
+
+    def kinds(names: list[str]) -> Counter[str]:
+        return Counter(re.sub("[0-9]+", "#", name) for name in names)
+
+    usual = [kinds(names) for names in recent]
+    came = kinds(today)
+    return {
+        kind for kind in usual[0] if came[kind] < min(counts[kind] for counts in usual)
+    }
 
 
 def long_silence(day: str, ledger: Ledger) -> str | None:
     """Says so when the day extends a run of empty days beyond the feed's longest."""
     if ledger[day].rows:
         return None
-    days = (shifted(day, -n) for n in range(_HABIT_DAYS))
-    is_empty = [not ledger[d].rows for d in days if d in ledger]
+    backwards = (shifted(day, -back) for back in range(_HABIT_DAYS))
+    is_empty = [not ledger[other].rows for other in backwards if other in ledger]
     silence = len(list(takewhile(bool, is_empty)))
     before = is_empty[silence:]
-    # Empty days before the first sale are no habit. A new feed may yet show a weekly
-    # closed day.
     while before and before[-1]:
-        before.pop()
-    runs = [len(list(run)) for empty, run in groupby(before) if empty]
-    habit = max([*runs, int(len(before) < 7)])
-    if silence <= habit:
+        before.pop()  # empty days before the first sale are no habit
+    earlier_silences = [len(list(run)) for empty, run in groupby(before) if empty]
+    longest = max(earlier_silences, default=0)
+    # A feed that is not a week old may yet show a weekly closed day.
+    tolerated = max(longest, 1) if len(before) < _WEEK else longest
+    if silence <= tolerated:
         return None
     return (
         f"no sales for {silence} day(s) in a row, against at most"
-        f" {max(runs, default=0)} before; check that the export still runs"
+        f" {longest} before; check that the export still runs"
     )

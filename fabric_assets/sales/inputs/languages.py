@@ -12,7 +12,7 @@ _SHORTEST = 3
 
 
 def _spellings(name: str) -> list[str]:
-    """In lower case, with and without accents, and without the dot of an abbreviation."""
+    """A name in lower case, with and without accents, and without a final dot."""
     name = name.lower().rstrip(".")
     return [
         name,
@@ -21,6 +21,7 @@ def _spellings(name: str) -> list[str]:
 
 
 def _names(kind: str) -> list[tuple[int, str]]:
+    """Each spelling of each of the `months` or `days`, with its number."""
     from babel import Locale
 
     calendars: list[Any] = [getattr(Locale.parse(name), kind) for name in _LOCALES]
@@ -36,13 +37,18 @@ def _names(kind: str) -> list[tuple[int, str]]:
 
 @cache
 def month_names() -> dict[str, int]:
-    """Spreadsheets cut names to three letters, so those count too where they tell."""
+    """Each month's names, with its number.
+
+    Spreadsheets cut names to three letters, so those count too where they tell.
+    """
     meanings = defaultdict(set)
     for number, name in _names("months"):
         meanings[name].add(number)
         meanings[name[:_SHORTEST]].add(number)
     return {
-        name: min(found) for name, found in sorted(meanings.items()) if len(found) == 1
+        name: min(numbers)
+        for name, numbers in sorted(meanings.items())
+        if len(numbers) == 1
     }
 
 
@@ -53,9 +59,7 @@ def weekday_names() -> list[str]:
 
 @cache
 def currency_names() -> dict[str, str]:
-    """Each name in lower case, with its code, or with its sign if several currencies
-    share it.
-    """
+    """Each name in lower case, with its code, or with its sign if several currencies share it."""
     from babel import Locale
 
     names: dict[str, str] = {}

@@ -29,7 +29,9 @@ def trial(
     days = context.partition_keys
     inputs = find_inputs(feed.settings, feed.lakehouse, days)
     problems = {
-        day: found.missing for day, found in inputs.days.items() if found.missing
+        day: day_input.missing
+        for day, day_input in inputs.days.items()
+        if day_input.missing
     }
     ready = [day for day in days if inputs.days[day].files and day not in problems]
     if not ready:

@@ -68,8 +68,7 @@ def _no_text() -> Column:
 
 
 def aggregate(raw: DataFrame, rules: Rules, *batch: str, **sums: Column) -> DataFrame:
-    """Sums the rows by the columns in `batch` and by date, and by currency if several
-    may mix.
+    """Sums the rows by the columns in `batch` and by date, and by currency if several may mix.
 
     `sums` are further measures, beside `total_amount` and `orders`.
 

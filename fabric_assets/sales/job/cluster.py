@@ -1,6 +1,4 @@
-"""Runs plain Python on Spark's executors, with only what Spark and Spark Connect have
-in common.
-"""
+"""Runs plain Python on Spark's executors, with only what Spark and Spark Connect have in common."""
 
 import os
 import pickle
@@ -16,9 +14,8 @@ ItemT = TypeVar("ItemT")
 AnswerT = TypeVar("AnswerT")
 Batches = Iterable[pa.RecordBatch]
 _ANSWER = pa.schema({"a": pa.binary()})
-_TASKS_FOR_EACH_CORE = (
-    8  # on Apache Spark, so that no core waits long for the last task
-)
+# On Apache Spark, so that no core waits long for the last task.
+_TASKS_FOR_EACH_CORE = 8
 
 
 def _pickled(answer: object) -> pa.Table:
@@ -26,9 +23,7 @@ def _pickled(answer: object) -> pa.Table:
 
 
 def _tables(batches: Batches) -> Iterator[pa.Table]:
-    """The batches that have rows, with the types that we gave, whichever the engine
-    prefers.
-    """
+    """The batches that have rows, with the types that we gave, whichever the engine prefers."""
     for batch in filter(len, batches):
         schema = pa.schema(
             (field.name, _plain_type(field.type)) for field in batch.schema

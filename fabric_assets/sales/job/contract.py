@@ -1,6 +1,4 @@
-"""What Dagster asks of the sales notebook and what it answers, as JSON. Days are ISO
-text.
-"""
+"""What Dagster asks of the sales notebook and what it answers, as JSON. Days are ISO text."""
 
 import json
 from dataclasses import dataclass, field
@@ -23,12 +21,10 @@ class Rules:
 
     date_column: str = "order_date"
     amount_columns: list[str] = field(default_factory=lambda: ["amount"])  # multiplied
-    order_id_columns: list[str] = field(
-        default_factory=list
-    )  # together they name an order
-    currency_column: str | None = (
-        None  # unset: any of the usual names; "none": no column
-    )
+    # Together they name an order.
+    order_id_columns: list[str] = field(default_factory=list)
+    # unset: any of the usual names; "none": no column.
+    currency_column: str | None = None
     currencies: list[str] = field(default_factory=list)  # ISO codes that may mix
     filter: str | None = None
     keep_columns: list[str] | None = None
@@ -38,19 +34,16 @@ class Rules:
     encoding: str = "utf-8"
     sheet: str | None = None
     timezone: str | None = None  # unset: UTC, in which no offset may move a sale's date
-    amount_per: str | None = (
-        None  # "order", "line", or unset: as "line", unless plainly wrong
-    )
-    group_by: list[str] = field(
-        default_factory=list
-    )  # snake_case names, for the breakdown
+    # "order", "line", or unset: as "line", unless plainly wrong.
+    amount_per: str | None = None
+    # snake_case names, for the breakdown.
+    group_by: list[str] = field(default_factory=list)
     derived: dict[str, str] = field(default_factory=dict)  # new columns, as Spark SQL
     # Of other languages than English, in lower case. Months have their numbers.
     month_names: dict[str, int] = field(default_factory=dict)
     weekday_names: list[str] = field(default_factory=list)
-    currency_names: dict[str, str] = field(
-        default_factory=dict
-    )  # with their codes or signs
+    # With their codes or signs.
+    currency_names: dict[str, str] = field(default_factory=dict)
     max_rejected: float = 0
     max_off_day: float = 0.1
     allow: list[str] = field(default_factory=list)  # the guards that are waived
@@ -94,18 +87,16 @@ class Request:
     raw_uri: str
     totals_uri: str | None  # None when only raw_sales is wanted
     rejects_uri: str
-    siblings: list[InputFile] = field(
-        default_factory=list
-    )  # only settle day against month
+    # Only settle day against month.
+    siblings: list[InputFile] = field(default_factory=list)
     sample: float | None = None
     evidence_rows: int = 500_000  # at most, of a day, for the rules that compare rows
     piece_bytes: int = 16 << 20  # how much of a file a task holds at once
     # Our columns that go by another name, in a table where a file's column had the name
     # first.
     own_names: dict[str, str] = field(default_factory=dict)
-    reserved_names: list[str] = field(
-        default_factory=list
-    )  # of other tools' columns there
+    # Of other tools' columns there.
+    reserved_names: list[str] = field(default_factory=list)
 
     @classmethod
     def parse(cls, text: str) -> "Request":
@@ -166,9 +157,8 @@ class FileReport:
     rejected: int = 0
     first_date: str | None = None
     last_date: str | None = None
-    reject_samples: list[str] = field(
-        default_factory=list
-    )  # whole rows, in a preview only
+    # Whole rows, in a preview only.
+    reject_samples: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -179,13 +169,11 @@ class Result:
     execution: str
     days: dict[str, DayResult] = field(default_factory=dict)
     files: dict[str, FileReport] = field(default_factory=dict)
-    rows_by_date: dict[str, int] = field(
-        default_factory=dict
-    )  # many-day input: accepted rows
+    # many-day input: accepted rows.
+    rows_by_date: dict[str, int] = field(default_factory=dict)
     # Preview: date, currency, total and orders.
     totals: list[tuple[str, str | None, str, int]] = field(default_factory=list)
-    problem: Problem | None = (
-        None  # a fault of the input or settings that fails every day
-    )
+    # A fault of the input or settings that fails every day.
+    problem: Problem | None = None
     error: str | None = None  # any other fault, in one line
     traceback: str | None = None

@@ -48,9 +48,7 @@ def _is_outside(cause: str) -> bool:
 
 
 def is_outside_fault(error: BaseException) -> bool:
-    """Whether the storage, the machine or a cancel is to blame, and not what a file
-    holds.
-    """
+    """Whether the storage, the machine or a cancel is to blame, and not what a file holds."""
     return isinstance(error, OSError) or any(map(_is_outside, _causes(error)))
 
 
@@ -64,9 +62,7 @@ def summary(error: BaseException) -> str:
 
 
 def safe_traceback(error: BaseException) -> str:
-    """Where the error arose, in Python and in the JVM, without any message but the
-    summary.
-    """
+    """Where the error arose, in Python and in the JVM, without any message but the summary."""
     java = re.findall(
         rf"(?m)^(?:\tat [\w.$/<>]+\([\w.: ]+\)$|Caused by: {_JAVA_CLASS})", str(error)
     )

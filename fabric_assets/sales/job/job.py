@@ -62,9 +62,8 @@ def _locator() -> Iterator[Locate]:
         yield locate
     finally:
         for name in mounted:
-            with suppress(
-                Exception
-            ):  # the result is written, and the session's end unmounts too
+            # The result is written, and the session's end unmounts too.
+            with suppress(Exception):
                 sys.modules["notebookutils"].fs.unmount(name)
 
 
@@ -106,9 +105,7 @@ def _answer_request(
 
 @contextmanager
 def _configured(spark: SparkSession, request: Request) -> Iterator[None]:
-    """Sets what the job needs in Spark, and puts it back, since the session may be
-    shared.
-    """
+    """Sets what the job needs in Spark, and puts it back, since the session may be shared."""
     settings = {
         "spark.sql.session.timeZone": request.rules.timezone or "UTC",
         "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",

@@ -133,9 +133,7 @@ def table_names(
     own_names: Mapping[str, str],
     reserved: Iterable[str],
 ) -> dict[int, str]:
-    """A distinct name for each column that is not in `used`; a repeat or clash gets a
-    number.
-    """
+    """A distinct name for each column that is not in `used`; a repeat or clash gets a number."""
     taken = {
         *OWN_COLUMNS,
         *reserved,
@@ -168,9 +166,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def names_a_product(column: str) -> bool:
-    """Whether a column is a product's, whose values may look like ids or currency
-    codes.
-    """
+    """Whether a column is a product's, whose values may look like ids or currency codes."""
     words = "sku|barcode|produ|prodot|arti[ck]|item(?!s?_?total)"
     words += "|(^|_)(plan|ean|upc|isbn|asin|material|model|ticker)(_|$)"
     return bool(re.search(words, snake_case(column)))

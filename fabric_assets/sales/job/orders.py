@@ -9,8 +9,7 @@ _LINES_OF_A_FILE = 10**12
 
 
 def with_orders_joined(lines: DataFrame) -> DataFrame:
-    """Leaves each order's amount on its first line that states it, and zero on the
-    others.
+    """Leaves each order's amount on its first line that states it, and zero on the others.
 
     A line without an id is an order of its own. `_file_day` keeps the days' orders
     apart.
@@ -23,9 +22,7 @@ def with_orders_joined(lines: DataFrame) -> DataFrame:
 
 
 def _inherited(order: WindowSpec) -> dict[str, Column]:
-    """A line that leaves the date, the currency or the filter's verdict open takes its
-    order's.
-    """
+    """A line that leaves the date, the currency or the filter's verdict open takes its order's."""
     is_sound = F.col("_fault").isNull()
     states_amount = is_sound & F.col("amount").isNotNull()
 
@@ -50,16 +47,13 @@ def _inherited(order: WindowSpec) -> dict[str, Column]:
 
 
 def _counted_once(order: WindowSpec, place: Column) -> dict[str, Column]:
-    """Each line's amount, and the fault of an order whose lines disagree or have no
-    amount.
-    """
+    """Each line's amount, and the fault of an order whose lines disagree or have no amount."""
     amount = F.col("amount")
     is_blank = F.col("_amount_is_blank")
     counts = F.col("_fault").isNull() & F.coalesce(F.col("_passes"), F.lit(True))
     stated = F.when(counts, amount)
-    priced = F.when(
-        stated != 0, stated
-    )  # a free gift's line says nothing of the order's amount
+    # A free gift's line says nothing of the order's amount.
+    priced = F.when(stated != 0, stated)
     dates = F.when(counts, F.col("order_date"))
 
     def first_line_with(values: Column) -> Column:

@@ -1,6 +1,4 @@
-"""One task's output: the raw files of its days, its rejects, and a report of what it
-saw.
-"""
+"""One task's output: the raw files of its days, its rejects, and a report of what it saw."""
 
 import uuid
 from collections import Counter, defaultdict
@@ -154,9 +152,7 @@ class _Output:
         self._writers: dict[str, pq.ParquetWriter] = {}
 
     def add(self, rows: pa.Table) -> None:
-        """Tallies a batch of typed rows, notes its rejects, and buffers its accepted
-        rows.
-        """
+        """Tallies a batch of typed rows, notes its rejects, and buffers its accepted rows."""
         if self.request.sample:
             rows = rows.filter(self._chance.random(len(rows)) < self.request.sample)
         if not len(rows):

@@ -29,9 +29,8 @@ from fabric_assets.sales.job.rows import records_of, typed
 from fabric_assets.sales.job.users_sql import SparkRows
 from fabric_assets.sales.job.values import clues
 
-_MAX_SIBLING_BYTES = (
-    64 << 20
-)  # a look at a packed file, or at a workbook, copies all of it
+# A look at a packed file, or at a workbook, copies all of it.
+_MAX_SIBLING_BYTES = 64 << 20
 
 
 @dataclass
@@ -115,9 +114,7 @@ class Reading:
         self._number_lines()
 
     def _number_lines(self) -> None:
-        """Counts the lines of each piece of the large files, so that each knows its
-        first.
-        """
+        """Counts the lines of each piece of the large files, so that each knows its first."""
 
         def count_lines(work: tuple[Source, Piece]) -> int:
             source, piece = work
@@ -155,8 +152,7 @@ class Reading:
                 yield other.clues
 
     def _settle_forms(self) -> bool:
-        """Sets each file's order of day and month, and decimal mark, by all that is
-        known now.
+        """Sets each file's order of day and month, and decimal mark, by all that is known now.
 
         Returns whether any file must be read anew.
         """
@@ -264,9 +260,7 @@ class Reading:
                 )
 
     def _refuse_miscounted(self) -> None:
-        """Refuses a file unless each of its lines is in one record: a row, a reject or
-        a blank.
-        """
+        """Refuses a file unless each of its lines is in one record: a row, a reject or a blank."""
         if self.request.sample:
             return
         lines_read = Counter[int]()

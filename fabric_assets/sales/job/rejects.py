@@ -75,9 +75,7 @@ class Reject:
 
 
 def _cause(row: Mapping[str, Any], rules: Rules) -> tuple[str, str | None, str | None]:
-    """What is wrong with a row, and the column and the value that are at fault, if one
-    is.
-    """
+    """What is wrong with a row, and the column and the value that are at fault, if one is."""
     fate = row["_fate"]
     cause = fates.EXPLANATIONS.get(fate) or fates.undecodable(rules.encoding)
     if fate == fates.DATE:

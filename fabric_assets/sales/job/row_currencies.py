@@ -64,9 +64,7 @@ def currency_columns(
 def _columns_of_currencies(
     files: Array, cells: Sequence[Array], layout: Layout, rules: Rules
 ) -> dict[int, Array]:
-    """Their cells by place: the one that is set, or else each that a name or its values
-    suggest.
-    """
+    """Their cells by place: the one that is set, or else each that a name or its values suggest."""
     names = [rules.currency_column] if rules.currency_column else _USUAL_NAMES
     columns = {
         index: cells[index]
@@ -92,9 +90,8 @@ def _columns_of_currencies(
 
 
 def _holds_currencies(values: Array, name: str, rules: Rules) -> bool:
-    first = (
-        (values[0].as_py() or "").strip().lower()
-    )  # spares most columns a longer look
+    # Spares most columns a longer look.
+    first = (values[0].as_py() or "").strip().lower()
     is_long_word = len(first) > _LONGEST_CODE and first not in rules.currency_names
     if is_long_word or re.search("[0-9]", first) or names_a_product(name):
         return False

@@ -127,9 +127,7 @@ def records_of(task: ReadTask, sources: Sources, rules: Rules) -> Iterator[pa.Ta
 
 
 def _constants_of(number: int, source: Source, rules: Rules) -> dict[str, object]:
-    """What all of a file's records have: their origin, and a cell for each folder's
-    value.
-    """
+    """What all of a file's records have: their origin, and a cell for each folder's value."""
     layout = source.layout
     needs_file = rules.needs_spark or None in columns.id_positions(layout, rules)
     constants: dict[str, object] = {
@@ -143,9 +141,7 @@ def _constants_of(number: int, source: Source, rules: Rules) -> dict[str, object
 
 
 def typed(records: pa.Table, sources: Sources, request: Request) -> pa.Table:
-    """Reads the date, amount, id and currency of records, whose sources must be of one
-    kind.
-    """
+    """Reads the date, amount, id and currency of records, whose sources must be of one kind."""
     source = sources[records["_source"][0].as_py()]
     layout = source.layout
     rules = request.rules
@@ -290,9 +286,7 @@ def _amount_is_blank(row: Arrays, cells: Cells, layout: Layout, rules: Rules) ->
 def _what_the_filter_tests(
     row: Arrays, cells: Cells, layout: Layout, request: Request
 ) -> Arrays:
-    """So that a filter hides no damaged value, and a message can say what it turned
-    down.
-    """
+    """So that a filter hides no damaged value, and a message can say what it turned down."""
     count = len(cells[0])
     named = columns.filtered_columns(layout, request)
     date_at, *amounts_at = columns.typed_positions(layout, request.rules)
@@ -330,9 +324,7 @@ def _order_id(row: Arrays, cells: Cells, layout: Layout, rules: Rules) -> Arrays
 
 
 def _joined_id(places: list[int | None], cells: Cells, file_names: Array) -> Array:
-    """Several parts are joined by `|`, with a backslash before any `|` or backslash in
-    them.
-    """
+    """Several parts are joined by `|`, with a backslash before any `|` or backslash in them."""
     parts = [file_names if index is None else trimmed(cells[index]) for index in places]
     if not parts:
         return pa.nulls(len(file_names), pa.string())

@@ -1,6 +1,4 @@
-"""Takes rows through Spark for what needs it: SALES_DERIVED, SALES_FILTER and joining
-orders.
-"""
+"""Takes rows through Spark for what needs it: SALES_DERIVED, SALES_FILTER and joining orders."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,9 +34,8 @@ FILTER_ADVICE = (
 )
 _ANSI = "spark.sql.ansi.enabled"
 _TYPES = NumericType | DateType | TimestampType | TimestampNTZType
-_MAX_DATES = (
-    3  # finding each takes several passes; with more, the filter itself is wrong
-)
+# Finding each takes several passes; with more, the filter itself is wrong.
+_MAX_DATES = 3
 _MAX_FILES = 8
 
 
@@ -55,9 +52,7 @@ def _seeing(frame: DataFrame, scope: Mapping[str, Column]) -> DataFrame:
 
 
 def _if_well_formed(sql: str) -> Column:
-    """A malformed row's cells are in the wrong places, and could make an expression
-    raise.
-    """
+    """A malformed row's cells are in the wrong places, and could make an expression raise."""
     return F.when(F.col("_row._fault").isNull(), F.expr(sql))
 
 
@@ -71,8 +66,7 @@ def _by_kind(sources: Sources) -> list[Sources]:
 
 @dataclass
 class SparkRows:
-    """Takes rows through Spark, for SALES_DERIVED, SALES_FILTER and
-    SALES_AMOUNT_PER=order.
+    """Takes rows through Spark, for SALES_DERIVED, SALES_FILTER and SALES_AMOUNT_PER=order.
 
     Attributes:
         refuse: Takes a file's name, and the message that is to follow it.
@@ -88,9 +82,7 @@ class SparkRows:
     def consume(
         self, given: Sources, work: Callable[[Iterator[pa.Table]], AnswerT]
     ) -> list[AnswerT]:
-        """Hands the rows to `work`, without those of files on which the user's SQL
-        fails.
-        """
+        """Hands the rows to `work`, without those of files on which the user's SQL fails."""
         rules = self.request.rules
         sources = dict(given)
         frames = []
@@ -294,9 +286,7 @@ class SparkRows:
         rows.select(F.max("_passes")).collect()
 
     def _spare_dates(self, number: int, source: Source) -> bool:
-        """Finds the dates on which the filter raises, and gives whether they are only a
-        few.
-        """
+        """Finds the dates on which the filter raises, and gives whether they are only a few."""
         rows = self._typed({number: source})
         days = rows.select(F.col("order_date").cast("string")).dropna().distinct()
         dates = {date for (date,) in days.collect()}

@@ -1,15 +1,15 @@
-"""Remembers who was erased, without their value, and keeps them out of all that is
-written.
-"""
+"""Remembers who was erased, without their value, and keeps them out of new rows."""
 
 import csv
 import hashlib
 import json
 import re
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import polars as pl
 from pydantic import BaseModel
@@ -29,7 +29,7 @@ _IN_PLACE = "(erased)"
 
 
 class Erasure(BaseModel, frozen=True):
-    """As it is stored."""
+    """One erased value of one column, as it is stored: by its salted hash."""
 
     column: str
     also: list[str]  # grouped columns that are blanked too
@@ -43,16 +43,19 @@ def _digest(salt: str, value: str) -> str:
 
 @dataclass(frozen=True)
 class Erasures:
+    """Some of a feed's erasures, and what they do to rows, rejects and messages."""
+
     feed: Feed
     known: Sequence[Erasure]
 
     @classmethod
     def of(cls, feed: Feed) -> "Erasures":
-        files = feed.lakehouse.walk(feed.folder("erasures"))
-        return cls(
-            feed,
-            [Erasure.model_validate_json(feed.lakehouse.read(f.path)) for f in files],
-        )
+        """All that a feed has stored."""
+        known = [
+            Erasure.model_validate_json(feed.lakehouse.read(file.path))
+            for file in feed.lakehouse.walk(feed.folder("erasures"))
+        ]
+        return cls(feed, known)
 
     def remember(self, column: str, value: str, also: Iterable[str]) -> "Erasures":
         """Stores one more erasure, and returns it alone."""
@@ -70,29 +73,34 @@ class Erasures:
 
     @cached_property
     def _by_digest(self) -> Mapping[str, list[Erasure]]:
-        found: dict[str, list[Erasure]] = {}
+        by_digest: dict[str, list[Erasure]] = {}
         for erasure in self.known:
-            found.setdefault(erasure.digest, []).append(erasure)
-        return found
+            by_digest.setdefault(erasure.digest, []).append(erasure)
+        return by_digest
 
     @cached_property
     def _salts(self) -> set[str]:
         return {erasure.salt for erasure in self.known}
 
     def _of(self, value: str, column: str | None = None) -> list[Erasure]:
-        found = (
-            e
-            for salt in self._salts
-            for e in self._by_digest.get(_digest(salt, value), ())
-        )
+        """The erasures of this value, in one column or in any."""
+        erasures: list[Erasure] = []
+        for salt in self._salts:
+            erasures += self._by_digest.get(_digest(salt, value), ())
+        if column is None:
+            return erasures
+        return [erasure for erasure in erasures if key(erasure.column) == key(column)]
+
+    def _searched_columns(self, text: Sequence[str]) -> list[str]:
+        """Those of the `text` columns in which an erased value may stand."""
         return [
-            erasure
-            for erasure in found
-            if column is None or key(erasure.column) == key(column)
+            column
+            for erasure in self.known
+            for column in group_sources(erasure.column, text)
         ]
 
     def kept_columns(self, erasure: Erasure, text: Sequence[str]) -> set[str]:
-        """The grouped ones, which the totals need."""
+        """The columns that an erasure leaves: the grouped ones, which the totals need."""
         groups = set(map(key, self.feed.settings.groups))
         groups -= set(map(key, [erasure.column, *erasure.also]))
         return {name for name in text if key(name) in groups}
@@ -100,93 +108,96 @@ class Erasures:
     def blanked(
         self, file: DataFile, new_columns: Iterable[str] = ()
     ) -> tuple[pl.LazyFrame, pl.DataFrame] | None:
-        """The rows of a file of raw_sales without these people, and the sources of
-        their rows.
+        """A raw file's rows with these people's blanked, and the input file of each of theirs.
+
+        None if the file has no row of theirs.
         """
         text = self._raw.text_columns(new_columns)
         rows = self._scan(file, new_columns)
-        theirs: dict[str, list[pl.Expr]] = {}  # by the column to blank
-        for column in {c for e in self.known for c in group_sources(e.column, text)}:
-            values = rows.select(pl.col(column).drop_nulls().unique()).collect(
-                engine="streaming"
-            )
-            for value in values[column]:
+        # By the column to blank.
+        conditions: dict[str, list[pl.Expr]] = defaultdict(list)
+        for column in set(self._searched_columns(text)):
+            distinct = rows.select(pl.col(column).drop_nulls().unique())
+            for value in distinct.collect(engine="streaming")[column]:
                 for erasure in self._of(value, column):
                     for name in set(text) - self.kept_columns(erasure, text):
-                        theirs.setdefault(name, []).append(
-                            pl.col(column).eq_missing(value)
-                        )
-        if not theirs:
+                        conditions[name].append(pl.col(column).eq_missing(value))
+        if not conditions:
             return None
+
         blanks = [
-            pl.when(~pl.any_horizontal(is_)).then(n).alias(n)
-            for n, is_ in theirs.items()
+            pl.when(~pl.any_horizontal(is_theirs)).then(name).alias(name)
+            for name, is_theirs in conditions.items()
         ]
-        found = rows.filter(
-            pl.any_horizontal(test for tests in theirs.values() for test in tests)
-        )
-        return (
-            rows.drop("_path").with_columns(blanks),
-            found.select("source_file").collect(),
-        )
+        their_rows = rows.filter(pl.any_horizontal(chain(*conditions.values())))
+        sources = their_rows.select("source_file").collect()
+        return rows.drop("_path").with_columns(blanks), sources
 
     def columns_to_borrow(self, rules: Rules) -> list[str]:
-        """Those that SALES_KEEP_COLUMNS leaves out, but that a load needs to find these
-        people.
-        """
-        return sorted({e.column for e in self.known if not is_kept(rules, e.column)})
+        """The columns that a load needs to find these people, but is not to keep."""
+        return sorted(
+            {
+                erasure.column
+                for erasure in self.known
+                if not is_kept(rules, erasure.column)
+            }
+        )
 
     def applied_to(self, content: Content, borrowed: Sequence[str] = ()) -> Content:
-        """For files that are not live yet, which are written again where they lie."""
+        """Blanks these people in files that are not live yet, and drops borrowed columns.
+
+        The files are written again where they lie.
+        """
+        dropped = [
+            column
+            for name in borrowed
+            for column in group_sources(name, content.columns)
+        ]
+        entry = content.entry
         files = []
-        dropped = [c for name in borrowed for c in group_sources(name, content.columns)]
         for file in content.files:
-            if found := self.known and self.blanked(file, content.columns):
-                content = replace(
-                    content, entry=RawFacts(erased=True).recorded_in(content.entry)
-                )
-            if found or dropped:
-                rows = (
-                    found[0]
-                    if found
-                    else self._scan(file, content.columns).drop("_path")
-                )
-                files += self.feed.raw.write_rows(
-                    rows.drop(dropped), file.first_day, file.path
-                )
+            blanked = self.blanked(file, content.columns) if self.known else None
+            if blanked:
+                rows, _ = blanked
+                entry = RawFacts(erased=True).recorded_in(entry)
+            elif dropped:
+                rows = self._scan(file, content.columns).drop("_path")
             else:
                 files.append(file)
+                continue
+            files += self.feed.raw.write_rows(
+                rows.drop(dropped), file.first_day, file.path
+            )
         columns = {
             name: kind for name, kind in content.columns.items() if name not in dropped
         }
-        return replace(content, files=files, columns=columns)
+        return replace(content, entry=entry, files=files, columns=columns)
 
     def _scan(self, file: DataFile, new_columns: Iterable[str]) -> pl.LazyFrame:
         types = {**dict.fromkeys(new_columns, pl.String()), **self._raw.state.schema}
-        return self.feed.raw.scan(
-            [file], {name: t for name, t in types.items() if name != DAY}
-        )
+        types.pop(DAY, None)  # it is in the folder's name
+        return self.feed.raw.scan([file], types)
 
     def can_search(self, file: DataFile) -> bool:
-        columns = [
-            c
-            for e in self.known
-            for c in group_sources(e.column, self._raw.text_columns())
-        ]
+        """Whether a file has any value in the columns by which these people are known."""
+        columns = self._searched_columns(self._raw.text_columns())
         is_filled = pl.any_horizontal(pl.col(columns).is_not_null()).any()
         return bool(self._scan(file, ()).select(is_filled).collect().item())
 
     def redacted(self, text: str) -> str:
-        """Messages quote a value as 'value'."""
+        """A message without the erased values, which it would quote as 'value'."""
+
+        def hidden(quoted: re.Match[str]) -> str:
+            return _IN_PLACE if self._of(quoted[0]) else quoted[0]
+
         if not self.known:
             return text
-        return re.sub(
-            r"(?<=')[^']+(?=')", lambda v: _IN_PLACE if self._of(v[0]) else v[0], text
-        )
+        return re.sub(r"(?<=')[^']+(?=')", hidden, text)
 
     def _is_theirs(self, reject: Mapping[str, str]) -> bool:
-        """Where a row's fields do not fit its header, any field counts, unless it is a
-        number.
+        """Whether a rejected row is one of these people's.
+
+        Where its fields do not fit the header, any field counts, unless it is a number.
         """
         text = reject.get("text", "")
         columns = reject.get("columns", ())
@@ -198,16 +209,17 @@ class Erasures:
         return any(self._of(field) for field in fields if not field.isdigit())
 
     def remove_rejects(self, folder: str) -> int:
+        """Takes these people's rows out of the files of rejects, and returns how many."""
+        if not self.known:
+            return 0
         lakehouse = self.feed.lakehouse
         removed = 0
-        if self.known:
-            for file in lakehouse.walk(folder):
-                if file.name.endswith(".json"):
-                    lines = lakehouse.read(file.path).splitlines(keepends=True)
-                    others = [
-                        line for line in lines if not self._is_theirs(json.loads(line))
-                    ]
-                    if len(others) < len(lines):
-                        lakehouse.replace(file.path, b"".join(others))
-                        removed += len(lines) - len(others)
+        for file in lakehouse.walk(folder):
+            if not file.name.endswith(".json"):
+                continue
+            lines = lakehouse.read(file.path).splitlines(keepends=True)
+            others = [line for line in lines if not self._is_theirs(json.loads(line))]
+            if len(others) < len(lines):
+                lakehouse.replace(file.path, b"".join(others))
+                removed += len(lines) - len(others)
         return removed

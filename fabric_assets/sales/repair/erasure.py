@@ -1,12 +1,11 @@
-"""Removes one person from a feed's tables, their old versions, its rejects and its
-records.
-"""
+"""Removes one person from a feed's tables, old versions, rejects and records."""
 
 import io
 import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -34,6 +33,8 @@ _LABEL = {"fabric_assets_operation": "erase"}
 
 @dataclass(frozen=True)
 class Erased:
+    """What an erasure changed, and where the value is still to be found."""
+
     rows: int
     days: list[str]
     kept_columns: list[str]
@@ -64,35 +65,35 @@ def erase(
         )
     # A run that starts from now on applies the erasure by itself, so its files are left
     # alone.
-    theirs = Erasures.of(feed).remember(names[0], value, names[1:])
+    erasures = Erasures.of(feed).remember(names[0], value, names[1:])
     began = max(file.modified for file in feed.lakehouse.walk(feed.folder("erasures")))
     if feed.attempts.unfinished():
         raise SettingsError(
             "A run is under way, and may publish the rows. Erase again once it ends."
         )
 
-    days, sources = _blank_live_rows(feed, theirs)
+    days, sources = _blank_live_rows(feed, erasures)
     _recount_breakdown(feed)
-    old_files = _blank_old_files(feed, theirs, began)
-    redacted_days = _redact_records(feed, theirs)
+    old_files = _blank_old_files(feed, erasures, began)
+    redacted_days = _redact_records(feed, erasures)
     # Any column of these may name them, so none of their old files stays.
-    doomed = [
+    expired = [
         file
         for file in feed.lakehouse.walk(feed.folder("work"))
         if file.modified <= began
     ]
-    doomed += _unused_files(feed, feed.breakdown, began)
+    expired += _unused_files(feed, feed.breakdown, began)
     if redacted_days:
         feed.refresh_status(redacted_days, _LABEL)
-        doomed += _unused_files(feed, feed.status, began)
-    feed.lakehouse.delete([file.path for file in doomed])
-    rejects = theirs.remove_rejects(feed.folder("rejects"))
+        expired += _unused_files(feed, feed.status, began)
+    feed.lakehouse.delete([file.path for file in expired])
+    rejects = erasures.remove_rejects(feed.folder("rejects"))
     quoted = re.compile(rf"""['"]{re.escape(value.strip())}\\*['"]""", re.IGNORECASE)
     return Erased(
         rows=sources.total(),
         days=days,
-        kept_columns=sorted(theirs.kept_columns(theirs.known[0], text)),
-        old_files=old_files + len(doomed),
+        kept_columns=sorted(erasures.kept_columns(erasures.known[0], text)),
+        old_files=old_files + len(expired),
         rejects=rejects,
         sources=sorted(sources),
         traces=list(_files_that_quote(feed, quoted, value.strip())),
@@ -101,7 +102,7 @@ def erase(
 
 
 def _blank_live_rows(feed: Feed, theirs: Erasures) -> tuple[list[str], Counter[str]]:
-    """The days that changed, and the count of their rows from each input file."""
+    """Blanks the published rows. Gives the days that changed, and the rows by input file."""
     sources: Counter[str] = Counter()
 
     def plan(state: TableState) -> Mapping[str, Content]:
@@ -110,9 +111,10 @@ def _blank_live_rows(feed: Feed, theirs: Erasures) -> tuple[list[str], Counter[s
         for day, files in state.files_by_day.items():
             cleaned = []
             for file in files:
-                if found := theirs.blanked(file):
-                    cleaned += feed.raw.write_rows(found[0], day)
-                    sources.update(found[1]["source_file"])
+                if blanked := theirs.blanked(file):
+                    rows, their_sources = blanked
+                    cleaned += feed.raw.write_rows(rows, day)
+                    sources.update(their_sources["source_file"])
                 else:
                     cleaned.append(file)
             if cleaned != files:
@@ -125,21 +127,22 @@ def _blank_live_rows(feed: Feed, theirs: Erasures) -> tuple[list[str], Counter[s
 
 
 def _recount_breakdown(feed: Feed) -> None:
-    """Of every day with an erasure, so that one that was cut short is finished by the
-    next.
+    """Sums sales_breakdown again, for every day that has ever had an erasure.
+
+    So an erasure that was cut short is finished by the next.
     """
 
     def plan(state: TableState) -> Mapping[str, Content]:
         raw = feed.raw_rows()
         contents = {}
         for day, files in raw.state.files_by_day.items():
-            if (entry := state.ledger.get(day)) and RawFacts.of(
-                raw.state.ledger[day]
-            ).erased:
-                rows = recount.breakdown(raw, files, Counting.of(entry))
-                rows = with_shared_orders_once(raw, rows, entry)
-                typed = rows.cast({name: state.schema[name] for name in rows.columns})
-                contents[day] = Content(entry, rows=typed.lazy())
+            entry = state.ledger.get(day)
+            if not entry or not RawFacts.of(raw.state.ledger[day]).erased:
+                continue
+            rows = recount.breakdown(raw, files, Counting.of(entry))
+            rows = with_shared_orders_once(raw, rows, entry)
+            typed = rows.cast({name: state.schema[name] for name in rows.columns})
+            contents[day] = Content(entry, rows=typed.lazy())
         return contents
 
     if feed.breakdown.snapshot():
@@ -147,6 +150,7 @@ def _recount_breakdown(feed: Feed) -> None:
 
 
 def _unused_files(feed: Feed, table: Table, began: datetime) -> list[File]:
+    """A table's Parquet files that are not live, and were there when the erasure began."""
     stored = feed.lakehouse.walk(table.folder)
     snapshot = table.snapshot()
     if snapshot is None:
@@ -161,38 +165,41 @@ def _unused_files(feed: Feed, table: Table, began: datetime) -> list[File]:
     ]
 
 
-def _blank_old_files(feed: Feed, theirs: Erasures, began: datetime) -> int:
-    """Where they lie, so that their attempts can still be restored."""
-    changed = 0
+def _blank_old_files(feed: Feed, erasures: Erasures, began: datetime) -> int:
+    """Blanks the raw files that are no longer live, and returns how many changed.
+
+    They are written again where they lie, so that their attempts can still be restored.
+    One that cannot be searched is deleted.
+    """
     ledger = feed.raw_rows().state.ledger
-    their_days = [
+    their_folders = [
         f"{DAY}={day}/" for day, entry in ledger.items() if RawFacts.of(entry).erased
     ]
+
+    def can_search(file: DataFile) -> bool:
+        if f"{DAY}=aside" in file.path:
+            return False  # format 2 set whole lines aside, in no column
+        # Without the column, their rows cannot be told from the day's others.
+        is_of_their_day = any(folder in file.path for folder in their_folders)
+        return not is_of_their_day or erasures.can_search(file)
+
+    changed = 0
     for stored in _unused_files(feed, feed.raw, began):
-        file = DataFile(stored.path.removeprefix(f"{feed.raw.folder}/"), stored.size, 0)
-        try:
-            if (
-                f"{DAY}=aside" in file.path
-            ):  # format 2 set whole lines aside, in no column
-                raise Unreadable
-            with reading():
-                # Without the column, their rows cannot be told from the day's others.
-                if any(
-                    day in file.path for day in their_days
-                ) and not theirs.can_search(file):
-                    raise Unreadable
-                found = theirs.blanked(file)
-                changed += (
-                    len(feed.raw.write_rows(found[0], "", file.path)) if found else 0
-                )
-        except Unreadable:
-            feed.lakehouse.delete([stored.path])
-            changed += 1
+        path = stored.path.removeprefix(f"{feed.raw.folder}/")
+        file = DataFile(path, stored.size, rows=0)
+        with suppress(Unreadable), reading():
+            if can_search(file):
+                if blanked := erasures.blanked(file):
+                    rows, _ = blanked
+                    changed += len(feed.raw.write_rows(rows, "", path))
+                continue
+        feed.lakehouse.delete([stored.path])
+        changed += 1
     return changed
 
 
 def _redact_records(feed: Feed, theirs: Erasures) -> set[str]:
-    """An error may quote the value. Returns the days whose records did."""
+    """Hides the value where an attempt's error quotes it, and returns those days."""
     days = set()
     for file in feed.lakehouse.walk(feed.attempts.folder):
         content = feed.lakehouse.read(file.path).decode()
@@ -204,16 +211,17 @@ def _redact_records(feed: Feed, theirs: Erasures) -> set[str]:
 
 
 def _files_that_quote(feed: Feed, quoted: re.Pattern[str], value: str) -> Iterator[str]:
-    """Other tools put statistics and predicates in a table's log."""
+    """The files that still have the value, and that we cannot change.
+
+    Other tools put statistics and predicates in a table's log.
+    """
     for table in (*feed.tables, feed.status):
         for file in feed.lakehouse.walk(log_folder(table)):
             content = feed.lakehouse.read(file.path)
-            is_parquet = file.name.endswith(".parquet")
-            text = str(
-                pl.read_parquet(io.BytesIO(content)).rows()
-                if is_parquet
-                else content.decode()
-            )
+            if file.name.endswith(".parquet"):
+                text = str(pl.read_parquet(io.BytesIO(content)).rows())
+            else:
+                text = content.decode()
             if quoted.search(text):
                 yield file.path
     as_field = re.compile(rf'(?i)[",;|t] *{re.escape(value)} *[",;|\\]')
@@ -225,14 +233,15 @@ def _files_that_quote(feed: Feed, quoted: re.Pattern[str], value: str) -> Iterat
 def _runs_that_quote(
     feed: Feed, instance: dg.DagsterInstance, quoted: re.Pattern[str]
 ) -> list[str]:
-    """Only a failure or a warning shows a value."""
+    """The runs whose logs in Dagster have the value. Only a failure or a warning can."""
     attempts = feed.attempts.everything().get(feed.attempts.folder, [])
-    runs = {
-        a.run_id
-        for a in attempts
-        if any(d.error or d.warnings for d in a.days.values())
+    suspects = {
+        attempt.run_id
+        for attempt in attempts
+        if any(record.error or record.warnings for record in attempt.days.values())
     }
-    kinds = list(dg.DagsterEventType)
-    return sorted(
-        run for run in runs if quoted.search(str(run_events(instance, run, *kinds)))
-    )
+    return [
+        run_id
+        for run_id in sorted(suspects)
+        if quoted.search(str(run_events(instance, run_id, *dg.DagsterEventType)))
+    ]

@@ -11,7 +11,7 @@ from fabric_assets.lakehouse.files import polars_access
 from fabric_assets.lakehouse.ledger import Entry, lazily_by_day
 from fabric_assets.lakehouse.reading import Unreadable, reading
 from fabric_assets.lakehouse.replacing import Content
-from fabric_assets.lakehouse.tables import Table, by_day
+from fabric_assets.lakehouse.tables import Table
 from fabric_assets.publish.attempts import Attempt, Figures
 from fabric_assets.publish.outcomes import Draft, Failed
 from fabric_assets.sales.audit import recount
@@ -22,9 +22,13 @@ from fabric_assets.sales.tables import Counting, RawFacts
 
 # Rows for the derived tables, with their count: by table, then by day.
 Totals = Mapping[str, Mapping[str, tuple[int, pl.LazyFrame]]]
+_DAMAGED = Failed(
+    "data", "A published file is damaged or gone. Load this day again from its input."
+)
 
 
 def derived_tables(feed: Feed, attempt: Attempt) -> list[Table]:
+    """The tables of totals that an attempt publishes."""
     return [table for table in feed.tables[1:] if table.name in attempt.tables]
 
 
@@ -45,9 +49,7 @@ def draft_of(
     totals: Totals,
     figures: Figures,
 ) -> Draft:
-    """A day's raw rows, with its part of the totals for each table that the attempt
-    publishes.
-    """
+    """A day's draft: its raw rows, and its part of each table's totals."""
     contents = {feed.raw.name: raw}
     for table in derived_tables(feed, attempt):
         nothing = 0, pl.LazyFrame(schema=polars_schema(table.columns))
@@ -60,6 +62,7 @@ def draft_of(
 
 
 def left_out_of(entry: Entry) -> Figures:
+    """A stored day's counts of rejected and filtered rows."""
     facts = RawFacts.of(entry)
     return Figures(rejected=facts.rejected, filtered=facts.filtered)
 
@@ -67,36 +70,34 @@ def left_out_of(entry: Entry) -> Figures:
 def summed_again(
     feed: Feed, rules: Rules, attempt: Attempt, days: Mapping[str, Content | Failed]
 ) -> dict[str, Draft | Failed]:
-    """Sums each day's files of raw_sales, live or not."""
+    """Sums each day's files of raw_sales, live or not. A day that has failed stays so."""
     tables = derived_tables(feed, attempt)
     raw = feed.raw_rows()
     if feed.breakdown in tables:
         days = _without_missing_groups(feed, days)
 
-    def add_up(sources: Mapping[str, Content]) -> dict[str, Draft | Failed]:
+    def totals_of(sources: Mapping[str, Content]) -> Totals:
         files = [file for source in sources.values() for file in source.files]
-        totals = {}
         new_columns = {name for source in sources.values() for name in source.columns}
+        totals = {}
+        for table in tables:
+            counting = _counting(feed, rules, table)
+            rows = recount.breakdown(raw, files, counting, new_columns)
+            types = polars_schema(table.columns)
+            typed = rows.select(types.names()).cast(types)
+            totals[table.name] = lazily_by_day(typed.lazy(), sources)
+        return totals
+
+    def add_up(sources: Mapping[str, Content]) -> dict[str, Draft | Failed]:
         try:
             with reading():
-                for table in tables:
-                    rows = recount.breakdown(
-                        raw, files, _counting(feed, rules, table), new_columns
-                    )
-                    types = polars_schema(table.columns)
-                    totals[table.name] = lazily_by_day(
-                        rows.select(types.names()).cast(types).lazy(), sources
-                    )
+                totals = totals_of(sources)
         except Unreadable:
             if len(sources) > 1:  # so that damage fails only its own day
                 return {
                     day: add_up({day: source})[day] for day, source in sources.items()
                 }
-            message = (
-                "A published file is damaged or gone. Load this day again from its"
-                " input."
-            )
-            return dict.fromkeys(sources, Failed("data", message))
+            return dict.fromkeys(sources, _DAMAGED)
         return {
             day: draft_of(
                 feed, rules, attempt, day, source, totals, left_out_of(source.entry)
@@ -104,41 +105,37 @@ def summed_again(
             for day, source in sources.items()
         }
 
-    failed = {day: found for day, found in days.items() if isinstance(found, Failed)}
-    return {
-        **add_up({day: c for day, c in days.items() if isinstance(c, Content)}),
-        **failed,
-    }
+    sound = {day: source for day, source in days.items() if isinstance(source, Content)}
+    failed = {day: source for day, source in days.items() if isinstance(source, Failed)}
+    return add_up(sound) | failed
 
 
 def live_days(feed: Feed, days: Sequence[str]) -> dict[str, Content | Failed]:
-    """A rebuild reads no input, so it cannot mend a day whose newer input has failed."""
+    """Each day's published raw rows, for a rebuild.
+
+    A rebuild reads no input, so it cannot mend a day whose newer input has failed.
+    """
     raw = feed.raw_rows().state
-    live = by_day(raw.files)
-    found: dict[str, Content | Failed] = {}
+    sources: dict[str, Content | Failed] = {}
     for day, state in feed.states(days).items():
         entry = raw.ledger.get(day)
-        last = state.last
-        files = live.get(day, [])
         if entry is None:
-            found[day] = Failed(
-                "data", f"{raw.table.name} does not hold {day}. Materialise it first."
-            )
-        elif (
-            last
-            and last.status == "failed"
-            and last.input_version not in (None, entry.input_version)
-        ):
-            found[day] = Failed(
+            message = f"{raw.table.name} does not hold {day}. Materialise it first."
+            sources[day] = Failed("data", message)
+            continue
+        last = state.last
+        has_newer_input = last and last.input_version not in (None, entry.input_version)
+        if last and last.status == "failed" and has_newer_input:
+            sources[day] = Failed(
                 "data",
                 f"The input is newer than {raw.table.name}, and failed: {last.error} To"
                 " rebuild from the published rows instead, `restore` their attempt.",
             )
-        else:
-            found[day] = Content(
-                replace(entry, rows=sum(file.rows for file in files)), files
-            )
-    return found
+            continue
+        files = raw.files_by_day.get(day, [])
+        rows = sum(file.rows for file in files)
+        sources[day] = Content(replace(entry, rows=rows), files)
+    return sources
 
 
 def _without_missing_groups(
@@ -155,7 +152,9 @@ def _without_missing_groups(
             scan = pl.scan_parquet(address, glob=False, **polars_access(options))
             names = scan.collect_schema().names()
             if missing := [
-                g for g in feed.settings.groups if not group_sources(g, names)
+                group
+                for group in feed.settings.groups
+                if not group_sources(group, names)
             ]:
                 checked[day] = Failed(
                     "data",

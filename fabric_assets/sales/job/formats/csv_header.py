@@ -22,9 +22,8 @@ from fabric_assets.sales.job.values.date_forms import LOOKS_LIKE_DATE
 
 MAX_TITLE_LINES = 100
 SAMPLE_ROWS = 200
-_SEP_LINE = re.compile(
-    rf'(?i)"?sep=({columns.ANY_DELIMITER})"?[,;\s]*'
-)  # as Excel reads
+# As Excel reads.
+_SEP_LINE = re.compile(rf'(?i)"?sep=({columns.ANY_DELIMITER})"?[,;\s]*')
 _IS_NO_NAME = re.compile(
     f"@|[0-9]{{4}}|{LOOKS_LIKE_DATE.removeprefix('(?i)')}", re.IGNORECASE
 )
@@ -56,9 +55,7 @@ class _Header:
 def read_head(
     lines: list[str], folders: Collection[str], rules: Rules, delimiters: Sequence[str]
 ) -> tuple[Layout, CsvShape, list[Row]]:
-    """Gives a file's layout and shape, and those of its first rows that have that
-    shape.
-    """
+    """Gives a file's layout and shape, and those of its first rows that have that shape."""
     header = _find_header(lines, folders, rules, delimiters)
     check_header(header.names, folders, rules)
     layout = columns_of(header.names, folders, rules)
@@ -160,9 +157,7 @@ def _rows(lines: Iterable[str], delimiter: str, count: int = SAMPLE_ROWS) -> lis
 def _find_header(
     lines: list[str], folders: Collection[str], rules: Rules, delimiters: Sequence[str]
 ) -> _Header:
-    """The first row that has the columns, or else SALES_COLUMNS. Refuses a file with
-    neither.
-    """
+    """The first row that has the columns, or else SALES_COLUMNS. Refuses a file with neither."""
     declared = _SEP_LINE.fullmatch(lines[0]) if lines else None
     first_line = 0
     if declared:
@@ -218,9 +213,7 @@ def _refuse_the_likeliest(
 
 
 def _is_surely_header(row: Row, below: list[Row], *, has_known_name: bool) -> bool:
-    """It has only words: one that we look for, or all above rows as wide that hold a
-    number.
-    """
+    """It has only words: one that we look for, or all above rows as wide that hold a number."""
     if _has_a_value(row):
         return False
     is_filled = len(row) > 1 and all(cell.strip() for cell in row[1:-1])

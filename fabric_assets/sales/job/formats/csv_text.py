@@ -210,9 +210,7 @@ class CsvSource(Source):
         return matches(lines, rf"^{field}(?:{separator}{field})*\n$")
 
     def _split(self, lines: Array) -> tuple[list[Array], list[int]]:
-        """The cells of the lines that have the usual number of fields, and the others'
-        places.
-        """
+        """The cells of the lines that have the usual number of fields, and the others' places."""
         names = [str(index) for index in range(self.shape.width)]
         misfits: list[int] = []
         if not len(lines):
@@ -326,9 +324,7 @@ class CsvSource(Source):
         return OddRecord(first, len(parts), text, self._fault_of_width(fields), fields)
 
     def _fault_of_width(self, fields: list[str]) -> str | None:
-        """An unquoted delimiter moves the real amount right, even when the surplus is
-        empty.
-        """
+        """An unquoted delimiter moves the real amount right, even when the surplus is empty."""
         last_amount = max(self.layout.amounts_at, default=self._named_columns - 1)
         has_later_number = any(map(_NUMBER.fullmatch, fields[last_amount + 1 :]))
         may_have_moved = len(fields) > self.shape.width and has_later_number
@@ -338,9 +334,7 @@ class CsvSource(Source):
         return fates.FEW_FIELDS if len(fields) < self.shape.min_width else None
 
     def _is_row(self, line: str) -> bool:
-        """Whether a line would be a sale by itself: it has every field, and a date in
-        its place.
-        """
+        """Whether a line would be a sale by itself: it has every field, and a date in its place."""
         fields = line.split(self.delimiter)
         if len(fields) < self._named_columns:
             return False

@@ -1,6 +1,4 @@
-"""Copies JSON Lines, or the list of sales in a JSON document, to CSV, a record to a
-line.
-"""
+"""Copies JSON Lines, or the list of sales in a JSON document, to CSV, a record to a line."""
 
 import csv
 import json
@@ -21,9 +19,8 @@ from fabric_assets.sales.job.formats.layout import check_header, columns_of, has
 from fabric_assets.sales.job.names import key, listed, named_in, positions, shorten
 from fabric_assets.sales.job.values.text import TYPED
 
-MAX_DOCUMENT_BYTES = (
-    256 << 20
-)  # a document is held in memory, at several times its size
+# A document is held in memory, at several times its size.
+MAX_DOCUMENT_BYTES = 256 << 20
 MAX_DEPTH = 64
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels."
 _RECORDS_LOOKED_AT = 1000  # to tell whether a list has the columns
@@ -174,9 +171,7 @@ class _Table:
         return rules.amount_per == "order" and has_id
 
     def header(self) -> list[str]:
-        """An empty list is a day without sales, and is taken to have the needed
-        columns.
-        """
+        """An empty list is a day without sales, and is taken to have the needed columns."""
         if self._header:
             return self._header
         needed = [

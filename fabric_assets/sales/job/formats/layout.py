@@ -184,9 +184,7 @@ def kept_columns(layout: Layout, request: Request) -> list[str]:
 
 
 def check_groups(layout: Layout, request: Request) -> None:
-    """Refuses a file without a column of SALES_GROUP_BY, whose sales would all be one
-    group.
-    """
+    """Refuses a file without a column of SALES_GROUP_BY, whose sales would all be one group."""
     names = [*naming.OWN_COLUMNS, *other_columns(layout, request).values()]
     for group in request.rules.group_by:
         if not positions(names, group):

@@ -1,6 +1,4 @@
-"""Tells a file's format from its first bytes, and unpacks it until it can be read in
-pieces.
-"""
+"""Tells a file's format from its first bytes, and unpacks it until it can be read in pieces."""
 
 import codecs
 import gzip

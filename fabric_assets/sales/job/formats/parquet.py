@@ -50,9 +50,8 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
 class ParquetSource(Source):
     stored_names: list[str]  # of the header's columns
     groups: list[tuple[int, int]]  # each row group's bytes and rows
-    instants: set[
-        str
-    ]  # the columns of INT96 times that are in UTC, and not as on the wall clock
+    # The columns of INT96 times that are in UTC, and not as on the wall clock.
+    instants: set[str]
 
     def cut(self, size: int) -> list[Piece]:
         """Each row group is a piece, whatever its size."""
@@ -80,9 +79,7 @@ class ParquetSource(Source):
             yield record_table([[line], [1], [""], [fates.DAMAGED]], cells)
 
     def _deleted_rows(self) -> Array:
-        """A flag for each row up to the last that a Delta table's deletion vector
-        hides.
-        """
+        """A flag for each row up to the last that a Delta table's deletion vector hides."""
         bits = b""
         if self.file.deleted_rows:
             bits = zlib.decompress(base64.b64decode(self.file.deleted_rows))
@@ -93,9 +90,8 @@ class ParquetSource(Source):
         typed = {*self.layout.dates_at, *self.layout.amounts_at}
         cells = []
         for index, name in enumerate(self.stored_names):
-            column = pa.nulls(
-                count
-            )  # a table's older files lack the columns that it has gained
+            # A table's older files lack the columns that it has gained.
+            column = pa.nulls(count)
             if name in batch.schema.names:
                 column = batch.column(name if self.file.column_names else index)
             if name in self.instants:

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 from fabric_assets.sales.job.contract import Refusal
 
-MAX_HELD_BYTES = (
-    256 << 20
-)  # in memory: an .xls whole, and the shared text and styles of an .xlsx
+# In memory: an .xls whole, and the shared text and styles of an .xlsx.
+MAX_HELD_BYTES = 256 << 20
 NO_VALUE = "#formula without a value"
 
 _NOT_HELD = "worksheets/[^/]+$|pivotCache|media/"
@@ -39,9 +38,8 @@ class Merge(NamedTuple):
 class Sheet:
     name: str
     is_visible: bool
-    rows: Callable[
-        [bool], Iterator[Sequence[SheetCell]]
-    ]  # takes whether to look at formulas
+    # Takes whether to look at formulas.
+    rows: Callable[[bool], Iterator[Sequence[SheetCell]]]
     merges: Callable[[], list[Merge]]
 
 
@@ -102,9 +100,7 @@ class _Xlsx:
         return [Merge(top - 1, bottom, left - 1) for left, top, _, bottom in bounds]
 
     def _search(self, sheet: Any, pattern: bytes) -> Iterator[bytes]:
-        """Looks in the sheet's XML, for what openpyxl tells only of a sheet that it
-        holds.
-        """
+        """Looks in the sheet's XML, for what openpyxl tells only of a sheet that it holds."""
         with self._archive.open(sheet._worksheet_path) as xml:
             unfinished_tag = b""
             while part := xml.read(_BYTES_SEARCHED_AT_ONCE):

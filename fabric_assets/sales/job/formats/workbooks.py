@@ -99,9 +99,8 @@ class _MergedCells:
                 self._by_first_row[merge.first_row].append(merge)
         # One amount for several rows would count on each.
         self._counted_on_each = layout.amounts_at if rules.amount_per != "order" else ()
-        self._open: dict[
-            int, tuple[Merge, str]
-        ] = {}  # by column, with the text for its rows
+        # By column, with the text for its rows.
+        self._open: dict[int, tuple[Merge, str]] = {}
 
     def fill_in(self, cells: list[str], row: int) -> None:
         """Call it for each row in turn."""
@@ -212,8 +211,7 @@ def _text(cell: SheetCell, *, is_typed: bool = False, is_amount: bool = False) -
 
 @lru_cache(1000)
 def _shown_beside(number_format: str, *, is_negative: bool) -> tuple[str, str]:
-    """What a format adds to a number: a sign that the number lacks, and a currency, Dr
-    or Cr.
+    """What a format adds to a number: a sign that the number lacks, and a currency, Dr or Cr.
 
     Example:
         _shown_beside("-0.00 [$€-407]", is_negative=False) == ("-", " €")

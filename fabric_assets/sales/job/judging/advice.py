@@ -147,9 +147,7 @@ def _for_reject(sample: Reject, rules: Rules) -> str | None:
 
 
 def _for_blank(sample: Reject, rules: Rules) -> str:
-    """A filter is advised, since unlike SALES_MAX_REJECTED it lets no damaged value
-    through.
-    """
+    """A filter is advised, since unlike SALES_MAX_REJECTED it lets no damaged value through."""
     what = "amount" if sample.date else "date"
     column = "amount" if sample.date else "order_date"
     setting = _filter_with(f"{column} is not null", rules)

@@ -1,6 +1,4 @@
-"""The rules that need only a day's counts: of its rejects, its dates and its
-currencies.
-"""
+"""The rules that need only a day's counts: of its rejects, its dates and its currencies."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -145,8 +143,7 @@ class DayCounts:
         )
 
     def mixed_currencies(self) -> Problem | None:
-        """A day has one currency, and a file that marks some amounts must mark them
-        all.
+        """A day has one currency, and a file that marks some amounts must mark them all.
 
         Example:
             `5.00` above `$7.00`.
@@ -221,9 +218,7 @@ def _cells_of(samples: list[Reject]) -> list[BadCell]:
 
 
 def _causes(samples: list[Reject]) -> str:
-    """The first reject of each file and reason, such as: a.csv, line 7: unreadable
-    amount
-    """
+    """The first reject of each file and reason, such as: a.csv, line 7: unreadable amount"""
     by_cause = grouped(samples, lambda sample: (sample.source, sample.reason))
     causes = []
     for first, *_ in list(by_cause.values())[:_CAUSES_SHOWN]:

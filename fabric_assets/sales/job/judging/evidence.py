@@ -1,6 +1,4 @@
-"""A day's accepted rows with all their columns, as the rules that compare rows see
-them.
-"""
+"""A day's accepted rows with all their columns, as the rules that compare rows see them."""
 
 import re
 from collections.abc import Iterable

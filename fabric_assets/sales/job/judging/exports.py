@@ -15,9 +15,8 @@ from fabric_assets.sales.job.values.text import Array
 Pair = tuple[Array, Array]
 
 _PAIRS_OF_FILES_TRIED = 20
-_LEAST_KNOWN_IN_A_ROW = (
-    2  # orders that a file had before, for a second export to begin there
-)
+# Orders that a file had before, for a second export to begin there.
+_LEAST_KNOWN_IN_A_ROW = 2
 _LEAST_SHARE_TOGETHER = 0.75  # of the orders from the first shared one to the last
 
 
@@ -46,9 +45,7 @@ def files_that_share(day: DayRows, keys: Array) -> Iterator[Pair]:
 
 
 def exports_that_share(day: DayRows, ids: Array, keys: Array) -> Iterator[Pair]:
-    """Files that share keys, and then the two parts of each file that may be two
-    exports.
-    """
+    """Files that share keys, and then the two parts of each file that may be two exports."""
     yield from files_that_share(day, keys)
     for file in day.spans.values():
         second_start = _start_of_a_second_export(file, ids, keys)

@@ -30,8 +30,7 @@ _LONGEST_ROW = 300
 
 
 def refuse_fatal(reading: Reading) -> None:
-    """Refuses each file with a fault that spoils other rows too, such as a quote left
-    open.
+    """Refuses each file with a fault that spoils other rows too, such as a quote left open.
 
     Allowing such a reject, or filtering it out, would not make the file right.
     """

@@ -22,9 +22,8 @@ from fabric_assets.sales.job.values.amounts import is_a_number
 from fabric_assets.sales.job.values.date_forms import LOOKS_LIKE_DATE
 
 _STARTS_AS_TOTAL = re.compile(rf"(?i)^\W*{TOTAL_WORD}\b")
-_STARTS_AS_DATE = re.compile(
-    r"\W*[0-9#]"
-)  # a spreadsheet shows ##### in a narrow column
+# A spreadsheet shows ##### in a narrow column.
+_STARTS_AS_DATE = re.compile(r"\W*[0-9#]")
 _FATES_OF_NOTES = (fates.DATE, fates.FEW_FIELDS, fates.CUT_OFF)
 # What a database's client or a report prints where its export has failed or was cut.
 _TELLS_OF_A_FAULT = re.compile(
@@ -34,9 +33,7 @@ _COUNTS_ROWS = re.compile(r"(?i)\W*([0-9]+) rows?( affected| selected)?\W*")
 
 
 def set_notes_aside(reading: Reading) -> set[tuple[int, int]]:
-    """Counts each file's notes as filtered and not as rejected, and gives their files
-    and lines.
-    """
+    """Counts each file's notes as filtered and not as rejected, and gives their files and lines."""
     report = reading.report
     dated = grouped(
         (tally for tally in report.tallies if tally.date), lambda tally: tally.source

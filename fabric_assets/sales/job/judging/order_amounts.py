@@ -39,9 +39,8 @@ _LOOKS_LIKE_A_NUMBER = r"\D{0,4}[0-9][0-9.,' ]*\D{0,4}"
 
 # An export is one way or the other, so few orders may have amounts that differ by line.
 _REPEATING_FOR_EACH_EXCEPTION = 9
-_LEAST_CHANCE = (
-    0.01  # that two lines cost the same, however rare their amount is that day
-)
+# That two lines cost the same, however rare their amount is that day.
+_LEAST_CHANCE = 0.01
 _CHANCE_WITH_PROOF = 1e-9  # once other columns are seen to add up to the amount
 _MOST_COLUMNS_MULTIPLIED = 10
 _MILLIONTHS = 1e6
@@ -71,9 +70,7 @@ def find(day: DayRows) -> Finding:
 
 
 def _advisable_ids(day: DayRows) -> list[str]:
-    """The message names the column, so it must be no customer's, and none beside a
-    better one.
-    """
+    """The message names the column, so it must be no customer's, and none beside a better one."""
     columns = [column for column in day.ids if not re.search(_NAMES_A_PERSON, column)]
     return list(filter(names_an_id, columns)) or columns
 
@@ -99,9 +96,7 @@ class _Orders:
         return np.bincount(self._order_of_line, values[self._rows])
 
     def spread_of(self, values: Array) -> Array:
-        """How far an order's lines are from its first, which is 0 if they all have one
-        value.
-        """
+        """How far an order's lines are from its first, which is 0 if they all have one value."""
         of_first_line = values[self.first_rows][self._order_of_line]
         return np.bincount(
             self._order_of_line, np.abs(values[self._rows] - of_first_line)
@@ -139,9 +134,7 @@ def _by_id(day: DayRows, column: str) -> Finding:
 def _may_be_the_id(
     day: DayRows, column: str, keys: Array, count_of_orders: int
 ) -> bool:
-    """A guess at the id needs a fitting name, or lines that have one time or stand
-    together.
-    """
+    """A guess at the id needs a fitting name, or lines that have one time or stand together."""
     stand_together = np.count_nonzero(np.diff(keys)) < count_of_orders
     return bool(day.has_times or names_an_id(column) or stand_together)
 
@@ -160,9 +153,7 @@ def _have_different_lines(
 
 
 def _chances_of_equal_lines(amounts: Array) -> Array:
-    """For each order, that another line has its amount by chance: the share of others
-    that do.
-    """
+    """For each order, that another line has its amount by chance: the share of others that do."""
     _, kinds, counts = np.unique(amounts, return_inverse=True, return_counts=True)
     other_orders = max(len(amounts) - 1, 1)
     return np.maximum((counts[kinds] - 1) / other_orders, _LEAST_CHANCE)
@@ -171,9 +162,7 @@ def _chances_of_equal_lines(amounts: Array) -> Array:
 def _lines_add_up(
     orders: _Orders, numbers: dict[str, Array], amounts: Array, which: Array
 ) -> bool:
-    """Whether a column of the lines, or a quantity times a price, sums to most orders'
-    amounts.
-    """
+    """Whether a column of the lines, or a quantity times a price, sums to most orders' amounts."""
     columns = list(numbers.values())
     products = (a * b for a, b in combinations(columns[:_MOST_COLUMNS_MULTIPLIED], 2))
     for line_values in (*columns, *products):

@@ -13,9 +13,8 @@ from fabric_assets.sales.job.values.text import Array, hashed, matches
 _MOST_COLUMNS = 3  # each costs a pass of every rule
 _ROWS_LOOKED_AT = 10_000
 _VALUES_LOOKED_AT = 20
-_MOST_LINES_IN_AN_ORDER = (
-    10  # on average. A column with fewer values than that allows is a kind
-)
+# On average. A column with fewer values than that allows is a kind.
+_MOST_LINES_IN_AN_ORDER = 10
 
 _WITHOUT_A_DIGIT = r"^\D*$"
 _DECIMAL_NUMBER = r"^\W*\d*[.,]\d+\W*$"
@@ -40,8 +39,7 @@ _FOLLOWS_THE_AMOUNT = 0.9  # as a correlation. An id says nothing of how much wa
 
 
 def id_columns(rows: pa.Table) -> list[str]:
-    """The order id if most rows have one, else the columns of codes that tell many rows
-    apart.
+    """The order id if most rows have one, else the columns of codes that tell many rows apart.
 
     The likeliest comes first. A date, an amount, a product or a customer's name is
     never one.

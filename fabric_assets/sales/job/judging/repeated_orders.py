@@ -1,5 +1,4 @@
-"""Finds two exports that hold the same orders, even if a status or an amount has
-changed since.
+"""Finds two exports that hold the same orders, even if a status or an amount has changed since.
 
 Two shops may both number their receipts from 1, so shared ids prove nothing. What does
 is that the orders with those ids also agree in their times, amounts or customers more
@@ -44,16 +43,13 @@ _LEAST_ORDERS_IN_A_SERIES = 5
 
 
 def find(day: DayRows) -> Iterator[Pair]:
-    """Each pair of exports that repeat each other, as their rows of the orders that
-    they share.
-    """
+    """Each pair of exports that repeat each other, as their rows of the orders that they share."""
     candidates: dict[str | None, Array] = {
         column: day.hashes(column) for column in day.ids
     }
     if day.has_times and day.ids != ["order_id"]:
-        candidates[None] = mixed(
-            day.minutes
-        )  # the sales of a minute stand for an order
+        # The sales of a minute stand for an order.
+        candidates[None] = mixed(day.minutes)
     for column, ids in candidates.items():
         if all_differ(ids):
             continue
@@ -155,9 +151,7 @@ class _SharedOrders:
         return False
 
     def _are_refunds_or_fees(self) -> bool:
-        """An order's refund comes under its id too, and further down its file so may
-        its fees.
-        """
+        """An order's refund comes under its id too, and further down its file so may its fees."""
         are_other_lines = self._totals * self._other_totals < 0
         if self._differing and self._files[0] == self._files[1]:
             are_near = np.isclose(

@@ -43,9 +43,8 @@ _SURE_RUN = 50  # a longer one repeats, wherever in the exports it lies
 # further down.
 _LEAST_RUN_FROM_THE_TOP = 12
 _LEAST_RUN_FURTHER_DOWN = 30
-_LEAST_DISTANCE_OF_RUNS = (
-    0.8  # of their length. Nearer ones are a pattern such as tea, bun, tea
-)
+# Of their length. Nearer ones are a pattern such as tea, bun, tea.
+_LEAST_DISTANCE_OF_RUNS = 0.8
 
 
 def doubled(day: DayRows, rows: Array) -> Iterator[Pair]:
@@ -92,9 +91,8 @@ def copied(day: DayRows, rows: Array) -> Iterator[Pair]:
     equal_files = files_that_share(day, np.concatenate(whole_files))
     _, kinds = np.unique(rows, return_inverse=True)
     for first, second in chain(equal_files, files_that_share(day, rows)):
-        ours = np.bincount(
-            kinds[first], minlength=len(rows)
-        )  # how often it has each kind of row
+        # How often it has each kind of row.
+        ours = np.bincount(kinds[first], minlength=len(rows))
         theirs = np.bincount(kinds[second], minlength=len(rows))
         once_in_each = np.sum(ours * theirs == 1)
         smaller = min(len(first), len(second))

@@ -1,5 +1,4 @@
-"""Finds sales that a day holds twice, in two files or in one, and says what to do about
-it.
+"""Finds sales that a day holds twice, in two files or in one, and says what to do about it.
 
 Shops sell the same things at the same prices, so equal rows alone prove nothing. What
 does is more agreement than chance gives, or agreement in everything that could tell two
@@ -17,15 +16,12 @@ from fabric_assets.sales.job.judging.exports import Pair, files_that_share
 from fabric_assets.sales.job.values.text import Array, all_differ, mixed
 
 _LEAST_RUN_OF_WHOLE_ROWS = 5
-_LEAST_RUN_OF_TIMES_AND_AMOUNTS = (
-    12  # where other columns have moved on, and so cannot help
-)
+# Where other columns have moved on, and so cannot help.
+_LEAST_RUN_OF_TIMES_AND_AMOUNTS = 12
 
 
 def find(day: DayRows) -> Problem | None:
-    """The first repeat that any rule finds, or else ids that two files use for
-    different orders.
-    """
+    """The first repeat that any rule finds, or else ids that two files use for different orders."""
     if REPEATED_ROWS not in day.rules.allow:
         for first, second in _repeats(day):
             return _problem(day, first, second)
@@ -146,17 +142,15 @@ def _removing(day: DayRows, contained: int, containing: int) -> str:
 
 
 def _shared_ids(day: DayRows) -> Problem | None:
-    """Where orders are counted by id, two files must not use one id for different
-    orders.
+    """Where orders are counted by id, two files must not use one id for different orders.
 
     Example:
         Lisbon's and Madrid's files, in which the receipts both start at 1.
     """
     if not day.rules.order_id_columns:
         return None
-    ids = day.hashes("order_id") * (
-        day.amounts >= 0
-    )  # a refund may come in another file
+    # A refund may come in another file.
+    ids = day.hashes("order_id") * (day.amounts >= 0)
     # One order may be cut in two where an export goes on in the next file.
     may_share = 0 if day.rules.amount_per == "order" else 1
     for pair in files_that_share(day, ids):

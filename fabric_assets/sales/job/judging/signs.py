@@ -88,9 +88,7 @@ def find(day: DayRows) -> Problem | None:
 
 
 def _says_debit_or_credit(column: str) -> bool:
-    """Whether its name alone does, as `Debit/Credit ind` and `is_credit` do, and no
-    card's.
-    """
+    """Whether its name alone does, as `Debit/Credit ind` and `is_credit` do, and no card's."""
     return bool(
         re.search(_SAYS_A_SIDE, column) and not re.search(_NAMES_A_CARD, column)
     )

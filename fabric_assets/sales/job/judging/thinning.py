@@ -80,9 +80,7 @@ def save(rows: pa.Table, seen: int, request: Request, folder: Path) -> Path:
 
 
 def load(saved: list[Path], count: int, request: Request) -> pa.Table:
-    """All that was saved of a day of `count` rows, in the order of its files and their
-    lines.
-    """
+    """All that was saved of a day of `count` rows, in the order of its files and their lines."""
     batches = []
     for path in saved:
         batch = pa.ipc.open_stream(path.read_bytes()).read_all()
@@ -106,9 +104,7 @@ def ends_of(rows: pa.Table) -> pa.Table:
 
 
 def minutes_of(rows: pa.Table) -> Array:
-    """Each sale's time without its seconds, which a spreadsheet drops when it saves a
-    file.
-    """
+    """Each sale's time without its seconds, which a spreadsheet drops when it saves a file."""
     midnight = flat(rows["order_date"]).cast(pa.timestamp("us")).cast(pa.int64())
     times = flat(rows["sale_time"]).cast(pa.int64())
     return pc.coalesce(times, midnight).to_numpy() // _MICROSECONDS_IN_A_MINUTE
@@ -123,9 +119,7 @@ def _are_at_an_end(rows: pa.Table) -> Array:
 
 
 def _stand_out(rows: pa.Table, amounts: Array) -> Array:
-    """The largest amounts, each first row of a rare value, and all rows that may be
-    totals.
-    """
+    """The largest amounts, each first row of a rare value, and all rows that may be totals."""
     sizes = np.abs(amounts)
     largest = np.argpartition(-sizes, min(_LARGEST_KEPT, len(rows) - 1))[:_LARGEST_KEPT]
     stands_out = np.zeros(len(rows), bool)
@@ -174,9 +168,7 @@ def _are_in_sample(rows: pa.Table, count: int, request: Request) -> Array:
 
 
 def _thinned(rows: pa.Table, amounts: Array, count: int, request: Request) -> pa.Table:
-    """The rows of one batch that are kept of a day of `count`, with the sums of the
-    others.
-    """
+    """The rows of one batch that are kept of a day of `count`, with the sums of the others."""
     if count <= request.evidence_rows:
         return rows
     is_sampled = _are_in_sample(rows, count, request)

@@ -160,8 +160,7 @@ def _lack_what_sales_have(day: DayRows, span: slice, is_marked: Array) -> bool:
 def _is_a_footer(
     totals: Array, sum_of_sales: int, is_marked: Array, mark: Mark
 ) -> bool:
-    """Whether the marked rows are the last ones, and come to at least what the sales
-    do.
+    """Whether the marked rows are the last ones, and come to at least what the sales do.
 
     They may come to more, since a footer may include tax, or rows that are filtered
     out. A word alone says little, so then one of them must be the exact sum.

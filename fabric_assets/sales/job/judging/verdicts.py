@@ -1,6 +1,4 @@
-"""Judges each day on its own, from what was read: first by its counts, then by its
-rows.
-"""
+"""Judges each day on its own, from what was read: first by its counts, then by its rows."""
 
 from collections.abc import Iterator
 from functools import cache, partial
@@ -90,9 +88,8 @@ class _Judge:
             name for source in sources for name in self._kept_columns(source.layout)
         )
         filtered = own.filtered
-        if (
-            day in self.dated_days[-1:]
-        ):  # rows without a date are counted with the input's last day
+        # Rows without a date are counted with the input's last day.
+        if day in self.dated_days[-1:]:
             filtered += self._undated.filtered
         has_sales = bool(own.tallies) and not self._is_closed(own)
         return DayResult(
@@ -124,9 +121,7 @@ class _Judge:
         yield own.off_day(day)
 
     def _is_closed(self, own: DayCounts) -> bool:
-        """In an input of many days, a day of other things than sales is one without
-        sales.
-        """
+        """In an input of many days, a day of other things than sales is one without sales."""
         accepted_on_all_days, _, _ = self._all_counts
         is_empty = self._guards_removal and not (own.rows or own.rejected)
         return is_empty and not self._has_daily_files and accepted_on_all_days > 0

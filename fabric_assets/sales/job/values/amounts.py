@@ -161,8 +161,7 @@ def read_amounts(
 
 
 def _read_shape(mark: str | None, shape: str) -> tuple[int | None, bool, str | None]:
-    """The factor from a shape's digits to millionths, whether it is rare, and its
-    currency.
+    """The factor from a shape's digits to millionths, whether it is rare, and its currency.
 
     Example:
         For `-9,909.90` the factor is -10,000.

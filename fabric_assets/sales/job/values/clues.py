@@ -1,6 +1,4 @@
-"""Decides, once per file, whether the day or the month comes first, and the decimal
-mark.
-"""
+"""Decides, once per file, whether the day or the month comes first, and the decimal mark."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -33,9 +31,7 @@ class Evidence:
             self.either = self.either or value
 
     def doubt(self, question: str, setting: str, how: str) -> str | None:
-        """The end of a message, if values contradict each other or one fits both
-        readings.
-        """
+        """The end of a message, if values contradict each other or one fits both readings."""
         asked = f"does not tell whether {question}"
         if len(self.only) > 1:
             both = " and ".join(f"'{shorten(value)}'" for value in self.only.values())
@@ -55,9 +51,8 @@ class Clues:
     own_day: str | None
     dates: Evidence = field(default_factory=Evidence)
     amounts: Evidence = field(default_factory=Evidence)
-    orders_of_own_day: set[str] = field(
-        default_factory=set
-    )  # those that give a value that date
+    # Those that give a value that date.
+    orders_of_own_day: set[str] = field(default_factory=set)
     short_year: str | None = None  # a date whose year has two digits
 
     def see_dates(self, values: Iterable[str]) -> None:
@@ -156,8 +151,7 @@ def unsettled(clues: Clues, order: str | None, rules: Rules) -> str | None:
 
 
 def year_may_come_first(read: set[str], order: str | None, wanted: set[str]) -> bool:
-    """Whether dates such as 25-12-01, `read` with the year last, fit better with it
-    first.
+    """Whether dates such as 25-12-01, `read` with the year last, fit better with it first.
 
     They do if they then lie closer together, or as close and on more of the `wanted`
     days.

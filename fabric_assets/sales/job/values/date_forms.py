@@ -132,9 +132,7 @@ _DIRECTIVES = {
 
 
 def format_rule(date_format: str) -> tuple[str, str]:
-    """A pattern for a strftime format, with its rewrite to a form that `date_rules`
-    reads.
-    """
+    """A pattern for a strftime format, with its rewrite to a form that `date_rules` reads."""
     pattern = ""
     for directive, literal in re.findall(r"%[-#]?(.)|(.)", date_format):
         if directive and directive not in _DIRECTIVES:
@@ -167,8 +165,6 @@ def _time_rewrite(groups: list[str]) -> str:
 
 
 def order_of_format(date_format: str) -> str | None:
-    """What a format says of numeric dates that differ from it only in separators or
-    year.
-    """
+    """What a format says of numeric dates that differ from it only in separators or year."""
     parts = "".join(re.findall("%[-#]?([dmyY])", date_format)).lower()
     return {"dmy": DAY_FIRST, "mdy": MONTH_FIRST}.get(parts)

@@ -33,14 +33,12 @@ _AFTER_THE_HOUR = (
 class ParsedTime(NamedTuple):
     """What one cell says. Times are microseconds since 1970."""
 
-    wall: int | None = (
-        None  # on the clock of SALES_TIMEZONE; midnight if no time is known
-    )
+    # On the clock of SALES_TIMEZONE; midnight if no time is known.
+    wall: int | None = None
     utc: int | None = None
     fault: str | None = None
-    as_written: int | None = (
-        None  # on its own clock, if it has a zone and SALES_TIMEZONE is unset
-    )
+    # On its own clock, if it has a zone and SALES_TIMEZONE is unset.
+    as_written: int | None = None
 
 
 def _micros(moment: datetime) -> int:
@@ -86,9 +84,7 @@ class DateReader:
         )
 
     def _day(self, text: str) -> date | None:
-        """The date by the first form that fits, or None if none does or there is no
-        such day.
-        """
+        """The date by the first form that fits, or None if none does or there is no such day."""
         for form, rewrite in self._rules:
             if match := form.match(text):
                 year, month, day = match.expand(rewrite).split("-")
@@ -214,15 +210,13 @@ def read_dates(text: Array, order: str | None, rules: Rules) -> list[Array]:
     is_after_midnight = pc.not_equal(wall, day.cast(wall.type))
     is_early = pc.and_(pc.less(pc.hour(wall), _END_OF_SMALL_HOURS), is_after_midnight)
     if not any_true(is_early):
-        is_early = pa.nulls(
-            len(day), pa.bool_()
-        )  # a column of nulls costs nothing to group by
+        # A column of nulls costs nothing to group by.
+        is_early = pa.nulls(len(day), pa.bool_())
     return [column.take(coded.indices) for column in (day, time, fault, is_early)]
 
 
 def _whole_hours(values: Array) -> tuple[Array, Array]:
-    """Splits times into their whole hours, which are few, and the microseconds past
-    those.
+    """Splits times into their whole hours, which are few, and the microseconds past those.
 
     Example:
         `3:05:09 PM` gives `3:00:00 PM`, and five minutes and nine seconds.

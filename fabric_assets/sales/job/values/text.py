@@ -22,9 +22,8 @@ PLAIN = "     -------'0123456789.,"
 _TO_PLAIN = str.maketrans(TYPOGRAPHIC[: len(PLAIN)], PLAIN, TYPOGRAPHIC[len(PLAIN) :])
 _WORD = 8  # bytes
 _BYTES_HASHED = 64
-_GOLDEN_RATIO = np.uint64(
-    0x9E3779B97F4A7C15
-)  # in 64 bits. It spreads near numbers far apart
+# In 64 bits. It spreads near numbers far apart.
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 def plain(text: str) -> str:
@@ -63,9 +62,7 @@ def or_null(text: Array) -> Array:
 
 
 def trimmed(text: Array) -> Array:
-    """The column without spaces around its values, and with null where that leaves
-    nothing.
-    """
+    """The column without spaces around its values, and with null where that leaves nothing."""
     return or_null(pc.ascii_trim(text, " "))
 
 
@@ -86,8 +83,7 @@ def first_of(cases: Sequence[tuple[Array, Any]], count: int) -> Array:
 def by_value(
     text: Array, read: Callable[[str], Sequence[Any]], *kinds: Any
 ) -> list[Array]:
-    """Calls `read` once for each distinct value, and gives a column for each of its
-    results.
+    """Calls `read` once for each distinct value, and gives a column for each of its results.
 
     Example:
         [lengths] = by_value(names, lambda name: [len(name)], pa.int64())
