@@ -209,8 +209,7 @@ class AlertRules:
         return datetime.fromtimestamp((stored and stored.end_time) or time.time(), UTC)
 
     def _note_troubles(self, run: dg.DagsterRun) -> None:
-        """Notes the days of a run whose step has alerted, so that their recovery alerts
-        too.
+        """Notes the days of a run whose step has alerted, so that their recovery alerts too.
 
         The step notes them itself, unless it could not reach the lakehouse.
         """
@@ -223,9 +222,7 @@ class AlertRules:
     def failed_days(
         self, causes: Mapping[str, str], page: str, attempts: int, when: datetime
     ) -> list[Alert]:
-        """One alert for these days, but for those that failed for the same cause
-        before.
-        """
+        """One alert for these days, but for those that failed for the same cause before."""
         news = {}
         for day, cause in causes.items():
             earlier = self.state.troubles.get(day)

@@ -22,9 +22,8 @@ _ENDINGS = {
     "cancel": dg.DagsterRunStatus.CANCELED,
 }
 Tick = dg.SensorEvaluationContext
-_RECENT = timedelta(
-    days=2
-)  # without automation, the watchdog rests if nothing ran for so long
+# Without automation, the watchdog rests if nothing ran for so long.
+_RECENT = timedelta(days=2)
 _UPKEEP_CRON = "30 12 * * *"  # far from the night's runs
 
 
@@ -92,9 +91,7 @@ def daily_runs(dataset: Dataset, job: str, timing: Timing) -> dg.Definitions:
 
     @_sensor(dataset, timing, "input_sensor", starts_on=timing.automation, job=job)
     def input_sensor(context: Tick) -> dg.SensorResult:
-        """Requests each recent day whose input is new, late or changed, or that met a
-        fault.
-        """
+        """Requests each recent day whose input is new, late or changed, or that met a fault."""
         from fabric_assets.automation.requests import for_new_input
 
         store = dataset.open(context)

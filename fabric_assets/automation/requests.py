@@ -1,6 +1,4 @@
-"""Decides which days are due, and turns them into the schedule's and the sensor's run
-requests.
-"""
+"""Decides which days are due, and turns them into the schedule's and the sensor's run requests."""
 
 import json
 from collections.abc import Sequence
@@ -85,8 +83,7 @@ def for_new_input(
     instance: dg.DagsterInstance,
     cursor: str | None,
 ) -> dg.SensorResult:
-    """The sensor's requests: for each recent day that is due, once its input has
-    settled.
+    """The sensor's requests: for each recent day that is due, once its input has settled.
 
     The cursor holds when each version of the input was first seen.
     """

@@ -16,9 +16,8 @@ _UNFINISHED = [
     dg.DagsterRunStatus.CANCELING,
 ]
 _LONGEST_CAUSE = 600
-_RETRIED_WITHIN = timedelta(
-    hours=1
-)  # after that, a promised retry is no longer waited for
+# After that, a promised retry is no longer waited for.
+_RETRIED_WITHIN = timedelta(hours=1)
 
 
 def days_of(

@@ -15,9 +15,8 @@ from fabric_assets.lakehouse.replacing import merge_files
 from fabric_assets.lakehouse.vacuum import expired_files
 from fabric_assets.publish.records import Records
 
-_FILES_AFTER_UPKEEP = (
-    32  # under the limit at which publishing itself must stop to merge
-)
+# Under the limit at which publishing itself must stop to merge.
+_FILES_AFTER_UPKEEP = 32
 
 
 def tidy_up(

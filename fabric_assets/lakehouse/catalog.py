@@ -419,16 +419,13 @@ class DeltaFile(File):
     """A live file of a Delta table, with all that is needed to read it alone."""
 
     partition_values: tuple[tuple[str, str | None], ...] = ()
-    column_names: tuple[
-        tuple[str, str], ...
-    ] = ()  # each as it is stored, and as the table has it
+    # Each as it is stored, and as the table has it.
+    column_names: tuple[tuple[str, str], ...] = ()
     deleted_rows: str | None = None  # a bit for each row, zlib-compressed, as base64
 
 
 def live_files(lakehouse: Lakehouse, folder: str) -> list[DeltaFile]:
-    """The live files of the table in a folder, for a reader that takes one file at a
-    time.
-    """
+    """The live files of the table in a folder, for a reader that takes one file at a time."""
     import polars as pl
     from deltalake.exceptions import DeltaError
 

@@ -10,9 +10,8 @@ from deltalake import DeltaTable, Schema
 
 from fabric_assets.errors import SettingsError
 
-DeltaType = (
-    str | Mapping[str, Any]
-)  # as in a Delta schema's JSON: "long", or a nested type
+# As in a Delta schema's JSON: "long", or a nested type.
+DeltaType = str | Mapping[str, Any]
 Columns = Mapping[str, DeltaType]
 _DIGITS = {"byte": 3, "short": 5, "integer": 10, "long": 20}
 _FIT_A_DOUBLE = {"byte", "short", "integer", "float", "double"}

@@ -1,6 +1,4 @@
-"""The commits of a Delta log, for what deltalake does not tell: which file was removed
-when.
-"""
+"""The commits of a Delta log, for what deltalake does not tell: which file was removed when."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -41,9 +39,8 @@ def commit_versions(table: Table) -> list[int]:
 
 
 AnswerT = TypeVar("AnswerT")
-_answers: dict[
-    tuple[str, str], tuple[File, Any]
-] = {}  # by the table's address and the question
+# By the table's address and the question.
+_answers: dict[tuple[str, str], tuple[File, Any]] = {}
 
 
 def until_next_commit(

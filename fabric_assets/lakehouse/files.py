@@ -88,19 +88,15 @@ class Lakehouse:
     store: "ObjectStore"
     spark_root: str
     native_root: str  # for deltalake and Polars, with `options`
-    options: Callable[
-        [], dict[str, str]
-    ]  # called for each use, so that tokens are fresh
-    elsewhere: Callable[
-        [str], tuple["Lakehouse", str]
-    ]  # the root of an absolute path, the rest
+    # Called for each use, so that tokens are fresh.
+    options: Callable[[], dict[str, str]]
+    # The root of an absolute path, the rest.
+    elsewhere: Callable[[str], tuple["Lakehouse", str]]
     tables: str = "Tables"
-    remove: Callable[[str], None] | None = (
-        None  # for a store whose own delete does not work
-    )
-    sample: "Lakehouse | None" = (
-        None  # where a reader looks for the tables that this one lacks
-    )
+    # For a store whose own delete does not work.
+    remove: Callable[[str], None] | None = None
+    # Where a reader looks for the tables that this one lacks.
+    sample: "Lakehouse | None" = None
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Lakehouse":
@@ -207,8 +203,7 @@ class Lakehouse:
     def children(
         self, folder: str, is_wanted: NameTest | None = None
     ) -> tuple[list[str], list[File]]:
-        """The folders and the files directly in `folder`, also those that are not
-        addressable.
+        """The folders and the files directly in `folder`, also those that are not addressable.
 
         Files whose names fail `is_wanted` may be left out. That saves time on a disk,
         which is asked about each file in turn.

@@ -1,5 +1,4 @@
-"""A table's ledger: which attempt each day's rows came from, and whether others have
-edited them.
+"""A table's ledger: which attempt each day's rows came from, and whether others have edited them.
 
 Each of our commits writes a new ledger file and names it in Delta's `txn` action, so
 the two change together. That action survives OPTIMIZE, VACUUM and checkpoints, and it
@@ -45,9 +44,8 @@ class Entry:
     rows: int = 0
     input_version: str | None = None
     settings_version: str | None = None
-    facts: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # the JSON of its writer's own model
+    # The JSON of its writer's own model.
+    facts: Mapping[str, Any] = field(default_factory=dict)
     digest: str | None = None  # of the rows, where days share files
     edited: bool = False  # by another tool, since we published it
     is_sample: bool = False  # made from sample data
@@ -63,9 +61,8 @@ class TableState:
     table: Table
     snapshot: DeltaTable
     ledger: Ledger
-    is_recorded: (
-        bool  # False if other tools have committed since the ledger was written
-    )
+    # False if other tools have committed since the ledger was written.
+    is_recorded: bool
 
     @cached_property
     def files(self) -> list[DataFile]:
@@ -226,9 +223,8 @@ def _edited_days(state: TableState, since: int, files_then: list[DataFile]) -> s
     for commit in commits:
         for action in commit or ():
             file = action.get("add") or action.get("remove")
-            if file and file.get(
-                "dataChange", True
-            ):  # OPTIMIZE says that it changes none
+            # OPTIMIZE says that it changes none.
+            if file and file.get("dataChange", True):
                 changes.append(file)
     log_is_whole = None not in commits
     if not changes and log_is_whole:

@@ -107,9 +107,8 @@ class NameResolver:
     database: str | None = None  # the lakehouse and schema that `USE` chose
     schema: str | None = None
     workspace: str | None = None  # if `USE` named one
-    takes_any_name: bool = (
-        False  # for a plan, since Fabric may have lakehouses that git lacks
-    )
+    # For a plan, since Fabric may have lakehouses that git lacks.
+    takes_any_name: bool = False
 
     def lakehouse(self, name: str | None = None) -> LakehouseFacts:
         """The lakehouse of this name or GUID, or else the default one."""
@@ -164,9 +163,7 @@ class NameResolver:
         return parts[1].lower() in self.lakehouses and not first_may_have_schemas
 
     def workspace_of(self, parts: Sequence[str]) -> str | None:
-        """The workspace that the parts before a table's own name give, or else that
-        `USE` did.
-        """
+        """The workspace that the parts before a table's own name give, or else that `USE` did."""
         parts = _without_catalog(parts)
         if len(parts) == 3 or self._is_workspace_and_lakehouse(parts):
             return parts[0]

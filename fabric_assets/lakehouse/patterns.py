@@ -57,9 +57,8 @@ _REMEMBERED_NAMES = 20_000  # a sensor meets the same names at every tick
 class _Reading:
     """One way in which a path fits the pattern so far."""
 
-    parts: dict[str, str] = field(
-        default_factory=dict
-    )  # the text found for each directive
+    # The text found for each directive.
+    parts: dict[str, str] = field(default_factory=dict)
     splits_number: bool = False  # the date was cut out of a longer run of digits
 
 
@@ -79,9 +78,7 @@ class Match:
 
     @property
     def folder_values(self) -> dict[str, str | None]:
-        """What the file's partition folders say of its rows, as in
-        `store=Faro/part-0.parquet`.
-        """
+        """What the file's partition folders say of its rows, as in `store=Faro/part-0.parquet`."""
         if isinstance(self.file, DeltaFile):
             return dict(self.file.partition_values)
         return values_of_folders(self.file.path)
@@ -176,9 +173,7 @@ class Pattern:
                 yield Match(root, file, name, None, fault)
 
     def _split(self, lakehouse: Lakehouse) -> tuple[Lakehouse, str, list[str]]:
-        """Where the pattern starts, its folders before any wildcard, and the other
-        segments.
-        """
+        """Where the pattern starts, its folders before any wildcard, and the other segments."""
         root = lakehouse
         path = self._marked
         if path.startswith("../"):
@@ -304,9 +299,8 @@ Listing = Callable[[str, NameTest | None], tuple[list[str], list[File]]]
 def _of_delta_table(root: Lakehouse, table: str) -> Listing:
     """A listing of only what the table's log says is live."""
     files_in: dict[str, list[File]] = defaultdict(list)
-    folders_in: dict[str, dict[str, None]] = defaultdict(
-        dict
-    )  # as sets that keep their order
+    # As sets that keep their order.
+    folders_in: dict[str, dict[str, None]] = defaultdict(dict)
     for file in live_files(root, table):
         folder = _parent(file.path)
         files_in[folder].append(file)

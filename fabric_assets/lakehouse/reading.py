@@ -1,6 +1,4 @@
-"""Reads Parquet files with Polars, and tells a damaged file from a store that is out of
-reach.
-"""
+"""Reads Parquet files with Polars, and tells a damaged file from a store that is out of reach."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,9 +37,7 @@ class Unreadable(Exception):
 
 @contextmanager
 def reading() -> Iterator[None]:
-    """Raises Unreadable for a fault of the files, and our own errors for one of the
-    store.
-    """
+    """Raises Unreadable for a fault of the files, and our own errors for one of the store."""
     try:
         yield
     except READ_ERRORS as error:
@@ -52,9 +48,7 @@ def reading() -> Iterator[None]:
 def scan_files(
     lakehouse: Lakehouse, addresses: Sequence[str], schema: Mapping[str, pl.DataType]
 ) -> pl.LazyFrame:
-    """The columns of `schema`, null where a file lacks one, and each row's address as
-    `_path`.
-    """
+    """The columns of `schema`, null where a file lacks one, and each row's address as `_path`."""
     if not addresses:
         return pl.LazyFrame(schema={**schema, "_path": pl.String()})
     return pl.scan_parquet(

@@ -41,16 +41,13 @@ _MERGED_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class Content:
-    """A day's new rows: files that lie in the table's folder or, where days share
-    files, `rows`.
-    """
+    """A day's new rows: files that lie in the table's folder or, where days share files, `rows`."""
 
     entry: Entry
     files: Sequence[DataFile] = ()
     rows: pl.LazyFrame | None = None
-    columns: Mapping[str, DeltaType] = field(
-        default_factory=dict
-    )  # added if the table lacks them
+    # Added if the table lacks them.
+    columns: Mapping[str, DeltaType] = field(default_factory=dict)
     is_complete: bool = False  # `columns` are all that the table is to have
 
 
@@ -62,8 +59,7 @@ Plan = Callable[[TableState], Mapping[str, Content]]
 def replace_days(
     table: Table, plan: Plan, label: Mapping[str, str]
 ) -> dict[str, Entry]:
-    """Commits what `plan` makes of the table's newest state, and returns those days'
-    entries.
+    """Commits what `plan` makes of the table's newest state, and returns those days' entries.
 
     If another commit comes first, `plan` is asked again, so it never judges on stale
     facts. `label` goes in the commit's metadata.
@@ -85,9 +81,8 @@ def replace_days(
             f"Another tool has changed the type of a column of {table.name}."
         )
     if table.add_columns(state.snapshot, columns):
-        return replace_days(
-            table, plan, label
-        )  # that was a commit, so the state is stale
+        # That was a commit, so the state is stale.
+        return replace_days(table, plan, label)
 
     entries = {day: content.entry for day, content in contents.items()}
     if NO_DAY in contents:
@@ -154,9 +149,7 @@ def _replace_and_retype(
 def _retyped(
     table: Table, files: Sequence[DataFile], own: Columns, wanted: Columns
 ) -> list[DataFile]:
-    """The files themselves if their `own` types are the wanted ones, or else new
-    copies.
-    """
+    """The files themselves if their `own` types are the wanted ones, or else new copies."""
     if own.items() <= wanted.items():
         return list(files)
     names = [name for name in own if name != DAY]
@@ -216,9 +209,8 @@ def _repack(
     )
     removed += [file for file in state.files if file not in worth_reading]
 
-    no_rows = pl.LazyFrame(
-        schema=state.schema
-    )  # gives the new rows all the table's columns
+    # Gives the new rows all the table's columns.
+    no_rows = pl.LazyFrame(schema=state.schema)
     row_counts = {day: content.entry.rows for day, content in contents.items()}
     entries = {}
     for days in in_chunks(row_counts):
@@ -274,9 +266,7 @@ def without_rows(
 
 @until_no_conflict
 def merge_files(table: Table, limit: int, label: Mapping[str, str]) -> None:
-    """Merges the smallest run of neighbouring files, until at most `limit` files are
-    left.
-    """
+    """Merges the smallest run of neighbouring files, until at most `limit` files are left."""
     while snapshot := table.snapshot():
         files = table.live_files(snapshot)
         if len(files) <= limit:

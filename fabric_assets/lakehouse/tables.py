@@ -1,6 +1,4 @@
-"""One of our Delta tables: opening it, reading its files, and committing files in
-place.
-"""
+"""One of our Delta tables: opening it, reading its files, and committing files in place."""
 
 import json
 import re
@@ -59,8 +57,7 @@ def is_lost_race(error: BaseException) -> bool:
 
 
 def until_no_conflict(function: FunctionT) -> FunctionT:
-    """Repeats a function that opens a fresh snapshot and commits on it, until it wins
-    the race.
+    """Repeats a function that opens a fresh snapshot and commits on it, until it wins the race.
 
     deltalake's own retries would let two writers of a new day both succeed, doubling
     it.
@@ -187,9 +184,7 @@ class Table:
 
     @until_no_conflict
     def _apply_deletions(self, snapshot: DeltaTable) -> None:
-        """Rewrites the files that have deletion vectors, so that each file holds only
-        live rows.
-        """
+        """Rewrites the files that have deletion vectors, so that each file holds only live rows."""
         if "deletionVectors" not in (snapshot.protocol().reader_features or ()):
             return
         snapshot.update_incremental()
@@ -246,9 +241,7 @@ class Table:
             raise self._foreign()
 
     def ensure(self) -> DeltaTable:
-        """Opens the table, after creating it if its folder holds nothing of anyone
-        else's.
-        """
+        """Opens the table, after creating it if its folder holds nothing of anyone else's."""
         if table := self.snapshot():
             return table
         if self._is_free():

@@ -29,6 +29,8 @@ AttemptAction = Literal["load", "rebuild", "restore", "check"]
 # A later stage wins: the run's own record (ended) over the watchdog's (closed).
 STAGES = ("started", "submitted", "closed", "ended")
 Stage = Literal["started", "submitted", "closed", "ended"]
+_EARLY_STAGES = ("started", "submitted")
+_THREADS = 8
 RUNNING = "running"
 _FORMAT = 2
 _WITHOUT_DAYS = "no-day"
@@ -36,17 +38,20 @@ ONE_UNIT = ""  # the key of the total of a dataset whose amounts all have the sa
 
 
 class Figures(BaseModel, frozen=True):
+    """What was counted of one day."""
+
     rows: int | None = None
     rejected: int | None = None
     undated_rejects: int | None = None
     filtered: int | None = None
-    totals: dict[
-        str, Decimal
-    ] = {}  # by unit, such as a currency; never to be added together
+    # By unit, such as a currency; never to be added together.
+    totals: dict[str, Decimal] = {}
     counts: dict[str, int] = {}  # whatever else the dataset counts
 
 
 class StoredFile(BaseModel, frozen=True):
+    """A file, as an attempt's record names it."""
+
     path: str
     size: int
     rows: int | None = None
@@ -54,15 +59,16 @@ class StoredFile(BaseModel, frozen=True):
 
 
 class DayRecord(BaseModel):
+    """What became of one day in one attempt."""
+
     status: Status = "running"
     error: str | None = None
     kind: FailureKind | None = None
     note: str | None = None  # why the day was kept
     warnings: dict[str, str] = {}  # by the name of the check that gave each
     input_version: str | None = None
-    source_attempt: str | None = (
-        None  # the attempt that made the rows that are now published
-    )
+    # The attempt that made the rows that are now published.
+    source_attempt: str | None = None
     figures: Figures = Figures()
     share: float | None = None  # of the attempt's time and cost
     # What was published in the dataset's first table, as its ledger had it.
@@ -77,6 +83,8 @@ class DayRecord(BaseModel):
 
 
 class Attempt(BaseModel):
+    """One try at one or more days, as it is stored."""
+
     format: int = _FORMAT
     id: str
     run_id: str
@@ -84,9 +92,8 @@ class Attempt(BaseModel):
     owner: Owner | None = None
     action: AttemptAction = "load"
     notebook: str | None = None  # of a workspace
-    number: int | None = (
-        None  # among the attempts at its day, if it was counted when it began
-    )
+    # Among the attempts at its day, if it was counted when it began.
+    number: int | None = None
     tables: list[str]
     days: dict[str, DayRecord]
     day_count: int  # `days` may be only one month's
@@ -118,25 +125,22 @@ class Attempt(BaseModel):
         return {"dagster_run_id": self.run_id, "attempt_id": self.id}
 
     def share_of(self, day: str, whole: float | None) -> float | None:
-        """The day's part of a time or a cost of the attempt, so that sums over days are
-        true.
-        """
+        """The day's part of a time or a cost, so that sums over days are true."""
+        if whole is None:
+            return None
         share = self.days[day].share
-        return (
-            None
-            if whole is None
-            else whole * (1 / self.day_count if share is None else share)
-        )
+        if share is None:
+            share = 1 / self.day_count
+        return whole * share
 
     def input_was_tried(self, day: str) -> bool:
-        """Whether this attempt's outcome is the last word on the day's input as it then
-        was.
+        """Whether this attempt is the last word on the day's input as it then was.
+
+        A load is, and so is a restore unless it has failed.
         """
-        is_restored = self.action == "restore" and self.days[day].status in (
-            "running",
-            "succeeded",
-        )
-        return self.action == "load" or is_restored
+        if self.action == "restore":
+            return self.days[day].status in ("running", "succeeded")
+        return self.action == "load"
 
     def stopped(
         self, status: Status, error: str, kind: FailureKind | None = None
@@ -149,6 +153,7 @@ class Attempt(BaseModel):
         return self.model_copy(update={"days": days, "end_time": datetime.now(UTC)})
 
     def of_days(self, days: Iterable[str]) -> "Attempt":
+        """The attempt with only these days, and their inputs."""
         records = {day: self.days[day] for day in days}
         versions = {record.input_version for record in records.values()}
         inputs = {
@@ -165,7 +170,7 @@ def _month(day: str) -> str:
 
 @dataclass(frozen=True)
 class _Name:
-    """A file's name holds enough to tell whether it is worth reading."""
+    """What a record's file name says, which is enough to tell whether it is worth reading."""
 
     id: str
     first: str
@@ -195,12 +200,13 @@ class Attempts:
     folder: str
 
     def save(self, attempt: Attempt, stage: Stage) -> None:
-        if stage in STAGES[:2]:
+        """Stores an attempt at this stage. An ended one leaves the folder of running ones."""
+        if stage in _EARLY_STAGES:
             self._write(RUNNING, attempt, stage)
             return
         self.file(attempt, stage)
         self.lakehouse.delete(
-            [self._path(RUNNING, attempt, early) for early in STAGES[:2]]
+            [self._path(RUNNING, attempt, early) for early in _EARLY_STAGES]
         )
 
     def file(self, attempt: Attempt, stage: Stage) -> None:
@@ -223,9 +229,7 @@ class Attempts:
         return _names(self.lakehouse.children(f"{self.folder}/{folder}")[1])
 
     def _read_one(self, name: _Name) -> Attempt | None:
-        """None for a record that has just moved on, or is damaged: neither may stop the
-        rest.
-        """
+        """Reads a record. None if it has just moved on or is damaged, so that the rest go on."""
         try:
             document = json.loads(self.lakehouse.read(name.path))
             if document["format"] > _FORMAT:
@@ -241,7 +245,7 @@ class Attempts:
         names = sorted(names, key=lambda name: (name.id, STAGES.index(name.stage)))
         if not names:
             return []
-        with ThreadPoolExecutor(8) as pool:
+        with ThreadPoolExecutor(_THREADS) as pool:
             parts = list(filter(None, pool.map(self._read_one, names)))
         attempts: dict[str, Attempt] = {}
         for part in parts:
@@ -252,33 +256,34 @@ class Attempts:
         return list(attempts.values())
 
     def covering(self, days: Collection[str]) -> list[Attempt]:
-        """Attempts at any of these days, oldest first.
-
-        They may lack their other days.
-        """
+        """The attempts at any of these days, oldest first. They may lack their other days."""
         wanted = sorted(days)
+        if not wanted:
+            return []
 
-        def near(names: list[_Name]) -> list[_Name]:
-            return [
-                n
-                for n in names
-                if bisect_left(wanted, n.first) < bisect(wanted, n.last)
-            ]
+        def spans_a_wanted_day(name: _Name) -> bool:
+            return bisect_left(wanted, name.first) < bisect(wanted, name.last)
 
         # In this order, an attempt that ends meanwhile is seen at least once.
-        running = self._read(near(self._list(RUNNING))) if wanted else []
-        with ThreadPoolExecutor(8) as pool:
+        running = self._read(list(filter(spans_a_wanted_day, self._list(RUNNING))))
+        with ThreadPoolExecutor(_THREADS) as pool:
             months = list(pool.map(self._list, {_month(day) for day in wanted}))
+        ended_names = [
+            name for names in months for name in names if spans_a_wanted_day(name)
+        ]
+
         attempts = {attempt.id: attempt for attempt in running}
-        for ended in self._read(near([name for names in months for name in names])):
+        for ended in self._read(ended_names):
             if ended.id in attempts:
                 ended.days = attempts[ended.id].days | ended.days
             attempts[ended.id] = ended
+        in_order = (attempts[attempt_id] for attempt_id in sorted(attempts))
         return [
-            a for _, a in sorted(attempts.items()) if not a.days.keys().isdisjoint(days)
+            attempt for attempt in in_order if not attempt.days.keys().isdisjoint(days)
         ]
 
     def latest(self, count: int) -> list[Attempt]:
+        """The newest `count` attempts, oldest first."""
         names = self._own_names()
         newest = set(sorted({name.id for name in names})[-count:])
         return self._read([name for name in names if name.id in newest])
@@ -292,12 +297,13 @@ class Attempts:
         yield from filter(None, map(self._read_one, reversed(names)))
 
     def last_of_each_day(self) -> list[Attempt]:
-        """For a dataset whose attempts have one day each."""
+        """Each day's newest attempt, for a dataset whose attempts have one day each."""
         return self._read(
             list({name.first: name for name in self._single_names()}.values())
         )
 
     def count(self, day: str) -> int:
+        """The number of attempts at a day, for a dataset whose attempts have one day each."""
         return sum(name.first == day for name in self._single_names())
 
     def _single_names(self) -> list[_Name]:
@@ -305,9 +311,7 @@ class Attempts:
         return list({name.id: name for name in self._own_names()}.values())
 
     def everything(self) -> dict[str, list[Attempt]]:
-        """The attempts of this folder's dataset, and of each dataset that has a folder
-        in it.
-        """
+        """All attempts by their folders: this dataset's, and those of datasets within it."""
         datasets = defaultdict(list)
         for name in _names(self.lakehouse.walk(self.folder)):
             if name.path.rpartition("/")[0] != self.folder:
@@ -316,22 +320,25 @@ class Attempts:
 
     def days(self) -> set[str]:
         """Each day from the first to the last of any attempt, as the files' names tell."""
-        spans = {(name.first, name.last) for name in self._own_names()}
-        return {
-            day for span in spans for day in (days_between(*span) if span[0] else span)
-        }
+        days: set[str] = set()
+        for first, last in {(name.first, name.last) for name in self._own_names()}:
+            days.update(days_between(first, last) if first else (first, last))
+        return days
 
     def _own_names(self) -> list[_Name]:
         names = _names(self.lakehouse.walk(self.folder))
         return [name for name in names if name.path.rsplit("/", 2)[0] == self.folder]
 
     def unfinished(self) -> list[Attempt]:
+        """The attempts that are under way, or whose process died before it could say so."""
         return self._read(self._list(RUNNING))
 
     def close_dead(self, instance: Runs | None) -> list[Attempt]:
         """Ends the attempts whose process is gone, and returns them."""
         dead = [
-            a for a in self.unfinished() if not (a.owner and a.owner.is_alive(instance))
+            attempt
+            for attempt in self.unfinished()
+            if not (attempt.owner and attempt.owner.is_alive(instance))
         ]
         for attempt in dead:
             run = instance.get_run_by_id(attempt.run_id) if instance else None

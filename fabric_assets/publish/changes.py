@@ -8,8 +8,7 @@ from fabric_assets.publish.restoring import restored_number
 
 
 def changes(day: str, attempt: Attempt, earlier: Sequence[Attempt]) -> list[str]:
-    """Names each file and setting in which a load differs from the one that was
-    published.
+    """Names each file and setting in which a load differs from the one that was published.
 
     After a restore, that is the load whose rows were restored. While nothing is
     published, it is the last load that read the input. `earlier` is all of the day's
@@ -56,9 +55,7 @@ def _has_read_input(day: str, attempt: Attempt) -> bool:
 def _load_behind(
     day: str, attempt: Attempt, attempts: Sequence[Attempt]
 ) -> Attempt | None:
-    """The load that first made the rows which this attempt published, if it is on
-    record.
-    """
+    """The load that first made the rows which this attempt published, if it is on record."""
     if attempt.action == "load":
         return attempt
     record = attempt.days[day]

@@ -1,6 +1,4 @@
-"""Turns attempt records into the job_status table, which can always be made anew from
-them.
-"""
+"""Turns attempt records into the job_status table, which can always be made anew from them."""
 
 import json
 from collections import Counter
@@ -37,9 +35,8 @@ if TYPE_CHECKING:
 COLUMNS = {name: kind for name, (kind, _) in JOB_STATUS.items()}
 _TYPES = polars_schema(COLUMNS)
 _ORDER = ("batch_date", "attempt", "attempt_id")
-ReadAttempts = Callable[
-    [Collection[str]], list[Attempt]
-]  # those at some days, oldest first
+# Those at some days, oldest first.
+ReadAttempts = Callable[[Collection[str]], list[Attempt]]
 
 
 @cache
@@ -242,9 +239,8 @@ def _all_rows(shared: Attempts) -> list[pl.DataFrame]:
 
     datasets = list(shared.everything().values())
     rows = pl.concat([pl.DataFrame(schema=_TYPES), *map(to_rows, datasets)])
-    if not violation(
-        schema(), rows
-    ):  # as it nearly always is, and one check is far quicker
+    # As it nearly always is, and one check is far quicker.
+    if not violation(schema(), rows):
         return [rows]
     return [
         found.rows.filter(~is_in_days(found.violations))

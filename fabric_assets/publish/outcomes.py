@@ -53,9 +53,8 @@ class Failed:
     message: str
     figures: Figures = field(default_factory=Figures)
     audits: Audits = field(default_factory=dict)
-    cells: Sequence[
-        Mapping[str, object]
-    ] = ()  # where the bad values are; never whole rows
+    # Where the bad values are; never whole rows.
+    cells: Sequence[Mapping[str, object]] = ()
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ _OVERTAKEN = "A later run published the day while this one was under way."
 
 
 class Steps(ABC):
-    """What is particular to one dataset. The guarantees are this module's."""
+    """What is particular to one kind of dataset. `write_audit_publish` calls it in turn."""
 
     store: Store
 
@@ -53,9 +53,7 @@ class Steps(ABC):
 
     @abstractmethod
     def audit(self, drafts: Mapping[str, Draft]) -> Mapping[str, Draft]:
-        """Returns each draft with its audits, its rows counted and its figures filled
-        in.
-        """
+        """Returns each draft with its audits, its count of rows and its figures."""
 
     @abstractmethod
     def audit_published(self, days: list[str]) -> Mapping[str, Draft]:
@@ -67,8 +65,9 @@ class Steps(ABC):
     def guard(
         self, drafts: Mapping[str, Draft], source: TableState
     ) -> Mapping[str, Kept | Failed]:
-        """The drafts that are sound in themselves, but must not join what the first
-        table holds.
+        """Stops drafts that are sound in themselves, but would spoil what is published.
+
+        `source` is the dataset's first table as it is now.
         """
         return {}
 
@@ -82,19 +81,20 @@ class Steps(ABC):
     def warnings(
         self, attempt: Attempt | None, published: Mapping[str, Draft]
     ) -> Warnings:
-        """Doubts about days that are published all the same, by this attempt or before."""
+        """Doubts about days that are published all the same, now or before."""
         source = self.store.tables[0].name
         return {
-            day: {WARNINGS_CHECK: d.audits[source].warning}
-            for day, d in published.items()
+            day: {WARNINGS_CHECK: draft.audits[source].warning}
+            for day, draft in published.items()
         }
 
 
 def write_audit_publish(
     steps: Steps, attempt: Attempt, left_out: Collection[str] = ()
 ) -> dict[str, DayOutcome]:
-    """Returns what became of each of the attempt's days, but for those that are
-    `left_out`.
+    """Runs an attempt's days, but for those `left_out`, and says what became of each.
+
+    A day that fails at one stage keeps its published rows, and the others go on.
     """
     note_inputs(attempt, steps.store.inputs(list(left_out)) if left_out else {})
     if not (days := [day for day in attempt.days if day not in left_out]):
@@ -132,14 +132,14 @@ def publish(
     """
     days: dict[str, Draft | Kept | Failed] = dict(drafts)
     for table in steps.store.tables:
-        if table.name in attempt.tables and (going := drafts_of(days)):
-            days |= _commit(steps, attempt, table, going)
+        remaining = drafts_of(days)
+        if remaining and table.name in attempt.tables:
+            days |= _commit(steps, attempt, table, remaining)
 
-    if overtaken := [
-        day for day, outcome in days.items() if outcome == Kept(_OVERTAKEN)
-    ]:
-        held = steps.store.published_days()
-        for day in filter(held.is_half_published, overtaken):
+    overtaken = [day for day, outcome in days.items() if outcome == Kept(_OVERTAKEN)]
+    if overtaken:
+        live = steps.store.published_days()
+        for day in filter(live.is_half_published, overtaken):
             days[day] = Failed(
                 "transient", "A later run is replacing the day. Run it again."
             )
@@ -152,7 +152,7 @@ def publish(
 def _commit(
     steps: Steps, attempt: Attempt, table: Table, drafts: Mapping[str, Draft]
 ) -> Progress:
-    """Returns each day as it was committed, or why it was not."""
+    """Commits the drafts to one table. Returns each day as committed, or why it was not."""
     is_source = table == steps.store.tables[0]
     judge = _judge_source if is_source else _follow
     decided: dict[str, Draft | Kept | Failed] = {}
@@ -169,19 +169,7 @@ def _commit(
     try:
         committed = replace_days(table, plan, attempt.label)
     except DamagedFile as damage:
-        file = damage.file
-        advice = (
-            f"Materialise {table.name} for {file.first_day} to {file.last_day} in one"
-            " run."
-        )
-        rest = {day: draft for day, draft in drafts.items() if not file.may_hold([day])}
-        others = (
-            _commit(steps, attempt, table, rest) if 0 < len(rest) < len(drafts) else {}
-        )
-        return {
-            **dict.fromkeys(drafts, Failed("configuration", f"{damage} {advice}")),
-            **others,
-        }
+        return _commit_around(damage, steps, attempt, table, drafts)
     if any(entry.digest for entry in committed.values()):
         # The days are published by now. Upkeep reports a damaged file.
         with suppress(Unreadable), reading():
@@ -189,39 +177,60 @@ def _commit(
     return {day: decided[day] for day in drafts}
 
 
+def _commit_around(
+    damage: DamagedFile,
+    steps: Steps,
+    attempt: Attempt,
+    table: Table,
+    drafts: Mapping[str, Draft],
+) -> Progress:
+    """Fails the days that a damaged file may hold, and commits the others."""
+    file = damage.file
+    failure = Failed(
+        "configuration",
+        f"{damage} Materialise {table.name} for {file.first_day} to {file.last_day} in one run.",
+    )
+    failed = dict.fromkeys(drafts, failure)
+    others = {day: draft for day, draft in drafts.items() if not file.may_hold([day])}
+    if 0 < len(others) < len(drafts):
+        return {**failed, **_commit(steps, attempt, table, others)}
+    return failed
+
+
 def _judge_source(
     steps: Steps, drafts: Mapping[str, Draft], state: TableState
 ) -> Progress:
-    """The later attempt wins, since it read the later input.
+    """Decides which drafts the first table takes.
 
-    Attempts' ids sort by time.
+    Of two attempts at a day the later wins, since it read the later input.
     """
+    # attempts' ids sort by time. One from the future is a wrong clock's.
     now = new_token()
-    overtaken = {
-        day: Kept(_OVERTAKEN)
-        for day, draft in drafts.items()
-        if day in state.ledger
-        and draft.contents[state.table.name].entry.attempt
-        < state.ledger[day].attempt
-        < now
-    }
-    going = {day: draft for day, draft in drafts.items() if day not in overtaken}
-    stopped = steps.guard(going, state)
-    going = {day: draft for day, draft in going.items() if day not in stopped}
-    return {**steps.reconcile(going, state), **overtaken, **stopped}
+    overtaken = {}
+    remaining = {}
+    for day, draft in drafts.items():
+        ours = draft.contents[state.table.name].entry.attempt
+        if day in state.ledger and ours < state.ledger[day].attempt < now:
+            overtaken[day] = Kept(_OVERTAKEN)
+        else:
+            remaining[day] = draft
+    stopped = steps.guard(remaining, state)
+    remaining = {day: draft for day, draft in remaining.items() if day not in stopped}
+    return {**steps.reconcile(remaining, state), **overtaken, **stopped}
 
 
 def _follow(steps: Steps, drafts: Mapping[str, Draft], state: TableState) -> Progress:
-    """A derived table takes a day only while the first table holds the rows it was made
-    from.
+    """Decides which drafts a derived table takes.
+
+    It takes a day only while the first table holds the rows that it was made from.
     """
     source = steps.store.state_of(steps.store.tables[0])
-    live = (
-        {day: entry.attempt for day, entry in source.ledger.items()} if source else {}
-    )
-    going = {
+    live = source.ledger if source else {}
+    remaining = {
         day: draft
         for day, draft in drafts.items()
-        if live.get(day) == draft.contents[state.table.name].entry.attempt
+        if day in live
+        and live[day].attempt == draft.contents[state.table.name].entry.attempt
     }
-    return {**dict.fromkeys(drafts, Kept(_OVERTAKEN)), **steps.reconcile(going, state)}
+    overtaken = dict.fromkeys(drafts, Kept(_OVERTAKEN))
+    return {**overtaken, **steps.reconcile(remaining, state)}

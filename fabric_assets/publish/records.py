@@ -1,6 +1,4 @@
-"""What every kind of dataset keeps in a lakehouse, as alerts, the watchdog and upkeep
-see it.
-"""
+"""What every kind of dataset keeps in a lakehouse, as alerts, the watchdog and upkeep see it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -19,13 +17,11 @@ from fabric_assets.publish.status_columns import STATUS_TABLE
 @dataclass(frozen=True)
 class Records(ABC):
     lakehouse: Lakehouse
-    tables: Sequence[
-        Table
-    ]  # that the dataset itself commits to, in the order of their commits
+    # That the dataset itself commits to, in the order of their commits.
+    tables: Sequence[Table]
     prefix: str = ""  # of job_status and the working folders
-    own_folder: str | None = (
-        None  # for its records, among those of others with the same prefix
-    )
+    # For its records, among those of others with the same prefix.
+    own_folder: str | None = None
 
     def folder(self, name: str) -> str:
         """One that only this dataset writes and cleans."""
@@ -33,9 +29,7 @@ class Records(ABC):
         return f"{STATE}/{self.prefix}{own}{name}"
 
     def attempts_of(self, own_folder: str | None) -> Attempts:
-        """The records that share a job_status lie together, since it is made from them
-        all.
-        """
+        """The records that share a job_status lie together, since it is made from them all."""
         below = f"/{own_folder}" if own_folder else ""
         return Attempts(self.lakehouse, f"{STATE}/{self.prefix}attempts{below}")
 
@@ -69,9 +63,7 @@ class Records(ABC):
 
     @abstractmethod
     def recovered_days(self, failed_at: Mapping[str, datetime]) -> list[str]:
-        """Those of these days that are sound again, by a run that ended after their
-        failure.
-        """
+        """Those of these days that are sound again, by a run that ended after their failure."""
 
     @abstractmethod
     def why_late(self, day: str, timing: Timing) -> str | None:

@@ -1,6 +1,4 @@
-"""Finds the rows that an earlier attempt published, so that they can be audited and put
-back.
-"""
+"""Finds the rows that an earlier attempt published, so that they can be audited and put back."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,9 +12,8 @@ from fabric_assets.lakehouse.tables import DataFile, Table
 from fabric_assets.publish.attempts import Attempt, DayRecord, StoredFile
 from fabric_assets.publish.store import Store, note_inputs
 
-_RESTORED_NOTE = (  # stored records are read by it, so it must not change
-    "Restored attempt "
-)
+# Stored records are read by it, so it must not change.
+_RESTORED_NOTE = "Restored attempt "
 
 
 def restored_number(record: DayRecord) -> int | None:
@@ -94,9 +91,8 @@ def _copies(
         known.append(_live_files(state, day))
     for files in reversed([record.files, *known]):
         yield [DataFile(f.path, f.size, f.rows, day, day) for f in files if f.rows]
-    yield table.staged_files(source).get(
-        day, []
-    )  # a record of format 1 names only their folder
+    # A record of format 1 names only their folder.
+    yield table.staged_files(source).get(day, [])
 
 
 def _are_stored(table: Table, files: Sequence[DataFile]) -> bool:
@@ -111,9 +107,7 @@ def _are_stored(table: Table, files: Sequence[DataFile]) -> bool:
 def _copied(
     table: Table, attempt: Attempt, files: Sequence[DataFile]
 ) -> Iterator[DataFile]:
-    """Copies files into the attempt's own folder, since upkeep may be about to remove
-    them.
-    """
+    """Copies files into the attempt's own folder, since upkeep may be about to remove them."""
     for number, file in enumerate(files):
         partition = f"/{DAY}={file.first_day}" if table.partitioned else ""
         path = f"{attempt.id}{partition}/part-{number}.parquet"
@@ -124,8 +118,7 @@ def _copied(
 
 
 def restored(store: Store, attempt: Attempt, number: int) -> tuple[Attempt, Content]:
-    """Copies the rows of an earlier attempt for `attempt` to publish, which is of one
-    day.
+    """Copies the rows of an earlier attempt for `attempt` to publish, which is of one day.
 
     Returns the earlier attempt, and the copy.
     """

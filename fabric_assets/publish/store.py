@@ -38,9 +38,10 @@ class DayInput:
 
 
 def note_inputs(attempt: Attempt, inputs: Mapping[str, DayInput]) -> None:
-    for day, found in inputs.items():
-        attempt.days[day].input_version = found.version
-        attempt.inputs[found.version or ""] = list(found.files)
+    """Records in the attempt what each day is made from."""
+    for day, day_input in inputs.items():
+        attempt.days[day].input_version = day_input.version
+        attempt.inputs[day_input.version or ""] = list(day_input.files)
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,15 @@ class PublishedDays:
         return next(iter(self.ledgers.values()))
 
     def published(self, day: str) -> Entry | None:
-        """A day is published once the last table to commit holds the same attempt as
-        the first.
-        """
+        """The day's entry, once the last table to commit holds the same attempt as the first."""
         first = self.source.get(day)
         last = list(self.ledgers.values())[-1].get(day)
-        return first if first and last and first.attempt == last.attempt != "" else None
+        if first and last and first.attempt and first.attempt == last.attempt:
+            return first
+        return None
 
     def edited(self, day: str) -> list[str]:
+        """The tables in which another tool has changed the day."""
         return [
             name
             for name, days in self.ledgers.items()
@@ -80,24 +82,26 @@ class PublishedDays:
         return [name for name in self.ledgers if attempts.get(name) != source]
 
     def is_half_published(self, day: str) -> bool:
+        """Whether the first table has the day, and the last has not caught up."""
         return day in self.source and not self.published(day)
 
 
 @dataclass(frozen=True)
 class DayState:
+    """All that is known of one day: its input, what is published, and its last attempt."""
+
     input: DayInput
     published: Entry | None
     is_half_published: bool
     behind: list[str]  # tables
     edited: list[str]  # the tables in which another tool has changed the day
-    last: (
-        DayRecord | None
-    )  # of the last attempt that was to replace the day's source rows
+    # Of the last attempt that was to replace the day's source rows.
+    last: DayRecord | None
     last_attempt: Attempt | None
 
     @property
     def is_sound(self) -> bool:
-        """Published, and no later attempt at its input has failed."""
+        """Whether it is published, and no later attempt at its input has failed."""
         return self.published is not None and not (
             self.last and self.last.status == "failed"
         )
@@ -111,15 +115,14 @@ class DayState:
 
     @property
     def is_current(self) -> bool:
-        """Published, and the input as it is now has had its turn."""
+        """Whether it is published, and its input as it is now has had its turn."""
         if self.published is None:
             return False
-        was_kept = self.last is not None and self.last.status == "kept"
-        return self.input.version == self.published.input_version or (
-            was_kept
-            and self.last is not None
-            and self.last.input_version == self.input.version
-        )
+        if self.input.version == self.published.input_version:
+            return True
+        if self.last is None or self.last.status != "kept":
+            return False
+        return self.last.input_version == self.input.version
 
 
 @dataclass(frozen=True)
@@ -145,9 +148,8 @@ class Store(Records):
             migration.settle_owner(
                 table, partial(self._published, table), take_over=take_over
             )
-        with suppress(
-            DeltaError
-        ):  # a damaged job_status is made anew at its next change
+        # A damaged job_status is made anew at its next change.
+        with suppress(DeltaError):
             migration.upgrade_table(
                 self.status, lambda _: migration.Upgrade(columns=job_status.COLUMNS)
             )
@@ -160,9 +162,7 @@ class Store(Records):
         return self._notebook_attempt(table, ledger) is None
 
     def _notebook_attempt(self, table: Table, ledger: Ledger) -> Attempt | None:
-        """The attempt that published the table's newest day, if a notebook asset made
-        it.
-        """
+        """The attempt that published the table's newest day, if a notebook asset made it."""
         if not ledger:
             return None
         day = max(ledger, key=lambda day: ledger[day].attempt)
@@ -170,13 +170,15 @@ class Store(Records):
             [day]
         )
         return next(
-            (found for found in records if found.id == ledger[day].attempt), None
+            (attempt for attempt in records if attempt.id == ledger[day].attempt), None
         )
 
     def inputs(self, days: Sequence[str]) -> Mapping[str, DayInput]:
+        """What each day would be made from now. A dataset with an input overrides this."""
         return dict.fromkeys(days, DayInput())
 
     def state_of(self, table: Table) -> TableState | None:
+        """A table's present snapshot and ledger, or None if it does not exist yet."""
         snapshot = table.snapshot()
         return None if snapshot is None else read_state(table, snapshot)
 
@@ -192,17 +194,22 @@ class Store(Records):
         return until_next_commit(table, "ledger", read, lambda answer: answer[1])[0]
 
     def states(self, days: Sequence[str]) -> dict[str, DayState]:
-        held = self.published_days()
+        live = self.published_days()
         inputs = self.inputs(days)
         attempts = self.attempts.covering(days)
-        last = {day: a for a in attempts for day in a.days if a.input_was_tried(day)}
+        last = {
+            day: attempt
+            for attempt in attempts
+            for day in attempt.days
+            if attempt.input_was_tried(day)
+        }
         return {
             day: DayState(
                 inputs[day],
-                held.published(day),
-                held.is_half_published(day),
-                held.behind(day),
-                held.edited(day),
+                live.published(day),
+                live.is_half_published(day),
+                live.behind(day),
+                live.edited(day),
                 last[day].days[day] if day in last else None,
                 last.get(day),
             )
@@ -212,6 +219,7 @@ class Store(Records):
     def refresh_status(
         self, days: Collection[str], label: Mapping[str, str] = {}
     ) -> job_status.StatusRows:
+        """Writes these days' rows of `job_status` again, from the attempts."""
         shared = self.attempts_of(None)
         return job_status.refresh(
             self.status, self.attempts.covering, shared, days, label

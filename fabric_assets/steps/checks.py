@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import dagster as dg
 
@@ -43,6 +44,8 @@ _TAG_LIMIT = 600  # characters; Postgres indexes a tag's value, and refuses a lo
 
 @dataclass(frozen=True)
 class DayReport:
+    """What became of one day in a step."""
+
     outcome: DayOutcome
     attempt: Attempt | None
     warnings: Mapping[str, Verdict] = field(default_factory=dict)
@@ -50,10 +53,11 @@ class DayReport:
 
 @dataclass(frozen=True)
 class StepReport:
+    """What one step did, from which all its events are made."""
+
     days: list[str]
-    reports: Mapping[
-        str, DayReport
-    ]  # empty in a run of checks, or of job_status, alone
+    # Empty in a run of checks, or of job_status, alone.
+    reports: Mapping[str, DayReport]
     live: Mapping[str, Draft]  # the audit of days that the step did not replace
     status: StatusRows
     tables: list[str]  # those that the step was to publish
@@ -71,26 +75,24 @@ class StepReport:
 
     @property
     def failures(self) -> dict[str, Failed]:
+        """Why each day is red, in the order of the days."""
         failed = {
-            d: Failed("configuration", v.message)
-            for d, v in self.status.violations.items()
+            day: Failed("configuration", violation.message)
+            for day, violation in self.status.violations.items()
         }
         for day, report in self.reports.items():
             if isinstance(report.outcome, Failed):
                 failed[day] = report.outcome
             elif not self.sound(day):
-                found = (
-                    first_violation(self.live[day].audits) if day in self.live else None
-                )
-                held = self.live[day].audits if day in self.live else {}
-                lacking = ", ".join(table for table in self.tables if table not in held)
-                cause = (
-                    found.message
-                    if found
-                    else f"{lacking} lacks the day. Materialise that alone."
-                )
-                failed[day] = Failed("data", cause)
+                failed[day] = Failed("data", self._why_unsound(day))
         return {day: failed[day] for day in self.days if day in failed}
+
+    def _why_unsound(self, day: str) -> str:
+        audits = self.live[day].audits if day in self.live else {}
+        if violation := first_violation(audits):
+            return violation.message
+        lacking = ", ".join(table for table in self.tables if table not in audits)
+        return f"{lacking} lacks the day. Materialise that alone."
 
 
 Check = dg.AssetCheckEvaluation
@@ -103,16 +105,24 @@ def _check(
     facts: Metadata,
     name: str = AUDIT_CHECK,
 ) -> Check:
-    """An evaluation, because in a run of several days an AssetCheckResult has no
+    """One check's result for one day. A verdict that is a text is a failure.
+
+    It is an evaluation, because in a run of several days an AssetCheckResult has no
     partition.
     """
-    severity = dg.AssetCheckSeverity("ERROR" if name == AUDIT_CHECK else "WARN")
-    text = verdict.reason if isinstance(verdict, Undecided) else verdict
     if isinstance(verdict, Undecided):
+        description: str | None = verdict.reason
         facts = {**facts, "compared": False}
-    passed = not isinstance(verdict, str)
+    else:
+        description = verdict
     return Check(
-        key, name, passed, facts, None, severity, as_text(text), partition=day or None
+        asset_key=key,
+        check_name=name,
+        passed=not isinstance(verdict, str),
+        metadata=facts,
+        severity=dg.AssetCheckSeverity("ERROR" if name == AUDIT_CHECK else "WARN"),
+        description=as_text(description),
+        partition=day or None,
     )
 
 
@@ -124,6 +134,7 @@ def _audit_check(key: dg.AssetKey, day: str, audit: Audit) -> Check:
 def status_checks(
     key: dg.AssetKey, status: StatusRows, days: Iterable[str]
 ) -> list[Check]:
+    """The audit of `job_status` for each day."""
     attempts = {day: rows.height for day, rows in split_by_day(status.rows).items()}
     return [
         _audit_check(key, day, Audit(status.violations.get(day), attempts.get(day, 0)))
@@ -132,46 +143,50 @@ def status_checks(
 
 
 def table_checks(dataset: Dataset, step: StepReport) -> Iterator[Check]:
+    """The results of the audits and the warnings, for each of the step's days."""
     for day in step.days:
-        report = step.reports.get(day)
-        outcome = report.outcome if report else None
-        audited = (
-            outcome if isinstance(outcome, Published | Failed) else step.live.get(day)
-        )
-        audits = audited.audits if audited else {}
-        for table, audit in audits.items():
-            yield _audit_check(dataset.assets[table], day, audit)
-        # Only bad data fails an audit. A 403 or an outage says nothing about the rows.
-        if isinstance(outcome, Failed) and outcome.kind == "data":
-            facts = {
-                "rows": outcome.figures.rows or 0,
-                "rejects": outcome.figures.rejected or 0,
-            }
-            sample = {"sample": as_table(outcome.cells)} if outcome.cells else {}
-            for table in step.tables:
-                if table not in audits:
-                    yield _check(
-                        dataset.assets[table], day, outcome.message, {**facts, **sample}
-                    )
-        if report is None:
-            for table in dataset.assets.keys() - audits.keys():
-                fault = f"There is nothing sound in {table} for {day or 'now'}."
-                yield _check(dataset.assets[table], day, fault, {})
-        warnings = {
-            **step.live_warnings.get(day, {}),
-            **(report.warnings if report else {}),
-        }
+        yield from _audit_checks(dataset, step, day)
+        warnings = dict(step.live_warnings.get(day, {}))
+        if day in step.reports:
+            warnings.update(step.reports[day].warnings)
         for name, verdict in warnings.items():
             yield _check(dataset.last_asset, day, verdict, {}, name)
 
 
+def _audit_checks(dataset: Dataset, step: StepReport, day: str) -> Iterator[Check]:
+    report = step.reports.get(day)
+    outcome = report.outcome if report else None
+    audited = outcome if isinstance(outcome, Published | Failed) else step.live.get(day)
+    audits = audited.audits if audited else {}
+    for table, audit in audits.items():
+        yield _audit_check(dataset.assets[table], day, audit)
+
+    # Only bad data fails an audit. A 403 or an outage says nothing about the rows.
+    if isinstance(outcome, Failed) and outcome.kind == "data":
+        facts: dict[str, Any] = {
+            "rows": outcome.figures.rows or 0,
+            "rejects": outcome.figures.rejected or 0,
+        }
+        if outcome.cells:
+            facts["sample"] = as_table(outcome.cells)
+        for table in step.tables:
+            if table not in audits:
+                yield _check(dataset.assets[table], day, outcome.message, facts)
+
+    if report is None:  # the run is of checks alone
+        for table in dataset.assets.keys() - audits.keys():
+            fault = f"There is nothing sound in {table} for {day or 'now'}."
+            yield _check(dataset.assets[table], day, fault, {})
+
+
 def not_compared(
-    step: StepReport, found: Iterable[Check], wanted: Collection[dg.AssetCheckKey]
+    step: StepReport, checks: Iterable[Check], wanted: Collection[dg.AssetCheckKey]
 ) -> Iterator[Check]:
-    """Dagster lists a check as failed if a failed run left any of its days without a
-    result.
+    """A passing result for each warning check that has none for a day.
+
+    Dagster lists a check as failed if a failed run left any of its days without one.
     """
-    judged = {(check.asset_check_key, check.partition or NO_DAY) for check in found}
+    judged = {(check.asset_check_key, check.partition or NO_DAY) for check in checks}
     verdict = Undecided(
         "Not compared: the run did not publish the day, or could not read others."
     )
@@ -186,11 +201,9 @@ def not_compared(
 def summed_up(
     checks: Iterable[Check], wanted: Collection[dg.AssetCheckKey]
 ) -> Iterator[Check]:
-    """For a run that names no day: each day at fault, then one result for all that it
-    checked.
+    """The results of a run that names no day: each day at fault, then one for all.
 
-    Sound days get no result of their own, which would hide why their newer input
-    failed.
+    Sound days get no result of their own, which would hide why their newer input failed.
     """
     by_key = defaultdict(list)
     for check in checks:
@@ -245,14 +258,19 @@ def unfinished(key: dg.AssetKey, day: str) -> Check:
 
 
 def with_targets(instance: dg.DagsterInstance, checks: list[Check]) -> Iterator[Check]:
-    """The UI shows a day's check only if it names that day's latest materialisation."""
+    """Gives each result the latest materialisation of its day.
+
+    The UI shows a day's check only if it names that.
+    """
     days = {check.partition for check in checks}
     keys = {check.asset_key for check in checks}
     latest = {key: latest_materialisations(instance, key, days) for key in keys}
     for check in checks:
-        found = latest[check.asset_key].get(check.partition)
-        target = found and CheckTarget(
-            storage_id=found.storage_id, run_id=found.run_id, timestamp=found.timestamp
+        record = latest[check.asset_key].get(check.partition)
+        target = record and CheckTarget(
+            storage_id=record.storage_id,
+            run_id=record.run_id,
+            timestamp=record.timestamp,
         )
         yield replace_fields(check, target_materialization_data=target)
 
@@ -260,9 +278,9 @@ def with_targets(instance: dg.DagsterInstance, checks: list[Check]) -> Iterator[
 def endpoint_checks(
     context: dg.AssetExecutionContext, dataset: Dataset, store: Store
 ) -> list[dg.AssetCheckEvaluation]:
-    """One refresh, and a result for each table.
+    """Refreshes the SQL endpoint once, and gives a result for each table.
 
-    None blocks, because the commits stand.
+    None of them blocks, because the commits stand.
     """
     assets = dict(dataset.assets)
     if dataset.status_asset:

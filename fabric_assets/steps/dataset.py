@@ -1,4 +1,4 @@
-"""A dataset as Dagster knows it. Light to import, since definitions are made of it."""
+"""A dataset as Dagster knows it. It is light to import, since definitions need it."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -73,9 +73,7 @@ ItsRecords = TypeVar("ItsRecords", bound="Records", default="Store", covariant=T
 
 @dataclass(frozen=True)
 class Dataset(Generic[ItsRecords]):
-    """Tables that are run and watched together: a feed's, a notebook asset's or a
-    workspace's.
-    """
+    """Tables that are run and watched together: a feed's, a notebook's or a workspace's."""
 
     name: str  # of its step, if it has only one
     assets: Mapping[str, dg.AssetKey]  # by table name, in the order of their commits
@@ -123,21 +121,20 @@ class Dataset(Generic[ItsRecords]):
         return spark
 
     def open(self, context: Any, *, take_over: bool = False) -> ItsRecords:
-        """Takes any context that has resources and an instance."""
+        """Opens its records and upgrades them, in any context with resources and an instance."""
         store = self.find_store(self.spark(context).open_lakehouse(), context.instance)
         store.upgrade(take_over=take_over)
         return store
 
     def attached_to(self, spec: dg.AssetSpec) -> dg.AssetSpec:
-        """So that the command line, and assets downstream, find the dataset in the
-        definitions.
-        """
+        """Puts the dataset in an asset's metadata, where commands and other assets find it."""
         return spec.merge_attributes(metadata={_DATASET: self})
 
     @staticmethod
     def of(metadata: Mapping[str, Any]) -> "Dataset | None":
-        found = metadata.get(_DATASET)
-        return found if isinstance(found, Dataset) else None
+        """The dataset that `attached_to` put in this metadata, if any."""
+        dataset = metadata.get(_DATASET)
+        return dataset if isinstance(dataset, Dataset) else None
 
 
 AnyDataset = Dataset["Records"]
@@ -152,9 +149,7 @@ def partitions_of(timing: Timing) -> dg.DailyPartitionsDefinition:
 
 
 def check_translation(given: dg.AssetSpec, translated: dg.AssetSpec) -> dg.AssetSpec:
-    """Refuses a change to what the step relies on: its days, and that it may skip an
-    asset.
-    """
+    """Refuses a translation that changes an asset's days, or whether it may be skipped."""
     for name in ("partitions_def", "skippable"):
         if getattr(translated, name) != getattr(given, name):
             raise SettingsError(
@@ -188,7 +183,10 @@ def endpoint_check_spec(asset: dg.AssetKey) -> dg.AssetCheckSpec:
 
 
 def warnings_check_specs(asset: dg.AssetSpec, schema: Any) -> list[dg.AssetCheckSpec]:
-    """One, if the schema has checks that only warn. Raises if it would change rows."""
+    """The check for a schema's rules that only warn, if it has any.
+
+    Raises if the schema would change rows.
+    """
     if schema is None:  # then pandera, which is slow to import, can wait
         return []
     from fabric_assets.checks.validation import (
@@ -199,9 +197,9 @@ def warnings_check_specs(asset: dg.AssetSpec, schema: Any) -> list[dg.AssetCheck
 
     refuse_repairs(schema)
     promise = "The schema's checks with raise_warning hold."
-    return [
-        check_spec(asset.key, WARNINGS_CHECK, promise, asset.partitions_def)
-    ] * has_warnings(schema)
+    if not has_warnings(schema):
+        return []
+    return [check_spec(asset.key, WARNINGS_CHECK, promise, asset.partitions_def)]
 
 
 def retry_policy(timing: Timing) -> dg.RetryPolicy | None:
@@ -212,24 +210,23 @@ def retry_policy(timing: Timing) -> dg.RetryPolicy | None:
 
 
 def warned_tag(dataset: AnyDataset) -> str:
-    """On a run whose attempt records hold warnings, so that the alerts need not search
-    for them.
-    """
+    """The tag of a run whose attempts hold warnings, which spares the alerts a search."""
     return f"fabric-assets/warned-{fingerprint(dataset.name)}"
 
 
 def unreadable_tag(dataset: AnyDataset) -> str:
-    """On a run after which the SQL endpoint did not read each table.
+    """The tag of a run after which the SQL endpoint did not read each table.
 
-    `-because` says why.
+    The same name with `-because` says why.
     """
     return f"fabric-assets/unreadable-{fingerprint(dataset.name)}"
 
 
 @dg.failure_hook
 def explain_missing_day(context: dg.HookContext) -> None:
-    """For an asset with daily deps, Dagster raises its own error before the step's code
-    runs.
+    """Says in the log that the run needs a partition.
+
+    For an asset with daily deps, Dagster raises its own error before the step's code runs.
     """
     if "non-partitioned run" in str(context.op_exception):
         context.log.error(NO_DAY_CHOSEN)
@@ -260,13 +257,12 @@ def read_config(
 
 
 def names_days(context: dg.OpExecutionContext) -> bool:
+    """Whether the run has a partition, or a range of them."""
     return context.has_partition_key or context.has_partition_key_range
 
 
 def chosen_days(context: dg.AssetExecutionContext, dataset: Dataset) -> list[str]:
-    """Empty for a daily dataset's run without a partition, such as Checks > Execute
-    all.
-    """
+    """The run's days. There are none in a run such as Checks > Execute all."""
     if not dataset.is_daily:
         return [NO_DAY]
     return (

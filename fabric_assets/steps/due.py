@@ -1,6 +1,4 @@
-"""Answers "does this day need work?", for automation that may ask and for a step that
-was asked.
-"""
+"""Whether a day needs work, for automation that may ask and for a step that was asked."""
 
 import dagster as dg
 
@@ -36,14 +34,12 @@ def is_due(
     last = state.last
     if attempt is None or last is None:
         return not state.is_current
-    if (
-        last.status == "running"
-    ):  # perhaps from the command line, which may have no run here
+    # Perhaps from the command line, which may have no run here.
+    if last.status == "running":
         return not (attempt.owner and attempt.owner.is_alive(instance))
     same_input = last.input_version == state.input.version
-    if (
-        last.status == "cancelled"
-    ):  # someone meant to stop it, but not to leave tables disagreeing
+    # Someone meant to stop it, but not to leave tables disagreeing.
+    if last.status == "cancelled":
         return state.is_half_published or not (same_input or state.is_current)
     if last.status == "failed" and last.kind == "data":
         return not (same_input and attempt.settings_version == settings_version)
@@ -51,9 +47,7 @@ def is_due(
 
 
 def is_automatic(run: dg.DagsterRun, *, skip_unchanged: bool) -> bool:
-    """Whether automation asked for the run, or a person asked it to act as automation
-    does.
-    """
+    """Whether automation asked for the run, or a person asked it to act likewise."""
     return skip_unchanged or any(tag in run.tags for tag in _AUTOMATION_TAGS)
 
 
@@ -66,9 +60,7 @@ def plan_days(
     action: AttemptAction,
     skip_unchanged: bool,
 ) -> tuple[dict[str, DayReport], dict[str, Failed]]:
-    """The days that need no new attempt, and those that the attempt must fail without
-    trying.
-    """
+    """The days that need no new attempt, and those that must fail without a try."""
     restores = later_restores(
         context, store.attempts, store.published_days().source, days
     )
@@ -121,9 +113,7 @@ def _settled(
     *,
     skip_unchanged: bool,
 ) -> DayOutcome | None:
-    """The outcome that the day's present input already has, if another attempt would
-    repeat it.
-    """
+    """The outcome that the day's input already has, if another attempt would repeat it."""
     attempt = state.last_attempt
     record = state.last
     if not attempt or not record or record.input_version != state.input.version:

@@ -1,6 +1,4 @@
-"""One Dagster step of a dataset: which days need an attempt, the attempt, and its
-record.
-"""
+"""One Dagster step of a dataset: which days need an attempt, the attempt, and its record."""
 
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -128,9 +126,8 @@ def showing_causes(
         yield from cause_events(
             keys, dict.fromkeys(chosen_days(context, dataset), cause)
         )
-        if (
-            COMMAND_TAG in context.run.tags
-        ):  # nobody sits out a retry's wait at a terminal
+        # Nobody sits out a retry's wait at a terminal.
+        if COMMAND_TAG in context.run.tags:
             raise dg.Failure(cause.message, allow_retries=False) from None
         if isinstance(error, FabricAssetsError):
             error.args = (cause.message,)
@@ -143,9 +140,7 @@ def run_step(
     steps: Steps,
     options: RunOptions,
 ) -> Iterator[Any]:
-    """Attempts the days that need it, audits those that stay, and yields Dagster's
-    events.
-    """
+    """Attempts the days that need it, audits those that stay, and yields Dagster's events."""
     tag_run(context.instance, context.run.run_id, {HOST_TAG: this_host()})
     store = steps.store
     tables = selected_tables(context, dataset)
@@ -226,8 +221,7 @@ def _days_to_check(context: dg.AssetExecutionContext, store: Store) -> list[str]
 
 
 def _refused_days(steps: Steps, days: list[str], refusal: str) -> dict[str, DayReport]:
-    """Dagster turns red each day that a failed run leaves out, so sound days are shown
-    as kept.
+    """Dagster turns red each day that a failed run leaves out, so sound days are shown as kept.
 
     Days that never ran get no report.
     """

@@ -58,9 +58,7 @@ def as_table(
 
 
 def as_text(description: str | None) -> str | None:
-    """Puts a check's description in a code span if it has markup, which the UI would
-    render.
-    """
+    """Puts a check's description in a code span if it has markup, which the UI would render."""
     if description is None or not re.search(
         r"[\[*<`\\~&@\n]|\b_|://|www\.", description
     ):
@@ -96,9 +94,7 @@ def of_figures(figures: Figures) -> Metadata:
 
 
 def of_table(draft: Draft, table: str, day: str, attempt: Attempt | None) -> Metadata:
-    """What a table's page shows of a day: its figures, its files, and its share of the
-    cost.
-    """
+    """What a table's page shows of a day: its figures, its files, and its share of the cost."""
     audit = draft.audits[table]
     files = draft.contents[table].files
     metadata: Metadata = {"rows": audit.rows, **of_figures(draft.figures)}
@@ -114,9 +110,7 @@ def of_table(draft: Draft, table: str, day: str, attempt: Attempt | None) -> Met
 
 
 def _of_cost(day: str, attempt: Attempt) -> Metadata:
-    """The day's own share of the attempt's time, so that a backfill makes no plateau in
-    plots.
-    """
+    """The day's own share of the attempt's time, so that a backfill makes no plateau in plots."""
     metadata: Metadata = {}
     seconds = {
         "duration_seconds": attempt.seconds,
@@ -187,9 +181,7 @@ def _attempt_row(day: str, number: int, attempt: Attempt) -> dict[str, object]:
 
 
 def of_status(day: str, rows: pl.DataFrame, attempts: Sequence[Attempt]) -> Metadata:
-    """What the page of job_status shows of a day: how it last ended, and its newest
-    attempts.
-    """
+    """What the page of job_status shows of a day: how it last ended, and its newest attempts."""
     metadata: Metadata = {"attempts": rows.height}
     if rows.height:
         last = rows.row(-1, named=True)

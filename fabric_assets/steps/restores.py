@@ -26,8 +26,7 @@ def later_restores(
     ledger: Ledger,
     days: Iterable[str],
 ) -> dict[str, Attempt]:
-    """The restores, by day, that are live and were made since this run was first asked
-    for.
+    """The restores, by day, that are live and were made since this run was first asked for.
 
     `ledger` is that of the dataset's first table. An earlier try of this very run does
     not count, so a restore that was cut short can be finished.
@@ -49,9 +48,7 @@ def later_restores(
 
 
 def _first_asked_for(instance: dg.DagsterInstance, run: dg.DagsterRun) -> datetime:
-    """When the request was made that the run carries out, however often it was repeated
-    since.
-    """
+    """When the request was made that the run carries out, however often it was repeated since."""
     first_run = instance.get_run_by_id(run.root_run_id) if run.root_run_id else run
     if first_run is None:
         return datetime.fromtimestamp(_LONG_AGO, UTC)

@@ -21,6 +21,7 @@ _NOT_REAL = 'The day was run only on sample data. Use "Materialize".'
 
 
 def mark(context: dg.AssetExecutionContext, dataset: Dataset) -> None:
+    """Tags the run as one on sample data."""
     tag_run(
         context.instance,
         context.run.run_id,
@@ -29,11 +30,12 @@ def mark(context: dg.AssetExecutionContext, dataset: Dataset) -> None:
 
 
 def _tag(dataset: AnyDataset) -> str:
-    """One run may hold several datasets."""
+    """A tag of the dataset's own, since one run may hold several datasets."""
     return f"{_TAG}-{fingerprint(dataset.name)}"
 
 
 def shows_real_days(instance: dg.DagsterInstance, dataset: Dataset) -> bool:
+    """Whether the dataset's latest materialisation is of real input."""
     for record in instance.fetch_materializations(dataset.last_asset, 1).records:
         run = instance.get_run_by_id(record.run_id) if record.run_id else None
         return run is None or _TAG not in run.tags
@@ -43,40 +45,45 @@ def shows_real_days(instance: dg.DagsterInstance, dataset: Dataset) -> bool:
 def withdraw(
     instance: dg.DagsterInstance, dataset: AnyDataset, but: Collection[str] = ()
 ) -> None:
-    """Once there is real input, turns red each day that shows sample data.
+    """Turns red each day that shows sample data, once there is real input.
 
-    History stays.
+    The days in `but` are left alone. History stays.
     """
-    tags = {_tag(dataset): "true"}, {_TAG: dataset.name}
-    runs = {
-        run.run_id: run
-        for tag in tags
-        for run in find_runs(instance, dg.RunsFilter(tags=tag))
-    }
-    if runs:
-        for key in dataset.keys:
-            kind = dg.DagsterEventType.ASSET_MATERIALIZATION
-            days = {
-                e.get_dagster_event().partition
-                for run in runs
-                for e in run_events(instance, run, kind)
-            }
-            latest = latest_materialisations(instance, key, days)
-            shown = {
-                day or "" for day, record in latest.items() if record.run_id in runs
-            }
-            if made_up := sorted(shown - set(but)):
-                fail_days(instance, "sample_data_withdrawn", key, made_up, _NOT_REAL)
-                for day in made_up:
-                    cause = {"not_published_because": _NOT_REAL}
-                    instance.report_runless_asset_event(
-                        dg.AssetObservation(key, partition=day or None, metadata=cause)
-                    )
+    marks = {_tag(dataset): "true", _TAG: dataset.name}
+    runs = {}
+    for name, value in marks.items():
+        for run in find_runs(instance, dg.RunsFilter(tags={name: value})):
+            runs[run.run_id] = run
+    if not runs:
+        return
+
+    for key in dataset.keys:
+        made_up = sorted(_days_shown_from(instance, key, runs) - set(but))
+        if made_up:
+            fail_days(instance, "sample_data_withdrawn", key, made_up, _NOT_REAL)
+        for day in made_up:
+            cause = {"not_published_because": _NOT_REAL}
+            observation = dg.AssetObservation(
+                key, partition=day or None, metadata=cause
+            )
+            instance.report_runless_asset_event(observation)
     for run_id, run in runs.items():
-        done = {
-            name: "withdrawn"
-            for tag in tags
-            for name in tag
-            if run.tags.get(name) == tag[name]
-        }
-        tag_run(instance, run_id, done)
+        own_marks = [
+            name for name, value in marks.items() if run.tags.get(name) == value
+        ]
+        tag_run(instance, run_id, dict.fromkeys(own_marks, "withdrawn"))
+
+
+def _days_shown_from(
+    instance: dg.DagsterInstance, key: dg.AssetKey, run_ids: Collection[str]
+) -> set[str]:
+    """The days whose latest materialisation of an asset is from one of these runs."""
+    days = {
+        entry.get_dagster_event().partition
+        for run_id in run_ids
+        for entry in run_events(
+            instance, run_id, dg.DagsterEventType.ASSET_MATERIALIZATION
+        )
+    }
+    latest = latest_materialisations(instance, key, days)
+    return {day or "" for day, record in latest.items() if record.run_id in run_ids}

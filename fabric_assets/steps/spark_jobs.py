@@ -43,9 +43,8 @@ class SparkRunner:
                 attempt.queued_seconds = usage.queued_seconds
                 attempt.running_seconds = usage.running_seconds
                 attempt.core_seconds = usage.core_seconds
-        with suppress(
-            FabricAssetsError
-        ):  # the days are published, and upkeep will remove it
+        # The days are published, and upkeep will remove it.
+        with suppress(FabricAssetsError):
             store.lakehouse.delete_folder(work_folder(store, job))
 
 
@@ -62,9 +61,7 @@ def run_for_result(
     compute: Compute,
     is_ours: Callable[[ResultFile], bool],
 ) -> tuple[ResultFile, Outcome]:
-    """Fabric's `Completed` proves little, so only a result file for these parameters
-    counts.
-    """
+    """Fabric's `Completed` proves little, so only a result file for these parameters counts."""
     lakehouse = store.lakehouse
     folder = work_folder(store, job)
 

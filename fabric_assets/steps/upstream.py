@@ -6,8 +6,7 @@ import dagster as dg
 
 
 def when_upstream_is_published(*, daily: bool = True) -> "dg.AutomationCondition[Any]":
-    """Requests each day, however old, once for each time that an upstream asset
-    publishes it.
+    """Requests each day, however old, once for each time that an upstream asset publishes it.
 
     One bad day fails a backfill's upstream step, so Dagster skips the downstream step
     for all days. `eager()` leaves them so: it looks at the latest day only, and trusts
