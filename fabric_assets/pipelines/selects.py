@@ -30,26 +30,67 @@ _STYLES = {
 _HAS_FRACTIONS = "REGEXP_MATCHES(TYPEOF(:x), '^(DECIMAL|DOUBLE|FLOAT)')"
 _TRUNCATED = "TRUNC(TRY_CAST(CAST(:x AS TEXT) AS DECIMAL(38, 18)))"
 _WEEK = "DATE_TRUNC('week', CAST(:{} AS TIMESTAMP) + INTERVAL 1 DAY)"
+# T-SQL ignores trailing spaces when it compares texts. A value of another type stays as it is.
+_UNPADDED = "IF(TYPEOF(:x) = 'VARCHAR', CAST_TO_TYPE(RTRIM(CAST(:x AS TEXT)), :x), :x)"
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.In, exp.Between)
 
 
 def select(
     stores: Stores, dataset: CopyDataset, query: exp.Query | str
 ) -> pl.DataFrame:
-    """Any fault stops the run, since it may be one of the translation and not of the
-    query.
+    """Runs a query as a Warehouse or SQL database would.
+
+    Any fault stops the run, since it may be one of the translation and not of the query.
     """
     tree = parse_query(query, "tsql") if isinstance(query, str) else query
+    grouped = _grouped_columns(tree)
 
     def find(name: list[str]) -> pl.LazyFrame | exp.Query:
         item, schema, table = name
         if view := _view(stores, item, schema, table):
+            grouped.update(_grouped_columns(view))
             return _as_in_t_sql(stores, view, item)
-        return stores.rows(*stores.table(item, schema, table))
+        rows = stores.rows(*stores.table(item, schema, table))
+        _refuse_padded_twins(rows, table, grouped)
+        return rows
 
     settings = {"integer_division": "true"}
     if dataset.store == "fabricsqldatabase":  # a Warehouse tells the case of text apart
         settings["default_collation"] = "nocase"
     return run_query(_as_in_t_sql(stores, tree, dataset.item), find, settings)
+
+
+def _grouped_columns(query: exp.Query) -> set[str]:
+    """The names, in lower case, by which a query puts equal rows together. `*` is all."""
+    groupings: list[exp.Expr] = list(query.find_all(exp.Group))
+    for distinct in query.find_all(exp.Distinct):
+        groupings.append(distinct.parent or distinct)
+    groupings += [
+        union
+        for union in query.find_all(exp.SetOperation)
+        if union.args.get("distinct")
+    ]
+    for window in query.find_all(exp.Window):
+        groupings += window.args.get("partition_by") or []
+    return {
+        column.name.lower()
+        for grouping in groupings
+        for column in grouping.find_all(exp.Column, exp.Star)
+    }
+
+
+def _refuse_padded_twins(rows: pl.LazyFrame, table: str, grouped: set[str]) -> None:
+    """Refuses to group `a` beside `a `, which T-SQL takes for one value and DuckDB for two."""
+    for name, kind in rows.collect_schema().items():
+        if kind != pl.String or not grouped & {name.lower(), "*"}:
+            continue
+        values = pl.col(name)
+        has_twins = values.n_unique() > values.str.strip_chars_end(" ").n_unique()
+        if rows.select(has_twins).collect().item():
+            raise SettingsError(
+                f"{table}.{name} has values that differ only in trailing spaces, which "
+                "cannot be grouped here as T-SQL does. Trim them in the local table."
+            )
 
 
 def whole_table(schema: object, name: object) -> exp.Query:
@@ -88,6 +129,8 @@ def _keep_its_meaning(node: exp.Expr) -> None:
         _rewrite_cast(node.replace(_as_cast(node)))
     elif isinstance(node, exp.Cast):
         _rewrite_cast(node)
+    elif isinstance(node, _COMPARISONS):
+        _compare_without_padding(node)
     elif isinstance(node, exp.Length) and not node.args.get("binary"):
         node.replace(_filled("LENGTH(RTRIM(:x))", x=exp.cast(node.this, "text")))
     elif isinstance(node, exp.DateDiff) and node.text("unit").lower() == "week":
@@ -100,6 +143,19 @@ def _keep_its_meaning(node: exp.Expr) -> None:
     ):  # that of integers is an integer
         total, count = (_in_place_of_avg(node, kind) for kind in (exp.Sum, exp.Count))
         node.replace(_filled("(:total / NULLIF(:count, 0))", total=total, count=count))
+
+
+def _compare_without_padding(comparison: exp.Expr) -> None:
+    for operand in list(comparison.iter_expressions()):
+        if isinstance(operand, exp.Literal | exp.National):
+            operand.set("this", operand.name.rstrip(" "))
+        elif isinstance(comparison, exp.In) and isinstance(operand, exp.Subquery):
+            for selected in operand.selects:
+                if not selected.is_star:
+                    value = selected.unalias()
+                    value.replace(_filled(_UNPADDED, x=value.copy()))
+        elif not isinstance(operand, exp.Any | exp.All | exp.Null):
+            operand.replace(_filled(_UNPADDED, x=operand.copy()))
 
 
 def _filled(template: str, **parts: exp.Expr) -> exp.Expr:

@@ -206,6 +206,11 @@ def test_what_is_not_implemented_is_refused(run, team, sink, settings, words):
         ("DATEDIFF(week, '2026-01-03', '2026-01-04')", 1),
         ("DATEDIFF(week, '2026-01-04', '2026-01-10')", 0),
         ("LEN('a ')", 1),
+        ("IIF(CONCAT('a', '  ') = 'a', 1, 0)", 1),
+        ("IIF(CONCAT('a', '') IN ('b', 'a '), 1, 0)", 1),
+        ("IIF('a' IN (SELECT CONCAT('a', ' ') AS padded), 1, 0)", 1),
+        ("IIF(CONCAT(' ', 'a') = 'a', 1, 0)", 0),
+        ("IIF(CAST('2026-01-02' AS date) > '2026-01-01', 1, 0)", 1),
     ],
 )
 def test_a_select_keeps_its_t_sql_meaning(run, team, expression, value):
@@ -214,6 +219,22 @@ def test_a_select_keeps_its_t_sql_meaning(run, team, expression, value):
     source = {"sqlReaderQuery": f"SELECT {expression} AS v FROM Bronze.dbo.raw"}
     result = run(activity("L", "Lookup", source=source, **settings))
     assert result["L"].output["firstRow"] == {"v": value}
+
+
+def test_texts_that_differ_only_in_padding_are_equal_and_are_not_grouped(run, team):
+    team.workspace.item("Warehouse", "Wh", {})
+    team.onelake.put_table(
+        "wh.dbo.jobs", pl.DataFrame({"kind": ["full  ", "full", "x"]})
+    )
+    settings = {"datasetSettings": dataset("DataWarehouseTable", "Wh", "DataWarehouse")}
+
+    def looked_up(query):
+        lookup = activity("L", "Lookup", source={"sqlReaderQuery": query}, **settings)
+        return run(lookup)["L"].output["firstRow"]
+
+    assert looked_up("SELECT COUNT(*) AS n FROM jobs WHERE kind = 'full'") == {"n": 2}
+    with pytest.raises(SettingsError, match="differ only in trailing spaces"):
+        looked_up("SELECT DISTINCT kind FROM jobs")
 
 
 @pytest.mark.parametrize("characters", [1, 7, 1000])
