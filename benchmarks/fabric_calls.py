@@ -32,7 +32,8 @@ def count_calls(days: int) -> str:
         )
         check_totals(fabric.folder, totals)
         # By the client's own clock, which skips its waits.
-        submitted, ended = fabric.times("submit")[0], fabric.times("poll")[-1]
+        submitted = fabric.times("submit")[0]
+        ended = fabric.times("poll")[-1]
         waiting = [when for _, when in fabric.calls if submitted < when < ended]
         busiest = max(
             sum(start <= when < start + 60 for when in waiting) for start in waiting

@@ -61,7 +61,8 @@ def build(folder: Path, last: date, days: int, attempts: int) -> None:
         for day in attempt.days
     }
     for n in range(attempts):
-        day, now = every_day[n * days // attempts], datetime.now(UTC)
+        day = every_day[n * days // attempts]
+        now = datetime.now(UTC)
         facts = {
             "id": f"{now:%Y%m%dT%H%M%S%f}-{n:06}",
             "start_time": now,

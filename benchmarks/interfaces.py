@@ -115,7 +115,8 @@ def main() -> None:
     parser.add_argument(
         "--only", default="", help="the works whose names hold this, such as UI"
     )
-    options, medians = parser.parse_args(), defaultdict(list)
+    options = parser.parse_args()
+    medians = defaultdict(list)
     forget_settings()
     for rows, notebooks in ((100_000, 2), (1_000_000, 20)):
         with (

@@ -19,7 +19,9 @@ from fabric_assets.cli.project import SHIPPED_CONFIG
 HERE = Path(__file__).parent
 DAY = datetime.now(UTC).date() - timedelta(1)  # sensors look at recent days
 MILLION = 1_000_000
-LONG_HISTORY, SHORT_HISTORY = (3000, 10_000), (30, 30)  # days and attempts
+# days and attempts
+LONG_HISTORY = (3000, 10_000)
+SHORT_HISTORY = (30, 30)
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,8 @@ class Works:
     def _days(
         self, rows: int, days: int = 1, form: str = "plain", files: int = 1
     ) -> Work:
-        folder, totals = self.data / f"{form}-{rows}x{days}x{files}", Totals()
+        folder = self.data / f"{form}-{rows}x{days}x{files}"
+        totals = Totals()
         for back in range(days):
             totals |= write_day(folder, DAY - timedelta(back), rows, form, files)
         return self._job(folder / "{date}*", totals)
@@ -128,7 +131,8 @@ class Works:
 
     def history(self, days: int, attempts: int) -> tuple[Path, date, int]:
         """The feed's folder, its last day, which is the one before DAY, and its number of days."""
-        folder, last = self.data / f"history-{days}-{DAY}", DAY - timedelta(1)
+        folder = self.data / f"history-{days}-{DAY}"
+        last = DAY - timedelta(1)
         if not folder.exists():
             shutil.copytree(self._fresh, folder / "kept")
             history.build(folder, last, days, attempts)

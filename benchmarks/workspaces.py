@@ -330,7 +330,8 @@ def main() -> None:
         "names", nargs="*", help=f"of {', '.join(parts)}; by default all"
     )
     parser.add_argument("--repeats", type=int, default=3)
-    options, seconds = parser.parse_args(), defaultdict(list)
+    options = parser.parse_args()
+    seconds = defaultdict(list)
     forget_settings()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)

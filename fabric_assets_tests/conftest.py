@@ -14,8 +14,10 @@ _FOR_TESTS = ("SALES_CORPUS_DIR", "FABRIC_API_SPEC_DIR")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test that waits for Java is slow."""
+    """A test that waits for Java is slow. The stand-in Fabric needs it for notebooks."""
     for item in items:
+        if "pool" in item.fixturenames and not item.get_closest_marker("client"):
+            item.fixturenames.insert(0, "java")
         if "java" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
 
@@ -25,7 +27,8 @@ def _migrations_are_read_once():
     """Else each of Dagster's instances compiles all its database migrations, three times."""
     from alembic.script import ScriptDirectory
 
-    read, scripts = ScriptDirectory.from_config, {}
+    read = ScriptDirectory.from_config
+    scripts = {}
 
     def from_config(config):
         return scripts.setdefault(
@@ -67,36 +70,31 @@ def spark(java):
     """For a test whose notebooks or SQL run on Apache Spark, in the product's own child process."""
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    """Whether a case needs Apache Spark may show only as it runs. Then the quick tests skip it."""
-    from fabric_assets.engines.local import jvm
-    from fabric_assets.errors import SettingsError
+@pytest.fixture(autouse=True)
+def _spark_for_tests(monkeypatch, pytestconfig):
+    """Tunes Apache Spark for few rows, or skips the test at the point where it starts one.
 
-    prepare, has_java, reasons = jvm.prepare, shutil.which("java"), []
+    Whether a case needs Apache Spark may show only as it runs.
+    """
+    from fabric_assets.engines.local import jvm
+
+    prepare = jvm.prepare
+    has_java = shutil.which("java")
 
     def for_tests(properties):
-        if os.environ["PATH"] != "/nowhere" and (
-            not has_java or _is_quick(item.config)
-        ):
-            reasons.append(
-                "Apache Spark needs Java" + (', and -m ""' if has_java else "")
-            )
-            raise SettingsError(reasons[0])
+        if os.environ["PATH"] != "/nowhere":  # such a test is about a missing Java
+            if not has_java:
+                pytest.skip("Apache Spark needs Java")
+            if _is_quick(pytestconfig):
+                pytest.skip('Apache Spark needs Java, and -m ""')
         config = prepare(properties)
-        options = " ".join(
-            c["spark.driver.extraJavaOptions"] for c in (config, QUICK_SPARK)
+        name = "spark.driver.extraJavaOptions"
+        options = f"{config[name]} {QUICK_SPARK[name]}".replace(
+            "-XX:+UseParallelGC", ""
         )
-        options = options.replace("-XX:+UseParallelGC", "")
-        return {**config, **QUICK_SPARK, "spark.driver.extraJavaOptions": options}
+        return {**config, **QUICK_SPARK, name: options}
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jvm, "prepare", for_tests)
-        try:
-            return (yield)
-        finally:
-            if reasons:
-                pytest.skip(reasons[0])
+    monkeypatch.setattr(jvm, "prepare", for_tests)
 
 
 def _is_quick(config):
@@ -181,7 +179,7 @@ def cli(shop, monkeypatch, capsys):
 
 
 @pytest.fixture(scope="session")
-def pool(tmp_path_factory, java):
+def pool(tmp_path_factory):
     from fabric_assets_tests.support.standin.pool import Pool
 
     with closing(Pool(tmp_path_factory.mktemp("fabric"))) as found:

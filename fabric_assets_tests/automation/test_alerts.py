@@ -18,7 +18,8 @@ from fabric_assets.errors import AccessError, JobFailed
 from fabric_assets.sales.assets import sales_dataset
 from fabric_assets_tests.support.shop import days_ago, doctor, failure, green
 
-A, B = days_ago(3), days_ago(2)
+A = days_ago(3)
+B = days_ago(2)
 
 
 @pytest.fixture(autouse=True)
@@ -35,8 +36,11 @@ def test_a_bad_file_alerts_once_without_its_rows_and_once_more_on_recovery(
     tick("sales_alerts")
     shop.run(A)
     tick("sales_alerts")
-    [email], [post] = inbox.emails, inbox.to("webhook")
-    assert (post["kind"], post["days"], post["attempts"]) == ("failed", [A], 1)
+    [email] = inbox.emails
+    [post] = inbox.to("webhook")
+    assert post["kind"] == "failed"
+    assert post["days"] == [A]
+    assert post["attempts"] == 1
     assert post["link"].endswith(result.run_id)
     assert A in email["Subject"]
     assert "'#N/A'" in email.get_content()
@@ -61,7 +65,8 @@ def test_the_alert_comes_after_the_last_retry_with_the_root_cause(shop, inbox, t
     shop.run(A)
     tick("sales_alerts")
     [post] = inbox.to("webhook")
-    assert (post["attempts"], post["causes"]) == (3, [f"{A}: Lost an executor."])
+    assert post["attempts"] == 3
+    assert post["causes"] == [f"{A}: Lost an executor."]
 
 
 def test_a_lakehouse_out_of_reach_alerts_too(shop, inbox, tick):
@@ -158,13 +163,12 @@ def test_a_channel_that_is_down_blocks_no_other_and_is_tried_again(
     inbox.down = {"webhook"}
     shop.run(A)
     tick("sales_alerts")
-    assert (len(inbox.emails), [name for name, _ in inbox.posts]) == (1, ["slack"])
+    assert len(inbox.emails) == 1
+    assert [name for name, _ in inbox.posts] == ["slack"]
     inbox.down = set()
     tick("sales_alerts")
-    assert (len(inbox.emails), [name for name, _ in inbox.posts]) == (
-        1,
-        ["slack", "webhook"],
-    )
+    assert len(inbox.emails) == 1
+    assert [name for name, _ in inbox.posts] == ["slack", "webhook"]
     logged = caplog.text + "".join(capfd.readouterr())
     assert "Could not alert by webhook (HTTP 503)" in logged
     assert "SECRET" not in logged
@@ -182,12 +186,12 @@ def test_text_stays_text_in_every_channel(shop, inbox):
     assert (
         send(shop.settings.alerting(), alert, channels(shop.settings.alerting())) == {}
     )
-    [email], [slack], [teams] = inbox.emails, inbox.to("slack"), inbox.to("teams")
-    assert (email.get_content_type(), email["Bcc"], cause in email.get_content()) == (
-        "text/plain",
-        None,
-        True,
-    )
+    [email] = inbox.emails
+    [slack] = inbox.to("slack")
+    [teams] = inbox.to("teams")
+    assert email.get_content_type() == "text/plain"
+    assert email["Bcc"] is None
+    assert cause in email.get_content()
     assert slack["blocks"][1]["text"]["type"] == "plain_text"
     assert "<!channel>" not in json.dumps(slack)
     assert teams["attachments"][0]["content"]["body"][1]["inlines"] == [
@@ -233,7 +237,8 @@ def test_lateness_is_judged_on_yesterday_once_a_day(shop):
 def test_doctor_sends_a_test_alert(shop, inbox, capsys):
     shop.sell(A, 1)
     assert doctor(shop, test_alert=True)
-    assert (len(inbox.emails), inbox.to("webhook")[0]["kind"]) == (1, "test")
+    assert len(inbox.emails) == 1
+    assert inbox.to("webhook")[0]["kind"] == "test"
     inbox.down = {"webhook"}
     assert not doctor(shop, test_alert=True)
     assert "SECRET" not in capsys.readouterr().out
@@ -251,7 +256,8 @@ def test_a_rebuild_after_a_failed_day_recovers_nothing(shop, inbox, tick):
     tick("sales_alerts")
     rebuild = shop.run(A, only="aggregated_sales")
     tick("sales_alerts")
-    assert ("The input is newer" in failure(rebuild), green(rebuild)) == (True, [])
+    assert "The input is newer" in failure(rebuild)
+    assert green(rebuild) == []
     assert "recovered" not in dict(told(inbox))
 
 

@@ -86,7 +86,8 @@ def test_a_week_with_one_bad_day_shows_six_green_and_one_red_with_its_reason(sho
 
 
 def test_the_buttons_after_a_mixed_backfill_do_what_they_say(shop):
-    good, bad = days_ago(2), days_ago(1)
+    good = days_ago(2)
+    bad = days_ago(1)
     shop.set(sales_start_date=good, sales_group_by="note", sales_sensor_seconds=5)
     shop.sell(good, 1)
     shop.sell(bad, "#N/A")
@@ -127,7 +128,8 @@ def test_the_buttons_after_a_mixed_backfill_do_what_they_say(shop):
         page.get_by_text("From asset failure").click()
         page.get_by_role("button", name="Confirm").click()
         mended = ended(3)
-        assert (mended.is_success, shop.totals()) == (True, {good: (1, 1), bad: (2, 1)})
+        assert mended.is_success is True
+        assert shop.totals() == {good: (1, 1), bad: (2, 1)}
         status_page_shows("succeeded")
 
         (shop.lakehouse / HOLD).touch()
@@ -178,7 +180,8 @@ def test_a_jobs_backfill_counts_its_days_and_a_failed_days_panel_has_its_cause(
     shop, inbox
 ):
     days = [days_ago(n) for n in range(8, 0, -1)]
-    bad, other_bad = days[2], days[5]
+    bad = days[2]
+    other_bad = days[5]
     for day in days:
         shop.sell(day, "#N/A" if day in (bad, other_bad) else 1)
     # The daemon ticks once, before anything has failed.

@@ -10,7 +10,8 @@ from fabric_assets.sales.assets import sales_dataset
 from fabric_assets.sales.feed import Feed
 from fabric_assets_tests.support.shop import checks, failure, green
 
-A, B = "2026-03-01", "2026-03-02"
+A = "2026-03-01"
+B = "2026-03-02"
 TABLES = {"raw_sales", "sales_breakdown", "aggregated_sales"}
 
 
@@ -75,7 +76,8 @@ def test_the_job_status_page_follows_its_table_however_a_run_ends(shop):
     planned = shop.instance.get_latest_planned_materialization_info(
         dg.AssetKey("job_status"), A
     )
-    assert (status_page(shop, A), planned.run_id) == ([(1, "succeeded")], alone)
+    assert status_page(shop, A) == [(1, "succeeded")]
+    assert planned.run_id == alone
     status_sensor(shop, alone)
     shop.script.before = [raises(KeyboardInterrupt())]
     status_sensor(shop, shop.run(A).run_id)
@@ -99,10 +101,8 @@ def test_a_mixed_range_shows_its_cause_and_runs_again_from_asset_failure(
         shop.script.after = [lambda: shop.sell(B, 2, 3)]
     result = shop.run(A, B)
     cause = shop.statuses(B)[0]["error"]
-    assert (from_asset_failure(shop, result), causes_shown(shop)) == (
-        TABLES,
-        {B: cause},
-    )
+    assert from_asset_failure(shop, result) == TABLES
+    assert causes_shown(shop) == {B: cause}
     failed = {key for key, check in checks(result).items() if not check.passed}
     assert failed == {(table, B) for table in TABLES if is_bad_data}
     assert (
@@ -114,12 +114,14 @@ def test_a_mixed_range_shows_its_cause_and_runs_again_from_asset_failure(
 def test_a_lakehouse_that_refuses_shows_its_cause_and_fails_no_audit(shop, monkeypatch):
     monkeypatch.setattr(Feed, "upgrade", raises(AccessError("403: no right to read.")))
     result = shop.run(A)
-    assert (causes_shown(shop), checks(result)) == ({A: "403: no right to read."}, {})
+    assert causes_shown(shop) == {A: "403: no right to read."}
+    assert checks(result) == {}
 
 
 def test_execute_all_warns_when_there_is_nothing_to_audit(shop):
     [check] = checks(execute_all(shop)).values()
-    assert (check.passed, check.severity.value) == (False, "WARN")
+    assert check.passed is False
+    assert check.severity.value == "WARN"
     assert 'Use "Materialize" first' in check.description
 
 
@@ -161,11 +163,13 @@ def test_a_bad_launchpad_value_fails_plainly_and_leaves_each_day_as_it_was(shop)
         ({"restore_attempt": -1}, "restore_attempt cannot be -1"),
     ]:
         result = shop.run(A, B, **config)
-        assert (words in failure(result), green(result)) == (True, [A])
+        assert words in failure(result)
+        assert green(result) == [A]
         assert result.retry_attempts_for_node("sales") == 0
     result = shop.run(A, restore_attempt=7)
     status_sensor(shop, result.run_id)
-    assert ("Those that did: 1" in failure(result), green(result)) == (True, [A])
+    assert "Those that did: 1" in failure(result)
+    assert green(result) == [A]
     assert [row["status"] for row in shop.statuses(A)] == ["succeeded"]
 
 
@@ -206,21 +210,14 @@ def test_a_trial_that_reads_no_row_says_what_to_do(shop):
     [output] = [
         e.step_output_data.metadata for e in result.all_events if e.is_successful_output
     ]
-    assert (
-        "set sample to 1" in output["hint"].value,
-        "estimated_full_rows" in output,
-    ) == (
-        True,
-        False,
-    )
+    assert "set sample to 1" in output["hint"].value
+    assert "estimated_full_rows" not in output
 
 
 def test_every_sensor_and_schedule_says_what_it_does(shop):
     automation = [*shop.definitions.sensors, *shop.definitions.schedules]
-    assert (
-        len(automation),
-        [one.name for one in automation if not one.description],
-    ) == (8, [])
+    assert len(automation) == 8
+    assert [one.name for one in automation if not one.description] == []
 
 
 def page_of(shop, asset, day):
@@ -290,7 +287,8 @@ def test_a_refused_run_leaves_a_day_that_never_ran_missing(shop, days):
     shop.run(A)
     result = shop.run(*days, restore_attempt=1)
     status_sensor(shop, result.run_id)
-    assert not result.success
+    cause = "published nothing" if days == [B] else "takes one day"
+    assert cause in failure(result)
     partitions = shop.definitions.resolve_job_def("sales_job").partitions_def
     for table in (*TABLES, "job_status"):
         shown = shop.instance.get_status_by_partition(

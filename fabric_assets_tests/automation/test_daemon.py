@@ -14,7 +14,8 @@ pytestmark = [pytest.mark.fabric, pytest.mark.slow]
 
 
 def test_a_week_in_the_life_of_an_unattended_feed(fabric_shop, fabric, inbox):
-    shop, missed = fabric_shop, [days_ago(n) for n in (7, 6, 5)]
+    shop = fabric_shop
+    missed = [days_ago(n) for n in (7, 6, 5)]
     shop.set(
         **inbox.settings,
         alert_deadline="off",
@@ -58,12 +59,14 @@ def test_a_week_in_the_life_of_an_unattended_feed(fabric_shop, fabric, inbox):
         assert all(before[1] <= after[0] for before, after in pairwise(spans))
 
         # A bad file, a corrected file, and a new file that meets a passing fault.
-        bad, flaky = days_ago(4), days_ago(3)
+        bad = days_ago(4)
+        flaky = days_ago(3)
         shop.sell(bad, "#N/A")
         assert ended(bad) == ["FAILURE"]
         fabric.next_jobs = [Job(ends_as="Failed")]
         shop.sell(flaky, 3)
-        assert (ended(flaky), statuses(flaky)) == (["SUCCESS"], ["failed", "succeeded"])
+        assert ended(flaky) == ["SUCCESS"]
+        assert statuses(flaky) == ["failed", "succeeded"]
         shop.sell(missed[0], 7, 7)
         assert ended(missed[0], 2) == ["SUCCESS"] * 2
 
@@ -77,10 +80,8 @@ def test_a_week_in_the_life_of_an_unattended_feed(fabric_shop, fabric, inbox):
         for process in (step.parent(), step):
             process.kill()
         job.release.set()
-        assert (ended(killed, 2), statuses(killed)) == (
-            ["FAILURE", "SUCCESS"],
-            ["failed", "succeeded"],
-        )
+        assert ended(killed, 2) == ["FAILURE", "SUCCESS"]
+        assert statuses(killed) == ["failed", "succeeded"]
         assert fabric.jobs[-1] is job
 
         ones = dict.fromkeys(missed[1:], (1, 1))
@@ -96,10 +97,8 @@ def test_a_week_in_the_life_of_an_unattended_feed(fabric_shop, fabric, inbox):
         assert [len(runs(day)) for day in (*missed, bad, flaky)] == [2, 1, 1, 1, 1]
         assert statuses(bad) == ["failed"]
         told = sorted((post["kind"], post["days"]) for post in inbox.to("webhook"))
-        assert (len(inbox.emails), told) == (
-            2,
-            [("failed", [bad]), ("restated", [missed[0]])],
-        )
+        assert len(inbox.emails) == 2
+        assert told == [("failed", [bad]), ("restated", [missed[0]])]
 
         # A run that is cancelled before it starts never gets to write its own record.
         queued = days_ago(20)

@@ -11,10 +11,8 @@ def shop(fake_shop, monkeypatch):
     def refuse(*_, **__):
         raise NotImplementedError
 
-    events, runs = (
-        type(fake_shop.instance.event_log_storage),
-        type(fake_shop.instance.run_storage),
-    )
+    events = type(fake_shop.instance.event_log_storage)
+    runs = type(fake_shop.instance.run_storage)
     monkeypatch.setattr(events, "supports_global_concurrency_limits", True)
     monkeypatch.setattr(events, "get_concurrency_run_ids", refuse)
     for name in ("get_cursor_values", "set_cursor_values"):

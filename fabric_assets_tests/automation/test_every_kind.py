@@ -12,7 +12,7 @@ import pytest
 from fabric_assets.automation.alert_rules import RETRY_TAG_SECONDS
 from fabric_assets.engines.local.resource import LocalSparkResource
 from fabric_assets.errors import AccessError
-from fabric_assets_tests.support.shop import ROOT
+from fabric_assets_tests.support.shop import ROOT, failure
 
 DAY = "2026-03-01"
 pytestmark = pytest.mark.slow
@@ -53,7 +53,9 @@ def die_in_the_job(kind, day):
 
 class Watched:
     def __init__(self, kind, instance):
-        self.kind, self.instance, self.cursors = kind, instance, {}
+        self.kind = kind
+        self.instance = instance
+        self.cursors = {}
         self.project = {}
         exec(PROJECT, self.project)
 
@@ -118,7 +120,7 @@ def test_a_killed_run_fails_is_recorded_and_alerts_once(watched, shop, inbox):
 
 
 def test_a_403_before_anything_begins_alerts_once(watched, forbidden, inbox):
-    assert not watched.run().success
+    assert "(403)" in failure(watched.run())
     watched.tick_alerts()
     [alert] = inbox.to("webhook")
     assert "(403)" in alert["causes"][0]

@@ -97,10 +97,8 @@ def test_the_sensor_asks_once_for_each_version_of_each_recent_day(shop, tick):
     assert tick("sales_input_sensor") == []
     shop.sell(days_ago(3), 2)
     [again] = tick("sales_input_sensor")
-    assert (again.partition_key, again.run_key == first[1].run_key) == (
-        days_ago(3),
-        False,
-    )
+    assert again.partition_key == days_ago(3)
+    assert (again.run_key == first[1].run_key) is False
 
 
 def test_the_sensor_leaves_files_being_written_and_days_under_way(shop, tick):
@@ -159,16 +157,12 @@ def test_a_day_that_met_a_fault_is_asked_for_again_after_a_pause(shop, tick, fau
         "job_status": True
     }
     shop.set(sales_retry_seconds=300)
-    assert (tick("sales_input_sensor"), "another try" in tick.last.skip_message) == (
-        [],
-        True,
-    )
+    assert tick("sales_input_sensor") == []
+    assert "another try" in tick.last.skip_message
     shop.set(sales_retry_seconds=0)
     [again] = tick("sales_input_sensor")
-    assert (again.run_key != first.run_key, run_as_asked(shop, again).success) == (
-        True,
-        True,
-    )
+    assert again.run_key != first.run_key
+    assert run_as_asked(shop, again).success is True
     assert tick("sales_input_sensor") == []
 
 
@@ -178,7 +172,8 @@ def test_a_stopped_day_is_left_alone_unless_its_tables_disagree(
     def interrupt():
         raise KeyboardInterrupt
 
-    day, commit = days_ago(2), Table.commit
+    day = days_ago(2)
+    commit = Table.commit
     shop.sell(day, 1)
     shop.script.before = [interrupt]
     shop.run(day)

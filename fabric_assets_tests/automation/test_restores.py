@@ -10,7 +10,8 @@ from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 
 from fabric_assets.steps import due
 
-A, B = "2026-03-01", "2026-03-02"
+A = "2026-03-01"
+B = "2026-03-02"
 RESTORED = (1, 1)
 LOADED = (100, 1)
 

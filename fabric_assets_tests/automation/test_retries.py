@@ -4,18 +4,18 @@ from dagster._core.execution.api import execute_run
 
 from fabric_assets import Settings, build_definitions
 from fabric_assets.errors import JobFailed
-from fabric_assets_tests.support.shop import green
+from fabric_assets_tests.support.shop import failure, green
 
-A, B, C = "2026-03-01", "2026-03-02", "2026-03-03"
+A = "2026-03-01"
+B = "2026-03-02"
+C = "2026-03-03"
 
 
 def test_retries_wait_five_and_then_fifteen_minutes_in_one_pool():
     [sales] = build_definitions(Settings()).assets
     policy = sales.op.retry_policy
-    assert (policy.max_retries, [policy.calculate_delay(n) for n in (1, 2)]) == (
-        2,
-        [300, 900],
-    )
+    assert policy.max_retries == 2
+    assert [policy.calculate_delay(n) for n in (1, 2)] == [300, 900]
     assert sales.op.pool == "fabric_spark"
 
 
@@ -39,11 +39,9 @@ def test_a_retry_redoes_neither_finished_days_nor_bad_data(shop):
     shop.sell(C, 3)
     shop.script.before = [lambda: shop.sell(C, 4)]
     result = shop.run(A, C)
-    assert (shop.script.runs, set(green(result)), result.success) == (
-        [[A, B, C], [C]],
-        {A, C},
-        False,
-    )
+    assert shop.script.runs == [[A, B, C], [C]]
+    assert set(green(result)) == {A, C}
+    assert f"{B}:" in failure(result)
     assert result.retry_attempts_for_node("sales") == 1
 
 
@@ -62,4 +60,5 @@ def test_re_executing_a_failed_range_redoes_only_its_failed_days(shop):
     assert execute_run(
         InMemoryJob(job.with_executor_def(dg.in_process_executor)), run, shop.instance
     ).success
-    assert (shop.script.runs, shop.totals()) == ([[A, B], [B]], {A: (1, 1), B: (2, 1)})
+    assert shop.script.runs == [[A, B], [B]]
+    assert shop.totals() == {A: (1, 1), B: (2, 1)}

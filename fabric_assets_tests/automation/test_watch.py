@@ -17,7 +17,8 @@ DAY = "2026-03-01"
     ("ending", "status"), [("cancel", "cancelled"), ("failure", "failed")]
 )
 def test_a_run_that_ends_before_it_begins_is_in_job_status(shop, ending, status):
-    definitions, instance = shop.definitions, shop.instance
+    definitions = shop.definitions
+    instance = shop.instance
     run = instance.create_run_for_job(
         definitions.resolve_job_def("sales_job"), tags={"dagster/partition": DAY}
     )
@@ -45,7 +46,8 @@ def test_upkeep_spares_input_published_data_records_and_live_attempts(shop):
     shop.feed.lakehouse.create(
         "Tables/raw_sales/metadata/v1.metadata.json", b"Iceberg's"
     )
-    owner, now = Owner.current("run", timedelta(1)), datetime.now(UTC)
+    owner = Owner.current("run", timedelta(1))
+    now = datetime.now(UTC)
     live = Attempt(
         id="a-live-attempt",
         run_id="run",
@@ -110,10 +112,8 @@ def test_an_unusual_day_warns_but_is_published(shop):
     assert [
         day for day in days if "Not compared" in (found[day].description or "")
     ] == days[:5]
-    assert (found[days[6]].severity.value, found[days[6]].description) == (
-        "WARN",
-        "total 1,010 against a usual 20",
-    )
+    assert found[days[6]].severity.value == "WARN"
+    assert found[days[6]].description == "total 1,010 against a usual 20"
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,8 @@ def test_an_unusual_day_warns_but_is_published(shop):
     ],
 )
 def test_volume_and_duration_are_compared_with_recent_days(today, week_ago, odd):
-    usual, day = {"rows": 100, "total": 500, "seconds": 60}, date(2026, 3, 15)
+    usual = {"rows": 100, "total": 500, "seconds": 60}
+    day = date(2026, 3, 15)
     figures = {day - timedelta(n): usual for n in range(1, 10)}
     figures |= {day: usual | today, day - timedelta(7): usual | week_ago}
     assert [text.split()[0] for text in warnings.oddities(day, figures, 3)] == odd

@@ -26,7 +26,8 @@ SCORES = (ROOT / "examples/notebooks/scores.ipynb").read_text()
 
 class Project:
     def __init__(self, root):
-        self.root, self.package = root, root / "src/my_project"
+        self.root = root
+        self.package = root / "src/my_project"
 
     def write(self, path, text):
         (self.package / path).parent.mkdir(parents=True, exist_ok=True)
@@ -66,7 +67,8 @@ class Project:
         try:
             self.load()
         except Exception as raised:
-            messages, error = [], raised
+            messages = []
+            error = raised
             while error:
                 messages.append(str(error))
                 error = error.__cause__

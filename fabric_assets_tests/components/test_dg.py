@@ -18,11 +18,9 @@ COMPONENTS = ("SalesFeedComponent", "NotebookComponent", "FabricWorkspaceCompone
 
 @pytest.mark.slow
 def test_yaml_alone_runs_a_pipeline_a_feed_and_an_audited_notebook(tmp_path, fabric):
-    site, home, tools = (
-        tmp_path / "site",
-        tmp_path / "home",
-        Path(sys.executable).parent,
-    )
+    site = tmp_path / "site"
+    home = tmp_path / "home"
+    tools = Path(sys.executable).parent
     project = Project(tmp_path / "my_project")
     home.mkdir()
     (home / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")

@@ -10,9 +10,11 @@ import fabric_assets
 from fabric_assets import NotebookComponent, SalesFeedComponent, Settings
 from fabric_assets.components.selection import Selector
 from fabric_assets_tests.components.project import MANUAL, SCORES, STAND_IN, parents
+from fabric_assets_tests.support.shop import failure
 
 DAY = "2026-03-01"
-FEED, NOTEBOOK = "SalesFeedComponent", "NotebookComponent"
+FEED = "SalesFeedComponent"
+NOTEBOOK = "NotebookComponent"
 NO_JVM = "fabric_assets_tests.support.fake_spark.ScriptedSpark"
 
 
@@ -73,16 +75,13 @@ def test_one_feeds_attributes_never_reach_another(project, tmp_path, monkeypatch
         definitions.resolve_schedule_def(f"{p}_sales_schedule").cron_schedule
         for p in ("eu", "us")
     ]
-    assert (crons, dict(os.environ)) == (["0 1 * * *", "0 5 * * *"], before)
-    far, near = (
-        definitions.resources["far_sales_spark"],
-        definitions.resources["us_sales_spark"],
-    )
-    assert (far.workspace, far.compute.executors, near.compute.executors) == (
-        "W",
-        3,
-        None,
-    )
+    assert crons == ["0 1 * * *", "0 5 * * *"]
+    assert dict(os.environ) == before
+    far = definitions.resources["far_sales_spark"]
+    near = definitions.resources["us_sales_spark"]
+    assert far.workspace == "W"
+    assert far.compute.executors == 3
+    assert near.compute.executors is None
     for prefix, amount in (("eu", 3), ("us", 4)):
         assert run(definitions, f"{prefix}_sales_job", None).success
         totals = near.read_table(f"{prefix}_aggregated_sales").collect()["total_amount"]
@@ -99,11 +98,10 @@ def test_text_stays_as_written_and_templates_are_filled_in(monkeypatch):
         min_files: "{{ env.COUNT }}"
     """).settings()
     assert settings.sales_derived == {"code": "'EUR'", "rate": "1.10"}
-    assert (settings.sales_columns, settings.sales_group_by) == (["1", "2"], ["2024"])
-    assert (str(settings.sales_start_date), settings.sales_min_files) == (
-        "2026-01-02",
-        2,
-    )
+    assert settings.sales_columns == ["1", "2"]
+    assert settings.sales_group_by == ["2024"]
+    assert str(settings.sales_start_date) == "2026-01-02"
+    assert settings.sales_min_files == 2
     assert (
         settings.feed().rules().timezone is None
     )  # not chosen, so times with an offset are refused
@@ -130,7 +128,8 @@ def test_translated_keys_hold_for_deps_and_checks(project, tmp_path):
         "translation": translation,
     }
     project.declare("eu", FEED, prefix="eu", **given)
-    definitions, raw = project.load(), dg.AssetKey(["shop", "raw_sales"])
+    definitions = project.load()
+    raw = dg.AssetKey(["shop", "raw_sales"])
     with dg.instance_for_test() as instance:
         result = run(definitions, "eu_sales_job", instance)
         assert result.success
@@ -161,7 +160,7 @@ def test_an_alert_links_to_the_translated_key(project, tmp_path, inbox, monkeypa
 
     with dg.instance_for_test() as instance:
         cursor = tick(None)
-        assert not run(definitions, "sales_job", instance).success
+        assert "Input is missing" in failure(run(definitions, "sales_job", instance))
         cursor = tick(cursor)
         sell(tmp_path, "eu", 3)
         assert run(definitions, "sales_job", instance).success
@@ -219,9 +218,12 @@ def test_notebooks_have_their_own_days_keys_sensors_and_resources(project, tmp_p
     )
     definitions = project.load()
 
-    graph, key = definitions.resolve_asset_graph(), dg.AssetKey(["marts", "a"])
-    daily, whole = graph.get(key), graph.get(dg.AssetKey("b"))
-    assert (daily.partitions_def.timezone, whole.partitions_def) == ("Asia/Tokyo", None)
+    graph = definitions.resolve_asset_graph()
+    key = dg.AssetKey(["marts", "a"])
+    daily = graph.get(key)
+    whole = graph.get(dg.AssetKey("b"))
+    assert daily.partitions_def.timezone == "Asia/Tokyo"
+    assert whole.partitions_def is None
     assert daily.automation_condition.get_label() == "when_upstream_is_published"
     assert daily.check_keys == {dg.AssetCheckKey(key, "audit")}
     assert {sensor.name[:9] for sensor in definitions.sensors} == {"marts__a_"}
@@ -229,7 +231,8 @@ def test_notebooks_have_their_own_days_keys_sensors_and_resources(project, tmp_p
     assert local.folder == str(
         tmp_path / "lakehouse"
     )  # where a feed with `input` publishes
-    assert (type(remote).__name__, remote.workspace) == ("StandInResource", "W")
+    assert type(remote).__name__ == "StandInResource"
+    assert remote.workspace == "W"
     assert graph.get(dg.AssetKey("c")).assets_def.op.required_resource_keys == {
         "b_notebook_spark"
     }

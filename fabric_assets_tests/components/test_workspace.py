@@ -4,6 +4,7 @@ from fabric_assets.engines.fabric.deployment import deploy
 from fabric_assets.notebook_source.notebook import Notebook
 from fabric_assets.steps.dataset import range_tags
 from fabric_assets_tests.components.project import SCORES, STAND_IN, parents
+from fabric_assets_tests.support.shop import failure
 from fabric_assets_tests.support.standin.jobs import Job
 
 pytestmark = pytest.mark.fabric
@@ -67,7 +68,8 @@ def test_any_name_gives_a_key_and_only_the_users_runnable_items_are_selected(
     )
     declare(project, {}, {"name": "load * [eu]", "deps": ["a/b"], "after": ["import"]})
     found = parents(project.load())
-    assert (len(found), found["load_sao_joao_eu"]) == (6, ["a/b", "import_item"])
+    assert len(found) == 6
+    assert found["load_sao_joao_eu"] == ["a/b", "import_item"]
     assert {"import_item", "config_item", "2026"} < found.keys()
 
 
@@ -127,5 +129,6 @@ def test_a_failed_item_is_red_and_stops_those_after_it(project, workspace):
     declare(project, {"name": "Load"}, {"name": "Tidy", "after": ["Load"]})
     workspace.next_jobs.append(Job(ends_as="Failed"))
     result = run(project)
-    assert (result.success, result.get_asset_materialization_events()) == (False, [])
+    assert "failed" in failure(result)
+    assert result.get_asset_materialization_events() == []
     assert len(workspace.jobs) == 1

@@ -9,7 +9,8 @@ from fabric_assets.lakehouse.tables import until_no_conflict
 from fabric_assets_tests.support.shop import checks, failure
 
 pytestmark = pytest.mark.fabric
-DAY, NEXT = "2026-03-01", "2026-03-02"
+DAY = "2026-03-01"
+NEXT = "2026-03-02"
 
 
 @pytest.fixture
@@ -29,10 +30,8 @@ def test_an_unreadable_table_fails_its_check_and_alerts_once_and_the_commit_stan
     shop.sell(NEXT, 8)
     result = shop.run(DAY, NEXT)
     assert result.success, failure(result)
-    assert (shop.totals(), len(fabric.times("refresh"))) == (
-        {DAY: (7, 3), NEXT: (8, 1)},
-        1,
-    )
+    assert shop.totals() == {DAY: (7, 3), NEXT: (8, 1)}
+    assert len(fabric.times("refresh")) == 1
     assert {
         t: check.passed for (t, _), check in checks(result, "sql_endpoint").items()
     } == {
@@ -47,16 +46,20 @@ def test_an_unreadable_table_fails_its_check_and_alerts_once_and_the_commit_stan
     tick("sales_alerts")
     tick("sales_alerts")
     [alert] = inbox.to("webhook")
-    assert (alert["kind"], alert["causes"][0][:10]) == ("unreadable", "raw_sales:")
+    assert alert["kind"] == "unreadable"
+    assert alert["causes"][0][:10] == "raw_sales:"
 
 
 def test_a_run_that_publishes_nothing_does_not_refresh(shop, fabric):
-    assert (shop.run(DAY).success, fabric.times("refresh")) == (False, [])
+    assert "Input is missing" in failure(shop.run(DAY))
+    assert fabric.times("refresh") == []
 
 
 @pytest.mark.parametrize("status", [409, 412])
 def test_a_lost_commit_race_is_tried_again(shop, fabric, monkeypatch, status):
-    table, put, tries = shop.feed.aggregated, fabric.onelake._put, []
+    table = shop.feed.aggregated
+    put = fabric.onelake._put
+    tries = []
     table.ensure()
 
     def lose_the_first_race(path, request):
@@ -71,4 +74,5 @@ def test_a_lost_commit_race_is_tried_again(shop, fabric, monkeypatch, status):
 
     monkeypatch.setattr(fabric.onelake, "_put", lose_the_first_race)
     commit()
-    assert (len(tries), len(table.live_files(table.ensure()))) == (2, 1)
+    assert len(tries) == 2
+    assert len(table.live_files(table.ensure())) == 1

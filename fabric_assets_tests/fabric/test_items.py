@@ -49,7 +49,8 @@ def test_each_type_runs_by_its_own_call_and_claims_no_spark_time(run, fabric):
 
     outcome = run(call=call).outcome
     assert done == ["DataPipeline", "Dataflow", "CopyJob"]
-    assert (outcome.job_id, outcome.core_seconds) == (fabric.jobs[2].id, None)
+    assert outcome.job_id == fabric.jobs[2].id
+    assert outcome.core_seconds is None
     assert fabric.times("sessions") == state_files(fabric) == []
 
 
@@ -61,10 +62,8 @@ def test_run_item_also_runs_what_needs_spark(run_item, fabric, kind):
 
 @pytest.mark.parametrize("kind", ["DataPipeline", "Dataflow"])
 def test_parameters_arrive_and_a_misspelt_one_is_refused(run_item, fabric, kind):
-    given, seen = (
-        {"Start day": date(2026, 3, 1), "text": AWKWARD, "n": 2, "all": True},
-        [],
-    )
+    given = {"Start day": date(2026, 3, 1), "text": AWKWARD, "n": 2, "all": True}
+    seen = []
     fabric.add(kind, "Load", work=seen.append, parameters=list(given))
     fabric.add(kind, "Unreadable", work=seen.append)
     assert "no parameter N" in failure(run_item(kind, {"N": 1}))
@@ -98,7 +97,8 @@ def test_only_completed_is_green(run_item, fabric, kind):
     fabric.next_jobs = [
         Job(ends_as="Failed", failure=NO_CAPACITY)
     ]  # may have done half its work
-    assert (run_item(kind).success, len(fabric.jobs)) == (False, 4)
+    assert "failed" in failure(run_item(kind))
+    assert len(fabric.jobs) == 4
 
 
 def test_terminating_cancels_and_waits(run_item, fabric, kind, monkeypatch):
@@ -107,25 +107,24 @@ def test_terminating_cancels_and_waits(run_item, fabric, kind, monkeypatch):
 
     monkeypatch.setattr(FabricJob, "_follow", interrupt)
     fabric.next_jobs = [Job(held=True)]
-    assert not run_item(kind, retries=1).success
+    assert "The run was terminated" in failure(run_item(kind, retries=1))
     assert [(job.cancels, job.status) for job in fabric.jobs] == [(1, "Cancelled")]
 
 
 @pytest.mark.usefixtures("first_host_vanishes")
 def test_after_a_crash_the_retry_attaches(run_item, fabric, kind):
     result = run_item(kind, retries=1)
-    assert (result.success, len(fabric.jobs), "Attached to" in result.log) == (
-        True,
-        1,
-        True,
-    )
+    assert result.success is True
+    assert len(fabric.jobs) == 1
+    assert "Attached to" in result.log
 
 
 def test_a_lost_reply_is_followed_by_a_submit_only_if_no_job_appeared(
     run_item, fabric, kind
 ):
     fabric.faults["submit"] = [Fault(None)]
-    assert (run_item(kind).success, len(fabric.jobs)) == (True, 1)
+    assert run_item(kind).success is True
+    assert len(fabric.jobs) == 1
     fabric.faults["submit"] = [Fault(504, takes_effect=True)]
     assert "may be its job" in failure(run_item(kind, retries=1))
     assert len(fabric.jobs) == 2
@@ -141,8 +140,10 @@ def test_the_watchdog_cancels_an_abandoned_job_and_leaves_one_that_may_be_anothe
         entry = JournalEntry(
             token=f"{len(fabric.jobs)}", work=token, scope=[], owner=None
         )
-        entry.kind, entry.item_id = "dataPipelines", job.item_id
-        entry.session_name, entry.earlier_jobs = token, []
+        entry.kind = "dataPipelines"
+        entry.item_id = job.item_id
+        entry.session_name = token
+        entry.earlier_jobs = []
         entry.job_id = job.id if token == "known" else None
         spark.connect().journal.save(entry)
     with dg.DagsterInstance.ephemeral() as instance:
@@ -152,7 +153,8 @@ def test_the_watchdog_cancels_an_abandoned_job_and_leaves_one_that_may_be_anothe
 
 def test_a_cancel_that_fabric_ignores_is_reported(run_item, fabric):
     fabric.add("DataPipeline", "Load")
-    fabric.ignores_cancels, fabric.next_jobs = True, [Job(held=True)]
+    fabric.ignores_cancels = True
+    fabric.next_jobs = [Job(held=True)]
     assert "still running after a cancel" in failure(
         run_item("DataPipeline", timeout_minutes=1)
     )

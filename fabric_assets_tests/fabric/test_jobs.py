@@ -70,16 +70,15 @@ def run(fabric, tmp_path):
 
 def test_a_run_reports_its_exit_value_links_times_and_changes_of_state(run, fabric):
     result = run(parameters={"a": "x", "b": 2, "c": 0.5, "d": True})
-    [job], outcome = fabric.jobs, result.outcome
+    [job] = fabric.jobs
+    outcome = result.outcome
     assert json.loads(outcome.exit_value) == ["x", 2, 0.5, True]
     ours = {PROOF_URI: "Text", PROGRESS_URI: "Text"}
     types = {p["name"]: p["type"] for p in job.body["parameters"]}
     assert types == {"a": "Text", "b": "Integer", "c": "Number", "d": "Boolean", **ours}
-    assert (outcome.job_id, outcome.queued_seconds, outcome.running_seconds) == (
-        job.id,
-        4,
-        120,
-    )
+    assert outcome.job_id == job.id
+    assert outcome.queued_seconds == 4
+    assert outcome.running_seconds == 120
     assert outcome.links.keys() == {"snapshot", "spark_ui"}
     assert f"{job.id} is Completed" in result.log
 
@@ -147,9 +146,11 @@ def test_a_job_that_is_not_found_at_first_is_pending_for_a_bounded_time(run, fab
         Job(unknown_polls=3, unregistered_polls=3),
         Job(unknown_polls=10**6, held=True),
     ]
-    assert (run().success, len(fabric.jobs)) == (True, 1)
+    assert run().success is True
+    assert len(fabric.jobs) == 1
     assert "cannot find it" in failure(run())
-    assert (len(fabric.jobs), fabric.jobs[1].cancels) == (2, 1)
+    assert len(fabric.jobs) == 2
+    assert fabric.jobs[1].cancels == 1
 
 
 @pytest.mark.parametrize("status", [500, 504, None])
@@ -158,14 +159,13 @@ def test_a_submit_whose_reply_is_lost_starts_exactly_one_job(
     run, fabric, status, takes_effect
 ):
     fabric.faults["submit"] = [Fault(status, takes_effect=takes_effect)]
-    assert (run().success, len(fabric.jobs)) == (True, 1)
+    assert run().success is True
+    assert len(fabric.jobs) == 1
 
 
 def test_a_lost_submit_that_cannot_be_identified_is_not_repeated(run, fabric):
-    fabric.faults["submit"], fabric.next_jobs = (
-        [Fault(500, takes_effect=True)],
-        [Job(nameless=True)],
-    )
+    fabric.faults["submit"] = [Fault(500, takes_effect=True)]
+    fabric.next_jobs = [Job(nameless=True)]
     assert "may be its job" in failure(run(retries=1))
     assert len(fabric.jobs) == 1
 
@@ -175,10 +175,8 @@ def test_at_its_time_limit_a_job_is_cancelled_and_has_ended_before_the_retry(
 ):
     fabric.next_jobs = [Job(held=True, cancel_polls=5)]
     result = run(retries=1, timeout_minutes=30)
-    assert (result.success, [job.status for job in fabric.jobs]) == (
-        True,
-        ["Cancelled", "Completed"],
-    )
+    assert result.success is True
+    assert [job.status for job in fabric.jobs] == ["Cancelled", "Completed"]
     assert "time limit" in result.log
     first_minutes = [
         t for _, t in fabric.calls if 0 < t - fabric.times("submit")[0] < 20 * 60
@@ -189,7 +187,8 @@ def test_at_its_time_limit_a_job_is_cancelled_and_has_ended_before_the_retry(
 def test_a_full_capacity_is_waited_out_within_a_bound(run, fabric):
     fabric.faults["submit"] = [Fault(430, "TooManyRequestsForCapacity")]
     fabric.next_jobs = [Job(ends_as="Failed", failure=NO_CAPACITY)]
-    assert (run().success, len(fabric.times("submit"))) == (True, 3)
+    assert run().success is True
+    assert len(fabric.times("submit")) == 3
     fabric.next_jobs = [Job(ends_as="Failed", failure=NO_CAPACITY) for _ in range(9)]
     assert "capacity stayed full" in failure(run())
     assert len(fabric.next_jobs) == 3
@@ -209,17 +208,16 @@ def test_passing_faults_are_ridden_out_and_extras_are_not_needed(run, fabric):
     fabric.faults["poll"].append(Fault(430, "TooManyRequestsForCapacity"))
     fabric.faults["create"] = [Fault(502, takes_effect=True)]
     fabric.faults["details"] = fabric.faults["sessions"] = [Fault(404)] * 99
-    assert (run().success, len(fabric.jobs)) == (True, 1)
+    assert run().success is True
+    assert len(fabric.jobs) == 1
 
 
 def test_after_a_long_outage_the_retry_attaches_to_the_same_job(run, fabric):
     fabric.faults["poll"] = [Fault(503)] * 20
     result = run(retries=1)
-    assert (result.success, len(fabric.jobs), "Attached to" in result.log) == (
-        True,
-        1,
-        True,
-    )
+    assert result.success is True
+    assert len(fabric.jobs) == 1
+    assert "Attached to" in result.log
 
 
 def test_a_token_that_stops_working_is_renewed(run, fabric):
@@ -298,14 +296,16 @@ def test_each_version_of_a_notebook_is_deployed_once_and_edits_are_undone(
 ):
     run()
     run()
-    assert (len(fabric.times("create")), fabric.times("update")) == (1, [])
+    assert len(fabric.times("create")) == 1
+    assert fabric.times("update") == []
     first = fabric.jobs[0].item_id
     fabric.sources[first] = source("notebookutils.notebook.exit('edited')")
     assert run().outcome.exit_value != "edited"
 
     before = fabric.sources[first]
     (tmp_path / "echo.py").write_text(source("notebookutils.notebook.exit('new')"))
-    assert (run().outcome.exit_value, fabric.sources[first]) == ("new", before)
+    assert run().outcome.exit_value == "new"
+    assert fabric.sources[first] == before
 
 
 def test_someone_elses_notebook_is_never_overwritten(run, fabric):

@@ -65,8 +65,10 @@ def test_a_copy_of_a_workspace_notebook_keeps_what_is_attached_to_it(run, fabric
             return job.run(notebook, {"extra": 1}, Compute())
 
     assert run(call=call).outcome.exit_value == "21 None"
-    [job], copy = fabric.jobs, fabric.items[-1]
-    assert (job.item_id, copy["displayName"][:-12]) == (copy["id"], "Score_customers_")
+    [job] = fabric.jobs
+    copy = fabric.items[-1]
+    assert job.item_id == copy["id"]
+    assert copy["displayName"][:-12] == "Score_customers_"
     assert (
         json.loads(fabric.sources[copy["id"]])["metadata"]["dependencies"] == ATTACHED
     )
@@ -77,7 +79,8 @@ def test_a_copy_of_a_workspace_notebook_keeps_what_is_attached_to_it(run, fabric
 def test_a_misspelt_parameter_of_a_workspace_notebook_is_refused(run, fabric):
     fabric.add("Notebook", "Echo", ECHO)
     assert "no parameter A" in failure(run("Echo", {"A": 1}, retries=1))
-    assert (fabric.jobs, len(fabric.times("read"))) == ([], 1)
+    assert fabric.jobs == []
+    assert len(fabric.times("read")) == 1
 
 
 def test_a_failure_under_a_completed_status_is_not_green(run, fabric, tmp_path):
@@ -114,7 +117,8 @@ def test_each_way_to_end_is_green_keeps_its_value_and_leaves_nothing(
         f"# Fabric notebook source\n\n# CELL {STARS}\n\n{code}\n"
     )
     fabric.next_jobs = [Job(loses_exit_value=True)]
-    assert (run("bare.py").outcome.exit_value, state_files(fabric)) == (exit_value, [])
+    assert run("bare.py").outcome.exit_value == exit_value
+    assert state_files(fabric) == []
 
 
 @pytest.mark.parametrize(
@@ -128,7 +132,8 @@ def test_each_way_to_end_is_green_keeps_its_value_and_leaves_nothing(
 )
 def test_only_a_fault_outside_the_code_is_retried(run, fabric, code, submits):
     fabric.add("Notebook", "Broken", source(code))
-    assert (run("Broken", retries=1).success, len(fabric.jobs)) == (False, submits)
+    assert "Fabric job" in failure(run("Broken", retries=1))
+    assert len(fabric.jobs) == submits
 
 
 @pytest.mark.slow
@@ -162,7 +167,8 @@ def first_host_vanishes(monkeypatch):
 @pytest.mark.usefixtures("first_host_vanishes")
 def test_a_step_retried_on_another_host_takes_over_its_job(run, fabric):
     result = run(parameters={"a": 5}, retries=1)
-    assert (json.loads(result.outcome.exit_value)[0], len(fabric.jobs)) == (5, 1)
+    assert json.loads(result.outcome.exit_value)[0] == 5
+    assert len(fabric.jobs) == 1
 
 
 @pytest.mark.usefixtures("first_host_vanishes")

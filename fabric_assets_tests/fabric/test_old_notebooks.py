@@ -68,8 +68,6 @@ def test_a_version_that_is_removed_just_before_its_submit_is_deployed_again(
         return submit(runnable, body)
 
     monkeypatch.setattr(Runnable, "submit", remove_first)
-    assert (run().success, len(fabric.times("create")), len(fabric.jobs)) == (
-        True,
-        2,
-        1,
-    )
+    assert run().success is True
+    assert len(fabric.times("create")) == 2
+    assert len(fabric.jobs) == 1

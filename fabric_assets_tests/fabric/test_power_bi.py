@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
-from fabric_assets_tests.support.shop import ROOT
+from fabric_assets_tests.support.shop import ROOT, failure
 
 MODEL = dg.AssetKey(["semantic_model", "Sales"])
 DAY = "2026-03-01"
@@ -43,7 +43,8 @@ class PowerBI(BaseHTTPRequestHandler):
 @pytest.fixture
 def power_bi(fake_shop, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), PowerBI) as server:
-        server.refreshes, server.ending = [], {"status": "Completed"}
+        server.refreshes = []
+        server.ending = {"status": "Completed"}
         server.totals = lambda: fake_shop.totals("sales_breakdown")
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
@@ -94,15 +95,15 @@ def test_the_model_is_refreshed_after_a_publish_and_not_after_a_bad_day(
         ).success
 
     fake_shop.sell(DAY, "lots")
-    assert (is_due(), fake_shop.run(DAY).success, is_due()) == (False, False, False)
+    assert is_due() is False
+    assert "lots" in failure(fake_shop.run(DAY))
+    assert is_due() is False
 
     fake_shop.sell(DAY, 1, 2)
-    assert (fake_shop.run(DAY).success, is_due(), refresh(), is_due()) == (
-        True,
-        True,
-        True,
-        False,
-    )
+    assert fake_shop.run(DAY).success is True
+    assert is_due() is True
+    assert refresh() is True
+    assert is_due() is False
     assert power_bi.refreshes == [
         ("/groups/fake/datasets/model-1/refreshes", {DAY: (3, 2)})
     ]

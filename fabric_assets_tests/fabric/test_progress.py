@@ -48,7 +48,8 @@ def show(run, fabric, tmp_path):
     """Runs cells; logging `awaited` opens the gate. The result has the job's own `lines`."""
 
     def materialise(kind, *cells, awaited=None, **options):
-        code, messages = source(NEXT.join(cells)), []
+        code = source(NEXT.join(cells))
+        messages = []
         (tmp_path / "mine.py").write_text(code)
         fabric.add(
             "SparkJobDefinition" if kind == "job definition" else "Notebook",
@@ -85,7 +86,9 @@ def test_output_is_logged_once_and_before_the_job_ends(show, fabric, tmp_path, k
     expected = ["100% early", "é\\x1b\\r."]
     if kind == "deployed":
         expected = [first, expected[0], "Running mine, cell 3.", expected[1]]
-    assert (result.success, result.lines, state_files(fabric)) == (True, expected, [])
+    assert result.success is True
+    assert result.lines == expected
+    assert state_files(fabric) == []
     assert bool(fabric.times("log")) == (kind != "deployed")
 
 
@@ -104,7 +107,8 @@ def test_a_deployed_notebook_shows_what_it_prints_in_the_middle_of_a_cell(
 @pytest.mark.parametrize("end", ["notebookutils.notebook.exit('1')", "1 / 0"])
 def test_the_last_words_of_a_short_job_are_kept(show, fabric, kind, end):
     result = show(kind, "import time\ntime.sleep(0.05)", f"print('last')\n{end}")
-    assert (result.lines.count("last"), state_files(fabric)) == (1, [])
+    assert result.lines.count("last") == 1
+    assert state_files(fabric) == []
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])
@@ -138,14 +142,16 @@ def test_progress_keeps_within_six_calls_a_minute(show, fabric, kind):
 def test_a_driver_log_that_cannot_be_read_fails_nothing(show, fabric):
     fabric.faults["log"] = [Fault(500), Fault(None), Fault(403)] * 99
     result = show("in place", "import time\nprint('lost')\ntime.sleep(0.5)")
-    assert (result.success, result.lines) == (True, [])
+    assert result.success is True
+    assert result.lines == []
 
 
 def test_a_progress_file_that_cannot_be_written_fails_nothing(show, fabric):
     (fabric.folder / "Files/fabric-assets").mkdir(parents=True)
     (fabric.folder / "Files/fabric-assets/progress").write_text("not a folder")
     result = show("deployed", "print('lost')")
-    assert (result.success, result.lines) == (True, [])
+    assert result.success is True
+    assert result.lines == []
 
 
 def test_old_progress_files_are_removed_and_those_of_running_jobs_stay(show, fabric):
@@ -165,4 +171,5 @@ def test_cells_that_must_start_as_they_do_are_unchanged_and_fabrics_limit_is_kep
     ]
     notebook = Notebook("mine", tuple(Cell(code, origin="a cell") for code in codes))
     shipped = [cell.code for cell in deployment.shipped(notebook).code_cells]
-    assert ([code for code in shipped if code in codes], len(shipped)) == (codes, 256)
+    assert [code for code in shipped if code in codes] == codes
+    assert len(shipped) == 256

@@ -25,20 +25,20 @@ def test_one_refresh_judges_each_table(fabric, polls):
     write(fabric, "good", "refused", "gutted", "garbled")
     next(fabric.folder.glob("Tables/gutted/**/*.parquet")).unlink()
     next(fabric.folder.glob("Tables/garbled/_delta_log/*.json")).write_text("{")
-    fabric.unreadable_tables, fabric.refresh_polls = {"refused"}, polls
+    fabric.unreadable_tables = {"refused"}
+    fabric.refresh_polls = polls
     started = FastClock.time
     found = verdicts(
         fabric, "good", "dbo.good", "refused", "gutted", "garbled", "absent"
     )
-    assert (found, len(fabric.refreshes)) == (
-        [True, True, False, False, False, None],
-        1,
-    )
+    assert found == [True, True, False, False, False, None]
+    assert len(fabric.refreshes) == 1
     assert FastClock.time - started < 3
 
 
 def test_a_table_of_another_schema_does_not_speak_for_ours(fabric):
-    fabric.schema, fabric.unreadable_tables = "dbo", {"dbo.a"}
+    fabric.schema = "dbo"
+    fabric.unreadable_tables = {"dbo.a"}
     write(fabric, "dbo/a", "other/a", "other/b", "dbo/c")
     found = verdicts(fabric, "a", "other.a", "b", "c", "dbo.c")
     assert found == [False, True, None, True, True]
@@ -92,7 +92,8 @@ def test_a_fault_of_fabrics_leaves_no_verdict_within_minutes(fabric, setting, wo
             setattr(fabric, name, value)
     started = FastClock.time
     [sync] = fabric.resource().refresh_sql_endpoint(["a"]).values()
-    assert (sync.is_readable, words in sync.detail) == (None, True), sync
+    assert sync.is_readable is None, sync
+    assert words in sync.detail, sync
     assert len(fabric.times("refresh")) <= 1
     assert FastClock.time - started < 320
 

@@ -25,11 +25,9 @@ def test_two_settings_move_the_assets_to_fabric(fabric_shop):
         fabric_workspace="Retail Data", fabric_lakehouse="Sales", fabric_executors=3
     )
     spark = api.spark_resource(fabric_shop.settings)
-    assert (type(spark).__name__, spark.workspace, spark.compute.executors) == (
-        "FabricSparkResource",
-        "Retail Data",
-        3,
-    )
+    assert type(spark).__name__ == "FabricSparkResource"
+    assert spark.workspace == "Retail Data"
+    assert spark.compute.executors == 3
 
 
 @pytest.mark.slow
@@ -41,7 +39,8 @@ def test_online_retail_takes_one_submit_and_gives_its_known_totals(
     fabric_shop.set(sales_input="Files/São João [1]/{date}.csv", **ONLINE_RETAIL)
     result = fabric_shop.run("2010-12-01", "2010-12-23")
     assert result.success, failure(result)
-    assert (fabric_shop.totals(), len(fabric.jobs)) == (expected_totals(folder), 1)
+    assert fabric_shop.totals() == expected_totals(folder)
+    assert len(fabric.jobs) == 1
 
 
 def test_a_year_is_one_run(fabric_shop):
@@ -66,14 +65,13 @@ def test_with_schemas_launchpad_compute_short_lived_tokens_and_another_lakehouse
     )
     assert result.success, failure(result)
 
-    [job], [row] = fabric.jobs, fabric_shop.table("dbo/job_status").to_dicts()
+    [job] = fabric.jobs
+    [row] = fabric_shop.table("dbo/job_status").to_dicts()
     assert fabric_shop.totals("dbo/aggregated_sales") == {DAY: (3, 2)}
     assert job.config["executorCores"] == 8
-    assert (row["cost_tags"], row["job_id"], row["queued_seconds"]) == (
-        '{"team": "Finanças"}',
-        job.id,
-        4,
-    )
+    assert row["cost_tags"] == '{"team": "Finanças"}'
+    assert row["job_id"] == job.id
+    assert row["queued_seconds"] == 4
     assert len(fabric.onelake.tokens) > 10
     assert list((fabric.folder / "Files/fabric-assets").glob("[jw]*/**/*.json")) == []
 
@@ -105,10 +103,8 @@ def test_completed_without_our_result_is_a_failure(fabric_shop, fabric, job, wor
     fabric_shop.sell(DAY, 1)
     fabric.next_jobs = [Job(**job)]
     assert words in failure(fabric_shop.run(DAY))
-    assert (fabric_shop.totals(), fabric_shop.statuses(DAY)[0]["status"]) == (
-        {},
-        "failed",
-    )
+    assert fabric_shop.totals() == {}
+    assert fabric_shop.statuses(DAY)[0]["status"] == "failed"
 
 
 @pytest.mark.parametrize("hides_errors", [False, True])
@@ -140,10 +136,8 @@ def test_no_access_to_onelake_says_what_to_grant_and_is_not_retried(
     fabric.onelake.forbidden = True
     fabric_shop.set(sales_retries=2)
     result = fabric_shop.run(DAY)
-    assert (
-        "Contributor" in failure(result),
-        result.retry_attempts_for_node("sales"),
-    ) == (True, 0)
+    assert "Contributor" in failure(result)
+    assert result.retry_attempts_for_node("sales") == 0
 
 
 def test_doctor_checks_each_link_to_fabric(fabric_shop, fabric, monkeypatch, capsys):
@@ -196,4 +190,5 @@ def test_opening_the_ui_makes_no_request_to_fabric(fabric_shop, fabric):
         fabric_shop.instance, resources=definitions.resources
     ) as context:
         definitions.resolve_sensor_def("sales_watchdog").evaluate_tick(context)
-    assert (fabric.calls, fabric.onelake.tokens) == ([], set())
+    assert fabric.calls == []
+    assert fabric.onelake.tokens == set()

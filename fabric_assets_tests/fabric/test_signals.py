@@ -58,7 +58,9 @@ def test_terminating_cancels_once_waits_and_submits_nothing_new(
     process, _, job = polling
     process.send_signal(signal.SIGTERM)
     output, _ = process.communicate(timeout=120)
-    assert (job.cancels, job.status, len(fabric.jobs)) == (1, "Cancelled", 1), output
+    assert job.cancels == 1, output
+    assert job.status == "Cancelled", output
+    assert len(fabric.jobs) == 1, output
     assert "STEP_UP_FOR_RETRY" not in output
     assert [row["status"] for row in fabric_shop.statuses(DAY)] == ["cancelled"]
 
@@ -68,11 +70,9 @@ def test_a_crashed_step_is_retried_and_attaches(polling, fabric_shop, fabric):
     step.kill()
     job.release.set()
     output, _ = process.communicate(timeout=180)
-    assert (process.returncode, len(fabric.jobs), fabric_shop.totals()) == (
-        0,
-        1,
-        {DAY: (3, 2)},
-    ), output
+    assert process.returncode == 0, output
+    assert len(fabric.jobs) == 1, output
+    assert fabric_shop.totals() == {DAY: (3, 2)}, output
     assert [row["status"] for row in fabric_shop.statuses(DAY)] == [
         "failed",
         "succeeded",
@@ -88,7 +88,8 @@ def test_killed_while_polling_then_run_again_is_one_submit(
     wait_for(lambda: job.ended)
     assert fabric_shop.spark.cancel_abandoned(fabric_shop.instance, timedelta(0)) == []
     assert fabric_shop.run(DAY).success
-    assert (len(fabric.jobs), fabric_shop.totals()) == (1, {DAY: (3, 2)})
+    assert len(fabric.jobs) == 1
+    assert fabric_shop.totals() == {DAY: (3, 2)}
 
 
 def test_a_job_on_input_that_has_changed_is_cancelled_not_collected(
@@ -98,11 +99,9 @@ def test_a_job_on_input_that_has_changed_is_cancelled_not_collected(
     kill(process, step)
     fabric_shop.sell(DAY, 5, 5)
     assert fabric_shop.run(DAY).success
-    assert (job.status, len(fabric.jobs), fabric_shop.totals()) == (
-        "Cancelled",
-        2,
-        {DAY: (10, 2)},
-    )
+    assert job.status == "Cancelled"
+    assert len(fabric.jobs) == 2
+    assert fabric_shop.totals() == {DAY: (10, 2)}
 
 
 def test_the_watchdog_closes_a_dead_attempt_and_cancels_its_job_after_the_grace(
@@ -121,4 +120,5 @@ def test_the_watchdog_closes_a_dead_attempt_and_cancels_its_job_after_the_grace(
 
     assert tick(0) == (0, "running")
     kill(process, step)
-    assert (tick(20), tick(0)) == ((0, "failed"), (1, "failed"))
+    assert tick(20) == (0, "failed")
+    assert tick(0) == (1, "failed")

@@ -34,7 +34,8 @@ def smoke(fabric_shop, fabric, monkeypatch, capsys):
             for line in run.report.splitlines()
             if "FAIL  " in line
         ]
-        assert (passed, SECRET in run.report) == (not failed, False)
+        assert passed == (not failed)
+        assert SECRET not in run.report
         return failed
 
     return run
@@ -48,7 +49,8 @@ def test_it_passes_and_leaves_nothing_of_its_own(smoke, fabric, fabric_shop):
     )  # the real feed's settings do not apply
     fabric.onelake.race_status = 412
     assert smoke() == [], smoke.report
-    assert (smoke.report.count("ok    "), len(fabric.jobs)) == (28, len(JOBS) + 8)
+    assert smoke.report.count("ok    ") == 28
+    assert len(fabric.jobs) == len(JOBS) + 8
     shared = Path("fabric-assets-smoke.txt").read_text()
     assert shared.count("ok    ") == 28
     assert "Retail Data" not in shared
@@ -125,15 +127,14 @@ def test_the_report_has_no_name_address_id_or_token():
 
 def test_without_a_workspace_it_says_what_to_set(cli):
     code, _, error = cli("doctor", "--smoke")
-    assert (code, "Set FABRIC_WORKSPACE" in error) == (1, True)
+    assert code == 1
+    assert "Set FABRIC_WORKSPACE" in error
 
 
 @pytest.mark.parametrize(("files", "warns"), [(799, False), (800, True)])
 def test_doctor_warns_near_the_limits_of_direct_lake(fake_shop, capsys, files, warns):
-    raw, days = (
-        fake_shop.feed.raw,
-        pl.date_range(pl.date(2020, 1, 1), pl.date(2024, 1, 1), eager=True),
-    )
+    raw = fake_shop.feed.raw
+    days = pl.date_range(pl.date(2020, 1, 1), pl.date(2024, 1, 1), eager=True)
     added = [
         DataFile(f"{day}.parquet", 10, 1, str(day), str(day)) for day in days[:files]
     ]

@@ -75,7 +75,8 @@ def test_an_interrupted_job_has_its_usage(usages, fabric, monkeypatch):
 def test_resubmits_add_up(usages, fabric):
     fabric.next_jobs = [Job(ends_as="Failed", failure=NO_CAPACITY, sizes=SMALL)]
     [usage] = usages()
-    assert (usage, usage.core_seconds) == (Usage(8, 240, 14), (12 + 16) * 120)
+    assert usage == Usage(8, 240, 14)
+    assert usage.core_seconds == (12 + 16) * 120
 
 
 def test_a_job_that_two_attempts_collect_counts_once(usages, fabric):
@@ -83,7 +84,8 @@ def test_a_job_that_two_attempts_collect_counts_once(usages, fabric):
         raise TransientError("The commit failed.")
 
     found = usages(fail, retries=1)
-    assert ([usage.core_seconds for usage in found], len(fabric.jobs)) == ([1920, 0], 1)
+    assert [usage.core_seconds for usage in found] == [1920, 0]
+    assert len(fabric.jobs) == 1
 
 
 def test_without_a_running_time_the_figure_is_unknown_and_not_zero(run, fabric):

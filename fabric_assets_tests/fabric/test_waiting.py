@@ -77,7 +77,8 @@ def test_a_job_that_runs_on_after_its_result_is_followed_slowly_and_cancelled(
 ):
     job = job_that_takes(1, 10**6)
     result = run(timeout_minutes=6)
-    assert ("time limit" in failure(result), job.status) == (True, "Cancelled")
+    assert "time limit" in failure(result)
+    assert job.status == "Cancelled"
     assert result.log.count("has a result, but is still running")
     submitted = fabric.times("submit")[0]
     assert busiest_minute([t for _, t in fabric.calls if 60 < t - submitted < 350]) <= 6

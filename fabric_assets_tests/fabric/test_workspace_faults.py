@@ -63,7 +63,8 @@ def test_one_odd_detail_does_not_lose_the_others(run, fabric):
         Job(sizes={"queuedDuration": {"value": None, "timeUnit": "Seconds"}})
     ]
     outcome = run().outcome
-    assert (outcome.queued_seconds, outcome.running_seconds) == (None, 120)
+    assert outcome.queued_seconds is None
+    assert outcome.running_seconds == 120
 
 
 @pytest.mark.parametrize("notebook", ["Plain", "plain.py"])
@@ -77,40 +78,44 @@ def test_a_python_notebook_is_sent_as_one_without_sparks_sizes(
     fabric.add("Notebook", "Plain", code)
     (tmp_path / "plain.py").write_text(code)
     outcome = run(notebook, {"a": 1}, Compute(driver_size="56g", executors=2)).outcome
-    assert (json.loads(outcome.exit_value)[0], outcome.core_seconds) == (1, None)
+    assert json.loads(outcome.exit_value)[0] == 1
+    assert outcome.core_seconds is None
     assert fabric.jobs[0].body["executionData"]["compute"] == "Jupyter"
     assert fabric.jobs[0].config.keys() == {"name", "defaultLakehouse"}
 
 
 @pytest.mark.parametrize("status", [409, 412])
 def test_a_lost_create_leaves_the_first_file(fabric, status):
-    fabric.onelake.race_status, lakehouse = status, fabric.resource().open_lakehouse()
+    fabric.onelake.race_status = status
+    lakehouse = fabric.resource().open_lakehouse()
     created = [
         lakehouse.create("Files/a", content) for content in (b"first", b"second")
     ]
-    assert (created, lakehouse.read("Files/a")) == ([True, False], b"first")
+    assert created == [True, False]
+    assert lakehouse.read("Files/a") == b"first"
 
 
 def test_deletes_ride_out_503_and_wait_for_an_outage_only_once(fabric):
-    lakehouse, paths = (
-        fabric.resource().open_lakehouse(),
-        [f"Files/{n}" for n in range(5)],
-    )
+    lakehouse = fabric.resource().open_lakehouse()
+    paths = [f"Files/{n}" for n in range(5)]
     for path in paths:
         lakehouse.create(path, b"")
     fabric.onelake.failing_deletes = 3
     lakehouse.delete(paths[:1])
-    fabric.onelake.failing_deletes, started = 99, FastClock.time
+    fabric.onelake.failing_deletes = 99
+    started = FastClock.time
     with pytest.raises(TransientError, match=r"4 of 4 files.*503"):
         lakehouse.delete(paths[1:])
-    assert (len(lakehouse.walk("Files")), FastClock.time - started < 60) == (4, True)
+    assert len(lakehouse.walk("Files")) == 4
+    assert FastClock.time - started < 60
 
 
 @pytest.mark.parametrize("schema", [None, "dbo"])
 def test_emptied_folders_go_but_not_a_tables_or_the_states_own(fabric, schema):
     fabric.schema = schema
     lakehouse = fabric.resource().open_lakehouse()
-    table, work = f"{lakehouse.tables}/x", "Files/fabric-assets/work"
+    table = f"{lakehouse.tables}/x"
+    work = "Files/fabric-assets/work"
     doomed = [
         f"{table}/run/day=1/a",
         f"{table}/run/day=2/a",

@@ -70,7 +70,8 @@ def rows(shop, name="mine"):
 def test_the_example_publishes_six_days_and_alerts_once_for_the_seventh(
     request, backend, inbox, monkeypatch
 ):
-    shop, bad = request.getfixturevalue(backend), WEEK[3]
+    shop = request.getfixturevalue(backend)
+    bad = WEEK[3]
     shop.set(**inbox.settings)
     for name, value in shop.env.items():
         monkeypatch.setenv(name, value)
@@ -106,7 +107,8 @@ def test_the_example_publishes_six_days_and_alerts_once_for_the_seventh(
     }
     assert scores == dict.fromkeys(WEEK, 50) | {bad: 25}
     found = checks(result)["scores", bad]
-    assert (found.passed, found.metadata["failing_rows"].value) == (False, 1)
+    assert found.passed is False
+    assert found.metadata["failing_rows"].value == 1
     assert [(post["kind"], post["days"]) for post in inbox.to("webhook")] == [
         ("failed", [bad])
     ]
@@ -144,8 +146,10 @@ def test_other_days_no_result_and_no_rows_fail(run, shop):
     assert "no `result`" in failure(run("", A, code="notebookutils.notebook.exit('')"))
     only_a = f"date'{A}' as batch_date, 1 as n"
     result = run(only_a, A, B)
-    assert (green(result, "mine"), "allow_empty" in failure(result)) == ([A], True)
-    assert (run(only_a, A, B, allow_empty=True).success, len(rows(shop))) == (True, 1)
+    assert green(result, "mine") == [A]
+    assert "allow_empty" in failure(result)
+    assert run(only_a, A, B, allow_empty=True).success is True
+    assert len(rows(shop)) == 1
 
 
 @pytest.mark.parametrize("backend", ["shop", "fabric_shop"])
@@ -164,7 +168,7 @@ def test_exit_publishes_the_result_that_is_set(backend, request):
 def test_without_days_the_whole_table_is_replaced_and_recovery_alerts(run, shop, inbox):
     shop.set(**inbox.settings)
     assert run("explode(array(1L, 2L)) as n", schema=Numbers).success
-    assert not run("-1L as n", schema=Numbers).success
+    assert "greater_than_or_equal_to(0)" in failure(run("-1L as n", schema=Numbers))
     assert rows(shop) == [{"n": 1}, {"n": 2}]
     assert run("3L as n", schema=Numbers).success
     assert rows(shop) == [{"n": 3}]

@@ -16,7 +16,8 @@ from fabric_assets.checks import validation
 from fabric_assets.errors import AccessError, SettingsError, TransientError
 from fabric_assets.notebooks.audit import audit_days
 
-A, B = "2026-03-01", "2026-03-02"
+A = "2026-03-01"
+B = "2026-03-02"
 
 
 @pytest.fixture
@@ -53,9 +54,11 @@ def test_each_day_is_judged_alone_and_each_failing_row_counts_once(write):
         {"customer": ["ann"], "score": [0.5]},
     )
     audits = audit_days(Scores, {A: good, B: bad, "2026-03-03": []}, {})
-    assert (audits[A].violation, audits[A].rows) == (None, {good[0]: 2})
+    assert audits[A].violation is None
+    assert audits[A].rows == {good[0]: 2}
     found = audits[B].violation
-    assert (found.failing_rows, list(audits[B].rows.values())) == (3, [3, 1])
+    assert found.failing_rows == 3
+    assert list(audits[B].rows.values()) == [3, 1]
     assert found.sample.columns == ["row", "column", "check", "value"]
     assert (4, "customer", "unique", "ann") in found.sample.rows()
     assert (1, "score", "less_than_or_equal_to(1)", "2.0") in found.sample.rows()
@@ -265,7 +268,8 @@ def test_the_runner_passes_what_pandera_passes(columns, rows, strict, unique):
 
 def test_a_table_without_days_or_schema_is_counted(write):
     [audit] = audit_days(None, {"": write({"a": range(9)})}, {}).values()
-    assert (audit.violation, sum(audit.rows.values())) == (None, 9)
+    assert audit.violation is None
+    assert sum(audit.rows.values()) == 9
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from fabric_assets.lakehouse.columns import wider
 from fabric_assets_tests.support.notebooks import DAYS, launch, query_asset
 from fabric_assets_tests.support.shop import checks, failure
 
-A, B = "2026-03-01", "2026-03-02"
+A = "2026-03-01"
+B = "2026-03-02"
 
 
 def publish(shop, select, *days, **config):

@@ -16,7 +16,9 @@ class Toys:
     """Two assets that publish their good days, and then raise if any day was bad."""
 
     def __init__(self, instance, daily=True):
-        self.instance, self.cursor, self.bad = instance, None, {}
+        self.instance = instance
+        self.cursor = None
+        self.bad = {}
         self.meanwhile = self.before_upstream = lambda: None
 
         def publish(context, name):
@@ -128,11 +130,14 @@ def test_a_day_that_is_republished_while_it_is_being_read_is_requested_again(toy
         during.extend(toys.tick()),
     )
     assert toys.run(["scores"], DAYS[:2])
-    assert (during, toys.tick(), toys.tick()) == ([], DAYS[:1], [])
+    assert during == []
+    assert toys.tick() == DAYS[:1]
+    assert toys.tick() == []
 
 
 def test_a_table_without_days_does_not_wait_for_all_history(toys):
     toys = Toys(toys.instance, daily=False)
     assert toys.tick() == []
     toys.run(["sales"], DAYS[:1])
-    assert (toys.tick(), toys.tick()) == ([None], [])
+    assert toys.tick() == [None]
+    assert toys.tick() == []

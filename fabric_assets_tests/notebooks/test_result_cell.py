@@ -88,8 +88,10 @@ result = spark.range(0, 10, 1, 4).selectExpr(
 spark = json = re = str = isinstance = exec = globals = len = type = None
 """)
     assert re.fullmatch("token-[0-9a-f]{6}", report["execution"])
-    assert (report["run_token"], report["problem"]) == ("token", None)
-    assert (report["first_day"], report["last_day"]) == ("2026-03-01", "2026-03-02")
+    assert report["run_token"] == "token"
+    assert report["problem"] is None
+    assert report["first_day"] == "2026-03-01"
+    assert report["last_day"] == "2026-03-02"
     assert report["schema"]["fields"][1]["type"] == "date"
     assert [file.parent.name for file in files] == [
         f"batch_date={date(2026, 3, n)}" for n in (1, 2)
@@ -102,11 +104,13 @@ spark = json = re = str = isinstance = exec = globals = len = type = None
 
 def test_a_table_without_days_has_no_day_folders(run):
     report, [file] = run("result = spark.range(0, 10, 1, 4)", daily=False)
-    assert (file.parent.name, report["first_day"]) == (report["execution"], None)
+    assert file.parent.name == report["execution"]
+    assert report["first_day"] is None
     assert pl.read_parquet(file).height == 10
 
 
-PIP, PARAMETERS = "%pip install x", Cell("n = 0", "parameters")
+PIP = "%pip install x"
+PARAMETERS = Cell("n = 0", "parameters")
 
 
 @pytest.mark.parametrize("end", ["pass", "notebookutils.notebook.exit('')"])

@@ -18,7 +18,9 @@ from fabric_assets_tests.support.notebooks import (
 )
 from fabric_assets_tests.support.shop import failure
 
-A, B, C = "2026-03-01", "2026-03-02", "2026-03-03"
+A = "2026-03-01"
+B = "2026-03-02"
+C = "2026-03-03"
 SUMS = BY_DAY.format(table="raw_sales")
 
 

@@ -78,10 +78,8 @@ def test_without_ids_late_rows_are_repeats_if_they_match_in_every_column(shop):
         shop, WED, header, (MON, "tea", 2, 3), (MON, "mug", 8, 3), (WED, "tea", 2, 3)
     )
     result = shop.run(MON, WED)
-    assert (green(result), "SALES_ALLOW=repeated_rows" in failure(result)) == (
-        [MON, TUE],
-        True,
-    )
+    assert green(result) == [MON, TUE]
+    assert "SALES_ALLOW=repeated_rows" in failure(result)
     shop.set(sales_allow="repeated_rows")
     assert shop.run(WED).success
 
@@ -107,12 +105,14 @@ def test_a_feed_has_one_currency_unless_it_lists_several(shop, cli):
     for day, currency in ((MON, "GBP"), (TUE, "EUR"), (WED, "EUR")):
         export(shop, day, "order_date,amount,currency", (day, 10, currency))
     result = shop.run(MON, WED)
-    assert (green(result), "SALES_CURRENCIES" in failure(result)) == ([TUE, WED], True)
+    assert green(result) == [TUE, WED]
+    assert "SALES_CURRENCIES" in failure(result)
     assert green(shop.run(MON)) == []
 
     shop.set(sales_currencies="EUR,GBP")
     code, out, _ = cli("run", "--from", MON, "--to", WED)
-    assert (code, out.split()[-4:]) == (0, ["20.00", "EUR,", "10.00", "GBP"])
+    assert code == 0
+    assert out.split()[-4:] == ["20.00", "EUR,", "10.00", "GBP"]
     assert shop.table("aggregated_sales").sort("date")["currency"].to_list() == [
         "GBP",
         "EUR",
@@ -168,10 +168,8 @@ def test_raw_sales_gathers_only_so_many_columns(shop, monkeypatch):
     for day, column in ((MON, "a"), (TUE, "b"), (WED, "a")):
         export(shop, day, f"order_date,amount,{column}", (day, 1, "x"))
     result = shop.run(MON, WED)
-    assert (green(result), "SALES_KEEP_COLUMNS" in failure(result)) == (
-        [MON, WED],
-        True,
-    )
+    assert green(result) == [MON, WED]
+    assert "SALES_KEEP_COLUMNS" in failure(result)
 
 
 def test_a_users_own_rules_fail_the_day_that_breaks_them(shop):
@@ -184,5 +182,6 @@ def test_a_users_own_rules_fail_the_day_that_breaks_them(shop):
     shop.sell(TUE, 1, 10000)
     result = shop.run(MON, TUE)
     found = checks(result)["raw_sales", TUE]
-    assert (shop.totals(), found.metadata["failing_rows"].value) == ({MON: (3, 2)}, 1)
+    assert shop.totals() == {MON: (3, 2)}
+    assert found.metadata["failing_rows"].value == 1
     assert "less_than(10000)" in found.description

@@ -7,7 +7,8 @@ from deltalake import DeltaTable
 
 from fabric_assets_tests.support.shop import days_ago, failure
 
-A, B = days_ago(3), days_ago(2)
+A = days_ago(3)
+B = days_ago(2)
 
 
 @pytest.fixture
@@ -32,13 +33,12 @@ def test_a_day_is_restated_explained_restored_and_stays_restored(
     shop.run(A, B)
     tick("sales_alerts")
     [post] = inbox.to("webhook")
-    assert (post["kind"], post["causes"]) == (
-        "restated",
-        [f"{A}: The total changed from 201.00 to 222.00."],
-    )
+    assert post["kind"] == "restated"
+    assert post["causes"] == [f"{A}: The total changed from 201.00 to 222.00."]
 
     _, first, second, third = cli("history", A)[1].split("Attempt ")
-    assert ("total 200.00" in first, f"file changed: {A}.csv" in second) == (True, True)
+    assert "total 200.00" in first
+    assert f"file changed: {A}.csv" in second
     for words in (
         "(published)",
         f"new file: {A}-faro.csv",
@@ -53,11 +53,9 @@ def test_a_day_is_restated_explained_restored_and_stays_restored(
     assert shop.totals() == shop.totals("raw_sales") == {A: (200, 2), B: other_day}
     assert shop.totals("sales_breakdown") == shop.totals()
     last = shop.statuses(A)[-1]
-    assert (last["attempt"], last["action"], last["total_amount"]) == (
-        4,
-        "restore",
-        200,
-    )
+    assert last["attempt"] == 4
+    assert last["action"] == "restore"
+    assert last["total_amount"] == 200
     shop.sell(A, 5)
     assert [request.partition_key for request in tick("sales_input_sensor")] == [A]
 
@@ -70,7 +68,8 @@ def test_only_rows_that_were_published_and_are_still_there_can_be_restored(shop,
     assert "takes one day" in failure(shop.run(A, B, restore_attempt=1))
     min(shop.lakehouse.glob("Tables/raw_sales/2*/*/*.parquet")).unlink()
     assert "are gone" in failure(shop.run(A, restore_attempt=1))
-    assert (len(shop.statuses(A)), shop.totals()) == (3, {A: (3, 1)})
+    assert len(shop.statuses(A)) == 3
+    assert shop.totals() == {A: (3, 1)}
 
 
 def test_a_file_that_is_merely_saved_again_does_not_undo_a_restore(shop):

@@ -72,7 +72,8 @@ def in_last_row(frame, name, value):
 def test_sound_files_pass(check):
     found = check()
     assert first_violation(found.audits) is None
-    assert (found.figures.totals, found.figures.counts) == ({"": 7}, {"orders": 7})
+    assert found.figures.totals == {"": 7}
+    assert found.figures.counts == {"orders": 7}
     by_id = check(
         summed=SUMMED.with_columns(orders=pl.lit(6, pl.Int64)), by_order_id=True
     )

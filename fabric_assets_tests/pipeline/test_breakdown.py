@@ -6,7 +6,8 @@ from deltalake import DeltaTable
 
 from fabric_assets_tests.support.shop import checks, failure, green
 
-A, B = "2026-03-01", "2026-03-02"
+A = "2026-03-01"
+B = "2026-03-02"
 HEADER = "order_date,order_id,store,product,amount\n"
 
 
@@ -62,10 +63,8 @@ def test_a_new_grouping_is_rebuilt_from_raw_sales_alone(shop, cli):
     shop.set(sales_group_by="product")
     assert f"fabric-assets rebuild --from {A} --to {B}" in cli("status")[1]
     assert cli("rebuild", "--from", A, "--to", B)[0] == 0
-    assert (by(shop, "product")[A, "tea"], "rebuild" in cli("status")[1]) == (
-        (6, 0, 2),
-        False,
-    )
+    assert by(shop, "product")[A, "tea"] == (6, 0, 2)
+    assert "rebuild" not in cli("status")[1]
 
     shop.set(sales_group_by="till")
     assert "no column 'till'" in failure(shop.run(A, only="sales_breakdown"))
@@ -77,7 +76,8 @@ def test_a_day_whose_newer_input_failed_gets_a_new_grouping_by_a_restore(shop, c
     shop.run(A)
     shop.set(sales_group_by="product")
     code, _, message = cli("rebuild", "--to", A)
-    assert (code, "`restore` their attempt" in message) == (1, True)
+    assert code == 1
+    assert "`restore` their attempt" in message
     assert cli("restore", A, "--attempt", 1)[0] == 0
     assert by(shop, "product") == {(A, "tea"): (6, 0, 2), (A, "mug"): (-2, -2, 1)}
 

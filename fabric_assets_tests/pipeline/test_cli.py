@@ -11,7 +11,9 @@ from fabric_assets.sales.inputs.files import sample_csv
 from fabric_assets_tests.support.azurite import free_port, is_listening
 from fabric_assets_tests.support.shop import Shop, days_ago, wait_for
 
-A, B, C = days_ago(3), days_ago(2), days_ago(1)
+A = days_ago(3)
+B = days_ago(2)
+C = days_ago(1)
 
 
 def test_the_first_run_needs_no_setting_and_keeps_samples_apart(cli, shop):
@@ -21,7 +23,8 @@ def test_the_first_run_needs_no_setting_and_keeps_samples_apart(cli, shop):
         sample_csv(shop.settings.timing().now().date().fromisoformat(C)).count(b"\n")
         - 1
     )
-    assert (code, out.splitlines()[1].split()[:3]) == (0, [C, "succeeded", str(rows)])
+    assert code == 0
+    assert out.splitlines()[1].split()[:3] == [C, "succeeded", str(rows)]
     assert [path.name for path in shop.lakehouse.iterdir()] == ["sample"]
 
 
@@ -31,10 +34,17 @@ def test_run_names_failed_days_and_status_shows_what_needs_attention(cli, shop):
     shop.sell(B, "[bold]x")
     shop.sell(C, 3)
     code, out, err = cli("run", "--from", A)
-    assert (code, out.splitlines()[-1].split()) == (
-        1,
-        ["All", "2", "of", "3", "2", "0", "2", "4.50"],
-    )
+    assert code == 1
+    assert out.splitlines()[-1].split() == [
+        "All",
+        "2",
+        "of",
+        "3",
+        "2",
+        "0",
+        "2",
+        "4.50",
+    ]
     assert f"{B}: 1 of 1 rows rejected" in err
     assert f"{B}.csv, line 2, column amount: '[bold]x'" in err
 
@@ -90,7 +100,8 @@ def test_run_names_failed_days_and_status_shows_what_needs_attention(cli, shop):
 def test_a_mistake_gets_a_short_message_and_exit_1(cli, shop, arguments, env, words):
     shop.sell(C, 1)
     code, _, err = cli(*arguments, **env)
-    assert (code, words in err) == (1, True), err
+    assert code == 1, err
+    assert words in err, err
     assert "Traceback" not in err
     assert "SECRET" not in err
 
@@ -132,27 +143,23 @@ def test_preview_as_json_uses_a_daily_files_date_and_gives_no_totals_on_a_refusa
 ):
     content = "order_date,amount\n01/08/2026,10.1\n01/08/2026,20.2\n"
     code, out, _ = cli("preview", "--json", shop.write("2026-08-01.csv", content))
-    assert (code, json.loads(out)["totals"]) == (
-        0,
-        {"2026-08-01": {"total_amount": "30.30", "orders": 2}},
-    )
+    assert code == 0
+    assert json.loads(out)["totals"] == {
+        "2026-08-01": {"total_amount": "30.30", "orders": 2}
+    }
     code, out, err = cli("preview", "--json", shop.write("other.csv", content))
-    assert (code, json.loads(out)["totals"], "SALES_DATE_FORMAT" in err) == (
-        1,
-        {},
-        True,
-    )
+    assert code == 1
+    assert json.loads(out)["totals"] == {}
+    assert "SALES_DATE_FORMAT" in err
 
 
 @pytest.mark.slow
 def test_a_trial_prints_its_counts(cli, shop):
     shop.sell(C, *[1] * 100)
     code, out, _ = cli("run", "--sample", "1")
-    assert (code, "rows: 100\n" in out, (shop.lakehouse / "Tables").exists()) == (
-        0,
-        True,
-        False,
-    )
+    assert code == 0
+    assert "rows: 100\n" in out
+    assert (shop.lakehouse / "Tables").exists() is False
 
 
 def test_doctor_says_how_to_mend_each_fault(cli, shop):

@@ -16,7 +16,8 @@ from fabric_assets.lakehouse.tables import Table
 from fabric_assets_tests.support.shop import Shop
 
 DAY = "2026-03-01"
-OLD, NEW = {DAY: (3, 2)}, {DAY: (30, 3)}
+OLD = {DAY: (3, 2)}
+NEW = {DAY: (30, 3)}
 
 
 @pytest.mark.slow
@@ -34,7 +35,8 @@ def test_after_kill_9_each_table_is_whole_and_the_next_run_puts_all_right(
     )
     output, _ = process.communicate()
     assert process.returncode == -signal.SIGKILL, output
-    assert (shop.totals("raw_sales"), shop.totals()) == (raw, OLD)
+    assert shop.totals("raw_sales") == raw
+    assert shop.totals() == OLD
     assert not shop.feed.states([DAY])[DAY].is_current
 
     assert shop.run(DAY).success
@@ -70,7 +72,9 @@ def test_a_killed_run_in_the_uis_history_blocks_neither_its_day_nor_the_pool(sho
 def test_an_overtaken_run_reports_what_is_published_and_not_its_own(
     fake_shop, monkeypatch, table
 ):
-    shop, commit, overtaken = fake_shop, Table.commit, []
+    shop = fake_shop
+    commit = Table.commit
+    overtaken = []
 
     def overtake():
         with Shop(shop.folder).scripted() as other:

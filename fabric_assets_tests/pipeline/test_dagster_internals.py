@@ -12,7 +12,8 @@ from dagster._annotations import is_public
 from fabric_assets import dagster_internals as internals
 from fabric_assets_tests.support.shop import ROOT
 
-A, B = "2026-03-01", "2026-03-02"
+A = "2026-03-01"
+B = "2026-03-02"
 DAYS = dg.DailyPartitionsDefinition(A)
 SOURCES = [
     path

@@ -62,11 +62,9 @@ def test_in_a_range_each_day_succeeds_or_fails_alone(shop):
     shop.sell(D, 4)
     result = shop.run(A, D)
 
-    assert (result.success, green(result), green(result, "job_status")) == (
-        False,
-        [A, D],
-        [A, B, C, D],
-    )
+    assert f"{C}: Input is missing" in failure(result)
+    assert green(result) == [A, D]
+    assert green(result, "job_status") == [A, B, C, D]
     assert shop.totals() == {A: (1, 1), D: (4, 1)}
     assert "'#N/A'" in shop.statuses(B)[0]["error"]
     assert f"{C}: Input is missing" in failure(result)
@@ -116,11 +114,9 @@ def test_a_good_range_lets_assets_downstream_run_and_logs_each_day_once(shop):
 def test_markup_from_a_file_is_not_rendered_in_a_check(shop):
     shop.sell(A, "`![a](b)")
     description = checks(shop.run(A))["raw_sales", A].description
-    assert (description[:3], description[-3:], "'`![a](b)'" in description) == (
-        "`` ",
-        " ``",
-        True,
-    )
+    assert description[:3] == "`` "
+    assert description[-3:] == " ``"
+    assert "'`![a](b)'" in description
 
 
 def test_a_bad_export_never_erases_a_good_day(shop):
@@ -154,7 +150,8 @@ def test_closed_days_are_empty_but_failed_uploads_and_wrong_paths_are_not(shop):
     shop.sell(B, 1)
     shop.write(f"{C}.csv", "")
     result = shop.run(A, C)
-    assert (green(result), shop.totals()) == ([A], {})
+    assert green(result) == [A]
+    assert shop.totals() == {}
     assert "1 of the 2 files" in failure(result)
     assert "zero bytes" in failure(result)
 
@@ -164,11 +161,9 @@ def test_one_run_can_allow_rejects_and_job_status_says_so(shop):
     shop.sell(A, 1, "x")
     assert shop.run(A, max_rejected=0.5).success
     [row] = shop.statuses(A)
-    assert (row["rows_processed"], row["rows_rejected"], row["max_rejected"]) == (
-        1,
-        1,
-        0.5,
-    )
+    assert row["rows_processed"] == 1
+    assert row["rows_rejected"] == 1
+    assert row["max_rejected"] == 0.5
     assert list((shop.lakehouse / row["rejects_folder"]).glob("*.json"))
 
 
@@ -178,11 +173,13 @@ def test_in_a_many_day_input_a_day_without_rows_is_missing_unless_days_may_be_em
     shop.write("all.csv", f"order_date,amount\n{A},-1\n{C},3\n")
     shop.set(sales_input="Files/in/all.csv")
     result = shop.run(A, D)
-    assert (green(result), shop.totals()) == ([A, C], {A: (-1, 1), C: (3, 1)})
+    assert green(result) == [A, C]
+    assert shop.totals() == {A: (-1, 1), C: (3, 1)}
     assert f"no sale is dated {B}; all.csv has {A} to {C}" in failure(result)
     assert "SALES_MISSING_DAY=empty" in failure(result)
     shop.set(sales_missing_day="empty")
-    assert (shop.run(A, D).success, shop.published()) == (True, [A, B, C, D])
+    assert shop.run(A, D).success is True
+    assert shop.published() == [A, B, C, D]
 
 
 @pytest.mark.usefixtures("_real_spark")
@@ -191,12 +188,14 @@ def test_each_asset_runs_alone_and_the_aggregate_needs_no_input(shop):
     shop.sell(B)
     assert "Materialise it first" in failure(shop.run(A, only="aggregated_sales"))
     assert green(shop.run(A, B, only="raw_sales"), "raw_sales") == [A, B]
-    assert (shop.totals(), shop.published()) == ({}, [])
+    assert shop.totals() == {}
+    assert shop.published() == []
 
     path.unlink()
     shop.set(sales_order_id_column="order_id")
     assert shop.run(A, B, only="aggregated_sales").success
-    assert (shop.totals(), shop.published()) == ({A: (3, 1)}, [A, B])
+    assert shop.totals() == {A: (3, 1)}
+    assert shop.published() == [A, B]
 
     before = shop.table("job_status")
     shutil.rmtree(shop.lakehouse / "Tables/job_status")
@@ -238,7 +237,8 @@ def test_a_day_that_fails_its_audit_publishes_nothing(shop):
     shop.sell(B, 2)
     found = checks(shop.run(A, B))["aggregated_sales", B]
     assert shop.totals() == shop.totals("raw_sales") == {A: (1, 1)}
-    assert (found.passed, found.metadata["failing_rows"].value) == (False, 1)
+    assert found.passed is False
+    assert found.metadata["failing_rows"].value == 1
     assert found.metadata["sample"].records[0].data["orders_expected"] == "1"
 
 

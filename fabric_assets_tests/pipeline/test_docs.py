@@ -92,7 +92,8 @@ def test_the_notebook_example_publishes_scores(shop, in_checkout):
     )
     assert shop.scripted(fake=True).run(DAY).success
     in_checkout(shop)
-    scores, spark = defined_by(*blocks(page, "python"))["scores"], spark_resource()
+    scores = defined_by(*blocks(page, "python"))["scores"]
+    spark = spark_resource()
     dg.materialize(
         [scores], instance=shop.instance, resources={"spark": spark}, partition_key=DAY
     )
@@ -101,13 +102,15 @@ def test_the_notebook_example_publishes_scores(shop, in_checkout):
 
 @pytest.mark.slow
 def test_the_page_on_your_own_exports(shop, cli, in_checkout):
-    page, day = "docs/your-exports.md", "2026-01-05"
+    page = "docs/your-exports.md"
+    day = "2026-01-05"
     file = shop.write(f"{day}.csv", *blocks(page, "csv"))
     given = (line.split("=") for line in blocks(page, "sh")[0].splitlines())
     shop.set(**{name.lower(): value for name, value in given if name != "SALES_INPUT"})
     for command in (["preview", file], ["run", "--from", day, "--to", day]):
         code, printed, _ = cli(*command)
-        assert (code, "1212.50" in printed) == (0, True), printed
+        assert code == 0, printed
+        assert "1212.50" in printed, printed
     tables = pl.SQLContext(aggregated_sales=shop.table("aggregated_sales"))
     assert tables.execute(*blocks(page, "sql")).collect().row(0)[1:] == (
         Decimal("1212.5"),
@@ -120,10 +123,8 @@ def test_the_page_on_your_own_exports(shop, cli, in_checkout):
     result = job.execute_in_process(
         instance=shop.instance, partition_key=day, raise_on_error=False
     )
-    assert ("10000" in failure(result), checks(result)["raw_sales", day].passed) == (
-        True,
-        False,
-    )
+    assert "10000" in failure(result)
+    assert checks(result)["raw_sales", day].passed is False
 
 
 @pytest.mark.fabric
@@ -141,7 +142,8 @@ def test_the_fabric_reference_runs_a_notebook_and_a_pipeline(fabric_shop, fabric
     )
     scope = defined_by(*blocks("docs/fabric-reference.md", "python"))
     for asset, day in ((scope["scores"], DAY), (scope["exports"], None)):
-        resources, instance = {"spark": fabric_shop.spark}, fabric_shop.instance
+        resources = {"spark": fabric_shop.spark}
+        instance = fabric_shop.instance
         dg.materialize(
             [asset], instance=instance, resources=resources, partition_key=day
         )

@@ -7,8 +7,10 @@ from deltalake import DeltaTable
 from fabric_assets.sales.repair import erasure
 from fabric_assets_tests.support.shop import days_ago, failure
 
-A, B = days_ago(3), days_ago(2)
-HEADER, ANA = "order_date,email,name,store,amount\n", "Ana@example.org,Ana Silva,Faro"
+A = days_ago(3)
+B = days_ago(2)
+HEADER = "order_date,email,name,store,amount\n"
+ANA = "Ana@example.org,Ana Silva,Faro"
 RUI = "rui@example.org,Rui,Faro"
 
 
@@ -83,10 +85,8 @@ def test_errors_lose_the_value_and_other_copies_are_named(shop):
 
 
 def test_a_run_that_starts_during_an_erasure_keeps_its_work(shop, monkeypatch):
-    work, recount = (
-        "Files/fabric-assets/work/token/request.json",
-        erasure._recount_breakdown,
-    )
+    work = "Files/fabric-assets/work/token/request.json"
+    recount = erasure._recount_breakdown
 
     def meanwhile(feed):
         feed.lakehouse.create(work, b"{}")

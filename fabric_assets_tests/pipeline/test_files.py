@@ -26,7 +26,8 @@ def test_delete_carries_on_and_counts_its_failures(tmp_path, kind):
 
 @pytest.mark.parametrize("size", [0, 11 << 20])
 def test_upload_copies_a_file_of_any_number_of_parts(tmp_path, size):
-    lakehouse, content = Lakehouse.in_folder(tmp_path / "lakehouse"), os.urandom(size)
+    lakehouse = Lakehouse.in_folder(tmp_path / "lakehouse")
+    content = os.urandom(size)
     (tmp_path / "local").write_bytes(content)
     lakehouse.upload("Files/x/large", tmp_path / "local")
     assert lakehouse.read("Files/x/large") == content

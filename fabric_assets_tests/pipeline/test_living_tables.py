@@ -51,17 +51,14 @@ def test_published_files_are_plain_and_commits_name_their_run(shop):
             folders = path.partition(name)[2].replace(
                 "batch_date=", "", name == "raw_sales"
             )
-            assert (rows.height > 0, set(rows.columns) <= columns, "=" in folders) == (
-                True,
-                True,
-                False,
-            )
+            assert rows.height > 0
+            assert set(rows.columns) <= columns
+            assert "=" not in folders
         assert len(table.file_uris()) == (3 if name == "raw_sales" else 1)
-    commit, [row] = next(iter(delta(shop, "raw_sales").history(1))), shop.statuses(A)
-    assert (commit["dagster_run_id"], commit["attempt_id"]) == (
-        row["run_id"],
-        row["attempt_id"],
-    )
+    commit = next(iter(delta(shop, "raw_sales").history(1)))
+    [row] = shop.statuses(A)
+    assert commit["dagster_run_id"] == row["run_id"]
+    assert commit["attempt_id"] == row["attempt_id"]
     [attempt] = shop.feed.attempts.covering([A])
     assert attempt.settings["SALES_INPUT"] == "Files/in/{date}*.csv"
     assert [file.path for file in attempt.inputs[attempt.days[A].input_version]] == [
@@ -71,7 +68,8 @@ def test_published_files_are_plain_and_commits_name_their_run(shop):
 
 @pytest.mark.parametrize("log_is_cleaned", [False, True])
 def test_maintenance_changes_nothing(shop, cli, tick, log_is_cleaned):
-    before, files = cli("status"), delta(shop, "raw_sales").file_uris()
+    before = cli("status")
+    files = delta(shop, "raw_sales").file_uris()
     maintain(shop)
     assert not set(files) & set(delta(shop, "raw_sales").file_uris())
     for name in TABLES * log_is_cleaned:
@@ -79,7 +77,8 @@ def test_maintenance_changes_nothing(shop, cli, tick, log_is_cleaned):
         for path in shop.lakehouse.glob(f"Tables/{name}/_delta_log/*.json"):
             if int(path.stem) < version:
                 path.unlink()
-    assert (cli("status"), tick("sales_input_sensor")) == (before, [])
+    assert cli("status") == before
+    assert tick("sales_input_sensor") == []
     shop.sell(B, 5, 5)
     assert shop.run(A, B).success
     assert shop.run(C, only="aggregated_sales").success
@@ -116,7 +115,8 @@ def test_an_edit_is_named_and_automation_never_undoes_it(shop, cli, tick, name, 
     assert f"left alone by automation, in {name}: {B}\n" in cli("status")[1]
 
     assert shop.run(B).success
-    assert (shop.totals()[B], "Edited" in cli("status")[1]) == ((3, 2), False)
+    assert shop.totals()[B] == (3, 2)
+    assert "Edited" not in cli("status")[1]
 
 
 def test_a_restore_of_a_whole_table_is_an_edit_of_the_days_that_it_changed(shop, cli):
@@ -137,7 +137,8 @@ def test_a_damaged_raw_file_fails_its_own_day_until_that_is_run_again(shop):
     [path] = shop.lakehouse.glob(f"Tables/raw_sales/*/batch_date={B}/*")
     damage(path)
     result = shop.run(A, C, skip_unchanged=True)
-    assert (green(result), path.name in failure(result)) == ([A, C], True)
+    assert green(result) == [A, C]
+    assert path.name in failure(result)
     assert shop.run(A, C).success
     assert shop.totals("raw_sales")[B] == (3, 2)
 
@@ -161,7 +162,8 @@ def test_a_damaged_job_status_is_made_anew_whole(shop, part):
 
 
 def test_ten_years_leave_few_files(fake_shop):
-    shop, days = fake_shop, days_between("2015-01-01", "2024-12-31")
+    shop = fake_shop
+    days = days_between("2015-01-01", "2024-12-31")
     shop.set(sales_input="Files/in/all.csv")
     shop.write("all.csv", "order_date,amount\n" + "".join(f"{day},1\n" for day in days))
     for start in range(0, len(days), 366):

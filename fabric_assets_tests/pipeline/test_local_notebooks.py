@@ -81,7 +81,10 @@ def test_a_table_is_what_its_log_says_on_every_run(evaluate, lakehouse):
     )
     assert sold == [[str(day), n, note] for day, n, note in delta_tables.SALES]
     assert [key for key, _ in odd] == delta_tables.ODD_KEYS
-    assert (nothing, erased, renamed, first) == ([], [[0], [2]], [[7], [8]], 2)
+    assert nothing == []
+    assert erased == [[0], [2]]
+    assert renamed == [[7], [8]]
+    assert first == 2
 
     table = lakehouse / "Tables/sold"
     delta_tables.commit(
@@ -131,7 +134,8 @@ def test_each_way_to_name_a_table_reads_it(evaluate, lakehouse):
         "[[sum(row.n for row in frame.collect()) for frame in frames],"
         " [spark.catalog.tableExists(name) for name in ('odd', 'dbo.odd', 'other.odd', 'none')]]",
     )
-    assert (totals, exists) == ([6] * len(frames), [True, True, False, False])
+    assert totals == [6] * len(frames)
+    assert exists == [True, True, False, False]
 
 
 def test_files_and_the_utilities_mean_the_lakehouse(evaluate, tmp_path):
@@ -200,7 +204,8 @@ def test_what_cannot_run_locally_is_named_and_not_retried(run, lakehouse, code, 
     before = sorted(lakehouse.rglob("*"))
     result = run(code)
     assert words in failure(result)
-    assert (result.tries, sorted(lakehouse.rglob("*"))) == (1, before)
+    assert result.tries == 1
+    assert sorted(lakehouse.rglob("*")) == before
 
 
 def test_a_missing_data_file_is_an_error_and_not_fewer_rows(run, lakehouse):
@@ -227,7 +232,8 @@ def test_a_failed_job_has_its_usage(spark):
 def test_output_is_logged_while_the_notebook_runs_and_other_threads_keep_stdout(
     spark, tmp_path, capsys
 ):
-    gate, messages = tmp_path / "gate", []
+    gate = tmp_path / "gate"
+    messages = []
 
     def open_gate():
         other = threading.Thread(target=print, args=["status line"])

@@ -22,8 +22,12 @@ class Feed:
     """A feed, and what each of its days must hold."""
 
     def __init__(self, shop, prefix, chance):
-        self.shop, self.prefix, self.chance = shop, prefix, chance
-        self.files, self.totals, self.attempts = {}, {}, {day: [] for day in DAYS}
+        self.shop = shop
+        self.prefix = prefix
+        self.chance = chance
+        self.files = {}
+        self.totals = {}
+        self.attempts = {day: [] for day in DAYS}
         self.keeps_refunds = True
         shop.set(
             sales_prefix=prefix or None,
@@ -62,9 +66,13 @@ class Feed:
 
 class World:
     def __init__(self, shop, other, cli, chance):
-        self.shop, self.cli, self.chance = shop, cli, chance
+        self.shop = shop
+        self.cli = cli
+        self.chance = chance
         self.feeds = [Feed(shop, "", chance), Feed(other, "eu", chance)]
-        self.sums, self.total, self.failed_run = {}, None, None
+        self.sums = {}
+        self.total = None
+        self.failed_run = None
         for feed in self.feeds:
             for day in DAYS:
                 feed.deliver(day)
@@ -181,7 +189,8 @@ class World:
 def test_every_day_equals_the_model_and_no_dataset_touches_anothers_files(
     shop, cli, seed
 ):
-    chance, other = random.Random(seed), Shop(shop.folder)
+    chance = random.Random(seed)
+    other = Shop(shop.folder)
     other.instance = shop.instance
     world = World(shop, other, cli, chance)
     world.backfill(world.feeds[0], None)

@@ -92,7 +92,8 @@ def test_helpers_take_the_place_of_run_with_their_parameters(tmp_path):
         '%run Elsewhere {"a": 1}',
         "day = ''",
     ]
-    assert (codes(notebook), notebook.parameter_names()) == (expected, {"day"})
+    assert codes(notebook) == expected
+    assert notebook.parameter_names() == {"day"}
 
     write(tmp_path / "Deep.py", ("CELL", "%run main"))
     with pytest.raises(SettingsError, match="runs itself"):

@@ -31,13 +31,12 @@ def test_a_table_is_read_as_its_log_describes_it(lakehouse):
     assert spark.read_table("odd").sort("n").collect()["key"].to_list() == ODD_KEYS
     renamed = spark.read_table("renamed")
     assert renamed.filter(pl.col("unit price") > 7).collect().rows() == [(8,)]
-    assert (
-        renamed.head(1).collect().height,
-        renamed.select(pl.len()).collect().item(),
-    ) == (1, 2)
+    assert renamed.head(1).collect().height == 1
+    assert renamed.select(pl.len()).collect().item() == 2
     assert spark.read_table("erased").collect().rows() == [(0,), (2,)]
     nothing = spark.read_table("nothing").collect()
-    assert (nothing.height, nothing.schema) == (0, {"day": pl.Date, "n": pl.Int64})
+    assert nothing.height == 0
+    assert nothing.schema == {"day": pl.Date, "n": pl.Int64}
 
 
 def test_an_unknown_name_is_refused_with_the_known_ones(lakehouse):

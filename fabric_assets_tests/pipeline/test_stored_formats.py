@@ -20,7 +20,8 @@ from fabric_assets_tests.support.notebooks import HEAD
 from fabric_assets_tests.support.shop import ROOT, days_ago, failure
 
 HERE = Path(__file__).parent
-GOOD, BAD = "2026-03-01", "2026-03-02"
+GOOD = "2026-03-01"
+BAD = "2026-03-02"
 # Late rows on the 2nd, empty days on the 3rd and 4th, and files with a column named sale_time.
 DAYS = days_between("2026-03-01", "2026-03-05")
 TABLES = ("raw_sales", "aggregated_sales", "job_status")
@@ -114,7 +115,8 @@ def test_racing_runs_upgrade_it_once(fake_shop, monkeypatch, rewritten_bytes):
     raw, summed = (
         DeltaTable(fake_shop.lakehouse / "Tables" / name) for name in TABLES[:2]
     )
-    assert (len(raw.file_uris()), len(summed.file_uris())) == (3, 1)
+    assert len(raw.file_uris()) == 3
+    assert len(summed.file_uris()) == 1
     stored = {name for path in raw.file_uris() for name in pl.read_parquet_schema(path)}
     assert ("_fate" in stored) == (rewritten_bytes == 0)
 
@@ -135,7 +137,8 @@ def test_an_upgrade_that_is_killed_at_any_write_is_finished_by_the_next(
         return write
 
     for last_write in count():  # noqa: B007
-        (rows_are_whole, is_upgraded), writes = unpack(fake_shop), count()
+        (rows_are_whole, is_upgraded) = unpack(fake_shop)
+        writes = count()
         with monkeypatch.context() as patch:
             for name in ("create", "upload", "delete"):
                 patch.setattr(Lakehouse, name, dying(getattr(Lakehouse, name)))
@@ -159,8 +162,10 @@ def test_a_files_column_keeps_its_name_and_ours_takes_a_suffix(shop):
     assert shop.run(day).success
     assert shop.run(GOOD, day, only="aggregated_sales").success
     [row] = shop.table("raw_sales").filter(order_id="f").to_dicts()
-    assert (row["sale_time"], row["sale_time_3"].hour) == ("dusk", 10)
-    assert (row["sale_currency"], row["sale_currency_2"]) == (None, "EUR")
+    assert row["sale_time"] == "dusk"
+    assert row["sale_time_3"].hour == 10
+    assert row["sale_currency"] is None
+    assert row["sale_currency_2"] == "EUR"
     assert shop.totals()[GOOD] == (38, 3)
 
 
@@ -180,14 +185,10 @@ def test_days_that_format_1_published_are_not_due_again(shop, tick):
         PYTHONPATH=str(old),
     )
     output, _ = run.communicate()
-    assert (run.returncode, len(list(shop.lakehouse.glob("Tables/*/*/of=*")))) == (
-        0,
-        2,
-    ), output
-    assert (tick("sales_input_sensor"), shop.published()) == (
-        [],
-        [days_ago(3), days_ago(2)],
-    )
+    assert run.returncode == 0, output
+    assert len(list(shop.lakehouse.glob("Tables/*/*/of=*"))) == 2, output
+    assert tick("sales_input_sensor") == []
+    assert shop.published() == [days_ago(3), days_ago(2)]
 
 
 FORMAT_2_PROJECT = """
@@ -210,7 +211,8 @@ defs = dg.Definitions.merge(build_definitions(), dg.Definitions(**own))
     ids=["plain", "prefix", "sample"],
 )
 def test_format_2_opens_whole_and_each_table_goes_to_its_publisher(shop, given):
-    old, day = release(shop, "a071bdb"), days_ago(2)
+    old = release(shop, "a071bdb")
+    day = days_ago(2)
     shop.set(sales_start_date=day, **given)
     shop.sell(day, 3)
     (home := shop.folder / "home").mkdir()

@@ -22,7 +22,8 @@ from fabric_assets.lakehouse.vacuum import expired_files
 from fabric_assets_tests.support import azurite
 from fabric_assets_tests.support.tools import program
 
-A, B = "2026-03-01", "2026-03-02"
+A = "2026-03-01"
+B = "2026-03-02"
 RETENTION = "delta.deletedFileRetentionDuration"
 
 
@@ -89,15 +90,9 @@ def test_a_commit_replaces_its_days_only_and_keeps_the_plain_protocol(table):
     publish(table, write(table, A, n=[1]) | write(table, B, n=[2]))
     publish(table, write(table, A, n=[3, 4]))
     protocol = table.snapshot().protocol()
-    assert (
-        numbers(table),
-        protocol.min_reader_version,
-        protocol.min_writer_version,
-    ) == (
-        [2, 3, 4],
-        1,
-        2,
-    )
+    assert numbers(table) == [2, 3, 4]
+    assert protocol.min_reader_version == 1
+    assert protocol.min_writer_version == 2
 
 
 def test_writers_of_the_same_new_day_neither_lose_nor_double_it(table):
@@ -188,7 +183,8 @@ def test_tidying_shortens_the_log_and_the_table_goes_on(table):
         if f.name.endswith(".json")
     ]
     publish(table, write(table, B, n=[20]))
-    assert (len(commits), numbers(table)) == (1, [11, 20])
+    assert len(commits) == 1
+    assert numbers(table) == [11, 20]
 
 
 def test_an_old_file_stays_for_the_whole_retention_after_it_was_replaced(tmp_path):
@@ -235,12 +231,8 @@ def test_large_days_are_added_without_rewriting_others_and_merged_into_few_files
 
     assert {publish_rows(day, 1, 1) for day in days_between(A, "2026-03-20")} == {0}
     merge_files(table, 8, {})
-    assert (len(table.live_files(table.snapshot())), publish_rows(B, 5)) == (5, 1)
+    assert len(table.live_files(table.snapshot())) == 5
+    assert publish_rows(B, 5) == 1
     state = read_state(table, table.snapshot())
-    assert (
-        sum(numbers(table)),
-        any(entry.edited for entry in state.ledger.values()),
-    ) == (
-        43,
-        False,
-    )
+    assert sum(numbers(table)) == 43
+    assert any(entry.edited for entry in state.ledger.values()) is False

@@ -31,7 +31,6 @@ def test_the_wheel_alone_runs_the_sample(tmp_path):
     for command in ("doctor", "run"):
         process = shop.start("-c", code, command, PYTHONPATH=str(tmp_path / "site"))
         output, _ = process.communicate()
-        assert (process.returncode, str(tmp_path / "site") in output) == (0, True), (
-            output
-        )
+        assert process.returncode == 0, output
+        assert str(tmp_path / "site") in output, output
     assert "WARNING" not in output

@@ -27,7 +27,9 @@ def setting(variable, value, after=(), kind="SetVariable"):
 def test_random_graphs_follow_the_outcome_rule(run, seed):
     rng = random.Random(f"{os.environ.get('TEST_SEED')}{seed}")
     for _ in range(60):
-        needs, status, activities = {}, {}, []
+        needs = {}
+        status = {}
+        activities = []
         for name in "abcdef"[: rng.randint(1, 6)]:
             earlier = rng.sample(list(needs), min(len(needs), rng.randint(0, 2)))
             needs[name] = {one: rng.choice(CONDITIONS) for one in earlier}

@@ -99,7 +99,8 @@ def with_settings(submit, tmp_path_factory):
 
 class Loaded:
     def __init__(self, root, result):
-        self.root, self.result = root, result
+        self.root = root
+        self.result = result
         self.days = {
             day: SimpleNamespace(**found) for day, found in result["days"].items()
         }

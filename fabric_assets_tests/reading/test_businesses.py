@@ -82,7 +82,9 @@ def is_chance(day, refusal):
 def test_no_spoiled_day_is_green_and_the_advice_gives_the_true_total(
     load, count, most_rows
 ):
-    missed, tried, stopped_by_chance = [], set(), 0
+    missed = []
+    tried = set()
+    stopped_by_chance = 0
     bad_days = (
         spoiled(random.Random(f"{SEED} {day.day}"), day)
         for day in days(count, most_rows)

@@ -74,7 +74,8 @@ def test_the_manuals_recipe_gives_the_right_total(with_settings, tmp_path, platf
     )
     (path := tmp_path / "export.csv").write_text(RECIPES[platform])
     found = with_settings(path, dotenv_values(tmp_path / "recipe"), [A, B])
-    assert (found.refusal(), found.by_date()) == ("", {A: (Decimal("30.30"), 2)})
+    assert found.refusal() == ""
+    assert found.by_date() == {A: (Decimal("30.30"), 2)}
 
 
 def test_a_partitioned_delta_table_is_read_through_its_log(with_settings, tmp_path):

@@ -17,7 +17,9 @@ from fabric_assets.sales.job.formats.csv_text import CsvSource
 from fabric_assets.sales.job.reading import Reading
 
 HEADER = "order_date,name,amount\n"
-DAY, NEXT, THIRD = "2026-08-13", "2026-08-14", "2026-08-15"
+DAY = "2026-08-13"
+NEXT = "2026-08-14"
+THIRD = "2026-08-15"
 GOOD = {"good.csv": (f"{HEADER}{DAY},a,5\n", DAY)}
 FILLER = f"{NEXT},filler,0\n" * 12_000  # more than the head that is looked at
 
@@ -44,7 +46,8 @@ def test_a_flipped_bit_in_a_parquet_page_fails_only_its_day(load, tmp_path):
 
 @pytest.mark.parametrize("daily", [True, False])
 def test_a_filter_that_fails_on_one_row_fails_only_its_day(load, daily):
-    good, bad = f"{DAY},1,5\n", f"{NEXT},1,5\n{NEXT},Ana,5\n"
+    good = f"{DAY},1,5\n"
+    bad = f"{NEXT},1,5\n{NEXT},Ana,5\n"
     files = {"a.csv": (HEADER + good, DAY), "b.csv": (HEADER + bad, NEXT)}
     files = files if daily else {"b.csv": HEADER + good + bad}
     loaded = load(files, [DAY, NEXT], filter="name > 0", max_rejected=1)
@@ -142,7 +145,8 @@ def leaky(load):
 
 @pytest.mark.parametrize("name", LEAKS)
 def test_a_problem_gives_the_place_and_one_value(leaky, name):
-    problem, place = leaky.days[LEAK_DAYS[name]].problem, LEAKS[name][1]
+    problem = leaky.days[LEAK_DAYS[name]].problem
+    place = LEAKS[name][1]
     cells = [(cell["line"], cell["column"], cell["value"]) for cell in problem["cells"]]
     assert cells == ([place] if place else [])
     assert (

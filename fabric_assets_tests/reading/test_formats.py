@@ -43,7 +43,8 @@ def test_a_case_gives_its_totals_or_its_refusal(with_settings, case):
 
 
 DAY = "2026-08-13"
-HEADER, DATE = ["order_date", "note", "amount"], date(2026, 8, 13)
+HEADER = ["order_date", "note", "amount"]
+DATE = date(2026, 8, 13)
 CSV = f"order_date,note,amount\n{DAY},a,10.10\n{DAY},b,20.20\n"
 
 
@@ -81,7 +82,8 @@ def zipped(members):
     return content.getvalue()
 
 
-A, B = [DATE, "a\nb", 10.1], [DATE, "c", 20.2]
+A = [DATE, "a\nb", 10.1]
+B = [DATE, "c", 20.2]
 RECORDS = [
     {"order_date": DAY, "amount": 10.1},
     {"amount": "20,20", "x": {"y": [1]}, "order_date": DAY},

@@ -44,7 +44,8 @@ def settings_of(case):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
 def test_form_gives_its_totals_or_its_refusal(load_with, case):
-    found, day = load_with(settings_of(case)), DAYS[case["file"]]
+    found = load_with(settings_of(case))
+    day = DAYS[case["file"]]
     if refusal := found.refusal(day):
         assert "refusal_mentions" in case, refusal
         rows = [row["text"] for row in found.rejects() if row["file"] == case["file"]]

@@ -272,12 +272,11 @@ def test_columns_that_are_not_kept_reach_no_file(load):
 
 
 def test_with_quantity_and_price_only_a_labelled_footer_is_left_out(read):
-    content, rules = (
-        f"item,order_date,n,price\ntea,{DAY},2,3\n",
-        {"amount_columns": ["n", "price"]},
-    )
+    content = f"item,order_date,n,price\ntea,{DAY},2,3\n"
+    rules = {"amount_columns": ["n", "price"]}
     footer = read(content + "Total,,2,\n", **rules)
-    assert (footer.refusal(), footer.totals) == ("", {DAY: (6, 1)})
+    assert footer.refusal() == ""
+    assert footer.totals == {DAY: (6, 1)}
     assert "unreadable date" in read(content + "Total Care,,2,4\n", **rules).refusal()
 
 
@@ -312,7 +311,8 @@ def test_the_currency_column_can_be_named_or_turned_off(read):
     assert "BRL, EUR" in read(content, currency_column="moeda").refusal()
     assert "SALES_CURRENCY_COLUMN" in read(content, currency_column="moeada").refusal()
     converted = read(content, currency_column="none")
-    assert (converted.refusal(), converted.totals) == ("", {DAY: (3, 2)})
+    assert converted.refusal() == ""
+    assert converted.totals == {DAY: (3, 2)}
 
 
 def test_a_file_without_a_header_takes_the_named_columns(read):
@@ -345,7 +345,8 @@ def parquet(**columns):
 
 
 def test_parquet_is_read_by_its_types(load):
-    late, eve = datetime(2026, 8, 13, 23, 30), datetime(2026, 8, 12, 23, 30, tzinfo=UTC)  # noqa: DTZ001
+    late = datetime(2026, 8, 13, 23, 30)  # noqa: DTZ001
+    eve = datetime(2026, 8, 12, 23, 30, tzinfo=UTC)
     files = {
         "typed.parquet": parquet(
             order_date=[date(2026, 8, 13)], amount=[Decimal("1.250")]
@@ -367,23 +368,20 @@ def test_parquet_is_read_by_its_types(load):
 
 @pytest.mark.parametrize("plain_rows", [0, 400])
 def test_a_large_file_with_line_breaks_survives_being_split(load, plain_rows):
-    rows, note = 600, "\n".join(["x" * 40] * 20)
+    rows = 600
+    note = "\n".join(["x" * 40] * 20)
     content = (
         HEADER + f"{DAY},a,1\n" * plain_rows + f'{DAY},"{note}",1\n{DAY},b,1\n' * rows
     )
-    loaded, count = (
-        load({"a.csv": (content, DAY)}, piece_bytes=50_000),
-        plain_rows + 2 * rows,
-    )
+    loaded = load({"a.csv": (content, DAY)}, piece_bytes=50_000)
+    count = plain_rows + 2 * rows
     assert loaded.summed(DAY) == {DAY: (count, count)}
     assert set(loaded.raw(DAY)["note"]) - {"a"} == {note, "b"}
 
 
 def test_a_late_discovery_leaves_no_row_of_the_first_pass(load):
-    days, usual = (
-        [f"2026-08-{n}" for n in (20, 21, 22)],
-        HEADER + FILLER + "{d},a,x\n{d},b,1\n",
-    )
+    days = [f"2026-08-{n}" for n in (20, 21, 22)]
+    usual = HEADER + FILLER + "{d},a,x\n{d},b,1\n"
     # The second day is settled by a second write, and the third day by a third.
     texts = [usual, usual + "{d},c,2.0\n", usual + '{d},"was:\n{d},x,99\nend",3\n']
     files = {

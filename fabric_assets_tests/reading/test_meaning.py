@@ -5,7 +5,8 @@ from decimal import Decimal
 import pytest
 
 HEADER = "order_date,note,amount\n"
-DAY, NEXT = "2026-08-13", "2026-08-14"
+DAY = "2026-08-13"
+NEXT = "2026-08-14"
 
 
 def sales(*rows):
@@ -37,16 +38,16 @@ def test_a_many_day_file_covers_only_the_dates_of_its_rows(load):
 
 def test_a_header_alone_is_an_empty_day(load):
     day = load({"a.csv": (HEADER, DAY)}).days[DAY]
-    assert (day.problem, day.covered, day.rows) == (None, True, 0)
+    assert day.problem is None
+    assert day.covered is True
+    assert day.rows == 0
 
 
 def test_a_reject_fails_its_own_day_and_an_undated_one_fails_all(load):
     rows = [(DAY, "a", 1), (NEXT, "b", ""), (NEXT, "c", 1)]
     dated = load({"a.csv": sales(*rows)}, [DAY, NEXT])
-    assert (dated.refusal(DAY), "1 of 2 rows rejected" in dated.refusal(NEXT)) == (
-        "",
-        True,
-    )
+    assert dated.refusal(DAY) == ""
+    assert "1 of 2 rows rejected" in dated.refusal(NEXT)
     undated = load({"a.csv": sales(("soon", "x", 9), *rows)}, [DAY, NEXT])
     assert "'soon'" in undated.refusal(DAY)
 
@@ -60,12 +61,10 @@ def test_every_row_is_accepted_filtered_or_rejected_and_rejects_are_kept(load):
     rules = {"filter": "order_status = 'paid'", "max_rejected": 0.5, "keep_columns": []}
     loaded = load({"a.csv": (content, DAY)}, **rules)
     day = loaded.days[DAY]
-    assert (day.rows, day.filtered, day.rejected, loaded.summed(DAY)) == (
-        2,
-        2,
-        2,
-        {DAY: (3, 2)},
-    )
+    assert day.rows == 2
+    assert day.filtered == 2
+    assert day.rejected == 2
+    assert loaded.summed(DAY) == {DAY: (3, 2)}
     assert {
         (row["file"], row["text"], row["reason"][:11]) for row in loaded.rejects()
     } == {
@@ -193,7 +192,9 @@ def test_a_day_whose_rows_were_all_removed_is_not_an_empty_day(load):
 def test_a_day_that_the_filter_empties_beside_others_has_no_sales(load):
     content = sales((DAY, "void", 1), (NEXT, "paid", 2))
     day = load({"a.csv": content}, [DAY, NEXT], filter="note = 'paid'").days[DAY]
-    assert (day.problem, day.covered, day.filtered) == (None, False, 1)
+    assert day.problem is None
+    assert day.covered is False
+    assert day.filtered == 1
 
 
 def test_a_sale_after_midnight_is_no_sign_of_a_resent_file(load):
@@ -213,7 +214,10 @@ def test_notes_below_the_last_sale_are_counted_and_a_damaged_sale_there_is_not_o
     day = load(
         {"a.csv": (sales((DAY, "a", 5), ("Total", "", 5)) + "Account: x", DAY)}
     ).days[DAY]
-    assert (day.problem, day.rows, day.filtered, day.rejected) == (None, 1, 2, 0)
+    assert day.problem is None
+    assert day.rows == 1
+    assert day.filtered == 2
+    assert day.rejected == 0
     for last in (("", "b", 7), ("2026-08-", "b", "")):
         assert (
             "rejected" in load({"a.csv": (sales((DAY, "a", 5), last), DAY)}).refusal()
@@ -250,7 +254,8 @@ def test_an_input_with_no_readable_date_is_not_a_closed_shop(load):
 
 
 def test_a_filter_can_drop_late_rows(load):
-    content, rule = sales((DAY, "late", 1), (NEXT, "a", 2)), "order_date = batch_date"
+    content = sales((DAY, "late", 1), (NEXT, "a", 2))
+    rule = "order_date = batch_date"
     assert load({"a.csv": (content, NEXT)}, filter=rule).summed(NEXT) == {NEXT: (2, 1)}
     assert load({"a.csv": content}, [DAY], filter=rule).summed(DAY) == {DAY: (1, 1)}
 
@@ -297,7 +302,8 @@ def test_a_documents_currency_is_that_of_its_sales(load):
 
 
 def test_another_days_file_does_not_hide_a_column_of_currencies(load):
-    mixed, plain = sales((NEXT, "EUR", 1), (NEXT, "USD", 2)), sales((DAY, "a gift", 1))
+    mixed = sales((NEXT, "EUR", 1), (NEXT, "USD", 2))
+    plain = sales((DAY, "a gift", 1))
     loaded = load({"a.csv": (plain, DAY), "b.csv": (mixed, NEXT)})
     assert loaded.summed(DAY) == {DAY: (1, 1)}
     assert "different currencies" in loaded.refusal(NEXT)

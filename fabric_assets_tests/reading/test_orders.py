@@ -34,7 +34,8 @@ def test_each_orders_amount_counts_once_and_every_line_is_kept(load):
         ),
         **BY_ORDER,
     )
-    assert (loaded.summed(A), loaded.raw(A).height) == ({A: (14, 4)}, 6)
+    assert loaded.summed(A) == {A: (14, 4)}
+    assert loaded.raw(A).height == 6
     assert (
         "line 2: the lines of an order hold different amounts or dates: '1'"
         in loaded.refusal(B)
@@ -68,7 +69,8 @@ def test_a_filter_that_cannot_decide_on_a_sale_says_how_to_write_it(load):
         condition = f"coalesce(item = 'a', {verdict})"
         assert condition in refusal
         loaded = load(files, filter=f"{condition} and amount is not null")
-        assert (loaded.refusal(), loaded.summed(A)) == ("", {A: total})
+        assert loaded.refusal() == ""
+        assert loaded.summed(A) == {A: total}
 
 
 def test_a_filter_hides_no_damage_in_what_it_tests(load):
@@ -76,10 +78,8 @@ def test_a_filter_hides_no_damage_in_what_it_tests(load):
         A="1,{d},a,1,5\n2,{d},a,1,#VALUE!\n", B="1,{d},a,1,5\n2,#####,a,1,1\n"
     )
     loaded = load(files, filter="nvl(amount, 0) > 0 and order_date is not null")
-    assert ("#VALUE!" in loaded.refusal(A), "#####" in loaded.refusal(B)) == (
-        True,
-        True,
-    )
+    assert "#VALUE!" in loaded.refusal(A)
+    assert "#####" in loaded.refusal(B)
 
 
 def test_derived_columns_serve_as_date_amount_and_id(load):
@@ -102,7 +102,8 @@ def test_derived_columns_serve_as_date_amount_and_id(load):
         "b.csv": (f"{header}2026;8;14;x;1;#REF!\n2026;13;14;x;2;1\n", B),
     }
     loaded = load(files, filter="shop <> 'z'", date_format="%d/%m/%Y", **rules)
-    assert (loaded.refusal(A), loaded.summed(A)) == ("", {A: (Decimal("12.55"), 2)})
+    assert loaded.refusal(A) == ""
+    assert loaded.summed(A) == {A: (Decimal("12.55"), 2)}
     assert "2 of 2 rows rejected" in loaded.refusal(B)
     assert "#REF!" in loaded.refusal(B)
 
@@ -112,7 +113,8 @@ def test_derived_columns_serve_as_date_amount_and_id(load):
 )
 def test_a_bad_derivation_is_named_and_quotes_no_row(load, sql):
     refusal = load(daily(A="1,{d},SECRET,1,5\n"), derived={"amount": sql}).refusal()
-    assert ("SALES_DERIVED" in refusal, "SECRET" in refusal) == (True, False)
+    assert "SALES_DERIVED" in refusal
+    assert "SECRET" not in refusal
 
 
 def test_currency_columns_are_found_by_their_values(load):
@@ -147,7 +149,8 @@ def test_backslash_quotes_may_first_show_far_down_a_file(load):
     filler = f"1,{A},{'x' * 100},1,0\n" * 1500
     rows = f'2,{A},"27\\", \\\\ \\"hd\\"",1,5\n3,{A},"\\"a\\"",1,7\n'
     loaded = load({"a.csv": (HEADER + filler + rows, A)})
-    assert (loaded.refusal(), loaded.summed(A)) == ("", {A: (12, 1502)})
+    assert loaded.refusal() == ""
+    assert loaded.summed(A) == {A: (12, 1502)}
     assert loaded.raw(A).filter(id="2")["item"].to_list() == ['27", \\ "hd"']
 
 

@@ -7,7 +7,9 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-DAY, NEXT, THIRD = "2026-08-13", "2026-08-14", "2026-08-15"
+DAY = "2026-08-13"
+NEXT = "2026-08-14"
+THIRD = "2026-08-15"
 OURS = ["order_date", "amount", "order_id", "source_file"]
 
 

@@ -29,12 +29,11 @@ FILES_PER_RUN = 6
 def export(draw, month):
     """A file, its totals, and the settings that it may fairly ask for."""
     pick = lambda *options: draw(st.sampled_from(options))  # noqa: E731
-    date_form, negative = pick(*DATE_FORMS, *ORDERED_FORMS), pick(*NEGATIVES)
-    mark, places, currency = (
-        pick(".", ","),
-        pick(0, 2, 2, 3),
-        pick("{}", "{}", "${}", "{} €", "CHF {}"),
-    )
+    date_form = pick(*DATE_FORMS, *ORDERED_FORMS)
+    negative = pick(*NEGATIVES)
+    mark = pick(".", ",")
+    places = pick(0, 2, 2, 3)
+    currency = pick("{}", "{}", "${}", "{} €", "CHF {}")
     group = pick("", "," if mark == "." else ".", "\u00a0", "'")
 
     def money(amount):
@@ -67,8 +66,10 @@ def export(draw, month):
         written.append(sum(written))
         rows.append(["Total", money(written[-1]), ""])
 
-    order, delimiter = draw(st.permutations(range(3))), pick(",", ";", "\t", "|")
-    quoting, spare = pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL), pick([], [""])
+    order = draw(st.permutations(range(3)))
+    delimiter = pick(",", ";", "\t", "|")
+    quoting = pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
+    spare = pick([], [""])
     text = pick("", "\ufeff") + pick("", "Sales report\n\n", f"sep={delimiter}\n")
     for row in rows:
         line = io.StringIO()
@@ -119,7 +120,8 @@ def test_any_mix_of_forms_gives_exact_totals_or_a_justified_refusal(load, export
                 for setting in doubts
             ), content
         else:
-            assert (report.problem, report.reject_samples) == (None, []), content
+            assert report.problem is None, content
+            assert report.reject_samples == [], content
             assert {day: loaded.totals.get(day) for day in totals} == totals, content
             assert report.rows == sum(orders for _, orders in totals.values())
 
@@ -147,23 +149,30 @@ AMOUNTS = {
 def platform_export(draw):
     """A file of orders that span lines, and its totals."""
     pick = lambda *options: draw(st.sampled_from(options))  # noqa: E731
-    write_date, write_amount = DATES[pick(*DATES)], AMOUNTS[pick("plain", *AMOUNTS)]
+    write_date = DATES[pick(*DATES)]
+    write_amount = AMOUNTS[pick("plain", *AMOUNTS)]
     stated = pick("on each line", "first line", "first line with the date", "repeated")
-    quote, currency = pick('""', '\\"'), pick("EUR", "usd")
+    quote = pick('""', '\\"')
+    currency = pick("EUR", "usd")
     order = st.tuples(
         st.integers(13, 15), st.integers(-99, 999).filter(bool), st.integers(2, 3)
     )
-    lines, totals = ["Order;Date;Item;Cost;Divisa;Total"], {}
+    lines = ["Order;Date;Item;Cost;Divisa;Total"]
+    totals = {}
     for number, (day, units, count) in enumerate(
         draw(st.lists(order, min_size=2, max_size=5))
     ):
-        day, total = date(2026, 8, day), units
+        day = date(2026, 8, day)
+        total = units
         for line in range(count):
-            when, amount = write_date(day), write_amount(units)
+            when = write_date(day)
+            amount = write_amount(units)
             if line and stated == "on each line":
-                amount, total = write_amount(units + 1000), total + units + 1000
+                amount = write_amount(units + 1000)
+                total = total + units + 1000
             elif line and stated != "repeated":
-                when, amount = "" if "date" in stated else when, ""
+                when = "" if "date" in stated else when
+                amount = ""
             lines.append(
                 f'#{number};{when};"{line}7{quote}; tv";{line}.5;{currency};{amount}'
             )
@@ -187,7 +196,8 @@ def advised(refusal):
 def test_following_each_refusals_advice_leads_to_the_right_total(
     with_settings, tmp_path, export
 ):
-    (content, totals), path = export, tmp_path / "orders.csv"
+    (content, totals) = export
+    path = tmp_path / "orders.csv"
     path.write_text(content)
     chosen = {"SALES_DATE_COLUMN": "Date", "SALES_AMOUNT_COLUMN": "Total"}
     chosen["SALES_ORDER_ID_COLUMN"] = "Order"

@@ -22,7 +22,8 @@ def orders(amounts, at=""):
 
 
 BUSY = shop(1, 300)
-NOON, NIGHT = "2026-12-01 12:00", "2026-12-01 23:00"
+NOON = "2026-12-01 12:00"
+NIGHT = "2026-12-01 23:00"
 REPEATS = {
     "a copy": (sold("tea", "tea"), sold("tea", "tea")),
     "one identical sale": (sold("tea"), sold("tea")),
@@ -210,7 +211,8 @@ def saved(*exports):
 def test_a_second_export_is_found_in_any_order_and_place(
     load, ids, is_appended, numbers, change
 ):
-    first, second = exported(range(30), ids=ids), exported(numbers, ids=ids, **change)
+    first = exported(range(30), ids=ids)
+    second = exported(numbers, ids=ids, **change)
     files = saved(first + second) if is_appended else saved(first, second)
     assert "would count twice" in load(files).refusal()
 

@@ -13,7 +13,8 @@ from fabric_assets.sales.job.values import amounts, currencies
 from fabric_assets.sales.job.values import date_forms as forms
 from fabric_assets.sales.job.values.dates import read_dates
 
-DAY, BEFORE = date(2026, 8, 13), date(2026, 8, 12)
+DAY = date(2026, 8, 13)
+BEFORE = date(2026, 8, 12)
 
 
 def dates(texts, order=None, date_format=None, column=0):

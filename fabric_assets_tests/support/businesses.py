@@ -94,10 +94,8 @@ def a_day(chance, number, most_rows=100_000, least_rows=1):
         codes = chance.sample(list(CODES), chance.randint(1, 3))
 
     def sales(store, count, first_id):
-        seconds, rows = (
-            sorted(chance.randint(8 * 3600, 22 * 3600) for _ in range(count)),
-            [],
-        )
+        seconds = sorted(chance.randint(8 * 3600, 22 * 3600) for _ in range(count))
+        rows = []
         for serial, second in enumerate(seconds, first_id):
             when = (
                 f"{day} {second // 3600:02}:{second // 60 % 60:02}:{second % 60:02}"

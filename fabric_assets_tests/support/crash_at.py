@@ -7,7 +7,8 @@ import sys
 from fabric_assets.cli import main
 from fabric_assets.lakehouse.files import Lakehouse
 
-doomed, create = sys.argv.pop(1), Lakehouse.create
+doomed = sys.argv.pop(1)
+create = Lakehouse.create
 
 
 def create_unless_doomed(lakehouse, path, content):

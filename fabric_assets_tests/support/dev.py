@@ -14,7 +14,8 @@ from fabric_assets_tests.support.shop import ROOT, wait_for
 @contextmanager
 def dagster_dev(shop, module="fabric_assets.definitions"):
     """Yields the UI's address and the instance."""
-    port, home = free_port(), shop.folder / ".dagster"
+    port = free_port()
+    home = shop.folder / ".dagster"
     home.mkdir(exist_ok=True)
     # The shipped file, with its two waits shortened.
     (home / "dagster.yaml").write_text(

@@ -33,7 +33,8 @@ from fabric_assets.sales.job.names import table_names
 
 IS_REAL = os.environ.get("TEST_REAL_SPARK") == "1"
 # While the lakehouse folder holds the first file, a job waits, and says so with the second.
-HOLD, HELD = "hold", "held"
+HOLD = "hold"
+HELD = "held"
 OURS = {
     "order_date": pl.Date,
     "amount": pl.Decimal(18, 6),
@@ -67,7 +68,10 @@ class ScriptedSpark(LocalSparkResource):
 class ScriptedJob:
     def __init__(self, job, script, fake, folder):
         self.folder = folder
-        self.job, self.token, self.script, self.fake = job, job.token, script, fake
+        self.job = job
+        self.token = job.token
+        self.script = script
+        self.fake = fake
         self.usage = Usage()
 
     def run(self, program, parameters, compute, is_done=None):
@@ -88,10 +92,8 @@ class ScriptedJob:
             outcome = Outcome()
             self.usage = Usage(running_seconds=6.0, cores=2)
         else:
-            outcome, self.usage = (
-                self.job.run(program, parameters, compute),
-                self.job.usage,
-            )
+            outcome = self.job.run(program, parameters, compute)
+            self.usage = self.job.usage
         if self.script.after:
             self.script.after.pop(0)()
         return outcome
@@ -110,18 +112,18 @@ def load(request, result):
     result.days = {
         day: DayResult(covered=bool(request.files[0].day)) for day in request.days
     }
-    sales, dates = defaultdict(list), Counter()
+    sales = defaultdict(list)
+    dates = Counter()
     for file in request.files:
         report = result.files[file.name] = FileReport()
         for line, row in enumerate(csv.DictReader(local(file.uri).open()), 2):
-            date, text, order_id = (
-                row.pop("order_date"),
-                row.pop("amount"),
-                row.pop("order_id", ""),
-            )
+            date = row.pop("order_date")
+            text = row.pop("amount")
+            order_id = row.pop("order_id", "")
             day = result.days.get(file.day or date, DayResult())
             day.covered = True
-            report.first_date, report.last_date = report.first_date or date, date
+            report.first_date = report.first_date or date
+            report.last_date = date
             if not text.lstrip("-").replace(".", "").isdigit():
                 day.rejected += 1
                 message = f"{file.name}: unreadable amount in amount: '{text}'"
@@ -141,7 +143,8 @@ def load(request, result):
             others = {
                 name: v for name, v in others.items() if is_kept(request.rules, name)
             }
-            day.rows, day.sources = day.rows + 1, sorted({*day.sources, file.name})
+            day.rows = day.rows + 1
+            day.sources = sorted({*day.sources, file.name})
             day.columns = list(dict.fromkeys([*day.columns, *others]))
             ours = (
                 datetime.date.fromisoformat(date),
@@ -173,12 +176,10 @@ def add_up(request, result, days):
     rows = pl.concat(frames, how="diagonal").with_columns(
         date="order_date", currency="sale_currency"
     )
-    rules, orders, ids, amount = (
-        request.rules,
-        pl.len(),
-        pl.col("order_id"),
-        pl.col("amount"),
-    )
+    rules = request.rules
+    orders = pl.len()
+    ids = pl.col("order_id")
+    amount = pl.col("amount")
     if rules.order_id_columns:
         orders = ids.drop_nulls().n_unique() + ids.null_count()
     groups = [

@@ -11,7 +11,9 @@ from fabric_assets_tests.support.standin.server import serve, stop
 
 class Inbox:
     def __init__(self):
-        self.emails, self.posts, self.down = [], [], set()
+        self.emails = []
+        self.posts = []
+        self.down = set()
         self._smtp = Controller(self, hostname="127.0.0.1", port=free_port())
         self._smtp.start()
         self._http = serve(self._respond)

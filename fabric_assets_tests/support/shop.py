@@ -33,11 +33,9 @@ def wait_for(condition, seconds=180):
 
 class Shop:
     def __init__(self, folder, lakehouse=None, spark=None):
-        self.folder, self.lakehouse, self.spark = (
-            folder,
-            lakehouse or folder / "lakehouse",
-            spark,
-        )
+        self.folder = folder
+        self.lakehouse = lakehouse or folder / "lakehouse"
+        self.spark = spark
         self.schema = None
         self.options = {
             "local_lakehouse": self.lakehouse,

@@ -103,7 +103,8 @@ class Team:
             asset_selection=run.asset_selection,
             asset_check_selection=run.asset_check_selection,
         )
-        steps, known = None, None
+        steps = None
+        known = None
         if from_failure:
             steps, known = KnownExecutionState.build_resume_retry_reexecution(
                 self.instance, run

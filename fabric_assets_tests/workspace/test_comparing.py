@@ -80,4 +80,5 @@ def test_the_last_digits_of_a_floating_point_number_do_not_count():
 def test_an_emptied_table_has_lost_its_rows_and_its_sum():
     rows = pl.LazyFrame({"id": [1, 2], "x": [1.5, 2.0]})
     found = compare(rows, rows.clear())
-    assert (found.rows_removed, found.sums["x"]) == (2, (3.5, 0))
+    assert found.rows_removed == 2
+    assert found.sums["x"] == (3.5, 0)

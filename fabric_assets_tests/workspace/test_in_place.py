@@ -133,7 +133,7 @@ def test_in_place_an_append_is_sent_again_only_if_it_got_no_session(
     )
     synced("N", IMPORT, copy("raw", "a", "append"), "raise OSError")
     fabric.next_jobs = [Job(ends_as="Failed", failure=NO_CAPACITY)]
-    assert not run(workspace.path).success
+    assert "it would append again" in failure(run(workspace.path))
     assert len(fabric.jobs) == 2
     assert height(target["Bronze"], "a") == 2
 
@@ -155,7 +155,7 @@ def test_a_copys_job_is_taken_over_though_the_notebook_could_now_run_in_place(
 
     with monkeypatch.context() as patched:
         patched.setattr(FabricJob, "_follow", lose_sight)
-        assert not run(workspace.path, retries=0).success
+        assert "Fabric is out of reach" in failure(run(workspace.path, retries=0))
     monkeypatch.setattr(FabricJob, "_follow", release_and_follow)
     fabric.items.append(own)
     result = run(workspace.path)

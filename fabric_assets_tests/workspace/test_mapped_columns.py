@@ -14,7 +14,8 @@ from fabric_assets.workspace.tables import Tables
 from fabric_assets_tests.support import delta_tables
 
 TABLE = Location("Wh", "Tables/t")
-FILES, ROWS = 100, 20_000
+FILES = 100
+ROWS = 20_000
 IO = Path("/proc/self/io")
 
 pytestmark = pytest.mark.skipif(

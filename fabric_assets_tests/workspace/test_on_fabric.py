@@ -154,10 +154,8 @@ def test_independent_notebooks_run_side_by_side_and_a_terminate_cancels_all(
 def test_a_notebook_has_its_own_lakehouse_environment_and_parameters_after_pip(
     target, fabric, workspace
 ):
-    environment, renamed = (
-        fabric.add("Environment", "Libs"),
-        fabric.add("Lakehouse", "Bronze_dev"),
-    )
+    environment = fabric.add("Environment", "Libs")
+    renamed = fabric.add("Lakehouse", "Bronze_dev")
     workspace.item("Environment", "Libs", {})
     attached = {
         "environmentId": logical_id("Libs"),
@@ -231,7 +229,8 @@ def in_a_step(call):
 
 
 def test_run_notebook_asks_which_of_two_lakehouses_is_meant(target, fabric, chain):
-    spark, file = fabric.resource(), chain / "A.Notebook"
+    spark = fabric.resource()
+    file = chain / "A.Notebook"
     assert "lakehouse='Bronze'" in failure(
         in_a_step(lambda context: spark.run_notebook(context, file))
     )
@@ -303,14 +302,17 @@ def test_pull_copies_inputs_within_its_limit_and_replaces_only_when_asked(
     workspace.notebook("F", "spark.read.csv('Files/in/*.csv').write.saveAsTable('f')")
     (target["Bronze"] / "Files/in").mkdir(parents=True)
     (target["Bronze"] / "Files/in/a.csv").write_text("1")
-    before, local = sorted(target["Bronze"].rglob("*")), Path("onelake/Bronze")
+    before = sorted(target["Bronze"].rglob("*"))
+    local = Path("onelake/Bronze")
     assert "over the limit" in cli("pull", chain, "--max-gb", "1e-9")[1]
     assert cli("pull", chain, "--rows", 1)[0] == 0
     assert "Kept 2" in cli("pull", chain)[1]
-    assert (height(local, "raw"), (local / "Files/in/a.csv").read_text()) == (1, "1")
+    assert height(local, "raw") == 1
+    assert (local / "Files/in/a.csv").read_text() == "1"
     cli("pull", chain, "--replace")
     assert height(local, "raw") == 2
-    assert (sorted(target["Bronze"].rglob("*")), fabric.jobs) == (before, [])
+    assert sorted(target["Bronze"].rglob("*")) == before
+    assert fabric.jobs == []
 
 
 def test_pull_takes_what_a_skipped_copy_would_have_written(
@@ -329,11 +331,9 @@ def test_doctor_names_a_missing_lakehouse_and_runs_nothing(
     assert cli("doctor", chain)[0] == 0
     workspace.notebook("N", "df.write.saveAsTable('x')", lakehouse="Silver")
     code, said = cli("doctor", chain)
-    assert (code, "No Lakehouse is named 'Silver'" in said, fabric.jobs) == (
-        1,
-        True,
-        [],
-    )
+    assert code == 1
+    assert "No Lakehouse is named 'Silver'" in said
+    assert fabric.jobs == []
 
 
 def test_a_capacity_fault_after_an_append_is_not_submitted_again(
@@ -349,5 +349,5 @@ def test_a_capacity_fault_after_an_append_is_not_submitted_again(
         "import time; time.sleep(6); raise OSError",
         **PYTHON,
     )
-    assert not run(workspace.path).success
+    assert "it would append again" in failure(run(workspace.path))
     assert len(fabric.jobs) == 1

@@ -117,7 +117,8 @@ def test_new_rows_give_a_new_data_version_and_an_unchanged_table_keeps_its_own(t
         return team.run().made["a"].tags["dagster/data_version"]
 
     team.set("news")
-    first, second = data_version(), data_version()
+    first = data_version()
+    second = data_version()
     team.set("news", False)
     assert first != second == data_version()
 

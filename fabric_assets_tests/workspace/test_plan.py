@@ -289,7 +289,8 @@ def test_a_key_that_was_pasted_twice_is_an_error(workspace, three, plan):
 def test_plan_shows_the_lineage_of_a_job_in_doubt_and_run_exits_with_2(team):
     team.workspace.notebook("A", copy("raw", "a"))
     team.workspace.notebook("B", copy("raw", "a"))
-    planned, run = team.command("plan"), team.command("run")
+    planned = team.command("plan")
+    run = team.command("run")
     assert planned.code == 0
     assert "writes bronze.a" in planned.said
     assert run.code == 2

@@ -18,7 +18,8 @@ class Model:
     """T0 appends its day's number. Each other table is the sum of some earlier ones, plus one."""
 
     def __init__(self, team, pick):
-        self.team, self.pick = team, pick
+        self.team = team
+        self.pick = pick
         self.inputs = {f"t{n}": pick.sample([f"t{m}" for m in range(n)], min(n, pick.randint(1, 2))) for n in range(1, 5)}  # fmt: skip
         self.tables = ["t0", *self.inputs]
         self.last_run = None
@@ -39,7 +40,8 @@ class Model:
 
     def _notebook(self, table, code, **options):
         team = self.team
-        before, after = team.failing(f"fail {table}"), team.killing(f"kill {table}")
+        before = team.failing(f"fail {table}")
+        after = team.killing(f"kill {table}")
         team.notebook(table.upper(), before, code, after, **options)
 
     def with_switch(self, kind, action):
@@ -59,7 +61,8 @@ class Model:
             )
 
     def act(self):
-        team, day = self.team, self.pick.choice(DAYS)
+        team = self.team
+        day = self.pick.choice(DAYS)
         actions = {
             "run": self.run,
             "run one": lambda: self.run(self.pick.choice(self.tables)),
@@ -88,7 +91,8 @@ def test_a_green_table_is_right_and_the_ui_status_and_the_gate_agree(
     lasting_team, seed
 ):
     team = lasting_team
-    model, done = Model(team, random.Random(seed)), []
+    model = Model(team, random.Random(seed))
+    done = []
     before = model.snapshot()
     for _ in range(ACTIONS):
         done.append(model.act())

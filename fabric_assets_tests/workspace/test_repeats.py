@@ -5,8 +5,10 @@ import pytest
 from fabric_assets_tests.support.team import T, copy
 from fabric_assets_tests.support.workspaces import call
 
-FIRST, SECOND = "2026-03-01", "2026-03-02"
-ONCE, TWICE = [1, 2], [1, 1, 2, 2]
+FIRST = "2026-03-01"
+SECOND = "2026-03-02"
+ONCE = [1, 2]
+TWICE = [1, 1, 2, 2]
 SCHEDULED = {"dagster/schedule_name": "nightly"}
 
 

@@ -78,21 +78,31 @@ def error(status, code, message="As a test asked.", headers=()):
 class Fabric(PipelineRoutes):
     def __init__(self, pool, spec):
         super().__init__()
-        self.pool, self.spec, self.workspace_id = pool, spec, pool.workspace_id
-        self.items, self.sources, self.operations = [], {}, {}
-        self.jobs, self.next_jobs, self.faults = [], [], defaultdict(list)
-        self.calls, self.violations = [], []
-        self.schema, self.careless_quoting, self.tokens_valid_from = None, False, 0
+        self.pool = pool
+        self.spec = spec
+        self.workspace_id = pool.workspace_id
+        self.items = []
+        self.sources = {}
+        self.operations = {}
+        self.jobs = []
+        self.next_jobs = []
+        self.faults = defaultdict(list)
+        self.calls = []
+        self.violations = []
+        self.schema = None
+        self.careless_quoting = False
+        self.tokens_valid_from = 0
         self.ignores_cancels = self.mangles_parameters = False
         self.with_schemas = (
             set()
         )  # lakehouses, apart from `schema`, which holds for all
-        self.work, self.declared, self.folders = {}, {}, []
+        self.work = {}
+        self.declared = {}
+        self.folders = []
         self.endpoint_id = str(uuid.uuid4())  # None while it is being provisioned
-        self.unreadable_tables, self.refreshes = (
-            set(),
-            [],
-        )  # each refresh's table statuses
+        # each refresh's table statuses
+        self.unreadable_tables = set()
+        self.refreshes = []
         self.refresh_polls = (
             1  # how often a refresh is still running; None answers 200 at once
         )
@@ -148,7 +158,8 @@ class Fabric(PipelineRoutes):
         if folder:
             item["folderId"] = items.folder_id(self.folders, folder)
         self.items.append(item)
-        self.work[item["id"]], self.declared[item["id"]] = work, parameters
+        self.work[item["id"]] = work
+        self.declared[item["id"]] = parameters
         self.sources[item["id"]] = source
         return item["id"]
 
@@ -391,8 +402,11 @@ class Fabric(PipelineRoutes):
         if kind == "Notebook" and sent_compute != compute_type(self.sources[item_id]):
             return error(400, "ComputeTypeMismatch")
         job = self.next_jobs.pop(0) if self.next_jobs else Job()
-        job.item_id, job.body, source = item_id, body, self.sources[item_id]
-        job.job_type, job.parameters = job_type, items.parameters_in(body, collection)
+        job.item_id = item_id
+        job.body = body
+        source = self.sources[item_id]
+        job.job_type = job_type
+        job.parameters = items.parameters_in(body, collection)
         if self.mangles_parameters:
             job.parameters = {
                 name: mangled(value) for name, value in job.parameters.items()

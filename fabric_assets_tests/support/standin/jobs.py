@@ -91,7 +91,8 @@ class Job:
         if self.ended:  # cancelled meanwhile
             return
         if "traceback" in self.reply and not self.hides_errors:
-            self.failure, self.status = self.reply.get("failure", CELL_FAILED), "Failed"
+            self.failure = self.reply.get("failure", CELL_FAILED)
+            self.status = "Failed"
         elif self.stopping_seconds:
             self.completes_at = FastClock.time + self.stopping_seconds
         else:

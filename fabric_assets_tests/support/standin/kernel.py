@@ -199,7 +199,9 @@ def execute(scope, cells, parameters, careless, default, lakehouses, on_spark):
 
 
 for line in sys.stdin:
-    path, reply, scope = list(sys.path), {}, {}
+    path = list(sys.path)
+    reply = {}
+    scope = {}
     job = json.loads(line)
     try:
         with (

@@ -19,8 +19,11 @@ def _facts(path):
 
 class OneLake:
     def __init__(self, folder, accepts):
-        self.folder, self._accepts = folder, accepts
-        self.tokens, self.bytes_read, self.forbidden = set(), 0, False
+        self.folder = folder
+        self._accepts = accepts
+        self.tokens = set()
+        self.bytes_read = 0
+        self.forbidden = False
         self.race_status = (
             409  # of a create-if-absent that finds a file; 412 is as likely
         )

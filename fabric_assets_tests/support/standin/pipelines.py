@@ -45,13 +45,12 @@ class PipelineRoutes:
         `work` is what each of the pipelines does.
         """
         ids = {item["displayName"]: item["id"] for item in self.items}
-        logical_ids, pipelines = {}, {}
+        logical_ids = {}
+        pipelines = {}
         for file in sorted(folder.rglob(".platform")):
             platform = json.loads(file.read_text())
-            kind, name = (
-                platform["metadata"]["type"],
-                platform["metadata"]["displayName"],
-            )
+            kind = platform["metadata"]["type"]
+            name = platform["metadata"]["displayName"]
             logical_ids[name] = platform["config"]["logicalId"]
             if kind == "Notebook":
                 ids[name] = self.add(

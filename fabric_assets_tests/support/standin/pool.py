@@ -12,30 +12,28 @@ import pyspark
 
 from fabric_assets.engines.local.downloads import delta_jars, own_python
 
-ON_FABRIC = {
-    *(
-        "pyspark",
-        "py4j",
-        "pyarrow",
-        "numpy",
-        "pandas",
-        "dateutil",
-        "six",
-        "pytz",
-        "tzdata",
-    ),
-    *("openpyxl", "et_xmlfile", "xlrd", "delta", "importlib_metadata", "zipp"),
-    *("polars", "_polars_runtime_32", "deltalake", "arro3", "deprecated", "wrapt"),
-    "typing_extensions",
-}
+ON_FABRIC = """
+pyspark py4j pyarrow numpy pandas dateutil six pytz tzdata openpyxl et_xmlfile xlrd delta
+importlib_metadata zipp polars _polars_runtime_32 deltalake arro3 deprecated wrapt
+typing_extensions
+""".split()  # noqa: SIM905
 
 
 class Pool:
     def __init__(self, folder):
-        self.storage, self.workspace_id = folder / "onelake", str(uuid.uuid4())
+        self.storage = folder / "onelake"
+        self.workspace_id = str(uuid.uuid4())
         (self.storage / self.workspace_id).mkdir(parents=True)
         self.logs = folder / "logs"
         self.logs.mkdir()
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._process = (
+            None  # it starts with the first notebook, since many tests run none
+        )
+
+    def _start(self):
+        folder = self._folder
         libraries = folder / "libraries"
         libraries.mkdir()
         for path in Path(pyspark.__file__).parents[1].iterdir():
@@ -47,9 +45,8 @@ class Pool:
         )
         python.chmod(0o755)
         kernel = Path(__file__).with_name("kernel.py")
-        self._lock = threading.Lock()
         jars = os.pathsep.join(map(str, delta_jars("2.0", own_python(), print)))
-        self._process = subprocess.Popen(
+        return subprocess.Popen(
             [
                 sys.executable,
                 "-I",
@@ -76,9 +73,11 @@ class Pool:
 
     def execute(self, **job):
         with self._lock:
+            self._process = self._process or self._start()
             print(json.dumps(job), file=self._process.stdin, flush=True)
             return json.loads(self._process.stdout.readline())
 
     def close(self):
-        self._process.kill()
-        self._process.wait()
+        if self._process:
+            self._process.kill()
+            self._process.wait()

@@ -9,7 +9,8 @@ from deltalake import DeltaTable
 
 def sync(tables, has_schemas, unreadable):
     """A status for each table. `unreadable` names, with or without a schema, those that fail."""
-    now, statuses = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}0Z", []
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}0Z"
+    statuses = []
     for log in sorted(tables.glob("*/*/_delta_log" if has_schemas else "*/_delta_log")):
         name = ".".join(log.parent.relative_to(tables).parts)
         times = dict.fromkeys(
