@@ -40,41 +40,53 @@ class Environment:
 
 
 def environment_of(notebook: Notebook, folder: Folder | None) -> Environment:
-    """From the notebook's Environment item, the workspace's settings and its `%pip`
-    lines.
+    """Works out what a notebook needs in order to run.
+
+    That comes from its Environment item, the workspace's settings and its `%pip` lines.
     """
-    libraries = [
-        library
-        for cell in notebook.code_cells
-        for line in cell.code.splitlines()
-        if _may_install_ahead(line)
-        for library in installed_by(line.strip()) or ()
-    ]
+    inline_libraries = _inline_libraries(notebook)
     if folder is None:
-        return Environment(libraries=tuple(libraries))
+        return Environment(libraries=tuple(inline_libraries))
 
     runtime = DEFAULT_RUNTIME
     reason = Environment.reason
     if folder.local.runtime:
         runtime = folder.local.runtime
         reason = "`runtime` says so"
+
+    compute = {}
+    item_libraries = []
     item = folder.find("Environment", notebook.environment_id)
-    compute = _read_yaml(item.path / "Setting/Sparkcompute.yml") if item else {}
-    if item and (version := str(compute.get("runtime_version") or "")):
-        runtime = "1.3" if version.startswith("1.") else "2.0"
-        reason = f"the Environment {item.name} has {version}"
-    everything = [
-        *(_libraries_of(item) if item else ()),
-        *folder.local.libraries,
-        *libraries,
-    ]
+    if item:
+        compute = _read_yaml(item.path / "Setting/Sparkcompute.yml")
+        version = str(compute.get("runtime_version") or "")
+        if version:
+            runtime = "1.3" if version.startswith("1.") else "2.0"
+            reason = f"the Environment {item.name} has {version}"
+        item_libraries = list(_libraries_of(item))
     return Environment(
-        runtime, reason, tuple(everything), compute.get("spark_conf") or {}
+        runtime=runtime,
+        reason=reason,
+        libraries=(*item_libraries, *folder.local.libraries, *inline_libraries),
+        spark_settings=compute.get("spark_conf") or {},
     )
 
 
+def _inline_libraries(notebook: Notebook) -> list[str]:
+    """Returns the libraries from its `%pip` lines that can be installed ahead."""
+    libraries = []
+    for cell in notebook.code_cells:
+        for line in cell.code.splitlines():
+            if _may_install_ahead(line):
+                libraries += installed_by(line.strip()) or []
+    return libraries
+
+
 def _may_install_ahead(line: str) -> bool:
-    """Any other line only checks, when it is reached, that its packages are there."""
+    """Whether a line's packages may be installed before the notebook starts.
+
+    Any other line only checks, when it is reached, that its packages are there.
+    """
     has_variable = "{" in line or "$" in line
     options = {word.partition("=")[0] for word in line.split()}
     return not has_variable and options.isdisjoint(_OTHER_INDEXES)
@@ -85,15 +97,12 @@ def installed_by(line: str) -> list[str] | None:
 
     None for any other line.
     """
-    found = _INSTALL.fullmatch(line)
-    if not found:
+    install = _INSTALL.fullmatch(line)
+    if not install:
         return None
+    before_redirection = re.split(r"\s(\d?>|\||&)", install["arguments"])[0]
     try:
-        words = iter(
-            shlex.split(
-                re.split(r"\s(\d?>|\||&)", found["arguments"])[0], comments=True
-            )
-        )
+        words = iter(shlex.split(before_redirection, comments=True))
     except ValueError as error:
         raise SettingsError(f"Cannot read `{line[:20]}...`: {error}") from None
     libraries = []
@@ -106,7 +115,7 @@ def installed_by(line: str) -> list[str] | None:
 
 
 def _as_pip_writes_it(requirement: str) -> str:
-    """Conda writes `name=1.2` for `name==1.2.*`."""
+    """Turns conda's `name=1.2` into `name==1.2.*`."""
     return re.sub(r"^([\w.-]+)=([\d.]+)$", r"\1==\2.*", requirement)
 
 
@@ -118,7 +127,9 @@ def _is_provided(library: str) -> bool:
 def _libraries_of(environment: Item) -> Iterator[str]:
     public = _read_yaml(environment.path / "Libraries/PublicLibraries/environment.yml")
     for entry in public.get("dependencies") or ():
-        listed = entry.get("pip") or () if isinstance(entry, dict) else [entry]
+        listed = [entry]
+        if isinstance(entry, dict):
+            listed = entry.get("pip") or []
         for library in map(str, listed):
             if not (library.startswith("-") or _is_provided(library)):
                 yield _as_pip_writes_it(library)
@@ -130,11 +141,10 @@ def _libraries_of(environment: Item) -> Iterator[str]:
 def _read_yaml(path: Path) -> dict[str, Any]:
     import yaml
 
+    if not path.is_file():
+        return {}
     try:
-        return (
-            dict(yaml.safe_load(path.read_text("utf-8-sig")) or {})
-            if path.is_file()
-            else {}
-        )
+        content = yaml.safe_load(path.read_text("utf-8-sig"))
+        return dict(content or {})
     except (yaml.YAMLError, ValueError, TypeError) as error:
         raise SettingsError(f"Cannot read {path}: {error}") from None

@@ -19,21 +19,20 @@ _FOLDER_SUFFIX = ".Notebook"
 _CONTENT = "notebook-content"
 _MAX_DEPTH = 5
 _MAX_CELLS = 20_000
-Finder = Callable[
-    [str, Path], Path | None
-]  # a helper's path, from its name and its caller's folder
+# Gives a helper's path, from its name and its caller's folder.
+Finder = Callable[[str, Path], Path | None]
 # %run Helpers {"day": "2026-03-01"}, where the name may be quoted and the parameters
 # span lines.
 _RUN = re.compile(r"""(?m)^%run[ \t]+(?P<name>[^\n{]+)""")
 
 
 def is_notebook_path(notebook: str | PathLike[str]) -> bool:
-    """Any other text names a notebook in the workspace."""
+    """Whether this is a path on disk. Any other text names a notebook in the workspace."""
     if not isinstance(notebook, str):
         return True
-    return Path(notebook).suffix.lower() in (".ipynb", ".py", ".notebook") or (
-        Path(notebook).stem == _CONTENT
-    )
+    path = Path(notebook)
+    has_notebook_suffix = path.suffix.lower() in (".ipynb", ".py", ".notebook")
+    return has_notebook_suffix or path.stem == _CONTENT
 
 
 def read_notebook(
@@ -41,8 +40,8 @@ def read_notebook(
 ) -> tuple[str, Document]:
     """The notebook's name and content. `callers` are the notebooks that `%run` it."""
     path = path.absolute()
-    if path.stem == _CONTENT:
-        path = path.parent if path.parent.suffix == _FOLDER_SUFFIX else path
+    if path.stem == _CONTENT and path.parent.suffix == _FOLDER_SUFFIX:
+        path = path.parent
     if path.resolve() in callers:
         raise SettingsError(f"The notebook {path} runs itself through %run.")
     if len(callers) > _MAX_DEPTH:
@@ -54,11 +53,10 @@ def read_notebook(
         file = _content_file(path)
         source = file.read_text("utf-8-sig")
         language = file.suffix.lower().lstrip(".")
-        document = (
-            from_ipynb(source)
-            if language == "ipynb"
-            else from_git_source(source, language)
-        )
+        if language == "ipynb":
+            document = from_ipynb(source)
+        else:
+            document = from_git_source(source, language)
     except (
         OSError,
         ValueError,
@@ -78,25 +76,28 @@ def read_notebook(
                 f"With its helpers, {name} has over {_MAX_CELLS:,} cells."
             )
         cells += _with_helpers(
-            cell, path.parent, find or _find_helper, (*callers, path.resolve())
+            cell,
+            folder=path.parent,
+            find=find or _find_helper,
+            callers=(*callers, path.resolve()),
         )
     return name, replace(document, cells=tuple(cells))
 
 
 def _name(path: Path) -> str:
-    platform = path / ".platform"
-    if platform.is_file():
-        return str(
-            json.loads(platform.read_text("utf-8-sig"))["metadata"]["displayName"]
-        )
-    return path.stem
+    platform_file = path / ".platform"
+    if not platform_file.is_file():
+        return path.stem
+    platform = json.loads(platform_file.read_text("utf-8-sig"))
+    return str(platform["metadata"]["displayName"])
 
 
 def _content_file(path: Path) -> Path:
     if not path.is_dir():
         return path
     for extension in ("py", "ipynb", "sql", "scala", "r"):
-        if (file := path / f"{_CONTENT}.{extension}").is_file():
+        file = path / f"{_CONTENT}.{extension}"
+        if file.is_file():
             return file
     raise FileNotFoundError(f"the folder has no {_CONTENT} file")
 
@@ -108,17 +109,21 @@ def _find_helper(name: str, folder: Path) -> Path | None:
     if is_notebook_path(name) and (folder / name).exists():
         return folder / name
     # A git folder keeps its name when its notebook is renamed.
-    git_folders = sorted(folder.glob(f"*{_FOLDER_SUFFIX}"))
-    return next((path for path in git_folders if _name(path) == name), None)
+    for path in sorted(folder.glob(f"*{_FOLDER_SUFFIX}")):
+        if _name(path) == name:
+            return path
+    return None
 
 
 def _with_helpers(
     cell: Cell, folder: Path, find: Finder, callers: tuple[Path, ...]
 ) -> Iterator[Cell]:
-    """A `%run` of a helper that is not on disk stays, for Fabric to find in the
-    workspace.
+    """Yields a cell, with each `%run` replaced by the helper's cells.
+
+    A `%run` of a helper that is not on disk stays, for Fabric to find in the workspace.
     """
-    run = _RUN.search(cell.code) if cell.kind == "code" and not cell.magic else None
+    is_python = cell.kind == "code" and not cell.magic
+    run = _RUN.search(cell.code) if is_python else None
     if run is None:
         yield cell
         return
@@ -136,40 +141,44 @@ def _with_helpers(
             raise SettingsError(
                 f"{cell.origin}: %run's parameters are not JSON: {error}"
             ) from None
-    if helper := find(run["name"].strip().strip("\"'"), folder):
-        yield from _helper_cells(
-            read_notebook(helper, find, callers)[1], parameters, cell.origin
-        )
+
+    name = run["name"].strip().strip("\"'")
+    helper_path = find(name, folder)
+    if helper_path:
+        _, helper = read_notebook(helper_path, find, callers)
+        yield from _helper_cells(helper, parameters, cell.origin)
     else:
         yield replace(cell, code=run[0] + after[:end])
-    if rest := after[end:].strip():
-        line = cell.line + cell.code.count("\n") - rest.count("\n")
-        yield from _with_helpers(
-            replace(cell, code=rest, line=line), folder, find, callers
-        )
+
+    rest = after[end:].strip()
+    if rest:
+        lines_before = cell.code.count("\n") - rest.count("\n")
+        rest_cell = replace(cell, code=rest, line=cell.line + lines_before)
+        yield from _with_helpers(rest_cell, folder, find, callers)
 
 
 def _helper_cells(
     helper: Document, parameters: dict[str, object], origin: str
 ) -> list[Cell]:
-    """The helper's code, with `parameters` assigned after its parameter cell, or else
-    first.
+    """Returns the helper's code, with `parameters` assigned.
+
+    They are assigned after its parameter cell, or else first.
     """
-    if bad := [name for name in parameters if not name.isidentifier()]:
-        raise SettingsError(
-            f"{origin}: %run's parameter {bad[0]!r} is not a Python name."
-        )
+    for name in parameters:
+        if not name.isidentifier():
+            raise SettingsError(
+                f"{origin}: %run's parameter {name!r} is not a Python name."
+            )
     cells = [
         cell
         for cell in helper.cells
         if cell.kind != "markdown" and cell.magic != "configure"
     ]
     if parameters:
-        place = next(
-            (i + 1 for i, cell in enumerate(cells) if cell.kind == "parameters"), 0
-        )
-        assignments = "\n".join(
-            f"{name} = {value!r}" for name, value in parameters.items()
-        )
-        cells.insert(place, Cell(assignments, origin=origin))
+        kinds = [cell.kind for cell in cells]
+        position = 0
+        if "parameters" in kinds:
+            position = kinds.index("parameters") + 1
+        assignments = [f"{name} = {value!r}" for name, value in parameters.items()]
+        cells.insert(position, Cell("\n".join(assignments), origin=origin))
     return [replace(cell, kind="code") for cell in cells]

@@ -25,7 +25,7 @@ _ITEM = re.compile(
 
 
 def read_json(path: Path, default: Any = None) -> Any:
-    """`default` if there is no such file."""
+    """Reads a JSON file, or returns `default` if there is no such file."""
     try:
         return json.loads(path.read_text("utf-8-sig"))
     except FileNotFoundError:
@@ -36,6 +36,8 @@ def read_json(path: Path, default: Any = None) -> Any:
 
 @dataclass(frozen=True)
 class Item:
+    """A notebook, lakehouse or other Fabric item, as a folder in git."""
+
     type: str
     name: str
     path: Path
@@ -44,34 +46,50 @@ class Item:
     @property
     def ids(self) -> set[str]:
         """Its logical id, and the real id that it probably had where it was first made."""
-        h = self.logical_id.replace("-", "").lower()
-        real = f"{h[24:]}-{h[20:24]}-{h[16:20]}-{h[12:16]}-{h[8:12]}{h[:8]}"
-        return {self.logical_id.lower(), real} if h.strip("0") else set()
+        digits = self.logical_id.replace("-", "").lower()
+        if not digits.strip("0"):
+            return set()
+        # Fabric makes a logical id by reversing the groups of the real one.
+        groups = [
+            digits[24:],
+            digits[20:24],
+            digits[16:20],
+            digits[12:16],
+            digits[8:12] + digits[:8],
+        ]
+        return {self.logical_id.lower(), "-".join(groups)}
 
 
 def _items_in(folder: Path) -> Iterator[Item]:
-    """The items at any depth, without copies of ours that someone has committed."""
+    """Yields the items at any depth, without copies of ours that were committed."""
     for parent, folders, _ in os.walk(folder):
+        plain_folders = []
         for name in sorted(folders):
-            if found := _ITEM.fullmatch(name):
-                item = Item(found[2], found[1], Path(parent, name))
-                description = None
-                with suppress(
-                    SettingsError, KeyError, TypeError
-                ):  # the folder's name will do
-                    platform = read_json(item.path / ".platform")
-                    item = replace(item, name=str(platform["metadata"]["displayName"]))
-                    description = platform["metadata"].get("description")
-                    item = replace(
-                        item, logical_id=str(platform["config"]["logicalId"])
-                    )
+            match = _ITEM.fullmatch(name)
+            if match:
+                item = Item(type=match[2], name=match[1], path=Path(parent, name))
+                item, description = _with_platform_file(item)
                 if not is_copy(item.name, description):
                     yield item
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not (name.startswith(".") or _ITEM.fullmatch(name))
-        )
+            elif not name.startswith("."):
+                plain_folders.append(name)
+        folders[:] = plain_folders  # the walk enters only these
+
+
+def _with_platform_file(item: Item) -> tuple[Item, object]:
+    """Returns the item with the name and id from its `.platform`, and its description.
+
+    Where that file cannot be read, the folder's name will do.
+    """
+    description = None
+    with suppress(SettingsError, KeyError, TypeError):
+        platform = read_json(item.path / ".platform")
+        metadata = platform["metadata"]
+        item = replace(item, name=str(metadata["displayName"]))
+        description = metadata.get("description")
+        logical_id = platform["config"]["logicalId"]
+        item = replace(item, logical_id=str(logical_id))
+    return item, description
 
 
 @dataclass(frozen=True)
@@ -80,19 +98,20 @@ class LocalSettings:
 
     runtime: Runtime | None = None
     libraries: tuple[str, ...] = ()
-    paths: Mapping[str, str] = field(
-        default_factory=dict
-    )  # a local folder by outside address
+    # A local folder by outside address.
+    paths: Mapping[str, str] = field(default_factory=dict)
     value_set: str | None = None
 
 
 @dataclass(frozen=True)
 class Folder:
+    """The folder to which a Fabric workspace is synced, with the user's settings."""
+
     path: Path
-    aliases: Mapping[str, str] = field(
-        default_factory=dict
-    )  # where a name or GUID leads
-    attached: Mapping[str, str] = field(default_factory=dict)  # a lakehouse by notebook
+    # Where a name or GUID leads.
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    # A lakehouse by notebook.
+    attached: Mapping[str, str] = field(default_factory=dict)
     local: LocalSettings = field(default_factory=LocalSettings)
 
     @cached_property
@@ -105,11 +124,11 @@ class Folder:
         return self._by_type.get(kind, [])
 
     def path_of(self, item: Item) -> str:
-        """The item's folder, from the workspace's."""
+        """Returns the item's folder, relative to the workspace's."""
         return item.path.relative_to(self.path).as_posix()
 
     def at(self, path: str) -> Item | None:
-        """The item in this folder, which may be given from the workspace's."""
+        """Returns the item at a path, which may be relative to the workspace's folder."""
         return self._by_path.get(self.path / path)
 
     @cached_property
@@ -125,121 +144,99 @@ class Folder:
 
     @cached_property
     def _by_reference(self) -> dict[tuple[str, str], list[Item]]:
-        found: dict[tuple[str, str], list[Item]] = {}
+        items: dict[tuple[str, str], list[Item]] = {}
         for item in self.items:
             for reference in {item.name.lower(), *item.ids}:
-                found.setdefault((item.type, reference), []).append(item)
-        return found
+                items.setdefault((item.type, reference), []).append(item)
+        return items
 
     def find(self, kind: str, reference: str, near: Path | None = None) -> Item | None:
-        """By id, or by name in any case.
+        """Finds an item by its id, or by its name in any case.
 
-        Of several, the one in the folder closest to `near`.
+        Of several, it takes the one in the folder closest to `near`.
         """
 
         def closeness(item: Item) -> tuple[bool, int]:
             shared = os.path.commonpath([item.path, near or self.path])
             return item.name == reference, len(shared)
 
-        found = self._by_reference.get((kind, reference.lower()))
-        found = found or self._by_reference.get(
-            (kind, reference.lower().rpartition("/")[2]), []
-        )
-        return max(found, key=closeness, default=None)
+        key = reference.lower()
+        candidates = self._by_reference.get((kind, key))
+        if not candidates:
+            last_part = key.rpartition("/")[2]
+            candidates = self._by_reference.get((kind, last_part), [])
+        return max(candidates, key=closeness, default=None)
 
     def notebook(self, item: Item) -> Notebook:
-        """With the helpers that it `%run`s in their place."""
+        """Reads a notebook, with the helpers that it `%run`s in their place."""
 
-        def helper(name: str, near: Path) -> Path | None:
-            found = self.find("Notebook", name, near)
-            return found.path if found else None
+        def find_helper(name: str, near: Path) -> Path | None:
+            helper = self.find("Notebook", name, near)
+            return helper.path if helper else None
 
-        _, document = read_notebook(item.path, helper)
+        _, document = read_notebook(item.path, find_helper)
         notebook = Notebook(
             item.name, document.cells, document.metadata, path=item.path
         )
         environment = self.find("Environment", notebook.environment_id)
-        return replace(notebook, environment=environment.name if environment else None)
+        if environment is None:
+            return notebook
+        return replace(notebook, environment=environment.name)
 
     def names(self, notebook: Notebook | None = None) -> NameResolver:
-        """With the notebook's default lakehouse.
+        """Returns a resolver of table names, with the notebook's default lakehouse.
 
-        If its name and GUID disagree, the name wins.
+        If that lakehouse's name and GUID disagree, the name wins.
         """
         lakehouses = self._lakehouses
-        named = self._lakehouse_references(notebook) if notebook else []
-        known = (
-            lakehouses[name.lower()] for name in named if name.lower() in lakehouses
-        )
-        default = next(known, None) or (LakehouseFacts(named[0]) if named else None)
-        if default is None:
+        references = self._lakehouse_references(notebook) if notebook else []
+        if not references:
             return NameResolver(lakehouses)
-        own = {name.lower(): default for name in named}
-        return NameResolver({**own, **lakehouses}, default.name)
+
+        keys = [reference.lower() for reference in references]
+        default = LakehouseFacts(references[0])
+        for key in keys:
+            if key in lakehouses:
+                default = lakehouses[key]
+                break
+        from_notebook = dict.fromkeys(keys, default)
+        return NameResolver(from_notebook | lakehouses, default.name)
 
     def _lakehouse_references(self, notebook: Notebook) -> list[str]:
-        """What the settings say, or else a variable library, or else the notebook
-        itself.
+        """Returns the names or GUIDs that are given for a notebook's default lakehouse.
+
+        The settings come first, then a variable library, then the notebook itself.
         """
         if notebook.name in self.attached:
             return [self.attached[notebook.name]]
-        values = (
-            (self.variables(library) or {}).get(variable)
-            for library, variable in notebook.lakehouse_variables
-        )
-        texts = [value for value in values if value and isinstance(value, str)]
-        return texts or notebook.lakehouse_references
+        references = []
+        for library, variable in notebook.lakehouse_variables:
+            values = self.variables(library) or {}
+            value = values.get(variable)
+            if value and isinstance(value, str):
+                references.append(value)
+        return references or notebook.lakehouse_references
 
     @cached_property
     def _lakehouses(self) -> dict[str, LakehouseFacts]:
+        """Every known lakehouse, by each name or GUID that leads to it, in lower case."""
         items = self.of_type("Lakehouse")
-        facts = {}
+        index = _LakehouseIndex()
         for item in items:
-            about = read_json(item.path / "lakehouse.metadata.json")
-            has_schemas = None if about is None else "defaultSchema" in about
-            facts[item.name.lower()] = LakehouseFacts(item.name, has_schemas)
-        leads_to = {id_: item.name.lower() for item in items for id_ in item.ids}
-        # Notebooks tell of the lakehouses that the folder lacks, and of GUIDs from
-        # elsewhere.
+            index.add_item(item)
         for name, guid in self._attachments():
-            if name.lower() in facts or guid not in leads_to:
-                facts.setdefault(name.lower(), LakehouseFacts(name))
-                leads_to.setdefault(guid, name.lower())
+            index.add_attachment(name, guid)
         for name in self.attached.values():
-            facts.setdefault(name.lower(), LakehouseFacts(name))
-        leads_to |= {name: name for name in facts}
+            index.add_name(name)
+        index.lead_names_to_themselves()
         for name, target in self.aliases.items():
-            was = leads_to.get(name.lower(), name.lower())
-            facts.setdefault(
-                target.lower(), replace(facts.get(was, LakehouseFacts("")), name=target)
-            )
-            moved = [
-                r
-                for r, led in leads_to.items()
-                if led == was and not GUID.fullmatch(name)
-            ]
-            leads_to |= dict.fromkeys(
-                [*moved, name.lower(), target.lower()], target.lower()
-            )
+            index.add_alias(name, target)
         for item in items:
-            shortcuts: dict[str, Location | None] = {}
-            for shortcut in read_json(item.path / "shortcuts.metadata.json", []):
-                there = shortcut.get("target", {}).get("oneLake") or {}
-                path = f"{shortcut['path'].strip('/')}/{shortcut['name']}"
-                lakehouse = facts.get(
-                    leads_to.get(str(there.get("itemId")).lower(), "")
-                )
-                shortcuts[path] = (
-                    Location(lakehouse.name, there["path"].strip("/"))
-                    if lakehouse
-                    else None
-                )
-            facts[item.name.lower()] = replace(
-                facts[item.name.lower()], shortcuts=shortcuts
-            )
-        return {reference: facts[name] for reference, name in leads_to.items()}
+            index.add_shortcuts(item)
+        return index.by_reference()
 
     def _attachments(self) -> Iterator[tuple[str, str]]:
+        """Yields the name and GUID of each notebook's default lakehouse."""
         for metadata in self.notebook_texts:
             name = re.search(r'"default_lakehouse_name": *"([^"\\/]+)"', metadata)
             guid = re.search(r'"default_lakehouse": *"([^"]+)"', metadata)
@@ -254,25 +251,102 @@ class Folder:
                     yield file.read_text("utf-8", "replace")
 
     def variables(self, library: str) -> dict[str, Any] | None:
-        """A variable library's values: its defaults, under those of the chosen value
-        set.
+        """Returns a variable library's values, or None if there is no such library.
 
-        As on Fabric, the case of the library's name matters.
+        The chosen value set overrides the defaults. As on Fabric, the case of the
+        library's name matters.
         """
         item = self.find("VariableLibrary", library)
         if item is None or item.name != library:
             return None
-        listed = read_json(item.path / "variables.json", {}).get("variables", [])
-        overrides = self.value_sets(item).get(self.local.value_set or "", [])
+        content = read_json(item.path / "variables.json", default={})
+        defaults = content.get("variables", [])
+        chosen_set = self.local.value_set or ""
+        overrides = self.value_sets(item).get(chosen_set, [])
         return {
-            variable["name"]: variable["value"] for variable in (*listed, *overrides)
+            variable["name"]: variable["value"] for variable in (*defaults, *overrides)
         }
 
     def value_sets(self, library: Item) -> dict[str, list[dict[str, Any]]]:
-        """The variables that each set overrides, by its name."""
-        files = sorted(library.path.glob("valueSets/*.json"))
-        sets = {file.stem: read_json(file) for file in files}
+        """Returns the variables that each value set overrides, by the set's name."""
+        overrides = {}
+        for file in sorted(library.path.glob("valueSets/*.json")):
+            content = read_json(file)
+            name = content.get("name", file.stem)
+            overrides[name] = content.get("variableOverrides") or []
+        return overrides
+
+
+class _LakehouseIndex:
+    """Collects the lakehouses, and the names and GUIDs that lead to each.
+
+    Every key is in lower case.
+    """
+
+    def __init__(self) -> None:
+        self._facts: dict[str, LakehouseFacts] = {}
+        self._leads_to: dict[str, str] = {}  # a key of `_facts`, by name or GUID
+
+    def add_item(self, item: Item) -> None:
+        key = item.name.lower()
+        metadata = read_json(item.path / "lakehouse.metadata.json")
+        has_schemas = None
+        if metadata is not None:
+            has_schemas = "defaultSchema" in metadata
+        self._facts[key] = LakehouseFacts(item.name, has_schemas)
+        for item_id in item.ids:
+            self._leads_to[item_id] = key
+
+    def add_name(self, name: str) -> None:
+        self._facts.setdefault(name.lower(), LakehouseFacts(name))
+
+    def add_attachment(self, name: str, guid: str) -> None:
+        """Adds a notebook's default lakehouse.
+
+        Notebooks tell of lakehouses that the folder lacks, and of GUIDs from elsewhere.
+        """
+        key = name.lower()
+        if key in self._facts or guid not in self._leads_to:
+            self.add_name(name)
+            self._leads_to.setdefault(guid, key)
+
+    def lead_names_to_themselves(self) -> None:
+        for key in self._facts:
+            self._leads_to[key] = key
+
+    def add_alias(self, name: str, target: str) -> None:
+        """Leads a name or GUID to `target`. A name takes its lakehouse's GUIDs along."""
+        alias = name.lower()
+        new_key = target.lower()
+        old_key = self._leads_to.get(alias, alias)
+        old_facts = self._facts.get(old_key, LakehouseFacts(""))
+        self._facts.setdefault(new_key, replace(old_facts, name=target))
+        if not GUID.fullmatch(name):
+            for reference, key in self._leads_to.items():
+                if key == old_key:
+                    self._leads_to[reference] = new_key
+        self._leads_to[alias] = new_key
+        self._leads_to[new_key] = new_key
+
+    def add_shortcuts(self, item: Item) -> None:
+        shortcuts: dict[str, Location | None] = {}
+        for shortcut in read_json(item.path / "shortcuts.metadata.json", default=[]):
+            target = shortcut.get("target", {}).get("oneLake") or {}
+            parent = shortcut["path"].strip("/")
+            shortcuts[f"{parent}/{shortcut['name']}"] = self._location_of(target)
+        key = item.name.lower()
+        self._facts[key] = replace(self._facts[key], shortcuts=shortcuts)
+
+    def _location_of(self, target: Mapping[str, Any]) -> Location | None:
+        """Returns where a shortcut leads, or None if that is no known lakehouse."""
+        item_id = str(target.get("itemId")).lower()
+        key = self._leads_to.get(item_id, "")
+        lakehouse = self._facts.get(key)
+        if not lakehouse:
+            return None
+        return Location(lakehouse.name, target["path"].strip("/"))
+
+    def by_reference(self) -> dict[str, LakehouseFacts]:
         return {
-            content.get("name", stem): content.get("variableOverrides") or []
-            for stem, content in sets.items()
+            reference: self._facts[key] for reference, key in self._leads_to.items()
         }

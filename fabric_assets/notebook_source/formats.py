@@ -38,16 +38,15 @@ class Cell:
     code: str
     kind: CellKind = "code"
     origin: str = field(default="", compare=False)  # for messages: "Helpers, cell 2"
-    file: str = field(
-        default="", compare=False
-    )  # if the cell's lines are lines of a file
-    line: int = field(default=0, compare=False)  # of its code's first line there
+    # If the cell's lines are lines of a file: that file, and where its code starts.
+    file: str = field(default="", compare=False)
+    line: int = field(default=0, compare=False)
 
     @property
     def magic(self) -> str | None:
         """`sql` for a cell that starts with `%%sql`."""
-        found = re.match(r"%%(\w+)", self.code)
-        return found[1] if found and self.kind != "markdown" else None
+        match = re.match(r"%%(\w+)", self.code)
+        return match[1] if match and self.kind != "markdown" else None
 
     @property
     def python(self) -> str | None:
@@ -75,41 +74,50 @@ class Document:
 
 def _cell(text: str, kind: CellKind, default_language: str) -> Cell:
     # As IPython does, the first line's indent is taken off every line.
-    indent = re.findall(r"(?m)^[ \t]*(?=\S)", text)[:1]
-    code = re.sub(f"(?m)^{''.join(indent)}", "", text).strip()
+    first_indent = re.search(r"(?m)^[ \t]*(?=\S)", text)
+    indent = first_indent[0] if first_indent else ""
+    code = re.sub(f"(?m)^{indent}", "", text).strip()
     magic = _MAGIC_BY_LANGUAGE.get(default_language.lower())
-    if kind != "markdown" and magic and code and not code.startswith("%"):
+    is_plain_code = kind != "markdown" and code and not code.startswith("%")
+    if magic and is_plain_code:
         return Cell(f"%%{magic}\n{code}", kind)
     return Cell(code.removeprefix("%%pyspark").strip(), kind)
 
 
 def from_ipynb(source: str) -> Document:
-    """Leaves out outputs, which may hold data, and frozen cells, which Fabric does not
+    """Reads a Jupyter notebook.
+
+    It leaves out outputs, which may hold data, and frozen cells, which Fabric does not
     run.
     """
     document = json.loads(source)
     metadata = document.get("metadata") or {}
-    language = (metadata.get("language_info") or {}).get("name", "python")
+    language_info = metadata.get("language_info") or {}
+    language = language_info.get("name", "python")
     cells = []
     for cell in document["cells"]:
-        about = cell.get("metadata") or {}
-        kind: CellKind = (
-            "parameters" if "parameters" in about.get("tags", ()) else "code"
-        )
+        cell_metadata = cell.get("metadata") or {}
+        tags = cell_metadata.get("tags", ())
+        kind: CellKind = "code"
+        if "parameters" in tags:
+            kind = "parameters"
         if cell["cell_type"] != "code":
             kind = "markdown"
-        # papermill leaves the values of its last run in a cell, which would override
-        # ours.
-        is_leftover = "injected-parameters" in about.get("tags", ())
-        if not (is_leftover or (about.get("run_control") or {}).get("frozen")):
-            cells.append(_cell("".join(cell["source"]), kind, language))
+        # papermill leaves its last run's values in a cell, which would override ours.
+        if "injected-parameters" in tags:
+            continue
+        run_control = cell_metadata.get("run_control") or {}
+        if run_control.get("frozen"):
+            continue
+        text = "".join(cell["source"])
+        cells.append(_cell(text, kind, language))
     metadata.pop("synapse_widget", None)  # the rows that `display` showed
     metadata.pop("widgets", None)
     return Document(tuple(cells), metadata)
 
 
 def from_git_source(source: str, language: str) -> Document:
-    """`language` is the file's extension.
+    """Reads a notebook in Fabric's git format. `language` is the file's extension.
 
     Raises ValueError for a file that is no notebook.
     """
@@ -117,45 +125,53 @@ def from_git_source(source: str, language: str) -> Document:
     comment = first_line[1] if first_line else "#"
     marker = rf"(?m)^{comment} (CELL|PARAMETERS CELL|MARKDOWN|METADATA) \*{{20}} *$"
     _, *parts = re.split(marker, source)
+    names = parts[::2]
+    blocks = parts[1::2]
     marker_lines = [
-        n for n, line in enumerate(source.split("\n"), 1) if re.match(marker, line)
+        number
+        for number, line in enumerate(source.split("\n"), 1)
+        if re.match(marker, line)
     ]
-    if not first_line or not {"CELL", "PARAMETERS CELL"} & set(parts[::2]):
+    has_code = "CELL" in names or "PARAMETERS CELL" in names
+    if not first_line or not has_code:
         raise ValueError(
             "it is not a notebook. It must be an .ipynb file, or start with "
             f"'# Fabric notebook source' and have '# CELL {'*' * 20}' above each cell."
         )
+
     cells: list[Cell] = []
     metadata: dict[str, Any] = {}
-    for name, block, marker_line in zip(
-        parts[::2], parts[1::2], marker_lines, strict=True
-    ):
+    for name, block, marker_line in zip(names, blocks, marker_lines, strict=True):
         if name != "METADATA":
             prefix = comment if name == "MARKDOWN" else f"{comment} MAGIC"
             text = re.sub(rf"(?m)^{prefix}( |$)", "", block)
             cell = _cell(text, _KIND_BY_MARKER[name], language)
             last_line = marker_line + text.rstrip().count("\n")
-            cells.append(replace(cell, line=last_line - cell.code.count("\n")))
+            start_line = last_line - cell.code.count("\n")
+            cells.append(replace(cell, line=start_line))
             continue
-        about = json.loads(
-            "".join(re.findall(rf"(?m)^{comment} META (.*)", block)) or "{}"
-        )
+        json_lines = re.findall(rf"(?m)^{comment} META (.*)", block)
+        block_metadata = json.loads("".join(json_lines) or "{}")
         if not cells:
-            metadata = metadata or about
-        elif about.get("frozen"):  # metadata follows the cell that it describes
+            metadata = metadata or block_metadata
+        elif block_metadata.get("frozen"):  # it follows the cell that it describes
             cells.pop()
     return Document(tuple(cells), metadata)
 
 
+def kernel_name(metadata: Mapping[str, Any]) -> object:
+    """Returns the kernel that a notebook's metadata names, or None."""
+    kernel_info = metadata.get("kernel_info") or {}
+    return kernel_info.get("name")
+
+
 def to_ipynb(document: Document) -> str:
-    is_t_sql = (document.metadata.get("kernel_info") or {}).get(
-        "name"
-    ) == "sqldatawarehouse"
-    metadata = {
-        **document.metadata,
-        "language_info": {"name": "sql" if is_t_sql else "python"},
-    }
-    if (metadata.get("kernel_info") or {}).get("name") == "jupyter":
+    """Returns the notebook as the text of an `.ipynb` file."""
+    kernel = kernel_name(document.metadata)
+    is_t_sql = kernel == "sqldatawarehouse"
+    metadata = dict(document.metadata)
+    metadata["language_info"] = {"name": "sql" if is_t_sql else "python"}
+    if kernel == "jupyter":
         # Git marks a Python notebook by its kernel_info, and an .ipynb by these two.
         metadata.setdefault("kernelspec", _PYTHON_KERNEL)
         metadata["microsoft"] = {
@@ -164,17 +180,26 @@ def to_ipynb(document: Document) -> str:
         }
     if "microsoft" in metadata and not is_t_sql:
         metadata["microsoft"] = {**metadata["microsoft"], "language": "python"}
-    cells = []
-    for cell in document.cells:
-        written: dict[str, Any] = {
-            "cell_type": "markdown" if cell.kind == "markdown" else "code",
-            "metadata": {"tags": ["parameters"]} if cell.kind == "parameters" else {},
-            "source": (
-                cell.code.removeprefix("%%sql\n" * is_t_sql).splitlines(keepends=True)
-            ),
-        }
-        if cell.kind != "markdown":
-            written |= {"outputs": [], "execution_count": None}
-        cells.append(written)
-    whole = {"nbformat": 4, "nbformat_minor": 4, "metadata": metadata, "cells": cells}
-    return json.dumps(whole, indent=1)
+    notebook = {
+        "nbformat": 4,
+        "nbformat_minor": 4,
+        "metadata": metadata,
+        "cells": [_ipynb_cell(cell, is_t_sql) for cell in document.cells],
+    }
+    return json.dumps(notebook, indent=1)
+
+
+def _ipynb_cell(cell: Cell, is_t_sql: bool) -> dict[str, Any]:
+    code = cell.code
+    if is_t_sql:
+        code = code.removeprefix("%%sql\n")
+    source = code.splitlines(keepends=True)
+    if cell.kind == "markdown":
+        return {"cell_type": "markdown", "metadata": {}, "source": source}
+    return {
+        "cell_type": "code",
+        "metadata": {"tags": ["parameters"]} if cell.kind == "parameters" else {},
+        "source": source,
+        "outputs": [],
+        "execution_count": None,
+    }

@@ -29,9 +29,8 @@ if TYPE_CHECKING:
     from fabric_assets.notebook_source.transcript import Transcript
     from fabric_assets.notebook_source.write_watch import WriteWatch
 
-if (
-    __name__ != "fabric_assets_helper"
-):  # within a notebook, that file's text comes before this
+# Within a notebook, the text of redaction.py comes before this file's.
+if __name__ != "fabric_assets_helper":
     from fabric_assets.notebook_source.redaction import (
         SECRET_CALLS,
         remember,
@@ -65,8 +64,9 @@ _BETTER_TYPES = {"timestamp_ntz": "timestamp", "void": "the type that it should 
 
 
 class Helper:
-    """Made from the notebook's globals alone, so that it can be made again after a
-    restart.
+    """Follows a notebook from its parameters to its end.
+
+    It is made from the notebook's globals alone, so it can be made again after a restart.
     """
 
     def __init__(
@@ -104,21 +104,20 @@ class Helper:
         return self._utils, getattr(self._utils, "mssparkutils", self._utils)
 
     def _watch_for_secrets(self) -> None:
-        """Fabric hides a secret in the output that it shows, but not in our copy of
-        that.
+        """Notes each secret that the notebook is given.
+
+        Fabric hides a secret in the output that it shows, but not in our copy of that.
         """
         for utils in self._both_utils:
             for name in SECRET_CALLS:
                 with suppress(Exception):
-                    setattr(
-                        utils.credentials,
-                        name,
-                        _remembering(getattr(utils.credentials, name)),
-                    )
+                    get_secret = getattr(utils.credentials, name)
+                    setattr(utils.credentials, name, _remembering(get_secret))
 
     def _watch_for_the_end(self) -> None:
-        """A notebook that calls exit, stops its session or fails never reaches its last
-        cell.
+        """Hooks into the ways in which a notebook can end early.
+
+        One that calls exit, stops its session or fails never reaches its last cell.
         """
         for utils in self._both_utils:
             with suppress(Exception):
@@ -158,17 +157,19 @@ class Helper:
         sys.path.insert(0, path)
         self._variables["spark"].sparkContext.addPyFile(path)
         packages = {name.partition("/")[0] for name in sources}
-        for name in [
-            name for name in sys.modules if name.partition(".")[0] in packages
-        ]:
-            del sys.modules[name]
+        for name in list(sys.modules):
+            if name.partition(".")[0] in packages:
+                del sys.modules[name]
 
     def start_cell(self, name: str) -> None:
         if self.progress:
             self.progress.start_cell(name)
 
     def finish(self, exit_value: str | None = None) -> None:
-        """May be called twice, since one name for exit can lead to the other."""
+        """Writes the result, the proof of the end, and the rest of the output.
+
+        It may be called twice, since one name for exit can lead to the other.
+        """
         if self._owes_result:
             _write_result(self._variables, self._utils.fs)
             self._owes_result = False
@@ -221,9 +222,8 @@ class _Progress:
         self._transcript = transcript
         self._uri = uri
         self._utils = utils
-        self._execution = (
-            uuid.uuid4().hex
-        )  # Fabric may run a job's notebook a second time
+        # Fabric may run a job's notebook a second time.
+        self._execution = uuid.uuid4().hex
         self._taken = 0  # how many entries the latest write had
         self._thread: threading.Thread | None = None
         self._lock = threading.Lock()
@@ -283,24 +283,23 @@ def _write_result(variables: dict[str, Any], files: Any) -> None:
     daily = variables["fabric_assets_daily"]
     execution = f"{token}-{secrets.token_hex(3)}"
     result = variables.get("result")
-    schema = problem = None
+    schema = None
     if isinstance(result, DataFrame):
         schema = result.schema.jsonValue()
         problem = " ".join(_problems(result, daily)) or None
         if not problem:
-            _write_rows(
-                result, f"{variables['fabric_assets_table_uri']}/{execution}", daily
-            )
-    else:
+            table_uri = variables["fabric_assets_table_uri"]
+            _write_rows(result, f"{table_uri}/{execution}", daily)
+    elif result is None:
         problem = (
             "The notebook left no `result`. End it with `result = ` and a Spark"
             " DataFrame."
-            if result is None
-            else (
-                f"`result` is a {type(result).__module__}.{type(result).__name__}, not"
-                " a Spark DataFrame. Convert it, such as with"
-                " spark.createDataFrame(result)."
-            )
+        )
+    else:
+        problem = (
+            f"`result` is a {type(result).__module__}.{type(result).__name__}, not"
+            " a Spark DataFrame. Convert it, such as with"
+            " spark.createDataFrame(result)."
         )
     report = {
         "run_token": token,
@@ -316,7 +315,10 @@ def _write_result(variables: dict[str, Any], files: Any) -> None:
 
 
 def _as_day(value: object) -> str | None:
-    """A notebook may have parsed its parameter into a date under the same name."""
+    """Returns a day as ISO text.
+
+    A notebook may have parsed its parameter into a date under the same name.
+    """
     if isinstance(value, date):
         return value.isoformat()[:10]
     return value if isinstance(value, str) else None
@@ -364,10 +366,12 @@ def _type_problems(column: str, kind: "DataType") -> Iterator[str]:
     elif isinstance(kind, types.MapType):
         yield from _type_problems(column, kind.keyType)
         yield from _type_problems(column, kind.valueType)
-    elif not _PLAIN_TYPE.fullmatch(found := kind.simpleString()):
+    elif not _PLAIN_TYPE.fullmatch(kind.simpleString()):
+        type_name = kind.simpleString()
+        better_type = _BETTER_TYPES.get(type_name, "a string, a number or an array")
         yield (
-            f"Column {column!r} holds {found}, which a plain Delta table cannot. "
-            f"Cast it to {_BETTER_TYPES.get(found, 'a string, a number or an array')}."
+            f"Column {column!r} holds {type_name}, which a plain Delta table cannot. "
+            f"Cast it to {better_type}."
         )
 
 

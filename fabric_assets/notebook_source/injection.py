@@ -12,9 +12,8 @@ from fabric_assets.notebook_source import helper, redaction, transcript, write_w
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook, restarts_python
 
-_INSTALL = re.compile(
-    r"(?m)^%(pip|conda) +(un)?install\b[^\n${\\]*$\n?"
-)  # names no variable
+# An install that names no variable.
+_INSTALL = re.compile(r"(?m)^%(pip|conda) +(un)?install\b[^\n${\\]*$\n?")
 MAX_CELLS = 256  # Fabric's limit
 
 # The helper has a namespace of its own, because a notebook may rebind any name, even a
@@ -38,63 +37,76 @@ if "_fabric_assets" not in _fabric_assets_builtins.globals():
 
 
 def with_helper(notebook: Notebook, *, on_fabric: bool) -> Notebook:
-    """The helper starts after the parameters, and again wherever Python may have
-    restarted.
+    """Returns the notebook with the cells that start and finish the helper.
 
+    The helper starts after the parameters, and again wherever Python may have restarted.
     A local run follows the cells and imports the package by itself, so it needs only
     the result.
     """
-    required = [helper.RUN_TOKEN] if notebook.leaves_result else []
+    required = []
+    if notebook.leaves_result:
+        required.append(helper.RUN_TOKEN)
     if on_fabric and notebook.must_prove_end:
         required.append(helper.PROOF_URI)
-    source = "".join(map(inspect.getsource, (transcript, redaction, helper)))
-    if notebook.watches_writes:
-        source += inspect.getsource(write_watch)
-    lines = "\n".join(f"        {line!r}" for line in source.splitlines(keepends=True))
-    first = start = _START.format(source=lines, required=required)
+    start = _START.format(source=_helper_source(notebook), required=required)
+    first_start = start
     if on_fabric and notebook.package:
-        bundle = base64.b64encode(
-            zlib.compress(json.dumps(notebook.modules()).encode())
-        ).decode()
-        first += f"\n_fabric_assets.unpack({bundle!r})"
+        first_start += f"\n_fabric_assets.unpack({_bundle(notebook)!r})"
 
-    notebook = _with_installs_first(notebook) if on_fabric else notebook
+    if on_fabric:
+        notebook = _with_installs_first(notebook)
+    notebook = notebook.with_parameter_names([*required, helper.PROGRESS_URI])
     cells = []
     started = False
-    for cell in notebook.with_parameter_names([*required, helper.PROGRESS_URI]).cells:
+    for cell in notebook.cells:
         cells.append(cell)
         if started and restarts_python(cell):
             cells.append(Cell(start))
         elif cell.kind == "parameters" and not started:
-            cells.append(Cell(first))
+            cells.append(Cell(first_start))
             started = True
     notebook = replace(notebook, cells=tuple(cells))
     notebook = notebook.with_last_cell(f"{start}\n_fabric_assets.finish()")
     return _with_announcements(notebook) if on_fabric else notebook
 
 
-def _with_installs_first(notebook: Notebook) -> Notebook:
-    """An install restarts Python.
+def _helper_source(notebook: Notebook) -> str:
+    """Returns the helper's code as string literals, one to a line."""
+    modules = [transcript, redaction, helper]
+    if notebook.watches_writes:
+        modules.append(write_watch)
+    source = "".join(map(inspect.getsource, modules))
+    lines = source.splitlines(keepends=True)
+    return "\n".join(f"        {line!r}" for line in lines)
 
-    Before the parameters and the helper, that loses nothing.
+
+def _bundle(notebook: Notebook) -> str:
+    """Packs the modules that ship with the notebook, for `Helper.unpack`."""
+    modules = json.dumps(notebook.modules())
+    compressed = zlib.compress(modules.encode())
+    return base64.b64encode(compressed).decode()
+
+
+def _with_installs_first(notebook: Notebook) -> Notebook:
+    """Moves each install to the top, below `%%configure`.
+
+    An install restarts Python. Before the parameters and the helper, that loses nothing.
     """
-    installs: list[Cell] = []
-    rest = []
+    settings = []
+    installs = []
+    others = []
     for cell in notebook.cells:
-        found = (
-            []
-            if cell.kind == "markdown" or cell.magic
-            else list(_INSTALL.finditer(cell.code))
-        )
-        installs += (Cell(line[0].strip()) for line in found)
-        rest.append(replace(cell, code=_INSTALL.sub("", cell.code)) if found else cell)
-    settings = [cell for cell in rest if cell.magic == "configure"]
-    others = (cell for cell in rest if cell.magic != "configure")
-    return (
-        replace(notebook, cells=(*settings, *installs, *others))
-        if installs
-        else notebook
-    )
+        if cell.kind != "markdown" and not cell.magic:
+            for install in _INSTALL.finditer(cell.code):
+                installs.append(Cell(install[0].strip()))
+            cell = replace(cell, code=_INSTALL.sub("", cell.code))
+        if cell.magic == "configure":
+            settings.append(cell)
+        else:
+            others.append(cell)
+    if not installs:
+        return notebook
+    return replace(notebook, cells=(*settings, *installs, *others))
 
 
 def _with_announcements(notebook: Notebook) -> Notebook:

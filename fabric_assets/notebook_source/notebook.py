@@ -14,7 +14,7 @@ import json5
 
 from fabric_assets.errors import SettingsError
 from fabric_assets.notebook_source.files import read_notebook
-from fabric_assets.notebook_source.formats import Cell, Document, to_ipynb
+from fabric_assets.notebook_source.formats import Cell, Document, kernel_name, to_ipynb
 from fabric_assets.notebook_source.redaction import SECRET_CALLS
 
 Value = str | int | float | bool
@@ -27,18 +27,20 @@ MAY_HAVE_APPENDED = (
     "It appended before it was interrupted, and would add those rows again. Look at its"
     " tables, then run it with --force, or with the run tag fabric-assets/force."
 )
+_MAX_PARAMETER_NAME_LENGTH = 256  # Fabric's limit
+_ENVIRONMENT_SEARCH_LEVELS = 3  # of folders above a notebook
 
 
 @dataclass(frozen=True)
 class Notebook:
+    """A notebook's cells and metadata, and how it is to be run."""
+
     name: str
     cells: tuple[Cell, ...]
-    metadata: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # names what is attached to it
-    package: Path | None = (
-        None  # a subpackage that the notebook imports, to ship with it
-    )
+    # It names what is attached to the notebook.
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    # A subpackage that the notebook imports, to ship with it.
+    package: Path | None = None
     repeatable: bool = False  # running it twice at once harms nothing
     may_run_on_sail: bool = False  # it is our own, and is tested to give the same there
     from_workspace: bool = False
@@ -52,21 +54,17 @@ class Notebook:
     in_place_id: str | None = field(default=None, repr=False)
     environment: str | None = None  # the name of the one that it is attached to
     session_tag: str = ""  # notebooks with the same tag may share a Spark session
-    appends: bool = (
-        False  # a job of it that failed may have written, so none follows unasked
-    )
+    # A job of it that failed may have written, so none follows unasked.
+    appends: bool = False
     may_start: bool = True  # False if only a job that is already there may be collected
     leaves_result: bool = False  # its `result` is to be written when it ends
     watches_writes: bool = False  # it is to report which of its writes finished
-    path: Path | None = field(
-        default=None, compare=False, repr=False
-    )  # its file or folder
+    # Its file or folder.
+    path: Path | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def load(cls, path: Path) -> "Notebook":
-        """Reads a file or a Fabric git folder, with the helpers beside it that it
-        `%run`s.
-        """
+        """Reads a file or a Fabric git folder, with the helpers that it `%run`s."""
         name, document = read_notebook(path)
         notebook = cls(name, document.cells, document.metadata, path=path.absolute())
         return replace(
@@ -85,87 +83,85 @@ class Notebook:
     @property
     def resources(self) -> Path | None:
         """The folder that the notebook knows as `builtin`, if git has it."""
-        folder = self.path and self.path / "Resources/builtin"
-        return folder if folder and folder.is_dir() else None
+        if self.path is None:
+            return None
+        folder = self.path / "Resources/builtin"
+        return folder if folder.is_dir() else None
+
+    def _attached(self, kind: str, section: str = "dependencies") -> Mapping[str, Any]:
+        """Returns Fabric's record of the attached lakehouse or environment, or nothing."""
+        attachments = self.metadata.get(section) or {}
+        return attachments.get(kind) or {}
 
     @property
     def attached_lakehouse(self) -> Mapping[str, Any]:
         """Fabric's record of the default lakehouse; empty if there is none."""
         for section in ("dependencies", "trident"):  # the second is its older name
-            lakehouse = (self.metadata.get(section) or {}).get("lakehouse") or {}
+            lakehouse = self._attached("lakehouse", section)
             if lakehouse.get("default_lakehouse"):
                 return lakehouse
         return {}
 
     @property
     def environment_id(self) -> str:
-        attached = (self.metadata.get("dependencies") or {}).get("environment") or {}
-        return str(attached.get("environmentId") or "")
+        environment = self._attached("environment")
+        return str(environment.get("environmentId") or "")
 
     @property
     def has_logical_environment(self) -> bool:
-        """In git, the workspace's own environment has an id that Fabric's API does not
-        know.
+        """Whether its environment has an id that Fabric's API does not know.
+
+        Git gives the workspace's own environment such an id, and a workspace id of zeros.
         """
-        attached = (self.metadata.get("dependencies") or {}).get("environment") or {}
-        return bool(self.environment_id) and set(
-            attached.get("workspaceId") or "x"
-        ) <= set("0-")
+        workspace_id = self._attached("environment").get("workspaceId")
+        if not self.environment_id or not workspace_id:
+            return False
+        return set(workspace_id) <= {"0", "-"}
 
     @property
     def configuration(self) -> dict[str, Any]:
         """What `%%configure` says, with each of its parameters at its default."""
         for cell in self.cells:
             if cell.magic == "configure":
-                body = re.sub(r"^%%configure\s*(-f|--force)?", "", cell.code)
-                try:  # Fabric takes single quotes, comments and trailing commas
-                    return dict(
-                        json5.loads(
-                            body, object_hook=lambda o: o.get("defaultValue", o)
-                        )
-                    )
-                except (ValueError, TypeError) as error:
-                    raise SettingsError(
-                        f"{cell.origin}: cannot read %%configure: {error}"
-                    ) from None
+                return _read_configuration(cell)
         return {}
+
+    @property
+    def _configured_lakehouse(self) -> list[Any]:
+        """What `%%configure` gives as the default lakehouse's name, and as its GUID."""
+        lakehouse = self.configuration.get("defaultLakehouse") or {}
+        return [lakehouse.get("name"), lakehouse.get("id")]
 
     @property
     def lakehouse_references(self) -> list[str]:
         """The name, then the GUID, of its default lakehouse, as far as it gives them."""
-        configured = self.configuration.get("defaultLakehouse") or {}
+        configured = self._configured_lakehouse
         attached = [
-            self.attached_lakehouse.get(f"default_lakehouse{end}")
-            for end in ("_name", "")
+            self.attached_lakehouse.get("default_lakehouse_name"),
+            self.attached_lakehouse.get("default_lakehouse"),
         ]
-        for references in ([configured.get("name"), configured.get("id")], attached):
-            if given := [text for text in references if text and isinstance(text, str)]:
-                return given
+        for references in (configured, attached):
+            texts = [text for text in references if text and isinstance(text, str)]
+            if texts:
+                return texts
         return []
 
     @property
     def lakehouse_variables(self) -> list[tuple[str, str]]:
-        """The library and variable from which `%%configure` takes its lakehouse's name
-        or GUID.
-        """
-        configured = self.configuration.get("defaultLakehouse") or {}
-        found = []
-        for part in (configured.get("name"), configured.get("id")):
-            if (
-                isinstance(part, dict) and "variableName" in part
-            ):  # as "$(/**/Library/variable)"
-                *_, library, variable = [
-                    "",
-                    *str(part["variableName"]).rstrip(")").split("/"),
-                ]
-                found.append((library, variable))
-        return found
+        """Each library and variable from which `%%configure` takes its lakehouse."""
+        variables = []
+        for part in self._configured_lakehouse:
+            if isinstance(part, dict) and "variableName" in part:
+                # It is written as "$(/**/Library/variable)".
+                path = str(part["variableName"]).rstrip(")")
+                parent, _, variable = path.rpartition("/")
+                _, _, library = parent.rpartition("/")
+                variables.append((library, variable))
+        return variables
 
     @property
     def calls_restart(self) -> bool:
-        """Whether its code restarts Python, after which nothing that we added to it is
-        left.
-        """
+        """Whether its code restarts Python, which loses all that we added to it."""
         return any(_RESTART_CALL.search(cell.code) for cell in self.code_cells)
 
     @property
@@ -178,27 +174,28 @@ class Notebook:
     def takes_secret_before_parameters(self) -> bool:
         """Whether it may hold a secret before a cell of ours can note that as one."""
         before, parameters, _ = self._around_parameters()
-        return any(
-            name in cell.code for cell in (*before, parameters) for name in SECRET_CALLS
-        )
+        for cell in (*before, parameters):
+            if any(name in cell.code for name in SECRET_CALLS):
+                return True
+        return False
 
     @property
     def is_t_sql(self) -> bool:
-        return (self.metadata.get("kernel_info") or {}).get(
-            "name"
-        ) == "sqldatawarehouse"
+        return kernel_name(self.metadata) == "sqldatawarehouse"
 
     @property
     def runs_without_spark(self) -> bool:
         """Whether it is what Fabric calls a Python notebook."""
-        return (self.metadata.get("kernel_info") or {}).get("name") == "jupyter" or (
-            self.metadata.get("microsoft") or {}
-        ).get("language_group") == "jupyter_python"
+        if kernel_name(self.metadata) == "jupyter":
+            return True
+        microsoft = self.metadata.get("microsoft") or {}
+        return microsoft.get("language_group") == "jupyter_python"
 
     @property
     def keeps_own_lakehouse(self) -> bool:
-        """A file's attachment does not count: it names the workspace where it was
-        written.
+        """Whether it runs with the lakehouse that it names, in place of ours.
+
+        A file's attachment does not count: it names the workspace where it was written.
         """
         configured = any(
             cell.magic == "configure" and "defaultLakehouse" in cell.code
@@ -207,22 +204,20 @@ class Notebook:
         return self.from_workspace and (configured or bool(self.attached_lakehouse))
 
     def modules(self) -> dict[str, str]:
-        """The source of what ships with the notebook, by path, under empty parent
-        packages.
+        """Returns the source of each module that ships with the notebook, by path.
+
+        The packages above the shipped one are empty.
         """
         if self.package is None:
             return {}
-        top = Path(__file__).parents[1]
-        paths = sorted(self.package.rglob("*.py"))
-        sources = {
-            path.relative_to(top.parent).as_posix(): path.read_text("utf-8")
-            for path in paths
-        }
-        parents = self.package.relative_to(top.parent).parents[:-1]
-        return {
-            **{f"{parent.as_posix()}/__init__.py": "" for parent in parents},
-            **sources,
-        }
+        import_root = Path(__file__).parents[2]
+        sources = {}
+        for parent in self.package.relative_to(import_root).parents[:-1]:
+            sources[f"{parent.as_posix()}/__init__.py"] = ""
+        for path in sorted(self.package.rglob("*.py")):
+            name = path.relative_to(import_root).as_posix()
+            sources[name] = path.read_text("utf-8")
+        return sources
 
     def with_last_cell(self, code: str) -> "Notebook":
         """The notebook with a PySpark cell at its end."""
@@ -237,10 +232,10 @@ class Notebook:
         if parameters.magic:
             raise SettingsError(f"The parameter cell of {self.name} is not Python.")
         known = self.parameter_names()
-        lines = [
-            parameters.code,
-            *(f'{name} = ""' for name in names if name not in known),
-        ]
+        lines = [parameters.code]
+        for name in names:
+            if name not in known:
+                lines.append(f'{name} = ""')
         widened = replace(parameters, code="\n".join(lines).strip())
         return replace(self, cells=(*before, widened, *after))
 
@@ -270,22 +265,24 @@ class Notebook:
             ) from None
 
     def parameter_defaults(self) -> dict[str, Any]:
-        """Each parameter's default, or None where that is not written out."""
+        """Returns each parameter's default, or None where that is not written out."""
         defaults: dict[str, Any] = dict.fromkeys(self.parameter_names())
         _, cell, _ = self._around_parameters()
-        if not cell.magic:
-            for statement in ast.parse(cell.code).body:
-                if (
-                    isinstance(statement, ast.Assign | ast.AnnAssign)
-                    and statement.value
-                ):
-                    with suppress(ValueError):
-                        value = ast.literal_eval(statement.value)
-                        defaults |= dict.fromkeys(_names(statement, ast.Store), value)
+        if cell.magic:
+            return defaults
+        for statement in ast.parse(cell.code).body:
+            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+                with suppress(ValueError):
+                    value = ast.literal_eval(statement.value)
+                    for name in _names(statement, ast.Store):
+                        defaults[name] = value
         return defaults
 
     def check_parameters(self, parameters: Mapping[str, Value]) -> None:
-        """A misspelt name would leave the notebook running on its default."""
+        """Raises SettingsError for a name that the parameter cell does not assign.
+
+        A misspelt name would leave the notebook running on its default.
+        """
         marked = [cell.origin for cell in self.cells if cell.kind == "parameters"]
         if parameters and len(marked) > 1:
             raise SettingsError(
@@ -294,14 +291,15 @@ class Notebook:
             )
         # Fabric's own switches, such as _inlineInstallationEnabled, are in no cell.
         given = [name for name in parameters if not name.startswith("_")]
-        if unknown := [name for name in given if name not in self.parameter_names()]:
+        unknown = [name for name in given if name not in self.parameter_names()]
+        if unknown:
             raise SettingsError(
                 f"The notebook {self.name} has no parameter {', '.join(unknown)}. "
                 "Assign a default in the cell that is marked as its parameter cell."
             )
 
     def for_parameters(self, given: Mapping[str, Value]) -> "Notebook":
-        """The notebook to run with these, after checking their names.
+        """Returns the notebook to run with these parameters, after checking their names.
 
         Parameters are set after their cell has run. So if that cell computes `month`
         from `first_day`, it runs once more, with the given values in the place of the
@@ -309,44 +307,68 @@ class Notebook:
         """
         self.check_parameters(given)
         before, cell, after = self._around_parameters()
-        statements = [] if cell.magic else ast.parse(cell.code).body
-        if not any(
-            _names(statement, ast.Load) & given.keys() for statement in statements
-        ):
+        if cell.magic:
             return self
-        kept = ", ".join(
-            f"{name!r}: {name}" for name in given if not name.startswith("_")
-        )
-        lines = [f"_fabric_assets_given = {{{kept}}}"]
-        for statement in statements:
-            defaults = _names(statement, ast.Store) - _names(statement, ast.Load)
-            lines.append(ast.unparse(statement))
-            lines += (
-                f"{n} = _fabric_assets_given[{n!r}]"
-                for n in sorted(defaults & given.keys())
-            )
-        return replace(
-            self,
-            cells=(*before, cell, Cell("\n".join(lines), origin=cell.origin), *after),
-        )
+        tree = ast.parse(cell.code)
+        if _names(tree, ast.Load).isdisjoint(given):
+            return self
+        rerun = Cell(_with_given_values(tree.body, given), origin=cell.origin)
+        return replace(self, cells=(*before, cell, rerun, *after))
 
 
 def restarts_python(cell: Cell) -> bool:
-    """Fabric restarts Python after an install, and every variable is lost."""
+    """Whether a cell installs a package.
+
+    Fabric then restarts Python, and every variable is lost.
+    """
     return cell.kind == "code" and bool(_RESTART.search(cell.code))
 
 
+def _read_configuration(cell: Cell) -> dict[str, Any]:
+    def default_if_parameter(value: Mapping[str, Any]) -> Any:
+        return value.get("defaultValue", value)
+
+    body = re.sub(r"^%%configure\s*(-f|--force)?", "", cell.code)
+    try:  # Fabric takes single quotes, comments and trailing commas
+        return dict(json5.loads(body, object_hook=default_if_parameter))
+    except (ValueError, TypeError) as error:
+        raise SettingsError(
+            f"{cell.origin}: cannot read %%configure: {error}"
+        ) from None
+
+
+def _with_given_values(statements: list[ast.stmt], given: Mapping[str, Value]) -> str:
+    """Returns a parameter cell's code, with each given value set after its default."""
+    entries = [f"{name!r}: {name}" for name in given if not name.startswith("_")]
+    lines = ["_fabric_assets_given = {" + ", ".join(entries) + "}"]
+    for statement in statements:
+        lines.append(ast.unparse(statement))
+        defaults = _names(statement, ast.Store) - _names(statement, ast.Load)
+        for name in sorted(defaults.intersection(given)):
+            lines.append(f"{name} = _fabric_assets_given[{name!r}]")
+    return "\n".join(lines)
+
+
 def _environment_near(notebook: Path, logical_id: str) -> str | None:
-    folders = notebook.absolute().parents[:3] if logical_id else ()
-    places = ("*.Environment/.platform", "*/*.Environment/.platform")
-    for file in (
-        file for folder in folders for place in places for file in folder.glob(place)
-    ):
-        with suppress(OSError, ValueError, KeyError):
-            platform = json.loads(file.read_text("utf-8-sig"))
-            if platform["config"]["logicalId"] == logical_id:
-                return str(platform["metadata"]["displayName"])
+    """Returns the name of the Environment with this id, if git has it nearby."""
+    if not logical_id:
+        return None
+    for folder in notebook.absolute().parents[:_ENVIRONMENT_SEARCH_LEVELS]:
+        for pattern in ("*.Environment/.platform", "*/*.Environment/.platform"):
+            for file in folder.glob(pattern):
+                with suppress(OSError, ValueError, KeyError):
+                    platform = json.loads(file.read_text("utf-8-sig"))
+                    if platform["config"]["logicalId"] == logical_id:
+                        return str(platform["metadata"]["displayName"])
     return None
+
+
+def _is_parameter_name(name: str) -> bool:
+    return (
+        name.isidentifier()
+        and name.isascii()
+        and len(name) <= _MAX_PARAMETER_NAME_LENGTH
+    )
 
 
 def plain_values(
@@ -355,9 +377,7 @@ def plain_values(
     """Parameters as both backends pass them. Dates and times become ISO text."""
     values: dict[str, Value] = {}
     for name, value in parameters.items():
-        if names_are_code and not (
-            name.isidentifier() and name.isascii() and len(name) <= 256
-        ):
+        if names_are_code and not _is_parameter_name(name):
             raise SettingsError(
                 f"The parameter name {name!r} is not an ASCII identifier."
             )
@@ -385,9 +405,9 @@ def pipeline_values(parameters: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in parameters.items()
         if isinstance(value, list | tuple | dict)
     }
-    values: dict[str, Any] = plain_values(
-        {**parameters, **dict.fromkeys(nested, "")}, names_are_code=False
-    )
+    # Empty text holds the place of each nested value, so that its name is checked too.
+    flat = {**parameters, **dict.fromkeys(nested, "")}
+    values: dict[str, Any] = plain_values(flat, names_are_code=False)
 
     def as_text(part: Any) -> Value:
         if not isinstance(part, date):
@@ -396,9 +416,8 @@ def pipeline_values(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
     for name, value in nested.items():
         try:
-            values[name] = json.loads(
-                json.dumps(value, default=as_text, allow_nan=False)
-            )
+            text = json.dumps(value, default=as_text, allow_nan=False)
+            values[name] = json.loads(text)
         except (TypeError, ValueError) as error:
             raise SettingsError(
                 f"The parameter {name} cannot be sent as JSON: {error}."
@@ -408,7 +427,7 @@ def pipeline_values(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 def _names(code: ast.AST, use: type[ast.expr_context]) -> set[str]:
     return {
-        n.id
-        for n in ast.walk(code)
-        if isinstance(n, ast.Name) and isinstance(n.ctx, use)
+        node.id
+        for node in ast.walk(code)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, use)
     }

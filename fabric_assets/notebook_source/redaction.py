@@ -21,6 +21,7 @@ _pieces: set[str] = set()
 
 
 def remember(secret: str) -> None:
+    """Notes a secret, so that it is hidden from now on."""
     forms = {
         secret,
         repr(secret)[1:-1],
@@ -31,9 +32,9 @@ def remember(secret: str) -> None:
         base64.b64encode(secret.encode()).decode(),
     }
     _whole.update(forms)
-    _pieces.update(
-        form[start : start + _PIECE_LENGTH] for form in forms for start in _starts(form)
-    )
+    for form in forms:
+        for start in _starts(form):
+            _pieces.add(form[start : start + _PIECE_LENGTH])
 
 
 def _starts(text: str) -> range:
@@ -41,20 +42,26 @@ def _starts(text: str) -> range:
 
 
 def without_whole_secrets(text: str) -> str:
-    """For a value that others go on to use, in which a chance likeness must stay."""
+    """Hides whole secrets, but not pieces of them.
+
+    This is for a value that others go on to use, in which a chance likeness must stay.
+    """
     for secret in sorted(_whole, key=len, reverse=True):
         text = text.replace(secret, _HIDDEN)
     return text
 
 
 def without_secrets(text: str) -> str:
+    """Hides each secret, and each long enough piece of one."""
     if not _whole:
         return text
     text = without_whole_secrets(text)
-    hidden = bytearray(len(text))
+    hidden = bytearray(len(text))  # 1 for each character to hide
     for start in _starts(text):
-        if text[start : start + _PIECE_LENGTH] in _pieces:
-            hidden[start : start + _PIECE_LENGTH] = b"\1" * _PIECE_LENGTH
-    for run in reversed(list(re.finditer(b"\1+", hidden))):
+        end = start + _PIECE_LENGTH
+        if text[start:end] in _pieces:
+            hidden[start:end] = b"\1" * _PIECE_LENGTH
+    runs = list(re.finditer(b"\1+", hidden))
+    for run in reversed(runs):  # from the end, so that earlier positions hold
         text = text[: run.start()] + _HIDDEN + text[run.end() :]
     return text

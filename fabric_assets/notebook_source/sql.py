@@ -51,8 +51,6 @@ _ENDS_FROM = {
     "except",
     "minus",
     "intersect",
-}
-_ENDS_FROM |= {
     "window",
     "select",
     "set",
@@ -61,8 +59,11 @@ _ENDS_FROM |= {
     "distribute",
     "sort",
     "values",
+    "offset",
+    "qualify",
+    "insert",
+    "matched",
 }
-_ENDS_FROM |= {"offset", "qualify", "insert", "matched"}
 
 
 def name_parts(name: str) -> list[str]:
@@ -73,11 +74,17 @@ def name_parts(name: str) -> list[str]:
     name = name.strip()
     if re.fullmatch(r"'.*'|\".*\"", name):
         return ["delta", name[1:-1]]
-    parts = re.findall(_PART, name) if re.fullmatch(NAME, name) else name.split(".")
-    return [
-        part[1:-1].replace("``", "`") if part.startswith("`") else part
-        for part in parts
-    ]
+    if re.fullmatch(NAME, name):
+        parts = re.findall(_PART, name)
+    else:
+        parts = name.split(".")
+    return [_unquoted(part) for part in parts]
+
+
+def _unquoted(part: str) -> str:
+    if not part.startswith("`"):
+        return part
+    return part[1:-1].replace("``", "`")
 
 
 def quoted(part: str) -> str:
@@ -113,17 +120,17 @@ class Token:
 
 
 def tokens_of(statement: str) -> list[Token]:
-    """All but the comments."""
+    """Splits a statement into tokens, and leaves out its comments."""
     return [
         Token(
-            found[0],
-            found.start(),
-            found.end(),
-            bool(found["name"]),
-            bool(found["text"]),
+            written=match[0],
+            start=match.start(),
+            end=match.end(),
+            is_name=bool(match["name"]),
+            is_text=bool(match["text"]),
         )
-        for found in _TOKEN.finditer(statement)
-        if not found["comment"]
+        for match in _TOKEN.finditer(statement)
+        if not match["comment"]
     ]
 
 
@@ -150,11 +157,8 @@ def roles_of(tokens: list[Token]) -> Iterator[tuple[Token, Role]]:
     Example:
         In `select t.id from gold.t`, `gold.t` is a "table", and `t.id` is "other".
     """
-    words = [
-        *(token.word for token in tokens),
-        "",
-        "",
-    ]  # so that -1 and the last + 1 exist
+    words = [token.word for token in tokens]
+    words += ["", ""]  # so that the first word and the last have neighbours
     subject, subject_role = _subject_of(tokens)
     levels = [_Level(is_query=True)]
     expects_table = False
@@ -165,6 +169,8 @@ def roles_of(tokens: list[Token]) -> Iterator[tuple[Token, Role]]:
         level = levels[-1]
         is_expected = expects_table
         expects_table = False
+        # Where a table is expected, most keywords are taken as its name.
+        may_be_keyword = not is_expected or word in ("values", "lateral")
         if index == subject:
             level.is_in_from = False
             yield token, subject_role
@@ -184,18 +190,18 @@ def roles_of(tokens: list[Token]) -> Iterator[tuple[Token, Role]]:
             expects_table = (level.is_query or is_subquery) and not is_comparison
             level.is_in_from |= expects_table
         elif word == "join" or (word == "," and level.is_in_from):
-            expects_table = level.is_in_from = True
+            expects_table = True
+            level.is_in_from = True
         elif _introduces_table(words, index, subject):
             expects_table = True
-        elif word in _ENDS_FROM and not (
-            is_expected and word not in ("values", "lateral")
-        ):
+        elif word in _ENDS_FROM and may_be_keyword:
             level.is_in_from = False
         elif token.is_text and (before == "location" or _is_path_option(words, index)):
             yield token, "location"
         elif token.is_name or token.is_text:
             is_function = after == "(" and before not in ("into", "table", "overwrite")
-            yield token, "table" if is_expected and not is_function else "other"
+            is_table = is_expected and not is_function
+            yield token, "table" if is_table else "other"
 
 
 def _subject_of(tokens: list[Token]) -> tuple[int, Role]:
@@ -203,14 +209,15 @@ def _subject_of(tokens: list[Token]) -> tuple[int, Role]:
     -1.
     """
     beginning = beginning_of(tokens)
-    if found := _BEFORE_NAMESPACE.match(beginning):
-        return found[0].count(" "), "namespace"
-    if found := _BEFORE_TABLE.match(beginning):
-        return found[0].count(" "), "table"
+    if match := _BEFORE_NAMESPACE.match(beginning):
+        return match[0].count(" "), "namespace"
+    if match := _BEFORE_TABLE.match(beginning):
+        return match[0].count(" "), "table"
     return -1, "other"
 
 
 def _introduces_table(words: list[str], index: int, subject: int) -> bool:
+    """Whether the word at `index` is a keyword that a table's name follows."""
     word = words[index]
     before = words[index - 1]
     after = words[index + 1]
@@ -236,7 +243,7 @@ def _introduces_table(words: list[str], index: int, subject: int) -> bool:
 
 
 def _is_path_option(words: list[str], index: int) -> bool:
-    """As in `OPTIONS (path 'Files/x')`."""
+    """Whether this literal is the path in `OPTIONS (path 'Files/x')`."""
     name = words[index - 2] if words[index - 1] == "=" else words[index - 1]
     return (
         name.strip("'\"") == "path"
@@ -258,9 +265,12 @@ def split_statements(cell: str) -> Iterator[tuple[int, str]]:
         else:
             groups[-1].append(token)
     for group in filter(None, groups):
-        yield group[0].start, cell[group[0].start : group[-1].end]
+        start = group[0].start
+        end = group[-1].end
+        yield start, cell[start:end]
 
 
 def is_like(name: str, pattern: str) -> bool:
-    """As SHOW ... LIKE matches: in any case, with `*` and `|`."""
-    return any(fnmatchcase(name.lower(), one) for one in pattern.lower().split("|"))
+    """Whether a name matches as in SHOW ... LIKE: in any case, with `*` and `|`."""
+    alternatives = pattern.lower().split("|")
+    return any(fnmatchcase(name.lower(), choice) for choice in alternatives)

@@ -8,6 +8,7 @@ of Delta's and Fabric's DDL, so those statements are read from its tokens.
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar, Literal
 
 from sqlglot import exp
@@ -52,8 +53,12 @@ _HARMLESS = {
     "ANALYZE",
     "UNCACHE",
     "CLEAR",
+    "COMMENT",
+    "DECLARE",
+    "MSCK",
+    "ADD",
+    "LIST",
 }
-_HARMLESS |= {"COMMENT", "DECLARE", "MSCK", "ADD", "LIST"}
 _PARSED = {
     "SELECT",
     "WITH",
@@ -70,12 +75,15 @@ _SCHEMA_WORDS = ("SCHEMA", "DATABASE", "NAMESPACE")
 _NEVER_TRUE = ("1 = 0", "1 = 2", "0 = 1", "FALSE")
 _ALWAYS_TRUE = ("1 = 1", "TRUE")
 
-logging.getLogger("sqlglot").setLevel(
-    logging.ERROR
-)  # what it cannot read is reported here
+_MAX_ERROR_LENGTH = 200
+
+# What sqlglot cannot read is reported here, so its warnings would only repeat that.
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
 class UnreadableSql(ValueError):
+    """What a statement does cannot be told from its text."""
+
     pass
 
 
@@ -92,6 +100,8 @@ _DIALECT = _FabricSpark()
 
 @dataclass(frozen=True)
 class Statement:
+    """What a statement does, to which table, and which tables it reads."""
+
     action: StatementAction
     target: TableName = ()  # a path is ("delta", path)
     sources: tuple[TableName, ...] = ()
@@ -160,7 +170,10 @@ class Words:
             word = self.peek()
             if depth == 0 and word in wanted:
                 return True
-            depth += (word == "(") - (word == ")")
+            if word == "(":
+                depth += 1
+            elif word == ")":
+                depth -= 1
             self.position += 1
         self.position = start
         return False
@@ -178,6 +191,7 @@ class Words:
         return self.tokens[self.position - 1]
 
     def name(self) -> TableName:
+        """Reads a table's name, and returns its parts."""
         if self.take("IDENTIFIER ("):
             literal = self.next_token()
             if literal.token_type != TokenType.STRING or not self.take(")"):
@@ -246,15 +260,19 @@ def _create(words: Words) -> Iterator[Statement]:
     words.position = after_name
     is_like = words.take("LIKE")
     is_clone = words.take_any("SHALLOW CLONE", "DEEP CLONE", "CLONE")
-    copied = (words.name(),) if is_like or is_clone else ()
-    query = None if copied else _query_after(words)
-    sources = _sources(query) if query else copied
+    query = None
+    sources: tuple[TableName, ...]
+    if is_like or is_clone:
+        sources = (words.name(),)
+    else:
+        query = _query_after(words)
+        sources = _sources(query) if query else ()
 
     action: StatementAction
     if is_temporary:
-        yield Statement(
-            "temporary_view", name, (("delta", location),) if location else sources
-        )
+        if location:
+            sources = (("delta", location),)
+        yield Statement("temporary_view", name, sources)
         return
     if kind == "VIEW":
         action = "view"
@@ -268,16 +286,16 @@ def _create(words: Words) -> Iterator[Statement]:
 
 
 def _location(words: Words) -> str | None:
-    """The path in `LOCATION 'x'` or `OPTIONS (path 'x')`."""
+    """Returns the path in `LOCATION 'x'` or `OPTIONS (path 'x')`."""
     if words.skip_to("LOCATION"):
         words.take("LOCATION")
         return words.next_token().text
     if words.skip_to("OPTIONS"):
-        later = [
-            token.text for token in words.tokens[words.position :] if token.text != "="
-        ]
-        names = [text.lower() for text in later[:-1]]
-        return later[names.index("path") + 1] if "path" in names else None
+        options = words.tokens[words.position :]
+        texts = [token.text for token in options if token.text != "="]
+        for name, value in pairwise(texts):
+            if name.lower() == "path":
+                return value
     return None
 
 
@@ -318,10 +336,10 @@ def _with_plain_names(text: str) -> str:
     tokens = tokens_of(text)
     for index in reversed(range(len(tokens) - 3)):
         word, opening, literal, closing = tokens[index : index + 4]
-        is_call = (word.text.upper(), opening.text, closing.text) == (
-            "IDENTIFIER",
-            "(",
-            ")",
+        is_call = (
+            word.text.upper() == "IDENTIFIER"
+            and opening.text == "("
+            and closing.text == ")"
         )
         if is_call and literal.token_type == TokenType.STRING:
             text = text[: word.start] + literal.text + text[closing.end + 1 :]
@@ -333,7 +351,9 @@ def _from_tree(tree: exp.Expr) -> Iterator[Statement]:
         targets = [_target_of(insert) for insert in tree.find_all(exp.Insert)]
         for insert in tree.find_all(exp.Insert):
             yield Statement(
-                _action(insert), _name(_target_of(insert)), _sources(tree, *targets)
+                action=_action(insert),
+                target=_name(_target_of(insert)),
+                sources=_sources(tree, *targets),
             )
     elif isinstance(tree, exp.Insert | exp.Merge | exp.Update | exp.Delete):
         target = _target_of(tree)
@@ -349,14 +369,15 @@ def _action(tree: exp.Expr) -> StatementAction:
         return "empty" if _takes_no_rows(tree.expression) else "overwrite"
     if isinstance(tree, exp.Delete):
         where = tree.args.get("where")
-        return (
-            "empty" if where is None or where.this.sql() in _ALWAYS_TRUE else "delete"
-        )
+        deletes_all = where is None or where.this.sql() in _ALWAYS_TRUE
+        return "empty" if deletes_all else "delete"
     return "merge" if isinstance(tree, exp.Merge) else "update"
 
 
 def _target_of(tree: exp.Expr) -> exp.Table:
-    target = tree.this.this if isinstance(tree.this, exp.Schema) else tree.this
+    target = tree.this
+    if isinstance(target, exp.Schema):  # a table with a list of columns
+        target = target.this
     if not isinstance(target, exp.Table):
         raise UnreadableSql("it writes to something other than a table")
     return target
@@ -369,7 +390,8 @@ def _takes_no_rows(query: exp.Expr | None) -> bool:
     where = query.args.get("where")
     limit = query.args.get("limit")
     is_never_true = where is not None and where.this.sql() in _NEVER_TRUE
-    return is_never_true or (limit is not None and limit.expression.sql() == "0")
+    has_limit_zero = limit is not None and limit.expression.sql() == "0"
+    return is_never_true or has_limit_zero
 
 
 def _sources(tree: exp.Expr, *targets: exp.Table) -> tuple[TableName, ...]:
@@ -392,26 +414,32 @@ def _sources(tree: exp.Expr, *targets: exp.Table) -> tuple[TableName, ...]:
 
 
 def _is_cte(table: exp.Table) -> bool:
-    """A common table expression is visible after its definition, and within it if
-    recursive.
-    """
+    """Whether a table's name stands for a common table expression."""
     if table.db:
         return False
+    name = table.name.lower()
     inner: exp.Expr = table
     while outer := inner.parent:
-        if isinstance(outer, exp.With):
-            visible = (
-                outer.expressions
-                if outer.recursive
-                else outer.expressions[: inner.index]
-            )
-        else:
-            clause = outer.args.get("with_")
-            visible = clause.expressions if clause and clause is not inner else []
-        if any(cte.alias.lower() == table.name.lower() for cte in visible):
-            return True
+        for cte in _visible_ctes(outer, inner):
+            if cte.alias.lower() == name:
+                return True
         inner = outer
     return False
+
+
+def _visible_ctes(outer: exp.Expr, inner: exp.Expr) -> list[exp.Expr]:
+    """Returns the common table expressions of `outer` that its child `inner` sees.
+
+    Each is visible after its definition, and within it if recursive.
+    """
+    if isinstance(outer, exp.With):
+        if outer.recursive:
+            return outer.expressions
+        return outer.expressions[: inner.index]
+    clause: exp.With | None = outer.args.get("with_")
+    if clause and clause is not inner:
+        return clause.expressions
+    return []
 
 
 def _name(table: exp.Table) -> TableName:
@@ -419,4 +447,4 @@ def _name(table: exp.Table) -> TableName:
 
 
 def _first_line(error: BaseException) -> str:
-    return str(error).partition("\n")[0][:200]
+    return str(error).partition("\n")[0][:_MAX_ERROR_LENGTH]

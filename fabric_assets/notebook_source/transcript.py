@@ -7,6 +7,8 @@ import threading
 
 MAX_LINES = 1000
 MAX_LINE_LENGTH = 1000
+# Enough to tell that a line is too long, even once a final "\r" is taken off.
+_KEPT_LENGTH = MAX_LINE_LENGTH + 2
 PRINTED = "printed"
 NOTE = "note"
 
@@ -25,7 +27,8 @@ class Transcript:
             for line in lines:
                 self._unfinished += line
                 self.end_line()
-            self._unfinished = (self._unfinished + rest)[: MAX_LINE_LENGTH + 2]
+            unfinished = self._unfinished + rest
+            self._unfinished = unfinished[:_KEPT_LENGTH]
 
     def end_line(self) -> None:
         """Takes in text that was printed without a line break."""
@@ -38,8 +41,9 @@ class Transcript:
                 self.cut_off(f"{MAX_LINES:,} lines")
                 return
             self._lines += 1
-            cut = "..." if len(line) > MAX_LINE_LENGTH else ""
-            self.entries.append((PRINTED, line[:MAX_LINE_LENGTH] + cut))
+            if len(line) > MAX_LINE_LENGTH:
+                line = line[:MAX_LINE_LENGTH] + "..."
+            self.entries.append((PRINTED, line))
 
     def cut_off(self, limit: str) -> None:
         if not self.is_full:

@@ -16,6 +16,8 @@ from typing import Any
 # What a write is aimed at: ("name", "silver.orders"), ("path", "Tables/x") or ("sql", a
 # statement).
 Aim = tuple[str, str]
+# Tells the aim from a call's arguments, by name. None if the call writes nothing.
+AimReader = Callable[[dict[str, Any]], Aim | None]
 
 _AIM = "_fabric_assets_aim"
 _MAY_WRITE = re.compile(
@@ -28,11 +30,23 @@ _SQL_PIECE = re.compile(
 
 
 def _without_texts(sql: str) -> str:
-    """A statement's texts may be secrets or data, and do not say where it writes."""
-    return _SQL_PIECE.sub(lambda piece: piece[1] or ("''" if piece[2] else " "), sql)
+    """Empties a statement's string literals, and drops its comments.
+
+    They may be secrets or data, and do not say where it writes.
+    """
+
+    def replacement(piece: re.Match[str]) -> str:
+        quoted_name, literal = piece.groups()
+        if quoted_name:
+            return quoted_name
+        return "''" if literal else " "
+
+    return _SQL_PIECE.sub(replacement, sql)
 
 
 class WriteWatch:
+    """Wraps the functions that write, in Spark, Delta, deltalake and Polars."""
+
     def __init__(self, spark: Any) -> None:
         self._outcomes: dict[Aim, bool] = {}
         self._originals: list[tuple[Any, str, Any]] = []
@@ -54,85 +68,86 @@ class WriteWatch:
         ]
 
     def stop(self) -> None:
+        """Puts the original functions back."""
         for owner, name, original in reversed(self._originals):
             setattr(owner, name, original)
 
     def _watch_spark(self, spark: Any) -> None:
-        def of_sql(given: dict[str, Any]) -> Aim | None:
-            sql = given["sqlQuery"]
-            return ("sql", _without_texts(sql)) if _MAY_WRITE.search(sql) else None
+        self._note(type(spark), "sql", _sql_aim)
 
-        self._note(type(spark), "sql", of_sql)
-        rows = spark.range(0)
-        writer = type(rows.write)
-        self._note(writer, "saveAsTable", lambda given: ("name", given["name"]))
-        self._note(writer, "insertInto", lambda given: ("name", given["tableName"]))
+        frame = spark.range(0)
+        writer = type(frame.write)
+        self._note(writer, "saveAsTable", _name_aim("name"))
+        self._note(writer, "insertInto", _name_aim("tableName"))
         self._note(writer, "save", _path_aim)
 
-        table_writer = type(rows.writeTo("any"))
-        self._pass_on(type(rows), "writeTo", lambda given: ("name", given["table"]))
+        table_writer = type(frame.writeTo("any"))
+        self._pass_on(type(frame), "writeTo", _name_aim("table"))
         for name in ("append", "overwrite", "overwritePartitions"):
-            self._note(table_writer, name, _own_aim)
+            self._note(table_writer, name, _builder_aim)
         for name in ("create", "replace", "createOrReplace"):
-            self._note(table_writer, name, _own_aim)
+            self._note(table_writer, name, _builder_aim)
 
-        stream_writer = importlib.import_module(
-            "pyspark.sql.streaming"
-        ).DataStreamWriter
-        self._note(stream_writer, "toTable", lambda given: ("name", given["tableName"]))
+        streaming = importlib.import_module("pyspark.sql.streaming")
+        stream_writer = streaming.DataStreamWriter
+        self._note(stream_writer, "toTable", _name_aim("tableName"))
         self._note(stream_writer, "start", _path_aim)
 
     def _watch_delta_tables(self) -> None:
+        def of_last_argument(arguments: dict[str, Any]) -> Aim:
+            *_, table_name = arguments.values()
+            return "name", table_name
+
         delta = importlib.import_module("delta.tables")
         table = delta.DeltaTable
         merge = delta.DeltaMergeBuilder
-        self._pass_on(
-            table, "forName", lambda given: ("name", list(given.values())[-1])
-        )
+        self._pass_on(table, "forName", of_last_argument)
         self._pass_on(table, "forPath", _path_aim)
         for name in ("alias", "merge"):
-            self._pass_on(table, name, _own_aim)
-        for name in [name for name in vars(merge) if name.startswith(("when", "with"))]:
-            self._pass_on(merge, name, _own_aim)
-        self._note(table, "update", _own_aim)
-        self._note(table, "delete", _own_aim)
-        self._note(merge, "execute", _own_aim)
+            self._pass_on(table, name, _builder_aim)
+        for name in list(vars(merge)):
+            if name.startswith(("when", "with")):
+                self._pass_on(merge, name, _builder_aim)
+        self._note(table, "update", _builder_aim)
+        self._note(table, "delete", _builder_aim)
+        self._note(merge, "execute", _builder_aim)
 
     def _watch_deltalake(self) -> None:
+        def of_argument(arguments: dict[str, Any]) -> Aim:
+            return _table_aim(arguments["table_or_uri"])
+
+        def of_self(arguments: dict[str, Any]) -> Aim:
+            return _table_aim(arguments["self"])
+
         deltalake = importlib.import_module("deltalake")
-        self._note(
-            deltalake,
-            "write_deltalake",
-            lambda given: _table_aim(given["table_or_uri"]),
-        )
-        self._pass_on(
-            deltalake.DeltaTable, "merge", lambda given: _table_aim(given["self"])
-        )
-        for name in ("update", "delete"):
-            self._note(
-                deltalake.DeltaTable, name, lambda given: _table_aim(given["self"])
-            )
-        self._note(
-            importlib.import_module("deltalake.table").TableMerger, "execute", _own_aim
-        )
+        self._note(deltalake, "write_deltalake", of_argument)
+        table = deltalake.DeltaTable
+        self._pass_on(table, "merge", of_self)
+        self._note(table, "update", of_self)
+        self._note(table, "delete", of_self)
+        merger = importlib.import_module("deltalake.table").TableMerger
+        self._note(merger, "execute", _builder_aim)
 
     def _watch_polars(self) -> None:
-        """It may write without deltalake. A merge only gives deltalake's builder."""
+        """Watches Polars, which may write without deltalake.
 
-        def of_target(given: dict[str, Any]) -> Aim | None:
-            return None if given.get("mode") == "merge" else _table_aim(given["target"])
+        Its merge writes nothing itself: it only returns deltalake's builder.
+        """
+
+        def of_target(arguments: dict[str, Any]) -> Aim | None:
+            if arguments.get("mode") == "merge":
+                return None
+            return _table_aim(arguments["target"])
 
         polars = importlib.import_module("polars")
         self._note(polars.DataFrame, "write_delta", of_target)
         self._note(polars.LazyFrame, "sink_delta", of_target)
 
-    def _note(
-        self, owner: Any, name: str, aim_of: Callable[[dict[str, Any]], Aim | None]
-    ) -> None:
+    def _note(self, owner: Any, name: str, aim_of: AimReader) -> None:
         """Watches a function that writes."""
 
         def around(aim: Aim, call: Callable[[], Any]) -> Any:
-            self._outcomes.pop(aim, None)
+            self._outcomes.pop(aim, None)  # so that the latest is last
             self._outcomes[aim] = False
             result = call()
             self._outcomes[aim] = True
@@ -140,9 +155,7 @@ class WriteWatch:
 
         self._wrap(owner, name, aim_of, around)
 
-    def _pass_on(
-        self, owner: Any, name: str, aim_of: Callable[[dict[str, Any]], Aim]
-    ) -> None:
+    def _pass_on(self, owner: Any, name: str, aim_of: AimReader) -> None:
         """Has a function mark the builder that it gives with the table that it is for."""
 
         def around(aim: Aim, call: Callable[[], Any]) -> Any:
@@ -157,7 +170,7 @@ class WriteWatch:
         self,
         owner: Any,
         name: str,
-        aim_of: Callable[[dict[str, Any]], Aim | None],
+        aim_of: AimReader,
         around: Callable[[Aim, Callable[[], Any]], Any],
     ) -> None:
         original = inspect.getattr_static(owner, name)
@@ -170,24 +183,50 @@ class WriteWatch:
             with suppress(Exception):  # then the call itself says what is wrong with it
                 aim = aim_of(signature.bind(*args, **kwargs).arguments)
             call = functools.partial(function, *args, **kwargs)
-            return around((aim[0], str(aim[1])), call) if aim else call()
+            if not aim:
+                return call()
+            kind, target = aim
+            return around((kind, str(target)), call)
 
         self._originals.append((owner, name, original))
-        is_decorated = isinstance(original, classmethod | staticmethod)
-        setattr(owner, name, type(original)(watched) if is_decorated else watched)
+        if isinstance(original, classmethod | staticmethod):
+            decorator = type(original)
+            setattr(owner, name, decorator(watched))
+        else:
+            setattr(owner, name, watched)
 
 
-def _path_aim(given: dict[str, Any]) -> Aim:
-    """An address's query may hold a signature."""
-    return "path", str(given.get("path") or "").partition("?")[0]
+def _path_aim(arguments: dict[str, Any]) -> Aim:
+    return _address_aim(arguments.get("path") or "")
 
 
 def _table_aim(table: Any) -> Aim:
-    """`table` is a path, or a table of deltalake."""
-    return "path", str(getattr(table, "table_uri", table)).partition("?")[0]
+    """Returns the aim for a path, or for a table of deltalake."""
+    return _address_aim(getattr(table, "table_uri", table))
 
 
-def _own_aim(given: dict[str, Any]) -> Aim:
-    """An empty name stands for a table that is not known."""
-    aim: Aim = vars(given["self"]).get(_AIM, ("name", ""))
+def _address_aim(address: object) -> Aim:
+    """Returns the aim for an address, without its query, which may hold a signature."""
+    path, _, _ = str(address).partition("?")
+    return "path", path
+
+
+def _name_aim(parameter: str) -> AimReader:
+    """Returns a function that takes the table's name from this parameter of a call."""
+    return lambda arguments: ("name", arguments[parameter])
+
+
+def _sql_aim(arguments: dict[str, Any]) -> Aim | None:
+    sql = arguments["sqlQuery"]
+    if not _MAY_WRITE.search(sql):
+        return None
+    return "sql", _without_texts(sql)
+
+
+def _builder_aim(arguments: dict[str, Any]) -> Aim:
+    """Returns the aim with which a builder was marked.
+
+    An empty name stands for a table that is not known.
+    """
+    aim: Aim = vars(arguments["self"]).get(_AIM, ("name", ""))
     return aim
