@@ -34,42 +34,51 @@ _PASSING_CAUSES = re.compile(
     r"OutOfMemoryError|ExecutorLostFailure|FetchFailed|(Socket|Connect|Timeout)Exception"
     r"|Connection (reset|refused)|Operation failed: \"[^\"]*\", (429|5\d\d)"
 )
+_LONGEST_TRACEBACK = 10_000  # characters
+_LONGEST_CAUSE = 600
+# IPython prints these without a traceback.
+_BARE_ERROR = re.compile(r"(?m)^(Syntax|Indentation|Tab|Usage)Error: ")
 
 
 def last_traceback(output: str) -> str:
-    """The last Python traceback in a log, without its colours."""
+    """Returns the last Python traceback in a log, without its colours."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", output)
     start = text.rfind(_HEADER)
-    if start < 0 and (
-        found := re.search(r"(?m)^(Syntax|Indentation|Tab|Usage)Error: ", text)
-    ):
-        start = found.start()  # IPython prints these without a traceback
-    return text[start:][:10_000] if start >= 0 else ""
+    if start < 0:
+        bare_error = _BARE_ERROR.search(text)
+        if not bare_error:
+            return ""
+        start = bare_error.start()
+    return text[start : start + _LONGEST_TRACEBACK]
 
 
 def notebook_failure(
     what: str, traceback: str, fallback: str = "", links: Mapping[str, str] = {}
 ) -> NotebookError | JobFailed:
-    """The error to raise.
+    """Returns the error to raise: NotebookError if the code is wrong, else JobFailed.
 
     It says `what` failed, then the exception, or else `fallback`.
     """
-    last = traceback[max(0, traceback.rfind(_HEADER)) :]
-    found = _EXCEPTION.search(last)
-    raised = last[found.start(1) :] if found else fallback
-    cause = raised.strip().partition("\n")[0][:600]
-    is_known = (found and _CODE_ERRORS.fullmatch(found[1])) or _BROKEN_RULE.search(
-        raised
-    )
-    code_is_wrong = is_known and not _PASSING_CAUSES.search(raised)
-    error = NotebookError if code_is_wrong else JobFailed
-    return error(
-        f"{what}: {cause}" if cause else f"{what}.", detail=traceback, links=links
-    )
+    start = max(0, traceback.rfind(_HEADER))
+    last = traceback[start:]
+    exception = _EXCEPTION.search(last)
+    raised = last[exception.start(1) :] if exception else fallback
+
+    first_line, _, _ = raised.strip().partition("\n")
+    cause = first_line[:_LONGEST_CAUSE]
+    message = f"{what}: {cause}" if cause else f"{what}."
+
+    is_code_error = exception and _CODE_ERRORS.fullmatch(exception[1])
+    would_recur = is_code_error or _BROKEN_RULE.search(raised)
+    if would_recur and not _PASSING_CAUSES.search(raised):
+        return NotebookError(message, detail=traceback, links=links)
+    return JobFailed(message, detail=traceback, links=links)
 
 
 @dataclass
 class ProgressLog:
+    """Logs a notebook's transcript as it grows, each line once."""
+
     log: Logger
     _shown: int = 0
 
@@ -86,4 +95,5 @@ class ProgressLog:
 
 
 def _spelled_out(line: str) -> str:
+    """Writes each character that cannot be printed as its escape."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)

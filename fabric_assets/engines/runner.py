@@ -35,6 +35,8 @@ INTERRUPTS = (KeyboardInterrupt, dg.DagsterExecutionInterruptedError)
 
 @dataclass(frozen=True)
 class TableSync:
+    """Whether a table can be read through the lakehouse's SQL endpoint."""
+
     is_readable: bool | None  # None if Fabric gave no verdict
     detail: str
     is_pending: bool = False  # a new table takes a while to be listed
@@ -47,6 +49,9 @@ class Compute(dg.Config):
     """The Spark to run on.
 
     What is left out comes from the resource, then from the workspace.
+
+    Example:
+        Compute(executors=4, executor_size="56g", environment="Scoring")
     """
 
     driver_size: Size = Field(default=None, description="28g, 56g, 112g, 224g or 400g.")
@@ -69,11 +74,20 @@ class Compute(dg.Config):
     cost_tags: dict[str, str] = Field(default={}, description="Recorded in job_status.")
 
     def overridden_by(self, other: "Compute | None") -> "Compute":
+        """Returns these settings, with those that `other` gives in their place.
+
+        Spark properties and cost tags are merged by name.
+
+        Example:
+            Compute(executors=2, pool="Big").overridden_by(Compute(executors=8))
+        """
         values = self.model_dump()
-        for name, value in (
-            other.model_dump(exclude_none=True) if other else {}
-        ).items():
-            values[name] = values[name] | value if isinstance(value, dict) else value
+        overrides = other.model_dump(exclude_none=True) if other else {}
+        for name, value in overrides.items():
+            if isinstance(value, dict):
+                values[name] = values[name] | value
+            else:
+                values[name] = value
         return Compute(**values)
 
 
@@ -93,17 +107,15 @@ class WorkspaceItem:
     name: str
     # A job of it that failed may have written, so none follows unasked.
     appends: bool = field(default=False, repr=False)
-    may_start: bool = field(
-        default=True, repr=False
-    )  # else only a job that is there is collected
+    # If not, only a job that is already there is collected.
+    may_start: bool = field(default=True, repr=False)
     # Is given the job's id at each look at the job, and whether that has ended. It must
     # not raise.
     on_poll: Callable[[str, bool], None] | None = field(default=None, repr=False)
 
 
-Program = (
-    Notebook | JobDefinition | WorkspaceItem | str
-)  # text names a workspace notebook
+# Text names a notebook in the workspace.
+Program = Notebook | JobDefinition | WorkspaceItem | str
 
 
 @dataclass(frozen=True)
@@ -121,16 +133,12 @@ class Usage:
         return self.cores * self.running_seconds
 
     def __add__(self, other: "Usage") -> "Usage":
+        queued = _sum_of_known(self.queued_seconds, other.queued_seconds)
         running = _sum_of_known(self.running_seconds, other.running_seconds)
         core_seconds = _sum_of_known(self.core_seconds, other.core_seconds)
-        cores = (
-            core_seconds / running
-            if core_seconds and running
-            else other.cores or self.cores
-        )
-        return Usage(
-            _sum_of_known(self.queued_seconds, other.queued_seconds), running, cores
-        )
+        if core_seconds and running:
+            return Usage(queued, running, cores=core_seconds / running)
+        return Usage(queued, running, cores=other.cores or self.cores)
 
 
 def _sum_of_known(*values: float | None) -> float | None:
@@ -140,7 +148,12 @@ def _sum_of_known(*values: float | None) -> float | None:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A job that ran to a successful end."""
+    """A job that ran to a successful end.
+
+    Example:
+        outcome = spark.run_notebook(context, "Score customers")
+        context.log.info(f"Job {outcome.job_id} gave {outcome.exit_value}.")
+    """
 
     exit_value: str | None = None
     job_id: str | None = None
@@ -152,12 +165,16 @@ class Outcome:
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """For a MaterializeResult."""
-        known = {name: value for name, value in vars(self).items() if value is not None}
-        return {
-            **{k: v for k, v in known.items() if k != "links"},
-            **url_metadata(self.links),
-        }
+        """The known fields and the links, as metadata for Dagster.
+
+        Example:
+            return dg.MaterializeResult(metadata=outcome.metadata)
+        """
+        metadata = {}
+        for name, value in vars(self).items():
+            if value is not None and name != "links":
+                metadata[name] = value
+        return metadata | url_metadata(self.links)
 
 
 def url_metadata(links: Mapping[str, str]) -> dict[str, dg.UrlMetadataValue]:
@@ -165,10 +182,11 @@ def url_metadata(links: Mapping[str, str]) -> dict[str, dg.UrlMetadataValue]:
 
 
 class Job(Protocol):
+    """A claim on one piece of work, through which its program is run."""
+
     usage: Usage  # of the latest `run`, however that ended
-    writes: (
-        Writes | None
-    )  # likewise, if the notebook `watches_writes` and could report them
+    # Likewise, if the notebook `watches_writes` and could report them.
+    writes: Writes | None
 
     @property
     def token(self) -> str:
@@ -184,10 +202,11 @@ class Job(Protocol):
         compute: Compute,
         is_done: Callable[[], bool] | None = None,
     ) -> Outcome:
-        """Returns only on success. When interrupted or out of time, cancels and waits.
+        """Runs the program to its end, and returns only on success.
 
-        `is_done` looks cheaply for the job's result. It only hastens the next look at
-        the job's status, which still decides.
+        When interrupted or out of time, it cancels the job and waits. `is_done` looks
+        cheaply for the job's result. It only hastens the next poll of the job's status,
+        which still decides.
         """
 
 
@@ -203,10 +222,9 @@ def dagster_errors() -> Iterator[None]:
     except INTERRUPTS as interrupt:
         raise Terminated("The run was terminated.") from interrupt
     except FabricAssetsError as error:
-        detail = (
-            {"traceback": dg.MetadataValue.text(error.detail)} if error.detail else {}
-        )
-        metadata = {**url_metadata(error.links), **detail}
+        metadata: dict[str, Any] = url_metadata(error.links)
+        if error.detail:
+            metadata["traceback"] = dg.MetadataValue.text(error.detail)
         retryable = kind_of(error) == "transient"
         raise dg.Failure(str(error), metadata, allow_retries=retryable) from None
 
@@ -222,6 +240,11 @@ class SparkResource(dg.ConfigurableResource[Any]):
     """Runs notebooks beside a lakehouse.
 
     Annotate with this to accept either backend.
+
+    Example:
+        @dg.asset
+        def scores(context: dg.AssetExecutionContext, spark: SparkResource) -> None:
+            spark.run_notebook(context, "scores.ipynb")
     """
 
     compute: Compute = Compute()
@@ -234,28 +257,44 @@ class SparkResource(dg.ConfigurableResource[Any]):
         return timedelta(minutes=self.timeout_minutes)
 
     @abstractmethod
-    def open_lakehouse(self) -> Lakehouse: ...
+    def open_lakehouse(self) -> Lakehouse:
+        """Returns the lakehouse, through which its files are read and written.
+
+        Example:
+            content = spark.open_lakehouse().read("Files/events.json")
+        """
 
     @abstractmethod
     def claim(
         self, context: StepContext, scope: Sequence[str], work: str
     ) -> AbstractContextManager[Job]:
-        """A job for the `work` fingerprint: one that a dead attempt left, else a new
-        one.
+        """Gives a job for the `work` fingerprint: a dead attempt's, or else a new one.
 
         Other jobs that dead attempts left within `scope` are cancelled first. Stay in
         the block until the job's result is safe, so that a crash leaves it to be
         collected.
+
+        Example:
+            with spark.claim(context, ["scores/2026-03-01"], work="version 1") as job:
+                outcome = job.run(notebook, {}, spark.compute)
         """
 
     def cancel_abandoned(
         self, instance: dg.DagsterInstance, grace: timedelta
     ) -> list[str]:
-        """Cancels jobs that nobody has followed for `grace`, and returns their ids."""
+        """Cancels jobs that nobody has followed for `grace`, and returns their ids.
+
+        Example:
+            spark.cancel_abandoned(context.instance, grace=timedelta(minutes=20))
+        """
         return []
 
     def unfinished_tokens(self) -> set[str]:
-        """Jobs that may outlive their process, and may yet be collected."""
+        """Returns the tokens of jobs that may outlive their process, and be collected.
+
+        Example:
+            may_be_collected = job.token in spark.unfinished_tokens()
+        """
         return set()
 
     def refresh_sql_endpoint(
@@ -267,38 +306,50 @@ class SparkResource(dg.ConfigurableResource[Any]):
         Name them `table` or `schema.table`. None where there is no endpoint, as on
         local Spark. A fault of Fabric's is not raised: it leaves each table without a
         verdict.
+
+        Example:
+            verdicts = spark.refresh_sql_endpoint(["gold.scores"])
         """
         return None
 
     def remove_old_notebooks(self) -> list[str]:
-        """Deletes the deployed copies that have long had no job.
+        """Deletes the deployed copies that have long had no job. Returns their names.
 
-        Returns their names.
+        Example:
+            removed = spark.remove_old_notebooks()
         """
         return []
 
     def uri(self, path: str) -> str:
-        """What Spark calls a path in the lakehouse, such as `Files/events` or
-        `Tables/x`.
+        """Returns what Spark calls a path in the lakehouse, such as `Tables/x`.
+
+        Example:
+            parameters = {"source": spark.uri("Files/events")}
         """
         with dagster_errors():
             lakehouse = self.open_lakehouse()
             return lakehouse.uri(Catalog(lakehouse).with_schema(path))
 
     def read_table(self, name: str) -> "pl.LazyFrame":
-        """A Delta table of the lakehouse, named `table` or `schema.table`, as it is
-        now.
+        """Reads a Delta table, named `table` or `schema.table`, as it is now.
+
+        Example:
+            scores = spark.read_table("gold.scores").collect()
         """
         with dagster_errors():
             lakehouse = self.open_lakehouse()
             tables = Catalog(lakehouse)
-            sample = lakehouse.sample and Catalog(lakehouse.sample)
-            is_sample = sample and sample.find(name) and not tables.find(name)
-            return (sample if sample and is_sample else tables).read(name)
+            if lakehouse.sample:
+                sample_tables = Catalog(lakehouse.sample)
+                if sample_tables.find(name) and not tables.find(name):
+                    return sample_tables.read(name)
+            return tables.read(name)
 
     def load_notebook(self, notebook: str | PathLike[str]) -> Notebook:
-        """Reads a notebook file or Fabric git folder, or fetches a notebook of the
-        workspace.
+        """Reads a notebook's file or git folder, or fetches it from the workspace.
+
+        Example:
+            spark.load_notebook("Score.Notebook").parameter_names()
         """
         if is_notebook_path(notebook):
             return Notebook.load(Path(notebook))
@@ -323,6 +374,9 @@ class SparkResource(dg.ConfigurableResource[Any]):
         that it had started. On Fabric, `lakehouse` names a file's default lakehouse. It
         is needed if the workspace has both the one that the file is attached to and the
         resource's.
+
+        Example:
+            spark.run_notebook(context, "scores.ipynb", {"day": context.partition_key})
         """
         with dagster_errors():
             program: Program = str(notebook)
@@ -347,21 +401,24 @@ class SparkResource(dg.ConfigurableResource[Any]):
     ) -> Outcome:
         if isinstance(program, Notebook):
             program = program.for_parameters(values)
-        op = (
-            context.op_execution_context
-            if isinstance(context, dg.AssetExecutionContext)
-            else context
-        )
-        partitions = (
-            op.partition_keys
-            if op.has_partition_key or op.has_partition_key_range
-            else [""]
-        )
-        name = program if isinstance(program, str) else program.name
-        if isinstance(
-            program, WorkspaceItem
-        ):  # items of different types may share a name
-            name = f"{name}.{program.type}"
-        scope = [f"{op.op_def.name}/{name}/{partition}" for partition in partitions]
-        with self.claim(context, scope, fingerprint(scope, program, values)) as job:
+        scope = _scope_of(context, program)
+        work = fingerprint(scope, program, values)
+        with self.claim(context, scope, work) as job:
             return job.run(program, values, self.compute.overridden_by(compute))
+
+
+def _scope_of(context: StepContext, program: Program) -> list[str]:
+    """Names what a job is for: its op and its program, for each partition."""
+    if isinstance(context, dg.AssetExecutionContext):
+        op_context = context.op_execution_context
+    else:
+        op_context = context
+    partitions: Sequence[str] = [""]
+    if op_context.has_partition_key or op_context.has_partition_key_range:
+        partitions = op_context.partition_keys
+
+    name = program if isinstance(program, str) else program.name
+    if isinstance(program, WorkspaceItem):  # items of different types may share a name
+        name = f"{name}.{program.type}"
+    op_name = op_context.op_def.name
+    return [f"{op_name}/{name}/{partition}" for partition in partitions]

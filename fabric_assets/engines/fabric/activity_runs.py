@@ -16,9 +16,8 @@ from fabric_assets.engines.runner import INTERRUPTS
 _ENDED = ("Succeeded", "Failed", "Cancelled")
 _CALLS_OF_PIPELINES = ("executepipeline", "invokepipeline")
 _CONTAINERS = ("foreach", "until", "ifcondition", "switch", *_CALLS_OF_PIPELINES)
-_MARGIN = timedelta(
-    hours=1
-)  # around the run's own times, since the query needs a window
+# Around the run's own times, since the query needs a window.
+_MARGIN = timedelta(hours=1)
 _PATIENCE_SECONDS = 10
 _MOST_PAGES = 50
 _DEEPEST_CHILD = 8
@@ -56,7 +55,7 @@ class FabricActivity:
 def ended_activities(
     workspace: WorkspaceClient, run_id: str, since: datetime
 ) -> list[FabricActivity]:
-    """Those of a run and of its child pipelines, as far as Fabric tells them."""
+    """Returns the ended activities of a run and its children, as far as Fabric tells."""
     activities: list[FabricActivity] = []
     try:
         for activity in _activities_of(workspace, run_id, since, callers=()):
@@ -71,14 +70,17 @@ def ended_activities(
 def failures_among(activities: Sequence[FabricActivity]) -> str:
     """Names the activities that failed by themselves, and else their containers."""
     failed = [activity for activity in activities if activity.status == "Failed"]
-    own = [activity for activity in failed if not activity.is_container]
-    sentences = list(
-        dict.fromkeys(f"{one.name} failed: {one.error}" for one in own or failed)
-    )
-    more = len(sentences) - _FAILURES_NAMED
-    return " ".join(
-        [*sentences[:_FAILURES_NAMED], *([f"And {more} more."] if more > 0 else [])]
-    )
+    causes = [activity for activity in failed if not activity.is_container]
+    sentences = []
+    for activity in causes or failed:
+        sentence = f"{activity.name} failed: {activity.error}"
+        if sentence not in sentences:
+            sentences.append(sentence)
+    shown = sentences[:_FAILURES_NAMED]
+    more = len(sentences) - len(shown)
+    if more:
+        shown.append(f"And {more} more.")
+    return " ".join(shown)
 
 
 def seconds_by_name(activities: Sequence[FabricActivity]) -> dict[str, float]:
@@ -101,6 +103,7 @@ class ActivityLog:
     _next_look: float = 0
 
     def look(self, run_id: str, has_ended: bool) -> None:
+        """Shows the activities that have newly ended, if it is time to ask again."""
         now = self.workspace.clock.now()
         if now < self._next_look and not has_ended:
             return
@@ -119,20 +122,36 @@ def _activities_of(
         child = _child_run_of(row)
         if child and child != run_id and len(callers) < _DEEPEST_CHILD:
             with suppress(Exception):  # an older kind of child cannot be asked about
-                yield from _activities_of(workspace, child, since, names)
-        milliseconds = row.get("durationInMs")
-        error = row.get("error") if row.get("status") == "Failed" else None
-        message = error.get("message") if isinstance(error, dict) else error
+                yield from _activities_of(workspace, child, since, callers=names)
+        activity_id = row.get("activityRunId")
+        if not activity_id:
+            activity_id = (*names, row.get("iterationHash"))
         yield FabricActivity(
-            id=str(row.get("activityRunId") or (*names, row.get("iterationHash"))),
+            id=str(activity_id),
             name="/".join(names),
             type=str(row.get("activityType")),
             status=str(row.get("status")),
-            seconds=(
-                milliseconds / 1000 if isinstance(milliseconds, int | float) else None
-            ),
-            error=" ".join(str(message or "").split())[:_LONGEST_ERROR],
+            seconds=_seconds_of(row),
+            error=_error_of(row),
         )
+
+
+def _seconds_of(row: dict[str, Any]) -> float | None:
+    milliseconds = row.get("durationInMs")
+    if not isinstance(milliseconds, int | float):
+        return None
+    return milliseconds / 1000
+
+
+def _error_of(row: dict[str, Any]) -> str:
+    """Returns a failed activity's message, on one line."""
+    if row.get("status") != "Failed":
+        return ""
+    error = row.get("error")
+    if isinstance(error, dict):
+        error = error.get("message")
+    words = str(error or "").split()
+    return " ".join(words)[:_LONGEST_ERROR]
 
 
 def _child_run_of(row: dict[str, Any]) -> str | None:
@@ -147,7 +166,7 @@ def _child_run_of(row: dict[str, Any]) -> str | None:
 def query_activity_runs(
     workspace: WorkspaceClient, run_id: str, since: datetime
 ) -> Iterator[Any]:
-    """The reply's rows as they are. Unlike the rest of this module, it raises."""
+    """Yields the reply's rows as they are. Unlike the rest of this module, it raises."""
     path = f"{workspace.path}/datapipelines/pipelineruns/{run_id}/queryactivityruns"
     body = {
         "filters": [],

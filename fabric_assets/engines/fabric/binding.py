@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from typing import NamedTuple
 
+from fabric_assets.engines.fabric.models import FabricItem
 from fabric_assets.engines.fabric.workspace import WorkspaceClient
 from fabric_assets.engines.runner import Compute
 from fabric_assets.errors import SettingsError
@@ -19,24 +20,26 @@ class Binding(NamedTuple):
 def bind(
     workspace: WorkspaceClient, notebook: Notebook, usual_id: str, compute: Compute
 ) -> Binding:
-    """`usual_id` is the resource's lakehouse."""
-    if notebook.from_workspace and notebook.lakehouse is None:
-        return Binding(
-            notebook, None if notebook.keeps_own_lakehouse else usual_id, compute
-        )
+    """Chooses the lakehouse and the environment with which a notebook runs.
+
+    `usual_id` is the resource's lakehouse.
+    """
     lakehouse_id: str | None = usual_id
+    if notebook.from_workspace and notebook.lakehouse is None:
+        if notebook.keeps_own_lakehouse:
+            lakehouse_id = None
+        return Binding(notebook, lakehouse_id, compute)
     if notebook.lakehouse is not None:
-        holder = workspace.beside(notebook.lakehouse_workspace)
-        lakehouse_id = (
-            holder.item_id("Lakehouse", notebook.lakehouse)
-            if notebook.lakehouse
-            else None
-        )
+        lakehouse_id = None  # for "", which asks for none
+        if notebook.lakehouse:
+            holder = workspace.beside(notebook.lakehouse_workspace)
+            lakehouse_id = holder.item_id("Lakehouse", notebook.lakehouse)
         notebook = _without_own_lakehouse(notebook)
     elif notebook.must_prove_end:  # it may write wherever it likes
         _refuse_a_choice(workspace, notebook, usual_id)
     if notebook.environment or notebook.has_logical_environment:
-        if not (name := compute.environment or notebook.environment):
+        name = compute.environment or notebook.environment
+        if not name:
             raise SettingsError(
                 f"{notebook.name} is attached to an environment that is not in its"
                 " folder. Name it in FABRIC_ENVIRONMENT or in the notebook's"
@@ -50,39 +53,48 @@ def bind(
 def _refuse_a_choice(
     workspace: WorkspaceClient, notebook: Notebook, usual_id: str
 ) -> None:
-    named = [reference.lower() for reference in notebook.lakehouse_references]
-    lakehouses = workspace.items("Lakehouse") if named else []
-    fitting = (
-        one
-        for name in named
-        for one in lakehouses
-        if name in (one.display_name.lower(), one.id)
-    )
-    if (own := next(fitting, None)) and own.id != usual_id:
+    """Raises if the notebook's lakehouse is in the workspace, and is not the resource's."""
+    attached = _attached_lakehouse(workspace, notebook)
+    if attached and attached.id != usual_id:
+        name = attached.display_name
         raise SettingsError(
-            f"{notebook.name} is attached to the lakehouse {own.display_name}, and the"
+            f"{notebook.name} is attached to the lakehouse {name}, and the"
             " resource has another. Say which it runs with, as in run_notebook(...,"
-            f" lakehouse={own.display_name!r})."
+            f" lakehouse={name!r})."
         )
+
+
+def _attached_lakehouse(
+    workspace: WorkspaceClient, notebook: Notebook
+) -> FabricItem | None:
+    references = notebook.lakehouse_references
+    if not references:
+        return None
+    lakehouses = workspace.items("Lakehouse")
+    for reference in references:
+        for lakehouse in lakehouses:
+            if reference.lower() in (lakehouse.display_name.lower(), lakehouse.id):
+                return lakehouse
+    return None
 
 
 def _without(notebook: Notebook, dependency: str) -> Notebook:
-    sections = {
-        section: {name: value for name, value in about.items() if name != dependency}
-        for section in ("dependencies", "trident")
-        if (about := notebook.metadata.get(section))
-    }
-    return replace(notebook, metadata={**notebook.metadata, **sections})
+    metadata = dict(notebook.metadata)
+    for section in ("dependencies", "trident"):
+        attachments = metadata.get(section)
+        if attachments:
+            metadata[section] = {
+                name: value for name, value in attachments.items() if name != dependency
+            }
+    return replace(notebook, metadata=metadata)
 
 
 def _without_own_lakehouse(notebook: Notebook) -> Notebook:
-    kept = {k: v for k, v in notebook.configuration.items() if k != "defaultLakehouse"}
-    cells = (
-        (
-            replace(cell, code=f"%%configure\n{json.dumps(kept)}")
-            if cell.magic == "configure" and "defaultLakehouse" in cell.code
-            else cell
-        )
-        for cell in notebook.cells
-    )
+    configuration = dict(notebook.configuration)
+    configuration.pop("defaultLakehouse", None)
+    cells = []
+    for cell in notebook.cells:
+        if cell.magic == "configure" and "defaultLakehouse" in cell.code:
+            cell = replace(cell, code=f"%%configure\n{json.dumps(configuration)}")
+        cells.append(cell)
     return _without(replace(notebook, cells=tuple(cells)), "lakehouse")

@@ -26,6 +26,8 @@ _COLLECT_WITHIN = timedelta(days=1)
 
 @dataclass
 class Connection:
+    """A workspace that is signed in to, and the lakehouse that holds its journal."""
+
     workspace: WorkspaceClient
     lakehouse_name: str
     onelake_url: str
@@ -58,15 +60,16 @@ class Connection:
 
     def _unowned(self, instance: dg.DagsterInstance) -> list[JournalEntry]:
         return [
-            e
-            for e in self.journal.entries()
-            if not (e.owner and e.owner.is_alive(instance))
+            entry
+            for entry in self.journal.entries()
+            if not (entry.owner and entry.owner.is_alive(instance))
         ]
 
     @contextmanager
     def claim(
         self, context: StepContext, scope: Sequence[str], work: str
     ) -> Iterator[FabricJob]:
+        """Gives a job for the work, as `SparkResource.claim` describes."""
         owner = Owner.current(context.run.run_id, self.time_limit)
         owner = owner.model_copy(update={"step": step_key(context)})
         taken_over = None
@@ -74,11 +77,8 @@ class Connection:
             if entry.owner and _still_works(entry.owner, context):
                 continue
             age = datetime.now(UTC) - (entry.submitted_at or datetime.now(UTC))
-            if (
-                entry.work == work
-                and not taken_over
-                and age < self.time_limit + _COLLECT_WITHIN
-            ):
+            is_recent = age < self.time_limit + _COLLECT_WITHIN
+            if entry.work == work and is_recent and not taken_over:
                 taken_over = entry
                 entry.owner = owner
                 entry.released_at = None
@@ -107,7 +107,10 @@ class Connection:
     def cancel_abandoned(
         self, instance: dg.DagsterInstance, grace: timedelta
     ) -> list[str]:
-        """Does not wait, so that it fits in a sensor's tick: a later call sees the end."""
+        """Cancels the jobs that nobody has followed for `grace`, and returns their ids.
+
+        It does not wait, so that it fits in a sensor's tick: a later call sees the end.
+        """
         cancelled = []
         for entry in self._unowned(instance):
             if entry.released_at is None:
@@ -116,23 +119,22 @@ class Connection:
             if idle < grace or (entry.completed and idle < _COLLECT_WITHIN):
                 continue
             job = self._job(entry, dg.get_dagster_logger())
-            found = None
+            polled = None
             try:
                 with suppress(NotFound):
-                    if not entry.completed and job.find_job(0):
-                        found, _ = job.runnable.poll(entry.job_id or "")
-            except (
-                UnidentifiedJob
-            ) as error:  # not ours to cancel, and the others still are
+                    if not entry.completed and job.find_job(patience=0):
+                        polled, _ = job.runnable.poll(entry.job_id or "")
+            except UnidentifiedJob as error:
+                # It is not ours to cancel, and the others still are.
                 job.log.warning(str(error))
                 continue
-            if found and not found.has_ended:
-                job.runnable.cancel(found.id)
-                cancelled.append(found.id)
-            elif found and found.status == "Completed":
+            if polled and not polled.has_ended:
+                job.runnable.cancel(polled.id)
+                cancelled.append(polled.id)
+            elif polled and polled.status == "Completed":
                 entry.completed = True
                 self.journal.save(entry)
-            elif found or idle.total_seconds() > APPEAR_SECONDS:
+            elif polled or idle.total_seconds() > APPEAR_SECONDS:
                 self.journal.remove(entry)
         return cancelled
 
@@ -148,9 +150,7 @@ def _still_works(owner: Owner, context: StepContext) -> bool:
         while run:
             if run.run_id == owner.run_id:
                 return False
-            run = (
-                context.instance.get_run_by_id(run.parent_run_id)
-                if run.parent_run_id
-                else None
-            )
+            if not run.parent_run_id:
+                break
+            run = context.instance.get_run_by_id(run.parent_run_id)
     return owner.is_alive(context.instance)

@@ -23,26 +23,31 @@ from fabric_assets.notebook_source.notebook import Notebook, Value
 _NAME_TAKEN = ("ItemDisplayNameAlreadyInUse", "ItemDisplayNameNotAvailableYet")
 _TRIES = 10
 _PAUSE_SECONDS = 30
+_VERSION_LENGTH = 12  # hexadecimal digits, by which `is_copy` knows a copy's name
+_LONGEST_NAME = 100
+_NEEDS_ESCAPING = re.compile(r'[^ -~]|["\\]')
 
 
 def protect(value: Value) -> Value:
-    """A parameter for a deployed notebook, in a form that no quoting can spoil.
+    """Returns a parameter for a deployed notebook, in a form that no quoting can spoil.
 
     Fabric pastes text into Python source, and how it escapes some characters is not
     documented.
     """
-    if isinstance(value, str) and (
-        re.search(r'[^ -~]|["\\]', value) or value.startswith(ENCODED)
-    ):
+    if not isinstance(value, str):
+        return value
+    if _NEEDS_ESCAPING.search(value) or value.startswith(ENCODED):
         return ENCODED + base64.b64encode(value.encode()).decode()
     return value
 
 
 def shipped(notebook: Notebook) -> Notebook:
-    """The notebook as Fabric gets it."""
-    notebook = notebook if notebook.is_t_sql else with_helper(notebook, on_fabric=True)
-    version = hashlib.sha256(notebook.source.encode()).hexdigest()[:12]
-    name = re.sub(r"[^\w-]+", "_", notebook.name)[:100]
+    """Returns the notebook as Fabric gets it: with the helper, and a versioned name."""
+    if not notebook.is_t_sql:
+        notebook = with_helper(notebook, on_fabric=True)
+    digest = hashlib.sha256(notebook.source.encode()).hexdigest()
+    version = digest[:_VERSION_LENGTH]
+    name = re.sub(r"[^\w-]+", "_", notebook.name)[:_LONGEST_NAME]
     return replace(notebook, name=f"{name}_{version}")
 
 
@@ -59,17 +64,17 @@ def copies_folder(workspace: WorkspaceClient) -> str | None:
     """
     path = f"{workspace.path}/folders"
 
-    def listed() -> str | None:
-        pages = workspace.transport.page_by_page(path, patience=EXTRAS_SECONDS)
-        at_the_top = (
-            one for page in pages for one in page if not one.get("parentFolderId")
-        )
-        return next(
-            (str(one["id"]) for one in at_the_top if one["displayName"] == FOLDER), None
-        )
+    def find_folder() -> str | None:
+        for page in workspace.transport.page_by_page(path, patience=EXTRAS_SECONDS):
+            for folder in page:
+                is_at_top = not folder.get("parentFolderId")
+                if is_at_top and folder["displayName"] == FOLDER:
+                    return str(folder["id"])
+        return None
 
     with suppress(AccessError, Rejected, TransientError):
-        if folder_id := listed():
+        folder_id = find_folder()
+        if folder_id:
             return folder_id
         with suppress(Rejected, ReplyLost):  # another run may have just made it
             body = {"displayName": FOLDER}
@@ -77,7 +82,7 @@ def copies_folder(workspace: WorkspaceClient) -> str | None:
                 "POST", path, body=body, repeatable=False, patience=EXTRAS_SECONDS
             )
             return str(reply.json()["id"])
-        return listed()
+        return find_folder()
     return None
 
 
@@ -92,47 +97,58 @@ def definition_of(notebook: Notebook) -> dict[str, object]:
 
 
 def deploy(workspace: WorkspaceClient, original: Notebook) -> str:
-    """The id of a notebook in the workspace that holds exactly this code."""
+    """Makes sure that the workspace has a copy with exactly this code. Returns its id."""
     notebook = shipped(original)
-    definition = definition_of(notebook)
-    notebooks = f"{workspace.path}/notebooks"
     for _ in range(_TRIES):
         for item in workspace.items("Notebook"):
-            if item.display_name != notebook.name:
-                continue
-            if item.description != DESCRIPTION:
-                raise SettingsError(
-                    f"The workspace has a notebook named {notebook.name} that"
-                    " fabric-assets did not create, so it is left alone. Rename it in"
-                    " Fabric."
-                )
-            path = f"{notebooks}/{item.id}"
-            # Fabric reformats what it stores, so only the code is compared.
-            if _code(_definition(workspace, item.id, notebook.name)) != _code(notebook):
-                body = {"definition": definition}
-                reply = workspace.transport.request(
-                    "POST", f"{path}/updateDefinition", body=body
-                )
-                workspace.finish(reply, has_result=False)
-            return item.id
+            if item.display_name == notebook.name:
+                _undo_edits(workspace, item, notebook)
+                return item.id
         try:
-            new = {
-                "displayName": notebook.name,
-                "description": DESCRIPTION,
-                "definition": definition,
-            }
-            if folder_id := copies_folder(workspace):
-                new["folderId"] = folder_id
-            reply = workspace.transport.request(
-                "POST", notebooks, body=new, repeatable=False
-            )
-            return str(workspace.finish(reply)["id"])
+            return _create(workspace, notebook)
         except (Rejected, ReplyLost) as error:
             # Another run may have created it, and new items can be listed late.
             if isinstance(error, Rejected) and error.code not in _NAME_TAKEN:
                 raise
             workspace.clock.sleep(_PAUSE_SECONDS)
     raise TransientError(f"Could neither create nor find the notebook {notebook.name}.")
+
+
+def _undo_edits(
+    workspace: WorkspaceClient, item: FabricItem, notebook: Notebook
+) -> None:
+    """Gives an existing copy the notebook's code again, if someone has changed it."""
+    if item.description != DESCRIPTION:
+        raise SettingsError(
+            f"The workspace has a notebook named {notebook.name} that"
+            " fabric-assets did not create, so it is left alone. Rename it in"
+            " Fabric."
+        )
+    stored = _definition(workspace, item.id, notebook.name)
+    # Fabric reformats what it stores, so only the code is compared.
+    if _code(stored) == _code(notebook):
+        return
+    reply = workspace.transport.request(
+        "POST",
+        f"{workspace.path}/notebooks/{item.id}/updateDefinition",
+        body={"definition": definition_of(notebook)},
+    )
+    workspace.finish(reply, has_result=False)
+
+
+def _create(workspace: WorkspaceClient, notebook: Notebook) -> str:
+    body = {
+        "displayName": notebook.name,
+        "description": DESCRIPTION,
+        "definition": definition_of(notebook),
+    }
+    folder_id = copies_folder(workspace)
+    if folder_id:
+        body["folderId"] = folder_id
+    reply = workspace.transport.request(
+        "POST", f"{workspace.path}/notebooks", body=body, repeatable=False
+    )
+    return str(workspace.finish(reply)["id"])
 
 
 def fetch(workspace: WorkspaceClient, name: str) -> tuple[str, Notebook]:
@@ -152,7 +168,8 @@ def _definition(workspace: WorkspaceClient, item_id: str, name: str) -> Notebook
     )
     for part in workspace.finish(reply)["definition"]["parts"]:
         if part["path"].endswith(".ipynb"):
-            document = from_ipynb(base64.b64decode(part["payload"]).decode("utf-8-sig"))
+            source = base64.b64decode(part["payload"]).decode("utf-8-sig")
+            document = from_ipynb(source)
             return Notebook(
                 name, document.cells, document.metadata, from_workspace=True
             )

@@ -63,9 +63,9 @@ from fabric_assets.notebook_source.notebook import (
 APPEAR_SECONDS = 300  # for a submitted job to show up
 CANCEL_SECONDS = 600
 CAPACITY_WAITS = (30, 60, 120, 240, 480)
-_LINGER_SECONDS = (
-    120  # a job that runs on for longer after its result is worth a warning
-)
+# A job that runs on for longer after its result is worth a warning.
+_LINGER_SECONDS = 120
+_SLEEP_STEP_SECONDS = 10  # of a wait for capacity
 SESSION_PREFIX = "fabric-assets-"
 _MAX_LOST_SUBMITS = 3
 _TURN_SECONDS = 60  # between submits, while other jobs of ours fill the capacity
@@ -80,6 +80,8 @@ class UnidentifiedJob(FabricAssetsError):
 
 @dataclass
 class FabricJob:
+    """Runs one program on Fabric, and keeps the job's entry in the journal true."""
+
     workspace: WorkspaceClient
     lakehouse_id: str
     journal: Journal
@@ -89,9 +91,8 @@ class FabricJob:
     show_links: Callable[[str, Mapping[str, str]], None] = lambda job_id, links: None
     usage: Usage = field(default_factory=Usage)
     writes: Writes | None = None
-    _notebook: Notebook | None = (
-        None  # if the program is a file's, in place or as a copy
-    )
+    # If the program is a file's, in place or as a copy.
+    _notebook: Notebook | None = None
     _deployed: Notebook | None = None
     _execution_data: Mapping[str, Any] = field(default_factory=dict)  # as sent
     _is_done: Callable[[], bool] | None = None
@@ -117,30 +118,32 @@ class FabricJob:
         compute: Compute,
         is_done: Callable[[], bool] | None = None,
     ) -> Outcome:
+        """Attaches to an earlier attempt's job, or else submits one, and awaits its end."""
         self.usage = Usage()
         try:
             earlier_item = self.entry.model_dump(include=_OF_THE_ITEM)
             body = self._prepare(program, parameters, compute)
-            own_item = self.entry.model_dump(include=_OF_THE_ITEM)
+            current_item = self.entry.model_dump(include=_OF_THE_ITEM)
             self._execution_data = body.get("executionData", {})
             # An earlier attempt may have run a copy of what would now run in place, or
             # the reverse.
-            self._turn_to(
-                earlier_item if self.entry.session_name else own_item, is_done
-            )
+            if self.entry.session_name:
+                self._turn_to(earlier_item, is_done)
+            else:
+                self._turn_to(current_item, is_done)
             if self.find_job(APPEAR_SECONDS):
                 self.log.info(
                     f"Attached to Fabric job {self.entry.job_id} of an earlier attempt."
                 )
                 try:
-                    return self._conclude(self._follow(0))
+                    return self._conclude(self._follow(wait=0))
                 except (JobFailed, NotebookError, JobCancelled, CapacityFull) as error:
                     may_have_written = isinstance(program, _GUARDED) and program.appends
                     if may_have_written and not isinstance(error, CapacityFull):
                         raise
                     self.log.warning(f"{error} Starting a new job.")
             self._forget_job()
-            self._turn_to(own_item, is_done)
+            self._turn_to(current_item, is_done)
             if isinstance(program, _GUARDED) and not program.may_start:
                 raise SettingsError(MAY_HAVE_APPENDED)
             return self._run_anew(body, program)
@@ -160,12 +163,15 @@ class FabricJob:
         self._is_done = self._proof.is_written if self.entry.must_prove_end else is_done
 
     def _run_anew(self, body: dict[str, Any], program: Program) -> Outcome:
+        """Submits a job and follows it. While the capacity is full, submits it again."""
         waits = list(CAPACITY_WAITS)
         clock = self.workspace.clock
         deadline = clock.now() + self.time_limit.total_seconds()
         while True:
             try:
-                return self._conclude(self._follow(self._submit_once(body, program)))
+                first_wait = self._submit_once(body, program)
+                job = self._follow(first_wait)
+                return self._conclude(job)
             except CapacityFull as error:
                 self._forget_job()
                 if clock.now() < deadline and self._is_another_job_running():
@@ -176,11 +182,10 @@ class FabricJob:
                         f" {sum(CAPACITY_WAITS) // 60} minutes. Stop other Spark jobs,"
                         f" or ask for less compute. {error}"
                     ) from None
-                self.log.warning(
-                    f"The capacity is full. Submitting again in {waits[0]} s."
-                )
-                for _ in range(waits.pop(0) // 10):
-                    clock.sleep(10)
+                wait = waits.pop(0)
+                self.log.warning(f"The capacity is full. Submitting again in {wait} s.")
+                for _ in range(wait // _SLEEP_STEP_SECONDS):
+                    clock.sleep(_SLEEP_STEP_SECONDS)
 
     def _is_another_job_running(self) -> bool:
         """Whether a job of ours holds some of the capacity, which it will give back."""
@@ -198,6 +203,7 @@ class FabricJob:
     def _prepare(
         self, program: Program, parameters: Mapping[str, Value], compute: Compute
     ) -> dict[str, Any]:
+        """Notes in the entry which item is to run, and returns the request that starts it."""
         workspace = self.workspace
         entry = self.entry
         if isinstance(program, WorkspaceItem):
@@ -219,6 +225,14 @@ class FabricJob:
             return submission.notebook_body(
                 workspace, lakehouse_id, parameters, compute, notebook
             )
+        return self._prepare_file(program, parameters, compute)
+
+    def _prepare_file(
+        self, program: Notebook, parameters: Mapping[str, Value], compute: Compute
+    ) -> dict[str, Any]:
+        """Deploys a notebook's file, unless it runs in place. Returns the request."""
+        workspace = self.workspace
+        entry = self.entry
         notebook, lakehouse_id, compute = bind(
             workspace, program, self.lakehouse_id, compute
         )
@@ -231,10 +245,8 @@ class FabricJob:
             takes_helper and not notebook.takes_secret_before_parameters
         )
         if entry.writes_progress:
-            parameters = {
-                **parameters,
-                PROGRESS_URI: self.journal.progress_file(entry).uri,
-            }
+            progress_file = self.journal.progress_file(entry)
+            parameters = {**parameters, PROGRESS_URI: progress_file.uri}
         if entry.must_prove_end:
             parameters = {**parameters, PROOF_URI: self._proof.uri}
         if takes_helper:
@@ -257,10 +269,9 @@ class FabricJob:
             entry.submitted_at = datetime.now(UTC)
             if not repeatable:
                 entry.earlier_jobs = [job.id for job in self.runnable.jobs()]
-            if "computeConfiguration" in body.get("executionData", {}):
-                body["executionData"]["computeConfiguration"]["name"] = (
-                    entry.session_name
-                )
+            execution_data = body.get("executionData", {})
+            if "computeConfiguration" in execution_data:
+                execution_data["computeConfiguration"]["name"] = entry.session_name
             self.journal.save(entry)
             try:
                 entry.job_id = self.runnable.submit(body)
@@ -273,9 +284,9 @@ class FabricJob:
                 continue
             except FabricAssetsError as error:
                 self._forget_job()
-                if not (isinstance(error, NotFound) and self._deploy_again()):
-                    raise
-                continue
+                if isinstance(error, NotFound) and self._deploy_again():
+                    continue
+                raise
             self.journal.save(entry)
             self.log.info(f"Submitted Fabric job {entry.job_id}.")
             return POLL_SECONDS
@@ -293,18 +304,21 @@ class FabricJob:
     def find_job(self, patience: float) -> bool:
         """Whether a job exists.
 
-        If the reply to its submit was lost, looks for it by name.
+        If the reply to its submit was lost, it is looked for by its session's name.
         """
         entry = self.entry
         clock = self.workspace.clock
-        if entry.job_id or not entry.session_name:
-            return bool(entry.job_id)
+        if entry.job_id:
+            return True
+        if not entry.session_name:
+            return False
         deadline = clock.now() + patience
         while True:
-            names = {
-                s.job_instance_id: s.livy_name or "" for s in self.runnable.sessions()
+            session_names = {
+                session.job_instance_id: session.livy_name or ""
+                for session in self.runnable.sessions()
             }
-            for job_id, name in names.items():
+            for job_id, name in session_names.items():
                 if job_id and entry.session_name in name:
                     entry.job_id = job_id
                     self.journal.save(entry)
@@ -312,38 +326,47 @@ class FabricJob:
             if clock.now() >= deadline:
                 break
             clock.sleep(2 * POLL_SECONDS)
-        if entry.earlier_jobs is not None:
-            for job in self.runnable.jobs():
-                is_anothers = (
-                    job.invoke_type == "Scheduled"
-                    or SESSION_PREFIX in names.get(job.id, "")
-                )
-                if job.id not in entry.earlier_jobs and not is_anothers:
-                    self._forget_job()
-                    raise UnidentifiedJob(
-                        f"The reply to a submit was lost, and Fabric job {job.id} may"
-                        " be its job. Look at it in Fabric's monitor before running"
-                        " this again."
-                    )
+        self._raise_if_one_may_be_ours(session_names)
         return False
 
+    def _raise_if_one_may_be_ours(
+        self, session_names: Mapping[str | None, str]
+    ) -> None:
+        """Raises if work that must not run twice has a new job that nobody accounts for."""
+        earlier_jobs = self.entry.earlier_jobs
+        if earlier_jobs is None:
+            return
+        for job in self.runnable.jobs():
+            session_name = session_names.get(job.id, "")
+            is_anothers = (
+                job.invoke_type == "Scheduled" or SESSION_PREFIX in session_name
+            )
+            if job.id not in earlier_jobs and not is_anothers:
+                self._forget_job()
+                raise UnidentifiedJob(
+                    f"The reply to a submit was lost, and Fabric job {job.id} may"
+                    " be its job. Look at it in Fabric's monitor before running"
+                    " this again."
+                )
+
     def _forget_job(self) -> None:
-        """There is nothing left to attach to or to cancel."""
-        self.entry.job_id = self.entry.session_name = self._progress = None
+        """Removes the job from the journal, as there is nothing to attach to or cancel."""
+        self.entry.job_id = None
+        self.entry.session_name = None
+        self._progress = None
         self.journal.remove(self.entry)
 
     def _follow(self, wait: float) -> JobInstance:
+        """Polls the job until it ends, first after `wait` seconds."""
         clock = self.workspace.clock
         job_id = self.entry.job_id or ""
         age = datetime.now(UTC) - (self.entry.submitted_at or datetime.now(UTC))
         deadline = clock.now() + (self.time_limit - age).total_seconds()
         last_seen = clock.now() + wait
         status = None
-        file = (
-            self.journal.progress_file(self.entry)
-            if self.entry.writes_progress
-            else None
-        )
+        file = None
+        if self.entry.writes_progress:
+            file = self.journal.progress_file(self.entry)
         progress = JobProgress(self.runnable, job_id, self.log, file, self.show_links)
         self._progress = progress
         pace = Pace(clock, self._is_done, progress.read_file)
@@ -383,35 +406,43 @@ class FabricJob:
                 )
 
     def _poll(self) -> tuple[JobInstance | None, float]:
+        """Returns the job, if Fabric shows it yet, and the seconds until the next poll."""
         with suppress(NotFound):
             job, wait = self.runnable.poll(self.entry.job_id or "")
-            return None if job.is_unregistered else job, max(wait, POLL_SECONDS)
+            wait = max(wait, POLL_SECONDS)
+            if job.is_unregistered:
+                return None, wait
+            return job, wait
         return None, POLL_SECONDS
 
     def cancel(self) -> None:
         """Cancels the job, if there is one, and waits for its end."""
-        if self.find_job(2 * POLL_SECONDS):
-            clock = self.workspace.clock
-            job_id = self.entry.job_id or ""
-            self.log.info(f"Cancelling Fabric job {job_id}.")
-            started = clock.now()
-            asked = False
-            while True:
-                if not asked:
-                    with suppress(NotFound):  # a new job takes a while to show up
-                        self.runnable.cancel(job_id)
-                        asked = True
-                job, _ = self._poll()
-                waited = clock.now() - started
-                if job.has_ended if job else waited > APPEAR_SECONDS:
-                    break
-                if waited > CANCEL_SECONDS:
-                    raise TransientError(
-                        f"Fabric job {job_id} is still running after a cancel."
-                    )
-                clock.sleep(POLL_SECONDS / 2)
+        if self.find_job(patience=2 * POLL_SECONDS):
+            self._cancel_and_wait(self.entry.job_id or "")
             self._account_for_end()
         self._forget_job()
+
+    def _cancel_and_wait(self, job_id: str) -> None:
+        clock = self.workspace.clock
+        self.log.info(f"Cancelling Fabric job {job_id}.")
+        started = clock.now()
+        asked = False
+        while True:
+            if not asked:
+                with suppress(NotFound):  # a new job takes a while to show up
+                    self.runnable.cancel(job_id)
+                    asked = True
+            job, _ = self._poll()
+            waited = clock.now() - started
+            if job and job.has_ended:
+                return
+            if not job and waited > APPEAR_SECONDS:
+                return
+            if waited > CANCEL_SECONDS:
+                raise TransientError(
+                    f"Fabric job {job_id} is still running after a cancel."
+                )
+            clock.sleep(POLL_SECONDS / 2)
 
     def _account_for_end(self) -> LivySession:
         """Logs the job's last output, counts its usage once, and returns its Spark
@@ -420,14 +451,15 @@ class FabricJob:
         entry = self.entry
         session = LivySession()
         with suppress(Exception):  # the session is a detail, however odd its reply
-            session = next(
-                filter(None, self.runnable.search_session(entry.job_id or "")), session
-            )
+            for match in self.runnable.search_session(entry.job_id or ""):
+                if match:
+                    session = match
+                    break
         if self._progress:
             self._progress.show_the_rest(session)
         usage = usage_of(session, self._execution_data)
         if entry.counted_job_id == entry.job_id:
-            usage = Usage(0, 0, usage.cores)
+            usage = Usage(queued_seconds=0, running_seconds=0, cores=usage.cores)
         self.usage += usage
         if usage.running_seconds is not None:
             entry.counted_job_id = entry.job_id
@@ -453,9 +485,8 @@ class FabricJob:
         """
         failure = job.failure or describe_error(details.failure_reason)
         traceback = ""
-        if (
-            session.spark_application_id and not details.exit_value
-        ):  # else it reached an exit
+        reached_an_exit = bool(details.exit_value)
+        if session.spark_application_id and not reached_an_exit:
             try:
                 traceback = last_traceback(self.runnable.driver_output(session))
             except FabricAssetsError as error:
@@ -470,13 +501,13 @@ class FabricJob:
             raise notebook_failure(what, traceback, failure, details.links)
 
     def _conclude(self, job: JobInstance) -> Outcome:
+        """Returns the outcome of a job that has ended, or raises its failure."""
         session = self._account_for_end()
         # A pipeline that meets a full capacity may have done half its work, so it is
         # not resent. Nor is a notebook that appends, once it has begun.
         appends = self._notebook and self._notebook.appends
-        may_repeat = self.runnable.has_sessions and not (
-            appends and self._has_begun(job, session)
-        )
+        may_have_appended = appends and self._has_begun(job, session)
+        may_repeat = self.runnable.has_sessions and not may_have_appended
         if job.status == "Failed" and may_repeat and is_capacity_fault(job.failure):
             raise CapacityFull(job.failure)
         details = self._details()
@@ -490,22 +521,31 @@ class FabricJob:
         elif completed and self._notebook and self._notebook.must_prove_end:
             self._raise_if_it_failed(job, session, details)
         if completed:
-            own = usage_of(session, self._execution_data)
+            usage = usage_of(session, self._execution_data)
+            seconds = (
+                usage.running_seconds if self.runnable.has_sessions else job.seconds
+            )
             return Outcome(
-                exit_value,
-                job.id,
-                own.queued_seconds,
-                own.running_seconds if self.runnable.has_sessions else job.seconds,
-                details.links,
-                self.usage.core_seconds,
+                exit_value=exit_value,
+                job_id=job.id,
+                queued_seconds=usage.queued_seconds,
+                running_seconds=seconds,
+                links=details.links,
+                core_seconds=self.usage.core_seconds,
             )
         self._forget_job()
+        raise self._failure(job, session, details)
+
+    def _failure(
+        self, job: JobInstance, session: LivySession, details: RunDetails
+    ) -> FabricAssetsError:
+        """Returns the error that fits a job that has ended without success."""
         if job.status == "Cancelled":
-            raise JobCancelled(
+            return JobCancelled(
                 f"Fabric job {job.id} was cancelled in Fabric.", links=details.links
             )
         if job.status == "Deduped":
-            raise JobFailed(
+            return JobFailed(
                 f"Fabric skipped job {job.id}, because another like it was running."
             )
         raise_if_paused(job.failure)
@@ -519,4 +559,4 @@ class FabricJob:
                 f"Fabric calls job {job.id} Completed, but its notebook did not reach"
                 " its end"
             )
-        raise notebook_failure(what, traceback, job.failure, details.links)
+        return notebook_failure(what, traceback, job.failure, details.links)

@@ -25,7 +25,7 @@ _LONGEST_JOB = timedelta(days=7)
 
 @dataclass(frozen=True)
 class Proof:
-    """That the notebook got its parameters and reached its end.
+    """A file that shows that the notebook got its parameters and reached its end.
 
     Fabric has been seen to call a failed notebook Completed, to run one on its
     defaults, and to lose an exit value.
@@ -41,17 +41,20 @@ class Proof:
     def read(self) -> tuple[bool, str | None]:
         """Whether the notebook reached its end, and its exit value."""
         try:
-            return True, json.loads(self.lakehouse.read(self.path))["exit_value"]
+            content = json.loads(self.lakehouse.read(self.path))
+            return True, content["exit_value"]
         except (FileNotFoundError, ValueError):  # never written, or not to its end
             return False, None
 
     def writes(self) -> Writes | None:
         """What the notebook reported of its writes, if it watched them."""
-        writes: Writes | None = json.loads(self.lakehouse.read(self.path)).get("writes")
+        content = json.loads(self.lakehouse.read(self.path))
+        writes: Writes | None = content.get("writes")
         return writes
 
     def is_written(self) -> bool:
-        return self.read()[0]
+        reached_end, _ = self.read()
+        return reached_end
 
     def delete(self) -> None:
         self.lakehouse.delete([self.path])
@@ -59,6 +62,8 @@ class Proof:
 
 @dataclass(frozen=True)
 class ProgressFile:
+    """The file in which a deployed notebook keeps what it has printed."""
+
     lakehouse: Lakehouse
     token: str
 
@@ -76,20 +81,19 @@ class ProgressFile:
         return content["execution"], content["entries"]
 
     def delete(self) -> None:
-        """Also removes files that an earlier delete missed."""
+        """Deletes the file, and any that an earlier delete missed."""
         with suppress(FabricAssetsError):
-            stale = datetime.now(UTC) - _LONGEST_JOB
-            files = self.lakehouse.walk(_PROGRESS)
-            self.lakehouse.delete(
-                [
-                    file.path
-                    for file in files
-                    if file.path == self.path or file.modified < stale
-                ]
-            )
+            stale_before = datetime.now(UTC) - _LONGEST_JOB
+            paths = []
+            for file in self.lakehouse.walk(_PROGRESS):
+                if file.path == self.path or file.modified < stale_before:
+                    paths.append(file.path)
+            self.lakehouse.delete(paths)
 
 
 class JournalEntry(BaseModel):
+    """What is known of one job, from just before its submit until it is collected."""
+
     token: str
     work: str
     scope: list[str]
@@ -109,23 +113,25 @@ class JournalEntry(BaseModel):
 
 
 class Journal:
+    """The entries of the unfinished jobs, kept as files in the lakehouse."""
+
     def __init__(self, lakehouse: Lakehouse) -> None:
         self._lakehouse = lakehouse
 
     def entries(self) -> list[JournalEntry]:
-        """Each job's newest entry that can be read."""
-        found: dict[str, JournalEntry] = {}
-        for file in sorted(
-            self._lakehouse.walk(_FOLDER), key=lambda f: f.path, reverse=True
-        ):
-            if (token := file.name.partition(".")[0]) not in found:
-                with suppress(
-                    FileNotFoundError, ValueError
-                ):  # collected just now, or damaged
-                    found[token] = JournalEntry.model_validate_json(
-                        self._lakehouse.read(file.path)
-                    )
-        return list(reversed(found.values()))
+        """Returns each job's newest entry that can be read."""
+        files = self._lakehouse.walk(_FOLDER)
+        newest_first = sorted(files, key=lambda file: file.path, reverse=True)
+        by_token: dict[str, JournalEntry] = {}
+        for file in newest_first:
+            token, _, _ = file.name.partition(".")
+            if token in by_token:
+                continue
+            # It may have been collected just now, or be damaged.
+            with suppress(FileNotFoundError, ValueError):
+                content = self._lakehouse.read(file.path)
+                by_token[token] = JournalEntry.model_validate_json(content)
+        return list(reversed(by_token.values()))
 
     def save(self, entry: JournalEntry) -> None:
         entry.revision += 1
@@ -136,6 +142,7 @@ class Journal:
         self._lakehouse.create(path, entry.model_dump_json().encode())
 
     def release(self, entry: JournalEntry) -> None:
+        """Gives up the job, so that another attempt may take it over."""
         entry.owner = None
         entry.released_at = datetime.now(UTC)
         self.save(entry)
@@ -147,11 +154,11 @@ class Journal:
         return ProgressFile(self._lakehouse, entry.token)
 
     def remove(self, entry: JournalEntry) -> None:
+        """Deletes a job's entry, with its progress file and its proof."""
         if entry.writes_progress:
             self.progress_file(entry).delete()
         if entry.must_prove_end:
             self.proof(entry).delete()
         files = self._lakehouse.walk(_FOLDER)
-        self._lakehouse.delete(
-            sorted(f.path for f in files if f.name.startswith(entry.token))
-        )
+        revisions = [file.path for file in files if file.name.startswith(entry.token)]
+        self._lakehouse.delete(sorted(revisions))

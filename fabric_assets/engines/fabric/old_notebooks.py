@@ -32,12 +32,8 @@ def remove_old_notebooks(
     `uncollected` has the ids of items whose jobs may yet be taken over.
     """
     now = datetime.now(UTC)
-    items = list(
-        map(
-            FabricItem.model_validate,
-            workspace.transport.pages(f"{workspace.path}/items"),
-        )
-    )
+    listed = workspace.transport.pages(f"{workspace.path}/items")
+    items = [FabricItem.model_validate(item) for item in listed]
     kept_for = _UNUSED_FOR_WHEN_CROWDED if len(items) > _CROWDED_ITEMS else _UNUSED_FOR
     first_seen = {file.name: file.modified for file in lakehouse.walk(_FIRST_SEEN)}
     removed = []
@@ -66,12 +62,15 @@ def remove_old_notebooks(
 def _last_run(
     workspace: WorkspaceClient, item: FabricItem, now: datetime
 ) -> datetime | None:
-    """A job that has not ended, or that has no date, counts as running now."""
+    """Returns when a copy last ran, or None if it has no jobs.
+
+    A job that has not ended, or that has no date, counts as running now.
+    """
+    times = []
     with suppress(NotFound):  # another code location has just deleted it
-        jobs = Runnable(workspace, NOTEBOOKS, item.id).jobs()
-        times = (
-            (job.end_time_utc or job.start_time_utc or now) if job.has_ended else now
-            for job in jobs
-        )
-        return max(times, default=None)
-    return None
+        for job in Runnable(workspace, NOTEBOOKS, item.id).jobs():
+            if job.has_ended:
+                times.append(job.end_time_utc or job.start_time_utc or now)
+            else:
+                times.append(now)
+    return max(times, default=None)

@@ -46,14 +46,16 @@ class _FileOutput:
 
     def show(self, patience: float, *, last: bool = False) -> None:
         # In a thread, because the storage client retries for minutes.
-        if last or not (self._reader and self._reader.is_alive()):
+        is_reading = self._reader and self._reader.is_alive()
+        if last or not is_reading:
             self._reader = threading.Thread(
                 target=self._read, name="progress", daemon=True
             )
             self._reader.start()
             self._reader.join(patience)
         execution, entries = self.latest
-        self._shown.setdefault(execution, ProgressLog(self._log)).show(entries)
+        progress = self._shown.setdefault(execution, ProgressLog(self._log))
+        progress.show(entries)
 
     def _read(self) -> None:
         with suppress(Exception):  # not there yet, half written, or out of reach
@@ -76,22 +78,24 @@ class _DriverOutput:
             self.show(self._session)
             return
         try:
-            found = next(self._pages)
+            session = next(self._pages)
         except StopIteration:
             self._pages = self._runnable.search_session(self._job_id, patience=0)
-            found = next(self._pages)
-        if found and found.spark_application_id:
-            self._session = found
-        elif found:  # Spark is still starting
+            session = next(self._pages)
+        if session and session.spark_application_id:
+            self._session = session
+        elif session:  # Spark is still starting
             self._pages = iter(())
 
     def show(self, session: LivySession, *, last: bool = False) -> None:
         # Always from the start: Fabric ignores an offset once the job has ended.
-        size = _LOG_MEBIBYTES << 20
+        size = _LOG_MEBIBYTES * 1024 * 1024
         content = self._runnable.start_of_driver_output(session, size, patient=last)
         *lines, unfinished = content.decode(errors="replace").split("\n")
         transcript = Transcript()
-        for line in [*lines, unfinished] if last else lines:
+        if last:
+            lines.append(unfinished)
+        for line in lines:
             if not _SPARKS_OWN.match(line):
                 transcript.write(f"{line}\n")
         if len(content) >= size:
@@ -102,6 +106,8 @@ class _DriverOutput:
 
 @dataclass
 class JobProgress:
+    """Shows a running job's links and output, with few calls to Fabric's API."""
+
     runnable: Runnable
     job_id: str
     log: Logger
@@ -131,7 +137,10 @@ class JobProgress:
     @property
     def has_begun(self) -> bool:
         """Whether a deployed notebook has been seen to run a cell."""
-        return bool(self._from_file and self._from_file.latest[1])
+        if not self._from_file:
+            return False
+        _, entries = self._from_file.latest
+        return bool(entries)
 
     def ask_fabric(self) -> None:
         """Makes one API call, if one is due.
@@ -142,16 +151,14 @@ class JobProgress:
         if clock.now() < self._next_call:
             return
         wants_links = self.runnable.kind == NOTEBOOKS and "spark_ui" not in self._links
-        self._asked_for_links = wants_links and not (
-            self._asked_for_links and self._wants_driver_log
-        )
+        is_logs_turn = self._asked_for_links and self._wants_driver_log
+        self._asked_for_links = wants_links and not is_logs_turn
         pause = _CALL_SECONDS
         with suppress(Exception):
             try:
                 if self._asked_for_links:
-                    self.show_new_links(
-                        self.runnable.details(self.job_id, patience=0).links
-                    )
+                    details = self.runnable.details(self.job_id, patience=0)
+                    self.show_new_links(details.links)
                 elif self._wants_driver_log:
                     self._from_driver.make_one_call()
             except TransientError:
@@ -165,7 +172,7 @@ class JobProgress:
                 self.show_links(self.job_id, self._links)
 
     def show_the_rest(self, session: LivySession) -> None:
-        """Call it when the job has ended."""
+        """Shows the last of the output, once the job has ended."""
         with suppress(Exception):
             if self._from_file:
                 self._from_file.show(_LAST_READ_SECONDS, last=True)
@@ -174,6 +181,8 @@ class JobProgress:
 
 
 class Pace:
+    """Spaces the polls of a job, and hastens them once its result is there."""
+
     def __init__(
         self,
         clock: Clock,
@@ -189,11 +198,9 @@ class Pace:
 
     @property
     def seconds_since_result(self) -> float:
-        return (
-            0
-            if self._result_seen_at is None
-            else self._clock.now() - self._result_seen_at
-        )
+        if self._result_seen_at is None:
+            return 0
+        return self._clock.now() - self._result_seen_at
 
     def wait(self, seconds: float, deadline: float) -> None:
         """Returns when the next poll is due: after `seconds`, or sooner once there is a
@@ -207,7 +214,8 @@ class Pace:
             if clock.now() >= self._output_due:
                 self._output_due = clock.now() + POLL_SECONDS
                 self._show_output()
-            clock.sleep(min(left, _WATCH_SECONDS if self._is_done else POLL_SECONDS))
+            longest_sleep = _WATCH_SECONDS if self._is_done else POLL_SECONDS
+            clock.sleep(min(left, longest_sleep))
             if self._result_is_there():
                 self._is_done = None
                 self._result_seen_at = clock.now()

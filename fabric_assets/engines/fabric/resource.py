@@ -65,6 +65,10 @@ class FabricSparkResource(SparkResource):
     Signs in as azure-identity does: a service principal from the AZURE_* variables, a
     managed identity, or a developer's `az login`. Override `make_credential` for
     anything else.
+
+    Example:
+        spark = FabricSparkResource(workspace="Retail Data", lakehouse="Sales")
+        defs = dg.Definitions(assets=[scores], resources={"spark": spark})
     """
 
     workspace: str = Field(description="Name or GUID.")
@@ -76,6 +80,12 @@ class FabricSparkResource(SparkResource):
     _connection: "Connection | None" = PrivateAttr(None)
 
     def make_credential(self) -> "TokenCredential":
+        """Returns the credential to sign in with. Override this to sign in your way.
+
+        Example:
+            def make_credential(self):
+                return ManagedIdentityCredential(client_id=CLIENT_ID)
+        """
         from azure.identity import DefaultAzureCredential
 
         # It logs each way of signing in that it tried; the error that follows says
@@ -86,22 +96,35 @@ class FabricSparkResource(SparkResource):
         return _InTenant(credential, tenant) if tenant else credential
 
     def make_clock(self) -> "Clock":
+        """Returns the clock by which jobs are polled. A test may override this.
+
+        Example:
+            def make_clock(self):
+                return clock_that_never_sleeps
+        """
         from fabric_assets.engines.fabric.transport import Clock
 
         return Clock()
 
     def connect(self) -> "Connection":
+        """Returns the connection to the workspace, which is made on first use.
+
+        Example:
+            workspace_id = spark.connect().workspace.id
+        """
         from fabric_assets.engines.fabric.connection import Connection
         from fabric_assets.engines.fabric.transport import Tokens, Transport
         from fabric_assets.engines.fabric.workspace import WorkspaceClient
 
         if self._connection is None:
             tokens = Tokens(self.make_credential())
-            workspace = WorkspaceClient(
-                Transport(self.api_url, tokens, self.make_clock()), self.workspace
-            )
+            transport = Transport(self.api_url, tokens, self.make_clock())
             self._connection = Connection(
-                workspace, self.lakehouse, self.onelake_url, tokens, self.time_limit
+                workspace=WorkspaceClient(transport, self.workspace),
+                lakehouse_name=self.lakehouse,
+                onelake_url=self.onelake_url,
+                tokens=tokens,
+                time_limit=self.time_limit,
             )
         return self._connection
 
@@ -142,11 +165,11 @@ class FabricSparkResource(SparkResource):
                 connection.lakehouse,
                 tables,
             )
-        except (
-            Exception
-        ) as error:  # also a reply of an odd shape: the commits stand regardless
+        except Exception as error:
+            # Also for a reply of an odd shape: the commits stand regardless.
             unknown = TableSync(
-                None, f"The SQL endpoint gave no verdict. {summary(error)}"
+                is_readable=None,
+                detail=f"The SQL endpoint gave no verdict. {summary(error)}",
             )
             return dict.fromkeys(tables, unknown)
 
@@ -160,7 +183,11 @@ class FabricSparkResource(SparkResource):
         )
 
     def list_items(self) -> "list[FabricItem]":
-        """What `run_item` can run, without the notebooks that fabric-assets deployed."""
+        """Lists what `run_item` can run, without the notebooks that we deployed.
+
+        Example:
+            names = [item.display_name for item in spark.list_items()]
+        """
         from fabric_assets.engines.fabric.submission import runnable_items
 
         with dagster_errors():
@@ -173,11 +200,14 @@ class FabricSparkResource(SparkResource):
         name: str,
         parameters: Mapping[str, Any] | None = None,
     ) -> Outcome:
-        """Runs an item of the workspace, by name or GUID, to its end, or raises
-        dagster.Failure.
+        """Runs a workspace's item, by name or GUID, or raises dagster.Failure.
 
         `item_type` is Notebook, SparkJobDefinition, DataPipeline, Dataflow or CopyJob.
-        After a crash, the same call takes over the job that it had started.
+        The call returns when the job has ended. After a crash, the same call takes over
+        the job that it had started.
+
+        Example:
+            spark.run_item(context, "DataPipeline", "Load exports", {"region": "eu"})
         """
         with dagster_errors():
             if item_type not in ITEM_TYPES:
@@ -186,11 +216,9 @@ class FabricSparkResource(SparkResource):
                     f" {', '.join(ITEM_TYPES)}."
                 )
             if parameters and item_type in ("SparkJobDefinition", "CopyJob"):
-                advice = (
-                    ""
-                    if item_type == "CopyJob"
-                    else " Give `run_job_definition` arguments."
-                )
+                advice = ""
+                if item_type == "SparkJobDefinition":
+                    advice = " Give `run_job_definition` arguments."
                 raise SettingsError(
                     f"Fabric takes no parameters for a {item_type}, so {name} would run"
                     f" without {', '.join(parameters)}.{advice}"
@@ -203,7 +231,7 @@ class FabricSparkResource(SparkResource):
             else:
                 values = plain_values(parameters or {}, names_are_code=is_notebook)
             program = name if is_notebook else WorkspaceItem(item_type, name)
-            return self._run(context, program, values, None)
+            return self._run(context, program, values, compute=None)
 
     def run_pipeline(
         self,
@@ -214,13 +242,20 @@ class FabricSparkResource(SparkResource):
         """Runs a Data Pipeline, as `run_item` does.
 
         A parameter may also be a list or a dict.
+
+        Example:
+            spark.run_pipeline(context, "Load exports", {"regions": ["eu", "us"]})
         """
         return self.run_item(context, "DataPipeline", name, parameters)
 
     def run_dataflow(
         self, context: StepContext, name: str, parameters: Parameters | None = None
     ) -> Outcome:
-        """Runs a Dataflow, as `run_item` does. Its parameters must be public ones."""
+        """Runs a Dataflow, as `run_item` does. Its parameters must be public ones.
+
+        Example:
+            spark.run_dataflow(context, "Tidy customers", {"region": "eu"})
+        """
         return self.run_item(context, "Dataflow", name, parameters)
 
     def run_copy_job(
@@ -229,6 +264,9 @@ class FabricSparkResource(SparkResource):
         """Runs a Copy Job, as `run_item` does.
 
         It takes no parameters, so any are refused.
+
+        Example:
+            spark.run_copy_job(context, "Copy orders")
         """
         return self.run_item(context, "CopyJob", name, parameters)
 
@@ -240,8 +278,10 @@ class FabricSparkResource(SparkResource):
         *,
         environment: str | None = None,
     ) -> Outcome:
-        """Runs a Spark Job Definition, by name or GUID, to its end, or raises
-        dagster.Failure.
+        """Runs a Spark Job Definition, by name or GUID, or raises dagster.Failure.
+
+        Example:
+            spark.run_job_definition(context, "Score", ["--day", "2026-03-01"])
         """
         with dagster_errors():
             if isinstance(arguments, str):

@@ -38,6 +38,8 @@ KIND_BY_TYPE = {
 # Most operations end in about a second, although their Retry-After says 20.
 _FIRST_OPERATION_PAUSES = (1, 1, 2, 4, 8)
 _OPERATION_PAUSE = 10
+_ITEMS_NAMED = 20  # in a message
+_LOG_TAIL_LENGTH = 50_000  # characters
 EXTRAS_SECONDS = 30  # patience for what is nice to have
 
 
@@ -49,21 +51,25 @@ def _resolve(name: str, kind: str, listed: Iterable[dict[str, Any]]) -> str:
     if is_guid(name):
         return name.lower()
     items = [FabricItem.model_validate(item) for item in listed]
-    found = [item.id for item in items if item.display_name == name] or [
-        item.id for item in items if item.display_name.casefold() == name.casefold()
-    ]
-    if len(found) > 1:
+    ids = [item.id for item in items if item.display_name == name]
+    if not ids:
+        folded = name.casefold()
+        ids = [item.id for item in items if item.display_name.casefold() == folded]
+    if len(ids) > 1:
         raise AccessError(f"More than one {kind} is named '{name}'. Use its GUID.")
-    if not found:
-        seen = ", ".join(f"'{item.display_name}'" for item in items[:20]) or "none"
+    if not ids:
+        names = [f"'{item.display_name}'" for item in items[:_ITEMS_NAMED]]
+        seen = ", ".join(names) or "none"
         raise AccessError(
             f"No {kind} is named '{name}'; this identity sees {seen}. Check the name,"
             " and give the identity the Contributor role in the workspace."
         )
-    return found[0]
+    return ids[0]
 
 
 class WorkspaceClient:
+    """One workspace, by its name or GUID, and the calls on its items."""
+
     def __init__(self, transport: Transport, name: str) -> None:
         self.transport = transport
         self.clock = transport.clock
@@ -78,23 +84,16 @@ class WorkspaceClient:
         return f"/workspaces/{self.id}"
 
     def beside(self, name: str | None) -> "WorkspaceClient":
-        """Another workspace under the same sign-in, by its name or GUID. None gives
-        this one.
-        """
+        """Returns another workspace under the same sign-in, or this one for None."""
         return WorkspaceClient(self.transport, name) if name else self
 
     def items(self, kind: str) -> list[FabricItem]:
-        return list(
-            map(
-                FabricItem.model_validate,
-                self.transport.pages(f"{self.path}/items", type=kind),
-            )
-        )
+        listed = self.transport.pages(f"{self.path}/items", type=kind)
+        return [FabricItem.model_validate(item) for item in listed]
 
     def item_id(self, kind: str, name: str) -> str:
-        return _resolve(
-            name, kind, self.transport.pages(f"{self.path}/items", type=kind)
-        )
+        listed = self.transport.pages(f"{self.path}/items", type=kind)
+        return _resolve(name, kind, listed)
 
     def reference(self, item_id: str) -> dict[str, str]:
         return {"referenceType": "ById", "itemId": item_id, "workspaceId": self.id}
@@ -115,7 +114,7 @@ class WorkspaceClient:
         patience: float = PATIENCE_SECONDS,
     ) -> Any:
         """The result of a call that may have become a long-running operation."""
-        if reply.status_code != 202:
+        if reply.status_code != httpx.codes.ACCEPTED:
             return reply.json() if has_result else None
         # The Location header points at another host, so the address is built from the
         # id.
@@ -124,9 +123,8 @@ class WorkspaceClient:
         pauses = iter(_FIRST_OPERATION_PAUSES)
 
         def get(path: str) -> Any:
-            return self.transport.request(
-                "GET", path, patience=deadline - self.clock.now()
-            ).json()
+            seconds_left = deadline - self.clock.now()
+            return self.transport.request("GET", path, patience=seconds_left).json()
 
         while self.clock.now() < deadline:
             self.clock.sleep(next(pauses, _OPERATION_PAUSE))
@@ -165,17 +163,19 @@ class Runnable:
     def _jobs(self) -> str:
         return f"{self.workspace.path}/items/{self.item_id}/jobs/instances"
 
-    def submit(self, body: object) -> str:
-        """The job's id."""
+    def _submit_route(self, body: object) -> str:
         any_item = f"{self.workspace.path}/items/{self.item_id}"
-        route = {
-            JOB_DEFINITIONS: f"{self.path}/jobs/sparkjob",
-            COPY_JOBS: f"{any_item}/jobs/Execute",
-        }.get(self.kind, f"{self.path}/jobs/execute")
-        if (
-            self.kind == PIPELINES and body
-        ):  # a pipeline's own route takes no parameters
-            route = f"{any_item}/jobs/Pipeline"
+        if self.kind == JOB_DEFINITIONS:
+            return f"{self.path}/jobs/sparkjob"
+        if self.kind == COPY_JOBS:
+            return f"{any_item}/jobs/Execute"
+        if self.kind == PIPELINES and body:  # its own route takes no parameters
+            return f"{any_item}/jobs/Pipeline"
+        return f"{self.path}/jobs/execute"
+
+    def submit(self, body: object) -> str:
+        """Starts a job, and returns its id."""
+        route = self._submit_route(body)
         params = {"beta": "false"} if self.kind == NOTEBOOKS else {}
         try:
             reply = self.workspace.transport.request(
@@ -191,19 +191,20 @@ class Runnable:
                     detail=str(error),
                 ) from None
             raise
-        job_id = httpx.URL(reply.headers.get("Location", "")).path.rpartition("/")[2]
+        location = httpx.URL(reply.headers.get("Location", ""))
+        _, _, job_id = location.path.rpartition("/")
         if not job_id:
             raise ReplyLost("Fabric accepted the job, but did not name it")
         return job_id
 
     def poll(self, job_id: str) -> tuple[JobInstance, float]:
+        """Returns the job, and the seconds that Fabric asks us to wait until the next poll."""
         reply = self.workspace.transport.request("GET", f"{self._jobs}/{job_id}")
         return JobInstance.model_validate(reply.json()), retry_after(reply, 0)
 
     def jobs(self) -> list[JobInstance]:
-        return list(
-            map(JobInstance.model_validate, self.workspace.transport.pages(self._jobs))
-        )
+        listed = self.workspace.transport.pages(self._jobs)
+        return [JobInstance.model_validate(job) for job in listed]
 
     def cancel(self, job_id: str) -> None:
         try:
@@ -221,12 +222,12 @@ class Runnable:
     def search_session(
         self, job_id: str, patience: float = EXTRAS_SECONDS
     ) -> Iterator[LivySession | None]:
-        """For each page of sessions in turn, the job's own if it is there."""
+        """Yields, for each page of sessions in turn, the job's session or else None."""
         if not self.has_sessions:
             return
         path = f"{self.path}/livySessions"
         for page in self.workspace.transport.page_by_page(path, patience=patience):
-            ours = (found for found in page if found.get("jobInstanceId") == job_id)
+            ours = (row for row in page if row.get("jobInstanceId") == job_id)
             yield next(map(LivySession.model_validate, ours), None)
 
     def details(self, job_id: str, patience: float = EXTRAS_SECONDS) -> RunDetails:
@@ -242,7 +243,7 @@ class Runnable:
 
     def driver_output(self, session: LivySession) -> str:
         """The end of the driver's standard output, where Python's tracebacks go."""
-        return self._driver_log(session, {}, EXTRAS_SECONDS).text[-50_000:]
+        return self._driver_log(session, {}, EXTRAS_SECONDS).text[-_LOG_TAIL_LENGTH:]
 
     def start_of_driver_output(
         self, session: LivySession, size: int, *, patient: bool

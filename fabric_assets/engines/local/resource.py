@@ -40,7 +40,12 @@ _STAGE_SECONDS = 15
 
 
 class LocalSparkResource(SparkResource):
-    """Runs notebooks on Spark on this machine, with a folder as the lakehouse."""
+    """Runs notebooks on Spark on this machine, with a folder as the lakehouse.
+
+    Example:
+        spark = LocalSparkResource(folder="./lakehouse")
+        defs = dg.Definitions(assets=[scores], resources={"spark": spark})
+    """
 
     folder: str = "./lakehouse"
     reads_sample: bool = Field(
