@@ -41,12 +41,12 @@ def _render(context: dg.ResolutionContext, value: Any) -> Any:
         ]
     # Dagster reads all text as Python literals: "1.10" becomes 1.1, and SQL's 'EUR' a
     # column.
-    if not (isinstance(value, str) and ("{{" in value or "{%" in value)):
+    is_template = isinstance(value, str) and ("{{" in value or "{%" in value)
+    if not is_template:
         return value
     rendered = context.resolve_value(value)
-    if (
-        rendered is None or rendered == ""
-    ):  # else a filter, say, would be dropped without a word
+    if rendered is None or rendered == "":
+        # Else a filter, say, would be dropped without a word.
         raise SettingsError(
             f"{value} has no value. Set the variable, or leave the attribute out."
         )
@@ -54,7 +54,8 @@ def _render(context: dg.ResolutionContext, value: Any) -> Any:
 
 
 def _dotted_name(context: dg.ResolutionContext, name: str | None) -> Any:
-    if not isinstance(name := _render(context, name), str):
+    name = _render(context, name)
+    if not isinstance(name, str):
         return name
     try:
         return pkgutil.resolve_name(name)
@@ -76,6 +77,7 @@ def imported(description: str) -> dg.Resolver:
 
 
 def check_schema(schema: Any) -> Any:
+    """Returns `schema`, after making sure that it is of pandera.polars or None."""
     if schema is None:
         return None
     import pandera.polars as pa
@@ -89,7 +91,9 @@ def check_schema(schema: Any) -> Any:
 
 
 def read_compute(values: dict[str, Any]) -> Compute:
-    if unknown := sorted(values.keys() - Compute.model_fields.keys()):
+    """Reads the attribute `compute`, and refuses a name that is not known."""
+    unknown = sorted(values.keys() - Compute.model_fields.keys())
+    if unknown:
         raise SettingsError(
             f"compute: '{unknown[0]}' is unknown. Use"
             f" {', '.join(Compute.model_fields)}."
@@ -121,12 +125,14 @@ def with_settings(
 ) -> type[Attributes]:
     """Adds these settings of `model` as attributes, or else all of them."""
     fields: dict[str, Any] = {}
-    for name in names or variables_of(model).keys() - base.model_fields.keys() - {
-        "orphan_minutes"
-    }:
+    if not names:
+        left_out = {*base.model_fields, "orphan_minutes"}
+        names = tuple(variables_of(model).keys() - left_out)
+    for name in names:
         field = model.model_fields[name]
         kind: Any = _IN_YAML.get(field.annotation, field.annotation)
-        fields[name] = Annotated[kind | None, about(field.description or "")], None
+        description = about(field.description or "")
+        fields[name] = Annotated[kind | None, description], None
     return create_model(base.__name__, __base__=base, **dict(sorted(fields.items())))
 
 
@@ -144,8 +150,9 @@ class _Base(dg.Model, dg.Resolvable):
         return {name: known[name] for name in type(self).model_fields if name in known}
 
     def yaml_names(self) -> dict[str, str]:
-        """For messages: the attribute for each variable that the environment does not
-        give.
+        """Returns the attribute for each variable that the environment does not give.
+
+        Messages use it to name a setting as the user would write it.
         """
         given = self.settings().model_fields_set
         return {
@@ -155,23 +162,32 @@ class _Base(dg.Model, dg.Resolvable):
         }
 
     def settings(self) -> Settings:
-        """The environment's settings, with this component's attributes in their place."""
-        given = {
-            v: name
-            for name, v in self._variables().items()
-            if name in self.model_fields_set
+        """Returns the environment's settings, under this component's attributes."""
+        overrides = {
+            variable: getattr(self, name) for variable, name in self._given().items()
         }
         try:
-            return Settings.load(
-                **{v: getattr(self, name) for v, name in given.items()}
-            )
+            return Settings.load(**overrides)
         except SettingsError as error:
-            names = {variable.upper(): name for variable, name in given.items()}
-            raise SettingsError(with_names(str(error), names)) from None
+            raise self._in_yaml_terms(error) from None
+
+    def _given(self) -> dict[str, str]:
+        """Returns each attribute that was written, by the variable that it stands for."""
+        return {
+            variable: name
+            for name, variable in self._variables().items()
+            if name in self.model_fields_set
+        }
+
+    def _in_yaml_terms(self, error: SettingsError) -> SettingsError:
+        """Rewords an error, so that it names attributes in place of their variables."""
+        names = {variable.upper(): name for variable, name in self._given().items()}
+        return SettingsError(with_names(str(error), names))
 
     def spark(
         self, settings: Settings, compute: Compute | None = None
     ) -> SparkResource:
+        """Returns the Spark resource that the settings and `resource` ask for."""
         backend = (
             FabricSparkResource if settings.backend().on_fabric else LocalSparkResource
         )
@@ -189,14 +205,7 @@ class _Base(dg.Model, dg.Resolvable):
         try:
             arguments = resource_arguments(settings)
         except SettingsError as error:
-            given = (
-                pair
-                for pair in self._variables().items()
-                if pair[0] in self.model_fields_set
-            )
-            raise SettingsError(
-                with_names(str(error), {v.upper(): n for n, v in given})
-            ) from None
+            raise self._in_yaml_terms(error) from None
         arguments["compute"] = arguments["compute"].overridden_by(compute)
         return kind(**arguments)
 
@@ -216,13 +225,11 @@ else:
     TableAttributes = with_settings(
         with_settings(SharedAttributes, Backend, "local_lakehouse"),
         Timing,
-        *(
-            "days_per_run",
-            "retries",
-            "retry_seconds",
-            "retention_days",
-            "sensor_seconds",
-        ),
+        "days_per_run",
+        "retries",
+        "retry_seconds",
+        "retention_days",
+        "sensor_seconds",
     )
     FeedAttributes = with_settings(TableAttributes, FeedConfig)
 

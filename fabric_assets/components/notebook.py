@@ -37,7 +37,17 @@ _OF_THE_RESOURCE = {
 
 @dg.scaffold_with(NotebookScaffolder)
 class NotebookComponent(dg.Component, TableAttributes):
-    """Runs a notebook, audits its `result`, and publishes it as a Delta table."""
+    """Runs a notebook, audits its `result`, and publishes it as a Delta table.
+
+    Example:
+        ```yaml
+        type: fabric_assets.NotebookComponent
+        attributes:
+          name: scores
+          notebook: scores.ipynb
+          schema: my_project.schemas.Scores
+        ```
+    """
 
     name: Annotated[str, about("The name of the table, and of its asset.")]
     notebook: Annotated[
@@ -88,6 +98,10 @@ class NotebookComponent(dg.Component, TableAttributes):
         """Override this to change the asset's key, group or owners.
 
         Its table keeps its name.
+
+        Example:
+            def get_asset_spec(self, spec, table):
+                return spec.replace_attributes(owners=["team:finance"])
         """
         return self.translation(spec, table) if self.translation else spec
 
@@ -120,15 +134,15 @@ class NotebookComponent(dg.Component, TableAttributes):
         if not is_notebook_path(self.notebook):
             return self.notebook
         path = folder / self.notebook
-        Notebook.load(path).check_parameters(
-            self.parameters
-        )  # so that `dg check defs` tells
+        # Checked now, so that `dg check defs` tells of a misspelt name.
+        Notebook.load(path).check_parameters(self.parameters)
         return path
 
     def _resources(self, key: str, settings: Settings) -> dict[str, Any]:
         if self.resource_key is None:
             return {key: self.spark(settings)}
-        if ignored := sorted(self.model_fields_set & _OF_THE_RESOURCE):
+        ignored = sorted(self.model_fields_set & _OF_THE_RESOURCE)
+        if ignored:
             raise SettingsError(
                 f"{self.name}: give resource_key or {ignored[0]}, not both."
             )

@@ -20,6 +20,14 @@ class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
     checks.
 
     An attribute that is left out comes from the folder's own `fabric-assets.yaml`.
+
+    Example:
+        ```yaml
+        type: fabric_assets.FabricProjectComponent
+        attributes:
+          folder: my-workspace
+          exclude: [Customers]
+        ```
     """
 
     folder: Annotated[str, about("The workspace's folder, from this file's.")]

@@ -26,6 +26,14 @@ class SalesFeedComponent(dg.Component, FeedAttributes):
 
     The attributes are the SALES_ settings, in lower case and without that prefix. What
     is left out comes from the environment.
+
+    Example:
+        ```yaml
+        type: fabric_assets.SalesFeedComponent
+        attributes:
+          prefix: eu
+          input: Files/eu/{date}.csv
+        ```
     """
 
     deps: Deps = Field(default_factory=list)
@@ -48,6 +56,10 @@ class SalesFeedComponent(dg.Component, FeedAttributes):
         """Override this to change an asset's key, group or owners.
 
         Its table keeps its name.
+
+        Example:
+            def get_asset_spec(self, spec, table):
+                return spec.replace_attributes(group_name="retail")
         """
         return self.translation(spec, table) if self.translation else spec
 

@@ -69,62 +69,63 @@ class Selected:
 def select(
     listing: Sequence[SelectedItem], selectors: Sequence[Selector]
 ) -> dict[SelectedItem, Selected]:
-    matches = [(selector, _matches_of(selector, listing)) for selector in selectors]
-    chosen = {item: Selected() for _, items in matches for item in items}
-    for selector, items in matches:
-        earlier = [
-            item
-            for name in selector.after
-            for item in _named(name, list(chosen), "item that this component selects")
-        ]
+    """Returns the items that the selectors match, each with what they say of it."""
+    matches = [_matches_of(selector, listing) for selector in selectors]
+    chosen = {item: Selected() for items in matches for item in items}
+    for selector, items in zip(selectors, matches, strict=True):
+        earlier = []
+        for name in selector.after:
+            earlier += _named(name, list(chosen), "item that this component selects")
         for item in items:
             selected = chosen[item]
             selected.deps += selector.deps
             selected.after += [other for other in earlier if other != item]
             selected.parameters |= selector.parameters
-            selected.day_parameter = selector.day_parameter or selected.day_parameter
+            if selector.day_parameter:
+                selected.day_parameter = selector.day_parameter
     for item, selected in chosen.items():
-        if item.type in _WITHOUT_PARAMETERS and (
-            selected.parameters or selected.day_parameter
-        ):
-            raise SettingsError(
-                f"Fabric takes no parameters for the {item}, not even the day."
-            )
-        if (day := selected.day_parameter) and day.lower() in map(
-            str.lower, selected.parameters
-        ):
-            raise SettingsError(
-                f"{item}: '{day}' gets the day, so take it out of `parameters`."
-            )
+        _check_parameters(item, selected)
     return chosen
+
+
+def _check_parameters(item: SelectedItem, selected: Selected) -> None:
+    day = selected.day_parameter
+    if item.type in _WITHOUT_PARAMETERS and (selected.parameters or day):
+        raise SettingsError(
+            f"Fabric takes no parameters for the {item}, not even the day."
+        )
+    names = [name.lower() for name in selected.parameters]
+    if day and day.lower() in names:
+        raise SettingsError(
+            f"{item}: '{day}' gets the day, so take it out of `parameters`."
+        )
 
 
 def _matches_of(
     selector: Selector, listing: Sequence[SelectedItem]
 ) -> list[SelectedItem]:
     of_type = [item for item in listing if selector.type in (None, item.type)]
-    found = _named(
-        selector.name, of_type, f"{selector.type or 'runnable item'} of the workspace"
-    )
-    among = f"item that '{selector.name}' selects"
-    excluded = {
-        item for name in selector.exclude for item in _named(name, found, among)
-    }
-    return [item for item in found if item not in excluded]
+    kind = selector.type or "runnable item"
+    included = _named(selector.name, of_type, f"{kind} of the workspace")
+    excluded = []
+    for name in selector.exclude:
+        excluded += _named(name, included, f"item that '{selector.name}' selects")
+    return [item for item in included if item not in excluded]
 
 
 def _named(
     pattern: str, items: Sequence[SelectedItem], what: str
 ) -> list[SelectedItem]:
-    """Never empty: a misspelt name would else drop a step, or run one that was to be
-    left out.
+    """Returns the items whose names match, and raises if there is none.
+
+    A misspelt name would else drop a step, or run one that was to be left out.
     """
     wildcards = pattern.casefold().replace("[", "[[]")  # a bracket is part of the name
-    if found := [
-        item for item in items if fnmatchcase(item.name.casefold(), wildcards)
-    ]:
-        return found
-    close = difflib.get_close_matches(pattern, [item.name for item in items], 1)
+    matches = [item for item in items if fnmatchcase(item.name.casefold(), wildcards)]
+    if matches:
+        return matches
+    names = [item.name for item in items]
+    close = difflib.get_close_matches(pattern, names, n=1)
     hint = f" Did you mean '{close[0]}'?" if close else ""
     raise SettingsError(
         f"'{pattern}' matches no {what}.{hint} If it is new, run `{REFRESH}`."

@@ -38,6 +38,7 @@ from fabric_assets.steps.dataset import (
 from fabric_assets.steps.upstream import when_upstream_is_published
 
 _LISTING = TypeAdapter(list[SelectedItem])
+_NAME_HASH_LENGTH = 8
 _ON_SPARK = ("Notebook", "SparkJobDefinition")
 # By default Dagster would ask Fabric again at every `dg` command.
 _KEPT_UNTIL_REFRESHED = DefsStateConfigArgs.local_filesystem().model_copy(
@@ -56,6 +57,16 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
 
     Each selected item is an asset. `dg utils refresh-defs-state` fetches the list of
     items.
+
+    Example:
+        ```yaml
+        type: fabric_assets.FabricWorkspaceComponent
+        attributes:
+          items:
+            - name: Load exports
+              type: DataPipeline
+              day_parameter: day
+        ```
     """
 
     items: Annotated[
@@ -85,15 +96,21 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
 
     @property
     def defs_state_config(self) -> DefsStateConfig:
-        """Keyed by workspace too, so that one workspace's listing never passes for
-        another's.
+        """Where the list of items is kept.
+
+        Its key names the workspace, so that one's list never passes for another's.
         """
         workspace = fingerprint(self.settings().backend().workspace)
         key = f"FabricWorkspaceComponent[{self._folder_name}-{workspace}]"
         return DefsStateConfig.from_args(self.defs_state, default_key=key)
 
     def get_asset_spec(self, spec: dg.AssetSpec, item: SelectedItem) -> dg.AssetSpec:
-        """Override this to change an asset's key, group or owners."""
+        """Override this to change an asset's key, group or owners.
+
+        Example:
+            def get_asset_spec(self, spec, item):
+                return spec.replace_attributes(group_name=item.type.lower())
+        """
         return self.translation(spec, item) if self.translation else spec
 
     def write_state_to_path(self, state_path: Path) -> None:
@@ -114,16 +131,17 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         if not self.items:
             return dg.Definitions()
         fabric = self._fabric()
-        if (
-            state_path is None
-        ):  # with no assets here, those downstream would run without them
+        if state_path is None:
+            # With no assets here, those downstream would run without them.
             raise SettingsError(
                 f"The items of '{fabric.workspace}' are not known yet. Run `{REFRESH}`."
             )
-        chosen = select(_LISTING.validate_json(state_path.read_bytes()), self.items)
+        listing = _LISTING.validate_json(state_path.read_bytes())
+        chosen = select(listing, self.items)
         specs = self._specs(chosen)
         # A key of its own, so that components can share a code location.
-        resource_key = f"fabric_workspace_{fingerprint([spec.key.path for spec in specs.values()])}"
+        keys = [spec.key.path for spec in specs.values()]
+        resource_key = f"fabric_workspace_{fingerprint(keys)}"
         return dg.Definitions(
             assets=[
                 _asset(item, chosen[item], specs[item], resource_key) for item in chosen
@@ -164,10 +182,10 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
                     when_upstream_is_published(daily=is_daily) if follows else None
                 ),
             )
-            spec = specs[item] = check_translation(
-                given, self.get_asset_spec(given, item)
-            )
-            if (other := items_by_key.setdefault(spec.key, item)) != item:
+            spec = check_translation(given, self.get_asset_spec(given, item))
+            specs[item] = spec
+            other = items_by_key.setdefault(spec.key, item)
+            if other != item:
                 raise SettingsError(
                     f"The {other} and the {item} both have the key"
                     f" {spec.key.to_user_string()}. Select only one, or tell them apart"
@@ -181,22 +199,23 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
 
 
 def _asset_name(item: SelectedItem) -> str:
-    """`Load São João` gives load_sao_joao.
+    """Turns an item's name into an asset's: `Load São João` gives load_sao_joao.
 
     Dagster's names can hold no other letters.
     """
-    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", item.name))
-    words = re.findall("[a-z0-9]+", unaccented.casefold())
-    if any(
-        letter.isalpha() and not letter.isascii() for letter in unaccented.casefold()
-    ):
-        words.append(fingerprint(item.name)[:8])
-    name = "_".join(words) or fingerprint(item.name)[:8]
+    decomposed = unicodedata.normalize("NFKD", item.name)
+    unaccented = re.sub("[\u0300-\u036f]", "", decomposed).casefold()
+    words = re.findall("[a-z0-9]+", unaccented)
+    loses_letters = any(
+        letter.isalpha() and not letter.isascii() for letter in unaccented
+    )
+    if loses_letters or not words:
+        words.append(fingerprint(item.name)[:_NAME_HASH_LENGTH])
+    name = "_".join(words)
     try:
         dg.op(name=name)(lambda: None)
-    except (
-        dg.DagsterInvalidDefinitionError
-    ):  # a reserved word, such as `import` or `config`
+    except dg.DagsterInvalidDefinitionError:
+        # It is a reserved word, such as `import` or `config`.
         return f"{name}_item"
     return name
 
@@ -217,7 +236,8 @@ def _asset(
     def run(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
         fabric: FabricSparkResource = getattr(context.resources, resource_key)
         runs = [selected.parameters]
-        if name := selected.day_parameter:
+        name = selected.day_parameter
+        if name:
             if not names_days(context.op_execution_context):
                 raise dg.Failure(NO_DAY_CHOSEN, allow_retries=False)
             # A run launched for a range turns all of its days green, so each of them

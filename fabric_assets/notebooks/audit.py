@@ -24,9 +24,10 @@ def audit_days(
     *,
     name: str | None = None,
 ) -> dict[str, DayAudit]:
-    """`files` holds the addresses of each ISO day, or of "" for a table without days.
+    """Counts each day's rows, and checks them against the schema.
 
-    Raises only when storage cannot be reached. `name` is `violation`'s.
+    `files` holds the addresses of each ISO day, or of "" for a table without days.
+    `name` is passed on to `violation`. It raises only when storage cannot be reached.
     """
     audits = {}
     for day, addresses in files.items():
@@ -40,7 +41,8 @@ def audit_days(
             # A damaged page shows only as a check that raised.
             if audit.violation and audit.violation.a_check_raised:
                 damage = _damage(addresses, options)
-                audit = _unreadable(damage) if damage else audit
+                if damage:
+                    audit = _unreadable(damage)
         audits[day] = audit
     return audits
 
@@ -63,8 +65,10 @@ def _audit_day(
     rows = scan_result(addresses, options, columns)
     if schema is None:
         return DayAudit(None, counts)
-    found = violation(schema, rows, name=name, day=day)
-    return DayAudit(found, counts, None if found else warning(schema, rows, day=day))
+    failure = violation(schema, rows, name=name, day=day)
+    if failure:
+        return DayAudit(failure, counts)
+    return DayAudit(None, counts, warning(schema, rows, day=day))
 
 
 def scan_result(

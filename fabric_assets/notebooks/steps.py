@@ -18,7 +18,7 @@ from fabric_assets.lakehouse.ledger import Entry, TableState
 from fabric_assets.lakehouse.replacing import REMOVED, Content, replaces_all
 from fabric_assets.lakehouse.tables import DataFile, Table
 from fabric_assets.notebook_source.notebook import Notebook, Value, plain_values
-from fabric_assets.notebooks.audit import audit_days, scan_result
+from fabric_assets.notebooks.audit import DayAudit, audit_days, scan_result
 from fabric_assets.notebooks.spec import NotebookSpec
 from fabric_assets.notebooks.store import NotebookStore
 from fabric_assets.notebooks.upstream import Dependencies
@@ -48,17 +48,12 @@ from fabric_assets.steps.spark_jobs import (
 def materialise(
     context: dg.AssetExecutionContext, dataset: Dataset, spec: NotebookSpec
 ) -> Iterator[Any]:
+    """Runs a notebook asset's step, and yields its events for Dagster."""
     config, refusal = read_config(RunConfig, context.op_execution_context.op_config)
     spark = dataset.spark(context)
     notebook = spark.load_notebook(spec.notebook)
     parameters = plain_values(spec.parameters)
-    settings: dict[str, Value] = {
-        "notebook": notebook.name,
-        "code": fingerprint(notebook.source),
-    }
-    settings |= {
-        f"parameter {n}" if n in settings else n: v for n, v in parameters.items()
-    }
+    settings = _settings_of(notebook, parameters)
     store = dataset.open(context, take_over=config.take_over)
     version = fingerprint(settings)
     assert isinstance(store, NotebookStore)
@@ -74,27 +69,45 @@ def materialise(
     compute = spark.compute.overridden_by(spec.compute).overridden_by(config.compute)
     runner = SparkRunner(context, spark, compute)
     steps = NotebookSteps(
-        store,
-        context,
-        runner,
-        spec,
-        notebook,
-        parameters,
-        upstream,
-        config.restore_attempt,
+        store=store,
+        context=context,
+        runner=runner,
+        spec=spec,
+        notebook=notebook,
+        parameters=parameters,
+        upstream=upstream,
+        restore_attempt=config.restore_attempt,
     )
+    if not refusal:
+        refusal = why_not_restore(context, dataset, store, config.restore_attempt)
     options = RunOptions(
         "restore" if config.restore_attempt else "load",
-        refusal=refusal
-        or why_not_restore(context, dataset, store, config.restore_attempt),
+        refusal=refusal,
         settings=settings,
         cost_tags=compute.cost_tags,
     )
     return run_step(context, dataset, steps, options)
 
 
+def _settings_of(
+    notebook: Notebook, parameters: Mapping[str, Value]
+) -> dict[str, Value]:
+    """Returns what decides the result, apart from the input: code and parameters."""
+    settings: dict[str, Value] = {
+        "notebook": notebook.name,
+        "code": fingerprint(notebook.source),
+    }
+    reserved = set(settings)
+    for name, value in parameters.items():
+        key = f"parameter {name}" if name in reserved else name
+        settings[key] = value
+    return settings
+
+
 @dataclass
 class NotebookSteps(Steps):
+    """Writes by running the notebook, and audits its `result` by the user's schema."""
+
     store: Store
     context: dg.AssetExecutionContext
     runner: SparkRunner
@@ -111,20 +124,15 @@ class NotebookSteps(Steps):
     @contextmanager
     def write(self, attempt: Attempt, days: list[str]) -> Iterator[Progress]:
         if self.restore_attempt:
-            _, content = restored(self.store, attempt, self.restore_attempt)
-            if content.files:  # the table may have had other columns then
-                address = self._table.address(content.files[0].path)
-                own = columns_of(scan_result([address], self.store.lakehouse.options()))
-                day = {DAY: "date"} if self._table.partitioned else {}
-                content = replace(content, columns={**day, **own}, is_complete=True)
+            content = self._restored(attempt, self.restore_attempt)
             yield {days[0]: Draft({self._table.name: content})}
             return
         inputs = self.store.inputs(days)
         note_inputs(attempt, inputs)
         waiting = {
-            day: Failed("data", found.missing)
-            for day, found in inputs.items()
-            if found.missing
+            day: Failed("data", day_input.missing)
+            for day, day_input in inputs.items()
+            if day_input.missing
         }
         ready = sorted(set(days) - waiting.keys())
         if not ready:
@@ -133,21 +141,29 @@ class NotebookSteps(Steps):
         with self._run(attempt, ready) as written:
             yield {**written, **waiting}
 
+    def _restored(self, attempt: Attempt, earlier_attempt: int) -> Content:
+        """Returns what an earlier attempt published, with the columns that it had."""
+        _, content = restored(self.store, attempt, earlier_attempt)
+        if not content.files:
+            return content
+        address = self._table.address(content.files[0].path)
+        rows = scan_result([address], self.store.lakehouse.options())
+        day_column = {DAY: "date"} if self._table.partitioned else {}
+        columns = {**day_column, **columns_of(rows)}
+        return replace(content, columns=columns, is_complete=True)
+
     @contextmanager
     def _run(self, attempt: Attempt, days: list[str]) -> Iterator[Progress]:
         uri = self.store.lakehouse.uri
-        span = (
-            {"first_day": days[0], "last_day": days[-1]}
-            if self._table.partitioned
-            else {}
-        )
-        given = {**self.parameters, **span}
+        given = dict(self.parameters)
+        if self._table.partitioned:
+            given["first_day"] = days[0]
+            given["last_day"] = days[-1]
         notebook = self.notebook.for_parameters(given)
         # A dead attempt's job is worth collecting only if what it read has not changed
         # since.
-        work = fingerprint(
-            self._table.name, given, [attempt.days[d].input_version for d in days]
-        )
+        input_versions = [attempt.days[day].input_version for day in days]
+        work = fingerprint(self._table.name, given, input_versions)
         with self.runner.job(self.store, attempt, work) as job:
             ours: dict[str, Value] = {
                 "fabric_assets_run_token": job.token,
@@ -158,13 +174,14 @@ class NotebookSteps(Steps):
             self.context.log.info(
                 f"Running {self.notebook.name} for {name_days(days)}."
             )
+            notebook = notebook.with_parameter_names(ours)
             result, outcome = run_for_result(
                 self.store,
                 job,
-                replace(notebook.with_parameter_names(ours), leaves_result=True),
+                replace(notebook, leaves_result=True),
                 given | ours,
                 self.runner.compute,
-                lambda found: found["run_token"] == job.token,
+                lambda report: report["run_token"] == job.token,
             )
             note_job(attempt, outcome)
             yield self._written(attempt, days, result, outcome)
@@ -176,7 +193,8 @@ class NotebookSteps(Steps):
             return dict.fromkeys(days, Failed("configuration", result["problem"]))
         staged = self._table.staged_files(result["execution"])
         asked = days if days == [NO_DAY] else days_between(days[0], days[-1])
-        if outside := sorted(staged.keys() - set(asked)):
+        outside = sorted(staged.keys() - set(asked))
+        if outside:
             named = [day if day[0].isdigit() else "no day (null)" for day in outside]
             message = (
                 f"`result` has rows for {name_days(named)}, outside the days that were"
@@ -203,64 +221,74 @@ class NotebookSteps(Steps):
         self.context.log.info(f"Auditing {len(drafts)} day(s).")
         audited = self._audit(drafts)
         # Only sound rows may decide a new table's types.
-        if sound := [
-            draft for draft in audited.values() if not first_violation(draft.audits)
-        ]:
-            replace(
-                self._table, columns=sound[0].contents[self._table.name].columns
-            ).ensure()
+        for draft in audited.values():
+            if not first_violation(draft.audits):
+                columns = self._content_of(draft).columns
+                replace(self._table, columns=columns).ensure()
+                break
         return audited
 
+    def _content_of(self, draft: Draft) -> Content:
+        return draft.contents[self._table.name]
+
     def audit_published(self, days: list[str]) -> Mapping[str, Draft]:
-        if (state := self.store.state_of(self._table)) is None:
+        state = self.store.state_of(self._table)
+        if state is None:
             return {}
-        files: Mapping[str, Sequence[DataFile]] = (
-            state.files_by_day if self._table.partitioned else {NO_DAY: state.files}
-        )
-        return self._audit(
-            {
-                day: Draft(
-                    {self._table.name: Content(state.ledger[day], files.get(day, []))}
-                )
-                for day in state.ledger.keys() & days
-            }
-        )
+        files: Mapping[str, Sequence[DataFile]]
+        if self._table.partitioned:
+            files = state.files_by_day
+        else:
+            files = {NO_DAY: state.files}
+        drafts = {}
+        for day in state.ledger.keys() & days:
+            content = Content(state.ledger[day], files.get(day, []))
+            drafts[day] = Draft({self._table.name: content})
+        return self._audit(drafts)
 
     def _audit(self, drafts: Mapping[str, Draft]) -> dict[str, Draft]:
         table = self._table
-        contents = {day: draft.contents[table.name] for day, draft in drafts.items()}
-        addresses = {
-            day: [table.address(f.path) for f in c.files] for day, c in contents.items()
-        }
-        found = audit_days(
+        contents = {day: self._content_of(draft) for day, draft in drafts.items()}
+        addresses = {}
+        for day, content in contents.items():
+            addresses[day] = [table.address(file.path) for file in content.files]
+        audits = audit_days(
             self.spec.schema, addresses, table.lakehouse.options(), name=table.name
         )
-        audited = {}
-        for day, content in contents.items():
-            counts = found[day].rows
-            violation = found[day].violation
-            files = [
-                replace(f, rows=counts.get(table.address(f.path), 0))
-                for f in content.files
-            ]
-            rows = sum(file.rows for file in files)
-            if (counts and not rows) or not content.files:
-                advice = "If that can be right, pass allow_empty=True."
-                empty = Violation.of_all_rows(f"`result` has no rows for it. {advice}")
-                violation = None if self.spec.allow_empty else empty
-            counted = replace(
-                content, entry=replace(content.entry, rows=rows), files=files
-            )
-            audits = {table.name: Audit(violation, rows, warning=found[day].warning)}
-            audited[day] = Draft({table.name: counted}, Figures(rows=rows), audits)
-        return audited
+        return {
+            day: self._audited(content, audits[day])
+            for day, content in contents.items()
+        }
+
+    def _audited(self, content: Content, day_audit: DayAudit) -> Draft:
+        """Returns one day's draft, with its rows counted and the audit's verdict."""
+        table = self._table
+        files = []
+        for file in content.files:
+            count = day_audit.rows.get(table.address(file.path), 0)
+            files.append(replace(file, rows=count))
+        rows = sum(file.rows for file in files)
+
+        violation = day_audit.violation
+        was_counted = bool(day_audit.rows)  # it was not, if a file cannot be read
+        is_empty = not files or (was_counted and not rows)
+        if is_empty and self.spec.allow_empty:
+            violation = None
+        elif is_empty:
+            advice = "If that can be right, pass allow_empty=True."
+            violation = Violation.of_all_rows(f"`result` has no rows for it. {advice}")
+
+        entry = replace(content.entry, rows=rows)
+        counted = replace(content, entry=entry, files=files)
+        audit = Audit(violation, rows, warning=day_audit.warning)
+        return Draft({table.name: counted}, Figures(rows=rows), {table.name: audit})
 
     def guard(
         self, drafts: Mapping[str, Draft], source: TableState
     ) -> Mapping[str, Kept | Failed]:
-        if self._are_sample(drafts) and not all(
-            e.is_sample for e in source.ledger.values()
-        ):
+        """Refuses sample rows among real ones, and columns that do not fit the table."""
+        holds_real_rows = any(not entry.is_sample for entry in source.ledger.values())
+        if holds_real_rows and self._are_sample(drafts):
             message = (
                 f"These rows were made from sample data, and {self._table.name} holds"
                 " real ones. Run it on real input, with SALES_INPUT set."
@@ -268,36 +296,39 @@ class NotebookSteps(Steps):
             return dict.fromkeys(drafts, Failed("configuration", message))
         if not drafts or replaces_all(source, self.reconcile(drafts, source)):
             return {}
+        first_draft = next(iter(drafts.values()))
+        faults = self._column_faults(self._content_of(first_draft), source)
+        if not faults:
+            return {}
+        advice = "To change the table's columns, materialise all its days in one run."
+        message = " ".join([*faults, advice])
+        return dict.fromkeys(drafts, Failed("configuration", message))
+
+    def _column_faults(self, content: Content, source: TableState) -> list[str]:
         stored = column_types(source.snapshot)
-        new = next(iter(drafts.values()))
-        columns = new.contents[self._table.name].columns
         faults = []
         try:
-            joined(self._table.name, stored, columns)
+            joined(self._table.name, stored, content.columns)
         except SettingsError as error:
             faults.append(str(error))
+        stored_names = {name.lower() for name in stored}
+        new_names = {name.lower() for name in content.columns}
+        lacking = sorted(stored_names - new_names)
         # An earlier attempt rightly lacks the columns that came since.
-        lacking = sorted({*map(str.lower, stored)} - {*map(str.lower, columns)})
         if lacking and not self.restore_attempt:
             faults.append(
                 f"`result` lacks {', '.join(lacking)}, which the table's other days"
                 " have. If it is meant to be null from now on, select it as null."
             )
-        advice = "To change the table's columns, materialise all its days in one run."
-        return dict.fromkeys(
-            drafts if faults else (),
-            Failed("configuration", " ".join([*faults, advice])),
-        )
+        return faults
 
     def _are_sample(self, drafts: Mapping[str, Draft]) -> bool:
-        return any(
-            draft.contents[self._table.name].entry.is_sample
-            for draft in drafts.values()
-        )
+        return any(self._content_of(draft).entry.is_sample for draft in drafts.values())
 
     def reconcile(self, drafts: Mapping[str, Draft], state: TableState) -> Progress:
-        """The first real rows take the place of all that were made from sample data."""
+        """Has the first real rows replace all that were made from sample data."""
         if not drafts or self._are_sample(drafts):
             return drafts
-        made_up = (day for day, entry in state.ledger.items() if entry.is_sample)
-        return {**dict.fromkeys(made_up, Draft({self._table.name: REMOVED})), **drafts}
+        made_up = [day for day, entry in state.ledger.items() if entry.is_sample]
+        removals = dict.fromkeys(made_up, Draft({self._table.name: REMOVED}))
+        return {**removals, **drafts}
