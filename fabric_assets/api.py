@@ -30,14 +30,18 @@ _ONLY_IN_PYTHON = ("settings", "translation", "resource")  # of a workspace's at
 
 
 def spark_resource(settings: Settings | None = None) -> SparkResource:
-    """Fabric if the settings name a workspace, else local Spark."""
+    """Returns the resource for Fabric if the settings name a workspace, else local Spark.
+
+    Example:
+        defs = dg.Definitions(assets=[scores], resources={"spark": spark_resource()})
+    """
     settings = settings or Settings.load()
     kind = FabricSparkResource if settings.backend().on_fabric else LocalSparkResource
     return kind(**resource_arguments(settings))
 
 
 def resource_arguments(settings: Settings) -> dict[str, Any]:
-    """For the resource of the backend that the settings choose."""
+    """Returns the arguments for the resource of the backend that the settings choose."""
     backend = settings.backend()
     shared = {"compute": settings.compute(), "timeout_minutes": backend.timeout_minutes}
     if backend.on_fabric and not backend.lakehouse:
@@ -57,8 +61,14 @@ def resource_arguments(settings: Settings) -> dict[str, Any]:
 
 
 def daily_partitions(settings: Settings | None = None) -> dg.DailyPartitionsDefinition:
-    """The days of the sales assets, for your own assets to share."""
-    return partitions_of((settings or Settings.load()).timing())
+    """Returns the days of the sales assets, for your own assets to share.
+
+    Example:
+        @dg.asset(partitions_def=daily_partitions(), deps=["raw_sales"])
+        def report(context: dg.AssetExecutionContext) -> None: ...
+    """
+    settings = settings or Settings.load()
+    return partitions_of(settings.timing())
 
 
 def build_definitions(
@@ -67,10 +77,14 @@ def build_definitions(
     *,
     schema: "Schema | None" = None,
 ) -> dg.Definitions:
-    """The definitions of one feed. Give each feed its own SALES_PREFIX, and merge them.
+    """Returns the definitions of one sales feed.
 
-    `schema` holds pandera rules of your own, which each day's rows of raw_sales must
-    pass too.
+    For several feeds, give each its own SALES_PREFIX, and merge them. `schema` holds
+    pandera rules of your own, which each day's rows of raw_sales must pass too.
+
+    Example:
+        eu = Settings(sales_prefix="eu", sales_input="Files/eu/{date}.csv")
+        defs = build_definitions(eu)
     """
     settings = settings or Settings.load()
     feed = settings.feed()
@@ -110,6 +124,11 @@ def notebook_asset(
         translate: Changes the asset's spec, even its key. The table keeps its name.
         asset_arguments: What `dagster.asset` takes, such as `deps`, `group_name` or
             `owners`.
+
+    Example:
+        scores = notebook_asset(
+            "scores", "scores.ipynb", schema=Scores, partitions_def=daily_partitions()
+        )
     """
     settings = settings or Settings.load()
     return define_asset(
@@ -128,24 +147,31 @@ def notebook_asset(
 def notebook_sensors(
     *assets: dg.AssetsDefinition, settings: Settings | None = None
 ) -> list[dg.SensorDefinition]:
-    """For notebook assets that run unattended: what a step cannot do once its process
-    is killed.
+    """Returns the sensors for notebook assets that run unattended.
 
-    They close its attempt, cancel its abandoned Fabric job, and alert.
+    They do what a step cannot once its process is killed: close its attempt, cancel
+    its abandoned Fabric job, and alert.
+
+    Example:
+        defs = dg.Definitions(
+            assets=[scores],
+            sensors=notebook_sensors(scores),
+            resources={"spark": spark_resource()},
+        )
     """
     settings = settings or Settings.load()
     timing = settings.timing()
     alerting = settings.alerting()
-    return [
-        sensor for asset in assets for sensor in define_sensors(asset, timing, alerting)
-    ]
+    sensors: list[dg.SensorDefinition] = []
+    for asset in assets:
+        sensors += define_sensors(asset, timing, alerting)
+    return sensors
 
 
 def workspace_definitions(
     folder: str | PathLike[str], **attributes: Any
 ) -> dg.Definitions:
-    """An asset for each table that the notebooks of a git-synced Fabric workspace
-    write.
+    """Returns an asset for each table that a git-synced workspace's notebooks write.
 
     `attributes` are those of `fabric-assets.yaml`, and take their place. Three more are
     for Python: `translation`, a function from an asset's spec and its table's name to
@@ -187,14 +213,14 @@ def open_workspace(
     onelake = settings.backend().local_onelake.expanduser()
     revealed = {} if on_fabric else read_revealed(revealed_file(onelake, folder))
     job = plan_job(project, on_fabric=on_fabric, choice=choice, revealed=revealed)
-    resource = attributes.get("resource") or FabricSparkResource
+    if on_fabric:
+        resource = attributes.get("resource") or FabricSparkResource
+        site = _fabric_site(job, settings, resource)
+    else:
+        site = _local_site(job, settings)
     return Workspace(
         job,
-        (
-            _fabric_site(job, settings, resource)
-            if on_fabric
-            else _local_site(job, settings)
-        ),
+        site,
         project.config.timing(settings.timing()),
         settings.alerting(),
         attributes.get("translation") or (lambda spec, name: spec),
@@ -223,22 +249,14 @@ def _fabric_site(
     backend = settings.backend()
     if not backend.on_fabric:
         raise SettingsError("Set FABRIC_WORKSPACE to the name of the Fabric workspace.")
-    in_lakehouses = [
-        table for table in job.manifest.tables if table.store_type == "Lakehouse"
+    written = _written_lakehouses(job)
+    candidates = [
+        backend.lakehouse,
+        *_owned_lakehouses(job),
+        *written,
+        *_known_lakehouses(job),
     ]
-    in_databases = {table.place for table in job.manifest.tables} - {
-        t.place for t in in_lakehouses
-    }
-    written = sorted(
-        {table.place.lakehouse for table in in_lakehouses if table.writers}
-    )
-    owned = sorted(
-        {table.lakehouse for table in (job.whole or job).owners.keys() - in_databases}
-    )
-    known = sorted(
-        facts.name for facts in job.project.folder.names().lakehouses.values()
-    )
-    home = next(filter(None, [backend.lakehouse, *owned, *written, *known]), None)
+    home = next(filter(None, candidates), None)
     if home is None:
         raise SettingsError(
             "Set FABRIC_LAKEHOUSE to the lakehouse that is to hold job_status."
@@ -251,3 +269,27 @@ def _fabric_site(
     )
     homes = () if backend.lakehouse else written
     return FabricSite(job.project, spark, homes, (job.whole or job).steps)
+
+
+def _written_lakehouses(job: "WorkspaceJob") -> list[str]:
+    names = set()
+    for table in job.manifest.tables:
+        if table.store_type == "Lakehouse" and table.writers:
+            names.add(table.place.lakehouse)
+    return sorted(names)
+
+
+def _owned_lakehouses(job: "WorkspaceJob") -> list[str]:
+    """Returns the lakehouses that hold a table which a step of the whole job owns."""
+    tables = job.manifest.tables
+    everywhere = {table.place for table in tables}
+    in_lakehouses = {table.place for table in tables if table.store_type == "Lakehouse"}
+    in_databases = everywhere - in_lakehouses
+    whole_job = job.whole or job
+    owned = whole_job.owners.keys() - in_databases
+    return sorted({table.lakehouse for table in owned})
+
+
+def _known_lakehouses(job: "WorkspaceJob") -> list[str]:
+    lakehouses = job.project.folder.names().lakehouses
+    return sorted(facts.name for facts in lakehouses.values())

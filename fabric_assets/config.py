@@ -27,6 +27,7 @@ CORES_BY_SIZE = {"28g": 4, "56g": 8, "112g": 16, "224g": 32, "400g": 64}
 
 
 def check_host(url: str) -> str:
+    """Returns the address without a final slash, if it is safe to send a token there."""
     parts = urlsplit(url)
     on_loopback = parts.hostname in ("127.0.0.1", "::1", "localhost")
     if parts.scheme != "https" and not (parts.scheme == "http" and on_loopback):
@@ -61,9 +62,9 @@ def _web_address(url: SecretStr) -> SecretStr:
 
 
 def _split(value: Any) -> Any:
-    return (
-        [name.strip() for name in value.split(",")] if isinstance(value, str) else value
-    )
+    if not isinstance(value, str):
+        return value
+    return [name.strip() for name in value.split(",")]
 
 
 NameList = Annotated[list[str] | None, NoDecode, BeforeValidator(_split)]
@@ -152,14 +153,16 @@ class Timing(Config, frozen=True):
     )
 
     uses_sample: bool = False  # there is no real input, so the sales are made up
-    yaml_names: dict[
-        str, str
-    ] = {}  # the attribute that stands for each variable, in a component
+    # In a component, the attribute that stands for each variable.
+    yaml_names: dict[str, str] = {}
 
     def named(self, name: str) -> str:
         """The name of one of the dataset's tables, assets, jobs or sensors."""
+        if not self.prefix:
+            return name
         schema, dot, bare = name.rpartition(".")
-        return f"{schema}{dot}{self.prefix.rstrip('_')}_{bare}" if self.prefix else name
+        prefix = self.prefix.rstrip("_")
+        return f"{schema}{dot}{prefix}_{bare}"
 
     def now(self) -> datetime:
         return datetime.now(ZoneInfo(self.timezone))
@@ -169,15 +172,18 @@ class Timing(Config, frozen=True):
 
 
 def with_names(message: str, yaml_names: dict[str, str]) -> str:
-    """Messages name a setting by its variable.
+    """Rewords a message, so that it names each setting as the user's YAML does.
 
-    This names it as the user's YAML does.
+    Example:
+        with_names("Set SALES_INPUT=x", {"SALES_INPUT": "input"}) == "Set input: x"
     """
 
-    def written(found: re.Match[str]) -> str:
-        if found[1] not in yaml_names:
-            return found[0]
-        return yaml_names[found[1]] + (": " if found[2] else "")
+    def written(match: re.Match[str]) -> str:
+        variable, equals_sign = match.groups()
+        if variable not in yaml_names:
+            return match[0]
+        attribute = yaml_names[variable]
+        return f"{attribute}: " if equals_sign else attribute
 
     return re.sub(r"\b([A-Z]+(?:_[A-Z]+)+)\b(=?)", written, message)
 

@@ -74,8 +74,10 @@ else:
 
 
 class Settings(_Variables):
-    """Keyword arguments, such as `Settings(sales_prefix="eu")`, override the
-    environment.
+    """The settings in the environment and `.env`. Keyword arguments override them.
+
+    Example:
+        settings = Settings(sales_prefix="eu", sales_input="Files/eu/{date}.csv")
     """
 
     model_config = SettingsConfigDict(
@@ -93,17 +95,21 @@ class Settings(_Variables):
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:
-        """Like `Settings()`, with a short error that names each bad or misspelt
-        setting.
+        """Loads the settings, with a short error that names each bad or misspelt one.
+
+        Example:
+            settings = Settings.load(sales_timezone="Europe/Lisbon")
         """
         try:
             return cls(**overrides)
         except ValidationError as error:
-            faults = (
-                "".join(f"{str(name).upper()}: " for name in fault["loc"][:1])
-                + fault["msg"].removeprefix("Value error, ")
-                for fault in error.errors()
-            )
+            faults = []
+            for fault in error.errors():
+                message = fault["msg"].removeprefix("Value error, ")
+                if fault["loc"]:
+                    variable = str(fault["loc"][0]).upper()
+                    message = f"{variable}: {message}"
+                faults.append(message)
             raise SettingsError("\n".join(faults)) from None
         except UnreadableSetting as error:
             name = str(error).split('"')[1].upper()
@@ -126,28 +132,53 @@ class Settings(_Variables):
         return self
 
     def _part(self, model: type[Model], **facts: Any) -> Model:
-        """With only what was set, so that the model can tell a choice from a default."""
-        given = variables_of(model).items()
-        values = {
-            name: getattr(self, v) for name, v in given if v in self.model_fields_set
-        }
+        """Builds one model from only what was set, so it can tell a choice from a default."""
+        values = {}
+        for name, variable in variables_of(model).items():
+            if variable in self.model_fields_set:
+                values[name] = getattr(self, variable)
         return model(**values, **facts)
 
     def backend(self) -> Backend:
+        """Returns where Spark runs, and where the tables are.
+
+        Example:
+            on_fabric = Settings.load().backend().on_fabric
+        """
         return self._part(Backend)
 
     def compute(self) -> Compute:
+        """Returns the Spark to run on, from the FABRIC_ settings.
+
+        Example:
+            Settings(fabric_executors=4).compute().executors == 4
+        """
         return self._part(Compute)
 
     def alerting(self) -> Alerting:
+        """Returns who is alerted and how, from the ALERT_ settings.
+
+        Example:
+            can_alert = Settings.load().alerting().has_channel
+        """
         return self._part(Alerting)
 
     def feed(self) -> FeedConfig:
+        """Returns the sales feed's settings. Locally, no input means sample data.
+
+        Example:
+            Settings(sales_prefix="eu").feed().prefix == "eu"
+        """
         feed = self._part(FeedConfig)
         uses_sample = feed.input is None and not self.backend().on_fabric
         return feed.model_copy(update={"uses_sample": uses_sample})
 
     def timing(self) -> Timing:
+        """Returns a dataset's days, retries, automation and retention.
+
+        Example:
+            first_day = Settings.load().timing().start_date
+        """
         return self._part(Timing, uses_sample=self.feed().uses_sample)
 
 
@@ -170,18 +201,16 @@ def check_environment(known: Collection[str]) -> None:
     settings = tuple(known)
     for place, variables in places.items():
         for name, value in sorted(variables.items()):
-            if (
-                not value
-                or name.upper() in known
-                or not (meant := _near_miss(name, settings))
-            ):
+            if not value or name.upper() in known:
+                continue
+            meant = _near_miss(name, settings)
+            if not meant:
                 continue
             fault = f"{name} ({place}) is not a setting. Did you mean {meant}?"
             if meant.startswith("SALES_"):
                 faults.append(fault)
-            elif (
-                meant not in given
-            ):  # other programs have FABRIC_ and ALERT_ variables too
+            elif meant not in given:
+                # Other programs have FABRIC_ and ALERT_ variables too.
                 faults.append(
                     f"{fault} If it is another program's, set {meant} too, even empty."
                 )
@@ -204,11 +233,16 @@ def _near_miss(name: str, settings: tuple[str, ...]) -> str | None:
     for setting in settings:
         if sorted(words) == sorted(setting.split("_")):
             return setting
-    for letters in difflib.get_close_matches("".join(words), by_letters, 1, _LIKENESS):
+    closest = difflib.get_close_matches(
+        "".join(words), by_letters, n=1, cutoff=_LIKENESS
+    )
+    for letters in closest:
+        setting = by_letters[letters]
         # Whole words added, as in FABRIC_WORKSPACE_ID or EU_SALES_INPUT, make another
         # name.
-        if not set(words) > set(by_letters[letters].split("_")):
-            return by_letters[letters]
+        only_adds_words = set(words) > set(setting.split("_"))
+        if not only_adds_words:
+            return setting
     return None
 
 
@@ -231,15 +265,11 @@ def _read_dotenv(known: Collection[str]) -> dict[str, str]:
         lacks_equals = bool(name) and value is None and not name.isidentifier()
         # A quote that is left open takes in the lines up to the next quote.
         swallowed = re.findall(r"\n\s*(?:export\s+)?(\w+)\s*=", value or "")
-        if (
-            entry.error
-            or lacks_equals
-            or any(found.upper() in known for found in swallowed)
-        ):
+        swallows_setting = any(other.upper() in known for other in swallowed)
+        if entry.error or lacks_equals or swallows_setting:
             source = entry.original.string
-            line = entry.original.line + source.removesuffix(source.lstrip()).count(
-                "\n"
-            )
+            leading_space = source.removesuffix(source.lstrip())
+            line = entry.original.line + leading_space.count("\n")
             raise SettingsError(
                 f".env: line {line} cannot be parsed. Write it as NAME=value. If the"
                 " value starts with a quote, it must end with the same quote."

@@ -20,6 +20,8 @@ from typing import Literal
 
 FailureKind = Literal["data", "configuration", "transient"]
 
+_LONGEST_SUMMARY = 500  # characters
+
 
 class FabricAssetsError(Exception):
     def __init__(
@@ -71,8 +73,9 @@ class JobTimedOut(JobFailed):
 
 
 def raise_if_paused(reply: str) -> None:
-    """Fabric answers 404 while a capacity is paused, which must not pass for "not
-    there".
+    """Raises CapacityPaused if a reply says that the capacity is paused.
+
+    Fabric then answers 404, which must not pass for "not there".
     """
     if "CapacityNotActive" in reply:
         raise CapacityPaused(
@@ -94,6 +97,8 @@ def kind_of(error: BaseException) -> FailureKind:
 
 
 def summary(error: BaseException) -> str:
+    """Returns our own error's message, or another's type and first line."""
     if isinstance(error, FabricAssetsError):
         return str(error)
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"[:500]
+    first_line, _, _ = str(error).strip().partition("\n")
+    return f"{type(error).__name__}: {first_line}"[:_LONGEST_SUMMARY]

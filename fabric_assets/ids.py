@@ -7,20 +7,23 @@ import json
 import uuid
 from datetime import UTC, datetime
 
+_RANDOM_DIGITS = 6  # tell apart tokens that are made in the same microsecond
+_FINGERPRINT_DIGITS = 16
+
 
 def new_token() -> str:
-    """Unique, and sorts by time."""
-    return f"{first_token_at(datetime.now(UTC))}-{uuid.uuid4().hex[:6]}"
+    """Returns a unique token. Tokens sort by the time when they were made."""
+    moment = first_token_at(datetime.now(UTC))
+    suffix = uuid.uuid4().hex[:_RANDOM_DIGITS]
+    return f"{moment}-{suffix}"
 
 
 def first_token_at(moment: datetime) -> str:
-    """Text that sorts before each token made from this moment on, which is given in
-    UTC.
-    """
+    """Returns text that sorts before each token made from this UTC moment on."""
     return f"{moment:%Y%m%dT%H%M%S%f}"
 
 
 def fingerprint(*things: object) -> str:
-    return hashlib.sha256(
-        json.dumps(things, sort_keys=True, default=repr).encode()
-    ).hexdigest()[:16]
+    """Returns a short hash, which is the same whenever the values are."""
+    text = json.dumps(things, sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:_FINGERPRINT_DIGITS]

@@ -46,9 +46,14 @@ _fabric_assets_call(globals())
 
 
 class OneLake:
-    """Empty lakehouses.
+    """Lakehouses on this machine, in which a test runs notebooks. They start empty.
 
     Tables are named `lakehouse.table` or `lakehouse.schema.table`.
+
+    Example:
+        onelake.put_table("bronze.orders", pl.DataFrame({"id": [1, 1]}))
+        onelake.run("ws/Silver.Notebook")
+        assert onelake.read_table("silver.orders").collect().height == 1
     """
 
     def __init__(self, path: Path) -> None:
@@ -67,8 +72,10 @@ class OneLake:
         return folder_of(child(self.path, lakehouse), "/".join(["Tables", *rest]))
 
     def put_table(self, table: str, rows: Any) -> None:
-        """Makes the table hold these rows: a Polars or pandas DataFrame, or an Arrow
-        table.
+        """Makes a table hold the rows of a Polars or pandas DataFrame, or an Arrow table.
+
+        Example:
+            onelake.put_table("bronze.orders", pl.DataFrame({"id": [1, 2]}))
         """
         import polars as pl
         from deltalake import write_deltalake
@@ -81,16 +88,24 @@ class OneLake:
         self._put.add(folder)
 
     def put_file(self, path: str, content: str | bytes) -> None:
-        """`path` starts with the lakehouse, as in `bronze/Files/orders.csv`."""
+        """Writes a file. Its `path` starts with the lakehouse.
+
+        Example:
+            onelake.put_file("bronze/Files/orders.json", '{"id": 1}')
+        """
         from fabric_assets.engines.local.onelake.folders import child
 
         lakehouse, _, rest = path.partition("/")
-        (file := child(self.path, lakehouse) / rest).parent.mkdir(
-            parents=True, exist_ok=True
-        )
+        file = child(self.path, lakehouse) / rest
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content.encode() if isinstance(content, str) else content)
 
     def read_table(self, table: str) -> "pl.LazyFrame":
+        """Reads a table as it is now.
+
+        Example:
+            rows = onelake.read_table("silver.orders").collect()
+        """
         from deltalake import DeltaTable
 
         from fabric_assets.lakehouse.catalog import scan
@@ -98,9 +113,10 @@ class OneLake:
         return scan(DeltaTable(self._folder(table)), {})
 
     def run(self, notebook: str | Path, /, **parameters: Any) -> str | None:
-        """Runs the notebook in a folder such as `ws/Silver.Notebook`.
+        """Runs the notebook in a folder, and returns its exit value.
 
-        Gives its exit value.
+        Example:
+            onelake.run("ws/Silver.Notebook", day="2026-03-01")
         """
         return self._run(Path(notebook).resolve(), parameters)
 
@@ -128,10 +144,9 @@ class OneLake:
             return {_FRAME: str(file)}
 
         with tempfile.TemporaryDirectory() as scratch:
-            given = (
-                [*map(sent, args)],
-                {name: sent(value) for name, value in options.items()},
-            )
+            sent_args = [sent(value) for value in args]
+            sent_options = {name: sent(value) for name, value in options.items()}
+            given = sent_args, sent_options
             Path(scratch, "given").write_bytes(pickle.dumps(given))
             cell = _CALL.format(folder=scratch, function=function, frame=_FRAME)
             self._run(Path(notebook).resolve(), {}, cell)
@@ -168,13 +183,14 @@ class OneLake:
         project = _project_around(path)
         self._place_tables(project)
         manifest = read_manifest(project)
-        entry = manifest.pipeline_at.get(
-            path.relative_to(project.folder.path).as_posix()
-        )
+        relative_path = path.relative_to(project.folder.path).as_posix()
+        entry = manifest.pipeline_at.get(relative_path)
         if entry is None:
             raise unknown("pipeline at", str(pipeline), manifest.pipeline_at)
-        settings = (project.config.pipelines or {}).get(entry.name)
-        given = (settings.parameters if settings else {}) | (parameters or {})
+        pipelines = project.config.pipelines or {}
+        settings = pipelines.get(entry.name)
+        configured = settings.parameters if settings else {}
+        given = configured | (parameters or {})
         for name in given.keys() - entry.parameters.keys():
             raise unknown(f"parameter of {entry.name} named", name, entry.parameters)
         worker = LocalWorker(project, self.path, self._job(project), print, at=at)
@@ -218,8 +234,9 @@ class OneLake:
             raise error.with_traceback(None) from None
 
     def _place_tables(self, project: "Project") -> None:
-        """Only the workspace tells whether a table that was put belongs in the folder
-        `dbo`.
+        """Moves each table that was put into the folder `dbo`, or out of it.
+
+        Only the workspace tells whether its lakehouse has schemas.
         """
         lakehouses = project.folder.names().lakehouses
         while self._put:
@@ -227,32 +244,43 @@ class OneLake:
             lakehouse, _, *schema, name = folder.relative_to(self.path).parts
             facts = lakehouses.get(lakehouse.lower())
             if facts and facts.has_schemas is not None and schema in ([], ["dbo"]):
-                wanted = (
-                    self.path
-                    / lakehouse
-                    / ("Tables/dbo" if facts.has_schemas else "Tables")
-                )
+                tables = "Tables/dbo" if facts.has_schemas else "Tables"
+                wanted = self.path / lakehouse / tables
                 wanted.mkdir(exist_ok=True)
                 folder.rename(wanted / name)
 
 
 def _project_around(notebook: Path) -> "Project":
-    """The nearest folder with a configuration, or else the widest within the
-    repository.
+    """Loads the workspace that holds a notebook.
+
+    That is the nearest folder with a configuration, or else with a lakehouse, within
+    the repository.
     """
     from fabric_assets.project.settings import FILE_NAME, Project
 
     within = [notebook.parent]
     for folder in notebook.parents[1:]:
-        if (within[-1] / ".git").exists() or not folder.is_relative_to(Path.cwd()):
+        reached_repository = (within[-1] / ".git").exists()
+        if reached_repository or not folder.is_relative_to(Path.cwd()):
             break
         within.append(folder)
-    configured = (folder for folder in within if (folder / FILE_NAME).is_file())
-    with_lakehouses = (folder for folder in within if any(folder.rglob("*.Lakehouse")))
-    return Project.load(next(configured, None) or next(with_lakehouses, within[0]))
+    for folder in within:
+        if (folder / FILE_NAME).is_file():
+            return Project.load(folder)
+    for folder in within:
+        if any(folder.rglob("*.Lakehouse")):
+            return Project.load(folder)
+    return Project.load(notebook.parent)
 
 
 @pytest.fixture
 def onelake(tmp_path: Path) -> OneLake:
-    """Empty lakehouses for one test. All tests share one warm Spark."""
+    """Gives empty lakehouses for one test. All tests share one warm Spark.
+
+    Example:
+        def test_bronze_loads_the_file(onelake):
+            onelake.put_file("bronze/Files/orders.json", '{"id": 1}')
+            onelake.run("ws/Bronze.Notebook")
+            assert onelake.read_table("bronze.orders").collect().height == 1
+    """
     return OneLake(tmp_path / "onelake")
