@@ -47,6 +47,7 @@ _WRITES = re.compile(
     r"(write|sink)_\w+|to_(csv|parquet|excel|json|delta|pickle)|ExcelWriter"
 )
 _folders: list[Folders | None] = [None]  # of the notebook that is running
+_LONGEST_PATH = 500  # longer text is data, and need not be searched to its end
 _LOCAL_PATH = "_fabric_assets_local_path"
 
 
@@ -58,6 +59,8 @@ class NotebookExit(Exception):
 
 
 class Kernel:
+    """Runs a notebook's cells one after another, in one namespace."""
+
     def __init__(
         self,
         variables: Mapping[str, Any],
@@ -67,16 +70,17 @@ class Kernel:
         stops_at_error: bool = False,
         before_cell: Callable[[], None] = lambda: None,
     ) -> None:
-        own = {MAGIC_CALL: _line_magic, _LOCAL_PATH: _local_path}
-        self._scope = {"__name__": "__main__", **variables, **own}
+        hooks = {MAGIC_CALL: _line_magic, _LOCAL_PATH: _local_path}
+        self._scope = {"__name__": "__main__", **variables, **hooks}
         self._transcript = transcript
-        self._folders = _folders[0] = folders
+        self._folders = folders
+        _folders[0] = folders
         self._stops_at_error = stops_at_error
         self._before_cell = before_cell
         self._line = 0  # of the SQL statement that is running, from its cell's first
 
     def run(self, notebook: Notebook, parameters: Mapping[str, Any]) -> str | None:
-        """Returns the notebook's exit value."""
+        """Runs the notebook, and returns its exit value."""
         caller = refusal.current_cell[0]
         try:
             return self._run(notebook, parameters)
@@ -105,20 +109,20 @@ class Kernel:
         return None
 
     def _failure(self, error: BaseException, cell: Cell, where: str) -> Exception:
-        place = (
-            cell.file and f"{failures.shown_path(cell.file)}:{cell.line + self._line}"
-        )
+        place = ""
+        if cell.file:
+            place = f"{failures.shown_path(cell.file)}:{cell.line + self._line}"
         failure = failures.explained(error, where, place)
-        if self._stops_at_error and (trace := failures.last_own_frame(error)):
-            debugger.stop_at(trace, str(failure))
+        if self._stops_at_error:
+            trace = failures.last_own_frame(error)
+            if trace:
+                debugger.stop_at(trace, str(failure))
         return failure
 
     def _unmounted(self, value: Any) -> Any:
-        return (
-            self._folders.unmounted(value)
-            if self._folders and isinstance(value, str)
-            else value
-        )
+        if self._folders and isinstance(value, str):
+            return self._folders.unmounted(value)
+        return value
 
     def _execute(self, cell: Cell, where: str) -> None:
         self._line = 0
@@ -140,9 +144,7 @@ class Kernel:
                 rows.show()
 
     def _compiled(self, cell: Cell, code: str, where: str) -> Any:
-        """Under the name and lines of the notebook's own file, for tracebacks and the
-        debugger.
-        """
+        """Compiles a cell under its file's name and lines, for tracebacks and debugger."""
         if cell.file:
             linecache.checkcache(cell.file)
             code = "\n" * (cell.line - 1) + code
@@ -182,31 +184,44 @@ def _localise_paths(call: ast.Call) -> None:
 
 
 def _library_function(called: ast.expr) -> str | None:
-    """The notebook's own functions get an address as it was written."""
+    """Returns the name of what is called, unless that is the notebook's own function.
+
+    Its own functions get an address as it was written.
+    """
     if isinstance(called, ast.Name) and called.id in ("DeltaTable", "write_deltalake"):
         return called.id
     return called.attr if isinstance(called, ast.Attribute) else None
 
 
 def _localising(value: ast.expr, writes: bool) -> ast.expr:
-    call = ast.Call(
-        ast.Name(_LOCAL_PATH, ast.Load()), [value, ast.Constant(writes)], []
+    if isinstance(value, ast.Starred):
+        return value
+    return ast.Call(
+        func=ast.Name(_LOCAL_PATH, ast.Load()),
+        args=[value, ast.Constant(writes)],
+        keywords=[],
     )
-    return value if isinstance(value, ast.Starred) else call
 
 
 def _local_path(value: Any, writes: bool) -> Any:
-    """A plain function, so that a UDF that calls it can be sent to Spark's workers."""
-    if not (isinstance(value, str) and (folders := _folders[0])):
+    """Turns an address into a path on this machine, and leaves other values alone.
+
+    It is a plain function, so that a UDF that calls it can be sent to Spark's workers.
+    """
+    folders = _folders[0]
+    if not folders or not isinstance(value, str):
         return value
-    path = str(folders.path(value)) if OUTSIDE_ADDRESS.fullmatch(value) else value
-    if writes and "/Tables/" in path[:500]:
+    path = value
+    if OUTSIDE_ADDRESS.fullmatch(value):
+        path = str(folders.path(value))
+    if writes and "/Tables/" in path[:_LONGEST_PATH]:
         refuse_if_owned(Path(path))
     return path
 
 
 def _line_magic(line: str) -> None:
-    name = next(iter(line[1:].split()), "")
+    words = line[1:].split()
+    name = words[0] if words else ""
     with refusal.refusing():
         libraries = installed_by(line.strip())
     if name == "run":
@@ -221,11 +236,17 @@ def _line_magic(line: str) -> None:
 
 
 def _require_installed(libraries: list[str], variables: Mapping[str, Any]) -> None:
-    """What could be told ahead was installed before the notebook began."""
+    """Refuses a `%pip` line whose packages are missing.
+
+    What could be told ahead was installed before the notebook began.
+    """
+
+    def value_of(reference: re.Match[str]) -> str:
+        variable = reference[1] or reference[2]
+        return str(variables.get(variable))
+
     for library in libraries:
-        filled = re.sub(
-            r"\{(\w+)\}|\$(\w+)", lambda v: str(variables.get(v[1] or v[2])), library
-        )
+        filled = re.sub(r"\{(\w+)\}|\$(\w+)", value_of, library)
         name = re.match(r"([A-Za-z][\w.-]*)([=<>~!\[ ]|$)", filled)
         is_file = filled.endswith((".txt", ".whl"))
         if name and not is_file and not any(metadata.distributions(name=name[1])):

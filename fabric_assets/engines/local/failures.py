@@ -38,7 +38,10 @@ _HINTS = {
 
 
 def explained(error: BaseException, cell: str, place: str = "") -> FabricAssetsError:
-    """`place` is the file and line to name if no frame of the notebook's tells."""
+    """Returns our error for an exception that a cell raised.
+
+    `place` is the file and line to name if no frame of the notebook's tells.
+    """
     whole = without_secrets("".join(traceback.format_exception(error)))
     detail = without_secrets(_own_traceback(error))
     if isinstance(error, FabricAssetsError):
@@ -58,8 +61,10 @@ def explained(error: BaseException, cell: str, place: str = "") -> FabricAssetsE
             f" the start of a parameter or of text in a cell, as in '{MOUNT}/Files/x'."
         )
     place = _place_of(error) or place
-    message = " ".join([f"{cell}: {cause}", *([f"({place})"] if place else []), *hints])
-    return kind(message, detail=detail)
+    parts = [f"{cell}: {cause}"]
+    if place:
+        parts.append(f"({place})")
+    return kind(" ".join(parts + hints), detail=detail)
 
 
 def last_own_frame(error: BaseException) -> TracebackType | None:
@@ -79,15 +84,12 @@ def last_own_frame(error: BaseException) -> TracebackType | None:
 
 
 def shown_path(file: str) -> str:
-    """From the user's working folder if it is below that, so that it is short and can
-    be opened.
-    """
+    """Shortens a path that lies below the user's working folder."""
     path = Path(file)
-    return (
-        str(path.relative_to(users_folder[0]))
-        if path.is_relative_to(users_folder[0])
-        else file
-    )
+    working_folder = users_folder[0]
+    if path.is_relative_to(working_folder):
+        return str(path.relative_to(working_folder))
+    return file
 
 
 users_folder = [Path.cwd()]  # a notebook's own working folder is a scratch one
@@ -107,25 +109,26 @@ def _place_of(error: BaseException) -> str:
         line = error.lineno
     else:
         return ""
-    return (
-        f"{shown_path(file)}:{line}" if Path(file).is_file() else f"{file}, line {line}"
-    )
+    if Path(file).is_file():
+        return f"{shown_path(file)}:{line}"
+    return f"{file}, line {line}"
 
 
 def _cause_of(error: BaseException) -> str:
     """One line, such as `KeyError: 'id'`."""
     name = type(error).__name__
     text = str(error.msg if isinstance(error, SyntaxError) else error).strip()
-    if java := getattr(error, "java_exception", None):
+    java = getattr(error, "java_exception", None)
+    if java:
         while java.getCause() and not str(java.getMessage()).startswith("[DELTA_"):
             java = java.getCause()
         name = java.getClass().getSimpleName()
         text = java.getMessage() or ""
-    elif (
-        "Traceback (most recent call last)" in text
-    ):  # of a task, in a Python process of its own
+    elif "Traceback (most recent call last)" in text:
+        # It is that of a task, in a Python process of its own.
         raised = re.findall(r"(?m)^[\w.]+(?:Error|Exception)\b.*", text)
-        text = raised[-1] if raised else text
+        if raised:
+            text = raised[-1]
     line = without_secrets(text).partition("\n")[0][:_LONGEST_CAUSE]
     return f"{name}: {line}" if line else name
 
@@ -143,7 +146,8 @@ def _own_traceback(error: BaseException) -> str:
             ending = traceback.format_exception_only(cause)
         heading = ["Traceback (most recent call last):\n"] if frames else []
         pieces.append("".join([*heading, *frames, *ending]))
-        cause = cause.__cause__ or (
-            None if cause.__suppress_context__ else cause.__context__
-        )
+        if cause.__cause__ or cause.__suppress_context__:
+            cause = cause.__cause__
+        else:
+            cause = cause.__context__
     return "\nWhile that was being handled:\n\n".join(reversed(pieces))

@@ -31,6 +31,7 @@ _OFTEN_PATCHED = {
 
 @contextmanager
 def put_back_afterwards() -> Iterator[None]:
+    """Restores imports, logging, warnings, pandas' options and patched classes."""
     with ExitStack() as stack:
         stack.enter_context(_imports())
         stack.enter_context(_logging())
@@ -40,17 +41,16 @@ def put_back_afterwards() -> Iterator[None]:
         for module, names in _OFTEN_PATCHED.items():
             if module in sys.modules:
                 for name in names:
-                    stack.enter_context(
-                        _attributes_of(getattr(sys.modules[module], name))
-                    )
+                    owner = getattr(sys.modules[module], name)
+                    stack.enter_context(_attributes_of(owner))
         yield
 
 
 @contextmanager
 def _imports() -> Iterator[None]:
-    """Installed packages stay imported, which saves time.
+    """Forgets a notebook's own modules afterwards.
 
-    A notebook's own modules do not.
+    Installed packages stay imported, which saves time.
     """
     path = list(sys.path)
     known = set(sys.modules)
@@ -70,7 +70,9 @@ def _imports() -> Iterator[None]:
 
 def _is_installed(module: ModuleType, roots: set[Path]) -> bool:
     attributes = getattr(module, "__dict__", {})
-    places = [*attributes.get("__path__", ())] or [attributes.get("__file__")]
+    places = list(attributes.get("__path__", ()))
+    if not places:  # it is no package
+        places = [attributes.get("__file__")]
     return all(place is None or Path(place).parent in roots for place in places)
 
 
@@ -97,14 +99,13 @@ def _pandas_options() -> Iterator[None]:
     try:
         yield
     finally:
-        if pandas := sys.modules.get("pandas"):
+        pandas = sys.modules.get("pandas")
+        if pandas:
             config = pandas._config.config
             for name, option in config._registered_options.items():
                 group, key = config._get_root(name)
-                if (
-                    group[key] != option.defval
-                    and name not in config._deprecated_options
-                ):
+                is_changed = group[key] != option.defval
+                if is_changed and name not in config._deprecated_options:
                     pandas.set_option(name, copy.copy(option.defval))
 
 

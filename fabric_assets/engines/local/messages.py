@@ -17,9 +17,8 @@ class NotebookRequest:
     notebook: Notebook
     parameters: Mapping[str, Value]
     spark_settings: Mapping[str, str]  # of its session
-    storage: (
-        str | None
-    )  # a workspace's OneLake, or else the one lakehouse if there is one
+    # A workspace's OneLake, or else the one lakehouse if there is one.
+    storage: str | None
     sample: str | None
     workspace: Folder | None
     folder: Path  # the parent's, like the environment

@@ -37,6 +37,7 @@ from fabric_assets.notebook_source.folder import Folder
 from fabric_assets.notebook_source.notebook import Notebook, Value, Writes
 
 _STAGE_SECONDS = 15
+_WAIT_SECONDS = 0.5  # for a message, at a time
 
 
 class LocalSparkResource(SparkResource):
@@ -84,19 +85,18 @@ class Terminal:
 
 @dataclass
 class LocalJob:
+    """Runs a notebook in a worker process, and relays its output."""
+
     time_limit: timedelta
-    lakehouse: Lakehouse | None = (
-        None  # None for a notebook that is given every path in full
-    )
+    # None for a notebook that is given every path in full.
+    lakehouse: Lakehouse | None = None
     engine: str | None = None
-    workspace: Folder | None = (
-        None  # then `lakehouse` is the OneLake that holds its lakehouses
-    )
+    # With a workspace, `lakehouse` is the OneLake that holds its lakehouses.
+    workspace: Folder | None = None
     token: str = field(default_factory=new_token)
     log: Logger | None = None  # without one, what the notebook prints is dropped
-    terminal: Terminal | None = (
-        None  # without one, the notebook runs on past a breakpoint
-    )
+    # Without one, the notebook runs on past a breakpoint.
+    terminal: Terminal | None = None
     is_for_pipeline: bool = False
     usage: Usage = field(default_factory=Usage)
     writes: Writes | None = None
@@ -113,14 +113,15 @@ class LocalJob:
         self.writes = None
         if not isinstance(program, Notebook):
             raise only_on_fabric(program if isinstance(program, str) else program.name)
-        process, order = self._prepare(program, parameters, compute.spark_properties)
+        process, request = self._prepare(program, parameters, compute.spark_properties)
         started = time.monotonic()
         try:
             with workers.borrowed(process) as worker:
-                worker.send(order)
+                worker.send(request)
                 ending = self._follow(worker)
         finally:
-            self.usage = Usage(None, round(time.monotonic() - started, 3), self._cores)
+            seconds = round(time.monotonic() - started, 3)
+            self.usage = Usage(running_seconds=seconds, cores=self._cores)
         if isinstance(ending, FabricAssetsError):
             raise ending
         exit_value, read_sample = ending
@@ -151,23 +152,20 @@ class LocalJob:
             tell = self.log.info if self.log else logging.getLogger(__name__).info
             process = launch.for_notebook(notebook, environment, tell, properties)
 
-        own = {
-            **environment.spark_settings,
-            **(notebook.configuration.get("conf") or {}),
-        }
-        settings = {
-            k: v if isinstance(v, str) else json.dumps(v) for k, v in own.items()
-        }
+        configured = notebook.configuration.get("conf") or {}
+        settings = {}
+        for name, value in {**environment.spark_settings, **configured}.items():
+            settings[name] = value if isinstance(value, str) else json.dumps(value)
         return process, NotebookRequest(
-            notebook,
-            parameters,
-            {**settings, **properties},
-            storage,
-            sample.native_root if sample else None,
-            self.workspace,
-            Path.cwd(),
-            dict(os.environ),
-            _STAGE_SECONDS,
+            notebook=notebook,
+            parameters=parameters,
+            spark_settings={**settings, **properties},
+            storage=storage,
+            sample=sample.native_root if sample else None,
+            workspace=self.workspace,
+            folder=Path.cwd(),
+            environment=dict(os.environ),
+            stage_seconds=_STAGE_SECONDS,
             stops_at_error=bool(self.terminal and self.terminal.stops_at_error),
             is_for_pipeline=self.is_for_pipeline,
         )
@@ -175,7 +173,7 @@ class LocalJob:
     def _located(self, library: str, notebook: Notebook) -> str:
         """A file among the notebook's resources or in its lakehouse gets its path here."""
         resource = library.removeprefix("./").removeprefix("builtin/")
-        if "builtin/" in library[:10] and notebook.resources:
+        if "builtin/" in library[: len("./builtin/")] and notebook.resources:
             return str(notebook.resources / resource)
         if not (library.startswith(MOUNT) and self.lakehouse):
             return library
@@ -192,7 +190,7 @@ class LocalJob:
         is_spent = False
         while (left := deadline - time.monotonic()) > 0:
             try:
-                kind, content = worker.messages.get(timeout=min(left, 0.5))
+                kind, content = worker.messages.get(timeout=min(left, _WAIT_SECONDS))
             except queue.Empty:
                 continue
             match kind:

@@ -21,6 +21,8 @@ from fabric_assets.notebook_source.redaction import without_secrets
 from fabric_assets.notebook_source.transcript import Transcript
 
 _OUTPUT_SECONDS = 0.2
+# Starting an engine is mostly imports, which leave no garbage.
+_ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 def _start_sail() -> Any:
@@ -41,9 +43,9 @@ def _start_sail() -> Any:
 
 def _cores_of(context: Any) -> int:
     local = re.match(r"local\[(\d+|\*)", context.master)
-    return (
-        int(local[1]) if local and local[1] != "*" else int(context.defaultParallelism)
-    )
+    if local and local[1] != "*":
+        return int(local[1])
+    return int(context.defaultParallelism)
 
 
 def _active_stages(context: Any) -> str:
@@ -57,8 +59,9 @@ def _active_stages(context: Any) -> str:
 
 
 class _Printed:
-    """One for the process, since a notebook's logger keeps its stream for the next
-    notebook.
+    """Stands in for the standard streams, and writes to the present transcript.
+
+    That is shared, since a notebook's logger keeps its stream for the next notebook.
     """
 
     transcript = Transcript()
@@ -110,79 +113,78 @@ class _Child:
     def serve(self) -> None:
         debugger.connect(self._ask)
         while True:
-            order = None
+            request = None
             try:
                 self._start_engine()
-                order = self._received.get()
-                ending = "done", self._run(order)
+                request = self._received.get()
+                ending = "done", self._run(request)
             except Exception as error:
-                order or self._received.get()
+                if not request:  # the engine failed, which is the next request's answer
+                    self._received.get()
                 ending = "failed", _sendable(error)
             if isolation.spent_because:
                 self._send("spent", None)
             self._send(*ending)
 
     def _start_engine(self) -> None:
-        """Also again, after a notebook has stopped Spark."""
+        """Starts the engine, unless it is running. A notebook may have stopped Spark."""
         is_running = self._context and self._context._jsc
         if self._engine == "sail":
             self._sail = self._sail or _start_sail()
         elif self._engine != "python" and not is_running:
             from fabric_assets.engines.local import jvm
 
-            ahead = ["fabric_assets.engines.local.onelake.session"] * (
-                self._engine == "delta"
-            )
+            ahead = []
+            if self._engine == "delta":
+                ahead.append("fabric_assets.engines.local.onelake.session")
             self._context = jvm.start_spark(self._config, ahead)
 
-    def _run(self, order: NotebookRequest) -> Any:
-        os.chdir(order.folder)
-        own = {
-            name: os.environ[name]
-            for name in ("SPARK_CONNECT_MODE_ENABLED",)
-            if self._sail
-        }
+    def _run(self, request: NotebookRequest) -> Any:
+        os.chdir(request.folder)
+        kept = {}
+        if self._sail:
+            name = "SPARK_CONNECT_MODE_ENABLED"
+            kept[name] = os.environ[name]
         os.environ.clear()
-        os.environ |= {**order.environment, **own}
-        transcript = _Printed.transcript = Transcript()
-        self._send(
-            "cores", _cores_of(self._context) if self._context else os.cpu_count()
-        )
+        os.environ |= {**request.environment, **kept}
+        transcript = Transcript()
+        _Printed.transcript = transcript
+        cores = _cores_of(self._context) if self._context else os.cpu_count()
+        self._send("cores", cores)
         ended = threading.Event()
         reporter = threading.Thread(
-            target=self._report, args=[transcript, order, ended]
+            target=self._report, args=[transcript, request, ended]
         )
         reporter.start()
         try:
             with redirect_stdout(_Printed()), redirect_stderr(_Printed()):
                 if self._engine in ("sail", "spark"):
-                    return self._run_sales_job(order, transcript), False
+                    return self._run_sales_job(request, transcript), False
                 from fabric_assets.engines.local.onelake.running import run_order
 
-                return run_order(order, self._context, transcript, self._send)
+                return run_order(request, self._context, transcript, self._send)
         finally:
             transcript.end_line()
             ended.set()
             reporter.join()
 
     def _run_sales_job(
-        self, order: NotebookRequest, transcript: Transcript
+        self, request: NotebookRequest, transcript: Transcript
     ) -> str | None:
         from fabric_assets.engines.local import jvm
         from fabric_assets.engines.local.cells import Kernel
 
-        spark = self._sail or jvm.plain_session(self._context, order.spark_settings)
-        return Kernel({"spark": spark}, transcript).run(
-            order.notebook, order.parameters
-        )
+        spark = self._sail or jvm.plain_session(self._context, request.spark_settings)
+        kernel = Kernel({"spark": spark}, transcript)
+        return kernel.run(request.notebook, request.parameters)
 
     def _report(
-        self, transcript: Transcript, order: NotebookRequest, ended: threading.Event
+        self, transcript: Transcript, request: NotebookRequest, ended: threading.Event
     ) -> None:
         """Sends the notebook's output as it grows, and now and then Spark's progress."""
         entries_sent = 0
         stages_sent = ""
-        stages_due = time.monotonic() + order.stage_seconds
+        stages_due = time.monotonic() + request.stage_seconds
         while True:
             is_last = ended.wait(_OUTPUT_SECONDS)
             entries = list(transcript.entries)
@@ -192,7 +194,7 @@ class _Child:
             if is_last:
                 return
             if self._context and time.monotonic() >= stages_due:
-                stages_due = time.monotonic() + order.stage_seconds
+                stages_due = time.monotonic() + request.stage_seconds
                 with suppress(Exception):
                     stages = _active_stages(self._context)
                     if stages and stages != stages_sent:
@@ -209,7 +211,5 @@ def _sendable(error: Exception) -> FabricAssetsError:
 
 
 def main() -> None:
-    gc.set_threshold(
-        50_000
-    )  # starting an engine is mostly imports, which leave no garbage
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     _Child().serve()

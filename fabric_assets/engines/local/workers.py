@@ -43,6 +43,8 @@ class Launch:
 
 
 class Worker:
+    """A child process, to which requests are sent and from which `messages` come."""
+
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self._process = subprocess.Popen(
@@ -87,7 +89,8 @@ class Worker:
         with suppress(psutil.Error, OSError):
             started = psutil.Process(self._process.pid).children()
             self._process.stdin.close()
-            for process in psutil.wait_procs(started, _ENDING_SECONDS)[1]:
+            _, still_alive = psutil.wait_procs(started, _ENDING_SECONDS)
+            for process in still_alive:
                 process.kill()
 
     def kill(self) -> None:
@@ -112,20 +115,23 @@ def _this_package() -> str:
 
 
 def start_early(launch: Launch) -> None:
-    """Ahead of its first use."""
+    """Starts a worker ahead of its first use."""
     if not any(worker.launch == launch for worker in _idle):
         _idle.append(Worker(launch))
+
+
+def _take_idle(launch: Launch) -> Worker | None:
+    for worker in list(_idle):
+        if worker.launch == launch and worker.is_alive:
+            _idle.remove(worker)
+            return worker
+    return None
 
 
 @contextmanager
 def borrowed(launch: Launch) -> Iterator[Worker]:
     """A worker for one notebook. It is killed if the block raises."""
-    fitting = (
-        worker for worker in list(_idle) if worker.launch == launch and worker.is_alive
-    )
-    if worker := next(fitting, None):
-        _idle.remove(worker)
-    worker = worker or Worker(launch)
+    worker = _take_idle(launch) or Worker(launch)
     try:
         yield worker
     except BaseException:

@@ -22,9 +22,8 @@ WORKSPACE_ADDRESS = f"abfss://{WORKSPACE_ID}@{ONELAKE_HOST}"
 NO_LAKEHOUSE = f"{WORKSPACE_ADDRESS}/no-default-lakehouse"
 
 _SCHEMES = ("abfss", "abfs", "wasbs", "wasb")
-_NOT_MOUNTED = (  # no such class, for an address that we never saw
-    "fabric_assets.NotMounted"
-)
+# There is no such class. It serves an address that we never saw.
+_NOT_MOUNTED = "fabric_assets.NotMounted"
 _MOUNTING = "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme"
 HADOOP_SETTINGS = {
     "fs.defaultFS": WORKSPACE_ADDRESS,
@@ -41,6 +40,7 @@ _PIECE = r"""[^/\s'"`]"""
 _ADDRESS = re.compile(
     rf"(?P<root>(abfss?|wasbs?)://{_PIECE}+@{_PIECE}+)/*(?P<item>{_PIECE}*)"
 )
+_PLAIN_ROOT = re.compile(r"\w+://[\w.%-]+@[\w.-]+")
 _REFUSED = re.compile(r"fabric-assets-refusal-(\d+)")
 
 
@@ -49,7 +49,7 @@ def address_of(lakehouse: LakehouseFacts) -> str:
 
 
 def absolute(folders: Folders, path: str) -> str:
-    """A path such as `Files/x` as an address. Any other stays as it is."""
+    """Turns a path such as `Files/x` into an address. Any other stays as it is."""
     if re.match(r"/|\w+:", path):
         return path
     names = folders.names
@@ -75,18 +75,17 @@ class Mounts:
         self._open: dict[str, Any] = {}  # a file system by its root
         self._reasons: list[str] = []
 
-        scratch = self._java.java.io.File(
-            self._java.System.getProperty("java.io.tmpdir")
-        )
-        # A stream without a checkpoint of its own gets one there, with no scheme.
-        self._link(
-            WORKSPACE_ADDRESS, scratch.getCanonicalPath(), scratch.toURI().toString()
-        )
-        self._link(
-            WORKSPACE_ADDRESS, "/no-default-lakehouse", self._refusing(NO_DEFAULT)
-        )
-        for path in (scratch.getCanonicalPath(), "/no-default-lakehouse"):
-            self._seen.add((WORKSPACE_ADDRESS, path.split("/")[1]))
+        temporary_folder = self._java.System.getProperty("java.io.tmpdir")
+        scratch = self._java.java.io.File(temporary_folder)
+        links = {
+            # A stream without a checkpoint of its own gets one there, with no scheme.
+            scratch.getCanonicalPath(): scratch.toURI().toString(),
+            "/no-default-lakehouse": self._refusing(NO_DEFAULT),
+        }
+        for path, target in links.items():
+            self._link(WORKSPACE_ADDRESS, path, target)
+            top_folder = path.split("/")[1]
+            self._seen.add((WORKSPACE_ADDRESS, top_folder))
         self._link_lakehouses(WORKSPACE_ADDRESS)
         self._reopen(WORKSPACE_ADDRESS)
 
@@ -95,19 +94,18 @@ class Mounts:
 
         It may be mere data.
         """
-        for found in _ADDRESS.finditer(text):
-            root = found["root"]
-            item = found["item"]
+        for match in _ADDRESS.finditer(text):
+            root = match["root"]
+            item = match["item"]
             with self._lock:
                 if (root, item) not in self._seen:
                     self._mount(root, item)
 
     def reason_in(self, error: str) -> str | None:
-        """Why we cannot provide the address at which Spark has failed, if that is what
-        it did.
-        """
-        if found := _REFUSED.search(error):
-            return self._reasons[int(found[1])]
+        """Returns our reason, if Spark's error comes of an address that we refused."""
+        refusal = _REFUSED.search(error)
+        if refusal:
+            return self._reasons[int(refusal[1])]
         if _NOT_MOUNTED in error:
             return (
                 "It uses storage outside OneLake, at an address that only Spark has"
@@ -121,12 +119,11 @@ class Mounts:
 
     def _mount(self, root: str, item: str) -> None:
         self._seen.add((root, item))
-        if not re.fullmatch(
-            r"\w+://[\w.%-]+@[\w.-]+", root
-        ):  # such as a template with braces
+        if not _PLAIN_ROOT.fullmatch(root):  # such as a template with braces
             return
+        item_path = f"/{item or '_'}"
         try:
-            self._folders.names.path(f"{root}/{item or '_'}")
+            self._folders.names.path(root + item_path)
         except SettingsError as error:
             is_outside = "outside OneLake" in str(error)
             if root in self._open and (is_outside or not item):
@@ -135,21 +132,25 @@ class Mounts:
                 self._link_outside(root, str(error))
             else:
                 self._link_lakehouses(root)
-                self._link(root, f"/{item or '_'}", self._refusing(str(error)))
+                self._link(root, item_path, self._refusing(str(error)))
         else:
             self._link_lakehouses(root)
             self._link_lakehouse(root, item)
         self._reopen(root)
 
     def _link_lakehouses(self, root: str) -> None:
-        if root not in self._open:
-            for item in {facts.id for facts in self._folders.names.lakehouses.values()}:
-                self._link_lakehouse(root, item)
+        if root in self._open:
+            return
+        lakehouses = self._folders.names.lakehouses.values()
+        ids = {facts.id for facts in lakehouses}
+        for item in ids:
+            self._link_lakehouse(root, item)
 
     def _link_lakehouse(self, root: str, item: str) -> None:
         self._seen.add((root, item))
         name = re.sub(r"(?i)\.lakehouse$", "", unquote(item))
-        folder = self._folders.lakehouse(self._folders.names.lakehouse(name).name)
+        facts = self._folders.names.lakehouse(name)
+        folder = self._folders.lakehouse(facts.name)
         self._link(root, f"/{item}", folder.as_uri())
 
     def _link_outside(self, root: str, reason: str) -> None:
@@ -160,26 +161,28 @@ class Mounts:
                 self._link(root, address.removeprefix(root), folder.as_uri())
 
     def _refusing(self, reason: str) -> str:
+        """Returns an address whose use fails, with an error that leads to `reason`."""
+        number = len(self._reasons)
         self._reasons.append(reason)
-        return f"fabric-assets-refusal-{len(self._reasons) - 1}://nowhere/"
+        return f"fabric-assets-refusal-{number}://nowhere/"
 
     def _link(self, root: str, path: str, target: str) -> None:
-        """An empty path stands for all that no other link covers."""
+        """Mounts `target` at a path. An empty path covers all that no other link does."""
         kind = f"link.{path}" if path else "linkFallback"
-        name = f"fs.viewfs.mounttable.{root.partition('://')[2]}.{kind}"
-        self._hadoop.set(name, target)
+        _, _, authority = root.partition("://")
+        self._hadoop.set(f"fs.viewfs.mounttable.{authority}.{kind}", target)
 
     def _reopen(self, root: str) -> None:
-        """Hadoop keeps the file system, and hands it to all that ask, whatever their
-        settings.
+        """Opens a root's file system anew, so that it reads the present mounts.
+
+        Hadoop keeps it, and hands it to all that ask, whatever their settings.
         """
         hadoop_fs = self._java.org.apache.hadoop.fs
         if root in self._open:
             self._open.pop(root).close()
-        self._open[root] = hadoop_fs.FileSystem.get(
-            self._java.java.net.URI(root), self._hadoop
-        )
+        uri = self._java.java.net.URI(root)
+        file_system = hadoop_fs.FileSystem.get(uri, self._hadoop)
+        self._open[root] = file_system
         if root == WORKSPACE_ADDRESS:
-            self._open[root].setWorkingDirectory(
-                hadoop_fs.Path(absolute(self._folders, ""))
-            )
+            home = absolute(self._folders, "")
+            file_system.setWorkingDirectory(hadoop_fs.Path(home))

@@ -31,11 +31,14 @@ from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, LakehouseFacts, NameRe
 from fabric_assets.notebook_source.sql import quoted
 
 _VIEW_SUFFIX = ".view"
+_GIVEN_ARGUMENTS = 5  # of Spark's CatalogTable; the others keep their defaults
 _VIEW_TEXT = 14  # its position among the arguments of Spark's CatalogTable
 
 
 @dataclass(frozen=True)
 class Database:
+    """A lakehouse or one of its schemas, as a database in Spark's catalog."""
+
     name: str  # in Spark's catalog
     lakehouse: LakehouseFacts = field(compare=False)
     root: Path  # the lakehouse's folder
@@ -50,12 +53,11 @@ class Database:
         )
 
     def address(self, folder: Path) -> str:
-        return (
-            f"{address_of(self.lakehouse)}/{folder.relative_to(self.root).as_posix()}"
-        )
+        path = folder.relative_to(self.root).as_posix()
+        return f"{address_of(self.lakehouse)}/{path}"
 
     def table_names(self) -> list[str]:
-        """Of its tables and views."""
+        """Returns the names of its tables and views, in lower case."""
         tables = [
             folder.name for folder in self.folder.glob("[!.]*") if is_table(folder)
         ]
@@ -77,9 +79,7 @@ class SessionTable:
     def folder(self) -> Path:
         database = self.database
         if database.lakehouse.has_schemas is None and database.is_permanent:
-            return folder_of(
-                database.root, f"Tables/{self.name}"
-            )  # which may be in dbo
+            return folder_of(database.root, f"Tables/{self.name}")  # maybe in dbo
         return child(database.folder, self.name)
 
     @property
@@ -88,6 +88,8 @@ class SessionTable:
 
 
 class SessionCatalog:
+    """Keeps the catalog of one Spark session in step with the lakehouses' folders."""
+
     def __init__(self, session: Any, folders: Folders) -> None:
         """`session` is Java's."""
         self.session = session
@@ -111,6 +113,7 @@ class SessionCatalog:
             session.catalog().setCurrentDatabase(quoted(self.database([]).name))
 
     def use(self, parts: Sequence[str]) -> None:
+        """Makes bare names lead to this lakehouse or schema, as USE does."""
         with refusing():
             lakehouse, schema = self.folders.names.namespace(
                 self._as_fabric_names_it(parts)
@@ -120,9 +123,9 @@ class SessionCatalog:
         )
 
     def database(self, parts: Sequence[str]) -> Database:
-        """What the parts before a table's own name stand for.
+        """Returns the database that the parts before a table's own name stand for.
 
-        Registers it, if it exists.
+        It is registered, if it exists.
         """
         names = self.folders.names
         with refusing():
@@ -132,62 +135,67 @@ class SessionCatalog:
         _refuse_unless_a_folders_name(schema)
         root = self.folders.lakehouse(lakehouse.name)
         if schema == DEFAULT_SCHEMA and not lakehouse.has_schemas:
-            database = Database(
-                lakehouse.name.lower(), lakehouse, root, root / "Tables"
-            )
+            name = lakehouse.name.lower()
+            folder = root / "Tables"
         else:
             name = _name_of_schema(names, lakehouse, schema)
-            database = Database(name, lakehouse, root, child(root / "Tables", schema))
-        exists = database.is_permanent or (
-            database.folder.is_dir() and not is_table(database.folder)
-        )
+            folder = child(root / "Tables", schema)
+        database = Database(name, lakehouse, root, folder)
+        exists = database.is_permanent or (folder.is_dir() and not is_table(folder))
         with self._lock:
-            if exists and not self._external.databaseExists(database.name):
-                entry = self._database_entry(
-                    database.name, database.address(database.folder)
-                )
+            if exists and not self._external.databaseExists(name):
+                entry = self._database_entry(name, database.address(folder))
                 self._external.createDatabase(entry, True)
         return database
 
     def _as_fabric_names_it(self, parts: Sequence[str]) -> Sequence[str]:
-        """A notebook may use a database's name that Spark has told it."""
-        lakehouse, joint, schema = (parts[0] if len(parts) == 1 else "").partition("__")
-        return (
-            [lakehouse, schema]
-            if joint and lakehouse in self.folders.names.lakehouses
-            else parts
-        )
+        """Splits a name such as `gold__sales`, which Spark may have told the notebook."""
+        if len(parts) != 1:
+            return parts
+        lakehouse, separator, schema = parts[0].partition("__")
+        if separator and lakehouse in self.folders.names.lakehouses:
+            return [lakehouse, schema]
+        return parts
 
     def refuse_if_ambiguous(
         self, parts: Sequence[str], *, makes_schema: bool = False
     ) -> None:
-        """`silver.t` may mean a schema of the present lakehouse, or a lakehouse without
-        schemas.
+        """Refuses a name that may be a schema, or a lakehouse without schemas.
+
+        In `silver.t`, `silver` may be either.
         """
-        names = self.folders.names
-        own = names.lakehouses.get((names.database or names.default or "").lower())
-        namesake = names.lakehouses.get(parts[0].lower()) if len(parts) == 1 else None
-        if not (own and own.has_schemas and namesake and not namesake.has_schemas):
+        if len(parts) != 1:
             return
-        schema = child(self.folders.lakehouse(own.name) / "Tables", parts[0])
-        if makes_schema or schema.is_dir():
+        [name] = parts
+        names = self.folders.names
+        current_name = names.database or names.default or ""
+        current = names.lakehouses.get(current_name.lower())
+        if not current or not current.has_schemas:
+            return
+        namesake = names.lakehouses.get(name.lower())
+        if not namesake or namesake.has_schemas:
+            return
+        tables = self.folders.lakehouse(current.name) / "Tables"
+        if makes_schema or child(tables, name).is_dir():
             refuse(
-                f"{parts[0]} may be a schema of {own.name} or a lakehouse, and which"
-                f" Fabric takes is not known. Write {own.name}.{parts[0]} or"
+                f"{name} may be a schema of {current.name} or a lakehouse, and which"
+                f" Fabric takes is not known. Write {current.name}.{name} or"
                 f" {namesake.name}.dbo."
             )
 
     def schema_names(self, lakehouse: str | None = None) -> list[str]:
-        """Where there are no schemas, Fabric lists the lakehouses."""
+        """Lists a lakehouse's schemas or, as on Fabric, the lakehouses if it has none."""
         names = self.folders.names
         with refusing():
             facts = names.lakehouse(lakehouse)
         if facts.has_schemas is False:
             return sorted({other.name.lower() for other in names.lakehouses.values()})
-        folders = (self.folders.lakehouse(facts.name) / "Tables").glob("[!.]*/")
-        return sorted(
-            {DEFAULT_SCHEMA, *(path.name for path in folders if not is_table(path))}
-        )
+        tables = self.folders.lakehouse(facts.name) / "Tables"
+        schemas = {DEFAULT_SCHEMA}
+        for folder in tables.glob("[!.]*/"):
+            if not is_table(folder):
+                schemas.add(folder.name)
+        return sorted(schemas)
 
     def table(self, parts: Sequence[str]) -> SessionTable | None:
         """Registers the table or view, if it exists.
@@ -196,11 +204,12 @@ class SessionCatalog:
         """
         names = self.folders.names
         is_bare = len(parts) == 1
-        if (is_bare and not (names.database or names.default)) or parts[
-            0
-        ].lower() == "global_temp":
+        if is_bare and not (names.database or names.default):
             return None
-        if parts[0].lower() == "pbi" and len(parts) > 2:
+        first_part = parts[0].lower()
+        if first_part == "global_temp":
+            return None
+        if first_part == "pbi" and len(parts) > 2:
             unsupported("a query of a semantic model")
         table = SessionTable(self.database(parts[:-1]), parts[-1].lower())
         _refuse_unless_a_folders_name(table.name)
@@ -223,10 +232,12 @@ class SessionCatalog:
             if is_table(folder):
                 # Managed, so that DROP TABLE removes the folder. Of a link it removes
                 # only that.
-                entry = (table.database.address(folder), "MANAGED")
+                address = table.database.address(folder)
+                kind = "MANAGED"
             elif made_up and is_table(made_up):
                 self.has_read_sample = True
-                entry = (f"file:{made_up}", "EXTERNAL")
+                address = f"file:{made_up}"
+                kind = "EXTERNAL"
             elif table.view_file.exists():
                 if not is_known:
                     self._register_view(table)
@@ -236,7 +247,8 @@ class SessionCatalog:
                     self._forget(table)
                 return
             if not is_known:
-                self._external.createTable(self._table_entry(table, *entry), True)
+                entry = self._table_entry(table, address, kind)
+                self._external.createTable(entry, True)
 
     def settle(self, table: SessionTable) -> bool:
         """Makes the folder agree with the catalog, after a statement that may create or
@@ -247,10 +259,9 @@ class SessionCatalog:
         folder = table.folder
         if not self._is_known(table):
             table.view_file.unlink(missing_ok=True)
-            is_shortcut = self.folders.names.is_shortcut(
-                table.database.lakehouse.name,
-                folder.relative_to(table.database.root).as_posix(),
-            )
+            lakehouse = table.database.lakehouse.name
+            path = folder.relative_to(table.database.root).as_posix()
+            is_shortcut = self.folders.names.is_shortcut(lakehouse, path)
             if folder.is_symlink() and not is_shortcut:
                 folder.unlink()
             return False
@@ -259,30 +270,25 @@ class SessionCatalog:
             return True
         provider = entry.provider().get().lower()
         if provider != "delta":
-            self._external.dropTable(table.database.name, table.name, True, False)
+            self._drop(table)
             unsupported(f"a table in the format {provider}")
-        location = self.folders.path(unquote(entry.location().toString()))
-        if location.resolve() != folder.resolve() and (
-            folder.is_symlink() or not folder.exists()
-        ):
+        address = unquote(entry.location().toString())
+        location = self.folders.path(address).resolve()
+        lies_elsewhere = location != folder.resolve()
+        if lies_elsewhere and (folder.is_symlink() or not folder.exists()):
             folder.unlink(missing_ok=True)
-            folder.symlink_to(
-                os.path.relpath(location.resolve(), folder.parent.resolve())
-            )
+            folder.symlink_to(os.path.relpath(location, folder.parent.resolve()))
         return True
 
     def keep_view(self, view: SessionTable, query: str) -> None:
         """Stores a view that Spark has just made, with its names as they were written."""
-        columns = (
-            self._external.getTable(view.database.name, view.name).schema().fieldNames()
-        )
-        listed = ", ".join(map(quoted, columns))
-        own_columns = ", ".join(
-            map(quoted, self.session.sql(self.rewrite(query)).columns())
-        )
+        entry = self._external.getTable(view.database.name, view.name)
+        aliases = ", ".join(map(quoted, entry.schema().fieldNames()))
+        rows = self.session.sql(self.rewrite(query))
+        selected = ", ".join(map(quoted, rows.columns()))
         stored = {
             "query": (
-                f"SELECT * FROM (SELECT {own_columns} FROM ({query}\n)) AS v({listed})"
+                f"SELECT * FROM (SELECT {selected} FROM ({query}\n)) AS v({aliases})"
             ),
             **self.origin(),
         }
@@ -312,8 +318,9 @@ class SessionCatalog:
 
     @contextmanager
     def session_of(self, origin: Mapping[str, Any]) -> Iterator[Any]:
-        """One in which names and paths mean what they did then, and no temporary view
-        hides any.
+        """Gives a session in which names and paths mean what they did at `origin`.
+
+        No temporary view hides any of them.
         """
         names = self.folders.names
         home = self.folders.home
@@ -331,9 +338,8 @@ class SessionCatalog:
             self.folders.home = home
 
     def _register_unresolved_view(self, view: SessionTable, query: str) -> None:
-        entry = self._table_entry(
-            view, view.database.address(view.folder), "VIEW", query
-        )
+        address = view.database.address(view.folder)
+        entry = self._table_entry(view, address, "VIEW", query)
         self._external.createTable(entry, True)
 
     def _is_known(self, table: SessionTable) -> bool:
@@ -344,9 +350,19 @@ class SessionCatalog:
         )
 
     def _forget(self, table: SessionTable) -> None:
-        """Dropping a managed table would remove its folder, with whatever is there now."""
+        """Takes a table out of the catalog, and leaves its folder.
+
+        Dropping a managed table would remove the folder, with whatever is there now.
+        """
         self._external.alterTable(self._table_entry(table, NO_LAKEHOUSE, "EXTERNAL"))
-        self._external.dropTable(table.database.name, table.name, True, False)
+        self._drop(table)
+
+    def _drop(self, table: SessionTable) -> None:
+        ignore_if_missing = True
+        purge = False
+        self._external.dropTable(
+            table.database.name, table.name, ignore_if_missing, purge
+        )
 
     def _database_entry(self, name: str, address: str) -> Any:
         catalog = self._java.org.apache.spark.sql.catalyst.catalog
@@ -357,9 +373,9 @@ class SessionCatalog:
     def _table_entry(
         self, table: SessionTable, address: str, kind: str, query: str | None = None
     ) -> Any:
-        """As in Fabric's metastore, it has no columns.
+        """Makes Spark's record of a table or view.
 
-        Delta takes those from the table's log.
+        As in Fabric's metastore, it has no columns. Delta takes those from the table's log.
         """
         spark_sql = self._java.org.apache.spark.sql
         catalog = spark_sql.catalyst.catalog
@@ -394,7 +410,7 @@ class SessionCatalog:
 
 @cache
 def _default_arguments(java: Any) -> dict[int, Any]:
-    """Those of CatalogTable after its first five, by position.
+    """Returns the defaults of CatalogTable's later arguments, by position.
 
     Spark's versions differ in them.
     """
@@ -404,13 +420,16 @@ def _default_arguments(java: Any) -> dict[int, Any]:
         int(name.removeprefix(prefix)) for name in dir(kind) if prefix in name
     )
     return {
-        number: getattr(kind, f"{prefix}{number}")() for number in numbers if number > 5
+        number: getattr(kind, f"{prefix}{number}")()
+        for number in numbers
+        if number > _GIVEN_ARGUMENTS
     }
 
 
 def _name_of_schema(names: NameResolver, lakehouse: LakehouseFacts, schema: str) -> str:
-    """A schema of the default lakehouse keeps its own name, unless a lakehouse has
-    that.
+    """Returns a schema's name in Spark's catalog, such as `gold__sales`.
+
+    A schema of the default lakehouse keeps its own name, unless a lakehouse has that.
     """
     namesake = names.lakehouses.get(schema)
     is_taken = schema == "default" or (namesake and not namesake.has_schemas)

@@ -39,6 +39,8 @@ class _TimeIsUp(BaseException):
 
 @dataclass(frozen=True)
 class Notebooks:
+    """`notebookutils.notebook`, with its own names for methods and arguments."""
+
     _run: RunChild
     _cancel_spark_jobs: Callable[[], None]
     _context: Callable[[], Record]  # of the notebook that calls
@@ -80,7 +82,8 @@ class Notebooks:
 
         def before_cell() -> None:
             nonlocal started
-            started = time.monotonic() if is_per_cell else started
+            if is_per_cell:
+                started = time.monotonic()
 
         def run() -> None:
             try:
@@ -91,11 +94,8 @@ class Notebooks:
         thread = threading.Thread(target=run, daemon=True)
         thread.start()
         while not wait([ending], _POLL_SECONDS).done:
-            if (
-                seconds
-                and time.monotonic() - started > seconds
-                and not debugger.has_stopped()
-            ):
+            is_overdue = seconds and time.monotonic() - started > seconds
+            if is_overdue and not debugger.has_stopped():
                 self._stop(thread)
                 raise TimeoutError(
                     f"The notebook {name} passed its time limit of {seconds} s."
@@ -104,8 +104,9 @@ class Notebooks:
         return ending.result()
 
     def _stop(self, thread: threading.Thread) -> None:
-        """The exception arrives when the thread next runs Python, so Spark's work is
-        cancelled.
+        """Raises an exception within a child's thread.
+
+        It arrives only when the thread next runs Python, so Spark's work is cancelled.
         """
         identity = ctypes.c_ulong(thread.ident or 0)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
@@ -129,10 +130,9 @@ class Notebooks:
                 results[activity["name"]] = {"exitVal": "", "exception": failure}
             else:
                 results[activity["name"]] = self._run_activity(activity, results)
-        if faults := [
-            str(one["exception"]) for one in results.values() if one["exception"]
-        ]:
-            raise RunMultipleFailedException(faults[0], results)
+        for result in results.values():
+            if result["exception"]:
+                raise RunMultipleFailedException(str(result["exception"]), results)
         return results
 
     def _run_activity(
@@ -144,9 +144,8 @@ class Notebooks:
 
         self._require_own(activity.get("workspace"))
         path = activity.get("path", activity["name"])
-        arguments = {
-            name: filled(value) for name, value in (activity.get("args") or {}).items()
-        }
+        given = activity.get("args") or {}
+        arguments = {name: filled(value) for name, value in given.items()}
         seconds = activity.get("timeoutPerCellInSeconds", _DEFAULT_SECONDS)
         failure = None
         for _ in range(activity.get("retry", 0) + 1):
@@ -160,7 +159,10 @@ class Notebooks:
 
 
 def _in_order(dag: Any) -> list[dict[str, Any]]:
-    """Raises for a name that is used twice, a dependency on none, and a cycle."""
+    """Returns a DAG's activities, each after those that it depends on.
+
+    Raises for a name that is used twice, a dependency on none, and a cycle.
+    """
     if isinstance(dag, dict):
         activities = dag["activities"]
     else:
@@ -168,14 +170,15 @@ def _in_order(dag: Any) -> list[dict[str, Any]]:
             {"name": str(number), "path": name} for number, name in enumerate(dag)
         ]
     counts = Counter(activity["name"] for activity in activities)
-    if repeated := [name for name, count in counts.items() if count > 1]:
-        raise ValueError(f"Two activities are named {repeated[0]}.")
+    for name, count in counts.items():
+        if count > 1:
+            raise ValueError(f"Two activities are named {name}.")
     by_name = {activity["name"]: activity for activity in activities}
     needs = {
         name: activity.get("dependencies") or () for name, activity in by_name.items()
     }
-    if missing := [
-        name for names in needs.values() for name in names if name not in by_name
-    ]:
-        raise ValueError(f"No activity is named {missing[0]}.")
+    for dependencies in needs.values():
+        for name in dependencies:
+            if name not in by_name:
+                raise ValueError(f"No activity is named {name}.")
     return [by_name[name] for name in TopologicalSorter(needs).static_order()]

@@ -43,15 +43,16 @@ class Disk:
 
     def __init__(self, folders: Folders, scratch: Path) -> None:
         self._free = [folder.resolve() for folder in (scratch, *folders.lakehouses())]
-        self._started = (
-            scratch.stat().st_mtime_ns
-        )  # by the clock that files get theirs from
+        # By the clock that files get their times from.
+        self._started = scratch.stat().st_mtime_ns
         self._made: list[Path] = []
 
     def check_may_change(self, path: Path) -> None:
-        place = (
-            path.parent.resolve() / path.name if path.name != ".." else path.resolve()
-        )
+        """Refuses a path that the user had before, and notes one that is new."""
+        if path.name == "..":
+            place = path.resolve()
+        else:  # a link itself, and not its target
+            place = path.parent.resolve() / path.name
         if any(place.is_relative_to(folder) for folder in self._free):
             return
         if not (place.exists() or place.is_symlink()):
@@ -59,11 +60,14 @@ class Disk:
                 folder for folder in (place, *place.parents) if not folder.exists()
             ]
             self._made.append(missing[-1])
-        elif any(entry.lstat().st_mtime_ns < self._started for entry in _all_in(place)):
+        elif any(map(self._is_older, _all_in(place))):
             refuse(
                 f"{path} is on your own disk, outside the local OneLake, and this"
                 " notebook did not make it. So notebookutils does not change it."
             )
+
+    def _is_older(self, path: Path) -> bool:
+        return path.lstat().st_mtime_ns < self._started
 
     def remove_what_was_made(self) -> None:
         for path in self._made:
@@ -93,29 +97,22 @@ class Files:
         return self._folders.path(path)
 
     def _to_change(self, path: str | Path) -> Path:
-        found = path if isinstance(path, Path) else self._path(path)
-        self._disk.check_may_change(found)
-        refuse_if_owned(found)
-        return found
+        local_path = path if isinstance(path, Path) else self._path(path)
+        self._disk.check_may_change(local_path)
+        refuse_if_owned(local_path)
+        return local_path
 
     def _to_remove(self, path: str) -> Path:
-        found = self._path(path)
+        local_path = self._path(path)
         parent, _, name = path.rstrip("/").rpartition("/")
-        if (
-            re.search("(Files|Tables)", parent)
-            and (self._path(parent) / name).is_symlink()
-        ):
-            return self._to_change(
-                self._path(parent) / name
-            )  # a shortcut, and not its target
-        if any(
-            folder.is_relative_to(found.resolve())
-            for folder in self._folders.lakehouses()
-        ):
-            refuse(
-                f"Removing '{path}' would remove the whole lakehouse."
-            )  # as an empty name does
-        return self._to_change(found)
+        if re.search("(Files|Tables)", parent):
+            entry = self._path(parent) / name
+            if entry.is_symlink():
+                return self._to_change(entry)  # a shortcut, and not its target
+        for lakehouse in self._folders.lakehouses():
+            if lakehouse.is_relative_to(local_path.resolve()):  # as for an empty name
+                refuse(f"Removing '{path}' would remove the whole lakehouse.")
+        return self._to_change(local_path)
 
     def _new(self, path: str | Path) -> Path:
         file = self._to_change(path)
@@ -123,43 +120,45 @@ class Files:
         return file
 
     def mount(self, source: str, mountPoint: str, extraConfigs: Any = None) -> bool:
-        name = f"/{mountPoint.strip('/')}"
+        name = _mount_name(mountPoint)
         self._mounts[name] = MountPointInfo(name, source, str(self._path(source)))
         return True
 
     def unmount(self, mountPoint: str, extraConfigs: Any = None) -> bool:
-        return bool(self._mounts.pop(f"/{mountPoint.strip('/')}", None))
+        removed = self._mounts.pop(_mount_name(mountPoint), None)
+        return removed is not None
 
     def mounts(self, extraConfigs: Any = None) -> list[MountPointInfo]:
         mounted = list(self._mounts.values())
         if self._folders.names.default:
             source = absolute(self._folders, "").rstrip("/")
             local_path = str(self._folders.path(MOUNT))
-            mounted.insert(
-                0, MountPointInfo("/default", source, local_path, "default_lh")
-            )
+            default = MountPointInfo("/default", source, local_path, scope="default_lh")
+            mounted.insert(0, default)
         return mounted
 
     def getMountPath(self, mountPoint: str, scope: str = "") -> str:
         paths = {mount.mountPoint: mount.localPath for mount in self.mounts()}
-        return paths[f"/{mountPoint.strip('/')}"]
+        return paths[_mount_name(mountPoint)]
 
     def ls(self, dir: str) -> list[FileInfo]:
-        """Each path is in the form in which the folder was given, and a relative one an
-        address.
+        """Lists a folder, or a single file.
+
+        Each path has the form in which `dir` was given. A relative one becomes an address.
         """
-        found = self._path(dir)
+        local_path = self._path(dir)
         is_on_own_disk = self._own_folder and not re.match(r"\w+:", dir)
-        start = (
-            str(found) if is_on_own_disk else absolute(self._folders, dir).rstrip("/")
-        )
+        if is_on_own_disk:
+            start = str(local_path)
+        else:
+            start = absolute(self._folders, dir).rstrip("/")
         if start.startswith("/") and not self._own_folder:
-            start = f"file:{found}"
-        if found.is_file():
-            return [_info(found, start)]
+            start = f"file:{local_path}"
+        if local_path.is_file():
+            return [_info(local_path, start)]
         return [
             _info(path, f"{start}/{path.name}")
-            for path in sorted(found.iterdir())
+            for path in sorted(local_path.iterdir())
             if not path.name.endswith(".view") and path.exists()
         ]
 
@@ -217,12 +216,14 @@ class Files:
         create_path: bool | None = None,
         overwrite: bool = False,
     ) -> bool:
-        """Only in a Python notebook is a missing folder made by default."""
+        """Moves a file or folder. Only a Python notebook makes a missing folder unasked."""
         source = self._to_remove(src)
         target = self._to_change(self._target(source, dest))
         if target.exists() and not overwrite:
             raise FileExistsError(dest)
-        if create_path or (create_path is None and self._own_folder):
+        if create_path is None:
+            create_path = bool(self._own_folder)
+        if create_path:
             target.parent.mkdir(parents=True, exist_ok=True)
         elif not target.parent.is_dir():
             raise FileNotFoundError(
@@ -245,4 +246,15 @@ class Files:
 def _info(path: Path, address: str) -> FileInfo:
     size = path.stat().st_size if path.is_file() else 0
     modified = int(path.stat().st_mtime * 1000)
-    return FileInfo(path.name, address, size, path.is_dir(), path.is_file(), modified)
+    return FileInfo(
+        name=path.name,
+        path=address,
+        size=size,
+        isDir=path.is_dir(),
+        isFile=path.is_file(),
+        modifyTime=modified,
+    )
+
+
+def _mount_name(mount_point: str) -> str:
+    return "/" + mount_point.strip("/")

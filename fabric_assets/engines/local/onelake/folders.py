@@ -23,7 +23,10 @@ def is_table(folder: Path) -> bool:
 
 
 def properties_of(table: Path) -> dict[str, str]:
-    """Empty if the log cannot be read, which is then Spark's to report."""
+    """Returns a table's properties.
+
+    There are none if the log cannot be read, which is then Spark's to report.
+    """
     from deltalake import DeltaTable
     from deltalake.exceptions import DeltaError
 
@@ -34,11 +37,15 @@ def properties_of(table: Path) -> dict[str, str]:
 
 
 def why_owned(path: Path) -> str | None:
-    """Says so, if the path is in or around a table that one of our audited datasets
-    publishes.
+    """Returns why a path must not be changed, or None if it may be.
+
+    It must not if it is in or around a table that one of our audited datasets publishes.
     """
-    around = [*path.glob("*/"), *path.glob("*/*/")] if not is_table(path) else []
-    for table in filter(is_table, [path, *path.parents, *around]):
+    candidates = [path, *path.parents]
+    if not is_table(path):
+        candidates += path.glob("*/")
+        candidates += path.glob("*/*/")
+    for table in filter(is_table, candidates):
         properties = properties_of(table)
         if "fabric-assets.format" in properties:
             owner = properties.get("fabric-assets.owner", "fabric-assets")
@@ -50,17 +57,20 @@ def why_owned(path: Path) -> str | None:
 
 
 def refuse_if_owned(path: Path) -> None:
-    if reason := why_owned(path):
+    reason = why_owned(path)
+    if reason:
         refuse(reason)
 
 
 def child(parent: Path, name: str) -> Path:
-    """The entry of that name in any case, or else where it would be."""
-    if (parent / name).exists() or not parent.is_dir():
-        return parent / name
-    return next(
-        (p for p in parent.iterdir() if p.name.lower() == name.lower()), parent / name
-    )
+    """Returns the entry of that name in any case, or else where it would be."""
+    as_given = parent / name
+    if as_given.exists() or not parent.is_dir():
+        return as_given
+    for entry in parent.iterdir():
+        if entry.name.lower() == name.lower():
+            return entry
+    return as_given
 
 
 def folder_of(lakehouse: Path, path: str) -> Path:
@@ -68,12 +78,15 @@ def folder_of(lakehouse: Path, path: str) -> Path:
     top, *names = path.split("/")
     if top != "Tables":
         return lakehouse / path
-    other_names = (
-        names[1:] if names[:1] == [DEFAULT_SCHEMA] else [DEFAULT_SCHEMA, *names]
-    )
+    if names and names[0] == DEFAULT_SCHEMA:
+        other_names = names[1:]
+    else:
+        other_names = [DEFAULT_SCHEMA, *names]
     as_given = _below(lakehouse / top, names)
     other = _below(lakehouse / top, other_names)
-    return other if is_table(other) and not as_given.exists() else as_given
+    if is_table(other) and not as_given.exists():
+        return other
+    return as_given
 
 
 def _below(folder: Path, names: Sequence[str]) -> Path:
@@ -84,16 +97,17 @@ def _below(folder: Path, names: Sequence[str]) -> Path:
 
 @dataclass
 class Folders:
+    """Leads from a notebook's names and paths to folders on this machine."""
+
     names: NameResolver
     root: Path  # holds a folder for each lakehouse
-    own_folders: Mapping[str, Path] = field(default_factory=dict)  # but for these
-    sample: Path | None = (
-        None  # a lakehouse that is read for the tables that the default lacks
-    )
+    # The lakehouses that lie elsewhere than in `root`.
+    own_folders: Mapping[str, Path] = field(default_factory=dict)
+    # A lakehouse that is read for the tables that the default lacks.
+    sample: Path | None = None
     outside: Mapping[str, str] = field(default_factory=dict)  # `local.paths`
-    home: str | None = (
-        None  # where relative paths start, while that is not the default lakehouse
-    )
+    # Where relative paths start, while that is not the default lakehouse.
+    home: str | None = None
 
     @classmethod
     def of_onelake(
@@ -105,38 +119,40 @@ class Folders:
         it.
         """
         root.mkdir(parents=True, exist_ok=True)
-        there = (path.name for path in root.glob("[!.]*/"))
-        lakehouses = {name.lower(): LakehouseFacts(name) for name in there} | dict(
-            names.lakehouses
-        )
+        lakehouses = {}
+        for folder in root.glob("[!.]*/"):
+            lakehouses[folder.name.lower()] = LakehouseFacts(folder.name)
+        lakehouses.update(names.lakehouses)
         folders = cls(replace(names, lakehouses=lakehouses), root, outside=outside)
-        for facts in {
-            facts.name: facts for facts in names.lakehouses.values()
-        }.values():
-            lakehouse = folders.lakehouse(facts.name)
-            for top in (
-                "Files",
-                f"Tables/{DEFAULT_SCHEMA}" if facts.has_schemas else "Tables",
-            ):
-                (lakehouse / top).mkdir(parents=True, exist_ok=True)
-            for path, target in facts.shortcuts.items():
-                link = lakehouse / (path[0].upper() + path[1:])
-                if target and not (link.is_symlink() or link.exists()):
-                    link.parent.mkdir(parents=True, exist_ok=True)
-                    link.symlink_to(folders.of(target))
+        by_name = {facts.name: facts for facts in names.lakehouses.values()}
+        for facts in by_name.values():
+            folders._make_lakehouse(facts)
         return folders
+
+    def _make_lakehouse(self, facts: LakehouseFacts) -> None:
+        lakehouse = self.lakehouse(facts.name)
+        tables = f"Tables/{DEFAULT_SCHEMA}" if facts.has_schemas else "Tables"
+        for top in ("Files", tables):
+            (lakehouse / top).mkdir(parents=True, exist_ok=True)
+        for path, target in facts.shortcuts.items():
+            capitalised = path[0].upper() + path[1:]
+            link = lakehouse / capitalised
+            if target and not (link.is_symlink() or link.exists()):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(self.of(target))
 
     @classmethod
     def of_lakehouse(
         cls, folder: Path, known_as: Sequence[str], sample: Path | None
     ) -> "Folders":
+        """Takes one folder as the only lakehouse, which also has the names `known_as`."""
         only = LakehouseFacts(known_as[0] if known_as else folder.name)
-        lakehouses = dict.fromkeys(map(str.lower, (folder.name, *known_as)), only)
+        lakehouses = {name.lower(): only for name in (folder.name, *known_as)}
         return cls(
-            NameResolver(lakehouses, only.name),
-            folder.parent,
-            {only.name: folder},
-            sample,
+            names=NameResolver(lakehouses, only.name),
+            root=folder.parent,
+            own_folders={only.name: folder},
+            sample=sample,
         )
 
     def lakehouse(self, name: str) -> Path:
@@ -147,17 +163,15 @@ class Folders:
         return [self.lakehouse(name) for name in sorted(names)]
 
     def of(self, location: Location) -> Path:
-        """Whether or not it exists."""
+        """Returns the folder of a location, whether or not it exists."""
         return folder_of(self.lakehouse(location.lakehouse), location.path)
 
     def outside_folders(self) -> Iterator[tuple[str, Path]]:
         """Each outside address that has a local folder, the longest first."""
         for address in sorted(self.outside, key=len, reverse=True):
             lakehouse, _, path = self.outside[address].partition("/")
-            yield (
-                address.rstrip("/"),
-                self.lakehouse(self.names.lakehouse(lakehouse).name) / path,
-            )
+            facts = self.names.lakehouse(lakehouse)
+            yield address.rstrip("/"), self.lakehouse(facts.name) / path
 
     def path(self, given: object) -> Path:
         """Where a path or address leads. As on Fabric, nothing adds `dbo` to it."""
@@ -172,21 +186,19 @@ class Folders:
         if location:
             return self.lakehouse(location.lakehouse) / location.path
         literal = Path(re.sub("^file:(//)?", "", text))
-        # Spark escapes the addresses that it gives out.
-        is_escaped = text.startswith("file:") and Path(unquote(str(literal))).exists()
-        return (
-            Path(unquote(str(literal)))
-            if is_escaped and not literal.exists()
-            else literal
-        )
+        if text.startswith("file:"):
+            # Spark escapes the addresses that it gives out.
+            unescaped = Path(unquote(str(literal)))
+            if unescaped.exists() and not literal.exists():
+                return unescaped
+        return literal
 
     def unmounted(self, text: str) -> str:
-        """Puts the default lakehouse's folder in the place of a leading
-        /lakehouse/default.
-        """
-        found = re.match(rf"(file:/*?)?{MOUNT}(?=/|$)", text)
-        if not (found and self.names.default):
+        """Replaces a leading /lakehouse/default by the default lakehouse's folder."""
+        mount = re.match(rf"(file:/*?)?{MOUNT}(?=/|$)", text)
+        if not mount or not self.names.default:
             return text
-        return (
-            f"{found[1] or ''}{self.lakehouse(self.names.default)}{text[found.end() :]}"
-        )
+        scheme = mount[1] or ""
+        folder = self.lakehouse(self.names.default)
+        rest = text[mount.end() :]
+        return f"{scheme}{folder}{rest}"

@@ -30,8 +30,17 @@ from fabric_assets.notebook_source.sql import name_parts, quoted
 JavaCall = Callable[..., Any]
 
 # Java's methods, by what their first argument is.
-_READING_A_TABLE = {"table", "tableExists", "getTable", "listColumns", "refreshTable"}
-_READING_A_TABLE |= {"cacheTable", "uncacheTable", "isCached", "recoverPartitions"}
+_READING_A_TABLE = {
+    "table",
+    "tableExists",
+    "getTable",
+    "listColumns",
+    "refreshTable",
+    "cacheTable",
+    "uncacheTable",
+    "isCached",
+    "recoverPartitions",
+}
 _WRITING_A_TABLE = {
     "saveAsTable",
     "insertInto",
@@ -39,8 +48,9 @@ _WRITING_A_TABLE = {
     "toTable",
     "mergeInto",
     "tableName",
+    "createTable",
+    "createExternalTable",
 }
-_WRITING_A_TABLE |= {"createTable", "createExternalTable"}
 _OF_A_DATABASE = {"listTables", "databaseExists", "getDatabase", "setCurrentDatabase"}
 _OF_A_PATH = {
     "load",
@@ -63,8 +73,10 @@ _CREATING = {
     "createExternalTable",
     "execute",
     "create",
+    "replace",
+    "createOrReplace",
+    *_CLONING,
 }
-_CREATING |= {"replace", "createOrReplace", *_CLONING}
 _HARMLESS_TO_A_TABLE = {
     "toDF",
     "history",
@@ -84,17 +96,17 @@ _own_work = threading.local()
 
 
 class Gateway:
+    """Translates one notebook's calls to Java, while `watching` lasts."""
+
     def __init__(self, catalog: SessionCatalog, mounts: Mounts) -> None:
         self._catalog = catalog
         self._mounts = mounts
         self._statements = Statements(catalog, mounts)
         self._to_settle: set[SessionTable] = set()
-        self._owned: dict[
-            str, str
-        ] = {}  # why a DeltaTable must not be changed, by its Java id
-        self._hadoop_settings: set[str] = (
-            set()
-        )  # Java's ids for the settings that all share
+        # Why a DeltaTable must not be changed, by its Java id.
+        self._owned: dict[str, str] = {}
+        # Java's ids for the settings that all share.
+        self._hadoop_settings: set[str] = set()
         self._undo: list[Callable[[], None]] = []
 
     @contextmanager
@@ -117,6 +129,8 @@ class Gateway:
     def call(
         self, member: JavaMember, original: JavaCall, arguments: tuple[Any, ...]
     ) -> Any:
+        """Makes one call to Java, with its names and paths translated."""
+
         def send(*arguments: Any) -> Any:
             with _as_own_work(False):
                 self.mount(arguments)
@@ -132,17 +146,16 @@ class Gateway:
                 return result
         except Exception as error:
             with _as_own_work():
-                text = (
-                    f"{error}"
-                    f" {getattr(error, '_stackTrace', getattr(error, 'stackTrace', ''))}"
-                )
-            if reason := self._mounts.reason_in(text):
+                text = f"{error} {_java_stack_trace(error)}"
+            reason = self._mounts.reason_in(text)
+            if reason:
                 refuse(reason)
             raise
 
     def _translated(self, member: JavaMember, send: JavaCall, *arguments: Any) -> Any:
         name = member.name
-        if reason := self._owned.get(member.target_id):
+        reason = self._owned.get(member.target_id)
+        if reason:
             if name not in _HARMLESS_TO_A_TABLE:
                 refuse(reason)
             if name in ("as", "alias"):
@@ -167,12 +180,13 @@ class Gateway:
         name = member.name
         if name == "sql":
             return self._statements.run(text, lambda statement: send(statement, *rest))
-        if (
-            name in ("tableExists", "getTable", "listColumns") and rest
-        ):  # a database, then a table
-            return send(self._statements.known_name(f"{text}.{rest[0]}")[0])
+        if name in ("tableExists", "getTable", "listColumns") and rest:
+            # A database, then a table.
+            known_name, _ = self._statements.known_name(f"{text}.{rest[0]}")
+            return send(known_name)
         if name in _READING_A_TABLE:
-            return send(self._statements.known_name(text)[0], *rest)
+            known_name, _ = self._statements.known_name(text)
+            return send(known_name, *rest)
         if name in _WRITING_A_TABLE or (name in _CLONING and "/" not in text):
             return send(self._name_to_write(text), *map(self._with_absolute_path, rest))
         if name in _OF_A_DATABASE:
@@ -186,23 +200,23 @@ class Gateway:
         if name in ("property", "tableProperty"):
             return send(FABRICS_PROPERTY.sub("", text), *rest)
 
-        if name == "jdbc" or (name == "format" and _OUTSIDE_FORMATS.fullmatch(text)):
-            unsupported(f"a connection through {'JDBC' if name == 'jdbc' else text}")
+        if name == "jdbc":
+            unsupported("a connection through JDBC")
+        if name == "format" and _OUTSIDE_FORMATS.fullmatch(text):
+            unsupported(f"a connection through {text}")
         if name in _LASTING_IN_SPARK:
             isolation.spent_because.append(f"Spark keeps what {name} gave it")
-        if (
-            name.startswith(("set", "unset"))
-            and member.target_id in self._hadoop_settings
-        ):
-            settings = member.container
-            before = member.container.get(text)
-            undo = (
-                partial(settings.set, text, before)
-                if before
-                else partial(settings.unset, text)
-            )
-            self._undo.append(undo)
+        is_setter = name.startswith(("set", "unset"))
+        if is_setter and member.target_id in self._hadoop_settings:
+            self._restore_afterwards(member.container, text)
         return send(text, *rest)
+
+    def _restore_afterwards(self, hadoop_settings: Any, name: str) -> None:
+        before = hadoop_settings.get(name)
+        if before:
+            self._undo.append(partial(hadoop_settings.set, name, before))
+        else:
+            self._undo.append(partial(hadoop_settings.unset, name))
 
     def _name_to_write(self, name: str) -> str:
         known_name, table = self._statements.known_name(name)
@@ -227,28 +241,33 @@ class Gateway:
         return result
 
     def _path(self, member: JavaMember, path: str) -> str:
-        """Other classes have methods of the same names, whose text is no path."""
-        kind = (
-            ""
-            if member.target_id.startswith("z:")
-            else member.container.getClass().getName()
-        )
+        """Turns a reader's or writer's path into an address.
+
+        Other classes have methods of the same names, whose text is no path.
+        """
+        if member.target_id.startswith("z:"):  # py4j's mark of a static method
+            return path
+        kind = member.container.getClass().getName()
         if not re.search(r"(Reader|Writer|DeltaTable\w*)$", kind):
             return path
-        if not kind.endswith("Reader") and (reason := self._why_owned(path)):
-            refuse(reason)
+        if not kind.endswith("Reader"):
+            reason = self._why_owned(path)
+            if reason:
+                refuse(reason)
         return absolute(self._catalog.folders, path)
 
     def _why_owned(self, path: str) -> str | None:
-        """Our own result cell writes into its table's folder, by a `file:` address."""
+        """Returns why a path must not be written, or None.
+
+        A `file:` address may be, since our own result cell writes by one.
+        """
         if "Tables" not in path or path.startswith(("file:", "/")):
             return None
         return why_owned(self._catalog.folders.path(path))
 
     def _delta_table(self, method: str, send: JavaCall, *arguments: Any) -> Any:
-        if len(arguments) < 2 or not isinstance(
-            arguments[1], str
-        ):  # such as Class.forName
+        has_text_second = len(arguments) >= 2 and isinstance(arguments[1], str)
+        if not has_text_second:  # such as Class.forName
             return send(*arguments)
         session, text, *rest = arguments
         if method in ("forPath", "isDeltaTable"):
@@ -263,6 +282,12 @@ class Gateway:
     def _noting_owner(self, delta_table: Any, reason: str) -> Any:
         self._owned[delta_table._target_id] = reason
         return delta_table
+
+
+def _java_stack_trace(error: Exception) -> object:
+    """Returns Java's frames, whose attribute differs between versions of PySpark."""
+    older = getattr(error, "stackTrace", "")
+    return getattr(error, "_stackTrace", older)
 
 
 @contextmanager

@@ -27,9 +27,8 @@ _BEGINNING = re.compile(
     "(create (or replace )?|drop |alter |refresh |show (create )?)materialized lake"
     " views? "
 )
-_ORIGIN = (  # a property: what bare names in its query mean
-    "fabric-assets.lakeViewOrigin"
-)
+# A property: what bare names in its query mean.
+_ORIGIN = "fabric-assets.lakeViewOrigin"
 _KEYWORDS = re.compile(r"(?i)materialized\s+lake\s+view")
 _CONSTRAINT = re.compile(
     r"(?is)CONSTRAINT\s+(?P<name>\S+)\s+CHECK\s*(?P<rule>\(.*\))"
@@ -48,7 +47,10 @@ def run(
     run_with: Callable[..., Any],
     send: Run,
 ) -> Any:
-    """`run_with` runs a statement that Spark knows, through a function that sends it."""
+    """Runs a statement about a lake view, as statements about its table.
+
+    `run_with` runs a statement that Spark knows, through a function that sends it.
+    """
 
     def run_plain(statement: str) -> Any:
         return run_with(statement, send)
@@ -58,14 +60,13 @@ def run(
         token for token, role in sql.roles_of(tokens) if role in ("table", "namespace")
     ]
     if beginning.startswith("show materialized"):
-        return run_plain(
-            _listing(catalog, name_parts(named[0].written) if named else [])
-        )
+        namespace = name_parts(named[0].written) if named else []
+        return run_plain(_listing(catalog, namespace))
     if beginning.startswith(("drop", "alter")):
         return run_plain(_KEYWORDS.sub("TABLE", text, count=1))
-    view = catalog.table(name_parts(named[0].written)) or unsupported(
-        "a lake view of no lakehouse"
-    )
+    view = catalog.table(name_parts(named[0].written))
+    if not view:
+        unsupported("a lake view of no lakehouse")
     if beginning.startswith("create"):
         if " if not exists " in beginning and is_table(view.folder):
             return run_plain("SELECT 1 WHERE false")
@@ -81,10 +82,7 @@ def run(
         raise AnalysisException(f"{view.name} is not a materialized lake view.")
     if beginning.startswith("show"):
         return run_plain(f"SELECT {literal(statement)} AS createtab_stmt")
-    own_lakehouse = {"default": view.database.lakehouse.name, "schema": None}
-    origin = (
-        json.loads(properties_of(view.folder).get(_ORIGIN, "null")) or own_lakehouse
-    )
+    origin = _origin_of(view)
     with catalog.session_of(origin) as session:
         run_there = partial(run_with, send=session.sql)
         return _build("CREATE OR REPLACE", view, statement, origin, run_there)
@@ -94,6 +92,13 @@ def _statement_of(view: SessionTable) -> str | None:
     return properties_of(view.folder).get(LAKE_VIEW)
 
 
+def _origin_of(view: SessionTable) -> dict[str, Any]:
+    """Returns what bare names meant when it was made: by default, its own lakehouse."""
+    stored = properties_of(view.folder).get(_ORIGIN, "null")
+    own_lakehouse = {"default": view.database.lakehouse.name, "schema": None}
+    return json.loads(stored) or own_lakehouse
+
+
 def _listing(catalog: SessionCatalog, namespace: list[str]) -> str:
     database = catalog.database(namespace)
     names = [
@@ -101,24 +106,22 @@ def _listing(catalog: SessionCatalog, namespace: list[str]) -> str:
         for name in database.table_names()
         if _statement_of(SessionTable(database, name))
     ]
-    return (
-        f"SELECT explode(CAST(array({', '.join(map(literal, names))}) AS"
-        " array<string>)) AS name"
-    )
+    listed = ", ".join(map(literal, names))
+    return f"SELECT explode(CAST(array({listed}) AS array<string>)) AS name"
 
 
 def _build(
     verb: str, view: SessionTable, statement: str, origin: object, run_plain: Run
 ) -> Any:
+    """Writes a lake view's table, and stores its statement with it."""
     tokens = sql.tokens_of(statement)
     name = next(token for token, role in sql.roles_of(tokens) if role == "table")
     after_name = tokens[tokens.index(name) + 1 :]
     outermost = list(_outermost(after_name))
-    query_start = next(
-        (t for t in outermost if t.word in ("as", "select", "with")), None
-    )
-    if query_start is None:
+    starts = [token for token in outermost if token.word in ("as", "select", "with")]
+    if not starts:
         raise AnalysisException("A materialized lake view needs AS and a query.")
+    query_start = starts[0]
 
     clauses_start = name.end
     conditions = ["true"]
@@ -127,19 +130,15 @@ def _build(
         conditions += _conditions(statement[after_name[0].end : closing.start])
         clauses_start = closing.end
     clauses = statement[clauses_start : query_start.start]
-    query = statement[
-        query_start.end if query_start.word == "as" else query_start.start :
-    ]
-    rows = (
-        f"SELECT * FROM ({query.rstrip().rstrip(';')}\n) WHERE"
-        f" {' AND '.join(conditions)}"
-    )
-    schema = (
-        view.database.folder.name if view.database.folder.name != "Tables" else "dbo"
-    )
-    whole_name = ".".join(
-        map(sql.quoted, (view.database.lakehouse.name, schema, view.name))
-    )
+    if query_start.word == "as":
+        query = statement[query_start.end :]
+    else:
+        query = statement[query_start.start :]
+    query = query.rstrip().rstrip(";")
+    where = " AND ".join(conditions)
+    rows = f"SELECT * FROM ({query}\n) WHERE {where}"
+
+    whole_name = _whole_name(view)
     run_plain(f"{verb} TABLE {whole_name} {clauses}\nAS {rows}")
     properties = {LAKE_VIEW: statement, _ORIGIN: json.dumps(origin)}
     stored = ", ".join(
@@ -149,33 +148,54 @@ def _build(
 
 
 def _outermost(tokens: list[Token]) -> Iterator[Token]:
-    """Those outside all brackets, with the closing brackets."""
+    """Yields the tokens outside all brackets, with the closing brackets."""
     depth = 0
     for token in tokens:
-        depth += (token.word == "(") - (token.word == ")")
+        if token.word == "(":
+            depth += 1
+        elif token.word == ")":
+            depth -= 1
         if depth == 0:
             yield token
 
 
+def _whole_name(view: SessionTable) -> str:
+    database = view.database
+    schema = database.folder.name
+    if schema == "Tables":
+        schema = "dbo"
+    parts = (database.lakehouse.name, schema, view.name)
+    return ".".join(map(sql.quoted, parts))
+
+
 def _conditions(constraints: str) -> list[str]:
-    """One for each constraint: it drops a row, or raises an error at it."""
-    tokens = sql.tokens_of(constraints)
-    pieces: list[list[str]] = [[]]
+    """Returns a condition for each constraint, which drops a row or raises at it."""
+    conditions = []
+    for text in _split_at_commas(constraints):
+        constraint = _CONSTRAINT.fullmatch(text.strip())
+        if constraint is None:
+            raise AnalysisException(f"Cannot read the constraint {text}")
+        rule = constraint["rule"]
+        action = constraint["action"] or "FAIL"
+        if action.upper() == "DROP":
+            conditions.append(rule)
+        else:
+            failure = literal(f"A row breaks the constraint {constraint['name']}.")
+            conditions.append(f"assert_true({rule}, {failure}) IS NULL")
+    return conditions
+
+
+def _split_at_commas(text: str) -> list[str]:
+    """Splits SQL at the commas outside brackets, and drops its comments."""
+    tokens = sql.tokens_of(text)
     commas = {token for token in _outermost(tokens) if token.word == ","}
+    pieces = [""]
     for token, following in zip(tokens, [*tokens[1:], None], strict=True):
         if token in commas:
-            pieces.append([])
-        else:
-            is_joined = following and following.start == token.end
-            pieces[-1].append(token.written if is_joined else f"{token.written} ")
-    conditions = []
-    for piece in pieces:
-        found = _CONSTRAINT.fullmatch("".join(piece).strip())
-        if found is None:
-            raise AnalysisException(f"Cannot read the constraint {''.join(piece)}")
-        if (found["action"] or "").upper() == "DROP":
-            conditions.append(found["rule"])
-        else:
-            failure = literal(f"A row breaks the constraint {found['name']}.")
-            conditions.append(f"assert_true({found['rule']}, {failure}) IS NULL")
-    return conditions
+            pieces.append("")
+            continue
+        pieces[-1] += token.written
+        is_joined = following and following.start == token.end
+        if not is_joined:
+            pieces[-1] += " "
+    return pieces

@@ -20,6 +20,7 @@ current_cell = [""]
 
 
 def refuse(reason: str) -> NoReturn:
+    """Fails the notebook for this reason, and blocks the calling thread for ever."""
     _stopped_threads.add(threading.current_thread())
     _endings[-1].put(SettingsError(f"{current_cell[0]}: {reason}"))
     while True:
@@ -32,7 +33,7 @@ def unsupported(feature: str) -> NoReturn:
 
 @contextmanager
 def refusing() -> Iterator[None]:
-    """Our own errors are not Fabric's, so the notebook must not catch them."""
+    """Turns our own errors into refusals, since the notebook must not catch them."""
     try:
         yield
     except (SettingsError, DataError) as error:

@@ -35,34 +35,33 @@ _USE_ROOT_LAKEHOUSE = "useRootDefaultLakehouse"
 
 
 def run_order(
-    order: NotebookRequest, spark_context: Any, transcript: Transcript, send: Send
+    request: NotebookRequest, spark_context: Any, transcript: Transcript, send: Send
 ) -> tuple[str | None, bool]:
     """Gives the notebook's exit value, and whether it read sample data."""
-    notebook = order.notebook
+    notebook = request.notebook
     if notebook.leaves_result:
         notebook = with_helper(notebook, on_fabric=False)
-    failures.users_folder[0] = order.folder
+    failures.users_folder[0] = request.folder
     with ExitStack() as stack:
         scratch = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="fabric-assets-"))
         )
         stack.enter_context(isolation.put_back_afterwards())
-        run = _Run(order, transcript, scratch)
+        run = _Run(request, transcript, scratch)
         stack.callback(run.disk.remove_what_was_made)
-        if (
-            order.workspace
-        ):  # what it leaves in its working folder is thrown away, as on Fabric
+        if request.workspace:
+            # What it leaves in its working folder is thrown away, as on Fabric.
             os.chdir(scratch)
             sys.path.insert(0, str(scratch))
-            stack.callback(os.chdir, order.folder)
+            stack.callback(os.chdir, request.folder)
         else:
-            sys.path.insert(0, str(order.folder))
+            sys.path.insert(0, str(request.folder))
 
         catalog = None
         if spark_context:
             from fabric_assets.engines.local.onelake import session
 
-            settings = {**trident_settings(run.context()), **order.spark_settings}
+            settings = {**trident_settings(run.context()), **request.spark_settings}
             run.spark, catalog = stack.enter_context(
                 session.opened(spark_context, run.folders, settings)
             )
@@ -70,43 +69,44 @@ def run_order(
             watch = WriteWatch(run.spark)
             stack.callback(lambda: send("writes", watch.writes))
             stack.callback(watch.stop)
-        value = until_refused(partial(run.notebook, notebook, order.parameters))
-    return value and without_whole_secrets(value), bool(
-        catalog and catalog.has_read_sample
-    )
+        value = until_refused(partial(run.notebook, notebook, request.parameters))
+    if value:
+        value = without_whole_secrets(value)
+    has_read_sample = bool(catalog and catalog.has_read_sample)
+    return value, has_read_sample
 
 
 class _Run:
     """A notebook and the children that it runs, which share its session and lakehouse."""
 
     def __init__(
-        self, order: NotebookRequest, transcript: Transcript, scratch: Path
+        self, request: NotebookRequest, transcript: Transcript, scratch: Path
     ) -> None:
         self.spark: Any = None
-        self.folders = _folders_of(order, scratch)
+        self.folders = _folders_of(request, scratch)
         self.disk = Disk(self.folders, scratch)
-        self._order = order
+        self._order = request
         self._transcript = transcript
         self._of_thread = threading.local()
 
-        notebook = order.notebook
-        workspace_name = order.workspace.path.name if order.workspace else "local"
+        notebook = request.notebook
+        workspace_name = request.workspace.path.name if request.workspace else "local"
         self._root_context = run_context(
             notebook,
             self.folders.names,
             workspace_name,
-            is_for_pipeline=order.is_for_pipeline,
+            is_for_pipeline=request.is_for_pipeline,
         )
         (scratch / "builtin").mkdir()
         if notebook.resources:  # a copy, so that what it writes there stays out of git
             shutil.copytree(notebook.resources, scratch / "builtin", dirs_exist_ok=True)
-        own_folder = scratch if order.workspace else order.folder
+        own_folder = scratch if request.workspace else request.folder
         files = Files(
             self.folders, self.disk, own_folder if notebook.runs_without_spark else None
         )
         notebooks = Notebooks(self._child, self._cancel_spark_jobs, self.context)
         self._modules = utils.fabric_modules(
-            files, notebooks, order.workspace, self.context, scratch
+            files, notebooks, request.workspace, self.context, scratch
         )
         sys.modules.update(self._modules)
 
@@ -161,7 +161,8 @@ class _Run:
         with refusing():
             child = workspace.notebook(item)
             own_lakehouse = workspace.names(child).default
-            child = child.with_parameter_names(values) if values else child
+            if values:
+                child = child.with_parameter_names(values)
         is_elsewhere = own_lakehouse not in (None, self.folders.names.default)
         if is_elsewhere and not arguments.get(_USE_ROOT_LAKEHOUSE):
             raise ValueError(
@@ -176,13 +177,13 @@ class _Run:
             self.spark.sparkContext.cancelAllJobs()
 
 
-def _folders_of(order: NotebookRequest, scratch: Path) -> Folders:
-    storage = Path(order.storage or scratch / "lakehouse")
-    if order.workspace:
-        names = order.workspace.names(order.notebook)
-        return Folders.of_onelake(storage, names, order.workspace.local.paths)
-    sample = Path(order.sample) if order.sample else None
-    return Folders.of_lakehouse(storage, order.notebook.lakehouse_references, sample)
+def _folders_of(request: NotebookRequest, scratch: Path) -> Folders:
+    storage = Path(request.storage or scratch / "lakehouse")
+    if request.workspace:
+        names = request.workspace.names(request.notebook)
+        return Folders.of_onelake(storage, names, request.workspace.local.paths)
+    sample = Path(request.sample) if request.sample else None
+    return Folders.of_lakehouse(storage, request.notebook.lakehouse_references, sample)
 
 
 def _display(

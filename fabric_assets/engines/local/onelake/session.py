@@ -34,9 +34,9 @@ class Session(SparkSession):
 def opened(
     context: SparkContext, folders: Folders, settings: Mapping[str, str]
 ) -> Iterator[tuple[SparkSession, SessionCatalog]]:
-    logging.getLogger(
-        "SQLQueryContextLogger"
-    ).disabled = True  # what it logs is raised too
+    """Gives a new session and its catalog, and cleans up after them."""
+    # What these log is raised too.
+    logging.getLogger("SQLQueryContextLogger").disabled = True
     logging.getLogger("DataFrameQueryContextLogger").disabled = True
     with ExitStack() as stack:
         mounts = stack.enter_context(closing(Mounts(context, folders)))
@@ -50,14 +50,16 @@ def opened(
 
 
 def _new_session(context: SparkContext) -> SparkSession:
-    """`newSession` would share the catalog, and emptying that would delete the tables'
-    folders.
+    """Makes a session with a catalog of its own.
+
+    `newSession` would share the catalog, and emptying that would delete the tables.
     """
     java: Any = context._jvm
     java.SparkSession.clearDefaultSession()
     java.SparkSession.clearActiveSession()
     spark = Session(context)
-    SparkSession._instantiatedSession = SparkSession._activeSession = spark
+    SparkSession._instantiatedSession = spark
+    SparkSession._activeSession = spark
     # It serves only Spark's UI, and each session would add one.
     listener = spark._jsparkSession.sharedState().statusStore().listener().get()
     context._jsc.sc().removeSparkListener(listener)
@@ -65,7 +67,7 @@ def _new_session(context: SparkContext) -> SparkSession:
 
 
 def activate(spark: SparkSession) -> None:
-    """Java knows the active session by thread."""
+    """Makes this the active session of the calling thread, as Java knows it by thread."""
     java: Any = spark._jvm
     java.SparkSession.setActiveSession(spark._jsparkSession)
 

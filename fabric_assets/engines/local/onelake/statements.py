@@ -52,61 +52,53 @@ FABRICS_PROPERTY = re.compile(r"(?i)^(['\"`]?)delta\.(?=parquet\.vorder\.)")
 @dataclass
 class _Rewritten:
     text: str
-    tables: list[SessionTable] = field(
-        default_factory=list
-    )  # in the order in which they are named
+    # In the order in which they are named.
+    tables: list[SessionTable] = field(default_factory=list)
     target: SessionTable | None = None  # the one that it changes
     database: Database | None = None  # of a statement such as CREATE SCHEMA
     namespace: Sequence[str] = ()  # that, as it was written
 
 
 class Statements:
+    """Rewrites and runs a notebook's SQL, and keeps the folders in step with it."""
+
     def __init__(self, catalog: SessionCatalog, mounts: Mounts) -> None:
         self._catalog = catalog
         self._mounts = mounts
         catalog.rewrite = self.with_known_names
 
     def known_name(self, name: str) -> tuple[str, SessionTable | None]:
-        """A table's name as Spark's catalog knows it, and the table."""
+        """Returns a table's name as Spark's catalog knows it, and the table."""
         if not re.fullmatch(NAME, name.strip()):
             return name, None  # for Spark's own error
         parts = name_parts(name)
         if _is_path(parts):
-            return (
-                f"{parts[0]}.{quoted(absolute(self._catalog.folders, parts[1]))}",
-                None,
-            )
+            file_format, path = parts
+            address = absolute(self._catalog.folders, path)
+            return f"{file_format}.{quoted(address)}", None
         table = self._catalog.table(parts)
-        return (
-            name if table is None or len(parts) == 1 else _spelled(table, parts)
-        ), table
+        if table is None or len(parts) == 1:
+            return name, table
+        return _spelled(table, parts), table
 
     def with_known_names(self, query: str) -> str:
         return self._rewrite(query, sql.tokens_of(query)).text
 
     def run(self, text: str, send: SendSql) -> Any:
+        """Runs one of the notebook's statements through `send`, and returns its rows."""
         text = self._with_names_filled_in(text, send)
         tokens = sql.tokens_of(text)
         beginning = sql.beginning_of(tokens)
         if lake_views.is_about_one(beginning):
             return lake_views.run(text, tokens, self._catalog, self.run, send)
         if beginning.startswith("execute immediate ") and tokens[2].is_text:
-            start = text[: tokens[2].start]
-            end = text[tokens[2].end :]
-            return self.run(
-                sql.text_of(tokens[2].written), lambda s: send(start + literal(s) + end)
-            )
+            return self._run_immediate(text, tokens[2], send)
         if re.match(f"show {_SCHEMA}s ", beginning):
             return send(self._schema_listing(tokens))
         if beginning.startswith("explain "):
-            rest = tokens[
-                (
-                    2
-                    if re.match("explain (extended|formatted|cost|codegen) ", beginning)
-                    else 1
-                ) :
-            ]
-            return send(self._rewrite(text, rest).text)
+            has_mode = re.match("explain (extended|formatted|cost|codegen) ", beginning)
+            explained = tokens[2:] if has_mode else tokens[1:]
+            return send(self._rewrite(text, explained).text)
 
         rewritten = self._rewrite(text, tokens)
         if rewritten.database:
@@ -117,30 +109,40 @@ class Statements:
             return self._run_change(rewritten, text, tokens, send)
         return send(rewritten.text)
 
+    def _run_immediate(self, text: str, inner: Token, send: SendSql) -> Any:
+        """Runs EXECUTE IMMEDIATE, whose literal `inner` holds the statement to rewrite."""
+        before = text[: inner.start]
+        after = text[inner.end :]
+
+        def send_wrapped(statement: str) -> Any:
+            return send(before + literal(statement) + after)
+
+        return self.run(sql.text_of(inner.written), send_wrapped)
+
     def _with_names_filled_in(self, text: str, send: SendSql) -> str:
-        """With the names that `${setting}` and `IDENTIFIER(:name)` stand for."""
+        """Puts in the names that `${setting}` and `IDENTIFIER(:name)` stand for."""
         settings = self._catalog.session.conf()
         text = re.sub(
-            r"\$\{([\w.]+)\}", lambda found: settings.get(found[1], found[0]), text
+            r"\$\{([\w.]+)\}", lambda match: settings.get(match[1], match[0]), text
         )
         if "identifier" not in text.lower():
             return text
         tokens = sql.tokens_of(text)
         words = [token.word for token in tokens]
         for index in reversed(range(len(tokens))):
-            if words[index : index + 2] == ["identifier", "("] and ")" in words[index:]:
-                last = tokens[words.index(")", index)]
-                expression = text[tokens[index + 1].end : last.start]
-                if "(" not in expression and "?" not in words:
-                    name = send(f"SELECT {expression}").first().getString(0)
-                    is_name = re.fullmatch(
-                        NAME, name
-                    )  # else it stays, and never becomes SQL
-                    text = (
-                        text[: tokens[index].start] + name + text[last.end :]
-                        if is_name
-                        else text
-                    )
+            is_call = words[index : index + 2] == ["identifier", "("]
+            if not is_call or ")" not in words[index:]:
+                continue
+            keyword = tokens[index]
+            opening = tokens[index + 1]
+            closing = tokens[words.index(")", index)]
+            expression = text[opening.end : closing.start]
+            if "(" in expression or "?" in words:
+                continue
+            name = send(f"SELECT {expression}").first().getString(0)
+            # Anything but a name stays as it is, and so never becomes SQL.
+            if re.fullmatch(NAME, name):
+                text = text[: keyword.start] + name + text[closing.end :]
         return text
 
     def _rewrite(self, text: str, tokens: list[Token]) -> _Rewritten:
@@ -152,24 +154,26 @@ class Statements:
         for token, role in roles:
             if role == "table":
                 is_target = target_start is not None and token.start >= target_start
-                target_start = None if is_target else target_start
+                if is_target:
+                    target_start = None
                 replacements[token], table = self._table_at(text, token, is_target)
-                if table:
-                    rewritten.tables.append(table)
-                    rewritten.target = table if is_target else rewritten.target
-                if table and token.is_name:
+                if not table:
+                    continue
+                rewritten.tables.append(table)
+                if is_target:
+                    rewritten.target = table
+                if token.is_name:
                     parts = tuple(name_parts(token.word))
-                    longer_names |= {
-                        parts[start:]: table for start in range(len(parts) - 1)
-                    }
+                    for start in range(len(parts) - 1):
+                        longer_names[parts[start:]] = table
             elif role == "namespace" and token.is_name:
                 rewritten.namespace = name_parts(token.written)
                 rewritten.database = self._catalog.database(rewritten.namespace)
                 replacements[token] = quoted(rewritten.database.name)
             elif role == "location":
-                replacements[token] = self._address(
-                    sql.text_of(token.written), target_start is None
-                )
+                path = sql.text_of(token.written)
+                is_written = target_start is None
+                replacements[token] = self._address(path, is_written)
         for token, role in roles:
             if role == "other":
                 replacements[token] = _other_word(text, token, tokens, longer_names)
@@ -214,28 +218,34 @@ class Statements:
             return result
 
         words = [token.word for token in tokens]
-        if "rename" in words and was_a_view:
-            target.view_file.rename(rewritten.tables[-1].view_file)
-        elif (
-            re.match("(create (or replace )?|alter )view ", beginning) and "as" in words
-        ):
-            query = text[tokens[words.index("as")].end :].rstrip("; \n")
-            if not (was_a_view and "view if not exists " in beginning):
+        is_rename = "rename" in words
+        defines_view = re.match("(create (or replace )?|alter )view ", beginning)
+        last_named = rewritten.tables[-1]
+        if is_rename and was_a_view:
+            target.view_file.rename(last_named.view_file)
+        elif defines_view and "as" in words:
+            keyword = tokens[words.index("as")]
+            query = text[keyword.end :].rstrip("; \n")
+            keeps_old_view = was_a_view and "view if not exists " in beginning
+            if not keeps_old_view:
                 self._catalog.keep_view(target, query)
-        for table in {target, *(rewritten.tables[-1:] if "rename" in words else ())}:
+        changed = {target}
+        if is_rename:
+            changed.add(last_named)
+        for table in changed:
             self._catalog.settle(table)
         return result
 
     def is_hidden(self, table: SessionTable, text: str) -> bool:
-        """Whether a temporary view stands for the table, since the text has only its
-        bare name.
-        """
-        temporary = (
-            self._catalog.session.sessionState().catalog().getRawTempView(table.name)
-        )
-        is_bare = str(table) not in text.lower()
+        """Whether a temporary view hides the table, which the text names only barely."""
+        spark_catalog = self._catalog.session.sessionState().catalog()
+        temporary_view = spark_catalog.getRawTempView(table.name)
+        statement = text.lower()
+        is_bare = str(table) not in statement
         return bool(
-            is_bare and temporary.isDefined() and not text.lower().startswith("create")
+            is_bare
+            and temporary_view.isDefined()
+            and not statement.startswith("create")
         )
 
     def _run_on_database(
@@ -268,28 +278,30 @@ class Statements:
         return result
 
     def _schema_listing(self, tokens: list[Token]) -> str:
-        named = [token for token, role in sql.roles_of(tokens) if role == "namespace"]
-        names = self._catalog.schema_names(
-            name_parts(named[0].written)[-1] if named else None
-        )
-        pattern = sql.text_of(tokens[-1].written) if tokens[-1].is_text else "*"
-        listed = ", ".join(
-            literal(name) for name in names if sql.is_like(name, pattern)
-        )
+        """Returns a query that gives what SHOW SCHEMAS gives on Fabric."""
+        namespaces = [
+            token for token, role in sql.roles_of(tokens) if role == "namespace"
+        ]
+        lakehouse = None
+        if namespaces:
+            lakehouse = name_parts(namespaces[0].written)[-1]
+        names = self._catalog.schema_names(lakehouse)
+        last = tokens[-1]
+        pattern = sql.text_of(last.written) if last.is_text else "*"
+        matching = [literal(name) for name in names if sql.is_like(name, pattern)]
+        listed = ", ".join(matching)
         return f"SELECT explode(CAST(array({listed}) AS array<string>)) AS namespace"
 
 
 def check_is_writable(table: SessionTable, *, changes_rows: bool) -> None:
-    """Refuses a feed's table.
+    """Refuses a change to a feed's table.
 
-    Like Fabric, fails a change to the rows of a lake view.
+    Like Fabric, it also fails a change to the rows of a lake view.
     """
     refuse_if_owned(table.folder)
-    if (
-        changes_rows
-        and table.folder.exists()
-        and LAKE_VIEW in properties_of(table.folder)
-    ):
+    if not changes_rows or not table.folder.exists():
+        return
+    if LAKE_VIEW in properties_of(table.folder):
         raise AnalysisException(
             f"{table.name} is a materialized lake view, which takes no writes."
         )
@@ -304,25 +316,28 @@ def _spelled(table: SessionTable, parts: Sequence[str]) -> str:
 
 
 def _start_of_target(tokens: list[Token]) -> int | None:
-    """Where the verb is, in a statement that changes a table.
+    """Returns where the verb is, in a statement that changes a table.
 
     The next table is its target.
     """
     if tokens and tokens[0].word in _CHANGING:
-        is_temporary = {"temp", "temporary", "function"} & {
-            token.word for token in tokens[1:5]
-        }
-        return None if is_temporary else 0
+        # The longest such beginning is CREATE OR REPLACE GLOBAL TEMPORARY.
+        modifiers = {token.word for token in tokens[1:5]}
+        if modifiers & {"temp", "temporary", "function"}:
+            return None
+        return 0
     depth = 0
     for token, following in pairwise(tokens):
-        depth += (token.word == "(") - (token.word == ")")
-        if depth == 0 and token.word == "select":
+        if token.word == "(":
+            depth += 1
+        elif token.word == ")":
+            depth -= 1
+        if depth != 0:
+            continue
+        if token.word == "select":
             return None
-        if (
-            depth == 0
-            and token.word in _CHANGING_ROWS
-            and following.word not in ("(", ",", "as")
-        ):
+        is_used_as_name = following.word in ("(", ",", "as")
+        if token.word in _CHANGING_ROWS and not is_used_as_name:
             return token.start
     return None
 
@@ -333,8 +348,10 @@ def _other_word(
     tokens: list[Token],
     tables: dict[tuple[str, ...], SessionTable],
 ) -> str:
-    """Follows a table's new name in a column such as `gold.dbo.orders.id`, and drops
-    V-Order.
+    """Rewrites a word that is not itself a table, a schema or a location.
+
+    A column such as `gold.dbo.orders.id` follows its table's new name, and V-Order is
+    dropped.
     """
     if token.word == "vorder" and tokens[0].word == "optimize":
         return ""
@@ -344,7 +361,12 @@ def _other_word(
         return token.written
     parts = name_parts(token.written)
     is_before_star = text[token.end :].lstrip().startswith(".")
-    for length in range(len(parts) - (not is_before_star), 1, -1):
-        if table := tables.get(tuple(part.lower() for part in parts[:length])):
-            return ".".join([str(table), *map(quoted, parts[length:])])
+    # The last part is a column, unless `.*` follows.
+    longest = len(parts) if is_before_star else len(parts) - 1
+    for length in range(longest, 1, -1):
+        qualifier = tuple(part.lower() for part in parts[:length])
+        table = tables.get(qualifier)
+        if table:
+            column = [quoted(part) for part in parts[length:]]
+            return ".".join([str(table), *column])
     return token.written
