@@ -26,10 +26,12 @@ _SETTINGS = {"enable_external_access": "false", "autoinstall_known_extensions": 
 
 
 def parse_query(text: str, dialect: str = "duckdb") -> exp.Query:
-    """Raises unless the text is one query, which changes nothing."""
+    """Parses a query. Raises unless the text is one query, which changes nothing."""
     try:
         statements = [
-            s for s in sqlglot.parse(text, dialect) if not isinstance(s, exp.Semicolon)
+            statement
+            for statement in sqlglot.parse(text, dialect)
+            if not isinstance(statement, exp.Semicolon)
         ]
     except (SqlglotError, RecursionError) as error:
         cause = str(error).partition("\n")[0]
@@ -42,34 +44,41 @@ def parse_query(text: str, dialect: str = "duckdb") -> exp.Query:
 
 
 def tables_in(query: exp.Query) -> list[exp.Table]:
-    """Without its own common table expressions, and functions such as `range(3)`."""
-    own = {cte.alias.lower() for cte in query.find_all(exp.CTE)}
-    real = {
-        id(source)
-        for scope in traverse_scope(query)
-        for source in scope.sources.values()
-        if isinstance(source, exp.Table)
-    }
-    return [
-        table
-        for table in query.find_all(exp.Table)
-        if isinstance(table.this, exp.Identifier | exp.Dot)
-        and (table.db or table.name.lower() not in own or _defines_itself(table, real))
-    ]
+    """Returns the tables that a query reads.
+
+    Its common table expressions are not included, nor are functions such as `range(3)`.
+    """
+    cte_names = {cte.alias.lower() for cte in query.find_all(exp.CTE)}
+    real_table_ids = set()
+    for scope in traverse_scope(query):
+        for source in scope.sources.values():
+            if isinstance(source, exp.Table):
+                real_table_ids.add(id(source))
+
+    tables = []
+    for table in query.find_all(exp.Table):
+        if not isinstance(table.this, exp.Identifier | exp.Dot):
+            continue
+        is_named_like_cte = not table.db and table.name.lower() in cte_names
+        if not is_named_like_cte or _defines_itself(table, real_table_ids):
+            tables.append(table)
+    return tables
 
 
-def _defines_itself(table: exp.Table, real: set[int]) -> bool:
-    """As in `WITH orders AS (SELECT * FROM orders)`."""
-    around = table.find_ancestor(exp.CTE)
-    return bool(
-        around and around.alias.lower() == table.name.lower() and id(table) in real
-    )
+def _defines_itself(table: exp.Table, real_table_ids: set[int]) -> bool:
+    """Whether it is the inner table in `WITH orders AS (SELECT * FROM orders)`."""
+    cte = table.find_ancestor(exp.CTE)
+    if not cte or cte.alias.lower() != table.name.lower():
+        return False
+    return id(table) in real_table_ids
 
 
 def run_query(
     query: exp.Query, find: FindTable, settings: Mapping[str, str] = {}
 ) -> "pl.DataFrame":
-    """`settings` are DuckDB's. Raises SettingsError for any fault of the query.
+    """Runs a query, and returns its rows.
+
+    `settings` are DuckDB's. Raises SettingsError for any fault of the query.
 
     Example:
         run_query(parse_query("SELECT count(*) FROM orders"), lambda name: pl.scan_delta(...))
@@ -77,7 +86,7 @@ def run_query(
     import duckdb
 
     frames: dict[str, pl.LazyFrame] = {}
-    query = _with_own_names(query.copy(), find, frames, 0)
+    query = _with_own_names(query.copy(), find, frames, depth=0)
     try:
         with duckdb.connect(config={**_SETTINGS, **settings}) as connection:
             connection.execute("SET TimeZone = 'UTC'")
@@ -87,31 +96,31 @@ def run_query(
             result: pl.DataFrame = _with_intervals_as_text(connection.sql(text)).pl()
             return result
     except (duckdb.Error, SqlglotError) as error:
-        cause = " ".join(str(error).partition("\nLINE ")[0].split())
+        message, _, _ = str(error).partition("\nLINE ")
+        cause = " ".join(message.split())
         raise SettingsError(f"The query failed: {cause}") from None
 
 
 def _with_intervals_as_text(
     rows: "duckdb.DuckDBPyRelation",
 ) -> "duckdb.DuckDBPyRelation":
-    """Polars has no type for them."""
+    """Casts each column of intervals to text, since Polars has no type for them."""
     casts = ["::TEXT" if "INTERVAL" in str(kind) else "" for kind in rows.types]
     if not any(casts):
         return rows
-    names = (
-        exp.to_identifier(name, quoted=True).sql("duckdb") for name in rows.columns
-    )
-    columns = enumerate(zip(casts, names, strict=True), start=1)
-    return rows.project(
-        ", ".join(f"#{place}{cast} AS {name}" for place, (cast, name) in columns)
-    )
+    columns = []
+    for index, name in enumerate(rows.columns):
+        alias = exp.to_identifier(name, quoted=True).sql("duckdb")
+        columns.append(f"#{index + 1}{casts[index]} AS {alias}")
+    return rows.project(", ".join(columns))
 
 
 def _with_own_names(
     query: exp.Query, find: FindTable, frames: dict[str, "pl.LazyFrame"], depth: int
 ) -> exp.Query:
-    """Each table gets a name under which it is registered, and keeps its own as an
-    alias.
+    """Renames each table, and adds its rows to `frames` under the new name.
+
+    The table keeps its own name as an alias. A view is replaced by its query.
     """
     if depth > _DEEPEST_VIEW:
         raise SettingsError("The query uses a view that uses itself.")
@@ -119,20 +128,19 @@ def _with_own_names(
     for table in tables_in(query):
         parts = [part.name for part in table.parts]
         qualifiers.add(tuple(part.lower() for part in parts[-2:]))
-        alias = table.args.get("alias") or exp.TableAlias(
-            this=exp.to_identifier(parts[-1], True)
-        )
-        found = find(parts)
-        if isinstance(found, exp.Query):
-            view = _with_own_names(found.copy(), find, frames, depth + 1)
-            table.replace(
-                exp.Subquery(this=view, alias=alias, joins=table.args.get("joins"))
-            )
+        alias = table.args.get("alias")
+        if not alias:
+            alias = exp.TableAlias(this=exp.to_identifier(parts[-1], quoted=True))
+        source = find(parts)
+        if isinstance(source, exp.Query):
+            view = _with_own_names(source.copy(), find, frames, depth + 1)
+            joins = table.args.get("joins")
+            table.replace(exp.Subquery(this=view, alias=alias, joins=joins))
         else:
             name = f"table_{len(frames)}"
-            frames[name] = found
-            for key, value in {"this": exp.to_identifier(name), "alias": alias}.items():
-                table.set(key, value)
+            frames[name] = source
+            table.set("this", exp.to_identifier(name))
+            table.set("alias", alias)
             for key in ("db", "catalog", "hints"):
                 table.set(key, None)
     for column in query.find_all(exp.Column):

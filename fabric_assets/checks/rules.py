@@ -52,6 +52,8 @@ class Surroundings:
 
 @dataclass(frozen=True)
 class Breach:
+    """How a table breaks a rule."""
+
     message: str  # has the count or the figure, and no row
     count: int = 0
     examples: "pl.DataFrame | None" = None
@@ -59,16 +61,20 @@ class Breach:
 
 @dataclass(frozen=True)
 class Rule:
+    """One rule on a table, which is one asset check."""
+
     name: str  # of its asset check, such as not_null_amount
     title: str  # as the YAML has it, such as not_null: amount
     columns: tuple[str, ...]
     test: Callable[["pl.LazyFrame", Surroundings], Breach | None]
-    other_tables: Mapping[Location, tuple[str, ...]] = field(
-        default_factory=dict
-    )  # with columns
+    # Each with the columns of it that the rule reads.
+    other_tables: Mapping[Location, tuple[str, ...]] = field(default_factory=dict)
 
     def breach(self, rows: "pl.LazyFrame", around: Surroundings) -> Breach | None:
-        """A column's name matches in any case, as in Spark."""
+        """Tests the rows, and returns how they break the rule, or None.
+
+        A column's name matches in any case, as in Spark.
+        """
         try:
             return self.test(rows, around)
         except SettingsError as error:
@@ -77,19 +83,24 @@ class Rule:
 
 @dataclass(frozen=True)
 class TableRules:
+    """All of the user's checks on one table."""
+
     schema: "Schema | None"
     rules: Sequence[Rule] = ()
 
     @property
     def names(self) -> list[str]:
-        """Of its asset checks."""
-        return [SCHEMA] * (self.schema is not None) + [rule.name for rule in self.rules]
+        """The names of its asset checks."""
+        names = [rule.name for rule in self.rules]
+        if self.schema is not None:
+            names.insert(0, SCHEMA)
+        return names
 
 
 def load_rules(
     table: str, given: Any, folder: Path, find_table: Callable[[str], Location]
 ) -> TableRules:
-    """`given` is what `checks` has for one table. Raises for anything misspelt."""
+    """Reads what `checks` has for one table. Raises for anything misspelt."""
     if not isinstance(given, dict):
         return TableRules(load_schema(given, folder))
     try:
@@ -98,16 +109,15 @@ def load_rules(
     except ValidationError as error:
         fault = error.errors()[0]
         known = "schema, not_null, unique, accepted_values, references, fresh and sql"
-        cause = (
-            f"is no rule. There are {known}"
-            if "extra" in fault["type"]
-            else fault["msg"]
-        )
+        cause = fault["msg"]
+        if "extra" in fault["type"]:
+            cause = f"is no rule. There are {known}"
         raise SettingsError(f"checks: {table}: {fault['loc'][0]}: {cause}.") from None
     except SettingsError as error:
         raise SettingsError(f"checks: {table}: {error}") from None
     names = [*_BUILT_IN, *(rule.name for rule in rules)]
-    if repeated := [name for name in names if names.count(name) > 1]:
+    repeated = [name for name in names if names.count(name) > 1]
+    if repeated:
         raise SettingsError(
             f"checks: {table}: two checks would be named {repeated[0]}."
         )
@@ -122,7 +132,8 @@ def _rules_of(
 ) -> Iterator[Rule]:
     def rule(kind: str, columns: Sequence[str], test: Any, **more: Any) -> Rule:
         name = _plain("_".join([kind, *columns]))
-        return Rule(name, f"{kind}: {', '.join(columns)}", tuple(columns), test, **more)
+        title = f"{kind}: {', '.join(columns)}"
+        return Rule(name, title, tuple(columns), test, **more)
 
     for column in written.not_null:
         yield rule("not_null", [column], partial(_not_null, column))
@@ -137,23 +148,32 @@ def _rules_of(
         test = partial(_references, column, other, other_column)
         yield rule("references", [column], test, other_tables={other: (other_column,)})
     for column, limit in written.fresh.items():
-        age = _AGE.fullmatch(limit)
-        if age is None:
-            raise SettingsError(
-                f"fresh: {limit} is not an age such as 30m, 12h, 2d or 1w."
-            )
-        oldest = timedelta(**{_UNITS[age[2]]: int(age[1])})
-        yield rule("fresh", [column], partial(_fresh, column, oldest))
+        yield rule("fresh", [column], partial(_fresh, column, _parse_age(limit)))
     for name, text in written.sql.items():
-        query = parse_query(text)
-        named = (
-            ".".join(part.sql("databricks") for part in t.parts)
-            for t in tables_in(query)
-        )
-        others = dict.fromkeys(map(find_table, named), ())
-        yield Rule(
-            _plain(name), f"sql: {name}", (), partial(_sql, text, find_table), others
-        )
+        yield _sql_rule(name, text, find_table)
+
+
+def _parse_age(text: str) -> timedelta:
+    age = _AGE.fullmatch(text)
+    if age is None:
+        raise SettingsError(f"fresh: {text} is not an age such as 30m, 12h, 2d or 1w.")
+    count, unit = age.groups()
+    return timedelta(**{_UNITS[unit]: int(count)})
+
+
+def _sql_rule(name: str, text: str, find_table: Callable[[str], Location]) -> Rule:
+    other_tables: dict[Location, tuple[str, ...]] = {}
+    for table in tables_in(parse_query(text)):
+        parts = [part.sql("databricks") for part in table.parts]
+        location = find_table(".".join(parts))
+        other_tables[location] = ()
+    return Rule(
+        name=_plain(name),
+        title=f"sql: {name}",
+        columns=(),
+        test=partial(_sql, text, find_table),
+        other_tables=other_tables,
+    )
 
 
 def _plain(name: str) -> str:
@@ -164,14 +184,15 @@ def _column(rows: "pl.LazyFrame", name: str) -> "pl.Expr":
     import polars as pl
 
     names = rows.collect_schema().names()
-    for position, own in enumerate(names):
-        if own.lower() == name.lower():
+    for position, stored_name in enumerate(names):
+        if stored_name.lower() == name.lower():
             return pl.nth(position)
     raise SettingsError(f"there is no column {name}")
 
 
 def _kind(rows: "pl.LazyFrame", name: str) -> "pl.DataType":
-    return rows.select(_column(rows, name)).collect_schema().dtypes()[0]
+    selected = rows.select(_column(rows, name))
+    return selected.collect_schema().dtypes()[0]
 
 
 def _by_pandera(rows: "pl.LazyFrame", holds: "pl.Expr", fault: str) -> Breach | None:
@@ -179,7 +200,8 @@ def _by_pandera(rows: "pl.LazyFrame", holds: "pl.Expr", fault: str) -> Breach | 
 
     pa.DataFrameSchema().get_backend(rows)  # registers pandera's checks for Polars
     check = pa.Check(lambda data: data.lazyframe.select(holds.fill_null(True)))
-    broken = ~check(rows).check_output.collect().to_series()
+    passed = check(rows).check_output.collect().to_series()
+    broken = ~passed
     if not broken.any():
         return None
     examples = rows.filter(~holds).head(_EXAMPLE_ROWS).collect(engine="streaming")
@@ -187,9 +209,8 @@ def _by_pandera(rows: "pl.LazyFrame", holds: "pl.Expr", fault: str) -> Breach | 
 
 
 def _breach(count: int, fault: str, examples: "pl.DataFrame") -> Breach:
-    return Breach(
-        f"{count:,} {'row' if count == 1 else 'rows'} {fault}", count, examples
-    )
+    noun = "row" if count == 1 else "rows"
+    return Breach(f"{count:,} {noun} {fault}", count, examples)
 
 
 def _not_null(name: str, rows: "pl.LazyFrame", around: Surroundings) -> Breach | None:
@@ -203,24 +224,27 @@ def _unique(
 
     key = [_column(rows, name) for name in names]
     has_null = pl.any_horizontal(column.is_null() for column in key)
-    return _by_pandera(
-        rows, has_null | pl.struct(key).is_unique(), "with a repeated value"
-    )
+    is_unique = pl.struct(key).is_unique()
+    return _by_pandera(rows, has_null | is_unique, "with a repeated value")
 
 
 def _accepted(
     name: str, values: list[Any], rows: "pl.LazyFrame", around: Surroundings
 ) -> Breach | None:
-    """YAML makes a number of `1`, so the values are compared in the column's type."""
+    """Tests that a column has only these values.
+
+    YAML makes a number of `1`, so the values are compared in the column's type.
+    """
     import polars as pl
 
     column = _column(rows, name)
     kind = _kind(rows, name)
-    texts = [
-        str(v).lower() if isinstance(v, bool) else str(v)
-        for v in values
-        if v is not None
-    ]
+    texts = []
+    for value in values:
+        if isinstance(value, bool):
+            texts.append(str(value).lower())
+        elif value is not None:
+            texts.append(str(value))
     accepted = pl.Series(texts, dtype=pl.String)
     if kind.is_numeric():
         accepted = accepted.cast(kind, strict=False).drop_nulls()
@@ -236,36 +260,40 @@ def _references(
     rows: "pl.LazyFrame",
     around: Surroundings,
 ) -> Breach | None:
-    import polars as pl
-
     targets = around.rows_of(other)
-    kinds = {_kind(rows, name), _kind(targets, other_name)}
-    shared: Any = kinds.pop() if len(kinds) == 1 else pl.String
-    if len(kinds) > 1 and all(kind.is_numeric() for kind in kinds):
-        shared = pl.Decimal(38, 12)
-    known = targets.select(
-        _column(targets, other_name).cast(shared).drop_nulls().unique()
-    )
-    is_known = (
-        _column(rows, name).cast(shared).is_in(known.collect().to_series().implode())
-    )
+    common_type = _common_type(_kind(rows, name), _kind(targets, other_name))
+    target_column = _column(targets, other_name).cast(common_type)
+    known = targets.select(target_column.drop_nulls().unique())
+    known_values = known.collect().to_series().implode()
+    is_known = _column(rows, name).cast(common_type).is_in(known_values)
     return _by_pandera(
         rows, is_known, f"with a value that is not in {other}.{other_name}"
     )
 
 
+def _common_type(first: "pl.DataType", second: "pl.DataType") -> Any:
+    """Returns a type in which the values of two columns can be compared."""
+    import polars as pl
+
+    if len({first, second}) == 1:
+        return first
+    if first.is_numeric() and second.is_numeric():
+        return pl.Decimal(precision=38, scale=12)  # the widest that Spark has
+    return pl.String
+
+
 def _fresh(
     name: str, oldest: timedelta, rows: "pl.LazyFrame", around: Surroundings
 ) -> Breach | None:
-    """A date counts from its midnight, and a time without a zone is in UTC."""
+    """Tests that a column's newest value is no older than `oldest`.
+
+    A date counts from its midnight, and a time without a zone is in UTC.
+    """
     newest = rows.select(_column(rows, name).max()).collect().item()
     if newest is None:
         return Breach("there is no value")
     try:
-        moment = datetime.fromisoformat(newest) if isinstance(newest, str) else newest
-        moment = (
-            moment if isinstance(moment, datetime) else datetime.combine(moment, time())
-        )
+        moment = _as_datetime(newest)
     except (ValueError, TypeError):
         return Breach("its values are not dates or times")
     age = around.now - moment.replace(tzinfo=moment.tzinfo or UTC)
@@ -275,10 +303,19 @@ def _fresh(
     return Breach(f"the newest value is {shown}, which is {_in_words(age)} old")
 
 
+def _as_datetime(value: Any) -> datetime:
+    if isinstance(value, str):
+        return datetime.fromisoformat(value)
+    if isinstance(value, datetime):
+        return value
+    return datetime.combine(value, time())
+
+
 def _in_words(age: timedelta) -> str:
     hours, minutes = divmod(age.seconds // 60, 60)
     parts = {"d": age.days, "h": hours, "m": minutes}
-    return " ".join(f"{count}{unit}" for unit, count in parts.items() if count) or "0m"
+    words = [f"{count}{unit}" for unit, count in parts.items() if count]
+    return " ".join(words) or "0m"
 
 
 def _sql(
@@ -289,11 +326,11 @@ def _sql(
 ) -> Breach | None:
     from fabric_assets.lakehouse.names import table_name
 
-    found = run_query(
-        parse_query(text), lambda name: around.rows_of(find_table(table_name(name)))
-    )
-    return (
-        _breach(found.height, "came back", found.head(_EXAMPLE_ROWS))
-        if found.height
-        else None
-    )
+    def rows_of(parts: list[str]) -> "pl.LazyFrame":
+        location = find_table(table_name(parts))
+        return around.rows_of(location)
+
+    offending = run_query(parse_query(text), rows_of)
+    if not offending.height:
+        return None
+    return _breach(offending.height, "came back", offending.head(_EXAMPLE_ROWS))

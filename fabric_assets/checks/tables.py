@@ -19,9 +19,8 @@ if TYPE_CHECKING:
 # rows.
 _FAR_RATIO = 3
 _FEW_ROWS = 100
-_ROWS_TRIED_FIRST = (
-    1000  # a column that has a value among these need not be read to its end
-)
+# A column that has a value among these need not be read to its end.
+_ROWS_TRIED_FIRST = 1000
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class TableShape:
 
 
 def load_schema(given: Any, folder: Path) -> "Schema":
-    """From a dotted name or a YAML file.
+    """Loads a pandera schema from a dotted name or a YAML file.
 
     Both are looked for in `folder` and the working folder.
     """
@@ -45,16 +44,16 @@ def load_schema(given: Any, folder: Path) -> "Schema":
 
     try:
         if isinstance(given, str) and given.endswith((".yaml", ".yml")):
-            file = folder / given if (folder / given).exists() else Path(given)
+            file = folder / given
+            if not file.exists():
+                file = Path(given)
             written = yaml.safe_load(file.read_text("utf-8-sig"))
-            written["schema_type"] = (
-                "polars_dataframe"  # a file for pandas says the same things
-            )
+            # A file for pandas says the same things.
+            written["schema_type"] = "polars_dataframe"
             schema = pa.DataFrameSchema.from_yaml(yaml.safe_dump(written))
         elif isinstance(given, str):
-            sys.path += [
-                path for path in (str(Path.cwd()), str(folder)) if path not in sys.path
-            ]
+            places = [str(Path.cwd()), str(folder)]
+            sys.path += [place for place in places if place not in sys.path]
             schema = pkgutil.resolve_name(given)
         else:
             schema = given
@@ -82,25 +81,25 @@ def shape_of(
     import polars as pl
 
     columns = {name: str(kind) for name, kind in rows.collect_schema().items()}
-    count = (
-        rows.select(pl.len()).collect().item() if known_count is None else known_count
-    )
+    count = known_count
+    if count is None:
+        count = rows.select(pl.len()).collect().item()
     oddities = []
     if count == 0:
         oddities.append("It is empty.")
-    elif blank := _all_null(
-        rows, _all_null(rows.head(_ROWS_TRIED_FIRST), list(columns))
-    ):
-        oddities.append(f"These columns are entirely null: {', '.join(blank)}.")
+    else:
+        suspects = _all_null(rows.head(_ROWS_TRIED_FIRST), list(columns))
+        blank = _all_null(rows, suspects)
+        if blank:
+            oddities.append(f"These columns are entirely null: {', '.join(blank)}.")
 
     kinds = {name.lower(): kind for name, kind in columns.items()}
     for name, earlier_kind in earlier_columns.items():
-        if name.lower() not in kinds:
+        kind = kinds.get(name.lower())
+        if kind is None:
             oddities.append(f"The column {name} has vanished.")
-        elif kinds[name.lower()] != earlier_kind:
-            oddities.append(
-                f"The column {name} was {earlier_kind}, and is {kinds[name.lower()]}."
-            )
+        elif kind != earlier_kind:
+            oddities.append(f"The column {name} was {earlier_kind}, and is {kind}.")
 
     if count and earlier_counts:
         # A table that grows steadily is far from its median, but near its last count.
@@ -112,9 +111,9 @@ def shape_of(
 
 def _is_far(count: int, other: int) -> bool:
     smaller, larger = sorted((count, other))
-    return (
-        smaller > 0 and larger - smaller > _FEW_ROWS and larger > _FAR_RATIO * smaller
-    )
+    if smaller <= 0 or larger - smaller <= _FEW_ROWS:
+        return False
+    return larger > _FAR_RATIO * smaller
 
 
 def _all_null(rows: "pl.LazyFrame", columns: list[str]) -> list[str]:
@@ -122,7 +121,6 @@ def _all_null(rows: "pl.LazyFrame", columns: list[str]) -> list[str]:
 
     if not columns:
         return []
-    counts = rows.select(pl.selectors.by_name(columns).count()).collect(
-        engine="streaming"
-    )
+    value_counts = pl.selectors.by_name(columns).count()
+    counts = rows.select(value_counts).collect(engine="streaming")
     return [column for column in columns if not counts[column].item()]

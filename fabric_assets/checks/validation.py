@@ -20,10 +20,13 @@ from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.reading import raise_if_unreachable
 
 Schema = pa.DataFrameSchema | type[pa.DataFrameModel]
+# A row that breaks a rule: its number from 1, the column, the check and the value.
+_Case = tuple[int, str | None, str, str | None]
 
 DAY_COLUMN = "batch_date"
 _SAMPLE_ROWS = 5  # for each check that failed
 _VALUE_LENGTH = 80
+_CAUSE_LENGTH = 200
 _SAMPLE_SCHEMA = {
     "row": pl.Int64,
     "column": pl.String,
@@ -37,6 +40,8 @@ _ERRORS_WITHOUT_VALUES = (pl.exceptions.ColumnNotFoundError, NameError, Attribut
 
 @dataclass(frozen=True)
 class Violation:
+    """How some rows fail their schema."""
+
     message: str
     failing_rows: int  # all rows, when a fault is not one of particular rows
     sample: pl.DataFrame  # row (from 1), column, check and value: never a whole row
@@ -75,7 +80,8 @@ def refuse_repairs(schema: Schema | None) -> None:
         "add_missing_columns": schema.add_missing_columns,
         "parsers": any(part.parsers for part in parts),
     }
-    if used := [option for option, is_used in repairs.items() if is_used]:
+    used = [option for option, is_used in repairs.items() if is_used]
+    if used:
         raise SettingsError(
             f"The schema {schema.name or ''} uses {', '.join(used)}, but the audit only"
             " judges rows and never changes them. Take that out, and make the change"
@@ -84,7 +90,11 @@ def refuse_repairs(schema: Schema | None) -> None:
 
 
 def has_warnings(schema: Schema | None) -> bool:
-    parts = [found := as_schema(schema), *found.columns.values()] if schema else []
+    """Whether any of the schema's checks has `raise_warning`."""
+    if not schema:
+        return False
+    schema = as_schema(schema)
+    parts = [schema, *schema.columns.values()]
     return any(check.raise_warning for part in parts for check in part.checks)
 
 
@@ -107,11 +117,11 @@ def violation(
 def warning(
     schema: Schema, frame: pl.LazyFrame, *, day: str = "", from_text: bool = False
 ) -> str | None:
-    """What the checks with `raise_warning` found."""
+    """Returns what the checks with `raise_warning` found, or None."""
     if not has_warnings(schema):
         return None
-    found = _judge(schema, frame, "", day, from_text, of_warnings=True)
-    return found.message if found else None
+    verdict = _judge(schema, frame, "", day, from_text, of_warnings=True)
+    return verdict.message if verdict else None
 
 
 def _judge(
@@ -135,81 +145,106 @@ def _judge(
     rules = list(_checks(schema, columns, seen, of_warnings=of_warnings))
     faults: list[str] = []
     if not of_warnings:
-        faults += _layout_faults(schema, columns, seen, {} if from_text else types)
-        keyed = rows.with_columns(pl.lit(day).alias(DAY_COLUMN)) if day else rows
+        checked_types = {} if from_text else types
+        faults += _layout_faults(schema, columns, seen, checked_types)
+        keyed = rows
+        if day:
+            keyed = rows.with_columns(pl.lit(day).alias(DAY_COLUMN))
         rules = [*_unread(rows, seen), *_nulls_and_keys(schema, columns, keyed), *rules]
 
-    broken_rows: list[pl.Series] = []
-    a_check_raised = False
-    sample: list[tuple[int, str | None, str, str | None]] = []
+    findings = _Findings(rows, height, faults)
     for rule in rules:
+        findings.apply(rule)
+    if not findings.faults:
+        return None
+    message = "; ".join(findings.faults)
+    if not of_warnings:
+        subject = name or schema.name or "The table"
+        message = f"{subject} failed its check. {message}"
+    return Violation(
+        message=message,
+        failing_rows=findings.failing_rows(),
+        sample=pl.DataFrame(findings.sample, _SAMPLE_SCHEMA, orient="row"),
+        a_check_raised=findings.a_check_raised,
+    )
+
+
+class _Findings:
+    """What is wrong with some rows, as one rule after another is applied."""
+
+    def __init__(self, rows: pl.LazyFrame, height: int, faults: list[str]) -> None:
+        self.faults = faults
+        self.sample: list[_Case] = []
+        self.a_check_raised = False
+        self._rows = rows
+        self._height = height
+        self._broken_rows: list[pl.Series] = []  # for each fault of particular rows
+
+    def apply(self, rule: _Rule) -> None:
         label = f"{rule.column}: {rule.name}" if rule.column else rule.name
         try:
             broken = rule.broken()
-        except (
-            Exception,
-            pl.exceptions.PanicException,
-        ) as error:  # a check is the user's code
+        except (Exception, pl.exceptions.PanicException) as error:
+            # A check is the user's code, so it may raise anything.
             raise_if_unreachable(error)
-            cause = str(error).partition("\n")[0][:200]
-            detail = f": {cause}" if isinstance(error, _ERRORS_WITHOUT_VALUES) else ""
-            faults.append(f"{label} raised {type(error).__name__}{detail}")
-            a_check_raised = True
-            continue
+            self.faults.append(f"{label} raised {_describe(error)}")
+            self.a_check_raised = True
+            return
         if not broken.any():
-            continue
-        if len(broken) != height:
-            faults.append(label)
-            continue
-        broken_rows.append(broken)
-        cases = _cases(rule, broken, rows)
-        sample += cases
-        example = "" if cases[0][3] is None else f", such as {cases[0][3]!r}"
-        faults.append(f"{label} ({broken.sum():,}{example})")
-    if not faults:
-        return None
-    only_rows = len(broken_rows) == len(faults)
-    opening = (
-        ""
-        if of_warnings
-        else f"{name or schema.name or 'The table'} failed its check. "
-    )
-    return Violation(
-        opening + "; ".join(faults),
-        int(reduce(or_, broken_rows).sum()) if only_rows else height,
-        pl.DataFrame(sample, _SAMPLE_SCHEMA, orient="row"),
-        a_check_raised,
-    )
+            return
+        if len(broken) != self._height:  # a verdict on all rows together
+            self.faults.append(label)
+            return
+        self._broken_rows.append(broken)
+        cases = _cases(rule, broken, self._rows)
+        self.sample += cases
+        *_, first_value = cases[0]
+        example = "" if first_value is None else f", such as {first_value!r}"
+        self.faults.append(f"{label} ({broken.sum():,}{example})")
+
+    def failing_rows(self) -> int:
+        """Counts the rows at fault. That is all, if any fault is not of particular rows."""
+        if len(self._broken_rows) != len(self.faults):
+            return self._height
+        breaks_any_rule = reduce(or_, self._broken_rows)
+        return int(breaks_any_rule.sum())
+
+
+def _describe(error: BaseException) -> str:
+    """Names an error, with its text only if that cannot quote a row."""
+    name = type(error).__name__
+    if not isinstance(error, _ERRORS_WITHOUT_VALUES):
+        return name
+    first_line, _, _ = str(error).partition("\n")
+    return f"{name}: {first_line[:_CAUSE_LENGTH]}"
 
 
 def _columns(schema: pa.DataFrameSchema, rows: pl.LazyFrame) -> dict[str, list[str]]:
-    """For each column of the schema, the stored columns that it stands for."""
+    """Returns, for each column of the schema, the stored columns that it stands for."""
     stored = rows.collect_schema().names()
     named = {name for name, column in schema.columns.items() if not column.regex}
-    return {
-        name: (
-            [
-                found
-                for found in rows.select(column.selector).collect_schema().names()
-                if found not in named
-            ]
-            if column.regex
-            else [name] * (name in stored)
-        )
-        for name, column in schema.columns.items()
-    }
+    columns = {}
+    for name, column in schema.columns.items():
+        if column.regex:
+            matches = rows.select(column.selector).collect_schema().names()
+            columns[name] = [match for match in matches if match not in named]
+        elif name in stored:
+            columns[name] = [name]
+        else:
+            columns[name] = []
+    return columns
 
 
 def _declared_types(
     schema: pa.DataFrameSchema, columns: Mapping[str, list[str]], rows: pl.LazyFrame
 ) -> dict[str, Any]:
-    """By stored column, in the schema's order. None where it gives no type."""
+    """Returns each stored column's type in the schema, or None where it gives none."""
     if not columns:
         return dict.fromkeys(rows.collect_schema(), schema.dtype)
     return {
         name: schema.dtype or schema.columns[declared].dtype
-        for declared, found in columns.items()
-        for name in found
+        for declared, matches in columns.items()
+        for name in matches
     }
 
 
@@ -219,32 +254,32 @@ def _as_declared(
     """Lets `int`, `float` and `datetime` stand for each type of Spark's that is one."""
     for name, declared in types.items():
         column = pl.col(name)
-        has = stored[name]
-        wanted = getattr(declared, "type", None)
-        if from_text and has == pl.String:
-            yield _parsed(column.str.strip_chars(), wanted, column)
-        elif (wanted == pl.Int64 and has.is_integer()) or (
-            wanted == pl.Float64 and has.is_numeric()
-        ):
-            # By way of text, a 32-bit 0.1 stays 0.1.
-            yield (column.cast(pl.String) if has == pl.Float32 else column).cast(wanted)
-        elif (
-            isinstance(wanted, pl.Datetime)
-            and has == pl.Datetime
-            and not wanted.time_zone
-        ):
-            yield column.dt.replace_time_zone(None).dt.cast_time_unit(wanted.time_unit)
+        actual = stored[name]
+        wanted: Any = getattr(declared, "type", None)
+        fits_int = wanted == pl.Int64 and actual.is_integer()
+        fits_float = wanted == pl.Float64 and actual.is_numeric()
+        wants_naive_time = isinstance(wanted, pl.Datetime) and not wanted.time_zone
+        if from_text and actual == pl.String:
+            yield _parsed(column.str.strip_chars(), wanted, otherwise=column)
+        elif fits_int or fits_float:
+            if actual == pl.Float32:  # by way of text, a 32-bit 0.1 stays 0.1
+                column = column.cast(pl.String)
+            yield column.cast(wanted)
+        elif wants_naive_time and actual == pl.Datetime:
+            naive = column.dt.replace_time_zone(None)
+            yield naive.dt.cast_time_unit(wanted.time_unit)
 
 
 def _parsed(text: pl.Expr, wanted: Any, otherwise: pl.Expr) -> pl.Expr:
-    """Null where the text is no such value.
+    """Reads text as the wanted type, and gives null where it is no such value.
 
     `1,250` could be two numbers, and so is none.
     """
     if wanted is not None and wanted.is_numeric():
         pointed = text.str.replace(r"^([-+]?\d+),(\d{1,2}|\d{4,})$", "${1}.${2}")
         whole = pointed.str.replace(r"\.0*$", "")
-        return (whole if wanted.is_integer() else pointed).cast(wanted, strict=False)
+        number = whole if wanted.is_integer() else pointed
+        return number.cast(wanted, strict=False)
     if wanted == pl.Boolean:
         words = {"true": True, "1": True, "false": False, "0": False}
         return text.str.to_lowercase().replace_strict(words, default=None)
@@ -258,12 +293,14 @@ def _parsed(text: pl.Expr, wanted: Any, otherwise: pl.Expr) -> pl.Expr:
 
 
 def _unread(rows: pl.LazyFrame, seen: pl.LazyFrame) -> Iterator[_Rule]:
+    """Yields a rule for each column that was read from text: no value may be lost."""
+
     def is_unread(name: str) -> pl.Series:
         return _nulls(seen, name) & ~_nulls(rows, name)
 
     stored = rows.collect_schema()
     for name, kind in seen.collect_schema().items():
-        if stored[name] == pl.String != kind:
+        if stored[name] == pl.String and kind != pl.String:
             yield _Rule(
                 name, f"its text cannot be read as {kind}", partial(is_unread, name)
             )
@@ -276,46 +313,48 @@ def _layout_faults(
     types: Mapping[str, Any],
 ) -> Iterator[str]:
     stored = rows.collect_schema()
-    for name, found in columns.items():
-        if not found and schema.columns[name].required:
+    for name, matches in columns.items():
+        if not matches and schema.columns[name].required:
             yield f"{name}: the column is missing"
     for name, wanted in types.items():
-        if wanted is not None and not wanted.check(
-            stored[name], pa.PolarsData(rows, name)
-        ):
+        if wanted is None:
+            continue
+        if not wanted.check(stored[name], pa.PolarsData(rows, name)):
             yield (
                 f"{name}: dtype is {stored[name]}, not {wanted}, so cast it or mend the"
                 " schema"
             )
-    declared = [name for found in columns.values() for name in found]
+    declared = [name for matches in columns.values() for name in matches]
     if schema.strict:
-        yield from (
-            f"{name}: not in the strict schema"
-            for name in stored
-            if name not in declared
-        )
+        for name in stored:
+            if name not in declared:
+                yield f"{name}: not in the strict schema"
     if schema.ordered:
         order = [name for name in declared if name != DAY_COLUMN]
-        if order != [name for name in stored if name in order]:
+        stored_order = [name for name in stored if name in order]
+        if order != stored_order:
             yield f"the columns are not in the order {', '.join(order)}"
 
 
 def _nulls_and_keys(
     schema: pa.DataFrameSchema, columns: Mapping[str, list[str]], rows: pl.LazyFrame
 ) -> Iterator[_Rule]:
-    for declared, found in columns.items():
-        for name in found:
-            if not schema.columns[declared].nullable:
+    for declared, matches in columns.items():
+        column = schema.columns[declared]
+        for name in matches:
+            if not column.nullable:
                 yield _Rule(name, "not_nullable", partial(_nulls, rows, name))
-            if schema.columns[declared].unique:
+            if column.unique:
                 yield _Rule(name, "unique", partial(_repeats, rows, [name]))
-    unique: list[Any] = schema.unique or []
-    for key in [unique] if unique and isinstance(unique[0], str) else unique:
+    keys: list[Any] = schema.unique or []
+    if keys and isinstance(keys[0], str):  # one key, in place of a list of them
+        keys = [keys]
+    for key in keys:
         # An absent column is optional, or reported already. A misspelt one raises.
-        if present := [name for name in key if columns.get(name) != []]:
-            yield _Rule(
-                None, f"unique({', '.join(key)})", partial(_repeats, rows, present)
-            )
+        present = [name for name in key if columns.get(name) != []]
+        if present:
+            label = f"unique({', '.join(key)})"
+            yield _Rule(None, label, partial(_repeats, rows, present))
 
 
 def _checks(
@@ -325,19 +364,16 @@ def _checks(
     *,
     of_warnings: bool,
 ) -> Iterator[_Rule]:
-    checks = [
-        (name, schema.columns[declared].checks)
-        for declared in columns
-        for name in columns[declared]
-    ]
-    for name, found in [*checks, (None, schema.checks)]:
-        for check in found:
+    checks_by_column: list[tuple[str | None, Any]] = []
+    for declared, matches in columns.items():
+        for match in matches:
+            checks_by_column.append((match, schema.columns[declared].checks))
+    checks_by_column.append((None, schema.checks))
+    for name, checks in checks_by_column:
+        for check in checks:
             if check.raise_warning == of_warnings:
-                yield _Rule(
-                    name,
-                    str(check.error or check.name),
-                    partial(_fails, check, rows, name),
-                )
+                label = str(check.error or check.name)
+                yield _Rule(name, label, partial(_fails, check, rows, name))
 
 
 def _fails(check: pa.Check, rows: pl.LazyFrame, column: str | None) -> pl.Series:
@@ -348,66 +384,51 @@ def _fails(check: pa.Check, rows: pl.LazyFrame, column: str | None) -> pl.Series
 
 
 def _nulls(rows: pl.LazyFrame, name: str) -> pl.Series:
-    """As in pandera, NaN counts as null."""
-    values = (
-        pl.col(name).fill_nan(None)
-        if rows.collect_schema()[name].is_float()
-        else pl.col(name)
-    )
+    """Marks the rows in which a column is null. As in pandera, NaN counts as null."""
+    values = pl.col(name)
+    if rows.collect_schema()[name].is_float():
+        values = values.fill_nan(None)
     return rows.select(values.is_null()).collect(engine="streaming").to_series()
 
 
 def _repeats(rows: pl.LazyFrame, key: Sequence[str]) -> pl.Series:
-    """Holds 8 bytes for each row.
+    """Marks the rows whose key occurs more than once.
 
-    Only keys whose hashes repeat are then compared in full.
+    It holds 8 bytes for each row. Only keys whose hashes repeat are compared in full.
     """
     hashes = rows.select(pl.struct(key).hash()).collect(engine="streaming").to_series()
     in_order = hashes.sort()
     suspects = in_order.filter(in_order == in_order.shift()).implode()
     broken = hashes.is_in(suspects)
     if broken.any():
-        keys = rows.select(key=pl.struct(key)).filter(
-            pl.col("key").hash().is_in(suspects)
-        )
-        broken.scatter(
-            broken.arg_true(), keys.collect(engine="streaming")["key"].is_duplicated()
-        )
+        keys = rows.select(key=pl.struct(key))
+        is_suspect = pl.col("key").hash().is_in(suspects)
+        suspect_keys = keys.filter(is_suspect).collect(engine="streaming")["key"]
+        broken.scatter(broken.arg_true(), suspect_keys.is_duplicated())
     return broken
 
 
-def _cases(
-    rule: _Rule, broken: pl.Series, rows: pl.LazyFrame
-) -> list[tuple[int, str | None, str, str | None]]:
-    """The first rows that break a rule.
+def _cases(rule: _Rule, broken: pl.Series, rows: pl.LazyFrame) -> list[_Case]:
+    """Returns the first rows that break a rule.
 
     Only a rule on one column has an offending value.
     """
-    first = (
-        broken.to_frame("broken")
-        .lazy()
-        .with_row_index()
-        .filter("broken")
-        .head(_SAMPLE_ROWS)
-    )
-    numbers = first.collect(engine="streaming")["index"].to_list()
-    values = [None] * len(numbers)
+    verdicts = broken.to_frame("broken").lazy().with_row_index()
+    first = verdicts.filter("broken").head(_SAMPLE_ROWS)
+    indexes = first.collect(engine="streaming")["index"].to_list()
+    values: list[Any] = [None] * len(indexes)
     if rule.column:
-        column = (
-            rows.select(value=pl.col(rule.column))
-            .head(numbers[-1] + 1)
-            .with_row_index()
-        )
-        found = column.filter(pl.col("index").is_in(numbers)).collect(
-            engine="streaming"
-        )
-        values = found["value"].to_list()
-    return [
-        (
-            number + 1,
-            rule.column,
-            rule.name,
-            None if value is None else str(value)[:_VALUE_LENGTH],
-        )
-        for number, value in zip(numbers, values, strict=True)
-    ]
+        values = _values_at(rows, rule.column, indexes)
+    cases: list[_Case] = []
+    for index, value in zip(indexes, values, strict=True):
+        text = None if value is None else str(value)[:_VALUE_LENGTH]
+        cases.append((index + 1, rule.column, rule.name, text))
+    return cases
+
+
+def _values_at(rows: pl.LazyFrame, name: str, indexes: list[int]) -> list[Any]:
+    """Returns a column's values in these rows, and reads no further than the last."""
+    column = rows.select(value=pl.col(name))
+    numbered = column.head(indexes[-1] + 1).with_row_index()
+    chosen = numbered.filter(pl.col("index").is_in(indexes))
+    return chosen.collect(engine="streaming")["value"].to_list()
