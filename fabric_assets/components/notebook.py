@@ -106,6 +106,7 @@ class NotebookComponent(dg.Component, TableAttributes):
         return self.translation(spec, table) if self.translation else spec
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        """Returns the notebook's asset, sensors and resource. Dagster calls this."""
         settings = self.settings()
         resource_key = self.resource_key or f"{self.name}_notebook_spark"
         asset = notebook_asset(

@@ -85,6 +85,7 @@ class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
         return self.translation(spec, table) if self.translation else spec
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        """Returns the workspace's assets, checks, jobs and sensors. Dagster calls this."""
         given = {name: getattr(self, name) for name in WorkspaceConfig.model_fields}
         attributes = {name: value for name, value in given.items() if value is not None}
         attributes |= {"translation": self.get_asset_spec, "resource": self.resource}

@@ -64,6 +64,7 @@ class SalesFeedComponent(dg.Component, FeedAttributes):
         return self.translation(spec, table) if self.translation else spec
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        """Returns the feed's assets, jobs, schedules and sensors. Dagster calls this."""
         settings = self.settings()
         feed = settings.feed().model_copy(update={"yaml_names": self.yaml_names()})
         return feed_definitions(

@@ -114,6 +114,7 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         return self.translation(spec, item) if self.translation else spec
 
     def write_state_to_path(self, state_path: Path) -> None:
+        """Fetches the list of items from Fabric, and saves it. Dagster calls this."""
         listing = [
             SelectedItem(
                 id=item.id,
@@ -128,6 +129,7 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
     def build_defs_from_state(
         self, context: dg.ComponentLoadContext, state_path: Path | None
     ) -> dg.Definitions:
+        """Returns an asset for each selected item of the saved list. Dagster calls this."""
         if not self.items:
             return dg.Definitions()
         fabric = self._fabric()

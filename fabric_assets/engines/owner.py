@@ -13,9 +13,9 @@ from pydantic import BaseModel
 HOST_TAG = "fabric-assets/host"  # on a run: the machine whose process ids it refers to
 # For the audit, the commits and a slow cancel, after the job's own time limit.
 _MARGIN = timedelta(hours=2)
-_PROCESSES_OF_A_MACHINE = (
-    0xEFFFFFFC  # Linux's number for the namespace outside any container
-)
+# Linux's number for the namespace outside any container.
+_PROCESSES_OF_A_MACHINE = 0xEFFFFFFC
+_CLOCK_SHIFT_SECONDS = 5  # a process's start time shifts a little with the clock
 
 
 class Runs(Protocol):
@@ -30,15 +30,16 @@ def this_host() -> str:
     Containers may share a name, and not those.
     """
     with suppress(OSError):
-        if (
-            processes := Path("/proc/self/ns/pid").stat().st_ino
-        ) != _PROCESSES_OF_A_MACHINE:
+        processes = Path("/proc/self/ns/pid").stat().st_ino
+        if processes != _PROCESSES_OF_A_MACHINE:
             boot = Path("/proc/sys/kernel/random/boot_id").read_text()
             return f"{socket.gethostname()} ({boot[:8]}-{processes})"
     return socket.gethostname()
 
 
 class Owner(BaseModel, frozen=True):
+    """The run and the process that are doing a piece of work."""
+
     run_id: str
     host: str
     pid: int
@@ -57,6 +58,7 @@ class Owner(BaseModel, frozen=True):
         )
 
     def is_alive(self, instance: Runs | None) -> bool:
+        """Whether it may still be working. On another host, only the time can tell."""
         run = instance.get_run_by_id(self.run_id) if instance else None
         if run and run.is_finished:
             return False
@@ -69,10 +71,7 @@ def started_by(pid: int, timestamp: float) -> bool:
     """Whether the process runs, and is not a later one that was given the same id."""
     try:
         process = psutil.Process(pid)
-        # A start time shifts a little with the clock.
-        return (
-            process.create_time() < timestamp + 5
-            and process.status() != psutil.STATUS_ZOMBIE
-        )
+        is_same = process.create_time() < timestamp + _CLOCK_SHIFT_SECONDS
+        return is_same and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False

@@ -47,6 +47,7 @@ def define_asset(
     translate: Callable[[dg.AssetSpec], dg.AssetSpec],
     asset_arguments: dict[str, Any],
 ) -> dg.AssetsDefinition:
+    """Builds the asset that `notebook_asset` describes, with its checks."""
     _check(spec.name, partitions)
     is_daily = partitions is not None
     table = timing.named(spec.name)
@@ -56,8 +57,10 @@ def define_asset(
         ),
         "retry_policy": retry_policy(timing),
         "pool": POOL,
-        **{n: asset_arguments.pop(n) for n in _STEP_ARGUMENTS if n in asset_arguments},
     }
+    for argument in _STEP_ARGUMENTS:
+        if argument in asset_arguments:
+            step_arguments[argument] = asset_arguments.pop(argument)
     step_arguments["hooks"] = {
         *(step_arguments.get("hooks") or ()),
         explain_missing_day,
@@ -90,15 +93,17 @@ def define_asset(
         name, {table: asset.key}, resource_key, timing, find_store, is_daily=is_daily
     )
     promise = "The rows are of the requested days, and pass the schema."
+    check_specs = [
+        check_spec(asset.key, AUDIT_CHECK, promise, partitions),
+        *warnings_check_specs(asset, spec.schema),
+    ]
+    if on_fabric:
+        check_specs.append(endpoint_check_spec(asset.key))
 
     @dg.multi_asset(
         name=dataset.name,
         specs=[dataset.attached_to(asset)],
-        check_specs=[
-            check_spec(asset.key, AUDIT_CHECK, promise, partitions),
-            *warnings_check_specs(asset, spec.schema),
-            *([endpoint_check_spec(asset.key)] if on_fabric else []),
-        ],
+        check_specs=check_specs,
         can_subset=True,
         required_resource_keys={resource_key},
         config_schema=RunConfig.to_fields_dict(),
@@ -120,6 +125,7 @@ def define_asset(
 def define_sensors(
     asset: dg.AssetsDefinition, timing: Timing, alerting: Alerting
 ) -> list[dg.SensorDefinition]:
+    """Builds the sensors that clean up and alert for one notebook asset."""
     dataset = Dataset.of(next(iter(asset.specs)).metadata)
     if dataset is None or dataset.status_asset:
         raise SettingsError(f"{asset.op.name} was not made by notebook_asset.")
@@ -136,11 +142,12 @@ def _check(name: str, partitions: dg.PartitionsDefinition[str] | None) -> None:
             f"'{name}' is no table name. Use letters, digits and underscores, as in"
             " gold.dim_x."
         )
-    if partitions is not None and not (
+    are_whole_days = (
         isinstance(partitions, dg.TimeWindowPartitionsDefinition)
         and partitions.is_basic_daily
         and partitions.fmt == "%Y-%m-%d"
-    ):
+    )
+    if partitions is not None and not are_whole_days:
         raise SettingsError(
             f"{name}: partitions_def must be whole days, as daily_partitions() is."
         )

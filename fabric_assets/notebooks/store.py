@@ -21,14 +21,14 @@ UpstreamInputs = Callable[[Sequence[str]], Mapping[str, DayInput]]
 
 @dataclass(frozen=True, kw_only=True)
 class NotebookStore(Store):
+    """The table and the records of one notebook asset."""
+
     key: dg.AssetKey
     instance: dg.DagsterInstance
-    needs_proof: bool = (
-        False  # that an ownerless table is its own, from Dagster's history
-    )
-    find_inputs: UpstreamInputs | None = field(
-        default=None, compare=False
-    )  # only a step has them
+    # Whether Dagster's history must show that a table without an owner is this asset's.
+    needs_proof: bool = False
+    # Only a step has them.
+    find_inputs: UpstreamInputs | None = field(default=None, compare=False)
 
     @classmethod
     def find(
@@ -39,16 +39,14 @@ class NotebookStore(Store):
         asset: dg.AssetSpec,
         timing: Timing,
     ) -> "NotebookStore":
-        owner = asset.key.to_user_string() + (
-            f" ({timing.prefix})" if timing.prefix else ""
-        )
+        """Returns an asset's store, which may be under a name from an older format."""
+        owner = asset.key.to_user_string()
+        if timing.prefix:
+            owner += f" ({timing.prefix})"
         is_daily = asset.partitions_def is not None
         schema, dot, bare = name.rpartition(".")
-        if (
-            schema
-            and lakehouse.tables == "Tables"
-            and not lakehouse.spark_root.startswith("file:")
-        ):
+        is_local = lakehouse.spark_root.startswith("file:")
+        if schema and lakehouse.tables == "Tables" and not is_local:
             raise SettingsError(
                 f"{name} names a schema, and the lakehouse has no schemas."
             )
@@ -94,26 +92,28 @@ class NotebookStore(Store):
             needs_proof=False,
         )
         older.upgrade()
-        if was_made_from_it and (state := older.state_of(older.tables[0])):
-            record(
-                state,
-                {day: replace(e, is_sample=True) for day, e in state.ledger.items()},
-                {},
-            )
+        state = older.state_of(older.tables[0]) if was_made_from_it else None
+        if state:
+            marked = {
+                day: replace(entry, is_sample=True)
+                for day, entry in state.ledger.items()
+            }
+            record(state, marked, {})
         # The table goes last, so that a move that was cut short is finished.
         for folder in (self.attempts.folder, table.folder):
-            source, target = (
-                Path(root.native_root, folder) for root in (sample, self.lakehouse)
-            )
+            source = Path(sample.native_root, folder)
+            target = Path(self.lakehouse.native_root, folder)
             if source.is_dir():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 source.rename(target)
 
     def _published(self, table: Table, ledger: Ledger) -> bool:
-        """Assets of one name shared their records, so only Dagster's history tells them
-        apart.
+        """Whether it was this asset that published a table of an older format.
+
+        Assets of one name shared their records, so only Dagster's history tells them apart.
         """
-        if (attempt := self._notebook_attempt(table, ledger)) is None:
+        attempt = self._notebook_attempt(table, ledger)
+        if attempt is None:
             return not (ledger or self.needs_proof)
         events = run_events(
             self.instance, attempt.run_id, dg.DagsterEventType.ASSET_MATERIALIZATION

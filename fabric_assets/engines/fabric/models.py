@@ -35,9 +35,8 @@ def _in_utc(time: datetime) -> datetime:
 
 
 _T = TypeVar("_T")
-_Detail = Annotated[
-    _T | None, WrapValidator(_none_if_malformed)
-]  # never spoils its reply
+# A field that never spoils its reply.
+_Detail = Annotated[_T | None, WrapValidator(_none_if_malformed)]
 _Time = Annotated[datetime, AfterValidator(_in_utc)]
 
 
@@ -45,13 +44,12 @@ def describe_error(error: object) -> str:
     """Fabric's error object, with those inside it, as one text."""
     if not isinstance(error, dict):
         return str(error or "")
-    more = error.get("moreDetails")
-    own = ": ".join(
-        str(error[key]) for key in ("errorCode", "message") if error.get(key)
-    )
-    return " ".join(
-        [own, *map(describe_error, more if isinstance(more, list) else ())]
-    ).strip()
+    fields = [str(error[key]) for key in ("errorCode", "message") if error.get(key)]
+    parts = [": ".join(fields)]
+    inner_errors = error.get("moreDetails")
+    if isinstance(inner_errors, list):
+        parts += map(describe_error, inner_errors)
+    return " ".join(parts).strip()
 
 
 class _Reply(BaseModel):
@@ -96,9 +94,7 @@ class JobInstance(_Reply):
 
     @property
     def is_unregistered(self) -> bool:
-        """Just after a submit, Fabric can report a job that it has yet to find as
-        failed.
-        """
+        """Whether Fabric has yet to find the job, which it may report as a failure."""
         return "No notebook execution state found" in self.failure
 
     @property
@@ -120,10 +116,13 @@ class RunDetails(_Reply):
 
     @property
     def links(self) -> dict[str, str]:
-        found = {
-            name: str((self.monitoring or {}).get(key)) for name, key in _LINKS.items()
-        }
-        return {name: url for name, url in found.items() if url.startswith("https://")}
+        monitoring = self.monitoring or {}
+        links = {}
+        for name, key in _LINKS.items():
+            url = str(monitoring.get(key))
+            if url.startswith("https://"):
+                links[name] = url
+        return links
 
 
 class Duration(_Reply):
@@ -132,11 +131,9 @@ class Duration(_Reply):
 
     @property
     def seconds(self) -> float | None:
-        return (
-            self.value * _SECONDS[self.time_unit]
-            if self.time_unit in _SECONDS
-            else None
-        )
+        if self.time_unit not in _SECONDS:
+            return None
+        return self.value * _SECONDS[self.time_unit]
 
 
 class LivySession(_Reply):

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _ABFSS = re.compile(
     r"abfss://([^@/]+)@([\w.-]*onelake\.[\w.-]+)/([^/]+)/(.*)", re.DOTALL
 )
+_TOKEN_KEPT_SECONDS = 60
 _DELETE_PAUSES = (1, 2, 4, 8, 15)
 
 
@@ -38,9 +39,8 @@ class _Remover:
     root_url: str
     transport: Transport
     tokens: Tokens
-    _gave_up: bool = (
-        False  # on the last path; an outage is not waited out again for each file
-    )
+    # On the last path. An outage is not waited out again for each file.
+    _gave_up: bool = False
 
     def __call__(self, path: str) -> None:
         pauses = [] if self._gave_up else list(_DELETE_PAUSES)
@@ -68,9 +68,8 @@ class _Remover:
             return None
         if status in (408, 429) or status >= 500:
             return fault
-        raise (AccessError if status == 403 else TransientError)(
-            f"Could not delete {path}: {fault}."
-        )
+        error_type = AccessError if status == 403 else TransientError
+        raise error_type(f"Could not delete {path}: {fault}.")
 
 
 def open_onelake(
@@ -81,11 +80,11 @@ def open_onelake(
     *,
     is_warehouse: bool = False,
 ) -> Lakehouse:
-    """Always by GUID: listing by name misses files."""
-    of_a_warehouse = {"oneLakeFilesPath": f"{endpoint}/", "defaultSchema": "dbo"}
-    properties = (
-        of_a_warehouse if is_warehouse else workspace.lakehouse_properties(lakehouse_id)
-    )
+    """Opens a lakehouse in OneLake. It goes by GUID, as a listing by name misses files."""
+    if is_warehouse:
+        properties = {"oneLakeFilesPath": f"{endpoint}/", "defaultSchema": "dbo"}
+    else:
+        properties = workspace.lakehouse_properties(lakehouse_id)
     host = re.sub(
         r"^\w+://(?:[^@/]*@)?([^/]+).*", r"\1", properties["oneLakeFilesPath"]
     )
@@ -102,34 +101,32 @@ def open_onelake(
     def renew() -> tuple[dict[str, str], int]:
         token = tokens.get(STORAGE_SCOPE)
         # Polars keeps it until then. Each minute it asks again, and `tokens` decides.
-        return {"bearer_token": token.token}, int(time.time() + 60)
+        return {"bearer_token": token.token}, int(time.time() + _TOKEN_KEPT_SECONDS)
 
     def options() -> dict[str, str]:
-        found = RenewableOptions(
+        values = RenewableOptions(
             account_name="onelake",
             endpoint=endpoint,
             allow_http=str(plain_http).lower(),
             bearer_token=bearer()["token"],
         )
-        found.renew = renew
-        return found
+        values.renew = renew
+        return values
 
     def elsewhere(uri: str) -> tuple[Lakehouse, str]:
-        found = _ABFSS.fullmatch(uri)
-        if not found:
+        address = _ABFSS.fullmatch(uri)
+        if not address:
             raise SettingsError(
                 f"Fabric cannot read {uri}. Use a path in the lakehouse, such as"
                 " Files/*.csv, or an abfss:// address in OneLake; reach other storage"
                 " through a shortcut."
             )
-        other = WorkspaceClient(workspace.transport, found[1])
-        item = found[3]
-        item_id = (
-            item
-            if is_guid(item)
-            else other.item_id("Lakehouse", item.removesuffix(".Lakehouse"))
-        )
-        return open_onelake(other, item_id, endpoint, tokens), found[4]
+        workspace_name, _, item, path = address.groups()
+        other = WorkspaceClient(workspace.transport, workspace_name)
+        item_id = item
+        if not is_guid(item):
+            item_id = other.item_id("Lakehouse", item.removesuffix(".Lakehouse"))
+        return open_onelake(other, item_id, endpoint, tokens), path
 
     bearer()  # a failed sign-in is clearer here than from inside the storage client
     store = AzureStore(

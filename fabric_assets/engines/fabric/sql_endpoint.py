@@ -49,30 +49,29 @@ def _verdict(
     lakehouse: Lakehouse,
     default_schema: str | None,
 ) -> TableSync:
-    usual_schema = (
-        default_schema or "dbo"
-    )  # where SQL shows a lakehouse that has no schemas
+    # SQL shows a lakehouse that has no schemas in dbo.
+    usual_schema = default_schema or "dbo"
     schema, _, name = table.rpartition(".")
     schema = schema or usual_schema
-    found = [status for status in listed if status.table_name == f"{schema}.{name}"]
-    if not found:
-        found = [status for status in listed if status.table_name == name]
-        if len(found) > 1 or (found and schema != usual_schema):
+    matches = [status for status in listed if status.table_name == f"{schema}.{name}"]
+    if not matches:
+        matches = [status for status in listed if status.table_name == name]
+        if len(matches) > 1 or (matches and schema != usual_schema):
             return TableSync(
                 None, f"Fabric lists {name} without saying of which schema."
             )
-    if not found:
+    if not matches:
         return TableSync(
             None, f"The SQL endpoint does not list {table} yet.", is_pending=True
         )
-    status = found[0]
-    if status.status == "Failure" or describe_error(status.error):
-        return TableSync(
-            False, describe_error(status.error) or "Fabric gave no reason."
-        )
+    status = matches[0]
+    error = describe_error(status.error)
+    if status.status == "Failure" or error:
+        return TableSync(False, error or "Fabric gave no reason.")
     if status.status == "Success":
         return TableSync(True, "The SQL endpoint has read the table.")
-    if status.status == "NotRun" and (synced := status.last_successful_sync_date_time):
+    synced = status.last_successful_sync_date_time
+    if status.status == "NotRun" and synced:
         # Fabric skips a table that its background sync has read, which counts if
         # nothing is newer.
         folder = f"Tables/{schema}/{name}" if default_schema else f"Tables/{name}"

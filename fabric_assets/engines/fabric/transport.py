@@ -24,9 +24,13 @@ API_SCOPE = "https://api.fabric.microsoft.com/.default"
 STORAGE_SCOPE = "https://storage.azure.com/.default"
 _RENEW_SECONDS = 300
 
-PATIENCE_SECONDS = (
-    600  # how long one request rides out 429, 5xx and dropped connections
-)
+# How long one request rides out 429, 5xx and dropped connections.
+PATIENCE_SECONDS = 600
+_REPLY_SECONDS = 60
+_FIRST_PAUSE_SECONDS = 2.0
+_LONGEST_PAUSE_SECONDS = 60
+_LONGEST_FAULT = 600  # characters
+_CAPACITY_FULL = 430  # a status that only Fabric uses
 _ADVICE = {
     401: (
         "Fabric did not accept the sign-in. Check the tenant, and choose another with"
@@ -39,7 +43,7 @@ _ADVICE = {
 
 
 class Tokens:
-    """A cache, because a developer's sign-in starts the Azure CLI for every token."""
+    """Caches tokens, because a developer's sign-in starts the Azure CLI for each one."""
 
     def __init__(self, credential: "TokenCredential") -> None:
         self._credential = credential
@@ -53,7 +57,8 @@ class Tokens:
             token = self._cached.get(scope)
             if token is None or token.expires_on - time.time() < _RENEW_SECONDS:
                 try:
-                    token = self._cached[scope] = self._credential.get_token(scope)
+                    token = self._credential.get_token(scope)
+                    self._cached[scope] = token
                 except ClientAuthenticationError as error:
                     raise AccessError(
                         "Could not sign in to Azure. Run 'az login', or set"
@@ -111,6 +116,8 @@ def retry_after(response: httpx.Response, default: float) -> float:
 
 
 class Transport:
+    """Sends requests to Fabric's API, and rides out the faults that may pass."""
+
     def __init__(self, base_url: str, tokens: Tokens, clock: Clock) -> None:
         self.clock = clock
         self._tokens = tokens
@@ -118,7 +125,7 @@ class Transport:
         # Redirects and addresses in replies are never followed: tokens go to this host
         # alone.
         self.http = httpx.Client(
-            timeout=60, limits=httpx.Limits(max_keepalive_connections=0)
+            timeout=_REPLY_SECONDS, limits=httpx.Limits(max_keepalive_connections=0)
         )
 
     def request(
@@ -131,8 +138,13 @@ class Transport:
         repeatable: bool = True,
         patience: float = PATIENCE_SECONDS,
     ) -> httpx.Response:
+        """Sends a request, and tries again for up to `patience` seconds.
+
+        One that is not `repeatable` is sent again only if Fabric surely did not act on it.
+        Else it raises ReplyLost, or CapacityFull.
+        """
         deadline = self.clock.now() + patience
-        pause = 2.0
+        pause = _FIRST_PAUSE_SECONDS
         renewed = False
         if method == "POST" and body is None:
             body = {}  # a POST without a length gets 411
@@ -161,9 +173,10 @@ class Transport:
                     continue
                 fault = _passing_fault(response, f"{method} {path}")
                 wait = retry_after(response, pause)
-                if not repeatable and (
-                    response.status_code == 430 or is_capacity_fault(fault)
-                ):
+                is_full = response.status_code == _CAPACITY_FULL or is_capacity_fault(
+                    fault
+                )
+                if is_full and not repeatable:
                     raise CapacityFull(fault)
                 arrived = response.status_code != 429
             if arrived and not repeatable:
@@ -171,10 +184,11 @@ class Transport:
             if self.clock.now() + wait > deadline:
                 raise TransientError(f"Fabric stayed busy or out of reach. {fault}")
             self.clock.sleep(wait)
-            pause = min(pause * 2, 60)
+            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
             renewed = False
 
     def pages(self, path: str, **params: str) -> Iterator[dict[str, Any]]:
+        """Yields the rows of a listing, over all of its pages."""
         for page in self.page_by_page(path, params):
             yield from page
 
@@ -184,7 +198,7 @@ class Transport:
         params: Mapping[str, str] = {},
         patience: float = PATIENCE_SECONDS,
     ) -> Iterator[list[dict[str, Any]]]:
-        """One request for each step of the iterator."""
+        """Yields the pages of a listing, with one request for each."""
         while True:
             page = self.request("GET", path, params, patience=patience).json()
             yield page["value"]
@@ -196,20 +210,25 @@ class Transport:
 
 def _passing_fault(response: httpx.Response, request: str) -> str:
     """Describes a fault that may pass, and raises for any other."""
-    code = message = ""
+    code = ""
+    message = ""
     with suppress(ValueError, AttributeError):
-        code, message = (
-            str(response.json().get(key, "")) for key in ("errorCode", "message")
-        )
+        content = response.json()
+        code = str(content.get("errorCode", ""))
+        message = str(content.get("message", ""))
     raise_if_paused(code)
     status = response.status_code
-    fault = f"{request} gave {status} {code}: {message}"[:600]
-    if request_id := response.headers.get("RequestId"):
+    fault = f"{request} gave {status} {code}: {message}"[:_LONGEST_FAULT]
+    request_id = response.headers.get("RequestId")
+    if request_id:
         fault += f" (request {request_id})"
-    if status in (408, 429, 430) or status >= 500 or is_capacity_fault(fault):
+    if (
+        status in (408, 429, _CAPACITY_FULL)
+        or status >= 500
+        or is_capacity_fault(fault)
+    ):
         return fault
     if status in _ADVICE:
-        raise (NotFound if status == 404 else AccessError)(
-            f"{fault}. {_ADVICE[status]}"
-        )
+        error_type = NotFound if status == 404 else AccessError
+        raise error_type(f"{fault}. {_ADVICE[status]}")
     raise Rejected(fault, code)

@@ -31,10 +31,8 @@ def with_class_archive(
     java = Path(jvm.java()).resolve()
     class_path = launch.spark_config["spark.driver.extraClassPath"]
     stamps = [path.stat().st_mtime for path in (java, pyspark_home)]
-    folder = (
-        downloads.cache()
-        / f"classes-{fingerprint(java, pyspark_home, stamps, class_path)}"
-    )
+    version = fingerprint(java, pyspark_home, stamps, class_path)
+    folder = downloads.cache() / f"classes-{version}"
     if not folder.exists():
         tell(
             "Preparing Spark to start sooner. That takes half a minute, and is done"
@@ -52,13 +50,21 @@ def _with_option(launch: Launch, option: str) -> Launch:
 
 
 def _record(launch: Launch) -> None:
-    """Java writes the archive as it ends."""
+    """Runs the warm-up notebook to its end, at which Java writes the archive."""
     worker = Worker(launch)
     notebook = Notebook("Warm-up", (WARM_UP,))
     try:
         worker.send(
             NotebookRequest(
-                notebook, {}, {}, None, None, None, Path.cwd(), dict(os.environ), 60
+                notebook=notebook,
+                parameters={},
+                spark_settings={},
+                storage=None,
+                sample=None,
+                workspace=None,
+                folder=Path.cwd(),
+                environment=dict(os.environ),
+                stage_seconds=60,
             )
         )
         while worker.messages.get()[0] not in ("done", "failed", "died"):

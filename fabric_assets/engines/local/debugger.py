@@ -6,9 +6,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-Ask = Callable[
-    [str], str | None
-]  # shows a prompt, and gives a line, or None if nobody is there
+# Shows a prompt, and gives a line, or None if nobody is there.
+Ask = Callable[[str], str | None]
 
 
 class _Terminal:

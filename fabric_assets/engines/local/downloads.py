@@ -51,12 +51,8 @@ _PACKAGES_OF_1_3 = [
     "requests",
     "setuptools",
 ]
-_OUR_OWN_NEEDS = (
-    "deltalake",
-    "json5",
-    "packaging",
-    "sqlglot",
-)  # of the process that runs cells
+# Of the process that runs cells.
+_OUR_OWN_NEEDS = ("deltalake", "json5", "packaging", "sqlglot")
 # A library must work with these as they are, unless it is they that the notebook asks
 # for.
 _KEPT_AS_THEY_ARE = ("numpy", "pandas", "pyarrow")
@@ -80,13 +76,12 @@ def own_python() -> Python:
 
 
 def python_of(runtime: Runtime, tell: Tell) -> Python:
-    """Runtime 2.0 runs in the project's own Python, and 1.3 in one of its own."""
+    """Returns a runtime's Python: the project's own for 2.0, and a separate one for 1.3."""
     if runtime == "2.0":
         return own_python()
-    packages = [
-        *_PACKAGES_OF_1_3,
-        *(f"{n}=={metadata.version(n)}" for n in _OUR_OWN_NEEDS),
-    ]
+    packages = list(_PACKAGES_OF_1_3)
+    for name in _OUR_OWN_NEEDS:
+        packages.append(f"{name}=={metadata.version(name)}")
     home = cache() / f"runtime-1.3-{fingerprint(packages, sys.base_prefix)[:8]}"
     if not home.exists():
         tell(
@@ -113,20 +108,24 @@ def python_of(runtime: Runtime, tell: Tell) -> Python:
 
 
 def _python_3_11() -> str:
-    return (
-        sys.executable
-        if sysconfig.get_python_version() == _PYTHON_OF_1_3
-        else _PYTHON_OF_1_3
-    )
+    """Returns this Python's path if it is 3.11, and else the version for uv to find."""
+    if sysconfig.get_python_version() == _PYTHON_OF_1_3:
+        return sys.executable
+    return _PYTHON_OF_1_3
 
 
 def delta_jars(runtime: Runtime, python: Python, tell: Tell) -> list[Path]:
-    """From the folder that DELTA_JARS names, or else through Ivy, the resolver that
-    Spark has.
+    """Returns Delta Lake's jars, and fetches them if they are missing.
+
+    They come from the folder that DELTA_JARS names, or else through Spark's own Ivy.
     """
     coordinates = [text.split(":") for text in _DELTA_JARS[runtime]]
     given = os.environ.get("DELTA_JARS")
-    folder = Path(given).absolute() if given else cache() / f"delta-{coordinates[0][2]}"
+    _, _, delta_version = coordinates[0]
+    if given:
+        folder = Path(given).absolute()
+    else:
+        folder = cache() / f"delta-{delta_version}"
     jars = [folder / f"{name}-{version}.jar" for _, name, version in coordinates]
     missing = [jar.name for jar in jars if not jar.is_file()]
     if missing and given:
@@ -136,7 +135,7 @@ def delta_jars(runtime: Runtime, python: Python, tell: Tell) -> list[Path]:
     if missing:
         shutil.rmtree(folder, ignore_errors=True)
         tell(
-            f"Fetching Delta Lake {coordinates[0][2]}. That is about 10 MB, and is done"
+            f"Fetching Delta Lake {delta_version}. That is about 10 MB, and is done"
             " once."
         )
         with building(folder) as draft:
@@ -185,17 +184,15 @@ def library_folder(libraries: Sequence[str], python: Python, tell: Tell) -> Path
     if not wanted:
         return None
     files = [Path(library) for library in wanted if library.startswith("/")]
-    if missing := [file for file in files if not file.is_file()]:
-        raise SettingsError(
-            f"The notebook installs {missing[0]}, which does not exist."
-        )
+    for file in files:
+        if not file.is_file():
+            raise SettingsError(f"The notebook installs {file}, which does not exist.")
     contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
     identity = [
         Path(library).name if library.startswith("/") else library for library in wanted
     ]
-    folder = (
-        cache() / f"libraries-{fingerprint(identity, contents, python.executable)[:16]}"
-    )
+    version = fingerprint(identity, contents, python.executable)
+    folder = cache() / f"libraries-{version}"
     if not folder.exists():
         tell(
             f"Installing {', '.join(identity)} for the notebook, apart from your own"
@@ -211,20 +208,27 @@ def _install(libraries: list[str], python: Python, target: Path, tell: Tell) -> 
     for library in libraries:
         if library.endswith(".py"):
             shutil.copy(library, target)
+        elif library.endswith(".txt"):
+            arguments += ["-r", library]
         else:
-            arguments += ["-r", library] if library.endswith(".txt") else [library]
+            arguments.append(library)
     if not arguments:
         return
     texts = [
         Path(file).read_text("utf-8-sig") for file in libraries if file.endswith(".txt")
     ]
     asked = " ".join([*libraries, *texts]).lower()
-    kept = (name for name in _KEPT_AS_THEY_ARE if name not in asked)
-    versions = {name: _version_of(name, python.packages) for name in kept}
+    pins = []
+    for name in _KEPT_AS_THEY_ARE:
+        if name in asked:
+            continue
+        version = _version_of(name, python.packages)
+        if version:
+            pins.append(f"{name}=={version}\n")
     with tempfile.TemporaryDirectory() as scratch:
         constraints = Path(scratch, "constraints")
         excludes = Path(scratch, "excludes")
-        constraints.write_text("".join(f"{n}=={v}\n" for n, v in versions.items() if v))
+        constraints.write_text("".join(pins))
         excludes.write_text("\n".join(_NEVER_INSTALLED))
         options = ["--python", python.executable, "--target", str(target)]
         options += ["--constraints", str(constraints), "--excludes", str(excludes)]
@@ -237,19 +241,17 @@ def is_installed(library: str, packages: Sequence[str]) -> bool:
     except InvalidRequirement:  # a file
         return False
     version = _version_of(requirement.name, packages)
-    is_plain = not (
-        requirement.url or requirement.extras or library.endswith((".whl", ".txt"))
-    )
-    return bool(
-        is_plain
-        and version
-        and requirement.specifier.contains(version, prereleases=True)
-    )
+    is_file = library.endswith((".whl", ".txt"))
+    if not version or is_file or requirement.url or requirement.extras:
+        return False
+    return requirement.specifier.contains(version, prereleases=True)
 
 
 def _version_of(name: str, packages: Sequence[str]) -> str | None:
-    found = metadata.distributions(name=canonicalize_name(name), path=list(packages))
-    return next((distribution.version for distribution in found), None)
+    installed = metadata.distributions(
+        name=canonicalize_name(name), path=list(packages)
+    )
+    return next((distribution.version for distribution in installed), None)
 
 
 def _uv(what: str, tell: Tell, *arguments: object) -> None:

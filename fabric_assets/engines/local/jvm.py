@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from pyspark import SparkContext
     from pyspark.sql import SparkSession
 
+_OLDEST_JAVA = 17
 _starting = threading.Lock()
 _HOW_TO_INSTALL = (
     "Local Spark needs Java 17 or later. Install it with 'sudo apt install"
@@ -33,6 +34,7 @@ _HOW_TO_INSTALL = (
 
 
 def java() -> str:
+    """Returns the path of Java, from JAVA_HOME or else PATH."""
     home = os.environ.get("JAVA_HOME")
     java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
     if java is None:
@@ -43,19 +45,19 @@ def java() -> str:
 
 def check_java() -> int:
     """The major version of a Java that Spark can use."""
-    said = subprocess.run(
+    output = subprocess.run(
         [java(), "-version"], capture_output=True, text=True, check=False
     ).stderr
-    version = re.search(r'version "(?:1\.)?(\d+)', said)
-    if not version or int(version[1]) < 17:
-        found = f"is version {version[1]}" if version else "does not run"
-        raise SettingsError(f"{java()} {found}. {_HOW_TO_INSTALL}")
+    version = re.search(r'version "(?:1\.)?(\d+)', output)
+    if not version or int(version[1]) < _OLDEST_JAVA:
+        fault = f"is version {version[1]}" if version else "does not run"
+        raise SettingsError(f"{java()} {fault}. {_HOW_TO_INSTALL}")
     return int(version[1])
 
 
 @cache
 def scratch_folder() -> str:
-    """For Spark's temporary files.
+    """Returns the folder for Spark's temporary files, which is removed at exit.
 
     A worker is killed, so it cannot remove them itself.
     """
@@ -88,9 +90,8 @@ def prepare(properties: Mapping[str, str]) -> dict[str, str]:
         "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.shuffle.partitions": str(os.cpu_count() or 1),
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
-        "spark.sql.warehouse.dir": (
-            Path(scratch_folder(), "warehouse").as_uri()
-        ),  # it stays empty
+        # It stays empty.
+        "spark.sql.warehouse.dir": Path(scratch_folder(), "warehouse").as_uri(),
         # No checksum files beside the data, and no second rename of each file.
         "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
         "spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version": "2",
@@ -117,9 +118,8 @@ def start_spark(
         for module in imports:
             importlib.import_module(module)
         starting.join()
-        return pyspark.SparkContext(
-            conf=pyspark.SparkConf().setAll(list(config.items()))
-        )
+        settings = pyspark.SparkConf().setAll(list(config.items()))
+        return pyspark.SparkContext(conf=settings)
     except Exception:
         check_java()
         raise
@@ -166,10 +166,7 @@ def _launch(config: Mapping[str, str]) -> None:
 
 
 def _relay_errors(pipe: int) -> None:
-    """Spark's launcher asks for a module at which Java always warns.
-
-    All else is passed on.
-    """
+    """Passes on Java's errors, but for a warning that Spark's launcher always causes."""
     with open(pipe, "rb") as lines:
         for line in lines:
             if not line.startswith(b"WARNING: Using incubator modules"):

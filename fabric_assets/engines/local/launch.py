@@ -67,7 +67,7 @@ def is_of_session(setting: str) -> bool:
 
 
 def for_sales_job(*, on_sail: bool, properties: Mapping[str, str] = {}) -> Launch:
-    """Our own job writes plain files, so it needs no Delta jars."""
+    """Returns the process for our own job, which writes plain files and needs no Delta."""
     python = downloads.own_python()
     if on_sail:
         return Launch("sail", python.executable, python.packages)
@@ -81,18 +81,22 @@ def for_notebook(
     tell: Tell,
     properties: Mapping[str, str] = {},
 ) -> Launch:
-    """Fetches whatever is not yet in the cache.
+    """Returns the process for a user's notebook, and fetches what the cache lacks.
 
     Paths among the libraries must be whole.
     """
     runtime = environment.runtime
     needs_spark = not notebook.runs_without_spark
-    config = jvm.prepare(_fixed(properties)) if needs_spark else {}
-    python = (
-        downloads.python_of(runtime, tell) if needs_spark else downloads.own_python()
-    )
+    if needs_spark:
+        config = jvm.prepare(_fixed(properties))
+        python = downloads.python_of(runtime, tell)
+    else:
+        config = {}
+        python = downloads.own_python()
     libraries = downloads.library_folder(environment.libraries, python, tell)
-    packages = (*([str(libraries)] if libraries else []), *python.packages)
+    packages = python.packages
+    if libraries:
+        packages = (str(libraries), *packages)
     if not needs_spark:
         return Launch("python", python.executable, packages)
 
@@ -123,6 +127,7 @@ def _with_delta(
 
 
 def _fixed(properties: Mapping[str, str]) -> dict[str, str]:
+    """Returns the properties that must be set before Spark starts."""
     return {
         name: value for name, value in properties.items() if not is_of_session(name)
     }

@@ -12,7 +12,7 @@ from fabric_assets.notebook_source.notebook import Notebook
 
 
 class Record(dict[str, Any]):
-    """Fabric's answers give their values by attribute and by index."""
+    """A dict that, like Fabric's answers, also gives its values by attribute."""
 
     def __getattr__(self, name: str) -> Any:
         if name in self:
@@ -70,7 +70,7 @@ def run_context(
 
 
 def child_context(name: str, parent: Record) -> Record:
-    """Of a notebook that `notebook.run` starts."""
+    """Returns the context of a notebook that `notebook.run` starts."""
     run_id = str(uuid.uuid4())
     return Record(
         parent,

@@ -237,7 +237,7 @@ class Statements:
         return result
 
     def is_hidden(self, table: SessionTable, text: str) -> bool:
-        """Whether a temporary view hides the table, which the text names only barely."""
+        """Whether a temporary view hides the table, as the text has only its bare name."""
         spark_catalog = self._catalog.session.sessionState().catalog()
         temporary_view = spark_catalog.getRawTempView(table.name)
         statement = text.lower()

@@ -52,7 +52,10 @@ class _Absent:
 
 
 def _module(name: str, *holders: object, **members: Any) -> ModuleType:
-    """With the public attributes of the `holders`. Any other attribute is absent."""
+    """Makes a module of `members` and of the public attributes of the `holders`.
+
+    Any other attribute is absent.
+    """
     module = ModuleType(name)
     for holder in holders:
         members |= {
@@ -119,12 +122,12 @@ class _Variables:
         return Record(values)
 
     def get(self, reference: str) -> Any:
-        found = _VARIABLE.fullmatch(reference)
-        if found is None:
+        match = _VARIABLE.fullmatch(reference)
+        if match is None:
             raise ValueError(
                 f"'{reference}' is not of the form $(/**/library/variable)."
             )
-        return self.getLibrary(found["library"])[found["name"]]
+        return self.getLibrary(match["library"])[match["name"]]
 
 
 def _secret(akvName: str, secret: str, *linked_service: str) -> str:
@@ -140,12 +143,10 @@ def _secret(akvName: str, secret: str, *linked_service: str) -> str:
 
 
 def _token(audience: str, *args: Any) -> str:
-    """Local folders take any token, and no other service is imitated."""
-    return (
-        "local"
-        if "storage" in audience.lower()
-        else unsupported(f"getToken('{audience}')")
-    )
+    """Stands in for `getToken`. Local folders take any, and no other service is imitated."""
+    if "storage" not in audience.lower():
+        unsupported(f"getToken('{audience}')")
+    return "local"
 
 
 def fabric_modules(
@@ -155,17 +156,15 @@ def fabric_modules(
     context: Callable[[], Record],
     resources: Path,
 ) -> dict[str, ModuleType]:
-    """Under each name by which a notebook may import them.
+    """Returns Fabric's modules, under each name by which a notebook may import them.
 
     `context` gives that of the notebook that asks, which may be a child.
     """
 
     def of_runtime(name: str) -> Any:
-        return (
-            context()
-            if name == "context"
-            else getattr(_Absent("notebookutils.runtime"), name)
-        )
+        if name == "context":
+            return context()
+        return getattr(_Absent("notebookutils.runtime"), name)
 
     lakehouses = _Lakehouses(files._folders)
     workspace_name = context().currentWorkspaceName
@@ -187,17 +186,17 @@ def fabric_modules(
         for name, holder in holders.items()
     }
     parts |= {
-        name: _module(f"notebookutils.{name}", **own) for name, own in functions.items()
+        name: _module(f"notebookutils.{name}", **members)
+        for name, members in functions.items()
     }
     utils = _module("notebookutils", nbResPath=str(resources), **parts)
     vars(utils)["mssparkutils"] = utils
 
     modules = {name: _module(name) for name in _ONLY_ON_FABRIC}
     for top in ("notebookutils", "mssparkutils", "notebookutils.mssparkutils"):
-        modules |= {
-            top: utils,
-            **{f"{top}.{name}": part for name, part in parts.items()},
-        }
+        modules[top] = utils
+        for name, part in parts.items():
+            modules[f"{top}.{name}"] = part
     modules["notebookutils.common.exceptions"] = _module(
         "exceptions", RunMultipleFailedException=RunMultipleFailedException
     )
