@@ -1,6 +1,4 @@
-"""The functions that users call: they load the settings, and put the definitions
-together.
-"""
+"""The functions that users call: they load the settings, and put the definitions together."""
 
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike

@@ -1,5 +1,4 @@
-"""Each use of Dagster that is not in its public API, so that an upgrade has one file to
-check.
+"""Each use of Dagster that is not in its public API, so that an upgrade has one file to check.
 
 test_dagster_internals.py calls each, and fails for any such call that is made
 elsewhere.
@@ -89,9 +88,7 @@ def report_in_run(
 def plan_in_run(
     instance: dg.DagsterInstance, run: dg.DagsterRun, key: dg.AssetKey, partition: str
 ) -> None:
-    """A partition's page shows the last run that planned it, and a red banner if that
-    failed.
-    """
+    """A partition's page shows the last run that planned it, and a red banner if that failed."""
     kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
     data = AssetMaterializationPlannedData(key, partition or None)
     event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data)
@@ -105,9 +102,7 @@ def fail_days(
     days: Sequence[str],
     cause: str,
 ) -> None:
-    """Dagster shows a day as failed only after a failed run that planned it, so this
-    makes one.
-    """
+    """Dagster shows a day as failed only after a failed run that planned it, so this makes one."""
     run = instance.add_run(dg.DagsterRun(name))
     for day in days:
         plan_in_run(instance, run, key, day)
@@ -216,9 +211,7 @@ def partitions_of_backfill(
 
 
 def tag_run(instance: dg.DagsterInstance, run_id: str, tags: Mapping[str, str]) -> None:
-    """Tags are the one thing by which runs can be searched, and only a launch can set
-    them.
-    """
+    """Tags are the one thing by which runs can be searched, and only a launch can set them."""
     instance.add_run_tags(run_id, tags)
 
 
@@ -258,9 +251,7 @@ def planned_steps(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[str]:
 def planned_checks(
     instance: dg.DagsterInstance, run: dg.DagsterRun
 ) -> set[dg.AssetCheckKey]:
-    """Unlike a run's `asset_check_selection`, this is right for a whole job and a
-    re-execution.
-    """
+    """Unlike a run's `asset_check_selection`, this is right for a whole job and a re-execution."""
     entries = run_events(
         instance, run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED
     )
@@ -297,9 +288,8 @@ def free_slots_of_ended_runs(instance: dg.DagsterInstance) -> None:
     """The daemon does this too, but the command line may be used without one."""
     slots = instance.event_log_storage
     if slots.supports_global_concurrency_limits:
-        with suppress(
-            NotImplementedError
-        ):  # Dagster+ cannot list them, and frees them itself
+        # Dagster+ cannot list them, and frees them itself.
+        with suppress(NotImplementedError):
             for run_id in slots.get_concurrency_run_ids():
                 if (run := instance.get_run_by_id(run_id)) is None or run.is_finished:
                     slots.free_concurrency_slots_for_run(run_id)
@@ -361,8 +351,7 @@ def job_with_logger(
 def load_repositories(
     module: str | None, file: str | None
 ) -> list[dg.RepositoryDefinition]:
-    """What `dagster dev` would load from a module, a workspace.yaml or a
-    pyproject.toml.
+    """What `dagster dev` would load from a module, a workspace.yaml or a pyproject.toml.
 
     Dagster's public loaders start a server for each location.
     """
@@ -404,8 +393,7 @@ def load_repositories(
 
 
 def is_preview(tick: dg.SensorEvaluationContext) -> bool:
-    """The daemon says when the sensor was started or last ticked; a preview says
-    neither.
+    """The daemon says when the sensor was started or last ticked; a preview says neither.
 
     Nor does `build_sensor_context`, but that comes from no code location and so has no
     log key.

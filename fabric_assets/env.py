@@ -1,6 +1,4 @@
-"""Loads the configuration from the environment and `.env`. docs/settings.md describes
-it.
-"""
+"""Loads the configuration from the environment and `.env`. docs/settings.md describes it."""
 
 import difflib
 import io
@@ -192,9 +190,7 @@ def start_no_later_than(day: date) -> str | None:
 
 
 def check_environment(known: Collection[str]) -> None:
-    """Raises on a line of `.env` that cannot be parsed, and on a near miss of a `known`
-    name.
-    """
+    """Raises on a line of `.env` that cannot be parsed, and on a near miss of a `known` name."""
     places = {"in .env": _read_dotenv(known), "in the environment": dict(os.environ)}
     given = {name.upper() for variables in places.values() for name in variables}
     faults = []

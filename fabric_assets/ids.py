@@ -1,6 +1,4 @@
-"""Tokens that name attempts and jobs, and fingerprints that tell whether something has
-changed.
-"""
+"""Tokens that name attempts and jobs, and fingerprints that tell whether something has changed."""
 
 import hashlib
 import json

@@ -1,6 +1,4 @@
-"""The `onelake` fixture. pytest always loads this, so it imports little until it is
-used.
-"""
+"""The `onelake` fixture. pytest always loads this, so it imports little until it is used."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -166,8 +164,7 @@ class OneLake:
         at: "datetime | None" = None,
         raise_on_error: bool = True,
     ) -> "PipelineRun":
-        """Runs the pipeline in a folder such as `ws/Nightly.DataPipeline`, and no
-        set-up notebook.
+        """Runs the pipeline in a folder such as `ws/Nightly.DataPipeline`, and no set-up notebook.
 
         Example:
             run = onelake.run_pipeline("ws/Nightly.DataPipeline", {"region": "eu"})

@@ -1,5 +1,4 @@
-"""A table's checks as `fabric-assets.yaml` gives them: a pandera schema, and rules as
-dbt has.
+"""A table's checks as `fabric-assets.yaml` gives them: a pandera schema, and rules as dbt has.
 
 As in dbt, a null fails only `not_null`.
 """

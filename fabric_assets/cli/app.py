@@ -333,9 +333,7 @@ def rebuild(
 def history(
     name_and_day: NameAndDay, on_fabric: OnFabric = None, module: Module = None
 ) -> None:
-    """Show each attempt at a day: its outcome, its total, and which files and settings
-    changed.
-    """
+    """Show each attempt at a day: its outcome, its total, and which files and settings changed."""
     if folder := _workspace(name_and_day[0]):
         from fabric_assets.cli import workspace_status
 
@@ -363,9 +361,8 @@ def restore(
 
     name, day = _name_and_day(name_and_day)
     with _target(name, module, day) as target:
-        earlier_attempt(
-            target.open_store(), _day_of(target, day), attempt
-        )  # before any run
+        # Before any run.
+        earlier_attempt(target.open_store(), _day_of(target, day), attempt)
         _exit(run_days(target, day, day, {"restore_attempt": attempt}))
 
 
@@ -408,9 +405,7 @@ def preview(
 def status(
     name: NameArgument = None, on_fabric: OnFabric = None, module: Module = None
 ) -> None:
-    """Show recent attempts, how long they take, and days that are missing or out of
-    date.
-    """
+    """Show recent attempts, how long they take, and days that are missing or out of date."""
     if folder := _workspace(name):
         from fabric_assets.cli import workspace_status
 
@@ -470,9 +465,8 @@ def dev(context: typer.Context) -> None:
         from fabric_assets.workspace.definitions import definitions_of
 
         folder = Path(context.args.pop(0)).resolve()
-        definitions_of(
-            _open_workspace(folder, None, None)
-        )  # so that a mistake gets a short message
+        # So that a mistake gets a short message.
+        definitions_of(_open_workspace(folder, None, None))
         os.environ["FABRIC_ASSETS_FOLDER"] = str(folder)
         target = ["-m", "fabric_assets.definitions"]
     # Dagster treats SIGTERM as it treats SIGINT, which a shell's `&` has told it to
@@ -502,9 +496,8 @@ def _start_spark_early(path: Path) -> None:
     def fetch_nothing(message: str) -> None:
         raise SettingsError(message)
 
-    with suppress(
-        FabricAssetsError
-    ):  # the run itself says what is wrong, or fetches it
+    # The run itself says what is wrong, or fetches it.
+    with suppress(FabricAssetsError):
         folder = Project.load(path).folder
         notebooks = map(folder.notebook, folder.of_type("Notebook"))
         if first := next(
@@ -526,9 +519,7 @@ def _parameters(given: list[str] | None) -> dict[str, str]:
 
 
 def _where_to_run(on_fabric: bool | None) -> bool:
-    """FABRIC_WORKSPACE may be set only for `pull`, so it alone never starts a run on
-    Fabric.
-    """
+    """FABRIC_WORKSPACE may be set only for `pull`, so it alone never starts a run on Fabric."""
     target = os.environ.get("FABRIC_WORKSPACE") or dotenv_values(".env").get(
         "FABRIC_WORKSPACE"
     )
@@ -541,9 +532,7 @@ def _where_to_run(on_fabric: bool | None) -> bool:
 
 
 def _workspace(name: str | None) -> Path | None:
-    """A dataset's name may be a folder's too, so a bare name must hold a notebook or
-    pipeline.
-    """
+    """A dataset's name may be a folder's too, so a bare name must hold a notebook or pipeline."""
     if not name or not Path(name).is_dir():
         return None
     items = (Path(name).rglob(f"*.{kind}") for kind in ("Notebook", "DataPipeline"))
@@ -554,9 +543,8 @@ def _load_environment(first_day: date | None = None) -> None:
     from fabric_assets.env import Settings, start_no_later_than
 
     Settings.load()  # names any fault of `.env`
-    load_dotenv(
-        ".env", encoding="utf-8-sig"
-    )  # for AZURE_* and DAGSTER_HOME, as `dagster dev` does
+    # For AZURE_* and DAGSTER_HOME, as `dagster dev` does.
+    load_dotenv(".env", encoding="utf-8-sig")
     if first_day and (advice := start_no_later_than(first_day)):
         err.print(advice)
 
@@ -608,13 +596,11 @@ def _exit(succeeded: bool) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(
-        50_000
-    )  # a command's start is mostly imports, which leave no garbage
+    # A command's start is mostly imports, which leave no garbage.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # a terminal may lack a file's letters
+        # A terminal may lack a file's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except ChoiceNeeded as question:

@@ -41,9 +41,8 @@ class DiffReport:
     changed_items: list[str]
     tables: dict[str, TableDiff] = field(default_factory=dict)
     models: list[str] = field(default_factory=list)  # those that use a changed table
-    failures: list[str] = field(
-        default_factory=list
-    )  # of the head's run. They may quote data
+    # Of the head's run. They may quote data.
+    failures: list[str] = field(default_factory=list)
     new_check_failures: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # on what the diff cannot show
 
@@ -135,9 +134,7 @@ class _Comparison:
         return self._sides.run(self._folder, onelake, base.at)
 
     def _compare(self, base: Side, head: Side) -> dict[str, TableDiff]:
-        """The base runs a second time only if a table differs, to tell which columns
-        always do.
-        """
+        """The base runs a second time only if a table differs, to tell which columns always do."""
         before = base.tables()
         after = head.tables()
         keys = {

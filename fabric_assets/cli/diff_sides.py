@@ -1,6 +1,4 @@
-"""Runs the base commit and the working tree for `diff`, each in a scratch copy of the
-inputs.
-"""
+"""Runs the base commit and the working tree for `diff`, each in a scratch copy of the inputs."""
 
 import hashlib
 import io
@@ -163,9 +161,7 @@ class Sides:
         )
 
     def run(self, folder: Path, onelake: Path, at: datetime) -> Side:
-        """Without the checks, so that a failed one holds back no table from the
-        comparison.
-        """
+        """Without the checks, so that a failed one holds back no table from the comparison."""
         if not onelake.exists():
             self.inputs.copy_to(onelake)
         side = Side(onelake=onelake, at=at)
@@ -197,9 +193,7 @@ class Sides:
         return side
 
     def home_of(self, base: Path, folder: Path) -> Path:
-        """Where the base's results are kept: for one day, and one base for each
-        workspace.
-        """
+        """Where the base's results are kept: for one day, and one base for each workspace."""
         stamps = [
             (file, file.lstat().st_size, file.lstat().st_mtime_ns)
             for file in self.inputs.files
@@ -221,9 +215,7 @@ class Sides:
     def run_what_changed(
         self, folder: Path, onelake: Path, base: Side, steps: list[Step]
     ) -> Side:
-        """Starts from the base's result, with these steps' tables as they were before
-        any run.
-        """
+        """Starts from the base's result, with these steps' tables as they were before any run."""
         original = Side(onelake=onelake.with_name("original"), at=base.at)
         self.inputs.copy_to(original.onelake)
         entries = [

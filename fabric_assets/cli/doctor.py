@@ -169,9 +169,7 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
 
 
 def _copies(site: FabricSite, steps: list[Step]) -> str:
-    """Says which notebooks would be deployed as copies and why, and what that means for
-    git.
-    """
+    """Says which notebooks would be deployed as copies and why, and what that means for git."""
     reasons = {
         step.name: site.why_copied(step) for step in steps if not step.is_pipeline
     }

@@ -1,6 +1,4 @@
-"""`fabric-assets history`: what differed between each attempt at a day and what was
-published.
-"""
+"""`fabric-assets history`: what differed between each attempt at a day and what was published."""
 
 from zoneinfo import ZoneInfo
 

@@ -69,9 +69,7 @@ def _warm_up(workspace: Workspace) -> None:
 def run_saved(
     folder: Path, saved: Collection[Path], options: WorkspaceRunOptions
 ) -> None:
-    """Runs the notebooks in these folders and all that follow them, as if for the first
-    time.
-    """
+    """Runs the notebooks in these folders and all that follow them, as if for the first time."""
     whole = load_workspace(folder, options.module, on_fabric=False)
     paths = _to_run(whole, saved)
     if not paths:

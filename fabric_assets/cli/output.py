@@ -1,6 +1,4 @@
-"""Printing. Text from files and errors is never taken for markup, and cannot steer the
-terminal.
-"""
+"""Printing. Text from files and errors is never taken for markup, and cannot steer the terminal."""
 
 import re
 from collections.abc import Iterable, Sequence

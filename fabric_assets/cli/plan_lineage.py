@@ -1,6 +1,4 @@
-"""`plan FOLDER TABLE`: what is upstream and downstream of one table, and the lineage as
-JSON.
-"""
+"""`plan FOLDER TABLE`: what is upstream and downstream of one table, and the lineage as JSON."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -14,9 +12,8 @@ from fabric_assets.project.manifest import Manifest
 
 _COLUMNS_SHOWN = 12
 
-Branches = Callable[
-    [Location], list[tuple[str, Location | None]]
-]  # each line, and where it leads on
+# Each line, and where it leads on.
+Branches = Callable[[Location], list[tuple[str, Location | None]]]
 
 
 def lineage_as_json(manifest: Manifest) -> dict[str, Any]:

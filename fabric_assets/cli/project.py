@@ -1,6 +1,4 @@
-"""The user's project: its Dagster home, its definitions, and the dataset that a command
-is for.
-"""
+"""The user's project: its Dagster home, its definitions, and the dataset that a command is for."""
 
 import importlib.util
 import os
@@ -122,9 +120,7 @@ def load_workspace(
     on_fabric: bool | None = None,
     choice: "Choice | None" = None,
 ) -> "Workspace":
-    """A workspace's folder, with the attributes that the user's own definitions give
-    it.
-    """
+    """A workspace's folder, with the attributes that the user's own definitions give it."""
     attributes = workspace_attributes(folder, module)
     return api.open_workspace(folder, attributes, on_fabric=on_fabric, choice=choice)
 

@@ -112,9 +112,7 @@ def _filled_by_skipped_activities(job: WorkspaceJob) -> list[Location]:
 
 
 def _only_in_models(job: WorkspaceJob) -> list[Location]:
-    """The lakehouse tables that a checked model uses, and that nothing in the folder
-    fills.
-    """
+    """The lakehouse tables that a checked model uses, and that nothing in the folder fills."""
     used = (table.place for model in job.checked_models for table in model.direct_lake)
     unfilled = (place for place in used if place not in job.manifest.lineage.into)
     return [

@@ -1,6 +1,4 @@
-"""`fabric-assets run`: the UI's own jobs in this process, with their log as a progress
-line.
-"""
+"""`fabric-assets run`: the UI's own jobs in this process, with their log as a progress line."""
 
 import logging
 from collections import defaultdict

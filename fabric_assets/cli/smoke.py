@@ -81,9 +81,7 @@ class TrialFeed:
 
     @cached_property
     def settings(self) -> FeedConfig:
-        """Defaults for all else, so that a real feed's settings and alerts do not
-        apply.
-        """
+        """Defaults for all else, so that a real feed's settings and alerts do not apply."""
         return FeedConfig(
             prefix=self.prefix, input=f"Files/{self.prefix}/{{date}}*.csv", retries=0
         )
@@ -379,9 +377,7 @@ def _cancel(trial: TrialFeed) -> str:
 
 
 def _parameters(trial: TrialFeed, *, in_place: bool) -> str:
-    """A deployed notebook gets awkward text as base64; one that is run in place gets it
-    as is.
-    """
+    """A deployed notebook gets awkward text as base64; one that is run in place gets it as is."""
     names = ", ".join(_AWKWARD)
     cells = (
         Cell("\n".join(f"{name} = None" for name in _AWKWARD), "parameters"),
@@ -403,9 +399,7 @@ def _parameters(trial: TrialFeed, *, in_place: bool) -> str:
 
 
 def _graph(trial: TrialFeed) -> str:
-    """Two notebooks in a row, each bound to its lakehouse by name, and checked through
-    the log.
-    """
+    """Two notebooks in a row, each bound to its lakehouse by name, and checked through the log."""
     spark = trial.spark
     prefix = trial.prefix
     with tempfile.TemporaryDirectory() as folder:

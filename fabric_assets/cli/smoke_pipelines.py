@@ -1,6 +1,4 @@
-"""The probes of `doctor --smoke` for what starting and watching a pipeline assume of
-Fabric.
-"""
+"""The probes of `doctor --smoke` for what starting and watching a pipeline assume of Fabric."""
 
 import base64
 import json
@@ -127,9 +125,8 @@ class TrialPipeline:
 
     def _activities(self) -> str:
         for run in runs_of(self._workspace, self.name):
-            list(
-                query_activity_runs(self._workspace, run.id, self._began)
-            )  # for its own error
+            # For its own error.
+            list(query_activity_runs(self._workspace, run.id, self._began))
             for activity in ended_activities(self._workspace, run.id, self._began):
                 if activity.name == _FAILING and _EXPECTED_ERROR in activity.error:
                     return "the activity that failed is named, with its error"
@@ -138,9 +135,7 @@ class TrialPipeline:
         )
 
     def _git(self) -> str:
-        """A workspace need not have git, so this fails only for a reply that cannot be
-        used.
-        """
+        """A workspace need not have git, so this fails only for a reply that cannot be used."""
         try:
             status = git_status(self._workspace)
         except FabricAssetsError as error:

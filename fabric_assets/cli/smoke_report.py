@@ -12,16 +12,13 @@ from fabric_assets.lakehouse.names import GUID
 REPORT_FILE = Path("fabric-assets-smoke.txt")
 
 _ADDRESS = re.compile(r"\b[a-z][a-z0-9+.-]*://\S+|\S+@\S+", re.IGNORECASE)
-_TOKEN = re.compile(
-    r"[\w+/=~.-]{32,}"
-)  # nothing that we print is so long without a space
+# Nothing that we print is so long without a space.
+_TOKEN = re.compile(r"[\w+/=~.-]{32,}")
 _QUOTED_NAME = re.compile(r"(?<!\w)'[^'\n]*'")  # our errors list the tenant's items so
 
 
 def write_report(lines: Sequence[str], private: Iterable[str]) -> Path:
-    """Writes each probe's line without ids, addresses, tokens or any of the `private`
-    texts.
-    """
+    """Writes each probe's line without ids, addresses, tokens or any of the `private` texts."""
     heading = (
         f"fabric-assets {version('fabric-assets')}, Python {platform.python_version()},"
         f" {datetime.now(UTC):%F}"

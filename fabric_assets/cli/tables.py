@@ -26,8 +26,7 @@ _MOST_ROWS_SHOWN = 1000
 
 
 def check(workspace: Workspace, names: Sequence[str]) -> bool:
-    """Runs the named tables' checks, or else all checks, with those of the semantic
-    models.
+    """Runs the named tables' checks, or else all checks, with those of the semantic models.
 
     It records nothing, so it needs only read access.
     """
@@ -89,9 +88,7 @@ def query(workspace: Workspace, text: str) -> None:
     folders = tables_in_onelake(workspace.site.onelake)
 
     def find(parts: list[str]) -> pl.LazyFrame:
-        """`dbo` may be left out or added, and so may all but a name that only one table
-        has.
-        """
+        """`dbo` may be left out or added, and so may all but a name that only one table has."""
         key = [part.lower() for part in parts]
         spellings = [
             key,

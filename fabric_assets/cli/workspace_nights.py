@@ -1,6 +1,4 @@
-"""The last nights in `status FOLDER`: outcome, duration, the slowest steps and their
-cost.
-"""
+"""The last nights in `status FOLDER`: outcome, duration, the slowest steps and their cost."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -78,9 +76,7 @@ def _row_of_night(
 
 
 def _outcome_of(attempts: Sequence[TaskAttempt]) -> str:
-    """By each step's last attempt, so that one that passed on a retry does not count as
-    failed.
-    """
+    """By each step's last attempt, so that one that passed on a retry does not count as failed."""
     last = {
         one.attempt.notebook or f"check of {one.attempt.tables[0]}": one
         for one in attempts

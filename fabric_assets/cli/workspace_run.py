@@ -1,6 +1,4 @@
-"""`run FOLDER`: the workspace's own Dagster job, night by night, and a summary of what
-happened.
-"""
+"""`run FOLDER`: the workspace's own Dagster job, night by night, and a summary of what happened."""
 
 import logging
 import pkgutil
@@ -101,9 +99,8 @@ def run_workspace(
         err.print(warning, style="yellow")
     with ExitStack() as stack:
         instance = stack.enter_context(open_instance())
-        if (
-            options.on_fabric and not home().is_dir()
-        ):  # its steps' processes must share one
+        # Its steps' processes must share one.
+        if options.on_fabric and not home().is_dir():
             settings = {"telemetry": {"enabled": False}}
             scratch = stack.enter_context(TemporaryDirectory(prefix="fabric-assets-"))
             instance = stack.enter_context(
@@ -127,9 +124,7 @@ def run_workspace(
 def run_apart(
     workspace: Workspace, options: WorkspaceRunOptions, show: Callable[[str], None]
 ) -> list[str]:
-    """Runs a local workspace, leaves nothing in Dagster's history, and gives the
-    faults.
-    """
+    """Runs a local workspace, leaves nothing in Dagster's history, and gives the faults."""
     workspace.job.require_runnable()
     assert isinstance(workspace.site, LocalSite)
     workspace.site.show_activity = show
@@ -192,9 +187,8 @@ class _Runner:
         self._records: WorkspaceRecords = workspace.open_records()
         self._run_ids: list[str] = []
         self.faults: list[str] = []
-        self._named_days: list[
-            str
-        ] = []  # for these, `--resume` also runs what never ran
+        # For these, `--resume` also runs what never ran.
+        self._named_days: list[str] = []
 
     def run_nights(self) -> None:
         fail_dead_runs(self._instance)
@@ -203,9 +197,8 @@ class _Runner:
         if night and not is_busy:
             close_night(self._workspace, self._records, night, self._instance)
         days = self._days()
-        if not (
-            self._options.resume or is_busy
-        ):  # else each night's first step sees to it
+        # Else each night's first step sees to it.
+        if not (self._options.resume or is_busy):
             for day in days:
                 refuse_repeats(self._workspace, self._guard(day), self._steps_to_run())
         for day, remainder in self._nights(days):
@@ -359,9 +352,8 @@ def _message_of(failure: dg.DagsterEvent) -> str:
     if data.user_failure_data and data.user_failure_data.description:
         return data.user_failure_data.description
     error = data.error
-    while (
-        error and error.cause
-    ):  # a step whose retries are used up has its last error there
+    # A step whose retries are used up has its last error there.
+    while error and error.cause:
         error = error.cause
     message = error.message if error else data.error_display_string
     return message.strip().removeprefix("dagster._core.definitions.events.Failure: ")

@@ -1,6 +1,4 @@
-"""`status` and `history` for a workspace's folder, and the table of attempts that ends
-a run.
-"""
+"""`status` and `history` for a workspace's folder, and the table of attempts that ends a run."""
 
 from collections.abc import Iterator, Sequence
 from datetime import date

@@ -24,9 +24,7 @@ _IN_YAML: dict[Any, Any] = {date: str, Path: str, list[str] | None: list[str] | 
 
 
 def about(description: str) -> dg.Resolver:
-    """Marks an attribute whose value is taken as it is written, unless it holds a
-    template.
-    """
+    """Marks an attribute whose value is taken as it is written, unless it holds a template."""
     return dg.Resolver(_render, description=description, inject_before_resolve=False)
 
 

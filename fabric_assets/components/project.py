@@ -16,8 +16,7 @@ def _as(name: str) -> dg.Resolver:
 
 
 class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
-    """An asset for each table that a git-synced workspace's notebooks write, with
-    checks.
+    """An asset for each table that a git-synced workspace's notebooks write, with checks.
 
     An attribute that is left out comes from the folder's own `fabric-assets.yaml`.
 

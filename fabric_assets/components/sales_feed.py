@@ -21,8 +21,7 @@ from fabric_assets.sales.assets import feed_definitions, sales_specs
 
 @dg.scaffold_with(SalesFeedScaffolder)
 class SalesFeedComponent(dg.Component, FeedAttributes):
-    """Turns daily sales exports into audited Delta tables, with their schedules and
-    sensors.
+    """Turns daily sales exports into audited Delta tables, with their schedules and sensors.
 
     The attributes are the SALES_ settings, in lower case and without that prefix. What
     is left out comes from the environment.

@@ -1,6 +1,4 @@
-"""A workspace's pipelines, notebooks and other runnable items, as assets declared in
-YAML.
-"""
+"""A workspace's pipelines, notebooks and other runnable items, as assets declared in YAML."""
 
 import re
 import unicodedata
@@ -52,8 +50,7 @@ Translation = Annotated[
 
 @dg.scaffold_with(WorkspaceScaffolder)
 class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
-    """Runs a Fabric workspace's pipelines, notebooks, dataflows, copy jobs and Spark
-    jobs.
+    """Runs a Fabric workspace's pipelines, notebooks, dataflows, copy jobs and Spark jobs.
 
     Each selected item is an asset. `dg utils refresh-defs-state` fetches the list of
     items.

@@ -1,6 +1,4 @@
-"""Reads a notebook's output: its progress for the log, and whether its failure is worth
-a retry.
-"""
+"""Reads a notebook's output: its progress for the log, and whether its failure is worth a retry."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -300,8 +300,7 @@ class SparkResource(dg.ConfigurableResource[Any]):
     def refresh_sql_endpoint(
         self, tables: Sequence[str]
     ) -> dict[str, TableSync] | None:
-        """Refreshes the lakehouse's SQL endpoint, and gives its verdict on each of
-        `tables`.
+        """Refreshes the lakehouse's SQL endpoint, and gives its verdict on each of `tables`.
 
         Name them `table` or `schema.table`. None where there is no endpoint, as on
         local Spark. A fault of Fabric's is not raised: it leaves each table without a

@@ -1,3 +1,1 @@
-"""The expression language of Fabric's Data Pipelines, such as `@concat(item().name,
-'.csv')`.
-"""
+"""The expression language of Fabric's Data Pipelines, such as `@concat(item().name, '.csv')`."""

@@ -45,17 +45,14 @@ class ExpressionScope:
     """
 
     pipeline: Mapping[str, Any] = field(default_factory=dict)
-    now: Callable[[], datetime] | None = (
-        None  # None before a run, when nothing that varies is known
-    )
+    # None before a run, when nothing that varies is known.
+    now: Callable[[], datetime] | None = None
     variables: Mapping[str, Any] = field(default_factory=dict)
     activities: Mapping[str, Any] = field(default_factory=dict)  # those that have ended
     item: Any = _NO_ITEM
 
     def evaluate(self, setting: Any) -> Any:
-        """A setting with each expression in it replaced by its value, however deep it
-        lies.
-        """
+        """A setting with each expression in it replaced by its value, however deep it lies."""
         if isinstance(setting, str):
             return self.value_of(parse(setting))
         if isinstance(setting, list):

@@ -1,6 +1,4 @@
-"""Tells the copies that we deploy from a workspace's own notebooks, on Fabric and in
-git.
-"""
+"""Tells the copies that we deploy from a workspace's own notebooks, on Fabric and in git."""
 
 import re
 

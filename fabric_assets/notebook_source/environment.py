@@ -1,6 +1,4 @@
-"""What a notebook needs in order to run: a Fabric runtime, libraries and Spark's
-settings.
-"""
+"""What a notebook needs in order to run: a Fabric runtime, libraries and Spark's settings."""
 
 import re
 import shlex

@@ -1,5 +1,4 @@
-"""Runs inside a notebook: restores its parameters, and reports its progress, result and
-end.
+"""Runs inside a notebook: restores its parameters, and reports its progress, result and end.
 
 `injection` adds this file as text, so it needs only the standard library and, for a
 result, PySpark 3.5 or later. The notebook's parameters say which of these is wanted.
@@ -146,9 +145,7 @@ class Helper:
         return stop
 
     def unpack(self, bundle: str) -> None:
-        """Makes the modules that ship with the notebook importable, on the executors
-        too.
-        """
+        """Makes the modules that ship with the notebook importable, on the executors too."""
         path = str(Path(tempfile.mkdtemp(), f"fabric_assets_{uuid.uuid4().hex}.zip"))
         sources = json.loads(zlib.decompress(base64.b64decode(bundle)))
         with zipfile.ZipFile(path, "w") as archive:

@@ -110,9 +110,7 @@ def _with_installs_first(notebook: Notebook) -> Notebook:
 
 
 def _with_announcements(notebook: Notebook) -> Notebook:
-    """Each of the user's cells announces itself: in its first line, or else from a cell
-    before.
-    """
+    """Each of the user's cells announces itself: in its first line, or else from a cell before."""
     room = MAX_CELLS - len(notebook.code_cells)
     cells = []
     started = False

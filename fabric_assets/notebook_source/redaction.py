@@ -1,5 +1,4 @@
-"""Hides the secrets that `getSecret` has given out, in all that a notebook prints or
-raises.
+"""Hides the secrets that `getSecret` has given out, in all that a notebook prints or raises.
 
 Libraries quote, encode and cut what they put in a message. So a secret is looked for in
 its usual encodings, and any long enough piece of one is hidden too. On Fabric this file

@@ -1,5 +1,4 @@
-"""Names in Spark SQL: splitting and quoting them, and finding where a statement has
-them.
+"""Names in Spark SQL: splitting and quoting them, and finding where a statement has them.
 
 This works on tokens, so that it takes every statement that Spark or Delta does, and
 leaves all but the names exactly as they were written.
@@ -205,9 +204,7 @@ def roles_of(tokens: list[Token]) -> Iterator[tuple[Token, Role]]:
 
 
 def _subject_of(tokens: list[Token]) -> tuple[int, Role]:
-    """The position of the name that a statement such as DROP TABLE is about, or else
-    -1.
-    """
+    """The position of the name that a statement such as DROP TABLE is about, or else -1."""
     beginning = beginning_of(tokens)
     if match := _BEFORE_NAMESPACE.match(beginning):
         return match[0].count(" "), "namespace"

@@ -1,5 +1,4 @@
-"""Reads Spark SQL with sqlglot: which tables a statement reads, and what it does to
-which.
+"""Reads Spark SQL with sqlglot: which tables a statement reads, and what it does to which.
 
 Queries and the statements that change rows are parsed. sqlglot has no grammar for much
 of Delta's and Fabric's DDL, so those statements are read from its tokens.

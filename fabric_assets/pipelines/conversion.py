@@ -204,9 +204,7 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _frame_of(records: list[dict[str, Any]], names: list[str]) -> pl.DataFrame:
-    """A column whose values differ in type, or exceed 64 bits, is text, to lose no
-    value.
-    """
+    """A column whose values differ in type, or exceed 64 bits, is text, to lose no value."""
     columns = []
     for name in dict.fromkeys(
         [*names, *(name for record in records for name in record)]
@@ -274,9 +272,7 @@ def for_delta(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def as_records(rows: pl.DataFrame) -> list[dict[str, Any]]:
-    """As an activity's output has them, where a date is a timestamp and a timestamp is
-    text.
-    """
+    """As an activity's output has them, where a date is a timestamp and a timestamp is text."""
     records: list[dict[str, Any]] = json.loads(
         json.dumps(rows.to_dicts(), default=_as_json)
     )

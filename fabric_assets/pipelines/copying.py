@@ -185,9 +185,7 @@ def _file_sink(
 
 
 def _joined(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
-    """A column has the name that it first comes with, in whatever case later files
-    spell it.
-    """
+    """A column has the name that it first comes with, in whatever case later files spell it."""
     spellings: dict[str, str] = {}
     renamed = []
     for frame in frames:
@@ -235,9 +233,7 @@ class _TableSink:
         )
 
     def write(self, batches: Iterator[Batch]) -> int:
-        """The rows wait on disk until all are read, so a bad file leaves the table as
-        it is.
-        """
+        """The rows wait on disk until all are read, so a bad file leaves the table as it is."""
         if reason := why_owned(self.folder):
             raise SettingsError(reason)
         table = DeltaTable(self.folder) if is_table(self.folder) else None

@@ -1,6 +1,4 @@
-"""Reads and writes a dataset's files, with the options that Fabric's editor has for
-them.
-"""
+"""Reads and writes a dataset's files, with the options that Fabric's editor has for them."""
 
 import codecs
 import csv
@@ -215,9 +213,7 @@ class _Delimited:
         return _column_names(first if self.has_header else None, len(first))
 
     def _parsed(self, text: str, names: list[str], has_header: bool) -> pl.DataFrame:
-        """Arrow takes a quote that is never closed, so a last row is added, and must
-        come back.
-        """
+        """Arrow takes a quote that is never closed, so a last row is added, and must come back."""
         last_line = self.delimiter.join([_END_MARK] * len(names))
         content = f"{self._with_doubled_quotes(text)}\n{last_line}\n".encode()
         table = pyarrow.csv.read_csv(
@@ -242,9 +238,7 @@ class _Delimited:
         return rows.head(-1)
 
     def _with_doubled_quotes(self, text: str) -> str:
-        """The escape character counts only within quotes, and Arrow would take it
-        anywhere.
-        """
+        """The escape character counts only within quotes, and Arrow would take it anywhere."""
         if (
             not (self.quote and self.escape)
             or self.escape == self.quote

@@ -1,6 +1,4 @@
-"""A pipeline's control flow: the order of its activities, loops, branches and child
-pipelines.
-"""
+"""A pipeline's control flow: the order of its activities, loops, branches and child pipelines."""
 
 import time
 import uuid
@@ -37,9 +35,8 @@ from fabric_assets.project.outside import ON_DATA, WITHOUT_EFFECT, why_outside
 from fabric_assets.project.settings import Project, matches
 
 _MOST_ITEMS = 100_000  # of a ForEach, as on Fabric
-_MOST_UNTIL_TURNS = (
-    1000  # Wait does not wait here, so time alone would never end an Until
-)
+# Wait does not wait here, so time alone would never end an Until.
+_MOST_UNTIL_TURNS = 1000
 _DEEPEST = 40  # of child pipelines and containers
 _LONGEST_ITEM_SHOWN = 80
 _DEFAULT_TIMEOUT = "7.00:00:00"
@@ -102,16 +99,13 @@ class PipelineInterpreter:
     project: Project
     manifest: Manifest
     worker: ActivityWorker
-    at: datetime | None = (
-        None  # the time that `utcNow()` gives, if it is to stand still
-    )
+    # The time that `utcNow()` gives, if it is to stand still.
+    at: datetime | None = None
     _log: list[ActivityRun] = field(default_factory=list)
     _waited: timedelta = timedelta()  # by Wait activities, had they waited
 
     def run(self, pipeline: PipelineEntry, given: Mapping[str, Any]) -> PipelineRun:
-        """Raises SettingsError at anything that only Fabric can do, whatever handles
-        Failed.
-        """
+        """Raises SettingsError at anything that only Fabric can do, whatever handles Failed."""
         frame = self._frame_of(pipeline, given, None)
         cause = self._run_list(pipeline.activities, frame)
         status: ActivityStatus = "Failed" if cause else "Succeeded"

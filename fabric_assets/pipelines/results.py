@@ -25,9 +25,8 @@ class ActivityRun:
     type: str
     status: ActivityStatus
     depth: int = 0  # of loops, branches and child pipelines around it
-    turns: tuple[
-        str, ...
-    ] = ()  # of the loops around it, such as: item 2 of 3, {"table":"a"}
+    # Of the loops around it, such as: item 2 of 3, {"table":"a"}.
+    turns: tuple[str, ...] = ()
     input: Any = None  # its settings, with the expressions worked out
     output: Any = None
     error: str | None = None
@@ -35,9 +34,8 @@ class ActivityRun:
     detail: str = ""
     seconds: float = 0
     not_run: str | None = None  # why it has its status without having run
-    cause: "ActivityRun | None" = (
-        None  # of a container's failure: what failed within it
-    )
+    # Of a container's failure: what failed within it.
+    cause: "ActivityRun | None" = None
 
     @property
     def failure(self) -> str:
@@ -54,9 +52,8 @@ class PipelineRun:
 
     name: str
     status: ActivityStatus = "Succeeded"
-    activities: list[ActivityRun] = field(
-        default_factory=list
-    )  # as they ended, children's too
+    # As they ended, children's too.
+    activities: list[ActivityRun] = field(default_factory=list)
     return_value: dict[str, Any] = field(default_factory=dict)
     cause: ActivityRun | None = None
 

@@ -59,9 +59,7 @@ class Stores:
         )
 
     def _item(self, store: str, item_id: Any, name: Any) -> str:
-        """A lakehouse's SQL endpoint passes for a Warehouse, and has the lakehouse's
-        name.
-        """
+        """A lakehouse's SQL endpoint passes for a Warehouse, and has the lakehouse's name."""
         kinds = () if store == "lakehouse" else ("Warehouse", "SQLDatabase")
         items = (
             self.workspace.find(kind, str(key))
@@ -87,9 +85,8 @@ class Stores:
         names = self.folders.names
         schema = as_text(schema) or DEFAULT_SCHEMA
         name = as_text(name)
-        if (
-            item.lower() not in names.lakehouses
-        ):  # a Warehouse, of which nothing has been copied
+        # A Warehouse, of which nothing has been copied.
+        if item.lower() not in names.lakehouses:
             return (
                 Location(item, "Tables/" + f"{schema}/{name}".lower()),
                 self.folders.root / item / "none",
@@ -130,9 +127,7 @@ class Stores:
         return location.take("folderPath"), location.take("fileName")
 
     def selection(self, dataset: CopyDataset, store: ActivityOptions) -> "Selection":
-        """The files that a source names: one, a folder's, those of a wildcard, or a
-        list's.
-        """
+        """The files that a source names: one, a folder's, those of a wildcard, or a list's."""
         folder, name = self.location(dataset)
         store.ignore("type", "maxConcurrentConnections", "disableMetricsCollection")
         is_recursive = bool(store.take("recursive", False))

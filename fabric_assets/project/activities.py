@@ -170,8 +170,7 @@ def constant(setting: Any, scope: ExpressionScope) -> Any:
 
 
 def text_with_gaps(setting: Any, scope: ExpressionScope, gap: str) -> str:
-    """A setting as text, with `gap` in the place of each expression that only a run
-    works out.
+    """A setting as text, with `gap` in the place of each expression that only a run works out.
 
     Example:
         text_with_gaps("EXEC load '@{utcNow()}'", scope, "?") == "EXEC load '?'"
@@ -220,9 +219,7 @@ def of_type(value: Any, declared: object) -> Any:
 
 
 def split_argument(given: Any) -> tuple[Any, object]:
-    """A notebook's parameter is written with its type, as `{"value": ..., "type":
-    "int"}`.
-    """
+    """A notebook's parameter is written with its type, as `{"value": ..., "type": "int"}`."""
     if isinstance(given, dict) and str(given.get("type")).lower() != "expression":
         return given.get("value"), given.get("type")
     return given, None
@@ -274,9 +271,7 @@ def datasets_of(activity: Activity) -> dict[str, Mapping[str, Any]]:
 def place_of(
     dataset: Mapping[str, Any], names: NameResolver, scope: ExpressionScope
 ) -> Location | None:
-    """The table, file or folder of a lakehouse that a dataset names, if that is written
-    out.
-    """
+    """The table, file or folder of a lakehouse that a dataset names, if that is written out."""
 
     def text(setting: Any) -> str:
         value = constant(setting, scope)

@@ -33,9 +33,8 @@ class Chain:
     project: Project
     manifest: Manifest
     on_fabric: bool
-    calls: dict[str, NotebookCall] = field(
-        default_factory=dict
-    )  # by the notebook's path, in order
+    # By the notebook's path, in order.
+    calls: dict[str, NotebookCall] = field(default_factory=dict)
     pipelines: list[str] = field(default_factory=list)  # by path, with the children
 
     def add(
@@ -44,9 +43,7 @@ class Chain:
         given: Mapping[str, Any],
         before: frozenset[str] = frozenset(),
     ) -> frozenset[str]:
-        """Adds a pipeline's calls, and gives the notebooks that have run when it is
-        over.
-        """
+        """Adds a pipeline's calls, and gives the notebooks that have run when it is over."""
         if pipeline.error:
             raise SettingsError(pipeline.error)
         if pipeline.path in self.pipelines:

@@ -1,6 +1,4 @@
-"""The questions that stop a run before it starts, each with the settings that would
-answer it.
-"""
+"""The questions that stop a run before it starts, each with the settings that would answer it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,9 +35,7 @@ def for_notebook(step: Step, **settings: Any) -> dict[str, Any]:
 
 
 def as_message(questions: Sequence[Question], config: WorkspaceConfig) -> str:
-    """The questions, then one block of YAML that can replace those keys of the user's
-    file.
-    """
+    """The questions, then one block of YAML that can replace those keys of the user's file."""
     answers: dict[str, Any] = {}
     for question in questions:
         answers = _merged(answers, question.settings)
@@ -159,9 +155,7 @@ def _reads(step: Step, place: Location) -> bool:
 def _is_loss(
     effect: Effect, earlier: Sequence[Effect], later: Sequence[Effect]
 ) -> bool:
-    """Whether an effect removes something that the notebook neither made nor fills
-    again.
-    """
+    """Whether an effect removes something that the notebook neither made nor fills again."""
     place = effect.place
     if place is None or effect.kind not in REMOVING:
         return False

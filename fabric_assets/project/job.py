@@ -61,9 +61,7 @@ _RUNNABLE_TYPES = ("Notebook", "SparkJobDefinition", *_RUN_FIRST_TYPES)
 
 @dataclass(frozen=True)
 class Choice:
-    """What the user has asked for on the command line, in the place of the workspace's
-    own job.
-    """
+    """What the user has asked for on the command line, in the place of the workspace's own job."""
 
     notebooks: Sequence[str] = ()
     parameters: Mapping[str, str] = field(default_factory=dict)  # as text
@@ -76,28 +74,22 @@ class WorkspaceJob:
     manifest: Manifest
     steps: list[Step]  # in running order
     logs: set[Location]
-    pipelines: list[str] = field(
-        default_factory=list
-    )  # the names of those that are the job
+    # The names of those that are the job.
+    pipelines: list[str] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)
     not_run: dict[ItemEntry, str] = field(default_factory=dict)  # each with the reason
-    faults: list[str] = field(
-        default_factory=list
-    )  # of its pipelines, which Fabric would refuse
-    cautions: list[str] = field(
-        default_factory=list
-    )  # about its pipelines, to say before a run
+    # Of its pipelines, which Fabric would refuse.
+    faults: list[str] = field(default_factory=list)
+    # About its pipelines, to say before a run.
+    cautions: list[str] = field(default_factory=list)
     # Each Delete that comes before a skipped Copy, with the folder that the user may
     # have filled.
     endangered: list[tuple[str, Location]] = field(default_factory=list)
-    whole: "WorkspaceJob | None" = (
-        None  # the workspace's own job, if this is the user's choice of notebooks
-    )
+    # The workspace's own job, if this is the user's choice of notebooks.
+    whole: "WorkspaceJob | None" = None
 
     def require_runnable(self) -> None:
-        """Raises if a notebook does not parse, or if the user must first answer a
-        question.
-        """
+        """Raises if a notebook does not parse, or if the user must first answer a question."""
         errors = [error for step in self.steps for error in step.reading.syntax_errors]
         if errors := errors + self.faults:
             raise SettingsError("\n".join(["Nothing was run.", *dict.fromkeys(errors)]))
@@ -121,9 +113,7 @@ class WorkspaceJob:
         return [step for step in self.steps if not step.is_watched]
 
     def is_only_watched(self, table: Location) -> bool:
-        """Whether a table is checked after a watched pipeline's run, and not in a run
-        of ours.
-        """
+        """Whether a table is checked after a watched pipeline's run, and not in a run of ours."""
         owner = self.owners.get(table)
         return (
             owner.is_watched if owner else bool(self.steps) and not self.started_steps
@@ -147,9 +137,7 @@ class WorkspaceJob:
 
     @cached_property
     def skipped_tables(self) -> dict[Location, Step]:
-        """The tables that only a pipeline's skipped activities would fill, with that
-        pipeline.
-        """
+        """The tables that only a pipeline's skipped activities would fill, with that pipeline."""
         return {
             table: step
             for step in self.steps
@@ -160,9 +148,7 @@ class WorkspaceJob:
 
     @cached_property
     def checked_models(self) -> list[ModelEntry]:
-        """The Direct Lake models on a lakehouse or Warehouse that the job writes, or
-        may write.
-        """
+        """The Direct Lake models on a lakehouse or Warehouse that the job writes, or may write."""
         effects = (effect for step in self.steps for effect in step.reading.effects)
         may_write_anywhere = any(e.kind != "read" and not e.place for e in effects)
         may_write_anywhere |= any(step.reading.problems for step in self.steps)
@@ -187,9 +173,7 @@ class WorkspaceJob:
 
     @cached_property
     def stores_reached(self) -> set[str]:
-        """The lakehouses and Warehouses that hold the job's tables, or shortcuts to
-        them.
-        """
+        """The lakehouses and Warehouses that hold the job's tables, or shortcuts to them."""
         written = {*self.owners, *self.skipped_tables}
         shortcuts = (
             table.place
@@ -248,9 +232,7 @@ class WorkspaceJob:
 
     @cached_property
     def daily_steps(self) -> set[Step]:
-        """Those that take a day, and all that follow them, which must run again for
-        each day.
-        """
+        """Those that take a day, and all that follow them, which must run again for each day."""
         taking = [step for step in self.steps if step.takes_day]
         following = reachable(taking, self.followers.__getitem__)
         return {step for step in following if not step.is_watched}
@@ -316,9 +298,7 @@ class WorkspaceJob:
         return [*self.cautions, *self._scheduled_twice(), *unscheduled]
 
     def _scheduled_twice(self) -> Iterator[str]:
-        """About each item that Fabric runs by itself, while `cron` runs some or all of
-        its work.
-        """
+        """About each item that Fabric runs by itself, while `cron` runs some or all of its work."""
         settings = self.project.config.pipelines or {}
         watched = [name for name, own in settings.items() if own.watch]
         started = {*self.pipelines, *(step.name for step in self.steps)} - set(watched)
@@ -414,9 +394,7 @@ class _Planner:
         return job
 
     def chosen_notebooks(self, whole: WorkspaceJob, choice: Choice) -> WorkspaceJob:
-        """Each gets the values that it has in the whole job, under those that the user
-        gives.
-        """
+        """Each gets the values that it has in the whole job, under those that the user gives."""
         in_job = {step.entry.path: step.arguments for step in whole.steps}
         items = [self._project.item(name) for name in choice.notebooks]
         paths = [self._project.folder.path_of(item) for item in items]
@@ -479,9 +457,7 @@ class _Planner:
     def _open(
         self, pipelines: list[PipelineEntry], given: Mapping[str, str]
     ) -> tuple[Chain, list[PipelineReading]]:
-        """The plain chains together, and a reading of each other pipeline, which is one
-        step.
-        """
+        """The plain chains together, and a reading of each other pipeline, which is one step."""
         chain = Chain(self._project, self._manifest, self._on_fabric)
         readings = []
         for pipeline in pipelines:
@@ -647,9 +623,8 @@ class _Planner:
                 if name in self._config.setup:
                     continue
                 if name not in by_name:
-                    if (
-                        self._questions or not is_whole
-                    ):  # it may be in the workspace's own job
+                    # It may be in the workspace's own job.
+                    if self._questions or not is_whole:
                         continue
                     raise SettingsError(
                         f"{step.name} is to run after {name}, which is not in the job."

@@ -1,5 +1,4 @@
-"""All that is known of a workspace without running it, as a frozen value that survives
-JSON.
+"""All that is known of a workspace without running it, as a frozen value that survives JSON.
 
 The manifest describes. It never decides what runs: see `job` for that.
 """
@@ -40,29 +39,24 @@ def identity_of(folder: Folder, item: Item) -> dict[str, Any]:
 
 
 class NotebookEntry(ItemEntry, frozen=True):
-    reading: CodeReading = (
-        CodeReading()
-    )  # with each set of constants that any pipeline passes to it
+    # With each set of constants that any pipeline passes to it.
+    reading: CodeReading = CodeReading()
     unresolved: tuple[str, ...] = ()
     is_t_sql: bool = False
-    likely_lakehouse: str | None = (
-        None  # if it has no default one: where most of its tables are
-    )
+    # If it has no default one: where most of its tables are.
+    likely_lakehouse: str | None = None
     has_twin: bool = False  # an earlier notebook has the same name
 
 
 class PipelineEntry(ItemEntry, frozen=True):
-    properties: dict[
-        str, Any
-    ] = {}  # its activities, parameters and variables, as they are written
-    calls: tuple[
-        str, ...
-    ] = ()  # the paths of the notebooks and pipelines that it names
+    # Its activities, parameters and variables, as they are written.
+    properties: dict[str, Any] = {}
+    # The paths of the notebooks and pipelines that it names.
+    calls: tuple[str, ...] = ()
     copies_to: tuple[Location, ...] = ()
     unresolved: tuple[str, ...] = ()
-    revealed: tuple[
-        Effect, ...
-    ] = ()  # the writes that only its runs on this machine have shown
+    # The writes that only its runs on this machine have shown.
+    revealed: tuple[Effect, ...] = ()
     error: str | None = None  # why it cannot be read
 
     @property
@@ -137,9 +131,7 @@ class TableEntry(BaseModel, frozen=True):
 
 
 class DirectLakeTable(BaseModel, frozen=True):
-    """A table that a semantic model reads in place, so that it breaks without these
-    columns.
-    """
+    """A table that a semantic model reads in place, so that it breaks without these columns."""
 
     place: Location
     columns: tuple[str, ...]
@@ -161,9 +153,8 @@ class Manifest(BaseModel, frozen=True):
     scheduled: tuple[str, ...] = ()  # the names of the items that Fabric runs by itself
     flows: tuple[Flow, ...] = ()  # what each table is made from, and by which item
     procedures: tuple[Location, ...] = ()
-    unresolved: tuple[
-        str, ...
-    ] = ()  # what could not be followed, in any item but a notebook
+    # What could not be followed, in any item but a notebook.
+    unresolved: tuple[str, ...] = ()
 
     @cached_property
     def lineage(self) -> Lineage:

@@ -18,9 +18,8 @@ class Gap:
     model: str
     table: Location
     column: str | None = None  # None if the whole table is missing
-    is_certain: bool = (
-        True  # False if Fabric may have the table, though this machine has not
-    )
+    # False if Fabric may have the table, though this machine has not.
+    is_certain: bool = True
 
     def __str__(self) -> str:
         if self.column:
@@ -44,9 +43,7 @@ def summary_of(gaps: Sequence[Gap]) -> str | None:
 
 
 def definition_gaps(job: WorkspaceJob) -> list[Gap]:
-    """The tables and columns that any model uses, and that their Warehouse's files
-    lack.
-    """
+    """The tables and columns that any model uses, and that their Warehouse's files lack."""
     return [
         gap
         for model in job.manifest.models

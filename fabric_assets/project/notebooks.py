@@ -1,6 +1,4 @@
-"""Reads a notebook under the workspace's settings: its effects, its gaps and its code
-version.
-"""
+"""Reads a notebook under the workspace's settings: its effects, its gaps and its code version."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -27,9 +25,7 @@ _LONGEST_TARGET_SHOWN = 100
 
 
 class NotebookReader:
-    """Remembers what it has read, since the manifest and the job ask about the same
-    notebooks.
-    """
+    """Remembers what it has read, since the manifest and the job ask about the same notebooks."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -44,9 +40,7 @@ class NotebookReader:
             return False
 
     def arguments(self, item: Item, passed: Mapping[str, Any]) -> dict[str, Any]:
-        """What a notebook runs with: a pipeline's values, then those of its own
-        settings.
-        """
+        """What a notebook runs with: a pipeline's values, then those of its own settings."""
         config = self._project.config.of(item.name)
         day = {config.day_parameter: RunsDay()} if config.day_parameter else {}
         return {**passed, **config.parameters, **day}
@@ -54,9 +48,7 @@ class NotebookReader:
     def typed_values(
         self, items: Sequence[Item], texts: Mapping[str, str]
     ) -> list[dict[str, Any]]:
-        """For each notebook, those of the parameters that it has, typed as its defaults
-        are.
-        """
+        """For each notebook, those of the parameters that it has, typed as its defaults are."""
         defaults = [
             self._notebook(item).parameter_defaults() if texts else {} for item in items
         ]
@@ -193,9 +185,7 @@ def _contents_in(folder: Path) -> list[str]:
 
 
 def open_effects(reading: CodeReading, config: NotebookConfig) -> list[Effect]:
-    """The reads and writes that the code does not place, and the settings do not
-    either.
-    """
+    """The reads and writes that the code does not place, and the settings do not either."""
 
     def is_stated(effect: Effect) -> bool:
         return (config.reads if effect.kind == "read" else config.writes) is not None

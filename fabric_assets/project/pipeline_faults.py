@@ -1,6 +1,4 @@
-"""What is wrong with a pipeline as it is written, so that Fabric would refuse to run
-it.
-"""
+"""What is wrong with a pipeline as it is written, so that Fabric would refuse to run it."""
 
 from collections.abc import Iterator
 from typing import Any

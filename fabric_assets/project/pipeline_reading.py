@@ -56,8 +56,7 @@ class _Position:
 
 
 class PipelineReading:
-    """What a pipeline does to tables with these arguments, and what it needs in order
-    to run.
+    """What a pipeline does to tables with these arguments, and what it needs in order to run.
 
     On Fabric every activity counts. On this machine, those that are skipped are kept
     apart.
@@ -85,9 +84,8 @@ class PipelineReading:
         self._reader = reader
         self._items = items
         self._on_fabric = on_fabric
-        self._sure_fills: list[
-            Location
-        ] = []  # by Copies and notebooks that every good run has
+        # By Copies and notebooks that every good run has.
+        self._sure_fills: list[Location] = []
         self._skipped_readings: list[CodeReading] = []
         self._notebook_calls: list[tuple[Item, dict[str, Any]]] = []
         self._names = project.folder.names()
@@ -423,9 +421,7 @@ class PipelineReading:
             self._skipped_readings.append(seen)
 
     def _find_endangered(self, listed: Sequence[Activity], position: _Position) -> None:
-        """A Delete that clears the way for an outside Copy would remove the user's own
-        files.
-        """
+        """A Delete that clears the way for an outside Copy would remove the user's own files."""
         by_name = {activity["name"].lower(): activity for activity in listed}
         local = self._project.config.local
 

@@ -181,9 +181,7 @@ def _likely_lakehouse(
     calls: Sequence[Mapping[str, Any]],
     known: set[Location | None],
 ) -> str | None:
-    """The one lakehouse in which other notebooks use the most of this notebook's
-    tables.
-    """
+    """The one lakehouse in which other notebooks use the most of this notebook's tables."""
 
     def shared_with_others(reading: CodeReading) -> int:
         return len(known & {effect.place for effect in reading.effects})

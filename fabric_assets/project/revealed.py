@@ -1,5 +1,4 @@
-"""The tables that only a run of a pipeline has shown, as when it loops over a control
-table.
+"""The tables that only a run of a pipeline has shown, as when it loops over a control table.
 
 They are kept in the local OneLake, and join the graph the next time that it is loaded.
 """

@@ -1,6 +1,4 @@
-"""What `fabric-assets.yaml` can say about a workspace, and loading it beside its
-folder.
-"""
+"""What `fabric-assets.yaml` can say about a workspace, and loading it beside its folder."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -52,9 +50,8 @@ class PipelineConfig(BaseModel, frozen=True, extra="forbid"):
     day_parameter: str | None = None
     one_step: bool = False  # even if it is a plain chain
     watch: bool = False  # on Fabric: record and check its runs, and start none
-    writes: list[
-        str
-    ] = []  # patterns of the tables that it fills, where the folder does not tell
+    # Patterns of the tables that it fills, where the folder does not tell.
+    writes: list[str] = []
 
 
 class LocalConfig(BaseModel, frozen=True, extra="forbid"):
@@ -63,9 +60,8 @@ class LocalConfig(BaseModel, frozen=True, extra="forbid"):
     paths: dict[str, str] = {}
     value_set: str | None = None
     libraries: list[str] = []
-    skip: list[
-        str
-    ] = []  # patterns of activities: `Copy from ERP`, or `Nightly/Copy from ERP`
+    # Patterns of activities: `Copy from ERP`, or `Nightly/Copy from ERP`.
+    skip: list[str] = []
     outputs: Annotated[
         dict[str, dict[str, Any]], BeforeValidator(to_jsonable_python)
     ] = {}  # of activities, which are then skipped too
@@ -195,9 +191,7 @@ class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
         return self.notebooks.get(notebook) or NotebookConfig()
 
     def timing(self, from_environment: Timing) -> Timing:
-        """The environment's timing, with the settings that this file gives in their
-        place.
-        """
+        """The environment's timing, with the settings that this file gives in their place."""
         own = self.model_dump(include=set(Timing.model_fields), exclude_none=True)
         try:
             return Timing(**from_environment.model_dump(exclude_unset=True) | own)
@@ -229,9 +223,7 @@ def _invalid(error: ValidationError) -> SettingsError:
 
 
 class _StrictLoader(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, so a pasted `exclude` would undo the
-    first.
-    """
+    """PyYAML keeps the last of two equal keys, so a pasted `exclude` would undo the first."""
 
     def construct_mapping(
         self, node: yaml.MappingNode, deep: bool = False

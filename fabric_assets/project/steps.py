@@ -28,16 +28,13 @@ class Step:
     code_version: str
     # Of a pipeline on this machine: what its skipped activities would do on Fabric.
     skipped: CodeReading = field(default_factory=CodeReading)
-    item_paths: Sequence[
-        str
-    ] = ()  # of a pipeline: itself, and all the items that it runs
-    is_watched: bool = (
-        False  # a pipeline that Fabric starts, and whose runs are only recorded
-    )
+    # Of a pipeline: itself, and all the items that it runs.
+    item_paths: Sequence[str] = ()
+    # A pipeline that Fabric starts, and whose runs are only recorded.
+    is_watched: bool = False
     is_setup: bool = False
-    needs_each_day: bool = (
-        False  # it has no day of its own, yet a later day cannot make up for one
-    )
+    # It has no day of its own, yet a later day cannot make up for one.
+    needs_each_day: bool = False
     # The steps that it waits for, each with the tables that it reads from that one.
     after: dict["Step", set[Location]] = field(default_factory=dict)
 
@@ -126,8 +123,7 @@ def in_running_order(steps: Sequence[Step]) -> list[Step]:
 
 
 def mark_those_that_need_each_day(steps: Sequence[Step]) -> None:
-    """Finds the steps that add to a table from one that each day replaces, as from
-    staging.
+    """Finds the steps that add to a table from one that each day replaces, as from staging.
 
     The steps between the day's own and such a step need each day too.
     """

@@ -1,6 +1,4 @@
-"""Adds the lineage of the whole folder to a manifest: its tables, their flows, and its
-models.
-"""
+"""Adds the lineage of the whole folder to a manifest: its tables, their flows, and its models."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -100,9 +98,7 @@ class _WholeLineage:
                 self._add(self._items.read_item(item))
 
     def read_pipelines(self) -> None:
-        """A child is read with what its callers pass, and on its defaults only if none
-        calls it.
-        """
+        """A child is read with what its callers pass, and on its defaults only if none calls it."""
         configured = self._project.config.pipelines or {}
         top = {pipeline.path for pipeline in self._manifest.top_pipelines}
         starts = [
@@ -162,9 +158,7 @@ class _WholeLineage:
         )
 
     def _only_table_named(self, schema: str, name: str) -> list[Location]:
-        """Git does not hold the id of a lakehouse's SQL endpoint, by which a model may
-        name it.
-        """
+        """Git does not hold the id of a lakehouse's SQL endpoint, by which a model may name it."""
         spellings = {(name.lower(),), (schema.lower(), name.lower())}
         alike = [
             place
@@ -174,9 +168,7 @@ class _WholeLineage:
         return alike if len(alike) == 1 else []
 
     def follow_shortcuts(self) -> None:
-        """Of a shortcut to a whole schema, only the tables that something uses can be
-        known.
-        """
+        """Of a shortcut to a whole schema, only the tables that something uses can be known."""
         stores = self._items.stores
         links = (
             link

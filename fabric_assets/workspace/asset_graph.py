@@ -15,15 +15,13 @@ from fabric_assets.project.manifest import ItemEntry, ModelEntry
 from fabric_assets.project.steps import Step
 
 Subject = Location | Step  # a step that owns no table is an asset itself
-Asset = (
-    Subject | str
-)  # a semantic model, or a pipeline outside the job, is known by its path
+# A semantic model, or a pipeline outside the job, is known by its path.
+Asset = Subject | str
 Edge = tuple[Asset, Asset]  # upstream, downstream
 
 
 class AssetGraph:
-    """The job's own assets, and every other table, view and semantic model of the
-    folder.
+    """The job's own assets, and every other table, view and semantic model of the folder.
 
     Attributes:
         subjects: What each step materialises.
@@ -41,9 +39,8 @@ class AssetGraph:
         self.subjects: dict[Step, list[Subject]] = {
             step: [*job.owned_by(step)] or [step] for step in job.steps
         }
-        for step in (
-            job.watched_steps
-        ):  # its own asset records each run, even if no table changed
+        # Its own asset records each run, even if no table changed.
+        for step in job.watched_steps:
             self.subjects[step] = [*job.owned_by(step), step]
         self.owners: dict[Subject, Step] = {
             subject: step

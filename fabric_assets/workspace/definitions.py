@@ -1,5 +1,4 @@
-"""A workspace as Dagster definitions: a step for each notebook and each check, and its
-automation.
+"""A workspace as Dagster definitions: a step for each notebook and each check, and its automation.
 
 The steps' bodies are imported when they first run, so that definitions load quickly.
 """

@@ -163,9 +163,7 @@ class NotebookStep:
         raise dg.Failure(reason, allow_retries=False)
 
     def _mark_later_writers_due(self, night: Night) -> None:
-        """A table is whole only once its last writer has followed, which this run may
-        not do.
-        """
+        """A table is whole only once its last writer has followed, which this run may not do."""
         planned = {task.key for task in night.planned}
         for table in self._job.written_by(self.step):
             for later in self._job.writers_after(self.step, table):

@@ -35,9 +35,7 @@ def wait_for_warehouses(
     has_changed: Callable[[Location], bool],
     clock: Clock,
 ) -> None:
-    """Gives each Warehouse table that looks unchanged a little time to show its new
-    version.
-    """
+    """Gives each Warehouse table that looks unchanged a little time to show its new version."""
     entries = (job.manifest.table_at.get(table) for table in tables)
     waiting = [
         entry.place for entry in entries if entry and entry.store_type != "Lakehouse"
@@ -103,9 +101,7 @@ class FabricPipelineAttempt(NotebookAttempt):
         return SeenWrites(is_complete=False)
 
     def _note_changes(self, report: NotebookReport, seen: SeenWrites) -> None:
-        """A Warehouse's log does not say how rows came, so the pipeline's own code
-        must.
-        """
+        """A Warehouse's log does not say how rows came, so the pipeline's own code must."""
         super()._note_changes(report, seen)
         reading = self._step.reading
         only_appended = set(reading.tables("append")) - set(

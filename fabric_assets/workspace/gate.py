@@ -38,9 +38,7 @@ def tables_built_on(job: WorkspaceJob, step: Step, earlier: Step) -> list[Locati
 def inputs_of_another_day(
     job: WorkspaceJob, records: WorkspaceRecords, step: Step, day: str
 ) -> Iterator[tuple[Step, Location, str]]:
-    """Each table that a step needs for this day and another day has replaced, with its
-    writer.
-    """
+    """Each table that a step needs for this day and another day has replaced, with its writer."""
     if step.has_days:
         for earlier, tables in step.after.items():
             last = (

@@ -1,6 +1,4 @@
-"""Whether the workspace's own notebook can run as it is, and what a copy of it would
-lack.
-"""
+"""Whether the workspace's own notebook can run as it is, and what a copy of it would lack."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -42,9 +40,7 @@ def placement_of(
     notebook: Notebook,
     values: Mapping[str, Value],
 ) -> Placement:
-    """Decides for a notebook of the folder, which is given as it is to run with these
-    values.
-    """
+    """Decides for a notebook of the folder, which is given as it is to run with these values."""
     item = project.item(str(notebook.path))
     if reason := _alteration(project, item, notebook, values):
         return Placement(why_copied=reason)
@@ -108,9 +104,7 @@ def _difference(
 def is_attached_as(
     workspace: WorkspaceClient, theirs: Notebook, bound: Notebook
 ) -> bool:
-    """Whether a notebook of the workspace has the default lakehouse that `bound` is to
-    run with.
-    """
+    """Whether a notebook of the workspace has the default lakehouse that `bound` is to run with."""
     if not bound.lakehouse:
         return not theirs.keeps_own_lakehouse
     holder = workspace.beside(bound.lakehouse_workspace)
@@ -130,9 +124,7 @@ def is_attached_as(
 def differing_notebook(
     workspace: WorkspaceClient, folder: Folder, item: Item
 ) -> str | None:
-    """The name of this notebook, or of a helper of it, if the workspace has other code
-    for it.
-    """
+    """The name of this notebook, or of a helper of it, if the workspace has other code for it."""
     _, theirs = fetch(workspace, item.name)
     return (
         differing_helper(workspace, folder, item)
@@ -144,9 +136,7 @@ def differing_notebook(
 def differing_helper(
     workspace: WorkspaceClient, folder: Folder, item: Item
 ) -> str | None:
-    """The first notebook that this one `%run`s, at any depth, with other code in the
-    workspace.
-    """
+    """The first notebook that this one `%run`s, at any depth, with other code in the workspace."""
     helpers: dict[Item, None] = {}
 
     def note(name: str, near: Path) -> Path | None:
@@ -176,21 +166,16 @@ def _has_same_code(item: Item, theirs: Notebook) -> bool:
 
 
 def code_lines(cells: Iterable[Cell]) -> list[str]:
-    """The code without blank lines and comments, which Fabric's two formats keep
-    differently.
-    """
+    """The code without blank lines and comments, which Fabric's two formats keep differently."""
     code = (cell.code for cell in cells if cell.kind != "markdown")
     lines = (line.rstrip() for text in code for line in text.splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 
 
 def with_own_name(notebook: Notebook) -> Notebook:
-    """The notebook with its name written out where it asks for it, since a copy has
-    another.
-    """
-    if re.search(
-        r"""["'\\{}]""", notebook.name
-    ):  # not safe within every kind of string
+    """The notebook with its name written out where it asks for it, since a copy has another."""
+    # Not safe within every kind of string.
+    if re.search(r"""["'\\{}]""", notebook.name):
         return notebook
 
     def name(asked: re.Match[str]) -> str:

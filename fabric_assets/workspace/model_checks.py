@@ -1,6 +1,4 @@
-"""Tells whether a Direct Lake model would break: each table and column that it uses
-must exist.
-"""
+"""Tells whether a Direct Lake model would break: each table and column that it uses must exist."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -32,9 +32,8 @@ class Night(BaseModel, frozen=True):
 
     def is_alive(self, instance: Runs | None) -> bool:
         run = instance.get_run_by_id(self.run_id) if instance else None
-        if (
-            run and self.owner.host != this_host()
-        ):  # a night may be longer than any one job
+        # A night may be longer than any one job.
+        if run and self.owner.host != this_host():
             return not run.is_finished
         return self.owner.is_alive(instance)
 

@@ -52,9 +52,8 @@ class NotebookReport:
 
     attempt_id: str
     error: FabricAssetsError | None = None  # why the attempt failed
-    has_ended_itself: bool = (
-        False  # the notebook ran to its end, whatever its checks said
-    )
+    # The notebook ran to its end, whatever its checks said.
+    has_ended_itself: bool = False
     is_restored: bool = False
     may_retry: bool = False
     notes: list[str] = field(default_factory=list)
@@ -63,9 +62,8 @@ class NotebookReport:
     row_counts: dict[Location, dict[str, int]] = field(default_factory=dict)
     shapes: dict[Location, TableShape] = field(default_factory=dict)
     unwritten: dict[Location, Unwritten] = field(default_factory=dict)
-    verdicts: dict[Location, TableVerdict] = field(
-        default_factory=dict
-    )  # with `on_failure: restore`
+    # With `on_failure: restore`.
+    verdicts: dict[Location, TableVerdict] = field(default_factory=dict)
 
 
 def look_at(
@@ -252,9 +250,8 @@ class NotebookAttempt:
             self._marks.add(job.token)
             compute = Compute()
             if self._step.restores:
-                self._attempts.save(
-                    attempt, "submitted"
-                )  # so that the mark outlasts a crash
+                # So that the mark outlasts a crash.
+                self._attempts.save(attempt, "submitted")
                 compute = Compute(spark_properties={COMMIT_MARK: job.token})
             try:
                 notebook = replace(notebook, may_start=self._may_start)
@@ -358,9 +355,8 @@ class NotebookAttempt:
         name = str(table)
         counts = self._facts.counts.get(name) or list(filter(None, [earlier.rows]))
         shape = look_at(self._tables, table, report.versions[table], earlier, counts)
-        if self._job.writers_after(
-            self._step, table
-        ):  # it is not yet as it is meant to be
+        # It is not yet as it is meant to be.
+        if self._job.writers_after(self._step, table):
             shape = replace(shape, oddities=())
         report.shapes[table] = shape
         if shape.rows is None:
@@ -372,9 +368,7 @@ class NotebookAttempt:
             self._facts.counts[name] = [*counts, shape.rows][-_COUNTS_KEPT:]
 
     def _handle_failure(self, report: NotebookReport, seen: SeenWrites) -> None:
-        """Restores its tables if that is wanted, and decides whether another try is
-        safe.
-        """
+        """Restores its tables if that is wanted, and decides whether another try is safe."""
         assert report.error
         step = self._step
         facts = self._facts

@@ -34,9 +34,8 @@ _ANY_DAY = "2000-01-01"  # how a notebook gets to Fabric does not depend on the 
 class FabricSite(Site):
     spark: FabricSparkResource
     homes: Sequence[str] = ()  # where the records may be, unless a setting has said
-    steps: Sequence[
-        Step
-    ] = ()  # of the whole job, whose code may say where a lakehouse is
+    # Of the whole job, whose code may say where a lakehouse is.
+    steps: Sequence[Step] = ()
 
     jobs_outlive_their_step = True
     sees_every_write = False
@@ -63,9 +62,7 @@ class FabricSite(Site):
         ).lakehouse
 
     def _holder_of(self, lakehouse: str) -> WorkspaceClient:
-        """Where a bare name leads: the target, or else the first allowed workspace that
-        has it.
-        """
+        """Where a bare name leads: the target, or else the first allowed workspace that has it."""
         others = [
             self._target.beside(name) for name in self.project.config.allow_workspaces
         ]
@@ -87,9 +84,7 @@ class FabricSite(Site):
 
     @cached_property
     def _written_by_address(self) -> dict[str, str]:
-        """The allowed workspace that the code's writes name, by their lakehouse in
-        lower case.
-        """
+        """The allowed workspace that the code's writes name, by their lakehouse in lower case."""
         allowed = {name.lower() for name in self.project.config.allow_workspaces}
         found = {}
         for step in self.steps:
@@ -108,9 +103,8 @@ class FabricSite(Site):
         """Where the records are already, so that a new lakehouse does not hide them."""
         for name in self.homes:
             with suppress(AccessError):  # among the objections
-                lakehouse = self._open_in(
-                    self._target, name
-                )  # another's records are not ours
+                # another's records are not ours.
+                lakehouse = self._open_in(self._target, name)
                 folders, _ = lakehouse.children(f"{STATE}/{prefix}attempts")
                 if any(
                     folder.rpartition("/")[2].startswith("workspace-")
@@ -231,9 +225,7 @@ class FabricSite(Site):
             _require_a_true_copy(notebook, why_copied)
 
     def _check_child(self, parent: Notebook, name: str) -> None:
-        """`notebook.run` takes the workspace's own notebook, with its helpers and its
-        lakehouse.
-        """
+        """`notebook.run` takes the workspace's own notebook, with its helpers and its lakehouse."""
         item = self.project.item(name)
         if differing := differing_notebook(self._target, self.project.folder, item):
             raise SettingsError(

@@ -24,9 +24,8 @@ class OriginalInputs:
     def __init__(self, workspace: Workspace, onelake: Path) -> None:
         self._onelake = onelake
         self._spans = sorted(_spans_of_attempts(workspace)) if onelake.is_dir() else []
-        self.files = (
-            list(self._walk(onelake)) if onelake.is_dir() else []
-        )  # links among them
+        # Links among them.
+        self.files = list(self._walk(onelake)) if onelake.is_dir() else []
 
     def copy_to(self, target: Path) -> None:
         target.mkdir(parents=True, exist_ok=True)
@@ -79,9 +78,7 @@ def _time_of(commit: Path) -> float:
 
 
 def _spans_of_attempts(workspace: Workspace) -> Iterator[tuple[float, float]]:
-    """Of every notebook that has run there, even one that has since been deleted or
-    renamed.
-    """
+    """Of every notebook that has run there, even one that has since been deleted or renamed."""
     records = workspace.open_records()
     for key in records.stored_keys():
         task = NotebookTask(key=key, name=key, tables=(), takes_day=False)
@@ -96,9 +93,7 @@ def leads_within(entry: Path, root: Path) -> bool:
 
 
 def copy_entries(entries: list[Path], source: Path, target: Path) -> None:
-    """No write to the copy can reach the source: a link within it is led within the
-    copy.
-    """
+    """No write to the copy can reach the source: a link within it is led within the copy."""
     for entry in entries:
         copied = target / entry.relative_to(source)
         copied.parent.mkdir(parents=True, exist_ok=True)

@@ -33,16 +33,13 @@ _FAILURES_NAMED = 5
 
 @dataclass
 class _Worker(LocalWorker):
-    """Keeps track of what is written and done, and does not do again what is done
-    already.
-    """
+    """Keeps track of what is written and done, and does not do again what is done already."""
 
     attempt: "PipelineAttempt" = field(kw_only=True)
     progress: PipelineProgress = field(kw_only=True)
     earlier: PipelineProgress | None = field(kw_only=True)
-    written: dict[Location, bool] = field(
-        default_factory=dict
-    )  # by the activity that is running
+    # By the activity that is running.
+    written: dict[Location, bool] = field(default_factory=dict)
     was_done_before: bool = False
     # The tables and Copy sinks that have been written, and those of them that a failure
     # came after.
@@ -90,9 +87,7 @@ class _Worker(LocalWorker):
         return output
 
     def _note_output(self, target: Location | str, *, is_replaced: bool) -> None:
-        """A failed turn of a loop cannot go on once the next has replaced what it had
-        staged.
-        """
+        """A failed turn of a loop cannot go on once the next has replaced what it had staged."""
         self.outputs_so_far.add(target)
         if is_replaced and target in self.left_for_a_failure:
             self.progress.is_resumable = False
@@ -123,9 +118,8 @@ class PipelineAttempt(NotebookAttempt):
         self._earlier = self._run.guard.progress_to_resume(self._step)
         self.seen = SeenWrites()
         self._reader = NotebookReader(self._job.project)
-        self._faults: dict[
-            Location, str
-        ] = {}  # of notebooks that succeeded, and lost a write
+        # Of notebooks that succeeded, and lost a write.
+        self._faults: dict[Location, str] = {}
         super()._prepare()
 
     def _run_notebook(self, report: NotebookReport) -> None:

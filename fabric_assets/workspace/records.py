@@ -37,9 +37,8 @@ class PipelineProgress(BaseModel):
     """How far a pipeline came before it failed, so that it can go on from there."""
 
     at: datetime
-    outputs: dict[
-        str, dict[str, Any]
-    ] = {}  # of what succeeded, by its place in the run
+    # Of what succeeded, by its place in the run.
+    outputs: dict[str, dict[str, Any]] = {}
     parameters: str = ""  # a fingerprint of those that the run was given
     # False once an activity has appended and then failed, or a failed one's input was
     # replaced.
@@ -55,18 +54,15 @@ class AttemptFacts(BaseModel):
     changes: list[Change] | None = None  # None if it died
     was_interrupted: bool = False
     may_have_appended_unseen: bool = False
-    restored_attempt: str | None = (
-        None  # an interrupted one, whose changes it undid first
-    )
-    counts: dict[
-        str, list[int]
-    ] = {}  # each table's latest numbers of rows, oldest first
+    # An interrupted one, whose changes it undid first.
+    restored_attempt: str | None = None
+    # Each table's latest numbers of rows, oldest first.
+    counts: dict[str, list[int]] = {}
     rows: dict[str, int] = {}  # by table: all of them, or those written for the day
     unwritten: dict[str, str] = {}  # by table: what its check `written` said
     progress: PipelineProgress | None = None
-    slowest: dict[
-        str, float
-    ] = {}  # of a pipeline: the seconds of its slowest activities
+    # Of a pipeline: the seconds of its slowest activities.
+    slowest: dict[str, float] = {}
     checked: Version | None = None  # of a check: the version that it judged
 
 
@@ -113,9 +109,8 @@ class TaskAttempt:
 
 @dataclass(frozen=True)
 class WorkspaceRecords(Records):
-    tasks: Sequence[NotebookTask] = field(
-        default=(), compare=False
-    )  # of the workspace's job
+    # Of the workspace's job.
+    tasks: Sequence[NotebookTask] = field(default=(), compare=False)
     cron: str | None = None
 
     @property
@@ -205,9 +200,7 @@ class WorkspaceRecords(Records):
         self.attempts(task).file(attempt, "ended")
 
     def note_waiting(self, task: NotebookTask, night: Night, reason: str) -> None:
-        """Records that a task was due and did not run, unless that would hide its own
-        failure.
-        """
+        """Records that a task was due and did not run, unless that would hide its own failure."""
         state = self.last(task, night.day)
         if state and state.has_run and not state.has_succeeded:
             return
@@ -337,9 +330,7 @@ class WorkspaceRecords(Records):
         return sorted(recovered)
 
     def why_late(self, day: str, timing: Timing) -> str | None:
-        """Each notebook must have succeeded since the schedule was first due in the
-        last day.
-        """
+        """Each notebook must have succeeded since the schedule was first due in the last day."""
         now = timing.now()
         due = first_tick_since(
             self.cron or "", timing.timezone, now - timedelta(days=1)

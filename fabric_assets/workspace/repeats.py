@@ -168,9 +168,7 @@ class RepeatGuard:
         return (attempt for attempt in attempts if attempt.has_run)
 
     def changes_of(self, step: Step, earlier: TaskAttempt) -> list[Change]:
-        """An attempt that died could not record them, so they are all that happened
-        since.
-        """
+        """An attempt that died could not record them, so they are all that happened since."""
         if earlier.has_died:
             before = versions_before(step, earlier)
             return changes_since(self.tables, step.reading, step.reading.writes, before)

@@ -18,14 +18,12 @@ class Remainder:
     """What is left of one night."""
 
     steps: list[Step] = field(default_factory=list)
-    checks: list[Location] = field(
-        default_factory=list
-    )  # besides those of the steps' own tables
+    # Besides those of the steps' own tables.
+    checks: list[Location] = field(default_factory=list)
     models: list[ModelEntry] = field(default_factory=list)  # to check
     items: list[ItemEntry] = field(default_factory=list)  # of `run_items`
-    kept_back: list[Step] = field(
-        default_factory=list
-    )  # outdated, but they would append twice
+    # outdated, but they would append twice.
+    kept_back: list[Step] = field(default_factory=list)
 
 
 def unfinished_days(workspace: Workspace, records: WorkspaceRecords) -> list[str]:

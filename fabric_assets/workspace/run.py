@@ -193,9 +193,7 @@ class WorkspaceRun:
                 return night
 
     def _follows_an_earlier_day(self) -> bool:
-        """Dagster starts several runs of a backfill at once, and each night builds on
-        the last.
-        """
+        """Dagster starts several runs of a backfill at once, and each night builds on the last."""
         backfill = self.dagster_run.tags.get(_BACKFILL)
         if not (backfill and self.request.day):
             return False
@@ -238,9 +236,8 @@ class WorkspaceRun:
         try:
             refuse_repeats(self.workspace, self.guard, steps)
         except ChoiceNeeded:
-            if self.records.nights.get(
-                number
-            ):  # what looked unfinished has only just begun
+            # What looked unfinished has only just begun.
+            if self.records.nights.get(number):
                 return
             day = self.request.day
             states = {
@@ -294,9 +291,7 @@ class WorkspaceRun:
         )
 
     def finish_if_own(self) -> None:
-        """A step's own process cannot know that it is the last, so there a sensor
-        finishes.
-        """
+        """A step's own process cannot know that it is the last, so there a sensor finishes."""
         if self._start.get_dagster_event().pid == os.getpid():
             self.finish()
 
@@ -339,9 +334,7 @@ def close_night(
     night: Night,
     instance: dg.DagsterInstance,
 ) -> None:
-    """Ends a night, and tells the UI of the tables whose own step could not: it waited
-    or died.
-    """
+    """Ends a night, and tells the UI of the tables whose own step could not: it waited or died."""
     records.close(night, instance)
     run = instance.get_run_by_id(night.run_id)
     planned = {task.key for task in night.planned}
@@ -360,9 +353,7 @@ def close_night(
 def _leave_green(
     workspace: "Workspace", instance: dg.DagsterInstance, steps: list[Step], day: str
 ) -> None:
-    """Dagster shows all that a failed run had planned as failed, even what it did not
-    touch.
-    """
+    """Dagster shows all that a failed run had planned as failed, even what it did not touch."""
     for is_daily in (True, False):
         alike = [
             step for step in steps if is_daily == (step in workspace.job.daily_steps)

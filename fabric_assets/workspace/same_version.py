@@ -1,5 +1,4 @@
-"""Confirms that a Fabric workspace has the folder's version of a pipeline, before it is
-started.
+"""Confirms that a Fabric workspace has the folder's version of a pipeline, before it is started.
 
 Git's status settles that at once, and for every kind of item. Where it does not, the
 definitions of the pipeline, its children and its notebooks are compared.
@@ -75,9 +74,7 @@ def git_status(workspace: WorkspaceClient) -> dict[str, Any]:
 
 
 def _git_says_same(workspace: WorkspaceClient, project: Project) -> bool:
-    """Whether both are at one commit, and neither has changed any of the folder's items
-    since.
-    """
+    """Whether both are at one commit, and neither has changed any of the folder's items since."""
     head = _clean_commit(project.folder.path)
     if head is None:
         return False
@@ -166,8 +163,7 @@ def pipeline_content(workspace: WorkspaceClient, name: str) -> dict[str, Any]:
 
 
 class _Comparison:
-    """Two ids are the same if they name one item, or if the folder does not know its
-    own.
+    """Two ids are the same if they name one item, or if the folder does not know its own.
 
     An id of a connection, a workspace or a lakehouse elsewhere differs from place to
     place.
@@ -182,9 +178,8 @@ class _Comparison:
     def differences(self, ours: Any, theirs: Any, place: str) -> Iterator[str]:
         if _is_unset(ours) and _is_unset(theirs):
             return
-        if _are_activities(ours) and _are_activities(
-            theirs
-        ):  # their order means nothing
+        # Their order means nothing.
+        if _are_activities(ours) and _are_activities(theirs):
             ours = {activity["name"]: activity for activity in ours}
             theirs = {activity["name"]: activity for activity in theirs}
         if isinstance(ours, dict) and isinstance(theirs, dict):

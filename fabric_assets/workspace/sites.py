@@ -25,12 +25,10 @@ class Site(ABC):
     spark: SparkResource
     _lakehouses: dict[str, Lakehouse] = field(default_factory=dict, init=False)
 
-    jobs_outlive_their_step = (
-        False  # so that a step that died leaves one to be taken over
-    )
-    sees_every_write = (
-        True  # also those of SQL cells, and of notebooks that another runs
-    )
+    # So that a step that died leaves one to be taken over.
+    jobs_outlive_their_step = False
+    # Also those of SQL cells, and of notebooks that another runs.
+    sees_every_write = True
 
     def lakehouse(self, name: str) -> Lakehouse:
         if name not in self._lakehouses:

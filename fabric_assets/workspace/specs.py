@@ -56,9 +56,8 @@ class Specs:
             asset: self._new_key(asset) for asset in self._graph.assets
         }
         self._specs: dict[Asset, dg.AssetSpec] = {}
-        for (
-            asset
-        ) in self._graph.upstream_first():  # since a translation may change a key
+        # Since a translation may change a key.
+        for asset in self._graph.upstream_first():
             self._specs[asset] = self._spec_of(asset)
 
         # A step must report its assets with those that others depend on first.
@@ -109,9 +108,7 @@ class Specs:
     def checks(
         self, table: Location, rules: TableRules, *, is_apart: bool
     ) -> list[dg.AssetCheckSpec]:
-        """In a step of their own, they wait for the other tables that they look at, if
-        they can.
-        """
+        """In a step of their own, they wait for the other tables that they look at, if they can."""
         job = self._job
         owner = job.owners.get(table)
         readers = [
@@ -148,9 +145,7 @@ class Specs:
         about: str = "",
         after: Iterable[dg.AssetKey] = (),
     ) -> dg.AssetCheckSpec:
-        """It blocks the table's readers, unless it is of an input and they are only
-        watched.
-        """
+        """It blocks the table's readers, unless it is of an input and they are only watched."""
         made = self.made.get(table)
         with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
             return dg.AssetCheckSpec(
@@ -178,9 +173,7 @@ class Specs:
         )
 
     def _new_key(self, asset: Asset) -> dg.AssetKey:
-        """Dagster makes a step's output of each key, so each must give a name of its
-        own.
-        """
+        """Dagster makes a step's output of each key, so each must give a name of its own."""
         parts = self._name_parts(asset)
         key = dg.AssetKey([re.sub(r"[^A-Za-z0-9_.-]", "_", part) for part in parts])
         while key.to_python_identifier() in self._taken:

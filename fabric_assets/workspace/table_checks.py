@@ -1,6 +1,4 @@
-"""Checks a table against the user's schema and rules, and records the verdict as an
-attempt.
-"""
+"""Checks a table against the user's schema and rules, and records the verdict as an attempt."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass

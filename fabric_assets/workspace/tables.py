@@ -109,9 +109,7 @@ class Commit:
 
     @property
     def holds_only_own_rows(self) -> bool:
-        """Whether its files have just the rows that it brought, as when it writes one
-        day.
-        """
+        """Whether its files have just the rows that it brought, as when it writes one day."""
         return self.is_append or self.is_overwrite or self.number == 0
 
     @property
@@ -149,14 +147,11 @@ def changed_rows(commits: Iterable[Commit]) -> dict[str, int]:
 @dataclass(frozen=True)
 class Tables:
     open_lakehouse: Callable[[str], Lakehouse]
-    as_of: Callable[[Location], datetime] | None = (
-        None  # to see each table as it was then
-    )
+    # To see each table as it was then.
+    as_of: Callable[[Location], datetime] | None = None
 
     def _log(self, table: Location) -> tuple[str, list[File]]:
-        """The table's folder and its commits, of which there are none if there is no
-        such table.
-        """
+        """The table's folder and its commits, of which there are none if there is no such table."""
         storage = self.open_lakehouse(table.lakehouse)
         # It is nearly always just there, which saves listing all the lakehouse's
         # tables.
@@ -186,9 +181,7 @@ class Tables:
     def _time_of(
         self, table: Location, folder: str, commit: File, near: datetime
     ) -> datetime:
-        """OneLake gives a file's time in whole seconds, so a close one is read from the
-        commit.
-        """
+        """OneLake gives a file's time in whole seconds, so a close one is read from the commit."""
         if commit.modified.microsecond or abs(commit.modified - near) > timedelta(
             seconds=1
         ):

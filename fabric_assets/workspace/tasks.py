@@ -1,6 +1,4 @@
-"""The things in a workspace's job that have attempts: its notebooks, and its tables'
-checks.
-"""
+"""The things in a workspace's job that have attempts: its notebooks, and its tables' checks."""
 
 from pydantic import BaseModel
 

@@ -1,6 +1,4 @@
-"""Takes back what notebooks did to local tables in their last try, so that they can try
-again.
-"""
+"""Takes back what notebooks did to local tables in their last try, so that they can try again."""
 
 import shutil
 from collections import defaultdict
@@ -65,9 +63,7 @@ def _last_changes(workspace: Workspace, tables: Tables) -> dict[Location, list[C
 def _joined(
     tables: Tables, changes: list[Change]
 ) -> tuple[Change | None, list[Change]]:
-    """Those that lead without a gap to the table as it is, as one change; and the
-    others.
-    """
+    """Those that lead without a gap to the table as it is, as one change; and the others."""
     version = tables.version(changes[0].table)
     count = 0
     while count < len(changes) and changes[count].after == version:

@@ -195,9 +195,7 @@ class Workspace:
         return objections
 
     def _other_versions(self, steps: list[Step]) -> list[str]:
-        """On Fabric the workspace's own pipeline runs, so it must be the folder's
-        version.
-        """
+        """On Fabric the workspace's own pipeline runs, so it must be the folder's version."""
         pipelines = [step for step in steps if step.is_pipeline]
         if not (pipelines and self.on_fabric):
             return []
@@ -212,9 +210,7 @@ class Workspace:
         ]
 
     def _unwanted_calls(self, steps: list[Step]) -> Iterator[str]:
-        """Fabric runs all of a pipeline, also what the settings say is not to be run
-        from here.
-        """
+        """Fabric runs all of a pipeline, also what the settings say is not to be run from here."""
         project = self.job.project
         watched = [
             name for name, own in (project.config.pipelines or {}).items() if own.watch

@@ -43,9 +43,7 @@ def writes_to_other_workspaces(step: Step, allowed: Collection[str]) -> Iterator
 
 
 def writes_to_moved_lakehouses(step: Step, moved: Collection[str]) -> Iterator[str]:
-    """A sentence for each write that spells out a name which `lakehouses` leads
-    elsewhere.
-    """
+    """A sentence for each write that spells out a name which `lakehouses` leads elsewhere."""
     for effect in writes_of(step):
         if address := _ADDRESS.match(effect.target):
             qualifiers = [address["item"].removesuffix(".Lakehouse")]

@@ -19,9 +19,8 @@ _OF_ROWS = (*FILLING, "update", "delete", "empty")
 class SeenWrites:
     """The writes that a notebook made while it ran."""
 
-    finished: dict[Location, bool] = field(
-        default_factory=dict
-    )  # by table: whether its last one did
+    # By table: whether its last one did.
+    finished: dict[Location, bool] = field(default_factory=dict)
     is_complete: bool = True  # False if some write could not be seen, or not be placed
 
     @classmethod
@@ -31,9 +30,7 @@ class SeenWrites:
         names: NameResolver,
         as_address: Callable[[str], str],
     ) -> "SeenWrites":
-        """`as_address` turns a path as the notebook had it into one that `names`
-        understands.
-        """
+        """`as_address` turns a path as the notebook had it into one that `names` understands."""
         seen = cls(is_complete=writes is not None)
         for place, has_finished in _places(writes or [], names, as_address):
             if place is None:

@@ -445,9 +445,7 @@ class FabricJob:
             clock.sleep(POLL_SECONDS / 2)
 
     def _account_for_end(self) -> LivySession:
-        """Logs the job's last output, counts its usage once, and returns its Spark
-        session.
-        """
+        """Logs the job's last output, counts its usage once, and returns its Spark session."""
         entry = self.entry
         session = LivySession()
         with suppress(Exception):  # the session is a detail, however odd its reply
@@ -480,9 +478,7 @@ class FabricJob:
     def _raise_if_it_failed(
         self, job: JobInstance, session: LivySession, details: RunDetails
     ) -> None:
-        """Looks for signs that a Completed notebook, which could give no proof, has
-        failed.
-        """
+        """Looks for signs that a Completed notebook, which could give no proof, has failed."""
         failure = job.failure or describe_error(details.failure_reason)
         traceback = ""
         reached_an_exit = bool(details.exit_value)

@@ -32,9 +32,7 @@ _DELETE_PAUSES = (1, 2, 4, 8, 15)
 
 @dataclass
 class _Remover:
-    """Deletes one blob at a time: OneLake refuses the batch request that obstore's
-    delete makes.
-    """
+    """Deletes one blob at a time: OneLake refuses the batch request that obstore's delete makes."""
 
     root_url: str
     transport: Transport

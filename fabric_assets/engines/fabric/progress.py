@@ -203,9 +203,7 @@ class Pace:
         return self._clock.now() - self._result_seen_at
 
     def wait(self, seconds: float, deadline: float) -> None:
-        """Returns when the next poll is due: after `seconds`, or sooner once there is a
-        result.
-        """
+        """Returns when the next poll is due: after `seconds`, or sooner once there is a result."""
         clock = self._clock
         if self._result_seen_at is not None:
             seconds = next(self._short_pauses, POLL_SECONDS)

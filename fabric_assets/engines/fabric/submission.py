@@ -1,6 +1,4 @@
-"""The requests that start each type of item, and the Spark time that a request stands
-for.
-"""
+"""The requests that start each type of item, and the Spark time that a request stands for."""
 
 import base64
 import json

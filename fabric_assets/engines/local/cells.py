@@ -172,9 +172,7 @@ class Kernel:
 
 
 def _localise_paths(call: ast.Call) -> None:
-    """If this calls a library's reader or writer, has its arguments pass through
-    `_local_path`.
-    """
+    """If this calls a library's reader or writer, has its arguments pass through `_local_path`."""
     name = _library_function(call.func) or ""
     writes = bool(_WRITES.fullmatch(name))
     if writes or _READS.fullmatch(name):

@@ -48,9 +48,7 @@ def connect(ask: Ask) -> None:
 
 
 def has_stopped() -> bool:
-    """Whether someone has used the debugger here, so that no time limit should hurry
-    them.
-    """
+    """Whether someone has used the debugger here, so that no time limit should hurry them."""
     return _Terminal.was_used
 
 

@@ -1,6 +1,4 @@
-"""Turns a notebook's exception into our error: where it was, and why, without Java's
-frames.
-"""
+"""Turns a notebook's exception into our error: where it was, and why, without Java's frames."""
 
 import re
 import sysconfig

@@ -145,9 +145,7 @@ def apply_settings(session: "SparkSession", settings: Mapping[str, str]) -> None
 
 
 def _launch(config: Mapping[str, str]) -> None:
-    """Starts this process's JVM if it has none, as pyspark would, but relays its
-    errors.
-    """
+    """Starts this process's JVM if it has none, as pyspark would, but relays its errors."""
     from pyspark import SparkConf, SparkContext
     from pyspark.java_gateway import launch_gateway
 

@@ -1,6 +1,4 @@
-"""Chooses the process that a notebook runs in: its engine, its Python and its
-libraries.
-"""
+"""Chooses the process that a notebook runs in: its engine, its Python and its libraries."""
 
 import os
 from collections.abc import Mapping

@@ -1,6 +1,4 @@
-"""The child's side of `workers`: starts an engine, then runs each notebook that it is
-sent.
-"""
+"""The child's side of `workers`: starts an engine, then runs each notebook that it is sent."""
 
 import gc
 import importlib

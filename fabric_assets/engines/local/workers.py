@@ -105,9 +105,7 @@ class Worker:
 
 @cache
 def _this_package() -> str:
-    """A folder from which another Python can import fabric_assets, and nothing else of
-    ours.
-    """
+    """A folder from which another Python can import fabric_assets, and nothing else of ours."""
     folder = Path(jvm.scratch_folder(), "packages")
     folder.mkdir()
     (folder / "fabric_assets").symlink_to(Path(__file__).parents[2])

@@ -13,9 +13,8 @@ from fabric_assets.notebook_source.statements import TableAction
 from fabric_assets.project.analysis.interpreter import Branch, CodeInterpreter
 from fabric_assets.project.analysis.values import HOLE, text_of, with_holes
 
-EffectKind = (
-    Literal["read"] | TableAction
-)  # `drop` is also a file that is deleted or moved away
+# `drop` is also a file that is deleted or moved away.
+EffectKind = Literal["read"] | TableAction
 FILLING: tuple[EffectKind, ...] = ("overwrite", "append", "merge")
 REMOVING: tuple[EffectKind, ...] = ("delete", "redeclare", "empty", "drop", "restore")
 WIPING: tuple[EffectKind, ...] = ("overwrite", "empty", "redeclare", "drop")
@@ -36,9 +35,8 @@ class Target:
 @dataclass(frozen=True)
 class Effect:
     kind: EffectKind
-    place: (
-        Location | None
-    )  # None if the code does not tell; for files, the part that it does tell
+    # None if the code does not tell; for files, the part that it does tell.
+    place: Location | None
     cell: str
     sources: tuple[Location, ...] = ()
     target: str = ""  # as the code has it
@@ -50,9 +48,8 @@ class Effect:
 @dataclass(frozen=True)
 class TemporaryView:
     sources: ReadFrom
-    table: Target | None = (
-        None  # if it is a whole Delta table, which a MERGE can then change
-    )
+    # If it is a whole Delta table, which a MERGE can then change.
+    table: Target | None = None
 
 
 def table_target(names: NameResolver, name: Any) -> Target:
@@ -62,9 +59,8 @@ def table_target(names: NameResolver, name: Any) -> Target:
     if len(parts) == 2 and parts[0].lower() in _FILE_FORMATS and "/" in parts[1]:
         return path_target(names, parts[1])
     if len(parts) == 4:
-        parts[0] = parts[0].replace(
-            HOLE, ""
-        )  # a workspace that a run asks for is this one
+        # A workspace that a run asks for is this one.
+        parts[0] = parts[0].replace(HOLE, "")
     if not text.strip() or HOLE in "".join(parts):
         return Target(text)
     try:
@@ -78,15 +74,13 @@ def path_target(names: NameResolver, path: Any) -> Target:
 
     Of a path with a wildcard or an unknown part, the folder above that.
     """
-    text = re.sub(
-        "^file:/*(?=abfss:)", "", text_of(path)
-    )  # a mount stands for its source
+    # A mount stands for its source.
+    text = re.sub("^file:/*(?=abfss:)", "", text_of(path))
     known = re.sub(f"^(abfss://)[^@/]*{HOLE}[^@/]*@", r"\1_@", with_holes(text))
     known = re.sub(f"^(abfss://[^@/]*@)[^/]*{HOLE}[^/]*", r"\1onelake", known)
     known, *open_end = re.split(f"[^/]*[{HOLE}*?{{]", known, maxsplit=1)
-    if re.match(
-        r"https?://|(\./)?(builtin|env)/", known
-    ):  # the last two are its own resources
+    # The last two are its own resources.
+    if re.match(r"https?://|(\./)?(builtin|env)/", known):
         return Target(text, is_in_a_lakehouse=False)
     if not known or (
         open_end and re.fullmatch(r"\w+://[^/]*/?|/|file:/*|/lakehouse/", known)

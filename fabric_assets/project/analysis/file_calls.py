@@ -1,5 +1,4 @@
-"""What calls of pandas, Polars, DuckDB, pathlib and Python's own file functions read
-and write.
+"""What calls of pandas, Polars, DuckDB, pathlib and Python's own file functions read and write.
 
 Each function gives the call's value, or None if the call is not one that it knows.
 """

@@ -1,5 +1,4 @@
-"""Follows constants, text, containers, loops, functions and classes through a
-notebook's Python.
+"""Follows constants, text, containers, loops, functions and classes through a notebook's Python.
 
 Where a condition is unknown it follows both branches. Every call that it cannot work
 out goes to `outside_call`, which is where reads and writes are noticed.
@@ -59,9 +58,7 @@ class TooLong(Exception):
 
 
 class Branch(NamedTuple):
-    """One of the ways in which a run may go at a condition that the code does not
-    decide.
-    """
+    """One of the ways in which a run may go at a condition that the code does not decide."""
 
     condition: int
     way: int = 0
@@ -76,9 +73,8 @@ class CodeInterpreter:
         self._outside_call = outside_call
         self._steps = 0
         self._deadline = time.thread_time() + _MAX_SECONDS
-        self._calls: list[
-            tuple[Function, list[Any]]
-        ] = []  # each with what it may return
+        # Each with what it may return.
+        self._calls: list[tuple[Function, list[Any]]] = []
         self._conditions = count()
         self.branches: tuple[Branch, ...] = ()  # those that lead to the present code
 
@@ -187,15 +183,12 @@ class CodeInterpreter:
         return None
 
     def _branches(self, bodies: list[list[ast.stmt]], scope: Scope) -> Jump:
-        """Follows each body, and keeps what is known of each variable after any of
-        them.
-        """
+        """Follows each body, and keeps what is known of each variable after any of them."""
         condition = next(self._conditions)
         before = scope.variables
         jumps = []
-        going_on: dict[
-            Branch, dict[str, Any]
-        ] = {}  # each with the variables at its end
+        # Each with the variables at its end.
+        going_on: dict[Branch, dict[str, Any]] = {}
         for way, body in enumerate(bodies):
             branch = Branch(condition, way, len(bodies))
             scope.variables = dict(before)
@@ -226,9 +219,7 @@ class CodeInterpreter:
         return None
 
     def _while(self, test: ast.expr, body: list[ast.stmt], scope: Scope) -> None:
-        """Follows one turn that stands for all, so what the body changes is unknown in
-        it.
-        """
+        """Follows one turn that stands for all, so what the body changes is unknown in it."""
         is_entered = truth(self.value(test, scope))
         if is_entered is False:
             return
@@ -574,9 +565,7 @@ class CodeInterpreter:
         )
 
     def _call_back(self, call: Call, functions: list[Function]) -> Any:
-        """For `pool.submit(f, x)`, `rows.transform(f)`, `Thread(target=f)` and their
-        like.
-        """
+        """For `pool.submit(f, x)`, `rows.transform(f)`, `Thread(target=f)` and their like."""
         function = functions[0]
         args = call.args[1:]
         if call.name == "map" and args:

@@ -1,6 +1,4 @@
-"""Follows one notebook's cells, and those of the notebooks that it runs, to find its
-effects.
-"""
+"""Follows one notebook's cells, and those of the notebooks that it runs, to find its effects."""
 
 import ast
 import warnings
@@ -59,9 +57,8 @@ class CodeReading:
     """What one notebook's code tells, with one set of parameters."""
 
     effects: tuple[Effect, ...] = ()
-    always_fills: tuple[
-        Location, ...
-    ] = ()  # the tables that it fills whatever a run finds
+    # The tables that it fills whatever a run finds.
+    always_fills: tuple[Location, ...] = ()
     problems: tuple[str, ...] = ()  # code that could not be followed
     syntax_errors: tuple[str, ...] = ()
     helpers: tuple[str, ...] = ()  # the notebooks that it takes in by %run
@@ -86,9 +83,7 @@ class CodeReading:
         return *self.helpers, *self.children
 
     def places(self, *kinds: EffectKind) -> list[Location]:
-        """The tables and files on which it has one of these effects, in the code's
-        order.
-        """
+        """The tables and files on which it has one of these effects, in the code's order."""
         places = (effect.place for effect in self.effects if effect.kind in kinds)
         return list(dict.fromkeys(filter(None, places)))
 
@@ -108,9 +103,7 @@ class CodeReading:
 
     @cached_property
     def writes(self) -> list[Location]:
-        """The tables that it creates or changes, without those that it drops before it
-        ends.
-        """
+        """The tables that it creates or changes, without those that it drops before it ends."""
         changed = self.tables(
             *FILLING, "update", "delete", "declare", "redeclare", "empty", "restore"
         )
@@ -201,9 +194,7 @@ class _Reader:
     def _set_parameters(
         self, statement: ast.stmt, scope: Scope, given: Mapping[str, Any]
     ) -> None:
-        """A blank or empty default waits for a value, so it tells nothing of a real
-        run.
-        """
+        """A blank or empty default waits for a value, so it tells nothing of a real run."""
         for node in ast.walk(statement):
             if not (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)):
                 continue
@@ -230,9 +221,8 @@ class _Reader:
         for library_call in _LIBRARY_CALLS:
             if (value := library_call(self.recorder, call)) is not None:
                 return value
-        if (
-            call.name == "count"
-        ):  # a figure for a log does not make it a copy of the table
+        # A figure for a log does not make it a copy of the table.
+        if call.name == "count":
             return Unknown()
         facts = {
             name: fact
@@ -320,9 +310,7 @@ class _Reader:
         return Unknown()
 
     def _exit(self) -> None:
-        """An exit for want of a parameter's value says nothing of a run that has the
-        value.
-        """
+        """An exit for want of a parameter's value says nothing of a run that has the value."""
         if self._python.branches:
             self.recorder.may_have_exited = True
         elif not self._lacks_values:

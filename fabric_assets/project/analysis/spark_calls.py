@@ -162,9 +162,7 @@ def _by_path(recorder: Recorder, call: Call, side: str) -> Unknown | None:
 
 
 def record_write(recorder: Recorder, rows: Unknown, target: Target, mode: Any) -> None:
-    """A mode that only a run would tell is taken for an append, which is the least
-    safe.
-    """
+    """A mode that only a run would tell is taken for an append, which is the least safe."""
     mode = str(mode).lower() if is_known(mode) else "append"
     kinds: dict[str, EffectKind] = {
         "append": "append",

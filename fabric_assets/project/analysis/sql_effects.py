@@ -93,9 +93,7 @@ def _record(recorder: Recorder, statement: Statement) -> ReadFrom:
 
 
 def note_location(recorder: Recorder, table: Target, path: str) -> None:
-    """A table that lies at a path of its own shows whatever is written there, and
-    writes there.
-    """
+    """A table that lies at a path of its own shows whatever is written there, and writes there."""
     location = recorder.path(path)
     if location.place != table.place or (location.place and location.place.workspace):
         recorder.note("maintain", location)

@@ -1,6 +1,4 @@
-"""What a variable may hold while a notebook is being read, and the plain Python done on
-it.
-"""
+"""What a variable may hold while a notebook is being read, and the plain Python done on it."""
 
 import ast
 import json
@@ -28,9 +26,8 @@ class Unknown:
 
     path: str = ""  # the names that led to it, such as `spark.read.format`
     sources: frozenset[Location] = frozenset()  # what was read to make it
-    facts: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # what its builder has been told
+    # What its builder has been told.
+    facts: Mapping[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return HOLE
@@ -40,9 +37,8 @@ class Unknown:
 class Scope:
     variables: dict[str, Any]
     parent: "Scope | None" = None
-    outer_names: set[str] = field(
-        default_factory=set
-    )  # declared `global` or `nonlocal`
+    # Declared `global` or `nonlocal`.
+    outer_names: set[str] = field(default_factory=set)
 
     def home_of(self, name: str) -> "Scope":
         """The scope in which an assignment to this name takes effect."""
@@ -190,16 +186,14 @@ def either(*values: Any) -> Any:
     ):
         return first
     given = [value for value in values if value is not None]
-    if (
-        len(given) == 1
-    ):  # None usually stands for a failure, after which nothing is written
+    # None usually stands for a failure, after which nothing is written.
+    if len(given) == 1:
         return (
             given[0] if isinstance(given[0], Unknown | dict | Instance) else Unknown()
         )
     alike = next((value for value in given if isinstance(value, Unknown)), Unknown())
-    if all(
-        isinstance(value, str) for value in given
-    ):  # such as a query with an optional filter
+    # Such as a query with an optional filter.
+    if all(isinstance(value, str) for value in given):
         return posixpath.commonprefix(given) + HOLE
     if (
         all(isinstance(value, tuple) for value in given)

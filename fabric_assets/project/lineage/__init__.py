@@ -1,3 +1,1 @@
-"""Reads what the items other than notebooks do to tables, from the source to the
-report.
-"""
+"""Reads what the items other than notebooks do to tables, from the source to the report."""

@@ -42,9 +42,7 @@ class _Context:
 
 
 class Databases:
-    """Reads every `.sql` file once, and tells what a procedure or a script does to
-    tables.
-    """
+    """Reads every `.sql` file once, and tells what a procedure or a script does to tables."""
 
     def __init__(self, folder: Folder, stores: TableStores) -> None:
         self._folder = folder
@@ -109,9 +107,8 @@ class Databases:
         return sorted(set(map(self._stores.past_shortcuts, tables)), key=str)
 
     def _read_file(self, item: Item, file: Path) -> None:
-        if (
-            file.parent.name == "Tables"
-        ):  # its place tells of the table, even if its text cannot
+        # Its place tells of the table, even if its text cannot.
+        if file.parent.name == "Tables":
             table = self._stores.table(item.name, file.parents[1].name, file.stem)
             self.definitions[table] = Definition("table", file)
         try:
@@ -234,8 +231,7 @@ def _without_scratch(reading: CodeReading) -> CodeReading:
 
 
 def _past_scratch_tables(effects: Sequence[Effect]) -> Iterator[Effect]:
-    """Leaves out `#temporary` tables, table variables, and tables that are made and
-    dropped.
+    """Leaves out `#temporary` tables, table variables, and tables that are made and dropped.
 
     What went into one counts as a source of whatever is filled from it.
     """

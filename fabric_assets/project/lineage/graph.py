@@ -23,18 +23,14 @@ class Flow:
 
 
 def flows_of(reading: CodeReading) -> Iterator[Flow]:
-    """Of SQL, Copies and dataflows, where each effect names its maker and all of its
-    sources.
-    """
+    """Of SQL, Copies and dataflows, where each effect names its maker and all of its sources."""
     for effect in reading.effects:
         if effect.place and effect.kind not in ("read", "drop", "maintain"):
             yield Flow(effect.place, effect.sources, effect.cell)
 
 
 def flows_of_notebook(name: str, reading: CodeReading) -> Iterator[Flow]:
-    """What a notebook reads, and cannot be followed into any table, counts for all of
-    them.
-    """
+    """What a notebook reads, and cannot be followed into any table, counts for all of them."""
     files = [
         place for place in reading.places("overwrite", "append") if not place.is_table
     ]
@@ -89,9 +85,7 @@ class Lineage:
         return list(dict.fromkeys(flow.target for flow in self.out_of.get(place, ())))
 
     def edges(self) -> dict[tuple[Location, Location], list[str]]:
-        """Each pair of an upstream and a downstream table or view, with the items that
-        make it.
-        """
+        """Each pair of an upstream and a downstream table or view, with the items that make it."""
         makers = defaultdict(list)
         for target, flows in self.into.items():
             for flow in flows:
@@ -139,8 +133,7 @@ def reachable(
 
 
 def without_cycles(edges: Iterable[tuple[NodeT, NodeT]]) -> list[tuple[NodeT, NodeT]]:
-    """Keeps each (upstream, downstream) edge unless it would close a cycle with earlier
-    ones.
+    """Keeps each (upstream, downstream) edge unless it would close a cycle with earlier ones.
 
     Example:
         without_cycles([("view", "table"), ("table", "view")]) == [("view", "table")]

@@ -1,6 +1,4 @@
-"""What a pipeline's activity, a copy job, a dataflow or a T-SQL notebook does to
-tables.
-"""
+"""What a pipeline's activity, a copy job, a dataflow or a T-SQL notebook does to tables."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -46,9 +44,7 @@ class _Unresolved(Exception):
 
 
 class ItemReader:
-    """Remembers what it has read, since the manifest and the job ask about the same
-    items.
-    """
+    """Remembers what it has read, since the manifest and the job ask about the same items."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -102,9 +98,7 @@ class ItemReader:
         return CodeReading()
 
     def as_a_run_sees_it(self, reading: CodeReading) -> CodeReading:
-        """With shortcuts resolved, and with a read of each table beneath a view that is
-        read.
-        """
+        """With shortcuts resolved, and with a read of each table beneath a view that is read."""
         resolve = self.stores.past_shortcuts
         effects = []
         for effect in reading.effects:
@@ -293,7 +287,5 @@ def _is_table(dataset: Mapping[str, Any]) -> bool:
 
 
 def _sql(setting: Any, scope: ExpressionScope) -> str:
-    """A setting as text, with UNKNOWN_PART for each `@{...}` whose value only a run
-    tells.
-    """
+    """A setting as text, with UNKNOWN_PART for each `@{...}` whose value only a run tells."""
     return activities.text_with_gaps(setting, scope, UNKNOWN_PART)

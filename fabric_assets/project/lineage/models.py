@@ -1,6 +1,4 @@
-"""The tables and columns that a semantic model uses, from its TMDL files or its
-`model.bim`.
-"""
+"""The tables and columns that a semantic model uses, from its TMDL files or its `model.bim`."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,9 +20,8 @@ _TMDL_LINE = re.compile(
 @dataclass
 class ModelReading:
     tables: list[Location] = field(default_factory=list)
-    direct_lake: dict[Location, list[str]] = field(
-        default_factory=dict
-    )  # with the columns used
+    # With the columns used.
+    direct_lake: dict[Location, list[str]] = field(default_factory=dict)
     # The schema and name of each Direct Lake table whose item the folder does not know.
     unplaced: list[tuple[str | None, str]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

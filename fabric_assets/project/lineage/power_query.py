@@ -87,9 +87,8 @@ class QueryValue:
     """What is known of a step's value."""
 
     store: str | None = None  # the item that it has reached, by its name in the folder
-    unknown_store: str | None = (
-        None  # or else the id or name of one that the folder lacks
-    )
+    # Or else the id or name of one that the folder lacks.
+    unknown_store: str | None = None
     is_server: bool = False  # the list of a workspace's SQL endpoints
     schema: str | None = None
     folder: Location | None = None  # below a lakehouse's Files

@@ -25,9 +25,8 @@ class TableStores:
     def find(self, *references: object) -> str | None:
         """The name of the first item that one of these ids or names leads to."""
         for reference in filter(None, references):
-            lakehouse = lakehouse_of(
-                reference, None, self._names
-            )  # also by `lakehouses`
+            # Also by `lakehouses`.
+            lakehouse = lakehouse_of(reference, None, self._names)
             item = self.database(str(reference)) or lakehouse
             if item:
                 return item.name
@@ -56,9 +55,7 @@ class TableStores:
         )
 
     def shortcut_target(self, location: Location) -> Location | None:
-        """Where a place leads, if it is a shortcut within the folder or lies within
-        one.
-        """
+        """Where a place leads, if it is a shortcut within the folder or lies within one."""
         parts = location.path.split("/")
         for length in range(2, len(parts) + 1):
             link = replace(location, path="/".join(parts[:length]))
@@ -68,9 +65,7 @@ class TableStores:
         return None
 
     def past_shortcuts(self, location: Location) -> Location:
-        """As a notebook sees it: a shortcut to another lakehouse is that lakehouse's
-        table.
-        """
+        """As a notebook sees it: a shortcut to another lakehouse is that lakehouse's table."""
         for _ in range(_MOST_SHORTCUTS_IN_A_ROW):
             target = self.shortcut_target(location)
             if target is None or self.database(target.lakehouse):

@@ -84,12 +84,10 @@ class TSqlStatement:
     action: SqlAction
     target: ObjectName = ()
     sources: tuple[ObjectName, ...] = ()
-    functions: tuple[
-        ObjectName, ...
-    ] = ()  # that it calls. A user's own may read tables
-    columns: dict[str, str] = field(
-        default_factory=dict
-    )  # of a new table, with their types
+    # That it calls. A user's own may read tables.
+    functions: tuple[ObjectName, ...] = ()
+    # Of a new table, with their types.
+    columns: dict[str, str] = field(default_factory=dict)
     into: ObjectName = ()  # of a call: the table that takes the rows that it gives
     problem: str = ""  # of one that is unresolved
 
@@ -257,9 +255,8 @@ class _Query:
     def __init__(self, tokens: Tokens) -> None:
         self.tables: list[ObjectName] = []
         self.functions: list[ObjectName] = []
-        self._common_tables: dict[
-            ObjectName, list[ObjectName]
-        ] = {}  # of WITH, each with what it reads
+        # Of WITH, each with what it reads.
+        self._common_tables: dict[ObjectName, list[ObjectName]] = {}
         self._aliases: dict[ObjectName, list[ObjectName]] = {}  # of the outermost FROM
         self._walk(tokens, is_outermost=True)
 

@@ -11,9 +11,8 @@ import re
 from collections.abc import Iterator
 from typing import TypeAlias
 
-Token: TypeAlias = (
-    "str | list[Token]"  # a list is what stood in brackets, or in CASE ... END
-)
+# A list is what stood in brackets, or in CASE ... END.
+Token: TypeAlias = "str | list[Token]"
 Tokens: TypeAlias = list[Token]
 
 _DEEPEST_COMMENT = 4

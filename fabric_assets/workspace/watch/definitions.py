@@ -76,9 +76,7 @@ def watch_definitions(
 def _recording(
     workspace: Workspace, step: Step, arguments: dict[str, Any]
 ) -> dg.AssetsDefinition:
-    """Its tables' checks are part of it, so that a table that did not change is checked
-    too.
-    """
+    """Its tables' checks are part of it, so that a table that did not change is checked too."""
     specs = workspace.specs
     checks = []
     for table in workspace.job.owned_by(step):

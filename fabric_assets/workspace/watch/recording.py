@@ -1,6 +1,4 @@
-"""Records one finished run of a watched pipeline in Dagster, and checks the tables that
-it left.
-"""
+"""Records one finished run of a watched pipeline in Dagster, and checks the tables that it left."""
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
@@ -196,9 +194,7 @@ class Recording:
             self._faults += filter(None, [verdict.fault])
 
     def _should_exist(self, table: Location) -> bool:
-        """A table that only some runs fill, such as one of errors, may rightly not be
-        there yet.
-        """
+        """A table that only some runs fill, such as one of errors, may rightly not be there yet."""
         key = self._workspace.specs.key(table)
         was_there = (
             self._context.instance.get_latest_materialization_event(key) is not None
@@ -256,9 +252,7 @@ class Recording:
 def _as_the_run_left_them(
     workspace: Workspace, step: Step, recording: dg.DagsterRun
 ) -> tuple[WatchedRun, Tables]:
-    """The run on Fabric that this Dagster run records, and the tables as they were at
-    its end.
-    """
+    """The run on Fabric that this Dagster run records, and the tables as they were at its end."""
     runs = runs_of(workspace.fabric, step.name)
     run = _chosen(runs, recording.tags.get(RUN_TAG), step.name)
     end = run.end
@@ -309,9 +303,7 @@ def _selected(
 def check_outside_table(
     context: dg.AssetCheckExecutionContext, workspace: Workspace, table: Location
 ) -> Iterator[dg.AssetCheckResult]:
-    """Checks a table that no watched pipeline is known to fill, as it was at the run's
-    end.
-    """
+    """Checks a table that no watched pipeline is known to fill, as it was at the run's end."""
     tables = Tables(workspace.site.lakehouse)
     end = None
     for step in workspace.job.watched_steps:

@@ -10,9 +10,8 @@ from fabric_assets.engines.fabric.workspace import PIPELINES, Runnable, Workspac
 # The id of the run on Fabric that a Dagster run records.
 RUN_TAG = "fabric-assets/pipeline_run"
 PIPELINE_TAG = "fabric-assets/pipeline"  # the name of that run's pipeline
-UNREAD_TAG = (  # on a recording that had no access to a table
-    "fabric-assets/tables_unread"
-)
+# On a recording that had no access to a table.
+UNREAD_TAG = "fabric-assets/tables_unread"
 
 
 @dataclass(frozen=True)

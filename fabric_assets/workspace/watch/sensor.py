@@ -43,12 +43,10 @@ class WatchCursor(BaseModel):
     If it is lost, run keys still have each run recorded once.
     """
 
-    requested: list[str] | None = (
-        None  # the ids of runs on Fabric. None before the first look
-    )
-    unjudged: list[
-        str
-    ] = []  # those of them whose recording has not yet ended, oldest first
+    # The ids of runs on Fabric. None before the first look.
+    requested: list[str] | None = None
+    # Those of them whose recording has not yet ended, oldest first.
+    unjudged: list[str] = []
     overdue: list[str] = []  # those that have had an alert for taking too long
     due_checked_until: datetime | None = None
     is_failing: bool = False
@@ -125,9 +123,7 @@ class Watcher:
         return recordings[0] if recordings else None
 
     def _alerts_of_recordings(self) -> Iterator[Alert]:
-        """One for each run that failed or broke a check, and one when the next good one
-        comes.
-        """
+        """One for each run that failed or broke a check, and one when the next good one comes."""
         cursor = self._cursor
         for run_id in list(cursor.unjudged):
             recording = self._recording_of(run_id)
@@ -223,9 +219,7 @@ class Watcher:
     def _alert(
         self, kind: str, news: str, cause: str | None, page: str = "automation"
     ) -> Alert:
-        """An alert's title holds no text from the user's files, so it has the sensor's
-        name.
-        """
+        """An alert's title holds no text from the user's files, so it has the sensor's name."""
         return Alert.model_validate(
             {
                 "kind": kind,

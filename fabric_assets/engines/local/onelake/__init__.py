@@ -1,3 +1,1 @@
-"""What Fabric adds to Spark and Delta Lake: names, addresses, `notebookutils`, a few
-statements.
-"""
+"""What Fabric adds to Spark and Delta Lake: names, addresses, `notebookutils`, a few statements."""

@@ -1,5 +1,4 @@
-"""Lets Spark reach the local lakehouses at `abfss://` addresses, through Hadoop's mount
-table.
+"""Lets Spark reach the local lakehouses at `abfss://` addresses, through Hadoop's mount table.
 
 Hadoop has one file system for each workspace and host, and reads its mounts when it is
 first opened. An address that leads nowhere is mounted on a scheme that does not exist.

@@ -221,9 +221,7 @@ class SessionCatalog:
             self.register(SessionTable(database, name))
 
     def register(self, table: SessionTable, *, may_be_sample: bool = False) -> None:
-        """Makes the catalog agree with the folder, which a notebook can also change by
-        path.
-        """
+        """Makes the catalog agree with the folder, which a notebook can also change by path."""
         sample = self.folders.sample if may_be_sample else None
         made_up = sample and folder_of(sample, f"Tables/{table.name}")
         folder = table.folder
@@ -251,8 +249,7 @@ class SessionCatalog:
                 self._external.createTable(entry, True)
 
     def settle(self, table: SessionTable) -> bool:
-        """Makes the folder agree with the catalog, after a statement that may create or
-        drop.
+        """Makes the folder agree with the catalog, after a statement that may create or drop.
 
         Gives whether the table exists.
         """

@@ -1,5 +1,4 @@
-"""Sees each call from Python to Java, and puts the catalog's names in the place of
-Fabric's.
+"""Sees each call from Python to Java, and puts the catalog's names in the place of Fabric's.
 
 Every way to name a table passes here: PySpark of either runtime, `delta.tables`, and a
 notebook's own calls through `_jsparkSession`. So no class of theirs is replaced, and

@@ -41,9 +41,7 @@ def refusing() -> Iterator[None]:
 
 
 def until_refused(work: Callable[[], ValueT]) -> ValueT:
-    """Does the work in a thread, and raises if that, or any thread that it starts, is
-    refused.
-    """
+    """Does the work in a thread, and raises if that, or any thread that it starts, is refused."""
     ending = queue.Queue[object]()
 
     def run() -> None:

@@ -1,6 +1,4 @@
-"""One notebook's own Spark session, with a catalog and mounts that nobody else has
-used.
-"""
+"""One notebook's own Spark session, with a catalog and mounts that nobody else has used."""
 
 import importlib
 import logging
