@@ -14,10 +14,8 @@ _FOR_TESTS = ("SALES_CORPUS_DIR", "FABRIC_API_SPEC_DIR")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test that waits for Java is slow. The stand-in Fabric needs it for notebooks."""
+    """A test that waits for Java is slow."""
     for item in items:
-        if "pool" in item.fixturenames and not item.get_closest_marker("client"):
-            item.fixturenames.insert(0, "java")
         if "java" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
 
@@ -179,7 +177,7 @@ def cli(shop, monkeypatch, capsys):
 
 
 @pytest.fixture(scope="session")
-def pool(tmp_path_factory):
+def pool(tmp_path_factory, java):
     from fabric_assets_tests.support.standin.pool import Pool
 
     with closing(Pool(tmp_path_factory.mktemp("fabric"))) as found:

@@ -93,10 +93,10 @@ def test_a_day_that_was_published_before_the_grouping_is_not_green_in_it(shop):
 @pytest.mark.parametrize("measure", ["total_amount", "refunds", "orders"])
 def test_a_wrong_measure_fails_its_day_in_every_table(shop, measure):
     def spoil():
-        [path] = shop.lakehouse.glob("Files/*/work/*/totals/*/breakdown/*.parquet")
-        rows = pl.read_parquet(path)
-        wrong = pl.col(measure) + (pl.col("date").cast(str) == B).cast(pl.Int64)
-        rows.with_columns(wrong.cast(rows.schema[measure])).write_parquet(path)
+        for path in shop.lakehouse.glob("Files/*/work/*/totals/*/breakdown/*.parquet"):
+            rows = pl.read_parquet(path)
+            wrong = pl.col(measure) + (pl.col("date").cast(str) == B).cast(pl.Int64)
+            rows.with_columns(wrong.cast(rows.schema[measure])).write_parquet(path)
 
     shop.script.after = [spoil]
     assert (

@@ -226,11 +226,11 @@ def test_the_checks_alone_audit_their_own_published_day(shop):
 
 def test_a_day_that_fails_its_audit_publishes_nothing(shop):
     def spoil():
-        [path] = shop.lakehouse.glob("Files/*/work/*/totals/*/aggregated/*.parquet")
-        is_spoilt = pl.col("batch_date").cast(str) == B
-        pl.read_parquet(path).with_columns(
-            orders=pl.col("orders") + is_spoilt
-        ).write_parquet(path)
+        for path in shop.lakehouse.glob("Files/*/work/*/totals/*/aggregated/*.parquet"):
+            is_spoilt = pl.col("batch_date").cast(str) == B
+            pl.read_parquet(path).with_columns(
+                orders=pl.col("orders") + is_spoilt
+            ).write_parquet(path)
 
     shop.script.after = [spoil]
     shop.sell(A, 1)
