@@ -147,10 +147,10 @@ def _checked(
     rows = to_rows(attempts, days)
     violations = {}
     if violation(schema(), rows):
-        found = {
+        by_day = {
             day: violation(schema(), part) for day, part in split_by_day(rows).items()
         }
-        violations = {day: fault for day, fault in found.items() if fault}
+        violations = {day: fault for day, fault in by_day.items() if fault}
     return StatusRows(rows, violations, attempts)
 
 
@@ -243,6 +243,6 @@ def _all_rows(shared: Attempts) -> list[pl.DataFrame]:
     if not violation(schema(), rows):
         return [rows]
     return [
-        found.rows.filter(~is_in_days(found.violations))
-        for found in map(_checked, datasets)
+        checked.rows.filter(~is_in_days(checked.violations))
+        for checked in map(_checked, datasets)
     ]

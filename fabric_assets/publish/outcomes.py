@@ -71,7 +71,7 @@ Progress = Mapping[str, Draft | Kept | Failed]  # each day, as far as it has com
 
 
 def drafts_of(days: Progress) -> dict[str, Draft]:
-    return {day: found for day, found in days.items() if isinstance(found, Draft)}
+    return {day: outcome for day, outcome in days.items() if isinstance(outcome, Draft)}
 
 
 def first_violation(audits: Audits) -> Violation | None:

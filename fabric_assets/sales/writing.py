@@ -51,10 +51,10 @@ class Writer:
         inputs = find_inputs(self.feed.settings, self.feed.lakehouse, asked)
         note_inputs(self.attempt, inputs.days)
         days: dict[str, Draft | Failed] = {}
-        for day, found in inputs.days.items():
-            if found.missing:
-                days[day] = Failed("data", found.missing)
-            elif not found.files:
+        for day, day_input in inputs.days.items():
+            if day_input.missing:
+                days[day] = Failed("data", day_input.missing)
+            elif not day_input.files:
                 days[day] = self._draft(day, DayResult(covered=False), inputs, [], {})
         to_read = [day for day in inputs.days if day not in days]
         if not to_read:
@@ -85,21 +85,23 @@ class Writer:
             return days
         if self.attempt.rejects:
             erasures.remove_rejects(self.attempt.rejects)
-        for day, found in days.items():
-            if isinstance(found, Failed):
+        for day, outcome in days.items():
+            if isinstance(outcome, Failed):
                 cells = [
                     c
-                    for c in found.cells
+                    for c in outcome.cells
                     if erasures.redacted(repr(c["value"])) == repr(c["value"])
                 ]
                 cleaned[day] = replace(
-                    found, message=erasures.redacted(found.message), cells=cells
+                    outcome, message=erasures.redacted(outcome.message), cells=cells
                 )
-            elif isinstance(found, Draft):
+            elif isinstance(outcome, Draft):
                 content = erasures.applied_to(
-                    found.contents[raw], erasures.columns_to_borrow(self.rules)
+                    outcome.contents[raw], erasures.columns_to_borrow(self.rules)
                 )
-                cleaned[day] = replace(found, contents={**found.contents, raw: content})
+                cleaned[day] = replace(
+                    outcome, contents={**outcome.contents, raw: content}
+                )
                 if RawFacts.of(content.entry).erased:
                     changed[day] = content
         # A grouped column may have been blanked.
@@ -116,21 +118,23 @@ class Writer:
         self.export.described = _describe_dates(result)
         read: dict[str, Draft | Failed] = {}
         for day in days:
-            found = result.days.get(day) or DayResult(result.problem)
+            day_result = result.days.get(day) or DayResult(result.problem)
             if inputs_now[day].version != inputs.days[day].version:
                 read[day] = Failed(
                     "transient", "The input changed while it was being read. Run again."
                 )
-            elif found.problem:
-                read[day] = _refused(found.problem, _figures(found))
+            elif day_result.problem:
+                read[day] = _refused(day_result.problem, _figures(day_result))
             else:
-                read[day] = self._draft(day, found, inputs, staged.get(day, []), totals)
+                read[day] = self._draft(
+                    day, day_result, inputs, staged.get(day, []), totals
+                )
         return read
 
     def _draft(
         self,
         day: str,
-        found: DayResult,
+        day_result: DayResult,
         inputs: Inputs,
         files: Sequence[DataFile],
         totals: Totals,
@@ -139,21 +143,21 @@ class Writer:
         day_input = inputs.days[day]
         is_daily = not (day_input.holds_many_days or inputs.is_delta)
         dates = self.export.rows_by_date
-        idle = sorted({file.path for file in day_input.files} - set(found.sources))
+        idle = sorted({file.path for file in day_input.files} - set(day_result.sources))
         facts = RawFacts(
             cut=self.feed.cut,
-            absent=not found.covered,
-            sources=[] if inputs.is_delta else found.sources,
+            absent=not day_result.covered,
+            sources=[] if inputs.is_delta else day_result.sources,
             idle_sources=idle if is_daily else None,
-            rejected=found.rejected,
-            filtered=found.filtered,
+            rejected=day_result.rejected,
+            filtered=day_result.filtered,
             export_end=(
                 (max(dates), dates[max(dates)]) if dates and not is_daily else None
             ),
         )
         entry = Entry(
             self.attempt.id,
-            found.rows,
+            day_result.rows,
             day_input.version,
             self.feed.rows_version,
             is_sample=self.feed.settings.uses_sample,
@@ -161,10 +165,10 @@ class Writer:
         raw = Content(
             facts.recorded_in(entry),
             files,
-            columns=dict.fromkeys(found.columns, "string"),
+            columns=dict.fromkeys(day_result.columns, "string"),
         )
         return draft_of(
-            self.feed, self.rules, self.attempt, day, raw, totals, _figures(found)
+            self.feed, self.rules, self.attempt, day, raw, totals, _figures(day_result)
         )
 
     @contextmanager
@@ -217,12 +221,12 @@ class Writer:
         return lazily_by_day(scan.drop("_path"), days)
 
 
-def _figures(found: DayResult) -> Figures:
+def _figures(day_result: DayResult) -> Figures:
     return Figures(
-        rows=found.rows,
-        rejected=found.rejected,
-        filtered=found.filtered,
-        undated_rejects=found.undated_rejects,
+        rows=day_result.rows,
+        rejected=day_result.rejected,
+        filtered=day_result.filtered,
+        undated_rejects=day_result.undated_rejects,
     )
 
 

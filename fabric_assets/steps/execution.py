@@ -140,73 +140,105 @@ def run_step(
     steps: Steps,
     options: RunOptions,
 ) -> Iterator[Any]:
-    """Attempts the days that need it, audits those that stay, and yields Dagster's events."""
+    """Attempts the days that need it, audits those that stay, and yields Dagster's events.
+
+    A run that selects no table runs only checks, or only `job_status`.
+    """
     tag_run(context.instance, context.run.run_id, {HOST_TAG: this_host()})
     store = steps.store
     tables = selected_tables(context, dataset)
     days = chosen_days(context, dataset) or _days_to_check(context, store)
-    orphaned = {
-        day for dead in store.attempts.close_dead(context.instance) for day in dead.days
-    }
+    dead_attempts = store.attempts.close_dead(context.instance)
 
     reports: dict[str, DayReport] = {}
-    trace = ""
+    traceback = ""
     if tables and options.refusal:
         reports = _refused_days(steps, days, options.refusal)
         if never_run := [day for day in days if day not in reports]:
             leave_missing(context, "refused_run_changed_nothing", never_run)
             days = sorted(reports)
     elif tables:
-        reports, refused = plan_days(
-            context,
-            store,
-            days,
-            tables,
-            action=options.action,
-            skip_unchanged=options.skip_unchanged,
-        )
-        if todo := [day for day in days if day not in reports]:
-            attempt = _new_attempt(context, dataset, steps, options, todo, tables)
-            attempted, trace = _make_attempt(context, dataset, steps, attempt, refused)
-            reports |= attempted
+        reports, traceback = _run_days(context, dataset, steps, options, days, tables)
 
     # What stays as it is gets the same audit, so that no day is green unchecked.
-    wants_checks = any(
-        check.asset_key in dataset.assets.values()
-        for check in context.selected_asset_check_keys
-    )
     if tables:
-        unchanged = [
-            day for day, report in reports.items() if isinstance(report.outcome, Kept)
-        ]
+        unchanged = [day for day in reports if isinstance(reports[day].outcome, Kept)]
     else:
-        unchanged = days if wants_checks else []
+        unchanged = days if _wants_checks(context, dataset) else []
     live = steps.audit_published(unchanged) if unchanged else {}
-    status = store.refresh_status(
-        orphaned.union(days), {"dagster_run_id": context.run.run_id}
-    )
     sound = {
         day: draft for day, draft in live.items() if not first_violation(draft.audits)
     }
-    doubts = _warnings(context, steps, None, sound)
+
+    touched_days = set(days).union(*(attempt.days for attempt in dead_attempts))
+    status = store.refresh_status(touched_days, {"dagster_run_id": context.run.run_id})
     report = StepReport(
-        days, reports, live, status, tables, trace, doubts, options.refusal
+        days=days,
+        reports=reports,
+        live=live,
+        status=status,
+        tables=tables,
+        traceback=traceback,
+        live_warnings=_warnings(context, steps, None, sound),
+        refusal=options.refusal,
     )
-    shown = list(filter(None, map(report.sound, reports)))
-    if any(
-        content.entry.is_sample
-        for draft in shown
-        for content in draft.contents.values()
-    ):
-        sample_runs.mark(context, dataset)
-    elif shown or not dataset.timing.uses_sample:
-        sample_runs.withdraw(context.instance, dataset, but=list(reports))
-    is_asked = any(
-        check.name == ENDPOINT_CHECK for check in context.selected_asset_check_keys
-    )
-    has_news = bool(shown) if tables else is_asked
-    endpoint = endpoint_checks(context, dataset, store) if has_news else []
+
+    green = list(filter(None, map(report.sound, reports)))
+    _keep_sample_data_apart(context, dataset, green, days=list(reports))
+    if tables:
+        refreshes_endpoint = bool(green)
+    else:
+        selected = context.selected_asset_check_keys
+        refreshes_endpoint = any(check.name == ENDPOINT_CHECK for check in selected)
+    endpoint = endpoint_checks(context, dataset, store) if refreshes_endpoint else []
     yield from dagster_events(context, dataset, report, endpoint)
+
+
+def _run_days(
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+    steps: Steps,
+    options: RunOptions,
+    days: list[str],
+    tables: list[str],
+) -> tuple[dict[str, DayReport], str]:
+    """Makes one attempt at those of the days that need it.
+
+    Returns a report for every day, and the traceback of a fault that hit the whole attempt.
+    """
+    settled, refused = plan_days(
+        context,
+        steps.store,
+        days,
+        tables,
+        action=options.action,
+        skip_unchanged=options.skip_unchanged,
+    )
+    remaining = [day for day in days if day not in settled]
+    if not remaining:
+        return settled, ""
+    attempt = _new_attempt(context, dataset, steps, options, remaining, tables)
+    attempted, traceback = _make_attempt(context, dataset, steps, attempt, refused)
+    return settled | attempted, traceback
+
+
+def _wants_checks(context: dg.AssetExecutionContext, dataset: Dataset) -> bool:
+    assets = dataset.assets.values()
+    return any(check.asset_key in assets for check in context.selected_asset_check_keys)
+
+
+def _keep_sample_data_apart(
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+    green: list[Draft],
+    days: list[str],
+) -> None:
+    """Marks a run on sample data. A run on real input turns other sample days red."""
+    contents = (content for draft in green for content in draft.contents.values())
+    if any(content.entry.is_sample for content in contents):
+        sample_runs.mark(context, dataset)
+    elif green or not dataset.timing.uses_sample:
+        sample_runs.withdraw(context.instance, dataset, but=days)
 
 
 def _days_to_check(context: dg.AssetExecutionContext, store: Store) -> list[str]:

@@ -15,6 +15,14 @@ def when_upstream_is_published(*, daily: bool = True) -> "dg.AutomationCondition
     Days that were published before the condition was switched on are not requested.
     Pass `daily=False` for an asset without partitions, which would otherwise wait until
     every day of an upstream asset's history is published.
+
+    Example:
+        @dg.asset(
+            deps=["aggregated_sales"],
+            partitions_def=daily_partitions(),
+            automation_condition=when_upstream_is_published(),
+        )
+        def daily_report(): ...
     """
     when = dg.AutomationCondition
     published = when.any_deps_match(when.newly_updated())

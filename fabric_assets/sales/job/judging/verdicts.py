@@ -45,17 +45,17 @@ class _Judge:
     """Sorts what was read by day. What belongs to no one day lies under None."""
 
     def __init__(self, reading: Reading) -> None:
-        found = reading.report
+        report = reading.report
         day_of = reading.day_of
         self._reading = reading
         self._rules = reading.request.rules
         self._tallies = grouped(
-            found.tallies, lambda tally: day_of(tally.source, tally.date)
+            report.tallies, lambda tally: day_of(tally.source, tally.date)
         )
         self._samples = grouped(
-            found.samples, lambda sample: day_of(sample.source, sample.date)
+            report.samples, lambda sample: day_of(sample.source, sample.date)
         )
-        self._turned_down = grouped(found.filtered, lambda item: day_of(*item[:2]))
+        self._turned_down = grouped(report.filtered, lambda item: day_of(*item[:2]))
         self._refusals = {  # the first of each day's
             reading.files[name].day: reading.refused[name]
             for name in reversed(reading.refused)
@@ -63,7 +63,7 @@ class _Judge:
         self._has_daily_files = all(file.day for file in reading.request.files)
         self._guards_removal = ALL_ROWS_REMOVED not in self._rules.allow
         self._kept_columns = cache(lambda layout: kept_columns(layout, reading.request))
-        self._all_counts = counts(found.tallies)
+        self._all_counts = counts(report.tallies)
         self._undated = self.counts_of(None)
         self.dated_days = sorted(filter(None, self._tallies))
         self.common_problem = next(filter(None, self._problems_of_all_days()), None)
