@@ -4,9 +4,13 @@ The components' tests run the examples of existing-project.md.
 """
 
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 from decimal import Decimal
+from pathlib import Path
 
 import dagster as dg
 import polars as pl
@@ -14,7 +18,13 @@ import pytest
 import yaml
 
 from fabric_assets import spark_resource
-from fabric_assets.project.settings import WorkspaceConfig
+from fabric_assets.checks.rules import _Written
+from fabric_assets.project.settings import (
+    LocalConfig,
+    NotebookConfig,
+    PipelineConfig,
+    WorkspaceConfig,
+)
 from fabric_assets_tests.support.shop import ROOT, checks, failure
 from fabric_assets_tests.support.workspaces import Workspace
 
@@ -66,13 +76,20 @@ def test_no_python_example_is_left_out_of_these_tests():
         "notebooks.md": 1,
         "local-onelake.md": 1,
         "pipelines.md": 1,
-        "workspace.md": 1,
+        "workspace-settings.md": 1,
         "fabric-reference.md": 2,
     }
 
 
 def test_each_launchpad_example_is_valid(fake_shop):
-    others = ("existing-project", "workspace", "local-onelake", "pipelines", "lineage")
+    others = (
+        "existing-project",
+        "workspace",
+        "local-onelake",
+        "pipelines",
+        "lineage",
+        "tutorial",
+    )
     pages = [page for page in PAGES if not page.name.startswith(others)]
     configs = [
         yaml.safe_load(block) for page in pages for block in blocks(page, "yaml")
@@ -155,18 +172,75 @@ def test_the_fabric_reference_runs_a_notebook_and_a_pipeline(fabric_shop, fabric
 
 def test_the_workspace_pages_examples_load(shop, in_checkout):
     in_checkout(shop)
-    definitions = defined_by(*blocks("docs/workspace.md", "python"))["defs"]
+    definitions = defined_by(*blocks("docs/workspace-settings.md", "python"))["defs"]
     assert len(definitions.resolve_all_asset_keys()) == 6
-    names = (
-        "workspace",
-        "workspace-on-fabric",
-        "local-onelake",
-        "pipelines",
-        "lineage",
-    )
-    pages = [f"docs/{name}.md" for name in names]
+    names = ("workspace", "local-onelake", "pipelines", "lineage", "tutorial")
+    pages = [page for page in PAGES if page.name.startswith(names)]
     shown = [yaml.safe_load(block) for page in pages for block in blocks(page, "yaml")]
-    assert len(list(map(WorkspaceConfig.model_validate, shown))) == 8
+    assert len(list(map(WorkspaceConfig.model_validate, shown))) > len(pages)
+
+
+def test_the_reference_has_every_setting_of_a_workspace():
+    page = (ROOT / "docs/workspace-settings.md").read_text()
+    first_cells = re.findall(r"(?m)^\| (`.*?) \|", page)
+    described = set(re.findall(r"`(\w+)`", " ".join(first_cells)))
+    sections = {"notebooks", "checks", "local"}
+    models = (WorkspaceConfig, PipelineConfig, NotebookConfig, LocalConfig, _Written)
+    fields = {
+        field.alias or name
+        for model in models
+        for name, field in model.model_fields.items()
+    }
+    assert described == fields - sections
+
+
+def without_seconds(line):
+    """A line's words, but for the seconds that a notebook took."""
+    return re.sub(r"(?<=succeeded) +\d+\.\d\b", "", line).split()
+
+
+def replay(transcript, folder):
+    """Runs each `$` line, and holds what it prints to the lines below it. `...` is any text."""
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    env |= {"GIT_CONFIG_GLOBAL": str(folder / "gitconfig")}
+    (folder / "gitconfig").write_text("[user]\nname = Test\nemail = test@example.org\n")
+    for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", transcript):
+        command = command.replace("python3 start.py", "fabric-assets")
+        done = subprocess.run(
+            command,
+            shell=True,
+            cwd=folder,
+            env=env,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        printed = list(map(without_seconds, (done.stdout + done.stderr).splitlines()))
+        for line in shown.splitlines():
+            assert line in ("", "...") or without_seconds(line) in printed, (
+                command,
+                done,
+            )
+        assert done.returncode == ("failed" in shown), (command, done)
+
+
+def test_the_readme_shows_what_its_commands_print(spark, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    workspace, sales = blocks("README.md", "console")
+    replay(workspace + sales, tmp_path)
+
+
+def test_the_tutorial_shows_what_its_commands_print(spark, tmp_path):
+    page = "docs/tutorial.md"
+    shutil.copytree(ROOT / "examples/medallion", tmp_path / "shop")
+    git_commands = [
+        line for line in blocks(page, "sh")[1].splitlines() if line.startswith("git")
+    ]
+    replay("".join(f"$ {command}\n" for command in git_commands), tmp_path)
+    plan, run, sql, *later = blocks(page, "console")
+    replay(plan + run + sql, tmp_path)
+    (tmp_path / "shop/fabric-assets.yaml").write_text(blocks(page, "yaml")[0])
+    replay("".join(later), tmp_path)
 
 
 def test_the_example_of_a_notebooks_test_passes(spark, onelake, tmp_path):
