@@ -40,6 +40,8 @@ def _refused(problem: Problem, figures: Figures = Figures()) -> Failed:  # noqa:
 
 @dataclass(frozen=True)
 class Writer:
+    """Has Spark read an attempt's input, and turns what it wrote into drafts."""
+
     feed: Feed
     runner: SparkRunner
     rules: Rules
@@ -48,6 +50,7 @@ class Writer:
 
     @contextmanager
     def from_input(self, asked: list[str]) -> Iterator[Progress]:
+        """Gives each day's draft, or why it has none. The job's files last while the block does."""
         inputs = find_inputs(self.feed.settings, self.feed.lakehouse, asked)
         note_inputs(self.attempt, inputs.days)
         days: dict[str, Draft | Failed] = {}
@@ -78,6 +81,7 @@ class Writer:
             yield {**days, **self._without_erased(read, erasures)}
 
     def _without_erased(self, days: Progress, erasures: Erasures) -> Progress:
+        """Takes the people who were erased out of the drafts, the rejects and the messages."""
         cleaned = dict(days)
         changed = {}
         raw = self.feed.raw.name
@@ -88,9 +92,9 @@ class Writer:
         for day, outcome in days.items():
             if isinstance(outcome, Failed):
                 cells = [
-                    c
-                    for c in outcome.cells
-                    if erasures.redacted(repr(c["value"])) == repr(c["value"])
+                    cell
+                    for cell in outcome.cells
+                    if erasures.redacted(repr(cell["value"])) == repr(cell["value"])
                 ]
                 cleaned[day] = replace(
                     outcome, message=erasures.redacted(outcome.message), cells=cells
@@ -110,6 +114,7 @@ class Writer:
     def _read_days(
         self, days: list[str], inputs: Inputs, result: Result, totals: Totals
     ) -> Progress:
+        """Each day's draft or failure, by the job's result."""
         if any(file.rejected for file in result.files.values()):
             self.attempt.rejects = f"{self.feed.folder('rejects')}/{result.execution}"
         inputs_now = self.feed.inputs(days)

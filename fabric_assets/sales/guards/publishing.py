@@ -1,7 +1,7 @@
 """Stops a day that is sound in itself from spoiling what is published."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,6 +28,8 @@ MAX_TABLE_COLUMNS = 1000
 _MIN_REPLACED_SHARE = 0.75
 Verdicts = dict[str, Kept | Failed]
 Days = Mapping[str, Content]  # the new raw rows of the days that no guard has stopped
+_FILES_NAMED = 5
+_LONGEST_LIST = 300
 
 
 @dataclass
@@ -40,6 +42,11 @@ class Export:
 
 @dataclass(frozen=True)
 class Guards:
+    """The rules that compare sound drafts with what is published.
+
+    Each takes the days that are still to be published, and gives those that it stops.
+    """
+
     feed: Feed
     rules: Rules
     raw: RawRows
@@ -56,34 +63,34 @@ class Guards:
         If Monday is refused, its old rows stay, and Tuesday may now repeat them. So the
         guards judge again until nothing changes.
         """
-        of_input = (
-            self._undone,
-            self._leaving_a_rolling_export,
-            self._absent,
-            self._losing_rows,
-        )
-        guards = (
-            *(
-                () if restores else of_input
-            ),  # a restore is meant to undo what came since
+        guards = []
+        if not restores:  # a restore is meant to undo what came since
+            guards += [
+                self._undone,
+                self._leaving_a_rolling_export,
+                self._absent,
+                self._losing_rows,
+            ]
+        guards += [
             self._cut_differently,
             self._in_another_currency,
             self._too_many_columns,
             self._repeating_another_day,
-        )
+        ]
+        remaining = {
+            day: draft.contents[self.feed.raw.name]
+            for day, draft in sorted(self.drafts.items())
+        }
         stopped: Verdicts = {}
-        while True:
-            days = {
-                day: draft.contents[self.feed.raw.name]
-                for day, draft in sorted(self.drafts.items())
-                if day not in stopped
-            }
-            if not days:
-                return stopped
-            verdicts = next(filter(None, (guard(days) for guard in guards)), None)
+        while remaining:
+            verdicts = next(filter(None, (guard(remaining) for guard in guards)), None)
             if verdicts is None:
-                return stopped
+                break
             stopped |= verdicts
+            remaining = {
+                day: rows for day, rows in remaining.items() if day not in stopped
+            }
+        return stopped
 
     @property
     def _published(self) -> Ledger:
@@ -103,71 +110,93 @@ class Guards:
         return {day: RawFacts.of(entry) for day, entry in self._published.items()}
 
     def _undone(self, days: Days) -> Verdicts:
-        """A file that is merely saved again must not bring back the rows that a restore undid."""
+        """Keeps a restored day, if automation brings back the very rows that were undone.
+
+        That happens when the bad file is merely saved again.
+        """
+        if not self.is_automatic:
+            return {}
         verdicts: Verdicts = {}
-        if self.is_automatic:
-            for day in days.keys() & self._facts.keys():
-                if undone := self._facts[day].undone:
-                    # Blanked columns cannot agree.
-                    which = int(RawFacts.of(days[day].entry).erased)
-                    if self.raw.digests(days[day])[which] == undone[which]:
-                        verdicts[day] = Kept(
-                            "The input still holds the rows that a restore has undone."
-                        )
+        for day in days.keys() & self._facts.keys():
+            undone = self._facts[day].undone
+            if not undone:
+                continue
+            of_all_columns, of_our_columns = self.raw.digests(days[day])
+            if RawFacts.of(days[day].entry).erased:  # blanked columns cannot agree
+                is_the_same = of_our_columns == undone[1]
+            else:
+                is_the_same = of_all_columns == undone[0]
+            if is_the_same:
+                verdicts[day] = Kept(
+                    "The input still holds the rows that a restore has undone."
+                )
         return verdicts
 
     def _leaving_a_rolling_export(self, days: Days) -> Verdicts:
-        """When an export has moved on, published days that it has cut short at its start stay."""
-        if not (rows := self.export.rows_by_date):
+        """Keeps the published days that an export has cut short at its start, as it moved on.
+
+        Example:
+            An export of the last 30 days now begins at noon on 1 March, which stays as it is.
+        """
+        rows_by_date = self.export.rows_by_date
+        if not rows_by_date:
             return {}
-        held = [day for day, entry in sorted(self._published.items()) if entry.rows]
+        published = [
+            day for day, entry in sorted(self._published.items()) if entry.rows
+        ]
+        cut_short = list(
+            takewhile(lambda day: self._is_cut_short(day, days), published)
+        )
+        last_date = max(rows_by_date)
+        end = (last_date, rows_by_date[last_date])
 
-        def has_other_settings(day: str) -> bool:
-            return self._published[day].settings_version not in (
-                None,
-                self.feed.rows_version,
-            )
-
-        def is_cut_short(day: str) -> bool:
-            old = self._published[day]
-            then = self._facts[day]
-            now = RawFacts.of(days[day].entry) if day in days else RawFacts()
-            # A new filter leaves fewer rows too.
-            if day in days and has_other_settings(day):
-                read_now = (
-                    days[day].entry.rows + (now.filtered or 0) + (now.rejected or 0)
-                )
-                read_then = old.rows + (then.filtered or 0) + (then.rejected or 0)
-                return day <= min(rows) and read_now < read_then
-            starts_later = (now.first_time or "") > (then.first_time or "~")
-            return rows.get(day, 0) < old.rows or starts_later
-
-        start = list(takewhile(is_cut_short, held))
-        end = (max(rows), rows[max(rows)])
         moved_on = "The export has moved on, and no longer holds all of the day"
         verdicts: Verdicts = {}
-        for day in start:
-            has_grown = (
-                end > (self._facts[day].export_end or ("", 0)) or start[0] not in rows
-            )
+        for day in cut_short:
+            end_then = self._facts[day].export_end or ("", 0)
+            has_moved_on = end > end_then or cut_short[0] not in rows_by_date
+            is_wanted_anyway = self.is_forced and day in rows_by_date
             if (
                 day not in days
-                or day >= end[0]
-                or not has_grown
-                or (self.is_forced and day in rows)
+                or day >= last_date
+                or not has_moved_on
+                or is_wanted_anyway
             ):
                 continue
-            verdicts[day] = Kept(f"{moved_on}.")
-            if has_other_settings(day) and not self.is_automatic:
-                advice = "Put back an export that holds it, and run the day again."
+            if self._has_other_settings(day) and not self.is_automatic:
                 verdicts[day] = self._refusal(
                     day,
-                    f"{moved_on}, so it keeps the totals of the earlier settings."
-                    f" {advice}",
+                    f"{moved_on}, so it keeps the totals of the earlier settings. "
+                    "Put back an export that holds it, and run the day again.",
                 )
+            else:
+                verdicts[day] = Kept(f"{moved_on}.")
         return verdicts
 
+    def _has_other_settings(self, day: str) -> bool:
+        """Whether a day was published under settings that would give other rows."""
+        return self._published[day].settings_version not in (
+            None,
+            self.feed.rows_version,
+        )
+
+    def _is_cut_short(self, day: str, days: Days) -> bool:
+        """Whether the export now has less of a published day than it had."""
+        rows_by_date = self.export.rows_by_date
+        old = self._published[day]
+        then = self._facts[day]
+        now = RawFacts.of(days[day].entry) if day in days else RawFacts()
+        if day in days and self._has_other_settings(day):
+            # A new filter leaves fewer rows too, so all that was read is compared.
+            read_now = days[day].entry.rows + (now.filtered or 0) + (now.rejected or 0)
+            read_then = old.rows + (then.filtered or 0) + (then.rejected or 0)
+            return day <= min(rows_by_date) and read_now < read_then
+        if now.first_time and then.first_time and now.first_time > then.first_time:
+            return True
+        return rows_by_date.get(day, 0) < old.rows
+
     def _absent(self, days: Days) -> Verdicts:
+        """Fails a day of which a file of many days has no sale."""
         verdicts: Verdicts = {}
         for day, content in days.items():
             if not RawFacts.of(content.entry).absent:
@@ -195,7 +224,10 @@ class Guards:
         return verdicts
 
     def _cut_differently(self, days: Days) -> Verdicts:
-        """Next to a day that was cut by another rule, sales near midnight count twice or never."""
+        """Fails days whose neighbour was cut by another rule, such as another time zone.
+
+        Sales near midnight would count twice, or never.
+        """
         if "mixed_cuts" in self.rules.allow:
             return {}
         verdicts: Verdicts = {}
@@ -206,97 +238,99 @@ class Guards:
                 for day, facts in self._facts.items()
                 if facts.cut not in (None, cut)
             }
-            seams = others & {shifted(span[0], -1), shifted(span[-1], 1)}
-            if seams and (seams := seams - self.days_of_other_runs()):
-                whole = next(
-                    run for run in consecutive({*others, *span}) if span[0] in run
-                )
-                seam = min(seams)
-                message = (
-                    f"{seam} was cut into a day by '{self._facts[seam].cut}', and"
-                    f" today's settings cut by '{cut}', so sales at the boundary would"
-                    f" count twice or not at all. Backfill {whole[0]} to {whole[-1]}"
-                    " together or, to accept that, set SALES_ALLOW=mixed_cuts."
-                )
-                verdicts |= dict.fromkeys(span, Failed("configuration", message))
+            neighbours = others & {shifted(span[0], -1), shifted(span[-1], 1)}
+            if neighbours:
+                neighbours -= (
+                    self.days_of_other_runs()
+                )  # those are about to be cut anew too
+            if not neighbours:
+                continue
+            neighbour = min(neighbours)
+            whole = next(run for run in consecutive({*others, *span}) if span[0] in run)
+            message = (
+                f"{neighbour} was cut into a day by '{self._facts[neighbour].cut}', and"
+                f" today's settings cut by '{cut}', so sales at the boundary would"
+                f" count twice or not at all. Backfill {whole[0]} to {whole[-1]}"
+                " together or, to accept that, set SALES_ALLOW=mixed_cuts."
+            )
+            verdicts |= dict.fromkeys(span, Failed("configuration", message))
         return verdicts
 
     def _losing_rows(self, days: Days) -> Verdicts:
+        """Fails a published day that would lose half its rows, or one of its files."""
         verdicts: Verdicts = {}
         for day in days.keys() & self._published.keys():
-            new = days[day].entry
-            old = self._published[day]
-            now = RawFacts.of(new)
-            then = self._facts[day]
-            lost = sorted(set(then.sources) - set(now.sources))
-            same_files = now.cut == then.cut
-            if new.rows * 2 < old.rows and "shrinking" not in self.rules.allow:
-                message = (
-                    f"The day would shrink from {old.rows:,} rows to {new.rows:,},"
-                    " under half."
-                )
-                verdicts[day] = self._refusal(
-                    day, f"{message} {self._or_allow('shrinking')}"
-                )
-            elif (
-                lost
-                and old.rows
-                and same_files
-                and "lost_files" not in self.rules.allow
-                and not self._are_replaced(day, days[day], lost)
+            if message := self._shrinking(day, days[day]) or self._losing_files(
+                day, days[day]
             ):
-                message = (
-                    "The day would lose its rows from"
-                    f" {shorten(', '.join(lost[:5]), 300)}."
-                )
-                verdicts[day] = self._refusal(
-                    day, f"{message} {self._or_allow('lost_files')}"
-                )
+                verdicts[day] = self._refusal(day, message)
         return verdicts
+
+    def _shrinking(self, day: str, content: Content) -> str | None:
+        before = self._published[day].rows
+        after = content.entry.rows
+        if after * 2 >= before or "shrinking" in self.rules.allow:
+            return None
+        return (
+            f"The day would shrink from {before:,} rows to {after:,}, under half. "
+            f"{self._or_allow('shrinking')}"
+        )
+
+    def _losing_files(self, day: str, content: Content) -> str | None:
+        then = self._facts[day]
+        now = RawFacts.of(content.entry)
+        lost = sorted(set(then.sources) - set(now.sources))
+        is_comparable = self._published[day].rows and now.cut == then.cut
+        if not (lost and is_comparable) or "lost_files" in self.rules.allow:
+            return None
+        if self._are_replaced(day, content, lost):
+            return None
+        names = shorten(", ".join(lost[:_FILES_NAMED]), _LONGEST_LIST)
+        return (
+            f"The day would lose its rows from {names}. {self._or_allow('lost_files')}"
+        )
 
     def _are_replaced(self, day: str, content: Content, lost: list[str]) -> bool:
         """Whether new files hold most sales of each lost one, as a later export does."""
-        known = self._facts[day].sources
-
-        def rows(files: Sequence[DataFile], names: list[str]) -> pl.DataFrame:
-            name = pl.col("source_file")  # an archive's members are named below it
-            is_named = pl.any_horizontal(
-                False, *((name == n) | name.str.starts_with(f"{n}/") for n in names)
-            )
-            scan = self.raw.scan(
-                files, "source_file", "order_id", "sale_time", "amount"
-            ).filter(is_named)
-            return scan.with_columns(pl.col("sale_time").dt.truncate("1m")).collect(
-                engine="streaming"
-            )
-
-        def is_replaced(old: pl.DataFrame, new: pl.DataFrame) -> bool:
-            """Its amounts may have been corrected, if times tell its sales apart."""
-            keys = [["order_id", "sale_time", "amount"], ["order_id", "sale_time"]]
-            has_times = old["sale_time"].n_unique() > 1
-            return any(
-                late_rows.shared_rows(old, new, key) >= _MIN_REPLACED_SHARE * old.height
-                for key in keys[: 1 + has_times]
-            )
-
+        new_names = set(RawFacts.of(content.entry).sources) - set(
+            self._facts[day].sources
+        )
         with suppress(Unreadable), reading():
-            new = rows(
-                content.files,
-                sorted(set(RawFacts.of(content.entry).sources) - set(known)),
-            )
+            new_rows = self._rows_from(content.files, sorted(new_names))
+            old_files = self.raw.state.files_by_day[day]
             return all(
-                is_replaced(rows(self.raw.state.files_by_day[day], [name]), new)
+                _holds_most(new_rows, self._rows_from(old_files, [name]))
                 for name in lost
             )
         return False
 
+    def _rows_from(self, files: Sequence[DataFile], inputs: list[str]) -> pl.DataFrame:
+        """The raw rows that came from these input files, with their times to the minute."""
+        source = pl.col("source_file")
+        is_wanted = pl.lit(False)
+        for name in inputs:
+            # An archive's members are named below it.
+            is_wanted |= (source == name) | source.str.starts_with(f"{name}/")
+        return (
+            self.raw.scan(files, "source_file", "order_id", "sale_time", "amount")
+            .filter(is_wanted)
+            .with_columns(pl.col("sale_time").dt.truncate("1m"))
+            .collect(engine="streaming")
+        )
+
     def _in_another_currency(self, days: Days) -> Verdicts:
-        """A feed has one currency: that of its other published days, else that of most new ones."""
+        """Fails a day whose currency is not the feed's.
+
+        The feed's is that of its other published days, or else that of most new ones.
+        """
         if self.rules.currencies:
             return {}
         staying = (facts for day, facts in self._facts.items() if day not in days)
         known = {name for facts in staying for name in facts.currencies}
-        new = {day: tuple(RawFacts.of(c.entry).currencies) for day, c in days.items()}
+        new = {
+            day: tuple(RawFacts.of(content.entry).currencies)
+            for day, content in days.items()
+        }
         verdicts: Verdicts = {}
         for names, _ in Counter(filter(None, new.values())).most_common():
             if not conflicting({*known, *names}):
@@ -314,6 +348,7 @@ class Guards:
         return verdicts
 
     def _too_many_columns(self, days: Days) -> Verdicts:
+        """Fails a day that would give raw_sales more columns than it may have."""
         columns = set(self.raw.state.schema)
         verdicts: Verdicts = {}
         for day, content in days.items():
@@ -330,63 +365,49 @@ class Guards:
         return verdicts
 
     def _repeating_another_day(self, days: Days) -> Verdicts:
-        """Of two new days, the one with the late rows is at fault; else the new one is stopped."""
+        """Stops a day if late rows repeat the sales that another day holds.
+
+        Of two new days, the one with the late rows is stopped. Otherwise the new one is.
+        """
         if "repeated_rows" in self.rules.allow:
             return {}
-        ledger = {
-            **self._published,
-            **{day: content.entry for day, content in days.items()},
-        }
-        dates = {
-            *days,
-            *(
-                d
-                for content in days.values()
-                for d in late_rows.late_dates(content.entry)
-            ),
-        }
+        ledger = dict(self._published)
+        dates = set(days)
+        for day, content in days.items():
+            ledger[day] = content.entry
+            dates.update(late_rows.late_dates(content.entry))
         holders = late_rows.late_holders(ledger, dates)
         if not holders:
             return {}
-        files = {
-            **self.raw.state.files_by_day,
-            **{day: c.files for day, c in days.items()},
-        }
+
+        files: dict[str, Sequence[DataFile]] = dict(self.raw.state.files_by_day)
+        files.update((day, content.files) for day, content in days.items())
         text = self.raw.text_columns(
-            [name for c in days.values() for name in c.columns]
+            name for content in days.values() for name in content.columns
         )
         verdicts: Verdicts = {}
-        for sales_date, late_days in holders.items():
-            for position, late in enumerate(late_days):
-                for other in (sales_date, *late_days[:position]):
-                    stopped = late if late in days else other
-                    if (
-                        stopped not in days
-                        or {late, other} & verdicts.keys()
-                        or not files.get(other)
-                    ):
-                        continue
-                    try:
-                        with reading():
-                            count = late_rows.count_repeats(
-                                self.raw,
-                                sales_date,
-                                files.get(late, ()),
-                                files[other],
-                                text,
-                            )
-                    except Unreadable:
-                        damaged = other if stopped == late else late
-                        message = (
-                            f"A published file of {damaged} is damaged, so late rows"
-                            " cannot be checked. Run that day again."
-                        )
-                        verdicts[stopped] = Failed("configuration", message)
-                        continue
-                    if count:
-                        verdicts[stopped] = self._repeat(
-                            stopped, late, other, sales_date, count
-                        )
+        for sales_date, late, other in _pairs_that_share_a_date(holders):
+            stopped = late if late in days else other
+            is_settled = late in verdicts or other in verdicts
+            if stopped not in days or is_settled or not files.get(other):
+                continue
+            try:
+                with reading():
+                    count = late_rows.count_repeats(
+                        self.raw, sales_date, files.get(late, ()), files[other], text
+                    )
+            except Unreadable:
+                damaged = other if stopped == late else late
+                verdicts[stopped] = Failed(
+                    "configuration",
+                    f"A published file of {damaged} is damaged, so late rows"
+                    " cannot be checked. Run that day again.",
+                )
+                continue
+            if count:
+                verdicts[stopped] = self._repeat(
+                    stopped, late, other, sales_date, count
+                )
         return verdicts
 
     def _repeat(
@@ -404,3 +425,25 @@ class Guards:
             if stopped == late
             else Failed("configuration", message)
         )
+
+
+def _pairs_that_share_a_date(
+    holders: Mapping[str, list[str]],
+) -> Iterator[tuple[str, str, str]]:
+    """Each date, a day that has late rows of it, and another day that has rows of it."""
+    for sales_date, late_days in holders.items():
+        for position, late in enumerate(late_days):
+            for other in (sales_date, *late_days[:position]):
+                yield sales_date, late, other
+
+
+def _holds_most(new: pl.DataFrame, old: pl.DataFrame) -> bool:
+    """Whether the new rows have most of the old sales.
+
+    Their amounts may have been corrected, if times tell the sales apart.
+    """
+    keys = [["order_id", "sale_time", "amount"]]
+    if old["sale_time"].n_unique() > 1:
+        keys.append(["order_id", "sale_time"])
+    enough = _MIN_REPLACED_SHARE * old.height
+    return any(late_rows.shared_rows(old, new, key) >= enough for key in keys)
