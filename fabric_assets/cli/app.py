@@ -81,6 +81,14 @@ Last = Annotated[
     datetime | None,
     typer.Option("--to", formats=_ISO, help="Last day. By default yesterday."),
 ]
+_DAGSTER_TARGET_OPTIONS = {
+    "-m",
+    "--module-name",
+    "-f",
+    "--python-file",
+    "-w",
+    "--workspace",
+}
 
 
 @app.command()
@@ -143,6 +151,8 @@ def run(
 
     Exits with 0 if all passed, 1 if something failed, and 2 if you must first choose.
     """
+    first_day = _date_of(first)
+    last_day = _date_of(last)
     if folder := _workspace(name):
         if sample or take_over or max_rejected is not None:
             raise SettingsError(
@@ -156,20 +166,17 @@ def run(
         from fabric_assets.cli.workspace_run import WorkspaceRunOptions, run_workspace
         from fabric_assets.project.job import Choice
 
-        first_day = first and first.date()
-        last_day = last and last.date()
         _load_environment(first_day or last_day)
-        choice = Choice(notebook or [], _parameters(param), pipeline)
         chosen = WorkspaceRunOptions(
-            on_fabric,
-            choice,
-            first_day,
-            last_day,
-            resume,
-            force,
-            module,
-            pdb,
-            _in_utc(at),
+            on_fabric=on_fabric,
+            choice=Choice(notebook or [], _parameters(param), pipeline),
+            first=first_day,
+            last=last_day,
+            resume=resume,
+            force=force,
+            module=module,
+            stops_at_error=pdb,
+            at=_in_utc(at),
         )
         if on_save:
             from fabric_assets.cli.on_save import run_on_save
@@ -178,16 +185,8 @@ def run(
         else:
             _exit(run_workspace(folder, chosen))
         return
-    if (
-        notebook
-        or pipeline
-        or at
-        or param
-        or pdb
-        or on_save
-        or resume
-        or on_fabric is not None
-    ):
+    workspace_options = (notebook, pipeline, at, param, pdb, on_save, resume)
+    if any(workspace_options) or on_fabric is not None:
         raise SettingsError(
             f"That option needs a workspace's folder, and '{name or ''}' is none."
         )
@@ -201,11 +200,7 @@ def run(
     }
     given = {option: value for option, value in options.items() if value is not None}
     with _target(name, module, first or last) as target:
-        _exit(
-            run_days(
-                target, first and first.date(), last and last.date(), given, sample
-            )
-        )
+        _exit(run_days(target, first_day, last_day, given, sample))
 
 
 @app.command()
@@ -286,7 +281,7 @@ def sql(folder: Path, query: str, module: Module = None) -> None:
     """Query a workspace's local tables with DuckDB, by the names that `plan` shows."""
     from fabric_assets.cli import tables
 
-    tables.query(_open_workspace(folder, module, False), query)
+    tables.query(_open_workspace(folder, module, on_fabric=False), query)
 
 
 @app.command()
@@ -322,11 +317,7 @@ def rebuild(
     from fabric_assets.cli.run import run_days
 
     with _target(name, module, first or last) as target:
-        _exit(
-            run_days(
-                target, first and first.date(), last and last.date(), {}, rebuilds=True
-            )
-        )
+        _exit(run_days(target, _date_of(first), _date_of(last), {}, rebuilds=True))
 
 
 @app.command()
@@ -337,7 +328,7 @@ def history(
     if folder := _workspace(name_and_day[0]):
         from fabric_assets.cli import workspace_status
 
-        subject = next(iter(name_and_day[1:]), None)
+        subject = name_and_day[1] if len(name_and_day) > 1 else None
         workspace_status.show_history(
             _open_workspace(folder, module, on_fabric), subject
         )
@@ -457,16 +448,14 @@ def dev(context: typer.Context) -> None:
 
     _load_environment()
     os.environ["DAGSTER_HOME"] = str(prepare_home())
-    is_named = {"-m", "--module-name", "-f", "--python-file", "-w", "--workspace"} & {
-        *context.args
-    }
+    is_named = not _DAGSTER_TARGET_OPTIONS.isdisjoint(context.args)
     target = [] if is_named or project_kind() else ["-m", "fabric_assets.definitions"]
     if context.args and not context.args[0].startswith("-"):
         from fabric_assets.workspace.definitions import definitions_of
 
         folder = Path(context.args.pop(0)).resolve()
         # So that a mistake gets a short message.
-        definitions_of(_open_workspace(folder, None, None))
+        definitions_of(_open_workspace(folder, module=None, on_fabric=None))
         os.environ["FABRIC_ASSETS_FOLDER"] = str(folder)
         target = ["-m", "fabric_assets.definitions"]
     # Dagster treats SIGTERM as it treats SIGINT, which a shell's `&` has told it to
@@ -478,7 +467,7 @@ def dev(context: typer.Context) -> None:
 
 
 def _start_engine_early() -> None:
-    """While Dagster loads.
+    """Starts Sail in the background, while Dagster loads.
 
     If the run turns out not to need Sail, that costs half a second.
     """
@@ -488,7 +477,7 @@ def _start_engine_early() -> None:
 
 
 def _start_spark_early(path: Path) -> None:
-    """While Dagster loads, as the workspace's first Spark notebook needs it."""
+    """Starts Spark for the workspace's first Spark notebook, while Dagster loads."""
     from fabric_assets.engines.local import launch, workers
     from fabric_assets.notebook_source.environment import environment_of
     from fabric_assets.project.settings import Project
@@ -500,26 +489,42 @@ def _start_spark_early(path: Path) -> None:
     with suppress(FabricAssetsError):
         folder = Project.load(path).folder
         notebooks = map(folder.notebook, folder.of_type("Notebook"))
-        if first := next(
-            (one for one in notebooks if not one.runs_without_spark), None
-        ):
-            environment = environment_of(first, folder)
-            workers.start_early(launch.for_notebook(first, environment, fetch_nothing))
+        for notebook in notebooks:
+            if not notebook.runs_without_spark:
+                environment = environment_of(notebook, folder)
+                workers.start_early(
+                    launch.for_notebook(notebook, environment, fetch_nothing)
+                )
+                return
 
 
 def _in_utc(time: datetime | None) -> datetime | None:
-    return time and time.replace(tzinfo=time.tzinfo or UTC)
+    """Takes a time without a zone to be in UTC, and leaves any other as it is."""
+    if time is None or time.tzinfo:
+        return time
+    return time.replace(tzinfo=UTC)
+
+
+def _date_of(time: datetime | None) -> date | None:
+    return time.date() if time else None
 
 
 def _parameters(given: list[str] | None) -> dict[str, str]:
-    pairs = [text.partition("=") for text in given or ()]
-    if not all(name and sign for name, sign, _ in pairs):
-        raise SettingsError("Write each parameter as --param NAME=VALUE.")
-    return {name: value for name, _, value in pairs}
+    """Parses the NAME=VALUE of each `--param`."""
+    parameters = {}
+    for text in given or ():
+        name, equals_sign, value = text.partition("=")
+        if not (name and equals_sign):
+            raise SettingsError("Write each parameter as --param NAME=VALUE.")
+        parameters[name] = value
+    return parameters
 
 
 def _where_to_run(on_fabric: bool | None) -> bool:
-    """FABRIC_WORKSPACE may be set only for `pull`, so it alone never starts a run on Fabric."""
+    """Whether to run on Fabric. Raises ChoiceNeeded if the user must say.
+
+    FABRIC_WORKSPACE may be set only for `pull`, so it alone never starts a run there.
+    """
     target = os.environ.get("FABRIC_WORKSPACE") or dotenv_values(".env").get(
         "FABRIC_WORKSPACE"
     )
@@ -532,11 +537,18 @@ def _where_to_run(on_fabric: bool | None) -> bool:
 
 
 def _workspace(name: str | None) -> Path | None:
-    """A dataset's name may be a folder's too, so a bare name must hold a notebook or pipeline."""
+    """The workspace's folder that an argument names, or None if it names none.
+
+    A dataset's name may be a folder's too, so a bare name must hold a notebook or a
+    pipeline.
+    """
     if not name or not Path(name).is_dir():
         return None
-    items = (Path(name).rglob(f"*.{kind}") for kind in ("Notebook", "DataPipeline"))
-    return Path(name) if "/" in name or any(map(any, items)) else None
+    folder = Path(name)
+    if "/" in name:
+        return folder
+    has_items = any(folder.rglob("*.Notebook")) or any(folder.rglob("*.DataPipeline"))
+    return folder if has_items else None
 
 
 def _load_environment(first_day: date | None = None) -> None:
@@ -570,20 +582,21 @@ def _target(
 
 
 def _name_and_day(words: list[str]) -> tuple[str | None, date | None]:
+    """Parses `[DATASET] [DAY]`. A single word is a day if it starts with a digit."""
     *names, last = words
-    if len(words) == 1 and not last[:1].isdigit():
+    if not names and not last[:1].isdigit():
         return last, None
-    try:
-        if len(names) < 2:
-            return next(iter(names), None), date.fromisoformat(last)
-    except ValueError:
-        pass
+    if len(names) <= 1:
+        name = names[0] if names else None
+        with suppress(ValueError):
+            return name, date.fromisoformat(last)
     raise SettingsError(
         "Give a day such as 2026-03-01, after the dataset's name if you need one."
     )
 
 
 def _day_of(target: "CommandTarget", day: date | None) -> str:
+    """The day as a partition key, or "" for a dataset without days. Raises for a mismatch."""
     if target.dataset.is_daily != bool(day):
         needs = "needs a day" if day is None else "has no days"
         raise SettingsError(f"{target.dataset.name} {needs}.")
@@ -609,7 +622,6 @@ def main() -> None:
     except FabricAssetsError as error:
         err.print(str(error), style="red")
         sys.exit(1)
-    except (
-        SystemExit
-    ) as done:  # typer's 2 for a usage mistake would pass for a question
+    except SystemExit as done:
+        # Typer's 2 for a usage mistake would pass for a question.
         sys.exit(1 if done.code == 2 else done.code)

@@ -1,7 +1,7 @@
 """`diff`: what a change to a workspace does to its tables."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -52,6 +52,7 @@ class DiffReport:
 
 
 def diff(folder: Path, revision: str, options: WorkspaceRunOptions) -> DiffReport:
+    """Runs the folder at `revision` (the base) and as it is now (the head), and compares."""
     attributes = workspace_attributes(folder, options.module)
     with (
         tempfile.TemporaryDirectory(prefix="fabric-assets-") as name,
@@ -104,19 +105,17 @@ class _Comparison:
         return report
 
     def _models_on(self, changed: set[str]) -> list[str]:
-        """Those that use one of these tables, also through views and shortcuts."""
+        """The semantic models that use a changed table, also through views and shortcuts."""
         manifest = self._workspace.job.manifest
 
-        def shown_by(table: Location) -> list[Location]:
-            entries = (
-                manifest.table_at.get(one) for one in manifest.lineage.targets_of(table)
-            )
+        def views_and_shortcuts_of(table: Location) -> list[Location]:
+            entries = map(manifest.table_at.get, manifest.lineage.targets_of(table))
             return [entry.place for entry in entries if entry and entry.kind != "table"]
 
         tables = [
             table.place for table in manifest.tables if str(table.place) in changed
         ]
-        reached = reachable(tables, shown_by)
+        reached = reachable(tables, views_and_shortcuts_of)
         return [
             model.name
             for model in manifest.models
@@ -124,6 +123,7 @@ class _Comparison:
         ]
 
     def _run_head(self, base: Side) -> Side:
+        """Runs the working tree: only the steps that the change reaches, if that is safe."""
         onelake = self._scratch / "head"
         kinds = {kind for kind, _ in self._changed}
         if not base.faults and kinds == {"Notebook"}:
@@ -134,42 +134,49 @@ class _Comparison:
         return self._sides.run(self._folder, onelake, base.at)
 
     def _compare(self, base: Side, head: Side) -> dict[str, TableDiff]:
-        """The base runs a second time only if a table differs, to tell which columns always do."""
+        """Compares each table of the two runs.
+
+        If a table differs, the base runs a second time. Columns that differ between its
+        two runs, such as a load time, are then ignored.
+        """
         before = base.tables()
         after = head.tables()
-        keys = {
-            str(table): [
-                rule.columns for rule in rules.rules if rule.title.startswith("unique")
-            ]
-            for table, rules in self._workspace.rules.items()
-        }
-        again: dict[str, Path] | None = None
+        unique_keys = self._unique_keys()
+        second_run: dict[str, Path] | None = None
         tables = {}
         for name in sorted({*before, *after}):
             old = read(before.get(name))
             new = read(after.get(name))
-            tables[name] = compare(old, new, keys=keys.get(name, ()))
-            if old is not None and tables[name].status == "changed":
-                if again is None:
-                    self._sides.show(
-                        "Finding what differs between any two runs of the base."
-                    )
-                    second = self._sides.kept_run(
-                        self._base_folder, self._home, "second", base.at
-                    )
-                    again = second.tables()
-                repeated = read(again.get(name))
-                ignored = (
-                    [] if repeated is None else unrepeatable_columns(old, repeated)
-                )
-                tables[name] = compare(old, new, ignored, keys.get(name, ()))
-                if len(ignored) == len(old.collect_schema()):
-                    tables[name].status = "changed"  # nothing shows that it is the same
-                    self._incomparable.append(name)
+            keys = unique_keys.get(name, ())
+            tables[name] = compare(old, new, keys=keys)
+            if old is None or tables[name].status != "changed":
+                continue
+
+            if second_run is None:
+                second_run = self._run_base_again(base).tables()
+            repeated = read(second_run.get(name))
+            ignored = [] if repeated is None else unrepeatable_columns(old, repeated)
+            tables[name] = compare(old, new, ignored, keys)
+            if len(ignored) == len(old.collect_schema()):
+                tables[name].status = "changed"  # nothing shows that it is the same
+                self._incomparable.append(name)
         return tables
 
+    def _unique_keys(self) -> dict[str, list[Sequence[str]]]:
+        """The columns of each `unique` check, by table. Rows can be matched by them."""
+        keys: dict[str, list[Sequence[str]]] = {}
+        for table, checks in self._workspace.rules.items():
+            keys[str(table)] = [
+                rule.columns for rule in checks.rules if rule.title.startswith("unique")
+            ]
+        return keys
+
+    def _run_base_again(self, base: Side) -> Side:
+        self._sides.show("Finding what differs between any two runs of the base.")
+        return self._sides.kept_run(self._base_folder, self._home, "second", base.at)
+
     def _new_check_failures(self, base: Side, head: Side) -> list[str]:
-        """The working tree's checks, on both results."""
+        """Describes each of the working tree's checks that fails anew, or on more rows."""
 
         def failures(side: Side) -> dict[tuple[str, str], CheckOutcome]:
             workspace = self._sides.open(self._folder, side.onelake)
@@ -196,47 +203,46 @@ class _Comparison:
         return new
 
     def _newly_broken_models(self, base: Side, head: Side) -> list[str]:
-        """Each side's own models, on its own tables.
+        """Describes each table or column that a semantic model lacks since the change.
 
-        One that was broken before is only noted.
+        Each side's own models are checked on its own tables. What was missing before is
+        only noted.
         """
+        head_gaps = self._model_gaps(self._folder, head)
+        if not head_gaps or base.faults:
+            return [str(gap) for gap in head_gaps if gap.is_certain and not head.faults]
 
-        def gaps_of(folder: Path, side: Side) -> list[Gap]:
-            workspace = self._sides.open(folder, side.onelake, checks={})
-            job = workspace.job
-            checks = ModelChecks(job, Tables(workspace.site.lakehouse), on_fabric=False)
-            models = (
-                m
-                for m in job.manifest.models
-                if not matches(m.name, job.project.config.exclude)
-            )
-            return [gap for model in models for gap in checks.gaps(model)]
-
-        def tables_used(folder: Path) -> set[Location]:
-            models = self._sides.open(folder, checks={}).job.manifest.models
-            return {used.place for model in models for used in model.direct_lake}
-
-        on_head = gaps_of(self._folder, head)
-        if not on_head or base.faults:
-            return [str(gap) for gap in on_head if gap.is_certain and not head.faults]
-        on_base = {
-            (gap.model, gap.table, gap.column)
-            for gap in gaps_of(self._base_folder, base)
+        base_gaps = self._model_gaps(self._base_folder, base)
+        known_gaps = {(gap.model, gap.table, gap.column) for gap in base_gaps}
+        base_models = self._sides.open(self._base_folder, checks={}).job.manifest.models
+        used_tables = {
+            used.place for model in base_models for used in model.direct_lake
         }
-        was_there = tables_used(self._base_folder) - {
-            t for _, t, column in on_base if not column
-        }
+        missing_tables = {gap.table for gap in base_gaps if not gap.column}
+        was_there = used_tables - missing_tables
+
         new = []
-        for gap in on_head:
-            if (gap.model, gap.table, gap.column) in on_base:
-                self._still_failing += (
-                    [f"{gap.model}, {SOURCES_EXIST}"] if gap.is_certain else []
-                )
+        for gap in head_gaps:
+            if (gap.model, gap.table, gap.column) in known_gaps:
+                if gap.is_certain:
+                    self._still_failing.append(f"{gap.model}, {SOURCES_EXIST}")
             elif gap.is_certain or gap.table in was_there:
                 new.append(str(replace(gap, is_certain=True)))
         return new
 
+    def _model_gaps(self, folder: Path, side: Side) -> list[Gap]:
+        """What the folder's semantic models use and the side's tables lack."""
+        workspace = self._sides.open(folder, side.onelake, checks={})
+        job = workspace.job
+        checks = ModelChecks(job, Tables(workspace.site.lakehouse), on_fabric=False)
+        gaps: list[Gap] = []
+        for model in job.manifest.models:
+            if not matches(model.name, job.project.config.exclude):
+                gaps += checks.gaps(model)
+        return gaps
+
     def _base_checks(self) -> set[tuple[str, str]]:
+        """The table and name of each check that the base has."""
         try:
             rules = self._sides.open(self._base_folder).rules
         except SettingsError:
@@ -248,6 +254,7 @@ class _Comparison:
     def _blind_spots(
         self, base: Side, head: Side, differing: set[str]
     ) -> Iterator[str]:
+        """Yields a note on each thing that the diff cannot show."""
         if base.faults:
             yield (
                 "The base did not run to its end, so some of its tables may be missing."
@@ -263,21 +270,17 @@ class _Comparison:
         entries = {
             entry.name: entry for entry in self._workspace.job.manifest.notebooks
         }
-        for name in (
-            name
-            for kind, name in self._changed
-            if kind == "Notebook" and name in entries
-        ):
+        for kind, name in self._changed:
+            if kind != "Notebook" or name not in entries:
+                continue
             written = entries[name].reading.writes
             if not differing.isdisjoint(map(str, written)):
                 continue
             versions = tables.versions(written)
-            earlier = {
-                table: tables.version(table, at=self._began) for table in versions
-            }
-            commits = [
-                c for t, v in versions.items() for c in tables.commits(t, earlier[t], v)
-            ]
+            commits = []
+            for table, version in versions.items():
+                earlier = tables.version(table, at=self._began)
+                commits += tables.commits(table, earlier, version)
             if name not in head.notebooks_run:
                 yield f"{name} did not run, so the diff shows nothing about it."
             elif written and not any(changed_rows(commits).values()):
@@ -285,7 +288,10 @@ class _Comparison:
 
 
 def _is_no_worse(head: CheckOutcome, base: CheckOutcome) -> bool:
-    """Of two failures. A check that could not be worked out excuses nothing."""
+    """Whether a check that fails on both sides fails no worse on the head.
+
+    A check that could not be worked out excuses nothing.
+    """
     if head.failing_rows:
         return head.failing_rows <= base.failing_rows
     return head.fault == base.summary
@@ -295,16 +301,16 @@ def _changed_items(base: Folder, head: Folder) -> list[tuple[str, str]]:
     """The type and name of each item that was added, removed or edited."""
 
     def contents(folder: Folder) -> dict[tuple[str, str], object]:
-        found: dict[tuple[str, str], object] = {}
+        by_item: dict[tuple[str, str], object] = {}
         for item in folder.items:
-            found[item.type, item.name] = (
-                found.get((item.type, item.name)),
-                contents_of(item.path),
-            )
+            key = (item.type, item.name)
+            # Two items may share a name, so the earlier one's contents are kept too.
+            by_item[key] = (by_item.get(key), contents_of(item.path))
         settings = folder.path / FILE_NAME
-        return found | {
-            ("settings", FILE_NAME): settings.exists() and settings.read_text("utf-8")
-        }
+        by_item["settings", FILE_NAME] = settings.exists() and settings.read_text(
+            "utf-8"
+        )
+        return by_item
 
     before = contents(base)
     after = contents(head)

@@ -18,8 +18,8 @@ _MOST_TABLES_IN_A_COMMENT = 60  # GitHub takes 65,536 characters
 def print_json(report: DiffReport) -> None:
     names = [field.name for field in fields(TableDiff) if field.name != "examples"]
     tables = {
-        name: {key: getattr(t, key) for key in names}
-        for name, t in report.tables.items()
+        name: {key: getattr(table, key) for key in names}
+        for name, table in report.tables.items()
     }
     print(json.dumps(vars(report) | {"tables": tables}, indent=1))
 
@@ -43,7 +43,10 @@ def print_text(report: DiffReport) -> None:
 
 
 def print_markdown(report: DiffReport, *, with_examples: bool) -> None:
-    """Without examples it has no value from a row, and so no notebook's error either."""
+    """Prints the report as a comment for a pull request.
+
+    Without examples it has no value from a row, and so no notebook's error either.
+    """
     differing = _differing(report)
     lines = [
         "## Data diff",
@@ -63,7 +66,8 @@ def print_markdown(report: DiffReport, *, with_examples: bool) -> None:
         if with_examples:
             for kind, rows in table.examples.items():
                 lines += ["", f"For example, {kind}:", "", *_as_table(rows)]
-    if (more := len(differing) - _MOST_TABLES_IN_A_COMMENT) > 0:
+    more = len(differing) - _MOST_TABLES_IN_A_COMMENT
+    if more > 0:
         lines += ["", f"{more} more tables differ."]
     lines += (f"\n{label}: {_code(fact)}" for label, fact in _summary(report))
     print("\n".join(lines))
@@ -78,6 +82,7 @@ def _differing(report: DiffReport) -> dict[str, TableDiff]:
 
 
 def _summary(report: DiffReport) -> Iterator[tuple[str, str]]:
+    """Yields a label and a text for each closing line of the report."""
     same = {
         name: table for name, table in report.tables.items() if table.status == "same"
     }
@@ -87,15 +92,17 @@ def _summary(report: DiffReport) -> Iterator[tuple[str, str]]:
     )
     if same:
         yield "The same", ", ".join(same)
-    if ignored := [
+    ignored = [
         f"{name}.{column}" for name, table in same.items() for column in table.ignored
-    ]:
+    ]
+    if ignored:
         yield "Ignored there, since they differ in any two runs", ", ".join(ignored)
     if report.models:
         yield "Semantic models that use a changed table", ", ".join(report.models)
 
 
 def _facts(table: TableDiff) -> Iterator[tuple[str, str]]:
+    """Yields a label and a text for each way in which the table differs."""
     base, head = table.rows
     if base is None or head is None:
         yield "Rows", f"{base or head or 0:,}"
@@ -110,24 +117,28 @@ def _facts(table: TableDiff) -> Iterator[tuple[str, str]]:
     retyped = [
         f"{name} {old} -> {new}" for name, (old, new) in table.columns_retyped.items()
     ]
-    for label, columns in {
+    columns_by_label = {
         "Columns added": table.columns_added,
         "Columns removed": table.columns_removed,
         "Types changed": retyped,
         "Ignored, since they differ in any two runs": table.ignored,
-    }.items():
+    }
+    for label, columns in columns_by_label.items():
         if columns:
             yield label, ", ".join(columns)
 
 
 def _code(text: object) -> str:
-    """In a code span, nothing is a link, a mention or HTML."""
+    """Wraps text in a Markdown code span, where nothing is a link, a mention or HTML."""
     line = " ".join(str(text).split())
-    fence = "`" * (1 + max(map(len, re.findall("`*", line))))
+    most_backticks = max(len(run) for run in re.findall("`*", line))
+    fence = "`" * (most_backticks + 1)
     return f"{fence} {line} {fence}"
 
 
 def _as_table(rows: pl.DataFrame) -> Iterator[str]:
+    """Yields the lines of a Markdown table."""
+
     def line(values: object) -> str:
         assert isinstance(values, list | tuple)
         texts = (

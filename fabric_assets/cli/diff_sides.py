@@ -27,7 +27,7 @@ from fabric_assets.engines.local.resource import LocalSparkResource
 from fabric_assets.errors import SettingsError
 from fabric_assets.ids import fingerprint
 from fabric_assets.lakehouse.catalog import scan
-from fabric_assets.lakehouse.names import table_name
+from fabric_assets.lakehouse.names import Location, table_name
 from fabric_assets.project.analysis.effects import FILLING, REMOVING
 from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.lineage.graph import reachable
@@ -50,13 +50,13 @@ class Side(BaseModel):
     notebooks_run: set[str] = set()
 
     def tables(self) -> dict[str, Path]:
-        """A shortcut is left to its target."""
+        """The folder of each of the user's tables, by name. Shortcuts are left out."""
         everything = tables_in_onelake(self.onelake).items()
         own = f"{OWN_LAKEHOUSE}."
         return {
-            n: folder
-            for n, folder in everything
-            if not (n.startswith(own) or _is_shortcut(folder))
+            name: folder
+            for name, folder in everything
+            if not (name.startswith(own) or _is_shortcut(folder))
         }
 
 
@@ -71,9 +71,8 @@ def tables_in_onelake(onelake: Path) -> dict[str, Path]:
 
 
 def _is_shortcut(folder: Path) -> bool:
-    return (
-        folder.is_symlink() or folder.parent.is_symlink()
-    ) and "Tables" in folder.resolve().parts
+    is_link = folder.is_symlink() or folder.parent.is_symlink()
+    return is_link and "Tables" in folder.resolve().parts
 
 
 def read(table: Path | None) -> pl.LazyFrame | None:
@@ -81,7 +80,7 @@ def read(table: Path | None) -> pl.LazyFrame | None:
 
 
 def export(folder: Path, revision: str, target: Path) -> None:
-    """The folder as that commit has it. It reads git, and changes nothing there."""
+    """Writes the folder, as that commit has it, to `target`. It changes nothing in git."""
 
     def git(*arguments: str, where: Path = folder) -> bytes:
         done = subprocess.run(
@@ -111,17 +110,13 @@ def export(folder: Path, revision: str, target: Path) -> None:
 
 def contents_of(folder: Path) -> dict[str, str]:
     """A digest of each file, whatever its line ends are."""
-    files = (
-        f
-        for f in sorted(folder.rglob("*"))
-        if f.is_file() and "__pycache__" not in f.parts
-    )
-    return {
-        file.relative_to(folder).as_posix(): (
-            hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
-        )
-        for file in files
-    }
+    digests = {}
+    for file in sorted(folder.rglob("*")):
+        if file.is_file() and "__pycache__" not in file.parts:
+            content = file.read_bytes().replace(b"\r\n", b"\n")
+            name = file.relative_to(folder).as_posix()
+            digests[name] = hashlib.sha256(content).hexdigest()
+    return digests
 
 
 def open_side(
@@ -130,7 +125,10 @@ def open_side(
     options: WorkspaceRunOptions,
     onelake: Path | None = None,
 ) -> Workspace:
-    """With its tables in `onelake`, if that is given, and without alerts or retries."""
+    """Opens a folder to run locally, without alerts or retries.
+
+    Its tables are in `onelake`, if that is given.
+    """
     workspace = api.open_workspace(
         folder, attributes, on_fabric=False, choice=options.choice
     )
@@ -148,6 +146,8 @@ def open_side(
 
 @dataclass
 class Sides:
+    """Runs either side of a diff, on the same inputs and with the same options."""
+
     inputs: OriginalInputs
     options: WorkspaceRunOptions
     attributes: Mapping[str, Any]
@@ -161,7 +161,10 @@ class Sides:
         )
 
     def run(self, folder: Path, onelake: Path, at: datetime) -> Side:
-        """Without the checks, so that a failed one holds back no table from the comparison."""
+        """Runs the folder's job in `onelake`, which starts as a copy of the inputs.
+
+        It runs no checks, so that a failed one holds back no table from the comparison.
+        """
         if not onelake.exists():
             self.inputs.copy_to(onelake)
         side = Side(onelake=onelake, at=at)
@@ -179,11 +182,10 @@ class Sides:
     def kept_run(self, folder: Path, home: Path, name: str, at: datetime) -> Side:
         """A run of the base, which is made only if `home` does not have it."""
         record = home / f"{name}.json"
-        if (
-            record.exists()
-            and not (kept := Side.model_validate_json(record.read_bytes())).faults
-        ):
-            return kept
+        if record.exists():
+            kept = Side.model_validate_json(record.read_bytes())
+            if not kept.faults:
+                return kept
         shutil.rmtree(home / name, ignore_errors=True)
         try:
             side = self.run(folder, home / name, at)
@@ -193,35 +195,45 @@ class Sides:
         return side
 
     def home_of(self, base: Path, folder: Path) -> Path:
-        """Where the base's results are kept: for one day, and one base for each workspace."""
+        """Makes and returns the cache folder for the base's results.
+
+        Results are kept for one day, and for one base of each workspace. Others are deleted.
+        """
         stamps = [
             (file, file.lstat().st_size, file.lstat().st_mtime_ns)
             for file in self.inputs.files
             if not file.is_dir()
         ]
-        settings = {k: v for k, v in self.attributes.items() if not callable(v)}
+        settings = {
+            name: value
+            for name, value in self.attributes.items()
+            if not callable(value)
+        }
         version = metadata.version("fabric-assets")
         today = datetime.now(UTC).date()
         key = fingerprint(
             contents_of(base), stamps, self.options, settings, version, today
         )
-        own = cache() / "diffs" / fingerprint(folder.resolve())
-        for other in own.glob("*"):
+        workspace_cache = cache() / "diffs" / fingerprint(folder.resolve())
+        for other in workspace_cache.glob("*"):
             if other.name != key:
                 shutil.rmtree(other)
-        (own / key).mkdir(parents=True, exist_ok=True)
-        return own / key
+        (workspace_cache / key).mkdir(parents=True, exist_ok=True)
+        return workspace_cache / key
 
     def run_what_changed(
         self, folder: Path, onelake: Path, base: Side, steps: list[Step]
     ) -> Side:
-        """Starts from the base's result, with these steps' tables as they were before any run."""
+        """Runs only `steps`, on a copy of the base's result.
+
+        Their own tables are first put back to what they were before any run.
+        """
         original = Side(onelake=onelake.with_name("original"), at=base.at)
         self.inputs.copy_to(original.onelake)
         entries = [
-            e
-            for e in base.onelake.rglob("*")
-            if OWN_LAKEHOUSE not in e.relative_to(base.onelake).parts[:1]
+            entry
+            for entry in base.onelake.rglob("*")
+            if OWN_LAKEHOUSE not in entry.relative_to(base.onelake).parts[:1]
         ]
         copy_entries(entries, base.onelake, onelake)
         made = Side(onelake=onelake, at=base.at).tables()
@@ -233,49 +245,26 @@ class Sides:
                 shutil.copytree(
                     given[name], onelake / given[name].relative_to(original.onelake)
                 )
+        notebooks = [step.entry.path for step in steps]
         choice = replace(
-            self.options.choice, notebooks=[step.entry.path for step in steps]
+            self.options.choice, notebooks=notebooks, pipeline=None, parameters={}
         )
-        narrowed = replace(
-            self,
-            options=replace(
-                self.options, choice=replace(choice, pipeline=None, parameters={})
-            ),
-        )
+        narrowed = replace(self, options=replace(self.options, choice=choice))
         return narrowed.run(folder, onelake, base.at)
 
 
 def steps_to_run_again(
     base: WorkspaceJob, head: WorkspaceJob, changed_names: set[str]
 ) -> list[Step] | None:
-    """Those that a change can reach.
+    """The head's steps that a change can reach, or None if the whole job must run.
 
-    None unless the others are certain to give what they gave.
+    A step is left out only if it is certain to give what it gave in the base.
     """
-
-    def outline(job: WorkspaceJob) -> list[Any]:
-        return [
-            (s.name, s.reading.writes, sorted(one.name for one in s.after))
-            for s in job.steps
-        ]
-
-    def changed(step: Step) -> set[Any]:
-        return set(step.reading.places(*FILLING, *REMOVING, "update", "declare"))
-
-    def is_plain(step: Step) -> bool:
-        effects = step.reading.effects
-        is_open = (
-            unresolved_in(step.reading, step.name, step.config) or step.config.writes
-        )
-        is_elsewhere = any(
-            effect.is_view or effect.kind == "maintain" for effect in effects
-        )
-        return not (step.is_pipeline or is_open or is_elsewhere)
-
-    if outline(base) != outline(head) or not all(
-        map(is_plain, (*base.steps, *head.steps))
-    ):
+    if _outline(base) != _outline(head):
         return None
+    if not all(_has_known_effects(step) for step in (*base.steps, *head.steps)):
+        return None
+
     pairs = list(zip(base.steps, head.steps, strict=True))
     edited = [
         new
@@ -284,15 +273,48 @@ def steps_to_run_again(
     ]
     reached = reachable(edited, head.followers.__getitem__)
     others = [step for step in head.steps if step not in reached]
-    for old, new in ((old, new) for old, new in pairs if new in reached):
-        written = changed(old) | changed(new)
-        later = [step for step in others if step not in upstream_of(new)]
-        used = {effect.place for step in others for effect in step.reading.effects}
-        is_shared = not written.isdisjoint(used) or written != set(new.reading.writes)
-        reads = new.reading.places("read")
-        is_overtaken = any(
-            p.overlaps(r) for step in later for p in changed(step) for r in reads
-        )
-        if is_shared or is_overtaken or new.is_setup:
+    for old, new in pairs:
+        if new in reached and not _can_run_without(old, new, others):
             return None
     return [step for step in head.steps if step in reached] or None
+
+
+def _outline(job: WorkspaceJob) -> list[Any]:
+    """Each step's name, its tables and the steps that it waits for."""
+    outline = []
+    for step in job.steps:
+        waits_for = sorted(earlier.name for earlier in step.after)
+        outline.append((step.name, step.reading.writes, waits_for))
+    return outline
+
+
+def _changed_by(step: Step) -> set[Location]:
+    return set(step.reading.places(*FILLING, *REMOVING, "update", "declare"))
+
+
+def _has_known_effects(step: Step) -> bool:
+    """Whether the step is a notebook whose code shows all that it changes."""
+    unresolved = unresolved_in(step.reading, step.name, step.config)
+    if step.is_pipeline or unresolved or step.config.writes:
+        return False
+    return not any(
+        effect.is_view or effect.kind == "maintain" for effect in step.reading.effects
+    )
+
+
+def _can_run_without(old: Step, new: Step, others: list[Step]) -> bool:
+    """Whether a step can run again on the base's result, while `others` do not."""
+    written = _changed_by(old) | _changed_by(new)
+    used_by_others = {
+        effect.place for step in others for effect in step.reading.effects
+    }
+    if new.is_setup or written & used_by_others or written != set(new.reading.writes):
+        return False
+
+    # If a later step changes one of its inputs, the base's result has lost that input.
+    later = [step for step in others if step not in upstream_of(new)]
+    changed_later = [location for step in later for location in _changed_by(step)]
+    inputs = new.reading.places("read")
+    return not any(
+        changed.overlaps(source) for changed in changed_later for source in inputs
+    )

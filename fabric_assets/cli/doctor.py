@@ -44,32 +44,24 @@ DoctorCheck = tuple[str, Callable[[], str]]
 
 
 _DIRECT_LAKE_LIMIT = 1000  # of a table's files, and of its row groups, on F2 to F32
-_NEAR = 0.8
+_NEAR = 0.8  # the share of that limit from which there is a warning
+_SPARK_ROW_GROUP_BYTES = 128 * 1024 * 1024
+_PATIENCE_SECONDS = 20  # someone is waiting for the answer
 
 
 def examine(target: CommandTarget, test_alert: bool) -> bool:
+    """Prints a line for each thing that a dataset's run needs. Returns whether all passed."""
     spark = target.spark
     alerting = Settings.load().alerting()
     location = "Fabric" if isinstance(spark, FabricSparkResource) else "local Spark"
-    to_input: list[DoctorCheck] = [
-        ("Lakehouse", lambda: _lakehouse(target)),
-        *(
-            [("Input", lambda: _input(target.feed_config, spark))]
-            if target.is_feed
-            else []
-        ),
-    ]
+    to_input: list[DoctorCheck] = [("Lakehouse", lambda: _lakehouse(target))]
+    if target.is_feed:
+        to_input.append(("Input", lambda: _input(target.feed_config, spark)))
     chains: list[list[DoctorCheck]] = [
         [("Settings", lambda: f"{target.dataset.name}, on {location}")]
     ]
     if isinstance(spark, FabricSparkResource):
-        chains.append(
-            [
-                ("Sign-in", lambda: _sign_in(spark)),
-                ("Workspace", lambda: _workspace(spark)),
-                *to_input,
-            ]
-        )
+        chains.append([*_connection_checks(spark), *to_input])
     else:
         chains += [[("Java", lambda: _java(target))], to_input]
     chains += [
@@ -84,6 +76,7 @@ def examine(target: CommandTarget, test_alert: bool) -> bool:
 
 
 def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
+    """Prints a line for each thing that a workspace's run needs. Returns whether all passed."""
     job = workspace.job
     site = workspace.site
     spark = workspace.site.spark
@@ -124,18 +117,14 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
             return False
         if location.is_table:
             return bool(Tables(site.lakehouse).version(location))
-        folders, files = site.lakehouse(location.lakehouse).children(
-            location.path.rpartition("/")[0]
-        )
-        return not location.path or location.path in (
-            *folders,
-            *(file.path for file in files),
-        )
+        parent = location.path.rpartition("/")[0]
+        folders, files = site.lakehouse(location.lakehouse).children(parent)
+        paths = [*folders, *(file.path for file in files)]
+        return not location.path or location.path in paths
 
     def inputs() -> str:
-        if missing := [
-            str(location) for location in job.inputs if not is_there(location)
-        ]:
+        missing = [str(location) for location in job.inputs if not is_there(location)]
+        if missing:
             raise SettingsError(
                 f"These tables and files are missing: {', '.join(missing)}."
             )
@@ -143,10 +132,7 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
 
     start: list[DoctorCheck] = [("Java", lambda: f"version {jvm.check_java()}")]
     if isinstance(spark, FabricSparkResource):
-        start = [
-            ("Sign-in", lambda: _sign_in(spark)),
-            ("Workspace", lambda: _workspace(spark)),
-        ]
+        start = _connection_checks(spark)
     started = job.started_steps
     written = {table.lakehouse for step in started for table in step.reading.writes}
     checks: list[DoctorCheck] = [("Job", runnable)]
@@ -164,7 +150,9 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
     ]
     for warning in job.warnings:
         out.print(f"warn  {warning}", style="yellow")
-    results = [_run([check]) for check in checks] if _run(start) else [False]
+    if not _run(start):
+        return False
+    results = [_run([check]) for check in checks]
     return all(results)
 
 
@@ -197,11 +185,12 @@ def _watching(workspace: Workspace, step: Step) -> str:
         except DeltaError as error:
             raise SettingsError(f"{table} cannot be read. {summary(error)}") from None
     missing = [str(table) for table in step.reading.writes if table not in versions]
-    found = f"{len(runs)} run(s) are listed, and {len(versions)} table(s) can be read"
-    return f"{found}; not there yet: {', '.join(missing)}" if missing else found
+    report = f"{len(runs)} run(s) are listed, and {len(versions)} table(s) can be read"
+    return f"{report}; not there yet: {', '.join(missing)}" if missing else report
 
 
 def smoke_test(spark: SparkResource) -> bool:
+    """Runs the probes on a real tenant, and writes a report. Returns whether all passed."""
     from fabric_assets.cli.smoke import TrialFeed, probes
     from fabric_assets.cli.smoke_report import write_report
 
@@ -210,11 +199,7 @@ def smoke_test(spark: SparkResource) -> bool:
             "--smoke tries a real tenant. Set FABRIC_WORKSPACE and FABRIC_LAKEHOUSE."
         )
     lines: list[str] = []
-    sign_in: list[DoctorCheck] = [
-        ("Sign-in", lambda: _sign_in(spark)),
-        ("Workspace", lambda: _workspace(spark)),
-    ]
-    results = [_run(sign_in, report=lines)]
+    results = [_run(_connection_checks(spark), report=lines)]
     private = [
         spark.workspace,
         spark.lakehouse,
@@ -246,9 +231,9 @@ def _run(
     expected: type[Exception] = FabricAssetsError,
     report: list[str] | None = None,
 ) -> bool:
-    """Runs checks of which each needs the one before it.
+    """Runs checks in order until one fails, and returns whether all passed.
 
-    Their lines are added to `report`.
+    Each check's line is printed, and added to `report`.
     """
     has_passed = True
     for name, check in chain:
@@ -275,6 +260,13 @@ def _java(target: CommandTarget) -> str:
     return f"version {jvm.check_java()}"
 
 
+def _connection_checks(spark: FabricSparkResource) -> list[DoctorCheck]:
+    return [
+        ("Sign-in", lambda: _sign_in(spark)),
+        ("Workspace", lambda: _workspace(spark)),
+    ]
+
+
 def _sign_in(spark: FabricSparkResource) -> str:
     spark.connect().tokens.get(API_SCOPE)
     return "got a token"
@@ -282,14 +274,16 @@ def _sign_in(spark: FabricSparkResource) -> str:
 
 def _workspace(spark: FabricSparkResource) -> str:
     workspace = spark.connect().workspace
-    found = workspace.transport.request("GET", workspace.path, patience=20).json()
-    if not found.get("capacityId"):
+    details = workspace.transport.request(
+        "GET", workspace.path, patience=_PATIENCE_SECONDS
+    ).json()
+    if not details.get("capacityId"):
         raise SettingsError(
             "It has no Fabric capacity. Assign one in the workspace's settings."
         )
     if spark.compute.environment:
         workspace.item_id("Environment", spark.compute.environment)
-    return f"{found['displayName']} ({workspace.id})"
+    return f"{details['displayName']} ({workspace.id})"
 
 
 def _lakehouse(target: CommandTarget) -> str:
@@ -305,15 +299,15 @@ def _lakehouse(target: CommandTarget) -> str:
 def _near_direct_lake_limits(target: CommandTarget) -> Iterator[str]:
     store = target.dataset.open(target)
     for table in (*store.tables, store.status):
-        files = table.live_files(snapshot) if (snapshot := table.any_snapshot()) else []
-        # Spark starts a row group every 128 MiB, and we do so every ROW_GROUP rows.
-        groups = sum(
-            math.ceil(
-                file.size / (128 << 20) if table.partitioned else file.rows / ROW_GROUP
-            )
-            or 1
-            for file in files
-        )
+        snapshot = table.any_snapshot()
+        files = table.live_files(snapshot) if snapshot else []
+        groups = 0
+        for file in files:
+            # Spark, which writes the partitioned tables, cuts row groups by size.
+            if table.partitioned:
+                groups += math.ceil(file.size / _SPARK_ROW_GROUP_BYTES) or 1
+            else:
+                groups += math.ceil(file.rows / ROW_GROUP) or 1
         if groups >= _NEAR * _DIRECT_LAKE_LIMIT:
             advice = "Build reports on a table of totals."
             yield (
@@ -328,16 +322,15 @@ def _input(settings: FeedConfig, spark: SparkResource) -> str:
     if settings.uses_sample:
         return "sample data, because SALES_INPUT is not set"
     pattern = input_pattern(settings)
-    found = list(pattern.find(spark.open_lakehouse()))
-    if not found:
+    files = list(pattern.find(spark.open_lakehouse()))
+    if not files:
         raise SettingsError(
             f"No file matches {pattern.text}. SALES_INPUT is relative to the lakehouse,"
             " such as Files/sales/{date}.csv, or absolute."
         )
-    days = sorted(match.day for match in found if match.day)
-    return f"{len(found):,} file(s)" + (
-        f", named {days[0]} to {days[-1]}" if days else " of many days"
-    )
+    days = sorted(match.day for match in files if match.day)
+    span = f", named {days[0]} to {days[-1]}" if days else " of many days"
+    return f"{len(files):,} file(s){span}"
 
 
 def _pool_limit(instance: dg.DagsterInstance) -> str:

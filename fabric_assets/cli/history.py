@@ -49,7 +49,9 @@ def _live_attempt(
     if published is None:
         return None
     sources = [
-        one for one in attempts if one.days[day].source_attempt == published.attempt
+        attempt
+        for attempt in attempts
+        if attempt.days[day].source_attempt == published.attempt
     ]
     return sources[-1] if sources else None
 

@@ -15,9 +15,8 @@ def has_own_definitions() -> bool:
     kind = project_kind()
     if kind == "workspace.yaml":
         return _OWN_MODULE not in Path(kind).read_text("utf-8").split()
-    module = (
-        _toml("pyproject.toml").get("tool", {}).get("dagster", {}).get("module_name")
-    )
+    tools = _toml("pyproject.toml").get("tool", {})
+    module = tools.get("dagster", {}).get("module_name")
     return kind is not None and module != _OWN_MODULE
 
 
@@ -27,11 +26,9 @@ def project_kind() -> Literal["workspace.yaml", "dg", "pyproject.toml"] | None:
         return "workspace.yaml"
     if dg_project() is not None:
         return "dg"
-    return (
-        "pyproject.toml"
-        if "dagster" in _toml("pyproject.toml").get("tool", {})
-        else None
-    )
+    if "dagster" in _toml("pyproject.toml").get("tool", {}):
+        return "pyproject.toml"
+    return None
 
 
 def _toml(name: str) -> dict[str, Any]:
@@ -39,6 +36,7 @@ def _toml(name: str) -> dict[str, Any]:
 
 
 def dg_project() -> dict[str, Any] | None:
+    """The `project` section of the working folder's `dg` settings, if it has one."""
     config = _toml("dg.toml") or _toml("pyproject.toml").get("tool", {}).get("dg", {})
     project: dict[str, Any] | None = config.get("project")
     return project

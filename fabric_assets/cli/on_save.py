@@ -22,15 +22,14 @@ from fabric_assets.workspace.undo import undo_last_tries
 from fabric_assets.workspace.workspace import Workspace
 
 _POLL_SECONDS = 0.1
+_WARM_UP_TIME_LIMIT = timedelta(minutes=5)
 
 
 def run_on_save(folder: Path, options: WorkspaceRunOptions) -> None:
-    """Until it is interrupted."""
+    """Watches the folder and runs each notebook that is saved, until Ctrl-C."""
     known = _saved_times(folder)
-    with (
-        err.status("Warming Spark up"),
-        suppress(FabricAssetsError),
-    ):  # a run will say it
+    # If the warm-up fails, the first run will say why.
+    with err.status("Warming Spark up"), suppress(FabricAssetsError):
         _warm_up(load_workspace(folder, options.module, on_fabric=False))
     with suppress(KeyboardInterrupt):
         while True:
@@ -55,15 +54,17 @@ def _saved_times(folder: Path) -> dict[Path, int]:
 
 
 def _warm_up(workspace: Workspace) -> None:
+    """Starts Spark as the first Spark notebook with a default lakehouse would need it."""
     folder = workspace.job.project.folder
-    notebooks = map(folder.notebook, folder.of_type("Notebook"))
-    on_spark = (one for one in notebooks if not one.runs_without_spark)
-    if first := next((one for one in on_spark if folder.names(one).default), None):
+    for item in folder.of_type("Notebook"):
+        notebook = folder.notebook(item)
+        if notebook.runs_without_spark or not folder.names(notebook).default:
+            continue
         with tempfile.TemporaryDirectory() as scratch:
-            job = LocalJob(
-                timedelta(minutes=5), Lakehouse.in_folder(Path(scratch)), None, folder
-            )
-            job.run(replace(first, cells=(WARM_UP,)), {}, Compute())
+            lakehouse = Lakehouse.in_folder(Path(scratch))
+            job = LocalJob(_WARM_UP_TIME_LIMIT, lakehouse, None, folder)
+            job.run(replace(notebook, cells=(WARM_UP,)), {}, Compute())
+        return
 
 
 def run_saved(
@@ -84,7 +85,7 @@ def run_saved(
 
 
 def _to_run(workspace: Workspace, saved: Collection[Path]) -> list[str]:
-    """Their paths, in the job's order.
+    """The paths of the saved notebooks and of all that follow them, in the job's order.
 
     A helper is run through the notebooks that use it.
     """

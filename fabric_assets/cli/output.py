@@ -21,7 +21,8 @@ _UNSAFE = re.compile(
 
 
 def _spelled_out(text: str) -> str:
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    """Replaces each character that could steer a terminal with its escape sequence."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def _literal(status: RenderableType) -> RenderableType:
@@ -29,7 +30,10 @@ def _literal(status: RenderableType) -> RenderableType:
 
 
 class _PlainStatus(Status):
-    """Rich reads a status line as markup, whatever the console's settings are."""
+    """A status line that shows text as it is.
+
+    Rich's own reads it as markup, whatever the console's settings are.
+    """
 
     def update(self, status: RenderableType | None = None, **options: Any) -> None:
         super().update(status and _literal(status), **options)
@@ -79,7 +83,7 @@ def some(names: Sequence[str], limit: int) -> str:
 
 
 def print_frame(rows: "pl.DataFrame") -> None:
-    """Users' data, in which a null must not look like empty text."""
+    """Prints users' data as a table, in which a null does not look like empty text."""
     cells = (
         ["null" if cell is None else cell for cell in row] for row in rows.iter_rows()
     )
@@ -88,8 +92,8 @@ def print_frame(rows: "pl.DataFrame") -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     columns = (
-        Column(n, justify="right" if n in _NUMBERS else "left", overflow="fold")
-        for n in header
+        Column(name, justify="right" if name in _NUMBERS else "left", overflow="fold")
+        for name in header
     )
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:

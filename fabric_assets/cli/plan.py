@@ -59,6 +59,7 @@ def show_plan(
 
 
 def _unresolved(job: WorkspaceJob) -> list[str]:
+    """A line for each thing that the folder does not tell, such as a computed table name."""
     lines = [
         line
         for step in job.steps
@@ -78,10 +79,8 @@ def _show_details(job: WorkspaceJob) -> None:
     _section("Runtimes", _runtimes(job))
     _section("Run first, on Fabric", (item.name for item in job.run_first))
     _section("Outside inputs", map(str, job.inputs))
-    _section(
-        "Semantic models",
-        map(_about_model, (m for m in job.manifest.models if m.tables)),
-    )
+    models = [model for model in job.manifest.models if model.tables]
+    _section("Semantic models", map(_about_model, models))
     _section("Models that would break", map(str, definition_gaps(job)))
     _section("Cycles: each of these is made from the others", _cycles(job))
     _section("Unresolved", _unresolved(job))
@@ -94,7 +93,7 @@ def _show_details(job: WorkspaceJob) -> None:
 
 
 def _cycles(job: WorkspaceJob) -> Iterator[str]:
-    """The longest first."""
+    """Yields a line for each cycle of the lineage, the longest first."""
     cycles = sorted(job.manifest.lineage.cycles(), key=len, reverse=True)
     yield from (
         some(list(map(str, cycle)), _LISTED) for cycle in cycles[:_CYCLES_LISTED]
@@ -107,24 +106,27 @@ def _about_model(model: ModelEntry) -> str:
     return f"{model.name}: {some(list(map(str, model.tables)), _LISTED)}"
 
 
-def _runtimes(job: WorkspaceJob) -> Iterable[str]:
+def _run_by_pipelines(job: WorkspaceJob) -> set[str]:
+    """The names of the notebooks inside pipelines that run as one step."""
+    pipelines = [step for step in job.steps if step.is_pipeline]
+    return {name for step in pipelines for name in step.reading.children}
+
+
+def _runtimes(job: WorkspaceJob) -> Iterator[str]:
+    """Yields a line for each runtime, with the job's notebooks that use it."""
     by_runtime = defaultdict(list)
-    within = {
-        name for step in job.steps if step.is_pipeline for name in step.reading.children
-    }
+    in_pipelines = _run_by_pipelines(job)
     paths = {step.entry.path for step in job.steps}
     for entry in job.manifest.notebooks:
-        if entry.path in paths or entry.name in within:
+        if entry.path in paths or entry.name in in_pipelines:
             by_runtime[_runtime_of(job, entry)].append(entry.name)
-    return (
-        f"{runtime}: {some(names, _LISTED)}"
-        for runtime, names in by_runtime.items()
-        if runtime
-    )
+    for runtime, names in by_runtime.items():
+        if runtime:
+            yield f"{runtime}: {some(names, _LISTED)}"
 
 
 def _runtime_of(job: WorkspaceJob, entry: NotebookEntry) -> str | None:
-    """Such as: Runtime 1.3, because `runtime` says so"""
+    """Says which runtime a notebook gets and why: "Runtime 1.3, because ..."."""
     folder = job.project.folder
     if entry.reading.syntax_errors or entry.is_t_sql:
         return None
@@ -140,6 +142,7 @@ def _faults_of(pipeline: PipelineEntry) -> list[str]:
 
 
 def _attributes(folder: Path, module: str | None) -> Mapping[str, Any]:
+    """The workspace's settings that the user's own Dagster definitions give, if any."""
     if not (module or has_own_definitions()):
         return {}
     from fabric_assets.cli.project import workspace_attributes
@@ -160,19 +163,22 @@ def _check_settings(job: WorkspaceJob, onelake: Path) -> None:
     job.users_own_tables()
     for name, given in config.checks.items():
         table = manifest.table(name)
-        for rule in load_rules(
-            name, given, job.project.folder.path, manifest.table
-        ).rules:
-            for place, columns in [(table, rule.columns), *rule.other_tables.items()]:
-                _check_columns(job, onelake, place, columns)
+        checks = load_rules(name, given, job.project.folder.path, manifest.table)
+        for rule in checks.rules:
+            for location, columns in [
+                (table, rule.columns),
+                *rule.other_tables.items(),
+            ]:
+                _check_columns(job, onelake, location, columns)
 
 
 def _check_columns(
     job: WorkspaceJob, onelake: Path, table: Location, columns: Iterable[str]
 ) -> None:
-    """Only a local table tells its columns.
+    """Raises for a column that the local table lacks and that no notebook mentions.
 
-    One that the code names may be about to be added.
+    A column that the code names may be about to be added. Without a local table, nothing
+    is checked.
     """
     from deltalake import DeltaTable
 
@@ -181,9 +187,9 @@ def _check_columns(
     if not is_table(local):
         return
     known = [field.name for field in DeltaTable(local).schema().fields]
-    for column in (
-        name for name in columns if name.lower() not in map(str.lower, known)
-    ):
+    for column in columns:
+        if column.lower() in map(str.lower, known):
+            continue
         word = re.compile(rf"(?i)(?<!\w){re.escape(column)}(?!\w)")
         if not any(map(word.search, folder.notebook_texts)):
             raise unknown(f"column of {table} named", column, known)
@@ -203,35 +209,42 @@ def _headline(job: WorkspaceJob) -> str:
 
 
 def _as_json(job: WorkspaceJob) -> dict[str, Any]:
-    steps = {step.entry.path: step for step in job.steps}
-    others = [entry for entry in job.manifest.notebooks if entry.path not in steps]
-    reasons = {item.path: reason for item, reason in job.not_run.items()}
-    own = (job.manifest.notebook_at.get(path) for path in steps)
-    notebooks = [_facts(job, entry, None) for entry in own if entry]
-    reasons = {entry.path: "another notebook runs it" for entry in others} | reasons
-    within = {
-        name for step in job.steps if step.is_pipeline for name in step.reading.children
-    }
-    notebooks += (
-        _facts(job, entry, None if entry.name in within else reasons[entry.path])
-        for entry in others
-    )
+    unresolved = []
+    for pipeline in job.manifest.pipelines:
+        unresolved += _faults_of(pipeline)
+    questions = [
+        {"text": question.text, "settings": question.settings}
+        for question in job.questions
+    ]
     return {
         "pipelines": job.pipelines,
-        "notebooks": notebooks,
+        "notebooks": _notebooks_as_json(job),
         **lineage_as_json(job.manifest),
-        "unresolved": [
-            *(
-                line
-                for pipeline in job.manifest.pipelines
-                for line in _faults_of(pipeline)
-            ),
-            *job.manifest.unresolved,
-        ],
-        "questions": [{"text": q.text, "settings": q.settings} for q in job.questions],
+        "unresolved": [*unresolved, *job.manifest.unresolved],
+        "questions": questions,
         "faults": job.faults,
         "warnings": job.warnings,
     }
+
+
+def _notebooks_as_json(job: WorkspaceJob) -> list[dict[str, object]]:
+    """The job's notebooks in order, then the others, each with why it is left out."""
+    step_paths = dict.fromkeys(step.entry.path for step in job.steps)
+    notebooks = []
+    for path in step_paths:
+        if entry := job.manifest.notebook_at.get(path):
+            notebooks.append(_facts(job, entry, left_out=None))
+
+    reasons = {item.path: reason for item, reason in job.not_run.items()}
+    in_pipelines = _run_by_pipelines(job)
+    for entry in job.manifest.notebooks:
+        if entry.path in step_paths:
+            continue
+        left_out = None
+        if entry.name not in in_pipelines:
+            left_out = reasons.get(entry.path, "another notebook runs it")
+        notebooks.append(_facts(job, entry, left_out))
+    return notebooks
 
 
 def _facts(
@@ -249,13 +262,17 @@ def _facts(
 
 
 def _show_step(number: int, step: Step) -> None:
-    notes = (
-        " (one step)" * step.is_pipeline
-        + " (set-up)" * step.is_setup
-        + " (daily)" * step.takes_day
-    )
+    notes = ""
+    if step.is_pipeline:
+        notes += " (one step)"
+    if step.is_setup:
+        notes += " (set-up)"
+    if step.takes_day:
+        notes += " (daily)"
     out.print(f"{number:>3}. {step.name}{notes}", style="bold")
-    files = [place for place in step.reading.places(*FILLING) if not place.is_table]
+    files = [
+        location for location in step.reading.places(*FILLING) if not location.is_table
+    ]
     if step.after:
         out.print(
             f"       after {some([earlier.name for earlier in step.after], _LISTED)}"
@@ -267,7 +284,7 @@ def _show_step(number: int, step: Step) -> None:
 
 
 def show_not_run(job: WorkspaceJob) -> None:
-    """What is in the folder and not in the job, by reason."""
+    """Prints what is in the folder and not in the job, grouped by reason."""
     by_reason = defaultdict(list)
     for item, reason in job.not_run.items():
         kind = "" if item.type == "Notebook" else f" ({item.type})"

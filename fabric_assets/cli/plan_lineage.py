@@ -32,6 +32,7 @@ def lineage_as_json(manifest: Manifest) -> dict[str, Any]:
 
 
 def show_table(job: WorkspaceJob, table: Location, *, as_json: bool) -> None:
+    """Prints what a table is, and the trees of what is upstream and downstream of it."""
     manifest = job.manifest
     if as_json:
         print(json.dumps(_table_as_json(manifest, table), indent=1))
@@ -74,15 +75,13 @@ def show_table(job: WorkspaceJob, table: Location, *, as_json: bool) -> None:
 
 
 def _by(flow: Flow) -> str:
-    return (
-        "  (by a view)"
-        if flow.maker == f"view {flow.target}"
-        else f"  (by {flow.maker})"
-    )
+    """The note on what makes a flow, such as "  (by Silver)"."""
+    is_view = flow.maker == f"view {flow.target}"
+    return "  (by a view)" if is_view else f"  (by {flow.maker})"
 
 
 def _tree(root: Location, branches: Branches) -> Iterator[str]:
-    """Indented lines.
+    """Yields the indented lines of a tree, depth first.
 
     What lies beyond a table is shown only where that table first appears.
     """

@@ -42,7 +42,8 @@ def show_summary(job: WorkspaceJob, unresolved: Sequence[str]) -> None:
     }
     for label, lines in rows.items():
         for number, line in enumerate(lines):
-            out.print(f"{'' if number else label:<{_LABEL_WIDTH}}{line}")
+            heading = label if number == 0 else ""
+            out.print(heading.ljust(_LABEL_WIDTH) + line)
 
 
 def _count(number: int, noun: str) -> str:
@@ -50,7 +51,7 @@ def _count(number: int, noun: str) -> str:
 
 
 def _counts(nouns: Iterable[str]) -> str:
-    """Such as: 2 notebooks, 1 pipeline"""
+    """Counts each noun, as in "2 notebooks, 1 pipeline"."""
     words = Counter(_ITEM_WORDS.get(noun, noun.lower()) for noun in nouns)
     return ", ".join(_count(number, word) for word, number in words.items())
 
@@ -99,9 +100,9 @@ def _left_out(job: WorkspaceJob, unresolved: Sequence[str]) -> Iterator[str]:
         yield f"Not run: {_counts(item.type for item in job.not_run)}"
     in_job = {*job.owners, *job.skipped_tables, *job.logs}
     filled = [
-        t
-        for t in manifest.tables
-        if t.kind == "table" and t.place in manifest.lineage.into
+        table
+        for table in manifest.tables
+        if table.kind == "table" and table.place in manifest.lineage.into
     ]
     if others := [table for table in filled if table.place not in in_job]:
         yield f"{_count(len(others), 'table')} filled by something other than the job"

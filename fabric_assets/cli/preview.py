@@ -14,6 +14,7 @@ from fabric_assets.steps.metadata import money
 
 
 def show_preview(target: CommandTarget, paths: Sequence[Path], as_json: bool) -> bool:
+    """Prints how the files would be read. Returns False if any would be refused."""
     settings = target.feed_config
     with err.status("Reading"):
         from fabric_assets.sales.inputs.preview import preview, refusals
@@ -21,18 +22,19 @@ def show_preview(target: CommandTarget, paths: Sequence[Path], as_json: bool) ->
         result = preview(settings, target.spark, paths)
     refused = refusals(result)
     # A refused file's totals would be a wrong number.
-    by_currency = bool(settings.currencies)
-    totals = {
-        f"{day} {currency}" if by_currency else day: (money(Decimal(total)), orders)
-        for day, currency, total, orders in ([] if refused else result.totals)
-    }
+    totals = {}
+    if not refused:
+        for day, currency, total, order_count in result.totals:
+            label = f"{day} {currency}" if settings.currencies else day
+            totals[label] = (money(Decimal(total)), order_count)
     early = sorted({day for day, *_ in result.totals if day < str(settings.start_date)})
     id_columns = " and ".join(settings.order_id_column or ())
     orders = f"distinct values of {id_columns}" if id_columns else "rows"
     if as_json:
         document = {
             "totals": {
-                day: {"total_amount": t, "orders": n} for day, (t, n) in totals.items()
+                day: {"total_amount": amount, "orders": count}
+                for day, (amount, count) in totals.items()
             },
             "files": {name: asdict(report) for name, report in result.files.items()},
             "orders_counted_as": orders,
@@ -53,7 +55,7 @@ def show_preview(target: CommandTarget, paths: Sequence[Path], as_json: bool) ->
         if totals:
             print_table(
                 ("Date", "Total", "Orders"),
-                ((day, *found) for day, found in totals.items()),
+                ((day, *figures) for day, figures in totals.items()),
             )
     for reason in refused:
         err.print(reason, style="red")

@@ -30,6 +30,7 @@ SHIPPED_CONFIG = Path(__file__).parents[1] / "dagster.yaml"
 
 
 def home() -> Path:
+    """Dagster's home folder: DAGSTER_HOME, or else `./.dagster`."""
     return Path(os.environ.get("DAGSTER_HOME") or ".dagster").expanduser().resolve()
 
 
@@ -98,11 +99,11 @@ def open_target(name: str | None, module: str | None) -> Iterator[CommandTarget]
     """
     settings = Settings.load()
     with open_instance() as instance:
-        found = _datasets(_load_project(module))
-        found = found or _datasets(
+        candidates = _datasets(_load_project(module))
+        candidates = candidates or _datasets(
             [api.build_definitions(settings).get_repository_def()]
         )
-        dataset, repository = _chosen(found, name, settings.timing().prefix)
+        dataset, repository = _chosen(candidates, name, settings.timing().prefix)
         assets = repository.assets_defs_by_key[dataset.last_asset]
         spark = {dataset.resource_key: assets.resource_defs[dataset.resource_key]}
         with dg.build_resources(spark, instance) as resources:
@@ -126,6 +127,7 @@ def load_workspace(
 
 
 def workspace_attributes(folder: Path, module: str | None) -> Mapping[str, Any]:
+    """The attributes that the user's own definitions give this folder's workspace, if any."""
     from fabric_assets.workspace.workspace import WORKSPACE_KEY
 
     if not (module or has_own_definitions()):
@@ -143,6 +145,7 @@ def workspace_attributes(folder: Path, module: str | None) -> Mapping[str, Any]:
 
 
 def _load_project(module: str | None) -> list[dg.RepositoryDefinition]:
+    """Loads the user's Dagster definitions: those of `module`, or of the working folder."""
     try:
         kind = None if module else project_kind()
         if kind != "dg":
@@ -161,9 +164,8 @@ def _load_project(module: str | None) -> list[dg.RepositoryDefinition]:
         ]
     except FabricAssetsError:
         raise
-    except (
-        Exception
-    ) as error:  # the user's own code; running without it would skip their rules
+    except Exception as error:
+        # It is the user's own code, and running without it would skip their rules.
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
@@ -172,39 +174,40 @@ def _load_project(module: str | None) -> list[dg.RepositoryDefinition]:
         ) from error
 
 
-Found = list[tuple[Dataset, dg.RepositoryDefinition]]
+Candidates = list[tuple[Dataset, dg.RepositoryDefinition]]
 
 
-def _datasets(repositories: list[dg.RepositoryDefinition]) -> Found:
-    return [
-        (dataset, repository)
-        for repository in repositories
-        for key, assets in repository.assets_defs_by_key.items()
-        if (dataset := Dataset.of(assets.get_asset_spec(key).metadata))
-        and key == dataset.last_asset
-        and assets.is_executable
-    ]
+def _datasets(repositories: list[dg.RepositoryDefinition]) -> Candidates:
+    """Each dataset that can be run, with the repository that defines it."""
+    candidates = []
+    for repository in repositories:
+        for key, assets in repository.assets_defs_by_key.items():
+            dataset = Dataset.of(assets.get_asset_spec(key).metadata)
+            if dataset and key == dataset.last_asset and assets.is_executable:
+                candidates.append((dataset, repository))
+    return candidates
 
 
 def _chosen(
-    found: Found, name: str | None, prefix: str | None
+    candidates: Candidates, name: str | None, prefix: str | None
 ) -> tuple[Dataset, dg.RepositoryDefinition]:
+    """The one dataset that the command is for. Raises if there is not exactly one."""
+    datasets = [dataset for dataset, _ in candidates]
     if name is None:
-        feeds = [pair for pair in found if isinstance(pair[0].timing, FeedConfig)]
-        matches = (
-            [pair for pair in feeds if pair[0].timing.prefix == prefix]
-            or feeds
-            or found
-        )
-    else:
-        matches = [
-            p
-            for p in found
-            if name in (p[0].name, *(k.to_user_string() for k in p[0].keys))
+        feeds = [
+            dataset for dataset in datasets if isinstance(dataset.timing, FeedConfig)
         ]
-        matches = matches or [pair for pair in found if name in pair[0].assets]
+        with_prefix = [feed for feed in feeds if feed.timing.prefix == prefix]
+        matches = with_prefix or feeds or datasets
+    else:
+        named = [dataset for dataset in datasets if name in _names_of(dataset)]
+        matches = named or [dataset for dataset in datasets if name in dataset.assets]
     if len(matches) == 1:
-        return matches[0]
+        return next(pair for pair in candidates if pair[0] is matches[0])
     fault = f"'{name}' names no one dataset" if name else "There are several datasets"
-    names = ", ".join(sorted(dataset.name for dataset, _ in found))
+    names = ", ".join(sorted(dataset.name for dataset in datasets))
     raise SettingsError(f"{fault}. Name one of: {names}.")
+
+
+def _names_of(dataset: Dataset) -> list[str]:
+    return [dataset.name, *(key.to_user_string() for key in dataset.keys)]

@@ -18,6 +18,8 @@ from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.job import Choice, WorkspaceJob
 from fabric_assets.workspace.tables import Tables
 
+_BYTES_PER_GB = 1e9
+
 
 @dataclass
 class _Copy:
@@ -52,27 +54,17 @@ def pull(
         folder, module, on_fabric=False, choice=Choice(pipeline=pipeline)
     ).job
     optional = [*_filled_by_skipped_activities(needed), *_only_in_models(needed)]
-    for place in dict.fromkeys([*needed.inputs, *optional]):
-        if place.is_table and (version := tables.version(place)):
-            files = logged_files(tables.open(place, version))
-            share = (
-                min(1, rows / max(1, sum(f.rows or 0 for f in files))) if rows else 1
-            )
-            copies.append(
-                _Copy(place, local.of(place), share * sum(f.size for f in files))
-            )
-        elif not place.is_table and (
-            found := _files(site.lakehouse(place.lakehouse), place)
-        ):
-            top = local.lakehouse(place.lakehouse)
-            copies += (_Copy(place, top / file.path, file.size, file) for file in found)
-        elif place in needed.inputs:
-            missing.append(place)
+    for location in dict.fromkeys([*needed.inputs, *optional]):
+        planned = _copies_of(location, tables, local, rows)
+        copies += planned
+        if not planned and location in needed.inputs:
+            missing.append(location)
     copies = list({copy.target: copy for copy in copies}.values())
     new = [copy for copy in copies if replace or not copy.target.exists()]
-    if (size := sum(copy.size for copy in new)) > max_gb * 1e9:
+    size = sum(copy.size for copy in new)
+    if size > max_gb * _BYTES_PER_GB:
         raise SettingsError(
-            f"The inputs have {size / 1e9:.3g} GB, over the limit of {max_gb:g}."
+            f"The inputs have {size / _BYTES_PER_GB:.3g} GB, over the limit of {max_gb:g}."
             " Nothing was copied. Take fewer --rows of each table, or raise --max-gb."
         )
     for number, copy in enumerate(new, 1):
@@ -85,61 +77,93 @@ def pull(
             raise FabricAssetsError(
                 f"Could not copy {copy.place}. {summary(error)}"
             ) from None
-    kept = (
-        f" Kept {len(copies) - len(new)} that were here; --replace replaces them."
-        * (new != copies)
-    )
+    kept = ""
+    if new != copies:
+        kept = (
+            f" Kept {len(copies) - len(new)} that were here; --replace replaces them."
+        )
     out.print(
         f"Copied {len(new)} table(s) and file(s) to {backend.local_onelake}.{kept}"
     )
-    for place in missing:
-        err.print(f"Fabric has no {place}.", style="red")
+    for location in missing:
+        err.print(f"Fabric has no {location}.", style="red")
     return not missing
 
 
 def _filled_by_skipped_activities(job: WorkspaceJob) -> list[Location]:
-    """Those in lakehouses.
+    """The lakehouse tables and files that only activities skipped on this machine fill.
 
     A Warehouse's table is taken only if something here reads it.
     """
-    filled = [place for step in job.steps for place in step.skipped.places(*FILLING)]
-    in_databases = {t.place for t in job.manifest.tables if t.store_type != "Lakehouse"}
+    filled = [
+        location for step in job.steps for location in step.skipped.places(*FILLING)
+    ]
+    in_databases = {
+        table.place for table in job.manifest.tables if table.store_type != "Lakehouse"
+    }
     return [
-        place
-        for place in filled
-        if place not in in_databases and place not in job.writers
+        location
+        for location in filled
+        if location not in in_databases and location not in job.writers
     ]
 
 
 def _only_in_models(job: WorkspaceJob) -> list[Location]:
     """The lakehouse tables that a checked model uses, and that nothing in the folder fills."""
     used = (table.place for model in job.checked_models for table in model.direct_lake)
-    unfilled = (place for place in used if place not in job.manifest.lineage.into)
+    unfilled = (
+        location for location in used if location not in job.manifest.lineage.into
+    )
     return [
-        place
-        for place in unfilled
-        if job.manifest.table_at[place].store_type == "Lakehouse"
+        location
+        for location in unfilled
+        if job.manifest.table_at[location].store_type == "Lakehouse"
     ]
 
 
-def _files(lakehouse: Lakehouse, place: Location) -> list[File]:
-    beside = (
-        lakehouse.children(place.path.rpartition("/")[0])[1]
-        if "/" in place.path
-        else []
-    )
-    found = [file for file in beside if file.path == place.path] or lakehouse.walk(
-        place.path
-    )
+def _copies_of(
+    location: Location, tables: Tables, local: Folders, rows: int | None
+) -> list[_Copy]:
+    """One copy for a table, one for each file of a folder, and none if Fabric lacks it."""
+    if not location.is_table:
+        files = _files(tables.open_lakehouse(location.lakehouse), location)
+        return [
+            _Copy(
+                location,
+                local.lakehouse(location.lakehouse) / file.path,
+                file.size,
+                file,
+            )
+            for file in files
+        ]
+
+    version = tables.version(location)
+    if not version:
+        return []
+    data_files = logged_files(tables.open(location, version))
+    share = 1.0
+    if rows:
+        total_rows = sum(file.rows or 0 for file in data_files)
+        share = min(1, rows / max(1, total_rows))
+    size = share * sum(file.size for file in data_files)
+    return [_Copy(location, local.of(location), size)]
+
+
+def _files(lakehouse: Lakehouse, location: Location) -> list[File]:
+    """The file at that location, or the files under it, except for our own state."""
+    files = []
+    if "/" in location.path:
+        _, siblings = lakehouse.children(location.path.rpartition("/")[0])
+        files = [file for file in siblings if file.path == location.path]
     return [
-        f
-        for f in found
-        if not f.path.startswith(STATE) and ".." not in f.path.split("/")
+        file
+        for file in files or lakehouse.walk(location.path)
+        if not file.path.startswith(STATE) and ".." not in file.path.split("/")
     ]
 
 
 def _copy(copy: _Copy, tables: Tables, rows: int | None) -> None:
-    """It appears whole, or not at all."""
+    """Copies a file or a table, so that it appears whole or not at all."""
     source = tables.open_lakehouse(copy.place.lakehouse)
     copy.target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(
@@ -150,9 +174,9 @@ def _copy(copy: _Copy, tables: Tables, rows: int | None) -> None:
             with draft.open("wb") as stream:
                 stream.writelines(source.store.get(copy.file.path))
         elif version := tables.version(copy.place):
-            found = scan(tables.open(copy.place, version), source.options())
+            frame = scan(tables.open(copy.place, version), source.options())
             write_deltalake(
-                draft, (found.head(rows) if rows else found).collect_batches()
+                draft, (frame.head(rows) if rows else frame).collect_batches()
             )
         if copy.target.is_dir():
             copy.target.rename(Path(scratch, "old"))

@@ -24,7 +24,7 @@ from fabric_assets.engines.owner import HOST_TAG, this_host
 from fabric_assets.errors import FabricAssetsError, SettingsError
 from fabric_assets.lakehouse.days import NO_DAY, days_between, grouped, name_days
 from fabric_assets.lakehouse.files import SAMPLE
-from fabric_assets.publish.attempts import DayRecord, Figures
+from fabric_assets.publish.attempts import Attempt, DayRecord, Figures
 from fabric_assets.sales.inputs.preview import name_cell
 from fabric_assets.steps import sample_runs
 from fabric_assets.steps.dataset import COMMAND_TAG, PLANNED_TAG, RunConfig, range_tags
@@ -33,36 +33,55 @@ from fabric_assets.steps.metadata import name_totals
 
 @dataclass
 class Summary:
+    """What the runs of one command did, by day."""
+
     records: dict[str, DayRecord] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     interrupted: bool = False
 
+    def add_attempt(self, attempt: Attempt) -> None:
+        self.records |= attempt.days
+        note_by_day = {}
+        for day, record in attempt.days.items():
+            if record.error:
+                self.failed[day] = record.error
+            note = " ".join(filter(None, [record.note, *record.warnings.values()]))
+            if note:
+                note_by_day[day] = note
+        self.notes += grouped(note_by_day)
+        if attempt.rejects:
+            self.notes.append(f"Rejected rows are kept in {attempt.rejects}.")
+
 
 class ProgressPrinter(logging.Handler):
+    """A log handler that shows a run's own messages, without Dagster's events."""
+
     def __init__(self, show: Callable[[str], None]) -> None:
         super().__init__()
         self._show = show
 
     def emit(self, record: logging.LogRecord) -> None:
         message = getattr(record, "dagster_meta", {}).get("orig_message", "")
+        is_event = bool(getattr(record, "dagster_event", None))
         if "blocked by limit" in message:
             self._show("Waiting for another Spark run to finish.")
-        elif record.levelno == logging.INFO and not getattr(
-            record, "dagster_event", None
-        ):
+        elif record.levelno == logging.INFO and not is_event:
             self._show(message)
 
 
 def _refusal(result: dg.ExecuteInProcessResult) -> str | None:
     """The message of a step that failed with no day at fault."""
     failures = (
-        e.step_failure_data.user_failure_data for e in result.get_step_failure_events()
+        event.step_failure_data.user_failure_data
+        for event in result.get_step_failure_events()
     )
     return next((failure.description for failure in failures if failure), None)
 
 
 class Executor:
+    """Runs a dataset's Dagster jobs in this process."""
+
     def __init__(
         self, target: CommandTarget, days: list[str], show: Callable[[str], None]
     ) -> None:
@@ -88,15 +107,16 @@ class Executor:
         config: Mapping[str, Any],
         assets: list[dg.AssetKey] | None = None,
     ) -> dg.ExecuteInProcessResult:
+        run_config = {"ops": {op: {"config": config}}, "loggers": {"console": {}}}
+        day_tags = range_tags(days) if self._dataset.is_daily else {}
         with lasting_connections(self._instance):
-            return job_with_logger(
-                self._target.repository, job, self._logger
-            ).execute_in_process(
-                {"ops": {op: {"config": config}}, "loggers": {"console": {}}},
+            definition = job_with_logger(self._target.repository, job, self._logger)
+            return definition.execute_in_process(
+                run_config,
                 self._instance,
                 raise_on_error=False,
                 asset_selection=assets,
-                tags=(range_tags(days) if self._dataset.is_daily else {}) | self._tags,
+                tags=day_tags | self._tags,
             )
 
     def materialise(
@@ -107,43 +127,40 @@ class Executor:
         *,
         rebuilds: bool,
     ) -> None:
+        """Runs the dataset for these days, and adds what happened to `summary`."""
         dataset = self._dataset
-        assets = dataset.keys[1:] if rebuilds else None if dataset.job else dataset.keys
+        if rebuilds:
+            assets = dataset.keys[1:]  # all but the raw rows
+        elif dataset.job:
+            assets = None  # the job has its own selection
+        else:
+            assets = dataset.keys
         result = self._execute(dataset.job, dataset.name, days, config, assets)
+        self._add_failures(result, days, summary)
+
+        with suppress(FabricAssetsError):  # its cause is among the failures
+            lakehouse = self._target.spark.open_lakehouse()
+            store = dataset.find_store(lakehouse, self._instance)
+            for attempt in store.attempts.covering(days):
+                if attempt.run_id == result.run_id:
+                    summary.add_attempt(attempt)
+
+    def _add_failures(
+        self, result: dg.ExecuteInProcessResult, days: list[str], summary: Summary
+    ) -> None:
         if not result.success:
-            found = causes(self._instance, result.dagster_run, dataset)
-            summary.failed |= found or dict.fromkeys(
-                days, _refusal(result) or "The run was stopped."
-            )
+            cause_by_day = causes(self._instance, result.dagster_run, self._dataset)
+            if not cause_by_day:
+                cause = _refusal(result) or "The run was stopped."
+                cause_by_day = dict.fromkeys(days, cause)
+            summary.failed |= cause_by_day
         for event in result.get_step_failure_events():
             data = event.step_failure_data
-            summary.interrupted |= bool(
-                data.error_source and data.error_source.value == "INTERRUPT"
-            )
+            if data.error_source and data.error_source.value == "INTERRUPT":
+                summary.interrupted = True
             facts = data.user_failure_data.metadata if data.user_failure_data else {}
             cells = getattr(facts.get("bad_values"), "records", ())
             summary.notes += [f"  {name_cell(record.data)}" for record in cells]
-        with suppress(FabricAssetsError):  # its cause is among the failures
-            store = dataset.find_store(
-                self._target.spark.open_lakehouse(), self._instance
-            )
-            for attempt in store.attempts.covering(days):
-                if attempt.run_id == result.run_id:
-                    summary.records |= attempt.days
-                    summary.failed |= {
-                        day: r.error for day, r in attempt.days.items() if r.error
-                    }
-                    notes = {
-                        day: " ".join(filter(None, [r.note, *r.warnings.values()]))
-                        for day, r in attempt.days.items()
-                    }
-                    summary.notes += grouped(
-                        {day: note for day, note in notes.items() if note}
-                    )
-                    if attempt.rejects:
-                        summary.notes.append(
-                            f"Rejected rows are kept in {attempt.rejects}."
-                        )
 
     def trial(
         self, days: list[str], sample: float
@@ -176,11 +193,11 @@ def run_days(
     *,
     rebuilds: bool = False,
 ) -> bool:
+    """Runs a dataset for a range of days and prints the totals. Returns whether all passed."""
     dataset = target.dataset
     timing = target.dataset.timing
-    if (
-        sample or rebuilds or options.keys() - RunConfig.model_fields.keys()
-    ) and not target.is_feed:
+    feed_options = options.keys() - RunConfig.model_fields.keys()
+    if (sample or rebuilds or feed_options) and not target.is_feed:
         raise SettingsError(
             f"That is for a sales feed, and {dataset.name} is a notebook."
         )
@@ -214,7 +231,7 @@ def run_days(
             executor.materialise(chunk, options, summary, rebuilds=rebuilds)
             if summary.interrupted:
                 break
-    _show_totals(summary.records, 6 if target.is_feed else 3)
+    _show_totals(summary.records, is_feed=target.is_feed)
     for line in grouped(summary.failed, limit=len(summary.failed)):
         err.print(line, style="red")
     for note in summary.notes:
@@ -223,9 +240,13 @@ def run_days(
 
 
 def checked_days(settings: Timing, first: date | None, last: date | None) -> list[str]:
+    """The days from `first` to `last`, by default yesterday. Raises if they cannot be run."""
     today = settings.now().date()
     newest = today if settings.refresh_today else today - timedelta(1)
-    last = last or max(today - timedelta(1), min(first or date.min, newest))
+    if last is None:
+        # Yesterday, unless the range starts today and today may be run.
+        yesterday = today - timedelta(days=1)
+        last = max(yesterday, min(first or date.min, newest))
     first = first or last
     if max(first, last) > newest:
         raise SettingsError(
@@ -248,33 +269,42 @@ def show_progress(status: Status, message: str) -> None:
         err.print(message)
 
 
-def _show_totals(records: Mapping[str, DayRecord], width: int) -> None:
-    def row(label: str, status: str, days: list[Figures]) -> tuple[object, ...]:
-        totals: dict[str, Decimal] = defaultdict(Decimal)
-        for figures in days:
-            for currency, total in figures.totals.items():
-                totals[currency] += total
-        columns = [[f.rows, f.rejected, f.counts.get("orders")] for f in days]
-        sums = [
-            None if None in found else sum(filter(None, found))
-            for found in zip(*columns, strict=True)
-        ]
-        return (label, status, *(sums or [0, 0, 0]), name_totals(totals))
-
+def _show_totals(records: Mapping[str, DayRecord], *, is_feed: bool) -> None:
+    """Prints a row for each day, and the sum of those that succeeded."""
+    if not records:
+        return
     rows = [
-        row(day, record.status, [record.figures])
+        _totals_row(day, record.status, [record.figures])
         for day, record in sorted(records.items())
     ]
     if len(rows) > 1:
-        good = [
+        succeeded = [
             record.figures
             for record in records.values()
             if record.status == "succeeded"
         ]
-        rows.append(row("All", f"{len(good)} of {len(records)}", good))
-    if rows:
-        header = ("Day", "Status", "Rows", "Rejected", "Orders", "Total")
-        print_table(header[:width], (found[:width] for found in rows))
+        rows.append(
+            _totals_row("All", f"{len(succeeded)} of {len(records)}", succeeded)
+        )
+    header = ["Day", "Status", "Rows"]
+    if is_feed:
+        header += ["Rejected", "Orders", "Total"]
+    print_table(header, (row[: len(header)] for row in rows))
+
+
+def _totals_row(label: str, status: str, days: list[Figures]) -> tuple[object, ...]:
+    totals: dict[str, Decimal] = defaultdict(Decimal)
+    for figures in days:
+        for currency, total in figures.totals.items():
+            totals[currency] += total
+    rows = _sum_if_known([figures.rows for figures in days])
+    rejected = _sum_if_known([figures.rejected for figures in days])
+    orders = _sum_if_known([figures.counts.get("orders") for figures in days])
+    return (label, status, rows, rejected, orders, name_totals(totals))
+
+
+def _sum_if_known(counts: list[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))
 
 
 def _show_trial(figures: Mapping[str, object], fault: str | None) -> bool:

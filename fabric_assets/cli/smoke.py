@@ -6,6 +6,7 @@ Each probe says what it saw, or raises with what was wrong.
 import logging
 import tempfile
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -68,10 +69,13 @@ _ODD_COPIES = {
 }
 
 _QUIET = dg.LoggerDefinition(lambda _: logging.Logger("quiet", logging.CRITICAL))
+_DATE_LENGTH = len("2025-01-01")
 
 
 @dataclass
 class TrialFeed:
+    """A sales feed under a random prefix, on which the probes work."""
+
     spark: FabricSparkResource
     instance: dg.DagsterInstance
 
@@ -121,15 +125,17 @@ class TrialFeed:
             {"loggers": {"quiet": {}}},
             self.instance,
             raise_on_error=False,
-            tags=range_tags(sorted({name[:10] for name in files})),
+            tags=range_tags(sorted({name[:_DATE_LENGTH] for name in files})),
         )
         if not result.success:
-            found = causes(
+            cause_by_day = causes(
                 self.instance, result.dagster_run, sales_dataset(self.settings)
             )
-            raise FabricAssetsError(" ".join(grouped(found)))
+            raise FabricAssetsError(" ".join(grouped(cause_by_day)))
 
     def in_a_step(self, work: Callable[[dg.OpExecutionContext], str]) -> str:
+        """Runs `work` inside a Dagster step, and returns its result."""
+
         @dg.op
         def probe(context: dg.OpExecutionContext) -> str:
             with dagster_errors():
@@ -143,7 +149,7 @@ class TrialFeed:
         return str(result.output_for_node("probe"))
 
     def notebooks(self) -> list[FabricItem]:
-        """Those that the probes have made, as copies or not."""
+        """The notebooks that the probes have made in the workspace, as copies or not."""
         listed = self.spark.connect().workspace.items("Notebook")
         return [item for item in listed if item.display_name.startswith(self.prefix)]
 
@@ -174,16 +180,14 @@ class TrialFeed:
         return outcomes[0]
 
     def remove(self) -> str:
+        """Deletes the tables, files, notebooks and pipeline that the probes have made."""
         lakehouse = self.feed.lakehouse
         workspace = self.spark.connect().workspace
         folders = [f"Files/{self.prefix}", *(table.folder for table in self.tables)]
         folders += [f"{lakehouse.tables}/{self.prefix}_{name}" for name in _GRAPH]
-        folders += [f for f in lakehouse.children(STATE)[0] if f"/{self.prefix}_" in f]
-        folders += [
-            f
-            for f in lakehouse.children(f"{STATE}/notes")[0]
-            if f"/{self.prefix}_" in f
-        ]
+        for parent in (STATE, f"{STATE}/notes"):
+            children, _ = lakehouse.children(parent)
+            folders += [child for child in children if f"/{self.prefix}_" in child]
         for folder in folders:
             lakehouse.delete_folder(folder)
             # Spark's Delta leaves an empty folder within a table's log.
@@ -209,6 +213,7 @@ _AWKWARD: dict[str, Value] = {
 
 
 def probes(trial: TrialFeed) -> Iterator[Probe]:
+    """Yields each probe with its name, in the order in which they must run."""
     in_order: dict[str, Callable[[TrialFeed], str]] = {
         "Two days of two files": _two_days,
         "A name with a space": _name_with_a_space,
@@ -237,9 +242,9 @@ def probes(trial: TrialFeed) -> Iterator[Probe]:
     )
 
     def endpoint(table: Table) -> str:
-        found = refresh()[table.name]
-        _require(bool(found.is_readable), found.detail)
-        return found.detail
+        status = refresh()[table.name]
+        _require(bool(status.is_readable), status.detail)
+        return status.detail
 
     for table in trial.tables:
         name = table.name.removeprefix(f"{trial.prefix}_")
@@ -253,25 +258,21 @@ def _require(holds: bool, fault: str) -> None:
 
 
 def _publishes(trial: TrialFeed, amounts: dict[str, list[str]]) -> str:
-    """Takes each file's amounts.
+    """Publishes files with these amounts, and checks each day's total in both tables."""
+    files = {}
+    total_by_day: dict[str, Decimal] = defaultdict(Decimal)
+    for name, sales in amounts.items():
+        day = name[:_DATE_LENGTH]
+        lines = [
+            f"{day},{name} {number},{amount}\n" for number, amount in enumerate(sales)
+        ]
+        files[name] = _HEADER + "".join(lines)
+        total_by_day[day] += sum(map(Decimal, sales))
+    trial.publish(files)
 
-    Both tables must then hold exactly these for the files' days.
-    """
-    trial.publish(
-        {
-            name: (
-                _HEADER
-                + "".join(f"{name[:10]},{name} {n},{a}\n" for n, a in enumerate(sales))
-            )
-            for name, sales in amounts.items()
-        }
-    )
     held = trial.feed.published_days()
     totals = []
-    for day in sorted({name[:10] for name in amounts}):
-        total = sum(
-            Decimal(a) for name in amounts if name[:10] == day for a in amounts[name]
-        )
+    for day, total in sorted(total_by_day.items()):
         _require(bool(held.published(day)), f"{day} is not published.")
         for table, column in (
             (trial.feed.raw, "amount"),
@@ -280,9 +281,10 @@ def _publishes(trial: TrialFeed, amounts: dict[str, list[str]]) -> str:
             rows = trial.spark.read_table(table.name).filter(
                 pl.col(DAY) == date.fromisoformat(day)
             )
-            found = rows.select(pl.col(column).sum()).collect().item()
+            actual = rows.select(pl.col(column).sum()).collect().item()
             _require(
-                found == total, f"{table.name} has {found} for {day}, and not {total}."
+                actual == total,
+                f"{table.name} has {actual} for {day}, and not {total}.",
             )
         totals.append(f"{total} on {day}")
     return f"published {' and '.join(totals)}"
@@ -296,7 +298,7 @@ def _two_days(trial: TrialFeed) -> str:
         "02_b": ["5000", "-6"],
     }
     return _publishes(
-        trial, {f"2025-01-{name}.csv": found for name, found in sales.items()}
+        trial, {f"2025-01-{name}.csv": amounts for name, amounts in sales.items()}
     )
 
 
@@ -366,7 +368,7 @@ def _cancel(trial: TrialFeed) -> str:
             try:
                 job.run(notebook, {}, trial.spark.compute)
             except JobTimedOut:
-                statuses = [found.status for found in job.runnable.jobs()]
+                statuses = [listed.status for listed in job.runnable.jobs()]
                 _require(
                     statuses == ["Cancelled"], f"The job is {', '.join(statuses)}."
                 )
@@ -377,7 +379,10 @@ def _cancel(trial: TrialFeed) -> str:
 
 
 def _parameters(trial: TrialFeed, *, in_place: bool) -> str:
-    """A deployed notebook gets awkward text as base64; one that is run in place gets it as is."""
+    """Checks that awkward parameters reach a notebook unchanged.
+
+    A deployed notebook gets them as base64. One that runs in place gets them as they are.
+    """
     names = ", ".join(_AWKWARD)
     cells = (
         Cell("\n".join(f"{name} = None" for name in _AWKWARD), "parameters"),
@@ -405,7 +410,8 @@ def _graph(trial: TrialFeed) -> str:
     with tempfile.TemporaryDirectory() as folder:
         for name, rows in _GRAPH.items():
             code = f"{rows.format(prefix=prefix)}.write.saveAsTable('{prefix}_{name}')"
-            (item := Path(folder, f"{prefix}_{name}.Notebook")).mkdir()
+            item = Path(folder, f"{prefix}_{name}.Notebook")
+            item.mkdir()
             (item / "notebook-content.ipynb").write_text(
                 Notebook(name, (Cell(code),)).source
             )
@@ -456,7 +462,8 @@ def _in_place(trial: TrialFeed) -> str:
     )
     item_id = trial.add_notebook(own)
     with tempfile.TemporaryDirectory() as folder:
-        (item := Path(folder, f"{own.name}.Notebook")).mkdir()
+        item = Path(folder, f"{own.name}.Notebook")
+        item.mkdir()
         (item / "notebook-content.ipynb").write_text(own.source)
         project = Project.load(Path(folder))
         notebook = project.folder.notebook(project.item(own.name))
@@ -472,7 +479,10 @@ def _in_place(trial: TrialFeed) -> str:
 
 
 def _error_in_driver_log(trial: TrialFeed) -> str:
-    """In place, only this shows the failure of a notebook that Fabric calls Completed."""
+    """Checks that a failed notebook leaves its traceback in the driver's log.
+
+    In place, only this shows the failure of a notebook that Fabric calls Completed.
+    """
     notebook = Notebook(
         f"{trial.prefix}_fails", (Cell("raise KeyError('on purpose')"),)
     )

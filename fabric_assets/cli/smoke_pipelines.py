@@ -91,11 +91,10 @@ class TrialPipeline:
         workspace.finish(
             workspace.transport.request("POST", path, body=body, repeatable=False)
         )
-        if place := first_difference(
-            _CONTENT, pipeline_content(workspace, self.name), {}, {}
-        ):
+        returned = pipeline_content(workspace, self.name)
+        if difference := first_difference(_CONTENT, returned, {}, {}):
             raise FabricAssetsError(
-                f"Fabric gives it back changed at {place}, so only git can confirm a"
+                f"Fabric gives it back changed at {difference}, so only git can confirm a"
                 " version."
             )
         return "it came back as it was sent"

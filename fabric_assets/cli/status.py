@@ -74,11 +74,8 @@ def show_status(target: CommandTarget) -> None:
         out.print(line, style="red")
     held = store.published_days()
     days = days_between(settings.start_date, settings.now().date() - timedelta(1))
-    missing = [
-        day
-        for day in (days if target.dataset.is_daily else [NO_DAY])
-        if not held.published(day)
-    ]
+    expected = days if target.dataset.is_daily else [NO_DAY]
+    missing = [day for day in expected if not held.published(day)]
     out.print(f"Missing: {name_spans(missing) or 'none'}")
     if made_up := [day for day, entry in held.source.items() if entry.is_sample]:
         out.print(f"Made from sample data: {name_spans(made_up)}")
@@ -93,21 +90,24 @@ def show_status(target: CommandTarget) -> None:
 
 
 def _outcome(attempt: Attempt) -> str:
+    """The status of the attempt's days, with counts if they differ: "2 succeeded, 1 failed"."""
     counts = Counter(day.status for day in attempt.days.values())
-    return ", ".join(
-        f"{n} {status}" if len(counts) > 1 else status for status, n in counts.items()
-    )
+    if len(counts) == 1:
+        return next(iter(counts))
+    return ", ".join(f"{count} {status}" for status, count in counts.items())
 
 
 def _show_figures(ended: list[Attempt]) -> None:
     if not ended:
         return
     good = [
-        attempt for attempt in ended if not any(d.error for d in attempt.days.values())
+        attempt
+        for attempt in ended
+        if not any(day.error for day in attempt.days.values())
     ]
     out.print(f"\nLast {len(ended)} run(s): {len(good) / len(ended):.0%} succeeded.")
     # Runs that needed no Spark say nothing about compute.
-    if seconds := [a.seconds or 0 for a in ended if a.job_token]:
+    if seconds := [attempt.seconds or 0 for attempt in ended if attempt.job_token]:
         out.print(
             f"Duration with Spark: typical {median(seconds):.0f} s, worst"
             f" {max(seconds):.0f} s."
@@ -115,6 +115,7 @@ def _show_figures(ended: list[Attempt]) -> None:
 
 
 def _show_stale_days(feed: Feed) -> None:
+    """Prints the published days whose input or settings have changed since."""
     settings = feed.settings
     held = feed.published_days()
     published = sorted(filter(held.published, held.source))
@@ -139,11 +140,13 @@ def _show_stale_days(feed: Feed) -> None:
     _offer(f"run{name}", "Published under other settings", stale)
     if settings.groups:
         groups = {
-            d: list(Counting.of(e).groups)
-            for d, e in held.ledgers[feed.breakdown.name].items()
+            day: list(Counting.of(entry).groups)
+            for day, entry in held.ledgers[feed.breakdown.name].items()
         }
         behind = [
-            d for d in published if groups.get(d) != settings.groups or held.behind(d)
+            day
+            for day in published
+            if groups.get(day) != settings.groups or held.behind(day)
         ]
         _offer(
             f"rebuild{name}",
@@ -153,6 +156,7 @@ def _show_stale_days(feed: Feed) -> None:
 
 
 def _offer(command: str, label: str, days: list[str]) -> None:
+    """Prints the days, and the command that redoes each span of them."""
     if days:
         out.print(f"{label}: {name_spans(days)}. To redo them:")
     for span in consecutive(days):

@@ -65,10 +65,7 @@ def check(workspace: Workspace, names: Sequence[str]) -> bool:
             warning=summary_of([gap for gap in gaps if not gap.is_certain]),
         )
         outcomes.append((model.name, SOURCES_EXIST, outcome))
-    rows = [
-        (t, n, "failed" if o.fault else "warning" if o.warning else "passed")
-        for t, n, o in outcomes
-    ]
+    rows = [(table, name, _result_of(outcome)) for table, name, outcome in outcomes]
     print_table(("Table", "Check", "Result"), rows)
     for _, _, outcome in outcomes:
         if outcome.fault or outcome.warning:
@@ -81,24 +78,34 @@ def check(workspace: Workspace, names: Sequence[str]) -> bool:
     return not any(outcome.fault for _, _, outcome in outcomes)
 
 
+def _result_of(outcome: CheckOutcome) -> str:
+    if outcome.fault:
+        return "failed"
+    return "warning" if outcome.warning else "passed"
+
+
 def query(workspace: Workspace, text: str) -> None:
+    """Runs SQL on the workspace's local tables, and prints the first rows."""
     from deltalake import DeltaTable
 
     assert isinstance(workspace.site, LocalSite)
     folders = tables_in_onelake(workspace.site.onelake)
 
     def find(parts: list[str]) -> pl.LazyFrame:
-        """`dbo` may be left out or added, and so may all but a name that only one table has."""
+        """The table that a query's dotted name means.
+
+        `dbo` may be left out or added. The last parts suffice if only one table has them.
+        """
         key = [part.lower() for part in parts]
         spellings = [
             key,
             [key[0], "dbo", *key[1:]],
             [part for part in key if part != "dbo"],
         ]
-        names = [name for name in map(table_name, spellings) if name in folders][:1]
-        names = names or [
-            name for name in folders if name.endswith(f".{table_name(key)}")
-        ]
+        for name in map(table_name, spellings):
+            if name in folders:
+                return scan(DeltaTable(folders[name]), {})
+        names = [name for name in folders if name.endswith(f".{table_name(key)}")]
         if len(names) != 1:
             raise unknown("one local table named", table_name(key), folders)
         return scan(DeltaTable(folders[names[0]]), {})

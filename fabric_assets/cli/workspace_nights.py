@@ -30,7 +30,10 @@ class _Row:
 
 
 def show_nights(records: WorkspaceRecords, *, on_fabric: bool) -> None:
-    """Those of the job's own runs. Only Fabric's core-seconds say anything of cost."""
+    """Prints the last nights that the job itself ran.
+
+    Core-seconds are shown only on Fabric, where they say something of cost.
+    """
     open_night = records.nights.open()
     rows = [
         _row_of_night(night, attempts, is_under_way=night == open_night)
@@ -47,60 +50,68 @@ def _row_of_night(
     night: Night, attempts: Sequence[TaskAttempt], *, is_under_way: bool
 ) -> _Row:
     seconds_by_step: dict[str, float] = {}
-    for one in attempts:
-        if one.attempt.notebook and one.has_run:
-            seconds_by_step |= one.facts.slowest or {
-                one.attempt.notebook: one.attempt.seconds or 0
+    for entry in attempts:
+        if entry.attempt.notebook and entry.has_run:
+            seconds_by_step |= entry.facts.slowest or {
+                entry.attempt.notebook: entry.attempt.seconds or 0
             }
-    start = min(one.attempt.start_time for one in attempts)
+    start = min(entry.attempt.start_time for entry in attempts)
     ends = [
-        one.attempt.end_time for one in attempts if one.attempt.end_time and one.has_run
+        entry.attempt.end_time
+        for entry in attempts
+        if entry.attempt.end_time and entry.has_run
     ]
+    seconds = None
+    if ends and not is_under_way:
+        seconds = round((max(ends) - start).total_seconds(), 1)
     costs = [
-        one.attempt.core_seconds
-        for one in attempts
-        if one.attempt.core_seconds is not None
+        entry.attempt.core_seconds
+        for entry in attempts
+        if entry.attempt.core_seconds is not None
     ]
     return _Row(
-        start,
-        night.day,
-        "running" if is_under_way else _outcome_of(attempts),
-        (
-            round((max(ends) - start).total_seconds(), 1)
-            if ends and not is_under_way
-            else None
-        ),
-        seconds_by_step,
-        round(sum(costs)) if costs else None,
+        start=start,
+        day=night.day,
+        outcome="running" if is_under_way else _outcome_of(attempts),
+        seconds=seconds,
+        seconds_by_step=seconds_by_step,
+        core_seconds=round(sum(costs)) if costs else None,
     )
 
 
 def _outcome_of(attempts: Sequence[TaskAttempt]) -> str:
-    """By each step's last attempt, so that one that passed on a retry does not count as failed."""
+    """A night's outcome, such as "failed: Silver".
+
+    Only each step's last attempt counts, so one that passed on a retry has not failed.
+    """
     last = {
-        one.attempt.notebook or f"check of {one.attempt.tables[0]}": one
-        for one in attempts
+        entry.attempt.notebook or f"check of {entry.attempt.tables[0]}": entry
+        for entry in attempts
     }
     for status, outcome in [
         ("failed", "failed"),
         ("cancelled", "stopped"),
         ("waited", "not run"),
     ]:
-        if names := [name for name, one in last.items() if one.record.status == status]:
+        if names := [
+            name for name, entry in last.items() if entry.record.status == status
+        ]:
             return f"{outcome}: {names[0]}"
     return "succeeded"
 
 
 def show_watched_nights(workspace: Workspace, step: Step) -> None:
-    """Fabric's own list gives the runs.
+    """Prints the last runs of a watched pipeline.
 
-    Only Dagster's history knows how their checks went.
+    Fabric's own list gives the runs. Only Dagster's history knows how their checks went.
     """
     rows = []
     with open_instance() as instance:
         for run in reversed(runs_of(workspace.fabric, step.name)[-_NIGHTS_SHOWN:]):
             activities = run.activities(workspace.fabric)
-            failed = [one.name for one in activities if one.status == "Failed"]
+            failed = [
+                activity.name for activity in activities if activity.status == "Failed"
+            ]
             if run.has_succeeded:
                 outcome = _outcome_of_checks(instance, run.id)
             elif run.status == "Failed":
@@ -117,15 +128,12 @@ def show_watched_nights(workspace: Workspace, step: Step) -> None:
 
 
 def _outcome_of_checks(instance: dg.DagsterInstance, run_id: str) -> str:
+    """The outcome of a completed Fabric run, by the Dagster run that recorded it."""
     recordings = find_runs(instance, dg.RunsFilter(tags={RUN_TAG: run_id}))
-    if (
-        not (recordings and recordings[0].is_finished)
-        or UNREAD_TAG in recordings[0].tags
-    ):
+    latest = recordings[0] if recordings else None
+    if latest is None or not latest.is_finished or UNREAD_TAG in latest.tags:
         return "completed, not checked"
-    return (
-        "succeeded" if recordings[0].is_success else "completed, and failed its checks"
-    )
+    return "succeeded" if latest.is_success else "completed, and failed its checks"
 
 
 def _show(title: str, rows: Sequence[_Row]) -> None:

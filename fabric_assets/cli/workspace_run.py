@@ -79,7 +79,7 @@ class WorkspaceRunOptions:
 def run_workspace(
     folder: Path, options: WorkspaceRunOptions, *, lists_the_rest: bool = True
 ) -> bool:
-    """Whether all passed.
+    """Runs a folder's job, prints what happened, and returns whether all passed.
 
     Raises ChoiceNeeded if nothing ran because the user must choose.
     """
@@ -135,7 +135,7 @@ def run_apart(
 
 
 def _ask(status: Status, prompt: str) -> str:
-    """For the debugger. The spinner would write over the user's typing."""
+    """Reads a line for the debugger, after stopping the spinner that would write over it."""
     status.stop()
     out.print(prompt, end="")
     return input()
@@ -207,6 +207,7 @@ class _Runner:
                 break
 
     def _days(self) -> list[str]:
+        """The days to run. With `--resume` and no range, those that are unfinished."""
         workspace = self._workspace
         options = self._options
         is_named = options.first or options.last
@@ -217,7 +218,9 @@ class _Runner:
             days = sorted(
                 {*unfinished_days(workspace, self._records), *self._named_days}
             )
-            return days if workspace.dataset.is_daily else [NO_DAY] * bool(days)
+            if days and not workspace.dataset.is_daily:
+                return [NO_DAY]
+            return days
         if workspace.dataset.is_daily:
             self._named_days = checked_days(
                 workspace.timing, options.first, options.last
@@ -226,6 +229,7 @@ class _Runner:
         return [NO_DAY]
 
     def _steps_to_run(self) -> list[Step]:
+        """The steps that we start, without set-up steps that have already succeeded."""
         return [
             step
             for step in self._workspace.job.started_steps
@@ -263,6 +267,7 @@ class _Runner:
                 yield day, remainder
 
     def _execute(self, day: str, remainder: Remainder | None) -> dg.DagsterRun:
+        """Runs one night as one Dagster run, and keeps its id and its faults."""
         tags = {"dagster/max_retries": "0", COMMAND_TAG: "true", HOST_TAG: this_host()}
         if self._options.force:
             tags[FORCE_TAG] = "true"
@@ -275,11 +280,8 @@ class _Runner:
             tags[LAST_DAY_TAG] = max(self._named_days, default=day)
         selection = self._selection(remainder) if remainder else {}
         result: dg.ExecuteInProcessResult | dg.JobExecutionResult
-        if (
-            self._options.on_fabric
-            and len(self._workspace.job.steps) > 1
-            and not remainder
-        ):
+        has_several_steps = len(self._workspace.job.steps) > 1
+        if self._options.on_fabric and has_several_steps and not remainder:
             result = dg.execute_job(
                 self._in_processes(), self._instance, _RUN_CONFIG, tags
             )
@@ -295,10 +297,13 @@ class _Runner:
         self._run_ids.append(result.run_id)
         failures = result.get_step_failure_events()
         faults = [_traceback_of(event) + _message_of(event) for event in failures]
-        self.faults += faults or ([] if result.success else ["The run was stopped."])
+        if not faults and not result.success:
+            faults = ["The run was stopped."]
+        self.faults += faults
         return result.dagster_run
 
     def _in_processes(self) -> Any:
+        """The job in a form that each step's own process can build again."""
         options = self._options
         resource = type(self._workspace.site.spark)
         folder = str(self._workspace.job.project.folder.path)
@@ -307,6 +312,7 @@ class _Runner:
         return dg.build_reconstructable_job(__name__, job_on_fabric.__name__, arguments)
 
     def _selection(self, remainder: Remainder) -> dict[str, Any]:
+        """The assets and checks of what is left of a night, as arguments of `get_subset`."""
         workspace = self._workspace
         specs = workspace.specs
         owned = [
@@ -327,6 +333,7 @@ class _Runner:
         return {"asset_selection": assets, "asset_check_selection": keys}
 
     def report(self) -> bool:
+        """Prints the attempts and the faults, and returns whether all passed."""
         attempts = (
             self._records.attempts_of_runs(self._run_ids, ()) if self._run_ids else []
         )

@@ -23,51 +23,54 @@ _ATTEMPTS_SHOWN = 10  # of each notebook
 
 def show_attempts(workspace: Workspace, attempts: Sequence[Attempt]) -> None:
     """A line for each table of each notebook's attempt, then the warnings."""
-    found = [TaskAttempt(attempt) for attempt in attempts]
+    entries = [TaskAttempt(attempt) for attempt in attempts]
     checks = {
-        (one.attempt.tables[0], one.day): one
-        for one in found
-        if not one.attempt.notebook
+        (entry.attempt.tables[0], entry.day): entry
+        for entry in entries
+        if not entry.attempt.notebook
     }
     # What only waited was recorded last, and belongs at its place in the night.
     positions = {
         step.name: position for position, step in enumerate(workspace.job.steps)
     }
     notebooks = sorted(
-        (one for one in found if one.attempt.notebook),
-        key=lambda one: (
-            one.day,
-            positions.get(one.attempt.notebook or "", 0),
-            one.attempt.id,
+        (entry for entry in entries if entry.attempt.notebook),
+        key=lambda entry: (
+            entry.day,
+            positions.get(entry.attempt.notebook or "", 0),
+            entry.attempt.id,
         ),
     )
     rows: list[tuple[object, ...]] = []
-    for one in notebooks:
-        seconds = one.attempt.seconds if one.has_run else None
+    for entry in notebooks:
+        seconds = entry.attempt.seconds if entry.has_run else None
         lead: tuple[object, ...] = (
-            one.day,
-            one.attempt.notebook,
-            one.record.status,
+            entry.day,
+            entry.attempt.notebook,
+            entry.record.status,
             seconds,
         )
-        facts = one.facts
+        facts = entry.facts
         for table in list(facts.rows | facts.unwritten) or [""]:
             verdict = (
-                _verdict(one, table, checks.get((table, one.day))) if table else None
+                _verdict(entry, table, checks.get((table, entry.day)))
+                if table
+                else None
             )
             rows.append((*lead, table, facts.rows.get(table), verdict))
             lead = (None,) * len(lead)
     header = ("Day", "Notebook", "Status", "Seconds", "Table", "Rows", "Checks")
-    first_column = 0 if any(one.day for one in notebooks) else 1
+    first_column = 0 if any(entry.day for entry in notebooks) else 1
     if rows:
         print_table(header[first_column:], (row[first_column:] for row in rows))
-    for one in found:
-        notes = [one.record.note] if one.has_succeeded and one.record.note else []
-        for line in (*one.record.warnings.values(), *notes):
+    for entry in entries:
+        notes = [entry.record.note] if entry.has_succeeded and entry.record.note else []
+        for line in (*entry.record.warnings.values(), *notes):
             err.print(line, style="yellow")
 
 
 def _verdict(written: TaskAttempt, table: str, check: TaskAttempt | None) -> str:
+    """The word in the Checks column, for one table that an attempt wrote."""
     if not written.has_succeeded or (check and check.record.status == "failed"):
         return "failed"
     if check and not check.has_run:
@@ -129,12 +132,14 @@ def _status(
     last: TaskAttempt | None,
     step: Step | None,
 ) -> str:
+    """A task's status in words. `red` has the last attempt of each day that did not succeed."""
     if red:
-        worst = next((state for state in red if state.has_run), red[0]).record.status
-        for_days = (
-            f" for {name_days([state.day for state in red])}" if task.takes_day else ""
+        worst = next((state for state in red if state.has_run), red[0])
+        status = (
+            "waiting" if worst.record.status == "waited" else str(worst.record.status)
         )
-        status = ("waiting" if worst == "waited" else worst) + for_days
+        if task.takes_day:
+            status += f" for {name_days([state.day for state in red])}"
     else:
         status = "succeeded" if last else "never run"
     if last and step and last.record.settings_version != step.code_version:
@@ -143,7 +148,7 @@ def _status(
 
 
 def show_history(workspace: Workspace, subject: str | None) -> None:
-    """`subject` is a notebook, a table or a day."""
+    """Prints the attempts that concern `subject`: a notebook, a table, a day, or all."""
     if workspace.job.watched_steps and not workspace.job.started_steps:
         show_status(workspace)  # Fabric's list of runs is its only history here
         return
@@ -151,41 +156,51 @@ def show_history(workspace: Workspace, subject: str | None) -> None:
     tasks = {
         task.key: task for task in (*_all_notebooks(workspace), *workspace.tasks)
     }.values()
+    notebook_names = {task.name for task in tasks if not task.is_check}
     table = None
-    if subject is None or any(
-        task.name == subject and not task.is_check for task in tasks
-    ):
-        chosen = [task for task in tasks if subject in (None, task.name)]
-        found = [(task, one) for task in chosen for one in _latest(records, task)]
+    day = None
+    if subject is None:
+        chosen = list(tasks)
+    elif subject in notebook_names:
+        chosen = [task for task in tasks if task.name == subject]
     elif day := _as_day(subject):
-        found = [(task, one) for task in tasks for one in _of_day(records, task, day)]
+        chosen = list(tasks)
     else:
         table = _as_table(workspace, subject)
         chosen = [task for task in tasks if table in task.tables]
-        found = [(task, one) for task in chosen for one in _latest(records, task)]
-    rows = (
-        (
-            f"{one.attempt.start_time:%F %T}",
-            f"check of {task.name}" if task.is_check else task.name,
-            one.day,
-            one.record.status,
-            one.attempt.seconds if one.has_run else None,
-            (
-                one.facts.rows.get(table)
-                if table and one.record.facts
-                else one.record.figures.rows
-            ),
-            one.record.error or one.record.note,
-        )
-        for task, one in sorted(found, key=lambda pair: pair[1].attempt.start_time)
-    )
+
+    history = []
+    for task in chosen:
+        entries = _of_day(records, task, day) if day else _latest(records, task)
+        history += [(task, entry) for entry in entries]
+    history.sort(key=lambda pair: pair[1].attempt.start_time)
     print_table(
-        ("Started (UTC)", "Notebook", "Day", "Status", "Seconds", "Rows", "Note"), rows
+        ("Started (UTC)", "Notebook", "Day", "Status", "Seconds", "Rows", "Note"),
+        (_history_row(task, entry, table) for task, entry in history),
+    )
+
+
+def _history_row(
+    task: NotebookTask, entry: TaskAttempt, table: str | None
+) -> tuple[object, ...]:
+    """An attempt's cells. The row count is that of `table`, if one is given."""
+    if table and entry.record.facts:
+        row_count = entry.facts.rows.get(table)
+    else:
+        row_count = entry.record.figures.rows
+    return (
+        f"{entry.attempt.start_time:%F %T}",
+        f"check of {task.name}" if task.is_check else task.name,
+        entry.day,
+        entry.record.status,
+        entry.attempt.seconds if entry.has_run else None,
+        row_count,
+        entry.record.error or entry.record.note,
     )
 
 
 def _all_notebooks(workspace: Workspace) -> Iterator[NotebookTask]:
-    """Also those outside the job, which `--notebook` may have run."""
+    """Yields a task for each notebook, since `--notebook` may have run one outside the job."""
     for entry in workspace.job.manifest.notebooks:
         tables = tuple(map(str, entry.reading.writes))
         yield NotebookTask(
@@ -202,12 +217,12 @@ def _of_day(
 ) -> Iterator[TaskAttempt]:
     """The attempts at that partition, and those without one that began on that day."""
     yield from records.newest_first(task, day)
-    for one in records.newest_first(task, ""):
-        began = str(one.attempt.start_time.date())
+    for entry in records.newest_first(task, ""):
+        began = str(entry.attempt.start_time.date())
         if began < day:
             return
         if began == day:
-            yield one
+            yield entry
 
 
 def _as_day(subject: str) -> str | None:
@@ -223,7 +238,7 @@ def _as_table(workspace: Workspace, subject: str) -> str:
         return str(manifest.table(subject))
     except SettingsError:
         names = [
-            *(n.name for n in manifest.notebooks),
-            *(str(t.place) for t in manifest.tables),
+            *(notebook.name for notebook in manifest.notebooks),
+            *(str(table.place) for table in manifest.tables),
         ]
         raise unknown("notebook, table or day", subject, names) from None
