@@ -21,7 +21,7 @@ from fabric_assets.steps.dataset import partitions_of
 if TYPE_CHECKING:
     from fabric_assets.checks.validation import Schema
     from fabric_assets.project.job import Choice, WorkspaceJob
-    from fabric_assets.workspace.sites import Site
+    from fabric_assets.workspace.sites import RunTarget
     from fabric_assets.workspace.workspace import Workspace
 
 _ONLY_IN_PYTHON = ("settings", "translation", "resource")  # of a workspace's attributes
@@ -213,12 +213,12 @@ def open_workspace(
     job = plan_job(project, on_fabric=on_fabric, choice=choice, revealed=revealed)
     if on_fabric:
         resource = attributes.get("resource") or FabricSparkResource
-        site = _fabric_site(job, settings, resource)
+        target = _fabric_target(job, settings, resource)
     else:
-        site = _local_site(job, settings)
+        target = _local_target(job, settings)
     return Workspace(
         job,
-        site,
+        target,
         project.config.timing(settings.timing()),
         settings.alerting(),
         attributes.get("translation") or (lambda spec, name: spec),
@@ -226,8 +226,8 @@ def open_workspace(
     )
 
 
-def _local_site(job: "WorkspaceJob", settings: Settings) -> "Site":
-    from fabric_assets.workspace.sites import OWN_LAKEHOUSE, LocalSite
+def _local_target(job: "WorkspaceJob", settings: Settings) -> "RunTarget":
+    from fabric_assets.workspace.sites import OWN_LAKEHOUSE, LocalTarget
 
     backend = settings.backend()
     onelake = backend.local_onelake.expanduser().resolve()
@@ -236,13 +236,13 @@ def _local_site(job: "WorkspaceJob", settings: Settings) -> "Site":
         compute=settings.compute(),
         timeout_minutes=backend.timeout_minutes,
     )
-    return LocalSite(job.project, spark, onelake)
+    return LocalTarget(job.project, spark, onelake)
 
 
-def _fabric_site(
+def _fabric_target(
     job: "WorkspaceJob", settings: Settings, resource: type[FabricSparkResource]
-) -> "Site":
-    from fabric_assets.workspace.on_fabric import FabricSite
+) -> "RunTarget":
+    from fabric_assets.workspace.on_fabric import FabricTarget
 
     backend = settings.backend()
     if not backend.on_fabric:
@@ -266,7 +266,7 @@ def _fabric_site(
         **backend.model_dump(include={"workspace", "api_url", "onelake_url"}),
     )
     homes = () if backend.lakehouse else written
-    return FabricSite(job.project, spark, homes, (job.whole or job).steps)
+    return FabricTarget(job.project, spark, homes, (job.whole or job).steps)
 
 
 def _written_lakehouses(job: "WorkspaceJob") -> list[str]:

@@ -429,7 +429,7 @@ def doctor(
 
     if folder := _workspace(name):
         workspace = _open_workspace(folder, module, on_fabric)
-        spark = workspace.site.spark
+        spark = workspace.target.spark
         _exit(smoke_test(spark) if smoke else examine_workspace(workspace, test_alert))
         return
     with _target(name, module) as target:

@@ -29,7 +29,7 @@ from fabric_assets.project.model_gaps import Gap
 from fabric_assets.project.settings import FILE_NAME, matches
 from fabric_assets.workspace.model_checks import ModelChecks
 from fabric_assets.workspace.original_inputs import OriginalInputs
-from fabric_assets.workspace.sites import LocalSite
+from fabric_assets.workspace.sites import LocalTarget
 from fabric_assets.workspace.specs import SOURCES_EXIST
 from fabric_assets.workspace.table_checks import CheckOutcome, TableChecks
 from fabric_assets.workspace.tables import Tables, changed_rows
@@ -64,9 +64,12 @@ def diff(folder: Path, revision: str, options: WorkspaceRunOptions) -> DiffRepor
         show = partial(show_progress, status)
         workspace = open_side(folder, attributes, options)
         workspace.job.require_runnable()
-        assert isinstance(workspace.site, LocalSite)
+        assert isinstance(workspace.target, LocalTarget)
         sides = Sides(
-            OriginalInputs(workspace, workspace.site.onelake), options, attributes, show
+            OriginalInputs(workspace, workspace.target.onelake),
+            options,
+            attributes,
+            show,
         )
         return _Comparison(sides, workspace, base_folder, scratch).report()
 
@@ -180,7 +183,7 @@ class _Comparison:
 
         def failures(side: Side) -> dict[tuple[str, str], CheckOutcome]:
             workspace = self._sides.open(self._folder, side.onelake)
-            tables = Tables(workspace.site.lakehouse)
+            tables = Tables(workspace.target.lakehouse)
             checks = TableChecks(workspace.job, workspace.rules, None, tables, side.at)
             return {
                 (str(table), name): outcome
@@ -234,7 +237,7 @@ class _Comparison:
         """What the folder's semantic models use and the side's tables lack."""
         workspace = self._sides.open(folder, side.onelake, checks={})
         job = workspace.job
-        checks = ModelChecks(job, Tables(workspace.site.lakehouse), on_fabric=False)
+        checks = ModelChecks(job, Tables(workspace.target.lakehouse), on_fabric=False)
         gaps: list[Gap] = []
         for model in job.manifest.models:
             if not matches(model.name, job.project.config.exclude):
@@ -266,7 +269,7 @@ class _Comparison:
         if self._still_failing:
             checks = "; ".join(dict.fromkeys(self._still_failing))
             yield f"These checks fail on the base too: {checks}."
-        tables = Tables(self._sides.open(self._folder, head.onelake).site.lakehouse)
+        tables = Tables(self._sides.open(self._folder, head.onelake).target.lakehouse)
         entries = {
             entry.name: entry for entry in self._workspace.job.manifest.notebooks
         }

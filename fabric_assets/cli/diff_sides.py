@@ -35,7 +35,7 @@ from fabric_assets.project.notebooks import unresolved_in
 from fabric_assets.project.settings import FILE_NAME
 from fabric_assets.project.steps import Step, upstream_of
 from fabric_assets.workspace.original_inputs import OriginalInputs, copy_entries
-from fabric_assets.workspace.sites import OWN_LAKEHOUSE, LocalSite
+from fabric_assets.workspace.sites import OWN_LAKEHOUSE, LocalTarget
 from fabric_assets.workspace.workspace import Workspace
 
 _CELL_STARTED = re.compile(r"Running (.*), cell \d+\.")
@@ -132,16 +132,16 @@ def open_side(
     workspace = api.open_workspace(
         folder, attributes, on_fabric=False, choice=options.choice
     )
-    site = workspace.site
+    target = workspace.target
     if onelake:
         spark = LocalSparkResource(
             folder=str(onelake / OWN_LAKEHOUSE),
-            compute=site.spark.compute,
-            timeout_minutes=site.spark.timeout_minutes,
+            compute=target.spark.compute,
+            timeout_minutes=target.spark.timeout_minutes,
         )
-        site = LocalSite(site.project, spark, onelake)
+        target = LocalTarget(target.project, spark, onelake)
     timing = workspace.timing.model_copy(update={"retries": 0})
-    return replace(workspace, site=site, timing=timing, alerting=Alerting())
+    return replace(workspace, target=target, timing=timing, alerting=Alerting())
 
 
 @dataclass

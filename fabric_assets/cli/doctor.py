@@ -34,8 +34,8 @@ from fabric_assets.project.steps import Step
 from fabric_assets.sales.config import FeedConfig
 from fabric_assets.sales.inputs.files import input_pattern
 from fabric_assets.steps.dataset import POOL
-from fabric_assets.workspace.on_fabric import FabricSite
-from fabric_assets.workspace.sites import LocalSite
+from fabric_assets.workspace.on_fabric import FabricTarget
+from fabric_assets.workspace.sites import LocalTarget
 from fabric_assets.workspace.tables import Tables
 from fabric_assets.workspace.watch.runs import runs_of
 from fabric_assets.workspace.workspace import Workspace
@@ -78,8 +78,8 @@ def examine(target: CommandTarget, test_alert: bool) -> bool:
 def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
     """Prints a line for each thing that a workspace's run needs. Returns whether all passed."""
     job = workspace.job
-    site = workspace.site
-    spark = workspace.site.spark
+    target = workspace.target
+    spark = workspace.target.spark
 
     def runnable() -> str:
         job.require_runnable()
@@ -89,7 +89,7 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
         )
 
     def bindings() -> str:
-        if objections := site.objections(job.started_steps):
+        if objections := target.objections(job.started_steps):
             raise SettingsError(" ".join(objections))
         if isinstance(spark, FabricSparkResource):
             for item in job.run_first:
@@ -101,12 +101,14 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
         return not any(job.project.folder.find(kind, name) for kind in DATABASE_TYPES)
 
     def is_yet_to_be_made(lakehouse: str) -> bool:
-        return isinstance(site, LocalSite) and not site.folder_of(lakehouse).exists()
+        return (
+            isinstance(target, LocalTarget) and not target.folder_of(lakehouse).exists()
+        )
 
     def writable(name: str) -> str:
         if is_yet_to_be_made(name):
             return "the first run will make it"
-        lakehouse = site.lakehouse(name)
+        lakehouse = target.lakehouse(name)
         path = f"{STATE}/doctor-{new_token()}"
         lakehouse.create(path, b"")
         lakehouse.delete([path])
@@ -116,9 +118,9 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
         if is_yet_to_be_made(location.lakehouse):
             return False
         if location.is_table:
-            return bool(Tables(site.lakehouse).version(location))
+            return bool(Tables(target.lakehouse).version(location))
         parent = location.path.rpartition("/")[0]
-        folders, files = site.lakehouse(location.lakehouse).children(parent)
+        folders, files = target.lakehouse(location.lakehouse).children(parent)
         paths = [*folders, *(file.path for file in files)]
         return not location.path or location.path in paths
 
@@ -138,8 +140,10 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
     checks: list[DoctorCheck] = [("Job", runnable)]
     if started:
         checks.append(("Bindings", bindings))
-    if isinstance(site, FabricSite) and not all(step.is_pipeline for step in started):
-        checks.append(("Copies", partial(_copies, site, started)))
+    if isinstance(target, FabricTarget) and not all(
+        step.is_pipeline for step in started
+    ):
+        checks.append(("Copies", partial(_copies, target, started)))
     for name in sorted(filter(is_lakehouse, written)):
         checks.append((f"Lakehouse {name}", partial(writable, name)))
     for step in job.watched_steps:
@@ -156,10 +160,10 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
     return all(results)
 
 
-def _copies(site: FabricSite, steps: list[Step]) -> str:
+def _copies(target: FabricTarget, steps: list[Step]) -> str:
     """Says which notebooks would be deployed as copies and why, and what that means for git."""
     reasons = {
-        step.name: site.why_copied(step) for step in steps if not step.is_pipeline
+        step.name: target.why_copied(step) for step in steps if not step.is_pipeline
     }
     copied = [f"      {name}, because {why}" for name, why in reasons.items() if why]
     if not copied:
@@ -177,7 +181,7 @@ def _copies(site: FabricSite, steps: list[Step]) -> str:
 def _watching(workspace: Workspace, step: Step) -> str:
     """Reads a watched pipeline's runs and the logs of its tables. It writes nothing."""
     runs = runs_of(workspace.fabric, step.name)
-    tables = Tables(workspace.site.lakehouse)
+    tables = Tables(workspace.target.lakehouse)
     versions = tables.versions(step.reading.writes)
     for table, version in versions.items():
         try:

@@ -45,9 +45,9 @@ def pull(
     if not backend.on_fabric:
         raise SettingsError("Set FABRIC_WORKSPACE to the workspace to pull from.")
     workspace = load_workspace(folder, module)
-    site = workspace.site
-    local = Folders(site.project.folder.names(), backend.local_onelake.resolve())
-    tables = Tables(site.lakehouse)
+    target = workspace.target
+    local = Folders(target.project.folder.names(), backend.local_onelake.resolve())
+    tables = Tables(target.lakehouse)
     copies: list[_Copy] = []
     missing: list[Location] = []
     needed = load_workspace(

@@ -49,7 +49,7 @@ from fabric_assets.sales.feed import Feed
 from fabric_assets.steps.dataset import range_tags
 from fabric_assets.workspace.definitions import definitions_of
 from fabric_assets.workspace.in_place import placement_of
-from fabric_assets.workspace.on_fabric import FabricSite
+from fabric_assets.workspace.on_fabric import FabricTarget
 from fabric_assets.workspace.workspace import Workspace
 
 _HEADER = "order_date,note,amount\n"
@@ -238,7 +238,7 @@ def probes(trial: TrialFeed) -> Iterator[Probe]:
     yield from trial.pipeline.probes()
 
     refresh = cache(
-        lambda: trial.spark.refresh_sql_endpoint([t.name for t in trial.tables])
+        lambda: trial.spark.refresh_sql_endpoint([each.name for each in trial.tables])
     )
 
     def endpoint(table: Table) -> str:
@@ -421,7 +421,7 @@ def _graph(trial: TrialFeed) -> str:
         project = Project.load(Path(folder), {"notebooks": attached})
         timing = Timing(prefix=prefix, retries=0)
         workspace = Workspace(
-            plan_job(project), FabricSite(project, spark), timing, Alerting()
+            plan_job(project), FabricTarget(project, spark), timing, Alerting()
         )
         job = definitions_of(workspace).resolve_job_def(f"{workspace.name}_job")
         quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

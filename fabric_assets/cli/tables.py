@@ -16,7 +16,7 @@ from fabric_assets.lakehouse.names import table_name
 from fabric_assets.project.model_gaps import summary_of
 from fabric_assets.project.settings import matches, unknown
 from fabric_assets.workspace.model_checks import ModelChecks
-from fabric_assets.workspace.sites import LocalSite
+from fabric_assets.workspace.sites import LocalTarget
 from fabric_assets.workspace.specs import SOURCES_EXIST
 from fabric_assets.workspace.table_checks import CheckOutcome, TableChecks
 from fabric_assets.workspace.tables import Tables
@@ -49,7 +49,7 @@ def check(workspace: Workspace, names: Sequence[str]) -> bool:
     if not checkable:
         raise ChoiceNeeded("Nothing was checked: fabric-assets.yaml has no `checks`.")
 
-    tables = Tables(workspace.site.lakehouse)
+    tables = Tables(workspace.target.lakehouse)
     checks = TableChecks(job, workspace.rules, None, tables)
     outcomes = [
         (str(table), name, outcome)
@@ -88,8 +88,8 @@ def query(workspace: Workspace, text: str) -> None:
     """Runs SQL on the workspace's local tables, and prints the first rows."""
     from deltalake import DeltaTable
 
-    assert isinstance(workspace.site, LocalSite)
-    folders = tables_in_onelake(workspace.site.onelake)
+    assert isinstance(workspace.target, LocalTarget)
+    folders = tables_in_onelake(workspace.target.onelake)
 
     def find(parts: list[str]) -> pl.LazyFrame:
         """The table that a query's dotted name means.

@@ -53,7 +53,7 @@ from fabric_assets.workspace.resume import (
     unfinished_days,
 )
 from fabric_assets.workspace.run import WorkspaceRun, close_night, refuse_repeats
-from fabric_assets.workspace.sites import LocalSite
+from fabric_assets.workspace.sites import LocalTarget
 from fabric_assets.workspace.specs import USUAL, WRITTEN
 from fabric_assets.workspace.tables import Tables
 from fabric_assets.workspace.tasks import NotebookTask
@@ -108,11 +108,11 @@ def run_workspace(
             )
         stack.enter_context(lasting_connections(instance))
         status = stack.enter_context(err.status("Starting"))
-        if isinstance(workspace.site, LocalSite):
-            workspace.site.terminal = Terminal(
+        if isinstance(workspace.target, LocalTarget):
+            workspace.target.terminal = Terminal(
                 partial(_ask, status), options.stops_at_error
             )
-            workspace.site.show_activity = out.print
+            workspace.target.show_activity = out.print
         runner = _Runner(workspace, instance, options, partial(show_progress, status))
         runner.run_nights()
     has_passed = runner.report()
@@ -126,8 +126,8 @@ def run_apart(
 ) -> list[str]:
     """Runs a local workspace, leaves nothing in Dagster's history, and gives the faults."""
     workspace.job.require_runnable()
-    assert isinstance(workspace.site, LocalSite)
-    workspace.site.show_activity = show
+    assert isinstance(workspace.target, LocalTarget)
+    workspace.target.show_activity = show
     with in_memory_instance() as instance:
         runner = _Runner(workspace, instance, options, show)
         runner.run_nights()
@@ -240,7 +240,7 @@ class _Runner:
         ]
 
     def _guard(self, day: str) -> RepeatGuard:
-        tables = Tables(self._workspace.site.lakehouse)
+        tables = Tables(self._workspace.target.lakehouse)
         request = NightRequest(
             day, is_forced=self._options.force, resumes=self._options.resume
         )
@@ -305,7 +305,7 @@ class _Runner:
     def _in_processes(self) -> Any:
         """The job in a form that each step's own process can build again."""
         options = self._options
-        resource = type(self._workspace.site.spark)
+        resource = type(self._workspace.target.spark)
         folder = str(self._workspace.job.project.folder.path)
         resource_name = f"{resource.__module__}:{resource.__qualname__}"
         arguments: Any = (folder, options.module, asdict(options.choice), resource_name)

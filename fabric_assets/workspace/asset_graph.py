@@ -6,6 +6,7 @@ It knows nothing of Dagster.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from graphlib import TopologicalSorter
+from typing import NamedTuple
 
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.analysis.reading import CodeReading
@@ -18,6 +19,14 @@ Subject = Location | Step  # a step that owns no table is an asset itself
 # A semantic model, or a pipeline outside the job, is known by its path.
 Asset = Subject | str
 Edge = tuple[Asset, Asset]  # upstream, downstream
+
+
+class _Feeds(NamedTuple):
+    """What one step reads, by the table that it goes into."""
+
+    by_table: dict[Location, list[Location]]
+    # Reads that lead to none of the step's tables, and so count for them all.
+    of_all: list[Location]
 
 
 class AssetGraph:
@@ -49,11 +58,9 @@ class AssetGraph:
         }
         for table, step in job.skipped_tables.items():
             self.owners[table] = step
-        self._feeds: dict[
-            Step, tuple[dict[Location, list[Location]], list[Location]]
-        ] = {}
+        self._feeds: dict[Step, _Feeds] = {}
         self._copying = {
-            place: self._pipelines_copying_to(place) for place in job.inputs
+            location: self._pipelines_copying_to(location) for location in job.inputs
         }
         self.items: dict[str, ItemEntry] = {item.path: item for item in self._items()}
         self.assets: dict[Asset, None] = dict.fromkeys(self._assets())
@@ -63,6 +70,7 @@ class AssetGraph:
             *sorted(self._other_edges(), key=self._cutting_order),
         ]
         edges = [(source, target) for source, target in edges if source != target]
+
         self.upstream: dict[Asset, list[Asset]] = {asset: [] for asset in self.assets}
         for source, target in without_cycles(edges):
             self.upstream[target].append(source)
@@ -74,13 +82,15 @@ class AssetGraph:
     def upstream_first(self) -> Iterable[Asset]:
         return TopologicalSorter(self.upstream).static_order()
 
-    def _pipelines_copying_to(self, place: Location) -> list[ItemEntry]:
+    def _pipelines_copying_to(self, location: Location) -> list[ItemEntry]:
+        """The pipelines outside the job that copy data into one of its inputs."""
+        if location in self.owners:
+            return []
         return [
             pipeline
             for pipeline in self._job.manifest.pipelines
-            if any(map(place.overlaps, pipeline.copies_to))
+            if any(map(location.overlaps, pipeline.copies_to))
             and pipeline.name not in self._job.pipelines
-            and place not in self.owners
         ]
 
     def _items(self) -> Iterator[ItemEntry]:
@@ -99,54 +109,65 @@ class AssetGraph:
         yield from (table.place for table in job.manifest.tables)
 
     def _edges_among_steps(self) -> Iterator[Edge]:
-        """These decide the order of a run, so none of them is ever cut."""
-        job = self._job
+        """Yields the edges that decide the order of a run. None of them is ever cut."""
         for subject, step in self.owners.items():
-            sources = self._sources(step, subject)
-            for earlier, tables in step.after.items():
-                owned = [table for table in tables if job.owners.get(table) is earlier]
-                waited_for: Iterable[Subject] = self.subjects[earlier]
-                if owned:
-                    # A table that it reads only through a view is no source of any
-                    # subject.
-                    direct = self._direct_reads(step)
-                    waited_for = [
-                        t
-                        for t in sorted(owned, key=str)
-                        if t in sources or t not in direct
-                    ]
-                yield from ((asset, subject) for asset in waited_for)
-            for item, waiting in job.run_first.items():
+            for earlier in step.after:
+                for asset in self._waited_for(subject, step, earlier):
+                    yield asset, subject
+            for item, waiting in self._job.run_first.items():
                 if step in waiting:
                     yield item.path, subject
 
+    def _waited_for(
+        self, subject: Subject, step: Step, earlier: Step
+    ) -> Iterable[Subject]:
+        """The assets of the step `earlier` that one subject of `step` depends on.
+
+        If the step reads none of the earlier one's tables, it depends on them all.
+        """
+        owners = self._job.owners
+        tables = [
+            table for table in step.after[earlier] if owners.get(table) is earlier
+        ]
+        if not tables:
+            return self.subjects[earlier]
+        sources = self._sources(step, subject)
+        # A table that is read only through a view is no subject's source, so all wait.
+        direct_reads = self._direct_reads(step)
+        return [
+            table
+            for table in sorted(tables, key=str)
+            if table in sources or table not in direct_reads
+        ]
+
     def _other_edges(self) -> Iterator[Edge]:
+        """Yields the edges that only show lineage, and may be cut to break a cycle."""
         for asset in self.assets:
-            if isinstance(asset, str):
-                item = self.items[asset]
-                tables = item.tables if isinstance(item, ModelEntry) else ()
-                yield from ((table, asset) for table in tables)
-            elif step := self.owners.get(asset):
-                # A table of another step is waited for, or else it comes from an
-                # earlier run.
-                sources = (s for s in self._sources(step, asset) if s in self.assets)
-                yield from (
-                    (s, asset) for s in sources if self.owners.get(s, step) is step
-                )
-            elif isinstance(asset, Location):
-                yield from (
-                    (pipeline.path, asset) for pipeline in self._copying.get(asset, ())
-                )
-                if asset not in self._job.logs:
-                    sources = (
-                        s for s in self._lineage.sources_of(asset) if s in self.assets
-                    )
-                    yield from ((source, asset) for source in sources)
+            for source in self._other_sources(asset):
+                yield source, asset
+
+    def _other_sources(self, asset: Asset) -> Iterator[Asset]:
+        if isinstance(asset, str):
+            item = self.items[asset]
+            if isinstance(item, ModelEntry):
+                yield from item.tables
+        elif step := self.owners.get(asset):
+            for source in self._sources(step, asset):
+                # Another step's table is waited for, or else comes from an earlier run.
+                is_of_another_step = self.owners.get(source, step) is not step
+                if source in self.assets and not is_of_another_step:
+                    yield source
+        elif isinstance(asset, Location):
+            for pipeline in self._copying.get(asset, ()):
+                yield pipeline.path
+            if asset not in self._job.logs:
+                sources = self._lineage.sources_of(asset)
+                yield from (source for source in sources if source in self.assets)
 
     def _cutting_order(self, edge: Edge) -> int:
-        """The last edge of a cycle is cut.
+        """A sort key for edges: of a cycle's edges, the one that sorts last is cut.
 
-        That is best one from a table back into a view.
+        An edge into a view is cut first, and one between the job's own assets last.
         """
         source, target = edge
         if isinstance(target, Location) and self._job.manifest.is_view(target):
@@ -156,33 +177,32 @@ class AssetGraph:
         return 1
 
     def _direct_reads(self, step: Step) -> dict[Location, None]:
-        effects = (
-            e for e in step.reading.effects if e.kind == "read" and not e.is_indirect
-        )
-        return dict.fromkeys(effect.place for effect in effects if effect.place)
+        """What a step reads by its own name and not through a view, as an ordered set."""
+        return {
+            effect.place: None
+            for effect in step.reading.effects
+            if effect.place and effect.kind == "read" and not effect.is_indirect
+        }
 
     def _sources(self, step: Step, subject: Subject) -> list[Location]:
-        """What feeds a step's table.
-
-        A read that feeds none of its tables counts for them all.
-        """
+        """The tables and files from which a step makes one of its subjects."""
         if step not in self._feeds:
             self._feeds[step] = self._feeds_of(step)
-        by_table, of_all = self._feeds[step]
-        own = by_table.get(subject, []) if isinstance(subject, Location) else []
-        return own if subject in self._job.skipped_tables else [*own, *of_all]
+        feeds = self._feeds[step]
+        own = feeds.by_table.get(subject, []) if isinstance(subject, Location) else []
+        if subject in self._job.skipped_tables:
+            return own
+        return [*own, *feeds.of_all]
 
-    def _feeds_of(
-        self, step: Step
-    ) -> tuple[dict[Location, list[Location]], list[Location]]:
+    def _feeds_of(self, step: Step) -> _Feeds:
         by_table: dict[Location, list[Location]] = defaultdict(list)
         for effect in CodeReading.of_all([step.reading, step.skipped]).effects:
             if effect.place and self.owners.get(effect.place) is step:
                 by_table[effect.place] += effect.sources
         followed = {source for sources in by_table.values() for source in sources}
         of_all = [
-            place
-            for place in self._direct_reads(step)
-            if place not in followed and self.owners.get(place) is not step
+            location
+            for location in self._direct_reads(step)
+            if location not in followed and self.owners.get(location) is not step
         ]
-        return by_table, of_all
+        return _Feeds(by_table, of_all)

@@ -39,12 +39,10 @@ def changes_since(
             continue
         commits = tables.commits(table, before.get(table), after)
         was_made_again = table in before and not tables.has(table, before[table])
-        replaced = was_made_again or any(
-            commit.leaves_no_earlier_row for commit in commits
-        )
-        appended = not was_made_again and _appended(
-            reading, table, commits, table not in before
-        )
+        was_emptied = any(commit.leaves_no_earlier_row for commit in commits)
+        replaced = was_made_again or was_emptied
+        is_new = table not in before
+        appended = not was_made_again and _appended(reading, table, commits, is_new)
         changes.append(
             Change(
                 table=table,
@@ -98,11 +96,11 @@ def restore(tables: Tables, changes: Sequence[Change]) -> list[str]:
 def why_not_restore(
     tables: Tables, step: Step, changes: Sequence[Change], marks: Collection[str] | None
 ) -> str | None:
-    """A restore must never undo another writer's commit.
+    """Why these changes must not be undone, or None if they may be.
 
-    `marks` are those that a Spark notebook's commits bear. A Python notebook cannot
-    mark its own, so for one that ran to its end give None: then its code must account
-    for every commit.
+    A restore must never undo another writer's commit. `marks` are those that a Spark
+    notebook's commits bear. A Python notebook cannot mark its own, so for one that ran to
+    its end give None: then its code must account for every commit.
     """
     for change in changes:
         table = change.table

@@ -26,17 +26,19 @@ if TYPE_CHECKING:
 
 
 def executor_of(workspace: Workspace) -> dg.ExecutorDefinition:
-    """Locally one process, so that Spark starts once.
+    """The executor of the workspace's job.
 
-    On Fabric, notebooks run side by side.
+    Locally it is one process, so that Spark starts once. On Fabric, notebooks run side by
+    side.
     """
-    if not isinstance(workspace.site.spark, FabricSparkResource):
+    if not isinstance(workspace.target.spark, FabricSparkResource):
         return dg.in_process_executor
     limit = workspace.job.project.config.max_parallel
     return dg.multiprocess_executor.configured({"max_concurrent": limit})
 
 
 def definitions_of(workspace: Workspace) -> dg.Definitions:
+    """The workspace's assets and checks, with its job, schedule and sensors."""
     return _Builder(workspace).definitions()
 
 
@@ -50,7 +52,7 @@ class _Builder:
 
     def definitions(self) -> dg.Definitions:
         workspace = self._workspace
-        on_fabric = isinstance(workspace.site.spark, FabricSparkResource)
+        on_fabric = isinstance(workspace.target.spark, FabricSparkResource)
         items = list(self._job.run_first) if on_fabric else []
         steps = [
             *map(self._item_step, items),
@@ -62,10 +64,10 @@ class _Builder:
         not_external = {*(item.path for item in items), *self._job.users_own_tables()}
         external = [
             spec
-            for what, spec in self._specs.outside.items()
-            if what not in not_external
+            for asset, spec in self._specs.outside.items()
+            if asset not in not_external
         ]
-        spark = dg.ResourceDefinition.hardcoded_resource(workspace.site.spark)
+        spark = dg.ResourceDefinition.hardcoded_resource(workspace.target.spark)
         bound = dg.with_resources(
             [*steps, *checks], {self._run_key: self._run_resource()}
         )
@@ -102,6 +104,7 @@ class _Builder:
         return workspace_run
 
     def _step_name(self, name: str) -> str:
+        """Takes a step name that no other step has, adding underscores if it must."""
         step_name = self._workspace.dataset.step_prefix + plain(name)
         while step_name in self._step_names:
             step_name += "_"
@@ -125,10 +128,10 @@ class _Builder:
             for name in (WRITTEN, USUAL)
         ]
         if step.restores:
-            for table in filter(workspace.rules.__contains__, owned):
-                checks += self._specs.checks(
-                    table, workspace.rules[table], is_apart=False
-                )
+            for table in owned:
+                if table in workspace.rules:
+                    rules = workspace.rules[table]
+                    checks += self._specs.checks(table, rules, is_apart=False)
         specs = workspace.specs_of(step)
 
         @dg.multi_asset(
@@ -141,10 +144,9 @@ class _Builder:
         def run_notebook(context: dg.AssetExecutionContext) -> Iterator[Any]:
             from fabric_assets.workspace.events import NotebookStep
 
+            run = getattr(context.resources, run_key)
             with dagster_errors():
-                yield from NotebookStep(
-                    context, getattr(context.resources, run_key), step
-                ).events()
+                yield from NotebookStep(context, run, step).events()
 
         return run_notebook
 
@@ -163,10 +165,9 @@ class _Builder:
         ) -> Iterator[dg.AssetCheckResult]:
             from fabric_assets.workspace.events import check_step
 
+            run = getattr(context.resources, run_key)
             with dagster_errors():
-                yield from check_step(
-                    context, getattr(context.resources, run_key), table
-                )
+                yield from check_step(context, run, table)
 
         return check_table
 
@@ -182,15 +183,15 @@ class _Builder:
         ) -> Iterator[dg.AssetCheckResult]:
             from fabric_assets.workspace.events import model_check_step
 
+            run = getattr(context.resources, run_key)
             with dagster_errors():
-                yield from model_check_step(
-                    context, getattr(context.resources, run_key), model
-                )
+                yield from model_check_step(context, run, model)
 
         return check_model
 
     def _item_step(self, item: ItemEntry) -> dg.AssetsDefinition:
-        spark = self._workspace.site.spark
+        """The step that starts one of `run_items` on Fabric."""
+        spark = self._workspace.target.spark
         run_key = self._run_key
         assert isinstance(spark, FabricSparkResource)
         # What it does is not known, so it may not be safe to do twice.
@@ -209,6 +210,7 @@ class _Builder:
     def _automation(
         self, steps: list[dg.AssetsDefinition], checks: list[dg.AssetsDefinition]
     ) -> dg.Definitions:
+        """The job of these steps and checks, its sensors, and its schedule if there is a `cron`."""
         workspace = self._workspace
         dataset = workspace.dataset
         timing = workspace.timing

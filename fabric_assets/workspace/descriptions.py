@@ -16,12 +16,15 @@ _MOST_NAMES_SHOWN = 8
 
 
 def as_code(text: object) -> str:
-    """Keeps a name as text, though it stands in Markdown."""
+    """Wraps a name in a code span, so that Markdown does not interpret it."""
     return "`{}`".format(" ".join(str(text).replace("`", "").split()))
 
 
 class Descriptions:
-    """The graph shows only the first line of each, which says where the rows come from."""
+    """Writes each asset's description.
+
+    The graph shows only the first line, which therefore says where the rows come from.
+    """
 
     def __init__(self, job: WorkspaceJob, graph: AssetGraph) -> None:
         self._job = job
@@ -53,10 +56,8 @@ class Descriptions:
         return "\n\n".join(filter(None, paragraphs))
 
     def _from(self, step: Step) -> str:
-        return (
-            f"From the {'pipeline' if step.is_pipeline else 'notebook'}"
-            f" {as_code(step.name)}."
-        )
+        kind = "pipeline" if step.is_pipeline else "notebook"
+        return f"From the {kind} {as_code(step.name)}."
 
     def _of_item(self, path: str) -> str:
         item = self._graph.items[path]
@@ -69,24 +70,28 @@ class Descriptions:
             return f"The {item.type} {as_code(item.name)}, which runs first on Fabric."
         return "A pipeline that copies data in."
 
-    def _of_outside(self, place: Location) -> str:
-        entry = self._job.manifest.table_at.get(place) or TableEntry(place=place)
-        sources = self._job.manifest.lineage.sources_of(place)
-        if place in self._job.logs:
+    def _of_outside(self, location: Location) -> str:
+        """Describes a table or file that no step of the job owns."""
+        entry = self._job.manifest.table_at.get(location) or TableEntry(place=location)
+        sources = self._job.manifest.lineage.sources_of(location)
+        if location in self._job.logs:
             return "A log that several notebooks write. Nothing waits for it."
         if entry.kind == "view":
             return f"A view of {_some(sources)}." if sources else "A view."
         if entry.kind == "shortcut":
             return f"A shortcut to {_some(sources) or 'something outside the folder'}."
-        if makers := self._makers(place):
+        if makers := self._makers(location):
             return f"{makers} The job does not write it."
         return "Nothing in the folder is known to fill it."
 
-    def _makers(self, place: Location) -> str:
-        makers = [flow.maker for flow in self._job.manifest.lineage.into.get(place, ())]
+    def _makers(self, location: Location) -> str:
+        makers = [
+            flow.maker for flow in self._job.manifest.lineage.into.get(location, ())
+        ]
         return f"Filled by {_some(makers)}." if makers else ""
 
     def _notebook_code(self, step: Step) -> str:
+        """The notebook's own cells, without those that it `%run`s, as a Markdown code block."""
         project = self._job.project
         try:
             cells = project.folder.notebook(project.item(step.entry.path)).code_cells

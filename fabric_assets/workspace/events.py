@@ -20,10 +20,10 @@ from fabric_assets.workspace.nights import Night
 from fabric_assets.workspace.notebook_attempt import (
     NotebookAttempt,
     NotebookReport,
-    look_at,
+    measure_table,
 )
 from fabric_assets.workspace.pipeline_attempt import PipelineAttempt
-from fabric_assets.workspace.records import AttemptFacts
+from fabric_assets.workspace.records import AttemptFacts, TaskAttempt
 from fabric_assets.workspace.run import WorkspaceRun, unwritten_evaluations
 from fabric_assets.workspace.specs import SOURCES_EXIST, USUAL, WRITTEN
 from fabric_assets.workspace.table_checks import TableVerdict
@@ -38,6 +38,7 @@ def check_result(
     only_warns: bool = False,
     **metadata: Any,
 ) -> dg.AssetCheckResult:
+    """An asset check's result, which passes if there is no `fault`."""
     return dg.AssetCheckResult(
         passed=not fault,
         asset_key=key,
@@ -53,6 +54,7 @@ def check_result(
 def results_of(
     key: dg.AssetKey, verdict: TableVerdict
 ) -> Iterator[dg.AssetCheckResult]:
+    """Yields a result for each check in a table's verdict, with a sample of failing rows."""
     for name, outcome in verdict.outcomes.items():
         if not outcome.fault:
             yield check_result(
@@ -81,10 +83,8 @@ def check_step(
     if verdict.warning:
         run.note_warnings()
     for result in results_of(key, verdict):
-        if (
-            dg.AssetCheckKey(key, result.check_name or "")
-            in context.selected_asset_check_keys
-        ):
+        check_key = dg.AssetCheckKey(key, result.check_name or "")
+        if check_key in context.selected_asset_check_keys:
             yield result
 
     # The grid of partitions shows no checks, so the day itself is made red, and green
@@ -113,9 +113,8 @@ def model_check_step(
     """Fails the run if a Direct Lake model would break. No notebook waits for it."""
     night = run.night(context.log)
     workspace = run.workspace
-    fault, warning = ModelChecks(
-        workspace.job, run.tables, workspace.on_fabric
-    ).verdict(model)
+    checks = ModelChecks(workspace.job, run.tables, workspace.on_fabric)
+    fault, warning = checks.verdict(model)
     warnings = {f"{SOURCES_EXIST} of {model.name}": warning} if warning else {}
     run.records.note_check(
         NotebookTask.of_model(model), night, AttemptFacts(), fault, warnings
@@ -128,6 +127,8 @@ def model_check_step(
 
 @dataclass
 class NotebookStep:
+    """The body of a notebook's or a pipeline's step."""
+
     context: dg.AssetExecutionContext
     run: WorkspaceRun
     step: Step
@@ -139,6 +140,7 @@ class NotebookStep:
         self._owned = self._job.owned_by(self.step)
 
     def events(self) -> Iterator[Any]:
+        """Runs the step if it is to run, and yields its materialisations and check results."""
         night = self.run.night(self.context.log)
         if not self.context.selected_asset_keys:
             yield from self._as_it_is(night)
@@ -150,6 +152,7 @@ class NotebookStep:
             yield from self._attempt(night)
 
     def _pass_gate(self, night: Night) -> None:
+        """Raises, and records that the step waits, if something that it builds on is red."""
         reason = why_held_back(
             self._job,
             self.run.checks,
@@ -163,7 +166,10 @@ class NotebookStep:
         raise dg.Failure(reason, allow_retries=False)
 
     def _mark_later_writers_due(self, night: Night) -> None:
-        """A table is whole only once its last writer has followed, which this run may not do."""
+        """Records that the later writers of this step's tables must run, if this run omits them.
+
+        A table is whole only once its last writer has followed.
+        """
         planned = {task.key for task in night.planned}
         for table in self._job.written_by(self.step):
             for later in self._job.writers_after(self.step, table):
@@ -184,14 +190,13 @@ class NotebookStep:
                 self.context.log_event(evaluation)
 
     def _attempt(self, night: Night) -> Iterator[Any]:
+        """Makes one attempt, yields its events, and raises if it failed."""
         log = self.context.log
-        log.info(
-            f"Starting {self.step.name}" + (f" for {night.day}." if night.day else ".")
-        )
+        for_day = f" for {night.day}" if night.day else ""
+        log.info(f"Starting {self.step.name}{for_day}.")
+        attempt_class = self._kind_of_attempt()
         try:
-            report = self._kind_of_attempt()(
-                self.context, self.run, night, self.step
-            ).make()
+            report = attempt_class(self.context, self.run, night, self.step).make()
         except INTERRUPTS:
             message = (
                 f"{self.step.name} was terminated, and may have written only part"
@@ -213,12 +218,9 @@ class NotebookStep:
         for table in self._owned:
             yield from self._if_selected(self._results(report, table), night)
         if error := report.error:
-            detail = (
-                {"traceback": dg.MetadataValue.text(error.detail)}
-                if error.detail
-                else {}
-            )
-            metadata = {**url_metadata(error.links), **detail}
+            metadata: dict[str, Any] = dict(url_metadata(error.links))
+            if error.detail:
+                metadata["traceback"] = dg.MetadataValue.text(error.detail)
             message = " ".join([str(error), *report.notes])
             raise dg.Failure(message, metadata, allow_retries=report.may_retry)
 
@@ -230,14 +232,16 @@ class NotebookStep:
         )
 
     def _materialisations(self, report: NotebookReport, night: Night) -> Iterator[Any]:
-        """The notebook writes all its tables, also those that were not selected."""
+        """Reports each of the step's assets as materialised.
+
+        The notebook writes all its tables, so those that were not selected are logged.
+        """
         for subject in self._specs.subjects[self.step]:
             key = self._specs.key(subject)
             metadata = dict(report.metadata)
             data_version = report.attempt_id
-            if isinstance(subject, Location) and (
-                version := report.versions.get(subject)
-            ):
+            if isinstance(subject, Location) and subject in report.versions:
+                version = report.versions[subject]
                 data_version = f"{version.number}@{version.written}"
                 metadata["delta_version"] = version.number
                 metadata |= self._of_table(report, subject)
@@ -258,6 +262,7 @@ class NotebookStep:
                 )
 
     def _of_table(self, report: NotebookReport, table: Location) -> dict[str, Any]:
+        """The metadata of one table's materialisation: its columns and row counts."""
         counts = report.row_counts.get(table, {})
         metadata: dict[str, Any] = dict(counts)
         shape = report.shapes.get(table, TableShape())
@@ -275,6 +280,7 @@ class NotebookStep:
     def _results(
         self, report: NotebookReport, table: Location
     ) -> Iterator[dg.AssetCheckResult]:
+        """Yields the results of one table's checks, after an attempt."""
         key = self._specs.key(table)
         unwritten = report.unwritten.get(table)
         if report.is_restored:
@@ -292,7 +298,7 @@ class NotebookStep:
             yield from results_of(key, report.verdicts[table])
 
     def _setup_that_is_done(self, night: Night) -> Iterator[Any]:
-        """What follows it must run, so its assets are reported as they are."""
+        """Reports a set-up notebook's assets as they are, so that what follows it can run."""
         self.context.log.info(f"{self.step.name} has prepared this OneLake already.")
         report = NotebookReport(
             self._task.key, versions=self.run.tables.versions(self._owned)
@@ -301,51 +307,59 @@ class NotebookStep:
         yield from self._as_it_is(night)
 
     def _as_it_is(self, night: Night) -> Iterator[Any]:
-        """The checks alone.
-
-        `written` stays what the notebook's last attempt made it.
-        """
+        """Runs the checks of the step's tables, without running its notebook."""
         records = self.run.records
-        task = self._task
-        has_day = night.day or not task.takes_day
-        states = list(
-            filter(
-                None,
-                [records.last(task, night.day)] if has_day else records.states(task),
-            )
-        )
-        red = next((state for state in states if not state.has_succeeded), None)
-        for table in self._owned:
-            key = self._specs.key(table)
-            if red:
-                fault = describe(task, red)
-                results = [
-                    check_result(key, WRITTEN, fault, only_warns=not red.has_run)
-                ]
-            else:
-                never = f"{self.step.name} has not been run from here."
-                fault = (
-                    states[-1].facts.unwritten.get(str(table), "") if states else never
-                )
-                results = [check_result(key, WRITTEN, fault, only_warns=True)]
+        if self._task.takes_day and not night.day:
+            states = records.states(self._task)
+        else:
+            last = records.last(self._task, night.day)
+            states = [last] if last else []
 
-            shape = TableShape()
-            if version := self.run.tables.version(table):
-                counts = states[-1].facts.counts.get(str(table), []) if states else []
-                shape = look_at(
-                    self.run.tables, table, version, TableShape(), counts[:-1]
-                )
-            results.append(
-                check_result(key, USUAL, " ".join(shape.oddities), only_warns=True)
-            )
+        for table in self._owned:
+            results = [
+                self._last_written_result(table, states),
+                self._usual_result(table, states),
+            ]
             if self.step.restores and table in self.run.checks.rules:
                 verdict = self.run.checks.judge(table, night.day)
                 self.run.checks.record(table, night, verdict)
-                results += results_of(key, verdict)
+                results += results_of(self._specs.key(table), verdict)
             yield from self._if_selected(results, night)
 
+    def _last_written_result(
+        self, table: Location, states: list[TaskAttempt]
+    ) -> dg.AssetCheckResult:
+        """The check `written`, as the notebook's last attempts have left it."""
+        key = self._specs.key(table)
+        for state in states:
+            if not state.has_succeeded:
+                fault = describe(self._task, state)
+                return check_result(key, WRITTEN, fault, only_warns=not state.has_run)
+        if states:
+            warning = states[-1].facts.unwritten.get(str(table), "")
+        else:
+            warning = f"{self.step.name} has not been run from here."
+        return check_result(key, WRITTEN, warning, only_warns=True)
+
+    def _usual_result(
+        self, table: Location, states: list[TaskAttempt]
+    ) -> dg.AssetCheckResult:
+        """The check `looks_usual`, of the table as it is now."""
+        shape = TableShape()
+        if version := self.run.tables.version(table):
+            counts = states[-1].facts.counts.get(str(table), []) if states else []
+            earlier_counts = counts[:-1]  # the last is that of this version
+            shape = measure_table(
+                self.run.tables, table, version, TableShape(), earlier_counts
+            )
+        oddities = " ".join(shape.oddities)
+        return check_result(self._specs.key(table), USUAL, oddities, only_warns=True)
+
     def _if_selected(self, results: Any, night: Night) -> Iterator[dg.AssetCheckResult]:
-        """Dagster takes only selected checks as outputs, so the others are logged."""
+        """Yields the results of the selected checks, which alone Dagster takes as outputs.
+
+        The others are logged, unless the run is of checks only.
+        """
         for result in results:
             key = dg.AssetCheckKey(result.asset_key, result.check_name)
             if key in self.context.selected_asset_check_keys:

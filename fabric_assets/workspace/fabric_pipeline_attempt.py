@@ -48,11 +48,14 @@ def wait_for_warehouses(
 
 
 class FabricPipelineAttempt(NotebookAttempt):
-    """Nothing is added to the pipeline, so only the tables' logs tell what it wrote."""
+    """Starts the workspace's own pipeline, and follows it to its end.
+
+    Nothing is added to the pipeline, so only the tables' logs tell what it wrote.
+    """
 
     def _run_notebook(self, report: NotebookReport) -> None:
         step = self._step
-        spark = self._site.spark
+        spark = self._target.spark
         assert isinstance(spark, FabricSparkResource)
         workspace = spark.connect().workspace
         arguments = step.arguments_on(self._night.day)
@@ -69,7 +72,7 @@ class FabricPipelineAttempt(NotebookAttempt):
         scope = f"workspace/{step.entry.path}/{self._night.day}"
         work = fingerprint(scope, step.code_version, arguments)
         try:
-            with self._site.claim(self._context, scope, work) as job:
+            with self._target.claim(self._context, scope, work) as job:
                 self._attempt.job_token = job.token
                 outcome = job.run(pipeline, arguments, Compute())
         except FabricAssetsError as error:
@@ -91,8 +94,8 @@ class FabricPipelineAttempt(NotebookAttempt):
         )
 
     def _earliest_start(self) -> datetime:
-        """A job that is taken over may have begun long before this attempt."""
-        return self._attempt.start_time - self._site.spark.time_limit
+        """When the job began, at the earliest. One that is taken over precedes this attempt."""
+        return self._attempt.start_time - self._target.spark.time_limit
 
     def _has_changed(self, table: Location) -> bool:
         return self._tables.version(table) != self._before.get(table)
@@ -101,21 +104,19 @@ class FabricPipelineAttempt(NotebookAttempt):
         return SeenWrites(is_complete=False)
 
     def _note_changes(self, report: NotebookReport, seen: SeenWrites) -> None:
-        """A Warehouse's log does not say how rows came, so the pipeline's own code must."""
+        """Records the changes, and marks appends to a Warehouse from the pipeline's own code.
+
+        A Warehouse's log does not say how rows came.
+        """
         super()._note_changes(report, seen)
         reading = self._step.reading
-        only_appended = set(reading.tables("append")) - set(
-            reading.tables(*WIPING, "delete")
-        )
-        self._facts.changes = [
-            (
-                change.model_copy(update={"appended": True})
-                if change.table in only_appended
-                and self._is_in_a_database(change.table)
-                else change
-            )
-            for change in self._facts.changes or ()
-        ]
+        cleared = reading.tables(*WIPING, "delete")
+        only_appended = set(reading.tables("append")) - set(cleared)
+        changes = list(self._facts.changes or ())
+        for index, change in enumerate(changes):
+            if change.table in only_appended and self._is_in_a_database(change.table):
+                changes[index] = change.model_copy(update={"appended": True})
+        self._facts.changes = changes
 
     def _is_in_a_database(self, table: Location) -> bool:
         entry = self._job.manifest.table_at.get(table)

@@ -20,7 +20,11 @@ _STATES = {
 
 
 def describe(task: NotebookTask, state: TaskAttempt) -> str:
-    """Such as: Silver failed for 2026-03-01. Silver, cell 2: KeyError: 'id'"""
+    """Says what became of an attempt, and why.
+
+    Example:
+        Silver failed for 2026-03-01. Silver, cell 2: KeyError: 'id'
+    """
     for_day = f" for {state.day}" if state.day else ""
     outcome = _STATES.get(state.record.status, state.record.status)
     return f"{task.title} {outcome}{for_day}. {state.record.error or ''}".strip()
@@ -38,18 +42,21 @@ def tables_built_on(job: WorkspaceJob, step: Step, earlier: Step) -> list[Locati
 def inputs_of_another_day(
     job: WorkspaceJob, records: WorkspaceRecords, step: Step, day: str
 ) -> Iterator[tuple[Step, Location, str]]:
-    """Each table that a step needs for this day and another day has replaced, with its writer."""
-    if step.has_days:
-        for earlier, tables in step.after.items():
-            last = (
-                records.last_run(NotebookTask.of_step(earlier))
-                if earlier in job.daily_steps
-                else None
-            )
-            if last and last.day not in (day, NO_DAY):
-                for change in last.facts.changes or ():
-                    if change.replaced and change.table in tables:
-                        yield earlier, change.table, last.day
+    """Yields each input of the step that a run for another day has since replaced.
+
+    Each is given as its writer, the table, and the day whose rows it holds.
+    """
+    if not step.has_days:
+        return
+    for earlier, tables in step.after.items():
+        if earlier not in job.daily_steps:
+            continue
+        last = records.last_run(NotebookTask.of_step(earlier))
+        if last is None or last.day in (day, NO_DAY):
+            continue
+        for change in last.facts.changes or ():
+            if change.replaced and change.table in tables:
+                yield earlier, change.table, last.day
 
 
 def why_held_back(
@@ -66,7 +73,9 @@ def why_held_back(
             f"{table} holds the rows of {day}, so {writer.name} must first run for"
             f" {night.day}"
         )
-    return cause and (
+    if not cause:
+        return None
+    return (
         f"{step.name} was not run, because {cause.rstrip('.')}. Once that is mended, "
         "`fabric-assets run FOLDER --resume` runs what failed or waited."
     )
@@ -75,9 +84,9 @@ def why_held_back(
 def _red_inputs(
     job: WorkspaceJob, checks: TableChecks, step: Step, night: Night
 ) -> Iterator[str]:
-    """A notebook that takes the day needs that day of its inputs.
+    """Yields a sentence for each earlier step that is red, and each input that fails a check.
 
-    Any other needs every day.
+    A notebook that takes the day needs that day of its inputs. Any other needs every day.
     """
     records = checks.records
     for earlier in step.after:
@@ -95,7 +104,9 @@ def _red_inputs(
         table for earlier in step.after for table in tables_built_on(job, step, earlier)
     ]
     inputs += (table for table in step.reading.tables("read") if table in job.inputs)
-    for table in filter(checks.rules.__contains__, inputs):
+    for table in inputs:
+        if table not in checks.rules:
+            continue
         task = NotebookTask.of_check(job, table)
         days = [night.day]
         if task.takes_day and not step.takes_day:

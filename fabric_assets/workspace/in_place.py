@@ -40,12 +40,17 @@ def placement_of(
     notebook: Notebook,
     values: Mapping[str, Value],
 ) -> Placement:
-    """Decides for a notebook of the folder, which is given as it is to run with these values."""
+    """Decides whether the workspace's own notebook can run, or a copy must be deployed.
+
+    `notebook` is the folder's, as it is to run with these values.
+    """
     item = project.item(str(notebook.path))
     if reason := _alteration(project, item, notebook, values):
         return Placement(why_copied=reason)
     namesakes = [
-        one for one in workspace.items("Notebook") if one.display_name == item.name
+        listed
+        for listed in workspace.items("Notebook")
+        if listed.display_name == item.name
     ]
     if len(namesakes) != 1:
         return Placement(why_copied="the workspace has no notebook of that name")
@@ -84,10 +89,8 @@ def _difference(
     theirs: Notebook,
 ) -> str | None:
     """How the workspace's notebook differs from the one that is to run."""
-    if (
-        not _has_same_code(item, theirs)
-        or theirs.runs_without_spark != notebook.runs_without_spark
-    ):
+    has_same_kernel = theirs.runs_without_spark == notebook.runs_without_spark
+    if not (_has_same_code(item, theirs) and has_same_kernel):
         return "its code differs from the workspace's"
     if helper := differing_helper(workspace, folder, item):
         return f"its helper {helper} differs from the workspace's"
@@ -126,11 +129,9 @@ def differing_notebook(
 ) -> str | None:
     """The name of this notebook, or of a helper of it, if the workspace has other code for it."""
     _, theirs = fetch(workspace, item.name)
-    return (
-        differing_helper(workspace, folder, item)
-        if _has_same_code(item, theirs)
-        else item.name
-    )
+    if not _has_same_code(item, theirs):
+        return item.name
+    return differing_helper(workspace, folder, item)
 
 
 def differing_helper(
@@ -155,7 +156,10 @@ def differing_helper(
 
 
 def _has_same_code(item: Item, theirs: Notebook) -> bool:
-    """Parameters are set below the parameter cell, so that must be the same one too."""
+    """Whether the workspace's notebook has the folder's code, and the same parameter cell.
+
+    Parameters are set below that cell, so its position matters.
+    """
 
     def of_parameters(cells: Iterable[Cell]) -> list[str]:
         return code_lines(cell for cell in cells if cell.kind == "parameters")
@@ -195,7 +199,8 @@ def faults_of_a_copy(notebook: Notebook) -> Iterator[str]:
         yield "it uses its built-in resources, which a copy lacks"
     if any(_OWN_NAME in line for line in lines):
         yield f"it uses {_OWN_NAME}, and a copy has another name"
-    if (count := len(shipped(notebook).code_cells)) > MAX_CELLS:
+    count = len(shipped(notebook).code_cells)
+    if count > MAX_CELLS:
         yield (
             f"a copy would have {count} cells with its helpers, and Fabric takes"
             f" {MAX_CELLS}"

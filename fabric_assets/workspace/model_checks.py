@@ -35,6 +35,7 @@ class ModelChecks:
         return fault, warning
 
     def gaps(self, model: ModelEntry) -> Iterator[Gap]:
+        """Yields each table or column that the model reads by Direct Lake and that is missing."""
         for used in model.direct_lake:
             entry = self.job.manifest.table_at[used.place]
             if entry.kind == "view":  # only the Warehouse knows its columns
@@ -54,16 +55,17 @@ class ModelChecks:
             yield from missing_columns(model, used, columns)
 
     def _past_shortcuts(self, table: Location) -> Location:
+        """Follows shortcuts to the table that they lead to, as far as the folder tells."""
         manifest = self.job.manifest
-        chain = [table]
-        while manifest.table_at[chain[-1]].kind == "shortcut":
-            targets = [
-                t for t in manifest.lineage.sources_of(chain[-1]) if t not in chain
-            ]
-            if not (targets and targets[0] in manifest.table_at):
+        visited = {table}
+        while manifest.table_at[table].kind == "shortcut":
+            sources = manifest.lineage.sources_of(table)
+            source = next((source for source in sources if source not in visited), None)
+            if source is None or source not in manifest.table_at:
                 break
-            chain.append(targets[0])
-        return chain[-1]
+            table = source
+            visited.add(table)
+        return table
 
     def _is_due(self, table: Location, used: DirectLakeTable) -> bool:
         """Whether a table that a local run has left missing is known to be a fault.
@@ -75,27 +77,25 @@ class ModelChecks:
         job = self.job
         if table in job.owners:
             return True
-        if (
-            table in job.manifest.lineage.into
-            or job.manifest.table_at[table].kind != "table"
-        ):
+        is_filled = table in job.manifest.lineage.into
+        if is_filled or job.manifest.table_at[table].kind != "table":
             return False
-        in_models = {
-            one
-            for model in job.manifest.models
-            if used in model.direct_lake
-            for one in model.tables
-        }
         wanted = {column.lower() for column in used.columns}
-        others = (
-            self._columns_of(other) or () for other in job.owners.keys() - in_models
-        )
-        return bool(wanted) and any(
-            wanted <= set(map(str.lower, columns)) for columns in others
-        )
+        if not wanted:
+            return False
+
+        in_models: set[Location] = set()
+        for model in job.manifest.models:
+            if used in model.direct_lake:
+                in_models.update(model.tables)
+        for other in job.owners.keys() - in_models:
+            columns = {column.lower() for column in self._columns_of(other) or ()}
+            if wanted <= columns:
+                return True
+        return False
 
     def _columns_of(self, table: Location) -> list[str] | None:
-        """None if there is no such table."""
+        """The names of a table's columns, or None if there is no such table."""
         version = self.tables.version(table)
         if version is None:
             return None

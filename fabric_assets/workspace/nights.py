@@ -17,9 +17,12 @@ LAST_DAY_TAG = "fabric-assets/last_day"
 _BEGUN = "json"
 _ENDED = "ended"
 _NIGHTS_SEARCHED = 400  # for a run's night: more than a year's backfill
+_DIGITS = 6  # of a night's number, in its file's name
 
 
 class Night(BaseModel, frozen=True):
+    """One Dagster run of a workspace, and the tasks that it was to do."""
+
     number: int
     # Sorts after the ids of earlier nights' attempts, and before those of its own.
     token: str
@@ -40,22 +43,27 @@ class Night(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Nights:
+    """The folder in which a workspace's nights are recorded."""
+
     lakehouse: Lakehouse
     folder: str
 
     def _path(self, number: int, suffix: str) -> str:
-        return f"{self.folder}/{number:06}.{suffix}"
+        return f"{self.folder}/{number:0{_DIGITS}}.{suffix}"
 
     def last_number(self) -> tuple[int, bool]:
         """The number of the latest night, and whether that has ended.
 
-        Before the first, 0.
+        Before the first night it is `(0, True)`.
         """
-        names = {file.name for file in self.lakehouse.children(self.folder)[1]}
+        _, files = self.lakehouse.children(self.folder)
+        names = {file.name for file in files}
+        prefixes = (name[:_DIGITS] for name in names)
         number = max(
-            (int(name[:6]) for name in names if name[:6].isdecimal()), default=0
+            (int(prefix) for prefix in prefixes if prefix.isdecimal()), default=0
         )
-        return number, number == 0 or f"{number:06}.{_ENDED}" in names
+        has_ended = number == 0 or f"{number:0{_DIGITS}}.{_ENDED}" in names
+        return number, has_ended
 
     def get(self, number: int) -> Night | None:
         try:
@@ -77,12 +85,13 @@ class Nights:
         for number in range(last, max(0, last - _NIGHTS_SEARCHED), -1):
             if len(nights) == len(run_ids):
                 break
-            if (night := self.get(number)) and night.run_id in run_ids:
+            night = self.get(number)
+            if night and night.run_id in run_ids:
                 nights.append(night)
         return nights[::-1]
 
     def begin(self, night: Night) -> bool:
-        """False if another run took that number first."""
+        """Stores a new night. Returns False if another run took its number first."""
         content = night.model_dump_json().encode()
         return self.lakehouse.create(self._path(night.number, _BEGUN), content)
 

@@ -43,7 +43,7 @@ from fabric_assets.workspace.tables import Tables, Version, Versions, changed_ro
 from fabric_assets.workspace.tasks import NotebookTask
 from fabric_assets.workspace.writes import SeenWrites, Unwritten, unwritten_tables
 
-_COUNTS_KEPT = 7
+_COUNTS_KEPT = 7  # a week of row counts, against which the next is judged
 
 
 @dataclass
@@ -66,16 +66,17 @@ class NotebookReport:
     verdicts: dict[Location, TableVerdict] = field(default_factory=dict)
 
 
-def look_at(
+def measure_table(
     tables: Tables,
     table: Location,
     version: Version,
     earlier: TableShape,
     counts: list[int],
 ) -> TableShape:
-    """The table's shape.
+    """Reads a table's columns and row count, and notes what is unusual about them.
 
-    One that cannot be read is only unusual, since Spark may well read it.
+    `earlier` and `counts` are what it is compared with. A table that cannot be read is
+    only unusual, since Spark may well read it.
     """
     try:
         count = None
@@ -105,6 +106,8 @@ def logged_shape(
 
 
 class NotebookAttempt:
+    """Runs one notebook once, checks what it wrote, and records the attempt."""
+
     def __init__(
         self, context: StepContext, run: WorkspaceRun, night: Night, step: Step
     ) -> None:
@@ -114,7 +117,7 @@ class NotebookAttempt:
         self._step = step
         self._task = NotebookTask.of_step(step)
         self._job = run.workspace.job
-        self._site = run.workspace.site
+        self._target = run.workspace.target
         self._tables = run.tables
         self._attempts = run.records.attempts(self._task)
         self._facts = AttemptFacts()
@@ -124,7 +127,10 @@ class NotebookAttempt:
         self._writes: Writes | None = None
 
     def make(self) -> NotebookReport:
-        """Raises if it is refused or interrupted, or if nothing can be recorded."""
+        """Makes the attempt, and returns its report, which holds the error if it failed.
+
+        Raises only if it is refused or interrupted, or if nothing can be recorded.
+        """
         self._prepare()
         earlier_shapes = {
             table: logged_shape(
@@ -151,9 +157,8 @@ class NotebookAttempt:
             self._note_changes(report, SeenWrites())
             self._end("cancelled", "The run was terminated.")
             raise
-        except (
-            Exception
-        ) as error:  # of storage. With no changes recorded, it counts as interrupted
+        except Exception as error:
+            # A fault of storage. With no changes recorded, it counts as interrupted.
             self._facts.changes = None
             self._end("failed", error)
             raise
@@ -168,7 +173,7 @@ class NotebookAttempt:
         is_cut_short = last and (last.has_died or last.facts.was_interrupted)
         if last:
             self._facts.counts = last.facts.counts
-        if last and last.has_died and self._site.jobs_outlive_their_step:
+        if last and last.has_died and self._target.jobs_outlive_their_step:
             # Its job may be there still. Then that is followed, and its writes are this
             # attempt's.
             if last.day == self._night.day:
@@ -183,6 +188,7 @@ class NotebookAttempt:
         self._before = self._tables.versions(self._step.reading.writes)
 
     def _undo(self, interrupted: TaskAttempt) -> bool:
+        """Restores what an interrupted attempt wrote. Returns whether that was done."""
         changes = self._without_logs(
             self._run.guard.changes_of(self._step, interrupted)
         )
@@ -198,14 +204,15 @@ class NotebookAttempt:
         return True
 
     def _begin(self) -> None:
+        """Records that the attempt has started, with its tables' versions."""
         self._facts.before = {
             str(table): version for table, version in self._before.items()
         }
         attempt = self._run.records.new_attempt(
             self._task, self._night, new_token(), self._facts
         )
-        attempt.owner = Owner.current(attempt.run_id, self._site.spark.time_limit)
-        attempt.cost_tags = self._site.spark.compute.cost_tags
+        attempt.owner = Owner.current(attempt.run_id, self._target.spark.time_limit)
+        attempt.cost_tags = self._target.spark.compute.cost_tags
         attempt.forced = self._run.request.is_forced
         self._attempt = attempt
         self._record = attempt.days[self._night.day]
@@ -214,6 +221,7 @@ class NotebookAttempt:
         self._attempts.save(attempt, "started")
 
     def _execute(self, report: NotebookReport) -> None:
+        """Runs the notebook, and puts its duration and any error in the report."""
         name = self._step.name
         started = time.monotonic()
         try:
@@ -227,14 +235,14 @@ class NotebookAttempt:
         report.metadata["duration_seconds"] = round(time.monotonic() - started, 1)
 
     def _notebook(self, names: list[str]) -> Notebook:
+        """The step's notebook, made ready to take parameters of these names."""
         project = self._job.project
         notebook = project.folder.notebook(project.item(self._step.entry.path))
         # As a pipeline does, it passes values even to a notebook without a parameter
         # cell.
         notebook = notebook.with_parameter_names(names) if names else notebook
-        appends = bool(self._step.reading.places("append")) or may_append_unseen(
-            self._step
-        )
+        shows_append = bool(self._step.reading.places("append"))
+        appends = shows_append or may_append_unseen(self._step)
         return replace(notebook, appends=appends, watches_writes=True)
 
     def _run_notebook(self, report: NotebookReport) -> None:
@@ -243,9 +251,8 @@ class NotebookAttempt:
         values = plain_values(self._step.arguments_on(day))
         notebook = self._notebook(list(values)).for_parameters(values)
         scope = f"workspace/{self._step.entry.path}/{day}"
-        with self._site.claim(
-            self._context, scope, fingerprint(scope, notebook, values)
-        ) as job:
+        work = fingerprint(scope, notebook, values)
+        with self._target.claim(self._context, scope, work) as job:
             attempt.job_token = job.token
             self._marks.add(job.token)
             compute = Compute()
@@ -255,11 +262,13 @@ class NotebookAttempt:
                 compute = Compute(spark_properties={COMMIT_MARK: job.token})
             try:
                 notebook = replace(notebook, may_start=self._may_start)
-                outcome = self._site.run(job, notebook, values, compute)
+                outcome = self._target.run(job, notebook, values, compute)
             finally:
                 self._writes = job.writes
         report.metadata |= {
-            k: v for k, v in outcome.metadata.items() if "seconds" not in k
+            name: value
+            for name, value in outcome.metadata.items()
+            if "seconds" not in name
         }
         attempt.job_id = outcome.job_id
         attempt.links = dict(outcome.links)
@@ -268,15 +277,16 @@ class NotebookAttempt:
         attempt.core_seconds = outcome.core_seconds
 
     def _seen_writes(self) -> SeenWrites:
+        """The writes that the notebook was seen to make while it ran."""
         project = self._job.project
         reading = self._step.reading
         if self._writes is None:
             return SeenWrites(is_complete=False)
         notebook = project.folder.notebook(project.item(self._step.entry.path))
         seen = SeenWrites.of(
-            self._writes, project.folder.names(notebook), self._site.as_address
+            self._writes, project.folder.names(notebook), self._target.as_address
         )
-        if not self._site.sees_every_write:
+        if not self._target.sees_every_write:
             seen.is_complete &= not reading.children
             # The error of an SQL cell cannot be caught, so one that was sure to run has
             # finished.
@@ -289,15 +299,16 @@ class NotebookAttempt:
         return seen
 
     def _note_changes(self, report: NotebookReport, seen: SeenWrites) -> None:
+        """Records what became of each table, also of those that the code did not show."""
         expected = self._step.reading.writes
         others = [table for table in seen.finished if table not in expected]
         for table in others:
             if version := self._tables.version(table, at=self._attempt.start_time):
                 self._before[table] = version
-        places = [*expected, *others]
-        changes = changes_since(self._tables, self._step.reading, places, self._before)
+        tables = [*expected, *others]
+        changes = changes_since(self._tables, self._step.reading, tables, self._before)
         self._facts.changes = changes
-        report.versions = self._tables.versions(places)
+        report.versions = self._tables.versions(tables)
         report.notes += (
             f"{self._step.name} wrote {change.table}, which its code did not show."
             for change in changes
@@ -310,34 +321,36 @@ class NotebookAttempt:
         seen: SeenWrites,
         earlier_shapes: dict[Location, TableShape],
     ) -> None:
+        """Checks the tables of a notebook that ran to its end, and reports any fault."""
         step = self._step
         changes = self._facts.changes or []
         caught = [
             table for table, has_finished in seen.finished.items() if not has_finished
         ]
-        tables = [
-            t
-            for t in dict.fromkeys([*step.reading.writes, *caught])
-            if t not in self._job.logs
-        ]
+        expected = dict.fromkeys([*step.reading.writes, *caught])
+        tables = [table for table in expected if table not in self._job.logs]
         committed = [change.table for change in changes if change.is_write]
         report.unwritten = unwritten_tables(
-            step, tables, seen, committed, report.versions
+            step, tables, seen, committed, existing=report.versions
         )
         self._facts.unwritten = {
-            str(t): found.message for t, found in report.unwritten.items()
+            str(table): unwritten.message
+            for table, unwritten in report.unwritten.items()
         }
+
         for change in changes:
             commits = self._tables.commits(change.table, change.before, change.after)
             report.row_counts[change.table] = changed_rows(commits)
-        for table in self._tables_to_look_at():
+        for table in self._tables_to_measure():
             if table in report.versions:
-                self._look(report, table, earlier_shapes.get(table, TableShape()))
+                self._measure(report, table, earlier_shapes.get(table, TableShape()))
             if step.restores and table in self._run.checks.rules:
                 report.verdicts[table] = self._run.checks.judge(table, self._night.day)
 
         faults = [
-            found.message for found in report.unwritten.values() if found.is_fault
+            unwritten.message
+            for unwritten in report.unwritten.values()
+            if unwritten.is_fault
         ]
         faults += filter(None, (verdict.fault for verdict in report.verdicts.values()))
         if faults:
@@ -346,15 +359,20 @@ class NotebookAttempt:
             if not faults and self._job.owners.get(table) is step:
                 self._run.checks.record(table, self._night, verdict)
 
-    def _tables_to_look_at(self) -> list[Location]:
+    def _tables_to_measure(self) -> list[Location]:
         return self._job.written_by(self._step)
 
-    def _look(
+    def _measure(
         self, report: NotebookReport, table: Location, earlier: TableShape
     ) -> None:
+        """Adds a table's shape to the report, and its row count to the record."""
         name = str(table)
-        counts = self._facts.counts.get(name) or list(filter(None, [earlier.rows]))
-        shape = look_at(self._tables, table, report.versions[table], earlier, counts)
+        counts = self._facts.counts.get(name, [])
+        if not counts and earlier.rows:
+            counts = [earlier.rows]
+        shape = measure_table(
+            self._tables, table, report.versions[table], earlier, counts
+        )
         # It is not yet as it is meant to be.
         if self._job.writers_after(self._step, table):
             shape = replace(shape, oddities=())
@@ -378,32 +396,33 @@ class NotebookAttempt:
         )
         facts.was_interrupted = not self._may_start and not report.has_ended_itself
         if step.restores and changes:
-            is_unmarked = (
-                report.has_ended_itself and self._notebook([]).runs_without_spark
-            )
-            marks = None if is_unmarked else self._marks
-            refusal = why_not_restore(self._tables, step, changes, marks)
-            faults = [refusal] if refusal else restore(self._tables, changes)
-            report.is_restored = not faults
-            report.notes += faults or [
-                f"Restored {', '.join(str(c.table) for c in changes)}."
-            ]
+            self._restore(report, changes)
         if report.is_restored:
-            changes = facts.changes = []
+            changes = []
+            facts.changes = []
             facts.rows = {}
 
-        appends_to_files = any(
-            not place.is_table for place in step.reading.places("append")
-        )
-        has_appended = facts.may_have_appended_unseen or any(
-            c.appended for c in changes
+        would_append_again = (
+            facts.may_have_appended_unseen
+            or any(change.appended for change in changes)
+            or any(not location.is_table for location in step.reading.places("append"))
         )
         if kind_of(report.error) == "transient":
-            report.may_retry = not (has_appended or appends_to_files)
-            if not report.may_retry:
+            report.may_retry = not would_append_again
+            if would_append_again:
                 report.notes.append("It is not retried, because it would append again.")
         if isinstance(report.error, JobFailed) and not self._may_start:
             report.may_retry = False
+
+    def _restore(self, report: NotebookReport, changes: list[Change]) -> None:
+        """Undoes the changes if they are all this attempt's own, and notes the outcome."""
+        is_unmarked = report.has_ended_itself and self._notebook([]).runs_without_spark
+        marks = None if is_unmarked else self._marks
+        refusal = why_not_restore(self._tables, self._step, changes, marks)
+        faults = [refusal] if refusal else restore(self._tables, changes)
+        report.is_restored = not faults
+        names = ", ".join(str(change.table) for change in changes)
+        report.notes += faults or [f"Restored {names}."]
 
     def _without_logs(self, changes: list[Change]) -> list[Change]:
         return [change for change in changes if change.table not in self._job.logs]
@@ -414,6 +433,7 @@ class NotebookAttempt:
         cause: Exception | str | None,
         report: NotebookReport | None = None,
     ) -> None:
+        """Records the attempt's outcome, warnings and row count."""
         record = self._record
         record.status = status
         record.error = summary(cause) if isinstance(cause, Exception) else cause

@@ -25,13 +25,15 @@ from fabric_assets.workspace.in_place import (
     placement_of,
     with_own_name,
 )
-from fabric_assets.workspace.sites import Site
+from fabric_assets.workspace.sites import RunTarget
 
 _ANY_DAY = "2000-01-01"  # how a notebook gets to Fabric does not depend on the day
 
 
 @dataclass
-class FabricSite(Site):
+class FabricTarget(RunTarget):
+    """Runs notebooks in a Fabric workspace, on its lakehouses."""
+
     spark: FabricSparkResource
     homes: Sequence[str] = ()  # where the records may be, unless a setting has said
     # Of the whole job, whose code may say where a lakehouse is.
@@ -41,7 +43,7 @@ class FabricSite(Site):
     sees_every_write = False
 
     @property
-    def _target(self) -> WorkspaceClient:
+    def _workspace(self) -> WorkspaceClient:
         return self.spark.connect().workspace
 
     def _kind_of(self, name: str) -> str:
@@ -62,54 +64,53 @@ class FabricSite(Site):
         ).lakehouse
 
     def _holder_of(self, lakehouse: str) -> WorkspaceClient:
-        """Where a bare name leads: the target, or else the first allowed workspace that has it."""
+        """The workspace that a bare lakehouse name leads to.
+
+        That is our own, unless only a workspace of `allow_workspaces` has the lakehouse.
+        """
         others = [
-            self._target.beside(name) for name in self.project.config.allow_workspaces
+            self._workspace.beside(name)
+            for name in self.project.config.allow_workspaces
         ]
-        if others:
-            for workspace in [self._target, *others]:
-                items = workspace.items(self._kind_of(lakehouse))
-                if any(
-                    lakehouse.lower() in (item.display_name.lower(), item.id)
-                    for item in items
-                ):
+        if not others:
+            return self._workspace
+        for workspace in [self._workspace, *others]:
+            for item in workspace.items(self._kind_of(lakehouse)):
+                if lakehouse.lower() in (item.display_name.lower(), item.id):
                     return workspace
-        return self._target
+        return self._workspace
 
     def _workspace_of_tables(self, lakehouse: str) -> WorkspaceClient:
         """Where the job's tables under this lakehouse's name are looked for."""
         if named := self._written_by_address.get(lakehouse.lower()):
-            return self._target.beside(named)
+            return self._workspace.beside(named)
         return self._holder_of(lakehouse)
 
     @cached_property
     def _written_by_address(self) -> dict[str, str]:
         """The allowed workspace that the code's writes name, by their lakehouse in lower case."""
         allowed = {name.lower() for name in self.project.config.allow_workspaces}
-        found = {}
+        by_lakehouse = {}
         for step in self.steps:
             for effect in write_guard.writes_of(step):
                 named = write_guard.workspace_named_by(effect)
-                if (
-                    effect.place
-                    and effect.place.is_table
-                    and named
-                    and named.lower() in allowed
-                ):
-                    found[effect.place.lakehouse.lower()] = named
-        return found
+                table = effect.place
+                if table and table.is_table and named and named.lower() in allowed:
+                    by_lakehouse[table.lakehouse.lower()] = named
+        return by_lakehouse
 
     def home(self, prefix: str) -> Lakehouse:
-        """Where the records are already, so that a new lakehouse does not hide them."""
+        """The lakehouse of the records: the one that has them already, if any does.
+
+        So a new lakehouse in the folder does not hide them.
+        """
         for name in self.homes:
             with suppress(AccessError):  # among the objections
-                # another's records are not ours.
-                lakehouse = self._open_in(self._target, name)
+                # Only here: records in another workspace are not ours.
+                lakehouse = self._open_in(self._workspace, name)
                 folders, _ = lakehouse.children(f"{STATE}/{prefix}attempts")
-                if any(
-                    folder.rpartition("/")[2].startswith("workspace-")
-                    for folder in folders
-                ):
+                names = (folder.rpartition("/")[2] for folder in folders)
+                if any(name.startswith("workspace-") for name in names):
                     return lakehouse
         return super().home(prefix)
 
@@ -122,7 +123,7 @@ class FabricSite(Site):
         """The notebook with the lakehouse and the session that it is to run with."""
         config = self.project.config
         lakehouse = self.project.folder.names(notebook).default or ""
-        holder = self._holder_of(lakehouse) if lakehouse else self._target
+        holder = self._holder_of(lakehouse) if lakehouse else self._workspace
         # The mark on a notebook's commits is a property of its whole session.
         shares = (
             config.shared_sessions and config.of(notebook.name).on_failure != "restore"
@@ -133,7 +134,7 @@ class FabricSite(Site):
         return replace(
             notebook,
             lakehouse=lakehouse,
-            lakehouse_workspace=None if holder is self._target else holder.id,
+            lakehouse_workspace=None if holder is self._workspace else holder.id,
             must_prove_end=True,
             session_tag=tag if shares else "",
         )
@@ -146,7 +147,7 @@ class FabricSite(Site):
         compute: Compute,
     ) -> Outcome:
         notebook = self._bound(notebook)
-        placement = placement_of(self._target, self.project, notebook, parameters)
+        placement = placement_of(self._workspace, self.project, notebook, parameters)
         if placement.why_copied:
             _require_a_true_copy(notebook, placement.why_copied)
             notebook = with_own_name(notebook)
@@ -163,16 +164,19 @@ class FabricSite(Site):
     def why_copied(self, step: Step) -> str | None:
         """Why a notebook's step would run as a copy. None if it would run in place."""
         notebook, values = self._as_it_would_run(step)
-        return placement_of(self._target, self.project, notebook, values).why_copied
+        return placement_of(self._workspace, self.project, notebook, values).why_copied
 
     def objections(self, steps: Iterable[Step]) -> list[str]:
         steps = list(steps)
         notebook_steps = [step for step in steps if not step.is_pipeline]
         config = self.project.config
-        target = self._target
-        target_name = target.transport.request("GET", target.path).json()["displayName"]
+        workspace = self._workspace
+        workspace_name = workspace.transport.request("GET", workspace.path).json()[
+            "displayName"
+        ]
         allowed = {
-            text.lower() for text in (target.id, target_name, *config.allow_workspaces)
+            text.lower()
+            for text in (workspace.id, workspace_name, *config.allow_workspaces)
         }
         moved = {
             old.lower()
@@ -180,22 +184,21 @@ class FabricSite(Site):
             if old.lower() != new.lower()
         }
 
-        found: list[str] = []
+        objections: list[str] = []
         for step in steps:
-            found += write_guard.writes_to_other_workspaces(step, allowed)
+            objections += write_guard.writes_to_other_workspaces(step, allowed)
         checked_bindings: set[object] = set()
         for step in notebook_steps:
-            found += write_guard.writes_to_moved_lakehouses(step, moved)
-            found += write_guard.unresolved_writes(step)
-            with _noting(found):
+            objections += write_guard.writes_to_moved_lakehouses(step, moved)
+            objections += write_guard.unresolved_writes(step)
+            with _noting(objections):
                 self._check_notebook(step, checked_bindings)
-        for lakehouse in sorted(
-            {table.lakehouse for s in steps for table in s.reading.writes}
-        ):
-            with _noting(found):
+        written = {table.lakehouse for step in steps for table in step.reading.writes}
+        for lakehouse in sorted(written):
+            with _noting(objections):
                 self.lakehouse(lakehouse)
                 self._require_one_workspace(lakehouse, notebook_steps)
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys(objections))
 
     def _check_notebook(self, step: Step, checked_bindings: set[object]) -> None:
         """Raises the first objection to a notebook, apart from those to its writes."""
@@ -216,27 +219,32 @@ class FabricSite(Site):
         if binding not in checked_bindings:
             checked_bindings.add(binding)
             usual_id = self.spark.connect().lakehouse_id
-            compute = bind(self._target, notebook, usual_id, self.spark.compute).compute
+            compute = bind(
+                self._workspace, notebook, usual_id, self.spark.compute
+            ).compute
             if compute.environment:
-                self._target.item_id("Environment", compute.environment)
+                self._workspace.item_id("Environment", compute.environment)
         for child in step.reading.children:
             self._check_child(notebook, child)
         if any(faults_of_a_copy(notebook)) and (why_copied := self.why_copied(step)):
             _require_a_true_copy(notebook, why_copied)
 
     def _check_child(self, parent: Notebook, name: str) -> None:
-        """`notebook.run` takes the workspace's own notebook, with its helpers and its lakehouse."""
+        """Raises if a notebook that `parent` runs is not in the workspace as it should be.
+
+        `notebook.run` takes the workspace's own notebook, with its helpers and its lakehouse.
+        """
         item = self.project.item(name)
-        if differing := differing_notebook(self._target, self.project.folder, item):
+        if differing := differing_notebook(self._workspace, self.project.folder, item):
             raise SettingsError(
                 f"Fabric would run its own copy of {differing}, which differs from the"
                 " folder's. Update the workspace from git first."
             )
-        _, child = fetch(self._target, name)
+        _, child = fetch(self._workspace, name)
         inherits = (
             "useRootDefaultLakehouse" in parent.source or not child.keeps_own_lakehouse
         )
-        if not (inherits or is_attached_as(self._target, child, parent)):
+        if not (inherits or is_attached_as(self._workspace, child, parent)):
             raise SettingsError(
                 f"{parent.name} runs {name}, which has another default lakehouse in the"
                 f" workspace. Attach {name} to {parent.lakehouse or 'none'} there, or"
@@ -244,7 +252,10 @@ class FabricSite(Site):
             )
 
     def _require_one_workspace(self, lakehouse: str, steps: Sequence[Step]) -> None:
-        """A table is known by its lakehouse's name, so that must lead to one place."""
+        """Raises if the job uses lakehouses of this name in two workspaces.
+
+        A table is known by its lakehouse's name, so that must lead to one place.
+        """
         named = self._written_by_address.get(lakehouse.lower())
         if named is None:
             return
@@ -258,9 +269,9 @@ class FabricSite(Site):
         }
         for other, cell in uses.items():
             workspace = (
-                self._target.beside(other) if other else self._holder_of(lakehouse)
+                self._workspace.beside(other) if other else self._holder_of(lakehouse)
             )
-            if workspace.id != self._target.beside(named).id:
+            if workspace.id != self._workspace.beside(named).id:
                 raise SettingsError(
                     f"The job writes to {lakehouse} in the workspace {named}, and"
                     f" {cell} uses a {lakehouse} elsewhere. Their tables cannot be told"
@@ -269,6 +280,7 @@ class FabricSite(Site):
 
 
 def _require_a_true_copy(notebook: Notebook, why_copied: str) -> None:
+    """Raises if a copy of the notebook would not do what the notebook does."""
     if faults := list(faults_of_a_copy(notebook)):
         raise SettingsError(
             f"{notebook.name} can only run in place, because {' and '.join(faults)}. "
@@ -278,6 +290,7 @@ def _require_a_true_copy(notebook: Notebook, why_copied: str) -> None:
 
 @contextmanager
 def _noting(objections: list[str]) -> Iterator[None]:
+    """Adds the message of an access or settings error to `objections`, and goes on."""
     try:
         yield
     except (AccessError, SettingsError) as error:

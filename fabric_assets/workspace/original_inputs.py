@@ -18,9 +18,12 @@ from fabric_assets.workspace.workspace import Workspace
 
 _LOG = "_delta_log"
 _CLOCK_SLACK_SECONDS = 0.005  # a file's time comes from a coarser clock
+_VERSION_DIGITS = 20  # with which the name of a file in a Delta log begins
 
 
 class OriginalInputs:
+    """The files, folders and links of a local OneLake that no run has written."""
+
     def __init__(self, workspace: Workspace, onelake: Path) -> None:
         self._onelake = onelake
         self._spans = sorted(_spans_of_attempts(workspace)) if onelake.is_dir() else []
@@ -32,10 +35,13 @@ class OriginalInputs:
         copy_entries(self.files, self._onelake, target)
 
     def _is_of_a_run(self, seconds: float) -> bool:
-        count = bisect_right(
-            self._spans, (seconds + _CLOCK_SLACK_SECONDS, float("inf"))
-        )
-        return bool(count) and seconds <= self._spans[count - 1][1]
+        """Whether a timestamp falls within the last attempt that had begun by then."""
+        latest_start = seconds + _CLOCK_SLACK_SECONDS
+        begun = bisect_right(self._spans, (latest_start, float("inf")))
+        if begun == 0:
+            return False
+        _, end = self._spans[begun - 1]
+        return seconds <= end
 
     def _walk(self, folder: Path) -> Iterator[Path]:
         for entry in sorted(folder.iterdir()):
@@ -51,49 +57,59 @@ class OriginalInputs:
                 yield from self._walk(entry)
 
     def _of_table(self, table: Path) -> Iterator[Path]:
-        """Up to its last commit that no run made.
+        """Yields a table's files, with its log cut after the last commit that no run made.
 
-        Runs may have written it before that too.
+        Runs may have written it before that too. A table that only runs wrote is left out.
         """
-        commits = sorted((table / _LOG).glob("[0-9]" * 20 + ".json"))
-        own = [commit for commit in commits if not self._is_of_a_run(_time_of(commit))]
-        if not own:
+        commits = sorted((table / _LOG).glob("[0-9]" * _VERSION_DIGITS + ".json"))
+        original = [
+            commit for commit in commits if not self._is_of_a_run(_time_of(commit))
+        ]
+        if not original:
             return
+        last_kept = original[-1]
         for file in sorted(table.rglob("*")):
-            is_later = file.name[:20].isdigit() and file.name[:20] > own[-1].stem
-            is_stale = file.name == "_last_checkpoint" and own[-1] != commits[-1]
-            if not (file.parent.name == _LOG and (is_later or is_stale)):
+            version = file.name[:_VERSION_DIGITS]
+            is_later = version.isdigit() and version > last_kept.stem
+            is_stale = file.name == "_last_checkpoint" and last_kept != commits[-1]
+            is_cut = file.parent.name == _LOG and (is_later or is_stale)
+            if not is_cut:
                 yield file
 
 
 def _time_of(commit: Path) -> float:
-    """From the commit itself, which survives a copy of the folder."""
+    """When a commit was made, by its own text if possible, which survives a copy."""
     with commit.open() as lines:
         for line in lines:
-            if '"commitInfo"' in line and (
-                time := json.loads(line)["commitInfo"].get("timestamp")
-            ):
-                return float(time) / 1000
+            if '"commitInfo"' not in line:
+                continue
+            milliseconds = json.loads(line)["commitInfo"].get("timestamp")
+            if milliseconds:
+                return float(milliseconds) / 1000
     return commit.stat().st_mtime
 
 
 def _spans_of_attempts(workspace: Workspace) -> Iterator[tuple[float, float]]:
-    """Of every notebook that has run there, even one that has since been deleted or renamed."""
+    """Yields the start and end of each attempt, even of a notebook that is gone since."""
     records = workspace.open_records()
     for key in records.stored_keys():
         task = NotebookTask(key=key, name=key, tables=(), takes_day=False)
-        for found in records.newest_first(task):
-            if found.has_run and found.attempt.action != "check":
-                end = found.attempt.end_time or datetime.now(UTC)
-                yield found.attempt.start_time.timestamp(), end.timestamp()
+        for entry in records.newest_first(task):
+            if entry.has_run and entry.attempt.action != "check":
+                end = entry.attempt.end_time or datetime.now(UTC)
+                yield entry.attempt.start_time.timestamp(), end.timestamp()
 
 
 def leads_within(entry: Path, root: Path) -> bool:
+    """Whether `entry` is a symbolic link to something under `root`."""
     return entry.is_symlink() and entry.resolve().is_relative_to(root.resolve())
 
 
 def copy_entries(entries: list[Path], source: Path, target: Path) -> None:
-    """No write to the copy can reach the source: a link within it is led within the copy."""
+    """Copies these files, folders and links from under `source` to under `target`.
+
+    A link within the source leads within the copy, so that no write can reach the source.
+    """
     for entry in entries:
         copied = target / entry.relative_to(source)
         copied.parent.mkdir(parents=True, exist_ok=True)

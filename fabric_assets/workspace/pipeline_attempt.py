@@ -25,7 +25,7 @@ from fabric_assets.project.revealed import revealed_file, save_revealed
 from fabric_assets.workspace.changes import changes_since
 from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookReport
 from fabric_assets.workspace.records import PipelineProgress, slowest
-from fabric_assets.workspace.sites import LocalSite
+from fabric_assets.workspace.sites import LocalTarget
 from fabric_assets.workspace.writes import SeenWrites, unwritten_tables
 
 _FAILURES_NAMED = 5
@@ -62,6 +62,10 @@ class _Worker(LocalWorker):
         return output
 
     def _once(self, key: str, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Does an activity's work, unless the run that is resumed has its output already.
+
+        It also notes whether this run could be resumed in its turn.
+        """
         if self.earlier and key in self.earlier.outputs:
             self.was_done_before = True
             self.progress.outputs[key] = self.earlier.outputs[key]
@@ -71,9 +75,8 @@ class _Worker(LocalWorker):
         try:
             output = self.progress.outputs[key] = work()
         except BaseException:
-            self.progress.is_resumable &= not self.attempt.has_appended(
-                self.written, started
-            )
+            if self.attempt.has_appended(self.written, started):
+                self.progress.is_resumable = False
             self.left_for_a_failure |= self.outputs_so_far
             raise
         finally:
@@ -87,7 +90,10 @@ class _Worker(LocalWorker):
         return output
 
     def _note_output(self, target: Location | str, *, is_replaced: bool) -> None:
-        """A failed turn of a loop cannot go on once the next has replaced what it had staged."""
+        """Notes that a table or a Copy's sink was written.
+
+        A failed turn of a loop cannot be resumed once the next has replaced what it staged.
+        """
         self.outputs_so_far.add(target)
         if is_replaced and target in self.left_for_a_failure:
             self.progress.is_resumable = False
@@ -112,6 +118,8 @@ class _Worker(LocalWorker):
 
 
 class PipelineAttempt(NotebookAttempt):
+    """Runs a pipeline in the local interpreter, going on from its failure when it resumes."""
+
     seen: SeenWrites
 
     def _prepare(self) -> None:
@@ -123,10 +131,10 @@ class PipelineAttempt(NotebookAttempt):
         super()._prepare()
 
     def _run_notebook(self, report: NotebookReport) -> None:
-        site = self._site
+        target = self._target
         entry = self._step.entry
         project = self._job.project
-        assert isinstance(site, LocalSite)
+        assert isinstance(target, LocalTarget)
         assert isinstance(entry, PipelineEntry)
         earlier = self._earlier
         day = self._night.day
@@ -143,10 +151,10 @@ class PipelineAttempt(NotebookAttempt):
             )
         worker = _Worker(
             project,
-            site.onelake,
-            site.job(self._context),
-            site.show_activity or self._context.log.info,
-            site.spark.compute,
+            target.onelake,
+            target.job(self._context),
+            target.show_activity or self._context.log.info,
+            target.spark.compute,
             at,
             day,
             attempt=self,
@@ -174,10 +182,13 @@ class PipelineAttempt(NotebookAttempt):
     def writes_of(
         self, item: Item, values: dict[str, Any], job: LocalJob, *, has_succeeded: bool
     ) -> dict[Location, bool]:
-        """Also notes a write that a notebook lost without failing."""
+        """The tables that a notebook activity wrote, each with whether its write finished.
+
+        A write that the notebook lost without failing is kept as a fault, until it is redone.
+        """
         folder = self._job.project.folder
         names = folder.names(folder.notebook(item))
-        seen = SeenWrites.of(job.writes, names, self._site.as_address)
+        seen = SeenWrites.of(job.writes, names, self._target.as_address)
         self.seen.is_complete &= seen.is_complete
         if has_succeeded:
             reading = self._reader.read(item, values)
@@ -185,22 +196,25 @@ class PipelineAttempt(NotebookAttempt):
                 self._step, entry=self._job.manifest.notebook_at[folder.path_of(item)]
             )
             as_step.reading = reading
-            tables = [
-                t for t in {*reading.writes, *seen.finished} if t not in self._job.logs
-            ]
-            unwritten = unwritten_tables(
-                as_step, tables, seen, (), self._tables.versions(tables)
+            candidates = {*reading.writes, *seen.finished}
+            tables = [table for table in candidates if table not in self._job.logs]
+            unwritten_by_table = unwritten_tables(
+                as_step,
+                tables,
+                seen,
+                committed=(),
+                existing=self._tables.versions(tables),
             )
-            self._faults |= {
-                t: found.message for t, found in unwritten.items() if found.is_fault
-            }
-        for table in (
-            table for table, has_finished in seen.finished.items() if has_finished
-        ):
-            self._faults.pop(table, None)
+            for table, unwritten in unwritten_by_table.items():
+                if unwritten.is_fault:
+                    self._faults[table] = unwritten.message
+        for table, has_finished in seen.finished.items():
+            if has_finished:
+                self._faults.pop(table, None)
         return seen.finished
 
     def has_appended(self, written: dict[Location, bool], since: datetime) -> bool:
+        """Whether rows were appended to these tables since then, or may have been unseen."""
         tables = [table for table in written if table not in self._job.logs]
         versions = {table: self._tables.version(table, at=since) for table in tables}
         before = {table: version for table, version in versions.items() if version}
@@ -208,14 +222,15 @@ class PipelineAttempt(NotebookAttempt):
         return not self.seen.is_complete or any(change.appended for change in changes)
 
     def has_replaced(self, table: Location, since: datetime) -> bool:
+        """Whether a write since then may have replaced the table's rows. A log's never does."""
         if table in self._job.logs:
             return False
         return not (self.seen.is_complete and self.has_appended({table: True}, since))
 
     def report_tables(self, run: ActivityRun, written: dict[Location, bool]) -> None:
-        """As their activity ends.
+        """Logs an observation of each table that an activity wrote, as that activity ends.
 
-        They are materialised and checked when the pipeline does.
+        The tables are materialised and checked when the pipeline ends.
         """
         specs = self._run.workspace.specs
         for table, has_finished in written.items():
@@ -227,7 +242,10 @@ class PipelineAttempt(NotebookAttempt):
                 self._context.log_event(observation)
 
     def _seen_writes(self) -> SeenWrites:
-        """A write that failed in a failed activity is the pipeline's to handle."""
+        """The writes that finished, and those that a notebook lost without failing.
+
+        A write that failed in a failed activity is the pipeline's to handle.
+        """
         finished = {
             table: True
             for table, has_finished in self.seen.finished.items()
@@ -238,14 +256,15 @@ class PipelineAttempt(NotebookAttempt):
         )
 
     def _note_changes(self, report: NotebookReport, seen: SeenWrites) -> None:
+        """Records the changes, and remembers for `plan` the tables that only this run revealed."""
         everything = dict.fromkeys(self.seen.finished, True)
         notes = list(report.notes)
         super()._note_changes(report, SeenWrites(everything))
         report.notes = notes  # that a pipeline's code does not show its tables is usual
         entry = self._step.entry
-        site = self._site
+        target = self._target
         assert isinstance(entry, PipelineEntry)
-        assert isinstance(site, LocalSite)
+        assert isinstance(target, LocalTarget)
         kept = [effect for effect in entry.revealed if effect.place in report.versions]
         new = [
             Effect("append" if change.appended else "merge", change.table, entry.name)
@@ -253,18 +272,22 @@ class PipelineAttempt(NotebookAttempt):
             if change.table not in self._step.reading.writes
         ]
         if fingerprint([*kept, *new]) != fingerprint(list(entry.revealed)):
-            file = revealed_file(site.onelake, self._job.project.folder.path)
+            file = revealed_file(target.onelake, self._job.project.folder.path)
             save_revealed(file, entry.path, [*kept, *new])
         self._new_tables = [
-            e.place for e in new if e.place and e.place not in self._job.logs
+            effect.place
+            for effect in new
+            if effect.place and effect.place not in self._job.logs
         ]
 
-    def _tables_to_look_at(self) -> list[Location]:
-        return [*super()._tables_to_look_at(), *self._new_tables]
+    def _tables_to_measure(self) -> list[Location]:
+        return [*super()._tables_to_measure(), *self._new_tables]
 
     def _judge(self, report: NotebookReport, seen: SeenWrites, *rest: Any) -> None:
         if self._earlier:  # what the resumed run wrote counts
-            seen.finished |= {t: True for t in report.versions if t not in self._faults}
+            seen.finished |= {
+                table: True for table in report.versions if table not in self._faults
+            }
         super()._judge(report, seen, *rest)
         if report.error and self._faults:
             report.error.args = (" ".join(self._faults.values()),)
@@ -277,16 +300,17 @@ class PipelineAttempt(NotebookAttempt):
 def _failure_of(result: PipelineRun) -> NotebookError:
     """Names what decided the outcome, then the other failures, which may be its cause."""
     assert result.cause
-    failures = list(
-        dict.fromkeys([result.cause.failure, *(r.failure for r in result.failures)])
-    )
-    more = len(failures) - _FAILURES_NAMED
-    lines = [*failures[:_FAILURES_NAMED], *([f"And {more} more."] if more > 0 else [])]
+    messages = [result.cause.failure, *(run.failure for run in result.failures)]
+    failures = list(dict.fromkeys(messages))
+    lines = failures[:_FAILURES_NAMED]
+    if len(failures) > _FAILURES_NAMED:
+        lines.append(f"And {len(failures) - _FAILURES_NAMED} more.")
     detail = next((run.detail for run in result.failures if run.detail), "")
     return NotebookError(without_secrets("\n".join(lines)), detail=detail)
 
 
 def _notes_on(result: PipelineRun) -> list[str]:
+    """Notes on a run that succeeded: the failures that it handled, and what was not run."""
     handled = [f"{run.failure} The pipeline handled that." for run in result.failures]
     not_run = [
         f"{run.pipeline}/{run.name}"

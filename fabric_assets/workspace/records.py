@@ -98,7 +98,7 @@ class TaskAttempt:
 
     @property
     def has_died(self) -> bool:
-        """Its process was killed, so that only its beginning was recorded."""
+        """Whether its process was killed, so that only its beginning was recorded."""
         facts = self.record.facts
         return (
             "before" in facts
@@ -109,6 +109,8 @@ class TaskAttempt:
 
 @dataclass(frozen=True)
 class WorkspaceRecords(Records):
+    """Reads and writes a workspace's nights, and the attempts of its tasks."""
+
     # Of the workspace's job.
     tasks: Sequence[NotebookTask] = field(default=(), compare=False)
     cron: str | None = None
@@ -121,7 +123,7 @@ class WorkspaceRecords(Records):
         return self.attempts_of(task.key)
 
     def stored_keys(self) -> list[str]:
-        """Of all tasks that have attempts in this lakehouse, whichever job they are in."""
+        """The keys of all tasks that have attempts in this lakehouse, whichever job they are in."""
         folders, _ = self.lakehouse.children(f"{STATE}/{self.prefix}attempts")
         names = (folder.rpartition("/")[2] for folder in folders)
         return [name for name in names if name.startswith("workspace-")]
@@ -139,12 +141,12 @@ class WorkspaceRecords(Records):
         if not task.takes_day:
             return next(self.newest_first(task), None)
         return next(
-            (found for found in self.newest_first(task, day) if found.took_day), None
+            (entry for entry in self.newest_first(task, day) if entry.took_day), None
         )
 
     def last_run(self, task: NotebookTask) -> TaskAttempt | None:
         """The latest attempt at any day that did more than wait."""
-        return next((found for found in self.newest_first(task) if found.has_run), None)
+        return next((entry for entry in self.newest_first(task) if entry.has_run), None)
 
     def states(self, task: NotebookTask) -> list[TaskAttempt]:
         """The last attempt at each day, or else the last of all."""
@@ -152,14 +154,14 @@ class WorkspaceRecords(Records):
             return list(filter(None, [self.last(task, NO_DAY)]))
         attempts = map(TaskAttempt, self.attempts(task).last_of_each_day())
         return sorted(
-            (found for found in attempts if found.took_day), key=lambda found: found.day
+            (entry for entry in attempts if entry.took_day), key=lambda entry: entry.day
         )
 
     def red_states(self, task: NotebookTask) -> list[TaskAttempt]:
         return [state for state in self.states(task) if not state.has_succeeded]
 
     def has_ever_succeeded(self, task: NotebookTask) -> bool:
-        return any(found.has_succeeded for found in self.newest_first(task))
+        return any(entry.has_succeeded for entry in self.newest_first(task))
 
     def new_attempt(
         self, task: NotebookTask, night: Night, attempt_id: str, facts: AttemptFacts
@@ -213,20 +215,21 @@ class WorkspaceRecords(Records):
 
     def since(self, task: NotebookTask, night: Night) -> Iterator[TaskAttempt]:
         """A task's attempts in this night and in later ones, newest first."""
-        for found in self.newest_first(task):
-            if found.attempt.id < night.token:
+        for entry in self.newest_first(task):
+            if entry.attempt.id < night.token:
                 return
-            yield found
+            yield entry
 
     def is_settled(self, night: Night) -> bool:
         """Whether all that a night was to do has succeeded, then or since."""
-        return all(
-            any(
-                found.has_succeeded and (found.day == night.day or not task.takes_day)
-                for found in self.since(task, night)
-            )
-            for task in night.planned
-        )
+        return all(self._has_succeeded_since(task, night) for task in night.planned)
+
+    def _has_succeeded_since(self, task: NotebookTask, night: Night) -> bool:
+        for entry in self.since(task, night):
+            is_for_its_day = entry.day == night.day or not task.takes_day
+            if entry.has_succeeded and is_for_its_day:
+                return True
+        return False
 
     def close(self, night: Night, instance: Runs | None) -> None:
         """Ends a night whose run is over.
@@ -242,9 +245,8 @@ class WorkspaceRecords(Records):
         for task in set(night.planned) - begun:
             # A day that is appended already cannot be run again, so it would wait for
             # ever.
-            if not (
-                touched.isdisjoint(task.tables) and self._has_appended(task, night.day)
-            ):
+            is_untouched = touched.isdisjoint(task.tables)
+            if not (is_untouched and self._has_appended(task, night.day)):
                 reason = "Something before it failed, or the run was stopped."
                 self.note_waiting(task, night, reason)
         try:
@@ -253,12 +255,14 @@ class WorkspaceRecords(Records):
             self.nights.end(night)
 
     def _has_appended(self, task: NotebookTask, day: str) -> bool:
+        """Whether the task's last attempt at this day succeeded and appended rows."""
         last = next(self.newest_first(task, day), None) if day else None
         if not (last and last.has_succeeded):
             return False
         return any(change.appended for change in last.facts.changes or ())
 
     def _show_in_job_status(self, night: Night) -> None:
+        """Writes the attempts of this night and the one before to the table job_status."""
         tasks = {task.key: task for task in (*self.tasks, *night.planned)}.values()
         # A night whose own turn at job_status failed is caught up with by the next.
         start = self.nights.get(night.number - 1) or night
@@ -274,7 +278,7 @@ class WorkspaceRecords(Records):
     ) -> list[Attempt]:
         with ThreadPoolExecutor(_THREADS) as pool:
             by_task = pool.map(lambda task: list(self.since(task, night)), tasks)
-            attempts = [found.attempt for of_task in by_task for found in of_task]
+            attempts = [entry.attempt for of_task in by_task for entry in of_task]
         return sorted(attempts, key=lambda attempt: attempt.id)
 
     def upgrade(self, *, take_over: bool = False) -> None:
@@ -298,7 +302,11 @@ class WorkspaceRecords(Records):
         return [
             (
                 night,
-                [TaskAttempt(one) for one in attempts if one.run_id == night.run_id],
+                [
+                    TaskAttempt(attempt)
+                    for attempt in attempts
+                    if attempt.run_id == night.run_id
+                ],
             )
             for night in nights
         ]
@@ -311,6 +319,7 @@ class WorkspaceRecords(Records):
         ]
 
     def close_dead_attempts(self, instance: Runs | None) -> int:
+        """Closes the open night if its run is gone. Returns how many attempts were running."""
         night = self.nights.open()
         if night is None or night.is_alive(instance):
             return 0
@@ -319,6 +328,7 @@ class WorkspaceRecords(Records):
         return running
 
     def recovered_days(self, failed_at: Mapping[str, datetime]) -> list[str]:
+        """The failed days for which something has run since, and for which all is now green."""
         recovered = []
         for day, failure_time in failed_at.items():
             states = list(filter(None, (self.last(task, day) for task in self.tasks)))
@@ -330,7 +340,10 @@ class WorkspaceRecords(Records):
         return sorted(recovered)
 
     def why_late(self, day: str, timing: Timing) -> str | None:
-        """Each notebook must have succeeded since the schedule was first due in the last day."""
+        """Names a notebook that has not succeeded since it was due, or returns None.
+
+        It was due at the schedule's first tick in the last 24 hours.
+        """
         now = timing.now()
         due = first_tick_since(
             self.cron or "", timing.timezone, now - timedelta(days=1)

@@ -58,6 +58,7 @@ def may_append_unseen(step: Step) -> bool:
 
 
 def versions_before(step: Step, earlier: TaskAttempt) -> Versions:
+    """The versions that the step's tables had when an earlier attempt began."""
     stored = earlier.facts.before
     return {
         table: stored[str(table)]
@@ -68,6 +69,8 @@ def versions_before(step: Step, earlier: TaskAttempt) -> Versions:
 
 @dataclass(frozen=True)
 class RepeatGuard:
+    """Decides, from earlier attempts, whether running a step would append rows twice."""
+
     job: WorkspaceJob
     records: WorkspaceRecords
     tables: Tables
@@ -99,18 +102,17 @@ class RepeatGuard:
                 tables.append(_UNKNOWN_TABLES)
             if tables:
                 occasion = self._why_it_is_a_repeat(earlier)
+                if not occasion:
+                    return None
                 verb = "may have appended" if _UNKNOWN_TABLES in tables else "appended"
-                return (
-                    occasion
-                    and f"{step.name} {verb} to {', '.join(tables)} {occasion}."
-                )
+                return f"{step.name} {verb} to {', '.join(tables)} {occasion}."
             if earlier.has_succeeded and not self.request.day:
                 break
             replaced |= {change.table for change in changes if change.replaced}
         return self._appended_by_a_caller(step)
 
     def _appended_by_a_caller(self, step: Step) -> str | None:
-        """A pipeline that has run this step as a part of itself, and has then failed."""
+        """A refusal if a pipeline ran this step, appended to its tables, and then failed."""
         if self.request.is_forced or not self.request.is_by_hand:
             return None
         pipelines = self.job.manifest.pipelines
@@ -119,24 +121,20 @@ class RepeatGuard:
             return [pipeline.path for pipeline in pipelines if path in pipeline.calls]
 
         own = self.records.last_run(NotebookTask.of_step(step))
-        for path in sorted(
-            reachable(callers_of(step.entry.path), callers_of) - {step.entry.path}
-        ):
+        callers = reachable(callers_of(step.entry.path), callers_of)
+        for path in sorted(callers - {step.entry.path}):
             caller = self.job.manifest.pipeline_at[path]
             task = NotebookTask(
                 key=record_key_of(caller), name=caller.name, tables=(), takes_day=False
             )
             last = self.records.last_run(task)
-            if (
-                last is None
-                or last.has_succeeded
-                or (own and own.attempt.id > last.attempt.id)
-            ):
+            if last is None or last.has_succeeded:
+                continue
+            if own and own.attempt.id > last.attempt.id:  # the step has run since
                 continue
             appended = self._appended(step, last, last.facts.changes or [])
-            if tables := [
-                str(table) for table in appended if table in step.reading.writes
-            ]:
+            tables = [str(table) for table in appended if table in step.reading.writes]
+            if tables:
                 return (
                     f"{caller.name}, which runs {step.name}, appended to"
                     f" {', '.join(tables)} at {last.attempt.start_time:%F %R} UTC, in a"
@@ -145,7 +143,7 @@ class RepeatGuard:
         return None
 
     def progress_to_resume(self, step: Step) -> PipelineProgress | None:
-        """Of a pipeline that failed, if this run is to go on from there."""
+        """How far a failed pipeline came, if this run is to go on from there."""
         task = NotebookTask.of_step(step)
         last = self.records.last_run(task) if step.is_pipeline else None
         if last is None or last.day != self.request.day:
@@ -156,19 +154,20 @@ class RepeatGuard:
         return last.facts.progress if is_wanted else None
 
     def _earlier_attempts(self, step: Step) -> Iterator[TaskAttempt]:
-        """Those that a run now could repeat, newest first."""
+        """The attempts that a run now could repeat, newest first."""
         task = NotebookTask.of_step(step)
         last = None if step.takes_day else self.records.last_run(task)
-        cut_short = (
-            [last]
-            if last and last.day != self.request.day and _is_cut_short(last)
-            else []
-        )
+        cut_short = []
+        if last and last.day != self.request.day and _is_cut_short(last):
+            cut_short.append(last)
         attempts = chain(cut_short, self.records.newest_first(task, self.request.day))
         return (attempt for attempt in attempts if attempt.has_run)
 
     def changes_of(self, step: Step, earlier: TaskAttempt) -> list[Change]:
-        """An attempt that died could not record them, so they are all that happened since."""
+        """What an earlier attempt did to its tables.
+
+        One that died could not record that, so it is given all that has happened since.
+        """
         if earlier.has_died:
             before = versions_before(step, earlier)
             return changes_since(self.tables, step.reading, step.reading.writes, before)
@@ -177,15 +176,15 @@ class RepeatGuard:
     def _appended(
         self, step: Step, earlier: TaskAttempt, changes: list[Change]
     ) -> list[Location]:
+        """The tables that an earlier attempt appended to, without logs and dropped tables."""
         if earlier.record.facts:
             tables = [
-                c.table
-                for c in changes
-                if c.appended and self.tables.has(c.table, c.after)
+                change.table
+                for change in changes
+                if change.appended and self.tables.has(change.table, change.after)
             ]
-        elif (
-            earlier.has_succeeded
-        ):  # an earlier release recorded no changes, so the code must tell
+        elif earlier.has_succeeded:
+            # An earlier release recorded no changes, so the code must tell.
             wiped = step.reading.tables(*WIPING)
             tables = [
                 table for table in step.reading.tables("append") if table not in wiped
@@ -203,30 +202,24 @@ class RepeatGuard:
     ) -> bool:
         """Whether another notebook has replaced the table since, or is about to."""
         coming = upstream_of(step).intersection(yet_to_run)
-        for other in (
-            *self.job.steps,
-            *(self.job.whole.steps if self.job.whole else ()),
-        ):
+        whole_steps = self.job.whole.steps if self.job.whole else []
+        for other in (*self.job.steps, *whole_steps):
+            wipes_it = table in other.reading.tables(*WIPING)
             # One that reads the table may have carried the rows over.
-            if table in other.reading.tables(
-                "read"
-            ) or table not in other.reading.tables(*WIPING):
+            reads_it = table in other.reading.tables("read")
+            if reads_it or not wipes_it:
                 continue
             if other in coming:
                 return True
             last = self.records.last_run(NotebookTask.of_step(other))
-            changes = (
-                last.facts.changes
-                if last and last.attempt.id > earlier.attempt.id
-                else None
-            )
-            if any(
-                change.table == table and change.replaced for change in changes or ()
-            ):
-                return True
+            if last and last.attempt.id > earlier.attempt.id:
+                changes = last.facts.changes or ()
+                if any(change.table == table and change.replaced for change in changes):
+                    return True
         return False
 
     def _why_it_is_a_repeat(self, earlier: TaskAttempt) -> str | None:
+        """The end of the refusal's sentence, or None if this run is no repeat of that attempt."""
         request = self.request
         when = f"{earlier.attempt.start_time:%F %R} UTC"
         # A re-execution copies the run's tags, so there the tag is no choice of the
@@ -240,13 +233,9 @@ class RepeatGuard:
         if request.day:
             return f"for {request.day} already, at {when}"
         night = self.records.nights.get(earlier.facts.night or 0)
-        is_its_own = night and night.run_id == earlier.attempt.run_id
-        if (
-            request.is_by_hand
-            and night
-            and is_its_own
-            and not self.records.is_settled(night)
-        ):
+        if night is None or night.run_id != earlier.attempt.run_id:
+            return None
+        if request.is_by_hand and not self.records.is_settled(night):
             return f"at {when}, in a run that did not end green"
         return None
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
+from fabric_assets.lakehouse.days import days_between
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.manifest import ItemEntry, ModelEntry
 from fabric_assets.project.steps import Step
@@ -22,7 +23,7 @@ class Remainder:
     checks: list[Location] = field(default_factory=list)
     models: list[ModelEntry] = field(default_factory=list)  # to check
     items: list[ItemEntry] = field(default_factory=list)  # of `run_items`
-    # outdated, but they would append twice.
+    # Outdated, but they would append twice.
     kept_back: list[Step] = field(default_factory=list)
 
 
@@ -33,90 +34,122 @@ def unfinished_days(workspace: Workspace, records: WorkspaceRecords) -> list[str
 
 def days_not_begun(records: WorkspaceRecords) -> list[str]:
     """What is left of the last backfill from the command line, if that was cut short."""
-    night = records.nights.get(records.nights.last_number()[0])
+    number, _ = records.nights.last_number()
+    night = records.nights.get(number)
     if not (night and night.last_day):
         return []
-    first = date.fromisoformat(night.day)
-    last = date.fromisoformat(night.last_day)
-    return [str(first + timedelta(days)) for days in range(1, (last - first).days + 1)]
+    next_day = date.fromisoformat(night.day) + timedelta(days=1)
+    return days_between(next_day, date.fromisoformat(night.last_day))
 
 
 def remainder_of(
     workspace: Workspace, guard: RepeatGuard, *, is_named: bool
 ) -> Remainder:
-    """For the guard's day.
+    """What `--resume` runs for the guard's day.
 
     If the user has named that day, what never ran for it counts too.
     """
-    job = workspace.job
-    records = guard.records
-    day = guard.request.day
+    return _Chooser(workspace, guard, is_named=is_named).remainder()
 
-    def is_unfinished(task: NotebookTask) -> bool:
-        state = records.last(task, day)
+
+class _Chooser:
+    def __init__(
+        self, workspace: Workspace, guard: RepeatGuard, *, is_named: bool
+    ) -> None:
+        self._workspace = workspace
+        self._job = workspace.job
+        self._guard = guard
+        self._records = guard.records
+        self._day = guard.request.day
+        self._is_named = is_named
+
+    def remainder(self) -> Remainder:
+        job = self._job
+        steps, kept_back = self._steps()
+        chosen = set(steps)
+        checks = [
+            table
+            for table in self._workspace.checked_apart
+            if job.owners.get(table) not in chosen
+            and self._is_unfinished(NotebookTask.of_check(job, table))
+        ]
+        models = [
+            model
+            for model in self._workspace.checked_models
+            if self._is_unfinished(NotebookTask.of_model(model))
+            or not chosen.isdisjoint(job.steps_before(model))
+        ]
+        # An item has no attempts. It is run again if all that follow it only waited.
+        waited = {step for step in steps if not self._has_run(step)}
+        items = [
+            item
+            for item, followers in job.run_first.items()
+            if waited.issuperset(followers)
+        ]
+        return Remainder(steps, checks, models, items, kept_back)
+
+    def _steps(self) -> tuple[list[Step], list[Step]]:
+        """The steps to run, and the outdated ones that would append twice if they ran."""
+        steps = [
+            step for step in self._job.started_steps if self._day or not step.has_days
+        ]
+        needed = {
+            step for step in steps if self._is_unfinished(NotebookTask.of_step(step))
+        }
+        chosen: set[Step] = set()
+        while True:
+            kept_back = []
+            for step in steps:
+                # A failed check is mended in the notebook, and new tables are new
+                # input for their readers.
+                has_new_input = not chosen.isdisjoint(step.after)
+                is_outdated = self._has_failed_check(step) or has_new_input
+                if step in needed or (
+                    is_outdated and not self._guard.refusal(step, chosen)
+                ):
+                    chosen.add(step)
+                elif is_outdated:
+                    kept_back.append(step)
+            writers = self._writers_of_replaced_inputs(chosen)
+            if writers <= chosen:
+                return [step for step in steps if step in chosen], kept_back
+            needed |= writers
+
+    def _writers_of_replaced_inputs(self, steps: set[Step]) -> set[Step]:
+        """The steps whose staging a later day has replaced, and which must fill it again."""
+        writers = set()
+        for step in steps:
+            replaced = inputs_of_another_day(self._job, self._records, step, self._day)
+            for writer, _, _ in replaced:
+                writers.add(writer)
+        return writers
+
+    def _has_run(self, step: Step) -> bool:
+        state = self._records.last(NotebookTask.of_step(step), self._day)
+        return bool(state and state.has_run)
+
+    def _is_unfinished(self, task: NotebookTask) -> bool:
+        state = self._records.last(task, self._day)
         if state is None:
-            return is_named
-        return not state.has_succeeded and (state.day == day or is_named)
+            return self._is_named
+        return not state.has_succeeded and (state.day == self._day or self._is_named)
 
-    def has_failed(task: NotebookTask) -> bool:
-        state = records.last(task, day)
-        return bool(state and state.has_run and is_unfinished(task))
+    def _has_failed(self, task: NotebookTask) -> bool:
+        state = self._records.last(task, self._day)
+        return bool(state and state.has_run and self._is_unfinished(task))
 
-    def has_failed_check(step: Step) -> bool:
-        checked = (table for table in job.written_by(step) if table in workspace.rules)
+    def _has_failed_check(self, step: Step) -> bool:
+        """Whether a check has failed that running this step again may mend."""
+        job = self._job
+        checked = [
+            table for table in job.written_by(step) if table in self._workspace.rules
+        ]
         tasks = [NotebookTask.of_check(job, table) for table in checked]
         # A model is mended in itself, or in a notebook, which has then changed since
         # its last run.
-        last = records.last_run(NotebookTask.of_step(step))
+        last = self._records.last_run(NotebookTask.of_step(step))
         if last and last.record.settings_version != step.code_version:
-            tasks += (
-                NotebookTask.of_model(m)
-                for m in job.checked_models
-                if step in job.steps_before(m)
-            )
-        return any(map(has_failed, tasks))
-
-    steps = [step for step in job.started_steps if day or not step.has_days]
-    needed = {step for step in steps if is_unfinished(NotebookTask.of_step(step))}
-    remainder = Remainder()
-    chosen: set[Step] = set()
-    while True:
-        remainder.kept_back.clear()
-        for step in steps:
-            # A failed check is mended in the notebook, and new tables are new input for
-            # readers.
-            is_outdated = has_failed_check(step) or not chosen.isdisjoint(step.after)
-            if step in needed or (is_outdated and not guard.refusal(step, chosen)):
-                chosen.add(step)
-            elif is_outdated:
-                remainder.kept_back.append(step)
-        # Staging that a later day has replaced must be filled for this day again.
-        writers = {
-            w for s in chosen for w, _, _ in inputs_of_another_day(job, records, s, day)
-        }
-        if writers <= chosen:
-            break
-        needed |= writers
-    remainder.steps = [step for step in steps if step in chosen]
-    remainder.checks = [
-        table
-        for table in workspace.checked_apart
-        if job.owners.get(table) not in chosen
-        and is_unfinished(NotebookTask.of_check(job, table))
-    ]
-    remainder.models = [
-        model
-        for model in workspace.checked_models
-        if is_unfinished(NotebookTask.of_model(model))
-        or not chosen.isdisjoint(job.steps_before(model))
-    ]
-    # An item has no attempts. It is run again if a notebook that follows it only
-    # waited.
-    states = {
-        step: records.last(NotebookTask.of_step(step), day) for step in remainder.steps
-    }
-    waited = {step for step, state in states.items() if not (state and state.has_run)}
-    remainder.items = [
-        item for item, steps in job.run_first.items() if waited.issuperset(steps)
-    ]
-    return remainder
+            for model in job.checked_models:
+                if step in job.steps_before(model):
+                    tasks.append(NotebookTask.of_model(model))
+        return any(map(self._has_failed, tasks))

@@ -76,13 +76,15 @@ def refuse_repeats(
         # Its own step can take the job over, or undo what it wrote, and refuses if it
         # cannot.
         may_be_taken_over = (
-            last and last.has_died and workspace.site.jobs_outlive_their_step
+            last and last.has_died and workspace.target.jobs_outlive_their_step
         )
         may_be_undone = (
             last and step.restores and (last.has_died or last.facts.was_interrupted)
         )
-        if not (may_be_taken_over or may_be_undone):
-            refusals += filter(None, [guard.refusal(step, steps)])
+        if may_be_taken_over or may_be_undone:
+            continue
+        if refusal := guard.refusal(step, steps):
+            refusals.append(refusal)
     if refusals:
         causes = " ".join(refusals)
         raise ChoiceNeeded(
@@ -92,9 +94,9 @@ def refuse_repeats(
 
 @dataclass
 class WorkspaceRun:
-    """Each step of a run gets this as a resource.
+    """What the steps of one Dagster run share: its night, its records and its checks.
 
-    Steps in other processes have their own.
+    Each step gets this as a resource. Steps in other processes have their own.
     """
 
     workspace: "Workspace"
@@ -107,7 +109,7 @@ class WorkspaceRun:
     @property
     def resources(self) -> Any:
         return SimpleNamespace(
-            **{self.workspace.dataset.resource_key: self.workspace.site.spark}
+            **{self.workspace.dataset.resource_key: self.workspace.target.spark}
         )
 
     @cached_property
@@ -116,7 +118,7 @@ class WorkspaceRun:
 
     @cached_property
     def tables(self) -> Tables:
-        return Tables(self.workspace.site.lakehouse)
+        return Tables(self.workspace.target.lakehouse)
 
     @cached_property
     def checks(self) -> TableChecks:
@@ -174,6 +176,7 @@ class WorkspaceRun:
         return self._night
 
     def _take_turn(self, log: Logger) -> Night:
+        """Waits until no other night is open, and returns this run's, begun if need be."""
         self.workspace.job.require_runnable()
         nights = self.records.nights
         has_waited = False
@@ -193,7 +196,10 @@ class WorkspaceRun:
                 return night
 
     def _follows_an_earlier_day(self) -> bool:
-        """Dagster starts several runs of a backfill at once, and each night builds on the last."""
+        """Whether a run for an earlier day of the same backfill is under way.
+
+        Dagster starts several at once, and each night builds on the last.
+        """
         backfill = self.dagster_run.tags.get(_BACKFILL)
         if not (backfill and self.request.day):
             return False
@@ -204,7 +210,10 @@ class WorkspaceRun:
         return any(day < self.request.day for day in days)
 
     def _begin(self, number: int) -> Night | None:
-        """None if another run began first."""
+        """Records the night with this number. Returns None if another run began it first.
+
+        Raises if the run must not start.
+        """
         workspace = self.workspace
         request = self.request
         steps = self._planned_steps()
@@ -219,7 +228,9 @@ class WorkspaceRun:
             "pid": self._start.get_dagster_event().pid,
             "process_start": self._start.timestamp,
         }
-        owner = Owner.current(self.dagster_run.run_id, workspace.site.spark.time_limit)
+        owner = Owner.current(
+            self.dagster_run.run_id, workspace.target.spark.time_limit
+        )
         night = Night(
             number=number,
             token=new_token(),
@@ -233,6 +244,7 @@ class WorkspaceRun:
         return night if self.records.nights.begin(night) else None
 
     def _refuse_repeats(self, steps: list[Step], number: int) -> None:
+        """Raises if a step would append twice, and keeps what was green so in the UI."""
         try:
             refuse_repeats(self.workspace, self.guard, steps)
         except ChoiceNeeded:
@@ -251,35 +263,33 @@ class WorkspaceRun:
             raise
 
     def _planned_steps(self) -> list[Step]:
+        """The steps that this run has selected, without set-up that is done already."""
         assets = planned_assets(self.instance, self.dagster_run)
-        specs = self.workspace.specs
-        return [
-            step
-            for step in self.workspace.job.started_steps
-            if any(spec.key in assets for spec in specs.all_of(step))
-            and not (
-                step.is_setup
-                and self.records.has_ever_succeeded(NotebookTask.of_step(step))
-            )
-        ]
+        steps = []
+        for step in self.workspace.job.started_steps:
+            if not any(
+                spec.key in assets for spec in self.workspace.specs.all_of(step)
+            ):
+                continue
+            task = NotebookTask.of_step(step)
+            if not (step.is_setup and self.records.has_ever_succeeded(task)):
+                steps.append(step)
+        return steps
 
     def _planned_checks(self) -> list[NotebookTask]:
+        """The checks with steps of their own that this run has selected."""
         workspace = self.workspace
         planned = planned_checks(self.instance, self.dagster_run)
-        tasks = [
-            NotebookTask.of_check(workspace.job, table)
-            for table in workspace.checked_apart
-            if any(
-                dg.AssetCheckKey(workspace.specs.key(table), name) in planned
-                for name in workspace.rules[table].names
-            )
-        ]
-        tasks += (
-            NotebookTask.of_model(model)
-            for model in workspace.checked_models
-            if dg.AssetCheckKey(workspace.specs.key(model.path), SOURCES_EXIST)
-            in planned
-        )
+        tasks = []
+        for table in workspace.checked_apart:
+            key = workspace.specs.key(table)
+            names = workspace.rules[table].names
+            if any(dg.AssetCheckKey(key, name) in planned for name in names):
+                tasks.append(NotebookTask.of_check(workspace.job, table))
+        for model in workspace.checked_models:
+            key = workspace.specs.key(model.path)
+            if dg.AssetCheckKey(key, SOURCES_EXIST) in planned:
+                tasks.append(NotebookTask.of_model(model))
         return [task for task in tasks if self.request.day or not task.takes_day]
 
     def note_warnings(self) -> None:
@@ -291,12 +301,15 @@ class WorkspaceRun:
         )
 
     def finish_if_own(self) -> None:
-        """A step's own process cannot know that it is the last, so there a sensor finishes."""
+        """Finishes the run, if this is the run's own process.
+
+        A step's process cannot know that it is the last, so there a sensor finishes.
+        """
         if self._start.get_dagster_event().pid == os.getpid():
             self.finish()
 
     def finish_if_open(self) -> None:
-        """For a run that has ended, and whose own process may not have finished it."""
+        """Closes the night of a run that has ended, if its own process did not."""
         night = self.records.nights.open()
         if night and night.run_id == self.dagster_run.run_id:
             close_night(self.workspace, self.records, night, self.instance)
@@ -341,11 +354,15 @@ def close_night(
     untouched = []
     for step in workspace.job.steps:
         task = NotebookTask.of_step(step)
-        state = records.last(task, night.day) if run and task.key in planned else None
-        if run and state and (state.has_died or not state.has_run):
+        if run is None or task.key not in planned:
+            continue
+        state = records.last(task, night.day)
+        if state is None:
+            continue
+        if state.has_died or not state.has_run:
             for evaluation in unwritten_evaluations(workspace, step, state):
                 report_in_run(instance, run, evaluation)
-        elif state and state.has_succeeded and state.attempt.run_id != night.run_id:
+        elif state.has_succeeded and state.attempt.run_id != night.run_id:
             untouched.append(step)
     _leave_green(workspace, instance, untouched, night.day)
 
@@ -353,7 +370,10 @@ def close_night(
 def _leave_green(
     workspace: "Workspace", instance: dg.DagsterInstance, steps: list[Step], day: str
 ) -> None:
-    """Dagster shows all that a failed run had planned as failed, even what it did not touch."""
+    """Keeps these steps' assets green in the UI.
+
+    Dagster shows all that a failed run had planned as failed, even what it did not touch.
+    """
     for is_daily in (True, False):
         alike = [
             step for step in steps if is_daily == (step in workspace.job.daily_steps)

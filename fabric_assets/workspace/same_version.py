@@ -24,10 +24,8 @@ from fabric_assets.project.steps import Step
 from fabric_assets.workspace.in_place import code_lines
 
 _COMPARED = ("activities", "parameters", "variables", "libraryVariables")
-_OF_THE_PLACE = (
-    "endpoint",
-    "description",
-)  # a Warehouse's host differs between workspaces
+# Not compared. A Warehouse's host differs between workspaces.
+_IGNORED_KEYS = ("endpoint", "description")
 _PATIENCE_SECONDS = 60
 
 
@@ -57,6 +55,7 @@ def version_objections(
 
 
 def _items_of(project: Project, step: Step) -> list[Item]:
+    """The notebooks and pipelines that a pipeline's step runs, with their helpers."""
     folder = project.folder
     items = [folder.at(path) for path in step.item_paths]
     items += (folder.find("Notebook", name) for name in step.reading.parts)
@@ -67,7 +66,10 @@ def _items_of(project: Project, step: Step) -> list[Item]:
 
 
 def git_status(workspace: WorkspaceClient) -> dict[str, Any]:
-    """Raises if the workspace has no git, or if this identity has no git credentials."""
+    """The workspace's git status, as Fabric gives it.
+
+    Raises if the workspace has no git, or if this identity has no git credentials.
+    """
     path = f"{workspace.path}/git/status"
     reply = workspace.transport.request("GET", path, patience=_PATIENCE_SECONDS)
     return dict(workspace.finish(reply, patience=_PATIENCE_SECONDS))
@@ -116,21 +118,20 @@ def _difference_of(
     if item.type == "Notebook":
         _, ours = read_notebook(item.path, lambda name, near: None)
         _, theirs = fetch(workspace, item.name)
-        return (
-            None
-            if code_lines(ours.cells) == code_lines(theirs.cells)
-            else "in its code"
-        )
+        is_same = code_lines(ours.cells) == code_lines(theirs.cells)
+        return None if is_same else "in its code"
 
-    our_names = {id_: one.name for one in project.folder.items for id_ in one.ids}
-    our_names |= {id_.lower(): name for id_, name in project.config.items.items()}
+    our_names = {
+        item_id: other.name for other in project.folder.items for item_id in other.ids
+    }
+    for item_id, name in project.config.items.items():
+        our_names[item_id.lower()] = name
     listed = workspace.transport.pages(f"{workspace.path}/items")
-    their_names = {one["id"].lower(): one["displayName"] for one in listed}
-    own = read_json(item.path / "pipeline-content.json")
-    place = first_difference(
-        own, pipeline_content(workspace, item.name), our_names, their_names
-    )
-    return place and f"at {place}"
+    their_names = {other["id"].lower(): other["displayName"] for other in listed}
+    our_content = read_json(item.path / "pipeline-content.json")
+    their_content = pipeline_content(workspace, item.name)
+    path = first_difference(our_content, their_content, our_names, their_names)
+    return f"at {path}" if path else None
 
 
 def first_difference(
@@ -139,19 +140,20 @@ def first_difference(
     our_names: Mapping[str, str],
     their_names: Mapping[str, str],
 ) -> str | None:
-    """Where two versions of `pipeline-content.json` differ.
+    """The path at which two versions of `pipeline-content.json` first differ, if they do.
 
-    The names are the items', by id.
+    `our_names` and `their_names` give each side's item names, by id.
     """
     comparison = _Comparison(our_names, their_names)
     for part in _COMPARED:
         own = ours["properties"].get(part)
-        for place in comparison.differences(own, theirs["properties"].get(part), part):
-            return place
+        for path in comparison.differences(own, theirs["properties"].get(part), part):
+            return path
     return None
 
 
 def pipeline_content(workspace: WorkspaceClient, name: str) -> dict[str, Any]:
+    """Fetches the `pipeline-content.json` of the workspace's pipeline of this name."""
     path = f"{workspace.path}/dataPipelines/{workspace.item_id('DataPipeline', name)}"
     definition = workspace.finish(
         workspace.transport.request("POST", f"{path}/getDefinition")
@@ -163,10 +165,10 @@ def pipeline_content(workspace: WorkspaceClient, name: str) -> dict[str, Any]:
 
 
 class _Comparison:
-    """Two ids are the same if they name one item, or if the folder does not know its own.
+    """Compares two pipeline definitions.
 
-    An id of a connection, a workspace or a lakehouse elsewhere differs from place to
-    place.
+    Two ids are the same if they name one item, or if the folder does not know its own:
+    the id of a connection, or of a lakehouse elsewhere, differs between workspaces.
     """
 
     def __init__(
@@ -175,7 +177,8 @@ class _Comparison:
         self._our_names = our_names
         self._their_names = their_names
 
-    def differences(self, ours: Any, theirs: Any, place: str) -> Iterator[str]:
+    def differences(self, ours: Any, theirs: Any, path: str) -> Iterator[str]:
+        """Yields the path of each value that differs, such as `activities/Load/type`."""
         if _is_unset(ours) and _is_unset(theirs):
             return
         # Their order means nothing.
@@ -183,9 +186,9 @@ class _Comparison:
             ours = {activity["name"]: activity for activity in ours}
             theirs = {activity["name"]: activity for activity in theirs}
         if isinstance(ours, dict) and isinstance(theirs, dict):
-            for key in sorted({*ours, *theirs} - set(_OF_THE_PLACE)):
+            for key in sorted({*ours, *theirs} - set(_IGNORED_KEYS)):
                 yield from self.differences(
-                    ours.get(key), theirs.get(key), f"{place}/{key}"
+                    ours.get(key), theirs.get(key), f"{path}/{key}"
                 )
         elif (
             isinstance(ours, list)
@@ -193,19 +196,20 @@ class _Comparison:
             and len(ours) == len(theirs)
         ):
             for own, other in zip(ours, theirs, strict=True):
-                yield from self.differences(own, other, place)
+                yield from self.differences(own, other, path)
         elif not self._are_the_same(ours, theirs):
-            yield place
+            yield path
 
     def _are_the_same(self, ours: Any, theirs: Any) -> bool:
+        if ours == theirs:
+            return True
         are_ids = all(
             isinstance(text, str) and GUID.fullmatch(text) for text in (ours, theirs)
         )
-        if are_ids and ours.lower() in self._our_names and ours != theirs:
-            return self._our_names[ours.lower()] == self._their_names.get(
-                theirs.lower()
-            )
-        return are_ids or bool(ours == theirs)
+        if not are_ids:
+            return False
+        our_name = self._our_names.get(ours.lower())
+        return our_name is None or our_name == self._their_names.get(theirs.lower())
 
 
 def _is_unset(value: Any) -> bool:

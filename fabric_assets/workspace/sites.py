@@ -20,7 +20,9 @@ OWN_LAKEHOUSE = "fabric_assets"  # locally, for job_status and the records
 
 
 @dataclass
-class Site(ABC):
+class RunTarget(ABC):
+    """Where a job runs: on this machine, or in a Fabric workspace."""
+
     project: Project
     spark: SparkResource
     _lakehouses: dict[str, Lakehouse] = field(default_factory=dict, init=False)
@@ -66,7 +68,9 @@ class Site(ABC):
 
 
 @dataclass
-class LocalSite(Site):
+class LocalTarget(RunTarget):
+    """Runs notebooks on this machine, with a folder that stands in for OneLake."""
+
     onelake: Path
     terminal: Terminal | None = None
     show_activity: Callable[[str], None] | None = None  # by default in Dagster's log

@@ -33,7 +33,7 @@ _PROMISES = {
 
 
 def plain(name: str) -> str:
-    """As Dagster wants the name of a step or a group."""
+    """Replaces what Dagster does not allow in a step's or a group's name with `_`."""
     return re.sub(r"[^A-Za-z0-9_]", "_", name)
 
 
@@ -77,7 +77,7 @@ class Specs:
         return self._specs[asset].key
 
     def keys_of(self, step: Step) -> list[dg.AssetKey]:
-        """Of the assets that a step materialises."""
+        """The keys of the assets that a step materialises."""
         return [self.key(subject) for subject in self.subjects[step]]
 
     def all_of(self, step: Step) -> list[dg.AssetSpec]:
@@ -88,7 +88,7 @@ class Specs:
         return [self.made[subject] for subject in (*self.subjects[step], *skipped)]
 
     def model_check(self, model: ModelEntry) -> dg.AssetCheckSpec:
-        """It waits for the steps that may write the model's tables."""
+        """The spec of a model's check, which waits for the steps that may write its tables."""
         steps = self._job.steps_before(model)
         return dg.AssetCheckSpec(
             SOURCES_EXIST,
@@ -99,16 +99,22 @@ class Specs:
 
     def _ends_of(self, steps: Iterable[Step]) -> list[dg.AssetKey]:
         """The assets that are sure to be materialised when these steps succeed."""
-        ends = (
-            [self.key(step)] if step.is_watched else self.keys_of(step)
-            for step in steps
-        )
-        return [key for keys in ends for key in keys]
+        keys = []
+        for step in steps:
+            if step.is_watched:
+                keys.append(self.key(step))
+            else:
+                keys += self.keys_of(step)
+        return keys
 
     def checks(
         self, table: Location, rules: TableRules, *, is_apart: bool
     ) -> list[dg.AssetCheckSpec]:
-        """In a step of their own, they wait for the other tables that they look at, if they can."""
+        """The specs of a table's `schema` check and of its rules.
+
+        If they are a step of their own (`is_apart`), a rule also waits for the other
+        tables that it compares with, unless that would make a cycle.
+        """
         job = self._job
         owner = job.owners.get(table)
         readers = [
@@ -116,25 +122,27 @@ class Specs:
             for step in job.steps
             if table in (*step.reading.tables("read"), *step.skipped.tables("read"))
         ]
-        later = reachable([owner] if owner else readers, job.followers.__getitem__)
-        # A pipeline may fill a table that its code does not show, and that no step
-        # reads.
-        pipelines = [
-            step for step in job.steps if step.is_pipeline and not (owner or readers)
-        ]
-        first = self._ends_of(
-            job.watched_steps if not job.started_steps and not owner else pipelines
+        later_steps = reachable(
+            [owner] if owner else readers, job.followers.__getitem__
         )
 
-        specs = (
-            [self.check(table, SCHEMA, after=first)] if rules.schema is not None else []
-        )
+        possible_writers: Iterable[Step] = []
+        if not owner and not job.started_steps:
+            possible_writers = job.watched_steps
+        elif not owner and not readers:
+            # A pipeline may fill a table that its code does not show.
+            possible_writers = [step for step in job.steps if step.is_pipeline]
+        first = self._ends_of(possible_writers)
+
+        specs = []
+        if rules.schema is not None:
+            specs.append(self.check(table, SCHEMA, after=first))
         for rule in rules.rules:
-            others = [t for t in rule.other_tables if t in job.owners and is_apart]
-            earlier = [
-                t for t in others if job.owners[t] not in later and job.started_steps
-            ]
-            after = [*first, *map(self.key, earlier)]
+            after = list(first)
+            if is_apart and job.started_steps:
+                for other in rule.other_tables:
+                    if other in job.owners and job.owners[other] not in later_steps:
+                        after.append(self.key(other))
             specs.append(self.check(table, rule.name, as_code(rule.title), after))
         return specs
 
@@ -145,35 +153,41 @@ class Specs:
         about: str = "",
         after: Iterable[dg.AssetKey] = (),
     ) -> dg.AssetCheckSpec:
-        """It blocks the table's readers, unless it is of an input and they are only watched."""
+        """The spec of one check of a table, which waits for the assets in `after`.
+
+        It blocks the table's readers, unless it is `looks_usual`, or it is of an input and
+        the readers are only watched.
+        """
         made = self.made.get(table)
+        can_block = made is not None or bool(self._job.started_steps)
         with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
             return dg.AssetCheckSpec(
                 name,
                 asset=self.key(table),
                 description=about or _PROMISES[name],
                 additional_deps=list(dict.fromkeys(after)),
-                blocking=name != USUAL
-                and (made is not None or bool(self._job.started_steps)),
+                blocking=name != USUAL and can_block,
                 partitions_def=made.partitions_def if made else None,
             )
 
     def _name_parts(self, asset: Asset) -> tuple[str, ...]:
+        """The parts of an asset's key, before they are made fit for Dagster."""
         if isinstance(asset, Step):
-            return "pipelines" if asset.is_pipeline else "notebooks", asset.name
+            prefix = "pipelines" if asset.is_pipeline else "notebooks"
+            return prefix, asset.name
         if isinstance(asset, str):
             item = self._graph.items[asset]
-            return (
-                "semantic_models" if isinstance(item, ModelEntry) else "pipelines"
-            ), item.name
-        return (
-            asset.key
-            if asset.is_table
-            else (asset.lakehouse.lower(), *asset.path.split("/"))
-        )
+            prefix = "semantic_models" if isinstance(item, ModelEntry) else "pipelines"
+            return prefix, item.name
+        if asset.is_table:
+            return asset.key
+        return asset.lakehouse.lower(), *asset.path.split("/")
 
     def _new_key(self, asset: Asset) -> dg.AssetKey:
-        """Dagster makes a step's output of each key, so each must give a name of its own."""
+        """Takes a key for the asset, adding underscores until it is unique.
+
+        Dagster names a step's output after each key, so they must differ as identifiers.
+        """
         parts = self._name_parts(asset)
         key = dg.AssetKey([re.sub(r"[^A-Za-z0-9_.-]", "_", part) for part in parts])
         while key.to_python_identifier() in self._taken:
@@ -200,10 +214,7 @@ class Specs:
         return check_translation(spec, self._translate(spec, name))
 
     def _group_of(self, asset: Asset) -> str:
-        """A table's is its lakehouse, and its schema unless that is `dbo`.
-
-        Views lie apart.
-        """
+        """An asset's group. For a table: its lakehouse, its schema unless `dbo`, and `views`."""
         if not isinstance(asset, Location):
             return self._name_parts(asset)[0]
         schemas = [
@@ -216,12 +227,11 @@ class Specs:
 
     def _kinds_of(self, asset: Asset, step: Step | None) -> set[str]:
         if isinstance(asset, str):
-            return {
-                "powerbi"
-                if isinstance(self._graph.items[asset], ModelEntry)
-                else "azure"
-            }
-        kinds = {"pipeline" if step.is_pipeline else "notebook"} if step else set()
+            is_model = isinstance(self._graph.items[asset], ModelEntry)
+            return {"powerbi" if is_model else "azure"}
+        kinds = set()
+        if step:
+            kinds.add("pipeline" if step.is_pipeline else "notebook")
         if isinstance(asset, Step):
             return kinds
         entry = self._job.manifest.table_at.get(asset) or TableEntry(place=asset)

@@ -18,6 +18,7 @@ from fabric_assets.errors import (
 )
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.job import WorkspaceJob
+from fabric_assets.workspace.changes import Change
 from fabric_assets.workspace.nights import Night
 from fabric_assets.workspace.records import AttemptFacts, WorkspaceRecords
 from fabric_assets.workspace.tables import Tables, Version
@@ -58,6 +59,8 @@ class TableVerdict:
 
 @dataclass(frozen=True)
 class TableChecks:
+    """Runs the user's checks on tables, and records their verdicts."""
+
     job: WorkspaceJob
     rules: Mapping[Location, TableRules]
     kept_records: WorkspaceRecords | None  # None for one who only judges whole tables
@@ -90,42 +93,37 @@ class TableChecks:
         left_out = set(self._files_of_other_red_days(table, day))
 
         def rows_of(location: Location) -> pl.LazyFrame:
-            found = version if location == table else self.tables.version(location)
-            if found is None:
+            if location == table:
+                return self.tables.scan(table, version, without=left_out)
+            other_version = self.tables.version(location)
+            if other_version is None:
                 raise SettingsError(f"{location} does not exist")
-            return self.tables.scan(
-                location, found, left_out if location == table else ()
-            )
+            return self.tables.scan(location, other_version)
 
         around = Surroundings(rows_of, self.now or datetime.now(UTC))
-        judges = {
-            rule.name: partial(_by_rule, table, rule, around) for rule in rules.rules
-        }
+        judges = {}
         if rules.schema is not None:
-            judges = {
-                SCHEMA: partial(_by_schema, table, rules.schema, around),
-                **judges,
-            }
-        return TableVerdict(
-            version, {name: _safely(table, one) for name, one in judges.items()}
-        )
+            judges[SCHEMA] = partial(_by_schema, table, rules.schema, around)
+        for rule in rules.rules:
+            judges[rule.name] = partial(_by_rule, table, rule, around)
+        outcomes = {name: _safely(table, judge) for name, judge in judges.items()}
+        return TableVerdict(version, outcomes)
 
     def _files_of_other_red_days(self, table: Location, day: str) -> Iterator[str]:
+        """Yields the data files that were written for other days whose check is red."""
         task = NotebookTask.of_check(self.job, table)
         if not (task.takes_day and day):
             return
         red_days = {state.day for state in self.records.red_states(task)} - {day}
-        changes = [
-            change
-            for step in (self.job.whole or self.job).writers.get(table, ())
-            for red_day in red_days
-            for attempt in self.records.newest_first(
-                NotebookTask.of_step(step), red_day
-            )
-            for change in attempt.facts.changes or ()
-            if change.table == table and self.tables.has(table, change.after)
-        ]
+        changes: list[Change] = []
+        for step in (self.job.whole or self.job).writers.get(table, ()):
+            writer = NotebookTask.of_step(step)
+            for red_day in red_days:
+                for attempt in self.records.newest_first(writer, red_day):
+                    changes += attempt.facts.changes or ()
         for change in changes:
+            if change.table != table or not self.tables.has(table, change.after):
+                continue
             for commit in self.tables.commits(table, change.before, change.after):
                 if commit.holds_only_own_rows:
                     yield from commit.added_files
@@ -144,19 +142,17 @@ class TableChecks:
         It is judged unless this night just did so.
         """
         last = self.records.last(NotebookTask.of_check(self.job, table), day)
-        is_of_this_night = last and last.has_run and last.attempt.run_id == night.run_id
-        if (
-            last
-            and is_of_this_night
-            and last.facts.checked == self.tables.version(table)
-        ):
-            return last.record.error
+        if last and last.has_run and last.attempt.run_id == night.run_id:
+            is_unchanged = last.facts.checked == self.tables.version(table)
+            if is_unchanged:
+                return last.record.error
         verdict = self.judge(table, day)
         self.record(table, night.model_copy(update={"day": day}), verdict)
         return verdict.fault
 
 
 def _safely(table: Location, judge: Callable[[], CheckOutcome]) -> CheckOutcome:
+    """Runs a check. A table that cannot be read fails it, but a fault of the service raises."""
     try:
         return judge()
     except (AccessError, CapacityPaused, TransientError):
@@ -170,11 +166,13 @@ def _by_schema(table: Location, schema: "Schema", around: Surroundings) -> Check
     from fabric_assets.checks.validation import violation, warning
 
     rows = around.rows_of(table)
-    found = violation(schema, rows, name=str(table))
-    if found is None:
+    breach = violation(schema, rows, name=str(table))
+    if breach is None:
         return CheckOutcome(warning=warning(schema, rows))
-    without_values = f"{table} failed `schema`: {found.failing_rows:,} row(s)."
-    return CheckOutcome(found.message, without_values, found.failing_rows, found.sample)
+    without_values = f"{table} failed `schema`: {breach.failing_rows:,} row(s)."
+    return CheckOutcome(
+        breach.message, without_values, breach.failing_rows, breach.sample
+    )
 
 
 def _by_rule(table: Location, rule: Rule, around: Surroundings) -> CheckOutcome:

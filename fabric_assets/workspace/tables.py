@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -28,15 +28,11 @@ _COUNTS = {
     "rows_updated": ("numtargetrowsupdated", "numupdatedrows"),
     "rows_deleted": ("numtargetrowsdeleted", "numdeletedrows"),
 }
-_REWRITING = (
-    "MERGE",
-    "UPDATE",
-    "DELETE",
-    "OPTIMIZE",
-    "RESTORE",
-)  # their output is not new rows
+# What these write is not new rows.
+_REWRITING = ("MERGE", "UPDATE", "DELETE", "OPTIMIZE", "RESTORE")
 _WRITING = ("WRITE", "MERGE", "UPDATE", "DELETE", "TRUNCATE", "STREAMING UPDATE")
 _EVERY_ROW = (None, "", "[]", '["true"]', "true")  # predicates
+_VERSION_DIGITS = 20  # with which a commit's file name begins
 
 
 class Version(BaseModel, frozen=True):
@@ -79,15 +75,16 @@ class Commit:
 
     @property
     def adds_rows(self) -> bool:
-        """A file without statistics is taken to have rows."""
-        statistics = (
-            json.loads(file.get("stats") or "{}") for file in self._files("add")
-        )
-        return any(found.get("numRecords") != 0 for found in statistics)
+        """Whether it adds a file with rows. One without statistics is taken to have some."""
+        return any(stats.get("numRecords") != 0 for stats in self._file_statistics())
+
+    def _file_statistics(self) -> Iterator[dict[str, Any]]:
+        for file in self._files("add"):
+            yield json.loads(file.get("stats") or "{}")
 
     @property
     def is_write(self) -> bool:
-        """ALTER, OPTIMIZE, VACUUM and creating an empty table are none."""
+        """Whether it writes rows. ALTER, OPTIMIZE, VACUUM and creating an empty table do not."""
         is_of_rows = self.operation in _WRITING or self.operation.endswith("AS SELECT")
         return is_of_rows or bool(self._files("add") or self._files("remove"))
 
@@ -114,30 +111,27 @@ class Commit:
 
     @property
     def row_counts(self) -> dict[str, int]:
-        statistics = (
-            json.loads(file.get("stats") or "{}") for file in self._files("add")
+        """How many rows it inserted, updated and deleted."""
+        rows_in_files = sum(
+            stats.get("numRecords", 0) for stats in self._file_statistics()
         )
-        in_files = sum(found.get("numRecords", 0) for found in statistics)
-        metrics = {
-            name.replace("_", "").lower(): int(value)
-            for name, value in (self.info.get("operationMetrics") or {}).items()
-            if str(value).isdecimal()
-        }
-        counts = {
-            name: next(
-                (metrics[spelling] for spelling in spellings if spelling in metrics), 0
-            )
-            for name, spellings in _COUNTS.items()
-        }
+        metrics = {}
+        for name, value in (self.info.get("operationMetrics") or {}).items():
+            if str(value).isdecimal():
+                metrics[name.replace("_", "").lower()] = int(value)
+
+        counts = {}
+        for name, spellings in _COUNTS.items():
+            given = [metrics[spelling] for spelling in spellings if spelling in metrics]
+            counts[name] = given[0] if given else 0
         if self.operation not in _REWRITING:
-            written = metrics.get(
-                "numoutputrows", metrics.get("numaddedrows", in_files)
-            )
-            counts["rows_inserted"] += written
+            added = metrics.get("numaddedrows", rows_in_files)
+            counts["rows_inserted"] += metrics.get("numoutputrows", added)
         return counts
 
 
 def changed_rows(commits: Iterable[Commit]) -> dict[str, int]:
+    """The rows that these commits inserted, updated and deleted, summed."""
     counts = Counter(dict.fromkeys(_COUNTS, 0))
     for commit in commits:
         counts.update(commit.row_counts)
@@ -146,6 +140,8 @@ def changed_rows(commits: Iterable[Commit]) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Tables:
+    """Reads the versions, commits and rows of a workspace's Delta tables."""
+
     open_lakehouse: Callable[[str], Lakehouse]
     # To see each table as it was then.
     as_of: Callable[[Location], datetime] | None = None
@@ -162,45 +158,46 @@ class Tables:
         return (folder, commit_files(storage, folder)) if folder else ("", [])
 
     def version(self, table: Location, at: datetime | None = None) -> Version | None:
-        """The table's newest version, or the one that it had `at` that time."""
+        """The table's newest version, or the one that it had `at` that time.
+
+        None if there was no such table.
+        """
         folder, commits = self._log(table)
-        moment = at or (self.as_of(table) if self.as_of else None)
-        while (
-            moment
-            and commits
-            and self._time_of(table, folder, commits[-1], moment) >= moment
-        ):
-            commits.pop()
+        if at is None and self.as_of:
+            at = self.as_of(table)
+        if at:
+            while commits and self._time_of(table, folder, commits[-1], near=at) >= at:
+                commits.pop()
         if not commits:
             return None
         last = commits[-1]
-        return Version(
-            folder=folder, number=int(last.name[:20]), written=last.modified.timestamp()
-        )
+        number = int(last.name[:_VERSION_DIGITS])
+        return Version(folder=folder, number=number, written=last.modified.timestamp())
 
     def _time_of(
         self, table: Location, folder: str, commit: File, near: datetime
     ) -> datetime:
-        """OneLake gives a file's time in whole seconds, so a close one is read from the commit."""
-        if commit.modified.microsecond or abs(commit.modified - near) > timedelta(
-            seconds=1
-        ):
+        """When a commit was made, exactly enough to compare it with `near`.
+
+        OneLake gives a file's time in whole seconds, so a close one is read from the commit.
+        """
+        is_exact = commit.modified.microsecond != 0
+        is_close = abs(commit.modified - near) <= timedelta(seconds=1)
+        if is_exact or not is_close:
             return commit.modified
-        number = int(commit.name[:20])
+        number = int(commit.name[:_VERSION_DIGITS])
         actions = read_commit(self.open_lakehouse(table.lakehouse), folder, number)
         milliseconds = Commit(number, actions or []).info.get("timestamp")
-        return (
-            datetime.fromtimestamp(milliseconds / 1000, UTC)
-            if milliseconds
-            else commit.modified
-        )
+        if not milliseconds:
+            return commit.modified
+        return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
     def versions(self, tables: Iterable[Location]) -> Versions:
-        """Of those that exist."""
+        """The version of each of these tables that exists."""
         return {table: version for table in tables if (version := self.version(table))}
 
     def has(self, table: Location, version: Version) -> bool:
-        """False once the table was dropped, even if it was made again."""
+        """Whether the table's log still has this version. A table that was dropped does not."""
         files = commit_files(self.open_lakehouse(table.lakehouse), version.folder)
         wanted = f"{version.number:020}.json", version.written
         return wanted in ((file.name, file.modified.timestamp()) for file in files)
@@ -221,13 +218,15 @@ class Tables:
     def commits(
         self, table: Location, before: Version | None, after: Version
     ) -> list[Commit]:
-        """Those after `before` and up to `after`, oldest first."""
+        """The commits after `before` and up to `after`, oldest first.
+
+        Without `before`, or if the table was dropped since, they start with its first.
+        """
         storage = self.open_lakehouse(table.lakehouse)
         first = before.number + 1 if before and self.has(table, before) else 0
-        numbers = range(first, after.number + 1)
-        found = (
-            (number, read_commit(storage, after.folder, number)) for number in numbers
-        )
-        return [
-            Commit(number, actions) for number, actions in found if actions is not None
-        ]
+        commits = []
+        for number in range(first, after.number + 1):
+            actions = read_commit(storage, after.folder, number)
+            if actions is not None:
+                commits.append(Commit(number, actions))
+        return commits

@@ -14,15 +14,16 @@ from fabric_assets.workspace.workspace import Workspace
 
 
 def undo_last_tries(workspace: Workspace) -> None:
-    """Of all the job's notebooks.
+    """Undoes what the last attempt of each of the job's notebooks did to its tables.
 
     Raises, and undoes nothing, if an append would stay.
     """
-    tables = Tables(workspace.site.lakehouse)
+    tables = Tables(workspace.target.lakehouse)
     undoable = []
     for changes in _last_changes(workspace, tables).values():
         joined, rest = _joined(tables, changes)
-        undoable += [joined] if joined else []
+        if joined:
+            undoable.append(joined)
         for change in rest:
             if change.appended and _is_still_there(tables, change):
                 raise SettingsError(
@@ -34,24 +35,21 @@ def undo_last_tries(workspace: Workspace) -> None:
         if change.before is None:  # the try made the table
             root = Path(tables.open_lakehouse(change.table.lakehouse).native_root)
             _remove(root / change.after.folder)
-        elif tables.has(
-            change.table, change.before
-        ):  # else the try dropped it, and will again
-            for fault in restore(tables, [change]):
-                raise SettingsError(fault)
+        elif tables.has(change.table, change.before):
+            # Otherwise the try dropped the table, and the next one will again.
+            faults = restore(tables, [change])
+            if faults:
+                raise SettingsError(faults[0])
 
 
 def _last_changes(workspace: Workspace, tables: Tables) -> dict[Location, list[Change]]:
-    """By table, newest first."""
+    """The changes of each step's last attempt, by table, newest first. Logs are left out."""
     records = workspace.open_records()
     guard = RepeatGuard(workspace.job, records, tables, NightRequest(""))
-    tries = [
-        (step, records.last_run(NotebookTask.of_step(step)))
-        for step in workspace.job.steps
-    ]
-    made = [
-        (last.attempt.id, guard.changes_of(step, last)) for step, last in tries if last
-    ]
+    made = []
+    for step in workspace.job.steps:
+        if last := records.last_run(NotebookTask.of_step(step)):
+            made.append((last.attempt.id, guard.changes_of(step, last)))
     by_table = defaultdict(list)
     for _, changes in sorted(made, key=lambda pair: pair[0], reverse=True):
         for change in changes:
@@ -63,7 +61,10 @@ def _last_changes(workspace: Workspace, tables: Tables) -> dict[Location, list[C
 def _joined(
     tables: Tables, changes: list[Change]
 ) -> tuple[Change | None, list[Change]]:
-    """Those that lead without a gap to the table as it is, as one change; and the others."""
+    """Joins a table's newest changes into one, as far as no other writer came between.
+
+    Returns that change, or None if another writer came last, and the remaining changes.
+    """
     version = tables.version(changes[0].table)
     count = 0
     while count < len(changes) and changes[count].after == version:
@@ -74,6 +75,7 @@ def _joined(
 
 
 def _is_still_there(tables: Tables, change: Change) -> bool:
+    """Whether the table still has a change's rows: it was not dropped, emptied or restored."""
     present = tables.version(change.table)
     if present is None or not tables.has(change.table, change.after):
         return False

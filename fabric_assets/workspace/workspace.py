@@ -17,7 +17,7 @@ from fabric_assets.project.manifest import ModelEntry
 from fabric_assets.project.settings import matches
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import Dataset, partitions_of
-from fabric_assets.workspace.sites import LocalSite, Site
+from fabric_assets.workspace.sites import LocalTarget, RunTarget
 from fabric_assets.workspace.specs import Specs, Translate, plain
 from fabric_assets.workspace.tasks import NotebookTask
 
@@ -47,20 +47,21 @@ class WorkspaceDataset(Dataset["WorkspaceRecords"]):
         return step_key.startswith(self.step_prefix)
 
     def days_of_run(self, tags: Mapping[str, str]) -> list[str]:
-        """Even where some steps are daily, the others can be run without a day."""
+        """A run's days, or `[NO_DAY]`: steps that are not daily can be run without one."""
         return super().days_of_run(tags) or [NO_DAY]
 
     def headline(self, news: str, days: list[str]) -> str:
         named_days = list(filter(None, days))
-        return f"{self.name} {news}" + (
-            f": {name_days(named_days)}" if named_days else ""
-        )
+        headline = f"{self.name} {news}"
+        return f"{headline}: {name_days(named_days)}" if named_days else headline
 
 
 @dataclass(repr=False)
 class Workspace:
+    """A planned job, with where it runs, its checks and its Dagster assets."""
+
     job: WorkspaceJob
-    site: Site
+    target: RunTarget
     timing: Timing
     alerting: Alerting
     translate: Translate = lambda spec, name: spec
@@ -86,7 +87,7 @@ class Workspace:
 
     @cached_property
     def rules_of_a_run(self) -> dict[Location, TableRules]:
-        """A table that only a skipped activity fills is not checked."""
+        """The checks that a run makes: not those of a table that only a skipped activity fills."""
         skipped = (self.job.whole or self.job).skipped_tables
         return {
             table: rules for table, rules in self.rules.items() if table not in skipped
@@ -94,19 +95,26 @@ class Workspace:
 
     @property
     def on_fabric(self) -> bool:
-        return not isinstance(self.site, LocalSite)
+        return not isinstance(self.target, LocalTarget)
 
     @cached_property
     def checked_apart(self) -> list[Location]:
         """The tables whose checks are a step of their own."""
         job = self.job
-        tables = [
-            t
-            for t in self.rules_of_a_run
-            if not (t in job.owners and job.owners[t].restores)
-        ]
-        tables = [table for table in tables if not job.is_only_watched(table)]
-        return [table for table in tables if table in job.owners or not job.whole]
+        tables = []
+        for table in self.rules_of_a_run:
+            owner = job.owners.get(table)
+            # A step that restores on failure checks its tables itself.
+            is_checked_by_owner = owner is not None and owner.restores
+            # A run of chosen notebooks checks only what they write.
+            is_outside_the_choice = owner is None and job.whole is not None
+            if not (
+                is_checked_by_owner
+                or is_outside_the_choice
+                or job.is_only_watched(table)
+            ):
+                tables.append(table)
+        return tables
 
     @cached_property
     def checked_models(self) -> list[ModelEntry]:
@@ -138,11 +146,9 @@ class Workspace:
         ]
         for step in job.started_steps:
             tasks.append(NotebookTask.of_step(step))
-            tasks += (
-                NotebookTask.of_check(job, t)
-                for t in job.owned_by(step)
-                if t in self.rules
-            )
+            for table in job.owned_by(step):
+                if table in self.rules:
+                    tasks.append(NotebookTask.of_check(job, table))
         return [*tasks, *map(NotebookTask.of_model, self.checked_models)]
 
     @cached_property
@@ -181,13 +187,12 @@ class Workspace:
 
     def objections(self, steps: list[Step]) -> list[str]:
         """Why a run of these steps must not start."""
-        objections = self.site.objections(steps) + self._other_versions(steps)
+        objections = self.target.objections(steps) + self._other_versions(steps)
         objections += self._unwanted_calls(steps)
-        endangered = (
-            self.job.endangered if any(step.is_pipeline for step in steps) else []
-        )
-        for activity, location in endangered:
-            if any(self.site.lakehouse(location.lakehouse).walk(location.path)):
+        if not any(step.is_pipeline for step in steps):
+            return objections
+        for activity, location in self.job.endangered:
+            if any(self.target.lakehouse(location.lakehouse).walk(location.path)):
                 objections.append(
                     f"{activity} would delete {location}, which a skipped Copy does not"
                     " fill again. Name it in `local.skip` too."
@@ -195,7 +200,7 @@ class Workspace:
         return objections
 
     def _other_versions(self, steps: list[Step]) -> list[str]:
-        """On Fabric the workspace's own pipeline runs, so it must be the folder's version."""
+        """An objection for each pipeline of which Fabric would run another version."""
         pipelines = [step for step in steps if step.is_pipeline]
         if not (pipelines and self.on_fabric):
             return []
@@ -210,7 +215,10 @@ class Workspace:
         ]
 
     def _unwanted_calls(self, steps: list[Step]) -> Iterator[str]:
-        """Fabric runs all of a pipeline, also what the settings say is not to be run from here."""
+        """Yields an objection for each excluded notebook or watched pipeline that would run.
+
+        Fabric runs all of a pipeline, also what the settings say is not to be run from here.
+        """
         project = self.job.project
         watched = [
             name for name, own in (project.config.pipelines or {}).items() if own.watch
@@ -219,9 +227,8 @@ class Workspace:
             return
         for step in steps:
             for item in filter(None, map(project.folder.at, step.item_paths)):
-                if item.type == "Notebook" and matches(
-                    item.name, project.config.exclude
-                ):
+                is_excluded = matches(item.name, project.config.exclude)
+                if item.type == "Notebook" and is_excluded:
                     yield (
                         f"{step.name} would run {item.name} on Fabric, though `exclude`"
                         " names it. Deactivate its activity, or name that in"
@@ -235,8 +242,8 @@ class Workspace:
     @property
     def fabric(self) -> "WorkspaceClient":
         """The signed-in workspace, of one that is on Fabric."""
-        assert isinstance(self.site.spark, FabricSparkResource)
-        return self.site.spark.connect().workspace
+        assert isinstance(self.target.spark, FabricSparkResource)
+        return self.target.spark.connect().workspace
 
     def open_records(self) -> "WorkspaceRecords":
         from fabric_assets.workspace.records import WorkspaceRecords
@@ -244,5 +251,5 @@ class Workspace:
         prefix = self.timing.named("")
         cron = self.job.project.config.cron
         return WorkspaceRecords(
-            self.site.home(prefix), (), prefix, self.name, self.tasks, cron
+            self.target.home(prefix), (), prefix, self.name, self.tasks, cron
         )

@@ -26,12 +26,19 @@ def writes_of(step: Step) -> list[Effect]:
 def workspace_named_by(effect: Effect) -> str | None:
     """The workspace's name or GUID, if the code gives one."""
     address = _ADDRESS.match(effect.target)
-    named = address["workspace"] if address else effect.place and effect.place.workspace
+    named = None
+    if address:
+        named = address["workspace"]
+    elif effect.place:
+        named = effect.place.workspace
     return unquote(named) if named and is_known(named) else None
 
 
 def writes_to_other_workspaces(step: Step, allowed: Collection[str]) -> Iterator[str]:
-    """A sentence for each. `allowed` has names and GUIDs, in lower case."""
+    """Yields a sentence for each write to a workspace that is not allowed.
+
+    `allowed` has names and GUIDs, in lower case.
+    """
     for effect in writes_of(step):
         named = workspace_named_by(effect)
         if named and named.lower() not in allowed:
@@ -59,10 +66,13 @@ def writes_to_moved_lakehouses(step: Step, moved: Collection[str]) -> Iterator[s
 
 
 def _is_in_an_unknown_workspace(effect: Effect) -> bool:
-    """A workspace that the notebook has asked Fabric for, as its own, is not unknown."""
+    """Whether an effect names a workspace that only a run tells.
+
+    A workspace that the notebook has asked Fabric for, as its own, is not unknown.
+    """
     address = _ADDRESS.match(effect.target)
     name = [] if "/" in effect.target else effect.target.replace("`", "").split(".")
-    has_four_parts = len(name) == 4
+    has_four_parts = len(name) == 4  # workspace.lakehouse.schema.table
     if not (address or has_four_parts):
         return False
     workspace = address["workspace"] if address else name[0]

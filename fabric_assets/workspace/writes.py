@@ -30,29 +30,36 @@ class SeenWrites:
         names: NameResolver,
         as_address: Callable[[str], str],
     ) -> "SeenWrites":
-        """`as_address` turns a path as the notebook had it into one that `names` understands."""
+        """Resolves a running notebook's writes to tables.
+
+        `as_address` turns a path as the notebook had it into one that `names` understands.
+        """
         seen = cls(is_complete=writes is not None)
-        for place, has_finished in _places(writes or [], names, as_address):
-            if place is None:
+        for location, has_finished in _locations(writes or [], names, as_address):
+            if location is None:
                 seen.is_complete = False
-            elif place.is_table:
-                seen.finished[place] = has_finished
+            elif location.is_table:
+                seen.finished[location] = has_finished
         return seen
 
 
-def _places(
+def _locations(
     writes: Writes, names: NameResolver, as_address: Callable[[str], str]
 ) -> Iterator[tuple[Location | None, bool]]:
-    for how, aim, has_finished in writes:
-        if how == "name":
-            yield table_target(names, aim).place, has_finished
-        elif how == "path":
-            target = path_target(names, as_address(aim))
+    """Yields where each write went, or None if that is unknown, and whether it finished.
+
+    A write is given by a table's name, by a path, or as SQL.
+    """
+    for kind, text, has_finished in writes:
+        if kind == "name":
+            yield table_target(names, text).place, has_finished
+        elif kind == "path":
+            target = path_target(names, as_address(text))
             if target.is_in_a_lakehouse:
                 yield target.place, has_finished
         else:
             try:
-                statements = read_statement(aim)
+                statements = read_statement(text)
             except UnreadableSql:
                 yield None, has_finished
                 continue
@@ -97,6 +104,7 @@ def unwritten_tables(
         kinds = {effect.kind for effect in step.reading.changes_of(table)}
         only_declares = kinds <= {"declare", "redeclare"} and table in existing
         has_no_rows_to_write = only_declares or step.reading.makes_view(table)
+        is_surely_unwritten = is_complete or table not in existing
         if seen.finished.get(table) is False:
             message = (
                 f"{step.name} caught the error of a write to {table}, and did not"
@@ -105,9 +113,7 @@ def unwritten_tables(
             unwritten[table] = Unwritten(message, is_fault=True)
         elif table in seen.finished or table in committed or has_no_rows_to_write:
             continue
-        elif table in step.reading.always_fills and (
-            is_complete or table not in existing
-        ):
+        elif table in step.reading.always_fills and is_surely_unwritten:
             message = (
                 f"{step.name} ended without writing {table}, which its code always"
                 " writes."

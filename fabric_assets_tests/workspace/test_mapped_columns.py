@@ -9,7 +9,7 @@ import pytest
 from fabric_assets.checks.tables import TableShape
 from fabric_assets.lakehouse.files import Lakehouse
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.workspace.notebook_attempt import look_at
+from fabric_assets.workspace.notebook_attempt import measure_table
 from fabric_assets.workspace.tables import Tables
 from fabric_assets_tests.support import delta_tables
 
@@ -49,7 +49,7 @@ def share_read_by(work):
 
 def test_the_usual_check_takes_the_count_from_the_log(tables):
     def look():
-        shape = look_at(tables, TABLE, tables.version(TABLE), TableShape(), [])
+        shape = measure_table(tables, TABLE, tables.version(TABLE), TableShape(), [])
         assert shape.rows == FILES * ROWS
 
     assert share_read_by(look) < 0.6

@@ -38,7 +38,8 @@ def watch_definitions(
         if table not in job.owners and job.is_only_watched(table)
     ]
     table_checks = [
-        _table_check(workspace, t, arguments(f"check_{t}")) for t in outside_tables
+        _table_check(workspace, table, arguments(f"check_{table}"))
+        for table in outside_tables
     ]
     model_checks = {
         model: _model_check(workspace, model, arguments(f"check_{model.name}"))
@@ -76,7 +77,10 @@ def watch_definitions(
 def _recording(
     workspace: Workspace, step: Step, arguments: dict[str, Any]
 ) -> dg.AssetsDefinition:
-    """Its tables' checks are part of it, so that a table that did not change is checked too."""
+    """The step that records a watched pipeline's run.
+
+    Its tables' checks are part of it, so that a table that did not change is checked too.
+    """
     specs = workspace.specs
     checks = []
     for table in workspace.job.owned_by(step):

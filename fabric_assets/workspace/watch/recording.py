@@ -18,7 +18,7 @@ from fabric_assets.steps.metadata import as_table
 from fabric_assets.workspace.events import check_result, results_of
 from fabric_assets.workspace.fabric_pipeline_attempt import wait_for_warehouses
 from fabric_assets.workspace.model_checks import ModelChecks
-from fabric_assets.workspace.notebook_attempt import logged_shape, look_at
+from fabric_assets.workspace.notebook_attempt import logged_shape, measure_table
 from fabric_assets.workspace.specs import SOURCES_EXIST, USUAL, WRITTEN
 from fabric_assets.workspace.table_checks import TableChecks
 from fabric_assets.workspace.tables import Tables, Version, changed_rows
@@ -41,12 +41,10 @@ _CANNOT_READ = (
 
 
 class Recording:
-    """The run is the one that the sensor names.
+    """Turns one finished run of a watched pipeline into materialisations and check results.
 
-    Without one, it is the last that has ended.
-
-    Tables are seen as that run left them, even if it is recorded after later ones have
-    run.
+    The run is the one that the sensor names, or else the last that has ended. Tables are
+    seen as that run left them, even if it is recorded after later ones have run.
     """
 
     def __init__(
@@ -94,12 +92,12 @@ class Recording:
         }
         rows = [
             {
-                "activity": one.name,
-                "status": one.status,
-                "seconds": one.seconds,
-                "error": one.error,
+                "activity": activity.name,
+                "status": activity.status,
+                "seconds": activity.seconds,
+                "error": activity.error,
             }
-            for one in activities[:_MOST_ACTIVITIES_SHOWN]
+            for activity in activities[:_MOST_ACTIVITIES_SHOWN]
         ]
         if rows:
             metadata["activities"] = as_table(
@@ -110,7 +108,7 @@ class Recording:
     def _failure(
         self, activities: list[FabricActivity], metadata: dict[str, Any]
     ) -> Iterator[Any]:
-        """Its tables turn red, since it may have written any part of them."""
+        """Fails each table's check `written`, then raises. The run may have written any part."""
         run = self._run
         ending = "was cancelled" if run.status == "Cancelled" else "failed"
         cause = failures_among(activities) or run.failure
@@ -153,19 +151,7 @@ class Recording:
             before = self._version_before(table)
             after = self._tables.version(table)
         except AccessError:
-            fault = f"{table} cannot be read. {_CANNOT_READ}"
-            tag_run(
-                self._context.instance, self._context.run.run_id, {UNREAD_TAG: "true"}
-            )
-            results += (
-                check_result(key, name, fault, only_warns=True)
-                for name in (WRITTEN, USUAL)
-            )
-            results += (
-                check_result(key, name, fault)
-                for name in (rules.names if rules else ())
-            )
-            self._faults += [fault] if rules else []
+            results += self._results_without_access(table)
             return
 
         shape = self._shape_of(table, before, after) if after else TableShape()
@@ -191,10 +177,27 @@ class Recording:
         if rules:
             verdict = self._checks.judge(table, "")
             results += results_of(key, verdict)
-            self._faults += filter(None, [verdict.fault])
+            if verdict.fault:
+                self._faults.append(verdict.fault)
+
+    def _results_without_access(self, table: Location) -> list[dg.AssetCheckResult]:
+        """The results for a table that cannot be read: the user's checks fail, ours warn."""
+        key = self._workspace.specs.key(table)
+        fault = f"{table} cannot be read. {_CANNOT_READ}"
+        tag_run(self._context.instance, self._context.run.run_id, {UNREAD_TAG: "true"})
+        results = [
+            check_result(key, name, fault, only_warns=True) for name in (WRITTEN, USUAL)
+        ]
+        if rules := self._workspace.rules.get(table):
+            results += (check_result(key, name, fault) for name in rules.names)
+            self._faults.append(fault)
+        return results
 
     def _should_exist(self, table: Location) -> bool:
-        """A table that only some runs fill, such as one of errors, may rightly not be there yet."""
+        """Whether the table was materialised before, or every run fills it.
+
+        One that only some runs fill, such as a table of errors, may rightly not be there yet.
+        """
         key = self._workspace.specs.key(table)
         was_there = (
             self._context.instance.get_latest_materialization_event(key) is not None
@@ -202,7 +205,7 @@ class Recording:
         return was_there or table in self._step.reading.always_fills
 
     def _record_shared_table(self, table: Location) -> Iterator[Any]:
-        """Another step owns its asset, but that one may not run for hours."""
+        """Records a table that another step owns, since that step may not run for hours."""
         results: list[dg.AssetCheckResult] = []
         yield from self._record_table(table, results)
         rules = self._workspace.rules.get(table)
@@ -220,19 +223,19 @@ class Recording:
     def _shape_of(
         self, table: Location, before: Version | None, after: Version
     ) -> TableShape:
+        """The table's shape, judged against the row counts of its last materialisations."""
         key = self._workspace.specs.key(table)
-        records = self._context.instance.fetch_materializations(
-            key, _COUNTS_COMPARED
-        ).records
-        made = (record.asset_materialization for record in reversed(records))
-        noted = (one.metadata.get("dagster/row_count") for one in made if one)
-        counts = [
-            count.value for count in noted if count and isinstance(count.value, int)
-        ]
+        history = self._context.instance.fetch_materializations(key, _COUNTS_COMPARED)
+        counts = []
+        for record in reversed(history.records):
+            made = record.asset_materialization
+            count = made.metadata.get("dagster/row_count") if made else None
+            if count and isinstance(count.value, int):
+                counts.append(count.value)
         earlier = TableShape()
         if before:
             earlier = logged_shape(self._tables, table, before, with_count=not counts)
-        return look_at(
+        return measure_table(
             self._tables, table, after, earlier, counts or [earlier.rows or 0]
         )
 
@@ -265,10 +268,11 @@ def _as_the_run_left_them(
             return min([end + _LATE_COMMITS, *later_starts])
         return end
 
-    return run, Tables(workspace.site.lakehouse, as_of)
+    return run, Tables(workspace.target.lakehouse, as_of)
 
 
 def _chosen(runs: list[WatchedRun], run_id: str | None, pipeline: str) -> WatchedRun:
+    """The finished run with this id, or without an id the last one. Raises if there is none."""
     ended = [run for run in runs if run.end and run_id in (None, run.id)]
     if not ended:
         which = f"the run {run_id}" if run_id else "any finished run"
@@ -304,7 +308,7 @@ def check_outside_table(
     context: dg.AssetCheckExecutionContext, workspace: Workspace, table: Location
 ) -> Iterator[dg.AssetCheckResult]:
     """Checks a table that no watched pipeline is known to fill, as it was at the run's end."""
-    tables = Tables(workspace.site.lakehouse)
+    tables = Tables(workspace.target.lakehouse)
     end = None
     for step in workspace.job.watched_steps:
         if context.run.tags.get(PIPELINE_TAG) == step.name:
@@ -321,7 +325,7 @@ def check_watched_model(
     workspace: Workspace, model: ModelEntry
 ) -> Iterator[dg.AssetCheckResult]:
     checks = ModelChecks(
-        workspace.job, Tables(workspace.site.lakehouse), on_fabric=True
+        workspace.job, Tables(workspace.target.lakehouse), on_fabric=True
     )
     key = workspace.specs.key(model.path)
     try:

@@ -24,7 +24,7 @@ class WatchedRun:
 
     @classmethod
     def of(cls, job: JobInstance) -> "WatchedRun":
-        """A run that Fabric gives no time for, as one in its queue, counts as of now."""
+        """Converts Fabric's job. One without a time, as in the queue, counts as of now."""
         now = datetime.now(UTC)
         end = (job.end_time_utc or now) if job.has_ended else None
         return cls(
@@ -44,11 +44,10 @@ class WatchedRun:
 
 
 def runs_of(workspace: WorkspaceClient, pipeline: str) -> list[WatchedRun]:
-    """Oldest first, since Fabric promises no order.
+    """The runs of a pipeline that Fabric lists, oldest first.
 
-    It lists only the last 100 that have ended.
-
-    A run that Fabric dropped, because another was under way, is none.
+    It lists only the last 100 that have ended. A run that it dropped, because another
+    was under way, is left out.
     """
     runnable = Runnable(
         workspace, PIPELINES, workspace.item_id("DataPipeline", pipeline)

@@ -35,6 +35,9 @@ _LONGEST_LOOK_BACK = timedelta(days=35)  # for missed runs, after an outage
 _MAY_START_LATE = timedelta(hours=1)
 _MAY_START_EARLY = timedelta(minutes=5)
 _OUTAGE_WORTH_AN_ALERT = timedelta(minutes=30)  # if its cause may pass
+_RUNS_LISTED = 100  # Fabric lists only so many that have ended
+_LISTINGS_REMEMBERED = 3
+_MISSED_TIMES_NAMED = 5
 
 
 class WatchCursor(BaseModel):
@@ -57,6 +60,8 @@ class WatchCursor(BaseModel):
 
 
 class Watcher:
+    """One tick of a watched pipeline's sensor."""
+
     def __init__(
         self, context: dg.SensorEvaluationContext, workspace: Workspace, step: Step
     ) -> None:
@@ -67,6 +72,7 @@ class Watcher:
         self._cursor = WatchCursor.model_validate_json(context.cursor or "{}")
 
     def tick(self) -> dg.SensorResult:
+        """Asks for a recording of each newly finished run, and sends the alerts that are due."""
         alerts = list(self._alerts_of_recordings())
         requests: list[dg.RunRequest] = []
         status = "No run has ended since the last look."
@@ -94,6 +100,7 @@ class Watcher:
         )
 
     def _requests(self, runs: list[WatchedRun]) -> list[dg.RunRequest]:
+        """A request for each finished run that is not yet recorded. It updates the cursor."""
         cursor = self._cursor
         ended = [run for run in runs if run.end]
         if cursor.requested is None:
@@ -102,7 +109,8 @@ class Watcher:
         new = [run.id for run in ended if run.id not in cursor.requested]
         # One that is not in this listing is kept a while, in case a page of it was left
         # out.
-        cursor.requested = [*cursor.requested, *new][-3 * max(len(ended), 100) :]
+        remembered = _LISTINGS_REMEMBERED * max(len(ended), _RUNS_LISTED)
+        cursor.requested = [*cursor.requested, *new][-remembered:]
         # A request that Dagster lost is made again. Its run key makes that safe.
         lost = [
             run_id for run_id in cursor.unjudged if self._recording_of(run_id) is None
@@ -123,7 +131,7 @@ class Watcher:
         return recordings[0] if recordings else None
 
     def _alerts_of_recordings(self) -> Iterator[Alert]:
-        """One for each run that failed or broke a check, and one when the next good one comes."""
+        """Yields an alert for each run that failed or broke a check, and one on recovery."""
         cursor = self._cursor
         for run_id in list(cursor.unjudged):
             recording = self._recording_of(run_id)
@@ -143,19 +151,19 @@ class Watcher:
             cursor.is_failing = not recording.is_success
 
     def _alert_of_blindness(self, error: FabricAssetsError) -> Iterator[Alert]:
+        """Yields one alert when Fabric cannot be asked, unless that is brief and may pass."""
         cursor = self._cursor
         cursor.blind_since = cursor.blind_since or self._now
         is_brief = self._now - cursor.blind_since < _OUTAGE_WORTH_AN_ALERT
-        if not (
-            cursor.has_alerted_blindness or (is_brief and kind_of(error) == "transient")
-        ):
+        may_pass = is_brief and kind_of(error) == "transient"
+        if not (cursor.has_alerted_blindness or may_pass):
             cursor.has_alerted_blindness = True
             yield self._alert("failed", "cannot be watched", str(error))
 
     def _alert_of_missed_runs(self, runs: list[WatchedRun]) -> Iterator[Alert]:
-        """A time is met by any run that starts between it and the next.
+        """Yields an alert if a run was due and none came, and no more until one does.
 
-        It alerts once in a row.
+        A due time is met by any run that starts between it and the next.
         """
         cursor = self._cursor
         until = self._now - _MAY_START_LATE
@@ -166,14 +174,15 @@ class Watcher:
         cursor.due_checked_until = until
 
         starts = [run.start + _MAY_START_EARLY for run in runs]
-        missed = [
-            time
-            for time, next_time in pairwise([*due, self._now + 2 * _MAY_START_EARLY])
-            if not any(time <= start < next_time for start in starts)
-        ]
+        # The last window is open to any run that has started by now.
+        last_window_end = self._now + 2 * _MAY_START_EARLY
+        missed = []
+        for due_time, next_time in pairwise([*due, last_window_end]):
+            if not any(due_time <= start < next_time for start in starts):
+                missed.append(due_time)
         if missed and not cursor.missed_at:
             cursor.missed_at = missed[0]
-            times = ", ".join(f"{time:%F %R}" for time in missed[:5])
+            times = ", ".join(f"{time:%F %R}" for time in missed[:_MISSED_TIMES_NAMED])
             yield self._alert(
                 "late", "did not run", f"A run was due at {times} UTC, and none came."
             )
@@ -183,14 +192,18 @@ class Watcher:
             cursor.is_failing = True  # until that run is seen to have passed
 
     def _due_times(self, after: datetime, until: datetime) -> list[datetime]:
-        """By the pipeline's own schedules in the folder, or else by `cron`."""
+        """When runs were due: by the pipeline's own schedules in the folder, or else by `cron`."""
         project = self._workspace.job.project
         schedules = schedules_in_force(
             project.folder.path / self._step.entry.path, after
         )
         if schedules or not project.config.cron:
             return sorted(
-                {time for one in schedules for time in due_times(one, after, until)}
+                {
+                    time
+                    for schedule in schedules
+                    for time in due_times(schedule, after, until)
+                }
             )
         times = []
         zone = self._workspace.timing.timezone
@@ -203,7 +216,7 @@ class Watcher:
         return times
 
     def _alerts_of_overdue_runs(self, runs: list[WatchedRun]) -> Iterator[Alert]:
-        limit = self._workspace.site.spark.time_limit
+        limit = self._workspace.target.spark.time_limit
         overdue = [
             run for run in runs if run.end is None and self._now - run.start > limit
         ]
@@ -219,7 +232,7 @@ class Watcher:
     def _alert(
         self, kind: str, news: str, cause: str | None, page: str = "automation"
     ) -> Alert:
-        """An alert's title holds no text from the user's files, so it has the sensor's name."""
+        """Builds an alert. Its title has the sensor's name, and no text from the user's files."""
         return Alert.model_validate(
             {
                 "kind": kind,
