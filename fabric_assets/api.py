@@ -196,7 +196,7 @@ def open_workspace(
 
     A `choice` takes the place of its own job.
     """
-    from fabric_assets.project.job import plan_job
+    from fabric_assets.project.planning import plan_job
     from fabric_assets.project.revealed import read_revealed, revealed_file
     from fabric_assets.project.settings import Project
     from fabric_assets.workspace.workspace import Workspace

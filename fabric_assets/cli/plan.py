@@ -21,10 +21,11 @@ from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.environment import environment_of
 from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.doubts import as_message
-from fabric_assets.project.job import Choice, WorkspaceJob, plan_job
+from fabric_assets.project.job import Choice, WorkspaceJob
 from fabric_assets.project.manifest import ModelEntry, NotebookEntry, PipelineEntry
 from fabric_assets.project.model_gaps import definition_gaps
 from fabric_assets.project.notebooks import unresolved_in
+from fabric_assets.project.planning import plan_job
 from fabric_assets.project.revealed import read_revealed, revealed_file
 from fabric_assets.project.settings import Project, WorkspaceConfig, unknown
 from fabric_assets.project.steps import Step

@@ -41,7 +41,7 @@ from fabric_assets.lakehouse.tables import DataFile, Table, is_lost_race
 from fabric_assets.notebook_source.copies import FOLDER
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook, Value
-from fabric_assets.project.job import plan_job
+from fabric_assets.project.planning import plan_job
 from fabric_assets.project.settings import Project
 from fabric_assets.sales.assets import feed_definitions, sales_dataset, sales_specs
 from fabric_assets.sales.config import FeedConfig

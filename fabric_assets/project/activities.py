@@ -25,6 +25,21 @@ _NESTED_LISTS = (
     "ifFalseActivities",
     "defaultActivities",
 )
+# The members of `pipeline()` that differ from run to run.
+_VARYING_MEMBERS = (
+    "DataFactory",
+    "Pipeline",
+    "PipelineName",
+    "RunId",
+    "GroupId",
+    "TriggerId",
+    "TriggerName",
+    "TriggerType",
+    "TriggerTime",
+    "TriggerEvent",
+    "TriggeredByPipelineName",
+    "TriggeredByPipelineRunId",
+)
 
 
 class Computed(Exception):
@@ -40,7 +55,7 @@ def settings_of(activity: Activity) -> Mapping[str, Any]:
 
 
 def type_of(activity: Activity) -> str:
-    """In lower case, since files differ in that."""
+    """An activity's type in lower case, since files differ in that."""
     return str(activity.get("type")).lower()
 
 
@@ -49,7 +64,7 @@ def is_inactive(activity: Activity) -> bool:
 
 
 def inner_lists(activity: Activity) -> Iterator[list[Activity]]:
-    """The activities of a loop, or of each branch."""
+    """The list of activities within a loop, or those of each branch."""
     settings = settings_of(activity)
     lists = [settings.get(name) for name in _NESTED_LISTS]
     lists += (case.get("activities") for case in settings.get("cases") or ())
@@ -57,7 +72,7 @@ def inner_lists(activity: Activity) -> Iterator[list[Activity]]:
 
 
 def own_settings(activity: Activity) -> dict[str, Any]:
-    """Without the activities within it."""
+    """An activity's settings, without the activities within it."""
     nested = (*_NESTED_LISTS, "cases")
     return {
         name: value
@@ -67,7 +82,7 @@ def own_settings(activity: Activity) -> dict[str, Any]:
 
 
 def all_activities(activities: Iterable[Activity]) -> Iterator[Activity]:
-    """These, and those in their loops and branches. Inactive ones are included."""
+    """Yields these activities and all within their loops and branches, also inactive ones."""
     for activity in activities:
         yield activity
         for inner in inner_lists(activity):
@@ -77,25 +92,24 @@ def all_activities(activities: Iterable[Activity]) -> Iterator[Activity]:
 def dependencies_of(activity: Activity) -> list[tuple[str, list[str]]]:
     """Each activity that it follows, with the conditions of which one must hold.
 
-    In lower case.
+    All is in lower case, as in `[("load", ["succeeded", "skipped"])]`.
     """
-    return [
-        (
-            str(entry.get("activity")).lower(),
-            [c.lower() for c in entry["dependencyConditions"]],
-        )
-        for entry in activity.get("dependsOn") or ()
-    ]
+    dependencies = []
+    for entry in activity.get("dependsOn") or ():
+        name = str(entry.get("activity")).lower()
+        conditions = [condition.lower() for condition in entry["dependencyConditions"]]
+        dependencies.append((name, conditions))
+    return dependencies
 
 
 def in_order(activities: Iterable[Activity]) -> list[Activity]:
-    """Each after those that it follows, and else as written.
+    """Sorts activities so that each comes after those that it follows, and else as written.
 
-    Raises ValueError if none can be.
+    Raises ValueError for a cycle, or for a dependency that is not among them.
     """
     waiting = {activity["name"].lower(): activity for activity in activities}
     needs = {
-        name: {n for n, _ in dependencies_of(activity)}
+        name: {earlier for earlier, _ in dependencies_of(activity)}
         for name, activity in waiting.items()
     }
     if missing := set().union(*needs.values()) - needs.keys():
@@ -127,7 +141,10 @@ def callee_of(activity: Activity) -> tuple[str, Any] | None:
 
 
 def waits_for_child(activity: Activity) -> bool:
-    """The two activities that call a pipeline have different defaults."""
+    """Whether an activity waits for the pipeline that it starts.
+
+    The two types of activity that start one have different defaults.
+    """
     default = type_of(activity) == "executepipeline"
     return bool(settings_of(activity).get("waitOnCompletion", default))
 
@@ -135,21 +152,12 @@ def waits_for_child(activity: Activity) -> bool:
 def scope_before_a_run(
     parameters: Mapping[str, Any], library_variables: Mapping[str, Any] = {}
 ) -> ExpressionScope:
-    """In it, an expression has a value only if that is the same in every run."""
-    varying = ["DataFactory", "Pipeline", "PipelineName", "RunId", "GroupId"]
-    varying += [
-        "TriggerId",
-        "TriggerName",
-        "TriggerType",
-        "TriggerTime",
-        "TriggerEvent",
-    ]
-    varying += ["TriggeredByPipelineName", "TriggeredByPipelineRunId"]
+    """A scope in which an expression has a value only if that is the same in every run."""
     known = {
         "parameters": dict(parameters),
         "libraryVariables": dict(library_variables),
     }
-    return ExpressionScope(dict.fromkeys(varying, Opaque()) | known)
+    return ExpressionScope(dict.fromkeys(_VARYING_MEMBERS, Opaque()) | known)
 
 
 def constant(setting: Any, scope: ExpressionScope) -> Any:
@@ -219,7 +227,11 @@ def of_type(value: Any, declared: object) -> Any:
 
 
 def split_argument(given: Any) -> tuple[Any, object]:
-    """A notebook's parameter is written with its type, as `{"value": ..., "type": "int"}`."""
+    """A notebook parameter's value and its declared type, which is None if it has none.
+
+    Example:
+        split_argument({"value": "7", "type": "int"}) == ("7", "int")
+    """
     if isinstance(given, dict) and str(given.get("type")).lower() != "expression":
         return given.get("value"), given.get("type")
     return given, None
@@ -248,22 +260,23 @@ def connection_of(dataset: Mapping[str, Any]) -> tuple[str, Any, Any]:
 def lakehouse_of(
     item_id: object, name: object, names: NameResolver
 ) -> LakehouseFacts | None:
-    """By its id, or else by its connection's name."""
-    made_up = (facts for facts in names.lakehouses.values() if facts.id == item_id)
-    by_id = names.lakehouses.get(str(item_id).lower()) or next(made_up, None)
-    return by_id or names.lakehouses.get(str(name).lower())
+    """The lakehouse with this id, or else the one that has its connection's name."""
+    if lakehouse := names.lakehouses.get(str(item_id).lower()):
+        return lakehouse
+    # An id that was made up for a lakehouse is not among the keys.
+    for lakehouse in names.lakehouses.values():
+        if lakehouse.id == item_id:
+            return lakehouse
+    return names.lakehouses.get(str(name).lower())
 
 
 def datasets_of(activity: Activity) -> dict[str, Mapping[str, Any]]:
-    """Those that it has of a "source" and a "sink".
-
-    That of a Delete counts as its source.
-    """
+    """An activity's datasets, under "source" and "sink". That of a Delete is its source."""
     settings = settings_of(activity)
     sink = settings.get("sink") or settings.get("destination") or {}
-    source = settings.get("datasetSettings") or (settings.get("source") or {}).get(
-        "datasetSettings"
-    )
+    source = settings.get("datasetSettings")
+    if not source:
+        source = (settings.get("source") or {}).get("datasetSettings")
     datasets = {"source": source, "sink": sink.get("datasetSettings")}
     return {side: dataset for side, dataset in datasets.items() if dataset}
 
@@ -282,22 +295,20 @@ def place_of(
     kind, item_id, name = connection_of(dataset)
     settings = settings_of(dataset)
     location = settings.get("location") or {}
-    try:
-        lakehouse = (
-            lakehouse_of(text(item_id), text(name), names)
-            if kind == "lakehouse"
-            else None
-        )
-        if lakehouse and (table := text(settings.get("table"))):
+    if kind != "lakehouse":
+        return None
+    with suppress(Computed, SettingsError):
+        lakehouse = lakehouse_of(text(item_id), text(name), names)
+        if lakehouse is None:
+            return None
+        if table := text(settings.get("table")):
             schema = text(settings.get("schema")) or DEFAULT_SCHEMA
-            return replace(
-                names.table(["", lakehouse.name, schema, table]), workspace=None
-            )
-        if lakehouse and location:
-            path = "/".join(filter(None, ["Files", text(location.get("folderPath"))]))
-            with suppress(Computed):
+            named = names.table(["", lakehouse.name, schema, table])
+            return replace(named, workspace=None)
+        if location:
+            folder = text(location.get("folderPath"))
+            path = f"Files/{folder}" if folder else "Files"
+            with suppress(Computed):  # then the folder stands for the file
                 path = f"{path}/{text(location.get('fileName'))}".rstrip("/")
             return Location(lakehouse.name, path)
-    except (Computed, SettingsError):
-        pass
     return None

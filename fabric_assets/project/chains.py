@@ -1,10 +1,10 @@
-"""Opens a plain chain: a pipeline that only calls notebooks, each once, in a fixed
-order and with constant values.
+"""Opens a plain chain, so that each of its notebooks can be a step of its own.
 
-Each of its notebooks can then be a step of its own.
+A plain chain is a pipeline that only calls notebooks, each once, in a fixed order and
+with constant values.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from fabric_assets.project.settings import Project
 
 
 class NotAChain(Exception):
-    """Its text names the activity, and says why."""
+    """A pipeline is not a plain chain. The message names the activity, and says why."""
 
 
 @dataclass(frozen=True)
@@ -51,30 +51,31 @@ class Chain:
         self.pipelines.append(pipeline.path)
         scope = pipeline.scope_before_a_run(given, self.project.folder)
         try:
-            by_name = {
-                one["name"].lower(): one
-                for one in activities.in_order(pipeline.activities)
-            }
+            ordered = activities.in_order(pipeline.activities)
         except ValueError as error:
             raise NotAChain(str(error)) from None
+        by_name = {activity["name"].lower(): activity for activity in ordered}
         needs = {name: _needs(pipeline, activity) for name, activity in by_name.items()}
+
+        # By activity: the last notebooks that have run when it is over.
         ends: dict[str, frozenset[str]] = {}
-        for name in by_name:
-            start = frozenset().union(*map(ends.__getitem__, needs[name])) or before
-            where = f"{pipeline.name}/{by_name[name]['name']}"
+
+        def last_notebooks_after(names: Iterable[str]) -> frozenset[str]:
+            return frozenset(path for name in names for path in ends[name]) or before
+
+        for name, activity in by_name.items():
+            start = last_notebooks_after(needs[name])
+            where = f"{pipeline.name}/{activity['name']}"
             if self.project.config.local.stands_in_for(where) and not self.on_fabric:
                 raise NotAChain(f"`local` names {where}.")
             try:
-                ends[name] = self._add_activity(where, by_name[name], scope, start)
+                ends[name] = self._add_activity(where, activity, scope, start)
             except Computed:
                 raise NotAChain(
                     f"{where} has a value that only a run works out."
                 ) from None
         followed = {name for earlier in needs.values() for name in earlier}
-        return (
-            frozenset().union(*(ends[name] for name in ends.keys() - followed))
-            or before
-        )
+        return last_notebooks_after(ends.keys() - followed)
 
     def _add_activity(
         self,
@@ -83,6 +84,7 @@ class Chain:
         scope: ExpressionScope,
         before: frozenset[str],
     ) -> frozenset[str]:
+        """Adds one activity's calls, and returns the last notebooks that have run after it."""
         if activities.is_inactive(activity):
             mark = activity.get("onInactiveMarkAs") or "Succeeded"
             if mark != "Succeeded":

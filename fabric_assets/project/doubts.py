@@ -59,6 +59,7 @@ def as_message(questions: Sequence[Question], config: WorkspaceConfig) -> str:
 
 
 def _merged(first: Any, second: Any) -> Any:
+    """Merges settings: dictionaries by key, lists without repeats, and else the second wins."""
     if isinstance(first, dict) and isinstance(second, dict):
         return first | {
             key: _merged(first.get(key), value) for key, value in second.items()
@@ -69,7 +70,7 @@ def _merged(first: Any, second: Any) -> Any:
 
 
 def doubts_about(step: Step, others: Sequence[Step]) -> Iterator[Question]:
-    """What one notebook's own code leaves open."""
+    """Yields a question for each thing that one notebook's own code leaves open."""
     if isinstance(step.entry, NotebookEntry) and step.entry.is_t_sql:
         yield Question(
             f"{step.name} is T-SQL, which runs in a Warehouse.",
@@ -82,6 +83,7 @@ def doubts_about(step: Step, others: Sequence[Step]) -> Iterator[Question]:
 
 
 def _unresolved(step: Step) -> Iterator[Question]:
+    """Yields a question for each read or write whose table the code does not tell."""
     effects = open_effects(step.reading, step.config)
     if any(effect.problem == NO_DEFAULT for effect in effects):
         likely = (
@@ -100,9 +102,8 @@ def _unresolved(step: Step) -> Iterator[Question]:
             f"{problem} Which tables does that read and write? Give [] for none.",
             for_notebook(step, reads=[_A_TABLE], writes=[_A_TABLE]),
         )
-    for text, effect in {
-        describe(effect, step.name): effect for effect in effects
-    }.items():
+    by_description = {describe(effect, step.name): effect for effect in effects}
+    for text, effect in by_description.items():
         if parameters := unset_in(effect.target):
             yield Question(
                 text, for_notebook(step, parameters={parameters[0]: "<value>"})
@@ -116,24 +117,27 @@ def _unresolved(step: Step) -> Iterator[Question]:
 
 
 def _removals(step: Step, others: Sequence[Step]) -> Iterator[Question]:
+    """Yields a question if the notebook removes something and does not fill it again."""
     effects = step.reading.effects
-    lost = {
-        effect.place: effect
-        for position, effect in enumerate(effects)
-        if effect.place
-        and _is_loss(effect, effects[:position], effects[position + 1 :])
-    }
+    lost = {}
+    for position, effect in enumerate(effects):
+        earlier = effects[:position]
+        later = effects[position + 1 :]
+        if effect.place and _is_loss(effect, earlier, later):
+            lost[effect.place] = effect
     if not lost:
         return
-    place, effect = next(iter(lost.items()))
+    location, effect = next(iter(lost.items()))
     more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
     text = (
-        f"{effect.cell} {_VERBS[effect.kind]} {place}{more}, and does not fill it"
+        f"{effect.cell} {_VERBS[effect.kind]} {location}{more}, and does not fill it"
         " again."
     )
     if step.reading.places(*FILLING):
         readers = [
-            other.name for other in others if other is not step and _reads(other, place)
+            other.name
+            for other in others
+            if other is not step and _reads(other, location)
         ]
         yield Question(
             f"{text} If that is meant for every run, say which notebooks come before"
@@ -148,23 +152,23 @@ def _removals(step: Step, others: Sequence[Step]) -> Iterator[Question]:
         )
 
 
-def _reads(step: Step, place: Location) -> bool:
-    return any(place.overlaps(read) for read in step.reading.places("read"))
+def _reads(step: Step, location: Location) -> bool:
+    return any(location.overlaps(read) for read in step.reading.places("read"))
 
 
 def _is_loss(
     effect: Effect, earlier: Sequence[Effect], later: Sequence[Effect]
 ) -> bool:
     """Whether an effect removes something that the notebook neither made nor fills again."""
-    place = effect.place
-    if place is None or effect.kind not in REMOVING:
+    location = effect.place
+    if location is None or effect.kind not in REMOVING:
         return False
 
     def kinds_on_it(effects: Sequence[Effect]) -> set[str]:
         return {
             other.kind
             for other in effects
-            if other.place and other.place.overlaps(place)
+            if other.place and other.place.overlaps(location)
         }
 
     is_filled_again = not kinds_on_it(later).isdisjoint(FILLING)

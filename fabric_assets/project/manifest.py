@@ -91,9 +91,9 @@ class PipelineEntry(ItemEntry, frozen=True):
         return values
 
     def library_variables(self, folder: Folder) -> dict[str, Any]:
-        """By their aliases.
+        """The value of each library variable that it uses, by alias.
 
-        One that the folder lacks stops a run only if it is used.
+        One that the folder lacks is `Missing`, which stops a run only if it is used.
         """
         values = {}
         for alias, about in (self.properties.get("libraryVariables") or {}).items():
@@ -108,9 +108,11 @@ class PipelineEntry(ItemEntry, frozen=True):
     def scope_before_a_run(
         self, given: Mapping[str, Any], folder: Folder
     ) -> ExpressionScope:
+        """The scope of its expressions with these parameters, as far as it is known beforehand."""
         variables = self.library_variables(folder)
         known = {
-            k: Opaque() if isinstance(v, Missing) else v for k, v in variables.items()
+            alias: Opaque() if isinstance(value, Missing) else value
+            for alias, value in variables.items()
         }
         try:
             return scope_before_a_run(self.values(given), known)
@@ -168,9 +170,9 @@ class Manifest(BaseModel, frozen=True):
     def _table_by_key(self) -> dict[tuple[str, ...], Location]:
         return {table.place.key: table.place for table in self.tables}
 
-    def is_view(self, place: Location) -> bool:
+    def is_view(self, location: Location) -> bool:
         """Whether it is a view of a Warehouse or SQL database."""
-        return place in self.table_at and self.table_at[place].kind == "view"
+        return location in self.table_at and self.table_at[location].kind == "view"
 
     @cached_property
     def notebook_at(self) -> dict[str, NotebookEntry]:
@@ -182,7 +184,7 @@ class Manifest(BaseModel, frozen=True):
 
     @property
     def top_pipelines(self) -> list[PipelineEntry]:
-        """Those that no other pipeline calls."""
+        """The pipelines that no other pipeline calls."""
         called = {
             path
             for pipeline in self.pipelines

@@ -35,7 +35,7 @@ class Gap:
 
 
 def summary_of(gaps: Sequence[Gap]) -> str | None:
-    """The first few as sentences. None if there are none."""
+    """The first few gaps as sentences, or None if there are none."""
     sentences = [str(gap) for gap in gaps[:_MOST_GAPS_NAMED]]
     if len(gaps) > _MOST_GAPS_NAMED:
         sentences.append(f"There are {len(gaps) - _MOST_GAPS_NAMED} more.")
@@ -57,7 +57,7 @@ def definition_gaps(job: WorkspaceJob) -> list[Gap]:
 def gaps_in_definition(
     job: WorkspaceJob, model: ModelEntry, used: DirectLakeTable
 ) -> Iterator[Gap]:
-    """Of a Warehouse's table, whose columns the folder tells. It needs no data."""
+    """Yields what a model uses of a Warehouse's table and the folder's definition lacks."""
     entry = job.manifest.table_at[used.place]
     if entry.file is None:
         # Git has a file for each of a Warehouse's tables, unless something makes it in

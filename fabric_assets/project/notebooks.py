@@ -25,7 +25,10 @@ _LONGEST_TARGET_SHOWN = 100
 
 
 class NotebookReader:
-    """Remembers what it has read, since the manifest and the job ask about the same notebooks."""
+    """Reads what notebooks do, under the workspace's settings.
+
+    It remembers what it has read, since the manifest and the job ask about the same ones.
+    """
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -55,14 +58,16 @@ class NotebookReader:
         known = [name for of_one in defaults for name in of_one]
         for name in texts.keys() - set(known):
             raise unknown("parameter named", name, known)
-        return [
-            {
-                name: typed(name, text, own[name])
-                for name, text in texts.items()
-                if name in own
-            }
-            for own in defaults
-        ]
+        values = []
+        for own in defaults:
+            values.append(
+                {
+                    name: typed(name, text, own[name])
+                    for name, text in texts.items()
+                    if name in own
+                }
+            )
+        return values
 
     def read_calls(
         self,
@@ -80,6 +85,7 @@ class NotebookReader:
     def read(
         self, item: Item, arguments: Mapping[str, Any], lakehouse: str | None = None
     ) -> CodeReading:
+        """What a notebook does with these arguments, with its settings' `reads` and `writes`."""
         key = item, fingerprint(_constants(arguments), sorted(arguments)), lakehouse
         if key not in self._readings:
             self._readings[key] = self._read(item, arguments, lakehouse)
@@ -110,7 +116,8 @@ class NotebookReader:
             names.table(name_parts(name)) for name in config.reads or ()
         )
         stated = [Effect("read", table, item.name) for table in stated_reads]
-        for table in (names.table(name_parts(name)) for name in config.writes or ()):
+        for name in config.writes or ():
+            table = names.table(name_parts(name))
             if table not in reading.places(*FILLING):
                 # How it writes is not said, so it is taken to append, which is the
                 # least safe.
@@ -130,7 +137,7 @@ class NotebookReader:
             lakehouse = folder.names(notebook).default
         except SettingsError as error:
             return fingerprint(str(error))
-        code = [cell.code for one in notebooks for cell in one.code_cells]
+        code = [cell.code for part in notebooks for cell in part.code_cells]
         return fingerprint(
             code,
             _constants(arguments),
@@ -172,6 +179,7 @@ def typed(name: str, text: str, default: object) -> Any:
 
 
 def _constants(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments whose values are known before a run."""
     return {
         name: value
         for name, value in arguments.items()
@@ -180,6 +188,7 @@ def _constants(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _contents_in(folder: Path) -> list[str]:
+    """A digest of each file under a folder."""
     files = sorted(file for file in folder.rglob("*") if file.is_file())
     return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
 

@@ -26,13 +26,11 @@ _KINDS = {
 
 
 def why_outside(activity: Activity) -> str | None:
-    """Such as "calls a stored procedure". None for an activity that can run here."""
+    """Why an activity cannot run here, such as "calls a stored procedure". None if it can."""
     kind = type_of(activity)
     settings = settings_of(activity)
-    if kind == "invokepipeline" and settings.get("operationType", "") not in (
-        "",
-        "InvokeFabricPipeline",
-    ):
+    is_in_fabric = settings.get("operationType", "") in ("", "InvokeFabricPipeline")
+    if kind == "invokepipeline" and not is_in_fabric:
         return "starts a pipeline outside Fabric"
     if kind in (*CONTROL_FLOW, *WITHOUT_EFFECT, "tridentnotebook"):
         return None
@@ -44,8 +42,6 @@ def why_outside(activity: Activity) -> str | None:
         store = connection_of(dataset)[0]
         is_query = side == "source" and store in SQL_STORES and kind != "delete"
         if store != "lakehouse" and not is_query:
-            return (
-                f"{'reads from' if side == 'source' else 'writes to'}"
-                f" {dataset.get('type')}"
-            )
+            verb = "reads from" if side == "source" else "writes to"
+            return f"{verb} {dataset.get('type')}"
     return None

@@ -20,7 +20,10 @@ from fabric_assets.project.settings import LocalConfig, names_activity, unknown
 
 
 def check_local_names(local: LocalConfig, manifest: Manifest) -> None:
-    """A misspelt name would let an activity run that the user meant to skip."""
+    """Raises for a name in `local.skip` or `local.outputs` that fits no activity.
+
+    A misspelt name would let an activity run that the user meant to skip.
+    """
     known = [
         f"{pipeline.name}/{activity['name']}"
         for pipeline in manifest.pipelines
@@ -33,26 +36,20 @@ def check_local_names(local: LocalConfig, manifest: Manifest) -> None:
 
 
 def faults_of(pipeline: PipelineEntry, activity: Activity) -> Iterator[str]:
-    """Of one activity's own settings.
-
-    Each is the end of a sentence about the activity.
-    """
+    """Yields each fault of one activity's own settings, as the end of a sentence about it."""
     settings = activities.own_settings(activity)
-    is_setting = activities.type_of(activity) in ("setvariable", "appendvariable")
+    kind = activities.type_of(activity)
     variable = str(settings.get("variableName"))
+    is_setting = kind in ("setvariable", "appendvariable")
     is_own_variable = is_setting and not settings.get("setSystemVariable")
-    if (
-        is_own_variable
-        and key_in(pipeline.properties.get("variables") or {}, variable) is None
-    ):
+    declared = pipeline.properties.get("variables") or {}
+    if is_own_variable and key_in(declared, variable) is None:
         yield f"sets the variable '{variable}', which the pipeline does not declare"
     for name, text in _texts(settings):
         try:
             for node in nodes_in(parse(text)):
                 yield from _missing_references(pipeline, node)
-                if activities.type_of(activity) == "setvariable" and node == _reading(
-                    variable
-                ):
+                if kind == "setvariable" and node == _reading(variable):
                     yield f"reads the variable '{variable}' that it sets"
         except ExpressionError as error:
             yield f"has an expression in {name} that does not parse: {error}"
@@ -75,6 +72,7 @@ def _texts(setting: Any, name: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _missing_references(pipeline: PipelineEntry, node: Node) -> Iterator[str]:
+    """Yields a fault if a node names an activity, variable or parameter that is not there."""
     if isinstance(node, FunctionCall):
         check_call(node)
     match node:
@@ -83,7 +81,8 @@ def _missing_references(pipeline: PipelineEntry, node: Node) -> Iterator[str]:
         ):
             kind = "activity"
             known: Any = {
-                one["name"]: 1 for one in activities.all_activities(pipeline.activities)
+                activity["name"]: 1
+                for activity in activities.all_activities(pipeline.activities)
             }
         case FunctionCall(function, (Literal(str(name)),)) if (
             function.lower() == "variables"

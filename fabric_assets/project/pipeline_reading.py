@@ -134,23 +134,22 @@ class PipelineReading:
         known = [
             table.place for table in self._manifest.tables if table.kind == "table"
         ]
-        if settings:
-            for pattern in settings.writes:
-                if "*" in pattern:
-                    yield from (
-                        table for table in known if matches(str(table), [pattern])
-                    )
-                    continue
-                store, *schema, name = name_parts(
-                    pattern if "." in pattern else f"{pattern}.{pattern}"
+        if settings is None:
+            return
+        for pattern in settings.writes:
+            if "*" in pattern:
+                yield from (table for table in known if matches(str(table), [pattern]))
+                continue
+            # A bare name is doubled, so that there is a store to look for.
+            dotted = pattern if "." in pattern else f"{pattern}.{pattern}"
+            store, *schema, name = name_parts(dotted)
+            if not self._items.stores.find(store) or len(schema) > 1:
+                raise SettingsError(
+                    f"writes: {pattern} is no table of the folder's lakehouses and"
+                    " Warehouses. Name it as `lakehouse.table` or"
+                    " `lakehouse.schema.table`."
                 )
-                if not self._items.stores.find(store) or len(schema) > 1:
-                    raise SettingsError(
-                        f"writes: {pattern} is no table of the folder's lakehouses and"
-                        " Warehouses. Name it as `lakehouse.table` or"
-                        " `lakehouse.schema.table`."
-                    )
-                yield self._items.stores.table(store, "".join(schema), name)
+            yield self._items.stores.table(store, "".join(schema), name)
 
     def skipped(self) -> CodeReading:
         """What the activities that this machine does not run would do on Fabric."""
@@ -160,35 +159,37 @@ class PipelineReading:
         notebooks = {self._reader.code_version(*call) for call in self._notebook_calls}
         versions = sorted(self._versions | notebooks)
         constants = {
-            k: v for k, v in self.arguments.items() if not isinstance(v, Opaque)
+            name: value
+            for name, value in self.arguments.items()
+            if not isinstance(value, Opaque)
         }
         return fingerprint(versions, constants, self._project.config.local)
 
     def questions(self) -> list[Question]:
-        """All that it needs, if a run is sure to come to one of those activities."""
+        """The questions that stop a run, if it is sure to reach an activity that cannot run."""
         return list(self._needs()) if self._is_sure_to_stop else []
 
     def cautions(self) -> list[str]:
+        """The warnings to give before a run."""
         cautions = list(dict.fromkeys(self._cautions))
         if not self._is_sure_to_stop and (needs := list(self._needs())):
             message = as_message(needs, self._project.config)
             cautions.append(f"A run stops if it gets to one of these.\n{message}")
         for pattern in self._project.config.local.skip:
             hidden = [
-                one
-                for one in self._skipped_though_runnable
-                if names_activity(pattern, one)
+                where
+                for where in self._skipped_though_runnable
+                if names_activity(pattern, where)
             ]
-            if (
-                "/" not in pattern
-                and len({name.partition("/")[0] for name in hidden}) > 1
-            ):
+            pipelines = {where.partition("/")[0] for where in hidden}
+            if "/" not in pattern and len(pipelines) > 1:
                 cautions.append(
                     f"`{pattern}` also skips {', '.join(sorted(set(hidden)))}."
                 )
         return cautions
 
     def _needs(self) -> Iterator[Question]:
+        """Yields a question on each unknown id, and one on all that needs the outside world."""
         for reference, where in self._unknown_ids.items():
             yield Question(
                 f"{where} calls {reference}, which is the id of no item in the folder."
@@ -222,17 +223,17 @@ class PipelineReading:
         yield Question(text, {"local": local})
 
     def _is_output_used(self, where: str) -> bool:
-        """By an activity that will run."""
+        """Whether an activity that will run uses the output of the one at `where`."""
         pipeline_name, _, name = where.partition("/")
         pipeline = next(
-            one for one in self._manifest.pipelines if one.name == pipeline_name
+            entry for entry in self._manifest.pipelines if entry.name == pipeline_name
         )
-        return any(
-            f"activity('{name}').output".lower()
-            in str(activities.own_settings(one)).lower()
-            for one in activities.all_activities(pipeline.activities)
-            if f"{pipeline_name}/{one['name']}" not in self._outside
-        )
+        reference = f"activity('{name}').output".lower()
+        for activity in activities.all_activities(pipeline.activities):
+            will_run = f"{pipeline_name}/{activity['name']}" not in self._outside
+            if will_run and reference in str(activities.own_settings(activity)).lower():
+                return True
+        return False
 
     def _follow_pipeline(
         self,
@@ -261,30 +262,27 @@ class PipelineReading:
         self._follow_list(pipeline.activities, position)
 
     def _follow_list(self, listed: Sequence[Activity], position: _Position) -> None:
+        """Follows the activities of one pipeline, loop or branch, in their order."""
         try:
             ordered = activities.in_order(listed)
         except ValueError as error:
-            self._faults += (
-                [f"{position.pipeline.name}: {error}"] if position.runs else []
-            )
+            if position.runs:
+                self._faults.append(f"{position.pipeline.name}: {error}")
             return
-        sure: set[str] = set()
+
+        succeeding: set[str] = set()  # in a run in which nothing fails
         for activity in ordered:
             follows_success = all(
-                earlier in sure
-                and not {"succeeded", "completed"}.isdisjoint(conditions)
+                earlier in succeeding
+                and ("succeeded" in conditions or "completed" in conditions)
                 for earlier, conditions in activities.dependencies_of(activity)
             )
-            if (
-                follows_success
-                and activity.get("onInactiveMarkAs", "Succeeded") == "Succeeded"
-            ):
-                sure.add(activity["name"].lower())
+            mark = activity.get("onInactiveMarkAs", "Succeeded")
+            if follows_success and mark == "Succeeded":
+                succeeding.add(activity["name"].lower())
             self._followed += 1
-            if (
-                not activities.is_inactive(activity)
-                and self._followed < _MOST_ACTIVITIES_FOLLOWED
-            ):
+            is_within_limit = self._followed < _MOST_ACTIVITIES_FOLLOWED
+            if is_within_limit and not activities.is_inactive(activity):
                 is_sure = position.is_sure and follows_success
                 self._follow_activity(activity, replace(position, is_sure=is_sure))
         if position.runs and not self._on_fabric:
@@ -319,7 +317,8 @@ class PipelineReading:
         """
         reason = why_outside(activity)
         if self._project.config.local.stands_in_for(where):
-            self._skipped_though_runnable += [] if reason else [where]
+            if not reason:
+                self._skipped_though_runnable.append(where)
             return False
         if reason:
             self._outside[where] = reason
@@ -341,13 +340,13 @@ class PipelineReading:
         callee: tuple[str, Any],
         position: _Position,
     ) -> None:
+        """Follows an activity into the notebook or the pipeline that it calls."""
         kind, written_id = callee
         reference = _or_unknown(constant, written_id, position.scope)
         if isinstance(reference, Opaque):
             unknown = CodeReading(problems=(f"{where} calls what only a run tells.",))
-            (self._readings if position.runs else self._skipped_readings).append(
-                unknown
-            )
+            readings = self._readings if position.runs else self._skipped_readings
+            readings.append(unknown)
             return
         item = self._project.called_item(kind, str(reference))
         if item is None:
@@ -421,14 +420,17 @@ class PipelineReading:
             self._skipped_readings.append(seen)
 
     def _find_endangered(self, listed: Sequence[Activity], position: _Position) -> None:
-        """A Delete that clears the way for an outside Copy would remove the user's own files."""
+        """Notes each Delete that clears the way for a Copy that is not run here.
+
+        It would remove the files that the user has put there in that Copy's stead.
+        """
         by_name = {activity["name"].lower(): activity for activity in listed}
         local = self._project.config.local
 
         def where(activity: Activity) -> str:
             return f"{position.pipeline.name}/{activity['name']}"
 
-        def place(activity: Activity, side: str) -> Location | None:
+        def location_of(activity: Activity, side: str) -> Location | None:
             dataset = activities.datasets_of(activity).get(side, {})
             return activities.place_of(dataset, self._names, position.scope)
 
@@ -436,23 +438,26 @@ class PipelineReading:
             return [earlier for earlier, _ in activities.dependencies_of(by_name[name])]
 
         for name, activity in by_name.items():
-            filled = [
-                place(one, "sink")
-                for one in activities.all_activities([activity])
-                if why_outside(one) or local.stands_in_for(where(one))
+            sinks = [
+                location_of(inner, "sink")
+                for inner in activities.all_activities([activity])
+                if why_outside(inner) or local.stands_in_for(where(inner))
             ]
-            for earlier in map(by_name.__getitem__, reachable(before(name), before)):
-                is_delete = activities.type_of(earlier) == "delete"
-                runs = not (
-                    activities.is_inactive(earlier)
-                    or local.stands_in_for(where(earlier))
-                )
-                removed = place(earlier, "source") if is_delete and runs else None
-                if removed and any(one and one.overlaps(removed) for one in filled):
+            for earlier_name in reachable(before(name), before):
+                earlier = by_name[earlier_name]
+                if activities.type_of(earlier) != "delete":
+                    continue
+                if activities.is_inactive(earlier) or local.stands_in_for(
+                    where(earlier)
+                ):
+                    continue
+                removed = location_of(earlier, "source")
+                if removed and any(sink and sink.overlaps(removed) for sink in sinks):
                     self.endangered.append((where(earlier), removed))
 
 
 def _or_unknown(value_of: Any, setting: Any, scope: ExpressionScope) -> Any:
+    """`value_of(setting, scope)`, or `Opaque` if only a run can work that out."""
     try:
         return value_of(setting, scope)
     except Computed:
@@ -460,7 +465,7 @@ def _or_unknown(value_of: Any, setting: Any, scope: ExpressionScope) -> Any:
 
 
 def _scopes_within(activity: Activity, scope: ExpressionScope) -> list[ExpressionScope]:
-    """One for each item of a loop, if they are written out."""
+    """The scopes of an activity's inner ones: for a ForEach, one for each known item."""
     if activities.type_of(activity) != "foreach":
         return [scope]
     items = _or_unknown(constant, activities.settings_of(activity).get("items"), scope)

@@ -44,15 +44,11 @@ def read_manifest(
     """
     folder = project.folder
     calls: Calls = defaultdict(list)
-    pipelines = [
-        _pipeline(project, item, calls) for item in folder.of_type("DataPipeline")
-    ]
-    pipelines = [
-        pipeline.model_copy(
-            update={"revealed": tuple((revealed or {}).get(pipeline.path, ()))}
-        )
-        for pipeline in pipelines
-    ]
+    pipelines = []
+    for item in folder.of_type("DataPipeline"):
+        pipeline = _pipeline(project, item, calls)
+        writes = (revealed or {}).get(pipeline.path, ())
+        pipelines.append(pipeline.model_copy(update={"revealed": tuple(writes)}))
     reader = reader or NotebookReader(project)
     without_lineage = Manifest(
         items=tuple(ItemEntry(**identity_of(folder, item)) for item in folder.items),
@@ -68,15 +64,14 @@ def read_manifest(
 def _is_scheduled(item: Item) -> bool:
     if not (item.path / ".schedules").exists():
         return False
-    from fabric_assets.project.schedules import (
-        schedules_in_force,
-    )  # it is slow to import
+    # It is slow to import.
+    from fabric_assets.project.schedules import schedules_in_force
 
     return bool(schedules_in_force(item.path, datetime.now(UTC)))
 
 
 def _pipeline(project: Project, item: Item, calls: Calls) -> PipelineEntry:
-    """Also adds its calls of notebooks to `calls`."""
+    """Reads a pipeline's entry, and adds its calls of notebooks to `calls`."""
     identity = identity_of(project.folder, item)
     try:
         properties = read_json(item.path / "pipeline-content.json")["properties"]
@@ -90,6 +85,10 @@ def _pipeline(project: Project, item: Item, calls: Calls) -> PipelineEntry:
 
 
 def _links(project: Project, pipeline: PipelineEntry, calls: Calls) -> dict[str, Any]:
+    """The fields `calls`, `copies_to` and `unresolved` of a pipeline's entry.
+
+    It also adds the constant arguments of each active call to `calls`.
+    """
     settings = (project.config.pipelines or {}).get(pipeline.name)
     scope = pipeline.scope_before_a_run(
         settings.parameters if settings else {}, project.folder
@@ -102,8 +101,8 @@ def _links(project: Project, pipeline: PipelineEntry, calls: Calls) -> dict[str,
         where = f"{pipeline.name}/{activity['name']}"
         is_active = not activities.is_inactive(activity)
         sink = activities.datasets_of(activity).get("sink", {})
-        if is_active and (place := activities.place_of(sink, names, scope)):
-            destinations.append(place)
+        if is_active and (location := activities.place_of(sink, names, scope)):
+            destinations.append(location)
         if not (callee := activities.callee_of(activity)):
             continue
         kind, written_id = callee
@@ -137,9 +136,8 @@ def _constant_arguments(
     activity: activities.Activity, scope: ExpressionScope
 ) -> dict[str, Any]:
     constants = {}
-    for name, given in (
-        activities.settings_of(activity).get("parameters") or {}
-    ).items():
+    parameters = activities.settings_of(activity).get("parameters") or {}
+    for name, given in parameters.items():
         with suppress(activities.Computed):
             constants[name.strip()] = activities.notebook_argument(given, scope)
     return constants

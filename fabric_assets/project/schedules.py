@@ -28,15 +28,16 @@ _WEEKS = ("First", "Second", "Third", "Fourth", "Fifth")
 def schedules_in_force(item_folder: Path, at: datetime) -> list[Mapping[str, Any]]:
     """The `configuration` of each schedule that is switched on, and has not run out."""
     schedules = read_json(item_folder / ".schedules", {}).get("schedules", ())
-    enabled = (
-        one.get("configuration") or {} for one in schedules if one.get("enabled")
-    )
+    in_force = []
     try:
-        return [
-            one
-            for one in enabled
-            if _moment(one, "endDateTime", _NEVER) > _naive(one, at)
-        ]
+        for schedule in schedules:
+            if not schedule.get("enabled"):
+                continue
+            configuration = schedule.get("configuration") or {}
+            end = _moment(configuration, "endDateTime", _NEVER)
+            if end > _naive(configuration, at):
+                in_force.append(configuration)
+        return in_force
     except (LookupError, ValueError) as error:
         raise SettingsError(
             f"Cannot read the schedules of {item_folder.name}: {error!r}"
@@ -55,12 +56,12 @@ def due_times(
     first = max(start, _naive(schedule, after))
     last = min(_moment(schedule, "endDateTime", _NEVER), _naive(schedule, until))
     local_times = (
-        one
-        for one in _local_times(schedule, start, first, last)
-        if first <= one <= last
+        local
+        for local in _local_times(schedule, start, first, last)
+        if first <= local <= last
     )
     moments = (
-        one.replace(tzinfo=_zone(schedule)).astimezone(UTC) for one in local_times
+        local.replace(tzinfo=_zone(schedule)).astimezone(UTC) for local in local_times
     )
     return sorted(moment for moment in moments if after < moment <= until)
 
@@ -68,6 +69,7 @@ def due_times(
 def _local_times(
     schedule: Mapping[str, Any], start: datetime, first: datetime, last: datetime
 ) -> Iterator[datetime]:
+    """Yields the local times at which a schedule is due, at least from `first` to `last`."""
     if schedule["type"] == "Cron":  # despite its name, an interval in minutes
         interval = timedelta(minutes=schedule["interval"])
         turns = range((first - start) // interval, (last - start) // interval + 1)
@@ -76,12 +78,13 @@ def _local_times(
     midnight = datetime.combine(start.date(), time())
     for day in rrule.rrule(dtstart=midnight, until=last, **_days_of(schedule)):
         yield from (
-            datetime.combine(day, time.fromisoformat(one)) for one in schedule["times"]
+            datetime.combine(day, time.fromisoformat(text))
+            for text in schedule["times"]
         )
 
 
 def _days_of(schedule: Mapping[str, Any]) -> dict[str, Any]:
-    """As the arguments of dateutil's rule."""
+    """The days on which a schedule runs, as the arguments of dateutil's `rrule`."""
     if schedule["type"] == "Daily":
         return {"freq": rrule.DAILY}
     if schedule["type"] == "Weekly":
@@ -101,7 +104,7 @@ def _days_of(schedule: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _zone(schedule: Mapping[str, Any]) -> tzinfo:
-    """Fabric names it as Windows does, such as `W. Europe Standard Time`."""
+    """A schedule's time zone, which Fabric names as Windows does: `W. Europe Standard Time`."""
     name = schedule.get("localTimeZoneId") or "UTC"
     return ZoneInfo(get_global("windows_zone_mapping").get(name, name))
 
@@ -112,5 +115,6 @@ def _naive(schedule: Mapping[str, Any], moment: datetime) -> datetime:
 
 
 def _moment(schedule: Mapping[str, Any], key: str, default: datetime) -> datetime:
+    """The schedule's start or end, as the clocks in its zone show it."""
     written = datetime.fromisoformat(schedule[key]) if schedule.get(key) else default
     return _naive(schedule, written) if written.tzinfo else written

@@ -67,13 +67,16 @@ class LocalConfig(BaseModel, frozen=True, extra="forbid"):
     ] = {}  # of activities, which are then skipped too
 
     def stands_in_for(self, activity: str) -> bool:
-        """`activity` is written as `Pipeline/Activity`."""
+        """Whether `skip` or `outputs` names an activity, given as `Pipeline/Activity`."""
         return any(
             names_activity(pattern, activity) for pattern in (*self.skip, *self.outputs)
         )
 
     def output_of(self, activity: str) -> dict[str, Any] | None:
-        """The longest name that fits wins, which is the one with its pipeline."""
+        """The output that is given for an activity.
+
+        The longest name that fits wins, which is the one with its pipeline.
+        """
         fitting = [
             pattern for pattern in self.outputs if names_activity(pattern, activity)
         ]
@@ -81,13 +84,14 @@ class LocalConfig(BaseModel, frozen=True, extra="forbid"):
 
 
 def names_activity(pattern: str, activity: str) -> bool:
+    """Whether a pattern fits `Pipeline/Activity`, or the activity's name alone."""
     return any(
         matches(name, [pattern]) for name in (activity, activity.partition("/")[2])
     )
 
 
 def _with_empty_settings(pipelines: Any) -> Any:
-    """A pipeline that needs no settings may be given by its name alone."""
+    """Gives empty settings to each pipeline that is listed by its name alone."""
     if isinstance(pipelines, list):
         return {name: {} for name in pipelines}
     if isinstance(pipelines, dict):
@@ -223,7 +227,10 @@ def _invalid(error: ValidationError) -> SettingsError:
 
 
 class _StrictLoader(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, so a pasted `exclude` would undo the first."""
+    """A YAML loader that refuses a key that is there twice.
+
+    PyYAML keeps the last, so a pasted `exclude` would undo the first.
+    """
 
     def construct_mapping(
         self, node: yaml.MappingNode, deep: bool = False
@@ -276,6 +283,7 @@ class Project:
         return project
 
     def _check_names(self) -> None:
+        """Raises if the settings name a notebook, pipeline or lakehouse that is not there."""
         config = self.config
         notebooks = [item.name for item in self.folder.of_type("Notebook")]
         pipelines = [item.name for item in self.folder.of_type("DataPipeline")]

@@ -16,6 +16,9 @@ from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.manifest import ItemEntry, NotebookEntry, PipelineEntry
 from fabric_assets.project.settings import NotebookConfig
 
+_LONGEST_NAME = 60  # in a folder's name, which file systems limit
+_DIGEST_LENGTH = 8
+
 
 @dataclass(eq=False, repr=False)
 class Step:
@@ -67,6 +70,7 @@ class Step:
         return self.config.on_failure == "restore"
 
     def arguments_on(self, day: str) -> dict[str, Any]:
+        """Its arguments, with this day as the value of its day's parameter."""
         return {
             name: day if isinstance(value, RunsDay) else value
             for name, value in self.arguments.items()
@@ -78,15 +82,20 @@ def record_key_of(entry: ItemEntry) -> str:
 
     It stays when the notebook is moved.
     """
-    twin = entry.path if isinstance(entry, NotebookEntry) and entry.has_twin else ""
+    # It tells the item from another of the same name.
+    distinction = ""
     if isinstance(entry, PipelineEntry):
-        twin = entry.type
-    return record_key(entry.name, entry.name, entry.logical_id, twin)
+        distinction = entry.type
+    elif isinstance(entry, NotebookEntry) and entry.has_twin:
+        distinction = entry.path
+    return record_key(entry.name, entry.name, entry.logical_id, distinction)
 
 
 def record_key(name: str, *identity: str) -> str:
+    """A folder's name that shows `name`, and that differs for each `identity`."""
     plain = "".join(char if char.isascii() and char.isalnum() else "_" for char in name)
-    return f"workspace-{plain[:60]}-{fingerprint(*identity)[:8]}"
+    digest = fingerprint(*identity)[:_DIGEST_LENGTH]
+    return f"workspace-{plain[:_LONGEST_NAME]}-{digest}"
 
 
 def upstream_of(step: Step) -> set[Step]:
@@ -103,10 +112,7 @@ def followers_of(steps: Iterable[Step]) -> dict[Step, list[Step]]:
 
 
 def in_running_order(steps: Sequence[Step]) -> list[Step]:
-    """Each after those that it waits for.
-
-    Where that leaves a choice, as they were given.
-    """
+    """Sorts steps so that each comes after those that it waits for, and else as given."""
     positions = {step: position for position, step in enumerate(steps)}
     followers = followers_of(steps)
     still_needs = {step: len(step.after) for step in steps}
@@ -156,31 +162,35 @@ def writers_by_table(
         for table in step.reading.writes:
             writers[table].append(step)
     ignored = set(logs)
-    return {table: found for table, found in writers.items() if table not in ignored}
+    return {
+        table: its_writers
+        for table, its_writers in writers.items()
+        if table not in ignored
+    }
 
 
 def lineage_links(
     steps: Sequence[Step], logs: Iterable[Location]
 ) -> Iterator[tuple[Step, Step, Location]]:
-    """Each writer, a step that reads what it wrote, and what that is.
+    """Yields a writer, a reader and the table or file, wherever a step reads another's output.
 
     Two steps that both write a table are not linked by it, since that says nothing of
     their order.
     """
     writers = writers_by_table(steps, logs)
     files = [
-        (place, step)
+        (location, step)
         for step in steps
-        for place in step.reading.places(*FILLING)
-        if not place.is_table
+        for location in step.reading.places(*FILLING)
+        if not location.is_table
     ]
     for reader in steps:
-        for place in reader.reading.places("read"):
-            if place in reader.reading.writes:
+        for location in reader.reading.places("read"):
+            if location in reader.reading.writes:
                 continue
-            sources = writers.get(place) or [
-                step for file, step in files if file.overlaps(place)
+            sources = writers.get(location) or [
+                step for file, step in files if file.overlaps(location)
             ]
             yield from (
-                (writer, reader, place) for writer in sources if writer is not reader
+                (writer, reader, location) for writer in sources if writer is not reader
             )

@@ -63,7 +63,7 @@ class _WholeLineage:
         self._manifest = manifest
         self._reader = reader
         self._items = items
-        self._places: set[Location] = set()  # every one that is named anywhere
+        self._locations: set[Location] = set()  # every one that is named anywhere
         self._readers: dict[Location, list[str]] = defaultdict(list)
         self._writers: dict[Location, list[str]] = defaultdict(list)
         self.flows: list[Flow] = []
@@ -79,12 +79,12 @@ class _WholeLineage:
                 self._readers[table].append(notebook.path)
             for table in notebook.reading.writes:
                 self._writers[table].append(notebook.path)
-        self._places |= {*self._readers, *self._writers}
+        self._locations |= {*self._readers, *self._writers}
 
     def read_databases(self) -> None:
         databases = self._items.databases
         self.unresolved += databases.unreadable
-        self._places |= {*databases.of_kind("table"), *databases.of_kind("view")}
+        self._locations |= {*databases.of_kind("table"), *databases.of_kind("view")}
         for view in databases.of_kind("view"):
             reading = databases.reading_of(view)
             self._add(reading)
@@ -98,7 +98,10 @@ class _WholeLineage:
                 self._add(self._items.read_item(item))
 
     def read_pipelines(self) -> None:
-        """A child is read with what its callers pass, and on its defaults only if none calls it."""
+        """Adds the flows of every pipeline.
+
+        A child is read with what its callers pass, and on its defaults only if none calls it.
+        """
         configured = self._project.config.pipelines or {}
         top = {pipeline.path for pipeline in self._manifest.top_pipelines}
         starts = [
@@ -124,18 +127,18 @@ class _WholeLineage:
             self.flows += reading.flows
             self.unresolved += reading.unresolved
             whole = reading.reading()
-            self._places.update([*whole.tables("read"), *whole.writes])
+            self._locations.update([*whole.tables("read"), *whole.writes])
 
         for pipeline in self._manifest.pipelines:
             revealed = [effect.place for effect in pipeline.revealed if effect.place]
             self.flows += (
-                Flow(place, (), f"pipeline {pipeline.name}") for place in revealed
+                Flow(location, (), f"pipeline {pipeline.name}") for location in revealed
             )
-            for place in {*pipeline.copies_to, *revealed}:
-                self._writers[place].append(pipeline.path)
-        self._places.update(self._writers)
+            for location in {*pipeline.copies_to, *revealed}:
+                self._writers[location].append(pipeline.path)
+        self._locations.update(self._writers)
         for flow in self.flows:
-            self._places.update((flow.target, *flow.sources))
+            self._locations.update((flow.target, *flow.sources))
 
     def read_model(self, item: Item) -> ModelEntry:
         try:
@@ -147,36 +150,42 @@ class _WholeLineage:
         tables = list(reading.tables)
         for schema, name in reading.unplaced:
             tables += self._only_table_named(schema or DEFAULT_SCHEMA, name)
-        self._places.update(tables)
+        self._locations.update(tables)
         return ModelEntry(
             **identity_of(self._project.folder, item),
             tables=tuple(dict.fromkeys(tables)),
             direct_lake=tuple(
-                DirectLakeTable(place=place, columns=tuple(dict.fromkeys(columns)))
-                for place, columns in reading.direct_lake.items()
+                DirectLakeTable(place=location, columns=tuple(dict.fromkeys(columns)))
+                for location, columns in reading.direct_lake.items()
             ),
         )
 
     def _only_table_named(self, schema: str, name: str) -> list[Location]:
-        """Git does not hold the id of a lakehouse's SQL endpoint, by which a model may name it."""
+        """A list of the one table with this name in any store, or else an empty one.
+
+        Git does not hold the id of a lakehouse's SQL endpoint, by which a model may name it.
+        """
         spellings = {(name.lower(),), (schema.lower(), name.lower())}
         alike = [
-            place
-            for place in self._places
-            if place.is_table and place.key[1:] in spellings
+            location
+            for location in self._locations
+            if location.is_table and location.key[1:] in spellings
         ]
         return alike if len(alike) == 1 else []
 
     def follow_shortcuts(self) -> None:
-        """Of a shortcut to a whole schema, only the tables that something uses can be known."""
+        """Adds a flow into each shortcut from its target.
+
+        Of a shortcut to a whole schema, only the tables that something uses can be known.
+        """
         stores = self._items.stores
         links = (
             link
             for link in stores.shortcuts
             if link.is_table and not stores.is_schema(link)
         )
-        self._places.update(links)
-        waiting = sorted(self._places, key=str)
+        self._locations.update(links)
+        waiting = sorted(self._locations, key=str)
         while waiting:
             link = waiting.pop()
             target = stores.shortcut_target(link)
@@ -184,26 +193,24 @@ class _WholeLineage:
                 self.flows.append(
                     Flow(link, (target,), f"shortcut in {link.lakehouse}")
                 )
-            if target and target not in self._places:
-                self._places.add(target)
+            if target and target not in self._locations:
+                self._locations.add(target)
                 waiting.append(target)
 
     def tables(self) -> Iterator[TableEntry]:
-        for place in sorted(
-            (place for place in self._places if place.is_table), key=str
-        ):
-            yield self._entry_of(place)
+        tables = [location for location in self._locations if location.is_table]
+        return map(self._entry_of, sorted(tables, key=str))
 
-    def _entry_of(self, place: Location) -> TableEntry:
+    def _entry_of(self, location: Location) -> TableEntry:
         stores = self._items.stores
-        database = stores.database(place.lakehouse)
+        database = stores.database(location.lakehouse)
         entry = TableEntry(
-            place=place,
+            place=location,
             store_type=database.type if database else "Lakehouse",
-            readers=tuple(self._readers.get(place, ())),
-            writers=tuple(self._writers.get(place, ())),
+            readers=tuple(self._readers.get(location, ())),
+            writers=tuple(self._writers.get(location, ())),
         )
-        if definition := self._items.databases.definitions.get(place):
+        if definition := self._items.databases.definitions.get(location):
             defined = {
                 "kind": "table" if definition.kind == "table" else "view",
                 "file": (
@@ -212,12 +219,12 @@ class _WholeLineage:
                 "columns": definition.columns,
             }
             return entry.model_copy(update=defined)
-        schema = replace(place, path=place.path.rpartition("/")[0])
-        if place in stores.shortcuts or schema in stores.shortcuts:
+        schema = replace(location, path=location.path.rpartition("/")[0])
+        if location in stores.shortcuts or schema in stores.shortcuts:
             return entry.model_copy(update={"kind": "shortcut"})
         return entry
 
     def _add(self, reading: CodeReading) -> None:
         self.flows += flows_of(reading)
         self.unresolved += unresolved_in(reading, "", NotebookConfig())
-        self._places.update(reading.tables("read"))
+        self._locations.update(reading.tables("read"))

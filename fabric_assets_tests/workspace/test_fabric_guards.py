@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from deltalake import write_deltalake
 
-from fabric_assets.project.job import plan_job
+from fabric_assets.project.planning import plan_job
 from fabric_assets.project.settings import Project
 from fabric_assets.workspace.write_guard import unresolved_writes
 from fabric_assets.workspace.writes import SeenWrites, unwritten_tables

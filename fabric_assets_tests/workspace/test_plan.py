@@ -7,7 +7,8 @@ import yaml
 
 from fabric_assets import workspace_definitions
 from fabric_assets.errors import ChoiceNeeded, SettingsError
-from fabric_assets.project.job import Choice, plan_job
+from fabric_assets.project.job import Choice
+from fabric_assets.project.planning import plan_job
 from fabric_assets.project.settings import Project
 from fabric_assets_tests.support.workspaces import activity, call, logical_id
 

@@ -34,6 +34,8 @@ class Target:
 
 @dataclass(frozen=True)
 class Effect:
+    """One read of, or change to, a table or a file."""
+
     kind: EffectKind
     # None if the code does not tell; for files, the part that it does tell.
     place: Location | None
@@ -57,8 +59,8 @@ def table_target(names: NameResolver, name: Any) -> Target:
     text = text_of(name)
     parts = name_parts(with_holes(text))
     if len(parts) == 2 and parts[0].lower() in _FILE_FORMATS and "/" in parts[1]:
-        return path_target(names, parts[1])
-    if len(parts) == 4:
+        return path_target(names, parts[1])  # such as delta.`Tables/orders`
+    if len(parts) == 4:  # workspace.lakehouse.schema.table
         # A workspace that a run asks for is this one.
         parts[0] = parts[0].replace(HOLE, "")
     if not text.strip() or HOLE in "".join(parts):
@@ -72,45 +74,53 @@ def table_target(names: NameResolver, name: Any) -> Target:
 def path_target(names: NameResolver, path: Any) -> Target:
     """Where a path leads.
 
-    Of a path with a wildcard or an unknown part, the folder above that.
+    A path with a wildcard or an unknown part leads to the folder above that part.
     """
     # A mount stands for its source.
     text = re.sub("^file:/*(?=abfss:)", "", text_of(path))
-    known = re.sub(f"^(abfss://)[^@/]*{HOLE}[^@/]*@", r"\1_@", with_holes(text))
-    known = re.sub(f"^(abfss://[^@/]*@)[^/]*{HOLE}[^/]*", r"\1onelake", known)
-    known, *open_end = re.split(f"[^/]*[{HOLE}*?{{]", known, maxsplit=1)
-    # The last two are its own resources.
+    known, is_cut = _known_start(text)
+    # `builtin` and `env` are the notebook's own resources.
     if re.match(r"https?://|(\./)?(builtin|env)/", known):
         return Target(text, is_in_a_lakehouse=False)
-    if not known or (
-        open_end and re.fullmatch(r"\w+://[^/]*/?|/|file:/*|/lakehouse/", known)
-    ):
+    is_only_a_root = re.fullmatch(r"\w+://[^/]*/?|/|file:/*|/lakehouse/", known)
+    if not known or (is_cut and is_only_a_root):
         return Target(text)
+
     try:
-        place = names.path(known)
+        location = names.path(known)
     except SettingsError as error:
         is_outside = "outside OneLake" in str(error)
         return Target(text, problem=str(error), is_in_a_lakehouse=not is_outside)
-    if place is None:
+    if location is None:
         return Target(text, is_in_a_lakehouse=False)
-    top, *folders = place.path.split("/")
+    top, *folders = location.path.split("/")
     if top not in ("Tables", ""):
-        return Target(text, place)
-    if open_end or not folders:
+        return Target(text, location)
+    if is_cut or not folders:  # it could be any table
         return Target(text)
-    return Target(text, _table_at(names, place, folders))
+    return Target(text, _table_at(names, location, folders))
 
 
-def _table_at(names: NameResolver, place: Location, folders: list[str]) -> Location:
+def _known_start(path: str) -> tuple[str, bool]:
+    """A path up to its first segment that has a hole or a wildcard, and whether it has one."""
+    path = with_holes(path)
+    # An address is still of use if its workspace or its host is unknown.
+    path = re.sub(f"^(abfss://)[^@/]*{HOLE}[^@/]*@", r"\1_@", path)
+    path = re.sub(f"^(abfss://[^@/]*@)[^/]*{HOLE}[^/]*", r"\1onelake", path)
+    start, *rest = re.split(f"[^/]*[{HOLE}*?{{]", path, maxsplit=1)
+    return start, bool(rest)
+
+
+def _table_at(names: NameResolver, location: Location, folders: list[str]) -> Location:
     """The table that these folders below `Tables` lead to, or into.
 
     A path is literal: where there are schemas, `Tables/x` is not the table `dbo.x`.
     """
-    has_schemas = names.lakehouse(place.lakehouse).has_schemas
+    has_schemas = names.lakehouse(location.lakehouse).has_schemas
     if not has_schemas and len(folders) > 1 and folders[0].lower() == DEFAULT_SCHEMA:
         folders = folders[1:]
     depth = 1 if has_schemas is False else 2
-    return replace(place, path="Tables/" + "/".join(folders[:depth]).lower())
+    return replace(location, path="Tables/" + "/".join(folders[:depth]).lower())
 
 
 @dataclass
@@ -130,6 +140,7 @@ class Recorder:
     )
 
     def table(self, name: Any) -> Target:
+        """Where a table's name leads. Nowhere, if its qualifier could mean two things."""
         target = table_target(self.names, name)
         parts = name_parts(target.text)
         if (
@@ -137,13 +148,8 @@ class Recorder:
             and len(parts) == 2
             and self._may_be_schema_or_lakehouse(parts[0])
         ):
-            return Target(
-                target.text,
-                problem=(
-                    f"{parts[0]} may be a schema or a lakehouse, and the folder does"
-                    " not say."
-                ),
-            )
+            problem = f"{parts[0]} may be a schema or a lakehouse, and the folder does not say."
+            return Target(target.text, problem=problem)
         return target
 
     def _may_be_schema_or_lakehouse(self, word: str) -> bool:
@@ -162,24 +168,19 @@ class Recorder:
         *,
         is_view: bool = False,
     ) -> ReadFrom:
-        """Records one effect.
-
-        Gives its place, as the source of whatever is made from it.
-        """
+        """Records one effect, and returns its location as the source of what is made from it."""
         if not target.is_in_a_lakehouse:
             return frozenset()
-        ordered = tuple(sorted(sources, key=str))
-        self.effects.append(
-            Effect(
-                kind,
-                target.place,
-                self.cell,
-                ordered,
-                target.text,
-                target.problem,
-                is_view,
-            )
+        effect = Effect(
+            kind=kind,
+            place=target.place,
+            cell=self.cell,
+            sources=tuple(sorted(sources, key=str)),
+            target=target.text,
+            problem=target.problem,
+            is_view=is_view,
         )
+        self.effects.append(effect)
         if target.place is None:
             return frozenset()
         if kind in FILLING and not (is_view or self.may_have_exited):
@@ -195,10 +196,12 @@ class Recorder:
         return self.views.get(parts[-1]) if is_temporary else None
 
     def read_table(self, name: Any) -> ReadFrom:
+        """Records a read of a table. For a temporary view, it returns that view's sources."""
         view = self.view_named(name)
         return view.sources if view else self.note("read", self.table(name))
 
     def use(self, parts: Sequence[str]) -> None:
+        """Follows SQL's `USE`, which changes what later names are relative to."""
         try:
             lakehouse, schema = self.names.namespace(parts)
         except SettingsError:
@@ -212,14 +215,17 @@ class Recorder:
     def always_filled(self) -> list[Location]:
         """The tables that are filled whichever way the code's conditions go."""
         return [
-            place
-            for place, paths in self._fills.items()
-            if place.is_table and _covers_all(paths)
+            location
+            for location, paths in self._fills.items()
+            if location.is_table and _covers_all(paths)
         ]
 
 
 def _covers_all(paths: Sequence[tuple[Branch, ...]]) -> bool:
-    """Whether a run is sure to take one of these ways through the code's branches."""
+    """Whether a run is sure to take one of these ways through the code's branches.
+
+    It is, if one has no branch at all, or if each side of some condition is covered.
+    """
     if () in paths:
         return True
     below: dict[Branch, list[tuple[Branch, ...]]] = defaultdict(list)

@@ -44,7 +44,10 @@ _TEMPORARY = f"/tmp/{HOLE}"
 
 
 def python_path(recorder: Recorder, path: Any) -> Target:
-    """Unlike Spark, Python starts a relative path on the machine's own disk."""
+    """Where a path that Python code opens leads.
+
+    Unlike Spark, Python starts a relative path on the machine's own disk.
+    """
     text = with_holes(text_of(path))
     is_buffer = isinstance(path, Unknown) and (
         _IN_MEMORY.search(path.path) or path.facts.get("is_open_file")
@@ -56,7 +59,7 @@ def python_path(recorder: Recorder, path: Any) -> Target:
 
 
 def data_frame_call(recorder: Recorder, call: Call) -> Unknown | None:
-    """The readers and writers of pandas, Polars and deltalake."""
+    """Records a call of a reader or writer of pandas, Polars or deltalake."""
     path = call.argument(0, *_PATH_KEYWORDS, "target", "table_or_uri")
     is_column_function = "functions" in call.words or (
         not call.owner and "to_" in call.name
@@ -66,17 +69,14 @@ def data_frame_call(recorder: Recorder, call: Call) -> Unknown | None:
     if call.name in ("write_delta", "write_deltalake", "sink_delta", "to_delta"):
         sources = call.called.sources | sources_of(call.args[1:], call.options)
         rows = Unknown(sources=sources, facts={"empty": call.facts.get("empty")})
+        # It may be given a DeltaTable, in the place of a path.
         table = path.facts.get("table") if isinstance(path, Unknown) else None
-        record_write(
-            recorder,
-            rows,
-            table or python_path(recorder, path),
-            call.options.get("mode"),
-        )
+        target = table or python_path(recorder, path)
+        record_write(recorder, rows, target, call.options.get("mode"))
         return Unknown()
     if _READERS.fullmatch(call.name):
         paths = path if isinstance(path, list) else [path]
-        read = [recorder.note("read", python_path(recorder, one)) for one in paths]
+        read = [recorder.note("read", python_path(recorder, each)) for each in paths]
         return Unknown("rows", sources_of(path).union(*read), {"is_open_file": True})
     if _WRITERS.fullmatch(call.name):
         recorder.note("overwrite", python_path(recorder, path), call.called.sources)
@@ -85,12 +85,9 @@ def data_frame_call(recorder: Recorder, call: Call) -> Unknown | None:
 
 
 def duckdb_call(recorder: Recorder, call: Call) -> Unknown | None:
-    """DuckDB's SQL names files by paths in quotes."""
-    if call.facts.get("module") != "duckdb" or call.name not in (
-        "sql",
-        "execute",
-        "query",
-    ):
+    """Records the files that DuckDB's SQL reads and writes, which it names in quotes."""
+    is_query = call.name in ("sql", "execute", "query")
+    if not (is_query and call.facts.get("module") == "duckdb"):
         return None
     text = with_holes(text_of(call.argument(0, "query")))
     try:
@@ -100,25 +97,26 @@ def duckdb_call(recorder: Recorder, call: Call) -> Unknown | None:
     if not tokens or text.lstrip().startswith(HOLE):
         recorder.cannot_follow("runs DuckDB on SQL that is put together in a run")
     sources: ReadFrom = call.called.sources
+    # Padded, so that each token has two words before it.
     words = ["", "", *(token.text.lower() for token in tokens)]
     for index, token in enumerate(tokens):
+        if token.token_type != TokenType.STRING:
+            continue
         function, before = words[index : index + 2]
-        is_argument = before in ("(", "[") and bool(
-            _READERS.match(function) or function == "("
-        )
+        # As in read_csv('a.csv'), or read_csv(['a.csv']).
+        is_in_a_reader = bool(_READERS.match(function)) or function == "("
+        is_argument = before in ("(", "[") and is_in_a_reader
         is_path = is_argument or before in ("from", "join", "to")
         value = token.text.replace("_unknown_", HOLE)
-        if token.token_type == TokenType.STRING and (
-            is_path or _IN_A_LAKEHOUSE.match(value)
-        ):
-            if before == "to":
-                recorder.note("overwrite", python_path(recorder, value), sources)
-            else:
-                sources |= recorder.note("read", python_path(recorder, value))
+        if before == "to":
+            recorder.note("overwrite", python_path(recorder, value), sources)
+        elif is_path or _IN_A_LAKEHOUSE.match(value):
+            sources |= recorder.note("read", python_path(recorder, value))
     return Unknown("rows", sources, {"module": "duckdb"})
 
 
 def standard_library_call(recorder: Recorder, call: Call) -> Any:
+    """Records a call of `open`, `os`, `shutil`, `glob`, `tempfile` or `pathlib`."""
     first = call.argument(0, "file", "path", "src", "pathname")
     match call.owner, call.name:
         case "" | "io" | "gzip" | "codecs", "open":
@@ -129,12 +127,9 @@ def standard_library_call(recorder: Recorder, call: Call) -> Any:
             return Unknown(facts={"text": _TEMPORARY, "is_temporary": True})
         case ("os", "listdir" | "walk" | "scandir") | ("glob", "glob" | "iglob"):
             recorder.note("read", python_path(recorder, first))
-            is_full = call.owner == "glob"
-            return (
-                listing(re.sub(r"[*?].*", HOLE, text_of(first)))
-                if is_full
-                else Unknown()
-            )
+            if call.owner == "glob":  # only it gives whole paths
+                return listing(re.sub(r"[*?].*", HOLE, text_of(first)))
+            return Unknown()
         case ("os", "remove" | "unlink" | "rmdir") | ("shutil", "rmtree"):
             recorder.note("drop", python_path(recorder, first))
         case ("os", "rename" | "replace") | ("shutil", "move"):
@@ -150,6 +145,7 @@ def standard_library_call(recorder: Recorder, call: Call) -> Any:
 
 
 def _path_method(recorder: Recorder, call: Call, path: str) -> Any:
+    """Records a call of a method of the `pathlib.Path` at `path`."""
     match call.name:
         case "joinpath":
             return path_value(posixpath.join(path, *map(text_of, call.args)))

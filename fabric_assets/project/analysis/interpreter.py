@@ -51,10 +51,13 @@ WORKSPACE_SETTINGS = (
     "trident.workspace.name",
     "trident.artifact.workspace.id",
 )
+_STEPS_PER_CLOCK_READING = 64  # reading the clock costs more than a step
+_MAX_ITEMS = 10_000  # a longer list is data, and names no tables
+_MAX_PATH_LENGTH = 80  # of the names that led to an unknown value, only the last matter
 
 
 class TooLong(Exception):
-    pass
+    """Following the code has taken too many steps, or too much time."""
 
 
 class Branch(NamedTuple):
@@ -68,26 +71,61 @@ class Branch(NamedTuple):
         return [self._replace(way=way) for way in range(self.ways)]
 
 
+class _OpenCall(NamedTuple):
+    function: Function
+    returns: list[Any]  # each value that it may return, so far
+
+
 class CodeInterpreter:
+    """Follows Python code without running it, and works out the values that it can."""
+
     def __init__(self, outside_call: OutsideCall) -> None:
         self._outside_call = outside_call
         self._steps = 0
         self._deadline = time.thread_time() + _MAX_SECONDS
-        # Each with what it may return.
-        self._calls: list[tuple[Function, list[Any]]] = []
+        self._calls: list[_OpenCall] = []  # the innermost is last
         self._conditions = count()
         self.branches: tuple[Branch, ...] = ()  # those that lead to the present code
 
     def _step(self) -> None:
+        """Counts one step, and raises TooLong once the steps or the time are used up."""
         self._steps += 1
-        if self._steps > MAX_STEPS or (
-            self._steps % 64 == 0 and time.thread_time() > self._deadline
-        ):
+        if self._steps > MAX_STEPS:
+            raise TooLong
+        is_time_to_look = self._steps % _STEPS_PER_CLOCK_READING == 0
+        if is_time_to_look and time.thread_time() > self._deadline:
             raise TooLong
 
+    def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
+        """Binds each imported name to an unknown value that remembers its package."""
+        for alias in node.names:
+            if isinstance(node, ast.ImportFrom):
+                package = (node.module or "").partition(".")[0]
+                path = f"{node.module}.{alias.name}"
+                name = alias.asname or alias.name
+            else:
+                package = alias.name.partition(".")[0]
+                path = alias.name if alias.asname else package
+                name = alias.asname or package
+            scope.variables[name] = Unknown(path, facts={"module": package})
+
+    def _class(self, node: ast.ClassDef, scope: Scope) -> Instance:
+        """Follows a class's body, on top of the members of its bases that the code defines."""
+        members: dict[str, Any] = {}
+        for base_node in node.bases:
+            base = self.value(base_node, scope)
+            if isinstance(base, Instance):
+                members |= base.members
+        class_scope = Scope(members, scope)
+        self.block(node.body, class_scope)
+        return Instance(class_scope.variables)
+
     @contextmanager
-    def _apart(self, is_doubtful: bool = False) -> Iterator[None]:
-        """A doubt that arises inside, as after `if empty: return`, ends with the block."""
+    def _apart(self, *, is_doubtful: bool = False) -> Iterator[None]:
+        """Follows a block whose doubts end with it, such as that after `if empty: return`.
+
+        With `is_doubtful`, the whole block may or may not run.
+        """
         before = self.branches
         if is_doubtful:
             self._doubt()
@@ -97,10 +135,11 @@ class CodeInterpreter:
             self.branches = before
 
     def _doubt(self) -> None:
-        """From here on, the code may or may not run."""
+        """Notes that from here on, the code may or may not run."""
         self.branches += (Branch(next(self._conditions)),)
 
     def block(self, statements: Sequence[ast.stmt], scope: Scope) -> Jump:
+        """Follows statements in order, and returns the jump that ends them early, if any."""
         for statement in statements:
             self._step()
             if jump := self._statement(statement, scope):
@@ -108,45 +147,27 @@ class CodeInterpreter:
         return None
 
     def _statement(self, node: ast.stmt, scope: Scope) -> Jump:
+        """Follows one statement, and returns the jump that it makes, if any."""
         match node:
             case ast.Expr(value):
                 self.value(value, scope)
             case ast.Assign(targets, value):
-                found = self.value(value, scope)
+                assigned = self.value(value, scope)
                 for target in targets:
-                    self._assign(target, found, scope)
+                    self._assign(target, assigned, scope)
             case ast.AnnAssign(target, _, given):
                 self._assign(target, self.value(given, scope), scope)
-            case ast.AugAssign(target, op, value):
-                self._assign(
-                    target, self.value(ast.BinOp(target, op, value), scope), scope
-                )
-            case ast.Import(names):
-                for alias in names:
-                    top = alias.name.partition(".")[0]
-                    path = alias.name if alias.asname else top
-                    scope.variables[alias.asname or top] = Unknown(
-                        path, facts={"module": top}
-                    )
-            case ast.ImportFrom(module, names):
-                facts = {"module": (module or "").partition(".")[0]}
-                for alias in names:
-                    imported = Unknown(f"{module}.{alias.name}", facts=facts)
-                    scope.variables[alias.asname or alias.name] = imported
+            case ast.AugAssign(target, operator, value):
+                assigned = self.value(ast.BinOp(target, operator, value), scope)
+                self._assign(target, assigned, scope)
+            case ast.Import() | ast.ImportFrom():
+                self._import(node, scope)
             case ast.Global(declared) | ast.Nonlocal(declared):
                 scope.outer_names.update(declared)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 scope.variables[node.name] = self._function(node, scope)
             case ast.ClassDef():
-                bases = (self.value(base, scope) for base in node.bases)
-                members = {
-                    k: v
-                    for b in bases
-                    if isinstance(b, Instance)
-                    for k, v in b.members.items()
-                }
-                self.block(node.body, inner := Scope(members, scope))
-                scope.variables[node.name] = Instance(inner.variables)
+                scope.variables[node.name] = self._class(node, scope)
             case ast.If(test, body, otherwise):
                 holds = truth(self.value(test, scope))
                 if holds is None:
@@ -161,59 +182,53 @@ class CodeInterpreter:
                 self._while(test, body, scope)
             case ast.With(entries, body) | ast.AsyncWith(entries, body):
                 for entry in entries:
-                    self._assign(
-                        entry.optional_vars,
-                        self.value(entry.context_expr, scope),
-                        scope,
-                    )
+                    entered = self.value(entry.context_expr, scope)
+                    self._assign(entry.optional_vars, entered, scope)
                 return self.block(body, scope)
             case ast.Try() | ast.TryStar():
                 return self._try(node, scope)
             case ast.Return(result) if self._calls:
-                self._calls[-1][1].append(self.value(result, scope))
+                self._calls[-1].returns.append(self.value(result, scope))
                 return "return"
             case ast.Break():
                 return "break"
             case ast.Continue():
                 return "continue"
-            case ast.Raise() if (
-                self.branches
-            ):  # a sure one is usually for a missing parameter
+            case ast.Raise() if self.branches:
+                # One that is sure to be raised is usually for a missing parameter, and
+                # is passed over.
                 return "raise"
         return None
 
     def _branches(self, bodies: list[list[ast.stmt]], scope: Scope) -> Jump:
-        """Follows each body, and keeps what is known of each variable after any of them."""
+        """Follows each body, and keeps what is known of each variable after any of them.
+
+        It returns a jump only if every body ends in one.
+        """
         condition = next(self._conditions)
         before = scope.variables
         jumps = []
-        # Each with the variables at its end.
+        # The branches that reach their end, each with the variables that it has there.
         going_on: dict[Branch, dict[str, Any]] = {}
         for way, body in enumerate(bodies):
-            branch = Branch(condition, way, len(bodies))
+            branch = Branch(condition, way, ways=len(bodies))
             scope.variables = dict(before)
             with self._apart():
                 self.branches += (branch,)
                 depth = len(self.branches)
-                jumps.append(self.block(body, scope))
+                jump = self.block(body, scope)
                 may_have_left = len(self.branches) > depth
-            if not jumps[-1]:
+            jumps.append(jump)
+            if not jump:
                 going_on[branch] = scope.variables
             if may_have_left:
                 self._doubt()
-        scope.variables = before
 
-        ends = list(going_on.values())
-        changed = {
-            name
-            for end in ends
-            for name in end
-            if end[name] is not before.get(name, end)
-        }
-        for name in changed:
-            before[name] = either(*(end[name] for end in ends if name in end))
+        scope.variables = before
+        _merge_into(before, list(going_on.values()))
         if not going_on:
             return jumps[0]
+        # After `if done: return`, the rest of the block is in effect the other branch.
         if any(jump not in (None, "raise") for jump in jumps):
             self.branches += (next(iter(going_on)),)
         return None
@@ -223,45 +238,45 @@ class CodeInterpreter:
         is_entered = truth(self.value(test, scope))
         if is_entered is False:
             return
-        for node in (inner for statement in body for inner in ast.walk(statement)):
-            match node:
-                case ast.Name(name, ast.Store()) | ast.Call(
-                    ast.Attribute(ast.Name(name), "pop" | "popleft")
-                ) if is_known(scope.variables.get(name)):
-                    scope.variables[name] = Unknown()
-        with self._apart(not is_entered):
+        for name in _names_changed_in(body):
+            if is_known(scope.variables.get(name)):
+                scope.variables[name] = Unknown()
+        with self._apart(is_doubtful=not is_entered):
             self.block(body, scope)
 
     def _try(self, node: ast.Try | ast.TryStar, scope: Scope) -> Jump:
-        """The body is taken to succeed.
+        """Follows a `try` as if its body succeeds, and each handler as code that may run.
 
-        A handler adds only what it may write, and new names.
+        A handler adds only what it may write, new names, and doubt about flags.
         """
         jump = self.block(node.body, scope) or self.block(node.orelse, scope)
         after = scope.variables
-        returns = self._calls[-1][1] if self._calls else []
+        returns = self._calls[-1].returns if self._calls else []
         for handler in node.handlers:
             scope.variables = dict(after)
-            count = len(returns)
-            with self._apart(True):
-                leaves = self.block(handler.body, scope)
-            if leaves not in (None, "raise"):  # as in `except OSError: continue`
+            earlier_returns = len(returns)
+            with self._apart(is_doubtful=True):
+                handler_jump = self.block(handler.body, scope)
+            if handler_jump not in (None, "raise"):  # as in `except OSError: continue`
                 self._doubt()
-            # `try: ...; found = True` with `except: found = False` is a question, not a
-            # constant.
-            asked = {
-                name: Unknown()
-                for name, value in scope.variables.items()
-                if isinstance(value, bool) and after.get(name) is (not value)
-            }
-            after |= {**scope.variables, **after, **asked}
-            returns[count:] = (
-                value for value in returns[count:] if isinstance(value, bool)
-            )
+
+            for name, value in scope.variables.items():
+                # `try: ...; exists = True` with `except: exists = False` is a question.
+                is_flipped = isinstance(value, bool) and after.get(name) is (not value)
+                if is_flipped:
+                    after[name] = Unknown()
+                else:
+                    after.setdefault(name, value)
+            # Likewise, of what a handler returns only a flag counts.
+            flags = [
+                value for value in returns[earlier_returns:] if isinstance(value, bool)
+            ]
+            returns[earlier_returns:] = flags
         scope.variables = after
         return self.block(node.finalbody, scope) or jump
 
     def _items(self, items: Any) -> list[Any]:
+        """What a loop over this value gives. One stand-in, if the items are not known."""
         if isinstance(items, list | tuple | dict):
             return list(items)
         if isinstance(items, Unknown) and "listed" in items.facts:
@@ -271,24 +286,29 @@ class CodeInterpreter:
     def _loop(
         self, target: ast.expr, items: Any, body: list[ast.stmt], scope: Scope
     ) -> Jump:
-        """A long loop usually makes up data.
+        """Follows a `for` loop once for each item, or once in all if they are unknown.
 
-        Its remaining turns are followed as one unknown.
+        A long loop usually makes up data, so its remaining turns are followed as one.
         """
         limit = self._steps + _MAX_LOOP_STEPS
+        is_unknown = isinstance(items, Unknown)
         for item in self._items(items):
             if self._steps > limit:
-                return self._loop(
-                    target, Unknown(sources=sources_of(items)), body, scope
-                )
+                the_rest = Unknown(sources=sources_of(items))
+                return self._loop(target, the_rest, body, scope)
             self._assign(target, item, scope)
-            with self._apart(isinstance(items, Unknown)):
+            with self._apart(is_doubtful=is_unknown):
                 jump = self.block(body, scope)
-            if jump in ("break", "return") and not isinstance(items, Unknown):
-                return "return" if jump == "return" else None
+            if is_unknown:
+                continue
+            if jump == "return":
+                return jump
+            if jump == "break":
+                break
         return None
 
     def _assign(self, target: ast.expr | None, value: Any, scope: Scope) -> None:
+        """Stores a value in a variable, an item or an attribute, or unpacks it into several."""
         match target:
             case ast.Name(name):
                 scope.home_of(name).variables[name] = value
@@ -303,10 +323,12 @@ class CodeInterpreter:
                 if isinstance(owner, dict) and isinstance(index, str | int | Unknown):
                     owner[index] = value
             case ast.Attribute(holder, name):
-                if isinstance(owner := self.value(holder, scope), Instance):
+                owner = self.value(holder, scope)
+                if isinstance(owner, Instance):
                     owner.members[name] = value
 
     def value(self, node: ast.expr | None, scope: Scope) -> Any:
+        """Works out an expression: plain Python if the code tells, and else an `Unknown`."""
         self._step()
         match node:
             case None:
@@ -314,14 +336,10 @@ class CodeInterpreter:
             case ast.Constant(constant):
                 return constant
             case ast.Name(name):
-                found: Scope | None = scope
-                while found and name not in found.variables:
-                    found = found.parent
-                return found.variables[name] if found else Unknown(name)
+                return scope.look_up(name)
             case ast.JoinedStr(pieces):
-                return computed(
-                    "".join, [text_of(self.value(piece, scope)) for piece in pieces]
-                )
+                texts = [text_of(self.value(piece, scope)) for piece in pieces]
+                return computed("".join, texts)
             case ast.FormattedValue(inner, _, None):
                 return self.value(inner, scope)
             case ast.List(items) | ast.Set(items):
@@ -329,9 +347,8 @@ class CodeInterpreter:
             case ast.Tuple(items):
                 return tuple(self._spread(items, scope))
             case ast.Dict(keys, items):
-                return self._pairs(
-                    [k and self.value(k, scope) for k in keys], items, scope
-                )
+                key_values = [self.value(key, scope) if key else None for key in keys]
+                return self._pairs(key_values, items, scope)
             case ast.Attribute(holder, name):
                 return self._member(self.value(holder, scope), name)
             case ast.Subscript(holder, key):
@@ -346,134 +363,131 @@ class CodeInterpreter:
             case ast.Call(function, args, keywords):
                 called = self.value(function, scope)
                 given = self._spread(args, scope)
-                options = self._pairs(
-                    [k.arg for k in keywords], [k.value for k in keywords], scope
-                )
-                return self.call(
-                    called,
-                    given,
-                    {k: v for k, v in options.items() if isinstance(k, str)},
-                )
+                return self.call(called, given, self._options(keywords, scope))
             case ast.Lambda():
                 return self._function(node, scope)
             case ast.NamedExpr(target, inner):
-                self._assign(target, result := self.value(inner, scope), scope)
+                result = self.value(inner, scope)
+                self._assign(target, result, scope)
                 return result
-            case ast.IfExp(test, yes, no):
-                if (holds := truth(self.value(test, scope))) is not None:
-                    return self.value(yes if holds else no, scope)
-                with self._apart(True):
-                    return either(self.value(yes, scope), self.value(no, scope))
-            case ast.BoolOp(op, operands):
-                return self._short_circuit(operands, isinstance(op, ast.Or), scope)
+            case ast.IfExp(test, if_true, if_false):
+                holds = truth(self.value(test, scope))
+                if holds is not None:
+                    return self.value(if_true if holds else if_false, scope)
+                with self._apart(is_doubtful=True):
+                    return either(
+                        self.value(if_true, scope), self.value(if_false, scope)
+                    )
+            case ast.BoolOp(operator, operands):
+                is_or = isinstance(operator, ast.Or)
+                return self._short_circuit(operands, ends_at=is_or, scope=scope)
             case ast.UnaryOp(ast.Not(), operand):
                 holds = truth(self.value(operand, scope))
                 return Unknown() if holds is None else not holds
-            case ast.BinOp(left, op, right):
+            case ast.BinOp(left, operator, right):
                 return self._operate(
-                    op, self.value(left, scope), self.value(right, scope)
+                    operator, self.value(left, scope), self.value(right, scope)
                 )
             case ast.Compare(left, [comparison], [right]):
                 return self._operate(
                     comparison, self.value(left, scope), self.value(right, scope)
                 )
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
-                return list(
-                    self._comprehension(node.elt, node.generators, Scope({}, scope))
-                )
+                own_scope = Scope({}, scope)
+                return list(self._comprehension(node.elt, node.generators, own_scope))
             case ast.DictComp(key, inner, loops):
-                pairs = self._comprehension(
-                    ast.Tuple([key, inner]), loops, Scope({}, scope)
-                )
+                pair = ast.Tuple([key, inner])
+                pairs = self._comprehension(pair, loops, Scope({}, scope))
                 return computed(dict, list(pairs))
-        children = (
-            child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)
-        )
-        return Unknown(
-            sources=sources_of(*(self.value(child, scope) for child in children))
-        )
+
+        # Any other expression is unknown, and made from whatever is in it.
+        parts = [
+            self.value(child, scope)
+            for child in ast.iter_child_nodes(node)
+            if isinstance(child, ast.expr)
+        ]
+        return Unknown(sources=sources_of(*parts))
 
     def _spread(self, nodes: list[ast.expr], scope: Scope) -> list[Any]:
-        found = []
+        """The values of a list's items or of a call's arguments, with each `*` unpacked."""
+        items = []
         for node in nodes:
-            is_starred = isinstance(node, ast.Starred)
-            inner = self.value(
-                node.value if isinstance(node, ast.Starred) else node, scope
-            )
-            found += self._items(inner) if is_starred else [inner]
-        return found if len(found) < 10_000 else [Unknown()]
+            if isinstance(node, ast.Starred):
+                items += self._items(self.value(node.value, scope))
+            else:
+                items.append(self.value(node, scope))
+        return items if len(items) < _MAX_ITEMS else [Unknown()]
 
     def _pairs(
         self, keys: list[Any], nodes: list[ast.expr], scope: Scope
     ) -> dict[Any, Any]:
-        found: dict[Any, Any] = {}
+        """A dictionary of these keys and the nodes' values. The key None stands for `**`."""
+        pairs: dict[Any, Any] = {}
         for key, node in zip(keys, nodes, strict=True):
-            inner = self.value(node, scope)
-            if key is None:
-                found |= inner if isinstance(inner, dict) else {}
-            else:
-                found[key if isinstance(key, str | int) else Unknown()] = inner
-        return found
+            value = self.value(node, scope)
+            if isinstance(key, str | int):
+                pairs[key] = value
+            elif key is not None:
+                pairs[Unknown()] = value
+            elif isinstance(value, dict):
+                pairs |= value
+        return pairs
+
+    def _options(self, keywords: list[ast.keyword], scope: Scope) -> dict[str, Any]:
+        """A call's keyword arguments, as far as their names are known."""
+        names = [keyword.arg for keyword in keywords]
+        pairs = self._pairs(names, [keyword.value for keyword in keywords], scope)
+        return {name: value for name, value in pairs.items() if isinstance(name, str)}
 
     def _comprehension(
         self, element: ast.expr, loops: list[ast.comprehension], scope: Scope
     ) -> Iterator[Any]:
+        """Yields a comprehension's elements, except those that a filter is sure to drop."""
         if not loops:
             yield self.value(element, scope)
             return
-        for item in self._items(self.value(loops[0].iter, scope)):
-            self._assign(loops[0].target, item, scope)
-            if all(
-                truth(self.value(test, scope)) is not False for test in loops[0].ifs
-            ):
-                yield from self._comprehension(element, loops[1:], scope)
+        loop, *inner_loops = loops
+        for item in self._items(self.value(loop.iter, scope)):
+            self._assign(loop.target, item, scope)
+            verdicts = (truth(self.value(test, scope)) for test in loop.ifs)
+            if False not in verdicts:
+                yield from self._comprehension(element, inner_loops, scope)
 
     def _short_circuit(
         self, operands: list[ast.expr], ends_at: bool, scope: Scope
     ) -> Any:
-        open_ones = []
+        """The value of an `or`, which `ends_at` True, or of an `and`, which ends at False."""
+        undecided = []
         for operand in operands:
-            holds = truth(found := self.value(operand, scope))
+            value = self.value(operand, scope)
+            holds = truth(value)
             if holds is None:
-                open_ones.append(found)
+                undecided.append(value)
             elif holds == ends_at:
-                return (
-                    Unknown()
-                    if open_ones and isinstance(found, str) and found
-                    else found
-                )
-        return Unknown(sources=sources_of(*open_ones)) if open_ones else found
+                # In `unknown or "name"`, the text is only a fallback.
+                is_fallback = undecided and isinstance(value, str) and value
+                return Unknown() if is_fallback else value
+        return Unknown(sources=sources_of(*undecided)) if undecided else value
 
-    def _operate(self, op: ast.AST, left: Any, right: Any) -> Any:
-        both = (left, right)
-        if (
-            isinstance(op, ast.Div)
-            and isinstance(left, Unknown)
-            and "file" in left.facts
-        ):
+    def _operate(self, operator: ast.AST, left: Any, right: Any) -> Any:
+        """The value of a binary operator or a comparison. Text may keep unknown parts."""
+        is_path = isinstance(left, Unknown) and "file" in left.facts
+        if isinstance(operator, ast.Div) and is_path:
             return path_value(posixpath.join(text_of(left), text_of(right)))
-        if isinstance(op, ast.Add) and any(isinstance(side, str) for side in both):
-            return computed("".join, list(map(text_of, both)))
-        if isinstance(op, ast.Mod) and isinstance(left, str):
-            given = right if isinstance(right, tuple) else (right,)
+        has_text = isinstance(left, str) or isinstance(right, str)
+        if isinstance(operator, ast.Add) and has_text:
+            return computed("".join, [text_of(left), text_of(right)])
+        if isinstance(operator, ast.Mod) and isinstance(left, str):
+            given = list(right) if isinstance(right, tuple) else [right]
             pattern = left.replace("{", "{{").replace("}", "}}").replace("%s", "{}")
-            return values.call_method(Method(pattern, "format"), list(given), {})
-        is_identity = isinstance(op, ast.Is | ast.IsNot) and not isinstance(
-            left, Unknown | str
-        )
-        is_joining = isinstance(op, ast.Add | ast.BitOr) and type(left) is type(
-            right
-        ) in (
-            list,
-            dict,
-        )
-        is_lookup = isinstance(op, ast.In | ast.NotIn) and isinstance(right, dict)
-        is_plain = is_known([left, list(right)] if is_lookup else both)
-        if type(op) in values.OPERATORS and (is_identity or is_joining or is_plain):
-            return computed(values.OPERATORS[type(op)], left, right)
-        return Unknown(sources=sources_of(*both))
+            return values.call_method(Method(pattern, "format"), given, {})
+
+        if _can_compute(operator, left, right) and type(operator) in values.OPERATORS:
+            return computed(values.OPERATORS[type(operator)], left, right)
+        return Unknown(sources=sources_of(left, right))
 
     def _member(self, owner: Any, name: str) -> Any:
+        """The value of `owner.name`."""
         if isinstance(owner, Unknown):
             if name in owner.facts.get("members", ()):
                 return owner.facts["members"][name]
@@ -481,22 +495,28 @@ class CodeInterpreter:
                 return Unknown()
             if "file" in owner.facts and name == "parent":
                 return path_value(posixpath.dirname(owner.facts["file"]))
-            return replace(owner, path=f"{owner.path}.{name}"[-80:])
+            return replace(owner, path=f"{owner.path}.{name}"[-_MAX_PATH_LENGTH:])
         if isinstance(owner, Instance):
-            found = owner.members.get(name, Unknown())
-            if isinstance(found, Function) and not isinstance(found.node, ast.Lambda):
-                marks = {ast.unparse(mark) for mark in found.node.decorator_list}
-                if "classmethod" in marks or (
-                    owner.of_class and "staticmethod" not in marks
-                ):
-                    found = replace(found, bound=(owner,))
-                return self.call(found, [], {}) if "property" in marks else found
-            return found
-        return (
-            Method(owner, name) if isinstance(owner, str | list | dict) else Unknown()
-        )
+            return self._instance_member(owner, name)
+        if isinstance(owner, str | list | dict):
+            return Method(owner, name)
+        return Unknown()
+
+    def _instance_member(self, owner: Instance, name: str) -> Any:
+        """A member of the code's own class or object. A method is bound, a property called."""
+        member = owner.members.get(name, Unknown())
+        if not isinstance(member, Function) or isinstance(member.node, ast.Lambda):
+            return member
+        decorators = {
+            ast.unparse(decorator) for decorator in member.node.decorator_list
+        }
+        takes_self = owner.of_class and "staticmethod" not in decorators
+        if takes_self or "classmethod" in decorators:
+            member = replace(member, bound=(owner,))
+        return self.call(member, [], {}) if "property" in decorators else member
 
     def _item(self, owner: Any, key: Any) -> Any:
+        """The value of `owner[key]`."""
         if isinstance(owner, Unknown) and key in WORKSPACE_SETTINGS:
             return OWN_WORKSPACE
         if isinstance(owner, Unknown | Instance):
@@ -510,62 +530,76 @@ class CodeInterpreter:
         return Unknown(sources=sources_of(owner))
 
     def _function(self, node: Any, scope: Scope) -> Function:
-        names = [arg.arg for arg in (*node.args.posonlyargs, *node.args.args)]
-        given = [
-            *zip(reversed(names), reversed(node.args.defaults), strict=False),
-            *zip(
-                (arg.arg for arg in node.args.kwonlyargs),
-                node.args.kw_defaults,
-                strict=True,
-            ),
+        """The value of a `def` or a `lambda`, with its defaults worked out."""
+        signature = node.args
+        positional = [*signature.posonlyargs, *signature.args]
+        # Positional defaults belong to the last parameters.
+        with_defaults = [
+            *zip(reversed(positional), reversed(signature.defaults), strict=False),
+            *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
         ]
-        return Function(
-            node, scope, {name: self.value(default, scope) for name, default in given}
-        )
+        defaults = {
+            parameter.arg: self.value(default, scope)
+            for parameter, default in with_defaults
+        }
+        return Function(node, scope, defaults)
 
     def call(self, called: Any, args: list[Any], options: dict[str, Any]) -> Any:
+        """Follows a call of any value, and returns its result."""
         if isinstance(called, Function):
             return self._call_function(called, [*called.bound, *args], options)
         if isinstance(called, Method):
             return values.call_method(called, args, options)
         if isinstance(called, Instance):
-            made = Instance(dict(called.members), called)
-            if "__init__" in made.members:
-                self.call(self._member(made, "__init__"), args, options)
-            else:  # a dataclass
-                made.members |= dict(zip(called.members, args, strict=False)) | options
-            return made
-        if not isinstance(called, Unknown):
-            return Unknown()
-        plain = values.ARRANGING.get(called.path)
-        if (
-            called.path in ("list", "sorted")
-            and args
-            and "listed" in getattr(args[0], "facts", ())
-        ):
-            return args[0]
-        if plain and (
-            called.path.startswith(("str", "os")) or Unknown not in map(type, args)
-        ):
-            return computed(plain, *args, **options)
-        if called.path in values.COMPUTING and is_known([args, options]):
-            return computed(values.COMPUTING[called.path], *args, **options)
-        if (
-            called.path in ("sorted", "set")
-            and args
-            and isinstance(args[0], list | tuple | dict)
-        ):
-            return list(args[0])
+            return self._instantiate(called, args, options)
+        if isinstance(called, Unknown):
+            return self._call_unknown(called, args, options)
+        return Unknown()
+
+    def _instantiate(
+        self, of_class: Instance, args: list[Any], options: dict[str, Any]
+    ) -> Instance:
+        instance = Instance(dict(of_class.members), of_class)
+        if "__init__" in instance.members:
+            self.call(self._member(instance, "__init__"), args, options)
+        else:  # a dataclass
+            instance.members.update(zip(of_class.members, args, strict=False))
+            instance.members.update(options)
+        return instance
+
+    def _call_unknown(
+        self, called: Unknown, args: list[Any], options: dict[str, Any]
+    ) -> Any:
+        """Calls what the code does not define: a built-in that is understood, or a library."""
+        name = called.path
+        first = args[0] if args else None
+        is_listing = isinstance(first, Unknown) and "listed" in first.facts
+        if name in ("list", "sorted") and is_listing:
+            return first
+        if name in values.ARRANGING:
+            makes_text = name.startswith(("str", "os"))  # which may have unknown parts
+            if makes_text or not any(isinstance(arg, Unknown) for arg in args):
+                return computed(values.ARRANGING[name], *args, **options)
+        if name in values.COMPUTING and is_known([args, options]):
+            return computed(values.COMPUTING[name], *args, **options)
+        if name in ("sorted", "set") and isinstance(first, list | tuple | dict):
+            return list(
+                first
+            )  # unknown items cannot be compared, so they stay as they are
+
         call = Call(called, args, options)
-        functions = [
+        callbacks = [
             value for value in (*args, *options.values()) if isinstance(value, Function)
         ]
-        return (
-            self._call_back(call, functions) if functions else self._outside_call(call)
-        )
+        if callbacks:
+            return self._call_back(call, callbacks)
+        return self._outside_call(call)
 
     def _call_back(self, call: Call, functions: list[Function]) -> Any:
-        """For `pool.submit(f, x)`, `rows.transform(f)`, `Thread(target=f)` and their like."""
+        """Follows the code's own functions where a library is given them to call.
+
+        Such calls are `pool.submit(f, x)`, `rows.transform(f)` and `Thread(target=f)`.
+        """
         function = functions[0]
         args = call.args[1:]
         if call.name == "map" and args:
@@ -583,36 +617,28 @@ class CodeInterpreter:
         given = call.options.get("args")
         named = call.options.get("kwargs")
         rows = Unknown("rows", call.called.sources)
-        with self._apart(True):
-            results = [
-                self.call(
-                    handed,
-                    list(given) if isinstance(given, list | tuple) else [rows],
-                    named if isinstance(named, dict) else {},
-                )
-                for handed in functions
-            ]
+        results = []
+        with self._apart(is_doubtful=True):
+            for callback in functions:
+                its_args = list(given) if isinstance(given, list | tuple) else [rows]
+                its_options = named if isinstance(named, dict) else {}
+                results.append(self.call(callback, its_args, its_options))
         return Unknown(sources=call.called.sources | sources_of(args, results))
 
     def _call_function(
         self, function: Function, args: list[Any], options: dict[str, Any]
     ) -> Any:
-        is_recursive = any(other.node is function.node for other, _ in self._calls)
+        """Follows one of the code's own functions, and returns what is known of its result.
+
+        A recursive call, or one that is too deep, is not followed.
+        """
+        is_recursive = any(call.function.node is function.node for call in self._calls)
         if is_recursive or len(self._calls) >= _MAX_CALL_DEPTH:
             return Unknown(sources=sources_of(*args))
-        takes = function.node.args
-        names = [arg.arg for arg in (*takes.posonlyargs, *takes.args)]
-        variables = dict.fromkeys(names, Unknown()) | dict(function.defaults) | options
-        variables |= dict(zip(names, args, strict=False))
-        if takes.vararg:
-            variables[takes.vararg.arg] = tuple(args[len(names) :])
-        if takes.kwarg:
-            variables[takes.kwarg.arg] = {
-                k: v for k, v in options.items() if k not in names
-            }
+        variables = function.bind(args, options)
         body = function.node.body
         returns: list[Any] = []
-        self._calls.append((function, returns))
+        self._calls.append(_OpenCall(function, returns))
         try:
             with self._apart():
                 statements = body if isinstance(body, list) else [ast.Return(body)]
@@ -620,3 +646,42 @@ class CodeInterpreter:
         finally:
             self._calls.pop()
         return either(*returns) if returns else None
+
+
+def _merge_into(variables: dict[str, Any], ends: list[dict[str, Any]]) -> None:
+    """Sets each variable that a branch changed to what is known of it after any branch."""
+    changed = set()
+    for end in ends:
+        for name, value in end.items():
+            if name in variables:
+                is_changed = value is not variables[name]
+            else:
+                is_changed = value is not end  # `globals()` is the branch's own copy
+            if is_changed:
+                changed.add(name)
+    for name in changed:
+        variables[name] = either(*(end[name] for end in ends if name in end))
+
+
+def _names_changed_in(body: list[ast.stmt]) -> Iterator[str]:
+    """Yields each variable that these statements assign to, or pop an item from."""
+    for statement in body:
+        for node in ast.walk(statement):
+            match node:
+                case ast.Name(name, ast.Store()):
+                    yield name
+                case ast.Call(ast.Attribute(ast.Name(name), "pop" | "popleft")):
+                    yield name
+
+
+def _can_compute(operator: ast.AST, left: Any, right: Any) -> bool:
+    """Whether enough is known of two operands to apply the operator to them."""
+    # A dictionary's keys suffice to look one up.
+    is_lookup = isinstance(operator, ast.In | ast.NotIn) and isinstance(right, dict)
+    if is_known([left, list(right) if is_lookup else right]):
+        return True
+    if isinstance(operator, ast.Is | ast.IsNot):
+        return not isinstance(left, Unknown | str)
+    # Two lists, or two dictionaries, can be joined whatever is in them.
+    are_alike = type(left) is type(right) and type(left) in (list, dict)
+    return isinstance(operator, ast.Add | ast.BitOr) and are_alike

@@ -66,15 +66,13 @@ class CodeReading:
 
     @classmethod
     def of_all(cls, readings: Sequence["CodeReading"]) -> "CodeReading":
-        """What these do together, one after the other."""
-        joined = {
-            part.name: tuple(
-                dict.fromkeys(
-                    value for one in readings for value in getattr(one, part.name)
-                )
-            )
-            for part in fields(cls)
-        }
+        """Joins readings into what they do together, one after the other."""
+        joined: dict[str, Any] = {}
+        for part in fields(cls):
+            values = []
+            for reading in readings:
+                values += getattr(reading, part.name)
+            joined[part.name] = tuple(dict.fromkeys(values))
         return cls(**joined)
 
     @property
@@ -84,14 +82,15 @@ class CodeReading:
 
     def places(self, *kinds: EffectKind) -> list[Location]:
         """The tables and files on which it has one of these effects, in the code's order."""
-        places = (effect.place for effect in self.effects if effect.kind in kinds)
-        return list(dict.fromkeys(filter(None, places)))
+        locations = (effect.place for effect in self.effects if effect.kind in kinds)
+        return list(dict.fromkeys(filter(None, locations)))
 
     def tables(self, *kinds: EffectKind) -> list[Location]:
-        return [place for place in self.places(*kinds) if place.is_table]
+        return [location for location in self.places(*kinds) if location.is_table]
 
-    def changes_of(self, place: Location) -> list[Effect]:
-        return self._changes.get(place, [])
+    def changes_of(self, location: Location) -> list[Effect]:
+        """Its effects on one table or file, in order, without reads and maintenance."""
+        return self._changes.get(location, [])
 
     @cached_property
     def _changes(self) -> dict[Location | None, list[Effect]]:
@@ -109,8 +108,8 @@ class CodeReading:
         )
         return [table for table in changed if self.changes_of(table)[-1].kind != "drop"]
 
-    def makes_view(self, place: Location) -> bool:
-        return any(effect.is_view for effect in self.changes_of(place))
+    def makes_view(self, location: Location) -> bool:
+        return any(effect.is_view for effect in self.changes_of(location))
 
 
 def read(
@@ -119,7 +118,10 @@ def read(
     parameters: Mapping[str, Any],
     lakehouse: str | None = None,
 ) -> CodeReading:
-    """`lakehouse` is taken for the notebook's default, if it has none."""
+    """Follows a notebook's code with these parameters, and returns what it would do.
+
+    `lakehouse` is taken for the notebook's default, if it has none.
+    """
     names = folder.names(notebook)
     names = replace(names, default=names.default or lakehouse, takes_any_name=True)
     reader = _Reader(folder, names)
@@ -127,8 +129,10 @@ def read(
         reader.follow(notebook, parameters)
     except (TooLong, OverflowError, RecursionError, MemoryError):
         reader.recorder.cannot_follow("is too long to follow")
+    # Of equal effects the last is kept, since what happens to a table last matters.
+    newest_first = dict.fromkeys(reversed(reader.recorder.effects))
     return CodeReading(
-        effects=tuple(dict.fromkeys(reader.recorder.effects[::-1]))[::-1],
+        effects=tuple(reversed(newest_first)),
         always_fills=tuple(reader.recorder.always_filled()),
         problems=tuple(dict.fromkeys(reader.recorder.problems)),
         syntax_errors=tuple(dict.fromkeys(reader.syntax_errors)),
@@ -194,14 +198,16 @@ class _Reader:
     def _set_parameters(
         self, statement: ast.stmt, scope: Scope, given: Mapping[str, Any]
     ) -> None:
-        """A blank or empty default waits for a value, so it tells nothing of a real run."""
+        """Sets each parameter that a statement assigns to the value that the notebook is given.
+
+        A blank or empty default waits for a value, so it counts as unset or unknown.
+        """
         for node in ast.walk(statement):
             if not (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)):
                 continue
             value = given.get(node.id, scope.variables.get(node.id))
-            if value is None or (
-                isinstance(value, str) and value.strip() in ("", "[]", "{}")
-            ):
+            is_blank = isinstance(value, str) and value.strip() in ("", "[]", "{}")
+            if value is None or is_blank:
                 value = unset(node.id)
                 self._lacks_values = True
             elif isinstance(value, list | tuple | dict) and not value:
@@ -215,6 +221,7 @@ class _Reader:
             )
 
     def _outside_call(self, call: Call) -> Any:
+        """Records what a call of a library does, and returns what is known of its result."""
         self._note_module(call.facts.get("module"))
         if (value := self._fabric_call(call)) is not None:
             return value
@@ -234,7 +241,10 @@ class _Reader:
         return Unknown(call.called.path, sources, facts)
 
     def _fabric_call(self, call: Call) -> Any:
-        """`notebookutils`, and the other ways in which a notebook asks where it is."""
+        """Follows a call of `notebookutils`, or one that asks where the notebook is.
+
+        Returns None for any other call, and for those that give no value.
+        """
         first = call.argument(0, "path", "name", "dag", "DAG")
         members = call.facts.get("members", {})
         match call.owner, call.name:
@@ -245,18 +255,14 @@ class _Reader:
             case "notebook", "run":
                 self._follow_child(first, call.argument(2, "arguments"))
             case "notebook", "runMultiple":
-                listed = first.get("activities") if isinstance(first, dict) else first
-                for one in listed if isinstance(listed, list) else [Unknown()]:
-                    activity = one if isinstance(one, dict) else {"path": one}
-                    name = activity.get("path", activity.get("name"))
-                    self._follow_child(name, activity.get("args"))
+                self._follow_children(first)
             case "lakehouse", "get" | "getWithProperties":
                 return self._lakehouse(first)
             case "variableLibrary", "getLibrary":
-                return Unknown(
-                    facts={"members": self._folder.variables(text_of(first)) or {}}
-                )
+                variables = self._folder.variables(text_of(first)) or {}
+                return Unknown(facts={"members": variables})
             case "variableLibrary", "get":
+                # It is written as $(/**/library/variable).
                 *_, library, variable = ["", *text_of(first).rstrip(")").split("/")]
                 return (self._folder.variables(library) or {}).get(variable, Unknown())
             case _, "get" | "getVariable" if (
@@ -271,11 +277,8 @@ class _Reader:
             ):
                 return OWN_WORKSPACE
             case _, "resolve_workspace_id" | "resolve_workspace_name":
-                return (
-                    OWN_WORKSPACE
-                    if call.argument(0, "workspace") in (None, OWN_WORKSPACE)
-                    else None
-                )
+                is_own = call.argument(0, "workspace") in (None, OWN_WORKSPACE)
+                return OWN_WORKSPACE if is_own else None
             case _, "get_lakehouse_id":
                 return self.recorder.names.default or Unknown()
             case "conf", "get" if first in _LAKEHOUSE_SETTINGS:
@@ -283,6 +286,7 @@ class _Reader:
         return None
 
     def _file_system_call(self, call: Call) -> Any:
+        """Records a call of `notebookutils.fs`."""
         recorder = self.recorder
         first = call.argument(0, "dir", "file", "src", "source", "mountPoint", "path")
         second = call.argument(1, "dest", "mountPoint")
@@ -310,34 +314,49 @@ class _Reader:
         return Unknown()
 
     def _exit(self) -> None:
-        """An exit for want of a parameter's value says nothing of a run that has the value."""
+        """Follows `notebook.exit`, which ends the reading if it is sure to be called.
+
+        An exit for want of a parameter's value says nothing of a run that has the value.
+        """
         if self._python.branches:
             self.recorder.may_have_exited = True
         elif not self._lacks_values:
             raise _Exit
 
     def _lakehouse(self, name: Any) -> Unknown:
-        """Its name serves as its id, since an address takes either."""
+        """What `notebookutils.lakehouse.get` gives.
+
+        The lakehouse's name serves as its id, since an address takes either.
+        """
         names = self.recorder.names
         facts = names.lakehouses.get(text_of(name or names.default).lower())
         if facts is None:
             return Unknown()
-        path = {
-            "abfsPath": (
-                f"abfss://{OWN_WORKSPACE}@onelake.dfs.fabric.microsoft.com/{facts.name}"
-            )
+        address = (
+            f"abfss://{OWN_WORKSPACE}@onelake.dfs.fabric.microsoft.com/{facts.name}"
+        )
+        members = {
+            "id": facts.name,
+            "displayName": facts.name,
+            "properties": {"abfsPath": address},
+            "workspaceId": OWN_WORKSPACE,
         }
-        members = {"id": facts.name, "displayName": facts.name, "properties": path}
-        members["workspaceId"] = OWN_WORKSPACE
         return Unknown(facts={"members": members})
+
+    def _follow_children(self, dag: Any) -> None:
+        """Follows each notebook of a `runMultiple`, which takes a DAG or a list of names."""
+        entries = dag.get("activities") if isinstance(dag, dict) else dag
+        if not isinstance(entries, list):
+            entries = [Unknown()]
+        for entry in entries:
+            activity = entry if isinstance(entry, dict) else {"path": entry}
+            name = activity.get("path", activity.get("name"))
+            self._follow_child(name, activity.get("args"))
 
     def _follow_child(self, name: Any, arguments: Any) -> None:
         item = self._folder.find("Notebook", text_of(name))
-        if (
-            item is None
-            or item.name in self._running
-            or len(self._running) > _MAX_NESTING
-        ):
+        is_too_deep = len(self._running) > _MAX_NESTING
+        if item is None or item.name in self._running or is_too_deep:
             what = (
                 f"the notebook '{name}'"
                 if is_known(name)

@@ -8,6 +8,7 @@ from typing import Any
 
 from fabric_assets.project.analysis.effects import (
     EffectKind,
+    ReadFrom,
     Recorder,
     Target,
     TemporaryView,
@@ -51,13 +52,13 @@ _BUILDERS: dict[str, EffectKind] = {
 }
 _SESSION = re.compile("(?i)spark|session|getOrCreate|sqlContext")
 _NEVER_TRUE = re.compile(r"(?i)1\s*=\s*[02]|0\s*=\s*1|false")
+_CONNECTORS = ("jdbc", "noop", "kafka", "eventhubs")  # formats that are not files
 
 
 def session_call(recorder: Recorder, call: Call) -> Unknown | None:
-    """`spark.sql`, `spark.table`, temporary views and their like."""
-    if call.name == "sql" and isinstance(
-        query := call.argument(0, "sqlQuery"), str | Unknown
-    ):
+    """Records a call of `spark.sql` or `spark.table`, or one that makes a temporary view."""
+    query = call.argument(0, "sqlQuery") if call.name == "sql" else None
+    if isinstance(query, str | Unknown):
         text = text_of(query)
         for key, value in call.options.items():
             stand_in = "(SELECT 1)" if isinstance(value, Unknown) else HOLE
@@ -81,7 +82,7 @@ def session_call(recorder: Recorder, call: Call) -> Unknown | None:
 
 
 def reader_or_writer_call(recorder: Recorder, call: Call) -> Unknown | None:
-    """The builders behind `spark.read`, `rows.write` and `rows.writeTo`."""
+    """Follows a call on the builders behind `spark.read`, `rows.write` and `rows.writeTo`."""
     side = _side(call)
     if call.name == "writeTo":
         facts = {**call.facts, "side": "table", "name": call.argument(0, "table")}
@@ -90,10 +91,12 @@ def reader_or_writer_call(recorder: Recorder, call: Call) -> Unknown | None:
         target = recorder.table(call.facts["name"])
         record_write(recorder, call.called, target, _V2_MODES[call.name])
     elif side and call.name in _OPTION_METHODS:
-        told: dict[str, Any] = {call.name: call.argument(0, "saveMode", "source")}
+        settings: dict[str, Any] = {call.name: call.argument(0, "saveMode", "source")}
         if call.name == "option":
-            told = {text_of(call.argument(0, "key")).lower(): call.argument(1, "value")}
-        facts = {**call.facts, **told, **call.options, "side": side}
+            settings = {
+                text_of(call.argument(0, "key")).lower(): call.argument(1, "value")
+            }
+        facts = {**call.facts, **settings, **call.options, "side": side}
         if "writeStream" in call.words:
             facts["mode"] = "append"
         return Unknown("builder", call.called.sources, facts)
@@ -105,6 +108,7 @@ def reader_or_writer_call(recorder: Recorder, call: Call) -> Unknown | None:
 
 
 def _side(call: Call) -> str | None:
+    """The builder that a call is on: "read", "write", "table" for `writeTo`, or None."""
     if side := call.facts.get("side"):
         return str(side)
     for side in ("write", "read"):
@@ -120,49 +124,50 @@ def _save_as_table(recorder: Recorder, call: Call) -> None:
         mode = call.argument(2, "mode") or mode
     elif call.name == "insertInto" and call.argument(1, "overwrite") is True:
         mode = "overwrite"
-    record_write(
-        recorder, call.called, table, mode or (call.name != "saveAsTable" and "append")
-    )
+    if not mode and call.name != "saveAsTable":
+        mode = "append"
+    record_write(recorder, call.called, table, mode)
     if path := call.options.get("path") or call.facts.get("path"):
         note_location(recorder, table, text_of(path))
 
 
 def _by_path(recorder: Recorder, call: Call, side: str) -> Unknown | None:
+    """Records a read or a write of files, as by `spark.read.csv` or `rows.write.save`."""
     takes_format = call.name in ("load", "save", "start")
-    file_format = text_of(
-        (takes_format and call.argument(1, "format")) or call.facts.get("format")
-    )
+    given_format = call.argument(1, "format") if takes_format else None
+    file_format = text_of(given_format or call.facts.get("format"))
     path = call.argument(0, "path") or call.facts.get("path")
-    is_connector = "." in file_format or file_format in (
-        "jdbc",
-        "noop",
-        "kafka",
-        "eventhubs",
-    )
-    is_of_rows = "rdd" in getattr(path, "path", "") or "parallelize" in getattr(
-        path, "path", ""
-    )
+
+    is_connector = "." in file_format or file_format in _CONNECTORS
+    # `spark.read.json` also takes rows that are in memory.
+    origin = getattr(path, "path", "")
+    is_of_rows = "rdd" in origin or "parallelize" in origin
     if is_connector or is_of_rows or (path is None and call.name == "start"):
         return Unknown("rows")
+
     paths = path if isinstance(path, list) else [path]
     if call.name == "parquet" and side == "read":
         paths = [*paths, *call.args[1:]]
-    targets = [recorder.path(one) for one in paths]
+    targets = list(map(recorder.path, paths))
     if side == "read":
-        sources = frozenset().union(
-            *(recorder.note("read", target) for target in targets)
-        )
-        return Unknown(
-            "rows", sources, {"whole_table": targets[0] if len(targets) == 1 else None}
-        )
-    mode = call.argument(2 if takes_format else 1, "mode") or call.facts.get("mode")
+        sources: ReadFrom = frozenset()
+        for target in targets:
+            sources |= recorder.note("read", target)
+        whole_table = targets[0] if len(targets) == 1 else None
+        return Unknown("rows", sources, {"whole_table": whole_table})
+
+    mode_position = 2 if takes_format else 1
+    mode = call.argument(mode_position, "mode") or call.facts.get("mode")
     for target in targets:
         record_write(recorder, call.called, target, mode)
     return None
 
 
 def record_write(recorder: Recorder, rows: Unknown, target: Target, mode: Any) -> None:
-    """A mode that only a run would tell is taken for an append, which is the least safe."""
+    """Records a write of these rows in a Spark save mode, such as `append`.
+
+    A mode that only a run would tell is taken for an append, which is the least safe.
+    """
     mode = str(mode).lower() if is_known(mode) else "append"
     kinds: dict[str, EffectKind] = {
         "append": "append",
@@ -189,7 +194,7 @@ def gives_no_rows(call: Call) -> bool:
 
 
 def delta_call(recorder: Recorder, call: Call) -> Unknown | None:
-    """`DeltaTable`, of delta-spark and of deltalake."""
+    """Records a call on a `DeltaTable`, of delta-spark or of deltalake."""
     if call.name == "forName":
         return _delta_table(recorder.table(call.argument(1, "tableOrViewName")))
     if call.name == "forPath":

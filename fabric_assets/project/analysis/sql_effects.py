@@ -27,7 +27,7 @@ _SETTING = re.compile(r"\$\{[\w.:]+\}")
 
 
 def record_sql(recorder: Recorder, text: str) -> ReadFrom:
-    """Gives what the last statement's result is made from."""
+    """Records each statement's effects, and returns the sources of the last one's result."""
     for parameter in set(unset_in(text)):
         text = text.replace(unset(parameter), _UNSET.format(parameter))
     text = _SETTING.sub(HOLE, text).replace(HOLE, _UNKNOWN)
@@ -49,7 +49,8 @@ def _shown(error: UnreadableSql) -> str:
 
 
 def _with_holes(text: str) -> str:
-    text = re.sub(_UNSET.format(r"(\w+?)"), lambda found: unset(found[1]), text)
+    """Turns the names that stood in for unknown parts back into holes."""
+    text = re.sub(_UNSET.format(r"(\w+?)"), lambda match: unset(match[1]), text)
     return text.replace(_UNKNOWN, HOLE)
 
 
@@ -58,8 +59,9 @@ def _written(name: TableName) -> str:
 
 
 def _record(recorder: Recorder, statement: Statement) -> ReadFrom:
+    """Records one statement, and returns what it reads."""
     sources = frozenset().union(
-        *(recorder.read_table(_written(n)) for n in statement.sources)
+        *(recorder.read_table(_written(source)) for source in statement.sources)
     )
     name = _written(statement.target)
     match statement.action:
@@ -93,13 +95,14 @@ def _record(recorder: Recorder, statement: Statement) -> ReadFrom:
 
 
 def note_location(recorder: Recorder, table: Target, path: str) -> None:
-    """A table that lies at a path of its own shows whatever is written there, and writes there."""
+    """Records that a table touches the path at which it lies, unless that is its usual one."""
     location = recorder.path(path)
     if location.place != table.place or (location.place and location.place.workspace):
         recorder.note("maintain", location)
 
 
 def _rename(recorder: Recorder, statement: Statement) -> None:
+    """Records a rename as a drop, and a write from the old table's sources."""
     new_name = statement.new_name
     if len(new_name) == 1:
         new_name = (*statement.target[:-1], *new_name)

@@ -18,6 +18,10 @@ _UNSET = "\1"  # in text, surrounds the name of a parameter that has no value
 # other.
 OWN_WORKSPACE = _UNSET * 2
 _MAX_SIZE = 200_000  # of the characters and items in one value
+# Beyond these, `re.sub` could backtrack for ever.
+_MAX_REGEX_TEXT = 100
+_MAX_REGEX_REPEATS = 3
+_MAX_TEXT_GROWTH = 5e7  # a text's length times that of what is put into it
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +44,15 @@ class Scope:
     # Declared `global` or `nonlocal`.
     outer_names: set[str] = field(default_factory=set)
 
+    def look_up(self, name: str) -> Any:
+        """A variable's value, here or further out. An undefined one is `Unknown(name)`."""
+        scope: Scope | None = self
+        while scope:
+            if name in scope.variables:
+                return scope.variables[name]
+            scope = scope.parent
+        return Unknown(name)
+
     def home_of(self, name: str) -> "Scope":
         """The scope in which an assignment to this name takes effect."""
         scope = self
@@ -51,10 +64,28 @@ class Scope:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Function:
+    """A function that the notebook defines. `bound` are arguments that it has already."""
+
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
     scope: Scope
     defaults: Mapping[str, Any]
     bound: tuple[Any, ...] = ()
+
+    def bind(self, args: list[Any], options: dict[str, Any]) -> dict[str, Any]:
+        """The variables with which a call begins. A parameter without a value is unknown."""
+        signature = self.node.args
+        names = [arg.arg for arg in (*signature.posonlyargs, *signature.args)]
+        variables: dict[str, Any] = dict.fromkeys(names, Unknown())
+        variables.update(self.defaults)
+        variables.update(options)
+        variables.update(zip(names, args, strict=False))
+        if signature.vararg:
+            variables[signature.vararg.arg] = tuple(args[len(names) :])
+        if signature.kwarg:
+            variables[signature.kwarg.arg] = {
+                name: value for name, value in options.items() if name not in names
+            }
+        return variables
 
 
 @dataclass(eq=False, repr=False)
@@ -97,10 +128,7 @@ class Call:
         return self.called.facts
 
     def argument(self, position: int, *keywords: str) -> Any:
-        """By its position, or else by one of these keywords.
-
-        None if it is not given.
-        """
+        """The argument at this position, or else under one of these keywords, or else None."""
         if position < len(self.args):
             return self.args[position]
         return next(
@@ -119,14 +147,17 @@ def listing(entry: str) -> Unknown:
 
 
 def unset(parameter: str) -> str:
+    """The text that stands for a parameter that has no value."""
     return f"{_UNSET}{parameter}{_UNSET}"
 
 
 def unset_in(text: str) -> list[str]:
+    """The names of the parameters without a value that are part of this text."""
     return list(filter(None, re.findall(f"{_UNSET}(.*?){_UNSET}", text)))
 
 
 def with_holes(text: str) -> str:
+    """Replaces each parameter without a value in a text by HOLE."""
     return re.sub(f"{_UNSET}.*?{_UNSET}", HOLE, text)
 
 
@@ -138,7 +169,8 @@ def parts_of(value: Any) -> Iterator[Any]:
     waiting = [value]
     size = 0
     while waiting:
-        yield (part := waiting.pop())
+        part = waiting.pop()
+        yield part
         size += len(part) if isinstance(part, str) else 1
         if size > _MAX_SIZE:
             raise OverflowError
@@ -149,12 +181,14 @@ def parts_of(value: Any) -> Iterator[Any]:
 
 
 def sources_of(*values: Any) -> frozenset[Location]:
+    """The tables and files that these values, or anything in them, were made from."""
     return frozenset().union(
-        *(p.sources for p in parts_of(values) if isinstance(p, Unknown))
+        *(part.sources for part in parts_of(values) if isinstance(part, Unknown))
     )
 
 
 def is_known(value: Any) -> bool:
+    """Whether a value is plain data throughout, with no part that only a run tells."""
     return not any(
         isinstance(part, Unknown | Function | Instance | Method)
         or (isinstance(part, str) and (HOLE in part or _UNSET in part))
@@ -163,58 +197,67 @@ def is_known(value: Any) -> bool:
 
 
 def truth(value: Any) -> bool | None:
-    if isinstance(value, str) and re.fullmatch(f"{_UNSET}\\w*{_UNSET}", value):
-        return False
-    is_open = isinstance(value, Unknown) or (
-        isinstance(value, str) and set(value) == {HOLE}
-    )
-    return None if is_open else bool(value)
+    """Whether a value is true, or None if only a run tells. An unset parameter is false."""
+    if isinstance(value, Unknown):
+        return None
+    if isinstance(value, str):
+        if re.fullmatch(f"{_UNSET}\\w*{_UNSET}", value):
+            return False
+        if set(value) == {HOLE}:
+            return None
+    return bool(value)
 
 
 def text_of(value: Any) -> str:
+    """A value as `str` would give it, or HOLE if only a run tells."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, Unknown) and isinstance(value.facts.get("text"), str):
         return str(value.facts["text"])
-    return value if isinstance(value, str) else str(value) if is_known(value) else HOLE
+    return str(value) if is_known(value) else HOLE
 
 
 def either(*values: Any) -> Any:
-    """What is known of a value that is one of these."""
+    """What is known of a value that is one of these.
+
+    Example:
+        either("sales_eu", "sales_us") == "sales_" + HOLE
+    """
     first, *others = values
-    if all(
-        other is first or (is_known([first, other]) and first == other)
-        for other in others
-    ):
+    if all(_are_the_same(first, other) for other in others):
         return first
-    given = [value for value in values if value is not None]
+
     # None usually stands for a failure, after which nothing is written.
+    given = [value for value in values if value is not None]
     if len(given) == 1:
-        return (
-            given[0] if isinstance(given[0], Unknown | dict | Instance) else Unknown()
-        )
-    alike = next((value for value in given if isinstance(value, Unknown)), Unknown())
+        is_object = isinstance(given[0], Unknown | dict | Instance)
+        return given[0] if is_object else Unknown()
     # Such as a query with an optional filter.
     if all(isinstance(value, str) for value in given):
         return posixpath.commonprefix(given) + HOLE
-    if (
-        all(isinstance(value, tuple) for value in given)
-        and len(set(map(len, given))) == 1
-    ):
-        return tuple(either(*location) for location in zip(*given, strict=True))
-    tables = {
-        value.facts.get("table") for value in given if isinstance(value, Unknown)
-    } - {None}
-    return Unknown(
-        alike.path, sources_of(*given), alike.facts if len(tables) < 2 else {}
-    )
+    are_tuples = all(isinstance(value, tuple) for value in given)
+    if are_tuples and len({len(value) for value in given}) == 1:
+        return tuple(either(*items) for items in zip(*given, strict=True))
+
+    # The first unknown one stands for all, unless they are different Delta tables.
+    unknowns = [value for value in given if isinstance(value, Unknown)]
+    model = unknowns[0] if unknowns else Unknown()
+    tables = {value.facts.get("table") for value in unknowns} - {None}
+    facts = model.facts if len(tables) <= 1 else {}
+    return Unknown(model.path, sources_of(*given), facts)
+
+
+def _are_the_same(first: Any, second: Any) -> bool:
+    return first is second or (is_known([first, second]) and first == second)
 
 
 def _substitute(pattern: str, new: str, text: str) -> str:
-    if (
-        re.search(r"\)[*+{]", pattern)
-        or len(text) > 100
-        or len(re.findall("[*+]", pattern)) > 3
-    ):
-        raise OverflowError  # it could take for ever
+    """`re.sub`, which raises OverflowError where it could take for ever."""
+    repeats_a_group = re.search(r"\)[*+{]", pattern)
+    if repeats_a_group or len(text) > _MAX_REGEX_TEXT:
+        raise OverflowError
+    if len(re.findall("[*+]", pattern)) > _MAX_REGEX_REPEATS:
+        raise OverflowError
     return re.sub(pattern, new, text)
 
 
@@ -265,12 +308,16 @@ _ON_CONTAINERS = "get items keys values append extend update copy setdefault pop
 
 
 def computed(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """Unknown if it fails, or if its input or result is large enough to do harm."""
+    """Calls a plain function, and returns `Unknown` if that fails.
+
+    So it does if the input or the result is large enough to do harm.
+    """
     try:
         numbers = (part for part in parts_of([args, options]) if isinstance(part, int))
         if all(abs(number) <= _MAX_SIZE for number in numbers):
             result = function(*args, **options)
-            sum(1 for _ in parts_of(result))
+            for _ in parts_of(result):  # it raises if the result is too large
+                pass
             return result
     except (
         ArithmeticError,
@@ -285,39 +332,49 @@ def computed(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
 
 
 def call_method(method: Method, args: list[Any], options: dict[str, Any]) -> Any:
-    owner = method.owner
-    name = method.name
-    if not isinstance(owner, str):
-        if name not in _ON_CONTAINERS.split() or (
-            name == "get" and not is_known(args[:1])
-        ):
-            return Unknown(sources=sources_of(owner))
-        if name in ("extend", "update") and any(
-            isinstance(arg, Unknown) for arg in args
-        ):
-            args = [[Unknown()]] if name == "extend" else []
-        result = computed(getattr(owner, name, len), *args, **options)
-        return (
-            list(result)
-            if name in ("items", "keys", "values") and truth(result) is not None
-            else result
-        )
+    """Calls a method of a text, list or dictionary, if enough is known to do so."""
+    if isinstance(method.owner, str):
+        return _call_text_method(method.owner, method.name, args, options)
+    return _call_container_method(method.owner, method.name, args, options)
+
+
+def _call_container_method(
+    container: Any, name: str, args: list[Any], options: dict[str, Any]
+) -> Any:
+    has_unknown_key = name == "get" and not is_known(args[:1])
+    if name not in _ON_CONTAINERS.split() or has_unknown_key:
+        return Unknown(sources=sources_of(container))
+    if any(isinstance(arg, Unknown) for arg in args):
+        if name == "extend":
+            args = [[Unknown()]]  # one item stands for all
+        elif name == "update":
+            args = []
+    # For a method that it lacks, `len` stands in, and fails on most arguments.
+    result = computed(getattr(container, name, len), *args, **options)
+    if name in ("items", "keys", "values") and truth(result) is not None:
+        return list(result)
+    return result
+
+
+def _call_text_method(
+    text: str, name: str, args: list[Any], options: dict[str, Any]
+) -> Any:
     if name == "join" and args and isinstance(args[0], list | tuple):
         args = [list(map(text_of, args[0]))]
     elif name == "format":
         args = list(map(text_of, args))
-        options = {k: text_of(v) for k, v in options.items()}
-        owner = re.sub(r"(?<!\{)\{(\w*)[.\[:!][^{}]*\}", HOLE, owner)
-    may_be_huge = (
-        name in ("replace", "join", "format")
-        and len(owner) * len(text_of([args, options])) > 5e7
-    )
-    if (
-        may_be_huge
-        or name.startswith("_")
-        or not (name in _KEEP_HOLES.split() or is_known([owner, args]))
-    ):
+        options = {key: text_of(value) for key, value in options.items()}
+        # A field with an attribute, an index or a format is not worked out.
+        text = re.sub(r"(?<!\{)\{(\w*)[.\[:!][^{}]*\}", HOLE, text)
+
+    can_grow = name in ("replace", "join", "format")
+    if can_grow and len(text) * len(text_of([args, options])) > _MAX_TEXT_GROWTH:
         return Unknown()
-    if name in ("lower", "upper") and unset_in(owner):
-        return owner
-    return computed(getattr(owner, name, abs), *args, **options)
+    if name.startswith("_"):
+        return Unknown()
+    if name not in _KEEP_HOLES.split() and not is_known([text, args]):
+        return Unknown()
+    if name in ("lower", "upper") and unset_in(text):
+        return text  # so that the parameter's name stays as it is
+    # For a method that text lacks, `abs` stands in, and fails on most arguments.
+    return computed(getattr(text, name, abs), *args, **options)

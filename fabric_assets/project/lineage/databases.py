@@ -19,6 +19,7 @@ UNKNOWN_PART = "_unknown_part_"
 
 _SYSTEM_SCHEMAS = ("sys", "information_schema", "queryinsights")
 _DEFINING = ("view", "procedure", "function")
+_MOST_NAME_PARTS = 3  # database.schema.table. A fourth names a linked server
 
 
 @dataclass
@@ -59,11 +60,15 @@ class Databases:
 
     def of_kind(self, kind: str) -> list[Location]:
         return [
-            place for place, defined in self.definitions.items() if defined.kind == kind
+            location
+            for location, defined in self.definitions.items()
+            if defined.kind == kind
         ]
 
-    def is_view(self, place: Location) -> bool:
-        return place in self.definitions and self.definitions[place].kind == "view"
+    def is_view(self, location: Location) -> bool:
+        return (
+            location in self.definitions and self.definitions[location].kind == "view"
+        )
 
     def reading_of(
         self, routine: Location, callers: tuple[Location, ...] = ()
@@ -74,7 +79,7 @@ class Databases:
     def _with_scratch(
         self, routine: Location, callers: tuple[Location, ...]
     ) -> CodeReading:
-        """The same with its `#temporary` tables, which it shares with its caller."""
+        """What a routine does, including to `#temporary` tables, which its caller shares."""
         if routine not in self._readings:
             definition = self.definitions[routine]
             maker = f"{definition.kind} {routine}"
@@ -95,18 +100,25 @@ class Databases:
                 problems=(f"The {maker} cannot be read, because {error}.",)
             )
 
-    def tables_beneath(self, places: Iterable[Location]) -> list[Location]:
+    def tables_beneath(self, locations: Iterable[Location]) -> list[Location]:
         """The tables that hold these places' rows, past every view and shortcut."""
 
-        def sources(place: Location) -> list[Location]:
-            return self.reading_of(place).places("read") if self.is_view(place) else []
+        def sources(location: Location) -> list[Location]:
+            return (
+                self.reading_of(location).places("read")
+                if self.is_view(location)
+                else []
+            )
 
         tables = (
-            place for place in reachable(places, sources) if not self.is_view(place)
+            location
+            for location in reachable(locations, sources)
+            if not self.is_view(location)
         )
         return sorted(set(map(self._stores.past_shortcuts, tables)), key=str)
 
     def _read_file(self, item: Item, file: Path) -> None:
+        """Adds the tables, views and routines that one `.sql` file defines."""
         # Its place tells of the table, even if its text cannot.
         if file.parent.name == "Tables":
             table = self._stores.table(item.name, file.parents[1].name, file.stem)
@@ -122,12 +134,13 @@ class Databases:
             is_table = statement.action == "declare" and routine is None
             if statement.action in _DEFINING or is_table:
                 *qualifiers, name = statement.target or ("",)
-                place = self._stores.table(item.name, "".join(qualifiers[-1:]), name)
+                schema = qualifiers[-1] if qualifiers else ""
+                location = self._stores.table(item.name, schema, name)
                 kind = "table" if is_table else statement.action
-                self.definitions[place] = Definition(
+                self.definitions[location] = Definition(
                     kind, file, columns=statement.columns
                 )
-                routine = None if is_table else self.definitions[place]
+                routine = None if is_table else self.definitions[location]
                 statement = replace(statement, action="read", target=())
             if routine:
                 routine.statements.append(statement)
@@ -135,15 +148,13 @@ class Databases:
     def _read(
         self, statements: Sequence[TSqlStatement], context: _Context
     ) -> CodeReading:
+        """What these statements do, with the procedures that they call."""
         parts = []
         for statement in statements:
             names = [statement.target, *statement.sources]
             if any(UNKNOWN_PART in part for name in names for part in name):
-                parts.append(
-                    _problem(
-                        context, "names a table or procedure that only a run tells"
-                    )
-                )
+                what = "names a table or procedure that only a run tells"
+                parts.append(_problem(context, what))
             elif statement.action == "unresolved":
                 parts.append(_problem(context, statement.problem))
             elif statement.action == "use":
@@ -151,12 +162,12 @@ class Databases:
                     context, store="".join(statement.target) or context.store
                 )
             elif statement.action == "call":
-                parts.append(self._call(statement.target, context))
-                if table := self._place(statement.into, context):
-                    rows = tuple(parts[-1].places("read"))
-                    parts.append(
-                        CodeReading((Effect("append", table, context.maker, rows),))
-                    )
+                called = self._call(statement.target, context)
+                parts.append(called)
+                if table := self._location(statement.into, context):  # INSERT ... EXEC
+                    sources = tuple(called.places("read"))
+                    append = Effect("append", table, context.maker, sources)
+                    parts.append(CodeReading((append,)))
             else:
                 parts.append(CodeReading(tuple(self._effects(statement, context))))
         effects = [effect for part in parts for effect in part.effects]
@@ -164,7 +175,7 @@ class Databases:
         return CodeReading(tuple(effects), problems=tuple(problems))
 
     def _call(self, name: ObjectName, context: _Context) -> CodeReading:
-        procedure = self._place(name, context)
+        procedure = self._location(name, context)
         if procedure is None or procedure in context.callers:
             return CodeReading()
         if procedure not in self.definitions:
@@ -172,17 +183,20 @@ class Databases:
         return self._with_scratch(procedure, context.callers)
 
     def _effects(self, statement: TSqlStatement, context: _Context) -> Iterator[Effect]:
-        named = [self._place(name, context) for name in statement.sources]
-        sources = [place for place in named if place]
-        for function in (self._place(name, context) for name in statement.functions):
-            definition = self.definitions.get(function) if function else None
-            is_own = definition and definition.kind == "function"
-            if function and is_own and function not in context.callers:
+        """Yields a statement's reads, also through the user's own functions, then its write."""
+        named = [self._location(name, context) for name in statement.sources]
+        sources = [location for location in named if location]
+        for name in statement.functions:
+            function = self._location(name, context)
+            if function is None or function in context.callers:
+                continue
+            definition = self.definitions.get(function)
+            if definition and definition.kind == "function":
                 sources += self.reading_of(function, context.callers).places("read")
         for source in sources:
             yield Effect("read", source, context.maker)
 
-        target = self._place(statement.target, context)
+        target = self._location(statement.target, context)
         if target is None:
             return
         kind: EffectKind
@@ -202,15 +216,15 @@ class Databases:
                 )
 
     def _written_through(self, target: Location) -> Location:
-        """A write to a view of one table is a write to that table."""
+        """The table that a write changes: for a view of just one table, that table."""
         tables = self.tables_beneath([target]) if self.is_view(target) else []
         return tables[0] if len(tables) == 1 else target
 
-    def _place(self, name: ObjectName, context: _Context) -> Location | None:
-        """None for a system view, or a table of a linked server."""
-        if not 0 < len(name) <= 3:
+    def _location(self, name: ObjectName, context: _Context) -> Location | None:
+        """The object that a name means. None for a system view, or a table of a linked server."""
+        if not 0 < len(name) <= _MOST_NAME_PARTS:
             return None
-        store, schema, table = ("", "", *name)[-3:]
+        store, schema, table = ("", "", *name)[-_MOST_NAME_PARTS:]
         if schema in _SYSTEM_SCHEMAS:
             return None
         if not schema:  # a routine looks in its own schema first
@@ -242,9 +256,9 @@ def _past_scratch_tables(effects: Sequence[Effect]) -> Iterator[Effect]:
         effect.place for effect in effects if effect.kind in ("overwrite", "declare")
     }
 
-    def is_scratch(place: Location) -> bool:
-        is_dropped_again = place in made and last_kinds[place] == "drop"
-        return is_dropped_again or place.key[-1].startswith(("#", "@"))
+    def is_scratch(location: Location) -> bool:
+        is_dropped_again = location in made and last_kinds[location] == "drop"
+        return is_dropped_again or location.key[-1].startswith(("#", "@"))
 
     contents: dict[Location, list[Location]] = defaultdict(list)
     for effect in effects:

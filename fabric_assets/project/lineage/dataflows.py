@@ -22,7 +22,7 @@ _DEFAULT_DESTINATION = "DefaultDestination"
 
 
 def read_dataflow(item: Item, stores: TableStores, databases: Databases) -> CodeReading:
-    """Each query that has a destination fills that table from all that the query reads."""
+    """What a dataflow does: each query with a destination fills it from all that it reads."""
     maker = f"dataflow {item.name}"
     file = item.path / "mashup.pq"
     if not file.is_file():
@@ -66,9 +66,10 @@ def _kind_of(attributes: QueryTokens) -> EffectKind:
 def _filling(
     maker: str, source: QueryValue, destination: QueryValue, kind: EffectKind
 ) -> CodeReading:
-    effects = [Effect("read", place, maker) for place in source.places]
+    """The effects of filling a destination's tables from a query's."""
+    effects = [Effect("read", location, maker) for location in source.places]
     effects += (
-        Effect(kind, place, maker, source.places) for place in destination.places
+        Effect(kind, location, maker, source.places) for location in destination.places
     )
     return CodeReading(
         tuple(effects), problems=(*source.problems, *destination.problems)

@@ -23,29 +23,32 @@ class Flow:
 
 
 def flows_of(reading: CodeReading) -> Iterator[Flow]:
-    """Of SQL, Copies and dataflows, where each effect names its maker and all of its sources."""
+    """Yields a flow for each write of SQL, a Copy or a dataflow.
+
+    Their effects name their maker, and all of their sources.
+    """
     for effect in reading.effects:
         if effect.place and effect.kind not in ("read", "drop", "maintain"):
             yield Flow(effect.place, effect.sources, effect.cell)
 
 
 def flows_of_notebook(name: str, reading: CodeReading) -> Iterator[Flow]:
-    """What a notebook reads, and cannot be followed into any table, counts for all of them."""
-    files = [
-        place for place in reading.places("overwrite", "append") if not place.is_table
-    ]
+    """Yields a flow for each table and file that a notebook writes.
+
+    A read that cannot be followed into any of them counts as a source of them all.
+    """
+    written = reading.places("overwrite", "append")
+    files = [location for location in written if not location.is_table]
     sources: dict[Location, list[Location]] = {
-        place: [] for place in (*reading.writes, *files)
+        target: [] for target in (*reading.writes, *files)
     }
     for effect in reading.effects:
         if effect.place in sources:
             sources[effect.place] += effect.sources
-    followed = {source for own in sources.values() for source in own}
-    others = [
-        place for place in reading.places("read") if place not in {*followed, *sources}
-    ]
-    for target, own in sources.items():
-        yield Flow(target, (*own, *others), f"notebook {name}")
+    accounted_for = set(sources).union(*sources.values())
+    other_reads = [read for read in reading.places("read") if read not in accounted_for]
+    for target, own_sources in sources.items():
+        yield Flow(target, (*own_sources, *other_reads), f"notebook {name}")
 
 
 def joined(flows: Iterable[Flow]) -> tuple[Flow, ...]:
@@ -53,11 +56,11 @@ def joined(flows: Iterable[Flow]) -> tuple[Flow, ...]:
     sources: dict[tuple[Location, str], list[Location]] = defaultdict(list)
     for flow in flows:
         sources[flow.target, flow.maker] += (
-            one for one in flow.sources if one != flow.target
+            source for source in flow.sources if source != flow.target
         )
     return tuple(
-        Flow(target, tuple(dict.fromkeys(own)), maker)
-        for (target, maker), own in sources.items()
+        Flow(target, tuple(dict.fromkeys(all_sources)), maker)
+        for (target, maker), all_sources in sources.items()
     )
 
 
@@ -77,12 +80,14 @@ class Lineage:
             for source in flow.sources:
                 self.out_of[source].append(flow)
 
-    def sources_of(self, place: Location) -> list[Location]:
-        flows = self.into.get(place, ())
+    def sources_of(self, location: Location) -> list[Location]:
+        flows = self.into.get(location, ())
         return list(dict.fromkeys(source for flow in flows for source in flow.sources))
 
-    def targets_of(self, place: Location) -> list[Location]:
-        return list(dict.fromkeys(flow.target for flow in self.out_of.get(place, ())))
+    def targets_of(self, location: Location) -> list[Location]:
+        return list(
+            dict.fromkeys(flow.target for flow in self.out_of.get(location, ()))
+        )
 
     def edges(self) -> dict[tuple[Location, Location], list[str]]:
         """Each pair of an upstream and a downstream table or view, with the items that make it."""
@@ -97,18 +102,18 @@ class Lineage:
     def cycles(self) -> list[list[Location]]:
         """Each group of places that are all made from each other."""
         groups: list[set[Location]] = []
-        for place in self._in_or_after_a_cycle():
-            if any(place in group for group in groups):
+        for location in self._in_or_after_a_cycle():
+            if any(location in group for group in groups):
                 continue
-            downstream = reachable(self.targets_of(place), self.targets_of)
-            if place in downstream:
-                groups.append(downstream & reachable([place], self.sources_of))
+            downstream = reachable(self.targets_of(location), self.targets_of)
+            if location in downstream:
+                groups.append(downstream & reachable([location], self.sources_of))
         return [sorted(group, key=str) for group in groups]
 
     def _in_or_after_a_cycle(self) -> list[Location]:
-        """What is left once all that can be put in order is taken away."""
+        """The tables in a cycle or downstream of one, which a topological sort leaves over."""
         order = TopologicalSorter(
-            {place: self.sources_of(place) for place in self.into}
+            {location: self.sources_of(location) for location in self.into}
         )
         with suppress(CycleError):
             order.prepare()
@@ -116,7 +121,7 @@ class Lineage:
         while ready := order.get_ready():
             order.done(*ready)
             ordered.update(ready)
-        return [place for place in self.into if place not in ordered]
+        return [location for location in self.into if location not in ordered]
 
 
 def reachable(

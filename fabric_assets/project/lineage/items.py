@@ -40,11 +40,14 @@ _STARTED_ITEMS = {
 
 
 class _Unresolved(Exception):
-    """Its text ends a sentence that begins with the activity."""
+    """The folder does not tell. The message ends a sentence that begins with the activity."""
 
 
 class ItemReader:
-    """Remembers what it has read, since the manifest and the job ask about the same items."""
+    """Reads what activities, dataflows, copy jobs and T-SQL notebooks do to tables.
+
+    It remembers what it has read, since the manifest and the job ask about the same items.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -53,7 +56,7 @@ class ItemReader:
         self.databases = Databases(folder, self.stores)
 
     def read_item(self, item: Item) -> CodeReading:
-        """A dataflow, a copy job or a T-SQL notebook."""
+        """Reads a dataflow, a copy job or a T-SQL notebook."""
         if item not in self._readings:
             try:
                 self._readings[item] = self._read_item(item)
@@ -98,15 +101,15 @@ class ItemReader:
         return CodeReading()
 
     def as_a_run_sees_it(self, reading: CodeReading) -> CodeReading:
-        """With shortcuts resolved, and with a read of each table beneath a view that is read."""
+        """Resolves a reading's shortcuts, and adds a read of each table beneath a view it reads."""
         resolve = self.stores.past_shortcuts
         effects = []
         for effect in reading.effects:
-            place = effect.place and resolve(effect.place)
+            location = resolve(effect.place) if effect.place else None
             sources = tuple(map(resolve, effect.sources))
-            effects.append(replace(effect, place=place, sources=sources))
-            if place and effect.kind == "read" and self.databases.is_view(place):
-                beneath = self.databases.tables_beneath([place])
+            effects.append(replace(effect, place=location, sources=sources))
+            if location and effect.kind == "read" and self.databases.is_view(location):
+                beneath = self.databases.tables_beneath([location])
                 effects += (
                     Effect("read", table, effect.cell, is_indirect=True)
                     for table in beneath
@@ -129,7 +132,7 @@ class ItemReader:
         return self.databases.read_script(code, store, f"notebook {item.name}")
 
     def _copy_job(self, item: Item) -> CodeReading:
-        """Each of its tables is read as the Copy activity that would do the same."""
+        """Reads a copy job, each of its tables as the Copy activity that would do the same."""
         content = read_json(item.path / "copyjob-content.json")
         readings = []
         for entry in content.get("activities") or ():
@@ -153,7 +156,7 @@ class ItemReader:
     def _sql_activity(
         self, maker: str, activity: Activity, scope: ExpressionScope
     ) -> CodeReading:
-        """A Script activity, or one that calls a stored procedure."""
+        """Reads a Script activity, or one that calls a stored procedure."""
         settings = activities.settings_of(activity)
         try:
             store = self._store(activity, scope)
@@ -182,7 +185,7 @@ class ItemReader:
     def _data_activity(
         self, maker: str, activity: Activity, scope: ExpressionScope
     ) -> CodeReading:
-        """A Copy, Lookup, GetMetadata or Delete."""
+        """Reads a Copy, Lookup, GetMetadata or Delete."""
         try:
             source = self._source(maker, activity, scope)
         except _Unresolved as unresolved:
@@ -200,6 +203,7 @@ class ItemReader:
     def _source(
         self, maker: str, activity: Activity, scope: ExpressionScope
     ) -> CodeReading:
+        """What an activity reads from its source dataset. A Delete drops it."""
         dataset = activities.datasets_of(activity).get("source", {})
         store = self._store(dataset, scope)
         if store is None:
@@ -209,13 +213,13 @@ class ItemReader:
             return self._scripts([_sql(query, scope)], store, maker)
         if procedure := settings.get("sqlReaderStoredProcedureName"):
             return self._scripts([f"EXEC {_sql(procedure, scope)}"], store, maker)
-        place = self._place(dataset, store, scope)
-        if place is None and _is_table(dataset):
+        location = self._location(dataset, store, scope)
+        if location is None and _is_table(dataset):
             raise _Unresolved("reads a table that only a run tells")
         kind: EffectKind = (
             "drop" if activities.type_of(activity) == "delete" else "read"
         )
-        return CodeReading((Effect(kind, place, maker),) if place else ())
+        return CodeReading((Effect(kind, location, maker),) if location else ())
 
     def _sink(
         self,
@@ -224,6 +228,7 @@ class ItemReader:
         scope: ExpressionScope,
         sources: tuple[Location, ...],
     ) -> CodeReading:
+        """What a Copy does to its destination, after any pre-copy script."""
         dataset = activities.datasets_of(activity).get("sink", {})
         store = self._store(dataset, scope)
         if store is None:
@@ -232,16 +237,14 @@ class ItemReader:
         sink = settings.get("sink") or settings["destination"]
         before = self._scripts([_sql(sink.get("preCopyScript"), scope)], store, maker)
         way = _sql(sink.get("tableActionOption") or sink.get("writeBehavior"), scope)
-        kind = (
-            _WAYS_TO_WRITE.get(way.lower(), "append")
-            if _is_table(dataset)
-            else "overwrite"
-        )
-        place = self._place(dataset, store, scope)
-        if place is None and not _is_table(dataset):
+        kind: EffectKind = "overwrite"  # of a file
+        if _is_table(dataset):
+            kind = _WAYS_TO_WRITE.get(way.lower(), "append")
+        location = self._location(dataset, store, scope)
+        if location is None and not _is_table(dataset):
             return before
         return replace(
-            before, effects=(*before.effects, Effect(kind, place, maker, sources))
+            before, effects=(*before.effects, Effect(kind, location, maker, sources))
         )
 
     def _store(self, owner: Mapping[str, Any], scope: ExpressionScope) -> str | None:
@@ -262,10 +265,13 @@ class ItemReader:
             )
         return store
 
-    def _place(
+    def _location(
         self, dataset: Mapping[str, Any], store: str, scope: ExpressionScope
     ) -> Location | None:
-        """None if only a run tells. Of a file whose name is worked out, its folder."""
+        """The table or file that a dataset names, or None if only a run tells.
+
+        For a file whose name is worked out, it is the folder.
+        """
         settings = activities.settings_of(dataset)
         if _is_table(dataset):
             schema = _sql(settings.get("schema"), scope)

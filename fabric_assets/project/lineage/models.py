@@ -28,10 +28,16 @@ class ModelReading:
 
 
 def read_model(item: Item, stores: TableStores, databases: Databases) -> ModelReading:
-    """A Direct Lake table names its source. An imported one is read as Power Query."""
+    """Finds the tables that a semantic model uses.
+
+    A Direct Lake table names its source. An imported one is read as Power Query.
+    """
     maker = f"semantic model {item.name}"
     model = read_json(item.path / "model.bim", {}).get("model") or _from_tmdl(item)
-    shared = {one["name"]: _tokens(one) for one in model.get("expressions", ())}
+    shared = {
+        expression["name"]: _tokens(expression)
+        for expression in model.get("expressions", ())
+    }
     queries = Queries(shared, stores, databases, maker)
 
     reading = ModelReading()
@@ -40,27 +46,24 @@ def read_model(item: Item, stores: TableStores, databases: Databases) -> ModelRe
             source = partition.get("source") or {}
             if source.get("type") == "m":
                 value = queries.evaluate(_tokens(source))
-                reading.tables += (place for place in value.places if place.is_table)
+                reading.tables += (
+                    location for location in value.places if location.is_table
+                )
                 reading.problems += value.problems
             if "entityName" not in source:
                 continue
+            schema = source.get("schemaName")
+            name = source["entityName"]
             connection = queries.value_of(source.get("expressionSource", ""))
             if connection.store:
-                place = stores.table(
-                    connection.store, source.get("schemaName"), source["entityName"]
-                )
-                reading.tables.append(place)
-                if (
-                    str(partition.get("mode", model.get("defaultMode"))).lower()
-                    == "directlake"
-                ):
-                    reading.direct_lake.setdefault(place, []).extend(
-                        _source_columns(table)
-                    )
+                location = stores.table(connection.store, schema, name)
+                reading.tables.append(location)
+                mode = partition.get("mode", model.get("defaultMode"))
+                if str(mode).lower() == "directlake":
+                    columns = reading.direct_lake.setdefault(location, [])
+                    columns += _source_columns(table)
             elif connection.unknown_store:
-                reading.unplaced.append(
-                    (source.get("schemaName"), source["entityName"])
-                )
+                reading.unplaced.append((schema, name))
                 cause = uses_unknown_store(connection.unknown_store)
                 reading.problems.append(
                     f"The {maker} {cause}. Until then it is not checked."
@@ -69,7 +72,7 @@ def read_model(item: Item, stores: TableStores, databases: Databases) -> ModelRe
 
 
 def _tokens(owner: Mapping[str, Any]) -> list[str]:
-    """`model.bim` has an expression as one text, or as a list of lines."""
+    """The tokens of an object's `expression`, which is one text or a list of lines."""
     expression = owner.get("expression") or ""
     return tokens_of(
         expression if isinstance(expression, str) else "\n".join(expression)
@@ -77,7 +80,7 @@ def _tokens(owner: Mapping[str, Any]) -> list[str]:
 
 
 def _source_columns(table: Mapping[str, Any]) -> list[str]:
-    """A calculated column has none."""
+    """The source column of each of a model table's columns. A calculated one has none."""
     return [
         column["sourceColumn"]
         for column in table.get("columns", ())
@@ -101,12 +104,16 @@ class _Node:
         return {node.keyword: _unquoted(node.value) for node in self.children()}
 
     def expression(self) -> str:
-        """Its lines lie two levels deeper than the node, and its properties one."""
+        """The node's value, with the lines that go on with it.
+
+        Those lie two levels deeper than the node, and its properties one.
+        """
         lines = (line for line in self.below if line.startswith("\t"))
         return "\n".join([self.value, *lines]).replace("```", "")
 
 
 def _nodes(lines: Sequence[str]) -> Iterator[_Node]:
+    """Yields a node for each line that is not indented."""
     starts = [number for number, line in enumerate(lines) if line[:1].strip()]
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
         if match := _TMDL_LINE.match(lines[start].rstrip()):
@@ -151,9 +158,8 @@ def _from_tmdl(item: Item) -> dict[str, Any]:
 def _partition(node: _Node) -> dict[str, Any]:
     source = {"type": node.value}
     for child in node.children("source"):
-        source |= (
-            {"expression": child.expression()}
-            if node.value == "m"
-            else child.properties()
-        )
+        if node.value == "m":
+            source["expression"] = child.expression()
+        else:
+            source |= child.properties()
     return {**node.properties(), "source": source}

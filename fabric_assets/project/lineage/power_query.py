@@ -30,7 +30,7 @@ def tokens_of(text: str) -> list[str]:
 
 
 def name_of(token: str) -> str:
-    """A step or query may be named `Source` or `#"Changed type"`."""
+    """The name that a token gives, which is written as `Source` or `#"Changed type"`."""
     return token[2:-1].replace('""', '"') if token.startswith('#"') else token
 
 
@@ -125,33 +125,30 @@ class Queries:
         value = QueryValue()
         for piece in split(tokens, "let", ",", "in"):
             if piece[1:2] == ["="]:
-                value = steps[name_of(piece[0])] = self._step(piece[2:], steps)
+                value = self._step(piece[2:], steps)
+                steps[name_of(piece[0])] = value
             else:
                 value = self._step(piece, steps)
         return value
 
     def _step(self, tokens: QueryTokens, steps: Mapping[str, QueryValue]) -> QueryValue:
-        if tokens and text_of(tokens[0]) is not None and tokens[1:2] in ([], ["meta"]):
-            return QueryValue(text=text_of(tokens[0]))
+        """What is known of one step's value, given the earlier steps."""
+        text = text_of(tokens[0]) if tokens else None
+        # A parameter is written as `"value" meta [...]`.
+        if text is not None and tokens[1:2] in ([], ["meta"]):
+            return QueryValue(text=text)
         used = list(self._used_by(tokens, steps))
-        value = next((one for one in used if one.text is None), QueryValue())
         if len(tokens) == 1 and used:
             return used[0]
-        value = replace(
-            value,
-            places=tuple(dict.fromkeys(place for one in used for place in one.places)),
-            problems=tuple(
-                dict.fromkeys(problem for one in used for problem in one.problems)
-            ),
-        )
+
+        value = _combined(used)
         queries: list[str | None] = []
         for position, token in enumerate(tokens[:-1]):
             following = tokens[position + 1]
-            if (token, following) == ("{", "["):
-                value = self._navigate(
-                    value, self._fields(bracketed(tokens, position + 1), steps)
-                )
-            elif following == "(" and "." in token:
+            if token == "{" and following == "[":
+                fields = self._fields(bracketed(tokens, position + 1), steps)
+                value = self._navigate(value, fields)
+            elif following == "(" and "." in token:  # a call, such as Sql.Database(...)
                 arguments = split(bracketed(tokens, position + 1), ",")
                 texts = [self._text(argument, steps) for argument in arguments]
                 value = self._connect(value, token, texts)
@@ -159,7 +156,8 @@ class Queries:
                     queries += texts[1:2]
                 elif token == "Sql.Database" and len(arguments) > 2:
                     options = self._fields(arguments[2][1:-1], steps)
-                    queries += [options["Query"]] if "Query" in options else []
+                    if "Query" in options:
+                        queries.append(options["Query"])
         for query in queries:
             value = self._run_sql(value, query)
         return value
@@ -196,11 +194,13 @@ class Queries:
     def _fields(
         self, record: QueryTokens, steps: Mapping[str, QueryValue]
     ) -> dict[str, str | None]:
+        """A record's fields, each with its text if that is known."""
         return {field[0]: self._text(field[2:], steps) for field in split(record, ",")}
 
     def _connect(
         self, value: QueryValue, function: str, texts: list[str | None]
     ) -> QueryValue:
+        """Follows a call of a connector, whose arguments are `texts`. Others change nothing."""
         first = next(iter(texts), None) or ""
         if function in ("Sql.Database", "Sql.Databases"):
             outside = QueryValue(places=value.places, problems=value.problems)
@@ -210,13 +210,17 @@ class Queries:
                 return replace(outside, is_server=True)
             return self._reach(value, texts[1] if len(texts) > 1 else None)
         if function == "AzureStorage.DataLake" and "onelake" in first.lower():
+            # The path is /workspace/item/...
             _, _, item, *_ = [*urlsplit(first).path.split("/"), "", ""]
             return self._reach(value, unquote(item).removesuffix(".Lakehouse"))
         return value
 
     def _reach(self, value: QueryValue, reference: str | None) -> QueryValue:
+        """Moves the value to the lakehouse or Warehouse that has this id or name."""
         store = self._stores.find(reference)
-        unknown_store = None if store else reference or "an item that only a run tells"
+        unknown_store = None
+        if not store:
+            unknown_store = reference or "an item that only a run tells"
         return QueryValue(
             store, unknown_store, places=value.places, problems=value.problems
         )
@@ -224,7 +228,7 @@ class Queries:
     def _navigate(
         self, value: QueryValue, fields: Mapping[str, str | None]
     ) -> QueryValue:
-        """One `{[Schema = "dbo", Item = "orders"]}`."""
+        """Follows one navigation, such as `{[Schema = "dbo", Item = "orders"]}`."""
         for key in ("lakehouseId", "warehouseId", "lakehouseName", "warehouseName"):
             if key in fields:
                 return self._reach(value, fields[key])
@@ -244,7 +248,7 @@ class Queries:
             inner = Location(
                 value.store, f"{value.folder.path}/{name}" if value.folder else name
             )
-            others = (place for place in value.places if place != value.folder)
+            others = (location for location in value.places if location != value.folder)
             return replace(value, folder=inner, places=(*others, inner))
         table = self._stores.table(
             value.store, fields.get("Schema") or value.schema, name
@@ -252,6 +256,7 @@ class Queries:
         return QueryValue(places=(*value.places, table), problems=value.problems)
 
     def _run_sql(self, value: QueryValue, query: str | None) -> QueryValue:
+        """Adds the tables that a native query reads, in the store that the value has reached."""
         if value.unknown_store:
             return self._with_unknown_store(value)
         if value.store is None:
@@ -269,3 +274,11 @@ class Queries:
 
     def _with_problem(self, value: QueryValue, what: str) -> QueryValue:
         return replace(value, problems=(*value.problems, f"The {self._maker} {what}."))
+
+
+def _combined(values: list[QueryValue]) -> QueryValue:
+    """The first value that is no parameter, with the tables and problems of them all."""
+    first = next((value for value in values if value.text is None), QueryValue())
+    locations = dict.fromkeys(location for value in values for location in value.places)
+    problems = dict.fromkeys(problem for value in values for problem in value.problems)
+    return replace(first, places=tuple(locations), problems=tuple(problems))

@@ -65,7 +65,10 @@ class TableStores:
         return None
 
     def past_shortcuts(self, location: Location) -> Location:
-        """As a notebook sees it: a shortcut to another lakehouse is that lakehouse's table."""
+        """Follows shortcuts to other lakehouses, as a notebook sees them.
+
+        One that leads to a Warehouse or SQL database is not followed.
+        """
         for _ in range(_MOST_SHORTCUTS_IN_A_ROW):
             target = self.shortcut_target(location)
             if target is None or self.database(target.lakehouse):
@@ -89,16 +92,16 @@ class TableStores:
             self.shortcuts[link] = self._at(store, target["path"]) if store else None
 
     def _at(self, store: str, path: str) -> Location:
+        """The location of a path in a store, such as `Tables/dbo/Orders`, in its usual case."""
         top, *folders = path.strip("/").split("/")
         if top.lower() != "tables":
-            return Location(
-                self.find(store) or store, "/".join([top.title(), *folders])
-            )
-        if len(folders) == 2:
-            return self.table(store, *folders)
-        return Location(
-            self.find(store) or store, "/".join(["Tables", *map(str.lower, folders)])
-        )
+            parts = [top.title(), *folders]
+        elif len(folders) == 2:
+            schema, name = folders
+            return self.table(store, schema, name)
+        else:
+            parts = ["Tables", *map(str.lower, folders)]
+        return Location(self.find(store) or store, "/".join(parts))
 
 
 def uses_unknown_store(reference: str) -> str:

@@ -39,19 +39,19 @@ _DEFINITIONS: dict[str, SqlAction] = {
 }
 _HAVE_A_FROM = {"SELECT", "UPDATE", "DELETE"}
 _END_A_FROM = {
-    *(
-        "WHERE",
-        "GROUP",
-        "ORDER",
-        "HAVING",
-        "WINDOW",
-        "OPTION",
-        "FOR",
-        "WHEN",
-        "SET",
-        "OUTPUT",
-    ),
-    *("UNION", "EXCEPT", "INTERSECT"),
+    "WHERE",
+    "GROUP",
+    "ORDER",
+    "HAVING",
+    "WINDOW",
+    "OPTION",
+    "FOR",
+    "WHEN",
+    "SET",
+    "OUTPUT",
+    "UNION",
+    "EXCEPT",
+    "INTERSECT",
 }
 _BEFORE_A_TABLE = {"JOIN", "APPLY", "USING"}
 _BEGIN_A_QUERY = {"SELECT", "WITH", "VALUES"}
@@ -108,6 +108,7 @@ def read_t_sql(text: str) -> list[TSqlStatement]:
 
 
 def _read_statement(verb: str, tokens: Tokens) -> Iterator[TSqlStatement]:
+    """Yields what one statement does to tables, if anything."""
     query = _Query(tokens)
     words = [word_at(tokens, position) for position in range(len(tokens))]
     if verb in _CHANGES:
@@ -117,7 +118,7 @@ def _read_statement(verb: str, tokens: Tokens) -> Iterator[TSqlStatement]:
     elif verb in ("CREATE", "ALTER"):
         yield from _definition(tokens, words, query)
     elif verb == "DROP" and word_at(tokens, 1) == "TABLE":
-        first = 4 if word_at(tokens, 2) == "IF" else 2
+        first = 4 if word_at(tokens, 2) == "IF" else 2  # past any IF EXISTS
         for position in range(first, len(tokens), 2):  # with commas between them
             if position == first or words[position - 1] == ",":
                 yield TSqlStatement("drop", name_at(tokens, position))
@@ -139,7 +140,7 @@ def _read_statement(verb: str, tokens: Tokens) -> Iterator[TSqlStatement]:
 def _change(
     verb: str, tokens: Tokens, words: list[str], query: "_Query"
 ) -> Iterator[TSqlStatement]:
-    """INSERT, UPDATE, DELETE or MERGE."""
+    """Reads an INSERT, UPDATE, DELETE or MERGE, with its OUTPUT INTO or its EXEC."""
     position = words.index(verb) + 1
     while word_at(tokens, position) in ("TOP", "(", "PERCENT", "INTO", "FROM"):
         position += 1
@@ -165,7 +166,7 @@ def _change(
 
 
 def _execution(tokens: Tokens, position: int) -> Iterator[TSqlStatement]:
-    """What follows an EXEC."""
+    """Reads what follows an EXEC, from `position`: a call, a rename or dynamic SQL."""
     if word_at(tokens, position + 1) == "=":  # EXEC @status = procedure
         position += 2
     name = name_at(tokens, position)
@@ -173,12 +174,14 @@ def _execution(tokens: Tokens, position: int) -> Iterator[TSqlStatement]:
         yield TSqlStatement("unresolved", problem=DYNAMIC_SQL)
     elif name[-1] == "sp_rename":
         yield from _sp_rename(tokens[position + 1 :])
-    elif name[:-1] != ("sys",) and not (len(name) == 1 and _is_built_in(name[0])):
-        yield TSqlStatement("call", name)
+    else:
+        is_built_in = len(name) == 1 and _is_built_in(name[0])
+        if not (is_built_in or name[:-1] == ("sys",)):
+            yield TSqlStatement("call", name)
 
 
 def _is_built_in(procedure: str) -> bool:
-    """Such as sp_addextendedproperty.
+    """Whether a procedure is SQL Server's own, such as sp_addextendedproperty.
 
     Users' own names nearly always have a second `_`.
     """
@@ -186,8 +189,11 @@ def _is_built_in(procedure: str) -> bool:
 
 
 def _sp_rename(arguments: Tokens) -> Iterator[TSqlStatement]:
+    """Reads the arguments of sp_rename. Renaming a column or an index is ignored."""
     texts = [
-        unquoted(one) for one in arguments if isinstance(one, str) and one.endswith("'")
+        unquoted(token)
+        for token in arguments
+        if isinstance(token, str) and token.endswith("'")
     ]
     if texts and texts[-1].upper() in ("COLUMN", "INDEX"):
         return
@@ -198,15 +204,15 @@ def _sp_rename(arguments: Tokens) -> Iterator[TSqlStatement]:
 
 
 def _renaming(old: ObjectName, new: ObjectName) -> TSqlStatement:
-    """The table stays in its schema."""
+    """The statement that renames a table, which stays in its schema."""
     return TSqlStatement("rename", (*old[:-1], *new[-1:]), (old,))
 
 
 def _definition(
     tokens: Tokens, words: list[str], query: "_Query"
 ) -> Iterator[TSqlStatement]:
-    """CREATE or ALTER."""
-    position = 3 if word_at(tokens, 1) == "OR" else 1
+    """Reads a CREATE or an ALTER."""
+    position = 3 if word_at(tokens, 1) == "OR" else 1  # past any OR ALTER
     kind = word_at(tokens, position)
     name = name_at(tokens, position + 1)
     if kind in _DEFINITIONS:
@@ -267,9 +273,9 @@ class _Query:
         )
 
     def table_meant_by(self, written: ObjectName) -> ObjectName:
-        """The target of an UPDATE or DELETE may be an alias.
+        """The table that an UPDATE's or DELETE's target means, which may be an alias.
 
-        Empty if it is of several tables.
+        Empty if the alias stands for several tables.
         """
         tables = self._aliases.get(written, self._common_tables.get(written, [written]))
         return tables[0] if len(set(tables)) == 1 else ()
@@ -277,9 +283,9 @@ class _Query:
     def _walk(
         self, tokens: Tokens, *, is_outermost: bool = False, is_from: bool = False
     ) -> list[ObjectName]:
-        """Gives the tables that these tokens read.
+        """Finds the tables that these tokens read, adds them to `tables`, and returns them.
 
-        `is_from` is for joins in brackets.
+        `is_from` says that the tokens start within a FROM, as joins in brackets do.
         """
         tables: list[ObjectName] = []
         may_have_from = False  # unlike the brackets of TRIM('x' FROM name)
@@ -305,14 +311,14 @@ class _Query:
                 may_have_from = True
                 is_from = False
             elif word == "FROM":
-                is_of_tables = word_at(tokens, position - 1) not in (
-                    "DISTINCT",
-                    "SYSTEM_TIME",
-                )
+                # Not that of IS DISTINCT FROM, or of FOR SYSTEM_TIME FROM.
+                previous = word_at(tokens, position - 1)
+                is_of_tables = previous not in ("DISTINCT", "SYSTEM_TIME")
                 expects_table = may_have_from and is_of_tables
                 is_from |= expects_table
             elif word in _BEFORE_A_TABLE or (word == "," and is_from):
-                is_from = expects_table = True
+                is_from = True
+                expects_table = True
             elif word in _END_A_FROM:
                 is_from = False
             elif word == "WITH":
@@ -347,7 +353,7 @@ class _Query:
     def _note_aliases(
         self, tokens: Tokens, position: int, tables: list[ObjectName]
     ) -> None:
-        """A table without an alias goes by its last name."""
+        """Notes the names that the source at `position` goes by: its last part, and its alias."""
         last_name = name_at(tokens, position)[-1:]
         if last_name and (last_name not in self._aliases or tables != [last_name]):
             self._aliases[last_name] = tables

@@ -26,30 +26,33 @@ _NAME_START = re.compile(r"""[\["@#]|(?![Nn]')[^\W\d]""")
 _NEVER_CLOSED = ("'", '"', "[", "/*")
 
 _ONLY_BEGIN_STATEMENTS = {
-    *(
-        "ALTER",
-        "BEGIN",
-        "BREAK",
-        "CLOSE",
-        "COMMIT",
-        "CONTINUE",
-        "CREATE",
-        "DEALLOCATE",
-        "DECLARE",
-    ),
-    *(
-        "DENY",
-        "DROP",
-        "ELSE",
-        "END",
-        "FETCH",
-        "GOTO",
-        "GRANT",
-        "OPEN",
-        "PRINT",
-        "RAISERROR",
-    ),
-    *("RETURN", "REVOKE", "ROLLBACK", "THROW", "TRUNCATE", "USE", "WAITFOR", "WHILE"),
+    "ALTER",
+    "BEGIN",
+    "BREAK",
+    "CLOSE",
+    "COMMIT",
+    "CONTINUE",
+    "CREATE",
+    "DEALLOCATE",
+    "DECLARE",
+    "DENY",
+    "DROP",
+    "ELSE",
+    "END",
+    "FETCH",
+    "GOTO",
+    "GRANT",
+    "OPEN",
+    "PRINT",
+    "RAISERROR",
+    "RETURN",
+    "REVOKE",
+    "ROLLBACK",
+    "THROW",
+    "TRUNCATE",
+    "USE",
+    "WAITFOR",
+    "WHILE",
 }
 _CHANGES = {"INSERT", "UPDATE", "DELETE", "MERGE"}
 _JOINS_QUERIES = {"UNION", "ALL", "EXCEPT", "INTERSECT"}
@@ -65,7 +68,7 @@ class UnreadableTSql(Exception):
 
 
 def _comment_pattern(depth: int) -> str:
-    """In T-SQL a comment may hold another."""
+    """A pattern for a `/* */` comment, which in T-SQL may hold others, down to `depth`."""
     inner = f"|{_comment_pattern(depth - 1)}" if depth else ""
     return rf"/\*(?:[^*/]++|\*(?!/)|/(?!\*){inner})*+\*/"
 
@@ -199,32 +202,26 @@ class _OpenStatement:
         if word in _ONLY_BEGIN_STATEMENTS:
             return False
         if word in _CHANGES:
-            return (
-                self.verb == "WITH"
-                or previous in ("THEN", "FOR")
-                or following == "JOIN"
-            )
+            # As in MERGE's THEN INSERT, a cursor's FOR UPDATE, and the hint MERGE JOIN.
+            is_a_clause = previous in ("THEN", "FOR") or following == "JOIN"
+            return self.verb == "WITH" or is_a_clause
         match word:
             case "SELECT":
-                return (
-                    self.verb == "WITH"
-                    or previous in _JOINS_QUERIES
-                    or self._awaits_rows()
-                )
+                is_joined = previous in _JOINS_QUERIES
+                return self.verb == "WITH" or is_joined or self._awaits_rows()
             case "WITH":
-                return self._awaits_rows() or not names_common_table(
-                    tokens, position + 1
-                )
+                if self._awaits_rows():
+                    return True
+                return not names_common_table(tokens, position + 1)  # a table hint
             case "SET":
-                return previous == "UPDATE" or (
-                    self.verb == "UPDATE" and "SET" not in self._words
-                )
-            case "IF":
+                is_first_of_update = self.verb == "UPDATE" and "SET" not in self._words
+                return previous == "UPDATE" or is_first_of_update
+            case "IF":  # DROP TABLE IF EXISTS
                 return self.verb == "DROP" and len(self.tokens) == 2
             case "EXEC" | "EXECUTE":
-                return following == "AS" or (
-                    self.verb == "INSERT" and self._awaits_rows()
-                )
+                if following == "AS":
+                    return True
+                return self.verb == "INSERT" and self._awaits_rows()
             case "COPY":
                 return following != "INTO"
         return following != "OBJECT"  # of RENAME
@@ -234,11 +231,8 @@ class _OpenStatement:
         if not self._words.isdisjoint(("SELECT", "VALUES", "EXEC", "EXECUTE")):
             return False
         last = self.tokens[-1] if self.tokens else ""
-        if (
-            isinstance(last, list)
-            and word_at(last, 0) == "SELECT"
-            and "WITH" not in self._words
-        ):
+        ends_with_a_query = isinstance(last, list) and word_at(last, 0) == "SELECT"
+        if ends_with_a_query and "WITH" not in self._words:
             return False  # its query stood in brackets
         if self.verb == "INSERT":
             return True
