@@ -22,6 +22,7 @@ from fabric_assets.expressions.syntax import (
 )
 from fabric_assets.expressions.times import Moment
 from fabric_assets.expressions.values import (
+    LONGEST_VALUE_SHOWN,
     ExpressionError,
     Opaque,
     as_text,
@@ -34,6 +35,7 @@ _NO_ITEM = object()
 # Each of these works out only those of its arguments that it needs. By its number of
 # them.
 _CHOOSING = {"if": 3, "and": 2, "or": 2}
+_MEMBERS_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ class ExpressionScope:
     """What an expression can see.
 
     Example:
-        Scope({"parameters": {"n": 7}}).evaluate("@add(pipeline().parameters.n, 1)") == 8
+        scope = ExpressionScope({"parameters": {"n": 7}})
+        scope.evaluate("@add(pipeline().parameters.n, 1)") == 8
     """
 
     pipeline: Mapping[str, Any] = field(default_factory=dict)
@@ -83,12 +86,15 @@ class ExpressionScope:
                 )
 
     def _known(self, node: Node) -> Any:
+        """A node's value. Raises if it is one that is not known."""
         value = self.value_of(node)
         if isinstance(value, Opaque):
             raise value.error()
         return value
 
     def _chosen(self, name: str, arguments: tuple[Node, ...]) -> Any:
+        """Works out `if`, `and` or `or`, and only those of its arguments that it needs."""
+
         def condition(node: Node) -> bool:
             value = self._known(node)
             if not isinstance(value, bool):
@@ -98,17 +104,17 @@ class ExpressionScope:
             return value
 
         if name == "if":
-            return self.value_of(arguments[1 if condition(arguments[0]) else 2])
-        return (
-            all(map(condition, arguments))
-            if name == "and"
-            else any(map(condition, arguments))
-        )
+            test, if_true, if_false = arguments
+            return self.value_of(if_true if condition(test) else if_false)
+        if name == "and":
+            return all(map(condition, arguments))
+        return any(map(condition, arguments))
 
     def _call(self, name: str, values: list[Any]) -> Any:
         own = _OF_A_RUN.get(name.lower())
         function = own or FUNCTIONS[name.lower()]
-        values = [self, *values] if own else values
+        if own:
+            values = [self, *values]
         try:
             _check_types(function, values)
             return _within_limits(function(*values))
@@ -122,6 +128,7 @@ class ExpressionScope:
             raise ExpressionError(f"{name}(): {error}") from None
 
     def time(self) -> Moment:
+        """The run's present time. Raises before a run."""
         if self.now is None:
             raise Opaque().error()
         return Moment.of(self.now())
@@ -129,15 +136,15 @@ class ExpressionScope:
 
 def is_wrapper(setting: Mapping[str, Any]) -> bool:
     """Whether it is `{"value": ..., "type": "Expression"}`."""
-    return str(setting.get("type")).lower() == "expression" and setting.keys() <= {
-        "type",
-        "value",
-    }
+    is_expression = str(setting.get("type")).lower() == "expression"
+    return is_expression and setting.keys() <= {"type", "value"}
 
 
 def _member(owner: Any, key: Any, is_null_safe: bool) -> Any:
+    """The value of `owner.key` or `owner[key]`. If it has none, `?.` gives null."""
     if isinstance(owner, Mapping) and isinstance(key, str):
-        if (name := key_in(owner, key)) is not None:
+        name = key_in(owner, key)
+        if name is not None:
             return owner[name]
     elif (
         isinstance(owner, list) and kind_of(key) == "Integer" and 0 <= key < len(owner)
@@ -145,8 +152,10 @@ def _member(owner: Any, key: Any, is_null_safe: bool) -> Any:
         return owner[key]
     if is_null_safe:
         return None
-    fault = f"{kind_of(owner)} has no member {as_text(key)[:40]!r}"
-    members = ", ".join(list(owner)[:12]) if isinstance(owner, Mapping) else ""
+    fault = f"{kind_of(owner)} has no member {as_text(key)[:LONGEST_VALUE_SHOWN]!r}"
+    members = (
+        ", ".join(list(owner)[:_MEMBERS_SHOWN]) if isinstance(owner, Mapping) else ""
+    )
     raise ExpressionError(f"{fault}. It has: {members}" if members else fault)
 
 
@@ -191,7 +200,7 @@ def _guid(scope: ExpressionScope, form: str = "D") -> str:
 
 
 def _rand(scope: ExpressionScope, least: int, limit: int) -> int:
-    scope.time()
+    scope.time()  # raises before a run
     return random.randrange(least, limit)
 
 
@@ -217,10 +226,11 @@ def check_call(call: FunctionCall) -> None:
     if name in _CHOOSING:
         fits = count == _CHOOSING[name] or (name != "if" and count > _CHOOSING[name])
     elif function := _OF_A_RUN.get(name) or FUNCTIONS.get(name):
+        # A function of the run takes the scope first.
+        python_count = count + 1 if name in _OF_A_RUN else count
         try:
-            fits = bool(
-                _signature(function).bind(*[None] * (count + (name in _OF_A_RUN)))
-            )
+            _signature(function).bind(*[None] * python_count)
+            fits = True
         except TypeError:
             fits = False
     else:
@@ -230,6 +240,7 @@ def check_call(call: FunctionCall) -> None:
 
 
 def _check_types(function: Callable[..., Any], values: list[Any]) -> None:
+    """Raises if an argument is not of a type that the function's annotation allows."""
     signature = _signature(function)
     for name, given in signature.bind(*values).arguments.items():
         parameter = signature.parameters[name]
@@ -238,13 +249,15 @@ def _check_types(function: Callable[..., Any], values: list[Any]) -> None:
         is_union = isinstance(parameter.annotation, UnionType)
         options = get_args(parameter.annotation) if is_union else [parameter.annotation]
         kinds = [get_origin(option) or option for option in options]
-        for value in given if parameter.kind is parameter.VAR_POSITIONAL else [given]:
+        arguments = given if parameter.kind is parameter.VAR_POSITIONAL else [given]
+        for value in arguments:
             if type(value) not in kinds:
                 wanted = " or ".join(kind_of(kind()) for kind in kinds)
                 raise ExpressionError(f"it needs {wanted}, and got {kind_of(value)}")
 
 
 def _within_limits(value: Any) -> Any:
+    """Returns a function's result, or raises if it is too large for the language."""
     is_too_large = isinstance(value, int) and abs(value) > _LARGEST_INTEGER
     if is_too_large or (isinstance(value, float) and not math.isfinite(value)):
         raise ExpressionError("its result is out of range")

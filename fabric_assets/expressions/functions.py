@@ -15,7 +15,13 @@ from urllib.parse import quote, unquote, unquote_to_bytes
 from xml.etree import ElementTree
 
 from fabric_assets.expressions.times import Moment
-from fabric_assets.expressions.values import ExpressionError, as_text, key_in, kind_of
+from fabric_assets.expressions.values import (
+    LONGEST_VALUE_SHOWN,
+    ExpressionError,
+    as_text,
+    key_in,
+    kind_of,
+)
 
 Number = int | float
 Items = list[Any]
@@ -54,6 +60,8 @@ def substring(text: str, start: int, length: int | None = None) -> str:
 
 
 def _of_text(change: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Wraps a function so that its annotation demands text, which a call is checked against."""
+
     def function(text: str) -> Any:
         return change(text)
 
@@ -61,7 +69,7 @@ def _of_text(change: Callable[[str], Any]) -> Callable[[str], Any]:
 
 
 def _search(find: Callable[[str, str], Any]) -> Callable[[str, str], Any]:
-    """These ignore case."""
+    """Makes a function that searches one text for another, whatever their case."""
 
     def function(text: str, wanted: str) -> Any:
         return find(text.lower(), wanted.lower())
@@ -108,27 +116,27 @@ def take(collection: str | Items, count: int) -> str | Items:
 
 
 def _identity(item: Any) -> str:
+    """A text that is equal for equal items, also where they cannot be hashed."""
     return json.dumps(item, sort_keys=True)
 
 
 def union(one: Items | Members, *others: Items | Members) -> Items | Members:
     if isinstance(one, dict):
         return reduce(dict.__or__, others, one)  # type: ignore[arg-type]
-    return list(
-        {_identity(item): item for items in (one, *others) for item in items}.values()
-    )
+    distinct = {_identity(item): item for items in (one, *others) for item in items}
+    return list(distinct.values())
 
 
 def intersection(one: Items | Members, *others: Items | Members) -> Items | Members:
     if isinstance(one, dict):
-        return {
-            k: v
-            for k, v in one.items()
-            if all((k, v) in dict(o).items() for o in others)
-        }
-    shared = set(map(_identity, one)).intersection(
-        *(map(_identity, items) for items in others)
-    )
+        members = {}
+        for name, value in one.items():
+            if all((name, value) in dict(other).items() for other in others):
+                members[name] = value
+        return members
+    shared = set(map(_identity, one))
+    for items in others:
+        shared.intersection_update(map(_identity, items))
     return [item for item in union(one) if _identity(item) in shared]
 
 
@@ -152,21 +160,25 @@ def _comparison(holds: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:
 
 
 def coalesce(value: Any, *others: Any) -> Any:
-    return next((one for one in (value, *others) if one is not None), None)
+    return next(
+        (candidate for candidate in (value, *others) if candidate is not None), None
+    )
 
 
 def to_bool(value: bool | Number | str) -> bool:
-    if isinstance(value, str) and value.strip().lower() not in ("true", "false"):
+    if not isinstance(value, str):
+        return bool(value)
+    word = value.strip().lower()
+    if word not in ("true", "false"):
         raise ExpressionError("the text is neither true nor false")
-    return value.strip().lower() == "true" if isinstance(value, str) else bool(value)
+    return word == "true"
 
 
 def to_int(value: bool | Number | str) -> int:
-    is_whole = re.fullmatch(r"\s*[-+]?\d+(\.0*)?\s*", as_text(value)) or isinstance(
-        value, bool
-    )
-    if not is_whole:
-        raise ExpressionError(f"'{as_text(value)[:40]}' is not a whole number")
+    text = as_text(value)
+    is_whole = re.fullmatch(r"\s*[-+]?\d+(\.0*)?\s*", text)
+    if not (is_whole or isinstance(value, bool)):
+        raise ExpressionError(f"'{text[:LONGEST_VALUE_SHOWN]}' is not a whole number")
     return int(value.partition(".")[0] if isinstance(value, str) else value)
 
 
@@ -175,7 +187,7 @@ def to_float(value: Number | str) -> float:
 
 
 def to_json(value: Any) -> Any:
-    """Like Fabric, it takes single quotes."""
+    """Parses text as JSON. Like Fabric, it takes single quotes too."""
     if value is None:
         return {}
     if not isinstance(value, str):
@@ -208,10 +220,7 @@ def to_base64(value: Any) -> str:
 
 
 def to_xml(value: str | Members) -> str:
-    """XML is kept as its text.
-
-    An object must have one member, which becomes the root.
-    """
+    """Checks XML text, or makes it from an object whose one member becomes the root."""
     if isinstance(value, str):
         ElementTree.fromstring(value)
         return value
@@ -239,18 +248,18 @@ def xpath(xml: str, path: str) -> Any:
 
     document = ElementTree.ElementTree(ElementTree.fromstring(xml))
     try:
-        found = elementpath.select(document, path, parser=elementpath.XPath1Parser)
+        selected = elementpath.select(document, path, parser=elementpath.XPath1Parser)
     except elementpath.ElementPathError as error:
         raise ExpressionError(str(error)) from None
-    if not isinstance(found, list):
-        return found if isinstance(found, str | int) else float(found)
+    if not isinstance(selected, list):
+        return selected if isinstance(selected, str | int) else float(selected)
     return [
         (
             ElementTree.tostring(node, "unicode")
             if isinstance(node, ElementTree.Element)
             else str(node)
         )
-        for node in found
+        for node in selected
     ]
 
 
@@ -267,13 +276,11 @@ def mul(one: Number, other: Number) -> Number:
 
 
 def div(dividend: Number, divisor: Number) -> Number:
-    """Of two integers, it rounds towards zero."""
+    """Divides. The quotient of two integers is rounded towards zero."""
     if isinstance(dividend, int) and isinstance(divisor, int):
-        return (
-            abs(dividend)
-            // abs(divisor)
-            * (1 if (dividend < 0) == (divisor < 0) else -1)
-        )
+        quotient = abs(dividend) // abs(divisor)
+        has_same_sign = (dividend < 0) == (divisor < 0)
+        return quotient if has_same_sign else -quotient
     return dividend / divisor
 
 
@@ -284,6 +291,8 @@ def mod(dividend: Number, divisor: Number) -> Number:
 
 
 def _extreme(choose: Callable[[Items], Any]) -> Callable[..., Any]:
+    """Makes `min` or `max`, which take numbers or an array of them."""
+
     def function(value: Number | Items, *others: Number) -> Any:
         numbers = [*value, *others] if isinstance(value, list) else [value, *others]
         if not numbers or any(

@@ -53,10 +53,10 @@ Node = Literal | FunctionCall | Member | Template
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Node:
-    """Any text of a pipeline's settings. Plain text gives a Literal.
+    """Parses any text of a pipeline's settings. Plain text gives a Literal.
 
     Example:
-        parse("@add(1, 2)") == Call("add", (Literal(1), Literal(2)))
+        parse("@add(1, 2)") == FunctionCall("add", (Literal(1), Literal(2)))
     """
     if text.startswith("@") and not text.startswith(("@@", "@{")):
         parser = _Parser(text, 1)
@@ -66,13 +66,17 @@ def parse(text: str) -> Node:
         return node
 
     pieces: list[Node] = []
-    position = 1 if text.startswith("@@") and not text.startswith("@@{") else 0
+    # `@@` at the start stands for `@`, and `@@{` anywhere for `@{`.
+    starts_with_escape = text.startswith("@@") and not text.startswith("@@{")
+    position = 1 if starts_with_escape else 0
     while (start := text.find("@{", position)) >= 0:
-        if start > position and text[start - 1] == "@":
+        after_brace = start + len("@{")
+        is_escaped = start > position and text[start - 1] == "@"
+        if is_escaped:
             pieces.append(Literal(text[position:start] + "{"))
-            position = start + 2
+            position = after_brace
             continue
-        parser = _Parser(text, start + 2)
+        parser = _Parser(text, after_brace)
         pieces += [Literal(text[position:start]), parser.expression()]
         parser.expect("}")
         position = parser.position
@@ -120,6 +124,7 @@ class _Parser:
             raise ExpressionError(f"it has over {_LONGEST:,} characters")
 
     def _primary(self, depth: int) -> Node:
+        """Parses a literal or a call, without the members that follow it."""
         self._check_size(depth)
         token = _TOKEN.match(self._text, self.position)
         if token is None or token["sign"]:
@@ -129,9 +134,9 @@ class _Parser:
         if token["text"]:
             return Literal(token["text"][1:-1].replace("''", "'"))
         if number := token["number"]:
-            return Literal(
-                int(number) if re.fullmatch(r"[-+]?\d{1,19}", number) else float(number)
-            )
+            # A 64-bit integer has at most 19 digits.
+            is_integer = re.fullmatch(r"[-+]?\d{1,19}", number)
+            return Literal(int(number) if is_integer else float(number))
         if self._take("("):
             return FunctionCall(token["name"], tuple(self._arguments(depth + 1)))
         if token["name"].lower() not in _CONSTANTS:
@@ -147,13 +152,14 @@ class _Parser:
         self.expect(")")
 
     def _member_name(self) -> str:
-        found = _MEMBER_NAME.match(self._text, self.position)
-        if found is None:
+        match = _MEMBER_NAME.match(self._text, self.position)
+        if match is None:
             raise self.unexpected("a name")
-        self.position = found.end()
-        return found[1]
+        self.position = match.end()
+        return match[1]
 
     def _take(self, *signs: str) -> str | None:
+        """Moves past the next sign if it is one of these, and returns it."""
         rest = self._text[self.position : self.position + _LONGEST].lstrip()
         sign = next((sign for sign in signs if rest.startswith(sign)), None)
         if sign:
@@ -165,5 +171,5 @@ class _Parser:
             raise self.unexpected(sign)
 
     def unexpected(self, wanted: str) -> ExpressionError:
-        """The text itself is not quoted, since a setting may hold a token."""
+        """The error for this position. It quotes no text, since a setting may hold a token."""
         return ExpressionError(f"{wanted} is expected at character {self.position + 1}")

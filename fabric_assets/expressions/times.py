@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from fabric_assets.expressions.values import ExpressionError
+from fabric_assets.expressions.values import LONGEST_VALUE_SHOWN, ExpressionError
 
 _TICKS_PER_MICROSECOND = 10
 _MONTHS = (
@@ -43,10 +43,13 @@ _STANDARD_FORMATS = {
 }
 _SPECIFIER = re.compile(r"""'[^']*'|"[^"]*"|\\.|%|K|([yMdhHmsfFtzg])\1*""")
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_DECIMALS = 7  # of a second, in .NET
 
 
 @dataclass(frozen=True)
 class Moment:
+    """A timestamp, as .NET holds one."""
+
     clock: datetime  # without a zone
     is_utc: bool  # else its zone is not said, and it is written without Z
     extra_ticks: int = 0  # .NET keeps one more decimal than Python
@@ -57,25 +60,28 @@ class Moment:
 
     @classmethod
     def parse(cls, text: str) -> "Moment":
-        """ISO 8601, or with the month first. A time with an offset is moved to UTC."""
-        found = next(
-            filter(None, (form.fullmatch(text.strip()) for form in _FORMS)), None
-        )
-        if found is None:
-            raise ExpressionError(f"'{text[:40]}' is not a timestamp")
+        """Parses ISO 8601, or a date with the month first. An offset is converted to UTC."""
+        matches = (form.fullmatch(text.strip()) for form in _FORMS)
+        parts = next(filter(None, matches), None)
+        if parts is None:
+            raise ExpressionError(f"'{text[:LONGEST_VALUE_SHOWN]}' is not a timestamp")
         names = ("year", "month", "day", "hour", "minute", "second")
         year, month, day, hour, minute, second = (
-            int(found[name] or 0) for name in names
+            int(parts[name] or 0) for name in names
         )
-        if found["half"]:
-            hour = hour % 12 + (12 if found["half"].upper() == "PM" else 0)
-        ticks = int((found["fraction"] or "").ljust(7, "0")[:7])
+        if parts["half"]:
+            hour %= 12
+            if parts["half"].upper() == "PM":
+                hour += 12
+        ticks = int((parts["fraction"] or "").ljust(_DECIMALS, "0")[:_DECIMALS])
         microseconds, extra_ticks = divmod(ticks, _TICKS_PER_MICROSECOND)
-        zone = datetime.fromisoformat(
-            f"2000-01-01T00:00{(found['zone'] or 'Z').upper()}"
-        ).tzinfo
+        # Python parses an offset only as part of a time.
+        offset = (parts["zone"] or "Z").upper()
+        zone = datetime.fromisoformat(f"2000-01-01T00:00{offset}").tzinfo
         time = datetime(year, month, day, hour, minute, second, microseconds, zone)
-        return cls(cls.of(time).clock, bool(found["zone"]), extra_ticks)
+        return cls(
+            cls.of(time).clock, is_utc=bool(parts["zone"]), extra_ticks=extra_ticks
+        )
 
     @property
     def ticks(self) -> int:
@@ -83,6 +89,7 @@ class Moment:
         return microseconds * _TICKS_PER_MICROSECOND + self.extra_ticks
 
     def plus(self, count: int, unit: str) -> "Moment":
+        """Adds a number of units, from seconds to years. A day that a month lacks is its last."""
         unit = unit.lower()
         if unit in _SECONDS:
             return replace(
@@ -90,25 +97,24 @@ class Moment:
             )
         if unit not in ("month", "year"):
             raise ExpressionError(f"'{unit}' is no unit of time")
-        months = (
-            self.clock.year * 12
-            + self.clock.month
-            - 1
-            + count * (12 if unit == "year" else 1)
-        )
+        added_months = count * 12 if unit == "year" else count
+        months = self.clock.year * 12 + (self.clock.month - 1) + added_months
         year = months // 12
         month = months % 12 + 1
         day = min(self.clock.day, calendar.monthrange(year, month)[1])
         return replace(self, clock=self.clock.replace(year, month, day))
 
     def start_of(self, unit: str) -> "Moment":
-        """Of its hour, day or month."""
+        """The start of its hour, day or month."""
         clock = self.clock.replace(minute=0, second=0, microsecond=0)
-        clock = clock if unit == "hour" else clock.replace(hour=0)
-        return Moment(clock.replace(day=1) if unit == "month" else clock, self.is_utc)
+        if unit != "hour":
+            clock = clock.replace(hour=0)
+        if unit == "month":
+            clock = clock.replace(day=1)
+        return Moment(clock, self.is_utc)
 
     def moved(self, source: str, destination: str) -> "Moment":
-        """From one Windows zone to another."""
+        """Converts the moment from one Windows time zone to another."""
         source_zone = _zone(source)
         destination_zone = _zone(destination)
         if self.is_utc and source.upper() != "UTC":
@@ -124,15 +130,18 @@ class Moment:
         )
 
     def written(self, form: str = "o") -> str:
-        """Example: `moment.written("yyyy-MM-dd")`."""
+        """The moment as text in a .NET format, such as `yyyy-MM-dd` or the letter `o`."""
         if len(form) <= 1:
-            letter = form.lower() if form in "ORMY" else form
-            if (letter or "o") not in _STANDARD_FORMATS:
+            letter = form or "o"
+            if letter in "ORMY":  # these mean the same in either case
+                letter = letter.lower()
+            if letter not in _STANDARD_FORMATS:
                 raise ExpressionError(f"'{form}' is no standard format of a time")
-            form = _STANDARD_FORMATS[letter or "o"]
-        return _SPECIFIER.sub(lambda found: self._part(found[0]), form)
+            form = _STANDARD_FORMATS[letter]
+        return _SPECIFIER.sub(lambda match: self._part(match[0]), form)
 
     def _part(self, specifier: str) -> str:
+        """The text for one specifier of a .NET format, such as `yyyy` or `MMM`."""
         clock = self.clock
         letter = specifier[0]
         length = len(specifier)
@@ -165,6 +174,7 @@ class Moment:
             "%": "",
             "\\": specifier[1:],
         }
+        # Anything else is text in quotes.
         return others.get(letter, specifier[1:-1])
 
 

@@ -6,6 +6,9 @@ from typing import Any
 
 from fabric_assets.errors import SettingsError
 
+LONGEST_VALUE_SHOWN = 40  # characters, in an error
+_LARGEST_PLAIN_FLOAT = 1e15  # from here on, a float is not written as an integer
+
 
 class ExpressionError(ValueError):
     """An expression does not parse, or has no value. Its activity fails."""
@@ -47,12 +50,13 @@ def kind_of(value: Any) -> str:
 
 
 def as_text(value: Any) -> str:
-    """As `string()` and `@{...}` write a value."""
+    """A value as text, the way `string()` and `@{...}` write it."""
     if isinstance(value, Opaque):
         raise value.error()
     if value is None:
         return ""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+    is_whole_float = isinstance(value, float) and value.is_integer()
+    if is_whole_float and abs(value) < _LARGEST_PLAIN_FLOAT:
         return str(int(value))
     if isinstance(value, dict | list):
         return json.dumps(

@@ -35,6 +35,8 @@ _TYPES = {
     name: kind for kind, names in _NAMES_OF_TYPES.items() for name in names.split()
 }
 _PATH_STEP = re.compile(r"\['([^']*)'\]|\[(\d+)\]|\.?([^.\[$]+)")
+_DEFAULT_PRECISION = 38  # of a decimal
+_DEFAULT_SCALE = 18
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,13 @@ class _Mapping:
     sink: str
     types: tuple[Any, ...]  # the source's, then the sink's, as far as they are given
 
+    @property
+    def json_path(self) -> str:
+        return str(self.source) if self.is_path else f"$['{self.source}']"
+
 
 class Translator:
-    """A Copy's `translator`."""
+    """Applies a Copy's `translator`: its column mappings and type conversions."""
 
     def __init__(self, options: ActivityOptions) -> None:
         options.choice("type", "TabularTranslator")
@@ -62,8 +68,8 @@ class Translator:
         }
         self._collection = options.take("collectionReference")
         self._mappings = [
-            _mapping(ActivityOptions(one, "mappings"))
-            for one in options.take("mappings", [])
+            _mapping(ActivityOptions(mapping, "mappings"))
+            for mapping in options.take("mappings", [])
         ]
         self._options = options
 
@@ -94,22 +100,18 @@ class Translator:
     def _mapped_records(
         self, records: list[dict[str, Any]]
     ) -> Iterator[dict[str, Any]]:
+        """Yields a row for each JSON record, or for each member of its `collectionReference`."""
         for record in records:
-            members = (
-                (_at(record, self._collection) or [{}])
-                if self._collection
-                else [record]
-            )
+            members = [record]
+            if self._collection:
+                members = _at(record, self._collection) or [{}]
             for member in members:
                 row: dict[str, Any] = {}
                 for mapping in self._mappings:
-                    path = (
-                        str(mapping.source)
-                        if mapping.is_path
-                        else f"$['{mapping.source}']"
-                    )
-                    value = _at(record if path.startswith("$") else member, path)
-                    row[mapping.sink] = self._plain(value)
+                    path = mapping.json_path
+                    # A path without `$` starts at the collection's member.
+                    root = record if path.startswith("$") else member
+                    row[mapping.sink] = self._plain(_at(root, path))
                 yield row
 
     def _flattened(self, record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -122,6 +124,7 @@ class Translator:
         return row
 
     def _plain(self, value: Any) -> Any:
+        """A JSON value as a cell. A nested one becomes text, if the settings allow that."""
         if not isinstance(value, list | dict):
             return value
         if not self._as_json[type(value)]:
@@ -129,20 +132,17 @@ class Translator:
         return as_text(value)
 
     def converted(self, column: pl.Series, kind: Any) -> pl.Series:
-        """Fails the activity at a value that does not fit."""
+        """Casts a column to a type, and fails the activity at a value that does not fit."""
         try:
             result = _converted(column, kind)
         except (pl.exceptions.PolarsError, ValueError, ArithmeticError):
             fault = f"The column {column.name} has a value that is no {kind}."
             raise ActivityFailed(fault, "TypeConversionFailure") from None
-        is_narrowed = column.dtype.is_numeric() and (
-            kind.is_integer() or kind.is_decimal()
+        has_fixed_scale = kind.is_integer() or kind.is_decimal()
+        must_be_exact = (
+            column.dtype.is_numeric() and has_fixed_scale and not self._may_truncate
         )
-        if (
-            is_narrowed
-            and not self._may_truncate
-            and (result.cast(column.dtype) != column).any()
-        ):
+        if must_be_exact and (result.cast(column.dtype) != column).any():
             raise ActivityFailed(
                 f"The column {column.name} would be truncated to {kind}."
             )
@@ -160,19 +160,23 @@ def _mapping(options: ActivityOptions) -> _Mapping:
     types = _type_of(source, is_source=True), _type_of(sink, is_source=False)
     options.refuse_the_rest()
     given = tuple(kind for kind in types if kind is not None)
-    return _Mapping(path or name or int(ordinal) - 1, bool(path), sink_name, given)
+    column = path or name or int(ordinal) - 1  # ordinals count from 1
+    return _Mapping(source=column, is_path=bool(path), sink=sink_name, types=given)
 
 
 def _type_of(side: ActivityOptions, *, is_source: bool) -> Any:
-    """A source's physical type is what it has already."""
+    """The Polars type that one side of a mapping asks for, or None.
+
+    A source's physical type is what it has already, so that is ignored.
+    """
     side.ignore("length")
     logical = side.take("type")
     physical = side.take("physicalType")
-    precision = side.take("precision", 38)
-    scale = side.take("scale", 18)
-    for name in (
-        str(one).lower() for one in (None if is_source else physical, logical) if one
-    ):
+    precision = side.take("precision", _DEFAULT_PRECISION)
+    scale = side.take("scale", _DEFAULT_SCALE)
+    candidates = [logical] if is_source else [physical, logical]
+    for candidate in filter(None, candidates):
+        name = str(candidate).lower()
         if name == "decimal":
             return pl.Decimal(int(precision), int(scale))
         if name in _TYPES:
@@ -193,22 +197,21 @@ def _at(value: Any, path: str) -> Any:
     """Follows a path such as `$['a'].b[0]`. Null where it leads nowhere."""
     for quoted, index, plain in _PATH_STEP.findall(path):
         if index:
-            value = (
-                value[int(index)]
-                if isinstance(value, list) and int(index) < len(value)
-                else None
-            )
+            has_item = isinstance(value, list) and int(index) < len(value)
+            value = value[int(index)] if has_item else None
         else:
             value = value.get(quoted or plain) if isinstance(value, dict) else None
     return value
 
 
 def _frame_of(records: list[dict[str, Any]], names: list[str]) -> pl.DataFrame:
-    """A column whose values differ in type, or exceed 64 bits, is text, to lose no value."""
+    """A frame of flat records, with the columns in `names` first.
+
+    A column whose values differ in type, or exceed 64 bits, is text, to lose no value.
+    """
     columns = []
-    for name in dict.fromkeys(
-        [*names, *(name for record in records for name in record)]
-    ):
+    present = (name for record in records for name in record)
+    for name in dict.fromkeys([*names, *present]):
         values = [record.get(name) for record in records]
         kinds = {type(value) for value in values} - {type(None)}
         fits = all(abs(value) < 2**63 for value in values if isinstance(value, int))
@@ -223,6 +226,7 @@ def _frame_of(records: list[dict[str, Any]], names: list[str]) -> pl.DataFrame:
 
 
 def _converted(column: pl.Series, kind: Any) -> pl.Series:
+    """Casts a column as a Copy would. Raises if a value does not fit."""
     if column.dtype == kind or column.null_count() == len(column):
         return column.cast(kind)
     if kind == pl.String:
@@ -247,13 +251,14 @@ def _converted(column: pl.Series, kind: Any) -> pl.Series:
 
 
 def _by_value(column: pl.Series, convert: Callable[[Any], Any], kind: Any) -> pl.Series:
+    """Converts a column in Python, once for each distinct value."""
     values = column.drop_nulls().unique()
     converted = pl.Series([convert(value) for value in values], dtype=kind)
     return column.replace_strict(values, converted, default=None, return_dtype=kind)
 
 
 def as_strings(rows: pl.DataFrame) -> pl.DataFrame:
-    """Each value as Fabric writes it in a text file."""
+    """Converts each value to text, as Fabric writes it in a text file."""
     columns = []
     for column in rows:
         if column.dtype == pl.Boolean:
@@ -267,12 +272,12 @@ def as_strings(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def for_delta(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Both kinds of date and time become `timestamp`."""
+    """Casts to types that Delta has: times to UTC timestamps, and untyped nulls to text."""
     return rows.cast({pl.selectors.datetime(): _TIMESTAMP}).cast({pl.Null: pl.String})
 
 
 def as_records(rows: pl.DataFrame) -> list[dict[str, Any]]:
-    """As an activity's output has them, where a date is a timestamp and a timestamp is text."""
+    """Rows as an activity's output has them, in JSON's types. Dates and times are text."""
     records: list[dict[str, Any]] = json.loads(
         json.dumps(rows.to_dicts(), default=_as_json)
     )
@@ -280,11 +285,13 @@ def as_records(rows: pl.DataFrame) -> list[dict[str, Any]]:
 
 
 def _as_json(value: Any) -> Any:
+    """The JSON value for one that `json` cannot write by itself."""
     if isinstance(value, datetime):
         time = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
-        return (
-            time.isoformat().rstrip("0") if time.microsecond else time.isoformat()
-        ) + "Z"
+        text = time.isoformat()
+        if time.microsecond:
+            text = text.rstrip("0")
+        return f"{text}Z"
     if isinstance(value, date):
         return f"{value}T00:00:00Z"
     if isinstance(value, Decimal):

@@ -47,6 +47,7 @@ _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")  # in a column's name
 def copy(
     stores: Stores, settings: ActivityOptions, note_write: NoteWrite
 ) -> dict[str, Any]:
+    """Runs a Copy activity, and returns its output. All its options are checked first."""
     settings.ignore(*_ONLY_FOR_SPEED, "validateDataConsistency", "logSettings")
     source = settings.part("source")
     sink = ActivityOptions(
@@ -80,6 +81,7 @@ def _counts(
     write: Callable[[Iterator[Batch]], int],
     origin: CopyDataset,
 ) -> dict[str, Any]:
+    """Writes the batches, and returns the counts of rows and files for the Copy's output."""
     rows_read: Counter[Path] = Counter()
 
     def counted(batch: Batch) -> Batch:
@@ -131,6 +133,7 @@ def _binary_copy(
     destination: CopyDataset,
     sink: ActivityOptions,
 ) -> Callable[[], dict[str, Any]]:
+    """Takes the options of a Copy of binary files, and returns the function that does it."""
     if origin.format != destination.format:
         raise SettingsError("Binary files can be copied only to binary files.")
     source.ignore("type")
@@ -159,21 +162,22 @@ def _binary_copy(
 def _file_sink(
     stores: Stores, dataset: CopyDataset, sink: ActivityOptions, translator: Translator
 ) -> Callable[[Iterator[Batch]], int]:
+    """Takes a file sink's options, and returns a function that writes rows and counts them."""
     encode, extension = formats.writer_of(dataset, sink.part("formatSettings"))
     names = _FileNames.of(stores, dataset, sink)
 
     def write(parts: Iterator[Batch]) -> int:
         batches = whole_files(parts)
         is_json = dataset.format == "Json" and not translator.has_mappings
-        groups = (
-            [batches] if names.behaviour == "MergeFiles" else [[one] for one in batches]
-        )
+        if names.behaviour == "MergeFiles":
+            groups = [batches] if batches else []
+        else:
+            groups = [[batch] for batch in batches]
         files: list[tuple[Path, formats.Rows]] = []
-        for group in filter(None, groups):
+        for group in groups:
             if is_json and isinstance(group[0].rows, list):
-                files.append(
-                    (group[0].path, [row for one in group for row in one.rows])  # type: ignore[misc]
-                )
+                records: list[Any] = [row for batch in group for row in batch.rows]
+                files.append((group[0].path, records))
             else:
                 tables = [translator.table(batch.rows).lazy() for batch in group]
                 files.append((group[0].path, _joined(tables).collect()))
@@ -185,7 +189,10 @@ def _file_sink(
 
 
 def _joined(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
-    """A column has the name that it first comes with, in whatever case later files spell it."""
+    """Concatenates frames by their columns' names, whatever their case.
+
+    A column keeps the spelling that it first comes with.
+    """
     spellings: dict[str, str] = {}
     renamed = []
     for frame in frames:
@@ -194,14 +201,16 @@ def _joined(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
             raise ActivityFailed("The names of two columns differ only in case.")
         if names:
             renamed.append(
-                frame.rename({n: spellings.setdefault(n.lower(), n) for n in names})
+                frame.rename(
+                    {name: spellings.setdefault(name.lower(), name) for name in names}
+                )
             )
     return pl.concat(renamed, how="diagonal_relaxed") if renamed else pl.LazyFrame()
 
 
 @dataclass(frozen=True)
 class _TableSink:
-    place: Location
+    location: Location
     folder: Path
     action: str
     keys: list[str]  # of an upsert
@@ -227,13 +236,22 @@ class _TableSink:
             sink.choice("partitionOption", "None", "PartitionByKey") != "None"
         )
         partitions = sink.take("partitionNameList", [])
-        place, folder = stores.table_of(dataset)
+        location, folder = stores.table_of(dataset)
         return cls(
-            place, folder, action, keys, partitions * is_partitioned, translator, note
+            location=location,
+            folder=folder,
+            action=action,
+            keys=keys,
+            partitions=partitions if is_partitioned else [],
+            translator=translator,
+            note_write=note,
         )
 
     def write(self, batches: Iterator[Batch]) -> int:
-        """The rows wait on disk until all are read, so a bad file leaves the table as it is."""
+        """Writes the batches to the table in one commit, and returns the number of rows.
+
+        The rows wait on disk until all are read, so a bad file leaves the table as it is.
+        """
         if reason := why_owned(self.folder):
             raise SettingsError(reason)
         table = DeltaTable(self.folder) if is_table(self.folder) else None
@@ -257,30 +275,27 @@ class _TableSink:
                 parts.append(pl.scan_parquet(part, glob=False))
             if not parts and table and replaces:
                 raise SettingsError(
-                    f"It has no file with columns with which to overwrite {self.place}."
+                    f"It has no file with columns with which to overwrite {self.location}."
                 )
             if parts:
                 rows = _joined(parts) if kept_schema else for_delta(_joined(parts))
-                self.note_write(self.place, False)
+                self.note_write(self.location, False)
                 try:
                     self._commit(table, rows, replaces, given)
                 except DeltaError as error:
-                    kind = (
-                        ActivityFailed
-                        if "validation" in str(error).lower()
-                        else SettingsError
-                    )
-                    raise kind(
-                        f"{self.place} cannot be written. {summary(error)}"
-                    ) from None
-                self.note_write(self.place, True)
+                    message = f"{self.location} cannot be written. {summary(error)}"
+                    # Rows that break a constraint would fail on Fabric too.
+                    if "validation" in str(error).lower():
+                        raise ActivityFailed(message) from None
+                    raise SettingsError(message) from None
+                self.note_write(self.location, True)
         return count
 
     def _fitted(self, rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-        """In the names and types of the table that is there."""
+        """Gives rows the columns and types of the existing table. A missing column is null."""
         if extra := [name for name in rows.columns if key_in(schema, name) is None]:
             raise ActivityFailed(
-                f"The table {self.place} has no column {', '.join(extra)}."
+                f"The table {self.location} has no column {', '.join(extra)}."
             )
         columns = []
         if rows.width:
@@ -297,9 +312,9 @@ class _TableSink:
         replaces: bool,
         given: set[str],
     ) -> None:
-        """`given` are the source's columns in lower case.
+        """Upserts, appends or overwrites, as the sink's action says.
 
-        An upsert leaves the others alone.
+        `given` are the source's columns in lower case. An upsert leaves the others alone.
         """
         schema = rows.collect_schema()
         if self.action == "Upsert":
@@ -313,11 +328,12 @@ class _TableSink:
         if table and self.action == "Upsert":
             names = ('"{}"'.format(str(key).replace('"', '""')) for key in keys)
             same_key = " AND ".join(f"t.{name} = s.{name}" for name in names)
-            merge = table.merge(rows.collect(), same_key, "s", "t")
+            merge = table.merge(
+                rows.collect(), same_key, source_alias="s", target_alias="t"
+            )
             others = [name for name in schema if name.lower() not in given]
-            merge.when_matched_update_all(
-                except_cols=others
-            ).when_not_matched_insert_all().execute()
+            merge = merge.when_matched_update_all(except_cols=others)
+            merge.when_not_matched_insert_all().execute()
         elif table and not replaces:
             write_deltalake(table, _as_stream(rows), mode="append")
         else:

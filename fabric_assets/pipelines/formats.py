@@ -41,11 +41,11 @@ def packer_of(dataset: CopyDataset) -> Callable[[bytes], bytes]:
 
 
 def _is_gzipped(dataset: CopyDataset) -> bool:
-    """Parquet's codec is within the file, and changes no value."""
+    """Whether a dataset's files are gzipped. Parquet's own codec is within the file."""
     options = dataset.options
-    options.ignore(
-        "compressionLevel", *["compressionCodec"] * (dataset.format == "Parquet")
-    )
+    options.ignore("compressionLevel")
+    if dataset.format == "Parquet":
+        options.ignore("compressionCodec")
     compression = options.part("compression")
     compression.ignore("level")
     kinds = (
@@ -58,7 +58,10 @@ def _is_gzipped(dataset: CopyDataset) -> bool:
 def reader_of(
     dataset: CopyDataset, settings: ActivityOptions
 ) -> Callable[[Path], Iterator[Rows]]:
-    """`settings` are the source's `formatSettings`."""
+    """A function that reads one of the dataset's files, in parts.
+
+    `settings` are the source's `formatSettings`.
+    """
     settings.ignore("type")
     options = dataset.options
     read: Read
@@ -84,7 +87,7 @@ def reader_of(
 
 
 def in_parts(rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    """Without rows there is still one part, which has the columns."""
+    """Yields the rows in batches. Without rows there is still one, which has the columns."""
     is_empty = True
     for part in rows.collect_batches():
         is_empty = False
@@ -94,7 +97,7 @@ def in_parts(rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
 
 
 def writer_of(dataset: CopyDataset, settings: ActivityOptions) -> tuple[Write, str]:
-    """Also gives the extension for a file whose name Fabric makes up."""
+    """A function that encodes rows as the dataset's file, and the usual extension of one."""
     settings.ignore("type", "enableVertiParquet")
     options = dataset.options
     write: Write
@@ -105,10 +108,8 @@ def writer_of(dataset: CopyDataset, settings: ActivityOptions) -> tuple[Write, s
             write = _Delimited.of(options).write
             extension = settings.take("fileExtension", ".txt")
         case "Json":
-            is_array = (
-                settings.choice("filePattern", "setOfObjects", "arrayOfObjects")[0]
-                == "a"
-            )
+            pattern = settings.choice("filePattern", "setOfObjects", "arrayOfObjects")
+            is_array = pattern == "arrayOfObjects"
             encoding = _encoding(options)
             write = lambda rows: _write_json(rows, is_array).encode(encoding)  # noqa: E731
             extension = ".json"
@@ -136,7 +137,10 @@ def _decoded(content: bytes, encoding: str) -> str:
 
 
 def _column_names(header: list[str] | None, width: int) -> list[str]:
-    names = [name or f"Prop_{n}" for n, name in enumerate(header or [""] * width)]
+    names = [
+        name or f"Prop_{position}"
+        for position, name in enumerate(header or [""] * width)
+    ]
     if len(set(names)) < len(names):
         raise ActivityFailed("Two columns of the header have one name.")
     return names
@@ -144,6 +148,8 @@ def _column_names(header: list[str] | None, width: int) -> list[str]:
 
 @dataclass(frozen=True)
 class _Delimited:
+    """Reads and writes delimited text, such as CSV."""
+
     delimiter: str
     line_end: str
     quote: str
@@ -156,14 +162,14 @@ class _Delimited:
     @classmethod
     def of(cls, options: ActivityOptions, skipped_lines: int = 0) -> "_Delimited":
         text = cls(
-            options.take("columnDelimiter", ","),
-            options.take("rowDelimiter") or "\r\n",
-            options.take("quoteChar", '"'),
-            options.take("escapeChar", "\\"),
-            bool(options.take("firstRowAsHeader", False)),
-            options.take("nullValue", ""),
-            _encoding(options),
-            skipped_lines,
+            delimiter=options.take("columnDelimiter", ","),
+            line_end=options.take("rowDelimiter") or "\r\n",
+            quote=options.take("quoteChar", '"'),
+            escape=options.take("escapeChar", "\\"),
+            has_header=bool(options.take("firstRowAsHeader", False)),
+            null=options.take("nullValue", ""),
+            encoding=_encoding(options),
+            skipped_lines=skipped_lines,
         )
         if len(text.delimiter.encode()) != 1:
             options.refuse("columnDelimiter, of other than one plain character,")
@@ -172,7 +178,7 @@ class _Delimited:
         return text
 
     def read(self, file: IO[bytes]) -> Iterator[pl.DataFrame]:
-        """Every column is text."""
+        """Yields a file's rows in parts, with every column as text."""
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         with io.TextIOWrapper(file, encoding, newline="") as stream:
             filled_lines = (line for line in stream if line.strip("\r\n"))
@@ -188,7 +194,8 @@ class _Delimited:
                 try:
                     rows = self._parsed(text, names, has_header)
                 except ValueError:  # perhaps only because the text ends within quotes
-                    if not (more := self._next_lines(stream, len(text))):
+                    more = self._next_lines(stream, at_least=len(text))
+                    if not more:
                         raise
                     text += more
                 else:
@@ -197,7 +204,11 @@ class _Delimited:
                     has_header = False
 
     def _next_lines(self, stream: IO[str], at_least: int = 0) -> str:
-        """Where quotes are escaped, only the whole text tells which line ends a row."""
+        """Reads the next chunk of whole lines.
+
+        If it has an escaped quote it reads all the rest, since only the whole text then tells
+        which line ends a row.
+        """
         text = stream.read(max(at_least, _CHARACTERS_AT_ONCE)) + stream.readline()
         is_escaped = (
             self.escape not in ("", self.quote) and self.escape + self.quote in text
@@ -213,7 +224,10 @@ class _Delimited:
         return _column_names(first if self.has_header else None, len(first))
 
     def _parsed(self, text: str, names: list[str], has_header: bool) -> pl.DataFrame:
-        """Arrow takes a quote that is never closed, so a last row is added, and must come back."""
+        """Parses a chunk of text. Raises ValueError if it ends within quotes.
+
+        Arrow takes a quote that is never closed, so a last row is added, and must come back.
+        """
         last_line = self.delimiter.join([_END_MARK] * len(names))
         content = f"{self._with_doubled_quotes(text)}\n{last_line}\n".encode()
         table = pyarrow.csv.read_csv(
@@ -238,12 +252,12 @@ class _Delimited:
         return rows.head(-1)
 
     def _with_doubled_quotes(self, text: str) -> str:
-        """The escape character counts only within quotes, and Arrow would take it anywhere."""
-        if (
-            not (self.quote and self.escape)
-            or self.escape == self.quote
-            or self.escape not in text
-        ):
+        """Rewrites escaped quotes as doubled ones, which Arrow understands.
+
+        The escape character counts only within quotes, and Arrow would take it anywhere.
+        """
+        uses_escapes = self.quote and self.escape and self.escape != self.quote
+        if not uses_escapes or self.escape not in text:
             return text
         delimiter, quote, escape = map(
             re.escape, (self.delimiter, self.quote, self.escape)
@@ -253,38 +267,30 @@ class _Delimited:
         pairs = re.compile(f"{escape}([{quote}{escape}])")
 
         def plain(pair: re.Match[str]) -> str:
-            return pair[1] * (2 if pair[1] == self.quote else 1)
+            escaped = pair[1]
+            return escaped * 2 if escaped == self.quote else escaped
 
-        return re.sub(field, lambda found: pairs.sub(plain, found[0]), text)
+        return re.sub(field, lambda match: pairs.sub(plain, match[0]), text)
 
     def write(self, rows: Rows) -> bytes:
-        """Text is always quoted, and the header only where it must be."""
+        """Encodes rows as a file. Text is always quoted, and the header only where it must be."""
         assert isinstance(rows, pl.DataFrame)
         cells = []
         for position, kind in enumerate(rows.dtypes):
-            cell = (
-                self._quoted(pl.nth(position))
-                if kind == pl.String
-                else pl.nth(position)
-            )
+            cell = pl.nth(position)
+            if kind == pl.String:
+                cell = self._quoted(cell)
             cells.append(cell.fill_null(self.null))
-        lines = (
-            as_strings(rows)
-            .select(pl.concat_str(cells, separator=self.delimiter))
-            .to_series()
-        )
-        header = self.delimiter.join(
-            (
-                pl.select(self._quoted(pl.lit(name))).item()
-                if self.delimiter in name
-                else name
-            )
-            for name in rows.columns
-        )
-        everything = [header] * self.has_header + lines.to_list()
-        return "".join(line + self.line_end for line in everything).encode(
-            self.encoding
-        )
+        joined = pl.concat_str(cells, separator=self.delimiter)
+        lines = as_strings(rows).select(joined).to_series().to_list()
+        if self.has_header:
+            lines.insert(0, self.delimiter.join(map(self._header_cell, rows.columns)))
+        return "".join(line + self.line_end for line in lines).encode(self.encoding)
+
+    def _header_cell(self, name: str) -> str:
+        if self.delimiter not in name:
+            return name
+        return str(pl.select(self._quoted(pl.lit(name))).item())
 
     def _quoted(self, text: pl.Expr) -> pl.Expr:
         if not self.quote:
@@ -297,7 +303,7 @@ class _Delimited:
 
 
 def _read_json(text: str) -> JsonRows:
-    """An array of objects, or objects one after another."""
+    """Parses an array of objects, or objects one after another."""
     decoder = json.JSONDecoder()
     space = re.compile(r"\s*")
     records: list[Any] = []
@@ -312,18 +318,14 @@ def _read_json(text: str) -> JsonRows:
 
 
 def _write_json(rows: Rows, is_array: bool) -> str:
-    lines = list(
-        _json_lines(rows) if isinstance(rows, pl.DataFrame) else map(as_text, rows)
-    )
-    return (
-        "[{}]".format(",\n".join(lines))
-        if is_array
-        else "".join(f"{line}\n" for line in lines)
-    )
+    lines = _json_lines(rows) if isinstance(rows, pl.DataFrame) else map(as_text, rows)
+    if is_array:
+        return "[" + ",\n".join(lines) + "]"
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _json_lines(rows: pl.DataFrame) -> Iterator[str]:
-    """A decimal keeps all its digits."""
+    """Yields each row as a JSON object, in which a decimal keeps all its digits."""
 
     def member(name: str, plain: Any, exact: Any) -> str:
         value = f"{exact:f}" if isinstance(exact, Decimal) else as_text([plain])[1:-1]
@@ -363,7 +365,7 @@ class _Workbook:
         yield self._rows(file.read())
 
     def _rows(self, content: bytes) -> pl.DataFrame:
-        """Every column is text."""
+        """Reads the chosen cells of an Excel file, with every column as text."""
         import openpyxl
         from openpyxl.utils import range_boundaries
 
@@ -376,15 +378,17 @@ class _Workbook:
         sheet = sheets[self.sheet]
         left, top, right, bottom = range_boundaries(self.cells or sheet.dimensions)
         if self.cells and ":" not in self.cells:
-            right = bottom = None
+            right = None
+            bottom = None
         values = sheet.iter_rows(top, bottom, left, right, values_only=True)
         rows = [
-            list(map(as_text, row)) for row in values if any(v is not None for v in row)
+            list(map(as_text, row))
+            for row in values
+            if any(cell is not None for cell in row)
         ]
         if not rows:
             return pl.DataFrame()
         names = _column_names(rows[0] if self.has_header else None, len(rows[0]))
-        frame = pl.DataFrame(
-            rows[self.has_header :], dict.fromkeys(names, pl.String), orient="row"
-        )
+        body = rows[1:] if self.has_header else rows
+        frame = pl.DataFrame(body, dict.fromkeys(names, pl.String), orient="row")
         return frame.select(pl.all().replace(list({"", self.null}), None))

@@ -63,7 +63,7 @@ class ActivityWorker(Protocol):
     ) -> dict[str, Any]: ...
 
     def show_start(self, title: str, depth: int) -> None:
-        """Of a container, or of a loop's turn."""
+        """Shows that a container, or a loop's turn, begins."""
 
     def show_end(self, run: ActivityRun) -> None: ...
 
@@ -88,6 +88,8 @@ class _Frame:
 
 
 class _FailedWithin(ActivityFailed):
+    """A loop, branch or child pipeline failed, because of the activity `cause` in it."""
+
     def __init__(self, cause: ActivityRun, output: Any = None) -> None:
         message = f"Operation on target {cause.name} failed: {cause.error}"
         super().__init__(message, cause.error_code, output)
@@ -96,6 +98,8 @@ class _FailedWithin(ActivityFailed):
 
 @dataclass
 class PipelineInterpreter:
+    """Runs a pipeline's control flow here, and hands notebooks and data to its worker."""
+
     project: Project
     manifest: Manifest
     worker: ActivityWorker
@@ -105,8 +109,11 @@ class PipelineInterpreter:
     _waited: timedelta = timedelta()  # by Wait activities, had they waited
 
     def run(self, pipeline: PipelineEntry, given: Mapping[str, Any]) -> PipelineRun:
-        """Raises SettingsError at anything that only Fabric can do, whatever handles Failed."""
-        frame = self._frame_of(pipeline, given, None)
+        """Runs a pipeline with these parameters, and returns what became of each activity.
+
+        Raises SettingsError at anything that only Fabric can do, whatever handles Failed.
+        """
+        frame = self._frame_of(pipeline, given, caller=None)
         cause = self._run_list(pipeline.activities, frame)
         status: ActivityStatus = "Failed" if cause else "Succeeded"
         return PipelineRun(pipeline.name, status, self._log, frame.return_value, cause)
@@ -117,6 +124,7 @@ class PipelineInterpreter:
     def _frame_of(
         self, pipeline: PipelineEntry, given: Mapping[str, Any], caller: _Frame | None
     ) -> _Frame:
+        """The frame in which a pipeline starts: its parameters, variables and system values."""
         if pipeline.error:
             raise SettingsError(pipeline.error)
         parameters = pipeline.values(given)
@@ -136,8 +144,10 @@ class PipelineInterpreter:
             "TriggerName": "Manual",
             "TriggerType": "PipelineActivity" if caller else "Manual",
             "TriggerTime": Moment.of(self._now()).written(),
-            "TriggeredByPipelineName": caller and caller.pipeline.name,
-            "TriggeredByPipelineRunId": caller and caller.scope.pipeline["RunId"],
+            "TriggeredByPipelineName": caller.pipeline.name if caller else None,
+            "TriggeredByPipelineRunId": caller.scope.pipeline["RunId"]
+            if caller
+            else None,
         }
         variables = {}
         for name, about in (pipeline.properties.get("variables") or {}).items():
@@ -147,23 +157,16 @@ class PipelineInterpreter:
                 blank if default in (None, "") else of_type(default, about.get("type"))
             )
         ended: dict[str, Any] = {}
-        frame = _Frame(
-            pipeline,
-            ExpressionScope(facts, self._now, variables, ended),
-            variables,
-            ended,
-            {},
-        )
-        return (
-            replace(frame, key=caller.key, depth=caller.depth, turns=caller.turns)
-            if caller
-            else frame
-        )
+        scope = ExpressionScope(facts, self._now, variables, ended)
+        frame = _Frame(pipeline, scope, variables, ended, return_value={})
+        if caller is None:
+            return frame
+        return replace(frame, key=caller.key, depth=caller.depth, turns=caller.turns)
 
     def _run_list(
         self, listed: Sequence[Activity], frame: _Frame
     ) -> ActivityRun | None:
-        """Gives the activity that makes the list a failure, if one does."""
+        """Runs a list of activities, and returns the one that makes it a failure, if any."""
         if frame.depth > _DEEPEST:
             raise SettingsError(
                 f"Pipelines and loops lie over {_DEEPEST} deep in each other."
@@ -178,9 +181,8 @@ class PipelineInterpreter:
                 _holds(conditions, runs[earlier].status)
                 for earlier, conditions in activities.dependencies_of(activity)
             )
-            run = runs[activity["name"].lower()] = self._run_activity(
-                activity, frame, is_due
-            )
+            run = self._run_activity(activity, frame, is_due)
+            runs[run.name.lower()] = run
             frame.ended[run.name] = _as_expressions_see(run)
             self._log.append(run)
             self.worker.show_end(run)
@@ -189,6 +191,7 @@ class PipelineInterpreter:
     def _run_activity(
         self, activity: Activity, frame: _Frame, is_due: bool
     ) -> ActivityRun:
+        """Runs one activity, unless it is not due, is inactive, or `local` stands in for it."""
         name = activity["name"]
         where = f"{frame.pipeline.name}/{name}"
         run = ActivityRun(
@@ -202,19 +205,14 @@ class PipelineInterpreter:
         elif activities.is_inactive(activity):
             run.not_run = "it is inactive"
             run.status = activity.get("onInactiveMarkAs") or "Succeeded"
-            run.error = (
-                "it is inactive, and counts as failed."
-                if run.status == "Failed"
-                else None
-            )
+            if run.status == "Failed":
+                run.error = "it is inactive, and counts as failed."
         elif local.stands_in_for(where):
             run.not_run = "`local` names it"
-            missing = Missing(
-                f"It uses the output of {where}. Give that in `local.outputs`."
-            )
-            run.output = (
-                missing if local.output_of(where) is None else local.output_of(where)
-            )
+            run.output = local.output_of(where)
+            if run.output is None:
+                advice = f"It uses the output of {where}. Give that in `local.outputs`."
+                run.output = Missing(advice)
         else:
             started = time.monotonic()
             try:
@@ -229,8 +227,9 @@ class PipelineInterpreter:
     def _run_with_retries(
         self, activity: Activity, frame: _Frame, run: ActivityRun
     ) -> None:
+        """Tries an activity as often as its policy allows, and puts the outcome in `run`."""
         tries_made = 0
-        tries = 1
+        tries = 1  # until its policy has been worked out, which may fail
         while tries_made < tries:
             tries_made += 1
             try:
@@ -250,13 +249,15 @@ class PipelineInterpreter:
                 run.detail = error.detail
                 run.cause = error.cause if isinstance(error, _FailedWithin) else None
             else:
-                run.error = run.cause = None
+                run.error = None
+                run.cause = None
                 break
         run.status = "Succeeded" if run.error is None else "Failed"
 
     def _execute(
         self, activity: Activity, frame: _Frame, run: ActivityRun, time_limit: timedelta
     ) -> Any:
+        """Makes one try of an activity, and returns its output."""
         kind = type_of(activity)
         settings = settings_of(activity)
         if reason := why_outside(activity):
@@ -317,9 +318,8 @@ class PipelineInterpreter:
     def _child_pipeline(
         self, activity: Activity, frame: _Frame, run: ActivityRun
     ) -> Any:
-        child = self.manifest.pipeline_at[
-            self.project.folder.path_of(self._callee(activity, frame))
-        ]
+        item = self._callee(activity, frame)
+        child = self.manifest.pipeline_at[self.project.folder.path_of(item)]
         given = frame.evaluate(settings_of(activity).get("parameters") or {})
         run.input = {"pipeline": child.name, "parameters": given}
         try:
@@ -340,7 +340,7 @@ class PipelineInterpreter:
         return output | returned | {"properties": {"returnValue": inner.return_value}}
 
     def _for_each(self, activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
-        """A turn that fails does not stop the others."""
+        """Runs a ForEach, item by item. A turn that fails does not stop the others."""
         settings = settings_of(activity)
         items = _needing("Array", frame.evaluate(settings.get("items")), "items")
         if len(items) > _MOST_ITEMS:
@@ -372,7 +372,7 @@ class PipelineInterpreter:
         return self._run_list(listed, inner)
 
     def _until(self, activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
-        """A failure within does not end it. It fails if its last turn did."""
+        """Runs an Until. A failure within does not end it, and it fails if its last turn did."""
         settings = settings_of(activity)
         time_limit = _duration(frame.evaluate(settings.get("timeout")))
         started = time.monotonic()
@@ -382,18 +382,13 @@ class PipelineInterpreter:
             cause = self._turn(
                 run, f"turn {number}", settings.get("activities") or [], inner
             )
-            if _needing(
-                "Boolean", frame.evaluate(settings.get("expression")), "expression"
-            ):
+            if _condition(frame, settings, "expression"):
                 if cause:
                     raise _FailedWithin(cause)
                 return {}
-            elapsed = (
-                timedelta(seconds=time.monotonic() - started)
-                + self._waited
-                - waited_before
-            )
-            if elapsed >= time_limit:
+            elapsed = timedelta(seconds=time.monotonic() - started)
+            would_have_waited = self._waited - waited_before
+            if elapsed + would_have_waited >= time_limit:
                 raise ActivityFailed(
                     f"It passed its time limit of {time_limit}.", "Timeout"
                 )
@@ -401,9 +396,7 @@ class PipelineInterpreter:
 
     def _if(self, activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
         settings = settings_of(activity)
-        holds = _needing(
-            "Boolean", frame.evaluate(settings.get("expression")), "expression"
-        )
+        holds = _condition(frame, settings, "expression")
         run.input = {"expression": holds}
         branch = settings.get("ifTrueActivities" if holds else "ifFalseActivities")
         return self._branch(run, as_text(holds).lower(), branch or [], frame)
@@ -440,11 +433,7 @@ def _filter(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
 
     def is_kept(item: Any) -> bool:
         of_item = replace(frame, scope=replace(frame.scope, item=item))
-        return bool(
-            _needing(
-                "Boolean", of_item.evaluate(settings.get("condition")), "condition"
-            )
-        )
+        return _condition(of_item, settings, "condition")
 
     kept = list(filter(is_kept, items))
     return {"ItemsCount": len(items), "FilteredItemsCount": len(kept), "Value": kept}
@@ -465,9 +454,8 @@ def _set_variable(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
     name = _variable(frame, settings)
     declared = str(frame.pipeline.properties["variables"][name].get("type")).title()
     value = frame.evaluate(written)
-    is_computed = (
-        isinstance(written, dict) and is_wrapper(written)
-    ) or value != written
+    is_wrapped = isinstance(written, dict) and is_wrapper(written)
+    is_computed = is_wrapped or value != written
     if not is_computed:  # the editor writes any constant as text
         value = _typed(value, declared)
     if value is not None:
@@ -478,17 +466,22 @@ def _set_variable(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
 
 
 def _returned(content: Any, declared: object) -> Any:
-    """The editor writes each member of an array or object with a type of its own."""
-    if isinstance(content, list) and all(
-        isinstance(c, dict) and "type" in c for c in content
-    ):
-        if str(declared).lower() == "array":
-            return [_returned(one.get("content"), one["type"]) for one in content]
-    elif isinstance(content, list) and str(declared).lower() == "object":
-        return {
-            e["key"]: _returned(e["value"].get("content"), e["value"]["type"])
-            for e in content
-        }
+    """Converts one of a pipeline's return values to its declared type.
+
+    The editor writes each member of an array or an object with a type of its own.
+    """
+    if not isinstance(content, list):
+        return _typed(content, declared)
+    kind = str(declared).lower()
+    are_typed_items = all(isinstance(item, dict) and "type" in item for item in content)
+    if kind == "array" and are_typed_items:
+        return [_returned(item.get("content"), item["type"]) for item in content]
+    if kind == "object" and not are_typed_items:
+        members = {}
+        for entry in content:
+            value = entry["value"]
+            members[entry["key"]] = _returned(value.get("content"), value["type"])
+        return members
     return _typed(content, declared)
 
 
@@ -518,9 +511,15 @@ def _variable(frame: _Frame, settings: Mapping[str, Any]) -> str:
 
 
 def _needing(kind: str, value: Any, what: str) -> Any:
+    """Returns the value, or raises if it is not of this type."""
     if kind_of(value) != kind:
         raise ExpressionError(f"{what} must be of type {kind}, and is {kind_of(value)}")
     return value
+
+
+def _condition(frame: _Frame, settings: Mapping[str, Any], name: str) -> bool:
+    """The value of the setting `name`, which must be a Boolean."""
+    return bool(_needing("Boolean", frame.evaluate(settings.get(name)), name))
 
 
 def _typed(value: Any, declared: object) -> Any:
@@ -533,25 +532,26 @@ def _typed(value: Any, declared: object) -> Any:
 
 
 def _require_known(value: Any) -> None:
+    """Raises if a value, or anything in it, is one that this machine does not have."""
     if isinstance(value, Opaque):
         raise value.error()
-    for inner in (
-        value.values()
-        if isinstance(value, dict)
-        else value
-        if isinstance(value, list)
-        else ()
-    ):
-        _require_known(inner)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            _require_known(item)
 
 
 def _duration(text: object) -> timedelta:
-    """Written as `d.hh:mm:ss`, where the days may be left out."""
+    """Parses a timeout, written as `d.hh:mm:ss`, where the days may be left out."""
     try:
         first, minutes, seconds = str(text or _DEFAULT_TIMEOUT).split(":")
         days, _, hours = first.rpartition(".")
         return timedelta(
-            int(days or 0), float(seconds), minutes=int(minutes), hours=int(hours)
+            days=int(days or 0),
+            hours=int(hours),
+            minutes=int(minutes),
+            seconds=float(seconds),
         )
     except (ValueError, OverflowError):
         raise SettingsError(
@@ -560,41 +560,38 @@ def _duration(text: object) -> timedelta:
 
 
 def _holds(conditions: list[str], status: ActivityStatus) -> bool:
-    return status.lower() in conditions or (
-        "completed" in conditions and status != "Skipped"
-    )
+    """Whether an earlier activity's status meets one of a dependency's conditions."""
+    if status.lower() in conditions:
+        return True
+    return "completed" in conditions and status != "Skipped"
 
 
 def _deciding_failure(
     listed: Sequence[Activity], runs: Mapping[str, ActivityRun]
 ) -> ActivityRun | None:
-    """Fabric's rule.
+    """The failed activity that makes a whole list fail, by Fabric's rule, if there is one.
 
-    It looks at the activities that nothing follows, and in the place of one that was
-    skipped at those before it. So a failure that has only a handler after it does not
+    The rule looks at the activities that nothing follows, and in the place of one that
+    was skipped at those before it. So a failure with only a handler after it does not
     count.
     """
-    before = {
-        activity["name"].lower(): [
-            earlier for earlier, _ in activities.dependencies_of(activity)
-        ]
-        for activity in listed
-    }
-    deciding = before.keys() - {
-        earlier for names in before.values() for earlier in names
-    }
+    before = {}
+    for activity in listed:
+        dependencies = activities.dependencies_of(activity)
+        before[activity["name"].lower()] = [earlier for earlier, _ in dependencies]
+    followed = {earlier for names in before.values() for earlier in names}
+    deciding = before.keys() - followed
     for name in reversed(before):  # each comes after those that it follows
         if name in deciding and runs[name].status == "Skipped":
             deciding.update(before[name])
-    failed = (
-        runs[name]
-        for name in before
-        if name in deciding and runs[name].status == "Failed"
-    )
-    return next(failed, None)
+    for name in before:
+        if name in deciding and runs[name].status == "Failed":
+            return runs[name]
+    return None
 
 
 def _as_expressions_see(run: ActivityRun) -> dict[str, Any]:
+    """What `activity('name')` gives for an activity that has ended."""
     error = None
     if run.error is not None:
         error = {"errorCode": run.error_code, "message": run.error, "target": run.name}
@@ -609,7 +606,7 @@ def _as_expressions_see(run: ActivityRun) -> dict[str, Any]:
 
 
 class _Stopped(SettingsError):
-    """Its message names the activity already."""
+    """An error that stops the run, and whose message names the activity already."""
 
 
 def _stopped_at(error: SettingsError, run: ActivityRun) -> SettingsError:

@@ -18,6 +18,7 @@ from fabric_assets.pipelines.results import ActivityFailed
 from fabric_assets.pipelines.sources import source_of
 from fabric_assets.pipelines.stores import CopyDataset, Selection, Stores
 
+# Fabric's limits on a Lookup's output.
 _MOST_ROWS = 5000
 _MOST_BYTES = 4 * 2**20
 _TYPE_NAMES = {
@@ -31,7 +32,7 @@ _TYPE_NAMES = {
 def lookup(
     stores: Stores, settings: ActivityOptions, warn: Callable[[str], None]
 ) -> dict[str, Any]:
-    """Like Fabric's, it keeps only the first 5,000 rows. Unlike that, it says so."""
+    """Runs a Lookup. Like Fabric's it keeps only the first 5,000 rows, but it says so."""
     read = source_of(stores, stores.dataset(settings), settings.part("source"))
     wants_one = settings.take("firstRowOnly", True)
     settings.refuse_the_rest()
@@ -54,6 +55,7 @@ def lookup(
 
 
 def get_metadata(stores: Stores, settings: ActivityOptions) -> dict[str, Any]:
+    """Runs a GetMetadata, and returns the fields of its `fieldList`."""
     dataset = stores.dataset(settings)
     fields = [as_text(name) for name in settings.take("fieldList", [])]
     facts = (
@@ -73,6 +75,7 @@ def get_metadata(stores: Stores, settings: ActivityOptions) -> dict[str, Any]:
     return {key: facts[key]() for key in keys}
 
 
+# By field. Each is worked out only if it is asked for.
 FileMetadata = dict[str, Callable[[], Any]]
 
 
@@ -88,15 +91,17 @@ def _of_columns(columns: Callable[[], pl.Schema]) -> FileMetadata:
 
 
 def _of_table(stores: Stores, dataset: CopyDataset) -> FileMetadata | None:
-    place, folder = stores.table_of(dataset)
+    """The metadata fields of a table, or None if it does not exist."""
+    location, folder = stores.table_of(dataset)
     if dataset.store == "lakehouse" and not is_table(folder):
         return None
-    return _of_columns(stores.rows(place, folder).collect_schema)
+    return _of_columns(stores.rows(location, folder).collect_schema)
 
 
 def _of_path(
     stores: Stores, dataset: CopyDataset, settings: ActivityOptions
 ) -> FileMetadata | None:
+    """The metadata fields of a file or a folder, or None if it does not exist."""
     path = stores.path(dataset, *stores.location(dataset))
     store = settings.part("storeSettings")
     format_settings = settings.part("formatSettings")
@@ -119,7 +124,9 @@ def _of_path(
     }
     if path.is_dir():
         return facts | {
-            "childItems": lambda: [{"name": e.name, "type": kind(e)} for e in wanted]
+            "childItems": lambda: [
+                {"name": entry.name, "type": kind(entry)} for entry in wanted
+            ]
         }
     facts["size"] = lambda: path.stat().st_size
     if parse:
@@ -128,7 +135,7 @@ def _of_path(
 
 
 def delete(stores: Stores, settings: ActivityOptions) -> dict[str, Any]:
-    """What is not there is no fault."""
+    """Runs a Delete of files. What is not there is no fault."""
     dataset = stores.dataset(settings)
     if dataset.is_table:
         raise SettingsError("A Delete of a table cannot be run here.")
@@ -150,10 +157,7 @@ def delete(stores: Stores, settings: ActivityOptions) -> dict[str, Any]:
     for file in selection.files:
         file.unlink()
     root = selection.root
-    if (
-        selection.is_whole_folder
-        and root.is_dir()
-        and not (root.is_symlink() or root.name == "Files")
-    ):
+    must_stay = root.is_symlink() or root.name == "Files"
+    if selection.is_whole_folder and root.is_dir() and not must_stay:
         shutil.rmtree(root)
     return {"filesDeleted": len(selection.files)}

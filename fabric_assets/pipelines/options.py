@@ -11,6 +11,8 @@ from fabric_assets.expressions.values import key_in
 
 
 class ActivityOptions:
+    """An activity's settings, from which each is taken once, so that the rest can be refused."""
+
     def __init__(self, settings: object, name: str = "") -> None:
         if settings and not isinstance(settings, Mapping):
             raise SettingsError(f"Its setting {name} is not an object.")
@@ -21,27 +23,31 @@ class ActivityOptions:
         self._parts: list[ActivityOptions] = []
 
     def take(self, name: str, default: Any = None) -> Any:
+        """Removes a setting, whatever the case of its name, and returns its value."""
         key = key_in(self._left, name)
         value = None if key is None else self._left.pop(key)
         return default if value is None else value
 
     def choice(self, name: str, *known: str) -> str:
-        """One of `known`, in their spelling. The first is the default."""
+        """Takes a setting that must be one of `known`. The first is the default."""
         value = str(self.take(name) or known[0])
-        chosen = next((one for one in known if one.lower() == value.lower()), None)
-        return chosen or self.refuse(f"{name}: {value}")
+        for option in known:
+            if option.lower() == value.lower():
+                return option
+        return self.refuse(f"{name}: {value}")
 
     def part(self, name: str) -> "ActivityOptions":
+        """Takes a nested object, whose own settings must then be taken too."""
         self._parts.append(ActivityOptions(self.take(name), self._prefix + name))
         return self._parts[-1]
 
     def ignore(self, *names: str) -> None:
-        """These change only speed, cost or logging."""
+        """Takes settings that change only speed, cost or logging."""
         for name in names:
             self.take(name)
 
     def refuse_the_rest(self) -> None:
-        """Of these settings and their parts.
+        """Raises for any setting that was not taken, here or in a part.
 
         One that is switched off or empty asks for nothing.
         """

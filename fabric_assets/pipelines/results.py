@@ -7,7 +7,7 @@ ActivityStatus = Literal["Succeeded", "Failed", "Skipped"]
 
 
 class ActivityFailed(Exception):
-    """As it would on Fabric, so that the pipeline may handle it."""
+    """An activity failed as it would on Fabric, so the pipeline may handle that."""
 
     def __init__(
         self, message: str, code: str = "", output: Any = None, detail: str = ""

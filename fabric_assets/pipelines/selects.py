@@ -1,6 +1,7 @@
 """Runs a Lookup's or a Copy's T-SQL SELECT on DuckDB, over local copies of the tables."""
 
 import re
+from pathlib import Path
 
 import polars as pl
 import sqlglot
@@ -51,7 +52,7 @@ def select(
             grouped.update(_grouped_columns(view))
             return _as_in_t_sql(stores, view, item)
         rows = stores.rows(*stores.table(item, schema, table))
-        _refuse_padded_twins(rows, table, grouped)
+        _refuse_padded_duplicates(rows, table, grouped)
         return rows
 
     settings = {"integer_division": "true"}
@@ -79,14 +80,18 @@ def _grouped_columns(query: exp.Query) -> set[str]:
     }
 
 
-def _refuse_padded_twins(rows: pl.LazyFrame, table: str, grouped: set[str]) -> None:
+def _refuse_padded_duplicates(
+    rows: pl.LazyFrame, table: str, grouped: set[str]
+) -> None:
     """Refuses to group `a` beside `a `, which T-SQL takes for one value and DuckDB for two."""
     for name, kind in rows.collect_schema().items():
         if kind != pl.String or not grouped & {name.lower(), "*"}:
             continue
         values = pl.col(name)
-        has_twins = values.n_unique() > values.str.strip_chars_end(" ").n_unique()
-        if rows.select(has_twins).collect().item():
+        has_padded_duplicates = (
+            values.n_unique() > values.str.strip_chars_end(" ").n_unique()
+        )
+        if rows.select(has_padded_duplicates).collect().item():
             raise SettingsError(
                 f"{table}.{name} has values that differ only in trailing spaces, which "
                 "cannot be grouped here as T-SQL does. Trim them in the local table."
@@ -94,20 +99,22 @@ def _refuse_padded_twins(rows: pl.LazyFrame, table: str, grouped: set[str]) -> N
 
 
 def whole_table(schema: object, name: object) -> exp.Query:
-    """It may be a view."""
+    """The query for all rows of a table or a view."""
     return exp.select("*").from_(
         exp.table_(str(name), str(schema or DEFAULT_SCHEMA), quoted=True)
     )
 
 
 def _as_in_t_sql(stores: Stores, query: exp.Query, item: str) -> exp.Query:
-    """With its names in full, the run's time, and `+` between texts as their joining."""
+    """Rewrites a query in place, so that DuckDB gives what T-SQL would.
+
+    Names are given in full, the time is the run's, and `+` between texts joins them.
+    """
     for table in tables_in(query):
         table.set("db", exp.to_identifier(table.db or DEFAULT_SCHEMA))
         table.set("catalog", exp.to_identifier(table.catalog or item))
-    now = exp.cast(
-        exp.Literal.string(Moment.of(stores.now()).clock.isoformat(" ")), "timestamp"
-    )
+    now_text = Moment.of(stores.now()).clock.isoformat(" ")
+    now = exp.cast(exp.Literal.string(now_text), "timestamp")
     for node in reversed(list(query.walk())):  # the innermost first
         is_named = (
             isinstance(node, exp.Anonymous) and node.name.lower() in _GIVING_THE_TIME
@@ -138,14 +145,15 @@ def _keep_its_meaning(node: exp.Expr) -> None:
         node.replace(_filled(f"({days} // 7)", first=node.expression, last=node.this))
     elif isinstance(node, exp.Like) and "[" in node.expression.name:
         raise SettingsError("LIKE with [...] cannot be translated for DuckDB.")
-    elif (
-        isinstance(function, exp.Avg) and not is_windowed
-    ):  # that of integers is an integer
-        total, count = (_in_place_of_avg(node, kind) for kind in (exp.Sum, exp.Count))
+    elif isinstance(function, exp.Avg) and not is_windowed:
+        # In T-SQL, the average of integers is an integer.
+        total = _in_place_of_avg(node, exp.Sum)
+        count = _in_place_of_avg(node, exp.Count)
         node.replace(_filled("(:total / NULLIF(:count, 0))", total=total, count=count))
 
 
 def _compare_without_padding(comparison: exp.Expr) -> None:
+    """Rewrites a comparison so that it ignores trailing spaces, as T-SQL does."""
     for operand in list(comparison.iter_expressions()):
         if isinstance(operand, exp.Literal | exp.National):
             operand.set("this", operand.name.rstrip(" "))
@@ -159,11 +167,12 @@ def _compare_without_padding(comparison: exp.Expr) -> None:
 
 
 def _filled(template: str, **parts: exp.Expr) -> exp.Expr:
-    """`template` is in DuckDB's SQL, with a placeholder such as `:x` for each part."""
+    """Parses a template in DuckDB's SQL, and puts each part at its placeholder, such as `:x`."""
     return exp.replace_placeholders(sqlglot.parse_one(template, "duckdb"), **parts)
 
 
 def _as_cast(convert: exp.Convert) -> exp.Cast:
+    """Turns CONVERT into CAST, with a style as the matching format of a time."""
     kind = convert.this
     value = convert.expression
     style = convert.args.get("style")
@@ -178,11 +187,12 @@ def _as_cast(convert: exp.Convert) -> exp.Cast:
             value = exp.Anonymous(this="strftime", expressions=arguments)
         elif not pattern.startswith("%Y-"):  # which a cast reads by itself
             value = exp.Anonymous(this="strptime", expressions=arguments)
-    return (exp.TryCast if convert.args.get("safe") else exp.Cast)(this=value, to=kind)
+    cast = exp.TryCast if convert.args.get("safe") else exp.Cast
+    return cast(this=value, to=kind)
 
 
 def _rewrite_cast(cast: exp.Cast) -> None:
-    """T-SQL cuts text to its size, and a number to its whole part."""
+    """Makes a cast cut text to its size, and a number to its whole part, as T-SQL does."""
     kind = cast.to
     size = kind.expressions[0].name if kind.expressions else ""
     if kind.is_type(*exp.DataType.TEXT_TYPES) and size.isdigit():
@@ -195,6 +205,7 @@ def _rewrite_cast(cast: exp.Cast) -> None:
 
 
 def _in_place_of_avg(node: exp.Expr, function: type[exp.Func]) -> exp.Expr:
+    """A copy of an AVG with another function, over the same window if it has one."""
     copy = node.copy()
     if not isinstance(copy, exp.Window):
         return function(this=copy.this)
@@ -203,36 +214,37 @@ def _in_place_of_avg(node: exp.Expr, function: type[exp.Func]) -> exp.Expr:
 
 
 def _is_text(node: exp.Expr) -> bool:
-    """Text that is a number is added to a number, so that is left for DuckDB to refuse."""
+    """Whether an operand is sure to be text, so that `+` joins it.
+
+    Text that is a number may be added to a number, so that is left for DuckDB to refuse.
+    """
     is_words = node.is_string and not re.fullmatch(r"[-+\d. ]*\d[\d. ]*", node.name)
     return is_words or isinstance(node, exp.DPipe | exp.National)
 
 
 def _view(stores: Stores, item: str, schema: str, name: str) -> exp.Query | None:
-    home = stores.workspace.find("Warehouse", item) or stores.workspace.find(
-        "SQLDatabase", item
-    )
-    if home:
-        for file in home.path.glob("*/Views/*.sql"):
-            if (file.parts[-3].lower(), file.stem.lower()) != (
-                schema.lower(),
-                name.lower(),
-            ):
-                continue
-            try:
-                text = re.sub(r"(?im)^\s*GO\s*$", "", file.read_text("utf-8-sig"))
-                made = next(
-                    s for s in sqlglot.parse(text, "tsql") if isinstance(s, exp.Create)
-                )
-            except (SqlglotError, StopIteration):
-                raise SettingsError(
-                    f"The view {schema}.{name} cannot be read."
-                ) from None
-            query: exp.Query = made.expression
-            if isinstance(made.this, exp.Schema):  # it names its columns
-                alias = exp.TableAlias(
-                    this=exp.to_identifier("v"), columns=made.this.expressions
-                )
-                return exp.select("*").from_(exp.Subquery(this=query, alias=alias))
-            return query
+    """The query of a view that the folder defines, or None if there is no such view."""
+    folder = stores.workspace
+    database = folder.find("Warehouse", item) or folder.find("SQLDatabase", item)
+    if database is None:
+        return None
+    for file in database.path.glob("*/Views/*.sql"):
+        file_schema = file.parents[1].name
+        if file_schema.lower() == schema.lower() and file.stem.lower() == name.lower():
+            return _query_of_view(file, f"{schema}.{name}")
     return None
+
+
+def _query_of_view(file: Path, name: str) -> exp.Query:
+    try:
+        text = re.sub(r"(?im)^\s*GO\s*$", "", file.read_text("utf-8-sig"))
+        statements = sqlglot.parse(text, "tsql")
+        create = next(node for node in statements if isinstance(node, exp.Create))
+    except (SqlglotError, StopIteration):
+        raise SettingsError(f"The view {name} cannot be read.") from None
+    query: exp.Query = create.expression
+    if not isinstance(create.this, exp.Schema):
+        return query
+    # The view names its own columns.
+    alias = exp.TableAlias(this=exp.to_identifier("v"), columns=create.this.expressions)
+    return exp.select("*").from_(exp.Subquery(this=query, alias=alias))

@@ -51,7 +51,10 @@ class Batch:
 def source_of(
     stores: Stores, dataset: CopyDataset, source: ActivityOptions
 ) -> Callable[[], Iterator[Batch]]:
-    """Takes its options now, so that one that is refused comes before any reading."""
+    """Takes a source's options, and returns the function that reads its rows.
+
+    So an option that is refused comes before any reading.
+    """
     source.ignore(
         *_ONLY_FOR_SPEED, "maxConcurrentConnections", "disableMetricsCollection"
     )
@@ -65,7 +68,7 @@ def source_of(
 
 
 def whole_files(batches: Iterator[Batch]) -> list[Batch]:
-    """One batch for each file."""
+    """Joins batches into one for each file."""
     whole = []
     for path, group in groupby(batches, lambda batch: batch.path):
         parts: list[Any] = [batch.rows for batch in group]
@@ -76,6 +79,7 @@ def whole_files(batches: Iterator[Batch]) -> list[Batch]:
 def _table(
     stores: Stores, dataset: CopyDataset, source: ActivityOptions
 ) -> Callable[[], Iterator[Batch]]:
+    """The function that reads a table, as of a version or a time, or runs a query."""
     options = dataset.options
     options.ignore("database")
     schema = options.take("schema")
@@ -88,18 +92,18 @@ def _table(
 
     version = source.take("versionAsOf")
     time = source.take("timestampAsOf")
-    as_of = (
-        Moment.parse(time).clock.replace(tzinfo=UTC)
-        if time
-        else version and int(version)
-    )
+    as_of = version
+    if time:
+        as_of = Moment.parse(time).clock.replace(tzinfo=UTC)
+    elif version:
+        as_of = int(version)
 
     def read() -> Iterator[Batch]:
-        place, folder = stores.table(dataset.item, schema, name)
+        location, folder = stores.table(dataset.item, schema, name)
         if not is_table(folder):
-            raise ActivityFailed(f"The table {place} does not exist.")
+            raise ActivityFailed(f"The table {location} does not exist.")
         return (
-            Batch(path, part) for part in in_parts(stores.rows(place, folder, as_of))
+            Batch(path, part) for part in in_parts(stores.rows(location, folder, as_of))
         )
 
     return read
@@ -108,6 +112,7 @@ def _table(
 def _files(
     stores: Stores, dataset: CopyDataset, source: ActivityOptions
 ) -> Callable[[], Iterator[Batch]]:
+    """The function that reads each file that the source selects."""
     selection = stores.selection(dataset, source.part("storeSettings"))
     parse = reader_of(dataset, source.part("formatSettings"))
 
@@ -129,6 +134,7 @@ def _files(
 
 
 def _with_columns(batch: Batch, added: list[dict[str, Any]]) -> Batch:
+    """Adds a source's `additionalColumns`: constants, copies of columns, or the file's name."""
     rows = batch.rows
     of_file = {"$$FILEPATH": batch.path.as_posix(), "$$FILENAME": batch.path.name}
     for column in added:

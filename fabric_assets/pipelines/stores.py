@@ -1,5 +1,6 @@
 """Finds the tables and files that an activity's dataset names, in the local OneLake."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,6 +43,8 @@ class CopyDataset:
 
 @dataclass(frozen=True)
 class Stores:
+    """Resolves datasets to the tables and files of the local OneLake."""
+
     workspace: Folder
     folders: Folders
     now: Callable[[], datetime]
@@ -59,24 +62,24 @@ class Stores:
         )
 
     def _item(self, store: str, item_id: Any, name: Any) -> str:
-        """A lakehouse's SQL endpoint passes for a Warehouse, and has the lakehouse's name."""
-        kinds = () if store == "lakehouse" else ("Warehouse", "SQLDatabase")
-        items = (
-            self.workspace.find(kind, str(key))
-            for key in (item_id, name)
-            for kind in kinds
-        )
-        if found := next(filter(None, items), None) or lakehouse_of(
-            item_id, name, self.folders.names
-        ):
-            return found.name
+        """The name of the lakehouse, Warehouse or database that a connection leads to.
+
+        A lakehouse's SQL endpoint passes for a Warehouse, and has the lakehouse's name.
+        """
+        if store != "lakehouse":
+            for reference in (item_id, name):
+                for kind in ("Warehouse", "SQLDatabase"):
+                    if database := self.workspace.find(kind, str(reference)):
+                        return database.name
+        if lakehouse := lakehouse_of(item_id, name, self.folders.names):
+            return lakehouse.name
         raise SettingsError(
             f"It uses {name} ({item_id}), which is not known here. Say where that leads"
             f" in fabric-assets.yaml, as `lakehouses: {{{item_id}: <name>}}`."
         )
 
     def table(self, item: str, schema: object, name: object) -> tuple[Location, Path]:
-        """Whether or not it exists.
+        """A table's location and its folder, whether or not it exists.
 
         A new one's folder has its name as it is written.
         """
@@ -91,9 +94,9 @@ class Stores:
                 Location(item, "Tables/" + f"{schema}/{name}".lower()),
                 self.folders.root / item / "none",
             )
-        place = names.table(["", item, schema, name])
-        folder = folder_of(self.folders.lakehouse(place.lakehouse), place.path)
-        return place, folder if folder.exists() else child(folder.parent, name)
+        location = names.table(["", item, schema, name])
+        folder = folder_of(self.folders.lakehouse(location.lakehouse), location.path)
+        return location, folder if folder.exists() else child(folder.parent, name)
 
     def table_of(self, dataset: CopyDataset) -> tuple[Location, Path]:
         options = dataset.options
@@ -101,11 +104,11 @@ class Stores:
         return self.table(dataset.item, options.take("schema"), options.take("table"))
 
     def rows(
-        self, place: Location, folder: Path, version: int | datetime | None = None
+        self, location: Location, folder: Path, version: int | datetime | None = None
     ) -> pl.LazyFrame:
         if not is_table(folder):
             raise SettingsError(
-                f"It reads the table {place}, which is not in the local OneLake. Put it"
+                f"It reads the table {location}, which is not in the local OneLake. Put it"
                 " there."
             )
         table = DeltaTable(folder)
@@ -114,14 +117,14 @@ class Stores:
         return scan(table, {})
 
     def path(self, dataset: CopyDataset, *parts: object) -> Path:
-        """Below the Files of the dataset's lakehouse."""
+        """The path of these parts below the Files of the dataset's lakehouse."""
         relative = "/".join(as_text(part).strip("/") for part in parts if part)
         if ".." in relative.split("/"):
             raise SettingsError(f"The path {relative} leads out of its folder.")
         return self.folders.lakehouse(dataset.item) / "Files" / relative
 
     def location(self, dataset: CopyDataset) -> tuple[Any, Any]:
-        """Its folder and its file's name, either of which may be missing."""
+        """A dataset's folder and its file's name, either of which may be missing."""
         location = dataset.options.part("location")
         location.ignore("type")
         return location.take("folderPath"), location.take("fileName")
@@ -135,37 +138,48 @@ class Stores:
         name_pattern = store.take("wildcardFileName")
         root = self.path(dataset, folder)
         if listing := store.take("fileListPath"):
-            lines = (
-                _existing(self.path(dataset, listing))
-                .read_text("utf-8-sig")
-                .splitlines()
-            )
-            files = [
-                _existing(self.path(dataset, folder, line.strip()))
-                for line in lines
-                if line
-            ]
+            text = _existing(self.path(dataset, listing)).read_text("utf-8-sig")
+            names = [line.strip() for line in text.splitlines() if line]
+            files = [_existing(self.path(dataset, folder, listed)) for listed in names]
             return Selection(root, files)
 
-        is_whole_folder = not (folder_pattern or name_pattern or name)
-        if name and not (folder_pattern or name_pattern):
+        has_wildcard = folder_pattern or name_pattern
+        if name and not has_wildcard:
             file = self.path(dataset, folder, name)
-            selection = Selection(root, [file] if file.is_file() else [], file)
-        else:
-            pattern = as_text(folder_pattern).strip("/")
-            fixed = re.split(r"[^/]*[*?]", pattern)[0]
-            root = self.path(dataset, fixed) if pattern else root
-            rest = pattern.removeprefix(fixed).replace("[", "[[]")
-            folders = sorted(root.glob(f"{rest}/")) if rest else [root]
-            wanted = as_text(name_pattern or name or "*").replace("[", "[[]")
-            found = (
-                f for one in folders for f in one.glob("**/*" if is_recursive else "*")
-            )
-            files = sorted(
-                {f for f in found if f.is_file() and fnmatchcase(f.name, wanted)}
-            )
-            selection = Selection(root, files, root, is_whole_folder and is_recursive)
+            selection = Selection(root, [file] if file.is_file() else [], named=file)
+            return selection.modified_within(store)
+
+        # The root is the part of a folder's pattern that comes before any wildcard.
+        pattern = as_text(folder_pattern).strip("/")
+        fixed = re.split(r"[^/]*[*?]", pattern)[0]
+        if pattern:
+            root = self.path(dataset, fixed)
+        files = _matching_files(
+            root,
+            folder_pattern=pattern.removeprefix(fixed),
+            name_pattern=as_text(name_pattern or name or "*"),
+            is_recursive=is_recursive,
+        )
+        is_whole_folder = is_recursive and not has_wildcard
+        selection = Selection(root, files, named=root, is_whole_folder=is_whole_folder)
         return selection.modified_within(store)
+
+
+def _matching_files(
+    root: Path, *, folder_pattern: str, name_pattern: str, is_recursive: bool
+) -> list[Path]:
+    """The files whose names fit a pattern, in the folders under `root` that fit another."""
+    # Fabric's only wildcards are `*` and `?`.
+    folder_pattern = folder_pattern.replace("[", "[[]")
+    name_pattern = name_pattern.replace("[", "[[]")
+    folders = root.glob(f"{folder_pattern}/") if folder_pattern else [root]
+    depth = "**/*" if is_recursive else "*"
+    files = set()
+    for folder in folders:
+        for entry in folder.glob(depth):
+            if entry.is_file() and fnmatchcase(entry.name, name_pattern):
+                files.add(entry)
+    return sorted(files)
 
 
 @dataclass(frozen=True)
@@ -181,16 +195,17 @@ class Selection:
         return self.files
 
     def modified_within(self, store: ActivityOptions) -> "Selection":
+        """Keeps the files that were modified in the span that the settings give, if any."""
         start = store.take("modifiedDatetimeStart")
         end = store.take("modifiedDatetimeEnd")
         if not (start or end):
             return self
-        first, limit = (
-            Moment.parse(text).clock.replace(tzinfo=UTC).timestamp() if text else None
-            for text in (start, end)
-        )
+        first = _timestamp(start) if start else None
+        limit = _timestamp(end) if end else None
         files = [
-            f for f in self.files if (first or 0) <= f.stat().st_mtime < (limit or 1e18)
+            file
+            for file in self.files
+            if (first or 0) <= file.stat().st_mtime < (limit or math.inf)
         ]
         return Selection(self.root, files, self.named)
 
@@ -200,3 +215,7 @@ def _existing(path: Path) -> Path:
         shown = "Files" + str(path).partition("/Files")[2]
         raise ActivityFailed(f"{shown} does not exist.", "PathNotFound")
     return path
+
+
+def _timestamp(text: str) -> float:
+    return Moment.parse(text).clock.replace(tzinfo=UTC).timestamp()

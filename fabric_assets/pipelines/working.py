@@ -20,10 +20,13 @@ from fabric_assets.pipelines.stores import Stores
 from fabric_assets.project.settings import Project
 
 _INDENT = "  "
+_NOTEBOOK_ERROR_CODE = "2451"  # Fabric's, for a notebook that failed
 
 
 @dataclass
 class LocalWorker:
+    """Runs a pipeline's notebooks and its activities on data, on this machine."""
+
     project: Project
     onelake: Path
     job: LocalJob  # a pattern for each notebook's own
@@ -68,17 +71,19 @@ class LocalWorker:
                 "traceback": [error.detail],
             }
             output = _notebook_output("Failed", None, about)
-            raise ActivityFailed(str(error), "2451", output, error.detail) from None
+            raise ActivityFailed(
+                str(error), _NOTEBOOK_ERROR_CODE, output, error.detail
+            ) from None
         self.after_notebook(item, values, job, has_succeeded=True)
         return _notebook_output("Succeeded", exit_value, None)
 
     def after_notebook(
         self, item: Item, values: dict[str, Any], job: LocalJob, *, has_succeeded: bool
     ) -> None:
-        """For a subclass that keeps track of writes."""
+        """Is called after each notebook, for a subclass that keeps track of writes."""
 
     def note_write(self, table: Location, has_finished: bool) -> None:
-        """The same, for a Copy."""
+        """Is called before and after a Copy writes a table, for such a subclass."""
 
     def run_on_data(
         self, key: str, kind: str, settings: dict[str, Any]
@@ -91,9 +96,9 @@ class LocalWorker:
             return copying.copy(stores, options, self.note_write)
         if kind == "lookup":
             return looking.lookup(stores, options, self.warnings.append)
-        return (looking.delete if kind == "delete" else looking.get_metadata)(
-            stores, options
-        )
+        if kind == "delete":
+            return looking.delete(stores, options)
+        return looking.get_metadata(stores, options)
 
     def show_start(self, title: str, depth: int) -> None:
         self.show(_INDENT * depth + title)
