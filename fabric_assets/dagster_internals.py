@@ -41,54 +41,59 @@ from dagster_shared.record import replace as replace_fields
 __all__ = ["CheckTarget", "TranslationFn", "TranslationFnResolver", "replace_fields"]
 
 StepContext = dg.AssetExecutionContext | dg.OpExecutionContext
+_SQLITE_LOCK_SECONDS = 60  # how long to wait for another process's write
 
 
 def latest_materialisations(
     instance: dg.DagsterInstance, key: dg.AssetKey, days: Collection[str | None]
 ) -> dict[str | None, dg.EventLogRecord]:
-    """By day. Under None is the asset's latest of all.
+    """An asset's latest materialisation of each day, and under None its latest of all.
 
-    The public call would page all history.
+    The public call would page through all history.
     """
-    found: dict[str | None, dg.EventLogRecord] = {}
-    if None in days and (newest := instance.fetch_materializations(key, 1).records):
-        found[None] = newest[0]
-    if named := set(filter(None, days)):
-        kind = dg.DagsterEventType.ASSET_MATERIALIZATION
-        ids = list(
-            instance.get_latest_storage_id_by_partition(key, kind, named).values()
-        )
-        wanted = dg.AssetRecordsFilter(key, storage_ids=ids)
-        records = (
-            instance.fetch_materializations(wanted, len(ids)).records if ids else []
-        )
-        found |= {record.partition_key: record for record in records}
-    return found
+    latest: dict[str | None, dg.EventLogRecord] = {}
+    if None in days:
+        for record in instance.fetch_materializations(key, limit=1).records:
+            latest[None] = record
+
+    named_days = set(filter(None, days))
+    if not named_days:
+        return latest
+    kind = dg.DagsterEventType.ASSET_MATERIALIZATION
+    id_by_day = instance.get_latest_storage_id_by_partition(key, kind, named_days)
+    if id_by_day:
+        wanted = dg.AssetRecordsFilter(key, storage_ids=list(id_by_day.values()))
+        for record in instance.fetch_materializations(wanted, len(id_by_day)).records:
+            latest[record.partition_key] = record
+    return latest
 
 
 def report_in_run(
     instance: dg.DagsterInstance,
     run: dg.DagsterRun,
-    found: dg.AssetMaterialization | dg.AssetCheckEvaluation,
+    result: dg.AssetMaterialization | dg.AssetCheckEvaluation,
 ) -> None:
-    """Into a run's log, from outside it.
+    """Writes a materialisation or a check's result into a run's log, from outside the run.
 
     Dagster stores only one runless check for a partition.
     """
-    if isinstance(found, dg.AssetMaterialization):
+    if isinstance(result, dg.AssetMaterialization):
         kind = dg.DagsterEventType.ASSET_MATERIALIZATION
-        data = StepMaterializationData(found)
+        data = StepMaterializationData(result)
         event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data)
     else:
         kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION
-        event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=found)
+        event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=result)
     instance.report_dagster_event(event, run.run_id)
 
 
 def plan_in_run(
     instance: dg.DagsterInstance, run: dg.DagsterRun, key: dg.AssetKey, partition: str
 ) -> None:
-    """A partition's page shows the last run that planned it, and a red banner if that failed."""
+    """Records that a run planned to materialise this partition.
+
+    A partition's page shows the last run that planned it, and a red banner if that failed.
+    """
     kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
     data = AssetMaterializationPlannedData(key, partition or None)
     event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data)
@@ -102,7 +107,7 @@ def fail_days(
     days: Sequence[str],
     cause: str,
 ) -> None:
-    """Dagster shows a day as failed only after a failed run that planned it, so this makes one."""
+    """Makes an asset's days show as failed, by recording a failed run that planned them."""
     run = instance.add_run(dg.DagsterRun(name))
     for day in days:
         plan_in_run(instance, run, key, day)
@@ -130,20 +135,19 @@ def leave_missing(
             plan_in_run(instance, run, key, day)
     kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED
     for spec in context.assets_def.check_specs:
-        if (
-            spec.key in context.selected_asset_check_keys
-            and spec.partitions_def == partitions
-        ):
-            subset = (
-                partitions.subset_with_partition_keys(days).to_serializable_subset()
-                if partitions
-                else None
-            )
-            data = AssetCheckEvaluationPlanned(
-                asset_key=spec.asset_key, check_name=spec.name, partitions_subset=subset
-            )
-            event = dg.DagsterEvent(kind.value, name, event_specific_data=data)
-            instance.report_dagster_event(event, run.run_id, "DEBUG")
+        is_selected = spec.key in context.selected_asset_check_keys
+        if not is_selected or spec.partitions_def != partitions:
+            continue
+        subset = None
+        if partitions:
+            subset = partitions.subset_with_partition_keys(
+                days
+            ).to_serializable_subset()
+        data = AssetCheckEvaluationPlanned(
+            asset_key=spec.asset_key, check_name=spec.name, partitions_subset=subset
+        )
+        event = dg.DagsterEvent(kind.value, name, event_specific_data=data)
+        instance.report_dagster_event(event, run.run_id, "DEBUG")
 
 
 class DayByDayJob(UnresolvedAssetJobDefinition):
@@ -160,28 +164,24 @@ class DayByDayJob(UnresolvedAssetJobDefinition):
     ) -> dg.JobDefinition:
         keys = self.selection.resolve(asset_graph)
         policy = dg.BackfillPolicy.multi_run(1)
-        assets = [
-            (
-                dg.AssetsDefinition.dagster_internal_init(
-                    **{**asset.get_attributes_dict(), "backfill_policy": policy}
-                )
-                if asset.keys & keys
-                else asset
-            )
-            for asset in asset_graph.assets_defs
-        ]
+        assets = []
+        for asset in asset_graph.assets_defs:
+            if asset.keys & keys:
+                attributes = {**asset.get_attributes_dict(), "backfill_policy": policy}
+                asset = dg.AssetsDefinition.dagster_internal_init(**attributes)
+            assets.append(asset)
         return super().resolve(AssetGraph.from_assets(assets), *args, **kwargs)
 
 
 def active_backfills(instance: dg.DagsterInstance) -> list[str]:
-    """Backfills have no public API."""
+    """The ids of the backfills that have not ended. Backfills have no public API."""
     active = [
         BulkActionStatus.REQUESTED,
         BulkActionStatus.CANCELING,
         BulkActionStatus.FAILING,
     ]
-    found = instance.get_backfills(BulkActionsFilter(statuses=active))
-    return [backfill.backfill_id for backfill in found]
+    backfills = instance.get_backfills(BulkActionsFilter(statuses=active))
+    return [backfill.backfill_id for backfill in backfills]
 
 
 def backfill_launch_time(
@@ -200,25 +200,28 @@ def backfill_launch_time(
 def partitions_of_backfill(
     instance: dg.DagsterInstance, backfill_id: str, asset: dg.AssetKey
 ) -> set[str]:
-    """All that a backfill is to run, over all its runs."""
+    """The partitions of an asset that a backfill is to run, over all its runs."""
     backfill = instance.get_backfill(backfill_id)
-    if backfill and backfill.asset_backfill_data:
-        subsets = (
-            backfill.asset_backfill_data.target_subset.partitions_subsets_by_asset_key
-        )
-        return set(subsets[asset].get_partition_keys()) if asset in subsets else set()
-    return set(backfill.partition_names or ()) if backfill else set()
+    if backfill is None:
+        return set()
+    if not backfill.asset_backfill_data:  # it is a job's
+        return set(backfill.partition_names or ())
+    subsets = backfill.asset_backfill_data.target_subset.partitions_subsets_by_asset_key
+    return set(subsets[asset].get_partition_keys()) if asset in subsets else set()
 
 
 def tag_run(instance: dg.DagsterInstance, run_id: str, tags: Mapping[str, str]) -> None:
-    """Tags are the one thing by which runs can be searched, and only a launch can set them."""
+    """Adds tags to an existing run.
+
+    Runs can be searched only by tags, and the public API sets them only at a launch.
+    """
     instance.add_run_tags(run_id, tags)
 
 
 def run_events(
     instance: dg.DagsterInstance, run_id: str, *kinds: dg.DagsterEventType
 ) -> Sequence[dg.EventLogEntry]:
-    """The public API reads events by asset, not by run."""
+    """A run's events of these kinds. The public API reads events by asset, not by run."""
     return instance.all_logs(run_id, set(kinds))
 
 
@@ -231,14 +234,14 @@ def first_event_time(instance: dg.DagsterInstance, run_id: str) -> float | None:
 def planned_assets(
     instance: dg.DagsterInstance, run: dg.DagsterRun
 ) -> set[dg.AssetKey]:
-    """A run's own `asset_selection` is empty when it runs a whole job."""
+    """The assets that a run is to materialise.
+
+    Its own `asset_selection` is empty when it runs a whole job.
+    """
     if not run.execution_plan_snapshot_id:
         return set()
-    return set(
-        instance.get_execution_plan_snapshot(
-            run.execution_plan_snapshot_id
-        ).asset_selection
-    )
+    plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
+    return set(plan.asset_selection)
 
 
 def planned_steps(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[str]:
@@ -251,7 +254,10 @@ def planned_steps(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[str]:
 def planned_checks(
     instance: dg.DagsterInstance, run: dg.DagsterRun
 ) -> set[dg.AssetCheckKey]:
-    """Unlike a run's `asset_check_selection`, this is right for a whole job and a re-execution."""
+    """The asset checks that a run is to evaluate.
+
+    Unlike its `asset_check_selection`, this is right for a whole job and a re-execution.
+    """
     entries = run_events(
         instance, run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED
     )
@@ -277,7 +283,10 @@ def last_run_that_planned(
 
 
 def end_dead_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    """Dagster's default launcher cannot notice that a run's process was killed."""
+    """Marks a run whose process is gone as cancelled or failed.
+
+    Dagster's default launcher cannot notice that a run's process was killed.
+    """
     if run.status == dg.DagsterRunStatus.CANCELING:
         instance.report_run_canceled(run)
     else:
@@ -285,21 +294,25 @@ def end_dead_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
 
 
 def free_slots_of_ended_runs(instance: dg.DagsterInstance) -> None:
-    """The daemon does this too, but the command line may be used without one."""
+    """Frees the concurrency slots that ended or deleted runs still hold.
+
+    The daemon does this too, but the command line may be used without one.
+    """
     slots = instance.event_log_storage
     if slots.supports_global_concurrency_limits:
         # Dagster+ cannot list them, and frees them itself.
         with suppress(NotImplementedError):
             for run_id in slots.get_concurrency_run_ids():
-                if (run := instance.get_run_by_id(run_id)) is None or run.is_finished:
+                run = instance.get_run_by_id(run_id)
+                if run is None or run.is_finished:
                     slots.free_concurrency_slots_for_run(run_id)
 
 
 def pool_limit(instance: dg.DagsterInstance, pool: str) -> int | None:
-    """Only Dagster's own command line shows it."""
+    """A pool's concurrency limit, or else the default. Only Dagster's command line shows it."""
     own = {
-        found.name: found.limit
-        for found in instance.event_log_storage.get_pool_limits()
+        entry.name: entry.limit
+        for entry in instance.event_log_storage.get_pool_limits()
     }
     return own.get(pool) or instance.global_op_concurrency_default_limit
 
@@ -307,36 +320,39 @@ def pool_limit(instance: dg.DagsterInstance, pool: str) -> int | None:
 def log_with_metadata(
     context: StepContext, message: str, metadata: Mapping[str, Any]
 ) -> None:
-    """The UI makes links of an event's metadata, and not of log text."""
+    """Logs a message as an event, since the UI makes links of metadata and not of log text."""
     context.instance.report_engine_event(
         message, context.run, EngineEventData(metadata)
     )
 
 
 def step_key(context: StepContext) -> str:
-    """Unlike the op's name, it tells the steps of a dynamic graph apart."""
+    """The running step's key. Unlike the op's name, it tells a dynamic graph's steps apart."""
     return context.get_step_execution_context().step.key
 
 
 def upstream_spec(context: dg.AssetExecutionContext, key: dg.AssetKey) -> dg.AssetSpec:
-    """A step is told the keys of its dependencies, but not how they are defined."""
+    """The spec of an asset that the step depends on. The public API gives only its key."""
     return context.job_def.asset_layer.get(key).to_asset_spec()
 
 
 def upstream_partitions(
     context: dg.AssetExecutionContext, key: dg.AssetKey, day: str
 ) -> list[str]:
-    """The public call maps all of a run's days together, and each day needs its own."""
+    """The partitions of an upstream asset that one day depends on.
+
+    The public call maps all of a run's days together, and each day needs its own.
+    """
     graph = context.job_def.asset_layer.asset_graph
     [own] = context.assets_def.keys
-    found = graph.get_parent_partition_keys_for_child(day, key, own)
-    return list(found.partitions_subset.get_partition_keys())
+    parents = graph.get_parent_partition_keys_for_child(day, key, own)
+    return list(parents.partitions_subset.get_partition_keys())
 
 
 def job_with_logger(
     repository: dg.RepositoryDefinition, name: str | None, logger: logging.Logger
 ) -> dg.JobDefinition:
-    """The named job, or else the one behind "Materialize".
+    """The named job, or else the one behind "Materialize", with `logger` as its console.
 
     A run cannot be given a logger.
     """
@@ -371,7 +387,7 @@ def load_repositories(
             if is_toml
             else location_origins_from_yaml_paths([file])
         )
-        origins = [found.loadable_target_origin for found in locations]
+        origins = [location.loadable_target_origin for location in locations]
     targets = [
         target
         for origin in origins
@@ -385,22 +401,21 @@ def load_repositories(
             resolve_lazy_defs=True,
         )
     ]
-    return list(
-        filter(
-            None, (repository_def_from_target_def(t.target_definition) for t in targets)
-        )
+    repositories = (
+        repository_def_from_target_def(target.target_definition) for target in targets
     )
+    return list(filter(None, repositories))
 
 
 def is_preview(tick: dg.SensorEvaluationContext) -> bool:
-    """The daemon says when the sensor was started or last ticked; a preview says neither.
+    """Whether a sensor's tick is a preview in the UI, which must send nothing.
 
+    The daemon says when the sensor was started or last ticked; a preview says neither.
     Nor does `build_sensor_context`, but that comes from no code location and so has no
     log key.
     """
-    return bool(tick.log_key) and not (
-        tick.last_sensor_start_time or tick.last_tick_completion_time
-    )
+    is_from_daemon = tick.last_sensor_start_time or tick.last_tick_completion_time
+    return bool(tick.log_key) and not is_from_daemon
 
 
 @contextmanager
@@ -424,7 +439,9 @@ def lasting_connections(instance: dg.DagsterInstance) -> Iterator[None]:
         if shard not in engines:
             with own_connect(shard):  # creates the file's tables
                 url = storage.conn_string_for_shard(shard)
-                engines[shard] = create_engine(url, connect_args={"timeout": 60})
+                engines[shard] = create_engine(
+                    url, connect_args={"timeout": _SQLITE_LOCK_SECONDS}
+                )
         with storage._db_lock, engines[shard].begin() as connection:
             yield connection
 
