@@ -75,6 +75,8 @@ def diff(folder: Path, revision: str, options: WorkspaceRunOptions) -> DiffRepor
 
 
 class _Comparison:
+    """Runs the base and the head of one diff, and builds its report."""
+
     def __init__(
         self, sides: Sides, head: Workspace, base_folder: Path, scratch: Path
     ) -> None:
@@ -185,12 +187,12 @@ class _Comparison:
             workspace = self._sides.open(self._folder, side.onelake)
             tables = Tables(workspace.target.lakehouse)
             checks = TableChecks(workspace.job, workspace.rules, None, tables, side.at)
-            return {
-                (str(table), name): outcome
-                for table in workspace.rules_of_a_run
-                for name, outcome in checks.judge(table, "").outcomes.items()
-                if outcome.fault
-            }
+            failed = {}
+            for table in workspace.rules_of_a_run:
+                for name, outcome in checks.judge(table, "").outcomes.items():
+                    if outcome.fault:
+                        failed[str(table), name] = outcome
+            return failed
 
         on_head = failures(head)
         on_base = failures(base) if on_head else {}

@@ -140,9 +140,8 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
     checks: list[DoctorCheck] = [("Job", runnable)]
     if started:
         checks.append(("Bindings", bindings))
-    if isinstance(target, FabricTarget) and not all(
-        step.is_pipeline for step in started
-    ):
+    has_notebooks = any(not step.is_pipeline for step in started)
+    if isinstance(target, FabricTarget) and has_notebooks:
         checks.append(("Copies", partial(_copies, target, started)))
     for name in sorted(filter(is_lakehouse, written)):
         checks.append((f"Lakehouse {name}", partial(writable, name)))
@@ -301,6 +300,7 @@ def _lakehouse(target: CommandTarget) -> str:
 
 
 def _near_direct_lake_limits(target: CommandTarget) -> Iterator[str]:
+    """Yields a warning for each table that nears Direct Lake's limit on row groups."""
     store = target.dataset.open(target)
     for table in (*store.tables, store.status):
         snapshot = table.any_snapshot()

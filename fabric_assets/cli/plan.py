@@ -42,6 +42,7 @@ def show_plan(
     module: str | None,
     pipeline: str | None,
 ) -> None:
+    """Plans the folder's job and prints it, or prints the lineage of one table."""
     setting = os.environ.get("LOCAL_ONELAKE") or dotenv_values(".env").get(
         "LOCAL_ONELAKE"
     )
@@ -166,11 +167,9 @@ def _check_settings(job: WorkspaceJob, onelake: Path) -> None:
         table = manifest.table(name)
         checks = load_rules(name, given, job.project.folder.path, manifest.table)
         for rule in checks.rules:
-            for location, columns in [
-                (table, rule.columns),
-                *rule.other_tables.items(),
-            ]:
-                _check_columns(job, onelake, location, columns)
+            _check_columns(job, onelake, table, rule.columns)
+            for other_table, columns in rule.other_tables.items():
+                _check_columns(job, onelake, other_table, columns)
 
 
 def _check_columns(

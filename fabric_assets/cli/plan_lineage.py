@@ -60,12 +60,13 @@ def show_table(job: WorkspaceJob, table: Location, *, as_json: bool) -> None:
         return lines
 
     def downstream(location: Location) -> list[tuple[str, Location | None]]:
-        flows = manifest.lineage.out_of.get(location, ())
-        models = [model for model in manifest.models if location in model.tables]
-        return [
-            *((f"{flow.target}{_by(flow)}", flow.target) for flow in flows),
-            *((f"the semantic model {model.name}", None) for model in models),
-        ]
+        lines: list[tuple[str, Location | None]] = []
+        for flow in manifest.lineage.out_of.get(location, ()):
+            lines.append((f"{flow.target}{_by(flow)}", flow.target))
+        for model in manifest.models:
+            if location in model.tables:
+                lines.append((f"the semantic model {model.name}", None))
+        return lines
 
     for title, branches in [("Upstream", upstream), ("Downstream", downstream)]:
         out.print(f"\n{title}", style="bold")

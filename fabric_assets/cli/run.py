@@ -107,6 +107,7 @@ class Executor:
         config: Mapping[str, Any],
         assets: list[dg.AssetKey] | None = None,
     ) -> dg.ExecuteInProcessResult:
+        """Runs a job for these days in this process, with `config` for its step `op`."""
         run_config = {"ops": {op: {"config": config}}, "loggers": {"console": {}}}
         day_tags = range_tags(days) if self._dataset.is_daily else {}
         with lasting_connections(self._instance):

@@ -356,6 +356,7 @@ def _racing_commits(trial: TrialFeed) -> str:
 
 
 def _cancel(trial: TrialFeed) -> str:
+    """Checks that Fabric cancels a notebook's job once it passes its time limit."""
     notebook = Notebook(
         f"{trial.prefix}_sleep", (Cell("import time\ntime.sleep(900)"),)
     )

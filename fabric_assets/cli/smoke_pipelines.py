@@ -80,6 +80,7 @@ class TrialPipeline:
                 )
 
     def _definition(self) -> str:
+        """Creates the pipeline, and checks that Fabric gives its definition back unchanged."""
         workspace = self._workspace
         part = {
             "path": "pipeline-content.json",

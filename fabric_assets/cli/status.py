@@ -25,6 +25,7 @@ _RECENT = 14
 def erase_and_report(
     target: CommandTarget, column: str, value: str, also: list[str]
 ) -> None:
+    """Erases one person from the feed, and prints what was done and what is left."""
     feed = target.feed_config and target.open_store()
     assert isinstance(feed, Feed)
     done = erase(feed, target.instance, column, value, also)
@@ -46,6 +47,7 @@ def erase_and_report(
 
 
 def show_status(target: CommandTarget) -> None:
+    """Prints a dataset's recent attempts, and its days that are missing, edited or stale."""
     store = target.open_store()
     settings = target.dataset.timing
     attempts = store.attempts.latest(_RECENT)
@@ -55,22 +57,12 @@ def show_status(target: CommandTarget) -> None:
     zone = ZoneInfo(settings.timezone)
     print_table(
         ("Started", "Days", "Outcome", "Seconds", "Rows"),
-        (
-            (
-                f"{attempt.start_time.astimezone(zone):%Y-%m-%d %H:%M}",
-                name_spans(attempt.days),
-                _outcome(attempt),
-                attempt.seconds,
-                sum(day.figures.rows or 0 for day in attempt.days.values()),
-            )
-            for attempt in attempts
-        ),
+        (_attempt_row(attempt, zone) for attempt in attempts),
     )
     _show_figures([attempt for attempt in attempts if attempt.end_time])
     last = {day: record for attempt in attempts for day, record in attempt.days.items()}
-    for line in grouped(
-        {day: record.error for day, record in last.items() if record.error}
-    ):
+    errors = {day: record.error for day, record in last.items() if record.error}
+    for line in grouped(errors):
         out.print(line, style="red")
     held = store.published_days()
     days = days_between(settings.start_date, settings.now().date() - timedelta(1))
@@ -87,6 +79,12 @@ def show_status(target: CommandTarget) -> None:
             )
     if isinstance(store, Feed):
         _show_stale_days(store)
+
+
+def _attempt_row(attempt: Attempt, zone: ZoneInfo) -> tuple[object, ...]:
+    started = f"{attempt.start_time.astimezone(zone):%Y-%m-%d %H:%M}"
+    rows = sum(day.figures.rows or 0 for day in attempt.days.values())
+    return started, name_spans(attempt.days), _outcome(attempt), attempt.seconds, rows
 
 
 def _outcome(attempt: Attempt) -> str:

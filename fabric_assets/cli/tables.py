@@ -12,7 +12,7 @@ from fabric_assets.cli.diff_sides import tables_in_onelake
 from fabric_assets.cli.output import err, out, print_frame, print_table
 from fabric_assets.errors import ChoiceNeeded
 from fabric_assets.lakehouse.catalog import scan
-from fabric_assets.lakehouse.names import table_name
+from fabric_assets.lakehouse.names import Location, table_name
 from fabric_assets.project.model_gaps import summary_of
 from fabric_assets.project.settings import matches, unknown
 from fabric_assets.workspace.model_checks import ModelChecks
@@ -32,16 +32,18 @@ def check(workspace: Workspace, names: Sequence[str]) -> bool:
     """
     job = workspace.job
     chosen = list(map(job.manifest.table, names))
-    models = [
-        model
-        for model in job.manifest.models
-        if not matches(model.name, job.project.config.exclude)
-        and any(used.place in chosen or not names for used in model.direct_lake)
-    ]
-    checkable = {
-        *workspace.rules,
-        *(used.place for model in models for used in model.direct_lake),
-    }
+
+    def is_wanted(table: Location) -> bool:
+        return not chosen or table in chosen
+
+    models = []
+    checkable = set(workspace.rules)
+    for model in job.manifest.models:
+        used_tables = [used.place for used in model.direct_lake]
+        is_excluded = matches(model.name, job.project.config.exclude)
+        if not is_excluded and any(map(is_wanted, used_tables)):
+            models.append(model)
+            checkable.update(used_tables)
     if unchecked := [str(table) for table in chosen if table not in checkable]:
         raise ChoiceNeeded(
             f"Nothing was checked: `checks` has nothing for {unchecked[0]}."
@@ -51,20 +53,25 @@ def check(workspace: Workspace, names: Sequence[str]) -> bool:
 
     tables = Tables(workspace.target.lakehouse)
     checks = TableChecks(job, workspace.rules, None, tables)
-    outcomes = [
-        (str(table), name, outcome)
-        for table in chosen or workspace.rules_of_a_run
-        if table in workspace.rules
-        for name, outcome in checks.judge(table, "").outcomes.items()
-    ]
+    outcomes = []
+    for table in chosen or workspace.rules_of_a_run:
+        if table in workspace.rules:
+            for name, outcome in checks.judge(table, "").outcomes.items():
+                outcomes.append((str(table), name, outcome))
     for model in models:
         all_gaps = ModelChecks(job, tables, workspace.on_fabric).gaps(model)
-        gaps = [gap for gap in all_gaps if gap.table in chosen or not names]
+        gaps = [gap for gap in all_gaps if is_wanted(gap.table)]
         outcome = CheckOutcome(
             fault=summary_of([gap for gap in gaps if gap.is_certain]),
             warning=summary_of([gap for gap in gaps if not gap.is_certain]),
         )
         outcomes.append((model.name, SOURCES_EXIST, outcome))
+    _show_outcomes(outcomes)
+    return not any(outcome.fault for _, _, outcome in outcomes)
+
+
+def _show_outcomes(outcomes: Sequence[tuple[str, str, CheckOutcome]]) -> None:
+    """Prints a row for each table and check, then each fault or warning with its examples."""
     rows = [(table, name, _result_of(outcome)) for table, name, outcome in outcomes]
     print_table(("Table", "Check", "Result"), rows)
     for _, _, outcome in outcomes:
@@ -75,7 +82,6 @@ def check(workspace: Workspace, names: Sequence[str]) -> bool:
             )
         if outcome.examples is not None and outcome.examples.height:
             print_frame(outcome.examples)
-    return not any(outcome.fault for _, _, outcome in outcomes)
 
 
 def _result_of(outcome: CheckOutcome) -> str:

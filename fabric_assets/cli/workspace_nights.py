@@ -17,6 +17,8 @@ from fabric_assets.workspace.watch.runs import RUN_TAG, UNREAD_TAG, runs_of
 from fabric_assets.workspace.workspace import Workspace
 
 _NIGHTS_SHOWN = 30
+# By an attempt's status, the worst first.
+_BAD_OUTCOMES = {"failed": "failed", "cancelled": "stopped", "waited": "not run"}
 
 
 @dataclass(frozen=True)
@@ -88,14 +90,9 @@ def _outcome_of(attempts: Sequence[TaskAttempt]) -> str:
         entry.attempt.notebook or f"check of {entry.attempt.tables[0]}": entry
         for entry in attempts
     }
-    for status, outcome in [
-        ("failed", "failed"),
-        ("cancelled", "stopped"),
-        ("waited", "not run"),
-    ]:
-        if names := [
-            name for name, entry in last.items() if entry.record.status == status
-        ]:
+    for status, outcome in _BAD_OUTCOMES.items():
+        names = [name for name, entry in last.items() if entry.record.status == status]
+        if names:
             return f"{outcome}: {names[0]}"
     return "succeeded"
 

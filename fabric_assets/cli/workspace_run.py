@@ -173,6 +173,8 @@ def job_on_fabric(
 
 
 class _Runner:
+    """Runs a workspace's job for each of its days, and collects the faults."""
+
     def __init__(
         self,
         workspace: Workspace,

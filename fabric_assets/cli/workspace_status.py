@@ -95,7 +95,7 @@ def _settled_records(workspace: Workspace) -> WorkspaceRecords:
 
 
 def show_status(workspace: Workspace) -> None:
-    """Each step's state, then the last nights. Of a watched pipeline it only reads."""
+    """Prints each step's state, then the last nights. For a watched pipeline it only reads."""
     if workspace.job.started_steps or not workspace.job.watched_steps:
         records = _settled_records(workspace)
         _show_states(workspace, records)
@@ -105,6 +105,7 @@ def show_status(workspace: Workspace) -> None:
 
 
 def _show_states(workspace: Workspace, records: WorkspaceRecords) -> None:
+    """Prints a row for each notebook and check, then why each red one is red."""
     steps = {step.record_key: step for step in workspace.job.steps}
     rows = []
     causes: list[str] = []

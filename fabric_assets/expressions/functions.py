@@ -295,9 +295,8 @@ def _extreme(choose: Callable[[Items], Any]) -> Callable[..., Any]:
 
     def function(value: Number | Items, *others: Number) -> Any:
         numbers = [*value, *others] if isinstance(value, list) else [value, *others]
-        if not numbers or any(
-            kind_of(number) not in ("Integer", "Float") for number in numbers
-        ):
+        kinds = set(map(kind_of, numbers))
+        if not numbers or not kinds <= {"Integer", "Float"}:
             raise ExpressionError("it takes only numbers")
         return choose(numbers)
 

@@ -99,6 +99,8 @@ def nodes_in(node: Node) -> Iterator[Node]:
 
 
 class _Parser:
+    """Parses one expression, from a position within a setting's text."""
+
     def __init__(self, text: str, position: int) -> None:
         self._text = text
         self._start = position

@@ -210,6 +210,8 @@ def _joined(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
 
 @dataclass(frozen=True)
 class _TableSink:
+    """A lakehouse table that a Copy writes, with the options for doing so."""
+
     location: Location
     folder: Path
     action: str

@@ -344,6 +344,8 @@ def _write_parquet(rows: Rows) -> bytes:
 
 @dataclass(frozen=True)
 class _Workbook:
+    """Reads one sheet of an Excel file."""
+
     sheet: str | int
     cells: str | None  # such as A3:H5, or A3 for all from there
     has_header: bool

@@ -132,6 +132,7 @@ class PipelineInterpreter:
             if str(about.get("type")).lower() == "securestring" and parameters[name]:
                 redaction.remember(parameters[name])
         run_id = str(uuid.uuid4())
+        caller_run_id = caller.scope.pipeline["RunId"] if caller else None
         facts = {
             "parameters": parameters,
             "libraryVariables": pipeline.library_variables(self.project.folder),
@@ -145,9 +146,7 @@ class PipelineInterpreter:
             "TriggerType": "PipelineActivity" if caller else "Manual",
             "TriggerTime": Moment.of(self._now()).written(),
             "TriggeredByPipelineName": caller.pipeline.name if caller else None,
-            "TriggeredByPipelineRunId": caller.scope.pipeline["RunId"]
-            if caller
-            else None,
+            "TriggeredByPipelineRunId": caller_run_id,
         }
         variables = {}
         for name, about in (pipeline.properties.get("variables") or {}).items():
@@ -318,6 +317,7 @@ class PipelineInterpreter:
     def _child_pipeline(
         self, activity: Activity, frame: _Frame, run: ActivityRun
     ) -> Any:
+        """Runs a child pipeline. Its failure and its return value count only if it is awaited."""
         item = self._callee(activity, frame)
         child = self.manifest.pipeline_at[self.project.folder.path_of(item)]
         given = frame.evaluate(settings_of(activity).get("parameters") or {})
@@ -440,6 +440,7 @@ def _filter(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
 
 
 def _set_variable(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
+    """Runs a SetVariable, which sets a variable or else the pipeline's return value."""
     settings = settings_of(activity)
     written = settings.get("value")
     if settings.get("setSystemVariable"):

@@ -48,6 +48,7 @@ class LocalWorker:
     def run_notebook(
         self, key: str, item: Item, arguments: dict[str, Any], time_limit: timedelta
     ) -> dict[str, Any]:
+        """Runs a notebook, and returns the activity's output. Its error fails the activity."""
         values = self.arguments_of(item, arguments)
         if odd := [name for name in values if not name.isidentifier()]:
             raise SettingsError(

@@ -112,13 +112,13 @@ class WorkspaceJob:
     @cached_property
     def skipped_tables(self) -> dict[Location, Step]:
         """The tables that only a pipeline's skipped activities would fill, with that pipeline."""
-        return {
-            table: step
-            for step in self.steps
-            for table in step.skipped.writes
-            if table not in self.writers and table not in self.logs
-            if not self.manifest.is_view(table)
-        }
+        skipped = {}
+        for step in self.steps:
+            for table in step.skipped.writes:
+                is_written = table in self.writers or table in self.logs
+                if not (is_written or self.manifest.is_view(table)):
+                    skipped[table] = step
+        return skipped
 
     @cached_property
     def checked_models(self) -> list[ModelEntry]:
@@ -257,15 +257,19 @@ class WorkspaceJob:
 
     @property
     def warnings(self) -> list[str]:
-        unscheduled = [
-            f"A missed run of {name} cannot be noticed, as the folder has no schedule"
-            " in force for it. Say when it is due, with `cron`."
-            for name, own in (self.project.config.pipelines or {}).items()
-            if own.watch
-            and name not in self.manifest.scheduled
-            and not self.project.config.cron
-        ]
-        return [*self.cautions, *self._scheduled_twice(), *unscheduled]
+        return [*self.cautions, *self._scheduled_twice(), *self._never_due()]
+
+    def _never_due(self) -> Iterator[str]:
+        """Yields a warning for each watched pipeline that has no schedule and no `cron`."""
+        config = self.project.config
+        if config.cron:
+            return
+        for name, settings in (config.pipelines or {}).items():
+            if settings.watch and name not in self.manifest.scheduled:
+                yield (
+                    f"A missed run of {name} cannot be noticed, as the folder has no schedule"
+                    " in force for it. Say when it is due, with `cron`."
+                )
 
     def _scheduled_twice(self) -> Iterator[str]:
         """Yields a warning for each item that Fabric schedules, while `cron` runs its work too."""

@@ -49,6 +49,8 @@ class NotebookEntry(ItemEntry, frozen=True):
 
 
 class PipelineEntry(ItemEntry, frozen=True):
+    """A pipeline's definition, and what it is known to call and to fill."""
+
     # Its activities, parameters and variables, as they are written.
     properties: dict[str, Any] = {}
     # The paths of the notebooks and pipelines that it names.
@@ -147,6 +149,8 @@ class ModelEntry(ItemEntry, frozen=True):
 
 
 class Manifest(BaseModel, frozen=True):
+    """A workspace's items, tables and lineage, with ways to look them up."""
+
     items: tuple[ItemEntry, ...]
     notebooks: tuple[NotebookEntry, ...]
     pipelines: tuple[PipelineEntry, ...]

@@ -44,14 +44,13 @@ def summary_of(gaps: Sequence[Gap]) -> str | None:
 
 def definition_gaps(job: WorkspaceJob) -> list[Gap]:
     """The tables and columns that any model uses, and that their Warehouse's files lack."""
-    return [
-        gap
-        for model in job.manifest.models
-        if not matches(model.name, job.project.config.exclude)
-        for used in model.direct_lake
-        for gap in gaps_in_definition(job, model, used)
-        if gap.is_certain
-    ]
+    gaps: list[Gap] = []
+    for model in job.manifest.models:
+        if matches(model.name, job.project.config.exclude):
+            continue
+        for used in model.direct_lake:
+            gaps += gaps_in_definition(job, model, used)
+    return [gap for gap in gaps if gap.is_certain]
 
 
 def gaps_in_definition(

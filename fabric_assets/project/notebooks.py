@@ -51,7 +51,10 @@ class NotebookReader:
     def typed_values(
         self, items: Sequence[Item], texts: Mapping[str, str]
     ) -> list[dict[str, Any]]:
-        """For each notebook, those of the parameters that it has, typed as its defaults are."""
+        """Gives each notebook the command line's parameters that it has, in their types.
+
+        Raises for a parameter that none of them has.
+        """
         defaults = [
             self._notebook(item).parameter_defaults() if texts else {} for item in items
         ]

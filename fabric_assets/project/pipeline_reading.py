@@ -241,6 +241,7 @@ class PipelineReading:
         given: Mapping[str, Any],
         caller: _Position | None,
     ) -> None:
+        """Follows a pipeline with these parameters, unless it is among its own callers."""
         runs = caller.runs if caller else True
         callers = caller.callers if caller else ()
         if pipeline.error and runs:
@@ -289,6 +290,7 @@ class PipelineReading:
             self._find_endangered(ordered, position)
 
     def _follow_activity(self, activity: Activity, position: _Position) -> None:
+        """Takes in what one activity does, then follows the activities within it."""
         where = f"{position.pipeline.name}/{activity['name']}"
         if position.runs and not self._on_fabric:
             position = replace(
@@ -375,6 +377,7 @@ class PipelineReading:
     def _follow_notebook(
         self, where: str, item: Item, given: Mapping[str, Any], position: _Position
     ) -> None:
+        """Takes in what a notebook does with the values that the activity at `where` gives it."""
         config = self._project.config
         if matches(item.name, config.exclude) and not self._on_fabric:
             return
@@ -447,9 +450,8 @@ class PipelineReading:
                 earlier = by_name[earlier_name]
                 if activities.type_of(earlier) != "delete":
                     continue
-                if activities.is_inactive(earlier) or local.stands_in_for(
-                    where(earlier)
-                ):
+                is_skipped = local.stands_in_for(where(earlier))
+                if is_skipped or activities.is_inactive(earlier):
                     continue
                 removed = location_of(earlier, "source")
                 if removed and any(sink and sink.overlaps(removed) for sink in sinks):

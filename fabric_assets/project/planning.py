@@ -77,6 +77,8 @@ def plan_job(
 
 
 class _Planner:
+    """Reads a project's manifest, and turns it into steps in order."""
+
     def __init__(self, project: Project, on_fabric: bool, revealed: Revealed) -> None:
         self._project = project
         self._config = project.config
@@ -364,12 +366,11 @@ class _Planner:
 
     def _follow_settings(self, steps: list[Step], is_whole: bool) -> None:
         """Makes each step wait for those that its `after` names. Raises for a cycle."""
-        by_name = {
-            part: step
-            for step in steps
-            if step.is_pipeline
-            for part in step.reading.parts
-        }
+        # A notebook within a pipeline that is one step stands for that step.
+        by_name = {}
+        for step in steps:
+            if step.is_pipeline:
+                by_name.update(dict.fromkeys(step.reading.parts, step))
         by_name |= {step.name: step for step in steps}
         for step in steps:
             for name in step.config.after or ():

@@ -146,6 +146,10 @@ def _constant_arguments(
 def _notebooks(
     project: Project, reader: NotebookReader, calls: Calls
 ) -> Iterator[NotebookEntry]:
+    """Yields each notebook's entry.
+
+    One without a default lakehouse is read again in the lakehouse that fits it best.
+    """
     items = project.folder.of_type("Notebook")
     readings = {item: reader.read_calls(item, calls[item]) for item in items}
     known = {

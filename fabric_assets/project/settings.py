@@ -317,6 +317,7 @@ class Project:
                 )
 
     def _check_local(self) -> None:
+        """Raises for an unknown value set, or a malformed entry of `local.paths`."""
         local = self.config.local
         if local.value_set:
             libraries = self.folder.of_type("VariableLibrary")

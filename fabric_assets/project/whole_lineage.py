@@ -52,6 +52,8 @@ def with_lineage(
 
 
 class _WholeLineage:
+    """Collects the flows and the tables of each kind of item in turn."""
+
     def __init__(
         self,
         project: Project,
@@ -202,6 +204,7 @@ class _WholeLineage:
         return map(self._entry_of, sorted(tables, key=str))
 
     def _entry_of(self, location: Location) -> TableEntry:
+        """The manifest's entry for a table, view or shortcut."""
         stores = self._items.stores
         database = stores.database(location.lakehouse)
         entry = TableEntry(

@@ -43,6 +43,8 @@ def definitions_of(workspace: Workspace) -> dg.Definitions:
 
 
 class _Builder:
+    """Builds one workspace's definitions, and keeps its steps' names apart."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._job = workspace.job
@@ -83,6 +85,7 @@ class _Builder:
         return dg.Definitions.merge(*parts)
 
     def _run_resource(self) -> dg.ResourceDefinition:
+        """The resource that gives each step its `WorkspaceRun`, and finishes that at the end."""
         workspace = self._workspace
 
         @dg.resource(
@@ -119,6 +122,7 @@ class _Builder:
         }
 
     def _notebook_step(self, step: Step) -> dg.AssetsDefinition:
+        """The step of a notebook or a pipeline, with its assets and the checks that it makes."""
         workspace = self._workspace
         run_key = self._run_key
         owned = self._job.owned_by(step)
@@ -151,6 +155,7 @@ class _Builder:
         return run_notebook
 
     def _check_step(self, table: Location) -> dg.AssetsDefinition:
+        """The step that runs one table's `schema` check and rules."""
         run_key = self._run_key
 
         @dg.multi_asset_check(
@@ -214,9 +219,9 @@ class _Builder:
         workspace = self._workspace
         dataset = workspace.dataset
         timing = workspace.timing
-        selection = dg.AssetSelection.assets(*steps) | dg.AssetSelection.checks(
-            *(key for check in checks for key in check.check_keys)
-        )
+        check_keys = [key for check in checks for key in check.check_keys]
+        assets = dg.AssetSelection.assets(*steps)
+        selection = assets | dg.AssetSelection.checks(*check_keys)
         job = dg.define_asset_job(
             f"{workspace.name}_job", selection, executor_def=executor_of(workspace)
         )

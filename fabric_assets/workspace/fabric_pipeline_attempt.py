@@ -54,6 +54,7 @@ class FabricPipelineAttempt(NotebookAttempt):
     """
 
     def _run_notebook(self, report: NotebookReport) -> None:
+        """Runs the pipeline on Fabric, logs its activities, and waits for its tables to show."""
         step = self._step
         spark = self._target.spark
         assert isinstance(spark, FabricSparkResource)

@@ -99,9 +99,8 @@ def logged_shape(
         columns = {name: str(kind) for name, kind in pl.Schema(delta.schema()).items()}
         files = logged_files(delta) if with_count else []
         is_exact = all(file.rows is not None and not file.deletions for file in files)
-        return TableShape(
-            columns, sum(file.rows or 0 for file in files) if is_exact else None
-        )
+        rows = sum(file.rows or 0 for file in files) if is_exact else None
+        return TableShape(columns, rows)
     return TableShape()
 
 
@@ -246,6 +245,7 @@ class NotebookAttempt:
         return replace(notebook, appends=appends, watches_writes=True)
 
     def _run_notebook(self, report: NotebookReport) -> None:
+        """Claims a job on the target, runs the notebook in it, and records the job's figures."""
         attempt = self._attempt
         day = self._night.day
         values = plain_values(self._step.arguments_on(day))
@@ -292,9 +292,8 @@ class NotebookAttempt:
             # finished.
             sql_cells = {cell.origin for cell in notebook.cells if cell.magic == "sql"}
             for table in reading.always_fills:
-                if any(
-                    effect.cell in sql_cells for effect in reading.changes_of(table)
-                ):
+                cells = {effect.cell for effect in reading.changes_of(table)}
+                if cells & sql_cells:
                     seen.finished.setdefault(table, True)
         return seen
 

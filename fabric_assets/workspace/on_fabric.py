@@ -167,6 +167,7 @@ class FabricTarget(RunTarget):
         return placement_of(self._workspace, self.project, notebook, values).why_copied
 
     def objections(self, steps: Iterable[Step]) -> list[str]:
+        """Why these steps must not start: a write that may go astray, or a missing item."""
         steps = list(steps)
         notebook_steps = [step for step in steps if not step.is_pipeline]
         config = self.project.config
@@ -259,14 +260,15 @@ class FabricTarget(RunTarget):
         named = self._written_by_address.get(lakehouse.lower())
         if named is None:
             return
-        uses = {
-            write_guard.workspace_named_by(effect): effect.cell
-            for step in steps
-            for effect in step.reading.effects
-            if effect.place
-            and effect.place.is_table
-            and effect.place.lakehouse.lower() == lakehouse.lower()
-        }
+        # A cell that uses the lakehouse, by the workspace that it names, or by None.
+        uses = {}
+        for step in steps:
+            for effect in step.reading.effects:
+                table = effect.place
+                if not (table and table.is_table):
+                    continue
+                if table.lakehouse.lower() == lakehouse.lower():
+                    uses[write_guard.workspace_named_by(effect)] = effect.cell
         for other, cell in uses.items():
             workspace = (
                 self._workspace.beside(other) if other else self._holder_of(lakehouse)

@@ -131,6 +131,7 @@ class PipelineAttempt(NotebookAttempt):
         super()._prepare()
 
     def _run_notebook(self, report: NotebookReport) -> None:
+        """Runs the pipeline here, and keeps its progress if it fails and can be resumed."""
         target = self._target
         entry = self._step.entry
         project = self._job.project

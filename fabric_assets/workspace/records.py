@@ -1,6 +1,6 @@
 """A workspace's attempts, from which the state of each notebook and table is derived."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -166,10 +166,12 @@ class WorkspaceRecords(Records):
     def new_attempt(
         self, task: NotebookTask, night: Night, attempt_id: str, facts: AttemptFacts
     ) -> Attempt:
+        """A running attempt of a task in this night. It is not yet stored."""
         day = night.day
         facts = facts.model_copy(
             update={"night": night.number, "takes_day": task.takes_day}
         )
+        has_tables = task.tables and not task.is_check
         return Attempt(
             id=attempt_id,
             run_id=night.run_id,
@@ -177,7 +179,7 @@ class WorkspaceRecords(Records):
             action="check" if task.is_check else "load",
             notebook=None if task.is_check else task.name,
             number=self.attempts(task).count(day) + 1,
-            tables=[task.name] if task.is_check else list(task.tables) or [task.name],
+            tables=list(task.tables) if has_tables else [task.name],
             days={day: DayRecord(facts=facts.model_dump(mode="json"))},
             day_count=1,
             start_time=datetime.now(UTC),
@@ -299,17 +301,10 @@ class WorkspaceRecords(Records):
             nights = list(filter(None, stored))
         tasks = {task.key: task for night in nights for task in night.planned}.values()
         attempts = self._attempts_since(tasks, nights[-1]) if nights else []
-        return [
-            (
-                night,
-                [
-                    TaskAttempt(attempt)
-                    for attempt in attempts
-                    if attempt.run_id == night.run_id
-                ],
-            )
-            for night in nights
-        ]
+        by_run = defaultdict(list)
+        for attempt in attempts:
+            by_run[attempt.run_id].append(TaskAttempt(attempt))
+        return [(night, by_run[night.run_id]) for night in nights]
 
     def running_attempts(self) -> list[Attempt]:
         night = self.nights.open()

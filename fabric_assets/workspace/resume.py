@@ -53,6 +53,8 @@ def remainder_of(
 
 
 class _Chooser:
+    """Works out, from the records, what is left to do for one day."""
+
     def __init__(
         self, workspace: Workspace, guard: RepeatGuard, *, is_named: bool
     ) -> None:
@@ -104,12 +106,15 @@ class _Chooser:
                 # input for their readers.
                 has_new_input = not chosen.isdisjoint(step.after)
                 is_outdated = self._has_failed_check(step) or has_new_input
-                if step in needed or (
-                    is_outdated and not self._guard.refusal(step, chosen)
-                ):
+                if step in needed:
                     chosen.add(step)
-                elif is_outdated:
+                    continue
+                if not is_outdated:
+                    continue
+                if self._guard.refusal(step, chosen):
                     kept_back.append(step)
+                else:
+                    chosen.add(step)
             writers = self._writers_of_replaced_inputs(chosen)
             if writers <= chosen:
                 return [step for step in steps if step in chosen], kept_back

@@ -267,9 +267,8 @@ class WorkspaceRun:
         assets = planned_assets(self.instance, self.dagster_run)
         steps = []
         for step in self.workspace.job.started_steps:
-            if not any(
-                spec.key in assets for spec in self.workspace.specs.all_of(step)
-            ):
+            specs = self.workspace.specs.all_of(step)
+            if not any(spec.key in assets for spec in specs):
                 continue
             task = NotebookTask.of_step(step)
             if not (step.is_setup and self.records.has_ever_succeeded(task)):
@@ -391,17 +390,16 @@ def unwritten_evaluations(
 
     A table that only waits is yellow, so that it differs from the one that broke.
     """
+    severity = dg.AssetCheckSeverity.WARN
+    if state.has_run:
+        severity = dg.AssetCheckSeverity.ERROR
     is_daily = state.day and step in workspace.job.daily_steps
     return [
         dg.AssetCheckEvaluation(
             workspace.specs.key(table),
             WRITTEN,
             passed=False,
-            severity=(
-                dg.AssetCheckSeverity.ERROR
-                if state.has_run
-                else dg.AssetCheckSeverity.WARN
-            ),
+            severity=severity,
             description=as_text(describe(NotebookTask.of_step(step), state)),
             partition=state.day if is_daily else None,
         )

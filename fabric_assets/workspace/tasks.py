@@ -9,6 +9,8 @@ from fabric_assets.project.steps import Step, record_key
 
 
 class NotebookTask(BaseModel, frozen=True):
+    """Something that has attempts: a notebook, a pipeline, or a table's or model's check."""
+
     key: str  # names the folder of its attempts
     name: str  # of the notebook, the table or the semantic model
     tables: tuple[str, ...]

@@ -108,11 +108,9 @@ class Workspace:
             is_checked_by_owner = owner is not None and owner.restores
             # A run of chosen notebooks checks only what they write.
             is_outside_the_choice = owner is None and job.whole is not None
-            if not (
-                is_checked_by_owner
-                or is_outside_the_choice
-                or job.is_only_watched(table)
-            ):
+            if is_checked_by_owner or is_outside_the_choice:
+                continue
+            if not job.is_only_watched(table):
                 tables.append(table)
         return tables
 
@@ -153,6 +151,7 @@ class Workspace:
 
     @cached_property
     def dataset(self) -> WorkspaceDataset:
+        """The job as one dataset, which is what the sensors and the alerts work on."""
         used = {
             *self.job.inputs,
             *self.rules,

@@ -88,7 +88,7 @@ def unwritten_tables(
     committed: Collection[Location],
     existing: Collection[Location],
 ) -> dict[Location, Unwritten]:
-    """Those of `tables` that the notebook did not write, each with what to say.
+    """Finds the tables that a notebook did not write, each with what to say about it.
 
     `committed` are the tables whose logs show a write, and `existing` those that are
     there now.

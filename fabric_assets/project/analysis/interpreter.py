@@ -559,13 +559,13 @@ class CodeInterpreter:
     def _instantiate(
         self, of_class: Instance, args: list[Any], options: dict[str, Any]
     ) -> Instance:
-        instance = Instance(dict(of_class.members), of_class)
-        if "__init__" in instance.members:
-            self.call(self._member(instance, "__init__"), args, options)
+        created = Instance(dict(of_class.members), of_class)
+        if "__init__" in created.members:
+            self.call(self._member(created, "__init__"), args, options)
         else:  # a dataclass
-            instance.members.update(zip(of_class.members, args, strict=False))
-            instance.members.update(options)
-        return instance
+            created.members.update(zip(of_class.members, args, strict=False))
+            created.members.update(options)
+        return created
 
     def _call_unknown(
         self, called: Unknown, args: list[Any], options: dict[str, Any]

@@ -142,6 +142,8 @@ def read(
 
 
 class _Reader:
+    """Feeds a notebook's cells to the interpreter, and handles its calls of libraries."""
+
     def __init__(self, folder: Folder, names: NameResolver) -> None:
         self._folder = folder
         self._python = CodeInterpreter(self._outside_call)
@@ -169,6 +171,7 @@ class _Reader:
     def _follow_cell(
         self, cell: Cell, scope: Scope, parameters: Mapping[str, Any]
     ) -> None:
+        """Follows one cell, of SQL or Python. One that cannot be read is noted as a problem."""
         if cell.magic == "sql":
             record_sql(self.recorder, cell.code.removeprefix("%%sql"))
         elif cell.magic in ("spark", "sparkr"):
@@ -354,6 +357,7 @@ class _Reader:
             self._follow_child(name, activity.get("args"))
 
     def _follow_child(self, name: Any, arguments: Any) -> None:
+        """Follows a notebook that this one runs, if the folder has it and it is not running."""
         item = self._folder.find("Notebook", text_of(name))
         is_too_deep = len(self._running) > _MAX_NESTING
         if item is None or item.name in self._running or is_too_deep:

@@ -189,11 +189,12 @@ def sources_of(*values: Any) -> frozenset[Location]:
 
 def is_known(value: Any) -> bool:
     """Whether a value is plain data throughout, with no part that only a run tells."""
-    return not any(
-        isinstance(part, Unknown | Function | Instance | Method)
-        or (isinstance(part, str) and (HOLE in part or _UNSET in part))
-        for part in parts_of(value)
-    )
+    for part in parts_of(value):
+        if isinstance(part, Unknown | Function | Instance | Method):
+            return False
+        if isinstance(part, str) and (HOLE in part or _UNSET in part):
+            return False
+    return True
 
 
 def truth(value: Any) -> bool | None:
@@ -359,6 +360,7 @@ def _call_container_method(
 def _call_text_method(
     text: str, name: str, args: list[Any], options: dict[str, Any]
 ) -> Any:
+    """Calls a method of a text. Only those that leave holes intact work on one with holes."""
     if name == "join" and args and isinstance(args[0], list | tuple):
         args = [list(map(text_of, args[0]))]
     elif name == "format":

@@ -61,6 +61,7 @@ class Recording:
         )
 
     def events(self) -> Iterator[Any]:
+        """Yields the run's materialisations and check results, then raises for any fault."""
         activities = self._run.activities(self._workspace.fabric)
         for activity in activities:
             self._context.log.info(str(activity))
