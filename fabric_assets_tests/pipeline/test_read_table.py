@@ -1,6 +1,8 @@
 """`read_table` and `uri`, on both backends and outside any run."""
 
+from concurrent.futures import ProcessPoolExecutor
 from datetime import date
+from multiprocessing import get_context
 
 import dagster as dg
 import polars as pl
@@ -29,14 +31,26 @@ def test_a_table_is_read_as_its_log_describes_it(lakehouse):
     first_day = spark.read_table("sold").filter(day=date(2026, 3, 1))
     assert first_day.collect().rows() == SALES[:1]
     assert spark.read_table("odd").sort("n").collect()["key"].to_list() == ODD_KEYS
-    renamed = spark.read_table("renamed")
-    assert renamed.filter(pl.col("unit price") > 7).collect().rows() == [(8,)]
-    assert renamed.head(1).collect().height == 1
-    assert renamed.select(pl.len()).collect().item() == 2
     assert spark.read_table("erased").collect().rows() == [(0,), (2,)]
     nothing = spark.read_table("nothing").collect()
     assert nothing.height == 0
     assert nothing.schema == {"day": pl.Date, "n": pl.Int64}
+
+
+def read_mapped_columns(resource_type, settings):
+    renamed = resource_type(**settings).read_table("renamed")
+    assert renamed.filter(pl.col("unit price") > 7).collect().rows() == [(8,)]
+    assert renamed.head(1).collect().height == 1
+    return renamed.select(pl.len()).collect().item()
+
+
+def test_a_table_with_mapped_columns_is_read(lakehouse):
+    """In another process: deltalake holds the GIL, which the stand-in needs to answer it."""
+    spark, tables = lakehouse
+    write_all(tables)
+    settings = spark.model_dump(exclude_defaults=True)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        assert pool.submit(read_mapped_columns, type(spark), settings).result() == 2
 
 
 def test_an_unknown_name_is_refused_with_the_known_ones(lakehouse):
