@@ -350,8 +350,9 @@ def _call_container_method(
             args = [[Unknown()]]  # one item stands for all
         elif name == "update":
             args = []
-    # For a method that it lacks, `len` stands in, and fails on most arguments.
-    result = computed(getattr(container, name, len), *args, **options)
+    if not hasattr(container, name):
+        return Unknown()
+    result = computed(getattr(container, name), *args, **options)
     if name in ("items", "keys", "values") and truth(result) is not None:
         return list(result)
     return result
@@ -378,5 +379,6 @@ def _call_text_method(
         return Unknown()
     if name in ("lower", "upper") and unset_in(text):
         return text  # so that the parameter's name stays as it is
-    # For a method that text lacks, `abs` stands in, and fails on most arguments.
-    return computed(getattr(text, name, abs), *args, **options)
+    if not hasattr(text, name):
+        return Unknown()
+    return computed(getattr(text, name), *args, **options)
