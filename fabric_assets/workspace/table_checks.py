@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -92,6 +92,7 @@ class TableChecks:
 
         left_out = set(self._files_of_other_red_days(table, day))
 
+        @cache  # so that the rules share one reading of the table's log
         def rows_of(location: Location) -> pl.LazyFrame:
             if location == table:
                 return self.tables.scan(table, version, without=left_out)
