@@ -23,10 +23,15 @@ def install(extras: str) -> None:
     wanted = (ROOT / "pyproject.toml").read_bytes() + (
         ROOT / "constraints.txt"
     ).read_bytes()
-    stamp = VENV / f"installed{extras}-{hashlib.sha256(wanted).hexdigest()[:12]}"
+    stamp = (
+        VENV / f"installed{extras}-{hashlib.sha256(wanted).hexdigest()[:12]}"
+    )
     if stamp.exists():
         return
-    print("Installing into .venv. The first time takes a few minutes.", file=sys.stderr)
+    print(
+        "Installing into .venv. The first time takes a few minutes.",
+        file=sys.stderr,
+    )
     venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     pip = [
         PYTHON,

@@ -36,7 +36,9 @@ OTHERS = ("ticks", "fabric")
 TICK_TARGET = 2
 
 
-def print_row(ours: str, a: float, theirs: str, b: float, target: float | None) -> None:
+def print_row(
+    ours: str, a: float, theirs: str, b: float, target: float | None
+) -> None:
     print(
         f"| {ours} | {a:.3g} | {theirs} | {b:.3g} | {a / b:.2f} | {target or ''} |",
         flush=True,
@@ -65,7 +67,9 @@ def measure(asked: list[str], repeats: int, data: Path) -> None:
         "\n| Work | Seconds | Beside | Seconds | Ratio | Target |\n|---|---|---|---|---|---|"
     )
     for ours, theirs, target in chosen.values():
-        print_row(ours, works[ours].median, theirs, works[theirs].median, target)
+        print_row(
+            ours, works[ours].median, theirs, works[theirs].median, target
+        )
     if "ticks" in asked:
         long, short = (
             tick_seconds(*Works(data).history(*h))
@@ -80,7 +84,12 @@ def measure(asked: list[str], repeats: int, data: Path) -> None:
                 TICK_TARGET,
             )
     if "fabric" in asked:
-        print("\nOn the stand-in Fabric", count_calls(1), count_calls(365), sep="\n")
+        print(
+            "\nOn the stand-in Fabric",
+            count_calls(1),
+            count_calls(365),
+            sep="\n",
+        )
 
 
 def main() -> None:
@@ -93,7 +102,9 @@ def main() -> None:
     )
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument(
-        "--data", type=Path, help="keeps the generated files (9 GB) for next time"
+        "--data",
+        type=Path,
+        help="keeps the generated files (9 GB) for next time",
     )
     options = parser.parse_args()
     forget_settings()

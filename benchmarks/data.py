@@ -75,16 +75,22 @@ def write_day(
                 duckdb.sql(f"copy ({part}) to '{draft}' ({_COPIES[form]})")
             elif form == "zip":
                 found.write_csv(str(member := folder / "member.csv"))
-                with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+                with zipfile.ZipFile(
+                    draft, "w", zipfile.ZIP_DEFLATED
+                ) as archive:
                     archive.write(member, member.name)
                 member.unlink()
             elif form == "xlsx":
-                sheet = (book := openpyxl.Workbook(write_only=True)).create_sheet()
+                sheet = (
+                    book := openpyxl.Workbook(write_only=True)
+                ).create_sheet()
                 for row in [found.columns, *found.fetchall()]:
                     sheet.append(row)
                 book.save(draft)
             else:
                 found.write_csv(str(draft), **options)
             draft.rename(path)
-    [(total,)] = duckdb.sql(f"select sum(amount) from ({sales(0, rows)})").fetchall()
+    [(total,)] = duckdb.sql(
+        f"select sum(amount) from ({sales(0, rows)})"
+    ).fetchall()
     return {str(day): (total, rows)}

@@ -23,7 +23,9 @@ def count_calls(days: int) -> str:
         totals: Totals = {}
         for offset in range(days):
             totals |= write_day(
-                fabric.folder / "Files/in", date(2024, 1, 1) + timedelta(offset), 1000
+                fabric.folder / "Files/in",
+                date(2024, 1, 1) + timedelta(offset),
+                1000,
             )
         job = shop.definitions.resolve_job_def("sales_job")
         job.execute_in_process(
@@ -36,7 +38,8 @@ def count_calls(days: int) -> str:
         ended = fabric.times("poll")[-1]
         waiting = [when for _, when in fabric.calls if submitted < when < ended]
         busiest = max(
-            sum(start <= when < start + 60 for when in waiting) for start in waiting
+            sum(start <= when < start + 60 for when in waiting)
+            for start in waiting
         )
         closing_calls = sum(when >= ended for _, when in fabric.calls)
         return (

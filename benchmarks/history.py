@@ -27,7 +27,8 @@ def settings_of(folder: Path, last: date, days: int) -> dict[str, str]:
 
 def _settings(folder: Path, last: date, days: int) -> Settings:
     given = {
-        name.lower(): value for name, value in settings_of(folder, last, days).items()
+        name.lower(): value
+        for name, value in settings_of(folder, last, days).items()
     }
     return Settings.model_validate(
         {**given, "local_lakehouse": folder / "kept" / "out"}
@@ -44,11 +45,15 @@ def build(folder: Path, last: date, days: int, attempts: int) -> None:
     (folder / "input").mkdir(parents=True)
     for day in every_day:
         rows = "".join(f"{day},{n}.50\n" for n in range(10))
-        (folder / "input" / f"{day}.csv").write_text(f"order_date,amount\n{rows}")
+        (folder / "input" / f"{day}.csv").write_text(
+            f"order_date,amount\n{rows}"
+        )
     spark = ScriptedSpark(folder=str(settings.local_lakehouse))
     job = build_definitions(settings, spark).resolve_job_def("sales_job")
     quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
-    with dg.DagsterInstance.from_config(str(folder / "kept" / "home")) as instance:
+    with dg.DagsterInstance.from_config(
+        str(folder / "kept" / "home")
+    ) as instance:
         for start in range(0, days, 366):
             job.execute_in_process(
                 quiet, instance, tags=range_tags(every_day[start : start + 366])
@@ -68,7 +73,11 @@ def build(folder: Path, last: date, days: int, attempts: int) -> None:
             "start_time": now,
             "end_time": now,
         }
-        copy = made[day].of_days([day]).model_copy(update={**facts, "day_count": 1})
+        copy = (
+            made[day]
+            .of_days([day])
+            .model_copy(update={**facts, "day_count": 1})
+        )
         feed.attempts.file(copy, "ended")
     feed.refresh_status(every_day)
 
@@ -80,7 +89,9 @@ def tick_seconds(folder: Path, last: date, days: int) -> dict[str, float]:
     )
     definitions = build_definitions(settings)
     cursors: dict[str, str | None] = {}
-    with dg.DagsterInstance.from_config(str(folder / "kept" / "home")) as instance:
+    with dg.DagsterInstance.from_config(
+        str(folder / "kept" / "home")
+    ) as instance:
 
         def tick(name: str) -> None:
             with dg.build_sensor_context(
@@ -90,7 +101,9 @@ def tick_seconds(folder: Path, last: date, days: int) -> dict[str, float]:
                 resources=definitions.resources,
             ) as context:
                 cursors[name] = (
-                    definitions.resolve_sensor_def(name).evaluate_tick(context).cursor
+                    definitions.resolve_sensor_def(name)
+                    .evaluate_tick(context)
+                    .cursor
                 )
 
         works: dict[str, Callable[[], None]] = {

@@ -45,7 +45,9 @@ defs = dg.Definitions.merge(build_definitions(), workspace_definitions({!r}), dg
 """
 
 
-def _runs(way: str, start: Callable[[str, object, dict[str, str]], None]) -> Works:
+def _runs(
+    way: str, start: Callable[[str, object, dict[str, str]], None]
+) -> Works:
     for name, (job, config) in _JOBS.items():
         tags = (
             {"dagster/partition": str(DAY)}
@@ -92,7 +94,9 @@ def ui(shop: Shop, workspace: Path) -> Works:
         client = DagsterGraphQLClient("127.0.0.1", int(url.rpartition(":")[2]))
 
         def start(job: str, config: object, tags: dict[str, str]) -> None:
-            run_id = client.submit_job_execution(job, run_config=config, tags=tags)
+            run_id = client.submit_job_execution(
+                job, run_config=config, tags=tags
+            )
             wait_for(lambda: instance.get_run_by_id(run_id).is_finished)
             assert instance.get_run_by_id(run_id).is_success, job
 
@@ -130,14 +134,19 @@ def main() -> None:
                 _PROJECT.format(str(path := chain(shop.folder, notebooks)))
             )
             Path(".dagster").mkdir()  # so that Dagster's history is on disk
-            Path(".dagster/dagster.yaml").write_text("telemetry: {enabled: false}")
+            Path(".dagster/dagster.yaml").write_text(
+                "telemetry: {enabled: false}"
+            )
             ways = [
                 formats(shop, rows // 5),
                 *(way(shop, path) for way in (commands, python, ui)),
             ]
             with patch.dict(os.environ, shop.env):
                 for name, work in (
-                    found for way in ways for found in way if options.only in found[0]
+                    found
+                    for way in ways
+                    for found in way
+                    if options.only in found[0]
                 ):
                     medians[name].append(
                         statistics.median(

@@ -45,7 +45,8 @@ class Work:
             if self.expected:
                 check_totals(out, self.expected, self.table)
             self.file_sizes = [
-                p.stat().st_size for p in out.glob("Tables/raw_sales/*/*/*.parquet")
+                p.stat().st_size
+                for p in out.glob("Tables/raw_sales/*/*/*.parquet")
             ]
 
     def _time(self, folder: Path) -> None:
@@ -72,20 +73,27 @@ class Work:
                 with suppress(psutil.Error):
                     parent = psutil.Process(process.pid)
                     children = parent.children(recursive=True)
-                    held = sum(each.memory_info().rss for each in [parent, *children])
+                    held = sum(
+                        each.memory_info().rss for each in [parent, *children]
+                    )
                     self.peak_bytes = max(self.peak_bytes, held)
             self.seconds.append(time.perf_counter() - started)
-        psutil.wait_procs(
-            children, 10
-        )  # a JVM that is still exiting would slow the next run
+        # A JVM that is still exiting would slow the next run.
+        psutil.wait_procs(children, 10)
         if process.returncode:
-            sys.exit(f"{self.command} failed:\n{(folder / 'log').read_text()[-3000:]}")
+            sys.exit(
+                f"{self.command} failed:\n{(folder / 'log').read_text()[-3000:]}"
+            )
 
 
-def check_totals(out: Path, expected: Totals, name: str = "aggregated_sales") -> None:
+def check_totals(
+    out: Path, expected: Totals, name: str = "aggregated_sales"
+) -> None:
     table = out / "Tables" / name
     frame = (
-        pl.read_delta(table) if table.exists() else pl.read_parquet(out / "*.parquet")
+        pl.read_delta(table)
+        if table.exists()
+        else pl.read_parquet(out / "*.parquet")
     )
     sums = frame.group_by("date").agg(pl.col("total_amount", "orders").sum())
     found = {str(day): rest for day, *rest in sums.rows()}
@@ -94,12 +102,16 @@ def check_totals(out: Path, expected: Totals, name: str = "aggregated_sales") ->
         # The baseline sums binary floats, so it is held only to the nearest unit.
         slack = 1 if isinstance(amount, float) else 0
         if abs(Decimal(amount) - total) > slack or count != orders:
-            sys.exit(f"Wrong totals for {day}: {found[day]}, not {total} and {orders}")
+            sys.exit(
+                f"Wrong totals for {day}: {found[day]}, not {total} and {orders}"
+            )
 
 
 def forget_settings() -> None:
     """The developer's own must not apply."""
     for name in set(os.environ) - {"SALES_CORPUS_DIR"}:
-        if name.startswith(("SALES_", "FABRIC_", "ALERT_", "LOCAL_", "DAGSTER_")):
+        if name.startswith(
+            ("SALES_", "FABRIC_", "ALERT_", "LOCAL_", "DAGSTER_")
+        ):
             del os.environ[name]
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"

@@ -41,7 +41,10 @@ def as_asset() -> None:
 
     cells = [
         {"cell_type": "code", "source": code, "metadata": {"tags": tags}}
-        for code, tags in (("first_day = last_day = ''", ["parameters"]), (CODE, []))
+        for code, tags in (
+            ("first_day = last_day = ''", ["parameters"]),
+            (CODE, []),
+        )
     ]
     Path("lines.ipynb").write_text(
         json.dumps({"cells": cells, "metadata": {}, "nbformat": 4})

@@ -93,9 +93,16 @@ def make_workspace(names: list[str]) -> Workspace:
     workspace.pipeline("Nightly", *copies, sums)
     workspace.configure(checks={f"bronze.{name}": _RULES for name in names})
 
-    identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.org"]
+    identity = [
+        "-c",
+        "user.name=Benchmark",
+        "-c",
+        "user.email=benchmark@example.org",
+    ]
     for arguments in (["init"], ["add", "shop"], ["commit", "-m", "Base"]):
-        subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
+        subprocess.run(
+            ["git", *identity, *arguments], check=True, capture_output=True
+        )
     return workspace
 
 
@@ -110,7 +117,10 @@ def commands(workspace: Workspace) -> Works:
         "history": [],
     }
     for name, arguments in own_arguments.items():
-        yield f"{name}, command", partial(command, name.split()[0], "shop", *arguments)
+        yield (
+            f"{name}, command",
+            partial(command, name.split()[0], "shop", *arguments),
+        )
 
     def change_and_diff() -> None:
         notebook = workspace.path / "Sums.Notebook/notebook-content.py"
@@ -128,7 +138,10 @@ def python(workspace: Workspace) -> Works:
     with dg.DagsterInstance.from_config(".dagster") as instance:
         for name in ("run", "check"):
             job = definitions.resolve_job_def(name)
-            yield f"{name}, Python", partial(job.execute_in_process, _QUIET, instance)
+            yield (
+                f"{name}, Python",
+                partial(job.execute_in_process, _QUIET, instance),
+            )
     run_pipeline = OneLake(Path("onelake").absolute()).run_pipeline
     pipeline = workspace.path / "Nightly.DataPipeline"
     yield "onelake.run_pipeline, Python", partial(run_pipeline, pipeline)
@@ -159,7 +172,8 @@ def on_the_stand_in(workspace: Workspace, names: list[str]) -> Works:
         dg.DagsterInstance.from_config(".dagster") as instance,
     ):
         os.environ |= {
-            f"FABRIC_{name.upper()}": url for name, url in fabric.addresses.items()
+            f"FABRIC_{name.upper()}": url
+            for name, url in fabric.addresses.items()
         }
         bronze = fabric.folder.with_name(fabric.add("Lakehouse", "Bronze"))
         (bronze / "Files").mkdir(parents=True)
@@ -174,7 +188,9 @@ def on_the_stand_in(workspace: Workspace, names: list[str]) -> Works:
                     bronze / "Tables" / name, sales().clear(), mode="append"
                 )
 
-        pipeline_id = fabric.deploy(workspace.path, commit_to_each_table)["Nightly"]
+        pipeline_id = fabric.deploy(workspace.path, commit_to_each_table)[
+            "Nightly"
+        ]
         started = workspace_definitions("shop")
         job = started.resolve_job_def(started.jobs[0].name)
         yield (
@@ -198,7 +214,9 @@ def on_the_stand_in(workspace: Workspace, names: list[str]) -> Works:
 
         yield "pull, stand-in", pull
 
-        watched = workspace_definitions("shop", pipelines={"Nightly": {"watch": True}})
+        watched = workspace_definitions(
+            "shop", pipelines={"Nightly": {"watch": True}}
+        )
         sensor = watched.resolve_sensor_def("shop_watch_Nightly")
         fabric.run_on_schedule(pipeline_id)
 
@@ -253,7 +271,9 @@ def _seconds(work: Callable[[], object]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ways", nargs="*", help="of command, Python, UI and stand-in")
+    parser.add_argument(
+        "ways", nargs="*", help="of command, Python, UI and stand-in"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--tables", type=int, nargs="+", default=[5, 50])
     options = parser.parse_args()

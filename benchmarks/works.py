@@ -37,20 +37,26 @@ class Works:
             "10 million rows": lambda: self._days(10 * MILLION),
             "0.5 GB": lambda: self._days(8_200_000),
             "5 GB": lambda: self._days(82 * MILLION),
-            "4 million rows in 400 files": lambda: self._days(4 * MILLION, files=400),
+            "4 million rows in 400 files": lambda: self._days(
+                4 * MILLION, files=400
+            ),
             "4 million rows, European forms": lambda: self._days(
                 4 * MILLION, form="european"
             ),
             "4 million rows, quoted line breaks": lambda: self._days(
                 4 * MILLION, form="multiline"
             ),
-            "10 million rows on Apache Spark": lambda: self._with(LOCAL_ENGINE="spark"),
+            "10 million rows on Apache Spark": lambda: self._with(
+                LOCAL_ENGINE="spark"
+            ),
             "40 columns": lambda: self._days(2 * MILLION, form="wide"),
             "plain notebook, 40 columns": lambda: self._script(
                 "plain_notebook.py", 2 * MILLION, form="wide"
             ),
             "500,000 rows": lambda: self._days(500_000),
-            "workbook of 500,000 rows": lambda: self._days(500_000, form="xlsx"),
+            "workbook of 500,000 rows": lambda: self._days(
+                500_000, form="xlsx"
+            ),
             "500,000 JSON lines": lambda: self._days(500_000, form="jsonl"),
             "plain notebook on Sail": lambda: self._script(
                 "plain_notebook.py", 10 * MILLION, "sail"
@@ -61,7 +67,9 @@ class Works:
             "plain notebook, small day": lambda: self._script(
                 "plain_notebook.py", 1000
             ),
-            "plain notebook": lambda: self._script("plain_notebook.py", 10 * MILLION),
+            "plain notebook": lambda: self._script(
+                "plain_notebook.py", 10 * MILLION
+            ),
             "Polars": lambda: self._script("polars_job.py", 10 * MILLION),
             "notebook_asset": lambda: self._own_notebook("asset"),
             "its notebook as a script": lambda: self._own_notebook("script"),
@@ -96,7 +104,10 @@ class Works:
             max(totals),
         ]
         return Work(
-            command, totals, {"SALES_INPUT": str(pattern), **settings}, self._fresh
+            command,
+            totals,
+            {"SALES_INPUT": str(pattern), **settings},
+            self._fresh,
         )
 
     def _days(
@@ -105,20 +116,26 @@ class Works:
         folder = self.data / f"{form}-{rows}x{days}x{files}"
         totals = Totals()
         for back in range(days):
-            totals |= write_day(folder, DAY - timedelta(back), rows, form, files)
+            totals |= write_day(
+                folder, DAY - timedelta(back), rows, form, files
+            )
         return self._job(folder / "{date}*", totals)
 
     def _with(self, **settings: str) -> Work:
         work = self._days(10 * MILLION)
         return replace(work, settings=work.settings | settings)
 
-    def _file(self, rows: int, form: str = "plain") -> tuple[str, Totals | None]:
+    def _file(
+        self, rows: int, form: str = "plain"
+    ) -> tuple[str, Totals | None]:
         work = self._days(rows, form=form)
         return work.settings["SALES_INPUT"].replace(
             "{date}*", f"{DAY}.csv"
         ), work.expected
 
-    def _script(self, script: str, rows: int, *more: str, form: str = "plain") -> Work:
+    def _script(
+        self, script: str, rows: int, *more: str, form: str = "plain"
+    ) -> Work:
         source, totals = self._file(rows, form)
         return Work([str(HERE / script), source, "out", *more], totals)
 
@@ -141,16 +158,22 @@ class Works:
     def _after(self, days: int, attempts: int) -> Work:
         folder, last, _ = self.history(days, attempts)
         settings = history.settings_of(folder, last, days)
-        work = self._job(folder, write_day(folder / "input", DAY, 1000), **settings)
+        work = self._job(
+            folder, write_day(folder / "input", DAY, 1000), **settings
+        )
         return replace(work, starts_from=folder / "kept")
 
     def _status(self, days: int, attempts: int) -> Work:
         work = self._after(days, attempts)
-        return replace(work, command=["-m", "fabric_assets", "status"], expected=None)
+        return replace(
+            work, command=["-m", "fabric_assets", "status"], expected=None
+        )
 
     def _fabric_sales(self) -> Work:
         folder = Path(os.environ["SALES_CORPUS_DIR"], "fabric-sales").resolve()
-        rows = csv.DictReader((folder / "expected.csv").read_text().splitlines())
+        rows = csv.DictReader(
+            (folder / "expected.csv").read_text().splitlines()
+        )
         return self._job(
             folder / "input" / "sales.csv",
             {

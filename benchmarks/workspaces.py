@@ -102,7 +102,9 @@ def chain(folder: Path, length: int) -> Path:
     """Each notebook makes its table from the one before."""
     (workspace := Workspace(folder / f"chain{length}")).lakehouse("Bronze")
     for number in range(length):
-        source = f"spark.table('t{number - 1}')" if number else "spark.range(1000)"
+        source = (
+            f"spark.table('t{number - 1}')" if number else "spark.range(1000)"
+        )
         change = "selectExpr('id + 1 id').distinct().write.mode('overwrite')"
         workspace.notebook(
             f"N{number:04}", f"{source}.{change}.saveAsTable('t{number}')"
@@ -113,7 +115,9 @@ def chain(folder: Path, length: int) -> Path:
 def process(*arguments: object, **settings: str) -> float:
     start = time.perf_counter()
     command = [sys.executable, *map(str, arguments)]
-    subprocess.run(command, env=os.environ | settings, check=True, capture_output=True)
+    subprocess.run(
+        command, env=os.environ | settings, check=True, capture_output=True
+    )
     return time.perf_counter() - start
 
 
@@ -127,7 +131,9 @@ def as_it_comes(*notebooks: Path) -> tuple[float, str]:
     line = [sys.executable, "-c", _AS_IT_COMES, jars, *notebooks]
     env = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1"}
     start = time.perf_counter()
-    done = subprocess.run(line, env=env, check=True, capture_output=True, text=True)
+    done = subprocess.run(
+        line, env=env, check=True, capture_output=True, text=True
+    )
     return time.perf_counter() - start, done.stdout
 
 
@@ -135,12 +141,17 @@ def graphs(folder: Path) -> Timings:
     for length in (100, 1000):
         path = chain(folder, length)
         yield f"plan, {length} notebooks", command("plan", path)
-        yield f"load the definitions, {length} notebooks", process("-c", _LOAD, path)
+        yield (
+            f"load the definitions, {length} notebooks",
+            process("-c", _LOAD, path),
+        )
 
 
 def warehouses(folder: Path) -> Timings:
     """Made-up Warehouses, and the real workspace in the folder that BENCHMARK_WORKSPACE names."""
-    paths = {f"{count} views": warehouse_of(folder, count) for count in (100, 1000)}
+    paths = {
+        f"{count} views": warehouse_of(folder, count) for count in (100, 1000)
+    }
     if real := os.environ.get("BENCHMARK_WORKSPACE"):
         paths[Path(real).name] = Path(real)
     for name, path in paths.items():
@@ -170,7 +181,10 @@ def warehouse_of(folder: Path, count: int) -> Path:
 
 def nights(folder: Path) -> Timings:
     path = chain(folder, 20)
-    yield "20 notebooks, as it comes", as_it_comes(*sorted(path.glob("*.Notebook")))[0]
+    yield (
+        "20 notebooks, as it comes",
+        as_it_comes(*sorted(path.glob("*.Notebook")))[0],
+    )
     yield (
         "run, 20 notebooks",
         command("run", path, LOCAL_ONELAKE=tempfile.mkdtemp(dir=folder)),
@@ -182,14 +196,23 @@ def starts(folder: Path) -> Timings:
         onelake = OneLake(Path(tempfile.mkdtemp(dir=folder)))
         for number in range(count):
             onelake.put_table(f"bronze.other{number}", {"n": [1]})
-        seconds = command("run", chain(folder, 1), LOCAL_ONELAKE=str(onelake.path))
+        seconds = command(
+            "run", chain(folder, 1), LOCAL_ONELAKE=str(onelake.path)
+        )
         yield f"run, 1 notebook beside {count} tables", seconds
 
 
 def saves(folder: Path) -> Timings:
     """From the saving of a small notebook until its result is printed."""
     path = chain(folder, 1)
-    line = [sys.executable, "-m", "fabric_assets", "run", str(path), "--on-save"]
+    line = [
+        sys.executable,
+        "-m",
+        "fabric_assets",
+        "run",
+        str(path),
+        "--on-save",
+    ]
     env = os.environ | {
         "LOCAL_ONELAKE": tempfile.mkdtemp(dir=folder),
         "PYTHONUNBUFFERED": "1",
@@ -197,7 +220,9 @@ def saves(folder: Path) -> Timings:
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(line, env=env, text=True, **streams) as watching:
         prompts = (
-            line for line in watching.stdout if line.startswith("Save a notebook")
+            line
+            for line in watching.stdout
+            if line.startswith("Save a notebook")
         )
         next(prompts)
         for name in ("first", "second"):
@@ -219,7 +244,9 @@ def steps(folder: Path) -> Timings:
                 if number
                 else "pl.select(n=1)"
             )
-            code = f"{source}.write_delta('{_TABLES}t{number}', mode='overwrite')"
+            code = (
+                f"{source}.write_delta('{_TABLES}t{number}', mode='overwrite')"
+            )
             workspace.notebook(
                 f"N{number:04}", f"import polars as pl\n{code}", **PYTHON
             )
@@ -235,7 +262,9 @@ def steps(folder: Path) -> Timings:
 def writes(folder: Path) -> Timings:
     """Each side in a new process, where the million rows warm Java up for the ten million."""
     notebook = Workspace(folder / "writes").notebook("Writes", _WRITES)
-    for name, seconds in json.loads(as_it_comes(notebook)[1].splitlines()[-1]).items():
+    for name, seconds in json.loads(
+        as_it_comes(notebook)[1].splitlines()[-1]
+    ).items():
         yield f"{name}, as it comes", seconds
     line = [sys.executable, "-c", _OURS, tempfile.mkdtemp(dir=folder), notebook]
     yield from json.loads(subprocess.check_output(line)).items()
@@ -250,7 +279,11 @@ def activities(folder: Path) -> Timings:
         )
         items = {"type": "Expression", "value": f"@range(0, {count})"}
         loop = activity(
-            "Loop", "ForEach", items=items, activities=[inner], isSequential=True
+            "Loop",
+            "ForEach",
+            items=items,
+            activities=[inner],
+            isSequential=True,
         )
         workspace.pipeline("Nightly", loop, variables={"v": "String"})
         seconds = command(
@@ -267,16 +300,26 @@ def copies(folder: Path) -> Timings:
     onelake.put_file("bronze/Files/rows.csv", "")
     process("-c", _TEN_MILLION_LINES, onelake.path / "bronze/Files/rows.csv")
     name = "run, a Copy of 10 million rows from CSV"
-    yield from with_memory(name, "run", workspace.path, LOCAL_ONELAKE=str(onelake.path))
+    yield from with_memory(
+        name, "run", workspace.path, LOCAL_ONELAKE=str(onelake.path)
+    )
 
 
 def diffs(folder: Path) -> Timings:
     """The fifth of ten notebooks is changed, and then changed again."""
     path = chain(Path(tempfile.mkdtemp(dir=folder)), 10)
-    identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.org"]
+    identity = [
+        "-c",
+        "user.name=Benchmark",
+        "-c",
+        "user.email=benchmark@example.org",
+    ]
     for arguments in (["init"], ["add", "."], ["commit", "-m", "Base"]):
         subprocess.run(
-            ["git", *identity, *arguments], cwd=path, check=True, capture_output=True
+            ["git", *identity, *arguments],
+            cwd=path,
+            check=True,
+            capture_output=True,
         )
     onelake = tempfile.mkdtemp(dir=folder)
     yield "run, 10 notebooks", command("run", path, LOCAL_ONELAKE=onelake)
@@ -323,7 +366,8 @@ def with_memory(name: str, *arguments: object, **settings: str) -> Timings:
 def main() -> None:
     notebooks = (graphs, warehouses, steps, nights, starts, saves, writes)
     parts = {
-        p.__name__: p for p in (*notebooks, activities, copies, diffs, large_tables)
+        p.__name__: p
+        for p in (*notebooks, activities, copies, diffs, large_tables)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

@@ -8,7 +8,8 @@ from fabric_assets import SparkResource, spark_resource
 
 
 @dg.asset(
-    partitions_def=dg.DailyPartitionsDefinition("2025-01-01"), pool="fabric_spark"
+    partitions_def=dg.DailyPartitionsDefinition("2025-01-01"),
+    pool="fabric_spark",
 )
 def clean_events(
     context: dg.AssetExecutionContext, spark: SparkResource
@@ -26,4 +27,6 @@ def clean_events(
     return dg.MaterializeResult(metadata=outcome.metadata)
 
 
-defs = dg.Definitions(assets=[clean_events], resources={"spark": spark_resource()})
+defs = dg.Definitions(
+    assets=[clean_events], resources={"spark": spark_resource()}
+)

@@ -26,7 +26,9 @@ def defs() -> dg.Definitions:
     )
     specs = load_powerbi_asset_specs(power_bi, use_workspace_scan=False)
     [model] = [
-        spec for spec in specs if spec.key == dg.AssetKey(["semantic_model", "Sales"])
+        spec
+        for spec in specs
+        if spec.key == dg.AssetKey(["semantic_model", "Sales"])
     ]
     model = model.replace_attributes(
         deps=["sales_breakdown"],

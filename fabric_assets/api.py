@@ -24,7 +24,11 @@ if TYPE_CHECKING:
     from fabric_assets.workspace.sites import RunTarget
     from fabric_assets.workspace.workspace import Workspace
 
-_ONLY_IN_PYTHON = ("settings", "translation", "resource")  # of a workspace's attributes
+_ONLY_IN_PYTHON = (
+    "settings",
+    "translation",
+    "resource",
+)  # of a workspace's attributes
 
 
 def spark_resource(settings: Settings | None = None) -> SparkResource:
@@ -34,21 +38,28 @@ def spark_resource(settings: Settings | None = None) -> SparkResource:
         defs = dg.Definitions(assets=[scores], resources={"spark": spark_resource()})
     """
     settings = settings or Settings.load()
-    kind = FabricSparkResource if settings.backend().on_fabric else LocalSparkResource
+    kind = (
+        FabricSparkResource
+        if settings.backend().on_fabric
+        else LocalSparkResource
+    )
     return kind(**resource_arguments(settings))
 
 
 def resource_arguments(settings: Settings) -> dict[str, Any]:
     """Returns the arguments for the resource of the backend that the settings choose."""
     backend = settings.backend()
-    shared = {"compute": settings.compute(), "timeout_minutes": backend.timeout_minutes}
+    shared = {
+        "compute": settings.compute(),
+        "timeout_minutes": backend.timeout_minutes,
+    }
     if backend.on_fabric and not backend.lakehouse:
         raise SettingsError(
-            "Set both FABRIC_WORKSPACE and FABRIC_LAKEHOUSE, or neither"
+            "Set both FABRIC_WORKSPACE and FABRIC_LAKEHOUSE, or neither",
         )
     if backend.on_fabric:
         return shared | backend.model_dump(
-            include={"workspace", "lakehouse", "api_url", "onelake_url"}
+            include={"workspace", "lakehouse", "api_url", "onelake_url"},
         )
     folder = backend.local_lakehouse.expanduser().resolve()
     return shared | {
@@ -58,7 +69,9 @@ def resource_arguments(settings: Settings) -> dict[str, Any]:
     }
 
 
-def daily_partitions(settings: Settings | None = None) -> dg.DailyPartitionsDefinition:
+def daily_partitions(
+    settings: Settings | None = None,
+) -> dg.DailyPartitionsDefinition:
     """Returns the days of the sales assets, for your own assets to share.
 
     Example:
@@ -89,7 +102,13 @@ def build_definitions(
     spark = spark or spark_resource(settings)
     if isinstance(spark, FabricSparkResource):
         feed = feed.model_copy(update={"uses_sample": False})
-    return feed_definitions(feed, settings.alerting(), spark, sales_specs(feed), schema)
+    return feed_definitions(
+        feed,
+        settings.alerting(),
+        spark,
+        sales_specs(feed),
+        schema,
+    )
 
 
 def notebook_asset(
@@ -130,7 +149,14 @@ def notebook_asset(
     """
     settings = settings or Settings.load()
     return define_asset(
-        NotebookSpec(name, notebook, schema, parameters or {}, compute, allow_empty),
+        NotebookSpec(
+            name,
+            notebook,
+            schema,
+            parameters or {},
+            compute,
+            allow_empty,
+        ),
         settings.timing(),
         settings.alerting(),
         on_fabric=settings.backend().on_fabric,
@@ -143,7 +169,8 @@ def notebook_asset(
 
 
 def notebook_sensors(
-    *assets: dg.AssetsDefinition, settings: Settings | None = None
+    *assets: dg.AssetsDefinition,
+    settings: Settings | None = None,
 ) -> list[dg.SensorDefinition]:
     """Returns the sensors for notebook assets that run unattended.
 
@@ -167,7 +194,8 @@ def notebook_sensors(
 
 
 def workspace_definitions(
-    folder: str | PathLike[str], **attributes: Any
+    folder: str | PathLike[str],
+    **attributes: Any,
 ) -> dg.Definitions:
     """Returns an asset for each table that a git-synced workspace's notebooks write.
 
@@ -205,12 +233,21 @@ def open_workspace(
     if on_fabric is None:
         on_fabric = settings.backend().on_fabric
     in_yaml = {
-        name: value for name, value in attributes.items() if name not in _ONLY_IN_PYTHON
+        name: value
+        for name, value in attributes.items()
+        if name not in _ONLY_IN_PYTHON
     }
     project = Project.load(folder, in_yaml)
     onelake = settings.backend().local_onelake.expanduser()
-    revealed = {} if on_fabric else read_revealed(revealed_file(onelake, folder))
-    job = plan_job(project, on_fabric=on_fabric, choice=choice, revealed=revealed)
+    revealed = (
+        {} if on_fabric else read_revealed(revealed_file(onelake, folder))
+    )
+    job = plan_job(
+        project,
+        on_fabric=on_fabric,
+        choice=choice,
+        revealed=revealed,
+    )
     if on_fabric:
         resource = attributes.get("resource") or FabricSparkResource
         target = _fabric_target(job, settings, resource)
@@ -240,13 +277,17 @@ def _local_target(job: "WorkspaceJob", settings: Settings) -> "RunTarget":
 
 
 def _fabric_target(
-    job: "WorkspaceJob", settings: Settings, resource: type[FabricSparkResource]
+    job: "WorkspaceJob",
+    settings: Settings,
+    resource: type[FabricSparkResource],
 ) -> "RunTarget":
     from fabric_assets.workspace.on_fabric import FabricTarget
 
     backend = settings.backend()
     if not backend.on_fabric:
-        raise SettingsError("Set FABRIC_WORKSPACE to the name of the Fabric workspace.")
+        raise SettingsError(
+            "Set FABRIC_WORKSPACE to the name of the Fabric workspace.",
+        )
     written = _written_lakehouses(job)
     candidates = [
         backend.lakehouse,
@@ -257,7 +298,7 @@ def _fabric_target(
     home = next(filter(None, candidates), None)
     if home is None:
         raise SettingsError(
-            "Set FABRIC_LAKEHOUSE to the lakehouse that is to hold job_status."
+            "Set FABRIC_LAKEHOUSE to the lakehouse that is to hold job_status.",
         )
     spark = resource(
         lakehouse=home,
@@ -281,7 +322,9 @@ def _owned_lakehouses(job: "WorkspaceJob") -> list[str]:
     """Returns the lakehouses that hold a table which a step of the whole job owns."""
     tables = job.manifest.tables
     everywhere = {table.place for table in tables}
-    in_lakehouses = {table.place for table in tables if table.store_type == "Lakehouse"}
+    in_lakehouses = {
+        table.place for table in tables if table.store_type == "Lakehouse"
+    }
     in_databases = everywhere - in_lakehouses
     whole_job = job.whole or job
     owned = whole_job.owners.keys() - in_databases

@@ -40,7 +40,9 @@ def check_size(size: str | None) -> str | None:
         offered = ", ".join(
             f"{name} ({cores} cores)" for name, cores in CORES_BY_SIZE.items()
         )
-        raise ValueError(f"Fabric does not offer the size '{size}'; use {offered}")
+        raise ValueError(
+            f"Fabric does not offer the size '{size}'; use {offered}",
+        )
     return size
 
 
@@ -49,14 +51,18 @@ def _known_zone(name: str) -> str:
         return ZoneInfo(name).key
     except (KeyError, ValueError, OSError):
         raise ValueError(
-            f"'{name}' is no time zone; use one such as Europe/Lisbon"
+            f"'{name}' is no time zone; use one such as Europe/Lisbon",
         ) from None
 
 
 def _web_address(url: SecretStr) -> SecretStr:
     with suppress(ValueError):  # its own text would quote the address
         parts = urlsplit(url.get_secret_value())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        if (
+            parts.scheme in ("http", "https")
+            and parts.hostname
+            and parts.port != 0
+        ):
             return url
     raise ValueError("must be an http or https address")
 
@@ -85,7 +91,7 @@ class Config(BaseModel, frozen=True, hide_input_in_errors=True):
         if (getattr(self, first) is None) != (getattr(self, second) is None):
             raise ValueError(
                 f"Set both {prefix}{first.upper()} and {prefix}{second.upper()}, or"
-                " neither"
+                " neither",
             )
 
 
@@ -101,18 +107,31 @@ class Backend(Config, frozen=True):
         "Without a Fabric workspace, the folder of a workspace's lakehouses.",
     )
     local_engine: Literal["spark", "sail"] | None = setting(
-        None, "`spark`: the sales job runs on Apache Spark too."
+        None,
+        "`spark`: the sales job runs on Apache Spark too.",
     )
-    workspace: str | None = setting(None, "The Fabric workspace's name or GUID.")
-    lakehouse: str | None = setting(None, "The Fabric lakehouse's name or GUID.")
-    timeout_minutes: float = setting(240, "A job is cancelled after this long.", gt=0)
+    workspace: str | None = setting(
+        None,
+        "The Fabric workspace's name or GUID.",
+    )
+    lakehouse: str | None = setting(
+        None,
+        "The Fabric lakehouse's name or GUID.",
+    )
+    timeout_minutes: float = setting(
+        240,
+        "A job is cancelled after this long.",
+        gt=0,
+    )
     api_url: Host = setting(API_URL, "Fabric's REST API.")
     onelake_url: Host = setting(ONELAKE_URL, "OneLake's Blob endpoint.")
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         if self.lakehouse and not self.workspace:
-            raise ValueError("Set FABRIC_WORKSPACE too, or leave FABRIC_LAKEHOUSE out")
+            raise ValueError(
+                "Set FABRIC_WORKSPACE too, or leave FABRIC_LAKEHOUSE out",
+            )
         return self
 
     @property
@@ -128,31 +147,62 @@ class Timing(Config, frozen=True):
         "Starts the name of each table, job and sensor.",
         pattern=r"^[A-Za-z][A-Za-z0-9_]*$",
     )
-    start_date: date = setting(date(2025, 1, 1), "The first day, such as 2026-01-01.")
+    start_date: date = setting(
+        date(2025, 1, 1),
+        "The first day, such as 2026-01-01.",
+    )
     timezone: Annotated[str, AfterValidator(_known_zone)] = setting(
-        "UTC", "The zone of the days, such as Europe/Lisbon."
+        "UTC",
+        "The zone of the days, such as Europe/Lisbon.",
     )
     refresh_today: bool = setting(False, "Whether today is a partition too.")
-    days_per_run: int = setting(366, "Days of a backfill that share one run.", ge=1)
+    days_per_run: int = setting(
+        366,
+        "Days of a backfill that share one run.",
+        ge=1,
+    )
     retries: int = setting(2, "How often a transient fault is retried.", ge=0)
-    retry_seconds: float = setting(300, "The wait before the first retry.", ge=0)
+    retry_seconds: float = setting(
+        300,
+        "The wait before the first retry.",
+        ge=0,
+    )
     retention_days: int = setting(
-        30, "How long replaced, abandoned and rejected data is kept.", ge=1
+        30,
+        "How long replaced, abandoned and rejected data is kept.",
+        ge=1,
     )
     automation: bool = setting(
-        False, "Whether the schedules and input sensor start switched on."
+        False,
+        "Whether the schedules and input sensor start switched on.",
     )
-    cron: str = setting("0 2 * * *", "When yesterday runs, as five cron fields.")
-    lookback_days: int = setting(14, "How far back the input sensor looks.", ge=1)
+    cron: str = setting(
+        "0 2 * * *",
+        "When yesterday runs, as five cron fields.",
+    )
+    lookback_days: int = setting(
+        14,
+        "How far back the input sensor looks.",
+        ge=1,
+    )
     settle_seconds: float = setting(
-        60, "How long a file must be unchanged before the sensor takes it.", ge=0
+        60,
+        "How long a file must be unchanged before the sensor takes it.",
+        ge=0,
     )
-    sensor_seconds: int = setting(60, "The time between ticks of each sensor.", ge=1)
+    sensor_seconds: int = setting(
+        60,
+        "The time between ticks of each sensor.",
+        ge=1,
+    )
     orphan_minutes: float = setting(
-        20, "How long a job whose run died waits to be taken over.", ge=0
+        20,
+        "How long a job whose run died waits to be taken over.",
+        ge=0,
     )
 
-    uses_sample: bool = False  # there is no real input, so the sales are made up
+    # There is no real input, so the sales are made up.
+    uses_sample: bool = False
     # In a component, the attribute that stands for each variable.
     yaml_names: dict[str, str] = {}
 
@@ -190,23 +240,32 @@ def with_names(message: str, yaml_names: dict[str, str]) -> str:
 
 class Alerting(Config, frozen=True):
     deadline: time | Literal["off"] = setting(
-        time(8), "When yesterday must be published."
+        time(8),
+        "When yesterday must be published.",
     )
-    dagster_url: str = setting("http://127.0.0.1:3000", "The UI's address, for links.")
+    dagster_url: str = setting(
+        "http://127.0.0.1:3000",
+        "The UI's address, for links.",
+    )
     email_to: NameList = setting(None, "The recipients.")
     email_from: str | None = setting(
-        None, "The sender. By default the first recipient."
+        None,
+        "The sender. By default the first recipient.",
     )
     smtp_host: str | None = setting(None, "The mail server.")
     smtp_port: int = setting(587, "Its port.", ge=1, le=65535)
     smtp_security: Literal["starttls", "ssl", "none"] = setting(
-        "starttls", "Its encryption."
+        "starttls",
+        "Its encryption.",
     )
     smtp_user: str | None = setting(None, "Its user.")
     smtp_password: SecretStr | None = setting(None, "That user's password.")
     teams_url: Webhook | None = setting(None, "A Teams Workflows webhook.")
     slack_url: Webhook | None = setting(None, "A Slack incoming webhook.")
-    webhook_url: Webhook | None = setting(None, "A webhook that takes plain JSON.")
+    webhook_url: Webhook | None = setting(
+        None,
+        "A webhook that takes plain JSON.",
+    )
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -216,7 +275,9 @@ class Alerting(Config, frozen=True):
 
     @property
     def has_channel(self) -> bool:
-        return any((self.email_to, self.teams_url, self.slack_url, self.webhook_url))
+        return any(
+            (self.email_to, self.teams_url, self.slack_url, self.webhook_url),
+        )
 
     def link(self, page: str) -> str:
         return f"{self.dagster_url.rstrip('/')}/{page}"

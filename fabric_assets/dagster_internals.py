@@ -33,19 +33,29 @@ from dagster._core.events import (
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
 # The `translation` attribute, as Dagster's own components have it.
-from dagster.components.utils.translation import TranslationFn, TranslationFnResolver
+from dagster.components.utils.translation import (
+    TranslationFn,
+    TranslationFnResolver,
+)
 
 # Evaluations are immutable, and have no method that changes their target.
 from dagster_shared.record import replace as replace_fields
 
-__all__ = ["CheckTarget", "TranslationFn", "TranslationFnResolver", "replace_fields"]
+__all__ = [
+    "CheckTarget",
+    "TranslationFn",
+    "TranslationFnResolver",
+    "replace_fields",
+]
 
 StepContext = dg.AssetExecutionContext | dg.OpExecutionContext
 _SQLITE_LOCK_SECONDS = 60  # how long to wait for another process's write
 
 
 def latest_materialisations(
-    instance: dg.DagsterInstance, key: dg.AssetKey, days: Collection[str | None]
+    instance: dg.DagsterInstance,
+    key: dg.AssetKey,
+    days: Collection[str | None],
 ) -> dict[str | None, dg.EventLogRecord]:
     """An asset's latest materialisation of each day, and under None its latest of all.
 
@@ -60,10 +70,20 @@ def latest_materialisations(
     if not named_days:
         return latest
     kind = dg.DagsterEventType.ASSET_MATERIALIZATION
-    id_by_day = instance.get_latest_storage_id_by_partition(key, kind, named_days)
+    id_by_day = instance.get_latest_storage_id_by_partition(
+        key,
+        kind,
+        named_days,
+    )
     if id_by_day:
-        wanted = dg.AssetRecordsFilter(key, storage_ids=list(id_by_day.values()))
-        for record in instance.fetch_materializations(wanted, len(id_by_day)).records:
+        wanted = dg.AssetRecordsFilter(
+            key,
+            storage_ids=list(id_by_day.values()),
+        )
+        for record in instance.fetch_materializations(
+            wanted,
+            len(id_by_day),
+        ).records:
             latest[record.partition_key] = record
     return latest
 
@@ -80,15 +100,26 @@ def report_in_run(
     if isinstance(result, dg.AssetMaterialization):
         kind = dg.DagsterEventType.ASSET_MATERIALIZATION
         data = StepMaterializationData(result)
-        event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data)
+        event = dg.DagsterEvent(
+            kind.value,
+            run.job_name,
+            event_specific_data=data,
+        )
     else:
         kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION
-        event = dg.DagsterEvent(kind.value, run.job_name, event_specific_data=result)
+        event = dg.DagsterEvent(
+            kind.value,
+            run.job_name,
+            event_specific_data=result,
+        )
     instance.report_dagster_event(event, run.run_id)
 
 
 def plan_in_run(
-    instance: dg.DagsterInstance, run: dg.DagsterRun, key: dg.AssetKey, partition: str
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
+    key: dg.AssetKey,
+    partition: str,
 ) -> None:
     """Records that a run planned to materialise this partition.
 
@@ -115,21 +146,30 @@ def fail_days(
 
 
 def leave_green(
-    instance: dg.DagsterInstance, name: str, keys: Collection[dg.AssetKey], day: str
+    instance: dg.DagsterInstance,
+    name: str,
+    keys: Collection[dg.AssetKey],
+    day: str,
 ) -> None:
     """Keeps a run that changed nothing from turning assets red: a later run plans them."""
-    run = instance.add_run(dg.DagsterRun(name, status=dg.DagsterRunStatus.SUCCESS))
+    run = instance.add_run(
+        dg.DagsterRun(name, status=dg.DagsterRunStatus.SUCCESS),
+    )
     for key in keys:
         plan_in_run(instance, run, key, day)
 
 
 def leave_missing(
-    context: dg.AssetExecutionContext, name: str, days: Sequence[str]
+    context: dg.AssetExecutionContext,
+    name: str,
+    days: Sequence[str],
 ) -> None:
     """Keeps a failing run from turning days red: a later run plans them, and ends well."""
     instance = context.instance
     partitions = context.assets_def.partitions_def
-    run = instance.add_run(dg.DagsterRun(name, status=dg.DagsterRunStatus.SUCCESS))
+    run = instance.add_run(
+        dg.DagsterRun(name, status=dg.DagsterRunStatus.SUCCESS),
+    )
     for key in context.selected_asset_keys:
         for day in days:
             plan_in_run(instance, run, key, day)
@@ -141,10 +181,12 @@ def leave_missing(
         subset = None
         if partitions:
             subset = partitions.subset_with_partition_keys(
-                days
+                days,
             ).to_serializable_subset()
         data = AssetCheckEvaluationPlanned(
-            asset_key=spec.asset_key, check_name=spec.name, partitions_subset=subset
+            asset_key=spec.asset_key,
+            check_name=spec.name,
+            partitions_subset=subset,
         )
         event = dg.DagsterEvent(kind.value, name, event_specific_data=data)
         instance.report_dagster_event(event, run.run_id, "DEBUG")
@@ -160,14 +202,20 @@ class DayByDayJob(UnresolvedAssetJobDefinition):
     """
 
     def resolve(
-        self, asset_graph: AssetGraph, *args: Any, **kwargs: Any
+        self,
+        asset_graph: AssetGraph,
+        *args: Any,
+        **kwargs: Any,
     ) -> dg.JobDefinition:
         keys = self.selection.resolve(asset_graph)
         policy = dg.BackfillPolicy.multi_run(1)
         assets = []
         for asset in asset_graph.assets_defs:
             if asset.keys & keys:
-                attributes = {**asset.get_attributes_dict(), "backfill_policy": policy}
+                attributes = {
+                    **asset.get_attributes_dict(),
+                    "backfill_policy": policy,
+                }
                 asset = dg.AssetsDefinition.dagster_internal_init(**attributes)
             assets.append(asset)
         return super().resolve(AssetGraph.from_assets(assets), *args, **kwargs)
@@ -185,7 +233,8 @@ def active_backfills(instance: dg.DagsterInstance) -> list[str]:
 
 
 def backfill_launch_time(
-    instance: dg.DagsterInstance, backfill_id: str
+    instance: dg.DagsterInstance,
+    backfill_id: str,
 ) -> float | None:
     """When a backfill was launched, or the first one that it repeats.
 
@@ -198,7 +247,9 @@ def backfill_launch_time(
 
 
 def partitions_of_backfill(
-    instance: dg.DagsterInstance, backfill_id: str, asset: dg.AssetKey
+    instance: dg.DagsterInstance,
+    backfill_id: str,
+    asset: dg.AssetKey,
 ) -> set[str]:
     """The partitions of an asset that a backfill is to run, over all its runs."""
     backfill = instance.get_backfill(backfill_id)
@@ -207,10 +258,16 @@ def partitions_of_backfill(
     if not backfill.asset_backfill_data:  # it is a job's
         return set(backfill.partition_names or ())
     subsets = backfill.asset_backfill_data.target_subset.partitions_subsets_by_asset_key
-    return set(subsets[asset].get_partition_keys()) if asset in subsets else set()
+    return (
+        set(subsets[asset].get_partition_keys()) if asset in subsets else set()
+    )
 
 
-def tag_run(instance: dg.DagsterInstance, run_id: str, tags: Mapping[str, str]) -> None:
+def tag_run(
+    instance: dg.DagsterInstance,
+    run_id: str,
+    tags: Mapping[str, str],
+) -> None:
     """Adds tags to an existing run.
 
     Runs can be searched only by tags, and the public API sets them only at a launch.
@@ -219,7 +276,9 @@ def tag_run(instance: dg.DagsterInstance, run_id: str, tags: Mapping[str, str]) 
 
 
 def run_events(
-    instance: dg.DagsterInstance, run_id: str, *kinds: dg.DagsterEventType
+    instance: dg.DagsterInstance,
+    run_id: str,
+    *kinds: dg.DagsterEventType,
 ) -> Sequence[dg.EventLogEntry]:
     """A run's events of these kinds. The public API reads events by asset, not by run."""
     return instance.all_logs(run_id, set(kinds))
@@ -232,7 +291,8 @@ def first_event_time(instance: dg.DagsterInstance, run_id: str) -> float | None:
 
 
 def planned_assets(
-    instance: dg.DagsterInstance, run: dg.DagsterRun
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
 ) -> set[dg.AssetKey]:
     """The assets that a run is to materialise.
 
@@ -252,14 +312,17 @@ def planned_steps(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[str]:
 
 
 def planned_checks(
-    instance: dg.DagsterInstance, run: dg.DagsterRun
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
 ) -> set[dg.AssetCheckKey]:
     """The asset checks that a run is to evaluate.
 
     Unlike its `asset_check_selection`, this is right for a whole job and a re-execution.
     """
     entries = run_events(
-        instance, run.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED
+        instance,
+        run.run_id,
+        dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED,
     )
     return {
         entry.get_dagster_event().asset_check_planned_data.asset_check_key
@@ -271,11 +334,15 @@ def first_tick_since(cron: str, timezone: str, since: datetime) -> datetime:
     """When a schedule was first due after this time, by Dagster's own reading of cron."""
     from dagster._utils.schedules import schedule_execution_time_iterator
 
-    return next(schedule_execution_time_iterator(since.timestamp(), cron, timezone))
+    return next(
+        schedule_execution_time_iterator(since.timestamp(), cron, timezone),
+    )
 
 
 def last_run_that_planned(
-    instance: dg.DagsterInstance, key: dg.AssetKey, day: str | None
+    instance: dg.DagsterInstance,
+    key: dg.AssetKey,
+    day: str | None,
 ) -> str | None:
     """The run whose outcome the day's page shows."""
     latest = instance.get_latest_planned_materialization_info(key, day)
@@ -318,11 +385,15 @@ def pool_limit(instance: dg.DagsterInstance, pool: str) -> int | None:
 
 
 def log_with_metadata(
-    context: StepContext, message: str, metadata: Mapping[str, Any]
+    context: StepContext,
+    message: str,
+    metadata: Mapping[str, Any],
 ) -> None:
     """Logs a message as an event, since the UI makes links of metadata and not of log text."""
     context.instance.report_engine_event(
-        message, context.run, EngineEventData(metadata)
+        message,
+        context.run,
+        EngineEventData(metadata),
     )
 
 
@@ -331,13 +402,18 @@ def step_key(context: StepContext) -> str:
     return context.get_step_execution_context().step.key
 
 
-def upstream_spec(context: dg.AssetExecutionContext, key: dg.AssetKey) -> dg.AssetSpec:
+def upstream_spec(
+    context: dg.AssetExecutionContext,
+    key: dg.AssetKey,
+) -> dg.AssetSpec:
     """The spec of an asset that the step depends on. The public API gives only its key."""
     return context.job_def.asset_layer.get(key).to_asset_spec()
 
 
 def upstream_partitions(
-    context: dg.AssetExecutionContext, key: dg.AssetKey, day: str
+    context: dg.AssetExecutionContext,
+    key: dg.AssetKey,
+    day: str,
 ) -> list[str]:
     """The partitions of an upstream asset that one day depends on.
 
@@ -350,7 +426,9 @@ def upstream_partitions(
 
 
 def job_with_logger(
-    repository: dg.RepositoryDefinition, name: str | None, logger: logging.Logger
+    repository: dg.RepositoryDefinition,
+    name: str | None,
+    logger: logging.Logger,
 ) -> dg.JobDefinition:
     """The named job, or else the one behind "Materialize", with `logger` as its console.
 
@@ -361,24 +439,32 @@ def job_with_logger(
         if name
         else repository.get_implicit_global_asset_job_def()
     )
-    return job.with_logger_defs({"console": dg.LoggerDefinition(lambda _: logger)})
+    return job.with_logger_defs(
+        {"console": dg.LoggerDefinition(lambda _: logger)},
+    )
 
 
 def load_repositories(
-    module: str | None, file: str | None
+    module: str | None,
+    file: str | None,
 ) -> list[dg.RepositoryDefinition]:
     """What `dagster dev` would load from a module, a workspace.yaml or a pyproject.toml.
 
     Dagster's public loaders start a server for each location.
     """
-    from dagster._core.definitions.reconstruct import repository_def_from_target_def
+    from dagster._core.definitions.reconstruct import (
+        repository_def_from_target_def,
+    )
     from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
     from dagster._core.workspace.load import location_origins_from_yaml_paths
     from dagster._core.workspace.load_target import get_origins_from_toml
     from dagster._grpc.utils import get_loadable_targets
 
     origins = [
-        LoadableTargetOrigin(module_name=module, working_directory=str(Path.cwd()))
+        LoadableTargetOrigin(
+            module_name=module,
+            working_directory=str(Path.cwd()),
+        ),
     ]
     if file:
         is_toml = file.endswith(".toml")
@@ -402,7 +488,8 @@ def load_repositories(
         )
     ]
     repositories = (
-        repository_def_from_target_def(target.target_definition) for target in targets
+        repository_def_from_target_def(target.target_definition)
+        for target in targets
     )
     return list(filter(None, repositories))
 
@@ -414,7 +501,9 @@ def is_preview(tick: dg.SensorEvaluationContext) -> bool:
     Nor does `build_sensor_context`, but that comes from no code location and so has no
     log key.
     """
-    is_from_daemon = tick.last_sensor_start_time or tick.last_tick_completion_time
+    is_from_daemon = (
+        tick.last_sensor_start_time or tick.last_tick_completion_time
+    )
     return bool(tick.log_key) and not is_from_daemon
 
 
@@ -440,7 +529,8 @@ def lasting_connections(instance: dg.DagsterInstance) -> Iterator[None]:
             with own_connect(shard):  # creates the file's tables
                 url = storage.conn_string_for_shard(shard)
                 engines[shard] = create_engine(
-                    url, connect_args={"timeout": _SQLITE_LOCK_SECONDS}
+                    url,
+                    connect_args={"timeout": _SQLITE_LOCK_SECONDS},
                 )
         with storage._db_lock, engines[shard].begin() as connection:
             yield connection

@@ -112,7 +112,7 @@ class Settings(_Variables):
         except UnreadableSetting as error:
             name = str(error).split('"')[1].upper()
             raise SettingsError(
-                f'{name}: must be JSON, such as {{"name": "value"}}'
+                f'{name}: must be JSON, such as {{"name": "value"}}',
             ) from None
         except UnicodeDecodeError:
             raise SettingsError(".env: save it as UTF-8") from None
@@ -191,8 +191,13 @@ def start_no_later_than(day: date) -> str | None:
 
 def check_environment(known: Collection[str]) -> None:
     """Raises on a line of `.env` that cannot be parsed, and on a near miss of a `known` name."""
-    places = {"in .env": _read_dotenv(known), "in the environment": dict(os.environ)}
-    given = {name.upper() for variables in places.values() for name in variables}
+    places = {
+        "in .env": _read_dotenv(known),
+        "in the environment": dict(os.environ),
+    }
+    given = {
+        name.upper() for variables in places.values() for name in variables
+    }
     faults = []
     settings = tuple(known)
     for place, variables in places.items():
@@ -208,7 +213,7 @@ def check_environment(known: Collection[str]) -> None:
             elif meant not in given:
                 # Other programs have FABRIC_ and ALERT_ variables too.
                 faults.append(
-                    f"{fault} If it is another program's, set {meant} too, even empty."
+                    f"{fault} If it is another program's, set {meant} too, even empty.",
                 )
     if faults:
         raise SettingsError("\n".join(faults))
@@ -217,7 +222,8 @@ def check_environment(known: Collection[str]) -> None:
 @cache
 def _words(name: str) -> list[str]:
     return [
-        _ABBREVIATIONS.get(word, word) for word in re.findall("[A-Z0-9]+", name.upper())
+        _ABBREVIATIONS.get(word, word)
+        for word in re.findall("[A-Z0-9]+", name.upper())
     ]
 
 
@@ -230,7 +236,10 @@ def _near_miss(name: str, settings: tuple[str, ...]) -> str | None:
         if sorted(words) == sorted(setting.split("_")):
             return setting
     closest = difflib.get_close_matches(
-        "".join(words), by_letters, n=1, cutoff=_LIKENESS
+        "".join(words),
+        by_letters,
+        n=1,
+        cutoff=_LIKENESS,
     )
     for letters in closest:
         setting = by_letters[letters]
@@ -268,7 +277,7 @@ def _read_dotenv(known: Collection[str]) -> dict[str, str]:
             line = entry.original.line + leading_space.count("\n")
             raise SettingsError(
                 f".env: line {line} cannot be parsed. Write it as NAME=value. If the"
-                " value starts with a quote, it must end with the same quote."
+                " value starts with a quote, it must end with the same quote.",
             )
         if value is not None:
             variables[name] = value

@@ -25,7 +25,11 @@ _LONGEST_SUMMARY = 500  # characters
 
 class FabricAssetsError(Exception):
     def __init__(
-        self, message: str, *, detail: str = "", links: Mapping[str, str] = {}
+        self,
+        message: str,
+        *,
+        detail: str = "",
+        links: Mapping[str, str] = {},
     ) -> None:
         super().__init__(message)
         self.detail = detail  # a traceback or log, which stays out of alerts
@@ -80,7 +84,7 @@ def raise_if_paused(reply: str) -> None:
     if "CapacityNotActive" in reply:
         raise CapacityPaused(
             "The workspace's Fabric capacity is paused (CapacityNotActive). In the"
-            " Azure portal, resume the capacity, then run this again."
+            " Azure portal, resume the capacity, then run this again.",
         )
 
 
@@ -91,7 +95,10 @@ def kind_of(error: BaseException) -> FailureKind:
     """
     if isinstance(error, DataError):
         return "data"
-    if isinstance(error, FabricAssetsError) and not isinstance(error, TransientError):
+    if isinstance(error, FabricAssetsError) and not isinstance(
+        error,
+        TransientError,
+    ):
         return "configuration"
     return "transient"
 

@@ -65,9 +65,12 @@ class OneLake:
         lakehouse, *rest = name_parts(table.lower())
         if not rest:
             raise ValueError(
-                f"Name the table with its lakehouse, such as bronze.{table}."
+                f"Name the table with its lakehouse, such as bronze.{table}.",
             )
-        return folder_of(child(self.path, lakehouse), "/".join(["Tables", *rest]))
+        return folder_of(
+            child(self.path, lakehouse),
+            "/".join(["Tables", *rest]),
+        )
 
     def put_table(self, table: str, rows: Any) -> None:
         """Makes a table hold the rows of a Polars or pandas DataFrame, or an Arrow table.
@@ -82,7 +85,12 @@ class OneLake:
         # text.
         typed = pl.DataFrame(rows).cast({pl.Null: pl.String})
         folder = self._folder(table)
-        write_deltalake(folder, typed, mode="overwrite", schema_mode="overwrite")
+        write_deltalake(
+            folder,
+            typed,
+            mode="overwrite",
+            schema_mode="overwrite",
+        )
         self._put.add(folder)
 
     def put_file(self, path: str, content: str | bytes) -> None:
@@ -96,7 +104,9 @@ class OneLake:
         lakehouse, _, rest = path.partition("/")
         file = child(self.path, lakehouse) / rest
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        file.write_bytes(
+            content.encode() if isinstance(content, str) else content,
+        )
 
     def read_table(self, table: str) -> "pl.LazyFrame":
         """Reads a table as it is now.
@@ -119,7 +129,12 @@ class OneLake:
         return self._run(Path(notebook).resolve(), parameters)
 
     def call(
-        self, notebook: str | Path, function: str, /, *args: Any, **options: Any
+        self,
+        notebook: str | Path,
+        function: str,
+        /,
+        *args: Any,
+        **options: Any,
     ) -> Any:
         """Runs a helper notebook, then calls one of its functions and gives the result.
 
@@ -143,7 +158,9 @@ class OneLake:
 
         with tempfile.TemporaryDirectory() as scratch:
             sent_args = [sent(value) for value in args]
-            sent_options = {name: sent(value) for name, value in options.items()}
+            sent_options = {
+                name: sent(value) for name, value in options.items()
+            }
             given = sent_args, sent_options
             Path(scratch, "given").write_bytes(pickle.dumps(given))
             cell = _CALL.format(folder=scratch, function=function, frame=_FRAME)
@@ -152,7 +169,7 @@ class OneLake:
                 return pl.read_parquet(Path(scratch, "rows/*.parquet"))
             if not Path(scratch, "value").exists():
                 raise RuntimeError(
-                    f"The notebook exits before {function} can be called."
+                    f"The notebook exits before {function} can be called.",
                 )
             return pickle.loads(Path(scratch, "value").read_bytes())
 
@@ -189,9 +206,22 @@ class OneLake:
         configured = settings.parameters if settings else {}
         given = configured | (parameters or {})
         for name in given.keys() - entry.parameters.keys():
-            raise unknown(f"parameter of {entry.name} named", name, entry.parameters)
-        worker = LocalWorker(project, self.path, self._job(project), print, at=at)
-        run = PipelineInterpreter(project, manifest, worker, at).run(entry, given)
+            raise unknown(
+                f"parameter of {entry.name} named",
+                name,
+                entry.parameters,
+            )
+        worker = LocalWorker(
+            project,
+            self.path,
+            self._job(project),
+            print,
+            at=at,
+        )
+        run = PipelineInterpreter(project, manifest, worker, at).run(
+            entry,
+            given,
+        )
         if run.cause and raise_on_error:
             raise NotebookError(run.cause.failure)
         return run
@@ -204,7 +234,9 @@ class OneLake:
         from fabric_assets.lakehouse.files import Lakehouse
 
         job = LocalJob(
-            timedelta(hours=1), Lakehouse.in_folder(self.path), workspace=project.folder
+            timedelta(hours=1),
+            Lakehouse.in_folder(self.path),
+            workspace=project.folder,
         )
         job.log = logging.getLogger("onelake")
         job.log.setLevel(logging.INFO)
@@ -212,7 +244,10 @@ class OneLake:
         return job
 
     def _run(
-        self, path: Path, parameters: dict[str, Any], last_cell: str = ""
+        self,
+        path: Path,
+        parameters: dict[str, Any],
+        last_cell: str = "",
     ) -> str | None:
         from fabric_assets.engines.runner import Compute
         from fabric_assets.errors import FabricAssetsError
@@ -221,10 +256,14 @@ class OneLake:
         project = _project_around(path)
         self._place_tables(project)
         item = project.item(str(path))
-        values = plain_values(project.config.of(item.name).parameters | parameters)
+        values = plain_values(
+            project.config.of(item.name).parameters | parameters,
+        )
         notebook = project.folder.notebook(item).for_parameters(values)
         try:
-            program = notebook.with_last_cell(last_cell) if last_cell else notebook
+            program = (
+                notebook.with_last_cell(last_cell) if last_cell else notebook
+            )
             return self._job(project).run(program, values, Compute()).exit_value
         except FabricAssetsError as error:
             error.add_note(error.detail)
@@ -240,7 +279,11 @@ class OneLake:
             folder = self._put.pop()
             lakehouse, _, *schema, name = folder.relative_to(self.path).parts
             facts = lakehouses.get(lakehouse.lower())
-            if facts and facts.has_schemas is not None and schema in ([], ["dbo"]):
+            if (
+                facts
+                and facts.has_schemas is not None
+                and schema in ([], ["dbo"])
+            ):
                 tables = "Tables/dbo" if facts.has_schemas else "Tables"
                 wanted = self.path / lakehouse / tables
                 wanted.mkdir(exist_ok=True)

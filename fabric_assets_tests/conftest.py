@@ -80,7 +80,8 @@ def _spark_for_tests(monkeypatch, pytestconfig):
     has_java = shutil.which("java")
 
     def for_tests(properties):
-        if os.environ["PATH"] != "/nowhere":  # such a test is about a missing Java
+        # Such a test is about a missing Java.
+        if os.environ["PATH"] != "/nowhere":
             if not has_java:
                 pytest.skip("Apache Spark needs Java")
             if _is_quick(pytestconfig):
@@ -149,7 +150,9 @@ def tick(shop):
             definitions=definitions,
             resources=definitions.resources,
         ) as context:
-            evaluate.last = definitions.resolve_sensor_def(name).evaluate_tick(context)
+            evaluate.last = definitions.resolve_sensor_def(name).evaluate_tick(
+                context
+            )
         cursors[name] = evaluate.last.cursor
         return evaluate.last.run_requests
 
@@ -166,7 +169,9 @@ def cli(shop, monkeypatch, capsys):
             for name, value in (shop.env | env).items():
                 patch.setenv(name, value)
             if shop.spark:
-                patch.setattr("fabric_assets.api.spark_resource", lambda _: shop.spark)
+                patch.setattr(
+                    "fabric_assets.api.spark_resource", lambda _: shop.spark
+                )
             patch.setattr(sys, "argv", ["fabric-assets", *map(str, arguments)])
             capsys.readouterr()
             with pytest.raises(SystemExit) as stopped:
@@ -207,5 +212,7 @@ def fabric_shop(tmp_path, fabric):
     from fabric_assets_tests.support.shop import Shop
 
     with Shop(tmp_path, fabric.folder, fabric.resource()) as found:
-        found.set(**{f"fabric_{name}": url for name, url in fabric.addresses.items()})
+        found.set(
+            **{f"fabric_{name}": url for name, url in fabric.addresses.items()}
+        )
         yield found

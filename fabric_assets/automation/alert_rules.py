@@ -27,7 +27,8 @@ from fabric_assets.steps.dataset import (
     warned_tag,
 )
 
-RETRY_TAG_SECONDS = 2  # Dagster marks a run for retry just after it reports the failure
+# Dagster marks a run for retry just after it reports the failure.
+RETRY_TAG_SECONDS = 2
 _LATE = "late"
 _TITLES = {RESTATED: "was restated"}
 _REMEMBERED_WARNINGS = 500
@@ -65,7 +66,8 @@ class AlertState(BaseModel):
     troubles: dict[str, AlertedDay] = {}
     deadline_checked: str = ""
     warnings_checked: datetime | None = None
-    warned: dict[str, str] = {}  # what each day's last warning of each check was
+    # What each day's last warning of each check was.
+    warned: dict[str, str] = {}
     outbox: list[Outgoing] = []
 
 
@@ -108,17 +110,18 @@ class AlertRules:
         unreadable = self.unreadable_tables()
         try:
             return unreadable + self.recoveries() + self.warnings()
-        except (
-            Exception
-        ) as error:  # failures matter most when the lakehouse is out of reach
+        except Exception as error:
+            # Failures matter most when the lakehouse is out of reach.
             log.warning(
-                f"Could not look for recovered days and warnings: {summary(error)}"
+                f"Could not look for recovered days and warnings: {summary(error)}",
             )
             return unreadable
 
     @property
     def _unchecked_since(self) -> datetime:
-        return (self.state.warnings_checked or self.state.started) - _CLOCK_MARGIN
+        return (
+            self.state.warnings_checked or self.state.started
+        ) - _CLOCK_MARGIN
 
     def unreadable_tables(self) -> list[Alert]:
         """Alerts for tables that the SQL endpoint did not read.
@@ -126,7 +129,10 @@ class AlertRules:
         One fault is sent once a day.
         """
         tag = unreadable_tag(self.dataset)
-        tagged = dg.RunsFilter(tags={tag: "true"}, updated_after=self._unchecked_since)
+        tagged = dg.RunsFilter(
+            tags={tag: "true"},
+            updated_after=self._unchecked_since,
+        )
         alerts = []
         for record in self.instance.get_run_records(tagged):
             run = record.dagster_run
@@ -158,8 +164,15 @@ class AlertRules:
             causes: dict[str, str] = {}
             for run in failed:
                 causes |= runs.causes(self.instance, run, self.dataset)
-            attempts = max(runs.attempts_made(self.instance, run) for run in failed)
-            alerts += self.failed_days(causes, page, attempts, self._end_of(failed[0]))
+            attempts = max(
+                runs.attempts_made(self.instance, run) for run in failed
+            )
+            alerts += self.failed_days(
+                causes,
+                page,
+                attempts,
+                self._end_of(failed[0]),
+            )
         return alerts
 
     def _collect_new_failures(self) -> None:
@@ -174,7 +187,9 @@ class AlertRules:
             after_timestamp=earliest,
         )
         changes = self.instance.fetch_run_status_changes(
-            new_failures, limit=_FAILURES_READ_IN_A_TICK, ascending=True
+            new_failures,
+            limit=_FAILURES_READ_IN_A_TICK,
+            ascending=True,
         )
         for record in changes.records:
             if time.time() - record.timestamp < RETRY_TAG_SECONDS:
@@ -190,7 +205,9 @@ class AlertRules:
         by_page = defaultdict(list)
         for run in filter(None, map(self.instance.get_run_by_id, run_ids)):
             if runs.will_retry(run) or not runs.days_of(
-                self.instance, run, self.dataset
+                self.instance,
+                run,
+                self.dataset,
             ):
                 continue
             backfill = run.tags.get("dagster/backfill")
@@ -206,7 +223,10 @@ class AlertRules:
 
     def _end_of(self, run: dg.DagsterRun) -> datetime:
         stored = self.instance.get_run_record_by_id(run.run_id)
-        return datetime.fromtimestamp((stored and stored.end_time) or time.time(), UTC)
+        return datetime.fromtimestamp(
+            (stored and stored.end_time) or time.time(),
+            UTC,
+        )
 
     def _note_troubles(self, run: dg.DagsterRun) -> None:
         """Notes the days of a run whose step has alerted, so that their recovery alerts too.
@@ -216,11 +236,16 @@ class AlertRules:
         ended = self._end_of(run)
         for day, cause in runs.causes(self.instance, run, self.dataset).items():
             self.state.troubles.setdefault(
-                day, AlertedDay(cause=_kind(cause), since=ended)
+                day,
+                AlertedDay(cause=_kind(cause), since=ended),
             )
 
     def failed_days(
-        self, causes: Mapping[str, str], page: str, attempts: int, when: datetime
+        self,
+        causes: Mapping[str, str],
+        page: str,
+        attempts: int,
+        when: datetime,
     ) -> list[Alert]:
         """One alert for these days, but for those that failed for the same cause before."""
         news = {}
@@ -228,7 +253,10 @@ class AlertRules:
             earlier = self.state.troubles.get(day)
             if not earlier or earlier.cause != _kind(cause):
                 news[day] = cause
-                self.state.troubles[day] = AlertedDay(cause=_kind(cause), since=when)
+                self.state.troubles[day] = AlertedDay(
+                    cause=_kind(cause),
+                    since=when,
+                )
         if not news:
             return []
         alert = Alert(
@@ -245,7 +273,9 @@ class AlertRules:
         """One alert for the days that were published since their failure was alerted."""
         if not self.state.troubles:
             return []
-        failed_at = {day: trouble.since for day, trouble in self.state.troubles.items()}
+        failed_at = {
+            day: trouble.since for day, trouble in self.state.troubles.items()
+        }
         days = self.open_store().recovered_days(failed_at)
         if not days:
             return []
@@ -281,7 +311,8 @@ class AlertRules:
             Alert(
                 kind="restated" if check == RESTATED else "warning",
                 title=self.dataset.headline(
-                    _TITLES.get(check, "is unusual"), sorted(causes)
+                    _TITLES.get(check, "is unusual"),
+                    sorted(causes),
                 ),
                 days=sorted(filter(None, causes)),
                 causes=grouped(causes),
@@ -293,7 +324,8 @@ class AlertRules:
     def _latest_warnings(self) -> dict[tuple[str, str], str]:
         """The text of each warning since the last look, by its day and check."""
         tagged = dg.RunsFilter(
-            tags={warned_tag(self.dataset): "true"}, updated_after=self._unchecked_since
+            tags={warned_tag(self.dataset): "true"},
+            updated_after=self._unchecked_since,
         )
         run_ids = set()
         days = set()
@@ -319,7 +351,11 @@ class AlertRules:
         day = str(yesterday)
         if self.alerting.deadline == "off" or yesterday < timing.start_date:
             return []
-        deadline = datetime.combine(now.date(), self.alerting.deadline, now.tzinfo)
+        deadline = datetime.combine(
+            now.date(),
+            self.alerting.deadline,
+            now.tzinfo,
+        )
         passed_while_watching = state.started <= deadline <= now
         if not passed_while_watching or state.deadline_checked == day:
             return []

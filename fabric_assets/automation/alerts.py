@@ -46,7 +46,9 @@ class AlertContext(Protocol):
 
 @contextmanager
 def alerts_and_upkeep(
-    context: dg.AssetExecutionContext, dataset: Dataset, alerting: Alerting
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+    alerting: Alerting,
 ) -> Iterator[None]:
     """Wraps a step's body, and alerts and tidies up after its last try.
 
@@ -64,7 +66,10 @@ def alerts_and_upkeep(
     after_run(context, dataset, alerting, run_id, {}, attempts)
 
 
-def _will_be_retried(context: dg.AssetExecutionContext, error: Exception) -> bool:
+def _will_be_retried(
+    context: dg.AssetExecutionContext,
+    error: Exception,
+) -> bool:
     policy = context.op_def.retry_policy
     if not policy or context.retry_number >= policy.max_retries:
         return False
@@ -106,13 +111,21 @@ def after_run(
             # What is still in the outbox was neither sent nor stored, so it is left to
             # the sensor.
             if causes and not state.outbox:
-                tag_run(context.instance, run_id, {alerted_tag(dataset): run_id})
+                tag_run(
+                    context.instance,
+                    run_id,
+                    {alerted_tag(dataset): run_id},
+                )
         _do_upkeep(context, dataset, now)
     except Exception as error:
         context.log.warning(f"Alerts or upkeep failed: {summary(error)}")
 
 
-def _do_upkeep(context: AlertContext, dataset: AnyDataset, now: datetime) -> None:
+def _do_upkeep(
+    context: AlertContext,
+    dataset: AnyDataset,
+    now: datetime,
+) -> None:
     """Tidies the working files.
 
     The tables take longer, and so get their turn once a day.
@@ -124,7 +137,13 @@ def _do_upkeep(context: AlertContext, dataset: AnyDataset, now: datetime) -> Non
     if is_first_today:
         store.lakehouse.replace(path, today)
     spark = dataset.spark(context)
-    tidy_up(store, dataset.timing, spark, context.instance, of_tables=is_first_today)
+    tidy_up(
+        store,
+        dataset.timing,
+        spark,
+        context.instance,
+        of_tables=is_first_today,
+    )
 
 
 def step_alerts(dataset: AnyDataset) -> bool:
@@ -146,22 +165,36 @@ def send_alerts(
 
     Returns a summary.
     """
-    with _shared(context, dataset, state) if step_alerts(dataset) else nullcontext():
+    with (
+        _shared(context, dataset, state)
+        if step_alerts(dataset)
+        else nullcontext()
+    ):
         rules = AlertRules(
-            dataset, alerting, state, context.instance, lambda: dataset.open(context)
+            dataset,
+            alerting,
+            state,
+            context.instance,
+            lambda: dataset.open(context),
         )
         new = failures(rules) + rules.from_records(context.log)
         deliver(state, new, alerting, context.log)
-        return f"{len(new)} new alert(s); {len(state.outbox)} waiting to be sent."
+        return (
+            f"{len(new)} new alert(s); {len(state.outbox)} waiting to be sent."
+        )
 
 
 def deliver(
-    state: AlertState, alerts: Iterable[Alert], alerting: Alerting, log: Logger
+    state: AlertState,
+    alerts: Iterable[Alert],
+    alerting: Alerting,
+    log: Logger,
 ) -> None:
     """Sends these alerts, and those that a channel could not take before."""
     now = datetime.now(UTC)
     state.outbox += [
-        Outgoing(alert=a, channels=list(channels(alerting)), since=now) for a in alerts
+        Outgoing(alert=a, channels=list(channels(alerting)), since=now)
+        for a in alerts
     ]
     down: dict[str, str] = {}
     deadline = time.monotonic() + _SEND_SECONDS
@@ -170,15 +203,21 @@ def deliver(
             down |= send(alerting, item.alert, set(item.channels) - down.keys())
             item.channels = [name for name in item.channels if name in down]
     state.outbox = [
-        item for item in state.outbox if item.channels and now - item.since < _GIVE_UP
+        item
+        for item in state.outbox
+        if item.channels and now - item.since < _GIVE_UP
     ]
     for name, why in down.items():
-        log.warning(f"Could not alert by {name} ({why}); it will be tried again.")
+        log.warning(
+            f"Could not alert by {name} ({why}); it will be tried again.",
+        )
 
 
 @contextmanager
 def _shared(
-    context: AlertContext, dataset: AnyDataset, state: AlertState
+    context: AlertContext,
+    dataset: AnyDataset,
+    state: AlertState,
 ) -> Iterator[None]:
     """Pools what the step and a sensor have sent, so that neither repeats the other.
 

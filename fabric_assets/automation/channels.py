@@ -30,7 +30,13 @@ class Alert(BaseModel):
     """One message to people. A webhook gets these fields as JSON."""
 
     kind: Literal[
-        "failed", "late", "recovered", "warning", "restated", "unreadable", "test"
+        "failed",
+        "late",
+        "recovered",
+        "warning",
+        "restated",
+        "unreadable",
+        "test",
     ]
     title: str  # holds no text from files or errors
     days: list[str] = []
@@ -58,9 +64,16 @@ def _teams(alert: Alert) -> dict[str, Any]:
     card = {
         "type": "AdaptiveCard",
         "version": "1.2",
-        "body": [paragraph(alert.title, weight="Bolder"), *map(paragraph, alert.lines)],
+        "body": [
+            paragraph(alert.title, weight="Bolder"),
+            *map(paragraph, alert.lines),
+        ],
         "actions": [
-            {"type": "Action.OpenUrl", "title": "Open in Dagster", "url": alert.link}
+            {
+                "type": "Action.OpenUrl",
+                "title": "Open in Dagster",
+                "url": alert.link,
+            },
         ],
     }
     attachment = {
@@ -74,7 +87,9 @@ def _slack(alert: Alert) -> dict[str, Any]:
     """The alert as Slack's blocks, of which only the link is marked up."""
 
     def plain(text: str) -> dict[str, Any]:
-        safe = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        safe = (
+            text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        )
         return {
             "type": "section",
             "text": {
@@ -105,14 +120,19 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 def _post(
-    url: SecretStr, render: Callable[[Alert], dict[str, Any]], alert: Alert
+    url: SecretStr,
+    render: Callable[[Alert], dict[str, Any]],
+    alert: Alert,
 ) -> None:
     body = json.dumps(render(alert), ensure_ascii=False).encode()
     request = urllib.request.Request(
-        url.get_secret_value(), body, {"Content-Type": "application/json"}
+        url.get_secret_value(),
+        body,
+        {"Content-Type": "application/json"},
     )
     urllib.request.build_opener(_NoRedirects).open(
-        request, timeout=_TIMEOUT_SECONDS
+        request,
+        timeout=_TIMEOUT_SECONDS,
     ).close()
 
 
@@ -131,12 +151,17 @@ def _email(alerting: Alerting, alert: Alert) -> None:
     if alerting.smtp_security == "ssl":
         connect = partial(smtplib.SMTP_SSL, context=tls)
     with connect(
-        alerting.smtp_host or "", alerting.smtp_port, timeout=_TIMEOUT_SECONDS
+        alerting.smtp_host or "",
+        alerting.smtp_port,
+        timeout=_TIMEOUT_SECONDS,
     ) as smtp:
         if alerting.smtp_security == "starttls":
             smtp.starttls(context=tls)
         if alerting.smtp_user and alerting.smtp_password:
-            smtp.login(alerting.smtp_user, alerting.smtp_password.get_secret_value())
+            smtp.login(
+                alerting.smtp_user,
+                alerting.smtp_password.get_secret_value(),
+            )
         smtp.send_message(message)
 
 
@@ -150,11 +175,19 @@ def channels(alerting: Alerting) -> dict[str, Callable[[Alert], None]]:
     if alerting.slack_url:
         senders["Slack"] = partial(_post, alerting.slack_url, _slack)
     if alerting.webhook_url:
-        senders["webhook"] = partial(_post, alerting.webhook_url, Alert.model_dump)
+        senders["webhook"] = partial(
+            _post,
+            alerting.webhook_url,
+            Alert.model_dump,
+        )
     return senders
 
 
-def send(alerting: Alerting, alert: Alert, names: Collection[str]) -> dict[str, str]:
+def send(
+    alerting: Alerting,
+    alert: Alert,
+    names: Collection[str],
+) -> dict[str, str]:
     """Sends to these channels at once, and returns why each that failed did so."""
     sendings = {}
     with ThreadPoolExecutor() as pool:

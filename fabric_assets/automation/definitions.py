@@ -61,7 +61,9 @@ def schedule_status(timing: Timing) -> dg.DefaultScheduleStatus:
 
     What spends capacity starts switched off. What only keeps watch starts switched on.
     """
-    return dg.DefaultScheduleStatus["RUNNING" if timing.automation else "STOPPED"]
+    return dg.DefaultScheduleStatus[
+        "RUNNING" if timing.automation else "STOPPED"
+    ]
 
 
 def daily_runs(dataset: Dataset, job: str, timing: Timing) -> dg.Definitions:
@@ -72,7 +74,11 @@ def daily_runs(dataset: Dataset, job: str, timing: Timing) -> dg.Definitions:
 
         when = context.scheduled_execution_time
         requests = scheduled(
-            dataset, dataset.open(context), timing, context.instance, when
+            dataset,
+            dataset.open(context),
+            timing,
+            context.instance,
+            when,
         )
         yield from requests
         if not requests:
@@ -89,13 +95,25 @@ def daily_runs(dataset: Dataset, job: str, timing: Timing) -> dg.Definitions:
         default_status=schedule_status(timing),
     )
 
-    @_sensor(dataset, timing, "input_sensor", starts_on=timing.automation, job=job)
+    @_sensor(
+        dataset,
+        timing,
+        "input_sensor",
+        starts_on=timing.automation,
+        job=job,
+    )
     def input_sensor(context: Tick) -> dg.SensorResult:
         """Requests each recent day whose input is new, late or changed, or that met a fault."""
         from fabric_assets.automation.requests import for_new_input
 
         store = dataset.open(context)
-        return for_new_input(dataset, store, timing, context.instance, context.cursor)
+        return for_new_input(
+            dataset,
+            store,
+            timing,
+            context.instance,
+            context.cursor,
+        )
 
     return dg.Definitions(schedules=[schedule], sensors=[input_sensor])
 
@@ -113,19 +131,24 @@ def watchdog_sensor(dataset: AnyDataset, timing: Timing) -> dg.SensorDefinition:
             sample_runs.withdraw(context.instance, dataset)
         # Just opening the UI makes no request to Fabric.
         recent = dg.RunsFilter(updated_after=datetime.now(UTC) - _RECENT)
-        if not timing.automation and not context.instance.get_run_records(recent, 1):
+        if not timing.automation and not context.instance.get_run_records(
+            recent,
+            1,
+        ):
             return dg.SkipReason("Nothing has run lately.")
         store = dataset.open(context)
         grace = timedelta(minutes=timing.orphan_minutes)
         return dg.SkipReason(
-            sweep(store, dataset.spark(context), context.instance, grace)
+            sweep(store, dataset.spark(context), context.instance, grace),
         )
 
     return watchdog
 
 
 def alerts_sensor(
-    dataset: AnyDataset, timing: Timing, alerting: Alerting
+    dataset: AnyDataset,
+    timing: Timing,
+    alerting: Alerting,
 ) -> dg.SensorDefinition:
     """The sensor that sends a dataset's alerts."""
 
@@ -147,7 +170,9 @@ def alerts_sensor(
             return dg.SkipReason("A preview sends no alerts.")
         is_busy = step_alerts(dataset) and busy_days(context.instance, dataset)
         if is_busy and not dataset.has_deadline:
-            return dg.SkipReason("A run is under way, and will alert by itself.")
+            return dg.SkipReason(
+                "A run is under way, and will alert by itself.",
+            )
         state = AlertState.model_validate_json(context.cursor or "{}")
         sent = send_alerts(context, dataset, alerting, state, failures)
         context.update_cursor(state.model_dump_json())
@@ -157,7 +182,9 @@ def alerts_sensor(
 
 
 def status_sensors(
-    dataset: Dataset, timing: Timing, name: str
+    dataset: Dataset,
+    timing: Timing,
+    name: str,
 ) -> list[dg.SensorDefinition]:
     """The sensors that bring `job_status` up to date when a run of the dataset ends."""
 
@@ -167,7 +194,10 @@ def status_sensors(
 
         if days_of(context.instance, context.dagster_run, dataset):
             record_ending(
-                dataset, dataset.open(context), context.instance, context.dagster_run
+                dataset,
+                dataset.open(context),
+                context.instance,
+                context.dagster_run,
             )
 
     return ending_sensors(dataset, timing, name, record)
@@ -196,17 +226,21 @@ def ending_sensors(
 
 def daily_upkeep(dataset: Dataset, timing: Timing) -> dg.Definitions:
     """The job that tidies a dataset's files, with its schedule."""
-    description = (
-        "Removes abandoned, replaced and rejected files after their retention period."
-    )
+    description = "Removes abandoned, replaced and rejected files after their retention period."
 
-    @dg.op(name=f"{dataset.name}_tidy", required_resource_keys={dataset.resource_key})
+    @dg.op(
+        name=f"{dataset.name}_tidy",
+        required_resource_keys={dataset.resource_key},
+    )
     def tidy(context: dg.OpExecutionContext) -> None:
         from fabric_assets.automation.upkeep import tidy_up
 
         with dagster_errors():
             removed = tidy_up(
-                dataset.open(context), timing, dataset.spark(context), context.instance
+                dataset.open(context),
+                timing,
+                dataset.spark(context),
+                context.instance,
             )
         context.add_output_metadata({"files_removed": removed})
 

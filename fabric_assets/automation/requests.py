@@ -26,7 +26,10 @@ _DAY = timedelta(days=1)
 
 
 def _request(
-    dataset: Dataset, days: list[str], run_key: str, **tags: str
+    dataset: Dataset,
+    days: list[str],
+    run_key: str,
+    **tags: str,
 ) -> dg.RunRequest:
     # The schedule and the sensor can ask in the same instant; the second run then does
     # nothing.
@@ -37,7 +40,10 @@ def _request(
 
 
 def _due_days(
-    dataset: Dataset, store: Store, instance: dg.DagsterInstance, days: list[str]
+    dataset: Dataset,
+    store: Store,
+    instance: dg.DagsterInstance,
+    days: list[str],
 ) -> dict[str, DayState]:
     """Those of the days that need a run and have none under way, each with its state."""
     if not days:
@@ -68,7 +74,10 @@ def scheduled(
     last = today if timing.refresh_today else yesterday
     requests = []
     for day, state in _due_days(
-        dataset, store, instance, days_between(first, last)
+        dataset,
+        store,
+        instance,
+        days_between(first, last),
     ).items():
         has_input = state.input.files and not state.input.missing
         if day != str(today) or has_input:
@@ -93,7 +102,9 @@ def for_new_input(
     first = max(today - timedelta(days=timing.lookback_days), timing.start_date)
     days = days_between(first, today - _DAY)
     if not days:
-        return dg.SensorResult(skip_reason="The first partition has not ended yet.")
+        return dg.SensorResult(
+            skip_reason="The first partition has not ended yet.",
+        )
 
     arrived = {
         day: state
@@ -102,13 +113,17 @@ def for_new_input(
     }
     seen_before: dict[str, float] = json.loads(cursor or "{}")
     versions = filter(None, (state.input.version for state in arrived.values()))
-    first_seen = {version: seen_before.get(version, now) for version in versions}
+    first_seen = {
+        version: seen_before.get(version, now) for version in versions
+    }
     settling = [
         day
         for day, state in arrived.items()
         if now - _quiet_since(state, first_seen) < timing.settle_seconds
     ]
-    ready = {day: state for day, state in arrived.items() if day not in settling}
+    ready = {
+        day: state for day, state in arrived.items() if day not in settling
+    }
 
     requests = []
     paused = []
@@ -125,7 +140,9 @@ def for_new_input(
 
     skip_reason = None if requests else _why_none(settling, paused)
     return dg.SensorResult(
-        requests, skip_reason=skip_reason, cursor=json.dumps(first_seen)
+        requests,
+        skip_reason=skip_reason,
+        cursor=json.dumps(first_seen),
     )
 
 
@@ -137,11 +154,17 @@ def _quiet_since(state: DayState, first_seen: dict[str, float]) -> float:
     """
     if not state.input.modified:
         return 0
-    return min(state.input.modified.timestamp(), first_seen[state.input.version or ""])
+    return min(
+        state.input.modified.timestamp(),
+        first_seen[state.input.version or ""],
+    )
 
 
 def _request_key(
-    dataset: Dataset, store: Store, days: list[str], states: list[DayState]
+    dataset: Dataset,
+    store: Store,
+    days: list[str],
+    states: list[DayState],
 ) -> str:
     """The same for each request for the same work.
 
@@ -151,17 +174,19 @@ def _request_key(
         (state.input.version, state.published and state.published.attempt)
         for state in states
     ]
-    return (
-        f"{days[0]}-{fingerprint(dataset.name, days, versions, store.settings_version)}"
-    )
+    return f"{days[0]}-{fingerprint(dataset.name, days, versions, store.settings_version)}"
 
 
 def _why_none(settling: list[str], paused: list[str]) -> str:
     reasons = []
     if settling:
-        reasons.append(f"{name_days(settling)}: waiting for the input to settle.")
+        reasons.append(
+            f"{name_days(settling)}: waiting for the input to settle.",
+        )
     if paused:
-        reasons.append(f"{name_days(paused)}: waiting for another try after a fault.")
+        reasons.append(
+            f"{name_days(paused)}: waiting for another try after a fault.",
+        )
     return " ".join(reasons) or "No new input."
 
 
@@ -183,7 +208,9 @@ def _has_arrived(day: str, state: DayState, local_now: datetime) -> bool:
 
 
 def _next_try(
-    states: list[DayState], earlier: Sequence[dg.RunRecord], timing: Timing
+    states: list[DayState],
+    earlier: Sequence[dg.RunRecord],
+    timing: Timing,
 ) -> float:
     """When these days may be asked for again.
 
@@ -191,7 +218,9 @@ def _next_try(
     """
     ends = [record.end_time or 0 for record in earlier]
     for state in states:
-        if not (state.last and state.last_attempt and state.last_attempt.end_time):
+        if not (
+            state.last and state.last_attempt and state.last_attempt.end_time
+        ):
             continue
         met_a_fault = state.last.kind in ("configuration", "transient")
         has_same_input = state.last.input_version in (None, state.input.version)

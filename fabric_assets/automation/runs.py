@@ -4,7 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
-from fabric_assets.dagster_internals import planned_assets, planned_steps, run_events
+from fabric_assets.dagster_internals import (
+    planned_assets,
+    planned_steps,
+    run_events,
+)
 from fabric_assets.steps.dataset import AnyDataset, find_runs
 
 _MOST_CAUSES = 5  # of the steps that failed in one run
@@ -21,12 +25,14 @@ _RETRIED_WITHIN = timedelta(hours=1)
 
 
 def days_of(
-    instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: AnyDataset
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
+    dataset: AnyDataset,
 ) -> list[str]:
     """The dataset's days that a run is to publish, whatever job it is of."""
     days = dataset.days_of_run(run.tags)
     is_ours = days and not planned_assets(instance, run).isdisjoint(
-        dataset.assets.values()
+        dataset.assets.values(),
     )
     return days if is_ours else []
 
@@ -39,7 +45,11 @@ def has_ended(instance: dg.DagsterInstance, run_id: str) -> bool:
 
 def was_interrupted(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
     """Whether someone terminated one of the run's steps."""
-    for entry in run_events(instance, run.run_id, dg.DagsterEventType.STEP_FAILURE):
+    for entry in run_events(
+        instance,
+        run.run_id,
+        dg.DagsterEventType.STEP_FAILURE,
+    ):
         source = entry.get_dagster_event().step_failure_data.error_source
         if source and source.value == "INTERRUPT":
             return True
@@ -66,15 +76,23 @@ def busy_days(instance: dg.DagsterInstance, dataset: AnyDataset) -> set[str]:
 
 def attempts_made(instance: dg.DagsterInstance, run: dg.DagsterRun) -> int:
     """Counts the tries of a run, with its steps' retries and the runs that it retries."""
-    restarts = run_events(instance, run.run_id, dg.DagsterEventType.STEP_RESTARTED)
+    restarts = run_events(
+        instance,
+        run.run_id,
+        dg.DagsterEventType.STEP_RESTARTED,
+    )
     count = 1 + len(restarts)
-    if run.parent_run_id and (parent := instance.get_run_by_id(run.parent_run_id)):
+    if run.parent_run_id and (
+        parent := instance.get_run_by_id(run.parent_run_id)
+    ):
         count += attempts_made(instance, parent)
     return count
 
 
 def causes(
-    instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: AnyDataset
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
+    dataset: AnyDataset,
 ) -> dict[str, str]:
     """Why each day of a failed run failed.
 
@@ -93,7 +111,9 @@ def causes(
 
 
 def _own_failures(
-    instance: dg.DagsterInstance, run: dg.DagsterRun, dataset: AnyDataset
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
+    dataset: AnyDataset,
 ) -> list[dg.DagsterEvent]:
     """The events that tell why the dataset's steps did not succeed in a run."""
     entries = run_events(
@@ -107,7 +127,9 @@ def _own_failures(
     step_failures = [event for event in events if event.is_step_failure]
     if step_failures:
         return [
-            event for event in step_failures if dataset.has_step(event.step_key or "")
+            event
+            for event in step_failures
+            if dataset.has_step(event.step_key or "")
         ]
 
     # The run itself failed, which is ours if one of our steps had not ended.

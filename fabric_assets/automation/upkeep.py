@@ -45,7 +45,8 @@ def tidy_up(
         file.path
         for folder in ("work", "rejects")
         for file in store.lakehouse.walk(store.folder(folder))
-        if datetime.now(UTC) - file.modified > retention and not in_use(file.path)
+        if datetime.now(UTC) - file.modified > retention
+        and not in_use(file.path)
     ]
     faults = []
     tables = [*store.tables, store.status] if of_tables else []
@@ -62,6 +63,6 @@ def tidy_up(
         spark.remove_old_notebooks()
     if faults:
         raise TransientError(
-            f"Upkeep removed {len(expired):,} file(s), but not all. {faults[0]}"
+            f"Upkeep removed {len(expired):,} file(s), but not all. {faults[0]}",
         )
     return len(expired)

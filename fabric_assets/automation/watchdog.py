@@ -39,7 +39,10 @@ def fail_dead_runs(instance: dg.DagsterInstance) -> None:
 
 
 def sweep(
-    store: Records, spark: SparkResource, instance: dg.DagsterInstance, grace: timedelta
+    store: Records,
+    spark: SparkResource,
+    instance: dg.DagsterInstance,
+    grace: timedelta,
 ) -> str:
     """Closes dead attempts, and cancels the jobs that nobody has followed for `grace`.
 
@@ -64,13 +67,17 @@ def sweep(
 
 
 def record_ending(
-    dataset: Dataset, store: Store, instance: dg.DagsterInstance, run: dg.DagsterRun
+    dataset: Dataset,
+    store: Store,
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
 ) -> None:
     """Brings `job_status` and the assets' pages up to date after a run has ended."""
     days = days_of(instance, run, dataset)
     store.close_dead_attempts(instance)
     if not any(
-        attempt.run_id == run.run_id for attempt in store.attempts.covering(days)
+        attempt.run_id == run.run_id
+        for attempt in store.attempts.covering(days)
     ):
         _record_unstarted(dataset, store, instance, run)
     show_status(instance, run, dataset, store.refresh_status(days))
@@ -79,26 +86,36 @@ def record_ending(
 
 
 def _show_causes(
-    dataset: Dataset, instance: dg.DagsterInstance, run: dg.DagsterRun
+    dataset: Dataset,
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
 ) -> None:
     """Shows on the assets why a run died, if its step could not say so itself.
 
     A day that has been run again since is left alone.
     """
     observations = run_events(
-        instance, run.run_id, dg.DagsterEventType.ASSET_OBSERVATION
+        instance,
+        run.run_id,
+        dg.DagsterEventType.ASSET_OBSERVATION,
     )
     if any(entry.step_key == dataset.name for entry in observations):
         return
     for day, cause in causes(instance, run, dataset).items():
         for key in dataset.assets.values():
             if last_run_that_planned(instance, key, day or None) == run.run_id:
-                for event in cause_events([key], {day: Failed("transient", cause)}):
+                for event in cause_events(
+                    [key],
+                    {day: Failed("transient", cause)},
+                ):
                     instance.report_runless_asset_event(event)
 
 
 def _record_unstarted(
-    dataset: Dataset, store: Store, instance: dg.DagsterInstance, run: dg.DagsterRun
+    dataset: Dataset,
+    store: Store,
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
 ) -> None:
     """Files an attempt for a run that made none.
 
@@ -109,7 +126,9 @@ def _record_unstarted(
         inputs = store.inputs(days_of(instance, run, dataset))
         records = {
             day: DayRecord(
-                status="cancelled", error=error, input_version=day_input.version
+                status="cancelled",
+                error=error,
+                input_version=day_input.version,
             )
             for day, day_input in inputs.items()
         }

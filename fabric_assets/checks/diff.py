@@ -37,7 +37,8 @@ class TableDiff:
     key: list[str] = field(default_factory=list)  # by which rows were matched
     rows_added: int = 0
     rows_removed: int = 0
-    rows_changed: int = 0  # without a key, such a row is one removed and one added
+    # Without a key, such a row is one removed and one added.
+    rows_changed: int = 0
     examples: dict[str, pl.DataFrame] = field(default_factory=dict)
 
 
@@ -156,7 +157,9 @@ def compare(
 
 def _compare_columns(diff: TableDiff, old: _Version, new: _Version) -> None:
     diff.columns_added = [name for name in new.schema if name not in old.schema]
-    diff.columns_removed = [name for name in old.schema if name not in new.schema]
+    diff.columns_removed = [
+        name for name in old.schema if name not in new.schema
+    ]
     for name in old.shared_columns():
         old_kind = old.schema[name]
         new_kind = new.schema[name]
@@ -213,7 +216,11 @@ def _count(rows: pl.LazyFrame | None) -> int | None:
     return count
 
 
-def _differing_columns(old: _Version, new: _Version, names: list[str]) -> list[str]:
+def _differing_columns(
+    old: _Version,
+    new: _Version,
+    names: list[str],
+) -> list[str]:
     if not names:
         return []
     one_by_one = [[name] for name in names]
@@ -272,7 +279,10 @@ def _compare_rows(
 
 
 def _examples(
-    version: _Version, names: list[str], identity: list[str], hashes: Hashes
+    version: _Version,
+    names: list[str],
+    identity: list[str],
+    hashes: Hashes,
 ) -> pl.DataFrame:
     """Returns a few of the rows whose `identity` columns have these hashes."""
     chosen = hashes[:_EXAMPLE_ROWS]
@@ -318,7 +328,10 @@ def _keys_of_rows(hashed: pl.DataFrame, rows: Hashes) -> Hashes:
 
 
 def _possible_keys(
-    old: _Version, new: _Version, names: list[str], keys: Sequence[Sequence[str]]
+    old: _Version,
+    new: _Version,
+    names: list[str],
+    keys: Sequence[Sequence[str]],
 ) -> Iterator[list[str]]:
     """Yields the keys that are worth trying, and last of all the empty one."""
     if len(names) > 1:
@@ -329,7 +342,9 @@ def _possible_keys(
 
 
 def _candidate_keys(
-    version: _Version, names: list[str], keys: Sequence[Sequence[str]]
+    version: _Version,
+    names: list[str],
+    keys: Sequence[Sequence[str]],
 ) -> list[list[str]]:
     """Returns the given keys whose columns exist, then each column that may be an id."""
     spellings = {name.lower(): name for name in names}
@@ -344,7 +359,9 @@ def _candidate_keys(
 
 
 def _differing_sums(
-    old: _Version, new: _Version, names: list[str]
+    old: _Version,
+    new: _Version,
+    names: list[str],
 ) -> dict[str, tuple[float, float]]:
     """Returns the old and the new sum of each numeric column whose sum has changed.
 
@@ -367,7 +384,10 @@ def _differing_sums(
     return sums
 
 
-def _totals(version: _Version, names: list[str]) -> dict[str, tuple[float, int]]:
+def _totals(
+    version: _Version,
+    names: list[str],
+) -> dict[str, tuple[float, int]]:
     """Returns each column's sum, and a digest of its values."""
     sums = [_sum_of(version, name) for name in names]
     digests = [version.digest_of([name]) for name in names]

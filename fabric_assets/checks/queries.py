@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 FindTable = Callable[[list[str]], "pl.LazyFrame | exp.Query"]
 
 _DEEPEST_VIEW = 32  # as in T-SQL
-_SETTINGS = {"enable_external_access": "false", "autoinstall_known_extensions": "false"}
+_SETTINGS = {
+    "enable_external_access": "false",
+    "autoinstall_known_extensions": "false",
+}
 
 
 def parse_query(text: str, dialect: str = "duckdb") -> exp.Query:
@@ -74,7 +77,9 @@ def _defines_itself(table: exp.Table, real_table_ids: set[int]) -> bool:
 
 
 def run_query(
-    query: exp.Query, find: FindTable, settings: Mapping[str, str] = {}
+    query: exp.Query,
+    find: FindTable,
+    settings: Mapping[str, str] = {},
 ) -> "pl.DataFrame":
     """Runs a query, and returns its rows.
 
@@ -93,7 +98,9 @@ def run_query(
             for name, rows in frames.items():
                 connection.register(name, rows)
             text = query.sql("duckdb", unsupported_level=ErrorLevel.RAISE)
-            result: pl.DataFrame = _with_intervals_as_text(connection.sql(text)).pl()
+            result: pl.DataFrame = _with_intervals_as_text(
+                connection.sql(text),
+            ).pl()
             return result
     except (duckdb.Error, SqlglotError) as error:
         message, _, _ = str(error).partition("\nLINE ")
@@ -116,7 +123,10 @@ def _with_intervals_as_text(
 
 
 def _with_own_names(
-    query: exp.Query, find: FindTable, frames: dict[str, "pl.LazyFrame"], depth: int
+    query: exp.Query,
+    find: FindTable,
+    frames: dict[str, "pl.LazyFrame"],
+    depth: int,
 ) -> exp.Query:
     """Renames each table, and adds its rows to `frames` under the new name.
 
@@ -130,7 +140,9 @@ def _with_own_names(
         qualifiers.add(tuple(part.lower() for part in parts[-2:]))
         alias = table.args.get("alias")
         if not alias:
-            alias = exp.TableAlias(this=exp.to_identifier(parts[-1], quoted=True))
+            alias = exp.TableAlias(
+                this=exp.to_identifier(parts[-1], quoted=True),
+            )
         source = find(parts)
         if isinstance(source, exp.Query):
             view = _with_own_names(source.copy(), find, frames, depth + 1)

@@ -67,9 +67,15 @@ class Rule:
     columns: tuple[str, ...]
     test: Callable[["pl.LazyFrame", Surroundings], Breach | None]
     # Each with the columns of it that the rule reads.
-    other_tables: Mapping[Location, tuple[str, ...]] = field(default_factory=dict)
+    other_tables: Mapping[Location, tuple[str, ...]] = field(
+        default_factory=dict,
+    )
 
-    def breach(self, rows: "pl.LazyFrame", around: Surroundings) -> Breach | None:
+    def breach(
+        self,
+        rows: "pl.LazyFrame",
+        around: Surroundings,
+    ) -> Breach | None:
         """Tests the rows, and returns how they break the rule, or None.
 
         A column's name matches in any case, as in Spark.
@@ -97,7 +103,10 @@ class TableRules:
 
 
 def load_rules(
-    table: str, given: Any, folder: Path, find_table: Callable[[str], Location]
+    table: str,
+    given: Any,
+    folder: Path,
+    find_table: Callable[[str], Location],
 ) -> TableRules:
     """Reads what `checks` has for one table. Raises for anything misspelt."""
     if not isinstance(given, dict):
@@ -111,23 +120,30 @@ def load_rules(
         cause = fault["msg"]
         if "extra" in fault["type"]:
             cause = f"is no rule. There are {known}"
-        raise SettingsError(f"checks: {table}: {fault['loc'][0]}: {cause}.") from None
+        raise SettingsError(
+            f"checks: {table}: {fault['loc'][0]}: {cause}.",
+        ) from None
     except SettingsError as error:
         raise SettingsError(f"checks: {table}: {error}") from None
     names = [*_BUILT_IN, *(rule.name for rule in rules)]
     repeated = [name for name in names if names.count(name) > 1]
     if repeated:
         raise SettingsError(
-            f"checks: {table}: two checks would be named {repeated[0]}."
+            f"checks: {table}: two checks would be named {repeated[0]}.",
         )
     if not rules and written.pandera is None:
         raise SettingsError(f"checks: {table} has no rule.")
-    schema = None if written.pandera is None else load_schema(written.pandera, folder)
+    schema = (
+        None
+        if written.pandera is None
+        else load_schema(written.pandera, folder)
+    )
     return TableRules(schema, rules)
 
 
 def _rules_of(
-    written: _Written, find_table: Callable[[str], Location]
+    written: _Written,
+    find_table: Callable[[str], Location],
 ) -> Iterator[Rule]:
     def rule(kind: str, columns: Sequence[str], test: Any, **more: Any) -> Rule:
         name = _plain("_".join([kind, *columns]))
@@ -140,14 +156,27 @@ def _rules_of(
         columns = [key] if isinstance(key, str) else key
         yield rule("unique", columns, partial(_unique, columns))
     for column, values in written.accepted_values.items():
-        yield rule("accepted_values", [column], partial(_accepted, column, values))
+        yield rule(
+            "accepted_values",
+            [column],
+            partial(_accepted, column, values),
+        )
     for column, target in written.references.items():
         table_name, _, other_column = target.rpartition(".")
         other = find_table(table_name or target)
         test = partial(_references, column, other, other_column)
-        yield rule("references", [column], test, other_tables={other: (other_column,)})
+        yield rule(
+            "references",
+            [column],
+            test,
+            other_tables={other: (other_column,)},
+        )
     for column, limit in written.fresh.items():
-        yield rule("fresh", [column], partial(_fresh, column, _parse_age(limit)))
+        yield rule(
+            "fresh",
+            [column],
+            partial(_fresh, column, _parse_age(limit)),
+        )
     for name, text in written.sql.items():
         yield _sql_rule(name, text, find_table)
 
@@ -155,12 +184,18 @@ def _rules_of(
 def _parse_age(text: str) -> timedelta:
     age = _AGE.fullmatch(text)
     if age is None:
-        raise SettingsError(f"fresh: {text} is not an age such as 30m, 12h, 2d or 1w.")
+        raise SettingsError(
+            f"fresh: {text} is not an age such as 30m, 12h, 2d or 1w.",
+        )
     count, unit = age.groups()
     return timedelta(**{_UNITS[unit]: int(count)})
 
 
-def _sql_rule(name: str, text: str, find_table: Callable[[str], Location]) -> Rule:
+def _sql_rule(
+    name: str,
+    text: str,
+    find_table: Callable[[str], Location],
+) -> Rule:
     other_tables: dict[Location, tuple[str, ...]] = {}
     for table in tables_in(parse_query(text)):
         parts = [part.sql("databricks") for part in table.parts]
@@ -194,16 +229,23 @@ def _kind(rows: "pl.LazyFrame", name: str) -> "pl.DataType":
     return selected.collect_schema().dtypes()[0]
 
 
-def _by_pandera(rows: "pl.LazyFrame", holds: "pl.Expr", fault: str) -> Breach | None:
+def _by_pandera(
+    rows: "pl.LazyFrame",
+    holds: "pl.Expr",
+    fault: str,
+) -> Breach | None:
     import pandera.polars as pa
 
-    pa.DataFrameSchema().get_backend(rows)  # registers pandera's checks for Polars
+    # Registers pandera's checks for Polars.
+    pa.DataFrameSchema().get_backend(rows)
     check = pa.Check(lambda data: data.lazyframe.select(holds.fill_null(True)))
     passed = check(rows).check_output.collect().to_series()
     broken = ~passed
     if not broken.any():
         return None
-    examples = rows.filter(~holds).head(_EXAMPLE_ROWS).collect(engine="streaming")
+    examples = (
+        rows.filter(~holds).head(_EXAMPLE_ROWS).collect(engine="streaming")
+    )
     return _breach(int(broken.sum()), fault, examples)
 
 
@@ -212,12 +254,18 @@ def _breach(count: int, fault: str, examples: "pl.DataFrame") -> Breach:
     return Breach(f"{count:,} {noun} {fault}", count, examples)
 
 
-def _not_null(name: str, rows: "pl.LazyFrame", around: Surroundings) -> Breach | None:
+def _not_null(
+    name: str,
+    rows: "pl.LazyFrame",
+    around: Surroundings,
+) -> Breach | None:
     return _by_pandera(rows, _column(rows, name).is_not_null(), "with a null")
 
 
 def _unique(
-    names: list[str], rows: "pl.LazyFrame", around: Surroundings
+    names: list[str],
+    rows: "pl.LazyFrame",
+    around: Surroundings,
 ) -> Breach | None:
     import polars as pl
 
@@ -228,7 +276,10 @@ def _unique(
 
 
 def _accepted(
-    name: str, values: list[Any], rows: "pl.LazyFrame", around: Surroundings
+    name: str,
+    values: list[Any],
+    rows: "pl.LazyFrame",
+    around: Surroundings,
 ) -> Breach | None:
     """Tests that a column has only these values.
 
@@ -249,7 +300,11 @@ def _accepted(
         accepted = accepted.cast(kind, strict=False).drop_nulls()
     else:
         column = column.cast(pl.String)
-    return _by_pandera(rows, column.is_in(accepted.implode()), "with another value")
+    return _by_pandera(
+        rows,
+        column.is_in(accepted.implode()),
+        "with another value",
+    )
 
 
 def _references(
@@ -266,7 +321,9 @@ def _references(
     known_values = known.collect().to_series().implode()
     is_known = _column(rows, name).cast(common_type).is_in(known_values)
     return _by_pandera(
-        rows, is_known, f"with a value that is not in {other}.{other_name}"
+        rows,
+        is_known,
+        f"with a value that is not in {other}.{other_name}",
     )
 
 
@@ -282,7 +339,10 @@ def _common_type(first: "pl.DataType", second: "pl.DataType") -> Any:
 
 
 def _fresh(
-    name: str, oldest: timedelta, rows: "pl.LazyFrame", around: Surroundings
+    name: str,
+    oldest: timedelta,
+    rows: "pl.LazyFrame",
+    around: Surroundings,
 ) -> Breach | None:
     """Tests that a column's newest value is no older than `oldest`.
 

@@ -27,7 +27,8 @@ _ROWS_TRIED_FIRST = 1000
 class TableShape:
     """What a table looks like."""
 
-    columns: Mapping[str, str] = field(default_factory=dict)  # each with its type
+    # Each with its type.
+    columns: Mapping[str, str] = field(default_factory=dict)
     rows: int | None = None
     oddities: Sequence[str] = ()  # what is unusual about it
 
@@ -58,10 +59,17 @@ def load_schema(given: Any, folder: Path) -> "Schema":
         else:
             schema = given
     except Exception as error:  # the user's own file
-        raise SettingsError(f"checks: cannot load {given}. {summary(error)}") from None
-    is_model = isinstance(schema, type) and issubclass(schema, pa.DataFrameModel)
+        raise SettingsError(
+            f"checks: cannot load {given}. {summary(error)}",
+        ) from None
+    is_model = isinstance(schema, type) and issubclass(
+        schema,
+        pa.DataFrameModel,
+    )
     if not (is_model or isinstance(schema, pa.DataFrameSchema)):
-        raise SettingsError(f"checks: {given} is no model or schema of pandera.polars.")
+        raise SettingsError(
+            f"checks: {given} is no model or schema of pandera.polars.",
+        )
     refuse_repairs(schema)
     return schema
 
@@ -91,7 +99,9 @@ def shape_of(
         suspects = _all_null(rows.head(_ROWS_TRIED_FIRST), list(columns))
         blank = _all_null(rows, suspects)
         if blank:
-            oddities.append(f"These columns are entirely null: {', '.join(blank)}.")
+            oddities.append(
+                f"These columns are entirely null: {', '.join(blank)}.",
+            )
 
     kinds = {name.lower(): kind for name, kind in columns.items()}
     for name, earlier_kind in earlier_columns.items():
@@ -99,7 +109,9 @@ def shape_of(
         if kind is None:
             oddities.append(f"The column {name} has vanished.")
         elif kind != earlier_kind:
-            oddities.append(f"The column {name} was {earlier_kind}, and is {kind}.")
+            oddities.append(
+                f"The column {name} was {earlier_kind}, and is {kind}.",
+            )
 
     if count and earlier_counts:
         # A table that grows steadily is far from its median, but near its last count.

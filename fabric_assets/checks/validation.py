@@ -33,9 +33,14 @@ _SAMPLE_SCHEMA = {
     "check": pl.String,
     "value": pl.String,
 }
-WARNINGS_CHECK = "schema_warnings"  # the name under which `raise_warning` checks report
+# The name under which `raise_warning` checks report.
+WARNINGS_CHECK = "schema_warnings"
 # The text of other errors may quote rows.
-_ERRORS_WITHOUT_VALUES = (pl.exceptions.ColumnNotFoundError, NameError, AttributeError)
+_ERRORS_WITHOUT_VALUES = (
+    pl.exceptions.ColumnNotFoundError,
+    NameError,
+    AttributeError,
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,8 @@ class Violation:
 
     message: str
     failing_rows: int  # all rows, when a fault is not one of particular rows
-    sample: pl.DataFrame  # row (from 1), column, check and value: never a whole row
+    # Row (from 1), column, check and value: never a whole row.
+    sample: pl.DataFrame
     a_check_raised: bool = False
 
     @classmethod
@@ -61,7 +67,9 @@ class _Rule:
 
 
 def as_schema(schema: Schema) -> pa.DataFrameSchema:
-    return schema if isinstance(schema, pa.DataFrameSchema) else schema.to_schema()
+    return (
+        schema if isinstance(schema, pa.DataFrameSchema) else schema.to_schema()
+    )
 
 
 def refuse_repairs(schema: Schema | None) -> None:
@@ -85,7 +93,7 @@ def refuse_repairs(schema: Schema | None) -> None:
         raise SettingsError(
             f"The schema {schema.name or ''} uses {', '.join(used)}, but the audit only"
             " judges rows and never changes them. Take that out, and make the change"
-            " at the source."
+            " at the source.",
         )
 
 
@@ -115,7 +123,11 @@ def violation(
 
 
 def warning(
-    schema: Schema, frame: pl.LazyFrame, *, day: str = "", from_text: bool = False
+    schema: Schema,
+    frame: pl.LazyFrame,
+    *,
+    day: str = "",
+    from_text: bool = False,
 ) -> str | None:
     """Returns what the checks with `raise_warning` found, or None."""
     if not has_warnings(schema):
@@ -138,10 +150,14 @@ def _judge(
     schema.get_backend(rows)  # registers pandera's checks for Polars
     height: int = rows.select(pl.len()).collect().item()
     if day and DAY_COLUMN in schema.columns:
-        rows = rows.with_columns(pl.lit(date.fromisoformat(day)).alias(DAY_COLUMN))
+        rows = rows.with_columns(
+            pl.lit(date.fromisoformat(day)).alias(DAY_COLUMN),
+        )
     columns = _columns(schema, rows)
     types = _declared_types(schema, columns, rows)
-    seen = rows.with_columns(_as_declared(rows.collect_schema(), types, from_text))
+    seen = rows.with_columns(
+        _as_declared(rows.collect_schema(), types, from_text),
+    )
     rules = list(_checks(schema, columns, seen, of_warnings=of_warnings))
     faults: list[str] = []
     if not of_warnings:
@@ -150,7 +166,11 @@ def _judge(
         keyed = rows
         if day:
             keyed = rows.with_columns(pl.lit(day).alias(DAY_COLUMN))
-        rules = [*_unread(rows, seen), *_nulls_and_keys(schema, columns, keyed), *rules]
+        rules = [
+            *_unread(rows, seen),
+            *_nulls_and_keys(schema, columns, keyed),
+            *rules,
+        ]
 
     findings = _Findings(rows, height, faults)
     for rule in rules:
@@ -172,13 +192,19 @@ def _judge(
 class _Findings:
     """What is wrong with some rows, as one rule after another is applied."""
 
-    def __init__(self, rows: pl.LazyFrame, height: int, faults: list[str]) -> None:
+    def __init__(
+        self,
+        rows: pl.LazyFrame,
+        height: int,
+        faults: list[str],
+    ) -> None:
         self.faults = faults
         self.sample: list[_Case] = []
         self.a_check_raised = False
         self._rows = rows
         self._height = height
-        self._broken_rows: list[pl.Series] = []  # for each fault of particular rows
+        # For each fault of particular rows.
+        self._broken_rows: list[pl.Series] = []
 
     def apply(self, rule: _Rule) -> None:
         label = f"{rule.column}: {rule.name}" if rule.column else rule.name
@@ -219,10 +245,15 @@ def _describe(error: BaseException) -> str:
     return f"{name}: {first_line[:_CAUSE_LENGTH]}"
 
 
-def _columns(schema: pa.DataFrameSchema, rows: pl.LazyFrame) -> dict[str, list[str]]:
+def _columns(
+    schema: pa.DataFrameSchema,
+    rows: pl.LazyFrame,
+) -> dict[str, list[str]]:
     """Returns, for each column of the schema, the stored columns that it stands for."""
     stored = rows.collect_schema().names()
-    named = {name for name, column in schema.columns.items() if not column.regex}
+    named = {
+        name for name, column in schema.columns.items() if not column.regex
+    }
     columns = {}
     for name, column in schema.columns.items():
         if column.regex:
@@ -236,7 +267,9 @@ def _columns(schema: pa.DataFrameSchema, rows: pl.LazyFrame) -> dict[str, list[s
 
 
 def _declared_types(
-    schema: pa.DataFrameSchema, columns: Mapping[str, list[str]], rows: pl.LazyFrame
+    schema: pa.DataFrameSchema,
+    columns: Mapping[str, list[str]],
+    rows: pl.LazyFrame,
 ) -> dict[str, Any]:
     """Returns each stored column's type in the schema, or None where it gives none."""
     if not columns:
@@ -249,7 +282,9 @@ def _declared_types(
 
 
 def _as_declared(
-    stored: pl.Schema, types: Mapping[str, Any], from_text: bool
+    stored: pl.Schema,
+    types: Mapping[str, Any],
+    from_text: bool,
 ) -> Iterator[pl.Expr]:
     """Lets `int`, `float` and `datetime` stand for each type of Spark's that is one."""
     for name, declared in types.items():
@@ -258,7 +293,9 @@ def _as_declared(
         wanted: Any = getattr(declared, "type", None)
         fits_int = wanted == pl.Int64 and actual.is_integer()
         fits_float = wanted == pl.Float64 and actual.is_numeric()
-        wants_naive_time = isinstance(wanted, pl.Datetime) and not wanted.time_zone
+        wants_naive_time = (
+            isinstance(wanted, pl.Datetime) and not wanted.time_zone
+        )
         if from_text and actual == pl.String:
             yield _parsed(column.str.strip_chars(), wanted, otherwise=column)
         elif fits_int or fits_float:
@@ -276,7 +313,10 @@ def _parsed(text: pl.Expr, wanted: Any, otherwise: pl.Expr) -> pl.Expr:
     `1,250` could be two numbers, and so is none.
     """
     if wanted is not None and wanted.is_numeric():
-        pointed = text.str.replace(r"^([-+]?\d+),(\d{1,2}|\d{4,})$", "${1}.${2}")
+        pointed = text.str.replace(
+            r"^([-+]?\d+),(\d{1,2}|\d{4,})$",
+            "${1}.${2}",
+        )
         whole = pointed.str.replace(r"\.0*$", "")
         number = whole if wanted.is_integer() else pointed
         return number.cast(wanted, strict=False)
@@ -287,7 +327,8 @@ def _parsed(text: pl.Expr, wanted: Any, otherwise: pl.Expr) -> pl.Expr:
         return text.str.to_date("%Y-%m-%d", strict=False)
     if wanted == pl.Datetime:
         return text.str.replace("T", " ").str.to_datetime(
-            "%Y-%m-%d %H:%M:%S%.f", strict=False
+            "%Y-%m-%d %H:%M:%S%.f",
+            strict=False,
         )
     return otherwise
 
@@ -302,7 +343,9 @@ def _unread(rows: pl.LazyFrame, seen: pl.LazyFrame) -> Iterator[_Rule]:
     for name, kind in seen.collect_schema().items():
         if stored[name] == pl.String and kind != pl.String:
             yield _Rule(
-                name, f"its text cannot be read as {kind}", partial(is_unread, name)
+                name,
+                f"its text cannot be read as {kind}",
+                partial(is_unread, name),
             )
 
 
@@ -337,7 +380,9 @@ def _layout_faults(
 
 
 def _nulls_and_keys(
-    schema: pa.DataFrameSchema, columns: Mapping[str, list[str]], rows: pl.LazyFrame
+    schema: pa.DataFrameSchema,
+    columns: Mapping[str, list[str]],
+    rows: pl.LazyFrame,
 ) -> Iterator[_Rule]:
     for declared, matches in columns.items():
         column = schema.columns[declared]
@@ -376,7 +421,11 @@ def _checks(
                 yield _Rule(name, label, partial(_fails, check, rows, name))
 
 
-def _fails(check: pa.Check, rows: pl.LazyFrame, column: str | None) -> pl.Series:
+def _fails(
+    check: pa.Check,
+    rows: pl.LazyFrame,
+    column: str | None,
+) -> pl.Series:
     passed: pl.Series = check(rows, column).check_output.collect().to_series()
     if passed.dtype != pl.Boolean:
         raise TypeError("A check must give booleans.")
@@ -396,14 +445,20 @@ def _repeats(rows: pl.LazyFrame, key: Sequence[str]) -> pl.Series:
 
     It holds 8 bytes for each row. Only keys whose hashes repeat are compared in full.
     """
-    hashes = rows.select(pl.struct(key).hash()).collect(engine="streaming").to_series()
+    hashes = (
+        rows.select(pl.struct(key).hash())
+        .collect(engine="streaming")
+        .to_series()
+    )
     in_order = hashes.sort()
     suspects = in_order.filter(in_order == in_order.shift()).implode()
     broken = hashes.is_in(suspects)
     if broken.any():
         keys = rows.select(key=pl.struct(key))
         is_suspect = pl.col("key").hash().is_in(suspects)
-        suspect_keys = keys.filter(is_suspect).collect(engine="streaming")["key"]
+        suspect_keys = keys.filter(is_suspect).collect(engine="streaming")[
+            "key"
+        ]
         broken.scatter(broken.arg_true(), suspect_keys.is_duplicated())
     return broken
 

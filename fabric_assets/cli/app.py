@@ -45,37 +45,53 @@ NameArgument = Annotated[
 ]
 NameAndDay = Annotated[list[str], typer.Argument(metavar="[DATASET] [DAY]")]
 FeedName = Annotated[
-    str | None, typer.Option("--dataset", help="The feed, if there are several.")
+    str | None,
+    typer.Option("--dataset", help="The feed, if there are several."),
 ]
 Module = Annotated[
     str | None,
-    typer.Option("--module", "-m", help="The module that holds your definitions."),
+    typer.Option(
+        "--module",
+        "-m",
+        help="The module that holds your definitions.",
+    ),
 ]
 OnFabric = Annotated[
     bool | None,
     typer.Option(
-        "--fabric/--local", help="Of a workspace: on Fabric, or on this machine."
+        "--fabric/--local",
+        help="Of a workspace: on Fabric, or on this machine.",
     ),
 ]
 ParametersOption = Annotated[
     list[str] | None,
     typer.Option(
-        "--param", metavar="NAME=VALUE", help="Of a workspace: a parameter. It repeats."
+        "--param",
+        metavar="NAME=VALUE",
+        help="Of a workspace: a parameter. It repeats.",
     ),
 ]
 Pipeline = Annotated[
     str | None,
-    typer.Option(help="Of a workspace: this pipeline, in the place of its own job."),
+    typer.Option(
+        help="Of a workspace: this pipeline, in the place of its own job.",
+    ),
 ]
 At = Annotated[
     datetime | None,
     typer.Option(
-        parser=datetime.fromisoformat, metavar="TIME", help="What utcNow() gives."
+        parser=datetime.fromisoformat,
+        metavar="TIME",
+        help="What utcNow() gives.",
     ),
 ]
 First = Annotated[
     datetime | None,
-    typer.Option("--from", formats=_ISO, help="First day. By default the last."),
+    typer.Option(
+        "--from",
+        formats=_ISO,
+        help="First day. By default the last.",
+    ),
 ]
 Last = Annotated[
     datetime | None,
@@ -110,19 +126,24 @@ def run(
     max_rejected: Annotated[
         float | None,
         typer.Option(
-            min=0, max=1, help="Fraction of a day's rows that may be rejected."
+            min=0,
+            max=1,
+            help="Fraction of a day's rows that may be rejected.",
         ),
     ] = None,
     sample: Annotated[
         float | None,
         typer.Option(
-            min=1e-9, max=1, help="Try this fraction of the rows; publish nothing."
+            min=1e-9,
+            max=1,
+            help="Try this fraction of the rows; publish nothing.",
         ),
     ] = None,
     take_over: Annotated[
         bool,
         typer.Option(
-            "--take-over", help="Publish to the tables of this asset's earlier key."
+            "--take-over",
+            help="Publish to the tables of this asset's earlier key.",
         ),
     ] = False,
     notebook: Annotated[
@@ -134,15 +155,24 @@ def run(
     at: At = None,
     pdb: Annotated[
         bool,
-        typer.Option("--pdb", help="Of a workspace: open the debugger at an error."),
+        typer.Option(
+            "--pdb",
+            help="Of a workspace: open the debugger at an error.",
+        ),
     ] = False,
     on_save: Annotated[
         bool,
-        typer.Option("--on-save", help="Of a workspace: stay, and run what is saved."),
+        typer.Option(
+            "--on-save",
+            help="Of a workspace: stay, and run what is saved.",
+        ),
     ] = False,
     resume: Annotated[
         bool,
-        typer.Option("--resume", help="Of a workspace: only what failed or waited."),
+        typer.Option(
+            "--resume",
+            help="Of a workspace: only what failed or waited.",
+        ),
     ] = False,
     on_fabric: OnFabric = None,
     module: Module = None,
@@ -156,14 +186,19 @@ def run(
     if folder := _workspace(name):
         if sample or take_over or max_rejected is not None:
             raise SettingsError(
-                "That option is for a feed, and this is a workspace's folder."
+                "That option is for a feed, and this is a workspace's folder.",
             )
         if on_fabric and (pdb or on_save or at):
-            raise SettingsError("--pdb, --on-save and --at work only on this machine.")
+            raise SettingsError(
+                "--pdb, --on-save and --at work only on this machine.",
+            )
         on_fabric = not (pdb or on_save) and _where_to_run(on_fabric)
         if not on_fabric:
             _start_spark_early(folder)
-        from fabric_assets.cli.workspace_run import WorkspaceRunOptions, run_workspace
+        from fabric_assets.cli.workspace_run import (
+            WorkspaceRunOptions,
+            run_workspace,
+        )
         from fabric_assets.project.job import Choice
 
         _load_environment(first_day or last_day)
@@ -188,7 +223,7 @@ def run(
     workspace_options = (notebook, pipeline, at, param, pdb, on_save, resume)
     if any(workspace_options) or on_fabric is not None:
         raise SettingsError(
-            f"That option needs a workspace's folder, and '{name or ''}' is none."
+            f"That option needs a workspace's folder, and '{name or ''}' is none.",
         )
     _start_engine_early()
     from fabric_assets.cli.run import run_days
@@ -198,7 +233,9 @@ def run(
         "max_rejected": max_rejected,
         "take_over": take_over or None,
     }
-    given = {option: value for option, value in options.items() if value is not None}
+    given = {
+        option: value for option, value in options.items() if value is not None
+    }
     with _target(name, module, first or last) as target:
         _exit(run_days(target, first_day, last_day, given, sample))
 
@@ -208,9 +245,14 @@ def plan(
     folder: Path,
     table: Annotated[
         str | None,
-        typer.Argument(help="Show only what is upstream and downstream of this table."),
+        typer.Argument(
+            help="Show only what is upstream and downstream of this table.",
+        ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Annotated[
+        bool,
+        typer.Option("--json", help="Print JSON."),
+    ] = False,
     pipeline: Pipeline = None,
     module: Module = None,
 ) -> None:
@@ -227,14 +269,23 @@ def plan(
 def diff(
     folder: Path,
     base: Annotated[
-        str, typer.Option(metavar="REV", help="The commit to compare with.")
+        str,
+        typer.Option(metavar="REV", help="The commit to compare with."),
     ] = "HEAD",
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Annotated[
+        bool,
+        typer.Option("--json", help="Print JSON."),
+    ] = False,
     markdown: Annotated[
-        bool, typer.Option("--markdown", help="Print a comment for a pull request.")
+        bool,
+        typer.Option("--markdown", help="Print a comment for a pull request."),
     ] = False,
     examples: Annotated[
-        bool, typer.Option("--examples", help="Put example rows in the Markdown too.")
+        bool,
+        typer.Option(
+            "--examples",
+            help="Put example rows in the Markdown too.",
+        ),
     ] = False,
     pipeline: Pipeline = None,
     param: ParametersOption = None,
@@ -252,7 +303,9 @@ def diff(
     _load_environment()
     choice = Choice(parameters=_parameters(param), pipeline=pipeline)
     report = diff.diff(
-        folder, base, WorkspaceRunOptions(choice=choice, module=module, at=_in_utc(at))
+        folder,
+        base,
+        WorkspaceRunOptions(choice=choice, module=module, at=_in_utc(at)),
     )
     if as_json:
         diff_output.print_json(report)
@@ -266,7 +319,10 @@ def diff(
 @app.command()
 def check(
     folder: Path,
-    tables: Annotated[list[str] | None, typer.Argument(metavar="[TABLE]...")] = None,
+    tables: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TABLE]..."),
+    ] = None,
     on_fabric: OnFabric = None,
     module: Module = None,
 ) -> None:
@@ -288,13 +344,16 @@ def sql(folder: Path, query: str, module: Module = None) -> None:
 def pull(
     folder: Path,
     rows: Annotated[
-        int | None, typer.Option(min=1, help="At most this many of each table.")
+        int | None,
+        typer.Option(min=1, help="At most this many of each table."),
     ] = None,
     max_gb: Annotated[
-        float, typer.Option(help="Copy nothing if there is more than this.")
+        float,
+        typer.Option(help="Copy nothing if there is more than this."),
     ] = 2,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Replace what is here already.")
+        bool,
+        typer.Option("--replace", help="Replace what is here already."),
     ] = False,
     pipeline: Pipeline = None,
     module: Module = None,
@@ -317,12 +376,22 @@ def rebuild(
     from fabric_assets.cli.run import run_days
 
     with _target(name, module, first or last) as target:
-        _exit(run_days(target, _date_of(first), _date_of(last), {}, rebuilds=True))
+        _exit(
+            run_days(
+                target,
+                _date_of(first),
+                _date_of(last),
+                {},
+                rebuilds=True,
+            ),
+        )
 
 
 @app.command()
 def history(
-    name_and_day: NameAndDay, on_fabric: OnFabric = None, module: Module = None
+    name_and_day: NameAndDay,
+    on_fabric: OnFabric = None,
+    module: Module = None,
 ) -> None:
     """Show each attempt at a day: its outcome, its total, and which files and settings changed."""
     if folder := _workspace(name_and_day[0]):
@@ -330,7 +399,8 @@ def history(
 
         subject = name_and_day[1] if len(name_and_day) > 1 else None
         workspace_status.show_history(
-            _open_workspace(folder, module, on_fabric), subject
+            _open_workspace(folder, module, on_fabric),
+            subject,
         )
         return
     from fabric_assets.cli.history import show_history
@@ -343,7 +413,10 @@ def history(
 @app.command()
 def restore(
     name_and_day: NameAndDay,
-    attempt: Annotated[int, typer.Option(min=1, help="Its number in `history`.")],
+    attempt: Annotated[
+        int,
+        typer.Option(min=1, help="Its number in `history`."),
+    ],
     module: Module = None,
 ) -> None:
     """Put an earlier attempt's rows back, for that day alone."""
@@ -362,7 +435,8 @@ def erase(
     column: str,
     value: str,
     also: Annotated[
-        list[str] | None, typer.Option(help="A grouped column that names them too.")
+        list[str] | None,
+        typer.Option(help="A grouped column that names them too."),
     ] = None,
     name: FeedName = None,
     module: Module = None,
@@ -380,7 +454,10 @@ def erase(
 @app.command()
 def preview(
     files: list[Path],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Annotated[
+        bool,
+        typer.Option("--json", help="Print JSON."),
+    ] = False,
     name: FeedName = None,
     module: Module = None,
 ) -> None:
@@ -394,7 +471,9 @@ def preview(
 
 @app.command()
 def status(
-    name: NameArgument = None, on_fabric: OnFabric = None, module: Module = None
+    name: NameArgument = None,
+    on_fabric: OnFabric = None,
+    module: Module = None,
 ) -> None:
     """Show recent attempts, how long they take, and days that are missing or out of date."""
     if folder := _workspace(name):
@@ -412,7 +491,8 @@ def status(
 def doctor(
     name: NameArgument = None,
     test_alert: Annotated[
-        bool, typer.Option("--test-alert", help="Send one to each channel.")
+        bool,
+        typer.Option("--test-alert", help="Send one to each channel."),
     ] = False,
     smoke: Annotated[
         bool,
@@ -430,14 +510,20 @@ def doctor(
     if folder := _workspace(name):
         workspace = _open_workspace(folder, module, on_fabric)
         spark = workspace.target.spark
-        _exit(smoke_test(spark) if smoke else examine_workspace(workspace, test_alert))
+        _exit(
+            smoke_test(spark)
+            if smoke
+            else examine_workspace(workspace, test_alert),
+        )
         return
     with _target(name, module) as target:
-        _exit(smoke_test(target.spark) if smoke else examine(target, test_alert))
+        _exit(
+            smoke_test(target.spark) if smoke else examine(target, test_alert),
+        )
 
 
 @app.command(
-    context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
 )
 def dev(context: typer.Context) -> None:
     """Run `dagster dev`, on a workspace's FOLDER if you give one, with history in
@@ -449,7 +535,11 @@ def dev(context: typer.Context) -> None:
     _load_environment()
     os.environ["DAGSTER_HOME"] = str(prepare_home())
     is_named = not _DAGSTER_TARGET_OPTIONS.isdisjoint(context.args)
-    target = [] if is_named or project_kind() else ["-m", "fabric_assets.definitions"]
+    target = (
+        []
+        if is_named or project_kind()
+        else ["-m", "fabric_assets.definitions"]
+    )
     if context.args and not context.args[0].startswith("-"):
         from fabric_assets.workspace.definitions import definitions_of
 
@@ -462,7 +552,8 @@ def dev(context: typer.Context) -> None:
     # ignore.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.execv(
-        sys.executable, [sys.executable, "-m", "dagster", "dev", *target, *context.args]
+        sys.executable,
+        [sys.executable, "-m", "dagster", "dev", *target, *context.args],
     )
 
 
@@ -493,7 +584,7 @@ def _start_spark_early(path: Path) -> None:
             if not notebook.runs_without_spark:
                 environment = environment_of(notebook, folder)
                 workers.start_early(
-                    launch.for_notebook(notebook, environment, fetch_nothing)
+                    launch.for_notebook(notebook, environment, fetch_nothing),
                 )
                 return
 
@@ -526,12 +617,12 @@ def _where_to_run(on_fabric: bool | None) -> bool:
     FABRIC_WORKSPACE may be set only for `pull`, so it alone never starts a run there.
     """
     target = os.environ.get("FABRIC_WORKSPACE") or dotenv_values(".env").get(
-        "FABRIC_WORKSPACE"
+        "FABRIC_WORKSPACE",
     )
     if target and on_fabric is None:
         raise ChoiceNeeded(
             f"Nothing was run. FABRIC_WORKSPACE is set to {target}. Add --fabric to run"
-            " there and write its real tables, or --local to run on this machine."
+            " there and write its real tables, or --local to run on this machine.",
         )
     return bool(on_fabric)
 
@@ -547,7 +638,9 @@ def _workspace(name: str | None) -> Path | None:
     folder = Path(name)
     if "/" in name:
         return folder
-    has_items = any(folder.rglob("*.Notebook")) or any(folder.rglob("*.DataPipeline"))
+    has_items = any(folder.rglob("*.Notebook")) or any(
+        folder.rglob("*.DataPipeline"),
+    )
     return folder if has_items else None
 
 
@@ -562,7 +655,9 @@ def _load_environment(first_day: date | None = None) -> None:
 
 
 def _open_workspace(
-    folder: Path, module: str | None, on_fabric: bool | None
+    folder: Path,
+    module: str | None,
+    on_fabric: bool | None,
 ) -> "Workspace":
     from fabric_assets.cli.project import load_workspace
 
@@ -571,12 +666,14 @@ def _open_workspace(
 
 
 def _target(
-    name: str | None, module: str | None, first_day: date | None = None
+    name: str | None,
+    module: str | None,
+    first_day: date | None = None,
 ) -> "AbstractContextManager[CommandTarget]":
     from fabric_assets.cli.project import open_target
 
     _load_environment(
-        first_day.date() if isinstance(first_day, datetime) else first_day
+        first_day.date() if isinstance(first_day, datetime) else first_day,
     )
     return open_target(name, module)
 
@@ -591,7 +688,7 @@ def _name_and_day(words: list[str]) -> tuple[str | None, date | None]:
         with suppress(ValueError):
             return name, date.fromisoformat(last)
     raise SettingsError(
-        "Give a day such as 2026-03-01, after the dataset's name if you need one."
+        "Give a day such as 2026-03-01, after the dataset's name if you need one.",
     )
 
 

@@ -40,18 +40,24 @@ from fabric_assets.workspace.workspace import Workspace
 class DiffReport:
     changed_items: list[str]
     tables: dict[str, TableDiff] = field(default_factory=dict)
-    models: list[str] = field(default_factory=list)  # those that use a changed table
+    # Those that use a changed table.
+    models: list[str] = field(default_factory=list)
     # Of the head's run. They may quote data.
     failures: list[str] = field(default_factory=list)
     new_check_failures: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # on what the diff cannot show
+    # On what the diff cannot show.
+    notes: list[str] = field(default_factory=list)
 
     @property
     def has_passed(self) -> bool:
         return not (self.failures or self.new_check_failures)
 
 
-def diff(folder: Path, revision: str, options: WorkspaceRunOptions) -> DiffReport:
+def diff(
+    folder: Path,
+    revision: str,
+    options: WorkspaceRunOptions,
+) -> DiffReport:
     """Runs the folder at `revision` (the base) and as it is now (the head), and compares."""
     attributes = workspace_attributes(folder, options.module)
     with (
@@ -78,7 +84,11 @@ class _Comparison:
     """Runs the base and the head of one diff, and builds its report."""
 
     def __init__(
-        self, sides: Sides, head: Workspace, base_folder: Path, scratch: Path
+        self,
+        sides: Sides,
+        head: Workspace,
+        base_folder: Path,
+        scratch: Path,
     ) -> None:
         self._sides = sides
         self._workspace = head
@@ -89,19 +99,26 @@ class _Comparison:
         self._still_failing: list[str] = []
         self._incomparable: list[str] = []
         self._home = sides.home_of(base_folder, self._folder)
-        self._changed = _changed_items(Folder(base_folder), head.job.project.folder)
+        self._changed = _changed_items(
+            Folder(base_folder),
+            head.job.project.folder,
+        )
 
     def report(self) -> DiffReport:
         at = self._sides.options.at or datetime.now(UTC)
         base = self._sides.kept_run(self._base_folder, self._home, "first", at)
         head = self._run_head(base)
-        report = DiffReport([f"{name} ({kind})" for kind, name in self._changed])
+        report = DiffReport(
+            [f"{name} ({kind})" for kind, name in self._changed],
+        )
         report.tables = self._compare(base, head)
         report.failures = head.faults
         report.new_check_failures = self._new_check_failures(base, head)
         report.new_check_failures += self._newly_broken_models(base, head)
         changed = {
-            name for name, table in report.tables.items() if table.status != "same"
+            name
+            for name, table in report.tables.items()
+            if table.status != "same"
         }
         report.models = self._models_on(changed)
         report.notes = list(self._blind_spots(base, head, changed))
@@ -114,11 +131,20 @@ class _Comparison:
         manifest = self._workspace.job.manifest
 
         def views_and_shortcuts_of(table: Location) -> list[Location]:
-            entries = map(manifest.table_at.get, manifest.lineage.targets_of(table))
-            return [entry.place for entry in entries if entry and entry.kind != "table"]
+            entries = map(
+                manifest.table_at.get,
+                manifest.lineage.targets_of(table),
+            )
+            return [
+                entry.place
+                for entry in entries
+                if entry and entry.kind != "table"
+            ]
 
         tables = [
-            table.place for table in manifest.tables if str(table.place) in changed
+            table.place
+            for table in manifest.tables
+            if str(table.place) in changed
         ]
         reached = reachable(tables, views_and_shortcuts_of)
         return [
@@ -134,8 +160,17 @@ class _Comparison:
         if not base.faults and kinds == {"Notebook"}:
             base_job = self._sides.open(self._base_folder, checks={}).job
             names = {name for _, name in self._changed}
-            if steps := steps_to_run_again(base_job, self._workspace.job, names):
-                return self._sides.run_what_changed(self._folder, onelake, base, steps)
+            if steps := steps_to_run_again(
+                base_job,
+                self._workspace.job,
+                names,
+            ):
+                return self._sides.run_what_changed(
+                    self._folder,
+                    onelake,
+                    base,
+                    steps,
+                )
         return self._sides.run(self._folder, onelake, base.at)
 
     def _compare(self, base: Side, head: Side) -> dict[str, TableDiff]:
@@ -160,10 +195,13 @@ class _Comparison:
             if second_run is None:
                 second_run = self._run_base_again(base).tables()
             repeated = read(second_run.get(name))
-            ignored = [] if repeated is None else unrepeatable_columns(old, repeated)
+            ignored = (
+                [] if repeated is None else unrepeatable_columns(old, repeated)
+            )
             tables[name] = compare(old, new, ignored, keys)
             if len(ignored) == len(old.collect_schema()):
-                tables[name].status = "changed"  # nothing shows that it is the same
+                # Nothing shows that it is the same.
+                tables[name].status = "changed"
                 self._incomparable.append(name)
         return tables
 
@@ -172,13 +210,22 @@ class _Comparison:
         keys: dict[str, list[Sequence[str]]] = {}
         for table, checks in self._workspace.rules.items():
             keys[str(table)] = [
-                rule.columns for rule in checks.rules if rule.title.startswith("unique")
+                rule.columns
+                for rule in checks.rules
+                if rule.title.startswith("unique")
             ]
         return keys
 
     def _run_base_again(self, base: Side) -> Side:
-        self._sides.show("Finding what differs between any two runs of the base.")
-        return self._sides.kept_run(self._base_folder, self._home, "second", base.at)
+        self._sides.show(
+            "Finding what differs between any two runs of the base.",
+        )
+        return self._sides.kept_run(
+            self._base_folder,
+            self._home,
+            "second",
+            base.at,
+        )
 
     def _new_check_failures(self, base: Side, head: Side) -> list[str]:
         """Describes each of the working tree's checks that fails anew, or on more rows."""
@@ -186,7 +233,13 @@ class _Comparison:
         def failures(side: Side) -> dict[tuple[str, str], CheckOutcome]:
             workspace = self._sides.open(self._folder, side.onelake)
             tables = Tables(workspace.target.lakehouse)
-            checks = TableChecks(workspace.job, workspace.rules, None, tables, side.at)
+            checks = TableChecks(
+                workspace.job,
+                workspace.rules,
+                None,
+                tables,
+                side.at,
+            )
             failed = {}
             for table in workspace.rules_of_a_run:
                 for name, outcome in checks.judge(table, "").outcomes.items():
@@ -215,11 +268,18 @@ class _Comparison:
         """
         head_gaps = self._model_gaps(self._folder, head)
         if not head_gaps or base.faults:
-            return [str(gap) for gap in head_gaps if gap.is_certain and not head.faults]
+            return [
+                str(gap)
+                for gap in head_gaps
+                if gap.is_certain and not head.faults
+            ]
 
         base_gaps = self._model_gaps(self._base_folder, base)
         known_gaps = {(gap.model, gap.table, gap.column) for gap in base_gaps}
-        base_models = self._sides.open(self._base_folder, checks={}).job.manifest.models
+        base_models = self._sides.open(
+            self._base_folder,
+            checks={},
+        ).job.manifest.models
         used_tables = {
             used.place for model in base_models for used in model.direct_lake
         }
@@ -239,7 +299,11 @@ class _Comparison:
         """What the folder's semantic models use and the side's tables lack."""
         workspace = self._sides.open(folder, side.onelake, checks={})
         job = workspace.job
-        checks = ModelChecks(job, Tables(workspace.target.lakehouse), on_fabric=False)
+        checks = ModelChecks(
+            job,
+            Tables(workspace.target.lakehouse),
+            on_fabric=False,
+        )
         gaps: list[Gap] = []
         for model in job.manifest.models:
             if not matches(model.name, job.project.config.exclude):
@@ -253,11 +317,16 @@ class _Comparison:
         except SettingsError:
             return set()
         return {
-            (str(table), name) for table, own in rules.items() for name in own.names
+            (str(table), name)
+            for table, own in rules.items()
+            for name in own.names
         }
 
     def _blind_spots(
-        self, base: Side, head: Side, differing: set[str]
+        self,
+        base: Side,
+        head: Side,
+        differing: set[str],
     ) -> Iterator[str]:
         """Yields a note on each thing that the diff cannot show."""
         if base.faults:
@@ -271,9 +340,12 @@ class _Comparison:
         if self._still_failing:
             checks = "; ".join(dict.fromkeys(self._still_failing))
             yield f"These checks fail on the base too: {checks}."
-        tables = Tables(self._sides.open(self._folder, head.onelake).target.lakehouse)
+        tables = Tables(
+            self._sides.open(self._folder, head.onelake).target.lakehouse,
+        )
         entries = {
-            entry.name: entry for entry in self._workspace.job.manifest.notebooks
+            entry.name: entry
+            for entry in self._workspace.job.manifest.notebooks
         }
         for kind, name in self._changed:
             if kind != "Notebook" or name not in entries:
@@ -312,11 +384,13 @@ def _changed_items(base: Folder, head: Folder) -> list[tuple[str, str]]:
             # Two items may share a name, so the earlier one's contents are kept too.
             by_item[key] = (by_item.get(key), contents_of(item.path))
         settings = folder.path / FILE_NAME
-        by_item["settings", FILE_NAME] = settings.exists() and settings.read_text(
-            "utf-8"
+        by_item["settings", FILE_NAME] = (
+            settings.exists() and settings.read_text("utf-8")
         )
         return by_item
 
     before = contents(base)
     after = contents(head)
-    return sorted(key for key in {*before, *after} if before.get(key) != after.get(key))
+    return sorted(
+        key for key in {*before, *after} if before.get(key) != after.get(key)
+    )

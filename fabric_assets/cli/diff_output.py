@@ -16,7 +16,9 @@ _MOST_TABLES_IN_A_COMMENT = 60  # GitHub takes 65,536 characters
 
 
 def print_json(report: DiffReport) -> None:
-    names = [field.name for field in fields(TableDiff) if field.name != "examples"]
+    names = [
+        field.name for field in fields(TableDiff) if field.name != "examples"
+    ]
     tables = {
         name: {key: getattr(table, key) for key in names}
         for name, table in report.tables.items()
@@ -77,14 +79,18 @@ def print_markdown(report: DiffReport, *, with_examples: bool) -> None:
 
 def _differing(report: DiffReport) -> dict[str, TableDiff]:
     return {
-        name: table for name, table in report.tables.items() if table.status != "same"
+        name: table
+        for name, table in report.tables.items()
+        if table.status != "same"
     }
 
 
 def _summary(report: DiffReport) -> Iterator[tuple[str, str]]:
     """Yields a label and a text for each closing line of the report."""
     same = {
-        name: table for name, table in report.tables.items() if table.status == "same"
+        name: table
+        for name, table in report.tables.items()
+        if table.status == "same"
     }
     yield (
         "Tables that differ",
@@ -93,12 +99,20 @@ def _summary(report: DiffReport) -> Iterator[tuple[str, str]]:
     if same:
         yield "The same", ", ".join(same)
     ignored = [
-        f"{name}.{column}" for name, table in same.items() for column in table.ignored
+        f"{name}.{column}"
+        for name, table in same.items()
+        for column in table.ignored
     ]
     if ignored:
-        yield "Ignored there, since they differ in any two runs", ", ".join(ignored)
+        yield (
+            "Ignored there, since they differ in any two runs",
+            ", ".join(ignored),
+        )
     if report.models:
-        yield "Semantic models that use a changed table", ", ".join(report.models)
+        yield (
+            "Semantic models that use a changed table",
+            ", ".join(report.models),
+        )
 
 
 def _facts(table: TableDiff) -> Iterator[tuple[str, str]]:
@@ -115,7 +129,8 @@ def _facts(table: TableDiff) -> Iterator[tuple[str, str]]:
         share = f" ({(after - before) / abs(before):+.1%})" if before else ""
         yield "Sum", f"{column} {before:,} -> {after:,}{share}"
     retyped = [
-        f"{name} {old} -> {new}" for name, (old, new) in table.columns_retyped.items()
+        f"{name} {old} -> {new}"
+        for name, (old, new) in table.columns_retyped.items()
     ]
     columns_by_label = {
         "Columns added": table.columns_added,

@@ -63,10 +63,14 @@ class Side(BaseModel):
 def tables_in_onelake(onelake: Path) -> dict[str, Path]:
     """Each table's folder, by the name that `plan` shows."""
     tables = {}
-    for folder in sorted([*onelake.glob("*/Tables/*"), *onelake.glob("*/Tables/*/*")]):
+    for folder in sorted(
+        [*onelake.glob("*/Tables/*"), *onelake.glob("*/Tables/*/*")],
+    ):
         lakehouse, _, *rest = folder.relative_to(onelake).parts
         if is_table(folder):
-            tables[table_name([part.lower() for part in (lakehouse, *rest)])] = folder
+            tables[
+                table_name([part.lower() for part in (lakehouse, *rest)])
+            ] = folder
     return tables
 
 
@@ -84,18 +88,28 @@ def export(folder: Path, revision: str, target: Path) -> None:
 
     def git(*arguments: str, where: Path = folder) -> bytes:
         done = subprocess.run(
-            ["git", *arguments], cwd=where, capture_output=True, check=False
+            ["git", *arguments],
+            cwd=where,
+            capture_output=True,
+            check=False,
         )
         if done.returncode:
             cause = done.stderr.decode(errors="replace").strip()
-            raise SettingsError(f"git cannot give {folder} at {revision}. {cause}")
+            raise SettingsError(
+                f"git cannot give {folder} at {revision}. {cause}",
+            )
         return done.stdout
 
     top = Path(git("rev-parse", "--show-toplevel").decode().strip())
     commit = git(
-        "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"
+        "rev-parse",
+        "--verify",
+        "--end-of-options",
+        f"{revision}^{{commit}}",
     ).decode()
-    within = folder.resolve().relative_to(top.resolve()).as_posix().removeprefix(".")
+    within = (
+        folder.resolve().relative_to(top.resolve()).as_posix().removeprefix(".")
+    )
     archive = git("archive", f"{commit.strip()}:{within}", where=top)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(target, filter="data")
@@ -104,7 +118,7 @@ def export(folder: Path, revision: str, target: Path) -> None:
     if (folder / FILE_NAME).exists() and not (target / FILE_NAME).exists():
         settings = yaml.safe_load((folder / FILE_NAME).read_bytes()) or {}
         (target / FILE_NAME).write_text(
-            yaml.safe_dump(settings | {"checks": {}}, sort_keys=False)
+            yaml.safe_dump(settings | {"checks": {}}, sort_keys=False),
         )
 
 
@@ -130,7 +144,10 @@ def open_side(
     Its tables are in `onelake`, if that is given.
     """
     workspace = api.open_workspace(
-        folder, attributes, on_fabric=False, choice=options.choice
+        folder,
+        attributes,
+        on_fabric=False,
+        choice=options.choice,
     )
     target = workspace.target
     if onelake:
@@ -154,10 +171,16 @@ class Sides:
     show: Callable[[str], None]
 
     def open(
-        self, folder: Path, onelake: Path | None = None, **attributes: Any
+        self,
+        folder: Path,
+        onelake: Path | None = None,
+        **attributes: Any,
     ) -> Workspace:
         return open_side(
-            folder, {**self.attributes, **attributes}, self.options, onelake
+            folder,
+            {**self.attributes, **attributes},
+            self.options,
+            onelake,
         )
 
     def run(self, folder: Path, onelake: Path, at: datetime) -> Side:
@@ -179,7 +202,13 @@ class Sides:
         side.faults = run_apart(workspace, replace(self.options, at=at), show)
         return side
 
-    def kept_run(self, folder: Path, home: Path, name: str, at: datetime) -> Side:
+    def kept_run(
+        self,
+        folder: Path,
+        home: Path,
+        name: str,
+        at: datetime,
+    ) -> Side:
         """A run of the base, which is made only if `home` does not have it."""
         record = home / f"{name}.json"
         if record.exists():
@@ -212,7 +241,12 @@ class Sides:
         version = metadata.version("fabric-assets")
         today = datetime.now(UTC).date()
         key = fingerprint(
-            contents_of(base), stamps, self.options, settings, version, today
+            contents_of(base),
+            stamps,
+            self.options,
+            settings,
+            version,
+            today,
         )
         workspace_cache = cache() / "diffs" / fingerprint(folder.resolve())
         for other in workspace_cache.glob("*"):
@@ -222,7 +256,11 @@ class Sides:
         return workspace_cache / key
 
     def run_what_changed(
-        self, folder: Path, onelake: Path, base: Side, steps: list[Step]
+        self,
+        folder: Path,
+        onelake: Path,
+        base: Side,
+        steps: list[Step],
     ) -> Side:
         """Runs only `steps`, on a copy of the base's result.
 
@@ -238,23 +276,31 @@ class Sides:
         copy_entries(entries, base.onelake, onelake)
         made = Side(onelake=onelake, at=base.at).tables()
         given = original.tables()
-        for name in {str(table) for step in steps for table in step.reading.writes}:
+        for name in {
+            str(table) for step in steps for table in step.reading.writes
+        }:
             if name in made:
                 shutil.rmtree(made[name])
             if name in given:
                 shutil.copytree(
-                    given[name], onelake / given[name].relative_to(original.onelake)
+                    given[name],
+                    onelake / given[name].relative_to(original.onelake),
                 )
         notebooks = [step.entry.path for step in steps]
         choice = replace(
-            self.options.choice, notebooks=notebooks, pipeline=None, parameters={}
+            self.options.choice,
+            notebooks=notebooks,
+            pipeline=None,
+            parameters={},
         )
         narrowed = replace(self, options=replace(self.options, choice=choice))
         return narrowed.run(folder, onelake, base.at)
 
 
 def steps_to_run_again(
-    base: WorkspaceJob, head: WorkspaceJob, changed_names: set[str]
+    base: WorkspaceJob,
+    head: WorkspaceJob,
+    changed_names: set[str],
 ) -> list[Step] | None:
     """The head's steps that a change can reach, or None if the whole job must run.
 
@@ -298,7 +344,8 @@ def _has_known_effects(step: Step) -> bool:
     if step.is_pipeline or unresolved or step.config.writes:
         return False
     return not any(
-        effect.is_view or effect.kind == "maintain" for effect in step.reading.effects
+        effect.is_view or effect.kind == "maintain"
+        for effect in step.reading.effects
     )
 
 
@@ -308,13 +355,21 @@ def _can_run_without(old: Step, new: Step, others: list[Step]) -> bool:
     used_by_others = {
         effect.place for step in others for effect in step.reading.effects
     }
-    if new.is_setup or written & used_by_others or written != set(new.reading.writes):
+    if (
+        new.is_setup
+        or written & used_by_others
+        or written != set(new.reading.writes)
+    ):
         return False
 
     # If a later step changes one of its inputs, the base's result has lost that input.
     later = [step for step in others if step not in upstream_of(new)]
-    changed_later = [location for step in later for location in _changed_by(step)]
+    changed_later = [
+        location for step in later for location in _changed_by(step)
+    ]
     inputs = new.reading.places("read")
     return not any(
-        changed.overlaps(source) for changed in changed_later for source in inputs
+        changed.overlaps(source)
+        for changed in changed_later
+        for source in inputs
     )

@@ -43,7 +43,8 @@ from fabric_assets.workspace.workspace import Workspace
 DoctorCheck = tuple[str, Callable[[], str]]
 
 
-_DIRECT_LAKE_LIMIT = 1000  # of a table's files, and of its row groups, on F2 to F32
+# Of a table's files, and of its row groups, on F2 to F32.
+_DIRECT_LAKE_LIMIT = 1000
 _NEAR = 0.8  # the share of that limit from which there is a warning
 _SPARK_ROW_GROUP_BYTES = 128 * 1024 * 1024
 _PATIENCE_SECONDS = 20  # someone is waiting for the answer
@@ -53,12 +54,14 @@ def examine(target: CommandTarget, test_alert: bool) -> bool:
     """Prints a line for each thing that a dataset's run needs. Returns whether all passed."""
     spark = target.spark
     alerting = Settings.load().alerting()
-    location = "Fabric" if isinstance(spark, FabricSparkResource) else "local Spark"
+    location = (
+        "Fabric" if isinstance(spark, FabricSparkResource) else "local Spark"
+    )
     to_input: list[DoctorCheck] = [("Lakehouse", lambda: _lakehouse(target))]
     if target.is_feed:
         to_input.append(("Input", lambda: _input(target.feed_config, spark)))
     chains: list[list[DoctorCheck]] = [
-        [("Settings", lambda: f"{target.dataset.name}, on {location}")]
+        [("Settings", lambda: f"{target.dataset.name}, on {location}")],
     ]
     if isinstance(spark, FabricSparkResource):
         chains.append([*_connection_checks(spark), *to_input])
@@ -98,11 +101,14 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
 
     def is_lakehouse(name: str) -> bool:
         """Only T-SQL can write to a Warehouse or a SQL database."""
-        return not any(job.project.folder.find(kind, name) for kind in DATABASE_TYPES)
+        return not any(
+            job.project.folder.find(kind, name) for kind in DATABASE_TYPES
+        )
 
     def is_yet_to_be_made(lakehouse: str) -> bool:
         return (
-            isinstance(target, LocalTarget) and not target.folder_of(lakehouse).exists()
+            isinstance(target, LocalTarget)
+            and not target.folder_of(lakehouse).exists()
         )
 
     def writable(name: str) -> str:
@@ -125,10 +131,12 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
         return not location.path or location.path in paths
 
     def inputs() -> str:
-        missing = [str(location) for location in job.inputs if not is_there(location)]
+        missing = [
+            str(location) for location in job.inputs if not is_there(location)
+        ]
         if missing:
             raise SettingsError(
-                f"These tables and files are missing: {', '.join(missing)}."
+                f"These tables and files are missing: {', '.join(missing)}.",
             )
         return "each outside table and file is there"
 
@@ -136,7 +144,9 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
     if isinstance(spark, FabricSparkResource):
         start = _connection_checks(spark)
     started = job.started_steps
-    written = {table.lakehouse for step in started for table in step.reading.writes}
+    written = {
+        table.lakehouse for step in started for table in step.reading.writes
+    }
     checks: list[DoctorCheck] = [("Job", runnable)]
     if started:
         checks.append(("Bindings", bindings))
@@ -146,7 +156,9 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
     for name in sorted(filter(is_lakehouse, written)):
         checks.append((f"Lakehouse {name}", partial(writable, name)))
     for step in job.watched_steps:
-        checks.append((f"Watching {step.name}", partial(_watching, workspace, step)))
+        checks.append(
+            (f"Watching {step.name}", partial(_watching, workspace, step)),
+        )
     checks += [
         ("Inputs", inputs),
         ("Alerts", lambda: _alerts(workspace.alerting, test_alert)),
@@ -162,9 +174,13 @@ def examine_workspace(workspace: Workspace, test_alert: bool) -> bool:
 def _copies(target: FabricTarget, steps: list[Step]) -> str:
     """Says which notebooks would be deployed as copies and why, and what that means for git."""
     reasons = {
-        step.name: target.why_copied(step) for step in steps if not step.is_pipeline
+        step.name: target.why_copied(step)
+        for step in steps
+        if not step.is_pipeline
     }
-    copied = [f"      {name}, because {why}" for name, why in reasons.items() if why]
+    copied = [
+        f"      {name}, because {why}" for name, why in reasons.items() if why
+    ]
     if not copied:
         return "none, since each notebook runs in place"
     heading = (
@@ -186,10 +202,16 @@ def _watching(workspace: Workspace, step: Step) -> str:
         try:
             tables.open(table, version)
         except DeltaError as error:
-            raise SettingsError(f"{table} cannot be read. {summary(error)}") from None
-    missing = [str(table) for table in step.reading.writes if table not in versions]
+            raise SettingsError(
+                f"{table} cannot be read. {summary(error)}",
+            ) from None
+    missing = [
+        str(table) for table in step.reading.writes if table not in versions
+    ]
     report = f"{len(runs)} run(s) are listed, and {len(versions)} table(s) can be read"
-    return f"{report}; not there yet: {', '.join(missing)}" if missing else report
+    return (
+        f"{report}; not there yet: {', '.join(missing)}" if missing else report
+    )
 
 
 def smoke_test(spark: SparkResource) -> bool:
@@ -199,7 +221,7 @@ def smoke_test(spark: SparkResource) -> bool:
 
     if not isinstance(spark, FabricSparkResource):
         raise SettingsError(
-            "--smoke tries a real tenant. Set FABRIC_WORKSPACE and FABRIC_LAKEHOUSE."
+            "--smoke tries a real tenant. Set FABRIC_WORKSPACE and FABRIC_LAKEHOUSE.",
         )
     lines: list[str] = []
     results = [_run(_connection_checks(spark), report=lines)]
@@ -212,19 +234,23 @@ def smoke_test(spark: SparkResource) -> bool:
     if all(results):
         workspace = spark.connect().workspace
         private.append(
-            workspace.transport.request("GET", workspace.path).json()["displayName"]
+            workspace.transport.request("GET", workspace.path).json()[
+                "displayName"
+            ],
         )
         with in_memory_instance() as instance:
             trial = TrialFeed(spark, instance)
             try:
-                results = [_run([probe], Exception, lines) for probe in probes(trial)]
+                results = [
+                    _run([probe], Exception, lines) for probe in probes(trial)
+                ]
             except INTERRUPTS:
                 _run([("Clean-up", trial.remove)])
                 raise
     file = write_report(lines, filter(None, private))
     out.print(
         f"\n{file} has these lines without names, ids or secrets, so that you can"
-        " share it."
+        " share it.",
     )
     return all(results)
 
@@ -278,11 +304,13 @@ def _sign_in(spark: FabricSparkResource) -> str:
 def _workspace(spark: FabricSparkResource) -> str:
     workspace = spark.connect().workspace
     details = workspace.transport.request(
-        "GET", workspace.path, patience=_PATIENCE_SECONDS
+        "GET",
+        workspace.path,
+        patience=_PATIENCE_SECONDS,
     ).json()
     if not details.get("capacityId"):
         raise SettingsError(
-            "It has no Fabric capacity. Assign one in the workspace's settings."
+            "It has no Fabric capacity. Assign one in the workspace's settings.",
         )
     if spark.compute.environment:
         workspace.item_id("Environment", spark.compute.environment)
@@ -330,7 +358,7 @@ def _input(settings: FeedConfig, spark: SparkResource) -> str:
     if not files:
         raise SettingsError(
             f"No file matches {pattern.text}. SALES_INPUT is relative to the lakehouse,"
-            " such as Files/sales/{date}.csv, or absolute."
+            " such as Files/sales/{date}.csv, or absolute.",
         )
     days = sorted(match.day for match in files if match.day)
     span = f", named {days[0]} to {days[-1]}" if days else " of many days"
@@ -342,7 +370,7 @@ def _pool_limit(instance: dg.DagsterInstance) -> str:
         return "`dev` will set it"
     if not (limit := pool_limit(instance, POOL)):
         raise SettingsError(
-            f"Nothing limits Spark runs. Copy {SHIPPED_CONFIG} to your Dagster home."
+            f"Nothing limits Spark runs. Copy {SHIPPED_CONFIG} to your Dagster home.",
         )
     return f"{limit} Spark run(s) at a time"
 
@@ -351,14 +379,22 @@ def _alerts(alerting: Alerting, test: bool) -> str:
     names = list(channels(alerting))
     if not test:
         return (
-            f"{', '.join(names)}; try them with --test-alert" if names else "none set"
+            f"{', '.join(names)}; try them with --test-alert"
+            if names
+            else "none set"
         )
     if not names:
-        raise SettingsError("No channel is set. Set ALERT_EMAIL_TO or an ALERT_*_URL.")
+        raise SettingsError(
+            "No channel is set. Set ALERT_EMAIL_TO or an ALERT_*_URL.",
+        )
     alert = Alert(
-        kind="test", title="A test alert from fabric-assets", link=alerting.dagster_url
+        kind="test",
+        title="A test alert from fabric-assets",
+        link=alerting.dagster_url,
     )
     if failed := send(alerting, alert, names):
         faults = ", ".join(f"{name} ({why})" for name, why in failed.items())
-        raise SettingsError(f"Could not send by {faults}. Check its ALERT_ settings.")
+        raise SettingsError(
+            f"Could not send by {faults}. Check its ALERT_ settings.",
+        )
     return f"sent a test by {', '.join(names)}"

@@ -25,10 +25,14 @@ def show_history(target: CommandTarget, day: str) -> None:
     for number, attempt in enumerate(attempts, 1):
         mark = " (published)" if attempt is live else ""
         out.print(
-            f"Attempt {number}: {_summary(day, attempt, zone)}{mark}", style="bold"
+            f"Attempt {number}: {_summary(day, attempt, zone)}{mark}",
+            style="bold",
         )
         record = attempt.days[day]
-        notes = filter(None, (record.error, record.note, *record.warnings.values()))
+        notes = filter(
+            None,
+            (record.error, record.note, *record.warnings.values()),
+        )
         for line in (*changes(day, attempt, attempts[: number - 1]), *notes):
             out.print(f"  {line}")
 
@@ -37,12 +41,14 @@ def show_history(target: CommandTarget, day: str) -> None:
     if others := late_holders(held.source, [day]).get(day):
         out.print(
             f"Late rows of {', '.join(others)} add to the sales of this date; see their"
-            " history."
+            " history.",
         )
 
 
 def _live_attempt(
-    day: str, attempts: list[Attempt], held: PublishedDays
+    day: str,
+    attempts: list[Attempt],
+    held: PublishedDays,
 ) -> Attempt | None:
     """The last attempt that published the rows which the day holds now."""
     published = held.published(day)

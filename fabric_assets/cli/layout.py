@@ -32,11 +32,18 @@ def project_kind() -> Literal["workspace.yaml", "dg", "pyproject.toml"] | None:
 
 
 def _toml(name: str) -> dict[str, Any]:
-    return tomllib.loads(Path(name).read_text("utf-8")) if Path(name).is_file() else {}
+    return (
+        tomllib.loads(Path(name).read_text("utf-8"))
+        if Path(name).is_file()
+        else {}
+    )
 
 
 def dg_project() -> dict[str, Any] | None:
     """The `project` section of the working folder's `dg` settings, if it has one."""
-    config = _toml("dg.toml") or _toml("pyproject.toml").get("tool", {}).get("dg", {})
+    config = _toml("dg.toml") or _toml("pyproject.toml").get("tool", {}).get(
+        "dg",
+        {},
+    )
     project: dict[str, Any] | None = config.get("project")
     return project

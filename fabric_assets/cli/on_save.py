@@ -33,10 +33,15 @@ def run_on_save(folder: Path, options: WorkspaceRunOptions) -> None:
         _warm_up(load_workspace(folder, options.module, on_fabric=False))
     with suppress(KeyboardInterrupt):
         while True:
-            out.print("Save a notebook to run it. Ctrl-C ends this.", style="bold")
+            out.print(
+                "Save a notebook to run it. Ctrl-C ends this.",
+                style="bold",
+            )
             while (now := _saved_times(folder)) == known:
                 time.sleep(_POLL_SECONDS)
-            saved = [file.parent for file in now if now[file] != known.get(file)]
+            saved = [
+                file.parent for file in now if now[file] != known.get(file)
+            ]
             known = now
             try:
                 run_saved(folder, saved, options)
@@ -68,7 +73,9 @@ def _warm_up(workspace: Workspace) -> None:
 
 
 def run_saved(
-    folder: Path, saved: Collection[Path], options: WorkspaceRunOptions
+    folder: Path,
+    saved: Collection[Path],
+    options: WorkspaceRunOptions,
 ) -> None:
     """Runs the notebooks in these folders and all that follow them, as if for the first time."""
     whole = load_workspace(folder, options.module, on_fabric=False)
@@ -76,11 +83,18 @@ def run_saved(
     if not paths:
         return
     choice = replace(options.choice, notebooks=paths)
-    chosen = load_workspace(folder, options.module, on_fabric=False, choice=choice)
+    chosen = load_workspace(
+        folder,
+        options.module,
+        on_fabric=False,
+        choice=choice,
+    )
     chosen.job.require_runnable()  # so that a half-written line undoes nothing
     undo_last_tries(chosen)
     run_workspace(
-        folder, replace(options, choice=choice, force=True), lists_the_rest=False
+        folder,
+        replace(options, choice=choice, force=True),
+        lists_the_rest=False,
     )
 
 
@@ -90,12 +104,18 @@ def _to_run(workspace: Workspace, saved: Collection[Path]) -> list[str]:
     A helper is run through the notebooks that use it.
     """
     job = workspace.job
-    items = list(filter(None, (job.project.folder.at(str(path)) for path in saved)))
+    items = list(
+        filter(None, (job.project.folder.at(str(path)) for path in saved)),
+    )
     names = {item.name for item in items}
     # Only a run of a pipeline that is one step tells what its notebooks are given.
     notebooks = [step for step in job.steps if not step.is_pipeline]
-    steps = [step for step in notebooks if names & {step.name, *step.reading.parts}]
-    covered = {name for step in steps for name in (step.name, *step.reading.parts)}
+    steps = [
+        step for step in notebooks if names & {step.name, *step.reading.parts}
+    ]
+    covered = {
+        name for step in steps for name in (step.name, *step.reading.parts)
+    }
     outside_the_job = [
         job.project.folder.path_of(item)
         for item in items

@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 # Control characters but tab and line feed, marks that reorder text, and bytes that are
 # not UTF-8.
 _UNSAFE = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
 )
 
 
 def _spelled_out(text: str) -> str:
     """Replaces each character that could steer a terminal with its escape sequence."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    return _UNSAFE.sub(
+        lambda match: ascii(match[0])[1:-1],
+        text.replace("\r\n", "\n"),
+    )
 
 
 def _literal(status: RenderableType) -> RenderableType:
@@ -35,14 +38,22 @@ class _PlainStatus(Status):
     Rich's own reads it as markup, whatever the console's settings are.
     """
 
-    def update(self, status: RenderableType | None = None, **options: Any) -> None:
+    def update(
+        self,
+        status: RenderableType | None = None,
+        **options: Any,
+    ) -> None:
         super().update(status and _literal(status), **options)
 
 
 class _PlainConsole(Console):
     def __init__(self, *, stderr: bool = False) -> None:
         super().__init__(
-            markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=stderr
+            markup=False,
+            emoji=False,
+            highlight=False,
+            soft_wrap=True,
+            stderr=stderr,
         )
 
     def render_str(self, text: str, **options: Any) -> Text:
@@ -50,14 +61,20 @@ class _PlainConsole(Console):
         return super().render_str(_spelled_out(text), **options)
 
     def render(
-        self, renderable: RenderableType, options: ConsoleOptions | None = None
+        self,
+        renderable: RenderableType,
+        options: ConsoleOptions | None = None,
     ) -> Iterable[Segment]:
         """All else is made safe on its way out.
 
         Rich's own cursor moves are control segments.
         """
         for part in super().render(renderable, options):
-            yield part if part.control else Segment(_spelled_out(part.text), part.style)
+            yield (
+                part
+                if part.control
+                else Segment(_spelled_out(part.text), part.style)
+            )
 
     def status(self, status: RenderableType, **options: Any) -> Status:
         return _PlainStatus(_literal(status), console=self, **options)
@@ -85,14 +102,22 @@ def some(names: Sequence[str], limit: int) -> str:
 def print_frame(rows: "pl.DataFrame") -> None:
     """Prints users' data as a table, in which a null does not look like empty text."""
     cells = (
-        ["null" if cell is None else cell for cell in row] for row in rows.iter_rows()
+        ["null" if cell is None else cell for cell in row]
+        for row in rows.iter_rows()
     )
     print_table(rows.columns, cells)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+) -> None:
     columns = (
-        Column(name, justify="right" if name in _NUMBERS else "left", overflow="fold")
+        Column(
+            name,
+            justify="right" if name in _NUMBERS else "left",
+            overflow="fold",
+        )
         for name in header
     )
     table = Table(*columns, box=None, pad_edge=False)

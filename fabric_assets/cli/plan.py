@@ -16,13 +16,21 @@ from fabric_assets.cli.output import out, some
 from fabric_assets.cli.plan_lineage import lineage_as_json, show_table
 from fabric_assets.cli.plan_summary import show_summary
 from fabric_assets.config import Timing
-from fabric_assets.engines.local.onelake.folders import child, folder_of, is_table
+from fabric_assets.engines.local.onelake.folders import (
+    child,
+    folder_of,
+    is_table,
+)
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.environment import environment_of
 from fabric_assets.project.analysis.effects import FILLING
 from fabric_assets.project.doubts import as_message
 from fabric_assets.project.job import Choice, WorkspaceJob
-from fabric_assets.project.manifest import ModelEntry, NotebookEntry, PipelineEntry
+from fabric_assets.project.manifest import (
+    ModelEntry,
+    NotebookEntry,
+    PipelineEntry,
+)
 from fabric_assets.project.model_gaps import definition_gaps
 from fabric_assets.project.notebooks import unresolved_in
 from fabric_assets.project.planning import plan_job
@@ -44,7 +52,7 @@ def show_plan(
 ) -> None:
     """Plans the folder's job and prints it, or prints the lineage of one table."""
     setting = os.environ.get("LOCAL_ONELAKE") or dotenv_values(".env").get(
-        "LOCAL_ONELAKE"
+        "LOCAL_ONELAKE",
     )
     onelake = Path(setting or "onelake").expanduser()
     revealed = read_revealed(revealed_file(onelake, folder))
@@ -68,7 +76,9 @@ def _unresolved(job: WorkspaceJob) -> list[str]:
         for line in unresolved_in(step.reading, step.name, step.config)
     ]
     lines += (
-        line for pipeline in job.manifest.pipelines for line in _faults_of(pipeline)
+        line
+        for pipeline in job.manifest.pipelines
+        for line in _faults_of(pipeline)
     )
     return list(dict.fromkeys([*lines, *job.manifest.unresolved]))
 
@@ -98,7 +108,8 @@ def _cycles(job: WorkspaceJob) -> Iterator[str]:
     """Yields a line for each cycle of the lineage, the longest first."""
     cycles = sorted(job.manifest.lineage.cycles(), key=len, reverse=True)
     yield from (
-        some(list(map(str, cycle)), _LISTED) for cycle in cycles[:_CYCLES_LISTED]
+        some(list(map(str, cycle)), _LISTED)
+        for cycle in cycles[:_CYCLES_LISTED]
     )
     if len(cycles) > _CYCLES_LISTED:
         yield f"And {len(cycles) - _CYCLES_LISTED} more, which `plan --json` lists."
@@ -165,7 +176,12 @@ def _check_settings(job: WorkspaceJob, onelake: Path) -> None:
     job.users_own_tables()
     for name, given in config.checks.items():
         table = manifest.table(name)
-        checks = load_rules(name, given, job.project.folder.path, manifest.table)
+        checks = load_rules(
+            name,
+            given,
+            job.project.folder.path,
+            manifest.table,
+        )
         for rule in checks.rules:
             _check_columns(job, onelake, table, rule.columns)
             for other_table, columns in rule.other_tables.items():
@@ -173,7 +189,10 @@ def _check_settings(job: WorkspaceJob, onelake: Path) -> None:
 
 
 def _check_columns(
-    job: WorkspaceJob, onelake: Path, table: Location, columns: Iterable[str]
+    job: WorkspaceJob,
+    onelake: Path,
+    table: Location,
+    columns: Iterable[str],
 ) -> None:
     """Raises for a column that the local table lacks and that no notebook mentions.
 
@@ -248,7 +267,9 @@ def _notebooks_as_json(job: WorkspaceJob) -> list[dict[str, object]]:
 
 
 def _facts(
-    job: WorkspaceJob, entry: NotebookEntry, left_out: str | None
+    job: WorkspaceJob,
+    entry: NotebookEntry,
+    left_out: str | None,
 ) -> dict[str, object]:
     return {
         "name": entry.name,
@@ -271,15 +292,19 @@ def _show_step(number: int, step: Step) -> None:
         notes += " (daily)"
     out.print(f"{number:>3}. {step.name}{notes}", style="bold")
     files = [
-        location for location in step.reading.places(*FILLING) if not location.is_table
+        location
+        for location in step.reading.places(*FILLING)
+        if not location.is_table
     ]
     if step.after:
         out.print(
-            f"       after {some([earlier.name for earlier in step.after], _LISTED)}"
+            f"       after {some([earlier.name for earlier in step.after], _LISTED)}",
         )
     if written := [*step.reading.writes, *files]:
         out.print(f"       writes {some(list(map(str, written)), _LISTED)}")
-    if skipped := [str(table) for table in step.skipped.writes if table not in written]:
+    if skipped := [
+        str(table) for table in step.skipped.writes if table not in written
+    ]:
         out.print(f"       writes only on Fabric {some(skipped, _LISTED)}")
 
 
@@ -290,7 +315,8 @@ def show_not_run(job: WorkspaceJob) -> None:
         kind = "" if item.type == "Notebook" else f" ({item.type})"
         by_reason[reason].append(item.name + kind)
     lines = (
-        f"{some(names, _NOT_RUN_LISTED)}: {why}." for why, names in by_reason.items()
+        f"{some(names, _NOT_RUN_LISTED)}: {why}."
+        for why, names in by_reason.items()
     )
     _section("In the folder, and not run", lines)
 

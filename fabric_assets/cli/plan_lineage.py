@@ -21,12 +21,19 @@ def lineage_as_json(manifest: Manifest) -> dict[str, Any]:
     return {
         "edges": [[str(source), str(target)] for source, target in edges],
         "edge_makers": [
-            {"upstream": str(source), "downstream": str(target), "made_by": makers}
+            {
+                "upstream": str(source),
+                "downstream": str(target),
+                "made_by": makers,
+            }
             for (source, target), makers in edges.items()
         ],
-        "cycles": [list(map(str, cycle)) for cycle in manifest.lineage.cycles()],
+        "cycles": [
+            list(map(str, cycle)) for cycle in manifest.lineage.cycles()
+        ],
         "models": {
-            model.name: sorted(map(str, model.tables)) for model in manifest.models
+            model.name: sorted(map(str, model.tables))
+            for model in manifest.models
         },
     }
 
@@ -46,7 +53,7 @@ def show_table(job: WorkspaceJob, table: Location, *, as_json: bool) -> None:
     )
     out.print(
         f"{table}: a {entry.kind} of the {entry.store_type} {table.lakehouse}, and"
-        f" {role}."
+        f" {role}.",
     )
     if entry.columns:
         out.print(f"Columns: {some(list(entry.columns), _COLUMNS_SHOWN)}")
@@ -54,7 +61,9 @@ def show_table(job: WorkspaceJob, table: Location, *, as_json: bool) -> None:
     def upstream(location: Location) -> list[tuple[str, Location | None]]:
         lines: list[tuple[str, Location | None]] = []
         for flow in manifest.lineage.into.get(location, ()):
-            lines += ((f"{source}{_by(flow)}", source) for source in flow.sources)
+            lines += (
+                (f"{source}{_by(flow)}", source) for source in flow.sources
+            )
             if not flow.sources:
                 lines.append((f"no table of the folder{_by(flow)}", None))
         return lines
@@ -71,7 +80,8 @@ def show_table(job: WorkspaceJob, table: Location, *, as_json: bool) -> None:
     for title, branches in [("Upstream", upstream), ("Downstream", downstream)]:
         out.print(f"\n{title}", style="bold")
         out.print(
-            "\n".join(_tree(table, branches)) or "  Nothing that the folder tells."
+            "\n".join(_tree(table, branches))
+            or "  Nothing that the folder tells.",
         )
 
 
@@ -87,7 +97,9 @@ def _tree(root: Location, branches: Branches) -> Iterator[str]:
     What lies beyond a table is shown only where that table first appears.
     """
     shown = {root}
-    waiting = [(1, line, location) for line, location in reversed(branches(root))]
+    waiting = [
+        (1, line, location) for line, location in reversed(branches(root))
+    ]
     while waiting:
         depth, line, location = waiting.pop()
         beyond = branches(location) if location else []

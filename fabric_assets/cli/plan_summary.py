@@ -120,7 +120,11 @@ def _questions(job: WorkspaceJob) -> Iterator[str]:
         yield shorten(question.text, _LONGEST_QUESTION, placeholder=" …")
     if len(job.questions) > _QUESTIONS_SHOWN:
         yield f"And {len(job.questions) - _QUESTIONS_SHOWN} more."
-    yield "A local run waits for the answers: see the end." if job.questions else "None"
+    yield (
+        "A local run waits for the answers: see the end."
+        if job.questions
+        else "None"
+    )
     if job.faults:
         yield f"A run is stopped by {_count(len(job.faults), 'fault')}."
     if broken := list(dict.fromkeys(gap.model for gap in definition_gaps(job))):

@@ -13,7 +13,11 @@ from fabric_assets.sales.job.contract import FileReport
 from fabric_assets.steps.metadata import money
 
 
-def show_preview(target: CommandTarget, paths: Sequence[Path], as_json: bool) -> bool:
+def show_preview(
+    target: CommandTarget,
+    paths: Sequence[Path],
+    as_json: bool,
+) -> bool:
     """Prints how the files would be read. Returns False if any would be refused."""
     settings = target.feed_config
     with err.status("Reading"):
@@ -27,7 +31,9 @@ def show_preview(target: CommandTarget, paths: Sequence[Path], as_json: bool) ->
         for day, currency, total, order_count in result.totals:
             label = f"{day} {currency}" if settings.currencies else day
             totals[label] = (money(Decimal(total)), order_count)
-    early = sorted({day for day, *_ in result.totals if day < str(settings.start_date)})
+    early = sorted(
+        {day for day, *_ in result.totals if day < str(settings.start_date)},
+    )
     id_columns = " and ".join(settings.order_id_column or ())
     orders = f"distinct values of {id_columns}" if id_columns else "rows"
     if as_json:
@@ -36,7 +42,9 @@ def show_preview(target: CommandTarget, paths: Sequence[Path], as_json: bool) ->
                 day: {"total_amount": amount, "orders": count}
                 for day, (amount, count) in totals.items()
             },
-            "files": {name: asdict(report) for name, report in result.files.items()},
+            "files": {
+                name: asdict(report) for name, report in result.files.items()
+            },
             "orders_counted_as": orders,
             "dates_before_first_partition": early,
             "refusals": refused,
@@ -50,7 +58,7 @@ def show_preview(target: CommandTarget, paths: Sequence[Path], as_json: bool) ->
             out.print(
                 f"{len(early)} date(s), from {early[0]}, lie before the first"
                 f" partition. Set SALES_START_DATE (now {settings.start_date}) to"
-                " include them."
+                " include them.",
             )
         if totals:
             print_table(
@@ -71,9 +79,13 @@ def _show_file(name: str, report: FileReport, settings: FeedConfig) -> None:
             if report.first_date
             else "none"
         )
-        facts["rows"] = f"{report.rows:,} accepted, {report.rejected:,} rejected"
+        facts["rows"] = (
+            f"{report.rows:,} accepted, {report.rejected:,} rejected"
+        )
         if settings.filter:
-            facts["rows"] += f", {report.filtered:,} filtered out by SALES_FILTER"
+            facts["rows"] += (
+                f", {report.filtered:,} filtered out by SALES_FILTER"
+            )
     for label, value in facts.items():
         out.print(f"  {label}: {value}")
     for reject in report.reject_samples:

@@ -13,7 +13,11 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from fabric_assets import api
-from fabric_assets.cli.layout import dg_project, has_own_definitions, project_kind
+from fabric_assets.cli.layout import (
+    dg_project,
+    has_own_definitions,
+    project_kind,
+)
 from fabric_assets.dagster_internals import load_repositories
 from fabric_assets.engines.runner import SparkResource
 from fabric_assets.env import Settings
@@ -31,7 +35,11 @@ SHIPPED_CONFIG = Path(__file__).parents[1] / "dagster.yaml"
 
 def home() -> Path:
     """Dagster's home folder: DAGSTER_HOME, or else `./.dagster`."""
-    return Path(os.environ.get("DAGSTER_HOME") or ".dagster").expanduser().resolve()
+    return (
+        Path(os.environ.get("DAGSTER_HOME") or ".dagster")
+        .expanduser()
+        .resolve()
+    )
 
 
 def prepare_home() -> Path:
@@ -48,13 +56,15 @@ def open_instance() -> dg.DagsterInstance:
         return dg.DagsterInstance.from_config(str(home()))
     if os.environ.get("DAGSTER_HOME"):
         raise SettingsError(
-            f"DAGSTER_HOME: {home()} is not a folder. Create it, or unset it."
+            f"DAGSTER_HOME: {home()} is not a folder. Create it, or unset it.",
         )
     return in_memory_instance()
 
 
 def in_memory_instance() -> dg.DagsterInstance:
-    return dg.DagsterInstance.ephemeral(settings={"telemetry": {"enabled": False}})
+    return dg.DagsterInstance.ephemeral(
+        settings={"telemetry": {"enabled": False}},
+    )
 
 
 @dataclass
@@ -81,7 +91,7 @@ class CommandTarget:
     def feed_config(self) -> FeedConfig:
         if not isinstance(self.dataset.timing, FeedConfig):
             raise SettingsError(
-                f"That is for a sales feed, and {self.dataset.name} is a notebook."
+                f"That is for a sales feed, and {self.dataset.name} is a notebook.",
             )
         return self.dataset.timing
 
@@ -92,7 +102,10 @@ class CommandTarget:
 
 
 @contextmanager
-def open_target(name: str | None, module: str | None) -> Iterator[CommandTarget]:
+def open_target(
+    name: str | None,
+    module: str | None,
+) -> Iterator[CommandTarget]:
     """The named dataset.
 
     Without a name, the feed of SALES_PREFIX, or else the only dataset.
@@ -101,11 +114,17 @@ def open_target(name: str | None, module: str | None) -> Iterator[CommandTarget]
     with open_instance() as instance:
         candidates = _datasets(_load_project(module))
         candidates = candidates or _datasets(
-            [api.build_definitions(settings).get_repository_def()]
+            [api.build_definitions(settings).get_repository_def()],
         )
-        dataset, repository = _chosen(candidates, name, settings.timing().prefix)
+        dataset, repository = _chosen(
+            candidates,
+            name,
+            settings.timing().prefix,
+        )
         assets = repository.assets_defs_by_key[dataset.last_asset]
-        spark = {dataset.resource_key: assets.resource_defs[dataset.resource_key]}
+        spark = {
+            dataset.resource_key: assets.resource_defs[dataset.resource_key],
+        }
         with dg.build_resources(spark, instance) as resources:
             try:
                 yield CommandTarget(dataset, repository, instance, resources)
@@ -123,7 +142,12 @@ def load_workspace(
 ) -> "Workspace":
     """A workspace's folder, with the attributes that the user's own definitions give it."""
     attributes = workspace_attributes(folder, module)
-    return api.open_workspace(folder, attributes, on_fabric=on_fabric, choice=choice)
+    return api.open_workspace(
+        folder,
+        attributes,
+        on_fabric=on_fabric,
+        choice=choice,
+    )
 
 
 def workspace_attributes(folder: Path, module: str | None) -> Mapping[str, Any]:
@@ -151,16 +175,19 @@ def _load_project(module: str | None) -> list[dg.RepositoryDefinition]:
         if kind != "dg":
             return load_repositories(module, kind) if module or kind else []
         project = dg_project() or {}
-        sys.path.extend(str(folder.resolve()) for folder in (Path("src"), Path()))
+        sys.path.extend(
+            str(folder.resolve()) for folder in (Path("src"), Path())
+        )
         target = project.get(
-            "code_location_target_module", f"{project['root_module']}.definitions"
+            "code_location_target_module",
+            f"{project['root_module']}.definitions",
         )
         if importlib.util.find_spec(target):
             return load_repositories(target, None)
         return [
             dg.load_from_defs_folder(
-                path_within_project=Path.cwd()
-            ).get_repository_def()
+                path_within_project=Path.cwd(),
+            ).get_repository_def(),
         ]
     except FabricAssetsError:
         raise
@@ -170,7 +197,7 @@ def _load_project(module: str | None) -> list[dg.RepositoryDefinition]:
         while cause.__cause__:
             cause = cause.__cause__
         raise SettingsError(
-            f"Your Dagster definitions do not load. {summary(cause)}"
+            f"Your Dagster definitions do not load. {summary(cause)}",
         ) from error
 
 
@@ -189,22 +216,32 @@ def _datasets(repositories: list[dg.RepositoryDefinition]) -> Candidates:
 
 
 def _chosen(
-    candidates: Candidates, name: str | None, prefix: str | None
+    candidates: Candidates,
+    name: str | None,
+    prefix: str | None,
 ) -> tuple[Dataset, dg.RepositoryDefinition]:
     """The one dataset that the command is for. Raises if there is not exactly one."""
     datasets = [dataset for dataset, _ in candidates]
     if name is None:
         feeds = [
-            dataset for dataset in datasets if isinstance(dataset.timing, FeedConfig)
+            dataset
+            for dataset in datasets
+            if isinstance(dataset.timing, FeedConfig)
         ]
         with_prefix = [feed for feed in feeds if feed.timing.prefix == prefix]
         matches = with_prefix or feeds or datasets
     else:
         named = [dataset for dataset in datasets if name in _names_of(dataset)]
-        matches = named or [dataset for dataset in datasets if name in dataset.assets]
+        matches = named or [
+            dataset for dataset in datasets if name in dataset.assets
+        ]
     if len(matches) == 1:
         return next(pair for pair in candidates if pair[0] is matches[0])
-    fault = f"'{name}' names no one dataset" if name else "There are several datasets"
+    fault = (
+        f"'{name}' names no one dataset"
+        if name
+        else "There are several datasets"
+    )
     names = ", ".join(sorted(dataset.name for dataset in datasets))
     raise SettingsError(f"{fault}. Name one of: {names}.")
 

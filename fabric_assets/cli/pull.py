@@ -43,17 +43,28 @@ def pull(
     """
     backend = Settings.load().backend()
     if not backend.on_fabric:
-        raise SettingsError("Set FABRIC_WORKSPACE to the workspace to pull from.")
+        raise SettingsError(
+            "Set FABRIC_WORKSPACE to the workspace to pull from.",
+        )
     workspace = load_workspace(folder, module)
     target = workspace.target
-    local = Folders(target.project.folder.names(), backend.local_onelake.resolve())
+    local = Folders(
+        target.project.folder.names(),
+        backend.local_onelake.resolve(),
+    )
     tables = Tables(target.lakehouse)
     copies: list[_Copy] = []
     missing: list[Location] = []
     needed = load_workspace(
-        folder, module, on_fabric=False, choice=Choice(pipeline=pipeline)
+        folder,
+        module,
+        on_fabric=False,
+        choice=Choice(pipeline=pipeline),
     ).job
-    optional = [*_filled_by_skipped_activities(needed), *_only_in_models(needed)]
+    optional = [
+        *_filled_by_skipped_activities(needed),
+        *_only_in_models(needed),
+    ]
     for location in dict.fromkeys([*needed.inputs, *optional]):
         planned = _copies_of(location, tables, local, rows)
         copies += planned
@@ -65,25 +76,23 @@ def pull(
     if size > max_gb * _BYTES_PER_GB:
         raise SettingsError(
             f"The inputs have {size / _BYTES_PER_GB:.3g} GB, over the limit of {max_gb:g}."
-            " Nothing was copied. Take fewer --rows of each table, or raise --max-gb."
+            " Nothing was copied. Take fewer --rows of each table, or raise --max-gb.",
         )
     for number, copy in enumerate(new, 1):
         err.print(
-            f"{number} of {len(new)}: {copy.file.path if copy.file else copy.place}"
+            f"{number} of {len(new)}: {copy.file.path if copy.file else copy.place}",
         )
         try:
             _copy(copy, tables, rows)
         except Exception as error:  # of storage, deltalake or Polars
             raise FabricAssetsError(
-                f"Could not copy {copy.place}. {summary(error)}"
+                f"Could not copy {copy.place}. {summary(error)}",
             ) from None
     kept = ""
     if new != copies:
-        kept = (
-            f" Kept {len(copies) - len(new)} that were here; --replace replaces them."
-        )
+        kept = f" Kept {len(copies) - len(new)} that were here; --replace replaces them."
     out.print(
-        f"Copied {len(new)} table(s) and file(s) to {backend.local_onelake}.{kept}"
+        f"Copied {len(new)} table(s) and file(s) to {backend.local_onelake}.{kept}",
     )
     for location in missing:
         err.print(f"Fabric has no {location}.", style="red")
@@ -96,10 +105,14 @@ def _filled_by_skipped_activities(job: WorkspaceJob) -> list[Location]:
     A Warehouse's table is taken only if something here reads it.
     """
     filled = [
-        location for step in job.steps for location in step.skipped.places(*FILLING)
+        location
+        for step in job.steps
+        for location in step.skipped.places(*FILLING)
     ]
     in_databases = {
-        table.place for table in job.manifest.tables if table.store_type != "Lakehouse"
+        table.place
+        for table in job.manifest.tables
+        if table.store_type != "Lakehouse"
     }
     return [
         location
@@ -110,9 +123,15 @@ def _filled_by_skipped_activities(job: WorkspaceJob) -> list[Location]:
 
 def _only_in_models(job: WorkspaceJob) -> list[Location]:
     """The lakehouse tables that a checked model uses, and that nothing in the folder fills."""
-    used = (table.place for model in job.checked_models for table in model.direct_lake)
+    used = (
+        table.place
+        for model in job.checked_models
+        for table in model.direct_lake
+    )
     unfilled = (
-        location for location in used if location not in job.manifest.lineage.into
+        location
+        for location in used
+        if location not in job.manifest.lineage.into
     )
     return [
         location
@@ -122,7 +141,10 @@ def _only_in_models(job: WorkspaceJob) -> list[Location]:
 
 
 def _copies_of(
-    location: Location, tables: Tables, local: Folders, rows: int | None
+    location: Location,
+    tables: Tables,
+    local: Folders,
+    rows: int | None,
 ) -> list[_Copy]:
     """One copy for a table, one for each file of a folder, and none if Fabric lacks it."""
     if not location.is_table:
@@ -167,7 +189,8 @@ def _copy(copy: _Copy, tables: Tables, rows: int | None) -> None:
     source = tables.open_lakehouse(copy.place.lakehouse)
     copy.target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(
-        prefix=".pull-", dir=copy.target.parent
+        prefix=".pull-",
+        dir=copy.target.parent,
     ) as scratch:
         draft = Path(scratch, "new")
         if copy.file:
@@ -176,7 +199,8 @@ def _copy(copy: _Copy, tables: Tables, rows: int | None) -> None:
         elif version := tables.version(copy.place):
             frame = scan(tables.open(copy.place, version), source.options())
             write_deltalake(
-                draft, (frame.head(rows) if rows else frame).collect_batches()
+                draft,
+                (frame.head(rows) if rows else frame).collect_batches(),
             )
         if copy.target.is_dir():
             copy.target.rename(Path(scratch, "old"))

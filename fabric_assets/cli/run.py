@@ -22,12 +22,22 @@ from fabric_assets.config import Timing
 from fabric_assets.dagster_internals import job_with_logger, lasting_connections
 from fabric_assets.engines.owner import HOST_TAG, this_host
 from fabric_assets.errors import FabricAssetsError, SettingsError
-from fabric_assets.lakehouse.days import NO_DAY, days_between, grouped, name_days
+from fabric_assets.lakehouse.days import (
+    NO_DAY,
+    days_between,
+    grouped,
+    name_days,
+)
 from fabric_assets.lakehouse.files import SAMPLE
 from fabric_assets.publish.attempts import Attempt, DayRecord, Figures
 from fabric_assets.sales.inputs.preview import name_cell
 from fabric_assets.steps import sample_runs
-from fabric_assets.steps.dataset import COMMAND_TAG, PLANNED_TAG, RunConfig, range_tags
+from fabric_assets.steps.dataset import (
+    COMMAND_TAG,
+    PLANNED_TAG,
+    RunConfig,
+    range_tags,
+)
 from fabric_assets.steps.metadata import name_totals
 
 
@@ -46,7 +56,9 @@ class Summary:
         for day, record in attempt.days.items():
             if record.error:
                 self.failed[day] = record.error
-            note = " ".join(filter(None, [record.note, *record.warnings.values()]))
+            note = " ".join(
+                filter(None, [record.note, *record.warnings.values()]),
+            )
             if note:
                 note_by_day[day] = note
         self.notes += grouped(note_by_day)
@@ -83,7 +95,10 @@ class Executor:
     """Runs a dataset's Dagster jobs in this process."""
 
     def __init__(
-        self, target: CommandTarget, days: list[str], show: Callable[[str], None]
+        self,
+        target: CommandTarget,
+        days: list[str],
+        show: Callable[[str], None],
     ) -> None:
         self._target = target
         self._dataset = target.dataset
@@ -108,10 +123,17 @@ class Executor:
         assets: list[dg.AssetKey] | None = None,
     ) -> dg.ExecuteInProcessResult:
         """Runs a job for these days in this process, with `config` for its step `op`."""
-        run_config = {"ops": {op: {"config": config}}, "loggers": {"console": {}}}
+        run_config = {
+            "ops": {op: {"config": config}},
+            "loggers": {"console": {}},
+        }
         day_tags = range_tags(days) if self._dataset.is_daily else {}
         with lasting_connections(self._instance):
-            definition = job_with_logger(self._target.repository, job, self._logger)
+            definition = job_with_logger(
+                self._target.repository,
+                job,
+                self._logger,
+            )
             return definition.execute_in_process(
                 run_config,
                 self._instance,
@@ -147,10 +169,17 @@ class Executor:
                     summary.add_attempt(attempt)
 
     def _add_failures(
-        self, result: dg.ExecuteInProcessResult, days: list[str], summary: Summary
+        self,
+        result: dg.ExecuteInProcessResult,
+        days: list[str],
+        summary: Summary,
     ) -> None:
         if not result.success:
-            cause_by_day = causes(self._instance, result.dagster_run, self._dataset)
+            cause_by_day = causes(
+                self._instance,
+                result.dagster_run,
+                self._dataset,
+            )
             if not cause_by_day:
                 cause = _refusal(result) or "The run was stopped."
                 cause_by_day = dict.fromkeys(days, cause)
@@ -159,17 +188,26 @@ class Executor:
             data = event.step_failure_data
             if data.error_source and data.error_source.value == "INTERRUPT":
                 summary.interrupted = True
-            facts = data.user_failure_data.metadata if data.user_failure_data else {}
+            facts = (
+                data.user_failure_data.metadata
+                if data.user_failure_data
+                else {}
+            )
             cells = getattr(facts.get("bad_values"), "records", ())
             summary.notes += [f"  {name_cell(record.data)}" for record in cells]
 
     def trial(
-        self, days: list[str], sample: float
+        self,
+        days: list[str],
+        sample: float,
     ) -> tuple[dict[str, object], str | None]:
         """The trial's figures, and why it failed if it did."""
         named = self._dataset.timing.named
         result = self._execute(
-            named("sales_trial"), named("trial"), days, {"sample": sample}
+            named("sales_trial"),
+            named("trial"),
+            days,
+            {"sample": sample},
         )
         metadata: Mapping[str, dg.MetadataValue[Any]] = {}
         fault = None if result.success else "The trial was stopped."
@@ -200,7 +238,7 @@ def run_days(
     feed_options = options.keys() - RunConfig.model_fields.keys()
     if (sample or rebuilds or feed_options) and not target.is_feed:
         raise SettingsError(
-            f"That is for a sales feed, and {dataset.name} is a notebook."
+            f"That is for a sales feed, and {dataset.name} is a notebook.",
         )
     if not dataset.is_daily and (first or last):
         raise SettingsError(f"{dataset.name} has no days.")
@@ -209,15 +247,16 @@ def run_days(
         if timing.uses_sample and target.is_feed:
             err.print(
                 f"{sample_runs.NOTICE} Its tables are in the lakehouse's folder"
-                f" {SAMPLE}."
+                f" {SAMPLE}.",
             )
             if sample_runs.shows_real_days(target.instance, dataset):
                 err.print(
                     "Dagster shows real days of this feed, so the run stays out of its"
-                    " history."
+                    " history.",
                 )
                 target = replace(
-                    target, instance=stack.enter_context(in_memory_instance())
+                    target,
+                    instance=stack.enter_context(in_memory_instance()),
                 )
         status = stack.enter_context(err.status("Starting"))
         executor = Executor(target, days, partial(show_progress, status))
@@ -227,7 +266,8 @@ def run_days(
         for start in range(0, len(days), timing.days_per_run):
             chunk = days[start : start + timing.days_per_run]
             show_progress(
-                status, f"{name_days(chunk)} ({start} of {len(days)} days done)"
+                status,
+                f"{name_days(chunk)} ({start} of {len(days)} days done)",
             )
             executor.materialise(chunk, options, summary, rebuilds=rebuilds)
             if summary.interrupted:
@@ -240,7 +280,11 @@ def run_days(
     return not summary.failed
 
 
-def checked_days(settings: Timing, first: date | None, last: date | None) -> list[str]:
+def checked_days(
+    settings: Timing,
+    first: date | None,
+    last: date | None,
+) -> list[str]:
     """The days from `first` to `last`, by default yesterday. Raises if they cannot be run."""
     today = settings.now().date()
     newest = today if settings.refresh_today else today - timedelta(1)
@@ -252,13 +296,13 @@ def checked_days(settings: Timing, first: date | None, last: date | None) -> lis
     if max(first, last) > newest:
         raise SettingsError(
             f"{max(first, last)} is not over yet in {settings.timezone}. "
-            "To run today's unfinished day, set SALES_REFRESH_TODAY=true."
+            "To run today's unfinished day, set SALES_REFRESH_TODAY=true.",
         )
     if first > last:
         raise SettingsError(f"--from {first} is after --to {last}.")
     if first < settings.start_date:
         raise SettingsError(
-            f"{first} is before SALES_START_DATE, {settings.start_date}."
+            f"{first} is before SALES_START_DATE, {settings.start_date}.",
         )
     return days_between(first, last)
 
@@ -285,7 +329,11 @@ def _show_totals(records: Mapping[str, DayRecord], *, is_feed: bool) -> None:
             if record.status == "succeeded"
         ]
         rows.append(
-            _totals_row("All", f"{len(succeeded)} of {len(records)}", succeeded)
+            _totals_row(
+                "All",
+                f"{len(succeeded)} of {len(records)}",
+                succeeded,
+            ),
         )
     header = ["Day", "Status", "Rows"]
     if is_feed:
@@ -293,7 +341,11 @@ def _show_totals(records: Mapping[str, DayRecord], *, is_feed: bool) -> None:
     print_table(header, (row[: len(header)] for row in rows))
 
 
-def _totals_row(label: str, status: str, days: list[Figures]) -> tuple[object, ...]:
+def _totals_row(
+    label: str,
+    status: str,
+    days: list[Figures],
+) -> tuple[object, ...]:
     totals: dict[str, Decimal] = defaultdict(Decimal)
     for figures in days:
         for currency, total in figures.totals.items():

@@ -43,7 +43,11 @@ from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook, Value
 from fabric_assets.project.planning import plan_job
 from fabric_assets.project.settings import Project
-from fabric_assets.sales.assets import feed_definitions, sales_dataset, sales_specs
+from fabric_assets.sales.assets import (
+    feed_definitions,
+    sales_dataset,
+    sales_specs,
+)
 from fabric_assets.sales.config import FeedConfig
 from fabric_assets.sales.feed import Feed
 from fabric_assets.steps.dataset import range_tags
@@ -61,14 +65,21 @@ _GRAPH = {
 }
 _PYTHON_NOTEBOOK = {"kernel_info": {"name": "jupyter"}}
 _ODD_COPIES = {
-    "python": Notebook("", (Cell("assert 'spark' not in vars()"),), _PYTHON_NOTEBOOK),
+    "python": Notebook(
+        "",
+        (Cell("assert 'spark' not in vars()"),),
+        _PYTHON_NOTEBOOK,
+    ),
     "stop": Notebook("", (Cell("notebookutils.session.stop()"),)),
     "restart": Notebook(
-        "", (Cell("notebookutils.session.restartPython()"), Cell("pass"))
+        "",
+        (Cell("notebookutils.session.restartPython()"), Cell("pass")),
     ),
 }
 
-_QUIET = dg.LoggerDefinition(lambda _: logging.Logger("quiet", logging.CRITICAL))
+_QUIET = dg.LoggerDefinition(
+    lambda _: logging.Logger("quiet", logging.CRITICAL),
+)
 _DATE_LENGTH = len("2025-01-01")
 
 
@@ -87,12 +98,18 @@ class TrialFeed:
     def settings(self) -> FeedConfig:
         """Defaults for all else, so that a real feed's settings and alerts do not apply."""
         return FeedConfig(
-            prefix=self.prefix, input=f"Files/{self.prefix}/{{date}}*.csv", retries=0
+            prefix=self.prefix,
+            input=f"Files/{self.prefix}/{{date}}*.csv",
+            retries=0,
         )
 
     @cached_property
     def pipeline(self) -> TrialPipeline:
-        return TrialPipeline(self.spark, f"{self.prefix}_pipeline", self.in_a_step)
+        return TrialPipeline(
+            self.spark,
+            f"{self.prefix}_pipeline",
+            self.in_a_step,
+        )
 
     @property
     def feed(self) -> Feed:
@@ -102,7 +119,10 @@ class TrialFeed:
     def commits(self) -> Table:
         """A table that only the probes of Delta commits write."""
         return Table(
-            self.feed.lakehouse, f"{self.prefix}_commits", {DAY: "date"}, False
+            self.feed.lakehouse,
+            f"{self.prefix}_commits",
+            {DAY: "date"},
+            False,
         )
 
     @property
@@ -112,15 +132,22 @@ class TrialFeed:
     def publish(self, files: Mapping[str, str]) -> None:
         """Runs the sales job for the days with which these files' names begin."""
         for name, content in files.items():
-            self.feed.lakehouse.create(f"Files/{self.prefix}/{name}", content.encode())
+            self.feed.lakehouse.create(
+                f"Files/{self.prefix}/{name}",
+                content.encode(),
+            )
         definitions = dg.Definitions.merge(
             feed_definitions(
-                self.settings, Alerting(), self.spark, sales_specs(self.settings), None
+                self.settings,
+                Alerting(),
+                self.spark,
+                sales_specs(self.settings),
+                None,
             ),
             dg.Definitions(loggers={"quiet": _QUIET}),
         )
         result = definitions.resolve_job_def(
-            self.settings.named("sales_job")
+            self.settings.named("sales_job"),
         ).execute_in_process(
             {"loggers": {"quiet": {}}},
             self.instance,
@@ -129,7 +156,9 @@ class TrialFeed:
         )
         if not result.success:
             cause_by_day = causes(
-                self.instance, result.dagster_run, sales_dataset(self.settings)
+                self.instance,
+                result.dagster_run,
+                sales_dataset(self.settings),
             )
             raise FabricAssetsError(" ".join(grouped(cause_by_day)))
 
@@ -145,13 +174,18 @@ class TrialFeed:
         def smoke() -> None:
             probe()
 
-        result = smoke.execute_in_process({"loggers": {"quiet": {}}}, self.instance)
+        result = smoke.execute_in_process(
+            {"loggers": {"quiet": {}}},
+            self.instance,
+        )
         return str(result.output_for_node("probe"))
 
     def notebooks(self) -> list[FabricItem]:
         """The notebooks that the probes have made in the workspace, as copies or not."""
         listed = self.spark.connect().workspace.items("Notebook")
-        return [item for item in listed if item.display_name.startswith(self.prefix)]
+        return [
+            item for item in listed if item.display_name.startswith(self.prefix)
+        ]
 
     def add_notebook(self, notebook: Notebook) -> str:
         """Puts a notebook in the workspace as it is, as git would. Gives its id."""
@@ -164,7 +198,12 @@ class TrialFeed:
             "definition": definition_of(notebook),
         }
         path = f"{workspace.path}/notebooks"
-        reply = workspace.transport.request("POST", path, body=body, repeatable=False)
+        reply = workspace.transport.request(
+            "POST",
+            path,
+            body=body,
+            repeatable=False,
+        )
         return str(workspace.finish(reply)["id"])
 
     def run_notebook(self, notebook: Notebook) -> Outcome:
@@ -172,7 +211,11 @@ class TrialFeed:
         outcomes = []
 
         def run(context: dg.OpExecutionContext) -> str:
-            with self.spark.claim(context, [notebook.name], notebook.name) as job:
+            with self.spark.claim(
+                context,
+                [notebook.name],
+                notebook.name,
+            ) as job:
                 outcomes.append(job.run(notebook, {}, self.spark.compute))
             return ""
 
@@ -183,11 +226,18 @@ class TrialFeed:
         """Deletes the tables, files, notebooks and pipeline that the probes have made."""
         lakehouse = self.feed.lakehouse
         workspace = self.spark.connect().workspace
-        folders = [f"Files/{self.prefix}", *(table.folder for table in self.tables)]
-        folders += [f"{lakehouse.tables}/{self.prefix}_{name}" for name in _GRAPH]
+        folders = [
+            f"Files/{self.prefix}",
+            *(table.folder for table in self.tables),
+        ]
+        folders += [
+            f"{lakehouse.tables}/{self.prefix}_{name}" for name in _GRAPH
+        ]
         for parent in (STATE, f"{STATE}/notes"):
             children, _ = lakehouse.children(parent)
-            folders += [child for child in children if f"/{self.prefix}_" in child]
+            folders += [
+                child for child in children if f"/{self.prefix}_" in child
+            ]
         for folder in folders:
             lakehouse.delete_folder(folder)
             # Spark's Delta leaves an empty folder within a table's log.
@@ -196,7 +246,8 @@ class TrialFeed:
         self.pipeline.remove()
         for item in self.notebooks():
             workspace.transport.request(
-                "DELETE", f"{workspace.path}/notebooks/{item.id}"
+                "DELETE",
+                f"{workspace.path}/notebooks/{item.id}",
             )
         if left := [folder for folder in folders if lakehouse.walk(folder)]:
             raise FabricAssetsError(f"Delete {', '.join(left)} by hand.")
@@ -221,8 +272,14 @@ def probes(trial: TrialFeed) -> Iterator[Probe]:
         "A checkpoint": _checkpoint,
         "Two racing commits": _racing_commits,
         "A cancel": _cancel,
-        "Awkward parameters, deployed notebook": partial(_parameters, in_place=False),
-        "Awkward parameters, workspace notebook": partial(_parameters, in_place=True),
+        "Awkward parameters, deployed notebook": partial(
+            _parameters,
+            in_place=False,
+        ),
+        "Awkward parameters, workspace notebook": partial(
+            _parameters,
+            in_place=True,
+        ),
         "A workspace's graph": _graph,
         "The folder of copies": _folder_of_copies,
         "A notebook in place": _in_place,
@@ -238,7 +295,9 @@ def probes(trial: TrialFeed) -> Iterator[Probe]:
     yield from trial.pipeline.probes()
 
     refresh = cache(
-        lambda: trial.spark.refresh_sql_endpoint([each.name for each in trial.tables])
+        lambda: trial.spark.refresh_sql_endpoint(
+            [each.name for each in trial.tables],
+        ),
     )
 
     def endpoint(table: Table) -> str:
@@ -264,7 +323,8 @@ def _publishes(trial: TrialFeed, amounts: dict[str, list[str]]) -> str:
     for name, sales in amounts.items():
         day = name[:_DATE_LENGTH]
         lines = [
-            f"{day},{name} {number},{amount}\n" for number, amount in enumerate(sales)
+            f"{day},{name} {number},{amount}\n"
+            for number, amount in enumerate(sales)
         ]
         files[name] = _HEADER + "".join(lines)
         total_by_day[day] += sum(map(Decimal, sales))
@@ -279,7 +339,7 @@ def _publishes(trial: TrialFeed, amounts: dict[str, list[str]]) -> str:
             (trial.feed.aggregated, "total_amount"),
         ):
             rows = trial.spark.read_table(table.name).filter(
-                pl.col(DAY) == date.fromisoformat(day)
+                pl.col(DAY) == date.fromisoformat(day),
             )
             actual = rows.select(pl.col(column).sum()).collect().item()
             _require(
@@ -298,13 +358,15 @@ def _two_days(trial: TrialFeed) -> str:
         "02_b": ["5000", "-6"],
     }
     return _publishes(
-        trial, {f"2025-01-{name}.csv": amounts for name, amounts in sales.items()}
+        trial,
+        {f"2025-01-{name}.csv": amounts for name, amounts in sales.items()},
     )
 
 
 def _name_with_a_space(trial: TrialFeed) -> str:
     return _publishes(
-        trial, {"2025-01-03 São Paulo.csv": ["7"], "2025-01-03 b+c.csv": ["80"]}
+        trial,
+        {"2025-01-03 São Paulo.csv": ["7"], "2025-01-03 b+c.csv": ["80"]},
     )
 
 
@@ -343,9 +405,13 @@ def _racing_commits(trial: TrialFeed) -> str:
     path = f"Files/{trial.prefix}/race"
     lost = "Two runs at once could lose each other's days."
     created = [
-        table.lakehouse.create(path, content) for content in (b"first", b"second")
+        table.lakehouse.create(path, content)
+        for content in (b"first", b"second")
     ]
-    _require(created == [True, False], f"OneLake ignores create-if-absent. {lost}")
+    _require(
+        created == [True, False],
+        f"OneLake ignores create-if-absent. {lost}",
+    )
     try:
         table.commit(second, _one_row(table), [], {})
     except Exception as error:
@@ -358,10 +424,12 @@ def _racing_commits(trial: TrialFeed) -> str:
 def _cancel(trial: TrialFeed) -> str:
     """Checks that Fabric cancels a notebook's job once it passes its time limit."""
     notebook = Notebook(
-        f"{trial.prefix}_sleep", (Cell("import time\ntime.sleep(900)"),)
+        f"{trial.prefix}_sleep",
+        (Cell("import time\ntime.sleep(900)"),),
     )
     connection = replace(
-        trial.spark.connect(), time_limit=timedelta(minutes=_CANCEL_AFTER_MINUTES)
+        trial.spark.connect(),
+        time_limit=timedelta(minutes=_CANCEL_AFTER_MINUTES),
     )
 
     def run_out_of_time(context: dg.OpExecutionContext) -> str:
@@ -371,7 +439,8 @@ def _cancel(trial: TrialFeed) -> str:
             except JobTimedOut:
                 statuses = [listed.status for listed in job.runnable.jobs()]
                 _require(
-                    statuses == ["Cancelled"], f"The job is {', '.join(statuses)}."
+                    statuses == ["Cancelled"],
+                    f"The job is {', '.join(statuses)}.",
                 )
                 return "the job stopped"
         raise FabricAssetsError("The job ended before it could be cancelled.")
@@ -389,16 +458,25 @@ def _parameters(trial: TrialFeed, *, in_place: bool) -> str:
         Cell("\n".join(f"{name} = None" for name in _AWKWARD), "parameters"),
         Cell(f"notebookutils.notebook.exit(ascii([{names}]))"),
     )
-    notebook = Notebook(f"{trial.prefix}_echo", cells, must_prove_end=not in_place)
+    notebook = Notebook(
+        f"{trial.prefix}_echo",
+        cells,
+        must_prove_end=not in_place,
+    )
     program = (
-        deploy(trial.spark.connect().workspace, notebook) if in_place else notebook
+        deploy(trial.spark.connect().workspace, notebook)
+        if in_place
+        else notebook
     )
 
     def echo(context: dg.OpExecutionContext) -> str:
         with trial.spark.claim(context, [notebook.name], repr(program)) as job:
             got = job.run(program, _AWKWARD, trial.spark.compute).exit_value
         sent = ascii(list(_AWKWARD.values()))
-        _require(got == sent, f"Sent {sent}, but the notebook's exit value is {got}.")
+        _require(
+            got == sent,
+            f"Sent {sent}, but the notebook's exit value is {got}.",
+        )
         return "quotes, backslashes, a line break and numbers came back as sent"
 
     return trial.in_a_step(echo)
@@ -414,19 +492,27 @@ def _graph(trial: TrialFeed) -> str:
             item = Path(folder, f"{prefix}_{name}.Notebook")
             item.mkdir()
             (item / "notebook-content.ipynb").write_text(
-                Notebook(name, (Cell(code),)).source
+                Notebook(name, (Cell(code),)).source,
             )
         attached = {
-            f"{prefix}_{name}": {"lakehouse": spark.lakehouse} for name in _GRAPH
+            f"{prefix}_{name}": {"lakehouse": spark.lakehouse}
+            for name in _GRAPH
         }
         project = Project.load(Path(folder), {"notebooks": attached})
         timing = Timing(prefix=prefix, retries=0)
         workspace = Workspace(
-            plan_job(project), FabricTarget(project, spark), timing, Alerting()
+            plan_job(project),
+            FabricTarget(project, spark),
+            timing,
+            Alerting(),
         )
         job = definitions_of(workspace).resolve_job_def(f"{workspace.name}_job")
         quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-        result = job.execute_in_process(quiet, trial.instance, raise_on_error=False)
+        result = job.execute_in_process(
+            quiet,
+            trial.instance,
+            raise_on_error=False,
+        )
     faults = causes(trial.instance, result.dagster_run, workspace.dataset)
     _require(result.success, " ".join(faults.values()))
     counts = [
@@ -435,7 +521,10 @@ def _graph(trial: TrialFeed) -> str:
         ].value
         for event in result.get_asset_materialization_events()
     ]
-    _require(counts == [3, 2], f"The tables have {counts} rows, and not 3 and 2.")
+    _require(
+        counts == [3, 2],
+        f"The tables have {counts} rows, and not 3 and 2.",
+    )
     return "two notebooks wrote their tables, in order"
 
 
@@ -457,9 +546,14 @@ def _in_place(trial: TrialFeed) -> str:
         "default_lakehouse": connection.lakehouse_id,
         "default_lakehouse_workspace_id": connection.workspace.id,
     }
-    cells = (Cell("n = 1", "parameters"), Cell("notebookutils.notebook.exit(str(n))"))
+    cells = (
+        Cell("n = 1", "parameters"),
+        Cell("notebookutils.notebook.exit(str(n))"),
+    )
     own = Notebook(
-        f"{trial.prefix}_own", cells, {"dependencies": {"lakehouse": attached}}
+        f"{trial.prefix}_own",
+        cells,
+        {"dependencies": {"lakehouse": attached}},
     )
     item_id = trial.add_notebook(own)
     with tempfile.TemporaryDirectory() as folder:
@@ -469,11 +563,14 @@ def _in_place(trial: TrialFeed) -> str:
         project = Project.load(Path(folder))
         notebook = project.folder.notebook(project.item(own.name))
         notebook = replace(
-            notebook, lakehouse=trial.spark.lakehouse, must_prove_end=True
+            notebook,
+            lakehouse=trial.spark.lakehouse,
+            must_prove_end=True,
         )
         placement = placement_of(connection.workspace, project, notebook, {})
     _require(
-        placement.in_place_id == item_id, f"It would be copied: {placement.why_copied}."
+        placement.in_place_id == item_id,
+        f"It would be copied: {placement.why_copied}.",
     )
     trial.run_notebook(replace(notebook, in_place_id=item_id))
     return "it was found to be the folder's, and ran without a copy"
@@ -485,7 +582,8 @@ def _error_in_driver_log(trial: TrialFeed) -> str:
     In place, only this shows the failure of a notebook that Fabric calls Completed.
     """
     notebook = Notebook(
-        f"{trial.prefix}_fails", (Cell("raise KeyError('on purpose')"),)
+        f"{trial.prefix}_fails",
+        (Cell("raise KeyError('on purpose')"),),
     )
     item_id = trial.add_notebook(notebook)
     with suppress(dg.Failure):
@@ -502,15 +600,23 @@ def _error_in_driver_log(trial: TrialFeed) -> str:
 
 def _copy_ends_well(trial: TrialFeed, *, name: str) -> str:
     trial.run_notebook(
-        replace(_ODD_COPIES[name], name=f"{trial.prefix}_{name}", must_prove_end=True)
+        replace(
+            _ODD_COPIES[name],
+            name=f"{trial.prefix}_{name}",
+            must_prove_end=True,
+        ),
     )
     return "it ended well"
 
 
 def _session_names(trial: TrialFeed) -> str:
     workspace = trial.spark.connect().workspace
-    items = (Runnable(workspace, NOTEBOOKS, item.id) for item in trial.notebooks())
-    names = [session.livy_name or "" for item in items for session in item.sessions()]
+    items = (
+        Runnable(workspace, NOTEBOOKS, item.id) for item in trial.notebooks()
+    )
+    names = [
+        session.livy_name or "" for item in items for session in item.sessions()
+    ]
     _require(
         bool(names) and all(SESSION_PREFIX in name for name in names),
         "Fabric does not list a session under the name that was sent. When the reply to"

@@ -43,9 +43,9 @@ _CONTENT = {
                     },
                     "errorCode": "Smoke",
                 },
-            }
+            },
         ],
-    }
+    },
 }
 
 InAStep = Callable[[Callable[[dg.OpExecutionContext], str]], str]
@@ -76,7 +76,8 @@ class TrialPipeline:
         for item in workspace.items("DataPipeline"):
             if item.display_name == self.name:
                 workspace.transport.request(
-                    "DELETE", f"{workspace.path}/dataPipelines/{item.id}"
+                    "DELETE",
+                    f"{workspace.path}/dataPipelines/{item.id}",
                 )
 
     def _definition(self) -> str:
@@ -90,13 +91,18 @@ class TrialPipeline:
         body = {"displayName": self.name, "definition": {"parts": [part]}}
         path = f"{workspace.path}/dataPipelines"
         workspace.finish(
-            workspace.transport.request("POST", path, body=body, repeatable=False)
+            workspace.transport.request(
+                "POST",
+                path,
+                body=body,
+                repeatable=False,
+            ),
         )
         returned = pipeline_content(workspace, self.name)
         if difference := first_difference(_CONTENT, returned, {}, {}):
             raise FabricAssetsError(
                 f"Fabric gives it back changed at {difference}, so only git can confirm a"
-                " version."
+                " version.",
             )
         return "it came back as it was sent"
 
@@ -104,13 +110,19 @@ class TrialPipeline:
         def start(context: dg.OpExecutionContext) -> str:
             try:
                 with self.spark.claim(context, [self.name], self.name) as job:
-                    job.run(WorkspaceItem("DataPipeline", self.name), _SENT, Compute())
+                    job.run(
+                        WorkspaceItem("DataPipeline", self.name),
+                        _SENT,
+                        Compute(),
+                    )
             except FabricAssetsError as error:
                 if _EXPECTED_ERROR in str(error):
-                    return "a list arrived, and the run failed as it was meant to"
+                    return (
+                        "a list arrived, and the run failed as it was meant to"
+                    )
                 raise
             raise FabricAssetsError(
-                "Fabric calls a pipeline Completed though it failed."
+                "Fabric calls a pipeline Completed though it failed.",
             )
 
         return self.in_a_step(start)
@@ -119,7 +131,7 @@ class TrialPipeline:
         runs = runs_of(self._workspace, self.name)
         if [run.status for run in runs] != ["Failed"]:
             raise FabricAssetsError(
-                f"It has {[run.status for run in runs]}, and not one failure."
+                f"It has {[run.status for run in runs]}, and not one failure.",
             )
         return f"its run is listed, and took {runs[0].seconds} s"
 
@@ -127,11 +139,18 @@ class TrialPipeline:
         for run in runs_of(self._workspace, self.name):
             # For its own error.
             list(query_activity_runs(self._workspace, run.id, self._began))
-            for activity in ended_activities(self._workspace, run.id, self._began):
-                if activity.name == _FAILING and _EXPECTED_ERROR in activity.error:
+            for activity in ended_activities(
+                self._workspace,
+                run.id,
+                self._began,
+            ):
+                if (
+                    activity.name == _FAILING
+                    and _EXPECTED_ERROR in activity.error
+                ):
                     return "the activity that failed is named, with its error"
         raise FabricAssetsError(
-            "None is listed. Runs get their verdict, but name no activity."
+            "None is listed. Runs get their verdict, but name no activity.",
         )
 
     def _git(self) -> str:

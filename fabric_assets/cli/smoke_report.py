@@ -14,7 +14,8 @@ REPORT_FILE = Path("fabric-assets-smoke.txt")
 _ADDRESS = re.compile(r"\b[a-z][a-z0-9+.-]*://\S+|\S+@\S+", re.IGNORECASE)
 # Nothing that we print is so long without a space.
 _TOKEN = re.compile(r"[\w+/=~.-]{32,}")
-_QUOTED_NAME = re.compile(r"(?<!\w)'[^'\n]*'")  # our errors list the tenant's items so
+# Our errors list the tenant's items so.
+_QUOTED_NAME = re.compile(r"(?<!\w)'[^'\n]*'")
 
 
 def write_report(lines: Sequence[str], private: Iterable[str]) -> Path:

@@ -23,16 +23,21 @@ _RECENT = 14
 
 
 def erase_and_report(
-    target: CommandTarget, column: str, value: str, also: list[str]
+    target: CommandTarget,
+    column: str,
+    value: str,
+    also: list[str],
 ) -> None:
     """Erases one person from the feed, and prints what was done and what is left."""
     feed = target.feed_config and target.open_store()
     assert isinstance(feed, Feed)
     done = erase(feed, target.instance, column, value, also)
-    out.print(f"Blanked {done.rows:,} row(s), of {name_spans(done.days) or 'no day'}.")
+    out.print(
+        f"Blanked {done.rows:,} row(s), of {name_spans(done.days) or 'no day'}.",
+    )
     out.print(
         f"Cleaned {done.old_files:,} old file(s), and deleted {done.rejects:,} rejected"
-        " row(s)."
+        " row(s).",
     )
     out.print("Later loads and restores will blank their rows too.")
     lists = {
@@ -60,22 +65,31 @@ def show_status(target: CommandTarget) -> None:
         (_attempt_row(attempt, zone) for attempt in attempts),
     )
     _show_figures([attempt for attempt in attempts if attempt.end_time])
-    last = {day: record for attempt in attempts for day, record in attempt.days.items()}
+    last = {
+        day: record
+        for attempt in attempts
+        for day, record in attempt.days.items()
+    }
     errors = {day: record.error for day, record in last.items() if record.error}
     for line in grouped(errors):
         out.print(line, style="red")
     held = store.published_days()
-    days = days_between(settings.start_date, settings.now().date() - timedelta(1))
+    days = days_between(
+        settings.start_date,
+        settings.now().date() - timedelta(1),
+    )
     expected = days if target.dataset.is_daily else [NO_DAY]
     missing = [day for day in expected if not held.published(day)]
     out.print(f"Missing: {name_spans(missing) or 'none'}")
-    if made_up := [day for day, entry in held.source.items() if entry.is_sample]:
+    if made_up := [
+        day for day, entry in held.source.items() if entry.is_sample
+    ]:
         out.print(f"Made from sample data: {name_spans(made_up)}")
     for table, ledger in held.ledgers.items():
         if edited := [day for day, entry in ledger.items() if entry.edited]:
             out.print(
                 f"Edited, and so left alone by automation, in {table}:"
-                f" {name_spans(edited)}"
+                f" {name_spans(edited)}",
             )
     if isinstance(store, Feed):
         _show_stale_days(store)
@@ -84,7 +98,13 @@ def show_status(target: CommandTarget) -> None:
 def _attempt_row(attempt: Attempt, zone: ZoneInfo) -> tuple[object, ...]:
     started = f"{attempt.start_time.astimezone(zone):%Y-%m-%d %H:%M}"
     rows = sum(day.figures.rows or 0 for day in attempt.days.values())
-    return started, name_spans(attempt.days), _outcome(attempt), attempt.seconds, rows
+    return (
+        started,
+        name_spans(attempt.days),
+        _outcome(attempt),
+        attempt.seconds,
+        rows,
+    )
 
 
 def _outcome(attempt: Attempt) -> str:
@@ -103,12 +123,16 @@ def _show_figures(ended: list[Attempt]) -> None:
         for attempt in ended
         if not any(day.error for day in attempt.days.values())
     ]
-    out.print(f"\nLast {len(ended)} run(s): {len(good) / len(ended):.0%} succeeded.")
+    out.print(
+        f"\nLast {len(ended)} run(s): {len(good) / len(ended):.0%} succeeded.",
+    )
     # Runs that needed no Spark say nothing about compute.
-    if seconds := [attempt.seconds or 0 for attempt in ended if attempt.job_token]:
+    if seconds := [
+        attempt.seconds or 0 for attempt in ended if attempt.job_token
+    ]:
         out.print(
             f"Duration with Spark: typical {median(seconds):.0f} s, worst"
-            f" {max(seconds):.0f} s."
+            f" {max(seconds):.0f} s.",
         )
 
 
@@ -129,11 +153,15 @@ def _show_stale_days(feed: Feed) -> None:
         for day, state in states.items()
         if state.input.files and not state.is_current
     ]
-    out.print(f"Input changed since publishing: {name_spans(changed) or 'none'}")
+    out.print(
+        f"Input changed since publishing: {name_spans(changed) or 'none'}",
+    )
     name = f" {settings.named('sales')}" if settings.prefix else ""
     current = (None, feed.rows_version)  # days of 0.1.0 do not say
     stale = [
-        day for day in published if held.source[day].settings_version not in current
+        day
+        for day in published
+        if held.source[day].settings_version not in current
     ]
     _offer(f"run{name}", "Published under other settings", stale)
     if settings.groups:

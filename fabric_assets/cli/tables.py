@@ -46,10 +46,12 @@ def check(workspace: Workspace, names: Sequence[str]) -> bool:
             checkable.update(used_tables)
     if unchecked := [str(table) for table in chosen if table not in checkable]:
         raise ChoiceNeeded(
-            f"Nothing was checked: `checks` has nothing for {unchecked[0]}."
+            f"Nothing was checked: `checks` has nothing for {unchecked[0]}.",
         )
     if not checkable:
-        raise ChoiceNeeded("Nothing was checked: fabric-assets.yaml has no `checks`.")
+        raise ChoiceNeeded(
+            "Nothing was checked: fabric-assets.yaml has no `checks`.",
+        )
 
     tables = Tables(workspace.target.lakehouse)
     checks = TableChecks(job, workspace.rules, None, tables)
@@ -72,7 +74,9 @@ def check(workspace: Workspace, names: Sequence[str]) -> bool:
 
 def _show_outcomes(outcomes: Sequence[tuple[str, str, CheckOutcome]]) -> None:
     """Prints a row for each table and check, then each fault or warning with its examples."""
-    rows = [(table, name, _result_of(outcome)) for table, name, outcome in outcomes]
+    rows = [
+        (table, name, _result_of(outcome)) for table, name, outcome in outcomes
+    ]
     print_table(("Table", "Check", "Result"), rows)
     for _, _, outcome in outcomes:
         if outcome.fault or outcome.warning:
@@ -111,7 +115,9 @@ def query(workspace: Workspace, text: str) -> None:
         for name in map(table_name, spellings):
             if name in folders:
                 return scan(DeltaTable(folders[name]), {})
-        names = [name for name in folders if name.endswith(f".{table_name(key)}")]
+        names = [
+            name for name in folders if name.endswith(f".{table_name(key)}")
+        ]
         if len(names) != 1:
             raise unknown("one local table named", table_name(key), folders)
         return scan(DeltaTable(folders[names[0]]), {})
@@ -119,4 +125,6 @@ def query(workspace: Workspace, text: str) -> None:
     rows = run_query(parse_query(text), find)
     print_frame(rows.head(_MOST_ROWS_SHOWN))
     if rows.height > _MOST_ROWS_SHOWN:
-        out.print(f"These are the first {_MOST_ROWS_SHOWN:,} of {rows.height:,} rows.")
+        out.print(
+            f"These are the first {_MOST_ROWS_SHOWN:,} of {rows.height:,} rows.",
+        )

@@ -12,13 +12,21 @@ from fabric_assets.engines.fabric.activity_runs import seconds_by_name
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.dataset import find_runs
 from fabric_assets.workspace.nights import Night
-from fabric_assets.workspace.records import TaskAttempt, WorkspaceRecords, slowest
+from fabric_assets.workspace.records import (
+    TaskAttempt,
+    WorkspaceRecords,
+    slowest,
+)
 from fabric_assets.workspace.watch.runs import RUN_TAG, UNREAD_TAG, runs_of
 from fabric_assets.workspace.workspace import Workspace
 
 _NIGHTS_SHOWN = 30
 # By an attempt's status, the worst first.
-_BAD_OUTCOMES = {"failed": "failed", "cancelled": "stopped", "waited": "not run"}
+_BAD_OUTCOMES = {
+    "failed": "failed",
+    "cancelled": "stopped",
+    "waited": "not run",
+}
 
 
 @dataclass(frozen=True)
@@ -49,13 +57,16 @@ def show_nights(records: WorkspaceRecords, *, on_fabric: bool) -> None:
 
 
 def _row_of_night(
-    night: Night, attempts: Sequence[TaskAttempt], *, is_under_way: bool
+    night: Night,
+    attempts: Sequence[TaskAttempt],
+    *,
+    is_under_way: bool,
 ) -> _Row:
     seconds_by_step: dict[str, float] = {}
     for entry in attempts:
         if entry.attempt.notebook and entry.has_run:
             seconds_by_step |= entry.facts.slowest or {
-                entry.attempt.notebook: entry.attempt.seconds or 0
+                entry.attempt.notebook: entry.attempt.seconds or 0,
             }
     start = min(entry.attempt.start_time for entry in attempts)
     ends = [
@@ -91,7 +102,11 @@ def _outcome_of(attempts: Sequence[TaskAttempt]) -> str:
         for entry in attempts
     }
     for status, outcome in _BAD_OUTCOMES.items():
-        names = [name for name, entry in last.items() if entry.record.status == status]
+        names = [
+            name
+            for name, entry in last.items()
+            if entry.record.status == status
+        ]
         if names:
             return f"{outcome}: {names[0]}"
     return "succeeded"
@@ -104,10 +119,14 @@ def show_watched_nights(workspace: Workspace, step: Step) -> None:
     """
     rows = []
     with open_instance() as instance:
-        for run in reversed(runs_of(workspace.fabric, step.name)[-_NIGHTS_SHOWN:]):
+        for run in reversed(
+            runs_of(workspace.fabric, step.name)[-_NIGHTS_SHOWN:],
+        ):
             activities = run.activities(workspace.fabric)
             failed = [
-                activity.name for activity in activities if activity.status == "Failed"
+                activity.name
+                for activity in activities
+                if activity.status == "Failed"
             ]
             if run.has_succeeded:
                 outcome = _outcome_of_checks(instance, run.id)
@@ -116,7 +135,13 @@ def show_watched_nights(workspace: Workspace, step: Step) -> None:
             else:
                 outcome = "stopped" if run.end else "running"
             rows.append(
-                _Row(run.start, "", outcome, run.seconds, seconds_by_name(activities))
+                _Row(
+                    run.start,
+                    "",
+                    outcome,
+                    run.seconds,
+                    seconds_by_name(activities),
+                ),
             )
     if rows:
         _show(f"The last runs of {step.name}, which is watched", rows)
@@ -130,7 +155,9 @@ def _outcome_of_checks(instance: dg.DagsterInstance, run_id: str) -> str:
     latest = recordings[0] if recordings else None
     if latest is None or not latest.is_finished or UNREAD_TAG in latest.tags:
         return "completed, not checked"
-    return "succeeded" if latest.is_success else "completed, and failed its checks"
+    return (
+        "succeeded" if latest.is_success else "completed, and failed its checks"
+    )
 
 
 def _show(title: str, rows: Sequence[_Row]) -> None:
@@ -143,7 +170,9 @@ def _show(title: str, rows: Sequence[_Row]) -> None:
         "Core-seconds": [row.core_seconds for row in rows],
         "Slowest": [_slowest_of(row) or None for row in rows],
     }
-    filled = {name: cells for name, cells in columns.items() if set(cells) != {None}}
+    filled = {
+        name: cells for name, cells in columns.items() if set(cells) != {None}
+    }
     print_table(list(filled), zip(*filled.values(), strict=True))
 
 

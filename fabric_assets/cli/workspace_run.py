@@ -52,14 +52,19 @@ from fabric_assets.workspace.resume import (
     remainder_of,
     unfinished_days,
 )
-from fabric_assets.workspace.run import WorkspaceRun, close_night, refuse_repeats
+from fabric_assets.workspace.run import (
+    WorkspaceRun,
+    close_night,
+    refuse_repeats,
+)
 from fabric_assets.workspace.sites import LocalTarget
 from fabric_assets.workspace.specs import USUAL, WRITTEN
 from fabric_assets.workspace.tables import Tables
 from fabric_assets.workspace.tasks import NotebookTask
 from fabric_assets.workspace.workspace import Workspace
 
-_RETRY_SECONDS = 1  # someone is waiting, so a fault that may pass is tried again soon
+# Someone is waiting, so a fault that may pass is tried again soon.
+_RETRY_SECONDS = 1
 _RUN_CONFIG = {"loggers": {"console": dict[str, Any]()}}
 
 
@@ -77,7 +82,10 @@ class WorkspaceRunOptions:
 
 
 def run_workspace(
-    folder: Path, options: WorkspaceRunOptions, *, lists_the_rest: bool = True
+    folder: Path,
+    options: WorkspaceRunOptions,
+    *,
+    lists_the_rest: bool = True,
 ) -> bool:
     """Runs a folder's job, prints what happened, and returns whether all passed.
 
@@ -90,7 +98,7 @@ def run_workspace(
         if not workspace.job.started_steps:
             raise ChoiceNeeded(
                 f"Nothing was run. {watched} Dagster records its runs, `status` shows"
-                " them, and `check` checks its tables now."
+                " them, and `check` checks its tables now.",
             )
         err.print(watched, style="yellow")
     if options.stops_at_error:
@@ -102,18 +110,26 @@ def run_workspace(
         # Its steps' processes must share one.
         if options.on_fabric and not home().is_dir():
             settings = {"telemetry": {"enabled": False}}
-            scratch = stack.enter_context(TemporaryDirectory(prefix="fabric-assets-"))
+            scratch = stack.enter_context(
+                TemporaryDirectory(prefix="fabric-assets-"),
+            )
             instance = stack.enter_context(
-                dg.DagsterInstance.local_temp(scratch, settings)
+                dg.DagsterInstance.local_temp(scratch, settings),
             )
         stack.enter_context(lasting_connections(instance))
         status = stack.enter_context(err.status("Starting"))
         if isinstance(workspace.target, LocalTarget):
             workspace.target.terminal = Terminal(
-                partial(_ask, status), options.stops_at_error
+                partial(_ask, status),
+                options.stops_at_error,
             )
             workspace.target.show_activity = out.print
-        runner = _Runner(workspace, instance, options, partial(show_progress, status))
+        runner = _Runner(
+            workspace,
+            instance,
+            options,
+            partial(show_progress, status),
+        )
         runner.run_nights()
     has_passed = runner.report()
     if lists_the_rest:
@@ -122,7 +138,9 @@ def run_workspace(
 
 
 def run_apart(
-    workspace: Workspace, options: WorkspaceRunOptions, show: Callable[[str], None]
+    workspace: Workspace,
+    options: WorkspaceRunOptions,
+    show: Callable[[str], None],
 ) -> list[str]:
     """Runs a local workspace, leaves nothing in Dagster's history, and gives the faults."""
     workspace.job.require_runnable()
@@ -142,20 +160,30 @@ def _ask(status: Status, prompt: str) -> str:
 
 
 def _open(
-    folder: Path, module: str | None, on_fabric: bool, choice: Choice, **attributes: Any
+    folder: Path,
+    module: str | None,
+    on_fabric: bool,
+    choice: Choice,
+    **attributes: Any,
 ) -> Workspace:
     attributes = {**workspace_attributes(folder, module), **attributes}
     workspace = api.open_workspace(
-        folder, attributes, on_fabric=on_fabric, choice=choice
+        folder,
+        attributes,
+        on_fabric=on_fabric,
+        choice=choice,
     )
     if "retry_seconds" not in workspace.timing.model_fields_set:
         workspace.timing = workspace.timing.model_copy(
-            update={"retry_seconds": _RETRY_SECONDS}
+            update={"retry_seconds": _RETRY_SECONDS},
         )
     return workspace
 
 
-def _job_of(workspace: Workspace, show: Callable[[str], None]) -> dg.JobDefinition:
+def _job_of(
+    workspace: Workspace,
+    show: Callable[[str], None],
+) -> dg.JobDefinition:
     logger = logging.Logger("progress", logging.DEBUG)
     logger.addHandler(ProgressPrinter(show))
     repository = definitions_of(workspace).get_repository_def()
@@ -163,12 +191,16 @@ def _job_of(workspace: Workspace, show: Callable[[str], None]) -> dg.JobDefiniti
 
 
 def job_on_fabric(
-    folder: str, module: str | None, choice: dict[str, Any], resource: str
+    folder: str,
+    module: str | None,
+    choice: dict[str, Any],
+    resource: str,
 ) -> dg.JobDefinition:
     """Makes the job again in each step's process, which must sign in as this one does."""
     kind = pkgutil.resolve_name(resource)
     return _job_of(
-        _open(Path(folder), module, True, Choice(**choice), resource=kind), err.print
+        _open(Path(folder), module, True, Choice(**choice), resource=kind),
+        err.print,
     )
 
 
@@ -202,7 +234,11 @@ class _Runner:
         # Else each night's first step sees to it.
         if not (self._options.resume or is_busy):
             for day in days:
-                refuse_repeats(self._workspace, self._guard(day), self._steps_to_run())
+                refuse_repeats(
+                    self._workspace,
+                    self._guard(day),
+                    self._steps_to_run(),
+                )
         for day, remainder in self._nights(days):
             run = self._execute(day, remainder)
             if was_interrupted(self._instance, run):
@@ -214,18 +250,22 @@ class _Runner:
         options = self._options
         is_named = options.first or options.last
         if is_named and not workspace.dataset.is_daily:
-            raise SettingsError("No notebook has days. Give one a `day_parameter`.")
+            raise SettingsError(
+                "No notebook has days. Give one a `day_parameter`.",
+            )
         if options.resume and not is_named:
             self._named_days = days_not_begun(self._records)
             days = sorted(
-                {*unfinished_days(workspace, self._records), *self._named_days}
+                {*unfinished_days(workspace, self._records), *self._named_days},
             )
             if days and not workspace.dataset.is_daily:
                 return [NO_DAY]
             return days
         if workspace.dataset.is_daily:
             self._named_days = checked_days(
-                workspace.timing, options.first, options.last
+                workspace.timing,
+                options.first,
+                options.last,
             )
             return self._named_days
         return [NO_DAY]
@@ -244,11 +284,16 @@ class _Runner:
     def _guard(self, day: str) -> RepeatGuard:
         tables = Tables(self._workspace.target.lakehouse)
         request = NightRequest(
-            day, is_forced=self._options.force, resumes=self._options.resume
+            day,
+            is_forced=self._options.force,
+            resumes=self._options.resume,
         )
         return RepeatGuard(self._workspace.job, self._records, tables, request)
 
-    def _nights(self, days: list[str]) -> Iterator[tuple[str, Remainder | None]]:
+    def _nights(
+        self,
+        days: list[str],
+    ) -> Iterator[tuple[str, Remainder | None]]:
         """Each day, with what is left of it if that is all that is wanted."""
         options = self._options
         for day in days:
@@ -257,7 +302,9 @@ class _Runner:
                 continue
             is_named = day in self._named_days
             remainder = remainder_of(
-                self._workspace, self._guard(day), is_named=is_named
+                self._workspace,
+                self._guard(day),
+                is_named=is_named,
             )
             for step in remainder.kept_back:
                 err.print(
@@ -270,7 +317,11 @@ class _Runner:
 
     def _execute(self, day: str, remainder: Remainder | None) -> dg.DagsterRun:
         """Runs one night as one Dagster run, and keeps its id and its faults."""
-        tags = {"dagster/max_retries": "0", COMMAND_TAG: "true", HOST_TAG: this_host()}
+        tags = {
+            "dagster/max_retries": "0",
+            COMMAND_TAG: "true",
+            HOST_TAG: this_host(),
+        }
         if self._options.force:
             tags[FORCE_TAG] = "true"
         if self._options.resume:
@@ -285,20 +336,31 @@ class _Runner:
         has_several_steps = len(self._workspace.job.steps) > 1
         if self._options.on_fabric and has_several_steps and not remainder:
             result = dg.execute_job(
-                self._in_processes(), self._instance, _RUN_CONFIG, tags
+                self._in_processes(),
+                self._instance,
+                _RUN_CONFIG,
+                tags,
             )
             log = dg.get_dagster_logger()
             WorkspaceRun(
-                self._workspace, self._instance, result.dagster_run, log
+                self._workspace,
+                self._instance,
+                result.dagster_run,
+                log,
             ).finish()
         else:
             job = self._job.get_subset(**selection) if selection else self._job
             result = job.execute_in_process(
-                _RUN_CONFIG, self._instance, raise_on_error=False, tags=tags
+                _RUN_CONFIG,
+                self._instance,
+                raise_on_error=False,
+                tags=tags,
             )
         self._run_ids.append(result.run_id)
         failures = result.get_step_failure_events()
-        faults = [_traceback_of(event) + _message_of(event) for event in failures]
+        faults = [
+            _traceback_of(event) + _message_of(event) for event in failures
+        ]
         if not faults and not result.success:
             faults = ["The run was stopped."]
         self.faults += faults
@@ -310,34 +372,55 @@ class _Runner:
         resource = type(self._workspace.target.spark)
         folder = str(self._workspace.job.project.folder.path)
         resource_name = f"{resource.__module__}:{resource.__qualname__}"
-        arguments: Any = (folder, options.module, asdict(options.choice), resource_name)
-        return dg.build_reconstructable_job(__name__, job_on_fabric.__name__, arguments)
+        arguments: Any = (
+            folder,
+            options.module,
+            asdict(options.choice),
+            resource_name,
+        )
+        return dg.build_reconstructable_job(
+            __name__,
+            job_on_fabric.__name__,
+            arguments,
+        )
 
     def _selection(self, remainder: Remainder) -> dict[str, Any]:
         """The assets and checks of what is left of a night, as arguments of `get_subset`."""
         workspace = self._workspace
         specs = workspace.specs
         owned = [
-            table for step in remainder.steps for table in workspace.job.owned_by(step)
+            table
+            for step in remainder.steps
+            for table in workspace.job.owned_by(step)
         ]
         checks = [(table, name) for table in owned for name in (WRITTEN, USUAL)]
         checked = (
-            table for table in (*owned, *remainder.checks) if table in workspace.rules
+            table
+            for table in (*owned, *remainder.checks)
+            if table in workspace.rules
         )
         checks += [
-            (table, name) for table in checked for name in workspace.rules[table].names
+            (table, name)
+            for table in checked
+            for name in workspace.rules[table].names
         ]
-        assets = {key for step in remainder.steps for key in specs.keys_of(step)}
+        assets = {
+            key for step in remainder.steps for key in specs.keys_of(step)
+        }
         if self._options.on_fabric:
             assets |= {specs.key(item.path) for item in remainder.items}
-        keys = {dg.AssetCheckKey(specs.key(table), name) for table, name in checks}
+        keys = {
+            dg.AssetCheckKey(specs.key(table), name) for table, name in checks
+        }
         keys |= {specs.model_check(model).key for model in remainder.models}
         return {"asset_selection": assets, "asset_check_selection": keys}
 
     def report(self) -> bool:
         """Prints the attempts and the faults, and returns whether all passed."""
         attempts = (
-            self._records.attempts_of_runs(self._run_ids, ()) if self._run_ids else []
+            self._records.attempts_of_runs(self._run_ids, ())
+            if self._run_ids
+            else []
         )
         faults = list(dict.fromkeys(self.faults))
         if faults and not attempts and all(ADVICE in fault for fault in faults):
@@ -365,4 +448,6 @@ def _message_of(failure: dg.DagsterEvent) -> str:
     while error and error.cause:
         error = error.cause
     message = error.message if error else data.error_display_string
-    return message.strip().removeprefix("dagster._core.definitions.events.Failure: ")
+    return message.strip().removeprefix(
+        "dagster._core.definitions.events.Failure: ",
+    )

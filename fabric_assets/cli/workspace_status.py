@@ -64,12 +64,20 @@ def show_attempts(workspace: Workspace, attempts: Sequence[Attempt]) -> None:
     if rows:
         print_table(header[first_column:], (row[first_column:] for row in rows))
     for entry in entries:
-        notes = [entry.record.note] if entry.has_succeeded and entry.record.note else []
+        notes = (
+            [entry.record.note]
+            if entry.has_succeeded and entry.record.note
+            else []
+        )
         for line in (*entry.record.warnings.values(), *notes):
             err.print(line, style="yellow")
 
 
-def _verdict(written: TaskAttempt, table: str, check: TaskAttempt | None) -> str:
+def _verdict(
+    written: TaskAttempt,
+    table: str,
+    check: TaskAttempt | None,
+) -> str:
     """The word in the Checks column, for one table that an attempt wrote."""
     if not written.has_succeeded or (check and check.record.status == "failed"):
         return "failed"
@@ -77,8 +85,14 @@ def _verdict(written: TaskAttempt, table: str, check: TaskAttempt | None) -> str
         return "not checked"
     if table in written.facts.unwritten:
         return "unchanged"
-    is_unusual = any(name.endswith(f" of {table}") for name in written.record.warnings)
-    return "warning" if is_unusual or (check and check.record.warnings) else "passed"
+    is_unusual = any(
+        name.endswith(f" of {table}") for name in written.record.warnings
+    )
+    return (
+        "warning"
+        if is_unusual or (check and check.record.warnings)
+        else "passed"
+    )
 
 
 def _settled_records(workspace: Workspace) -> WorkspaceRecords:
@@ -122,7 +136,10 @@ def _show_states(workspace: Workspace, records: WorkspaceRecords) -> None:
             else ()
         )
         rows.append((name, status, *times))
-    print_table(("Notebook", "Status", "Day", "Last run (UTC)", "Seconds"), rows)
+    print_table(
+        ("Notebook", "Status", "Day", "Last run (UTC)", "Seconds"),
+        rows,
+    )
     for cause in causes:
         out.print(cause, style="red")
 
@@ -137,7 +154,9 @@ def _status(
     if red:
         worst = next((state for state in red if state.has_run), red[0])
         status = (
-            "waiting" if worst.record.status == "waited" else str(worst.record.status)
+            "waiting"
+            if worst.record.status == "waited"
+            else str(worst.record.status)
         )
         if task.takes_day:
             status += f" for {name_days([state.day for state in red])}"
@@ -155,7 +174,8 @@ def show_history(workspace: Workspace, subject: str | None) -> None:
         return
     records = _settled_records(workspace)
     tasks = {
-        task.key: task for task in (*_all_notebooks(workspace), *workspace.tasks)
+        task.key: task
+        for task in (*_all_notebooks(workspace), *workspace.tasks)
     }.values()
     notebook_names = {task.name for task in tasks if not task.is_check}
     table = None
@@ -176,13 +196,23 @@ def show_history(workspace: Workspace, subject: str | None) -> None:
         history += [(task, entry) for entry in entries]
     history.sort(key=lambda pair: pair[1].attempt.start_time)
     print_table(
-        ("Started (UTC)", "Notebook", "Day", "Status", "Seconds", "Rows", "Note"),
+        (
+            "Started (UTC)",
+            "Notebook",
+            "Day",
+            "Status",
+            "Seconds",
+            "Rows",
+            "Note",
+        ),
         (_history_row(task, entry, table) for task, entry in history),
     )
 
 
 def _history_row(
-    task: NotebookTask, entry: TaskAttempt, table: str | None
+    task: NotebookTask,
+    entry: TaskAttempt,
+    table: str | None,
 ) -> tuple[object, ...]:
     """An attempt's cells. The row count is that of `table`, if one is given."""
     if table and entry.record.facts:
@@ -205,16 +235,24 @@ def _all_notebooks(workspace: Workspace) -> Iterator[NotebookTask]:
     for entry in workspace.job.manifest.notebooks:
         tables = tuple(map(str, entry.reading.writes))
         yield NotebookTask(
-            key=record_key_of(entry), name=entry.name, tables=tables, takes_day=False
+            key=record_key_of(entry),
+            name=entry.name,
+            tables=tables,
+            takes_day=False,
         )
 
 
-def _latest(records: WorkspaceRecords, task: NotebookTask) -> Iterator[TaskAttempt]:
+def _latest(
+    records: WorkspaceRecords,
+    task: NotebookTask,
+) -> Iterator[TaskAttempt]:
     return islice(records.newest_first(task), _ATTEMPTS_SHOWN)
 
 
 def _of_day(
-    records: WorkspaceRecords, task: NotebookTask, day: str
+    records: WorkspaceRecords,
+    task: NotebookTask,
+    day: str,
 ) -> Iterator[TaskAttempt]:
     """The attempts at that partition, and those without one that began on that day."""
     yield from records.newest_first(task, day)

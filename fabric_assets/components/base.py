@@ -20,22 +20,32 @@ from fabric_assets.sales.config import FeedConfig
 
 Attributes = TypeVar("Attributes", bound=BaseModel)
 # YAML gives these as text. A list may also have commas, as in the environment.
-_IN_YAML: dict[Any, Any] = {date: str, Path: str, list[str] | None: list[str] | str}
+_IN_YAML: dict[Any, Any] = {
+    date: str,
+    Path: str,
+    list[str] | None: list[str] | str,
+}
 
 
 def about(description: str) -> dg.Resolver:
     """Marks an attribute whose value is taken as it is written, unless it holds a template."""
-    return dg.Resolver(_render, description=description, inject_before_resolve=False)
+    return dg.Resolver(
+        _render,
+        description=description,
+        inject_before_resolve=False,
+    )
 
 
 def _render(context: dg.ResolutionContext, value: Any) -> Any:
     if isinstance(value, dict):
         return {
-            name: _render(context.at_path(name), each) for name, each in value.items()
+            name: _render(context.at_path(name), each)
+            for name, each in value.items()
         }
     if isinstance(value, list):
         return [
-            _render(context.at_path(index), each) for index, each in enumerate(value)
+            _render(context.at_path(index), each)
+            for index, each in enumerate(value)
         ]
     # Dagster reads all text as Python literals: "1.10" becomes 1.1, and SQL's 'EUR' a
     # column.
@@ -46,7 +56,7 @@ def _render(context: dg.ResolutionContext, value: Any) -> Any:
     if rendered is None or rendered == "":
         # Else a filter, say, would be dropped without a word.
         raise SettingsError(
-            f"{value} has no value. Set the variable, or leave the attribute out."
+            f"{value} has no value. Set the variable, or leave the attribute out.",
         )
     return rendered
 
@@ -60,7 +70,7 @@ def _dotted_name(context: dg.ResolutionContext, name: str | None) -> Any:
     except (ImportError, AttributeError, ValueError) as error:
         raise SettingsError(
             f"Cannot import {name}: {error}. Give a full name, such as"
-            " my_project.module.Name."
+            " my_project.module.Name.",
         ) from None
 
 
@@ -80,10 +90,13 @@ def check_schema(schema: Any) -> Any:
         return None
     import pandera.polars as pa
 
-    is_model = isinstance(schema, type) and issubclass(schema, pa.DataFrameModel)
+    is_model = isinstance(schema, type) and issubclass(
+        schema,
+        pa.DataFrameModel,
+    )
     if not is_model and not isinstance(schema, pa.DataFrameSchema):
         raise SettingsError(
-            f"schema: {schema!r} is no model or schema of pandera.polars."
+            f"schema: {schema!r} is no model or schema of pandera.polars.",
         )
     return schema
 
@@ -94,7 +107,7 @@ def read_compute(values: dict[str, Any]) -> Compute:
     if unknown:
         raise SettingsError(
             f"compute: '{unknown[0]}' is unknown. Use"
-            f" {', '.join(Compute.model_fields)}."
+            f" {', '.join(Compute.model_fields)}.",
         )
     return Compute(**values)
 
@@ -104,22 +117,26 @@ def asset_keys(names: list[str]) -> list[dg.AssetKey]:
 
 
 Deps = Annotated[
-    list[str], about("Keys of the assets that come first, such as fabric/load.")
+    list[str],
+    about("Keys of the assets that come first, such as fabric/load."),
 ]
 ParametersAttribute = Annotated[
-    dict[str, str | bool | int | float], about("Parameters for each run, by name.")
+    dict[str, str | bool | int | float],
+    about("Parameters for each run, by name."),
 ]
 ComputeValues = Annotated[
     dict[str, Any],
     about(
         "The Spark to run on, over the FABRIC_ settings:"
-        f" {', '.join(Compute.model_fields)}."
+        f" {', '.join(Compute.model_fields)}.",
     ),
 ]
 
 
 def with_settings(
-    base: type[Attributes], model: type[BaseModel], *names: str
+    base: type[Attributes],
+    model: type[BaseModel],
+    *names: str,
 ) -> type[Attributes]:
     """Adds these settings of `model` as attributes, or else all of them."""
     fields: dict[str, Any] = {}
@@ -131,21 +148,29 @@ def with_settings(
         kind: Any = _IN_YAML.get(field.annotation, field.annotation)
         description = about(field.description or "")
         fields[name] = Annotated[kind | None, description], None
-    return create_model(base.__name__, __base__=base, **dict(sorted(fields.items())))
+    return create_model(
+        base.__name__,
+        __base__=base,
+        **dict(sorted(fields.items())),
+    )
 
 
 class _Base(dg.Model, dg.Resolvable):
     resource: Annotated[
         Any,
         imported(
-            "Dotted name of your subclass of FabricSparkResource, to sign in your way."
+            "Dotted name of your subclass of FabricSparkResource, to sign in your way.",
         ),
     ] = None
 
     def _variables(self) -> dict[str, str]:
         """The variable that each attribute stands for."""
         known = variables_of(Backend) | variables_of(FeedConfig)
-        return {name: known[name] for name in type(self).model_fields if name in known}
+        return {
+            name: known[name]
+            for name in type(self).model_fields
+            if name in known
+        }
 
     def yaml_names(self) -> dict[str, str]:
         """Returns the attribute for each variable that the environment does not give.
@@ -162,7 +187,8 @@ class _Base(dg.Model, dg.Resolvable):
     def settings(self) -> Settings:
         """Returns the environment's settings, under this component's attributes."""
         overrides = {
-            variable: getattr(self, name) for variable, name in self._given().items()
+            variable: getattr(self, name)
+            for variable, name in self._given().items()
         }
         try:
             return Settings.load(**overrides)
@@ -179,26 +205,32 @@ class _Base(dg.Model, dg.Resolvable):
 
     def _in_yaml_terms(self, error: SettingsError) -> SettingsError:
         """Rewords an error, so that it names attributes in place of their variables."""
-        names = {variable.upper(): name for variable, name in self._given().items()}
+        names = {
+            variable.upper(): name for variable, name in self._given().items()
+        }
         return SettingsError(with_names(str(error), names))
 
     def spark(
-        self, settings: Settings, compute: Compute | None = None
+        self,
+        settings: Settings,
+        compute: Compute | None = None,
     ) -> SparkResource:
         """Returns the Spark resource that the settings and `resource` ask for."""
         backend = (
-            FabricSparkResource if settings.backend().on_fabric else LocalSparkResource
+            FabricSparkResource
+            if settings.backend().on_fabric
+            else LocalSparkResource
         )
         kind = self.resource or backend
         if not (isinstance(kind, type) and issubclass(kind, SparkResource)):
             raise SettingsError(
-                "resource: name a subclass of FabricSparkResource, not an object."
+                "resource: name a subclass of FabricSparkResource, not an object.",
             )
         if not issubclass(kind, backend):
             raise SettingsError(
                 f"resource: {kind.__name__} is no {backend.__name__}. Spark runs on"
                 " Fabric if there is a workspace and a lakehouse, as attributes or as"
-                " FABRIC_WORKSPACE and FABRIC_LAKEHOUSE, and else locally."
+                " FABRIC_WORKSPACE and FABRIC_LAKEHOUSE, and else locally.",
             )
         try:
             arguments = resource_arguments(settings)
@@ -214,10 +246,18 @@ if TYPE_CHECKING:
     FeedAttributes = _Base
 else:
     _OnBackend = with_settings(
-        _Base, Backend, "workspace", "lakehouse", "timeout_minutes"
+        _Base,
+        Backend,
+        "workspace",
+        "lakehouse",
+        "timeout_minutes",
     )
     SharedAttributes = with_settings(
-        _OnBackend, Timing, "start_date", "timezone", "refresh_today"
+        _OnBackend,
+        Timing,
+        "start_date",
+        "timezone",
+        "refresh_today",
     )
     # Of the components that publish tables.
     TableAttributes = with_settings(
@@ -233,5 +273,6 @@ else:
 
 
 TableTranslation = Annotated[
-    TranslationFn[str], TranslationFnResolver[str](lambda table: {"table": table})
+    TranslationFn[str],
+    TranslationFnResolver[str](lambda table: {"table": table}),
 ]

@@ -54,31 +54,38 @@ class NotebookComponent(dg.Component, TableAttributes):
         str,
         about(
             "An .ipynb, .py or .Notebook path from this file's folder, or a workspace"
-            " notebook."
+            " notebook.",
         ),
     ]
     pandera_schema: Annotated[
-        Any, imported("Dotted name of a pandera.polars model that each day must pass.")
+        Any,
+        imported(
+            "Dotted name of a pandera.polars model that each day must pass.",
+        ),
     ] = Field(None, alias="schema")
     daily: Annotated[
         bool,
         about(
             "Whether it has daily partitions. If not, each run replaces the whole"
-            " table."
+            " table.",
         ),
     ] = True
     deps: Deps = Field(default_factory=list)
     parameters: ParametersAttribute = Field(default_factory=dict)
     compute: ComputeValues = Field(default_factory=dict)
-    allow_empty: Annotated[bool, about("Whether a day without rows is published.")] = (
-        False
-    )
+    allow_empty: Annotated[
+        bool,
+        about("Whether a day without rows is published."),
+    ] = False
     sensors: Annotated[
-        bool, about("Whether sensors clean up and alert after a run that was killed.")
+        bool,
+        about(
+            "Whether sensors clean up and alert after a run that was killed.",
+        ),
     ] = True
     pool: Annotated[str, about("The step's Dagster concurrency pool.")] = POOL
     op_tags: Annotated[dict[str, Any], about("The step's tags.")] = Field(
-        default_factory=dict
+        default_factory=dict,
     )
     resource_key: Annotated[
         str | None,
@@ -90,7 +97,7 @@ class NotebookComponent(dg.Component, TableAttributes):
             description=(
                 "The asset's key, group, owners and more. Templates see `spec` and"
                 " `table`."
-            )
+            ),
         ),
     ] = None
 
@@ -127,7 +134,9 @@ class NotebookComponent(dg.Component, TableAttributes):
         )
         return dg.Definitions(
             assets=[asset],
-            sensors=notebook_sensors(asset, settings=settings) if self.sensors else [],
+            sensors=notebook_sensors(asset, settings=settings)
+            if self.sensors
+            else [],
             resources=self._resources(resource_key, settings),
         )
 
@@ -145,6 +154,6 @@ class NotebookComponent(dg.Component, TableAttributes):
         ignored = sorted(self.model_fields_set & _OF_THE_RESOURCE)
         if ignored:
             raise SettingsError(
-                f"{self.name}: give resource_key or {ignored[0]}, not both."
+                f"{self.name}: give resource_key or {ignored[0]}, not both.",
             )
         return {}

@@ -30,7 +30,10 @@ class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
     """
 
     folder: Annotated[str, about("The workspace's folder, from this file's.")]
-    pipelines: Annotated[dict[str, Any] | list[str] | None, _as("pipelines")] = None
+    pipelines: Annotated[
+        dict[str, Any] | list[str] | None,
+        _as("pipelines"),
+    ] = None
     setup: Annotated[list[str] | None, _as("setup")] = None
     logs: Annotated[list[str] | None, _as("logs")] = None
     items: Annotated[dict[str, str] | None, _as("items")] = None
@@ -44,7 +47,9 @@ class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
     notebooks: Annotated[dict[str, Any] | None, _as("notebooks")] = None
     checks: Annotated[dict[str, Any] | None, _as("checks")] = None
     run_items: Annotated[list[str] | None, _as("run_items")] = None
-    allow_workspaces: Annotated[list[str] | None, _as("allow_workspaces")] = None
+    allow_workspaces: Annotated[list[str] | None, _as("allow_workspaces")] = (
+        None
+    )
     max_parallel: Annotated[int | None, _as("max_parallel")] = None
     shared_sessions: Annotated[bool | None, _as("shared_sessions")] = None
     prefix: Annotated[str | None, _as("prefix")] = None
@@ -60,7 +65,7 @@ class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
     resource: Annotated[
         Any,
         imported(
-            "Dotted name of your subclass of FabricSparkResource, to sign in your way."
+            "Dotted name of your subclass of FabricSparkResource, to sign in your way.",
         ),
     ] = None
     translation: Annotated[
@@ -68,7 +73,7 @@ class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
         dg.Resolver.default(
             description=(
                 "An asset's key, group and more. Templates see `spec` and `table`."
-            )
+            ),
         ),
     ] = None
 
@@ -85,7 +90,17 @@ class FabricProjectComponent(dg.Component, dg.Model, dg.Resolvable):
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         """Returns the workspace's assets, checks, jobs and sensors. Dagster calls this."""
-        given = {name: getattr(self, name) for name in WorkspaceConfig.model_fields}
-        attributes = {name: value for name, value in given.items() if value is not None}
-        attributes |= {"translation": self.get_asset_spec, "resource": self.resource}
-        return workspace_definitions(Path(context.path, self.folder), **attributes)
+        given = {
+            name: getattr(self, name) for name in WorkspaceConfig.model_fields
+        }
+        attributes = {
+            name: value for name, value in given.items() if value is not None
+        }
+        attributes |= {
+            "translation": self.get_asset_spec,
+            "resource": self.resource,
+        }
+        return workspace_definitions(
+            Path(context.path, self.folder),
+            **attributes,
+        )

@@ -39,7 +39,9 @@ class SalesFeedComponent(dg.Component, FeedAttributes):
     compute: ComputeValues = Field(default_factory=dict)
     pandera_schema: Annotated[
         Any,
-        imported("Dotted name of a pandera.polars model that raw_sales must pass too."),
+        imported(
+            "Dotted name of a pandera.polars model that raw_sales must pass too.",
+        ),
     ] = Field(None, alias="schema")
     translation: Annotated[
         TableTranslation | None,
@@ -47,7 +49,7 @@ class SalesFeedComponent(dg.Component, FeedAttributes):
             description=(
                 "Each asset's key, group, owners and so on. Templates see `spec`, and "
                 "`table`, the table's name without the feed's prefix."
-            )
+            ),
         ),
     ] = None
 
@@ -65,7 +67,9 @@ class SalesFeedComponent(dg.Component, FeedAttributes):
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         """Returns the feed's assets, jobs, schedules and sensors. Dagster calls this."""
         settings = self.settings()
-        feed = settings.feed().model_copy(update={"yaml_names": self.yaml_names()})
+        feed = settings.feed().model_copy(
+            update={"yaml_names": self.yaml_names()},
+        )
         return feed_definitions(
             feed,
             settings.alerting(),

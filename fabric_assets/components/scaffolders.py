@@ -31,20 +31,29 @@ class SalesFeedScaffolder(dg.Scaffolder[Any]):
     def scaffold(self, request: Scaffolding) -> None:
         name = _name(request)
         dg.scaffold_component(
-            request, {"prefix": name, "input": f"Files/{name}/{{date}}.csv"}
+            request,
+            {"prefix": name, "input": f"Files/{name}/{{date}}.csv"},
         )
 
 
 class NotebookScaffolder(dg.Scaffolder[Any]):
     def scaffold(self, request: Scaffolding) -> None:
         name = _name(request)
-        folder = request.target_path.parent if request.append else request.target_path
+        folder = (
+            request.target_path.parent
+            if request.append
+            else request.target_path
+        )
         notebook = folder / f"{name}.ipynb"
         if not notebook.exists():
             notebook.write_text(
-                json.dumps(_starter_notebook(), indent=1), encoding="utf-8"
+                json.dumps(_starter_notebook(), indent=1),
+                encoding="utf-8",
             )
-        dg.scaffold_component(request, {"name": name, "notebook": notebook.name})
+        dg.scaffold_component(
+            request,
+            {"name": name, "notebook": notebook.name},
+        )
 
 
 class WorkspaceScaffolder(dg.Scaffolder[Any]):
@@ -53,10 +62,18 @@ class WorkspaceScaffolder(dg.Scaffolder[Any]):
 
 
 def _starter_notebook() -> dict[str, Any]:
-    code: dict[str, Any] = {"cell_type": "code", "execution_count": None, "outputs": []}
+    code: dict[str, Any] = {
+        "cell_type": "code",
+        "execution_count": None,
+        "outputs": [],
+    }
     return {
         "cells": [
-            {**code, "metadata": {"tags": ["parameters"]}, "source": _PARAMETER_CELL},
+            {
+                **code,
+                "metadata": {"tags": ["parameters"]},
+                "source": _PARAMETER_CELL,
+            },
             {**code, "metadata": {}, "source": _RESULT_CELL},
         ],
         "metadata": {"language_info": {"name": "python"}},

@@ -13,7 +13,11 @@ from fabric_assets.components.base import Deps, ParametersAttribute, about
 from fabric_assets.errors import SettingsError
 
 ItemType = Literal[
-    "Notebook", "SparkJobDefinition", "DataPipeline", "Dataflow", "CopyJob"
+    "Notebook",
+    "SparkJobDefinition",
+    "DataPipeline",
+    "Dataflow",
+    "CopyJob",
 ]
 _WITHOUT_PARAMETERS = ("SparkJobDefinition", "CopyJob")
 REFRESH = "dg utils refresh-defs-state"
@@ -38,21 +42,27 @@ class Selector(dg.Model, dg.Resolvable):
     """
 
     name: Annotated[
-        str, about("The item's name, in any case. * and ? are wildcards.")
+        str,
+        about("The item's name, in any case. * and ? are wildcards."),
     ] = "*"
     type: Annotated[ItemType | None, about("Only items of this type.")] = None
-    exclude: Annotated[list[str], about("Names to leave out, with wildcards.")] = Field(
-        default_factory=list
-    )
+    exclude: Annotated[
+        list[str],
+        about("Names to leave out, with wildcards."),
+    ] = Field(default_factory=list)
     after: Annotated[
         list[str],
-        about("Names of this component's items that come first, with wildcards."),
+        about(
+            "Names of this component's items that come first, with wildcards.",
+        ),
     ] = Field(default_factory=list)
     deps: Deps = Field(default_factory=list)
     parameters: ParametersAttribute = Field(default_factory=dict)
     day_parameter: Annotated[
         str | None,
-        about("Makes the asset daily: this parameter gets the day, as 2026-03-01."),
+        about(
+            "Makes the asset daily: this parameter gets the day, as 2026-03-01.",
+        ),
     ] = None
 
 
@@ -67,7 +77,8 @@ class Selected:
 
 
 def select(
-    listing: Sequence[SelectedItem], selectors: Sequence[Selector]
+    listing: Sequence[SelectedItem],
+    selectors: Sequence[Selector],
 ) -> dict[SelectedItem, Selected]:
     """Returns the items that the selectors match, each with what they say of it."""
     matches = [_matches_of(selector, listing) for selector in selectors]
@@ -75,7 +86,11 @@ def select(
     for selector, items in zip(selectors, matches, strict=True):
         earlier = []
         for name in selector.after:
-            earlier += _named(name, list(chosen), "item that this component selects")
+            earlier += _named(
+                name,
+                list(chosen),
+                "item that this component selects",
+            )
         for item in items:
             selected = chosen[item]
             selected.deps += selector.deps
@@ -92,41 +107,51 @@ def _check_parameters(item: SelectedItem, selected: Selected) -> None:
     day = selected.day_parameter
     if item.type in _WITHOUT_PARAMETERS and (selected.parameters or day):
         raise SettingsError(
-            f"Fabric takes no parameters for the {item}, not even the day."
+            f"Fabric takes no parameters for the {item}, not even the day.",
         )
     names = [name.lower() for name in selected.parameters]
     if day and day.lower() in names:
         raise SettingsError(
-            f"{item}: '{day}' gets the day, so take it out of `parameters`."
+            f"{item}: '{day}' gets the day, so take it out of `parameters`.",
         )
 
 
 def _matches_of(
-    selector: Selector, listing: Sequence[SelectedItem]
+    selector: Selector,
+    listing: Sequence[SelectedItem],
 ) -> list[SelectedItem]:
     of_type = [item for item in listing if selector.type in (None, item.type)]
     kind = selector.type or "runnable item"
     included = _named(selector.name, of_type, f"{kind} of the workspace")
     excluded = []
     for name in selector.exclude:
-        excluded += _named(name, included, f"item that '{selector.name}' selects")
+        excluded += _named(
+            name,
+            included,
+            f"item that '{selector.name}' selects",
+        )
     return [item for item in included if item not in excluded]
 
 
 def _named(
-    pattern: str, items: Sequence[SelectedItem], what: str
+    pattern: str,
+    items: Sequence[SelectedItem],
+    what: str,
 ) -> list[SelectedItem]:
     """Returns the items whose names match, and raises if there is none.
 
     A misspelt name would else drop a step, or run one that was to be left out.
     """
-    wildcards = pattern.casefold().replace("[", "[[]")  # a bracket is part of the name
-    matches = [item for item in items if fnmatchcase(item.name.casefold(), wildcards)]
+    # A bracket is part of the name.
+    wildcards = pattern.casefold().replace("[", "[[]")
+    matches = [
+        item for item in items if fnmatchcase(item.name.casefold(), wildcards)
+    ]
     if matches:
         return matches
     names = [item.name for item in items]
     close = difflib.get_close_matches(pattern, names, n=1)
     hint = f" Did you mean '{close[0]}'?" if close else ""
     raise SettingsError(
-        f"'{pattern}' matches no {what}.{hint} If it is new, run `{REFRESH}`."
+        f"'{pattern}' matches no {what}.{hint} If it is new, run `{REFRESH}`.",
     )

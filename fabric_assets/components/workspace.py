@@ -40,7 +40,7 @@ _NAME_HASH_LENGTH = 8
 _ON_SPARK = ("Notebook", "SparkJobDefinition")
 # By default Dagster would ask Fabric again at every `dg` command.
 _KEPT_UNTIL_REFRESHED = DefsStateConfigArgs.local_filesystem().model_copy(
-    update={"refresh_if_dev": False}
+    update={"refresh_if_dev": False},
 )
 Translation = Annotated[
     TranslationFn[SelectedItem],
@@ -68,7 +68,9 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
 
     items: Annotated[
         list[Selector],
-        dg.Resolver.default(description="Which items become assets, and how they run."),
+        dg.Resolver.default(
+            description="Which items become assets, and how they run.",
+        ),
     ]
     translation: Annotated[
         Translation | None,
@@ -76,7 +78,7 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
             description=(
                 "Each asset's key, group, owners and so on. Templates see `spec`, and "
                 "`item` with its `name`, `type`, `id` and `description`."
-            )
+            ),
         ),
     ] = None
     defs_state: ResolvedDefsStateConfig = _KEPT_UNTIL_REFRESHED
@@ -85,7 +87,9 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
 
     @classmethod
     def resolve_from_model(
-        cls, context: dg.ResolutionContext, model: BaseModel
+        cls,
+        context: dg.ResolutionContext,
+        model: BaseModel,
     ) -> Self:
         component: Self = super().resolve_from_model(context, model)  # type: ignore[no-untyped-call, unused-ignore]
         component._folder_name = context.resolve_source_relative_path(".").name
@@ -101,7 +105,11 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         key = f"FabricWorkspaceComponent[{self._folder_name}-{workspace}]"
         return DefsStateConfig.from_args(self.defs_state, default_key=key)
 
-    def get_asset_spec(self, spec: dg.AssetSpec, item: SelectedItem) -> dg.AssetSpec:
+    def get_asset_spec(
+        self,
+        spec: dg.AssetSpec,
+        item: SelectedItem,
+    ) -> dg.AssetSpec:
         """Override this to change an asset's key, group or owners.
 
         Example:
@@ -124,7 +132,9 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         state_path.write_bytes(_LISTING.dump_json(sorted(listing, key=str)))
 
     def build_defs_from_state(
-        self, context: dg.ComponentLoadContext, state_path: Path | None
+        self,
+        context: dg.ComponentLoadContext,
+        state_path: Path | None,
     ) -> dg.Definitions:
         """Returns an asset for each selected item of the saved list. Dagster calls this."""
         if not self.items:
@@ -133,7 +143,7 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         if state_path is None:
             # With no assets here, those downstream would run without them.
             raise SettingsError(
-                f"The items of '{fabric.workspace}' are not known yet. Run `{REFRESH}`."
+                f"The items of '{fabric.workspace}' are not known yet. Run `{REFRESH}`.",
             )
         listing = _LISTING.validate_json(state_path.read_bytes())
         chosen = select(listing, self.items)
@@ -143,7 +153,8 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
         resource_key = f"fabric_workspace_{fingerprint(keys)}"
         return dg.Definitions(
             assets=[
-                _asset(item, chosen[item], specs[item], resource_key) for item in chosen
+                _asset(item, chosen[item], specs[item], resource_key)
+                for item in chosen
             ],
             resources={resource_key: fabric},
         )
@@ -154,14 +165,15 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
             raise SettingsError(
                 "FabricWorkspaceComponent needs the attributes workspace and lakehouse,"
                 " or FABRIC_WORKSPACE and FABRIC_LAKEHOUSE. The lakehouse records the"
-                " running jobs."
+                " running jobs.",
             )
         fabric = self.spark(settings)
         assert isinstance(fabric, FabricSparkResource)
         return fabric
 
     def _specs(
-        self, chosen: dict[SelectedItem, Selected]
+        self,
+        chosen: dict[SelectedItem, Selected],
     ) -> dict[SelectedItem, dg.AssetSpec]:
         days = daily_partitions(self.settings())
         specs: dict[SelectedItem, dg.AssetSpec] = {}
@@ -178,7 +190,9 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
                 metadata={"item_name": item.name, "item_type": item.type},
                 partitions_def=days if is_daily else None,
                 automation_condition=(
-                    when_upstream_is_published(daily=is_daily) if follows else None
+                    when_upstream_is_published(daily=is_daily)
+                    if follows
+                    else None
                 ),
             )
             spec = check_translation(given, self.get_asset_spec(given, item))
@@ -188,7 +202,7 @@ class FabricWorkspaceComponent(dg.StateBackedComponent, SharedAttributes):
                 raise SettingsError(
                     f"The {other} and the {item} both have the key"
                     f" {spec.key.to_user_string()}. Select only one, or tell them apart"
-                    " with a translation such as key_prefix: '{{ item.type }}'."
+                    " with a translation such as key_prefix: '{{ item.type }}'.",
                 )
         for item, spec in specs.items():  # now that every key is known
             earlier = {specs[other].key for other in chosen[item].after}
@@ -220,7 +234,10 @@ def _asset_name(item: SelectedItem) -> str:
 
 
 def _asset(
-    item: SelectedItem, selected: Selected, spec: dg.AssetSpec, resource_key: str
+    item: SelectedItem,
+    selected: Selected,
+    spec: dg.AssetSpec,
+    resource_key: str,
 ) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=f"run_{spec.key.to_python_identifier()}",
@@ -242,13 +259,15 @@ def _asset(
             # A run launched for a range turns all of its days green, so each of them
             # must run.
             runs = [
-                {**selected.parameters, name: day} for day in context.partition_keys
+                {**selected.parameters, name: day}
+                for day in context.partition_keys
             ]
         outcomes = [
-            fabric.run_item(context, item.type, item.name, values) for values in runs
+            fabric.run_item(context, item.type, item.name, values)
+            for values in runs
         ]
         return dg.MaterializeResult(
-            metadata=outcomes[0].metadata if len(runs) == 1 else None
+            metadata=outcomes[0].metadata if len(runs) == 1 else None,
         )
 
     return run

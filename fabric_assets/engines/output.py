@@ -21,16 +21,16 @@ _CODE_ERRORS = re.compile(
     r"|NotImplemented|Recursion|Syntax|Tab|Type|UnboundLocal|UnicodeDecode|Usage|Value"
     r"|ZeroDivision)Error"
     r"|(Analysis|Arithmetic|ArrayIndexOutOfBounds|DateTime|IllegalArgument|NumberFormat|Parse"
-    r"|SparkUpgrade|UnsupportedOperation)Exception"
+    r"|SparkUpgrade|UnsupportedOperation)Exception",
 )
 # Delta and Spark raise these as plain Java exceptions.
 _BROKEN_RULE = re.compile(
-    r"\[(DELTA_(?!CONCURRENT)\w+|USER_RAISED_EXCEPTION)\]|NotInMountpoint"
+    r"\[(DELTA_(?!CONCURRENT)\w+|USER_RAISED_EXCEPTION)\]|NotInMountpoint",
 )
 # Spark wraps some faults of its machines and storage in the exceptions above.
 _PASSING_CAUSES = re.compile(
     r"OutOfMemoryError|ExecutorLostFailure|FetchFailed|(Socket|Connect|Timeout)Exception"
-    r"|Connection (reset|refused)|Operation failed: \"[^\"]*\", (429|5\d\d)"
+    r"|Connection (reset|refused)|Operation failed: \"[^\"]*\", (429|5\d\d)",
 )
 _LONGEST_TRACEBACK = 10_000  # characters
 _LONGEST_CAUSE = 600
@@ -51,7 +51,10 @@ def last_traceback(output: str) -> str:
 
 
 def notebook_failure(
-    what: str, traceback: str, fallback: str = "", links: Mapping[str, str] = {}
+    what: str,
+    traceback: str,
+    fallback: str = "",
+    links: Mapping[str, str] = {},
 ) -> NotebookError | JobFailed:
     """Returns the error to raise: NotebookError if the code is wrong, else JobFailed.
 
@@ -94,4 +97,6 @@ class ProgressLog:
 
 def _spelled_out(line: str) -> str:
     """Writes each character that cannot be printed as its escape."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
+    return "".join(
+        char if char.isprintable() else repr(char)[1:-1] for char in line
+    )

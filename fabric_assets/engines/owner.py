@@ -10,12 +10,14 @@ from typing import Any, Protocol
 import psutil
 from pydantic import BaseModel
 
-HOST_TAG = "fabric-assets/host"  # on a run: the machine whose process ids it refers to
+# On a run: the machine whose process ids it refers to.
+HOST_TAG = "fabric-assets/host"
 # For the audit, the commits and a slow cancel, after the job's own time limit.
 _MARGIN = timedelta(hours=2)
 # Linux's number for the namespace outside any container.
 _PROCESSES_OF_A_MACHINE = 0xEFFFFFFC
-_CLOCK_SHIFT_SECONDS = 5  # a process's start time shifts a little with the clock
+# A process's start time shifts a little with the clock.
+_CLOCK_SHIFT_SECONDS = 5
 
 
 class Runs(Protocol):

@@ -54,24 +54,36 @@ class Compute(dg.Config):
         Compute(executors=4, executor_size="56g", environment="Scoring")
     """
 
-    driver_size: Size = Field(default=None, description="28g, 56g, 112g, 224g or 400g.")
+    driver_size: Size = Field(
+        default=None,
+        description="28g, 56g, 112g, 224g or 400g.",
+    )
     executor_size: Size = Field(
-        default=None, description="28g, 56g, 112g, 224g or 400g."
+        default=None,
+        description="28g, 56g, 112g, 224g or 400g.",
     )
     executors: int | None = Field(default=None, ge=1, description="How many.")
-    pool: str | None = Field(default=None, description="Name or GUID of a Spark pool.")
+    pool: str | None = Field(
+        default=None,
+        description="Name or GUID of a Spark pool.",
+    )
     pool_type: str | None = Field(
         default=None,
         pattern="^(Workspace|Capacity)$",
         description="Workspace or Capacity.",
     )
     environment: str | None = Field(
-        default=None, description="Name or GUID: libraries and runtime."
+        default=None,
+        description="Name or GUID: libraries and runtime.",
     )
     spark_properties: dict[str, str] = Field(
-        default={}, description="Shown in the UI: no secrets."
+        default={},
+        description="Shown in the UI: no secrets.",
     )
-    cost_tags: dict[str, str] = Field(default={}, description="Recorded in job_status.")
+    cost_tags: dict[str, str] = Field(
+        default={},
+        description="Recorded in job_status.",
+    )
 
     def overridden_by(self, other: "Compute | None") -> "Compute":
         """Returns these settings, with those that `other` gives in their place.
@@ -111,7 +123,10 @@ class WorkspaceItem:
     may_start: bool = field(default=True, repr=False)
     # Is given the job's id at each look at the job, and whether that has ended. It must
     # not raise.
-    on_poll: Callable[[str, bool], None] | None = field(default=None, repr=False)
+    on_poll: Callable[[str, bool], None] | None = field(
+        default=None,
+        repr=False,
+    )
 
 
 # Text names a notebook in the workspace.
@@ -124,7 +139,8 @@ class Usage:
 
     queued_seconds: float | None = None
     running_seconds: float | None = None
-    cores: float | None = None  # of several jobs, the mean over their running time
+    # Of several jobs, the mean over their running time.
+    cores: float | None = None
 
     @property
     def core_seconds(self) -> float | None:
@@ -160,8 +176,10 @@ class Outcome:
     queued_seconds: float | None = None
     running_seconds: float | None = None
     links: Mapping[str, str] = field(default_factory=dict)
-    core_seconds: float | None = None  # with those of any submits that failed before it
-    read_sample: bool | None = None  # True if it read a table of the sample data
+    # With those of any submits that failed before it.
+    core_seconds: float | None = None
+    # True if it read a table of the sample data.
+    read_sample: bool | None = None
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -226,13 +244,17 @@ def dagster_errors() -> Iterator[None]:
         if error.detail:
             metadata["traceback"] = dg.MetadataValue.text(error.detail)
         retryable = kind_of(error) == "transient"
-        raise dg.Failure(str(error), metadata, allow_retries=retryable) from None
+        raise dg.Failure(
+            str(error),
+            metadata,
+            allow_retries=retryable,
+        ) from None
 
 
 def only_on_fabric(name: str) -> SettingsError:
     return SettingsError(
         f"Only Fabric can run '{name}'. Give the path of an .ipynb or .py notebook or"
-        " of a .Notebook folder, or use a Fabric workspace and lakehouse."
+        " of a .Notebook folder, or use a Fabric workspace and lakehouse.",
     )
 
 
@@ -249,7 +271,9 @@ class SparkResource(dg.ConfigurableResource[Any]):
 
     compute: Compute = Compute()
     timeout_minutes: float = Field(
-        default=240, gt=0, description="A job is cancelled after this long."
+        default=240,
+        gt=0,
+        description="A job is cancelled after this long.",
     )
 
     @property
@@ -266,7 +290,10 @@ class SparkResource(dg.ConfigurableResource[Any]):
 
     @abstractmethod
     def claim(
-        self, context: StepContext, scope: Sequence[str], work: str
+        self,
+        context: StepContext,
+        scope: Sequence[str],
+        work: str,
     ) -> AbstractContextManager[Job]:
         """Gives a job for the `work` fingerprint: a dead attempt's, or else a new one.
 
@@ -280,7 +307,9 @@ class SparkResource(dg.ConfigurableResource[Any]):
         """
 
     def cancel_abandoned(
-        self, instance: dg.DagsterInstance, grace: timedelta
+        self,
+        instance: dg.DagsterInstance,
+        grace: timedelta,
     ) -> list[str]:
         """Cancels jobs that nobody has followed for `grace`, and returns their ids.
 
@@ -298,7 +327,8 @@ class SparkResource(dg.ConfigurableResource[Any]):
         return set()
 
     def refresh_sql_endpoint(
-        self, tables: Sequence[str]
+        self,
+        tables: Sequence[str],
     ) -> dict[str, TableSync] | None:
         """Refreshes the lakehouse's SQL endpoint, and gives its verdict on each of `tables`.
 
@@ -387,9 +417,14 @@ class SparkResource(dg.ConfigurableResource[Any]):
                 )
             elif lakehouse:
                 raise SettingsError(
-                    "`lakehouse` is for a file. A workspace notebook keeps its own."
+                    "`lakehouse` is for a file. A workspace notebook keeps its own.",
                 )
-            return self._run(context, program, plain_values(parameters or {}), compute)
+            return self._run(
+                context,
+                program,
+                plain_values(parameters or {}),
+                compute,
+            )
 
     def _run(
         self,
@@ -417,7 +452,8 @@ def _scope_of(context: StepContext, program: Program) -> list[str]:
         partitions = op_context.partition_keys
 
     name = program if isinstance(program, str) else program.name
-    if isinstance(program, WorkspaceItem):  # items of different types may share a name
+    # Items of different types may share a name.
+    if isinstance(program, WorkspaceItem):
         name = f"{name}.{program.type}"
     op_name = op_context.op_def.name
     return [f"{op_name}/{name}/{partition}" for partition in partitions]

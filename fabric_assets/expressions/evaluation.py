@@ -51,7 +51,8 @@ class ExpressionScope:
     # None before a run, when nothing that varies is known.
     now: Callable[[], datetime] | None = None
     variables: Mapping[str, Any] = field(default_factory=dict)
-    activities: Mapping[str, Any] = field(default_factory=dict)  # those that have ended
+    # Those that have ended.
+    activities: Mapping[str, Any] = field(default_factory=dict)
     item: Any = _NO_ITEM
 
     def evaluate(self, setting: Any) -> Any:
@@ -76,13 +77,18 @@ class ExpressionScope:
                     return values[0]
                 return "".join(map(as_text, values))
             case Member(owner, key, is_null_safe):
-                return _member(self._known(owner), self._known(key), is_null_safe)
+                return _member(
+                    self._known(owner),
+                    self._known(key),
+                    is_null_safe,
+                )
             case FunctionCall(name, arguments):
                 check_call(node)
                 if name.lower() in _CHOOSING:
                     return self._chosen(name.lower(), arguments)
                 return self._call(
-                    name, [self._known(argument) for argument in arguments]
+                    name,
+                    [self._known(argument) for argument in arguments],
                 )
 
     def _known(self, node: Node) -> Any:
@@ -99,7 +105,7 @@ class ExpressionScope:
             value = self._known(node)
             if not isinstance(value, bool):
                 raise ExpressionError(
-                    f"{name}() needs a Boolean, and got {kind_of(value)}"
+                    f"{name}() needs a Boolean, and got {kind_of(value)}",
                 )
             return value
 
@@ -147,14 +153,20 @@ def _member(owner: Any, key: Any, is_null_safe: bool) -> Any:
         if name is not None:
             return owner[name]
     elif (
-        isinstance(owner, list) and kind_of(key) == "Integer" and 0 <= key < len(owner)
+        isinstance(owner, list)
+        and kind_of(key) == "Integer"
+        and 0 <= key < len(owner)
     ):
         return owner[key]
     if is_null_safe:
         return None
-    fault = f"{kind_of(owner)} has no member {as_text(key)[:LONGEST_VALUE_SHOWN]!r}"
+    fault = (
+        f"{kind_of(owner)} has no member {as_text(key)[:LONGEST_VALUE_SHOWN]!r}"
+    )
     members = (
-        ", ".join(list(owner)[:_MEMBERS_SHOWN]) if isinstance(owner, Mapping) else ""
+        ", ".join(list(owner)[:_MEMBERS_SHOWN])
+        if isinstance(owner, Mapping)
+        else ""
     )
     raise ExpressionError(f"{fault}. It has: {members}" if members else fault)
 
@@ -184,18 +196,33 @@ def _utc_now(scope: ExpressionScope, form: str = "o") -> str:
     return scope.time().written(form)
 
 
-def _future_time(scope: ExpressionScope, count: int, unit: str, form: str = "o") -> str:
+def _future_time(
+    scope: ExpressionScope,
+    count: int,
+    unit: str,
+    form: str = "o",
+) -> str:
     return scope.time().plus(count, unit).written(form)
 
 
-def _past_time(scope: ExpressionScope, count: int, unit: str, form: str = "o") -> str:
+def _past_time(
+    scope: ExpressionScope,
+    count: int,
+    unit: str,
+    form: str = "o",
+) -> str:
     return scope.time().plus(-count, unit).written(form)
 
 
 def _guid(scope: ExpressionScope, form: str = "D") -> str:
     scope.time()  # raises before a run
     value = uuid.uuid4()
-    forms = {"N": value.hex, "D": str(value), "B": f"{{{value}}}", "P": f"({value})"}
+    forms = {
+        "N": value.hex,
+        "D": str(value),
+        "B": f"{{{value}}}",
+        "P": f"({value})",
+    }
     return str(_named("format", forms, form))
 
 
@@ -224,7 +251,9 @@ def check_call(call: FunctionCall) -> None:
     name = call.name.lower()
     count = len(call.arguments)
     if name in _CHOOSING:
-        fits = count == _CHOOSING[name] or (name != "if" and count > _CHOOSING[name])
+        fits = count == _CHOOSING[name] or (
+            name != "if" and count > _CHOOSING[name]
+        )
     elif function := _OF_A_RUN.get(name) or FUNCTIONS.get(name):
         # A function of the run takes the scope first.
         python_count = count + 1 if name in _OF_A_RUN else count
@@ -236,7 +265,9 @@ def check_call(call: FunctionCall) -> None:
     else:
         raise ExpressionError(f"there is no function {call.name}")
     if not fits:
-        raise ExpressionError(f"{call.name}() does not take {count} argument(s)")
+        raise ExpressionError(
+            f"{call.name}() does not take {count} argument(s)",
+        )
 
 
 def _check_types(function: Callable[..., Any], values: list[Any]) -> None:
@@ -247,13 +278,21 @@ def _check_types(function: Callable[..., Any], values: list[Any]) -> None:
         if parameter.annotation in (Any, ExpressionScope, parameter.empty):
             continue
         is_union = isinstance(parameter.annotation, UnionType)
-        options = get_args(parameter.annotation) if is_union else [parameter.annotation]
+        options = (
+            get_args(parameter.annotation)
+            if is_union
+            else [parameter.annotation]
+        )
         kinds = [get_origin(option) or option for option in options]
-        arguments = given if parameter.kind is parameter.VAR_POSITIONAL else [given]
+        arguments = (
+            given if parameter.kind is parameter.VAR_POSITIONAL else [given]
+        )
         for value in arguments:
             if type(value) not in kinds:
                 wanted = " or ".join(kind_of(kind()) for kind in kinds)
-                raise ExpressionError(f"it needs {wanted}, and got {kind_of(value)}")
+                raise ExpressionError(
+                    f"it needs {wanted}, and got {kind_of(value)}",
+                )
 
 
 def _within_limits(value: Any) -> Any:

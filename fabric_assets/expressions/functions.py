@@ -54,7 +54,7 @@ def substring(text: str, start: int, length: int | None = None) -> str:
     length = len(text) - start if length is None else length
     if start < 0 or length < 0 or start + length > len(text):
         raise ExpressionError(
-            f"{length} characters from {start} are not within {len(text)}"
+            f"{length} characters from {start} are not within {len(text)}",
         )
     return text[start : start + length]
 
@@ -123,11 +123,16 @@ def _identity(item: Any) -> str:
 def union(one: Items | Members, *others: Items | Members) -> Items | Members:
     if isinstance(one, dict):
         return reduce(dict.__or__, others, one)  # type: ignore[arg-type]
-    distinct = {_identity(item): item for items in (one, *others) for item in items}
+    distinct = {
+        _identity(item): item for items in (one, *others) for item in items
+    }
     return list(distinct.values())
 
 
-def intersection(one: Items | Members, *others: Items | Members) -> Items | Members:
+def intersection(
+    one: Items | Members,
+    *others: Items | Members,
+) -> Items | Members:
     if isinstance(one, dict):
         members = {}
         for name, value in one.items():
@@ -152,7 +157,7 @@ def _comparison(holds: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:
     def function(one: Number | str, other: Number | str) -> bool:
         if isinstance(one, str) != isinstance(other, str):
             raise ExpressionError(
-                f"a {kind_of(one)} cannot be compared with a {kind_of(other)}"
+                f"a {kind_of(one)} cannot be compared with a {kind_of(other)}",
             )
         return bool(holds(one, other))
 
@@ -161,7 +166,8 @@ def _comparison(holds: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:
 
 def coalesce(value: Any, *others: Any) -> Any:
     return next(
-        (candidate for candidate in (value, *others) if candidate is not None), None
+        (candidate for candidate in (value, *others) if candidate is not None),
+        None,
     )
 
 
@@ -178,7 +184,9 @@ def to_int(value: bool | Number | str) -> int:
     text = as_text(value)
     is_whole = re.fullmatch(r"\s*[-+]?\d+(\.0*)?\s*", text)
     if not (is_whole or isinstance(value, bool)):
-        raise ExpressionError(f"'{text[:LONGEST_VALUE_SHOWN]}' is not a whole number")
+        raise ExpressionError(
+            f"'{text[:LONGEST_VALUE_SHOWN]}' is not a whole number",
+        )
     return int(value.partition(".")[0] if isinstance(value, str) else value)
 
 
@@ -225,7 +233,9 @@ def to_xml(value: str | Members) -> str:
         ElementTree.fromstring(value)
         return value
     [root] = (
-        element for name, inner in value.items() for element in _elements(name, inner)
+        element
+        for name, inner in value.items()
+        for element in _elements(name, inner)
     )
     return ElementTree.tostring(root, "unicode")
 
@@ -236,7 +246,11 @@ def _elements(name: str, value: Any) -> list[ElementTree.Element]:
     element = ElementTree.Element(name)
     if isinstance(value, dict):
         element.extend(
-            [child for key, inner in value.items() for child in _elements(key, inner)]
+            [
+                child
+                for key, inner in value.items()
+                for child in _elements(key, inner)
+            ],
         )
     else:
         element.text = as_text(value)
@@ -248,7 +262,11 @@ def xpath(xml: str, path: str) -> Any:
 
     document = ElementTree.ElementTree(ElementTree.fromstring(xml))
     try:
-        selected = elementpath.select(document, path, parser=elementpath.XPath1Parser)
+        selected = elementpath.select(
+            document,
+            path,
+            parser=elementpath.XPath1Parser,
+        )
     except elementpath.ElementPathError as error:
         raise ExpressionError(str(error)) from None
     if not isinstance(selected, list):
@@ -294,7 +312,9 @@ def _extreme(choose: Callable[[Items], Any]) -> Callable[..., Any]:
     """Makes `min` or `max`, which take numbers or an array of them."""
 
     def function(value: Number | Items, *others: Number) -> Any:
-        numbers = [*value, *others] if isinstance(value, list) else [value, *others]
+        numbers = (
+            [*value, *others] if isinstance(value, list) else [value, *others]
+        )
         kinds = set(map(kind_of, numbers))
         if not numbers or not kinds <= {"Integer", "Float"}:
             raise ExpressionError("it takes only numbers")
@@ -317,7 +337,12 @@ def add_to_time(timestamp: str, count: int, unit: str, form: str = "o") -> str:
     return Moment.parse(timestamp).plus(count, unit).written(form)
 
 
-def subtract_from_time(timestamp: str, count: int, unit: str, form: str = "o") -> str:
+def subtract_from_time(
+    timestamp: str,
+    count: int,
+    unit: str,
+    form: str = "o",
+) -> str:
     return add_to_time(timestamp, -count, unit, form)
 
 
@@ -336,7 +361,10 @@ def _starting(unit: str) -> Callable[..., str]:
 
 
 def convert_time_zone(
-    timestamp: str, source: str, destination: str, form: str = "o"
+    timestamp: str,
+    source: str,
+    destination: str,
+    form: str = "o",
 ) -> str:
     return Moment.parse(timestamp).moved(source, destination).written(form)
 
@@ -387,7 +415,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "coalesce": coalesce,
     "createArray": lambda *values: list(values),
     "dataUri": _of_text(
-        lambda text: f"data:text/plain;charset=utf-8;base64,{to_base64(text)}"
+        lambda text: f"data:text/plain;charset=utf-8;base64,{to_base64(text)}",
     ),
     "dataUriToBinary": _of_text(lambda uri: _bits(_from_data_uri(uri))),
     "decodeDataUri": _of_text(lambda uri: _bits(_from_data_uri(uri))),
@@ -396,7 +424,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "encodeUriComponent": _of_text(partial(quote, safe="")),
     "uriComponentToString": _of_text(unquote),
     "decodeUriComponent": _of_text(unquote),
-    "uriComponentToBinary": _of_text(lambda text: _bits(unquote_to_bytes(text))),
+    "uriComponentToBinary": _of_text(
+        lambda text: _bits(unquote_to_bytes(text)),
+    ),
     "float": to_float,
     "int": to_int,
     "json": to_json,
@@ -421,8 +451,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "convertTimeZone": convert_time_zone,
     "convertToUtc": convert_to_utc,
     "dayOfMonth": _of_text(lambda text: Moment.parse(text).clock.day),
-    "dayOfWeek": _of_text(lambda text: Moment.parse(text).clock.isoweekday() % 7),
-    "dayOfYear": _of_text(lambda text: Moment.parse(text).clock.timetuple().tm_yday),
+    "dayOfWeek": _of_text(
+        lambda text: Moment.parse(text).clock.isoweekday() % 7,
+    ),
+    "dayOfYear": _of_text(
+        lambda text: Moment.parse(text).clock.timetuple().tm_yday,
+    ),
     "formatDateTime": format_time,
     "startOfDay": _starting("day"),
     "startOfHour": _starting("hour"),

@@ -18,7 +18,7 @@ _TOKEN = re.compile(
     r"\s*(?:(?P<text>'(?:[^']|'')*')"
     r"|(?P<number>[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w]))"
     r"|(?P<name>[^\W\d]\w*)"
-    r"|(?P<sign>\?\.|\?\[|[().,\[\]}]))"
+    r"|(?P<sign>\?\.|\?\[|[().,\[\]}]))",
 )
 _MEMBER_NAME = re.compile(r"\s*([\w$-]+)")
 
@@ -140,7 +140,10 @@ class _Parser:
             is_integer = re.fullmatch(r"[-+]?\d{1,19}", number)
             return Literal(int(number) if is_integer else float(number))
         if self._take("("):
-            return FunctionCall(token["name"], tuple(self._arguments(depth + 1)))
+            return FunctionCall(
+                token["name"],
+                tuple(self._arguments(depth + 1)),
+            )
         if token["name"].lower() not in _CONSTANTS:
             raise self.unexpected("(")
         return Literal(_CONSTANTS[token["name"].lower()])
@@ -174,4 +177,6 @@ class _Parser:
 
     def unexpected(self, wanted: str) -> ExpressionError:
         """The error for this position. It quotes no text, since a setting may hold a token."""
-        return ExpressionError(f"{wanted} is expected at character {self.position + 1}")
+        return ExpressionError(
+            f"{wanted} is expected at character {self.position + 1}",
+        )

@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from fabric_assets.expressions.values import LONGEST_VALUE_SHOWN, ExpressionError
+from fabric_assets.expressions.values import (
+    LONGEST_VALUE_SHOWN,
+    ExpressionError,
+)
 
 _TICKS_PER_MICROSECOND = 10
 _MONTHS = (
@@ -20,8 +23,12 @@ _TIME = (
     r"\s*(?P<half>[AP]M)?)?\s*(?P<zone>Z|[-+]\d\d(?::?\d\d)?)?"
 )
 _FORMS = (
-    re.compile(rf"(?i)(?P<year>\d{{4}})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?){_TIME}"),
-    re.compile(rf"(?i)(?P<month>\d\d?)[-/](?P<day>\d\d?)[-/](?P<year>\d{{4}}){_TIME}"),
+    re.compile(
+        rf"(?i)(?P<year>\d{{4}})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?){_TIME}",
+    ),
+    re.compile(
+        rf"(?i)(?P<month>\d\d?)[-/](?P<day>\d\d?)[-/](?P<year>\d{{4}}){_TIME}",
+    ),
 )
 # A format of one letter stands for one of these, as the culture en-US has them.
 _STANDARD_FORMATS = {
@@ -42,7 +49,13 @@ _STANDARD_FORMATS = {
     "y": "MMMM yyyy",
 }
 _SPECIFIER = re.compile(r"""'[^']*'|"[^"]*"|\\.|%|K|([yMdhHmsfFtzg])\1*""")
-_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_SECONDS = {
+    "second": 1,
+    "minute": 60,
+    "hour": 3600,
+    "day": 86_400,
+    "week": 604_800,
+}
 _DECIMALS = 7  # of a second, in .NET
 
 
@@ -64,7 +77,9 @@ class Moment:
         matches = (form.fullmatch(text.strip()) for form in _FORMS)
         parts = next(filter(None, matches), None)
         if parts is None:
-            raise ExpressionError(f"'{text[:LONGEST_VALUE_SHOWN]}' is not a timestamp")
+            raise ExpressionError(
+                f"'{text[:LONGEST_VALUE_SHOWN]}' is not a timestamp",
+            )
         names = ("year", "month", "day", "hour", "minute", "second")
         year, month, day, hour, minute, second = (
             int(parts[name] or 0) for name in names
@@ -78,14 +93,27 @@ class Moment:
         # Python parses an offset only as part of a time.
         offset = (parts["zone"] or "Z").upper()
         zone = datetime.fromisoformat(f"2000-01-01T00:00{offset}").tzinfo
-        time = datetime(year, month, day, hour, minute, second, microseconds, zone)
+        time = datetime(
+            year,
+            month,
+            day,
+            hour,
+            minute,
+            second,
+            microseconds,
+            zone,
+        )
         return cls(
-            cls.of(time).clock, is_utc=bool(parts["zone"]), extra_ticks=extra_ticks
+            cls.of(time).clock,
+            is_utc=bool(parts["zone"]),
+            extra_ticks=extra_ticks,
         )
 
     @property
     def ticks(self) -> int:
-        microseconds = (self.clock - self.clock.min) // timedelta(microseconds=1)
+        microseconds = (self.clock - self.clock.min) // timedelta(
+            microseconds=1,
+        )
         return microseconds * _TICKS_PER_MICROSECOND + self.extra_ticks
 
     def plus(self, count: int, unit: str) -> "Moment":
@@ -93,7 +121,8 @@ class Moment:
         unit = unit.lower()
         if unit in _SECONDS:
             return replace(
-                self, clock=self.clock + timedelta(seconds=count * _SECONDS[unit])
+                self,
+                clock=self.clock + timedelta(seconds=count * _SECONDS[unit]),
             )
         if unit not in ("month", "year"):
             raise ExpressionError(f"'{unit}' is no unit of time")
@@ -119,14 +148,16 @@ class Moment:
         destination_zone = _zone(destination)
         if self.is_utc and source.upper() != "UTC":
             raise ExpressionError(
-                f"a timestamp that ends in Z is not in the zone {source}"
+                f"a timestamp that ends in Z is not in the zone {source}",
             )
         # Of an hour that comes twice, .NET takes the second.
         time = self.clock.replace(tzinfo=source_zone, fold=1).astimezone(
-            destination_zone
+            destination_zone,
         )
         return Moment(
-            time.replace(tzinfo=None), destination.upper() == "UTC", self.extra_ticks
+            time.replace(tzinfo=None),
+            destination.upper() == "UTC",
+            self.extra_ticks,
         )
 
     def written(self, form: str = "o") -> str:
@@ -136,7 +167,9 @@ class Moment:
             if letter in "ORMY":  # these mean the same in either case
                 letter = letter.lower()
             if letter not in _STANDARD_FORMATS:
-                raise ExpressionError(f"'{form}' is no standard format of a time")
+                raise ExpressionError(
+                    f"'{form}' is no standard format of a time",
+                )
             form = _STANDARD_FORMATS[letter]
         return _SPECIFIER.sub(lambda match: self._part(match[0]), form)
 
@@ -164,7 +197,9 @@ class Moment:
         if letter in "fF" and length > len(fraction):
             raise ExpressionError("a time has at most seven decimals")
         others = {
-            "y": str(clock.year % 100 if length <= 2 else clock.year).zfill(length),
+            "y": str(clock.year % 100 if length <= 2 else clock.year).zfill(
+                length,
+            ),
             "f": fraction[:length],
             "F": fraction[:length].rstrip("0"),
             "t": ("AM" if clock.hour < 12 else "PM")[:length],
@@ -182,10 +217,11 @@ def _zone(windows_name: str) -> ZoneInfo:
     from babel.core import get_global
 
     zones = {
-        name.lower(): zone for name, zone in get_global("windows_zone_mapping").items()
+        name.lower(): zone
+        for name, zone in get_global("windows_zone_mapping").items()
     }
     if windows_name.lower() not in zones:
         raise ExpressionError(
-            f"'{windows_name}' is not the name of a Windows time zone"
+            f"'{windows_name}' is not the name of a Windows time zone",
         )
     return ZoneInfo(zones[windows_name.lower()])

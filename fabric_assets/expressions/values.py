@@ -7,7 +7,8 @@ from typing import Any
 from fabric_assets.errors import SettingsError
 
 LONGEST_VALUE_SHOWN = 40  # characters, in an error
-_LARGEST_PLAIN_FLOAT = 1e15  # from here on, a float is not written as an integer
+# From here on, a float is not written as an integer.
+_LARGEST_PLAIN_FLOAT = 1e15
 
 
 class ExpressionError(ValueError):
@@ -60,7 +61,10 @@ def as_text(value: Any) -> str:
         return str(int(value))
     if isinstance(value, dict | list):
         return json.dumps(
-            value, separators=(",", ":"), ensure_ascii=False, default=as_text
+            value,
+            separators=(",", ":"),
+            ensure_ascii=False,
+            default=as_text,
         )
     return str(value)
 

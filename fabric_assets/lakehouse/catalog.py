@@ -33,7 +33,8 @@ _DEFAULT_SCHEMA = "dbo"
 LOG = "_delta_log"
 LogAction = dict[str, dict[str, Any]]  # such as {"add": {"path": ...}}
 _PLAIN_ADDRESS = re.compile(r"[-\w./:=@]+", re.ASCII)
-_VERSION_DIGITS = 20  # a file of the log is named by its version, padded with zeros
+# A file of the log is named by its version, padded with zeros.
+_VERSION_DIGITS = 20
 _TABLES_NAMED = 30  # in the error for a table that is not there
 
 
@@ -76,7 +77,9 @@ class Catalog:
         """
         default = self.lakehouse.tables.partition("/")[2] or _DEFAULT_SCHEMA
         if schema is None or schema.lower() == default.lower():
-            return list(dict.fromkeys([self.lakehouse.tables, f"{_ROOT}/{default}"]))
+            return list(
+                dict.fromkeys([self.lakehouse.tables, f"{_ROOT}/{default}"]),
+            )
         folder = self._child(_ROOT, schema)
         return [folder] if folder else []
 
@@ -135,18 +138,20 @@ class Catalog:
         from deltalake.exceptions import DeltaError
 
         schema, _, table = name.partition(".")
-        folder = self.find(name) or (self.find(table, schema) if table else None)
+        folder = self.find(name) or (
+            self.find(table, schema) if table else None
+        )
         if folder is None:
             known = ", ".join(self.names()[:_TABLES_NAMED]) or "none yet"
             raise SettingsError(
                 f"The lakehouse has no Delta table named '{name}'. Its tables are:"
-                f" {known}. Name a table of another schema as schema.table."
+                f" {known}. Name a table of another schema as schema.table.",
             )
         try:
             return scan(self.open(folder), self.lakehouse.options())
         except DeltaError as error:
             raise SettingsError(
-                f"The Delta table {name} cannot be read. {summary(error)}"
+                f"The Delta table {name} cannot be read. {summary(error)}",
             ) from None
 
 
@@ -170,11 +175,15 @@ def version_of(file: File) -> int:
 
 
 def read_commit(
-    lakehouse: Lakehouse, folder: str, version: int
+    lakehouse: Lakehouse,
+    folder: str,
+    version: int,
 ) -> list[LogAction] | None:
     """The actions of one commit, or None if it has been cleaned from the log."""
     try:
-        lines = lakehouse.read(f"{folder}/{LOG}/{version:020}.json").splitlines()
+        lines = lakehouse.read(
+            f"{folder}/{LOG}/{version:020}.json",
+        ).splitlines()
     except FileNotFoundError:
         return None
     return [json.loads(line) for line in lines if line.strip()]
@@ -214,7 +223,8 @@ def logged_files(table: "DeltaTable", range_of: str = "") -> list[LoggedFile]:
         if not partition_columns:
             return pl.lit(None)
         values = [
-            field_or_null("partition", name).alias(name) for name in partition_columns
+            field_or_null("partition", name).alias(name)
+            for name in partition_columns
         ]
         if as_text:
             values = [value.cast(pl.String) for value in values]
@@ -254,7 +264,9 @@ def logged_files(table: "DeltaTable", range_of: str = "") -> list[LoggedFile]:
 
 def files_hold_plain_rows(table: "DeltaTable") -> bool:
     """False if the files may hold rows that were deleted, or columns under other names."""
-    return not (_maps_columns(table) or "deletionVectors" in _reader_features(table))
+    return not (
+        _maps_columns(table) or "deletionVectors" in _reader_features(table)
+    )
 
 
 def _reader_features(table: "DeltaTable") -> list[str]:
@@ -269,7 +281,9 @@ def _maps_columns(table: "DeltaTable") -> bool:
 
 
 def scan(
-    table: "DeltaTable", storage_options: dict[str, str], without: Collection[str] = ()
+    table: "DeltaTable",
+    storage_options: dict[str, str],
+    without: Collection[str] = (),
 ) -> "pl.LazyFrame":
     """A table's rows, by the fastest of three readers that gets them right.
 
@@ -284,7 +298,7 @@ def scan(
     features = set(_reader_features(table))
     if any(feature.startswith("typeWidening") for feature in features):
         raise SettingsError(
-            f"{table.table_uri} uses type widening, which only Spark can read."
+            f"{table.table_uri} uses type widening, which only Spark can read.",
         )
 
     files = logged_files(table)
@@ -298,7 +312,7 @@ def scan(
     is_local = table.table_uri.startswith(("file:", "/"))
     if is_clone and is_local:
         raise SettingsError(
-            f"{table.table_uri} is a changed clone, which only Spark can read here."
+            f"{table.table_uri} is a changed clone, which only Spark can read here.",
         )
     has_plain_addresses = all(map(_PLAIN_ADDRESS.fullmatch, table.file_uris()))
     needs_deltalake = is_clone or maps_columns or "v2Checkpoint" in features
@@ -309,7 +323,8 @@ def scan(
 
 
 def _scan_with_deltalake(
-    table: "DeltaTable", storage_options: dict[str, str]
+    table: "DeltaTable",
+    storage_options: dict[str, str],
 ) -> "pl.LazyFrame":
     """Reads any table, though in no fixed order and without skipping files."""
     import polars as pl
@@ -344,7 +359,9 @@ def _scan_with_deltalake(
 
 
 def _scan_files(
-    table: "DeltaTable", logged: list[LoggedFile], storage_options: dict[str, str]
+    table: "DeltaTable",
+    logged: list[LoggedFile],
+    storage_options: dict[str, str],
 ) -> "pl.LazyFrame":
     """Reads the files of each partition, and adds that partition's values from the log."""
     import polars as pl
@@ -378,7 +395,8 @@ def _scan_files(
 
 
 def _addresses_by_partition(
-    table: "DeltaTable", logged: list[LoggedFile]
+    table: "DeltaTable",
+    logged: list[LoggedFile],
 ) -> dict[tuple[Any, ...], list[str]]:
     root = table.table_uri.rstrip("/")
     if root.startswith("file:"):
@@ -410,7 +428,7 @@ def _reachable(path: str, table_root: str) -> str:
         if item.lower() in (LakehouseFacts(name).id, name, f"{name}.lakehouse"):
             return f"{folder}/{rest}"
     raise SettingsError(
-        f"{table_root} is a clone of a table that is not in the local OneLake."
+        f"{table_root} is a clone of a table that is not in the local OneLake.",
     )
 
 
@@ -421,7 +439,8 @@ class DeltaFile(File):
     partition_values: tuple[tuple[str, str | None], ...] = ()
     # Each as it is stored, and as the table has it.
     column_names: tuple[tuple[str, str], ...] = ()
-    deleted_rows: str | None = None  # a bit for each row, zlib-compressed, as base64
+    # A bit for each row, zlib-compressed, as base64.
+    deleted_rows: str | None = None
 
 
 def live_files(lakehouse: Lakehouse, folder: str) -> list[DeltaFile]:
@@ -438,7 +457,7 @@ def live_files(lakehouse: Lakehouse, folder: str) -> list[DeltaFile]:
     except DeltaError as error:
         cause = str(error).partition("\n")[0]
         raise SettingsError(
-            f"The log of the Delta table {folder} cannot be read: {cause}"
+            f"The log of the Delta table {folder} cannot be read: {cause}",
         ) from None
     deleted_by_file = {
         unquote(address).rpartition("/")[2]: _packed(is_kept)
@@ -472,7 +491,12 @@ def _stored_column_names(table: "DeltaTable") -> tuple[tuple[str, str], ...]:
     partition_columns = table.metadata().partition_columns
     return tuple(
         (
-            str(field.metadata.get("delta.columnMapping.physicalName", field.name)),
+            str(
+                field.metadata.get(
+                    "delta.columnMapping.physicalName",
+                    field.name,
+                ),
+            ),
             field.name,
         )
         for field in table.schema().fields

@@ -37,7 +37,9 @@ def delta_schema(columns: Columns) -> Schema:
 
 def columns_in(schema: Mapping[str, Any]) -> dict[str, DeltaType]:
     """The columns in the JSON of a Delta or Spark schema."""
-    return {field["name"]: _nullable(field["type"]) for field in schema["fields"]}
+    return {
+        field["name"]: _nullable(field["type"]) for field in schema["fields"]
+    }
 
 
 def column_types(snapshot: DeltaTable) -> dict[str, DeltaType]:
@@ -47,7 +49,9 @@ def column_types(snapshot: DeltaTable) -> dict[str, DeltaType]:
 
 def columns_of(rows: pl.LazyFrame) -> dict[str, DeltaType]:
     """The columns that a table would need for these rows."""
-    return columns_in(json.loads(Schema.from_arrow(rows.collect_schema()).to_json()))
+    return columns_in(
+        json.loads(Schema.from_arrow(rows.collect_schema()).to_json()),
+    )
 
 
 def polars_schema(columns: Columns) -> pl.Schema:
@@ -64,7 +68,10 @@ def _nullable(kind: Any) -> Any:
         return [_nullable(part) for part in kind]
     if not isinstance(kind, dict):
         return kind
-    return {name: _LOOSEST.get(name, _nullable(value)) for name, value in kind.items()}
+    return {
+        name: _LOOSEST.get(name, _nullable(value))
+        for name, value in kind.items()
+    }
 
 
 def _digits(kind: str) -> tuple[int, int] | None:
@@ -119,13 +126,15 @@ def joined(table: str, stored: Columns, new: Columns) -> dict[str, DeltaType]:
     for name, kind in new.items():
         stored_name = stored_spellings.get(name.lower(), name)
         if stored_name != name:
-            faults.append(f"{name} is spelt {stored_name} in {table}. Rename it.")
+            faults.append(
+                f"{name} is spelt {stored_name} in {table}. Rename it.",
+            )
         elif for_both := wider(stored.get(name, kind), kind):
             columns[name] = for_both
         else:
             faults.append(
                 f"{name} is {_shown(kind)}, and {_shown(stored[name])} in {table}. "
-                "Cast it, or give it a new name."
+                "Cast it, or give it a new name.",
             )
     if faults:
         raise SettingsError(" ".join(faults))
@@ -133,4 +142,8 @@ def joined(table: str, stored: Columns, new: Columns) -> dict[str, DeltaType]:
 
 
 def _shown(kind: DeltaType) -> str:
-    return kind if isinstance(kind, str) else json.dumps(kind)[:_LONGEST_TYPE_SHOWN]
+    return (
+        kind
+        if isinstance(kind, str)
+        else json.dumps(kind)[:_LONGEST_TYPE_SHOWN]
+    )

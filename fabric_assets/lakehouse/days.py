@@ -17,7 +17,10 @@ _MONTH = (
 # A number or a date, such as -1,200.50, 2026-03-01 or 01-Mar-2026, or a list such as 2,
 # 3 and 7.
 _NUMBER = rf"(?:(?<![a-z])(?:{_MONTH})[ _-]?)?-?\d+"
-_FIGURES = re.compile(rf"{_NUMBER}(?:(?:[ .,:/_-]|, | and )?{_NUMBER})*", re.IGNORECASE)
+_FIGURES = re.compile(
+    rf"{_NUMBER}(?:(?:[ .,:/_-]|, | and )?{_NUMBER})*",
+    re.IGNORECASE,
+)
 
 
 def shifted(day: str, days: int) -> str:

@@ -26,7 +26,10 @@ def commit_path(table: Table, version: int) -> str:
     return f"{log_folder(table)}/{version:020}.json"
 
 
-def read_commits(table: Table, versions: Iterable[int]) -> list[list[LogAction] | None]:
+def read_commits(
+    table: Table,
+    versions: Iterable[int],
+) -> list[list[LogAction] | None]:
     """The actions of each of these commits, or None for one that was cleaned away."""
     read = partial(read_commit, table.lakehouse, table.folder)
     with ThreadPoolExecutor(_COMMITS_READ_AT_ONCE) as pool:
@@ -35,7 +38,9 @@ def read_commits(table: Table, versions: Iterable[int]) -> list[list[LogAction] 
 
 def commit_versions(table: Table) -> list[int]:
     """The versions whose commits are still in the log, oldest first."""
-    return [version_of(file) for file in commit_files(table.lakehouse, table.folder)]
+    return [
+        version_of(file) for file in commit_files(table.lakehouse, table.folder)
+    ]
 
 
 AnswerT = TypeVar("AnswerT")

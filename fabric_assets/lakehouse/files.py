@@ -4,7 +4,12 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -30,7 +35,8 @@ SAMPLE = "sample"  # in a local lakehouse: the folder of the one that holds made
 NameTest = Callable[[str], bool]
 _PARTS_UPLOADED_AT_ONCE = 4
 _FILES_LISTED_AT_ONCE = 5000
-_UNFINISHED_UPLOAD = re.compile(rb"[^#]*#[0-9]+")  # as the local store names one
+# As the local store names one.
+_UNFINISHED_UPLOAD = re.compile(rb"[^#]*#[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,12 @@ def is_addressable(path: str) -> bool:
 
 
 def _file(meta: "ObjectMeta") -> File:
-    return File(meta["path"], meta["size"], meta["last_modified"], meta["e_tag"])
+    return File(
+        meta["path"],
+        meta["size"],
+        meta["last_modified"],
+        meta["e_tag"],
+    )
 
 
 class RenewableOptions(dict[str, str]):
@@ -70,7 +81,9 @@ def polars_access(options: dict[str, str] | None) -> dict[str, Any]:
     """The arguments by which a Polars scan reaches storage."""
     if not isinstance(options, RenewableOptions):
         return {"storage_options": options or None, "credential_provider": None}
-    lasting = {name: value for name, value in options.items() if name != "bearer_token"}
+    lasting = {
+        name: value for name, value in options.items() if name != "bearer_token"
+    }
     return {"storage_options": lasting, "credential_provider": options.renew}
 
 
@@ -105,7 +118,7 @@ class Lakehouse:
         def elsewhere(path: str) -> tuple[Lakehouse, str]:
             if "://" in path:
                 raise AccessError(
-                    f"{path} is not a local path. Set FABRIC_WORKSPACE to reach it."
+                    f"{path} is not a local path. Set FABRIC_WORKSPACE to reach it.",
                 )
             root = Path(Path(path).anchor)
             return cls.in_folder(root), Path(path).relative_to(root).as_posix()
@@ -114,7 +127,9 @@ class Lakehouse:
         try:
             store = LocalStore(folder, mkdir=True, automatic_cleanup=False)
         except (OSError, exceptions.BaseError) as error:
-            raise AccessError(f"Cannot use {folder} as a lakehouse: {error}") from error
+            raise AccessError(
+                f"Cannot use {folder} as a lakehouse: {error}",
+            ) from error
         root = folder.as_posix().rstrip("/")
         return cls(store, f"file://{root}", root, dict, elsewhere)
 
@@ -137,14 +152,17 @@ class Lakehouse:
             raise_if_paused(str(error))
             cause = str(error).partition("\n")[0]
             # A refused listing comes as a generic error, so the text decides.
-            if re.search("401 Unauthorized|403 Forbidden|Permission denied", cause):
+            if re.search(
+                "401 Unauthorized|403 Forbidden|Permission denied",
+                cause,
+            ):
                 raise AccessError(
                     f"No access to {self.uri(path)}. On Fabric, give this identity the"
                     " Contributor role in the workspace, and allow apps outside Fabric"
-                    " to access OneLake."
+                    " to access OneLake.",
                 ) from error
             raise TransientError(
-                f"Could not reach {self.uri(path)}: {cause}"
+                f"Could not reach {self.uri(path)}: {cause}",
             ) from error
 
     def read(self, path: str) -> bytes:
@@ -157,7 +175,10 @@ class Lakehouse:
 
         False if a file is there already; that one stays.
         """
-        taken = exceptions.AlreadyExistsError, exceptions.PreconditionError  # 409, 412
+        taken = (
+            exceptions.AlreadyExistsError,
+            exceptions.PreconditionError,
+        )  # 409, 412
         with self._translated(path), suppress(*taken):
             self.store.put(path, content, mode="create", use_multipart=False)
             return True
@@ -174,14 +195,22 @@ class Lakehouse:
         It appears whole.
         """
         with local_file.open("rb") as content, self._translated(path):
-            self.store.put(path, content, max_concurrency=_PARTS_UPLOADED_AT_ONCE)
+            self.store.put(
+                path,
+                content,
+                max_concurrency=_PARTS_UPLOADED_AT_ONCE,
+            )
 
     def copy(self, source: str, target: str) -> int:
         """Copies a file by way of this machine's disk, and returns its size."""
         with self._translated(source), tempfile.TemporaryFile() as local:
             size = sum(map(local.write, self.store.get(source)))
             local.seek(0)
-            self.store.put(target, local, max_concurrency=_PARTS_UPLOADED_AT_ONCE)
+            self.store.put(
+                target,
+                local,
+                max_concurrency=_PARTS_UPLOADED_AT_ONCE,
+            )
             return size
 
     def walk(self, folder: str) -> list[File]:
@@ -191,7 +220,10 @@ class Lakehouse:
         """
         with suppress(FileNotFoundError), self._translated(folder):
             with self._unless_a_local_name_is_refused():
-                listing = self.store.list(folder, chunk_size=_FILES_LISTED_AT_ONCE)
+                listing = self.store.list(
+                    folder,
+                    chunk_size=_FILES_LISTED_AT_ONCE,
+                )
                 return [_file(meta) for meta in listing.collect()]
             folders, files = self._local_children(folder)
             files = [file for file in files if is_addressable(file.path)]
@@ -201,7 +233,9 @@ class Lakehouse:
         return []
 
     def children(
-        self, folder: str, is_wanted: NameTest | None = None
+        self,
+        folder: str,
+        is_wanted: NameTest | None = None,
     ) -> tuple[list[str], list[File]]:
         """The folders and the files directly in `folder`, also those that are not addressable.
 
@@ -209,8 +243,13 @@ class Lakehouse:
         which is asked about each file in turn.
         """
         is_local = isinstance(self.store, LocalStore)
-        lists_disk_itself = is_local and (is_wanted or not is_addressable(folder))
-        with suppress(FileNotFoundError, NotADirectoryError), self._translated(folder):
+        lists_disk_itself = is_local and (
+            is_wanted or not is_addressable(folder)
+        )
+        with (
+            suppress(FileNotFoundError, NotADirectoryError),
+            self._translated(folder),
+        ):
             if not lists_disk_itself:
                 with self._unless_a_local_name_is_refused():
                     listing = self.store.list_with_delimiter(folder or None)
@@ -226,16 +265,20 @@ class Lakehouse:
         itself.
         """
         is_local = isinstance(self.store, LocalStore)
-        return suppress(exceptions.InvalidPathError) if is_local else nullcontext()
+        return (
+            suppress(exceptions.InvalidPathError) if is_local else nullcontext()
+        )
 
     def _local_children(
-        self, folder: str, is_wanted: NameTest | None = None
+        self,
+        folder: str,
+        is_wanted: NameTest | None = None,
     ) -> tuple[list[str], list[File]]:
         folders = []
         files = []
         # As bytes, because the store reads names as UTF-8 whatever the locale is.
         with os.scandir(
-            f"{self.native_root}/{folder}".encode(errors="surrogateescape")
+            f"{self.native_root}/{folder}".encode(errors="surrogateescape"),
         ) as entries:
             for entry in entries:
                 name = entry.name.decode(errors="surrogateescape")
@@ -268,18 +311,24 @@ class Lakehouse:
         if len(failures) < len(paths):
             self._remove_emptied_folders(paths)
         if failures:
-            all_were_refused = all(isinstance(error, AccessError) for error in failures)
+            all_were_refused = all(
+                isinstance(error, AccessError) for error in failures
+            )
             error_type = AccessError if all_were_refused else TransientError
             raise error_type(
                 f"Could not delete {len(failures):,} of {len(paths):,} files. "
-                f"The first: {failures[0]}"
+                f"The first: {failures[0]}",
             ) from failures[0]
 
     def _remove_emptied_folders(self, deleted: Sequence[str]) -> None:
         """Removes the folders of deleted files that are now empty, the deepest first."""
-        folders = {folder for path in deleted for folder in PurePosixPath(path).parents}
+        folders = {
+            folder for path in deleted for folder in PurePosixPath(path).parents
+        }
         deepest_first = sorted(
-            folders, key=lambda folder: len(folder.parts), reverse=True
+            folders,
+            key=lambda folder: len(folder.parts),
+            reverse=True,
         )
         occupied: set[PurePosixPath] = set()
         for folder in deepest_first:
@@ -290,13 +339,16 @@ class Lakehouse:
 
     def _stays_when_empty(self, folder: PurePosixPath) -> bool:
         """A table's own folder does, as do those directly in `Files` and in `STATE`."""
-        is_in_schema = self.tables != "Tables" and folder.is_relative_to("Tables")
+        is_in_schema = self.tables != "Tables" and folder.is_relative_to(
+            "Tables",
+        )
         kept_levels = 3 if is_in_schema or folder.is_relative_to(STATE) else 2
         return len(folder.parts) <= kept_levels
 
     def remove_if_empty(self, folder: str) -> bool:
         """Removes a folder that holds nothing. True if it did."""
-        with suppress(FabricAssetsError, OSError):  # an empty folder harms nothing
+        # An empty folder harms nothing.
+        with suppress(FabricAssetsError, OSError):
             if isinstance(self.store, LocalStore):
                 Path(self.native_root, folder).rmdir()
                 return True

@@ -80,7 +80,8 @@ class TableState:
     def rows_of(self, days: Collection[str]) -> pl.LazyFrame:
         """The rows of these days, in a table whose days share files."""
         scan = self.table.scan(
-            [file for file in self.files if file.may_hold(days)], self.schema
+            [file for file in self.files if file.may_hold(days)],
+            self.schema,
         )
         return scan.drop("_path").filter(is_in_days(days))
 
@@ -103,7 +104,9 @@ def digest(rows: pl.DataFrame) -> str:
 
     A column that a later day adds to the table is empty for the earlier days.
     """
-    filled = sorted(column.name for column in rows if column.null_count() < rows.height)
+    filled = sorted(
+        column.name for column in rows if column.null_count() < rows.height
+    )
     text = ""
     if filled:
         text = rows.select(filled).sort(filled).write_csv()
@@ -111,7 +114,8 @@ def digest(rows: pl.DataFrame) -> str:
 
 
 def in_chunks(
-    rows_by_day: Mapping[str, int], limit: int = _CHUNK_ROWS
+    rows_by_day: Mapping[str, int],
+    limit: int = _CHUNK_ROWS,
 ) -> Iterator[list[str]]:
     """Splits days into runs that have about `limit` rows each, to keep memory flat.
 
@@ -132,7 +136,8 @@ def in_chunks(
 
 
 def lazily_by_day(
-    rows: pl.LazyFrame, days: Collection[str]
+    rows: pl.LazyFrame,
+    days: Collection[str],
 ) -> dict[str, tuple[int, pl.LazyFrame]]:
     """Each day's count and rows.
 
@@ -142,7 +147,9 @@ def lazily_by_day(
     counts = dict.fromkeys(days, 0)
     counts.update(per_day.collect(engine="streaming").iter_rows())
     if sum(counts.values()) > _CHUNK_ROWS:
-        return {day: (counts[day], rows.filter(is_in_days([day]))) for day in days}
+        return {
+            day: (counts[day], rows.filter(is_in_days([day]))) for day in days
+        }
     all_rows = rows.collect()
     no_rows = all_rows.clear()
     parts = split_by_day(all_rows)
@@ -154,7 +161,10 @@ def ledger_path(table: Table, number: int) -> str:
 
 
 def write_ledger(
-    table: Table, version: int, ledger: Ledger, files: Collection[DataFile]
+    table: Table,
+    version: int,
+    ledger: Ledger,
+    files: Collection[DataFile],
 ) -> Transaction:
     """Stores the ledger for the commit `version`, which must carry the returned action."""
     # The time in microseconds, with three random digits to keep two writers apart.
@@ -187,7 +197,10 @@ def read_state(table: Table, snapshot: DeltaTable) -> TableState:
     """Reads a snapshot's ledger, and marks the days that other tools have edited since."""
     version, ledger, files = _stored_ledger(table, snapshot)
     state = TableState(
-        table, snapshot, ledger, is_recorded=version == snapshot.version()
+        table,
+        snapshot,
+        ledger,
+        is_recorded=version == snapshot.version(),
     )
     if state.is_recorded:
         return state
@@ -199,7 +212,8 @@ def read_state(table: Table, snapshot: DeltaTable) -> TableState:
 
 
 def _stored_ledger(
-    table: Table, snapshot: DeltaTable
+    table: Table,
+    snapshot: DeltaTable,
 ) -> tuple[int, dict[str, Entry], list[DataFile]]:
     number = snapshot.transaction_version(APP_ID)
     if number is None:
@@ -211,11 +225,15 @@ def _stored_ledger(
         raise SettingsError(
             f"{path} says which days {table.name} holds, and is damaged or gone. Put it"
             " back or, failing that, copy the newest other file of its folder to that"
-            " name."
+            " name.",
         ) from error
 
 
-def _edited_days(state: TableState, since: int, files_then: list[DataFile]) -> set[str]:
+def _edited_days(
+    state: TableState,
+    since: int,
+    files_then: list[DataFile],
+) -> set[str]:
     """The days whose rows other tools have changed after the commit `since`."""
     later_versions = range(since + 1, state.snapshot.version() + 1)
     commits = read_commits(state.table, later_versions)
@@ -258,10 +276,17 @@ def _miscounted_days(state: TableState) -> set[str]:
     for file in state.files:
         rows[file.first_day] += file.rows
     expected = Counter({day: entry.rows for day, entry in state.ledger.items()})
-    return {day for day in rows.keys() | expected.keys() if rows[day] != expected[day]}
+    return {
+        day
+        for day in rows.keys() | expected.keys()
+        if rows[day] != expected[day]
+    }
 
 
-def _differing_days(state: TableState, changed: Collection[DataFile]) -> set[str]:
+def _differing_days(
+    state: TableState,
+    changed: Collection[DataFile],
+) -> set[str]:
     """The days whose rows no longer have the ledger's digest, and any new days.
 
     Days share files, so a rewritten file only says where to compare. If the files
@@ -276,12 +301,16 @@ def _differing_days(state: TableState, changed: Collection[DataFile]) -> set[str
     with suppress(Unreadable), reading():
         new_rows = state.table.scan(new_files, state.schema)
         days_in_new_files = new_rows.select(pl.col(DAY).unique()).collect()[DAY]
-        differing = set(map(str, days_in_new_files.drop_nulls())) - state.ledger.keys()
+        differing = (
+            set(map(str, days_in_new_files.drop_nulls())) - state.ledger.keys()
+        )
         for days in in_chunks(suspects):
             rows_by_day = split_by_day(state.rows_of(days).collect())
             digests = {day: digest(rows) for day, rows in rows_by_day.items()}
             differing |= {
-                day for day in days if digests.get(day) != state.ledger[day].digest
+                day
+                for day in days
+                if digests.get(day) != state.ledger[day].digest
             }
         return differing
     return set(suspects)

@@ -23,7 +23,7 @@ GUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 OUTSIDE_ADDRESS = re.compile(r"(?i)(abfss?|wasbs?)://[^@/]+@[^/]+(/.*)?")
 _ONELAKE = re.compile(
     r"(?i)abfss?://(?P<workspace>[^@/]+)@[^/]*(onelake|fabric\.microsoft)[^/]*"
-    r"/+(?P<item>[^/]+?)(\.Lakehouse)?(/(?P<path>.*))?"
+    r"/+(?P<item>[^/]+?)(\.Lakehouse)?(/(?P<path>.*))?",
 )
 _MOST_SHORTCUT_HOPS = 5  # as on Fabric. It also ends a circle of shortcuts
 
@@ -69,7 +69,9 @@ class Location:
 
     def __str__(self) -> str:
         return (
-            table_name(self.key) if self.is_table else f"{self.lakehouse}/{self.path}"
+            table_name(self.key)
+            if self.is_table
+            else f"{self.lakehouse}/{self.path}"
         )
 
 
@@ -83,7 +85,8 @@ class LakehouseFacts:
     """What the workspace's folder says about one lakehouse."""
 
     name: str
-    has_schemas: bool | None = None  # None for one that the folder does not describe
+    # None for one that the folder does not describe.
+    has_schemas: bool | None = None
     # By path. None stands for a target outside the workspace.
     shortcuts: Mapping[str, Location | None] = field(default_factory=dict)
 
@@ -102,7 +105,8 @@ class NameResolver:
         `path("Tables/orders")` both lead to Bronze's table `orders`.
     """
 
-    lakehouses: Mapping[str, LakehouseFacts]  # by each name and GUID, in lower case
+    # By each name and GUID, in lower case.
+    lakehouses: Mapping[str, LakehouseFacts]
     default: str | None = None
     database: str | None = None  # the lakehouse and schema that `USE` chose
     schema: str | None = None
@@ -124,10 +128,13 @@ class NameResolver:
             return LakehouseFacts(name)
         raise SettingsError(
             f"The lakehouse '{name}' is not known here. Say where it leads in"
-            f" fabric-assets.yaml, as `lakehouses: {{{name}: <name>}}`."
+            f" fabric-assets.yaml, as `lakehouses: {{{name}: <name>}}`.",
         )
 
-    def namespace(self, parts: Sequence[str]) -> tuple[LakehouseFacts, str | None]:
+    def namespace(
+        self,
+        parts: Sequence[str],
+    ) -> tuple[LakehouseFacts, str | None]:
         """The lakehouse and schema that the parts before a table's own name stand for.
 
         Example:
@@ -142,7 +149,10 @@ class NameResolver:
             return self.lakehouse(parts[-1]), None
         return self.lakehouse(parts[-2]), parts[-1]
 
-    def _lakehouse_or_schema(self, name: str) -> tuple[LakehouseFacts, str | None]:
+    def _lakehouse_or_schema(
+        self,
+        name: str,
+    ) -> tuple[LakehouseFacts, str | None]:
         """What `gold` stands for in `gold.orders`."""
         named = self.lakehouses.get(name.lower())
         own = self.lakehouses.get((self.database or self.default or "").lower())
@@ -160,7 +170,9 @@ class NameResolver:
             return False
         first = self.lakehouses.get(parts[0].lower())
         first_may_have_schemas = first and first.has_schemas is not False
-        return parts[1].lower() in self.lakehouses and not first_may_have_schemas
+        return (
+            parts[1].lower() in self.lakehouses and not first_may_have_schemas
+        )
 
     def workspace_of(self, parts: Sequence[str]) -> str | None:
         """The workspace that the parts before a table's own name give, or else that `USE` did."""
@@ -174,9 +186,13 @@ class NameResolver:
         lakehouse, schema = self.namespace(parts[:-1])
         if (schema or DEFAULT_SCHEMA).lower() == DEFAULT_SCHEMA:
             schema = DEFAULT_SCHEMA if lakehouse.has_schemas else None
-        folders = [name.lower() for name in (schema, parts[-1]) if name is not None]
+        folders = [
+            name.lower() for name in (schema, parts[-1]) if name is not None
+        ]
         if any("/" in name or not name.strip(".") for name in folders):
-            raise SettingsError(f"'{'.'.join(parts)}' cannot be the name of a table.")
+            raise SettingsError(
+                f"'{'.'.join(parts)}' cannot be the name of a table.",
+            )
         path = "/".join(["Tables", *folders])
         workspace = self.workspace_of(parts[:-1])
         return self._past_shortcuts(Location(lakehouse.name, path, workspace))
@@ -194,14 +210,22 @@ class NameResolver:
             raise SettingsError(f"{text} leads out of its lakehouse.")
         if path == ".":
             path = ""
-        path = re.sub(r"(?i)^(tables|files)\b", lambda top: top[0].title(), path)
+        path = re.sub(
+            r"(?i)^(tables|files)\b",
+            lambda top: top[0].title(),
+            path,
+        )
         return self._past_shortcuts(replace(location, path=path))
 
     def _as_written(self, text: str) -> Location | None:
         """Splits a path into its lakehouse and the rest, which is not yet tidied."""
         if address := _ONELAKE.fullmatch(text):
             lakehouse = self.lakehouse(unquote(address["item"]))
-            return Location(lakehouse.name, address["path"] or "", address["workspace"])
+            return Location(
+                lakehouse.name,
+                address["path"] or "",
+                address["workspace"],
+            )
         if mounted := re.fullmatch(rf"(?:file:/*?)?{MOUNT}(/.*)?", text):
             return Location(self.lakehouse().name, mounted[1] or "")
         if re.match(r"file:|/(?!(Files|Tables)(/|$))", text):
@@ -210,24 +234,32 @@ class NameResolver:
             raise SettingsError(
                 f"{text.partition('?')[0]} is outside OneLake, and nothing is fetched."
                 " Give it a local folder in fabric-assets.yaml, as `local: {paths:"
-                " {<address>: <lakehouse>/Files/<folder>}}`."
+                " {<address>: <lakehouse>/Files/<folder>}}`.",
             )
         return Location(self.lakehouse().name, text)
 
     def is_shortcut(self, lakehouse: str, path: str) -> bool:
         """Whether a path is a shortcut, or lies within one."""
-        facts = self.lakehouses.get(lakehouse.lower()) or LakehouseFacts(lakehouse)
+        facts = self.lakehouses.get(lakehouse.lower()) or LakehouseFacts(
+            lakehouse,
+        )
         return any(_lies_within(path, shortcut) for shortcut in facts.shortcuts)
 
     def _past_shortcuts(
-        self, location: Location, hops: int = _MOST_SHORTCUT_HOPS
+        self,
+        location: Location,
+        hops: int = _MOST_SHORTCUT_HOPS,
     ) -> Location:
         """Follows shortcuts within the workspace to where the data lies."""
-        for shortcut, target in self.lakehouse(location.lakehouse).shortcuts.items():
+        for shortcut, target in self.lakehouse(
+            location.lakehouse,
+        ).shortcuts.items():
             if target and hops and _lies_within(location.path, shortcut):
                 rest = location.path[len(shortcut) :]
                 beyond = replace(
-                    target, path=target.path + rest, workspace=location.workspace
+                    target,
+                    path=target.path + rest,
+                    workspace=location.workspace,
                 )
                 return self._past_shortcuts(beyond, hops - 1)
         return location

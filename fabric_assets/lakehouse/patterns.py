@@ -46,7 +46,9 @@ _LITTER = re.compile(
 )
 # What may follow a date within one number: nothing, or a time of day such as 2359 or
 # 235959.
-_END_OF_DATE = re.compile(r"(([01]\d|2[0-3])([0-5]\d([0-5]\d(\d{3}){0,2})?)?)?(?!\d)")
+_END_OF_DATE = re.compile(
+    r"(([01]\d|2[0-3])([0-5]\d([0-5]\d(\d{3}){0,2})?)?)?(?!\d)",
+)
 # Ignoring case, so that a shop that saves .CSV is not left out without a word.
 _FLAGS = re.IGNORECASE | re.DOTALL
 _FIRST_PLAUSIBLE_YEAR = 1970
@@ -59,7 +61,8 @@ class _Reading:
 
     # The text found for each directive.
     parts: dict[str, str] = field(default_factory=dict)
-    splits_number: bool = False  # the date was cut out of a longer run of digits
+    # The date was cut out of a longer run of digits.
+    splits_number: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,8 @@ class Match:
     file: File
     name: str  # the path below the pattern's fixed folders
     day: date | None
-    fault: str | None = None  # why the file must not be read, which fails its day
+    # Why the file must not be read, which fails its day.
+    fault: str | None = None
 
     @property
     def uri(self) -> str:
@@ -91,7 +95,9 @@ def values_of_folders(path: str) -> dict[str, str | None]:
         values_of_folders("sales/store=Faro/a.csv") == {"store": "Faro"}
     """
     folders = path.split("/")[:-1]
-    innermost_first = list(takewhile(lambda name: "=" in name[1:], reversed(folders)))
+    innermost_first = list(
+        takewhile(lambda name: "=" in name[1:], reversed(folders)),
+    )
     values = {}
     for folder in reversed(innermost_first):
         column, text = map(unquote, folder.split("=", 1))
@@ -111,7 +117,10 @@ class Pattern:
     def __init__(self, text: str) -> None:
         self.text = text
         self.is_daily = bool(_DATE.search(text))
-        marked = _DATE.sub(lambda match: _format_of(match).replace("%", _MARK), text)
+        marked = _DATE.sub(
+            lambda match: _format_of(match).replace("%", _MARK),
+            text,
+        )
         self._marked = (
             str(Path(marked).expanduser()) if marked.startswith("~") else marked
         )
@@ -119,7 +128,7 @@ class Pattern:
         directives = set(re.findall(f"{_MARK}(-?.)", marked))
         if unknown := directives - set(_DIRECTIVES):
             raise ValueError(
-                f"%{unknown.pop()} is not supported; use %{' %'.join(_DIRECTIVES)}"
+                f"%{unknown.pop()} is not supported; use %{' %'.join(_DIRECTIVES)}",
             )
         letters = {directive[-1] for directive in directives}
         has_year = letters & set("Yy")
@@ -130,7 +139,10 @@ class Pattern:
 
     def render(self, day: date) -> str:
         """The pattern with a day written in. Its wildcards stay."""
-        return _DATE.sub(lambda match: day.strftime(_format_of(match)), self.text)
+        return _DATE.sub(
+            lambda match: day.strftime(_format_of(match)),
+            self.text,
+        )
 
     def day_of(self, name: str) -> date | None:
         """The day in a file's own name, if it has this pattern's form."""
@@ -139,7 +151,9 @@ class Pattern:
         return days[0] if len(days) == 1 else None
 
     def find(
-        self, lakehouse: Lakehouse, near: Set[date] | None = None
+        self,
+        lakehouse: Lakehouse,
+        near: Set[date] | None = None,
     ) -> Iterator[Match]:
         """The files that fit. Those of other days than the ones `near` may be left out.
 
@@ -148,7 +162,14 @@ class Pattern:
         root, base, segments = self._split(lakehouse)
         readings_of: dict[File, list[_Reading]] = defaultdict(list)
         listing = _listing(root, base)
-        for file, readings in _walk(root, listing, base, segments, [_Reading()], near):
+        for file, readings in _walk(
+            root,
+            listing,
+            base,
+            segments,
+            [_Reading()],
+            near,
+        ):
             readings_of[file] += readings
 
         for file, readings in readings_of.items():
@@ -202,18 +223,22 @@ class _Segment:
         self._forms = [re.compile(form, _FLAGS) for form in forms]
         # For each token, all that follows it. The first entry is the whole segment.
         self._rests = [
-            re.compile("".join(forms[n:]), _FLAGS) for n in range(len(forms) + 1)
+            re.compile("".join(forms[n:]), _FLAGS)
+            for n in range(len(forms) + 1)
         ]
         self._has_wildcard = bool(_WILDCARD.search(text))
         self._last_directive = max(
-            (n for n, token in enumerate(self._tokens) if token[0] == _MARK), default=-1
+            (n for n, token in enumerate(self._tokens) if token[0] == _MARK),
+            default=-1,
         )
 
     def readings(self, name: str, so_far: list[_Reading]) -> list[_Reading]:
         """Every way in which `name` fits, and agrees with the folders above it."""
         if name == self._text:
             return so_far
-        if not self._has_wildcard or ("*" in self._text and _LITTER.search(name)):
+        if not self._has_wildcard or (
+            "*" in self._text and _LITTER.search(name)
+        ):
             return []
         if not self._rests[0].fullmatch(name):
             return []
@@ -230,7 +255,9 @@ class _Segment:
                         if longer and longer not in kept:
                             kept.append(longer)
             reached = advanced
-        return [reading for readings in reached.values() for reading in readings]
+        return [
+            reading for readings in reached.values() for reading in readings
+        ]
 
     def _ends(self, index: int, name: str, start: int) -> Iterator[int]:
         """Where the token can end so that the rest of the name still fits."""
@@ -242,7 +269,12 @@ class _Segment:
                 yield end
 
     def _extend(
-        self, reading: _Reading, index: int, name: str, start: int, end: int
+        self,
+        reading: _Reading,
+        index: int,
+        name: str,
+        start: int,
+        end: int,
     ) -> _Reading | None:
         """A reading with one more token, which takes `name[start:end]`.
 
@@ -261,7 +293,8 @@ class _Segment:
             or (before_star and not _END_OF_DATE.match(name, end))
         )
         return _Reading(
-            {**reading.parts, token[1:]: text}, reading.splits_number or splits_number
+            {**reading.parts, token[1:]: text},
+            reading.splits_number or splits_number,
         )
 
 
@@ -269,10 +302,15 @@ _segment = lru_cache(maxsize=256)(_Segment)
 
 
 @lru_cache(maxsize=_REMEMBERED_NAMES)
-def _first_readings(segment: str, name: str) -> tuple[list[_Reading], set[date]]:
+def _first_readings(
+    segment: str,
+    name: str,
+) -> tuple[list[_Reading], set[date]]:
     """The readings of a name that lies below no dated folder, and their days."""
     readings = _segment(segment).readings(name, [_Reading()])
-    return readings, set(filter(None, (_day(reading.parts) for reading in readings)))
+    return readings, set(
+        filter(None, (_day(reading.parts) for reading in readings)),
+    )
 
 
 def _regex(token: str) -> str:
@@ -349,14 +387,22 @@ def _walk(
 
     # Then a file's own name gives its whole day, and its readings can be cached.
     name_decides = not rest and segment != "**" and so_far == [_Reading()]
-    folders, files = children(folder, may_be_near if name_decides and near else None)
+    folders, files = children(
+        folder,
+        may_be_near if name_decides and near else None,
+    )
 
     if any(_name(child) == LOG for child in folders):
         # A table stands for all its files, in whatever folders they lie.
         if not rest and segment != "**":
             segments = ["**", segment]
         yield from _walk(
-            root, _of_delta_table(root, folder), folder, segments, so_far, near
+            root,
+            _of_delta_table(root, folder),
+            folder,
+            segments,
+            so_far,
+            near,
         )
         return
 
@@ -377,7 +423,9 @@ def _walk(
 
     for child in folders:
         readings = _segment(segment).readings(_name(child), so_far)
-        if child.endswith(STATE) or not any(_could_be(one, near) for one in readings):
+        if child.endswith(STATE) or not any(
+            _could_be(one, near) for one in readings
+        ):
             continue
         # A folder stands for the files in it, and in its partitions such as
         # `store=Faro`.
@@ -385,7 +433,14 @@ def _walk(
         if segment == "**":
             yield from _walk(root, children, child, segments, so_far, near)
         elif rest or not segment.endswith("*") or is_partition:
-            yield from _walk(root, children, child, rest or ["*"], readings, near)
+            yield from _walk(
+                root,
+                children,
+                child,
+                rest or ["*"],
+                readings,
+                near,
+            )
 
 
 def _could_be(reading: _Reading, near: Set[date] | None) -> bool:
@@ -393,7 +448,8 @@ def _could_be(reading: _Reading, near: Set[date] | None) -> bool:
 
     def fits(day: date) -> bool:
         return all(
-            day.strftime(f"%{directive[-1]}").lstrip("0").lower() == text.lstrip("0")
+            day.strftime(f"%{directive[-1]}").lstrip("0").lower()
+            == text.lstrip("0")
             for directive, text in reading.parts.items()
         )
 
@@ -411,14 +467,22 @@ def _days(readings: list[_Reading]) -> list[date]:
     for reading in readings:
         if day := _day(reading.parts):
             implausible = not _FIRST_PLAUSIBLE_YEAR <= day.year <= next_year
-            by_rank.setdefault((implausible, reading.splits_number), set()).add(day)
+            by_rank.setdefault((implausible, reading.splits_number), set()).add(
+                day,
+            )
     return sorted(by_rank[min(by_rank)]) if by_rank else []
 
 
 def _escaped(path: str) -> str:
     """Spells out the bytes that are not UTF-8, and control characters."""
-    text = path.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return re.sub(r"[\x00-\x1f\x7f]", lambda control: f"\\x{ord(control[0]):02x}", text)
+    text = path.encode(errors="surrogateescape").decode(
+        errors="backslashreplace",
+    )
+    return re.sub(
+        r"[\x00-\x1f\x7f]",
+        lambda control: f"\\x{ord(control[0]):02x}",
+        text,
+    )
 
 
 def _day(parts: dict[str, str]) -> date | None:

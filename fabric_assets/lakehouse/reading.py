@@ -18,17 +18,23 @@ def raise_if_unreachable(error: BaseException) -> None:
     Neither says anything about the data, so neither may become a failed check.
     """
     text = str(error)
-    if not isinstance(error, READ_ERRORS) or isinstance(error, FileNotFoundError):
+    if not isinstance(error, READ_ERRORS) or isinstance(
+        error,
+        FileNotFoundError,
+    ):
         return
     if isinstance(error, PermissionError) or re.search(
-        "401 Unauthorized|403 Forbidden", text
+        "401 Unauthorized|403 Forbidden",
+        text,
     ):
         raise AccessError(
-            "No access to the files to audit. Check this identity's role."
+            "No access to the files to audit. Check this identity's role.",
         ) from error
     if re.search("object.store error", text, re.IGNORECASE):
         cause = text.partition("\n")[0]
-        raise TransientError(f"Could not reach the files to audit: {cause}") from error
+        raise TransientError(
+            f"Could not reach the files to audit: {cause}",
+        ) from error
 
 
 class Unreadable(Exception):
@@ -46,7 +52,9 @@ def reading() -> Iterator[None]:
 
 
 def scan_files(
-    lakehouse: Lakehouse, addresses: Sequence[str], schema: Mapping[str, pl.DataType]
+    lakehouse: Lakehouse,
+    addresses: Sequence[str],
+    schema: Mapping[str, pl.DataType],
 ) -> pl.LazyFrame:
     """The columns of `schema`, null where a file lacks one, and each row's address as `_path`."""
     if not addresses:
@@ -61,7 +69,7 @@ def scan_files(
         missing_columns="insert",
         # Spark's OPTIMIZE may store times as INT96.
         cast_options=pl.ScanCastOptions(
-            datetime_cast=["nanosecond-downcast", "convert-timezone"]
+            datetime_cast=["nanosecond-downcast", "convert-timezone"],
         ),
         **polars_access(lakehouse.options()),
     )

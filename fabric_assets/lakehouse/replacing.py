@@ -57,7 +57,9 @@ Plan = Callable[[TableState], Mapping[str, Content]]
 
 @until_no_conflict
 def replace_days(
-    table: Table, plan: Plan, label: Mapping[str, str]
+    table: Table,
+    plan: Plan,
+    label: Mapping[str, str],
 ) -> dict[str, Entry]:
     """Commits what `plan` makes of the table's newest state, and returns those days' entries.
 
@@ -75,10 +77,12 @@ def replace_days(
         return _replace_and_retype(state, contents, columns, label)
 
     stored = column_types(state.snapshot)
-    keeps_stored_types = stored.items() <= joined(table.name, stored, columns).items()
+    keeps_stored_types = (
+        stored.items() <= joined(table.name, stored, columns).items()
+    )
     if not keeps_stored_types:
         raise SettingsError(
-            f"Another tool has changed the type of a column of {table.name}."
+            f"Another tool has changed the type of a column of {table.name}.",
         )
     if table.add_columns(state.snapshot, columns):
         # That was a commit, so the state is stale.
@@ -100,7 +104,10 @@ def replace_days(
 
 def _files_with_rows(contents: Mapping[str, Content]) -> list[DataFile]:
     return [
-        file for content in contents.values() for file in content.files if file.rows
+        file
+        for content in contents.values()
+        for file in content.files
+        if file.rows
     ]
 
 
@@ -128,10 +135,12 @@ def _replace_and_retype(
         staying = []
     else:
         columns = joined(table.name, stored, new)
-        staying = [file for file in state.files if file.first_day not in contents]
+        staying = [
+            file for file in state.files if file.first_day not in contents
+        ]
         if table.add_columns(state.snapshot, columns):
             raise CommitFailedError(
-                "The table has new columns, so the plan is made again."
+                "The table has new columns, so the plan is made again.",
             )
 
     added = _retyped(table, _files_with_rows(contents), new, columns)
@@ -147,7 +156,10 @@ def _replace_and_retype(
 
 
 def _retyped(
-    table: Table, files: Sequence[DataFile], own: Columns, wanted: Columns
+    table: Table,
+    files: Sequence[DataFile],
+    own: Columns,
+    wanted: Columns,
 ) -> list[DataFile]:
     """The files themselves if their `own` types are the wanted ones, or else new copies."""
     if own.items() <= wanted.items():
@@ -177,7 +189,11 @@ def record(
     snapshot = state.snapshot
     files = {*(set(state.files) - set(removed)), *added}
     all_entries = {**state.ledger, **entries}
-    days = {day: entry for day, entry in all_entries.items() if entry != REMOVED.entry}
+    days = {
+        day: entry
+        for day, entry in all_entries.items()
+        if entry != REMOVED.entry
+    }
     ledger = write_ledger(table, snapshot.version() + 1, days, files)
     table.commit(
         snapshot,
@@ -191,7 +207,8 @@ def record(
 
 
 def _repack(
-    state: TableState, contents: Mapping[str, Content]
+    state: TableState,
+    contents: Mapping[str, Content],
 ) -> tuple[list[DataFile], list[DataFile], dict[str, Entry]]:
     """Writes new files for a table whose days share files.
 
@@ -203,9 +220,14 @@ def _repack(
         for day, entry in state.ledger.items()
         if (entry.rows or entry.edited) and day not in contents
     ]
-    worth_reading = [file for file in state.files if file.may_hold(staying_days)]
+    worth_reading = [
+        file for file in state.files if file.may_hold(staying_days)
+    ]
     added, removed, carried = without_rows(
-        state.table, worth_reading, state.schema, contents
+        state.table,
+        worth_reading,
+        state.schema,
+        contents,
     )
     removed += [file for file in state.files if file not in worth_reading]
 
@@ -214,13 +236,20 @@ def _repack(
     row_counts = {day: content.entry.rows for day, content in contents.items()}
     entries = {}
     for days in in_chunks(row_counts):
-        frames = [rows for day in days if (rows := contents[day].rows) is not None]
+        frames = [
+            rows for day in days if (rows := contents[day].rows) is not None
+        ]
         new_rows = pl.concat([no_rows, *frames], how="diagonal").collect()
         for day, own_rows in split_by_day(new_rows).items():
             entries[day] = replace(
-                contents[day].entry, rows=own_rows.height, digest=digest(own_rows)
+                contents[day].entry,
+                rows=own_rows.height,
+                digest=digest(own_rows),
             )
-        in_order = pl.concat([*carried, new_rows]).sort(DAY, maintain_order=True)
+        in_order = pl.concat([*carried, new_rows]).sort(
+            DAY,
+            maintain_order=True,
+        )
         added += state.table.write_rows(in_order.lazy())
         carried = []
     return added, removed, entries

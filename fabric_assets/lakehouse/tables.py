@@ -6,7 +6,14 @@ import tempfile
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,8 +21,17 @@ from typing import Any, TypeVar, cast
 
 import polars as pl
 import tenacity
-from deltalake import CommitProperties, DeltaTable, Transaction, WriterProperties
-from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from deltalake import (
+    CommitProperties,
+    DeltaTable,
+    Transaction,
+    WriterProperties,
+)
+from deltalake.exceptions import (
+    CommitFailedError,
+    DeltaError,
+    TableNotFoundError,
+)
 from deltalake.transaction import AddAction, RemoveAction
 
 from fabric_assets.errors import DataError, SettingsError
@@ -35,10 +51,13 @@ FORMAT = "3"
 OWNER_PROPERTY = "fabric-assets.owner"
 OWN_ROWS = "rows"  # the folder of the files that Dagster's process writes
 ROW_GROUP = 1_000_000  # Direct Lake limits row groups as it does files
-LEDGERS = "_fabric_assets"  # VACUUM passes over folders that start with an underscore
+# VACUUM passes over folders that start with an underscore.
+LEDGERS = "_fabric_assets"
 # What we write in a table's folder, committed or not. The first is an execution's own
 # folder.
-OUR_FOLDERS = re.compile(rf"(?:[0-9]{{8}}T[0-9]{{12}}-[^/]+|{OWN_ROWS}|{LEDGERS})/")
+OUR_FOLDERS = re.compile(
+    rf"(?:[0-9]{{8}}T[0-9]{{12}}-[^/]+|{OWN_ROWS}|{LEDGERS})/",
+)
 _STAGED = re.compile(rf"[^/]+(?:/{DAY}=([^/]+))?/[^/._][^/]*\.parquet")
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
@@ -85,7 +104,8 @@ class DataFile:
     def may_hold(self, days: Iterable[str]) -> bool:
         """Whether the file's range takes in any of these days."""
         return any(
-            day == NO_DAY or self.first_day <= day <= self.last_day for day in days
+            day == NO_DAY or self.first_day <= day <= self.last_day
+            for day in days
         )
 
 
@@ -117,14 +137,17 @@ class Table:
     columns: Mapping[str, DeltaType]  # those that it is created with
     partitioned: bool = True  # by day
     retention_days: int = 30
-    owner: str = "fabric-assets"  # the asset that publishes it, unless all share it
+    # The asset that publishes it, unless all share it.
+    owner: str = "fabric-assets"
     if_foreign: str = field(default="Use another name.", compare=False)
 
     @property
     def folder(self) -> str:
         schema, _, name = self.name.rpartition(".")
         return (
-            f"Tables/{schema}/{name}" if schema else f"{self.lakehouse.tables}/{name}"
+            f"Tables/{schema}/{name}"
+            if schema
+            else f"{self.lakehouse.tables}/{name}"
         )
 
     @property
@@ -150,7 +173,10 @@ class Table:
     def any_snapshot(self) -> DeltaTable | None:
         """The table as it is now, whoever made it, or None if there is none."""
         try:
-            return DeltaTable(self._location, storage_options=self.lakehouse.options())
+            return DeltaTable(
+                self._location,
+                storage_options=self.lakehouse.options(),
+            )
         except TableNotFoundError:
             return None
 
@@ -164,20 +190,20 @@ class Table:
             raise self._foreign()
         if stored_format != FORMAT:
             raise SettingsError(
-                f"{self.folder} has format {stored_format}. Upgrade fabric-assets."
+                f"{self.folder} has format {stored_format}. Upgrade fabric-assets.",
             )
         if (owner := properties.get(OWNER_PROPERTY)) != self.owner:
             raise self.belongs_to(f"the asset {owner}")
         if bool(table.metadata().partition_columns) != self.partitioned:
             raise SettingsError(
                 f"{self.folder} was made {'without' if self.partitioned else 'with'}"
-                f" days, and that cannot change. {self.if_foreign}"
+                f" days, and that cannot change. {self.if_foreign}",
             )
         if properties.get("delta.columnMapping.mode", "none").lower() != "none":
             raise SettingsError(
                 f"Someone set delta.columnMapping.mode on {self.folder}, and"
                 " fabric-assets cannot write such a table. Drop that feature with"
-                " ALTER TABLE ... DROP FEATURE."
+                " ALTER TABLE ... DROP FEATURE.",
             )
         self._apply_deletions(table)
         return table
@@ -189,7 +215,9 @@ class Table:
             return
         snapshot.update_incremental()
         days = {
-            file.least or "" for file in logged_files(snapshot, DAY) if file.deletions
+            file.least or ""
+            for file in logged_files(snapshot, DAY)
+            if file.deletions
         }
         if not days:
             return
@@ -213,13 +241,13 @@ class Table:
         return SettingsError(
             f"{self.folder} belongs to {other}, so {self.owner} leaves it alone."
             f" {self.if_foreign} If that asset was renamed to this one, run once with"
-            " `take_over: true` in the Launchpad, or with --take-over."
+            " `take_over: true` in the Launchpad, or with --take-over.",
         )
 
     def _foreign(self) -> SettingsError:
         return SettingsError(
             f"{self.folder} was not created by fabric-assets, so it is left alone. "
-            + self.if_foreign
+            + self.if_foreign,
         )
 
     def _is_free(self) -> bool:
@@ -263,12 +291,16 @@ class Table:
         raise self._foreign()
 
     def add_columns(
-        self, snapshot: DeltaTable, columns: Mapping[str, DeltaType]
+        self,
+        snapshot: DeltaTable,
+        columns: Mapping[str, DeltaType],
     ) -> bool:
         """Adds those of `columns` that the table lacks. True if that took a commit."""
         known = {field.name.lower() for field in snapshot.schema().fields}
         if new := {
-            name: kind for name, kind in columns.items() if name.lower() not in known
+            name: kind
+            for name, kind in columns.items()
+            if name.lower() not in known
         }:
             snapshot.alter.add_columns(
                 delta_schema(new).fields,
@@ -300,7 +332,13 @@ class Table:
             if staged := _STAGED.fullmatch(path):
                 day = staged[1] or NO_DAY
                 files.append(
-                    DataFile(path, file.size, rows=0, first_day=day, last_day=day)
+                    DataFile(
+                        path,
+                        file.size,
+                        rows=0,
+                        first_day=day,
+                        last_day=day,
+                    ),
                 )
         return by_day(files)
 
@@ -309,14 +347,18 @@ class Table:
         return f"{self._location}/{path}"
 
     def scan(
-        self, files: Iterable[DataFile], schema: Mapping[str, pl.DataType]
+        self,
+        files: Iterable[DataFile],
+        schema: Mapping[str, pl.DataType],
     ) -> pl.LazyFrame:
         """Reads files of this table, live or not.
 
         `_path` is the address of each row's file.
         """
         return scan_files(
-            self.lakehouse, [self.address(file.path) for file in files], schema
+            self.lakehouse,
+            [self.address(file.path) for file in files],
+            schema,
         )
 
     @contextmanager
@@ -329,7 +371,10 @@ class Table:
             raise DamagedFile(self, file) from error
 
     def write_rows(
-        self, rows: pl.LazyFrame, day: str | None = None, path: str | None = None
+        self,
+        rows: pl.LazyFrame,
+        day: str | None = None,
+        path: str | None = None,
     ) -> list[DataFile]:
         """Writes one file, or none if there are no rows.
 
@@ -342,11 +387,19 @@ class Table:
         days = pl.col(DAY).cast(pl.String) if day is None else pl.lit(day)
         with tempfile.TemporaryDirectory() as scratch:
             local = Path(scratch, "rows.parquet")
-            rows.sink_parquet(local, compression="snappy", row_group_size=ROW_GROUP)
-            figures = pl.scan_parquet(local).select(
-                pl.len(), first=days.min(), last=days.max()
+            rows.sink_parquet(
+                local,
+                compression="snappy",
+                row_group_size=ROW_GROUP,
             )
-            count, first_day, last_day = figures.collect(engine="streaming").row(0)
+            figures = pl.scan_parquet(local).select(
+                pl.len(),
+                first=days.min(),
+                last=days.max(),
+            )
+            count, first_day, last_day = figures.collect(
+                engine="streaming",
+            ).row(0)
             if not count:
                 return []
             self.lakehouse.upload(f"{self.folder}/{path}", local)
@@ -372,7 +425,9 @@ class Table:
         now = int(time.time() * 1000)
         # A path may not be added and removed at once, as it would be if a live file
         # came again.
-        staying = {file.path for file in added} & {file.path for file in removed}
+        staying = {file.path for file in added} & {
+            file.path for file in removed
+        }
         actions: list[AddAction | RemoveAction] = []
         for file in added:
             if file.path not in staying:
@@ -380,8 +435,13 @@ class Table:
                 statistics = self.statistics(file)
                 actions.append(
                     AddAction(
-                        file.path, file.size, partition, now, changes_data, statistics
-                    )
+                        file.path,
+                        file.size,
+                        partition,
+                        now,
+                        changes_data,
+                        statistics,
+                    ),
                 )
         for file in removed:
             # With new columns the mode is "overwrite", which removes the old files
@@ -390,8 +450,12 @@ class Table:
                 partition = self.partition_of(file)
                 actions.append(
                     RemoveAction(
-                        file.path, changes_data, now, file.size, dict(partition)
-                    )
+                        file.path,
+                        changes_data,
+                        now,
+                        file.size,
+                        dict(partition),
+                    ),
                 )
         snapshot.create_write_transaction(
             actions,
@@ -411,7 +475,10 @@ class Table:
     def statistics(self, file: DataFile) -> str:
         """A file's statistics as the log holds them, so that readers can skip it."""
         stats: dict[str, Any] = {"numRecords": file.rows}
-        if not self.partitioned and file.first_day not in (DataFile.first_day, NO_DAY):
+        if not self.partitioned and file.first_day not in (
+            DataFile.first_day,
+            NO_DAY,
+        ):
             stats |= {
                 "minValues": {DAY: file.first_day},
                 "maxValues": {DAY: file.last_day},

@@ -12,7 +12,11 @@ from urllib.parse import unquote
 from deltalake import CommitProperties
 
 from fabric_assets.lakehouse.catalog import is_in_log, version_of
-from fabric_assets.lakehouse.delta_log import commit_versions, log_folder, read_commits
+from fabric_assets.lakehouse.delta_log import (
+    commit_versions,
+    log_folder,
+    read_commits,
+)
 from fabric_assets.lakehouse.ledger import APP_ID, ledger_path, read_state
 from fabric_assets.lakehouse.replacing import record
 from fabric_assets.lakehouse.tables import OUR_FOLDERS, Table, until_no_conflict
@@ -21,7 +25,9 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 def expired_files(
-    table: Table, retention: timedelta, in_use: Callable[[str], bool]
+    table: Table,
+    retention: timedelta,
+    in_use: Callable[[str], bool],
 ) -> list[str]:
     """The paths of a table's files that can be deleted.
 
@@ -36,7 +42,9 @@ def expired_files(
         return []
     snapshot = table.ensure()
     snapshot.create_checkpoint()
-    needed = {f"{table.folder}/{file.path}" for file in table.live_files(snapshot)}
+    needed = {
+        f"{table.folder}/{file.path}" for file in table.live_files(snapshot)
+    }
     needed.add(ledger_path(table, snapshot.transaction_version(APP_ID) or 0))
     removed_at = _removals(table)
 
@@ -50,7 +58,10 @@ def expired_files(
         for file in stored
         if file.path not in needed
         and not in_use(file.path)
-        and has_expired(file.path.removeprefix(f"{table.folder}/"), file.modified)
+        and has_expired(
+            file.path.removeprefix(f"{table.folder}/"),
+            file.modified,
+        )
     ]
     return expired + _expired_log(table, cutoff)
 
@@ -63,7 +74,10 @@ def _prepare(table: Table) -> bool:
     """
     if (snapshot := table.snapshot()) is None:
         return False
-    if not table.properties.items() <= snapshot.metadata().configuration.items():
+    if (
+        not table.properties.items()
+        <= snapshot.metadata().configuration.items()
+    ):
         snapshot.alter.set_table_properties(
             table.properties,
             False,

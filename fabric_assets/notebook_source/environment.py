@@ -14,17 +14,28 @@ from fabric_assets.notebook_source.notebook import Notebook
 DEFAULT_RUNTIME: Runtime = "2.0"
 
 _INSTALL = re.compile(
-    r"[%!] ?(?:python3? -m )?(?:pip3?|conda) +install\b(?P<arguments>.*)"
+    r"[%!] ?(?:python3? -m )?(?:pip3?|conda) +install\b(?P<arguments>.*)",
 )
 _PACKAGE_NAME = re.compile(r"[\w.-]+")
 # These come with the runtime, or only work on Fabric and are stood in for.
 _PROVIDED = re.compile(
-    r"(?i)(semantic[-_]link.*|sempy.*|(dummy-)?notebookutils|delta[-_]spark|pyspark|pip|python)"
+    r"(?i)(semantic[-_]link.*|sempy.*|(dummy-)?notebookutils|delta[-_]spark|pyspark|pip|python)",
 )
-_OPTIONS_WITH_A_VALUE = ("-c", "--channel", "--progress-bar", "--upgrade-strategy")
+_OPTIONS_WITH_A_VALUE = (
+    "-c",
+    "--channel",
+    "--progress-bar",
+    "--upgrade-strategy",
+)
 # With these, a name may mean a private package, and the public one of that name a
 # stranger's.
-_OTHER_INDEXES = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
+_OTHER_INDEXES = (
+    "-i",
+    "--index-url",
+    "--extra-index-url",
+    "-f",
+    "--find-links",
+)
 
 
 @dataclass(frozen=True)
@@ -123,7 +134,9 @@ def _is_provided(library: str) -> bool:
 
 
 def _libraries_of(environment: Item) -> Iterator[str]:
-    public = _read_yaml(environment.path / "Libraries/PublicLibraries/environment.yml")
+    public = _read_yaml(
+        environment.path / "Libraries/PublicLibraries/environment.yml",
+    )
     for entry in public.get("dependencies") or ():
         listed = [entry]
         if isinstance(entry, dict):

@@ -36,7 +36,9 @@ def is_notebook_path(notebook: str | PathLike[str]) -> bool:
 
 
 def read_notebook(
-    path: Path, find: Finder | None = None, callers: tuple[Path, ...] = ()
+    path: Path,
+    find: Finder | None = None,
+    callers: tuple[Path, ...] = (),
 ) -> tuple[str, Document]:
     """The notebook's name and content. `callers` are the notebooks that `%run` it."""
     path = path.absolute()
@@ -46,7 +48,7 @@ def read_notebook(
         raise SettingsError(f"The notebook {path} runs itself through %run.")
     if len(callers) > _MAX_DEPTH:
         raise SettingsError(
-            f"{path} lies deeper than Fabric's {_MAX_DEPTH} levels of %run."
+            f"{path} lies deeper than Fabric's {_MAX_DEPTH} levels of %run.",
         )
     try:
         name = _name(path)
@@ -65,15 +67,19 @@ def read_notebook(
         AttributeError,
         RecursionError,
     ) as error:
-        raise SettingsError(f"Cannot read the notebook {path}: {error}") from error
+        raise SettingsError(
+            f"Cannot read the notebook {path}: {error}",
+        ) from error
     cells: list[Cell] = []
     for number, cell in enumerate(document.cells, 1):
         cell = replace(
-            cell, origin=f"{name}, cell {number}", file=str(file) if cell.line else ""
+            cell,
+            origin=f"{name}, cell {number}",
+            file=str(file) if cell.line else "",
         )
         if len(cells) > _MAX_CELLS:
             raise SettingsError(
-                f"With its helpers, {name} has over {_MAX_CELLS:,} cells."
+                f"With its helpers, {name} has over {_MAX_CELLS:,} cells.",
             )
         cells += _with_helpers(
             cell,
@@ -116,7 +122,10 @@ def _find_helper(name: str, folder: Path) -> Path | None:
 
 
 def _with_helpers(
-    cell: Cell, folder: Path, find: Finder, callers: tuple[Path, ...]
+    cell: Cell,
+    folder: Path,
+    find: Finder,
+    callers: tuple[Path, ...],
 ) -> Iterator[Cell]:
     """Yields a cell, with each `%run` replaced by the helper's cells.
 
@@ -139,7 +148,7 @@ def _with_helpers(
             parameters, end = json.JSONDecoder().raw_decode(after)
         except ValueError as error:
             raise SettingsError(
-                f"{cell.origin}: %run's parameters are not JSON: {error}"
+                f"{cell.origin}: %run's parameters are not JSON: {error}",
             ) from None
 
     name = run["name"].strip().strip("\"'")
@@ -158,7 +167,9 @@ def _with_helpers(
 
 
 def _helper_cells(
-    helper: Document, parameters: dict[str, object], origin: str
+    helper: Document,
+    parameters: dict[str, object],
+    origin: str,
 ) -> list[Cell]:
     """Returns the helper's code, with `parameters` assigned.
 
@@ -167,7 +178,7 @@ def _helper_cells(
     for name in parameters:
         if not name.isidentifier():
             raise SettingsError(
-                f"{origin}: %run's parameter {name!r} is not a Python name."
+                f"{origin}: %run's parameter {name!r} is not a Python name.",
             )
     cells = [
         cell
@@ -179,6 +190,8 @@ def _helper_cells(
         position = 0
         if "parameters" in kinds:
             position = kinds.index("parameters") + 1
-        assignments = [f"{name} = {value!r}" for name, value in parameters.items()]
+        assignments = [
+            f"{name} = {value!r}" for name, value in parameters.items()
+        ]
         cells.insert(position, Cell("\n".join(assignments), origin=origin))
     return [replace(cell, kind="code") for cell in cells]

@@ -11,7 +11,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fabric_assets.errors import SettingsError
-from fabric_assets.lakehouse.names import GUID, LakehouseFacts, Location, NameResolver
+from fabric_assets.lakehouse.names import (
+    GUID,
+    LakehouseFacts,
+    Location,
+    NameResolver,
+)
 from fabric_assets.notebook_source.copies import is_copy
 from fabric_assets.notebook_source.files import read_notebook
 from fabric_assets.notebook_source.notebook import Notebook
@@ -20,7 +25,7 @@ Runtime = Literal["1.3", "2.0"]
 
 _ITEM = re.compile(
     r"(.+)\.(Notebook|Lakehouse|DataPipeline|Environment|VariableLibrary|SemanticModel|Dataflow"
-    r"|CopyJob|Warehouse|SQLDatabase|SparkJobDefinition|Report)"
+    r"|CopyJob|Warehouse|SQLDatabase|SparkJobDefinition|Report)",
 )
 
 
@@ -67,7 +72,11 @@ def _items_in(folder: Path) -> Iterator[Item]:
         for name in sorted(folders):
             match = _ITEM.fullmatch(name)
             if match:
-                item = Item(type=match[2], name=match[1], path=Path(parent, name))
+                item = Item(
+                    type=match[2],
+                    name=match[1],
+                    path=Path(parent, name),
+                )
                 item, description = _with_platform_file(item)
                 if not is_copy(item.name, description):
                     yield item
@@ -150,7 +159,12 @@ class Folder:
                 items.setdefault((item.type, reference), []).append(item)
         return items
 
-    def find(self, kind: str, reference: str, near: Path | None = None) -> Item | None:
+    def find(
+        self,
+        kind: str,
+        reference: str,
+        near: Path | None = None,
+    ) -> Item | None:
         """Finds an item by its id, or by its name in any case.
 
         Of several, it takes the one in the folder closest to `near`.
@@ -176,7 +190,10 @@ class Folder:
 
         _, document = read_notebook(item.path, find_helper)
         notebook = Notebook(
-            item.name, document.cells, document.metadata, path=item.path
+            item.name,
+            document.cells,
+            document.metadata,
+            path=item.path,
         )
         environment = self.find("Environment", notebook.environment_id)
         if environment is None:
@@ -238,7 +255,10 @@ class Folder:
     def _attachments(self) -> Iterator[tuple[str, str]]:
         """Yields the name and GUID of each notebook's default lakehouse."""
         for metadata in self.notebook_texts:
-            name = re.search(r'"default_lakehouse_name": *"([^"\\/]+)"', metadata)
+            name = re.search(
+                r'"default_lakehouse_name": *"([^"\\/]+)"',
+                metadata,
+            )
             guid = re.search(r'"default_lakehouse": *"([^"]+)"', metadata)
             if name and guid:
                 yield name[1], guid[1].lower()
@@ -264,7 +284,8 @@ class Folder:
         chosen_set = self.local.value_set or ""
         overrides = self.value_sets(item).get(chosen_set, [])
         return {
-            variable["name"]: variable["value"] for variable in (*defaults, *overrides)
+            variable["name"]: variable["value"]
+            for variable in (*defaults, *overrides)
         }
 
     def value_sets(self, library: Item) -> dict[str, list[dict[str, Any]]]:
@@ -285,7 +306,8 @@ class _LakehouseIndex:
 
     def __init__(self) -> None:
         self._facts: dict[str, LakehouseFacts] = {}
-        self._leads_to: dict[str, str] = {}  # a key of `_facts`, by name or GUID
+        # A key of `_facts`, by name or GUID.
+        self._leads_to: dict[str, str] = {}
 
     def add_item(self, item: Item) -> None:
         key = item.name.lower()
@@ -330,10 +352,15 @@ class _LakehouseIndex:
 
     def add_shortcuts(self, item: Item) -> None:
         shortcuts: dict[str, Location | None] = {}
-        for shortcut in read_json(item.path / "shortcuts.metadata.json", default=[]):
+        for shortcut in read_json(
+            item.path / "shortcuts.metadata.json",
+            default=[],
+        ):
             target = shortcut.get("target", {}).get("oneLake") or {}
             parent = shortcut["path"].strip("/")
-            shortcuts[f"{parent}/{shortcut['name']}"] = self._location_of(target)
+            shortcuts[f"{parent}/{shortcut['name']}"] = self._location_of(
+                target,
+            )
         key = item.name.lower()
         self._facts[key] = replace(self._facts[key], shortcuts=shortcuts)
 
@@ -348,5 +375,6 @@ class _LakehouseIndex:
 
     def by_reference(self) -> dict[str, LakehouseFacts]:
         return {
-            reference: self._facts[key] for reference, key in self._leads_to.items()
+            reference: self._facts[key]
+            for reference, key in self._leads_to.items()
         }

@@ -22,7 +22,11 @@ _MAGIC_BY_LANGUAGE = {
     "r": "sparkr",
     "sparkr": "sparkr",
 }
-_PYTHON_KERNEL = {"name": "jupyter", "display_name": "Jupyter", "language": "Jupyter"}
+_PYTHON_KERNEL = {
+    "name": "jupyter",
+    "display_name": "Jupyter",
+    "language": "Jupyter",
+}
 MAGIC_CALL = "_fabric_assets_magic"
 _LINE_MAGIC = re.compile(r"(?m)^([ \t]*)([%!][A-Za-z].*)")
 _FIRST_LINE = re.compile(r"(#|--|//) Fabric notebook source")
@@ -37,7 +41,8 @@ _KIND_BY_MARKER: dict[str, CellKind] = {
 class Cell:
     code: str
     kind: CellKind = "code"
-    origin: str = field(default="", compare=False)  # for messages: "Helpers, cell 2"
+    # For messages: "Helpers, cell 2".
+    origin: str = field(default="", compare=False)
     # If the cell's lines are lines of a file: that file, and where its code starts.
     file: str = field(default="", compare=False)
     line: int = field(default=0, compare=False)
@@ -63,7 +68,10 @@ class Cell:
             ast.parse(code)
             return code  # such a line is within a string or brackets
         code = re.sub(r"(?m)^([ \t]*)%time ", r"\1", code)
-        return _LINE_MAGIC.sub(lambda line: f"{line[1]}{MAGIC_CALL}({line[2]!r})", code)
+        return _LINE_MAGIC.sub(
+            lambda line: f"{line[1]}{MAGIC_CALL}({line[2]!r})",
+            code,
+        )
 
 
 @dataclass(frozen=True)
@@ -123,7 +131,9 @@ def from_git_source(source: str, language: str) -> Document:
     """
     first_line = _FIRST_LINE.match(source)
     comment = first_line[1] if first_line else "#"
-    marker = rf"(?m)^{comment} (CELL|PARAMETERS CELL|MARKDOWN|METADATA) \*{{20}} *$"
+    marker = (
+        rf"(?m)^{comment} (CELL|PARAMETERS CELL|MARKDOWN|METADATA) \*{{20}} *$"
+    )
     _, *parts = re.split(marker, source)
     names = parts[::2]
     blocks = parts[1::2]
@@ -136,12 +146,17 @@ def from_git_source(source: str, language: str) -> Document:
     if not first_line or not has_code:
         raise ValueError(
             "it is not a notebook. It must be an .ipynb file, or start with "
-            f"'# Fabric notebook source' and have '# CELL {'*' * 20}' above each cell."
+            f"'# Fabric notebook source' and have '# CELL {'*' * 20}' above each cell.",
         )
 
     cells: list[Cell] = []
     metadata: dict[str, Any] = {}
-    for name, block, marker_line in zip(names, blocks, marker_lines, strict=True):
+    for name, block, marker_line in zip(
+        names,
+        blocks,
+        marker_lines,
+        strict=True,
+    ):
         if name != "METADATA":
             prefix = comment if name == "MARKDOWN" else f"{comment} MAGIC"
             text = re.sub(rf"(?m)^{prefix}( |$)", "", block)
@@ -154,7 +169,9 @@ def from_git_source(source: str, language: str) -> Document:
         block_metadata = json.loads("".join(json_lines) or "{}")
         if not cells:
             metadata = metadata or block_metadata
-        elif block_metadata.get("frozen"):  # it follows the cell that it describes
+        elif block_metadata.get(
+            "frozen",
+        ):  # it follows the cell that it describes
             cells.pop()
     return Document(tuple(cells), metadata)
 
@@ -198,7 +215,9 @@ def _ipynb_cell(cell: Cell, is_t_sql: bool) -> dict[str, Any]:
         return {"cell_type": "markdown", "metadata": {}, "source": source}
     return {
         "cell_type": "code",
-        "metadata": {"tags": ["parameters"]} if cell.kind == "parameters" else {},
+        "metadata": {"tags": ["parameters"]}
+        if cell.kind == "parameters"
+        else {},
         "source": source,
         "outputs": [],
         "execution_count": None,

@@ -40,7 +40,8 @@ if __name__ != "fabric_assets_helper":
 PROGRESS_URI = "fabric_assets_progress_uri"
 PROOF_URI = "fabric_assets_proof_uri"
 RUN_TOKEN = "fabric_assets_run_token"
-ENCODED = "fabric-assets:base64:"  # starts a text parameter that travels as base64
+# Starts a text parameter that travels as base64.
+ENCODED = "fabric-assets:base64:"
 
 _PAUSE_SECONDS = 5  # between writes
 _LAST_WRITE_SECONDS = 10
@@ -57,9 +58,12 @@ _WRITE_SETTINGS = {
 }
 # What a Delta table holds with no table feature, apart from arrays, maps and structs.
 _PLAIN_TYPE = re.compile(
-    r"string|(tiny|small|big)?int|float|double|decimal\(\d+,\d+\)|boolean|binary|date|timestamp"
+    r"string|(tiny|small|big)?int|float|double|decimal\(\d+,\d+\)|boolean|binary|date|timestamp",
 )
-_BETTER_TYPES = {"timestamp_ntz": "timestamp", "void": "the type that it should have"}
+_BETTER_TYPES = {
+    "timestamp_ntz": "timestamp",
+    "void": "the type that it should have",
+}
 
 
 class Helper:
@@ -77,15 +81,17 @@ class Helper:
     ) -> None:
         for name, value in list(variables.items()):
             if isinstance(value, str) and value.startswith(ENCODED):
-                variables[name] = base64.b64decode(value.removeprefix(ENCODED)).decode()
+                variables[name] = base64.b64decode(
+                    value.removeprefix(ENCODED),
+                ).decode()
         if any(name not in variables for name in required):
             raise RuntimeError(
                 "The notebook lost its parameters, as when %pip restarts Python. "
-                "Move that cell above the parameter cell."
+                "Move that cell above the parameter cell.",
             )
         if not all(variables[name] for name in required):
             raise RuntimeError(
-                "The notebook got no parameters, so it would have run on its defaults."
+                "The notebook got no parameters, so it would have run on its defaults.",
             )
         self._variables = variables
         self._proof_uri = PROOF_URI in required and variables[PROOF_URI]
@@ -93,7 +99,9 @@ class Helper:
         self._utils = importlib.import_module("notebookutils")
         uri = variables.get(PROGRESS_URI)
         self.progress = _Progress(transcript, uri, self._utils) if uri else None
-        self._watch = watch_writes(variables.get("spark")) if watch_writes else None
+        self._watch = (
+            watch_writes(variables.get("spark")) if watch_writes else None
+        )
         self._watch_for_the_end()
         self._watch_for_secrets()
 
@@ -135,7 +143,10 @@ class Helper:
 
         return exit
 
-    def _finishing_before(self, stop_session: Callable[..., Any]) -> Callable[..., Any]:
+    def _finishing_before(
+        self,
+        stop_session: Callable[..., Any],
+    ) -> Callable[..., Any]:
         def stop(*args: Any, **options: Any) -> Any:
             # In a `finally` or an `except`, the stop may be all that follows a failure.
             if sys.exc_info()[0] is None:
@@ -146,7 +157,9 @@ class Helper:
 
     def unpack(self, bundle: str) -> None:
         """Makes the modules that ship with the notebook importable, on the executors too."""
-        path = str(Path(tempfile.mkdtemp(), f"fabric_assets_{uuid.uuid4().hex}.zip"))
+        path = str(
+            Path(tempfile.mkdtemp(), f"fabric_assets_{uuid.uuid4().hex}.zip"),
+        )
         sources = json.loads(zlib.decompress(base64.b64decode(bundle)))
         with zipfile.ZipFile(path, "w") as archive:
             for name, source in sources.items():
@@ -232,7 +245,8 @@ class _Progress:
 
     def start_cell(self, name: str) -> None:
         with suppress(Exception):
-            if not isinstance(sys.stdout, _Tee):  # a kernel may give each cell its own
+            # A kernel may give each cell its own.
+            if not isinstance(sys.stdout, _Tee):
                 sys.stdout = _Tee(sys.stdout, self._printed)
             self._transcript.start_cell(name)
             self._write_soon()
@@ -251,9 +265,13 @@ class _Progress:
 
     def _write_soon(self) -> threading.Thread | None:
         with self._lock:
-            if self._thread is None and len(self._transcript.entries) > self._taken:
+            if (
+                self._thread is None
+                and len(self._transcript.entries) > self._taken
+            ):
                 self._thread = threading.Thread(
-                    target=self._write_while_it_grows, daemon=True
+                    target=self._write_while_it_grows,
+                    daemon=True,
                 )
                 self._thread.start()
             return self._thread
@@ -266,7 +284,9 @@ class _Progress:
                     self._thread = None
                     return
                 self._taken = len(entries)
-            content = json.dumps({"execution": self._execution, "entries": entries})
+            content = json.dumps(
+                {"execution": self._execution, "entries": entries},
+            )
             with suppress(Exception):
                 self._utils.fs.put(self._uri, content, True)
             self._hurry.wait(_PAUSE_SECONDS)
@@ -308,7 +328,8 @@ def _write_result(variables: dict[str, Any], files: Any) -> None:
     }
     uri = f"{variables['fabric_assets_work_uri']}/result-{execution}.json"
     files.put(f"{uri}.part", json.dumps(report), True)
-    files.mv(f"{uri}.part", uri)  # so that the report appears whole or not at all
+    # So that the report appears whole or not at all.
+    files.mv(f"{uri}.part", uri)
 
 
 def _as_day(value: object) -> str | None:
@@ -324,7 +345,9 @@ def _as_day(value: object) -> str | None:
 def _problems(result: "DataFrame", daily: bool) -> Iterator[str]:
     if result.isStreaming:
         yield "`result` is a stream. Read with spark.read, not spark.readStream."
-    kinds = {field.name: field.dataType.simpleString() for field in result.schema}
+    kinds = {
+        field.name: field.dataType.simpleString() for field in result.schema
+    }
     if daily and _DAY not in kinds:
         yield (
             f"`result` has no column {_DAY}. Add it, as the date that each row"
@@ -365,7 +388,10 @@ def _type_problems(column: str, kind: "DataType") -> Iterator[str]:
         yield from _type_problems(column, kind.valueType)
     elif not _PLAIN_TYPE.fullmatch(kind.simpleString()):
         type_name = kind.simpleString()
-        better_type = _BETTER_TYPES.get(type_name, "a string, a number or an array")
+        better_type = _BETTER_TYPES.get(
+            type_name,
+            "a string, a number or an array",
+        )
         yield (
             f"Column {column!r} holds {type_name}, which a plain Delta table cannot. "
             f"Cast it to {better_type}."

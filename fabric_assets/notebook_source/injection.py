@@ -8,7 +8,12 @@ import re
 import zlib
 from dataclasses import replace
 
-from fabric_assets.notebook_source import helper, redaction, transcript, write_watch
+from fabric_assets.notebook_source import (
+    helper,
+    redaction,
+    transcript,
+    write_watch,
+)
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook, restarts_python
 

@@ -14,7 +14,12 @@ import json5
 
 from fabric_assets.errors import SettingsError
 from fabric_assets.notebook_source.files import read_notebook
-from fabric_assets.notebook_source.formats import Cell, Document, kernel_name, to_ipynb
+from fabric_assets.notebook_source.formats import (
+    Cell,
+    Document,
+    kernel_name,
+    to_ipynb,
+)
 from fabric_assets.notebook_source.redaction import SECRET_CALLS
 
 Value = str | int | float | bool
@@ -42,10 +47,13 @@ class Notebook:
     # A subpackage that the notebook imports, to ship with it.
     package: Path | None = None
     repeatable: bool = False  # running it twice at once harms nothing
-    may_run_on_sail: bool = False  # it is our own, and is tested to give the same there
+    # It is our own, and is tested to give the same there.
+    may_run_on_sail: bool = False
     from_workspace: bool = False
-    must_prove_end: bool = False  # for a caller that checks no result of its own
-    lakehouse: str | None = None  # the one that it is to run with, by name; "" for none
+    # For a caller that checks no result of its own.
+    must_prove_end: bool = False
+    # The one that it is to run with, by name; "" for none.
+    lakehouse: str | None = None
     # The id of that lakehouse's workspace, if it is not the one in which the notebook
     # runs.
     lakehouse_workspace: str | None = field(default=None, repr=False)
@@ -53,10 +61,12 @@ class Notebook:
     # of a copy.
     in_place_id: str | None = field(default=None, repr=False)
     environment: str | None = None  # the name of the one that it is attached to
-    session_tag: str = ""  # notebooks with the same tag may share a Spark session
+    # Notebooks with the same tag may share a Spark session.
+    session_tag: str = ""
     # A job of it that failed may have written, so none follows unasked.
     appends: bool = False
-    may_start: bool = True  # False if only a job that is already there may be collected
+    # False if only a job that is already there may be collected.
+    may_start: bool = True
     leaves_result: bool = False  # its `result` is to be written when it ends
     watches_writes: bool = False  # it is to report which of its writes finished
     # Its file or folder.
@@ -66,9 +76,15 @@ class Notebook:
     def load(cls, path: Path) -> "Notebook":
         """Reads a file or a Fabric git folder, with the helpers that it `%run`s."""
         name, document = read_notebook(path)
-        notebook = cls(name, document.cells, document.metadata, path=path.absolute())
+        notebook = cls(
+            name,
+            document.cells,
+            document.metadata,
+            path=path.absolute(),
+        )
         return replace(
-            notebook, environment=_environment_near(path, notebook.environment_id)
+            notebook,
+            environment=_environment_near(path, notebook.environment_id),
         )
 
     @property
@@ -88,7 +104,11 @@ class Notebook:
         folder = self.path / "Resources/builtin"
         return folder if folder.is_dir() else None
 
-    def _attached(self, kind: str, section: str = "dependencies") -> Mapping[str, Any]:
+    def _attached(
+        self,
+        kind: str,
+        section: str = "dependencies",
+    ) -> Mapping[str, Any]:
         """Returns Fabric's record of the attached lakehouse or environment, or nothing."""
         attachments = self.metadata.get(section) or {}
         return attachments.get(kind) or {}
@@ -96,7 +116,10 @@ class Notebook:
     @property
     def attached_lakehouse(self) -> Mapping[str, Any]:
         """Fabric's record of the default lakehouse; empty if there is none."""
-        for section in ("dependencies", "trident"):  # the second is its older name
+        for section in (
+            "dependencies",
+            "trident",
+        ):  # the second is its older name
             lakehouse = self._attached("lakehouse", section)
             if lakehouse.get("default_lakehouse"):
                 return lakehouse
@@ -141,7 +164,9 @@ class Notebook:
             self.attached_lakehouse.get("default_lakehouse"),
         ]
         for references in (configured, attached):
-            texts = [text for text in references if text and isinstance(text, str)]
+            texts = [
+                text for text in references if text and isinstance(text, str)
+            ]
             if texts:
                 return texts
         return []
@@ -201,7 +226,9 @@ class Notebook:
             cell.magic == "configure" and "defaultLakehouse" in cell.code
             for cell in self.cells
         )
-        return self.from_workspace and (configured or bool(self.attached_lakehouse))
+        return self.from_workspace and (
+            configured or bool(self.attached_lakehouse)
+        )
 
     def modules(self) -> dict[str, str]:
         """Returns the source of each module that ships with the notebook, by path.
@@ -230,7 +257,9 @@ class Notebook:
         """
         before, parameters, after = self._around_parameters()
         if parameters.magic:
-            raise SettingsError(f"The parameter cell of {self.name} is not Python.")
+            raise SettingsError(
+                f"The parameter cell of {self.name} is not Python.",
+            )
         known = self.parameter_names()
         lines = [parameters.code]
         for name in names:
@@ -239,7 +268,9 @@ class Notebook:
         widened = replace(parameters, code="\n".join(lines).strip())
         return replace(self, cells=(*before, widened, *after))
 
-    def _around_parameters(self) -> tuple[tuple[Cell, ...], Cell, tuple[Cell, ...]]:
+    def _around_parameters(
+        self,
+    ) -> tuple[tuple[Cell, ...], Cell, tuple[Cell, ...]]:
         """Splits at the parameter cell.
 
         A missing one goes first, but after any restart.
@@ -261,7 +292,7 @@ class Notebook:
             return _names(ast.parse(cell.code), ast.Store)
         except SyntaxError as error:
             raise SettingsError(
-                f"The parameter cell of {self.name} is not Python: {error}"
+                f"The parameter cell of {self.name} is not Python: {error}",
             ) from None
 
     def parameter_defaults(self) -> dict[str, Any]:
@@ -271,7 +302,10 @@ class Notebook:
         if cell.magic:
             return defaults
         for statement in ast.parse(cell.code).body:
-            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+            if (
+                isinstance(statement, ast.Assign | ast.AnnAssign)
+                and statement.value
+            ):
                 with suppress(ValueError):
                     value = ast.literal_eval(statement.value)
                     for name in _names(statement, ast.Store):
@@ -283,11 +317,13 @@ class Notebook:
 
         A misspelt name would leave the notebook running on its default.
         """
-        marked = [cell.origin for cell in self.cells if cell.kind == "parameters"]
+        marked = [
+            cell.origin for cell in self.cells if cell.kind == "parameters"
+        ]
         if parameters and len(marked) > 1:
             raise SettingsError(
                 f"Two cells are marked as the parameter cell: {marked[0]} and"
-                f" {marked[1]}. Fabric takes only one, so join them."
+                f" {marked[1]}. Fabric takes only one, so join them.",
             )
         # Fabric's own switches, such as _inlineInstallationEnabled, are in no cell.
         given = [name for name in parameters if not name.startswith("_")]
@@ -295,7 +331,7 @@ class Notebook:
         if unknown:
             raise SettingsError(
                 f"The notebook {self.name} has no parameter {', '.join(unknown)}. "
-                "Assign a default in the cell that is marked as its parameter cell."
+                "Assign a default in the cell that is marked as its parameter cell.",
             )
 
     def for_parameters(self, given: Mapping[str, Value]) -> "Notebook":
@@ -333,13 +369,18 @@ def _read_configuration(cell: Cell) -> dict[str, Any]:
         return dict(json5.loads(body, object_hook=default_if_parameter))
     except (ValueError, TypeError) as error:
         raise SettingsError(
-            f"{cell.origin}: cannot read %%configure: {error}"
+            f"{cell.origin}: cannot read %%configure: {error}",
         ) from None
 
 
-def _with_given_values(statements: list[ast.stmt], given: Mapping[str, Value]) -> str:
+def _with_given_values(
+    statements: list[ast.stmt],
+    given: Mapping[str, Value],
+) -> str:
     """Returns a parameter cell's code, with each given value set after its default."""
-    entries = [f"{name!r}: {name}" for name in given if not name.startswith("_")]
+    entries = [
+        f"{name!r}: {name}" for name in given if not name.startswith("_")
+    ]
     lines = ["_fabric_assets_given = {" + ", ".join(entries) + "}"]
     for statement in statements:
         lines.append(ast.unparse(statement))
@@ -372,18 +413,20 @@ def _is_parameter_name(name: str) -> bool:
 
 
 def plain_values(
-    parameters: Parameters, *, names_are_code: bool = True
+    parameters: Parameters,
+    *,
+    names_are_code: bool = True,
 ) -> dict[str, Value]:
     """Parameters as both backends pass them. Dates and times become ISO text."""
     values: dict[str, Value] = {}
     for name, value in parameters.items():
         if names_are_code and not _is_parameter_name(name):
             raise SettingsError(
-                f"The parameter name {name!r} is not an ASCII identifier."
+                f"The parameter name {name!r} is not an ASCII identifier.",
             )
         if name.lower() in map(str.lower, values):
             raise SettingsError(
-                f"The parameter {name} differs from another only in case."
+                f"The parameter {name} differs from another only in case.",
             )
         if isinstance(value, datetime) and value.tzinfo:
             value = value.astimezone(UTC)
@@ -392,7 +435,7 @@ def plain_values(
         if not isinstance(value, Value):
             raise SettingsError(
                 f"The parameter {name} is a {type(value).__name__}. Fabric takes text,"
-                " numbers, booleans and dates; pass anything else as JSON text."
+                " numbers, booleans and dates; pass anything else as JSON text.",
             )
         values[name] = value
     return values
@@ -420,7 +463,7 @@ def pipeline_values(parameters: Mapping[str, Any]) -> dict[str, Any]:
             values[name] = json.loads(text)
         except (TypeError, ValueError) as error:
             raise SettingsError(
-                f"The parameter {name} cannot be sent as JSON: {error}."
+                f"The parameter {name} cannot be sent as JSON: {error}.",
             ) from None
     return values
 

@@ -14,7 +14,7 @@ _PART = r"(?:`(?:[^`]|``)*`|\w+)"
 NAME = rf"{_PART}(?:\s*\.\s*{_PART})*"
 _TEXT = r"""[rR]'[^']*'|[rR]"[^"]*"|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _TOKEN = re.compile(
-    rf"(?s)(?P<comment>--[^\n]*|/\*.*?\*/)|(?P<text>{_TEXT})|(?P<name>{NAME})|\S"
+    rf"(?s)(?P<comment>--[^\n]*|/\*.*?\*/)|(?P<text>{_TEXT})|(?P<name>{NAME})|\S",
 )
 
 Role = Literal["table", "namespace", "location", "other"]
@@ -31,13 +31,13 @@ _BEFORE_TABLE = re.compile(
     "|(optimize|vacuum|restore|convert to delta) "
     "|desc(ribe)? (?!(function|query|select|with|schema|database|namespace) )"
     "((history|detail|table) (?=.))?((extended|formatted) )?"
-    "|show (tblproperties|partitions|columns (in|from)) "
+    "|show (tblproperties|partitions|columns (in|from)) ",
 )
 _BEFORE_NAMESPACE = re.compile(
     f"(create|drop|alter|desc|describe) {_SCHEMA} (extended )?{_IF_EXISTS}"
     "|analyze tables (in|from) "
     f"|use ({_SCHEMA} (?=.))?"
-    f"|show (tables|views|table extended|{_SCHEMA}s|materialized lake views) (in|from) "
+    f"|show (tables|views|table extended|{_SCHEMA}s|materialized lake views) (in|from) ",
 )
 _LONGEST_BEGINNING = 12  # words
 _ENDS_FROM = {
@@ -135,7 +135,9 @@ def tokens_of(statement: str) -> list[Token]:
 
 def beginning_of(tokens: list[Token]) -> str:
     """The first words in lower case, each followed by a space, for a pattern to match."""
-    words = (token.word.replace(" ", "_") for token in tokens[:_LONGEST_BEGINNING])
+    words = (
+        token.word.replace(" ", "_") for token in tokens[:_LONGEST_BEGINNING]
+    )
     return "".join(f"{word} " for word in words)
 
 
@@ -184,9 +186,14 @@ def roles_of(tokens: list[Token]) -> Iterator[tuple[Token, Role]]:
             level.is_query = True
             level.is_in_from = False
         elif word == "from":
-            is_comparison = before == "distinct" and words[index - 2] in ("is", "not")
+            is_comparison = before == "distinct" and words[index - 2] in (
+                "is",
+                "not",
+            )
             is_subquery = before == "(" and words[index - 2] != "trim"
-            expects_table = (level.is_query or is_subquery) and not is_comparison
+            expects_table = (
+                level.is_query or is_subquery
+            ) and not is_comparison
             level.is_in_from |= expects_table
         elif word == "join" or (word == "," and level.is_in_from):
             expects_table = True
@@ -195,10 +202,16 @@ def roles_of(tokens: list[Token]) -> Iterator[tuple[Token, Role]]:
             expects_table = True
         elif word in _ENDS_FROM and may_be_keyword:
             level.is_in_from = False
-        elif token.is_text and (before == "location" or _is_path_option(words, index)):
+        elif token.is_text and (
+            before == "location" or _is_path_option(words, index)
+        ):
             yield token, "location"
         elif token.is_name or token.is_text:
-            is_function = after == "(" and before not in ("into", "table", "overwrite")
+            is_function = after == "(" and before not in (
+                "into",
+                "table",
+                "overwrite",
+            )
             is_table = is_expected and not is_function
             yield token, "table" if is_table else "other"
 
@@ -220,9 +233,21 @@ def _introduces_table(words: list[str], index: int, subject: int) -> bool:
     after = words[index + 1]
     match word:
         case "into" | "overwrite":
-            return before in ("insert", "merge", "evolution") and after != "directory"
+            return (
+                before in ("insert", "merge", "evolution")
+                and after != "directory"
+            )
         case "table":
-            return before in ("", "(", ")", "as", "all", "union", "into", "overwrite")
+            return before in (
+                "",
+                "(",
+                ")",
+                "as",
+                "all",
+                "union",
+                "into",
+                "overwrite",
+            )
         case "update":
             return before in ("", ")", ";") and after != "set"
         case "using":

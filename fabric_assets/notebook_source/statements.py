@@ -210,7 +210,11 @@ def _from_words(words: Words) -> Iterator[Statement]:
         yield from _create(words)
     elif words.take("DROP"):
         yield from _drop(words)
-    elif words.take_any("ALTER TABLE", "ALTER VIEW", "ALTER MATERIALIZED LAKE VIEW"):
+    elif words.take_any(
+        "ALTER TABLE",
+        "ALTER VIEW",
+        "ALTER MATERIALIZED LAKE VIEW",
+    ):
         name = words.name()
         if words.take("RENAME TO"):
             yield Statement("rename", name, new_name=words.name())
@@ -220,7 +224,12 @@ def _from_words(words: Words) -> Iterator[Statement]:
         yield Statement("empty", words.name())
     elif words.take_any("RESTORE TABLE", "RESTORE"):
         yield Statement("restore", words.name())
-    elif words.take_any("OPTIMIZE", "VACUUM", "REORG TABLE", "FSCK REPAIR TABLE"):
+    elif words.take_any(
+        "OPTIMIZE",
+        "VACUUM",
+        "REORG TABLE",
+        "FSCK REPAIR TABLE",
+    ):
         yield Statement("maintain", words.name())
     elif words.take("REFRESH MATERIALIZED LAKE VIEW"):
         yield Statement("overwrite", words.name())
@@ -404,10 +413,15 @@ def _sources(tree: exp.Expr, *targets: exp.Table) -> tuple[TableName, ...]:
             continue
         if isinstance(table.this, exp.Identifier | exp.Dot):
             names.append(_name(table))
-        elif table.this and table.this.name.lower() in ("table_changes", "identifier"):
+        elif table.this and table.this.name.lower() in (
+            "table_changes",
+            "identifier",
+        ):
             argument = table.this.expressions[0]
             if not argument.is_string:
-                raise UnreadableSql(f"{table.this.name} is not given plain text")
+                raise UnreadableSql(
+                    f"{table.this.name} is not given plain text",
+                )
             names.append(Words(argument.name).name())
     return tuple(dict.fromkeys(names))
 

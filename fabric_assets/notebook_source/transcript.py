@@ -49,7 +49,10 @@ class Transcript:
         if not self.is_full:
             self.is_full = True
             self.entries.append(
-                (NOTE, f"The job's output passed {limit}. The rest is not shown.")
+                (
+                    NOTE,
+                    f"The job's output passed {limit}. The rest is not shown.",
+                ),
             )
 
     def start_cell(self, name: str) -> None:

@@ -21,11 +21,11 @@ AimReader = Callable[[dict[str, Any]], Aim | None]
 
 _AIM = "_fabric_assets_aim"
 _MAY_WRITE = re.compile(
-    r"(?i)\b(insert|merge|update|delete|truncate|create|replace|refresh|use)\b"
+    r"(?i)\b(insert|merge|update|delete|truncate|create|replace|refresh|use)\b",
 )
 # Comments and quoted names are matched too, so that a quote within them starts no text.
 _SQL_PIECE = re.compile(
-    r"""(?s)(`[^`]*`)|--[^\n]*|/\*.*?\*/|('(?:\\.|[^'])*'|"(?:\\.|[^"])*")"""
+    r"""(?s)(`[^`]*`)|--[^\n]*|/\*.*?\*/|('(?:\\.|[^'])*'|"(?:\\.|[^"])*")""",
 )
 
 
@@ -57,14 +57,16 @@ class WriteWatch:
                 self._watch_delta_tables,
             ]
         for watch in watchers:
-            with suppress(Exception):  # a library that is not there writes nothing
+            # A library that is not there writes nothing.
+            with suppress(Exception):
                 watch()
 
     @property
     def writes(self) -> list[tuple[str, str, bool]]:
         """Each aim, with whether the last write at it finished. The latest is last."""
         return [
-            (*aim, has_finished) for aim, has_finished in list(self._outcomes.items())
+            (*aim, has_finished)
+            for aim, has_finished in list(self._outcomes.items())
         ]
 
     def stop(self) -> None:
@@ -180,7 +182,8 @@ class WriteWatch:
         @functools.wraps(function)
         def watched(*args: Any, **kwargs: Any) -> Any:
             aim = None
-            with suppress(Exception):  # then the call itself says what is wrong with it
+            # Then the call itself says what is wrong with it.
+            with suppress(Exception):
                 aim = aim_of(signature.bind(*args, **kwargs).arguments)
             call = functools.partial(function, *args, **kwargs)
             if not aim:

@@ -32,7 +32,13 @@ from fabric_assets.steps.upstream import when_upstream_is_published
 if TYPE_CHECKING:
     from fabric_assets.publish.store import Store
 
-_STEP_ARGUMENTS = ("backfill_policy", "retry_policy", "pool", "op_tags", "hooks")
+_STEP_ARGUMENTS = (
+    "backfill_policy",
+    "retry_policy",
+    "pool",
+    "op_tags",
+    "hooks",
+)
 
 
 def define_asset(
@@ -53,7 +59,9 @@ def define_asset(
     table = timing.named(spec.name)
     step_arguments: dict[str, Any] = {
         "backfill_policy": (
-            dg.BackfillPolicy.multi_run(timing.days_per_run) if is_daily else None
+            dg.BackfillPolicy.multi_run(timing.days_per_run)
+            if is_daily
+            else None
         ),
         "retry_policy": retry_policy(timing),
         "pool": POOL,
@@ -70,7 +78,9 @@ def define_asset(
     defaults = {
         "description": f"The audited `result` of the notebook {spec.notebook}.",
         "kinds": {"spark", "deltalake"},
-        "automation_condition": follows if asset_arguments.get("deps") else None,
+        "automation_condition": follows
+        if asset_arguments.get("deps")
+        else None,
     }
     given = dg.AssetSpec(
         dg.AssetKey([*prefix, *spec.name.split(".")]),
@@ -83,14 +93,22 @@ def define_asset(
     if asset.deps and not given.deps and asset.automation_condition is None:
         asset = asset.replace_attributes(automation_condition=follows)
 
-    def find_store(lakehouse: Lakehouse, instance: dg.DagsterInstance) -> "Store":
+    def find_store(
+        lakehouse: Lakehouse,
+        instance: dg.DagsterInstance,
+    ) -> "Store":
         from fabric_assets.notebooks.store import NotebookStore
 
         return NotebookStore.find(lakehouse, instance, spec.name, asset, timing)
 
     name = asset.key.to_python_identifier()
     dataset = Dataset(
-        name, {table: asset.key}, resource_key, timing, find_store, is_daily=is_daily
+        name,
+        {table: asset.key},
+        resource_key,
+        timing,
+        find_store,
+        is_daily=is_daily,
     )
     promise = "The rows are of the requested days, and pass the schema."
     check_specs = [
@@ -116,14 +134,18 @@ def define_asset(
 
         with dagster_errors(), alerts_and_upkeep(context, dataset, alerting):
             yield from showing_causes(
-                context, dataset, lambda: materialise(context, dataset, spec)
+                context,
+                dataset,
+                lambda: materialise(context, dataset, spec),
             )
 
     return run
 
 
 def define_sensors(
-    asset: dg.AssetsDefinition, timing: Timing, alerting: Alerting
+    asset: dg.AssetsDefinition,
+    timing: Timing,
+    alerting: Alerting,
 ) -> list[dg.SensorDefinition]:
     """Builds the sensors that clean up and alert for one notebook asset."""
     dataset = Dataset.of(next(iter(asset.specs)).metadata)
@@ -137,10 +159,13 @@ def define_sensors(
 
 
 def _check(name: str, partitions: dg.PartitionsDefinition[str] | None) -> None:
-    if not re.fullmatch(r"([A-Za-z][A-Za-z0-9_]*\.)?[A-Za-z][A-Za-z0-9_]*", name):
+    if not re.fullmatch(
+        r"([A-Za-z][A-Za-z0-9_]*\.)?[A-Za-z][A-Za-z0-9_]*",
+        name,
+    ):
         raise SettingsError(
             f"'{name}' is no table name. Use letters, digits and underscores, as in"
-            " gold.dim_x."
+            " gold.dim_x.",
         )
     are_whole_days = (
         isinstance(partitions, dg.TimeWindowPartitionsDefinition)
@@ -149,5 +174,5 @@ def _check(name: str, partitions: dg.PartitionsDefinition[str] | None) -> None:
     )
     if partitions is not None and not are_whole_days:
         raise SettingsError(
-            f"{name}: partitions_def must be whole days, as daily_partitions() is."
+            f"{name}: partitions_def must be whole days, as daily_partitions() is.",
         )

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from fabric_assets.checks.validation import Schema, Violation, violation, warning
+from fabric_assets.checks.validation import (
+    Schema,
+    Violation,
+    violation,
+    warning,
+)
 from fabric_assets.lakehouse.files import polars_access
 from fabric_assets.lakehouse.reading import READ_ERRORS, raise_if_unreachable
 
@@ -35,7 +40,9 @@ def audit_days(
             audit = _audit_day(schema, day, addresses, options, name)
         except READ_ERRORS as error:
             raise_if_unreachable(error)
-            cause = f"Its files cannot be read together ({type(error).__name__})."
+            cause = (
+                f"Its files cannot be read together ({type(error).__name__})."
+            )
             audit = _unreadable(_damage(addresses, options) or cause)
         else:
             # A damaged page shows only as a check that raised.
@@ -72,7 +79,9 @@ def _audit_day(
 
 
 def scan_result(
-    addresses: Sequence[str], options: dict[str, str], columns: pl.Schema | None = None
+    addresses: Sequence[str],
+    options: dict[str, str],
+    columns: pl.Schema | None = None,
 ) -> pl.LazyFrame:
     return pl.scan_parquet(
         list(addresses),

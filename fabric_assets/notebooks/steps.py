@@ -12,7 +12,12 @@ from fabric_assets.checks.validation import Violation
 from fabric_assets.engines.runner import Outcome
 from fabric_assets.errors import SettingsError
 from fabric_assets.ids import fingerprint
-from fabric_assets.lakehouse.columns import column_types, columns_in, columns_of, joined
+from fabric_assets.lakehouse.columns import (
+    column_types,
+    columns_in,
+    columns_of,
+    joined,
+)
 from fabric_assets.lakehouse.days import DAY, NO_DAY, days_between, name_days
 from fabric_assets.lakehouse.ledger import Entry, TableState
 from fabric_assets.lakehouse.replacing import REMOVED, Content, replaces_all
@@ -34,7 +39,12 @@ from fabric_assets.publish.outcomes import (
 from fabric_assets.publish.pipeline import Steps
 from fabric_assets.publish.restoring import restored
 from fabric_assets.publish.store import Store, note_inputs
-from fabric_assets.steps.dataset import Dataset, RunConfig, chosen_days, read_config
+from fabric_assets.steps.dataset import (
+    Dataset,
+    RunConfig,
+    chosen_days,
+    read_config,
+)
 from fabric_assets.steps.execution import RunOptions, run_step, why_not_restore
 from fabric_assets.steps.spark_jobs import (
     ResultFile,
@@ -46,10 +56,15 @@ from fabric_assets.steps.spark_jobs import (
 
 
 def materialise(
-    context: dg.AssetExecutionContext, dataset: Dataset, spec: NotebookSpec
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+    spec: NotebookSpec,
 ) -> Iterator[Any]:
     """Runs a notebook asset's step, and yields its events for Dagster."""
-    config, refusal = read_config(RunConfig, context.op_execution_context.op_config)
+    config, refusal = read_config(
+        RunConfig,
+        context.op_execution_context.op_config,
+    )
     spark = dataset.spark(context)
     notebook = spark.load_notebook(spec.notebook)
     parameters = plain_values(spec.parameters)
@@ -58,15 +73,25 @@ def materialise(
     version = fingerprint(settings)
     assert isinstance(store, NotebookStore)
     # An older table keeps its name, which lacks the prefix.
-    dataset = replace(dataset, assets={store.tables[0].name: dataset.last_asset})
+    dataset = replace(
+        dataset,
+        assets={store.tables[0].name: dataset.last_asset},
+    )
     days = chosen_days(context, dataset) if context.selected_asset_keys else []
     upstream = Dependencies(
-        context, store.lakehouse, days, uses_sample=dataset.timing.uses_sample
+        context,
+        store.lakehouse,
+        days,
+        uses_sample=dataset.timing.uses_sample,
     )
     store = replace(
-        store, settings_version=version, find_inputs=partial(upstream.inputs, version)
+        store,
+        settings_version=version,
+        find_inputs=partial(upstream.inputs, version),
     )
-    compute = spark.compute.overridden_by(spec.compute).overridden_by(config.compute)
+    compute = spark.compute.overridden_by(spec.compute).overridden_by(
+        config.compute,
+    )
     runner = SparkRunner(context, spark, compute)
     steps = NotebookSteps(
         store=store,
@@ -79,7 +104,12 @@ def materialise(
         restore_attempt=config.restore_attempt,
     )
     if not refusal:
-        refusal = why_not_restore(context, dataset, store, config.restore_attempt)
+        refusal = why_not_restore(
+            context,
+            dataset,
+            store,
+            config.restore_attempt,
+        )
     options = RunOptions(
         "restore" if config.restore_attempt else "load",
         refusal=refusal,
@@ -90,7 +120,8 @@ def materialise(
 
 
 def _settings_of(
-    notebook: Notebook, parameters: Mapping[str, Value]
+    notebook: Notebook,
+    parameters: Mapping[str, Value],
 ) -> dict[str, Value]:
     """Returns what decides the result, apart from the input: code and parameters."""
     settings: dict[str, Value] = {
@@ -172,7 +203,7 @@ class NotebookSteps(Steps):
                 "fabric_assets_daily": self._table.partitioned,
             }
             self.context.log.info(
-                f"Running {self.notebook.name} for {name_days(days)}."
+                f"Running {self.notebook.name} for {name_days(days)}.",
             )
             notebook = notebook.with_parameter_names(ours)
             result, outcome = run_for_result(
@@ -187,15 +218,24 @@ class NotebookSteps(Steps):
             yield self._written(attempt, days, result, outcome)
 
     def _written(
-        self, attempt: Attempt, days: list[str], result: ResultFile, outcome: Outcome
+        self,
+        attempt: Attempt,
+        days: list[str],
+        result: ResultFile,
+        outcome: Outcome,
     ) -> Progress:
         if result["problem"]:
-            return dict.fromkeys(days, Failed("configuration", result["problem"]))
+            return dict.fromkeys(
+                days,
+                Failed("configuration", result["problem"]),
+            )
         staged = self._table.staged_files(result["execution"])
         asked = days if days == [NO_DAY] else days_between(days[0], days[-1])
         outside = sorted(staged.keys() - set(asked))
         if outside:
-            named = [day if day[0].isdigit() else "no day (null)" for day in outside]
+            named = [
+                day if day[0].isdigit() else "no day (null)" for day in outside
+            ]
             message = (
                 f"`result` has rows for {name_days(named)}, outside the days that were"
                 " asked for. Filter it to batch_date between first_day and last_day."
@@ -210,9 +250,15 @@ class NotebookSteps(Steps):
         columns = columns_in(result["schema"])
         drafts = {}
         for day in days:
-            of_day = replace(entry, input_version=attempt.days[day].input_version)
+            of_day = replace(
+                entry,
+                input_version=attempt.days[day].input_version,
+            )
             content = Content(
-                of_day, staged.get(day, []), columns=columns, is_complete=True
+                of_day,
+                staged.get(day, []),
+                columns=columns,
+                is_complete=True,
             )
             drafts[day] = Draft({self._table.name: content})
         return drafts
@@ -248,12 +294,19 @@ class NotebookSteps(Steps):
 
     def _audit(self, drafts: Mapping[str, Draft]) -> dict[str, Draft]:
         table = self._table
-        contents = {day: self._content_of(draft) for day, draft in drafts.items()}
+        contents = {
+            day: self._content_of(draft) for day, draft in drafts.items()
+        }
         addresses = {}
         for day, content in contents.items():
-            addresses[day] = [table.address(file.path) for file in content.files]
+            addresses[day] = [
+                table.address(file.path) for file in content.files
+            ]
         audits = audit_days(
-            self.spec.schema, addresses, table.lakehouse.options(), name=table.name
+            self.spec.schema,
+            addresses,
+            table.lakehouse.options(),
+            name=table.name,
         )
         return {
             day: self._audited(content, audits[day])
@@ -270,24 +323,35 @@ class NotebookSteps(Steps):
         rows = sum(file.rows for file in files)
 
         violation = day_audit.violation
-        was_counted = bool(day_audit.rows)  # it was not, if a file cannot be read
+        # It was not, if a file cannot be read.
+        was_counted = bool(day_audit.rows)
         is_empty = not files or (was_counted and not rows)
         if is_empty and self.spec.allow_empty:
             violation = None
         elif is_empty:
             advice = "If that can be right, pass allow_empty=True."
-            violation = Violation.of_all_rows(f"`result` has no rows for it. {advice}")
+            violation = Violation.of_all_rows(
+                f"`result` has no rows for it. {advice}",
+            )
 
         entry = replace(content.entry, rows=rows)
         counted = replace(content, entry=entry, files=files)
         audit = Audit(violation, rows, warning=day_audit.warning)
-        return Draft({table.name: counted}, Figures(rows=rows), {table.name: audit})
+        return Draft(
+            {table.name: counted},
+            Figures(rows=rows),
+            {table.name: audit},
+        )
 
     def guard(
-        self, drafts: Mapping[str, Draft], source: TableState
+        self,
+        drafts: Mapping[str, Draft],
+        source: TableState,
     ) -> Mapping[str, Kept | Failed]:
         """Refuses sample rows among real ones, and columns that do not fit the table."""
-        holds_real_rows = any(not entry.is_sample for entry in source.ledger.values())
+        holds_real_rows = any(
+            not entry.is_sample for entry in source.ledger.values()
+        )
         if holds_real_rows and self._are_sample(drafts):
             message = (
                 f"These rows were made from sample data, and {self._table.name} holds"
@@ -318,17 +382,25 @@ class NotebookSteps(Steps):
         if lacking and not self.restore_attempt:
             faults.append(
                 f"`result` lacks {', '.join(lacking)}, which the table's other days"
-                " have. If it is meant to be null from now on, select it as null."
+                " have. If it is meant to be null from now on, select it as null.",
             )
         return faults
 
     def _are_sample(self, drafts: Mapping[str, Draft]) -> bool:
-        return any(self._content_of(draft).entry.is_sample for draft in drafts.values())
+        return any(
+            self._content_of(draft).entry.is_sample for draft in drafts.values()
+        )
 
-    def reconcile(self, drafts: Mapping[str, Draft], state: TableState) -> Progress:
+    def reconcile(
+        self,
+        drafts: Mapping[str, Draft],
+        state: TableState,
+    ) -> Progress:
         """Has the first real rows replace all that were made from sample data."""
         if not drafts or self._are_sample(drafts):
             return drafts
-        made_up = [day for day, entry in state.ledger.items() if entry.is_sample]
+        made_up = [
+            day for day, entry in state.ledger.items() if entry.is_sample
+        ]
         removals = dict.fromkeys(made_up, Draft({self._table.name: REMOVED}))
         return {**removals, **drafts}

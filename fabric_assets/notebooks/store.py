@@ -48,7 +48,7 @@ class NotebookStore(Store):
         is_local = lakehouse.spark_root.startswith("file:")
         if schema and lakehouse.tables == "Tables" and not is_local:
             raise SettingsError(
-                f"{name} names a schema, and the lakehouse has no schemas."
+                f"{name} names a schema, and the lakehouse has no schemas.",
             )
 
         def store(prefix: str) -> NotebookStore:
@@ -61,7 +61,12 @@ class NotebookStore(Store):
                 owner,
             )
             return cls(
-                lakehouse, [table], prefix, name, key=asset.key, instance=instance
+                lakehouse,
+                [table],
+                prefix,
+                name,
+                key=asset.key,
+                instance=instance,
             )
 
         # Format 2 gave a notebook's table no prefix, and kept it with the sample data
@@ -116,10 +121,14 @@ class NotebookStore(Store):
         if attempt is None:
             return not (ledger or self.needs_proof)
         events = run_events(
-            self.instance, attempt.run_id, dg.DagsterEventType.ASSET_MATERIALIZATION
+            self.instance,
+            attempt.run_id,
+            dg.DagsterEventType.ASSET_MATERIALIZATION,
         )
         keys = {event.get_dagster_event().asset_key for event in events}
         return self.key in keys or not (keys or self.needs_proof)
 
     def inputs(self, days: Sequence[str]) -> Mapping[str, DayInput]:
-        return self.find_inputs(days) if self.find_inputs else super().inputs(days)
+        return (
+            self.find_inputs(days) if self.find_inputs else super().inputs(days)
+        )

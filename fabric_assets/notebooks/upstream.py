@@ -44,7 +44,9 @@ class Dependencies:
         self._lakehouse = lakehouse
         [self._asset] = context.assets_def.specs
         # For each dependency: the partitions that each day needs, and its state.
-        self._needs = [self._needed_by_day(dep, days) for dep in self._asset.deps]
+        self._needs = [
+            self._needed_by_day(dep, days) for dep in self._asset.deps
+        ]
         self._upstream = [
             self._read(dep.asset_key, needed)
             for dep, needed in zip(self._asset.deps, self._needs, strict=True)
@@ -65,7 +67,11 @@ class Dependencies:
                 return True
         return False
 
-    def inputs(self, own_version: str, days: Sequence[str]) -> dict[str, DayInput]:
+    def inputs(
+        self,
+        own_version: str,
+        days: Sequence[str],
+    ) -> dict[str, DayInput]:
         """Returns each day's input: its version, and why it cannot be used, if so.
 
         `own_version` is that of the notebook's code and parameters.
@@ -79,7 +85,9 @@ class Dependencies:
             partitions = needed.get(day)
             if partitions is None:
                 partitions = sorted({*upstream.versions, *upstream.red})
-            versions.append([upstream.versions.get(name) for name in partitions])
+            versions.append(
+                [upstream.versions.get(name) for name in partitions],
+            )
             faults += self._faults(upstream, partitions)
         missing = None
         if faults:
@@ -100,11 +108,15 @@ class Dependencies:
             faults.append(f"{name} failed for {name_days(sorted(failed))}.")
         made_up = set(upstream.sample).intersection(partitions)
         if made_up and not self._uses_sample:
-            faults.append(f"{name} holds sample data for {name_days(sorted(made_up))}.")
+            faults.append(
+                f"{name} holds sample data for {name_days(sorted(made_up))}.",
+            )
         return faults
 
     def _needed_by_day(
-        self, dep: dg.AssetDep, days: Sequence[str]
+        self,
+        dep: dg.AssetDep,
+        days: Sequence[str],
     ) -> dict[str, list[str] | None]:
         return {day: self._needed(dep, day) for day in days}
 
@@ -120,7 +132,9 @@ class Dependencies:
         return upstream_partitions(self._context, dep.asset_key, day)
 
     def _read(
-        self, key: dg.AssetKey, needed: Mapping[str, list[str] | None]
+        self,
+        key: dg.AssetKey,
+        needed: Mapping[str, list[str] | None],
     ) -> _Upstream:
         """Reads the state of a dependency.
 
@@ -148,17 +162,22 @@ class Dependencies:
         days: list[str | None] = [None]
         red = []
         if partitions_def:
-            known = partitions_def.get_partition_keys(dynamic_partitions_store=instance)
+            known = partitions_def.get_partition_keys(
+                dynamic_partitions_store=instance,
+            )
             names = list(known if partitions is None else partitions)
             statuses = (
-                instance.get_status_by_partition(key, names, partitions_def) or {}
+                instance.get_status_by_partition(key, names, partitions_def)
+                or {}
             )
             for name, status in statuses.items():
                 if status and status.name == "FAILED":
                     red.append(name)
             days = list(names)
         latest = latest_materialisations(instance, key, days)
-        versions = {day or NO_DAY: record.storage_id for day, record in latest.items()}
+        versions = {
+            day or NO_DAY: record.storage_id for day, record in latest.items()
+        }
         return _Upstream(key, versions, red)
 
 
@@ -173,19 +192,26 @@ def _union(needs: Iterable[list[str] | None]) -> list[str] | None:
 
 
 def _of_our_table(
-    key: dg.AssetKey, store: Store, position: int, days: list[str] | None
+    key: dg.AssetKey,
+    store: Store,
+    position: int,
+    days: list[str] | None,
 ) -> _Upstream | None:
     """Reads a table's state, or returns None if this lakehouse knows nothing of it."""
     table = store.tables[position]
     published = store.published_days()
     ledger = published.ledgers[table.name]
-    states = store.states(sorted(store.attempts.days()) if days is None else days)
+    states = store.states(
+        sorted(store.attempts.days()) if days is None else days,
+    )
     red = [day for day, state in states.items() if state.has_failed]
     versions = {}
     for day, entry in ledger.items():
         if days is None or day in states:
             # Another tool's edits cannot be told apart, so the version is unknown.
-            versions[day] = None if entry.edited else [entry.attempt, entry.digest]
+            versions[day] = (
+                None if entry.edited else [entry.attempt, entry.digest]
+            )
     sample = [day for day, entry in published.source.items() if entry.is_sample]
     if not (versions or red or sample):
         return None

@@ -32,7 +32,9 @@ _NAMES_OF_TYPES: dict[Any, str] = {
     pl.Binary: "byte[] binary",
 }
 _TYPES = {
-    name: kind for kind, names in _NAMES_OF_TYPES.items() for name in names.split()
+    name: kind
+    for kind, names in _NAMES_OF_TYPES.items()
+    for name in names.split()
 }
 _PATH_STEP = re.compile(r"\['([^']*)'\]|\[(\d+)\]|\.?([^.\[$]+)")
 _DEFAULT_PRECISION = 38  # of a decimal
@@ -41,10 +43,12 @@ _DEFAULT_SCALE = 18
 
 @dataclass(frozen=True)
 class _Mapping:
-    source: str | int  # a column's name or position, or a path within a JSON record
+    # A column's name or position, or a path within a JSON record.
+    source: str | int
     is_path: bool
     sink: str
-    types: tuple[Any, ...]  # the source's, then the sink's, as far as they are given
+    # The source's, then the sink's, as far as they are given.
+    types: tuple[Any, ...]
 
     @property
     def json_path(self) -> str:
@@ -85,11 +89,16 @@ class Translator:
                 if self._mappings
                 else map(self._flattened, rows)
             )
-            frame = _frame_of(list(flat), [mapping.sink for mapping in self._mappings])
+            frame = _frame_of(
+                list(flat),
+                [mapping.sink for mapping in self._mappings],
+            )
             sources = [frame[mapping.sink] for mapping in self._mappings]
         else:
             frame = rows
-            sources = [_column(rows, mapping.source) for mapping in self._mappings]
+            sources = [
+                _column(rows, mapping.source) for mapping in self._mappings
+            ]
         columns = []
         for mapping, column in zip(self._mappings, sources, strict=True):
             for kind in mapping.types:
@@ -98,7 +107,8 @@ class Translator:
         return pl.DataFrame(columns) if columns else frame
 
     def _mapped_records(
-        self, records: list[dict[str, Any]]
+        self,
+        records: list[dict[str, Any]],
     ) -> Iterator[dict[str, Any]]:
         """Yields a row for each JSON record, or for each member of its `collectionReference`."""
         for record in records:
@@ -114,10 +124,18 @@ class Translator:
                     row[mapping.sink] = self._plain(_at(root, path))
                 yield row
 
-    def _flattened(self, record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    def _flattened(
+        self,
+        record: Mapping[str, Any],
+        prefix: str = "",
+    ) -> dict[str, Any]:
         row: dict[str, Any] = {}
         for name, value in record.items():
-            if isinstance(value, dict) and self._separator and not self._as_json[dict]:
+            if (
+                isinstance(value, dict)
+                and self._separator
+                and not self._as_json[dict]
+            ):
                 row |= self._flattened(value, prefix + name + self._separator)
             else:
                 row[prefix + name] = self._plain(value)
@@ -140,11 +158,13 @@ class Translator:
             raise ActivityFailed(fault, "TypeConversionFailure") from None
         has_fixed_scale = kind.is_integer() or kind.is_decimal()
         must_be_exact = (
-            column.dtype.is_numeric() and has_fixed_scale and not self._may_truncate
+            column.dtype.is_numeric()
+            and has_fixed_scale
+            and not self._may_truncate
         )
         if must_be_exact and (result.cast(column.dtype) != column).any():
             raise ActivityFailed(
-                f"The column {column.name} would be truncated to {kind}."
+                f"The column {column.name} would be truncated to {kind}.",
             )
         return result
 
@@ -161,7 +181,12 @@ def _mapping(options: ActivityOptions) -> _Mapping:
     options.refuse_the_rest()
     given = tuple(kind for kind in types if kind is not None)
     column = path or name or int(ordinal) - 1  # ordinals count from 1
-    return _Mapping(source=column, is_path=bool(path), sink=sink_name, types=given)
+    return _Mapping(
+        source=column,
+        is_path=bool(path),
+        sink=sink_name,
+        types=given,
+    )
 
 
 def _type_of(side: ActivityOptions, *, is_source: bool) -> Any:
@@ -200,7 +225,9 @@ def _at(value: Any, path: str) -> Any:
             has_item = isinstance(value, list) and int(index) < len(value)
             value = value[int(index)] if has_item else None
         else:
-            value = value.get(quoted or plain) if isinstance(value, dict) else None
+            value = (
+                value.get(quoted or plain) if isinstance(value, dict) else None
+            )
     return value
 
 
@@ -214,13 +241,17 @@ def _frame_of(records: list[dict[str, Any]], names: list[str]) -> pl.DataFrame:
     for name in dict.fromkeys([*names, *present]):
         values = [record.get(name) for record in records]
         kinds = {type(value) for value in values} - {type(None)}
-        fits = all(abs(value) < 2**63 for value in values if isinstance(value, int))
+        fits = all(
+            abs(value) < 2**63 for value in values if isinstance(value, int)
+        )
         if fits and kinds in ({int}, {bool}, {float}, {int, float}):
             columns.append(
-                pl.Series(name, values, pl.Float64 if float in kinds else None)
+                pl.Series(name, values, pl.Float64 if float in kinds else None),
             )
         else:
-            texts = [None if value is None else as_text(value) for value in values]
+            texts = [
+                None if value is None else as_text(value) for value in values
+            ]
             columns.append(pl.Series(name, texts, pl.String))
     return pl.DataFrame(columns)
 
@@ -233,11 +264,15 @@ def _converted(column: pl.Series, kind: Any) -> pl.Series:
         return as_strings(column.to_frame()).to_series()
     if column.dtype == pl.String and kind == pl.Boolean:
         return _by_value(
-            column, lambda text: to_bool({"0": 0, "1": 1}.get(text, text)), kind
+            column,
+            lambda text: to_bool({"0": 0, "1": 1}.get(text, text)),
+            kind,
         )
     if column.dtype == pl.String and kind.is_temporal():
         column = _by_value(
-            column, lambda text: Moment.parse(text).clock, pl.Datetime("us")
+            column,
+            lambda text: Moment.parse(text).clock,
+            pl.Datetime("us"),
         )
     elif column.dtype == pl.String and kind.is_numeric():
         column = column.str.strip_chars()
@@ -245,16 +280,27 @@ def _converted(column: pl.Series, kind: Any) -> pl.Series:
         raise ValueError(kind)
     elif column.dtype.is_float() and kind.is_decimal():
         return _by_value(
-            column, lambda number: round(Decimal(repr(number)), kind.scale), kind
+            column,
+            lambda number: round(Decimal(repr(number)), kind.scale),
+            kind,
         )
     return column.cast(kind)
 
 
-def _by_value(column: pl.Series, convert: Callable[[Any], Any], kind: Any) -> pl.Series:
+def _by_value(
+    column: pl.Series,
+    convert: Callable[[Any], Any],
+    kind: Any,
+) -> pl.Series:
     """Converts a column in Python, once for each distinct value."""
     values = column.drop_nulls().unique()
     converted = pl.Series([convert(value) for value in values], dtype=kind)
-    return column.replace_strict(values, converted, default=None, return_dtype=kind)
+    return column.replace_strict(
+        values,
+        converted,
+        default=None,
+        return_dtype=kind,
+    )
 
 
 def as_strings(rows: pl.DataFrame) -> pl.DataFrame:
@@ -273,13 +319,15 @@ def as_strings(rows: pl.DataFrame) -> pl.DataFrame:
 
 def for_delta(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Casts to types that Delta has: times to UTC timestamps, and untyped nulls to text."""
-    return rows.cast({pl.selectors.datetime(): _TIMESTAMP}).cast({pl.Null: pl.String})
+    return rows.cast({pl.selectors.datetime(): _TIMESTAMP}).cast(
+        {pl.Null: pl.String},
+    )
 
 
 def as_records(rows: pl.DataFrame) -> list[dict[str, Any]]:
     """Rows as an activity's output has them, in JSON's types. Dates and times are text."""
     records: list[dict[str, Any]] = json.loads(
-        json.dumps(rows.to_dicts(), default=_as_json)
+        json.dumps(rows.to_dicts(), default=_as_json),
     )
     return records
 
@@ -287,7 +335,11 @@ def as_records(rows: pl.DataFrame) -> list[dict[str, Any]]:
 def _as_json(value: Any) -> Any:
     """The JSON value for one that `json` cannot write by itself."""
     if isinstance(value, datetime):
-        time = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
+        time = (
+            value.astimezone(UTC).replace(tzinfo=None)
+            if value.tzinfo
+            else value
+        )
         text = time.isoformat()
         if time.microsecond:
             text = text.rstrip("0")
@@ -296,4 +348,8 @@ def _as_json(value: Any) -> Any:
         return f"{value}T00:00:00Z"
     if isinstance(value, Decimal):
         return int(value) if value == int(value) else float(value)
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+    return (
+        base64.b64encode(value).decode()
+        if isinstance(value, bytes)
+        else str(value)
+    )

@@ -45,13 +45,16 @@ _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")  # in a column's name
 
 
 def copy(
-    stores: Stores, settings: ActivityOptions, note_write: NoteWrite
+    stores: Stores,
+    settings: ActivityOptions,
+    note_write: NoteWrite,
 ) -> dict[str, Any]:
     """Runs a Copy activity, and returns its output. All its options are checked first."""
     settings.ignore(*_ONLY_FOR_SPEED, "validateDataConsistency", "logSettings")
     source = settings.part("source")
     sink = ActivityOptions(
-        settings.take("sink") or settings.take("destination"), "sink"
+        settings.take("sink") or settings.take("destination"),
+        "sink",
     )
     sink.ignore(*_OF_ANY_SINK, "disableMetricsCollection")
     origin = stores.dataset(source)
@@ -65,7 +68,11 @@ def copy(
         write: Callable[[Iterator[Batch]], int]
         if destination.is_table:
             write = _TableSink.of(
-                stores, destination, sink, translator, note_write
+                stores,
+                destination,
+                sink,
+                translator,
+                note_write,
             ).write
         else:
             write = _file_sink(stores, destination, sink, translator)
@@ -73,7 +80,11 @@ def copy(
     settings.refuse_the_rest()
     sink.refuse_the_rest()
     details = [{"status": "Succeeded", "duration": 0}]
-    return work() | {"errors": [], "copyDuration": 0, "executionDetails": details}
+    return work() | {
+        "errors": [],
+        "copyDuration": 0,
+        "executionDetails": details,
+    }
 
 
 def _counts(
@@ -103,13 +114,19 @@ class _FileNames:
 
     @classmethod
     def of(
-        cls, stores: Stores, dataset: CopyDataset, sink: ActivityOptions
+        cls,
+        stores: Stores,
+        dataset: CopyDataset,
+        sink: ActivityOptions,
     ) -> "_FileNames":
         folder, name = stores.location(dataset)
         store = sink.part("storeSettings")
         store.ignore("type", "maxConcurrentConnections", "blockSizeInMB")
         behaviour = store.choice(
-            "copyBehavior", "PreserveHierarchy", "FlattenHierarchy", "MergeFiles"
+            "copyBehavior",
+            "PreserveHierarchy",
+            "FlattenHierarchy",
+            "MergeFiles",
         )
         if name:
             file = stores.path(dataset, folder, name)
@@ -120,7 +137,9 @@ class _FileNames:
         if self.behaviour == "PreserveHierarchy":
             file = self.folder / source.with_suffix(extension)
         else:
-            file = self.folder / (self.name or f"data_{uuid.uuid4()}{extension}")
+            file = self.folder / (
+                self.name or f"data_{uuid.uuid4()}{extension}"
+            )
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
         return file
@@ -151,7 +170,11 @@ def _binary_copy(
             raise ActivityFailed("Binary files cannot be merged into one.")
         for file in files:
             content = pack(unpack(file.read_bytes()))
-            saved = names.save(file.relative_to(selection.root), file.suffix, content)
+            saved = names.save(
+                file.relative_to(selection.root),
+                file.suffix,
+                content,
+            )
             if moves and not saved.samefile(file):
                 file.unlink()
         return {"filesRead": len(files), "filesWritten": len(files)}
@@ -160,7 +183,10 @@ def _binary_copy(
 
 
 def _file_sink(
-    stores: Stores, dataset: CopyDataset, sink: ActivityOptions, translator: Translator
+    stores: Stores,
+    dataset: CopyDataset,
+    sink: ActivityOptions,
+    translator: Translator,
 ) -> Callable[[Iterator[Batch]], int]:
     """Takes a file sink's options, and returns a function that writes rows and counts them."""
     encode, extension = formats.writer_of(dataset, sink.part("formatSettings"))
@@ -176,10 +202,14 @@ def _file_sink(
         files: list[tuple[Path, formats.Rows]] = []
         for group in groups:
             if is_json and isinstance(group[0].rows, list):
-                records: list[Any] = [row for batch in group for row in batch.rows]
+                records: list[Any] = [
+                    row for batch in group for row in batch.rows
+                ]
                 files.append((group[0].path, records))
             else:
-                tables = [translator.table(batch.rows).lazy() for batch in group]
+                tables = [
+                    translator.table(batch.rows).lazy() for batch in group
+                ]
                 files.append((group[0].path, _joined(tables).collect()))
         for path, rows in files:
             names.save(path, extension, encode(rows))
@@ -198,14 +228,23 @@ def _joined(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
     for frame in frames:
         names = frame.collect_schema().names()
         if len({name.lower() for name in names}) < len(names):
-            raise ActivityFailed("The names of two columns differ only in case.")
+            raise ActivityFailed(
+                "The names of two columns differ only in case.",
+            )
         if names:
             renamed.append(
                 frame.rename(
-                    {name: spellings.setdefault(name.lower(), name) for name in names}
-                )
+                    {
+                        name: spellings.setdefault(name.lower(), name)
+                        for name in names
+                    },
+                ),
             )
-    return pl.concat(renamed, how="diagonal_relaxed") if renamed else pl.LazyFrame()
+    return (
+        pl.concat(renamed, how="diagonal_relaxed")
+        if renamed
+        else pl.LazyFrame()
+    )
 
 
 @dataclass(frozen=True)
@@ -231,7 +270,11 @@ class _TableSink:
     ) -> "_TableSink":
         sink.ignore("applyVOrder")
         action = sink.choice(
-            "tableActionOption", "Append", "Overwrite", "OverwriteSchema", "Upsert"
+            "tableActionOption",
+            "Append",
+            "Overwrite",
+            "OverwriteSchema",
+            "Upsert",
         )
         keys = sink.part("upsertSettings").take("keys", [])
         is_partitioned = (
@@ -260,7 +303,9 @@ class _TableSink:
         # Fabric's editor writes OverwriteSchema. The older Overwrite replaces the
         # columns too.
         replaces = self.action.startswith("Overwrite")
-        kept_schema = pl.Schema(table.schema()) if table and not replaces else None
+        kept_schema = (
+            pl.Schema(table.schema()) if table and not replaces else None
+        )
         count = 0
         given: set[str] = set()
         parts: list[pl.LazyFrame] = []
@@ -272,20 +317,26 @@ class _TableSink:
                 count += frame.height
                 given |= {name.lower() for name in frame.columns}
                 part = Path(scratch, f"{len(parts)}.parquet")
-                frame = self._fitted(frame, kept_schema) if kept_schema else frame
+                frame = (
+                    self._fitted(frame, kept_schema) if kept_schema else frame
+                )
                 frame.write_parquet(part, compression="lz4", statistics=False)
                 parts.append(pl.scan_parquet(part, glob=False))
             if not parts and table and replaces:
                 raise SettingsError(
-                    f"It has no file with columns with which to overwrite {self.location}."
+                    f"It has no file with columns with which to overwrite {self.location}.",
                 )
             if parts:
-                rows = _joined(parts) if kept_schema else for_delta(_joined(parts))
+                rows = (
+                    _joined(parts) if kept_schema else for_delta(_joined(parts))
+                )
                 self.note_write(self.location, False)
                 try:
                     self._commit(table, rows, replaces, given)
                 except DeltaError as error:
-                    message = f"{self.location} cannot be written. {summary(error)}"
+                    message = (
+                        f"{self.location} cannot be written. {summary(error)}"
+                    )
                     # Rows that break a constraint would fail on Fabric too.
                     if "validation" in str(error).lower():
                         raise ActivityFailed(message) from None
@@ -295,16 +346,20 @@ class _TableSink:
 
     def _fitted(self, rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
         """Gives rows the columns and types of the existing table. A missing column is null."""
-        if extra := [name for name in rows.columns if key_in(schema, name) is None]:
+        if extra := [
+            name for name in rows.columns if key_in(schema, name) is None
+        ]:
             raise ActivityFailed(
-                f"The table {self.location} has no column {', '.join(extra)}."
+                f"The table {self.location} has no column {', '.join(extra)}.",
             )
         columns = []
         if rows.width:
             for name, kind in schema.items():
                 own = key_in(rows.schema, name)
                 column = rows[own] if own else pl.Series([None] * rows.height)
-                columns.append(self.translator.converted(column.alias(name), kind))
+                columns.append(
+                    self.translator.converted(column.alias(name), kind),
+                )
         return pl.DataFrame(columns)
 
     def _commit(
@@ -321,17 +376,24 @@ class _TableSink:
         schema = rows.collect_schema()
         if self.action == "Upsert":
             keys = [key_in(schema, key) for key in self.keys]
-            if not keys or not given.issuperset(key.lower() for key in self.keys):
-                raise ActivityFailed("An upsert needs key columns that its rows have.")
+            if not keys or not given.issuperset(
+                key.lower() for key in self.keys
+            ):
+                raise ActivityFailed(
+                    "An upsert needs key columns that its rows have.",
+                )
             if rows.select(keys).collect().is_duplicated().any():
                 raise SettingsError(
-                    "Two rows of its upsert have one key. Which wins is not known."
+                    "Two rows of its upsert have one key. Which wins is not known.",
                 )
         if table and self.action == "Upsert":
             names = ('"{}"'.format(str(key).replace('"', '""')) for key in keys)
             same_key = " AND ".join(f"t.{name} = s.{name}" for name in names)
             merge = table.merge(
-                rows.collect(), same_key, source_alias="s", target_alias="t"
+                rows.collect(),
+                same_key,
+                source_alias="s",
+                target_alias="t",
             )
             others = [name for name in schema if name.lower() not in given]
             merge = merge.when_matched_update_all(except_cols=others)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -25,7 +26,8 @@ from fabric_assets.pipelines.stores import CopyDataset
 
 JsonRows = list[dict[str, Any]]  # JSON's rows, which may be nested
 Rows = pl.DataFrame | JsonRows
-Read = Callable[[IO[bytes]], Iterator[Rows]]  # in parts, of which there is at least one
+# In parts, of which there is at least one.
+Read = Callable[[IO[bytes]], Iterator[Rows]]
 Write = Callable[[Rows], bytes]
 
 _CHARACTERS_AT_ONCE = 8_000_000
@@ -56,7 +58,8 @@ def _is_gzipped(dataset: CopyDataset) -> bool:
 
 
 def reader_of(
-    dataset: CopyDataset, settings: ActivityOptions
+    dataset: CopyDataset,
+    settings: ActivityOptions,
 ) -> Callable[[Path], Iterator[Rows]]:
     """A function that reads one of the dataset's files, in parts.
 
@@ -67,12 +70,14 @@ def reader_of(
     read: Read
     match dataset.format:
         case "DelimitedText":
-            read = _Delimited.of(options, int(settings.take("skipLineCount", 0))).read
+            read = _Delimited.of(
+                options,
+                int(settings.take("skipLineCount", 0)),
+            ).read
         case "Json":
-            encoding = _encoding(options)
-            read = lambda file: iter([_read_json(_decoded(file.read(), encoding))])  # noqa: E731
+            read = partial(_json_parts, _encoding(options))
         case "Parquet":
-            read = lambda file: in_parts(pl.scan_parquet(file))  # noqa: E731
+            read = _parquet_parts
         case "Excel":
             read = _Workbook.of(options).read
         case other:
@@ -96,7 +101,10 @@ def in_parts(rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(schema=rows.collect_schema())
 
 
-def writer_of(dataset: CopyDataset, settings: ActivityOptions) -> tuple[Write, str]:
+def writer_of(
+    dataset: CopyDataset,
+    settings: ActivityOptions,
+) -> tuple[Write, str]:
     """A function that encodes rows as the dataset's file, and the usual extension of one."""
     settings.ignore("type", "enableVertiParquet")
     options = dataset.options
@@ -108,7 +116,11 @@ def writer_of(dataset: CopyDataset, settings: ActivityOptions) -> tuple[Write, s
             write = _Delimited.of(options).write
             extension = settings.take("fileExtension", ".txt")
         case "Json":
-            pattern = settings.choice("filePattern", "setOfObjects", "arrayOfObjects")
+            pattern = settings.choice(
+                "filePattern",
+                "setOfObjects",
+                "arrayOfObjects",
+            )
             is_array = pattern == "arrayOfObjects"
             encoding = _encoding(options)
             write = lambda rows: _write_json(rows, is_array).encode(encoding)  # noqa: E731
@@ -124,7 +136,9 @@ def writer_of(dataset: CopyDataset, settings: ActivityOptions) -> tuple[Write, s
 
 def _encoding(options: ActivityOptions) -> str:
     name = (
-        str(options.take("encodingName", "utf-8")).lower().removesuffix(" without bom")
+        str(options.take("encodingName", "utf-8"))
+        .lower()
+        .removesuffix(" without bom")
     )
     try:
         return codecs.lookup(name).name
@@ -160,7 +174,11 @@ class _Delimited:
     skipped_lines: int
 
     @classmethod
-    def of(cls, options: ActivityOptions, skipped_lines: int = 0) -> "_Delimited":
+    def of(
+        cls,
+        options: ActivityOptions,
+        skipped_lines: int = 0,
+    ) -> "_Delimited":
         text = cls(
             delimiter=options.take("columnDelimiter", ","),
             line_end=options.take("rowDelimiter") or "\r\n",
@@ -172,7 +190,9 @@ class _Delimited:
             skipped_lines=skipped_lines,
         )
         if len(text.delimiter.encode()) != 1:
-            options.refuse("columnDelimiter, of other than one plain character,")
+            options.refuse(
+                "columnDelimiter, of other than one plain character,",
+            )
         if text.line_end not in ("\r\n", "\n", "\r"):
             options.refuse("rowDelimiter, other than a line end,")
         return text
@@ -184,7 +204,9 @@ class _Delimited:
             filled_lines = (line for line in stream if line.strip("\r\n"))
             for _ in islice(filled_lines, self.skipped_lines):
                 pass
-            text = self._next_lines(stream).removeprefix("\ufeff").lstrip("\r\n")
+            text = (
+                self._next_lines(stream).removeprefix("\ufeff").lstrip("\r\n")
+            )
             if not text:
                 yield pl.DataFrame()
                 return
@@ -193,7 +215,8 @@ class _Delimited:
             while text:
                 try:
                     rows = self._parsed(text, names, has_header)
-                except ValueError:  # perhaps only because the text ends within quotes
+                except ValueError:
+                    # Perhaps only because the text ends within quotes.
                     more = self._next_lines(stream, at_least=len(text))
                     if not more:
                         raise
@@ -209,21 +232,31 @@ class _Delimited:
         If it has an escaped quote it reads all the rest, since only the whole text then tells
         which line ends a row.
         """
-        text = stream.read(max(at_least, _CHARACTERS_AT_ONCE)) + stream.readline()
+        text = (
+            stream.read(max(at_least, _CHARACTERS_AT_ONCE)) + stream.readline()
+        )
         is_escaped = (
-            self.escape not in ("", self.quote) and self.escape + self.quote in text
+            self.escape not in ("", self.quote)
+            and self.escape + self.quote in text
         )
         return text + stream.read() if self.quote and is_escaped else text
 
     def _names(self, text: str) -> list[str]:
         quoting: Any = (
-            {"quotechar": self.quote} if self.quote else {"quoting": csv.QUOTE_NONE}
+            {"quotechar": self.quote}
+            if self.quote
+            else {"quoting": csv.QUOTE_NONE}
         )
         lines = io.StringIO(self._with_doubled_quotes(text), newline="")
         first = next(csv.reader(lines, delimiter=self.delimiter, **quoting))
         return _column_names(first if self.has_header else None, len(first))
 
-    def _parsed(self, text: str, names: list[str], has_header: bool) -> pl.DataFrame:
+    def _parsed(
+        self,
+        text: str,
+        names: list[str],
+        has_header: bool,
+    ) -> pl.DataFrame:
         """Parses a chunk of text. Raises ValueError if it ends within quotes.
 
         Arrow takes a quote that is never closed, so a last row is added, and must come back.
@@ -233,7 +266,8 @@ class _Delimited:
         table = pyarrow.csv.read_csv(
             io.BytesIO(content),
             pyarrow.csv.ReadOptions(
-                column_names=names, skip_rows_after_names=int(has_header)
+                column_names=names,
+                skip_rows_after_names=int(has_header),
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.delimiter,
@@ -260,7 +294,8 @@ class _Delimited:
         if not uses_escapes or self.escape not in text:
             return text
         delimiter, quote, escape = map(
-            re.escape, (self.delimiter, self.quote, self.escape)
+            re.escape,
+            (self.delimiter, self.quote, self.escape),
         )
         within = rf"(?:{escape}.|{quote}{quote}|[^{quote}{escape}])*"
         field = rf"(?s)(?<![^{delimiter}\r\n]){quote}{within}{quote}"
@@ -284,8 +319,13 @@ class _Delimited:
         joined = pl.concat_str(cells, separator=self.delimiter)
         lines = as_strings(rows).select(joined).to_series().to_list()
         if self.has_header:
-            lines.insert(0, self.delimiter.join(map(self._header_cell, rows.columns)))
-        return "".join(line + self.line_end for line in lines).encode(self.encoding)
+            lines.insert(
+                0,
+                self.delimiter.join(map(self._header_cell, rows.columns)),
+            )
+        return "".join(line + self.line_end for line in lines).encode(
+            self.encoding,
+        )
 
     def _header_cell(self, name: str) -> str:
         if self.delimiter not in name:
@@ -297,9 +337,18 @@ class _Delimited:
             return text
         escape = self.escape or self.quote
         escaped = text.str.replace_many(
-            {escape: escape * 2, self.quote: escape + self.quote}
+            {escape: escape * 2, self.quote: escape + self.quote},
         )
         return pl.concat_str(pl.lit(self.quote), escaped, pl.lit(self.quote))
+
+
+def _json_parts(encoding: str, file: IO[bytes]) -> Iterator[Rows]:
+    """A JSON file is read whole, so it has one part."""
+    return iter([_read_json(_decoded(file.read(), encoding))])
+
+
+def _parquet_parts(file: IO[bytes]) -> Iterator[Rows]:
+    return in_parts(pl.scan_parquet(file))
 
 
 def _read_json(text: str) -> JsonRows:
@@ -318,7 +367,11 @@ def _read_json(text: str) -> JsonRows:
 
 
 def _write_json(rows: Rows, is_array: bool) -> str:
-    lines = _json_lines(rows) if isinstance(rows, pl.DataFrame) else map(as_text, rows)
+    lines = (
+        _json_lines(rows)
+        if isinstance(rows, pl.DataFrame)
+        else map(as_text, rows)
+    )
     if is_array:
         return "[" + ",\n".join(lines) + "]"
     return "".join(f"{line}\n" for line in lines)
@@ -328,7 +381,11 @@ def _json_lines(rows: pl.DataFrame) -> Iterator[str]:
     """Yields each row as a JSON object, in which a decimal keeps all its digits."""
 
     def member(name: str, plain: Any, exact: Any) -> str:
-        value = f"{exact:f}" if isinstance(exact, Decimal) else as_text([plain])[1:-1]
+        value = (
+            f"{exact:f}"
+            if isinstance(exact, Decimal)
+            else as_text([plain])[1:-1]
+        )
         return f"{json.dumps(name, ensure_ascii=False)}:{value}"
 
     for record, row in zip(as_records(rows), rows.iter_rows(), strict=True):
@@ -378,7 +435,9 @@ class _Workbook:
         if self.sheet not in sheets:
             raise ActivityFailed(f"The workbook has no sheet {self.sheet}.")
         sheet = sheets[self.sheet]
-        left, top, right, bottom = range_boundaries(self.cells or sheet.dimensions)
+        left, top, right, bottom = range_boundaries(
+            self.cells or sheet.dimensions,
+        )
         if self.cells and ":" not in self.cells:
             right = None
             bottom = None
@@ -390,7 +449,14 @@ class _Workbook:
         ]
         if not rows:
             return pl.DataFrame()
-        names = _column_names(rows[0] if self.has_header else None, len(rows[0]))
+        names = _column_names(
+            rows[0] if self.has_header else None,
+            len(rows[0]),
+        )
         body = rows[1:] if self.has_header else rows
-        frame = pl.DataFrame(body, dict.fromkeys(names, pl.String), orient="row")
+        frame = pl.DataFrame(
+            body,
+            dict.fromkeys(names, pl.String),
+            orient="row",
+        )
         return frame.select(pl.all().replace(list({"", self.null}), None))

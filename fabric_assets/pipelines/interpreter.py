@@ -29,7 +29,12 @@ from fabric_assets.pipelines.results import (
     PipelineRun,
 )
 from fabric_assets.project import activities
-from fabric_assets.project.activities import Activity, of_type, settings_of, type_of
+from fabric_assets.project.activities import (
+    Activity,
+    of_type,
+    settings_of,
+    type_of,
+)
 from fabric_assets.project.manifest import Manifest, PipelineEntry
 from fabric_assets.project.outside import ON_DATA, WITHOUT_EFFECT, why_outside
 from fabric_assets.project.settings import Project, matches
@@ -55,11 +60,18 @@ class ActivityWorker(Protocol):
     """
 
     def run_notebook(
-        self, key: str, item: Item, arguments: dict[str, Any], time_limit: timedelta
+        self,
+        key: str,
+        item: Item,
+        arguments: dict[str, Any],
+        time_limit: timedelta,
     ) -> dict[str, Any]: ...
 
     def run_on_data(
-        self, key: str, kind: str, settings: dict[str, Any]
+        self,
+        key: str,
+        kind: str,
+        settings: dict[str, Any],
     ) -> dict[str, Any]: ...
 
     def show_start(self, title: str, depth: int) -> None:
@@ -108,7 +120,11 @@ class PipelineInterpreter:
     _log: list[ActivityRun] = field(default_factory=list)
     _waited: timedelta = timedelta()  # by Wait activities, had they waited
 
-    def run(self, pipeline: PipelineEntry, given: Mapping[str, Any]) -> PipelineRun:
+    def run(
+        self,
+        pipeline: PipelineEntry,
+        given: Mapping[str, Any],
+    ) -> PipelineRun:
         """Runs a pipeline with these parameters, and returns what became of each activity.
 
         Raises SettingsError at anything that only Fabric can do, whatever handles Failed.
@@ -116,20 +132,32 @@ class PipelineInterpreter:
         frame = self._frame_of(pipeline, given, caller=None)
         cause = self._run_list(pipeline.activities, frame)
         status: ActivityStatus = "Failed" if cause else "Succeeded"
-        return PipelineRun(pipeline.name, status, self._log, frame.return_value, cause)
+        return PipelineRun(
+            pipeline.name,
+            status,
+            self._log,
+            frame.return_value,
+            cause,
+        )
 
     def _now(self) -> datetime:
         return self.at or datetime.now(UTC)
 
     def _frame_of(
-        self, pipeline: PipelineEntry, given: Mapping[str, Any], caller: _Frame | None
+        self,
+        pipeline: PipelineEntry,
+        given: Mapping[str, Any],
+        caller: _Frame | None,
     ) -> _Frame:
         """The frame in which a pipeline starts: its parameters, variables and system values."""
         if pipeline.error:
             raise SettingsError(pipeline.error)
         parameters = pipeline.values(given)
         for name, about in pipeline.parameters.items():
-            if str(about.get("type")).lower() == "securestring" and parameters[name]:
+            if (
+                str(about.get("type")).lower() == "securestring"
+                and parameters[name]
+            ):
                 redaction.remember(parameters[name])
         run_id = str(uuid.uuid4())
         caller_run_id = caller.scope.pipeline["RunId"] if caller else None
@@ -153,22 +181,31 @@ class PipelineInterpreter:
             default = about.get("defaultValue")
             blank = _BLANK_VALUES.get(str(about.get("type")).title())
             variables[name] = (
-                blank if default in (None, "") else of_type(default, about.get("type"))
+                blank
+                if default in (None, "")
+                else of_type(default, about.get("type"))
             )
         ended: dict[str, Any] = {}
         scope = ExpressionScope(facts, self._now, variables, ended)
         frame = _Frame(pipeline, scope, variables, ended, return_value={})
         if caller is None:
             return frame
-        return replace(frame, key=caller.key, depth=caller.depth, turns=caller.turns)
+        return replace(
+            frame,
+            key=caller.key,
+            depth=caller.depth,
+            turns=caller.turns,
+        )
 
     def _run_list(
-        self, listed: Sequence[Activity], frame: _Frame
+        self,
+        listed: Sequence[Activity],
+        frame: _Frame,
     ) -> ActivityRun | None:
         """Runs a list of activities, and returns the one that makes it a failure, if any."""
         if frame.depth > _DEEPEST:
             raise SettingsError(
-                f"Pipelines and loops lie over {_DEEPEST} deep in each other."
+                f"Pipelines and loops lie over {_DEEPEST} deep in each other.",
             )
         try:
             ordered = activities.in_order(listed)
@@ -188,13 +225,19 @@ class PipelineInterpreter:
         return _deciding_failure(ordered, runs)
 
     def _run_activity(
-        self, activity: Activity, frame: _Frame, is_due: bool
+        self,
+        activity: Activity,
+        frame: _Frame,
+        is_due: bool,
     ) -> ActivityRun:
         """Runs one activity, unless it is not due, is inactive, or `local` stands in for it."""
         name = activity["name"]
         where = f"{frame.pipeline.name}/{name}"
         run = ActivityRun(
-            frame.pipeline.name, name, str(activity.get("type")), "Succeeded"
+            frame.pipeline.name,
+            name,
+            str(activity.get("type")),
+            "Succeeded",
         )
         run.depth = frame.depth
         run.turns = frame.turns
@@ -216,7 +259,9 @@ class PipelineInterpreter:
             started = time.monotonic()
             try:
                 self._run_with_retries(
-                    activity, replace(frame, key=f"{frame.key}/{name}"), run
+                    activity,
+                    replace(frame, key=f"{frame.key}/{name}"),
+                    run,
                 )
             except SettingsError as error:
                 raise _stopped_at(error, run) from None
@@ -224,7 +269,10 @@ class PipelineInterpreter:
         return run
 
     def _run_with_retries(
-        self, activity: Activity, frame: _Frame, run: ActivityRun
+        self,
+        activity: Activity,
+        frame: _Frame,
+        run: ActivityRun,
     ) -> None:
         """Tries an activity as often as its policy allows, and puts the outcome in `run`."""
         tries_made = 0
@@ -235,7 +283,10 @@ class PipelineInterpreter:
                 policy = frame.evaluate(activity.get("policy") or {})
                 tries = 1 + int(policy.get("retry") or 0)
                 run.output = self._execute(
-                    activity, frame, run, _duration(policy.get("timeout"))
+                    activity,
+                    frame,
+                    run,
+                    _duration(policy.get("timeout")),
                 )
             except ExpressionError as error:
                 run.error = f"An expression has no value: {error}"
@@ -246,7 +297,9 @@ class PipelineInterpreter:
                 run.error_code = error.code
                 run.output = error.output
                 run.detail = error.detail
-                run.cause = error.cause if isinstance(error, _FailedWithin) else None
+                run.cause = (
+                    error.cause if isinstance(error, _FailedWithin) else None
+                )
             else:
                 run.error = None
                 run.cause = None
@@ -254,20 +307,25 @@ class PipelineInterpreter:
         run.status = "Succeeded" if run.error is None else "Failed"
 
     def _execute(
-        self, activity: Activity, frame: _Frame, run: ActivityRun, time_limit: timedelta
+        self,
+        activity: Activity,
+        frame: _Frame,
+        run: ActivityRun,
+        time_limit: timedelta,
     ) -> Any:
         """Makes one try of an activity, and returns its output."""
         kind = type_of(activity)
         settings = settings_of(activity)
         if reason := why_outside(activity):
             raise SettingsError(
-                f"It {reason}. Name it in `local.skip`, or in `local.outputs`."
+                f"It {reason}. Name it in `local.skip`, or in `local.outputs`.",
             )
         if kind in WITHOUT_EFFECT:
             run.not_run = "it changes no table"
             if kind == "wait":
                 seconds = _typed(
-                    frame.evaluate(settings.get("waitTimeInSeconds")), "int"
+                    frame.evaluate(settings.get("waitTimeInSeconds")),
+                    "int",
                 )
                 self._waited += timedelta(seconds=seconds or 0)
             return {}
@@ -297,25 +355,36 @@ class PipelineInterpreter:
             return item
         raise SettingsError(
             f"It calls {reference}, which is the id of no item in the folder. Say which"
-            f" is meant, as `items: {{{reference}: <its name>}}`."
+            f" is meant, as `items: {{{reference}: <its name>}}`.",
         )
 
     def _notebook(
-        self, activity: Activity, frame: _Frame, run: ActivityRun, time_limit: timedelta
+        self,
+        activity: Activity,
+        frame: _Frame,
+        run: ActivityRun,
+        time_limit: timedelta,
     ) -> Any:
         item = self._callee(activity, frame)
         if matches(item.name, self.project.config.exclude):
             run.not_run = "`exclude` names its notebook"
-            return Missing(f"It uses the output of {item.name}, which `exclude` names.")
+            return Missing(
+                f"It uses the output of {item.name}, which `exclude` names.",
+            )
         arguments = {}
-        for name, given in (settings_of(activity).get("parameters") or {}).items():
+        for name, given in (
+            settings_of(activity).get("parameters") or {}
+        ).items():
             setting, declared = activities.split_argument(given)
             arguments[name.strip()] = _typed(frame.evaluate(setting), declared)
         run.input = {"notebook": item.name, "parameters": arguments}
         return self.worker.run_notebook(frame.key, item, arguments, time_limit)
 
     def _child_pipeline(
-        self, activity: Activity, frame: _Frame, run: ActivityRun
+        self,
+        activity: Activity,
+        frame: _Frame,
+        run: ActivityRun,
     ) -> Any:
         """Runs a child pipeline. Its failure and its return value count only if it is awaited."""
         item = self._callee(activity, frame)
@@ -327,7 +396,10 @@ class PipelineInterpreter:
         except ValueError as error:
             raise ActivityFailed(str(error)) from None
         self.worker.show_start(run.name, frame.depth)
-        cause = self._run_list(child.activities, replace(inner, depth=frame.depth + 1))
+        cause = self._run_list(
+            child.activities,
+            replace(inner, depth=frame.depth + 1),
+        )
         output = {
             "pipelineName": child.name,
             "pipelineRunId": inner.scope.pipeline["RunId"],
@@ -337,12 +409,25 @@ class PipelineInterpreter:
         if cause:
             raise _FailedWithin(cause, output)
         returned = {"pipelineReturnValue": inner.return_value}
-        return output | returned | {"properties": {"returnValue": inner.return_value}}
+        return (
+            output
+            | returned
+            | {"properties": {"returnValue": inner.return_value}}
+        )
 
-    def _for_each(self, activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
+    def _for_each(
+        self,
+        activity: Activity,
+        frame: _Frame,
+        run: ActivityRun,
+    ) -> Any:
         """Runs a ForEach, item by item. A turn that fails does not stop the others."""
         settings = settings_of(activity)
-        items = _needing("Array", frame.evaluate(settings.get("items")), "items")
+        items = _needing(
+            "Array",
+            frame.evaluate(settings.get("items")),
+            "items",
+        )
         if len(items) > _MOST_ITEMS:
             raise ActivityFailed(f"It has over {_MOST_ITEMS:,} items.")
         run.input = {"items": items}
@@ -355,23 +440,39 @@ class PipelineInterpreter:
             ended = ChainMap[str, Any]({}, frame.ended)
             scope = replace(frame.scope, item=item, activities=ended)
             inner = replace(
-                frame, scope=scope, ended=ended, key=f"{frame.key}[{number}]"
+                frame,
+                scope=scope,
+                ended=ended,
+                key=f"{frame.key}[{number}]",
             )
             causes.append(
-                self._turn(run, turn, settings.get("activities") or [], inner)
+                self._turn(run, turn, settings.get("activities") or [], inner),
             )
         if cause := next(filter(None, causes), None):
             raise _FailedWithin(cause)
         return {}
 
     def _turn(
-        self, loop: ActivityRun, turn: str, listed: Sequence[Activity], frame: _Frame
+        self,
+        loop: ActivityRun,
+        turn: str,
+        listed: Sequence[Activity],
+        frame: _Frame,
     ) -> ActivityRun | None:
         self.worker.show_start(f"{loop.name}, {turn}", frame.depth)
-        inner = replace(frame, depth=frame.depth + 1, turns=(*frame.turns, turn))
+        inner = replace(
+            frame,
+            depth=frame.depth + 1,
+            turns=(*frame.turns, turn),
+        )
         return self._run_list(listed, inner)
 
-    def _until(self, activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
+    def _until(
+        self,
+        activity: Activity,
+        frame: _Frame,
+        run: ActivityRun,
+    ) -> Any:
         """Runs an Until. A failure within does not end it, and it fails if its last turn did."""
         settings = settings_of(activity)
         time_limit = _duration(frame.evaluate(settings.get("timeout")))
@@ -380,7 +481,10 @@ class PipelineInterpreter:
         for number in range(1, _MOST_UNTIL_TURNS + 1):
             inner = replace(frame, key=f"{frame.key}[{number}]")
             cause = self._turn(
-                run, f"turn {number}", settings.get("activities") or [], inner
+                run,
+                f"turn {number}",
+                settings.get("activities") or [],
+                inner,
             )
             if _condition(frame, settings, "expression"):
                 if cause:
@@ -390,38 +494,63 @@ class PipelineInterpreter:
             would_have_waited = self._waited - waited_before
             if elapsed + would_have_waited >= time_limit:
                 raise ActivityFailed(
-                    f"It passed its time limit of {time_limit}.", "Timeout"
+                    f"It passed its time limit of {time_limit}.",
+                    "Timeout",
                 )
-        raise SettingsError(f"It has not ended after {_MOST_UNTIL_TURNS:,} turns.")
+        raise SettingsError(
+            f"It has not ended after {_MOST_UNTIL_TURNS:,} turns.",
+        )
 
     def _if(self, activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
         settings = settings_of(activity)
         holds = _condition(frame, settings, "expression")
         run.input = {"expression": holds}
-        branch = settings.get("ifTrueActivities" if holds else "ifFalseActivities")
+        branch = settings.get(
+            "ifTrueActivities" if holds else "ifFalseActivities",
+        )
         return self._branch(run, as_text(holds).lower(), branch or [], frame)
 
-    def _switch(self, activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
+    def _switch(
+        self,
+        activity: Activity,
+        frame: _Frame,
+        run: ActivityRun,
+    ) -> Any:
         settings = settings_of(activity)
         value = frame.evaluate(settings.get("on"))
         if kind_of(value) not in ("String", "Integer"):
-            raise ExpressionError(f"`on` must be a String, and is {kind_of(value)}")
+            raise ExpressionError(
+                f"`on` must be a String, and is {kind_of(value)}",
+            )
         run.input = {"on": value}
         for case in settings.get("cases") or ():
             if as_text(case.get("value")) == as_text(value):
                 return self._branch(
-                    run, as_text(value), case.get("activities") or [], frame
+                    run,
+                    as_text(value),
+                    case.get("activities") or [],
+                    frame,
                 )
         return self._branch(
-            run, "default", settings.get("defaultActivities") or [], frame
+            run,
+            "default",
+            settings.get("defaultActivities") or [],
+            frame,
         )
 
     def _branch(
-        self, run: ActivityRun, name: str, listed: Sequence[Activity], frame: _Frame
+        self,
+        run: ActivityRun,
+        name: str,
+        listed: Sequence[Activity],
+        frame: _Frame,
     ) -> Any:
         if listed:
             self.worker.show_start(f"{run.name}, {name}", frame.depth)
-        if cause := self._run_list(listed, replace(frame, depth=frame.depth + 1)):
+        if cause := self._run_list(
+            listed,
+            replace(frame, depth=frame.depth + 1),
+        ):
             raise _FailedWithin(cause)
         return {}
 
@@ -436,7 +565,11 @@ def _filter(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
         return _condition(of_item, settings, "condition")
 
     kept = list(filter(is_kept, items))
-    return {"ItemsCount": len(items), "FilteredItemsCount": len(kept), "Value": kept}
+    return {
+        "ItemsCount": len(items),
+        "FilteredItemsCount": len(kept),
+        "Value": kept,
+    }
 
 
 def _set_variable(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
@@ -447,13 +580,16 @@ def _set_variable(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
         for entry in written or ():
             content = frame.evaluate(entry["value"].get("content"))
             frame.return_value[entry["key"]] = _returned(
-                content, entry["value"].get("type")
+                content,
+                entry["value"].get("type"),
             )
         run.input = dict(frame.return_value)
         return {"name": "pipelineReturnValue", "value": run.input}
 
     name = _variable(frame, settings)
-    declared = str(frame.pipeline.properties["variables"][name].get("type")).title()
+    declared = str(
+        frame.pipeline.properties["variables"][name].get("type"),
+    ).title()
     value = frame.evaluate(written)
     is_wrapped = isinstance(written, dict) and is_wrapper(written)
     is_computed = is_wrapped or value != written
@@ -474,23 +610,37 @@ def _returned(content: Any, declared: object) -> Any:
     if not isinstance(content, list):
         return _typed(content, declared)
     kind = str(declared).lower()
-    are_typed_items = all(isinstance(item, dict) and "type" in item for item in content)
+    are_typed_items = all(
+        isinstance(item, dict) and "type" in item for item in content
+    )
     if kind == "array" and are_typed_items:
-        return [_returned(item.get("content"), item["type"]) for item in content]
+        return [
+            _returned(item.get("content"), item["type"]) for item in content
+        ]
     if kind == "object" and not are_typed_items:
         members = {}
         for entry in content:
             value = entry["value"]
-            members[entry["key"]] = _returned(value.get("content"), value["type"])
+            members[entry["key"]] = _returned(
+                value.get("content"),
+                value["type"],
+            )
         return members
     return _typed(content, declared)
 
 
-def _append_variable(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
+def _append_variable(
+    activity: Activity,
+    frame: _Frame,
+    run: ActivityRun,
+) -> Any:
     settings = settings_of(activity)
     name = _variable(frame, settings)
     value = frame.evaluate(settings.get("value"))
-    frame.variables[name] = [*_needing("Array", frame.variables[name], name), value]
+    frame.variables[name] = [
+        *_needing("Array", frame.variables[name], name),
+        value,
+    ]
     run.input = {"variableName": name, "value": value}
     return {}
 
@@ -498,7 +648,8 @@ def _append_variable(activity: Activity, frame: _Frame, run: ActivityRun) -> Any
 def _fail(activity: Activity, frame: _Frame, run: ActivityRun) -> Any:
     run.input = frame.evaluate(dict(settings_of(activity)))
     raise ActivityFailed(
-        as_text(run.input.get("message")), as_text(run.input.get("errorCode"))
+        as_text(run.input.get("message")),
+        as_text(run.input.get("errorCode")),
     )
 
 
@@ -506,7 +657,7 @@ def _variable(frame: _Frame, settings: Mapping[str, Any]) -> str:
     name = key_in(frame.variables, str(settings.get("variableName")))
     if name is None:
         raise SettingsError(
-            f"The pipeline has no variable {settings.get('variableName')}."
+            f"The pipeline has no variable {settings.get('variableName')}.",
         )
     return name
 
@@ -514,7 +665,9 @@ def _variable(frame: _Frame, settings: Mapping[str, Any]) -> str:
 def _needing(kind: str, value: Any, what: str) -> Any:
     """Returns the value, or raises if it is not of this type."""
     if kind_of(value) != kind:
-        raise ExpressionError(f"{what} must be of type {kind}, and is {kind_of(value)}")
+        raise ExpressionError(
+            f"{what} must be of type {kind}, and is {kind_of(value)}",
+        )
     return value
 
 
@@ -528,7 +681,7 @@ def _typed(value: Any, declared: object) -> Any:
         return of_type(value, declared)
     except (ValueError, TypeError):
         raise ExpressionError(
-            f"a value of type {kind_of(value)} is no {declared}"
+            f"a value of type {kind_of(value)} is no {declared}",
         ) from None
 
 
@@ -556,7 +709,7 @@ def _duration(text: object) -> timedelta:
         )
     except (ValueError, OverflowError):
         raise SettingsError(
-            f"Its timeout {text} is not of the form d.hh:mm:ss."
+            f"Its timeout {text} is not of the form d.hh:mm:ss.",
         ) from None
 
 
@@ -568,7 +721,8 @@ def _holds(conditions: list[str], status: ActivityStatus) -> bool:
 
 
 def _deciding_failure(
-    listed: Sequence[Activity], runs: Mapping[str, ActivityRun]
+    listed: Sequence[Activity],
+    runs: Mapping[str, ActivityRun],
 ) -> ActivityRun | None:
     """The failed activity that makes a whole list fail, by Fabric's rule, if there is one.
 
@@ -579,7 +733,9 @@ def _deciding_failure(
     before = {}
     for activity in listed:
         dependencies = activities.dependencies_of(activity)
-        before[activity["name"].lower()] = [earlier for earlier, _ in dependencies]
+        before[activity["name"].lower()] = [
+            earlier for earlier, _ in dependencies
+        ]
     followed = {earlier for names in before.values() for earlier in names}
     deciding = before.keys() - followed
     for name in reversed(before):  # each comes after those that it follows
@@ -595,7 +751,11 @@ def _as_expressions_see(run: ActivityRun) -> dict[str, Any]:
     """What `activity('name')` gives for an activity that has ended."""
     error = None
     if run.error is not None:
-        error = {"errorCode": run.error_code, "message": run.error, "target": run.name}
+        error = {
+            "errorCode": run.error_code,
+            "message": run.error,
+            "target": run.name,
+        }
         error["failureType"] = "UserError"
     return {
         "ActivityName": run.name,

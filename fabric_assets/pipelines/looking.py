@@ -30,7 +30,9 @@ _TYPE_NAMES = {
 
 
 def lookup(
-    stores: Stores, settings: ActivityOptions, warn: Callable[[str], None]
+    stores: Stores,
+    settings: ActivityOptions,
+    warn: Callable[[str], None],
 ) -> dict[str, Any]:
     """Runs a Lookup. Like Fabric's it keeps only the first 5,000 rows, but it says so."""
     read = source_of(stores, stores.dataset(settings), settings.part("source"))
@@ -46,7 +48,7 @@ def lookup(
     if len(records) > _MOST_ROWS:
         warn(
             f"A Lookup has more than {_MOST_ROWS:,} rows. As on Fabric, the rest are"
-            " dropped."
+            " dropped.",
         )
     records = records[:_MOST_ROWS]
     if len(as_text(records).encode()) > _MOST_BYTES:
@@ -66,11 +68,15 @@ def get_metadata(stores: Stores, settings: ActivityOptions) -> dict[str, Any]:
     settings.refuse_the_rest()
     if facts is None:
         if "exists" not in map(str.lower, fields):
-            raise ActivityFailed("What it asks about does not exist.", "PathNotFound")
+            raise ActivityFailed(
+                "What it asks about does not exist.",
+                "PathNotFound",
+            )
         return {"exists": False}
     facts["exists"] = lambda: True
     keys = [
-        key_in(facts, name) or settings.refuse(f"fieldList: {name}") for name in fields
+        key_in(facts, name) or settings.refuse(f"fieldList: {name}")
+        for name in fields
     ]
     return {key: facts[key]() for key in keys}
 
@@ -99,7 +105,9 @@ def _of_table(stores: Stores, dataset: CopyDataset) -> FileMetadata | None:
 
 
 def _of_path(
-    stores: Stores, dataset: CopyDataset, settings: ActivityOptions
+    stores: Stores,
+    dataset: CopyDataset,
+    settings: ActivityOptions,
 ) -> FileMetadata | None:
     """The metadata fields of a file or a folder, or None if it does not exist."""
     path = stores.path(dataset, *stores.location(dataset))
@@ -107,7 +115,11 @@ def _of_path(
     format_settings = settings.part("formatSettings")
     store.ignore("type", "recursive", "maxConcurrentConnections")
     format_settings.ignore("type")
-    parse = None if dataset.format == "Binary" else reader_of(dataset, format_settings)
+    parse = (
+        None
+        if dataset.format == "Binary"
+        else reader_of(dataset, format_settings)
+    )
     children = sorted(path.iterdir()) if path.is_dir() else []
     wanted = Selection(path, children).modified_within(store).files
     if not path.exists():
@@ -126,7 +138,7 @@ def _of_path(
         return facts | {
             "childItems": lambda: [
                 {"name": entry.name, "type": kind(entry)} for entry in wanted
-            ]
+            ],
         }
     facts["size"] = lambda: path.stat().st_size
     if parse:
@@ -145,12 +157,22 @@ def delete(stores: Stores, settings: ActivityOptions) -> dict[str, Any]:
     }
     store_options = ActivityOptions(store, "storeSettings")
     selection = stores.selection(dataset, store_options)
-    settings.ignore("enableLogging", "logStorageSettings", "maxConcurrentConnections")
-    dataset.options.ignore(
-        "columnDelimiter", "quoteChar", "escapeChar", "firstRowAsHeader"
+    settings.ignore(
+        "enableLogging",
+        "logStorageSettings",
+        "maxConcurrentConnections",
     )
     dataset.options.ignore(
-        "compressionCodec", "compression", "sheetName", "encodingName"
+        "columnDelimiter",
+        "quoteChar",
+        "escapeChar",
+        "firstRowAsHeader",
+    )
+    dataset.options.ignore(
+        "compressionCodec",
+        "compression",
+        "sheetName",
+        "encodingName",
     )
     settings.refuse_the_rest()
     store_options.refuse_the_rest()

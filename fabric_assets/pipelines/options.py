@@ -38,7 +38,9 @@ class ActivityOptions:
 
     def part(self, name: str) -> "ActivityOptions":
         """Takes a nested object, whose own settings must then be taken too."""
-        self._parts.append(ActivityOptions(self.take(name), self._prefix + name))
+        self._parts.append(
+            ActivityOptions(self.take(name), self._prefix + name),
+        )
         return self._parts[-1]
 
     def ignore(self, *names: str) -> None:
@@ -61,5 +63,5 @@ class ActivityOptions:
         raise SettingsError(
             f"Its option {self._prefix}{option} cannot be run here. Name the activity"
             " in `local.skip`, and put what it would have written in the local"
-            " OneLake."
+            " OneLake.",
         )

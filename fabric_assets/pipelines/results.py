@@ -10,7 +10,11 @@ class ActivityFailed(Exception):
     """An activity failed as it would on Fabric, so the pipeline may handle that."""
 
     def __init__(
-        self, message: str, code: str = "", output: Any = None, detail: str = ""
+        self,
+        message: str,
+        code: str = "",
+        output: Any = None,
+        detail: str = "",
     ) -> None:
         super().__init__(message)
         self.code = code
@@ -78,5 +82,7 @@ class PipelineRun:
     def failures(self) -> list[ActivityRun]:
         """Each activity that failed by itself, whether or not that was handled."""
         return [
-            run for run in self.activities if run.error is not None and not run.cause
+            run
+            for run in self.activities
+            if run.error is not None and not run.cause
         ]

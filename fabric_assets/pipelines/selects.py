@@ -32,12 +32,25 @@ _HAS_FRACTIONS = "REGEXP_MATCHES(TYPEOF(:x), '^(DECIMAL|DOUBLE|FLOAT)')"
 _TRUNCATED = "TRUNC(TRY_CAST(CAST(:x AS TEXT) AS DECIMAL(38, 18)))"
 _WEEK = "DATE_TRUNC('week', CAST(:{} AS TIMESTAMP) + INTERVAL 1 DAY)"
 # T-SQL ignores trailing spaces when it compares texts. A value of another type stays as it is.
-_UNPADDED = "IF(TYPEOF(:x) = 'VARCHAR', CAST_TO_TYPE(RTRIM(CAST(:x AS TEXT)), :x), :x)"
-_COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.In, exp.Between)
+_UNPADDED = (
+    "IF(TYPEOF(:x) = 'VARCHAR', CAST_TO_TYPE(RTRIM(CAST(:x AS TEXT)), :x), :x)"
+)
+_COMPARISONS = (
+    exp.EQ,
+    exp.NEQ,
+    exp.GT,
+    exp.GTE,
+    exp.LT,
+    exp.LTE,
+    exp.In,
+    exp.Between,
+)
 
 
 def select(
-    stores: Stores, dataset: CopyDataset, query: exp.Query | str
+    stores: Stores,
+    dataset: CopyDataset,
+    query: exp.Query | str,
 ) -> pl.DataFrame:
     """Runs a query as a Warehouse or SQL database would.
 
@@ -56,7 +69,8 @@ def select(
         return rows
 
     settings = {"integer_division": "true"}
-    if dataset.store == "fabricsqldatabase":  # a Warehouse tells the case of text apart
+    # A Warehouse tells the case of text apart.
+    if dataset.store == "fabricsqldatabase":
         settings["default_collation"] = "nocase"
     return run_query(_as_in_t_sql(stores, tree, dataset.item), find, settings)
 
@@ -81,7 +95,9 @@ def _grouped_columns(query: exp.Query) -> set[str]:
 
 
 def _refuse_padded_duplicates(
-    rows: pl.LazyFrame, table: str, grouped: set[str]
+    rows: pl.LazyFrame,
+    table: str,
+    grouped: set[str],
 ) -> None:
     """Refuses to group `a` beside `a `, which T-SQL takes for one value and DuckDB for two."""
     for name, kind in rows.collect_schema().items():
@@ -94,14 +110,14 @@ def _refuse_padded_duplicates(
         if rows.select(has_padded_duplicates).collect().item():
             raise SettingsError(
                 f"{table}.{name} has values that differ only in trailing spaces, which "
-                "cannot be grouped here as T-SQL does. Trim them in the local table."
+                "cannot be grouped here as T-SQL does. Trim them in the local table.",
             )
 
 
 def whole_table(schema: object, name: object) -> exp.Query:
     """The query for all rows of a table or a view."""
     return exp.select("*").from_(
-        exp.table_(str(name), str(schema or DEFAULT_SCHEMA), quoted=True)
+        exp.table_(str(name), str(schema or DEFAULT_SCHEMA), quoted=True),
     )
 
 
@@ -117,11 +133,14 @@ def _as_in_t_sql(stores: Stores, query: exp.Query, item: str) -> exp.Query:
     now = exp.cast(exp.Literal.string(now_text), "timestamp")
     for node in reversed(list(query.walk())):  # the innermost first
         is_named = (
-            isinstance(node, exp.Anonymous) and node.name.lower() in _GIVING_THE_TIME
+            isinstance(node, exp.Anonymous)
+            and node.name.lower() in _GIVING_THE_TIME
         )
         if is_named or isinstance(node, exp.CurrentTimestamp):
             node.replace(now.copy())
-        elif isinstance(node, exp.Add) and any(map(_is_text, (node.left, node.right))):
+        elif isinstance(node, exp.Add) and any(
+            map(_is_text, (node.left, node.right)),
+        ):
             node.replace(exp.DPipe(this=node.left, expression=node.right))
         else:
             _keep_its_meaning(node)
@@ -139,17 +158,25 @@ def _keep_its_meaning(node: exp.Expr) -> None:
     elif isinstance(node, _COMPARISONS):
         _compare_without_padding(node)
     elif isinstance(node, exp.Length) and not node.args.get("binary"):
-        node.replace(_filled("LENGTH(RTRIM(:x))", x=exp.cast(node.this, "text")))
+        node.replace(
+            _filled("LENGTH(RTRIM(:x))", x=exp.cast(node.this, "text")),
+        )
     elif isinstance(node, exp.DateDiff) and node.text("unit").lower() == "week":
-        days = f"DATE_DIFF('day', {_WEEK.format('first')}, {_WEEK.format('last')})"
-        node.replace(_filled(f"({days} // 7)", first=node.expression, last=node.this))
+        days = (
+            f"DATE_DIFF('day', {_WEEK.format('first')}, {_WEEK.format('last')})"
+        )
+        node.replace(
+            _filled(f"({days} // 7)", first=node.expression, last=node.this),
+        )
     elif isinstance(node, exp.Like) and "[" in node.expression.name:
         raise SettingsError("LIKE with [...] cannot be translated for DuckDB.")
     elif isinstance(function, exp.Avg) and not is_windowed:
         # In T-SQL, the average of integers is an integer.
         total = _in_place_of_avg(node, exp.Sum)
         count = _in_place_of_avg(node, exp.Count)
-        node.replace(_filled("(:total / NULLIF(:count, 0))", total=total, count=count))
+        node.replace(
+            _filled("(:total / NULLIF(:count, 0))", total=total, count=count),
+        )
 
 
 def _compare_without_padding(comparison: exp.Expr) -> None:
@@ -157,7 +184,10 @@ def _compare_without_padding(comparison: exp.Expr) -> None:
     for operand in list(comparison.iter_expressions()):
         if isinstance(operand, exp.Literal | exp.National):
             operand.set("this", operand.name.rstrip(" "))
-        elif isinstance(comparison, exp.In) and isinstance(operand, exp.Subquery):
+        elif isinstance(comparison, exp.In) and isinstance(
+            operand,
+            exp.Subquery,
+        ):
             for selected in operand.selects:
                 if not selected.is_star:
                     value = selected.unalias()
@@ -168,7 +198,10 @@ def _compare_without_padding(comparison: exp.Expr) -> None:
 
 def _filled(template: str, **parts: exp.Expr) -> exp.Expr:
     """Parses a template in DuckDB's SQL, and puts each part at its placeholder, such as `:x`."""
-    return exp.replace_placeholders(sqlglot.parse_one(template, "duckdb"), **parts)
+    return exp.replace_placeholders(
+        sqlglot.parse_one(template, "duckdb"),
+        **parts,
+    )
 
 
 def _as_cast(convert: exp.Convert) -> exp.Cast:
@@ -180,7 +213,7 @@ def _as_cast(convert: exp.Convert) -> exp.Cast:
         pattern = _STYLES.get(style.name)
         if pattern is None:
             raise SettingsError(
-                f"{convert.sql('tsql')} cannot be translated for DuckDB."
+                f"{convert.sql('tsql')} cannot be translated for DuckDB.",
             )
         arguments = [value, exp.convert(pattern)]
         if kind.is_type(*exp.DataType.TEXT_TYPES):
@@ -218,19 +251,33 @@ def _is_text(node: exp.Expr) -> bool:
 
     Text that is a number may be added to a number, so that is left for DuckDB to refuse.
     """
-    is_words = node.is_string and not re.fullmatch(r"[-+\d. ]*\d[\d. ]*", node.name)
+    is_words = node.is_string and not re.fullmatch(
+        r"[-+\d. ]*\d[\d. ]*",
+        node.name,
+    )
     return is_words or isinstance(node, exp.DPipe | exp.National)
 
 
-def _view(stores: Stores, item: str, schema: str, name: str) -> exp.Query | None:
+def _view(
+    stores: Stores,
+    item: str,
+    schema: str,
+    name: str,
+) -> exp.Query | None:
     """The query of a view that the folder defines, or None if there is no such view."""
     folder = stores.workspace
-    database = folder.find("Warehouse", item) or folder.find("SQLDatabase", item)
+    database = folder.find("Warehouse", item) or folder.find(
+        "SQLDatabase",
+        item,
+    )
     if database is None:
         return None
     for file in database.path.glob("*/Views/*.sql"):
         file_schema = file.parents[1].name
-        if file_schema.lower() == schema.lower() and file.stem.lower() == name.lower():
+        if (
+            file_schema.lower() == schema.lower()
+            and file.stem.lower() == name.lower()
+        ):
             return _query_of_view(file, f"{schema}.{name}")
     return None
 
@@ -239,12 +286,17 @@ def _query_of_view(file: Path, name: str) -> exp.Query:
     try:
         text = re.sub(r"(?im)^\s*GO\s*$", "", file.read_text("utf-8-sig"))
         statements = sqlglot.parse(text, "tsql")
-        create = next(node for node in statements if isinstance(node, exp.Create))
+        create = next(
+            node for node in statements if isinstance(node, exp.Create)
+        )
     except (SqlglotError, StopIteration):
         raise SettingsError(f"The view {name} cannot be read.") from None
     query: exp.Query = create.expression
     if not isinstance(create.this, exp.Schema):
         return query
     # The view names its own columns.
-    alias = exp.TableAlias(this=exp.to_identifier("v"), columns=create.this.expressions)
+    alias = exp.TableAlias(
+        this=exp.to_identifier("v"),
+        columns=create.this.expressions,
+    )
     return exp.select("*").from_(exp.Subquery(this=query, alias=alias))

@@ -49,14 +49,18 @@ class Batch:
 
 
 def source_of(
-    stores: Stores, dataset: CopyDataset, source: ActivityOptions
+    stores: Stores,
+    dataset: CopyDataset,
+    source: ActivityOptions,
 ) -> Callable[[], Iterator[Batch]]:
     """Takes a source's options, and returns the function that reads its rows.
 
     So an option that is refused comes before any reading.
     """
     source.ignore(
-        *_ONLY_FOR_SPEED, "maxConcurrentConnections", "disableMetricsCollection"
+        *_ONLY_FOR_SPEED,
+        "maxConcurrentConnections",
+        "disableMetricsCollection",
     )
     added = source.take("additionalColumns", [])
     read = (
@@ -72,23 +76,31 @@ def whole_files(batches: Iterator[Batch]) -> list[Batch]:
     whole = []
     for path, group in groupby(batches, lambda batch: batch.path):
         parts: list[Any] = [batch.rows for batch in group]
-        whole.append(Batch(path, pl.concat(parts) if len(parts) > 1 else parts[0]))
+        whole.append(
+            Batch(path, pl.concat(parts) if len(parts) > 1 else parts[0]),
+        )
     return whole
 
 
 def _table(
-    stores: Stores, dataset: CopyDataset, source: ActivityOptions
+    stores: Stores,
+    dataset: CopyDataset,
+    source: ActivityOptions,
 ) -> Callable[[], Iterator[Batch]]:
     """The function that reads a table, as of a version or a time, or runs a query."""
     options = dataset.options
     options.ignore("database")
     schema = options.take("schema")
     name = options.take("table")
-    path = Path(".".join(map(as_text, filter(None, [schema, name or "data", "rows"]))))
+    path = Path(
+        ".".join(map(as_text, filter(None, [schema, name or "data", "rows"]))),
+    )
     query = source.take("sqlReaderQuery")
     if query or dataset.store != "lakehouse":
         tree = query or selects.whole_table(schema, name)
-        return lambda: iter([Batch(path, selects.select(stores, dataset, tree))])
+        return lambda: iter(
+            [Batch(path, selects.select(stores, dataset, tree))],
+        )
 
     version = source.take("versionAsOf")
     time = source.take("timestampAsOf")
@@ -103,14 +115,17 @@ def _table(
         if not is_table(folder):
             raise ActivityFailed(f"The table {location} does not exist.")
         return (
-            Batch(path, part) for part in in_parts(stores.rows(location, folder, as_of))
+            Batch(path, part)
+            for part in in_parts(stores.rows(location, folder, as_of))
         )
 
     return read
 
 
 def _files(
-    stores: Stores, dataset: CopyDataset, source: ActivityOptions
+    stores: Stores,
+    dataset: CopyDataset,
+    source: ActivityOptions,
 ) -> Callable[[], Iterator[Batch]]:
     """The function that reads each file that the source selects."""
     selection = stores.selection(dataset, source.part("storeSettings"))
@@ -125,7 +140,7 @@ def _files(
         except _OF_A_BAD_FILE as error:  # its message may go on to quote a row
             cause = str(error).partition("\n")[0].split(": ")[:2]
             raise ActivityFailed(
-                f"{path} is no {dataset.format}: {': '.join(cause)}"
+                f"{path} is no {dataset.format}: {': '.join(cause)}",
             ) from None
 
     return lambda: (
@@ -136,20 +151,30 @@ def _files(
 def _with_columns(batch: Batch, added: list[dict[str, Any]]) -> Batch:
     """Adds a source's `additionalColumns`: constants, copies of columns, or the file's name."""
     rows = batch.rows
-    of_file = {"$$FILEPATH": batch.path.as_posix(), "$$FILENAME": batch.path.name}
+    of_file = {
+        "$$FILEPATH": batch.path.as_posix(),
+        "$$FILENAME": batch.path.name,
+    }
     for column in added:
         name = column["name"]
         value = as_text(column.get("value"))
         copied = (
-            value.removeprefix("$$COLUMN:") if value.startswith("$$COLUMN:") else None
+            value.removeprefix("$$COLUMN:")
+            if value.startswith("$$COLUMN:")
+            else None
         )
         value = of_file.get(value, value)
         if isinstance(rows, list):
-            rows = [row | {name: row.get(copied) if copied else value} for row in rows]
+            rows = [
+                row | {name: row.get(copied) if copied else value}
+                for row in rows
+            ]
         elif name in rows.columns or (copied and copied not in rows.columns):
-            raise ActivityFailed(f"The column {name} cannot be added to these rows.")
+            raise ActivityFailed(
+                f"The column {name} cannot be added to these rows.",
+            )
         elif rows.width:
             rows = rows.with_columns(
-                (rows[copied] if copied else pl.lit(value)).alias(name)
+                (rows[copied] if copied else pl.lit(value)).alias(name),
             )
     return Batch(batch.path, rows)

@@ -52,13 +52,22 @@ class Stores:
     def dataset(self, owner: ActivityOptions) -> CopyDataset:
         given = owner.part("datasetSettings")
         links = {
-            name: given.take(name) for name in ("linkedService", "connectionSettings")
+            name: given.take(name)
+            for name in ("linkedService", "connectionSettings")
         }
         store, item_id, name = connection_of(links)
-        given.ignore("annotations", "schema", "externalReferences", "description")
+        given.ignore(
+            "annotations",
+            "schema",
+            "externalReferences",
+            "description",
+        )
         kind = str(given.take("type"))
         return CopyDataset(
-            kind, store, self._item(store, item_id, name), given.part("typeProperties")
+            kind,
+            store,
+            self._item(store, item_id, name),
+            given.part("typeProperties"),
         )
 
     def _item(self, store: str, item_id: Any, name: Any) -> str:
@@ -75,10 +84,15 @@ class Stores:
             return lakehouse.name
         raise SettingsError(
             f"It uses {name} ({item_id}), which is not known here. Say where that leads"
-            f" in fabric-assets.yaml, as `lakehouses: {{{item_id}: <name>}}`."
+            f" in fabric-assets.yaml, as `lakehouses: {{{item_id}: <name>}}`.",
         )
 
-    def table(self, item: str, schema: object, name: object) -> tuple[Location, Path]:
+    def table(
+        self,
+        item: str,
+        schema: object,
+        name: object,
+    ) -> tuple[Location, Path]:
         """A table's location and its folder, whether or not it exists.
 
         A new one's folder has its name as it is written.
@@ -95,21 +109,34 @@ class Stores:
                 self.folders.root / item / "none",
             )
         location = names.table(["", item, schema, name])
-        folder = folder_of(self.folders.lakehouse(location.lakehouse), location.path)
-        return location, folder if folder.exists() else child(folder.parent, name)
+        folder = folder_of(
+            self.folders.lakehouse(location.lakehouse),
+            location.path,
+        )
+        return location, folder if folder.exists() else child(
+            folder.parent,
+            name,
+        )
 
     def table_of(self, dataset: CopyDataset) -> tuple[Location, Path]:
         options = dataset.options
         options.ignore("database")
-        return self.table(dataset.item, options.take("schema"), options.take("table"))
+        return self.table(
+            dataset.item,
+            options.take("schema"),
+            options.take("table"),
+        )
 
     def rows(
-        self, location: Location, folder: Path, version: int | datetime | None = None
+        self,
+        location: Location,
+        folder: Path,
+        version: int | datetime | None = None,
     ) -> pl.LazyFrame:
         if not is_table(folder):
             raise SettingsError(
                 f"It reads the table {location}, which is not in the local OneLake. Put it"
-                " there."
+                " there.",
             )
         table = DeltaTable(folder)
         if version is not None:
@@ -129,10 +156,18 @@ class Stores:
         location.ignore("type")
         return location.take("folderPath"), location.take("fileName")
 
-    def selection(self, dataset: CopyDataset, store: ActivityOptions) -> "Selection":
+    def selection(
+        self,
+        dataset: CopyDataset,
+        store: ActivityOptions,
+    ) -> "Selection":
         """The files that a source names: one, a folder's, those of a wildcard, or a list's."""
         folder, name = self.location(dataset)
-        store.ignore("type", "maxConcurrentConnections", "disableMetricsCollection")
+        store.ignore(
+            "type",
+            "maxConcurrentConnections",
+            "disableMetricsCollection",
+        )
         is_recursive = bool(store.take("recursive", False))
         folder_pattern = store.take("wildcardFolderPath")
         name_pattern = store.take("wildcardFileName")
@@ -140,13 +175,20 @@ class Stores:
         if listing := store.take("fileListPath"):
             text = _existing(self.path(dataset, listing)).read_text("utf-8-sig")
             names = [line.strip() for line in text.splitlines() if line]
-            files = [_existing(self.path(dataset, folder, listed)) for listed in names]
+            files = [
+                _existing(self.path(dataset, folder, listed))
+                for listed in names
+            ]
             return Selection(root, files)
 
         has_wildcard = folder_pattern or name_pattern
         if name and not has_wildcard:
             file = self.path(dataset, folder, name)
-            selection = Selection(root, [file] if file.is_file() else [], named=file)
+            selection = Selection(
+                root,
+                [file] if file.is_file() else [],
+                named=file,
+            )
             return selection.modified_within(store)
 
         # The root is the part of a folder's pattern that comes before any wildcard.
@@ -161,12 +203,21 @@ class Stores:
             is_recursive=is_recursive,
         )
         is_whole_folder = is_recursive and not has_wildcard
-        selection = Selection(root, files, named=root, is_whole_folder=is_whole_folder)
+        selection = Selection(
+            root,
+            files,
+            named=root,
+            is_whole_folder=is_whole_folder,
+        )
         return selection.modified_within(store)
 
 
 def _matching_files(
-    root: Path, *, folder_pattern: str, name_pattern: str, is_recursive: bool
+    root: Path,
+    *,
+    folder_pattern: str,
+    name_pattern: str,
+    is_recursive: bool,
 ) -> list[Path]:
     """The files whose names fit a pattern, in the folders under `root` that fit another."""
     # Fabric's only wildcards are `*` and `?`.

@@ -36,7 +36,11 @@ class LocalWorker:
     day: str = ""  # for notebooks that have a `day_parameter`
     warnings: list[str] = field(default_factory=list)
 
-    def arguments_of(self, item: Item, passed: dict[str, Any]) -> dict[str, Any]:
+    def arguments_of(
+        self,
+        item: Item,
+        passed: dict[str, Any],
+    ) -> dict[str, Any]:
         config = self.project.config.of(item.name)
         day = (
             {config.day_parameter: self.day}
@@ -46,13 +50,17 @@ class LocalWorker:
         return passed | config.parameters | day
 
     def run_notebook(
-        self, key: str, item: Item, arguments: dict[str, Any], time_limit: timedelta
+        self,
+        key: str,
+        item: Item,
+        arguments: dict[str, Any],
+        time_limit: timedelta,
     ) -> dict[str, Any]:
         """Runs a notebook, and returns the activity's output. Its error fails the activity."""
         values = self.arguments_of(item, arguments)
         if odd := [name for name in values if not name.isidentifier()]:
             raise SettingsError(
-                f"It passes {odd[0]!r}, which is no name of a parameter."
+                f"It passes {odd[0]!r}, which is no name of a parameter.",
             )
         notebook = self.project.folder.notebook(item)
         # As on Fabric, even a notebook without a parameter cell gets the values.
@@ -73,13 +81,21 @@ class LocalWorker:
             }
             output = _notebook_output("Failed", None, about)
             raise ActivityFailed(
-                str(error), _NOTEBOOK_ERROR_CODE, output, error.detail
+                str(error),
+                _NOTEBOOK_ERROR_CODE,
+                output,
+                error.detail,
             ) from None
         self.after_notebook(item, values, job, has_succeeded=True)
         return _notebook_output("Succeeded", exit_value, None)
 
     def after_notebook(
-        self, item: Item, values: dict[str, Any], job: LocalJob, *, has_succeeded: bool
+        self,
+        item: Item,
+        values: dict[str, Any],
+        job: LocalJob,
+        *,
+        has_succeeded: bool,
     ) -> None:
         """Is called after each notebook, for a subclass that keeps track of writes."""
 
@@ -87,7 +103,10 @@ class LocalWorker:
         """Is called before and after a Copy writes a table, for such a subclass."""
 
     def run_on_data(
-        self, key: str, kind: str, settings: dict[str, Any]
+        self,
+        key: str,
+        kind: str,
+        settings: dict[str, Any],
     ) -> dict[str, Any]:
         folder = self.project.folder
         folders = Folders.of_onelake(self.onelake, folder.names())
@@ -111,14 +130,25 @@ class LocalWorker:
             outcome = "skipped"
         else:
             outcome = f"{run.status.lower()} in {run.seconds:.1f} s"
-        self.show(without_secrets(f"{_INDENT * run.depth}{run.name}: {outcome}"))
+        self.show(
+            without_secrets(f"{_INDENT * run.depth}{run.name}: {outcome}"),
+        )
 
 
-def _notebook_output(status: str, exit_value: str | None, error: Any) -> dict[str, Any]:
+def _notebook_output(
+    status: str,
+    exit_value: str | None,
+    error: Any,
+) -> dict[str, Any]:
     result = {
         "runStatus": status,
         "exitValue": exit_value,
         "error": error,
         "runId": "local",
     }
-    return {"status": status, "result": result, "message": "", "executionDuration": 0}
+    return {
+        "status": status,
+        "result": result,
+        "message": "",
+        "executionDuration": 0,
+    }

@@ -7,7 +7,12 @@ from typing import Any
 
 from fabric_assets.errors import SettingsError
 from fabric_assets.expressions.evaluation import ExpressionScope, is_wrapper
-from fabric_assets.expressions.functions import to_bool, to_float, to_int, to_json
+from fabric_assets.expressions.functions import (
+    to_bool,
+    to_float,
+    to_int,
+    to_json,
+)
 from fabric_assets.expressions.syntax import Template, parse
 from fabric_assets.expressions.values import ExpressionError, Opaque, as_text
 from fabric_assets.lakehouse.names import (
@@ -97,7 +102,9 @@ def dependencies_of(activity: Activity) -> list[tuple[str, list[str]]]:
     dependencies = []
     for entry in activity.get("dependsOn") or ():
         name = str(entry.get("activity")).lower()
-        conditions = [condition.lower() for condition in entry["dependencyConditions"]]
+        conditions = [
+            condition.lower() for condition in entry["dependencyConditions"]
+        ]
         dependencies.append((name, conditions))
     return dependencies
 
@@ -114,12 +121,13 @@ def in_order(activities: Iterable[Activity]) -> list[Activity]:
     }
     if missing := set().union(*needs.values()) - needs.keys():
         raise ValueError(
-            f"An activity waits for '{min(missing)}', which is none beside it."
+            f"An activity waits for '{min(missing)}', which is none beside it.",
         )
     ordered = []
     while waiting:
         ready = next(
-            (name for name in waiting if needs[name].isdisjoint(waiting)), None
+            (name for name in waiting if needs[name].isdisjoint(waiting)),
+            None,
         )
         if ready is None:
             raise ValueError("Its activities wait for each other.")
@@ -136,7 +144,9 @@ def callee_of(activity: Activity) -> tuple[str, Any] | None:
         case "invokepipeline":
             return "DataPipeline", settings.get("pipelineId")
         case "executepipeline":
-            return "DataPipeline", (settings.get("pipeline") or {}).get("referenceName")
+            return "DataPipeline", (settings.get("pipeline") or {}).get(
+                "referenceName",
+            )
     return None
 
 
@@ -150,7 +160,8 @@ def waits_for_child(activity: Activity) -> bool:
 
 
 def scope_before_a_run(
-    parameters: Mapping[str, Any], library_variables: Mapping[str, Any] = {}
+    parameters: Mapping[str, Any],
+    library_variables: Mapping[str, Any] = {},
 ) -> ExpressionScope:
     """A scope in which an expression has a value only if that is the same in every run."""
     known = {
@@ -191,7 +202,9 @@ def text_with_gaps(setting: Any, scope: ExpressionScope, gap: str) -> str:
         expression = parse(setting)
     except ExpressionError:
         return gap
-    pieces = expression.pieces if isinstance(expression, Template) else [expression]
+    pieces = (
+        expression.pieces if isinstance(expression, Template) else [expression]
+    )
 
     texts = []
     for piece in pieces:
@@ -220,7 +233,9 @@ def of_type(value: Any, declared: object) -> Any:
         case "string":
             return as_text(value)
         case "securestring":
-            return as_text(value.get("value") if isinstance(value, dict) else value)
+            return as_text(
+                value.get("value") if isinstance(value, dict) else value,
+            )
         case "array" | "object":
             return to_json(value)
     return value
@@ -232,7 +247,10 @@ def split_argument(given: Any) -> tuple[Any, object]:
     Example:
         split_argument({"value": "7", "type": "int"}) == ("7", "int")
     """
-    if isinstance(given, dict) and str(given.get("type")).lower() != "expression":
+    if (
+        isinstance(given, dict)
+        and str(given.get("type")).lower() != "expression"
+    ):
         return given.get("value"), given.get("type")
     return given, None
 
@@ -251,14 +269,18 @@ def notebook_argument(given: Any, scope: ExpressionScope) -> Any:
 
 def connection_of(dataset: Mapping[str, Any]) -> tuple[str, Any, Any]:
     """The type of a dataset's store in lower case, its item's id, and its name."""
-    link = dataset.get("linkedService") or dataset.get("connectionSettings") or {}
+    link = (
+        dataset.get("linkedService") or dataset.get("connectionSettings") or {}
+    )
     properties = link.get("properties") or {}
     item_id = (properties.get("typeProperties") or {}).get("artifactId")
     return str(properties.get("type")).lower(), item_id, link.get("name")
 
 
 def lakehouse_of(
-    item_id: object, name: object, names: NameResolver
+    item_id: object,
+    name: object,
+    names: NameResolver,
 ) -> LakehouseFacts | None:
     """The lakehouse with this id, or else the one that has its connection's name."""
     if lakehouse := names.lakehouses.get(str(item_id).lower()):
@@ -282,7 +304,9 @@ def datasets_of(activity: Activity) -> dict[str, Mapping[str, Any]]:
 
 
 def place_of(
-    dataset: Mapping[str, Any], names: NameResolver, scope: ExpressionScope
+    dataset: Mapping[str, Any],
+    names: NameResolver,
+    scope: ExpressionScope,
 ) -> Location | None:
     """The table, file or folder of a lakehouse that a dataset names, if that is written out."""
 

@@ -35,7 +35,8 @@ class Chain:
     on_fabric: bool
     # By the notebook's path, in order.
     calls: dict[str, NotebookCall] = field(default_factory=dict)
-    pipelines: list[str] = field(default_factory=list)  # by path, with the children
+    # By path, with the children.
+    pipelines: list[str] = field(default_factory=list)
 
     def add(
         self,
@@ -47,7 +48,9 @@ class Chain:
         if pipeline.error:
             raise SettingsError(pipeline.error)
         if pipeline.path in self.pipelines:
-            raise NotAChain(f"The pipeline {pipeline.name} is called more than once.")
+            raise NotAChain(
+                f"The pipeline {pipeline.name} is called more than once.",
+            )
         self.pipelines.append(pipeline.path)
         scope = pipeline.scope_before_a_run(given, self.project.folder)
         try:
@@ -55,24 +58,33 @@ class Chain:
         except ValueError as error:
             raise NotAChain(str(error)) from None
         by_name = {activity["name"].lower(): activity for activity in ordered}
-        needs = {name: _needs(pipeline, activity) for name, activity in by_name.items()}
+        needs = {
+            name: _needs(pipeline, activity)
+            for name, activity in by_name.items()
+        }
 
         # By activity: the last notebooks that have run when it is over.
         ends: dict[str, frozenset[str]] = {}
 
         def last_notebooks_after(names: Iterable[str]) -> frozenset[str]:
-            return frozenset(path for name in names for path in ends[name]) or before
+            return (
+                frozenset(path for name in names for path in ends[name])
+                or before
+            )
 
         for name, activity in by_name.items():
             start = last_notebooks_after(needs[name])
             where = f"{pipeline.name}/{activity['name']}"
-            if self.project.config.local.stands_in_for(where) and not self.on_fabric:
+            if (
+                self.project.config.local.stands_in_for(where)
+                and not self.on_fabric
+            ):
                 raise NotAChain(f"`local` names {where}.")
             try:
                 ends[name] = self._add_activity(where, activity, scope, start)
             except Computed:
                 raise NotAChain(
-                    f"{where} has a value that only a run works out."
+                    f"{where} has a value that only a run works out.",
                 ) from None
         followed = {name for earlier in needs.values() for name in earlier}
         return last_notebooks_after(ends.keys() - followed)
@@ -92,23 +104,28 @@ class Chain:
             return before
         if not (callee := activities.callee_of(activity)):
             raise NotAChain(
-                f"{where} is an activity of the type {activity.get('type')}."
+                f"{where} is an activity of the type {activity.get('type')}.",
             )
 
         kind, written_id = callee
         reference = str(activities.constant(written_id, scope))
         if not (item := self.project.called_item(kind, reference)):
             raise NotAChain(
-                f"{where} calls {reference}, which is the id of no item in the folder."
+                f"{where} calls {reference}, which is the id of no item in the folder.",
             )
         path = self.project.folder.path_of(item)
-        passed = (activities.settings_of(activity).get("parameters") or {}).items()
+        passed = (
+            activities.settings_of(activity).get("parameters") or {}
+        ).items()
         if kind == "DataPipeline":
             if not activities.waits_for_child(activity):
                 raise NotAChain(
-                    f"{where} does not wait for the pipeline that it starts."
+                    f"{where} does not wait for the pipeline that it starts.",
                 )
-            given = {name: activities.constant(value, scope) for name, value in passed}
+            given = {
+                name: activities.constant(value, scope)
+                for name, value in passed
+            }
             return self.add(self.manifest.pipeline_at[path], given, before)
 
         if path in self.calls:
@@ -131,6 +148,8 @@ def _needs(pipeline: PipelineEntry, activity: Activity) -> list[str]:
         if conditions != ["Succeeded"]:
             raise NotAChain(
                 f"{pipeline.name}/{activity['name']} follows"
-                f" {dependency.get('activity')} on {' or '.join(conditions)}."
+                f" {dependency.get('activity')} on {' or '.join(conditions)}.",
             )
-    return [str(dependency.get("activity")).lower() for dependency in dependencies]
+    return [
+        str(dependency.get("activity")).lower() for dependency in dependencies
+    ]

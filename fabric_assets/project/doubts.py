@@ -10,7 +10,11 @@ from fabric_assets.lakehouse.names import NO_DEFAULT, Location
 from fabric_assets.project.analysis.effects import FILLING, REMOVING, Effect
 from fabric_assets.project.analysis.values import unset_in
 from fabric_assets.project.manifest import NotebookEntry
-from fabric_assets.project.notebooks import describe, open_effects, open_problems
+from fabric_assets.project.notebooks import (
+    describe,
+    open_effects,
+    open_problems,
+)
 from fabric_assets.project.settings import FILE_NAME, WorkspaceConfig
 from fabric_assets.project.steps import Step
 
@@ -40,7 +44,9 @@ def as_message(questions: Sequence[Question], config: WorkspaceConfig) -> str:
     for question in questions:
         answers = _merged(answers, question.settings)
     existing = config.model_dump(
-        mode="json", include=set(answers), exclude_defaults=True
+        mode="json",
+        include=set(answers),
+        exclude_defaults=True,
     )
     block = yaml.safe_dump(
         _merged(existing, answers),
@@ -49,7 +55,8 @@ def as_message(questions: Sequence[Question], config: WorkspaceConfig) -> str:
         allow_unicode=True,
     )
     lines = [
-        f"{number}. {question.text}" for number, question in enumerate(questions, 1)
+        f"{number}. {question.text}"
+        for number, question in enumerate(questions, 1)
     ]
     advice = (
         f"These lines in {FILE_NAME} would settle it. Check them, and fill in any"
@@ -106,7 +113,8 @@ def _unresolved(step: Step) -> Iterator[Question]:
     for text, effect in by_description.items():
         if parameters := unset_in(effect.target):
             yield Question(
-                text, for_notebook(step, parameters={parameters[0]: "<value>"})
+                text,
+                for_notebook(step, parameters={parameters[0]: "<value>"}),
             )
         else:
             side = "reads" if effect.kind == "read" else "writes"
@@ -157,7 +165,9 @@ def _reads(step: Step, location: Location) -> bool:
 
 
 def _is_loss(
-    effect: Effect, earlier: Sequence[Effect], later: Sequence[Effect]
+    effect: Effect,
+    earlier: Sequence[Effect],
+    later: Sequence[Effect],
 ) -> bool:
     """Whether an effect removes something that the notebook neither made nor fills again."""
     location = effect.place

@@ -51,7 +51,8 @@ class WorkspaceJob:
     # The names of those that are the job.
     pipelines: list[str] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)
-    not_run: dict[ItemEntry, str] = field(default_factory=dict)  # each with the reason
+    # Each with the reason.
+    not_run: dict[ItemEntry, str] = field(default_factory=dict)
     # Of its pipelines, which Fabric would refuse.
     faults: list[str] = field(default_factory=list)
     # About its pipelines, to say before a run.
@@ -64,18 +65,22 @@ class WorkspaceJob:
 
     def require_runnable(self) -> None:
         """Raises if a notebook does not parse, or if the user must first answer a question."""
-        errors = [error for step in self.steps for error in step.reading.syntax_errors]
+        errors = [
+            error for step in self.steps for error in step.reading.syntax_errors
+        ]
         errors += self.faults
         if errors:
-            raise SettingsError("\n".join(["Nothing was run.", *dict.fromkeys(errors)]))
+            raise SettingsError(
+                "\n".join(["Nothing was run.", *dict.fromkeys(errors)]),
+            )
         if self.questions:
             message = as_message(self.questions, self.project.config)
             raise ChoiceNeeded(
-                f"Nothing was run, because the job is in doubt.\n\n{message}"
+                f"Nothing was run, because the job is in doubt.\n\n{message}",
             )
         if not self.steps:
             raise ChoiceNeeded(
-                "Nothing was run: the job has no notebook. `plan` says why."
+                "Nothing was run: the job has no notebook. `plan` says why.",
             )
 
     @property
@@ -133,7 +138,9 @@ class WorkspaceJob:
                 return any(table in self.owners for table in tables)
             if may_write_anywhere:
                 return bool(tables)
-            return any(table.lakehouse in self.stores_reached for table in tables)
+            return any(
+                table.lakehouse in self.stores_reached for table in tables
+            )
 
         excluded = self.project.config.exclude
         return [
@@ -178,12 +185,16 @@ class WorkspaceJob:
 
     def written_by(self, step: Step) -> list[Location]:
         """The tables that a step writes, without the logs."""
-        return [table for table in step.reading.writes if table not in self.logs]
+        return [
+            table for table in step.reading.writes if table not in self.logs
+        ]
 
     def owned_by(self, step: Step) -> list[Location]:
         """The tables of which a step is the last writer."""
         return [
-            table for table in step.reading.writes if self.owners.get(table) is step
+            table
+            for table in step.reading.writes
+            if self.owners.get(table) is step
         ]
 
     def writers_after(self, step: Step, table: Location) -> list[Step]:
@@ -215,7 +226,9 @@ class WorkspaceJob:
         }
         files = [location for location in filled if not location.is_table]
         read = {
-            location for step in self.steps for location in step.reading.places("read")
+            location
+            for step in self.steps
+            for location in step.reading.places("read")
         }
         unwritten = read - filled - self.writers.keys() - self.logs
         inputs = (
@@ -245,12 +258,16 @@ class WorkspaceJob:
             item = runnable[name]
             readers = []
             if pipeline := self.manifest.pipeline_at.get(item.path):
-                if any(path in self.manifest.notebook_at for path in pipeline.calls):
+                if any(
+                    path in self.manifest.notebook_at for path in pipeline.calls
+                ):
                     raise SettingsError(
-                        f"run_items: {name} runs notebooks, which would run twice."
+                        f"run_items: {name} runs notebooks, which would run twice.",
                     )
                 readers = [
-                    step for step in self.steps if _reads_any(step, pipeline.copies_to)
+                    step
+                    for step in self.steps
+                    if _reads_any(step, pipeline.copies_to)
                 ]
             waiting[item] = readers or list(first_steps)
         return {} if self.whole else waiting
@@ -275,14 +292,23 @@ class WorkspaceJob:
         """Yields a warning for each item that Fabric schedules, while `cron` runs its work too."""
         settings = self.project.config.pipelines or {}
         watched = [name for name, own in settings.items() if own.watch]
-        started = {*self.pipelines, *(step.name for step in self.steps)} - set(watched)
+        started = {*self.pipelines, *(step.name for step in self.steps)} - set(
+            watched,
+        )
         if self.project.config.cron:
             for item in self.manifest.items:
-                if item.name not in self.manifest.scheduled or item.name in watched:
+                if (
+                    item.name not in self.manifest.scheduled
+                    or item.name in watched
+                ):
                     continue
                 pipeline = self.manifest.pipeline_at.get(item.path)
                 called = set(pipeline.calls if pipeline else ())
-                shared = [step.name for step in self.steps if step.entry.path in called]
+                shared = [
+                    step.name
+                    for step in self.steps
+                    if step.entry.path in called
+                ]
                 opening = f"Fabric runs {item.name} on a schedule of its own"
                 if item.name in started:
                     yield f"{opening}. Switch that off, or its work is done twice."
@@ -299,10 +325,13 @@ def _may_write_anywhere(step: Step) -> bool:
     if step.reading.problems:
         return True
     return any(
-        effect.kind != "read" and not effect.place for effect in step.reading.effects
+        effect.kind != "read" and not effect.place
+        for effect in step.reading.effects
     )
 
 
 def _reads_any(step: Step, locations: Sequence[Location]) -> bool:
     inputs = step.reading.places("read")
-    return any(location.overlaps(read) for location in locations for read in inputs)
+    return any(
+        location.overlaps(read) for location in locations for read in inputs
+    )

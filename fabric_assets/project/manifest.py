@@ -81,9 +81,12 @@ class PipelineEntry(ItemEntry, frozen=True):
             value = about.get("defaultValue") if key is None else given[key]
             try:
                 is_blank = (
-                    value == "" and "string" not in str(about.get("type")).lower()
+                    value == ""
+                    and "string" not in str(about.get("type")).lower()
                 )
-                values[name] = None if is_blank else of_type(value, about.get("type"))
+                values[name] = (
+                    None if is_blank else of_type(value, about.get("type"))
+                )
             except (ValueError, TypeError):
                 fault = (
                     f"The parameter {name} of {self.name} must be of type"
@@ -98,17 +101,24 @@ class PipelineEntry(ItemEntry, frozen=True):
         One that the folder lacks is `Missing`, which stops a run only if it is used.
         """
         values = {}
-        for alias, about in (self.properties.get("libraryVariables") or {}).items():
+        for alias, about in (
+            self.properties.get("libraryVariables") or {}
+        ).items():
             library = about.get("libraryName")
             name = about.get("variableName")
             missing = Missing(
-                f"The folder has no variable {name} in a library {library}."
+                f"The folder has no variable {name} in a library {library}.",
             )
-            values[alias] = (folder.variables(str(library)) or {}).get(name, missing)
+            values[alias] = (folder.variables(str(library)) or {}).get(
+                name,
+                missing,
+            )
         return values
 
     def scope_before_a_run(
-        self, given: Mapping[str, Any], folder: Folder
+        self,
+        given: Mapping[str, Any],
+        folder: Folder,
     ) -> ExpressionScope:
         """The scope of its expressions with these parameters, as far as it is known beforehand."""
         variables = self.library_variables(folder)
@@ -119,7 +129,10 @@ class PipelineEntry(ItemEntry, frozen=True):
         try:
             return scope_before_a_run(self.values(given), known)
         except ValueError:  # the run says so
-            return scope_before_a_run(dict.fromkeys(self.parameters, Opaque()), known)
+            return scope_before_a_run(
+                dict.fromkeys(self.parameters, Opaque()),
+                known,
+            )
 
 
 class TableEntry(BaseModel, frozen=True):
@@ -156,8 +169,10 @@ class Manifest(BaseModel, frozen=True):
     pipelines: tuple[PipelineEntry, ...]
     tables: tuple[TableEntry, ...]
     models: tuple[ModelEntry, ...]
-    scheduled: tuple[str, ...] = ()  # the names of the items that Fabric runs by itself
-    flows: tuple[Flow, ...] = ()  # what each table is made from, and by which item
+    # The names of the items that Fabric runs by itself.
+    scheduled: tuple[str, ...] = ()
+    # What each table is made from, and by which item.
+    flows: tuple[Flow, ...] = ()
     procedures: tuple[Location, ...] = ()
     # What could not be followed, in any item but a notebook.
     unresolved: tuple[str, ...] = ()
@@ -176,7 +191,9 @@ class Manifest(BaseModel, frozen=True):
 
     def is_view(self, location: Location) -> bool:
         """Whether it is a view of a Warehouse or SQL database."""
-        return location in self.table_at and self.table_at[location].kind == "view"
+        return (
+            location in self.table_at and self.table_at[location].kind == "view"
+        )
 
     @cached_property
     def notebook_at(self) -> dict[str, NotebookEntry]:
@@ -195,7 +212,11 @@ class Manifest(BaseModel, frozen=True):
             for path in pipeline.calls
             if path != pipeline.path
         }
-        return [pipeline for pipeline in self.pipelines if pipeline.path not in called]
+        return [
+            pipeline
+            for pipeline in self.pipelines
+            if pipeline.path not in called
+        ]
 
     def table(self, name: str) -> Location:
         """A table by its name in the plan. The schema `dbo` may be left out."""
@@ -205,4 +226,8 @@ class Manifest(BaseModel, frozen=True):
         for spelling in (key, in_dbo, without_dbo):
             if spelling in self._table_by_key:
                 return self._table_by_key[spelling]
-        raise unknown("table", name, (str(table.place) for table in self.tables))
+        raise unknown(
+            "table",
+            name,
+            (str(table.place) for table in self.tables),
+        )

@@ -23,7 +23,9 @@ class Gap:
 
     def __str__(self) -> str:
         if self.column:
-            missing = f"the column {self.column}, which {self.table} does not have"
+            missing = (
+                f"the column {self.column}, which {self.table} does not have"
+            )
         elif self.is_certain:
             missing = f"the table {self.table}, which does not exist"
         else:
@@ -54,14 +56,18 @@ def definition_gaps(job: WorkspaceJob) -> list[Gap]:
 
 
 def gaps_in_definition(
-    job: WorkspaceJob, model: ModelEntry, used: DirectLakeTable
+    job: WorkspaceJob,
+    model: ModelEntry,
+    used: DirectLakeTable,
 ) -> Iterator[Gap]:
     """Yields what a model uses of a Warehouse's table and the folder's definition lacks."""
     entry = job.manifest.table_at[used.place]
     if entry.file is None:
         # Git has a file for each of a Warehouse's tables, unless something makes it in
         # a run.
-        defined = (table.place.lakehouse for table in job.manifest.tables if table.file)
+        defined = (
+            table.place.lakehouse for table in job.manifest.tables if table.file
+        )
         is_certain = (
             used.place.lakehouse in defined
             and used.place not in job.manifest.lineage.into
@@ -72,7 +78,9 @@ def gaps_in_definition(
 
 
 def missing_columns(
-    model: ModelEntry, used: DirectLakeTable, columns: list[str]
+    model: ModelEntry,
+    used: DirectLakeTable,
+    columns: list[str],
 ) -> Iterator[Gap]:
     present = {column.lower() for column in columns}
     for column in used.columns:

@@ -18,7 +18,12 @@ from fabric_assets.notebook_source.sql import name_parts
 from fabric_assets.project.activities import RunsDay
 from fabric_assets.project.analysis.effects import FILLING, Effect
 from fabric_assets.project.analysis.reading import CodeReading, read
-from fabric_assets.project.analysis.values import HOLE, Unknown, unset_in, with_holes
+from fabric_assets.project.analysis.values import (
+    HOLE,
+    Unknown,
+    unset_in,
+    with_holes,
+)
 from fabric_assets.project.settings import NotebookConfig, Project, unknown
 
 _LONGEST_TARGET_SHOWN = 100
@@ -42,21 +47,28 @@ class NotebookReader:
         except SettingsError:
             return False
 
-    def arguments(self, item: Item, passed: Mapping[str, Any]) -> dict[str, Any]:
+    def arguments(
+        self,
+        item: Item,
+        passed: Mapping[str, Any],
+    ) -> dict[str, Any]:
         """What a notebook runs with: a pipeline's values, then those of its own settings."""
         config = self._project.config.of(item.name)
         day = {config.day_parameter: RunsDay()} if config.day_parameter else {}
         return {**passed, **config.parameters, **day}
 
     def typed_values(
-        self, items: Sequence[Item], texts: Mapping[str, str]
+        self,
+        items: Sequence[Item],
+        texts: Mapping[str, str],
     ) -> list[dict[str, Any]]:
         """Gives each notebook the command line's parameters that it has, in their types.
 
         Raises for a parameter that none of them has.
         """
         defaults = [
-            self._notebook(item).parameter_defaults() if texts else {} for item in items
+            self._notebook(item).parameter_defaults() if texts else {}
+            for item in items
         ]
         known = [name for of_one in defaults for name in of_one]
         for name in texts.keys() - set(known):
@@ -68,7 +80,7 @@ class NotebookReader:
                     name: typed(name, text, own[name])
                     for name, text in texts.items()
                     if name in own
-                }
+                },
             )
         return values
 
@@ -86,16 +98,26 @@ class NotebookReader:
         return CodeReading.of_all(readings)
 
     def read(
-        self, item: Item, arguments: Mapping[str, Any], lakehouse: str | None = None
+        self,
+        item: Item,
+        arguments: Mapping[str, Any],
+        lakehouse: str | None = None,
     ) -> CodeReading:
         """What a notebook does with these arguments, with its settings' `reads` and `writes`."""
-        key = item, fingerprint(_constants(arguments), sorted(arguments)), lakehouse
+        key = (
+            item,
+            fingerprint(_constants(arguments), sorted(arguments)),
+            lakehouse,
+        )
         if key not in self._readings:
             self._readings[key] = self._read(item, arguments, lakehouse)
         return self._readings[key]
 
     def _read(
-        self, item: Item, arguments: Mapping[str, Any], lakehouse: str | None
+        self,
+        item: Item,
+        arguments: Mapping[str, Any],
+        lakehouse: str | None,
     ) -> CodeReading:
         folder = self._project.folder
         config = self._project.config.of(item.name)
@@ -107,7 +129,7 @@ class NotebookReader:
             return CodeReading(syntax_errors=(str(error),))
         if notebook.is_t_sql:
             return CodeReading(
-                problems=(f"{item.name} is T-SQL, which runs in a Warehouse.",)
+                problems=(f"{item.name} is T-SQL, which runs in a Warehouse.",),
             )
         for name in filter(None, [*config.parameters, config.day_parameter]):
             if declared and name not in declared and not name.startswith("_"):
@@ -177,7 +199,7 @@ def typed(name: str, text: str, default: object) -> Any:
     except ValidationError:
         kind = type(default).__name__
         raise SettingsError(
-            f"The parameter {name} is of type {kind}, and not '{text}'."
+            f"The parameter {name} is of type {kind}, and not '{text}'.",
         ) from None
 
 
@@ -200,7 +222,9 @@ def open_effects(reading: CodeReading, config: NotebookConfig) -> list[Effect]:
     """The reads and writes that the code does not place, and the settings do not either."""
 
     def is_stated(effect: Effect) -> bool:
-        return (config.reads if effect.kind == "read" else config.writes) is not None
+        return (
+            config.reads if effect.kind == "read" else config.writes
+        ) is not None
 
     return [
         effect
@@ -209,15 +233,24 @@ def open_effects(reading: CodeReading, config: NotebookConfig) -> list[Effect]:
     ]
 
 
-def open_problems(reading: CodeReading, config: NotebookConfig) -> tuple[str, ...]:
+def open_problems(
+    reading: CodeReading,
+    config: NotebookConfig,
+) -> tuple[str, ...]:
     """The code that could not be followed, unless the settings say what it writes."""
     return reading.problems if config.writes is None else ()
 
 
-def unresolved_in(reading: CodeReading, name: str, config: NotebookConfig) -> list[str]:
+def unresolved_in(
+    reading: CodeReading,
+    name: str,
+    config: NotebookConfig,
+) -> list[str]:
     """A sentence for each thing about a notebook that only a run would tell."""
     sentences = [*reading.syntax_errors, *open_problems(reading, config)]
-    sentences += (describe(effect, name) for effect in open_effects(reading, config))
+    sentences += (
+        describe(effect, name) for effect in open_effects(reading, config)
+    )
     return list(dict.fromkeys(sentences))
 
 
@@ -229,7 +262,10 @@ def describe(effect: Effect, notebook: str) -> str:
         target = "what only a run tells"
     sentence = f"{effect.cell} {verb} {target[:_LONGEST_TARGET_SHOWN]}."
     if effect.problem:
-        return f"{sentence} {effect.problem}".replace("<its name>", f'"{notebook}"')
+        return f"{sentence} {effect.problem}".replace(
+            "<its name>",
+            f'"{notebook}"',
+        )
     if parameters := unset_in(effect.target):
         return f"{sentence} The parameter {parameters[0]} has no value."
     return sentence

@@ -9,7 +9,12 @@ from fabric_assets.project.activities import (
 )
 
 CONTROL_FLOW = {"foreach", "until", "ifcondition", "switch", "filter", "fail"}
-CONTROL_FLOW |= {"setvariable", "appendvariable", "executepipeline", "invokepipeline"}
+CONTROL_FLOW |= {
+    "setvariable",
+    "appendvariable",
+    "executepipeline",
+    "invokepipeline",
+}
 ON_DATA = {"lookup", "getmetadata", "delete", "copy"}
 # These change no table, so they succeed at once, and are listed as not run.
 WITHOUT_EFFECT = {"wait", "pbisemanticmodelrefresh", "teams", "microsoftteams"}
@@ -29,7 +34,10 @@ def why_outside(activity: Activity) -> str | None:
     """Why an activity cannot run here, such as "calls a stored procedure". None if it can."""
     kind = type_of(activity)
     settings = settings_of(activity)
-    is_in_fabric = settings.get("operationType", "") in ("", "InvokeFabricPipeline")
+    is_in_fabric = settings.get("operationType", "") in (
+        "",
+        "InvokeFabricPipeline",
+    )
     if kind == "invokepipeline" and not is_in_fabric:
         return "starts a pipeline outside Fabric"
     if kind in (*CONTROL_FLOW, *WITHOUT_EFFECT, "tridentnotebook"):

@@ -14,7 +14,12 @@ from fabric_assets.lakehouse.names import Location
 from fabric_assets.notebook_source.folder import Item
 from fabric_assets.notebook_source.sql import name_parts
 from fabric_assets.project import activities
-from fabric_assets.project.activities import Activity, Computed, RunsDay, constant
+from fabric_assets.project.activities import (
+    Activity,
+    Computed,
+    RunsDay,
+    constant,
+)
 from fabric_assets.project.analysis.effects import Effect
 from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.doubts import Question, as_message
@@ -77,7 +82,8 @@ class PipelineReading:
         self.arguments = dict(arguments)
         self.paths: list[str] = []  # of the items that it runs
         self.flows: list[Flow] = []
-        self.unresolved: list[str] = []  # in its activities, apart from notebooks
+        # In its activities, apart from notebooks.
+        self.unresolved: list[str] = []
         self.endangered: list[tuple[str, Location]] = []
         self._project = project
         self._manifest = manifest
@@ -94,7 +100,8 @@ class PipelineReading:
         self._faults: list[str] = []
         self._cautions: list[str] = []
         self._outside: dict[str, str] = {}  # why, by activity
-        self._unknown_ids: dict[str, str] = {}  # the activity, by the id that it calls
+        # The activity, by the id that it calls.
+        self._unknown_ids: dict[str, str] = {}
         self._is_sure_to_stop = False
         self._skipped_though_runnable: list[str] = []
         self._followed = 0
@@ -111,7 +118,9 @@ class PipelineReading:
         """
         whole = CodeReading.of_all(self._readings)
         revealed = [
-            effect for effect in self.entry.revealed if effect.place not in whole.writes
+            effect
+            for effect in self.entry.revealed
+            if effect.place not in whole.writes
         ]
         sure = tuple(dict.fromkeys(self._sure_fills)) if self._on_fabric else ()
         # How it writes these is not said, so it is taken to append, which is the least
@@ -122,7 +131,9 @@ class PipelineReading:
             if table not in whole.writes and self._on_fabric
         ]
         return replace(
-            whole, effects=(*whole.effects, *revealed, *stated), always_fills=sure
+            whole,
+            effects=(*whole.effects, *revealed, *stated),
+            always_fills=sure,
         )
 
     def _stated_writes(self) -> Iterator[Location]:
@@ -132,13 +143,17 @@ class PipelineReading:
         """
         settings = (self._project.config.pipelines or {}).get(self.entry.name)
         known = [
-            table.place for table in self._manifest.tables if table.kind == "table"
+            table.place
+            for table in self._manifest.tables
+            if table.kind == "table"
         ]
         if settings is None:
             return
         for pattern in settings.writes:
             if "*" in pattern:
-                yield from (table for table in known if matches(str(table), [pattern]))
+                yield from (
+                    table for table in known if matches(str(table), [pattern])
+                )
                 continue
             # A bare name is doubled, so that there is a store to look for.
             dotted = pattern if "." in pattern else f"{pattern}.{pattern}"
@@ -147,7 +162,7 @@ class PipelineReading:
                 raise SettingsError(
                     f"writes: {pattern} is no table of the folder's lakehouses and"
                     " Warehouses. Name it as `lakehouse.table` or"
-                    " `lakehouse.schema.table`."
+                    " `lakehouse.schema.table`.",
                 )
             yield self._items.stores.table(store, "".join(schema), name)
 
@@ -156,7 +171,9 @@ class PipelineReading:
         return CodeReading.of_all(self._skipped_readings)
 
     def code_version(self) -> str:
-        notebooks = {self._reader.code_version(*call) for call in self._notebook_calls}
+        notebooks = {
+            self._reader.code_version(*call) for call in self._notebook_calls
+        }
         versions = sorted(self._versions | notebooks)
         constants = {
             name: value
@@ -174,7 +191,9 @@ class PipelineReading:
         cautions = list(dict.fromkeys(self._cautions))
         if not self._is_sure_to_stop and (needs := list(self._needs())):
             message = as_message(needs, self._project.config)
-            cautions.append(f"A run stops if it gets to one of these.\n{message}")
+            cautions.append(
+                f"A run stops if it gets to one of these.\n{message}",
+            )
         for pattern in self._project.config.local.skip:
             hidden = [
                 where
@@ -184,7 +203,7 @@ class PipelineReading:
             pipelines = {where.partition("/")[0] for where in hidden}
             if "/" not in pattern and len(pipelines) > 1:
                 cautions.append(
-                    f"`{pattern}` also skips {', '.join(sorted(set(hidden)))}."
+                    f"`{pattern}` also skips {', '.join(sorted(set(hidden)))}.",
                 )
         return cautions
 
@@ -208,7 +227,9 @@ class PipelineReading:
         ]
         skipped = [*self._outside, *(where for where, _ in self.endangered)]
         local: dict[str, Any] = {"skip": list(dict.fromkeys(skipped))}
-        if used := [where for where in self._outside if self._is_output_used(where)]:
+        if used := [
+            where for where in self._outside if self._is_output_used(where)
+        ]:
             local["outputs"] = {where: {"<name>": "<value>"} for where in used}
         text = "\n".join(
             [
@@ -218,7 +239,7 @@ class PipelineReading:
                     "   Name each in `local.skip`, and put what it would have written in"
                     " the local OneLake. Give one whose output is used in `local.outputs`."
                 ),
-            ]
+            ],
         )
         yield Question(text, {"local": local})
 
@@ -226,12 +247,19 @@ class PipelineReading:
         """Whether an activity that will run uses the output of the one at `where`."""
         pipeline_name, _, name = where.partition("/")
         pipeline = next(
-            entry for entry in self._manifest.pipelines if entry.name == pipeline_name
+            entry
+            for entry in self._manifest.pipelines
+            if entry.name == pipeline_name
         )
         reference = f"activity('{name}').output".lower()
         for activity in activities.all_activities(pipeline.activities):
-            will_run = f"{pipeline_name}/{activity['name']}" not in self._outside
-            if will_run and reference in str(activities.own_settings(activity)).lower():
+            will_run = (
+                f"{pipeline_name}/{activity['name']}" not in self._outside
+            )
+            if (
+                will_run
+                and reference in str(activities.own_settings(activity)).lower()
+            ):
                 return True
         return False
 
@@ -259,10 +287,20 @@ class PipelineReading:
         }
         self._versions.add(fingerprint(pipeline.properties, known))
         is_sure = caller.is_sure if caller else True
-        position = _Position(pipeline, scope, is_sure, (*callers, pipeline.path), runs)
+        position = _Position(
+            pipeline,
+            scope,
+            is_sure,
+            (*callers, pipeline.path),
+            runs,
+        )
         self._follow_list(pipeline.activities, position)
 
-    def _follow_list(self, listed: Sequence[Activity], position: _Position) -> None:
+    def _follow_list(
+        self,
+        listed: Sequence[Activity],
+        position: _Position,
+    ) -> None:
         """Follows the activities of one pipeline, loop or branch, in their order."""
         try:
             ordered = activities.in_order(listed)
@@ -285,7 +323,10 @@ class PipelineReading:
             is_within_limit = self._followed < _MOST_ACTIVITIES_FOLLOWED
             if is_within_limit and not activities.is_inactive(activity):
                 is_sure = position.is_sure and follows_success
-                self._follow_activity(activity, replace(position, is_sure=is_sure))
+                self._follow_activity(
+                    activity,
+                    replace(position, is_sure=is_sure),
+                )
         if position.runs and not self._on_fabric:
             self._find_endangered(ordered, position)
 
@@ -294,7 +335,8 @@ class PipelineReading:
         where = f"{position.pipeline.name}/{activity['name']}"
         if position.runs and not self._on_fabric:
             position = replace(
-                position, runs=self._runs_here(where, activity, position)
+                position,
+                runs=self._runs_here(where, activity, position),
             )
         if callee := activities.callee_of(activity):
             self._follow_call(where, activity, callee, position)
@@ -307,12 +349,20 @@ class PipelineReading:
                 self._sure_fills += reading.tables("overwrite")
         for scope in _scopes_within(activity, position.scope):
             for inner in activities.inner_lists(activity):
-                is_sure = position.is_sure and activities.type_of(activity) == "until"
+                is_sure = (
+                    position.is_sure and activities.type_of(activity) == "until"
+                )
                 self._follow_list(
-                    inner, replace(position, scope=scope, is_sure=is_sure)
+                    inner,
+                    replace(position, scope=scope, is_sure=is_sure),
                 )
 
-    def _runs_here(self, where: str, activity: Activity, position: _Position) -> bool:
+    def _runs_here(
+        self,
+        where: str,
+        activity: Activity,
+        position: _Position,
+    ) -> bool:
         """Whether this machine runs an activity.
 
         Notes what a run would need to be told of it.
@@ -327,7 +377,8 @@ class PipelineReading:
             self._is_sure_to_stop |= position.is_sure
             return False
         self._faults += (
-            f"{where} {fault}." for fault in faults_of(position.pipeline, activity)
+            f"{where} {fault}."
+            for fault in faults_of(position.pipeline, activity)
         )
         return True
 
@@ -346,8 +397,12 @@ class PipelineReading:
         kind, written_id = callee
         reference = _or_unknown(constant, written_id, position.scope)
         if isinstance(reference, Opaque):
-            unknown = CodeReading(problems=(f"{where} calls what only a run tells.",))
-            readings = self._readings if position.runs else self._skipped_readings
+            unknown = CodeReading(
+                problems=(f"{where} calls what only a run tells.",),
+            )
+            readings = (
+                self._readings if position.runs else self._skipped_readings
+            )
             readings.append(unknown)
             return
         item = self._project.called_item(kind, str(reference))
@@ -358,12 +413,16 @@ class PipelineReading:
             elif position.runs:
                 self._readings.append(
                     CodeReading(
-                        problems=(f"{where} calls an item outside the folder.",)
-                    )
+                        problems=(
+                            f"{where} calls an item outside the folder.",
+                        ),
+                    ),
                 )
             return
         passed = activities.settings_of(activity).get("parameters") or {}
-        value_of = activities.notebook_argument if kind == "Notebook" else constant
+        value_of = (
+            activities.notebook_argument if kind == "Notebook" else constant
+        )
         given = {
             name.strip(): _or_unknown(value_of, setting, position.scope)
             for name, setting in passed.items()
@@ -371,11 +430,17 @@ class PipelineReading:
         if kind == "Notebook":
             self._follow_notebook(where, item, given, position)
         else:
-            child = self._manifest.pipeline_at[self._project.folder.path_of(item)]
+            child = self._manifest.pipeline_at[
+                self._project.folder.path_of(item)
+            ]
             self._follow_pipeline(child, given, caller=position)
 
     def _follow_notebook(
-        self, where: str, item: Item, given: Mapping[str, Any], position: _Position
+        self,
+        where: str,
+        item: Item,
+        given: Mapping[str, Any],
+        position: _Position,
     ) -> None:
         """Takes in what a notebook does with the values that the activity at `where` gives it."""
         config = self._project.config
@@ -397,7 +462,9 @@ class PipelineReading:
             return
         if config.of(item.name).day_parameter and not self._on_fabric:
             self.arguments[DAY_OF_A_NOTEBOOK] = RunsDay()
-        self._readings.append(replace(reading, children=(item.name, *reading.children)))
+        self._readings.append(
+            replace(reading, children=(item.name, *reading.children)),
+        )
         if position.is_sure:
             self._sure_fills += reading.always_fills
         self._notebook_calls.append((item, arguments))
@@ -422,7 +489,11 @@ class PipelineReading:
         else:
             self._skipped_readings.append(seen)
 
-    def _find_endangered(self, listed: Sequence[Activity], position: _Position) -> None:
+    def _find_endangered(
+        self,
+        listed: Sequence[Activity],
+        position: _Position,
+    ) -> None:
         """Notes each Delete that clears the way for a Copy that is not run here.
 
         It would remove the files that the user has put there in that Copy's stead.
@@ -438,7 +509,10 @@ class PipelineReading:
             return activities.place_of(dataset, self._names, position.scope)
 
         def before(name: str) -> list[str]:
-            return [earlier for earlier, _ in activities.dependencies_of(by_name[name])]
+            return [
+                earlier
+                for earlier, _ in activities.dependencies_of(by_name[name])
+            ]
 
         for name, activity in by_name.items():
             sinks = [
@@ -454,7 +528,9 @@ class PipelineReading:
                 if is_skipped or activities.is_inactive(earlier):
                     continue
                 removed = location_of(earlier, "source")
-                if removed and any(sink and sink.overlaps(removed) for sink in sinks):
+                if removed and any(
+                    sink and sink.overlaps(removed) for sink in sinks
+                ):
                     self.endangered.append((where(earlier), removed))
 
 
@@ -466,11 +542,21 @@ def _or_unknown(value_of: Any, setting: Any, scope: ExpressionScope) -> Any:
         return Opaque()
 
 
-def _scopes_within(activity: Activity, scope: ExpressionScope) -> list[ExpressionScope]:
+def _scopes_within(
+    activity: Activity,
+    scope: ExpressionScope,
+) -> list[ExpressionScope]:
     """The scopes of an activity's inner ones: for a ForEach, one for each known item."""
     if activities.type_of(activity) != "foreach":
         return [scope]
-    items = _or_unknown(constant, activities.settings_of(activity).get("items"), scope)
-    if not isinstance(items, list) or not 0 < len(items) <= _MOST_TURNS_FOLLOWED:
+    items = _or_unknown(
+        constant,
+        activities.settings_of(activity).get("items"),
+        scope,
+    )
+    if (
+        not isinstance(items, list)
+        or not 0 < len(items) <= _MOST_TURNS_FOLLOWED
+    ):
         items = [Opaque()]
     return [replace(scope, item=item) for item in items]

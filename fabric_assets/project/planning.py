@@ -71,33 +71,53 @@ def plan_job(
         raise SettingsError("Give either --pipeline or --notebook.")
     planner = _Planner(project, on_fabric, revealed or {})
     whole = planner.whole_job(
-        choice.pipeline, {} if choice.notebooks else choice.parameters
+        choice.pipeline,
+        {} if choice.notebooks else choice.parameters,
     )
-    return planner.chosen_notebooks(whole, choice) if choice.notebooks else whole
+    return (
+        planner.chosen_notebooks(whole, choice) if choice.notebooks else whole
+    )
 
 
 class _Planner:
     """Reads a project's manifest, and turns it into steps in order."""
 
-    def __init__(self, project: Project, on_fabric: bool, revealed: Revealed) -> None:
+    def __init__(
+        self,
+        project: Project,
+        on_fabric: bool,
+        revealed: Revealed,
+    ) -> None:
         self._project = project
         self._config = project.config
         self._on_fabric = on_fabric
         self._reader = NotebookReader(project)
         self._items = ItemReader(project.folder)
-        self._manifest = read_manifest(project, self._reader, self._items, revealed)
+        self._manifest = read_manifest(
+            project,
+            self._reader,
+            self._items,
+            revealed,
+        )
         self._logs = {self._manifest.table(name) for name in self._config.logs}
         self._questions: list[Question] = []
-        self._reasons: dict[str, str] = {}  # why an item is not run, by its path
+        # Why an item is not run, by its path.
+        self._reasons: dict[str, str] = {}
 
-    def whole_job(self, chosen: str | None, given: Mapping[str, str]) -> WorkspaceJob:
+    def whole_job(
+        self,
+        chosen: str | None,
+        given: Mapping[str, str],
+    ) -> WorkspaceJob:
         """Plans the workspace's own job, or that of the `chosen` pipeline.
 
         `given` are values for the pipelines' parameters.
         """
         check_local_names(self._config.local, self._manifest)
         pipelines = self._chosen_pipelines(chosen)
-        declared = [name for pipeline in pipelines for name in pipeline.parameters]
+        declared = [
+            name for pipeline in pipelines for name in pipeline.parameters
+        ]
         if not self._questions:
             for name in given:
                 if name not in declared:
@@ -105,7 +125,10 @@ class _Planner:
         chain, readings = self._open(pipelines, given)
         is_open = bool(pipelines)
         if is_open:
-            called = [*self._steps_of(chain), *map(self._pipeline_step, readings)]
+            called = [
+                *self._steps_of(chain),
+                *map(self._pipeline_step, readings),
+            ]
             # With --pipeline, nothing else is wanted.
             free = [] if chosen else self._included(chain, readings)
         else:  # also while the pipelines are in doubt, so that the lineage can be shown
@@ -121,7 +144,12 @@ class _Planner:
 
         names = [pipeline.name for pipeline in pipelines]
         job = WorkspaceJob(
-            self._project, self._manifest, steps, self._logs, names, self._questions
+            self._project,
+            self._manifest,
+            steps,
+            self._logs,
+            names,
+            self._questions,
         )
         for reading in readings:
             job.questions += reading.questions()
@@ -132,7 +160,11 @@ class _Planner:
         job.not_run = self._not_run(job, [*chain.pipelines, *within])
         return job
 
-    def chosen_notebooks(self, whole: WorkspaceJob, choice: Choice) -> WorkspaceJob:
+    def chosen_notebooks(
+        self,
+        whole: WorkspaceJob,
+        choice: Choice,
+    ) -> WorkspaceJob:
         """Plans a job of just the chosen notebooks, in the order given.
 
         Each gets the values that it has in the whole job, under those that the user gives.
@@ -142,7 +174,7 @@ class _Planner:
         paths = [self._project.folder.path_of(item) for item in items]
         if len(set(paths)) < len(paths):
             raise SettingsError(
-                "--notebook names a notebook twice. Give it a run of its own."
+                "--notebook names a notebook twice. Give it a run of its own.",
             )
         for path in paths:
             for name, value in in_job.get(path, {}).items():
@@ -150,11 +182,16 @@ class _Planner:
                     _refuse_a_given_day(name, choice.parameters)
         for item in items:
             _refuse_a_given_day(
-                self._config.of(item.name).day_parameter, choice.parameters
+                self._config.of(item.name).day_parameter,
+                choice.parameters,
             )
         given = self._reader.typed_values(items, choice.parameters)
         steps = [
-            self._step(self._manifest.notebook_at[path], in_job.get(path, {}), values)
+            self._step(
+                self._manifest.notebook_at[path],
+                in_job.get(path, {}),
+                values,
+            )
             for path, values in zip(paths, given, strict=True)
         ]
         for first, second in pairwise(steps):
@@ -163,16 +200,23 @@ class _Planner:
             if steps.index(writer) < steps.index(reader):
                 _link(writer, reader, location)
         job = WorkspaceJob(
-            self._project, self._manifest, steps, self._logs, whole=whole
+            self._project,
+            self._manifest,
+            steps,
+            self._logs,
+            whole=whole,
         )
         job.not_run = dict.fromkeys(
-            self._not_run(job, []), "--notebook does not name it"
+            self._not_run(job, []),
+            "--notebook does not name it",
         )
         return job
 
     def _chosen_pipelines(self, chosen: str | None) -> list[PipelineEntry]:
         """The pipelines that are the job. If that is in doubt, none, and a question is added."""
-        by_name = {pipeline.name: pipeline for pipeline in self._manifest.pipelines}
+        by_name = {
+            pipeline.name: pipeline for pipeline in self._manifest.pipelines
+        }
         if chosen and chosen not in by_name:
             raise unknown("pipeline", chosen, by_name)
         if chosen:
@@ -191,13 +235,15 @@ class _Planner:
                     f"No pipeline calls any of {names}. Which are the job? `pipelines:"
                     " []` runs the notebooks, in the order of their lineage.",
                     {"pipelines": ["<name>"]},
-                )
+                ),
             )
             return []
         return tops
 
     def _open(
-        self, pipelines: list[PipelineEntry], given: Mapping[str, str]
+        self,
+        pipelines: list[PipelineEntry],
+        given: Mapping[str, str],
     ) -> tuple[Chain, list[PipelineReading]]:
         """The plain chains together, and a reading of each other pipeline, which is one step."""
         chain = Chain(self._project, self._manifest, self._on_fabric)
@@ -205,12 +251,15 @@ class _Planner:
         readings = []
         for pipeline in pipelines:
             settings = configured.get(pipeline.name) or PipelineConfig()
-            if self._is_watched(pipeline):  # Fabric's schedule gives it its values
+            # Fabric's schedule gives it its values.
+            if self._is_watched(pipeline):
                 settings = settings.model_copy(update={"day_parameter": None})
             arguments = _arguments_of(pipeline, settings, given)
             # A copy, since a pipeline may turn out to be no chain half-way through.
             longer = replace(
-                chain, calls=dict(chain.calls), pipelines=list(chain.pipelines)
+                chain,
+                calls=dict(chain.calls),
+                pipelines=list(chain.pipelines),
             )
             try:
                 if settings.one_step or self._is_watched(pipeline):
@@ -227,7 +276,9 @@ class _Planner:
         return self._on_fabric and bool(settings and settings.watch)
 
     def _read(
-        self, pipeline: PipelineEntry, arguments: Mapping[str, Any]
+        self,
+        pipeline: PipelineEntry,
+        arguments: Mapping[str, Any],
     ) -> PipelineReading:
         return PipelineReading(
             self._project,
@@ -282,16 +333,24 @@ class _Planner:
         ends: dict[str, list[Step]] = {}
         for path, call in chain.calls.items():
             entry = self._manifest.notebook_at[path]
-            earlier = [step for before in sorted(call.after) for step in ends[before]]
+            earlier = [
+                step for before in sorted(call.after) for step in ends[before]
+            ]
             if self._may_run(entry):
                 steps[path] = self._step(entry, call.arguments)
                 steps[path].after = {step: set() for step in earlier}
             ends[path] = [steps[path]] if path in steps else earlier
         return list(steps.values())
 
-    def _included(self, chain: Chain, readings: list[PipelineReading]) -> list[Step]:
+    def _included(
+        self,
+        chain: Chain,
+        readings: list[PipelineReading],
+    ) -> list[Step]:
         """A step for each notebook that `include` adds to the pipelines. `*` adds none."""
-        patterns = [pattern for pattern in self._config.include if pattern != "*"]
+        patterns = [
+            pattern for pattern in self._config.include if pattern != "*"
+        ]
         called = {
             *chain.calls,
             *(path for reading in readings for path in reading.paths),
@@ -320,14 +379,24 @@ class _Planner:
         ]
         readings = [(step.name, step.reading) for step in steps]
         readings += [(entry.name, entry.reading) for entry in setup]
-        calls = {(name, part) for name, reading in readings for part in reading.parts}
+        calls = {
+            (name, part) for name, reading in readings for part in reading.parts
+        }
         # What another notebook runs is no step, unless the two run each other.
         parts = {part for name, part in calls if (part, name) not in calls}
         return [
-            step for step in steps if step.name not in parts or step.name in include
+            step
+            for step in steps
+            if step.name not in parts or step.name in include
         ]
 
-    def _order(self, steps: list[Step], free: list[Step], *, is_whole: bool) -> None:
+    def _order(
+        self,
+        steps: list[Step],
+        free: list[Step],
+        *,
+        is_whole: bool,
+    ) -> None:
         """Orders the steps by their settings, then by what they read and write.
 
         `free` are those that no pipeline orders. Where their order is in doubt, a question is
@@ -337,29 +406,38 @@ class _Planner:
         stated_order = {step: set(step.after) for step in steps}
 
         def is_stated_before(first: Step, second: Step) -> bool:
-            return first in reachable(stated_order[second], stated_order.__getitem__)
+            return first in reachable(
+                stated_order[second],
+                stated_order.__getitem__,
+            )
 
         unordered = set(free)
         for writer, reader, location in lineage_links(steps, self._logs):
-            closes_a_cycle = writer not in reader.after and reader in upstream_of(
-                writer
+            closes_a_cycle = (
+                writer not in reader.after and reader in upstream_of(writer)
             )
             if not closes_a_cycle:
                 _link(writer, reader, location)
-            elif unordered & {writer, reader} and not is_stated_before(reader, writer):
+            elif unordered & {writer, reader} and not is_stated_before(
+                reader,
+                writer,
+            ):
                 self._questions.append(
                     Question(
                         f"{reader.name} reads {location}, which {writer.name} writes, and "
                         f"{writer.name} depends on {reader.name}. Which runs first?",
                         for_notebook(writer, after=[reader.name]),
-                    )
+                    ),
                 )
 
         all_writers = writers_by_table(in_running_order(steps), self._logs)
         for table, writers in all_writers.items():
             for first, second in pairwise(writers):
                 _link(first, second)
-                if unordered & {first, second} and not is_stated_before(first, second):
+                if unordered & {first, second} and not is_stated_before(
+                    first,
+                    second,
+                ):
                     self._questions.append(_two_writers(table, first, second))
         for step in free:
             self._questions += doubts_about(step, steps)
@@ -382,11 +460,11 @@ class _Planner:
                         continue
                     raise SettingsError(
                         f"{step.name} is to run after {name}, which is not in the job."
-                        " Name that in `include`, or take it out of `after`."
+                        " Name that in `include`, or take it out of `after`.",
                     )
                 if by_name[name] is step or step in upstream_of(by_name[name]):
                     raise SettingsError(
-                        f"{step.name} and {name} are each to run after the other."
+                        f"{step.name} and {name} are each to run after the other.",
                     )
                 _link(by_name[name], step)
 
@@ -396,7 +474,8 @@ class _Planner:
             return in_running_order(steps)
         by_name = {entry.name: entry for entry in self._manifest.notebooks}
         setup = [
-            self._step(by_name[name]) for name in dict.fromkeys(self._config.setup)
+            self._step(by_name[name])
+            for name in dict.fromkeys(self._config.setup)
         ]
         for step in setup:
             step.is_setup = True
@@ -405,12 +484,19 @@ class _Planner:
         for step in steps:
             if not step.after:
                 _link(setup[-1], step)
-        for writer, reader, location in lineage_links([*setup, *steps], self._logs):
+        for writer, reader, location in lineage_links(
+            [*setup, *steps],
+            self._logs,
+        ):
             if writer.is_setup and not reader.is_setup:
                 _link(writer, reader, location)
         return in_running_order([*setup, *steps])
 
-    def _not_run(self, job: WorkspaceJob, pipelines: list[str]) -> dict[ItemEntry, str]:
+    def _not_run(
+        self,
+        job: WorkspaceJob,
+        pipelines: list[str],
+    ) -> dict[ItemEntry, str]:
         """Each runnable item that is not in the job, with the reason."""
         running = {*pipelines, *(step.entry.path for step in job.steps)}
         parts = {name for step in job.steps for name in step.reading.parts}
@@ -418,7 +504,11 @@ class _Planner:
         not_run = {}
         for item in self._manifest.items:
             is_part = item.type == "Notebook" and item.name in parts
-            if item.type not in _RUNNABLE_TYPES or item.path in running or is_part:
+            if (
+                item.type not in _RUNNABLE_TYPES
+                or item.path in running
+                or is_part
+            ):
                 continue
             if item.name not in self._config.run_items:
                 not_run[item] = self._reasons.get(item.path, otherwise)
@@ -428,7 +518,9 @@ class _Planner:
 
 
 def _arguments_of(
-    pipeline: PipelineEntry, settings: PipelineConfig, given: Mapping[str, str]
+    pipeline: PipelineEntry,
+    settings: PipelineConfig,
+    given: Mapping[str, str],
 ) -> dict[str, Any]:
     """The values that the settings and the command line give a pipeline, in their types."""
     day = {settings.day_parameter: RunsDay()} if settings.day_parameter else {}
@@ -436,11 +528,15 @@ def _arguments_of(
     for name in arguments:
         if name not in pipeline.parameters and not pipeline.error:
             raise unknown(
-                f"parameter of {pipeline.name} named", name, pipeline.parameters
+                f"parameter of {pipeline.name} named",
+                name,
+                pipeline.parameters,
             )
     _refuse_a_given_day(settings.day_parameter, given)
     arguments |= {
-        name: text for name, text in given.items() if name in pipeline.parameters
+        name: text
+        for name, text in given.items()
+        if name in pipeline.parameters
     }
     try:
         values = pipeline.values(arguments)
@@ -449,7 +545,10 @@ def _arguments_of(
     return {name: values.get(name) for name in arguments}
 
 
-def _refuse_a_given_day(day_parameter: str | None, given: Mapping[str, str]) -> None:
+def _refuse_a_given_day(
+    day_parameter: str | None,
+    given: Mapping[str, str],
+) -> None:
     """Raises if `--param` sets the day's parameter.
 
     A run that did not know its day could append that day a second time.
@@ -457,7 +556,7 @@ def _refuse_a_given_day(day_parameter: str | None, given: Mapping[str, str]) -> 
     if day_parameter in given:
         raise SettingsError(
             f"{day_parameter} is the `day_parameter`. Give its day as `--from DAY --to"
-            " DAY`."
+            " DAY`.",
         )
 
 

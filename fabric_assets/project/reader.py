@@ -28,7 +28,8 @@ from fabric_assets.project.revealed import Revealed
 from fabric_assets.project.settings import Project
 from fabric_assets.project.whole_lineage import with_lineage
 
-Calls = dict[Item, list[dict[str, Any]]]  # the constants of each call of a notebook
+# The constants of each call of a notebook.
+Calls = dict[Item, list[dict[str, Any]]]
 
 
 def read_manifest(
@@ -48,17 +49,28 @@ def read_manifest(
     for item in folder.of_type("DataPipeline"):
         pipeline = _pipeline(project, item, calls)
         writes = (revealed or {}).get(pipeline.path, ())
-        pipelines.append(pipeline.model_copy(update={"revealed": tuple(writes)}))
+        pipelines.append(
+            pipeline.model_copy(update={"revealed": tuple(writes)}),
+        )
     reader = reader or NotebookReader(project)
     without_lineage = Manifest(
-        items=tuple(ItemEntry(**identity_of(folder, item)) for item in folder.items),
+        items=tuple(
+            ItemEntry(**identity_of(folder, item)) for item in folder.items
+        ),
         notebooks=tuple(_notebooks(project, reader, calls)),
         pipelines=tuple(pipelines),
         tables=(),
         models=(),
-        scheduled=tuple(item.name for item in folder.items if _is_scheduled(item)),
+        scheduled=tuple(
+            item.name for item in folder.items if _is_scheduled(item)
+        ),
     )
-    return with_lineage(project, without_lineage, reader, items or ItemReader(folder))
+    return with_lineage(
+        project,
+        without_lineage,
+        reader,
+        items or ItemReader(folder),
+    )
 
 
 def _is_scheduled(item: Item) -> bool:
@@ -74,24 +86,32 @@ def _pipeline(project: Project, item: Item, calls: Calls) -> PipelineEntry:
     """Reads a pipeline's entry, and adds its calls of notebooks to `calls`."""
     identity = identity_of(project.folder, item)
     try:
-        properties = read_json(item.path / "pipeline-content.json")["properties"]
+        properties = read_json(item.path / "pipeline-content.json")[
+            "properties"
+        ]
         entry = PipelineEntry(**identity, properties=properties)
         return entry.model_copy(update=_links(project, entry, calls))
     except MALFORMED as error:
         cause = error if isinstance(error, SettingsError) else repr(error)
         return PipelineEntry(
-            **identity, error=f"Cannot read the pipeline {item.name}: {cause}"
+            **identity,
+            error=f"Cannot read the pipeline {item.name}: {cause}",
         )
 
 
-def _links(project: Project, pipeline: PipelineEntry, calls: Calls) -> dict[str, Any]:
+def _links(
+    project: Project,
+    pipeline: PipelineEntry,
+    calls: Calls,
+) -> dict[str, Any]:
     """The fields `calls`, `copies_to` and `unresolved` of a pipeline's entry.
 
     It also adds the constant arguments of each active call to `calls`.
     """
     settings = (project.config.pipelines or {}).get(pipeline.name)
     scope = pipeline.scope_before_a_run(
-        settings.parameters if settings else {}, project.folder
+        settings.parameters if settings else {},
+        project.folder,
     )
     names = project.folder.names()
     called = []
@@ -133,7 +153,8 @@ def unknown_id(activity: str, reference: str) -> str:
 
 
 def _constant_arguments(
-    activity: activities.Activity, scope: ExpressionScope
+    activity: activities.Activity,
+    scope: ExpressionScope,
 ) -> dict[str, Any]:
     constants = {}
     parameters = activities.settings_of(activity).get("parameters") or {}
@@ -144,7 +165,9 @@ def _constant_arguments(
 
 
 def _notebooks(
-    project: Project, reader: NotebookReader, calls: Calls
+    project: Project,
+    reader: NotebookReader,
+    calls: Calls,
 ) -> Iterator[NotebookEntry]:
     """Yields each notebook's entry.
 
@@ -153,15 +176,25 @@ def _notebooks(
     items = project.folder.of_type("Notebook")
     readings = {item: reader.read_calls(item, calls[item]) for item in items}
     known = {
-        effect.place for reading in readings.values() for effect in reading.effects
+        effect.place
+        for reading in readings.values()
+        for effect in reading.effects
     }
     earlier_names = set()
     for item, reading in readings.items():
-        unresolved = unresolved_in(reading, item.name, project.config.of(item.name))
+        unresolved = unresolved_in(
+            reading,
+            item.name,
+            project.config.of(item.name),
+        )
         lakehouse = None
         if any(effect.problem == NO_DEFAULT for effect in reading.effects):
             lakehouse = _likely_lakehouse(
-                project, reader, item, calls[item], known - {None}
+                project,
+                reader,
+                item,
+                calls[item],
+                known - {None},
             )
         if lakehouse:
             reading = reader.read_calls(item, calls[item], lakehouse)
@@ -190,9 +223,11 @@ def _likely_lakehouse(
 
     scores = {
         lakehouse.name: shared_with_others(
-            reader.read_calls(item, calls, lakehouse.name)
+            reader.read_calls(item, calls, lakehouse.name),
         )
         for lakehouse in project.folder.of_type("Lakehouse")
     }
-    best = [name for name, score in scores.items() if score == max(scores.values())]
+    best = [
+        name for name, score in scores.items() if score == max(scores.values())
+    ]
     return best[0] if len(best) == 1 else None

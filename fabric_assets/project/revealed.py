@@ -31,6 +31,6 @@ def save_revealed(file: Path, pipeline: str, effects: Sequence[Effect]) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{new_token()}")
     draft.write_bytes(
-        _FORMAT.dump_json({**read_revealed(file), pipeline: list(effects)})
+        _FORMAT.dump_json({**read_revealed(file), pipeline: list(effects)}),
     )
     draft.replace(file)

@@ -25,7 +25,10 @@ _NEVER = datetime.fromisoformat("9999-01-01")
 _WEEKS = ("First", "Second", "Third", "Fourth", "Fifth")
 
 
-def schedules_in_force(item_folder: Path, at: datetime) -> list[Mapping[str, Any]]:
+def schedules_in_force(
+    item_folder: Path,
+    at: datetime,
+) -> list[Mapping[str, Any]]:
     """The `configuration` of each schedule that is switched on, and has not run out."""
     schedules = read_json(item_folder / ".schedules", {}).get("schedules", ())
     in_force = []
@@ -40,12 +43,14 @@ def schedules_in_force(item_folder: Path, at: datetime) -> list[Mapping[str, Any
         return in_force
     except (LookupError, ValueError) as error:
         raise SettingsError(
-            f"Cannot read the schedules of {item_folder.name}: {error!r}"
+            f"Cannot read the schedules of {item_folder.name}: {error!r}",
         ) from None
 
 
 def due_times(
-    schedule: Mapping[str, Any], after: datetime, until: datetime
+    schedule: Mapping[str, Any],
+    after: datetime,
+    until: datetime,
 ) -> list[datetime]:
     """When one schedule was due in this span, oldest first.
 
@@ -54,25 +59,35 @@ def due_times(
     """
     start = _moment(schedule, "startDateTime", _naive(schedule, after))
     first = max(start, _naive(schedule, after))
-    last = min(_moment(schedule, "endDateTime", _NEVER), _naive(schedule, until))
+    last = min(
+        _moment(schedule, "endDateTime", _NEVER),
+        _naive(schedule, until),
+    )
     local_times = (
         local
         for local in _local_times(schedule, start, first, last)
         if first <= local <= last
     )
     moments = (
-        local.replace(tzinfo=_zone(schedule)).astimezone(UTC) for local in local_times
+        local.replace(tzinfo=_zone(schedule)).astimezone(UTC)
+        for local in local_times
     )
     return sorted(moment for moment in moments if after < moment <= until)
 
 
 def _local_times(
-    schedule: Mapping[str, Any], start: datetime, first: datetime, last: datetime
+    schedule: Mapping[str, Any],
+    start: datetime,
+    first: datetime,
+    last: datetime,
 ) -> Iterator[datetime]:
     """Yields the local times at which a schedule is due, at least from `first` to `last`."""
     if schedule["type"] == "Cron":  # despite its name, an interval in minutes
         interval = timedelta(minutes=schedule["interval"])
-        turns = range((first - start) // interval, (last - start) // interval + 1)
+        turns = range(
+            (first - start) // interval,
+            (last - start) // interval + 1,
+        )
         yield from (start + turn * interval for turn in turns)
         return
     midnight = datetime.combine(start.date(), time())
@@ -99,7 +114,10 @@ def _days_of(schedule: Mapping[str, Any]) -> dict[str, Any]:
     week = _WEEKS.index(occurrence["weekIndex"]) + 1
     return {
         **monthly,
-        "byweekday": rrule.weekday(_WEEKDAYS.index(occurrence["weekday"]), week),
+        "byweekday": rrule.weekday(
+            _WEEKDAYS.index(occurrence["weekday"]),
+            week,
+        ),
     }
 
 
@@ -114,7 +132,13 @@ def _naive(schedule: Mapping[str, Any], moment: datetime) -> datetime:
     return moment.astimezone(_zone(schedule)).replace(tzinfo=None)
 
 
-def _moment(schedule: Mapping[str, Any], key: str, default: datetime) -> datetime:
+def _moment(
+    schedule: Mapping[str, Any],
+    key: str,
+    default: datetime,
+) -> datetime:
     """The schedule's start or end, as the clocks in its zone show it."""
-    written = datetime.fromisoformat(schedule[key]) if schedule.get(key) else default
+    written = (
+        datetime.fromisoformat(schedule[key]) if schedule.get(key) else default
+    )
     return _naive(schedule, written) if written.tzinfo else written

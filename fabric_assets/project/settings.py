@@ -15,7 +15,12 @@ from pydantic_core import to_jsonable_python
 from fabric_assets.config import Timing
 from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.names import OUTSIDE_ADDRESS
-from fabric_assets.notebook_source.folder import Folder, Item, LocalSettings, Runtime
+from fabric_assets.notebook_source.folder import (
+    Folder,
+    Item,
+    LocalSettings,
+    Runtime,
+)
 
 FILE_NAME = "fabric-assets.yaml"
 
@@ -42,7 +47,8 @@ class NotebookConfig(BaseModel, frozen=True, extra="forbid"):
     reads: list[str] | None = None
     writes: list[str] | None = None
     on_failure: Literal["keep", "restore"] = "keep"
-    as_copy: bool = False  # on Fabric: deploy a copy, even if it could run in place
+    # On Fabric: deploy a copy, even if it could run in place.
+    as_copy: bool = False
 
 
 class PipelineConfig(BaseModel, frozen=True, extra="forbid"):
@@ -63,13 +69,15 @@ class LocalConfig(BaseModel, frozen=True, extra="forbid"):
     # Patterns of activities: `Copy from ERP`, or `Nightly/Copy from ERP`.
     skip: list[str] = []
     outputs: Annotated[
-        dict[str, dict[str, Any]], BeforeValidator(to_jsonable_python)
+        dict[str, dict[str, Any]],
+        BeforeValidator(to_jsonable_python),
     ] = {}  # of activities, which are then skipped too
 
     def stands_in_for(self, activity: str) -> bool:
         """Whether `skip` or `outputs` names an activity, given as `Pipeline/Activity`."""
         return any(
-            names_activity(pattern, activity) for pattern in (*self.skip, *self.outputs)
+            names_activity(pattern, activity)
+            for pattern in (*self.skip, *self.outputs)
         )
 
     def output_of(self, activity: str) -> dict[str, Any] | None:
@@ -78,7 +86,9 @@ class LocalConfig(BaseModel, frozen=True, extra="forbid"):
         The longest name that fits wins, which is the one with its pipeline.
         """
         fitting = [
-            pattern for pattern in self.outputs if names_activity(pattern, activity)
+            pattern
+            for pattern in self.outputs
+            if names_activity(pattern, activity)
         ]
         return self.outputs[max(fitting, key=len)] if fitting else None
 
@@ -86,7 +96,8 @@ class LocalConfig(BaseModel, frozen=True, extra="forbid"):
 def names_activity(pattern: str, activity: str) -> bool:
     """Whether a pattern fits `Pipeline/Activity`, or the activity's name alone."""
     return any(
-        matches(name, [pattern]) for name in (activity, activity.partition("/")[2])
+        matches(name, [pattern])
+        for name in (activity, activity.partition("/")[2])
     )
 
 
@@ -100,7 +111,8 @@ def _with_empty_settings(pipelines: Any) -> Any:
 
 
 Pipelines = Annotated[
-    dict[str, PipelineConfig] | None, BeforeValidator(_with_empty_settings)
+    dict[str, PipelineConfig] | None,
+    BeforeValidator(_with_empty_settings),
 ]
 
 
@@ -109,7 +121,10 @@ def _shared(name: str) -> Any:
 
     If it is left out, the SALES_ variable counts.
     """
-    return Field(default=None, description=Timing.model_fields[name].description)
+    return Field(
+        default=None,
+        description=Timing.model_fields[name].description,
+    )
 
 
 class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
@@ -135,7 +150,8 @@ class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
         description="Notebooks that prepare a local OneLake. They succeed once.",
     )
     logs: list[str] = Field(
-        default=[], description="Tables that many write and nobody waits for."
+        default=[],
+        description="Tables that many write and nobody waits for.",
     )
     items: dict[str, str] = Field(
         default={},
@@ -146,14 +162,20 @@ class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
         description="The workspace's Spark runtime, which git does not hold.",
     )
     local: LocalConfig = Field(
-        default=LocalConfig(), description="Only for runs on this machine."
+        default=LocalConfig(),
+        description="Only for runs on this machine.",
     )
     lakehouses: dict[str, str] = Field(
-        default={}, description="Where a name or GUID leads."
+        default={},
+        description="Where a name or GUID leads.",
     )
-    cron: str | None = Field(default=None, description="When the whole job runs.")
+    cron: str | None = Field(
+        default=None,
+        description="When the whole job runs.",
+    )
     notebooks: dict[str, NotebookConfig] = Field(
-        default={}, description="Settings by notebook."
+        default={},
+        description="Settings by notebook.",
     )
     checks: dict[str, Any] = Field(
         default={},
@@ -174,10 +196,13 @@ class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
         description="On Fabric: other workspaces whose lakehouses may be used.",
     )
     max_parallel: int = Field(
-        default=4, ge=1, description="On Fabric: notebooks at a time."
+        default=4,
+        ge=1,
+        description="On Fabric: notebooks at a time.",
     )
     shared_sessions: bool = Field(
-        default=False, description="On Fabric: whether notebooks share Spark sessions."
+        default=False,
+        description="On Fabric: whether notebooks share Spark sessions.",
     )
 
     prefix: str | None = _shared("prefix")
@@ -196,9 +221,14 @@ class WorkspaceConfig(BaseModel, frozen=True, extra="forbid"):
 
     def timing(self, from_environment: Timing) -> Timing:
         """The environment's timing, with the settings that this file gives in their place."""
-        own = self.model_dump(include=set(Timing.model_fields), exclude_none=True)
+        own = self.model_dump(
+            include=set(Timing.model_fields),
+            exclude_none=True,
+        )
         try:
-            return Timing(**from_environment.model_dump(exclude_unset=True) | own)
+            return Timing(
+                **from_environment.model_dump(exclude_unset=True) | own,
+            )
         except ValidationError as error:
             raise _invalid(error) from None
 
@@ -233,7 +263,9 @@ class _StrictLoader(yaml.SafeLoader):
     """
 
     def construct_mapping(
-        self, node: yaml.MappingNode, deep: bool = False
+        self,
+        node: yaml.MappingNode,
+        deep: bool = False,
     ) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
         for key in keys:
@@ -276,7 +308,8 @@ class Project:
             config.local.value_set,
         )
         project = cls(
-            Folder(path.resolve(), config.lakehouses, attached, local), config
+            Folder(path.resolve(), config.lakehouses, attached, local),
+            config,
         )
         project._check_names()
         project._check_local()
@@ -288,17 +321,25 @@ class Project:
         notebooks = [item.name for item in self.folder.of_type("Notebook")]
         pipelines = [item.name for item in self.folder.of_type("DataPipeline")]
         models = [item.name for item in self.folder.of_type("SemanticModel")]
-        if not any(item.type in _TYPES_WITH_LINEAGE for item in self.folder.items):
+        if not any(
+            item.type in _TYPES_WITH_LINEAGE for item in self.folder.items
+        ):
             raise SettingsError(
-                f"{self.folder.path} holds no folder such as Load.Notebook."
+                f"{self.folder.path} holds no folder such as Load.Notebook.",
             )
 
-        after = [name for own in config.notebooks.values() for name in own.after or ()]
+        after = [
+            name
+            for own in config.notebooks.values()
+            for name in own.after or ()
+        ]
         _require("notebook", [*config.notebooks, *config.setup], notebooks)
         _require("notebook", after, [*notebooks, *pipelines])
         _require("pipeline", config.pipelines or (), pipelines)
         _require(
-            "notebook or pipeline", config.items.values(), [*notebooks, *pipelines]
+            "notebook or pipeline",
+            config.items.values(),
+            [*notebooks, *pipelines],
         )
         for patterns, names in [
             (config.include, notebooks),
@@ -308,12 +349,18 @@ class Project:
                 if not any(matches(name, [pattern]) for name in names):
                     raise unknown("notebook", pattern, names)
 
-        attached = set(self.folder.attached.values()) - set(config.lakehouses.values())
-        lakehouses = Folder(self.folder.path).names().lakehouses if attached else {}
+        attached = set(self.folder.attached.values()) - set(
+            config.lakehouses.values(),
+        )
+        lakehouses = (
+            Folder(self.folder.path).names().lakehouses if attached else {}
+        )
         for name in attached:
             if lakehouses and name.lower() not in lakehouses:
                 raise unknown(
-                    "lakehouse", name, (facts.name for facts in lakehouses.values())
+                    "lakehouse",
+                    name,
+                    (facts.name for facts in lakehouses.values()),
                 )
 
     def _check_local(self) -> None:
@@ -331,17 +378,20 @@ class Project:
             if not OUTSIDE_ADDRESS.fullmatch(address):
                 raise SettingsError(
                     f"local.paths: {address} is not an address such as"
-                    " abfss://container@host."
+                    " abfss://container@host.",
                 )
             if ".." in folder.split("/") or "/" not in folder.strip("/"):
                 raise SettingsError(
-                    f"local.paths: {folder} is not a folder such as Bronze/Files."
+                    f"local.paths: {folder} is not a folder such as Bronze/Files.",
                 )
             self.folder.names().lakehouse(folder.partition("/")[0])
 
     def item(self, notebook: str) -> Item:
         """A notebook by its name, or by its folder's path."""
-        if item := self.folder.at(notebook) or self.folder.find("Notebook", notebook):
+        if item := self.folder.at(notebook) or self.folder.find(
+            "Notebook",
+            notebook,
+        ):
             return item
         raise unknown(
             "notebook",

@@ -13,7 +13,11 @@ from fabric_assets.project.activities import RunsDay
 from fabric_assets.project.analysis.effects import FILLING, WIPING
 from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.lineage.graph import reachable
-from fabric_assets.project.manifest import ItemEntry, NotebookEntry, PipelineEntry
+from fabric_assets.project.manifest import (
+    ItemEntry,
+    NotebookEntry,
+    PipelineEntry,
+)
 from fabric_assets.project.settings import NotebookConfig
 
 _LONGEST_NAME = 60  # in a folder's name, which file systems limit
@@ -54,7 +58,9 @@ class Step:
 
     @cached_property
     def takes_day(self) -> bool:
-        return any(isinstance(value, RunsDay) for value in self.arguments.values())
+        return any(
+            isinstance(value, RunsDay) for value in self.arguments.values()
+        )
 
     @property
     def has_days(self) -> bool:
@@ -93,7 +99,9 @@ def record_key_of(entry: ItemEntry) -> str:
 
 def record_key(name: str, *identity: str) -> str:
     """A folder's name that shows `name`, and that differs for each `identity`."""
-    plain = "".join(char if char.isascii() and char.isalnum() else "_" for char in name)
+    plain = "".join(
+        char if char.isascii() and char.isalnum() else "_" for char in name
+    )
     digest = fingerprint(*identity)[:_DIGEST_LENGTH]
     return f"workspace-{plain[:_LONGEST_NAME]}-{digest}"
 
@@ -134,7 +142,8 @@ def mark_those_that_need_each_day(steps: Sequence[Step]) -> None:
     The steps between the day's own and such a step need each day too.
     """
     daily = reachable(
-        [step for step in steps if step.takes_day], followers_of(steps).__getitem__
+        [step for step in steps if step.takes_day],
+        followers_of(steps).__getitem__,
     )
 
     def replacing_inputs(step: Step) -> list[Step]:
@@ -155,7 +164,8 @@ def mark_those_that_need_each_day(steps: Sequence[Step]) -> None:
 
 
 def writers_by_table(
-    steps: Iterable[Step], logs: Iterable[Location] = ()
+    steps: Iterable[Step],
+    logs: Iterable[Location] = (),
 ) -> dict[Location, list[Step]]:
     writers = defaultdict(list)
     for step in steps:
@@ -170,7 +180,8 @@ def writers_by_table(
 
 
 def lineage_links(
-    steps: Sequence[Step], logs: Iterable[Location]
+    steps: Sequence[Step],
+    logs: Iterable[Location],
 ) -> Iterator[tuple[Step, Step, Location]]:
     """Yields a writer, a reader and the table or file, wherever a step reads another's output.
 
@@ -192,5 +203,7 @@ def lineage_links(
                 step for file, step in files if file.overlaps(location)
             ]
             yield from (
-                (writer, reader, location) for writer in sources if writer is not reader
+                (writer, reader, location)
+                for writer in sources
+                if writer is not reader
             )

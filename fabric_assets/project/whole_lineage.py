@@ -24,11 +24,18 @@ from fabric_assets.project.manifest import (
 )
 from fabric_assets.project.notebooks import NotebookReader, unresolved_in
 from fabric_assets.project.pipeline_reading import PipelineReading
-from fabric_assets.project.settings import NotebookConfig, PipelineConfig, Project
+from fabric_assets.project.settings import (
+    NotebookConfig,
+    PipelineConfig,
+    Project,
+)
 
 
 def with_lineage(
-    project: Project, manifest: Manifest, reader: NotebookReader, items: ItemReader
+    project: Project,
+    manifest: Manifest,
+    reader: NotebookReader,
+    items: ItemReader,
 ) -> Manifest:
     """Gives the manifest with `flows`, `tables`, `models` and `unresolved` filled in."""
     lineage = _WholeLineage(project, manifest, reader, items)
@@ -36,7 +43,9 @@ def with_lineage(
     lineage.read_databases()
     lineage.read_dataflows_and_copy_jobs()
     lineage.read_pipelines()
-    models = tuple(map(lineage.read_model, project.folder.of_type("SemanticModel")))
+    models = tuple(
+        map(lineage.read_model, project.folder.of_type("SemanticModel")),
+    )
     lineage.follow_shortcuts()
     return Manifest(
         items=manifest.items,
@@ -65,7 +74,8 @@ class _WholeLineage:
         self._manifest = manifest
         self._reader = reader
         self._items = items
-        self._locations: set[Location] = set()  # every one that is named anywhere
+        # Every one that is named anywhere.
+        self._locations: set[Location] = set()
         self._readers: dict[Location, list[str]] = defaultdict(list)
         self._writers: dict[Location, list[str]] = defaultdict(list)
         self.flows: list[Flow] = []
@@ -74,7 +84,9 @@ class _WholeLineage:
     def read_notebooks(self) -> None:
         for notebook in self._manifest.notebooks:
             if notebook.is_t_sql:
-                self._add(self._items.read_item(self._project.item(notebook.path)))
+                self._add(
+                    self._items.read_item(self._project.item(notebook.path)),
+                )
                 continue
             self.flows += flows_of_notebook(notebook.name, notebook.reading)
             for table in notebook.reading.tables("read"):
@@ -86,11 +98,16 @@ class _WholeLineage:
     def read_databases(self) -> None:
         databases = self._items.databases
         self.unresolved += databases.unreadable
-        self._locations |= {*databases.of_kind("table"), *databases.of_kind("view")}
+        self._locations |= {
+            *databases.of_kind("table"),
+            *databases.of_kind("view"),
+        }
         for view in databases.of_kind("view"):
             reading = databases.reading_of(view)
             self._add(reading)
-            self.flows.append(Flow(view, tuple(reading.places("read")), f"view {view}"))
+            self.flows.append(
+                Flow(view, tuple(reading.places("read")), f"view {view}"),
+            )
         for procedure in databases.of_kind("procedure"):
             self._add(databases.reading_of(procedure))
 
@@ -115,7 +132,10 @@ class _WholeLineage:
         for pipeline in (*starts, *self._manifest.pipelines):
             if pipeline.path in followed and pipeline.name not in configured:
                 continue
-            parameters = configured.get(pipeline.name, PipelineConfig()).parameters
+            parameters = configured.get(
+                pipeline.name,
+                PipelineConfig(),
+            ).parameters
             reading = PipelineReading(
                 self._project,
                 self._manifest,
@@ -132,9 +152,12 @@ class _WholeLineage:
             self._locations.update([*whole.tables("read"), *whole.writes])
 
         for pipeline in self._manifest.pipelines:
-            revealed = [effect.place for effect in pipeline.revealed if effect.place]
+            revealed = [
+                effect.place for effect in pipeline.revealed if effect.place
+            ]
             self.flows += (
-                Flow(location, (), f"pipeline {pipeline.name}") for location in revealed
+                Flow(location, (), f"pipeline {pipeline.name}")
+                for location in revealed
             )
             for location in {*pipeline.copies_to, *revealed}:
                 self._writers[location].append(pipeline.path)
@@ -144,9 +167,15 @@ class _WholeLineage:
 
     def read_model(self, item: Item) -> ModelEntry:
         try:
-            reading = read_model(item, self._items.stores, self._items.databases)
+            reading = read_model(
+                item,
+                self._items.stores,
+                self._items.databases,
+            )
         except MALFORMED as error:
-            problem = f"The semantic model {item.name} cannot be read: {error!r}"
+            problem = (
+                f"The semantic model {item.name} cannot be read: {error!r}"
+            )
             reading = ModelReading(problems=[problem])
         self.unresolved += reading.problems
         tables = list(reading.tables)
@@ -157,7 +186,10 @@ class _WholeLineage:
             **identity_of(self._project.folder, item),
             tables=tuple(dict.fromkeys(tables)),
             direct_lake=tuple(
-                DirectLakeTable(place=location, columns=tuple(dict.fromkeys(columns)))
+                DirectLakeTable(
+                    place=location,
+                    columns=tuple(dict.fromkeys(columns)),
+                )
                 for location, columns in reading.direct_lake.items()
             ),
         )
@@ -193,7 +225,7 @@ class _WholeLineage:
             target = stores.shortcut_target(link)
             if target:
                 self.flows.append(
-                    Flow(link, (target,), f"shortcut in {link.lakehouse}")
+                    Flow(link, (target,), f"shortcut in {link.lakehouse}"),
                 )
             if target and target not in self._locations:
                 self._locations.add(target)
@@ -217,7 +249,9 @@ class _WholeLineage:
             defined = {
                 "kind": "table" if definition.kind == "table" else "view",
                 "file": (
-                    definition.file.relative_to(self._project.folder.path).as_posix()
+                    definition.file.relative_to(
+                        self._project.folder.path,
+                    ).as_posix()
                 ),
                 "columns": definition.columns,
             }

@@ -24,7 +24,14 @@ from fabric_assets.errors import FailureKind, SettingsError
 from fabric_assets.lakehouse.days import days_between
 from fabric_assets.lakehouse.files import File, Lakehouse
 
-Status = Literal["running", "succeeded", "kept", "failed", "cancelled", "waited"]
+Status = Literal[
+    "running",
+    "succeeded",
+    "kept",
+    "failed",
+    "cancelled",
+    "waited",
+]
 AttemptAction = Literal["load", "rebuild", "restore", "check"]
 # A later stage wins: the run's own record (ended) over the watchdog's (closed).
 STAGES = ("started", "submitted", "closed", "ended")
@@ -34,7 +41,8 @@ _THREADS = 8
 RUNNING = "running"
 _FORMAT = 2
 _WITHOUT_DAYS = "no-day"
-ONE_UNIT = ""  # the key of the total of a dataset whose amounts all have the same unit
+# The key of the total of a dataset whose amounts all have the same unit.
+ONE_UNIT = ""
 
 
 class Figures(BaseModel, frozen=True):
@@ -143,14 +151,20 @@ class Attempt(BaseModel):
         return self.action == "load"
 
     def stopped(
-        self, status: Status, error: str, kind: FailureKind | None = None
+        self,
+        status: Status,
+        error: str,
+        kind: FailureKind | None = None,
     ) -> "Attempt":
         """The attempt with all its days ended by one cause."""
         ending = {"status": status, "error": error, "kind": kind}
         days = {
-            day: record.model_copy(update=ending) for day, record in self.days.items()
+            day: record.model_copy(update=ending)
+            for day, record in self.days.items()
         }
-        return self.model_copy(update={"days": days, "end_time": datetime.now(UTC)})
+        return self.model_copy(
+            update={"days": days, "end_time": datetime.now(UTC)},
+        )
 
     def of_days(self, days: Iterable[str]) -> "Attempt":
         """The attempt with only these days, and their inputs."""
@@ -188,7 +202,9 @@ def _names(files: Iterable[File]) -> list[_Name]:
                 names.append(_Name(attempt_id, first, last, stage, file.path))
     names.sort(key=lambda name: (name.id, STAGES.index(name.stage)))
     return list(
-        {(name.id, name.path.rpartition("/")[0]): name for name in names}.values()
+        {
+            (name.id, name.path.rpartition("/")[0]): name for name in names
+        }.values(),
     )
 
 
@@ -206,7 +222,7 @@ class Attempts:
             return
         self.file(attempt, stage)
         self.lakehouse.delete(
-            [self._path(RUNNING, attempt, early) for early in _EARLY_STAGES]
+            [self._path(RUNNING, attempt, early) for early in _EARLY_STAGES],
         )
 
     def file(self, attempt: Attempt, stage: Stage) -> None:
@@ -218,7 +234,9 @@ class Attempts:
             self._write(month, attempt.of_days(days), stage)
 
     def _path(self, folder: str, attempt: Attempt, stage: str) -> str:
-        name = f"{attempt.id}.{min(attempt.days)}.{max(attempt.days)}.{stage}.json"
+        name = (
+            f"{attempt.id}.{min(attempt.days)}.{max(attempt.days)}.{stage}.json"
+        )
         return f"{self.folder}/{folder}/{name}"
 
     def _write(self, folder: str, attempt: Attempt, stage: Stage) -> None:
@@ -234,15 +252,24 @@ class Attempts:
             document = json.loads(self.lakehouse.read(name.path))
             if document["format"] > _FORMAT:
                 raise SettingsError(
-                    f"{name.path} is from a later fabric-assets. Upgrade it."
+                    f"{name.path} is from a later fabric-assets. Upgrade it.",
                 )
             return Attempt.model_validate(document)
-        except (FileNotFoundError, ValidationError, ValueError, KeyError, TypeError):
+        except (
+            FileNotFoundError,
+            ValidationError,
+            ValueError,
+            KeyError,
+            TypeError,
+        ):
             return None
 
     def _read(self, names: list[_Name]) -> list[Attempt]:
         """Whole attempts from their parts, oldest first."""
-        names = sorted(names, key=lambda name: (name.id, STAGES.index(name.stage)))
+        names = sorted(
+            names,
+            key=lambda name: (name.id, STAGES.index(name.stage)),
+        )
         if not names:
             return []
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -265,11 +292,16 @@ class Attempts:
             return bisect_left(wanted, name.first) < bisect(wanted, name.last)
 
         # In this order, an attempt that ends meanwhile is seen at least once.
-        running = self._read(list(filter(spans_a_wanted_day, self._list(RUNNING))))
+        running = self._read(
+            list(filter(spans_a_wanted_day, self._list(RUNNING))),
+        )
         with ThreadPoolExecutor(_THREADS) as pool:
             months = list(pool.map(self._list, {_month(day) for day in wanted}))
         ended_names = [
-            name for names in months for name in names if spans_a_wanted_day(name)
+            name
+            for names in months
+            for name in names
+            if spans_a_wanted_day(name)
         ]
 
         attempts = {attempt.id: attempt for attempt in running}
@@ -279,7 +311,9 @@ class Attempts:
             attempts[ended.id] = ended
         in_order = (attempts[attempt_id] for attempt_id in sorted(attempts))
         return [
-            attempt for attempt in in_order if not attempt.days.keys().isdisjoint(days)
+            attempt
+            for attempt in in_order
+            if not attempt.days.keys().isdisjoint(days)
         ]
 
     def latest(self, count: int) -> list[Attempt]:
@@ -293,13 +327,15 @@ class Attempts:
 
         For a dataset whose attempts have one day each.
         """
-        names = [name for name in self._single_names() if day in (None, name.first)]
+        names = [
+            name for name in self._single_names() if day in (None, name.first)
+        ]
         yield from filter(None, map(self._read_one, reversed(names)))
 
     def last_of_each_day(self) -> list[Attempt]:
         """Each day's newest attempt, for a dataset whose attempts have one day each."""
         return self._read(
-            list({name.first: name for name in self._single_names()}.values())
+            list({name.first: name for name in self._single_names()}.values()),
         )
 
     def count(self, day: str) -> int:
@@ -321,13 +357,17 @@ class Attempts:
     def days(self) -> set[str]:
         """Each day from the first to the last of any attempt, as the files' names tell."""
         days: set[str] = set()
-        for first, last in {(name.first, name.last) for name in self._own_names()}:
+        for first, last in {
+            (name.first, name.last) for name in self._own_names()
+        }:
             days.update(days_between(first, last) if first else (first, last))
         return days
 
     def _own_names(self) -> list[_Name]:
         names = _names(self.lakehouse.walk(self.folder))
-        return [name for name in names if name.path.rsplit("/", 2)[0] == self.folder]
+        return [
+            name for name in names if name.path.rsplit("/", 2)[0] == self.folder
+        ]
 
     def unfinished(self) -> list[Attempt]:
         """The attempts that are under way, or whose process died before it could say so."""

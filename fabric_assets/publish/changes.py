@@ -7,7 +7,11 @@ from fabric_assets.publish.attempts import Attempt, StoredFile
 from fabric_assets.publish.restoring import restored_number
 
 
-def changes(day: str, attempt: Attempt, earlier: Sequence[Attempt]) -> list[str]:
+def changes(
+    day: str,
+    attempt: Attempt,
+    earlier: Sequence[Attempt],
+) -> list[str]:
     """Names each file and setting in which a load differs from the one that was published.
 
     After a restore, that is the load whose rows were restored. While nothing is
@@ -21,18 +25,24 @@ def changes(day: str, attempt: Attempt, earlier: Sequence[Attempt]) -> list[str]
         before = _load_behind(day, published[-1], earlier)
     else:
         before = next(
-            (one for one in reversed(earlier) if _has_read_input(day, one)), None
+            (one for one in reversed(earlier) if _has_read_input(day, one)),
+            None,
         )
 
     if before is None:
         return list(_of_files(day, attempt, None))
     if attempt.settings is None or before.settings is None:
-        is_same = before.days[day].input_version == attempt.days[day].input_version
+        is_same = (
+            before.days[day].input_version == attempt.days[day].input_version
+        )
         return [
-            f"input: {'the same' if is_same else 'changed'}; 0.1.0 recorded no more"
+            f"input: {'the same' if is_same else 'changed'}; 0.1.0 recorded no more",
         ]
 
-    differences = [*_of_files(day, attempt, before), *_of_settings(attempt, before)]
+    differences = [
+        *_of_files(day, attempt, before),
+        *_of_settings(attempt, before),
+    ]
     if differences:
         return differences
     if published and _has_another_total(day, attempt, [before, published[-1]]):
@@ -53,7 +63,9 @@ def _has_read_input(day: str, attempt: Attempt) -> bool:
 
 
 def _load_behind(
-    day: str, attempt: Attempt, attempts: Sequence[Attempt]
+    day: str,
+    attempt: Attempt,
+    attempts: Sequence[Attempt],
 ) -> Attempt | None:
     """The load that first made the rows which this attempt published, if it is on record."""
     if attempt.action == "load":
@@ -72,16 +84,25 @@ def _load_behind(
     return _load_behind(day, sources[0], attempts)
 
 
-def _has_another_total(day: str, attempt: Attempt, others: Sequence[Attempt]) -> bool:
+def _has_another_total(
+    day: str,
+    attempt: Attempt,
+    others: Sequence[Attempt],
+) -> bool:
     record = attempt.days[day]
     if record.status != "succeeded":
         return False
     return any(
-        other.days[day].figures.totals != record.figures.totals for other in others
+        other.days[day].figures.totals != record.figures.totals
+        for other in others
     )
 
 
-def _of_files(day: str, attempt: Attempt, before: Attempt | None) -> Iterator[str]:
+def _of_files(
+    day: str,
+    attempt: Attempt,
+    before: Attempt | None,
+) -> Iterator[str]:
     old = input_files(day, before)
     new = input_files(day, attempt)
     for name in sorted(old.keys() | new.keys()):

@@ -50,7 +50,8 @@ def schema() -> "pa.DataFrameSchema":
         "only a running attempt has no end": (
             (status == "running") == pl.col("end_time").is_null()
         ),
-        "a failure has a cause": (status != "failed") | pl.col("error").is_not_null(),
+        "a failure has a cause": (status != "failed")
+        | pl.col("error").is_not_null(),
         "counts are not negative": (
             pl.min_horizontal("rows_processed", "rows_rejected", 0) == 0
         ),
@@ -61,7 +62,10 @@ def schema() -> "pa.DataFrameSchema":
             for name, dtype in _TYPES.items()
         },
         checks=[
-            pa.Check(lambda data, rule=rule: data.lazyframe.select(rule), error=name)
+            pa.Check(
+                lambda data, rule=rule: data.lazyframe.select(rule),
+                error=name,
+            )
             for name, rule in rules.items()
         ],
         unique=["batch_date", "attempt", "notebook", "tables"],
@@ -85,24 +89,31 @@ class StatusRows:
 
 
 def to_rows(
-    attempts: list[Attempt], days: Collection[str] | None = None
+    attempts: list[Attempt],
+    days: Collection[str] | None = None,
 ) -> pl.DataFrame:
     """Takes one dataset's attempts, oldest first."""
     tries: Counter[str] = Counter()
     rows = []
     for attempt in attempts:
-        for day in attempt.days.keys() & set(attempt.days if days is None else days):
+        for day in attempt.days.keys() & set(
+            attempt.days if days is None else days,
+        ):
             record = attempt.days[day]
             figures = record.figures
             tries[day] += 1
             running = record.status == "running"
             by_unit = {
-                unit: str(total) for unit, total in figures.totals.items() if unit
+                unit: str(total)
+                for unit, total in figures.totals.items()
+                if unit
             }
             notes = filter(None, [record.note, *record.warnings.values()])
             rows.append(
                 {
-                    "batch_date": None if day == NO_DAY else date.fromisoformat(day),
+                    "batch_date": None
+                    if day == NO_DAY
+                    else date.fromisoformat(day),
                     "run_id": attempt.run_id,
                     "attempt": attempt.number or tries[day],
                     "status": record.status,
@@ -124,7 +135,10 @@ def to_rows(
                     "tables": ", ".join(attempt.tables),
                     "forced": attempt.forced,
                     "max_rejected": attempt.max_rejected,
-                    "cost_tags": json.dumps(attempt.cost_tags, ensure_ascii=False),
+                    "cost_tags": json.dumps(
+                        attempt.cost_tags,
+                        ensure_ascii=False,
+                    ),
                     "job_id": attempt.job_id,
                     "job_url": attempt.links.get("snapshot"),
                     "attempt_id": attempt.id,
@@ -134,13 +148,14 @@ def to_rows(
                     "note": " ".join(notes) or None,
                     "totals": json.dumps(by_unit) if by_unit else None,
                     "notebook": attempt.notebook,
-                }
+                },
             )
     return pl.DataFrame(rows, schema=_TYPES).sort(_ORDER)
 
 
 def _checked(
-    attempts: list[Attempt], days: Collection[str] | None = None
+    attempts: list[Attempt],
+    days: Collection[str] | None = None,
 ) -> StatusRows:
     from fabric_assets.checks.validation import violation
 
@@ -148,7 +163,8 @@ def _checked(
     violations = {}
     if violation(schema(), rows):
         by_day = {
-            day: violation(schema(), part) for day, part in split_by_day(rows).items()
+            day: violation(schema(), part)
+            for day, part in split_by_day(rows).items()
         }
         violations = {day: fault for day, fault in by_day.items() if fault}
     return StatusRows(rows, violations, attempts)
@@ -208,25 +224,41 @@ def _replace_rows(
         with suppress(DamagedFile):
             old = _read(
                 table,
-                [f for f in live if f.may_hold(days) or f.rows < SMALL_FILE_ROWS],
+                [
+                    f
+                    for f in live
+                    if f.may_hold(days) or f.rows < SMALL_FILE_ROWS
+                ],
                 types,
             )
-            old = old.filter(is_in_days(sound_days) & is_ours).select(new.columns)
+            old = old.filter(is_in_days(sound_days) & is_ours).select(
+                new.columns,
+            )
             if old.sort(_ORDER).equals(new):
                 return checked
             added, removed, carried = without_rows(
-                table, live, types, sound_days, is_ours
+                table,
+                live,
+                types,
+                sound_days,
+                is_ours,
             )
             change = added, removed, [*carried, new]
     added, removed, frames = change or ([], live, _all_rows(shared))
     rows = pl.concat([pl.DataFrame(schema=types), *frames], how="diagonal")
-    added += table.write_rows(rows.sort("batch_date", "start_time", "attempt").lazy())
+    added += table.write_rows(
+        rows.sort("batch_date", "start_time", "attempt").lazy(),
+    )
     if added or removed:
         table.commit(snapshot, added, removed, label)
     return checked
 
 
-def _read(table: Table, files: list[DataFile], types: pl.Schema) -> pl.DataFrame:
+def _read(
+    table: Table,
+    files: list[DataFile],
+    types: pl.Schema,
+) -> pl.DataFrame:
     frames = [pl.DataFrame(schema=types)]
     for file in files:
         with table.reading(file):

@@ -15,7 +15,11 @@ from urllib.parse import quote
 from deltalake import CommitProperties, DeltaTable
 from deltalake.exceptions import CommitFailedError
 
-from fabric_assets.lakehouse.columns import DeltaType, column_types, delta_schema
+from fabric_assets.lakehouse.columns import (
+    DeltaType,
+    column_types,
+    delta_schema,
+)
 from fabric_assets.lakehouse.days import DAY
 from fabric_assets.lakehouse.delta_log import commit_path, until_next_commit
 from fabric_assets.lakehouse.ledger import Ledger, read_state, write_ledger
@@ -51,7 +55,9 @@ def is_format_1(snapshot: DeltaTable | None) -> bool:
 def upgrade_table(table: Table, plan: Callable[[DeltaTable], Upgrade]) -> None:
     """Writes the commit itself: deltalake cannot change files and metadata in one."""
     if not until_next_commit(
-        table, "is format 1", lambda: is_format_1(table.any_snapshot())
+        table,
+        "is format 1",
+        lambda: is_format_1(table.any_snapshot()),
     ):
         return
     snapshot = table.any_snapshot()
@@ -67,7 +73,9 @@ def upgrade_table(table: Table, plan: Callable[[DeltaTable], Upgrade]) -> None:
         "description": about.description,
         "format": {"provider": "parquet", "options": {}},
         "schemaString": (
-            delta_schema({**column_types(snapshot), **upgrade.columns}).to_json()
+            delta_schema(
+                {**column_types(snapshot), **upgrade.columns},
+            ).to_json()
         ),
         "partitionColumns": [DAY] if table.partitioned else [],
         "createdTime": about.created_time,
@@ -83,7 +91,7 @@ def upgrade_table(table: Table, plan: Callable[[DeltaTable], Upgrade]) -> None:
                 "timestamp": now,
                 "operation": "UPGRADE",
                 "operationParameters": {},
-            }
+            },
         },
         {"metaData": metadata},
     ]
@@ -106,7 +114,9 @@ def upgrade_table(table: Table, plan: Callable[[DeltaTable], Upgrade]) -> None:
         actions.append({"add": addition})
     if upgrade.ledger is not None:
         ledger = write_ledger(table, version, upgrade.ledger, upgrade.added)
-        actions.append({"txn": {"appId": ledger.app_id, "version": ledger.version}})
+        actions.append(
+            {"txn": {"appId": ledger.app_id, "version": ledger.version}},
+        )
     content = "".join(json.dumps(action) + "\n" for action in actions).encode()
     if not table.lakehouse.create(commit_path(table, version), content):
         raise CommitFailedError("Another run committed first.")
@@ -114,7 +124,10 @@ def upgrade_table(table: Table, plan: Callable[[DeltaTable], Upgrade]) -> None:
 
 @until_no_conflict
 def settle_owner(
-    table: Table, is_ours: Callable[[Ledger], bool], *, take_over: bool
+    table: Table,
+    is_ours: Callable[[Ledger], bool],
+    *,
+    take_over: bool,
 ) -> None:
     """Raises unless the table, if there is one, belongs to `table.owner`.
 

@@ -67,12 +67,20 @@ class Undecided:
 Verdict = str | Undecided | None  # a text is a warning, and None a pass
 Warnings = Mapping[str, Mapping[str, Verdict]]  # by day and check name
 DayOutcome = Published | Kept | Failed
-Progress = Mapping[str, Draft | Kept | Failed]  # each day, as far as it has come
+# Each day, as far as it has come.
+Progress = Mapping[str, Draft | Kept | Failed]
 
 
 def drafts_of(days: Progress) -> dict[str, Draft]:
-    return {day: outcome for day, outcome in days.items() if isinstance(outcome, Draft)}
+    return {
+        day: outcome
+        for day, outcome in days.items()
+        if isinstance(outcome, Draft)
+    }
 
 
 def first_violation(audits: Audits) -> Violation | None:
-    return next((audit.violation for audit in audits.values() if audit.violation), None)
+    return next(
+        (audit.violation for audit in audits.values() if audit.violation),
+        None,
+    )

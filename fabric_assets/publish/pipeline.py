@@ -43,7 +43,9 @@ class Steps(ABC):
 
     @abstractmethod
     def write(
-        self, attempt: Attempt, days: list[str]
+        self,
+        attempt: Attempt,
+        days: list[str],
     ) -> AbstractContextManager[Progress]:
         """Writes these days of the attempt where no reader sees them.
 
@@ -63,7 +65,9 @@ class Steps(ABC):
         """
 
     def guard(
-        self, drafts: Mapping[str, Draft], source: TableState
+        self,
+        drafts: Mapping[str, Draft],
+        source: TableState,
     ) -> Mapping[str, Kept | Failed]:
         """Stops drafts that are sound in themselves, but would spoil what is published.
 
@@ -71,7 +75,11 @@ class Steps(ABC):
         """
         return {}
 
-    def reconcile(self, drafts: Mapping[str, Draft], state: TableState) -> Progress:
+    def reconcile(
+        self,
+        drafts: Mapping[str, Draft],
+        state: TableState,
+    ) -> Progress:
         """What a table commits, where its days depend on one another.
 
         Any new rows are audited.
@@ -79,7 +87,9 @@ class Steps(ABC):
         return drafts
 
     def warnings(
-        self, attempt: Attempt | None, published: Mapping[str, Draft]
+        self,
+        attempt: Attempt | None,
+        published: Mapping[str, Draft],
     ) -> Warnings:
         """Doubts about days that are published all the same, now or before."""
         source = self.store.tables[0].name
@@ -90,7 +100,9 @@ class Steps(ABC):
 
 
 def write_audit_publish(
-    steps: Steps, attempt: Attempt, left_out: Collection[str] = ()
+    steps: Steps,
+    attempt: Attempt,
+    left_out: Collection[str] = (),
 ) -> dict[str, DayOutcome]:
     """Runs an attempt's days, but for those `left_out`, and says what became of each.
 
@@ -107,7 +119,9 @@ def write_audit_publish(
 
 def _ended(days: Progress) -> dict[str, Kept | Failed]:
     return {
-        day: outcome for day, outcome in days.items() if not isinstance(outcome, Draft)
+        day: outcome
+        for day, outcome in days.items()
+        if not isinstance(outcome, Draft)
     }
 
 
@@ -124,7 +138,9 @@ def _unless_violated(draft: Draft) -> Draft | Failed:
 
 
 def publish(
-    steps: Steps, attempt: Attempt, drafts: Mapping[str, Draft]
+    steps: Steps,
+    attempt: Attempt,
+    drafts: Mapping[str, Draft],
 ) -> dict[str, DayOutcome]:
     """Makes the drafts live, with one commit for each table.
 
@@ -136,12 +152,15 @@ def publish(
         if remaining and table.name in attempt.tables:
             days |= _commit(steps, attempt, table, remaining)
 
-    overtaken = [day for day, outcome in days.items() if outcome == Kept(_OVERTAKEN)]
+    overtaken = [
+        day for day, outcome in days.items() if outcome == Kept(_OVERTAKEN)
+    ]
     if overtaken:
         live = steps.store.published_days()
         for day in filter(live.is_half_published, overtaken):
             days[day] = Failed(
-                "transient", "A later run is replacing the day. Run it again."
+                "transient",
+                "A later run is replacing the day. Run it again.",
             )
     published = {
         day: Published(**vars(draft)) for day, draft in drafts_of(days).items()
@@ -150,7 +169,10 @@ def publish(
 
 
 def _commit(
-    steps: Steps, attempt: Attempt, table: Table, drafts: Mapping[str, Draft]
+    steps: Steps,
+    attempt: Attempt,
+    table: Table,
+    drafts: Mapping[str, Draft],
 ) -> Progress:
     """Commits the drafts to one table. Returns each day as committed, or why it was not."""
     is_source = table == steps.store.tables[0]
@@ -163,7 +185,8 @@ def _commit(
         if is_source:
             note_replaced(attempt, state, drafts_of(decided))
         return {
-            day: draft.contents[table.name] for day, draft in drafts_of(decided).items()
+            day: draft.contents[table.name]
+            for day, draft in drafts_of(decided).items()
         }
 
     try:
@@ -191,14 +214,18 @@ def _commit_around(
         f"{damage} Materialise {table.name} for {file.first_day} to {file.last_day} in one run.",
     )
     failed = dict.fromkeys(drafts, failure)
-    others = {day: draft for day, draft in drafts.items() if not file.may_hold([day])}
+    others = {
+        day: draft for day, draft in drafts.items() if not file.may_hold([day])
+    }
     if 0 < len(others) < len(drafts):
         return {**failed, **_commit(steps, attempt, table, others)}
     return failed
 
 
 def _judge_source(
-    steps: Steps, drafts: Mapping[str, Draft], state: TableState
+    steps: Steps,
+    drafts: Mapping[str, Draft],
+    state: TableState,
 ) -> Progress:
     """Decides which drafts the first table takes.
 
@@ -215,11 +242,17 @@ def _judge_source(
         else:
             remaining[day] = draft
     stopped = steps.guard(remaining, state)
-    remaining = {day: draft for day, draft in remaining.items() if day not in stopped}
+    remaining = {
+        day: draft for day, draft in remaining.items() if day not in stopped
+    }
     return {**steps.reconcile(remaining, state), **overtaken, **stopped}
 
 
-def _follow(steps: Steps, drafts: Mapping[str, Draft], state: TableState) -> Progress:
+def _follow(
+    steps: Steps,
+    drafts: Mapping[str, Draft],
+    state: TableState,
+) -> Progress:
     """Decides which drafts a derived table takes.
 
     It takes a day only while the first table holds the rows that it was made from.

@@ -37,7 +37,12 @@ class Records(ABC):
     def status(self) -> Table:
         """Datasets share it, so it takes no one's retention."""
         name = self.prefix + STATUS_TABLE
-        table = Table(self.lakehouse, name, job_status.COLUMNS, partitioned=False)
+        table = Table(
+            self.lakehouse,
+            name,
+            job_status.COLUMNS,
+            partitioned=False,
+        )
         return (
             replace(table, if_foreign=self.tables[0].if_foreign)
             if self.tables
@@ -50,7 +55,9 @@ class Records(ABC):
 
     @abstractmethod
     def attempts_of_runs(
-        self, run_ids: Collection[str], days: Collection[str]
+        self,
+        run_ids: Collection[str],
+        days: Collection[str],
     ) -> list[Attempt]:
         """What these Dagster runs attempted, oldest first. `days` are the runs' own."""
 

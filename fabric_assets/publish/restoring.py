@@ -22,7 +22,11 @@ def restored_number(record: DayRecord) -> int | None:
     return int(match[1]) if match else None
 
 
-def earlier_attempt(store: Store, day: str, number: int) -> tuple[Attempt, Content]:
+def earlier_attempt(
+    store: Store,
+    day: str,
+    number: int,
+) -> tuple[Attempt, Content]:
     """Finds the attempt with this number in job_status, and what it published.
 
     Raises if it published nothing, or if its rows are no longer stored.
@@ -30,12 +34,14 @@ def earlier_attempt(store: Store, day: str, number: int) -> tuple[Attempt, Conte
     table = store.tables[0]
     attempts = store.attempts.covering([day])
     succeeded = [
-        n for n, one in enumerate(attempts, 1) if one.days[day].status == "succeeded"
+        n
+        for n, one in enumerate(attempts, 1)
+        if one.days[day].status == "succeeded"
     ]
     if number not in succeeded:
         raise SettingsError(
             f"Attempt {number} published nothing for {name_days([day])}. "
-            f"Those that did: {', '.join(map(str, succeeded)) or 'none'}."
+            f"Those that did: {', '.join(map(str, succeeded)) or 'none'}.",
         )
     attempt = attempts[number - 1]
     record = attempt.days[day]
@@ -45,7 +51,7 @@ def earlier_attempt(store: Store, day: str, number: int) -> tuple[Attempt, Conte
         raise SettingsError(
             f"The rows of attempt {number} are gone: replaced files are removed after"
             f" {table.retention_days} days, or by an erasure. Put its input back, and"
-            " run the day."
+            " run the day.",
         )
     entry = Entry(
         attempt.id,
@@ -58,7 +64,11 @@ def earlier_attempt(store: Store, day: str, number: int) -> tuple[Attempt, Conte
     return attempt, Content(entry, files)
 
 
-def note_replaced(attempt: Attempt, state: TableState, days: Iterable[str]) -> None:
+def note_replaced(
+    attempt: Attempt,
+    state: TableState,
+    days: Iterable[str],
+) -> None:
     """Records in the attempt which files it replaces, so that a restore can find them."""
     for day in attempt.days.keys() & state.ledger.keys() & set(days):
         if not state.ledger[day].edited:
@@ -69,12 +79,16 @@ def note_replaced(attempt: Attempt, state: TableState, days: Iterable[str]) -> N
 def _live_files(state: TableState, day: str) -> list[StoredFile]:
     files = state.files if day == NO_DAY else state.files_by_day.get(day, [])
     return [
-        StoredFile(path=file.path, size=file.size, rows=file.rows) for file in files
+        StoredFile(path=file.path, size=file.size, rows=file.rows)
+        for file in files
     ]
 
 
 def _copies(
-    store: Store, day: str, attempt: Attempt, later: Sequence[Attempt]
+    store: Store,
+    day: str,
+    attempt: Attempt,
+    later: Sequence[Attempt],
 ) -> Iterator[list[DataFile]]:
     """Each set of files that has held the attempt's rows, the newest first."""
     table = store.tables[0]
@@ -82,7 +96,9 @@ def _copies(
     source = record.source_attempt or attempt.id
     later_records = [one.days[day] for one in later]
     known = [
-        one.replaced_files for one in later_records if one.replaced_attempt == source
+        one.replaced_files
+        for one in later_records
+        if one.replaced_attempt == source
     ]
 
     state = store.state_of(table)
@@ -90,7 +106,9 @@ def _copies(
     if state and live and live.attempt == source and not live.edited:
         known.append(_live_files(state, day))
     for files in reversed([record.files, *known]):
-        yield [DataFile(f.path, f.size, f.rows, day, day) for f in files if f.rows]
+        yield [
+            DataFile(f.path, f.size, f.rows, day, day) for f in files if f.rows
+        ]
     # A record of format 1 names only their folder.
     yield table.staged_files(source).get(day, [])
 
@@ -99,25 +117,34 @@ def _are_stored(table: Table, files: Sequence[DataFile]) -> bool:
     paths = {f"{table.folder}/{file.path}" for file in files}
     folders = {path.rpartition("/")[0] for path in paths}
     stored = {
-        file.path for folder in folders for file in table.lakehouse.children(folder)[1]
+        file.path
+        for folder in folders
+        for file in table.lakehouse.children(folder)[1]
     }
     return bool(files) and paths <= stored
 
 
 def _copied(
-    table: Table, attempt: Attempt, files: Sequence[DataFile]
+    table: Table,
+    attempt: Attempt,
+    files: Sequence[DataFile],
 ) -> Iterator[DataFile]:
     """Copies files into the attempt's own folder, since upkeep may be about to remove them."""
     for number, file in enumerate(files):
         partition = f"/{DAY}={file.first_day}" if table.partitioned else ""
         path = f"{attempt.id}{partition}/part-{number}.parquet"
         size = table.lakehouse.copy(
-            f"{table.folder}/{file.path}", f"{table.folder}/{path}"
+            f"{table.folder}/{file.path}",
+            f"{table.folder}/{path}",
         )
         yield replace(file, path=path, size=size)
 
 
-def restored(store: Store, attempt: Attempt, number: int) -> tuple[Attempt, Content]:
+def restored(
+    store: Store,
+    attempt: Attempt,
+    number: int,
+) -> tuple[Attempt, Content]:
     """Copies the rows of an earlier attempt for `attempt` to publish, which is of one day.
 
     Returns the earlier attempt, and the copy.
@@ -128,8 +155,11 @@ def restored(store: Store, attempt: Attempt, number: int) -> tuple[Attempt, Cont
     note_inputs(attempt, store.inputs([day]))
     attempt.days[day].note = f"{_RESTORED_NOTE}{number}."
     entry = replace(
-        content.entry, attempt=attempt.id, input_version=attempt.days[day].input_version
+        content.entry,
+        attempt=attempt.id,
+        input_version=attempt.days[day].input_version,
     )
     return earlier, Content(
-        entry, list(_copied(store.tables[0], attempt, content.files))
+        entry,
+        list(_copied(store.tables[0], attempt, content.files)),
     )

@@ -31,12 +31,18 @@ JOB_STATUS = {
         "decimal(28,6)",
         "The sum that was published; null with several currencies.",
     ),
-    "duration_seconds": ("double", "Of the whole attempt. For sums, use core_seconds."),
+    "duration_seconds": (
+        "double",
+        "Of the whole attempt. For sums, use core_seconds.",
+    ),
     "days_in_attempt": ("long", "How many days shared the attempt."),
     "queued_seconds": ("double", "Waiting for Fabric's Spark."),
     "running_seconds": ("double", "On Spark."),
     "tables": ("string", "The tables that the attempt was to publish."),
-    "forced": ("boolean", "Whether the run was allowed to shrink a published day."),
+    "forced": (
+        "boolean",
+        "Whether the run was allowed to shrink a published day.",
+    ),
     "max_rejected": ("double", "The fraction of rejects that the run allowed."),
     "cost_tags": ("string", "A JSON object."),
     "job_id": ("string", "The Fabric job."),
@@ -56,5 +62,8 @@ JOB_STATUS = {
         "string",
         "With several currencies: a JSON object with the sum of each.",
     ),
-    "notebook": ("string", "In a workspace: the notebook. Null for a table's check."),
+    "notebook": (
+        "string",
+        "In a workspace: the notebook. Null for a table's check.",
+    ),
 }

@@ -16,7 +16,12 @@ from fabric_assets.lakehouse.files import STATE
 from fabric_assets.lakehouse.ledger import Entry, Ledger, TableState, read_state
 from fabric_assets.lakehouse.tables import Table
 from fabric_assets.publish import job_status, migration
-from fabric_assets.publish.attempts import Attempt, Attempts, DayRecord, StoredFile
+from fabric_assets.publish.attempts import (
+    Attempt,
+    Attempts,
+    DayRecord,
+    StoredFile,
+)
 from fabric_assets.publish.records import Records
 
 
@@ -33,7 +38,8 @@ class DayInput:
     @property
     def modified(self) -> datetime | None:
         return max(
-            (file.modified for file in self.files if file.modified), default=None
+            (file.modified for file in self.files if file.modified),
+            default=None,
         )
 
 
@@ -143,18 +149,23 @@ class Store(Records):
         for table in self.tables:
             if table.name == self.status.name:
                 raise SettingsError(
-                    f"{table.name} is the table of attempts. Use another name."
+                    f"{table.name} is the table of attempts. Use another name.",
                 )
             migration.settle_owner(
-                table, partial(self._published, table), take_over=take_over
+                table,
+                partial(self._published, table),
+                take_over=take_over,
             )
         # A damaged job_status is made anew at its next change.
         with suppress(DeltaError):
             migration.upgrade_table(
-                self.status, lambda _: migration.Upgrade(columns=job_status.COLUMNS)
+                self.status,
+                lambda _: migration.Upgrade(columns=job_status.COLUMNS),
             )
             migration.settle_owner(
-                self.status, lambda ledger: not ledger, take_over=False
+                self.status,
+                lambda ledger: not ledger,
+                take_over=False,
             )
 
     def _published(self, table: Table, ledger: Ledger) -> bool:
@@ -166,11 +177,17 @@ class Store(Records):
         if not ledger:
             return None
         day = max(ledger, key=lambda day: ledger[day].attempt)
-        records = Attempts(self.lakehouse, f"{STATE}/attempts/{table.name}").covering(
-            [day]
-        )
+        records = Attempts(
+            self.lakehouse,
+            f"{STATE}/attempts/{table.name}",
+        ).covering([day])
         return next(
-            (attempt for attempt in records if attempt.id == ledger[day].attempt), None
+            (
+                attempt
+                for attempt in records
+                if attempt.id == ledger[day].attempt
+            ),
+            None,
         )
 
     def inputs(self, days: Sequence[str]) -> Mapping[str, DayInput]:
@@ -183,7 +200,9 @@ class Store(Records):
         return None if snapshot is None else read_state(table, snapshot)
 
     def published_days(self) -> PublishedDays:
-        return PublishedDays({table.name: self._ledger(table) for table in self.tables})
+        return PublishedDays(
+            {table.name: self._ledger(table) for table in self.tables},
+        )
 
     def _ledger(self, table: Table) -> Ledger:
         def read() -> tuple[Ledger, bool]:
@@ -191,7 +210,12 @@ class Store(Records):
             return (state.ledger, state.is_recorded) if state else ({}, False)
 
         # After another tool's commit, the answer depends on data files too.
-        return until_next_commit(table, "ledger", read, lambda answer: answer[1])[0]
+        return until_next_commit(
+            table,
+            "ledger",
+            read,
+            lambda answer: answer[1],
+        )[0]
 
     def states(self, days: Sequence[str]) -> dict[str, DayState]:
         live = self.published_days()
@@ -217,16 +241,24 @@ class Store(Records):
         }
 
     def refresh_status(
-        self, days: Collection[str], label: Mapping[str, str] = {}
+        self,
+        days: Collection[str],
+        label: Mapping[str, str] = {},
     ) -> job_status.StatusRows:
         """Writes these days' rows of `job_status` again, from the attempts."""
         shared = self.attempts_of(None)
         return job_status.refresh(
-            self.status, self.attempts.covering, shared, days, label
+            self.status,
+            self.attempts.covering,
+            shared,
+            days,
+            label,
         )
 
     def attempts_of_runs(
-        self, run_ids: Collection[str], days: Collection[str]
+        self,
+        run_ids: Collection[str],
+        days: Collection[str],
     ) -> list[Attempt]:
         return [
             attempt
@@ -271,10 +303,15 @@ class Store(Records):
         # When today is refreshed, what is published may be only part of the day.
         if state.is_current or (state.published and not timing.refresh_today):
             return None
-        return state.input.missing or "Its run has not finished, or none was started."
+        return (
+            state.input.missing
+            or "Its run has not finished, or none was started."
+        )
 
     def close_dead_attempts(self, instance: Runs | None) -> int:
         dead = self.attempts.close_dead(instance)
         if dead:
-            self.refresh_status({day for attempt in dead for day in attempt.days})
+            self.refresh_status(
+                {day for attempt in dead for day in attempt.days},
+            )
         return len(dead)

@@ -76,7 +76,10 @@ _CHECKS = (
 def sales_specs(
     settings: FeedConfig,
     deps: Iterable[dg.AssetKey] = (),
-    translate: Callable[[dg.AssetSpec, str], dg.AssetSpec] = lambda spec, table: spec,
+    translate: Callable[
+        [dg.AssetSpec, str],
+        dg.AssetSpec,
+    ] = lambda spec, table: spec,
 ) -> FeedSpecs:
     """The feed's assets.
 
@@ -93,19 +96,23 @@ def sales_specs(
         *upstream: dg.AssetKey,
     ) -> None:
         schema = dg.TableSchema(
-            [dg.TableColumn(name, *rest) for name, rest in columns.items()]
+            [dg.TableColumn(name, *rest) for name, rest in columns.items()],
         )
         given = dg.AssetSpec(
             named(table),
             description=(
-                f"{sample_runs.NOTICE} {about}" if settings.uses_sample else about
+                f"{sample_runs.NOTICE} {about}"
+                if settings.uses_sample
+                else about
             ),
             deps=upstream,
             metadata={
                 "dagster/column_schema": schema,
                 "dagster/table_name": named(table),
             },
-            kinds={"deltalake"} if table == STATUS_TABLE else {"spark", "deltalake"},
+            kinds={"deltalake"}
+            if table == STATUS_TABLE
+            else {"spark", "deltalake"},
             tags={sample_runs.ASSET_TAG: ""} if settings.uses_sample else {},
             group_name=named("sales"),
             partitions_def=partitions,
@@ -115,13 +122,13 @@ def sales_specs(
         if any(spec.key == other.key for other in specs.values()):
             raise SettingsError(
                 f"The translation gives two tables the key {spec.key.to_user_string()}."
-                " Use key_prefix, or a key with {{ table }} in it."
+                " Use key_prefix, or a key with {{ table }} in it.",
             )
         # A translation's `deps` add to these, since the tables are made from one
         # another.
         kept = {dep.asset_key for dep in spec.deps}
         specs[table] = spec.merge_attributes(
-            deps=[key for key in upstream if key not in kept]
+            deps=[key for key in upstream if key not in kept],
         )
 
     add(
@@ -137,7 +144,12 @@ def sales_specs(
             " since one order may have lines in several; for a day's orders use"
             " aggregated_sales."
         )
-        add(BREAKDOWN, about_groups, sales_breakdown(settings.groups), specs[RAW].key)
+        add(
+            BREAKDOWN,
+            about_groups,
+            sales_breakdown(settings.groups),
+            specs[RAW].key,
+        )
     about_totals = "A row for each date in a day's input: total and orders."
     add(AGGREGATED, about_totals, AGGREGATED_SALES, specs[RAW].key)
     about_status = "A row for each day and attempt: outcome, cause and time."
@@ -145,11 +157,16 @@ def sales_specs(
     return specs
 
 
-def sales_dataset(settings: FeedConfig, specs: FeedSpecs | None = None) -> Dataset:
+def sales_dataset(
+    settings: FeedConfig,
+    specs: FeedSpecs | None = None,
+) -> Dataset:
     named = settings.named
     specs = specs or sales_specs(settings)
     assets = {
-        named(table): spec.key for table, spec in specs.items() if table != STATUS_TABLE
+        named(table): spec.key
+        for table, spec in specs.items()
+        if table != STATUS_TABLE
     }
 
     def find_feed(lakehouse: Lakehouse, instance: dg.DagsterInstance) -> "Feed":
@@ -162,7 +179,7 @@ def sales_dataset(settings: FeedConfig, specs: FeedSpecs | None = None) -> Datas
         named("sales"),
         assets,
         named(
-            "sales_spark"
+            "sales_spark",
         ),  # a key of its own, so that feeds can share a code location
         settings,
         find_feed,
@@ -209,7 +226,9 @@ def sales_assets(
         # A feed's sensor sends its alerts.
         with dagster_errors(), alerts_and_upkeep(context, dataset, Alerting()):
             yield from showing_causes(
-                context, dataset, lambda: materialise(context, dataset, schema)
+                context,
+                dataset,
+                lambda: materialise(context, dataset, schema),
             )
 
     return sales
@@ -278,7 +297,9 @@ def feed_definitions(
                 automation.watchdog_sensor(dataset, settings),
                 automation.alerts_sensor(dataset, settings, alerting),
                 *automation.status_sensors(
-                    dataset, settings, settings.named(STATUS_TABLE)
+                    dataset,
+                    settings,
+                    settings.named(STATUS_TABLE),
                 ),
             ],
             resources={dataset.resource_key: spark},

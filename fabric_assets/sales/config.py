@@ -60,7 +60,15 @@ _JUDGING = (
     "group_by",
 )
 _NOT_GROUPS = {
-    *("batch_date", "date", "currency", "total_amount", "refunds", "units", "orders"),
+    *(
+        "batch_date",
+        "date",
+        "currency",
+        "total_amount",
+        "refunds",
+        "units",
+        "orders",
+    ),
     *("order_date", "amount", *SALE_COLUMNS),
 }
 
@@ -69,14 +77,20 @@ def _known_encoding(name: str) -> str:
     try:
         "".encode(name)
     except LookupError:
-        raise ValueError(f"'{name}' is no encoding; use one such as cp1252") from None
+        raise ValueError(
+            f"'{name}' is no encoding; use one such as cp1252",
+        ) from None
     return name
 
 
 def _currency_codes(names: list[str] | None) -> list[str] | None:
     codes = names and [name.upper() for name in names]
-    if wrong := [code for code in codes or () if not re.fullmatch("[A-Z]{3}", code)]:
-        raise ValueError(f"'{wrong[0]}' is no currency code; use codes such as EUR,GBP")
+    if wrong := [
+        code for code in codes or () if not re.fullmatch("[A-Z]{3}", code)
+    ]:
+        raise ValueError(
+            f"'{wrong[0]}' is no currency code; use codes such as EUR,GBP",
+        )
     return codes
 
 
@@ -99,19 +113,29 @@ class FeedConfig(Timing, frozen=True):
     """What a feed is: its input, and how that is read and judged."""
 
     input: Annotated[str | None, _readable_by(Pattern)] = setting(
-        None, "Path or pattern of the exports, such as Files/sales/{date}.csv."
+        None,
+        "Path or pattern of the exports, such as Files/sales/{date}.csv.",
     )
     file_day_offset: int = setting(
-        0, "1 when a file is named for the morning after its sales.", ge=-31, le=31
+        0,
+        "1 when a file is named for the morning after its sales.",
+        ge=-31,
+        le=31,
     )
     min_files: int = setting(
-        1, "Daily files needed before a day counts as arrived.", ge=1
+        1,
+        "Daily files needed before a day counts as arrived.",
+        ge=1,
     )
     missing_day: Literal["fail", "empty"] = setting(
-        "fail", "`empty` for shops that send nothing on closed days."
+        "fail",
+        "`empty` for shops that send nothing on closed days.",
     )
     max_rejected: float = setting(
-        0, "The fraction of a day's rows that may be rejected.", ge=0, le=1
+        0,
+        "The fraction of a day's rows that may be rejected.",
+        ge=0,
+        le=1,
     )
     max_off_day: float = setting(
         0.1,
@@ -120,54 +144,81 @@ class FeedConfig(Timing, frozen=True):
         le=1,
     )
     allow: Annotated[NameList, AfterValidator(_known_guards)] = setting(
-        None, "The guards to waive."
+        None,
+        "The guards to waive.",
     )
     date_column: str = setting("order_date", "The column with a sale's date.")
     amount_column: str = setting("amount", "The column with a sale's amount.")
     quantity_column: str | None = setting(
-        None, "Times price_column, this is the amount."
+        None,
+        "Times price_column, this is the amount.",
     )
     price_column: str | None = setting(
-        None, "Times quantity_column, this is the amount."
+        None,
+        "Times quantity_column, this is the amount.",
     )
     order_id_column: NameList = setting(
-        None, "The columns that name an order, to count orders."
+        None,
+        "The columns that name an order, to count orders.",
     )
     amount_per: Literal["order", "line"] | None = setting(
-        None, "Whether the amount is an order's or its line's."
+        None,
+        "Whether the amount is an order's or its line's.",
     )
     currency_column: str | None = setting(
-        None, "The column with the currency, or `none` if amounts are converted."
+        None,
+        "The column with the currency, or `none` if amounts are converted.",
     )
     currencies: Annotated[NameList, AfterValidator(_currency_codes)] = setting(
-        None, "The currencies that may mix, with a row for each in every total."
+        None,
+        "The currencies that may mix, with a row for each in every total.",
     )
     derived: dict[str, str] = setting({}, "New columns, as Spark SQL by name.")
-    filter: str | None = setting(None, "Spark SQL condition for what counts as a sale.")
+    filter: str | None = setting(
+        None,
+        "Spark SQL condition for what counts as a sale.",
+    )
     group_by: NameList = setting(
-        None, "Columns for sales_breakdown. Without them there is none."
+        None,
+        "Columns for sales_breakdown. Without them there is none.",
     )
-    keep_columns: NameList = setting(None, "The other columns that reach raw_sales.")
-    columns: NameList = setting(None, "The columns' names, for files with no header.")
+    keep_columns: NameList = setting(
+        None,
+        "The other columns that reach raw_sales.",
+    )
+    columns: NameList = setting(
+        None,
+        "The columns' names, for files with no header.",
+    )
     date_format: Annotated[str | None, _readable_by(format_rule)] = setting(
-        None, "The dates' strftime pattern."
+        None,
+        "The dates' strftime pattern.",
     )
-    decimal_mark: Literal[".", ","] | None = setting(None, "The amounts' decimal mark.")
+    decimal_mark: Literal[".", ","] | None = setting(
+        None,
+        "The amounts' decimal mark.",
+    )
     encoding: Annotated[str, AfterValidator(_known_encoding)] = setting(
-        "utf-8", "The files' encoding, such as cp1252."
+        "utf-8",
+        "The files' encoding, such as cp1252.",
     )
     sheet: str | None = setting(
-        None, "A workbook's sheet. By default the one with the columns."
+        None,
+        "A workbook's sheet. By default the one with the columns.",
     )
     unusual_factor: float = setting(
-        3, "How far from the usual a day must be to get a warning.", gt=1
+        3,
+        "How far from the usual a day must be to get a warning.",
+        gt=1,
     )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         self.require_together("SALES_", "quantity_column", "price_column")
         if self.price_column and self.amount_column != "amount":
-            raise ValueError("Set SALES_AMOUNT_COLUMN or SALES_PRICE_COLUMN, not both")
+            raise ValueError(
+                "Set SALES_AMOUNT_COLUMN or SALES_PRICE_COLUMN, not both",
+            )
         taken = {
             *_NOT_GROUPS,
             "",
@@ -177,14 +228,16 @@ class FeedConfig(Timing, frozen=True):
             raise ValueError(
                 f"SALES_GROUP_BY: '{clashes[0]}' is one of the table's own columns. To"
                 " group by a file's column of that name, give it another with"
-                " SALES_DERIVED"
+                " SALES_DERIVED",
             )
         if self.amount_per == "order" and not self.order_id_column:
-            raise ValueError("SALES_AMOUNT_PER=order needs SALES_ORDER_ID_COLUMN")
+            raise ValueError(
+                "SALES_AMOUNT_PER=order needs SALES_ORDER_ID_COLUMN",
+            )
         if self.amount_per == "order" and self.price_column:
             raise ValueError(
                 "SALES_AMOUNT_PER=order needs the order's total in SALES_AMOUNT_COLUMN,"
-                " not a line's quantity and price"
+                " not a line's quantity and price",
             )
         return self
 
@@ -196,7 +249,7 @@ class FeedConfig(Timing, frozen=True):
         return list(
             dict.fromkeys(
                 "order_id" if [key(n)] == ids else snake_case(n) for n in names
-            )
+            ),
         )
 
     def meaning(self, *, of_rows_only: bool = False) -> dict[str, Any]:
@@ -205,16 +258,28 @@ class FeedConfig(Timing, frozen=True):
         Attempts store this, and ledgers its hash, so its keys cannot change.
         """
         names = {*_SHAPING, *(() if of_rows_only else _JUDGING)}
-        changed = self.model_dump(mode="json", include=names, exclude_defaults=True)
+        changed = self.model_dump(
+            mode="json",
+            include=names,
+            exclude_defaults=True,
+        )
         # Even UTC, once it is chosen, lets more input pass.
         if "timezone" in self.model_fields_set and not of_rows_only:
             changed["timezone"] = self.timezone
         return {
-            f"SALES_{name.upper()}": value for name, value in sorted(changed.items())
+            f"SALES_{name.upper()}": value
+            for name, value in sorted(changed.items())
         }
 
-    def rules(self, max_rejected: float | None = None, *, force: bool = False) -> Rules:
-        factors = [name for name in (self.quantity_column, self.price_column) if name]
+    def rules(
+        self,
+        max_rejected: float | None = None,
+        *,
+        force: bool = False,
+    ) -> Rules:
+        factors = [
+            name for name in (self.quantity_column, self.price_column) if name
+        ]
         return Rules(
             date_column=self.date_column,
             amount_columns=factors or [self.amount_column],
@@ -229,11 +294,15 @@ class FeedConfig(Timing, frozen=True):
             decimal_mark=self.decimal_mark,
             encoding=self.encoding,
             sheet=self.sheet,
-            timezone=self.timezone if "timezone" in self.model_fields_set else None,
+            timezone=self.timezone
+            if "timezone" in self.model_fields_set
+            else None,
             amount_per=self.amount_per,
             derived=self.derived,
             group_by=self.groups,
-            max_rejected=self.max_rejected if max_rejected is None else max_rejected,
+            max_rejected=self.max_rejected
+            if max_rejected is None
+            else max_rejected,
             max_off_day=self.max_off_day,
         )
 

@@ -30,7 +30,10 @@ class Feed(Store):
 
     @classmethod
     def of(
-        cls, settings: FeedConfig, lakehouse: Lakehouse, owners: Mapping[str, str] = {}
+        cls,
+        settings: FeedConfig,
+        lakehouse: Lakehouse,
+        owners: Mapping[str, str] = {},
     ) -> "Feed":
         """Call `upgrade` before reading what is published.
 
@@ -91,7 +94,10 @@ class Feed(Store):
         return f"{key(settings.date_column)} in {settings.timezone}"
 
     def upgrade(self, *, take_over: bool = False) -> None:
-        from fabric_assets.sales.migration import upgrade_records, upgrade_tables
+        from fabric_assets.sales.migration import (
+            upgrade_records,
+            upgrade_tables,
+        )
 
         upgrade_records(self.attempts)
         upgrade_tables(self)

@@ -36,7 +36,12 @@ from fabric_assets.publish.attempts import (
 from fabric_assets.publish.migration import Upgrade, upgrade_table
 from fabric_assets.sales.config import FeedConfig
 from fabric_assets.sales.stored_rows import RAW_TYPES, RawRows
-from fabric_assets.sales.tables import NAMES_PROPERTY, RAW_SALES, Counting, RawFacts
+from fabric_assets.sales.tables import (
+    NAMES_PROPERTY,
+    RAW_SALES,
+    Counting,
+    RawFacts,
+)
 
 _NEW_COLUMNS = ("sale_time", "sale_units", "sale_currency")
 # The newest raw files are written again without their working columns, up to this much.
@@ -78,7 +83,7 @@ def upgrade_records(attempts: Attempts) -> None:
         is_refiled = dict(zip(last_stages, outcomes, strict=True))
     # Early stages first, or a kill here would bring an ended attempt back to life.
     attempts.lakehouse.delete(
-        [file.path for file in old if is_refiled[_attempt_id(file)]]
+        [file.path for file in old if is_refiled[_attempt_id(file)]],
     )
 
 
@@ -118,7 +123,9 @@ def _converted(old: dict[str, Any]) -> Attempt:
             figures=Figures(
                 **counts,
                 totals={} if day["total"] is None else {ONE_UNIT: day["total"]},
-                counts={} if day["orders"] is None else {"orders": day["orders"]},
+                counts={}
+                if day["orders"] is None
+                else {"orders": day["orders"]},
             ),
         )
 
@@ -146,7 +153,9 @@ def _raw(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
     table = feed.raw
     columns = column_types(snapshot)
     files = sorted(
-        table.live_files(snapshot), key=lambda file: file.first_day, reverse=True
+        table.live_files(snapshot),
+        key=lambda file: file.first_day,
+        reverse=True,
     )
     ledger = _raw_ledger(feed, by_day(files))
 
@@ -157,18 +166,25 @@ def _raw(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
         if file.rows and bytes_so_far <= REWRITTEN_BYTES:
             to_rewrite.append(file)
     stored = polars_schema(
-        {name: kind for name, kind in columns.items() if name != DAY}
+        {name: kind for name, kind in columns.items() if name != DAY},
     )
     with ThreadPoolExecutor(_THREADS) as pool:
         copies = list(
-            pool.map(partial(_without_working_columns, table, stored), to_rewrite)
+            pool.map(
+                partial(_without_working_columns, table, stored),
+                to_rewrite,
+            ),
         )
-    rewritten = [file for file, copy in zip(to_rewrite, copies, strict=True) if copy]
+    rewritten = [
+        file for file, copy in zip(to_rewrite, copies, strict=True) if copy
+    ]
     empty = [file for file in files if not file.rows]
 
     names = {name: _free_name(name, columns) for name in _NEW_COLUMNS}
     renamed = {
-        name: stored_as for name, stored_as in names.items() if stored_as != name
+        name: stored_as
+        for name, stored_as in names.items()
+        if stored_as != name
     }
     return Upgrade(
         added=[file for copy in copies for file in copy],
@@ -180,7 +196,8 @@ def _raw(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
 
 
 def _raw_ledger(
-    feed: StoredFeed, days: Mapping[str, list[DataFile]]
+    feed: StoredFeed,
+    days: Mapping[str, list[DataFile]],
 ) -> dict[str, Entry]:
     """Each day's entry, from its files' paths and the attempt that wrote them."""
     records = {
@@ -212,7 +229,10 @@ def _raw_ledger(
 
 
 def with_missing_facts(
-    feed: StoredFeed, day: str, content: Content, record: DayRecord
+    feed: StoredFeed,
+    day: str,
+    content: Content,
+    record: DayRecord,
 ) -> Content:
     """Gives rows that are to be restored the facts that a record of format 1 lacks.
 
@@ -226,7 +246,10 @@ def with_missing_facts(
 
 
 def _facts_of_format_1(
-    feed: StoredFeed, day: str, files: Sequence[DataFile], record: DayRecord
+    feed: StoredFeed,
+    day: str,
+    files: Sequence[DataFile],
+    record: DayRecord,
 ) -> RawFacts:
     """A day's facts. Format 1 did not record how days were cut, so today's settings say."""
     return RawFacts(
@@ -238,22 +261,29 @@ def _facts_of_format_1(
 
 
 def _free_name(name: str, taken: Mapping[str, object]) -> str:
-    candidates = (name if number == 1 else f"{name}_{number}" for number in count(1))
+    candidates = (
+        name if number == 1 else f"{name}_{number}" for number in count(1)
+    )
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
 def _facts(table: Table, day: str, files: Sequence[DataFile]) -> dict[str, Any]:
     """What the guards ask of a published day. Nothing, if its files are damaged."""
-    schema = {name: RAW_TYPES[name] for name in ("source_file", "order_date", "amount")}
+    schema = {
+        name: RAW_TYPES[name]
+        for name in ("source_file", "order_date", "amount")
+    }
     scan = table.scan(files, {**schema, "_currency": pl.String()})
     sums = scan.group_by("source_file", "order_date", "_currency").agg(
-        pl.col("amount").cast(pl.Decimal(38, 6)).sum()
+        pl.col("amount").cast(pl.Decimal(38, 6)).sum(),
     )
     with suppress(Unreadable), reading():
         by_source = sums.collect(engine="streaming")
         return {
             "sources": sorted(set(by_source["source_file"].drop_nulls())),
-            "late_dates": sorted(set(map(str, by_source["order_date"])) - {day}),
+            "late_dates": sorted(
+                set(map(str, by_source["order_date"])) - {day},
+            ),
             "currencies": sorted(set(by_source["_currency"].drop_nulls())),
             "totals": {ONE_UNIT: str(by_source["amount"].sum())},
         }
@@ -261,12 +291,15 @@ def _facts(table: Table, day: str, files: Sequence[DataFile]) -> dict[str, Any]:
 
 
 def _without_working_columns(
-    table: Table, schema: pl.Schema, file: DataFile
+    table: Table,
+    schema: pl.Schema,
+    file: DataFile,
 ) -> list[DataFile]:
     """A copy of a raw file. None of a damaged one, which stays and fails only its own day."""
     with suppress(Unreadable), reading():
         return table.write_rows(
-            table.scan([file], schema).drop("_path"), file.first_day
+            table.scan([file], schema).drop("_path"),
+            file.first_day,
         )
     return []
 
@@ -284,7 +317,7 @@ def _aggregated(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
         """None for a damaged day, which then counts as unpublished, and is summed again."""
         with suppress(Unreadable), reading():
             rows = table.scan(days[day], stored).with_columns(
-                pl.lit(day).str.to_date().alias(DAY)
+                pl.lit(day).str.to_date().alias(DAY),
             )
             return rows.select(schema.names()).collect()
         return None
@@ -293,9 +326,12 @@ def _aggregated(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
         rows_by_day = dict(zip(days, pool.map(read, days), strict=True))
     sound = {day: rows for day, rows in rows_by_day.items() if rows is not None}
     everything = pl.concat([pl.DataFrame(schema=schema), *sound.values()]).sort(
-        DAY, "date"
+        DAY,
+        "date",
     )
-    digests = {day: digest(rows) for day, rows in split_by_day(everything).items()}
+    digests = {
+        day: digest(rows) for day, rows in split_by_day(everything).items()
+    }
     ledger = {}
     for day, rows in sound.items():
         raw = source.get(day, Entry(""))
@@ -303,11 +339,14 @@ def _aggregated(feed: StoredFeed, snapshot: DeltaTable) -> Upgrade:
         counting = Counting(by_order_id=bool(feed.settings.order_id_column))
         attempt = rest.partition("/")[0] if is_named else raw.attempt
         entry = counting.recorded_in(
-            Entry(attempt, rows.height, digest=digests.get(day))
+            Entry(attempt, rows.height, digest=digests.get(day)),
         )
-        ledger[day] = RawFacts(late_dates=RawFacts.of(raw).late_dates).recorded_in(
-            entry
-        )
+        ledger[day] = RawFacts(
+            late_dates=RawFacts.of(raw).late_dates,
+        ).recorded_in(entry)
     return Upgrade(
-        table.write_rows(everything.lazy()), files, table.columns, ledger=ledger
+        table.write_rows(everything.lazy()),
+        files,
+        table.columns,
+        ledger=ledger,
     )

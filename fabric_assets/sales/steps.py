@@ -16,7 +16,13 @@ from fabric_assets.lakehouse.ledger import TableState, lazily_by_day
 from fabric_assets.lakehouse.reading import Unreadable, reading
 from fabric_assets.lakehouse.replacing import Content
 from fabric_assets.publish.attempts import Attempt, AttemptAction
-from fabric_assets.publish.outcomes import Draft, Failed, Kept, Progress, Warnings
+from fabric_assets.publish.outcomes import (
+    Draft,
+    Failed,
+    Kept,
+    Progress,
+    Warnings,
+)
 from fabric_assets.publish.pipeline import Steps
 from fabric_assets.publish.restoring import restored
 from fabric_assets.sales.audit.late_rows import count_shared_orders_once
@@ -28,12 +34,21 @@ from fabric_assets.sales.guards.warnings import warnings_of
 from fabric_assets.sales.job.contract import Rules
 from fabric_assets.sales.migration import with_missing_facts
 from fabric_assets.sales.repair.erased import Erasures
-from fabric_assets.sales.repair.stored_days import left_out_of, live_days, summed_again
+from fabric_assets.sales.repair.stored_days import (
+    left_out_of,
+    live_days,
+    summed_again,
+)
 from fabric_assets.sales.stored_rows import RawRows
 from fabric_assets.sales.tables import RawFacts
 from fabric_assets.sales.writing import Writer
 from fabric_assets.steps import sample_runs
-from fabric_assets.steps.dataset import COMMAND_TAG, PLANNED_TAG, Dataset, read_config
+from fabric_assets.steps.dataset import (
+    COMMAND_TAG,
+    PLANNED_TAG,
+    Dataset,
+    read_config,
+)
 from fabric_assets.steps.due import is_automatic
 from fabric_assets.steps.execution import (
     RunOptions,
@@ -46,17 +61,23 @@ from fabric_assets.steps.spark_jobs import SparkRunner
 
 
 def materialise(
-    context: dg.AssetExecutionContext, dataset: Dataset, schema: Schema | None
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+    schema: Schema | None,
 ) -> Iterator[Any]:
     """The body of a feed's Dagster step. It yields the step's events."""
-    config, refusal = read_config(SalesConfig, context.op_execution_context.op_config)
+    config, refusal = read_config(
+        SalesConfig,
+        context.op_execution_context.op_config,
+    )
     if dataset.timing.uses_sample and sample_runs.shows_real_days(
-        context.instance, dataset
+        context.instance,
+        dataset,
     ):
         raise SettingsError(
             "SALES_INPUT is not set, and this Dagster home shows real days of the feed,"
             " which sample data would pass for. Set SALES_INPUT, or use another"
-            " DAGSTER_HOME."
+            " DAGSTER_HOME.",
         )
     feed = dataset.open(context, take_over=config.take_over)
     spark = dataset.spark(context)
@@ -66,7 +87,8 @@ def materialise(
     options = RunOptions(
         _action(selected_tables(context, dataset), feed, config),
         config.skip_unchanged,
-        refusal or why_not_restore(context, dataset, feed, config.restore_attempt),
+        refusal
+        or why_not_restore(context, dataset, feed, config.restore_attempt),
         feed.settings.meaning(),
         compute.cost_tags,
         config.force,
@@ -77,7 +99,11 @@ def materialise(
     return run_step(context, dataset, steps, options)
 
 
-def _action(tables: list[str], feed: Feed, config: SalesConfig) -> AttemptAction:
+def _action(
+    tables: list[str],
+    feed: Feed,
+    config: SalesConfig,
+) -> AttemptAction:
     if config.restore_attempt is not None:
         return "restore"
     return "load" if feed.raw.name in tables else "rebuild"
@@ -98,7 +124,9 @@ class SalesSteps(Steps):
     export: Export = field(default_factory=Export)
 
     def write(
-        self, attempt: Attempt, days: list[str]
+        self,
+        attempt: Attempt,
+        days: list[str],
     ) -> AbstractContextManager[Progress]:
         """Makes each day's draft: from its input, from its published rows, or by a restore."""
         feed = self.store
@@ -107,10 +135,10 @@ class SalesSteps(Steps):
             return writer.from_input(days)
         if self.config.restore_attempt is not None:
             return nullcontext(
-                self._restore(attempt, days[0], self.config.restore_attempt)
+                self._restore(attempt, days[0], self.config.restore_attempt),
             )
         return nullcontext(
-            summed_again(feed, self.rules, attempt, live_days(feed, days))
+            summed_again(feed, self.rules, attempt, live_days(feed, days)),
         )
 
     def _restore(self, attempt: Attempt, day: str, number: int) -> Progress:
@@ -128,7 +156,12 @@ class SalesSteps(Steps):
 
     def audit(self, drafts: Mapping[str, Draft]) -> Mapping[str, Draft]:
         self.context.log.info(f"Auditing {len(drafts)} day(s).")
-        return audit_days(self.store, self.store.raw_rows(), drafts, self.users_schema)
+        return audit_days(
+            self.store,
+            self.store.raw_rows(),
+            drafts,
+            self.users_schema,
+        )
 
     def audit_published(self, days: list[str]) -> Mapping[str, Draft]:
         feed = self.store
@@ -140,36 +173,53 @@ class SalesSteps(Steps):
         for day in raw.state.ledger.keys() & days:
             entry = raw.state.ledger[day]
             held = files.get(day, [])
-            rows = sum(file.rows for file in held) if entry.edited else entry.rows
+            rows = (
+                sum(file.rows for file in held) if entry.edited else entry.rows
+            )
             contents = {feed.raw.name: Content(replace(entry, rows=rows), held)}
             for state, live in derived:
                 if day in state.ledger:
                     contents[state.table.name] = Content(
-                        state.ledger[day], rows=live[day]
+                        state.ledger[day],
+                        rows=live[day],
                     )
             drafts[day] = Draft(contents, left_out_of(entry))
         return audit_days(feed, raw, drafts, self.users_schema, are_live=True)
 
     def guard(
-        self, drafts: Mapping[str, Draft], source: TableState
+        self,
+        drafts: Mapping[str, Draft],
+        source: TableState,
     ) -> Mapping[str, Kept | Failed]:
         # The step looked before it began, but a restore may have been committed since.
         restores = later_restores(
-            self.context, self.store.attempts, source.ledger, drafts
+            self.context,
+            self.store.attempts,
+            source.ledger,
+            drafts,
         )
         from_command = COMMAND_TAG in self.context.run.tags
         guards = Guards(
             self.store,
             self.rules,
             RawRows(source),
-            {day: draft for day, draft in drafts.items() if day not in restores},
+            {
+                day: draft
+                for day, draft in drafts.items()
+                if day not in restores
+            },
             self.export,
-            is_automatic(self.context.run, skip_unchanged=self.config.skip_unchanged),
+            is_automatic(
+                self.context.run,
+                skip_unchanged=self.config.skip_unchanged,
+            ),
             self.config.force,
             "--force" if from_command else "force: true in the Launchpad",
             self._days_of_other_runs,
         )
-        stopped = guards.verdicts(restores=self.config.restore_attempt is not None)
+        stopped = guards.verdicts(
+            restores=self.config.restore_attempt is not None,
+        )
         return dict.fromkeys(restores, STAYS_RESTORED) | stopped
 
     def _days_of_other_runs(self) -> set[str]:
@@ -183,7 +233,11 @@ class SalesSteps(Steps):
             planned = partitions_of_backfill(context.instance, backfill, asset)
         return planned - set(context.partition_keys)
 
-    def reconcile(self, drafts: Mapping[str, Draft], state: TableState) -> Progress:
+    def reconcile(
+        self,
+        drafts: Mapping[str, Draft],
+        state: TableState,
+    ) -> Progress:
         if state.table == self.store.raw:
             return drafts
         recounted = count_shared_orders_once(self.store, drafts, state)
@@ -193,7 +247,9 @@ class SalesSteps(Steps):
         }
 
     def warnings(
-        self, attempt: Attempt | None, published: Mapping[str, Draft]
+        self,
+        attempt: Attempt | None,
+        published: Mapping[str, Draft],
     ) -> Warnings:
         ours = warnings_of(self.store, attempt, published)
         users = super().warnings(attempt, published)

@@ -37,7 +37,9 @@ class RawRows:
         """The columns of other tools that a file's text cannot go in, in lower case."""
         ours = {self.own_names.get(name, name) for name in RAW_SALES}
         others = (
-            (name, kind) for name, kind in self.state.schema.items() if name not in ours
+            (name, kind)
+            for name, kind in self.state.schema.items()
+            if name not in ours
         )
         return [
             name.lower()
@@ -48,11 +50,20 @@ class RawRows:
     def text_columns(self, more: Iterable[str] = ()) -> list[str]:
         """The input's own columns: those that the table has, and `more` that it is to get."""
         ours = {self.own_names.get(name, name) for name in RAW_SALES}
-        stored = (name for name, kind in self.state.schema.items() if kind == pl.String)
-        return [name for name in dict.fromkeys([*stored, *more]) if name not in ours]
+        stored = (
+            name
+            for name, kind in self.state.schema.items()
+            if kind == pl.String
+        )
+        return [
+            name for name in dict.fromkeys([*stored, *more]) if name not in ours
+        ]
 
     def scan(
-        self, files: Sequence[DataFile], *ours: str, text: Sequence[str] = ()
+        self,
+        files: Sequence[DataFile],
+        *ours: str,
+        text: Sequence[str] = (),
     ) -> pl.LazyFrame:
         """Reads some columns of these files, with `_path`.
 
@@ -60,7 +71,10 @@ class RawRows:
         """
         stored = {self.own_names.get(name, name): name for name in ours}
         schema = {name: RAW_TYPES[usual] for name, usual in stored.items()}
-        scan = self.state.table.scan(files, schema | dict.fromkeys(text, pl.String()))
+        scan = self.state.table.scan(
+            files,
+            schema | dict.fromkeys(text, pl.String()),
+        )
         return scan.rename(stored | {name: f"file.{name}" for name in text})
 
     def digests(self, content: Content) -> tuple[str, str]:
@@ -70,16 +84,23 @@ class RawRows:
         """
         ours = [name for name in RAW_SALES if name not in (DAY, "source_file")]
         rows = self.scan(
-            content.files, *ours, text=self.text_columns(content.columns)
+            content.files,
+            *ours,
+            text=self.text_columns(content.columns),
         ).collect()
         return digest(rows.drop("_path")), digest(rows.select(ours))
 
     def day_of_rows(self, files: Sequence[DataFile]) -> pl.Expr:
         """The column `batch_date` for a scan of these files."""
         days = {
-            self.state.table.address(file.path): date.fromisoformat(file.first_day)
+            self.state.table.address(file.path): date.fromisoformat(
+                file.first_day,
+            )
             for file in files
         }
         # With nothing to replace, Polars would leave the column as text.
-        day = pl.col("_path").replace_strict(days or {"": None}, return_dtype=pl.Date)
+        day = pl.col("_path").replace_strict(
+            days or {"": None},
+            return_dtype=pl.Date,
+        )
         return day.alias(DAY)

@@ -25,23 +25,35 @@ RAW_SALES = {
     "batch_date": ("date", "The partition: the day whose input held the row."),
     "order_date": ("date", "The sale's own date, in SALES_TIMEZONE."),
     "amount": ("decimal(18,6)", "Refunds are negative."),
-    "order_id": ("string", "From SALES_ORDER_ID_COLUMN, or a column of this name."),
+    "order_id": (
+        "string",
+        "From SALES_ORDER_ID_COLUMN, or a column of this name.",
+    ),
     "source_file": (
         "string",
         "The file's path below the fixed folders of SALES_INPUT.",
     ),
     "sale_time": ("timestamp", "UTC. Null if the file has no time of day."),
-    "sale_units": ("decimal(18,6)", "From SALES_QUANTITY_COLUMN; null without it."),
+    "sale_units": (
+        "decimal(18,6)",
+        "From SALES_QUANTITY_COLUMN; null without it.",
+    ),
     "sale_currency": (
         "string",
         "An ISO code, or the sign as written; null if the file has none.",
     ),
 }
 AGGREGATED_SALES = {
-    "batch_date": ("date", "The partition: the day whose input held the sales."),
+    "batch_date": (
+        "date",
+        "The partition: the day whose input held the sales.",
+    ),
     "date": ("date", "The sales' own date. Sum by this column."),
     "total_amount": ("decimal(28,6)", "The sum of the amounts."),
-    "orders": ("long", "Rows, or distinct ids when SALES_ORDER_ID_COLUMN is set."),
+    "orders": (
+        "long",
+        "Rows, or distinct ids when SALES_ORDER_ID_COLUMN is set.",
+    ),
     "currency": (
         "string",
         "With SALES_CURRENCIES, each has a row. Never sum across them.",
@@ -54,10 +66,14 @@ def sales_breakdown(groups: Sequence[str]) -> dict[str, tuple[str, str]]:
         "batch_date": AGGREGATED_SALES["batch_date"],
         "date": AGGREGATED_SALES["date"],
         **dict.fromkeys(
-            groups, ("string", "From SALES_GROUP_BY. Null where the file's is blank.")
+            groups,
+            ("string", "From SALES_GROUP_BY. Null where the file's is blank."),
         ),
         "currency": AGGREGATED_SALES["currency"],
-        "total_amount": ("decimal(28,6)", "The sum of the amounts, refunds included."),
+        "total_amount": (
+            "decimal(28,6)",
+            "The sum of the amounts, refunds included.",
+        ),
         "refunds": ("decimal(28,6)", "The sum of the negative amounts."),
         "units": (
             "decimal(28,6)",
@@ -112,4 +128,9 @@ class Counting(_Facts, frozen=True):
 
     @property
     def keys(self) -> list[str]:
-        return [DAY, "date", *self.groups, *(["currency"] if self.by_currency else [])]
+        return [
+            DAY,
+            "date",
+            *self.groups,
+            *(["currency"] if self.by_currency else []),
+        ]

@@ -19,7 +19,13 @@ from fabric_assets.sales.feed import Feed
 from fabric_assets.sales.guards.publishing import Export
 from fabric_assets.sales.inputs import requests
 from fabric_assets.sales.inputs.files import Inputs, find_inputs
-from fabric_assets.sales.job.contract import DayResult, Problem, Request, Result, Rules
+from fabric_assets.sales.job.contract import (
+    DayResult,
+    Problem,
+    Request,
+    Result,
+    Rules,
+)
 from fabric_assets.sales.job.names import shorten
 from fabric_assets.sales.repair.erased import Erasures
 from fabric_assets.sales.repair.stored_days import (
@@ -34,7 +40,10 @@ from fabric_assets.steps.spark_jobs import SparkRunner, note_job
 
 def _refused(problem: Problem, figures: Figures = Figures()) -> Failed:  # noqa: B008
     return Failed(
-        "data", problem.message, figures, cells=list(map(asdict, problem.cells))
+        "data",
+        problem.message,
+        figures,
+        cells=list(map(asdict, problem.cells)),
     )
 
 
@@ -58,7 +67,13 @@ class Writer:
             if day_input.missing:
                 days[day] = Failed("data", day_input.missing)
             elif not day_input.files:
-                days[day] = self._draft(day, DayResult(covered=False), inputs, [], {})
+                days[day] = self._draft(
+                    day,
+                    DayResult(covered=False),
+                    inputs,
+                    [],
+                    {},
+                )
         to_read = [day for day in inputs.days if day not in days]
         if not to_read:
             yield days
@@ -68,12 +83,15 @@ class Writer:
         rules = self.rules
         if borrowed := erasures.columns_to_borrow(rules):
             rules = replace(
-                rules, keep_columns=[*(rules.keep_columns or ()), *borrowed]
+                rules,
+                keep_columns=[*(rules.keep_columns or ()), *borrowed],
             )
         request = requests.load_request(self.feed, rules, inputs, to_read)
         raw = self.feed.raw_rows()
         request = replace(
-            request, own_names=raw.own_names, reserved_names=raw.foreign_columns
+            request,
+            own_names=raw.own_names,
+            reserved_names=raw.foreign_columns,
         )
         versions = [inputs.days[day].version for day in to_read]
         with self._on_spark(request, versions) as (result, totals):
@@ -94,29 +112,45 @@ class Writer:
                 cells = [
                     cell
                     for cell in outcome.cells
-                    if erasures.redacted(repr(cell["value"])) == repr(cell["value"])
+                    if erasures.redacted(repr(cell["value"]))
+                    == repr(cell["value"])
                 ]
                 cleaned[day] = replace(
-                    outcome, message=erasures.redacted(outcome.message), cells=cells
+                    outcome,
+                    message=erasures.redacted(outcome.message),
+                    cells=cells,
                 )
             elif isinstance(outcome, Draft):
                 content = erasures.applied_to(
-                    outcome.contents[raw], erasures.columns_to_borrow(self.rules)
+                    outcome.contents[raw],
+                    erasures.columns_to_borrow(self.rules),
                 )
                 cleaned[day] = replace(
-                    outcome, contents={**outcome.contents, raw: content}
+                    outcome,
+                    contents={**outcome.contents, raw: content},
                 )
                 if RawFacts.of(content.entry).erased:
                     changed[day] = content
         # A grouped column may have been blanked.
-        return cleaned | summed_again(self.feed, self.rules, self.attempt, changed)
+        return cleaned | summed_again(
+            self.feed,
+            self.rules,
+            self.attempt,
+            changed,
+        )
 
     def _read_days(
-        self, days: list[str], inputs: Inputs, result: Result, totals: Totals
+        self,
+        days: list[str],
+        inputs: Inputs,
+        result: Result,
+        totals: Totals,
     ) -> Progress:
         """Each day's draft or failure, by the job's result."""
         if any(file.rejected for file in result.files.values()):
-            self.attempt.rejects = f"{self.feed.folder('rejects')}/{result.execution}"
+            self.attempt.rejects = (
+                f"{self.feed.folder('rejects')}/{result.execution}"
+            )
         inputs_now = self.feed.inputs(days)
         staged = self.feed.raw.staged_files(result.execution)
         self.export.rows_by_date = result.rows_by_date
@@ -126,13 +160,18 @@ class Writer:
             day_result = result.days.get(day) or DayResult(result.problem)
             if inputs_now[day].version != inputs.days[day].version:
                 read[day] = Failed(
-                    "transient", "The input changed while it was being read. Run again."
+                    "transient",
+                    "The input changed while it was being read. Run again.",
                 )
             elif day_result.problem:
                 read[day] = _refused(day_result.problem, _figures(day_result))
             else:
                 read[day] = self._draft(
-                    day, day_result, inputs, staged.get(day, []), totals
+                    day,
+                    day_result,
+                    inputs,
+                    staged.get(day, []),
+                    totals,
                 )
         return read
 
@@ -148,7 +187,9 @@ class Writer:
         day_input = inputs.days[day]
         is_daily = not (day_input.holds_many_days or inputs.is_delta)
         dates = self.export.rows_by_date
-        idle = sorted({file.path for file in day_input.files} - set(day_result.sources))
+        idle = sorted(
+            {file.path for file in day_input.files} - set(day_result.sources),
+        )
         facts = RawFacts(
             cut=self.feed.cut,
             absent=not day_result.covered,
@@ -157,7 +198,9 @@ class Writer:
             rejected=day_result.rejected,
             filtered=day_result.filtered,
             export_end=(
-                (max(dates), dates[max(dates)]) if dates and not is_daily else None
+                (max(dates), dates[max(dates)])
+                if dates and not is_daily
+                else None
             ),
         )
         entry = Entry(
@@ -173,12 +216,20 @@ class Writer:
             columns=dict.fromkeys(day_result.columns, "string"),
         )
         return draft_of(
-            self.feed, self.rules, self.attempt, day, raw, totals, _figures(day_result)
+            self.feed,
+            self.rules,
+            self.attempt,
+            day,
+            raw,
+            totals,
+            _figures(day_result),
         )
 
     @contextmanager
     def _on_spark(
-        self, request: Request, input_versions: object
+        self,
+        request: Request,
+        input_versions: object,
     ) -> Iterator[tuple[Result, Totals]]:
         feed = self.feed
         notebook = requests.sales_notebook(request.rules)
@@ -192,30 +243,41 @@ class Writer:
         with self.runner.job(feed, self.attempt, work) as job:
             folder = requests.totals_folder(feed, job)
             if derived_tables(self.feed, self.attempt):
-                request = replace(request, totals_uri=feed.lakehouse.uri(folder))
+                request = replace(
+                    request,
+                    totals_uri=feed.lakehouse.uri(folder),
+                )
             self.runner.context.log.info(
-                f"Running {len(request.days)} day(s) on Spark."
+                f"Running {len(request.days)} day(s) on Spark.",
             )
             result, outcome = requests.run_request(
-                feed, job, request, self.runner.compute
+                feed,
+                job,
+                request,
+                self.runner.compute,
             )
             note_job(self.attempt, outcome)
             yield (
                 result,
                 {
                     table.name: self._read_totals(
-                        table, f"{folder}/{result.execution}", request.days
+                        table,
+                        f"{folder}/{result.execution}",
+                        request.days,
                     )
                     for table in derived_tables(self.feed, self.attempt)
                 },
             )
 
     def _read_totals(
-        self, table: Table, folder: str, days: list[str]
+        self,
+        table: Table,
+        folder: str,
+        days: list[str],
     ) -> dict[str, tuple[int, pl.LazyFrame]]:
         lakehouse = self.feed.lakehouse
         files = lakehouse.walk(
-            f"{folder}/{'breakdown' if table == self.feed.breakdown else 'aggregated'}"
+            f"{folder}/{'breakdown' if table == self.feed.breakdown else 'aggregated'}",
         )
         addresses = [
             f"{lakehouse.native_root}/{f.path}"
@@ -238,6 +300,10 @@ def _figures(day_result: DayResult) -> Figures:
 def _describe_dates(result: Result) -> str:
     return ", ".join(
         f"{shorten(name, 200)} has "
-        + (f"{file.first_date} to {file.last_date}" if file.first_date else "no rows")
+        + (
+            f"{file.first_date} to {file.last_date}"
+            if file.first_date
+            else "no rows"
+        )
         for name, file in list(result.files.items())[-3:]
     )

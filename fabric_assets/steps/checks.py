@@ -39,7 +39,8 @@ from fabric_assets.steps.dataset import (
 )
 from fabric_assets.steps.metadata import Metadata, as_table, as_text
 
-_TAG_LIMIT = 600  # characters; Postgres indexes a tag's value, and refuses a long one
+# characters; Postgres indexes a tag's value, and refuses a long one.
+_TAG_LIMIT = 600
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class StepReport:
     status: StatusRows
     tables: list[str]  # those that the step was to publish
     traceback: str = ""
-    live_warnings: Warnings = field(default_factory=dict)  # of the days in `live`
+    # Of the days in `live`.
+    live_warnings: Warnings = field(default_factory=dict)
     refusal: str | None = None  # why the run made no attempt at all
 
     def sound(self, day: str) -> Draft | None:
@@ -91,7 +93,9 @@ class StepReport:
         audits = self.live[day].audits if day in self.live else {}
         if violation := first_violation(audits):
             return violation.message
-        lacking = ", ".join(table for table in self.tables if table not in audits)
+        lacking = ", ".join(
+            table for table in self.tables if table not in audits
+        )
         return f"{lacking} lacks the day. Materialise that alone."
 
 
@@ -120,7 +124,9 @@ def _check(
         check_name=name,
         passed=not isinstance(verdict, str),
         metadata=facts,
-        severity=dg.AssetCheckSeverity("ERROR" if name == AUDIT_CHECK else "WARN"),
+        severity=dg.AssetCheckSeverity(
+            "ERROR" if name == AUDIT_CHECK else "WARN",
+        ),
         description=as_text(description),
         partition=day or None,
     )
@@ -132,12 +138,20 @@ def _audit_check(key: dg.AssetKey, day: str, audit: Audit) -> Check:
 
 
 def status_checks(
-    key: dg.AssetKey, status: StatusRows, days: Iterable[str]
+    key: dg.AssetKey,
+    status: StatusRows,
+    days: Iterable[str],
 ) -> list[Check]:
     """The audit of `job_status` for each day."""
-    attempts = {day: rows.height for day, rows in split_by_day(status.rows).items()}
+    attempts = {
+        day: rows.height for day, rows in split_by_day(status.rows).items()
+    }
     return [
-        _audit_check(key, day, Audit(status.violations.get(day), attempts.get(day, 0)))
+        _audit_check(
+            key,
+            day,
+            Audit(status.violations.get(day), attempts.get(day, 0)),
+        )
         for day in days
     ]
 
@@ -153,10 +167,18 @@ def table_checks(dataset: Dataset, step: StepReport) -> Iterator[Check]:
             yield _check(dataset.last_asset, day, verdict, {}, name)
 
 
-def _audit_checks(dataset: Dataset, step: StepReport, day: str) -> Iterator[Check]:
+def _audit_checks(
+    dataset: Dataset,
+    step: StepReport,
+    day: str,
+) -> Iterator[Check]:
     report = step.reports.get(day)
     outcome = report.outcome if report else None
-    audited = outcome if isinstance(outcome, Published | Failed) else step.live.get(day)
+    audited = (
+        outcome
+        if isinstance(outcome, Published | Failed)
+        else step.live.get(day)
+    )
     audits = audited.audits if audited else {}
     for table, audit in audits.items():
         yield _audit_check(dataset.assets[table], day, audit)
@@ -180,15 +202,19 @@ def _audit_checks(dataset: Dataset, step: StepReport, day: str) -> Iterator[Chec
 
 
 def not_compared(
-    step: StepReport, checks: Iterable[Check], wanted: Collection[dg.AssetCheckKey]
+    step: StepReport,
+    checks: Iterable[Check],
+    wanted: Collection[dg.AssetCheckKey],
 ) -> Iterator[Check]:
     """A passing result for each warning check that has none for a day.
 
     Dagster lists a check as failed if a failed run left any of its days without one.
     """
-    judged = {(check.asset_check_key, check.partition or NO_DAY) for check in checks}
+    judged = {
+        (check.asset_check_key, check.partition or NO_DAY) for check in checks
+    }
     verdict = Undecided(
-        "Not compared: the run did not publish the day, or could not read others."
+        "Not compared: the run did not publish the day, or could not read others.",
     )
     for key in sorted(
         key for key in wanted if key.name not in (AUDIT_CHECK, ENDPOINT_CHECK)
@@ -199,7 +225,8 @@ def not_compared(
 
 
 def summed_up(
-    checks: Iterable[Check], wanted: Collection[dg.AssetCheckKey]
+    checks: Iterable[Check],
+    wanted: Collection[dg.AssetCheckKey],
 ) -> Iterator[Check]:
     """The results of a run that names no day: each day at fault, then one for all.
 
@@ -211,21 +238,35 @@ def summed_up(
     for key in sorted(wanted):
         faulty = [check for check in by_key[key] if not check.passed]
         judged = [
-            c.partition or NO_DAY for c in by_key[key] if "compared" not in c.metadata
+            c.partition or NO_DAY
+            for c in by_key[key]
+            if "compared" not in c.metadata
         ]
         yield from faulty
-        yield _overall(key, [check.partition or NO_DAY for check in faulty], judged)
+        yield _overall(
+            key,
+            [check.partition or NO_DAY for check in faulty],
+            judged,
+        )
 
 
-def _overall(key: dg.AssetCheckKey, failed: list[str], judged: list[str]) -> Check:
+def _overall(
+    key: dg.AssetCheckKey,
+    failed: list[str],
+    judged: list[str],
+) -> Check:
     def result(verdict: Verdict) -> Check:
         return _check(
-            key.asset_key, NO_DAY, verdict, {"days_checked": len(judged)}, key.name
+            key.asset_key,
+            NO_DAY,
+            verdict,
+            {"days_checked": len(judged)},
+            key.name,
         )
 
     if failed:
         return result(
-            f"Failed for {name_days(failed)}. Partitions has each day's cause."
+            f"Failed for {name_days(failed)}. Partitions has each day's cause.",
         )
     if judged:
         passed = f"Passed for the newest published days: {name_spans(judged)}."
@@ -235,7 +276,7 @@ def _overall(key: dg.AssetCheckKey, failed: list[str], judged: list[str]) -> Che
     # A warning, because green would vouch for rows that do not exist, and red would
     # blame them.
     unaudited = result(
-        'No day is published, so nothing was audited. Use "Materialize" first.'
+        'No day is published, so nothing was audited. Use "Materialize" first.',
     )
     return replace_fields(unaudited, severity=dg.AssetCheckSeverity.WARN)
 
@@ -257,7 +298,10 @@ def unfinished(key: dg.AssetKey, day: str) -> Check:
     )
 
 
-def with_targets(instance: dg.DagsterInstance, checks: list[Check]) -> Iterator[Check]:
+def with_targets(
+    instance: dg.DagsterInstance,
+    checks: list[Check],
+) -> Iterator[Check]:
     """Gives each result the latest materialisation of its day.
 
     The UI shows a day's check only if it names that.
@@ -276,7 +320,9 @@ def with_targets(instance: dg.DagsterInstance, checks: list[Check]) -> Iterator[
 
 
 def endpoint_checks(
-    context: dg.AssetExecutionContext, dataset: Dataset, store: Store
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+    store: Store,
 ) -> list[dg.AssetCheckEvaluation]:
     """Refreshes the SQL endpoint once, and gives a result for each table.
 
@@ -294,7 +340,7 @@ def endpoint_checks(
     if faults:
         text = "\n".join(faults)
         context.log.warning(
-            f"The SQL endpoint may not show what was published.\n{text}"
+            f"The SQL endpoint may not show what was published.\n{text}",
         )
         tag = unreadable_tag(dataset)
         tag_run(
@@ -308,7 +354,7 @@ def endpoint_checks(
             ENDPOINT_CHECK,
             passed=bool(sync.is_readable),
             severity=dg.AssetCheckSeverity(
-                "WARN" if sync.is_readable is None else "ERROR"
+                "WARN" if sync.is_readable is None else "ERROR",
             ),
             description=as_text(sync.detail),
         )

@@ -23,20 +23,20 @@ if TYPE_CHECKING:
 
 # Tags of a run that the command line started.
 COMMAND_TAG = "fabric-assets/command"
-PLANNED_TAG = "fabric-assets/planned-days"  # "first/last", over all the command's runs
+# "first/last", over all the command's runs.
+PLANNED_TAG = "fabric-assets/planned-days"
 
 
 RANGE_START = "dagster/asset_partition_range_start"
 RANGE_END = "dagster/asset_partition_range_end"
 
-NO_DAY_CHOSEN = (
-    "The run names no day. Choose a partition, in Materialize or in the Launchpad."
-)
+NO_DAY_CHOSEN = "The run names no day. Choose a partition, in Materialize or in the Launchpad."
 _DATASET = "fabric-assets/dataset"
 POOL = "fabric_spark"
 AUDIT_CHECK = "audit"
 ENDPOINT_CHECK = "sql_endpoint"
-RESTATED = "restated"  # the name of the warning that a published total has changed
+# The name of the warning that a published total has changed.
+RESTATED = "restated"
 
 
 def range_tags(days: list[str]) -> dict[str, str]:
@@ -51,7 +51,8 @@ class RunConfig(dg.Config):
 
     # The Launchpad leaves out a field whose default is None, so there 0 stands for it.
     restore_attempt: Annotated[
-        int | None, AfterValidator(lambda number: number or None)
+        int | None,
+        AfterValidator(lambda number: number or None),
     ] = Field(
         default=0,
         ge=0,
@@ -68,7 +69,12 @@ class RunConfig(dg.Config):
     compute: Compute = Compute()
 
 
-ItsRecords = TypeVar("ItsRecords", bound="Records", default="Store", covariant=True)
+ItsRecords = TypeVar(
+    "ItsRecords",
+    bound="Records",
+    default="Store",
+    covariant=True,
+)
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,8 @@ class Dataset(Generic[ItsRecords]):
     """Tables that are run and watched together: a feed's, a notebook's or a workspace's."""
 
     name: str  # of its step, if it has only one
-    assets: Mapping[str, dg.AssetKey]  # by table name, in the order of their commits
+    # By table name, in the order of their commits.
+    assets: Mapping[str, dg.AssetKey]
     resource_key: str
     timing: Timing
     find_store: Callable[[Lakehouse, dg.DagsterInstance], ItsRecords]
@@ -122,7 +129,10 @@ class Dataset(Generic[ItsRecords]):
 
     def open(self, context: Any, *, take_over: bool = False) -> ItsRecords:
         """Opens its records and upgrades them, in any context with resources and an instance."""
-        store = self.find_store(self.spark(context).open_lakehouse(), context.instance)
+        store = self.find_store(
+            self.spark(context).open_lakehouse(),
+            context.instance,
+        )
         store.upgrade(take_over=take_over)
         return store
 
@@ -148,13 +158,16 @@ def partitions_of(timing: Timing) -> dg.DailyPartitionsDefinition:
     )
 
 
-def check_translation(given: dg.AssetSpec, translated: dg.AssetSpec) -> dg.AssetSpec:
+def check_translation(
+    given: dg.AssetSpec,
+    translated: dg.AssetSpec,
+) -> dg.AssetSpec:
     """Refuses a translation that changes an asset's days, or whether it may be skipped."""
     for name in ("partitions_def", "skippable"):
         if getattr(translated, name) != getattr(given, name):
             raise SettingsError(
                 f"{given.key.to_user_string()}: a translation cannot change `{name}`. "
-                "Choose the days with the component's own attributes."
+                "Choose the days with the component's own attributes.",
             )
     return translated
 
@@ -178,11 +191,16 @@ def check_spec(
 
 
 def endpoint_check_spec(asset: dg.AssetKey) -> dg.AssetCheckSpec:
-    promise = "Fabric's SQL endpoint has read the table as it was last published."
+    promise = (
+        "Fabric's SQL endpoint has read the table as it was last published."
+    )
     return check_spec(asset, ENDPOINT_CHECK, promise, None)
 
 
-def warnings_check_specs(asset: dg.AssetSpec, schema: Any) -> list[dg.AssetCheckSpec]:
+def warnings_check_specs(
+    asset: dg.AssetSpec,
+    schema: Any,
+) -> list[dg.AssetCheckSpec]:
     """The check for a schema's rules that only warn, if it has any.
 
     Raises if the schema would change rows.
@@ -199,12 +217,16 @@ def warnings_check_specs(asset: dg.AssetSpec, schema: Any) -> list[dg.AssetCheck
     promise = "The schema's checks with raise_warning hold."
     if not has_warnings(schema):
         return []
-    return [check_spec(asset.key, WARNINGS_CHECK, promise, asset.partitions_def)]
+    return [
+        check_spec(asset.key, WARNINGS_CHECK, promise, asset.partitions_def),
+    ]
 
 
 def retry_policy(timing: Timing) -> dg.RetryPolicy | None:
     policy = dg.RetryPolicy(
-        timing.retries, timing.retry_seconds, dg.Backoff.EXPONENTIAL
+        timing.retries,
+        timing.retry_seconds,
+        dg.Backoff.EXPONENTIAL,
     )
     return policy if timing.retries else None
 
@@ -236,7 +258,8 @@ ConfigT = TypeVar("ConfigT", bound=dg.Config)
 
 
 def read_config(
-    kind: type[ConfigT], values: Mapping[str, Any]
+    kind: type[ConfigT],
+    values: Mapping[str, Any],
 ) -> tuple[ConfigT, str | None]:
     """The config, or else the defaults and what is wrong with it.
 
@@ -252,7 +275,7 @@ def read_config(
             for fault in error.errors()
         ]
         return kind(), " ".join(
-            [*faults, "Change it in the Launchpad, and launch again."]
+            [*faults, "Change it in the Launchpad, and launch again."],
         )
 
 
@@ -261,16 +284,22 @@ def names_days(context: dg.OpExecutionContext) -> bool:
     return context.has_partition_key or context.has_partition_key_range
 
 
-def chosen_days(context: dg.AssetExecutionContext, dataset: Dataset) -> list[str]:
+def chosen_days(
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+) -> list[str]:
     """The run's days. There are none in a run such as Checks > Execute all."""
     if not dataset.is_daily:
         return [NO_DAY]
     return (
-        list(context.partition_keys) if names_days(context.op_execution_context) else []
+        list(context.partition_keys)
+        if names_days(context.op_execution_context)
+        else []
     )
 
 
 def find_runs(
-    instance: dg.DagsterInstance, wanted: dg.RunsFilter
+    instance: dg.DagsterInstance,
+    wanted: dg.RunsFilter,
 ) -> list[dg.DagsterRun]:
     return [record.dagster_run for record in instance.get_run_records(wanted)]

@@ -24,7 +24,9 @@ _EDITED = (
 
 
 def is_due(
-    state: DayState, settings_version: str | None, instance: dg.DagsterInstance
+    state: DayState,
+    settings_version: str | None,
+    instance: dg.DagsterInstance,
 ) -> bool:
     """Whether automation should run the day.
 
@@ -62,16 +64,24 @@ def plan_days(
 ) -> tuple[dict[str, DayReport], dict[str, Failed]]:
     """The days that need no new attempt, and those that must fail without a try."""
     restores = later_restores(
-        context, store.attempts, store.published_days().source, days
+        context,
+        store.attempts,
+        store.published_days().source,
+        days,
     )
     restored = {
-        day: DayReport(STAYS_RESTORED, restore) for day, restore in restores.items()
+        day: DayReport(STAYS_RESTORED, restore)
+        for day, restore in restores.items()
     }
     if action != "load":
         return restored, {}
     others = [day for day in days if day not in restored]
     done, refused = _plan_load(
-        context, store, others, tables, skip_unchanged=skip_unchanged
+        context,
+        store,
+        others,
+        tables,
+        skip_unchanged=skip_unchanged,
     )
     return restored | done, refused
 
@@ -86,9 +96,13 @@ def _plan_load(
 ) -> tuple[dict[str, DayReport], dict[str, Failed]]:
     run = context.run
     parent = (
-        context.instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
+        context.instance.get_run_by_id(run.parent_run_id)
+        if run.parent_run_id
+        else None
     )
-    resumes = context.retry_number > 0 or (parent is not None and not parent.is_success)
+    resumes = context.retry_number > 0 or (
+        parent is not None and not parent.is_success
+    )
     automatic = is_automatic(run, skip_unchanged=skip_unchanged)
     if not days or not (resumes or automatic):
         return {}, {}
@@ -97,7 +111,11 @@ def _plan_load(
     refused = {}
     for day, state in store.states(days).items():
         if outcome := _settled(
-            state, run, store, tables, skip_unchanged=skip_unchanged
+            state,
+            run,
+            store,
+            tables,
+            skip_unchanged=skip_unchanged,
         ):
             done[day] = DayReport(outcome, state.last_attempt)
         elif automatic and state.edited and state.published:

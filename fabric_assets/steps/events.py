@@ -18,7 +18,12 @@ from fabric_assets.publish.job_status import StatusRows
 from fabric_assets.publish.outcomes import Failed, Kept
 from fabric_assets.steps import checks, metadata
 from fabric_assets.steps.checks import StepReport
-from fabric_assets.steps.dataset import ENDPOINT_CHECK, Dataset, chosen_days, warned_tag
+from fabric_assets.steps.dataset import (
+    ENDPOINT_CHECK,
+    Dataset,
+    chosen_days,
+    warned_tag,
+)
 from fabric_assets.steps.metadata import Metadata, as_table
 
 _MAX_CELLS = 20
@@ -42,9 +47,18 @@ def dagster_events(
         for verdict in report.warnings.values()
     )
     if any(isinstance(verdict, str) for verdict in verdicts):
-        tag_run(context.instance, context.run.run_id, {warned_tag(dataset): "true"})
+        tag_run(
+            context.instance,
+            context.run.run_id,
+            {warned_tag(dataset): "true"},
+        )
 
-    yield from _materialisation_events(context, dataset, step, ends_well=ends_well)
+    yield from _materialisation_events(
+        context,
+        dataset,
+        step,
+        ends_well=ends_well,
+    )
     results = _check_results(context, dataset, step, ends_well=ends_well)
     yield from checks.with_targets(context.instance, results + endpoint)
 
@@ -57,7 +71,8 @@ def dagster_events(
         raise _failure(step, failures)
     for name, spec in context.assets_def.check_specs_by_output_name.items():
         if spec.key in context.selected_asset_check_keys:
-            yield dg.Output(None, name)  # else Dagster warns that the check is missing
+            # Else Dagster warns that the check is missing.
+            yield dg.Output(None, name)
 
 
 def _materialisation_events(
@@ -79,11 +94,15 @@ def _materialisation_events(
             for (
                 day,
                 facts,
-            ) in days.items():  # an output would turn every day of the run green
+            ) in (
+                days.items()
+            ):  # an output would turn every day of the run green
                 if not is_selected:
                     plan_in_run(context.instance, context.run, key, day)
                 yield dg.AssetMaterialization(
-                    key, metadata=facts, partition=day or None
+                    key,
+                    metadata=facts,
+                    partition=day or None,
                 )
 
 
@@ -98,7 +117,11 @@ def _check_results(
     of_tables = checks.table_checks(dataset, step)
     results = [check for check in of_tables if check.asset_check_key in wanted]
     if dataset.status_asset:
-        of_status = checks.status_checks(dataset.status_asset, step.status, step.days)
+        of_status = checks.status_checks(
+            dataset.status_asset,
+            step.status,
+            step.days,
+        )
         results += [
             check
             for check in of_status
@@ -114,7 +137,8 @@ def _check_results(
 
 
 def cause_events(
-    keys: Iterable[dg.AssetKey], failures: Mapping[str, Failed]
+    keys: Iterable[dg.AssetKey],
+    failures: Mapping[str, Failed],
 ) -> Iterator[dg.AssetObservation]:
     """Puts each red day's cause on its assets' pages, without judging their rows."""
     for key in keys:
@@ -123,7 +147,11 @@ def cause_events(
                 "not_published_because": failed.message,
                 "failure_kind": failed.kind,
             }
-            yield dg.AssetObservation(key, partition=day or None, metadata=facts)
+            yield dg.AssetObservation(
+                key,
+                partition=day or None,
+                metadata=facts,
+            )
 
 
 def show_status(
@@ -142,23 +170,30 @@ def show_status(
         facts = metadata.of_status(day, rows[day], status.attempts_at(day))
         last = latest[day].asset_materialization if day in latest else None
         shown = (
-            {name: entry.value for name, entry in last.metadata.items()} if last else {}
+            {name: entry.value for name, entry in last.metadata.items()}
+            if last
+            else {}
         )
-        differs = any(shown.get(name) != facts[name] for name in ("attempts", "status"))
-        if differs and facts["status"] != "running":  # that run will show its own end
+        differs = any(
+            shown.get(name) != facts[name] for name in ("attempts", "status")
+        )
+        # That run will show its own end.
+        if differs and facts["status"] != "running":
             changed.append(day)
             event = dg.AssetMaterialization(key, metadata=facts, partition=day)
             if run.asset_selection and key not in run.asset_selection:
                 plan_in_run(instance, run, key, day)
             report_in_run(instance, run, event)
     for check in checks.with_targets(
-        instance, checks.status_checks(key, status, changed)
+        instance,
+        checks.status_checks(key, status, changed),
     ):
         report_in_run(instance, run, check)
 
 
 def _materialisations(
-    dataset: Dataset, step: StepReport
+    dataset: Dataset,
+    step: StepReport,
 ) -> dict[dg.AssetKey, dict[str, Metadata]]:
     made: dict[dg.AssetKey, dict[str, Metadata]] = {
         key: {} for key in dataset.assets.values()
@@ -192,7 +227,8 @@ def _materialisations(
 
 
 def _failure(step: StepReport, failures: Mapping[str, Failed]) -> dg.Failure:
-    if step.refusal:  # no day is at fault, so none is recorded as failed or alerted
+    # No day is at fault, so none is recorded as failed or alerted.
+    if step.refusal:
         none_failed = {"failed_days": dg.MetadataValue.json({})}
         return dg.Failure(step.refusal, none_failed, allow_retries=False)
     causes = {day: failed.message for day, failed in failures.items()}
@@ -210,4 +246,8 @@ def _failure(step: StepReport, failures: Mapping[str, Failed]) -> dg.Failure:
     if cells:
         facts["bad_values"] = as_table(list(cells.values())[:_MAX_CELLS])
     retryable = any(failed.kind == "transient" for failed in failures.values())
-    return dg.Failure("\n".join(grouped(causes)), facts, allow_retries=retryable)
+    return dg.Failure(
+        "\n".join(grouped(causes)),
+        facts,
+        allow_retries=retryable,
+    )

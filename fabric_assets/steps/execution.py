@@ -9,7 +9,11 @@ from typing import Any
 
 import dagster as dg
 
-from fabric_assets.dagster_internals import lasting_connections, leave_missing, tag_run
+from fabric_assets.dagster_internals import (
+    lasting_connections,
+    leave_missing,
+    tag_run,
+)
 from fabric_assets.engines.owner import HOST_TAG, Owner, this_host
 from fabric_assets.engines.runner import INTERRUPTS
 from fabric_assets.errors import (
@@ -83,10 +87,10 @@ def why_not_restore(
     if number is None:
         return None
     days = chosen_days(context, dataset)
-    if len(days) != 1 or selected_tables(context, dataset) != list(dataset.assets):
-        return (
-            "restore_attempt takes one day, with all of the dataset's assets selected."
-        )
+    if len(days) != 1 or selected_tables(context, dataset) != list(
+        dataset.assets,
+    ):
+        return "restore_attempt takes one day, with all of the dataset's assets selected."
     try:
         earlier_attempt(store, days[0], number)
     except SettingsError as error:
@@ -94,7 +98,10 @@ def why_not_restore(
     return None
 
 
-def selected_tables(context: dg.AssetExecutionContext, dataset: Dataset) -> list[str]:
+def selected_tables(
+    context: dg.AssetExecutionContext,
+    dataset: Dataset,
+) -> list[str]:
     """The names of the dataset's tables that the run is to publish."""
     return [
         name
@@ -121,10 +128,16 @@ def showing_causes(
     except INTERRUPTS:
         raise
     except Exception as error:
-        keys = [dataset.assets[table] for table in selected_tables(context, dataset)]
-        cause = Failed(kind_of(error), dataset.timing.as_written(summary(error)))
+        keys = [
+            dataset.assets[table] for table in selected_tables(context, dataset)
+        ]
+        cause = Failed(
+            kind_of(error),
+            dataset.timing.as_written(summary(error)),
+        )
         yield from cause_events(
-            keys, dict.fromkeys(chosen_days(context, dataset), cause)
+            keys,
+            dict.fromkeys(chosen_days(context, dataset), cause),
         )
         # Nobody sits out a retry's wait at a terminal.
         if COMMAND_TAG in context.run.tags:
@@ -158,20 +171,34 @@ def run_step(
             leave_missing(context, "refused_run_changed_nothing", never_run)
             days = sorted(reports)
     elif tables:
-        reports, traceback = _run_days(context, dataset, steps, options, days, tables)
+        reports, traceback = _run_days(
+            context,
+            dataset,
+            steps,
+            options,
+            days,
+            tables,
+        )
 
     # What stays as it is gets the same audit, so that no day is green unchecked.
     if tables:
-        unchanged = [day for day in reports if isinstance(reports[day].outcome, Kept)]
+        unchanged = [
+            day for day in reports if isinstance(reports[day].outcome, Kept)
+        ]
     else:
         unchanged = days if _wants_checks(context, dataset) else []
     live = steps.audit_published(unchanged) if unchanged else {}
     sound = {
-        day: draft for day, draft in live.items() if not first_violation(draft.audits)
+        day: draft
+        for day, draft in live.items()
+        if not first_violation(draft.audits)
     }
 
     touched_days = set(days).union(*(attempt.days for attempt in dead_attempts))
-    status = store.refresh_status(touched_days, {"dagster_run_id": context.run.run_id})
+    status = store.refresh_status(
+        touched_days,
+        {"dagster_run_id": context.run.run_id},
+    )
     report = StepReport(
         days=days,
         reports=reports,
@@ -189,8 +216,12 @@ def run_step(
         refreshes_endpoint = bool(green)
     else:
         selected = context.selected_asset_check_keys
-        refreshes_endpoint = any(check.name == ENDPOINT_CHECK for check in selected)
-    endpoint = endpoint_checks(context, dataset, store) if refreshes_endpoint else []
+        refreshes_endpoint = any(
+            check.name == ENDPOINT_CHECK for check in selected
+        )
+    endpoint = (
+        endpoint_checks(context, dataset, store) if refreshes_endpoint else []
+    )
     yield from dagster_events(context, dataset, report, endpoint)
 
 
@@ -218,13 +249,21 @@ def _run_days(
     if not remaining:
         return settled, ""
     attempt = _new_attempt(context, dataset, steps, options, remaining, tables)
-    attempted, traceback = _make_attempt(context, dataset, steps, attempt, refused)
+    attempted, traceback = _make_attempt(
+        context,
+        dataset,
+        steps,
+        attempt,
+        refused,
+    )
     return settled | attempted, traceback
 
 
 def _wants_checks(context: dg.AssetExecutionContext, dataset: Dataset) -> bool:
     assets = dataset.assets.values()
-    return any(check.asset_key in assets for check in context.selected_asset_check_keys)
+    return any(
+        check.asset_key in assets for check in context.selected_asset_check_keys
+    )
 
 
 def _keep_sample_data_apart(
@@ -234,14 +273,19 @@ def _keep_sample_data_apart(
     days: list[str],
 ) -> None:
     """Marks a run on sample data. A run on real input turns other sample days red."""
-    contents = (content for draft in green for content in draft.contents.values())
+    contents = (
+        content for draft in green for content in draft.contents.values()
+    )
     if any(content.entry.is_sample for content in contents):
         sample_runs.mark(context, dataset)
     elif green or not dataset.timing.uses_sample:
         sample_runs.withdraw(context.instance, dataset, but=days)
 
 
-def _days_to_check(context: dg.AssetExecutionContext, store: Store) -> list[str]:
+def _days_to_check(
+    context: dg.AssetExecutionContext,
+    store: Store,
+) -> list[str]:
     """The newest published days, for a run that names none.
 
     Only a run of checks may do that.
@@ -252,7 +296,11 @@ def _days_to_check(context: dg.AssetExecutionContext, store: Store) -> list[str]
     return sorted(filter(held.published, held.source))[-_NEWEST_DAYS_CHECKED:]
 
 
-def _refused_days(steps: Steps, days: list[str], refusal: str) -> dict[str, DayReport]:
+def _refused_days(
+    steps: Steps,
+    days: list[str],
+    refusal: str,
+) -> dict[str, DayReport]:
     """Dagster turns red each day that a failed run leaves out, so sound days are shown as kept.
 
     Days that never ran get no report.
@@ -313,7 +361,8 @@ def _make_attempt(
     days = list(attempt.days)
     store.attempts.save(attempt, "started")
     try:
-        with suppress(TransientError, OSError):  # job_status can catch up afterwards
+        # job_status can catch up afterwards.
+        with suppress(TransientError, OSError):
             store.refresh_status(days, attempt.label)
         # Before Spark writes in their folders: they may be someone else's.
         for table in store.tables:
@@ -321,7 +370,8 @@ def _make_attempt(
         outcomes = {**write_audit_publish(steps, attempt, refused), **refused}
     except INTERRUPTS:
         store.attempts.save(
-            attempt.stopped("cancelled", "The run was terminated."), "ended"
+            attempt.stopped("cancelled", "The run was terminated."),
+            "ended",
         )
         rows = store.refresh_status(days, attempt.label)
         show_status(context.instance, context.run, dataset, rows)
@@ -333,8 +383,13 @@ def _make_attempt(
             attempt.links = attempt.links | error.links
         if trace:
             context.log.error(trace)
-        status: Status = "cancelled" if isinstance(error, JobCancelled) else "failed"
-        failure = Failed(kind_of(error), dataset.timing.as_written(summary(error)))
+        status: Status = (
+            "cancelled" if isinstance(error, JobCancelled) else "failed"
+        )
+        failure = Failed(
+            kind_of(error),
+            dataset.timing.as_written(summary(error)),
+        )
         ended = attempt.stopped(status, failure.message, failure.kind)
         store.attempts.save(ended, "ended")
         return dict.fromkeys(days, DayReport(failure, ended)), trace
@@ -354,7 +409,8 @@ def _record_outcomes(
     for day, outcome in outcomes.items():
         if isinstance(outcome, Failed):
             outcomes[day] = replace(
-                outcome, message=dataset.timing.as_written(outcome.message)
+                outcome,
+                message=dataset.timing.as_written(outcome.message),
             )
     published = {
         day: outcome
@@ -363,7 +419,11 @@ def _record_outcomes(
     }
     warnings = _warnings(context, steps, attempt, published)
     for day, record in attempt.days.items():
-        attempt.days[day] = _recorded(record, outcomes[day], warnings.get(day, {}))
+        attempt.days[day] = _recorded(
+            record,
+            outcomes[day],
+            warnings.get(day, {}),
+        )
     _share_out(attempt)
     steps.store.attempts.save(attempt, "ended")
     if attempt.rejects:
@@ -401,12 +461,16 @@ def _warnings(
         FabricAssetsError,
         OSError,
     ) as error:  # the days are published, and must be recorded so
-        context.log.warning(f"Could not compare with recent days: {summary(error)}")
+        context.log.warning(
+            f"Could not compare with recent days: {summary(error)}",
+        )
         return {}
 
 
 def _recorded(
-    record: DayRecord, outcome: DayOutcome, warnings: Mapping[str, Verdict]
+    record: DayRecord,
+    outcome: DayOutcome,
+    warnings: Mapping[str, Verdict],
 ) -> DayRecord:
     changes: dict[str, Any]
     match outcome:
@@ -432,7 +496,9 @@ def _recorded(
         case Kept(reason=reason):
             changes = {"status": "kept", "note": reason}
         case Failed(kind=kind, message=message, figures=figures):
-            unpublished = figures.model_copy(update={"totals": {}, "counts": {}})
+            unpublished = figures.model_copy(
+                update={"totals": {}, "counts": {}},
+            )
             changes = {
                 "status": "failed",
                 "kind": kind,

@@ -28,7 +28,8 @@ def money(amount: Decimal) -> str:
 def name_totals(totals: Mapping[str, Decimal]) -> str:
     """Writes totals with their units, such as `12.50`, or `12.50 EUR, 3.00 GBP`."""
     return ", ".join(
-        f"{money(total)} {unit}".strip() for unit, total in sorted(totals.items())
+        f"{money(total)} {unit}".strip()
+        for unit, total in sorted(totals.items())
     )
 
 
@@ -50,17 +51,20 @@ def as_table(
     names = rows.columns if isinstance(rows, pl.DataFrame) else list(rows[0])
     cells = rows.to_dicts() if isinstance(rows, pl.DataFrame) else rows
     records = [
-        dg.TableRecord({name: _shown(row[name]) for name in names}) for row in cells
+        dg.TableRecord({name: _shown(row[name]) for name in names})
+        for row in cells
     ]
     return dg.MetadataValue.table(
-        records, dg.TableSchema(list(map(dg.TableColumn, names)))
+        records,
+        dg.TableSchema(list(map(dg.TableColumn, names))),
     )
 
 
 def as_text(description: str | None) -> str | None:
     """Puts a check's description in a code span if it has markup, which the UI would render."""
     if description is None or not re.search(
-        r"[\[*<`\\~&@\n]|\b_|://|www\.", description
+        r"[\[*<`\\~&@\n]|\b_|://|www\.",
+        description,
     ):
         return description
     fence = "`" * (1 + max(map(len, re.findall("`*", description))))
@@ -68,7 +72,9 @@ def as_text(description: str | None) -> str | None:
 
 
 def _known(metadata: Metadata) -> Metadata:
-    return {name: value for name, value in metadata.items() if value is not None}
+    return {
+        name: value for name, value in metadata.items() if value is not None
+    }
 
 
 def of_figures(figures: Figures) -> Metadata:
@@ -88,12 +94,18 @@ def of_figures(figures: Figures) -> Metadata:
     # The UI sorts plots by name, with capitals first, and has no other way to order
     # them.
     first_plots = {
-        name.replace("total", "Total", 1): total for name, total in totals.items()
+        name.replace("total", "Total", 1): total
+        for name, total in totals.items()
     }
     return _known({**first_plots, **totals, **counts})
 
 
-def of_table(draft: Draft, table: str, day: str, attempt: Attempt | None) -> Metadata:
+def of_table(
+    draft: Draft,
+    table: str,
+    day: str,
+    attempt: Attempt | None,
+) -> Metadata:
     """What a table's page shows of a day: its figures, its files, and its share of the cost."""
     audit = draft.audits[table]
     files = draft.contents[table].files
@@ -101,7 +113,10 @@ def of_table(draft: Draft, table: str, day: str, attempt: Attempt | None) -> Met
     if next(iter(draft.contents.values())).entry.is_sample:
         metadata = {"sample_data": sample_runs.NOTICE, **metadata}
     if files:
-        metadata |= {"files": len(files), "bytes": sum(file.size for file in files)}
+        metadata |= {
+            "files": len(files),
+            "bytes": sum(file.size for file in files),
+        }
     if audit.preview is not None:
         metadata["preview"] = as_table(audit.preview)
     if attempt:
@@ -120,8 +135,12 @@ def _of_cost(day: str, attempt: Attempt) -> Metadata:
         metadata |= url_metadata({"snapshot": snapshot})
         seconds["queued_seconds"] = attempt.queued_seconds
         seconds["running_seconds"] = attempt.running_seconds
-    shares = {name: attempt.share_of(day, whole) for name, whole in seconds.items()}
-    return metadata | {name: round(share, 2) for name, share in _known(shares).items()}
+    shares = {
+        name: attempt.share_of(day, whole) for name, whole in seconds.items()
+    }
+    return metadata | {
+        name: round(share, 2) for name, share in _known(shares).items()
+    }
 
 
 def of_history(day: str, attempts: Sequence[Attempt]) -> Metadata:
@@ -180,7 +199,11 @@ def _attempt_row(day: str, number: int, attempt: Attempt) -> dict[str, object]:
     }
 
 
-def of_status(day: str, rows: pl.DataFrame, attempts: Sequence[Attempt]) -> Metadata:
+def of_status(
+    day: str,
+    rows: pl.DataFrame,
+    attempts: Sequence[Attempt],
+) -> Metadata:
     """What the page of job_status shows of a day: how it last ended, and its newest attempts."""
     metadata: Metadata = {"attempts": rows.height}
     if rows.height:
@@ -193,6 +216,8 @@ def of_status(day: str, rows: pl.DataFrame, attempts: Sequence[Attempt]) -> Meta
             "rows": last["rows_processed"],
             "rejects": last["rows_rejected"],
             "core_seconds": last["core_seconds"],
-            "preview": as_table([_attempt_row(day, *numbered) for numbered in newest]),
+            "preview": as_table(
+                [_attempt_row(day, *numbered) for numbered in newest],
+            ),
         }
     return _known(metadata)

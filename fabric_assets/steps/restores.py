@@ -5,7 +5,10 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
-from fabric_assets.dagster_internals import backfill_launch_time, first_event_time
+from fabric_assets.dagster_internals import (
+    backfill_launch_time,
+    first_event_time,
+)
 from fabric_assets.ids import first_token_at
 from fabric_assets.lakehouse.ledger import Ledger
 from fabric_assets.publish.attempts import Attempt, Attempts
@@ -13,7 +16,7 @@ from fabric_assets.publish.outcomes import Kept
 
 STAYS_RESTORED = Kept(
     "The day was restored after this run was first asked for. "
-    "To replace the restored rows, launch a new run for the day."
+    "To replace the restored rows, launch a new run for the day.",
 )
 # Stands for the time of a run or a backfill that has been deleted, so that the restore
 # stays.
@@ -47,9 +50,14 @@ def later_restores(
     return restores
 
 
-def _first_asked_for(instance: dg.DagsterInstance, run: dg.DagsterRun) -> datetime:
+def _first_asked_for(
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
+) -> datetime:
     """When the request was made that the run carries out, however often it was repeated since."""
-    first_run = instance.get_run_by_id(run.root_run_id) if run.root_run_id else run
+    first_run = (
+        instance.get_run_by_id(run.root_run_id) if run.root_run_id else run
+    )
     if first_run is None:
         return datetime.fromtimestamp(_LONG_AGO, UTC)
 
@@ -58,7 +66,9 @@ def _first_asked_for(instance: dg.DagsterInstance, run: dg.DagsterRun) -> dateti
     # them.
     for tags in (run.tags, first_run.tags):
         if backfill_id := tags.get("dagster/backfill"):
-            times.append(backfill_launch_time(instance, backfill_id) or _LONG_AGO)
+            times.append(
+                backfill_launch_time(instance, backfill_id) or _LONG_AGO,
+            )
     return datetime.fromtimestamp(min(times), UTC)
 
 

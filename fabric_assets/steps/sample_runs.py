@@ -36,14 +36,19 @@ def _tag(dataset: AnyDataset) -> str:
 
 def shows_real_days(instance: dg.DagsterInstance, dataset: Dataset) -> bool:
     """Whether the dataset's latest materialisation is of real input."""
-    for record in instance.fetch_materializations(dataset.last_asset, 1).records:
+    for record in instance.fetch_materializations(
+        dataset.last_asset,
+        1,
+    ).records:
         run = instance.get_run_by_id(record.run_id) if record.run_id else None
         return run is None or _TAG not in run.tags
     return False
 
 
 def withdraw(
-    instance: dg.DagsterInstance, dataset: AnyDataset, but: Collection[str] = ()
+    instance: dg.DagsterInstance,
+    dataset: AnyDataset,
+    but: Collection[str] = (),
 ) -> None:
     """Turns red each day that shows sample data, once there is real input.
 
@@ -60,11 +65,19 @@ def withdraw(
     for key in dataset.keys:
         made_up = sorted(_days_shown_from(instance, key, runs) - set(but))
         if made_up:
-            fail_days(instance, "sample_data_withdrawn", key, made_up, _NOT_REAL)
+            fail_days(
+                instance,
+                "sample_data_withdrawn",
+                key,
+                made_up,
+                _NOT_REAL,
+            )
         for day in made_up:
             cause = {"not_published_because": _NOT_REAL}
             observation = dg.AssetObservation(
-                key, partition=day or None, metadata=cause
+                key,
+                partition=day or None,
+                metadata=cause,
             )
             instance.report_runless_asset_event(observation)
     for run_id, run in runs.items():
@@ -75,15 +88,21 @@ def withdraw(
 
 
 def _days_shown_from(
-    instance: dg.DagsterInstance, key: dg.AssetKey, run_ids: Collection[str]
+    instance: dg.DagsterInstance,
+    key: dg.AssetKey,
+    run_ids: Collection[str],
 ) -> set[str]:
     """The days whose latest materialisation of an asset is from one of these runs."""
     days = {
         entry.get_dagster_event().partition
         for run_id in run_ids
         for entry in run_events(
-            instance, run_id, dg.DagsterEventType.ASSET_MATERIALIZATION
+            instance,
+            run_id,
+            dg.DagsterEventType.ASSET_MATERIALIZATION,
         )
     }
     latest = latest_materialisations(instance, key, days)
-    return {day or "" for day, record in latest.items() if record.run_id in run_ids}
+    return {
+        day or "" for day, record in latest.items() if record.run_id in run_ids
+    }

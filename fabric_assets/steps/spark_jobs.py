@@ -9,7 +9,12 @@ from typing import Any
 from fabric_assets.dagster_internals import StepContext
 from fabric_assets.engines.output import notebook_failure
 from fabric_assets.engines.runner import Compute, Job, Outcome, SparkResource
-from fabric_assets.errors import FabricAssetsError, JobCancelled, JobFailed, JobTimedOut
+from fabric_assets.errors import (
+    FabricAssetsError,
+    JobCancelled,
+    JobFailed,
+    JobTimedOut,
+)
 from fabric_assets.notebook_source.notebook import Notebook, Value
 from fabric_assets.publish.attempts import Attempt
 from fabric_assets.publish.store import Store
@@ -67,7 +72,9 @@ def run_for_result(
 
     def result_files() -> list[str]:
         files = sorted(
-            lakehouse.children(folder)[1], key=lambda file: file.modified, reverse=True
+            lakehouse.children(folder)[1],
+            key=lambda file: file.modified,
+            reverse=True,
         )
         return [
             f.path
@@ -78,8 +85,9 @@ def run_for_result(
     def results() -> list[ResultFile]:
         return list(
             filter(
-                is_ours, (json.loads(lakehouse.read(path)) for path in result_files())
-            )
+                is_ours,
+                (json.loads(lakehouse.read(path)) for path in result_files()),
+            ),
         )
 
     def crash(links: Mapping[str, str]) -> FabricAssetsError | None:
@@ -87,13 +95,19 @@ def run_for_result(
             if result.get("error"):
                 trace = result["traceback"] or ""
                 return notebook_failure(
-                    "The notebook failed", trace, result["error"], links
+                    "The notebook failed",
+                    trace,
+                    result["error"],
+                    links,
                 )
         return None
 
     try:
         outcome = job.run(
-            notebook, parameters, compute, is_done=lambda: bool(result_files())
+            notebook,
+            parameters,
+            compute,
+            is_done=lambda: bool(result_files()),
         )
     except (JobTimedOut, JobCancelled):
         raise  # any error in its result is only the cancel's doing

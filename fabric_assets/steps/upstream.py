@@ -5,7 +5,10 @@ from typing import Any
 import dagster as dg
 
 
-def when_upstream_is_published(*, daily: bool = True) -> "dg.AutomationCondition[Any]":
+def when_upstream_is_published(
+    *,
+    daily: bool = True,
+) -> "dg.AutomationCondition[Any]":
     """Requests each day, however old, once for each time that an upstream asset publishes it.
 
     One bad day fails a backfill's upstream step, so Dagster skips the downstream step
@@ -28,9 +31,9 @@ def when_upstream_is_published(*, daily: bool = True) -> "dg.AutomationCondition
     published = when.any_deps_match(when.newly_updated())
     # Not one since(a | b): `|` drops the times by which Dagster orders the events of
     # one tick.
-    not_yet_followed = published.since(when.newly_requested()) & published.since(
-        when.newly_updated()
-    )
+    not_yet_followed = published.since(
+        when.newly_requested(),
+    ) & published.since(when.newly_updated())
     # A run that was already under way may have read the old rows, so its end settles
     # nothing. Two assets that start on the same tick are taken to share a run, and so
     # to run in order: Dagster's executed_with_root_target() knows only the last day of
@@ -38,7 +41,9 @@ def when_upstream_is_published(*, daily: bool = True) -> "dg.AutomationCondition
     running = when.run_in_progress()
     upstream_is_active = when.any_deps_match(running | when.newly_updated())
     shares_run = (running.newly_true() & upstream_is_active).since(~running)
-    overtaken = (published & running & ~shares_run).since(when.newly_requested())
+    overtaken = (published & running & ~shares_run).since(
+        when.newly_requested(),
+    )
     # An external table is never materialized, so it would count as missing for good.
     materializable = dg.AssetSelection.all()
     has_input = (

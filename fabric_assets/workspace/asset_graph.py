@@ -60,18 +60,25 @@ class AssetGraph:
             self.owners[table] = step
         self._feeds: dict[Step, _Feeds] = {}
         self._copying = {
-            location: self._pipelines_copying_to(location) for location in job.inputs
+            location: self._pipelines_copying_to(location)
+            for location in job.inputs
         }
-        self.items: dict[str, ItemEntry] = {item.path: item for item in self._items()}
+        self.items: dict[str, ItemEntry] = {
+            item.path: item for item in self._items()
+        }
         self.assets: dict[Asset, None] = dict.fromkeys(self._assets())
 
         edges = [
             *self._edges_among_steps(),
             *sorted(self._other_edges(), key=self._cutting_order),
         ]
-        edges = [(source, target) for source, target in edges if source != target]
+        edges = [
+            (source, target) for source, target in edges if source != target
+        ]
 
-        self.upstream: dict[Asset, list[Asset]] = {asset: [] for asset in self.assets}
+        self.upstream: dict[Asset, list[Asset]] = {
+            asset: [] for asset in self.assets
+        }
         for source, target in without_cycles(edges):
             self.upstream[target].append(source)
         self.cut: dict[Asset, list[Asset]] = defaultdict(list)
@@ -97,7 +104,9 @@ class AssetGraph:
         yield from self._job.run_first
         for pipelines in self._copying.values():
             yield from pipelines
-        yield from (model for model in self._job.manifest.models if model.tables)
+        yield from (
+            model for model in self._job.manifest.models if model.tables
+        )
 
     def _assets(self) -> Iterator[Asset]:
         job = self._job
@@ -119,7 +128,10 @@ class AssetGraph:
                     yield item.path, subject
 
     def _waited_for(
-        self, subject: Subject, step: Step, earlier: Step
+        self,
+        subject: Subject,
+        step: Step,
+        earlier: Step,
     ) -> Iterable[Subject]:
         """The assets of the step `earlier` that one subject of `step` depends on.
 
@@ -127,7 +139,9 @@ class AssetGraph:
         """
         owners = self._job.owners
         tables = [
-            table for table in step.after[earlier] if owners.get(table) is earlier
+            table
+            for table in step.after[earlier]
+            if owners.get(table) is earlier
         ]
         if not tables:
             return self.subjects[earlier]
@@ -162,7 +176,9 @@ class AssetGraph:
                 yield pipeline.path
             if asset not in self._job.logs:
                 sources = self._lineage.sources_of(asset)
-                yield from (source for source in sources if source in self.assets)
+                yield from (
+                    source for source in sources if source in self.assets
+                )
 
     def _cutting_order(self, edge: Edge) -> int:
         """A sort key for edges: of a cycle's edges, the one that sorts last is cut.
@@ -189,7 +205,11 @@ class AssetGraph:
         if step not in self._feeds:
             self._feeds[step] = self._feeds_of(step)
         feeds = self._feeds[step]
-        own = feeds.by_table.get(subject, []) if isinstance(subject, Location) else []
+        own = (
+            feeds.by_table.get(subject, [])
+            if isinstance(subject, Location)
+            else []
+        )
         if subject in self._job.skipped_tables:
             return own
         return [*own, *feeds.of_all]
@@ -199,10 +219,13 @@ class AssetGraph:
         for effect in CodeReading.of_all([step.reading, step.skipped]).effects:
             if effect.place and self.owners.get(effect.place) is step:
                 by_table[effect.place] += effect.sources
-        followed = {source for sources in by_table.values() for source in sources}
+        followed = {
+            source for sources in by_table.values() for source in sources
+        }
         of_all = [
             location
             for location in self._direct_reads(step)
-            if location not in followed and self.owners.get(location) is not step
+            if location not in followed
+            and self.owners.get(location) is not step
         ]
         return _Feeds(by_table, of_all)

@@ -38,11 +38,19 @@ def changes_since(
         if after == before.get(table):
             continue
         commits = tables.commits(table, before.get(table), after)
-        was_made_again = table in before and not tables.has(table, before[table])
+        was_made_again = table in before and not tables.has(
+            table,
+            before[table],
+        )
         was_emptied = any(commit.leaves_no_earlier_row for commit in commits)
         replaced = was_made_again or was_emptied
         is_new = table not in before
-        appended = not was_made_again and _appended(reading, table, commits, is_new)
+        appended = not was_made_again and _appended(
+            reading,
+            table,
+            commits,
+            is_new,
+        )
         changes.append(
             Change(
                 table=table,
@@ -51,13 +59,16 @@ def changes_since(
                 is_write=any(commit.is_write for commit in commits),
                 appended=appended,
                 replaced=replaced,
-            )
+            ),
         )
     return changes
 
 
 def _appended(
-    reading: CodeReading, table: Location, commits: Sequence[Commit], is_new: bool
+    reading: CodeReading,
+    table: Location,
+    commits: Sequence[Commit],
+    is_new: bool,
 ) -> bool:
     """Whether rows were appended without the table having been emptied first."""
     if is_new and table in reading.tables("empty", "redeclare", "drop"):
@@ -89,12 +100,17 @@ def restore(tables: Tables, changes: Sequence[Change]) -> list[str]:
             else:
                 delta.delete()
         except DeltaError as error:
-            faults.append(f"{change.table} could not be restored. {summary(error)}")
+            faults.append(
+                f"{change.table} could not be restored. {summary(error)}",
+            )
     return faults
 
 
 def why_not_restore(
-    tables: Tables, step: Step, changes: Sequence[Change], marks: Collection[str] | None
+    tables: Tables,
+    step: Step,
+    changes: Sequence[Change],
+    marks: Collection[str] | None,
 ) -> str | None:
     """Why these changes must not be undone, or None if they may be.
 
@@ -107,7 +123,9 @@ def why_not_restore(
         commits = tables.commits(table, change.before, change.after)
         if marks is None:
             writes = [
-                commit for commit in commits if commit.operation != "CREATE TABLE"
+                commit
+                for commit in commits
+                if commit.operation != "CREATE TABLE"
             ]
             are_own = len(writes) <= len(step.reading.changes_of(table))
         else:

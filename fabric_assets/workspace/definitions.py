@@ -63,7 +63,10 @@ class _Builder:
         checks = [self._check_step(table) for table in workspace.checked_apart]
         checks += map(self._model_check_step, workspace.checked_models)
 
-        not_external = {*(item.path for item in items), *self._job.users_own_tables()}
+        not_external = {
+            *(item.path for item in items),
+            *self._job.users_own_tables(),
+        }
         external = [
             spec
             for asset, spec in self._specs.outside.items()
@@ -71,7 +74,8 @@ class _Builder:
         ]
         spark = dg.ResourceDefinition.hardcoded_resource(workspace.target.spark)
         bound = dg.with_resources(
-            [*steps, *checks], {self._run_key: self._run_resource()}
+            [*steps, *checks],
+            {self._run_key: self._run_resource()},
         )
         definitions = dg.Definitions(
             assets=[*bound, *external],
@@ -89,15 +93,22 @@ class _Builder:
         workspace = self._workspace
 
         @dg.resource(
-            description="Takes the workspace's turn, and closes the run's records."
+            description="Takes the workspace's turn, and closes the run's records.",
         )
-        def workspace_run(context: dg.InitResourceContext) -> Iterator["WorkspaceRun"]:
+        def workspace_run(
+            context: dg.InitResourceContext,
+        ) -> Iterator["WorkspaceRun"]:
             from fabric_assets.workspace.run import WorkspaceRun
 
             assert context.instance
             assert context.run
             assert context.log
-            run = WorkspaceRun(workspace, context.instance, context.run, context.log)
+            run = WorkspaceRun(
+                workspace,
+                context.instance,
+                context.run,
+                context.log,
+            )
             with lasting_connections(context.instance):
                 try:
                     yield run
@@ -160,7 +171,9 @@ class _Builder:
 
         @dg.multi_asset_check(
             specs=self._specs.checks(
-                table, self._workspace.rules[table], is_apart=True
+                table,
+                self._workspace.rules[table],
+                is_apart=True,
             ),
             can_subset=True,
             **self._step_arguments(f"check_{table}"),
@@ -204,7 +217,9 @@ class _Builder:
         del arguments["retry_policy"]
 
         @dg.multi_asset(specs=[self._specs.outside[item.path]], **arguments)
-        def run_item(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+        def run_item(
+            context: dg.AssetExecutionContext,
+        ) -> dg.MaterializeResult[None]:
             with dagster_errors():
                 getattr(context.resources, run_key).night(context.log)
             outcome = spark.run_item(context, item.type, item.name)
@@ -213,7 +228,9 @@ class _Builder:
         return run_item
 
     def _automation(
-        self, steps: list[dg.AssetsDefinition], checks: list[dg.AssetsDefinition]
+        self,
+        steps: list[dg.AssetsDefinition],
+        checks: list[dg.AssetsDefinition],
     ) -> dg.Definitions:
         """The job of these steps and checks, its sensors, and its schedule if there is a `cron`."""
         workspace = self._workspace
@@ -223,7 +240,9 @@ class _Builder:
         assets = dg.AssetSelection.assets(*steps)
         selection = assets | dg.AssetSelection.checks(*check_keys)
         job = dg.define_asset_job(
-            f"{workspace.name}_job", selection, executor_def=executor_of(workspace)
+            f"{workspace.name}_job",
+            selection,
+            executor_def=executor_of(workspace),
         )
 
         def close(context: dg.RunStatusSensorContext) -> None:
@@ -232,7 +251,10 @@ class _Builder:
 
             if days_of(context.instance, context.dagster_run, dataset):
                 run = WorkspaceRun(
-                    workspace, context.instance, context.dagster_run, context.log
+                    workspace,
+                    context.instance,
+                    context.dagster_run,
+                    context.log,
                 )
                 run.finish_if_open()
 
@@ -240,7 +262,10 @@ class _Builder:
             automation.watchdog_sensor(dataset, timing),
             automation.alerts_sensor(dataset, timing, workspace.alerting),
             *automation.ending_sensors(
-                dataset, timing, f"{workspace.name}_status", close
+                dataset,
+                timing,
+                f"{workspace.name}_status",
+                close,
             ),
         ]
         cron = self._job.project.config.cron
@@ -251,9 +276,13 @@ class _Builder:
         workspace = self._workspace
 
         def on_schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
-            yesterday = context.scheduled_execution_time.date() - timedelta(days=1)
+            yesterday = context.scheduled_execution_time.date() - timedelta(
+                days=1,
+            )
             is_daily = workspace.dataset.is_daily
-            return dg.RunRequest(partition_key=str(yesterday) if is_daily else None)
+            return dg.RunRequest(
+                partition_key=str(yesterday) if is_daily else None,
+            )
 
         return dg.ScheduleDefinition(
             f"{workspace.name}_schedule",

@@ -45,11 +45,13 @@ class Descriptions:
             paragraphs = [self._of_outside(asset)]
 
         if asset in self._job.skipped_tables:
-            paragraphs.append("This machine does not run the activity that fills it.")
+            paragraphs.append(
+                "This machine does not run the activity that fills it.",
+            )
         if cut := self._graph.cut.get(asset):
             paragraphs.append(
                 f"It is also made from {_some(cut)}. The graph omits that, as it is a"
-                " cycle."
+                " cycle.",
             )
         if step and not step.is_pipeline:
             paragraphs.append(self._code_of(step))
@@ -72,7 +74,9 @@ class Descriptions:
 
     def _of_outside(self, location: Location) -> str:
         """Describes a table or file that no step of the job owns."""
-        entry = self._job.manifest.table_at.get(location) or TableEntry(place=location)
+        entry = self._job.manifest.table_at.get(location) or TableEntry(
+            place=location,
+        )
         sources = self._job.manifest.lineage.sources_of(location)
         if location in self._job.logs:
             return "A log that several notebooks write. Nothing waits for it."
@@ -86,7 +90,8 @@ class Descriptions:
 
     def _makers(self, location: Location) -> str:
         makers = [
-            flow.maker for flow in self._job.manifest.lineage.into.get(location, ())
+            flow.maker
+            for flow in self._job.manifest.lineage.into.get(location, ())
         ]
         return f"Filled by {_some(makers)}." if makers else ""
 
@@ -94,11 +99,17 @@ class Descriptions:
         """The notebook's own cells, without those that it `%run`s, as a Markdown code block."""
         project = self._job.project
         try:
-            cells = project.folder.notebook(project.item(step.entry.path)).code_cells
+            cells = project.folder.notebook(
+                project.item(step.entry.path),
+            ).code_cells
         except SettingsError:  # its run says why
             return ""
-        own_cells = (cell for cell in cells if cell.origin.startswith(f"{step.name}, "))
-        code = "\n\n".join(f"# {cell.origin}\n{cell.code}" for cell in own_cells)
+        own_cells = (
+            cell for cell in cells if cell.origin.startswith(f"{step.name}, ")
+        )
+        code = "\n\n".join(
+            f"# {cell.origin}\n{cell.code}" for cell in own_cells
+        )
         if len(code) > _MOST_CODE_SHOWN:
             code = f"{code[:_MOST_CODE_SHOWN]}\n# The rest is left out here."
         longest_run_of_backticks = max(map(len, re.findall("`*", code)))

@@ -13,7 +13,9 @@ from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.manifest import ModelEntry
 from fabric_assets.project.steps import Step
 from fabric_assets.steps.metadata import as_table, as_text
-from fabric_assets.workspace.fabric_pipeline_attempt import FabricPipelineAttempt
+from fabric_assets.workspace.fabric_pipeline_attempt import (
+    FabricPipelineAttempt,
+)
 from fabric_assets.workspace.gate import describe, why_held_back
 from fabric_assets.workspace.model_checks import ModelChecks
 from fabric_assets.workspace.nights import Night
@@ -44,7 +46,9 @@ def check_result(
         asset_key=key,
         check_name=name,
         severity=(
-            dg.AssetCheckSeverity.WARN if only_warns else dg.AssetCheckSeverity.ERROR
+            dg.AssetCheckSeverity.WARN
+            if only_warns
+            else dg.AssetCheckSeverity.ERROR
         ),
         description=as_text(fault or None),
         metadata=metadata,
@@ -52,13 +56,17 @@ def check_result(
 
 
 def results_of(
-    key: dg.AssetKey, verdict: TableVerdict
+    key: dg.AssetKey,
+    verdict: TableVerdict,
 ) -> Iterator[dg.AssetCheckResult]:
     """Yields a result for each check in a table's verdict, with a sample of failing rows."""
     for name, outcome in verdict.outcomes.items():
         if not outcome.fault:
             yield check_result(
-                key, name, outcome.warning, only_warns=bool(outcome.warning)
+                key,
+                name,
+                outcome.warning,
+                only_warns=bool(outcome.warning),
             )
             continue
         metadata: dict[str, Any] = {"failing_rows": outcome.failing_rows}
@@ -68,7 +76,9 @@ def results_of(
 
 
 def check_step(
-    context: dg.AssetCheckExecutionContext, run: WorkspaceRun, table: Location
+    context: dg.AssetCheckExecutionContext,
+    run: WorkspaceRun,
+    table: Location,
 ) -> Iterator[dg.AssetCheckResult]:
     """Checks one table against its schema and rules.
 
@@ -98,17 +108,23 @@ def check_step(
     written = owner and run.records.last(NotebookTask.of_step(owner), night.day)
     was_red = earlier and earlier.record.status == "failed"
     is_of_earlier_run = (
-        written and written.has_succeeded and written.attempt.run_id != night.run_id
+        written
+        and written.has_succeeded
+        and written.attempt.run_id != night.run_id
     )
     if shows_day and was_red and is_of_earlier_run:
         passed = dg.AssetMaterialization(
-            key, "It passes its check now.", partition=night.day
+            key,
+            "It passes its check now.",
+            partition=night.day,
         )
         context.op_execution_context.log_event(passed)
 
 
 def model_check_step(
-    context: dg.AssetCheckExecutionContext, run: WorkspaceRun, model: ModelEntry
+    context: dg.AssetCheckExecutionContext,
+    run: WorkspaceRun,
+    model: ModelEntry,
 ) -> Iterator[dg.AssetCheckResult]:
     """Fails the run if a Direct Lake model would break. No notebook waits for it."""
     night = run.night(context.log)
@@ -117,10 +133,19 @@ def model_check_step(
     fault, warning = checks.verdict(model)
     warnings = {f"{SOURCES_EXIST} of {model.name}": warning} if warning else {}
     run.records.note_check(
-        NotebookTask.of_model(model), night, AttemptFacts(), fault, warnings
+        NotebookTask.of_model(model),
+        night,
+        AttemptFacts(),
+        fault,
+        warnings,
     )
     key = workspace.specs.key(model.path)
-    yield check_result(key, SOURCES_EXIST, fault or warning, only_warns=not fault)
+    yield check_result(
+        key,
+        SOURCES_EXIST,
+        fault or warning,
+        only_warns=not fault,
+    )
     if fault:
         raise dg.Failure(fault, allow_retries=False)
 
@@ -144,7 +169,9 @@ class NotebookStep:
         night = self.run.night(self.context.log)
         if not self.context.selected_asset_keys:
             yield from self._as_it_is(night)
-        elif self.step.is_setup and self.run.records.has_ever_succeeded(self._task):
+        elif self.step.is_setup and self.run.records.has_ever_succeeded(
+            self._task,
+        ):
             yield from self._setup_that_is_done(night)
         else:
             self._pass_gate(night)
@@ -186,7 +213,11 @@ class NotebookStep:
         self.run.records.note_waiting(task, night, reason)
         state = self.run.records.last(task, night.day)
         if state and step in self._job.steps:
-            for evaluation in unwritten_evaluations(self.run.workspace, step, state):
+            for evaluation in unwritten_evaluations(
+                self.run.workspace,
+                step,
+                state,
+            ):
                 self.context.log_event(evaluation)
 
     def _attempt(self, night: Night) -> Iterator[Any]:
@@ -196,7 +227,12 @@ class NotebookStep:
         log.info(f"Starting {self.step.name}{for_day}.")
         attempt_class = self._kind_of_attempt()
         try:
-            report = attempt_class(self.context, self.run, night, self.step).make()
+            report = attempt_class(
+                self.context,
+                self.run,
+                night,
+                self.step,
+            ).make()
         except INTERRUPTS:
             message = (
                 f"{self.step.name} was terminated, and may have written only part"
@@ -204,7 +240,8 @@ class NotebookStep:
             )
             for table in self._owned:
                 self._log_check(
-                    check_result(self._specs.key(table), WRITTEN, message), night
+                    check_result(self._specs.key(table), WRITTEN, message),
+                    night,
                 )
             raise
         for table, shape in report.shapes.items():
@@ -228,10 +265,16 @@ class NotebookStep:
         if not self.step.is_pipeline:
             return NotebookAttempt
         return (
-            FabricPipelineAttempt if self.run.workspace.on_fabric else PipelineAttempt
+            FabricPipelineAttempt
+            if self.run.workspace.on_fabric
+            else PipelineAttempt
         )
 
-    def _materialisations(self, report: NotebookReport, night: Night) -> Iterator[Any]:
+    def _materialisations(
+        self,
+        report: NotebookReport,
+        night: Night,
+    ) -> Iterator[Any]:
         """Reports each of the step's assets as materialised.
 
         The notebook writes all its tables, so those that were not selected are logged.
@@ -258,38 +301,55 @@ class NotebookStep:
                         metadata=metadata,
                         partition=self._partition(night),
                         tags={"dagster/data_version": data_version},
-                    )
+                    ),
                 )
 
-    def _of_table(self, report: NotebookReport, table: Location) -> dict[str, Any]:
+    def _of_table(
+        self,
+        report: NotebookReport,
+        table: Location,
+    ) -> dict[str, Any]:
         """The metadata of one table's materialisation: its columns and row counts."""
         counts = report.row_counts.get(table, {})
         metadata: dict[str, Any] = dict(counts)
         shape = report.shapes.get(table, TableShape())
         if shape.rows is not None:
             columns = [
-                dg.TableColumn(name, kind) for name, kind in shape.columns.items()
+                dg.TableColumn(name, kind)
+                for name, kind in shape.columns.items()
             ]
             metadata["dagster/column_schema"] = dg.TableSchema(columns)
             metadata["dagster/row_count"] = shape.rows
         if self.step.takes_day:
-            of_the_day = counts.get("rows_inserted", 0) + counts.get("rows_updated", 0)
+            of_the_day = counts.get("rows_inserted", 0) + counts.get(
+                "rows_updated",
+                0,
+            )
             metadata["dagster/partition_row_count"] = of_the_day
         return metadata
 
     def _results(
-        self, report: NotebookReport, table: Location
+        self,
+        report: NotebookReport,
+        table: Location,
     ) -> Iterator[dg.AssetCheckResult]:
         """Yields the results of one table's checks, after an attempt."""
         key = self._specs.key(table)
         unwritten = report.unwritten.get(table)
         if report.is_restored:
-            yield check_result(key, WRITTEN, f"The table was put back. {report.error}")
+            yield check_result(
+                key,
+                WRITTEN,
+                f"The table was put back. {report.error}",
+            )
         elif report.error:
             yield check_result(key, WRITTEN, str(report.error))
         else:
             yield check_result(
-                key, WRITTEN, unwritten.message if unwritten else None, only_warns=True
+                key,
+                WRITTEN,
+                unwritten.message if unwritten else None,
+                only_warns=True,
             )
         if report.has_ended_itself:
             oddities = report.shapes.get(table, TableShape()).oddities
@@ -299,9 +359,12 @@ class NotebookStep:
 
     def _setup_that_is_done(self, night: Night) -> Iterator[Any]:
         """Reports a set-up notebook's assets as they are, so that what follows it can run."""
-        self.context.log.info(f"{self.step.name} has prepared this OneLake already.")
+        self.context.log.info(
+            f"{self.step.name} has prepared this OneLake already.",
+        )
         report = NotebookReport(
-            self._task.key, versions=self.run.tables.versions(self._owned)
+            self._task.key,
+            versions=self.run.tables.versions(self._owned),
         )
         yield from self._materialisations(report, night)
         yield from self._as_it_is(night)
@@ -327,14 +390,21 @@ class NotebookStep:
             yield from self._if_selected(results, night)
 
     def _last_written_result(
-        self, table: Location, states: list[TaskAttempt]
+        self,
+        table: Location,
+        states: list[TaskAttempt],
     ) -> dg.AssetCheckResult:
         """The check `written`, as the notebook's last attempts have left it."""
         key = self._specs.key(table)
         for state in states:
             if not state.has_succeeded:
                 fault = describe(self._task, state)
-                return check_result(key, WRITTEN, fault, only_warns=not state.has_run)
+                return check_result(
+                    key,
+                    WRITTEN,
+                    fault,
+                    only_warns=not state.has_run,
+                )
         if states:
             warning = states[-1].facts.unwritten.get(str(table), "")
         else:
@@ -342,20 +412,37 @@ class NotebookStep:
         return check_result(key, WRITTEN, warning, only_warns=True)
 
     def _usual_result(
-        self, table: Location, states: list[TaskAttempt]
+        self,
+        table: Location,
+        states: list[TaskAttempt],
     ) -> dg.AssetCheckResult:
         """The check `looks_usual`, of the table as it is now."""
         shape = TableShape()
         if version := self.run.tables.version(table):
-            counts = states[-1].facts.counts.get(str(table), []) if states else []
+            counts = (
+                states[-1].facts.counts.get(str(table), []) if states else []
+            )
             earlier_counts = counts[:-1]  # the last is that of this version
             shape = measure_table(
-                self.run.tables, table, version, TableShape(), earlier_counts
+                self.run.tables,
+                table,
+                version,
+                TableShape(),
+                earlier_counts,
             )
         oddities = " ".join(shape.oddities)
-        return check_result(self._specs.key(table), USUAL, oddities, only_warns=True)
+        return check_result(
+            self._specs.key(table),
+            USUAL,
+            oddities,
+            only_warns=True,
+        )
 
-    def _if_selected(self, results: Any, night: Night) -> Iterator[dg.AssetCheckResult]:
+    def _if_selected(
+        self,
+        results: Any,
+        night: Night,
+    ) -> Iterator[dg.AssetCheckResult]:
         """Yields the results of the selected checks, which alone Dagster takes as outputs.
 
         The others are logged, unless the run is of checks only.
@@ -381,4 +468,8 @@ class NotebookStep:
         self.context.log_event(evaluation)
 
     def _partition(self, night: Night) -> str | None:
-        return night.day if night.day and self.step in self._job.daily_steps else None
+        return (
+            night.day
+            if night.day and self.step in self._job.daily_steps
+            else None
+        )

@@ -20,7 +20,10 @@ from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.analysis.effects import WIPING
 from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.pipeline_reading import DAY_OF_A_NOTEBOOK
-from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookReport
+from fabric_assets.workspace.notebook_attempt import (
+    NotebookAttempt,
+    NotebookReport,
+)
 from fabric_assets.workspace.records import slowest
 from fabric_assets.workspace.writes import SeenWrites
 
@@ -38,7 +41,9 @@ def wait_for_warehouses(
     """Gives each Warehouse table that looks unchanged a little time to show its new version."""
     entries = (job.manifest.table_at.get(table) for table in tables)
     waiting = [
-        entry.place for entry in entries if entry and entry.store_type != "Lakehouse"
+        entry.place
+        for entry in entries
+        if entry and entry.store_type != "Lakehouse"
     ]
     for pause in _PAUSES_FOR_A_WAREHOUSE:
         waiting = [table for table in waiting if not has_changed(table)]
@@ -62,7 +67,11 @@ class FabricPipelineAttempt(NotebookAttempt):
         arguments = step.arguments_on(self._night.day)
         arguments.pop(DAY_OF_A_NOTEBOOK, None)
 
-        log = ActivityLog(workspace, self._earliest_start(), self._context.log.info)
+        log = ActivityLog(
+            workspace,
+            self._earliest_start(),
+            self._context.log.info,
+        )
         pipeline = WorkspaceItem(
             "DataPipeline",
             step.name,
@@ -82,7 +91,7 @@ class FabricPipelineAttempt(NotebookAttempt):
             raise
         finally:
             self._facts.slowest = slowest(
-                seconds_by_name(list(log.activities.values()))
+                seconds_by_name(list(log.activities.values())),
             )
 
         self._attempt.job_id = outcome.job_id
@@ -91,7 +100,10 @@ class FabricPipelineAttempt(NotebookAttempt):
         if handled := failures_among(list(log.activities.values())):
             report.notes.append(f"{handled} The pipeline handled that.")
         wait_for_warehouses(
-            self._job, step.reading.writes, self._has_changed, workspace.clock
+            self._job,
+            step.reading.writes,
+            self._has_changed,
+            workspace.clock,
         )
 
     def _earliest_start(self) -> datetime:
@@ -115,7 +127,9 @@ class FabricPipelineAttempt(NotebookAttempt):
         only_appended = set(reading.tables("append")) - set(cleared)
         changes = list(self._facts.changes or ())
         for index, change in enumerate(changes):
-            if change.table in only_appended and self._is_in_a_database(change.table):
+            if change.table in only_appended and self._is_in_a_database(
+                change.table,
+            ):
                 changes[index] = change.model_copy(update={"appended": True})
         self._facts.changes = changes
 

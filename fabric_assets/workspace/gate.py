@@ -27,10 +27,16 @@ def describe(task: NotebookTask, state: TaskAttempt) -> str:
     """
     for_day = f" for {state.day}" if state.day else ""
     outcome = _STATES.get(state.record.status, state.record.status)
-    return f"{task.title} {outcome}{for_day}. {state.record.error or ''}".strip()
+    return (
+        f"{task.title} {outcome}{for_day}. {state.record.error or ''}".strip()
+    )
 
 
-def tables_built_on(job: WorkspaceJob, step: Step, earlier: Step) -> list[Location]:
+def tables_built_on(
+    job: WorkspaceJob,
+    step: Step,
+    earlier: Step,
+) -> list[Location]:
     """The earlier step's tables that this one reads.
 
     If it reads none, it follows them all.
@@ -40,7 +46,10 @@ def tables_built_on(job: WorkspaceJob, step: Step, earlier: Step) -> list[Locati
 
 
 def inputs_of_another_day(
-    job: WorkspaceJob, records: WorkspaceRecords, step: Step, day: str
+    job: WorkspaceJob,
+    records: WorkspaceRecords,
+    step: Step,
+    day: str,
 ) -> Iterator[tuple[Step, Location, str]]:
     """Yields each input of the step that a run for another day has since replaced.
 
@@ -60,13 +69,21 @@ def inputs_of_another_day(
 
 
 def why_held_back(
-    job: WorkspaceJob, checks: TableChecks, step: Step, night: Night, *, is_forced: bool
+    job: WorkspaceJob,
+    checks: TableChecks,
+    step: Step,
+    night: Night,
+    *,
+    is_forced: bool,
 ) -> str | None:
     """Why a step must not run now, and what to do about it. None if it may run."""
     if job.whole:  # the user has named the notebooks
         return None
     cause = next(_red_inputs(job, checks, step, night), None)
-    replaced = next(inputs_of_another_day(job, checks.records, step, night.day), None)
+    replaced = next(
+        inputs_of_another_day(job, checks.records, step, night.day),
+        None,
+    )
     if replaced and not (cause or is_forced):
         writer, table, day = replaced
         cause = (
@@ -82,7 +99,10 @@ def why_held_back(
 
 
 def _red_inputs(
-    job: WorkspaceJob, checks: TableChecks, step: Step, night: Night
+    job: WorkspaceJob,
+    checks: TableChecks,
+    step: Step,
+    night: Night,
 ) -> Iterator[str]:
     """Yields a sentence for each earlier step that is red, and each input that fails a check.
 
@@ -94,16 +114,22 @@ def _red_inputs(
         if earlier.is_setup and records.has_ever_succeeded(task):
             continue
         states = (
-            [records.last(task, night.day)] if step.has_days else records.states(task)
+            [records.last(task, night.day)]
+            if step.has_days
+            else records.states(task)
         )
         for state in filter(None, states):
             if not state.has_succeeded:
                 yield describe(task, state)
 
     inputs = [
-        table for earlier in step.after for table in tables_built_on(job, step, earlier)
+        table
+        for earlier in step.after
+        for table in tables_built_on(job, step, earlier)
     ]
-    inputs += (table for table in step.reading.tables("read") if table in job.inputs)
+    inputs += (
+        table for table in step.reading.tables("read") if table in job.inputs
+    )
     for table in inputs:
         if table not in checks.rules:
             continue

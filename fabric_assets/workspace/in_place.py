@@ -19,10 +19,10 @@ from fabric_assets.project.settings import Project
 _OWN_NAME = "currentNotebookName"
 # As in notebookutils.runtime.context["currentNotebookName"], or with .get().
 _ASKS_OWN_NAME = re.compile(
-    rf"""(?<![\w.)\]])[\w.]+(?:\[|\.get\()(?P<quote>["']){_OWN_NAME}["'](?:\]|(?:,[^()]*)?\))"""
+    rf"""(?<![\w.)\]])[\w.]+(?:\[|\.get\()(?P<quote>["']){_OWN_NAME}["'](?:\]|(?:,[^()]*)?\))""",
 )
 _USES_RESOURCES = re.compile(
-    r"(?<![\w-])builtin[/.]|\bbuiltin import\b|\bnbResPath\b|^%run +-b"
+    r"(?<![\w-])builtin[/.]|\bbuiltin import\b|\bnbResPath\b|^%run +-b",
 )
 
 
@@ -53,19 +53,28 @@ def placement_of(
         if listed.display_name == item.name
     ]
     if len(namesakes) != 1:
-        return Placement(why_copied="the workspace has no notebook of that name")
+        return Placement(
+            why_copied="the workspace has no notebook of that name",
+        )
     try:
         item_id, theirs = fetch(workspace, item.name)
         reason = _difference(workspace, project.folder, item, notebook, theirs)
     except (AccessError, Rejected) as error:
         return Placement(
-            why_copied=f"the workspace's version cannot be confirmed ({error})"
+            why_copied=f"the workspace's version cannot be confirmed ({error})",
         )
-    return Placement(why_copied=reason) if reason else Placement(in_place_id=item_id)
+    return (
+        Placement(why_copied=reason)
+        if reason
+        else Placement(in_place_id=item_id)
+    )
 
 
 def _alteration(
-    project: Project, item: Item, notebook: Notebook, values: Mapping[str, Value]
+    project: Project,
+    item: Item,
+    notebook: Notebook,
+    values: Mapping[str, Value],
 ) -> str | None:
     """Why it cannot run as it was written, whatever the workspace has."""
     if project.config.of(item.name).as_copy:
@@ -105,7 +114,9 @@ def _difference(
 
 
 def is_attached_as(
-    workspace: WorkspaceClient, theirs: Notebook, bound: Notebook
+    workspace: WorkspaceClient,
+    theirs: Notebook,
+    bound: Notebook,
 ) -> bool:
     """Whether a notebook of the workspace has the default lakehouse that `bound` is to run with."""
     if not bound.lakehouse:
@@ -113,19 +124,26 @@ def is_attached_as(
     holder = workspace.beside(bound.lakehouse_workspace)
     lakehouse_id = holder.item_id("Lakehouse", bound.lakehouse)
     if configured := theirs.configuration.get("defaultLakehouse"):
-        wanted = {"name": bound.lakehouse, "id": lakehouse_id, "workspaceId": holder.id}
+        wanted = {
+            "name": bound.lakehouse,
+            "id": lakehouse_id,
+            "workspaceId": holder.id,
+        }
         given = {"workspaceId": workspace.id, **configured}
         return all(
             str(given[key]).lower() == wanted[key].lower()
             for key in wanted.keys() & given
         )
     return (
-        str(theirs.attached_lakehouse.get("default_lakehouse")).lower() == lakehouse_id
+        str(theirs.attached_lakehouse.get("default_lakehouse")).lower()
+        == lakehouse_id
     )
 
 
 def differing_notebook(
-    workspace: WorkspaceClient, folder: Folder, item: Item
+    workspace: WorkspaceClient,
+    folder: Folder,
+    item: Item,
 ) -> str | None:
     """The name of this notebook, or of a helper of it, if the workspace has other code for it."""
     _, theirs = fetch(workspace, item.name)
@@ -135,7 +153,9 @@ def differing_notebook(
 
 
 def differing_helper(
-    workspace: WorkspaceClient, folder: Folder, item: Item
+    workspace: WorkspaceClient,
+    folder: Folder,
+    item: Item,
 ) -> str | None:
     """The first notebook that this one `%run`s, at any depth, with other code in the workspace."""
     helpers: dict[Item, None] = {}
@@ -165,8 +185,12 @@ def _has_same_code(item: Item, theirs: Notebook) -> bool:
         return code_lines(cell for cell in cells if cell.kind == "parameters")
 
     _, ours = read_notebook(item.path, lambda name, near: None)
-    has_same_parameters = of_parameters(ours.cells) == of_parameters(theirs.cells)
-    return has_same_parameters and code_lines(ours.cells) == code_lines(theirs.cells)
+    has_same_parameters = of_parameters(ours.cells) == of_parameters(
+        theirs.cells,
+    )
+    return has_same_parameters and code_lines(ours.cells) == code_lines(
+        theirs.cells,
+    )
 
 
 def code_lines(cells: Iterable[Cell]) -> list[str]:

@@ -45,8 +45,14 @@ class ModelChecks:
             elif used.place not in (self.job.whole or self.job).skipped_tables:
                 yield from self._gaps_in_table(model, used)
 
-    def _gaps_in_table(self, model: ModelEntry, used: DirectLakeTable) -> Iterator[Gap]:
-        table = used.place if self.on_fabric else self._past_shortcuts(used.place)
+    def _gaps_in_table(
+        self,
+        model: ModelEntry,
+        used: DirectLakeTable,
+    ) -> Iterator[Gap]:
+        table = (
+            used.place if self.on_fabric else self._past_shortcuts(used.place)
+        )
         columns = self._columns_of(table)
         if columns is None:
             is_certain = self.on_fabric or self._is_due(table, used)
@@ -60,7 +66,10 @@ class ModelChecks:
         visited = {table}
         while manifest.table_at[table].kind == "shortcut":
             sources = manifest.lineage.sources_of(table)
-            source = next((source for source in sources if source not in visited), None)
+            source = next(
+                (source for source in sources if source not in visited),
+                None,
+            )
             if source is None or source not in manifest.table_at:
                 break
             table = source
@@ -89,7 +98,9 @@ class ModelChecks:
             if used in model.direct_lake:
                 in_models.update(model.tables)
         for other in job.owners.keys() - in_models:
-            columns = {column.lower() for column in self._columns_of(other) or ()}
+            columns = {
+                column.lower() for column in self._columns_of(other) or ()
+            }
             if wanted <= columns:
                 return True
         return False
@@ -100,5 +111,6 @@ class ModelChecks:
         if version is None:
             return None
         return [
-            field.name for field in self.tables.open(table, version).schema().fields
+            field.name
+            for field in self.tables.open(table, version).schema().fields
         ]

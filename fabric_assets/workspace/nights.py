@@ -60,7 +60,8 @@ class Nights:
         names = {file.name for file in files}
         prefixes = (name[:_DIGITS] for name in names)
         number = max(
-            (int(prefix) for prefix in prefixes if prefix.isdecimal()), default=0
+            (int(prefix) for prefix in prefixes if prefix.isdecimal()),
+            default=0,
         )
         has_ended = number == 0 or f"{number:0{_DIGITS}}.{_ENDED}" in names
         return number, has_ended
@@ -68,7 +69,7 @@ class Nights:
     def get(self, number: int) -> Night | None:
         try:
             return Night.model_validate_json(
-                self.lakehouse.read(self._path(number, _BEGUN))
+                self.lakehouse.read(self._path(number, _BEGUN)),
             )
         except FileNotFoundError:
             return None

@@ -23,7 +23,11 @@ from fabric_assets.errors import (
 from fabric_assets.ids import fingerprint, new_token
 from fabric_assets.lakehouse.catalog import files_hold_plain_rows, logged_files
 from fabric_assets.lakehouse.names import Location
-from fabric_assets.notebook_source.notebook import Notebook, Writes, plain_values
+from fabric_assets.notebook_source.notebook import (
+    Notebook,
+    Writes,
+    plain_values,
+)
 from fabric_assets.project.steps import Step
 from fabric_assets.publish.attempts import Figures, Status
 from fabric_assets.workspace.changes import (
@@ -35,13 +39,26 @@ from fabric_assets.workspace.changes import (
 )
 from fabric_assets.workspace.nights import Night
 from fabric_assets.workspace.records import AttemptFacts, TaskAttempt
-from fabric_assets.workspace.repeats import ADVICE, may_append_unseen, versions_before
+from fabric_assets.workspace.repeats import (
+    ADVICE,
+    may_append_unseen,
+    versions_before,
+)
 from fabric_assets.workspace.run import WorkspaceRun
 from fabric_assets.workspace.specs import USUAL
 from fabric_assets.workspace.table_checks import UNREADABLE, TableVerdict
-from fabric_assets.workspace.tables import Tables, Version, Versions, changed_rows
+from fabric_assets.workspace.tables import (
+    Tables,
+    Version,
+    Versions,
+    changed_rows,
+)
 from fabric_assets.workspace.tasks import NotebookTask
-from fabric_assets.workspace.writes import SeenWrites, Unwritten, unwritten_tables
+from fabric_assets.workspace.writes import (
+    SeenWrites,
+    Unwritten,
+    unwritten_tables,
+)
 
 _COUNTS_KEPT = 7  # a week of row counts, against which the next is judged
 
@@ -84,21 +101,36 @@ def measure_table(
         # through it.
         if not files_hold_plain_rows(tables.open(table, version)):
             count = logged_shape(tables, table, version, with_count=True).rows
-        return shape_of(tables.scan(table, version), earlier.columns, counts, count)
+        return shape_of(
+            tables.scan(table, version),
+            earlier.columns,
+            counts,
+            count,
+        )
     except UNREADABLE as error:
-        return TableShape(oddities=[f"It cannot be read to check it. {summary(error)}"])
+        return TableShape(
+            oddities=[f"It cannot be read to check it. {summary(error)}"],
+        )
 
 
 def logged_shape(
-    tables: Tables, table: Location, version: Version, *, with_count: bool
+    tables: Tables,
+    table: Location,
+    version: Version,
+    *,
+    with_count: bool,
 ) -> TableShape:
     """What a table's log says of one version. It reads no rows."""
     with suppress(Exception):  # then there is nothing to compare with
         delta = tables.open(table, version)
         delta.load_as_version(version.number)
-        columns = {name: str(kind) for name, kind in pl.Schema(delta.schema()).items()}
+        columns = {
+            name: str(kind) for name, kind in pl.Schema(delta.schema()).items()
+        }
         files = logged_files(delta) if with_count else []
-        is_exact = all(file.rows is not None and not file.deletions for file in files)
+        is_exact = all(
+            file.rows is not None and not file.deletions for file in files
+        )
         rows = sum(file.rows or 0 for file in files) if is_exact else None
         return TableShape(columns, rows)
     return TableShape()
@@ -108,7 +140,11 @@ class NotebookAttempt:
     """Runs one notebook once, checks what it wrote, and records the attempt."""
 
     def __init__(
-        self, context: StepContext, run: WorkspaceRun, night: Night, step: Step
+        self,
+        context: StepContext,
+        run: WorkspaceRun,
+        night: Night,
+        step: Step,
     ) -> None:
         self._context = context
         self._run = run
@@ -161,7 +197,11 @@ class NotebookAttempt:
             self._facts.changes = None
             self._end("failed", error)
             raise
-        self._end("failed" if report.error else "succeeded", report.error, report)
+        self._end(
+            "failed" if report.error else "succeeded",
+            report.error,
+            report,
+        )
         return report
 
     def _prepare(self) -> None:
@@ -189,7 +229,7 @@ class NotebookAttempt:
     def _undo(self, interrupted: TaskAttempt) -> bool:
         """Restores what an interrupted attempt wrote. Returns whether that was done."""
         changes = self._without_logs(
-            self._run.guard.changes_of(self._step, interrupted)
+            self._run.guard.changes_of(self._step, interrupted),
         )
         marks = set(filter(None, [interrupted.attempt.job_token]))
         if why_not_restore(self._tables, self._step, changes, marks):
@@ -198,7 +238,7 @@ class NotebookAttempt:
             return False
         self._facts.restored_attempt = interrupted.attempt.id
         self._context.log.info(
-            f"Undid what {self._step.name} wrote before it was interrupted."
+            f"Undid what {self._step.name} wrote before it was interrupted.",
         )
         return True
 
@@ -208,9 +248,15 @@ class NotebookAttempt:
             str(table): version for table, version in self._before.items()
         }
         attempt = self._run.records.new_attempt(
-            self._task, self._night, new_token(), self._facts
+            self._task,
+            self._night,
+            new_token(),
+            self._facts,
         )
-        attempt.owner = Owner.current(attempt.run_id, self._target.spark.time_limit)
+        attempt.owner = Owner.current(
+            attempt.run_id,
+            self._target.spark.time_limit,
+        )
         attempt.cost_tags = self._target.spark.compute.cost_tags
         attempt.forced = self._run.request.is_forced
         self._attempt = attempt
@@ -231,7 +277,10 @@ class NotebookAttempt:
                 error.args = (f"{name}: {error}",)
             report.error = error
             self._attempt.links |= error.links
-        report.metadata["duration_seconds"] = round(time.monotonic() - started, 1)
+        report.metadata["duration_seconds"] = round(
+            time.monotonic() - started,
+            1,
+        )
 
     def _notebook(self, names: list[str]) -> Notebook:
         """The step's notebook, made ready to take parameters of these names."""
@@ -284,13 +333,17 @@ class NotebookAttempt:
             return SeenWrites(is_complete=False)
         notebook = project.folder.notebook(project.item(self._step.entry.path))
         seen = SeenWrites.of(
-            self._writes, project.folder.names(notebook), self._target.as_address
+            self._writes,
+            project.folder.names(notebook),
+            self._target.as_address,
         )
         if not self._target.sees_every_write:
             seen.is_complete &= not reading.children
             # The error of an SQL cell cannot be caught, so one that was sure to run has
             # finished.
-            sql_cells = {cell.origin for cell in notebook.cells if cell.magic == "sql"}
+            sql_cells = {
+                cell.origin for cell in notebook.cells if cell.magic == "sql"
+            }
             for table in reading.always_fills:
                 cells = {effect.cell for effect in reading.changes_of(table)}
                 if cells & sql_cells:
@@ -302,10 +355,18 @@ class NotebookAttempt:
         expected = self._step.reading.writes
         others = [table for table in seen.finished if table not in expected]
         for table in others:
-            if version := self._tables.version(table, at=self._attempt.start_time):
+            if version := self._tables.version(
+                table,
+                at=self._attempt.start_time,
+            ):
                 self._before[table] = version
         tables = [*expected, *others]
-        changes = changes_since(self._tables, self._step.reading, tables, self._before)
+        changes = changes_since(
+            self._tables,
+            self._step.reading,
+            tables,
+            self._before,
+        )
         self._facts.changes = changes
         report.versions = self._tables.versions(tables)
         report.notes += (
@@ -324,13 +385,19 @@ class NotebookAttempt:
         step = self._step
         changes = self._facts.changes or []
         caught = [
-            table for table, has_finished in seen.finished.items() if not has_finished
+            table
+            for table, has_finished in seen.finished.items()
+            if not has_finished
         ]
         expected = dict.fromkeys([*step.reading.writes, *caught])
         tables = [table for table in expected if table not in self._job.logs]
         committed = [change.table for change in changes if change.is_write]
         report.unwritten = unwritten_tables(
-            step, tables, seen, committed, existing=report.versions
+            step,
+            tables,
+            seen,
+            committed,
+            existing=report.versions,
         )
         self._facts.unwritten = {
             str(table): unwritten.message
@@ -338,20 +405,34 @@ class NotebookAttempt:
         }
 
         for change in changes:
-            commits = self._tables.commits(change.table, change.before, change.after)
+            commits = self._tables.commits(
+                change.table,
+                change.before,
+                change.after,
+            )
             report.row_counts[change.table] = changed_rows(commits)
         for table in self._tables_to_measure():
             if table in report.versions:
-                self._measure(report, table, earlier_shapes.get(table, TableShape()))
+                self._measure(
+                    report,
+                    table,
+                    earlier_shapes.get(table, TableShape()),
+                )
             if step.restores and table in self._run.checks.rules:
-                report.verdicts[table] = self._run.checks.judge(table, self._night.day)
+                report.verdicts[table] = self._run.checks.judge(
+                    table,
+                    self._night.day,
+                )
 
         faults = [
             unwritten.message
             for unwritten in report.unwritten.values()
             if unwritten.is_fault
         ]
-        faults += filter(None, (verdict.fault for verdict in report.verdicts.values()))
+        faults += filter(
+            None,
+            (verdict.fault for verdict in report.verdicts.values()),
+        )
         if faults:
             report.error = DataError(" ".join(faults))
         for table, verdict in report.verdicts.items():
@@ -362,7 +443,10 @@ class NotebookAttempt:
         return self._job.written_by(self._step)
 
     def _measure(
-        self, report: NotebookReport, table: Location, earlier: TableShape
+        self,
+        report: NotebookReport,
+        table: Location,
+        earlier: TableShape,
     ) -> None:
         """Adds a table's shape to the report, and its row count to the record."""
         name = str(table)
@@ -370,7 +454,11 @@ class NotebookAttempt:
         if not counts and earlier.rows:
             counts = [earlier.rows]
         shape = measure_table(
-            self._tables, table, report.versions[table], earlier, counts
+            self._tables,
+            table,
+            report.versions[table],
+            earlier,
+            counts,
         )
         # It is not yet as it is meant to be.
         if self._job.writers_after(self._step, table):
@@ -379,8 +467,13 @@ class NotebookAttempt:
         if shape.rows is None:
             return
         written = report.row_counts.get(table, {})
-        of_the_day = written.get("rows_inserted", 0) + written.get("rows_updated", 0)
-        self._facts.rows[name] = of_the_day if self._step.takes_day else shape.rows
+        of_the_day = written.get("rows_inserted", 0) + written.get(
+            "rows_updated",
+            0,
+        )
+        self._facts.rows[name] = (
+            of_the_day if self._step.takes_day else shape.rows
+        )
         if table not in report.unwritten:
             self._facts.counts[name] = [*counts, shape.rows][-_COUNTS_KEPT:]
 
@@ -390,10 +483,12 @@ class NotebookAttempt:
         step = self._step
         facts = self._facts
         changes = self._without_logs(facts.changes or [])
-        facts.may_have_appended_unseen = not seen.is_complete and may_append_unseen(
-            step
+        facts.may_have_appended_unseen = (
+            not seen.is_complete and may_append_unseen(step)
         )
-        facts.was_interrupted = not self._may_start and not report.has_ended_itself
+        facts.was_interrupted = (
+            not self._may_start and not report.has_ended_itself
+        )
         if step.restores and changes:
             self._restore(report, changes)
         if report.is_restored:
@@ -404,18 +499,25 @@ class NotebookAttempt:
         would_append_again = (
             facts.may_have_appended_unseen
             or any(change.appended for change in changes)
-            or any(not location.is_table for location in step.reading.places("append"))
+            or any(
+                not location.is_table
+                for location in step.reading.places("append")
+            )
         )
         if kind_of(report.error) == "transient":
             report.may_retry = not would_append_again
             if would_append_again:
-                report.notes.append("It is not retried, because it would append again.")
+                report.notes.append(
+                    "It is not retried, because it would append again.",
+                )
         if isinstance(report.error, JobFailed) and not self._may_start:
             report.may_retry = False
 
     def _restore(self, report: NotebookReport, changes: list[Change]) -> None:
         """Undoes the changes if they are all this attempt's own, and notes the outcome."""
-        is_unmarked = report.has_ended_itself and self._notebook([]).runs_without_spark
+        is_unmarked = (
+            report.has_ended_itself and self._notebook([]).runs_without_spark
+        )
         marks = None if is_unmarked else self._marks
         refusal = why_not_restore(self._tables, self._step, changes, marks)
         faults = [refusal] if refusal else restore(self._tables, changes)
@@ -424,7 +526,9 @@ class NotebookAttempt:
         report.notes += faults or [f"Restored {names}."]
 
     def _without_logs(self, changes: list[Change]) -> list[Change]:
-        return [change for change in changes if change.table not in self._job.logs]
+        return [
+            change for change in changes if change.table not in self._job.logs
+        ]
 
     def _end(
         self,

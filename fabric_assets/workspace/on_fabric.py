@@ -27,7 +27,8 @@ from fabric_assets.workspace.in_place import (
 )
 from fabric_assets.workspace.sites import RunTarget
 
-_ANY_DAY = "2000-01-01"  # how a notebook gets to Fabric does not depend on the day
+# How a notebook gets to Fabric does not depend on the day.
+_ANY_DAY = "2000-01-01"
 
 
 @dataclass
@@ -35,7 +36,8 @@ class FabricTarget(RunTarget):
     """Runs notebooks in a Fabric workspace, on its lakehouses."""
 
     spark: FabricSparkResource
-    homes: Sequence[str] = ()  # where the records may be, unless a setting has said
+    # Where the records may be, unless a setting has said.
+    homes: Sequence[str] = ()
     # Of the whole job, whose code may say where a lakehouse is.
     steps: Sequence[Step] = ()
 
@@ -49,7 +51,9 @@ class FabricTarget(RunTarget):
     def _kind_of(self, name: str) -> str:
         """The type of the item that holds tables under this name, such as Warehouse."""
         kinds = (
-            kind for kind in DATABASE_TYPES if self.project.folder.find(kind, name)
+            kind
+            for kind in DATABASE_TYPES
+            if self.project.folder.find(kind, name)
         )
         return next(kinds, "Lakehouse")
 
@@ -60,7 +64,10 @@ class FabricTarget(RunTarget):
         connection = self.spark.connect()
         kind = self._kind_of(name)
         return replace(
-            connection, workspace=workspace, lakehouse_name=name, kind=kind
+            connection,
+            workspace=workspace,
+            lakehouse_name=name,
+            kind=kind,
         ).lakehouse
 
     def _holder_of(self, lakehouse: str) -> WorkspaceClient:
@@ -89,13 +96,20 @@ class FabricTarget(RunTarget):
     @cached_property
     def _written_by_address(self) -> dict[str, str]:
         """The allowed workspace that the code's writes name, by their lakehouse in lower case."""
-        allowed = {name.lower() for name in self.project.config.allow_workspaces}
+        allowed = {
+            name.lower() for name in self.project.config.allow_workspaces
+        }
         by_lakehouse = {}
         for step in self.steps:
             for effect in write_guard.writes_of(step):
                 named = write_guard.workspace_named_by(effect)
                 table = effect.place
-                if table and table.is_table and named and named.lower() in allowed:
+                if (
+                    table
+                    and table.is_table
+                    and named
+                    and named.lower() in allowed
+                ):
                     by_lakehouse[table.lakehouse.lower()] = named
         return by_lakehouse
 
@@ -115,7 +129,10 @@ class FabricTarget(RunTarget):
         return super().home(prefix)
 
     def claim(
-        self, context: StepContext, scope: str, work: str
+        self,
+        context: StepContext,
+        scope: str,
+        work: str,
     ) -> AbstractContextManager[Job]:
         return self.spark.connect().claim(context, [scope], work)
 
@@ -126,15 +143,21 @@ class FabricTarget(RunTarget):
         holder = self._holder_of(lakehouse) if lakehouse else self._workspace
         # The mark on a notebook's commits is a property of its whole session.
         shares = (
-            config.shared_sessions and config.of(notebook.name).on_failure != "restore"
+            config.shared_sessions
+            and config.of(notebook.name).on_failure != "restore"
         )
         tag = re.sub(
-            r"\W", "_", f"fabric_assets_{self.project.folder.path.name}", flags=re.ASCII
+            r"\W",
+            "_",
+            f"fabric_assets_{self.project.folder.path.name}",
+            flags=re.ASCII,
         )
         return replace(
             notebook,
             lakehouse=lakehouse,
-            lakehouse_workspace=None if holder is self._workspace else holder.id,
+            lakehouse_workspace=None
+            if holder is self._workspace
+            else holder.id,
             must_prove_end=True,
             session_tag=tag if shares else "",
         )
@@ -147,7 +170,12 @@ class FabricTarget(RunTarget):
         compute: Compute,
     ) -> Outcome:
         notebook = self._bound(notebook)
-        placement = placement_of(self._workspace, self.project, notebook, parameters)
+        placement = placement_of(
+            self._workspace,
+            self.project,
+            notebook,
+            parameters,
+        )
         if placement.why_copied:
             _require_a_true_copy(notebook, placement.why_copied)
             notebook = with_own_name(notebook)
@@ -156,15 +184,24 @@ class FabricTarget(RunTarget):
 
     def _as_it_would_run(self, step: Step) -> tuple[Notebook, dict[str, Value]]:
         values = plain_values(step.arguments_on(_ANY_DAY))
-        notebook = self.project.folder.notebook(self.project.item(step.entry.path))
+        notebook = self.project.folder.notebook(
+            self.project.item(step.entry.path),
+        )
         if values:
-            notebook = notebook.with_parameter_names(values).for_parameters(values)
+            notebook = notebook.with_parameter_names(values).for_parameters(
+                values,
+            )
         return self._bound(notebook), values
 
     def why_copied(self, step: Step) -> str | None:
         """Why a notebook's step would run as a copy. None if it would run in place."""
         notebook, values = self._as_it_would_run(step)
-        return placement_of(self._workspace, self.project, notebook, values).why_copied
+        return placement_of(
+            self._workspace,
+            self.project,
+            notebook,
+            values,
+        ).why_copied
 
     def objections(self, steps: Iterable[Step]) -> list[str]:
         """Why these steps must not start: a write that may go astray, or a missing item."""
@@ -172,9 +209,10 @@ class FabricTarget(RunTarget):
         notebook_steps = [step for step in steps if not step.is_pipeline]
         config = self.project.config
         workspace = self._workspace
-        workspace_name = workspace.transport.request("GET", workspace.path).json()[
-            "displayName"
-        ]
+        workspace_name = workspace.transport.request(
+            "GET",
+            workspace.path,
+        ).json()["displayName"]
         allowed = {
             text.lower()
             for text in (workspace.id, workspace_name, *config.allow_workspaces)
@@ -194,14 +232,20 @@ class FabricTarget(RunTarget):
             objections += write_guard.unresolved_writes(step)
             with _noting(objections):
                 self._check_notebook(step, checked_bindings)
-        written = {table.lakehouse for step in steps for table in step.reading.writes}
+        written = {
+            table.lakehouse for step in steps for table in step.reading.writes
+        }
         for lakehouse in sorted(written):
             with _noting(objections):
                 self.lakehouse(lakehouse)
                 self._require_one_workspace(lakehouse, notebook_steps)
         return list(dict.fromkeys(objections))
 
-    def _check_notebook(self, step: Step, checked_bindings: set[object]) -> None:
+    def _check_notebook(
+        self,
+        step: Step,
+        checked_bindings: set[object],
+    ) -> None:
         """Raises the first objection to a notebook, apart from those to its writes."""
         notebook, _ = self._as_it_would_run(step)
         if notebook.lakehouse_variables and not step.config.lakehouse:
@@ -209,7 +253,7 @@ class FabricTarget(RunTarget):
                 f"{step.name} takes its default lakehouse from a variable library,"
                 " whose active values are not in git. Say which it is in"
                 f" fabric-assets.yaml, as `notebooks: {{{step.name}: {{lakehouse:"
-                " <name>}}`."
+                " <name>}}`.",
             )
         # Each name is looked up once, however many notebooks have it.
         binding = (
@@ -221,13 +265,18 @@ class FabricTarget(RunTarget):
             checked_bindings.add(binding)
             usual_id = self.spark.connect().lakehouse_id
             compute = bind(
-                self._workspace, notebook, usual_id, self.spark.compute
+                self._workspace,
+                notebook,
+                usual_id,
+                self.spark.compute,
             ).compute
             if compute.environment:
                 self._workspace.item_id("Environment", compute.environment)
         for child in step.reading.children:
             self._check_child(notebook, child)
-        if any(faults_of_a_copy(notebook)) and (why_copied := self.why_copied(step)):
+        if any(faults_of_a_copy(notebook)) and (
+            why_copied := self.why_copied(step)
+        ):
             _require_a_true_copy(notebook, why_copied)
 
     def _check_child(self, parent: Notebook, name: str) -> None:
@@ -236,23 +285,32 @@ class FabricTarget(RunTarget):
         `notebook.run` takes the workspace's own notebook, with its helpers and its lakehouse.
         """
         item = self.project.item(name)
-        if differing := differing_notebook(self._workspace, self.project.folder, item):
+        if differing := differing_notebook(
+            self._workspace,
+            self.project.folder,
+            item,
+        ):
             raise SettingsError(
                 f"Fabric would run its own copy of {differing}, which differs from the"
-                " folder's. Update the workspace from git first."
+                " folder's. Update the workspace from git first.",
             )
         _, child = fetch(self._workspace, name)
         inherits = (
-            "useRootDefaultLakehouse" in parent.source or not child.keeps_own_lakehouse
+            "useRootDefaultLakehouse" in parent.source
+            or not child.keeps_own_lakehouse
         )
         if not (inherits or is_attached_as(self._workspace, child, parent)):
             raise SettingsError(
                 f"{parent.name} runs {name}, which has another default lakehouse in the"
                 f" workspace. Attach {name} to {parent.lakehouse or 'none'} there, or"
-                ' give it the argument `"useRootDefaultLakehouse": True`.'
+                ' give it the argument `"useRootDefaultLakehouse": True`.',
             )
 
-    def _require_one_workspace(self, lakehouse: str, steps: Sequence[Step]) -> None:
+    def _require_one_workspace(
+        self,
+        lakehouse: str,
+        steps: Sequence[Step],
+    ) -> None:
         """Raises if the job uses lakehouses of this name in two workspaces.
 
         A table is known by its lakehouse's name, so that must lead to one place.
@@ -271,13 +329,15 @@ class FabricTarget(RunTarget):
                     uses[write_guard.workspace_named_by(effect)] = effect.cell
         for other, cell in uses.items():
             workspace = (
-                self._workspace.beside(other) if other else self._holder_of(lakehouse)
+                self._workspace.beside(other)
+                if other
+                else self._holder_of(lakehouse)
             )
             if workspace.id != self._workspace.beside(named).id:
                 raise SettingsError(
                     f"The job writes to {lakehouse} in the workspace {named}, and"
                     f" {cell} uses a {lakehouse} elsewhere. Their tables cannot be told"
-                    " apart, so rename one."
+                    " apart, so rename one.",
                 )
 
 
@@ -286,7 +346,7 @@ def _require_a_true_copy(notebook: Notebook, why_copied: str) -> None:
     if faults := list(faults_of_a_copy(notebook)):
         raise SettingsError(
             f"{notebook.name} can only run in place, because {' and '.join(faults)}. "
-            f"It would be copied, because {why_copied}."
+            f"It would be copied, because {why_copied}.",
         )
 
 

@@ -26,7 +26,9 @@ class OriginalInputs:
 
     def __init__(self, workspace: Workspace, onelake: Path) -> None:
         self._onelake = onelake
-        self._spans = sorted(_spans_of_attempts(workspace)) if onelake.is_dir() else []
+        self._spans = (
+            sorted(_spans_of_attempts(workspace)) if onelake.is_dir() else []
+        )
         # Links among them.
         self.files = list(self._walk(onelake)) if onelake.is_dir() else []
 
@@ -61,9 +63,13 @@ class OriginalInputs:
 
         Runs may have written it before that too. A table that only runs wrote is left out.
         """
-        commits = sorted((table / _LOG).glob("[0-9]" * _VERSION_DIGITS + ".json"))
+        commits = sorted(
+            (table / _LOG).glob("[0-9]" * _VERSION_DIGITS + ".json"),
+        )
         original = [
-            commit for commit in commits if not self._is_of_a_run(_time_of(commit))
+            commit
+            for commit in commits
+            if not self._is_of_a_run(_time_of(commit))
         ]
         if not original:
             return
@@ -71,7 +77,9 @@ class OriginalInputs:
         for file in sorted(table.rglob("*")):
             version = file.name[:_VERSION_DIGITS]
             is_later = version.isdigit() and version > last_kept.stem
-            is_stale = file.name == "_last_checkpoint" and last_kept != commits[-1]
+            is_stale = (
+                file.name == "_last_checkpoint" and last_kept != commits[-1]
+            )
             is_cut = file.parent.name == _LOG and (is_later or is_stale)
             if not is_cut:
                 yield file

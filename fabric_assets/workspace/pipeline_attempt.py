@@ -23,7 +23,10 @@ from fabric_assets.project.notebooks import NotebookReader
 from fabric_assets.project.outside import CONTROL_FLOW
 from fabric_assets.project.revealed import revealed_file, save_revealed
 from fabric_assets.workspace.changes import changes_since
-from fabric_assets.workspace.notebook_attempt import NotebookAttempt, NotebookReport
+from fabric_assets.workspace.notebook_attempt import (
+    NotebookAttempt,
+    NotebookReport,
+)
 from fabric_assets.workspace.records import PipelineProgress, slowest
 from fabric_assets.workspace.sites import LocalTarget
 from fabric_assets.workspace.writes import SeenWrites, unwritten_tables
@@ -47,21 +50,35 @@ class _Worker(LocalWorker):
     left_for_a_failure: set[Location | str] = field(default_factory=set)
 
     def run_notebook(
-        self, key: str, item: Item, arguments: dict[str, Any], time_limit: timedelta
+        self,
+        key: str,
+        item: Item,
+        arguments: dict[str, Any],
+        time_limit: timedelta,
     ) -> dict[str, Any]:
         run = super().run_notebook
         return self._once(key, lambda: run(key, item, arguments, time_limit))
 
     def run_on_data(
-        self, key: str, kind: str, settings: dict[str, Any]
+        self,
+        key: str,
+        kind: str,
+        settings: dict[str, Any],
     ) -> dict[str, Any]:
         run = super().run_on_data
         output = self._once(key, lambda: run(key, kind, settings))
         if kind == "copy" and not self.written and not self.was_done_before:
-            self._note_output(fingerprint(settings.get("sink")), is_replaced=True)
+            self._note_output(
+                fingerprint(settings.get("sink")),
+                is_replaced=True,
+            )
         return output
 
-    def _once(self, key: str, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def _once(
+        self,
+        key: str,
+        work: Callable[[], dict[str, Any]],
+    ) -> dict[str, Any]:
         """Does an activity's work, unless the run that is resumed has its output already.
 
         It also notes whether this run could be resumed in its turn.
@@ -85,11 +102,17 @@ class _Worker(LocalWorker):
             is_at_risk = table in self.left_for_a_failure
             self._note_output(
                 table,
-                is_replaced=is_at_risk and self.attempt.has_replaced(table, started),
+                is_replaced=is_at_risk
+                and self.attempt.has_replaced(table, started),
             )
         return output
 
-    def _note_output(self, target: Location | str, *, is_replaced: bool) -> None:
+    def _note_output(
+        self,
+        target: Location | str,
+        *,
+        is_replaced: bool,
+    ) -> None:
         """Notes that a table or a Copy's sink was written.
 
         A failed turn of a loop cannot be resumed once the next has replaced what it staged.
@@ -102,10 +125,18 @@ class _Worker(LocalWorker):
         self.written[table] = has_finished
 
     def after_notebook(
-        self, item: Item, values: dict[str, Any], job: LocalJob, *, has_succeeded: bool
+        self,
+        item: Item,
+        values: dict[str, Any],
+        job: LocalJob,
+        *,
+        has_succeeded: bool,
     ) -> None:
         self.written = self.attempt.writes_of(
-            item, values, job, has_succeeded=has_succeeded
+            item,
+            values,
+            job,
+            has_succeeded=has_succeeded,
         )
 
     def show_end(self, run: ActivityRun) -> None:
@@ -142,13 +173,14 @@ class PipelineAttempt(NotebookAttempt):
         at = earlier.at if earlier else self._run.request.at
         arguments = self._step.arguments_on(day)
         progress = PipelineProgress(
-            at=at or datetime.now(UTC), parameters=fingerprint(arguments)
+            at=at or datetime.now(UTC),
+            parameters=fingerprint(arguments),
         )
         if earlier and earlier.parameters != progress.parameters:
             self._facts.progress = earlier
             raise SettingsError(
                 f"{entry.name} failed with other parameters. Give the same --param to"
-                " resume it."
+                " resume it.",
             )
         worker = _Worker(
             project,
@@ -162,7 +194,12 @@ class PipelineAttempt(NotebookAttempt):
             progress=progress,
             earlier=earlier,
         )
-        interpreter = PipelineInterpreter(project, self._job.manifest, worker, at)
+        interpreter = PipelineInterpreter(
+            project,
+            self._job.manifest,
+            worker,
+            at,
+        )
         try:
             result = interpreter.run(entry, arguments)
         finally:
@@ -181,7 +218,12 @@ class PipelineAttempt(NotebookAttempt):
         report.notes += _notes_on(result)
 
     def writes_of(
-        self, item: Item, values: dict[str, Any], job: LocalJob, *, has_succeeded: bool
+        self,
+        item: Item,
+        values: dict[str, Any],
+        job: LocalJob,
+        *,
+        has_succeeded: bool,
     ) -> dict[Location, bool]:
         """The tables that a notebook activity wrote, each with whether its write finished.
 
@@ -194,11 +236,14 @@ class PipelineAttempt(NotebookAttempt):
         if has_succeeded:
             reading = self._reader.read(item, values)
             as_step = replace(
-                self._step, entry=self._job.manifest.notebook_at[folder.path_of(item)]
+                self._step,
+                entry=self._job.manifest.notebook_at[folder.path_of(item)],
             )
             as_step.reading = reading
             candidates = {*reading.writes, *seen.finished}
-            tables = [table for table in candidates if table not in self._job.logs]
+            tables = [
+                table for table in candidates if table not in self._job.logs
+            ]
             unwritten_by_table = unwritten_tables(
                 as_step,
                 tables,
@@ -214,21 +259,42 @@ class PipelineAttempt(NotebookAttempt):
                 self._faults.pop(table, None)
         return seen.finished
 
-    def has_appended(self, written: dict[Location, bool], since: datetime) -> bool:
+    def has_appended(
+        self,
+        written: dict[Location, bool],
+        since: datetime,
+    ) -> bool:
         """Whether rows were appended to these tables since then, or may have been unseen."""
         tables = [table for table in written if table not in self._job.logs]
-        versions = {table: self._tables.version(table, at=since) for table in tables}
-        before = {table: version for table, version in versions.items() if version}
-        changes = changes_since(self._tables, self._step.reading, tables, before)
-        return not self.seen.is_complete or any(change.appended for change in changes)
+        versions = {
+            table: self._tables.version(table, at=since) for table in tables
+        }
+        before = {
+            table: version for table, version in versions.items() if version
+        }
+        changes = changes_since(
+            self._tables,
+            self._step.reading,
+            tables,
+            before,
+        )
+        return not self.seen.is_complete or any(
+            change.appended for change in changes
+        )
 
     def has_replaced(self, table: Location, since: datetime) -> bool:
         """Whether a write since then may have replaced the table's rows. A log's never does."""
         if table in self._job.logs:
             return False
-        return not (self.seen.is_complete and self.has_appended({table: True}, since))
+        return not (
+            self.seen.is_complete and self.has_appended({table: True}, since)
+        )
 
-    def report_tables(self, run: ActivityRun, written: dict[Location, bool]) -> None:
+    def report_tables(
+        self,
+        run: ActivityRun,
+        written: dict[Location, bool],
+    ) -> None:
         """Logs an observation of each table that an activity wrote, as that activity ends.
 
         The tables are materialised and checked when the pipeline ends.
@@ -238,7 +304,9 @@ class PipelineAttempt(NotebookAttempt):
             if has_finished and table in specs.made:
                 about = f"Written by {run.pipeline}/{run.name}."
                 observation = dg.AssetObservation(
-                    specs.key(table), about, partition=self._night.day or None
+                    specs.key(table),
+                    about,
+                    partition=self._night.day or None,
                 )
                 self._context.log_event(observation)
 
@@ -253,7 +321,8 @@ class PipelineAttempt(NotebookAttempt):
             if has_finished
         }
         return SeenWrites(
-            finished | dict.fromkeys(self._faults, False), self.seen.is_complete
+            finished | dict.fromkeys(self._faults, False),
+            self.seen.is_complete,
         )
 
     def _note_changes(self, report: NotebookReport, seen: SeenWrites) -> None:
@@ -261,14 +330,23 @@ class PipelineAttempt(NotebookAttempt):
         everything = dict.fromkeys(self.seen.finished, True)
         notes = list(report.notes)
         super()._note_changes(report, SeenWrites(everything))
-        report.notes = notes  # that a pipeline's code does not show its tables is usual
+        # That a pipeline's code does not show its tables is usual.
+        report.notes = notes
         entry = self._step.entry
         target = self._target
         assert isinstance(entry, PipelineEntry)
         assert isinstance(target, LocalTarget)
-        kept = [effect for effect in entry.revealed if effect.place in report.versions]
+        kept = [
+            effect
+            for effect in entry.revealed
+            if effect.place in report.versions
+        ]
         new = [
-            Effect("append" if change.appended else "merge", change.table, entry.name)
+            Effect(
+                "append" if change.appended else "merge",
+                change.table,
+                entry.name,
+            )
             for change in self._facts.changes or ()
             if change.table not in self._step.reading.writes
         ]
@@ -284,10 +362,17 @@ class PipelineAttempt(NotebookAttempt):
     def _tables_to_measure(self) -> list[Location]:
         return [*super()._tables_to_measure(), *self._new_tables]
 
-    def _judge(self, report: NotebookReport, seen: SeenWrites, *rest: Any) -> None:
+    def _judge(
+        self,
+        report: NotebookReport,
+        seen: SeenWrites,
+        *rest: Any,
+    ) -> None:
         if self._earlier:  # what the resumed run wrote counts
             seen.finished |= {
-                table: True for table in report.versions if table not in self._faults
+                table: True
+                for table in report.versions
+                if table not in self._faults
             }
         super()._judge(report, seen, *rest)
         if report.error and self._faults:
@@ -312,12 +397,18 @@ def _failure_of(result: PipelineRun) -> NotebookError:
 
 def _notes_on(result: PipelineRun) -> list[str]:
     """Notes on a run that succeeded: the failures that it handled, and what was not run."""
-    handled = [f"{run.failure} The pipeline handled that." for run in result.failures]
+    handled = [
+        f"{run.failure} The pipeline handled that." for run in result.failures
+    ]
     not_run = [
         f"{run.pipeline}/{run.name}"
         for run in result.activities
         if run.not_run
         and not run.not_run.startswith(("it is inactive", "it succeeded"))
     ]
-    listed = [f"Not run here: {', '.join(dict.fromkeys(not_run))}."] if not_run else []
+    listed = (
+        [f"Not run here: {', '.join(dict.fromkeys(not_run))}."]
+        if not_run
+        else []
+    )
     return list(map(without_secrets, [*handled[:_FAILURES_NAMED], *listed]))

@@ -58,7 +58,8 @@ class AttemptFacts(BaseModel):
     restored_attempt: str | None = None
     # Each table's latest numbers of rows, oldest first.
     counts: dict[str, list[int]] = {}
-    rows: dict[str, int] = {}  # by table: all of them, or those written for the day
+    # By table: all of them, or those written for the day.
+    rows: dict[str, int] = {}
     unwritten: dict[str, str] = {}  # by table: what its check `written` said
     progress: PipelineProgress | None = None
     # Of a pipeline: the seconds of its slowest activities.
@@ -117,7 +118,10 @@ class WorkspaceRecords(Records):
 
     @property
     def nights(self) -> Nights:
-        return Nights(self.lakehouse, f"{STATE}/{self.prefix}nights/{self.own_folder}")
+        return Nights(
+            self.lakehouse,
+            f"{STATE}/{self.prefix}nights/{self.own_folder}",
+        )
 
     def attempts(self, task: NotebookTask) -> Attempts:
         return self.attempts_of(task.key)
@@ -129,7 +133,9 @@ class WorkspaceRecords(Records):
         return [name for name in names if name.startswith("workspace-")]
 
     def newest_first(
-        self, task: NotebookTask, day: str | None = None
+        self,
+        task: NotebookTask,
+        day: str | None = None,
     ) -> Iterator[TaskAttempt]:
         return map(TaskAttempt, self.attempts(task).newest_first(day))
 
@@ -141,12 +147,16 @@ class WorkspaceRecords(Records):
         if not task.takes_day:
             return next(self.newest_first(task), None)
         return next(
-            (entry for entry in self.newest_first(task, day) if entry.took_day), None
+            (entry for entry in self.newest_first(task, day) if entry.took_day),
+            None,
         )
 
     def last_run(self, task: NotebookTask) -> TaskAttempt | None:
         """The latest attempt at any day that did more than wait."""
-        return next((entry for entry in self.newest_first(task) if entry.has_run), None)
+        return next(
+            (entry for entry in self.newest_first(task) if entry.has_run),
+            None,
+        )
 
     def states(self, task: NotebookTask) -> list[TaskAttempt]:
         """The last attempt at each day, or else the last of all."""
@@ -154,7 +164,8 @@ class WorkspaceRecords(Records):
             return list(filter(None, [self.last(task, NO_DAY)]))
         attempts = map(TaskAttempt, self.attempts(task).last_of_each_day())
         return sorted(
-            (entry for entry in attempts if entry.took_day), key=lambda entry: entry.day
+            (entry for entry in attempts if entry.took_day),
+            key=lambda entry: entry.day,
         )
 
     def red_states(self, task: NotebookTask) -> list[TaskAttempt]:
@@ -164,12 +175,16 @@ class WorkspaceRecords(Records):
         return any(entry.has_succeeded for entry in self.newest_first(task))
 
     def new_attempt(
-        self, task: NotebookTask, night: Night, attempt_id: str, facts: AttemptFacts
+        self,
+        task: NotebookTask,
+        night: Night,
+        attempt_id: str,
+        facts: AttemptFacts,
     ) -> Attempt:
         """A running attempt of a task in this night. It is not yet stored."""
         day = night.day
         facts = facts.model_copy(
-            update={"night": night.number, "takes_day": task.takes_day}
+            update={"night": night.number, "takes_day": task.takes_day},
         )
         has_tables = task.tables and not task.is_check
         return Attempt(
@@ -203,7 +218,12 @@ class WorkspaceRecords(Records):
         attempt.end_time = datetime.now(UTC)
         self.attempts(task).file(attempt, "ended")
 
-    def note_waiting(self, task: NotebookTask, night: Night, reason: str) -> None:
+    def note_waiting(
+        self,
+        task: NotebookTask,
+        night: Night,
+        reason: str,
+    ) -> None:
         """Records that a task was due and did not run, unless that would hide its own failure."""
         state = self.last(task, night.day)
         if state and state.has_run and not state.has_succeeded:
@@ -211,7 +231,10 @@ class WorkspaceRecords(Records):
         # The id is the night's, so that two processes that close one night record this
         # once.
         attempt = self.new_attempt(
-            task, night, f"{night.token}-{task.key[-8:]}", AttemptFacts()
+            task,
+            night,
+            f"{night.token}-{task.key[-8:]}",
+            AttemptFacts(),
         )
         self.attempts(task).file(attempt.stopped("waited", reason), "closed")
 
@@ -224,7 +247,9 @@ class WorkspaceRecords(Records):
 
     def is_settled(self, night: Night) -> bool:
         """Whether all that a night was to do has succeeded, then or since."""
-        return all(self._has_succeeded_since(task, night) for task in night.planned)
+        return all(
+            self._has_succeeded_since(task, night) for task in night.planned
+        )
 
     def _has_succeeded_since(self, task: NotebookTask, night: Night) -> bool:
         for entry in self.since(task, night):
@@ -242,7 +267,10 @@ class WorkspaceRecords(Records):
             self.attempts(task).close_dead(instance)
         begun = {task for task in night.planned if any(self.since(task, night))}
         touched = {
-            table for task in begun if not task.is_check for table in task.tables
+            table
+            for task in begun
+            if not task.is_check
+            for table in task.tables
         }
         for task in set(night.planned) - begun:
             # A day that is appended already cannot be run again, so it would wait for
@@ -265,7 +293,9 @@ class WorkspaceRecords(Records):
 
     def _show_in_job_status(self, night: Night) -> None:
         """Writes the attempts of this night and the one before to the table job_status."""
-        tasks = {task.key: task for task in (*self.tasks, *night.planned)}.values()
+        tasks = {
+            task.key: task for task in (*self.tasks, *night.planned)
+        }.values()
         # A night whose own turn at job_status failed is caught up with by the next.
         start = self.nights.get(night.number - 1) or night
         attempts = self._attempts_since(tasks, start)
@@ -273,21 +303,36 @@ class WorkspaceRecords(Records):
         if attempts:
             shared = self.attempts_of(None)
             label = {"dagster_run_id": night.run_id}
-            job_status.refresh(self.status, lambda _: attempts, shared, days, label)
+            job_status.refresh(
+                self.status,
+                lambda _: attempts,
+                shared,
+                days,
+                label,
+            )
 
     def _attempts_since(
-        self, tasks: Iterable[NotebookTask], night: Night
+        self,
+        tasks: Iterable[NotebookTask],
+        night: Night,
     ) -> list[Attempt]:
         with ThreadPoolExecutor(_THREADS) as pool:
-            by_task = pool.map(lambda task: list(self.since(task, night)), tasks)
-            attempts = [entry.attempt for of_task in by_task for entry in of_task]
+            by_task = pool.map(
+                lambda task: list(self.since(task, night)),
+                tasks,
+            )
+            attempts = [
+                entry.attempt for of_task in by_task for entry in of_task
+            ]
         return sorted(attempts, key=lambda attempt: attempt.id)
 
     def upgrade(self, *, take_over: bool = False) -> None:
         """Earlier releases' attempts are read as they are."""
 
     def attempts_of_runs(
-        self, run_ids: Collection[str], days: Collection[str]
+        self,
+        run_ids: Collection[str],
+        days: Collection[str],
     ) -> list[Attempt]:
         nights = self.nights.of_runs(run_ids)
         attempts = self._attempts_since(self.tasks, nights[0]) if nights else []
@@ -297,9 +342,14 @@ class WorkspaceRecords(Records):
         """The latest nights with their attempts, newest first."""
         last, _ = self.nights.last_number()
         with ThreadPoolExecutor(_THREADS) as pool:
-            stored = pool.map(self.nights.get, range(last, max(0, last - count), -1))
+            stored = pool.map(
+                self.nights.get,
+                range(last, max(0, last - count), -1),
+            )
             nights = list(filter(None, stored))
-        tasks = {task.key: task for night in nights for task in night.planned}.values()
+        tasks = {
+            task.key: task for night in nights for task in night.planned
+        }.values()
         attempts = self._attempts_since(tasks, nights[-1]) if nights else []
         by_run = defaultdict(list)
         for attempt in attempts:
@@ -310,7 +360,9 @@ class WorkspaceRecords(Records):
         night = self.nights.open()
         tasks = night.planned if night else ()
         return [
-            attempt for task in tasks for attempt in self.attempts(task).unfinished()
+            attempt
+            for task in tasks
+            for attempt in self.attempts(task).unfinished()
         ]
 
     def close_dead_attempts(self, instance: Runs | None) -> int:
@@ -326,7 +378,9 @@ class WorkspaceRecords(Records):
         """The failed days for which something has run since, and for which all is now green."""
         recovered = []
         for day, failure_time in failed_at.items():
-            states = list(filter(None, (self.last(task, day) for task in self.tasks)))
+            states = list(
+                filter(None, (self.last(task, day) for task in self.tasks)),
+            )
             has_run_since = any(
                 state.attempt.start_time > failure_time for state in states
             )
@@ -341,13 +395,17 @@ class WorkspaceRecords(Records):
         """
         now = timing.now()
         due = first_tick_since(
-            self.cron or "", timing.timezone, now - timedelta(days=1)
+            self.cron or "",
+            timing.timezone,
+            now - timedelta(days=1),
         )
         if due > now:
             return None
         for task in self.tasks:
             last = next(self.newest_first(task), None)
-            has_done = last and last.has_succeeded and last.attempt.start_time >= due
+            has_done = (
+                last and last.has_succeeded and last.attempt.start_time >= due
+            )
             if not (has_done or task.is_check or task.is_setup):
                 return (
                     f"{task.name} has not succeeded since the run that was due at"

@@ -46,13 +46,15 @@ class NightRequest:
     is_by_hand: bool = True
     is_forced: bool = False
     resumes: bool = False
-    at: datetime | None = None  # the time that a pipeline is to take for the present
+    # The time that a pipeline is to take for the present.
+    at: datetime | None = None
 
 
 def may_append_unseen(step: Step) -> bool:
     """Whether a notebook may append to a table that only its run would tell."""
     appends = any(
-        effect.kind == "append" for effect in open_effects(step.reading, step.config)
+        effect.kind == "append"
+        for effect in open_effects(step.reading, step.config)
     )
     return appends or bool(open_problems(step.reading, step.config))
 
@@ -76,7 +78,11 @@ class RepeatGuard:
     tables: Tables
     request: NightRequest
 
-    def refusal(self, step: Step, yet_to_run: Collection[Step] = ()) -> str | None:
+    def refusal(
+        self,
+        step: Step,
+        yet_to_run: Collection[Step] = (),
+    ) -> str | None:
         """Why running this step now would append twice, if it would.
 
         `yet_to_run` are the steps that this run has before it, which may empty its
@@ -104,7 +110,11 @@ class RepeatGuard:
                 occasion = self._why_it_is_a_repeat(earlier)
                 if not occasion:
                     return None
-                verb = "may have appended" if _UNKNOWN_TABLES in tables else "appended"
+                verb = (
+                    "may have appended"
+                    if _UNKNOWN_TABLES in tables
+                    else "appended"
+                )
                 return f"{step.name} {verb} to {', '.join(tables)} {occasion}."
             if earlier.has_succeeded and not self.request.day:
                 break
@@ -118,22 +128,32 @@ class RepeatGuard:
         pipelines = self.job.manifest.pipelines
 
         def callers_of(path: str) -> list[str]:
-            return [pipeline.path for pipeline in pipelines if path in pipeline.calls]
+            return [
+                pipeline.path
+                for pipeline in pipelines
+                if path in pipeline.calls
+            ]
 
         own = self.records.last_run(NotebookTask.of_step(step))
         callers = reachable(callers_of(step.entry.path), callers_of)
         for path in sorted(callers - {step.entry.path}):
             caller = self.job.manifest.pipeline_at[path]
             task = NotebookTask(
-                key=record_key_of(caller), name=caller.name, tables=(), takes_day=False
+                key=record_key_of(caller),
+                name=caller.name,
+                tables=(),
+                takes_day=False,
             )
             last = self.records.last_run(task)
             if last is None or last.has_succeeded:
                 continue
-            if own and own.attempt.id > last.attempt.id:  # the step has run since
+            # The step has run since.
+            if own and own.attempt.id > last.attempt.id:
                 continue
             appended = self._appended(step, last, last.facts.changes or [])
-            tables = [str(table) for table in appended if table in step.reading.writes]
+            tables = [
+                str(table) for table in appended if table in step.reading.writes
+            ]
             if tables:
                 return (
                     f"{caller.name}, which runs {step.name}, appended to"
@@ -149,7 +169,8 @@ class RepeatGuard:
         if last is None or last.day != self.request.day:
             return None
         is_wanted = (
-            self.request.resumes or last.attempt.root_run_id == self.request.root_run_id
+            self.request.resumes
+            or last.attempt.root_run_id == self.request.root_run_id
         )
         return last.facts.progress if is_wanted else None
 
@@ -160,7 +181,10 @@ class RepeatGuard:
         cut_short = []
         if last and last.day != self.request.day and _is_cut_short(last):
             cut_short.append(last)
-        attempts = chain(cut_short, self.records.newest_first(task, self.request.day))
+        attempts = chain(
+            cut_short,
+            self.records.newest_first(task, self.request.day),
+        )
         return (attempt for attempt in attempts if attempt.has_run)
 
     def changes_of(self, step: Step, earlier: TaskAttempt) -> list[Change]:
@@ -170,24 +194,35 @@ class RepeatGuard:
         """
         if earlier.has_died:
             before = versions_before(step, earlier)
-            return changes_since(self.tables, step.reading, step.reading.writes, before)
+            return changes_since(
+                self.tables,
+                step.reading,
+                step.reading.writes,
+                before,
+            )
         return earlier.facts.changes or []
 
     def _appended(
-        self, step: Step, earlier: TaskAttempt, changes: list[Change]
+        self,
+        step: Step,
+        earlier: TaskAttempt,
+        changes: list[Change],
     ) -> list[Location]:
         """The tables that an earlier attempt appended to, without logs and dropped tables."""
         if earlier.record.facts:
             tables = [
                 change.table
                 for change in changes
-                if change.appended and self.tables.has(change.table, change.after)
+                if change.appended
+                and self.tables.has(change.table, change.after)
             ]
         elif earlier.has_succeeded:
             # An earlier release recorded no changes, so the code must tell.
             wiped = step.reading.tables(*WIPING)
             tables = [
-                table for table in step.reading.tables("append") if table not in wiped
+                table
+                for table in step.reading.tables("append")
+                if table not in wiped
             ]
         else:
             tables = []
@@ -214,7 +249,10 @@ class RepeatGuard:
             last = self.records.last_run(NotebookTask.of_step(other))
             if last and last.attempt.id > earlier.attempt.id:
                 changes = last.facts.changes or ()
-                if any(change.table == table and change.replaced for change in changes):
+                if any(
+                    change.table == table and change.replaced
+                    for change in changes
+                ):
                     return True
         return False
 

@@ -27,8 +27,13 @@ class Remainder:
     kept_back: list[Step] = field(default_factory=list)
 
 
-def unfinished_days(workspace: Workspace, records: WorkspaceRecords) -> list[str]:
-    states = (state for task in workspace.tasks for state in records.red_states(task))
+def unfinished_days(
+    workspace: Workspace,
+    records: WorkspaceRecords,
+) -> list[str]:
+    states = (
+        state for task in workspace.tasks for state in records.red_states(task)
+    )
     return sorted({state.day for state in states})
 
 
@@ -43,7 +48,10 @@ def days_not_begun(records: WorkspaceRecords) -> list[str]:
 
 
 def remainder_of(
-    workspace: Workspace, guard: RepeatGuard, *, is_named: bool
+    workspace: Workspace,
+    guard: RepeatGuard,
+    *,
+    is_named: bool,
 ) -> Remainder:
     """What `--resume` runs for the guard's day.
 
@@ -56,7 +64,11 @@ class _Chooser:
     """Works out, from the records, what is left to do for one day."""
 
     def __init__(
-        self, workspace: Workspace, guard: RepeatGuard, *, is_named: bool
+        self,
+        workspace: Workspace,
+        guard: RepeatGuard,
+        *,
+        is_named: bool,
     ) -> None:
         self._workspace = workspace
         self._job = workspace.job
@@ -93,10 +105,14 @@ class _Chooser:
     def _steps(self) -> tuple[list[Step], list[Step]]:
         """The steps to run, and the outdated ones that would append twice if they ran."""
         steps = [
-            step for step in self._job.started_steps if self._day or not step.has_days
+            step
+            for step in self._job.started_steps
+            if self._day or not step.has_days
         ]
         needed = {
-            step for step in steps if self._is_unfinished(NotebookTask.of_step(step))
+            step
+            for step in steps
+            if self._is_unfinished(NotebookTask.of_step(step))
         }
         chosen: set[Step] = set()
         while True:
@@ -124,7 +140,12 @@ class _Chooser:
         """The steps whose staging a later day has replaced, and which must fill it again."""
         writers = set()
         for step in steps:
-            replaced = inputs_of_another_day(self._job, self._records, step, self._day)
+            replaced = inputs_of_another_day(
+                self._job,
+                self._records,
+                step,
+                self._day,
+            )
             for writer, _, _ in replaced:
                 writers.add(writer)
         return writers
@@ -137,7 +158,9 @@ class _Chooser:
         state = self._records.last(task, self._day)
         if state is None:
             return self._is_named
-        return not state.has_succeeded and (state.day == self._day or self._is_named)
+        return not state.has_succeeded and (
+            state.day == self._day or self._is_named
+        )
 
     def _has_failed(self, task: NotebookTask) -> bool:
         state = self._records.last(task, self._day)
@@ -147,7 +170,9 @@ class _Chooser:
         """Whether a check has failed that running this step again may mend."""
         job = self._job
         checked = [
-            table for table in job.written_by(step) if table in self._workspace.rules
+            table
+            for table in job.written_by(step)
+            if table in self._workspace.rules
         ]
         tasks = [NotebookTask.of_check(job, table) for table in checked]
         # A model is mended in itself, or in a notebook, which has then changed since

@@ -65,7 +65,9 @@ _UNDER_WAY = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
 
 
 def refuse_repeats(
-    workspace: "Workspace", guard: RepeatGuard, steps: list[Step]
+    workspace: "Workspace",
+    guard: RepeatGuard,
+    steps: list[Step],
 ) -> None:
     """Raises before anything runs, if one of these steps would append twice."""
     refusals: list[str] = []
@@ -79,7 +81,9 @@ def refuse_repeats(
             last and last.has_died and workspace.target.jobs_outlive_their_step
         )
         may_be_undone = (
-            last and step.restores and (last.has_died or last.facts.was_interrupted)
+            last
+            and step.restores
+            and (last.has_died or last.facts.was_interrupted)
         )
         if may_be_taken_over or may_be_undone:
             continue
@@ -88,7 +92,7 @@ def refuse_repeats(
     if refusals:
         causes = " ".join(refusals)
         raise ChoiceNeeded(
-            f"Nothing was run, so that nothing is appended twice. {causes} {ADVICE}"
+            f"Nothing was run, so that nothing is appended twice. {causes} {ADVICE}",
         )
 
 
@@ -109,7 +113,9 @@ class WorkspaceRun:
     @property
     def resources(self) -> Any:
         return SimpleNamespace(
-            **{self.workspace.dataset.resource_key: self.workspace.target.spark}
+            **{
+                self.workspace.dataset.resource_key: self.workspace.target.spark,
+            },
         )
 
     @cached_property
@@ -132,7 +138,12 @@ class WorkspaceRun:
 
     @cached_property
     def guard(self) -> RepeatGuard:
-        return RepeatGuard(self.workspace.job, self.records, self.tables, self.request)
+        return RepeatGuard(
+            self.workspace.job,
+            self.records,
+            self.tables,
+            self.request,
+        )
 
     @cached_property
     def request(self) -> NightRequest:
@@ -140,7 +151,7 @@ class WorkspaceRun:
         day, *more_days = self.workspace.dataset.days_of_run(run.tags)
         if more_days:
             raise SettingsError(
-                "A workspace runs one day at a time. Launch a run for each day."
+                "A workspace runs one day at a time. Launch a run for each day.",
             )
         is_unattended = any(tag in run.tags for tag in _UNATTENDED)
         return NightRequest(
@@ -149,13 +160,17 @@ class WorkspaceRun:
             is_by_hand=not is_unattended,
             is_forced=run.tags.get(FORCE_TAG, "").lower() == "true",
             resumes=RESUME_TAG in run.tags,
-            at=datetime.fromisoformat(run.tags[AT_TAG]) if AT_TAG in run.tags else None,
+            at=datetime.fromisoformat(run.tags[AT_TAG])
+            if AT_TAG in run.tags
+            else None,
         )
 
     @cached_property
     def _start(self) -> dg.EventLogEntry:
         return run_events(
-            self.instance, self.dagster_run.run_id, dg.DagsterEventType.RUN_START
+            self.instance,
+            self.dagster_run.run_id,
+            dg.DagsterEventType.RUN_START,
         )[-1]
 
     def night(self, log: Logger) -> Night:
@@ -166,7 +181,11 @@ class WorkspaceRun:
         if self._refusal:
             raise self._refusal
         if self._night is None:
-            tag_run(self.instance, self.dagster_run.run_id, {HOST_TAG: this_host()})
+            tag_run(
+                self.instance,
+                self.dagster_run.run_id,
+                {HOST_TAG: this_host()},
+            )
             try:
                 self._night = self._take_turn(log)
             except FabricAssetsError as error:
@@ -189,7 +208,9 @@ class WorkspaceRun:
                 close_night(self.workspace, self.records, other, self.instance)
             elif other or self._follows_an_earlier_day():
                 if not has_waited:
-                    log.info("Waiting for another run of this workspace to end.")
+                    log.info(
+                        "Waiting for another run of this workspace to end.",
+                    )
                 has_waited = True
                 time.sleep(_POLL_SECONDS)
             elif night := self._begin(number + 1):
@@ -203,9 +224,13 @@ class WorkspaceRun:
         backfill = self.dagster_run.tags.get(_BACKFILL)
         if not (backfill and self.request.day):
             return False
-        under_way = dg.RunsFilter(tags={_BACKFILL: backfill}, statuses=_UNDER_WAY)
+        under_way = dg.RunsFilter(
+            tags={_BACKFILL: backfill},
+            statuses=_UNDER_WAY,
+        )
         days = (
-            run.tags.get(_PARTITION, "") for run in find_runs(self.instance, under_way)
+            run.tags.get(_PARTITION, "")
+            for run in find_runs(self.instance, under_way)
         )
         return any(day < self.request.day for day in days)
 
@@ -229,7 +254,8 @@ class WorkspaceRun:
             "process_start": self._start.timestamp,
         }
         owner = Owner.current(
-            self.dagster_run.run_id, workspace.target.spark.time_limit
+            self.dagster_run.run_id,
+            workspace.target.spark.time_limit,
         )
         night = Night(
             number=number,
@@ -239,7 +265,10 @@ class WorkspaceRun:
             owner=owner.model_copy(update=process),
             day=request.day,
             last_day=self.dagster_run.tags.get(LAST_DAY_TAG, ""),
-            planned=(*map(NotebookTask.of_step, steps), *self._planned_checks()),
+            planned=(
+                *map(NotebookTask.of_step, steps),
+                *self._planned_checks(),
+            ),
         )
         return night if self.records.nights.begin(night) else None
 
@@ -257,7 +286,9 @@ class WorkspaceRun:
                 for step in steps
             }
             green = [
-                step for step, state in states.items() if state and state.has_succeeded
+                step
+                for step, state in states.items()
+                if state and state.has_succeeded
             ]
             _leave_green(self.workspace, self.instance, green, day)
             raise
@@ -289,7 +320,9 @@ class WorkspaceRun:
             key = workspace.specs.key(model.path)
             if dg.AssetCheckKey(key, SOURCES_EXIST) in planned:
                 tasks.append(NotebookTask.of_model(model))
-        return [task for task in tasks if self.request.day or not task.takes_day]
+        return [
+            task for task in tasks if self.request.day or not task.takes_day
+        ]
 
     def note_warnings(self) -> None:
         """Tells the alerts that this run's attempts have warnings."""
@@ -314,7 +347,12 @@ class WorkspaceRun:
             close_night(self.workspace, self.records, night, self.instance)
         # The alerts have a sensor of their own, so this is for the upkeep.
         after_run(
-            self, self.workspace.dataset, Alerting(), self.dagster_run.run_id, {}, 1
+            self,
+            self.workspace.dataset,
+            Alerting(),
+            self.dagster_run.run_id,
+            {},
+            1,
         )
 
     def finish(self) -> None:
@@ -329,14 +367,23 @@ class WorkspaceRun:
             if night and night.run_id == run.run_id:
                 close_night(workspace, self.records, night, self.instance)
         except Exception as error:
-            self.log.warning(f"The run's records were not closed: {summary(error)}")
+            self.log.warning(
+                f"The run's records were not closed: {summary(error)}",
+            )
         was_stopped = runs.was_interrupted(self.instance, run)
         causes = (
-            {} if was_stopped else runs.causes(self.instance, run, workspace.dataset)
+            {}
+            if was_stopped
+            else runs.causes(self.instance, run, workspace.dataset)
         )
         attempts = runs.attempts_made(self.instance, run)
         after_run(
-            self, workspace.dataset, workspace.alerting, run.run_id, causes, attempts
+            self,
+            workspace.dataset,
+            workspace.alerting,
+            run.run_id,
+            causes,
+            attempts,
         )
 
 
@@ -367,7 +414,10 @@ def close_night(
 
 
 def _leave_green(
-    workspace: "Workspace", instance: dg.DagsterInstance, steps: list[Step], day: str
+    workspace: "Workspace",
+    instance: dg.DagsterInstance,
+    steps: list[Step],
+    day: str,
 ) -> None:
     """Keeps these steps' assets green in the UI.
 
@@ -375,16 +425,25 @@ def _leave_green(
     """
     for is_daily in (True, False):
         alike = [
-            step for step in steps if is_daily == (step in workspace.job.daily_steps)
+            step
+            for step in steps
+            if is_daily == (step in workspace.job.daily_steps)
         ]
-        if keys := [key for step in alike for key in workspace.specs.keys_of(step)]:
+        if keys := [
+            key for step in alike for key in workspace.specs.keys_of(step)
+        ]:
             leave_green(
-                instance, "refused_run_changed_nothing", keys, day if is_daily else ""
+                instance,
+                "refused_run_changed_nothing",
+                keys,
+                day if is_daily else "",
             )
 
 
 def unwritten_evaluations(
-    workspace: "Workspace", step: Step, state: TaskAttempt
+    workspace: "Workspace",
+    step: Step,
+    state: TaskAttempt,
 ) -> list[dg.AssetCheckEvaluation]:
     """The check `written` of a step's tables, for an attempt that did not succeed.
 

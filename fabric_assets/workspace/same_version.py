@@ -30,7 +30,9 @@ _PATIENCE_SECONDS = 60
 
 
 def version_objections(
-    workspace: WorkspaceClient, project: Project, step: Step
+    workspace: WorkspaceClient,
+    project: Project,
+    step: Step,
 ) -> list[str]:
     """Why Fabric would not run what the folder has for this pipeline."""
     items = _items_of(project, step)
@@ -42,7 +44,7 @@ def version_objections(
             difference = _difference_of(workspace, project, item)
         except (AccessError, Rejected) as error:
             return [
-                f"The workspace's version of {item.name} cannot be confirmed. {error}"
+                f"The workspace's version of {item.name} cannot be confirmed. {error}",
             ]
         if difference:
             differing.append(f"{item.name} ({difference})")
@@ -50,7 +52,7 @@ def version_objections(
         return []
     return [
         f"Fabric would run its own {', '.join(differing)}, and the folder has another"
-        " version. Update the workspace from git, or the folder from the workspace."
+        " version. Update the workspace from git, or the folder from the workspace.",
     ]
 
 
@@ -60,7 +62,9 @@ def _items_of(project: Project, step: Step) -> list[Item]:
     items = [folder.at(path) for path in step.item_paths]
     items += (folder.find("Notebook", name) for name in step.reading.parts)
     compared = (
-        item for item in items if item and item.type in ("Notebook", "DataPipeline")
+        item
+        for item in items
+        if item and item.type in ("Notebook", "DataPipeline")
     )
     return list(dict.fromkeys(compared))
 
@@ -87,7 +91,9 @@ def _git_says_same(workspace: WorkspaceClient, project: Project) -> bool:
             for change in status.get("changes") or ()
             if change.get("workspaceChange")
         }
-        is_untouched = changed.isdisjoint(item.name for item in project.folder.items)
+        is_untouched = changed.isdisjoint(
+            item.name for item in project.folder.items
+        )
         return status.get("workspaceHead") == head and is_untouched
     return False
 
@@ -100,7 +106,10 @@ def _clean_commit(folder: Path) -> str | None:
 
     def git(*arguments: str) -> str:
         done = subprocess.run(
-            ["git", *arguments], cwd=folder, capture_output=True, check=True
+            ["git", *arguments],
+            cwd=folder,
+            capture_output=True,
+            check=True,
         )
         return done.stdout.decode(errors="replace").strip()
 
@@ -112,7 +121,9 @@ def _clean_commit(folder: Path) -> str | None:
 
 
 def _difference_of(
-    workspace: WorkspaceClient, project: Project, item: Item
+    workspace: WorkspaceClient,
+    project: Project,
+    item: Item,
 ) -> str | None:
     """Where the workspace's item first differs from the folder's."""
     if item.type == "Notebook":
@@ -122,12 +133,16 @@ def _difference_of(
         return None if is_same else "in its code"
 
     our_names = {
-        item_id: other.name for other in project.folder.items for item_id in other.ids
+        item_id: other.name
+        for other in project.folder.items
+        for item_id in other.ids
     }
     for item_id, name in project.config.items.items():
         our_names[item_id.lower()] = name
     listed = workspace.transport.pages(f"{workspace.path}/items")
-    their_names = {other["id"].lower(): other["displayName"] for other in listed}
+    their_names = {
+        other["id"].lower(): other["displayName"] for other in listed
+    }
     our_content = read_json(item.path / "pipeline-content.json")
     their_content = pipeline_content(workspace, item.name)
     path = first_difference(our_content, their_content, our_names, their_names)
@@ -147,7 +162,11 @@ def first_difference(
     comparison = _Comparison(our_names, their_names)
     for part in _COMPARED:
         own = ours["properties"].get(part)
-        for path in comparison.differences(own, theirs["properties"].get(part), part):
+        for path in comparison.differences(
+            own,
+            theirs["properties"].get(part),
+            part,
+        ):
             return path
     return None
 
@@ -156,10 +175,11 @@ def pipeline_content(workspace: WorkspaceClient, name: str) -> dict[str, Any]:
     """Fetches the `pipeline-content.json` of the workspace's pipeline of this name."""
     path = f"{workspace.path}/dataPipelines/{workspace.item_id('DataPipeline', name)}"
     definition = workspace.finish(
-        workspace.transport.request("POST", f"{path}/getDefinition")
+        workspace.transport.request("POST", f"{path}/getDefinition"),
     )
     parts = {
-        part["path"]: part["payload"] for part in definition["definition"]["parts"]
+        part["path"]: part["payload"]
+        for part in definition["definition"]["parts"]
     }
     return dict(json.loads(base64.b64decode(parts["pipeline-content.json"])))
 
@@ -172,7 +192,9 @@ class _Comparison:
     """
 
     def __init__(
-        self, our_names: Mapping[str, str], their_names: Mapping[str, str]
+        self,
+        our_names: Mapping[str, str],
+        their_names: Mapping[str, str],
     ) -> None:
         self._our_names = our_names
         self._their_names = their_names
@@ -188,7 +210,9 @@ class _Comparison:
         if isinstance(ours, dict) and isinstance(theirs, dict):
             for key in sorted({*ours, *theirs} - set(_IGNORED_KEYS)):
                 yield from self.differences(
-                    ours.get(key), theirs.get(key), f"{path}/{key}"
+                    ours.get(key),
+                    theirs.get(key),
+                    f"{path}/{key}",
                 )
         elif (
             isinstance(ours, list)
@@ -204,12 +228,15 @@ class _Comparison:
         if ours == theirs:
             return True
         are_ids = all(
-            isinstance(text, str) and GUID.fullmatch(text) for text in (ours, theirs)
+            isinstance(text, str) and GUID.fullmatch(text)
+            for text in (ours, theirs)
         )
         if not are_ids:
             return False
         our_name = self._our_names.get(ours.lower())
-        return our_name is None or our_name == self._their_names.get(theirs.lower())
+        return our_name is None or our_name == self._their_names.get(
+            theirs.lower(),
+        )
 
 
 def _is_unset(value: Any) -> bool:
@@ -218,6 +245,8 @@ def _is_unset(value: Any) -> bool:
 
 def _are_activities(value: Any) -> bool:
     return isinstance(value, list) and all(
-        isinstance(entry, dict) and "typeProperties" in entry and "name" in entry
+        isinstance(entry, dict)
+        and "typeProperties" in entry
+        and "name" in entry
         for entry in value
     )

@@ -42,7 +42,10 @@ class RunTarget(ABC):
 
     @abstractmethod
     def claim(
-        self, context: StepContext, scope: str, work: str
+        self,
+        context: StepContext,
+        scope: str,
+        work: str,
     ) -> AbstractContextManager[Job]: ...
 
     def run(
@@ -52,7 +55,11 @@ class RunTarget(ABC):
         parameters: Mapping[str, Value],
         compute: Compute,
     ) -> Outcome:
-        return job.run(notebook, parameters, self.spark.compute.overridden_by(compute))
+        return job.run(
+            notebook,
+            parameters,
+            self.spark.compute.overridden_by(compute),
+        )
 
     def home(self, prefix: str) -> Lakehouse:
         """The lakehouse of job_status and the records."""
@@ -73,16 +80,22 @@ class LocalTarget(RunTarget):
 
     onelake: Path
     terminal: Terminal | None = None
-    show_activity: Callable[[str], None] | None = None  # by default in Dagster's log
+    # By default in Dagster's log.
+    show_activity: Callable[[str], None] | None = None
 
     def folder_of(self, lakehouse: str) -> Path:
-        return Folders(self.project.folder.names(), self.onelake).lakehouse(lakehouse)
+        return Folders(self.project.folder.names(), self.onelake).lakehouse(
+            lakehouse,
+        )
 
     def _open(self, name: str) -> Lakehouse:
         return Lakehouse.in_folder(self.folder_of(name))
 
     def claim(
-        self, context: StepContext, scope: str, work: str
+        self,
+        context: StepContext,
+        scope: str,
+        work: str,
     ) -> AbstractContextManager[Job]:
         return nullcontext(self.job(context))
 
@@ -90,14 +103,19 @@ class LocalTarget(RunTarget):
         storage = Lakehouse.in_folder(self.onelake)
         folder = self.project.folder
         job = LocalJob(
-            self.spark.time_limit, storage, workspace=folder, log=context.log
+            self.spark.time_limit,
+            storage,
+            workspace=folder,
+            log=context.log,
         )
         job.terminal = self.terminal
         return job
 
     def as_address(self, path: str) -> str:
         on_disk = Path(
-            unquote(path.removeprefix("file:")) if path.startswith("file:") else path
+            unquote(path.removeprefix("file:"))
+            if path.startswith("file:")
+            else path,
         )
         if not on_disk.is_relative_to(self.onelake):
             return path

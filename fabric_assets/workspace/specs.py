@@ -66,7 +66,9 @@ class Specs:
             step: sorted(subjects, key=position.__getitem__)
             for step, subjects in self._graph.subjects.items()
         }
-        self.made = {subject: self._specs[subject] for subject in self._graph.owners}
+        self.made = {
+            subject: self._specs[subject] for subject in self._graph.owners
+        }
         self.outside = {
             asset: self._specs[asset]
             for asset in self._graph.assets
@@ -83,9 +85,13 @@ class Specs:
     def all_of(self, step: Step) -> list[dg.AssetSpec]:
         """A step's assets, with the tables that only its skipped activities fill."""
         skipped = [
-            table for table, owner in self._job.skipped_tables.items() if owner is step
+            table
+            for table, owner in self._job.skipped_tables.items()
+            if owner is step
         ]
-        return [self.made[subject] for subject in (*self.subjects[step], *skipped)]
+        return [
+            self.made[subject] for subject in (*self.subjects[step], *skipped)
+        ]
 
     def model_check(self, model: ModelEntry) -> dg.AssetCheckSpec:
         """The spec of a model's check, which waits for the steps that may write its tables."""
@@ -108,7 +114,11 @@ class Specs:
         return keys
 
     def checks(
-        self, table: Location, rules: TableRules, *, is_apart: bool
+        self,
+        table: Location,
+        rules: TableRules,
+        *,
+        is_apart: bool,
     ) -> list[dg.AssetCheckSpec]:
         """The specs of a table's `schema` check and of its rules.
 
@@ -120,10 +130,12 @@ class Specs:
         readers = [
             step
             for step in job.steps
-            if table in (*step.reading.tables("read"), *step.skipped.tables("read"))
+            if table
+            in (*step.reading.tables("read"), *step.skipped.tables("read"))
         ]
         later_steps = reachable(
-            [owner] if owner else readers, job.followers.__getitem__
+            [owner] if owner else readers,
+            job.followers.__getitem__,
         )
 
         possible_writers: Iterable[Step] = []
@@ -141,9 +153,14 @@ class Specs:
             after = list(first)
             if is_apart and job.started_steps:
                 for other in rule.other_tables:
-                    if other in job.owners and job.owners[other] not in later_steps:
+                    if (
+                        other in job.owners
+                        and job.owners[other] not in later_steps
+                    ):
                         after.append(self.key(other))
-            specs.append(self.check(table, rule.name, as_code(rule.title), after))
+            specs.append(
+                self.check(table, rule.name, as_code(rule.title), after),
+            )
         return specs
 
     def check(
@@ -160,7 +177,10 @@ class Specs:
         """
         made = self.made.get(table)
         can_block = made is not None or bool(self._job.started_steps)
-        with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+        with warnings.catch_warnings(
+            action="ignore",
+            category=dg.PreviewWarning,
+        ):
             return dg.AssetCheckSpec(
                 name,
                 asset=self.key(table),
@@ -177,7 +197,11 @@ class Specs:
             return prefix, asset.name
         if isinstance(asset, str):
             item = self._graph.items[asset]
-            prefix = "semantic_models" if isinstance(item, ModelEntry) else "pipelines"
+            prefix = (
+                "semantic_models"
+                if isinstance(item, ModelEntry)
+                else "pipelines"
+            )
             return prefix, item.name
         if asset.is_table:
             return asset.key
@@ -189,7 +213,9 @@ class Specs:
         Dagster names a step's output after each key, so they must differ as identifiers.
         """
         parts = self._name_parts(asset)
-        key = dg.AssetKey([re.sub(r"[^A-Za-z0-9_.-]", "_", part) for part in parts])
+        key = dg.AssetKey(
+            [re.sub(r"[^A-Za-z0-9_.-]", "_", part) for part in parts],
+        )
         while key.to_python_identifier() in self._taken:
             key = dg.AssetKey([*key.path[:-1], f"{key.path[-1]}_"])
         self._taken.add(key.to_python_identifier())
@@ -199,13 +225,17 @@ class Specs:
         step = None if isinstance(asset, str) else self._graph.owners.get(asset)
         spec = dg.AssetSpec(
             self._untranslated_keys[asset],
-            deps=list(dict.fromkeys(map(self.key, self._graph.upstream[asset]))),
+            deps=list(
+                dict.fromkeys(map(self.key, self._graph.upstream[asset])),
+            ),
             description=self._descriptions.of(asset),
             group_name=self._group_of(asset),
             kinds=self._kinds_of(asset, step),
             metadata=self._metadata_of(asset, step),
             code_version=step.code_version if step else None,
-            partitions_def=self._partitions if step in self._job.daily_steps else None,
+            partitions_def=self._partitions
+            if step in self._job.daily_steps
+            else None,
             skippable=step is not None,
         )
         if step is None:
@@ -234,7 +264,9 @@ class Specs:
             kinds.add("pipeline" if step.is_pipeline else "notebook")
         if isinstance(asset, Step):
             return kinds
-        entry = self._job.manifest.table_at.get(asset) or TableEntry(place=asset)
+        entry = self._job.manifest.table_at.get(asset) or TableEntry(
+            place=asset,
+        )
         if not asset.is_table:
             return {"file"}
         kinds.add("deltalake" if entry.store_type == "Lakehouse" else "sql")
@@ -247,15 +279,20 @@ class Specs:
         if step:
             folder = root / step.entry.path
             files[step.name] = next(folder.glob("*-content.*"), folder)
-            metadata["pipeline" if step.is_pipeline else "notebook"] = step.entry.path
+            metadata["pipeline" if step.is_pipeline else "notebook"] = (
+                step.entry.path
+            )
         if isinstance(asset, Location) and asset.is_table:
             metadata["dagster/table_name"] = str(asset)
-            entry = self._job.manifest.table_at.get(asset) or TableEntry(place=asset)
+            entry = self._job.manifest.table_at.get(asset) or TableEntry(
+                place=asset,
+            )
             if entry.file:
                 files["Definition"] = root / entry.file
             if entry.columns:
                 columns = [
-                    dg.TableColumn(name, kind) for name, kind in entry.columns.items()
+                    dg.TableColumn(name, kind)
+                    for name, kind in entry.columns.items()
                 ]
                 metadata["dagster/column_schema"] = dg.TableSchema(columns)
         if files:
@@ -263,11 +300,13 @@ class Specs:
         return metadata
 
 
-def _code_references(files: Mapping[str, Path]) -> dg.CodeReferencesMetadataValue:
+def _code_references(
+    files: Mapping[str, Path],
+) -> dg.CodeReferencesMetadataValue:
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
         return dg.CodeReferencesMetadataValue(
             code_references=[
                 dg.LocalFileCodeReference(file_path=str(file), label=label)
                 for label, file in files.items()
-            ]
+            ],
         )

@@ -53,7 +53,11 @@ class TableVerdict:
     @property
     def warning(self) -> str | None:
         return next(
-            filter(None, (outcome.warning for outcome in self.outcomes.values())), None
+            filter(
+                None,
+                (outcome.warning for outcome in self.outcomes.values()),
+            ),
+            None,
         )
 
 
@@ -63,7 +67,8 @@ class TableChecks:
 
     job: WorkspaceJob
     rules: Mapping[Location, TableRules]
-    kept_records: WorkspaceRecords | None  # None for one who only judges whole tables
+    # None for one who only judges whole tables.
+    kept_records: WorkspaceRecords | None
     tables: Tables
     now: datetime | None = None  # by which `fresh` judges, if not the present
 
@@ -107,15 +112,23 @@ class TableChecks:
             judges[SCHEMA] = partial(_by_schema, table, rules.schema, around)
         for rule in rules.rules:
             judges[rule.name] = partial(_by_rule, table, rule, around)
-        outcomes = {name: _safely(table, judge) for name, judge in judges.items()}
+        outcomes = {
+            name: _safely(table, judge) for name, judge in judges.items()
+        }
         return TableVerdict(version, outcomes)
 
-    def _files_of_other_red_days(self, table: Location, day: str) -> Iterator[str]:
+    def _files_of_other_red_days(
+        self,
+        table: Location,
+        day: str,
+    ) -> Iterator[str]:
         """Yields the data files that were written for other days whose check is red."""
         task = NotebookTask.of_check(self.job, table)
         if not (task.takes_day and day):
             return
-        red_days = {state.day for state in self.records.red_states(task)} - {day}
+        red_days = {state.day for state in self.records.red_states(task)} - {
+            day,
+        }
         changes: list[Change] = []
         for step in (self.job.whole or self.job).writers.get(table, ()):
             writer = NotebookTask.of_step(step)
@@ -123,17 +136,31 @@ class TableChecks:
                 for attempt in self.records.newest_first(writer, red_day):
                     changes += attempt.facts.changes or ()
         for change in changes:
-            if change.table != table or not self.tables.has(table, change.after):
+            if change.table != table or not self.tables.has(
+                table,
+                change.after,
+            ):
                 continue
-            for commit in self.tables.commits(table, change.before, change.after):
+            for commit in self.tables.commits(
+                table,
+                change.before,
+                change.after,
+            ):
                 if commit.holds_only_own_rows:
                     yield from commit.added_files
 
-    def record(self, table: Location, night: Night, verdict: TableVerdict) -> None:
+    def record(
+        self,
+        table: Location,
+        night: Night,
+        verdict: TableVerdict,
+    ) -> None:
         task = NotebookTask.of_check(self.job, table)
         if task.takes_day and not night.day:
             return  # a verdict on the whole table is no one day's
-        warnings = {f"schema of {table}": verdict.warning} if verdict.warning else {}
+        warnings = (
+            {f"schema of {table}": verdict.warning} if verdict.warning else {}
+        )
         facts = AttemptFacts(checked=verdict.version)
         self.records.note_check(task, night, facts, verdict.fault, warnings)
 
@@ -163,7 +190,11 @@ def _safely(table: Location, judge: Callable[[], CheckOutcome]) -> CheckOutcome:
         return CheckOutcome(f"{fault} {summary(error)}", fault)
 
 
-def _by_schema(table: Location, schema: "Schema", around: Surroundings) -> CheckOutcome:
+def _by_schema(
+    table: Location,
+    schema: "Schema",
+    around: Surroundings,
+) -> CheckOutcome:
     from fabric_assets.checks.validation import violation, warning
 
     rows = around.rows_of(table)
@@ -172,7 +203,10 @@ def _by_schema(table: Location, schema: "Schema", around: Surroundings) -> Check
         return CheckOutcome(warning=warning(schema, rows))
     without_values = f"{table} failed `schema`: {breach.failing_rows:,} row(s)."
     return CheckOutcome(
-        breach.message, without_values, breach.failing_rows, breach.sample
+        breach.message,
+        without_values,
+        breach.failing_rows,
+        breach.sample,
     )
 
 

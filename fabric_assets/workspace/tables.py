@@ -30,7 +30,14 @@ _COUNTS = {
 }
 # What these write is not new rows.
 _REWRITING = ("MERGE", "UPDATE", "DELETE", "OPTIMIZE", "RESTORE")
-_WRITING = ("WRITE", "MERGE", "UPDATE", "DELETE", "TRUNCATE", "STREAMING UPDATE")
+_WRITING = (
+    "WRITE",
+    "MERGE",
+    "UPDATE",
+    "DELETE",
+    "TRUNCATE",
+    "STREAMING UPDATE",
+)
 _EVERY_ROW = (None, "", "[]", '["true"]', "true")  # predicates
 _VERSION_DIGITS = 20  # with which a commit's file name begins
 
@@ -54,7 +61,11 @@ class Commit:
     @property
     def info(self) -> dict[str, Any]:
         return next(
-            (action["commitInfo"] for action in self.actions if "commitInfo" in action),
+            (
+                action["commitInfo"]
+                for action in self.actions
+                if "commitInfo" in action
+            ),
             {},
         )
 
@@ -76,7 +87,9 @@ class Commit:
     @property
     def adds_rows(self) -> bool:
         """Whether it adds a file with rows. One without statistics is taken to have some."""
-        return any(stats.get("numRecords") != 0 for stats in self._file_statistics())
+        return any(
+            stats.get("numRecords") != 0 for stats in self._file_statistics()
+        )
 
     def _file_statistics(self) -> Iterator[dict[str, Any]]:
         for file in self._files("add"):
@@ -85,7 +98,9 @@ class Commit:
     @property
     def is_write(self) -> bool:
         """Whether it writes rows. ALTER, OPTIMIZE, VACUUM and creating an empty table do not."""
-        is_of_rows = self.operation in _WRITING or self.operation.endswith("AS SELECT")
+        is_of_rows = self.operation in _WRITING or self.operation.endswith(
+            "AS SELECT",
+        )
         return is_of_rows or bool(self._files("add") or self._files("remove"))
 
     @property
@@ -122,7 +137,11 @@ class Commit:
 
         counts = {}
         for name, spellings in _COUNTS.items():
-            given = [metrics[spelling] for spelling in spellings if spelling in metrics]
+            given = [
+                metrics[spelling]
+                for spelling in spellings
+                if spelling in metrics
+            ]
             counts[name] = given[0] if given else 0
         if self.operation not in _REWRITING:
             added = metrics.get("numaddedrows", rows_in_files)
@@ -157,7 +176,11 @@ class Tables:
         folder = Catalog(storage).find(name, *schema[:1])
         return (folder, commit_files(storage, folder)) if folder else ("", [])
 
-    def version(self, table: Location, at: datetime | None = None) -> Version | None:
+    def version(
+        self,
+        table: Location,
+        at: datetime | None = None,
+    ) -> Version | None:
         """The table's newest version, or the one that it had `at` that time.
 
         None if there was no such table.
@@ -166,16 +189,27 @@ class Tables:
         if at is None and self.as_of:
             at = self.as_of(table)
         if at:
-            while commits and self._time_of(table, folder, commits[-1], near=at) >= at:
+            while (
+                commits
+                and self._time_of(table, folder, commits[-1], near=at) >= at
+            ):
                 commits.pop()
         if not commits:
             return None
         last = commits[-1]
         number = int(last.name[:_VERSION_DIGITS])
-        return Version(folder=folder, number=number, written=last.modified.timestamp())
+        return Version(
+            folder=folder,
+            number=number,
+            written=last.modified.timestamp(),
+        )
 
     def _time_of(
-        self, table: Location, folder: str, commit: File, near: datetime
+        self,
+        table: Location,
+        folder: str,
+        commit: File,
+        near: datetime,
     ) -> datetime:
         """When a commit was made, exactly enough to compare it with `near`.
 
@@ -186,7 +220,11 @@ class Tables:
         if is_exact or not is_close:
             return commit.modified
         number = int(commit.name[:_VERSION_DIGITS])
-        actions = read_commit(self.open_lakehouse(table.lakehouse), folder, number)
+        actions = read_commit(
+            self.open_lakehouse(table.lakehouse),
+            folder,
+            number,
+        )
         milliseconds = Commit(number, actions or []).info.get("timestamp")
         if not milliseconds:
             return commit.modified
@@ -194,29 +232,46 @@ class Tables:
 
     def versions(self, tables: Iterable[Location]) -> Versions:
         """The version of each of these tables that exists."""
-        return {table: version for table in tables if (version := self.version(table))}
+        return {
+            table: version
+            for table in tables
+            if (version := self.version(table))
+        }
 
     def has(self, table: Location, version: Version) -> bool:
         """Whether the table's log still has this version. A table that was dropped does not."""
-        files = commit_files(self.open_lakehouse(table.lakehouse), version.folder)
+        files = commit_files(
+            self.open_lakehouse(table.lakehouse),
+            version.folder,
+        )
         wanted = f"{version.number:020}.json", version.written
-        return wanted in ((file.name, file.modified.timestamp()) for file in files)
+        return wanted in (
+            (file.name, file.modified.timestamp()) for file in files
+        )
 
     def open(self, table: Location, version: Version) -> DeltaTable:
-        delta = Catalog(self.open_lakehouse(table.lakehouse)).open(version.folder)
+        delta = Catalog(self.open_lakehouse(table.lakehouse)).open(
+            version.folder,
+        )
         if self.as_of and delta.version() != version.number:
             delta.load_as_version(version.number)
         return delta
 
     def scan(
-        self, table: Location, version: Version, without: Iterable[str] = ()
+        self,
+        table: Location,
+        version: Version,
+        without: Iterable[str] = (),
     ) -> pl.LazyFrame:
         """The table's rows, but for those in the files `without`."""
         options = self.open_lakehouse(table.lakehouse).options()
         return scan(self.open(table, version), options, set(without))
 
     def commits(
-        self, table: Location, before: Version | None, after: Version
+        self,
+        table: Location,
+        before: Version | None,
+        after: Version,
     ) -> list[Commit]:
         """The commits after `before` and up to `after`, oldest first.
 

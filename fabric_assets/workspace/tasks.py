@@ -37,7 +37,10 @@ class NotebookTask(BaseModel, frozen=True):
         """The check that a semantic model's tables and columns exist."""
         return cls(
             key=record_key(
-                f"check_{model.name}", "model", model.name, model.logical_id
+                f"check_{model.name}",
+                "model",
+                model.name,
+                model.logical_id,
             ),
             name=model.name,
             tables=tuple(str(used.place) for used in model.direct_lake),

@@ -29,11 +29,13 @@ def undo_last_tries(workspace: Workspace) -> None:
                 raise SettingsError(
                     f"Nothing was run. The last try appended to {change.table}, and"
                     " cannot be undone, because something else has written to that"
-                    " table since."
+                    " table since.",
                 )
     for change in undoable:
         if change.before is None:  # the try made the table
-            root = Path(tables.open_lakehouse(change.table.lakehouse).native_root)
+            root = Path(
+                tables.open_lakehouse(change.table.lakehouse).native_root,
+            )
             _remove(root / change.after.folder)
         elif tables.has(change.table, change.before):
             # Otherwise the try dropped the table, and the next one will again.
@@ -42,7 +44,10 @@ def undo_last_tries(workspace: Workspace) -> None:
                 raise SettingsError(faults[0])
 
 
-def _last_changes(workspace: Workspace, tables: Tables) -> dict[Location, list[Change]]:
+def _last_changes(
+    workspace: Workspace,
+    tables: Tables,
+) -> dict[Location, list[Change]]:
     """The changes of each step's last attempt, by table, newest first. Logs are left out."""
     records = workspace.open_records()
     guard = RepeatGuard(workspace.job, records, tables, NightRequest(""))
@@ -59,7 +64,8 @@ def _last_changes(workspace: Workspace, tables: Tables) -> dict[Location, list[C
 
 
 def _joined(
-    tables: Tables, changes: list[Change]
+    tables: Tables,
+    changes: list[Change],
 ) -> tuple[Change | None, list[Change]]:
     """Joins a table's newest changes into one, as far as no other writer came between.
 
@@ -70,7 +76,9 @@ def _joined(
     while count < len(changes) and changes[count].after == version:
         version = changes[count].before
         count += 1
-    joined = changes[0].model_copy(update={"before": version}) if count else None
+    joined = (
+        changes[0].model_copy(update={"before": version}) if count else None
+    )
     return joined, changes[count:]
 
 

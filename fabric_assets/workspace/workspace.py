@@ -53,7 +53,9 @@ class WorkspaceDataset(Dataset["WorkspaceRecords"]):
     def headline(self, news: str, days: list[str]) -> str:
         named_days = list(filter(None, days))
         headline = f"{self.name} {news}"
-        return f"{headline}: {name_days(named_days)}" if named_days else headline
+        return (
+            f"{headline}: {name_days(named_days)}" if named_days else headline
+        )
 
 
 @dataclass(repr=False)
@@ -65,7 +67,8 @@ class Workspace:
     timing: Timing
     alerting: Alerting
     translate: Translate = lambda spec, name: spec
-    attributes: Mapping[str, Any] = field(default_factory=dict)  # as the user gave them
+    # As the user gave them.
+    attributes: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def short_name(self) -> str:
@@ -90,7 +93,9 @@ class Workspace:
         """The checks that a run makes: not those of a table that only a skipped activity fills."""
         skipped = (self.job.whole or self.job).skipped_tables
         return {
-            table: rules for table, rules in self.rules.items() if table not in skipped
+            table: rules
+            for table, rules in self.rules.items()
+            if table not in skipped
         }
 
     @property
@@ -157,9 +162,13 @@ class Workspace:
             *self.rules,
             *(item.path for item in self.job.run_first),
         }
-        outside = [spec for asset, spec in self.specs.outside.items() if asset in used]
+        outside = [
+            spec for asset, spec in self.specs.outside.items() if asset in used
+        ]
         started = [
-            spec for step in self.job.started_steps for spec in self.specs.all_of(step)
+            spec
+            for step in self.job.started_steps
+            for spec in self.specs.all_of(step)
         ]
         specs = [*started, *outside]
         return WorkspaceDataset(
@@ -191,10 +200,12 @@ class Workspace:
         if not any(step.is_pipeline for step in steps):
             return objections
         for activity, location in self.job.endangered:
-            if any(self.target.lakehouse(location.lakehouse).walk(location.path)):
+            if any(
+                self.target.lakehouse(location.lakehouse).walk(location.path),
+            ):
                 objections.append(
                     f"{activity} would delete {location}, which a skipped Copy does not"
-                    " fill again. Name it in `local.skip` too."
+                    " fill again. Name it in `local.skip` too.",
                 )
         return objections
 
@@ -220,7 +231,9 @@ class Workspace:
         """
         project = self.job.project
         watched = [
-            name for name, own in (project.config.pipelines or {}).items() if own.watch
+            name
+            for name, own in (project.config.pipelines or {}).items()
+            if own.watch
         ]
         if not self.on_fabric:
             return
@@ -250,5 +263,10 @@ class Workspace:
         prefix = self.timing.named("")
         cron = self.job.project.config.cron
         return WorkspaceRecords(
-            self.target.home(prefix), (), prefix, self.name, self.tasks, cron
+            self.target.home(prefix),
+            (),
+            prefix,
+            self.name,
+            self.tasks,
+            cron,
         )

@@ -10,11 +10,15 @@ from urllib.parse import unquote
 
 from fabric_assets.project.analysis.effects import Effect
 from fabric_assets.project.analysis.values import OWN_WORKSPACE, is_known
-from fabric_assets.project.notebooks import describe, open_effects, open_problems
+from fabric_assets.project.notebooks import (
+    describe,
+    open_effects,
+    open_problems,
+)
 from fabric_assets.project.steps import Step
 
 _ADDRESS = re.compile(
-    r"(?i)abfss?://(?P<workspace>[^@/]+)@[^/]*onelake[^/]*/(?P<item>[^/]+)"
+    r"(?i)abfss?://(?P<workspace>[^@/]+)@[^/]*onelake[^/]*/(?P<item>[^/]+)",
 )
 
 
@@ -34,7 +38,10 @@ def workspace_named_by(effect: Effect) -> str | None:
     return unquote(named) if named and is_known(named) else None
 
 
-def writes_to_other_workspaces(step: Step, allowed: Collection[str]) -> Iterator[str]:
+def writes_to_other_workspaces(
+    step: Step,
+    allowed: Collection[str],
+) -> Iterator[str]:
     """Yields a sentence for each write to a workspace that is not allowed.
 
     `allowed` has names and GUIDs, in lower case.
@@ -49,7 +56,10 @@ def writes_to_other_workspaces(step: Step, allowed: Collection[str]) -> Iterator
             )
 
 
-def writes_to_moved_lakehouses(step: Step, moved: Collection[str]) -> Iterator[str]:
+def writes_to_moved_lakehouses(
+    step: Step,
+    moved: Collection[str],
+) -> Iterator[str]:
     """A sentence for each write that spells out a name which `lakehouses` leads elsewhere."""
     for effect in writes_of(step):
         if address := _ADDRESS.match(effect.target):
@@ -71,7 +81,11 @@ def _is_in_an_unknown_workspace(effect: Effect) -> bool:
     A workspace that the notebook has asked Fabric for, as its own, is not unknown.
     """
     address = _ADDRESS.match(effect.target)
-    name = [] if "/" in effect.target else effect.target.replace("`", "").split(".")
+    name = (
+        []
+        if "/" in effect.target
+        else effect.target.replace("`", "").split(".")
+    )
     has_four_parts = len(name) == 4  # workspace.lakehouse.schema.table
     if not (address or has_four_parts):
         return False
@@ -83,7 +97,9 @@ def unresolved_writes(step: Step) -> Iterator[str]:
     """Says what a notebook may write unseen, unless its settings have `writes`."""
     effects = open_effects(step.reading, step.config)
     doubts = [
-        describe(effect, step.name) for effect in effects if effect.kind != "read"
+        describe(effect, step.name)
+        for effect in effects
+        if effect.kind != "read"
     ]
     doubts += open_problems(step.reading, step.config)
     if step.config.writes is None:
@@ -94,7 +110,9 @@ def unresolved_writes(step: Step) -> Iterator[str]:
         )
     if doubts:
         is_plain = re.fullmatch(r"[A-Za-z][\w -]*", step.name)
-        key = step.name if is_plain else json.dumps(step.name, ensure_ascii=False)
+        key = (
+            step.name if is_plain else json.dumps(step.name, ensure_ascii=False)
+        )
         yield (
             f"{step.name} may write where its code does not show."
             f" {' '.join(dict.fromkeys(doubts))} Make sure that it stays in this"

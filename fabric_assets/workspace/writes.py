@@ -8,8 +8,15 @@ from fabric_assets.errors import SettingsError
 from fabric_assets.lakehouse.names import Location, NameResolver
 from fabric_assets.notebook_source.notebook import Writes
 from fabric_assets.notebook_source.sql import quoted
-from fabric_assets.notebook_source.statements import UnreadableSql, read_statement
-from fabric_assets.project.analysis.effects import FILLING, path_target, table_target
+from fabric_assets.notebook_source.statements import (
+    UnreadableSql,
+    read_statement,
+)
+from fabric_assets.project.analysis.effects import (
+    FILLING,
+    path_target,
+    table_target,
+)
 from fabric_assets.project.steps import Step
 
 _OF_ROWS = (*FILLING, "update", "delete", "empty")
@@ -21,7 +28,8 @@ class SeenWrites:
 
     # By table: whether its last one did.
     finished: dict[Location, bool] = field(default_factory=dict)
-    is_complete: bool = True  # False if some write could not be seen, or not be placed
+    # False if some write could not be seen, or not be placed.
+    is_complete: bool = True
 
     @classmethod
     def of(
@@ -35,7 +43,11 @@ class SeenWrites:
         `as_address` turns a path as the notebook had it into one that `names` understands.
         """
         seen = cls(is_complete=writes is not None)
-        for location, has_finished in _locations(writes or [], names, as_address):
+        for location, has_finished in _locations(
+            writes or [],
+            names,
+            as_address,
+        ):
             if location is None:
                 seen.is_complete = False
             elif location.is_table:
@@ -44,7 +56,9 @@ class SeenWrites:
 
 
 def _locations(
-    writes: Writes, names: NameResolver, as_address: Callable[[str], str]
+    writes: Writes,
+    names: NameResolver,
+    as_address: Callable[[str], str],
 ) -> Iterator[tuple[Location | None, bool]]:
     """Yields where each write went, or None if that is unknown, and whether it finished.
 
@@ -67,7 +81,11 @@ def _locations(
                 if statement.action == "use":
                     with suppress(SettingsError):
                         lakehouse, schema = names.namespace(statement.target)
-                        names = replace(names, database=lakehouse.name, schema=schema)
+                        names = replace(
+                            names,
+                            database=lakehouse.name,
+                            schema=schema,
+                        )
                 elif statement.action in _OF_ROWS:
                     name = ".".join(
                         quoted(as_address(part)) for part in statement.target
@@ -111,7 +129,9 @@ def unwritten_tables(
                 " redo it."
             )
             unwritten[table] = Unwritten(message, is_fault=True)
-        elif table in seen.finished or table in committed or has_no_rows_to_write:
+        elif (
+            table in seen.finished or table in committed or has_no_rows_to_write
+        ):
             continue
         elif table in step.reading.always_fills and is_surely_unwritten:
             message = (
@@ -121,9 +141,12 @@ def unwritten_tables(
             unwritten[table] = Unwritten(message, is_fault=True)
         else:
             state = (
-                "missing" if step.is_pipeline and table not in existing else "unchanged"
+                "missing"
+                if step.is_pipeline and table not in existing
+                else "unchanged"
             )
             unwritten[table] = Unwritten(
-                f"{step.name} left {table} {state}.", is_fault=False
+                f"{step.name} left {table} {state}.",
+                is_fault=False,
             )
     return unwritten

@@ -50,10 +50,15 @@ def test_a_bad_file_alerts_once_without_its_rows_and_once_more_on_recovery(
     shop.run(A)
     tick("sales_alerts")
     tick("sales_alerts")
-    assert [post["kind"] for post in inbox.to("webhook")] == ["failed", "recovered"]
+    assert [post["kind"] for post in inbox.to("webhook")] == [
+        "failed",
+        "recovered",
+    ]
 
 
-def test_the_alert_comes_after_the_last_retry_with_the_root_cause(shop, inbox, tick):
+def test_the_alert_comes_after_the_last_retry_with_the_root_cause(
+    shop, inbox, tick
+):
     def outage(*_):
         tick("sales_alerts")
         assert inbox.posts == []
@@ -80,7 +85,9 @@ def test_a_lakehouse_out_of_reach_alerts_too(shop, inbox, tick):
 @pytest.mark.parametrize(
     "known", ["last_sensor_start_time", "last_tick_completion_time"]
 )
-def test_a_preview_sends_nothing_and_leaves_the_alert_to_the_daemon(shop, inbox, known):
+def test_a_preview_sends_nothing_and_leaves_the_alert_to_the_daemon(
+    shop, inbox, known
+):
     def evaluate(**times):
         with dg.SensorEvaluationContext(
             None,
@@ -90,9 +97,9 @@ def test_a_preview_sends_nothing_and_leaves_the_alert_to_the_daemon(shop, inbox,
             resources=shop.definitions.resources,
             **times,
         ) as context:
-            return shop.definitions.resolve_sensor_def("sales_alerts").evaluate_tick(
-                context
-            )
+            return shop.definitions.resolve_sensor_def(
+                "sales_alerts"
+            ).evaluate_tick(context)
 
     shop.run(A)
     assert evaluate().cursor is None
@@ -102,7 +109,9 @@ def test_a_preview_sends_nothing_and_leaves_the_alert_to_the_daemon(shop, inbox,
 
 
 @pytest.mark.parametrize("down", [set(), {"webhook"}])
-def test_a_notebook_alerts_once_while_the_lakehouse_is_out_of_reach(shop, inbox, down):
+def test_a_notebook_alerts_once_while_the_lakehouse_is_out_of_reach(
+    shop, inbox, down
+):
     shop.set(local_lakehouse="/dev/null/x")
     (path := shop.folder / "mine.py").write_text("# Fabric notebook source\n")
     asset = notebook_asset(
@@ -124,7 +133,9 @@ def test_a_notebook_alerts_once_while_the_lakehouse_is_out_of_reach(shop, inbox,
 
     inbox.down = set()
     [sensor] = [
-        s for s in notebook_sensors(asset, settings=shop.settings) if "alerts" in s.name
+        s
+        for s in notebook_sensors(asset, settings=shop.settings)
+        if "alerts" in s.name
     ]
     with dg.build_sensor_context(shop.instance, resources=resources) as context:
         cursor = sensor.evaluate_tick(context).cursor
@@ -158,7 +169,8 @@ def test_a_channel_that_is_down_blocks_no_other_and_is_tried_again(
 ):
     caplog.set_level(logging.DEBUG)
     shop.set(
-        alert_slack_url=inbox.url("slack"), alert_teams_url="http://127.0.0.1:9/SECRET"
+        alert_slack_url=inbox.url("slack"),
+        alert_teams_url="http://127.0.0.1:9/SECRET",
     )
     inbox.down = {"webhook"}
     shop.run(A)
@@ -175,7 +187,9 @@ def test_a_channel_that_is_down_blocks_no_other_and_is_tried_again(
 
 
 def test_text_stays_text_in_every_channel(shop, inbox):
-    shop.set(alert_slack_url=inbox.url("slack"), alert_teams_url=inbox.url("teams"))
+    shop.set(
+        alert_slack_url=inbox.url("slack"), alert_teams_url=inbox.url("teams")
+    )
     cause = "<!channel> [pay](https://x.invalid) <b>é</b>\r\nBcc: x@example.org"
     alert = Alert(
         kind="failed",
@@ -184,7 +198,10 @@ def test_text_stays_text_in_every_channel(shop, inbox):
         link="http://127.0.0.1:3000",
     )
     assert (
-        send(shop.settings.alerting(), alert, channels(shop.settings.alerting())) == {}
+        send(
+            shop.settings.alerting(), alert, channels(shop.settings.alerting())
+        )
+        == {}
     )
     [email] = inbox.emails
     [slack] = inbox.to("slack")
@@ -215,7 +232,9 @@ def test_lateness_is_judged_on_yesterday_once_a_day(shop):
             shop.instance,
             open_feed,
         )
-        return rules.lateness(settings.timing(), eight + timedelta(minutes=minutes))
+        return rules.lateness(
+            settings.timing(), eight + timedelta(minutes=minutes)
+        )
 
     def fresh():
         return alert_rules.AlertState(started=eight - timedelta(hours=1))
@@ -261,7 +280,9 @@ def test_a_rebuild_after_a_failed_day_recovers_nothing(shop, inbox, tick):
     assert "recovered" not in dict(told(inbox))
 
 
-def test_an_absent_shop_is_named_once_and_the_day_is_published(shop, inbox, tick):
+def test_an_absent_shop_is_named_once_and_the_day_is_published(
+    shop, inbox, tick
+):
     week = [days_ago(n) for n in range(8, 2, -1)]
     for day in week:
         for name in ("-faro", "-porto", "-lisboa"):
@@ -284,10 +305,14 @@ def test_an_export_that_has_died_alerts_once_it_is_silent_for_longer_than_ever(
     for position, day in enumerate(days[:13]):
         if position % 7 < 6:
             shop.sell(day, 1)
-    assert shop.run(days[0], days[13]).success  # ends with the weekly closed day
+    assert shop.run(
+        days[0], days[13]
+    ).success  # ends with the weekly closed day
     tick("sales_alerts")
     inbox.posts.clear()
     shop.run(days[14])
     tick("sales_alerts")
     assert told(inbox) == [("warning", [days[14]])]
-    assert "no sales for 2 day(s) in a row" in inbox.to("webhook")[0]["causes"][0]
+    assert (
+        "no sales for 2 day(s) in a row" in inbox.to("webhook")[0]["causes"][0]
+    )

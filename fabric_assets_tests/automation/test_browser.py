@@ -30,7 +30,10 @@ LOOPBACK_ONLY = [
 def in_the_ui(shop, module):
     """Yields the page, the UI's address and the instance."""
     chromium = program("chromium")
-    with dagster_dev(shop, module) as (url, instance), sync_playwright() as playwright:
+    with (
+        dagster_dev(shop, module) as (url, instance),
+        sync_playwright() as playwright,
+    ):
         browser = playwright.chromium.launch(
             executable_path=chromium, args=LOOPBACK_ONLY
         )
@@ -56,18 +59,24 @@ def launch_every_day(page, address):
 def after_a_backfill(shop, module="fabric_assets.definitions"):
     with in_the_ui(shop, module) as (page, url, instance):
         launch_every_day(page, f"{url}/asset-groups")
-        wait_for(lambda: any(run.is_finished for run in instance.get_runs()), 300)
+        wait_for(
+            lambda: any(run.is_finished for run in instance.get_runs()), 300
+        )
         assert len(instance.get_runs()) == 1
         yield page, url, instance
 
 
-def test_a_week_with_one_bad_day_shows_six_green_and_one_red_with_its_reason(shop):
+def test_a_week_with_one_bad_day_shows_six_green_and_one_red_with_its_reason(
+    shop,
+):
     shop.spark = None
     week = [days_ago(n) for n in range(7, 0, -1)]
     bad = week[3]
     for day in week:
         mistake = f"x-1,{day} 10:00,Faro,Mug,1,#N/A,c01\n" * (day == bad)
-        shop.write(f"{day}.csv", sample_csv(date.fromisoformat(day)).decode() + mistake)
+        shop.write(
+            f"{day}.csv", sample_csv(date.fromisoformat(day)).decode() + mistake
+        )
     shop.set(sales_start_date=week[0])
 
     with after_a_backfill(shop) as (page, url, _):
@@ -80,7 +89,9 @@ def test_a_week_with_one_bad_day_shows_six_green_and_one_red_with_its_reason(sho
         page.get_by_role("tab", name="Partitions").last.click()
         expect(page.get_by_text("Passed (6)")).to_be_visible()
         page.get_by_text(bad).locator("visible=true").first.click()
-        expect(page.get_by_text("unreadable amount in amount: '#N/A'")).to_be_visible()
+        expect(
+            page.get_by_text("unreadable amount in amount: '#N/A'")
+        ).to_be_visible()
         if path := os.environ.get("TEST_SCREENSHOT"):
             page.screenshot(path=path)
 
@@ -88,7 +99,9 @@ def test_a_week_with_one_bad_day_shows_six_green_and_one_red_with_its_reason(sho
 def test_the_buttons_after_a_mixed_backfill_do_what_they_say(shop):
     good = days_ago(2)
     bad = days_ago(1)
-    shop.set(sales_start_date=good, sales_group_by="note", sales_sensor_seconds=5)
+    shop.set(
+        sales_start_date=good, sales_group_by="note", sales_sensor_seconds=5
+    )
     shop.sell(good, 1)
     shop.sell(bad, "#N/A")
     location = "fabric_assets_tests.support.fake_definitions"
@@ -97,12 +110,16 @@ def test_the_buttons_after_a_mixed_backfill_do_what_they_say(shop):
 
         def ended(count):
             wait_for(
-                lambda: sum(run.is_finished for run in instance.get_runs()) == count
+                lambda: (
+                    sum(run.is_finished for run in instance.get_runs()) == count
+                )
             )
             return instance.get_runs()[0]
 
         def status_page_shows(status):
-            page.goto(f"{url}/assets/job_status?view=partitions&partition={bad}")
+            page.goto(
+                f"{url}/assets/job_status?view=partitions&partition={bad}"
+            )
             expect(
                 page.get_by_role("row", name=f"status {status}").first
             ).to_be_visible()
@@ -110,7 +127,9 @@ def test_the_buttons_after_a_mixed_backfill_do_what_they_say(shop):
 
         backfill = ended(1)
         page.goto(f"{url}/assets/aggregated_sales?view=events")
-        expect(page.get_by_text("unreadable amount in amount: '#N/A'")).to_be_visible()
+        expect(
+            page.get_by_text("unreadable amount in amount: '#N/A'")
+        ).to_be_visible()
 
         page.goto(f"{url}/assets/aggregated_sales?view=checks")
         page.get_by_role("button", name="Execute all").click()
@@ -143,14 +162,19 @@ def test_the_buttons_after_a_mixed_backfill_do_what_they_say(shop):
 
 
 def ended(instance, count):
-    wait_for(lambda: sum(run.is_finished for run in instance.get_runs()) == count, 400)
+    wait_for(
+        lambda: sum(run.is_finished for run in instance.get_runs()) == count,
+        400,
+    )
     wait_for(lambda: not active_backfills(instance))
 
 
 def panel_shows(page, url, asset, day, *texts, in_history=False):
     page.goto(f"{url}/assets/{asset}?view=partitions&partition={day}")
     if in_history:
-        page.get_by_role("button", name="View all historical events (1)").click()
+        page.get_by_role(
+            "button", name="View all historical events (1)"
+        ).click()
         page.get_by_role("dialog").get_by_text("Observation").click()
     for text in texts:
         expect(page.get_by_text(text).first).to_be_visible()
@@ -158,7 +182,9 @@ def panel_shows(page, url, asset, day, *texts, in_history=False):
 
 def launch_day(page, address, day):
     page.goto(address)
-    page.get_by_role("button", name=re.compile("Materialize( all)?…")).first.click()
+    page.get_by_role(
+        "button", name=re.compile("Materialize( all)?…")
+    ).first.click()
     page.get_by_role("dialog").get_by_role("textbox").first.fill(day)
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Launch 1 run").click()
@@ -185,7 +211,11 @@ def test_a_jobs_backfill_counts_its_days_and_a_failed_days_panel_has_its_cause(
     for day in days:
         shop.sell(day, "#N/A" if day in (bad, other_bad) else 1)
     # The daemon ticks once, before anything has failed.
-    shop.set(sales_start_date=days[0], sales_sensor_seconds=3600, alert_deadline="off")
+    shop.set(
+        sales_start_date=days[0],
+        sales_sensor_seconds=3600,
+        alert_deadline="off",
+    )
     shop.set(**inbox.settings)
     (shop.folder / "scores.py").write_text(f"{HEAD}first_day = last_day = 0\n")
     (shop.folder / "project.py").write_text(WITH_A_NOTEBOOK)
@@ -224,7 +254,12 @@ def test_a_jobs_backfill_counts_its_days_and_a_failed_days_panel_has_its_cause(
         launch_day(page, f"{url}/assets/scores", bad)
         ended(instance, 9)
         panel_shows(
-            page, url, "scores", bad, f"raw_sales failed for {bad}", in_history=True
+            page,
+            url,
+            "scores",
+            bad,
+            f"raw_sales failed for {bad}",
+            in_history=True,
         )
 
         shop.sell(bad, 2)
@@ -236,7 +271,9 @@ def test_a_jobs_backfill_counts_its_days_and_a_failed_days_panel_has_its_cause(
         backfill_counts("0", "2", "0")
 
 
-def test_a_days_page_tells_of_a_restatement_and_of_a_restore_from_the_launchpad(shop):
+def test_a_days_page_tells_of_a_restatement_and_of_a_restore_from_the_launchpad(
+    shop,
+):
     shop.set(sales_start_date=(day := days_ago(2)))
     location = "fabric_assets_tests.support.fake_definitions"
     with in_the_ui(shop, location) as (page, url, instance):
@@ -244,7 +281,10 @@ def test_a_days_page_tells_of_a_restatement_and_of_a_restore_from_the_launchpad(
             shop.sell(day, *amounts)
             launch_day(page, f"{url}/asset-groups", day)
             ended(instance, count)
-        changes = "The total changed from 2.00 to 5.00.", f"file changed: {day}.csv"
+        changes = (
+            "The total changed from 2.00 to 5.00.",
+            f"file changed: {day}.csv",
+        )
         panel_shows(page, url, "aggregated_sales", day, *changes)
 
         page.goto(f"{url}/locations/{location}/jobs/sales_job/playground")
@@ -269,17 +309,21 @@ def test_a_workspaces_failed_check_stops_its_downstream_until_it_is_mended(
     shop, spark, monkeypatch
 ):
     monkeypatch.setenv(
-        "FABRIC_ASSETS_FOLDER", str(Path(__file__).parents[2] / "examples/medallion")
+        "FABRIC_ASSETS_FOLDER",
+        str(Path(__file__).parents[2] / "examples/medallion"),
     )
     monkeypatch.setenv("LOCAL_ONELAKE", str(shop.folder / "onelake"))
-    (orders := shop.folder / "onelake/Bronze/Files/landing/orders.csv").parent.mkdir(
-        parents=True
-    )
+    (
+        orders := shop.folder / "onelake/Bronze/Files/landing/orders.csv"
+    ).parent.mkdir(parents=True)
     orders.write_text("id,customer,day,amount\n1,7,2026-03-01,-5\n")
 
     def has_run(instance, count):
         return wait_for(
-            lambda: sum(run.is_finished for run in instance.get_runs()) == count, 300
+            lambda: (
+                sum(run.is_finished for run in instance.get_runs()) == count
+            ),
+            300,
         )
 
     def is_made(instance, *key):
@@ -287,13 +331,19 @@ def test_a_workspaces_failed_check_stops_its_downstream_until_it_is_mended(
 
     with in_the_ui(shop, "fabric_assets.definitions") as (page, url, instance):
         page.goto(f"{url}/asset-groups")
-        page.get_by_role("button", name=re.compile("Materialize all")).first.click()
+        page.get_by_role(
+            "button", name=re.compile("Materialize all")
+        ).first.click()
         has_run(instance, 1)
         assert is_made(instance, "gold", "silver", "customers")
         assert not is_made(instance, "gold", "dbo", "revenue")
-        page.goto(f"{url}/assets/gold/silver/orders?view=checks&checkDetail=schema")
+        page.goto(
+            f"{url}/assets/gold/silver/orders?view=checks&checkDetail=schema"
+        )
         page.get_by_text("schema", exact=True).first.click()
-        expect(page.get_by_text("greater_than_or_equal_to(0)").first).to_be_visible()
+        expect(
+            page.get_by_text("greater_than_or_equal_to(0)").first
+        ).to_be_visible()
 
         orders.write_text("id,customer,day,amount\n1,7,2026-03-01,5\n")
         page.goto(f"{url}/runs/{instance.get_runs()[0].run_id}")

@@ -25,8 +25,12 @@ def shop(fake_shop):
 
 def status_page(shop, day):
     """Each state that the page has shown, oldest first."""
-    wanted = dg.AssetRecordsFilter(dg.AssetKey("job_status"), asset_partitions=[day])
-    records = shop.instance.fetch_materializations(wanted, 10, ascending=True).records
+    wanted = dg.AssetRecordsFilter(
+        dg.AssetKey("job_status"), asset_partitions=[day]
+    )
+    records = shop.instance.fetch_materializations(
+        wanted, 10, ascending=True
+    ).records
     shown = [record.asset_materialization.metadata for record in records]
     return [(facts["attempts"].value, facts["status"].value) for facts in shown]
 
@@ -36,21 +40,27 @@ def causes_shown(shop):
         dg.AssetKey("aggregated_sales"), 10
     ).records
     return {
-        r.partition_key: r.asset_observation.metadata["not_published_because"].value
+        r.partition_key: r.asset_observation.metadata[
+            "not_published_because"
+        ].value
         for r in records
     }
 
 
 def status_sensor(shop, run_id):
     run = shop.instance.get_run_by_id(run_id)
-    record_ending(sales_dataset(shop.settings.feed()), shop.feed, shop.instance, run)
+    record_ending(
+        sales_dataset(shop.settings.feed()), shop.feed, shop.instance, run
+    )
 
 
 def from_asset_failure(shop, result):
     plan = shop.instance.get_execution_plan_snapshot(
         result.dagster_run.execution_plan_snapshot_id
     )
-    assets, _ = RunDomain(shop.instance).get_keys_to_reexecute(result.run_id, plan)
+    assets, _ = RunDomain(shop.instance).get_keys_to_reexecute(
+        result.run_id, plan
+    )
     return {key.path[0] for key in assets}
 
 
@@ -85,7 +95,11 @@ def test_the_job_status_page_follows_its_table_however_a_run_ends(shop):
     dead = shop.instance.create_run_for_job(job, tags={"dagster/partition": A})
     shop.instance.report_run_failed(dead, "The run's process died.")
     status_sensor(shop, dead.run_id)
-    assert status_page(shop, A) == [(1, "succeeded"), (2, "cancelled"), (3, "failed")]
+    assert status_page(shop, A) == [
+        (1, "succeeded"),
+        (2, "cancelled"),
+        (3, "failed"),
+    ]
     assert status_page(shop, A) == [
         (row["attempt"], row["status"]) for row in shop.statuses(A)
     ]
@@ -111,8 +125,12 @@ def test_a_mixed_range_shows_its_cause_and_runs_again_from_asset_failure(
     )
 
 
-def test_a_lakehouse_that_refuses_shows_its_cause_and_fails_no_audit(shop, monkeypatch):
-    monkeypatch.setattr(Feed, "upgrade", raises(AccessError("403: no right to read.")))
+def test_a_lakehouse_that_refuses_shows_its_cause_and_fails_no_audit(
+    shop, monkeypatch
+):
+    monkeypatch.setattr(
+        Feed, "upgrade", raises(AccessError("403: no right to read."))
+    )
     result = shop.run(A)
     assert causes_shown(shop) == {A: "403: no right to read."}
     assert checks(result) == {}
@@ -129,7 +147,8 @@ def test_execute_all_checks_the_published_days(shop):
     def results(name="audit", **tags):
         found = checks(execute_all(shop, **tags), name)
         return {
-            day: (check.passed, check.description) for (_, day), check in found.items()
+            day: (check.passed, check.description)
+            for (_, day), check in found.items()
         }
 
     shop.run(A, B)
@@ -137,7 +156,8 @@ def test_execute_all_checks_the_published_days(shop):
         None: (True, f"Passed for the newest published days: {A} to {B}.")
     }
     assert (
-        "Not compared" in results("like_recent_days", **{"dagster/partition": A})[A][1]
+        "Not compared"
+        in results("like_recent_days", **{"dagster/partition": A})[A][1]
     )
     [path] = shop.lakehouse.glob(f"Tables/raw_sales/*/batch_date={B}/*.parquet")
     path.write_bytes(b"damaged")
@@ -147,7 +167,9 @@ def test_execute_all_checks_the_published_days(shop):
     }
 
 
-def test_a_bad_launchpad_value_fails_plainly_and_leaves_each_day_as_it_was(shop):
+def test_a_bad_launchpad_value_fails_plainly_and_leaves_each_day_as_it_was(
+    shop,
+):
     shop.set(sales_retries=2)
     shop.sell(B, "bad")
     shop.run(A, B)
@@ -191,14 +213,14 @@ def test_a_run_without_a_day_or_with_a_sample_over_one_says_so(shop):
 
 def test_a_derived_asset_that_is_launched_without_a_day_says_so(shop):
     shop.run(A)
-    result = (
-        shop.definitions.resolve_implicit_global_asset_job_def().execute_in_process(
-            instance=shop.instance,
-            raise_on_error=False,
-            asset_selection=[dg.AssetKey("aggregated_sales")],
-        )
+    result = shop.definitions.resolve_implicit_global_asset_job_def().execute_in_process(
+        instance=shop.instance,
+        raise_on_error=False,
+        asset_selection=[dg.AssetKey("aggregated_sales")],
     )
-    logged = [entry.user_message for entry in shop.instance.all_logs(result.run_id)]
+    logged = [
+        entry.user_message for entry in shop.instance.all_logs(result.run_id)
+    ]
     assert any(message.startswith("The run names no day") for message in logged)
 
 
@@ -208,7 +230,9 @@ def test_a_trial_that_reads_no_row_says_what_to_do(shop):
         partition_key=A
     )
     [output] = [
-        e.step_output_data.metadata for e in result.all_events if e.is_successful_output
+        e.step_output_data.metadata
+        for e in result.all_events
+        if e.is_successful_output
     ]
     assert "set sample to 1" in output["hint"].value
     assert "estimated_full_rows" not in output
@@ -241,7 +265,8 @@ def test_a_days_page_says_that_it_was_restated_or_restored(shop):
     assert page["restored"].value == "Restored attempt 1."
     assert page["restated"].value == "The total changed from 5.00 to 1.00."
     attempts = [
-        record.data for record in page_of(shop, "job_status", A)["preview"].records
+        record.data
+        for record in page_of(shop, "job_status", A)["preview"].records
     ]
     assert [row["total"] for row in attempts] == ["1.00", "5.00", "1.00"]
     assert [row["files"] for row in attempts] == [f"{A}.csv"] * 2 + [None]
@@ -251,13 +276,17 @@ def test_the_total_is_the_first_plot_and_keeps_its_name(shop):
     shop.run(A)
     page = page_of(shop, "aggregated_sales", A)
     plots = sorted(
-        name for name, entry in page.items() if isinstance(entry.value, int | float)
+        name
+        for name, entry in page.items()
+        if isinstance(entry.value, int | float)
     )
     assert plots[0] == "Total"
     assert page["Total"].value == page["total"].value == 1
 
 
-def test_the_launchpad_offers_restore_attempt_and_its_default_restores_nothing(shop):
+def test_the_launchpad_offers_restore_attempt_and_its_default_restores_nothing(
+    shop,
+):
     job = shop.definitions.resolve_job_def("sales_job")
     defaults = dg.validate_run_config(job)["ops"]["sales"]["config"]
     assert defaults["restore_attempt"] == 0
@@ -268,7 +297,9 @@ def test_only_the_jobs_own_backfill_runs_day_by_day(shop):
     shop.set(sales_days_per_run=9)
     definitions = shop.definitions
     assert (
-        definitions.resolve_job_def("sales_job").backfill_policy.max_partitions_per_run
+        definitions.resolve_job_def(
+            "sales_job"
+        ).backfill_policy.max_partitions_per_run
         == 1
     )
     of_assets = definitions.resolve_implicit_global_asset_job_def()
@@ -279,7 +310,9 @@ def test_a_day_that_fails_does_not_fail_the_comparison_with_recent_days(shop):
     shop.sell(B, "bad")
     check = checks(shop.run(A, B), "like_recent_days")["aggregated_sales", B]
     assert check.passed
-    assert check.description.startswith("Not compared: the run did not publish the day")
+    assert check.description.startswith(
+        "Not compared: the run did not publish the day"
+    )
 
 
 @pytest.mark.parametrize("days", [[B], [A, B]])

@@ -32,14 +32,15 @@ def test_a_week_in_the_life_of_an_unattended_feed(fabric_shop, fabric, inbox):
     ):
 
         def runs(day):
-            return instance.get_runs(dg.RunsFilter(tags={"dagster/partition": day}))[
-                ::-1
-            ]
+            return instance.get_runs(
+                dg.RunsFilter(tags={"dagster/partition": day})
+            )[::-1]
 
         def ended(day, count=1):
             wait_for(
                 lambda: (
-                    len(runs(day)) >= count and all(r.is_finished for r in runs(day))
+                    len(runs(day)) >= count
+                    and all(r.is_finished for r in runs(day))
                 ),
                 300,
             )
@@ -94,9 +95,17 @@ def test_a_week_in_the_life_of_an_unattended_feed(fabric_shop, fabric, inbox):
         assert instance.get_materialized_partitions(
             dg.AssetKey("aggregated_sales")
         ) == set(shop.totals())
-        assert [len(runs(day)) for day in (*missed, bad, flaky)] == [2, 1, 1, 1, 1]
+        assert [len(runs(day)) for day in (*missed, bad, flaky)] == [
+            2,
+            1,
+            1,
+            1,
+            1,
+        ]
         assert statuses(bad) == ["failed"]
-        told = sorted((post["kind"], post["days"]) for post in inbox.to("webhook"))
+        told = sorted(
+            (post["kind"], post["days"]) for post in inbox.to("webhook")
+        )
         assert len(inbox.emails) == 2
         assert told == [("failed", [bad]), ("restated", [missed[0]])]
 
@@ -106,7 +115,9 @@ def test_a_week_in_the_life_of_an_unattended_feed(fabric_shop, fabric, inbox):
         job_def = shop.definitions.resolve_job_def("sales_job")
         tags = {"dagster/partition": queued}
         instance.report_run_canceled(
-            instance.create_run_for_job(job_def, tags=tags, remote_job_origin=origin)
+            instance.create_run_for_job(
+                job_def, tags=tags, remote_job_origin=origin
+            )
         )
         assert wait_for(lambda: statuses(queued)) == ["cancelled"]
     log = (shop.folder / "dev.log").read_text()

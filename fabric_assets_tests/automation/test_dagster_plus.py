@@ -26,7 +26,9 @@ def test_every_sensor_of_a_feed_ticks(shop, tick):
     for sensor in shop.definitions.sensors:
         tick(sensor.name)
     tick("sales_watchdog")
-    assert tick.last.skip_message == "Closed 0 dead attempt(s); cancelled no job."
+    assert (
+        tick.last.skip_message == "Closed 0 dead attempt(s); cancelled no job."
+    )
 
 
 def test_a_notebook_that_fails_twice_alerts_once(shop, inbox):
@@ -35,9 +37,14 @@ def test_a_notebook_that_fails_twice_alerts_once(shop, inbox):
     resources = {"spark": shop.spark}
     for _ in range(2):
         dg.materialize(
-            [asset], instance=shop.instance, resources=resources, raise_on_error=False
+            [asset],
+            instance=shop.instance,
+            resources=resources,
+            raise_on_error=False,
         )
     for sensor in notebook_sensors(asset, settings=shop.settings)[:2]:
-        with dg.build_sensor_context(shop.instance, resources=resources) as context:
+        with dg.build_sensor_context(
+            shop.instance, resources=resources
+        ) as context:
             sensor.evaluate_tick(context)
     assert [post["kind"] for post in inbox.to("webhook")] == ["failed"]

@@ -20,7 +20,9 @@ def test_dagsters_own_tools_accept_the_deployment_files():
         "-w",
         ROOT / "workspace.yaml",
     ]
-    assert subprocess.run([sys.executable, *validate], check=False).returncode == 0
+    assert (
+        subprocess.run([sys.executable, *validate], check=False).returncode == 0
+    )
 
 
 def test_the_checkouts_dagster_yaml_is_the_one_that_ships():

@@ -65,7 +65,9 @@ class Watched:
     def tick(self, suffix):
         definitions, _ = self.project["definitions"](self.kind)
         [sensor] = (
-            sensor for sensor in definitions.sensors if sensor.name.endswith(suffix)
+            sensor
+            for sensor in definitions.sensors
+            if sensor.name.endswith(suffix)
         )
         with dg.build_sensor_context(
             self.instance,

@@ -22,9 +22,9 @@ def scheduled(shop, when=None):
         definitions.get_repository_def(),
     )
     with context:
-        found = definitions.resolve_schedule_def("sales_schedule").evaluate_tick(
-            context
-        )
+        found = definitions.resolve_schedule_def(
+            "sales_schedule"
+        ).evaluate_tick(context)
     return [request.partition_key for request in found.run_requests]
 
 
@@ -55,7 +55,9 @@ def test_nothing_that_spends_capacity_starts_switched_on(shop):
 def test_each_day_around_a_clock_change_runs_once(shop, zone, change):
     shop.set(sales_timezone=zone)
     schedule = shop.definitions.resolve_schedule_def("sales_schedule")
-    start = datetime.combine(change - timedelta(1), datetime.min.time(), ZoneInfo(zone))
+    start = datetime.combine(
+        change - timedelta(1), datetime.min.time(), ZoneInfo(zone)
+    )
     ticks = schedule_execution_time_iterator(
         start.timestamp(), schedule.cron_schedule, schedule.execution_timezone
     )
@@ -91,7 +93,9 @@ def test_the_sensor_asks_once_for_each_version_of_each_recent_day(shop, tick):
         shop.sell(days_ago(ago), 1)
     first = tick("sales_input_sensor")
     assert days(first) == [days_ago(4), days_ago(3), days_ago(2)]
-    assert [r.run_key for r in tick("sales_input_sensor")] == [r.run_key for r in first]
+    assert [r.run_key for r in tick("sales_input_sensor")] == [
+        r.run_key for r in first
+    ]
 
     shop.run(days_ago(4), days_ago(2))
     assert tick("sales_input_sensor") == []
@@ -110,7 +114,10 @@ def test_the_sensor_leaves_files_being_written_and_days_under_way(shop, tick):
     assert days(tick("sales_input_sensor")) == [days_ago(2)]
     shop.run(days_ago(2))
     assert tick("sales_input_sensor") == []
-    assert tick.last.skip_message == f"{days_ago(3)}: waiting for the input to settle."
+    assert (
+        tick.last.skip_message
+        == f"{days_ago(3)}: waiting for the input to settle."
+    )
     assert scheduled(shop) == []
 
 
@@ -125,7 +132,9 @@ def test_a_many_day_input_is_asked_for_as_one_range(shop, tick):
     shop.set(sales_settle_seconds=0)
     shop.write("all.csv", "order_date,amount\n", age=0)
     [request] = tick("sales_input_sensor")
-    assert [value for name, value in request.tags.items() if "range" in name] == [
+    assert [
+        value for name, value in request.tags.items() if "range" in name
+    ] == [
         days_ago(5),
         YESTERDAY,
     ]
@@ -138,13 +147,17 @@ def test_a_many_day_input_is_not_asked_for_days_after_it_was_saved(shop, tick):
 
 
 def run_as_asked(shop, request):
-    return shop.run(request.partition_key, tags=request.tags, skip_unchanged=True)
+    return shop.run(
+        request.partition_key, tags=request.tags, skip_unchanged=True
+    )
 
 
 @pytest.mark.parametrize(
     "fault", [AccessError("No access: 403."), JobFailed("An outage.")]
 )
-def test_a_day_that_met_a_fault_is_asked_for_again_after_a_pause(shop, tick, fault):
+def test_a_day_that_met_a_fault_is_asked_for_again_after_a_pause(
+    shop, tick, fault
+):
     def fail():
         raise fault
 
@@ -153,9 +166,9 @@ def test_a_day_that_met_a_fault_is_asked_for_again_after_a_pause(shop, tick, fau
     shop.script.before = [fail]
     [first] = tick("sales_input_sensor")
     result = run_as_asked(shop, first)
-    assert {asset: found.passed for (asset, _), found in checks(result).items()} == {
-        "job_status": True
-    }
+    assert {
+        asset: found.passed for (asset, _), found in checks(result).items()
+    } == {"job_status": True}
     shop.set(sales_retry_seconds=300)
     assert tick("sales_input_sensor") == []
     assert "another try" in tick.last.skip_message
@@ -184,7 +197,9 @@ def test_a_stopped_day_is_left_alone_unless_its_tables_disagree(
             Table,
             "commit",
             lambda t, *a, **k: (
-                interrupt() if t.name == "aggregated_sales" else commit(t, *a, **k)
+                interrupt()
+                if t.name == "aggregated_sales"
+                else commit(t, *a, **k)
             ),
         )
         shop.run(day)

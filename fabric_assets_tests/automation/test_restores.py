@@ -35,7 +35,9 @@ def re_execute(shop, earlier):
         job,
         run_config=earlier.run_config,
         tags={
-            name: value for name, value in earlier.tags.items() if "partition" in name
+            name: value
+            for name, value in earlier.tags.items()
+            if "partition" in name
         },
         root_run_id=earlier.run_id,
         parent_run_id=earlier.run_id,
@@ -69,7 +71,9 @@ def test_re_executing_an_earlier_run_keeps_the_restore_and_runs_the_other_days(
     assert shop.totals("raw_sales") == shop.totals()
 
 
-def test_a_restore_that_the_plan_did_not_see_is_kept_at_the_commit(shop, monkeypatch):
+def test_a_restore_that_the_plan_did_not_see_is_kept_at_the_commit(
+    shop, monkeypatch
+):
     earlier = shop.run(A).dagster_run
     shop.run(A, restore_attempt=1)
     monkeypatch.setattr(due, "later_restores", lambda *_: {})
@@ -88,7 +92,9 @@ def test_re_executing_an_earlier_restore_keeps_the_later_one(shop):
 def test_a_backfill_from_before_the_restore_keeps_it_even_when_resumed(shop):
     first = launch_backfill(shop, "first")
     shop.run(A, restore_attempt=1)
-    resumed = launch_backfill(shop, "resumed", {"dagster/root_backfill_id": "first"})
+    resumed = launch_backfill(
+        shop, "resumed", {"dagster/root_backfill_id": "first"}
+    )
     for tags in (first, resumed):
         result = shop.run(A, B, tags=tags)
         assert result.success

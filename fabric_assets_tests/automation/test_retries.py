@@ -27,9 +27,9 @@ def test_a_passing_fault_is_retried(shop):
     shop.sell(A, 1)
     shop.script.before = [outage, outage]
     assert shop.run(A).success
-    assert [row["error"] for row in shop.statuses(A)] == ["Lost an executor."] * 2 + [
-        None
-    ]
+    assert [row["error"] for row in shop.statuses(A)] == [
+        "Lost an executor."
+    ] * 2 + [None]
 
 
 def test_a_retry_redoes_neither_finished_days_nor_bad_data(shop):
@@ -58,7 +58,9 @@ def test_re_executing_a_failed_range_redoes_only_its_failed_days(shop):
         parent_run_id=first.run_id,
     )
     assert execute_run(
-        InMemoryJob(job.with_executor_def(dg.in_process_executor)), run, shop.instance
+        InMemoryJob(job.with_executor_def(dg.in_process_executor)),
+        run,
+        shop.instance,
     ).success
     assert shop.script.runs == [[A, B], [B]]
     assert shop.totals() == {A: (1, 1), B: (2, 1)}

@@ -16,11 +16,14 @@ DAY = "2026-03-01"
 @pytest.mark.parametrize(
     ("ending", "status"), [("cancel", "cancelled"), ("failure", "failed")]
 )
-def test_a_run_that_ends_before_it_begins_is_in_job_status(shop, ending, status):
+def test_a_run_that_ends_before_it_begins_is_in_job_status(
+    shop, ending, status
+):
     definitions = shop.definitions
     instance = shop.instance
     run = instance.create_run_for_job(
-        definitions.resolve_job_def("sales_job"), tags={"dagster/partition": DAY}
+        definitions.resolve_job_def("sales_job"),
+        tags={"dagster/partition": DAY},
     )
     (
         instance.report_run_canceled
@@ -42,7 +45,9 @@ def test_a_run_that_ends_before_it_begins_is_in_job_status(shop, ending, status)
 def test_upkeep_spares_input_published_data_records_and_live_attempts(shop):
     shop.sell(DAY, 1)
     shop.run(DAY)
-    shop.feed.lakehouse.create("Files/fabric-assets/rejects/old/part.json", b"x")
+    shop.feed.lakehouse.create(
+        "Files/fabric-assets/rejects/old/part.json", b"x"
+    )
     shop.feed.lakehouse.create(
         "Tables/raw_sales/metadata/v1.metadata.json", b"Iceberg's"
     )
@@ -103,7 +108,8 @@ def test_an_unusual_day_warns_but_is_published(shop):
     shop.sell(days[-1], 10, 1000)
     result = shop.run(days[0], days[-1])
     found = {
-        day: check for (_, day), check in checks(result, "like_recent_days").items()
+        day: check
+        for (_, day), check in checks(result, "like_recent_days").items()
     }
     assert result.success
     assert {day: check.passed for day, check in found.items()} == {
@@ -124,9 +130,13 @@ def test_an_unusual_day_warns_but_is_published(shop):
         ({"seconds": 400}, {}, ["seconds"]),
     ],
 )
-def test_volume_and_duration_are_compared_with_recent_days(today, week_ago, odd):
+def test_volume_and_duration_are_compared_with_recent_days(
+    today, week_ago, odd
+):
     usual = {"rows": 100, "total": 500, "seconds": 60}
     day = date(2026, 3, 15)
     figures = {day - timedelta(n): usual for n in range(1, 10)}
     figures |= {day: usual | today, day - timedelta(7): usual | week_ago}
-    assert [text.split()[0] for text in warnings.oddities(day, figures, 3)] == odd
+    assert [
+        text.split()[0] for text in warnings.oddities(day, figures, 3)
+    ] == odd

@@ -26,7 +26,9 @@ def test_the_daemon_records_each_run_and_alerts(shop, fabric, inbox, nightly):
         pipelines={"Nightly": {"watch": True}}, sensor_seconds=2
     )
     (shop.folder / "watched.py").write_text(DEFINITIONS)
-    addresses = {f"fabric_{name}": url for name, url in fabric.addresses.items()}
+    addresses = {
+        f"fabric_{name}": url for name, url in fabric.addresses.items()
+    }
     shop.set(
         fabric_workspace="Retail Data",
         alert_webhook_url=inbox.url("webhook"),

@@ -39,7 +39,11 @@ def test_a_failure_a_terminate_and_new_rows_show_as_they_are(shop, team):
     team.notebook("Other", copy("raw", "d"))
     team.set("broken")
 
-    with in_the_ui(shop, "fabric_assets.definitions") as (page, url, team.instance):
+    with in_the_ui(shop, "fabric_assets.definitions") as (
+        page,
+        url,
+        team.instance,
+    ):
 
         def materialise(table):
             page.goto(f"{url}/assets/bronze/{table}")
@@ -64,7 +68,9 @@ def test_a_failure_a_terminate_and_new_rows_show_as_they_are(shop, team):
         ended(team.instance, 2)
         page.goto(f"{url}/assets/bronze/b?view=checks&checkDetail=written")
         page.get_by_text("written", exact=True).first.click()
-        expect(page.get_by_text(re.compile("Clean failed")).first).to_be_visible()
+        expect(
+            page.get_by_text(re.compile("Clean failed")).first
+        ).to_be_visible()
         picture(page, "checks executed")
 
         team.set("broken", False)
@@ -95,19 +101,29 @@ def test_a_failure_a_terminate_and_new_rows_show_as_they_are(shop, team):
         picture(page, "terminated")
 
 
-def test_a_backfill_takes_its_days_in_turn_and_only_the_bad_one_is_red(shop, team):
+def test_a_backfill_takes_its_days_in_turn_and_only_the_bad_one_is_red(
+    shop, team
+):
     days = [days_ago(n) for n in (3, 2, 1)]
     team.put("raw", day=days, n=[1, -2, 3])
     team.notebook(
-        "Daily", copy("raw", "a", "append", ".filter(day=day)"), parameters="day = ''"
+        "Daily",
+        copy("raw", "a", "append", ".filter(day=day)"),
+        parameters="day = ''",
     )
     (team.workspace.path / "s.yaml").write_text(
         "columns: {n: {checks: {greater_than: 0}}}"
     )
     daily = {"Daily": {"day_parameter": "day"}}
-    team.configure(notebooks=daily, checks={"bronze.a": "s.yaml"}, start_date=days[0])
+    team.configure(
+        notebooks=daily, checks={"bronze.a": "s.yaml"}, start_date=days[0]
+    )
 
-    with in_the_ui(shop, "fabric_assets.definitions") as (page, url, team.instance):
+    with in_the_ui(shop, "fabric_assets.definitions") as (
+        page,
+        url,
+        team.instance,
+    ):
         launch_every_day(page, f"{url}/asset-groups")
         ended(team.instance, 3)
         page.goto(f"{url}/assets/bronze/a?view=partitions&partition={days[1]}")

@@ -15,7 +15,11 @@ from fabric_assets_tests.support.standin.api import Fabric
 @pytest.fixture(autouse=True)
 def _without_dagsters_own_warnings():
     """Dagster loads any component with calls that are deprecated, in beta or in preview."""
-    for category in (PydanticDeprecatedSince20, dg.BetaWarning, dg.PreviewWarning):
+    for category in (
+        PydanticDeprecatedSince20,
+        dg.BetaWarning,
+        dg.PreviewWarning,
+    ):
         warnings.simplefilter("ignore", category)
 
 
@@ -38,10 +42,16 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def workspace(spec, tmp_path, monkeypatch):
     """The stand-in without its Spark, and the settings that lead to it."""
-    no_spark = SimpleNamespace(storage=tmp_path / "onelake", workspace_id=str(uuid4()))
+    no_spark = SimpleNamespace(
+        storage=tmp_path / "onelake", workspace_id=str(uuid4())
+    )
     (no_spark.storage / no_spark.workspace_id).mkdir(parents=True)
     with closing(Fabric(no_spark, spec)) as found:
-        names = {"workspace": "Retail Data", "lakehouse": "Sales", **found.addresses}
+        names = {
+            "workspace": "Retail Data",
+            "lakehouse": "Sales",
+            **found.addresses,
+        }
         for name, value in names.items():
             monkeypatch.setenv(f"FABRIC_{name.upper()}", value)
         yield found

@@ -13,7 +13,9 @@ STAND_IN = "fabric_assets_tests.support.standin.client.StandInResource"
 SIGNED_IN = f"attributes:\n  resource: {STAND_IN}\n"
 _PAGE = (ROOT / "docs/existing-project.md").read_text()
 MANUAL = dict(
-    re.findall(r"```(?:yaml|python)\n# src/my_project/(\S+)\n(.*?)```", _PAGE, re.S)
+    re.findall(
+        r"```(?:yaml|python)\n# src/my_project/(\S+)\n(.*?)```", _PAGE, re.S
+    )
 )
 EXAMPLE = (
     "defs/landing/defs.yaml",
@@ -49,12 +51,15 @@ class Project:
     def write_example(self):
         self.copy_from_manual(*EXAMPLE)
         self.write(
-            "defs/scores/scores.ipynb", SCORES.replace("raw_sales", "eu_raw_sales")
+            "defs/scores/scores.ipynb",
+            SCORES.replace("raw_sales", "eu_raw_sales"),
         )
 
     def refresh(self):
         tree = dg.ComponentTree.for_project(self.root)
-        for component in tree.get_all_components(of_type=dg.StateBackedComponent):
+        for component in tree.get_all_components(
+            of_type=dg.StateBackedComponent
+        ):
             asyncio.run(component.refresh_state(self.root))
 
     def load(self):

@@ -13,11 +13,17 @@ from fabric_assets_tests.components.project import SIGNED_IN, Project
 from fabric_assets_tests.support.shop import ROOT
 
 DAY = "2026-03-01"
-COMPONENTS = ("SalesFeedComponent", "NotebookComponent", "FabricWorkspaceComponent")
+COMPONENTS = (
+    "SalesFeedComponent",
+    "NotebookComponent",
+    "FabricWorkspaceComponent",
+)
 
 
 @pytest.mark.slow
-def test_yaml_alone_runs_a_pipeline_a_feed_and_an_audited_notebook(tmp_path, fabric):
+def test_yaml_alone_runs_a_pipeline_a_feed_and_an_audited_notebook(
+    tmp_path, fabric
+):
     site = tmp_path / "site"
     home = tmp_path / "home"
     tools = Path(sys.executable).parent
@@ -35,7 +41,9 @@ def test_yaml_alone_runs_a_pipeline_a_feed_and_an_audited_notebook(tmp_path, fab
     }
 
     def run(*command, cwd=project.root):
-        done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=cwd, env=env, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -53,17 +61,28 @@ def test_yaml_alone_runs_a_pipeline_a_feed_and_an_audited_notebook(tmp_path, fab
     [wheel] = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
-    (site / "fabric_assets_tests").symlink_to(
-        ROOT / "fabric_assets_tests"
-    )  # the fake credential
+    # The fake credential.
+    (site / "fabric_assets_tests").symlink_to(ROOT / "fabric_assets_tests")
     run("create-dagster", "project", "my_project", "--no-uv-sync", cwd=tmp_path)
 
-    listed = run("dg", "list", "components", "--package", "fabric_assets", "--json")
+    listed = run(
+        "dg", "list", "components", "--package", "fabric_assets", "--json"
+    )
     for name in COMPONENTS:
         assert f"fabric_assets.{name}" in listed
-        run("dg", "scaffold", "defs", f"fabric_assets.{name}", f"new_{name.lower()}")
+        run(
+            "dg",
+            "scaffold",
+            "defs",
+            f"fabric_assets.{name}",
+            f"new_{name.lower()}",
+        )
 
-    names = {"workspace": "Retail Data", "lakehouse": "Sales", **fabric.addresses}
+    names = {
+        "workspace": "Retail Data",
+        "lakehouse": "Sales",
+        **fabric.addresses,
+    }
     env |= {f"FABRIC_{name.upper()}": value for name, value in names.items()}
     pipeline = fabric.add("DataPipeline", "Load exports")
     export = fabric.folder / f"Files/eu/{DAY}.csv"
@@ -81,7 +100,8 @@ def test_yaml_alone_runs_a_pipeline_a_feed_and_an_audited_notebook(tmp_path, fab
     run("dg", "check", "defs")
     assert fabric.calls == []
 
-    shutil.rmtree(project.package / "defs/new_salesfeedcomponent")  # it has no input
+    # It has no input.
+    shutil.rmtree(project.package / "defs/new_salesfeedcomponent")
     run("dg", "launch", "--assets", "*", "--partition", DAY)
     [loaded] = [job for job in fabric.jobs if job.item_id == pipeline]
     assert loaded.parameters == {"region": "eu", "day": DAY}
@@ -89,6 +109,8 @@ def test_yaml_alone_runs_a_pipeline_a_feed_and_an_audited_notebook(tmp_path, fab
     assert read("eu_aggregated_sales").select(
         "total_amount", "orders"
     ).collect().rows() == [(50, 3)]
-    scores = read("scores").select("customer", "score").sort("customer").collect()
+    scores = (
+        read("scores").select("customer", "score").sort("customer").collect()
+    )
     assert scores.rows() == [("ana", 100), ("rui", 25)]
     assert read("new_notebookcomponent").collect()["value"].to_list() == [1]

@@ -9,7 +9,12 @@ import pytest
 import fabric_assets
 from fabric_assets import NotebookComponent, SalesFeedComponent, Settings
 from fabric_assets.components.selection import Selector
-from fabric_assets_tests.components.project import MANUAL, SCORES, STAND_IN, parents
+from fabric_assets_tests.components.project import (
+    MANUAL,
+    SCORES,
+    STAND_IN,
+    parents,
+)
 from fabric_assets_tests.support.shop import failure
 
 DAY = "2026-03-01"
@@ -32,7 +37,9 @@ def run(definitions, job, instance):
 
 
 def test_every_sales_setting_is_an_attribute():
-    names = {name[6:] for name in Settings.model_fields if name.startswith("sales_")}
+    names = {
+        name[6:] for name in Settings.model_fields if name.startswith("sales_")
+    }
     assert names - SalesFeedComponent.model_fields.keys() == set()
 
 
@@ -48,14 +55,21 @@ def test_every_sales_setting_is_an_attribute():
 def test_every_attribute_has_a_description(kind):
     attributes = kind.model().model_json_schema()["properties"]
     assert [
-        name for name, schema in attributes.items() if not schema.get("description")
+        name
+        for name, schema in attributes.items()
+        if not schema.get("description")
     ] == []
 
 
-def test_one_feeds_attributes_never_reach_another(project, tmp_path, monkeypatch):
+def test_one_feeds_attributes_never_reach_another(
+    project, tmp_path, monkeypatch
+):
     monkeypatch.setenv("SALES_CRON", "0 5 * * *")
     before = dict(os.environ)
-    for prefix, amount, more in (("eu", 3, {"cron": "0 1 * * *"}), ("us", 4, {})):
+    for prefix, amount, more in (
+        ("eu", 3, {"cron": "0 1 * * *"}),
+        ("us", 4, {}),
+    ):
         sell(tmp_path, prefix, amount)
         pattern = f"Files/{prefix}/{{date}}.csv"
         project.declare(
@@ -84,7 +98,9 @@ def test_one_feeds_attributes_never_reach_another(project, tmp_path, monkeypatch
     assert near.compute.executors is None
     for prefix, amount in (("eu", 3), ("us", 4)):
         assert run(definitions, f"{prefix}_sales_job", None).success
-        totals = near.read_table(f"{prefix}_aggregated_sales").collect()["total_amount"]
+        totals = near.read_table(f"{prefix}_aggregated_sales").collect()[
+            "total_amount"
+        ]
         assert totals.to_list() == [Decimal(amount)]
 
 
@@ -113,7 +129,9 @@ def test_translated_keys_hold_for_deps_and_checks(project, tmp_path):
         "deps": ["calendar"],
         "owners": ["team:a"],
     }
-    project.declare("eu", FEED, prefix="eu", group_by="note", translation=translation)
+    project.declare(
+        "eu", FEED, prefix="eu", group_by="note", translation=translation
+    )
     assert parents(project.load()) == {
         "shop/raw_sales": ["calendar"],
         "shop/sales_breakdown": ["calendar", "shop/raw_sales"],
@@ -135,22 +153,34 @@ def test_translated_keys_hold_for_deps_and_checks(project, tmp_path):
         assert result.success
         assert instance.get_materialized_partitions(raw) == {DAY}
         checked = {
-            c.asset_key.to_user_string() for c in result.get_asset_check_evaluations()
+            c.asset_key.to_user_string()
+            for c in result.get_asset_check_evaluations()
         }
-        assert checked == {"shop/raw_sales", "shop/aggregated_sales", "shop/job_status"}
+        assert checked == {
+            "shop/raw_sales",
+            "shop/aggregated_sales",
+            "shop/job_status",
+        }
 
 
-def test_an_alert_links_to_the_translated_key(project, tmp_path, inbox, monkeypatch):
+def test_an_alert_links_to_the_translated_key(
+    project, tmp_path, inbox, monkeypatch
+):
     monkeypatch.setenv("ALERT_WEBHOOK_URL", inbox.url("webhook"))
     monkeypatch.setenv("ALERT_DEADLINE", "off")
-    monkeypatch.setattr("fabric_assets.automation.alert_rules.RETRY_TAG_SECONDS", 0)
+    monkeypatch.setattr(
+        "fabric_assets.automation.alert_rules.RETRY_TAG_SECONDS", 0
+    )
     given = {"input": "Files/eu/{date}.csv", "resource": NO_JVM, "retries": 0}
     project.declare("eu", FEED, translation={"key_prefix": "shop"}, **given)
     definitions = project.load()
 
     def tick(cursor):
         with dg.build_sensor_context(
-            instance, cursor, definitions=definitions, resources=definitions.resources
+            instance,
+            cursor,
+            definitions=definitions,
+            resources=definitions.resources,
         ) as context:
             return (
                 definitions.resolve_sensor_def("sales_alerts")
@@ -160,7 +190,9 @@ def test_an_alert_links_to_the_translated_key(project, tmp_path, inbox, monkeypa
 
     with dg.instance_for_test() as instance:
         cursor = tick(None)
-        assert "Input is missing" in failure(run(definitions, "sales_job", instance))
+        assert "Input is missing" in failure(
+            run(definitions, "sales_job", instance)
+        )
         cursor = tick(cursor)
         sell(tmp_path, "eu", 3)
         assert run(definitions, "sales_job", instance).success
@@ -182,12 +214,16 @@ def test_a_subclass_can_choose_the_specs(project):
     assert parents(definitions)["RAW_SALES"] == ["a/b"]
     assert parents(definitions)["AGGREGATED_SALES"] == ["RAW_SALES"]
     assert (
-        definitions.resolve_asset_graph().get(dg.AssetKey("RAW_SALES")).group_name
+        definitions.resolve_asset_graph()
+        .get(dg.AssetKey("RAW_SALES"))
+        .group_name
         == "mine"
     )
 
 
-def test_notebooks_have_their_own_days_keys_sensors_and_resources(project, tmp_path):
+def test_notebooks_have_their_own_days_keys_sensors_and_resources(
+    project, tmp_path
+):
     project.write("defs/a/books/scores.ipynb", SCORES)
     project.declare(
         "a",
@@ -224,10 +260,14 @@ def test_notebooks_have_their_own_days_keys_sensors_and_resources(project, tmp_p
     whole = graph.get(dg.AssetKey("b"))
     assert daily.partitions_def.timezone == "Asia/Tokyo"
     assert whole.partitions_def is None
-    assert daily.automation_condition.get_label() == "when_upstream_is_published"
+    assert (
+        daily.automation_condition.get_label() == "when_upstream_is_published"
+    )
     assert daily.check_keys == {dg.AssetCheckKey(key, "audit")}
     assert {sensor.name[:9] for sensor in definitions.sensors} == {"marts__a_"}
-    local, remote = (definitions.resources[f"{name}_notebook_spark"] for name in "ab")
+    local, remote = (
+        definitions.resources[f"{name}_notebook_spark"] for name in "ab"
+    )
     assert local.folder == str(
         tmp_path / "lakehouse"
     )  # where a feed with `input` publishes
@@ -249,27 +289,46 @@ BOOK = {"name": "a", "notebook": "scores.ipynb"}
         (FEED, {"inptu": "x"}, "inptu"),
         (FEED, {"filter": "{{ env.NOT_SET }}"}, "NOT_SET"),
         (FEED, {"compute": {"executor": 2}}, "compute: 'executor' is unknown"),
-        (FEED, {"resource": STAND_IN}, "StandInResource is no LocalSparkResource"),
+        (
+            FEED,
+            {"resource": STAND_IN},
+            "StandInResource is no LocalSparkResource",
+        ),
         (FEED, {"resource": "os.sep"}, "name a subclass"),
         (FEED, {"translation": {"key": "one"}}, "two tables the key one"),
         (
             FEED,
             {
                 "translation": {
-                    "partitions_def": {"type": "daily", "start_date": "2020-01-01"}
+                    "partitions_def": {
+                        "type": "daily",
+                        "start_date": "2020-01-01",
+                    }
                 }
             },
             "cannot change `partitions_def`",
         ),
-        (NOTEBOOK, {**BOOK, "notebook": "gone.ipynb"}, "Cannot read the notebook"),
-        (NOTEBOOK, {**BOOK, "parameters": {"regoin": "eu"}}, "has no parameter regoin"),
+        (
+            NOTEBOOK,
+            {**BOOK, "notebook": "gone.ipynb"},
+            "Cannot read the notebook",
+        ),
+        (
+            NOTEBOOK,
+            {**BOOK, "parameters": {"regoin": "eu"}},
+            "has no parameter regoin",
+        ),
         (
             NOTEBOOK,
             {**BOOK, "schema": "my_project.nowhere.X"},
             "Cannot import my_project.nowhere",
         ),
         (NOTEBOOK, {**BOOK, "schema": "os.path"}, "is no model or schema"),
-        (NOTEBOOK, {**BOOK, "resource_key": "s", "local_lakehouse": "x"}, "not both"),
+        (
+            NOTEBOOK,
+            {**BOOK, "resource_key": "s", "local_lakehouse": "x"},
+            "not both",
+        ),
     ],
 )
 def test_a_mistake_is_named_when_the_definitions_load(
@@ -283,7 +342,11 @@ def test_a_mistake_is_named_when_the_definitions_load(
 def test_the_manuals_python_loads(project):
     for path in ("defs/feeds.py", "fabric.py"):
         project.write(path, MANUAL[path])
-    own = {"workspace": "W", "lakehouse": "L", "resource": "my_project.fabric.MyFabric"}
+    own = {
+        "workspace": "W",
+        "lakehouse": "L",
+        "resource": "my_project.fabric.MyFabric",
+    }
     project.declare("far", FEED, prefix="far", **own)
     definitions = project.load()
     assert {"eu_raw_sales", "us_raw_sales"} <= parents(definitions).keys()

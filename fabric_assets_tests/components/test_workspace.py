@@ -26,7 +26,9 @@ def run(project, **options):
     return job.execute_in_process(raise_on_error=False, **options)
 
 
-def test_the_manuals_yaml_loads_without_a_request(project, workspace, monkeypatch):
+def test_the_manuals_yaml_loads_without_a_request(
+    project, workspace, monkeypatch
+):
     workspace.add("DataPipeline", "Load exports")
     workspace.add("Dataflow", "Tidy")
     for name in ("Copy orders", "Copy stock", "Copy stock old"):
@@ -58,7 +60,14 @@ def test_the_manuals_yaml_loads_without_a_request(project, workspace, monkeypatc
 def test_any_name_gives_a_key_and_only_the_users_runnable_items_are_selected(
     project, workspace, tmp_path
 ):
-    for name in ("Load São João [EU]", "Import", "Config", "2026", "売上", "在庫"):
+    for name in (
+        "Load São João [EU]",
+        "Import",
+        "Config",
+        "2026",
+        "売上",
+        "在庫",
+    ):
         workspace.add("DataPipeline", name)
     workspace.add("Report", "Sales")
     (tmp_path / "scores.ipynb").write_text(SCORES)
@@ -66,7 +75,11 @@ def test_any_name_gives_a_key_and_only_the_users_runnable_items_are_selected(
         workspace.resource().connect().workspace,
         Notebook.load(tmp_path / "scores.ipynb"),
     )
-    declare(project, {}, {"name": "load * [eu]", "deps": ["a/b"], "after": ["import"]})
+    declare(
+        project,
+        {},
+        {"name": "load * [eu]", "deps": ["a/b"], "after": ["import"]},
+    )
     found = parents(project.load())
     assert len(found) == 6
     assert found["load_sao_joao_eu"] == ["a/b", "import_item"]
@@ -85,19 +98,28 @@ def test_any_name_gives_a_key_and_only_the_users_runnable_items_are_selected(
             {"name": "Load", "after": ["Tidy"]},
             "'Tidy' matches no item that this component selects",
         ),
-        ({"name": "L*", "exclude": ["Lod"]}, "'Lod' matches no item that 'L*' selects"),
+        (
+            {"name": "L*", "exclude": ["Lod"]},
+            "'Lod' matches no item that 'L*' selects",
+        ),
         (
             {"name": "Copy", "day_parameter": "day"},
             "no parameters for the CopyJob 'Copy'",
         ),
         ({"name": "Tidy"}, "both have the key tidy"),
         (
-            {"name": "Load", "day_parameter": "day", "parameters": {"Day": "x"}},
+            {
+                "name": "Load",
+                "day_parameter": "day",
+                "parameters": {"Day": "x"},
+            },
             "gets the day",
         ),
     ],
 )
-def test_a_mistake_in_the_selection_is_named(project, workspace, entry, message):
+def test_a_mistake_in_the_selection_is_named(
+    project, workspace, entry, message
+):
     for kind, name in (
         ("DataPipeline", "Load"),
         ("DataPipeline", "Tidy"),
@@ -114,7 +136,11 @@ def test_each_day_of_a_range_runs_with_its_parameters(project, workspace):
     declare(
         project,
         {"parameters": {"version": "1.10", "region": "any"}},
-        {"name": "Load", "day_parameter": "day", "parameters": {"region": "eu"}},
+        {
+            "name": "Load",
+            "day_parameter": "day",
+            "parameters": {"region": "eu"},
+        },
     )
     days = ["2026-03-01", "2026-03-02"]
     assert run(project, tags=range_tags(days)).success

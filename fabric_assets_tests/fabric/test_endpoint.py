@@ -33,7 +33,8 @@ def test_an_unreadable_table_fails_its_check_and_alerts_once_and_the_commit_stan
     assert shop.totals() == {DAY: (7, 3), NEXT: (8, 1)}
     assert len(fabric.times("refresh")) == 1
     assert {
-        t: check.passed for (t, _), check in checks(result, "sql_endpoint").items()
+        t: check.passed
+        for (t, _), check in checks(result, "sql_endpoint").items()
     } == {
         "raw_sales": False,
         "aggregated_sales": True,

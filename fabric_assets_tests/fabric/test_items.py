@@ -24,7 +24,9 @@ pytestmark = pytest.mark.fabric
 def run_item(run):
     def materialise(kind, parameters=None, name="Load", **options):
         return run(
-            call=lambda spark, context: spark.run_item(context, kind, name, parameters),
+            call=lambda spark, context: spark.run_item(
+                context, kind, name, parameters
+            ),
             **options,
         )
 
@@ -61,8 +63,15 @@ def test_run_item_also_runs_what_needs_spark(run_item, fabric, kind):
 
 
 @pytest.mark.parametrize("kind", ["DataPipeline", "Dataflow"])
-def test_parameters_arrive_and_a_misspelt_one_is_refused(run_item, fabric, kind):
-    given = {"Start day": date(2026, 3, 1), "text": AWKWARD, "n": 2, "all": True}
+def test_parameters_arrive_and_a_misspelt_one_is_refused(
+    run_item, fabric, kind
+):
+    given = {
+        "Start day": date(2026, 3, 1),
+        "text": AWKWARD,
+        "n": 2,
+        "all": True,
+    }
     seen = []
     fabric.add(kind, "Load", work=seen.append, parameters=list(given))
     fabric.add(kind, "Unreadable", work=seen.append)
@@ -94,9 +103,8 @@ def test_only_completed_is_green(run_item, fabric, kind):
     fabric.next_jobs = [Job(ends_as="Cancelled"), Job(ends_as="Deduped")]
     assert "cancelled" in failure(run_item(kind))
     assert "skipped" in failure(run_item(kind))
-    fabric.next_jobs = [
-        Job(ends_as="Failed", failure=NO_CAPACITY)
-    ]  # may have done half its work
+    # May have done half its work.
+    fabric.next_jobs = [Job(ends_as="Failed", failure=NO_CAPACITY)]
     assert "failed" in failure(run_item(kind))
     assert len(fabric.jobs) == 4
 
@@ -108,7 +116,9 @@ def test_terminating_cancels_and_waits(run_item, fabric, kind, monkeypatch):
     monkeypatch.setattr(FabricJob, "_follow", interrupt)
     fabric.next_jobs = [Job(held=True)]
     assert "The run was terminated" in failure(run_item(kind, retries=1))
-    assert [(job.cancels, job.status) for job in fabric.jobs] == [(1, "Cancelled")]
+    assert [(job.cancels, job.status) for job in fabric.jobs] == [
+        (1, "Cancelled")
+    ]
 
 
 @pytest.mark.usefixtures("first_host_vanishes")
@@ -164,10 +174,13 @@ def test_the_listing_has_what_can_run_and_not_what_we_deployed(run, fabric):
     run()
     fabric.add("Report", "Board")
     fabric.add("Notebook", "Mine_0123456789ab", ECHO)
-    fabric.add("CopyJob", "Copy", description="From the shop", folder="Loads/Daily")
+    fabric.add(
+        "CopyJob", "Copy", description="From the shop", folder="Loads/Daily"
+    )
     items = fabric.resource().list_items()
     assert [
-        (item.type, item.display_name, item.description, item.folder) for item in items
+        (item.type, item.display_name, item.description, item.folder)
+        for item in items
     ] == [
         ("Notebook", "Mine_0123456789ab", "", None),
         ("CopyJob", "Copy", "From the shop", "Loads/Daily"),

@@ -26,7 +26,9 @@ def source(code):
     )
 
 
-ECHO = source("import json\nnotebookutils.notebook.exit(json.dumps([a, b, c, d]))")
+ECHO = source(
+    "import json\nnotebookutils.notebook.exit(json.dumps([a, b, c, d]))"
+)
 
 
 @pytest.fixture
@@ -57,7 +59,10 @@ def run(fabric, tmp_path):
         with dg.DagsterInstance.ephemeral() as instance:
             resources = {"spark": fabric.resource(**options)}
             result = dg.materialize(
-                [mine], resources=resources, instance=instance, raise_on_error=False
+                [mine],
+                resources=resources,
+                instance=instance,
+                raise_on_error=False,
             )
             result.entries = instance.all_logs(result.run_id)
             result.log = "\n".join(map(dg.serialize_value, result.entries))
@@ -68,14 +73,22 @@ def run(fabric, tmp_path):
     return materialise
 
 
-def test_a_run_reports_its_exit_value_links_times_and_changes_of_state(run, fabric):
+def test_a_run_reports_its_exit_value_links_times_and_changes_of_state(
+    run, fabric
+):
     result = run(parameters={"a": "x", "b": 2, "c": 0.5, "d": True})
     [job] = fabric.jobs
     outcome = result.outcome
     assert json.loads(outcome.exit_value) == ["x", 2, 0.5, True]
     ours = {PROOF_URI: "Text", PROGRESS_URI: "Text"}
     types = {p["name"]: p["type"] for p in job.body["parameters"]}
-    assert types == {"a": "Text", "b": "Integer", "c": "Number", "d": "Boolean", **ours}
+    assert types == {
+        "a": "Text",
+        "b": "Integer",
+        "c": "Number",
+        "d": "Boolean",
+        **ours,
+    }
     assert outcome.job_id == job.id
     assert outcome.queued_seconds == 4
     assert outcome.running_seconds == 120
@@ -87,7 +100,11 @@ def test_awkward_text_arrives_intact_even_if_fabric_quotes_carelessly(
     run, fabric, tmp_path
 ):
     cells = [
-        {"cell_type": "code", "metadata": {"tags": ["parameters"]}, "source": "a = ''"},
+        {
+            "cell_type": "code",
+            "metadata": {"tags": ["parameters"]},
+            "source": "a = ''",
+        },
         {"cell_type": "markdown", "metadata": {}, "source": "not code"},
         {
             "cell_type": "code",
@@ -96,9 +113,14 @@ def test_awkward_text_arrives_intact_even_if_fabric_quotes_carelessly(
             "outputs": ["private"],
         },
     ]
-    (tmp_path / "echo.ipynb").write_text(json.dumps({"cells": cells, "nbformat": 4}))
+    (tmp_path / "echo.ipynb").write_text(
+        json.dumps({"cells": cells, "nbformat": 4})
+    )
     fabric.careless_quoting = True
-    assert json.loads(run(parameters={"a": AWKWARD}).outcome.exit_value)[0] == AWKWARD
+    assert (
+        json.loads(run(parameters={"a": AWKWARD}).outcome.exit_value)[0]
+        == AWKWARD
+    )
     assert run("echo.ipynb", {"a": AWKWARD}).outcome.exit_value == AWKWARD
     assert "private" not in str(fabric.sources)
 
@@ -108,12 +130,17 @@ def test_a_workspace_notebook_is_found_by_name_over_pages_and_gets_text_as_it_is
 ):
     for name in ("One", "Two", "Three"):
         fabric.add("Notebook", name, ECHO)
-    assert json.loads(run("Three", {"a": AWKWARD}).outcome.exit_value)[0] == AWKWARD
+    assert (
+        json.loads(run("Three", {"a": AWKWARD}).outcome.exit_value)[0]
+        == AWKWARD
+    )
     assert fabric.times("create") == fabric.times("update") == []
     assert "sees 'One', 'Two', 'Three'" in failure(run("Four"))
 
 
-def test_the_notebook_can_import_neither_dagster_nor_the_installed_package(run, fabric):
+def test_the_notebook_can_import_neither_dagster_nor_the_installed_package(
+    run, fabric
+):
     for name in ("dagster", "fabric_assets"):
         fabric.add("Notebook", name, source(f"import {name}"))
         assert f"No module named '{name}'" in failure(run(name))
@@ -121,7 +148,11 @@ def test_the_notebook_can_import_neither_dagster_nor_the_installed_package(run, 
 
 @pytest.mark.parametrize(
     ("status", "words", "submits"),
-    [("Failed", "failed", 2), ("Deduped", "skipped", 2), ("Cancelled", "cancelled", 1)],
+    [
+        ("Failed", "failed", 2),
+        ("Deduped", "skipped", 2),
+        ("Cancelled", "cancelled", 1),
+    ],
 )
 def test_only_completed_succeeds(run, fabric, status, words, submits):
     fabric.next_jobs = [Job(ends_as=status), Job(ends_as=status)]
@@ -141,7 +172,9 @@ def test_the_real_traceback_reaches_dagster(run, fabric):
     assert "https://fabric.invalid/snapshots" in result.log
 
 
-def test_a_job_that_is_not_found_at_first_is_pending_for_a_bounded_time(run, fabric):
+def test_a_job_that_is_not_found_at_first_is_pending_for_a_bounded_time(
+    run, fabric
+):
     fabric.next_jobs = [
         Job(unknown_polls=3, unregistered_polls=3),
         Job(unknown_polls=10**6, held=True),
@@ -179,9 +212,14 @@ def test_at_its_time_limit_a_job_is_cancelled_and_has_ended_before_the_retry(
     assert [job.status for job in fabric.jobs] == ["Cancelled", "Completed"]
     assert "time limit" in result.log
     first_minutes = [
-        t for _, t in fabric.calls if 0 < t - fabric.times("submit")[0] < 20 * 60
+        t
+        for _, t in fabric.calls
+        if 0 < t - fabric.times("submit")[0] < 20 * 60
     ]
-    assert max(sum(t <= u < t + 60 for u in first_minutes) for t in first_minutes) <= 6
+    assert (
+        max(sum(t <= u < t + 60 for u in first_minutes) for t in first_minutes)
+        <= 6
+    )
 
 
 def test_a_full_capacity_is_waited_out_within_a_bound(run, fabric):
@@ -189,13 +227,17 @@ def test_a_full_capacity_is_waited_out_within_a_bound(run, fabric):
     fabric.next_jobs = [Job(ends_as="Failed", failure=NO_CAPACITY)]
     assert run().success is True
     assert len(fabric.times("submit")) == 3
-    fabric.next_jobs = [Job(ends_as="Failed", failure=NO_CAPACITY) for _ in range(9)]
+    fabric.next_jobs = [
+        Job(ends_as="Failed", failure=NO_CAPACITY) for _ in range(9)
+    ]
     assert "capacity stayed full" in failure(run())
     assert len(fabric.next_jobs) == 3
 
 
 def test_retry_after_is_honoured(run, fabric):
-    fabric.faults["submit"] = [Fault(429, "RequestBlocked", {"Retry-After": 45})] * 2
+    fabric.faults["submit"] = [
+        Fault(429, "RequestBlocked", {"Retry-After": 45})
+    ] * 2
     assert run().success
     submits = fabric.times("submit")
     assert [b - a for a, b in pairwise(submits)] == [45, 45]
@@ -238,7 +280,9 @@ def test_a_token_that_stops_working_is_renewed(run, fabric):
         (404, "Check the name"),
     ],
 )
-def test_a_refusal_says_what_to_mend_and_is_not_retried(run, fabric, status, words):
+def test_a_refusal_says_what_to_mend_and_is_not_retried(
+    run, fabric, status, words
+):
     fabric.faults["submit"] = [Fault(status)] * 9
     assert words in failure(run(retries=2))
     assert len(fabric.times("submit")) == (2 if status == 401 else 1)
@@ -260,7 +304,9 @@ def test_no_sizes_are_sent_unless_asked_for(run, fabric):
         driver_size="28g", executors=2, spark_properties={"a": "1"}, pool="Big"
     )
     extra = Compute(
-        executor_size="56g", environment="Libraries", spark_properties={"b": "2"}
+        executor_size="56g",
+        environment="Libraries",
+        spark_properties={"b": "2"},
     )
     run(
         call=lambda spark, context: fabric.resource(compute=base).run_notebook(
@@ -278,15 +324,24 @@ def test_no_sizes_are_sent_unless_asked_for(run, fabric):
         },
         "numExecutors": 2,
         "instancePool": {"name": "Big", "type": "Workspace"},
-        "sparkProperties": [{"key": "a", "value": "1"}, {"key": "b", "value": "2"}],
-        "attachedEnvironment": {**plain["defaultLakehouse"], "itemId": environment},
+        "sparkProperties": [
+            {"key": "a", "value": "1"},
+            {"key": "b", "value": "2"},
+        ],
+        "attachedEnvironment": {
+            **plain["defaultLakehouse"],
+            "itemId": environment,
+        },
     }
 
 
 @pytest.mark.parametrize(
-    ("parameters", "words"), [({"e": 1}, "no parameter e"), ({"a": [1]}, "JSON text")]
+    ("parameters", "words"),
+    [({"e": 1}, "no parameter e"), ({"a": [1]}, "JSON text")],
 )
-def test_a_parameter_that_could_not_arrive_is_refused(run, fabric, parameters, words):
+def test_a_parameter_that_could_not_arrive_is_refused(
+    run, fabric, parameters, words
+):
     assert words in failure(run(parameters=parameters))
     assert fabric.calls == []
 
@@ -303,7 +358,9 @@ def test_each_version_of_a_notebook_is_deployed_once_and_edits_are_undone(
     assert run().outcome.exit_value != "edited"
 
     before = fabric.sources[first]
-    (tmp_path / "echo.py").write_text(source("notebookutils.notebook.exit('new')"))
+    (tmp_path / "echo.py").write_text(
+        source("notebookutils.notebook.exit('new')")
+    )
     assert run().outcome.exit_value == "new"
     assert fabric.sources[first] == before
 
@@ -329,7 +386,9 @@ def test_a_job_definition_runs_with_its_arguments(run, fabric):
     assert "may not arrive intact" in failure(with_arguments("two words"))
     assert with_arguments("--day", "2026-03-01").success
     [job] = fabric.jobs
-    assert job.body["executionData"]["commandLineArguments"] == "--day 2026-03-01"
+    assert (
+        job.body["executionData"]["commandLineArguments"] == "--day 2026-03-01"
+    )
 
 
 def test_the_spec_check_notices_what_fabric_would_ignore(spec):
@@ -346,4 +405,6 @@ def test_the_spec_check_notices_what_fabric_would_ignore(spec):
         "POST", path, {"beta": "false"}, {"executionData": data}, 200, None
     )
     assert len(found) == 3, found
-    assert spec.check("POST", path, {}, {}, 202, None) == ["no such operation, with {}"]
+    assert spec.check("POST", path, {}, {}, 202, None) == [
+        "no such operation, with {}"
+    ]

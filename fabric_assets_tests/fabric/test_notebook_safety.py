@@ -28,9 +28,7 @@ ATTACHED = {
 
 
 def attached(code):
-    header = (
-        f"# METADATA {STARS}\n\n# META {json.dumps({'dependencies': ATTACHED})}\n\n"
-    )
+    header = f"# METADATA {STARS}\n\n# META {json.dumps({'dependencies': ATTACHED})}\n\n"
     return source(code).replace("# PARAMETERS", f"{header}# PARAMETERS")
 
 
@@ -41,23 +39,33 @@ def state_files(fabric):
 def test_only_a_workspace_notebook_keeps_the_lakehouse_that_it_names(
     run, fabric, tmp_path
 ):
-    configure = '# MAGIC %%configure\n# MAGIC {"defaultLakehouse": {"name": "Gold"}}'
+    configure = (
+        '# MAGIC %%configure\n# MAGIC {"defaultLakehouse": {"name": "Gold"}}'
+    )
     fabric.add("Notebook", "Attached", attached("pass"))
     fabric.add("Notebook", "Configured", source(configure))
     fabric.add("Notebook", "Loose", ECHO)
     (tmp_path / "file.py").write_text(attached("pass"))
     assert all(
-        run(name).success for name in ("Attached", "Configured", "Loose", "file.py")
+        run(name).success
+        for name in ("Attached", "Configured", "Loose", "file.py")
     )
-    sent = [job.config.get("defaultLakehouse", {}).get("itemId") for job in fabric.jobs]
+    sent = [
+        job.config.get("defaultLakehouse", {}).get("itemId")
+        for job in fabric.jobs
+    ]
     assert sent == [None, None, fabric.lakehouse_id, fabric.lakehouse_id]
 
 
-def test_a_copy_of_a_workspace_notebook_keeps_what_is_attached_to_it(run, fabric):
+def test_a_copy_of_a_workspace_notebook_keeps_what_is_attached_to_it(
+    run, fabric
+):
     original = fabric.add("Notebook", "Score customers", attached("x = 20"))
 
     def call(spark, context):
-        notebook = spark.load_notebook(original).with_parameter_names(["extra", "a"])
+        notebook = spark.load_notebook(original).with_parameter_names(
+            ["extra", "a"]
+        )
         notebook = notebook.with_last_cell(
             "notebookutils.notebook.exit(f'{x + extra} {a}')"
         )
@@ -70,7 +78,8 @@ def test_a_copy_of_a_workspace_notebook_keeps_what_is_attached_to_it(run, fabric
     assert job.item_id == copy["id"]
     assert copy["displayName"][:-12] == "Score_customers_"
     assert (
-        json.loads(fabric.sources[copy["id"]])["metadata"]["dependencies"] == ATTACHED
+        json.loads(fabric.sources[copy["id"]])["metadata"]["dependencies"]
+        == ATTACHED
     )
     assert "defaultLakehouse" not in job.config
     assert fabric.sources[original] == attached("x = 20")
@@ -93,7 +102,9 @@ def test_a_failure_under_a_completed_status_is_not_green(run, fabric, tmp_path):
 
 
 @pytest.mark.parametrize("hides_errors", [False, True])
-def test_a_notebook_never_runs_on_its_defaults(run, fabric, tmp_path, hides_errors):
+def test_a_notebook_never_runs_on_its_defaults(
+    run, fabric, tmp_path, hides_errors
+):
     (tmp_path / "touch.py").write_text(
         source(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
     )
@@ -172,7 +183,9 @@ def test_a_step_retried_on_another_host_takes_over_its_job(run, fabric):
 
 
 @pytest.mark.usefixtures("first_host_vanishes")
-def test_another_step_of_the_run_does_not_take_a_job_on_another_host(fabric, tmp_path):
+def test_another_step_of_the_run_does_not_take_a_job_on_another_host(
+    fabric, tmp_path
+):
     (tmp_path / "echo.py").write_text(ECHO)
 
     @dg.op
@@ -216,7 +229,9 @@ def test_only_a_retry_of_a_run_takes_its_job_from_another_host(
             if is_retry
             else {}
         )
-        instance.create_run_for_job = lambda **options: create_run(**options | lineage)
+        instance.create_run_for_job = lambda **options: create_run(
+            **options | lineage
+        )
         instance.get_run_by_id = lambda run_id: (
             never_ended if run_id == first.run_id else get_run(run_id)
         )

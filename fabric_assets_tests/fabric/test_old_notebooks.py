@@ -37,11 +37,15 @@ def test_only_our_copies_that_are_long_unused_go(fabric):
     assert not {item["displayName"] for item in fabric.items} & set(removed)
 
 
-def test_copies_go_sooner_in_a_workspace_that_nears_its_limit(fabric, monkeypatch):
+def test_copies_go_sooner_in_a_workspace_that_nears_its_limit(
+    fabric, monkeypatch
+):
     add(fabric, "sales_000000000000", 0)
     add(fabric, "sales_00000000000a", 0.1)
     assert fabric.resource().remove_old_notebooks() == []
-    monkeypatch.setattr("fabric_assets.engines.fabric.old_notebooks._CROWDED_ITEMS", 2)
+    monkeypatch.setattr(
+        "fabric_assets.engines.fabric.old_notebooks._CROWDED_ITEMS", 2
+    )
     assert fabric.resource().remove_old_notebooks() == ["sales_00000000000a"]
 
 
@@ -50,7 +54,10 @@ def test_a_version_without_jobs_may_be_about_to_run_so_it_gets_its_days_from_fir
 ):
     add(fabric, "sales_000000000000", 0)
     add(fabric, "sales_00000000000a", None)
-    assert [fabric.resource().remove_old_notebooks() for _ in range(2)] == [[], []]
+    assert [fabric.resource().remove_old_notebooks() for _ in range(2)] == [
+        [],
+        [],
+    ]
     [first_seen] = state_files(fabric)
     os.utime(first_seen, (1, 1))
     assert fabric.resource().remove_old_notebooks() == ["sales_00000000000a"]

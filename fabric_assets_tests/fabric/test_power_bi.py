@@ -46,13 +46,17 @@ def power_bi(fake_shop, monkeypatch):
         server.refreshes = []
         server.ending = {"status": "Completed"}
         server.totals = lambda: fake_shop.totals("sales_breakdown")
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        threading.Thread(
+            target=server.serve_forever, args=[0.01], daemon=True
+        ).start()
         url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr("dagster_powerbi.resource.BASE_API_URL", url)
         monkeypatch.setattr(
             "dagster_powerbi.resource.MICROSOFT_LOGIN_URL", f"{url}/login"
         )
-        hurried = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: None)
+        hurried = SimpleNamespace(
+            monotonic=time.monotonic, sleep=lambda _: None
+        )
         monkeypatch.setattr("dagster_powerbi.resource.time", hurried)
         monkeypatch.setattr(
             "fabric_assets.api.spark_resource", lambda _: fake_shop.spark
@@ -64,7 +68,9 @@ def power_bi(fake_shop, monkeypatch):
             "AZURE_CLIENT_ID",
             "AZURE_CLIENT_SECRET",
         )
-        for name, value in (fake_shop.env | dict.fromkeys(fakes, "fake")).items():
+        for name, value in (
+            fake_shop.env | dict.fromkeys(fakes, "fake")
+        ).items():
             monkeypatch.setenv(name, value)
         yield server
         server.shutdown()
@@ -73,7 +79,9 @@ def power_bi(fake_shop, monkeypatch):
 @pytest.mark.filterwarnings(
     "ignore::dagster.BetaWarning", "ignore::dagster.PreviewWarning"
 )
-@pytest.mark.filterwarnings("ignore:InitResourceContext.dagster_run is deprecated")
+@pytest.mark.filterwarnings(
+    "ignore:InitResourceContext.dagster_run is deprecated"
+)
 def test_the_model_is_refreshed_after_a_publish_and_not_after_a_bad_day(
     fake_shop, power_bi
 ):
@@ -91,7 +99,9 @@ def test_the_model_is_refreshed_after_a_publish_and_not_after_a_bad_day(
     def refresh():
         job = defs.resolve_implicit_global_asset_job_def()
         return job.execute_in_process(
-            instance=fake_shop.instance, asset_selection=[MODEL], raise_on_error=False
+            instance=fake_shop.instance,
+            asset_selection=[MODEL],
+            raise_on_error=False,
         ).success
 
     fake_shop.sell(DAY, "lots")

@@ -58,7 +58,9 @@ def show(run, fabric, tmp_path):
         )
 
         def call(spark, context):
-            with on_message(context, awaited, (tmp_path / "gate").touch, messages):
+            with on_message(
+                context, awaited, (tmp_path / "gate").touch, messages
+            ):
                 if kind == "job definition":
                     return spark.run_job_definition(context, "Mine")
                 return spark.run_notebook(
@@ -76,7 +78,9 @@ def show(run, fabric, tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_output_is_logged_once_and_before_the_job_ends(show, fabric, tmp_path, kind):
+def test_output_is_logged_once_and_before_the_job_ends(
+    show, fabric, tmp_path, kind
+):
     first = "Running mine, cell 2." if kind == "deployed" else "100% early"
     cells = (
         f"print('100% early')\n{waiting_for(tmp_path / 'gate')}",
@@ -95,9 +99,7 @@ def test_output_is_logged_once_and_before_the_job_ends(show, fabric, tmp_path, k
 def test_a_deployed_notebook_shows_what_it_prints_in_the_middle_of_a_cell(
     show, tmp_path
 ):
-    no_pause = (
-        "type(_fabric_assets.progress).flush.__globals__['_PAUSE_SECONDS'] = 0.01"
-    )
+    no_pause = "type(_fabric_assets.progress).flush.__globals__['_PAUSE_SECONDS'] = 0.01"
     skip_pause = "_fabric_assets.progress.flush()"
     code = f"{no_pause}\n{skip_pause}\nprint('early')\n{waiting_for(tmp_path / 'gate')}"
     assert show("deployed", code, awaited="early").success
@@ -106,7 +108,9 @@ def test_a_deployed_notebook_shows_what_it_prints_in_the_middle_of_a_cell(
 @pytest.mark.parametrize("kind", KINDS[:2])
 @pytest.mark.parametrize("end", ["notebookutils.notebook.exit('1')", "1 / 0"])
 def test_the_last_words_of_a_short_job_are_kept(show, fabric, kind, end):
-    result = show(kind, "import time\ntime.sleep(0.05)", f"print('last')\n{end}")
+    result = show(
+        kind, "import time\ntime.sleep(0.05)", f"print('last')\n{end}"
+    )
     assert result.lines.count("last") == 1
     assert state_files(fabric) == []
 
@@ -120,7 +124,9 @@ def test_a_chatty_notebook_cannot_flood_the_log(show, kind):
     assert len(result.messages) < 30
 
 
-def test_the_spark_ui_link_is_shown_when_it_comes_after_the_snapshot(run, fabric):
+def test_the_spark_ui_link_is_shown_when_it_comes_after_the_snapshot(
+    run, fabric
+):
     fabric.next_jobs = [Job(held=True, polls_without_spark_ui=4)]
     events = [entry.dagster_event for entry in run(timeout_minutes=5).entries]
     links = [
@@ -135,7 +141,9 @@ def test_the_spark_ui_link_is_shown_when_it_comes_after_the_snapshot(run, fabric
 def test_progress_keeps_within_six_calls_a_minute(show, fabric, kind):
     fabric.next_jobs = [Job(held=True, polls_without_spark_ui=20)]
     show(kind, "pass", timeout_minutes=10)
-    waiting = [t for _, t in fabric.calls if 0 < t - fabric.times("submit")[0] < 9 * 60]
+    waiting = [
+        t for _, t in fabric.calls if 0 < t - fabric.times("submit")[0] < 9 * 60
+    ]
     assert max(sum(t <= u < t + 60 for u in waiting) for t in waiting) == 6
 
 
@@ -154,8 +162,12 @@ def test_a_progress_file_that_cannot_be_written_fails_nothing(show, fabric):
     assert result.lines == []
 
 
-def test_old_progress_files_are_removed_and_those_of_running_jobs_stay(show, fabric):
-    (folder := fabric.folder / "Files/fabric-assets/progress").mkdir(parents=True)
+def test_old_progress_files_are_removed_and_those_of_running_jobs_stay(
+    show, fabric
+):
+    (folder := fabric.folder / "Files/fabric-assets/progress").mkdir(
+        parents=True
+    )
     for name in ("old.json", "running.json"):
         (folder / name).touch()
     os.utime(folder / "old.json", (1, 1))
@@ -169,7 +181,9 @@ def test_cells_that_must_start_as_they_do_are_unchanged_and_fabrics_limit_is_kep
         "# helpers\n%run Other",
         *["%%sql\nx"] * 200,
     ]
-    notebook = Notebook("mine", tuple(Cell(code, origin="a cell") for code in codes))
+    notebook = Notebook(
+        "mine", tuple(Cell(code, origin="a cell") for code in codes)
+    )
     shipped = [cell.code for cell in deployment.shipped(notebook).code_cells]
     assert [code for code in shipped if code in codes] == codes
     assert len(shipped) == 256

@@ -55,7 +55,10 @@ def test_a_table_of_another_schema_does_not_speak_for_ours(fabric):
             True,
         ),
         (
-            {"status": "NotRun", "lastSuccessfulSyncDateTime": "2020-01-01T00:00:00Z"},
+            {
+                "status": "NotRun",
+                "lastSuccessfulSyncDateTime": "2020-01-01T00:00:00Z",
+            },
             None,
         ),
         ({"status": "NotRun", "error": {"errorCode": "Bad"}}, False),
@@ -83,7 +86,9 @@ def test_a_skipped_table_counts_only_if_its_last_commit_was_read(
         (Fault(200, body="<html>"), "JSONDecodeError"),
     ],
 )
-def test_a_fault_of_fabrics_leaves_no_verdict_within_minutes(fabric, setting, words):
+def test_a_fault_of_fabrics_leaves_no_verdict_within_minutes(
+    fabric, setting, words
+):
     write(fabric, "a")
     if isinstance(setting, Fault):
         fabric.faults["refresh"] = [setting]

@@ -22,7 +22,9 @@ DAY = "2026-03-01"
 
 def test_two_settings_move_the_assets_to_fabric(fabric_shop):
     fabric_shop.set(
-        fabric_workspace="Retail Data", fabric_lakehouse="Sales", fabric_executors=3
+        fabric_workspace="Retail Data",
+        fabric_lakehouse="Sales",
+        fabric_executors=3,
     )
     spark = api.spark_resource(fabric_shop.settings)
     assert type(spark).__name__ == "FabricSparkResource"
@@ -36,7 +38,9 @@ def test_online_retail_takes_one_submit_and_gives_its_known_totals(
 ):
     folder = corpus / "online-retail-by-day"
     shutil.copytree(folder / "input", fabric.folder / "Files" / "São João [1]")
-    fabric_shop.set(sales_input="Files/São João [1]/{date}.csv", **ONLINE_RETAIL)
+    fabric_shop.set(
+        sales_input="Files/São João [1]/{date}.csv", **ONLINE_RETAIL
+    )
     result = fabric_shop.run("2010-12-01", "2010-12-23")
     assert result.success, failure(result)
     assert fabric_shop.totals() == expected_totals(folder)
@@ -53,7 +57,9 @@ def test_with_schemas_launchpad_compute_short_lived_tokens_and_another_lakehouse
     fabric_shop, fabric
 ):
     fabric.schema = "dbo"
-    landing = fabric.folder.with_name(fabric.add("Lakehouse", "Landing")) / "Files"
+    landing = (
+        fabric.folder.with_name(fabric.add("Lakehouse", "Landing")) / "Files"
+    )
     landing.mkdir(parents=True)
     fabric_shop.sell(DAY, 1, 2).rename(landing / f"{DAY}.csv")
     fabric_shop.set(
@@ -73,10 +79,15 @@ def test_with_schemas_launchpad_compute_short_lived_tokens_and_another_lakehouse
     assert row["job_id"] == job.id
     assert row["queued_seconds"] == 4
     assert len(fabric.onelake.tokens) > 10
-    assert list((fabric.folder / "Files/fabric-assets").glob("[jw]*/**/*.json")) == []
+    assert (
+        list((fabric.folder / "Files/fabric-assets").glob("[jw]*/**/*.json"))
+        == []
+    )
 
 
-def test_a_size_that_fabric_lacks_is_refused_before_any_submit(fabric_shop, fabric):
+def test_a_size_that_fabric_lacks_is_refused_before_any_submit(
+    fabric_shop, fabric
+):
     fabric_shop.sell(DAY, 1)
     result = fabric_shop.run(DAY, compute={"driver_size": "4g"})
     assert "28g (4 cores)" in failure(result)
@@ -85,7 +96,9 @@ def test_a_size_that_fabric_lacks_is_refused_before_any_submit(fabric_shop, fabr
 
 def test_the_audit_leaves_bulk_data_in_fabric(fabric_shop, fabric):
     noise = random.Random(0)
-    rows = "".join(f"{DAY},{noise.randbytes(500).hex()},1\n" for _ in range(5000))
+    rows = "".join(
+        f"{DAY},{noise.randbytes(500).hex()},1\n" for _ in range(5000)
+    )
     path = fabric_shop.write(f"{DAY}.csv", f"order_date,note,amount\n{rows}")
     assert fabric_shop.run(DAY).success
     assert fabric.onelake.bytes_read < path.stat().st_size / 4
@@ -99,7 +112,9 @@ def test_the_audit_leaves_bulk_data_in_fabric(fabric_shop, fabric):
         ({"ignores_parameters": True, "hides_errors": True}, "wrote no result"),
     ],
 )
-def test_completed_without_our_result_is_a_failure(fabric_shop, fabric, job, words):
+def test_completed_without_our_result_is_a_failure(
+    fabric_shop, fabric, job, words
+):
     fabric_shop.sell(DAY, 1)
     fabric.next_jobs = [Job(**job)]
     assert words in failure(fabric_shop.run(DAY))
@@ -108,7 +123,9 @@ def test_completed_without_our_result_is_a_failure(fabric_shop, fabric, job, wor
 
 
 @pytest.mark.parametrize("hides_errors", [False, True])
-def test_the_notebooks_own_traceback_reaches_dagster(fabric_shop, fabric, hides_errors):
+def test_the_notebooks_own_traceback_reaches_dagster(
+    fabric_shop, fabric, hides_errors
+):
     fabric_shop.sell(DAY, 1, "bad")
     fabric_shop.feed.lakehouse.create(
         "Files/fabric-assets/rejects", b"in the way of a folder"
@@ -127,7 +144,9 @@ def test_a_job_that_runs_twice_changes_no_data(fabric_shop, fabric):
     fabric_shop.sell(DAY, 1, 2)
     fabric.next_jobs = [Job(executions=2)]
     assert fabric_shop.run(DAY).success
-    assert fabric_shop.totals() == fabric_shop.totals("raw_sales") == {DAY: (3, 2)}
+    assert (
+        fabric_shop.totals() == fabric_shop.totals("raw_sales") == {DAY: (3, 2)}
+    )
 
 
 def test_no_access_to_onelake_says_what_to_grant_and_is_not_retried(
@@ -140,7 +159,9 @@ def test_no_access_to_onelake_says_what_to_grant_and_is_not_retried(
     assert result.retry_attempts_for_node("sales") == 0
 
 
-def test_doctor_checks_each_link_to_fabric(fabric_shop, fabric, monkeypatch, capsys):
+def test_doctor_checks_each_link_to_fabric(
+    fabric_shop, fabric, monkeypatch, capsys
+):
     fabric_shop.set(fabric_workspace="Retail Data", fabric_lakehouse="Sales")
     fabric_shop.sell(DAY, 1)
     for lakehouse, words in (

@@ -26,7 +26,8 @@ def test_the_mount_keeps_files_and_is_removed_even_after_a_failure(
     )
     monkeypatch.setitem(sys.modules, "notebookutils", SimpleNamespace(fs=files))
     (tmp_path / "work").mkdir()
-    with pytest.raises(RuntimeError, match="FileNotFoundError"):  # it has no request
+    # It has no request.
+    with pytest.raises(RuntimeError, match="FileNotFoundError"):
         main(None, "token", "abfss://workspace@onelake.invalid/lakehouse/work")
     [(name, options)] = mounted.items()
     assert options["fileCacheTimeout"] >= 120
@@ -60,9 +61,7 @@ def test_workbooks_are_read_with_the_openpyxl_of_runtime_1_3(tmp_path):
         python("-c", "import openpyxl; print(openpyxl.__version__)").stdout
         == "3.0.10\n"
     )
-    of_workbooks = (
-        "workbook or sheets or formula or merged or beside or accounting or dollars"
-    )
+    of_workbooks = "workbook or sheets or formula or merged or beside or accounting or dollars"
     tests = "fabric_assets_tests/reading/test_formats.py"
     done = python("-m", "pytest", "-q", tests, "-k", of_workbooks)
     assert done.returncode == 0, done.stdout

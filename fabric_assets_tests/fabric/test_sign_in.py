@@ -14,15 +14,19 @@ from fabric_assets_tests.support.standin.api import Fault
 def test_the_tenant_variable_counts_after_az_login(monkeypatch, tmp_path):
     reply = json.dumps({"accessToken": "token", "expires_on": 2**32})
     az = tmp_path / "az"
-    az.write_text(f"#!/bin/sh\necho \"$@\" > '{tmp_path}/asked'\necho '{reply}'\n")
+    az.write_text(
+        f"#!/bin/sh\necho \"$@\" > '{tmp_path}/asked'\necho '{reply}'\n"
+    )
     az.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("AZURE_TENANT_ID", "contoso.example")
     # The whole chain would also look for a managed identity, over the network.
-    monkeypatch.setattr("azure.identity.DefaultAzureCredential", AzureCliCredential)
-    FabricSparkResource(workspace="w", lakehouse="l").make_credential().get_token(
-        API_SCOPE
+    monkeypatch.setattr(
+        "azure.identity.DefaultAzureCredential", AzureCliCredential
     )
+    FabricSparkResource(
+        workspace="w", lakehouse="l"
+    ).make_credential().get_token(API_SCOPE)
     assert "--tenant contoso.example" in (tmp_path / "asked").read_text()
 
 

@@ -86,7 +86,10 @@ def test_killed_while_polling_then_run_again_is_one_submit(
     kill(process, step)
     job.release.set()
     wait_for(lambda: job.ended)
-    assert fabric_shop.spark.cancel_abandoned(fabric_shop.instance, timedelta(0)) == []
+    assert (
+        fabric_shop.spark.cancel_abandoned(fabric_shop.instance, timedelta(0))
+        == []
+    )
     assert fabric_shop.run(DAY).success
     assert len(fabric.jobs) == 1
     assert fabric_shop.totals() == {DAY: (3, 2)}
@@ -115,7 +118,9 @@ def test_the_watchdog_closes_a_dead_attempt_and_cancels_its_job_after_the_grace(
         with dg.build_sensor_context(
             fabric_shop.instance, resources=definitions.resources
         ) as context:
-            definitions.resolve_sensor_def("sales_watchdog").evaluate_tick(context)
+            definitions.resolve_sensor_def("sales_watchdog").evaluate_tick(
+                context
+            )
         return job.cancels, fabric_shop.statuses(DAY)[0]["status"]
 
     assert tick(0) == (0, "running")

@@ -20,12 +20,16 @@ JOBS = ("two days", "space", "empty", "cancel", "deployed", "workspace")
 @pytest.fixture
 def smoke(fabric_shop, fabric, monkeypatch, capsys):
     """Runs it, with any of JOBS misbehaving, and returns the names of the lines that failed."""
-    monkeypatch.setattr("fabric_assets.api.spark_resource", lambda _: fabric_shop.spark)
+    monkeypatch.setattr(
+        "fabric_assets.api.spark_resource", lambda _: fabric_shop.spark
+    )
 
     def run(**faulty):
         jobs = {name: Job(held=name == "cancel") for name in JOBS}
         fabric.next_jobs = list(
-            (jobs | {n.replace("_", " "): j for n, j in faulty.items()}).values()
+            (
+                jobs | {n.replace("_", " "): j for n, j in faulty.items()}
+            ).values()
         )
         passed = doctor.smoke_test(fabric_shop.spark)
         run.report = "".join(capsys.readouterr())
@@ -44,9 +48,8 @@ def smoke(fabric_shop, fabric, monkeypatch, capsys):
 @pytest.mark.slow
 def test_it_passes_and_leaves_nothing_of_its_own(smoke, fabric, fabric_shop):
     fabric_shop.sell("2025-01-01", 1)
-    fabric_shop.set(
-        sales_filter="amount > 1000000"
-    )  # the real feed's settings do not apply
+    # The real feed's settings do not apply.
+    fabric_shop.set(sales_filter="amount > 1000000")
     fabric.onelake.race_status = 412
     assert smoke() == [], smoke.report
     assert smoke.report.count("ok    ") == 28
@@ -55,9 +58,9 @@ def test_it_passes_and_leaves_nothing_of_its_own(smoke, fabric, fabric_shop):
     assert shared.count("ok    ") == 28
     assert "Retail Data" not in shared
     assert fabric.workspace_id not in shared
-    assert [path.name for path in fabric.folder.rglob("*") if path.is_file()] == [
-        "2025-01-01.csv"
-    ]
+    assert [
+        path.name for path in fabric.folder.rglob("*") if path.is_file()
+    ] == ["2025-01-01.csv"]
     left = [
         *map(str, fabric.folder.rglob("smoke_*")),
         *(i["displayName"] for i in fabric.items),
@@ -115,7 +118,8 @@ def test_a_fault_of_the_tenant_fails_its_own_line(smoke, fabric, monkeypatch):
 
 def test_the_report_has_no_name_address_id_or_token():
     private = (
-        "Acme Prod ann@acme.org https://x.example/a?sig=1 'Payroll' " + "eyJhbGci" * 5
+        "Acme Prod ann@acme.org https://x.example/a?sig=1 'Payroll' "
+        + "eyJhbGci" * 5
     )
     line = f"FAIL  Probe: {private} 0c3cc229-e969-5110-86dd-e0902a8c4ed0 wasn't found"
     written = write_report([line], ["Acme Prod"]).read_text().splitlines()[-1]
@@ -132,11 +136,14 @@ def test_without_a_workspace_it_says_what_to_set(cli):
 
 
 @pytest.mark.parametrize(("files", "warns"), [(799, False), (800, True)])
-def test_doctor_warns_near_the_limits_of_direct_lake(fake_shop, capsys, files, warns):
+def test_doctor_warns_near_the_limits_of_direct_lake(
+    fake_shop, capsys, files, warns
+):
     raw = fake_shop.feed.raw
     days = pl.date_range(pl.date(2020, 1, 1), pl.date(2024, 1, 1), eager=True)
     added = [
-        DataFile(f"{day}.parquet", 10, 1, str(day), str(day)) for day in days[:files]
+        DataFile(f"{day}.parquet", 10, 1, str(day), str(day))
+        for day in days[:files]
     ]
     raw.commit(raw.ensure(), added, [], {})
     shop.doctor(fake_shop)

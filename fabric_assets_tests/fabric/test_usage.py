@@ -26,7 +26,9 @@ def usages(run):
         def call(spark, context):
             with spark.claim(context, ["scope"], "work") as job:
                 try:
-                    outcome = job.run(spark.load_notebook("echo.py"), {}, Compute())
+                    outcome = job.run(
+                        spark.load_notebook("echo.py"), {}, Compute()
+                    )
                 finally:
                     found.append(job.usage)
                 if len(found) == 1:

@@ -40,16 +40,22 @@ def job_that_takes(fabric, monkeypatch):
 def with_result_when(is_done):
     def call(spark, context):
         with spark.claim(context, ["scope"], "work") as job:
-            return job.run(spark.load_notebook("echo.py"), {}, Compute(), is_done)
+            return job.run(
+                spark.load_notebook("echo.py"), {}, Compute(), is_done
+            )
 
     return call
 
 
 def busiest_minute(times):
-    return max(sum(start <= time < start + 59.9 for time in times) for start in times)
+    return max(
+        sum(start <= time < start + 59.9 for time in times) for start in times
+    )
 
 
-@pytest.mark.parametrize(("working", "stopping"), [(1, 0), (16, 3.5), (301, 12)])
+@pytest.mark.parametrize(
+    ("working", "stopping"), [(1, 0), (16, 3.5), (301, 12)]
+)
 def test_deploying_running_and_refreshing_add_at_most_15_seconds(
     run, fabric, job_that_takes, working, stopping
 ):
@@ -59,7 +65,9 @@ def test_deploying_running_and_refreshing_add_at_most_15_seconds(
         assert run(real_pause=0).success
         fabric.resource().refresh_sql_endpoint(["a"])
         assert 0 <= FastClock.time - started - working - stopping <= 15
-    assert [len(fabric.times(route)) for route in ("create", "read", "refresh")] == [
+    assert [
+        len(fabric.times(route)) for route in ("create", "read", "refresh")
+    ] == [
         1,
         1,
         2,
@@ -81,7 +89,10 @@ def test_a_job_that_runs_on_after_its_result_is_followed_slowly_and_cancelled(
     assert job.status == "Cancelled"
     assert result.log.count("has a result, but is still running")
     submitted = fabric.times("submit")[0]
-    assert busiest_minute([t for _, t in fabric.calls if 60 < t - submitted < 350]) <= 6
+    assert (
+        busiest_minute([t for _, t in fabric.calls if 60 < t - submitted < 350])
+        <= 6
+    )
 
 
 @pytest.mark.parametrize("is_done", [lambda: True, lambda: 1 / 0])

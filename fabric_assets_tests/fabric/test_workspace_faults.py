@@ -35,7 +35,9 @@ def test_a_paused_capacity_says_to_resume_it_and_is_not_retried(run, fabric):
         ("delete", [["Files/a"]]),
     ],
 )
-def test_a_paused_lakehouse_does_not_pass_for_an_empty_one(fabric, method, arguments):
+def test_a_paused_lakehouse_does_not_pass_for_an_empty_one(
+    fabric, method, arguments
+):
     lakehouse = fabric.resource().open_lakehouse()
     fabric.paused = True
     with pytest.raises(CapacityPaused, match="resume the capacity") as raised:
@@ -54,7 +56,9 @@ def test_a_paused_lakehouse_does_not_pass_for_an_empty_one(fabric, method, argum
 )
 def test_malformed_details_never_fail_a_completed_job(run, fabric, body):
     fabric.add("Notebook", "Echo", ECHO)
-    fabric.faults["details"] = fabric.faults["sessions"] = [Fault(200, body=body)] * 99
+    fabric.faults["details"] = fabric.faults["sessions"] = [
+        Fault(200, body=body)
+    ] * 99
     assert run("Echo").success
 
 
@@ -77,7 +81,9 @@ def test_a_python_notebook_is_sent_as_one_without_sparks_sizes(
     )
     fabric.add("Notebook", "Plain", code)
     (tmp_path / "plain.py").write_text(code)
-    outcome = run(notebook, {"a": 1}, Compute(driver_size="56g", executors=2)).outcome
+    outcome = run(
+        notebook, {"a": 1}, Compute(driver_size="56g", executors=2)
+    ).outcome
     assert json.loads(outcome.exit_value)[0] == 1
     assert outcome.core_seconds is None
     assert fabric.jobs[0].body["executionData"]["compute"] == "Jupyter"
@@ -89,7 +95,8 @@ def test_a_lost_create_leaves_the_first_file(fabric, status):
     fabric.onelake.race_status = status
     lakehouse = fabric.resource().open_lakehouse()
     created = [
-        lakehouse.create("Files/a", content) for content in (b"first", b"second")
+        lakehouse.create("Files/a", content)
+        for content in (b"first", b"second")
     ]
     assert created == [True, False]
     assert lakehouse.read("Files/a") == b"first"

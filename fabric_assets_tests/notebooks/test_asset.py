@@ -54,7 +54,11 @@ def run(shop):
         )
         partitions = daily_partitions(shop.settings) if days else None
         asset = notebook_asset(
-            "mine", path, partitions_def=partitions, settings=shop.settings, **options
+            "mine",
+            path,
+            partitions_def=partitions,
+            settings=shop.settings,
+            **options,
         )
         return materialise(shop, asset, *days)
 
@@ -62,7 +66,9 @@ def run(shop):
 
 
 def rows(shop, name="mine"):
-    table = (shop.spark or spark_resource(shop.settings)).read_table(name).collect()
+    table = (
+        (shop.spark or spark_resource(shop.settings)).read_table(name).collect()
+    )
     return table.sort(table.columns).to_dicts()
 
 
@@ -128,7 +134,9 @@ def test_a_new_column_is_added_and_a_changed_type_is_refused(run, shop):
         f"{DAYS}, {{n}}L as n", A, B, schema=Numbers, parameters={"n": 7}
     ).success
     assert run(f"{DAYS}, 2L as n, array(1) as more", B).success
-    assert "n is string, and long in mine" in failure(run(f"{DAYS}, 'x' as n", B))
+    assert "n is string, and long in mine" in failure(
+        run(f"{DAYS}, 'x' as n", B)
+    )
     assert rows(shop) == [
         {"batch_date": date.fromisoformat(A), "n": 7, "more": None},
         {"batch_date": date.fromisoformat(B), "n": 2, "more": [1]},
@@ -143,7 +151,9 @@ def test_other_days_no_result_and_no_rows_fail(run, shop):
         run("cast(null as date) as batch_date, 1 as n", A)
     )
     assert "no `result`" in failure(run("", A, code="pass"))
-    assert "no `result`" in failure(run("", A, code="notebookutils.notebook.exit('')"))
+    assert "no `result`" in failure(
+        run("", A, code="notebookutils.notebook.exit('')")
+    )
     only_a = f"date'{A}' as batch_date, 1 as n"
     result = run(only_a, A, B)
     assert green(result, "mine") == [A]
@@ -165,10 +175,14 @@ def test_exit_publishes_the_result_that_is_set(backend, request):
     assert rows(shop) == [{"id": 0}]
 
 
-def test_without_days_the_whole_table_is_replaced_and_recovery_alerts(run, shop, inbox):
+def test_without_days_the_whole_table_is_replaced_and_recovery_alerts(
+    run, shop, inbox
+):
     shop.set(**inbox.settings)
     assert run("explode(array(1L, 2L)) as n", schema=Numbers).success
-    assert "greater_than_or_equal_to(0)" in failure(run("-1L as n", schema=Numbers))
+    assert "greater_than_or_equal_to(0)" in failure(
+        run("-1L as n", schema=Numbers)
+    )
     assert rows(shop) == [{"n": 1}, {"n": 2}]
     assert run("3L as n", schema=Numbers).success
     assert rows(shop) == [{"n": 3}]
@@ -179,7 +193,10 @@ def test_without_days_the_whole_table_is_replaced_and_recovery_alerts(run, shop,
         (None, 2, "failed"),
         (None, 3, "succeeded"),
     ]
-    assert [post["kind"] for post in inbox.to("webhook")] == ["failed", "recovered"]
+    assert [post["kind"] for post in inbox.to("webhook")] == [
+        "failed",
+        "recovered",
+    ]
 
 
 def test_only_a_passing_fault_is_retried_and_it_alerts_after_the_last_try(
@@ -188,12 +205,14 @@ def test_only_a_passing_fault_is_retried_and_it_alerts_after_the_last_try(
     shop.set(**inbox.settings, sales_retries=1)
     assert run("", A, code="undefined").retry_attempts_for_node("mine") == 0
     assert (
-        run("", B, code="raise ConnectionError('reset')").retry_attempts_for_node(
-            "mine"
-        )
+        run(
+            "", B, code="raise ConnectionError('reset')"
+        ).retry_attempts_for_node("mine")
         == 1
     )
-    assert [(post["days"], post["attempts"]) for post in inbox.to("webhook")] == [
+    assert [
+        (post["days"], post["attempts"]) for post in inbox.to("webhook")
+    ] == [
         ([A], 1),
         ([B], 2),
     ]

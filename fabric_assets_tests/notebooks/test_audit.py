@@ -25,7 +25,9 @@ def write(tmp_path):
     def write_files(*frames):
         paths = []
         for frame in frames:
-            paths.append(str(tmp_path / f"[{len(list(tmp_path.iterdir()))}].parquet"))
+            paths.append(
+                str(tmp_path / f"[{len(list(tmp_path.iterdir()))}].parquet")
+            )
             pl.DataFrame(frame).write_parquet(paths[-1])
         return paths
 
@@ -61,7 +63,12 @@ def test_each_day_is_judged_alone_and_each_failing_row_counts_once(write):
     assert list(audits[B].rows.values()) == [3, 1]
     assert found.sample.columns == ["row", "column", "check", "value"]
     assert (4, "customer", "unique", "ann") in found.sample.rows()
-    assert (1, "score", "less_than_or_equal_to(1)", "2.0") in found.sample.rows()
+    assert (
+        1,
+        "score",
+        "less_than_or_equal_to(1)",
+        "2.0",
+    ) in found.sample.rows()
     assert "joe" not in found.message + str(found.sample.rows())
 
 
@@ -72,7 +79,9 @@ def test_each_day_is_judged_alone_and_each_failing_row_counts_once(write):
 def test_unique_holds_across_files(judge, unique, failing):
     first = {"a": [*range(40), None], "b": ["x"] * 41}
     found = judge(
-        pa.DataFrameSchema(unique=unique), first, {"a": [3, None, 3], "b": list("xxy")}
+        pa.DataFrameSchema(unique=unique),
+        first,
+        {"a": [3, None, 3], "b": list("xxy")},
     )
     assert found.violation.failing_rows == failing
 
@@ -109,8 +118,16 @@ def test_a_check_sees_the_whole_day(judge, rule, failing):
     ("columns", "options", "words"),
     [
         ({"text": pa.Column(int)}, {}, "String, not Int64"),
-        ({"text": pa.Column(str)}, {"strict": True}, "a: not in the strict schema"),
-        ({"text": pa.Column(), "a": pa.Column()}, {"ordered": True}, "order text, a"),
+        (
+            {"text": pa.Column(str)},
+            {"strict": True},
+            "a: not in the strict schema",
+        ),
+        (
+            {"text": pa.Column(), "a": pa.Column()},
+            {"ordered": True},
+            "order text, a",
+        ),
         (
             {"^t.*$": pa.Column(str, pa.Check.ne("2"), regex=True)},
             {},
@@ -122,7 +139,8 @@ def test_a_check_sees_the_whole_day(judge, rule, failing):
 )
 def test_stored_rows_are_judged_as_they_are(judge, columns, options, words):
     found = judge(
-        pa.DataFrameSchema(columns, **options), {"a": [1, None], "text": ["1", "2"]}
+        pa.DataFrameSchema(columns, **options),
+        {"a": [1, None], "text": ["1", "2"]},
     )
     assert words in found.violation.message
 
@@ -149,12 +167,15 @@ def test_a_check_that_raises_fails_its_day_and_quotes_no_rows(write):
     [
         lambda path: path.unlink(),
         lambda path: path.write_bytes(path.read_bytes()[:-20]),
-        lambda path: path.write_bytes(b"PAR1" + b"\xff" * 60 + path.read_bytes()[64:]),
+        lambda path: path.write_bytes(
+            b"PAR1" + b"\xff" * 60 + path.read_bytes()[64:]
+        ),
     ],
 )
 def test_a_damaged_file_fails_only_its_day_and_is_named(write, damage):
     rows = [
-        {"customer": [f"{file}-{n}" for n in range(99)], "score": 0.5} for file in "ab"
+        {"customer": [f"{file}-{n}" for n in range(99)], "score": 0.5}
+        for file in "ab"
     ]
     files = {A: write(*rows), B: write(*rows)}
     damage(Path(files[A][1]))
@@ -175,7 +196,9 @@ def test_a_damaged_file_fails_only_its_day_and_is_named(write, damage):
         ({}, {"strict": "filter"}, "filter"),
     ],
 )
-def test_an_option_that_would_change_rows_is_refused_by_name(column, options, name):
+def test_an_option_that_would_change_rows_is_refused_by_name(
+    column, options, name
+):
     schema = pa.DataFrameSchema({"a": pa.Column(int, **column)}, **options)
     with pytest.raises(SettingsError, match=name):
         notebook_asset("scores", "scores.py", schema=schema)
@@ -198,7 +221,8 @@ def test_the_natural_types_take_sparks_everyday_ones(judge):
     }
     assert judge(Natural, rows).violation is None
     assert (
-        "n: dtype is Float64" in judge(Natural, rows | {"n": [1.5]}).violation.message
+        "n: dtype is Float64"
+        in judge(Natural, rows | {"n": [1.5]}).violation.message
     )
 
 
@@ -209,7 +233,8 @@ def test_an_exports_text_is_read_as_the_type_that_a_rule_needs():
         kg: float = pa.Field(lt=2)
 
     amounts = pl.Series(
-        [Decimal("9999.999999"), Decimal(10000), Decimal(1)], dtype=pl.Decimal(18, 6)
+        [Decimal("9999.999999"), Decimal(10000), Decimal(1)],
+        dtype=pl.Decimal(18, 6),
     )
     rows = pl.DataFrame(
         {"amount": amounts, "qty": [" 2.0", "0", None], "kg": ["1,5", "1", "x"]}

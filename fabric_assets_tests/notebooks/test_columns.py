@@ -39,7 +39,9 @@ def test_a_daily_table_widens_and_keeps_its_old_rows(shop):
         (1, "1.50"),
         (3000000000, "10.25"),
     ]
-    assert "n is string, and long" in failure(publish(shop, "'x' n, 1.5 price", A))
+    assert "n is string, and long" in failure(
+        publish(shop, "'x' n, 1.5 price", A)
+    )
 
 
 def test_a_table_without_days_takes_each_results_columns_and_a_restores(shop):
@@ -76,7 +78,9 @@ def test_a_warning_is_shown_and_recorded_and_the_day_is_published(shop):
     schema = pa.DataFrameSchema(
         {"n": pa.Column(int, pa.Check.gt(1, raise_warning=True))}
     )
-    result = launch(shop, query_asset(shop, "t", f"{DAYS}, 1 n", schema=schema), A)
+    result = launch(
+        shop, query_asset(shop, "t", f"{DAYS}, 1 n", schema=schema), A
+    )
     assert result.success
     assert not checks(result, "schema_warnings")["t", A].passed
     assert "greater_than(1)" in shop.statuses(A)[0]["note"]
@@ -96,7 +100,8 @@ def run_cells(shop, *cells):
     (path := shop.folder / "n.ipynb").write_text(json.dumps({"cells": cells}))
     given = {"day": "2026-03-01", "region": "eu"}
     return launch(
-        shop, notebook_asset("t", path, parameters=given, settings=shop.settings)
+        shop,
+        notebook_asset("t", path, parameters=given, settings=shop.settings),
     )
 
 
@@ -111,5 +116,7 @@ def test_what_the_parameter_cell_computes_follows_the_parameters(shop):
 
 
 def test_a_second_parameter_cell_is_named(shop):
-    result = run_cells(shop, ("day = 0", "parameters"), ("region = 0", "parameters"))
+    result = run_cells(
+        shop, ("day = 0", "parameters"), ("region = 0", "parameters")
+    )
     assert "n, cell 1 and n, cell 2" in failure(result)

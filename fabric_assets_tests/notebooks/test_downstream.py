@@ -22,10 +22,16 @@ class Toys:
         self.meanwhile = self.before_upstream = lambda: None
 
         def publish(context, name):
-            days = context.partition_keys if context.has_partition_key_range else [None]
+            days = (
+                context.partition_keys
+                if context.has_partition_key_range
+                else [None]
+            )
             for day in days:
                 if day not in self.bad.get(name, ()):
-                    context.log_event(dg.AssetMaterialization(name, partition=day))
+                    context.log_event(
+                        dg.AssetMaterialization(name, partition=day)
+                    )
             if set(days) & set(self.bad.get(name, ())):
                 raise dg.Failure("a bad day")
 
@@ -54,7 +60,9 @@ class Toys:
             "dagster/asset_partition_range_start": days[0],
             "dagster/asset_partition_range_end": days[-1],
         }
-        job = dg.Definitions(self.assets).resolve_implicit_global_asset_job_def()
+        job = dg.Definitions(
+            self.assets
+        ).resolve_implicit_global_asset_job_def()
         return job.execute_in_process(
             asset_selection=list(map(dg.AssetKey, names)),
             instance=self.instance,
@@ -120,7 +128,9 @@ def test_a_day_that_fails_downstream_waits_for_the_next_publication(toys):
     assert toys.tick() == DAYS[:1]
 
 
-def test_a_day_that_is_republished_while_it_is_being_read_is_requested_again(toys):
+def test_a_day_that_is_republished_while_it_is_being_read_is_requested_again(
+    toys,
+):
     toys.run(["sales"], DAYS[:2])
     toys.tick()
     during = []

@@ -51,7 +51,9 @@ def run(spark, tmp_path, monkeypatch):
             "fabric_assets_table_uri": f"file://{tmp_path}/table",
             "fabric_assets_daily": daily,
         }
-        cells = tuple(Cell(cell) if isinstance(cell, str) else cell for cell in cells)
+        cells = tuple(
+            Cell(cell) if isinstance(cell, str) else cell for cell in cells
+        )
         notebook = with_helper(
             Notebook("mine", cells, leaves_result=True), on_fabric=True
         )
@@ -74,7 +76,9 @@ def run(spark, tmp_path, monkeypatch):
     return run_notebook
 
 
-def test_each_small_day_is_one_file_whatever_names_the_notebook_rebound(spark, run):
+def test_each_small_day_is_one_file_whatever_names_the_notebook_rebound(
+    spark, run
+):
     before = spark.conf.get(TIMESTAMPS)
     report, files = run("""
 import datetime
@@ -118,8 +122,12 @@ PARAMETERS = Cell("n = 0", "parameters")
     ("start", "kept"),
     [([PIP], False), ([PIP, PARAMETERS], False), ([PARAMETERS, PIP], False)],
 )
-def test_a_result_is_written_after_pip_has_restarted_python(run, start, kept, end):
-    _, [file] = run(*start, "result = spark.range(3)", end, daily=False, kept=kept)
+def test_a_result_is_written_after_pip_has_restarted_python(
+    run, start, kept, end
+):
+    _, [file] = run(
+        *start, "result = spark.range(3)", end, daily=False, kept=kept
+    )
     assert pl.read_parquet(file).height == 3
 
 
@@ -138,13 +146,19 @@ def selecting(columns):
         ("del spark", "left no `result`"),
         ("result = [1]", "list, not a Spark DataFrame"),
         ("result = spark.range(1)", "no column batch_date"),
-        ("result = spark.sql('select 1 as a, now() as batch_date')", "Cast it to date"),
+        (
+            "result = spark.sql('select 1 as a, now() as batch_date')",
+            "Cast it to date",
+        ),
         (selecting(""), "no column but batch_date"),
         (selecting(", 1 as a, 2 as A"), "Two columns are named 'A'"),
         (selecting(", sum(1)"), "named 'sum(1)'"),
         (selecting(", array(struct(1 as `a b`)) as s"), "named 's.a b'"),
         (selecting(", null as a"), "'a' holds void"),
-        (selecting(", map(1, localtimestamp()) as a"), "'a' holds timestamp_ntz"),
+        (
+            selecting(", map(1, localtimestamp()) as a"),
+            "'a' holds timestamp_ntz",
+        ),
         (selecting(", now() - now() as a"), "'a' holds interval"),
     ],
 )

@@ -70,7 +70,8 @@ def test_executing_again_takes_in_a_corrected_upstream_day(shop, deps):
     shop.sell(A, 10)
     shop.run(A)
     asset = query_asset(shop, "sums", SUMS, deps=deps)
-    first = launch(shop, asset, A, B)  # the second day has no rows, so the run fails
+    # The second day has no rows, so the run fails.
+    first = launch(shop, asset, A, B)
     shop.sell(A, 11)
     shop.run(A)
     execute_again(shop, job_of(shop, asset), first)
@@ -81,7 +82,9 @@ def test_a_parameter_named_code_does_not_hide_a_change_of_code(shop):
     for n in (1, 2):
         launch(
             shop,
-            query_asset(shop, "scores", f"{DAYS}, {n} n", parameters={"code": "x"}),
+            query_asset(
+                shop, "scores", f"{DAYS}, {n} n", parameters={"code": "x"}
+            ),
             A,
         )
     first, second = shop.feed.attempts_of("scores").covering([A])
@@ -93,7 +96,11 @@ def test_a_table_without_days_names_a_red_day_that_it_depends_on(shop):
     shop.sell(B, "n/a")
     shop.run(A, B)
     total = query_asset(
-        shop, "total", "sum(amount) n from raw_sales", daily=False, deps=["raw_sales"]
+        shop,
+        "total",
+        "sum(amount) n from raw_sales",
+        daily=False,
+        deps=["raw_sales"],
     )
     assert f"raw_sales failed for {B}" in failure(launch(shop, total))
     shop.sell(B, 5)
@@ -108,7 +115,9 @@ def test_a_day_waits_for_its_own_upstream_day_only(shop):
     shop.run(A, B)
     shop.sell(B, "n/a")
     shop.run(B)
-    result = launch(shop, query_asset(shop, "sums", SUMS, deps=["raw_sales"]), A, B)
+    result = launch(
+        shop, query_asset(shop, "sums", SUMS, deps=["raw_sales"]), A, B
+    )
     assert failure(result) == f"{B}: raw_sales failed for {B}. Mend that first."
     assert shop.table("sums")["total"].to_list() == [10]
 
@@ -157,7 +166,9 @@ def grow_export(shop, days):
         for d in days
         for n, s in enumerate(["void", "paid"])
     ]
-    shop.write("all.csv", "order_id,order_date,status,amount\n" + "".join(sales))
+    shop.write(
+        "all.csv", "order_id,order_date,status,amount\n" + "".join(sales)
+    )
 
 
 def test_a_backfill_of_a_growing_export_applies_a_new_filter(shop):
@@ -182,9 +193,9 @@ def test_a_day_that_the_export_has_left_behind_cannot_take_a_new_filter(shop):
 
 def shown(shop, name, day):
     partitions = daily_partitions(shop.settings)
-    return shop.instance.get_status_by_partition(dg.AssetKey(name), [day], partitions)[
-        day
-    ].name
+    return shop.instance.get_status_by_partition(
+        dg.AssetKey(name), [day], partitions
+    )[day].name
 
 
 def test_sample_data_says_so_and_gives_way_to_real_days(shop, tick):
@@ -197,13 +208,17 @@ def test_sample_data_says_so_and_gives_way_to_real_days(shop, tick):
             for e in result.get_asset_materialization_events()
             if e.asset_key.path == [name]
         ]
-        assert "sample data" in event.materialization.metadata["sample_data"].value
+        assert (
+            "sample data" in event.materialization.metadata["sample_data"].value
+        )
     assert shop.table("sums").height == 1  # in the lakehouse itself
 
     shop.set(sales_input="Files/in/{date}*.csv")
     tick("sales_watchdog")
     assert shown(shop, "raw_sales", A) == "FAILED"
-    assert shop.instance.fetch_materializations(dg.AssetKey("raw_sales"), 5).records
+    assert shop.instance.fetch_materializations(
+        dg.AssetKey("raw_sales"), 5
+    ).records
 
     whole = query_asset(
         shop, "whole", "sum(total) total from sums", daily=False, deps=["sums"]
@@ -229,4 +244,6 @@ def test_the_command_keeps_a_sample_run_out_of_a_real_feeds_history(shop, cli):
     assert cli("run", "--to", A, DAGSTER_HOME=str(home))[0] == 0
     assert cli("run", "--to", B, DAGSTER_HOME=str(home), SALES_INPUT="")[0] == 0
     with dg.DagsterInstance.from_config(str(home)) as instance:
-        assert instance.get_materialized_partitions(dg.AssetKey("raw_sales")) == {A}
+        assert instance.get_materialized_partitions(
+            dg.AssetKey("raw_sales")
+        ) == {A}

@@ -53,11 +53,18 @@ def test_orders_that_the_next_file_repeats_never_count_twice(shop, runs):
 def test_refunds_and_late_sales_count_and_a_late_line_adds_no_order(shop, runs):
     with_ids(shop, MON, (MON, "a", 10), (MON, "b", 20))
     with_ids(
-        shop, TUE, (MON, "a", -10), (MON, "b", 5), (MON, "new", 20), (TUE, "a", -1)
+        shop,
+        TUE,
+        (MON, "a", -10),
+        (MON, "b", 5),
+        (MON, "new", 20),
+        (TUE, "a", -1),
     )
     assert all(shop.run(*days).success for days in runs)
     assert shop.totals() == {MON: (45, 3), TUE: (-1, 1)}
-    assert shop.run(MON, TUE, skip_unchanged=True).success  # audits what is live
+    assert shop.run(
+        MON, TUE, skip_unchanged=True
+    ).success  # audits what is live
 
     with_ids(shop, MON, (MON, "a", 10), (MON, "z", 20))
     assert shop.run(MON).success
@@ -75,7 +82,12 @@ def test_without_ids_late_rows_are_repeats_if_they_match_in_every_column(shop):
     export(shop, MON, header, (MON, "tea", 2, 1), (MON, "mug", 8, 1))
     export(shop, TUE, header, (MON, "pot", 8, 2), (TUE, "tea", 2, 2))
     export(
-        shop, WED, header, (MON, "tea", 2, 3), (MON, "mug", 8, 3), (WED, "tea", 2, 3)
+        shop,
+        WED,
+        header,
+        (MON, "tea", 2, 3),
+        (MON, "mug", 8, 3),
+        (WED, "tea", 2, 3),
     )
     result = shop.run(MON, WED)
     assert green(result) == [MON, TUE]
@@ -91,8 +103,12 @@ def test_days_cut_by_different_rules_are_never_neighbours(shop, cli):
     shop.run(MON, WED)
     before = shop.totals()
     shop.set(sales_input="Files/in/*.csv")
-    assert f"Backfill {MON} to {WED} together" in failure(shop.run(MON, force=True))
-    assert cli("run", "--from", MON, "--to", WED, SALES_DAYS_PER_RUN="2")[0] == 0
+    assert f"Backfill {MON} to {WED} together" in failure(
+        shop.run(MON, force=True)
+    )
+    assert (
+        cli("run", "--from", MON, "--to", WED, SALES_DAYS_PER_RUN="2")[0] == 0
+    )
     assert shop.totals() == before == {MON: (3, 2), TUE: (4, 1), WED: (8, 1)}
 
     shop.set(sales_timezone="Asia/Tokyo")
@@ -113,7 +129,9 @@ def test_a_feed_has_one_currency_unless_it_lists_several(shop, cli):
     code, out, _ = cli("run", "--from", MON, "--to", WED)
     assert code == 0
     assert out.split()[-4:] == ["20.00", "EUR,", "10.00", "GBP"]
-    assert shop.table("aggregated_sales").sort("date")["currency"].to_list() == [
+    assert shop.table("aggregated_sales").sort("date")[
+        "currency"
+    ].to_list() == [
         "GBP",
         "EUR",
         "EUR",
@@ -136,10 +154,13 @@ def test_a_day_that_leaves_a_rolling_export_stays_as_it_is(shop, tick):
             for _ in range(count)
         )
         export(shop, "last", "order_date,amount", *rows)
-        return shop.run(days[0], days[len(rows_by_day) - 1], skip_unchanged=True)
+        return shop.run(
+            days[0], days[len(rows_by_day) - 1], skip_unchanged=True
+        )
 
     assert all(
-        rolls_to(*rows).success for rows in ((4, 4, 4), (3, 4, 4, 4), (0, 1, 4, 4, 4))
+        rolls_to(*rows).success
+        for rows in ((4, 4, 4), (3, 4, 4, 4), (0, 1, 4, 4, 4))
     )
     assert shop.totals() == dict.fromkeys(days, (240, 4))
     assert [row["status"] for row in shop.statuses(days[0])] == [

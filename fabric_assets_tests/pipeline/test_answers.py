@@ -50,17 +50,23 @@ def test_a_day_is_restated_explained_restored_and_stays_restored(
     assert cli("restore", A, "--attempt", 1)[0] == 0
     assert tick("sales_input_sensor") == []
     shop.run(A, skip_unchanged=True)
-    assert shop.totals() == shop.totals("raw_sales") == {A: (200, 2), B: other_day}
+    assert (
+        shop.totals() == shop.totals("raw_sales") == {A: (200, 2), B: other_day}
+    )
     assert shop.totals("sales_breakdown") == shop.totals()
     last = shop.statuses(A)[-1]
     assert last["attempt"] == 4
     assert last["action"] == "restore"
     assert last["total_amount"] == 200
     shop.sell(A, 5)
-    assert [request.partition_key for request in tick("sales_input_sensor")] == [A]
+    assert [
+        request.partition_key for request in tick("sales_input_sensor")
+    ] == [A]
 
 
-def test_only_rows_that_were_published_and_are_still_there_can_be_restored(shop, cli):
+def test_only_rows_that_were_published_and_are_still_there_can_be_restored(
+    shop, cli
+):
     for amount in (1, "bad", 3):
         shop.sell(A, amount)
         shop.run(A)
@@ -85,7 +91,9 @@ def test_a_file_that_is_merely_saved_again_does_not_undo_a_restore(shop):
     assert shop.totals() == {A: (2, 1)}
 
 
-def test_a_restore_finds_its_rows_after_optimize_and_needs_no_old_file_afterwards(shop):
+def test_a_restore_finds_its_rows_after_optimize_and_needs_no_old_file_afterwards(
+    shop,
+):
     shop.sell(A, 10, 20)
     shop.run(A)
     raw = shop.lakehouse / "Tables/raw_sales"
@@ -103,7 +111,9 @@ def test_a_restore_finds_its_rows_after_optimize_and_needs_no_old_file_afterward
 def test_any_run_applies_retention(shop):
     shop.sell(A, 1)
     shop.run(A)
-    shop.feed.lakehouse.create(path := "Files/fabric-assets/rejects/x/part.json", b"{}")
+    shop.feed.lakehouse.create(
+        path := "Files/fabric-assets/rejects/x/part.json", b"{}"
+    )
     os.utime(shop.lakehouse / path, (0, 0))
     shop.run(A)
     assert not (shop.lakehouse / path).exists()
@@ -119,7 +129,9 @@ def test_the_days_of_a_run_share_its_cost_by_their_rows(shop):
         for share in shop.table("job_status")["core_seconds"]
     ]
     assert shares == pytest.approx([0.25, 0.75, 0])
-    shown = [m.metadata for m in result.asset_materializations_for_node("sales")[:2]]
+    shown = [
+        m.metadata for m in result.asset_materializations_for_node("sales")[:2]
+    ]
     assert sum(m["duration_seconds"].value for m in shown) == pytest.approx(
         attempt.seconds, abs=0.02
     )

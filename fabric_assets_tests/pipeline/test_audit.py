@@ -50,11 +50,13 @@ def check(tmp_path, monkeypatch):
             "raw_sales": Content(
                 Entry("a", 7), feed.raw.write_rows(raw.lazy(), str(DAY))
             ),
-            "aggregated_sales": Content(Entry("a", facts=counting), rows=summed.lazy()),
+            "aggregated_sales": Content(
+                Entry("a", facts=counting), rows=summed.lazy()
+            ),
         }
-        return raw_rows.audit_days(feed, feed.raw_rows(), {str(DAY): Draft(contents)})[
-            str(DAY)
-        ]
+        return raw_rows.audit_days(
+            feed, feed.raw_rows(), {str(DAY): Draft(contents)}
+        )[str(DAY)]
 
     return run
 
@@ -106,18 +108,27 @@ def test_raw_check_fails(check, raw, words):
             in_last_row(SUMMED, "total_amount", Decimal("7.000001")),
             "total_amount equals",
         ),
-        (in_last_row(SUMMED, "total_amount", None), "total_amount: not_nullable"),
+        (
+            in_last_row(SUMMED, "total_amount", None),
+            "total_amount: not_nullable",
+        ),
         (in_last_row(SUMMED, "date", date(2026, 3, 2)), "total_amount equals"),
         (in_last_row(SUMMED, "currency", "EUR"), "currency equals"),
         (SUMMED.clear(), "total_amount equals"),
     ],
 )
 def test_aggregate_check_fails(check, summed, words):
-    assert words in check(summed=summed).audits["aggregated_sales"].violation.message
+    assert (
+        words
+        in check(summed=summed).audits["aggregated_sales"].violation.message
+    )
 
 
 def test_distinct_orders_are_recounted(check):
-    assert "orders equals" in first_violation(check(by_order_id=True).audits).message
+    assert (
+        "orders equals"
+        in first_violation(check(by_order_id=True).audits).message
+    )
 
 
 def attempt(**record):

@@ -14,12 +14,17 @@ HEADER = "order_date,order_id,store,product,amount\n"
 @pytest.fixture
 def shop(fake_shop):
     fake_shop.set(
-        sales_group_by="Store", sales_order_id_column="order_id", sales_max_off_day=0.9
+        sales_group_by="Store",
+        sales_order_id_column="order_id",
+        sales_max_off_day=0.9,
     )
     fake_shop.write(
-        f"{A}.csv", f"{HEADER}{A},a,Faro,tea,5\n{A},a,Faro,mug,-2\n{A},b,,tea,1\n"
+        f"{A}.csv",
+        f"{HEADER}{A},a,Faro,tea,5\n{A},a,Faro,mug,-2\n{A},b,,tea,1\n",
     )
-    fake_shop.write(f"{B}.csv", f"{HEADER}{A},a,Faro,pot,10\n{B},c,Faro,tea,7\n")
+    fake_shop.write(
+        f"{B}.csv", f"{HEADER}{A},a,Faro,pot,10\n{B},c,Faro,tea,7\n"
+    )
     return fake_shop
 
 
@@ -53,7 +58,9 @@ def test_blank_groups_are_kept_and_a_late_line_adds_no_order(shop):
             "orders",
         )
     ]
-    assert checks(shop.run(A, B, skip_unchanged=True))["sales_breakdown", B].passed
+    assert checks(shop.run(A, B, skip_unchanged=True))[
+        "sales_breakdown", B
+    ].passed
 
 
 def test_a_new_grouping_is_rebuilt_from_raw_sales_alone(shop, cli):
@@ -70,7 +77,9 @@ def test_a_new_grouping_is_rebuilt_from_raw_sales_alone(shop, cli):
     assert "no column 'till'" in failure(shop.run(A, only="sales_breakdown"))
 
 
-def test_a_day_whose_newer_input_failed_gets_a_new_grouping_by_a_restore(shop, cli):
+def test_a_day_whose_newer_input_failed_gets_a_new_grouping_by_a_restore(
+    shop, cli
+):
     shop.run(A)
     shop.write(f"{A}.csv", f"{HEADER}{A},a,Faro,tea,bad\n")
     shop.run(A)
@@ -79,7 +88,10 @@ def test_a_day_whose_newer_input_failed_gets_a_new_grouping_by_a_restore(shop, c
     assert code == 1
     assert "`restore` their attempt" in message
     assert cli("restore", A, "--attempt", 1)[0] == 0
-    assert by(shop, "product") == {(A, "tea"): (6, 0, 2), (A, "mug"): (-2, -2, 1)}
+    assert by(shop, "product") == {
+        (A, "tea"): (6, 0, 2),
+        (A, "mug"): (-2, -2, 1),
+    }
 
 
 def test_a_day_that_was_published_before_the_grouping_is_not_green_in_it(shop):
@@ -93,10 +105,16 @@ def test_a_day_that_was_published_before_the_grouping_is_not_green_in_it(shop):
 @pytest.mark.parametrize("measure", ["total_amount", "refunds", "orders"])
 def test_a_wrong_measure_fails_its_day_in_every_table(shop, measure):
     def spoil():
-        for path in shop.lakehouse.glob("Files/*/work/*/totals/*/breakdown/*.parquet"):
+        for path in shop.lakehouse.glob(
+            "Files/*/work/*/totals/*/breakdown/*.parquet"
+        ):
             rows = pl.read_parquet(path)
-            wrong = pl.col(measure) + (pl.col("date").cast(str) == B).cast(pl.Int64)
-            rows.with_columns(wrong.cast(rows.schema[measure])).write_parquet(path)
+            wrong = pl.col(measure) + (pl.col("date").cast(str) == B).cast(
+                pl.Int64
+            )
+            rows.with_columns(wrong.cast(rows.schema[measure])).write_parquet(
+                path
+            )
 
     shop.script.after = [spoil]
     assert (

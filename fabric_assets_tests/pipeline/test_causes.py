@@ -11,7 +11,10 @@ A, B, C = days_between("2026-03-01", "2026-03-03")
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        (f"{A}.csv, line 2: 9.50 is wrong.", f"{B}.csv, line 10: -1,200.00 is wrong."),
+        (
+            f"{A}.csv, line 2: 9.50 is wrong.",
+            f"{B}.csv, line 10: -1,200.00 is wrong.",
+        ),
         ("28-Feb-2026.csv is empty.", "01-Mar-2026.csv is empty."),
         ("See lines 2 and 3.", "See lines 4, 5 and 19."),
     ],
@@ -26,10 +29,14 @@ def test_messages_that_differ_in_numbers_and_dates_are_one_line(first, second):
 
 def test_many_days_with_a_gap_are_all_named():
     days = [A, *days_between(C, "2026-03-20")]
-    assert grouped(dict.fromkeys(days, "Empty.")) == [f"{A}, {C} to 2026-03-20: Empty."]
+    assert grouped(dict.fromkeys(days, "Empty.")) == [
+        f"{A}, {C} to 2026-03-20: Empty."
+    ]
 
 
-def test_a_backfill_says_a_cause_once_and_job_status_keeps_each_days_own(fake_shop):
+def test_a_backfill_says_a_cause_once_and_job_status_keeps_each_days_own(
+    fake_shop,
+):
     fake_shop.sell(A, "bad")
     fake_shop.sell(B, 1, "bad")
     message = failure(fake_shop.run(A, B))

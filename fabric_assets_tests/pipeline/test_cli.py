@@ -20,7 +20,9 @@ def test_the_first_run_needs_no_setting_and_keeps_samples_apart(cli, shop):
     shop.options = {}
     code, out, _ = cli("run")
     rows = (
-        sample_csv(shop.settings.timing().now().date().fromisoformat(C)).count(b"\n")
+        sample_csv(shop.settings.timing().now().date().fromisoformat(C)).count(
+            b"\n"
+        )
         - 1
     )
     assert code == 0
@@ -78,12 +80,28 @@ def test_run_names_failed_days_and_status_shows_what_needs_attention(cli, shop):
         (["run"], {"SALES_PRICE_COLUMN": "p"}, "SALES_QUANTITY_COLUMN"),
         (["run"], {"FABRIC_WORKSPACE": "w"}, "FABRIC_LAKEHOUSE"),
         (["run"], {"FABRIC_DRIVER_SIZE": "4g"}, "28g (4 cores)"),
-        (["run"], {"FABRIC_COST_TAGS": "team=a"}, "FABRIC_COST_TAGS: must be JSON"),
+        (
+            ["run"],
+            {"FABRIC_COST_TAGS": "team=a"},
+            "FABRIC_COST_TAGS: must be JSON",
+        ),
         (["run"], {"FABRIC_API_URL": "http://example.org"}, "https"),
         (["run"], {"ALERT_SLACK_URL": "hooks/SECRET"}, "ALERT_SLACK_URL"),
-        (["run"], {"ALERT_SLACK_URL": "https://a:SECRET℀@b/"}, "ALERT_SLACK_URL"),
-        (["run"], {"ALERT_SLACK_URL": "https://a:SECRET/b@c"}, "ALERT_SLACK_URL"),
-        (["run"], {"ALERT_SLACK_URL": "https://a:[SECRET]@b/"}, "ALERT_SLACK_URL"),
+        (
+            ["run"],
+            {"ALERT_SLACK_URL": "https://a:SECRET℀@b/"},
+            "ALERT_SLACK_URL",
+        ),
+        (
+            ["run"],
+            {"ALERT_SLACK_URL": "https://a:SECRET/b@c"},
+            "ALERT_SLACK_URL",
+        ),
+        (
+            ["run"],
+            {"ALERT_SLACK_URL": "https://a:[SECRET]@b/"},
+            "ALERT_SLACK_URL",
+        ),
         (["run"], {"SALES_FILTERS": "paid"}, "Did you mean SALES_FILTER"),
         (["dev"], {"SALES_TIMEZON": "UTC"}, "Did you mean SALES_TIMEZONE"),
         (["run"], {"SALES_ALLOW": "anything"}, "repeated_rows"),
@@ -97,7 +115,9 @@ def test_run_names_failed_days_and_status_shows_what_needs_attention(cli, shop):
         (["preview", "nothing.csv"], {}, "nothing.csv is not a file"),
     ],
 )
-def test_a_mistake_gets_a_short_message_and_exit_1(cli, shop, arguments, env, words):
+def test_a_mistake_gets_a_short_message_and_exit_1(
+    cli, shop, arguments, env, words
+):
     shop.sell(C, 1)
     code, _, err = cli(*arguments, **env)
     assert code == 1, err
@@ -142,7 +162,9 @@ def test_preview_as_json_uses_a_daily_files_date_and_gives_no_totals_on_a_refusa
     cli, shop
 ):
     content = "order_date,amount\n01/08/2026,10.1\n01/08/2026,20.2\n"
-    code, out, _ = cli("preview", "--json", shop.write("2026-08-01.csv", content))
+    code, out, _ = cli(
+        "preview", "--json", shop.write("2026-08-01.csv", content)
+    )
     assert code == 0
     assert json.loads(out)["totals"] == {
         "2026-08-01": {"total_amount": "30.30", "orders": 2}
@@ -165,25 +187,47 @@ def test_a_trial_prints_its_counts(cli, shop):
 def test_doctor_says_how_to_mend_each_fault(cli, shop):
     code, out, _ = cli("doctor", DAGSTER_HOME=str(shop.folder))
     assert code == 1
-    for words in ("ok    Java: not needed", "No file matches", "Nothing limits"):
+    for words in (
+        "ok    Java: not needed",
+        "No file matches",
+        "Nothing limits",
+    ):
         assert words in out
     shop.sell(C, 1)
     assert cli("doctor")[0] == 0
-    assert "Did you mean SALES_TIMEZONE" in cli("doctor", SALES_TIMEZON="UTC")[2]
+    assert (
+        "Did you mean SALES_TIMEZONE" in cli("doctor", SALES_TIMEZON="UTC")[2]
+    )
 
 
-def test_importing_the_definitions_loads_nothing_heavy_and_writes_nothing(tmp_path):
-    heavy = {"pyspark", "pandera", "polars", "deltalake", "azure.identity", "httpx"}
+def test_importing_the_definitions_loads_nothing_heavy_and_writes_nothing(
+    tmp_path,
+):
+    heavy = {
+        "pyspark",
+        "pandera",
+        "polars",
+        "deltalake",
+        "azure.identity",
+        "httpx",
+    }
     code = f"import sys, fabric_assets.definitions; print({heavy} & sys.modules.keys())"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], text=True)
+        == "set()\n"
+    )
     assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.slow
-def test_dev_stops_on_sigterm_when_a_shell_started_it_in_the_background(tmp_path):
+def test_dev_stops_on_sigterm_when_a_shell_started_it_in_the_background(
+    tmp_path,
+):
     port = free_port()
     command = f'trap "" INT; exec "$0" -m fabric_assets dev --port {port}'
-    dev = psutil.Popen(["sh", "-c", command, sys.executable], env=Shop(tmp_path).env)
+    dev = psutil.Popen(
+        ["sh", "-c", command, sys.executable], env=Shop(tmp_path).env
+    )
     started = [dev]
     try:
         wait_for(lambda: is_listening(port))

@@ -46,7 +46,11 @@ def test_dirty_data_fails_only_its_days_until_rejects_are_allowed(shop, corpus):
     folder = corpus / "ecommerce-dirty"
     [path] = (folder / "input").iterdir()
     rows = list(csv.DictReader(path.read_text().splitlines()))
-    bad = {row["datetime"][:10] for row in rows if not (row["qty"] and row["price"])}
+    bad = {
+        row["datetime"][:10]
+        for row in rows
+        if not (row["qty"] and row["price"])
+    }
     expected = expected_totals(folder)
     shop.set(
         sales_input=str(path),
@@ -70,13 +74,16 @@ def test_online_retail_by_country_equals_a_plain_computation(shop, corpus):
             group[0], group[1] = group[0] + amount, group[1] + min(amount, 0)
             group[2] += Decimal(row["Quantity"])
             group[3].add(row["InvoiceNo"])
-    expected = {key: (*sums, len(orders)) for key, (*sums, orders) in expected.items()}
+    expected = {
+        key: (*sums, len(orders)) for key, (*sums, orders) in expected.items()
+    }
 
     def by_country():
         rows = shop.table("sales_breakdown").to_dicts()
         measures = ("total_amount", "refunds", "units", "orders")
         return {
-            (str(r["date"]), r["country"]): tuple(map(r.get, measures)) for r in rows
+            (str(r["date"]), r["country"]): tuple(map(r.get, measures))
+            for r in rows
         }
 
     shop.set(

@@ -50,7 +50,9 @@ def test_after_kill_9_each_table_is_whole_and_the_next_run_puts_all_right(
 
 
 @pytest.mark.slow
-def test_a_killed_run_in_the_uis_history_blocks_neither_its_day_nor_the_pool(shop):
+def test_a_killed_run_in_the_uis_history_blocks_neither_its_day_nor_the_pool(
+    shop,
+):
     home = prepare_home()
     shop.sell(DAY, 1, 2)
     for program in (
@@ -94,15 +96,22 @@ def test_an_overtaken_run_reports_what_is_published_and_not_its_own(
     assert shop.totals("raw_sales") == shop.totals() == NEW
     assert shop.feed.states([DAY])[DAY].is_current
     assert (
-        result.asset_materializations_for_node("sales")[1].metadata["total"].value == 30
+        result.asset_materializations_for_node("sales")[1]
+        .metadata["total"]
+        .value
+        == 30
     )
-    assert [(row["status"], row["total_amount"]) for row in shop.statuses(DAY)] == [
+    assert [
+        (row["status"], row["total_amount"]) for row in shop.statuses(DAY)
+    ] == [
         ("kept", None),
         ("succeeded", 30),
     ]
 
 
-def test_a_container_of_the_same_name_does_not_judge_this_ones_processes(monkeypatch):
+def test_a_container_of_the_same_name_does_not_judge_this_ones_processes(
+    monkeypatch,
+):
     theirs = owner.Owner.current("run", timedelta(hours=1)).model_copy(
         update={"pid": 2**22 + 1}
     )
@@ -110,7 +119,9 @@ def test_a_container_of_the_same_name_does_not_judge_this_ones_processes(monkeyp
     monkeypatch.setattr(
         owner,
         "_PROCESSES_OF_A_MACHINE",
-        0 if "(" not in theirs.host else Path("/proc/self/ns/pid").stat().st_ino,
+        0
+        if "(" not in theirs.host
+        else Path("/proc/self/ns/pid").stat().st_ino,
     )
     assert theirs.is_alive(None)
 
@@ -120,7 +131,9 @@ def test_a_damaged_journal_file_hides_no_other_job(tmp_path):
     journal.save(JournalEntry(token="a", work="", scope=[], owner=None))
     for name in ("a.000002.free.x.json", "b.000001.free.x.json"):
         lakehouse.create(f"Files/fabric-assets/jobs/{name}", b'{"tok')
-    assert [(entry.token, entry.revision) for entry in journal.entries()] == [("a", 1)]
+    assert [(entry.token, entry.revision) for entry in journal.entries()] == [
+        ("a", 1)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -135,11 +148,14 @@ def test_the_sales_notebook_is_retried_only_for_a_fault_that_may_pass(
     fake_shop, raised, cause, status
 ):
     def crash():
-        [path] = fake_shop.lakehouse.glob("Files/fabric-assets/work/*/result-*.json")
+        [path] = fake_shop.lakehouse.glob(
+            "Files/fabric-assets/work/*/result-*.json"
+        )
         trace = f"Traceback (most recent call last):\n{cause}"
         path.write_text(
             json.dumps(
-                json.loads(path.read_text()) | {"error": cause, "traceback": trace}
+                json.loads(path.read_text())
+                | {"error": cause, "traceback": trace}
             )
         )
         raise raised

@@ -55,7 +55,9 @@ def test_a_step_learns_how_its_dependencies_are_defined(instance):
     seen = {}
     window = dg.TimeWindowPartitionMapping(start_offset=-1)
 
-    @dg.asset(partitions_def=DAYS, deps=[dg.AssetDep(first, partition_mapping=window)])
+    @dg.asset(
+        partitions_def=DAYS, deps=[dg.AssetDep(first, partition_mapping=window)]
+    )
     def second(context):
         seen["spec"] = internals.upstream_spec(context, first.key)
         seen["days"] = internals.upstream_partitions(context, first.key, B)
@@ -77,7 +79,9 @@ def test_a_step_learns_how_its_dependencies_are_defined(instance):
 
 
 def test_a_runs_records_can_be_read_and_added_to(instance):
-    run = dg.materialize([first], partition_key=A, instance=instance).dagster_run
+    run = dg.materialize(
+        [first], partition_key=A, instance=instance
+    ).dagster_run
     assert internals.planned_assets(instance, run) == {first.key}
     assert internals.last_run_that_planned(instance, first.key, A) == run.run_id
     internals.tag_run(instance, run.run_id, {"mark": "1"})
@@ -88,13 +92,18 @@ def test_a_runs_records_can_be_read_and_added_to(instance):
     latest = internals.latest_materialisations(instance, first.key, [A, B])
     assert [latest[day].run_id for day in (A, B)] == [run.run_id] * 2
     internals.fail_days(instance, "withdrawn", first.key, [A], "Not real.")
-    assert instance.get_status_by_partition(first.key, [A], DAYS)[A].name == "FAILED"
+    assert (
+        instance.get_status_by_partition(first.key, [A], DAYS)[A].name
+        == "FAILED"
+    )
 
 
 def test_a_dead_run_is_ended_and_its_slot_freed(instance):
     run = instance.add_run(dg.DagsterRun("dead"))
     instance.event_log_storage.set_concurrency_slots("pool", 1)
-    instance.event_log_storage.claim_concurrency_slot("pool", run.run_id, "step")
+    instance.event_log_storage.claim_concurrency_slot(
+        "pool", run.run_id, "step"
+    )
     internals.end_dead_run(instance, run)
     internals.free_slots_of_ended_runs(instance)
     assert instance.event_log_storage.get_concurrency_run_ids() == set()
@@ -103,7 +112,10 @@ def test_a_dead_run_is_ended_and_its_slot_freed(instance):
 
 
 def test_backfills_can_be_listed(instance):
-    from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
+    from dagster._core.execution.backfill import (
+        BulkActionStatus,
+        PartitionBackfill,
+    )
 
     instance.add_backfill(
         PartitionBackfill(
@@ -121,14 +133,18 @@ def test_backfills_can_be_listed(instance):
 
 
 def test_a_modules_definitions_load_and_run_with_our_logger():
-    [repository] = internals.load_repositories("fabric_assets.definitions", None)
+    [repository] = internals.load_repositories(
+        "fabric_assets.definitions", None
+    )
     job = internals.job_with_logger(repository, None, logging.Logger("quiet"))
     assert list(job.loggers) == ["console"]
 
 
 def test_a_tick_that_the_daemon_did_not_start_is_a_preview():
     def tick(**times):
-        return dg.SensorEvaluationContext(None, log_key=["location", "sensor"], **times)
+        return dg.SensorEvaluationContext(
+            None, log_key=["location", "sensor"], **times
+        )
 
     assert internals.is_preview(tick())
     assert not internals.is_preview(tick(last_sensor_start_time=1.0))
@@ -136,17 +152,24 @@ def test_a_tick_that_the_daemon_did_not_start_is_a_preview():
 
 @pytest.mark.filterwarnings("ignore::dagster.BetaWarning")
 def test_a_job_backfills_day_by_day_while_its_assets_take_ranges():
-    @dg.asset(partitions_def=DAYS, backfill_policy=dg.BackfillPolicy.multi_run(9))
+    @dg.asset(
+        partitions_def=DAYS, backfill_policy=dg.BackfillPolicy.multi_run(9)
+    )
     def ranged():
         pass
 
-    job = internals.DayByDayJob("job", dg.AssetSelection.assets(ranged)).with_metadata(
-        {"a": 1}
+    job = internals.DayByDayJob(
+        "job", dg.AssetSelection.assets(ranged)
+    ).with_metadata({"a": 1})
+    definitions = dg.Definitions(
+        [ranged], jobs=[job], executor=dg.in_process_executor
     )
-    definitions = dg.Definitions([ranged], jobs=[job], executor=dg.in_process_executor)
     dg.Definitions.validate_loadable(definitions)
     assert (
-        definitions.resolve_job_def("job").backfill_policy.max_partitions_per_run == 1
+        definitions.resolve_job_def(
+            "job"
+        ).backfill_policy.max_partitions_per_run
+        == 1
     )
     assert (
         definitions.resolve_asset_graph().get(ranged.key).backfill_policy
@@ -160,7 +183,9 @@ def test_a_failing_run_can_leave_its_day_missing(instance):
         internals.leave_missing(context, "nothing", [A])
         raise dg.Failure
 
-    dg.materialize([refused], partition_key=A, instance=instance, raise_on_error=False)
+    dg.materialize(
+        [refused], partition_key=A, instance=instance, raise_on_error=False
+    )
     assert instance.get_status_by_partition(refused.key, [A], DAYS)[A] is None
 
 
@@ -169,7 +194,10 @@ def test_lasting_connections_store_events_for_others_to_read_and_leave_no_trace(
 ):
     key = dg.AssetKey("a")
     with dg.DagsterInstance.from_config(str(tmp_path)) as ours:
-        with internals.lasting_connections(ours), internals.lasting_connections(ours):
+        with (
+            internals.lasting_connections(ours),
+            internals.lasting_connections(ours),
+        ):
             assert "_connect" in vars(ours.event_log_storage)
             ours.report_runless_asset_event(dg.AssetMaterialization(key))
             with dg.DagsterInstance.from_config(str(tmp_path)) as theirs:
@@ -182,7 +210,9 @@ def test_a_run_tells_its_planned_steps_and_checks(instance):
     def fine():
         return dg.AssetCheckResult(passed=True)
 
-    run = dg.materialize([first, fine], partition_key=A, instance=instance).dagster_run
+    run = dg.materialize(
+        [first, fine], partition_key=A, instance=instance
+    ).dagster_run
     assert internals.planned_steps(instance, run) == {"first", "first_fine"}
     assert internals.planned_checks(instance, run) == {fine.check_key}
 
@@ -193,10 +223,13 @@ def test_a_day_that_a_failed_run_planned_can_be_left_green(instance):
         raise dg.Failure
 
     dg.materialize([first], partition_key=A, instance=instance)
-    dg.materialize([failing], partition_key=A, instance=instance, raise_on_error=False)
+    dg.materialize(
+        [failing], partition_key=A, instance=instance, raise_on_error=False
+    )
     internals.leave_green(instance, "nothing", [first.key], A)
     assert (
-        instance.get_status_by_partition(first.key, [A], DAYS)[A].name == "MATERIALIZED"
+        instance.get_status_by_partition(first.key, [A], DAYS)[A].name
+        == "MATERIALIZED"
     )
 
 

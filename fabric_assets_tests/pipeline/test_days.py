@@ -30,7 +30,9 @@ def test_a_day_is_published_once_however_often_it_runs(shop):
     shop.run(A)
     result = shop.run(A)
 
-    assert shop.totals() == shop.totals("raw_sales") == {A: (Decimal("30.00"), 3)}
+    assert (
+        shop.totals() == shop.totals("raw_sales") == {A: (Decimal("30.00"), 3)}
+    )
     assert shop.table("raw_sales").columns == [
         *("batch_date", "order_date", "amount", "order_id", "source_file"),
         *("sale_time", "sale_units", "sale_currency", "note"),
@@ -46,7 +48,9 @@ def test_a_day_is_published_once_however_often_it_runs(shop):
         (t, A): True for t in TABLES
     }
     metadata = result.asset_materializations_for_node("sales")[0].metadata
-    assert [metadata[name].value for name in ("rows", "total", "rejects", "files")] == [
+    assert [
+        metadata[name].value for name in ("rows", "total", "rejects", "files")
+    ] == [
         3,
         30,
         0,
@@ -77,8 +81,15 @@ def test_in_a_range_each_day_succeeds_or_fails_alone(shop):
     ]
     assert "#N/A" in str(found["raw_sales", B].metadata["sample"])
     key = dg.AssetCheckKey(dg.AssetKey("raw_sales"), "audit")
-    shown = shop.instance.event_log_storage.get_asset_check_partition_info([key])
-    assert {info.partition_key for info in shown if info.is_current} == {A, B, C, D}
+    shown = shop.instance.event_log_storage.get_asset_check_partition_info(
+        [key]
+    )
+    assert {info.partition_key for info in shown if info.is_current} == {
+        A,
+        B,
+        C,
+        D,
+    }
 
 
 @pytest.mark.filterwarnings("ignore::dagster.BetaWarning")
@@ -139,7 +150,9 @@ def test_a_bad_export_never_erases_a_good_day(shop):
 
     assert green(shop.run(A, D, force=True)) == [A, B, D]
     assert (
-        shop.totals() == shop.totals("raw_sales") == {A: (1, 1), C: (3, 3), D: (3, 3)}
+        shop.totals()
+        == shop.totals("raw_sales")
+        == {A: (1, 1), C: (3, 3), D: (3, 3)}
     )
     assert shop.statuses(B)[-1]["forced"]
 
@@ -184,9 +197,13 @@ def test_in_a_many_day_input_a_day_without_rows_is_missing_unless_days_may_be_em
 
 @pytest.mark.usefixtures("_real_spark")
 def test_each_asset_runs_alone_and_the_aggregate_needs_no_input(shop):
-    path = shop.write(f"{A}.csv", f"order_date,order_id,amount\n{A},x,1\n{A},x,2\n")
+    path = shop.write(
+        f"{A}.csv", f"order_date,order_id,amount\n{A},x,1\n{A},x,2\n"
+    )
     shop.sell(B)
-    assert "Materialise it first" in failure(shop.run(A, only="aggregated_sales"))
+    assert "Materialise it first" in failure(
+        shop.run(A, only="aggregated_sales")
+    )
     assert green(shop.run(A, B, only="raw_sales"), "raw_sales") == [A, B]
     assert shop.totals() == {}
     assert shop.published() == []
@@ -211,7 +228,8 @@ def test_the_checks_alone_audit_their_own_published_day(shop):
     path.write_bytes(b"damaged")
     selection = dg.AssetSelection.all_asset_checks()
     merged = dg.Definitions.merge(
-        shop.definitions, dg.Definitions(jobs=[dg.define_asset_job("j", selection)])
+        shop.definitions,
+        dg.Definitions(jobs=[dg.define_asset_job("j", selection)]),
     )
     found = {
         day: checks(
@@ -221,12 +239,17 @@ def test_the_checks_alone_audit_their_own_published_day(shop):
         )
         for day in (A, B)
     }
-    assert [found[day]["raw_sales", day].passed for day in (A, B)] == [True, False]
+    assert [found[day]["raw_sales", day].passed for day in (A, B)] == [
+        True,
+        False,
+    ]
 
 
 def test_a_day_that_fails_its_audit_publishes_nothing(shop):
     def spoil():
-        for path in shop.lakehouse.glob("Files/*/work/*/totals/*/aggregated/*.parquet"):
+        for path in shop.lakehouse.glob(
+            "Files/*/work/*/totals/*/aggregated/*.parquet"
+        ):
             is_spoilt = pl.col("batch_date").cast(str) == B
             pl.read_parquet(path).with_columns(
                 orders=pl.col("orders") + is_spoilt
@@ -256,17 +279,22 @@ def test_a_trial_counts_but_neither_publishes_nor_materialises(shop):
         {"ops": {"trial": {"config": {"sample": 0.1}}}}, partition_key=A
     )
     [output] = [
-        e.step_output_data.metadata for e in result.all_events if e.is_successful_output
+        e.step_output_data.metadata
+        for e in result.all_events
+        if e.is_successful_output
     ]
     assert 60 < output["rows"].value < 140
     assert output["running_seconds"].value > 0
     assert result.get_asset_materialization_events() == []
-    assert [p.name for p in shop.lakehouse.rglob("*") if p.is_file()] == [f"{A}.csv"]
+    assert [p.name for p in shop.lakehouse.rglob("*") if p.is_file()] == [
+        f"{A}.csv"
+    ]
 
 
 def test_feeds_share_a_code_location_and_a_lakehouse(shop):
     feeds = [
-        build_definitions(Settings(sales_prefix=prefix)) for prefix in ("eu", "us_")
+        build_definitions(Settings(sales_prefix=prefix))
+        for prefix in ("eu", "us_")
     ]
     merged = dg.Definitions.merge(*feeds)
     dg.Definitions.validate_loadable(merged)
@@ -283,7 +311,9 @@ def test_someone_elses_table_is_left_alone(shop, as_delta):
     folder = shop.lakehouse / "Tables" / "raw_sales"
     folder.mkdir(parents=True)
     frame = pl.DataFrame({"theirs": [1]})
-    frame.write_delta(folder) if as_delta else frame.write_parquet(folder / "a.parquet")
+    frame.write_delta(folder) if as_delta else frame.write_parquet(
+        folder / "a.parquet"
+    )
     before = sorted(folder.rglob("*"))
     shop.sell(A, 1)
     assert "SALES_PREFIX" in failure(shop.run(A))

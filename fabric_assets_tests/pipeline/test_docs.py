@@ -28,17 +28,25 @@ from fabric_assets.project.settings import (
 from fabric_assets_tests.support.shop import ROOT, checks, failure
 from fabric_assets_tests.support.workspaces import Workspace
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 DAY = "2026-03-01"
 
 
 def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text())
+    return re.findall(
+        rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text()
+    )
 
 
 def defined_by(*code):
     scope = {"__name__": "example"}
-    exec(compile("\n".join(code), "example.py", "exec", dont_inherit=True), scope)
+    exec(
+        compile("\n".join(code), "example.py", "exec", dont_inherit=True), scope
+    )
     return scope
 
 
@@ -59,9 +67,12 @@ def test_each_link_leads_somewhere(page):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
         is_page = target.suffix == ".md" and target.exists()
-        titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if is_page else []
+        titles = (
+            re.findall(r"(?m)^#+ (.*)", target.read_text()) if is_page else []
+        )
         anchors = [
-            re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+            re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
+            for title in titles
         ]
         if not target.exists() or (anchor and anchor not in anchors):
             broken.append(link)
@@ -92,10 +103,14 @@ def test_each_launchpad_example_is_valid(fake_shop):
     )
     pages = [page for page in PAGES if not page.name.startswith(others)]
     configs = [
-        yaml.safe_load(block) for page in pages for block in blocks(page, "yaml")
+        yaml.safe_load(block)
+        for page in pages
+        for block in blocks(page, "yaml")
     ]
     job = fake_shop.definitions.resolve_job_def("sales_job")
-    assert [bool(dg.validate_run_config(job, config)) for config in configs] == [
+    assert [
+        bool(dg.validate_run_config(job, config)) for config in configs
+    ] == [
         True,
         True,
     ]
@@ -105,14 +120,18 @@ def test_each_launchpad_example_is_valid(fake_shop):
 def test_the_notebook_example_publishes_scores(shop, in_checkout):
     page = "docs/notebooks.md"
     shop.write(
-        f"{DAY}.csv", f"order_date,customer,amount\n{DAY},ana,40\n{DAY},rui,10\n"
+        f"{DAY}.csv",
+        f"order_date,customer,amount\n{DAY},ana,40\n{DAY},rui,10\n",
     )
     assert shop.scripted(fake=True).run(DAY).success
     in_checkout(shop)
     scores = defined_by(*blocks(page, "python"))["scores"]
     spark = spark_resource()
     dg.materialize(
-        [scores], instance=shop.instance, resources={"spark": spark}, partition_key=DAY
+        [scores],
+        instance=shop.instance,
+        resources={"spark": spark},
+        partition_key=DAY,
     )
     assert sorted(spark.read_table("scores").collect()["score"]) == [25, 100]
 
@@ -123,7 +142,13 @@ def test_the_page_on_your_own_exports(shop, cli, in_checkout):
     day = "2026-01-05"
     file = shop.write(f"{day}.csv", *blocks(page, "csv"))
     given = (line.split("=") for line in blocks(page, "sh")[0].splitlines())
-    shop.set(**{name.lower(): value for name, value in given if name != "SALES_INPUT"})
+    shop.set(
+        **{
+            name.lower(): value
+            for name, value in given
+            if name != "SALES_INPUT"
+        }
+    )
     for command in (["preview", file], ["run", "--from", day, "--to", day]):
         code, printed, _ = cli(*command)
         assert code == 0, printed
@@ -136,7 +161,9 @@ def test_the_page_on_your_own_exports(shop, cli, in_checkout):
 
     in_checkout(shop)
     file.write_text(file.read_text().replace("1.200", "12.000"))
-    job = defined_by(*blocks(page, "python"))["defs"].resolve_job_def("sales_job")
+    job = defined_by(*blocks(page, "python"))["defs"].resolve_job_def(
+        "sales_job"
+    )
     result = job.execute_in_process(
         instance=shop.instance, partition_key=day, raise_on_error=False
     )
@@ -145,17 +172,24 @@ def test_the_page_on_your_own_exports(shop, cli, in_checkout):
 
 
 @pytest.mark.fabric
-def test_the_fabric_reference_runs_a_notebook_and_a_pipeline(fabric_shop, fabric):
+def test_the_fabric_reference_runs_a_notebook_and_a_pipeline(
+    fabric_shop, fabric
+):
     cell = {
         "cell_type": "code",
         "source": "day = ''",
         "metadata": {"tags": ["parameters"]},
     }
     fabric.add(
-        "Notebook", "Score customers", json.dumps({"cells": [cell], "metadata": {}})
+        "Notebook",
+        "Score customers",
+        json.dumps({"cells": [cell], "metadata": {}}),
     )
     fabric.add(
-        "DataPipeline", "Fetch exports", work=lambda _: None, parameters=["region"]
+        "DataPipeline",
+        "Fetch exports",
+        work=lambda _: None,
+        parameters=["region"],
     )
     scope = defined_by(*blocks("docs/fabric-reference.md", "python"))
     for asset, day in ((scope["scores"], DAY), (scope["exports"], None)):
@@ -172,11 +206,17 @@ def test_the_fabric_reference_runs_a_notebook_and_a_pipeline(fabric_shop, fabric
 
 def test_the_workspace_pages_examples_load(shop, in_checkout):
     in_checkout(shop)
-    definitions = defined_by(*blocks("docs/workspace-settings.md", "python"))["defs"]
+    definitions = defined_by(*blocks("docs/workspace-settings.md", "python"))[
+        "defs"
+    ]
     assert len(definitions.resolve_all_asset_keys()) == 6
     names = ("workspace", "local-onelake", "pipelines", "lineage", "tutorial")
     pages = [page for page in PAGES if page.name.startswith(names)]
-    shown = [yaml.safe_load(block) for page in pages for block in blocks(page, "yaml")]
+    shown = [
+        yaml.safe_load(block)
+        for page in pages
+        for block in blocks(page, "yaml")
+    ]
     assert len(list(map(WorkspaceConfig.model_validate, shown))) > len(pages)
 
 
@@ -185,7 +225,13 @@ def test_the_reference_has_every_setting_of_a_workspace():
     first_cells = re.findall(r"(?m)^\| (`.*?) \|", page)
     described = set(re.findall(r"`(\w+)`", " ".join(first_cells)))
     sections = {"notebooks", "checks", "local"}
-    models = (WorkspaceConfig, PipelineConfig, NotebookConfig, LocalConfig, _Written)
+    models = (
+        WorkspaceConfig,
+        PipelineConfig,
+        NotebookConfig,
+        LocalConfig,
+        _Written,
+    )
     fields = {
         field.alias or name
         for model in models
@@ -201,10 +247,17 @@ def without_seconds(line):
 
 def replay(transcript, folder):
     """Runs each `$` line, and holds what it prints to the lines below it. `...` is any text."""
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    env = {
+        **os.environ,
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
     env |= {"GIT_CONFIG_GLOBAL": str(folder / "gitconfig")}
-    (folder / "gitconfig").write_text("[user]\nname = Test\nemail = test@example.org\n")
-    for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", transcript):
+    (folder / "gitconfig").write_text(
+        "[user]\nname = Test\nemail = test@example.org\n"
+    )
+    for command, shown in re.findall(
+        r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", transcript
+    ):
         command = command.replace("python3 start.py", "fabric-assets")
         done = subprocess.run(
             command,
@@ -215,7 +268,9 @@ def replay(transcript, folder):
             text=True,
             check=False,
         )
-        printed = list(map(without_seconds, (done.stdout + done.stderr).splitlines()))
+        printed = list(
+            map(without_seconds, (done.stdout + done.stderr).splitlines())
+        )
         for line in shown.splitlines():
             assert line in ("", "...") or without_seconds(line) in printed, (
                 command,
@@ -234,7 +289,9 @@ def test_the_tutorial_shows_what_its_commands_print(spark, tmp_path):
     page = "docs/tutorial.md"
     shutil.copytree(ROOT / "examples/medallion", tmp_path / "shop")
     git_commands = [
-        line for line in blocks(page, "sh")[1].splitlines() if line.startswith("git")
+        line
+        for line in blocks(page, "sh")[1].splitlines()
+        if line.startswith("git")
     ]
     replay("".join(f"$ {command}\n" for command in git_commands), tmp_path)
     plan, run, sql, *later = blocks(page, "console")
@@ -246,8 +303,12 @@ def test_the_tutorial_shows_what_its_commands_print(spark, tmp_path):
 def test_the_example_of_a_notebooks_test_passes(spark, onelake, tmp_path):
     workspace = Workspace(tmp_path / "workspace")
     code = "spark.table('bronze.orders').distinct().write.saveAsTable('orders')"
-    workspace.notebook("Silver", code, lakehouse="Silver", parameters="day = ''")
-    defined_by(*blocks("docs/local-onelake.md", "python"))["test_silver"](onelake)
+    workspace.notebook(
+        "Silver", code, lakehouse="Silver", parameters="day = ''"
+    )
+    defined_by(*blocks("docs/local-onelake.md", "python"))["test_silver"](
+        onelake
+    )
     assert onelake.read_table("silver.orders").collect().rows() == [(1,)]
 
 

@@ -34,9 +34,7 @@ def test_a_near_miss_is_refused_wherever_it_is_set(monkeypatch, name, meant):
 
 def test_settings_and_unrelated_variables_pass():
     others = "SALESFORCE_TOKEN SALES_CORPUS_DIR FABRIC_API_SPEC_DIR SALES_DB_PASSWORD SALES_OUTPUT "
-    others += (
-        "FABRIC_WORKSPACE_ID FABRIC_LAKEHOUSE_NAME EU_SALES_INPUT SALES_INPUT_US TZ "
-    )
+    others += "FABRIC_WORKSPACE_ID FABRIC_LAKEHOUSE_NAME EU_SALES_INPUT SALES_INPUT_US TZ "
     others += "FABRIC_TOOL sales_filter"
     lines = [f"{name}=x" for name in (*KNOWN, *others.split())]
     lines += ["# a comment", "", "PASSED_ON", "export KEY='two\nlines'"]
@@ -57,6 +55,8 @@ def test_settings_and_unrelated_variables_pass():
 )
 def test_a_line_that_cannot_be_parsed_is_named_by_number_only(line):
     Path(".env").write_text(f"A=1\n\n\n{line}\nB=2\n")
-    with pytest.raises(SettingsError, match="line 4 cannot be parsed") as raised:
+    with pytest.raises(
+        SettingsError, match="line 4 cannot be parsed"
+    ) as raised:
         check_environment(KNOWN)
     assert "secret" not in str(raised.value)

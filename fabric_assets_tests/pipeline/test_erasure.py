@@ -18,7 +18,9 @@ RUI = "rui@example.org,Rui,Faro"
 def shop(fake_shop):
     fake_shop.set(sales_start_date=A, sales_group_by="store")
     for amount in (1, 2):
-        fake_shop.write(f"{A}.csv", f"{HEADER}{A},{ANA},{amount}\n{A},{RUI},4\n")
+        fake_shop.write(
+            f"{A}.csv", f"{HEADER}{A},{ANA},{amount}\n{A},{RUI},4\n"
+        )
         fake_shop.run(A)
     return fake_shop
 
@@ -29,14 +31,17 @@ def erase(shop, value="ana@example.org", column="Email"):
 
 def stored_text(shop):
     texts = [
-        str(pl.read_parquet(path).rows()) for path in shop.lakehouse.rglob("*.parquet")
+        str(pl.read_parquet(path).rows())
+        for path in shop.lakehouse.rglob("*.parquet")
     ]
     texts += [path.read_text() for path in shop.lakehouse.rglob("*.json")]
     return "".join(texts).lower()
 
 
 @pytest.mark.parametrize("group", ["store", "email"])
-def test_an_erased_customer_is_in_no_file_after_any_load_or_restore(shop, cli, group):
+def test_an_erased_customer_is_in_no_file_after_any_load_or_restore(
+    shop, cli, group
+):
     shop.set(sales_group_by=group)
     shop.run(A)
     code, out, _ = cli("erase", "Email", "ana@example.org")
@@ -59,7 +64,9 @@ def test_an_erased_customer_is_in_no_file_after_any_load_or_restore(shop, cli, g
 def test_only_that_customers_rejects_are_deleted(shop):
     columns = {"delimiter": ",", "columns": ["order_date", "Name", "qty"]}
     texts = [f"{A},2,x", f"{A},7,2", f"{A},22,x", f"{A},7,2,surplus"]
-    rejects = "".join(json.dumps({"text": text, **columns}) + "\n" for text in texts)
+    rejects = "".join(
+        json.dumps({"text": text, **columns}) + "\n" for text in texts
+    )
     shop.feed.lakehouse.create(
         path := "Files/fabric-assets/rejects/x/a.json", rejects.encode()
     )

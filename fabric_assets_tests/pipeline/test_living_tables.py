@@ -36,9 +36,15 @@ def maintain(shop):
     for name in TABLES:
         table = delta(shop, name)
         table.optimize.z_order(
-            ["attempt" if name == "job_status" else table.schema().fields[2].name]
+            [
+                "attempt"
+                if name == "job_status"
+                else table.schema().fields[2].name
+            ]
         )
-        table.vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
+        table.vacuum(
+            0, dry_run=False, enforce_retention_duration=False, full=True
+        )
         delta(shop, name).create_checkpoint()
 
 
@@ -61,9 +67,9 @@ def test_published_files_are_plain_and_commits_name_their_run(shop):
     assert commit["attempt_id"] == row["attempt_id"]
     [attempt] = shop.feed.attempts.covering([A])
     assert attempt.settings["SALES_INPUT"] == "Files/in/{date}*.csv"
-    assert [file.path for file in attempt.inputs[attempt.days[A].input_version]] == [
-        f"{A}.csv"
-    ]
+    assert [
+        file.path for file in attempt.inputs[attempt.days[A].input_version]
+    ] == [f"{A}.csv"]
 
 
 @pytest.mark.parametrize("log_is_cleaned", [False, True])
@@ -83,7 +89,9 @@ def test_maintenance_changes_nothing(shop, cli, tick, log_is_cleaned):
     assert shop.run(A, B).success
     assert shop.run(C, only="aggregated_sales").success
     assert (
-        shop.totals() == shop.totals("raw_sales") == {A: (3, 2), B: (10, 2), C: (3, 2)}
+        shop.totals()
+        == shop.totals("raw_sales")
+        == {A: (3, 2), B: (10, 2), C: (3, 2)}
     )
 
 
@@ -92,7 +100,9 @@ def test_maintenance_changes_nothing(shop, cli, tick, log_is_cleaned):
     [
         (
             "raw_sales",
-            lambda t: t.update({"note": "'gone'"}, predicate=f"batch_date = '{B}'"),
+            lambda t: t.update(
+                {"note": "'gone'"}, predicate=f"batch_date = '{B}'"
+            ),
         ),
         ("raw_sales", lambda t: t.delete(f"batch_date = '{B}'")),
         (
@@ -102,16 +112,29 @@ def test_maintenance_changes_nothing(shop, cli, tick, log_is_cleaned):
         ("aggregated_sales", lambda t: t.delete(f"date = '{B}'")),
     ],
 )
-def test_an_edit_is_named_and_automation_never_undoes_it(shop, cli, tick, name, edit):
+def test_an_edit_is_named_and_automation_never_undoes_it(
+    shop, cli, tick, name, edit
+):
     edit(delta(shop, name))
     edited = shop.table(name).filter(pl.col("batch_date").cast(str) == B).rows()
     maintain(shop)
     shop.sell(B, 1, 2)  # the same file, saved again
     shop.sell(C, 7, 7)
-    assert [request.partition_key for request in tick("sales_input_sensor")] == [B, C]
-    assert "Another tool has edited" in failure(shop.run(B, C, skip_unchanged=True))
-    assert shop.definitions.resolve_job_def("sales_upkeep").execute_in_process().success
-    assert shop.table(name).filter(pl.col("batch_date").cast(str) == B).rows() == edited
+    assert [
+        request.partition_key for request in tick("sales_input_sensor")
+    ] == [B, C]
+    assert "Another tool has edited" in failure(
+        shop.run(B, C, skip_unchanged=True)
+    )
+    assert (
+        shop.definitions.resolve_job_def("sales_upkeep")
+        .execute_in_process()
+        .success
+    )
+    assert (
+        shop.table(name).filter(pl.col("batch_date").cast(str) == B).rows()
+        == edited
+    )
     assert f"left alone by automation, in {name}: {B}\n" in cli("status")[1]
 
     assert shop.run(B).success
@@ -119,7 +142,9 @@ def test_an_edit_is_named_and_automation_never_undoes_it(shop, cli, tick, name, 
     assert "Edited" not in cli("status")[1]
 
 
-def test_a_restore_of_a_whole_table_is_an_edit_of_the_days_that_it_changed(shop, cli):
+def test_a_restore_of_a_whole_table_is_an_edit_of_the_days_that_it_changed(
+    shop, cli
+):
     versions = {name: delta(shop, name).version() for name in TABLES[:2]}
     shop.sell(B, 8, 8)
     shop.run(B)
@@ -165,7 +190,9 @@ def test_ten_years_leave_few_files(fake_shop):
     shop = fake_shop
     days = days_between("2015-01-01", "2024-12-31")
     shop.set(sales_input="Files/in/all.csv")
-    shop.write("all.csv", "order_date,amount\n" + "".join(f"{day},1\n" for day in days))
+    shop.write(
+        "all.csv", "order_date,amount\n" + "".join(f"{day},1\n" for day in days)
+    )
     for start in range(0, len(days), 366):
         assert shop.run(days[start], days[start : start + 366][-1]).success
     assert len(shop.totals()) == len(days)
@@ -181,14 +208,18 @@ def test_a_process_that_remembers_a_table_notices_when_it_is_made_anew(shop):
 
 def test_a_deletion_vector_is_honoured(shop):
     raw = shop.lakehouse / "Tables/raw_sales"
-    DeltaTable(raw).alter.set_table_properties({"delta.enableDeletionVectors": "true"})
+    DeltaTable(raw).alter.set_table_properties(
+        {"delta.enableDeletionVectors": "true"}
+    )
     lines = (
         line
         for log in raw.glob("_delta_log/*.json")
         for line in log.read_text().splitlines()
     )
     adds = (json.loads(line).get("add") for line in lines)
-    [add] = [add for add in adds if add and add["partitionValues"]["batch_date"] == B]
+    [add] = [
+        add for add in adds if add and add["partitionValues"]["batch_date"] == B
+    ]
     deleting = add | {"deletionVector": delta_tables.deletion_vector(row=1)}
     delta_tables.commit(raw, {"remove": add}, {"add": deleting})
     assert shop.run(B, only="aggregated_sales").success
@@ -202,6 +233,8 @@ def test_a_deletion_vector_is_honoured(shop):
 )
 def test_a_column_that_another_tool_added_is_left_to_it(shop, name, kind):
     delta(shop, "raw_sales").alter.add_columns(Field(name, kind))
-    shop.write(f"{B}.csv", f"order_date,discount,amount\n{B},ten,1\n{B},two,2\n")
+    shop.write(
+        f"{B}.csv", f"order_date,discount,amount\n{B},ten,1\n{B},two,2\n"
+    )
     assert shop.run(B).success
     assert set(shop.table("raw_sales")["discount_2"]) == {"ten", "two", None}

@@ -41,7 +41,9 @@ def run(spark, tmp_path):
         @dg.asset(retry_policy=dg.RetryPolicy(retries))
         def mine(context, spark: LocalSparkResource):
             tries.append(context.retry_number)
-            return spark.run_notebook(context, notebook, {"a": AWKWARD}).exit_value
+            return spark.run_notebook(
+                context, notebook, {"a": AWKWARD}
+            ).exit_value
 
         resources = {"spark": LocalSparkResource(**options)}
         result = dg.materialize_to_memory(
@@ -68,7 +70,8 @@ def evaluate(run):
 
 def test_parameters_arrive_as_text_and_exit_ends_the_notebook(run):
     assert (
-        run("notebookutils.notebook.exit(a)\n1 / 0").output_for_node("mine") == AWKWARD
+        run("notebookutils.notebook.exit(a)\n1 / 0").output_for_node("mine")
+        == AWKWARD
     )
 
 
@@ -88,17 +91,29 @@ def test_a_table_is_what_its_log_says_on_every_run(evaluate, lakehouse):
 
     table = lakehouse / "Tables/sold"
     delta_tables.commit(
-        table, delta_tables.add(table, "z.parquet", {"n": [4]}, day="2026-03-03")
+        table,
+        delta_tables.add(table, "z.parquet", {"n": [4]}, day="2026-03-03"),
     )
     assert evaluate("spark.sql('select sum(n) from sold').first()") == [10]
 
 
 def test_partition_values_keep_their_types(evaluate, tmp_path):
     table = tmp_path / "lakehouse/Tables/typed"
-    kinds = {"t": "timestamp", "d": "decimal(9,2)", "b": "boolean", "i": "integer"}
-    values = {"t": "2026-03-01 01:02:03.000456", "d": "-1.50", "b": "true", "i": "-3"}
+    kinds = {
+        "t": "timestamp",
+        "d": "decimal(9,2)",
+        "b": "boolean",
+        "i": "integer",
+    }
+    values = {
+        "t": "2026-03-01 01:02:03.000456",
+        "d": "-1.50",
+        "b": "true",
+        "i": "-3",
+    }
     fields = [
-        delta_tables.field(name, kind) for name, kind in {**kinds, "n": "long"}.items()
+        delta_tables.field(name, kind)
+        for name, kind in {**kinds, "n": "long"}.items()
     ]
     delta_tables.create(table, fields, kinds)
     delta_tables.commit(
@@ -159,7 +174,9 @@ name = "b.csv"
         " fs.head('Files/copy/b.csv', 1), open(f'/lakehouse/default/Files/copy/{name}').read()]",
     )
     assert found == [2, False, "1", "1\n2\n"]
-    assert sorted(path.name for path in (tmp_path / "lakehouse/Files").iterdir()) == [
+    assert sorted(
+        path.name for path in (tmp_path / "lakehouse/Files").iterdir()
+    ) == [
         "copy",
         "out",
     ]
@@ -191,7 +208,10 @@ def test_a_session_starts_as_fabrics_and_leaves_nothing_to_the_next(evaluate):
         ("spark.sql('select * from slod')", "TABLE_OR_VIEW_NOT_FOUND"),
         ("# MAGIC %%spark\n# MAGIC val x = 1", "Only Fabric can run %%spark"),
         ("%run Elsewhere", "'%run Elsewhere' names no .ipynb"),
-        ("notebookutils.credentials.getToken('x')", "Only Fabric can run getToken"),
+        (
+            "notebookutils.credentials.getToken('x')",
+            "Only Fabric can run getToken",
+        ),
         ("notebookutils.fs.rm('', True)", "whole lakehouse"),
         ("open('/lakehouse' + '/default/Files/x')", "is not mounted here"),
         (
@@ -200,7 +220,9 @@ def test_a_session_starts_as_fabrics_and_leaves_nothing_to_the_next(evaluate):
         ),
     ],
 )
-def test_what_cannot_run_locally_is_named_and_not_retried(run, lakehouse, code, words):
+def test_what_cannot_run_locally_is_named_and_not_retried(
+    run, lakehouse, code, words
+):
     before = sorted(lakehouse.rglob("*"))
     result = run(code)
     assert words in failure(result)
@@ -214,7 +236,9 @@ def test_a_missing_data_file_is_an_error_and_not_fewer_rows(run, lakehouse):
 
 
 def test_a_workspace_notebook_needs_fabric(run):
-    assert "Only Fabric can run 'Nightly'" in failure(run("", notebook="Nightly"))
+    assert "Only Fabric can run 'Nightly'" in failure(
+        run("", notebook="Nightly")
+    )
 
 
 def test_a_failed_job_has_its_usage(spark):
@@ -246,7 +270,10 @@ def test_output_is_logged_while_the_notebook_runs_and_other_threads_keep_stdout(
         with on_message(context, "early", open_gate, messages):
             LocalSparkResource().run_notebook(context, "mine.py")
 
-    cells = f"print('early')\n{waiting_for(gate)}", "print('late\\x1b', end='')\n1 / 0"
+    cells = (
+        f"print('early')\n{waiting_for(gate)}",
+        "print('late\\x1b', end='')\n1 / 0",
+    )
     (tmp_path / "mine.py").write_text(source(NEXT.join(cells)))
     result = dg.GraphDefinition("all", node_defs=[mine]).execute_in_process(
         raise_on_error=False
@@ -265,7 +292,10 @@ def test_without_a_log_nothing_is_printed(spark, capsys):
     notebook = Notebook(
         "mine", (Cell("print('stage')\nnotebookutils.notebook.exit(1)"),)
     )
-    assert LocalJob(timedelta(minutes=1)).run(notebook, {}, Compute()).exit_value == "1"
+    assert (
+        LocalJob(timedelta(minutes=1)).run(notebook, {}, Compute()).exit_value
+        == "1"
+    )
     assert capsys.readouterr().out == ""
 
 
@@ -293,4 +323,6 @@ def test_the_time_limit_cancels_spark(run, spark):
     endless = "spark.range(10**15).selectExpr('max(xxhash64(id))').collect()"
     assert "time limit" in failure(run(endless, retries=0, timeout_minutes=0.3))
     children = psutil.Process().children(recursive=True)
-    assert wait_for(lambda: all(child.cpu_percent(0.2) < 50 for child in children), 30)
+    assert wait_for(
+        lambda: all(child.cpu_percent(0.2) < 50 for child in children), 30
+    )

@@ -43,9 +43,13 @@ class Feed:
 
     def deliver(self, day):
         amounts = [self.chance.randint(1, 99), -self.chance.randint(1, 9)]
-        self.files[day] = [*amounts, "n/a"] if self.chance.random() < 0.2 else amounts
+        self.files[day] = (
+            [*amounts, "n/a"] if self.chance.random() < 0.2 else amounts
+        )
         rows = "".join(f"{day},{amount}\n" for amount in self.files[day])
-        self.shop.write(f"{self.prefix}_{day}.csv", f"order_date,amount\n{rows}")
+        self.shop.write(
+            f"{self.prefix}_{day}.csv", f"order_date,amount\n{rows}"
+        )
 
     def change_settings(self):
         self.keeps_refunds = not self.keeps_refunds
@@ -77,9 +81,15 @@ class World:
             for day in DAYS:
                 feed.deliver(day)
         deps = {"deps": ["raw_sales"]}
-        self.daily = query_asset(shop, "sums", BY_DAY.format(table="raw_sales"), **deps)
+        self.daily = query_asset(
+            shop, "sums", BY_DAY.format(table="raw_sales"), **deps
+        )
         self.whole = query_asset(
-            shop, "total", "sum(amount) total from raw_sales", daily=False, **deps
+            shop,
+            "total",
+            "sum(amount) total from raw_sales",
+            daily=False,
+            **deps,
         )
 
     # Each step returns the names of the tables and folders that it may change.
@@ -109,7 +119,11 @@ class World:
         return feed.own
 
     def restore(self, feed, day):
-        good = [n for n, total in enumerate(feed.attempts[day], 1) if total is not None]
+        good = [
+            n
+            for n, total in enumerate(feed.attempts[day], 1)
+            if total is not None
+        ]
         if good:
             number = self.chance.choice(good)
             assert feed.shop.run(day, restore_attempt=number).success
@@ -124,20 +138,28 @@ class World:
 
     def _expect_sums(self, result):
         source = self.feeds[0]
-        good = [day for day in DAYS if day in source.totals and not source.is_red(day)]
+        good = [
+            day
+            for day in DAYS
+            if day in source.totals and not source.is_red(day)
+        ]
         self.sums |= {day: source.totals[day] for day in good}
         assert result.success == (good == DAYS)
         self.failed_run = None if result.success else result
         return ("sums",)
 
     def daily_notebook(self, feed, day):
-        return self._expect_sums(launch(self.shop, self.daily, DAYS[0], DAYS[-1]))
+        return self._expect_sums(
+            launch(self.shop, self.daily, DAYS[0], DAYS[-1])
+        )
 
     def execute_again(self, feed, day):
         if not self.failed_run:
             return ()
         return self._expect_sums(
-            execute_again(self.shop, job_of(self.shop, self.daily), self.failed_run)
+            execute_again(
+                self.shop, job_of(self.shop, self.daily), self.failed_run
+            )
         )
 
     def whole_notebook(self, feed, day):
@@ -175,7 +197,8 @@ class World:
             )
             assert {str(day): total for day, total in found} == feed.totals
         assert {
-            str(day): total for day, total in self.rows("sums", "batch_date", "total")
+            str(day): total
+            for day, total in self.rows("sums", "batch_date", "total")
         } == self.sums
         assert self.rows("total", "total") == (
             [] if self.total is None else [(self.total,)]

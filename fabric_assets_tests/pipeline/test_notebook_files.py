@@ -29,7 +29,9 @@ def codes(notebook):
 
 
 def test_a_git_folder_goes_by_its_own_name(tmp_path):
-    content = write(tmp_path / "Score.Notebook/notebook-content.py", ("CELL", "x = 1"))
+    content = write(
+        tmp_path / "Score.Notebook/notebook-content.py", ("CELL", "x = 1")
+    )
     assert [
         load(path).name for path in (content, content.parent, "Score.Notebook/")
     ] == ["Score"] * 3
@@ -51,7 +53,9 @@ def test_python_can_be_added_to_a_sql_notebook(tmp_path):
         comment="--",
     )
     notebook = (
-        load("Sums.Notebook").with_parameter_names(["token"]).with_last_cell("end()")
+        load("Sums.Notebook")
+        .with_parameter_names(["token"])
+        .with_last_cell("end()")
     )
     notebook.check_parameters({"token": "x"})
     expected = [
@@ -83,7 +87,11 @@ def test_helpers_take_the_place_of_run_with_their_parameters(tmp_path):
     )
     runs = '# Shared code\n%run "My helpers" {\n"limit": true}\n%run Elsewhere {"a": 1}'
     notebook = load(
-        write(tmp_path / "main.py", ("CELL", runs), ("PARAMETERS CELL", "day = ''"))
+        write(
+            tmp_path / "main.py",
+            ("CELL", runs),
+            ("PARAMETERS CELL", "day = ''"),
+        )
     )
     expected = [
         "limit = 0",
@@ -117,7 +125,10 @@ def test_what_is_no_local_notebook_is_refused(tmp_path, name, words):
 @pytest.mark.parametrize(
     ("raised", "kind"),
     [
-        ("\x1b[0;31mNameError\x1b[0m: name 'x' is not defined", "configuration"),
+        (
+            "\x1b[0;31mNameError\x1b[0m: name 'x' is not defined",
+            "configuration",
+        ),
         ("AssertionError", "configuration"),
         (
             "pyspark.errors.exceptions.captured.AnalysisException: [UNRESOLVED]",
@@ -131,8 +142,14 @@ def test_what_is_no_local_notebook_is_refused(tmp_path, name, words):
             "AnalysisException: HiveException: java.net.SocketTimeoutException",
             "transient",
         ),
-        ("Py4JJavaError: An error\n: SparkException: ExecutorLostFailure", "transient"),
-        ("Py4JJavaError: An error\n: java.lang.OutOfMemoryError: heap", "transient"),
+        (
+            "Py4JJavaError: An error\n: SparkException: ExecutorLostFailure",
+            "transient",
+        ),
+        (
+            "Py4JJavaError: An error\n: java.lang.OutOfMemoryError: heap",
+            "transient",
+        ),
         ("OSError: [Errno 5] Input/output error", "transient"),
         ("", "transient"),
     ],

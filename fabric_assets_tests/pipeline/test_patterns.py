@@ -22,7 +22,12 @@ FILES = [
         "[old]/a.csv",
         "x/_SUCCESS",
     ),
-    *("x/_a.parquet", "2026/03/01/a.csv", "2026/04/01/a.csv", "fabric-assets/a.csv"),
+    *(
+        "x/_a.parquet",
+        "2026/03/01/a.csv",
+        "2026/04/01/a.csv",
+        "fabric-assets/a.csv",
+    ),
 ]
 
 
@@ -40,7 +45,9 @@ FILES = [
         ("x", {"x/_a.parquet": None}),
         (
             "**/a.csv",
-            dict.fromkeys(["[old]/a.csv", "2026/03/01/a.csv", "2026/04/01/a.csv"]),
+            dict.fromkeys(
+                ["[old]/a.csv", "2026/03/01/a.csv", "2026/04/01/a.csv"]
+            ),
         ),
         ("nowhere/*.csv", {}),
         ("2026-03-01.csv/*.csv", {}),
@@ -52,8 +59,12 @@ def test_pattern_finds(tmp_path, pattern, expected, absolute):
     for name in FILES:
         lakehouse.create(f"Files/{name}", b"x")
     text = f"{tmp_path}/Files/{pattern}" if absolute else f"Files/{pattern}"
-    found = Pattern(text).find(lakehouse, near=[date(2026, 3, 1), date(2026, 3, 2)])
-    assert {match.name: match.day and match.day.day for match in found} == expected
+    found = Pattern(text).find(
+        lakehouse, near=[date(2026, 3, 1), date(2026, 3, 2)]
+    )
+    assert {
+        match.name: match.day and match.day.day for match in found
+    } == expected
 
 
 def find(folder, pattern, *names):
@@ -75,7 +86,11 @@ def find(folder, pattern, *names):
         ("*{date:%Y%m%d}*.csv", "20260120101112.csv", "2026-01-20"),
         ("*{date:%Y%m%d}*.csv", "20260301_20260301.csv", "2026-03-01"),
         ("*{date:%Y%m%d}*/*.csv", "40012345_20260301/a.csv", "2026-03-01"),
-        ("{date:%Y%m}/*{date:%Y%m%d}*", "202603/20250101_20260301.csv", "2026-03-01"),
+        (
+            "{date:%Y%m}/*{date:%Y%m%d}*",
+            "202603/20250101_20260301.csv",
+            "2026-03-01",
+        ),
         ("*{date:%-d.%-m.%Y}.csv", "shop 11.3.2026.csv", "2026-03-11"),
         ("*{date:%B-%d-%Y}.csv", "salesMarch-01-2026.csv", "2026-03-01"),
         ("*_{date}.csv", "2026-02-01_2026-03-01.csv", "2026-03-01"),
@@ -92,14 +107,19 @@ def test_every_reading_of_a_name_is_tried(tmp_path, pattern, name, day):
     [
         ("*{date:%Y%m%d}*.csv", "20260111_20261101.csv", "20260505.csv"),
         ("{date:%Y%-m%-d}.csv", "2026111.csv", "202655.csv"),
-        ("**/{date}/**/*.csv", "2026-01-11/2026-11-01/a.csv", "2026-05-05/a.csv"),
+        (
+            "**/{date}/**/*.csv",
+            "2026-01-11/2026-11-01/a.csv",
+            "2026-05-05/a.csv",
+        ),
     ],
 )
 def test_a_name_that_fits_two_days_fails_both_and_no_other(
     tmp_path, pattern, name, other
 ):
     faults = {
-        str(match.day): match.fault for match in find(tmp_path, pattern, name, other)
+        str(match.day): match.fault
+        for match in find(tmp_path, pattern, name, other)
     }
     assert faults.pop("2026-05-05") is None
     assert set(faults) == {"2026-01-11", "2026-11-01"}
@@ -109,14 +129,22 @@ def test_a_name_that_fits_two_days_fails_both_and_no_other(
     )
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse these names")
+@pytest.mark.skipif(
+    sys.platform != "linux", reason="other systems refuse these names"
+)
 class TestNamesThatTheStoreRefuses:
     def test_unrelated_ones_change_nothing(self, tmp_path):
         before = [
-            match.file for match in find(tmp_path, "**/*.csv", "a.csv", "x/b.csv")
+            match.file
+            for match in find(tmp_path, "**/*.csv", "a.csv", "x/b.csv")
         ]
         after = find(
-            tmp_path, "**/*.csv", b"caf\xe9.txt", "Icon\r", b"d\xe9/a.txt", "x/Icon\r"
+            tmp_path,
+            "**/*.csv",
+            b"caf\xe9.txt",
+            "Icon\r",
+            b"d\xe9/a.txt",
+            "x/Icon\r",
         )
         assert [match.file for match in after] == before
         walked = Lakehouse.in_folder(tmp_path).walk("Files")
@@ -130,9 +158,9 @@ class TestNamesThatTheStoreRefuses:
             "a.csv:Zone.Identifier",
             "__MACOSX/a.csv",
         )
-        assert [match.name for match in find(tmp_path, "**", "a.csv", *litter)] == [
-            "a.csv"
-        ]
+        assert [
+            match.name for match in find(tmp_path, "**", "a.csv", *litter)
+        ] == ["a.csv"]
 
     def test_a_matching_one_has_a_fault_that_is_safe_to_print(self, tmp_path):
         names = (
@@ -145,7 +173,9 @@ class TestNamesThatTheStoreRefuses:
             for m in find(tmp_path, "**/*{date}.csv", *names, "2026-03-04.csv")
         }
         assert found.pop(4).fault is None
-        assert found[1].fault.startswith(r"caf\xe9_2026-03-01.csv cannot be read")
-        assert [(m.fault + m.name + m.uri).isprintable() for m in found.values()] == [
-            True
-        ] * 3
+        assert found[1].fault.startswith(
+            r"caf\xe9_2026-03-01.csv cannot be read"
+        )
+        assert [
+            (m.fault + m.name + m.uri).isprintable() for m in found.values()
+        ] == [True] * 3

@@ -31,7 +31,9 @@ def module(shop, monkeypatch):
 
 
 @pytest.mark.parametrize("found_by", ["-m", "workspace.yaml", "pyproject.toml"])
-def test_run_and_restore_keep_to_the_users_own_rules(shop, cli, module, found_by):
+def test_run_and_restore_keep_to_the_users_own_rules(
+    shop, cli, module, found_by
+):
     shop.sell(A, 500)
     assert cli("run", "--to", A)[0] == 0
     shop.sell(A, 5)

@@ -30,7 +30,9 @@ def test_a_table_is_read_as_its_log_describes_it(lakehouse):
         assert spark.read_table(name).sort("n").collect().rows() == SALES
     first_day = spark.read_table("sold").filter(day=date(2026, 3, 1))
     assert first_day.collect().rows() == SALES[:1]
-    assert spark.read_table("odd").sort("n").collect()["key"].to_list() == ODD_KEYS
+    assert (
+        spark.read_table("odd").sort("n").collect()["key"].to_list() == ODD_KEYS
+    )
     assert spark.read_table("erased").collect().rows() == [(0,), (2,)]
     nothing = spark.read_table("nothing").collect()
     assert nothing.height == 0
@@ -50,7 +52,10 @@ def test_a_table_with_mapped_columns_is_read(lakehouse):
     write_all(tables)
     settings = spark.model_dump(exclude_defaults=True)
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        assert pool.submit(read_mapped_columns, type(spark), settings).result() == 2
+        assert (
+            pool.submit(read_mapped_columns, type(spark), settings).result()
+            == 2
+        )
 
 
 def test_an_unknown_name_is_refused_with_the_known_ones(lakehouse):
@@ -58,7 +63,8 @@ def test_an_unknown_name_is_refused_with_the_known_ones(lakehouse):
     write_all(tables)
     for name in ("slod", "other.sold", "../Tables/sold", ""):
         with pytest.raises(
-            dg.Failure, match="Its tables are: erased, nothing, odd, renamed, sold"
+            dg.Failure,
+            match="Its tables are: erased, nothing, odd, renamed, sold",
         ):
             spark.read_table(name)
 

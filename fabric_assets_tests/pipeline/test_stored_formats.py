@@ -39,7 +39,10 @@ def test_format_1_opens_whole_and_takes_new_days(fake_shop):
         == {GOOD: (Decimal("30.30"), 2), BAD: (5, 1)}
     )
     assert set(shop.table("raw_sales")["shop"]) == {"Faro", "Porto", None}
-    assert [row["status"] for row in shop.statuses(BAD)] == ["failed", "succeeded"]
+    assert [row["status"] for row in shop.statuses(BAD)] == [
+        "failed",
+        "succeeded",
+    ]
 
 
 def test_an_attempt_of_format_1_is_restored_beside_a_published_day(fake_shop):
@@ -96,9 +99,12 @@ def unpack(shop):
     def is_upgraded():
         rows_are_whole()
         assert shop.published() == DAYS
-        assert not any(state.edited for state in shop.feed.states(DAYS).values())
+        assert not any(
+            state.edited for state in shop.feed.states(DAYS).values()
+        )
         assert (
-            shop.feed.refresh_status(DAYS).rows["status"].to_list() == ["succeeded"] * 5
+            shop.feed.refresh_status(DAYS).rows["status"].to_list()
+            == ["succeeded"] * 5
         )
         rows_are_whole()
 
@@ -117,7 +123,11 @@ def test_racing_runs_upgrade_it_once(fake_shop, monkeypatch, rewritten_bytes):
     )
     assert len(raw.file_uris()) == 3
     assert len(summed.file_uris()) == 1
-    stored = {name for path in raw.file_uris() for name in pl.read_parquet_schema(path)}
+    stored = {
+        name
+        for path in raw.file_uris()
+        for name in pl.read_parquet_schema(path)
+    }
     assert ("_fate" in stored) == (rewritten_bytes == 0)
 
 
@@ -228,7 +238,8 @@ def test_format_2_opens_whole_and_each_table_goes_to_its_publisher(shop, given):
         return process.returncode, output
 
     tables = map(
-        shop.settings.feed().named, ["raw_sales", "aggregated_sales", "job_status"]
+        shop.settings.feed().named,
+        ["raw_sales", "aggregated_sales", "job_status"],
     )
     select = ",".join([*tables, "us/scores"])
     code, output = python(
@@ -246,7 +257,9 @@ def test_format_2_opens_whole_and_each_table_goes_to_its_publisher(shop, given):
     assert code == 0, output
 
     _, output = python("fabric_assets", "status", "eu/scores", "-m", "project")
-    assert ("Nothing has run" if "sales_prefix" in given else "belongs to") in output
+    assert (
+        "Nothing has run" if "sales_prefix" in given else "belongs to"
+    ) in output
     for name in ([], ["us/scores"]):
         code, output = python("fabric_assets", "status", *name, "-m", "project")
         assert code == 0, output

@@ -38,7 +38,9 @@ def table(request, tmp_path, monkeypatch):
     if request.param == "folder":
         lakehouse = Lakehouse.in_folder(tmp_path / "São João [1] 100%")
     elif request.param == "onelake":
-        lakehouse = request.getfixturevalue("fabric").resource().open_lakehouse()
+        lakehouse = (
+            request.getfixturevalue("fabric").resource().open_lakehouse()
+        )
     else:
         url = request.getfixturevalue("azurite_url")
         monkeypatch.setenv("AZURITE_BLOB_STORAGE_URL", url)
@@ -52,7 +54,9 @@ def write(table, day, new_columns=(), **columns):
     files = table.write_rows(pl.LazyFrame(columns), day)
     return {
         day: Content(
-            Entry(str(columns)), files, columns=dict.fromkeys(new_columns, "string")
+            Entry(str(columns)),
+            files,
+            columns=dict.fromkeys(new_columns, "string"),
         )
     }
 
@@ -62,7 +66,9 @@ def publish(table, contents):
 
 
 def tidy(table, days=0, in_use=lambda path: False):
-    table.lakehouse.delete(doomed := expired_files(table, timedelta(days), in_use))
+    table.lakehouse.delete(
+        doomed := expired_files(table, timedelta(days), in_use)
+    )
     return doomed
 
 
@@ -72,7 +78,9 @@ def published(table):
 
 def numbers(table):
     return sorted(
-        table.scan(table.live_files(table.snapshot()), {"n": pl.Int64}).collect()["n"]
+        table.scan(
+            table.live_files(table.snapshot()), {"n": pl.Int64}
+        ).collect()["n"]
     )
 
 
@@ -116,9 +124,9 @@ def test_writers_of_the_same_new_day_neither_lose_nor_double_it(table):
 def test_runs_can_create_a_table_at_the_same_time(table):
     fresh = Table(table.lakehouse, "fresh", table.columns)
     with ThreadPoolExecutor(4) as pool:
-        assert [found.version() for found in pool.map(Table.ensure, [fresh] * 4)] == [
-            0
-        ] * 4
+        assert [
+            found.version() for found in pool.map(Table.ensure, [fresh] * 4)
+        ] == [0] * 4
 
 
 def test_a_narrower_day_keeps_earlier_days_columns(table):
@@ -143,7 +151,9 @@ def test_a_day_that_is_no_longer_wanted_is_not_committed(table):
         if not state.ledger:
             publish(table, write(table, A, n=[0]))  # another run gets in first
         return {
-            day: content for day, content in contents.items() if day not in state.ledger
+            day: content
+            for day, content in contents.items()
+            if day not in state.ledger
         }
 
     contents = write(table, A, n=[1]) | write(table, B, n=[2])
@@ -187,9 +197,13 @@ def test_tidying_shortens_the_log_and_the_table_goes_on(table):
     assert numbers(table) == [11, 20]
 
 
-def test_an_old_file_stays_for_the_whole_retention_after_it_was_replaced(tmp_path):
+def test_an_old_file_stays_for_the_whole_retention_after_it_was_replaced(
+    tmp_path,
+):
     table = Table(
-        Lakehouse.in_folder(tmp_path), "sales", {"batch_date": "date", "n": "long"}
+        Lakehouse.in_folder(tmp_path),
+        "sales",
+        {"batch_date": "date", "n": "long"},
     )
     table.ensure().alter.set_table_properties({RETENTION: "interval 7 days"})
     old = write(table, A, n=[1])
@@ -207,7 +221,10 @@ def test_an_old_file_stays_for_the_whole_retention_after_it_was_replaced(tmp_pat
     replaced(days_ago=29)
     table.snapshot().create_checkpoint()  # which forgets the removal
     assert [tidy(table, 30) for _ in range(2)] == [[], []]
-    assert table.snapshot().metadata().configuration[RETENTION] == "interval 30 days"
+    assert (
+        table.snapshot().metadata().configuration[RETENTION]
+        == "interval 30 days"
+    )
     replaced(days_ago=31)
     assert [str(tmp_path / found) for found in tidy(table, 30)] == [path]
 
@@ -224,12 +241,16 @@ def test_large_days_are_added_without_rewriting_others_and_merged_into_few_files
     )
 
     def publish_rows(day, *values):
-        rows = pl.LazyFrame({"batch_date": date.fromisoformat(day), "n": values})
+        rows = pl.LazyFrame(
+            {"batch_date": date.fromisoformat(day), "n": values}
+        )
         before = set(table.live_files(table.ensure()))
         publish(table, {day: Content(Entry("a", len(values)), rows=rows)})
         return len(before - set(table.live_files(table.snapshot())))
 
-    assert {publish_rows(day, 1, 1) for day in days_between(A, "2026-03-20")} == {0}
+    assert {
+        publish_rows(day, 1, 1) for day in days_between(A, "2026-03-20")
+    } == {0}
     merge_files(table, 8, {})
     assert len(table.live_files(table.snapshot())) == 5
     assert publish_rows(B, 5) == 1

@@ -8,7 +8,9 @@ from fabric_assets_tests.support.shop import days_ago
 DAY = days_ago(2)
 
 
-@pytest.mark.parametrize("restores", [[1], [1, 2, 3]], ids=["a load", "a restore"])
+@pytest.mark.parametrize(
+    "restores", [[1], [1, 2, 3]], ids=["a load", "a restore"]
+)
 def test_after_a_restore_a_load_is_compared_with_the_restored_one(
     fake_shop, cli, restores
 ):
@@ -28,7 +30,9 @@ def test_after_a_restore_a_load_is_compared_with_the_restored_one(
     assert f"file changed: {DAY}.csv" in last_attempt
 
 
-def test_a_load_that_was_refused_is_not_what_the_next_is_compared_with(fake_shop, cli):
+def test_a_load_that_was_refused_is_not_what_the_next_is_compared_with(
+    fake_shop, cli
+):
     fake_shop.sell(DAY, 1, 2, 3)
     fake_shop.run(DAY)
     fake_shop.sell(DAY, 1)

@@ -29,7 +29,9 @@ def test_the_wheel_alone_runs_the_sample(tmp_path):
     shop.options = {}
     code = "import fabric_assets.cli as cli; print(cli.__file__); cli.main()"
     for command in ("doctor", "run"):
-        process = shop.start("-c", code, command, PYTHONPATH=str(tmp_path / "site"))
+        process = shop.start(
+            "-c", code, command, PYTHONPATH=str(tmp_path / "site")
+        )
         output, _ = process.communicate()
         assert process.returncode == 0, output
         assert str(tmp_path / "site") in output, output

@@ -41,7 +41,10 @@ def test_the_example_runs_and_prints_its_tree(team):
     assert "\n  Copy files: succeeded" in done.said
     assert "Not run here: Nightly/Tell the team." in done.said
     revenue = team.onelake.read_table("shop.revenue").collect().sort("product")
-    assert revenue.rows() == [("mug", 22.5, "2026-03-01"), ("pen", 12.0, "2026-03-01")]
+    assert revenue.rows() == [
+        ("mug", 22.5, "2026-03-01"),
+        ("pen", 12.0, "2026-03-01"),
+    ]
 
 
 def test_tables_that_a_run_reveals_join_the_graph_and_can_be_checked(looping):
@@ -56,7 +59,10 @@ def test_tables_that_a_run_reveals_join_the_graph_and_can_be_checked(looping):
 
 def test_resume_goes_on_from_the_failed_activity(looping):
     looping.set("broken")
-    assert "P/Report failed: Report, cell 2: NameError" in looping.command("run").said
+    assert (
+        "P/Report failed: Report, cell 2: NameError"
+        in looping.command("run").said
+    )
     looping.set("broken", False)
     assert looping.command("run").code == 2
     assert looping.command("run", "--resume").code == 0
@@ -87,7 +93,8 @@ def test_a_swallowed_write_is_red_and_a_handled_failure_is_named(team):
 
 def test_a_daily_pipeline_backfills_each_day_once(team):
     team.notebook(
-        "N", f"pl.DataFrame({{'day': [day]}}).write_delta('{T}a', mode='append')"
+        "N",
+        f"pl.DataFrame({{'day': [day]}}).write_delta('{T}a', mode='append')",
     )
     day = "@formatDateTime(pipeline().parameters.day, 'MMdd')"
     team.workspace.pipeline("P", call("N", day=day), day="")
@@ -97,7 +104,9 @@ def test_a_daily_pipeline_backfills_each_day_once(team):
     assert team.column("a", "day") == ["0301", "0302"]
 
 
-def test_the_yaml_for_what_is_outside_settles_it_and_spares_the_users_files(team):
+def test_the_yaml_for_what_is_outside_settles_it_and_spares_the_users_files(
+    team,
+):
     team.onelake.put_file("Bronze/Files/in/a.csv", "1")
     outside = {"datasetSettings": dataset("RestResource", "Api", "RestService")}
     fetch = copying(outside, files("Json", "in/")) | {
@@ -182,7 +191,9 @@ def test_resuming_needs_the_same_parameters(team):
     assert team.column("t") == [1, 2]
 
 
-def test_what_a_branch_would_need_is_listed_with_its_yaml_and_stops_nothing(team):
+def test_what_a_branch_would_need_is_listed_with_its_yaml_and_stops_nothing(
+    team,
+):
     branch = {"expression": {"type": "Expression", "value": "@less(2, 1)"}}
     branch["ifTrueActivities"] = [activity("Purge", "SqlServerStoredProcedure")]
     team.workspace.pipeline("P", copying(table("raw"), table("t")), activity("If", "IfCondition", **branch))  # fmt: skip

@@ -20,7 +20,9 @@ def failing(name, after=(), message="no"):
 
 
 def setting(variable, value, after=(), kind="SetVariable"):
-    return activity(f"Set {variable}", kind, after, variableName=variable, value=value)
+    return activity(
+        f"Set {variable}", kind, after, variableName=variable, value=value
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -31,7 +33,9 @@ def test_random_graphs_follow_the_outcome_rule(run, seed):
         status = {}
         activities = []
         for name in "abcdef"[: rng.randint(1, 6)]:
-            earlier = rng.sample(list(needs), min(len(needs), rng.randint(0, 2)))
+            earlier = rng.sample(
+                list(needs), min(len(needs), rng.randint(0, 2))
+            )
             needs[name] = {one: rng.choice(CONDITIONS) for one in earlier}
             own = rng.choice(["Succeeded", "Succeeded", "Failed", "Skipped"])
             made = (failing if own == "Failed" else passing)(name, needs[name])
@@ -39,7 +43,8 @@ def test_random_graphs_follow_the_outcome_rule(run, seed):
                 made |= {"state": "Inactive", "onInactiveMarkAs": own}
             activities.append(made)
             is_due = all(
-                status[one] in condition.replace("Completed", "Succeeded Failed")
+                status[one]
+                in condition.replace("Completed", "Succeeded Failed")
                 for one, condition in needs[name].items()
             )
             status[name] = own if is_due else "Skipped"
@@ -50,7 +55,9 @@ def test_random_graphs_follow_the_outcome_rule(run, seed):
             return status[name] == "Succeeded"
 
         leaves = [
-            name for name in needs if not any(name in other for other in needs.values())
+            name
+            for name in needs
+            if not any(name in other for other in needs.values())
         ]
         result = run(*rng.sample(activities, len(activities)))
         assert {one.name: one.status for one in result.activities} == status
@@ -72,17 +79,24 @@ def test_a_failed_turn_is_named_and_does_not_stop_the_others(run):
 
 def test_until_switch_and_a_childs_return_value(run, team):
     returned = [{"key": "twice", "value": {"type": "Expression", "content": "@mul(pipeline().parameters.n, 2)"}}]  # fmt: skip
-    give = activity("Give", "SetVariable", setSystemVariable=True, value=returned)
+    give = activity(
+        "Give", "SetVariable", setSystemVariable=True, value=returned
+    )
     team.workspace.pipeline("Child", give, n=0)
     child = {"pipeline": {"referenceName": logical_id("Child")}, "parameters": {"n": "@variables('n')"}}  # fmt: skip
     body = [
         activity("Call", "ExecutePipeline", **child),
         setting(
-            "n", "@add(activity('Call').output.pipelineReturnValue.twice, 1)", ["Call"]
+            "n",
+            "@add(activity('Call').output.pipelineReturnValue.twice, 1)",
+            ["Call"],
         ),
     ]
     loop = activity(
-        "Loop", "Until", expression="@greater(variables('n'), 5)", activities=body
+        "Loop",
+        "Until",
+        expression="@greater(variables('n'), 5)",
+        activities=body,
     )
     cases = [{"value": "7", "activities": [passing("Seven")]}]
     switch = activity("Which", "Switch", ["Loop"], on="@variables('n')", cases=cases, defaultActivities=[failing("Other")])  # fmt: skip
@@ -100,7 +114,9 @@ def test_an_endless_loop_or_call_is_refused_and_a_waiting_loop_times_out(run):
     with pytest.raises(SettingsError, match="deep in each other"):
         run(
             activity(
-                "Again", "ExecutePipeline", pipeline={"referenceName": logical_id("P")}
+                "Again",
+                "ExecutePipeline",
+                pipeline={"referenceName": logical_id("P")},
             )
         )
     pause = activity("Pause", "Wait", waitTimeInSeconds=60)
@@ -126,7 +142,9 @@ def test_a_notebook_is_retried_timed_out_and_given_its_types(run, team):
 
 def test_what_needs_fabric_stops_the_run_whatever_handles_it(run, team):
     script = activity("Log", "Script")
-    use = setting("id", "@string(activity('Log').output.id)", {"Log": "Completed"})
+    use = setting(
+        "id", "@string(activity('Log').output.id)", {"Log": "Completed"}
+    )
     with pytest.raises(
         SettingsError, match=r"P/Log stopped the run\. It runs a script"
     ):
@@ -135,4 +153,7 @@ def test_what_needs_fabric_stops_the_run_whatever_handles_it(run, team):
     with pytest.raises(SettingsError, match=r"output of P/Log\. Give that"):
         run(script, use, variables={"id": "String"})
     team.configure(local={"outputs": {"P/Log": {"id": 5}}})
-    assert run(script, use, variables={"id": "String"})["Set id"].output["value"] == "5"
+    assert (
+        run(script, use, variables={"id": "String"})["Set id"].output["value"]
+        == "5"
+    )

@@ -19,7 +19,9 @@ from fabric_assets_tests.support.workspaces import (
 
 
 def rows(team, name):
-    return sorted(team.onelake.read_table(f"bronze.{name}").collect().rows(), key=str)
+    return sorted(
+        team.onelake.read_table(f"bronze.{name}").collect().rows(), key=str
+    )
 
 
 def put(team, path, content):
@@ -40,7 +42,12 @@ def test_text_by_wildcard_is_mapped_typed_and_marked_with_its_file(run, team):
         "wildcardFileName": "*.csv",
     }
     source["additionalColumns"] = [{"name": "file", "value": "$$FILEPATH"}]
-    kinds = {"id": "Int32", "note": "String", "at": "DateTime", "file": "String"}
+    kinds = {
+        "id": "Int32",
+        "note": "String",
+        "at": "DateTime",
+        "file": "String",
+    }
     mappings = [{"source": {"name": n}, "sink": {"name": n.upper(), "type": t}} for n, t in kinds.items()]  # fmt: skip
     result = run(copying(source, table("t"), translator={"mappings": mappings}))
     assert result["Copy"].output["rowsCopied"] == 2
@@ -73,10 +80,14 @@ def test_json_goes_into_a_table_that_is_there(run, team, action, expected):
     ("content", "words"),
     [("n\nx\n", "no Int64"), ("n,more\n1,2\n", "no column more"), ("n\n1,2\n", "is no DelimitedText")],
 )  # fmt: skip
-def test_a_bad_file_fails_the_copy_and_writes_nothing(run, team, content, words):
+def test_a_bad_file_fails_the_copy_and_writes_nothing(
+    run, team, content, words
+):
     put(team, "a.csv", content)
     result = run(
-        copying(files("DelimitedText", "a.csv", firstRowAsHeader=True), table("raw"))
+        copying(
+            files("DelimitedText", "a.csv", firstRowAsHeader=True), table("raw")
+        )
     )
     assert words in result["Copy"].error
     assert team.column("raw") == [1, 2]
@@ -105,7 +116,9 @@ def test_a_table_survives_a_file(run, team, kind):
     )
     before = rows(team, "t")
     file = files(
-        kind, "out/x", **{"firstRowAsHeader": True} if kind == "DelimitedText" else {}
+        kind,
+        "out/x",
+        **{"firstRowAsHeader": True} if kind == "DelimitedText" else {},
     )
     back = copying(file, table("t")) | {"name": "Back"}
     assert run(copying(table("t"), file), back).status == "Succeeded"
@@ -131,7 +144,10 @@ def test_a_workbooks_range_becomes_a_table_even_with_spaces_in_names(
 def test_files_are_moved_listed_and_deleted(run, team):
     put(team, "in/deep/a.bin", gzip.compress(b"x"))
     source = files("Binary", "in/", compression={"type": "gzip"})
-    source["storeSettings"] = {"recursive": True, "deleteFilesAfterCompletion": True}
+    source["storeSettings"] = {
+        "recursive": True,
+        "deleteFilesAfterCompletion": True,
+    }
     result = run(
         copying(source, files("Binary", "out/")),
         activity("Size", "GetMetadata", ["Copy"], **files("Binary", "out/deep/a.bin"), fieldList=["size"]),
@@ -157,10 +173,14 @@ def test_a_select_reads_a_warehouses_copies_and_views(run, team):
     }
     team.onelake.put_table("wh.meta.jobs", pl.DataFrame(jobs))
     query = "SELECT TOP 5 'x_' + d.name AS [the name], half, (SELECT MAX(n) FROM Bronze.dbo.raw) m FROM meta.due d;"  # fmt: skip
-    settings = {"datasetSettings": dataset("DataWarehouseTable", "Wh", "DataWarehouse")}
+    settings = {
+        "datasetSettings": dataset("DataWarehouseTable", "Wh", "DataWarehouse")
+    }
     lookup = activity("L", "Lookup", source={"sqlReaderQuery": query}, firstRowOnly=False, **settings)  # fmt: skip
     result = run(lookup, at=datetime(2026, 3, 5, tzinfo=UTC))
-    assert result["L"].output["value"] == [{"the name": "x_a", "half": 2, "m": 2}]
+    assert result["L"].output["value"] == [
+        {"the name": "x_a", "half": 2, "m": 2}
+    ]
     with pytest.raises(SettingsError, match="one SELECT"):
         run(
             activity(
@@ -215,24 +235,34 @@ def test_what_is_not_implemented_is_refused(run, team, sink, settings, words):
 )
 def test_a_select_keeps_its_t_sql_meaning(run, team, expression, value):
     team.workspace.item("Warehouse", "Wh", {})
-    settings = {"datasetSettings": dataset("DataWarehouseTable", "Wh", "DataWarehouse")}
+    settings = {
+        "datasetSettings": dataset("DataWarehouseTable", "Wh", "DataWarehouse")
+    }
     source = {"sqlReaderQuery": f"SELECT {expression} AS v FROM Bronze.dbo.raw"}
     result = run(activity("L", "Lookup", source=source, **settings))
     assert result["L"].output["firstRow"] == {"v": value}
 
 
-def test_texts_that_differ_only_in_padding_are_equal_and_are_not_grouped(run, team):
+def test_texts_that_differ_only_in_padding_are_equal_and_are_not_grouped(
+    run, team
+):
     team.workspace.item("Warehouse", "Wh", {})
     team.onelake.put_table(
         "wh.dbo.jobs", pl.DataFrame({"kind": ["full  ", "full", "x"]})
     )
-    settings = {"datasetSettings": dataset("DataWarehouseTable", "Wh", "DataWarehouse")}
+    settings = {
+        "datasetSettings": dataset("DataWarehouseTable", "Wh", "DataWarehouse")
+    }
 
     def looked_up(query):
-        lookup = activity("L", "Lookup", source={"sqlReaderQuery": query}, **settings)
+        lookup = activity(
+            "L", "Lookup", source={"sqlReaderQuery": query}, **settings
+        )
         return run(lookup)["L"].output["firstRow"]
 
-    assert looked_up("SELECT COUNT(*) AS n FROM jobs WHERE kind = 'full'") == {"n": 2}
+    assert looked_up("SELECT COUNT(*) AS n FROM jobs WHERE kind = 'full'") == {
+        "n": 2
+    }
     with pytest.raises(SettingsError, match="differ only in trailing spaces"):
         looked_up("SELECT DISTINCT kind FROM jobs")
 
@@ -267,10 +297,15 @@ def test_an_upsert_keeps_the_columns_that_its_source_lacks(run, team):
     assert rows(team, "t") == [(1, "b", "keep")]
 
 
-def test_no_digit_is_lost_to_or_from_json_and_names_match_in_any_case(run, team):
+def test_no_digit_is_lost_to_or_from_json_and_names_match_in_any_case(
+    run, team
+):
     team.put("exact", id=[Decimal("12345678901234567.89")])
     run(copying(table("exact"), files("Json", "out/a.json")))
-    assert "12345678901234567.89" in next(team.onelake.path.rglob("a.json")).read_text()
+    assert (
+        "12345678901234567.89"
+        in next(team.onelake.path.rglob("a.json")).read_text()
+    )
     put(team, "in/a.json", '{"id": 12345678901234567890123}')
     put(team, "in/b.json", '{"ID": "x"}')
     run(copying(files("Json", "in/"), table("t")))

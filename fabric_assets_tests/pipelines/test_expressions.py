@@ -16,7 +16,9 @@ from fabric_assets.expressions.values import ExpressionError
 
 def evaluate(text, parameters=None):
     now = datetime(2026, 3, 29, 0, 30, tzinfo=UTC)
-    return ExpressionScope({"parameters": parameters or {}}, lambda: now).evaluate(text)
+    return ExpressionScope(
+        {"parameters": parameters or {}}, lambda: now
+    ).evaluate(text)
 
 
 @pytest.mark.parametrize(
@@ -65,14 +67,18 @@ def test_a_fault_is_named(text, words):
 def test_the_labelled_cases_hold():
     if "PIPELINE_EXPRESSIONS" not in os.environ:
         pytest.skip("PIPELINE_EXPRESSIONS is not set")
-    for case in json.loads(Path(os.environ["PIPELINE_EXPRESSIONS"]).read_text()):
+    for case in json.loads(
+        Path(os.environ["PIPELINE_EXPRESSIONS"]).read_text()
+    ):
         try:
-            value = json.dumps(evaluate(case["expression"], case.get("parameters")))
+            value = json.dumps(
+                evaluate(case["expression"], case.get("parameters"))
+            )
         except ExpressionError:
             value = "error"
-        assert value == ("error" if case.get("error") else json.dumps(case["value"])), (
-            case
-        )
+        assert value == (
+            "error" if case.get("error") else json.dumps(case["value"])
+        ), case
 
 
 ATOMS = [
@@ -108,7 +114,9 @@ NAMES = [
 CALLS = st.recursive(
     st.sampled_from(ATOMS),
     lambda inner: st.builds(
-        lambda name, arguments, member: f"{name}({', '.join(arguments)}){member}",
+        lambda name, arguments, member: (
+            f"{name}({', '.join(arguments)}){member}"
+        ),
         st.sampled_from(NAMES),
         st.lists(inner, max_size=3),
         st.sampled_from(["", "", "", ".a", "?.a", "[0]"]),

@@ -23,12 +23,24 @@ from fabric_assets.sales.job.contract import InputFile, Request, Rules
 
 @pytest.fixture(scope="session")
 def submit(request):
-    def run(root, task, rules, days, files, siblings=(), own_names=None, **sizes):
-        uris = (f"file://{root}/{name}" for name in ("raw", "totals", "rejects"))
-        asked = Request(
-            task, rules, days, files, *uris, list(siblings), own_names=own_names or {}
+    def run(
+        root, task, rules, days, files, siblings=(), own_names=None, **sizes
+    ):
+        uris = (
+            f"file://{root}/{name}" for name in ("raw", "totals", "rejects")
         )
-        (root / "request.json").write_text(json.dumps(asdict(replace(asked, **sizes))))
+        asked = Request(
+            task,
+            rules,
+            days,
+            files,
+            *uris,
+            list(siblings),
+            own_names=own_names or {},
+        )
+        (root / "request.json").write_text(
+            json.dumps(asdict(replace(asked, **sizes)))
+        )
         if rules.has_sql:
             request.getfixturevalue("spark")
         LocalJob(timedelta(minutes=5)).run(
@@ -47,7 +59,11 @@ def load(submit, tmp_path_factory):
     """Runs the notebook's code on files given as {name: content} or {name: (content, day)}."""
 
     def run(files, days=(), task="load", siblings=(), own_names=None, **rules):
-        how = {n: rules.pop(n) for n in ("piece_bytes", "evidence_rows") if n in rules}
+        how = {
+            n: rules.pop(n)
+            for n in ("piece_bytes", "evidence_rows")
+            if n in rules
+        }
         root = tmp_path_factory.mktemp("reading")
         inputs = {}
         for name, found in files.items():
@@ -59,7 +75,9 @@ def load(submit, tmp_path_factory):
             )
             inputs[name] = InputFile(f"file://{path}", name, size, day)
         others = [inputs.pop(name) for name in siblings]
-        days = sorted({*days, *(file.day for file in inputs.values() if file.day)})
+        days = sorted(
+            {*days, *(file.day for file in inputs.values() if file.day)}
+        )
         return submit(
             root,
             task,
@@ -94,7 +112,9 @@ def read_with(submit, root, pattern, settings, days):
 
 @pytest.fixture
 def with_settings(submit, tmp_path_factory):
-    return lambda *given: read_with(submit, tmp_path_factory.mktemp("reading"), *given)
+    return lambda *given: read_with(
+        submit, tmp_path_factory.mktemp("reading"), *given
+    )
 
 
 class Loaded:
@@ -102,10 +122,12 @@ class Loaded:
         self.root = root
         self.result = result
         self.days = {
-            day: SimpleNamespace(**found) for day, found in result["days"].items()
+            day: SimpleNamespace(**found)
+            for day, found in result["days"].items()
         }
         self.files = {
-            name: SimpleNamespace(**found) for name, found in result["files"].items()
+            name: SimpleNamespace(**found)
+            for name, found in result["files"].items()
         }
         self.totals = {
             day: (Decimal(total), n) for day, _, total, n in result["totals"]
@@ -115,7 +137,9 @@ class Loaded:
     def refusal(self, day=None):
         """The messages for one day, or for all."""
         days = [self.days[day]] if day else self.days.values()
-        problems = filter(None, [self._problem, *(found.problem for found in days)])
+        problems = filter(
+            None, [self._problem, *(found.problem for found in days)]
+        )
         return "\n".join(found["message"] for found in problems)
 
     def raw(self, day):
@@ -123,8 +147,12 @@ class Loaded:
         return pl.read_parquet(files, hive_partitioning=False)
 
     def rejects(self):
-        texts = (path.read_text() for path in self.root.glob("rejects/*/*.json"))
-        return [json.loads(line) for text in texts for line in text.splitlines()]
+        texts = (
+            path.read_text() for path in self.root.glob("rejects/*/*.json")
+        )
+        return [
+            json.loads(line) for text in texts for line in text.splitlines()
+        ]
 
     def aggregated(self):
         files = list(self.root.glob("totals/*/aggregated/*.parquet"))
@@ -136,7 +164,9 @@ class Loaded:
 
     def by_date(self):
         return {
-            date: found for day in self.days for date, found in self.summed(day).items()
+            date: found
+            for day in self.days
+            for date, found in self.summed(day).items()
         }
 
     def summed(self, day):

@@ -21,8 +21,12 @@ def table(header, *rows):
         ("Net value,Net Value", "Net Value", "33.00"),
     ],
 )
-def test_each_of_two_columns_with_one_name_can_be_the_amount(load, header, name, total):
-    loaded = load(table(header, "10.00,11.00", "20.00,22.00"), amount_columns=[name])
+def test_each_of_two_columns_with_one_name_can_be_the_amount(
+    load, header, name, total
+):
+    loaded = load(
+        table(header, "10.00,11.00", "20.00,22.00"), amount_columns=[name]
+    )
     assert loaded.summed(DAY) == {DAY: (Decimal(total), 2)}
 
 
@@ -56,16 +60,32 @@ def test_an_apostrophe_before_a_minus_is_no_part_of_the_amount(load):
         ),
         (
             "Due",
-            ["20260901", "20260901", "20260915", "20260915", "20261001", "20261001"],
+            [
+                "20260901",
+                "20260901",
+                "20260915",
+                "20260915",
+                "20261001",
+                "20261001",
+            ],
         ),
         (
             "Delivery",
-            ["01.09.26", "01.09.26", "15.09.26", "15.09.26", "01.10.26", "01.10.26"],
+            [
+                "01.09.26",
+                "01.09.26",
+                "15.09.26",
+                "15.09.26",
+                "01.10.26",
+                "01.10.26",
+            ],
         ),
         ("Basis", ["144", "144", "360", "360", "900", "900"]),
     ],
 )
-def test_a_name_a_date_or_an_amount_is_not_taken_for_the_id(load, column, values):
+def test_a_name_a_date_or_an_amount_is_not_taken_for_the_id(
+    load, column, values
+):
     amounts = ["165.60", "165.60", "414.00", "414.00", "1035.00", "1035.00"]
     products = ["Tea", "Jam", "Mug", "Oil", "Bun", "Pen"]
     rows = map(",".join, zip(values, products, amounts, strict=True))
@@ -74,7 +94,9 @@ def test_a_name_a_date_or_an_amount_is_not_taken_for_the_id(load, column, values
     assert loaded.summed(DAY) == {DAY: (Decimal("3229.20"), 6)}
 
 
-@pytest.mark.parametrize(("sale", "refund"), [("", "X"), ("0", "1"), ("40", "50")])
+@pytest.mark.parametrize(
+    ("sale", "refund"), [("", "X"), ("0", "1"), ("40", "50")]
+)
 def test_a_column_named_debit_or_credit_is_asked_about_whatever_it_holds(
     load, sale, refund
 ):
@@ -98,16 +120,22 @@ def test_an_export_that_starts_with_all_of_an_earlier_one_is_a_repeat(load):
 
 
 @pytest.mark.parametrize(
-    ("name", "total"), [("`Net value`", 30), ("`Net Value`", 3), ("net_value_1", 30)]
+    ("name", "total"),
+    [("`Net value`", 30), ("`Net Value`", 3), ("net_value_1", 30)],
 )
 def test_a_derived_column_can_name_either_of_two(load, name, total):
     files = table("Net value,Net Value", "10.00,1.00", "20.00,2.00")
-    assert load(files, derived={"amount": name}).summed(DAY) == {DAY: (total, 2)}
+    assert load(files, derived={"amount": name}).summed(DAY) == {
+        DAY: (total, 2)
+    }
 
 
 def test_sql_that_fits_two_columns_says_how_to_choose(load):
     files = table("Status,Status,amount", "paid,open,10.00", "open,paid,20.00")
-    assert "status_1 or status_2" in load(files, filter="status = 'paid'").refusal()
+    assert (
+        "status_1 or status_2"
+        in load(files, filter="status = 'paid'").refusal()
+    )
     assert load(files, filter="status_2 = 'paid'").summed(DAY) == {DAY: (20, 1)}
 
 
@@ -125,7 +153,10 @@ def test_sql_that_fits_two_columns_says_how_to_choose(load):
             ],
             "25.30",
         ),
-        (["A1,5.00", "A2,10.10", "A3,20.20", "Subtotal,30.30", "A4,7.00"], "42.30"),
+        (
+            ["A1,5.00", "A2,10.10", "A3,20.20", "Subtotal,30.30", "A4,7.00"],
+            "42.30",
+        ),
     ],
 )
 def test_a_total_in_the_place_of_an_order_id_is_no_sale(load, rows, total):
@@ -135,7 +166,8 @@ def test_a_total_in_the_place_of_an_order_id_is_no_sale(load, rows, total):
 
 def test_a_page_that_comes_twice_is_found_in_a_thinned_day(load):
     rows = [
-        f"R{500_000 + n},{100 + n * 7919 % 30_000 / 100:.2f}" for n in range(40_000)
+        f"R{500_000 + n},{100 + n * 7919 % 30_000 / 100:.2f}"
+        for n in range(40_000)
     ]
     files = table("order_id,amount", *rows[:20_000], *rows[19_900:])
     assert "repeats its own rows" in load(files, evidence_rows=15_000).refusal()

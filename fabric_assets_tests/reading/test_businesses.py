@@ -19,21 +19,29 @@ SIZES = pytest.mark.parametrize(
 
 
 def days(count, most_rows):
-    return (a_day(random.Random(f"{SEED} {n}"), n, most_rows) for n in range(count))
+    return (
+        a_day(random.Random(f"{SEED} {n}"), n, most_rows) for n in range(count)
+    )
 
 
 def judged(load, days):
     """Each day with its refusal and its total, a hundred to a run."""
     while some := [day for _, day in zip(range(100), days, strict=False)]:
         loaded = load(
-            {name: file for day in some for name, file in day.as_input().items()}
+            {
+                name: file
+                for day in some
+                for name, file in day.as_input().items()
+            }
         )
         totals = (
             {str(row[0]): row[3] for row in loaded.aggregated().rows()}
             if loaded.aggregated() is not None
             else {}
         )
-        yield from ((day, loaded.refusal(day.day), totals.get(day.day)) for day in some)
+        yield from (
+            (day, loaded.refusal(day.day), totals.get(day.day)) for day in some
+        )
 
 
 @SIZES
@@ -59,13 +67,17 @@ def followed(load, day, refusal):
         )
     if day.truth["setting"] == "SALES_FILTER":
         return load(
-            day.as_input(), filter=re.search(r"SALES_FILTER=(.*?)\. If", refusal)[1]
+            day.as_input(),
+            filter=re.search(r"SALES_FILTER=(.*?)\. If", refusal)[1],
         )
     if day.truth["setting"] == "SALES_AMOUNT_PER":
         column = re.search(r"SALES_ORDER_ID_COLUMN=(\w+)", refusal)[1]
-        return load(day.as_input(), amount_per="order", order_id_columns=[column])
+        return load(
+            day.as_input(), amount_per="order", order_id_columns=[column]
+        )
     advice = re.search(
-        rf"If '{day.truth['refund']}' is a refund.*?SALES_DERIVED=(.*?\}})\.", refusal
+        rf"If '{day.truth['refund']}' is a refund.*?SALES_DERIVED=(.*?\}})\.",
+        refusal,
     )
     return load(day.as_input(), derived=json.loads(advice[1]))
 
@@ -91,15 +103,25 @@ def test_no_spoiled_day_is_green_and_the_advice_gives_the_true_total(
     )
     for day, refusal, _ in judged(load, bad_days):
         if not refusal:
-            missed.append((day.day, day.kind, day.spoiling, len(day.largest[1])))
-        elif is_chance(day, refusal) or "labelled as a total in 'brand'" in refusal:
+            missed.append(
+                (day.day, day.kind, day.spoiling, len(day.largest[1]))
+            )
+        elif (
+            is_chance(day, refusal)
+            or "labelled as a total in 'brand'" in refusal
+        ):
             stopped_by_chance += 1
         elif day.truth:
-            stated = map(Decimal, re.findall(r"(?:total of|or) (-?\d+\.\d+)", refusal))
+            stated = map(
+                Decimal, re.findall(r"(?:total of|or) (-?\d+\.\d+)", refusal)
+            )
             assert day.total in stated, (day.spoiling, refusal)
             # SQL takes Apache Spark a second or two, so that is tried once for each kind of day.
             kind = day.spoiling, day.kind, day.has_times, bool(day.id_column)
-            needs_spark = day.truth.get("setting") in ("SALES_FILTER", "SALES_DERIVED")
+            needs_spark = day.truth.get("setting") in (
+                "SALES_FILTER",
+                "SALES_DERIVED",
+            )
             if not needs_spark or (count > 100 and kind not in tried):
                 tried.add(kind)
                 after = followed(load, day, refusal)
@@ -141,7 +163,8 @@ def test_thinning_a_day_changes_no_verdict_on_its_totals(load):
 
     for spoiling in ("subtotals", "a total row"):
         bad_days = [
-            SPOILINGS[spoiling](random.Random(day.day), day) for day in honest_days
+            SPOILINGS[spoiling](random.Random(day.day), day)
+            for day in honest_days
         ]
         loaded = load(_as_input(bad_days), evidence_rows=500)
         for day in bad_days:

@@ -51,9 +51,14 @@ def references(load, submit, tmp_path_factory):
         for seed in range(24)
     ]
     spoiled = [
-        businesses.spoiled(random.Random(n), day) for n, day in enumerate(days[12:])
+        businesses.spoiled(random.Random(n), day)
+        for n, day in enumerate(days[12:])
     ]
-    files = {n: f for day in (*days[:12], *spoiled) for n, f in day.as_input().items()}
+    files = {
+        n: f
+        for day in (*days[:12], *spoiled)
+        for n, f in day.as_input().items()
+    }
     return [*runs, load(files, piece_bytes=20_000, group_by=["product"])]
 
 
@@ -61,7 +66,9 @@ def outcome(loaded):
     def rows(pattern):
         frames = (pl.read_parquet(path) for path in loaded.root.glob(pattern))
         return sorted(
-            str(sorted(row.items())) for frame in frames for row in frame.to_dicts()
+            str(sorted(row.items()))
+            for frame in frames
+            for row in frame.to_dicts()
         )
 
     return {
@@ -80,7 +87,9 @@ def outcome(loaded):
     ],
     ids=["4.1 with executors of its own", "3.5"],
 )
-def test_apache_spark_gives_what_sail_gives(references, java, tmp_path, python, master):
+def test_apache_spark_gives_what_sail_gives(
+    references, java, tmp_path, python, master
+):
     python = python or downloads.python_of("1.3", print).executable
     folders = [tmp_path / str(number) for number in range(len(references))]
     for folder, reference in zip(folders, references, strict=True):
@@ -107,10 +116,12 @@ def test_apache_spark_gives_what_sail_gives(references, java, tmp_path, python, 
         master,
         *folders,
     ]
-    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, env=env, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stderr[-5000:]
     for folder, reference in zip(folders, references, strict=True):
         [result] = folder.glob("result-*.json")
-        assert outcome(Loaded(folder, json.loads(result.read_text()))) == outcome(
-            reference
-        )
+        assert outcome(
+            Loaded(folder, json.loads(result.read_text()))
+        ) == outcome(reference)

@@ -67,7 +67,9 @@ RECIPES = {
 
 
 @pytest.mark.parametrize("platform", RECIPES)
-def test_the_manuals_recipe_gives_the_right_total(with_settings, tmp_path, platform):
+def test_the_manuals_recipe_gives_the_right_total(
+    with_settings, tmp_path, platform
+):
     page = (Path(__file__).parents[2] / "docs/platforms.md").read_text()
     (tmp_path / "recipe").write_text(
         re.search(f"(?s)## {platform}.*?```sh(.*?)```", page)[1]
@@ -78,12 +80,19 @@ def test_the_manuals_recipe_gives_the_right_total(with_settings, tmp_path, platf
     assert found.by_date() == {A: (Decimal("30.30"), 2)}
 
 
-def test_a_partitioned_delta_table_is_read_through_its_log(with_settings, tmp_path):
+def test_a_partitioned_delta_table_is_read_through_its_log(
+    with_settings, tmp_path
+):
     import polars as pl
 
     table = tmp_path / "table"
     rows = pl.DataFrame(
-        {"order_date": [A, A, B], "shop": "Faro", "id": "a", "amount": [1, 2, 4]}
+        {
+            "order_date": [A, A, B],
+            "shop": "Faro",
+            "id": "a",
+            "amount": [1, 2, 4],
+        }
     )
     options = {"delta_write_options": {"partition_by": ["order_date", "shop"]}}
     rows.write_delta(table, **options)

@@ -32,13 +32,18 @@ def fails_alone(loaded, words):
 def test_a_flipped_bit_in_a_parquet_page_fails_only_its_day(load, tmp_path):
     amount = 0x0102030405
     rows = pa.table({"order_date": [NEXT], "amount": [amount]})
-    pq.write_table(rows, tmp_path / "out", compression="none", write_page_checksum=True)
+    pq.write_table(
+        rows, tmp_path / "out", compression="none", write_page_checksum=True
+    )
     content = (tmp_path / "out").read_bytes()
     flipped = content.replace(
         amount.to_bytes(8, "little"), (amount ^ 1).to_bytes(8, "little"), 1
     )
     assert flipped != content
-    files = GOOD | {"bad.parquet": (flipped, NEXT), "sound.parquet": (content, THIRD)}
+    files = GOOD | {
+        "bad.parquet": (flipped, NEXT),
+        "sound.parquet": (content, THIRD),
+    }
     loaded = load(files, max_off_day=1)
     fails_alone(loaded, "bad.parquet is a damaged Parquet file")
     assert loaded.summed(THIRD) == {NEXT: (amount, 1)}
@@ -58,7 +63,8 @@ def test_a_filter_that_fails_on_one_row_fails_only_its_day(load, daily):
 @pytest.mark.parametrize("megabytes", [20])
 def test_a_huge_row_is_refused_before_spark_reads_it(load, megabytes):
     loaded = load(
-        GOOD | {"huge.csv": (f"{HEADER}{NEXT},{'x' * (megabytes << 20)},1\n", NEXT)}
+        GOOD
+        | {"huge.csv": (f"{HEADER}{NEXT},{'x' * (megabytes << 20)},1\n", NEXT)}
     )
     fails_alone(loaded, "huge.csv has a row longer than the limit")
 
@@ -68,9 +74,9 @@ def test_a_huge_row_of_many_lines_or_in_parquet_fails_only_its_day(
     load, tmp_path, megabytes
 ):
     note = ("x" * (1 << 18) + "\n") * megabytes * 4
-    pl.DataFrame({"order_date": [THIRD], "name": [note], "amount": [1]}).write_parquet(
-        tmp_path / "p"
-    )
+    pl.DataFrame(
+        {"order_date": [THIRD], "name": [note], "amount": [1]}
+    ).write_parquet(tmp_path / "p")
     files = {
         "huge.csv": (f'{HEADER}{NEXT},"{note}",1\n', NEXT),
         "huge.parquet": ((tmp_path / "p").read_bytes(), THIRD),
@@ -92,7 +98,13 @@ def test_a_line_that_is_lost_refuses_its_file(monkeypatch, tmp_path):
     )
     size = (tmp_path / "a.csv").write_text(f"{HEADER}{DAY},lost,1\n{DAY},b,1\n")
     request = Request(
-        "load", Rules(), [DAY], [InputFile("a.csv", "a.csv", size, DAY)], "", None, ""
+        "load",
+        Rules(),
+        [DAY],
+        [InputFile("a.csv", "a.csv", size, DAY)],
+        "",
+        None,
+        "",
     )
     reading = Reading(
         Cluster(SimpleNamespace()), request, Path, tmp_path / "raw", tmp_path
@@ -107,12 +119,18 @@ def test_a_line_that_is_lost_refuses_its_file(monkeypatch, tmp_path):
 SECRET = "Ana Silva"
 LEAKS = {  # content, and the line, column and value at fault
     "no header": (f"{{d}},{SECRET},ana@example.org,4111111111111111,5\n", None),
-    "no header and no date": (f"1786579200,{SECRET},5\n1786579201,Rui,6\n", None),
+    "no header and no date": (
+        f"1786579200,{SECRET},5\n1786579201,Rui,6\n",
+        None,
+    ),
     "a title": (
         f"Report for {SECRET},Faro,Algarve,Portugal\nDay,Total\n{{d}},1\n",
         None,
     ),
-    "sales above the header": (f"\n{{d}},{SECRET},1\n{HEADER}", (2, None, None)),
+    "sales above the header": (
+        f"\n{{d}},{SECRET},1\n{HEADER}",
+        (2, None, None),
+    ),
     "second header": (
         f"{HEADER}{{d}},a,1\namount,{SECRET},order_date\n",
         (3, None, None),
@@ -129,17 +147,25 @@ LEAKS = {  # content, and the line, column and value at fault
         f"{HEADER}{{d}},a,1\nx;{SECRET};1,5,2\n",
         (3, "order_date", "x..."),
     ),
-    "extra fields": (f"{HEADER}{{d}},a,1\n{{d}},{SECRET},1,2\n", (3, None, None)),
+    "extra fields": (
+        f"{HEADER}{{d}},a,1\n{{d}},{SECRET},1,2\n",
+        (3, None, None),
+    ),
     "open quote": (f'{HEADER}{{d}},"{SECRET},1\n{{d}},b,2\n', (2, None, None)),
     "name \x1b[2J": (f"{HEADER}{{d}},{SECRET},\n", (2, "amount", "")),
 }
-LEAK_DAYS = {name: f"2026-09-{number:02}" for number, name in enumerate(LEAKS, 1)}
+LEAK_DAYS = {
+    name: f"2026-09-{number:02}" for number, name in enumerate(LEAKS, 1)
+}
 
 
 @pytest.fixture(scope="module")
 def leaky(load):
     return load(
-        {name: (LEAKS[name][0].format(d=day), day) for name, day in LEAK_DAYS.items()}
+        {
+            name: (LEAKS[name][0].format(d=day), day)
+            for name, day in LEAK_DAYS.items()
+        }
     )
 
 
@@ -147,7 +173,10 @@ def leaky(load):
 def test_a_problem_gives_the_place_and_one_value(leaky, name):
     problem = leaky.days[LEAK_DAYS[name]].problem
     place = LEAKS[name][1]
-    cells = [(cell["line"], cell["column"], cell["value"]) for cell in problem["cells"]]
+    cells = [
+        (cell["line"], cell["column"], cell["value"])
+        for cell in problem["cells"]
+    ]
     assert cells == ([place] if place else [])
     assert (
         f"line {place[0]:,}" in problem["message"]
@@ -169,7 +198,9 @@ def test_lines_are_numbered_across_the_splits_of_a_large_file(load):
     )
 
 
-def test_a_fault_of_the_storage_keeps_its_text_and_is_worth_a_retry(submit, tmp_path):
+def test_a_fault_of_the_storage_keeps_its_text_and_is_worth_a_retry(
+    submit, tmp_path
+):
     files = [
         InputFile(f"file://{tmp_path}/gone{n}.csv", f"gone{n}.csv", 9, DAY)
         for n in range(2)

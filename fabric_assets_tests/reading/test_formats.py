@@ -50,7 +50,10 @@ CSV = f"order_date,note,amount\n{DAY},a,10.10\n{DAY},b,20.20\n"
 
 def workbook(*rows, formats=(), merge=None, more_sheets=0):
     book = openpyxl.Workbook()
-    for sheet in (book.active, *(book.create_sheet() for _ in range(more_sheets))):
+    for sheet in (
+        book.active,
+        *(book.create_sheet() for _ in range(more_sheets)),
+    ):
         for row in (["Sales"], HEADER, *rows):
             sheet.append(row)
     for number, form in enumerate(formats, 3):
@@ -69,14 +72,18 @@ def old_workbook():
                 r,
                 c,
                 value,
-                xlwt.easyxf(num_format_str="D-M-YY" if value is DATE else "0.0"),
+                xlwt.easyxf(
+                    num_format_str="D-M-YY" if value is DATE else "0.0"
+                ),
             )
     book.save(content := io.BytesIO())
     return content.getvalue()
 
 
 def zipped(members):
-    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(
+        content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED
+    ) as archive:
         for name, member in members.items():
             archive.writestr(name, member)
     return content.getvalue()
@@ -94,7 +101,9 @@ READABLE = {
     "numbers beside text": workbook(A, ["13/08/2026", "c", "20,20"]),
     "a merged date": workbook(A, [None, *B[1:]], merge="A3:A4"),
     "accounting format": workbook(
-        A, B, formats=['_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_)'] * 2
+        A,
+        B,
+        formats=['_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_)'] * 2,
     ),
     "old workbook": old_workbook(),
     "zip with litter": zipped(
@@ -136,7 +145,10 @@ REFUSED = {
     ),
     "cut-off workbook": (workbook(A)[:-99], "cut-off"),
     "cut-off JSON": (LINES[:-5], "line 3, is not valid JSON"),
-    "an API's error": ('{"errors": "no access", "orders": []}', "tells of an error"),
+    "an API's error": (
+        '{"errors": "no access", "orders": []}',
+        "tells of an error",
+    ),
 }
 PAST_A_LIMIT = {
     "zip bomb": lambda: zipped({"a.csv": bytes(257 << 20)}),
@@ -160,11 +172,15 @@ def test_a_format_is_read(load, name):
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_cannot_be_read_rightly_is_refused_by_name(load, name):
-    assert REFUSED[name][1] in load({"sales": (REFUSED[name][0], DAY)}).refusal()
+    assert (
+        REFUSED[name][1] in load({"sales": (REFUSED[name][0], DAY)}).refusal()
+    )
 
 
 def test_text_and_nested_fields_reach_the_table(load):
-    assert load({"a": (READABLE["workbook"], DAY)}).raw(DAY)["note"].to_list() == [
+    assert load({"a": (READABLE["workbook"], DAY)}).raw(DAY)[
+        "note"
+    ].to_list() == [
         "a\nb",
         "c",
     ]
@@ -175,7 +191,9 @@ def test_text_and_nested_fields_reach_the_table(load):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PAST_A_LIMIT)
-def test_past_a_limit_a_file_is_refused_within_little_memory_and_time(tmp_path, name):
+def test_past_a_limit_a_file_is_refused_within_little_memory_and_time(
+    tmp_path, name
+):
     content = PAST_A_LIMIT[name]()
     (path := tmp_path / "sales").write_bytes(
         content.encode() if isinstance(content, str) else content
@@ -192,12 +210,17 @@ request = Request("load", Rules(), [], [], "", None, "")
 print(list(Opener(file, request, Path()).sources(Path("sales"), "sales")))
 """
     said = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+        [sys.executable, "-c", program],
+        capture_output=True,
+        text=True,
+        check=True,
     ).stdout
     assert re.search("Refusal.*(limit|needs 1 to)", said)
 
 
-def test_a_delta_table_may_map_its_columns_and_hide_rows(with_settings, tmp_path):
+def test_a_delta_table_may_map_its_columns_and_hide_rows(
+    with_settings, tmp_path
+):
     def column(number, name, kind):
         mapping = {
             "delta.columnMapping.id": number,
@@ -210,7 +233,10 @@ def test_a_delta_table_may_map_its_columns_and_hide_rows(with_settings, tmp_path
         column(2, "amount", "long"),
         column(3, "added", "string"),
     ]
-    mode = {"delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": "4"}
+    mode = {
+        "delta.columnMapping.mode": "name",
+        "delta.columnMapping.maxColumnId": "4",
+    }
     table = tmp_path / "table"
     delta_tables.create(
         table,
@@ -228,7 +254,9 @@ def test_a_delta_table_may_map_its_columns_and_hide_rows(with_settings, tmp_path
         "stats": '{"numRecords": 3}',
     }
     delta_tables.commit(
-        table, first, delta_tables.add(table, "b.parquet", {"c2": [4000]}, c1=DAY)
+        table,
+        first,
+        delta_tables.add(table, "b.parquet", {"c2": [4000]}, c1=DAY),
     )
     loaded = with_settings(table, {}, [DAY])
     assert loaded.by_date() == {DAY: (4301, 3)}
@@ -243,7 +271,9 @@ def test_a_file_reads_the_same_wherever_it_is_cut(load, piece_bytes):
         '"a\r\nb"',
         "plain",
     ]
-    rows = "".join(f"{DAY},{notes[n % 4].format(d=DAY)},{n}\r\n" for n in range(40))
+    rows = "".join(
+        f"{DAY},{notes[n % 4].format(d=DAY)},{n}\r\n" for n in range(40)
+    )
     files = {"a.csv": (f"order_date,note,amount\n{rows}{DAY},bad,x\n", DAY)}
     loaded = load(files, piece_bytes=piece_bytes, max_rejected=0.5)
     assert loaded.summed(DAY) == {DAY: (780, 40)}

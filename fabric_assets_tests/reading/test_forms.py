@@ -17,7 +17,9 @@ RULES = {
 }
 
 
-DAYS = {case["file"]: f"2020-01-{number:02}" for number, case in enumerate(CASES, 1)}
+DAYS = {
+    case["file"]: f"2020-01-{number:02}" for number, case in enumerate(CASES, 1)
+}
 
 
 @pytest.fixture(scope="module")
@@ -26,13 +28,17 @@ def load_with(load):
 
     @cache
     def run(settings):
-        names = [case["file"] for case in CASES if settings_of(case) == settings]
+        names = [
+            case["file"] for case in CASES if settings_of(case) == settings
+        ]
         rules = {
             k: v
             for setting, value in settings
             for k, v in RULES[setting](value).items()
         }
-        files = {name: ((FORMS / name).read_bytes(), DAYS[name]) for name in names}
+        files = {
+            name: ((FORMS / name).read_bytes(), DAYS[name]) for name in names
+        }
         return load(files, max_off_day=1, **rules)
 
     return run
@@ -48,7 +54,11 @@ def test_form_gives_its_totals_or_its_refusal(load_with, case):
     day = DAYS[case["file"]]
     if refusal := found.refusal(day):
         assert "refusal_mentions" in case, refusal
-        rows = [row["text"] for row in found.rejects() if row["file"] == case["file"]]
+        rows = [
+            row["text"]
+            for row in found.rejects()
+            if row["file"] == case["file"]
+        ]
         for words in case["refusal_mentions"]:
             assert words in "\n".join([refusal, *rows])
     else:

@@ -10,9 +10,8 @@ import polars as pl
 import pytest
 
 HEADER = "order_date,note,amount\n"
-FILLER = (
-    "{d},filler" + "." * 100 + ",0\n"
-) * 1_200  # more than the head that is looked at
+# More than the head that is looked at.
+FILLER = ("{d},filler" + "." * 100 + ",0\n") * 1_200
 READABLE = {
     "tabs": "order_date\tnote\tamount\n{d}\ta, b\t10.10\n{d}\t\t20.20\n",
     "pipes and bare CR": 'order_date|note|amount\r{d}|"a|b"|10.10\r{d}|b|20.20\r',
@@ -33,13 +32,17 @@ READABLE = {
     "comment mark": "note,order_date,amount\n#1,{d},10.10\n#2,{d},20.20\n",
     "line breaks and inch marks": HEADER
     + '{d},27" tv,10.10\r\n{d},"a\r\n\r\n""b""\n",20.20\n',
-    "a row quoted in a note": HEADER + '{d},"was:\n{d},x,99\nend",10.10\n{d},b,20.20\n',
-    "footer without a label": HEADER + "{d},a,10.10\n{d},b,20.20\n,,30.30\n,,\n",
+    "a row quoted in a note": HEADER
+    + '{d},"was:\n{d},x,99\nend",10.10\n{d},b,20.20\n',
+    "footer without a label": HEADER
+    + "{d},a,10.10\n{d},b,20.20\n,,30.30\n,,\n",
     "footer labelled in another column": HEADER
     + "{d},a,10.10\n{d},b,20.20\n,Grand total,30.30",
     "short footer": HEADER + "{d},a,10.10\n{d},b,20.20\nTotal:,30.30\n",
     "a shop called Total": HEADER + "{d},a,25.30\n{d},Total,5\n",
-    "line break after the head": HEADER + FILLER + '{d},"a\nb",10.10\n{d},b,20.20\n',
+    "line break after the head": HEADER
+    + FILLER
+    + '{d},"a\nb",10.10\n{d},b,20.20\n',
     "a row quoted in a note after the head": HEADER
     + FILLER
     + '{d},"was:\n{d},x,99\nend",10.10\n{d},b,20.20\n',
@@ -66,12 +69,18 @@ REFUSED = {
         "{d},a,10.10\n" + HEADER + "{d},b,1\n",
         "sales above its header",
     ),
-    "utf-16": ((HEADER + "2026-01-01,a,1\n").encode("utf-16"), "SALES_ENCODING"),
+    "utf-16": (
+        (HEADER + "2026-01-01,a,1\n").encode("utf-16"),
+        "SALES_ENCODING",
+    ),
     "bad byte after the head": (
         HEADER + FILLER + "{d},caf\udce9,1\n",
         "SALES_ENCODING",
     ),
-    "bad byte alone on a line": (HEADER + FILLER + "\udca0\udce9\n", "SALES_ENCODING"),
+    "bad byte alone on a line": (
+        HEADER + FILLER + "\udca0\udce9\n",
+        "SALES_ENCODING",
+    ),
     "cut-off gzip": (gzip.compress(HEADER.encode() * 99)[:-9], "cut-off gzip"),
     "cut-off Parquet": (b"PAR1\x15\x04 and no more", "cut-off Parquet"),
     "damaged Parquet": (
@@ -90,8 +99,14 @@ REFUSED = {
         HEADER + '{d},"a,1\n{d},b,2\n{d},"c,3\n{d},d,4\n',
         "not closed",
     ),
-    "unclosed quote in a long file": (HEADER + '{d},"a,1\n' + FILLER, "not closed"),
-    "text after a quote": (HEADER + '{d},"27" tv",1\n', "follows a closing quote"),
+    "unclosed quote in a long file": (
+        HEADER + '{d},"a,1\n' + FILLER,
+        "not closed",
+    ),
+    "text after a quote": (
+        HEADER + '{d},"27" tv",1\n',
+        "follows a closing quote",
+    ),
     "split number, empty note": (
         "order_date,amount,note\n{d},5,a\n{d},1,010.10,\n",
         "more fields",
@@ -108,8 +123,14 @@ REFUSED = {
         "order_date,n,amount,tax\n{d},1,5,1\n{d},5,1\n",
         "fewer fields",
     ),
-    "repeated columns differ": ("order_date,amount,amount\n{d},1,2\n", "same name"),
-    "footer that does not add up": (HEADER + "{d},a,10.10\nTotal,,30.30\n", "'Total'"),
+    "repeated columns differ": (
+        "order_date,amount,amount\n{d},1,2\n",
+        "same name",
+    ),
+    "footer that does not add up": (
+        HEADER + "{d},a,10.10\nTotal,,30.30\n",
+        "'Total'",
+    ),
     "dated footer that does not add up": (
         HEADER + "{d},a,1\n{d},b,2\n{d},Total,4\n",
         "in 'note'",
@@ -119,7 +140,10 @@ REFUSED = {
         "for a total of 30.30, set SALES_FILTER",
     ),
     "total in the middle": (
-        HEADER + FILLER + "{d},a,10.10\n{d},b,20.20\n{d},Total,30.30\n" + FILLER,
+        HEADER
+        + FILLER
+        + "{d},a,10.10\n{d},b,20.20\n{d},Total,30.30\n"
+        + FILLER,
         "for a total of 30.30, set SALES_FILTER",
     ),
     "total on top": (
@@ -127,14 +151,18 @@ REFUSED = {
         "for a total of 30.30, set SALES_FILTER",
     ),
     "dated subtotals": (
-        HEADER + "{d},a,1\n{d},Subtotal,1\n{d},b,2\n{d},Subtotal,2\n{d},Total,3\n",
+        HEADER
+        + "{d},a,1\n{d},Subtotal,1\n{d},b,2\n{d},Subtotal,2\n{d},Total,3\n",
         "3 row(s) labelled as a total",
     ),
     "undated sale that is not last": (
         HEADER + ",a,10.10\n{d},b,10.10\n",
         "unreadable date",
     ),
-    "two currencies": (HEADER + "{d},a,€10.10\n{d},b,£20.20\n", "different currencies"),
+    "two currencies": (
+        HEADER + "{d},a,€10.10\n{d},b,£20.20\n",
+        "different currencies",
+    ),
     "currency column": (
         "order_date,amount,Currency\n{d},1,EUR\n{d},2,USD\n",
         "EUR, USD",
@@ -161,7 +189,9 @@ REFUSED = {
 
 
 def as_days(contents):
-    days = {name: date(2026, 1, 1) + timedelta(n) for n, name in enumerate(contents)}
+    days = {
+        name: date(2026, 1, 1) + timedelta(n) for n, name in enumerate(contents)
+    }
 
     def fill(content, day):
         if isinstance(content, bytes):
@@ -169,7 +199,8 @@ def as_days(contents):
         return content.format(d=day).encode("utf-8", "surrogateescape")
 
     return {
-        f"{n}.csv": (fill(contents[n], day), str(day)) for n, day in days.items()
+        f"{n}.csv": (fill(contents[n], day), str(day))
+        for n, day in days.items()
     }, days
 
 
@@ -219,9 +250,14 @@ def test_files_of_any_name_are_each_read_by_their_own_header(load):
         "e 10:30.csv",
         "f.gz",
     ]
-    files = {name: (f"{HEADER}{DAY},{n},1\n", DAY) for n, name in enumerate(names)}
+    files = {
+        name: (f"{HEADER}{DAY},{n},1\n", DAY) for n, name in enumerate(names)
+    }
     files["swapped.csv"] = (f"amount;order_date\n10;{DAY}\n", DAY)
-    files["packed.CSV.GZ"] = (gzip.compress(f"{HEADER}{DAY},z,100\n".encode()), DAY)
+    files["packed.CSV.GZ"] = (
+        gzip.compress(f"{HEADER}{DAY},z,100\n".encode()),
+        DAY,
+    )
     loaded = load(files)
     assert loaded.summed(DAY) == {DAY: (116, 8)}
     assert set(loaded.raw(DAY)["source_file"]) == set(files)
@@ -229,9 +265,13 @@ def test_files_of_any_name_are_each_read_by_their_own_header(load):
 
 def test_other_columns_get_distinct_snake_case_names(load):
     header = ",OrderDate,Qty,Unit Price,amount,Batch Date,Descrição,x.y,X Y,CustomerID,Order ID,a`b"
-    rules = {"date_column": "order date", "amount_columns": ["qty", "UNIT_PRICE"]}
+    rules = {
+        "date_column": "order date",
+        "amount_columns": ["qty", "UNIT_PRICE"],
+    }
     loaded = load(
-        {"a.csv": (f"{header}\n0,{DAY},3,0.3333335,9,b, é ,1,2,c,o1,t\n", DAY)}, **rules
+        {"a.csv": (f"{header}\n0,{DAY},3,0.3333335,9,b, é ,1,2,c,o1,t\n", DAY)},
+        **rules,
     )
     [row] = loaded.raw(DAY).to_dicts()
     assert row == {
@@ -277,12 +317,17 @@ def test_with_quantity_and_price_only_a_labelled_footer_is_left_out(read):
     footer = read(content + "Total,,2,\n", **rules)
     assert footer.refusal() == ""
     assert footer.totals == {DAY: (6, 1)}
-    assert "unreadable date" in read(content + "Total Care,,2,4\n", **rules).refusal()
+    assert (
+        "unreadable date"
+        in read(content + "Total Care,,2,4\n", **rules).refusal()
+    )
 
 
 def test_the_date_of_a_footer_covers_no_day(load):
     content = f"{HEADER}2026-08-01,a,1\n2026-08-01,b,2\nTotal 2026-08-03,,3\n"
-    days = load({"all.csv": content}, ["2026-08-01", "2026-08-02", "2026-08-03"]).days
+    days = load(
+        {"all.csv": content}, ["2026-08-01", "2026-08-02", "2026-08-03"]
+    ).days
     assert [(day.rows, day.covered) for day in days.values()] == [
         (2, True),
         (0, False),
@@ -292,7 +337,9 @@ def test_the_date_of_a_footer_covers_no_day(load):
 
 def test_rows_that_may_be_totals_are_settled_by_a_filter_or_allowed(load):
     files = {"a.csv": (f"{HEADER}{DAY},tea,20\n{DAY},Total,20\n", DAY)}
-    assert re.search("SALES_FILTER.*SALES_ALLOW=total_rows.$", load(files).refusal())
+    assert re.search(
+        "SALES_FILTER.*SALES_ALLOW=total_rows.$", load(files).refusal()
+    )
     assert load(files, filter="note <> 'Total'").summed(DAY) == {DAY: (20, 1)}
     assert load(files, allow=["total_rows"]).summed(DAY) == {DAY: (40, 2)}
 
@@ -300,16 +347,23 @@ def test_rows_that_may_be_totals_are_settled_by_a_filter_or_allowed(load):
 @pytest.mark.parametrize(
     "rules", [{"max_rejected": 0.5}, {"filter": "status = 'paid'"}]
 )
-def test_joined_exports_with_other_columns_are_refused_whatever_is_allowed(read, rules):
+def test_joined_exports_with_other_columns_are_refused_whatever_is_allowed(
+    read, rules
+):
     first = f"order_date,status,amount,n\n{DAY},paid,10,1\n"
     second = f"Order Date,status,n,Amount\n{DAY},paid,2,20\n"
     assert "second header" in read(first + second, **rules).refusal()
 
 
 def test_the_currency_column_can_be_named_or_turned_off(read):
-    content = f"order_date,amount,currency,Moeda\n{DAY},1,EUR,EUR\n{DAY},2,USD,BRL\n"
+    content = (
+        f"order_date,amount,currency,Moeda\n{DAY},1,EUR,EUR\n{DAY},2,USD,BRL\n"
+    )
     assert "BRL, EUR" in read(content, currency_column="moeda").refusal()
-    assert "SALES_CURRENCY_COLUMN" in read(content, currency_column="moeada").refusal()
+    assert (
+        "SALES_CURRENCY_COLUMN"
+        in read(content, currency_column="moeada").refusal()
+    )
     converted = read(content, currency_column="none")
     assert converted.refusal() == ""
     assert converted.totals == {DAY: (3, 2)}
@@ -317,7 +371,8 @@ def test_the_currency_column_can_be_named_or_turned_off(read):
 
 def test_a_file_without_a_header_takes_the_named_columns(read):
     found = read(
-        f"{DAY};a,b;10,10\n{DAY};c;20,20\n", columns=["order_date", "note", "amount"]
+        f"{DAY};a,b;10,10\n{DAY};c;20,20\n",
+        columns=["order_date", "note", "amount"],
     )
     assert found.totals == {DAY: (Decimal("30.30"), 2)}
 
@@ -334,7 +389,9 @@ def test_a_declared_encoding_keeps_accents(load, encoding):
 def test_bytes_outside_a_declared_encoding_are_refused(read):
     assert (
         "SALES_ENCODING"
-        in read(HEADER.encode() + b"2026-08-13,\x81,1\n", encoding="cp1252").refusal()
+        in read(
+            HEADER.encode() + b"2026-08-13,\x81,1\n", encoding="cp1252"
+        ).refusal()
     )
 
 
@@ -363,7 +420,9 @@ def test_parquet_is_read_by_its_types(load):
         "text.parquet": parquet(order_date=["13/08/2026"], amount=["1.000,50"]),
     }
     loaded = load(files, timezone="Europe/Lisbon")
-    assert loaded.summed(DAY) == {DAY: (Decimal("4111.875"), 7)}, loaded.refusal()
+    assert loaded.summed(DAY) == {DAY: (Decimal("4111.875"), 7)}, (
+        loaded.refusal()
+    )
 
 
 @pytest.mark.parametrize("plain_rows", [0, 400])
@@ -371,7 +430,9 @@ def test_a_large_file_with_line_breaks_survives_being_split(load, plain_rows):
     rows = 600
     note = "\n".join(["x" * 40] * 20)
     content = (
-        HEADER + f"{DAY},a,1\n" * plain_rows + f'{DAY},"{note}",1\n{DAY},b,1\n' * rows
+        HEADER
+        + f"{DAY},a,1\n" * plain_rows
+        + f'{DAY},"{note}",1\n{DAY},b,1\n' * rows
     )
     loaded = load({"a.csv": (content, DAY)}, piece_bytes=50_000)
     count = plain_rows + 2 * rows
@@ -383,9 +444,14 @@ def test_a_late_discovery_leaves_no_row_of_the_first_pass(load):
     days = [f"2026-08-{n}" for n in (20, 21, 22)]
     usual = HEADER + FILLER + "{d},a,x\n{d},b,1\n"
     # The second day is settled by a second write, and the third day by a third.
-    texts = [usual, usual + "{d},c,2.0\n", usual + '{d},"was:\n{d},x,99\nend",3\n']
+    texts = [
+        usual,
+        usual + "{d},c,2.0\n",
+        usual + '{d},"was:\n{d},x,99\nend",3\n',
+    ]
     files = {
-        f"{d}.csv": (text.format(d=d), d) for d, text in zip(days, texts, strict=True)
+        f"{d}.csv": (text.format(d=d), d)
+        for d, text in zip(days, texts, strict=True)
     }
     loaded = load(files, max_rejected=0.1)
     assert [loaded.summed(day)[day] for day in days] == [
@@ -394,5 +460,6 @@ def test_a_late_discovery_leaves_no_row_of_the_first_pass(load):
         (4, 1202),
     ]
     assert [
-        (row["date"], row["text"][-1]) for row in sorted(loaded.rejects(), key=str)
+        (row["date"], row["text"][-1])
+        for row in sorted(loaded.rejects(), key=str)
     ] == [(day, "x") for day in days]

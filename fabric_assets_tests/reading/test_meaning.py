@@ -10,7 +10,9 @@ NEXT = "2026-08-14"
 
 
 def sales(*rows):
-    return HEADER + "".join(f"{day},{note},{amount}\n" for day, note, amount in rows)
+    return HEADER + "".join(
+        f"{day},{note},{amount}\n" for day, note, amount in rows
+    )
 
 
 def test_late_rows_keep_their_date_but_a_resent_file_fails(load):
@@ -29,11 +31,17 @@ def test_a_small_resent_file_cannot_hide_behind_a_large_one(load):
 
 
 def test_a_many_day_file_covers_only_the_dates_of_its_rows(load):
-    content = sales(("2026-08-11", "a", 1), (DAY, "b", 2), ("2062-08-13", "typo", 3))
+    content = sales(
+        ("2026-08-11", "a", 1), (DAY, "b", 2), ("2062-08-13", "typo", 3)
+    )
     loaded = load({"a.csv": content}, ["2026-08-10", "2026-08-12", DAY, NEXT])
     found = [(day.covered, day.rows) for day in loaded.days.values()]
     assert found == [(False, 0), (False, 0), (True, 1), (False, 0)]
-    assert loaded.result["rows_by_date"] == {"2026-08-11": 1, DAY: 1, "2062-08-13": 1}
+    assert loaded.result["rows_by_date"] == {
+        "2026-08-11": 1,
+        DAY: 1,
+        "2062-08-13": 1,
+    }
 
 
 def test_a_header_alone_is_an_empty_day(load):
@@ -58,7 +66,11 @@ def test_every_row_is_accepted_filtered_or_rejected_and_rejects_are_kept(load):
         f"{DAY},paid,1,\n{DAY}, paid ,2,\n{DAY},void,,\n{DAY},open,4,\n"
         f"{DAY},paid,#N/A,\n{DAY},paid,8,x,y\n"
     )
-    rules = {"filter": "order_status = 'paid'", "max_rejected": 0.5, "keep_columns": []}
+    rules = {
+        "filter": "order_status = 'paid'",
+        "max_rejected": 0.5,
+        "keep_columns": [],
+    }
     loaded = load({"a.csv": (content, DAY)}, **rules)
     day = loaded.days[DAY]
     assert day.rows == 2
@@ -66,7 +78,8 @@ def test_every_row_is_accepted_filtered_or_rejected_and_rejects_are_kept(load):
     assert day.rejected == 2
     assert loaded.summed(DAY) == {DAY: (3, 2)}
     assert {
-        (row["file"], row["text"], row["reason"][:11]) for row in loaded.rejects()
+        (row["file"], row["text"], row["reason"][:11])
+        for row in loaded.rejects()
     } == {
         ("a.csv", f"{DAY},paid,#N/A,", "unreadable "),
         ("a.csv", f"{DAY},paid,8,x,y", "more fields"),
@@ -89,7 +102,10 @@ def test_a_filter_sees_amounts_in_forms_that_the_head_did_not_show(read):
     "condition", ["nothing = 1", "note ==== 1", "note", "note > 0"]
 )
 def test_a_bad_filter_is_named(read, condition):
-    assert "SALES_FILTER" in read(sales((DAY, "0.5", 1)), filter=condition).refusal()
+    assert (
+        "SALES_FILTER"
+        in read(sales((DAY, "0.5", 1)), filter=condition).refusal()
+    )
 
 
 def test_orders_are_distinct_ids_and_rows_without_one(read):
@@ -112,13 +128,22 @@ def test_day_against_month_comes_from_values_then_own_date_then_siblings(load):
         "b-0808.csv": (shop("b", *same), "2026-08-08"),
         "b-0813.csv": (shop("b", "13/08/2026"), DAY),
         "uk-0813.csv": (shop("c", "13/08/2026"), DAY),
-        "us-1010.csv": (shop("c", *["10/10/2026"] * 9, "10/09/2026"), "2026-10-10"),
-        "torn.csv": (shop("a", *["09/09/2026"] * 9, "08/09/2026"), "2026-09-09"),
+        "us-1010.csv": (
+            shop("c", *["10/10/2026"] * 9, "10/09/2026"),
+            "2026-10-10",
+        ),
+        "torn.csv": (
+            shop("a", *["09/09/2026"] * 9, "08/09/2026"),
+            "2026-09-09",
+        ),
     }
     loaded = load(files, siblings=["b-0813.csv", "uk-0813.csv"])
     assert list(loaded.summed("2026-03-04")) == ["2026-03-04"]
     assert list(loaded.summed("2026-04-03")) == ["2026-04-03"]
-    assert loaded.summed("2026-08-08") == {"2026-08-08": (9, 9), "2026-08-07": (1, 1)}
+    assert loaded.summed("2026-08-08") == {
+        "2026-08-08": (9, 9),
+        "2026-08-07": (1, 1),
+    }
     assert "SALES_DATE_FORMAT" in loaded.refusal("2026-09-09")
     assert "SALES_DATE_FORMAT" in loaded.refusal("2026-10-10")
 
@@ -126,7 +151,8 @@ def test_day_against_month_comes_from_values_then_own_date_then_siblings(load):
 def test_a_value_far_down_a_file_outweighs_its_siblings(load):
     ours = sales(*[("01/02/2026", "a", 1)] * 300, ("01/13/2026", "b", 1))
     loaded = load(
-        {"us.csv": ours, "pt.csv": sales(("13/08/2026", "c", 1))}, task="preview"
+        {"us.csv": ours, "pt.csv": sales(("13/08/2026", "c", 1))},
+        task="preview",
     )
     assert loaded.totals == {
         "2026-01-02": (300, 300),
@@ -151,7 +177,10 @@ def test_a_two_digit_year_that_may_come_first_is_never_guessed(load):
     december = dated(*(f"25-12-{day:02}" for day in range(1, 32)))
     files = {
         "december.csv": (december, "2025-12-31"),
-        "new year.csv": (dated("25/12/30", "26/01/02", "26/01/03"), "2026-01-03"),
+        "new year.csv": (
+            dated("25/12/30", "26/01/02", "26/01/03"),
+            "2026-01-03",
+        ),
         "named.csv": (dated("25-Dec-01", "25-Dec-02"), "2025-12-02"),
         "one day.csv": (dated("25-12-13"), "2025-12-13"),
         "ordinary.csv": (dated("13.8.26", "14.8.26", "1.9.26"), NEXT),
@@ -172,7 +201,8 @@ def test_a_file_of_many_days_borrows_no_date_order(load):
         "2.csv": sales(("13/08/2026", "b", 1)),
     }
     assert (
-        "1.csv does not tell whether the day" in load(files, task="preview").refusal()
+        "1.csv does not tell whether the day"
+        in load(files, task="preview").refusal()
     )
 
 
@@ -180,10 +210,14 @@ def test_a_day_whose_rows_were_all_removed_is_not_an_empty_day(load):
     content = sales((DAY, "Paid", 1), (DAY, "Void", 1), (NEXT, "paid", "?"))
     rules = {"filter": "note = 'paid'", "max_rejected": 1}
     loaded = load({"a.csv": content}, [DAY, NEXT], **rules)
-    assert "left out 2, where 'note' holds 'Paid', 'Void'" in loaded.refusal(DAY)
+    assert "left out 2, where 'note' holds 'Paid', 'Void'" in loaded.refusal(
+        DAY
+    )
     assert "1 were rejected" in loaded.refusal(NEXT)
     assert loaded.refusal(NEXT).endswith("SALES_ALLOW=all_rows_removed.")
-    allowed = load({"a.csv": content}, [DAY, NEXT], allow=["all_rows_removed"], **rules)
+    allowed = load(
+        {"a.csv": content}, [DAY, NEXT], allow=["all_rows_removed"], **rules
+    )
     assert [(d.problem, d.covered, d.rows) for d in allowed.days.values()] == [
         (None, True, 0)
     ] * 2
@@ -191,7 +225,9 @@ def test_a_day_whose_rows_were_all_removed_is_not_an_empty_day(load):
 
 def test_a_day_that_the_filter_empties_beside_others_has_no_sales(load):
     content = sales((DAY, "void", 1), (NEXT, "paid", 2))
-    day = load({"a.csv": content}, [DAY, NEXT], filter="note = 'paid'").days[DAY]
+    day = load({"a.csv": content}, [DAY, NEXT], filter="note = 'paid'").days[
+        DAY
+    ]
     assert day.problem is None
     assert day.covered is False
     assert day.filtered == 1
@@ -200,11 +236,16 @@ def test_a_day_that_the_filter_empties_beside_others_has_no_sales(load):
 def test_a_sale_after_midnight_is_no_sign_of_a_resent_file(load):
     rows = [(f"{DAY} 2{n}:00", n, 1) for n in range(4)]
     assert (
-        load({"a.csv": (sales(*rows, (f"{NEXT} 00:20", "a", 1)), DAY)}).refusal() == ""
+        load(
+            {"a.csv": (sales(*rows, (f"{NEXT} 00:20", "a", 1)), DAY)}
+        ).refusal()
+        == ""
     )
     assert (
         "not dated"
-        in load({"a.csv": (sales(*rows, (f"{NEXT} 11:20", "a", 1)), DAY)}).refusal()
+        in load(
+            {"a.csv": (sales(*rows, (f"{NEXT} 11:20", "a", 1)), DAY)}
+        ).refusal()
     )
 
 
@@ -220,7 +261,8 @@ def test_notes_below_the_last_sale_are_counted_and_a_damaged_sale_there_is_not_o
     assert day.rejected == 0
     for last in (("", "b", 7), ("2026-08-", "b", "")):
         assert (
-            "rejected" in load({"a.csv": (sales((DAY, "a", 5), last), DAY)}).refusal()
+            "rejected"
+            in load({"a.csv": (sales((DAY, "a", 5), last), DAY)}).refusal()
         )
 
 
@@ -234,7 +276,9 @@ def test_a_sale_with_its_own_id_is_no_total_whatever_it_is_called(load):
     }
 
 
-def test_a_day_of_more_rows_than_are_compared_still_shows_its_copy_and_its_total(load):
+def test_a_day_of_more_rows_than_are_compared_still_shows_its_copy_and_its_total(
+    load,
+):
     header = f"order_id,{HEADER}"
     rows = "".join(f"A{n},{DAY},x,{n % 97}\n" for n in range(5000))
     copied = load(
@@ -243,7 +287,8 @@ def test_a_day_of_more_rows_than_are_compared_still_shows_its_copy_and_its_total
     )
     assert "repeat each other" in copied.refusal()
     summed = load(
-        {"a.csv": (f"{header}{rows},{DAY},Total,240000\n", DAY)}, evidence_rows=100
+        {"a.csv": (f"{header}{rows},{DAY},Total,240000\n", DAY)},
+        evidence_rows=100,
     )
     assert "labelled as a total" in summed.refusal()
 
@@ -256,15 +301,20 @@ def test_an_input_with_no_readable_date_is_not_a_closed_shop(load):
 def test_a_filter_can_drop_late_rows(load):
     content = sales((DAY, "late", 1), (NEXT, "a", 2))
     rule = "order_date = batch_date"
-    assert load({"a.csv": (content, NEXT)}, filter=rule).summed(NEXT) == {NEXT: (2, 1)}
-    assert load({"a.csv": content}, [DAY], filter=rule).summed(DAY) == {DAY: (1, 1)}
+    assert load({"a.csv": (content, NEXT)}, filter=rule).summed(NEXT) == {
+        NEXT: (2, 1)
+    }
+    assert load({"a.csv": content}, [DAY], filter=rule).summed(DAY) == {
+        DAY: (1, 1)
+    }
 
 
 AMOUNTS = ["10.1", "20.2", "35.5", "41", "17.35", "8.8"]
 
 
 @pytest.mark.parametrize(
-    "totals", [[("Total Cash", "65.8"), ("Total Card", "67.15")], [("", "132.95")]]
+    "totals",
+    [[("Total Cash", "65.8"), ("Total Card", "67.15")], [("", "132.95")]],
 )
 def test_rows_that_sum_all_the_others_stop_the_day(load, totals):
     rows = [
@@ -278,16 +328,26 @@ def test_rows_that_sum_all_the_others_stop_the_day(load, totals):
 def test_an_id_is_the_same_with_a_lead(load, lead):
     def export(lead):
         lines = (
-            f"{lead}{1001 + n},{DAY},{amount}\n" for n, amount in enumerate(AMOUNTS)
+            f"{lead}{1001 + n},{DAY},{amount}\n"
+            for n, amount in enumerate(AMOUNTS)
         )
         return "order_id,order_date,amount\n" + "".join(lines)
 
-    assert "132.95" in load({"a.csv": export(""), "b.csv": export(lead)}).refusal(DAY)
+    assert "132.95" in load(
+        {"a.csv": export(""), "b.csv": export(lead)}
+    ).refusal(DAY)
 
 
-@pytest.mark.parametrize(("credit", "debit"), [("Haben", "Soll"), ("CRDT", "DBIT")])
+@pytest.mark.parametrize(
+    ("credit", "debit"), [("Haben", "Soll"), ("CRDT", "DBIT")]
+)
 def test_a_correction_does_not_hide_unsigned_debits(load, credit, debit):
-    rows = (DAY, credit, 750), (DAY, debit, 400), (DAY, credit, -20), (DAY, credit, 100)
+    rows = (
+        (DAY, credit, 750),
+        (DAY, debit, 400),
+        (DAY, credit, -20),
+        (DAY, credit, 100),
+    )
     assert "total of 430.00" in load({"a.csv": sales(*rows)}).refusal(DAY)
 
 
@@ -295,9 +355,9 @@ def test_a_documents_currency_is_that_of_its_sales(load):
     def export(code, amount):
         return f'{{"currency": "{code}", "sales": [{{"order_date": "{DAY}", "amount": {amount}}}]}}'
 
-    refusal = load({"a.json": export("EUR", 1), "b.json": export("JPY", 2)}).refusal(
-        DAY
-    )
+    refusal = load(
+        {"a.json": export("EUR", 1), "b.json": export("JPY", 2)}
+    ).refusal(DAY)
     assert "different currencies" in refusal
 
 
@@ -312,7 +372,8 @@ def test_another_days_file_does_not_hide_a_column_of_currencies(load):
 def test_two_rows_that_large_exports_share_are_found(load):
     def export(numbers):
         rows = (
-            f"A{n},{DAY} {n // 600:02}:{n // 10 % 60:02},x,{n % 97}\n" for n in numbers
+            f"A{n},{DAY} {n // 600:02}:{n // 10 % 60:02},x,{n % 97}\n"
+            for n in numbers
         )
         return f"order_id,{HEADER}{''.join(rows)}", DAY
 
@@ -346,7 +407,8 @@ def test_a_large_sale_without_a_customer_is_no_total(load):
 def test_a_column_of_row_numbers_hides_no_copy(load):
     def export(numbers):
         rows = (
-            f"{at},{DAY} 10:{n:02},tea,{n % 7}\n" for at, n in enumerate(numbers, 1)
+            f"{at},{DAY} 10:{n:02},tea,{n % 7}\n"
+            for at, n in enumerate(numbers, 1)
         )
         return f"Row,{HEADER}{''.join(rows)}"
 
@@ -356,9 +418,9 @@ def test_a_column_of_row_numbers_hides_no_copy(load):
 
 
 def test_a_file_within_another_may_be_its_correction(load):
-    refusal = load({"a.csv": till() + f"A9,{DAY},void,5\n", "b.csv": till()}).refusal(
-        DAY
-    )
+    refusal = load(
+        {"a.csv": till() + f"A9,{DAY},void,5\n", "b.csv": till()}
+    ).refusal(DAY)
     assert "in the other, for a total of 70.80" in refusal
     assert "remove the other instead, for a total of 65.80" in refusal
 
@@ -366,20 +428,27 @@ def test_a_file_within_another_may_be_its_correction(load):
 def test_the_advised_signs_let_no_later_surprise_through(load):
     rows = [(DAY, "Cr", 7), (DAY, "Dr", 4), (DAY, "Memo", 1)]
     advice = re.search(
-        r"'Dr' is a refund.*?=(\{.*?\})\.", load({"a.csv": sales(*rows)}).refusal()
+        r"'Dr' is a refund.*?=(\{.*?\})\.",
+        load({"a.csv": sales(*rows)}).refusal(),
     )
     for more, total in (
         ([], {DAY: (4, 3)}),
         ([(DAY, "Dr", -2)], {}),
         ([(DAY, "Debit", 2)], {}),
     ):
-        loaded = load({"a.csv": sales(*rows, *more)}, derived=json.loads(advice[1]))
+        loaded = load(
+            {"a.csv": sales(*rows, *more)}, derived=json.loads(advice[1])
+        )
         assert loaded.summed(DAY) == total
 
 
 def test_sales_without_an_id_are_not_one_order(load):
-    content = f"order_id,{HEADER}" + "".join(f"N/A,{DAY},{name},10\n" for name in "ab")
-    loaded = load({"a.csv": content}, amount_per="order", order_id_columns=["order_id"])
+    content = f"order_id,{HEADER}" + "".join(
+        f"N/A,{DAY},{name},10\n" for name in "ab"
+    )
+    loaded = load(
+        {"a.csv": content}, amount_per="order", order_id_columns=["order_id"]
+    )
     assert loaded.summed(DAY) == {DAY: (20, 2)}
 
 
@@ -388,16 +457,17 @@ def test_subtotals_in_any_language_are_found_by_what_they_lack(load):
         till(footer, shift=n) for n, footer in enumerate(["Razem,65.8"] * 2)
     )
     content = first + second.partition("\n")[2].replace("A", "B")
-    assert "leave them out, for a total of 131.60" in load({"a.csv": content}).refusal(
-        DAY
-    )
+    assert "leave them out, for a total of 131.60" in load(
+        {"a.csv": content}
+    ).refusal(DAY)
 
 
 def test_each_files_own_total_is_left_out_of_the_stated_one(load):
     def export(*more):
         amounts = [*map(Decimal, AMOUNTS), *more]
         return sales(
-            *((DAY, "x", a) for a in reversed(amounts)), (DAY, "y", sum(amounts))
+            *((DAY, "x", a) for a in reversed(amounts)),
+            (DAY, "y", sum(amounts)),
         )
 
     refusal = load({"a.csv": export(), "b.csv": export(1, 2)}).refusal(DAY)
@@ -416,7 +486,9 @@ def test_each_files_own_total_is_left_out_of_the_stated_one(load):
     ],
 )
 def test_sides_are_told_from_zones_and_cards(load, name, sale, refund, is_side):
-    content = sales((DAY, sale, 750), (DAY, refund, 400)).replace("note", name, 1)
+    content = sales((DAY, sale, 750), (DAY, refund, 400)).replace(
+        "note", name, 1
+    )
     loaded = load({"a.csv": content})
     assert ("total of 350.00" in loaded.refusal(DAY)) == is_side
     assert loaded.summed(DAY) == ({} if is_side else {DAY: (1150, 2)})
@@ -447,9 +519,18 @@ def test_an_undated_sale_is_no_note_though_it_costs_what_the_others_do(load):
 
 
 def test_a_customer_who_buys_the_same_again_is_no_order_of_two_lines(load):
-    rows = [("C1", "cash", 3), ("C2", "card", 4), ("C1", "card", 3), ("C3", "cash", 5)]
-    lines = "".join(f"{who},{DAY},{how},{amount}\n" for who, how, amount in rows)
-    assert load({"a.csv": f"customer_id,{HEADER}{lines}"}).summed(DAY) == {DAY: (15, 4)}
+    rows = [
+        ("C1", "cash", 3),
+        ("C2", "card", 4),
+        ("C1", "card", 3),
+        ("C3", "cash", 5),
+    ]
+    lines = "".join(
+        f"{who},{DAY},{how},{amount}\n" for who, how, amount in rows
+    )
+    assert load({"a.csv": f"customer_id,{HEADER}{lines}"}).summed(DAY) == {
+        DAY: (15, 4)
+    }
 
 
 def test_one_price_with_a_note_on_every_other_sale_has_no_totals(load):

@@ -34,7 +34,9 @@ def workbook(**sheets):
     ],
     ids=["no header", "another header", "far down"],
 )
-def test_numbers_on_a_second_sheet_fail_the_day_until_a_sheet_is_named(load, more):
+def test_numbers_on_a_second_sheet_fail_the_day_until_a_sheet_is_named(
+    load, more
+):
     files = {"a.xlsx": (workbook(Sales=[HEADER, *SALES], More=more), DAY)}
     refusal = load(files).refusal()
     assert "'More'" in refusal
@@ -83,7 +85,13 @@ def test_a_reply_that_is_a_page_or_an_error_fails_the_day(load, beside, field):
 
 
 def test_a_reply_that_says_it_is_whole_is_read(load):
-    beside = {"has_more": False, "next": None, "count": 2, "errors": [], "status": "ok"}
+    beside = {
+        "has_more": False,
+        "next": None,
+        "count": 2,
+        "errors": [],
+        "status": "ok",
+    }
     content = json.dumps({"orders": RECORDS, **beside})
     assert load({"a.json": (content, DAY)}).summed(DAY) == WHOLE
 
@@ -101,7 +109,8 @@ CSV = f"order_date,note,amount\n{DAY},a,10.10\n{DAY},b,20.20\n"
 
 
 @pytest.mark.parametrize(
-    "last_line", ["Exported by the till", "Total,,30.30", "Rows,2", "(2 rows affected)"]
+    "last_line",
+    ["Exported by the till", "Total,,30.30", "Rows,2", "(2 rows affected)"],
 )
 def test_a_last_line_without_a_number_of_its_own_is_a_note(load, last_line):
     assert load({"a.csv": (f"{CSV}{last_line}\n", DAY)}).summed(DAY) == WHOLE
@@ -125,7 +134,10 @@ def test_a_last_line_with_a_number_is_no_note(load, last_line):
 
 @pytest.mark.parametrize("cut", ["-", "1", "19", "195.", "195.4"])
 def test_a_file_that_is_cut_inside_its_last_amount_fails_the_day(load, cut):
-    assert "cut-off upload" in load({"a.csv": (f"{CSV}{DAY},c,{cut}", DAY)}).refusal()
+    assert (
+        "cut-off upload"
+        in load({"a.csv": (f"{CSV}{DAY},c,{cut}", DAY)}).refusal()
+    )
 
 
 @pytest.mark.parametrize(
@@ -133,8 +145,12 @@ def test_a_file_that_is_cut_inside_its_last_amount_fails_the_day(load, cut):
     [["10.10", "20.20", "195.40"], ["10.1", "20.25", "19"], ["10", "200", "1"]],
 )
 def test_a_whole_file_needs_no_last_line_end(load, amounts):
-    rows = [f"{DAY},item {number},{amount}" for number, amount in enumerate(amounts)]
-    loaded = load({"a.csv": ("\n".join(["order_date,note,amount", *rows]), DAY)})
+    rows = [
+        f"{DAY},item {number},{amount}" for number, amount in enumerate(amounts)
+    ]
+    loaded = load(
+        {"a.csv": ("\n".join(["order_date,note,amount", *rows]), DAY)}
+    )
     assert loaded.summed(DAY) == {DAY: (sum(map(Decimal, amounts)), 3)}
 
 

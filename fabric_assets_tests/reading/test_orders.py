@@ -19,7 +19,9 @@ def daily(**days):
 
 
 def parquet(text):
-    pl.read_csv(text.encode(), infer_schema=False).write_parquet(buffer := io.BytesIO())
+    pl.read_csv(text.encode(), infer_schema=False).write_parquet(
+        buffer := io.BytesIO()
+    )
     return buffer.getvalue()
 
 
@@ -46,13 +48,20 @@ def test_each_orders_amount_counts_once_and_every_line_is_kept(load):
 
 
 def test_order_level_amounts_are_refused_only_where_they_are_plain(load):
-    repeated = "1,{d},a,1.50,5\n1,{d},b,3.50,5\n2,{d},a,1.50,3\n2,{d},c,1.00,3\n"
-    files = daily(A=repeated, B="1,{d},a,1.5,5\n1,,b,3.5,\n2,{d},a,1,3\n2,,c,2,\n")
+    repeated = (
+        "1,{d},a,1.50,5\n1,{d},b,3.50,5\n2,{d},a,1.50,3\n2,{d},c,1.00,3\n"
+    )
+    files = daily(
+        A=repeated, B="1,{d},a,1.5,5\n1,,b,3.5,\n2,{d},a,1,3\n2,,c,2,\n"
+    )
     unnamed = load({"A.csv": files["A.csv"]}).refusal()
     assert "SALES_AMOUNT_PER=order and SALES_ORDER_ID_COLUMN=id" in unnamed
     assert "first line only" in load({"B.csv": files["B.csv"]}).refusal()
     as_parquet = {"a.parquet": (parquet(files["A.csv"][0]), A)}
-    assert "SALES_AMOUNT_PER" in load(as_parquet, order_id_columns=["id"]).refusal()
+    assert (
+        "SALES_AMOUNT_PER"
+        in load(as_parquet, order_id_columns=["id"]).refusal()
+    )
     assert load(as_parquet, amount_per="line").summed(A) == {A: (16, 4)}
 
     ordinary = daily(
@@ -64,7 +73,10 @@ def test_order_level_amounts_are_refused_only_where_they_are_plain(load):
 def test_a_filter_that_cannot_decide_on_a_sale_says_how_to_write_it(load):
     files = daily(A="1,{d},a,1,5\n2,{d},,1,7\n3,,,,\n")
     refusal = load(files, filter="item = 'a'", max_rejected=1).refusal()
-    assert "line 3: SALES_FILTER is neither true nor false: 'item' is blank" in refusal
+    assert (
+        "line 3: SALES_FILTER is neither true nor false: 'item' is blank"
+        in refusal
+    )
     for verdict, total in (("false", (5, 1)), ("true", (12, 2))):
         condition = f"coalesce(item = 'a', {verdict})"
         assert condition in refusal
@@ -112,15 +124,25 @@ def test_derived_columns_serve_as_date_amount_and_id(load):
     "sql", ["nothing + 1", "1 +* 1", "sum(price)", "raise_error(item)"]
 )
 def test_a_bad_derivation_is_named_and_quotes_no_row(load, sql):
-    refusal = load(daily(A="1,{d},SECRET,1,5\n"), derived={"amount": sql}).refusal()
+    refusal = load(
+        daily(A="1,{d},SECRET,1,5\n"), derived={"amount": sql}
+    ).refusal()
     assert "SALES_DERIVED" in refusal
     assert "SECRET" not in refusal
 
 
 def test_currency_columns_are_found_by_their_values(load):
-    days = {A: ("usd", "eur"), B: ("cup", "pen"), C: ("€", "$"), D: ("BRL", "BRL")}
+    days = {
+        A: ("usd", "eur"),
+        B: ("cup", "pen"),
+        C: ("€", "$"),
+        D: ("BRL", "BRL"),
+    }
     files = {
-        f"{day}.csv": (f"order_date,x,amount\n{day},{one},1\n{day},{two},2\n", day)
+        f"{day}.csv": (
+            f"order_date,x,amount\n{day},{one},1\n{day},{two},2\n",
+            day,
+        )
         for day, (one, two) in days.items()
     }
     files["e.parquet"] = (
@@ -128,7 +150,9 @@ def test_currency_columns_are_found_by_their_values(load):
         E,
     )
     loaded = load(files)
-    assert [day for day in loaded.days if "currencies" in loaded.refusal(day)] == [
+    assert [
+        day for day in loaded.days if "currencies" in loaded.refusal(day)
+    ] == [
         A,
         C,
         E,
@@ -136,13 +160,18 @@ def test_currency_columns_are_found_by_their_values(load):
     assert loaded.raw(D)["sale_currency"].to_list() == ["BRL"] * 2
 
 
-def test_parquet_copies_that_differ_in_their_export_time_repeat_each_other(load):
+def test_parquet_copies_that_differ_in_their_export_time_repeat_each_other(
+    load,
+):
     def export(at):
         return parquet(
-            "order_date,amount,at\n" + "".join(f"{A},{n},{at}\n" for n in range(5))
+            "order_date,amount,at\n"
+            + "".join(f"{A},{n},{at}\n" for n in range(5))
         ), A
 
-    assert "repeat each other" in load({"a": export(B), "b": export(C)}).refusal()
+    assert (
+        "repeat each other" in load({"a": export(B), "b": export(C)}).refusal()
+    )
 
 
 def test_backslash_quotes_may_first_show_far_down_a_file(load):

@@ -19,13 +19,20 @@ def utc(*parts):
 
 def test_only_published_rows_and_the_tables_columns_are_left(load):
     files = {
-        "a.csv": (f"order_date,n,price,shop\n{DAY},1.5,2,Faro\n{DAY},x,2,Faro\n", DAY),
+        "a.csv": (
+            f"order_date,n,price,shop\n{DAY},1.5,2,Faro\n{DAY},x,2,Faro\n",
+            DAY,
+        ),
         "failed.csv": (f"order_date,n,price,other\n{DAY},1,2,a\n", NEXT),
         "closed.csv": ("order_date,n,price\n", THIRD),
     }
     loaded = load(files, amount_columns=["n", "price"], max_rejected=0.5)
-    [raw] = [path for path in (loaded.root / "raw").rglob("*") if path.is_file()]
-    assert [path.name for path in raw.parent.parent.iterdir()] == [f"batch_date={DAY}"]
+    [raw] = [
+        path for path in (loaded.root / "raw").rglob("*") if path.is_file()
+    ]
+    assert [path.name for path in raw.parent.parent.iterdir()] == [
+        f"batch_date={DAY}"
+    ]
     assert raw.parent.parent.name == loaded.result["execution"]
     assert set(pl.read_parquet_schema(raw)) == {
         *OURS,
@@ -66,7 +73,12 @@ def test_the_time_of_a_sale_is_stored_in_utc(load):
         .sort("amount")["sale_time"]
     )
     assert times.dtype == pl.Datetime("us", "UTC")
-    expected = [utc(10, 24, 23, 15, 30, 250_000), None, utc(10, 25, 15, 5, 9), None]
+    expected = [
+        utc(10, 24, 23, 15, 30, 250_000),
+        None,
+        utc(10, 25, 15, 5, 9),
+        None,
+    ]
     assert times.to_list() == [*expected, utc(10, 25, 8, 0, 1), *twice]
 
 
@@ -77,10 +89,16 @@ def test_the_time_of_a_sale_is_stored_in_utc(load):
         ({"sale_time": "sale_time_2"}, "sale_time_2", "sale_time"),
     ],
 )
-def test_a_column_named_like_ours_keeps_its_values(load, own_names, ours, theirs):
-    files = {"a.csv": (f"order_date,Sale Time,amount\n{DAY} 10:00,morning,1\n", DAY)}
+def test_a_column_named_like_ours_keeps_its_values(
+    load, own_names, ours, theirs
+):
+    files = {
+        "a.csv": (f"order_date,Sale Time,amount\n{DAY} 10:00,morning,1\n", DAY)
+    }
     loaded = load(files, own_names=own_names)
-    assert loaded.raw(DAY).select(ours, theirs).rows() == [(utc(8, 13, 10), "morning")]
+    assert loaded.raw(DAY).select(ours, theirs).rows() == [
+        (utc(8, 13, 10), "morning")
+    ]
     assert loaded.days[DAY].columns == [theirs]
 
 
@@ -98,7 +116,12 @@ def test_a_currency_is_a_code_where_that_is_sure_and_must_not_mix(load):
         "c.csv": late,
     }
     loaded = load(files, order_id_columns=["source_file", "currency"])
-    assert loaded.raw(DAY)["sale_currency"].to_list() == ["EUR", "EUR", "EUR", None]
+    assert loaded.raw(DAY)["sale_currency"].to_list() == [
+        "EUR",
+        "EUR",
+        "EUR",
+        None,
+    ]
     assert loaded.raw(NEXT)["sale_currency"].to_list() == ["$", "CAD"]
     assert loaded.aggregated().drop("batch_date", "date").rows() == [
         ("EUR", 6, 4),
@@ -141,6 +164,10 @@ def test_totals_are_exact_at_both_ends_of_an_amounts_range(load):
         "-123456789012.000001",
         "0.000001",
     ]
-    content = "order_date,amount\n" + "".join(f"{DAY},{amount}\n" for amount in amounts)
+    content = "order_date,amount\n" + "".join(
+        f"{DAY},{amount}\n" for amount in amounts
+    )
     total = sum(map(Decimal, amounts))
-    assert load({"a.csv": (content, DAY)}).summed(DAY) == {DAY: (total, len(amounts))}
+    assert load({"a.csv": (content, DAY)}).summed(DAY) == {
+        DAY: (total, len(amounts))
+    }

@@ -40,11 +40,17 @@ def export(draw, month):
         digits = f"{abs(amount):,.{places}f}".translate(
             {ord(","): group, ord("."): mark}
         )
-        return (negative if amount < 0 else "{}").format(currency.format(digits))
+        return (negative if amount < 0 else "{}").format(
+            currency.format(digits)
+        )
 
     sale = st.tuples(
-        st.integers(0, 27).map(lambda days: date(2026, month, 1) + timedelta(days)),
-        st.integers(-(10**7), 10**9).map(lambda units: Decimal(units).scaleb(-places)),
+        st.integers(0, 27).map(
+            lambda days: date(2026, month, 1) + timedelta(days)
+        ),
+        st.integers(-(10**7), 10**9).map(
+            lambda units: Decimal(units).scaleb(-places)
+        ),
         st.text("ab é,;|\t\"'\\#\n", max_size=8),
     )
     sales = draw(st.lists(sale, min_size=1, max_size=8))
@@ -70,7 +76,9 @@ def export(draw, month):
     delimiter = pick(",", ";", "\t", "|")
     quoting = pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
     spare = pick([], [""])
-    text = pick("", "\ufeff") + pick("", "Sales report\n\n", f"sep={delimiter}\n")
+    text = pick("", "\ufeff") + pick(
+        "", "Sales report\n\n", f"sep={delimiter}\n"
+    )
     for row in rows:
         line = io.StringIO()
         csv.writer(line, delimiter=delimiter, quoting=quoting).writerow(
@@ -107,7 +115,9 @@ EXAMPLES = settings(
 @SEED
 @EXAMPLES
 @given(st.tuples(*(export(month) for month in range(1, FILES_PER_RUN + 1))))
-def test_any_mix_of_forms_gives_exact_totals_or_a_justified_refusal(load, exports):
+def test_any_mix_of_forms_gives_exact_totals_or_a_justified_refusal(
+    load, exports
+):
     loaded = load(
         {f"{n}.csv": content for n, (content, _, _) in enumerate(exports)},
         task="preview",
@@ -122,7 +132,9 @@ def test_any_mix_of_forms_gives_exact_totals_or_a_justified_refusal(load, export
         else:
             assert report.problem is None, content
             assert report.reject_samples == [], content
-            assert {day: loaded.totals.get(day) for day in totals} == totals, content
+            assert {day: loaded.totals.get(day) for day in totals} == totals, (
+                content
+            )
             assert report.rows == sum(orders for _, orders in totals.values())
 
 
@@ -151,11 +163,15 @@ def platform_export(draw):
     pick = lambda *options: draw(st.sampled_from(options))  # noqa: E731
     write_date = DATES[pick(*DATES)]
     write_amount = AMOUNTS[pick("plain", *AMOUNTS)]
-    stated = pick("on each line", "first line", "first line with the date", "repeated")
+    stated = pick(
+        "on each line", "first line", "first line with the date", "repeated"
+    )
     quote = pick('""', '\\"')
     currency = pick("EUR", "usd")
     order = st.tuples(
-        st.integers(13, 15), st.integers(-99, 999).filter(bool), st.integers(2, 3)
+        st.integers(13, 15),
+        st.integers(-99, 999).filter(bool),
+        st.integers(2, 3),
     )
     lines = ["Order;Date;Item;Cost;Divisa;Total"]
     totals = {}
@@ -201,11 +217,18 @@ def test_following_each_refusals_advice_leads_to_the_right_total(
     path.write_text(content)
     chosen = {"SALES_DATE_COLUMN": "Date", "SALES_AMOUNT_COLUMN": "Total"}
     chosen["SALES_ORDER_ID_COLUMN"] = "Order"
-    while refusal := (found := with_settings(path, chosen, sorted(totals))).refusal():
+    while refusal := (
+        found := with_settings(path, chosen, sorted(totals))
+    ).refusal():
         assert re.search(r"[Ss]et SALES_\w+[= ]", refusal), (refusal, content)
         name, value = advised(refusal)
         if name == "SALES_DERIVED":
-            value = json.dumps(json.loads(chosen.get(name, "{}")) | json.loads(value))
-        assert chosen.get(name) != value, (refusal, content)  # it has just failed
+            value = json.dumps(
+                json.loads(chosen.get(name, "{}")) | json.loads(value)
+            )
+        assert chosen.get(name) != value, (
+            refusal,
+            content,
+        )  # it has just failed
         chosen[name] = value
     assert found.by_date() == totals, (chosen, content)

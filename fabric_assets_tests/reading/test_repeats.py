@@ -36,7 +36,10 @@ REPEATS = {
         orders({1: 5, 2: 7}, NOON),
         orders({1: 5, 2: 7}, NIGHT),
     ),
-    "same ids, one corrected": (orders({1: 5, 2: 7, 3: 9}), orders({1: 5, 2: 7, 3: 8})),
+    "same ids, one corrected": (
+        orders({1: 5, 2: 7, 3: 9}),
+        orders({1: 5, 2: 7, 3: 8}),
+    ),
     "another shop between": (
         orders({1: 5, 2: 7, 3: 9}),
         orders({1: 1, 2: 2, 3: 3}),
@@ -55,12 +58,18 @@ DISTINCT = {
         orders(dict(enumerate(random.Random(seed).choices([2, 3], k=200))))
         for seed in range(4)
     ),
-    "receipts that restart": (orders({1: 5, 2: 7, 3: 9}), orders({1: 4, 2: 7, 3: 1})),
+    "receipts that restart": (
+        orders({1: 5, 2: 7, 3: 9}),
+        orders({1: 4, 2: 7, 3: 1}),
+    ),
 }
 
 
 def as_files(cases):
-    days = {name: str(date(2026, 1, 1) + timedelta(n)) for n, name in enumerate(cases)}
+    days = {
+        name: str(date(2026, 1, 1) + timedelta(n))
+        for n, name in enumerate(cases)
+    }
     files = {}
     for name, day in days.items():
         for number, rows in enumerate(cases[name]):
@@ -92,7 +101,9 @@ def test_files_that_repeat_each_other_are_refused(judged, name):
 @pytest.mark.parametrize("name", DISTINCT)
 def test_shops_that_sell_the_same_things_are_added_into_one_file(judged, name):
     loaded, days = judged
-    assert loaded.summed(days[name]) == {days[name]: right_total(DISTINCT[name])}
+    assert loaded.summed(days[name]) == {
+        days[name]: right_total(DISTINCT[name])
+    }
     assert len(list(loaded.root.glob(f"raw/*/batch_date={days[name]}/*"))) == 1
 
 
@@ -104,21 +115,33 @@ def test_the_setting_waives_every_such_refusal(load):
 
 
 def test_a_copy_saved_in_another_form_is_found_in_a_many_day_input(load):
-    first = "order_date,note,amount\n2026-08-20 10:15:30,a,1.50\n2026-08-21,b,2\n"
+    first = (
+        "order_date,note,amount\n2026-08-20 10:15:30,a,1.50\n2026-08-21,b,2\n"
+    )
     second = "amount;order_date;note\n1,5;20/08/2026 10:15;a\n"
-    loaded = load({"x.csv": first, "x (1).csv": second}, ["2026-08-20", "2026-08-21"])
-    assert "x (1).csv and x.csv repeat each other" in loaded.refusal("2026-08-20")
+    loaded = load(
+        {"x.csv": first, "x (1).csv": second}, ["2026-08-20", "2026-08-21"]
+    )
+    assert "x (1).csv and x.csv repeat each other" in loaded.refusal(
+        "2026-08-20"
+    )
     assert loaded.summed("2026-08-21") == {"2026-08-21": (2, 1)}
 
 
 DAY = "2026-08-13"
 TILLS = {
     name: (
-        "order_date,shop,receipt,amount\n" + "".join(f"{DAY},{row}\n" for row in rows),
+        "order_date,shop,receipt,amount\n"
+        + "".join(f"{DAY},{row}\n" for row in rows),
         DAY,
     )
     for name, rows in {
-        "lisbon.csv": ["Lisbon,1,10", "Lisbon,1,1", "Lisbon,2,20", "Lisbon,3,30"],
+        "lisbon.csv": [
+            "Lisbon,1,10",
+            "Lisbon,1,1",
+            "Lisbon,2,20",
+            "Lisbon,3,30",
+        ],
         "madrid.csv": ["Madrid,1,5", "Madrid,2,6"],
     }.items()
 }
@@ -155,7 +178,9 @@ def test_the_parts_of_an_id_cannot_run_together(load):
     content = "shop,receipt,order_date,amount\n" + "".join(
         f"{row},{DAY},1\n" for row in rows
     )
-    loaded = load({"a.csv": (content, DAY)}, order_id_columns=["shop", "receipt"])
+    loaded = load(
+        {"a.csv": (content, DAY)}, order_id_columns=["shop", "receipt"]
+    )
     assert loaded.summed(DAY) == {DAY: (7, 7)}
     assert loaded.days[DAY].columns == ["shop", "receipt"]
     ids = ["a\\|b|c", "a|b\\|c", "a\\\\|\\|c", "ab|", "|ab", None, None]
@@ -179,7 +204,9 @@ def test_a_copy_is_found_whichever_columns_are_kept_or_renamed(
         name: (f"order_date,{columns},amount\n{rows}", DAY)
         for name, columns in {"a.csv": header, "b.csv": other_header}.items()
     }
-    assert "repeat each other" in load(files, keep_columns=keep_columns).refusal()
+    assert (
+        "repeat each other" in load(files, keep_columns=keep_columns).refusal()
+    )
 
 
 def exported(numbers, *, ids=True, status="paid", more=0):
@@ -193,7 +220,8 @@ def exported(numbers, *, ids=True, status="paid", more=0):
 def saved(*exports):
     header = "order_id,order_date,product,status,amount\n"
     return {
-        f"{n}.csv": (header + "\n".join(rows), DAY) for n, rows in enumerate(exports)
+        f"{n}.csv": (header + "\n".join(rows), DAY)
+        for n, rows in enumerate(exports)
     }
 
 
@@ -238,8 +266,12 @@ def test_two_stores_in_one_file_are_judged_as_in_two(load):
 
 def test_an_overlap_is_found_in_a_file_that_is_sorted_by_product(load):
     chance = random.Random(1)
-    minutes = [(name, n) for name in PRICES for n in range(60) if chance.random() < 0.7]
-    rows = [f",{DAY} 10:{n:02},{name},paid,{PRICES[name]}" for name, n in minutes]
+    minutes = [
+        (name, n) for name in PRICES for n in range(60) if chance.random() < 0.7
+    ]
+    rows = [
+        f",{DAY} 10:{n:02},{name},paid,{PRICES[name]}" for name, n in minutes
+    ]
     refusal = load(saved(rows[:120] + rows[90:])).refusal()
     assert "30 row(s) would count twice" in refusal
 
@@ -251,13 +283,17 @@ def test_a_loaders_own_id_hides_no_copy(load):
             for n, row in enumerate(exported(range(9)))
         ]
 
-    assert "repeat each other" in load(saved(loaded_as("a"), loaded_as("b"))).refusal()
+    assert (
+        "repeat each other"
+        in load(saved(loaded_as("a"), loaded_as("b"))).refusal()
+    )
 
 
 def test_sales_that_stand_twice_in_a_sorted_file_are_found(load):
     rows = exported(range(60))
     assert (
-        "15 row(s) would count twice" in load(saved(sorted(rows + rows[::4]))).refusal()
+        "15 row(s) would count twice"
+        in load(saved(sorted(rows + rows[::4]))).refusal()
     )
     # Some customers buy two of a thing, but then others buy three.
     assert load(saved(sorted(rows + rows[::4] + rows[::20]))).refusal() == ""

@@ -72,7 +72,10 @@ def test_dates_that_need_no_order():
         ],
         DAY,
     )
-    expected |= {"2026-08-13 12:30 AM +02:00": BEFORE, "08/08/2026": date(2026, 8, 8)}
+    expected |= {
+        "2026-08-13 12:30 AM +02:00": BEFORE,
+        "08/08/2026": date(2026, 8, 8),
+    }
     expected |= dict.fromkeys(
         [
             *(
@@ -130,7 +133,10 @@ def test_a_date_is_never_read_the_other_way_round(order, texts, other_way):
     ],
 )
 def test_a_format_settles_any_order(date_format, expected):
-    assert dates(expected, forms.order_of_format(date_format), date_format) == expected
+    assert (
+        dates(expected, forms.order_of_format(date_format), date_format)
+        == expected
+    )
 
 
 AMOUNTS = {
@@ -280,24 +286,29 @@ def test_a_zone_name_is_refused_only_if_its_meanings_differ_on_the_date():
     }
     assert dates(expected) == expected
     found = dates(expected, column=2)
-    assert [text for text, fault in found.items() if fault == "unclear_zone"] == [
-        "2026-08-13 03:00 CST"
-    ]
+    assert [
+        text for text, fault in found.items() if fault == "unclear_zone"
+    ] == ["2026-08-13 03:00 CST"]
 
 
 @settings(derandomize=True, database=None, deadline=None)
-@given(st.lists(st.text("0159.,-() €e", max_size=9)), st.sampled_from([".", ",", None]))
+@given(
+    st.lists(st.text("0159.,-() €e", max_size=9)),
+    st.sampled_from([".", ",", None]),
+)
 def test_a_column_of_amounts_reads_as_each_does_alone(texts, mark):
     alone = [amounts._rounded(text, mark, amounts.MONEY) for text in texts]
     assert (
-        amounts.read_amounts(pa.array(texts, pa.string()), mark)[0].to_pylist() == alone
+        amounts.read_amounts(pa.array(texts, pa.string()), mark)[0].to_pylist()
+        == alone
     )
 
 
 @settings(derandomize=True, database=None, deadline=None)
 @given(
     st.datetimes(
-        datetime.fromisoformat("1970-01-01"), datetime.fromisoformat("2100-01-01")
+        datetime.fromisoformat("1970-01-01"),
+        datetime.fromisoformat("2100-01-01"),
     ),
     st.sampled_from(
         [

@@ -37,7 +37,14 @@ def running(program):
         "--inMemoryPersistence",
         "--silent",
     ]
-    command = [program, "--blobHost", "127.0.0.1", "--blobPort", str(port), *flags]
+    command = [
+        program,
+        "--blobHost",
+        "127.0.0.1",
+        "--blobPort",
+        str(port),
+        *flags,
+    ]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         try:
             wait_for(lambda: is_listening(port))
@@ -47,14 +54,19 @@ def running(program):
 
 
 def new_lakehouse(url, container):
-    headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2021-08-06"}
+    headers = {
+        "x-ms-date": formatdate(usegmt=True),
+        "x-ms-version": "2021-08-06",
+    }
     signed = (
         "PUT"
         + "\n" * 12
         + "".join(f"{name}:{value}\n" for name, value in headers.items())
     )
     signed += f"/{ACCOUNT}/{ACCOUNT}/{container}\nrestype:container"
-    signature = hmac.digest(base64.b64decode(KEY), signed.encode(), hashlib.sha256)
+    signature = hmac.digest(
+        base64.b64decode(KEY), signed.encode(), hashlib.sha256
+    )
     headers["Authorization"] = (
         f"SharedKey {ACCOUNT}:{base64.b64encode(signature).decode()}"
     )

@@ -34,7 +34,8 @@ class Day:
     id_column: str | None = None
     has_times: bool = False
     spoiling: str = ""
-    truth: dict = field(default_factory=dict)  # what a person who knows would do
+    # What a person who knows would do.
+    truth: dict = field(default_factory=dict)
 
     def as_input(self):
         def text(rows):
@@ -57,22 +58,30 @@ CODES = {
     "sku": lambda chance, product, price: (
         f"P{zlib.crc32(product.encode()) % 9000 + 1000}"
     ),
-    "loyalty_card": lambda chance, product, price: chance.randint(100_000, 999_999),
+    "loyalty_card": lambda chance, product, price: chance.randint(
+        100_000, 999_999
+    ),
     "till": lambda chance, product, price: chance.randint(1, 4),
     "cashier_no": lambda chance, product, price: f"E{chance.randint(10, 25)}",
     "postcode": lambda chance, product, price: chance.randint(1000, 9999),
     "Untaxed": lambda chance, product, price: int(price * 80),
-    "best_before": lambda chance, product, price: f"2031{chance.randint(10, 12)}15",
+    "best_before": lambda chance, product, price: (
+        f"2031{chance.randint(10, 12)}15"
+    ),
 }
 
 
 def a_day(chance, number, most_rows=100_000, least_rows=1):
     day = str(date(2020, 1, 1) + timedelta(number))
     # Every size, and small ones most, since those are the hardest to judge.
-    count = int(least_rows * (most_rows / least_rows) ** (chance.random() ** 2.5))
+    count = int(
+        least_rows * (most_rows / least_rows) ** (chance.random() ** 2.5)
+    )
     kind = chance.choice(["kiosk", "chain", "subscriptions", "web shop"])
     has_times = chance.random() < 0.6
-    id_column = chance.choice(["order_id", "transaction_id", "Beleg", "ref", "code"])
+    id_column = chance.choice(
+        ["order_id", "transaction_id", "Beleg", "ref", "code"]
+    )
     if kind in ("kiosk", "chain") and chance.random() < 0.4:
         id_column = None
     names = PRODUCTS + [f"Item {n}" for n in range(chance.choice([0, 30, 300]))]
@@ -94,7 +103,9 @@ def a_day(chance, number, most_rows=100_000, least_rows=1):
         codes = chance.sample(list(CODES), chance.randint(1, 3))
 
     def sales(store, count, first_id):
-        seconds = sorted(chance.randint(8 * 3600, 22 * 3600) for _ in range(count))
+        seconds = sorted(
+            chance.randint(8 * 3600, 22 * 3600) for _ in range(count)
+        )
         rows = []
         for serial, second in enumerate(seconds, first_id):
             when = (
@@ -105,16 +116,22 @@ def a_day(chance, number, most_rows=100_000, least_rows=1):
             lines = chance.choice([1, 1, 2, 3]) if kind == "web shop" else 1
             for product in chance.sample(names, lines):
                 quantity = (
-                    1 if kind == "subscriptions" else chance.choice([1, 1, 1, 2, 3])
+                    1
+                    if kind == "subscriptions"
+                    else chance.choice([1, 1, 1, 2, 3])
                 )
                 row = {id_column: serial} if id_column else {}
                 row |= {"order_date": when, "product": product}
                 for name in codes:
-                    row[name] = CODES[name](chance, product, prices[product] * quantity)
+                    row[name] = CODES[name](
+                        chance, product, prices[product] * quantity
+                    )
                 if kind == "chain":
                     row["store"] = store
                 if kind in ("web shop", "subscriptions"):
-                    row["email"] = f"c{(serial * 7919 + first_id) % 99_991}@example.org"
+                    row["email"] = (
+                        f"c{(serial * 7919 + first_id) % 99_991}@example.org"
+                    )
                 if extras["price"]:
                     row |= {"quantity": quantity, "price": prices[product]}
                 if extras["brand"]:
@@ -122,14 +139,22 @@ def a_day(chance, number, most_rows=100_000, least_rows=1):
                 if extras["currency"]:
                     row["unit"] = "EUR"
                 rows.append(row | {"amount": prices[product] * quantity})
-        return sorted(rows, key=lambda row: row["product"]) if is_sorted else rows
+        return (
+            sorted(rows, key=lambda row: row["product"]) if is_sorted else rows
+        )
 
     is_sorted = kind != "web shop" and chance.random() < 0.25
     stores = STORES[: chance.randint(2, 4)] if kind == "chain" else STORES[:1]
     files = {
         store: sales(
             store,
-            max(1, int(max(least_rows, count * chance.uniform(0.5, 1)) / len(stores))),
+            max(
+                1,
+                int(
+                    max(least_rows, count * chance.uniform(0.5, 1))
+                    / len(stores)
+                ),
+            ),
             first_id if first_id == 1 else first_id + n * 2_000_000,
         )
         for n, store in enumerate(stores)
@@ -142,9 +167,9 @@ def _sales(day, rows):
     """The rows of each order together."""
     orders = {}
     for number, row in enumerate(rows):
-        orders.setdefault(row[day.id_column] if day.id_column else number, []).append(
-            row
-        )
+        orders.setdefault(
+            row[day.id_column] if day.id_column else number, []
+        ).append(row)
     return list(orders.values())
 
 
@@ -159,11 +184,17 @@ def _again(change, *, appended=False, part=False, newest_first=False):
             change(rows[0])["amount"] == rows[0]["amount"]
             and day.kind != "subscriptions"
         )
-        signs = bool(day.id_column) + day.has_times + (is_varied and len(sales) >= 36)
+        signs = (
+            bool(day.id_column)
+            + day.has_times
+            + (is_varied and len(sales) >= 36)
+        )
         if len(sales) < 12 or signs < 2:
             return None  # it might leave no evidence
         rows = [row | {"status": "paid"} for row in rows]
-        low, high = (len(sales) // 3, 2 * len(sales) // 3) if part else (0, len(sales))
+        low, high = (
+            (len(sales) // 3, 2 * len(sales) // 3) if part else (0, len(sales))
+        )
         first, second = (
             [r | {"status": "paid"} for s in some for r in s]
             for some in (sales[:high], sales[low:])
@@ -172,7 +203,9 @@ def _again(change, *, appended=False, part=False, newest_first=False):
         if appended and second[0].keys() != first[0].keys():
             return None
         files = (
-            {name: first + second} if appended else {name: first, f"{name} (1)": second}
+            {name: first + second}
+            if appended
+            else {name: first, f"{name} (1)": second}
         )
         truth = {} if appended or part else {"remove": name}
         total = (
@@ -187,7 +220,9 @@ def _again(change, *, appended=False, part=False, newest_first=False):
 
 def _copied(chance, day):
     name, rows = day.largest
-    return replace(day, files=day.files | {f"{name} (1)": rows}, truth={"remove": name})
+    return replace(
+        day, files=day.files | {f"{name} (1)": rows}, truth={"remove": name}
+    )
 
 
 def _total_row(chance, day):
@@ -224,7 +259,9 @@ def _subtotals(chance, day):
         }
         with_totals += [*block, total]
     return replace(
-        day, files=day.files | {name: with_totals}, truth={"setting": "SALES_FILTER"}
+        day,
+        files=day.files | {name: with_totals},
+        truth={"setting": "SALES_FILTER"},
     )
 
 
@@ -238,7 +275,9 @@ def _order_totals(chance, day):
         for lines in sales
         for row in lines
     ]
-    return replace(day, files={name: rows}, truth={"setting": "SALES_AMOUNT_PER"})
+    return replace(
+        day, files={name: rows}, truth={"setting": "SALES_AMOUNT_PER"}
+    )
 
 
 def _other_currency(chance, day):
@@ -249,7 +288,10 @@ def _other_currency(chance, day):
         [("", "USD"), ("Euro", "US Dollar"), ("EUR", "GBP"), ("", "$")]
     )
     last = len(rows) - 1
-    rows = [row | {"unit": other if n == last else usual} for n, row in enumerate(rows)]
+    rows = [
+        row | {"unit": other if n == last else usual}
+        for n, row in enumerate(rows)
+    ]
     return replace(day, files=day.files | {name: rows}, total=None)
 
 
@@ -258,12 +300,19 @@ def _debit_or_credit(chance, day):
     if len(day.files) > 1 or len(rows) < 2:
         return None
     column, sale, refund = chance.choice(
-        [("Soll/Haben", "H", "S"), ("entry", "Credit", "Debit"), ("D/C", "C", "D")]
+        [
+            ("Soll/Haben", "H", "S"),
+            ("entry", "Credit", "Debit"),
+            ("D/C", "C", "D"),
+        ]
     )
     rows = [row | {column: sale if n else refund} for n, row in enumerate(rows)]
     truth = {"setting": "SALES_DERIVED", "refund": refund}
     return replace(
-        day, files={name: rows}, total=day.total - 2 * rows[0]["amount"], truth=truth
+        day,
+        files={name: rows},
+        total=day.total - 2 * rows[0]["amount"],
+        truth=truth,
     )
 
 
@@ -274,7 +323,10 @@ _CHANGES = {
     "unchanged": lambda row: row,
 }
 SPOILINGS = {
-    **{f"exported again {how}": _again(change) for how, change in _CHANGES.items()},
+    **{
+        f"exported again {how}": _again(change)
+        for how, change in _CHANGES.items()
+    },
     **{
         f"appended {how}": _again(change, appended=True)
         for how, change in _CHANGES.items()

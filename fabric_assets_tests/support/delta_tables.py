@@ -22,7 +22,12 @@ def field(name, kind, **metadata):
 
 
 def create(
-    folder, fields, partition_by=(), protocol=(1, 2), configuration=None, features=()
+    folder,
+    fields,
+    partition_by=(),
+    protocol=(1, 2),
+    configuration=None,
+    features=(),
 ):
     metadata = {
         "id": folder.name,
@@ -31,7 +36,10 @@ def create(
         "partitionColumns": list(partition_by),
         "configuration": configuration or {},
     }
-    versions = {"minReaderVersion": protocol[0], "minWriterVersion": protocol[1]}
+    versions = {
+        "minReaderVersion": protocol[0],
+        "minWriterVersion": protocol[1],
+    }
     if features:
         versions |= {"readerFeatures": features, "writerFeatures": features}
     commit(folder, {"protocol": versions}, {"metaData": metadata})
@@ -40,7 +48,9 @@ def create(
 def commit(folder, *actions):
     (log := folder / "_delta_log").mkdir(parents=True, exist_ok=True)
     version = len(list(log.glob("*.json")))
-    (log / f"{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
+    (log / f"{version:020}.json").write_text(
+        "\n".join(map(json.dumps, actions))
+    )
 
 
 def add(folder, path, columns, **partition):
@@ -53,16 +63,28 @@ def add(folder, path, columns, **partition):
         "dataChange": True,
     }
     return {
-        "add": {"path": quote(path, safe="/="), "partitionValues": partition, **facts}
+        "add": {
+            "path": quote(path, safe="/="),
+            "partitionValues": partition,
+            **facts,
+        }
     }
 
 
 def deletion_vector(row):
     """Delta's magic number, then a Roaring bitmap of one value, inline as Z85 text."""
-    bitmap = struct.pack("<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, row)
-    base85 = digits + ascii_uppercase + ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~"
+    bitmap = struct.pack(
+        "<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, row
+    )
+    base85 = (
+        digits + ascii_uppercase + ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~"
+    )
     z85 = digits + ascii_lowercase + ascii_uppercase + ".-:+=^!/*?&<>()[]{}@%$#"
-    text = b85encode(bitmap, pad=True).decode().translate(str.maketrans(base85, z85))
+    text = (
+        b85encode(bitmap, pad=True)
+        .decode()
+        .translate(str.maketrans(base85, z85))
+    )
     facts = {"sizeInBytes": len(bitmap), "cardinality": 1}
     return {"storageType": "i", "pathOrInlineDv": text, **facts}
 
@@ -108,20 +130,33 @@ def write_all(tables):
     create(odd, [field("key", "string"), field("n", "long")], ["key"])
     commit(
         odd,
-        *(add(odd, f"{n}.parquet", {"n": [n]}, key=k) for n, k in enumerate(ODD_KEYS)),
+        *(
+            add(odd, f"{n}.parquet", {"n": [n]}, key=k)
+            for n, k in enumerate(ODD_KEYS)
+        ),
     )
 
     renamed = tables / "renamed"
-    mapping = {"delta.columnMapping.id": 1, "delta.columnMapping.physicalName": "col-1"}
+    mapping = {
+        "delta.columnMapping.id": 1,
+        "delta.columnMapping.physicalName": "col-1",
+    }
     settings = {
         "delta.columnMapping.mode": "name",
         "delta.columnMapping.maxColumnId": "1",
     }
-    create(renamed, [field("unit price", "long", **mapping)], (), (2, 5), settings)
+    create(
+        renamed, [field("unit price", "long", **mapping)], (), (2, 5), settings
+    )
     commit(renamed, add(renamed, "a.parquet", {"col-1": [7, 8]}))
 
     erased = tables / "erased"
-    create(erased, [field("n", "long")], protocol=(3, 7), features=["deletionVectors"])
+    create(
+        erased,
+        [field("n", "long")],
+        protocol=(3, 7),
+        features=["deletionVectors"],
+    )
     file = add(erased, "a.parquet", {"n": [0, 1, 2]})
     file["add"] |= {
         "deletionVector": deletion_vector(row=1),
@@ -129,4 +164,6 @@ def write_all(tables):
     }
     commit(erased, file)
 
-    create(tables / "nothing", [field("day", "date"), field("n", "long")], ["day"])
+    create(
+        tables / "nothing", [field("day", "date"), field("n", "long")], ["day"]
+    )

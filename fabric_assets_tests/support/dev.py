@@ -28,9 +28,20 @@ def dagster_dev(shop, module="fabric_assets.definitions"):
         dg.DagsterInstance.from_config(str(home)) as instance,
         (shop.folder / "dev.log").open("w") as log,
     ):
-        command = [sys.executable, "-m", "fabric_assets", "dev", "--port", str(port)]
+        command = [
+            sys.executable,
+            "-m",
+            "fabric_assets",
+            "dev",
+            "--port",
+            str(port),
+        ]
         process = psutil.Popen(
-            command, env=shop.env, cwd=shop.folder, stdout=log, stderr=subprocess.STDOUT
+            command,
+            env=shop.env,
+            cwd=shop.folder,
+            stdout=log,
+            stderr=subprocess.STDOUT,
         )
         try:
             wait_for(lambda: is_listening(port) or process.poll() is not None)

@@ -53,7 +53,8 @@ class Script:
     after: list = field(default_factory=list)
 
 
-SCRIPTS = defaultdict(Script)  # by lakehouse folder, since Dagster copies resources
+# By lakehouse folder, since Dagster copies resources.
+SCRIPTS = defaultdict(Script)
 
 
 class ScriptedSpark(LocalSparkResource):
@@ -62,7 +63,9 @@ class ScriptedSpark(LocalSparkResource):
     @contextmanager
     def claim(self, context, scope, work):
         with super().claim(context, scope, work) as job:
-            yield ScriptedJob(job, SCRIPTS[self.folder], self.fake, Path(self.folder))
+            yield ScriptedJob(
+                job, SCRIPTS[self.folder], self.fake, Path(self.folder)
+            )
 
 
 class ScriptedJob:
@@ -84,7 +87,9 @@ class ScriptedJob:
         if self.script.before:
             self.script.before.pop(0)()
         if self.fake:
-            result = Result(dict(parameters), f"{self.token}-{uuid.uuid4().hex[:6]}")
+            result = Result(
+                dict(parameters), f"{self.token}-{uuid.uuid4().hex[:6]}"
+            )
             load(request, result)
             (work / f"result-{result.execution}.json").write_bytes(
                 TypeAdapter(Result).dump_json(result)
@@ -110,7 +115,8 @@ def write(folder, frame):
 
 def load(request, result):
     result.days = {
-        day: DayResult(covered=bool(request.files[0].day)) for day in request.days
+        day: DayResult(covered=bool(request.files[0].day))
+        for day in request.days
     }
     sales = defaultdict(list)
     dates = Counter()
@@ -134,14 +140,19 @@ def load(request, result):
             others = dict(
                 zip(
                     table_names(
-                        list(row), set(), request.own_names, request.reserved_names
+                        list(row),
+                        set(),
+                        request.own_names,
+                        request.reserved_names,
                     ).values(),
                     row.values(),
                     strict=True,
                 )
             )
             others = {
-                name: v for name, v in others.items() if is_kept(request.rules, name)
+                name: v
+                for name, v in others.items()
+                if is_kept(request.rules, name)
             }
             day.rows = day.rows + 1
             day.sources = sorted({*day.sources, file.name})
@@ -153,7 +164,9 @@ def load(request, result):
                 file.name,
                 row.get("currency"),
             )
-            sales[file.day or date].append(dict(zip(OURS, ours, strict=True)) | others)
+            sales[file.day or date].append(
+                dict(zip(OURS, ours, strict=True)) | others
+            )
             dates[date] += not file.day
     result.rows_by_date = dict(+dates)
     good = {
@@ -162,7 +175,10 @@ def load(request, result):
         if found.rows and not found.problem
     }
     for day, rows in good.items():
-        write(local(request.raw_uri) / result.execution / f"batch_date={day}", rows)
+        write(
+            local(request.raw_uri) / result.execution / f"batch_date={day}",
+            rows,
+        )
     add_up(request, result, good)
 
 

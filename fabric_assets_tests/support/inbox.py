@@ -32,7 +32,9 @@ class Inbox:
         return [body for name, body in self.posts if name == channel]
 
     async def handle_DATA(self, server, session, envelope):
-        self.emails.append(message_from_bytes(envelope.content, policy=policy.default))
+        self.emails.append(
+            message_from_bytes(envelope.content, policy=policy.default)
+        )
         return "250 OK"
 
     def _respond(self, request):

@@ -30,7 +30,9 @@ def job_of(shop, asset):
     own = dg.Definitions(
         [asset],
         jobs=[
-            dg.define_asset_job("alone", [asset], executor_def=dg.in_process_executor)
+            dg.define_asset_job(
+                "alone", [asset], executor_def=dg.in_process_executor
+            )
         ],
         resources={"spark": spark_resource(shop.settings)},
     )
@@ -55,7 +57,11 @@ def execute_again(shop, job, earlier):
     again = shop.instance.create_run_for_job(
         job,
         run_config=run.run_config,
-        tags={name: value for name, value in run.tags.items() if "partition" in name},
+        tags={
+            name: value
+            for name, value in run.tags.items()
+            if "partition" in name
+        },
         parent_run_id=run.run_id,
         root_run_id=run.root_run_id or run.run_id,
         asset_selection=run.asset_selection,

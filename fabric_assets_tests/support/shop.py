@@ -100,12 +100,18 @@ class Shop:
 
     def run(self, first, last=None, only=None, tags=(), **config):
         named = self.settings.feed().named
-        return self.definitions.resolve_job_def(named("sales_job")).execute_in_process(
+        return self.definitions.resolve_job_def(
+            named("sales_job")
+        ).execute_in_process(
             {"ops": {named("sales"): {"config": config}}},
             self.instance,
             raise_on_error=False,
-            asset_selection=only and [dg.AssetKey(name) for name in only.split()],
-            tags={**range_tags([first, last] if last else [first]), **dict(tags)},
+            asset_selection=only
+            and [dg.AssetKey(name) for name in only.split()],
+            tags={
+                **range_tags([first, last] if last else [first]),
+                **dict(tags),
+            },
         )
 
     def table(self, name):
@@ -118,7 +124,9 @@ class Shop:
             table = table.select(
                 date="order_date", total_amount="amount", orders=pl.lit(1)
             )
-        sums = table.group_by("date").agg(pl.col("total_amount", "orders").sum())
+        sums = table.group_by("date").agg(
+            pl.col("total_amount", "orders").sum()
+        )
         return {str(day): (total, orders) for day, total, orders in sums.rows()}
 
     def statuses(self, day):
@@ -164,7 +172,9 @@ def checks(result, name="audit"):
 
 def failure(result):
     """The one cause. A refused workspace fails each of its first steps with it."""
-    failures = (event.step_failure_data for event in result.get_step_failure_events())
+    failures = (
+        event.step_failure_data for event in result.get_step_failure_events()
+    )
     [cause] = {
         data.user_failure_data.description
         if data.user_failure_data
@@ -176,7 +186,8 @@ def failure(result):
 
 def expected_totals(folder):
     rows = pl.read_csv(
-        folder / "expected.csv", schema_overrides={"total_amount": pl.Decimal(28, 6)}
+        folder / "expected.csv",
+        schema_overrides={"total_amount": pl.Decimal(28, 6)},
     )
     return {day: (total, orders) for day, total, orders in rows.rows()}
 

@@ -70,7 +70,9 @@ class Team:
         """Sorted, or None if there is no such table."""
         if not (self.onelake.path / "bronze/Tables" / table).exists():
             return None
-        return sorted(self.onelake.read_table(f"bronze.{table}").collect()[name])
+        return sorted(
+            self.onelake.read_table(f"bronze.{table}").collect()[name]
+        )
 
     def definitions(self, **attributes):
         return workspace_definitions(self.workspace.path, **attributes)
@@ -89,13 +91,17 @@ class Team:
         job = self.job(**attributes)
         checks = set(job.asset_layer.asset_graph.asset_check_keys)
         return self._execute(
-            job.get_subset(asset_selection=set(), asset_check_selection=checks), day
+            job.get_subset(asset_selection=set(), asset_check_selection=checks),
+            day,
         )
 
     def run_again(self, earlier, *, from_failure):
         """As Re-execute does."""
         from dagster._core.definitions.job_base import InMemoryJob
-        from dagster._core.execution.api import create_execution_plan, execute_run
+        from dagster._core.execution.api import (
+            create_execution_plan,
+            execute_run,
+        )
         from dagster._core.execution.plan.state import KnownExecutionState
 
         run = self.instance.get_run_by_id(earlier.run_id)
@@ -111,15 +117,21 @@ class Team:
             )
         again = self.instance.create_run_for_job(
             job,
-            create_execution_plan(job, step_keys_to_execute=steps, known_state=known),
+            create_execution_plan(
+                job, step_keys_to_execute=steps, known_state=known
+            ),
             tags={
-                k: v for k, v in run.tags.items() if "partition" in k or "force" in k
+                k: v
+                for k, v in run.tags.items()
+                if "partition" in k or "force" in k
             },
             parent_run_id=run.run_id,
             root_run_id=run.root_run_id or run.run_id,
             asset_selection=run.asset_selection,
         )
-        return _with_outcomes(execute_run(InMemoryJob(job), again, self.instance))
+        return _with_outcomes(
+            execute_run(InMemoryJob(job), again, self.instance)
+        )
 
     def _execute(self, job, day, tags=None):
         tags = (tags or {}) | ({"dagster/partition": day} if day else {})
@@ -148,7 +160,14 @@ class Team:
 
     def command_apart(self, name, *arguments):
         """The same in a process of its own, which may be killed. Gives its exit code."""
-        line = [sys.executable, "-m", "fabric_assets", name, "ws", *map(str, arguments)]
+        line = [
+            sys.executable,
+            "-m",
+            "fabric_assets",
+            name,
+            "ws",
+            *map(str, arguments),
+        ]
         return subprocess.run(line, capture_output=True, check=False).returncode
 
     def statuses(self):
@@ -169,7 +188,9 @@ class Team:
     def shown(self, table, check="written", day=None):
         """The check's latest result in the UI: passed, WARN or ERROR. None if it has none."""
         key = dg.AssetCheckKey(dg.AssetKey(["bronze", table]), check)
-        for record in self.instance.event_log_storage.get_asset_check_execution_history(
+        for (
+            record
+        ) in self.instance.event_log_storage.get_asset_check_execution_history(
             key, 500
         ):
             if record.status.name != "PLANNED" and day in (
@@ -187,11 +208,15 @@ class Team:
 def _with_outcomes(result):
     """Adds what was `made` by table, the checks that `failed`, and the steps' `errors`."""
     events = result.get_asset_materialization_events()
-    result.made = {event.asset_key.path[-1]: event.materialization for event in events}
+    result.made = {
+        event.asset_key.path[-1]: event.materialization for event in events
+    }
     checks = result.get_asset_check_evaluations()
     result.failed = {
         (c.asset_key.path[-1], c.check_name): c for c in checks if not c.passed
     }
-    failures = (event.step_failure_data for event in result.get_step_failure_events())
+    failures = (
+        event.step_failure_data for event in result.get_step_failure_events()
+    )
     result.errors = " ".join(str(failure.error) for failure in failures)
     return result

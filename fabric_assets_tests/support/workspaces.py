@@ -14,7 +14,9 @@ def logical_id(name):
 
 def activity(name, kind, after=(), **settings):
     """`after` has the names of activities that must succeed, or a condition by name."""
-    conditions = after if isinstance(after, dict) else dict.fromkeys(after, "Succeeded")
+    conditions = (
+        after if isinstance(after, dict) else dict.fromkeys(after, "Succeeded")
+    )
     return {
         "name": name,
         "type": kind,
@@ -83,12 +85,16 @@ class Workspace:
 
     def lakehouse(self, name, schemas=False, shortcuts=()):
         files = {
-            "lakehouse.metadata.json": {"defaultSchema": "dbo"} if schemas else {},
+            "lakehouse.metadata.json": {"defaultSchema": "dbo"}
+            if schemas
+            else {},
             "shortcuts.metadata.json": list(shortcuts),
         }
         return self.item("Lakehouse", name, files)
 
-    def notebook(self, name, *cells, lakehouse="Bronze", parameters=None, **metadata):
+    def notebook(
+        self, name, *cells, lakehouse="Bronze", parameters=None, **metadata
+    ):
         attached = {
             "default_lakehouse": str(uuid.uuid4()),
             "default_lakehouse_name": lakehouse,
@@ -102,9 +108,14 @@ class Workspace:
         for code in (textwrap.dedent(cell).strip() for cell in cells):
             is_magic = code.startswith("%%")
             blocks.append(
-                ("CELL", textwrap.indent(code, "# MAGIC ") if is_magic else code)
+                (
+                    "CELL",
+                    textwrap.indent(code, "# MAGIC ") if is_magic else code,
+                )
             )
-        text = "".join(f"\n# {kind} {STARS}\n\n{body}\n" for kind, body in blocks)
+        text = "".join(
+            f"\n# {kind} {STARS}\n\n{body}\n" for kind, body in blocks
+        )
         return self.item(
             "Notebook",
             name,
@@ -112,22 +123,35 @@ class Workspace:
         )
 
     def pipeline(self, name, *activities, variables=None, **defaults):
-        parameters = {name: {"defaultValue": value} for name, value in defaults.items()}
+        parameters = {
+            name: {"defaultValue": value} for name, value in defaults.items()
+        }
         content = {
-            "properties": {"activities": list(activities), "parameters": parameters}
+            "properties": {
+                "activities": list(activities),
+                "parameters": parameters,
+            }
         }
         content["properties"]["variables"] = {
             n: {"type": t} for n, t in (variables or {}).items()
         }
-        return self.item("DataPipeline", name, {"pipeline-content.json": content})
+        return self.item(
+            "DataPipeline", name, {"pipeline-content.json": content}
+        )
 
     def warehouse(self, name, **definitions):
         """Each keyword names a file of the schema dbo, and gives its T-SQL."""
-        folders = {"TABLE": "Tables", "VIEW": "Views", "PROC": "StoredProcedures"}
+        folders = {
+            "TABLE": "Tables",
+            "VIEW": "Views",
+            "PROC": "StoredProcedures",
+        }
         files = {}
         for file, text in definitions.items():
             folder = next(
-                folder for word, folder in folders.items() if f"CREATE {word}" in text
+                folder
+                for word, folder in folders.items()
+                if f"CREATE {word}" in text
             )
             files[f"dbo/{folder}/{file}.sql"] = text
         return self.item("Warehouse", name, files)
@@ -145,8 +169,15 @@ class Workspace:
                     f"\tcolumn '{column} as shown'",
                     f"\t\tsourceColumn: {column}",
                 ]
-            lines += ["\tpartition p = entity", "\t\tmode: directLake", "\t\tsource"]
-            lines += [f"\t\t\tentityName: {table}", "\t\t\texpressionSource: Lake"]
+            lines += [
+                "\tpartition p = entity",
+                "\t\tmode: directLake",
+                "\t\tsource",
+            ]
+            lines += [
+                f"\t\t\tentityName: {table}",
+                "\t\t\texpressionSource: Lake",
+            ]
             files[f"definition/tables/{table}.tmdl"] = "\n".join(lines)
         return self.item("SemanticModel", name, files)
 

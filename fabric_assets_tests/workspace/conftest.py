@@ -43,8 +43,12 @@ def evaluate(spark, workspace, onelake):
             def frame(*values, columns="id int, v string"):
                 return spark.createDataFrame(list(values), columns)
         """
-        leave = f"notebookutils.notebook.exit(json.dumps({cells[-1]}, default=str))"
-        notebook = workspace.notebook("Mine", start, *cells[:-1], leave, **options)
+        leave = (
+            f"notebookutils.notebook.exit(json.dumps({cells[-1]}, default=str))"
+        )
+        notebook = workspace.notebook(
+            "Mine", start, *cells[:-1], leave, **options
+        )
         return json.loads(onelake.run(notebook))
 
     return value

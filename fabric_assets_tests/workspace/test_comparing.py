@@ -17,7 +17,10 @@ COLUMNS = {
     "price": (pl.Decimal(12, 2), [None, Decimal("0.00"), Decimal("0.01")]),
     "^text$": (pl.String, [None, "", " ", "null", "a", "A"]),
     "day": (pl.Date, [None, date(1970, 1, 1), date(2026, 3, 4)]),
-    "list": (pl.List(pl.Float64), [None, [], [None], [NAN], [1.0, 2.0], [2.0, 1.0]]),
+    "list": (
+        pl.List(pl.Float64),
+        [None, [], [None], [NAN], [1.0, 2.0], [2.0, 1.0]],
+    ),
     "struct": (pl.Struct({"a": pl.String}), [None, {"a": None}, {"a": ""}]),
     "bytes": (pl.Binary, [None, b"", b"\xff"]),
 }
@@ -28,7 +31,8 @@ def test_one_planted_change_is_found_and_nothing_else(seed):
     chance = random.Random(seed)
     names = chance.sample(sorted(COLUMNS), chance.randint(1, len(COLUMNS)))
     rows = [
-        {name: chance.choice(COLUMNS[name][1]) for name in names} for _ in range(20)
+        {name: chance.choice(COLUMNS[name][1]) for name in names}
+        for _ in range(20)
     ] * 2
     schema = {name: COLUMNS[name][0] for name in names}
     if has_key := chance.random() < 0.5:
@@ -50,12 +54,19 @@ def test_one_planted_change_is_found_and_nothing_else(seed):
         [
             ([*rows, row | {"id": -1}], (1, 0, 0)),
             (others, (0, 1, 0)),
-            ([*others, row | {name: value}], (0, 0, 1) if has_key else (1, 1, 0)),
+            (
+                [*others, row | {name: value}],
+                (0, 0, 1) if has_key else (1, 1, 0),
+            ),
         ]
     )
     found = compare(shuffled(rows), shuffled(changed_rows))
     assert found.status == "changed"
-    assert (found.rows_added, found.rows_removed, found.rows_changed) == expected
+    assert (
+        found.rows_added,
+        found.rows_removed,
+        found.rows_changed,
+    ) == expected
     assert {example.height for example in found.examples.values()} == {1}
     if found.rows_changed:
         assert set(found.sums) <= {name}
@@ -64,7 +75,8 @@ def test_one_planted_change_is_found_and_nothing_else(seed):
 
 def test_values_that_swap_rows_are_a_change_unless_they_do_so_in_any_two_runs():
     one, other = (
-        pl.LazyFrame({"sk": [1, 2], "name": list(names)}) for names in ("ab", "ba")
+        pl.LazyFrame({"sk": [1, 2], "name": list(names)})
+        for names in ("ab", "ba")
     )
     assert compare(one, other).rows_changed == 2
     assert unrepeatable_columns(one, other) == ["sk"]
@@ -72,7 +84,9 @@ def test_values_that_swap_rows_are_a_change_unless_they_do_so_in_any_two_runs():
 
 def test_the_last_digits_of_a_floating_point_number_do_not_count():
     assert (
-        compare(pl.LazyFrame({"x": [0.1 + 0.2]}), pl.LazyFrame({"x": [0.3]})).status
+        compare(
+            pl.LazyFrame({"x": [0.1 + 0.2]}), pl.LazyFrame({"x": [0.3]})
+        ).status
         == "same"
     )
 

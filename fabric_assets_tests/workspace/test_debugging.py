@@ -90,7 +90,9 @@ def test_a_saved_notebook_and_its_followers_run_as_if_for_the_first_time(team):
     team.notebook("Next", team.failing(), copy("a", "b", "append"))
     team.notebook("Other", copy("raw", "c", "append"))
     assert team.command("run").code == 0
-    team.notebook("Load", copy("raw", "a", "append", ".select(pl.col('n') * 10)"))
+    team.notebook(
+        "Load", copy("raw", "a", "append", ".select(pl.col('n') * 10)")
+    )
     for is_broken in (False, True, False):
         team.set("broken", is_broken)
         save(team, "Load")

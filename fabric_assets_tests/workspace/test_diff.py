@@ -25,7 +25,9 @@ def git(*arguments):
 @pytest.fixture
 def committed(team, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(team.folder / "cache"))
-    team.put("raw", n=[1, 2, 3], price=[1.5, 2.5, 4.0], note=["@all", "<b>", "a|`"])
+    team.put(
+        "raw", n=[1, 2, 3], price=[1.5, 2.5, 4.0], note=["@all", "<b>", "a|`"]
+    )
     team.notebook("Load", LOAD.format(""))
     team.notebook("Gold", copy("seen", "gold", change=STAMPED))
     team.notebook("Other", copy("raw", "other"))
@@ -44,13 +46,17 @@ def snapshot(folder):
     return {file: file.stat().st_mtime_ns for file in folder.rglob("*")}
 
 
-def test_an_unchanged_workspace_shows_no_difference_and_names_what_varies(committed):
+def test_an_unchanged_workspace_shows_no_difference_and_names_what_varies(
+    committed,
+):
     tables = as_json(committed)["tables"]
     assert {table["status"] for table in tables.values()} == {"same"}
     assert tables["bronze.gold"]["ignored"] == ["at", "id"]
 
 
-def test_a_change_shows_even_after_a_run_and_nothing_of_the_users_is_touched(committed):
+def test_a_change_shows_even_after_a_run_and_nothing_of_the_users_is_touched(
+    committed,
+):
     assert committed.command("run").code == 0
     committed.notebook("Load", LOAD.format(".filter(pl.col('n') > 1).with_columns(pl.col('price').clip(0, 3))"))  # fmt: skip
     before = snapshot(committed.onelake.path), git("status", "--short", "ws")
@@ -58,14 +64,19 @@ def test_a_change_shows_even_after_a_run_and_nothing_of_the_users_is_touched(com
     gold = report["tables"]["bronze.gold"]
     assert gold["rows"] == [3, 2]
     assert gold["sums"] == {"n": [6, 5], "price": [8.0, 5.5]}
-    assert [gold[f"rows_{kind}"] for kind in ("added", "removed", "changed")] == [
+    assert [
+        gold[f"rows_{kind}"] for kind in ("added", "removed", "changed")
+    ] == [
         0,
         1,
         1,
     ]
     assert report["tables"]["bronze.other"]["status"] == "same"
     assert report["changed_items"] == ["Load (Notebook)"]
-    assert before == (snapshot(committed.onelake.path), git("status", "--short", "ws"))
+    assert before == (
+        snapshot(committed.onelake.path),
+        git("status", "--short", "ws"),
+    )
 
     again = committed.command("diff").said
     assert "Starting Other" not in again
@@ -78,16 +89,25 @@ def test_markdown_has_rows_only_when_asked_and_then_as_text(committed):
     assert "3 -> 0" in plain
     assert "@all" not in plain
     assert "shows nothing" not in plain
-    assert "| ` @all ` |" in committed.command("diff", "--markdown", "--examples").said
+    assert (
+        "| ` @all ` |"
+        in committed.command("diff", "--markdown", "--examples").said
+    )
 
 
-def test_a_failure_or_a_newly_failing_check_exits_1_and_an_old_one_does_not(committed):
+def test_a_failure_or_a_newly_failing_check_exits_1_and_an_old_one_does_not(
+    committed,
+):
     committed.configure(
-        checks={"bronze.other": {"accepted_values": {"n": [1]}, "unique": ["n"]}}
+        checks={
+            "bronze.other": {"accepted_values": {"n": [1]}, "unique": ["n"]}
+        }
     )
     git("commit", "-qam", "Checks")
     assert committed.command("diff").code == 0
-    committed.notebook("Other", copy("raw", "other", change=".with_columns(n=1)"))
+    committed.notebook(
+        "Other", copy("raw", "other", change=".with_columns(n=1)")
+    )
     failed = committed.command("diff")
     assert failed.code == 1
     assert "failed `unique: n`" in failed.said
@@ -95,7 +115,9 @@ def test_a_failure_or_a_newly_failing_check_exits_1_and_an_old_one_does_not(comm
     assert committed.command("diff").code == 1
 
 
-def test_a_changed_notebook_that_writes_no_row_on_either_side_is_named(committed):
+def test_a_changed_notebook_that_writes_no_row_on_either_side_is_named(
+    committed,
+):
     committed.notebook("Other", copy("raw", "other", change=".filter(n=0)"))
     git("commit", "-qam", "Filter")
     committed.notebook("Other", copy("raw", "other", change=".filter(n=-1)"))
@@ -106,14 +128,17 @@ def test_a_changed_notebook_outside_the_job_is_named(committed):
     committed.notebook("Draft", copy("raw", "draft"))
     committed.configure(exclude=["Draft"])
     assert (
-        "Draft did not run, so the diff shows nothing" in committed.command("diff").said
+        "Draft did not run, so the diff shows nothing"
+        in committed.command("diff").said
     )
 
 
 def test_a_check_in_the_first_settings_is_new_and_an_old_one_may_not_get_worse(
     committed,
 ):
-    committed.configure(checks={"bronze.other": {"accepted_values": {"n": [1, 2]}}})
+    committed.configure(
+        checks={"bronze.other": {"accepted_values": {"n": [1, 2]}}}
+    )
     first = committed.command("diff")
     assert first.code == 1
     assert "fabric-assets.yaml (settings)" in first.said

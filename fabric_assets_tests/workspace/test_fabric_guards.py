@@ -11,18 +11,19 @@ from fabric_assets.workspace.writes import SeenWrites, unwritten_tables
 from fabric_assets_tests.support.shop import failure
 from fabric_assets_tests.support.team import PYTHON, T, copy
 from fabric_assets_tests.support.workspaces import call, in_warehouse
-from fabric_assets_tests.workspace.test_on_fabric import cli, height, run, target
+from fabric_assets_tests.workspace.test_on_fabric import (
+    cli,
+    height,
+    run,
+    target,
+)
 
 __all__ = ["cli", "target"]
 pytestmark = pytest.mark.fabric
 
 IMPORT = "import os\nimport polars as pl"
-UNRESOLVED = (
-    f"pl.read_delta('{T}raw').write_delta('{T}' + os.environ.get('NO_SUCH', 'a'))"
-)
-FROM_A_LIBRARY = (
-    '%%configure\n{"defaultLakehouse": {"name": {"variableName": "$(/**/Lib/Lake)"}}}'
-)
+UNRESOLVED = f"pl.read_delta('{T}raw').write_delta('{T}' + os.environ.get('NO_SUCH', 'a'))"
+FROM_A_LIBRARY = '%%configure\n{"defaultLakehouse": {"name": {"variableName": "$(/**/Lib/Lake)"}}}'
 
 
 def address(workspace, lakehouse, table):
@@ -64,13 +65,18 @@ def test_a_write_that_is_not_resolved_is_refused(
 )
 @pytest.mark.parametrize(
     "write",
-    [f"save(f'{address('{ws}', 'Bronze', 'a')}')", "saveAsTable(f'`{ws}`.Gold.dbo.a')"],
+    [
+        f"save(f'{address('{ws}', 'Bronze', 'a')}')",
+        "saveAsTable(f'`{ws}`.Gold.dbo.a')",
+    ],
 )
 def test_a_workspace_that_only_a_run_tells_must_be_the_notebooks_own(
     workspace, code, is_refused, write
 ):
     start = "import os\nimport sempy.fabric as fabric"
-    workspace.notebook("N", start, f"ws = {code}", f"spark.range(1).write.{write}")
+    workspace.notebook(
+        "N", start, f"ws = {code}", f"spark.range(1).write.{write}"
+    )
     step = only_step(workspace)
     assert len(step.reading.writes) == 1
     assert any(unresolved_writes(step)) == is_refused
@@ -89,7 +95,9 @@ def test_a_whole_pipeline_is_refused_only_for_a_known_write_elsewhere(
     workspace.pipeline("P", call("N"))
     workspace.configure(pipelines={"P": {"one_step": True}})
     assert "ok    Bindings" in cli("doctor", workspace.path)[1]
-    workspace.notebook("N", f"df.write.save('{address('Prod', 'Bronze', 'x')}')")
+    workspace.notebook(
+        "N", f"df.write.save('{address('Prod', 'Bronze', 'x')}')"
+    )
     assert "allow_workspaces" in cli("doctor", workspace.path)[1]
 
 
@@ -109,7 +117,9 @@ def test_a_three_part_name_or_a_use_may_leave_the_workspace(
     assert fabric.jobs == []
 
 
-def test_a_lakehouse_from_a_variable_library_must_be_named(target, fabric, workspace):
+def test_a_lakehouse_from_a_variable_library_must_be_named(
+    target, fabric, workspace
+):
     variables = {"variables": [{"name": "Lake", "value": "Silver"}]}
     workspace.item("VariableLibrary", "Lib", {"variables.json": variables})
     workspace.lakehouse("Silver")
@@ -127,21 +137,29 @@ def test_a_default_lakehouse_may_lie_in_an_allowed_workspace(
     monkeypatch.setenv("FABRIC_LAKEHOUSE", "Sales")
     data = fabric.add_elsewhere("Ops", "Data")
     write_deltalake(data / "Tables/raw", pl.DataFrame({"n": [1, 2, 3]}))
-    workspace.notebook("N", IMPORT, copy("raw", "a"), lakehouse="Data", **PYTHON)
+    workspace.notebook(
+        "N", IMPORT, copy("raw", "a"), lakehouse="Data", **PYTHON
+    )
     assert "No Lakehouse is named 'Data'" in failure(run(workspace.path))
     result = run(workspace.path, allow_workspaces=["Ops"])
     assert result.success, failure(result)
     assert height(data, "a") == 3
 
 
-def test_an_allowed_write_is_looked_for_where_it_goes(target, fabric, workspace, cli):
+def test_an_allowed_write_is_looked_for_where_it_goes(
+    target, fabric, workspace, cli
+):
     theirs = fabric.add_elsewhere("Ops", "Gold")
-    workspace.notebook("N", f"df.write.save('{address('Ops', 'Gold', 'dbo/x')}')")
+    workspace.notebook(
+        "N", f"df.write.save('{address('Ops', 'Gold', 'dbo/x')}')"
+    )
     workspace.configure(allow_workspaces=["Ops"])
     assert cli("doctor", workspace.path)[0] == 0
     assert all(theirs.name in change for change in fabric.onelake.changes)
     workspace.notebook("M", "df.write.saveAsTable('Gold.dbo.y')")
-    assert "cannot be told apart" in " ".join(cli("doctor", workspace.path)[1].split())
+    assert "cannot be told apart" in " ".join(
+        cli("doctor", workspace.path)[1].split()
+    )
 
 
 def test_a_child_with_another_lakehouse_is_refused(target, fabric, workspace):
@@ -150,7 +168,9 @@ def test_a_child_with_another_lakehouse_is_refused(target, fabric, workspace):
     workspace.notebook(
         "N", "notebookutils.notebook.run('Child'); df.write.saveAsTable('x')"
     )
-    assert "Child, which has another default lakehouse" in failure(run(workspace.path))
+    assert "Child, which has another default lakehouse" in failure(
+        run(workspace.path)
+    )
 
 
 def test_a_shortcut_that_cannot_be_read_troubles_no_other_table(
@@ -168,18 +188,26 @@ def test_a_shortcut_that_cannot_be_read_troubles_no_other_table(
 @pytest.mark.parametrize(
     ("code", "has_finished"),
     [
-        ("%%sql\nCREATE MATERIALIZED LAKE VIEW IF NOT EXISTS v AS SELECT 1 n", False),
+        (
+            "%%sql\nCREATE MATERIALIZED LAKE VIEW IF NOT EXISTS v AS SELECT 1 n",
+            False,
+        ),
         ("df.write.mode('overwrite').save('Tables/v')", True),
     ],
 )
-def test_a_write_that_leaves_no_version_is_no_fault(workspace, code, has_finished):
+def test_a_write_that_leaves_no_version_is_no_fault(
+    workspace, code, has_finished
+):
     workspace.notebook("N", code)
     workspace.configure(include=["N"])
     step = only_step(workspace)
     tables = step.reading.writes
     seen = SeenWrites(dict.fromkeys(tables, True) if has_finished else {})
     assert len(tables) == 1
-    assert unwritten_tables(step, tables, seen, committed=[], existing=tables) == {}
+    assert (
+        unwritten_tables(step, tables, seen, committed=[], existing=tables)
+        == {}
+    )
 
 
 def test_a_path_is_literal_where_there_are_schemas(target, workspace):
@@ -191,7 +219,9 @@ def test_a_path_is_literal_where_there_are_schemas(target, workspace):
 
 
 def test_doctor_names_a_missing_input_file(target, workspace, cli):
-    workspace.notebook("N", "spark.read.csv('Files/in/a.csv').write.saveAsTable('f')")
+    workspace.notebook(
+        "N", "spark.read.csv('Files/in/a.csv').write.saveAsTable('f')"
+    )
     assert "missing: Bronze/Files/in/a.csv" in " ".join(
         cli("doctor", workspace.path)[1].split()
     )
@@ -210,16 +240,22 @@ def test_doctor_does_not_write_to_a_warehouse(target, fabric, workspace, cli):
     workspace.configure(pipelines=["P"])
     status, said = cli("doctor", workspace.path)
     assert status == 0, said
-    assert not [change for change in fabric.onelake.changes if warehouse_id in change]
+    assert not [
+        change for change in fabric.onelake.changes if warehouse_id in change
+    ]
 
 
-def test_doctor_only_reads_for_a_watched_pipeline(target, fabric, workspace, cli):
+def test_doctor_only_reads_for_a_watched_pipeline(
+    target, fabric, workspace, cli
+):
     elsewhere = f"df.write.save('{address('Prod', 'Bronze', 'x')}')"
     workspace.notebook("N", "df.write.saveAsTable('raw')", elsewhere)
     workspace.pipeline("P", call("N"))
     workspace.configure(pipelines={"P": {"watch": True}})
     fabric.is_viewer = True
-    assert "FAIL  Watching P: No DataPipeline" in cli("doctor", workspace.path)[1]
+    assert (
+        "FAIL  Watching P: No DataPipeline" in cli("doctor", workspace.path)[1]
+    )
     fabric.add("DataPipeline", "P")
     status, said = cli("doctor", workspace.path)
     assert status == 0, said

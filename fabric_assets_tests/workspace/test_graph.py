@@ -32,7 +32,9 @@ def test_a_failed_check_stops_only_its_readers_until_it_is_mended(
     team, inbox, monkeypatch
 ):
     monkeypatch.setenv("ALERT_WEBHOOK_URL", inbox.url("webhook"))
-    team.notebook("Silver", copy("raw", "a", change=MINUS_ONE), copy("raw", "b"))
+    team.notebook(
+        "Silver", copy("raw", "a", change=MINUS_ONE), copy("raw", "b")
+    )
     team.notebook("Of a", copy("a", "c"))
     team.notebook("Of b", copy("b", "d"))
     checks = {"bronze.a": POSITIVE}
@@ -43,12 +45,23 @@ def test_a_failed_check_stops_only_its_readers_until_it_is_mended(
     team.put("raw", n=[2, 3])
     mended = team.run(checks=checks)
     assert mended.made["c"].metadata["rows_inserted"].value == 2
-    assert [post["kind"] for post in inbox.to("webhook")] == ["failed", "recovered"]
+    assert [post["kind"] for post in inbox.to("webhook")] == [
+        "failed",
+        "recovered",
+    ]
     status = (
-        team.onelake.read_table("fabric_assets.job_status").sort("attempt").collect()
+        team.onelake.read_table("fabric_assets.job_status")
+        .sort("attempt")
+        .collect()
     )
-    assert status.filter(action="check")["status"].to_list() == ["failed", "succeeded"]
-    assert status.filter(notebook="Of a")["status"].to_list() == ["waited", "succeeded"]
+    assert status.filter(action="check")["status"].to_list() == [
+        "failed",
+        "succeeded",
+    ]
+    assert status.filter(notebook="Of a")["status"].to_list() == [
+        "waited",
+        "succeeded",
+    ]
 
 
 def test_a_reader_waits_in_later_runs_too_and_is_told_what_to_run(team):
@@ -61,7 +74,9 @@ def test_a_reader_waits_in_later_runs_too_and_is_told_what_to_run(team):
     assert team.column("b") is None
 
 
-def test_a_failed_notebook_is_a_step_of_its_own_and_stops_only_its_readers(team):
+def test_a_failed_notebook_is_a_step_of_its_own_and_stops_only_its_readers(
+    team,
+):
     team.notebook("A", "undefined_name", copy("raw", "a"))
     team.notebook("B", copy("a", "b"))
     team.notebook("C", copy("raw", "c"))
@@ -71,8 +86,12 @@ def test_a_failed_notebook_is_a_step_of_its_own_and_stops_only_its_readers(team)
         pass
 
     assets = [*team.definitions().assets, report]
-    result = dg.materialize(assets, instance=team.instance, raise_on_error=False)
-    assert [event.step_key for event in result.get_step_failure_events()] == ["ws__A"]
+    result = dg.materialize(
+        assets, instance=team.instance, raise_on_error=False
+    )
+    assert [event.step_key for event in result.get_step_failure_events()] == [
+        "ws__A"
+    ]
     assert {event.step_key for event in result.get_step_success_events()} == {
         "ws__C",
         "report",
@@ -112,10 +131,14 @@ def test_optimize_is_no_write_and_a_caught_merge_on_spark_is_red(spark, team):
 
 def test_a_table_that_the_code_does_not_show_is_named(team):
     team.notebook(
-        "N", f"pl.read_delta('{T}raw').write_delta('{T}' + chr(os.getpid() * 0 + 97))"
+        "N",
+        f"pl.read_delta('{T}raw').write_delta('{T}' + chr(os.getpid() * 0 + 97))",
     )
     team.workspace.pipeline("P", call("N"))
-    assert "N wrote bronze.a, which its code did not show" in team.command("run").said
+    assert (
+        "N wrote bronze.a, which its code did not show"
+        in team.command("run").said
+    )
 
 
 def test_what_is_unusual_warns(team):
@@ -125,7 +148,11 @@ def test_what_is_unusual_warns(team):
     team.onelake.put_table("bronze.raw", pl.DataFrame({"m": [None] * 500}))
     result = team.run()
     assert result.success
-    for words in ("entirely null: m", "n has vanished", "500 rows, where 2 is usual"):
+    for words in (
+        "entirely null: m",
+        "n has vanished",
+        "500 rows, where 2 is usual",
+    ):
         assert words in result.failed["a", "looks_usual"].description
 
 
@@ -141,7 +168,8 @@ def test_restore_puts_back_every_table_that_the_notebook_wrote(team):
     assert team.run(checks={"bronze.a": POSITIVE}).success
     team.put("raw", n=[-1])
     assert (
-        "Restored bronze.a, bronze.b" in team.run(checks={"bronze.a": POSITIVE}).errors
+        "Restored bronze.a, bronze.b"
+        in team.run(checks={"bronze.a": POSITIVE}).errors
     )
     assert team.column("a") == team.column("b") == [1, 2]
     team.put("raw", n=[3])
@@ -176,12 +204,17 @@ def test_an_input_that_fails_its_check_stops_its_readers(team):
     team.put("raw", n=[-1])
     team.notebook("N", copy("raw", "a"))
     assert ("raw", "schema") in team.run(checks={"bronze.raw": POSITIVE}).failed
-    assert "failed a check" in team.run("a", checks={"bronze.raw": POSITIVE}).errors
+    assert (
+        "failed a check"
+        in team.run("a", checks={"bronze.raw": POSITIVE}).errors
+    )
     assert team.column("a") is None
 
 
 def test_a_schema_on_a_view_fails_and_says_why(spark, team):
-    team.workspace.notebook("N", "%%sql\ncreate or replace view a as select * from raw")
+    team.workspace.notebook(
+        "N", "%%sql\ncreate or replace view a as select * from raw"
+    )
     assert "is a view" in team.run(checks={"bronze.a": POSITIVE}).errors
 
 
@@ -235,7 +268,10 @@ def test_the_example_runs_and_a_renamed_column_names_the_cell_that_needs_it(
 
     shutil.copytree(EXAMPLE, "shop")
     assert (done := command("run", "shop")).returncode == 0, done.stderr
-    assert onelake.read_table("gold.dbo.revenue").collect()["revenue"].sum() == 37.5
+    assert (
+        onelake.read_table("gold.dbo.revenue").collect()["revenue"].sum()
+        == 37.5
+    )
     silver = Path("shop/Customers.Notebook/notebook-content.py")
     silver.write_text(silver.read_text().replace("AS country", "AS land"))
     done = command("run", "shop")
@@ -264,7 +300,9 @@ def test_the_component_takes_a_folder_and_a_translation(team):
     }
     component = FabricProjectComponent.resolve_from_dict(attributes)
     definitions = component.build_defs(dg.ComponentTree.for_test().load_context)
-    assert {spec.group_name for spec in definitions.resolve_all_asset_specs()} == {
+    assert {
+        spec.group_name for spec in definitions.resolve_all_asset_specs()
+    } == {
         "a",
         "raw",
     }
@@ -279,7 +317,9 @@ def test_the_commands_take_the_attributes_of_your_own_definitions(team):
     Path("own_workspace.py").write_text(
         "import fabric_assets\ndefs = fabric_assets.workspace_definitions('ws', exclude=['B'])"
     )
-    Path("pyproject.toml").write_text("[tool.dagster]\nmodule_name = 'own_workspace'")
+    Path("pyproject.toml").write_text(
+        "[tool.dagster]\nmodule_name = 'own_workspace'"
+    )
     assert "B: `exclude` names it" in team.command("plan").said
     assert team.command("run").code == 0
     assert team.column("a") == [1, 2]

@@ -41,7 +41,9 @@ def synced(target, fabric, workspace):
             / "notebook-content.py"
         )
         attachment = f'"default_lakehouse": "{target[attached_to].name}"'
-        source = re.sub(r'"default_lakehouse": "[^"]+"', attachment, file.read_text())
+        source = re.sub(
+            r'"default_lakehouse": "[^"]+"', attachment, file.read_text()
+        )
         return fabric.add("Notebook", name, source)
 
     return notebook
@@ -67,7 +69,9 @@ def test_a_notebook_that_needs_no_change_runs_in_place(
     assert fabric.folders == []
 
 
-def test_doctor_says_which_notebooks_would_be_copied_and_why(synced, workspace, cli):
+def test_doctor_says_which_notebooks_would_be_copied_and_why(
+    synced, workspace, cli
+):
     workspace.notebook("New", IMPORT, copy("raw", "new"), **PYTHON)
     synced("Edited", IMPORT, copy("raw", "old"))
     workspace.notebook("Edited", IMPORT, copy("raw", "edited"), **PYTHON)
@@ -76,7 +80,9 @@ def test_doctor_says_which_notebooks_would_be_copied_and_why(synced, workspace, 
     synced("Between", "%run Inner")
     synced("Caller", "%run Between", copy("raw", "caller"))
     workspace.notebook("Between", "%run Inner", "%run Inner", **PYTHON)
-    synced("Derived", IMPORT, copy("raw", "derived"), parameters="n = 1\nm = n + 1")
+    synced(
+        "Derived", IMPORT, copy("raw", "derived"), parameters="n = 1\nm = n + 1"
+    )
     synced("Quoted", IMPORT, copy("raw", "quoted"), parameters="text = 'a'")
     synced("Proved", IMPORT, copy("raw", "proved"))
     workspace.configure(
@@ -113,13 +119,19 @@ def test_in_place_a_missing_table_is_a_fault_and_an_unchanged_one_a_warning(
     synced, fabric, workspace
 ):
     synced("N", IMPORT, LOAD)
-    fabric.next_jobs = [Job(ends_as="Completed"), Job(), Job(ends_as="Completed")]
+    fabric.next_jobs = [
+        Job(ends_as="Completed"),
+        Job(),
+        Job(ends_as="Completed"),
+    ]
     assert "ended without writing bronze.a" in failure(run(workspace.path))
     assert run(workspace.path).success
     result = run(workspace.path)
     assert result.success
     [warning] = [
-        check for check in result.get_asset_check_evaluations() if not check.passed
+        check
+        for check in result.get_asset_check_evaluations()
+        if not check.passed
     ]
     assert warning.severity.value == "WARN"
     assert "left bronze.a unchanged" in warning.description
@@ -155,7 +167,9 @@ def test_a_copys_job_is_taken_over_though_the_notebook_could_now_run_in_place(
 
     with monkeypatch.context() as patched:
         patched.setattr(FabricJob, "_follow", lose_sight)
-        assert "Fabric is out of reach" in failure(run(workspace.path, retries=0))
+        assert "Fabric is out of reach" in failure(
+            run(workspace.path, retries=0)
+        )
     monkeypatch.setattr(FabricJob, "_follow", release_and_follow)
     fabric.items.append(own)
     result = run(workspace.path)
@@ -163,7 +177,9 @@ def test_a_copys_job_is_taken_over_though_the_notebook_could_now_run_in_place(
     assert len(fabric.jobs) == 1
 
 
-def test_copies_lie_in_one_folder_and_are_marked_as_python(target, fabric, workspace):
+def test_copies_lie_in_one_folder_and_are_marked_as_python(
+    target, fabric, workspace
+):
     for table in "ab":
         workspace.notebook(table, IMPORT, copy("raw", table), **PYTHON)
     assert run(workspace.path).success
@@ -176,7 +192,9 @@ def test_copies_lie_in_one_folder_and_are_marked_as_python(target, fabric, works
     assert metadata["kernelspec"]["name"] == "jupyter"
 
 
-def test_a_copy_runs_without_a_folder_if_fabric_gives_none(target, fabric, workspace):
+def test_a_copy_runs_without_a_folder_if_fabric_gives_none(
+    target, fabric, workspace
+):
     workspace.notebook("N", IMPORT, LOAD, **PYTHON)
     fabric.faults["create_folder"] = [Fault(403)]
     assert run(workspace.path).success
@@ -189,21 +207,25 @@ def test_upkeep_removes_the_copy_of_a_notebook_that_now_runs_in_place(
     add_copy(fabric, "N_00000000000a", days_ago=9)
     assert run(workspace.path).success
     assert [
-        item["displayName"] for item in fabric.items if item["type"] == "Notebook"
+        item["displayName"]
+        for item in fabric.items
+        if item["type"] == "Notebook"
     ] == ["N"]
 
 
 def test_a_copy_that_was_committed_is_no_part_of_the_workspace(workspace, cli):
     workspace.notebook("N", IMPORT, LOAD, **PYTHON)
     committed = (
-        workspace.notebook("N_00000000000a", IMPORT, LOAD, **PYTHON) / ".platform"
+        workspace.notebook("N_00000000000a", IMPORT, LOAD, **PYTHON)
+        / ".platform"
     )
     platform = json.loads(committed.read_text())
     platform["metadata"]["description"] = copies.DESCRIPTION
     committed.write_text(json.dumps(platform))
     workspace.notebook("Mine_00000000000a", "x = 1")
     names = {
-        item.name for item in Project.load(workspace.path).folder.of_type("Notebook")
+        item.name
+        for item in Project.load(workspace.path).folder.of_type("Notebook")
     }
     assert names == {"N", "Mine_00000000000a"}
     assert "N_00000000000a" not in cli("plan", workspace.path)[1]
@@ -216,7 +238,9 @@ def test_a_copy_that_was_committed_is_no_part_of_the_workspace(workspace, cli):
         ["notebookutils.session.restartPython()", IMPORT, LOAD],
     ],
 )
-def test_a_copy_may_stop_its_session_or_restart_python(target, workspace, cells):
+def test_a_copy_may_stop_its_session_or_restart_python(
+    target, workspace, cells
+):
     workspace.notebook("N", *cells, parameters="n = 1", **PYTHON)
     result = run(workspace.path)
     assert result.success, failure(result)
@@ -268,12 +292,16 @@ def test_no_output_is_copied_where_a_secret_comes_before_our_first_cell(
     target, fabric, workspace
 ):
     early = "key = notebookutils.credentials.getSecret('vault', 'password')"
-    workspace.notebook("N", IMPORT, "print(key)", LOAD, parameters=early, **PYTHON)
+    workspace.notebook(
+        "N", IMPORT, "print(key)", LOAD, parameters=early, **PYTHON
+    )
     assert run(workspace.path).success
     assert list(fabric.jobs[0].parameters) == ["fabric_assets_proof_uri"]
 
 
-def test_a_notebook_that_restores_has_a_session_of_its_own(target, fabric, workspace):
+def test_a_notebook_that_restores_has_a_session_of_its_own(
+    target, fabric, workspace
+):
     for name in ("A", "B"):
         workspace.notebook(name, IMPORT, copy("raw", name.lower()))
     settings = {"A": {"on_failure": "restore"}, "B": {"after": ["A"]}}

@@ -16,7 +16,9 @@ from fabric_assets_tests.support.workspaces import (
     table,
 )
 
-FACT = "CREATE TABLE [dbo].[Fact] ([Id] int NOT NULL, [Net] decimal(18, 2) NULL)"
+FACT = (
+    "CREATE TABLE [dbo].[Fact] ([Id] int NOT NULL, [Net] decimal(18, 2) NULL)"
+)
 
 
 def plan(team, *arguments):
@@ -26,7 +28,9 @@ def plan(team, *arguments):
 
 
 def edges(team):
-    return {" > ".join(edge).replace("wh.dbo.", "") for edge in plan(team)["edges"]}
+    return {
+        " > ".join(edge).replace("wh.dbo.", "") for edge in plan(team)["edges"]
+    }
 
 
 def specs(team):
@@ -43,9 +47,15 @@ def deps(spec):
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        ("INSERT INTO a SELECT * FROM b INSERT c SELECT * FROM d", {"b > a", "d > c"}),
+        (
+            "INSERT INTO a SELECT * FROM b INSERT c SELECT * FROM d",
+            {"b > a", "d > c"},
+        ),
         ("UPDATE x SET n = y.n FROM a x JOIN b y ON x.id = y.id", {"b > a"}),
-        ("WITH w AS (SELECT * FROM b) INSERT INTO a SELECT * FROM w", {"b > a"}),
+        (
+            "WITH w AS (SELECT * FROM b) INSERT INTO a SELECT * FROM w",
+            {"b > a"},
+        ),
         ("SELECT * INTO #t FROM b; INSERT INTO a SELECT * FROM #t", {"b > a"}),
         (
             "MERGE a USING b ON a.id = b.id WHEN MATCHED THEN UPDATE SET n = b.n;",
@@ -55,7 +65,10 @@ def deps(spec):
             "CREATE TABLE s AS SELECT * FROM b; INSERT a SELECT * FROM s; DROP TABLE s",
             {"b > a"},
         ),
-        ("INSERT INTO a SELECT * FROM [Bronze].[dbo].[Raw]", {"bronze.raw > a"}),
+        (
+            "INSERT INTO a SELECT * FROM [Bronze].[dbo].[Raw]",
+            {"bronze.raw > a"},
+        ),
         (
             "-- INSERT INTO a SELECT * FROM b\nPRINT 'INSERT INTO a SELECT * FROM c'",
             set(),
@@ -104,14 +117,20 @@ def test_a_write_to_a_view_reaches_its_table(team):
 
 @pytest.mark.parametrize("how", ["EXEC (@sql)", "EXEC sp_executesql @sql"])
 def test_dynamic_sql_is_unresolved_and_gives_no_edge(team, how):
-    body = f"DECLARE @sql nvarchar(max) = 'INSERT INTO a SELECT * FROM b'; {how}"
+    body = (
+        f"DECLARE @sql nvarchar(max) = 'INSERT INTO a SELECT * FROM b'; {how}"
+    )
     team.workspace.warehouse("Wh", load=f"CREATE PROC dbo.load AS {body}")
     assert edges(team) == set()
-    assert plan(team)["unresolved"] == ["The procedure wh.dbo.load runs dynamic SQL."]
+    assert plan(team)["unresolved"] == [
+        "The procedure wh.dbo.load runs dynamic SQL."
+    ]
 
 
 def test_each_edge_names_the_item_that_makes_it(team):
-    target = {"oneLake": {"itemId": logical_id("Wh"), "path": "Tables/dbo/Fact"}}
+    target = {
+        "oneLake": {"itemId": logical_id("Wh"), "path": "Tables/dbo/Fact"}
+    }
     team.workspace.lakehouse(
         "Mart", shortcuts=[{"name": "f", "path": "/Tables", "target": target}]
     )
@@ -140,7 +159,10 @@ def test_each_edge_names_the_item_that_makes_it(team):
             Rows = Lake{{[Id = "clean", ItemKind = "Table"]}}[Data] in Rows;"""
     team.workspace.item("Dataflow", "Tidy", {"mashup.pq": mashup})
 
-    makers = {edge["downstream"]: edge["made_by"] for edge in plan(team)["edge_makers"]}
+    makers = {
+        edge["downstream"]: edge["made_by"]
+        for edge in plan(team)["edge_makers"]
+    }
     assert makers == {
         "wh.dbo.fact": ["Copy P/Copy"],
         "wh.dbo.v": ["view wh.dbo.v"],
@@ -161,11 +183,16 @@ def mart(team):
         load="CREATE PROCEDURE dbo.load AS INSERT INTO Fact SELECT * FROM fresh",
     )
     load = in_warehouse(
-        "Load", "SqlServerStoredProcedure", ["Silver"], storedProcedureName="load"
+        "Load",
+        "SqlServerStoredProcedure",
+        ["Silver"],
+        storedProcedureName="load",
     )
     team.workspace.pipeline("P", call("Silver"), load)
     team.workspace.model("Sales", "Wh", Fact=["Net"])
-    team.configure(local={"skip": ["Load"]}, checks={"wh.fact": {"not_null": ["Net"]}})
+    team.configure(
+        local={"skip": ["Load"]}, checks={"wh.fact": {"not_null": ["Net"]}}
+    )
     return team
 
 
@@ -223,7 +250,9 @@ def test_a_column_that_a_warehouses_definition_lacks_fails_the_run(mart):
 
 def test_a_table_that_a_warehouses_files_lack_fails_the_run(mart):
     mart.workspace.model("Sales", "Wh", Facts=["Net"])
-    assert "uses the table wh.dbo.facts, which does not exist" in mart.run().errors
+    assert (
+        "uses the table wh.dbo.facts, which does not exist" in mart.run().errors
+    )
 
 
 def test_a_lookup_on_a_view_needs_the_tables_beneath_it(team):
@@ -239,11 +268,16 @@ def test_a_lookup_on_a_view_needs_the_tables_beneath_it(team):
     assert inputs.split() == ["wh.dbo.fact"]
 
 
-def test_a_pipeline_outside_the_job_is_upstream_of_the_input_that_it_copies(team):
+def test_a_pipeline_outside_the_job_is_upstream_of_the_input_that_it_copies(
+    team,
+):
     team.notebook("Silver", copy("raw", "silver"))
     team.workspace.pipeline("Fetch", copying(table("source"), table("raw")))
     team.configure(pipelines=[])
-    assert deps(specs(team)["bronze/raw"]) == {"pipelines/Fetch", "bronze/source"}
+    assert deps(specs(team)["bronze/raw"]) == {
+        "pipelines/Fetch",
+        "bronze/source",
+    }
 
 
 def test_own_assets_takes_a_pattern(mart):

@@ -26,13 +26,20 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture
 def tables(tmp_path):
     folder = tmp_path / TABLE.path
-    mapping = {"delta.columnMapping.id": 1, "delta.columnMapping.physicalName": "c1"}
-    mode = {"delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": "1"}
+    mapping = {
+        "delta.columnMapping.id": 1,
+        "delta.columnMapping.physicalName": "c1",
+    }
+    mode = {
+        "delta.columnMapping.mode": "name",
+        "delta.columnMapping.maxColumnId": "1",
+    }
     fields = [delta_tables.field("n", "long", **mapping)]
     delta_tables.create(folder, fields, [], (3, 7), mode, ["columnMapping"])
     values = {"c1": np.random.default_rng(0).integers(2**60, size=ROWS)}
     files = [
-        delta_tables.add(folder, f"{number}.parquet", values) for number in range(FILES)
+        delta_tables.add(folder, f"{number}.parquet", values)
+        for number in range(FILES)
     ]
     for file in files:
         file["add"]["stats"] = json.dumps({"numRecords": ROWS})
@@ -49,7 +56,9 @@ def share_read_by(work):
 
 def test_the_usual_check_takes_the_count_from_the_log(tables):
     def look():
-        shape = measure_table(tables, TABLE, tables.version(TABLE), TableShape(), [])
+        shape = measure_table(
+            tables, TABLE, tables.version(TABLE), TableShape(), []
+        )
         assert shape.rows == FILES * ROWS
 
     assert share_read_by(look) < 0.6

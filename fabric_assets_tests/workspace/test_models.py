@@ -20,10 +20,10 @@ pl.read_delta('{T}raw').rename({{'n': 'm'}}).write_delta(
     '{T}gold', mode='overwrite', delta_write_options={{'schema_mode': 'overwrite'}}
 )
 """
-NO_COLUMN = (
-    "The semantic model Sales uses the column N, which bronze.gold does not have."
+NO_COLUMN = "The semantic model Sales uses the column N, which bronze.gold does not have."
+NO_TABLE = (
+    "The semantic model Sales uses the table bronze.gold, which does not exist."
 )
-NO_TABLE = "The semantic model Sales uses the table bronze.gold, which does not exist."
 
 
 @pytest.fixture
@@ -77,22 +77,33 @@ def test_a_table_that_is_filled_outside_the_job_only_warns_here(team):
     team.configure(exclude=["Gold"])
     result = team.run()
     assert result.success
-    assert "not on this machine" in result.failed["Sales", "sources_exist"].description
+    assert (
+        "not on this machine"
+        in result.failed["Sales", "sources_exist"].description
+    )
 
 
 def test_a_table_that_someone_made_by_hand_on_fabric_only_warns_here(team):
     team.workspace.model("Sales", gold=["n"], calendar=["date"])
     result = team.run()
     assert result.success
-    assert "bronze.calendar" in result.failed["Sales", "sources_exist"].description
+    assert (
+        "bronze.calendar" in result.failed["Sales", "sources_exist"].description
+    )
 
 
-def test_a_table_whose_name_only_the_run_tells_is_checked_on_the_first_run(team):
+def test_a_table_whose_name_only_the_run_tells_is_checked_on_the_first_run(
+    team,
+):
     team.notebook(
-        "Gold", RENAMED.replace(f"'{T}gold'", f"'{T}' + name"), parameters="name = ''"
+        "Gold",
+        RENAMED.replace(f"'{T}gold'", f"'{T}' + name"),
+        parameters="name = ''",
     )
     computed = call("Gold", name="Fill", after=["Set"])
-    computed["typeProperties"]["parameters"] = {"name": {"value": "@variables('v')"}}
+    computed["typeProperties"]["parameters"] = {
+        "name": {"value": "@variables('v')"}
+    }
     naming = activity("Set", "SetVariable", variableName="v", value="gold")
     team.workspace.pipeline("P", naming, computed, variables={"v": "String"})
     assert NO_COLUMN in team.run().errors
@@ -132,12 +143,17 @@ def test_what_a_deleted_notebook_wrote_earlier_is_no_input_of_the_diff(team):
 
 
 def test_a_renamed_shortcut_fails_the_run(team):
-    target = {"oneLake": {"itemId": logical_id("Bronze"), "path": "Tables/gold"}}
+    target = {
+        "oneLake": {"itemId": logical_id("Bronze"), "path": "Tables/gold"}
+    }
     team.workspace.model("Report", "Mart", link=["n"])
     team.workspace.lakehouse(
         "Mart", shortcuts=[{"name": "new", "path": "Tables", "target": target}]
     )
-    assert "Report uses the table mart.link, which does not exist" in team.run().errors
+    assert (
+        "Report uses the table mart.link, which does not exist"
+        in team.run().errors
+    )
     team.workspace.model("Report", "Mart", new=["n"])
     assert team.run().success
 

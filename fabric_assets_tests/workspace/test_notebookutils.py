@@ -32,13 +32,21 @@ def test_the_users_own_files_are_not_changed(python, tmp_path, code):
     (file := tmp_path / "own/thesis.txt").parent.mkdir()
     file.write_text("mine")
     with pytest.raises(FabricAssetsError, match="on your own disk"):
-        python(code.format(folder=repr(str(file.parent)), file=repr(str(file))), "0")
+        python(
+            code.format(folder=repr(str(file.parent)), file=repr(str(file))),
+            "0",
+        )
     assert file.read_text() == "mine"
 
 
-def test_what_a_notebook_puts_on_the_disk_is_its_own_and_goes_with_it(python, tmp_path):
+def test_what_a_notebook_puts_on_the_disk_is_its_own_and_goes_with_it(
+    python, tmp_path
+):
     file = repr(str(tmp_path / "new/a.txt"))
-    cells = f"fs.put({file}, 'a'); fs.put({file}, 'b', True)", f"open({file}).read()"
+    cells = (
+        f"fs.put({file}, 'a'); fs.put({file}, 'b', True)",
+        f"open({file}).read()",
+    )
     assert python(*cells) == "b"
     assert not (tmp_path / "new").exists()
 
@@ -61,7 +69,10 @@ def test_a_notebook_gets_nothing_of_the_one_before(python, onelake):
 
 def test_a_notebook_gets_none_of_hadoops_settings_from_the_one_before(evaluate):
     settings = "sc._jsc.hadoopConfiguration()"
-    assert evaluate(f"{settings}.set('mine', '1')", f"{settings}.get('mine')") == "1"
+    assert (
+        evaluate(f"{settings}.set('mine', '1')", f"{settings}.get('mine')")
+        == "1"
+    )
     assert evaluate(f"{settings}.get('mine')") is None
 
 
@@ -83,10 +94,14 @@ def test_no_part_of_a_secret_is_in_an_error(python, monkeypatch, secret):
 def test_variables_come_from_the_chosen_set_and_need_their_exact_reference(
     python, workspace
 ):
-    defaults = {"variables": [{"name": "a", "value": 1}, {"name": "b", "value": 2}]}
+    defaults = {
+        "variables": [{"name": "a", "value": 1}, {"name": "b", "value": 2}]
+    }
     prod = {"name": "prod", "variableOverrides": [{"name": "b", "value": 9}]}
     workspace.item(
-        "VariableLibrary", "Lib", {"variables.json": defaults, "valueSets/p.json": prod}
+        "VariableLibrary",
+        "Lib",
+        {"variables.json": defaults, "valueSets/p.json": prod},
     )
     workspace.configure(local={"value_set": "prod"})
     get = "notebookutils.variableLibrary.get"
@@ -106,12 +121,15 @@ def test_a_dag_with_a_name_twice_is_invalid(python):
         )
 
 
-def test_a_child_knows_its_root_and_stops_at_its_time_limit(python, workspace, onelake):
-    leave = (
-        "notebookutils.notebook.exit(notebookutils.runtime.context['rootNotebookName'])"
-    )
+def test_a_child_knows_its_root_and_stops_at_its_time_limit(
+    python, workspace, onelake
+):
+    leave = "notebookutils.notebook.exit(notebookutils.runtime.context['rootNotebookName'])"
     workspace.notebook("Child", leave, **PYTHON)
-    slow = "import time; time.sleep(1.5)", "open('/lakehouse/default/Files/late', 'w')"
+    slow = (
+        "import time; time.sleep(1.5)",
+        "open('/lakehouse/default/Files/late', 'w')",
+    )
     workspace.notebook("Slow", *slow, **PYTHON)
     assert python("notebookutils.notebook.run('Child')") == "Mine"
     with pytest.raises(FabricAssetsError, match="time limit of 1 s"):
@@ -121,14 +139,14 @@ def test_a_child_knows_its_root_and_stops_at_its_time_limit(python, workspace, o
 
 def test_mounts_and_tables_are_listed(python, onelake):
     onelake.put_table("gold.t", {"n": [1]})
-    tables = "[table.name for table in notebookutils.lakehouse.listTables('Gold')]"
+    tables = (
+        "[table.name for table in notebookutils.lakehouse.listTables('Gold')]"
+    )
     assert python(f"[[mount.mountPoint for mount in fs.mounts()], {tables}]") == [["/default"], ["t"]]  # fmt: skip
 
 
 def test_only_a_python_notebooks_move_makes_the_folder(evaluate, python):
-    move = (
-        "notebookutils.fs.put('{0}/a', ''); notebookutils.fs.mv('{0}/a', '{0}/new/a')"
-    )
+    move = "notebookutils.fs.put('{0}/a', ''); notebookutils.fs.mv('{0}/a', '{0}/new/a')"
     with pytest.raises(FabricAssetsError, match="create_path"):
         evaluate(move.format("Files"), "0")
     assert python(move.format("/lakehouse/default/Files/p"), "1") == 1

@@ -38,8 +38,12 @@ def target(fabric, monkeypatch):
         monkeypatch.setenv(f"FABRIC_{name.upper()}", value)
     monkeypatch.setenv("SALES_RETRY_SECONDS", "0")
     monkeypatch.setattr(api, "FabricSparkResource", StandInResource)
-    folders = {name: fabric.folder.with_name(item_id) for name, item_id in ids.items()}
-    write_deltalake(folders["Bronze"] / "Tables/raw", pl.DataFrame({"n": [1, 2]}))
+    folders = {
+        name: fabric.folder.with_name(item_id) for name, item_id in ids.items()
+    }
+    write_deltalake(
+        folders["Bronze"] / "Tables/raw", pl.DataFrame({"n": [1, 2]})
+    )
     return folders
 
 
@@ -70,7 +74,9 @@ def height(lakehouse, table):
 @pytest.fixture
 def cli(monkeypatch, capsys):
     def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["fabric-assets", *map(str, arguments)])
+        monkeypatch.setattr(
+            sys, "argv", ["fabric-assets", *map(str, arguments)]
+        )
         with pytest.raises(SystemExit) as stopped:
             main()
         return stopped.value.code, "".join(capsys.readouterr())
@@ -82,7 +88,9 @@ def test_the_example_gives_what_it_gives_locally(target, fabric):
     result = run(EXAMPLE)
     assert result.success, failure(result)
     assert (
-        pl.read_delta(str(target["Gold"] / "Tables/dbo/revenue"))["revenue"].sum()
+        pl.read_delta(str(target["Gold"] / "Tables/dbo/revenue"))[
+            "revenue"
+        ].sum()
         == 37.5
     )
     assert len(fabric.jobs) == 5
@@ -92,7 +100,11 @@ def test_a_false_completed_is_red_and_is_not_run_again(
     target, fabric, chain, workspace
 ):
     workspace.notebook(
-        "B", "import polars as pl", copy("a", "b", "append"), "raise OSError", **PYTHON
+        "B",
+        "import polars as pl",
+        copy("a", "b", "append"),
+        "raise OSError",
+        **PYTHON,
     )
     fabric.next_jobs = [Job(), Job(hides_errors=True)]
     assert "did not reach its end" in failure(run(chain))
@@ -131,7 +143,9 @@ def test_independent_notebooks_run_side_by_side_and_a_terminate_cancels_all(
     target, fabric, workspace
 ):
     for table in "abc":
-        workspace.notebook(table, "import polars as pl", copy("raw", table), **PYTHON)
+        workspace.notebook(
+            table, "import polars as pl", copy("raw", table), **PYTHON
+        )
     fabric.next_jobs = [Job(held=True) for _ in range(3)]
 
     code = (
@@ -144,7 +158,8 @@ def test_independent_notebooks_run_side_by_side_and_a_terminate_cancels_all(
     line = [sys.executable, "-c", code, "run", workspace.path, "--fabric"]
     process = subprocess.Popen(line, env=env)
     wait_for(
-        lambda: len(fabric.jobs) == 2 and all(job.polls for job in fabric.jobs), 90
+        lambda: len(fabric.jobs) == 2 and all(job.polls for job in fabric.jobs),
+        90,
     )
     process.send_signal(signal.SIGINT)
     assert process.wait(90) == 1
@@ -201,7 +216,9 @@ def test_a_run_that_would_go_astray_does_not_start(
     assert fabric.jobs == []
 
 
-def test_a_dataflow_runs_first_in_its_newest_version(target, fabric, workspace, chain):
+def test_a_dataflow_runs_first_in_its_newest_version(
+    target, fabric, workspace, chain
+):
     workspace.item("Dataflow", "Flow", {})
     more = pl.DataFrame({"n": [3]})
     fabric.add(
@@ -228,7 +245,9 @@ def in_a_step(call):
     return dg.materialize([mine], raise_on_error=False)
 
 
-def test_run_notebook_asks_which_of_two_lakehouses_is_meant(target, fabric, chain):
+def test_run_notebook_asks_which_of_two_lakehouses_is_meant(
+    target, fabric, chain
+):
     spark = fabric.resource()
     file = chain / "A.Notebook"
     assert "lakehouse='Bronze'" in failure(
@@ -254,13 +273,15 @@ def test_a_t_sql_notebook_goes_to_the_warehouse_as_it_is(fabric, tmp_path):
     ).success
     [job] = fabric.jobs
     assert job.body["executionData"] == {"compute": "DataWarehouse"}
-    assert [c["source"] for c in json.loads(fabric.sources[job.item_id])["cells"]] == [
-        cell["source"]
-    ]
+    assert [
+        c["source"] for c in json.loads(fabric.sources[job.item_id])["cells"]
+    ] == [cell["source"]]
 
 
 def test_a_lazy_read_outlives_its_token_and_takes_a_shallow_clone(fabric):
-    write_deltalake(source := fabric.folder / "Tables/t", pl.DataFrame({"n": [1, 2]}))
+    write_deltalake(
+        source := fabric.folder / "Tables/t", pl.DataFrame({"n": [1, 2]})
+    )
     [file] = source.glob("*.parquet")
     address = f"abfss://{fabric.workspace_id}@onelake.dfs.fabric.microsoft.com/{fabric.lakehouse_id}"
     facts = {
@@ -270,7 +291,8 @@ def test_a_lazy_read_outlives_its_token_and_takes_a_shallow_clone(fabric):
         "partitionValues": {},
     }
     delta_tables.create(
-        clone := fabric.folder / "Tables/clone", [delta_tables.field("n", "long")]
+        clone := fabric.folder / "Tables/clone",
+        [delta_tables.field("n", "long")],
     )
     delta_tables.commit(
         clone, {"add": {"path": f"{address}/Tables/t/{file.name}", **facts}}
@@ -281,12 +303,16 @@ def test_a_lazy_read_outlives_its_token_and_takes_a_shallow_clone(fabric):
 
 
 @pytest.mark.parametrize(
-    ("feature", "is_readable"), [("v2Checkpoint", True), ("typeWidening", False)]
+    ("feature", "is_readable"),
+    [("v2Checkpoint", True), ("typeWidening", False)],
 )
 def test_a_table_feature_is_read_or_named(fabric, feature, is_readable):
     table = fabric.folder / "Tables/t"
     delta_tables.create(
-        table, [delta_tables.field("n", "long")], protocol=(3, 7), features=[feature]
+        table,
+        [delta_tables.field("n", "long")],
+        protocol=(3, 7),
+        features=[feature],
     )
     delta_tables.commit(table, delta_tables.add(table, "a.parquet", {"n": [1]}))
     if is_readable:
@@ -299,7 +325,9 @@ def test_a_table_feature_is_read_or_named(fabric, feature, is_readable):
 def test_pull_copies_inputs_within_its_limit_and_replaces_only_when_asked(
     target, fabric, workspace, chain, cli
 ):
-    workspace.notebook("F", "spark.read.csv('Files/in/*.csv').write.saveAsTable('f')")
+    workspace.notebook(
+        "F", "spark.read.csv('Files/in/*.csv').write.saveAsTable('f')"
+    )
     (target["Bronze"] / "Files/in").mkdir(parents=True)
     (target["Bronze"] / "Files/in/a.csv").write_text("1")
     before = sorted(target["Bronze"].rglob("*"))

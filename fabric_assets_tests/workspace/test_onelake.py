@@ -11,10 +11,15 @@ START = "frame((1, 'a'), (2, 'b'), (3, None)).write.saveAsTable('t')"
 OLD = [[1, "a"], [2, "b"], [3, None]]
 
 
-def test_every_kind_of_name_and_path_leads_to_its_folder(evaluate, workspace, onelake):
-    target = {"oneLake": {"itemId": logical_id("Gold"), "path": "Tables/sales/d"}}
+def test_every_kind_of_name_and_path_leads_to_its_folder(
+    evaluate, workspace, onelake
+):
+    target = {
+        "oneLake": {"itemId": logical_id("Gold"), "path": "Tables/sales/d"}
+    }
     workspace.lakehouse(
-        "Bronze", shortcuts=[{"name": "cut", "path": "/Tables", "target": target}]
+        "Bronze",
+        shortcuts=[{"name": "cut", "path": "/Tables", "target": target}],
     )
     host = "abfss://ws@onelake.dfs.fabric.microsoft.com"
     found = evaluate(
@@ -38,7 +43,12 @@ def test_every_kind_of_name_and_path_leads_to_its_folder(evaluate, workspace, on
         *(f"Bronze/Tables/{name}" for name in "abe"),
         *(
             f"Gold/{path}"
-            for path in ("Files/g", "Tables/dbo/c", "Tables/dbo/f", "Tables/sales/d")
+            for path in (
+                "Files/g",
+                "Tables/dbo/c",
+                "Tables/dbo/f",
+                "Tables/sales/d",
+            )
         ),
     ]
 
@@ -54,7 +64,9 @@ def test_every_kind_of_name_and_path_leads_to_its_folder(evaluate, workspace, on
 )  # fmt: skip
 def test_what_spark_leaves_is_read_without_it(evaluate, onelake, code):
     assert evaluate(START, code, "rows('t')") == [OLD[0], OLD[2]]
-    assert sorted(map(list, onelake.read_table("bronze.t").collect().rows())) == [
+    assert sorted(
+        map(list, onelake.read_table("bronze.t").collect().rows())
+    ) == [
         OLD[0],
         OLD[2],
     ]
@@ -121,11 +133,16 @@ def test_a_lake_views_constraint_can_fail_it(evaluate):
 
 def test_a_view_lasts_into_another_notebook_and_can_outlive_its_table(evaluate):
     evaluate(START, "%%sql\ncreate view v (n) as select id from t -- all", "0")
-    assert evaluate("rows('select sum(n) from bronze.v')", lakehouse="Gold") == [[6]]
+    assert evaluate(
+        "rows('select sum(n) from bronze.v')", lakehouse="Gold"
+    ) == [[6]]
     evaluate("%%sql\ndrop table t", "0")
     with pytest.raises(NotebookError, match="TABLE_OR_VIEW_NOT_FOUND"):
         evaluate("rows('v')")
-    assert evaluate("%%sql\ndrop view v", "spark.catalog.tableExists('v')") is False
+    assert (
+        evaluate("%%sql\ndrop view v", "spark.catalog.tableExists('v')")
+        is False
+    )
 
 
 def test_without_a_default_lakehouse_a_bare_name_is_saved_nowhere(evaluate):
@@ -136,7 +153,9 @@ def test_without_a_default_lakehouse_a_bare_name_is_saved_nowhere(evaluate):
         evaluate(START, "0", lakehouse=None)
 
 
-def test_an_outside_address_leads_to_its_local_folder(evaluate, workspace, onelake):
+def test_an_outside_address_leads_to_its_local_folder(
+    evaluate, workspace, onelake
+):
     raw = "abfss://raw@acme.dfs.core.windows.net"
     workspace.configure(local={"paths": {f"{raw}/in": "Bronze/Files/raw"}})
     onelake.put_file("bronze/Files/raw/a.csv", "n\n7\n")
@@ -151,7 +170,9 @@ def test_a_stream_needs_no_checkpoint_of_its_own(evaluate):
     stream = "spark.readStream.table('bronze.t').writeStream.trigger(availableNow=True)"
     each = "foreachBatch(lambda rows, _: rows.write.saveAsTable('gold.dbo.u')).start()"
     assert (
-        evaluate(START, f"{stream}.{each}.awaitTermination()", "rows('gold.dbo.u')")
+        evaluate(
+            START, f"{stream}.{each}.awaitTermination()", "rows('gold.dbo.u')"
+        )
         == OLD
     )
 
@@ -181,13 +202,22 @@ def test_earlier_frames_and_views_see_later_commits(evaluate):
             "spark.read.load('abfss://w@onelake.dfs.fabric.microsoft.com/0c3cc229-e969-5110-86dd-e0902a8c4ed0/Tables/x')",
             "is not known here",
         ),
-        ("notebookutils.notebook.run('Mine', 9, {}, 'Prod')", "of the workspace Prod"),
-        ("DeltaTable.forName(spark, 'owned').alias('o').delete()", "belongs to scores"),
+        (
+            "notebookutils.notebook.run('Mine', 9, {}, 'Prod')",
+            "of the workspace Prod",
+        ),
+        (
+            "DeltaTable.forName(spark, 'owned').alias('o').delete()",
+            "belongs to scores",
+        ),
         (
             "spark.range(1).write.mode('overwrite').parquet('Tables/owned')",
             "belongs to scores",
         ),
-        ("spark.range(1).write.insertInto('bronze.owned')", "belongs to scores"),
+        (
+            "spark.range(1).write.insertInto('bronze.owned')",
+            "belongs to scores",
+        ),
         ("spark.sql('drop table owned')", "belongs to scores"),
         (
             "spark.sql('with c as (select 1) insert into delta.`Tables/owned` from c select *')",
@@ -202,7 +232,10 @@ def test_earlier_frames_and_views_see_later_commits(evaluate):
             "import sempy.fabric as fabric; fabric.list_datasets()",
             "sempy.fabric.list_datasets",
         ),
-        ("notebookutils.credentials.getSecret('vault', 'my-key')", "SECRET_MY_KEY"),
+        (
+            "notebookutils.credentials.getSecret('vault', 'my-key')",
+            "SECRET_MY_KEY",
+        ),
         ("spark.sql('delete from owned')", "belongs to scores"),
         ("notebookutils.fs.rm('Tables/owned', True)", "belongs to scores"),
         (
@@ -215,12 +248,16 @@ def test_earlier_frames_and_views_see_later_commits(evaluate):
         ),
     ],
 )
-def test_what_cannot_be_done_fails_even_inside_try(evaluate, onelake, code, words):
+def test_what_cannot_be_done_fails_even_inside_try(
+    evaluate, onelake, code, words
+):
     ours = {"fabric-assets.format": "3", "fabric-assets.owner": "scores"}
     write_deltalake(
         owned := onelake.path / "Bronze/Tables/owned", pl.DataFrame({"id": [1]})
     )
-    DeltaTable(owned).alter.set_table_properties(ours, raise_if_not_exists=False)
+    DeltaTable(owned).alter.set_table_properties(
+        ours, raise_if_not_exists=False
+    )
     with pytest.raises(FabricAssetsError) as raised:
         evaluate(
             f"try:\n    {code}\nexcept:\n    spark.range(1).write.saveAsTable('fallback')",
@@ -284,14 +321,20 @@ def test_a_udf_may_call_a_librarys_reader(evaluate):
         import io, pandas
         first = F.udf(lambda text: int(pandas.read_csv(io.StringIO(text)).n[0]), "int")
     """
-    assert evaluate(code, "spark.range(1).select(first(F.lit('n\\n7'))).first()") == [7]
+    assert evaluate(
+        code, "spark.range(1).select(first(F.lit('n\\n7'))).first()"
+    ) == [7]
 
 
-def test_a_views_names_and_paths_mean_what_they_did_when_it_was_made(evaluate, onelake):
+def test_a_views_names_and_paths_mean_what_they_did_when_it_was_made(
+    evaluate, onelake
+):
     for lakehouse, n in (("Bronze", 1), ("Gold", 3)):
         onelake.put_table(f"{lakehouse}.t", {"n": [n]})
         onelake.put_file(f"{lakehouse}/Files/x.csv", str(n))
-    address = "abfss://ws@onelake.dfs.fabric.microsoft.com/Gold.Lakehouse/Files/x.csv"
+    address = (
+        "abfss://ws@onelake.dfs.fabric.microsoft.com/Gold.Lakehouse/Files/x.csv"
+    )
     view = f"create view v as select * from csv.`Files/x.csv` union all select * from csv.`{address}`"
     evaluate(f"%%sql\ncreate materialized lake view m as select * from t; {view}", "0", lakehouse="Gold")  # fmt: skip
     found = evaluate(
@@ -306,13 +349,16 @@ def test_a_name_that_is_both_a_schemas_and_a_lakehouses_is_refused(evaluate):
     with pytest.raises(
         FabricAssetsError, match="may be a schema of Gold or a lakehouse"
     ):
-        evaluate("%%sql\ncreate schema if not exists bronze", "0", lakehouse="Gold")
+        evaluate(
+            "%%sql\ncreate schema if not exists bronze", "0", lakehouse="Gold"
+        )
 
 
 def test_removing_a_shortcut_keeps_its_target(evaluate, workspace, onelake):
     target = {"oneLake": {"itemId": logical_id("Gold"), "path": "Files/in"}}
     workspace.lakehouse(
-        "Bronze", shortcuts=[{"name": "Cut", "path": "/Files", "target": target}]
+        "Bronze",
+        shortcuts=[{"name": "Cut", "path": "/Files", "target": target}],
     )
     onelake.put_file("Gold/Files/in/a.csv", "1")
     assert evaluate("n = spark.read.csv('Files/Cut').count(); notebookutils.fs.rm('Files/Cut', True)", "n") == 1  # fmt: skip
@@ -321,7 +367,9 @@ def test_removing_a_shortcut_keeps_its_target(evaluate, workspace, onelake):
 
 def test_a_path_is_literal_where_there_are_schemas(evaluate, onelake):
     evaluate(
-        "spark.range(1).write.format('delta').save('Tables/x')", "0", lakehouse="Gold"
+        "spark.range(1).write.format('delta').save('Tables/x')",
+        "0",
+        lakehouse="Gold",
     )
     assert (onelake.path / "Gold/Tables/x/_delta_log").is_dir()
     assert not (onelake.path / "Gold/Tables/dbo/x").exists()

@@ -48,7 +48,9 @@ def test_executing_the_checks_keeps_a_failed_notebook_red(team):
 @pytest.mark.slow
 def test_after_a_terminate_the_ui_status_and_the_gate_agree(lasting_team):
     team = lasting_team
-    stop = team.if_set("stop", "os.kill(os.getppid(), 2); __import__('time').sleep(60)")
+    stop = team.if_set(
+        "stop", "os.kill(os.getppid(), 2); __import__('time').sleep(60)"
+    )
     team.notebook("Load", copy("raw", "a"), stop)
     team.notebook("Gold", copy("a", "b"))
     assert team.run().success
@@ -63,9 +65,14 @@ def test_after_a_terminate_the_ui_status_and_the_gate_agree(lasting_team):
 def test_a_failure_is_forgotten_once_the_notebook_has_passed_with_other_days(
     team, was_daily
 ):
-    team.notebook("Load", team.failing(), copy("raw", "a"), parameters="day = ''")
+    team.notebook(
+        "Load", team.failing(), copy("raw", "a"), parameters="day = ''"
+    )
     team.notebook("Gold", copy("a", "b"))
-    with_days = {"day": DAYS[0], "notebooks": {"Load": {"day_parameter": "day"}}}
+    with_days = {
+        "day": DAYS[0],
+        "notebooks": {"Load": {"day_parameter": "day"}},
+    }
     team.set("broken")
     assert "undefined_name" in team.run(**with_days if was_daily else {}).errors
     team.set("broken", False)
@@ -86,7 +93,9 @@ def test_running_an_earlier_writer_alone_leaves_the_later_one_due(team):
 
 
 def test_only_the_day_that_breaks_a_schema_is_red(daily):
-    results = [daily.run(day=day, checks={"bronze.a": POSITIVE}) for day in DAYS]
+    results = [
+        daily.run(day=day, checks={"bronze.a": POSITIVE}) for day in DAYS
+    ]
     assert [result.success for result in results] == [True, False, True]
     key = dg.AssetKey(["bronze", "a"])
     shown = daily.instance.get_status_by_partition(
@@ -97,7 +106,9 @@ def test_only_the_day_that_breaks_a_schema_is_red(daily):
         "FAILED",
         "MATERIALIZED",
     ]
-    assert results[2].made["a"].metadata["dagster/partition_row_count"].value == 1
+    assert (
+        results[2].made["a"].metadata["dagster/partition_row_count"].value == 1
+    )
 
 
 def test_a_red_day_stops_a_notebook_that_reads_every_day(daily):
@@ -110,7 +121,9 @@ def test_a_red_day_stops_a_notebook_that_reads_every_day(daily):
     assert daily.column("b") == [-2, 1]
 
 
-def test_new_rows_give_a_new_data_version_and_an_unchanged_table_keeps_its_own(team):
+def test_new_rows_give_a_new_data_version_and_an_unchanged_table_keeps_its_own(
+    team,
+):
     team.notebook("N", team.if_set("news", copy("raw", "a")))
 
     def data_version():
@@ -125,7 +138,9 @@ def test_new_rows_give_a_new_data_version_and_an_unchanged_table_keeps_its_own(t
 
 def test_a_backfill_gives_what_that_many_nights_would(daily):
     daily.notebook(
-        "Daily", copy("raw", "snapshot", change=OF_THE_DAY), parameters="day = ''"
+        "Daily",
+        copy("raw", "snapshot", change=OF_THE_DAY),
+        parameters="day = ''",
     )
     daily.notebook("History", copy("snapshot", "history", "append"))
     assert daily.command("run", "--from", DAYS[0], "--to", DAYS[2]).code == 0
@@ -141,7 +156,11 @@ def test_history_gives_a_tables_own_rows_and_a_days_whole_night(daily):
     of_day = re.findall(
         rf"(\w+) +{DAYS[0]} +([a-z]+)", daily.command("history", DAYS[0]).said
     )
-    assert of_day == [("Daily", "succeeded"), ("Gold", "succeeded"), ("Last", "failed")]
+    assert of_day == [
+        ("Daily", "succeeded"),
+        ("Gold", "succeeded"),
+        ("Last", "failed"),
+    ]
 
 
 @pytest.mark.slow
@@ -149,7 +168,9 @@ def test_runs_take_turns_also_after_a_dead_one(lasting_team):
     team = lasting_team
     busy = str(team.folder / "busy")
     alone = f"import time\nos.close(os.open({busy!r}, os.O_CREAT | os.O_EXCL))\ntime.sleep(3)"
-    team.notebook("N", team.killing(), alone, copy("raw", "a"), f"os.unlink({busy!r})")
+    team.notebook(
+        "N", team.killing(), alone, copy("raw", "a"), f"os.unlink({busy!r})"
+    )
     team.set("killed")
     assert team.command_apart("run") == -9
     team.set("killed", False)
@@ -171,7 +192,9 @@ def test_a_workspace_that_is_set_for_pull_is_not_run_on_fabric_unasked(
 def test_doctor_makes_no_folder(team, monkeypatch):
     team.notebook("N", f"pl.DataFrame({{'n': [1]}}).write_delta('{T}a')")
     monkeypatch.setenv("LOCAL_ONELAKE", "elsewhere")
-    monkeypatch.setattr("fabric_assets.engines.local.jvm.check_java", lambda: 17)
+    monkeypatch.setattr(
+        "fabric_assets.engines.local.jvm.check_java", lambda: 17
+    )
     assert team.command("doctor").code == 0
     assert not Path("elsewhere").exists()
 
@@ -186,7 +209,11 @@ def test_a_scheduled_night_that_did_not_come_is_late(team):
         state = AlertState(started=evening - timedelta(1))
         dataset = workspace.dataset
         rules = AlertRules(
-            dataset, workspace.alerting, state, team.instance, workspace.open_records
+            dataset,
+            workspace.alerting,
+            state,
+            team.instance,
+            workspace.open_records,
         )
         return rules.lateness(workspace.timing, evening)
 
@@ -201,15 +228,19 @@ def test_upkeep_removes_the_old_files_of_job_status(team):
     team.notebook("N", copy("raw", "a"))
     team.run()
     home = team.onelake.path / "fabric_assets"
-    abandoned = home / "Tables/job_status/rows/20260101T000000000000-abandoned.parquet"
+    abandoned = (
+        home / "Tables/job_status/rows/20260101T000000000000-abandoned.parquet"
+    )
     abandoned.write_bytes(b"")
     os.utime(abandoned, (0, 0))
-    (
-        home / "Files/fabric-assets/notes/ws_notebooks/upkeep"
-    ).unlink()  # as on the next day
+    # As on the next day.
+    (home / "Files/fabric-assets/notes/ws_notebooks/upkeep").unlink()
     team.run()
     assert not abandoned.exists()
-    assert team.onelake.read_table("fabric_assets.job_status").collect().height == 2
+    assert (
+        team.onelake.read_table("fabric_assets.job_status").collect().height
+        == 2
+    )
 
 
 @pytest.mark.slow
@@ -230,7 +261,10 @@ def test_what_format_3_recorded_of_a_workspace_opens_whole(daily):
         DAYS[0],
     ]
     assert (
-        subprocess.run(line, env=old, capture_output=True, check=False).returncode == 1
+        subprocess.run(
+            line, env=old, capture_output=True, check=False
+        ).returncode
+        == 1
     )
     before = daily.onelake.read_table("fabric_assets.job_status").collect()
     assert "notebook" not in before.columns

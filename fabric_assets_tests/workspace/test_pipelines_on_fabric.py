@@ -24,7 +24,10 @@ from fabric_assets_tests.support.workspaces import (
     table,
 )
 from fabric_assets_tests.workspace.test_diff import git
-from fabric_assets_tests.workspace.test_on_fabric import cli, height, run, target  # noqa: F401
+from fabric_assets_tests.workspace.test_on_fabric import (
+    height,
+    run,
+)
 
 pytestmark = pytest.mark.fabric
 
@@ -42,7 +45,9 @@ class Nightly:
         self.rows = [1, 2]
         self.skipped = set()
         self.error = None
-        workspace.notebook("Clean", "import polars as pl", copy("a", "b"), **PYTHON)
+        workspace.notebook(
+            "Clean", "import polars as pl", copy("a", "b"), **PYTHON
+        )
         workspace.warehouse(
             "Wh",
             Fact="CREATE TABLE dbo.Fact (n int)",
@@ -53,17 +58,29 @@ class Nightly:
 
     def write_pipeline(self, sink="a"):
         load = in_warehouse(
-            "Load", "SqlServerStoredProcedure", ["Clean"], storedProcedureName="load"
+            "Load",
+            "SqlServerStoredProcedure",
+            ["Clean"],
+            storedProcedureName="load",
         )
-        steps = copying(table("raw"), table(sink)), call("Clean", ["Copy"]), load
-        self.workspace.pipeline("Nightly", *steps, region="eu", shops=[1], day="")
+        steps = (
+            copying(table("raw"), table(sink)),
+            call("Clean", ["Copy"]),
+            load,
+        )
+        self.workspace.pipeline(
+            "Nightly", *steps, region="eu", shops=[1], day=""
+        )
 
     def work(self, parameters):
         rows = pl.DataFrame({"n": self.rows}, {"n": pl.Int64})
         write_deltalake(self.bronze / "Tables/a", rows, mode="append")
         if self.error:
             raise RuntimeError(self.error)
-        for folder in (self.bronze / "Tables/b", self.warehouse / "Tables/dbo/Fact"):
+        for folder in (
+            self.bronze / "Tables/b",
+            self.warehouse / "Tables/dbo/Fact",
+        ):
             if folder.name not in self.skipped:
                 write_deltalake(folder, rows, mode="overwrite")
 
@@ -87,7 +104,9 @@ def logged(instance, result):
 def test_it_gets_its_parameters_and_its_tables_are_materialised_and_checked(
     nightly, fabric
 ):
-    settings = {"Nightly": {"parameters": {"shops": [7, 8]}, "day_parameter": "day"}}
+    settings = {
+        "Nightly": {"parameters": {"shops": [7, 8]}, "day_parameter": "day"}
+    }
     checks = {"wh.dbo.fact": {"accepted_values": {"n": [1]}}}
     tags = {"dagster/partition": "2026-03-01"}
     result = run(
@@ -107,16 +126,23 @@ def test_it_gets_its_parameters_and_its_tables_are_materialised_and_checked(
 
 
 @pytest.mark.parametrize("is_paged", [True, False])
-def test_the_activity_that_failed_is_named_with_its_error(nightly, fabric, is_paged):
+def test_the_activity_that_failed_is_named_with_its_error(
+    nightly, fabric, is_paged
+):
     fabric.pages_activities = is_paged
     nightly.error = "see the activity"
     child = activity_run(
-        "Gold", "InvokePipeline", "inner failed", output={"pipelineRunId": CHILD_RUN}
+        "Gold",
+        "InvokePipeline",
+        "inner failed",
+        output={"pipelineRunId": CHILD_RUN},
     )
     fabric.next_jobs = [
         Job(activities=[activity_run("Copy"), activity_run("Wait"), child])
     ]
-    fabric.child_activities[CHILD_RUN] = [activity_run("Load", error="Divide by zero")]
+    fabric.child_activities[CHILD_RUN] = [
+        activity_run("Load", error="Divide by zero")
+    ]
     instance = dg.DagsterInstance.ephemeral()
     result = run(nightly.folder, instance)
 
@@ -138,12 +164,16 @@ def test_the_verdict_does_not_depend_on_the_query_for_activities(
     assert "no such column" in failure(run(nightly.folder))
 
 
-def test_a_failure_that_the_pipeline_handles_is_green_and_is_said(nightly, fabric):
+def test_a_failure_that_the_pipeline_handles_is_green_and_is_said(
+    nightly, fabric
+):
     fabric.next_jobs = [Job(activities=[activity_run("Try", error="Timeout")])]
     instance = dg.DagsterInstance.ephemeral()
     result = run(nightly.folder, instance)
     assert result.success
-    assert "Try failed: Timeout The pipeline handled that." in logged(instance, result)
+    assert "Try failed: Timeout The pipeline handled that." in logged(
+        instance, result
+    )
 
 
 def test_a_table_without_a_new_version_is_unchanged_with_a_warning(nightly):
@@ -151,13 +181,17 @@ def test_a_table_without_a_new_version_is_unchanged_with_a_warning(nightly):
     nightly.skipped = {"Fact"}
     result = run(nightly.folder)
     [warning] = [
-        check for check in result.get_asset_check_evaluations() if not check.passed
+        check
+        for check in result.get_asset_check_evaluations()
+        if not check.passed
     ]
     assert warning.description == "Nightly left wh.dbo.fact unchanged."
     assert warning.severity == dg.AssetCheckSeverity.WARN
 
 
-def test_one_that_appended_and_failed_is_not_started_again_unasked(nightly, fabric):
+def test_one_that_appended_and_failed_is_not_started_again_unasked(
+    nightly, fabric
+):
     nightly.error = "later"
     run(nightly.folder)
     nightly.error = None
@@ -192,7 +226,9 @@ def test_a_day_cannot_be_given_as_a_parameter(nightly, fabric, cli):
     nightly.workspace.configure(pipelines={"Nightly": {"day_parameter": "day"}})
     assert (
         "--from DAY"
-        in cli("run", nightly.folder, "--fabric", "--param", "day=2026-03-01")[1]
+        in cli("run", nightly.folder, "--fabric", "--param", "day=2026-03-01")[
+            1
+        ]
     )
     assert fabric.jobs == []
 
@@ -224,9 +260,13 @@ def test_another_version_of_the_pipeline_or_of_its_notebook_is_not_started(
     assert fabric.jobs == []
 
 
-def test_git_confirms_the_version_where_definitions_cannot_be_read(nightly, fabric):
+def test_git_confirms_the_version_where_definitions_cannot_be_read(
+    nightly, fabric
+):
     fabric.declared[nightly.id] = None
-    assert "version of Nightly cannot be confirmed" in failure(run(nightly.folder))
+    assert "version of Nightly cannot be confirmed" in failure(
+        run(nightly.folder)
+    )
     git("init", "-q")
     git("add", nightly.folder.name)
     git("commit", "-qm", "Base")
@@ -277,16 +317,22 @@ def test_a_terminate_cancels_the_pipeline(nightly, fabric):
 
 
 def test_writes_names_the_tables_that_the_folder_does_not_tell(nightly):
-    write_deltalake(nightly.bronze / "Tables/hidden", pl.DataFrame({"n": [1, 1]}))
+    write_deltalake(
+        nightly.bronze / "Tables/hidden", pl.DataFrame({"n": [1, 1]})
+    )
     settings = {"Nightly": {"writes": ["bronze.hidden"]}}
     result = run(
-        nightly.folder, pipelines=settings, checks={"bronze.hidden": {"unique": ["n"]}}
+        nightly.folder,
+        pipelines=settings,
+        checks={"bronze.hidden": {"unique": ["n"]}},
     )
     assert "bronze/hidden" in made(result)
     assert "bronze.hidden failed `unique: n`" in failure(result)
 
 
-def test_status_gives_each_night_with_its_slowest_activities(nightly, fabric, cli):
+def test_status_gives_each_night_with_its_slowest_activities(
+    nightly, fabric, cli
+):
     fabric.next_jobs = [
         Job(activities=[activity_run("Copy"), activity_run("Load", seconds=90)])
     ]

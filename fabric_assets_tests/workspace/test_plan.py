@@ -14,7 +14,9 @@ from fabric_assets_tests.support.workspaces import activity, call, logical_id
 
 
 def copy(source, target, mode="overwrite"):
-    return f"spark.table('{source}').write.mode('{mode}').saveAsTable('{target}')"
+    return (
+        f"spark.table('{source}').write.mode('{mode}').saveAsTable('{target}')"
+    )
 
 
 @pytest.fixture
@@ -52,12 +54,16 @@ def test_the_one_top_pipeline_is_the_job_with_its_children_and_constants(
     child = {"referenceName": logical_id("Child")}
     given = {"where": "@pipeline().parameters.region"}
     workspace.pipeline(
-        "Child", call("C bronze", region="@pipeline().parameters.where"), where=""
+        "Child",
+        call("C bronze", region="@pipeline().parameters.where"),
+        where="",
     )
     workspace.pipeline(
         "Nightly",
         call("A gold", ["Run child"]),
-        activity("Run child", "ExecutePipeline", pipeline=child, parameters=given),
+        activity(
+            "Run child", "ExecutePipeline", pipeline=child, parameters=given
+        ),
         region="eu",
     )
     job = plan()
@@ -82,7 +88,9 @@ def test_an_inactive_activity_does_not_run_and_passes_its_order_on(
     workspace, three, plan
 ):
     inactive = call("B silver", ["A gold"]) | {"state": "Inactive"}
-    workspace.pipeline("P", call("A gold"), inactive, call("C bronze", ["B silver"]))
+    workspace.pipeline(
+        "P", call("A gold"), inactive, call("C bronze", ["B silver"])
+    )
     assert plan().names == ["A gold", "C bronze"]
 
 
@@ -127,7 +135,9 @@ def test_doubt_stops_the_run_and_the_printed_yaml_settles_it(
     with pytest.raises(ChoiceNeeded, match=words.replace("?", "")) as asked:
         plan().require_runnable()
     answer = str(asked.value).rpartition(":\n\n")[2]
-    answer = answer.replace("<lakehouse.table>", "bronze.other").replace("<value>", "x")
+    answer = answer.replace("<lakehouse.table>", "bronze.other").replace(
+        "<value>", "x"
+    )
     settled = plan(**yaml.safe_load(answer))
     assert settled.questions == []
     assert "Old" not in settled.names
@@ -158,7 +168,9 @@ def test_a_pipeline_answers_for_its_notebooks(workspace, plan):
     assert plan().owners[plan().manifest.table("bronze.a")].name == "Load"
 
 
-def test_a_log_orders_nothing_and_setup_is_first_and_only_local(workspace, plan):
+def test_a_log_orders_nothing_and_setup_is_first_and_only_local(
+    workspace, plan
+):
     log = "df.write.mode('append').saveAsTable('etl_log')"
     workspace.notebook("A", copy("b", "a"), log)
     workspace.notebook("B", copy("raw", "b"), "spark.table('etl_log')", log)
@@ -169,7 +181,9 @@ def test_a_log_orders_nothing_and_setup_is_first_and_only_local(workspace, plan)
     assert plan(on_fabric=True, **settings).names == ["B", "A"]
 
 
-def test_named_notebooks_run_in_that_order_with_no_question(workspace, three, plan):
+def test_named_notebooks_run_in_that_order_with_no_question(
+    workspace, three, plan
+):
     workspace.notebook("Wipe", "spark.sql('drop table a')")
     job = plan(named=["A gold", "Wipe", "C bronze"])
     assert job.names == ["A gold", "Wipe", "C bronze"]
@@ -180,7 +194,9 @@ def test_a_notebook_that_does_not_parse_is_an_error_and_no_question(
     workspace, three, plan
 ):
     workspace.notebook("Broken", "x = (")
-    with pytest.raises(SettingsError, match="Broken, cell 1 is not Python") as raised:
+    with pytest.raises(
+        SettingsError, match="Broken, cell 1 is not Python"
+    ) as raised:
         plan().require_runnable()
     assert not isinstance(raised.value, ChoiceNeeded)
 
@@ -191,7 +207,9 @@ def test_a_cells_number_counts_markdown_cells(workspace, plan):
         {"cell_type": "code", "source": "x = (", "metadata": {}},
     ]
     workspace.item(
-        "Notebook", "N", {"notebook-content.ipynb": {"cells": cells, "metadata": {}}}
+        "Notebook",
+        "N",
+        {"notebook-content.ipynb": {"cells": cells, "metadata": {}}},
     )
     assert "N, cell 2" in plan().steps[0].reading.syntax_errors[0]
 
@@ -208,12 +226,18 @@ def test_a_cells_number_counts_markdown_cells(workspace, plan):
     ],
     ids=["child", "helper", "variable library", "environment", "lakehouse", "parameter"],
 )  # fmt: skip
-def test_the_code_version_covers_all_that_a_result_depends_on(workspace, plan, edit):
+def test_the_code_version_covers_all_that_a_result_depends_on(
+    workspace, plan, edit
+):
     workspace.notebook("Child", "x = 1")
     workspace.notebook("Helper", "y = 1")
-    workspace.item("VariableLibrary", "V", {"variables.json": {"variables": []}})
     workspace.item(
-        "Environment", "Libs", {"Libraries/PublicLibraries/environment.yml": "a"}
+        "VariableLibrary", "V", {"variables.json": {"variables": []}}
+    )
+    workspace.item(
+        "Environment",
+        "Libs",
+        {"Libraries/PublicLibraries/environment.yml": "a"},
     )
     code = "notebookutils.notebook.run('Child')\nnotebookutils.variableLibrary.getLibrary('V')"
     attached = {"environment": {"environmentId": logical_id("Libs")}}
@@ -226,11 +250,15 @@ def test_the_code_version_covers_all_that_a_result_depends_on(workspace, plan, e
     assert plan().steps[0].code_version != before
 
 
-def test_each_table_depends_on_what_feeds_it_under_its_translated_key(workspace):
+def test_each_table_depends_on_what_feeds_it_under_its_translated_key(
+    workspace,
+):
     workspace.notebook("N", copy("a", "x"), copy("b", "y"), copy("y", "z"))
     definitions = workspace_definitions(
         workspace.path,
-        translation=lambda s, _: s.replace_attributes(key=s.key.with_prefix("f")),
+        translation=lambda s, _: s.replace_attributes(
+            key=s.key.with_prefix("f")
+        ),
     )
     deps = {
         s.key.path[-1]: [d.asset_key.to_user_string() for d in s.deps]
@@ -245,14 +273,19 @@ def test_each_table_depends_on_what_feeds_it_under_its_translated_key(workspace)
     }
 
 
-def test_a_tables_page_has_its_notebooks_code_and_each_schema_its_own_group(workspace):
+def test_a_tables_page_has_its_notebooks_code_and_each_schema_its_own_group(
+    workspace,
+):
     workspace.notebook(
         "N", copy("x", "silver.t") + " # ```", copy("x", "t"), lakehouse="Gold"
     )
     specs = workspace_definitions(workspace.path).resolve_all_asset_specs()
     silver, default = (s for s in specs if s.key.path[-1] == "t")
     assert {silver.group_name, default.group_name} == {"gold", "gold_silver"}
-    assert f"````python\n# N, cell 1\n{copy('x', 'silver.t')}" in silver.description
+    assert (
+        f"````python\n# N, cell 1\n{copy('x', 'silver.t')}"
+        in silver.description
+    )
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,7 @@ class Model:
         self.inputs = {f"t{n}": pick.sample([f"t{m}" for m in range(n)], min(n, pick.randint(1, 2))) for n in range(1, 5)}  # fmt: skip
         self.tables = ["t0", *self.inputs]
         self.last_run = None
-        load = (
-            f"pl.DataFrame({{'n': [int(day[-1])]}}).write_delta('{T}t0', mode='append')"
-        )
+        load = f"pl.DataFrame({{'n': [int(day[-1])]}}).write_delta('{T}t0', mode='append')"
         self._notebook("t0", load, parameters="day = ''")
         for table, inputs in self.inputs.items():
             total = " + ".join(
@@ -36,7 +34,9 @@ class Model:
             "columns: {n: {checks: {greater_than: 0}}}"
         )
         checked = {f"bronze.{pick.choice(self.tables)}": "s.yaml"}
-        team.configure(notebooks={"T0": {"day_parameter": "day"}}, checks=checked)
+        team.configure(
+            notebooks={"T0": {"day_parameter": "day"}}, checks=checked
+        )
 
     def _notebook(self, table, code, **options):
         team = self.team
@@ -55,7 +55,9 @@ class Model:
 
     def run_again(self):
         if self.last_run:
-            from_failure = not self.last_run.success and self.pick.random() < 0.7
+            from_failure = (
+                not self.last_run.success and self.pick.random() < 0.7
+            )
             self.last_run = self.team.run_again(
                 self.last_run, from_failure=from_failure
             )
@@ -79,9 +81,14 @@ class Model:
 
     def snapshot(self):
         folder = self.team.onelake.path / "bronze/Tables"
-        logs = {t: sorted(folder.glob(f"{t}/_delta_log/*.json")) for t in self.tables}
+        logs = {
+            t: sorted(folder.glob(f"{t}/_delta_log/*.json"))
+            for t in self.tables
+        }
         written = {
-            table: log[-1].stat().st_mtime_ns for table, log in logs.items() if log
+            table: log[-1].stat().st_mtime_ns
+            for table, log in logs.items()
+            if log
         }
         return SimpleNamespace(written=written, statuses=self.team.statuses())
 
@@ -103,7 +110,8 @@ def test_a_green_table_is_right_and_the_ui_status_and_the_gate_agree(
         for table, inputs in model.inputs.items():
             status = now.statuses[table.upper()]
             is_in_sync = all(
-                now.written.get(name, 0) < now.written.get(table, 0) for name in inputs
+                now.written.get(name, 0) < now.written.get(table, 0)
+                for name in inputs
             )
             if status == "succeeded" and is_in_sync:
                 assert team.column(table) == [
@@ -119,9 +127,12 @@ def test_a_green_table_is_right_and_the_ui_status_and_the_gate_agree(
                         before.statuses[name.upper()],
                         now.statuses[name.upper()],
                     )
-                    is_untouched = now.written.get(name) == before.written.get(name)
+                    is_untouched = now.written.get(name) == before.written.get(
+                        name
+                    )
                     assert not (
-                        is_untouched and set(was_and_is) <= {"failed", "waiting"}
+                        is_untouched
+                        and set(was_and_is) <= {"failed", "waiting"}
                     ), done
         before = now
     assert before.written, done

@@ -86,7 +86,10 @@ def test_reads_are_found_in_the_code(read, code, reads):
     ("code", "words"),
     [
         ("df.write.saveAsTable(input())", "writes what only a run tells"),
-        ("from our_package import save\nsave(df, 'a')", "uses the module our_package"),
+        (
+            "from our_package import save\nsave(df, 'a')",
+            "uses the module our_package",
+        ),
         ("%%sql\nCREAT TABLE a (id int)", "SQL that cannot be read"),
         (
             "for name in names:\n    df.write.saveAsTable(name)",
@@ -101,7 +104,9 @@ def test_what_cannot_be_followed_is_unresolved(read, code, words):
 
 
 def test_the_settings_say_what_the_code_does_not(read):
-    entry = read("df.write.saveAsTable(input())", settings={"writes": ["gold.dbo.x"]})
+    entry = read(
+        "df.write.saveAsTable(input())", settings={"writes": ["gold.dbo.x"]}
+    )
     assert names(entry.reading.writes) == ["gold.dbo.x"]
     assert entry.unresolved == ()
 
@@ -114,10 +119,16 @@ def test_configure_may_have_single_quotes_and_a_trailing_comma(read):
     assert names(entry.reading.writes) == ["gold.dbo.a"]
 
 
-def test_a_helpers_read_counts_only_where_its_function_is_called(workspace, read):
-    workspace.notebook("Helper", "def rates():\n    return spark.table('rates')")
+def test_a_helpers_read_counts_only_where_its_function_is_called(
+    workspace, read
+):
+    workspace.notebook(
+        "Helper", "def rates():\n    return spark.table('rates')"
+    )
     assert read("%run Helper").reading.tables("read") == []
-    assert names(read("%run Helper", "rates()").reading.tables("read")) == ["rates"]
+    assert names(read("%run Helper", "rates()").reading.tables("read")) == [
+        "rates"
+    ]
 
 
 def test_without_lakehouse_items_a_name_is_not_guessed_and_case_does_not_matter(
@@ -128,7 +139,9 @@ def test_without_lakehouse_items_a_name_is_not_guessed_and_case_does_not_matter(
     workspace.notebook("B", "df.write.saveAsTable('Silver.dbo.orders')")
     workspace.notebook("C", "spark.table('silver.dbo.orders')")
     manifest = manifest_of(workspace)
-    assert "may be a schema or a lakehouse" in manifest.notebooks[0].unresolved[0]
+    assert (
+        "may be a schema or a lakehouse" in manifest.notebooks[0].unresolved[0]
+    )
     [table] = manifest.tables
     assert table.writers == ("B.Notebook",)
     assert table.readers == ("C.Notebook",)
@@ -143,7 +156,9 @@ def test_the_lakehouse_that_has_a_notebooks_tables_is_offered(workspace, read):
 
 def test_the_manifest_keeps_activities_as_written_and_survives_json(workspace):
     workspace.notebook(
-        "Load", "spark.table('raw').write.saveAsTable(name)", parameters="name = ''"
+        "Load",
+        "spark.table('raw').write.saveAsTable(name)",
+        parameters="name = ''",
     )
     activities = [
         activity(
@@ -177,13 +192,16 @@ PIECES = [
 
 # Some of the slow seeds run into the time limit.
 @pytest.mark.parametrize(
-    "seed", [1, 4, *(pytest.param(n, marks=pytest.mark.slow) for n in (0, 2, 3))]
+    "seed",
+    [1, 4, *(pytest.param(n, marks=pytest.mark.slow) for n in (0, 2, 3))],
 )
 def test_any_code_is_read_within_bounds_and_never_run(workspace, seed):
     pick = random.Random(seed)
     for number in range(15):
         lines = pick.choices(PIECES, k=12)
-        loop = "for _ in range(60):\n" + "".join(f"    {line}\n" for line in lines[9:])
+        loop = "for _ in range(60):\n" + "".join(
+            f"    {line}\n" for line in lines[9:]
+        )
         workspace.notebook(f"N{number}", "x = 'ab'", "\n".join(lines[:9]), loop)
     assert len(manifest_of(workspace).notebooks) == 15
     assert not Path("ran").exists()

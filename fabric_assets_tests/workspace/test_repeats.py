@@ -49,7 +49,9 @@ def test_force_and_a_schedule_make_a_new_night(team, failed_night):
     assert len(team.column("a")) == 8
 
 
-def test_from_failure_runs_only_what_failed_and_all_is_refused(team, failed_night):
+def test_from_failure_runs_only_what_failed_and_all_is_refused(
+    team, failed_night
+):
     assert (
         "an earlier try of this run"
         in team.run_again(failed_night, from_failure=False).errors
@@ -69,10 +71,15 @@ def test_a_partition_is_appended_once_and_a_backfill_over_it_runs_nothing(team):
     team.notebook("Load", copy("raw", "a", "append"), parameters="day = ''")
     team.configure(notebooks={"Load": {"day_parameter": "day"}})
     assert team.run(day=SECOND).success
-    assert f"for {SECOND} already" in team.run(day=SECOND, tags=SCHEDULED).errors
+    assert (
+        f"for {SECOND} already" in team.run(day=SECOND, tags=SCHEDULED).errors
+    )
     assert team.command("run", "--from", FIRST, "--to", SECOND).code == 2
     assert team.column("a") == ONCE
-    assert team.command("run", "--from", FIRST, "--to", SECOND, "--resume").code == 0
+    assert (
+        team.command("run", "--from", FIRST, "--to", SECOND, "--resume").code
+        == 0
+    )
     assert team.column("a") == TWICE
 
 
@@ -81,7 +88,10 @@ def test_what_is_emptied_first_overwritten_or_a_log_does_not_count(team):
     team.put("a", n=[9])
     team.notebook("Clear", empty, copy("raw", "log", "append"))
     team.notebook(
-        "Load", copy("raw", "a", "append"), copy("raw", "b"), copy("raw", "b", "append")
+        "Load",
+        copy("raw", "a", "append"),
+        copy("raw", "b"),
+        copy("raw", "b", "append"),
     )
     team.notebook("Report", "undefined_name")
     team.workspace.pipeline(
@@ -96,7 +106,9 @@ def test_what_is_emptied_first_overwritten_or_a_log_does_not_count(team):
 def test_an_append_that_only_the_run_shows_counts_too(team):
     table = f"'{T}' + chr(os.getpid() * 0 + 97)"
     team.notebook(
-        "Load", f"pl.read_delta('{T}raw').write_delta({table}, mode='append')", "oops"
+        "Load",
+        f"pl.read_delta('{T}raw').write_delta({table}, mode='append')",
+        "oops",
     )
     team.workspace.pipeline("P", call("Load"))
     assert [team.command("run").code for _ in range(2)] == [1, 2]
@@ -121,9 +133,13 @@ def test_after_a_kill_it_waits_for_force_even_on_a_schedule(lasting_team):
     assert team.column("a") == TWICE
 
 
-def test_restore_undoes_a_killed_notebook_before_it_runs_again(spark, lasting_team):
+def test_restore_undoes_a_killed_notebook_before_it_runs_again(
+    spark, lasting_team
+):
     team = lasting_team
-    append = "import os\nspark.table('raw').write.mode('append').saveAsTable('a')"
+    append = (
+        "import os\nspark.table('raw').write.mode('append').saveAsTable('a')"
+    )
     team.workspace.notebook("Load", append, team.killing())
     team.configure(notebooks={"Load": {"on_failure": "restore"}})
     team.put("a", n=[0])
@@ -134,7 +150,9 @@ def test_restore_undoes_a_killed_notebook_before_it_runs_again(spark, lasting_te
     assert team.column("a") == [0, 1, 2]
 
 
-def test_resume_after_a_failed_check_runs_its_notebook_unless_that_would_append(team):
+def test_resume_after_a_failed_check_runs_its_notebook_unless_that_would_append(
+    team,
+):
     team.notebook("Load", copy("raw", "a", "append"))
     team.notebook("Clean", copy("raw", "b", change=".select(pl.col('n') - 1)"))
     (team.workspace.path / "s.yaml").write_text(
@@ -154,11 +172,16 @@ def test_resume_after_a_failed_check_runs_its_notebook_unless_that_would_append(
 def test_a_failed_day_gets_its_own_staging_again(team, takes_day):
     team.put("raw", day=[FIRST, SECOND], n=[1, 2])
     team.notebook(
-        "Stage", copy("raw", "s", change=".filter(day=day)"), parameters="day = ''"
+        "Stage",
+        copy("raw", "s", change=".filter(day=day)"),
+        parameters="day = ''",
     )
     team.notebook("Clean", copy("s", "c"))
     team.notebook(
-        "Keep", team.failing(), copy("c", "kept", "append"), parameters="day = ''"
+        "Keep",
+        team.failing(),
+        copy("c", "kept", "append"),
+        parameters="day = ''",
     )
     daily = ["Stage", "Keep"] if takes_day else ["Stage"]
     team.configure(notebooks={name: {"day_parameter": "day"} for name in daily})
@@ -174,7 +197,9 @@ def test_a_failed_day_gets_its_own_staging_again(team, takes_day):
     assert team.column("kept") == [1, 2]
 
 
-def test_resume_mends_a_table_of_two_writers_and_names_an_appender_that_it_leaves(team):
+def test_resume_mends_a_table_of_two_writers_and_names_an_appender_that_it_leaves(
+    team,
+):
     team.put("raw", n=[-1])
     team.notebook("A", copy("raw", "a"), copy("raw", "z"))
     team.notebook("More", copy("raw", "a", "append"))
@@ -182,7 +207,9 @@ def test_resume_mends_a_table_of_two_writers_and_names_an_appender_that_it_leave
     (team.workspace.path / "s.yaml").write_text(
         "columns: {n: {checks: {greater_than: 0}}}"
     )
-    team.configure(checks={"bronze.a": "s.yaml"}, notebooks={"More": {"after": ["A"]}})
+    team.configure(
+        checks={"bronze.a": "s.yaml"}, notebooks={"More": {"after": ["A"]}}
+    )
     assert team.command("run").code == 1
     team.put("raw", n=[1])
     resumed = team.command("run", "--resume")

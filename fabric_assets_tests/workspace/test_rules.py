@@ -49,13 +49,19 @@ def test_each_rule_is_a_check_of_its_own_with_its_count_and_rows(checked):
     }
     assert "which is 3d 6h old" in result.errors
     assert (
-        result.failed["t", "no_refund"].metadata["sample"].records[0].data["status"]
+        result.failed["t", "no_refund"]
+        .metadata["sample"]
+        .records[0]
+        .data["status"]
         == "lost"
     )
     assert checked.column("report") is None
     alone = checked.command("check", "bronze.t")
     assert alone.code == 1
-    assert "bronze.t failed `unique: id`: 2 rows with a repeated value." in alone.said
+    assert (
+        "bronze.t failed `unique: id`: 2 rows with a repeated value."
+        in alone.said
+    )
 
 
 @pytest.mark.parametrize(
@@ -64,7 +70,10 @@ def test_each_rule_is_a_check_of_its_own_with_its_count_and_rows(checked):
         ({"bronze.tt": {"unique": ["id"]}}, "Did you mean 'bronze.t'"),
         ({"bronze.t": {"uniq": ["id"]}}, "uniq: is no rule"),
         ({"bronze.t": {"not_null": ["amuont"]}}, "Did you mean 'amount'"),
-        ({"bronze.t": {"references": {"id": "bronze.ids.nn"}}}, "column of bronze.ids"),
+        (
+            {"bronze.t": {"references": {"id": "bronze.ids.nn"}}},
+            "column of bronze.ids",
+        ),
         ({"bronze.t": {"fresh": {"day": "soon"}}}, "not an age"),
         (
             {"bronze.t": {"sql": {"x": "SELECT * FROM bronze.nothing"}}},
@@ -85,7 +94,9 @@ def test_a_warehouses_table_is_checked(team):
     team.workspace.item("Warehouse", "Wh", {"fin/Tables/Sales.sql": ""})
     team.onelake.put_table("wh.fin.sales", {"n": [1, 1]})
     team.configure(checks={"wh.fin.sales": {"unique": ["N"]}})
-    assert "wh.fin.sales failed `unique: N`: 2 rows" in team.command("check").said
+    assert (
+        "wh.fin.sales failed `unique: N`: 2 rows" in team.command("check").said
+    )
 
 
 def test_sql_queries_local_tables_and_nothing_else(team):
@@ -95,12 +106,16 @@ def test_sql_queries_local_tables_and_nothing_else(team):
     assert "one SELECT" in team.command("sql", "drop table bronze.raw").said
     assert (
         "disabled"
-        in team.command("sql", "select * from read_text('ws/fabric-assets.yaml')").said
+        in team.command(
+            "sql", "select * from read_text('ws/fabric-assets.yaml')"
+        ).said
     )
 
 
 def test_a_query_may_give_an_interval(team):
     team.notebook("N", "pass")
-    done = team.command("sql", "SELECT n, n * INTERVAL 2 DAY AS delay FROM bronze.raw")
+    done = team.command(
+        "sql", "SELECT n, n * INTERVAL 2 DAY AS delay FROM bronze.raw"
+    )
     assert done.code == 0
     assert "4 days" in done.said

@@ -14,14 +14,18 @@ from fabric_assets_tests.pipeline.test_stored_formats import release
 from fabric_assets_tests.support.team import PYTHON
 from fabric_assets_tests.support.workspaces import logical_id
 
-ATTACHED = {"dependencies": {"environment": {"environmentId": logical_id("Libs")}}}
+ATTACHED = {
+    "dependencies": {"environment": {"environmentId": logical_id("Libs")}}
+}
 
 
 def wheel(folder, version):
     """Of the package `own_rates`, whose RATE is its version."""
     folder.mkdir(parents=True, exist_ok=True)
     about = f"own_rates-{version}.dist-info"
-    with zipfile.ZipFile(folder / f"own_rates-{version}-py3-none-any.whl", "w") as file:
+    with zipfile.ZipFile(
+        folder / f"own_rates-{version}-py3-none-any.whl", "w"
+    ) as file:
         for name, text in {
             "own_rates.py": f"RATE = {version}",
             f"{about}/METADATA": f"Metadata-Version: 2.1\nName: own-rates\nVersion: {version}\n",
@@ -33,7 +37,9 @@ def wheel(folder, version):
 
 def test_plan_says_which_runtime_each_notebook_gets_and_why(team):
     team.workspace.item(
-        "Environment", "Libs", {"Setting/Sparkcompute.yml": "runtime_version: 2.0"}
+        "Environment",
+        "Libs",
+        {"Setting/Sparkcompute.yml": "runtime_version: 2.0"},
     )
     team.workspace.notebook("Attached", "x = 1", **ATTACHED)
     team.workspace.notebook("Plain", "x = 1")
@@ -54,39 +60,55 @@ def test_runtime_1_3_has_its_own_spark_and_delta(evaluate, workspace):
     merge = "DeltaTable.forName(spark, 'gold.dbo.t').merge(frame((2, 'b')).alias('s'), 'false').whenNotMatchedInsertAll().execute()"
     view = "%%sql\ncreate view v as select * from gold.dbo.t"
     udf = "spark.table('v').select(F.udf(lambda v: v * 2)('v')).sort(F.lit(1)).count()"
-    assert evaluate(start, merge, view, f"[spark.version, {udf}]") == ["3.5.5", 2]
+    assert evaluate(start, merge, view, f"[spark.version, {udf}]") == [
+        "3.5.5",
+        2,
+    ]
     with pytest.raises(FabricAssetsError, match=r"UNRESOLVED_ROUTINE.*listagg"):
         evaluate(listagg)
     workspace.configure()
     assert evaluate(start, listagg) == [["a"]]
 
 
-def test_each_notebook_has_its_own_libraries(workspace, onelake, monkeypatch, tmp_path):
+def test_each_notebook_has_its_own_libraries(
+    workspace, onelake, monkeypatch, tmp_path
+):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    wheel(workspace.item("Environment", "Libs", {}) / "Libraries/CustomLibraries", 1)
+    wheel(
+        workspace.item("Environment", "Libs", {}) / "Libraries/CustomLibraries",
+        1,
+    )
     wheel(onelake.path / "Bronze/Files", 2)
     rate = "import own_rates\nnotebookutils.notebook.exit(own_rates.RATE)"
-    install = (
-        "!pip install -q /lakehouse/default/Files/own_rates-2-py3-none-any.whl polars"
+    install = "!pip install -q /lakehouse/default/Files/own_rates-2-py3-none-any.whl polars"
+    assert (
+        onelake.run(workspace.notebook("A", rate, **PYTHON, **ATTACHED)) == "1"
     )
-    assert onelake.run(workspace.notebook("A", rate, **PYTHON, **ATTACHED)) == "1"
     assert onelake.run(workspace.notebook("B", install, rate, **PYTHON)) == "2"
-    with pytest.raises(FabricAssetsError, match=r"ModuleNotFoundError.*libraries"):
+    with pytest.raises(
+        FabricAssetsError, match=r"ModuleNotFoundError.*libraries"
+    ):
         onelake.run(workspace.notebook("C", rate, **PYTHON))
     assert importlib.util.find_spec("own_rates") is None
 
 
-def test_a_failed_download_says_what_to_do_and_leaves_nothing(monkeypatch, tmp_path):
+def test_a_failed_download_says_what_to_do_and_leaves_nothing(
+    monkeypatch, tmp_path
+):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("UV_OFFLINE", "1")
     with pytest.raises(SettingsError, match="connect and run this again"):
-        downloads.library_folder(["no-such-package"], downloads.own_python(), print)
+        downloads.library_folder(
+            ["no-such-package"], downloads.own_python(), print
+        )
     assert list((tmp_path / "fabric-assets").iterdir()) == []
 
 
 def test_a_folder_of_jars_that_lacks_one_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("DELTA_JARS", str(tmp_path))
-    with pytest.raises(SettingsError, match=r"lacks delta-spark_2.12-3.2.1.jar"):
+    with pytest.raises(
+        SettingsError, match=r"lacks delta-spark_2.12-3.2.1.jar"
+    ):
         downloads.delta_jars("1.3", downloads.own_python(), print)
 
 
@@ -103,7 +125,15 @@ def test_a_onelake_of_format_3_opens_whole_and_takes_a_merge(spark, team):
     team.workspace.configure()
     team.workspace.notebook("Old", old_code)
     old = {**os.environ, "PYTHONPATH": str(release(team, "f74b904"))}
-    line = [sys.executable, "-m", "fabric_assets", "run", "ws", "--notebook", "Old"]
+    line = [
+        sys.executable,
+        "-m",
+        "fabric_assets",
+        "run",
+        "ws",
+        "--notebook",
+        "Old",
+    ]
     subprocess.run(line, env=old, capture_output=True, check=True)
 
     new_code = """
@@ -115,5 +145,7 @@ def test_a_onelake_of_format_3_opens_whole_and_takes_a_merge(spark, team):
         assert spark.table("t").where("v = 'é/a'").count() == 1
     """
     broken = "spark.sql(\"insert into t values (-1, 'a', null)\")"
-    with pytest.raises(FabricAssetsError, match=r"New, cell 2: .*constraint positive"):
+    with pytest.raises(
+        FabricAssetsError, match=r"New, cell 2: .*constraint positive"
+    ):
         team.onelake.run(team.workspace.notebook("New", new_code, broken))

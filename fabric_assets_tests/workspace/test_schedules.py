@@ -30,10 +30,17 @@ DAY_28 = {"occurrenceType": "DayOfMonth", "dayOfMonth": 28}
             ["28 05:00", "29 04:00", "30 04:00", "31 04:00"],
         ),
         (
-            {"type": "Daily", "times": ["06:00"], "endDateTime": "2026-03-29T00:00:00"},
+            {
+                "type": "Daily",
+                "times": ["06:00"],
+                "endDateTime": "2026-03-29T00:00:00",
+            },
             ["28 05:00"],
         ),
-        ({"type": "Weekly", "weekdays": ["Monday"], "times": ["06:00"]}, ["30 04:00"]),
+        (
+            {"type": "Weekly", "weekdays": ["Monday"], "times": ["06:00"]},
+            ["30 04:00"],
+        ),
         (
             {
                 "type": "Monthly",
@@ -78,4 +85,6 @@ def test_one_that_is_off_or_has_run_out_is_not_in_force(tmp_path):
         for is_enabled, year in [(True, 2026), (False, 2030), (True, 2031)]
     ]
     (tmp_path / ".schedules").write_text(json.dumps({"schedules": schedules}))
-    assert schedules_in_force(tmp_path, FRIDAY) == [schedules[2]["configuration"]]
+    assert schedules_in_force(tmp_path, FRIDAY) == [
+        schedules[2]["configuration"]
+    ]

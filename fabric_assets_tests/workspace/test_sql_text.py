@@ -32,9 +32,9 @@ from fabric_assets.notebook_source import sql
 )  # fmt: skip
 def test_tables_are_found_where_a_statement_has_them(statement, tables):
     roles = sql.roles_of(sql.tokens_of(statement))
-    assert [token.written for token, role in roles if role == "table"] == tables.split(
-        "|"
-    )
+    assert [
+        token.written for token, role in roles if role == "table"
+    ] == tables.split("|")
 
 
 def test_statements_end_at_semicolons_outside_quotes_and_comments():

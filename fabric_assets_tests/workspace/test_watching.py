@@ -48,7 +48,9 @@ class Daemon:
         evaluated = sensor.evaluate_tick(context)
         self.cursor = evaluated.cursor
         new = [
-            one for one in evaluated.run_requests if one.run_key not in self._run_keys
+            one
+            for one in evaluated.run_requests
+            if one.run_key not in self._run_keys
         ]
         self._run_keys.update(request.run_key for request in new)
         job = definitions.resolve_job_def(sensor.job_name)
@@ -63,7 +65,8 @@ class Daemon:
         """Those since the last call, after one more tick."""
         self.tick()
         alerts = [
-            (alert["kind"], *alert["causes"]) for alert in self._inbox.to("webhook")
+            (alert["kind"], *alert["causes"])
+            for alert in self._inbox.to("webhook")
         ]
         self._inbox.posts.clear()
         return alerts
@@ -84,7 +87,14 @@ def only_reads(fabric):
     yield
     assert fabric.onelake.changes == []
     assert {route for route, _ in fabric.calls} <= {
-        *("workspaces", "workspace", "items", "lakehouse", "instances", "activities")
+        *(
+            "workspaces",
+            "workspace",
+            "items",
+            "lakehouse",
+            "instances",
+            "activities",
+        )
     }
 
 
@@ -104,7 +114,9 @@ def schedule_daily(daemon, due):
         "times": [f"{due:%H:%M}"],
         "localTimeZoneId": "UTC",
     }
-    schedules = {"schedules": [{"enabled": True, "configuration": configuration}]}
+    schedules = {
+        "schedules": [{"enabled": True, "configuration": configuration}]
+    }
     (daemon.nightly.folder / "Nightly.DataPipeline/.schedules").write_text(
         json.dumps(schedules)
     )
@@ -121,7 +133,12 @@ def test_each_finished_run_is_recorded_once_and_nothing_is_written(
     [result] = daemon.tick()
 
     assert result.success, failure(result)
-    assert made(result) == {"bronze/a", "bronze/b", "wh/dbo/fact", "pipelines/Nightly"}
+    assert made(result) == {
+        "bronze/a",
+        "bronze/b",
+        "wh/dbo/fact",
+        "pipelines/Nightly",
+    }
     [recorded] = [
         e
         for e in result.get_asset_materialization_events()
@@ -147,7 +164,10 @@ def test_after_an_outage_each_run_is_judged_by_the_tables_that_it_left(
     assert [rows_of(result, "b") for result in results] == [1, 2, 3]
     assert [result.success for result in results] == [True, False, True]
     assert daemon.alerts() == [
-        ("failed", "bronze.b failed `unique: n`: 2 rows with a repeated value."),
+        (
+            "failed",
+            "bronze.b failed `unique: n`: 2 rows with a repeated value.",
+        ),
         ("recovered",),
     ]
 
@@ -166,7 +186,9 @@ def test_a_failed_run_alerts_once_with_its_activity(daemon, fabric, only_reads):
     )
     [result] = daemon.tick()
     assert made(result) == set()
-    assert not any(check.passed for check in result.get_asset_check_evaluations())
+    assert not any(
+        check.passed for check in result.get_asset_check_evaluations()
+    )
     [(kind, cause)] = daemon.alerts()
     assert kind == "failed"
     assert cause.endswith("Clean failed: KeyError")
@@ -180,7 +202,9 @@ def test_a_failed_run_is_red_without_the_query_for_activities(daemon, fabric):
     assert "it broke" in failure(daemon.tick()[0])
 
 
-def test_a_table_that_did_not_change_is_not_materialised_but_is_checked(daemon, fabric):
+def test_a_table_that_did_not_change_is_not_materialised_but_is_checked(
+    daemon, fabric
+):
     daemon.nightly.rows = [1, 1]
     fabric.run_on_schedule(daemon.nightly.id)
     daemon.tick()
@@ -229,7 +253,9 @@ def test_a_run_that_did_not_come_alerts_once_until_one_does(daemon, fabric, by):
 
 
 @pytest.mark.parametrize(("due", "started"), [(120, 119), (30, None)])
-def test_a_run_that_came_or_may_yet_come_is_not_missed(daemon, fabric, due, started):
+def test_a_run_that_came_or_may_yet_come_is_not_missed(
+    daemon, fabric, due, started
+):
     schedule_daily(daemon, ago(minutes=due))
     fabric.run_on_schedule(
         daemon.nightly.id, started=ago(minutes=started or due + 24 * 60)
@@ -244,7 +270,9 @@ def test_an_old_run_is_no_recovery_from_a_missed_one(daemon, fabric):
     assert [kind for kind, *_ in daemon.alerts()] == ["late"]
 
 
-def test_an_outside_table_is_judged_as_it_was_when_the_run_ended(daemon, fabric):
+def test_an_outside_table_is_judged_as_it_was_when_the_run_ended(
+    daemon, fabric
+):
     daemon.configure(checks={"bronze.raw": {"unique": ["n"]}})
     for rows in ([1, 1], [1, 2]):
         raw = daemon.nightly.bronze / "Tables/raw"
@@ -258,7 +286,10 @@ def test_a_table_that_another_step_writes_later_is_checked_too(daemon, fabric):
     daemon.nightly.workspace.notebook(
         "Later", "import polars as pl", copy("raw", "b"), **PYTHON
     )
-    settings = {"include": ["Later"], "notebooks": {"Later": {"after": ["Nightly"]}}}
+    settings = {
+        "include": ["Later"],
+        "notebooks": {"Later": {"after": ["Nightly"]}},
+    }
     daemon.configure(checks={"bronze.b": {"unique": ["n"]}}, **settings)
     daemon.nightly.rows = [1, 1]
     fabric.run_on_schedule(daemon.nightly.id)
@@ -278,7 +309,9 @@ def test_a_table_that_is_gone_fails_the_run(daemon, fabric):
 
 def test_a_run_that_never_ends_alerts_once(daemon, fabric):
     fabric.jobs.append(
-        Job(item_id=daemon.nightly.id, status="InProgress", started=ago(hours=5))
+        Job(
+            item_id=daemon.nightly.id, status="InProgress", started=ago(hours=5)
+        )
     )
     assert [kind for kind, _ in daemon.alerts()] == ["late"]
     assert daemon.alerts() == []

@@ -15,7 +15,13 @@ from fabric_assets.engines.runner import INTERRUPTS
 
 _ENDED = ("Succeeded", "Failed", "Cancelled")
 _CALLS_OF_PIPELINES = ("executepipeline", "invokepipeline")
-_CONTAINERS = ("foreach", "until", "ifcondition", "switch", *_CALLS_OF_PIPELINES)
+_CONTAINERS = (
+    "foreach",
+    "until",
+    "ifcondition",
+    "switch",
+    *_CALLS_OF_PIPELINES,
+)
 # Around the run's own times, since the query needs a window.
 _MARGIN = timedelta(hours=1)
 _PATIENCE_SECONDS = 10
@@ -53,7 +59,9 @@ class FabricActivity:
 
 
 def ended_activities(
-    workspace: WorkspaceClient, run_id: str, since: datetime
+    workspace: WorkspaceClient,
+    run_id: str,
+    since: datetime,
 ) -> list[FabricActivity]:
     """Returns the ended activities of a run and its children, as far as Fabric tells."""
     activities: list[FabricActivity] = []
@@ -62,14 +70,17 @@ def ended_activities(
             activities.append(activity)
     except INTERRUPTS:
         raise
-    except Exception:  # of any kind, since not even the reply's shape is promised
+    except Exception:
+        # Of any kind, since not even the reply's shape is promised.
         pass
     return [activity for activity in activities if activity.status in _ENDED]
 
 
 def failures_among(activities: Sequence[FabricActivity]) -> str:
     """Names the activities that failed by themselves, and else their containers."""
-    failed = [activity for activity in activities if activity.status == "Failed"]
+    failed = [
+        activity for activity in activities if activity.status == "Failed"
+    ]
     causes = [activity for activity in failed if not activity.is_container]
     sentences = []
     for activity in causes or failed:
@@ -88,7 +99,9 @@ def seconds_by_name(activities: Sequence[FabricActivity]) -> dict[str, float]:
     seconds: dict[str, float] = {}
     for activity in activities:
         if activity.seconds is not None and not activity.is_container:
-            seconds[activity.name] = seconds.get(activity.name, 0) + activity.seconds
+            seconds[activity.name] = (
+                seconds.get(activity.name, 0) + activity.seconds
+            )
     return seconds
 
 
@@ -115,14 +128,23 @@ class ActivityLog:
 
 
 def _activities_of(
-    workspace: WorkspaceClient, run_id: str, since: datetime, callers: tuple[str, ...]
+    workspace: WorkspaceClient,
+    run_id: str,
+    since: datetime,
+    callers: tuple[str, ...],
 ) -> Iterator[FabricActivity]:
     for row in query_activity_runs(workspace, run_id, since):
         names = (*callers, str(row["activityName"]))
         child = _child_run_of(row)
         if child and child != run_id and len(callers) < _DEEPEST_CHILD:
-            with suppress(Exception):  # an older kind of child cannot be asked about
-                yield from _activities_of(workspace, child, since, callers=names)
+            # An older kind of child cannot be asked about.
+            with suppress(Exception):
+                yield from _activities_of(
+                    workspace,
+                    child,
+                    since,
+                    callers=names,
+                )
         activity_id = row.get("activityRunId")
         if not activity_id:
             activity_id = (*names, row.get("iterationHash"))
@@ -164,7 +186,9 @@ def _child_run_of(row: dict[str, Any]) -> str | None:
 
 
 def query_activity_runs(
-    workspace: WorkspaceClient, run_id: str, since: datetime
+    workspace: WorkspaceClient,
+    run_id: str,
+    since: datetime,
 ) -> Iterator[Any]:
     """Yields the reply's rows as they are. Unlike the rest of this module, it raises."""
     path = f"{workspace.path}/datapipelines/pipelineruns/{run_id}/queryactivityruns"
@@ -176,7 +200,10 @@ def query_activity_runs(
     }
     for _ in range(_MOST_PAGES):
         reply = workspace.transport.request(
-            "POST", path, body=body, patience=_PATIENCE_SECONDS
+            "POST",
+            path,
+            body=body,
+            patience=_PATIENCE_SECONDS,
         )
         content = reply.json()
         # Microsoft's docs show a bare array, and users report pages.

@@ -18,7 +18,10 @@ class Binding(NamedTuple):
 
 
 def bind(
-    workspace: WorkspaceClient, notebook: Notebook, usual_id: str, compute: Compute
+    workspace: WorkspaceClient,
+    notebook: Notebook,
+    usual_id: str,
+    compute: Compute,
 ) -> Binding:
     """Chooses the lakehouse and the environment with which a notebook runs.
 
@@ -43,7 +46,7 @@ def bind(
             raise SettingsError(
                 f"{notebook.name} is attached to an environment that is not in its"
                 " folder. Name it in FABRIC_ENVIRONMENT or in the notebook's"
-                " `compute`."
+                " `compute`.",
             )
         compute = compute.overridden_by(Compute(environment=name))
         notebook = _without(notebook, "environment")
@@ -51,7 +54,9 @@ def bind(
 
 
 def _refuse_a_choice(
-    workspace: WorkspaceClient, notebook: Notebook, usual_id: str
+    workspace: WorkspaceClient,
+    notebook: Notebook,
+    usual_id: str,
 ) -> None:
     """Raises if the notebook's lakehouse is in the workspace, and is not the resource's."""
     attached = _attached_lakehouse(workspace, notebook)
@@ -60,12 +65,13 @@ def _refuse_a_choice(
         raise SettingsError(
             f"{notebook.name} is attached to the lakehouse {name}, and the"
             " resource has another. Say which it runs with, as in run_notebook(...,"
-            f" lakehouse={name!r})."
+            f" lakehouse={name!r}).",
         )
 
 
 def _attached_lakehouse(
-    workspace: WorkspaceClient, notebook: Notebook
+    workspace: WorkspaceClient,
+    notebook: Notebook,
 ) -> FabricItem | None:
     references = notebook.lakehouse_references
     if not references:
@@ -73,7 +79,10 @@ def _attached_lakehouse(
     lakehouses = workspace.items("Lakehouse")
     for reference in references:
         for lakehouse in lakehouses:
-            if reference.lower() in (lakehouse.display_name.lower(), lakehouse.id):
+            if reference.lower() in (
+                lakehouse.display_name.lower(),
+                lakehouse.id,
+            ):
                 return lakehouse
     return None
 
@@ -84,7 +93,9 @@ def _without(notebook: Notebook, dependency: str) -> Notebook:
         attachments = metadata.get(section)
         if attachments:
             metadata[section] = {
-                name: value for name, value in attachments.items() if name != dependency
+                name: value
+                for name, value in attachments.items()
+                if name != dependency
             }
     return replace(notebook, metadata=metadata)
 
@@ -95,6 +106,9 @@ def _without_own_lakehouse(notebook: Notebook) -> Notebook:
     cells = []
     for cell in notebook.cells:
         if cell.magic == "configure" and "defaultLakehouse" in cell.code:
-            cell = replace(cell, code=f"%%configure\n{json.dumps(configuration)}")
+            cell = replace(
+                cell,
+                code=f"%%configure\n{json.dumps(configuration)}",
+            )
         cells.append(cell)
     return _without(replace(notebook, cells=tuple(cells)), "lakehouse")

@@ -9,8 +9,16 @@ from logging import Logger
 
 import dagster as dg
 
-from fabric_assets.dagster_internals import StepContext, log_with_metadata, step_key
-from fabric_assets.engines.fabric.job import APPEAR_SECONDS, FabricJob, UnidentifiedJob
+from fabric_assets.dagster_internals import (
+    StepContext,
+    log_with_metadata,
+    step_key,
+)
+from fabric_assets.engines.fabric.job import (
+    APPEAR_SECONDS,
+    FabricJob,
+    UnidentifiedJob,
+)
 from fabric_assets.engines.fabric.journal import Journal, JournalEntry
 from fabric_assets.engines.fabric.onelake import open_onelake
 from fabric_assets.engines.fabric.transport import NotFound, Tokens
@@ -55,7 +63,12 @@ class Connection:
 
     def _job(self, entry: JournalEntry, log: Logger) -> FabricJob:
         return FabricJob(
-            self.workspace, self.lakehouse_id, self.journal, entry, log, self.time_limit
+            self.workspace,
+            self.lakehouse_id,
+            self.journal,
+            entry,
+            log,
+            self.time_limit,
         )
 
     def _unowned(self, instance: dg.DagsterInstance) -> list[JournalEntry]:
@@ -67,7 +80,10 @@ class Connection:
 
     @contextmanager
     def claim(
-        self, context: StepContext, scope: Sequence[str], work: str
+        self,
+        context: StepContext,
+        scope: Sequence[str],
+        work: str,
     ) -> Iterator[FabricJob]:
         """Gives a job for the work, as `SparkResource.claim` describes."""
         owner = Owner.current(context.run.run_id, self.time_limit)
@@ -86,11 +102,16 @@ class Connection:
             elif set(entry.scope) & set(scope):
                 self._job(entry, context.log).cancel()
         entry = taken_over or JournalEntry(
-            token=new_token(), work=work, scope=list(scope), owner=owner
+            token=new_token(),
+            work=work,
+            scope=list(scope),
+            owner=owner,
         )
         job = self._job(entry, context.log)
         job.show_links = lambda job_id, links: log_with_metadata(
-            context, f"Links to Fabric job {job_id}.", url_metadata(links)
+            context,
+            f"Links to Fabric job {job_id}.",
+            url_metadata(links),
         )
         try:
             yield job
@@ -98,14 +119,17 @@ class Connection:
             self.journal.remove(entry)
             raise
         except BaseException:
-            if entry.session_name:  # the job may be running, or its result may be good
+            # The job may be running, or its result may be good.
+            if entry.session_name:
                 with suppress(FabricAssetsError):
                     self.journal.release(entry)
             raise
         self.journal.remove(entry)
 
     def cancel_abandoned(
-        self, instance: dg.DagsterInstance, grace: timedelta
+        self,
+        instance: dg.DagsterInstance,
+        grace: timedelta,
     ) -> list[str]:
         """Cancels the jobs that nobody has followed for `grace`, and returns their ids.
 

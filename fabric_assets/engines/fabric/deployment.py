@@ -23,7 +23,8 @@ from fabric_assets.notebook_source.notebook import Notebook, Value
 _NAME_TAKEN = ("ItemDisplayNameAlreadyInUse", "ItemDisplayNameNotAvailableYet")
 _TRIES = 10
 _PAUSE_SECONDS = 30
-_VERSION_LENGTH = 12  # hexadecimal digits, by which `is_copy` knows a copy's name
+# Hexadecimal digits, by which `is_copy` knows a copy's name.
+_VERSION_LENGTH = 12
 _LONGEST_NAME = 100
 _NEEDS_ESCAPING = re.compile(r'[^ -~]|["\\]')
 
@@ -65,7 +66,10 @@ def copies_folder(workspace: WorkspaceClient) -> str | None:
     path = f"{workspace.path}/folders"
 
     def find_folder() -> str | None:
-        for page in workspace.transport.page_by_page(path, patience=EXTRAS_SECONDS):
+        for page in workspace.transport.page_by_page(
+            path,
+            patience=EXTRAS_SECONDS,
+        ):
             for folder in page:
                 is_at_top = not folder.get("parentFolderId")
                 if is_at_top and folder["displayName"] == FOLDER:
@@ -79,7 +83,11 @@ def copies_folder(workspace: WorkspaceClient) -> str | None:
         with suppress(Rejected, ReplyLost):  # another run may have just made it
             body = {"displayName": FOLDER}
             reply = workspace.transport.request(
-                "POST", path, body=body, repeatable=False, patience=EXTRAS_SECONDS
+                "POST",
+                path,
+                body=body,
+                repeatable=False,
+                patience=EXTRAS_SECONDS,
             )
             return str(reply.json()["id"])
         return find_folder()
@@ -111,18 +119,22 @@ def deploy(workspace: WorkspaceClient, original: Notebook) -> str:
             if isinstance(error, Rejected) and error.code not in _NAME_TAKEN:
                 raise
             workspace.clock.sleep(_PAUSE_SECONDS)
-    raise TransientError(f"Could neither create nor find the notebook {notebook.name}.")
+    raise TransientError(
+        f"Could neither create nor find the notebook {notebook.name}.",
+    )
 
 
 def _undo_edits(
-    workspace: WorkspaceClient, item: FabricItem, notebook: Notebook
+    workspace: WorkspaceClient,
+    item: FabricItem,
+    notebook: Notebook,
 ) -> None:
     """Gives an existing copy the notebook's code again, if someone has changed it."""
     if item.description != DESCRIPTION:
         raise SettingsError(
             f"The workspace has a notebook named {notebook.name} that"
             " fabric-assets did not create, so it is left alone. Rename it in"
-            " Fabric."
+            " Fabric.",
         )
     stored = _definition(workspace, item.id, notebook.name)
     # Fabric reformats what it stores, so only the code is compared.
@@ -146,7 +158,10 @@ def _create(workspace: WorkspaceClient, notebook: Notebook) -> str:
     if folder_id:
         body["folderId"] = folder_id
     reply = workspace.transport.request(
-        "POST", f"{workspace.path}/notebooks", body=body, repeatable=False
+        "POST",
+        f"{workspace.path}/notebooks",
+        body=body,
+        repeatable=False,
     )
     return str(workspace.finish(reply)["id"])
 
@@ -155,12 +170,18 @@ def fetch(workspace: WorkspaceClient, name: str) -> tuple[str, Notebook]:
     """The id and the content of a notebook in the workspace, by its name or GUID."""
     item_id = workspace.item_id("Notebook", name)
     if is_guid(name):
-        names = {item.id: item.display_name for item in workspace.items("Notebook")}
+        names = {
+            item.id: item.display_name for item in workspace.items("Notebook")
+        }
         name = names.get(item_id, name)
     return item_id, _definition(workspace, item_id, name)
 
 
-def _definition(workspace: WorkspaceClient, item_id: str, name: str) -> Notebook:
+def _definition(
+    workspace: WorkspaceClient,
+    item_id: str,
+    name: str,
+) -> Notebook:
     reply = workspace.transport.request(
         "POST",
         f"{workspace.path}/notebooks/{item_id}/getDefinition",
@@ -171,7 +192,10 @@ def _definition(workspace: WorkspaceClient, item_id: str, name: str) -> Notebook
             source = base64.b64decode(part["payload"]).decode("utf-8-sig")
             document = from_ipynb(source)
             return Notebook(
-                name, document.cells, document.metadata, from_workspace=True
+                name,
+                document.cells,
+                document.metadata,
+                from_workspace=True,
             )
     raise TransientError(f"Fabric gave no content for the notebook {name}.")
 

@@ -17,7 +17,11 @@ from fabric_assets.engines.fabric.models import (
     RunDetails,
     describe_error,
 )
-from fabric_assets.engines.fabric.progress import POLL_SECONDS, JobProgress, Pace
+from fabric_assets.engines.fabric.progress import (
+    POLL_SECONDS,
+    JobProgress,
+    Pace,
+)
 from fabric_assets.engines.fabric.submission import usage_of
 from fabric_assets.engines.fabric.transport import (
     CapacityFull,
@@ -68,10 +72,14 @@ _LINGER_SECONDS = 120
 _SLEEP_STEP_SECONDS = 10  # of a wait for capacity
 SESSION_PREFIX = "fabric-assets-"
 _MAX_LOST_SUBMITS = 3
-_TURN_SECONDS = 60  # between submits, while other jobs of ours fill the capacity
+# Between submits, while other jobs of ours fill the capacity.
+_TURN_SECONDS = 60
 # What a journal entry says of the item that its job runs.
 _OF_THE_ITEM = {"item_id", "must_prove_end", "writes_progress"}
-_GUARDED = (Notebook, WorkspaceItem)  # programs that tell whether they may be run again
+_GUARDED = (
+    Notebook,
+    WorkspaceItem,
+)  # programs that tell whether they may be run again
 
 
 class UnidentifiedJob(FabricAssetsError):
@@ -88,7 +96,9 @@ class FabricJob:
     entry: JournalEntry
     log: Logger
     time_limit: timedelta
-    show_links: Callable[[str, Mapping[str, str]], None] = lambda job_id, links: None
+    show_links: Callable[[str, Mapping[str, str]], None] = (
+        lambda job_id, links: None
+    )
     usage: Usage = field(default_factory=Usage)
     writes: Writes | None = None
     # If the program is a file's, in place or as a copy.
@@ -105,7 +115,11 @@ class FabricJob:
 
     @property
     def runnable(self) -> Runnable:
-        return Runnable(self.workspace, self.entry.kind or "", self.entry.item_id or "")
+        return Runnable(
+            self.workspace,
+            self.entry.kind or "",
+            self.entry.item_id or "",
+        )
 
     @property
     def _proof(self) -> Proof:
@@ -133,12 +147,19 @@ class FabricJob:
                 self._turn_to(current_item, is_done)
             if self.find_job(APPEAR_SECONDS):
                 self.log.info(
-                    f"Attached to Fabric job {self.entry.job_id} of an earlier attempt."
+                    f"Attached to Fabric job {self.entry.job_id} of an earlier attempt.",
                 )
                 try:
                     return self._conclude(self._follow(wait=0))
-                except (JobFailed, NotebookError, JobCancelled, CapacityFull) as error:
-                    may_have_written = isinstance(program, _GUARDED) and program.appends
+                except (
+                    JobFailed,
+                    NotebookError,
+                    JobCancelled,
+                    CapacityFull,
+                ) as error:
+                    may_have_written = (
+                        isinstance(program, _GUARDED) and program.appends
+                    )
                     if may_have_written and not isinstance(error, CapacityFull):
                         raise
                     self.log.warning(f"{error} Starting a new job.")
@@ -155,12 +176,16 @@ class FabricJob:
             raise
 
     def _turn_to(
-        self, item: Mapping[str, Any], is_done: Callable[[], bool] | None
+        self,
+        item: Mapping[str, Any],
+        is_done: Callable[[], bool] | None,
     ) -> None:
         """Makes this the item whose job is followed."""
         for name, value in item.items():
             setattr(self.entry, name, value)
-        self._is_done = self._proof.is_written if self.entry.must_prove_end else is_done
+        self._is_done = (
+            self._proof.is_written if self.entry.must_prove_end else is_done
+        )
 
     def _run_anew(self, body: dict[str, Any], program: Program) -> Outcome:
         """Submits a job and follows it. While the capacity is full, submits it again."""
@@ -180,10 +205,12 @@ class FabricJob:
                     raise JobFailed(
                         "The Fabric capacity stayed full for"
                         f" {sum(CAPACITY_WAITS) // 60} minutes. Stop other Spark jobs,"
-                        f" or ask for less compute. {error}"
+                        f" or ask for less compute. {error}",
                     ) from None
                 wait = waits.pop(0)
-                self.log.warning(f"The capacity is full. Submitting again in {wait} s.")
+                self.log.warning(
+                    f"The capacity is full. Submitting again in {wait} s.",
+                )
                 for _ in range(wait // _SLEEP_STEP_SECONDS):
                     clock.sleep(_SLEEP_STEP_SECONDS)
 
@@ -192,7 +219,9 @@ class FabricJob:
         for other in self.journal.entries():
             if other.job_id and other.token != self.token:
                 runnable = Runnable(
-                    self.workspace, other.kind or "", other.item_id or ""
+                    self.workspace,
+                    other.kind or "",
+                    other.item_id or "",
                 )
                 with suppress(NotFound):
                     job, _ = runnable.poll(other.job_id)
@@ -201,7 +230,10 @@ class FabricJob:
         return False
 
     def _prepare(
-        self, program: Program, parameters: Mapping[str, Value], compute: Compute
+        self,
+        program: Program,
+        parameters: Mapping[str, Value],
+        compute: Compute,
     ) -> dict[str, Any]:
         """Notes in the entry which item is to run, and returns the request that starts it."""
         workspace = self.workspace
@@ -213,28 +245,46 @@ class FabricJob:
             return submission.item_body(self.runnable, program, parameters)
         if isinstance(program, JobDefinition):
             entry.kind = JOB_DEFINITIONS
-            entry.item_id = workspace.item_id("SparkJobDefinition", program.name)
+            entry.item_id = workspace.item_id(
+                "SparkJobDefinition",
+                program.name,
+            )
             return submission.job_definition_body(
-                workspace, self.lakehouse_id, program.arguments, compute
+                workspace,
+                self.lakehouse_id,
+                program.arguments,
+                compute,
             )
         entry.kind = NOTEBOOKS
         if isinstance(program, str):
             entry.item_id, notebook = deployment.fetch(workspace, program)
             notebook.check_parameters(parameters)
-            lakehouse_id = None if notebook.keeps_own_lakehouse else self.lakehouse_id
+            lakehouse_id = (
+                None if notebook.keeps_own_lakehouse else self.lakehouse_id
+            )
             return submission.notebook_body(
-                workspace, lakehouse_id, parameters, compute, notebook
+                workspace,
+                lakehouse_id,
+                parameters,
+                compute,
+                notebook,
             )
         return self._prepare_file(program, parameters, compute)
 
     def _prepare_file(
-        self, program: Notebook, parameters: Mapping[str, Value], compute: Compute
+        self,
+        program: Notebook,
+        parameters: Mapping[str, Value],
+        compute: Compute,
     ) -> dict[str, Any]:
         """Deploys a notebook's file, unless it runs in place. Returns the request."""
         workspace = self.workspace
         entry = self.entry
         notebook, lakehouse_id, compute = bind(
-            workspace, program, self.lakehouse_id, compute
+            workspace,
+            program,
+            self.lakehouse_id,
+            compute,
         )
         takes_helper = not (notebook.is_t_sql or notebook.in_place_id)
         self._notebook = notebook
@@ -251,13 +301,21 @@ class FabricJob:
             parameters = {**parameters, PROOF_URI: self._proof.uri}
         if takes_helper:
             parameters = {
-                name: deployment.protect(value) for name, value in parameters.items()
+                name: deployment.protect(value)
+                for name, value in parameters.items()
             }
         body = submission.notebook_body(
-            workspace, lakehouse_id, parameters, compute, notebook
+            workspace,
+            lakehouse_id,
+            parameters,
+            compute,
+            notebook,
         )
         self._deployed = None if notebook.in_place_id else notebook
-        entry.item_id = notebook.in_place_id or deployment.deploy(workspace, notebook)
+        entry.item_id = notebook.in_place_id or deployment.deploy(
+            workspace,
+            notebook,
+        )
         return body
 
     def _submit_once(self, body: dict[str, Any], program: Program) -> float:
@@ -271,13 +329,15 @@ class FabricJob:
                 entry.earlier_jobs = [job.id for job in self.runnable.jobs()]
             execution_data = body.get("executionData", {})
             if "computeConfiguration" in execution_data:
-                execution_data["computeConfiguration"]["name"] = entry.session_name
+                execution_data["computeConfiguration"]["name"] = (
+                    entry.session_name
+                )
             self.journal.save(entry)
             try:
                 entry.job_id = self.runnable.submit(body)
             except ReplyLost as error:
                 self.log.warning(
-                    f"{error}. Looking for the job before submitting again."
+                    f"{error}. Looking for the job before submitting again.",
                 )
                 if self.find_job(APPEAR_SECONDS):
                     return 0
@@ -291,14 +351,17 @@ class FabricJob:
             self.log.info(f"Submitted Fabric job {entry.job_id}.")
             return POLL_SECONDS
         raise TransientError(
-            f"Fabric did not confirm any of {_MAX_LOST_SUBMITS} submits."
+            f"Fabric did not confirm any of {_MAX_LOST_SUBMITS} submits.",
         )
 
     def _deploy_again(self) -> bool:
         """Whether our notebook had been removed as an old version, and is now back."""
         before = self.entry.item_id
         if self._deployed:
-            self.entry.item_id = deployment.deploy(self.workspace, self._deployed)
+            self.entry.item_id = deployment.deploy(
+                self.workspace,
+                self._deployed,
+            )
         return self.entry.item_id != before
 
     def find_job(self, patience: float) -> bool:
@@ -330,7 +393,8 @@ class FabricJob:
         return False
 
     def _raise_if_one_may_be_ours(
-        self, session_names: Mapping[str | None, str]
+        self,
+        session_names: Mapping[str | None, str],
     ) -> None:
         """Raises if work that must not run twice has a new job that nobody accounts for."""
         earlier_jobs = self.entry.earlier_jobs
@@ -346,7 +410,7 @@ class FabricJob:
                 raise UnidentifiedJob(
                     f"The reply to a submit was lost, and Fabric job {job.id} may"
                     " be its job. Look at it in Fabric's monitor before running"
-                    " this again."
+                    " this again.",
                 )
 
     def _forget_job(self) -> None:
@@ -367,7 +431,13 @@ class FabricJob:
         file = None
         if self.entry.writes_progress:
             file = self.journal.progress_file(self.entry)
-        progress = JobProgress(self.runnable, job_id, self.log, file, self.show_links)
+        progress = JobProgress(
+            self.runnable,
+            job_id,
+            self.log,
+            file,
+            self.show_links,
+        )
         self._progress = progress
         pace = Pace(clock, self._is_done, progress.read_file)
         has_warned = False
@@ -378,7 +448,7 @@ class FabricJob:
                 if clock.now() - last_seen > APPEAR_SECONDS:
                     self.cancel()
                     raise JobFailed(
-                        f"Fabric accepted job {job_id}, but cannot find it."
+                        f"Fabric accepted job {job_id}, but cannot find it.",
                     )
             else:
                 last_seen = clock.now()
@@ -391,10 +461,13 @@ class FabricJob:
                     return job
                 if status == "InProgress":
                     progress.ask_fabric()
-                if pace.seconds_since_result > _LINGER_SECONDS and not has_warned:
+                if (
+                    pace.seconds_since_result > _LINGER_SECONDS
+                    and not has_warned
+                ):
                     has_warned = True
                     self.log.warning(
-                        f"Fabric job {job_id} has a result, but is still running."
+                        f"Fabric job {job_id} has a result, but is still running.",
                     )
             if clock.now() >= deadline:
                 links = self._details().links
@@ -440,7 +513,7 @@ class FabricJob:
                 return
             if waited > CANCEL_SECONDS:
                 raise TransientError(
-                    f"Fabric job {job_id} is still running after a cancel."
+                    f"Fabric job {job_id} is still running after a cancel.",
                 )
             clock.sleep(POLL_SECONDS / 2)
 
@@ -448,7 +521,8 @@ class FabricJob:
         """Logs the job's last output, counts its usage once, and returns its Spark session."""
         entry = self.entry
         session = LivySession()
-        with suppress(Exception):  # the session is a detail, however odd its reply
+        # The session is a detail, however odd its reply.
+        with suppress(Exception):
             for match in self.runnable.search_session(entry.job_id or ""):
                 if match:
                     session = match
@@ -457,7 +531,11 @@ class FabricJob:
             self._progress.show_the_rest(session)
         usage = usage_of(session, self._execution_data)
         if entry.counted_job_id == entry.job_id:
-            usage = Usage(queued_seconds=0, running_seconds=0, cores=usage.cores)
+            usage = Usage(
+                queued_seconds=0,
+                running_seconds=0,
+                cores=usage.cores,
+            )
         self.usage += usage
         if usage.running_seconds is not None:
             entry.counted_job_id = entry.job_id
@@ -476,7 +554,10 @@ class FabricJob:
         return bool(session.spark_application_id) or not got_no_session
 
     def _raise_if_it_failed(
-        self, job: JobInstance, session: LivySession, details: RunDetails
+        self,
+        job: JobInstance,
+        session: LivySession,
+        details: RunDetails,
     ) -> None:
         """Looks for signs that a Completed notebook, which could give no proof, has failed."""
         failure = job.failure or describe_error(details.failure_reason)
@@ -487,13 +568,11 @@ class FabricJob:
                 traceback = last_traceback(self.runnable.driver_output(session))
             except FabricAssetsError as error:
                 self.log.warning(
-                    f"The driver's log could not be searched for an error. {error}"
+                    f"The driver's log could not be searched for an error. {error}",
                 )
         if failure or traceback or details.status == "Failed":
             self._forget_job()
-            what = (
-                f"Fabric calls job {job.id} Completed, but its notebook shows an error"
-            )
+            what = f"Fabric calls job {job.id} Completed, but its notebook shows an error"
             raise notebook_failure(what, traceback, failure, details.links)
 
     def _conclude(self, job: JobInstance) -> Outcome:
@@ -504,7 +583,11 @@ class FabricJob:
         appends = self._notebook and self._notebook.appends
         may_have_appended = appends and self._has_begun(job, session)
         may_repeat = self.runnable.has_sessions and not may_have_appended
-        if job.status == "Failed" and may_repeat and is_capacity_fault(job.failure):
+        if (
+            job.status == "Failed"
+            and may_repeat
+            and is_capacity_fault(job.failure)
+        ):
             raise CapacityFull(job.failure)
         details = self._details()
         if self._progress:
@@ -519,7 +602,9 @@ class FabricJob:
         if completed:
             usage = usage_of(session, self._execution_data)
             seconds = (
-                usage.running_seconds if self.runnable.has_sessions else job.seconds
+                usage.running_seconds
+                if self.runnable.has_sessions
+                else job.seconds
             )
             return Outcome(
                 exit_value=exit_value,
@@ -533,16 +618,20 @@ class FabricJob:
         raise self._failure(job, session, details)
 
     def _failure(
-        self, job: JobInstance, session: LivySession, details: RunDetails
+        self,
+        job: JobInstance,
+        session: LivySession,
+        details: RunDetails,
     ) -> FabricAssetsError:
         """Returns the error that fits a job that has ended without success."""
         if job.status == "Cancelled":
             return JobCancelled(
-                f"Fabric job {job.id} was cancelled in Fabric.", links=details.links
+                f"Fabric job {job.id} was cancelled in Fabric.",
+                links=details.links,
             )
         if job.status == "Deduped":
             return JobFailed(
-                f"Fabric skipped job {job.id}, because another like it was running."
+                f"Fabric skipped job {job.id}, because another like it was running.",
             )
         raise_if_paused(job.failure)
         traceback = ""

@@ -43,7 +43,10 @@ class Proof:
         try:
             content = json.loads(self.lakehouse.read(self.path))
             return True, content["exit_value"]
-        except (FileNotFoundError, ValueError):  # never written, or not to its end
+        except (
+            FileNotFoundError,
+            ValueError,
+        ):  # never written, or not to its end
             return False, None
 
     def writes(self) -> Writes | None:
@@ -103,13 +106,15 @@ class JournalEntry(BaseModel):
     kind: str | None = None
     item_id: str | None = None
     session_name: str | None = None  # set just before each submit
-    earlier_jobs: list[str] | None = None  # only for work that must not run twice
+    # Only for work that must not run twice.
+    earlier_jobs: list[str] | None = None
     job_id: str | None = None
     submitted_at: datetime | None = None
     completed: bool = False
     must_prove_end: bool = False
     writes_progress: bool = False
-    counted_job_id: str | None = None  # an attempt has reported this job's usage
+    # An attempt has reported this job's usage.
+    counted_job_id: str | None = None
 
 
 class Journal:
@@ -160,5 +165,7 @@ class Journal:
         if entry.must_prove_end:
             self.proof(entry).delete()
         files = self._lakehouse.walk(_FOLDER)
-        revisions = [file.path for file in files if file.name.startswith(entry.token)]
+        revisions = [
+            file.path for file in files if file.name.startswith(entry.token)
+        ]
         self._lakehouse.delete(sorted(revisions))

@@ -23,7 +23,10 @@ _LINKS = {
 }
 
 
-def _none_if_malformed(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+def _none_if_malformed(
+    value: Any,
+    validate: ValidatorFunctionWrapHandler,
+) -> Any:
     try:
         return validate(value)
     except ValidationError:
@@ -44,7 +47,9 @@ def describe_error(error: object) -> str:
     """Fabric's error object, with those inside it, as one text."""
     if not isinstance(error, dict):
         return str(error or "")
-    fields = [str(error[key]) for key in ("errorCode", "message") if error.get(key)]
+    fields = [
+        str(error[key]) for key in ("errorCode", "message") if error.get(key)
+    ]
     parts = [": ".join(fields)]
     inner_errors = error.get("moreDetails")
     if isinstance(inner_errors, list):
@@ -54,7 +59,9 @@ def describe_error(error: object) -> str:
 
 class _Reply(BaseModel):
     model_config = ConfigDict(
-        alias_generator=to_camel, populate_by_name=True, frozen=True
+        alias_generator=to_camel,
+        populate_by_name=True,
+        frozen=True,
     )
 
 
@@ -64,7 +71,8 @@ class FabricItem(_Reply):
     description: str | None = None
     type: str = ""
     folder_id: str | None = None
-    folder: _Detail[str] = None  # such as "Loads/Daily"; only `list_items` fills it in
+    # Such as "Loads/Daily"; only `list_items` fills it in.
+    folder: _Detail[str] = None
 
 
 class TableStatus(_Reply):
@@ -107,11 +115,16 @@ class RunDetails(_Reply):
     status: _Detail[str] = None
     failure_reason: Any = None
     exit_value: _Detail[str] = Field(
-        None, validation_alias=AliasPath("properties", "exitValue")
+        None,
+        validation_alias=AliasPath("properties", "exitValue"),
     )
     monitoring: _Detail[dict[str, Any]] = Field(
         None,
-        validation_alias=AliasPath("properties", "computeDetails", "monitoringInfo"),
+        validation_alias=AliasPath(
+            "properties",
+            "computeDetails",
+            "monitoringInfo",
+        ),
     )
 
     @property

@@ -11,7 +11,11 @@ from datetime import UTC, datetime, timedelta
 from fabric_assets.engines.fabric.deployment import is_deployed
 from fabric_assets.engines.fabric.models import FabricItem
 from fabric_assets.engines.fabric.transport import NotFound
-from fabric_assets.engines.fabric.workspace import NOTEBOOKS, Runnable, WorkspaceClient
+from fabric_assets.engines.fabric.workspace import (
+    NOTEBOOKS,
+    Runnable,
+    WorkspaceClient,
+)
 from fabric_assets.lakehouse.files import STATE, Lakehouse
 
 _UNUSED_FOR = timedelta(days=8)  # so that a weekly job keeps its copy
@@ -34,19 +38,28 @@ def remove_old_notebooks(
     now = datetime.now(UTC)
     listed = workspace.transport.pages(f"{workspace.path}/items")
     items = [FabricItem.model_validate(item) for item in listed]
-    kept_for = _UNUSED_FOR_WHEN_CROWDED if len(items) > _CROWDED_ITEMS else _UNUSED_FOR
-    first_seen = {file.name: file.modified for file in lakehouse.walk(_FIRST_SEEN)}
+    kept_for = (
+        _UNUSED_FOR_WHEN_CROWDED if len(items) > _CROWDED_ITEMS else _UNUSED_FOR
+    )
+    first_seen = {
+        file.name: file.modified for file in lakehouse.walk(_FIRST_SEEN)
+    }
     removed = []
     without_jobs = set()
     for item in items:
-        if item.type != "Notebook" or not is_deployed(item) or item.id in uncollected:
+        if (
+            item.type != "Notebook"
+            or not is_deployed(item)
+            or item.id in uncollected
+        ):
             continue
         last_run = _last_run(workspace, item, now)
         unused_since = last_run or first_seen.get(item.id, now)
         if now - unused_since > kept_for:
             with suppress(NotFound):
                 workspace.transport.request(
-                    "DELETE", f"{workspace.path}/notebooks/{item.id}"
+                    "DELETE",
+                    f"{workspace.path}/notebooks/{item.id}",
                 )
                 removed.append(item.display_name)
         elif last_run is None:
@@ -54,13 +67,18 @@ def remove_old_notebooks(
     for item_id in without_jobs - first_seen.keys():
         lakehouse.create(f"{_FIRST_SEEN}/{item_id}", now.isoformat().encode())
     lakehouse.delete(
-        [f"{_FIRST_SEEN}/{item_id}" for item_id in first_seen.keys() - without_jobs]
+        [
+            f"{_FIRST_SEEN}/{item_id}"
+            for item_id in first_seen.keys() - without_jobs
+        ],
     )
     return removed
 
 
 def _last_run(
-    workspace: WorkspaceClient, item: FabricItem, now: datetime
+    workspace: WorkspaceClient,
+    item: FabricItem,
+    now: datetime,
 ) -> datetime | None:
     """Returns when a copy last ran, or None if it has no jobs.
 

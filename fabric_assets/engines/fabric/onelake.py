@@ -10,7 +10,11 @@ from urllib.parse import quote
 import httpx
 from obstore.store import AzureStore
 
-from fabric_assets.engines.fabric.transport import STORAGE_SCOPE, Tokens, Transport
+from fabric_assets.engines.fabric.transport import (
+    STORAGE_SCOPE,
+    Tokens,
+    Transport,
+)
 from fabric_assets.engines.fabric.workspace import WorkspaceClient, is_guid
 from fabric_assets.errors import (
     AccessError,
@@ -24,7 +28,8 @@ if TYPE_CHECKING:
     from obstore.store import AzureBearerToken
 
 _ABFSS = re.compile(
-    r"abfss://([^@/]+)@([\w.-]*onelake\.[\w.-]+)/([^/]+)/(.*)", re.DOTALL
+    r"abfss://([^@/]+)@([\w.-]*onelake\.[\w.-]+)/([^/]+)/(.*)",
+    re.DOTALL,
 )
 _TOKEN_KEPT_SECONDS = 60
 _DELETE_PAUSES = (1, 2, 4, 8, 15)
@@ -52,10 +57,14 @@ class _Remover:
     def _try_once(self, path: str) -> str | None:
         """Describes a fault that may pass, and raises for any other."""
         token = self.tokens.get(STORAGE_SCOPE).token
-        headers = {"Authorization": f"Bearer {token}", "x-ms-version": "2023-11-03"}
+        headers = {
+            "Authorization": f"Bearer {token}",
+            "x-ms-version": "2023-11-03",
+        }
         try:
             reply = self.transport.http.delete(
-                f"{self.root_url}/{quote(path)}", headers=headers
+                f"{self.root_url}/{quote(path)}",
+                headers=headers,
             )
         except httpx.TransportError as error:
             return type(error).__name__
@@ -80,11 +89,16 @@ def open_onelake(
 ) -> Lakehouse:
     """Opens a lakehouse in OneLake. It goes by GUID, as a listing by name misses files."""
     if is_warehouse:
-        properties = {"oneLakeFilesPath": f"{endpoint}/", "defaultSchema": "dbo"}
+        properties = {
+            "oneLakeFilesPath": f"{endpoint}/",
+            "defaultSchema": "dbo",
+        }
     else:
         properties = workspace.lakehouse_properties(lakehouse_id)
     host = re.sub(
-        r"^\w+://(?:[^@/]*@)?([^/]+).*", r"\1", properties["oneLakeFilesPath"]
+        r"^\w+://(?:[^@/]*@)?([^/]+).*",
+        r"\1",
+        properties["oneLakeFilesPath"],
     )
     schema = properties.get("defaultSchema")
     plain_http = endpoint.startswith("http://")
@@ -99,7 +113,9 @@ def open_onelake(
     def renew() -> tuple[dict[str, str], int]:
         token = tokens.get(STORAGE_SCOPE)
         # Polars keeps it until then. Each minute it asks again, and `tokens` decides.
-        return {"bearer_token": token.token}, int(time.time() + _TOKEN_KEPT_SECONDS)
+        return {"bearer_token": token.token}, int(
+            time.time() + _TOKEN_KEPT_SECONDS,
+        )
 
     def options() -> dict[str, str]:
         values = RenewableOptions(
@@ -117,13 +133,16 @@ def open_onelake(
             raise SettingsError(
                 f"Fabric cannot read {uri}. Use a path in the lakehouse, such as"
                 " Files/*.csv, or an abfss:// address in OneLake; reach other storage"
-                " through a shortcut."
+                " through a shortcut.",
             )
         workspace_name, _, item, path = address.groups()
         other = WorkspaceClient(workspace.transport, workspace_name)
         item_id = item
         if not is_guid(item):
-            item_id = other.item_id("Lakehouse", item.removesuffix(".Lakehouse"))
+            item_id = other.item_id(
+                "Lakehouse",
+                item.removesuffix(".Lakehouse"),
+            )
         return open_onelake(other, item_id, endpoint, tokens), path
 
     bearer()  # a failed sign-in is clearer here than from inside the storage client
@@ -143,6 +162,8 @@ def open_onelake(
         elsewhere=elsewhere,
         tables=f"Tables/{schema}" if schema else "Tables",
         remove=_Remover(
-            f"{endpoint}/{workspace.id}/{lakehouse_id}", workspace.transport, tokens
+            f"{endpoint}/{workspace.id}/{lakehouse_id}",
+            workspace.transport,
+            tokens,
         ),
     )

@@ -30,7 +30,7 @@ _PAUSES_AFTER_RESULT = (1, 2, *[4] * 10)  # Fabric still has to stop the session
 _SPARKS_OWN = re.compile(
     r"[\d/-]{8,10} [\d:,.]{8,12} (TRACE|DEBUG|INFO|WARN|ERROR|FATAL) +[\w.$]+("
     r" \[.*?\])?: "
-    r"|\s+at [\w.$/<>]+\(.*\)|\s+\.\.\. \d+ more|\r?\[Stage \d+:"
+    r"|\s+at [\w.$/<>]+\(.*\)|\s+\.\.\. \d+ more|\r?\[Stage \d+:",
 )
 
 
@@ -49,7 +49,9 @@ class _FileOutput:
         is_reading = self._reader and self._reader.is_alive()
         if last or not is_reading:
             self._reader = threading.Thread(
-                target=self._read, name="progress", daemon=True
+                target=self._read,
+                name="progress",
+                daemon=True,
             )
             self._reader.start()
             self._reader.join(patience)
@@ -58,7 +60,8 @@ class _FileOutput:
         progress.show(entries)
 
     def _read(self) -> None:
-        with suppress(Exception):  # not there yet, half written, or out of reach
+        # Not there yet, half written, or out of reach.
+        with suppress(Exception):
             self.latest = self._file.read()
 
 
@@ -80,7 +83,10 @@ class _DriverOutput:
         try:
             session = next(self._pages)
         except StopIteration:
-            self._pages = self._runnable.search_session(self._job_id, patience=0)
+            self._pages = self._runnable.search_session(
+                self._job_id,
+                patience=0,
+            )
             session = next(self._pages)
         if session and session.spark_application_id:
             self._session = session
@@ -90,7 +96,11 @@ class _DriverOutput:
     def show(self, session: LivySession, *, last: bool = False) -> None:
         # Always from the start: Fabric ignores an offset once the job has ended.
         size = _LOG_MEBIBYTES * 1024 * 1024
-        content = self._runnable.start_of_driver_output(session, size, patient=last)
+        content = self._runnable.start_of_driver_output(
+            session,
+            size,
+            patient=last,
+        )
         *lines, unfinished = content.decode(errors="replace").split("\n")
         transcript = Transcript()
         if last:
@@ -118,7 +128,9 @@ class JobProgress:
     _asked_for_links: bool = False  # in the latest call
 
     def __post_init__(self) -> None:
-        self._from_file = _FileOutput(self.file, self.log) if self.file else None
+        self._from_file = (
+            _FileOutput(self.file, self.log) if self.file else None
+        )
         self._from_driver = _DriverOutput(self.runnable, self.job_id, self.log)
 
     @property
@@ -150,7 +162,9 @@ class JobProgress:
         clock = self.runnable.workspace.clock
         if clock.now() < self._next_call:
             return
-        wants_links = self.runnable.kind == NOTEBOOKS and "spark_ui" not in self._links
+        wants_links = (
+            self.runnable.kind == NOTEBOOKS and "spark_ui" not in self._links
+        )
         is_logs_turn = self._asked_for_links and self._wants_driver_log
         self._asked_for_links = wants_links and not is_logs_turn
         pause = _CALL_SECONDS

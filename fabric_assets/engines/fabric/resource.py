@@ -40,7 +40,13 @@ if TYPE_CHECKING:
     from fabric_assets.engines.fabric.models import FabricItem
     from fabric_assets.engines.fabric.transport import Clock
 
-ITEM_TYPES = ("Notebook", "SparkJobDefinition", "DataPipeline", "Dataflow", "CopyJob")
+ITEM_TYPES = (
+    "Notebook",
+    "SparkJobDefinition",
+    "DataPipeline",
+    "Dataflow",
+    "CopyJob",
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,8 @@ class _InTenant:
 
     def get_token(self, *scopes: str, **options: Any) -> "AccessToken":
         return self.credential.get_token(
-            *scopes, **{"tenant_id": self.tenant, **options}
+            *scopes,
+            **{"tenant_id": self.tenant, **options},
         )
 
 
@@ -139,20 +146,28 @@ class FabricSparkResource(SparkResource):
 
     @contextmanager
     def claim(
-        self, context: StepContext, scope: Sequence[str], work: str
+        self,
+        context: StepContext,
+        scope: Sequence[str],
+        work: str,
     ) -> Iterator[Job]:
         with self.connect().claim(context, scope, work) as job:
             yield job
 
     def cancel_abandoned(
-        self, instance: dg.DagsterInstance, grace: timedelta
+        self,
+        instance: dg.DagsterInstance,
+        grace: timedelta,
     ) -> list[str]:
         return self.connect().cancel_abandoned(instance, grace)
 
     def unfinished_tokens(self) -> set[str]:
         return {entry.token for entry in self.connect().journal.entries()}
 
-    def refresh_sql_endpoint(self, tables: Sequence[str]) -> dict[str, TableSync]:
+    def refresh_sql_endpoint(
+        self,
+        tables: Sequence[str],
+    ) -> dict[str, TableSync]:
         from fabric_assets.engines.fabric.sql_endpoint import refresh
 
         if not tables:
@@ -174,12 +189,16 @@ class FabricSparkResource(SparkResource):
             return dict.fromkeys(tables, unknown)
 
     def remove_old_notebooks(self) -> list[str]:
-        from fabric_assets.engines.fabric.old_notebooks import remove_old_notebooks
+        from fabric_assets.engines.fabric.old_notebooks import (
+            remove_old_notebooks,
+        )
 
         connection = self.connect()
         uncollected = {entry.item_id for entry in connection.journal.entries()}
         return remove_old_notebooks(
-            connection.workspace, connection.lakehouse, uncollected
+            connection.workspace,
+            connection.lakehouse,
+            uncollected,
         )
 
     def list_items(self) -> "list[FabricItem]":
@@ -213,7 +232,7 @@ class FabricSparkResource(SparkResource):
             if item_type not in ITEM_TYPES:
                 raise SettingsError(
                     f"Cannot run a '{item_type}'. The item types are"
-                    f" {', '.join(ITEM_TYPES)}."
+                    f" {', '.join(ITEM_TYPES)}.",
                 )
             if parameters and item_type in ("SparkJobDefinition", "CopyJob"):
                 advice = ""
@@ -221,7 +240,7 @@ class FabricSparkResource(SparkResource):
                     advice = " Give `run_job_definition` arguments."
                 raise SettingsError(
                     f"Fabric takes no parameters for a {item_type}, so {name} would run"
-                    f" without {', '.join(parameters)}.{advice}"
+                    f" without {', '.join(parameters)}.{advice}",
                 )
             if item_type == "SparkJobDefinition":
                 return self.run_job_definition(context, name)
@@ -229,7 +248,10 @@ class FabricSparkResource(SparkResource):
             if item_type == "DataPipeline":
                 values = pipeline_values(parameters or {})
             else:
-                values = plain_values(parameters or {}, names_are_code=is_notebook)
+                values = plain_values(
+                    parameters or {},
+                    names_are_code=is_notebook,
+                )
             program = name if is_notebook else WorkspaceItem(item_type, name)
             return self._run(context, program, values, compute=None)
 
@@ -249,7 +271,10 @@ class FabricSparkResource(SparkResource):
         return self.run_item(context, "DataPipeline", name, parameters)
 
     def run_dataflow(
-        self, context: StepContext, name: str, parameters: Parameters | None = None
+        self,
+        context: StepContext,
+        name: str,
+        parameters: Parameters | None = None,
     ) -> Outcome:
         """Runs a Dataflow, as `run_item` does. Its parameters must be public ones.
 
@@ -259,7 +284,10 @@ class FabricSparkResource(SparkResource):
         return self.run_item(context, "Dataflow", name, parameters)
 
     def run_copy_job(
-        self, context: StepContext, name: str, parameters: Parameters | None = None
+        self,
+        context: StepContext,
+        name: str,
+        parameters: Parameters | None = None,
     ) -> Outcome:
         """Runs a Copy Job, as `run_item` does.
 
@@ -285,13 +313,20 @@ class FabricSparkResource(SparkResource):
         """
         with dagster_errors():
             if isinstance(arguments, str):
-                raise SettingsError("Give the arguments as a list, one item each.")
+                raise SettingsError(
+                    "Give the arguments as a list, one item each.",
+                )
             for argument in arguments:
                 if not re.fullmatch(r"""[^\s"'\\]+""", argument):
                     raise SettingsError(
                         "Fabric splits arguments at spaces and documents no quoting,"
                         f" so {argument!r} may not arrive intact. Percent-encode it, or"
-                        " use a file."
+                        " use a file.",
                     )
             program = JobDefinition(name, " ".join(arguments))
-            return self._run(context, program, {}, Compute(environment=environment))
+            return self._run(
+                context,
+                program,
+                {},
+                Compute(environment=environment),
+            )

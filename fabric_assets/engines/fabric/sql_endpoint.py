@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 
 from fabric_assets.engines.fabric.models import TableStatus, describe_error
-from fabric_assets.engines.fabric.workspace import EXTRAS_SECONDS, WorkspaceClient
+from fabric_assets.engines.fabric.workspace import (
+    EXTRAS_SECONDS,
+    WorkspaceClient,
+)
 from fabric_assets.engines.runner import TableSync
 from fabric_assets.errors import TransientError
 from fabric_assets.lakehouse.files import Lakehouse
@@ -26,7 +29,7 @@ def refresh(
     if not endpoint.get("id"):
         if endpoint.get("provisioningStatus") == "Failed":
             raise TransientError(
-                "Fabric could not provision it. Retry that in the lakehouse."
+                "Fabric could not provision it. Retry that in the lakehouse.",
             )
         raise TransientError("Fabric is still provisioning it.")
     reply = workspace.transport.request(
@@ -38,7 +41,12 @@ def refresh(
     result = workspace.finish(reply, patience=_REFRESH_SECONDS)
     listed = list(map(TableStatus.model_validate, result["value"]))
     return {
-        table: _verdict(table, listed, lakehouse, properties.get("defaultSchema"))
+        table: _verdict(
+            table,
+            listed,
+            lakehouse,
+            properties.get("defaultSchema"),
+        )
         for table in tables
     }
 
@@ -53,16 +61,21 @@ def _verdict(
     usual_schema = default_schema or "dbo"
     schema, _, name = table.rpartition(".")
     schema = schema or usual_schema
-    matches = [status for status in listed if status.table_name == f"{schema}.{name}"]
+    matches = [
+        status for status in listed if status.table_name == f"{schema}.{name}"
+    ]
     if not matches:
         matches = [status for status in listed if status.table_name == name]
         if len(matches) > 1 or (matches and schema != usual_schema):
             return TableSync(
-                None, f"Fabric lists {name} without saying of which schema."
+                None,
+                f"Fabric lists {name} without saying of which schema.",
             )
     if not matches:
         return TableSync(
-            None, f"The SQL endpoint does not list {table} yet.", is_pending=True
+            None,
+            f"The SQL endpoint does not list {table} yet.",
+            is_pending=True,
         )
     status = matches[0]
     error = describe_error(status.error)
@@ -74,13 +87,17 @@ def _verdict(
     if status.status == "NotRun" and synced:
         # Fabric skips a table that its background sync has read, which counts if
         # nothing is newer.
-        folder = f"Tables/{schema}/{name}" if default_schema else f"Tables/{name}"
+        folder = (
+            f"Tables/{schema}/{name}" if default_schema else f"Tables/{name}"
+        )
         _, log = lakehouse.children(f"{folder}/_delta_log")
         commits = [file.modified for file in log if file.name.endswith(".json")]
         if commits and synced >= max(commits):
             return TableSync(
-                True, "The SQL endpoint had already read the table's last commit."
+                True,
+                "The SQL endpoint had already read the table's last commit.",
             )
     return TableSync(
-        None, f"Fabric did not sync the table's last commit: {status.status}."
+        None,
+        f"Fabric did not sync the table's last commit: {status.status}.",
     )

@@ -21,7 +21,11 @@ from fabric_assets.engines.fabric.workspace import (
 )
 from fabric_assets.engines.runner import Compute, Usage, WorkspaceItem
 from fabric_assets.errors import AccessError, SettingsError
-from fabric_assets.notebook_source.notebook import Notebook, Value, restarts_python
+from fabric_assets.notebook_source.notebook import (
+    Notebook,
+    Value,
+    restarts_python,
+)
 
 _TYPES = ((bool, "Boolean"), (int, "Integer"), (float, "Number"), (str, "Text"))
 
@@ -33,7 +37,7 @@ def check_finite(parameters: Mapping[str, Value]) -> None:
     for name, value in parameters.items():
         if isinstance(value, float) and not math.isfinite(value):
             raise SettingsError(
-                f"The parameter {name} is {value}, which Fabric cannot take."
+                f"The parameter {name} is {value}, which Fabric cannot take.",
             )
 
 
@@ -54,11 +58,15 @@ def notebook_body(
     It holds only what was asked for, since any size gives up the fast starter pool.
     """
     check_finite(parameters)
-    if any(map(restarts_python, notebook.cells)):  # else Fabric refuses %pip in a job
+    # Else Fabric refuses %pip in a job.
+    if any(map(restarts_python, notebook.cells)):
         parameters = {"_inlineInstallationEnabled": True, **parameters}
     listed = [_parameter(name, value) for name, value in parameters.items()]
     if notebook.is_t_sql:
-        return {"parameters": listed, "executionData": {"compute": "DataWarehouse"}}
+        return {
+            "parameters": listed,
+            "executionData": {"compute": "DataWarehouse"},
+        }
 
     on_spark = not notebook.runs_without_spark
     if not on_spark:
@@ -84,7 +92,8 @@ def notebook_body(
 
 
 def _compute_configuration(
-    workspace: WorkspaceClient, compute: Compute
+    workspace: WorkspaceClient,
+    compute: Compute,
 ) -> dict[str, Any]:
     config: dict[str, Any] = {}
     if compute.driver_size:
@@ -113,14 +122,19 @@ def _compute_configuration(
 
 
 def job_definition_body(
-    workspace: WorkspaceClient, lakehouse_id: str, arguments: str, compute: Compute
+    workspace: WorkspaceClient,
+    lakehouse_id: str,
+    arguments: str,
+    compute: Compute,
 ) -> dict[str, Any]:
-    data: dict[str, Any] = {"defaultLakehouseId": workspace.reference(lakehouse_id)}
+    data: dict[str, Any] = {
+        "defaultLakehouseId": workspace.reference(lakehouse_id),
+    }
     if arguments:
         data["commandLineArguments"] = arguments
     if compute.environment:
         data["environmentId"] = workspace.reference(
-            workspace.item_id("Environment", compute.environment)
+            workspace.item_id("Environment", compute.environment),
         )
     return {"executionData": data}
 
@@ -132,13 +146,19 @@ def usage_of(session: LivySession, execution_data: Mapping[str, Any]) -> Usage:
     """
     sent = execution_data.get("computeConfiguration", {})
     driver = _first_count(
-        session.driver_cores, sent.get("driverCores"), _STARTER_NODE_CORES
+        session.driver_cores,
+        sent.get("driverCores"),
+        _STARTER_NODE_CORES,
     )
     per_executor = _first_count(
-        session.executor_cores, sent.get("executorCores"), _STARTER_NODE_CORES
+        session.executor_cores,
+        sent.get("executorCores"),
+        _STARTER_NODE_CORES,
     )
     executors = _first_count(
-        session.num_executors, sent.get("numExecutors"), _STARTER_EXECUTORS
+        session.num_executors,
+        sent.get("numExecutors"),
+        _STARTER_EXECUTORS,
     )
     queued = session.queued_duration
     running = session.running_duration
@@ -183,7 +203,9 @@ def runnable_items(workspace: WorkspaceClient) -> list[FabricItem]:
 
 
 def item_body(
-    runnable: Runnable, item: WorkspaceItem, parameters: Mapping[str, Value]
+    runnable: Runnable,
+    item: WorkspaceItem,
+    parameters: Mapping[str, Value],
 ) -> dict[str, Any]:
     """Returns the request that starts a pipeline, a dataflow or a copy job."""
     options = {}
@@ -200,7 +222,7 @@ def item_body(
         if unknown:
             raise SettingsError(
                 f"The {item.type} {item.name} has no parameter {', '.join(unknown)}. "
-                f"It takes {', '.join(sorted(declared)) or 'none'}."
+                f"It takes {', '.join(sorted(declared)) or 'none'}.",
             )
     if runnable.kind == PIPELINES:
         return {"executionData": {"parameters": dict(parameters)}}
@@ -218,7 +240,7 @@ def _declared_parameters(runnable: Runnable) -> set[str] | None:
         try:
             if runnable.kind == DATAFLOWS:
                 listed = runnable.workspace.transport.pages(
-                    f"{runnable.path}/parameters"
+                    f"{runnable.path}/parameters",
                 )
                 return {parameter["name"] for parameter in listed}
             if runnable.kind == PIPELINES:
@@ -231,7 +253,10 @@ def _declared_parameters(runnable: Runnable) -> set[str] | None:
 
 def _pipeline_parameters(pipeline: Runnable) -> set[str]:
     workspace = pipeline.workspace
-    reply = workspace.transport.request("POST", f"{pipeline.path}/getDefinition")
+    reply = workspace.transport.request(
+        "POST",
+        f"{pipeline.path}/getDefinition",
+    )
     definition = workspace.finish(reply)["definition"]
     parts = {part["path"]: part for part in definition["parts"]}
     payload = parts["pipeline-content.json"]["payload"]

@@ -68,7 +68,7 @@ class Tokens:
                     ) from None
                 except AzureError as error:
                     raise TransientError(
-                        f"Could not reach the sign-in service: {error}"
+                        f"Could not reach the sign-in service: {error}",
                     ) from None
             return token
 
@@ -106,7 +106,10 @@ class CapacityFull(TransientError):
 
 
 def is_capacity_fault(text: str) -> bool:
-    return "TooManyRequestsForCapacity" in text or "response code 430" in text.lower()
+    return (
+        "TooManyRequestsForCapacity" in text
+        or "response code 430" in text.lower()
+    )
 
 
 def retry_after(response: httpx.Response, default: float) -> float:
@@ -125,7 +128,8 @@ class Transport:
         # Redirects and addresses in replies are never followed: tokens go to this host
         # alone.
         self.http = httpx.Client(
-            timeout=_REPLY_SECONDS, limits=httpx.Limits(max_keepalive_connections=0)
+            timeout=_REPLY_SECONDS,
+            limits=httpx.Limits(max_keepalive_connections=0),
         )
 
     def request(
@@ -149,7 +153,9 @@ class Transport:
         if method == "POST" and body is None:
             body = {}  # a POST without a length gets 411
         while True:
-            headers = {"Authorization": f"Bearer {self._tokens.get(API_SCOPE).token}"}
+            headers = {
+                "Authorization": f"Bearer {self._tokens.get(API_SCOPE).token}",
+            }
             try:
                 response = self.http.request(
                     method,
@@ -162,7 +168,8 @@ class Transport:
                 fault = f"{method} {path} failed: {type(error).__name__}"
                 wait = pause
                 arrived = not isinstance(
-                    error, httpx.ConnectError | httpx.ConnectTimeout
+                    error,
+                    httpx.ConnectError | httpx.ConnectTimeout,
                 )
             else:
                 if response.is_success:
@@ -173,8 +180,9 @@ class Transport:
                     continue
                 fault = _passing_fault(response, f"{method} {path}")
                 wait = retry_after(response, pause)
-                is_full = response.status_code == _CAPACITY_FULL or is_capacity_fault(
-                    fault
+                is_full = (
+                    response.status_code == _CAPACITY_FULL
+                    or is_capacity_fault(fault)
                 )
                 if is_full and not repeatable:
                     raise CapacityFull(fault)
@@ -182,7 +190,9 @@ class Transport:
             if arrived and not repeatable:
                 raise ReplyLost(fault)
             if self.clock.now() + wait > deadline:
-                raise TransientError(f"Fabric stayed busy or out of reach. {fault}")
+                raise TransientError(
+                    f"Fabric stayed busy or out of reach. {fault}",
+                )
             self.clock.sleep(wait)
             pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
             renewed = False
@@ -205,7 +215,10 @@ class Transport:
             if not page.get("continuationToken"):
                 return
             # The token arrives percent-encoded, and httpx would encode it again.
-            params = {**params, "continuationToken": unquote(page["continuationToken"])}
+            params = {
+                **params,
+                "continuationToken": unquote(page["continuationToken"]),
+            }
 
 
 def _passing_fault(response: httpx.Response, request: str) -> str:

@@ -44,7 +44,9 @@ EXTRAS_SECONDS = 30  # patience for what is nice to have
 
 
 def is_guid(text: str) -> bool:
-    return bool(re.fullmatch(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text))
+    return bool(
+        re.fullmatch(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text),
+    )
 
 
 def _resolve(name: str, kind: str, listed: Iterable[dict[str, Any]]) -> str:
@@ -54,15 +56,19 @@ def _resolve(name: str, kind: str, listed: Iterable[dict[str, Any]]) -> str:
     ids = [item.id for item in items if item.display_name == name]
     if not ids:
         folded = name.casefold()
-        ids = [item.id for item in items if item.display_name.casefold() == folded]
+        ids = [
+            item.id for item in items if item.display_name.casefold() == folded
+        ]
     if len(ids) > 1:
-        raise AccessError(f"More than one {kind} is named '{name}'. Use its GUID.")
+        raise AccessError(
+            f"More than one {kind} is named '{name}'. Use its GUID.",
+        )
     if not ids:
         names = [f"'{item.display_name}'" for item in items[:_ITEMS_NAMED]]
         seen = ", ".join(names) or "none"
         raise AccessError(
             f"No {kind} is named '{name}'; this identity sees {seen}. Check the name,"
-            " and give the identity the Contributor role in the workspace."
+            " and give the identity the Contributor role in the workspace.",
         )
     return ids[0]
 
@@ -77,7 +83,11 @@ class WorkspaceClient:
 
     @cached_property
     def id(self) -> str:
-        return _resolve(self._name, "workspace", self.transport.pages("/workspaces"))
+        return _resolve(
+            self._name,
+            "workspace",
+            self.transport.pages("/workspaces"),
+        )
 
     @property
     def path(self) -> str:
@@ -96,13 +106,21 @@ class WorkspaceClient:
         return _resolve(name, kind, listed)
 
     def reference(self, item_id: str) -> dict[str, str]:
-        return {"referenceType": "ById", "itemId": item_id, "workspaceId": self.id}
+        return {
+            "referenceType": "ById",
+            "itemId": item_id,
+            "workspaceId": self.id,
+        }
 
     def lakehouse_properties(
-        self, item_id: str, patience: float = PATIENCE_SECONDS
+        self,
+        item_id: str,
+        patience: float = PATIENCE_SECONDS,
     ) -> dict[str, Any]:
         reply = self.transport.request(
-            "GET", f"{self.path}/lakehouses/{item_id}", patience=patience
+            "GET",
+            f"{self.path}/lakehouses/{item_id}",
+            patience=patience,
         )
         return dict(reply.json()["properties"])
 
@@ -124,7 +142,11 @@ class WorkspaceClient:
 
         def get(path: str) -> Any:
             seconds_left = deadline - self.clock.now()
-            return self.transport.request("GET", path, patience=seconds_left).json()
+            return self.transport.request(
+                "GET",
+                path,
+                patience=seconds_left,
+            ).json()
 
         while self.clock.now() < deadline:
             self.clock.sleep(next(pauses, _OPERATION_PAUSE))
@@ -136,10 +158,11 @@ class WorkspaceClient:
                 code = error.get("errorCode", "")
                 raise_if_paused(str(code))
                 raise Rejected(
-                    f"Fabric could not do it: {code}: {error.get('message')}", code
+                    f"Fabric could not do it: {code}: {error.get('message')}",
+                    code,
                 )
         raise TransientError(
-            f"Fabric did not finish {operation} in {patience:g} seconds."
+            f"Fabric did not finish {operation} in {patience:g} seconds.",
         )
 
 
@@ -179,10 +202,16 @@ class Runnable:
         params = {"beta": "false"} if self.kind == NOTEBOOKS else {}
         try:
             reply = self.workspace.transport.request(
-                "POST", f"{route}/instances", params, body, repeatable=False
+                "POST",
+                f"{route}/instances",
+                params,
+                body,
+                repeatable=False,
             )
         except (AccessError, Rejected) as error:
-            is_barred = type(error) is AccessError or "PrincipalType" in str(error)
+            is_barred = type(error) is AccessError or "PrincipalType" in str(
+                error,
+            )
             if self.kind == DATAFLOWS and is_barred:
                 raise AccessError(
                     "Fabric refused to run the dataflow. That needs a user's sign-in,"
@@ -199,7 +228,10 @@ class Runnable:
 
     def poll(self, job_id: str) -> tuple[JobInstance, float]:
         """Returns the job, and the seconds that Fabric asks us to wait until the next poll."""
-        reply = self.workspace.transport.request("GET", f"{self._jobs}/{job_id}")
+        reply = self.workspace.transport.request(
+            "GET",
+            f"{self._jobs}/{job_id}",
+        )
         return JobInstance.model_validate(reply.json()), retry_after(reply, 0)
 
     def jobs(self) -> list[JobInstance]:
@@ -208,7 +240,10 @@ class Runnable:
 
     def cancel(self, job_id: str) -> None:
         try:
-            self.workspace.transport.request("POST", f"{self._jobs}/{job_id}/cancel")
+            self.workspace.transport.request(
+                "POST",
+                f"{self._jobs}/{job_id}/cancel",
+            )
         except Rejected as error:
             if error.code != "JobAlreadyCompleted":
                 raise
@@ -220,17 +255,26 @@ class Runnable:
         return map(LivySession.model_validate, listed)
 
     def search_session(
-        self, job_id: str, patience: float = EXTRAS_SECONDS
+        self,
+        job_id: str,
+        patience: float = EXTRAS_SECONDS,
     ) -> Iterator[LivySession | None]:
         """Yields, for each page of sessions in turn, the job's session or else None."""
         if not self.has_sessions:
             return
         path = f"{self.path}/livySessions"
-        for page in self.workspace.transport.page_by_page(path, patience=patience):
+        for page in self.workspace.transport.page_by_page(
+            path,
+            patience=patience,
+        ):
             ours = (row for row in page if row.get("jobInstanceId") == job_id)
             yield next(map(LivySession.model_validate, ours), None)
 
-    def details(self, job_id: str, patience: float = EXTRAS_SECONDS) -> RunDetails:
+    def details(
+        self,
+        job_id: str,
+        patience: float = EXTRAS_SECONDS,
+    ) -> RunDetails:
         if self.kind != NOTEBOOKS:
             return RunDetails()
         reply = self.workspace.transport.request(
@@ -243,10 +287,16 @@ class Runnable:
 
     def driver_output(self, session: LivySession) -> str:
         """The end of the driver's standard output, where Python's tracebacks go."""
-        return self._driver_log(session, {}, EXTRAS_SECONDS).text[-_LOG_TAIL_LENGTH:]
+        return self._driver_log(session, {}, EXTRAS_SECONDS).text[
+            -_LOG_TAIL_LENGTH:
+        ]
 
     def start_of_driver_output(
-        self, session: LivySession, size: int, *, patient: bool
+        self,
+        session: LivySession,
+        size: int,
+        *,
+        patient: bool,
     ) -> bytes:
         part = {
             "isDownload": "true",
@@ -254,10 +304,17 @@ class Runnable:
             "offset": "0",
             "size": str(size),
         }
-        return self._driver_log(session, part, EXTRAS_SECONDS if patient else 0).content
+        return self._driver_log(
+            session,
+            part,
+            EXTRAS_SECONDS if patient else 0,
+        ).content
 
     def _driver_log(
-        self, session: LivySession, part: dict[str, str], patience: float
+        self,
+        session: LivySession,
+        part: dict[str, str],
+        patience: float,
     ) -> httpx.Response:
         application = f"livySessions/{session.livy_id}/applications/{session.spark_application_id}"
         return self.workspace.transport.request(

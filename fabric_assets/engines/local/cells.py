@@ -42,9 +42,11 @@ _SHOWS_ROWS = (
 )
 # Of pandas, Polars, deltalake and their like, which would take an abfss address to the
 # network.
-_READS = re.compile(r"(read|scan)_\w+|DeltaTable|is_deltatable|ExcelFile|dataset")
+_READS = re.compile(
+    r"(read|scan)_\w+|DeltaTable|is_deltatable|ExcelFile|dataset",
+)
 _WRITES = re.compile(
-    r"(write|sink)_\w+|to_(csv|parquet|excel|json|delta|pickle)|ExcelWriter"
+    r"(write|sink)_\w+|to_(csv|parquet|excel|json|delta|pickle)|ExcelWriter",
 )
 _folders: list[Folders | None] = [None]  # of the notebook that is running
 _LONGEST_PATH = 500  # longer text is data, and need not be searched to its end
@@ -77,9 +79,14 @@ class Kernel:
         _folders[0] = folders
         self._stops_at_error = stops_at_error
         self._before_cell = before_cell
-        self._line = 0  # of the SQL statement that is running, from its cell's first
+        # Of the SQL statement that is running, from its cell's first.
+        self._line = 0
 
-    def run(self, notebook: Notebook, parameters: Mapping[str, Any]) -> str | None:
+    def run(
+        self,
+        notebook: Notebook,
+        parameters: Mapping[str, Any],
+    ) -> str | None:
         """Runs the notebook, and returns its exit value."""
         caller = refusal.current_cell[0]
         try:
@@ -87,9 +94,15 @@ class Kernel:
         finally:
             refusal.current_cell[0] = caller
 
-    def _run(self, notebook: Notebook, parameters: Mapping[str, Any]) -> str | None:
+    def _run(
+        self,
+        notebook: Notebook,
+        parameters: Mapping[str, Any],
+    ) -> str | None:
         for cell in notebook.code_cells:
-            where = cell.origin or f"{notebook.name}, a cell added by fabric-assets"
+            where = (
+                cell.origin or f"{notebook.name}, a cell added by fabric-assets"
+            )
             refusal.current_cell[0] = where
             self._before_cell()
             if cell.origin and cell.kind == "code" and cell.code:
@@ -104,11 +117,17 @@ class Kernel:
                 raise self._failure(error, cell, where) from None
             if cell.kind == "parameters":
                 self._scope |= {
-                    name: self._unmounted(value) for name, value in parameters.items()
+                    name: self._unmounted(value)
+                    for name, value in parameters.items()
                 }
         return None
 
-    def _failure(self, error: BaseException, cell: Cell, where: str) -> Exception:
+    def _failure(
+        self,
+        error: BaseException,
+        cell: Cell,
+        where: str,
+    ) -> Exception:
         place = ""
         if cell.file:
             place = f"{failures.shown_path(cell.file)}:{cell.line + self._line}"
@@ -186,7 +205,10 @@ def _library_function(called: ast.expr) -> str | None:
 
     Its own functions get an address as it was written.
     """
-    if isinstance(called, ast.Name) and called.id in ("DeltaTable", "write_deltalake"):
+    if isinstance(called, ast.Name) and called.id in (
+        "DeltaTable",
+        "write_deltalake",
+    ):
         return called.id
     return called.attr if isinstance(called, ast.Attribute) else None
 
@@ -225,7 +247,7 @@ def _line_magic(line: str) -> None:
     if name == "run":
         refusal.refuse(
             f"'{line}' names no .ipynb or .py file or .Notebook folder here, or shares"
-            " its cell with other code."
+            " its cell with other code.",
         )
     elif libraries is not None:
         _require_installed(libraries, sys._getframe(1).f_globals)
@@ -233,7 +255,10 @@ def _line_magic(line: str) -> None:
         refusal.unsupported(f"{line[0]}{name}")
 
 
-def _require_installed(libraries: list[str], variables: Mapping[str, Any]) -> None:
+def _require_installed(
+    libraries: list[str],
+    variables: Mapping[str, Any],
+) -> None:
     """Refuses a `%pip` line whose packages are missing.
 
     What could be told ahead was installed before the notebook began.
@@ -247,9 +272,13 @@ def _require_installed(libraries: list[str], variables: Mapping[str, Any]) -> No
         filled = re.sub(r"\{(\w+)\}|\$(\w+)", value_of, library)
         name = re.match(r"([A-Za-z][\w.-]*)([=<>~!\[ ]|$)", filled)
         is_file = filled.endswith((".txt", ".whl"))
-        if name and not is_file and not any(metadata.distributions(name=name[1])):
+        if (
+            name
+            and not is_file
+            and not any(metadata.distributions(name=name[1]))
+        ):
             refusal.refuse(
                 f"This line cannot be followed ahead of the run, so {name[1]} was not"
                 " installed. Name it under `local: {libraries: [...]}` in"
-                " fabric-assets.yaml."
+                " fabric-assets.yaml.",
             )

@@ -22,7 +22,9 @@ _JAVA_OPTIONS = "spark.driver.extraJavaOptions"
 
 
 def with_class_archive(
-    launch: Launch, pyspark_home: Path, tell: downloads.Tell
+    launch: Launch,
+    pyspark_home: Path,
+    tell: downloads.Tell,
 ) -> Launch:
     """Makes the archive if there is none.
 
@@ -36,10 +38,15 @@ def with_class_archive(
     if not folder.exists():
         tell(
             "Preparing Spark to start sooner. That takes half a minute, and is done"
-            " once."
+            " once.",
         )
         with downloads.building(folder) as draft:
-            _record(_with_option(launch, f"-XX:ArchiveClassesAtExit={draft}/spark.jsa"))
+            _record(
+                _with_option(
+                    launch,
+                    f"-XX:ArchiveClassesAtExit={draft}/spark.jsa",
+                ),
+            )
     return _with_option(launch, f"-XX:SharedArchiveFile={folder}/spark.jsa")
 
 
@@ -65,7 +72,7 @@ def _record(launch: Launch) -> None:
                 folder=Path.cwd(),
                 environment=dict(os.environ),
                 stage_seconds=60,
-            )
+            ),
         )
         while worker.messages.get()[0] not in ("done", "failed", "died"):
             pass

@@ -43,7 +43,7 @@ def connect(ask: Ask) -> None:
     """Makes `breakpoint()` stop at the user's terminal."""
     _Terminal.ask = ask
     sys.breakpointhook = lambda *args, **options: _debugger().set_trace(
-        sys._getframe(1)
+        sys._getframe(1),
     )
 
 

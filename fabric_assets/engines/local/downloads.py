@@ -86,7 +86,7 @@ def python_of(runtime: Runtime, tell: Tell) -> Python:
     if not home.exists():
         tell(
             "Installing Runtime 1.3, which has Spark 3.5. That is 500 MB, and is done"
-            " once."
+            " once.",
         )
         with building(home) as draft:
             _uv(
@@ -98,7 +98,15 @@ def python_of(runtime: Runtime, tell: Tell) -> Python:
                 _python_3_11(),
                 draft,
             )
-            _uv("Runtime 1.3", tell, "pip", "install", "--python", draft, *packages)
+            _uv(
+                "Runtime 1.3",
+                tell,
+                "pip",
+                "install",
+                "--python",
+                draft,
+                *packages,
+            )
     folders = [str(home / f"lib/python{_PYTHON_OF_1_3}/site-packages")]
     # Fabric has hundreds more packages. Those that the user has installed stand in for
     # them.
@@ -126,17 +134,19 @@ def delta_jars(runtime: Runtime, python: Python, tell: Tell) -> list[Path]:
         folder = Path(given).absolute()
     else:
         folder = cache() / f"delta-{delta_version}"
-    jars = [folder / f"{name}-{version}.jar" for _, name, version in coordinates]
+    jars = [
+        folder / f"{name}-{version}.jar" for _, name, version in coordinates
+    ]
     missing = [jar.name for jar in jars if not jar.is_file()]
     if missing and given:
         raise SettingsError(
-            f"DELTA_JARS names {folder}, which lacks {', '.join(missing)}."
+            f"DELTA_JARS names {folder}, which lacks {', '.join(missing)}.",
         )
     if missing:
         shutil.rmtree(folder, ignore_errors=True)
         tell(
             f"Fetching Delta Lake {delta_version}. That is about 10 MB, and is done"
-            " once."
+            " once.",
         )
         with building(folder) as draft:
             _resolve(coordinates, python, draft, missing)
@@ -144,7 +154,10 @@ def delta_jars(runtime: Runtime, python: Python, tell: Tell) -> list[Path]:
 
 
 def _resolve(
-    coordinates: list[list[str]], python: Python, target: Path, names: list[str]
+    coordinates: list[list[str]],
+    python: Python,
+    target: Path,
+    names: list[str],
 ) -> None:
     jvm.check_java()
     ivy = next(python.pyspark_home.glob("jars/ivy-*.jar"))
@@ -157,53 +170,79 @@ def _resolve(
         module = Path(scratch, "ivy.xml")
         module.write_text(
             '<ivy-module version="2.0"><info organisation="local" module="delta"/>'
-            f"<dependencies>{dependencies}</dependencies></ivy-module>"
+            f"<dependencies>{dependencies}</dependencies></ivy-module>",
         )
-        command = [jvm.java(), "-jar", ivy, "-error", "-ivy", module, "-cache", scratch]
+        command = [
+            jvm.java(),
+            "-jar",
+            ivy,
+            "-error",
+            "-ivy",
+            module,
+            "-cache",
+            scratch,
+        ]
         command += ["-retrieve", f"{target}/[artifact]-[revision].[ext]"]
         done = subprocess.run(
-            list(map(str, command)), capture_output=True, text=True, check=False
+            list(map(str, command)),
+            capture_output=True,
+            text=True,
+            check=False,
         )
     if done.returncode:
         raise SettingsError(
             "Delta Lake could not be fetched from Maven Central. Connect to the"
             " network and run this again; Java takes a proxy from JAVA_TOOL_OPTIONS."
             " Or put these files in a folder, and set DELTA_JARS to it:"
-            f" {', '.join(names)}."
+            f" {', '.join(names)}.",
         )
 
 
-def library_folder(libraries: Sequence[str], python: Python, tell: Tell) -> Path | None:
+def library_folder(
+    libraries: Sequence[str],
+    python: Python,
+    tell: Tell,
+) -> Path | None:
     """A folder with those of the libraries that this Python lacks.
 
     None if it lacks none.
     """
     wanted = [
-        library for library in libraries if not is_installed(library, python.packages)
+        library
+        for library in libraries
+        if not is_installed(library, python.packages)
     ]
     if not wanted:
         return None
     files = [Path(library) for library in wanted if library.startswith("/")]
     for file in files:
         if not file.is_file():
-            raise SettingsError(f"The notebook installs {file}, which does not exist.")
+            raise SettingsError(
+                f"The notebook installs {file}, which does not exist.",
+            )
     contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
     identity = [
-        Path(library).name if library.startswith("/") else library for library in wanted
+        Path(library).name if library.startswith("/") else library
+        for library in wanted
     ]
     version = fingerprint(identity, contents, python.executable)
     folder = cache() / f"libraries-{version}"
     if not folder.exists():
         tell(
             f"Installing {', '.join(identity)} for the notebook, apart from your own"
-            " Python."
+            " Python.",
         )
         with building(folder) as draft:
             _install(wanted, python, draft, tell)
     return folder
 
 
-def _install(libraries: list[str], python: Python, target: Path, tell: Tell) -> None:
+def _install(
+    libraries: list[str],
+    python: Python,
+    target: Path,
+    tell: Tell,
+) -> None:
     arguments = []
     for library in libraries:
         if library.endswith(".py"):
@@ -215,7 +254,9 @@ def _install(libraries: list[str], python: Python, target: Path, tell: Tell) -> 
     if not arguments:
         return
     texts = [
-        Path(file).read_text("utf-8-sig") for file in libraries if file.endswith(".txt")
+        Path(file).read_text("utf-8-sig")
+        for file in libraries
+        if file.endswith(".txt")
     ]
     asked = " ".join([*libraries, *texts]).lower()
     pins = []
@@ -231,8 +272,20 @@ def _install(libraries: list[str], python: Python, target: Path, tell: Tell) -> 
         constraints.write_text("".join(pins))
         excludes.write_text("\n".join(_NEVER_INSTALLED))
         options = ["--python", python.executable, "--target", str(target)]
-        options += ["--constraints", str(constraints), "--excludes", str(excludes)]
-        _uv("The notebook's libraries", tell, "pip", "install", *options, *arguments)
+        options += [
+            "--constraints",
+            str(constraints),
+            "--excludes",
+            str(excludes),
+        ]
+        _uv(
+            "The notebook's libraries",
+            tell,
+            "pip",
+            "install",
+            *options,
+            *arguments,
+        )
 
 
 def is_installed(library: str, packages: Sequence[str]) -> bool:
@@ -249,7 +302,8 @@ def is_installed(library: str, packages: Sequence[str]) -> bool:
 
 def _version_of(name: str, packages: Sequence[str]) -> str | None:
     installed = metadata.distributions(
-        name=canonicalize_name(name), path=list(packages)
+        name=canonicalize_name(name),
+        path=list(packages),
     )
     return next((distribution.version for distribution in installed), None)
 
@@ -260,7 +314,10 @@ def _uv(what: str, tell: Tell, *arguments: object) -> None:
     command = [find_uv_bin(), "--no-progress", *map(str, arguments)]
     lines = []
     with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, cwd=cache()
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        cwd=cache(),
     ) as process:
         for line in process.stderr or ():
             lines.append(line.strip())
@@ -270,7 +327,7 @@ def _uv(what: str, tell: Tell, *arguments: object) -> None:
         said = " ".join(lines[-_LINES_SHOWN:])
         raise SettingsError(
             f"{what} could not be installed. If there is no network, connect and run"
-            f" this again. uv said: {said}"
+            f" this again. uv said: {said}",
         )
 
 
@@ -282,7 +339,8 @@ def cache() -> Path:
 def building(folder: Path) -> Iterator[Path]:
     """Gives an empty folder, which becomes `folder` unless the block raises."""
     with tempfile.TemporaryDirectory(
-        prefix=".unfinished-", dir=folder.parent
+        prefix=".unfinished-",
+        dir=folder.parent,
     ) as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir()

@@ -35,7 +35,11 @@ _HINTS = {
 }
 
 
-def explained(error: BaseException, cell: str, place: str = "") -> FabricAssetsError:
+def explained(
+    error: BaseException,
+    cell: str,
+    place: str = "",
+) -> FabricAssetsError:
     """Returns our error for an exception that a cell raised.
 
     `place` is the file and line to name if no frame of the notebook's tells.
@@ -56,7 +60,7 @@ def explained(error: BaseException, cell: str, place: str = "") -> FabricAssetsE
         kind = SettingsError
         hints.append(
             f"{MOUNT} is not mounted here. It stands for the default lakehouse only at"
-            f" the start of a parameter or of text in a cell, as in '{MOUNT}/Files/x'."
+            f" the start of a parameter or of text in a cell, as in '{MOUNT}/Files/x'.",
         )
     place = _place_of(error) or place
     parts = [f"{cell}: {cause}"]
@@ -76,7 +80,10 @@ def last_own_frame(error: BaseException) -> TracebackType | None:
     shortened = None
     for entry in reversed(entries):
         shortened = TracebackType(
-            shortened, entry.tb_frame, entry.tb_lasti, entry.tb_lineno
+            shortened,
+            entry.tb_frame,
+            entry.tb_lasti,
+            entry.tb_lineno,
         )
     return shortened
 
@@ -118,7 +125,9 @@ def _cause_of(error: BaseException) -> str:
     text = str(error.msg if isinstance(error, SyntaxError) else error).strip()
     java = getattr(error, "java_exception", None)
     if java:
-        while java.getCause() and not str(java.getMessage()).startswith("[DELTA_"):
+        while java.getCause() and not str(java.getMessage()).startswith(
+            "[DELTA_",
+        ):
             java = java.getCause()
         name = java.getClass().getSimpleName()
         text = java.getMessage() or ""
@@ -135,9 +144,13 @@ def _own_traceback(error: BaseException) -> str:
     pieces: list[str] = []
     cause: BaseException | None = error
     while cause and len(pieces) < _MOST_CAUSES:
-        frames = traceback.format_list(traceback.extract_tb(last_own_frame(cause)))
+        frames = traceback.format_list(
+            traceback.extract_tb(last_own_frame(cause)),
+        )
         # Spark's message goes on with its query plan, and Java's with its frames.
-        is_of_spark = type(cause).__module__.startswith(("pyspark", "py4j", "delta"))
+        is_of_spark = type(cause).__module__.startswith(
+            ("pyspark", "py4j", "delta"),
+        )
         if is_of_spark:
             ending = [f"{_cause_of(cause)}\n"]
         else:

@@ -54,7 +54,8 @@ def _imports() -> Iterator[None]:
     """
     path = list(sys.path)
     known = set(sys.modules)
-    sys.dont_write_bytecode = True  # Fabric's lakehouses get no __pycache__ from us
+    # Fabric's lakehouses get no __pycache__ from us.
+    sys.dont_write_bytecode = True
     try:
         yield
     finally:
@@ -89,7 +90,9 @@ def _logging() -> Iterator[None]:
         root.setLevel(level)
         logging.disable(logging.NOTSET)
         for name in root.manager.loggerDict.keys() - known:
-            is_a_librarys = name != "__main__" and name.partition(".")[0] in sys.modules
+            is_a_librarys = (
+                name != "__main__" and name.partition(".")[0] in sys.modules
+            )
             if not is_a_librarys:
                 del root.manager.loggerDict[name]
 

@@ -46,7 +46,10 @@ def java() -> str:
 def check_java() -> int:
     """The major version of a Java that Spark can use."""
     output = subprocess.run(
-        [java(), "-version"], capture_output=True, text=True, check=False
+        [java(), "-version"],
+        capture_output=True,
+        text=True,
+        check=False,
     ).stderr
     version = re.search(r'version "(?:1\.)?(\d+)', output)
     if not version or int(version[1]) < _OLDEST_JAVA:
@@ -71,7 +74,8 @@ def prepare(properties: Mapping[str, str]) -> dict[str, str]:
     java()
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     if os.environ.get("LC_ALL") in ("C", "POSIX"):
-        os.environ["LC_ALL"] = "C.UTF-8"  # else Java cannot open paths with accents
+        # Else Java cannot open paths with accents.
+        os.environ["LC_ALL"] = "C.UTF-8"
     options = [
         f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}",
         "-XX:+UseParallelGC",
@@ -101,7 +105,8 @@ def prepare(properties: Mapping[str, str]) -> dict[str, str]:
 
 
 def start_spark(
-    config: Mapping[str, str], imports: Sequence[str] = ()
+    config: Mapping[str, str],
+    imports: Sequence[str] = (),
 ) -> "SparkContext":
     """Starts Spark in this process.
 
@@ -126,7 +131,8 @@ def start_spark(
 
 
 def plain_session(
-    context: "SparkContext", settings: Mapping[str, str]
+    context: "SparkContext",
+    settings: Mapping[str, str],
 ) -> "SparkSession":
     """A fresh session that knows no lakehouse."""
     from pyspark.sql import SparkSession
@@ -136,11 +142,15 @@ def plain_session(
     return session
 
 
-def apply_settings(session: "SparkSession", settings: Mapping[str, str]) -> None:
+def apply_settings(
+    session: "SparkSession",
+    settings: Mapping[str, str],
+) -> None:
     from pyspark.errors import AnalysisException
 
     for name, value in settings.items():
-        with suppress(AnalysisException):  # fixed when Spark starts, such as its memory
+        # Fixed when Spark starts, such as its memory.
+        with suppress(AnalysisException):
             session.conf.set(name, value)
 
 
@@ -150,11 +160,16 @@ def _launch(config: Mapping[str, str]) -> None:
     from pyspark.java_gateway import launch_gateway
 
     with _starting:
-        if SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
+        if (
+            SparkContext._gateway is None
+            and "PYSPARK_GATEWAY_PORT" not in os.environ
+        ):
             settings = SparkConf().setAll(list(config.items()))
             reading_end, writing_end = os.pipe()
             threading.Thread(
-                target=_relay_errors, args=[reading_end], daemon=True
+                target=_relay_errors,
+                args=[reading_end],
+                daemon=True,
             ).start()
             try:
                 gateway = launch_gateway(settings, {"stderr": writing_end})  # type: ignore[no-untyped-call]

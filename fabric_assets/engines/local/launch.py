@@ -61,10 +61,16 @@ _OF_A_SESSION = ("spark.sql.", "spark.databricks.", "spark.microsoft.")
 
 def is_of_session(setting: str) -> bool:
     """Whether Spark takes a setting after it has started."""
-    return setting.startswith(_OF_A_SESSION) and setting != "spark.sql.extensions"
+    return (
+        setting.startswith(_OF_A_SESSION) and setting != "spark.sql.extensions"
+    )
 
 
-def for_sales_job(*, on_sail: bool, properties: Mapping[str, str] = {}) -> Launch:
+def for_sales_job(
+    *,
+    on_sail: bool,
+    properties: Mapping[str, str] = {},
+) -> Launch:
     """Returns the process for our own job, which writes plain files and needs no Delta."""
     python = downloads.own_python()
     if on_sail:
@@ -100,32 +106,51 @@ def for_notebook(
 
     jars = downloads.delta_jars(runtime, python, tell)
     launch = Launch(
-        "delta", python.executable, packages, _with_delta(config, runtime, jars)
+        "delta",
+        python.executable,
+        packages,
+        _with_delta(config, runtime, jars),
     )
     return with_class_archive(launch, python.pyspark_home, tell)
 
 
 def _with_delta(
-    config: dict[str, str], runtime: Runtime, jars: list[Path]
+    config: dict[str, str],
+    runtime: Runtime,
+    jars: list[Path],
 ) -> dict[str, str]:
     package = _CHECKPOINT_PACKAGES[runtime]
     delta = {name: value.format(package) for name, value in _WITH_DELTA.items()}
-    hadoop = {f"spark.hadoop.{name}": value for name, value in HADOOP_SETTINGS.items()}
+    hadoop = {
+        f"spark.hadoop.{name}": value for name, value in HADOOP_SETTINGS.items()
+    }
     extensions = [_DELTA_EXTENSION, config.get("spark.sql.extensions")]
     class_path = [*map(str, jars), config.get("spark.driver.extraClassPath")]
     java_options = [_JAVA_OPTIONS, config["spark.driver.extraJavaOptions"]]
     joined = {
         "spark.driver.extraJavaOptions": " ".join(java_options),
-        "spark.sql.extensions": ",".join(dict.fromkeys(filter(None, extensions))),
-        "spark.driver.extraClassPath": os.pathsep.join(filter(None, class_path)),
+        "spark.sql.extensions": ",".join(
+            dict.fromkeys(filter(None, extensions)),
+        ),
+        "spark.driver.extraClassPath": os.pathsep.join(
+            filter(None, class_path),
+        ),
     }
     return (
-        _AS_ON_FABRIC | delta | _OF_RUNTIME[runtime] | _TUNED | config | hadoop | joined
+        _AS_ON_FABRIC
+        | delta
+        | _OF_RUNTIME[runtime]
+        | _TUNED
+        | config
+        | hadoop
+        | joined
     )
 
 
 def _fixed(properties: Mapping[str, str]) -> dict[str, str]:
     """Returns the properties that must be set before Spark starts."""
     return {
-        name: value for name, value in properties.items() if not is_of_session(name)
+        name: value
+        for name, value in properties.items()
+        if not is_of_session(name)
     }

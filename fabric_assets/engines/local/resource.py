@@ -55,7 +55,8 @@ class LocalSparkResource(SparkResource):
     )
 
     engine: str | None = Field(
-        default=None, description="`spark`: the sales job runs on Apache Spark too."
+        default=None,
+        description="`spark`: the sales job runs on Apache Spark too.",
     )
 
     def open_lakehouse(self) -> Lakehouse:
@@ -67,11 +68,17 @@ class LocalSparkResource(SparkResource):
 
     @contextmanager
     def claim(
-        self, context: StepContext, scope: Sequence[str], work: str
+        self,
+        context: StepContext,
+        scope: Sequence[str],
+        work: str,
     ) -> Iterator[Job]:
         # A local job dies with its process, so there is none to take over.
         yield LocalJob(
-            self.time_limit, self.open_lakehouse(), self.engine, log=context.log
+            self.time_limit,
+            self.open_lakehouse(),
+            self.engine,
+            log=context.log,
         )
 
 
@@ -94,7 +101,8 @@ class LocalJob:
     # With a workspace, `lakehouse` is the OneLake that holds its lakehouses.
     workspace: Folder | None = None
     token: str = field(default_factory=new_token)
-    log: Logger | None = None  # without one, what the notebook prints is dropped
+    # Without one, what the notebook prints is dropped.
+    log: Logger | None = None
     # Without one, the notebook runs on past a breakpoint.
     terminal: Terminal | None = None
     is_for_pipeline: bool = False
@@ -112,8 +120,14 @@ class LocalJob:
         self.usage = Usage()
         self.writes = None
         if not isinstance(program, Notebook):
-            raise only_on_fabric(program if isinstance(program, str) else program.name)
-        process, request = self._prepare(program, parameters, compute.spark_properties)
+            raise only_on_fabric(
+                program if isinstance(program, str) else program.name,
+            )
+        process, request = self._prepare(
+            program,
+            parameters,
+            compute.spark_properties,
+        )
         started = time.monotonic()
         try:
             with workers.borrowed(process) as worker:
@@ -143,19 +157,31 @@ class LocalJob:
         environment = environment_of(notebook, self.workspace)
         if notebook.package or notebook.may_run_on_sail:
             on_sail = notebook.may_run_on_sail and self.engine != "spark"
-            process = launch.for_sales_job(on_sail=on_sail, properties=properties)
+            process = launch.for_sales_job(
+                on_sail=on_sail,
+                properties=properties,
+            )
         else:
             libraries = [
                 self._located(name, notebook) for name in environment.libraries
             ]
             environment = replace(environment, libraries=tuple(libraries))
-            tell = self.log.info if self.log else logging.getLogger(__name__).info
-            process = launch.for_notebook(notebook, environment, tell, properties)
+            tell = (
+                self.log.info if self.log else logging.getLogger(__name__).info
+            )
+            process = launch.for_notebook(
+                notebook,
+                environment,
+                tell,
+                properties,
+            )
 
         configured = notebook.configuration.get("conf") or {}
         settings = {}
         for name, value in {**environment.spark_settings, **configured}.items():
-            settings[name] = value if isinstance(value, str) else json.dumps(value)
+            settings[name] = (
+                value if isinstance(value, str) else json.dumps(value)
+            )
         return process, NotebookRequest(
             notebook=notebook,
             parameters=parameters,
@@ -179,29 +205,37 @@ class LocalJob:
             return library
         folder = Path(self.lakehouse.native_root)
         if self.workspace:
-            folder = child(folder, self.workspace.names(notebook).lakehouse().name)
+            folder = child(
+                folder,
+                self.workspace.names(notebook).lakehouse().name,
+            )
         return f"{folder}{library.removeprefix(MOUNT)}"
 
     def _follow(
-        self, worker: workers.Worker
+        self,
+        worker: workers.Worker,
     ) -> tuple[str | None, bool] | FabricAssetsError:
         deadline = time.monotonic() + self.time_limit.total_seconds()
         progress = ProgressLog(self.log) if self.log else None
         is_spent = False
         while (left := deadline - time.monotonic()) > 0:
             try:
-                kind, content = worker.messages.get(timeout=min(left, _WAIT_SECONDS))
+                kind, content = worker.messages.get(
+                    timeout=min(left, _WAIT_SECONDS),
+                )
             except queue.Empty:
                 continue
             match kind:
                 case "done" | "failed":
                     if is_spent:
                         worker.kill()
-                    ending: tuple[str | None, bool] | FabricAssetsError = content
+                    ending: tuple[str | None, bool] | FabricAssetsError = (
+                        content
+                    )
                     return ending
                 case "died":
                     raise JobFailed(
-                        "The notebook's process died. It may have run out of memory."
+                        "The notebook's process died. It may have run out of memory.",
                     )
                 case "spent":
                     is_spent = True
@@ -218,7 +252,7 @@ class LocalJob:
                     progress.log.info(content)
         raise JobTimedOut(
             f"The notebook passed its time limit of {self.time_limit} and was"
-            " cancelled. Raise the timeout."
+            " cancelled. Raise the timeout.",
         )
 
     def _answer(self, prompt: str) -> str | None:
@@ -227,6 +261,6 @@ class LocalJob:
                 return self.terminal.ask(prompt)
         if self.log:
             self.log.info(
-                "There is no terminal for the debugger, so the notebook goes on."
+                "There is no terminal for the debugger, so the notebook goes on.",
             )
         return None

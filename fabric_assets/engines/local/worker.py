@@ -32,7 +32,7 @@ def _start_sail() -> Any:
     server.start()
     assert server.listening_address
     spark: Any = SparkSession.builder.remote(
-        f"sc://127.0.0.1:{server.listening_address[1]}"
+        f"sc://127.0.0.1:{server.listening_address[1]}",
     ).create()
     spark.server = server  # it stops when nothing refers to it
     importlib.import_module("fabric_assets.sales.job.job")
@@ -48,7 +48,10 @@ def _cores_of(context: Any) -> int:
 
 def _active_stages(context: Any) -> str:
     tracker = context.statusTracker()
-    stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
+    stages = filter(
+        None,
+        map(tracker.getStageInfo, tracker.getActiveStageIds()),
+    )
     return " ".join(
         f"Spark stage {stage.stageId}: {stage.numCompletedTasks} of {stage.numTasks}"
         " tasks done."
@@ -117,7 +120,8 @@ class _Child:
                 request = self._received.get()
                 ending = "done", self._run(request)
             except Exception as error:
-                if not request:  # the engine failed, which is the next request's answer
+                # The engine failed, which is the next request's answer.
+                if not request:
                     self._received.get()
                 ending = "failed", _sendable(error)
             if isolation.spent_because:
@@ -151,14 +155,17 @@ class _Child:
         self._send("cores", cores)
         ended = threading.Event()
         reporter = threading.Thread(
-            target=self._report, args=[transcript, request, ended]
+            target=self._report,
+            args=[transcript, request, ended],
         )
         reporter.start()
         try:
             with redirect_stdout(_Printed()), redirect_stderr(_Printed()):
                 if self._engine in ("sail", "spark"):
                     return self._run_sales_job(request, transcript), False
-                from fabric_assets.engines.local.onelake.running import run_order
+                from fabric_assets.engines.local.onelake.running import (
+                    run_order,
+                )
 
                 return run_order(request, self._context, transcript, self._send)
         finally:
@@ -167,17 +174,25 @@ class _Child:
             reporter.join()
 
     def _run_sales_job(
-        self, request: NotebookRequest, transcript: Transcript
+        self,
+        request: NotebookRequest,
+        transcript: Transcript,
     ) -> str | None:
         from fabric_assets.engines.local import jvm
         from fabric_assets.engines.local.cells import Kernel
 
-        spark = self._sail or jvm.plain_session(self._context, request.spark_settings)
+        spark = self._sail or jvm.plain_session(
+            self._context,
+            request.spark_settings,
+        )
         kernel = Kernel({"spark": spark}, transcript)
         return kernel.run(request.notebook, request.parameters)
 
     def _report(
-        self, transcript: Transcript, request: NotebookRequest, ended: threading.Event
+        self,
+        transcript: Transcript,
+        request: NotebookRequest,
+        ended: threading.Event,
     ) -> None:
         """Sends the notebook's output as it grows, and now and then Spark's progress."""
         entries_sent = 0
@@ -203,7 +218,8 @@ class _Child:
 def _sendable(error: Exception) -> FabricAssetsError:
     if isinstance(error, FabricAssetsError):
         return type(error)(
-            without_secrets(str(error)), detail=without_secrets(error.detail)
+            without_secrets(str(error)),
+            detail=without_secrets(error.detail),
         )
     return JobFailed(without_secrets(summary(error)))
 

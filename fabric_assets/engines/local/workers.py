@@ -57,7 +57,9 @@ class Worker:
             stdout=subprocess.PIPE,
             env={
                 **os.environ,
-                "PYTHONPATH": os.pathsep.join([*launch.packages, _this_package()]),
+                "PYTHONPATH": os.pathsep.join(
+                    [*launch.packages, _this_package()],
+                ),
             },
             start_new_session=True,  # Ctrl-C is for its parent to act on
         )

@@ -16,7 +16,13 @@ from fabric_assets.project.analysis.values import HOLE, text_of, with_holes
 # `drop` is also a file that is deleted or moved away.
 EffectKind = Literal["read"] | TableAction
 FILLING: tuple[EffectKind, ...] = ("overwrite", "append", "merge")
-REMOVING: tuple[EffectKind, ...] = ("delete", "redeclare", "empty", "drop", "restore")
+REMOVING: tuple[EffectKind, ...] = (
+    "delete",
+    "redeclare",
+    "empty",
+    "drop",
+    "restore",
+)
 WIPING: tuple[EffectKind, ...] = ("overwrite", "empty", "redeclare", "drop")
 ReadFrom = frozenset[Location]
 _FILE_FORMATS = ("delta", "parquet", "csv", "json", "orc", "text")
@@ -29,7 +35,8 @@ class Target:
     text: str
     place: Location | None = None  # None if the code does not tell
     problem: str | None = None  # why not, if there is more to say
-    is_in_a_lakehouse: bool = True  # False on the driver's disk, and outside OneLake
+    # False on the driver's disk, and outside OneLake.
+    is_in_a_lakehouse: bool = True
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,8 @@ class Effect:
     target: str = ""  # as the code has it
     problem: str | None = None  # why there is no place
     is_view: bool = False
-    is_indirect: bool = False  # a read of a table that lies beneath a Warehouse's view
+    # A read of a table that lies beneath a Warehouse's view.
+    is_indirect: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,7 +66,11 @@ def table_target(names: NameResolver, name: Any) -> Target:
     """Where a table's name leads, such as `silver.orders`."""
     text = text_of(name)
     parts = name_parts(with_holes(text))
-    if len(parts) == 2 and parts[0].lower() in _FILE_FORMATS and "/" in parts[1]:
+    if (
+        len(parts) == 2
+        and parts[0].lower() in _FILE_FORMATS
+        and "/" in parts[1]
+    ):
         return path_target(names, parts[1])  # such as delta.`Tables/orders`
     if len(parts) == 4:  # workspace.lakehouse.schema.table
         # A workspace that a run asks for is this one.
@@ -90,7 +102,11 @@ def path_target(names: NameResolver, path: Any) -> Target:
         location = names.path(known)
     except SettingsError as error:
         is_outside = "outside OneLake" in str(error)
-        return Target(text, problem=str(error), is_in_a_lakehouse=not is_outside)
+        return Target(
+            text,
+            problem=str(error),
+            is_in_a_lakehouse=not is_outside,
+        )
     if location is None:
         return Target(text, is_in_a_lakehouse=False)
     top, *folders = location.path.split("/")
@@ -111,13 +127,21 @@ def _known_start(path: str) -> tuple[str, bool]:
     return start, bool(rest)
 
 
-def _table_at(names: NameResolver, location: Location, folders: list[str]) -> Location:
+def _table_at(
+    names: NameResolver,
+    location: Location,
+    folders: list[str],
+) -> Location:
     """The table that these folders below `Tables` lead to, or into.
 
     A path is literal: where there are schemas, `Tables/x` is not the table `dbo.x`.
     """
     has_schemas = names.lakehouse(location.lakehouse).has_schemas
-    if not has_schemas and len(folders) > 1 and folders[0].lower() == DEFAULT_SCHEMA:
+    if (
+        not has_schemas
+        and len(folders) > 1
+        and folders[0].lower() == DEFAULT_SCHEMA
+    ):
         folders = folders[1:]
     depth = 1 if has_schemas is False else 2
     return replace(location, path="Tables/" + "/".join(folders[:depth]).lower())
@@ -131,12 +155,15 @@ class Recorder:
     python: CodeInterpreter
     cell: str = ""
     effects: list[Effect] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # code that could not be followed
+    # Code that could not be followed.
+    problems: list[str] = field(default_factory=list)
     views: dict[str, TemporaryView] = field(default_factory=dict)
-    schemas: set[str] = field(default_factory=lambda: {DEFAULT_SCHEMA, "default"})
+    schemas: set[str] = field(
+        default_factory=lambda: {DEFAULT_SCHEMA, "default"},
+    )
     may_have_exited: bool = False
     _fills: dict[Location, list[tuple[Branch, ...]]] = field(
-        default_factory=lambda: defaultdict(list)
+        default_factory=lambda: defaultdict(list),
     )
 
     def table(self, name: Any) -> Target:
@@ -153,7 +180,11 @@ class Recorder:
         return target
 
     def _may_be_schema_or_lakehouse(self, word: str) -> bool:
-        if word.lower() in (*self.schemas, *self.names.lakehouses, *_FILE_FORMATS):
+        if word.lower() in (
+            *self.schemas,
+            *self.names.lakehouses,
+            *_FILE_FORMATS,
+        ):
             return False
         return self.names.lakehouse(self.names.database).has_schemas is None
 
@@ -205,11 +236,16 @@ class Recorder:
         try:
             lakehouse, schema = self.names.namespace(parts)
         except SettingsError:
-            self.cannot_follow(f"uses the database {'.'.join(map(quoted, parts))}")
+            self.cannot_follow(
+                f"uses the database {'.'.join(map(quoted, parts))}",
+            )
         else:
             workspace = self.names.workspace_of(parts)
             self.names = replace(
-                self.names, database=lakehouse.name, schema=schema, workspace=workspace
+                self.names,
+                database=lakehouse.name,
+                schema=schema,
+                workspace=workspace,
             )
 
     def always_filled(self) -> list[Location]:

@@ -27,7 +27,7 @@ from fabric_assets.project.analysis.values import (
 _IN_A_LAKEHOUSE = re.compile("(file:/*)?(/lakehouse/|abfss:|Files/|Tables/)")
 _FORMATS = "csv|parquet|excel|json|ndjson|pickle|feather|ipc|avro|xml|orc|fwf"
 _READERS = re.compile(
-    f"(read|scan)_({_FORMATS}|delta|table)|ExcelFile|load_workbook|delta_scan"
+    f"(read|scan)_({_FORMATS}|delta|table)|ExcelFile|load_workbook|delta_scan",
 )
 _WRITERS = re.compile(f"(to|write|sink)_({_FORMATS})|ExcelWriter")
 _PATH_KEYWORDS = (
@@ -66,9 +66,17 @@ def data_frame_call(recorder: Recorder, call: Call) -> Unknown | None:
     )
     if path is None or is_column_function:
         return None
-    if call.name in ("write_delta", "write_deltalake", "sink_delta", "to_delta"):
+    if call.name in (
+        "write_delta",
+        "write_deltalake",
+        "sink_delta",
+        "to_delta",
+    ):
         sources = call.called.sources | sources_of(call.args[1:], call.options)
-        rows = Unknown(sources=sources, facts={"empty": call.facts.get("empty")})
+        rows = Unknown(
+            sources=sources,
+            facts={"empty": call.facts.get("empty")},
+        )
         # It may be given a DeltaTable, in the place of a path.
         table = path.facts.get("table") if isinstance(path, Unknown) else None
         target = table or python_path(recorder, path)
@@ -76,10 +84,20 @@ def data_frame_call(recorder: Recorder, call: Call) -> Unknown | None:
         return Unknown()
     if _READERS.fullmatch(call.name):
         paths = path if isinstance(path, list) else [path]
-        read = [recorder.note("read", python_path(recorder, each)) for each in paths]
-        return Unknown("rows", sources_of(path).union(*read), {"is_open_file": True})
+        read = [
+            recorder.note("read", python_path(recorder, each)) for each in paths
+        ]
+        return Unknown(
+            "rows",
+            sources_of(path).union(*read),
+            {"is_open_file": True},
+        )
     if _WRITERS.fullmatch(call.name):
-        recorder.note("overwrite", python_path(recorder, path), call.called.sources)
+        recorder.note(
+            "overwrite",
+            python_path(recorder, path),
+            call.called.sources,
+        )
         return Unknown(facts={"is_open_file": True})
     return None
 
@@ -95,7 +113,9 @@ def duckdb_call(recorder: Recorder, call: Call) -> Unknown | None:
     except SqlglotError:
         tokens = []
     if not tokens or text.lstrip().startswith(HOLE):
-        recorder.cannot_follow("runs DuckDB on SQL that is put together in a run")
+        recorder.cannot_follow(
+            "runs DuckDB on SQL that is put together in a run",
+        )
     sources: ReadFrom = call.called.sources
     # Padded, so that each token has two words before it.
     words = ["", "", *(token.text.lower() for token in tokens)]
@@ -125,7 +145,10 @@ def standard_library_call(recorder: Recorder, call: Call) -> Any:
             return path_value(posixpath.join("", *map(text_of, call.args)))
         case "tempfile", _:
             return Unknown(facts={"text": _TEMPORARY, "is_temporary": True})
-        case ("os", "listdir" | "walk" | "scandir") | ("glob", "glob" | "iglob"):
+        case ("os", "listdir" | "walk" | "scandir") | (
+            "glob",
+            "glob" | "iglob",
+        ):
             recorder.note("read", python_path(recorder, first))
             if call.owner == "glob":  # only it gives whole paths
                 return listing(re.sub(r"[*?].*", HOLE, text_of(first)))
@@ -137,7 +160,9 @@ def standard_library_call(recorder: Recorder, call: Call) -> Any:
         case "shutil", "copy" | "copy2" | "copyfile" | "copytree":
             sources = recorder.note("read", python_path(recorder, first))
             recorder.note(
-                "overwrite", python_path(recorder, call.argument(1, "dst")), sources
+                "overwrite",
+                python_path(recorder, call.argument(1, "dst")),
+                sources,
             )
         case _ if "file" in call.facts:
             return _path_method(recorder, call, call.facts["file"])
@@ -154,13 +179,18 @@ def _path_method(recorder: Recorder, call: Call, path: str) -> Any:
         case "open":
             return _open(recorder, path, call.argument(0, "mode"))
         case "read_text" | "read_bytes":
-            return Unknown("rows", recorder.note("read", python_path(recorder, path)))
+            return Unknown(
+                "rows",
+                recorder.note("read", python_path(recorder, path)),
+            )
         case "glob" | "rglob" | "iterdir":
             recorder.note("read", python_path(recorder, path))
             return listing(f"{path}/{HOLE}")
         case "write_text" | "write_bytes":
             recorder.note(
-                "overwrite", python_path(recorder, path), sources_of(call.args)
+                "overwrite",
+                python_path(recorder, path),
+                sources_of(call.args),
             )
         case "unlink" | "rmdir":
             recorder.note("drop", python_path(recorder, path))
@@ -176,7 +206,10 @@ def _open(recorder: Recorder, path: Any, mode: Any) -> Unknown:
     if letters.startswith("r"):
         sources = recorder.note("read", target)
     else:
-        recorder.note("append" if letters.startswith("a") else "overwrite", target)
+        recorder.note(
+            "append" if letters.startswith("a") else "overwrite",
+            target,
+        )
     return Unknown("rows", sources, {"is_open_file": True})
 
 

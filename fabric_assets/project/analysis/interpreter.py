@@ -53,7 +53,8 @@ WORKSPACE_SETTINGS = (
 )
 _STEPS_PER_CLOCK_READING = 64  # reading the clock costs more than a step
 _MAX_ITEMS = 10_000  # a longer list is data, and names no tables
-_MAX_PATH_LENGTH = 80  # of the names that led to an unknown value, only the last matter
+# Of the names that led to an unknown value, only the last matter.
+_MAX_PATH_LENGTH = 80
 
 
 class TooLong(Exception):
@@ -85,7 +86,8 @@ class CodeInterpreter:
         self._deadline = time.thread_time() + _MAX_SECONDS
         self._calls: list[_OpenCall] = []  # the innermost is last
         self._conditions = count()
-        self.branches: tuple[Branch, ...] = ()  # those that lead to the present code
+        # Those that lead to the present code.
+        self.branches: tuple[Branch, ...] = ()
 
     def _step(self) -> None:
         """Counts one step, and raises TooLong once the steps or the time are used up."""
@@ -175,8 +177,15 @@ class CodeInterpreter:
                 return self.block(body if holds else otherwise, scope)
             case ast.Match(subject, cases):
                 self.value(subject, scope)
-                return self._branches([*(case.body for case in cases), []], scope)
-            case ast.For(target, items, body) | ast.AsyncFor(target, items, body):
+                return self._branches(
+                    [*(case.body for case in cases), []],
+                    scope,
+                )
+            case ast.For(target, items, body) | ast.AsyncFor(
+                target,
+                items,
+                body,
+            ):
                 return self._loop(target, self.value(items, scope), body, scope)
             case ast.While(test, body):
                 self._while(test, body, scope)
@@ -233,7 +242,12 @@ class CodeInterpreter:
             self.branches += (next(iter(going_on)),)
         return None
 
-    def _while(self, test: ast.expr, body: list[ast.stmt], scope: Scope) -> None:
+    def _while(
+        self,
+        test: ast.expr,
+        body: list[ast.stmt],
+        scope: Scope,
+    ) -> None:
         """Follows one turn that stands for all, so what the body changes is unknown in it."""
         is_entered = truth(self.value(test, scope))
         if is_entered is False:
@@ -257,19 +271,26 @@ class CodeInterpreter:
             earlier_returns = len(returns)
             with self._apart(is_doubtful=True):
                 handler_jump = self.block(handler.body, scope)
-            if handler_jump not in (None, "raise"):  # as in `except OSError: continue`
+            if handler_jump not in (
+                None,
+                "raise",
+            ):  # as in `except OSError: continue`
                 self._doubt()
 
             for name, value in scope.variables.items():
                 # `try: ...; exists = True` with `except: exists = False` is a question.
-                is_flipped = isinstance(value, bool) and after.get(name) is (not value)
+                is_flipped = isinstance(value, bool) and after.get(name) is (
+                    not value
+                )
                 if is_flipped:
                     after[name] = Unknown()
                 else:
                     after.setdefault(name, value)
             # Likewise, of what a handler returns only a flag counts.
             flags = [
-                value for value in returns[earlier_returns:] if isinstance(value, bool)
+                value
+                for value in returns[earlier_returns:]
+                if isinstance(value, bool)
             ]
             returns[earlier_returns:] = flags
         scope.variables = after
@@ -284,7 +305,11 @@ class CodeInterpreter:
         return [Unknown(sources=sources_of(items))]
 
     def _loop(
-        self, target: ast.expr, items: Any, body: list[ast.stmt], scope: Scope
+        self,
+        target: ast.expr,
+        items: Any,
+        body: list[ast.stmt],
+        scope: Scope,
     ) -> Jump:
         """Follows a `for` loop once for each item, or once in all if they are unknown.
 
@@ -307,20 +332,34 @@ class CodeInterpreter:
                 break
         return None
 
-    def _assign(self, target: ast.expr | None, value: Any, scope: Scope) -> None:
+    def _assign(
+        self,
+        target: ast.expr | None,
+        value: Any,
+        scope: Scope,
+    ) -> None:
         """Stores a value in a variable, an item or an attribute, or unpacks it into several."""
         match target:
             case ast.Name(name):
                 scope.home_of(name).variables[name] = value
             case ast.Tuple(parts) | ast.List(parts):
-                fits = isinstance(value, list | tuple) and len(value) == len(parts)
+                fits = isinstance(value, list | tuple) and len(value) == len(
+                    parts,
+                )
                 for index, part in enumerate(parts):
-                    inner = value[index] if fits else Unknown(sources=sources_of(value))
+                    inner = (
+                        value[index]
+                        if fits
+                        else Unknown(sources=sources_of(value))
+                    )
                     self._assign(part, inner, scope)
             case ast.Subscript(holder, key):
                 owner = self.value(holder, scope)
                 index = self.value(key, scope)
-                if isinstance(owner, dict) and isinstance(index, str | int | Unknown):
+                if isinstance(owner, dict) and isinstance(
+                    index,
+                    str | int | Unknown,
+                ):
                     owner[index] = value
             case ast.Attribute(holder, name):
                 owner = self.value(holder, scope)
@@ -347,12 +386,17 @@ class CodeInterpreter:
             case ast.Tuple(items):
                 return tuple(self._spread(items, scope))
             case ast.Dict(keys, items):
-                key_values = [self.value(key, scope) if key else None for key in keys]
+                key_values = [
+                    self.value(key, scope) if key else None for key in keys
+                ]
                 return self._pairs(key_values, items, scope)
             case ast.Attribute(holder, name):
                 return self._member(self.value(holder, scope), name)
             case ast.Subscript(holder, key):
-                return self._item(self.value(holder, scope), self.value(key, scope))
+                return self._item(
+                    self.value(holder, scope),
+                    self.value(key, scope),
+                )
             case ast.Slice(start, stop, step):
                 ends = [self.value(end, scope) for end in (start, stop, step)]
                 return slice(*ends) if is_known(ends) else Unknown()
@@ -376,7 +420,8 @@ class CodeInterpreter:
                     return self.value(if_true if holds else if_false, scope)
                 with self._apart(is_doubtful=True):
                     return either(
-                        self.value(if_true, scope), self.value(if_false, scope)
+                        self.value(if_true, scope),
+                        self.value(if_false, scope),
                     )
             case ast.BoolOp(operator, operands):
                 is_or = isinstance(operator, ast.Or)
@@ -386,15 +431,21 @@ class CodeInterpreter:
                 return Unknown() if holds is None else not holds
             case ast.BinOp(left, operator, right):
                 return self._operate(
-                    operator, self.value(left, scope), self.value(right, scope)
+                    operator,
+                    self.value(left, scope),
+                    self.value(right, scope),
                 )
             case ast.Compare(left, [comparison], [right]):
                 return self._operate(
-                    comparison, self.value(left, scope), self.value(right, scope)
+                    comparison,
+                    self.value(left, scope),
+                    self.value(right, scope),
                 )
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
                 own_scope = Scope({}, scope)
-                return list(self._comprehension(node.elt, node.generators, own_scope))
+                return list(
+                    self._comprehension(node.elt, node.generators, own_scope),
+                )
             case ast.DictComp(key, inner, loops):
                 pair = ast.Tuple([key, inner])
                 pairs = self._comprehension(pair, loops, Scope({}, scope))
@@ -419,7 +470,10 @@ class CodeInterpreter:
         return items if len(items) < _MAX_ITEMS else [Unknown()]
 
     def _pairs(
-        self, keys: list[Any], nodes: list[ast.expr], scope: Scope
+        self,
+        keys: list[Any],
+        nodes: list[ast.expr],
+        scope: Scope,
     ) -> dict[Any, Any]:
         """A dictionary of these keys and the nodes' values. The key None stands for `**`."""
         pairs: dict[Any, Any] = {}
@@ -433,14 +487,29 @@ class CodeInterpreter:
                 pairs |= value
         return pairs
 
-    def _options(self, keywords: list[ast.keyword], scope: Scope) -> dict[str, Any]:
+    def _options(
+        self,
+        keywords: list[ast.keyword],
+        scope: Scope,
+    ) -> dict[str, Any]:
         """A call's keyword arguments, as far as their names are known."""
         names = [keyword.arg for keyword in keywords]
-        pairs = self._pairs(names, [keyword.value for keyword in keywords], scope)
-        return {name: value for name, value in pairs.items() if isinstance(name, str)}
+        pairs = self._pairs(
+            names,
+            [keyword.value for keyword in keywords],
+            scope,
+        )
+        return {
+            name: value
+            for name, value in pairs.items()
+            if isinstance(name, str)
+        }
 
     def _comprehension(
-        self, element: ast.expr, loops: list[ast.comprehension], scope: Scope
+        self,
+        element: ast.expr,
+        loops: list[ast.comprehension],
+        scope: Scope,
     ) -> Iterator[Any]:
         """Yields a comprehension's elements, except those that a filter is sure to drop."""
         if not loops:
@@ -454,7 +523,10 @@ class CodeInterpreter:
                 yield from self._comprehension(element, inner_loops, scope)
 
     def _short_circuit(
-        self, operands: list[ast.expr], ends_at: bool, scope: Scope
+        self,
+        operands: list[ast.expr],
+        ends_at: bool,
+        scope: Scope,
     ) -> Any:
         """The value of an `or`, which `ends_at` True, or of an `and`, which ends at False."""
         undecided = []
@@ -479,10 +551,15 @@ class CodeInterpreter:
             return computed("".join, [text_of(left), text_of(right)])
         if isinstance(operator, ast.Mod) and isinstance(left, str):
             given = list(right) if isinstance(right, tuple) else [right]
-            pattern = left.replace("{", "{{").replace("}", "}}").replace("%s", "{}")
+            pattern = (
+                left.replace("{", "{{").replace("}", "}}").replace("%s", "{}")
+            )
             return values.call_method(Method(pattern, "format"), given, {})
 
-        if _can_compute(operator, left, right) and type(operator) in values.OPERATORS:
+        if (
+            _can_compute(operator, left, right)
+            and type(operator) in values.OPERATORS
+        ):
             return computed(values.OPERATORS[type(operator)], left, right)
         return Unknown(sources=sources_of(left, right))
 
@@ -495,7 +572,10 @@ class CodeInterpreter:
                 return Unknown()
             if "file" in owner.facts and name == "parent":
                 return path_value(posixpath.dirname(owner.facts["file"]))
-            return replace(owner, path=f"{owner.path}.{name}"[-_MAX_PATH_LENGTH:])
+            return replace(
+                owner,
+                path=f"{owner.path}.{name}"[-_MAX_PATH_LENGTH:],
+            )
         if isinstance(owner, Instance):
             return self._instance_member(owner, name)
         if isinstance(owner, str | list | dict):
@@ -505,7 +585,10 @@ class CodeInterpreter:
     def _instance_member(self, owner: Instance, name: str) -> Any:
         """A member of the code's own class or object. A method is bound, a property called."""
         member = owner.members.get(name, Unknown())
-        if not isinstance(member, Function) or isinstance(member.node, ast.Lambda):
+        if not isinstance(member, Function) or isinstance(
+            member.node,
+            ast.Lambda,
+        ):
             return member
         decorators = {
             ast.unparse(decorator) for decorator in member.node.decorator_list
@@ -521,7 +604,9 @@ class CodeInterpreter:
             return OWN_WORKSPACE
         if isinstance(owner, Unknown | Instance):
             return self._member(owner, key if isinstance(key, str) else "item")
-        is_plain = is_known(key) and (not isinstance(owner, str) or is_known(owner))
+        is_plain = is_known(key) and (
+            not isinstance(owner, str) or is_known(owner)
+        )
         if is_plain and isinstance(owner, str | list | tuple | dict):
             try:
                 return owner[key]
@@ -535,7 +620,11 @@ class CodeInterpreter:
         positional = [*signature.posonlyargs, *signature.args]
         # Positional defaults belong to the last parameters.
         with_defaults = [
-            *zip(reversed(positional), reversed(signature.defaults), strict=False),
+            *zip(
+                reversed(positional),
+                reversed(signature.defaults),
+                strict=False,
+            ),
             *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
         ]
         defaults = {
@@ -544,7 +633,12 @@ class CodeInterpreter:
         }
         return Function(node, scope, defaults)
 
-    def call(self, called: Any, args: list[Any], options: dict[str, Any]) -> Any:
+    def call(
+        self,
+        called: Any,
+        args: list[Any],
+        options: dict[str, Any],
+    ) -> Any:
         """Follows a call of any value, and returns its result."""
         if isinstance(called, Function):
             return self._call_function(called, [*called.bound, *args], options)
@@ -557,7 +651,10 @@ class CodeInterpreter:
         return Unknown()
 
     def _instantiate(
-        self, of_class: Instance, args: list[Any], options: dict[str, Any]
+        self,
+        of_class: Instance,
+        args: list[Any],
+        options: dict[str, Any],
     ) -> Instance:
         created = Instance(dict(of_class.members), of_class)
         if "__init__" in created.members:
@@ -568,7 +665,10 @@ class CodeInterpreter:
         return created
 
     def _call_unknown(
-        self, called: Unknown, args: list[Any], options: dict[str, Any]
+        self,
+        called: Unknown,
+        args: list[Any],
+        options: dict[str, Any],
     ) -> Any:
         """Calls what the code does not define: a built-in that is understood, or a library."""
         name = called.path
@@ -577,19 +677,21 @@ class CodeInterpreter:
         if name in ("list", "sorted") and is_listing:
             return first
         if name in values.ARRANGING:
-            makes_text = name.startswith(("str", "os"))  # which may have unknown parts
+            # Which may have unknown parts.
+            makes_text = name.startswith(("str", "os"))
             if makes_text or not any(isinstance(arg, Unknown) for arg in args):
                 return computed(values.ARRANGING[name], *args, **options)
         if name in values.COMPUTING and is_known([args, options]):
             return computed(values.COMPUTING[name], *args, **options)
         if name in ("sorted", "set") and isinstance(first, list | tuple | dict):
-            return list(
-                first
-            )  # unknown items cannot be compared, so they stay as they are
+            # Unknown items cannot be compared, so they stay as they are.
+            return list(first)
 
         call = Call(called, args, options)
         callbacks = [
-            value for value in (*args, *options.values()) if isinstance(value, Function)
+            value
+            for value in (*args, *options.values())
+            if isinstance(value, Function)
         ]
         if callbacks:
             return self._call_back(call, callbacks)
@@ -607,7 +709,11 @@ class CodeInterpreter:
             return [self.call(function, list(item), {}) for item in items]
         if call.name == "partial":
             defaults = {**function.defaults, **call.options}
-            return replace(function, bound=(*function.bound, *args), defaults=defaults)
+            return replace(
+                function,
+                bound=(*function.bound, *args),
+                defaults=defaults,
+            )
         if call.name == "submit":
             return self.call(function, args, call.options)
         if call.name in ("transform", "pipe") and call.args[:1] == [function]:
@@ -620,19 +726,26 @@ class CodeInterpreter:
         results = []
         with self._apart(is_doubtful=True):
             for callback in functions:
-                its_args = list(given) if isinstance(given, list | tuple) else [rows]
+                its_args = (
+                    list(given) if isinstance(given, list | tuple) else [rows]
+                )
                 its_options = named if isinstance(named, dict) else {}
                 results.append(self.call(callback, its_args, its_options))
         return Unknown(sources=call.called.sources | sources_of(args, results))
 
     def _call_function(
-        self, function: Function, args: list[Any], options: dict[str, Any]
+        self,
+        function: Function,
+        args: list[Any],
+        options: dict[str, Any],
     ) -> Any:
         """Follows one of the code's own functions, and returns what is known of its result.
 
         A recursive call, or one that is too deep, is not followed.
         """
-        is_recursive = any(call.function.node is function.node for call in self._calls)
+        is_recursive = any(
+            call.function.node is function.node for call in self._calls
+        )
         if is_recursive or len(self._calls) >= _MAX_CALL_DEPTH:
             return Unknown(sources=sources_of(*args))
         variables = function.bind(args, options)
@@ -641,7 +754,9 @@ class CodeInterpreter:
         self._calls.append(_OpenCall(function, returns))
         try:
             with self._apart():
-                statements = body if isinstance(body, list) else [ast.Return(body)]
+                statements = (
+                    body if isinstance(body, list) else [ast.Return(body)]
+                )
                 self.block(statements, Scope(variables, function.scope))
         finally:
             self._calls.pop()
@@ -656,7 +771,8 @@ def _merge_into(variables: dict[str, Any], ends: list[dict[str, Any]]) -> None:
             if name in variables:
                 is_changed = value is not variables[name]
             else:
-                is_changed = value is not end  # `globals()` is the branch's own copy
+                # `globals()` is the branch's own copy.
+                is_changed = value is not end
             if is_changed:
                 changed.add(name)
     for name in changed:
@@ -677,7 +793,10 @@ def _names_changed_in(body: list[ast.stmt]) -> Iterator[str]:
 def _can_compute(operator: ast.AST, left: Any, right: Any) -> bool:
     """Whether enough is known of two operands to apply the operator to them."""
     # A dictionary's keys suffice to look one up.
-    is_lookup = isinstance(operator, ast.In | ast.NotIn) and isinstance(right, dict)
+    is_lookup = isinstance(operator, ast.In | ast.NotIn) and isinstance(
+        right,
+        dict,
+    )
     if is_known([left, list(right) if is_lookup else right]):
         return True
     if isinstance(operator, ast.Is | ast.IsNot):

@@ -13,7 +13,12 @@ from fabric_assets.notebook_source.folder import Folder
 from fabric_assets.notebook_source.formats import Cell
 from fabric_assets.notebook_source.notebook import Notebook
 from fabric_assets.project.analysis import file_calls, spark_calls
-from fabric_assets.project.analysis.effects import FILLING, Effect, EffectKind, Recorder
+from fabric_assets.project.analysis.effects import (
+    FILLING,
+    Effect,
+    EffectKind,
+    Recorder,
+)
 from fabric_assets.project.analysis.interpreter import (
     WORKSPACE_SETTINGS,
     CodeInterpreter,
@@ -82,11 +87,15 @@ class CodeReading:
 
     def places(self, *kinds: EffectKind) -> list[Location]:
         """The tables and files on which it has one of these effects, in the code's order."""
-        locations = (effect.place for effect in self.effects if effect.kind in kinds)
+        locations = (
+            effect.place for effect in self.effects if effect.kind in kinds
+        )
         return list(dict.fromkeys(filter(None, locations)))
 
     def tables(self, *kinds: EffectKind) -> list[Location]:
-        return [location for location in self.places(*kinds) if location.is_table]
+        return [
+            location for location in self.places(*kinds) if location.is_table
+        ]
 
     def changes_of(self, location: Location) -> list[Effect]:
         """Its effects on one table or file, in order, without reads and maintenance."""
@@ -104,9 +113,19 @@ class CodeReading:
     def writes(self) -> list[Location]:
         """The tables that it creates or changes, without those that it drops before it ends."""
         changed = self.tables(
-            *FILLING, "update", "delete", "declare", "redeclare", "empty", "restore"
+            *FILLING,
+            "update",
+            "delete",
+            "declare",
+            "redeclare",
+            "empty",
+            "restore",
         )
-        return [table for table in changed if self.changes_of(table)[-1].kind != "drop"]
+        return [
+            table
+            for table in changed
+            if self.changes_of(table)[-1].kind != "drop"
+        ]
 
     def makes_view(self, location: Location) -> bool:
         return any(effect.is_view for effect in self.changes_of(location))
@@ -123,7 +142,11 @@ def read(
     `lakehouse` is taken for the notebook's default, if it has none.
     """
     names = folder.names(notebook)
-    names = replace(names, default=names.default or lakehouse, takes_any_name=True)
+    names = replace(
+        names,
+        default=names.default or lakehouse,
+        takes_any_name=True,
+    )
     reader = _Reader(folder, names)
     try:
         reader.follow(notebook, parameters)
@@ -156,7 +179,9 @@ class _Reader:
         self.children: set[str] = set()
 
     def follow(self, notebook: Notebook, parameters: Mapping[str, Any]) -> None:
-        homes = {cell.origin.rpartition(", cell ")[0] for cell in notebook.code_cells}
+        homes = {
+            cell.origin.rpartition(", cell ")[0] for cell in notebook.code_cells
+        }
         self.helpers |= homes - {notebook.name, ""}
         self._running.append(notebook.name)
         scope = Scope(dict(parameters))
@@ -169,7 +194,10 @@ class _Reader:
         self._running.pop()
 
     def _follow_cell(
-        self, cell: Cell, scope: Scope, parameters: Mapping[str, Any]
+        self,
+        cell: Cell,
+        scope: Scope,
+        parameters: Mapping[str, Any],
     ) -> None:
         """Follows one cell, of SQL or Python. One that cannot be read is noted as a problem."""
         if cell.magic == "sql":
@@ -178,7 +206,7 @@ class _Reader:
             self.recorder.cannot_follow("is Scala or R, which is not read")
         elif cell.code.startswith("%run"):
             self.recorder.cannot_follow(
-                "has a %run of a notebook that is not in the folder"
+                "has a %run of a notebook that is not in the folder",
             )
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -195,21 +223,33 @@ class _Reader:
             self._python.block([statement], scope)
             if cell.kind == "parameters":
                 self._set_parameters(statement, scope, parameters)
-            if isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
+            if (
+                isinstance(statement, ast.ImportFrom)
+                and statement.names[0].name == "*"
+            ):
                 self._note_module((statement.module or "").partition(".")[0])
 
     def _set_parameters(
-        self, statement: ast.stmt, scope: Scope, given: Mapping[str, Any]
+        self,
+        statement: ast.stmt,
+        scope: Scope,
+        given: Mapping[str, Any],
     ) -> None:
         """Sets each parameter that a statement assigns to the value that the notebook is given.
 
         A blank or empty default waits for a value, so it counts as unset or unknown.
         """
         for node in ast.walk(statement):
-            if not (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)):
+            if not (
+                isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+            ):
                 continue
             value = given.get(node.id, scope.variables.get(node.id))
-            is_blank = isinstance(value, str) and value.strip() in ("", "[]", "{}")
+            is_blank = isinstance(value, str) and value.strip() in (
+                "",
+                "[]",
+                "{}",
+            )
             if value is None or is_blank:
                 value = unset(node.id)
                 self._lacks_values = True
@@ -220,7 +260,7 @@ class _Reader:
     def _note_module(self, module: str | None) -> None:
         if module is not None and module not in KNOWN_MODULES:
             self.recorder.cannot_follow(
-                f"uses the module {module}, whose code is not read"
+                f"uses the module {module}, whose code is not read",
             )
 
     def _outside_call(self, call: Call) -> Any:
@@ -266,8 +306,14 @@ class _Reader:
                 return Unknown(facts={"members": variables})
             case "variableLibrary", "get":
                 # It is written as $(/**/library/variable).
-                *_, library, variable = ["", *text_of(first).rstrip(")").split("/")]
-                return (self._folder.variables(library) or {}).get(variable, Unknown())
+                *_, library, variable = [
+                    "",
+                    *text_of(first).rstrip(")").split("/"),
+                ]
+                return (self._folder.variables(library) or {}).get(
+                    variable,
+                    Unknown(),
+                )
             case _, "get" | "getVariable" if (
                 isinstance(first, str) and first in members
             ):
@@ -276,7 +322,9 @@ class _Reader:
                 return OWN_WORKSPACE
             case (
                 _,
-                "get_workspace_id" | "get_notebook_workspace_id" | "getWorkspaceName",
+                "get_workspace_id"
+                | "get_notebook_workspace_id"
+                | "getWorkspaceName",
             ):
                 return OWN_WORKSPACE
             case _, "resolve_workspace_id" | "resolve_workspace_name":
@@ -291,7 +339,15 @@ class _Reader:
     def _file_system_call(self, call: Call) -> Any:
         """Records a call of `notebookutils.fs`."""
         recorder = self.recorder
-        first = call.argument(0, "dir", "file", "src", "source", "mountPoint", "path")
+        first = call.argument(
+            0,
+            "dir",
+            "file",
+            "src",
+            "source",
+            "mountPoint",
+            "path",
+        )
         second = call.argument(1, "dest", "mountPoint")
         match call.name:
             case "rm":
@@ -301,7 +357,10 @@ class _Reader:
             case "append":
                 recorder.note("append", recorder.path(first))
             case "head":
-                return Unknown("rows", recorder.note("read", recorder.path(first)))
+                return Unknown(
+                    "rows",
+                    recorder.note("read", recorder.path(first)),
+                )
             case "cp" | "fastcp":
                 sources = recorder.note("read", recorder.path(first))
                 recorder.note("overwrite", recorder.path(second), sources)
@@ -311,7 +370,9 @@ class _Reader:
             case "ls":
                 return listing(f"{text_of(first).rstrip('/')}/{HOLE}")
             case "mount":
-                self._mounts[text_of(second).strip("/")] = text_of(first).rstrip("/")
+                self._mounts[text_of(second).strip("/")] = text_of(
+                    first,
+                ).rstrip("/")
             case "getMountPath":
                 return self._mounts.get(text_of(first).strip("/"), Unknown())
         return Unknown()
@@ -335,9 +396,7 @@ class _Reader:
         facts = names.lakehouses.get(text_of(name or names.default).lower())
         if facts is None:
             return Unknown()
-        address = (
-            f"abfss://{OWN_WORKSPACE}@onelake.dfs.fabric.microsoft.com/{facts.name}"
-        )
+        address = f"abfss://{OWN_WORKSPACE}@onelake.dfs.fabric.microsoft.com/{facts.name}"
         members = {
             "id": facts.name,
             "displayName": facts.name,

@@ -35,7 +35,14 @@ _FILE_METHODS = (
     "xml",
     "delta",
 )
-_OPTION_METHODS = ("mode", "format", "option", "options", "partitionBy", "schema")
+_OPTION_METHODS = (
+    "mode",
+    "format",
+    "option",
+    "options",
+    "partitionBy",
+    "schema",
+)
 _V2_MODES = {
     "create": "overwrite",
     "createOrReplace": "overwrite",
@@ -52,7 +59,12 @@ _BUILDERS: dict[str, EffectKind] = {
 }
 _SESSION = re.compile("(?i)spark|session|getOrCreate|sqlContext")
 _NEVER_TRUE = re.compile(r"(?i)1\s*=\s*[02]|0\s*=\s*1|false")
-_CONNECTORS = ("jdbc", "noop", "kafka", "eventhubs")  # formats that are not files
+_CONNECTORS = (
+    "jdbc",
+    "noop",
+    "kafka",
+    "eventhubs",
+)  # formats that are not files
 
 
 def session_call(recorder: Recorder, call: Call) -> Unknown | None:
@@ -63,12 +75,21 @@ def session_call(recorder: Recorder, call: Call) -> Unknown | None:
         for key, value in call.options.items():
             stand_in = "(SELECT 1)" if isinstance(value, Unknown) else HOLE
             text = text.replace(f"{{{key}}}", stand_in)
-        return Unknown("rows", record_sql(recorder, text) | sources_of(call.options))
-    if call.name == "table" and (_side(call) == "read" or _SESSION.search(call.owner)):
+        return Unknown(
+            "rows",
+            record_sql(recorder, text) | sources_of(call.options),
+        )
+    if call.name == "table" and (
+        _side(call) == "read" or _SESSION.search(call.owner)
+    ):
         name = call.argument(0, "tableName")
         view = recorder.view_named(name)
         whole = view.table if view else recorder.table(name)
-        return Unknown("rows", recorder.read_table(name), {"whole_table": whole})
+        return Unknown(
+            "rows",
+            recorder.read_table(name),
+            {"whole_table": whole},
+        )
     if call.name == "createDataFrame":
         data = call.argument(0, "data")
         is_empty = data == [] or "emptyRDD" in getattr(data, "path", "")
@@ -85,16 +106,25 @@ def reader_or_writer_call(recorder: Recorder, call: Call) -> Unknown | None:
     """Follows a call on the builders behind `spark.read`, `rows.write` and `rows.writeTo`."""
     side = _side(call)
     if call.name == "writeTo":
-        facts = {**call.facts, "side": "table", "name": call.argument(0, "table")}
+        facts = {
+            **call.facts,
+            "side": "table",
+            "name": call.argument(0, "table"),
+        }
         return Unknown("writer", call.called.sources, facts)
     if side == "table" and call.name in _V2_MODES:
         target = recorder.table(call.facts["name"])
         record_write(recorder, call.called, target, _V2_MODES[call.name])
     elif side and call.name in _OPTION_METHODS:
-        settings: dict[str, Any] = {call.name: call.argument(0, "saveMode", "source")}
+        settings: dict[str, Any] = {
+            call.name: call.argument(0, "saveMode", "source"),
+        }
         if call.name == "option":
             settings = {
-                text_of(call.argument(0, "key")).lower(): call.argument(1, "value")
+                text_of(call.argument(0, "key")).lower(): call.argument(
+                    1,
+                    "value",
+                ),
             }
         facts = {**call.facts, **settings, **call.options, "side": side}
         if "writeStream" in call.words:
@@ -163,7 +193,12 @@ def _by_path(recorder: Recorder, call: Call, side: str) -> Unknown | None:
     return None
 
 
-def record_write(recorder: Recorder, rows: Unknown, target: Target, mode: Any) -> None:
+def record_write(
+    recorder: Recorder,
+    rows: Unknown,
+    target: Target,
+    mode: Any,
+) -> None:
     """Records a write of these rows in a Spark save mode, such as `append`.
 
     A mode that only a run would tell is taken for an append, which is the least safe.
@@ -185,7 +220,9 @@ def gives_no_rows(call: Call) -> bool:
     first = call.argument(0)
     if call.name in ("limit", "head"):
         return isinstance(first, int) and first == 0
-    if call.name in ("where", "filter") and _NEVER_TRUE.fullmatch(text_of(first)):
+    if call.name in ("where", "filter") and _NEVER_TRUE.fullmatch(
+        text_of(first),
+    ):
         return True
     was_empty = bool(call.facts.get("empty"))
     return call.name == "clear" or (
@@ -208,18 +245,28 @@ def delta_call(recorder: Recorder, call: Call) -> Unknown | None:
     if "kind" in call.facts and call.name in ("tableName", "location"):
         given = call.argument(0, "identifier", "location")
         target = (
-            recorder.table(given) if call.name == "tableName" else recorder.path(given)
+            recorder.table(given)
+            if call.name == "tableName"
+            else recorder.path(given)
         )
         return Unknown("delta", facts={**call.facts, "table": table or target})
     if table is None:
         return None
     if call.name == "toDF" or call.name.startswith("to_"):
-        return Unknown("rows", recorder.note("read", table), {"whole_table": table})
+        return Unknown(
+            "rows",
+            recorder.note("read", table),
+            {"whole_table": table},
+        )
     if call.name == "merge":
         sources = sources_of(call.args, call.options)
         return Unknown("delta", sources, {**call.facts, "kind": "merge"})
     if call.name == "execute":
-        recorder.note(call.facts.get("kind", "merge"), table, call.called.sources)
+        recorder.note(
+            call.facts.get("kind", "merge"),
+            table,
+            call.called.sources,
+        )
     elif call.name in ("vacuum", "optimize", "compact"):
         recorder.note("maintain", table)
     elif call.name.startswith("restore"):

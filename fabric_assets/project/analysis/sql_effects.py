@@ -40,7 +40,9 @@ def record_sql(recorder: Recorder, text: str) -> ReadFrom:
             if _UNKNOWN in piece or "_unset_" in piece:
                 recorder.cannot_follow("runs SQL that is put together in a run")
             else:
-                recorder.cannot_follow(f"has SQL that cannot be read: {_shown(error)}")
+                recorder.cannot_follow(
+                    f"has SQL that cannot be read: {_shown(error)}",
+                )
     return sources
 
 
@@ -61,14 +63,19 @@ def _written(name: TableName) -> str:
 def _record(recorder: Recorder, statement: Statement) -> ReadFrom:
     """Records one statement, and returns what it reads."""
     sources = frozenset().union(
-        *(recorder.read_table(_written(source)) for source in statement.sources)
+        *(
+            recorder.read_table(_written(source))
+            for source in statement.sources
+        ),
     )
     name = _written(statement.target)
     match statement.action:
         case "query":
             pass
         case "temporary_view":
-            recorder.views[statement.target[-1].lower()] = TemporaryView(sources)
+            recorder.views[statement.target[-1].lower()] = TemporaryView(
+                sources,
+            )
         case "create_schema":
             recorder.schemas.add(statement.target[-1].lower())
         case "drop_schema":
@@ -76,7 +83,12 @@ def _record(recorder: Recorder, statement: Statement) -> ReadFrom:
         case "use":
             recorder.use([_with_holes(part) for part in statement.target])
         case "view":
-            recorder.note("overwrite", recorder.table(name), sources, is_view=True)
+            recorder.note(
+                "overwrite",
+                recorder.table(name),
+                sources,
+                is_view=True,
+            )
         case "rename":
             _rename(recorder, statement)
         case "drop" | "declare" | "maintain" if recorder.view_named(name):
@@ -86,10 +98,16 @@ def _record(recorder: Recorder, statement: Statement) -> ReadFrom:
             if view is None:
                 recorder.note(action, recorder.table(name), sources)
             else:  # Delta changes the table behind the view
-                recorder.note(action, view.table or Target(f"the view {name}"), sources)
+                recorder.note(
+                    action,
+                    view.table or Target(f"the view {name}"),
+                    sources,
+                )
             if statement.location:
                 note_location(
-                    recorder, recorder.table(name), _with_holes(statement.location)
+                    recorder,
+                    recorder.table(name),
+                    _with_holes(statement.location),
                 )
     return sources
 
@@ -97,7 +115,9 @@ def _record(recorder: Recorder, statement: Statement) -> ReadFrom:
 def note_location(recorder: Recorder, table: Target, path: str) -> None:
     """Records that a table touches the path at which it lies, unless that is its usual one."""
     location = recorder.path(path)
-    if location.place != table.place or (location.place and location.place.workspace):
+    if location.place != table.place or (
+        location.place and location.place.workspace
+    ):
         recorder.note("maintain", location)
 
 
@@ -107,7 +127,9 @@ def _rename(recorder: Recorder, statement: Statement) -> None:
     if len(new_name) == 1:
         new_name = (*statement.target[:-1], *new_name)
     old = recorder.table(_written(statement.target))
-    writes = (effect for effect in recorder.effects if effect.place == old.place)
+    writes = (
+        effect for effect in recorder.effects if effect.place == old.place
+    )
     sources = {source for effect in writes for source in effect.sources}
     recorder.note("overwrite", recorder.table(_written(new_name)), sources)
     recorder.note("drop", old)

@@ -57,7 +57,9 @@ class Scope:
         """The scope in which an assignment to this name takes effect."""
         scope = self
         if name in self.outer_names:
-            while scope.parent and (scope is self or name not in scope.variables):
+            while scope.parent and (
+                scope is self or name not in scope.variables
+            ):
                 scope = scope.parent
         return scope
 
@@ -83,7 +85,9 @@ class Function:
             variables[signature.vararg.arg] = tuple(args[len(names) :])
         if signature.kwarg:
             variables[signature.kwarg.arg] = {
-                name: value for name, value in options.items() if name not in names
+                name: value
+                for name, value in options.items()
+                if name not in names
             }
         return variables
 
@@ -132,7 +136,8 @@ class Call:
         if position < len(self.args):
             return self.args[position]
         return next(
-            (self.options[word] for word in keywords if word in self.options), None
+            (self.options[word] for word in keywords if word in self.options),
+            None,
         )
 
 
@@ -183,7 +188,11 @@ def parts_of(value: Any) -> Iterator[Any]:
 def sources_of(*values: Any) -> frozenset[Location]:
     """The tables and files that these values, or anything in them, were made from."""
     return frozenset().union(
-        *(part.sources for part in parts_of(values) if isinstance(part, Unknown))
+        *(
+            part.sources
+            for part in parts_of(values)
+            if isinstance(part, Unknown)
+        ),
     )
 
 
@@ -275,7 +284,10 @@ ARRANGING: dict[str, Callable[..., Any]] = {
     "textwrap.dedent": textwrap.dedent,
 }
 COMPUTING: dict[str, Callable[..., Any]] = {
-    **{kind.__name__: kind for kind in (int, float, bool, sorted, min, max, any, all)},
+    **{
+        kind.__name__: kind
+        for kind in (int, float, bool, sorted, min, max, any, all)
+    },
     "set": lambda items=(): list(dict.fromkeys(items)),  # in a stable order
     "range": _listed(range),
     "json.loads": json.loads,
@@ -302,10 +314,10 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
-_KEEP_HOLES = (
-    "lower upper strip lstrip rstrip replace format join removeprefix removesuffix"
+_KEEP_HOLES = "lower upper strip lstrip rstrip replace format join removeprefix removesuffix"
+_ON_CONTAINERS = (
+    "get items keys values append extend update copy setdefault pop insert"
 )
-_ON_CONTAINERS = "get items keys values append extend update copy setdefault pop insert"
 
 
 def computed(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -314,7 +326,9 @@ def computed(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     So it does if the input or the result is large enough to do harm.
     """
     try:
-        numbers = (part for part in parts_of([args, options]) if isinstance(part, int))
+        numbers = (
+            part for part in parts_of([args, options]) if isinstance(part, int)
+        )
         if all(abs(number) <= _MAX_SIZE for number in numbers):
             result = function(*args, **options)
             for _ in parts_of(result):  # it raises if the result is too large
@@ -332,7 +346,11 @@ def computed(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     return Unknown()
 
 
-def call_method(method: Method, args: list[Any], options: dict[str, Any]) -> Any:
+def call_method(
+    method: Method,
+    args: list[Any],
+    options: dict[str, Any],
+) -> Any:
     """Calls a method of a text, list or dictionary, if enough is known to do so."""
     if isinstance(method.owner, str):
         return _call_text_method(method.owner, method.name, args, options)
@@ -340,7 +358,10 @@ def call_method(method: Method, args: list[Any], options: dict[str, Any]) -> Any
 
 
 def _call_container_method(
-    container: Any, name: str, args: list[Any], options: dict[str, Any]
+    container: Any,
+    name: str,
+    args: list[Any],
+    options: dict[str, Any],
 ) -> Any:
     has_unknown_key = name == "get" and not is_known(args[:1])
     if name not in _ON_CONTAINERS.split() or has_unknown_key:
@@ -359,7 +380,10 @@ def _call_container_method(
 
 
 def _call_text_method(
-    text: str, name: str, args: list[Any], options: dict[str, Any]
+    text: str,
+    name: str,
+    args: list[Any],
+    options: dict[str, Any],
 ) -> Any:
     """Calls a method of a text. Only those that leave holes intact work on one with holes."""
     if name == "join" and args and isinstance(args[0], list | tuple):
@@ -371,7 +395,10 @@ def _call_text_method(
         text = re.sub(r"(?<!\{)\{(\w*)[.\[:!][^{}]*\}", HOLE, text)
 
     can_grow = name in ("replace", "join", "format")
-    if can_grow and len(text) * len(text_of([args, options])) > _MAX_TEXT_GROWTH:
+    if (
+        can_grow
+        and len(text) * len(text_of([args, options])) > _MAX_TEXT_GROWTH
+    ):
         return Unknown()
     if name.startswith("_"):
         return Unknown()

@@ -11,7 +11,11 @@ from fabric_assets.project.analysis.effects import Effect, EffectKind
 from fabric_assets.project.analysis.reading import CodeReading
 from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.lineage.stores import DATABASE_TYPES, TableStores
-from fabric_assets.project.lineage.tsql import ObjectName, TSqlStatement, read_t_sql
+from fabric_assets.project.lineage.tsql import (
+    ObjectName,
+    TSqlStatement,
+    read_t_sql,
+)
 from fabric_assets.project.lineage.tsql_tokens import UnreadableTSql
 
 # Stands in a pipeline's SQL for an expression whose value only a run tells.
@@ -67,24 +71,32 @@ class Databases:
 
     def is_view(self, location: Location) -> bool:
         return (
-            location in self.definitions and self.definitions[location].kind == "view"
+            location in self.definitions
+            and self.definitions[location].kind == "view"
         )
 
     def reading_of(
-        self, routine: Location, callers: tuple[Location, ...] = ()
+        self,
+        routine: Location,
+        callers: tuple[Location, ...] = (),
     ) -> CodeReading:
         """What a view, function or procedure does, with the procedures that it calls."""
         return _without_scratch(self._with_scratch(routine, callers))
 
     def _with_scratch(
-        self, routine: Location, callers: tuple[Location, ...]
+        self,
+        routine: Location,
+        callers: tuple[Location, ...],
     ) -> CodeReading:
         """What a routine does, including to `#temporary` tables, which its caller shares."""
         if routine not in self._readings:
             definition = self.definitions[routine]
             maker = f"{definition.kind} {routine}"
             context = _Context(
-                routine.lakehouse, maker, routine.key[1], (*callers, routine)
+                routine.lakehouse,
+                maker,
+                routine.key[1],
+                (*callers, routine),
             )
             self._readings[routine] = self._read(definition.statements, context)
         return self._readings[routine]
@@ -93,11 +105,11 @@ class Databases:
         """What a script does in that Warehouse, database or lakehouse's SQL endpoint."""
         try:
             return _without_scratch(
-                self._read(read_t_sql(text), _Context(store, maker))
+                self._read(read_t_sql(text), _Context(store, maker)),
             )
         except UnreadableTSql as error:
             return CodeReading(
-                problems=(f"The {maker} cannot be read, because {error}.",)
+                problems=(f"The {maker} cannot be read, because {error}.",),
             )
 
     def tables_beneath(self, locations: Iterable[Location]) -> list[Location]:
@@ -121,7 +133,11 @@ class Databases:
         """Adds the tables, views and routines that one `.sql` file defines."""
         # Its place tells of the table, even if its text cannot.
         if file.parent.name == "Tables":
-            table = self._stores.table(item.name, file.parents[1].name, file.stem)
+            table = self._stores.table(
+                item.name,
+                file.parents[1].name,
+                file.stem,
+            )
             self.definitions[table] = Definition("table", file)
         try:
             statements = read_t_sql(file.read_text("utf-8-sig", "replace"))
@@ -138,7 +154,9 @@ class Databases:
                 location = self._stores.table(item.name, schema, name)
                 kind = "table" if is_table else statement.action
                 self.definitions[location] = Definition(
-                    kind, file, columns=statement.columns
+                    kind,
+                    file,
+                    columns=statement.columns,
                 )
                 routine = None if is_table else self.definitions[location]
                 statement = replace(statement, action="read", target=())
@@ -146,7 +164,9 @@ class Databases:
                 routine.statements.append(statement)
 
     def _read(
-        self, statements: Sequence[TSqlStatement], context: _Context
+        self,
+        statements: Sequence[TSqlStatement],
+        context: _Context,
     ) -> CodeReading:
         """What these statements do, with the procedures that they call."""
         parts = []
@@ -159,19 +179,25 @@ class Databases:
                 parts.append(_problem(context, statement.problem))
             elif statement.action == "use":
                 context = replace(
-                    context, store="".join(statement.target) or context.store
+                    context,
+                    store="".join(statement.target) or context.store,
                 )
             elif statement.action == "call":
                 called = self._call(statement.target, context)
                 parts.append(called)
-                if table := self._location(statement.into, context):  # INSERT ... EXEC
+                # INSERT ... EXEC.
+                if table := self._location(statement.into, context):
                     sources = tuple(called.places("read"))
                     append = Effect("append", table, context.maker, sources)
                     parts.append(CodeReading((append,)))
             else:
-                parts.append(CodeReading(tuple(self._effects(statement, context))))
+                parts.append(
+                    CodeReading(tuple(self._effects(statement, context))),
+                )
         effects = [effect for part in parts for effect in part.effects]
-        problems = dict.fromkeys(problem for part in parts for problem in part.problems)
+        problems = dict.fromkeys(
+            problem for part in parts for problem in part.problems
+        )
         return CodeReading(tuple(effects), problems=tuple(problems))
 
     def _call(self, name: ObjectName, context: _Context) -> CodeReading:
@@ -179,10 +205,17 @@ class Databases:
         if procedure is None or procedure in context.callers:
             return CodeReading()
         if procedure not in self.definitions:
-            return _problem(context, f"calls {procedure}, which is not in the folder")
+            return _problem(
+                context,
+                f"calls {procedure}, which is not in the folder",
+            )
         return self._with_scratch(procedure, context.callers)
 
-    def _effects(self, statement: TSqlStatement, context: _Context) -> Iterator[Effect]:
+    def _effects(
+        self,
+        statement: TSqlStatement,
+        context: _Context,
+    ) -> Iterator[Effect]:
         """Yields a statement's reads, also through the user's own functions, then its write."""
         named = [self._location(name, context) for name in statement.sources]
         sources = [location for location in named if location]
@@ -192,7 +225,9 @@ class Databases:
                 continue
             definition = self.definitions.get(function)
             if definition and definition.kind == "function":
-                sources += self.reading_of(function, context.callers).places("read")
+                sources += self.reading_of(function, context.callers).places(
+                    "read",
+                )
         for source in sources:
             yield Effect("read", source, context.maker)
 
@@ -203,16 +238,25 @@ class Databases:
         match statement.action:
             case "rename":
                 yield Effect("overwrite", target, context.maker, tuple(sources))
-                yield from (Effect("drop", old, context.maker) for old in sources)
+                yield from (
+                    Effect("drop", old, context.maker) for old in sources
+                )
             case "view":
                 yield Effect(
-                    "overwrite", target, context.maker, tuple(sources), is_view=True
+                    "overwrite",
+                    target,
+                    context.maker,
+                    tuple(sources),
+                    is_view=True,
                 )
             case "procedure" | "function" | "call" | "use" | "unresolved":
                 pass
             case kind:
                 yield Effect(
-                    kind, self._written_through(target), context.maker, tuple(sources)
+                    kind,
+                    self._written_through(target),
+                    context.maker,
+                    tuple(sources),
                 )
 
     def _written_through(self, target: Location) -> Location:
@@ -229,7 +273,9 @@ class Databases:
             return None
         if not schema:  # a routine looks in its own schema first
             in_own_schema = self._stores.table(
-                store or context.store, context.schema, table
+                store or context.store,
+                context.schema,
+                table,
             )
             if in_own_schema in self.definitions:
                 return in_own_schema
@@ -241,7 +287,10 @@ def _problem(context: _Context, what: str) -> CodeReading:
 
 
 def _without_scratch(reading: CodeReading) -> CodeReading:
-    return replace(reading, effects=tuple(_past_scratch_tables(reading.effects)))
+    return replace(
+        reading,
+        effects=tuple(_past_scratch_tables(reading.effects)),
+    )
 
 
 def _past_scratch_tables(effects: Sequence[Effect]) -> Iterator[Effect]:
@@ -253,7 +302,9 @@ def _past_scratch_tables(effects: Sequence[Effect]) -> Iterator[Effect]:
         effect.place: effect.kind for effect in effects if effect.kind != "read"
     }
     made = {
-        effect.place for effect in effects if effect.kind in ("overwrite", "declare")
+        effect.place
+        for effect in effects
+        if effect.kind in ("overwrite", "declare")
     }
 
     def is_scratch(location: Location) -> bool:

@@ -21,7 +21,11 @@ from fabric_assets.project.lineage.stores import TableStores, uses_unknown_store
 _DEFAULT_DESTINATION = "DefaultDestination"
 
 
-def read_dataflow(item: Item, stores: TableStores, databases: Databases) -> CodeReading:
+def read_dataflow(
+    item: Item,
+    stores: TableStores,
+    databases: Databases,
+) -> CodeReading:
     """What a dataflow does: each query with a destination fills it from all that it reads."""
     maker = f"dataflow {item.name}"
     file = item.path / "mashup.pq"
@@ -53,24 +57,37 @@ def read_dataflow(item: Item, stores: TableStores, databases: Databases) -> Code
                 table = stores.table(default.store, default.schema, name)
                 default = replace(default, places=(table,))
             elif default.unknown_store:
-                problem = f"The {maker} {uses_unknown_store(default.unknown_store)}."
+                problem = (
+                    f"The {maker} {uses_unknown_store(default.unknown_store)}."
+                )
                 default = replace(default, problems=(problem,))
-            readings.append(_filling(maker, source, default, _kind_of(members[0])))
+            readings.append(
+                _filling(maker, source, default, _kind_of(members[0])),
+            )
     return CodeReading.of_all(readings)
 
 
 def _kind_of(attributes: QueryTokens) -> EffectKind:
-    return "append" if '"Append"' in field_values(attributes, "Kind") else "overwrite"
+    return (
+        "append"
+        if '"Append"' in field_values(attributes, "Kind")
+        else "overwrite"
+    )
 
 
 def _filling(
-    maker: str, source: QueryValue, destination: QueryValue, kind: EffectKind
+    maker: str,
+    source: QueryValue,
+    destination: QueryValue,
+    kind: EffectKind,
 ) -> CodeReading:
     """The effects of filling a destination's tables from a query's."""
     effects = [Effect("read", location, maker) for location in source.places]
     effects += (
-        Effect(kind, location, maker, source.places) for location in destination.places
+        Effect(kind, location, maker, source.places)
+        for location in destination.places
     )
     return CodeReading(
-        tuple(effects), problems=(*source.problems, *destination.problems)
+        tuple(effects),
+        problems=(*source.problems, *destination.problems),
     )

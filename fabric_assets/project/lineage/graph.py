@@ -46,7 +46,9 @@ def flows_of_notebook(name: str, reading: CodeReading) -> Iterator[Flow]:
         if effect.place in sources:
             sources[effect.place] += effect.sources
     accounted_for = set(sources).union(*sources.values())
-    other_reads = [read for read in reading.places("read") if read not in accounted_for]
+    other_reads = [
+        read for read in reading.places("read") if read not in accounted_for
+    ]
     for target, own_sources in sources.items():
         yield Flow(target, (*own_sources, *other_reads), f"notebook {name}")
 
@@ -82,11 +84,15 @@ class Lineage:
 
     def sources_of(self, location: Location) -> list[Location]:
         flows = self.into.get(location, ())
-        return list(dict.fromkeys(source for flow in flows for source in flow.sources))
+        return list(
+            dict.fromkeys(source for flow in flows for source in flow.sources),
+        )
 
     def targets_of(self, location: Location) -> list[Location]:
         return list(
-            dict.fromkeys(flow.target for flow in self.out_of.get(location, ()))
+            dict.fromkeys(
+                flow.target for flow in self.out_of.get(location, ())
+            ),
         )
 
     def edges(self) -> dict[tuple[Location, Location], list[str]]:
@@ -107,13 +113,15 @@ class Lineage:
                 continue
             downstream = reachable(self.targets_of(location), self.targets_of)
             if location in downstream:
-                groups.append(downstream & reachable([location], self.sources_of))
+                groups.append(
+                    downstream & reachable([location], self.sources_of),
+                )
         return [sorted(group, key=str) for group in groups]
 
     def _in_or_after_a_cycle(self) -> list[Location]:
         """The tables in a cycle or downstream of one, which a topological sort leaves over."""
         order = TopologicalSorter(
-            {location: self.sources_of(location) for location in self.into}
+            {location: self.sources_of(location) for location in self.into},
         )
         with suppress(CycleError):
             order.prepare()
@@ -125,7 +133,8 @@ class Lineage:
 
 
 def reachable(
-    start: Iterable[NodeT], neighbours: Callable[[NodeT], Iterable[NodeT]]
+    start: Iterable[NodeT],
+    neighbours: Callable[[NodeT], Iterable[NodeT]],
 ) -> set[NodeT]:
     """`start`, and all that can be reached from there."""
     seen = set(start)
@@ -137,7 +146,9 @@ def reachable(
     return seen
 
 
-def without_cycles(edges: Iterable[tuple[NodeT, NodeT]]) -> list[tuple[NodeT, NodeT]]:
+def without_cycles(
+    edges: Iterable[tuple[NodeT, NodeT]],
+) -> list[tuple[NodeT, NodeT]]:
     """Keeps each (upstream, downstream) edge unless it would close a cycle with earlier ones.
 
     Example:

@@ -61,17 +61,25 @@ class ItemReader:
             try:
                 self._readings[item] = self._read_item(item)
             except MALFORMED as error:
-                problem = f"The {item.type} {item.name} cannot be read: {error!r}"
+                problem = (
+                    f"The {item.type} {item.name} cannot be read: {error!r}"
+                )
                 self._readings[item] = CodeReading(problems=(problem,))
         return self._readings[item]
 
     def started_item(self, activity: Activity) -> Item | None:
         """The dataflow or copy job that an activity starts, if the folder has it."""
         kind, key = _STARTED_ITEMS.get(activities.type_of(activity), ("", ""))
-        return self._folder.find(kind, str(activities.settings_of(activity).get(key)))
+        return self._folder.find(
+            kind,
+            str(activities.settings_of(activity).get(key)),
+        )
 
     def read_activity(
-        self, where: str, activity: Activity, scope: ExpressionScope
+        self,
+        where: str,
+        activity: Activity,
+        scope: ExpressionScope,
     ) -> CodeReading:
         """Reads any activity but a call of a notebook or pipeline.
 
@@ -81,21 +89,30 @@ class ItemReader:
             return self._read_activity(where, activity, scope)
         except MALFORMED as error:
             return CodeReading(
-                problems=(f"The activity {where} cannot be read: {error!r}",)
+                problems=(f"The activity {where} cannot be read: {error!r}",),
             )
 
     def _read_activity(
-        self, where: str, activity: Activity, scope: ExpressionScope
+        self,
+        where: str,
+        activity: Activity,
+        scope: ExpressionScope,
     ) -> CodeReading:
         kind = activities.type_of(activity)
         if item := self.started_item(activity):
             return self.read_item(item)
         if kind in _STARTED_ITEMS:
             return CodeReading(
-                problems=(f"{where} starts an item that is not in the folder.",)
+                problems=(
+                    f"{where} starts an item that is not in the folder.",
+                ),
             )
         if kind in ON_DATA:
-            return self._data_activity(f"{activity['type']} {where}", activity, scope)
+            return self._data_activity(
+                f"{activity['type']} {where}",
+                activity,
+                scope,
+            )
         if kind in ("script", "sqlserverstoredprocedure"):
             return self._sql_activity(f"activity {where}", activity, scope)
         return CodeReading()
@@ -108,7 +125,11 @@ class ItemReader:
             location = resolve(effect.place) if effect.place else None
             sources = tuple(map(resolve, effect.sources))
             effects.append(replace(effect, place=location, sources=sources))
-            if location and effect.kind == "read" and self.databases.is_view(location):
+            if (
+                location
+                and effect.kind == "read"
+                and self.databases.is_view(location)
+            ):
                 beneath = self.databases.tables_beneath([location])
                 effects += (
                     Effect("read", table, effect.cell, is_indirect=True)
@@ -122,11 +143,15 @@ class ItemReader:
         if item.type == "CopyJob":
             return self._copy_job(item)
         notebook = self._folder.notebook(item)
-        attached = (notebook.metadata.get("dependencies") or {}).get("warehouse") or {}
+        attached = (notebook.metadata.get("dependencies") or {}).get(
+            "warehouse",
+        ) or {}
         store = self.stores.find(attached.get("default_warehouse"))
         if store is None:
             return CodeReading(
-                problems=(f"The notebook {item.name} has no Warehouse of the folder.",)
+                problems=(
+                    f"The notebook {item.name} has no Warehouse of the folder.",
+                ),
             )
         code = "\n;\n".join(cell.code for cell in notebook.code_cells)
         return self.databases.read_script(code, store, f"notebook {item.name}")
@@ -144,17 +169,22 @@ class ItemReader:
                     "type": common.get("type"),
                     "typeProperties": own.get("datasetSettings"),
                     "connectionSettings": {
-                        "properties": common.get("connectionSettings")
+                        "properties": common.get("connectionSettings"),
                     },
                 }
                 settings[side] = {**own, "datasetSettings": dataset}
             copy = {"type": "Copy", "typeProperties": settings}
             scope = activities.scope_before_a_run({})
-            readings.append(self._data_activity(f"copy job {item.name}", copy, scope))
+            readings.append(
+                self._data_activity(f"copy job {item.name}", copy, scope),
+            )
         return CodeReading.of_all(readings)
 
     def _sql_activity(
-        self, maker: str, activity: Activity, scope: ExpressionScope
+        self,
+        maker: str,
+        activity: Activity,
+        scope: ExpressionScope,
     ) -> CodeReading:
         """Reads a Script activity, or one that calls a stored procedure."""
         settings = activities.settings_of(activity)
@@ -166,24 +196,37 @@ class ItemReader:
             return CodeReading(problems=(f"The {maker} {unresolved}.",))
         if store is None:
             return CodeReading(
-                problems=(f"The {maker} runs in a database outside the folder.",)
+                problems=(
+                    f"The {maker} runs in a database outside the folder.",
+                ),
             )
         scripts = [
-            _sql(script.get("text"), scope) for script in settings.get("scripts") or ()
+            _sql(script.get("text"), scope)
+            for script in settings.get("scripts") or ()
         ]
         if procedure := settings.get("storedProcedureName"):
             scripts.append(f"EXEC {_sql(procedure, scope)}")
         return self._scripts(scripts, store, maker)
 
-    def _scripts(self, scripts: list[str], store: str, maker: str) -> CodeReading:
+    def _scripts(
+        self,
+        scripts: list[str],
+        store: str,
+        maker: str,
+    ) -> CodeReading:
         if UNKNOWN_PART in (script.strip() for script in scripts):
             return CodeReading(
-                problems=(f"The {maker} runs SQL that is put together in a run.",)
+                problems=(
+                    f"The {maker} runs SQL that is put together in a run.",
+                ),
             )
         return self.databases.read_script("\n;\n".join(scripts), store, maker)
 
     def _data_activity(
-        self, maker: str, activity: Activity, scope: ExpressionScope
+        self,
+        maker: str,
+        activity: Activity,
+        scope: ExpressionScope,
     ) -> CodeReading:
         """Reads a Copy, Lookup, GetMetadata or Delete."""
         try:
@@ -191,17 +234,25 @@ class ItemReader:
         except _Unresolved as unresolved:
             source = CodeReading(problems=(f"The {maker} {unresolved}.",))
         try:
-            sink = self._sink(maker, activity, scope, tuple(source.places("read")))
+            sink = self._sink(
+                maker,
+                activity,
+                scope,
+                tuple(source.places("read")),
+            )
         except _Unresolved as unresolved:
             # How it writes is not known either, so it is taken to append, which is the
             # least safe.
             sink = CodeReading(
-                (Effect("append", None, maker, problem=f"It {unresolved}."),)
+                (Effect("append", None, maker, problem=f"It {unresolved}."),),
             )
         return CodeReading.of_all([source, sink])
 
     def _source(
-        self, maker: str, activity: Activity, scope: ExpressionScope
+        self,
+        maker: str,
+        activity: Activity,
+        scope: ExpressionScope,
     ) -> CodeReading:
         """What an activity reads from its source dataset. A Delete drops it."""
         dataset = activities.datasets_of(activity).get("source", {})
@@ -212,7 +263,11 @@ class ItemReader:
         if query := settings.get("sqlReaderQuery") or settings.get("query"):
             return self._scripts([_sql(query, scope)], store, maker)
         if procedure := settings.get("sqlReaderStoredProcedureName"):
-            return self._scripts([f"EXEC {_sql(procedure, scope)}"], store, maker)
+            return self._scripts(
+                [f"EXEC {_sql(procedure, scope)}"],
+                store,
+                maker,
+            )
         location = self._location(dataset, store, scope)
         if location is None and _is_table(dataset):
             raise _Unresolved("reads a table that only a run tells")
@@ -235,8 +290,15 @@ class ItemReader:
             return CodeReading()
         settings = activities.settings_of(activity)
         sink = settings.get("sink") or settings["destination"]
-        before = self._scripts([_sql(sink.get("preCopyScript"), scope)], store, maker)
-        way = _sql(sink.get("tableActionOption") or sink.get("writeBehavior"), scope)
+        before = self._scripts(
+            [_sql(sink.get("preCopyScript"), scope)],
+            store,
+            maker,
+        )
+        way = _sql(
+            sink.get("tableActionOption") or sink.get("writeBehavior"),
+            scope,
+        )
         kind: EffectKind = "overwrite"  # of a file
         if _is_table(dataset):
             kind = _WAYS_TO_WRITE.get(way.lower(), "append")
@@ -244,10 +306,15 @@ class ItemReader:
         if location is None and not _is_table(dataset):
             return before
         return replace(
-            before, effects=(*before.effects, Effect(kind, location, maker, sources))
+            before,
+            effects=(*before.effects, Effect(kind, location, maker, sources)),
         )
 
-    def _store(self, owner: Mapping[str, Any], scope: ExpressionScope) -> str | None:
+    def _store(
+        self,
+        owner: Mapping[str, Any],
+        scope: ExpressionScope,
+    ) -> str | None:
         """The item that a dataset or activity is connected to.
 
         None if it is outside Fabric.
@@ -257,16 +324,23 @@ class ItemReader:
             return None
         item_id = _sql(item_id, scope)
         if UNKNOWN_PART in item_id:
-            raise _Unresolved("uses a lakehouse or database that only a run tells")
+            raise _Unresolved(
+                "uses a lakehouse or database that only a run tells",
+            )
         store = self.stores.find(item_id, name)
         if store is None:
             raise _Unresolved(
-                uses_unknown_store(item_id if GUID.match(item_id) else str(name))
+                uses_unknown_store(
+                    item_id if GUID.match(item_id) else str(name),
+                ),
             )
         return store
 
     def _location(
-        self, dataset: Mapping[str, Any], store: str, scope: ExpressionScope
+        self,
+        dataset: Mapping[str, Any],
+        store: str,
+        scope: ExpressionScope,
     ) -> Location | None:
         """The table or file that a dataset names, or None if only a run tells.
 

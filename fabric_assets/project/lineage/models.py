@@ -13,7 +13,7 @@ from fabric_assets.project.lineage.stores import TableStores, uses_unknown_store
 
 # `column 'Net amount' = ...`, `sourceColumn: net` or `source`
 _TMDL_LINE = re.compile(
-    r"(?P<keyword>\w+)\s*(?::|(?P<name>'(?:[^']|'')*'|[^=]*?)\s*(?:=|$))(.*)"
+    r"(?P<keyword>\w+)\s*(?::|(?P<name>'(?:[^']|'')*'|[^=]*?)\s*(?:=|$))(.*)",
 )
 
 
@@ -27,13 +27,19 @@ class ModelReading:
     problems: list[str] = field(default_factory=list)
 
 
-def read_model(item: Item, stores: TableStores, databases: Databases) -> ModelReading:
+def read_model(
+    item: Item,
+    stores: TableStores,
+    databases: Databases,
+) -> ModelReading:
     """Finds the tables that a semantic model uses.
 
     A Direct Lake table names its source. An imported one is read as Power Query.
     """
     maker = f"semantic model {item.name}"
-    model = read_json(item.path / "model.bim", {}).get("model") or _from_tmdl(item)
+    model = read_json(item.path / "model.bim", {}).get("model") or _from_tmdl(
+        item,
+    )
     shared = {
         expression["name"]: _tokens(expression)
         for expression in model.get("expressions", ())
@@ -66,7 +72,7 @@ def read_model(item: Item, stores: TableStores, databases: Databases) -> ModelRe
                 reading.unplaced.append((schema, name))
                 cause = uses_unknown_store(connection.unknown_store)
                 reading.problems.append(
-                    f"The {maker} {cause}. Until then it is not checked."
+                    f"The {maker} {cause}. Until then it is not checked.",
                 )
     return reading
 
@@ -75,7 +81,7 @@ def _tokens(owner: Mapping[str, Any]) -> list[str]:
     """The tokens of an object's `expression`, which is one text or a list of lines."""
     expression = owner.get("expression") or ""
     return tokens_of(
-        expression if isinstance(expression, str) else "\n".join(expression)
+        expression if isinstance(expression, str) else "\n".join(expression),
     )
 
 
@@ -98,7 +104,11 @@ class _Node:
     below: Sequence[str]
 
     def children(self, keyword: str | None = None) -> list["_Node"]:
-        return [node for node in _nodes(self.below) if keyword in (None, node.keyword)]
+        return [
+            node
+            for node in _nodes(self.below)
+            if keyword in (None, node.keyword)
+        ]
 
     def properties(self) -> dict[str, str]:
         return {node.keyword: _unquoted(node.value) for node in self.children()}
@@ -144,14 +154,19 @@ def _from_tmdl(item: Item) -> dict[str, Any]:
                 model["defaultMode"] = node.properties().get("defaultMode")
             elif node.keyword == "expression":
                 model["expressions"].append(
-                    {"name": node.name, "expression": node.expression()}
+                    {"name": node.name, "expression": node.expression()},
                 )
             elif node.keyword == "table":
-                columns = [column.properties() for column in node.children("column")]
-                partitions = [
-                    _partition(partition) for partition in node.children("partition")
+                columns = [
+                    column.properties() for column in node.children("column")
                 ]
-                model["tables"].append({"columns": columns, "partitions": partitions})
+                partitions = [
+                    _partition(partition)
+                    for partition in node.children("partition")
+                ]
+                model["tables"].append(
+                    {"columns": columns, "partitions": partitions},
+                )
     return model
 
 

@@ -21,7 +21,13 @@ _TOKEN = re.compile(
 )
 _OPENING = ("(", "[", "{")
 _CLOSING = (")", "]", "}")
-_ESCAPES = {'""': '"', "#(lf)": "\n", "#(cr)": "\r", "#(cr,lf)": "\n", "#(tab)": "\t"}
+_ESCAPES = {
+    '""': '"',
+    "#(lf)": "\n",
+    "#(cr)": "\r",
+    "#(cr,lf)": "\n",
+    "#(tab)": "\t",
+}
 _FABRIC_HOSTS = (".fabric.microsoft.com", ".pbidedicated.windows.net")
 
 
@@ -86,7 +92,8 @@ def text_of(token: str) -> str | None:
 class QueryValue:
     """What is known of a step's value."""
 
-    store: str | None = None  # the item that it has reached, by its name in the folder
+    # The item that it has reached, by its name in the folder.
+    store: str | None = None
     # Or else the id or name of one that the folder lacks.
     unknown_store: str | None = None
     is_server: bool = False  # the list of a workspace's SQL endpoints
@@ -131,7 +138,11 @@ class Queries:
                 value = self._step(piece, steps)
         return value
 
-    def _step(self, tokens: QueryTokens, steps: Mapping[str, QueryValue]) -> QueryValue:
+    def _step(
+        self,
+        tokens: QueryTokens,
+        steps: Mapping[str, QueryValue],
+    ) -> QueryValue:
         """What is known of one step's value, given the earlier steps."""
         text = text_of(tokens[0]) if tokens else None
         # A parameter is written as `"value" meta [...]`.
@@ -148,7 +159,9 @@ class Queries:
             if token == "{" and following == "[":
                 fields = self._fields(bracketed(tokens, position + 1), steps)
                 value = self._navigate(value, fields)
-            elif following == "(" and "." in token:  # a call, such as Sql.Database(...)
+            elif (
+                following == "(" and "." in token
+            ):  # a call, such as Sql.Database(...)
                 arguments = split(bracketed(tokens, position + 1), ",")
                 texts = [self._text(argument, steps) for argument in arguments]
                 value = self._connect(value, token, texts)
@@ -163,12 +176,16 @@ class Queries:
         return value
 
     def _used_by(
-        self, tokens: QueryTokens, steps: Mapping[str, QueryValue]
+        self,
+        tokens: QueryTokens,
+        steps: Mapping[str, QueryValue],
     ) -> Iterator[QueryValue]:
         """The earlier steps and the other queries that a step names."""
         for position, token in enumerate(tokens):
             previous = tokens[position - 1] if position else ""
-            is_assigned = previous == "," and "=" in tokens[position + 1 : position + 2]
+            is_assigned = (
+                previous == "," and "=" in tokens[position + 1 : position + 2]
+            )
             if previous == "[" or is_assigned:  # a record's field
                 continue
             name = name_of(token)
@@ -177,7 +194,11 @@ class Queries:
             elif name in self._queries:
                 yield self.value_of(name)
 
-    def _text(self, tokens: QueryTokens, steps: Mapping[str, QueryValue]) -> str | None:
+    def _text(
+        self,
+        tokens: QueryTokens,
+        steps: Mapping[str, QueryValue],
+    ) -> str | None:
         """The value of texts and parameters that are joined by `&`.
 
         None for anything else.
@@ -185,20 +206,32 @@ class Queries:
         parts = []
         for piece in split(tokens, "&"):
             parameter = next(self._used_by(piece, steps), QueryValue())
-            part = parameter.text if parameter.text is not None else text_of(piece[0])
+            part = (
+                parameter.text
+                if parameter.text is not None
+                else text_of(piece[0])
+            )
             if len(piece) > 1 or part is None:
                 return None
             parts.append(part)
         return "".join(parts)
 
     def _fields(
-        self, record: QueryTokens, steps: Mapping[str, QueryValue]
+        self,
+        record: QueryTokens,
+        steps: Mapping[str, QueryValue],
     ) -> dict[str, str | None]:
         """A record's fields, each with its text if that is known."""
-        return {field[0]: self._text(field[2:], steps) for field in split(record, ",")}
+        return {
+            field[0]: self._text(field[2:], steps)
+            for field in split(record, ",")
+        }
 
     def _connect(
-        self, value: QueryValue, function: str, texts: list[str | None]
+        self,
+        value: QueryValue,
+        function: str,
+        texts: list[str | None],
     ) -> QueryValue:
         """Follows a call of a connector, whose arguments are `texts`. Others change nothing."""
         first = next(iter(texts), None) or ""
@@ -222,14 +255,24 @@ class Queries:
         if not store:
             unknown_store = reference or "an item that only a run tells"
         return QueryValue(
-            store, unknown_store, places=value.places, problems=value.problems
+            store,
+            unknown_store,
+            places=value.places,
+            problems=value.problems,
         )
 
     def _navigate(
-        self, value: QueryValue, fields: Mapping[str, str | None]
+        self,
+        value: QueryValue,
+        fields: Mapping[str, str | None],
     ) -> QueryValue:
         """Follows one navigation, such as `{[Schema = "dbo", Item = "orders"]}`."""
-        for key in ("lakehouseId", "warehouseId", "lakehouseName", "warehouseName"):
+        for key in (
+            "lakehouseId",
+            "warehouseId",
+            "lakehouseName",
+            "warehouseName",
+        ):
             if key in fields:
                 return self._reach(value, fields[key])
         name = fields.get("Item") or fields.get("Id") or fields.get("Name")
@@ -241,19 +284,32 @@ class Queries:
         if value.store is None:
             return value
         if name is None:
-            return self._with_problem(value, "names a table that only a run tells")
+            return self._with_problem(
+                value,
+                "names a table that only a run tells",
+            )
         if kind == "Schema":
             return replace(value, schema=name)
         if value.folder or (kind, name) == ("Folder", "Files"):
             inner = Location(
-                value.store, f"{value.folder.path}/{name}" if value.folder else name
+                value.store,
+                f"{value.folder.path}/{name}" if value.folder else name,
             )
-            others = (location for location in value.places if location != value.folder)
+            others = (
+                location
+                for location in value.places
+                if location != value.folder
+            )
             return replace(value, folder=inner, places=(*others, inner))
         table = self._stores.table(
-            value.store, fields.get("Schema") or value.schema, name
+            value.store,
+            fields.get("Schema") or value.schema,
+            name,
         )
-        return QueryValue(places=(*value.places, table), problems=value.problems)
+        return QueryValue(
+            places=(*value.places, table),
+            problems=value.problems,
+        )
 
     def _run_sql(self, value: QueryValue, query: str | None) -> QueryValue:
         """Adds the tables that a native query reads, in the store that the value has reached."""
@@ -262,7 +318,10 @@ class Queries:
         if value.store is None:
             return value
         if query is None:
-            return self._with_problem(value, "runs SQL that is put together in a run")
+            return self._with_problem(
+                value,
+                "runs SQL that is put together in a run",
+            )
         reading = self._databases.read_script(query, value.store, self._maker)
         return QueryValue(
             places=(*value.places, *reading.places("read")),
@@ -270,15 +329,28 @@ class Queries:
         )
 
     def _with_unknown_store(self, value: QueryValue) -> QueryValue:
-        return self._with_problem(value, uses_unknown_store(str(value.unknown_store)))
+        return self._with_problem(
+            value,
+            uses_unknown_store(str(value.unknown_store)),
+        )
 
     def _with_problem(self, value: QueryValue, what: str) -> QueryValue:
-        return replace(value, problems=(*value.problems, f"The {self._maker} {what}."))
+        return replace(
+            value,
+            problems=(*value.problems, f"The {self._maker} {what}."),
+        )
 
 
 def _combined(values: list[QueryValue]) -> QueryValue:
     """The first value that is no parameter, with the tables and problems of them all."""
-    first = next((value for value in values if value.text is None), QueryValue())
-    locations = dict.fromkeys(location for value in values for location in value.places)
-    problems = dict.fromkeys(problem for value in values for problem in value.problems)
+    first = next(
+        (value for value in values if value.text is None),
+        QueryValue(),
+    )
+    locations = dict.fromkeys(
+        location for value in values for location in value.places
+    )
+    problems = dict.fromkeys(
+        problem for value in values for problem in value.problems
+    )
     return replace(first, places=tuple(locations), problems=tuple(problems))

@@ -46,12 +46,19 @@ class TableStores:
         store = self.find(store) or store
         folders = [(schema or DEFAULT_SCHEMA).lower(), name.lower()]
         lakehouse = (
-            None if self.database(store) else self._names.lakehouses.get(store.lower())
+            None
+            if self.database(store)
+            else self._names.lakehouses.get(store.lower())
         )
-        if lakehouse and not lakehouse.has_schemas and folders[0] == DEFAULT_SCHEMA:
+        if (
+            lakehouse
+            and not lakehouse.has_schemas
+            and folders[0] == DEFAULT_SCHEMA
+        ):
             del folders[0]
         return Location(
-            store, "/".join(["Tables", *(part.replace("/", "_") for part in folders)])
+            store,
+            "/".join(["Tables", *(part.replace("/", "_") for part in folders)]),
         )
 
     def shortcut_target(self, location: Location) -> Location | None:
@@ -80,16 +87,24 @@ class TableStores:
         """Whether a shortcut stands for a whole schema, and not for one table."""
         lakehouse = self._names.lakehouses.get(location.lakehouse.lower())
         has_schemas = bool(lakehouse and lakehouse.has_schemas)
-        return has_schemas and location.is_table and location.path.count("/") == 1
+        return (
+            has_schemas and location.is_table and location.path.count("/") == 1
+        )
 
     def _read_shortcuts(self, lakehouse: Item) -> None:
-        for shortcut in read_json(lakehouse.path / "shortcuts.metadata.json", []):
+        for shortcut in read_json(
+            lakehouse.path / "shortcuts.metadata.json",
+            [],
+        ):
             link = self._at(
-                lakehouse.name, f"{shortcut['path'].strip('/')}/{shortcut['name']}"
+                lakehouse.name,
+                f"{shortcut['path'].strip('/')}/{shortcut['name']}",
             )
             target = shortcut.get("target", {}).get("oneLake") or {}
             store = self.find(target.get("itemId"))
-            self.shortcuts[link] = self._at(store, target["path"]) if store else None
+            self.shortcuts[link] = (
+                self._at(store, target["path"]) if store else None
+            )
 
     def _at(self, store: str, path: str) -> Location:
         """The location of a path in a store, such as `Tables/dbo/Orders`, in its usual case."""

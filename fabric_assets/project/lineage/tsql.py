@@ -22,7 +22,15 @@ ObjectName = tuple[str, ...]  # such as ("dbo", "orders"), in lower case
 # SQL.
 SqlAction = (
     EffectKind
-    | Literal["call", "view", "procedure", "function", "use", "rename", "unresolved"]
+    | Literal[
+        "call",
+        "view",
+        "procedure",
+        "function",
+        "use",
+        "rename",
+        "unresolved",
+    ]
 )
 
 _CHANGES: dict[str, EffectKind] = {
@@ -73,7 +81,7 @@ _NOT_COLUMNS = {
     "PERIOD",
 }
 _BUILT_IN_PROCEDURE = re.compile(
-    r"sp_(add|drop|update|get|set|refresh|release|help)[a-z_]*"
+    r"sp_(add|drop|update|get|set|refresh|release|help)[a-z_]*",
 )
 
 DYNAMIC_SQL = "runs dynamic SQL"
@@ -119,7 +127,8 @@ def _read_statement(verb: str, tokens: Tokens) -> Iterator[TSqlStatement]:
         yield from _definition(tokens, words, query)
     elif verb == "DROP" and word_at(tokens, 1) == "TABLE":
         first = 4 if word_at(tokens, 2) == "IF" else 2  # past any IF EXISTS
-        for position in range(first, len(tokens), 2):  # with commas between them
+        # With commas between them.
+        for position in range(first, len(tokens), 2):
             if position == first or words[position - 1] == ",":
                 yield TSqlStatement("drop", name_at(tokens, position))
     elif verb == "TRUNCATE":
@@ -130,15 +139,24 @@ def _read_statement(verb: str, tokens: Tokens) -> Iterator[TSqlStatement]:
         yield TSqlStatement("use", name_at(tokens, 1))
     elif verb == "RENAME" and "TO" in words:
         position = words.index("TO")
-        yield _renaming(name_at(tokens, position - 1), name_at(tokens, position + 1))
+        yield _renaming(
+            name_at(tokens, position - 1),
+            name_at(tokens, position + 1),
+        )
     elif verb == "SELECT" and "INTO" in words:
-        yield query.statement("overwrite", name_at(tokens, words.index("INTO") + 1))
+        yield query.statement(
+            "overwrite",
+            name_at(tokens, words.index("INTO") + 1),
+        )
     elif query.tables or query.functions:
         yield query.statement("read")
 
 
 def _change(
-    verb: str, tokens: Tokens, words: list[str], query: "_Query"
+    verb: str,
+    tokens: Tokens,
+    words: list[str],
+    query: "_Query",
 ) -> Iterator[TSqlStatement]:
     """Reads an INSERT, UPDATE, DELETE or MERGE, with its OUTPUT INTO or its EXEC."""
     position = words.index(verb) + 1
@@ -150,7 +168,8 @@ def _change(
     target = written if verb == "INSERT" else query.table_meant_by(written)
     if not target:
         yield TSqlStatement(
-            "unresolved", problem=f"does not make the table of its {verb} clear"
+            "unresolved",
+            problem=f"does not make the table of its {verb} clear",
         )
         return
     query.tables = [table for table in query.tables if table != written]
@@ -161,7 +180,8 @@ def _change(
             yield TSqlStatement("append", name_at(tokens, index + 1), (target,))
         elif words[index] in ("EXEC", "EXECUTE"):
             yield from (
-                replace(call, into=target) for call in _execution(tokens, index + 1)
+                replace(call, into=target)
+                for call in _execution(tokens, index + 1)
             )
 
 
@@ -185,7 +205,10 @@ def _is_built_in(procedure: str) -> bool:
 
     Users' own names nearly always have a second `_`.
     """
-    return bool(_BUILT_IN_PROCEDURE.fullmatch(procedure)) and procedure.count("_") == 1
+    return (
+        bool(_BUILT_IN_PROCEDURE.fullmatch(procedure))
+        and procedure.count("_") == 1
+    )
 
 
 def _sp_rename(arguments: Tokens) -> Iterator[TSqlStatement]:
@@ -198,7 +221,10 @@ def _sp_rename(arguments: Tokens) -> Iterator[TSqlStatement]:
     if texts and texts[-1].upper() in ("COLUMN", "INDEX"):
         return
     if len(texts) < 2 or texts[1].upper() == "OBJECT":
-        yield TSqlStatement("unresolved", problem="renames what only a run tells")
+        yield TSqlStatement(
+            "unresolved",
+            problem="renames what only a run tells",
+        )
     else:
         yield _renaming(name_at(tokens_of(texts[0]), 0), (texts[1].lower(),))
 
@@ -209,7 +235,9 @@ def _renaming(old: ObjectName, new: ObjectName) -> TSqlStatement:
 
 
 def _definition(
-    tokens: Tokens, words: list[str], query: "_Query"
+    tokens: Tokens,
+    words: list[str],
+    query: "_Query",
 ) -> Iterator[TSqlStatement]:
     """Reads a CREATE or an ALTER."""
     position = 3 if word_at(tokens, 1) == "OR" else 1  # past any OR ALTER
@@ -221,19 +249,33 @@ def _definition(
         old = name_at(tokens, len(tokens) - 1)
         yield TSqlStatement("rename", (*name, *old[-1:]), (old,))
     elif kind == "SYNONYM" and "FOR" in words:
-        yield TSqlStatement("view", name, (name_at(tokens, words.index("FOR") + 1),))
+        yield TSqlStatement(
+            "view",
+            name,
+            (name_at(tokens, words.index("FOR") + 1),),
+        )
     elif kind == "TABLE" and "SWITCH" in words and "TO" in words:
-        yield TSqlStatement("append", name_at(tokens, words.index("TO") + 1), (name,))
+        yield TSqlStatement(
+            "append",
+            name_at(tokens, words.index("TO") + 1),
+            (name,),
+        )
     elif kind != "TABLE" or words[0] == "ALTER":
         return
     elif "CLONE" in words:
         yield TSqlStatement(
-            "overwrite", name, (name_at(tokens, words.index("CLONE") + 2),)
+            "overwrite",
+            name,
+            (name_at(tokens, words.index("CLONE") + 2),),
         )
     elif "AS" in words:
         yield query.statement("overwrite", name)
     elif word_at(tokens, position + 2) == "(":
-        yield TSqlStatement("declare", name, columns=_columns(tokens[position + 2]))
+        yield TSqlStatement(
+            "declare",
+            name,
+            columns=_columns(tokens[position + 2]),
+        )
 
 
 def _columns(definitions: Token) -> dict[str, str]:
@@ -248,7 +290,11 @@ def _columns(definitions: Token) -> dict[str, str]:
     for entry in entries:
         if len(entry) < 2 or word_at(entry, 0) in _NOT_COLUMNS:
             continue
-        kind = "computed" if word_at(entry, 1) == "AS" else ".".join(name_at(entry, 1))
+        kind = (
+            "computed"
+            if word_at(entry, 1) == "AS"
+            else ".".join(name_at(entry, 1))
+        )
         if kind != "computed" and word_at(entry, 2) == "(":
             kind += f"({''.join(map(str, entry[2])).lower()})"
         columns[unquoted(str(entry[0]))] = kind
@@ -263,13 +309,21 @@ class _Query:
         self.functions: list[ObjectName] = []
         # Of WITH, each with what it reads.
         self._common_tables: dict[ObjectName, list[ObjectName]] = {}
-        self._aliases: dict[ObjectName, list[ObjectName]] = {}  # of the outermost FROM
+        # Of the outermost FROM.
+        self._aliases: dict[ObjectName, list[ObjectName]] = {}
         self._walk(tokens, is_outermost=True)
 
-    def statement(self, action: SqlAction, target: ObjectName = ()) -> TSqlStatement:
+    def statement(
+        self,
+        action: SqlAction,
+        target: ObjectName = (),
+    ) -> TSqlStatement:
         sources = tuple(dict.fromkeys(self.tables))
         return TSqlStatement(
-            action, target, sources, tuple(dict.fromkeys(self.functions))
+            action,
+            target,
+            sources,
+            tuple(dict.fromkeys(self.functions)),
         )
 
     def table_meant_by(self, written: ObjectName) -> ObjectName:
@@ -277,11 +331,18 @@ class _Query:
 
         Empty if the alias stands for several tables.
         """
-        tables = self._aliases.get(written, self._common_tables.get(written, [written]))
+        tables = self._aliases.get(
+            written,
+            self._common_tables.get(written, [written]),
+        )
         return tables[0] if len(set(tables)) == 1 else ()
 
     def _walk(
-        self, tokens: Tokens, *, is_outermost: bool = False, is_from: bool = False
+        self,
+        tokens: Tokens,
+        *,
+        is_outermost: bool = False,
+        is_from: bool = False,
     ) -> list[ObjectName]:
         """Finds the tables that these tokens read, adds them to `tables`, and returns them.
 
@@ -338,10 +399,16 @@ class _Query:
         """The tables behind what stands after a FROM or JOIN."""
         token = tokens[position]
         if isinstance(token, list):
-            return self._walk(token, is_from=word_at(token, 0) not in _BEGIN_A_QUERY)
+            return self._walk(
+                token,
+                is_from=word_at(token, 0) not in _BEGIN_A_QUERY,
+            )
         name = name_at(tokens, position)
         following = tokens[position + 1] if position + 1 < len(tokens) else ""
-        if isinstance(following, list) and word_at(following, 0) not in _TABLE_HINTS:
+        if (
+            isinstance(following, list)
+            and word_at(following, 0) not in _TABLE_HINTS
+        ):
             self.functions.append(name)
             return []
         if name in self._common_tables:
@@ -351,12 +418,19 @@ class _Query:
         return [name] if name else []
 
     def _note_aliases(
-        self, tokens: Tokens, position: int, tables: list[ObjectName]
+        self,
+        tokens: Tokens,
+        position: int,
+        tables: list[ObjectName],
     ) -> None:
         """Notes the names that the source at `position` goes by: its last part, and its alias."""
         last_name = name_at(tokens, position)[-1:]
-        if last_name and (last_name not in self._aliases or tables != [last_name]):
+        if last_name and (
+            last_name not in self._aliases or tables != [last_name]
+        ):
             self._aliases[last_name] = tables
-        alias_position = position + (2 if word_at(tokens, position + 1) == "AS" else 1)
+        alias_position = position + (
+            2 if word_at(tokens, position + 1) == "AS" else 1
+        )
         if alias := name_at(tokens, alias_position):
             self._aliases[alias] = tables

@@ -18,7 +18,9 @@ Tokens: TypeAlias = list[Token]
 _DEEPEST_COMMENT = 4
 _DEEPEST_BRACKET = 200
 
-_PART = r"""(?:\[(?:[^\]]|\]\])*+\]|"(?:[^"]|"")*+"|(?:[^\W\d]|[@#])[\w@#$]*+)"""
+_PART = (
+    r"""(?:\[(?:[^\]]|\]\])*+\]|"(?:[^"]|"")*+"|(?:[^\W\d]|[@#])[\w@#$]*+)"""
+)
 _NAME = rf"{_PART}(?:\s*+\.[\s.]*+{_PART})*+"
 _TEXT = r"[Nn]?'(?:[^']++|'')*+'"
 _PART_OR_DOT = re.compile(rf"{_PART}|\.")
@@ -73,8 +75,13 @@ def _comment_pattern(depth: int) -> str:
     return rf"/\*(?:[^*/]++|\*(?!/)|/(?!\*){inner})*+\*/"
 
 
-_BETWEEN_TOKENS = rf"(?:\s++|--[^\r\n]*+|{_comment_pattern(_DEEPEST_COMMENT)})*+"
-_TOKEN = re.compile(rf"{_BETWEEN_TOKENS}({_TEXT}|{_NAME}|[\d.]++|/\*|.|$)", re.DOTALL)
+_BETWEEN_TOKENS = (
+    rf"(?:\s++|--[^\r\n]*+|{_comment_pattern(_DEEPEST_COMMENT)})*+"
+)
+_TOKEN = re.compile(
+    rf"{_BETWEEN_TOKENS}({_TEXT}|{_NAME}|[\d.]++|/\*|.|$)",
+    re.DOTALL,
+)
 _END_OF_BATCH = re.compile(r"(?im)^[ \t]*GO[ \t]*;?[ \t]*\r?$")
 
 
@@ -156,7 +163,8 @@ def names_common_table(tokens: Tokens, position: int) -> bool:
     if word_at(tokens, after_name) == "(":
         after_name += 1
     has_query = (
-        word_at(tokens, after_name) == "AS" and word_at(tokens, after_name + 1) == "("
+        word_at(tokens, after_name) == "AS"
+        and word_at(tokens, after_name + 1) == "("
     )
     return has_query and bool(name_at(tokens, position))
 
@@ -167,7 +175,9 @@ def statements_in(tokens: Tokens) -> Iterator[tuple[str, Tokens]]:
     for position, token in enumerate(tokens):
         word = word_at(tokens, position)
         may_begin = word in _MAY_BEGIN_STATEMENTS
-        if word == ";" or (may_begin and not statement.goes_on_with(tokens, position)):
+        if word == ";" or (
+            may_begin and not statement.goes_on_with(tokens, position)
+        ):
             if statement.tokens:
                 yield statement.verb, statement.tokens
             statement = _OpenStatement()
@@ -186,7 +196,10 @@ class _OpenStatement:
         self._words: set[str] = set()
 
     def add(self, token: Token, word: str) -> None:
-        follows_common_tables = self.verb == "WITH" and word in (*_CHANGES, "SELECT")
+        follows_common_tables = self.verb == "WITH" and word in (
+            *_CHANGES,
+            "SELECT",
+        )
         if not self.tokens or follows_common_tables:
             self.verb = word
         self.tokens.append(token)
@@ -212,9 +225,12 @@ class _OpenStatement:
             case "WITH":
                 if self._awaits_rows():
                     return True
-                return not names_common_table(tokens, position + 1)  # a table hint
+                # A table hint.
+                return not names_common_table(tokens, position + 1)
             case "SET":
-                is_first_of_update = self.verb == "UPDATE" and "SET" not in self._words
+                is_first_of_update = (
+                    self.verb == "UPDATE" and "SET" not in self._words
+                )
                 return previous == "UPDATE" or is_first_of_update
             case "IF":  # DROP TABLE IF EXISTS
                 return self.verb == "DROP" and len(self.tokens) == 2
@@ -231,12 +247,16 @@ class _OpenStatement:
         if not self._words.isdisjoint(("SELECT", "VALUES", "EXEC", "EXECUTE")):
             return False
         last = self.tokens[-1] if self.tokens else ""
-        ends_with_a_query = isinstance(last, list) and word_at(last, 0) == "SELECT"
+        ends_with_a_query = (
+            isinstance(last, list) and word_at(last, 0) == "SELECT"
+        )
         if ends_with_a_query and "WITH" not in self._words:
             return False  # its query stood in brackets
         if self.verb == "INSERT":
             return True
         is_table_or_view = not self._words.isdisjoint(("TABLE", "VIEW"))
-        is_routine = not self._words.isdisjoint(("PROC", "PROCEDURE", "FUNCTION"))
+        is_routine = not self._words.isdisjoint(
+            ("PROC", "PROCEDURE", "FUNCTION"),
+        )
         has_as = self.verb in ("CREATE", "ALTER") and "AS" in self._words
         return has_as and is_table_or_view and not is_routine

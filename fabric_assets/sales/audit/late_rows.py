@@ -30,7 +30,8 @@ def late_dates(entry: Entry | None) -> list[str]:
 
 
 def late_holders(
-    ledger: Mapping[str, Entry], dates: Collection[str]
+    ledger: Mapping[str, Entry],
+    dates: Collection[str],
 ) -> dict[str, list[str]]:
     """For each of `dates` that has late rows, the days that hold them."""
     holders = defaultdict(list)
@@ -55,17 +56,35 @@ def count_repeats(
     """
     is_on_date = pl.col("order_date") == date.fromisoformat(sales_date)
 
-    def rows(files: Sequence[DataFile], columns: Sequence[str] = ()) -> pl.LazyFrame:
-        scan = raw.scan(files, "order_date", "sale_time", *_SAME_SALE, text=columns)
+    def rows(
+        files: Sequence[DataFile],
+        columns: Sequence[str] = (),
+    ) -> pl.LazyFrame:
+        scan = raw.scan(
+            files,
+            "order_date",
+            "sale_time",
+            *_SAME_SALE,
+            text=columns,
+        )
         return scan.filter(is_on_date)
 
     def like(ours: pl.DataFrame, theirs: pl.LazyFrame) -> pl.DataFrame:
-        matching = theirs.join(ours.lazy(), _SAME_SALE, "semi", nulls_equal=True)
+        matching = theirs.join(
+            ours.lazy(),
+            _SAME_SALE,
+            "semi",
+            nulls_equal=True,
+        )
         return matching.collect(engine="streaming")
 
     late_rows = rows(late).collect(engine="streaming")
     matches = like(late_rows, rows(other))
-    repeats_with_id = shared_rows(late_rows.drop_nulls("order_id"), matches, _SAME_SALE)
+    repeats_with_id = shared_rows(
+        late_rows.drop_nulls("order_id"),
+        matches,
+        _SAME_SALE,
+    )
     if repeats_with_id or matches["order_id"].null_count() == 0:
         return repeats_with_id
 
@@ -74,13 +93,19 @@ def count_repeats(
     matches = like(without_id, rows(other, text))
     stamps = _stamps(raw, late, text) & _stamps(raw, other, text)
     details = [f"file.{name}" for name in text if name not in stamps]
-    repeats = shared_rows(without_id, matches, [*_SAME_SALE, "sale_time", *details])
+    repeats = shared_rows(
+        without_id,
+        matches,
+        [*_SAME_SALE, "sale_time", *details],
+    )
     are_most = repeats * 2 > without_id.height
     return repeats if are_most else 0
 
 
 def shared_rows(
-    first: pl.DataFrame, second: pl.DataFrame, columns: Sequence[str]
+    first: pl.DataFrame,
+    second: pl.DataFrame,
+    columns: Sequence[str],
 ) -> int:
     """How many rows can be paired off between the two, by these columns."""
     first_counts = first.group_by(columns).len("in_first")
@@ -90,7 +115,11 @@ def shared_rows(
     return int(both.select(pairs.sum()).item())
 
 
-def _stamps(raw: RawRows, files: Sequence[DataFile], text: Sequence[str]) -> set[str]:
+def _stamps(
+    raw: RawRows,
+    files: Sequence[DataFile],
+    text: Sequence[str],
+) -> set[str]:
     """The columns with one value in each input file, such as `exported_at`.
 
     They tell nothing of a sale.
@@ -145,7 +174,11 @@ def orders_of_late_rows(
     only_late = late.join(on_own_day, same_order, "anti", nulls_equal=True)
     new_orders = only_late.filter(~has_id | is_first_holder)
 
-    counted = recount.distinct_orders(new_orders.lazy(), keys, new_orders.height)
+    counted = recount.distinct_orders(
+        new_orders.lazy(),
+        keys,
+        new_orders.height,
+    )
     return (
         late.select(keys)
         .unique()
@@ -164,11 +197,15 @@ def with_orders(rows: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
         nulls_equal=True,
         maintain_order="left",
     )
-    return both.with_columns(orders=pl.coalesce("_late", "orders")).drop("_late")
+    return both.with_columns(orders=pl.coalesce("_late", "orders")).drop(
+        "_late",
+    )
 
 
 def with_shared_orders_once(
-    raw: RawRows, rows: pl.DataFrame, entry: Entry
+    raw: RawRows,
+    rows: pl.DataFrame,
+    entry: Entry,
 ) -> pl.DataFrame:
     """One day's totals, without the orders that another day of raw_sales counts."""
     holders = late_holders(raw.state.ledger, late_dates(entry))
@@ -180,17 +217,24 @@ def with_shared_orders_once(
 
 
 def count_shared_orders_once(
-    feed: Feed, drafts: Mapping[str, Draft], state: TableState
+    feed: Feed,
+    drafts: Mapping[str, Draft],
+    state: TableState,
 ) -> dict[str, Content]:
     """New rows for each day whose count of orders changes when the drafts are published.
 
     That may be a draft, or a published day that shares a date with one.
     """
     table = state.table.name
-    new_entries = {day: draft.contents[table].entry for day, draft in drafts.items()}
+    new_entries = {
+        day: draft.contents[table].entry for day, draft in drafts.items()
+    }
     touched_dates = set(drafts)
     for day, entry in new_entries.items():
-        touched_dates.update(late_dates(entry), late_dates(state.ledger.get(day)))
+        touched_dates.update(
+            late_dates(entry),
+            late_dates(state.ledger.get(day)),
+        )
     ledger = {**state.ledger, **new_entries}
     days = {
         day

@@ -98,7 +98,11 @@ class _Audit:
             for file in self._files(list(self.drafts)):
                 try:
                     with reading():
-                        recount.sums_by_file(self.raw, [file], lambda batch: None)
+                        recount.sums_by_file(
+                            self.raw,
+                            [file],
+                            lambda batch: None,
+                        )
                 except Unreadable:
                     return f"{file.path} cannot be read"
         return "a file cannot be read"
@@ -116,19 +120,25 @@ class _Audit:
 
         sums = recount.sums_by_file(self.raw, files, inspect)
         rows_by_file = dict(
-            sums.group_by("_path").agg(pl.col("rows").sum()).iter_rows()
+            sums.group_by("_path").agg(pl.col("rows").sum()).iter_rows(),
         )
         shown = pl.concat(first_rows).select(
-            self.raw.day_of_rows(files), *RAW_SCHEMA.columns
+            self.raw.day_of_rows(files),
+            *RAW_SCHEMA.columns,
         )
         previews = split_by_day(shown)
         facts = self._facts(sums)
 
         audited = {}
         for day in self.drafts:
-            preview = previews.get(day, shown.clear()).drop(DAY).head(PREVIEW_ROWS)
+            preview = (
+                previews.get(day, shown.clear()).drop(DAY).head(PREVIEW_ROWS)
+            )
             audited[day] = self._recounted(
-                day, rows_by_file, facts.get(day, {}), preview
+                day,
+                rows_by_file,
+                facts.get(day, {}),
+                preview,
             )
         return sums, audited
 
@@ -150,10 +160,14 @@ class _Audit:
         rows = sum(file.rows for file in files)
         if rows != content.entry.rows:
             raise fault(
-                table.name, f"its files hold {rows:,} rows, not {content.entry.rows:,}."
+                table.name,
+                f"its files hold {rows:,} rows, not {content.entry.rows:,}.",
             )
 
-        of_empty_day: dict[str, Any] = {"totals": self._no_totals(), "late_dates": []}
+        of_empty_day: dict[str, Any] = {
+            "totals": self._no_totals(),
+            "late_dates": [],
+        }
         known = RawFacts(**{**of_empty_day, **facts})
         if not self.feed.settings.currencies and conflicting(known.currencies):
             raise fault(
@@ -161,12 +175,16 @@ class _Audit:
                 "it holds several currencies. List them in SALES_CURRENCIES.",
             )
 
-        content = replace(content, entry=known.recorded_in(content.entry), files=files)
+        content = replace(
+            content,
+            entry=known.recorded_in(content.entry),
+            files=files,
+        )
         return replace(
             draft,
             contents={**draft.contents, table.name: content},
             figures=draft.figures.model_copy(
-                update={"rows": rows, "totals": known.totals}
+                update={"rows": rows, "totals": known.totals},
             ),
             audits={table.name: Audit(rows=rows, preview=preview)},
         )
@@ -183,7 +201,9 @@ class _Audit:
         )
         facts = {str(row.pop(DAY)): row for row in by_day.iter_rows(named=True)}
 
-        by_currency = sums.group_by(DAY, "currency").agg(pl.col("total_amount").sum())
+        by_currency = sums.group_by(DAY, "currency").agg(
+            pl.col("total_amount").sum(),
+        )
         for day, currency, total in by_currency.iter_rows():
             totals = facts[str(day)].setdefault("totals", self._no_totals())
             unit = ONE_UNIT if ONE_UNIT in totals else currency or "unknown"
@@ -213,13 +233,15 @@ class _Audit:
             .collect(engine="streaming")
         )
         by_day = by_file.group_by(self.raw.day_of_rows(files)).agg(
-            pl.col("sale_time").min()
+            pl.col("sale_time").min(),
         )
         return by_day.drop_nulls().rows()
 
 
 def check_users_rules(
-    raw: RawRows, drafts: Mapping[str, Draft], schema: Schema
+    raw: RawRows,
+    drafts: Mapping[str, Draft],
+    schema: Schema,
 ) -> dict[str, Draft]:
     """Holds each sound day's raw rows to the user's own pandera schema."""
     table = raw.state.table
@@ -228,14 +250,26 @@ def check_users_rules(
         content = draft.contents[table.name]
         if first_violation(draft.audits) or not content.entry.rows:
             continue
-        types = {**dict.fromkeys(content.columns, pl.String()), **raw.state.schema}
+        types = {
+            **dict.fromkeys(content.columns, pl.String()),
+            **raw.state.schema,
+        }
         del types[DAY]
         rows = table.scan(content.files, types).drop("_path")
-        if broken := violation(schema, rows, name=table.name, day=day, from_text=True):
+        if broken := violation(
+            schema,
+            rows,
+            name=table.name,
+            day=day,
+            from_text=True,
+        ):
             checked[day] = replace(draft, audits={table.name: Audit(broken)})
         elif doubt := warning(schema, rows, day=day, from_text=True):
             audit = replace(draft.audits[table.name], warning=doubt)
-            checked[day] = replace(draft, audits={**draft.audits, table.name: audit})
+            checked[day] = replace(
+                draft,
+                audits={**draft.audits, table.name: audit},
+            )
     return checked
 
 

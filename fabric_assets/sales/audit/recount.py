@@ -29,7 +29,9 @@ def _in_groups(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:
 
 
 def sums_by_file(
-    raw: RawRows, files: Sequence[DataFile], inspect: Callable[[pl.DataFrame], None]
+    raw: RawRows,
+    files: Sequence[DataFile],
+    inspect: Callable[[pl.DataFrame], None],
 ) -> pl.DataFrame:
     """Rows and amount for each file, date and currency.
 
@@ -37,21 +39,30 @@ def sums_by_file(
     """
 
     def add_up(batch: pl.DataFrame) -> pl.DataFrame:
-        return batch.group_by("_path", date="order_date", currency="sale_currency").agg(
+        return batch.group_by(
+            "_path",
+            date="order_date",
+            currency="sale_currency",
+        ).agg(
             total_amount=pl.col("amount").cast(_WIDE_MONEY).sum(),
             rows=pl.len().cast(pl.Int64),
         )
 
     sums = [add_up(raw.scan([], *CHECKED).collect())]
     for group in _in_groups(files):
-        for batch in raw.scan(group, *CHECKED).collect_batches(chunk_size=BATCH_ROWS):
+        for batch in raw.scan(group, *CHECKED).collect_batches(
+            chunk_size=BATCH_ROWS,
+        ):
             inspect(batch)
             sums.append(add_up(batch))
     return pl.concat(sums).with_columns(raw.day_of_rows(files))
 
 
 def totals(
-    raw: RawRows, files: Sequence[DataFile], sums: pl.DataFrame, counting: Counting
+    raw: RawRows,
+    files: Sequence[DataFile],
+    sums: pl.DataFrame,
+    counting: Counting,
 ) -> pl.DataFrame:
     """What aggregated_sales should hold, each day taken alone."""
     by_key = sums.group_by(counting.keys).agg(
@@ -83,9 +94,16 @@ def breakdown(
 
     def add_up(rows: pl.LazyFrame) -> pl.DataFrame:
         summed = pl.col(
-            "total_amount", "refunds", "units", "orders", "_with_units"
+            "total_amount",
+            "refunds",
+            "units",
+            "orders",
+            "_with_units",
         ).sum()
-        groups = rows.group_by(counting.keys).agg(summed, *_one_currency(counting))
+        groups = rows.group_by(counting.keys).agg(
+            summed,
+            *_one_currency(counting),
+        )
         return groups.collect(engine="streaming")
 
     sums = add_up(measures([]))
@@ -96,7 +114,11 @@ def breakdown(
     # Polars sums nulls to 0, where Spark gives null.
     units_if_any = pl.when(pl.col("_with_units") > 0).then("units")
     sums = sums.with_columns(units=units_if_any).drop("_with_units")
-    return _counted_by_id(sums, sales(raw, files, counting, new_columns), counting)
+    return _counted_by_id(
+        sums,
+        sales(raw, files, counting, new_columns),
+        counting,
+    )
 
 
 def _one_currency(counting: Counting) -> list[pl.Expr]:
@@ -105,7 +127,9 @@ def _one_currency(counting: Counting) -> list[pl.Expr]:
 
 
 def _counted_by_id(
-    sums: pl.DataFrame, rows: pl.LazyFrame, counting: Counting
+    sums: pl.DataFrame,
+    rows: pl.LazyFrame,
+    counting: Counting,
 ) -> pl.DataFrame:
     """Puts the count of ids in the place of that of rows, if orders are counted by id."""
     if not counting.by_order_id or sums.is_empty():
@@ -131,14 +155,25 @@ def sales(
 
     def value(group: str) -> pl.Expr:
         names = (
-            [group] if group in ours else [f"file.{name}" for name in sources[group]]
+            [group]
+            if group in ours
+            else [f"file.{name}" for name in sources[group]]
         )
-        texts = (pl.col(name).str.strip_chars(" ").replace("", None) for name in names)
+        texts = (
+            pl.col(name).str.strip_chars(" ").replace("", None)
+            for name in names
+        )
         return pl.coalesce(*texts, pl.lit(None, pl.String)).alias(group)
 
     text = [name for names in sources.values() for name in names]
     scan = raw.scan(
-        files, "order_date", "amount", "sale_units", "sale_currency", *ours, text=text
+        files,
+        "order_date",
+        "amount",
+        "sale_units",
+        "sale_currency",
+        *ours,
+        text=text,
     )
     return scan.with_columns(
         raw.day_of_rows(files),
@@ -149,7 +184,9 @@ def sales(
 
 
 def distinct_orders(
-    rows: pl.LazyFrame, keys: Sequence[str], count: int
+    rows: pl.LazyFrame,
+    keys: Sequence[str],
+    count: int,
 ) -> pl.DataFrame:
     """Counts the different order ids in each group of `keys`, among `count` rows.
 
@@ -159,12 +196,16 @@ def distinct_orders(
     passes = max(1, math.ceil(count / IDS_PER_PASS))
     order_id = pl.col("order_id")
     one_order = list(dict.fromkeys([*keys, "order_id"]))
-    orders = pl.when(order_id.is_null()).then("_lines").otherwise(1).cast(pl.Int64)
+    orders = (
+        pl.when(order_id.is_null()).then("_lines").otherwise(1).cast(pl.Int64)
+    )
     counts = []
     for share in range(passes):
         own_rows = rows.filter(order_id.hash() % passes == share)
         by_order = (
-            own_rows.group_by(one_order).len("_lines").with_columns(orders=orders)
+            own_rows.group_by(one_order)
+            .len("_lines")
+            .with_columns(orders=orders)
         )
         by_group = by_order.group_by(keys).agg(pl.col("orders").sum())
         counts.append(by_group.collect(engine="streaming"))

@@ -30,7 +30,11 @@ class TotalsAudit:
     sums: pl.DataFrame  # of the raw rows, by file, date and currency
     are_live: bool  # then orders that days share have been counted once already
 
-    def of_table(self, table: str, drafts: Mapping[str, Draft]) -> dict[str, Draft]:
+    def of_table(
+        self,
+        table: str,
+        drafts: Mapping[str, Draft],
+    ) -> dict[str, Draft]:
         """Returns the drafts with this table's audit.
 
         Raises AuditFailed at the first fault.
@@ -43,32 +47,53 @@ class TotalsAudit:
         for counting, rows in alike.items():
             for days in in_chunks(rows):
                 stored = self._checked(
-                    table, counting, {day: drafts[day] for day in days}
+                    table,
+                    counting,
+                    {day: drafts[day] for day in days},
                 )
                 by_day = split_by_day(stored)
                 for day in days:
                     audited[day] = self._passed(
-                        table, drafts[day], by_day.get(day, stored.clear())
+                        table,
+                        drafts[day],
+                        by_day.get(day, stored.clear()),
                     )
         return audited
 
     def _checked(
-        self, table: str, counting: Counting, drafts: Mapping[str, Draft]
+        self,
+        table: str,
+        counting: Counting,
+        drafts: Mapping[str, Draft],
     ) -> pl.DataFrame:
         """The drafts' rows of one table, after they have been held to a recount."""
-        sources = [draft.contents[self.feed.raw.name] for draft in drafts.values()]
+        sources = [
+            draft.contents[self.feed.raw.name] for draft in drafts.values()
+        ]
         files = [file for source in sources for file in source.files]
         if counting.groups:
-            new_columns = {name for source in sources for name in source.columns}
-            expected = recount.breakdown(self.raw, files, counting, sorted(new_columns))
+            new_columns = {
+                name for source in sources for name in source.columns
+            }
+            expected = recount.breakdown(
+                self.raw,
+                files,
+                counting,
+                sorted(new_columns),
+            )
         else:
             expected = recount.totals(
-                self.raw, files, self.sums.filter(is_in_days(drafts)), counting
+                self.raw,
+                files,
+                self.sums.filter(is_in_days(drafts)),
+                counting,
             )
         if self.are_live:
             for draft in drafts.values():
                 expected = with_shared_orders_once(
-                    self.raw, expected, draft.contents[table].entry
+                    self.raw,
+                    expected,
+                    draft.contents[table].entry,
                 )
         stored = _rows(table, drafts).collect()
         require(table, totals_schema(counting.keys), stored)
@@ -93,7 +118,9 @@ class TotalsAudit:
             days = list(drafts)
             totals = _rows(name, drafts)
         elif state := self.feed.state_of(self.feed.aggregated):
-            attempts = {day: entry.attempt for day, entry in state.ledger.items()}
+            attempts = {
+                day: entry.attempt for day, entry in state.ledger.items()
+            }
             days = [
                 day
                 for day, draft in drafts.items()
@@ -105,15 +132,25 @@ class TotalsAudit:
         keys = Counting(by_currency=counting.by_currency).keys
 
         def summed(rows: pl.LazyFrame) -> pl.DataFrame:
-            return rows.group_by(keys).agg(pl.col("total_amount").sum()).collect()
+            return (
+                rows.group_by(keys).agg(pl.col("total_amount").sum()).collect()
+            )
 
         breakdown = stored.lazy().filter(is_in_days(days))
-        require_equal(table, summed(breakdown), summed(totals), keys, f"that of {name}")
+        require_equal(
+            table,
+            summed(breakdown),
+            summed(totals),
+            keys,
+            f"that of {name}",
+        )
 
     def _passed(self, table: str, draft: Draft, rows: pl.DataFrame) -> Draft:
         """The draft, with the audit and the facts of a table that has passed."""
         content = draft.contents[table]
-        late_dates = RawFacts.of(draft.contents[self.feed.raw.name].entry).late_dates
+        late_dates = RawFacts.of(
+            draft.contents[self.feed.raw.name].entry,
+        ).late_dates
         entry = RawFacts(late_dates=late_dates).recorded_in(content.entry)
 
         figures = draft.figures
@@ -126,13 +163,18 @@ class TotalsAudit:
             draft,
             contents={**draft.contents, table: replace(content, entry=entry)},
             figures=figures,
-            audits={**draft.audits, table: Audit(rows=rows.height, preview=preview)},
+            audits={
+                **draft.audits,
+                table: Audit(rows=rows.height, preview=preview),
+            },
         )
 
 
 def _rows(table: str, drafts: Mapping[str, Draft]) -> pl.LazyFrame:
     contents = (draft.contents[table] for draft in drafts.values())
-    return pl.concat(content.rows for content in contents if content.rows is not None)
+    return pl.concat(
+        content.rows for content in contents if content.rows is not None
+    )
 
 
 _PLAUSIBLE_DATE = pa.Check.in_range(date(1900, 1, 1), date(2199, 12, 31))
@@ -161,13 +203,15 @@ def totals_schema(keys: Sequence[str]) -> pa.DataFrameSchema:
 
 
 def agreement_schema(
-    name: str, measures: Sequence[str], other: str
+    name: str,
+    measures: Sequence[str],
+    other: str,
 ) -> pa.DataFrameSchema:
     """A schema in which each measure equals the column `<measure>_expected`."""
     checks = [
         pa.Check(
             lambda data, measure=measure: data.lazyframe.select(
-                pl.col(measure).eq_missing(pl.col(f"{measure}_expected"))
+                pl.col(measure).eq_missing(pl.col(f"{measure}_expected")),
             ),
             error=f"{measure} equals {other}",
         )
@@ -187,11 +231,16 @@ class AuditFailed(Exception):
 def fault(table: str, cause: str) -> AuditFailed:
     """The failure of a whole table, for a cause that no row shows."""
     return AuditFailed(
-        table, Violation.of_all_rows(f"{table} failed its check: {cause}")
+        table,
+        Violation.of_all_rows(f"{table} failed its check: {cause}"),
     )
 
 
-def require(table: str, schema: pa.DataFrameSchema, frame: pl.DataFrame) -> None:
+def require(
+    table: str,
+    schema: pa.DataFrameSchema,
+    frame: pl.DataFrame,
+) -> None:
     """Raises AuditFailed unless the rows fit the schema."""
     if broken := violation(schema, frame, name=table):
         raise AuditFailed(table, broken)
@@ -207,7 +256,12 @@ def require_equal(
     """Raises AuditFailed unless both have the same rows. `other` names the expected side."""
     measures = [name for name in expected.columns if name not in keys]
     both = stored.join(
-        expected, keys, "full", suffix="_expected", coalesce=True, nulls_equal=True
+        expected,
+        keys,
+        "full",
+        suffix="_expected",
+        coalesce=True,
+        nulls_equal=True,
     )
     broken = violation(agreement_schema(table, measures, other), both)
     if not broken:

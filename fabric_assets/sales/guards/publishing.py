@@ -27,7 +27,8 @@ MAX_TABLE_COLUMNS = 1000
 # Of a lost file's sales, which new files must hold to replace it.
 _MIN_REPLACED_SHARE = 0.75
 Verdicts = dict[str, Kept | Failed]
-Days = Mapping[str, Content]  # the new raw rows of the days that no guard has stopped
+# The new raw rows of the days that no guard has stopped.
+Days = Mapping[str, Content]
 _FILES_NAMED = 5
 _LONGEST_LIST = 300
 
@@ -55,7 +56,8 @@ class Guards:
     is_automatic: bool
     is_forced: bool
     how_to_force: str
-    days_of_other_runs: Callable[[], set[str]]  # of the same backfill or command
+    # Of the same backfill or command.
+    days_of_other_runs: Callable[[], set[str]]
 
     def verdicts(self, *, restores: bool) -> Verdicts:
         """The days that must not be published, each with its reason.
@@ -83,12 +85,17 @@ class Guards:
         }
         stopped: Verdicts = {}
         while remaining:
-            verdicts = next(filter(None, (guard(remaining) for guard in guards)), None)
+            verdicts = next(
+                filter(None, (guard(remaining) for guard in guards)),
+                None,
+            )
             if verdicts is None:
                 break
             stopped |= verdicts
             remaining = {
-                day: rows for day, rows in remaining.items() if day not in stopped
+                day: rows
+                for day, rows in remaining.items()
+                if day not in stopped
             }
         return stopped
 
@@ -107,7 +114,9 @@ class Guards:
 
     @cached_property
     def _facts(self) -> dict[str, RawFacts]:
-        return {day: RawFacts.of(entry) for day, entry in self._published.items()}
+        return {
+            day: RawFacts.of(entry) for day, entry in self._published.items()
+        }
 
     def _undone(self, days: Days) -> Verdicts:
         """Keeps a restored day, if automation brings back the very rows that were undone.
@@ -122,13 +131,14 @@ class Guards:
             if not undone:
                 continue
             of_all_columns, of_our_columns = self.raw.digests(days[day])
-            if RawFacts.of(days[day].entry).erased:  # blanked columns cannot agree
+            # Blanked columns cannot agree.
+            if RawFacts.of(days[day].entry).erased:
                 is_the_same = of_our_columns == undone[1]
             else:
                 is_the_same = of_all_columns == undone[0]
             if is_the_same:
                 verdicts[day] = Kept(
-                    "The input still holds the rows that a restore has undone."
+                    "The input still holds the rows that a restore has undone.",
                 )
         return verdicts
 
@@ -145,7 +155,7 @@ class Guards:
             day for day, entry in sorted(self._published.items()) if entry.rows
         ]
         cut_short = list(
-            takewhile(lambda day: self._is_cut_short(day, days), published)
+            takewhile(lambda day: self._is_cut_short(day, days), published),
         )
         last_date = max(rows_by_date)
         end = (last_date, rows_by_date[last_date])
@@ -188,10 +198,16 @@ class Guards:
         now = RawFacts.of(days[day].entry) if day in days else RawFacts()
         if day in days and self._has_other_settings(day):
             # A new filter leaves fewer rows too, so all that was read is compared.
-            read_now = days[day].entry.rows + (now.filtered or 0) + (now.rejected or 0)
+            read_now = (
+                days[day].entry.rows + (now.filtered or 0) + (now.rejected or 0)
+            )
             read_then = old.rows + (then.filtered or 0) + (then.rejected or 0)
             return day <= min(rows_by_date) and read_now < read_then
-        if now.first_time and then.first_time and now.first_time > then.first_time:
+        if (
+            now.first_time
+            and then.first_time
+            and now.first_time > then.first_time
+        ):
             return True
         return rows_by_date.get(day, 0) < old.rows
 
@@ -240,13 +256,14 @@ class Guards:
             }
             neighbours = others & {shifted(span[0], -1), shifted(span[-1], 1)}
             if neighbours:
-                neighbours -= (
-                    self.days_of_other_runs()
-                )  # those are about to be cut anew too
+                # Those are about to be cut anew too.
+                neighbours -= self.days_of_other_runs()
             if not neighbours:
                 continue
             neighbour = min(neighbours)
-            whole = next(run for run in consecutive({*others, *span}) if span[0] in run)
+            whole = next(
+                run for run in consecutive({*others, *span}) if span[0] in run
+            )
             message = (
                 f"{neighbour} was cut into a day by '{self._facts[neighbour].cut}', and"
                 f" today's settings cut by '{cut}', so sales at the boundary would"
@@ -261,7 +278,8 @@ class Guards:
         verdicts: Verdicts = {}
         for day in days.keys() & self._published.keys():
             if message := self._shrinking(day, days[day]) or self._losing_files(
-                day, days[day]
+                day,
+                days[day],
             ):
                 verdicts[day] = self._refusal(day, message)
         return verdicts
@@ -286,14 +304,17 @@ class Guards:
         if self._are_replaced(day, content, lost):
             return None
         names = shorten(", ".join(lost[:_FILES_NAMED]), _LONGEST_LIST)
-        return (
-            f"The day would lose its rows from {names}. {self._or_allow('lost_files')}"
-        )
+        return f"The day would lose its rows from {names}. {self._or_allow('lost_files')}"
 
-    def _are_replaced(self, day: str, content: Content, lost: list[str]) -> bool:
+    def _are_replaced(
+        self,
+        day: str,
+        content: Content,
+        lost: list[str],
+    ) -> bool:
         """Whether new files hold most sales of each lost one, as a later export does."""
         new_names = set(RawFacts.of(content.entry).sources) - set(
-            self._facts[day].sources
+            self._facts[day].sources,
         )
         with suppress(Unreadable), reading():
             new_rows = self._rows_from(content.files, sorted(new_names))
@@ -304,7 +325,11 @@ class Guards:
             )
         return False
 
-    def _rows_from(self, files: Sequence[DataFile], inputs: list[str]) -> pl.DataFrame:
+    def _rows_from(
+        self,
+        files: Sequence[DataFile],
+        inputs: list[str],
+    ) -> pl.DataFrame:
         """The raw rows that came from these input files, with their times to the minute."""
         source = pl.col("source_file")
         is_wanted = pl.lit(False)
@@ -312,7 +337,13 @@ class Guards:
             # An archive's members are named below it.
             is_wanted |= (source == name) | source.str.starts_with(f"{name}/")
         return (
-            self.raw.scan(files, "source_file", "order_id", "sale_time", "amount")
+            self.raw.scan(
+                files,
+                "source_file",
+                "order_id",
+                "sale_time",
+                "amount",
+            )
             .filter(is_wanted)
             .with_columns(pl.col("sale_time").dt.truncate("1m"))
             .collect(engine="streaming")
@@ -325,7 +356,9 @@ class Guards:
         """
         if self.rules.currencies:
             return {}
-        staying = (facts for day, facts in self._facts.items() if day not in days)
+        staying = (
+            facts for day, facts in self._facts.items() if day not in days
+        )
         known = {name for facts in staying for name in facts.currencies}
         new = {
             day: tuple(RawFacts.of(content.entry).currencies)
@@ -343,7 +376,9 @@ class Guards:
                 " which keeps a total for each."
             )
             verdicts |= {
-                day: self._refusal(day, message) for day in days if new[day] == names
+                day: self._refusal(day, message)
+                for day in days
+                if new[day] == names
             }
         return verdicts
 
@@ -394,7 +429,11 @@ class Guards:
             try:
                 with reading():
                     count = late_rows.count_repeats(
-                        self.raw, sales_date, files.get(late, ()), files[other], text
+                        self.raw,
+                        sales_date,
+                        files.get(late, ()),
+                        files[other],
+                        text,
                     )
             except Unreadable:
                 damaged = other if stopped == late else late
@@ -406,12 +445,21 @@ class Guards:
                 continue
             if count:
                 verdicts[stopped] = self._repeat(
-                    stopped, late, other, sales_date, count
+                    stopped,
+                    late,
+                    other,
+                    sales_date,
+                    count,
                 )
         return verdicts
 
     def _repeat(
-        self, stopped: str, late: str, other: str, sales_date: str, count: int
+        self,
+        stopped: str,
+        late: str,
+        other: str,
+        sales_date: str,
+        count: int,
     ) -> Failed:
         message = (
             f"The input of {late} repeats {count:,} sale(s) dated {sales_date} that"

@@ -31,14 +31,16 @@ _RESTATED_BY = Decimal("0.01")
 _NOT_OVER = Undecided("Not compared: the day is not over yet.")
 _TOO_FEW_DAYS = Undecided(
     f"Not compared: that takes {MIN_DAYS} published days among the "
-    f"{WINDOW_DAYS} before this one, and there are fewer."
+    f"{WINDOW_DAYS} before this one, and there are fewer.",
 )
 _WEEK = 7
 _LONGEST_LIST = 300
 
 
 def warnings_of(
-    feed: Feed, attempt: Attempt | None, published: Mapping[str, Draft]
+    feed: Feed,
+    attempt: Attempt | None,
+    published: Mapping[str, Draft],
 ) -> Warnings:
     """Says of each published day whether it is unusual, and whether it was restated.
 
@@ -61,19 +63,31 @@ def warnings_of(
     unread_inputs = feed.inputs(list(published)) if is_rebuild else {}
 
     def undated(name: str, day: str) -> str:
-        return without_date(name, pattern.text, date.fromisoformat(day) + offset)
+        return without_date(
+            name,
+            pattern.text,
+            date.fromisoformat(day) + offset,
+        )
 
     def usualness(day: str) -> Verdict:
-        odd = oddities(date.fromisoformat(day), history, settings.unusual_factor)
+        odd = oddities(
+            date.fromisoformat(day),
+            history,
+            settings.unusual_factor,
+        )
         doubts = [
             *(odd or ()),
             absent_sources(day, ledger, undated),
             long_silence(day, ledger),
         ]
         unread = unread_inputs.get(day)
-        if unread and unread.files and unread.version != ledger[day].input_version:
+        if (
+            unread
+            and unread.files
+            and unread.version != ledger[day].input_version
+        ):
             doubts.append(
-                f"the input is newer than {feed.raw.name}, and this rebuild did not read it"
+                f"the input is newer than {feed.raw.name}, and this rebuild did not read it",
             )
         if any(doubts):
             return "; ".join(filter(None, doubts))
@@ -93,16 +107,22 @@ def warnings_of(
 
 
 def _history(
-    ledger: Ledger, days: Sequence[str], attempts: Sequence[Attempt]
+    ledger: Ledger,
+    days: Sequence[str],
+    attempts: Sequence[Attempt],
 ) -> dict[date, dict[str, float]]:
     """The measures of each published day, with the seconds that it took if it ran alone."""
     history = {
-        date.fromisoformat(day): measures(ledger[day]) for day in days if day in ledger
+        date.fromisoformat(day): measures(ledger[day])
+        for day in days
+        if day in ledger
     }
     for attempt in attempts:
         day = date.fromisoformat(min(attempt.days))
         # Only a day that ran alone has a duration of its own.
-        ran_alone = attempt.day_count == 1 and attempt.running_seconds is not None
+        ran_alone = (
+            attempt.day_count == 1 and attempt.running_seconds is not None
+        )
         if (
             ran_alone
             and attempt.action == "load"
@@ -114,7 +134,8 @@ def _history(
 
 
 def _totals_before(
-    attempts: Sequence[Attempt], zone: ZoneInfo
+    attempts: Sequence[Attempt],
+    zone: ZoneInfo,
 ) -> dict[str, Mapping[str, Decimal]]:
     """What was last published for each day once it was over.
 
@@ -129,7 +150,10 @@ def _totals_before(
     }
 
 
-def _restatement(old: Mapping[str, Decimal], new: Mapping[str, Decimal]) -> str | None:
+def _restatement(
+    old: Mapping[str, Decimal],
+    new: Mapping[str, Decimal],
+) -> str | None:
     """The warning, if a day's total in any currency has changed noticeably."""
     # A total of no named currency cannot be set against those of several.
     if not old or (ONE_UNIT in old) != (ONE_UNIT in new):
@@ -142,7 +166,8 @@ def _restatement(old: Mapping[str, Decimal], new: Mapping[str, Decimal]) -> str 
     return None
 
 
-Measures = Mapping[str, float]  # rows, a total for each currency, and perhaps seconds
+# rows, a total for each currency, and perhaps seconds.
+Measures = Mapping[str, float]
 
 
 def measures(entry: Entry) -> dict[str, float]:
@@ -154,7 +179,9 @@ def measures(entry: Entry) -> dict[str, float]:
 
 
 def oddities(
-    day: date, history: Mapping[date, Measures], factor: float
+    day: date,
+    history: Mapping[date, Measures],
+    factor: float,
 ) -> list[str] | None:
     """Names each measure that is far from usual.
 
@@ -188,7 +215,9 @@ def oddities(
 
 
 def absent_sources(
-    day: str, ledger: Ledger, undated: Callable[[str, str], str]
+    day: str,
+    ledger: Ledger,
+    undated: Callable[[str, str], str],
 ) -> str | None:
     """Names the files that came on all recent days and not on this one.
 
@@ -201,7 +230,9 @@ def absent_sources(
         return [undated(name, of_day) for name in files]
 
     earlier = (shifted(day, -back) for back in range(1, WINDOW_DAYS + 1))
-    with_sales = [other for other in earlier if other in ledger and ledger[other].rows]
+    with_sales = [
+        other for other in earlier if other in ledger and ledger[other].rows
+    ]
     recent = [names(other) for other in with_sales[:_SOURCE_DAYS]]
     today = names(day)
     if len(recent) < _MIN_SOURCE_DAYS or not today:
@@ -218,9 +249,7 @@ def absent_sources(
     if not knows_every_file and len(today) >= min(map(len, recent)):
         return None
     listed = shorten(", ".join(sorted(absent)), _LONGEST_LIST)
-    return (
-        f"nothing came from {listed}, which came on each of the last {len(recent)} days"
-    )
+    return f"nothing came from {listed}, which came on each of the last {len(recent)} days"
 
 
 def _fewer_of_a_kind(today: list[str], recent: list[list[str]]) -> set[str]:
@@ -232,7 +261,9 @@ def _fewer_of_a_kind(today: list[str], recent: list[list[str]]) -> set[str]:
     usual = [kinds(names) for names in recent]
     came = kinds(today)
     return {
-        kind for kind in usual[0] if came[kind] < min(counts[kind] for counts in usual)
+        kind
+        for kind in usual[0]
+        if came[kind] < min(counts[kind] for counts in usual)
     }
 
 
@@ -241,12 +272,16 @@ def long_silence(day: str, ledger: Ledger) -> str | None:
     if ledger[day].rows:
         return None
     backwards = (shifted(day, -back) for back in range(_HABIT_DAYS))
-    is_empty = [not ledger[other].rows for other in backwards if other in ledger]
+    is_empty = [
+        not ledger[other].rows for other in backwards if other in ledger
+    ]
     silence = len(list(takewhile(bool, is_empty)))
     before = is_empty[silence:]
     while before and before[-1]:
         before.pop()  # empty days before the first sale are no habit
-    earlier_silences = [len(list(run)) for empty, run in groupby(before) if empty]
+    earlier_silences = [
+        len(list(run)) for empty, run in groupby(before) if empty
+    ]
     longest = max(earlier_silences, default=0)
     # A feed that is not a week old may yet show a weekly closed day.
     tolerated = max(longest, 1) if len(before) < _WEEK else longest

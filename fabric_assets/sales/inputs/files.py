@@ -29,7 +29,13 @@ from fabric_assets.sales.job.names import grouped, shorten
 
 PATTERN = "Files/sales/{date}.csv"
 _STORES = ("Lisboa", "Porto", "Évora", "Faro")
-_CENTS = {"Coffee, 250 g": 649, "Tea": 380, "Kettle": 2999, "Mug": 850, "Grinder": 5400}
+_CENTS = {
+    "Coffee, 250 g": 649,
+    "Tea": 380,
+    "Kettle": 2999,
+    "Mug": 850,
+    "Grinder": 5400,
+}
 
 _SIBLING_DAYS = 31
 _MAX_SIBLINGS = 62
@@ -48,7 +54,7 @@ def sample_csv(day: date) -> bytes:
             f"{day:%y%m%d}-{number:03},{day}"
             f" {chance.randint(8, 20):02}:{chance.randint(0, 59):02},"
             f'{chance.choice(_STORES)},"{product}",{quantity},{amount},'
-            f"c{(day.toordinal() + number * number) % 97:02}"
+            f"c{(day.toordinal() + number * number) % 97:02}",
         )
     return "\n".join([*lines, ""]).encode()
 
@@ -68,7 +74,9 @@ class Inputs:
     def files(self, days: Sequence[str]) -> list[InputFile]:
         """The files of these days, each once."""
         return list(
-            dict.fromkeys(file for day in days for file in self.files_of_day[day])
+            dict.fromkeys(
+                file for day in days for file in self.files_of_day[day]
+            ),
         )
 
 
@@ -78,7 +86,9 @@ def complete_rules(rules: Rules, *, is_delta: bool) -> Rules:
     That is other languages' words, and that in a Delta table an order's lines may lie in
     any files.
     """
-    allow = sorted({*rules.allow, SHARED_ORDER_IDS}) if is_delta else rules.allow
+    allow = (
+        sorted({*rules.allow, SHARED_ORDER_IDS}) if is_delta else rules.allow
+    )
     return replace(
         rules,
         allow=allow,
@@ -92,7 +102,7 @@ def input_pattern(settings: FeedConfig) -> Pattern:
     """SALES_INPUT as a pattern, or that of the sample data."""
     if settings.input is None and not settings.uses_sample:
         raise SettingsError(
-            "SALES_INPUT: set it on Fabric, such as Files/sales/{date}.csv"
+            "SALES_INPUT: set it on Fabric, such as Files/sales/{date}.csv",
         )
     return Pattern(settings.input or PATTERN)
 
@@ -100,15 +110,22 @@ def input_pattern(settings: FeedConfig) -> Pattern:
 def without_date(name: str, pattern: str, day: date) -> str:
     """A daily file's name with `{date}` for its day, which names its source."""
     forms = [
-        form or "%Y-%m-%d" for form in re.findall(r"\{date(?::([^}]*))?\}", pattern)
+        form or "%Y-%m-%d"
+        for form in re.findall(r"\{date(?::([^}]*))?\}", pattern)
     ]
-    for text in sorted({day.strftime(form) for form in forms}, key=len, reverse=True):
+    for text in sorted(
+        {day.strftime(form) for form in forms},
+        key=len,
+        reverse=True,
+    ):
         name = re.sub(re.escape(text), "{date}", name, flags=re.IGNORECASE)
     return name
 
 
 def find_inputs(
-    settings: FeedConfig, lakehouse: Lakehouse, days: Sequence[str]
+    settings: FeedConfig,
+    lakehouse: Lakehouse,
+    days: Sequence[str],
 ) -> Inputs:
     """Lists the input of these days."""
     pattern = input_pattern(settings)
@@ -120,8 +137,13 @@ def find_inputs(
     first = min(file_dates.values())
     last = max(file_dates.values())
     margin = timedelta(days=_SIBLING_DAYS)
-    near = set(map(date.fromisoformat, days_between(first - margin, last + margin)))
-    matches = sorted(pattern.find(lakehouse, near), key=lambda match: match.name)
+    near = set(
+        map(date.fromisoformat, days_between(first - margin, last + margin)),
+    )
+    matches = sorted(
+        pattern.find(lakehouse, near),
+        key=lambda match: match.name,
+    )
     is_delta = bool(matches) and all(
         isinstance(match.file, DeltaFile) for match in matches
     )
@@ -153,7 +175,10 @@ def find_inputs(
 
     by_date = grouped(matches, lambda match: match.day)
     other_dates = near.intersection(by_date) - set(file_dates.values())
-    nearest_first = sorted(other_dates, key=lambda other: (abs(other - last), other))
+    nearest_first = sorted(
+        other_dates,
+        key=lambda other: (abs(other - last), other),
+    )
     siblings = [
         match
         for other in nearest_first
@@ -165,18 +190,26 @@ def find_inputs(
     for day, file_date in file_dates.items():
         inputs[day] = day_input(by_date[file_date], pattern.render(file_date))
         files_of_day[day] = input_files(by_date[file_date])
-    return Inputs(inputs, files_of_day, input_files(siblings[:_MAX_SIBLINGS]), is_delta)
+    return Inputs(
+        inputs,
+        files_of_day,
+        input_files(siblings[:_MAX_SIBLINGS]),
+        is_delta,
+    )
 
 
 def _make_up_files(
-    pattern: Pattern, lakehouse: Lakehouse, file_dates: dict[str, date]
+    pattern: Pattern,
+    lakehouse: Lakehouse,
+    file_dates: dict[str, date],
 ) -> None:
     """Writes sample data for each of the days that has none yet."""
     present = {match.day for match in pattern.find(lakehouse)}
     for day, file_date in file_dates.items():
         if file_date not in present:
             lakehouse.create(
-                pattern.render(file_date), sample_csv(date.fromisoformat(day))
+                pattern.render(file_date),
+                sample_csv(date.fromisoformat(day)),
             )
 
 
@@ -196,21 +229,31 @@ def _input_file(match: Match, offset: timedelta) -> InputFile:
 
 def _stored_file(match: Match) -> StoredFile:
     return StoredFile(
-        path=match.name, size=match.file.size, modified=match.file.modified
+        path=match.name,
+        size=match.file.size,
+        modified=match.file.modified,
     )
 
 
 def _version_of(matches: list[Match]) -> str:
     """A hash that changes when any of the files does. Ledgers store it, so its form must stay."""
     facts = [
-        (match.name, match.file.size, match.file.modified.timestamp(), match.file.etag)
+        (
+            match.name,
+            match.file.size,
+            match.file.modified.timestamp(),
+            match.file.etag,
+        )
         for match in matches
     ]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def _missing(
-    matches: list[Match], wanted: str, settings: FeedConfig, may_be_closed: bool
+    matches: list[Match],
+    wanted: str,
+    settings: FeedConfig,
+    may_be_closed: bool,
 ) -> str | None:
     """Why a day's input is not all there, or None if it is."""
     if not matches:
@@ -221,7 +264,9 @@ def _missing(
             " lakehouse."
         )
         if settings.missing_day == "fail" and wanted != settings.input:
-            advice += " If closed days have no file, set SALES_MISSING_DAY=empty."
+            advice += (
+                " If closed days have no file, set SALES_MISSING_DAY=empty."
+            )
         return f"Input is missing: no file matches {wanted}. {advice}"
     if faults := [match.fault for match in matches if match.fault]:
         return faults[0]

@@ -24,7 +24,9 @@ def _names(kind: str) -> list[tuple[int, str]]:
     """Each spelling of each of the `months` or `days`, with its number."""
     from babel import Locale
 
-    calendars: list[Any] = [getattr(Locale.parse(name), kind) for name in _LOCALES]
+    calendars: list[Any] = [
+        getattr(Locale.parse(name), kind) for name in _LOCALES
+    ]
     return [
         (number, spelling)
         for calendar in calendars
@@ -69,7 +71,11 @@ def currency_names() -> dict[str, str]:
                 locale.currencies.get(code, code),
                 *locale._data["currency_names_plural"].get(code, {}).values(),
             ]
-            names |= {spelling: code for name in spelt for spelling in _spellings(name)}
+            names |= {
+                spelling: code
+                for name in spelt
+                for spelling in _spellings(name)
+            }
     short = {
         "$": "dollar dólar dolar",
         "£": "pound libra",

@@ -21,7 +21,8 @@ from fabric_assets.sales.job.contract import InputFile, Result
 
 
 def _input_files(
-    settings: FeedConfig, paths: Sequence[Path]
+    settings: FeedConfig,
+    paths: Sequence[Path],
 ) -> tuple[list[InputFile], bool]:
     """The files at these paths, and whether all are Delta tables'.
 
@@ -66,9 +67,15 @@ def _files_at(path: Path) -> dict[Path, Match | None]:
     """A file itself, or the files in a folder, each with what the listing says of it."""
     if path.is_file():
         return {path: None}
-    inside = list(Pattern("*").find(Lakehouse.in_folder(path))) if path.is_dir() else []
+    inside = (
+        list(Pattern("*").find(Lakehouse.in_folder(path)))
+        if path.is_dir()
+        else []
+    )
     if not inside:
-        raise SettingsError(f"{path} is not a file, nor a folder with files in it.")
+        raise SettingsError(
+            f"{path} is not a file, nor a folder with files in it.",
+        )
     for match in inside:
         if match.fault:
             raise SettingsError(match.fault)
@@ -81,7 +88,9 @@ def _as_utf8(name: str) -> str:
 
 
 def preview(
-    settings: FeedConfig, spark: SparkResource, paths: Sequence[Path]
+    settings: FeedConfig,
+    spark: SparkResource,
+    paths: Sequence[Path],
 ) -> Result:
     """Runs the job on these files or folders, and gives its result. Nothing is kept."""
     files, is_delta = _input_files(settings, paths)
@@ -90,7 +99,11 @@ def preview(
     with tempfile.TemporaryDirectory() as folder:
         feed = Feed.of(settings, Lakehouse.in_folder(Path(folder)))
         request = requests.make_request(feed, "preview", rules, days, files)
-        local = spark if isinstance(spark, LocalSparkResource) else LocalSparkResource()
+        local = (
+            spark
+            if isinstance(spark, LocalSparkResource)
+            else LocalSparkResource()
+        )
         job = LocalJob(spark.time_limit, engine=local.engine)
         return requests.run_request(feed, job, request, local.compute)[0]
 
@@ -112,6 +125,8 @@ def name_cell(cell: Mapping[str, object]) -> str:
         a.csv, line 7, column amount: '12x'
     """
     parts = [str(cell["file"])]
-    parts += [f"{name} {cell[name]}" for name in ("line", "column") if cell[name]]
+    parts += [
+        f"{name} {cell[name]}" for name in ("line", "column") if cell[name]
+    ]
     where = ", ".join(filter(None, parts))
     return where if cell["value"] is None else f"{where}: '{cell['value']}'"

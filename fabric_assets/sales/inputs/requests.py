@@ -11,7 +11,13 @@ from fabric_assets.notebook_source.notebook import Notebook
 from fabric_assets.sales import job as spark_job
 from fabric_assets.sales.feed import Feed
 from fabric_assets.sales.inputs.files import Inputs, complete_rules
-from fabric_assets.sales.job.contract import InputFile, Request, Result, Rules, Task
+from fabric_assets.sales.job.contract import (
+    InputFile,
+    Request,
+    Result,
+    Rules,
+    Task,
+)
 from fabric_assets.steps.spark_jobs import run_for_result, work_folder
 
 
@@ -48,7 +54,10 @@ def make_request(
 
 
 def load_request(
-    feed: Feed, rules: Rules, inputs: Inputs, days: Sequence[str]
+    feed: Feed,
+    rules: Rules,
+    inputs: Inputs,
+    days: Sequence[str],
 ) -> Request:
     request = make_request(
         feed,
@@ -65,13 +74,20 @@ def totals_folder(feed: Feed, job: Job) -> str:
 
 
 def run_request(
-    feed: Feed, job: Job, request: Request, compute: Compute
+    feed: Feed,
+    job: Job,
+    request: Request,
+    compute: Compute,
 ) -> tuple[Result, Outcome]:
     folder = work_folder(feed, job)
     feed.lakehouse.create(
-        f"{folder}/request.json", TypeAdapter(Request).dump_json(request)
+        f"{folder}/request.json",
+        TypeAdapter(Request).dump_json(request),
     )
-    parameters = {"run_token": job.token, "work_uri": feed.lakehouse.uri(folder)}
+    parameters = {
+        "run_token": job.token,
+        "work_uri": feed.lakehouse.uri(folder),
+    }
     result, outcome = run_for_result(
         feed,
         job,

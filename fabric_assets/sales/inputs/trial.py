@@ -33,10 +33,12 @@ def trial(
         for day, day_input in inputs.days.items()
         if day_input.missing
     }
-    ready = [day for day in days if inputs.days[day].files and day not in problems]
+    ready = [
+        day for day in days if inputs.days[day].files and day not in problems
+    ]
     if not ready:
         raise SettingsError(
-            next(iter(problems.values()), "These days have no input to try.")
+            next(iter(problems.values()), "These days have no input to try."),
         )
     request = requests.load_request(feed, feed.settings.rules(), inputs, ready)
     with spark.claim(context, [], new_token()) as job:

@@ -21,7 +21,9 @@ _BATCH_ROWS = 250_000
 
 
 def scan(
-    reading: Reading, files: list[tuple[str, Path]], text: Sequence[str] = ()
+    reading: Reading,
+    files: list[tuple[str, Path]],
+    text: Sequence[str] = (),
 ) -> DataFrame:
     """Reads raw Parquet files, each given with its day, for the sums.
 
@@ -33,7 +35,9 @@ def scan(
         "order_id": bool(request.rules.order_id_columns),
         "sale_time": False,
         "sale_units": bool(text),
-        "sale_currency": any(tally.currency for tally in reading.report.tallies),
+        "sale_currency": any(
+            tally.currency for tally in reading.report.tallies
+        ),
     }
     ours = {
         name: kind
@@ -41,7 +45,9 @@ def scan(
         if is_needed.get(name, True) or name in text
     }
     theirs = {name: pa.string() for name in text if name != "order_id"}
-    as_stored = {request.own_names.get(name, name): kind for name, kind in ours.items()}
+    as_stored = {
+        request.own_names.get(name, name): kind for name, kind in ours.items()
+    }
     as_stored |= theirs
     as_given = {
         **ours,
@@ -52,9 +58,13 @@ def scan(
     def read(file: tuple[str, Path]) -> Iterator[pa.Table]:
         day, path = file
         parquet = pq.ParquetFile(path)
-        present = [name for name in as_stored if name in parquet.schema_arrow.names]
+        present = [
+            name for name in as_stored if name in parquet.schema_arrow.names
+        ]
         for batch in parquet.iter_batches(
-            _BATCH_ROWS, columns=present, use_threads=False
+            _BATCH_ROWS,
+            columns=present,
+            use_threads=False,
         ):
             rows = aligned(pa.Table.from_batches([batch]), as_stored)
             days = literal(date.fromisoformat(day), pa.date32(), len(rows))
@@ -67,7 +77,12 @@ def _no_text() -> Column:
     return F.lit(None).cast("string")
 
 
-def aggregate(raw: DataFrame, rules: Rules, *batch: str, **sums: Column) -> DataFrame:
+def aggregate(
+    raw: DataFrame,
+    rules: Rules,
+    *batch: str,
+    **sums: Column,
+) -> DataFrame:
     """Sums the rows by the columns in `batch` and by date, and by currency if several may mix.
 
     `sums` are further measures, beside `total_amount` and `orders`.
@@ -78,7 +93,8 @@ def aggregate(raw: DataFrame, rules: Rules, *batch: str, **sums: Column) -> Data
     sums = {"total_amount": F.col("amount"), **sums}
     keys: list[Column | str] = [*batch, F.col("order_date").alias("date")]
     measures = [
-        F.sum(value).cast("decimal(28,6)").alias(name) for name, value in sums.items()
+        F.sum(value).cast("decimal(28,6)").alias(name)
+        for name, value in sums.items()
     ]
 
     if "sale_currency" not in raw.columns:
@@ -90,7 +106,9 @@ def aggregate(raw: DataFrame, rules: Rules, *batch: str, **sums: Column) -> Data
 
     if rules.order_id_columns:
         # A row without an id is an order of its own.
-        orders = F.count_distinct("order_id") + F.count_if(F.col("order_id").isNull())
+        orders = F.count_distinct("order_id") + F.count_if(
+            F.col("order_id").isNull(),
+        )
     else:
         orders = F.count("*")
     totals = raw.groupBy(*keys).agg(*measures, orders.alias("orders"))
@@ -111,7 +129,9 @@ def break_down(raw: DataFrame, rules: Rules, text: Sequence[str]) -> DataFrame:
             candidates.append(F.when(value != "", value))
         return F.coalesce(*candidates, _no_text())
 
-    with_groups = raw.withColumns({group: value_of(group) for group in rules.group_by})
+    with_groups = raw.withColumns(
+        {group: value_of(group) for group in rules.group_by},
+    )
     zero = F.lit(0).cast("decimal(18,6)")
     return aggregate(
         with_groups,

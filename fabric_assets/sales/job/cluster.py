@@ -73,14 +73,17 @@ class Cluster:
         return transformed(numbers, run, schema)
 
     def spread(
-        self, work: Callable[[ItemT], AnswerT], items: Sequence[ItemT]
+        self,
+        work: Callable[[ItemT], AnswerT],
+        items: Sequence[ItemT],
     ) -> list[AnswerT]:
         """Like `map`, on all executors.
 
         Example:
             cluster.spread(len, ["a", "bc"]) == [1, 2]
         """
-        if len(items) < 2:  # that spares a small day the start of Spark's workers
+        # That spares a small day the start of Spark's workers.
+        if len(items) < 2:
             return list(map(work, items))
 
         def numbered_answer(number: int) -> list[pa.Table]:
@@ -93,7 +96,9 @@ class Cluster:
 
 
 def transformed(
-    rows: DataFrame, work: Callable[[pa.Table], Iterable[pa.Table]], schema: pa.Schema
+    rows: DataFrame,
+    work: Callable[[pa.Table], Iterable[pa.Table]],
+    schema: pa.Schema,
 ) -> DataFrame:
     """The rows that `work` makes of each batch of `rows`, on the executors."""
 
@@ -106,7 +111,8 @@ def transformed(
 
 
 def consumed(
-    rows: DataFrame, work: Callable[[Iterator[pa.Table]], AnswerT]
+    rows: DataFrame,
+    work: Callable[[Iterator[pa.Table]], AnswerT],
 ) -> list[AnswerT]:
     """Calls `work` on each partition's rows, on the executors, and gives the answers."""
 

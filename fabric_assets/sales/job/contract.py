@@ -20,12 +20,14 @@ class Rules:
     """The settings that decide what a file means."""
 
     date_column: str = "order_date"
-    amount_columns: list[str] = field(default_factory=lambda: ["amount"])  # multiplied
+    # Multiplied.
+    amount_columns: list[str] = field(default_factory=lambda: ["amount"])
     # Together they name an order.
     order_id_columns: list[str] = field(default_factory=list)
     # unset: any of the usual names; "none": no column.
     currency_column: str | None = None
-    currencies: list[str] = field(default_factory=list)  # ISO codes that may mix
+    # ISO codes that may mix.
+    currencies: list[str] = field(default_factory=list)
     filter: str | None = None
     keep_columns: list[str] | None = None
     columns: list[str] | None = None
@@ -33,12 +35,14 @@ class Rules:
     decimal_mark: str | None = None
     encoding: str = "utf-8"
     sheet: str | None = None
-    timezone: str | None = None  # unset: UTC, in which no offset may move a sale's date
+    # unset: UTC, in which no offset may move a sale's date.
+    timezone: str | None = None
     # "order", "line", or unset: as "line", unless plainly wrong.
     amount_per: str | None = None
     # snake_case names, for the breakdown.
     group_by: list[str] = field(default_factory=list)
-    derived: dict[str, str] = field(default_factory=dict)  # new columns, as Spark SQL
+    # New columns, as Spark SQL.
+    derived: dict[str, str] = field(default_factory=dict)
     # Of other languages than English, in lower case. Months have their numbers.
     month_names: dict[str, int] = field(default_factory=dict)
     weekday_names: list[str] = field(default_factory=list)
@@ -71,11 +75,15 @@ class InputFile:
     size: int
     day: str | None = None  # None for a file of many days
     # Of folders such as `order_date=2026-08-13`, or a Delta table's partitions.
-    folder_values: dict[str, str | None] = field(default_factory=dict, hash=False)
+    folder_values: dict[str, str | None] = field(
+        default_factory=dict,
+        hash=False,
+    )
     # Of a Delta table's file: each column's name by its stored one, and the rows that
     # are deleted.
     column_names: dict[str, str] = field(default_factory=dict, hash=False)
-    deleted_rows: str | None = None  # a bit for each row, zlib-compressed, as base64
+    # A bit for each row, zlib-compressed, as base64.
+    deleted_rows: str | None = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +98,8 @@ class Request:
     # Only settle day against month.
     siblings: list[InputFile] = field(default_factory=list)
     sample: float | None = None
-    evidence_rows: int = 500_000  # at most, of a day, for the rules that compare rows
+    # At most, of a day, for the rules that compare rows.
+    evidence_rows: int = 500_000
     piece_bytes: int = 16 << 20  # how much of a file a task holds at once
     # Our columns that go by another name, in a table where a file's column had the name
     # first.

@@ -17,7 +17,7 @@ _OUTSIDE = re.compile(
     r"|\[Errno |No space left|Mkdirs failed|Permission denied|Input/output"
     r" error|PATH_NOT_FOUND"
     r"|Job \d+ cancelled|SPARK_JOB_CANCELLED|SparkContext was shut"
-    r" down|ExecutorLostFailure"
+    r" down|ExecutorLostFailure",
 )
 _LONGEST_SUMMARY = 500
 _JAVA_CLASS = r"(?:[a-z]\w*\.)+[\w$]*(?:Exception|Error)\b"
@@ -26,11 +26,14 @@ _JAVA_CLASS = r"(?:[a-z]\w*\.)+[\w$]*(?:Exception|Error)\b"
 def _causes(error: BaseException) -> list[str]:
     """The first line of the error and of each cause, the root cause last."""
     text = f"{type(error).__name__}: {error}".replace(
-        "RuntimeError: External error: ", ""
+        "RuntimeError: External error: ",
+        "",
     )
     # pyspark leaves the JVM's causes out of the text of the errors that it translates.
     stack = (
-        getattr(error, "_stackTrace", None) or getattr(error, "stackTrace", None) or ""
+        getattr(error, "_stackTrace", None)
+        or getattr(error, "stackTrace", None)
+        or ""
     )
     later = re.findall(
         r"(?m)^(?:(?:Caused by)?: (.+)|([\w.]+(?:Error|Invalid)\b.*))",
@@ -56,25 +59,33 @@ def summary(error: BaseException) -> str:
     """The root cause in one line: in full if it cannot quote a row, else only its kind."""
     causes = _causes(error)
     if is_outside_fault(error):
-        return next(filter(_is_outside, reversed(causes)), causes[0])[:_LONGEST_SUMMARY]
+        return next(filter(_is_outside, reversed(causes)), causes[0])[
+            :_LONGEST_SUMMARY
+        ]
     kind = re.match(rf"({_JAVA_CLASS}|\w+)(?:: (\[[A-Z_.]+\]))?", causes[-1])
-    return " ".join(filter(None, kind.groups())) if kind else type(error).__name__
+    return (
+        " ".join(filter(None, kind.groups())) if kind else type(error).__name__
+    )
 
 
 def safe_traceback(error: BaseException) -> str:
     """Where the error arose, in Python and in the JVM, without any message but the summary."""
     java = re.findall(
-        rf"(?m)^(?:\tat [\w.$/<>]+\([\w.: ]+\)$|Caused by: {_JAVA_CLASS})", str(error)
+        rf"(?m)^(?:\tat [\w.$/<>]+\([\w.: ]+\)$|Caused by: {_JAVA_CLASS})",
+        str(error),
     )
     frames = "".join(traceback.format_tb(error.__traceback__))
     cause = summary(error)
     if is_outside_fault(error):
         cause = f"OSError: {cause}"  # which is worth a retry
-    return "\n".join([f"Traceback (most recent call last):\n{frames}{cause}", *java])
+    return "\n".join(
+        [f"Traceback (most recent call last):\n{frames}{cause}", *java],
+    )
 
 
 def failing(
-    items: Sequence[ItemT], attempt: Callable[[Sequence[ItemT]], object]
+    items: Sequence[ItemT],
+    attempt: Callable[[Sequence[ItemT]], object],
 ) -> Iterator[tuple[ItemT, Exception]]:
     """The items on which `attempt` raises, found by halving.
 

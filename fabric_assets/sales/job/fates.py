@@ -62,7 +62,9 @@ EXPLANATIONS = {
 def undecodable(encoding: str) -> str:
     tried = codecs.lookup(encoding).name
     others = " or ".join(
-        [e for e in ("cp1252", "utf-8", "utf-16") if not tried.startswith(e)][:2]
+        [e for e in ("cp1252", "utf-8", "utf-16") if not tried.startswith(e)][
+            :2
+        ],
     )
     advice = f"Set SALES_ENCODING to the file's encoding, such as {others}."
     return f"holds bytes that are not {encoding}. {advice}"

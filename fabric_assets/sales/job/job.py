@@ -74,14 +74,17 @@ def main(spark: SparkSession, run_token: str, work_uri: str) -> None:
     """
     if not run_token or not work_uri:
         raise ValueError(
-            "This notebook was given no parameters. Run it through fabric-assets."
+            "This notebook was given no parameters. Run it through fabric-assets.",
         )
     with _locator() as locate:
         _answer_request(spark, run_token, work_uri, locate)
 
 
 def _answer_request(
-    spark: SparkSession, run_token: str, work_uri: str, locate: Locate
+    spark: SparkSession,
+    run_token: str,
+    work_uri: str,
+    locate: Locate,
 ) -> None:
     # Fabric may run one submission twice, so each execution has folders of its own.
     execution = f"{run_token}-{uuid.uuid4().hex[:6]}"
@@ -98,7 +101,8 @@ def _answer_request(
     shutil.rmtree(work / execution, ignore_errors=True)
     draft = work / f"result-{execution}.part"
     draft.write_text(json.dumps(asdict(result)))
-    draft.rename(draft.with_suffix(".json"))  # so that it appears whole or not at all
+    # So that it appears whole or not at all.
+    draft.rename(draft.with_suffix(".json"))
     if result.traceback:
         raise RuntimeError(result.traceback)
 
@@ -135,13 +139,24 @@ def _configured(spark: SparkSession, request: Request) -> Iterator[None]:
 
 
 def _load(
-    cluster: Cluster, request: Request, result: Result, locate: Locate, work: Path
+    cluster: Cluster,
+    request: Request,
+    result: Result,
+    locate: Locate,
+    work: Path,
 ) -> None:
     """Reads the files, judges each day, and sums the sound ones. Fills in `result`."""
     is_preview = request.task == "preview"
-    raw = work / "rows" if is_preview else locate(request.raw_uri) / result.execution
+    raw = (
+        work / "rows"
+        if is_preview
+        else locate(request.raw_uri) / result.execution
+    )
     megabytes = sum(file.size for file in request.files) / 1e6
-    print(f"Reading {len(request.files):,} file(s), {megabytes:,.1f} MB.", flush=True)
+    print(
+        f"Reading {len(request.files):,} file(s), {megabytes:,.1f} MB.",
+        flush=True,
+    )
     reading = Reading(cluster, request, locate, raw, work)
     reading.read()
 
@@ -172,16 +187,22 @@ def _sum(reading: Reading, result: Result) -> None:
         for day, verdict in result.days.items()
         if is_preview or not verdict.problem
     }
-    raw_files = [(day, path) for day, path in reading.report.raw_files if day in days]
+    raw_files = [
+        (day, path) for day, path in reading.report.raw_files if day in days
+    ]
     aggregation.remove_all_but(reading.raw, {path for _, path in raw_files})
     if not raw_files:
         return
     print(
-        f"Summing {sum(verdict.rows for verdict in days.values()):,} rows.", flush=True
+        f"Summing {sum(verdict.rows for verdict in days.values()):,} rows.",
+        flush=True,
     )
 
     if is_preview:
-        totals = aggregate(scan(reading, raw_files), rules).orderBy("date", "currency")
+        totals = aggregate(scan(reading, raw_files), rules).orderBy(
+            "date",
+            "currency",
+        )
         result.totals = [
             (str(day), currency, str(total), orders)
             for day, currency, total, orders in totals.collect()
@@ -201,4 +222,7 @@ def _sum(reading: Reading, result: Result) -> None:
             name for name in stored if positions(rules.group_by, name)
         )
         rows = scan(reading, raw_files, group_columns)
-        write_totals(break_down(rows, rules, group_columns), folder / "breakdown")
+        write_totals(
+            break_down(rows, rules, group_columns),
+            folder / "breakdown",
+        )

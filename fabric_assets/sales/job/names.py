@@ -24,7 +24,11 @@ _SQL_WORD = re.compile(r"""'[^']*'|"[^"]*"|`([^`]+)`|(\w+)(?![\w(])""")
 @lru_cache(10_000)
 def key(name: str) -> str:
     """The form in which names are compared: no case, spaces or underscores."""
-    return re.sub(r"[\s_\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(
+        r"[\s_\ufeff]",
+        "",
+        unicodedata.normalize("NFKC", name).casefold(),
+    )
 
 
 def positions(header: Sequence[str], name: str) -> list[int]:
@@ -36,14 +40,20 @@ def positions(header: Sequence[str], name: str) -> list[int]:
     Example:
         positions(["Net", "Tax", "Net"], "net_2") == [2]
     """
-    alike = [index for index, column in enumerate(header) if key(column) == key(name)]
+    alike = [
+        index for index, column in enumerate(header) if key(column) == key(name)
+    ]
     if alike:
-        return [index for index in alike if header[index].strip() == name] or alike
+        return [
+            index for index in alike if header[index].strip() == name
+        ] or alike
     if not name[-1:].isdigit():
         return []
     numbered = numbered_names(header)
     return [
-        index for index, own_name in numbered.items() if own_name == snake_case(name)
+        index
+        for index, own_name in numbered.items()
+        if own_name == snake_case(name)
     ]
 
 
@@ -65,13 +75,21 @@ def snake_case(name: str) -> str:
     Example:
         snake_case("Preço Unitário") == "preco_unitario"
     """
-    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))
+    unaccented = re.sub(
+        "[\u0300-\u036f]",
+        "",
+        unicodedata.normalize("NFKD", name),
+    )
     words = re.sub(
-        r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", unaccented
+        r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})",
+        "_",
+        unaccented,
     )
-    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", words).lower()).strip(
-        "_"
-    )
+    return re.sub(
+        r"[\W_]+",
+        "_",
+        unicodedata.normalize("NFC", words).lower(),
+    ).strip("_")
 
 
 def words_in(sql: str) -> list[str]:
@@ -80,7 +98,11 @@ def words_in(sql: str) -> list[str]:
     return [key(quoted or bare) for quoted, bare in words if quoted or bare]
 
 
-def with_numbered_names(sql: str, header: Sequence[str], among: Collection[int]) -> str:
+def with_numbered_names(
+    sql: str,
+    header: Sequence[str],
+    among: Collection[int],
+) -> str:
     """Rewrites an expression so that it means one of two columns of the same name.
 
     Spark ignores case, so an exact name becomes a numbered one. Only the columns
@@ -101,7 +123,7 @@ def with_numbered_names(sql: str, header: Sequence[str], among: Collection[int])
         if len(exact) != 1:
             choices = " or ".join(numbered[index] for index in alike)
             raise ValueError(
-                f"'{shorten(name)}' fits several columns. Write {choices}."
+                f"'{shorten(name)}' fits several columns. Write {choices}.",
             )
         return f"`{numbered[exact[0]]}`"
 
@@ -115,7 +137,8 @@ def named_in(sql: str, header: Sequence[str]) -> list[int]:
     return [
         index
         for index, name in enumerate(header)
-        if words & {key(name), key(snake_case(name)), key(numbered.get(index, name))}
+        if words
+        & {key(name), key(snake_case(name)), key(numbered.get(index, name))}
     ]
 
 
@@ -142,7 +165,9 @@ def table_names(
     names = {}
     for index in sorted(set(range(len(header))) - used):
         stem = snake_case(header[index]) or f"column_{index + 1}"
-        candidates = (f"{stem}_{repeat}" if repeat > 1 else stem for repeat in count(1))
+        candidates = (
+            f"{stem}_{repeat}" if repeat > 1 else stem for repeat in count(1)
+        )
         names[index] = next(name for name in candidates if name not in taken)
         taken.add(names[index])
     return names
@@ -151,7 +176,9 @@ def table_names(
 def shorten(text: str, limit: int = 60) -> str:
     """Text from a file, made fit for one line of a message."""
     cut = text if len(text) <= limit else text[:limit] + "..."
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in cut)
+    return "".join(
+        char if char.isprintable() else repr(char)[1:-1] for char in cut
+    )
 
 
 def printable(file_name: str) -> str:
@@ -174,12 +201,17 @@ def names_a_product(column: str) -> bool:
 
 def names_an_id(column: str) -> bool:
     """Whether a column's snake_case name is like that of an order's number."""
-    words = "order|invoice|receipt|transaction|ticket|pedido|beleg|bon|fa[ck]?tur"
-    return bool(re.search(f"{words}|(^|_)(id|no|nr|num|number|ref)($|_)", column))
+    words = (
+        "order|invoice|receipt|transaction|ticket|pedido|beleg|bon|fa[ck]?tur"
+    )
+    return bool(
+        re.search(f"{words}|(^|_)(id|no|nr|num|number|ref)($|_)", column),
+    )
 
 
 def grouped(
-    items: Iterable[ItemT], by: Callable[[ItemT], KeyT]
+    items: Iterable[ItemT],
+    by: Callable[[ItemT], KeyT],
 ) -> defaultdict[KeyT, list[ItemT]]:
     """The items in lists, by their keys."""
     groups = defaultdict(list)

@@ -15,7 +15,10 @@ def with_orders_joined(lines: DataFrame) -> DataFrame:
     apart.
     """
     place = F.col("_source").cast("long") * _LINES_OF_A_FILE + F.col("_line")
-    lines = lines.withColumn("_alone", F.when(F.col("order_id").isNull(), place))
+    lines = lines.withColumn(
+        "_alone",
+        F.when(F.col("order_id").isNull(), place),
+    )
     order = Window.partitionBy("_file_day", "order_id", "_alone")
     lines = lines.withColumns(_inherited(order))
     return lines.withColumns(_counted_once(order, place)).drop("_alone")
@@ -32,15 +35,21 @@ def _inherited(order: WindowSpec) -> dict[str, Column]:
     orders_verdict_first = F.coalesce(order_passes, passes)
     columns = {
         "_passes": (
-            F.when(states_amount, own_verdict_first).otherwise(orders_verdict_first)
-        )
+            F.when(states_amount, own_verdict_first).otherwise(
+                orders_verdict_first,
+            )
+        ),
     }
 
     for name in ("order_date", "sale_time"):
         earliest = F.min(F.when(is_sound, F.col(name))).over(order)
-        columns[name] = F.when(F.col("_date_is_blank"), earliest).otherwise(F.col(name))
+        columns[name] = F.when(F.col("_date_is_blank"), earliest).otherwise(
+            F.col(name),
+        )
 
-    order_currency = F.max(F.when(states_amount, F.col("sale_currency"))).over(order)
+    order_currency = F.max(F.when(states_amount, F.col("sale_currency"))).over(
+        order,
+    )
     taken_over = F.when(F.col("_currency").isNull(), order_currency)
     columns["sale_currency"] = F.coalesce(taken_over, "sale_currency")
     return columns
@@ -50,7 +59,10 @@ def _counted_once(order: WindowSpec, place: Column) -> dict[str, Column]:
     """Each line's amount, and the fault of an order whose lines disagree or have no amount."""
     amount = F.col("amount")
     is_blank = F.col("_amount_is_blank")
-    counts = F.col("_fault").isNull() & F.coalesce(F.col("_passes"), F.lit(True))
+    counts = F.col("_fault").isNull() & F.coalesce(
+        F.col("_passes"),
+        F.lit(True),
+    )
     stated = F.when(counts, amount)
     # A free gift's line says nothing of the order's amount.
     priced = F.when(stated != 0, stated)

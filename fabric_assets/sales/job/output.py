@@ -69,7 +69,8 @@ class ReadReport(Unusual):
     """What one task saw and wrote, or all tasks together."""
 
     tallies: list[Tally] = field(default_factory=list)
-    raw_files: list[tuple[str, Path]] = field(default_factory=list)  # each with its day
+    # Each with its day.
+    raw_files: list[tuple[str, Path]] = field(default_factory=list)
     evidence: list[tuple[str, Path]] = field(default_factory=list)
 
 
@@ -92,7 +93,7 @@ def _tallies(rows: pa.Table, sources: Sources) -> Iterator[Tally]:
             ("amount", "sum"),
             ("amount", "min"),
             ("amount", "max"),
-        ]
+        ],
     )
     for group in groups.to_pylist():
         day = group.get("order_date")
@@ -142,19 +143,24 @@ class _Output:
         self._seen = Counter[str]()  # rows of each day
         self._chance = np.random.default_rng(0)  # for a sample run
         numbered = map(self.sources.get, range(max(self.sources) + 1))
-        self._names = pa.array([source.name if source else "" for source in numbered])
+        self._names = pa.array(
+            [source.name if source else "" for source in numbered],
+        )
         # By a file's day. The inner dictionaries are sets that keep their order.
         self._layouts: dict[str | None, dict[Layout, None]] = defaultdict(dict)
         for source in self.sources.values():
             self._layouts[source.file.day][source.layout] = None
         self._waiting: dict[str, list[pa.Table]] = defaultdict(list)
-        self._fullness = 0.0  # of the buffer of waiting rows, which is written at 1
+        # Of the buffer of waiting rows, which is written at 1.
+        self._fullness = 0.0
         self._writers: dict[str, pq.ParquetWriter] = {}
 
     def add(self, rows: pa.Table) -> None:
         """Tallies a batch of typed rows, notes its rejects, and buffers its accepted rows."""
         if self.request.sample:
-            rows = rows.filter(self._chance.random(len(rows)) < self.request.sample)
+            rows = rows.filter(
+                self._chance.random(len(rows)) < self.request.sample,
+            )
         if not len(rows):
             return
         fate = fate_of(rows, self.request.rules)
@@ -163,7 +169,10 @@ class _Output:
         if fate.null_count < len(rows):
             not_accepted = rows.filter(pc.not_equal(fate, fates.BLANK))
             self.report.look_at(
-                not_accepted, self.sources, self.request.rules, self.scratch
+                not_accepted,
+                self.sources,
+                self.request.rules,
+                self.scratch,
             )
             rows = rows.filter(fate.is_null())
 
@@ -175,7 +184,8 @@ class _Output:
         for day, own_rows in self._by_day(rows.select(kept)):
             self._waiting[day].append(own_rows)
             self._fullness += max(
-                len(own_rows) / ROW_GROUP, own_rows.nbytes / _BUFFER_BYTES
+                len(own_rows) / ROW_GROUP,
+                own_rows.nbytes / _BUFFER_BYTES,
             )
         if self._fullness >= 1:
             self.flush()
@@ -205,7 +215,12 @@ class _Output:
             types = _PLACE | OURS | text_columns(layouts, self.request)
             rows = pa.concat_tables(aligned(part, types) for part in parts)
             self._seen[day] += len(rows)
-            path = thinning.save(rows, self._seen[day], self.request, self.scratch)
+            path = thinning.save(
+                rows,
+                self._seen[day],
+                self.request,
+                self.scratch,
+            )
             self.report.evidence.append((day, path))
             self._write(day, self._as_stored(rows, layouts))
             if is_last or len(self._writers) > _OPEN_FILES:
@@ -216,22 +231,35 @@ class _Output:
     def _as_stored(self, rows: pa.Table, layouts: list[Layout]) -> pa.Table:
         """The rows with the columns and names that raw_sales has."""
         request = self.request
-        stored = {request.own_names.get(name, name): rows[name] for name in OURS}
-        if not (request.rules.order_id_columns or is_kept(request.rules, "order_id")):
+        stored = {
+            request.own_names.get(name, name): rows[name] for name in OURS
+        }
+        if not (
+            request.rules.order_id_columns or is_kept(request.rules, "order_id")
+        ):
             stored["order_id"] = pa.nulls(len(rows), pa.string())
         stored["source_file"] = pa.DictionaryArray.from_arrays(
-            flat(rows["_source"]), self._names
+            flat(rows["_source"]),
+            self._names,
         )
-        kept = (name for layout in layouts for name in kept_columns(layout, request))
+        kept = (
+            name for layout in layouts for name in kept_columns(layout, request)
+        )
         return pa.table(stored | {name: rows[TEXT + name] for name in kept})
 
     def _write(self, day: str, rows: pa.Table) -> None:
         if day not in self._writers:
-            path = self.raw / f"batch_date={day}" / f"part-{uuid.uuid4().hex}.parquet"
+            path = (
+                self.raw
+                / f"batch_date={day}"
+                / f"part-{uuid.uuid4().hex}.parquet"
+            )
             path.parent.mkdir(parents=True, exist_ok=True)
             self.report.raw_files.append((day, path))
             repetitive = [
-                name for name in rows.column_names if name not in ("amount", "order_id")
+                name
+                for name in rows.column_names
+                if name not in ("amount", "order_id")
             ]
             writer = pq.ParquetWriter(
                 path,

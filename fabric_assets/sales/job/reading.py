@@ -23,7 +23,12 @@ from fabric_assets.sales.job.contract import (
     Request,
 )
 from fabric_assets.sales.job.formats.opening import Opened, Opener
-from fabric_assets.sales.job.formats.source import Piece, ReadTask, Source, plan_tasks
+from fabric_assets.sales.job.formats.source import (
+    Piece,
+    ReadTask,
+    Source,
+    plan_tasks,
+)
 from fabric_assets.sales.job.names import key, printable, shorten
 from fabric_assets.sales.job.rows import records_of, typed
 from fabric_assets.sales.job.users_sql import SparkRows
@@ -58,7 +63,12 @@ class Reading:
         self.report = output.ReadReport()
         self._spark_rows = SparkRows(self.cluster, self.request, self.refuse)
 
-    def refuse(self, name: str, message: str, cell: BadCell | None = None) -> None:
+    def refuse(
+        self,
+        name: str,
+        message: str,
+        cell: BadCell | None = None,
+    ) -> None:
         """Notes that a file cannot be used.
 
         `message` is written to follow the file's name.
@@ -120,7 +130,9 @@ class Reading:
             source, piece = work
             return source.count_lines(piece)
 
-        large = [source for source in self.sources.values() if len(source.pieces) > 1]
+        large = [
+            source for source in self.sources.values() if len(source.pieces) > 1
+        ]
         work = [(source, piece) for source in large for piece in source.pieces]
         counts = iter(self.cluster.spread(count_lines, work))
         for source in large:
@@ -146,9 +158,9 @@ class Reading:
     def _siblings(self, source: Source) -> Iterator[clues.Clues]:
         """The clues in the same export's files of other days."""
         for other in (*self.sources.values(), *self._nearby):
-            if other.file.day != source.file.day and _export_of(other) == _export_of(
-                source
-            ):
+            if other.file.day != source.file.day and _export_of(
+                other,
+            ) == _export_of(source):
                 yield other.clues
 
     def _settle_forms(self) -> bool:
@@ -166,7 +178,9 @@ class Reading:
         has_changed = False
         for source in self.sources.values():
             order = clues.date_order(
-                source.clues, rules, partial(self._siblings, source)
+                source.clues,
+                rules,
+                partial(self._siblings, source),
             )
             mark = clues.decimal_mark(source.clues, rules)
             # A file that has come to allow neither reading is refused as it is.
@@ -190,7 +204,9 @@ class Reading:
         cuts = [
             sample
             for sample in self.report.samples
-            if sample.fate == first_faults.get(sample.source) == fates.CUT_IN_QUOTES
+            if sample.fate
+            == first_faults.get(sample.source)
+            == fates.CUT_IN_QUOTES
         ]
         for cut in reversed(cuts):
             pieces = self.sources[cut.source].pieces
@@ -234,7 +250,9 @@ class Reading:
         for report in reports:
             for name, items in vars(self.report).items():
                 items.extend(getattr(report, name))
-        self.report.samples.sort(key=lambda sample: (sample.source, sample.line))
+        self.report.samples.sort(
+            key=lambda sample: (sample.source, sample.line),
+        )
 
     def _refuse_guesses(self) -> None:
         """Refuses each file whose dates or amounts could be read in two ways."""
@@ -251,7 +269,11 @@ class Reading:
             if rules.date_format or not seen.short_year:
                 continue
             wanted = {seen.own_day} if seen.own_day else set(self.request.days)
-            if clues.year_may_come_first(dates_read[number], source.date_order, wanted):
+            if clues.year_may_come_first(
+                dates_read[number],
+                source.date_order,
+                wanted,
+            ):
                 self.refuse(
                     source.name,
                     f"has dates such as '{shorten(seen.short_year)}' whose year may"

@@ -54,7 +54,12 @@ class Reject:
         reason: The fault with its value, such as: unreadable amount in Total: '12x'
     """
 
-    def __init__(self, row: Mapping[str, Any], sources: Sources, rules: Rules) -> None:
+    def __init__(
+        self,
+        row: Mapping[str, Any],
+        sources: Sources,
+        rules: Rules,
+    ) -> None:
         self.source: int = row["_source"]
         self.line: int = row["_line"]
         self.fate: str = row["_fate"]
@@ -70,11 +75,21 @@ class Reject:
         self.delimiter = source.delimiter
         cause, column, value = _cause(row, rules)
         line = None if source.format == "Parquet" else self.line
-        self.cell = BadCell(source.name, line, column, value and one_value(value))
-        self.reason = cause if value is None else f"{cause}: '{self.cell.value}'"
+        self.cell = BadCell(
+            source.name,
+            line,
+            column,
+            value and one_value(value),
+        )
+        self.reason = (
+            cause if value is None else f"{cause}: '{self.cell.value}'"
+        )
 
 
-def _cause(row: Mapping[str, Any], rules: Rules) -> tuple[str, str | None, str | None]:
+def _cause(
+    row: Mapping[str, Any],
+    rules: Rules,
+) -> tuple[str, str | None, str | None]:
     """What is wrong with a row, and the column and the value that are at fault, if one is."""
     fate = row["_fate"]
     cause = fates.EXPLANATIONS.get(fate) or fates.undecodable(rules.encoding)
@@ -88,11 +103,21 @@ def _cause(row: Mapping[str, Any], rules: Rules) -> tuple[str, str | None, str |
         return cause, rules.date_column, row["_date"] or ""
     if fate == fates.AMOUNT:
         for column, factor in zip(
-            rules.amount_columns, ("_first", "_second"), strict=False
+            rules.amount_columns,
+            ("_first", "_second"),
+            strict=False,
         ):
             if row[f"{factor}_factor"] is None:
-                return f"unreadable amount in {column}", column, row[factor] or ""
-    if fate in (fates.ORDER_DISAGREES, fates.ORDER_WITHOUT_AMOUNT, fates.ROUNDED_ID):
+                return (
+                    f"unreadable amount in {column}",
+                    column,
+                    row[factor] or "",
+                )
+    if fate in (
+        fates.ORDER_DISAGREES,
+        fates.ORDER_WITHOUT_AMOUNT,
+        fates.ROUNDED_ID,
+    ):
         return cause, ",".join(rules.order_id_columns), row["order_id"]
     if fate == fates.CURRENCY:
         return cause, rules.currency_column, row["_currency"] or ""
@@ -101,10 +126,16 @@ def _cause(row: Mapping[str, Any], rules: Rules) -> tuple[str, str | None, str |
     return cause, None, None
 
 
-def _first_of_each(rows: pa.Table, keys: list[str], count: int) -> list[dict[str, Any]]:
+def _first_of_each(
+    rows: pa.Table,
+    keys: list[str],
+    count: int,
+) -> list[dict[str, Any]]:
     """The first few rows of each group."""
     numbered = rows.append_column("row", [np.arange(len(rows))])
-    groups = numbered.group_by(keys, use_threads=False).aggregate([("row", "list")])
+    groups = numbered.group_by(keys, use_threads=False).aggregate(
+        [("row", "list")],
+    )
     firsts = pc.list_slice(flat(groups["row_list"]), 0, count)
     return list(rows.take(pc.list_flatten(firsts)).to_pylist())
 
@@ -127,13 +158,21 @@ class Unusual:
     last_undated: list[Reject] = field(default_factory=list)
     other_headers: list[tuple[int, int]] = field(default_factory=list)
     unread: list[tuple[int, bool, str]] = field(default_factory=list)
-    filtered: list[tuple[int, str | None, BadCell]] = field(default_factory=list)
+    filtered: list[tuple[int, str | None, BadCell]] = field(
+        default_factory=list,
+    )
 
     def look_at(
-        self, rows: pa.Table, sources: Sources, rules: Rules, scratch: Path
+        self,
+        rows: pa.Table,
+        sources: Sources,
+        rules: Rules,
+        scratch: Path,
     ) -> None:
         """Takes in a batch of such rows, and saves its rejects in `scratch`."""
-        rows = rows.select([*WORKING, "_fate", "order_date", "amount", "order_id"])
+        rows = rows.select(
+            [*WORKING, "_fate", "order_date", "amount", "order_id"],
+        )
         undated = rows.filter(rows["order_date"].is_null())
         is_filtered = pc.equal(rows["_fate"], fates.FILTERED)
         self.unread += _unread_values(rows, undated)
@@ -145,7 +184,9 @@ class Unusual:
         rejects = rows.filter(pc.invert(is_filtered))
         if len(rejects):
             for row in _first_of_each(
-                rejects, ["_source", "order_date", "_fate"], SAMPLES
+                rejects,
+                ["_source", "order_date", "_fate"],
+                SAMPLES,
             ):
                 self.samples.append(Reject(row, sources, rules))
             path = scratch / f"rejects-{uuid.uuid4().hex}"
@@ -156,7 +197,11 @@ class Unusual:
         tested = rows.filter(rows["_tested_column"].is_valid())
         keys = ["_source", "order_date", "_tested_column", "_tested"]
         different = tested.group_by(keys, use_threads=False).aggregate([])
-        for row in _first_of_each(different, ["_source", "order_date"], SAMPLES):
+        for row in _first_of_each(
+            different,
+            ["_source", "order_date"],
+            SAMPLES,
+        ):
             cell = BadCell(
                 file=sources[row["_source"]].name,
                 column=shorten(row["_tested_column"]),
@@ -166,7 +211,11 @@ class Unusual:
             self.filtered.append((row["_source"], day, cell))
 
     def _note_undated(
-        self, rows: pa.Table, source: int, sources: Sources, rules: Rules
+        self,
+        rows: pa.Table,
+        source: int,
+        sources: Sources,
+        rules: Rules,
     ) -> None:
         if header_lines := _lines_of_headers(rows, sources[source]):
             self.other_headers.append((source, header_lines[0]))
@@ -176,7 +225,8 @@ class Unusual:
 
 
 def _unread_values(
-    rows: pa.Table, undated: pa.Table
+    rows: pa.Table,
+    undated: pa.Table,
 ) -> Iterator[tuple[int, bool, str]]:
     """One value of each shape that was no date or no amount.
 
@@ -196,11 +246,17 @@ def _unread_values(
             yield source, False, value
 
 
-def _examples(rows: pa.Table, column: str, shapes: Array) -> Iterator[tuple[int, str]]:
+def _examples(
+    rows: pa.Table,
+    column: str,
+    shapes: Array,
+) -> Iterator[tuple[int, str]]:
     values = pa.table(
-        {"source": rows["_source"], "shape": shapes, "value": rows[column]}
+        {"source": rows["_source"], "shape": shapes, "value": rows[column]},
     )
-    examples = values.group_by(["source", "shape"]).aggregate([("value", "min")])
+    examples = values.group_by(["source", "shape"]).aggregate(
+        [("value", "min")],
+    )
     for row in examples[:_MAX_EXAMPLES].to_pylist():
         yield row["source"], (row["value_min"] or "")[:_LONGEST_EXAMPLE]
 
@@ -209,15 +265,19 @@ def _lines_of_headers(undated: pa.Table, source: Source) -> list[int]:
     """The lines that have the names of the date and the amount among their fields."""
     layout = source.layout
     names = [
-        layout.file_header[index] for index in (*layout.dates_at, *layout.amounts_at)
+        layout.file_header[index]
+        for index in (*layout.dates_at, *layout.amounts_at)
     ]
     if not names:
         return []
     lines = pc.utf8_lower(
-        pc.replace_substring_regex(undated["_text"], _NOT_IN_A_NAME, "")
+        pc.replace_substring_regex(undated["_text"], _NOT_IN_A_NAME, ""),
     )
     has_name = [
-        matches(lines, rf"(^|{ANY_DELIMITER})\Q{key(name)}\E($|{ANY_DELIMITER})")
+        matches(
+            lines,
+            rf"(^|{ANY_DELIMITER})\Q{key(name)}\E($|{ANY_DELIMITER})",
+        )
         for name in names
     ]
     return list(undated["_line"].filter(np.all(has_name, axis=0)).to_pylist())

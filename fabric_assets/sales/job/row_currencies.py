@@ -45,12 +45,19 @@ def currency_columns(
         return {}
 
     def read(value: str) -> tuple[str | None, str | None]:
-        code = currencies.currency_of(value, rules.currencies, rules.currency_names)
+        code = currencies.currency_of(
+            value,
+            rules.currencies,
+            rules.currency_names,
+        )
         words = [word for word in value.split() if word != "--"]
         return code, " ".join(words) or None
 
     written = pc.binary_join_element_wise(
-        beside_amounts, *columns.values(), "\n", null_handling="replace"
+        beside_amounts,
+        *columns.values(),
+        "\n",
+        null_handling="replace",
     )
     codes, shown = text.by_value(written, read, pa.string(), pa.string())
     names = "\n".join(layout.header[index] for index in columns)
@@ -62,7 +69,10 @@ def currency_columns(
 
 
 def _columns_of_currencies(
-    files: Array, cells: Sequence[Array], layout: Layout, rules: Rules
+    files: Array,
+    cells: Sequence[Array],
+    layout: Layout,
+    rules: Rules,
 ) -> dict[int, Array]:
     """Their cells by place: the one that is set, or else each that a name or its values suggest."""
     names = [rules.currency_column] if rules.currency_column else _USUAL_NAMES
@@ -80,10 +90,13 @@ def _columns_of_currencies(
         if index in taken:
             continue
         name = layout.header[index]
-        in_each_file = [_holds_currencies(values[span], name, rules) for span in spans]
+        in_each_file = [
+            _holds_currencies(values[span], name, rules) for span in spans
+        ]
         if any(in_each_file):
             in_each_row = np.repeat(
-                in_each_file, [span.stop - span.start for span in spans]
+                in_each_file,
+                [span.stop - span.start for span in spans],
             )
             columns[index] = pc.if_else(in_each_row, values, text.NO_TEXT)
     return columns
@@ -92,7 +105,9 @@ def _columns_of_currencies(
 def _holds_currencies(values: Array, name: str, rules: Rules) -> bool:
     # Spares most columns a longer look.
     first = (values[0].as_py() or "").strip().lower()
-    is_long_word = len(first) > _LONGEST_CODE and first not in rules.currency_names
+    is_long_word = (
+        len(first) > _LONGEST_CODE and first not in rules.currency_names
+    )
     if is_long_word or re.search("[0-9]", first) or names_a_product(name):
         return False
     different = set(pc.unique(values).drop_null().to_pylist()) - {name}

@@ -16,7 +16,12 @@ from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import Request, Rules
 from fabric_assets.sales.job.formats import layout as columns
 from fabric_assets.sales.job.formats.layout import Layout, is_derived
-from fabric_assets.sales.job.formats.source import RECORD, ReadTask, Source, Sources
+from fabric_assets.sales.job.formats.source import (
+    RECORD,
+    ReadTask,
+    Source,
+    Sources,
+)
 from fabric_assets.sales.job.names import positions
 from fabric_assets.sales.job.row_currencies import currency_columns
 from fabric_assets.sales.job.values import amounts, text
@@ -80,7 +85,10 @@ Cells = Sequence[Array]  # a column for each name in the layout's header
 Arrays = dict[str, Array]
 
 
-def text_columns(layouts: Iterable[Layout], request: Request) -> dict[str, pa.DataType]:
+def text_columns(
+    layouts: Iterable[Layout],
+    request: Request,
+) -> dict[str, pa.DataType]:
     """The types of the other columns that files of these layouts have."""
     types = {}
     for layout in layouts:
@@ -101,11 +109,15 @@ def aligned(rows: pa.Table, types: Mapping[str, pa.DataType]) -> pa.Table:
         {
             name: rows[name] if name in present else pa.nulls(len(rows), kind)
             for name, kind in types.items()
-        }
+        },
     )
 
 
-def records_of(task: ReadTask, sources: Sources, rules: Rules) -> Iterator[pa.Table]:
+def records_of(
+    task: ReadTask,
+    sources: Sources,
+    rules: Rules,
+) -> Iterator[pa.Table]:
     """Reads a task's pieces in batches. Small files of one kind share a batch."""
     for _, pieces in groupby(task, lambda item: sources[item[0]].kind):
         waiting = []
@@ -114,7 +126,11 @@ def records_of(task: ReadTask, sources: Sources, rules: Rules) -> Iterator[pa.Ta
             constants = _constants_of(number, sources[number], rules)
             for records in filter(len, sources[number].records(piece)):
                 for name, value in constants.items():
-                    column = literal(value, ORIGIN.get(name, pa.string()), len(records))
+                    column = literal(
+                        value,
+                        ORIGIN.get(name, pa.string()),
+                        len(records),
+                    )
                     records = records.append_column(name, column)
                 waiting.append(records)
                 size += records.nbytes
@@ -126,16 +142,26 @@ def records_of(task: ReadTask, sources: Sources, rules: Rules) -> Iterator[pa.Ta
             yield pa.concat_tables(waiting)
 
 
-def _constants_of(number: int, source: Source, rules: Rules) -> dict[str, object]:
+def _constants_of(
+    number: int,
+    source: Source,
+    rules: Rules,
+) -> dict[str, object]:
     """What all of a file's records have: their origin, and a cell for each folder's value."""
     layout = source.layout
-    needs_file = rules.needs_spark or None in columns.id_positions(layout, rules)
+    needs_file = rules.needs_spark or None in columns.id_positions(
+        layout,
+        rules,
+    )
     constants: dict[str, object] = {
         "_source": number,
         "_file": source.name if needs_file else None,
         "_file_day": source.file.day if needs_file else None,
     }
-    for index, name in enumerate(layout.folder_columns, len(layout.file_header)):
+    for index, name in enumerate(
+        layout.folder_columns,
+        len(layout.file_header),
+    ):
         constants[f"cell_{index}"] = source.file.folder_values[name]
     return constants
 
@@ -145,7 +171,9 @@ def typed(records: pa.Table, sources: Sources, request: Request) -> pa.Table:
     source = sources[records["_source"][0].as_py()]
     layout = source.layout
     rules = request.rules
-    cells = [flat(records[f"cell_{index}"]) for index in range(len(layout.header))]
+    cells = [
+        flat(records[f"cell_{index}"]) for index in range(len(layout.header))
+    ]
 
     row = {name: flat(records[name]) for name in ORIGIN}
     row |= _date(cells, source, rules)
@@ -162,7 +190,13 @@ def typed(records: pa.Table, sources: Sources, request: Request) -> pa.Table:
         for index in {*layout.dates_at, *layout.amounts_at, *derived_at}:
             cells[index] = pc.utf8_ltrim(cells[index], text.TYPED)
     row |= _order_id(row, cells, layout, rules)
-    row |= currency_columns(row["_currency"], row["_source"], cells, layout, rules)
+    row |= currency_columns(
+        row["_currency"],
+        row["_source"],
+        cells,
+        layout,
+        rules,
+    )
     for index, name in columns.other_columns(layout, request).items():
         row[TEXT + name] = text.or_null(cells[index])
     row["_passes"] = literal(True, pa.bool_(), len(records))
@@ -171,13 +205,18 @@ def typed(records: pa.Table, sources: Sources, request: Request) -> pa.Table:
 
 def _as_written(cells: Cells, index: int, made_from: Sequence[int]) -> Array:
     """Where a derived value is null, what it is made from shows what is wrong."""
-    return pc.coalesce(cells[index], *(cells[source] for source in made_from[:1]))
+    return pc.coalesce(
+        cells[index],
+        *(cells[source] for source in made_from[:1]),
+    )
 
 
 def _date(cells: Cells, source: Source, rules: Rules) -> Arrays:
     date_at = columns.typed_positions(source.layout, rules)[0]
     dates, times, faults, are_early = read_dates(
-        cells[date_at], source.date_order, rules
+        cells[date_at],
+        source.date_order,
+        rules,
     )
     return {
         "order_date": dates,
@@ -197,9 +236,15 @@ def _amount(cells: Cells, source: Source, rules: Rules) -> Arrays:
         amount, currency = amounts.read_amounts(cells[first_at], mark)
         return {"amount": amount, "_currency": currency, "_first": first}
 
-    units, beside_units = amounts.read_amounts(cells[first_at], mark, amounts.FACTOR)
+    units, beside_units = amounts.read_amounts(
+        cells[first_at],
+        mark,
+        amounts.FACTOR,
+    )
     price, beside_price = amounts.read_amounts(
-        cells[second_at[0]], mark, amounts.FACTOR
+        cells[second_at[0]],
+        mark,
+        amounts.FACTOR,
     )
     return {
         "amount": amounts.product(units, price),
@@ -213,17 +258,24 @@ def _amount(cells: Cells, source: Source, rules: Rules) -> Arrays:
 
 
 def _with_disagreements(
-    faults: Array, cells: Cells, layout: Layout, rules: Rules
+    faults: Array,
+    cells: Cells,
+    layout: Layout,
+    rules: Rules,
 ) -> Array:
     """Adds a fault where two date or amount columns of one name differ."""
     for name in (rules.date_column, *rules.amount_columns):
-        first, *repeats = (cells[index] for index in positions(layout.header, name))
+        first, *repeats = (
+            cells[index] for index in positions(layout.header, name)
+        )
         for other in repeats:
             differs = pc.not_equal(
-                trimmed(first).fill_null(""), trimmed(other).fill_null("")
+                trimmed(first).fill_null(""),
+                trimmed(other).fill_null(""),
             )
             faults = pc.coalesce(
-                faults, first_of([(differs, fates.DISAGREE)], len(faults))
+                faults,
+                first_of([(differs, fates.DISAGREE)], len(faults)),
             )
     return faults
 
@@ -253,7 +305,12 @@ def _all_blank(cells: Cells, places: Iterable[int]) -> Array:
     return reduce(pc.and_, (text.is_blank(cells[index]) for index in places))
 
 
-def _date_is_blank(row: Arrays, cells: Cells, layout: Layout, rules: Rules) -> Array:
+def _date_is_blank(
+    row: Arrays,
+    cells: Cells,
+    layout: Layout,
+    rules: Rules,
+) -> Array:
     """Blank is not damaged. A derived date is blank only if what it is made from is."""
     has_none = row["order_date"].is_null()
     if not text.any_true(has_none):
@@ -262,15 +319,25 @@ def _date_is_blank(row: Arrays, cells: Cells, layout: Layout, rules: Rules) -> A
     return pc.and_(has_none, _all_blank(cells, [date_at, *layout.dates_at]))
 
 
-def _amount_is_blank(row: Arrays, cells: Cells, layout: Layout, rules: Rules) -> Array:
+def _amount_is_blank(
+    row: Arrays,
+    cells: Cells,
+    layout: Layout,
+    rules: Rules,
+) -> Array:
     """Of a quantity and a price, one must be blank, and neither may be damaged."""
     has_none = row["amount"].is_null()
     if not text.any_true(has_none):
         return has_none
     _, *amounts_at = columns.typed_positions(layout, rules)
-    is_any_derived = any(is_derived(name, rules) for name in rules.amount_columns)
+    is_any_derived = any(
+        is_derived(name, rules) for name in rules.amount_columns
+    )
     if len(amounts_at) == 1 or is_any_derived:
-        return pc.and_(has_none, _all_blank(cells, [*amounts_at, *layout.amounts_at]))
+        return pc.and_(
+            has_none,
+            _all_blank(cells, [*amounts_at, *layout.amounts_at]),
+        )
 
     no_quantity = text.is_blank(cells[amounts_at[0]])
     no_price = text.is_blank(cells[amounts_at[1]])
@@ -284,7 +351,10 @@ def _amount_is_blank(row: Arrays, cells: Cells, layout: Layout, rules: Rules) ->
 
 
 def _what_the_filter_tests(
-    row: Arrays, cells: Cells, layout: Layout, request: Request
+    row: Arrays,
+    cells: Cells,
+    layout: Layout,
+    request: Request,
 ) -> Arrays:
     """So that a filter hides no damaged value, and a message can say what it turned down."""
     count = len(cells[0])
@@ -293,7 +363,9 @@ def _what_the_filter_tests(
 
     is_void = np.zeros(count, bool)
     if set(named) & set(amounts_at):
-        is_void |= flags(row["amount"].is_null()) & ~flags(row["_amount_is_blank"])
+        is_void |= flags(row["amount"].is_null()) & ~flags(
+            row["_amount_is_blank"],
+        )
     if date_at in named:
         is_damaged = text.matches(row["_date"], _DAMAGED_DATE)
         is_void |= flags(row["order_date"].is_null()) & is_damaged
@@ -302,37 +374,57 @@ def _what_the_filter_tests(
     text_at = [index for index in named if index not in (date_at, *amounts_at)]
     if text_at:
         blanks = [
-            (text.is_blank(cells[index]), layout.header[index]) for index in text_at
+            (text.is_blank(cells[index]), layout.header[index])
+            for index in text_at
         ]
         tested["_tested"] = trimmed(cells[text_at[0]])
         tested["_tested_column"] = first_of(blanks, count).fill_null(
-            layout.header[text_at[0]]
+            layout.header[text_at[0]],
         )
     return tested
 
 
-def _order_id(row: Arrays, cells: Cells, layout: Layout, rules: Rules) -> Arrays:
+def _order_id(
+    row: Arrays,
+    cells: Cells,
+    layout: Layout,
+    rules: Rules,
+) -> Arrays:
     """The id, and a fault where a spreadsheet has rounded it."""
     ids = _joined_id(columns.id_positions(layout, rules), cells, row["_file"])
-    if rules.amount_per == "order":  # else all that lack an id would be one order
+    # Else all that lack an id would be one order.
+    if rules.amount_per == "order":
         is_none = pc.is_in(pc.utf8_lower(ids), pa.array(_NO_ID))
         ids = pc.if_else(is_none, text.NO_TEXT, ids)
     faults = row["_late_fault"]
     if rules.order_id_columns and text.any_true(pc.match_substring(ids, "+")):
-        faults = pc.if_else(text.matches(ids, _ROUNDED_ID), fates.ROUNDED_ID, faults)
+        faults = pc.if_else(
+            text.matches(ids, _ROUNDED_ID),
+            fates.ROUNDED_ID,
+            faults,
+        )
     return {"order_id": ids, "_late_fault": faults}
 
 
-def _joined_id(places: list[int | None], cells: Cells, file_names: Array) -> Array:
+def _joined_id(
+    places: list[int | None],
+    cells: Cells,
+    file_names: Array,
+) -> Array:
     """Several parts are joined by `|`, with a backslash before any `|` or backslash in them."""
-    parts = [file_names if index is None else trimmed(cells[index]) for index in places]
+    parts = [
+        file_names if index is None else trimmed(cells[index])
+        for index in places
+    ]
     if not parts:
         return pa.nulls(len(file_names), pa.string())
     if len(parts) == 1:
         return parts[0]
     ids = pc.binary_join_element_wise(*map(_escaped, parts), "|")
     in_the_file = (
-        part for part, index in zip(parts, places, strict=True) if index is not None
+        part
+        for part, index in zip(parts, places, strict=True)
+        if index is not None
     )
     is_filled = reduce(pc.or_, (part.is_valid() for part in in_the_file))
     return pc.if_else(is_filled, ids, text.NO_TEXT)
@@ -348,9 +440,14 @@ def fate_of(rows: pa.Table, rules: Rules) -> Array:
     row = {name: flat(rows[name]) for name in (*WORKING, *OURS)}
     passes = row["_passes"]
     is_left_out = pc.coalesce(pc.invert(passes), row["_amount_is_blank"])
-    is_filtered = pc.and_not(is_left_out, row["_filter_is_void"].fill_null(False))
+    is_filtered = pc.and_not(
+        is_left_out,
+        row["_filter_is_void"].fill_null(False),
+    )
     is_unlisted = (
-        row["sale_currency"].is_null() if rules.currencies else pa.array([False])
+        row["sale_currency"].is_null()
+        if rules.currencies
+        else pa.array([False])
     )
     cases = [
         (row["_fault"].is_valid(), row["_fault"]),

@@ -9,10 +9,20 @@ import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DateType, NumericType, TimestampNTZType, TimestampType
+from pyspark.sql.types import (
+    DateType,
+    NumericType,
+    TimestampNTZType,
+    TimestampType,
+)
 
 from fabric_assets.sales.job import fates
-from fabric_assets.sales.job.cluster import AnswerT, Cluster, consumed, transformed
+from fabric_assets.sales.job.cluster import (
+    AnswerT,
+    Cluster,
+    consumed,
+    transformed,
+)
 from fabric_assets.sales.job.contract import Refusal, Request
 from fabric_assets.sales.job.failures import failing, is_outside_fault, summary
 from fabric_assets.sales.job.formats import layout as columns
@@ -26,12 +36,16 @@ from fabric_assets.sales.job.names import (
     with_numbered_names,
 )
 from fabric_assets.sales.job.orders import with_orders_joined
-from fabric_assets.sales.job.rows import ORIGIN, TEXT, records_of, row_types, typed
+from fabric_assets.sales.job.rows import (
+    ORIGIN,
+    TEXT,
+    records_of,
+    row_types,
+    typed,
+)
 from fabric_assets.sales.job.values.text import TYPED
 
-FILTER_ADVICE = (
-    "A file's columns are text: compare one as a number with try_cast(name as double)."
-)
+FILTER_ADVICE = "A file's columns are text: compare one as a number with try_cast(name as double)."
 _ANSI = "spark.sql.ansi.enabled"
 _TYPES = NumericType | DateType | TimestampType | TimestampNTZType
 # Finding each takes several passes; with more, the filter itself is wrong.
@@ -47,7 +61,8 @@ def _text(column: str) -> Column:
 def _seeing(frame: DataFrame, scope: Mapping[str, Column]) -> DataFrame:
     """Only `scope` can be named. The frame's own columns wait in `_row`."""
     return frame.select(
-        F.struct("*").alias("_row"), *(c.alias(n) for n, c in scope.items())
+        F.struct("*").alias("_row"),
+        *(c.alias(n) for n, c in scope.items()),
     )
 
 
@@ -61,7 +76,9 @@ def _first_line(error: Exception) -> str:
 
 
 def _by_kind(sources: Sources) -> list[Sources]:
-    return list(map(dict, grouped(sources.items(), lambda item: item[1].kind).values()))
+    return list(
+        map(dict, grouped(sources.items(), lambda item: item[1].kind).values()),
+    )
 
 
 @dataclass
@@ -80,7 +97,9 @@ class SparkRows:
     unfiltered: dict[int, set[str]] = field(default_factory=dict)
 
     def consume(
-        self, given: Sources, work: Callable[[Iterator[pa.Table]], AnswerT]
+        self,
+        given: Sources,
+        work: Callable[[Iterator[pa.Table]], AnswerT],
     ) -> list[AnswerT]:
         """Hands the rows to `work`, without those of files on which the user's SQL fails."""
         rules = self.request.rules
@@ -98,13 +117,18 @@ class SparkRows:
         rows = _union(frames)
         try:
             return consumed(
-                with_orders_joined(rows) if rules.amount_per == "order" else rows, work
+                with_orders_joined(rows)
+                if rules.amount_per == "order"
+                else rows,
+                work,
             )
         except Exception as error:
             if not rules.has_sql or is_outside_fault(error):
                 raise
             blamed = [
-                file for group in _by_kind(sources) for file in self._blame(group)
+                file
+                for group in _by_kind(sources)
+                for file in self._blame(group)
             ]
             if not blamed:
                 raise
@@ -123,7 +147,9 @@ class SparkRows:
         as_typed = partial(typed, sources=group, request=request)
         if not request.rules.derived:
             return self.cluster.rows(
-                lambda task: map(as_typed, read(task)), tasks, schema
+                lambda task: map(as_typed, read(task)),
+                tasks,
+                schema,
             )
 
         names = (*layout.file_header, *layout.folder_columns)
@@ -138,7 +164,11 @@ class SparkRows:
         finally:
             self.cluster.spark.conf.set(_ANSI, "true")
 
-    def _with_derived(self, records: DataFrame, names: Sequence[str]) -> DataFrame:
+    def _with_derived(
+        self,
+        records: DataFrame,
+        names: Sequence[str],
+    ) -> DataFrame:
         """Adds a cell for each derived column.
 
         They see the file's as text, by either name.
@@ -176,20 +206,28 @@ class SparkRows:
             return rows
         for number in self.unfiltered.keys() & group.keys():
             is_spared = (
-                F.col("order_date").cast("string").isin("", *self.unfiltered[number])
+                F.col("order_date")
+                .cast("string")
+                .isin("", *self.unfiltered[number])
             )
             fault = F.when(
-                (F.col("_source") == number) & is_spared, fates.FILTER_FAILED
+                (F.col("_source") == number) & is_spared,
+                fates.FILTER_FAILED,
             )
             rows = rows.withColumn("_fault", F.coalesce("_fault", fault))
         layout = _layout_of(group)
         by_place = self._columns_for_filter(layout)
         try:
-            condition = with_numbered_names(condition, layout.header, among=by_place)
+            condition = with_numbered_names(
+                condition,
+                layout.header,
+                among=by_place,
+            )
             scope = self._scope_of_filter(layout, by_place)
             visible = _seeing(rows.drop("_passes"), scope)
             filtered = visible.select(
-                "_row.*", _if_well_formed(condition).alias("_passes")
+                "_row.*",
+                _if_well_formed(condition).alias("_passes"),
             )
             if filtered.schema["_passes"].dataType.typeName() == "boolean":
                 return filtered
@@ -203,7 +241,9 @@ class SparkRows:
         rules = self.request.rules
         others = columns.other_columns(layout, self.request)
         id_parts = (
-            index for index in columns.id_positions(layout, rules) if index is not None
+            index
+            for index in columns.id_positions(layout, rules)
+            if index is not None
         )
         by_place = {index: F.col("order_id") for index in id_parts}
         for index, name in others.items():
@@ -212,13 +252,17 @@ class SparkRows:
         if len(rules.amount_columns) > 1:
             typed_names = ["order_date", "_first_factor", "_second_factor"]
         for index, name in zip(
-            columns.typed_positions(layout, rules), typed_names, strict=True
+            columns.typed_positions(layout, rules),
+            typed_names,
+            strict=True,
         ):
             by_place[index] = F.col(name)
         return by_place
 
     def _scope_of_filter(
-        self, layout: columns.Layout, by_place: Mapping[int, Column]
+        self,
+        layout: columns.Layout,
+        by_place: Mapping[int, Column],
     ) -> dict[str, Column]:
         """The file's columns, under either name, and ours.
 
@@ -240,7 +284,8 @@ class SparkRows:
             scope[name] = F.col(name)
         scope["source_file"] = F.col("_file")
         scope["batch_date"] = F.coalesce(
-            F.col("_file_day").cast("date"), F.col("order_date")
+            F.col("_file_day").cast("date"),
+            F.col("order_date"),
         )
         return scope
 
@@ -250,33 +295,44 @@ class SparkRows:
         None if only a few dates are set aside.
         """
         searched = list(
-            islice(failing(list(group), partial(self._try, group)), _MAX_FILES)
+            islice(failing(list(group), partial(self._try, group)), _MAX_FILES),
         )
         # Past that many, the rest are not worth the search, and are refused too.
         unsearched = []
         if len(searched) == _MAX_FILES:
             last, last_error = searched[-1]
-            unsearched = [(number, last_error) for number in group if number > last]
+            unsearched = [
+                (number, last_error) for number in group if number > last
+            ]
 
         for number, error in searched + unsearched:
             cause = f"failed: {summary(error).split()[-1]}."
             without_filter = partial(self._try, group, filters=False)
             fails_without_filter = not unsearched and any(
-                failing([number], without_filter)
+                failing([number], without_filter),
             )
             has_many_days = not group[number].file.day
             may_spare_dates = (
-                has_many_days and not unsearched and number not in self.unfiltered
+                has_many_days
+                and not unsearched
+                and number not in self.unfiltered
             )
             if not self.request.rules.filter or fails_without_filter:
                 yield number, f"has a row on which SALES_DERIVED {cause}"
             elif may_spare_dates and self._spare_dates(number, group[number]):
                 yield number, None
             else:
-                yield number, f"has a row on which SALES_FILTER {cause} {FILTER_ADVICE}"
+                yield (
+                    number,
+                    f"has a row on which SALES_FILTER {cause} {FILTER_ADVICE}",
+                )
 
     def _try(
-        self, group: Sources, numbers: Sequence[int], *, filters: bool = True
+        self,
+        group: Sources,
+        numbers: Sequence[int],
+        *,
+        filters: bool = True,
     ) -> None:
         """Runs the user's SQL on these files, so that it raises if it is going to."""
         some = {number: group[number] for number in numbers}
@@ -288,12 +344,16 @@ class SparkRows:
     def _spare_dates(self, number: int, source: Source) -> bool:
         """Finds the dates on which the filter raises, and gives whether they are only a few."""
         rows = self._typed({number: source})
-        days = rows.select(F.col("order_date").cast("string")).dropna().distinct()
+        days = (
+            rows.select(F.col("order_date").cast("string")).dropna().distinct()
+        )
         dates = {date for (date,) in days.collect()}
 
         def filter_only(some: Sequence[str]) -> None:
             self.unfiltered[number] = dates.difference(some)
-            self._filtered(rows, {number: source}).select(F.max("_passes")).collect()
+            self._filtered(rows, {number: source}).select(
+                F.max("_passes"),
+            ).collect()
 
         failures = islice(failing(sorted(dates), filter_only), _MAX_DATES + 1)
         self.unfiltered[number] = {date for date, _ in failures}

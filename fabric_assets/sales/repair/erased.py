@@ -33,7 +33,8 @@ class Erasure(BaseModel, frozen=True):
 
     column: str
     also: list[str]  # grouped columns that are blanked too
-    salt: str  # one for the feed, so that a value is hashed once for all erasures
+    # One for the feed, so that a value is hashed once for all erasures.
+    salt: str
     digest: str
 
 
@@ -57,11 +58,19 @@ class Erasures:
         ]
         return cls(feed, known)
 
-    def remember(self, column: str, value: str, also: Iterable[str]) -> "Erasures":
+    def remember(
+        self,
+        column: str,
+        value: str,
+        also: Iterable[str],
+    ) -> "Erasures":
         """Stores one more erasure, and returns it alone."""
         salt = self.known[0].salt if self.known else secrets.token_hex(16)
         new = Erasure(
-            column=column, also=list(also), salt=salt, digest=_digest(salt, value)
+            column=column,
+            also=list(also),
+            salt=salt,
+            digest=_digest(salt, value),
         )
         path = f"{self.feed.folder('erasures')}/{new_token()}.json"
         self.feed.lakehouse.create(path, new.model_dump_json().encode())
@@ -89,7 +98,11 @@ class Erasures:
             erasures += self._by_digest.get(_digest(salt, value), ())
         if column is None:
             return erasures
-        return [erasure for erasure in erasures if key(erasure.column) == key(column)]
+        return [
+            erasure
+            for erasure in erasures
+            if key(erasure.column) == key(column)
+        ]
 
     def _searched_columns(self, text: Sequence[str]) -> list[str]:
         """Those of the `text` columns in which an erased value may stand."""
@@ -106,7 +119,9 @@ class Erasures:
         return {name for name in text if key(name) in groups}
 
     def blanked(
-        self, file: DataFile, new_columns: Iterable[str] = ()
+        self,
+        file: DataFile,
+        new_columns: Iterable[str] = (),
     ) -> tuple[pl.LazyFrame, pl.DataFrame] | None:
         """A raw file's rows with these people's blanked, and the input file of each of theirs.
 
@@ -121,7 +136,9 @@ class Erasures:
             for value in distinct.collect(engine="streaming")[column]:
                 for erasure in self._of(value, column):
                     for name in set(text) - self.kept_columns(erasure, text):
-                        conditions[name].append(pl.col(column).eq_missing(value))
+                        conditions[name].append(
+                            pl.col(column).eq_missing(value),
+                        )
         if not conditions:
             return None
 
@@ -140,10 +157,14 @@ class Erasures:
                 erasure.column
                 for erasure in self.known
                 if not is_kept(rules, erasure.column)
-            }
+            },
         )
 
-    def applied_to(self, content: Content, borrowed: Sequence[str] = ()) -> Content:
+    def applied_to(
+        self,
+        content: Content,
+        borrowed: Sequence[str] = (),
+    ) -> Content:
         """Blanks these people in files that are not live yet, and drops borrowed columns.
 
         The files are written again where they lie.
@@ -156,7 +177,9 @@ class Erasures:
         entry = content.entry
         files = []
         for file in content.files:
-            blanked = self.blanked(file, content.columns) if self.known else None
+            blanked = (
+                self.blanked(file, content.columns) if self.known else None
+            )
             if blanked:
                 rows, _ = blanked
                 entry = RawFacts(erased=True).recorded_in(entry)
@@ -166,15 +189,22 @@ class Erasures:
                 files.append(file)
                 continue
             files += self.feed.raw.write_rows(
-                rows.drop(dropped), file.first_day, file.path
+                rows.drop(dropped),
+                file.first_day,
+                file.path,
             )
         columns = {
-            name: kind for name, kind in content.columns.items() if name not in dropped
+            name: kind
+            for name, kind in content.columns.items()
+            if name not in dropped
         }
         return replace(content, entry=entry, files=files, columns=columns)
 
     def _scan(self, file: DataFile, new_columns: Iterable[str]) -> pl.LazyFrame:
-        types = {**dict.fromkeys(new_columns, pl.String()), **self._raw.state.schema}
+        types = {
+            **dict.fromkeys(new_columns, pl.String()),
+            **self._raw.state.schema,
+        }
         types.pop(DAY, None)  # it is in the folder's name
         return self.feed.raw.scan([file], types)
 
@@ -202,7 +232,11 @@ class Erasures:
         text = reject.get("text", "")
         columns = reject.get("columns", ())
         if delimiter := reject.get("delimiter"):
-            [fields] = csv.reader([text], delimiter=delimiter, skipinitialspace=True)
+            [fields] = csv.reader(
+                [text],
+                delimiter=delimiter,
+                skipinitialspace=True,
+            )
             if len(fields) == len(columns):
                 return any(map(self._of, fields, map(snake_case, columns)))
         fields = [field.strip(' "') for field in re.split("[,;|\t\n]", text)]
@@ -218,7 +252,9 @@ class Erasures:
             if not file.name.endswith(".json"):
                 continue
             lines = lakehouse.read(file.path).splitlines(keepends=True)
-            others = [line for line in lines if not self._is_theirs(json.loads(line))]
+            others = [
+                line for line in lines if not self._is_theirs(json.loads(line))
+            ]
             if len(others) < len(lines):
                 lakehouse.replace(file.path, b"".join(others))
                 removed += len(lines) - len(others)

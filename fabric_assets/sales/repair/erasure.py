@@ -59,17 +59,21 @@ def erase(
     """
     text = feed.raw_rows().text_columns()
     names = [snake_case(name) for name in (column, *also)]
-    if not value.strip() or not all(group_sources(name, text) for name in names):
+    if not value.strip() or not all(
+        group_sources(name, text) for name in names
+    ):
         raise SettingsError(
-            f"Give a value, and columns of {feed.raw.name}: {', '.join(text)}."
+            f"Give a value, and columns of {feed.raw.name}: {', '.join(text)}.",
         )
     # A run that starts from now on applies the erasure by itself, so its files are left
     # alone.
     erasures = Erasures.of(feed).remember(names[0], value, names[1:])
-    began = max(file.modified for file in feed.lakehouse.walk(feed.folder("erasures")))
+    began = max(
+        file.modified for file in feed.lakehouse.walk(feed.folder("erasures"))
+    )
     if feed.attempts.unfinished():
         raise SettingsError(
-            "A run is under way, and may publish the rows. Erase again once it ends."
+            "A run is under way, and may publish the rows. Erase again once it ends.",
         )
 
     days, sources = _blank_live_rows(feed, erasures)
@@ -88,7 +92,10 @@ def erase(
         expired += _unused_files(feed, feed.status, began)
     feed.lakehouse.delete([file.path for file in expired])
     rejects = erasures.remove_rejects(feed.folder("rejects"))
-    quoted = re.compile(rf"""['"]{re.escape(value.strip())}\\*['"]""", re.IGNORECASE)
+    quoted = re.compile(
+        rf"""['"]{re.escape(value.strip())}\\*['"]""",
+        re.IGNORECASE,
+    )
     return Erased(
         rows=sources.total(),
         days=days,
@@ -101,7 +108,10 @@ def erase(
     )
 
 
-def _blank_live_rows(feed: Feed, theirs: Erasures) -> tuple[list[str], Counter[str]]:
+def _blank_live_rows(
+    feed: Feed,
+    theirs: Erasures,
+) -> tuple[list[str], Counter[str]]:
     """Blanks the published rows. Gives the days that changed, and the rows by input file."""
     sources: Counter[str] = Counter()
 
@@ -119,7 +129,8 @@ def _blank_live_rows(feed: Feed, theirs: Erasures) -> tuple[list[str], Counter[s
                     cleaned.append(file)
             if cleaned != files:
                 contents[day] = Content(
-                    RawFacts(erased=True).recorded_in(state.ledger[day]), cleaned
+                    RawFacts(erased=True).recorded_in(state.ledger[day]),
+                    cleaned,
                 )
         return contents
 
@@ -141,7 +152,9 @@ def _recount_breakdown(feed: Feed) -> None:
                 continue
             rows = recount.breakdown(raw, files, Counting.of(entry))
             rows = with_shared_orders_once(raw, rows, entry)
-            typed = rows.cast({name: state.schema[name] for name in rows.columns})
+            typed = rows.cast(
+                {name: state.schema[name] for name in rows.columns},
+            )
             contents[day] = Content(entry, rows=typed.lazy())
         return contents
 
@@ -155,7 +168,9 @@ def _unused_files(feed: Feed, table: Table, began: datetime) -> list[File]:
     snapshot = table.snapshot()
     if snapshot is None:
         return []
-    live = {f"{table.folder}/{file.path}" for file in table.live_files(snapshot)}
+    live = {
+        f"{table.folder}/{file.path}" for file in table.live_files(snapshot)
+    }
     return [
         file
         for file in stored
@@ -173,7 +188,9 @@ def _blank_old_files(feed: Feed, erasures: Erasures, began: datetime) -> int:
     """
     ledger = feed.raw_rows().state.ledger
     their_folders = [
-        f"{DAY}={day}/" for day, entry in ledger.items() if RawFacts.of(entry).erased
+        f"{DAY}={day}/"
+        for day, entry in ledger.items()
+        if RawFacts.of(entry).erased
     ]
 
     def can_search(file: DataFile) -> bool:
@@ -210,7 +227,11 @@ def _redact_records(feed: Feed, theirs: Erasures) -> set[str]:
     return days
 
 
-def _files_that_quote(feed: Feed, quoted: re.Pattern[str], value: str) -> Iterator[str]:
+def _files_that_quote(
+    feed: Feed,
+    quoted: re.Pattern[str],
+    value: str,
+) -> Iterator[str]:
     """The files that still have the value, and that we cannot change.
 
     Other tools put statistics and predicates in a table's log.
@@ -226,22 +247,30 @@ def _files_that_quote(feed: Feed, quoted: re.Pattern[str], value: str) -> Iterat
                 yield file.path
     as_field = re.compile(rf'(?i)[",;|t] *{re.escape(value)} *[",;|\\]')
     for file in feed.lakehouse.walk(feed.folder("rejects")):
-        if as_field.search(feed.lakehouse.read(file.path).decode(errors="replace")):
+        if as_field.search(
+            feed.lakehouse.read(file.path).decode(errors="replace"),
+        ):
             yield file.path
 
 
 def _runs_that_quote(
-    feed: Feed, instance: dg.DagsterInstance, quoted: re.Pattern[str]
+    feed: Feed,
+    instance: dg.DagsterInstance,
+    quoted: re.Pattern[str],
 ) -> list[str]:
     """The runs whose logs in Dagster have the value. Only a failure or a warning can."""
     attempts = feed.attempts.everything().get(feed.attempts.folder, [])
     suspects = {
         attempt.run_id
         for attempt in attempts
-        if any(record.error or record.warnings for record in attempt.days.values())
+        if any(
+            record.error or record.warnings for record in attempt.days.values()
+        )
     }
     return [
         run_id
         for run_id in sorted(suspects)
-        if quoted.search(str(run_events(instance, run_id, *dg.DagsterEventType)))
+        if quoted.search(
+            str(run_events(instance, run_id, *dg.DagsterEventType)),
+        )
     ]

@@ -23,7 +23,8 @@ from fabric_assets.sales.tables import Counting, RawFacts
 # Rows for the derived tables, with their count: by table, then by day.
 Totals = Mapping[str, Mapping[str, tuple[int, pl.LazyFrame]]]
 _DAMAGED = Failed(
-    "data", "A published file is damaged or gone. Load this day again from its input."
+    "data",
+    "A published file is damaged or gone. Load this day again from its input.",
 )
 
 
@@ -55,7 +56,7 @@ def draft_of(
         nothing = 0, pl.LazyFrame(schema=polars_schema(table.columns))
         count, rows = totals.get(table.name, {}).get(day, nothing)
         entry = _counting(feed, rules, table).recorded_in(
-            Entry(raw.entry.attempt, count)
+            Entry(raw.entry.attempt, count),
         )
         contents[table.name] = Content(entry, rows=rows, columns=table.columns)
     return Draft(contents, figures)
@@ -68,7 +69,10 @@ def left_out_of(entry: Entry) -> Figures:
 
 
 def summed_again(
-    feed: Feed, rules: Rules, attempt: Attempt, days: Mapping[str, Content | Failed]
+    feed: Feed,
+    rules: Rules,
+    attempt: Attempt,
+    days: Mapping[str, Content | Failed],
 ) -> dict[str, Draft | Failed]:
     """Sums each day's files of raw_sales, live or not. A day that has failed stays so."""
     tables = derived_tables(feed, attempt)
@@ -78,7 +82,9 @@ def summed_again(
 
     def totals_of(sources: Mapping[str, Content]) -> Totals:
         files = [file for source in sources.values() for file in source.files]
-        new_columns = {name for source in sources.values() for name in source.columns}
+        new_columns = {
+            name for source in sources.values() for name in source.columns
+        }
         totals = {}
         for table in tables:
             counting = _counting(feed, rules, table)
@@ -95,18 +101,33 @@ def summed_again(
         except Unreadable:
             if len(sources) > 1:  # so that damage fails only its own day
                 return {
-                    day: add_up({day: source})[day] for day, source in sources.items()
+                    day: add_up({day: source})[day]
+                    for day, source in sources.items()
                 }
             return dict.fromkeys(sources, _DAMAGED)
         return {
             day: draft_of(
-                feed, rules, attempt, day, source, totals, left_out_of(source.entry)
+                feed,
+                rules,
+                attempt,
+                day,
+                source,
+                totals,
+                left_out_of(source.entry),
             )
             for day, source in sources.items()
         }
 
-    sound = {day: source for day, source in days.items() if isinstance(source, Content)}
-    failed = {day: source for day, source in days.items() if isinstance(source, Failed)}
+    sound = {
+        day: source
+        for day, source in days.items()
+        if isinstance(source, Content)
+    }
+    failed = {
+        day: source
+        for day, source in days.items()
+        if isinstance(source, Failed)
+    }
     return add_up(sound) | failed
 
 
@@ -120,11 +141,16 @@ def live_days(feed: Feed, days: Sequence[str]) -> dict[str, Content | Failed]:
     for day, state in feed.states(days).items():
         entry = raw.ledger.get(day)
         if entry is None:
-            message = f"{raw.table.name} does not hold {day}. Materialise it first."
+            message = (
+                f"{raw.table.name} does not hold {day}. Materialise it first."
+            )
             sources[day] = Failed("data", message)
             continue
         last = state.last
-        has_newer_input = last and last.input_version not in (None, entry.input_version)
+        has_newer_input = last and last.input_version not in (
+            None,
+            entry.input_version,
+        )
         if last and last.status == "failed" and has_newer_input:
             sources[day] = Failed(
                 "data",
@@ -139,7 +165,8 @@ def live_days(feed: Feed, days: Sequence[str]) -> dict[str, Content | Failed]:
 
 
 def _without_missing_groups(
-    feed: Feed, days: Mapping[str, Content | Failed]
+    feed: Feed,
+    days: Mapping[str, Content | Failed],
 ) -> dict[str, Content | Failed]:
     """Fails a day that was stored without a grouped column, which is no blank one."""
     checked = dict(days)
@@ -149,7 +176,11 @@ def _without_missing_groups(
             continue
         with suppress(Unreadable), reading():  # summing names a damaged file
             address = feed.raw.address(content.files[0].path)
-            scan = pl.scan_parquet(address, glob=False, **polars_access(options))
+            scan = pl.scan_parquet(
+                address,
+                glob=False,
+                **polars_access(options),
+            )
             names = scan.collect_schema().names()
             if missing := [
                 group

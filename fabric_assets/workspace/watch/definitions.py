@@ -21,7 +21,8 @@ _POOL = "fabric_watch"
 
 
 def watch_definitions(
-    workspace: Workspace, step_name: Callable[[str], str]
+    workspace: Workspace,
+    step_name: Callable[[str], str],
 ) -> dg.Definitions:
     """A job and a sensor for each watched pipeline.
 
@@ -30,7 +31,10 @@ def watch_definitions(
     job = workspace.job
 
     def arguments(name: str) -> dict[str, Any]:
-        return {"name": step_name(name), "retry_policy": retry_policy(workspace.timing)}
+        return {
+            "name": step_name(name),
+            "retry_policy": retry_policy(workspace.timing),
+        }
 
     outside_tables = [
         table
@@ -56,12 +60,15 @@ def watch_definitions(
             if step in job.steps_before(model)
         ]
         check_keys = [
-            key for check in (*table_checks, *checks) for key in check.check_keys
+            key
+            for check in (*table_checks, *checks)
+            for key in check.check_keys
         ]
         name = f"{workspace.short_name}_watch_{plain(step.name)}"
         watch_job = dg.define_asset_job(
             f"{name}_job",
-            dg.AssetSelection.assets(recording) | dg.AssetSelection.checks(*check_keys),
+            dg.AssetSelection.assets(recording)
+            | dg.AssetSelection.checks(*check_keys),
             description=(
                 "Records and checks one run of a pipeline on Fabric. It starts nothing."
             ),
@@ -69,13 +76,19 @@ def watch_definitions(
         )
         sensor = _sensor(workspace, step, name, watch_job.name)
         parts.append(
-            dg.Definitions(assets=[recording], jobs=[watch_job], sensors=[sensor])
+            dg.Definitions(
+                assets=[recording],
+                jobs=[watch_job],
+                sensors=[sensor],
+            ),
         )
     return dg.Definitions.merge(*parts)
 
 
 def _recording(
-    workspace: Workspace, step: Step, arguments: dict[str, Any]
+    workspace: Workspace,
+    step: Step,
+    arguments: dict[str, Any],
 ) -> dg.AssetsDefinition:
     """The step that records a watched pipeline's run.
 
@@ -86,7 +99,11 @@ def _recording(
     for table in workspace.job.owned_by(step):
         checks += [specs.check(table, WRITTEN), specs.check(table, USUAL)]
         if table in workspace.rules:
-            checks += specs.checks(table, workspace.rules[table], is_apart=False)
+            checks += specs.checks(
+                table,
+                workspace.rules[table],
+                is_apart=False,
+            )
 
     @dg.multi_asset(
         description=(
@@ -109,7 +126,9 @@ def _recording(
 
 
 def _table_check(
-    workspace: Workspace, table: Location, arguments: dict[str, Any]
+    workspace: Workspace,
+    table: Location,
+    arguments: dict[str, Any],
 ) -> dg.AssetsDefinition:
     specs = workspace.specs.checks(table, workspace.rules[table], is_apart=True)
 
@@ -126,9 +145,14 @@ def _table_check(
 
 
 def _model_check(
-    workspace: Workspace, model: ModelEntry, arguments: dict[str, Any]
+    workspace: Workspace,
+    model: ModelEntry,
+    arguments: dict[str, Any],
 ) -> dg.AssetsDefinition:
-    @dg.multi_asset_check(specs=[workspace.specs.model_check(model)], **arguments)
+    @dg.multi_asset_check(
+        specs=[workspace.specs.model_check(model)],
+        **arguments,
+    )
     def check_model() -> Iterator[dg.AssetCheckResult]:
         from fabric_assets.workspace.watch.recording import check_watched_model
 
@@ -139,7 +163,10 @@ def _model_check(
 
 
 def _sensor(
-    workspace: Workspace, step: Step, name: str, job_name: str
+    workspace: Workspace,
+    step: Step,
+    name: str,
+    job_name: str,
 ) -> dg.SensorDefinition:
     @dg.sensor(
         job_name,

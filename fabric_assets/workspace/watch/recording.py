@@ -9,7 +9,10 @@ import polars as pl
 
 from fabric_assets.checks.tables import TableShape
 from fabric_assets.dagster_internals import tag_run
-from fabric_assets.engines.fabric.activity_runs import FabricActivity, failures_among
+from fabric_assets.engines.fabric.activity_runs import (
+    FabricActivity,
+    failures_among,
+)
 from fabric_assets.errors import AccessError, SettingsError
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.manifest import ModelEntry
@@ -35,9 +38,7 @@ from fabric_assets.workspace.workspace import Workspace
 _LATE_COMMITS = timedelta(minutes=2)
 _COUNTS_COMPARED = 7
 _MOST_ACTIVITIES_SHOWN = 200
-_CANNOT_READ = (
-    "A Viewer cannot read OneLake: give this identity a OneLake role that may read it."
-)
+_CANNOT_READ = "A Viewer cannot read OneLake: give this identity a OneLake role that may read it."
 
 
 class Recording:
@@ -48,16 +49,27 @@ class Recording:
     """
 
     def __init__(
-        self, context: dg.AssetExecutionContext, workspace: Workspace, step: Step
+        self,
+        context: dg.AssetExecutionContext,
+        workspace: Workspace,
+        step: Step,
     ) -> None:
         self._context = context
         self._workspace = workspace
         self._step = step
         self._owned = workspace.job.owned_by(step)
         self._faults: list[str] = []  # each fails the recording
-        self._run, self._tables = _as_the_run_left_them(workspace, step, context.run)
+        self._run, self._tables = _as_the_run_left_them(
+            workspace,
+            step,
+            context.run,
+        )
         self._checks = TableChecks(
-            workspace.job, workspace.rules, None, self._tables, self._run.end
+            workspace.job,
+            workspace.rules,
+            None,
+            self._tables,
+            self._run.end,
         )
 
     def events(self) -> Iterator[Any]:
@@ -77,7 +89,11 @@ class Recording:
             if isinstance(subject, Location):
                 yield from self._record_table(subject, results)
             else:
-                yield from self._materialisation(subject, metadata, self._run.id)
+                yield from self._materialisation(
+                    subject,
+                    metadata,
+                    self._run.id,
+                )
         yield from _selected(self._context, results)
         for table in self._workspace.job.written_by(self._step):
             if table not in self._owned:
@@ -85,7 +101,10 @@ class Recording:
         if self._faults:
             raise dg.Failure(" ".join(self._faults), allow_retries=False)
 
-    def _metadata_of_run(self, activities: list[FabricActivity]) -> dict[str, Any]:
+    def _metadata_of_run(
+        self,
+        activities: list[FabricActivity],
+    ) -> dict[str, Any]:
         metadata: dict[str, Any] = {
             "job_id": self._run.id,
             "started": dg.MetadataValue.timestamp(self._run.start),
@@ -102,12 +121,14 @@ class Recording:
         ]
         if rows:
             metadata["activities"] = as_table(
-                pl.DataFrame(rows, infer_schema_length=None)
+                pl.DataFrame(rows, infer_schema_length=None),
             )
         return metadata
 
     def _failure(
-        self, activities: list[FabricActivity], metadata: dict[str, Any]
+        self,
+        activities: list[FabricActivity],
+        metadata: dict[str, Any],
     ) -> Iterator[Any]:
         """Fails each table's check `written`, then raises. The run may have written any part."""
         run = self._run
@@ -119,7 +140,8 @@ class Recording:
         )
         keys = map(self._workspace.specs.key, self._owned)
         yield from _selected(
-            self._context, (check_result(key, WRITTEN, message) for key in keys)
+            self._context,
+            (check_result(key, WRITTEN, message) for key in keys),
         )
         raise dg.Failure(message.strip(), metadata, allow_retries=False)
 
@@ -130,20 +152,27 @@ class Recording:
 
         def has_changed(table: Location) -> bool:
             try:
-                return self._tables.version(table) != self._version_before(table)
+                return self._tables.version(table) != self._version_before(
+                    table,
+                )
             except AccessError:  # its check says so
                 return True
 
         workspace = self._workspace
         wait_for_warehouses(
-            workspace.job, self._owned, has_changed, workspace.fabric.clock
+            workspace.job,
+            self._owned,
+            has_changed,
+            workspace.fabric.clock,
         )
 
     def _version_before(self, table: Location) -> Version | None:
         return self._tables.version(table, at=self._run.start)
 
     def _record_table(
-        self, table: Location, results: list[dg.AssetCheckResult]
+        self,
+        table: Location,
+        results: list[dg.AssetCheckResult],
     ) -> Iterator[Any]:
         """Materialises the table if the run changed it, and adds its checks' results."""
         key = self._workspace.specs.key(table)
@@ -162,18 +191,22 @@ class Recording:
             metadata = {"job_id": self._run.id, "delta_version": after.number}
             metadata |= {**changed_rows(commits), **_metadata_of_shape(shape)}
             yield from self._materialisation(
-                table, metadata, f"{after.number}@{after.written}"
+                table,
+                metadata,
+                f"{after.number}@{after.written}",
             )
         else:
-            unchanged = (
-                f"{self._step.name} left {table} {'unchanged' if after else 'missing'}."
-            )
-        is_lost = after is None and (before is not None or self._should_exist(table))
+            unchanged = f"{self._step.name} left {table} {'unchanged' if after else 'missing'}."
+        is_lost = after is None and (
+            before is not None or self._should_exist(table)
+        )
         if is_lost and unchanged:
             self._faults.append(unchanged)
-        results.append(check_result(key, WRITTEN, unchanged, only_warns=not is_lost))
         results.append(
-            check_result(key, USUAL, " ".join(shape.oddities), only_warns=True)
+            check_result(key, WRITTEN, unchanged, only_warns=not is_lost),
+        )
+        results.append(
+            check_result(key, USUAL, " ".join(shape.oddities), only_warns=True),
         )
         if rules:
             verdict = self._checks.judge(table, "")
@@ -181,13 +214,21 @@ class Recording:
             if verdict.fault:
                 self._faults.append(verdict.fault)
 
-    def _results_without_access(self, table: Location) -> list[dg.AssetCheckResult]:
+    def _results_without_access(
+        self,
+        table: Location,
+    ) -> list[dg.AssetCheckResult]:
         """The results for a table that cannot be read: the user's checks fail, ours warn."""
         key = self._workspace.specs.key(table)
         fault = f"{table} cannot be read. {_CANNOT_READ}"
-        tag_run(self._context.instance, self._context.run.run_id, {UNREAD_TAG: "true"})
+        tag_run(
+            self._context.instance,
+            self._context.run.run_id,
+            {UNREAD_TAG: "true"},
+        )
         results = [
-            check_result(key, name, fault, only_warns=True) for name in (WRITTEN, USUAL)
+            check_result(key, name, fault, only_warns=True)
+            for name in (WRITTEN, USUAL)
         ]
         if rules := self._workspace.rules.get(table):
             results += (check_result(key, name, fault) for name in rules.names)
@@ -201,7 +242,8 @@ class Recording:
         """
         key = self._workspace.specs.key(table)
         was_there = (
-            self._context.instance.get_latest_materialization_event(key) is not None
+            self._context.instance.get_latest_materialization_event(key)
+            is not None
         )
         return was_there or table in self._step.reading.always_fills
 
@@ -222,11 +264,17 @@ class Recording:
                 )
 
     def _shape_of(
-        self, table: Location, before: Version | None, after: Version
+        self,
+        table: Location,
+        before: Version | None,
+        after: Version,
     ) -> TableShape:
         """The table's shape, judged against the row counts of its last materialisations."""
         key = self._workspace.specs.key(table)
-        history = self._context.instance.fetch_materializations(key, _COUNTS_COMPARED)
+        history = self._context.instance.fetch_materializations(
+            key,
+            _COUNTS_COMPARED,
+        )
         counts = []
         for record in reversed(history.records):
             made = record.asset_materialization
@@ -235,18 +283,32 @@ class Recording:
                 counts.append(count.value)
         earlier = TableShape()
         if before:
-            earlier = logged_shape(self._tables, table, before, with_count=not counts)
+            earlier = logged_shape(
+                self._tables,
+                table,
+                before,
+                with_count=not counts,
+            )
         return measure_table(
-            self._tables, table, after, earlier, counts or [earlier.rows or 0]
+            self._tables,
+            table,
+            after,
+            earlier,
+            counts or [earlier.rows or 0],
         )
 
     def _materialisation(
-        self, subject: Location | Step, metadata: dict[str, Any], version: str
+        self,
+        subject: Location | Step,
+        metadata: dict[str, Any],
+        version: str,
     ) -> Iterator[Any]:
         key = self._workspace.specs.key(subject)
         if key in self._context.selected_asset_keys:
             yield dg.MaterializeResult(
-                asset_key=key, metadata=metadata, data_version=dg.DataVersion(version)
+                asset_key=key,
+                metadata=metadata,
+                data_version=dg.DataVersion(version),
             )
         elif self._context.selected_asset_keys:
             tags = {"dagster/data_version": version}
@@ -254,7 +316,9 @@ class Recording:
 
 
 def _as_the_run_left_them(
-    workspace: Workspace, step: Step, recording: dg.DagsterRun
+    workspace: Workspace,
+    step: Step,
+    recording: dg.DagsterRun,
 ) -> tuple[WatchedRun, Tables]:
     """The run on Fabric that this Dagster run records, and the tables as they were at its end."""
     runs = runs_of(workspace.fabric, step.name)
@@ -272,14 +336,18 @@ def _as_the_run_left_them(
     return run, Tables(workspace.target.lakehouse, as_of)
 
 
-def _chosen(runs: list[WatchedRun], run_id: str | None, pipeline: str) -> WatchedRun:
+def _chosen(
+    runs: list[WatchedRun],
+    run_id: str | None,
+    pipeline: str,
+) -> WatchedRun:
     """The finished run with this id, or without an id the last one. Raises if there is none."""
     ended = [run for run in runs if run.end and run_id in (None, run.id)]
     if not ended:
         which = f"the run {run_id}" if run_id else "any finished run"
         raise SettingsError(
             f"Fabric does not list {which} of {pipeline}. It is watched, so it is not"
-            " started here."
+            " started here.",
         )
     return ended[-1]
 
@@ -287,7 +355,9 @@ def _chosen(runs: list[WatchedRun], run_id: str | None, pipeline: str) -> Watche
 def _metadata_of_shape(shape: TableShape) -> dict[str, Any]:
     if shape.rows is None:
         return {}
-    columns = [dg.TableColumn(name, kind) for name, kind in shape.columns.items()]
+    columns = [
+        dg.TableColumn(name, kind) for name, kind in shape.columns.items()
+    ]
     return {
         "dagster/column_schema": dg.TableSchema(columns),
         "dagster/row_count": shape.rows,
@@ -306,7 +376,9 @@ def _selected(
 
 
 def check_outside_table(
-    context: dg.AssetCheckExecutionContext, workspace: Workspace, table: Location
+    context: dg.AssetCheckExecutionContext,
+    workspace: Workspace,
+    table: Location,
 ) -> Iterator[dg.AssetCheckResult]:
     """Checks a table that no watched pipeline is known to fill, as it was at the run's end."""
     tables = Tables(workspace.target.lakehouse)
@@ -317,16 +389,22 @@ def check_outside_table(
             end = run.end
     checks = TableChecks(workspace.job, workspace.rules, None, tables, end)
     verdict = checks.judge(table, "")
-    yield from _selected(context, results_of(workspace.specs.key(table), verdict))
+    yield from _selected(
+        context,
+        results_of(workspace.specs.key(table), verdict),
+    )
     if verdict.fault:
         raise dg.Failure(verdict.fault, allow_retries=False)
 
 
 def check_watched_model(
-    workspace: Workspace, model: ModelEntry
+    workspace: Workspace,
+    model: ModelEntry,
 ) -> Iterator[dg.AssetCheckResult]:
     checks = ModelChecks(
-        workspace.job, Tables(workspace.target.lakehouse), on_fabric=True
+        workspace.job,
+        Tables(workspace.target.lakehouse),
+        on_fabric=True,
     )
     key = workspace.specs.key(model.path)
     try:

@@ -3,9 +3,16 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from fabric_assets.engines.fabric.activity_runs import FabricActivity, ended_activities
+from fabric_assets.engines.fabric.activity_runs import (
+    FabricActivity,
+    ended_activities,
+)
 from fabric_assets.engines.fabric.models import JobInstance
-from fabric_assets.engines.fabric.workspace import PIPELINES, Runnable, WorkspaceClient
+from fabric_assets.engines.fabric.workspace import (
+    PIPELINES,
+    Runnable,
+    WorkspaceClient,
+)
 
 # The id of the run on Fabric that a Dagster run records.
 RUN_TAG = "fabric-assets/pipeline_run"
@@ -28,7 +35,11 @@ class WatchedRun:
         now = datetime.now(UTC)
         end = (job.end_time_utc or now) if job.has_ended else None
         return cls(
-            job.id, job.status, job.failure, job.start_time_utc or end or now, end
+            job.id,
+            job.status,
+            job.failure,
+            job.start_time_utc or end or now,
+            end,
         )
 
     @property
@@ -37,7 +48,11 @@ class WatchedRun:
 
     @property
     def seconds(self) -> float | None:
-        return round((self.end - self.start).total_seconds(), 1) if self.end else None
+        return (
+            round((self.end - self.start).total_seconds(), 1)
+            if self.end
+            else None
+        )
 
     def activities(self, workspace: WorkspaceClient) -> list[FabricActivity]:
         return ended_activities(workspace, self.id, self.start)
@@ -50,7 +65,11 @@ def runs_of(workspace: WorkspaceClient, pipeline: str) -> list[WatchedRun]:
     was under way, is left out.
     """
     runnable = Runnable(
-        workspace, PIPELINES, workspace.item_id("DataPipeline", pipeline)
+        workspace,
+        PIPELINES,
+        workspace.item_id("DataPipeline", pipeline),
     )
-    runs = (WatchedRun.of(job) for job in runnable.jobs() if job.status != "Deduped")
+    runs = (
+        WatchedRun.of(job) for job in runnable.jobs() if job.status != "Deduped"
+    )
     return sorted(runs, key=lambda run: run.start)

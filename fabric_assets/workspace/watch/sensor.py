@@ -30,7 +30,8 @@ from fabric_assets.workspace.watch.runs import (
 )
 from fabric_assets.workspace.workspace import Workspace
 
-_FIRST_LOOK_BACK = timedelta(days=1)  # older runs are history when watching begins
+# Older runs are history when watching begins.
+_FIRST_LOOK_BACK = timedelta(days=1)
 _LONGEST_LOOK_BACK = timedelta(days=35)  # for missed runs, after an outage
 _MAY_START_LATE = timedelta(hours=1)
 _MAY_START_EARLY = timedelta(minutes=5)
@@ -53,7 +54,8 @@ class WatchCursor(BaseModel):
     overdue: list[str] = []  # those that have had an alert for taking too long
     due_checked_until: datetime | None = None
     is_failing: bool = False
-    missed_at: datetime | None = None  # when a run was due, if none has started since
+    # When a run was due, if none has started since.
+    missed_at: datetime | None = None
     blind_since: datetime | None = None  # when Fabric first could not be asked
     has_alerted_blindness: bool = False
     alerts: AlertState = AlertState()
@@ -63,7 +65,10 @@ class Watcher:
     """One tick of a watched pipeline's sensor."""
 
     def __init__(
-        self, context: dg.SensorEvaluationContext, workspace: Workspace, step: Step
+        self,
+        context: dg.SensorEvaluationContext,
+        workspace: Workspace,
+        step: Step,
     ) -> None:
         self._context = context
         self._workspace = workspace
@@ -91,7 +96,10 @@ class Watcher:
 
         if not is_preview(self._context):
             deliver(
-                self._cursor.alerts, alerts, self._workspace.alerting, self._context.log
+                self._cursor.alerts,
+                alerts,
+                self._workspace.alerting,
+                self._context.log,
             )
         return dg.SensorResult(
             run_requests=requests,
@@ -105,7 +113,9 @@ class Watcher:
         ended = [run for run in runs if run.end]
         if cursor.requested is None:
             since = self._now - _FIRST_LOOK_BACK
-            cursor.requested = [run.id for run in ended[:-1] if run.start < since]
+            cursor.requested = [
+                run.id for run in ended[:-1] if run.start < since
+            ]
         new = [run.id for run in ended if run.id not in cursor.requested]
         # One that is not in this listing is kept a while, in case a page of it was left
         # out.
@@ -113,12 +123,15 @@ class Watcher:
         cursor.requested = [*cursor.requested, *new][-remembered:]
         # A request that Dagster lost is made again. Its run key makes that safe.
         lost = [
-            run_id for run_id in cursor.unjudged if self._recording_of(run_id) is None
+            run_id
+            for run_id in cursor.unjudged
+            if self._recording_of(run_id) is None
         ]
         cursor.unjudged += new
         return [
             dg.RunRequest(
-                run_key=run_id, tags={RUN_TAG: run_id, PIPELINE_TAG: self._step.name}
+                run_key=run_id,
+                tags={RUN_TAG: run_id, PIPELINE_TAG: self._step.name},
             )
             for run_id in lost + new
         ]
@@ -126,7 +139,8 @@ class Watcher:
     def _recording_of(self, run_id: str) -> dg.DagsterRun | None:
         """The latest Dagster run that records this run on Fabric."""
         recordings = find_runs(
-            self._context.instance, dg.RunsFilter(tags={RUN_TAG: run_id})
+            self._context.instance,
+            dg.RunsFilter(tags={RUN_TAG: run_id}),
         )
         return recordings[0] if recordings else None
 
@@ -135,7 +149,11 @@ class Watcher:
         cursor = self._cursor
         for run_id in list(cursor.unjudged):
             recording = self._recording_of(run_id)
-            if recording is None or not recording.is_finished or will_retry(recording):
+            if (
+                recording is None
+                or not recording.is_finished
+                or will_retry(recording)
+            ):
                 continue
             cursor.unjudged.remove(run_id)
             page = f"runs/{recording.run_id}"
@@ -143,7 +161,8 @@ class Watcher:
                 dataset = replace(self._workspace.dataset, is_daily=False)
                 by_day = causes(self._context.instance, recording, dataset)
                 cause = by_day.get(
-                    NO_DAY, "Its recording was stopped, so it was not checked."
+                    NO_DAY,
+                    "Its recording was stopped, so it was not checked.",
                 )
                 yield self._alert("failed", "failed", cause, page)
             elif cursor.is_failing and not cursor.missed_at:
@@ -182,12 +201,18 @@ class Watcher:
                 missed.append(due_time)
         if missed and not cursor.missed_at:
             cursor.missed_at = missed[0]
-            times = ", ".join(f"{time:%F %R}" for time in missed[:_MISSED_TIMES_NAMED])
+            times = ", ".join(
+                f"{time:%F %R}" for time in missed[:_MISSED_TIMES_NAMED]
+            )
             yield self._alert(
-                "late", "did not run", f"A run was due at {times} UTC, and none came."
+                "late",
+                "did not run",
+                f"A run was due at {times} UTC, and none came.",
             )
 
-        if cursor.missed_at and any(start >= cursor.missed_at for start in starts):
+        if cursor.missed_at and any(
+            start >= cursor.missed_at for start in starts
+        ):
             cursor.missed_at = None
             cursor.is_failing = True  # until that run is seen to have passed
 
@@ -195,7 +220,8 @@ class Watcher:
         """When runs were due: by the pipeline's own schedules in the folder, or else by `cron`."""
         project = self._workspace.job.project
         schedules = schedules_in_force(
-            project.folder.path / self._step.entry.path, after
+            project.folder.path / self._step.entry.path,
+            after,
         )
         if schedules or not project.config.cron:
             return sorted(
@@ -203,22 +229,33 @@ class Watcher:
                     time
                     for schedule in schedules
                     for time in due_times(schedule, after, until)
-                }
+                },
             )
         times = []
         zone = self._workspace.timing.timezone
-        time = first_tick_since(project.config.cron, zone, after + timedelta(seconds=1))
+        time = first_tick_since(
+            project.config.cron,
+            zone,
+            after + timedelta(seconds=1),
+        )
         while time <= until:
             times.append(time.astimezone(UTC))
             time = first_tick_since(
-                project.config.cron, zone, time + timedelta(seconds=1)
+                project.config.cron,
+                zone,
+                time + timedelta(seconds=1),
             )
         return times
 
-    def _alerts_of_overdue_runs(self, runs: list[WatchedRun]) -> Iterator[Alert]:
+    def _alerts_of_overdue_runs(
+        self,
+        runs: list[WatchedRun],
+    ) -> Iterator[Alert]:
         limit = self._workspace.target.spark.time_limit
         overdue = [
-            run for run in runs if run.end is None and self._now - run.start > limit
+            run
+            for run in runs
+            if run.end is None and self._now - run.start > limit
         ]
         for run in overdue:
             if run.id not in self._cursor.overdue:
@@ -230,7 +267,11 @@ class Watcher:
         self._cursor.overdue = [run.id for run in overdue]
 
     def _alert(
-        self, kind: str, news: str, cause: str | None, page: str = "automation"
+        self,
+        kind: str,
+        news: str,
+        cause: str | None,
+        page: str = "automation",
     ) -> Alert:
         """Builds an alert. Its title has the sensor's name, and no text from the user's files."""
         return Alert.model_validate(
@@ -239,5 +280,5 @@ class Watcher:
                 "title": f"{self._workspace.short_name} {plain(self._step.name)} {news}",
                 "causes": [cause] if cause else [],
                 "link": f"{self._workspace.alerting.dagster_url.rstrip('/')}/{page}",
-            }
+            },
         )

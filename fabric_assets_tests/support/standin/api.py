@@ -93,20 +93,21 @@ class Fabric(PipelineRoutes):
         self.careless_quoting = False
         self.tokens_valid_from = 0
         self.ignores_cancels = self.mangles_parameters = False
-        self.with_schemas = (
-            set()
-        )  # lakehouses, apart from `schema`, which holds for all
+        # lakehouses, apart from `schema`, which holds for all.
+        self.with_schemas = set()
         self.work = {}
         self.declared = {}
         self.folders = []
-        self.endpoint_id = str(uuid.uuid4())  # None while it is being provisioned
+        # None while it is being provisioned.
+        self.endpoint_id = str(uuid.uuid4())
         # each refresh's table statuses
         self.unreadable_tables = set()
         self.refreshes = []
-        self.refresh_polls = (
-            1  # how often a refresh is still running; None answers 200 at once
-        )
-        self.other_workspaces = {str(uuid.uuid4()): name for name in ("HR", "Ops")}
+        # How often a refresh is still running; None answers 200 at once.
+        self.refresh_polls = 1
+        self.other_workspaces = {
+            str(uuid.uuid4()): name for name in ("HR", "Ops")
+        }
         self.lakehouse_id = self.add("Lakehouse", "Sales")
         self.folder = pool.storage / self.workspace_id / self.lakehouse_id
         self.onelake = OneLake(pool.storage, self._accepts)
@@ -166,7 +167,9 @@ class Fabric(PipelineRoutes):
     def add_elsewhere(self, workspace, lakehouse):
         """Adds a lakehouse to HR or Ops, and gives its folder."""
         [workspace_id] = [
-            key for key, name in self.other_workspaces.items() if name == workspace
+            key
+            for key, name in self.other_workspaces.items()
+            if name == workspace
         ]
         item_id = self.add("Lakehouse", lakehouse)
         self.items[-1]["workspaceId"] = workspace_id
@@ -197,7 +200,8 @@ class Fabric(PipelineRoutes):
         self.calls.append((name, FastClock.time))
         fault = self.faults[name].pop(0) if self.faults[name] else None
         if not self._accepts(
-            request.headers.get("Authorization", "").removeprefix("Bearer "), "api"
+            request.headers.get("Authorization", "").removeprefix("Bearer "),
+            "api",
         ):
             reply = error(401, "TokenExpired")
         elif request.method == "POST" and not request.body:
@@ -213,7 +217,9 @@ class Fabric(PipelineRoutes):
             path.startswith("/workspaces/") and found[1] != self.workspace_id
         ):
             reply = error(404, "WorkspaceNotFound")
-        elif self.is_viewer and request.method != "GET" and name != "activities":
+        elif (
+            self.is_viewer and request.method != "GET" and name != "activities"
+        ):
             reply = error(403, "InsufficientPrivileges")
         elif self.paused and name not in ("workspaces", "workspace", "items"):
             reply = error(404, "CapacityNotActive")
@@ -221,7 +227,9 @@ class Fabric(PipelineRoutes):
             arguments = found.groups()[path.startswith("/workspaces/") :]
             reply = getattr(self, f"_{name}")(request.query, body, *arguments)
         if fault:
-            reply = error(fault.status or 500, fault.code, headers=fault.headers)
+            reply = error(
+                fault.status or 500, fault.code, headers=fault.headers
+            )
         status, content, headers = reply
         # These two routes are in Microsoft's docs, not in the spec.
         is_in_spec = name not in ("log", "activities")
@@ -281,7 +289,9 @@ class Fabric(PipelineRoutes):
             {"id": key, "displayName": name, "description": ""}
             for key, name in self.other_workspaces.items()
         ]
-        return self._page(query, [*others, self._workspace(query, body)[1]], size=2)
+        return self._page(
+            query, [*others, self._workspace(query, body)[1]], size=2
+        )
 
     def _workspace(self, query, body):
         found = {
@@ -293,10 +303,14 @@ class Fabric(PipelineRoutes):
 
     def _items(self, query, body):
         found = [
-            item for item in self.items if query.get("type") in (None, item["type"])
+            item
+            for item in self.items
+            if query.get("type") in (None, item["type"])
         ]
         found = [
-            item for item in found if item.get("workspaceId") == query.get("workspace")
+            item
+            for item in found
+            if item.get("workspaceId") == query.get("workspace")
         ]
         return self._page(query, found, size=2)
 
@@ -304,7 +318,10 @@ class Fabric(PipelineRoutes):
         return self._page(query, self.folders)
 
     def _create_folder(self, query, body):
-        if any(folder["displayName"] == body["displayName"] for folder in self.folders):
+        if any(
+            folder["displayName"] == body["displayName"]
+            for folder in self.folders
+        ):
             return error(409, "FolderDisplayNameAlreadyInUse")
         folder_id = items.folder_id(self.folders, body["displayName"])
         return 201, {"id": folder_id, "displayName": body["displayName"]}, {}
@@ -319,11 +336,17 @@ class Fabric(PipelineRoutes):
         }
         properties["sqlEndpointProperties"] = {
             "id": self.endpoint_id,
-            "provisioningStatus": "Success" if self.endpoint_id else "InProgress",
+            "provisioningStatus": "Success"
+            if self.endpoint_id
+            else "InProgress",
         }
         if self.schema_of(item_id):
             properties["defaultSchema"] = self.schema_of(item_id)
-        return 200, {"id": item_id, "type": "Lakehouse", "properties": properties}, {}
+        return (
+            200,
+            {"id": item_id, "type": "Lakehouse", "properties": properties},
+            {},
+        )
 
     def _refresh(self, query, body, endpoint_id):
         if endpoint_id != self.endpoint_id:
@@ -340,7 +363,9 @@ class Fabric(PipelineRoutes):
         if self.declared.get(item_id) is None:
             return error(403, "InsufficientPrivileges")
         content = self.pipeline_contents.get(item_id)
-        return self._later(items.pipeline_definition(self.declared[item_id], content))
+        return self._later(
+            items.pipeline_definition(self.declared[item_id], content)
+        )
 
     def _dataflow_parameters(self, query, body, item_id):
         if self.declared.get(item_id) is None:
@@ -362,7 +387,9 @@ class Fabric(PipelineRoutes):
         return 200, None, {}
 
     def _create(self, query, body):
-        if any(item["displayName"] == body["displayName"] for item in self.items):
+        if any(
+            item["displayName"] == body["displayName"] for item in self.items
+        ):
             return error(400, "ItemDisplayNameAlreadyInUse")
         item_id = self.add(
             "Notebook", body["displayName"], description=body["description"]
@@ -399,7 +426,9 @@ class Fabric(PipelineRoutes):
         if (collection, job_type) not in items.SUBMIT_ROUTES.get(kind, ()):
             return error(400, "InvalidJobType")
         sent_compute = body.get("executionData", {}).get("compute")
-        if kind == "Notebook" and sent_compute != compute_type(self.sources[item_id]):
+        if kind == "Notebook" and sent_compute != compute_type(
+            self.sources[item_id]
+        ):
             return error(400, "ComputeTypeMismatch")
         job = self.next_jobs.pop(0) if self.next_jobs else Job()
         job.item_id = item_id
@@ -456,13 +485,15 @@ class Fabric(PipelineRoutes):
 
     def _instances(self, query, body, item_id):
         return self._page(
-            query, [job.instance() for job in self.jobs if job.item_id == item_id]
+            query,
+            [job.instance() for job in self.jobs if job.item_id == item_id],
         )
 
     def _poll(self, query, body, job_id):
         job = self._job(job_id)
         if not job.ended and not job.held:
-            time.sleep(0.1)  # the client's clock hurries, and real Spark does not
+            # The client's clock hurries, and real Spark does not.
+            time.sleep(0.1)
         found = job.poll()
         return (200, found, {}) if found else (404, NO_STATE, {})
 
@@ -480,17 +511,19 @@ class Fabric(PipelineRoutes):
 
     def _sessions(self, query, body, item_id):
         return self._page(
-            query, [job.session() for job in self.jobs if job.item_id == item_id]
+            query,
+            [job.session() for job in self.jobs if job.item_id == item_id],
         )
 
     def _log(self, query, body, livy_id):
         job = self._job(livy_id)
         printed = self.pool.logs / job.id
-        content = SPARK_NOISE + (printed.read_bytes() if printed.exists() else b"")
+        content = SPARK_NOISE + (
+            printed.read_bytes() if printed.exists() else b""
+        )
         content += job.reply.get("traceback", "").encode()
         if query.get("isPartial") == "true":
-            start = (
-                0 if job.ended else int(query.get("offset", 0))
-            )  # as Microsoft documents
+            # As Microsoft documents.
+            start = 0 if job.ended else int(query.get("offset", 0))
             content = content[start : start + int(query.get("size", 1 << 20))]
         return 200, content.decode(errors="ignore"), {}

@@ -38,9 +38,8 @@ class FastClock:
     def sleep(self, seconds):
         # Floats hold such steps exactly, so a wait measures the same after any earlier tests.
         FastClock.time += math.ceil(seconds * 1024) / 1024
-        time.sleep(
-            self.real_pause * min(1, seconds / 15)
-        )  # the same for each poll, however split
+        # The same for each poll, however split.
+        time.sleep(self.real_pause * min(1, seconds / 15))
 
 
 class StandInResource(FabricSparkResource):

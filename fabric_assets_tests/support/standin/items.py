@@ -29,7 +29,10 @@ def do_work(work, parameters):
         if work:
             work(parameters)
     except Exception as error:
-        failure = {"errorCode": "Failed", "message": f"An activity failed: {error}"}
+        failure = {
+            "errorCode": "Failed",
+            "message": f"An activity failed: {error}",
+        }
         return {"traceback": traceback.format_exc(), "failure": failure}
     return {}
 

@@ -8,7 +8,10 @@ from datetime import UTC, datetime
 
 from fabric_assets_tests.support.standin.client import FastClock
 
-NO_STATE = {"errorCode": "ItemNotFound", "message": "No notebook execution state found"}
+NO_STATE = {
+    "errorCode": "ItemNotFound",
+    "message": "No notebook execution state found",
+}
 NO_CAPACITY = {
     "errorCode": "JobInstanceStatusFailed",
     "message": "Failed to create Livy session. [TooManyRequestsForCapacity] HTTP Response code 430",
@@ -22,7 +25,9 @@ CELL_FAILED = {
 
 def mangled(value):
     """Text loses its end if it is awkward: not plain ASCII, quoted, or encoded for that reason."""
-    is_awkward = isinstance(value, str) and re.search(r'[^ -~]|["\\]|base64:', value)
+    is_awkward = isinstance(value, str) and re.search(
+        r'[^ -~]|["\\]|base64:', value
+    )
     return value[:-4] if is_awkward else value
 
 
@@ -40,16 +45,15 @@ class Job:
     nameless: bool = False  # the session's name does not show
     cancel_polls: int = 2
     polls_without_spark_ui: int = 0  # until then only the snapshot has a link
-    sizes: dict = field(default_factory=dict)  # what its session tells of its cores
-    stopping_seconds: float = (
-        0  # on the fast clock, between the end of its work and Completed
-    )
+    # What its session tells of its cores.
+    sizes: dict = field(default_factory=dict)
+    # On the fast clock, between the end of its work and Completed.
+    stopping_seconds: float = 0
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     invoke_type: str = "Manual"
     finished: datetime | None = None
-    activities: list = field(
-        default_factory=list
-    )  # of a pipeline, as its query gives them
+    # Of a pipeline, as its query gives them.
+    activities: list = field(default_factory=list)
 
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     livy_id: str = field(default_factory=lambda: str(uuid.uuid4()))
@@ -66,7 +70,9 @@ class Job:
 
     @property
     def config(self):
-        return self.body.get("executionData", {}).get("computeConfiguration", {})
+        return self.body.get("executionData", {}).get(
+            "computeConfiguration", {}
+        )
 
     @property
     def native_engine(self):
@@ -87,7 +93,9 @@ class Job:
             self.status = self.ends_as
             return
         for _ in range(self.executions):
-            self.reply = execute({} if self.ignores_parameters else self.parameters)
+            self.reply = execute(
+                {} if self.ignores_parameters else self.parameters
+            )
         if self.ended:  # cancelled meanwhile
             return
         if "traceback" in self.reply and not self.hides_errors:
@@ -109,7 +117,10 @@ class Job:
         if self.polls <= self.unknown_polls:
             return None
         if self.polls <= self.unknown_polls + self.unregistered_polls:
-            return self.instance() | {"status": "Failed", "failureReason": NO_STATE}
+            return self.instance() | {
+                "status": "Failed",
+                "failureReason": NO_STATE,
+            }
         return self.instance()
 
     def instance(self):
@@ -120,7 +131,8 @@ class Job:
             "invokeType": self.invoke_type,
             "status": self.status,
             "startTimeUtc": f"{self.started:%Y-%m-%dT%H:%M:%S.%f}4",
-            "endTimeUtc": self.finished and f"{self.finished:%Y-%m-%dT%H:%M:%S.%f}4",
+            "endTimeUtc": self.finished
+            and f"{self.finished:%Y-%m-%dT%H:%M:%S.%f}4",
             "failureReason": self.failure if self.ended else None,
         }
 
@@ -147,7 +159,9 @@ class Job:
             del links["sparkUiUrl"]
         computed = {"livyId": self.livy_id, "monitoringInfo": links}
         properties = {
-            "exitValue": None if self.loses_exit_value else self.reply.get("exit"),
+            "exitValue": None
+            if self.loses_exit_value
+            else self.reply.get("exit"),
             "compute": "Spark",
             "computeDetails": computed,
         }

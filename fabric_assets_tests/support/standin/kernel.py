@@ -31,7 +31,9 @@ def leave(value):
 
 def path_of(uri):
     return Path(
-        storage, workspace, uri.split("/", 3)[3] if "://" in uri else f"{home[0]}/{uri}"
+        storage,
+        workspace,
+        uri.split("/", 3)[3] if "://" in uri else f"{home[0]}/{uri}",
     )
 
 
@@ -52,14 +54,18 @@ def utilities():
         put=put,
         mv=mv,
         exists=lambda uri: path_of(uri).exists(),
-        mount=lambda source, name, options: mounts.update({name: path_of(source)}),
+        mount=lambda source, name, options: mounts.update(
+            {name: path_of(source)}
+        ),
         unmount=mounts.pop,
         getMountPath=lambda name: str(mounts[name]),
     )
     return SimpleNamespace(
         notebook=SimpleNamespace(exit=leave),
         fs=files,
-        session=SimpleNamespace(stop=lambda: leave(None), restartPython=lambda: None),
+        session=SimpleNamespace(
+            stop=lambda: leave(None), restartPython=lambda: None
+        ),
         credentials=SimpleNamespace(
             getSecret=lambda vault, name: f"the-value-of-{name}"
         ),
@@ -113,9 +119,8 @@ def attach(shared, lakehouses, words):
     java.SparkSession.clearDefaultSession()
     java.org.apache.spark.sql.delta.DeltaLog.clearCache()
     spark = SparkSession(shared.sparkContext)
-    SparkSession._instantiatedSession = SparkSession._activeSession = (
-        spark  # for getOrCreate
-    )
+    # For getOrCreate.
+    SparkSession._instantiatedSession = SparkSession._activeSession = spark
     java.SparkSession.setActiveSession(spark._jsparkSession)
     hadoop = java.org.apache.hadoop.fs
     files = hadoop.FileSystem.get(spark._jsc.hadoopConfiguration())
@@ -128,15 +133,20 @@ def attach(shared, lakehouses, words):
         databases = {lakehouse["name"]: tables / (lakehouse["schema"] or "")}
         if is_default and lakehouse["schema"]:
             schemas = {"dbo", *(path.name for path in tables.glob("*/"))}
-            schemas |= set(re.findall(r"create schema if not exists (\w+)", words))
+            schemas |= set(
+                re.findall(r"create schema if not exists (\w+)", words)
+            )
             databases |= {name: tables / name for name in schemas}
         for name, folder in databases.items():
             if not (is_default or name.lower() in words):
                 continue
             address = f"{ROOT}/{folder.relative_to(Path(storage, workspace))}"
-            spark.sql(f"CREATE DATABASE IF NOT EXISTS `{name}` LOCATION '{address}'")
+            spark.sql(
+                f"CREATE DATABASE IF NOT EXISTS `{name}` LOCATION '{address}'"
+            )
             for table in {
-                log.parent.parent.name for log in folder.glob("*/_delta_log/*.json")
+                log.parent.parent.name
+                for log in folder.glob("*/_delta_log/*.json")
             }:
                 if table.lower() in re.findall(r"\w+", words):
                     location = f"{address}/{table}"
@@ -154,10 +164,16 @@ def execute(scope, cells, parameters, careless, default, lakehouses, on_spark):
     utils.mssparkutils = utilities()
     scope |= {"notebookutils": utils, "mssparkutils": utils.mssparkutils}
     after_cell = []
-    events = SimpleNamespace(register=lambda event, call: after_cell.append(call))
+    events = SimpleNamespace(
+        register=lambda event, call: after_cell.append(call)
+    )
     scope["get_ipython"] = lambda: SimpleNamespace(events=events)
     scope["display"] = lambda *shown, **options: None
-    own = [code for code, _ in cells if not code.startswith("# Added by fabric-assets")]
+    own = [
+        code
+        for code, _ in cells
+        if not code.startswith("# Added by fabric-assets")
+    ]
     if on_spark and any(
         re.search(r"\bspark[.,]|SparkSession|^%%sql", code) for code in own
     ):
@@ -168,13 +184,17 @@ def execute(scope, cells, parameters, careless, default, lakehouses, on_spark):
     given = dict(scope)
     for code, is_parameters in cells:
         code = code.replace(
-            "/lakehouse/default", str(Path(storage, workspace, default or "none"))
+            "/lakehouse/default",
+            str(Path(storage, workspace, default or "none")),
         )
-        if code.startswith("%pip"):  # Python restarts, and every variable is lost
+        # Python restarts, and every variable is lost.
+        if code.startswith("%pip"):
             scope.clear()
             scope |= given
         elif code.startswith("%%sql"):
-            for statement in filter(str.strip, code.removeprefix("%%sql").split(";")):
+            for statement in filter(
+                str.strip, code.removeprefix("%%sql").split(";")
+            ):
                 scope["spark"].sql(statement).collect()
         elif not code.startswith("%%configure"):
             result = SimpleNamespace(success=False)
@@ -192,7 +212,8 @@ def execute(scope, cells, parameters, careless, default, lakehouses, on_spark):
         if is_parameters:
             exec(
                 "\n".join(
-                    f"{n} = {literal(v, careless)}" for n, v in parameters.items()
+                    f"{n} = {literal(v, careless)}"
+                    for n, v in parameters.items()
                 ),
                 scope,
             )
@@ -221,6 +242,8 @@ for line in sys.stdin:
     with suppress(Exception):  # its patches must not reach the next job
         scope["_fabric_assets"]._watch.stop()
     sys.path[:] = path
-    for name in [name for name in sys.modules if name.startswith("fabric_assets")]:
+    for name in [
+        name for name in sys.modules if name.startswith("fabric_assets")
+    ]:
         del sys.modules[name]
     print(json.dumps(reply), file=replies, flush=True)

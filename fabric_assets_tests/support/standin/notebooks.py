@@ -15,7 +15,11 @@ def as_ipynb(source):
             document["metadata"] = json.loads(text)
         elif kind.endswith("CELL"):
             tags = ["parameters"] if kind == "PARAMETERS CELL" else []
-            cell = {"cell_type": "code", "metadata": {"tags": tags}, "source": [text]}
+            cell = {
+                "cell_type": "code",
+                "metadata": {"tags": tags},
+                "source": [text],
+            }
             document["cells"].append(cell)
     return document
 
@@ -23,11 +27,11 @@ def as_ipynb(source):
 def compute_type(source):
     metadata = as_ipynb(source)["metadata"]
     kernel = metadata.get("kernel_info", {}).get("name")
-    if (
-        source.startswith("{") and kernel != "sqldatawarehouse"
-    ):  # an .ipynb has another mark
+    # An .ipynb has another mark.
+    if source.startswith("{") and kernel != "sqldatawarehouse":
         is_python = (
-            metadata.get("microsoft", {}).get("language_group") == "jupyter_python"
+            metadata.get("microsoft", {}).get("language_group")
+            == "jupyter_python"
         )
         return "Jupyter" if is_python else "Spark"
     return {"jupyter": "Jupyter", "sqldatawarehouse": "DataWarehouse"}.get(
@@ -38,7 +42,10 @@ def compute_type(source):
 def code_cells(source):
     """Each cell's code, and whether it is the parameter cell."""
     return [
-        ("".join(cell["source"]), "parameters" in cell["metadata"].get("tags", ()))
+        (
+            "".join(cell["source"]),
+            "parameters" in cell["metadata"].get("tags", ()),
+        )
         for cell in as_ipynb(source)["cells"]
         if cell["cell_type"] == "code"
     ]

@@ -24,9 +24,8 @@ class OneLake:
         self.tokens = set()
         self.bytes_read = 0
         self.forbidden = False
-        self.race_status = (
-            409  # of a create-if-absent that finds a file; 412 is as likely
-        )
+        # Of a create-if-absent that finds a file; 412 is as likely.
+        self.race_status = 409
         self.ignores_conditions = False  # create-if-absent overwrites
         self.failing_deletes = 0  # this many give 503
         self.paused = False
@@ -45,7 +44,9 @@ class OneLake:
             return 404, {}, b"<Error><Code>CapacityNotActive</Code></Error>"
         path = self.folder / request.path.lstrip("/")
         asked_for = path / request.query.get("prefix", "")
-        if any(asked_for.is_relative_to(folder) for folder in self.closed_folders):
+        if any(
+            asked_for.is_relative_to(folder) for folder in self.closed_folders
+        ):
             return 403, {}, b""
         if request.query.get("comp") == "list":
             return 200, {}, self._list(path, request.query).encode()
@@ -71,7 +72,8 @@ class OneLake:
             self.bytes_read += len(part)
             return (
                 206,
-                _facts(path) | {"Content-Length": len(part), "Content-Range": where},
+                _facts(path)
+                | {"Content-Length": len(part), "Content-Range": where},
                 part,
             )
         self.bytes_read += len(content) * (request.method == "GET")
@@ -110,10 +112,13 @@ class OneLake:
         ):
             name = path.relative_to(container).as_posix()
             if path.is_dir() and "delimiter" in query:
-                blobs.append(f"<BlobPrefix><Name>{escape(name)}/</Name></BlobPrefix>")
+                blobs.append(
+                    f"<BlobPrefix><Name>{escape(name)}/</Name></BlobPrefix>"
+                )
             elif path.is_file() and name >= query.get("startFrom", ""):
                 facts = "".join(
-                    f"<{key}>{value}</{key}>" for key, value in _facts(path).items()
+                    f"<{key}>{value}</{key}>"
+                    for key, value in _facts(path).items()
                 )
                 blobs.append(
                     f"<Blob><Name>{escape(name)}</Name><Properties>{facts}</Properties></Blob>"

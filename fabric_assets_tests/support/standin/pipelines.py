@@ -31,9 +31,8 @@ def activity_run(name, kind="Copy", error=None, seconds=1, **fields):
 class PipelineRoutes:
     def __init__(self):
         self.pipeline_contents = {}
-        self.pages_activities = (
-            True  # as users report it; Microsoft's docs show a bare array
-        )
+        # As users report it; Microsoft's docs show a bare array.
+        self.pages_activities = True
         self.child_activities = {}  # by the id of the child's run
         self.git_head = None  # None if the workspace is not connected to git
         self.changed_in_workspace = []  # the names of notebooks that are not committed
@@ -54,11 +53,15 @@ class PipelineRoutes:
             logical_ids[name] = platform["config"]["logicalId"]
             if kind == "Notebook":
                 ids[name] = self.add(
-                    kind, name, (file.parent / "notebook-content.py").read_text()
+                    kind,
+                    name,
+                    (file.parent / "notebook-content.py").read_text(),
                 )
             elif kind == "DataPipeline":
                 ids[name] = self.add(kind, name, work=work)
-                pipelines[name] = (file.parent / "pipeline-content.json").read_text()
+                pipelines[name] = (
+                    file.parent / "pipeline-content.json"
+                ).read_text()
         for name, text in pipelines.items():
             for item in logical_ids.keys() & ids.keys():
                 text = text.replace(logical_ids[item], ids[item])
@@ -72,12 +75,18 @@ class PipelineRoutes:
     def run_on_schedule(self, item_id, **fields):
         """Runs a pipeline to its end, as Fabric's own schedule does."""
         job = Job(
-            item_id=item_id, job_type="Pipeline", invoke_type="Scheduled", **fields
+            item_id=item_id,
+            job_type="Pipeline",
+            invoke_type="Scheduled",
+            **fields,
         )
 
         def execute(parameters):
             try:
-                return {"result": self.work[item_id] and self.work[item_id](parameters)}
+                return {
+                    "result": self.work[item_id]
+                    and self.work[item_id](parameters)
+                }
             except Exception as error:
                 failure = {
                     "errorCode": "Failed",
@@ -100,7 +109,9 @@ class PipelineRoutes:
             message = ExpressionScope({"parameters": parameters}).evaluate(
                 fail["typeProperties"]["message"]
             )
-            self.jobs[-1].activities.append(activity_run(fail["name"], "Fail", message))
+            self.jobs[-1].activities.append(
+                activity_run(fail["name"], "Fail", message)
+            )
             raise RuntimeError(message)
 
         declared = list(content["properties"]["parameters"])
@@ -114,7 +125,9 @@ class PipelineRoutes:
         return self._delete(query, body, item_id)
 
     def _activities(self, query, body, run_id):
-        runs = {job.id: job.activities for job in self.jobs} | self.child_activities
+        runs = {
+            job.id: job.activities for job in self.jobs
+        } | self.child_activities
         has_times = {"lastUpdatedAfter", "lastUpdatedBefore"} <= body.keys()
         rows = runs.get(run_id, []) if has_times else []
         if not self.pages_activities:
@@ -128,7 +141,10 @@ class PipelineRoutes:
         if self.git_head is None:
             return (
                 400,
-                {"errorCode": "WorkspaceNotConnectedToGit", "message": "No git."},
+                {
+                    "errorCode": "WorkspaceNotConnectedToGit",
+                    "message": "No git.",
+                },
                 {},
             )
         changes = [
@@ -143,5 +159,8 @@ class PipelineRoutes:
             }
             for name in self.changed_in_workspace
         ]
-        head = {"workspaceHead": self.git_head, "remoteCommitHash": self.git_head}
+        head = {
+            "workspaceHead": self.git_head,
+            "remoteCommitHash": self.git_head,
+        }
         return self._later({**head, "changes": changes})

@@ -28,9 +28,8 @@ class Pool:
         self.logs.mkdir()
         self._folder = folder
         self._lock = threading.Lock()
-        self._process = (
-            None  # it starts with the first notebook, since many tests run none
-        )
+        # It starts with the first notebook, since many tests run none.
+        self._process = None
 
     def _start(self):
         folder = self._folder

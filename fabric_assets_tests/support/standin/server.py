@@ -32,7 +32,10 @@ def serve(respond):
             if reply := respond(request):
                 status, headers, content = reply
                 self.send_response(status)
-                for name, value in {"Content-Length": len(content), **headers}.items():
+                for name, value in {
+                    "Content-Length": len(content),
+                    **headers,
+                }.items():
                     self.send_header(name, str(value))
                 self.end_headers()
                 if self.command != "HEAD":
@@ -51,7 +54,9 @@ def serve(respond):
 
     server = Server(("127.0.0.1", 0), Handler)
     server.url = f"http://127.0.0.1:{server.server_port}"
-    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+    threading.Thread(
+        target=server.serve_forever, args=[0.02], daemon=True
+    ).start()
     return server
 
 

@@ -37,7 +37,9 @@ def _resolve(schema, file):
 def _with_parents(schema, file):
     schema, file = _resolve(schema, file)
     parents = [
-        found for part in schema.get("allOf", ()) for found in _with_parents(part, file)
+        found
+        for part in schema.get("allOf", ())
+        for found in _with_parents(part, file)
     ]
     return [*parents, (schema, file)]
 
@@ -47,11 +49,15 @@ def faults(value, schema, file, where="body"):
     if (field := schema.get("discriminator")) and isinstance(value, dict):
         for child in _load(file)["definitions"].values():
             named = child.get("x-ms-discriminator-value") == value.get(field)
-            if named and any(part is schema for part, _ in _with_parents(child, file)):
+            if named and any(
+                part is schema for part, _ in _with_parents(child, file)
+            ):
                 schema = child
     parts = _with_parents(schema, file)
     fields = {
-        n: (s, f) for part, f in parts for n, s in part.get("properties", {}).items()
+        n: (s, f)
+        for part, f in parts
+        for n, s in part.get("properties", {}).items()
     }
     kind = schema.get("type")
     if (kind in TYPES and not isinstance(value, TYPES[kind])) or (
@@ -66,10 +72,13 @@ def faults(value, schema, file, where="body"):
         for item in value:
             yield from faults(item, schema["items"], file, f"{where}[]")
     elif fields:
-        required = {name for part, _ in parts for name in part.get("required", ())}
+        required = {
+            name for part, _ in parts for name in part.get("required", ())
+        }
         yield from (f"{where} lacks {name}" for name in required - value.keys())
         yield from (
-            f"{where} has unknown {name}" for name in value.keys() - fields.keys()
+            f"{where} has unknown {name}"
+            for name in value.keys() - fields.keys()
         )
         for name in value.keys() & fields.keys():
             if value[name] is not None:  # Microsoft's own examples hold nulls
@@ -100,7 +109,8 @@ class Spec:
                 path, _, fixed = template.partition("?")
                 pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", path)
                 self.operations += [
-                    (m.upper(), pattern, fixed, op, file) for m, op in methods.items()
+                    (m.upper(), pattern, fixed, op, file)
+                    for m, op in methods.items()
                 ]
 
     def check(self, method, path, query, body, status, reply):
@@ -111,7 +121,13 @@ class Spec:
             if found and known == method and (not fixed or fixed in given):
                 return list(
                     _check(
-                        operation, file, found.groupdict(), query, body, status, reply
+                        operation,
+                        file,
+                        found.groupdict(),
+                        query,
+                        body,
+                        status,
+                        reply,
                     )
                 )
         return [f"no such operation, with {query}"]
@@ -119,24 +135,34 @@ class Spec:
 
 def _check(operation, file, in_path, query, body, status, reply):
     declared = [
-        _resolve(parameter, file)[0] for parameter in operation.get("parameters", ())
+        _resolve(parameter, file)[0]
+        for parameter in operation.get("parameters", ())
     ]
     yield from (
-        f"unknown query {name}" for name in query.keys() - {p["name"] for p in declared}
+        f"unknown query {name}"
+        for name in query.keys() - {p["name"] for p in declared}
     )
     for parameter in declared:
         name = parameter["name"]
-        value = {"path": in_path.get(name), "query": query.get(name), "body": body}.get(
-            parameter["in"]
-        )
+        value = {
+            "path": in_path.get(name),
+            "query": query.get(name),
+            "body": body,
+        }.get(parameter["in"])
         if value is None:
-            yield from [f"{name} is required"] * parameter.get("required", False)
+            yield from [f"{name} is required"] * parameter.get(
+                "required", False
+            )
         elif parameter["in"] == "body" or parameter.get("type") == "string":
-            yield from faults(value, parameter.get("schema", parameter), file, name)
+            yield from faults(
+                value, parameter.get("schema", parameter), file, name
+            )
     response = operation["responses"].get(str(status))
     if response is None and status < 400:
         yield f"status {status} is not in the spec"
     elif reply is not None:
-        response, home = _resolve(response or operation["responses"]["default"], file)
+        response, home = _resolve(
+            response or operation["responses"]["default"], file
+        )
         if "$ref" in response.get("schema", {}):
             yield from faults(reply, response["schema"], home, "reply")

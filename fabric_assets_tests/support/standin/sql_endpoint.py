@@ -11,7 +11,9 @@ def sync(tables, has_schemas, unreadable):
     """A status for each table. `unreadable` names, with or without a schema, those that fail."""
     now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}0Z"
     statuses = []
-    for log in sorted(tables.glob("*/*/_delta_log" if has_schemas else "*/_delta_log")):
+    for log in sorted(
+        tables.glob("*/*/_delta_log" if has_schemas else "*/_delta_log")
+    ):
         name = ".".join(log.parent.relative_to(tables).parts)
         times = dict.fromkeys(
             ("startDateTime", "endDateTime", "lastSuccessfulSyncDateTime"), now
@@ -31,7 +33,9 @@ def sync(tables, has_schemas, unreadable):
 
 def _fault(folder):
     try:
-        files = pl.DataFrame(DeltaTable(folder).get_add_actions(flatten=True))["path"]
+        files = pl.DataFrame(DeltaTable(folder).get_add_actions(flatten=True))[
+            "path"
+        ]
     except Exception as error:
         return f"The Delta log cannot be read: {error}"
     missing = [path for path in files if not (folder / unquote(path)).is_file()]

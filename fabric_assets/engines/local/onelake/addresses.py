@@ -37,7 +37,7 @@ HADOOP_SETTINGS = {
 
 _PIECE = r"""[^/\s'"`]"""
 _ADDRESS = re.compile(
-    rf"(?P<root>(abfss?|wasbs?)://{_PIECE}+@{_PIECE}+)/*(?P<item>{_PIECE}*)"
+    rf"(?P<root>(abfss?|wasbs?)://{_PIECE}+@{_PIECE}+)/*(?P<item>{_PIECE}*)",
 )
 _PLAIN_ROOT = re.compile(r"\w+://[\w.%-]+@[\w.-]+")
 _REFUSED = re.compile(r"fabric-assets-refusal-(\d+)")
@@ -66,7 +66,10 @@ class Mounts:
         shared_settings = context._jsc.hadoopConfiguration()
         # Neither the lakehouses nor `file:` addresses get Hadoop's checksum files.
         self._hadoop = hadoop.conf.Configuration(shared_settings)
-        self._hadoop.set("fs.file.impl", "org.apache.hadoop.fs.RawLocalFileSystem")
+        self._hadoop.set(
+            "fs.file.impl",
+            "org.apache.hadoop.fs.RawLocalFileSystem",
+        )
         hadoop.fs.FileSystem.getLocal(shared_settings).setWriteChecksum(False)
         self._folders = folders
         self._lock = threading.RLock()

@@ -19,15 +19,26 @@ from urllib.parse import unquote
 from pyspark import SparkContext
 from pyspark.errors import AnalysisException
 
-from fabric_assets.engines.local.onelake.addresses import NO_LAKEHOUSE, address_of
+from fabric_assets.engines.local.onelake.addresses import (
+    NO_LAKEHOUSE,
+    address_of,
+)
 from fabric_assets.engines.local.onelake.folders import (
     Folders,
     child,
     folder_of,
     is_table,
 )
-from fabric_assets.engines.local.onelake.refusal import refuse, refusing, unsupported
-from fabric_assets.lakehouse.names import DEFAULT_SCHEMA, LakehouseFacts, NameResolver
+from fabric_assets.engines.local.onelake.refusal import (
+    refuse,
+    refusing,
+    unsupported,
+)
+from fabric_assets.lakehouse.names import (
+    DEFAULT_SCHEMA,
+    LakehouseFacts,
+    NameResolver,
+)
 from fabric_assets.notebook_source.sql import quoted
 
 _VIEW_SUFFIX = ".view"
@@ -59,9 +70,13 @@ class Database:
     def table_names(self) -> list[str]:
         """Returns the names of its tables and views, in lower case."""
         tables = [
-            folder.name for folder in self.folder.glob("[!.]*") if is_table(folder)
+            folder.name
+            for folder in self.folder.glob("[!.]*")
+            if is_table(folder)
         ]
-        views = [file.stem[1:] for file in self.folder.glob(f".*{_VIEW_SUFFIX}")]
+        views = [
+            file.stem[1:] for file in self.folder.glob(f".*{_VIEW_SUFFIX}")
+        ]
         return sorted({name.lower() for name in (*tables, *views)})
 
 
@@ -79,7 +94,8 @@ class SessionTable:
     def folder(self) -> Path:
         database = self.database
         if database.lakehouse.has_schemas is None and database.is_permanent:
-            return folder_of(database.root, f"Tables/{self.name}")  # maybe in dbo
+            # Maybe in dbo.
+            return folder_of(database.root, f"Tables/{self.name}")
         return child(database.folder, self.name)
 
     @property
@@ -95,7 +111,8 @@ class SessionCatalog:
         self.session = session
         self.folders = folders
         self.has_read_sample = False
-        self.rewrite: Callable[[str], str] = str  # makes a view's query ready for Spark
+        # Makes a view's query ready for Spark.
+        self.rewrite: Callable[[str], str] = str
         self._java: Any = SparkContext._jvm
         self._external = session.sharedState().externalCatalog()
         self._lock = threading.RLock()
@@ -103,7 +120,9 @@ class SessionCatalog:
 
         # Without a default lakehouse, a table with a bare name must not be saved just
         # anywhere.
-        self._external.alterDatabase(self._database_entry("default", NO_LAKEHOUSE))
+        self._external.alterDatabase(
+            self._database_entry("default", NO_LAKEHOUSE),
+        )
         self.enter(session)
 
     def enter(self, session: Any) -> None:
@@ -116,10 +135,12 @@ class SessionCatalog:
         """Makes bare names lead to this lakehouse or schema, as USE does."""
         with refusing():
             lakehouse, schema = self.folders.names.namespace(
-                self._as_fabric_names_it(parts)
+                self._as_fabric_names_it(parts),
             )
         self.folders.names = replace(
-            self.folders.names, database=lakehouse.name, schema=schema
+            self.folders.names,
+            database=lakehouse.name,
+            schema=schema,
         )
 
     def database(self, parts: Sequence[str]) -> Database:
@@ -141,7 +162,9 @@ class SessionCatalog:
             name = _name_of_schema(names, lakehouse, schema)
             folder = child(root / "Tables", schema)
         database = Database(name, lakehouse, root, folder)
-        exists = database.is_permanent or (folder.is_dir() and not is_table(folder))
+        exists = database.is_permanent or (
+            folder.is_dir() and not is_table(folder)
+        )
         with self._lock:
             if exists and not self._external.databaseExists(name):
                 entry = self._database_entry(name, database.address(folder))
@@ -158,7 +181,10 @@ class SessionCatalog:
         return parts
 
     def refuse_if_ambiguous(
-        self, parts: Sequence[str], *, makes_schema: bool = False
+        self,
+        parts: Sequence[str],
+        *,
+        makes_schema: bool = False,
     ) -> None:
         """Refuses a name that may be a schema, or a lakehouse without schemas.
 
@@ -180,7 +206,7 @@ class SessionCatalog:
             refuse(
                 f"{name} may be a schema of {current.name} or a lakehouse, and which"
                 f" Fabric takes is not known. Write {current.name}.{name} or"
-                f" {namesake.name}.dbo."
+                f" {namesake.name}.dbo.",
             )
 
     def schema_names(self, lakehouse: str | None = None) -> list[str]:
@@ -189,7 +215,9 @@ class SessionCatalog:
         with refusing():
             facts = names.lakehouse(lakehouse)
         if facts.has_schemas is False:
-            return sorted({other.name.lower() for other in names.lakehouses.values()})
+            return sorted(
+                {other.name.lower() for other in names.lakehouses.values()},
+            )
         tables = self.folders.lakehouse(facts.name) / "Tables"
         schemas = {DEFAULT_SCHEMA}
         for folder in tables.glob("[!.]*/"):
@@ -220,7 +248,12 @@ class SessionCatalog:
         for name in database.table_names():
             self.register(SessionTable(database, name))
 
-    def register(self, table: SessionTable, *, may_be_sample: bool = False) -> None:
+    def register(
+        self,
+        table: SessionTable,
+        *,
+        may_be_sample: bool = False,
+    ) -> None:
         """Makes the catalog agree with the folder, which a notebook can also change by path."""
         sample = self.folders.sample if may_be_sample else None
         made_up = sample and folder_of(sample, f"Tables/{table.name}")
@@ -274,7 +307,9 @@ class SessionCatalog:
         lies_elsewhere = location != folder.resolve()
         if lies_elsewhere and (folder.is_symlink() or not folder.exists()):
             folder.unlink(missing_ok=True)
-            folder.symlink_to(os.path.relpath(location, folder.parent.resolve()))
+            folder.symlink_to(
+                os.path.relpath(location, folder.parent.resolve()),
+            )
         return True
 
     def keep_view(self, view: SessionTable, query: str) -> None:
@@ -311,7 +346,10 @@ class SessionCatalog:
     def origin(self) -> dict[str, str | None]:
         """What bare names mean now, to be stored with a view."""
         names = self.folders.names
-        return {"default": names.database or names.default, "schema": names.schema}
+        return {
+            "default": names.database or names.default,
+            "schema": names.schema,
+        }
 
     @contextmanager
     def session_of(self, origin: Mapping[str, Any]) -> Iterator[Any]:
@@ -322,7 +360,9 @@ class SessionCatalog:
         names = self.folders.names
         home = self.folders.home
         self.folders.names = replace(
-            names, database=origin["default"], schema=origin["schema"]
+            names,
+            database=origin["default"],
+            schema=origin["schema"],
         )
         self.folders.home = origin["default"]
         try:
@@ -343,7 +383,7 @@ class SessionCatalog:
         database = table.database.name
         return bool(
             self._external.databaseExists(database)
-            and self._external.tableExists(database, table.name)
+            and self._external.tableExists(database, table.name),
         )
 
     def _forget(self, table: SessionTable) -> None:
@@ -351,24 +391,36 @@ class SessionCatalog:
 
         Dropping a managed table would remove the folder, with whatever is there now.
         """
-        self._external.alterTable(self._table_entry(table, NO_LAKEHOUSE, "EXTERNAL"))
+        self._external.alterTable(
+            self._table_entry(table, NO_LAKEHOUSE, "EXTERNAL"),
+        )
         self._drop(table)
 
     def _drop(self, table: SessionTable) -> None:
         ignore_if_missing = True
         purge = False
         self._external.dropTable(
-            table.database.name, table.name, ignore_if_missing, purge
+            table.database.name,
+            table.name,
+            ignore_if_missing,
+            purge,
         )
 
     def _database_entry(self, name: str, address: str) -> Any:
         catalog = self._java.org.apache.spark.sql.catalyst.catalog
         return catalog.CatalogDatabase(
-            name, "", self._uri(address), self._no_properties()
+            name,
+            "",
+            self._uri(address),
+            self._no_properties(),
         )
 
     def _table_entry(
-        self, table: SessionTable, address: str, kind: str, query: str | None = None
+        self,
+        table: SessionTable,
+        address: str,
+        kind: str,
+        query: str | None = None,
     ) -> Any:
         """Makes Spark's record of a table or view.
 
@@ -390,7 +442,10 @@ class SessionCatalog:
         if query:
             arguments = {**arguments, _VIEW_TEXT: some(query)}
         return catalog.CatalogTable(
-            spark_sql.catalyst.TableIdentifier(table.name, some(table.database.name)),
+            spark_sql.catalyst.TableIdentifier(
+                table.name,
+                some(table.database.name),
+            ),
             getattr(catalog.CatalogTableType, kind)(),
             storage,
             spark_sql.types.StructType(),
@@ -423,7 +478,11 @@ def _default_arguments(java: Any) -> dict[int, Any]:
     }
 
 
-def _name_of_schema(names: NameResolver, lakehouse: LakehouseFacts, schema: str) -> str:
+def _name_of_schema(
+    names: NameResolver,
+    lakehouse: LakehouseFacts,
+    schema: str,
+) -> str:
     """Returns a schema's name in Spark's catalog, such as `gold__sales`.
 
     A schema of the default lakehouse keeps its own name, unless a lakehouse has that.

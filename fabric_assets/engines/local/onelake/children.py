@@ -58,7 +58,10 @@ class Notebooks:
     ) -> str:
         self._require_own(workspace or workspaceId)
         return self._run_within(
-            timeout_seconds, path, arguments or {}, is_per_cell=False
+            timeout_seconds,
+            path,
+            arguments or {},
+            is_per_cell=False,
         )
 
     def _require_own(self, workspace: str | None) -> None:
@@ -87,7 +90,9 @@ class Notebooks:
 
         def run() -> None:
             try:
-                ending.set_result(self._run(name, arguments, parent, before_cell))
+                ending.set_result(
+                    self._run(name, arguments, parent, before_cell),
+                )
             except BaseException as error:
                 ending.set_exception(error)
 
@@ -98,7 +103,7 @@ class Notebooks:
             if is_overdue and not debugger.has_stopped():
                 self._stop(thread)
                 raise TimeoutError(
-                    f"The notebook {name} passed its time limit of {seconds} s."
+                    f"The notebook {name} passed its time limit of {seconds} s.",
                 )
         thread.join()
         return ending.result()
@@ -110,7 +115,8 @@ class Notebooks:
         """
         identity = ctypes.c_ulong(thread.ident or 0)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            identity, ctypes.py_object(_TimeIsUp)
+            identity,
+            ctypes.py_object(_TimeIsUp),
         )
         self._cancel_spark_jobs()
         thread.join(_STOPPING_SECONDS)
@@ -127,16 +133,27 @@ class Notebooks:
             dependencies = activity.get("dependencies") or ()
             if any(results[name]["exception"] for name in dependencies):
                 failure = RuntimeError("A notebook that it depends on failed.")
-                results[activity["name"]] = {"exitVal": "", "exception": failure}
+                results[activity["name"]] = {
+                    "exitVal": "",
+                    "exception": failure,
+                }
             else:
-                results[activity["name"]] = self._run_activity(activity, results)
+                results[activity["name"]] = self._run_activity(
+                    activity,
+                    results,
+                )
         for result in results.values():
             if result["exception"]:
-                raise RunMultipleFailedException(str(result["exception"]), results)
+                raise RunMultipleFailedException(
+                    str(result["exception"]),
+                    results,
+                )
         return results
 
     def _run_activity(
-        self, activity: dict[str, Any], results: dict[str, Any]
+        self,
+        activity: dict[str, Any],
+        results: dict[str, Any],
     ) -> dict[str, Any]:
         def filled(value: Any) -> Any:
             earlier = _EARLIER_VALUE.fullmatch(str(value))
@@ -150,7 +167,12 @@ class Notebooks:
         failure = None
         for _ in range(activity.get("retry", 0) + 1):
             try:
-                value = self._run_within(seconds, path, arguments, is_per_cell=True)
+                value = self._run_within(
+                    seconds,
+                    path,
+                    arguments,
+                    is_per_cell=True,
+                )
             except Exception as error:
                 failure = error
             else:
@@ -167,7 +189,8 @@ def _in_order(dag: Any) -> list[dict[str, Any]]:
         activities = dag["activities"]
     else:
         activities = [
-            {"name": str(number), "path": name} for number, name in enumerate(dag)
+            {"name": str(number), "path": name}
+            for number, name in enumerate(dag)
         ]
     counts = Counter(activity["name"] for activity in activities)
     for name, count in counts.items():
@@ -175,7 +198,8 @@ def _in_order(dag: Any) -> list[dict[str, Any]]:
             raise ValueError(f"Two activities are named {name}.")
     by_name = {activity["name"]: activity for activity in activities}
     needs = {
-        name: activity.get("dependencies") or () for name, activity in by_name.items()
+        name: activity.get("dependencies") or ()
+        for name, activity in by_name.items()
     }
     for dependencies in needs.values():
         for name in dependencies:

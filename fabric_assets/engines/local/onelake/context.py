@@ -6,7 +6,10 @@ The made-up ids lead to the local folders.
 import uuid
 from typing import Any
 
-from fabric_assets.engines.local.onelake.addresses import ONELAKE_HOST, WORKSPACE_ID
+from fabric_assets.engines.local.onelake.addresses import (
+    ONELAKE_HOST,
+    WORKSPACE_ID,
+)
 from fabric_assets.lakehouse.names import NameResolver
 from fabric_assets.notebook_source.notebook import Notebook
 
@@ -61,10 +64,14 @@ def run_context(
         clusterId=_id_of("cluster"),
         poolName="local",
         environmentId=notebook.environment_id or None,
-        environmentWorkspaceId=WORKSPACE_ID if notebook.environment_id else None,
+        environmentWorkspaceId=WORKSPACE_ID
+        if notebook.environment_id
+        else None,
         userId=_id_of("user"),
         userName="local",
-        currentKernel="jupyter" if notebook.runs_without_spark else "synapse_pyspark",
+        currentKernel="jupyter"
+        if notebook.runs_without_spark
+        else "synapse_pyspark",
         productType="Fabric",
     )
 
@@ -102,4 +109,6 @@ def trident_settings(context: Record) -> dict[str, str]:
         "activity.id": context.activityId,
         "onelake.endpoint": f"https://{ONELAKE_HOST}",
     }
-    return {f"trident.{name}": value for name, value in settings.items() if value}
+    return {
+        f"trident.{name}": value for name, value in settings.items() if value
+    }

@@ -42,7 +42,9 @@ class Disk:
     """
 
     def __init__(self, folders: Folders, scratch: Path) -> None:
-        self._free = [folder.resolve() for folder in (scratch, *folders.lakehouses())]
+        self._free = [
+            folder.resolve() for folder in (scratch, *folders.lakehouses())
+        ]
         # By the clock that files get their times from.
         self._started = scratch.stat().st_mtime_ns
         self._made: list[Path] = []
@@ -57,13 +59,15 @@ class Disk:
             return
         if not (place.exists() or place.is_symlink()):
             missing = [
-                folder for folder in (place, *place.parents) if not folder.exists()
+                folder
+                for folder in (place, *place.parents)
+                if not folder.exists()
             ]
             self._made.append(missing[-1])
         elif any(map(self._is_older, _all_in(place))):
             refuse(
                 f"{path} is on your own disk, outside the local OneLake, and this"
-                " notebook did not make it. So notebookutils does not change it."
+                " notebook did not make it. So notebookutils does not change it.",
             )
 
     def _is_older(self, path: Path) -> bool:
@@ -88,7 +92,8 @@ class Files:
 
     _folders: Folders
     _disk: Disk
-    _own_folder: Path | None = None  # in a Python notebook, where relative paths start
+    # In a Python notebook, where relative paths start.
+    _own_folder: Path | None = None
     _mounts: dict[str, MountPointInfo] = field(default_factory=dict)
 
     def _path(self, path: str) -> Path:
@@ -110,7 +115,8 @@ class Files:
             if entry.is_symlink():
                 return self._to_change(entry)  # a shortcut, and not its target
         for lakehouse in self._folders.lakehouses():
-            if lakehouse.is_relative_to(local_path.resolve()):  # as for an empty name
+            # As for an empty name.
+            if lakehouse.is_relative_to(local_path.resolve()):
                 refuse(f"Removing '{path}' would remove the whole lakehouse.")
         return self._to_change(local_path)
 
@@ -119,9 +125,18 @@ class Files:
         file.parent.mkdir(parents=True, exist_ok=True)
         return file
 
-    def mount(self, source: str, mountPoint: str, extraConfigs: Any = None) -> bool:
+    def mount(
+        self,
+        source: str,
+        mountPoint: str,
+        extraConfigs: Any = None,
+    ) -> bool:
         name = _mount_name(mountPoint)
-        self._mounts[name] = MountPointInfo(name, source, str(self._path(source)))
+        self._mounts[name] = MountPointInfo(
+            name,
+            source,
+            str(self._path(source)),
+        )
         return True
 
     def unmount(self, mountPoint: str, extraConfigs: Any = None) -> bool:
@@ -133,7 +148,12 @@ class Files:
         if self._folders.names.default:
             source = absolute(self._folders, "").rstrip("/")
             local_path = str(self._folders.path(MOUNT))
-            default = MountPointInfo("/default", source, local_path, scope="default_lh")
+            default = MountPointInfo(
+                "/default",
+                source,
+                local_path,
+                scope="default_lh",
+            )
             mounted.insert(0, default)
         return mounted
 
@@ -180,7 +200,10 @@ class Files:
         return True
 
     def append(
-        self, file: str, content: str, createFileIfNotExists: bool = False
+        self,
+        file: str,
+        content: str,
+        createFileIfNotExists: bool = False,
     ) -> bool:
         if not (createFileIfNotExists or self.exists(file)):
             raise FileNotFoundError(file)
@@ -198,14 +221,21 @@ class Files:
         target = self._new(self._target(source, dest))
         if source.is_dir() and recurse:
             shutil.copytree(
-                source, target, dirs_exist_ok=True, copy_function=shutil.copyfile
+                source,
+                target,
+                dirs_exist_ok=True,
+                copy_function=shutil.copyfile,
             )
         else:
             shutil.copyfile(source, target)
         return True
 
     def fastcp(
-        self, src: str, dest: str, recurse: bool = True, extraConfigs: Any = None
+        self,
+        src: str,
+        dest: str,
+        recurse: bool = True,
+        extraConfigs: Any = None,
     ) -> bool:
         return self.cp(src, dest, recurse)
 
@@ -227,7 +257,7 @@ class Files:
             target.parent.mkdir(parents=True, exist_ok=True)
         elif not target.parent.is_dir():
             raise FileNotFoundError(
-                f"The folder of {dest} does not exist. Pass create_path=True."
+                f"The folder of {dest} does not exist. Pass create_path=True.",
             )
         shutil.move(source, target)
         return True

@@ -15,7 +15,8 @@ from fabric_assets.lakehouse.names import (
     NameResolver,
 )
 
-LAKE_VIEW = "fabric-assets.lakeView"  # a table's property: the statement that builds it
+# A table's property: the statement that builds it.
+LAKE_VIEW = "fabric-assets.lakeView"
 
 
 def is_table(folder: Path) -> bool:
@@ -111,7 +112,10 @@ class Folders:
 
     @classmethod
     def of_onelake(
-        cls, root: Path, names: NameResolver, outside: Mapping[str, str] = {}
+        cls,
+        root: Path,
+        names: NameResolver,
+        outside: Mapping[str, str] = {},
     ) -> "Folders":
         """Makes each lakehouse's folders and shortcuts.
 
@@ -123,7 +127,11 @@ class Folders:
         for folder in root.glob("[!.]*/"):
             lakehouses[folder.name.lower()] = LakehouseFacts(folder.name)
         lakehouses.update(names.lakehouses)
-        folders = cls(replace(names, lakehouses=lakehouses), root, outside=outside)
+        folders = cls(
+            replace(names, lakehouses=lakehouses),
+            root,
+            outside=outside,
+        )
         by_name = {facts.name: facts for facts in names.lakehouses.values()}
         for facts in by_name.values():
             folders._make_lakehouse(facts)
@@ -143,7 +151,10 @@ class Folders:
 
     @classmethod
     def of_lakehouse(
-        cls, folder: Path, known_as: Sequence[str], sample: Path | None
+        cls,
+        folder: Path,
+        known_as: Sequence[str],
+        sample: Path | None,
     ) -> "Folders":
         """Takes one folder as the only lakehouse, which also has the names `known_as`."""
         only = LakehouseFacts(known_as[0] if known_as else folder.name)

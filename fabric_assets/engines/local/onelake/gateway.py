@@ -16,7 +16,10 @@ from py4j.java_gateway import JavaClass, JavaMember
 
 from fabric_assets.engines.local import isolation
 from fabric_assets.engines.local.onelake.addresses import Mounts, absolute
-from fabric_assets.engines.local.onelake.catalog import SessionCatalog, SessionTable
+from fabric_assets.engines.local.onelake.catalog import (
+    SessionCatalog,
+    SessionTable,
+)
 from fabric_assets.engines.local.onelake.folders import why_owned
 from fabric_assets.engines.local.onelake.refusal import refuse, unsupported
 from fabric_assets.engines.local.onelake.statements import (
@@ -50,7 +53,12 @@ _WRITING_A_TABLE = {
     "createTable",
     "createExternalTable",
 }
-_OF_A_DATABASE = {"listTables", "databaseExists", "getDatabase", "setCurrentDatabase"}
+_OF_A_DATABASE = {
+    "listTables",
+    "databaseExists",
+    "getDatabase",
+    "setCurrentDatabase",
+}
 _OF_A_PATH = {
     "load",
     "save",
@@ -87,7 +95,7 @@ _HARMLESS_TO_A_TABLE = {
 }
 _LASTING_IN_SPARK = {"addFile", "addArchive", "addJar", "setCheckpointDir"}
 _OUTSIDE_FORMATS = re.compile(
-    r"(?i)jdbc|kafka|kusto|eventhubs|cosmos\..*|com\.microsoft\..*"
+    r"(?i)jdbc|kafka|kusto|eventhubs|cosmos\..*|com\.microsoft\..*",
 )
 
 _active: list["Gateway | None"] = [None]
@@ -126,7 +134,10 @@ class Gateway:
                     self._mounts.prepare_for(text)
 
     def call(
-        self, member: JavaMember, original: JavaCall, arguments: tuple[Any, ...]
+        self,
+        member: JavaMember,
+        original: JavaCall,
+        arguments: tuple[Any, ...],
     ) -> Any:
         """Makes one call to Java, with its names and paths translated."""
 
@@ -151,7 +162,12 @@ class Gateway:
                 refuse(reason)
             raise
 
-    def _translated(self, member: JavaMember, send: JavaCall, *arguments: Any) -> Any:
+    def _translated(
+        self,
+        member: JavaMember,
+        send: JavaCall,
+        *arguments: Any,
+    ) -> Any:
         name = member.name
         reason = self._owned.get(member.target_id)
         if reason:
@@ -174,11 +190,18 @@ class Gateway:
         return result
 
     def _with_text_first(
-        self, member: JavaMember, send: JavaCall, text: str, *rest: Any
+        self,
+        member: JavaMember,
+        send: JavaCall,
+        text: str,
+        *rest: Any,
     ) -> Any:
         name = member.name
         if name == "sql":
-            return self._statements.run(text, lambda statement: send(statement, *rest))
+            return self._statements.run(
+                text,
+                lambda statement: send(statement, *rest),
+            )
         if name in ("tableExists", "getTable", "listColumns") and rest:
             # A database, then a table.
             known_name, _ = self._statements.known_name(f"{text}.{rest[0]}")
@@ -187,12 +210,19 @@ class Gateway:
             known_name, _ = self._statements.known_name(text)
             return send(known_name, *rest)
         if name in _WRITING_A_TABLE or (name in _CLONING and "/" not in text):
-            return send(self._name_to_write(text), *map(self._with_absolute_path, rest))
+            return send(
+                self._name_to_write(text),
+                *map(self._with_absolute_path, rest),
+            )
         if name in _OF_A_DATABASE:
             return self._of_database(name, send, text, *rest)
         if name in _OF_A_PATH or name in _CLONING:
             return send(self._path(member, text), *rest)
-        if name == "option" and text.lower() == "path" and isinstance(rest[0], str):
+        if (
+            name == "option"
+            and text.lower() == "path"
+            and isinstance(rest[0], str)
+        ):
             return send(text, self._path(member, rest[0]))
         if name in _OF_AN_EXPRESSION and re.search(r"(?i)\bselect\b", text):
             return send(self._statements.with_known_names(f"({text}\n)"), *rest)
@@ -226,10 +256,18 @@ class Gateway:
 
     def _with_absolute_path(self, options: Any) -> Any:
         if isinstance(options, dict) and "path" in options:
-            return options | {"path": absolute(self._catalog.folders, options["path"])}
+            return options | {
+                "path": absolute(self._catalog.folders, options["path"]),
+            }
         return options
 
-    def _of_database(self, method: str, send: JavaCall, name: str, *rest: Any) -> Any:
+    def _of_database(
+        self,
+        method: str,
+        send: JavaCall,
+        name: str,
+        *rest: Any,
+    ) -> Any:
         parts = name_parts(name)
         database = self._catalog.database(parts)
         if method == "listTables":

@@ -11,7 +11,10 @@ from typing import Any
 
 from pyspark.errors import AnalysisException
 
-from fabric_assets.engines.local.onelake.catalog import SessionCatalog, SessionTable
+from fabric_assets.engines.local.onelake.catalog import (
+    SessionCatalog,
+    SessionTable,
+)
 from fabric_assets.engines.local.onelake.folders import (
     LAKE_VIEW,
     is_table,
@@ -25,14 +28,14 @@ Run = Callable[[str], Any]
 
 _BEGINNING = re.compile(
     "(create (or replace )?|drop |alter |refresh |show (create )?)materialized lake"
-    " views? "
+    " views? ",
 )
 # A property: what bare names in its query mean.
 _ORIGIN = "fabric-assets.lakeViewOrigin"
 _KEYWORDS = re.compile(r"(?i)materialized\s+lake\s+view")
 _CONSTRAINT = re.compile(
     r"(?is)CONSTRAINT\s+(?P<name>\S+)\s+CHECK\s*(?P<rule>\(.*\))"
-    r"(\s*ON\s+MISMATCH\s+(?P<action>DROP|FAIL))?"
+    r"(\s*ON\s+MISMATCH\s+(?P<action>DROP|FAIL))?",
 )
 
 
@@ -57,7 +60,9 @@ def run(
 
     beginning = sql.beginning_of(tokens)
     named = [
-        token for token, role in sql.roles_of(tokens) if role in ("table", "namespace")
+        token
+        for token, role in sql.roles_of(tokens)
+        if role in ("table", "namespace")
     ]
     if beginning.startswith("show materialized"):
         namespace = name_parts(named[0].written) if named else []
@@ -72,9 +77,13 @@ def run(
             return run_plain("SELECT 1 WHERE false")
         if is_table(view.folder) and _statement_of(view) is None:
             raise AnalysisException(
-                f"{view.name} is a table, and not a materialized lake view."
+                f"{view.name} is a table, and not a materialized lake view.",
             )
-        verb = "CREATE OR REPLACE" if beginning.startswith("create or") else "CREATE"
+        verb = (
+            "CREATE OR REPLACE"
+            if beginning.startswith("create or")
+            else "CREATE"
+        )
         return _build(verb, view, text, catalog.origin(), run_plain)
 
     statement = _statement_of(view)
@@ -111,16 +120,26 @@ def _listing(catalog: SessionCatalog, namespace: list[str]) -> str:
 
 
 def _build(
-    verb: str, view: SessionTable, statement: str, origin: object, run_plain: Run
+    verb: str,
+    view: SessionTable,
+    statement: str,
+    origin: object,
+    run_plain: Run,
 ) -> Any:
     """Writes a lake view's table, and stores its statement with it."""
     tokens = sql.tokens_of(statement)
-    name = next(token for token, role in sql.roles_of(tokens) if role == "table")
+    name = next(
+        token for token, role in sql.roles_of(tokens) if role == "table"
+    )
     after_name = tokens[tokens.index(name) + 1 :]
     outermost = list(_outermost(after_name))
-    starts = [token for token in outermost if token.word in ("as", "select", "with")]
+    starts = [
+        token for token in outermost if token.word in ("as", "select", "with")
+    ]
     if not starts:
-        raise AnalysisException("A materialized lake view needs AS and a query.")
+        raise AnalysisException(
+            "A materialized lake view needs AS and a query.",
+        )
     query_start = starts[0]
 
     clauses_start = name.end
@@ -142,7 +161,8 @@ def _build(
     run_plain(f"{verb} TABLE {whole_name} {clauses}\nAS {rows}")
     properties = {LAKE_VIEW: statement, _ORIGIN: json.dumps(origin)}
     stored = ", ".join(
-        f"{literal(key)} = {literal(value)}" for key, value in properties.items()
+        f"{literal(key)} = {literal(value)}"
+        for key, value in properties.items()
     )
     return run_plain(f"ALTER TABLE {whole_name} SET TBLPROPERTIES ({stored})")
 
@@ -180,7 +200,9 @@ def _conditions(constraints: str) -> list[str]:
         if action.upper() == "DROP":
             conditions.append(rule)
         else:
-            failure = literal(f"A row breaks the constraint {constraint['name']}.")
+            failure = literal(
+                f"A row breaks the constraint {constraint['name']}.",
+            )
             conditions.append(f"assert_true({rule}, {failure}) IS NULL")
     return conditions
 

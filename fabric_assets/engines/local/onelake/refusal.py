@@ -58,7 +58,7 @@ def until_refused(work: Callable[[], ValueT]) -> ValueT:
     started = set(threading.enumerate()) - earlier_threads
     if started & _stopped_threads and started != {own_thread}:
         isolation.spent_because.append(
-            "the threads of a refused notebook could go on writing"
+            "the threads of a refused notebook could go on writing",
         )
     if isinstance(result, BaseException):
         raise result

@@ -24,7 +24,11 @@ from fabric_assets.engines.local.onelake.context import (
 )
 from fabric_assets.engines.local.onelake.files import Disk, Files
 from fabric_assets.engines.local.onelake.folders import Folders
-from fabric_assets.engines.local.onelake.refusal import refuse, refusing, until_refused
+from fabric_assets.engines.local.onelake.refusal import (
+    refuse,
+    refusing,
+    until_refused,
+)
 from fabric_assets.notebook_source.injection import with_helper
 from fabric_assets.notebook_source.notebook import Notebook
 from fabric_assets.notebook_source.redaction import without_whole_secrets
@@ -35,7 +39,10 @@ _USE_ROOT_LAKEHOUSE = "useRootDefaultLakehouse"
 
 
 def run_order(
-    request: NotebookRequest, spark_context: Any, transcript: Transcript, send: Send
+    request: NotebookRequest,
+    spark_context: Any,
+    transcript: Transcript,
+    send: Send,
 ) -> tuple[str | None, bool]:
     """Gives the notebook's exit value, and whether it read sample data."""
     notebook = request.notebook
@@ -44,7 +51,9 @@ def run_order(
     failures.users_folder[0] = request.folder
     with ExitStack() as stack:
         scratch = Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="fabric-assets-"))
+            stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="fabric-assets-"),
+            ),
         )
         stack.enter_context(isolation.put_back_afterwards())
         run = _Run(request, transcript, scratch)
@@ -61,15 +70,20 @@ def run_order(
         if spark_context:
             from fabric_assets.engines.local.onelake import session
 
-            settings = {**trident_settings(run.context()), **request.spark_settings}
+            settings = {
+                **trident_settings(run.context()),
+                **request.spark_settings,
+            }
             run.spark, catalog = stack.enter_context(
-                session.opened(spark_context, run.folders, settings)
+                session.opened(spark_context, run.folders, settings),
             )
         if notebook.watches_writes:
             watch = WriteWatch(run.spark)
             stack.callback(lambda: send("writes", watch.writes))
             stack.callback(watch.stop)
-        value = until_refused(partial(run.notebook, notebook, request.parameters))
+        value = until_refused(
+            partial(run.notebook, notebook, request.parameters),
+        )
     if value:
         value = without_whole_secrets(value)
     has_read_sample = bool(catalog and catalog.has_read_sample)
@@ -80,7 +94,10 @@ class _Run:
     """A notebook and the children that it runs, which share its session and lakehouse."""
 
     def __init__(
-        self, request: NotebookRequest, transcript: Transcript, scratch: Path
+        self,
+        request: NotebookRequest,
+        transcript: Transcript,
+        scratch: Path,
     ) -> None:
         self.spark: Any = None
         self.folders = _folders_of(request, scratch)
@@ -90,7 +107,9 @@ class _Run:
         self._of_thread = threading.local()
 
         notebook = request.notebook
-        workspace_name = request.workspace.path.name if request.workspace else "local"
+        workspace_name = (
+            request.workspace.path.name if request.workspace else "local"
+        )
         self._root_context = run_context(
             notebook,
             self.folders.names,
@@ -98,21 +117,39 @@ class _Run:
             is_for_pipeline=request.is_for_pipeline,
         )
         (scratch / "builtin").mkdir()
-        if notebook.resources:  # a copy, so that what it writes there stays out of git
-            shutil.copytree(notebook.resources, scratch / "builtin", dirs_exist_ok=True)
+        # A copy, so that what it writes there stays out of git.
+        if notebook.resources:
+            shutil.copytree(
+                notebook.resources,
+                scratch / "builtin",
+                dirs_exist_ok=True,
+            )
         own_folder = scratch if request.workspace else request.folder
         files = Files(
-            self.folders, self.disk, own_folder if notebook.runs_without_spark else None
+            self.folders,
+            self.disk,
+            own_folder if notebook.runs_without_spark else None,
         )
-        notebooks = Notebooks(self._child, self._cancel_spark_jobs, self.context)
+        notebooks = Notebooks(
+            self._child,
+            self._cancel_spark_jobs,
+            self.context,
+        )
         self._modules = utils.fabric_modules(
-            files, notebooks, request.workspace, self.context, scratch
+            files,
+            notebooks,
+            request.workspace,
+            self.context,
+            scratch,
         )
         sys.modules.update(self._modules)
 
     def context(self) -> Record:
         """Each child has a thread of its own."""
-        return cast(Record, getattr(self._of_thread, "context", self._root_context))
+        return cast(
+            Record,
+            getattr(self._of_thread, "context", self._root_context),
+        )
 
     def notebook(
         self,
@@ -153,10 +190,12 @@ class _Run:
         if not (workspace and item):
             refuse(
                 f"It runs the notebook '{name}', which is not in the workspace's"
-                " folder."
+                " folder.",
             )
         values = {
-            key: value for key, value in arguments.items() if key != _USE_ROOT_LAKEHOUSE
+            key: value
+            for key, value in arguments.items()
+            if key != _USE_ROOT_LAKEHOUSE
         }
         with refusing():
             child = workspace.notebook(item)
@@ -167,7 +206,7 @@ class _Run:
         if is_elsewhere and not arguments.get(_USE_ROOT_LAKEHOUSE):
             raise ValueError(
                 f"The notebook {name} has another default lakehouse than its caller. "
-                f"Pass {_USE_ROOT_LAKEHOUSE}."
+                f"Pass {_USE_ROOT_LAKEHOUSE}.",
             )
         self._of_thread.context = child_context(child.name, parent)
         return self.notebook(child, values, before_cell) or ""
@@ -183,11 +222,18 @@ def _folders_of(request: NotebookRequest, scratch: Path) -> Folders:
         names = request.workspace.names(request.notebook)
         return Folders.of_onelake(storage, names, request.workspace.local.paths)
     sample = Path(request.sample) if request.sample else None
-    return Folders.of_lakehouse(storage, request.notebook.lakehouse_references, sample)
+    return Folders.of_lakehouse(
+        storage,
+        request.notebook.lakehouse_references,
+        sample,
+    )
 
 
 def _display(
-    shown: Any, *options: object, summary: bool = False, **named: object
+    shown: Any,
+    *options: object,
+    summary: bool = False,
+    **named: object,
 ) -> None:
     if hasattr(type(shown), "sparkSession"):
         (shown.summary() if summary else shown).show()

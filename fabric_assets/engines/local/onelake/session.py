@@ -30,7 +30,9 @@ class Session(SparkSession):
 
 @contextmanager
 def opened(
-    context: SparkContext, folders: Folders, settings: Mapping[str, str]
+    context: SparkContext,
+    folders: Folders,
+    settings: Mapping[str, str],
 ) -> Iterator[tuple[SparkSession, SessionCatalog]]:
     """Gives a new session and its catalog, and cleans up after them."""
     # What these log is raised too.
@@ -71,12 +73,17 @@ def activate(spark: SparkSession) -> None:
 
 
 def _add_what_fabric_has(spark: SparkSession, catalog: SessionCatalog) -> None:
-    def list_databases(pattern: str | None = None) -> list[spark_catalog.Database]:
+    def list_databases(
+        pattern: str | None = None,
+    ) -> list[spark_catalog.Database]:
         names = (
-            name for name in catalog.schema_names() if is_like(name, pattern or "*")
+            name
+            for name in catalog.schema_names()
+            if is_like(name, pattern or "*")
         )
         return [
-            spark_catalog.Database(name, "spark_catalog", None, "") for name in names
+            spark_catalog.Database(name, "spark_catalog", None, "")
+            for name in names
         ]
 
     vars(spark.catalog)["listDatabases"] = list_databases

@@ -24,11 +24,26 @@ from fabric_assets.engines.local.onelake.folders import (
     refuse_if_owned,
 )
 from fabric_assets.notebook_source import sql
-from fabric_assets.notebook_source.sql import NAME, Token, literal, name_parts, quoted
+from fabric_assets.notebook_source.sql import (
+    NAME,
+    Token,
+    literal,
+    name_parts,
+    quoted,
+)
 
 SendSql = Callable[[str], Any]  # runs a statement with the caller's parameters
 
-_FILE_FORMATS = ("delta", "parquet", "csv", "json", "orc", "text", "avro", "binaryfile")
+_FILE_FORMATS = (
+    "delta",
+    "parquet",
+    "csv",
+    "json",
+    "orc",
+    "text",
+    "avro",
+    "binaryfile",
+)
 _SCHEMA = "(schema|database|namespace)"
 _CHANGING_ROWS = ("insert", "merge", "update", "delete", "truncate")
 _CHANGING = (
@@ -96,7 +111,10 @@ class Statements:
         if re.match(f"show {_SCHEMA}s ", beginning):
             return send(self._schema_listing(tokens))
         if beginning.startswith("explain "):
-            has_mode = re.match("explain (extended|formatted|cost|codegen) ", beginning)
+            has_mode = re.match(
+                "explain (extended|formatted|cost|codegen) ",
+                beginning,
+            )
             explained = tokens[2:] if has_mode else tokens[1:]
             return send(self._rewrite(text, explained).text)
 
@@ -123,7 +141,9 @@ class Statements:
         """Puts in the names that `${setting}` and `IDENTIFIER(:name)` stand for."""
         settings = self._catalog.session.conf()
         text = re.sub(
-            r"\$\{([\w.]+)\}", lambda match: settings.get(match[1], match[0]), text
+            r"\$\{([\w.]+)\}",
+            lambda match: settings.get(match[1], match[0]),
+            text,
         )
         if "identifier" not in text.lower():
             return text
@@ -153,10 +173,16 @@ class Statements:
         longer_names: dict[tuple[str, ...], SessionTable] = {}
         for token, role in roles:
             if role == "table":
-                is_target = target_start is not None and token.start >= target_start
+                is_target = (
+                    target_start is not None and token.start >= target_start
+                )
                 if is_target:
                     target_start = None
-                replacements[token], table = self._table_at(text, token, is_target)
+                replacements[token], table = self._table_at(
+                    text,
+                    token,
+                    is_target,
+                )
                 if not table:
                     continue
                 rewritten.tables.append(table)
@@ -176,15 +202,27 @@ class Statements:
                 replacements[token] = self._address(path, is_written)
         for token, role in roles:
             if role == "other":
-                replacements[token] = _other_word(text, token, tokens, longer_names)
-        for token in sorted(replacements, key=lambda token: token.start, reverse=True):
+                replacements[token] = _other_word(
+                    text,
+                    token,
+                    tokens,
+                    longer_names,
+                )
+        for token in sorted(
+            replacements,
+            key=lambda token: token.start,
+            reverse=True,
+        ):
             text = text[: token.start] + replacements[token] + text[token.end :]
         rewritten.text = text
         self._mounts.prepare_for(text)
         return rewritten
 
     def _table_at(
-        self, text: str, token: Token, is_target: bool
+        self,
+        text: str,
+        token: Token,
+        is_target: bool,
     ) -> tuple[str, SessionTable | None]:
         if token.is_name:
             parts = name_parts(token.written)
@@ -204,14 +242,21 @@ class Statements:
         return literal(absolute(folders, path))
 
     def _run_change(
-        self, rewritten: _Rewritten, text: str, tokens: list[Token], send: SendSql
+        self,
+        rewritten: _Rewritten,
+        text: str,
+        tokens: list[Token],
+        send: SendSql,
     ) -> Any:
         target = rewritten.target
         assert target
         beginning = sql.beginning_of(tokens)
         if self.is_hidden(target, rewritten.text):
             return send(rewritten.text)
-        check_is_writable(target, changes_rows=not beginning.startswith(_CHANGING))
+        check_is_writable(
+            target,
+            changes_rows=not beginning.startswith(_CHANGING),
+        )
         was_a_view = target.view_file.exists()
         result = send(rewritten.text)
         if not beginning.startswith(("create ", "replace ", "drop ", "alter ")):
@@ -219,7 +264,10 @@ class Statements:
 
         words = [token.word for token in tokens]
         is_rename = "rename" in words
-        defines_view = re.match("(create (or replace )?|alter )view ", beginning)
+        defines_view = re.match(
+            "(create (or replace )?|alter )view ",
+            beginning,
+        )
         last_named = rewritten.tables[-1]
         if is_rename and was_a_view:
             target.view_file.rename(last_named.view_file)
@@ -245,29 +293,40 @@ class Statements:
         return bool(
             is_bare
             and temporary_view.isDefined()
-            and not statement.startswith("create")
+            and not statement.startswith("create"),
         )
 
     def _run_on_database(
-        self, rewritten: _Rewritten, beginning: str, send: SendSql
+        self,
+        rewritten: _Rewritten,
+        beginning: str,
+        send: SendSql,
     ) -> Any:
         database = rewritten.database
         assert database
         if beginning.startswith("create "):
-            self._catalog.refuse_if_ambiguous(rewritten.namespace, makes_schema=True)
-            if database.lakehouse.has_schemas is False and not database.is_permanent:
+            self._catalog.refuse_if_ambiguous(
+                rewritten.namespace,
+                makes_schema=True,
+            )
+            if (
+                database.lakehouse.has_schemas is False
+                and not database.is_permanent
+            ):
                 raise AnalysisException(
-                    f"The lakehouse {database.lakehouse.name} has no schemas."
+                    f"The lakehouse {database.lakehouse.name} has no schemas.",
                 )
-            condition = "IF NOT EXISTS " if " if not exists " in beginning else ""
+            condition = (
+                "IF NOT EXISTS " if " if not exists " in beginning else ""
+            )
             location = literal(database.address(database.folder))
             return send(
-                f"CREATE SCHEMA {condition}{quoted(database.name)} LOCATION {location}"
+                f"CREATE SCHEMA {condition}{quoted(database.name)} LOCATION {location}",
             )
         if beginning.startswith("drop "):
             if database.is_permanent:
                 raise AnalysisException(
-                    f"{'.'.join(rewritten.namespace)} cannot be dropped."
+                    f"{'.'.join(rewritten.namespace)} cannot be dropped.",
                 )
             refuse_if_owned(database.folder)
         if beginning.startswith(("drop ", "show ", "analyze ")):
@@ -288,7 +347,9 @@ class Statements:
         names = self._catalog.schema_names(lakehouse)
         last = tokens[-1]
         pattern = sql.text_of(last.written) if last.is_text else "*"
-        matching = [literal(name) for name in names if sql.is_like(name, pattern)]
+        matching = [
+            literal(name) for name in names if sql.is_like(name, pattern)
+        ]
         listed = ", ".join(matching)
         return f"SELECT explode(CAST(array({listed}) AS array<string>)) AS namespace"
 
@@ -303,12 +364,16 @@ def check_is_writable(table: SessionTable, *, changes_rows: bool) -> None:
         return
     if LAKE_VIEW in properties_of(table.folder):
         raise AnalysisException(
-            f"{table.name} is a materialized lake view, which takes no writes."
+            f"{table.name} is a materialized lake view, which takes no writes.",
         )
 
 
 def _is_path(parts: Sequence[str]) -> bool:
-    return len(parts) == 2 and parts[0].lower() in _FILE_FORMATS and "/" in parts[1]
+    return (
+        len(parts) == 2
+        and parts[0].lower() in _FILE_FORMATS
+        and "/" in parts[1]
+    )
 
 
 def _spelled(table: SessionTable, parts: Sequence[str]) -> str:

@@ -9,7 +9,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from fabric_assets.engines.local.onelake.addresses import WORKSPACE_ID, address_of
+from fabric_assets.engines.local.onelake.addresses import (
+    WORKSPACE_ID,
+    address_of,
+)
 from fabric_assets.engines.local.onelake.children import (
     Notebooks,
     RunMultipleFailedException,
@@ -17,7 +20,11 @@ from fabric_assets.engines.local.onelake.children import (
 from fabric_assets.engines.local.onelake.context import Record, trident_settings
 from fabric_assets.engines.local.onelake.files import Files
 from fabric_assets.engines.local.onelake.folders import Folders
-from fabric_assets.engines.local.onelake.refusal import refuse, refusing, unsupported
+from fabric_assets.engines.local.onelake.refusal import (
+    refuse,
+    refusing,
+    unsupported,
+)
 from fabric_assets.notebook_source import redaction
 from fabric_assets.notebook_source.folder import Folder
 
@@ -59,10 +66,12 @@ def _module(name: str, *holders: object, **members: Any) -> ModuleType:
     module = ModuleType(name)
     for holder in holders:
         members |= {
-            key: getattr(holder, key) for key in dir(holder) if not key.startswith("_")
+            key: getattr(holder, key)
+            for key in dir(holder)
+            if not key.startswith("_")
         }
     vars(module).update(
-        {"__getattr__": _Absent(name).__getattr__, "__path__": [], **members}
+        {"__getattr__": _Absent(name).__getattr__, "__path__": [], **members},
     )
     return module
 
@@ -86,17 +95,27 @@ class _Lakehouses:
     getWithProperties = get
 
     def list(
-        self, workspaceId: str = "", maxResults: int = 1000
+        self,
+        workspaceId: str = "",
+        maxResults: int = 1000,
     ) -> builtins.list[Record]:
-        names = {facts.name for facts in self._folders.names.lakehouses.values()}
+        names = {
+            facts.name for facts in self._folders.names.lakehouses.values()
+        }
         return [self.get(name) for name in sorted(names)][:maxResults]
 
     def listTables(
-        self, lakehouse: str = "", workspaceId: str = "", maxResults: int = 1000
+        self,
+        lakehouse: str = "",
+        workspaceId: str = "",
+        maxResults: int = 1000,
     ) -> builtins.list[Record]:
         about = self.get(lakehouse)
         root = self._folders.lakehouse(about.displayName)
-        logs = [*root.glob("Tables/*/_delta_log"), *root.glob("Tables/*/*/_delta_log")]
+        logs = [
+            *root.glob("Tables/*/_delta_log"),
+            *root.glob("Tables/*/*/_delta_log"),
+        ]
         return [
             Record(
                 name=log.parent.name,
@@ -117,7 +136,7 @@ class _Variables:
         if values is None:
             refuse(
                 f"The folder has no variable library '{name}'. The case of its name"
-                " matters."
+                " matters.",
             )
         return Record(values)
 
@@ -125,7 +144,7 @@ class _Variables:
         match = _VARIABLE.fullmatch(reference)
         if match is None:
             raise ValueError(
-                f"'{reference}' is not of the form $(/**/library/variable)."
+                f"'{reference}' is not of the form $(/**/library/variable).",
             )
         return self.getLibrary(match["library"])[match["name"]]
 
@@ -136,7 +155,7 @@ def _secret(akvName: str, secret: str, *linked_service: str) -> str:
     if not value:
         refuse(
             f"To give getSecret the secret '{secret}', set the environment variable"
-            f" {variable}."
+            f" {variable}.",
         )
     redaction.remember(value)
     return value
@@ -198,7 +217,8 @@ def fabric_modules(
         for name, part in parts.items():
             modules[f"{top}.{name}"] = part
     modules["notebookutils.common.exceptions"] = _module(
-        "exceptions", RunMultipleFailedException=RunMultipleFailedException
+        "exceptions",
+        RunMultipleFailedException=RunMultipleFailedException,
     )
     fabric = _module(
         "sempy.fabric",
@@ -209,4 +229,7 @@ def fabric_modules(
         get_lakehouse_id=lambda: lakehouses.get().id,
         get_artifact_id=lambda: context().currentNotebookId,
     )
-    return modules | {"sempy": _module("sempy", fabric=fabric), "sempy.fabric": fabric}
+    return modules | {
+        "sempy": _module("sempy", fabric=fabric),
+        "sempy.fabric": fabric,
+    }

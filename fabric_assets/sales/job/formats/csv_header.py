@@ -25,7 +25,8 @@ SAMPLE_ROWS = 200
 # As Excel reads.
 _SEP_LINE = re.compile(rf'(?i)"?sep=({columns.ANY_DELIMITER})"?[,;\s]*')
 _IS_NO_NAME = re.compile(
-    f"@|[0-9]{{4}}|{LOOKS_LIKE_DATE.removeprefix('(?i)')}", re.IGNORECASE
+    f"@|[0-9]{{4}}|{LOOKS_LIKE_DATE.removeprefix('(?i)')}",
+    re.IGNORECASE,
 )
 _NUMBER_WITH_A_COMMA = re.compile(r"-?[0-9]+,[0-9]{1,3}(\.[0-9]+)?")
 _ROWS_SEARCHED_FOR_NUMBERS = 20
@@ -53,7 +54,10 @@ class _Header:
 
 
 def read_head(
-    lines: list[str], folders: Collection[str], rules: Rules, delimiters: Sequence[str]
+    lines: list[str],
+    folders: Collection[str],
+    rules: Rules,
+    delimiters: Sequence[str],
 ) -> tuple[Layout, CsvShape, list[Row]]:
     """Gives a file's layout and shape, and those of its first rows that have that shape."""
     header = _find_header(lines, folders, rules, delimiters)
@@ -62,13 +66,20 @@ def read_head(
     for number, line in enumerate(lines[: header.start], 1):
         if _is_sale(_rows([line], header.delimiter)[0], layout, rules):
             raise Refusal(
-                "has sales above its header. Move the header to the top.", number
+                "has sales above its header. Move the header to the top.",
+                number,
             )
 
-    standard_lines = (_as_standard(line, header) for line in lines[header.end :])
+    standard_lines = (
+        _as_standard(line, header) for line in lines[header.end :]
+    )
     rows = list(filter(any, _rows(standard_lines, header.delimiter)))
     widths = Counter(len(row) for row in rows)
-    usual_width = min(widths, key=lambda width: (-widths[width], width), default=0)
+    usual_width = min(
+        widths,
+        key=lambda width: (-widths[width], width),
+        default=0,
+    )
     last_amount = max(layout.amounts_at, default=len(header.names) - 1)
     real_width = _real_width(header.names, rows, usual_width, last_amount)
     width = min(max(real_width, usual_width), columns.MAX_COLUMNS)
@@ -82,7 +93,11 @@ def read_head(
     if _may_lose_last_fields(regular, last_amount):
         min_width = max((*layout.dates_at, last_amount)) + 1
     shape = CsvShape(
-        header.delimiter, _is_padded(lines, header), width, min_width, header.end
+        header.delimiter,
+        _is_padded(lines, header),
+        width,
+        min_width,
+        header.end,
     )
     return columns_of(header.names[:real_width], folders, rules), shape, regular
 
@@ -96,7 +111,12 @@ def _as_standard(line: str, header: _Header) -> str:
     return mended if len(fields) == len(header.names) else line
 
 
-def _real_width(names: Row, rows: list[Row], usual_width: int, last_amount: int) -> int:
+def _real_width(
+    names: Row,
+    rows: list[Row],
+    usual_width: int,
+    last_amount: int,
+) -> int:
     """The number of columns, without unnamed ones at the end that the rows do not fill.
 
     A split number does not count as filling one: a spreadsheet that opens and saves
@@ -122,7 +142,9 @@ def _real_width(names: Row, rows: list[Row], usual_width: int, last_amount: int)
 
 def _may_be_split(row: Row, index: int) -> bool:
     """Whether two fields may be one number, as `1` and `250.50` may."""
-    return bool(_NUMBER_WITH_A_COMMA.fullmatch(",".join(row[index : index + 2])))
+    return bool(
+        _NUMBER_WITH_A_COMMA.fullmatch(",".join(row[index : index + 2])),
+    )
 
 
 def _may_lose_last_fields(rows: list[Row], last_amount: int) -> bool:
@@ -148,14 +170,21 @@ def _is_padded(lines: list[str], header: _Header) -> bool:
     return has_spaces_in_header or has_spaces_before_quotes
 
 
-def _rows(lines: Iterable[str], delimiter: str, count: int = SAMPLE_ROWS) -> list[Row]:
+def _rows(
+    lines: Iterable[str],
+    delimiter: str,
+    count: int = SAMPLE_ROWS,
+) -> list[Row]:
     ended_lines = (f"{line}\n" for line in lines)
     reader = csv.reader(ended_lines, delimiter=delimiter, skipinitialspace=True)
     return list(islice(reader, count))
 
 
 def _find_header(
-    lines: list[str], folders: Collection[str], rules: Rules, delimiters: Sequence[str]
+    lines: list[str],
+    folders: Collection[str],
+    rules: Rules,
+    delimiters: Sequence[str],
 ) -> _Header:
     """The first row that has the columns, or else SALES_COLUMNS. Refuses a file with neither."""
     declared = _SEP_LINE.fullmatch(lines[0]) if lines else None
@@ -176,26 +205,40 @@ def _find_header(
 
     def fit(delimiter: str) -> int:
         widths = map(len, _rows(lines[first_line:], delimiter))
-        return sum((width >= len(names)) + (width == len(names)) for width in widths)
+        return sum(
+            (width >= len(names)) + (width == len(names)) for width in widths
+        )
 
     return _Header(names, max(delimiters, key=fit), first_line, first_line)
 
 
 def _candidates(
-    lines: list[str], first_line: int, delimiters: Sequence[str]
+    lines: list[str],
+    first_line: int,
+    delimiters: Sequence[str],
 ) -> Iterator[_Header]:
     """Each line near the top, under each delimiter. A quoted name may span lines."""
     for start in range(first_line, min(len(lines), MAX_TITLE_LINES + 1)):
         for delimiter in delimiters:
-            [names] = _rows(lines[start : start + MAX_TITLE_LINES], delimiter, 1)
+            [names] = _rows(
+                lines[start : start + MAX_TITLE_LINES],
+                delimiter,
+                1,
+            )
             line_breaks = "".join(names).count("\n")
             yield _Header(
-                names, delimiter, start, min(start + 1 + line_breaks, len(lines))
+                names,
+                delimiter,
+                start,
+                min(start + 1 + line_breaks, len(lines)),
             )
 
 
 def _refuse_the_likeliest(
-    candidates: list[_Header], lines: list[str], folders: Collection[str], rules: Rules
+    candidates: list[_Header],
+    lines: list[str],
+    folders: Collection[str],
+    rules: Rules,
 ) -> NoReturn:
     """Says what the row lacks that has the most of the columns."""
     wanted = {key(name) for _, name in columns.required_columns(rules, folders)}
@@ -203,21 +246,33 @@ def _refuse_the_likeliest(
     def known_names(header: _Header) -> int:
         return len(wanted.intersection(map(key, header.names)))
 
-    best = max(candidates, key=lambda header: (known_names(header), len(header.names)))
+    best = max(
+        candidates,
+        key=lambda header: (known_names(header), len(header.names)),
+    )
     below = list(filter(any, _rows(lines[best.end :], best.delimiter, 2)))
     is_header = _is_surely_header(
-        best.names, below, has_known_name=known_names(best) > 0
+        best.names,
+        below,
+        has_known_name=known_names(best) > 0,
     )
     check_header(best.names, folders, rules, may_be_data=not is_header)
     raise Refusal("has no header with a column that SALES_DERIVED names.")
 
 
-def _is_surely_header(row: Row, below: list[Row], *, has_known_name: bool) -> bool:
+def _is_surely_header(
+    row: Row,
+    below: list[Row],
+    *,
+    has_known_name: bool,
+) -> bool:
     """It has only words: one that we look for, or all above rows as wide that hold a number."""
     if _has_a_value(row):
         return False
     is_filled = len(row) > 1 and all(cell.strip() for cell in row[1:-1])
-    fits_below = all(len(other) == len(row) and _has_a_value(other) for other in below)
+    fits_below = all(
+        len(other) == len(row) and _has_a_value(other) for other in below
+    )
     return has_known_name or (is_filled and bool(below) and fits_below)
 
 
@@ -234,7 +289,9 @@ def _is_sale(row: Row, layout: Layout, rules: Rules) -> bool:
     needed = (*layout.dates_at, *layout.amounts_at)
     if not needed or len(row) <= max(needed):
         return False
-    date_form = "[0-9]" if is_derived(rules.date_column, rules) else LOOKS_LIKE_DATE
+    date_form = (
+        "[0-9]" if is_derived(rules.date_column, rules) else LOOKS_LIKE_DATE
+    )
     if not all(re.search(date_form, row[index]) for index in layout.dates_at):
         return False
     amounts = [row[index] for index in layout.amounts_at]

@@ -52,7 +52,8 @@ _LEAST_SHARE_OF_NULS = 1 / 3  # among the bytes of UTF-16 that is read as UTF-8
 # To tell whether the last amount is cut off, it is compared with those just before it.
 _TAIL_BYTES = 1 << 15
 _LEAST_AMOUNTS_COMPARED = 2
-_SURELY_FIXED_DECIMALS = 50  # so many amounts with equally many decimals are no chance
+# So many amounts with equally many decimals are no chance.
+_SURELY_FIXED_DECIMALS = 50
 _GROUPED_DIGITS = 3  # as in 1,250, which has no decimals
 csv.field_size_limit(2 * fates.MAX_LINE_BYTES)
 
@@ -96,9 +97,14 @@ class CsvSource(Source):
             return file.read(length)
 
     def cut(self, size: int) -> list[Piece]:
-        cuts = map(self._record_start, range(self.start + size, self._size, size))
+        cuts = map(
+            self._record_start,
+            range(self.start + size, self._size, size),
+        )
         bounds = sorted({self.start, *cuts, self._size})
-        return [Piece(start, end, end - start) for start, end in pairwise(bounds)]
+        return [
+            Piece(start, end, end - start) for start, end in pairwise(bounds)
+        ]
 
     def _record_start(self, near: int) -> int:
         """The first line from there that three whole rows follow.
@@ -107,14 +113,16 @@ class CsvSource(Source):
         """
         window = self._bytes(near, HEAD_BYTES)
         line_ends = _LINE_END.finditer(window, 0, len(window) - 1)
-        starts = [end.end() for end in islice(line_ends, _LINES_TRIED_AS_A_START)]
+        starts = [
+            end.end() for end in islice(line_ends, _LINES_TRIED_AS_A_START)
+        ]
         if not starts:
             return self._end_of_long_line(near)
         further_fields = (
             rf"(?:{self._separator}{self._field}){{{self.shape.width - 1}}}"
         )
         three_rows = re.compile(
-            rf"(?:{self._field}{further_fields}(?:\r\n?|\n)){{3}}".encode()
+            rf"(?:{self._field}{further_fields}(?:\r\n?|\n)){{3}}".encode(),
         )
         fitting = (start for start in starts if three_rows.match(window, start))
         return near + next(fitting, starts[0])
@@ -142,12 +150,14 @@ class CsvSource(Source):
             raise Refusal(
                 "has no last line end, and its last amount alone lacks the decimals of"
                 " the others, as in a cut-off upload. Upload it again or, if it is"
-                " whole, end its last line."
+                " whole, end its last line.",
             )
 
     def count_lines(self, piece: Piece) -> int:
         content = self._bytes(piece.start, piece.size)
-        count = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
+        count = int(
+            np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")),
+        )
         if b"\r" in content:
             count += content.count(b"\r") - content.count(b"\r\n")
         if content[-1:] not in b"\r\n":
@@ -170,14 +180,18 @@ class CsvSource(Source):
         lines = from_bytes(block, starts)
         is_odd = np.diff(starts) > fates.MAX_LINE_BYTES
         if b'"' in block:
-            with_quotes = np.flatnonzero(pc.match_substring(lines, '"').to_numpy(False))
-            is_odd[with_quotes] |= ~self._is_plainly_quoted(lines.take(with_quotes))
+            with_quotes = np.flatnonzero(
+                pc.match_substring(lines, '"').to_numpy(False),
+            )
+            is_odd[with_quotes] |= ~self._is_plainly_quoted(
+                lines.take(with_quotes),
+            )
         is_taken = np.zeros(len(lines), bool)
         odd = self._records_from(np.flatnonzero(is_odd), lines, is_taken, piece)
 
         numbers = np.flatnonzero(~is_taken)
         cells, misfits = self._split(
-            lines.filter(pa.array(~is_taken)) if odd else lines
+            lines.filter(pa.array(~is_taken)) if odd else lines,
         )
         odd += (
             self._record(int(line), [_text_of(lines, line)])
@@ -188,12 +202,19 @@ class CsvSource(Source):
             odd = [self._unless_cut_off(record, len(lines)) for record in odd]
 
         yield self._plain_table(
-            numbers, lines.take(numbers) if odd else lines, cells, piece
+            numbers,
+            lines.take(numbers) if odd else lines,
+            cells,
+            piece,
         )
         if odd:
             yield self._odd_table(odd, piece)
 
-    def _unless_cut_off(self, record: OddRecord, count_of_lines: int) -> OddRecord:
+    def _unless_cut_off(
+        self,
+        record: OddRecord,
+        count_of_lines: int,
+    ) -> OddRecord:
         """For a file without a last line end, whose last record may lack fields."""
         is_last = record.first + record.lines == count_of_lines
         if is_last and 0 < len(record.fields) < self._named_columns:
@@ -223,7 +244,11 @@ class CsvSource(Source):
         size = pc.sum(pc.binary_length(lines)).as_py()
         table = pv.read_csv(
             lines.buffers()[2][:size],
-            pv.ReadOptions(use_threads=False, block_size=size + 1, column_names=names),
+            pv.ReadOptions(
+                use_threads=False,
+                block_size=size + 1,
+                column_names=names,
+            ),
             pv.ParseOptions(
                 delimiter=self.delimiter,
                 ignore_empty_lines=False,
@@ -242,7 +267,11 @@ class CsvSource(Source):
         return cells, misfits
 
     def _records_from(
-        self, firsts: Array, lines: Array, is_taken: Array, piece: Piece
+        self,
+        firsts: Array,
+        lines: Array,
+        is_taken: Array,
+        piece: Piece,
     ) -> list[OddRecord]:
         """The records that start at these lines.
 
@@ -262,15 +291,22 @@ class CsvSource(Source):
         size = len(parts[0])
 
         def unread(fault: str) -> OddRecord:
-            return OddRecord(first, len(parts), parts[0][:_LONGEST_UNREAD_TEXT], fault)
+            return OddRecord(
+                first,
+                len(parts),
+                parts[0][:_LONGEST_UNREAD_TEXT],
+                fault,
+            )
 
         is_open = self._ends_in_quotes(parts[0]) and not self._with_backslashes(
-            parts[0]
+            parts[0],
         )
         while is_open:
             if first + len(parts) == len(lines):
                 return unread(
-                    fates.CUT_IN_QUOTES if piece.end < self._size else fates.OPEN_QUOTE
+                    fates.CUT_IN_QUOTES
+                    if piece.end < self._size
+                    else fates.OPEN_QUOTE,
                 )
             parts.append(_text_of(lines, first + len(parts)))
             size += len(parts[-1])
@@ -287,15 +323,23 @@ class CsvSource(Source):
             rf'{self._padding}(?:{_QUOTED}"|(?!"))[^{separator}]*+{separator}'
         )
         return bool(
-            re.fullmatch(rf"(?:{closed_field})*+{self._padding}{_QUOTED}", line)
+            re.fullmatch(
+                rf"(?:{closed_field})*+{self._padding}{_QUOTED}",
+                line,
+            ),
         )
 
     def _fields(self, text: str) -> list[str] | None:
         """None if text follows a closing quote."""
-        if not re.fullmatch(f"{self._field}(?:{self._separator}{self._field})*+", text):
+        if not re.fullmatch(
+            f"{self._field}(?:{self._separator}{self._field})*+",
+            text,
+        ):
             return None
         rows = csv.reader(
-            [text], delimiter=self.delimiter, skipinitialspace=self.shape.padded
+            [text],
+            delimiter=self.delimiter,
+            skipinitialspace=self.shape.padded,
         )
         return next(rows)
 
@@ -319,14 +363,29 @@ class CsvSource(Source):
                 return OddRecord(first, len(parts), text, fates.OPEN_QUOTE)
         if fields is None:
             return OddRecord(
-                first, 1, text, fates.STRAY_QUOTE, text.split(self.delimiter)
+                first,
+                1,
+                text,
+                fates.STRAY_QUOTE,
+                text.split(self.delimiter),
             )
-        return OddRecord(first, len(parts), text, self._fault_of_width(fields), fields)
+        return OddRecord(
+            first,
+            len(parts),
+            text,
+            self._fault_of_width(fields),
+            fields,
+        )
 
     def _fault_of_width(self, fields: list[str]) -> str | None:
         """An unquoted delimiter moves the real amount right, even when the surplus is empty."""
-        last_amount = max(self.layout.amounts_at, default=self._named_columns - 1)
-        has_later_number = any(map(_NUMBER.fullmatch, fields[last_amount + 1 :]))
+        last_amount = max(
+            self.layout.amounts_at,
+            default=self._named_columns - 1,
+        )
+        has_later_number = any(
+            map(_NUMBER.fullmatch, fields[last_amount + 1 :]),
+        )
         may_have_moved = len(fields) > self.shape.width and has_later_number
         surplus = "".join(fields[self._named_columns :]).strip(" ")
         if may_have_moved or surplus:
@@ -343,7 +402,11 @@ class CsvSource(Source):
         return not dates_at or bool(re.search(form, fields[dates_at[0]]))
 
     def _plain_table(
-        self, numbers: Array, texts: Array, cells: list[Array], piece: Piece
+        self,
+        numbers: Array,
+        texts: Array,
+        cells: list[Array],
+        piece: Piece,
     ) -> pa.Table:
         """Of the lines that Arrow has read.
 
@@ -351,7 +414,8 @@ class CsvSource(Source):
         """
         surplus = cells[self._named_columns :]
         faults = [
-            (trimmed(column).is_valid(), fates.EXTRA_FIELDS) for column in surplus
+            (trimmed(column).is_valid(), fates.EXTRA_FIELDS)
+            for column in surplus
         ]
         about = [
             numbers + piece.first_line,
@@ -361,10 +425,17 @@ class CsvSource(Source):
         ]
         return self._table(about, cells[: self._named_columns])
 
-    def _odd_table(self, records: Sequence[OddRecord], piece: Piece) -> pa.Table:
+    def _odd_table(
+        self,
+        records: Sequence[OddRecord],
+        piece: Piece,
+    ) -> pa.Table:
         def column(index: int) -> Array:
             fields = (record.fields[index : index + 1] for record in records)
-            return pa.array(["".join(field) or None for field in fields], pa.string())
+            return pa.array(
+                ["".join(field) or None for field in fields],
+                pa.string(),
+            )
 
         about = [
             [record.first + piece.first_line for record in records],
@@ -373,12 +444,16 @@ class CsvSource(Source):
             pa.array([record.fault for record in records], pa.string()),
         ]
         return self._table(
-            about, [column(index) for index in range(self._named_columns)]
+            about,
+            [column(index) for index in range(self._named_columns)],
         )
 
     def _table(self, about: list[Array], cells: list[Array]) -> pa.Table:
         if self.marks_types:
-            cells = [pc.replace_substring(column, LINE_BREAK, "\n") for column in cells]
+            cells = [
+                pc.replace_substring(column, LINE_BREAK, "\n")
+                for column in cells
+            ]
         return record_table(about, cells)
 
 
@@ -396,7 +471,9 @@ def _is_cut_short(last: str, others: list[str]) -> bool:
     """
     # Many programs write a plain 0 among amounts with fixed decimals.
     decimals = [
-        _decimals_of(amount) for amount in others if amount.strip() not in ("", "0")
+        _decimals_of(amount)
+        for amount in others
+        if amount.strip() not in ("", "0")
     ]
     forms = {(ending[:1], len(ending) - 1) for ending in decimals}
     if len(decimals) < _LEAST_AMOUNTS_COMPARED or len(forms) > 1:
@@ -426,12 +503,21 @@ def _first_undecodable_line(block: bytes) -> OddRecord | None:
         if not block.isascii():
             block.decode()
     except UnicodeDecodeError as error:
-        return OddRecord(block.count(b"\n", 0, error.start), 1, "", fates.UNDECODABLE)
+        return OddRecord(
+            block.count(b"\n", 0, error.start),
+            1,
+            "",
+            fates.UNDECODABLE,
+        )
     return None
 
 
 def open_csv(
-    file: InputFile, name: str, path: Path, rules: Rules, copy_of: str | None = None
+    file: InputFile,
+    name: str,
+    path: Path,
+    rules: Rules,
+    copy_of: str | None = None,
 ) -> CsvSource:
     """Reads a file's head.
 
@@ -441,7 +527,12 @@ def open_csv(
         head = stream.read(HEAD_BYTES)
     lines = _whole_lines_of(head, rules)
     delimiters = [","] if copy_of else list(DELIMITERS)
-    layout, shape, rows = read_head(lines, file.folder_values, rules, delimiters)
+    layout, shape, rows = read_head(
+        lines,
+        file.folder_values,
+        rules,
+        delimiters,
+    )
 
     start = sum(map(len, head.splitlines(keepends=True)[: shape.lines_above]))
     if not start and head.startswith(codecs.BOM_UTF8):
@@ -455,7 +546,9 @@ def open_csv(
         values: set[str] = set()
         for name in names:
             places = (
-                [] if is_derived(name, rules) else positions(layout.file_header, name)
+                []
+                if is_derived(name, rules)
+                else positions(layout.file_header, name)
             )
             values.update(row[index] for index in places[:1] for row in rows)
         return sorted(values)
@@ -472,20 +565,23 @@ def _whole_lines_of(head: bytes, rules: Rules) -> list[str]:
     is_whole_file = len(head) < HEAD_BYTES
     try:
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(
-            head, final=is_whole_file
+            head,
+            final=is_whole_file,
         )
     except UnicodeDecodeError:
         raise Refusal(fates.undecodable(rules.encoding)) from None
     if text.count("\0") > len(text) * _LEAST_SHARE_OF_NULS:
         raise Refusal(fates.undecodable(rules.encoding))
     if not text.strip():
-        raise Refusal("is blank, as a failed export leaves a file. Export it again.")
+        raise Refusal(
+            "is blank, as a failed export leaves a file. Export it again.",
+        )
 
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     if not is_whole_file or not lines[-1]:
         lines.pop()
     if not lines:
         raise Refusal(
-            f"has a first line longer than the limit of {HEAD_BYTES >> 10} KiB."
+            f"has a first line longer than the limit of {HEAD_BYTES >> 10} KiB.",
         )
     return lines

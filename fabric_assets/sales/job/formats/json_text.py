@@ -14,9 +14,22 @@ from fabric_assets.sales.job.contract import InputFile, Refusal, Rules
 from fabric_assets.sales.job.formats import layout as columns
 from fabric_assets.sales.job.formats.csv_header import CsvShape
 from fabric_assets.sales.job.formats.csv_text import CsvSource, on_one_line
-from fabric_assets.sales.job.formats.json_replies import check_for_errors, check_reply
-from fabric_assets.sales.job.formats.layout import check_header, columns_of, has_columns
-from fabric_assets.sales.job.names import key, listed, named_in, positions, shorten
+from fabric_assets.sales.job.formats.json_replies import (
+    check_for_errors,
+    check_reply,
+)
+from fabric_assets.sales.job.formats.layout import (
+    check_header,
+    columns_of,
+    has_columns,
+)
+from fabric_assets.sales.job.names import (
+    key,
+    listed,
+    named_in,
+    positions,
+    shorten,
+)
 from fabric_assets.sales.job.values.text import TYPED
 
 # A document is held in memory, at several times its size.
@@ -36,21 +49,35 @@ class _Number(str):
 
 
 _decode = json.JSONDecoder(
-    parse_float=_Number, parse_int=_Number, parse_constant=str
+    parse_float=_Number,
+    parse_int=_Number,
+    parse_constant=str,
 ).decode
 
 
 def open_json(
-    file: InputFile, name: str, path: Path, target: Path, rules: Rules
+    file: InputFile,
+    name: str,
+    path: Path,
+    target: Path,
+    rules: Rules,
 ) -> CsvSource:
     """Writes the copy at `target`, and gives it as a source."""
     try:
-        with target.open("w", encoding="utf-8", errors="replace", newline="") as copy:
+        with target.open(
+            "w",
+            encoding="utf-8",
+            errors="replace",
+            newline="",
+        ) as copy:
             lines = csv.writer(copy)
             table = _Table(file, rules)
             for number, record in enumerate(_records(path, file, rules), 1):
                 if not isinstance(record, dict | None):
-                    raise Refusal("has a record that is no JSON object.", number)
+                    raise Refusal(
+                        "has a record that is no JSON object.",
+                        number,
+                    )
                 lines.writerow(table.cells_of(_flattened(record or {}), number))
     except RecursionError:
         raise Refusal(_TOO_DEEP) from None
@@ -61,7 +88,14 @@ def open_json(
     check_header(header, file.folder_values, rules)
     table.check_records_without_a_sale()
     layout = columns_of(header, file.folder_values, rules)
-    return CsvSource(file, name, target, layout, "JSON", CsvShape(width=len(header)))
+    return CsvSource(
+        file,
+        name,
+        target,
+        layout,
+        "JSON",
+        CsvShape(width=len(header)),
+    )
 
 
 class _Table:
@@ -139,10 +173,14 @@ class _Table:
             if not missing:
                 continue
             new_fields = {
-                name: fields[name] for name in names if name not in fields_of_sales
+                name: fields[name]
+                for name in names
+                if name not in fields_of_sales
             }
             check_for_errors(new_fields, self._rules, number)
-            renamed = [name for name, value in new_fields.items() if _has_digits(value)]
+            renamed = [
+                name for name, value in new_fields.items() if _has_digits(value)
+            ]
             if renamed and not self._may_lack_a_sale(names):
                 setting, name = missing[0]
                 raise Refusal(
@@ -163,7 +201,8 @@ class _Table:
         """Whether the filter decides about such a record, or it may be an order's line."""
         rules = self._rules
         tested = {
-            self._header[index] for index in named_in(rules.filter or "", self._header)
+            self._header[index]
+            for index in named_in(rules.filter or "", self._header)
         }
         if tested and tested <= set(names):
             return True
@@ -175,7 +214,8 @@ class _Table:
         if self._header:
             return self._header
         needed = [
-            name for _, name in columns.required_columns(self._rules, self._folders)
+            name
+            for _, name in columns.required_columns(self._rules, self._folders)
         ]
         return list(dict.fromkeys(map(key, [*needed, *self._rules.group_by])))
 
@@ -183,10 +223,13 @@ class _Table:
 def _records(path: Path, file: InputFile, rules: Rules) -> Iterator[Any]:
     """Each record of the file, with None for a blank line."""
     with path.open(encoding="utf-8-sig") as text:
-        first_two = list(islice(filter(None, map(str.strip, _lines_of(text))), 2))
+        first_two = list(
+            islice(filter(None, map(str.strip, _lines_of(text))), 2),
+        )
         text.seek(0)
         has_a_record_in_a_line = len(first_two) == 2 and re.fullmatch(
-            r"\{.*\}", first_two[0]
+            r"\{.*\}",
+            first_two[0],
         )
         if has_a_record_in_a_line:
             for number, line in enumerate(_lines_of(text), 1):
@@ -209,7 +252,9 @@ def _parsed(text: str, line: int | None = None) -> Any:
     try:
         return _decode(text)
     except json.JSONDecodeError as error:
-        message = "is not valid JSON, as when an upload is cut off. Upload it again."
+        message = (
+            "is not valid JSON, as when an upload is cut off. Upload it again."
+        )
         raise Refusal(message, line or error.lineno) from None
 
 
@@ -222,7 +267,11 @@ def _sales_in(document: Any, file: InputFile, rules: Rules) -> list[Any]:
             for record in records[:_RECORDS_LOOKED_AT]
             for name in _flattened(record)
         ]
-        return has_columns(list(dict.fromkeys(names)), file.folder_values, rules)
+        return has_columns(
+            list(dict.fromkeys(names)),
+            file.folder_values,
+            rules,
+        )
 
     if isinstance(document, list):
         return document
@@ -230,7 +279,9 @@ def _sales_in(document: Any, file: InputFile, rules: Rules) -> list[Any]:
         return [document]
 
     fields = _flattened(document)
-    lists = [name for name, value in fields.items() if _is_a_list_of_records(value)]
+    lists = [
+        name for name, value in fields.items() if _is_a_list_of_records(value)
+    ]
     of_sales = [name for name in lists if are_sales(fields[name])]
     if len(of_sales) > 1:
         names = listed(of_sales[:_LISTS_NAMED])
@@ -246,7 +297,9 @@ def _sales_in(document: Any, file: InputFile, rules: Rules) -> list[Any]:
     sales = fields.pop((of_sales or lists)[0])
     check_reply(fields, len(sales), rules)
     currencies = {
-        name: value for name, value in fields.items() if _NAMES_A_CURRENCY.search(name)
+        name: value
+        for name, value in fields.items()
+        if _NAMES_A_CURRENCY.search(name)
     }
     return [currencies | record for record in sales]
 
@@ -256,11 +309,15 @@ def _has_digits(value: Any) -> bool:
 
 
 def _is_a_list_of_records(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+    return isinstance(value, list) and all(
+        isinstance(item, dict) for item in value
+    )
 
 
 def _flattened(
-    record: Mapping[str, Any], path: str = "", depth: int = 1
+    record: Mapping[str, Any],
+    path: str = "",
+    depth: int = 1,
 ) -> dict[str, Any]:
     """The record's fields, of which a nested one is named with dots.
 
@@ -283,9 +340,12 @@ def _as_json(value: Any) -> str:
         return f"[{', '.join(map(_as_json, value))}]"
     if isinstance(value, dict):
         members = (
-            f"{_as_json(name)}: {_as_json(inner)}" for name, inner in value.items()
+            f"{_as_json(name)}: {_as_json(inner)}"
+            for name, inner in value.items()
         )
         return f"{{{', '.join(members)}}}"
     return (
-        value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
+        value
+        if isinstance(value, _Number)
+        else json.dumps(value, ensure_ascii=False)
     )

@@ -36,7 +36,9 @@ def is_derived(name: str, rules: Rules) -> bool:
 
 
 def columns_of(
-    file_header: Sequence[str], folders: Collection[str], rules: Rules
+    file_header: Sequence[str],
+    folders: Collection[str],
+    rules: Rules,
 ) -> Layout:
     """Gives the layout of a file with this header.
 
@@ -60,7 +62,11 @@ def columns_of(
     )
 
 
-def _made_from(name: str, file_header: Sequence[str], rules: Rules) -> list[int]:
+def _made_from(
+    name: str,
+    file_header: Sequence[str],
+    rules: Rules,
+) -> list[int]:
     """The file's column of this name, or the ones that its derived column uses."""
     for derived, sql in rules.derived.items():
         if key(derived) == key(name):
@@ -68,7 +74,10 @@ def _made_from(name: str, file_header: Sequence[str], rules: Rules) -> list[int]
     return positions(file_header, name)[:1]
 
 
-def required_columns(rules: Rules, folders: Collection[str]) -> list[tuple[str, str]]:
+def required_columns(
+    rules: Rules,
+    folders: Collection[str],
+) -> list[tuple[str, str]]:
     """The columns that a file must have, each after the setting that names it.
 
     Example:
@@ -102,7 +111,9 @@ def check_header(
 ) -> None:
     """Refuses a header that lacks a column. One that `may_be_data` is never quoted."""
     if len(header) > MAX_COLUMNS:
-        raise Refusal(f"has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.")
+        raise Refusal(
+            f"has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.",
+        )
     missing = [
         (setting, name)
         for setting, name in required_columns(rules, folders)
@@ -115,15 +126,19 @@ def check_header(
     if may_be_data:
         raise Refusal(
             f"has no header with {names}. Check {settings} or, for files with no"
-            " header, name the columns in SALES_COLUMNS."
+            " header, name the columns in SALES_COLUMNS.",
         )
     raise Refusal(
         f"has no column {names}; found {listed(header)}. Check {settings} or, if no one"
-        " column holds it, make one with SALES_DERIVED."
+        " column holds it, make one with SALES_DERIVED.",
     )
 
 
-def has_columns(header: Sequence[str], folders: Collection[str], rules: Rules) -> bool:
+def has_columns(
+    header: Sequence[str],
+    folders: Collection[str],
+    rules: Rules,
+) -> bool:
     """Whether this row may be the header.
 
     If all columns are derived, it has one that they use.
@@ -162,7 +177,10 @@ def other_columns(layout: Layout, request: Request) -> dict[int, str]:
     if len(id_parts) == 1 and id_parts[0] is not None:
         ours.add(id_parts[0])
     return naming.table_names(
-        layout.header, ours, request.own_names, request.reserved_names
+        layout.header,
+        ours,
+        request.own_names,
+        request.reserved_names,
     )
 
 

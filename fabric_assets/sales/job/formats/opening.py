@@ -44,13 +44,14 @@ _OTHER_ZIPS = {
     "Index/Document.iwa": "a Numbers file",
 }
 _LITTER = re.compile(
-    r"(?i)(^|/)(__MACOSX/|\.[^./]|~\$|(thumbs\.db|desktop\.ini|_SUCCESS)$)|/$"
+    r"(?i)(^|/)(__MACOSX/|\.[^./]|~\$|(thumbs\.db|desktop\.ini|_SUCCESS)$)|/$",
 )
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?(\{\s*["}]|(?<=[\[\s])\]\s*$)')
 _PACKINGS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
 
-Opened = tuple[str, Source | Refusal]  # a Refusal's message is to follow the name
+# A Refusal's message is to follow the name.
+Opened = tuple[str, Source | Refusal]
 
 
 def _head(path: Path) -> bytes:
@@ -77,39 +78,53 @@ class Opener:
     _unpacked: int = 0
 
     def sources(
-        self, path: Path, name: str, inside: tuple[str, ...] = ()
+        self,
+        path: Path,
+        name: str,
+        inside: tuple[str, ...] = (),
     ) -> Iterator[Opened]:
         """One for a file, or one for each member of an archive."""
-        is_gzip, is_zip = map(_head(path).startswith, (b"\x1f\x8b", b"PK\x03\x04"))
+        is_gzip, is_zip = map(
+            _head(path).startswith,
+            (b"\x1f\x8b", b"PK\x03\x04"),
+        )
         try:
-            kind = (
-                "gzip"
-                if is_gzip
-                else "zip"
-                if is_zip and not _is_workbook(path)
-                else None
-            )
+            kind = None
+            if is_gzip:
+                kind = "gzip"
+            elif is_zip and not _is_workbook(path):
+                kind = "zip"
             if kind in inside:
                 raise Refusal(
-                    "is an archive inside another of its kind. Upload it unpacked."
+                    "is an archive inside another of its kind. Upload it unpacked.",
                 )
             if kind == "gzip":
                 yield from self.sources(
-                    self._unpack(gzip.GzipFile(path)), name, (*inside, kind)
+                    self._unpack(gzip.GzipFile(path)),
+                    name,
+                    (*inside, kind),
                 )
             elif kind == "zip":
                 for member, plain in self._members(path):
-                    yield from self.sources(plain, f"{name}/{member}", (*inside, kind))
+                    yield from self.sources(
+                        plain,
+                        f"{name}/{member}",
+                        (*inside, kind),
+                    )
             else:
                 source = self._open(path, name)
                 check_groups(source.layout, self.request)
                 source.pieces = source.cut(self.request.piece_bytes)
-                if len(source.pieces) == 1:  # else the tasks share that work too
+                # Else the tasks share that work too.
+                if len(source.pieces) == 1:
                     source.number_lines([source.count_lines(source.pieces[0])])
                 yield name, source
         except _DAMAGED:
             kind = "gzip file" if is_gzip else "zip archive or workbook"
-            yield name, Refusal(f"is a damaged or cut-off {kind}. Upload it again.")
+            yield (
+                name,
+                Refusal(f"is a damaged or cut-off {kind}. Upload it again."),
+            )
         except Refusal as refusal:
             yield name, refusal
 
@@ -118,13 +133,16 @@ class Opener:
         return self.scratch / uuid.uuid4().hex
 
     def _check_size(self, more: int) -> None:
-        if self._unpacked + more > max(self.file.size * MAX_RATIO, MIN_UNPACKED_LIMIT):
+        if self._unpacked + more > max(
+            self.file.size * MAX_RATIO,
+            MIN_UNPACKED_LIMIT,
+        ):
             size = (
                 f"over {MIN_UNPACKED_LIMIT >> 20} MiB and over {MAX_RATIO} times its"
                 " size"
             )
             raise Refusal(
-                f"unpacks to {size}, the limit. If it is sound, upload it as plain CSV."
+                f"unpacks to {size}, the limit. If it is sound, upload it as plain CSV.",
             )
 
     def _unpack(self, packed: IO[bytes] | gzip.GzipFile) -> Path:
@@ -136,16 +154,19 @@ class Opener:
 
     def _members(self, path: Path) -> Iterator[tuple[str, Path]]:
         with zipfile.ZipFile(path) as archive:
-            members = [m for m in archive.infolist() if not _LITTER.search(m.filename)]
+            members = [
+                m for m in archive.infolist() if not _LITTER.search(m.filename)
+            ]
             if not 0 < (count := len(members)) <= MAX_MEMBERS:
                 raise Refusal(
-                    f"holds {count:,} files; an archive needs 1 to {MAX_MEMBERS:,}."
+                    f"holds {count:,} files; an archive needs 1 to {MAX_MEMBERS:,}.",
                 )
             if any(
-                m.flag_bits & 1 or m.compress_type not in _PACKINGS for m in members
+                m.flag_bits & 1 or m.compress_type not in _PACKINGS
+                for m in members
             ):
                 raise Refusal(
-                    "is encrypted, or packed in an unusual way. Upload it unpacked."
+                    "is encrypted, or packed in an unusual way. Upload it unpacked.",
                 )
             self._check_size(sum(member.file_size for member in members))
             names: set[str] = set()
@@ -167,13 +188,15 @@ class Opener:
         for pattern, kind in _OTHER_FORMATS.items():
             if re.match(pattern, head):
                 titles = re.findall(
-                    "(?i)<title>([^<]+)", head.decode("ascii", "replace")
+                    "(?i)<title>([^<]+)",
+                    head.decode("ascii", "replace"),
                 )[:1]
                 raise Refusal(
-                    f"is {kind}{f' titled {listed(titles)}' * len(titles)}. {_SAVE_AS}"
+                    f"is {kind}{f' titled {listed(titles)}' * len(titles)}. {_SAVE_AS}",
                 )
         if not (
-            _JSON.match(head) or codecs.lookup(rules.encoding).name.startswith("utf-8")
+            _JSON.match(head)
+            or codecs.lookup(rules.encoding).name.startswith("utf-8")
         ):
             path = self._as_utf8(path)
         if _JSON.match(_head(path)):
@@ -189,7 +212,8 @@ class Opener:
         ):
             try:
                 copy.writelines(
-                    part.encode() for part in iter(lambda: text.read(1 << 22), "")
+                    part.encode()
+                    for part in iter(lambda: text.read(1 << 22), "")
                 )
             except UnicodeError:
                 raise Refusal(fates.undecodable(encoding)) from None
@@ -200,13 +224,19 @@ class Opener:
         target = self._new_path()
         if is_zipped:
             with zipfile.ZipFile(path) as archive:
-                self._check_size(sum(member.file_size for member in archive.infolist()))
+                self._check_size(
+                    sum(member.file_size for member in archive.infolist()),
+                )
         try:
             sheets = xlsx_sheets(path) if is_zipped else xls_sheets(path)
-            sheet = workbooks.copy_sheet(sheets, target, self.file.folder_values, rules)
-        except (
-            Exception
-        ) as error:  # the libraries raise whatever a damaged file leads them to
+            sheet = workbooks.copy_sheet(
+                sheets,
+                target,
+                self.file.folder_values,
+                rules,
+            )
+        except Exception as error:
+            # The libraries raise whatever a damaged file leads them to.
             is_outside = isinstance(error, ImportError | MemoryError)
             if (
                 is_outside
@@ -217,5 +247,9 @@ class Opener:
             kind = "a damaged or encrypted workbook, or another Office file"
             raise Refusal(f"is {kind}. {_SAVE_AS}") from None
         return open_csv(
-            self.file, name, target, rules, f"workbook, sheet '{shorten(sheet)}'"
+            self.file,
+            name,
+            target,
+            rules,
+            f"workbook, sheet '{shorten(sheet)}'",
         )

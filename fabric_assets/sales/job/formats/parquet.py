@@ -18,7 +18,11 @@ import pyarrow.parquet as pq
 
 from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import InputFile, Refusal, Rules
-from fabric_assets.sales.job.formats.layout import check_header, columns_of, is_derived
+from fabric_assets.sales.job.formats.layout import (
+    check_header,
+    columns_of,
+    is_derived,
+)
 from fabric_assets.sales.job.formats.source import Piece, Source, record_table
 from fabric_assets.sales.job.names import positions
 from fabric_assets.sales.job.values.text import TYPED, Array, first_of
@@ -39,9 +43,14 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         checks["page_checksum_verification"] = True
     try:
         with path.open("rb") as file:
-            yield pq.ParquetFile(file, coerce_int96_timestamp_unit="us", **checks)
+            yield pq.ParquetFile(
+                file,
+                coerce_int96_timestamp_unit="us",
+                **checks,
+            )
     except (pa.ArrowException, OSError) as error:
-        if getattr(error, "errno", None):  # the storage's fault, and not the file's
+        # The storage's fault, and not the file's.
+        if getattr(error, "errno", None):
             raise
         raise Refusal(fates.EXPLANATIONS[fates.DAMAGED]) from None
 
@@ -66,12 +75,16 @@ class ParquetSource(Source):
         try:
             with _opened(self.path) as parquet:
                 batches = parquet.iter_batches(
-                    _BATCH_ROWS, row_groups=[piece.start], use_threads=False
+                    _BATCH_ROWS,
+                    row_groups=[piece.start],
+                    use_threads=False,
                 )
                 for batch in batches:
                     first_row = line - 1
                     yield self._records(
-                        batch, line, is_deleted[first_row : first_row + len(batch)]
+                        batch,
+                        line,
+                        is_deleted[first_row : first_row + len(batch)],
                     )
                     line += len(batch)
         except Refusal:
@@ -85,7 +98,12 @@ class ParquetSource(Source):
             bits = zlib.decompress(base64.b64decode(self.file.deleted_rows))
         return np.unpackbits(np.frombuffer(bits, np.uint8)).astype(bool)
 
-    def _records(self, batch: pa.RecordBatch, line: int, deleted: Array) -> pa.Table:
+    def _records(
+        self,
+        batch: pa.RecordBatch,
+        line: int,
+        deleted: Array,
+    ) -> pa.Table:
         count = batch.num_rows
         typed = {*self.layout.dates_at, *self.layout.amounts_at}
         cells = []
@@ -101,7 +119,8 @@ class ParquetSource(Source):
         is_too_long = pc.greater(pc.binary_length(text), fates.MAX_LINE_BYTES)
         is_deleted = pa.array(np.pad(deleted, (0, count - len(deleted))))
         fault = first_of(
-            [(is_deleted, fates.BLANK), (is_too_long, fates.TOO_LONG)], count
+            [(is_deleted, fates.BLANK), (is_too_long, fates.TOO_LONG)],
+            count,
         )
         lines = np.arange(line, line + count)
         return record_table([lines, np.ones_like(lines), text, fault], cells)
@@ -116,7 +135,10 @@ def _as_text(column: Array, *, is_marked: bool) -> Array:
         column = column.dictionary_decode()
     kind = column.type
     if pa.types.is_nested(kind):
-        return _spelt(column, partial(json.dumps, default=str, ensure_ascii=False))
+        return _spelt(
+            column,
+            partial(json.dumps, default=str, ensure_ascii=False),
+        )
     if "binary" in str(kind):
         return _spelt(column, partial(bytes.decode, errors="replace"))
 
@@ -134,11 +156,18 @@ def _as_text(column: Array, *, is_marked: bool) -> Array:
 
 
 def _spelt(column: Array, spell: Callable[[Any], str]) -> Array:
-    texts = (None if value is None else spell(value) for value in column.to_pylist())
+    texts = (
+        None if value is None else spell(value) for value in column.to_pylist()
+    )
     return pa.array(texts, pa.string())
 
 
-def open_parquet(file: InputFile, name: str, path: Path, rules: Rules) -> ParquetSource:
+def open_parquet(
+    file: InputFile,
+    name: str,
+    path: Path,
+    rules: Rules,
+) -> ParquetSource:
     """Reads a Parquet file's footer. Raises a Refusal if the file cannot be used."""
     with path.open("rb") as stream:
         stream.seek(-len(_MAGIC), os.SEEK_END)
@@ -158,30 +187,49 @@ def open_parquet(file: InputFile, name: str, path: Path, rules: Rules) -> Parque
     instants = set()
     if _SPARKS_MARK in (footer.metadata or {}):
         instants = {
-            column.path for column in parquet.schema if column.physical_type == "INT96"
+            column.path
+            for column in parquet.schema
+            if column.physical_type == "INT96"
         }
     sizes = [(group.total_byte_size, group.num_rows) for group in groups]
     layout = columns_of(header, file.folder_values, rules)
     return ParquetSource(
-        file, name, path, layout, "Parquet", stored_names, sizes, instants
+        file,
+        name,
+        path,
+        layout,
+        "Parquet",
+        stored_names,
+        sizes,
+        instants,
     )
 
 
 def _check_sizes(groups: list[pq.RowGroupMetaData]) -> None:
     chunks = (
-        group.column(index) for group in groups for index in range(group.num_columns)
+        group.column(index)
+        for group in groups
+        for index in range(group.num_columns)
     )
     if any(chunk.total_uncompressed_size > MAX_CHUNK_BYTES for chunk in chunks):
         raise Refusal(
             f"has a column longer than the limit of {MAX_CHUNK_BYTES >> 30} GiB in one"
-            " row group. Look for a huge value, or export it with smaller row groups."
+            " row group. Look for a huge value, or export it with smaller row groups.",
         )
 
 
-def _check_types_of_amounts(schema: pa.Schema, file: InputFile, rules: Rules) -> None:
-    amounts = [name for name in rules.amount_columns if not is_derived(name, rules)]
+def _check_types_of_amounts(
+    schema: pa.Schema,
+    file: InputFile,
+    rules: Rules,
+) -> None:
+    amounts = [
+        name for name in rules.amount_columns if not is_derived(name, rules)
+    ]
     for field in schema:
         column = file.column_names.get(field.name, field.name)
         kind = str(field.type).partition("[")[0]
-        if positions(amounts, column) and kind.startswith(("date", "time", "binary")):
+        if positions(amounts, column) and kind.startswith(
+            ("date", "time", "binary"),
+        ):
             raise Refusal(f"holds {kind} values in '{column}', not amounts.")

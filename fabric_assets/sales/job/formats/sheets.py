@@ -68,7 +68,9 @@ class _Xlsx:
         ]
         if sum(part.file_size for part in held) > MAX_HELD_BYTES:
             limit = f"{MAX_HELD_BYTES >> 20} MiB"
-            raise Refusal(f"has over {limit} of text and styles. Save it as CSV.")
+            raise Refusal(
+                f"has over {limit} of text and styles. Save it as CSV.",
+            )
         # Libraries that cannot calculate write 0, and ask whoever opens the file to do
         # it.
         settings = self._archive.read("xl/workbook.xml")
@@ -79,15 +81,28 @@ class _Xlsx:
         import openpyxl
 
         file = self._path.open("rb")
-        return openpyxl.load_workbook(file, read_only=True, keep_links=False, **options)
+        return openpyxl.load_workbook(
+            file,
+            read_only=True,
+            keep_links=False,
+            **options,
+        )
 
-    def rows(self, sheet: Any, with_formulas: bool) -> Iterator[Sequence[SheetCell]]:
+    def rows(
+        self,
+        sheet: Any,
+        with_formulas: bool,
+    ) -> Iterator[Sequence[SheetCell]]:
         """With formulas, one that nothing has calculated has the value NO_VALUE."""
         has_formulas = with_formulas and any(self._search(sheet, _FORMULA))
-        as_written = _cells_of(self.load()[sheet.title]) if has_formulas else repeat(())
+        as_written = (
+            _cells_of(self.load()[sheet.title]) if has_formulas else repeat(())
+        )
         for row, written_row in zip(_cells_of(sheet), as_written, strict=False):
             for cell, written in zip(row, written_row, strict=False):
-                has_no_result = cell.data_type == "n" and cell.value in self._no_results
+                has_no_result = (
+                    cell.data_type == "n" and cell.value in self._no_results
+                )
                 if written.data_type == "f" and has_no_result:
                     cell._value = NO_VALUE
             yield row
@@ -97,7 +112,9 @@ class _Xlsx:
 
         ranges = self._search(sheet, _MERGED_RANGE)
         bounds: Any = (range_boundaries(cells.decode()) for cells in ranges)
-        return [Merge(top - 1, bottom, left - 1) for left, top, _, bottom in bounds]
+        return [
+            Merge(top - 1, bottom, left - 1) for left, top, _, bottom in bounds
+        ]
 
     def _search(self, sheet: Any, pattern: bytes) -> Iterator[bytes]:
         """Looks in the sheet's XML, for what openpyxl tells only of a sheet that it holds."""
@@ -120,7 +137,7 @@ def xls_sheets(path: Path) -> list[Sheet]:
 
     if path.stat().st_size > MAX_HELD_BYTES:
         raise Refusal(
-            f"is over {MAX_HELD_BYTES >> 20} MiB, the limit for .xls. Save it as CSV."
+            f"is over {MAX_HELD_BYTES >> 20} MiB, the limit for .xls. Save it as CSV.",
         )
     book = xlrd.open_workbook(
         file_contents=path.read_bytes(),
@@ -141,14 +158,17 @@ def xls_sheets(path: Path) -> list[Sheet]:
         style = book.xf_list[cell.xf_index or 0]
         number_format = book.format_map.get(style.format_key)
         return SimpleNamespace(
-            value=value, number_format=number_format and number_format.format_str
+            value=value,
+            number_format=number_format and number_format.format_str,
         )
 
     def rows(sheet: Any, with_formulas: bool) -> Iterator[Sequence[SheetCell]]:
         return (list(map(as_openpyxl_has_it, row)) for row in sheet.get_rows())
 
     def merges(sheet: Any) -> list[Merge]:
-        return [Merge(top, end, left) for top, end, left, _ in sheet.merged_cells]
+        return [
+            Merge(top, end, left) for top, end, left, _ in sheet.merged_cells
+        ]
 
     return [
         Sheet(

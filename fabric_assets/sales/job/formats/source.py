@@ -85,7 +85,10 @@ class Source(ABC):
         self.pieces = [
             replace(piece, lines=count, first_line=first_line)
             for piece, count, first_line in zip(
-                self.pieces, counts, first_lines, strict=False
+                self.pieces,
+                counts,
+                first_lines,
+                strict=False,
             )
         ]
 
@@ -93,7 +96,8 @@ class Source(ABC):
 def record_table(about: list[Array], cells: list[Array]) -> pa.Table:
     """A table of records, from the columns of RECORD and then those of the cells."""
     return pa.table(
-        [*about, *cells], [*RECORD, *(f"cell_{i}" for i in range(len(cells)))]
+        [*about, *cells],
+        [*RECORD, *(f"cell_{i}" for i in range(len(cells)))],
     )
 
 
@@ -101,14 +105,21 @@ Sources = Mapping[int, Source]
 ReadTask = list[tuple[int, Piece]]  # each with the number of its source
 
 
-def plan_tasks(sources: Sources, cores: int, piece_bytes: int) -> list[ReadTask]:
+def plan_tasks(
+    sources: Sources,
+    cores: int,
+    piece_bytes: int,
+) -> list[ReadTask]:
     """Gives every core equal work, in parts that make Parquet files of a good size."""
     in_order = sorted(
-        sources, key=lambda number: (sources[number].file.day or "", number)
+        sources,
+        key=lambda number: (sources[number].file.day or "", number),
     )
     bytes_by_day: Counter[str | None] = Counter()
     for source in sources.values():
-        bytes_by_day[source.file.day] += sum(piece.size for piece in source.pieces)
+        bytes_by_day[source.file.day] += sum(
+            piece.size for piece in source.pieces
+        )
     all_bytes = bytes_by_day.total()
     bytes_in_a_round = cores * piece_bytes * _PIECES_OF_A_LARGE_TASK
     rounds = 1 + all_bytes // bytes_in_a_round
@@ -122,7 +133,9 @@ def plan_tasks(sources: Sources, cores: int, piece_bytes: int) -> list[ReadTask]
         for piece in sources[number].pieces:
             # A small day stays in one task, and so in one file.
             may_cut = day != last_day or bytes_by_day[last_day] > piece_bytes
-            is_full = planned_bytes + piece.size / 2 > bytes_in_a_task * len(tasks)
+            is_full = planned_bytes + piece.size / 2 > bytes_in_a_task * len(
+                tasks,
+            )
             if not tasks or (may_cut and is_full):
                 tasks.append([])
             tasks[-1].append((number, piece))

@@ -11,7 +11,10 @@ from pathlib import Path
 
 from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import Refusal, Rules
-from fabric_assets.sales.job.formats.csv_header import MAX_TITLE_LINES, SAMPLE_ROWS
+from fabric_assets.sales.job.formats.csv_header import (
+    MAX_TITLE_LINES,
+    SAMPLE_ROWS,
+)
 from fabric_assets.sales.job.formats.csv_text import LINE_BREAK, on_one_line
 from fabric_assets.sales.job.formats.layout import (
     MAX_COLUMNS,
@@ -19,7 +22,12 @@ from fabric_assets.sales.job.formats.layout import (
     columns_of,
     has_columns,
 )
-from fabric_assets.sales.job.formats.sheets import NO_VALUE, Merge, Sheet, SheetCell
+from fabric_assets.sales.job.formats.sheets import (
+    NO_VALUE,
+    Merge,
+    Sheet,
+    SheetCell,
+)
 from fabric_assets.sales.job.names import key, listed, named_in, shorten
 from fabric_assets.sales.job.values.amounts import CURRENCY, is_a_number
 from fabric_assets.sales.job.values.text import TYPED
@@ -50,11 +58,17 @@ FolderValues = Mapping[str, str | None]
 
 
 def copy_sheet(
-    sheets: Sequence[Sheet], target: Path, folders: FolderValues, rules: Rules
+    sheets: Sequence[Sheet],
+    target: Path,
+    folders: FolderValues,
+    rules: Rules,
 ) -> str:
     """Writes the sheet that has the sales at `target`, and gives its name."""
     sheet = _chosen(sheets, folders, rules)
-    header_row, names = _header_of(sheet, folders, rules) or (-1, rules.columns or [])
+    header_row, names = _header_of(sheet, folders, rules) or (
+        -1,
+        rules.columns or [],
+    )
     layout = columns_of(names, folders, rules)
     typed = {*layout.dates_at, *layout.amounts_at}
     used_by_sql = set(named_in(rules.sql, names)) - typed
@@ -66,7 +80,9 @@ def copy_sheet(
         for number, row in enumerate(sheet.rows(True)):
             cells = [
                 _text(
-                    cell, is_typed=index in typed, is_amount=index in layout.amounts_at
+                    cell,
+                    is_typed=index in typed,
+                    is_amount=index in layout.amounts_at,
                 )
                 for index, cell in enumerate(row)
             ]
@@ -81,7 +97,10 @@ def copy_sheet(
             cells += [""] * (len(names) - len(cells))
             if any(cells[index] == NO_VALUE for index in used_by_sql):
                 advice = "Open it in a spreadsheet, and save it."
-                raise Refusal(f"has a formula without a value. {advice}", number + 1)
+                raise Refusal(
+                    f"has a formula without a value. {advice}",
+                    number + 1,
+                )
             merged.fill_in(cells, number)
             lines.writerow(names if number == header_row else cells)
     return sheet.name
@@ -91,14 +110,23 @@ class _MergedCells:
     """A cell that is merged down several rows holds for each, unless it is the amount."""
 
     def __init__(
-        self, sheet: Sheet, header_row: int, layout: Layout, rules: Rules
+        self,
+        sheet: Sheet,
+        header_row: int,
+        layout: Layout,
+        rules: Rules,
     ) -> None:
         self._by_first_row = defaultdict(list)
         for merge in sheet.merges():
-            if merge.first_row > header_row and merge.end_row > merge.first_row + 1:
+            if (
+                merge.first_row > header_row
+                and merge.end_row > merge.first_row + 1
+            ):
                 self._by_first_row[merge.first_row].append(merge)
         # One amount for several rows would count on each.
-        self._counted_on_each = layout.amounts_at if rules.amount_per != "order" else ()
+        self._counted_on_each = (
+            layout.amounts_at if rules.amount_per != "order" else ()
+        )
         # By column, with the text for its rows.
         self._open: dict[int, tuple[Merge, str]] = {}
 
@@ -116,36 +144,46 @@ class _MergedCells:
             )
 
 
-def _chosen(sheets: Sequence[Sheet], folders: FolderValues, rules: Rules) -> Sheet:
+def _chosen(
+    sheets: Sequence[Sheet],
+    folders: FolderValues,
+    rules: Rules,
+) -> Sheet:
     """The one that SALES_SHEET names, or else the one visible sheet with the columns."""
     if rules.sheet:
         for sheet in sheets:
             if key(sheet.name) == key(rules.sheet):
                 return sheet
         raise Refusal(
-            f"has no sheet '{rules.sheet}'; found {_names(sheets)}. Check SALES_SHEET."
+            f"has no sheet '{rules.sheet}'; found {_names(sheets)}. Check SALES_SHEET.",
         )
 
-    filled = [sheet for sheet in sheets if sheet.is_visible and _is_filled(sheet)]
+    filled = [
+        sheet for sheet in sheets if sheet.is_visible and _is_filled(sheet)
+    ]
     fitting = [sheet for sheet in filled if _header_of(sheet, folders, rules)]
     if len(fitting) > 1:
         raise Refusal(
-            f"has sales on several sheets: {_names(fitting)}. Name one in SALES_SHEET."
+            f"has sales on several sheets: {_names(fitting)}. Name one in SALES_SHEET.",
         )
     if not fitting and len(filled) > 1:
         raise Refusal(
             "has no sheet with the columns of SALES_DATE_COLUMN and"
             " SALES_AMOUNT_COLUMN. To see a sheet's, name it in SALES_SHEET:"
-            f" {_names(filled)}."
+            f" {_names(filled)}.",
         )
     chosen = (fitting or filled or sheets)[0]
-    others = [sheet for sheet in filled if sheet is not chosen and _has_a_number(sheet)]
+    others = [
+        sheet
+        for sheet in filled
+        if sheet is not chosen and _has_a_number(sheet)
+    ]
     if others:
         raise Refusal(
             f"has sales on the sheet {_names([chosen])}, and numbers on"
             f" {_names(others)}, which would be left out. If those are sales too, save"
             " each sheet as a file of its own, with the same header. If not, set"
-            f" SALES_SHEET={shorten(chosen.name)}."
+            f" SALES_SHEET={shorten(chosen.name)}.",
         )
     return chosen
 
@@ -161,7 +199,9 @@ def _is_filled(sheet: Sheet) -> bool:
 def _has_a_number(sheet: Sheet) -> bool:
     """A sheet of words alone, such as a cover or a legend, can hold no sale."""
     cells = (cell for row in sheet.rows(True) for cell in row)
-    return any(cell.value == NO_VALUE or is_a_number(_text(cell)) for cell in cells)
+    return any(
+        cell.value == NO_VALUE or is_a_number(_text(cell)) for cell in cells
+    )
 
 
 def _columns_of_whole_numbers(sheet: Sheet) -> set[int]:
@@ -179,17 +219,26 @@ def _columns_of_whole_numbers(sheet: Sheet) -> set[int]:
 
 
 def _header_of(
-    sheet: Sheet, folders: FolderValues, rules: Rules
+    sheet: Sheet,
+    folders: FolderValues,
+    rules: Rules,
 ) -> tuple[int, list[str]] | None:
     """The number and the names of the first row that has the columns."""
-    for number, row in enumerate(islice(sheet.rows(False), MAX_TITLE_LINES + 1)):
+    for number, row in enumerate(
+        islice(sheet.rows(False), MAX_TITLE_LINES + 1),
+    ):
         names = [_text(cell).replace(LINE_BREAK, " ") for cell in row]
         if has_columns(names, folders, rules):
             return number, names
     return None
 
 
-def _text(cell: SheetCell, *, is_typed: bool = False, is_amount: bool = False) -> str:
+def _text(
+    cell: SheetCell,
+    *,
+    is_typed: bool = False,
+    is_amount: bool = False,
+) -> str:
     """A cell as CSV has it.
 
     A number or date in the column of a date or amount is marked TYPED.
@@ -219,7 +268,9 @@ def _shown_beside(number_format: str, *, is_negative: bool) -> tuple[str, str]:
     sections = re.findall(_SECTION, number_format) or [""]
     section = sections[1] if is_negative and len(sections) > 1 else sections[0]
     section = re.sub(
-        _DOLLAR_OF_A_LOCALE, lambda sign: f'"{_DOLLARS.get(sign[1], "$")}"', section
+        _DOLLAR_OF_A_LOCALE,
+        lambda sign: f'"{_DOLLARS.get(sign[1], "$")}"',
+        section,
     )
     section = re.sub(_NOT_SHOWN, r" \1 ", section)
     shown = re.sub(r'["\\]', "", section)

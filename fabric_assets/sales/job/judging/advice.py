@@ -28,7 +28,10 @@ _LONGEST_SETTING = 600  # characters
 
 
 def for_rejects(
-    samples: Sequence[Reject], rejected: int, rows: int, rules: Rules
+    samples: Sequence[Reject],
+    rejected: int,
+    rows: int,
+    rules: Rules,
 ) -> str:
     """What to do about a day's rejects.
 
@@ -41,7 +44,9 @@ def for_rejects(
     are_most = rejected * 2 > rows
     if rules.max_rejected or are_most:
         return "Correct the file."
-    return "Correct the file or, to leave such rows out, set SALES_MAX_REJECTED."
+    return (
+        "Correct the file or, to leave such rows out, set SALES_MAX_REJECTED."
+    )
 
 
 def leaving_out(column: str, values: list[str], rules: Rules) -> str:
@@ -55,7 +60,11 @@ def leaving_out(column: str, values: list[str], rules: Rules) -> str:
 
 
 def negating(
-    column: str, value: str, others: set[str], has_reversals: bool, rules: Rules
+    column: str,
+    value: str,
+    others: set[str],
+    has_reversals: bool,
+    rules: Rules,
 ) -> str:
     """The derived amount that has a minus where the column has this value.
 
@@ -63,7 +72,9 @@ def negating(
     """
     side = f"lower(btrim(coalesce(`{column}`, ''), '.'))"
     is_other_side = f"{side} in ({_literals(list({'', *others} - {value}))})"
-    sign = f"if({side} = {_literals([value])}, '-', if({is_other_side}, '', '?'))"
+    sign = (
+        f"if({side} = {_literals([value])}, '-', if({is_other_side}, '', '?'))"
+    )
     sql = f"concat({sign}, {{}})"
     if has_reversals:
         sql = f"replace({sql}, '--', '')"
@@ -72,7 +83,11 @@ def negating(
 
 def for_undecided_filter(column: str | None, rules: Rules) -> str:
     """What to do about rows for which SALES_FILTER is null."""
-    cause = f"'{column}' is blank, or cannot be compared" if column else "it gives null"
+    cause = (
+        f"'{column}' is blank, or cannot be compared"
+        if column
+        else "it gives null"
+    )
     advice = (
         f"{cause}. To leave such rows out, set SALES_FILTER=coalesce({rules.filter},"
         f" false); to count them, coalesce({rules.filter}, true)."
@@ -129,14 +144,16 @@ def _for_reject(sample: Reject, rules: Rules) -> str | None:
         )
     column = sample.cell.column or ""
     may_be_date = re.match(_STARTS_AS_DATE, value) or re.search(
-        date_forms.LOOKS_LIKE_DATE, value
+        date_forms.LOOKS_LIKE_DATE,
+        value,
     )
     has_no_date = sample.fate == fates.DATE and not may_be_date
     if sample.has_blank_amount or has_no_date:
         is_sound = sample.fate in (fates.DATE, fates.AMOUNT, fates.FEW_FIELDS)
         return _for_blank(sample, rules) if is_sound else None
     if sample.fate not in (fates.DATE, fates.AMOUNT) or not re.match(
-        _HOLDS_A_VALUE, value
+        _HOLDS_A_VALUE,
+        value,
     ):
         return None
     if is_derived(column, rules):
@@ -167,17 +184,21 @@ def _for_blank(sample: Reject, rules: Rules) -> str:
 
 def _for_amount(value: str, column: str, rules: Rules) -> str:
     if rules.decimal_mark and marks_that_fit(value):
-        return (
-            f"Correct the file, unless its decimal mark is not '{rules.decimal_mark}'."
-        )
+        return f"Correct the file, unless its decimal mark is not '{rules.decimal_mark}'."
     if re.fullmatch(_DASH_FOR_CENTS, value):
         sql = "regexp_replace({}, '(?<=[.,])--?$', '00')"
         return f"Set {_derived_with(column, sql, rules)}."
     if re.search(_ENDS_IN_A_SIDE, value):
-        credit = _derived_with(column, _minus_for(refund="CR", sale="DR"), rules)
+        credit = _derived_with(
+            column,
+            _minus_for(refund="CR", sale="DR"),
+            rules,
+        )
         debit = _derived_with(column, _minus_for(refund="DR", sale="CR"), rules)
         return f"If Cr marks a refund, set {credit}. If Dr does, set {debit}."
-    return "Correct the file, or turn such values into numbers with SALES_DERIVED."
+    return (
+        "Correct the file, or turn such values into numbers with SALES_DERIVED."
+    )
 
 
 def _minus_for(*, refund: str, sale: str) -> str:
@@ -188,7 +209,9 @@ def _minus_for(*, refund: str, sale: str) -> str:
 def _for_date(value: str, column: str, rules: Rules) -> str:
     if re.fullmatch(_SERIAL_NUMBER, value):
         setting = _derived_with(
-            column, "date_add('1899-12-30', int(double({})))", rules
+            column,
+            "date_add('1899-12-30', int(double({})))",
+            rules,
         )
         return f"If it is a spreadsheet's serial number, set {setting}."
     if re.fullmatch(_SECONDS_SINCE_1970, value):
@@ -200,7 +223,9 @@ def _for_date(value: str, column: str, rules: Rules) -> str:
             " SALES_DERIVED."
         )
     numbers = re.findall("[0-9]+", value)
-    has_three_parts = len(numbers) >= 3 or len(numbers[0]) in _DIGITS_OF_A_WHOLE_DATE
+    has_three_parts = (
+        len(numbers) >= 3 or len(numbers[0]) in _DIGITS_OF_A_WHOLE_DATE
+    )
     is_iso = re.match(f"{date_forms.YEAR}-", value)
     if has_three_parts and not (date_forms.date_words(value) or is_iso):
         return "Correct the file, or set SALES_DATE_FORMAT."

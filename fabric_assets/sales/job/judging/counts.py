@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from fabric_assets.sales.job import fates
-from fabric_assets.sales.job.contract import ALL_ROWS_REMOVED, BadCell, Problem, Rules
+from fabric_assets.sales.job.contract import (
+    ALL_ROWS_REMOVED,
+    BadCell,
+    Problem,
+    Rules,
+)
 from fabric_assets.sales.job.judging import advice
 from fabric_assets.sales.job.names import grouped, printable, shorten
 from fabric_assets.sales.job.output import Tally, counts
@@ -41,17 +46,26 @@ class DayCounts:
 
         Null is not false: such a row holds an amount, and may well be a sale.
         """
-        failed = [tally for tally in self.tallies if tally.fate == fates.FILTER_FAILED]
+        failed = [
+            tally for tally in self.tallies if tally.fate == fates.FILTER_FAILED
+        ]
         if failed:
-            fault = f"has a row dated {failed[0].date} on which SALES_FILTER failed"
+            fault = (
+                f"has a row dated {failed[0].date} on which SALES_FILTER failed"
+            )
             return Problem(f"{_files_of(failed)} {fault}. {FILTER_ADVICE}")
         undecided = [
-            sample for sample in self.samples if sample.fate == fates.FILTER_UNDECIDED
+            sample
+            for sample in self.samples
+            if sample.fate == fates.FILTER_UNDECIDED
         ]
         if undecided:
             column = shorten(undecided[0].cell.column or "")
             remedy = advice.for_undecided_filter(column, self.rules)
-            return Problem(f"{_causes(undecided[:1])}: {remedy}", _cells_of(undecided))
+            return Problem(
+                f"{_causes(undecided[:1])}: {remedy}",
+                _cells_of(undecided),
+            )
         return None
 
     def too_many_rejects(self, of_rows: int, where: str = "") -> Problem | None:
@@ -59,13 +73,21 @@ class DayCounts:
 
         `where` is such as " on 2026-03-01".
         """
-        if not self.rejected or self.rejected / of_rows <= self.rules.max_rejected:
+        if (
+            not self.rejected
+            or self.rejected / of_rows <= self.rules.max_rejected
+        ):
             return None
         fault = (
             f"{self.rejected:,} of {of_rows:,} rows rejected{where}."
             f" {_causes(self.samples)}."
         )
-        remedy = advice.for_rejects(self.samples, self.rejected, of_rows, self.rules)
+        remedy = advice.for_rejects(
+            self.samples,
+            self.rejected,
+            of_rows,
+            self.rules,
+        )
         return Problem(f"{fault} {remedy}", _cells_of(self.samples))
 
     def nothing_left(self, turned_down: Iterable[BadCell] = ()) -> Problem:
@@ -88,12 +110,15 @@ class DayCounts:
             sentences.append(f"SALES_FILTER left out {self.filtered:,}{seen}.")
         if self.rejected:
             sentences.append(
-                f"{self.rejected:,} were rejected. {_causes(self.samples)}."
+                f"{self.rejected:,} were rejected. {_causes(self.samples)}.",
             )
         sentences.append(
-            f"If that really means no sales, set SALES_ALLOW={ALL_ROWS_REMOVED}."
+            f"If that really means no sales, set SALES_ALLOW={ALL_ROWS_REMOVED}.",
         )
-        return Problem(" ".join(sentences), [*cells, *_cells_of(self.samples)][:SHOWN])
+        return Problem(
+            " ".join(sentences),
+            [*cells, *_cells_of(self.samples)][:SHOWN],
+        )
 
     def off_day(self, day: str) -> Problem | None:
         """Too many rows are dated another day, as when yesterday's file is sent again.
@@ -104,21 +129,28 @@ class DayCounts:
         # A bar's day ends after midnight, but a file of nothing else is another day's.
         next_day = str(date.fromisoformat(day) + timedelta(1))
         problem = self._too_many_of_other_days(
-            self.accepted, day, small_hours_of=next_day
+            self.accepted,
+            day,
+            small_hours_of=next_day,
         )
         for file in grouped(self.accepted, lambda tally: tally.name).values():
             if all(tally.date != day for tally in file):
                 problem = problem or self._too_many_of_other_days(
-                    file, day, small_hours_of=None
+                    file,
+                    day,
+                    small_hours_of=None,
                 )
         return problem
 
     def _too_many_of_other_days(
-        self, tallies: list[Tally], day: str, small_hours_of: str | None
+        self,
+        tallies: list[Tally],
+        day: str,
+        small_hours_of: str | None,
     ) -> Problem | None:
         def is_of_the_day(tally: Tally) -> bool:
             return tally.date == day or bool(
-                tally.is_early and tally.date == small_hours_of
+                tally.is_early and tally.date == small_hours_of,
             )
 
         elsewhere = [tally for tally in tallies if not is_of_the_day(tally)]
@@ -139,7 +171,7 @@ class DayCounts:
         return Problem(
             f"{off_day:,} of {rows:,} rows are not dated {day}, such as {worst.date} in"
             f" {printable(worst.name)}. A resent or cumulative export would count"
-            f" twice. If {remedy}."
+            f" twice. If {remedy}.",
         )
 
     def mixed_currencies(self) -> Problem | None:
@@ -155,9 +187,12 @@ class DayCounts:
         unmarked = [
             tally
             for tally in self.accepted
-            if tally.source in marking_files and not (tally.currency or tally.is_zero)
+            if tally.source in marking_files
+            and not (tally.currency or tally.is_zero)
         ]
-        conflicting = currencies.conflicting({str(tally.currency) for tally in marked})
+        conflicting = currencies.conflicting(
+            {str(tally.currency) for tally in marked},
+        )
         if not (conflicting or unmarked):
             return None
 
@@ -166,14 +201,16 @@ class DayCounts:
             listed = ", ".join(map(one_value, conflicting[:SHOWN]))
             what = f"amounts in different currencies ({listed}) cannot be added"
         parts = grouped(
-            marked + unmarked, lambda tally: one_value(tally.currency or "unmarked")
+            marked + unmarked,
+            lambda tally: one_value(tally.currency or "unmarked"),
         )
         totals = [
-            f"{money(total_of(parts[name]))} {name}" for name in sorted(parts)[:SHOWN]
+            f"{money(total_of(parts[name]))} {name}"
+            for name in sorted(parts)[:SHOWN]
         ]
         remedy = _for_currencies(marked, are_conflicting=bool(conflicting))
         return Problem(
-            f"{_files_of(marked)}: {what}. They hold {', '.join(totals)}. {remedy}"
+            f"{_files_of(marked)}: {what}. They hold {', '.join(totals)}. {remedy}",
         )
 
 
@@ -198,9 +235,7 @@ def _for_currencies(marked: list[Tally], *, are_conflicting: bool) -> str:
             "If not, fill in the others' and list all of them there."
         )
     if columns:
-        remedy += (
-            f" If '{columns[0]}' is not their currency, set SALES_CURRENCY_COLUMN=none."
-        )
+        remedy += f" If '{columns[0]}' is not their currency, set SALES_CURRENCY_COLUMN=none."
     return remedy
 
 

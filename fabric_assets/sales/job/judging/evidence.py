@@ -65,9 +65,13 @@ class DayRows:
 
         # A time that is the same on all rows is only how the date is written.
         all_have_times = not rows["sale_time"].null_count
-        self.has_times = all_have_times and np.ptp(self.minutes % _MINUTES_IN_A_DAY) > 0
+        self.has_times = (
+            all_have_times and np.ptp(self.minutes % _MINUTES_IN_A_DAY) > 0
+        )
 
-        factors = {TEXT + names.snake_case(name) for name in self.rules.amount_columns}
+        factors = {
+            TEXT + names.snake_case(name) for name in self.rules.amount_columns
+        }
         self.text_columns = [
             name
             for name in rows.column_names
@@ -106,9 +110,14 @@ class DayRows:
         for index, name in other_columns(layout, self._request).items():
             if TEXT + name == column:
                 return names.numbered_names(layout.header).get(
-                    index, layout.header[index]
+                    index,
+                    layout.header[index],
                 )
-        ids = [index for index in id_positions(layout, self.rules) if index is not None]
+        ids = [
+            index
+            for index in id_positions(layout, self.rules)
+            if index is not None
+        ]
         is_the_id = column == "order_id" and len(ids) == 1
         return layout.header[ids[0]] if is_the_id else column.removeprefix(TEXT)
 
@@ -123,5 +132,7 @@ class DayRows:
         currencies = pc.unique(self.rows["sale_currency"]).drop_null().tolist()
         if not is_known or conflicting(currencies):
             return ""
-        totals = dict.fromkeys(money(self.total - part) for part in left_out or [0])
+        totals = dict.fromkeys(
+            money(self.total - part) for part in left_out or [0]
+        )
         return f", for a total of {' or '.join(totals)}"

@@ -17,7 +17,8 @@ Pair = tuple[Array, Array]
 _PAIRS_OF_FILES_TRIED = 20
 # Orders that a file had before, for a second export to begin there.
 _LEAST_KNOWN_IN_A_ROW = 2
-_LEAST_SHARE_TOGETHER = 0.75  # of the orders from the first shared one to the last
+# Of the orders from the first shared one to the last.
+_LEAST_SHARE_TOGETHER = 0.75
 
 
 def rows_in(span: slice) -> Array:
@@ -38,7 +39,7 @@ def files_that_share(day: DayRows, keys: Array) -> Iterator[Pair]:
     is_shared = (np.diff(keys) == 0) & (np.diff(files) != 0) & (keys[1:] != 0)
     shared = np.flatnonzero(is_shared)
     pairs = Counter(
-        zip(files[shared].tolist(), files[shared + 1].tolist(), strict=True)
+        zip(files[shared].tolist(), files[shared + 1].tolist(), strict=True),
     )
     for (first, second), _ in pairs.most_common(_PAIRS_OF_FILES_TRIED):
         yield rows_in(day.spans[first]), rows_in(day.spans[second])
@@ -56,7 +57,11 @@ def exports_that_share(day: DayRows, ids: Array, keys: Array) -> Iterator[Pair]:
             )
 
 
-def _start_of_a_second_export(file: slice, ids: Array, keys: Array) -> int | None:
+def _start_of_a_second_export(
+    file: slice,
+    ids: Array,
+    keys: Array,
+) -> int | None:
     """The row at which the file's longest run of orders that it had before begins.
 
     Example:
@@ -66,7 +71,8 @@ def _start_of_a_second_export(file: slice, ids: Array, keys: Array) -> int | Non
     first_rows = file.start + np.flatnonzero(begins_an_order)
     _, first_sightings = np.unique(keys[first_rows], return_index=True)
     new_orders = np.append(np.sort(first_sightings), len(first_rows))
-    known_after = np.diff(new_orders) - 1  # how many known orders follow each new one
+    # How many known orders follow each new one.
+    known_after = np.diff(new_orders) - 1
     if known_after.max(initial=0) < _LEAST_KNOWN_IN_A_ROW:
         return None
 

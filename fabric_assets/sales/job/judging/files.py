@@ -22,9 +22,7 @@ _ADVICE = {
         " it from a spreadsheet, or name another column in SALES_ORDER_ID_COLUMN."
     ),
 }
-_SECOND_HEADER = (
-    "has a second header with other columns. Save each export as a file of its own."
-)
+_SECOND_HEADER = "has a second header with other columns. Save each export as a file of its own."
 _LONGEST_REASON = 200  # characters, in a preview
 _LONGEST_ROW = 300
 
@@ -40,14 +38,17 @@ def refuse_fatal(reading: Reading) -> None:
     for row in reading.report.samples:
         if row.fate in fates.FATAL:
             reading.refuse(
-                row.cell.file, row.reason + _ADVICE.get(row.fate, ""), row.cell
+                row.cell.file,
+                row.reason + _ADVICE.get(row.fate, ""),
+                row.cell,
             )
 
 
 def reports(reading: Reading) -> dict[str, FileReport]:
     """How each file was read, by its name. Only a preview's hold whole rows."""
     reports = {
-        name: FileReport(problem=reading.refused.get(name)) for name in reading.files
+        name: FileReport(problem=reading.refused.get(name))
+        for name in reading.files
     }
     tallies = grouped(reading.report.tallies, lambda tally: tally.source)
     for number, source in reading.sources.items():
@@ -86,5 +87,6 @@ def rows_by_date(reading: Reading) -> dict[str, int]:
     )
     by_date = grouped(accepted, lambda tally: str(tally.date))
     return {
-        date: sum(tally.rows for tally in by_date[date]) for date in sorted(by_date)
+        date: sum(tally.rows for tally in by_date[date])
+        for date in sorted(by_date)
     }

@@ -27,7 +27,7 @@ _STARTS_AS_DATE = re.compile(r"\W*[0-9#]")
 _FATES_OF_NOTES = (fates.DATE, fates.FEW_FIELDS, fates.CUT_OFF)
 # What a database's client or a report prints where its export has failed or was cut.
 _TELLS_OF_A_FAULT = re.compile(
-    r"(?i)\b(truncated|error|exception|timed out|ORA-[0-9]{5})\b"
+    r"(?i)\b(truncated|error|exception|timed out|ORA-[0-9]{5})\b",
 )
 _COUNTS_ROWS = re.compile(r"(?i)\W*([0-9]+) rows?( affected| selected)?\W*")
 
@@ -36,30 +36,47 @@ def set_notes_aside(reading: Reading) -> set[tuple[int, int]]:
     """Counts each file's notes as filtered and not as rejected, and gives their files and lines."""
     report = reading.report
     dated = grouped(
-        (tally for tally in report.tallies if tally.date), lambda tally: tally.source
+        (tally for tally in report.tallies if tally.date),
+        lambda tally: tally.source,
     )
     request = reading.request
     # With a quantity and a price, or in a sample, a total cannot be compared with the
     # sales.
-    can_check_totals = len(request.rules.amount_columns) == 1 and not request.sample
+    can_check_totals = (
+        len(request.rules.amount_columns) == 1 and not request.sample
+    )
 
     notes = []
-    for source, rows in grouped(report.last_undated, lambda row: row.source).items():
-        notes += _notes_among(rows, dated[source], can_check_totals=can_check_totals)
+    for source, rows in grouped(
+        report.last_undated,
+        lambda row: row.source,
+    ).items():
+        notes += _notes_among(
+            rows,
+            dated[source],
+            can_check_totals=can_check_totals,
+        )
     for note in notes:
         _count_as_filtered(report, note)
 
     places = {(note.source, note.line) for note in notes}
     # The notes may have been all of a file's samples, so its other undated rows take
     # their place.
-    rejects = [*report.samples, *report.last_undated] if notes else report.samples
+    rejects = (
+        [*report.samples, *report.last_undated] if notes else report.samples
+    )
     by_place = {(row.source, row.line): row for row in rejects}
-    report.samples = [by_place[place] for place in sorted(by_place.keys() - places)]
+    report.samples = [
+        by_place[place] for place in sorted(by_place.keys() - places)
+    ]
     return places
 
 
 def _notes_among(
-    rows: list[Reject], sales: list[Tally], *, can_check_totals: bool
+    rows: list[Reject],
+    sales: list[Tally],
+    *,
+    can_check_totals: bool,
 ) -> list[Reject]:
     """`rows` are a file's last undated ones."""
     last_sale = max((tally.last_line for tally in sales), default=0)
@@ -74,14 +91,22 @@ def _notes_among(
         row
         for row in candidates
         if not _is_a_damaged_sale(row, is_alone=len(below) == 1)
-        and _has_no_amount_of_its_own(row, sales, can_check_totals=can_check_totals)
-        and not _says_that_sales_are_missing(row, sales if can_check_totals else None)
+        and _has_no_amount_of_its_own(
+            row,
+            sales,
+            can_check_totals=can_check_totals,
+        )
+        and not _says_that_sales_are_missing(
+            row,
+            sales if can_check_totals else None,
+        )
     ]
 
 
 def _is_labelled_total(row: Reject) -> bool:
     return bool(
-        _STARTS_AS_TOTAL.match(row.date_text) or _STARTS_AS_TOTAL.match(row.text)
+        _STARTS_AS_TOTAL.match(row.date_text)
+        or _STARTS_AS_TOTAL.match(row.text),
     )
 
 
@@ -92,7 +117,8 @@ def _is_a_damaged_sale(row: Reject, *, is_alone: bool) -> bool:
     if _is_labelled_total(row):
         return False
     has_date_in_place = row.fate == fates.DATE or re.search(
-        LOOKS_LIKE_DATE, row.date_text
+        LOOKS_LIKE_DATE,
+        row.date_text,
     )
     if has_date_in_place and _STARTS_AS_DATE.match(row.date_text):
         return True
@@ -101,7 +127,10 @@ def _is_a_damaged_sale(row: Reject, *, is_alone: bool) -> bool:
 
 
 def _has_no_amount_of_its_own(
-    row: Reject, sales: list[Tally], *, can_check_totals: bool
+    row: Reject,
+    sales: list[Tally],
+    *,
+    can_check_totals: bool,
 ) -> bool:
     """It has none, or it has the sum or the number of the file's sales."""
     is_total = _is_labelled_total(row)
@@ -128,10 +157,15 @@ def _has_a_number(row: Reject, sales: list[Tally]) -> bool:
     The number of the file's sales is none, as in `Rows,3`.
     """
     count = str(sum(tally.rows for tally in sales))
-    [fields] = csv.reader([row.text.replace("\n", " ")], delimiter=row.delimiter)
+    [fields] = csv.reader(
+        [row.text.replace("\n", " ")],
+        delimiter=row.delimiter,
+    )
     if any(map(_holds_a_whole_sale, fields)):
         return True
-    return any(is_a_number(field) and field.strip() != count for field in fields)
+    return any(
+        is_a_number(field) and field.strip() != count for field in fields
+    )
 
 
 def _holds_a_whole_sale(field: str) -> bool:
@@ -139,14 +173,18 @@ def _holds_a_whole_sale(field: str) -> bool:
     for delimiter in ",;|\t":
         parts = [part.strip(' "') for part in field.split(delimiter)]
         has_a_date = any(
-            re.search(LOOKS_LIKE_DATE, part) and part[0].isdigit() for part in parts
+            re.search(LOOKS_LIKE_DATE, part) and part[0].isdigit()
+            for part in parts
         )
         if len(parts) > 1 and has_a_date and any(map(is_a_number, parts)):
             return True
     return False
 
 
-def _says_that_sales_are_missing(row: Reject, sales: list[Tally] | None) -> bool:
+def _says_that_sales_are_missing(
+    row: Reject,
+    sales: list[Tally] | None,
+) -> bool:
     """Whether a note tells of a fault, or counts more rows than there are.
 
     `sales` is None where they cannot be counted.

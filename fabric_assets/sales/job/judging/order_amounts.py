@@ -71,7 +71,9 @@ def find(day: DayRows) -> Finding:
 
 def _advisable_ids(day: DayRows) -> list[str]:
     """The message names the column, so it must be no customer's, and none beside a better one."""
-    columns = [column for column in day.ids if not re.search(_NAMES_A_PERSON, column)]
+    columns = [
+        column for column in day.ids if not re.search(_NAMES_A_PERSON, column)
+    ]
     return list(filter(names_an_id, columns)) or columns
 
 
@@ -83,7 +85,10 @@ class _Orders:
 
     def __init__(self, rows: Array, keys: Array) -> None:
         _, first_lines, self._order_of_line, self.sizes = np.unique(
-            keys, return_index=True, return_inverse=True, return_counts=True
+            keys,
+            return_index=True,
+            return_inverse=True,
+            return_counts=True,
         )
         self._rows = rows
         self.first_rows = rows[first_lines]
@@ -99,7 +104,8 @@ class _Orders:
         """How far an order's lines are from its first, which is 0 if they all have one value."""
         of_first_line = values[self.first_rows][self._order_of_line]
         return np.bincount(
-            self._order_of_line, np.abs(values[self._rows] - of_first_line)
+            self._order_of_line,
+            np.abs(values[self._rows] - of_first_line),
         )
 
 
@@ -117,7 +123,9 @@ def _by_id(day: DayRows, column: str) -> Finding:
     exceptions = has_line_amounts.sum()
     is_worth_a_closer_look = 2 * exceptions < np.sum(orders.sizes > 1)
     numbers = dict(_number_columns(day)) if is_worth_a_closer_look else {}
-    repeats_amount = _have_different_lines(day, orders, numbers) & ~has_line_amounts
+    repeats_amount = (
+        _have_different_lines(day, orders, numbers) & ~has_line_amounts
+    )
     if repeats_amount.sum() <= _REPEATING_FOR_EACH_EXCEPTION * exceptions:
         return Finding(-SURE_BITS * exceptions)
 
@@ -127,12 +135,21 @@ def _by_id(day: DayRows, column: str) -> Finding:
         chances[:] = _CHANCE_WITH_PROOF
     elif _lines_have_one_price(orders, numbers, repeats_amount):
         return Finding()
-    problem = _problem(day, column, orders, repeats_amount, is_exact=not exceptions)
+    problem = _problem(
+        day,
+        column,
+        orders,
+        repeats_amount,
+        is_exact=not exceptions,
+    )
     return Finding(-np.log2(chances).sum(), problem)
 
 
 def _may_be_the_id(
-    day: DayRows, column: str, keys: Array, count_of_orders: int
+    day: DayRows,
+    column: str,
+    keys: Array,
+    count_of_orders: int,
 ) -> bool:
     """A guess at the id needs a fitting name, or lines that have one time or stand together."""
     stand_together = np.count_nonzero(np.diff(keys)) < count_of_orders
@@ -140,7 +157,9 @@ def _may_be_the_id(
 
 
 def _have_different_lines(
-    day: DayRows, orders: _Orders, numbers: dict[str, Array]
+    day: DayRows,
+    orders: _Orders,
+    numbers: dict[str, Array],
 ) -> Array:
     """Lines that are equal are equal sales, even if a column numbers them 1, 2, 3."""
     spread_of_a_counter = orders.sizes * (orders.sizes - 1) / 2
@@ -154,17 +173,26 @@ def _have_different_lines(
 
 def _chances_of_equal_lines(amounts: Array) -> Array:
     """For each order, that another line has its amount by chance: the share of others that do."""
-    _, kinds, counts = np.unique(amounts, return_inverse=True, return_counts=True)
+    _, kinds, counts = np.unique(
+        amounts,
+        return_inverse=True,
+        return_counts=True,
+    )
     other_orders = max(len(amounts) - 1, 1)
     return np.maximum((counts[kinds] - 1) / other_orders, _LEAST_CHANCE)
 
 
 def _lines_add_up(
-    orders: _Orders, numbers: dict[str, Array], amounts: Array, which: Array
+    orders: _Orders,
+    numbers: dict[str, Array],
+    amounts: Array,
+    which: Array,
 ) -> bool:
     """Whether a column of the lines, or a quantity times a price, sums to most orders' amounts."""
     columns = list(numbers.values())
-    products = (a * b for a, b in combinations(columns[:_MOST_COLUMNS_MULTIPLIED], 2))
+    products = (
+        a * b for a, b in combinations(columns[:_MOST_COLUMNS_MULTIPLIED], 2)
+    )
     for line_values in (*columns, *products):
         fits = np.abs(orders.sum_of(line_values) * _MILLIONTHS - amounts) < CENT
         if np.mean(fits[which]) > 1 / 2:
@@ -173,11 +201,14 @@ def _lines_add_up(
 
 
 def _lines_have_one_price(
-    orders: _Orders, numbers: dict[str, Array], which: Array
+    orders: _Orders,
+    numbers: dict[str, Array],
+    which: Array,
 ) -> bool:
     """Then they rightly have one amount."""
     return any(
-        re.search(_NAMES_A_PRICE, name) and not orders.spread_of(values)[which].any()
+        re.search(_NAMES_A_PRICE, name)
+        and not orders.spread_of(values)[which].any()
         for name, values in numbers.items()
     )
 
@@ -196,14 +227,23 @@ def _number_columns(day: DayRows) -> Iterator[tuple[str, Array]]:
 
 
 def _problem(
-    day: DayRows, column: str, orders: _Orders, repeats_amount: Array, *, is_exact: bool
+    day: DayRows,
+    column: str,
+    orders: _Orders,
+    repeats_amount: Array,
+    *,
+    is_exact: bool,
 ) -> Problem:
-    first_line, second_line = orders.rows_of(np.flatnonzero(repeats_amount)[0])[:2]
+    first_line, second_line = orders.rows_of(np.flatnonzero(repeats_amount)[0])[
+        :2
+    ]
     file = day.files[first_line]
     order = one_value(day.rows[column][int(first_line)].as_py())
     setting = "SALES_AMOUNT_PER=order"
     if not day.rules.order_id_columns:
-        setting += f" and SALES_ORDER_ID_COLUMN={shorten(day.header_of(column, file))}"
+        setting += (
+            f" and SALES_ORDER_ID_COLUMN={shorten(day.header_of(column, file))}"
+        )
     surplus = (day.amounts[orders.first_rows] * (orders.sizes - 1)).sum()
     counted_once = day.giving(surplus, is_known=day.is_whole and is_exact)
     return Problem(
@@ -212,5 +252,5 @@ def _problem(
         f" {day.line_of(second_line)} of '{order}'. If it is the order's total, set"
         f" {setting} to count it once{counted_once}. Where other shops or refunds use"
         " the same ids, name what tells them apart too, as in shop,receipt. If each"
-        f" line has an amount of its own{day.giving()}, set SALES_AMOUNT_PER=line."
+        f" line has an amount of its own{day.giving()}, set SALES_AMOUNT_PER=line.",
     )

@@ -20,10 +20,19 @@ _WITHOUT_A_DIGIT = r"^\D*$"
 _DECIMAL_NUMBER = r"^\W*\d*[.,]\d+\W*$"
 _TIME = r"\d:\d\d"
 _DATE = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}$"
-_DATE_WITH_A_MONTH = r"(?i)^\d{1,2}\W\pL{3,9}\W+\d{2,4}$|^\pL{3,9}\W+\d{1,2}\W+\d{4}$"
+_DATE_WITH_A_MONTH = (
+    r"(?i)^\d{1,2}\W\pL{3,9}\W+\d{2,4}$|^\pL{3,9}\W+\d{1,2}\W+\d{4}$"
+)
 _WORDS = r"\pL{2} +\pL{2}|@"  # as in a name, a street or an e-mail address
 _NO_CODE = "|".join(
-    [_WITHOUT_A_DIGIT, _DECIMAL_NUMBER, _TIME, _DATE, _WORDS, _DATE_WITH_A_MONTH]
+    [
+        _WITHOUT_A_DIGIT,
+        _DECIMAL_NUMBER,
+        _TIME,
+        _DATE,
+        _WORDS,
+        _DATE_WITH_A_MONTH,
+    ],
 )
 _DATE_IN_DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
 
@@ -32,10 +41,11 @@ _NAMES_NO_ID = re.compile(
     "_(date|datum|fecha|data|day|time|at|on"
     "|amount|total|subtotal|net|netto|gross|brutto|tax|taxed|untaxed|vat|price|cost|value|sum"
     "|discount|fee|betrag|importe|valor|montant|quantity|qty|units|menge|cents"
-    "|customer|client|kunde|cliente|(customer|client|first|last|full|billing|buyer)_name)(_\\d+)?$"
+    "|customer|client|kunde|cliente|(customer|client|first|last|full|billing|buyer)_name)(_\\d+)?$",
 )
 _WHOLE_NUMBER = r"^-?[0-9]{1,15}$"
-_FOLLOWS_THE_AMOUNT = 0.9  # as a correlation. An id says nothing of how much was sold
+# As a correlation. An id says nothing of how much was sold.
+_FOLLOWS_THE_AMOUNT = 0.9
 
 
 def id_columns(rows: pa.Table) -> list[str]:
@@ -59,7 +69,9 @@ def id_columns(rows: pa.Table) -> list[str]:
         ):
             continue
         values = pc.unique(first_rows[name]).drop_null()
-        tells_rows_apart = len(values) * _MOST_LINES_IN_AN_ORDER >= len(first_rows)
+        tells_rows_apart = len(values) * _MOST_LINES_IN_AN_ORDER >= len(
+            first_rows,
+        )
         signs = tells_rows_apart + names.names_an_id(name)
         if (
             signs
@@ -71,7 +83,10 @@ def id_columns(rows: pa.Table) -> list[str]:
 
 
 def _are_codes(values: Array) -> bool:
-    return len(values) > 0 and not matches(values[:_VALUES_LOOKED_AT], _NO_CODE).any()
+    return (
+        len(values) > 0
+        and not matches(values[:_VALUES_LOOKED_AT], _NO_CODE).any()
+    )
 
 
 def _holds_dates_or_amounts(rows: pa.Table, column: str) -> bool:
@@ -86,7 +101,9 @@ def _holds_dates_or_amounts(rows: pa.Table, column: str) -> bool:
     numbers = rows[column].cast(pa.float64()).to_numpy()
     amounts = rows["amount"].cast(pa.float64()).to_numpy()
     both_vary = np.ptp(numbers) > 0 and np.ptp(amounts) > 0
-    return bool(both_vary and np.corrcoef(numbers, amounts)[0, 1] > _FOLLOWS_THE_AMOUNT)
+    return bool(
+        both_vary and np.corrcoef(numbers, amounts)[0, 1] > _FOLLOWS_THE_AMOUNT,
+    )
 
 
 def hash_of_ids(ids: Array) -> Array:

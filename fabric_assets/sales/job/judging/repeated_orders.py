@@ -35,7 +35,8 @@ _LEAST_CHANCE = 0.25
 _LEAST_CHANCE_OF_A_MINUTE = 0.02
 
 _FEW_ORDERS = 2  # so few show nothing of how a column varies
-_VARIED = 0.3  # a column is, if two of its values are equal less often than this
+# A column is, if two of its values are equal less often than this.
+_VARIED = 0.3
 _HARDLY_ANY_SHARED = 0.1  # of a varied column's values
 _NEAR_THE_ORDERS_AMOUNT = 0.3  # a fee is not, as a share of it
 _ORDERS_FOR_EACH_CORRECTION = 10
@@ -68,16 +69,27 @@ class _SharedOrders:
     """
 
     def __init__(
-        self, day: DayRows, id_column: str | None, ids: Array, pair: Pair
+        self,
+        day: DayRows,
+        id_column: str | None,
+        ids: Array,
+        pair: Pair,
     ) -> None:
         self._day = day
         self._id_column = id_column
         self._count_of_rows = len(pair[0]) + len(pair[1])
         self._first_rows, self._totals = self._orders_of(ids, pair[0])
-        self._other_first_rows, self._other_totals = self._orders_of(ids, pair[1])
+        self._other_first_rows, self._other_totals = self._orders_of(
+            ids,
+            pair[1],
+        )
         self._count = len(self._first_rows)
-        self._files = day.files[[self._first_rows[0], self._other_first_rows[0]]]
-        self._count_of_changed = np.count_nonzero(self._totals - self._other_totals)
+        self._files = day.files[
+            [self._first_rows[0], self._other_first_rows[0]]
+        ]
+        self._count_of_changed = np.count_nonzero(
+            self._totals - self._other_totals,
+        )
 
         self._details = dict(self._details_in_both())
         self._differing = {
@@ -91,7 +103,9 @@ class _SharedOrders:
     def _orders_of(self, ids: Array, rows: Array) -> tuple[Array, Array]:
         """Each order's first row and its total, in the order of the ids."""
         _, firsts, order_of_row = np.unique(
-            ids[rows], return_index=True, return_inverse=True
+            ids[rows],
+            return_index=True,
+            return_inverse=True,
         )
         return rows[firsts], np.bincount(order_of_row, self._day.amounts[rows])
 
@@ -120,7 +134,9 @@ class _SharedOrders:
             return False
         if self._id_column and self._day.has_times:
             return self._agree_in_their_times()
-        is_named_id = self._id_column is not None and names_an_id(self._id_column)
+        is_named_id = self._id_column is not None and names_an_id(
+            self._id_column,
+        )
         if (
             is_named_id
             and not self._differing
@@ -137,7 +153,9 @@ class _SharedOrders:
 
         One such column alone, beside totals that agree, may be a loader's own id.
         """
-        identifying = self._word_columns | ({*self._day.ids} - self._counted_from_one)
+        identifying = self._word_columns | (
+            {*self._day.ids} - self._counted_from_one
+        )
         telling = self._differing & identifying
         if self._count <= _FEW_ORDERS:
             return False
@@ -155,7 +173,9 @@ class _SharedOrders:
         are_other_lines = self._totals * self._other_totals < 0
         if self._differing and self._files[0] == self._files[1]:
             are_near = np.isclose(
-                self._totals, self._other_totals, rtol=_NEAR_THE_ORDERS_AMOUNT
+                self._totals,
+                self._other_totals,
+                rtol=_NEAR_THE_ORDERS_AMOUNT,
             )
             are_other_lines |= ~are_near
         return bool(np.mean(are_other_lines) > 1 / 2)
@@ -172,17 +192,26 @@ class _SharedOrders:
         """Two shops would hardly have the very same ids, unless both count from 1."""
         corrections_allowed: float = 0
         if self._count > _FEW_ORDERS:
-            corrections_allowed = max(1, self._count / _ORDERS_FOR_EACH_CORRECTION)
+            corrections_allowed = max(
+                1,
+                self._count / _ORDERS_FOR_EACH_CORRECTION,
+            )
         if self._count_of_changed <= corrections_allowed:
             return True
         share_every_id = (
             self._count_of_rows == np.isin(self._day.files, self._files).sum()
         )
-        is_one_series = share_every_id and self._id_column not in self._counted_from_one
+        is_one_series = (
+            share_every_id and self._id_column not in self._counted_from_one
+        )
         return bool(is_one_series and self._count >= _LEAST_ORDERS_IN_A_SERIES)
 
 
-def _agree(ours: Array, theirs: Array, least_chance: float = _LEAST_CHANCE) -> bool:
+def _agree(
+    ours: Array,
+    theirs: Array,
+    least_chance: float = _LEAST_CHANCE,
+) -> bool:
     """Whether values are equal, pair by pair, more often than chance allows.
 
     Example:
@@ -191,5 +220,8 @@ def _agree(ours: Array, theirs: Array, least_chance: float = _LEAST_CHANCE) -> b
     chance = max(chance_of_equal(ours), least_chance)
     is_equal = ours == theirs
     halfway_from_chance = (1 + chance) / 2
-    are_most = is_equal.mean() >= max(_LEAST_SHARE_AGREEING, halfway_from_chance)
+    are_most = is_equal.mean() >= max(
+        _LEAST_SHARE_AGREEING,
+        halfway_from_chance,
+    )
     return bool(are_most and chance ** is_equal.sum() < _HARDLY_EVER)

@@ -59,7 +59,8 @@ def doubled(day: DayRows, rows: Array) -> Iterator[Pair]:
         odd_repeats = np.count_nonzero((counts > 1) & ~is_paired)
         looks_loaded_twice = (
             paired >= _LEAST_PAIRED_ROWS
-            and paired >= _least_paired_share(day, file, len(counts)) * len(counts)
+            and paired
+            >= _least_paired_share(day, file, len(counts)) * len(counts)
             and paired >= _PAIRS_FOR_EACH_ODD_REPEAT * odd_repeats
             and counts.min() <= 2
         )
@@ -69,7 +70,11 @@ def doubled(day: DayRows, rows: Array) -> Iterator[Pair]:
             yield in_pairs[::2], in_pairs[1::2]
 
 
-def _least_paired_share(day: DayRows, file: slice, different_rows: int) -> float:
+def _least_paired_share(
+    day: DayRows,
+    file: slice,
+    different_rows: int,
+) -> float:
     has_ids = "order_id" in day.ids or (day.ids and day.has_times)
     if not has_ids:
         return _PAIRED_SHARE_WITHOUT_IDS
@@ -86,7 +91,8 @@ def copied(day: DayRows, rows: Array) -> Iterator[Pair]:
         `x.csv` and `x (1).csv`, in which the rows are sorted in another way.
     """
     whole_files = [
-        np.full_like(rows[file], rows[file].sum()) for file in day.spans.values()
+        np.full_like(rows[file], rows[file].sum())
+        for file in day.spans.values()
     ]
     equal_files = files_that_share(day, np.concatenate(whole_files))
     _, kinds = np.unique(rows, return_inverse=True)
@@ -96,10 +102,19 @@ def copied(day: DayRows, rows: Array) -> Iterator[Pair]:
         theirs = np.bincount(kinds[second], minlength=len(rows))
         once_in_each = np.sum(ours * theirs == 1)
         smaller = min(len(first), len(second))
-        enough = max(_LEAST_ONE_OFF_ROWS, _LEAST_SHARE_OF_ONE_OFF_ROWS * smaller)
+        enough = max(
+            _LEAST_ONE_OFF_ROWS,
+            _LEAST_SHARE_OF_ONE_OFF_ROWS * smaller,
+        )
         differences_allowed = 1 if len(first) > _ROWS_FOR_ONE_DIFFERENCE else 0
-        if once_in_each >= enough or np.abs(ours - theirs).sum() <= differences_allowed:
-            yield first[theirs[kinds[first]] > 0], second[ours[kinds[second]] > 0]
+        if (
+            once_in_each >= enough
+            or np.abs(ours - theirs).sum() <= differences_allowed
+        ):
+            yield (
+                first[theirs[kinds[first]] > 0],
+                second[ours[kinds[second]] > 0],
+            )
 
 
 def continued(day: DayRows, rows: Array) -> Iterator[Pair]:
@@ -136,18 +151,28 @@ def overlapping(day: DayRows, rows: Array, least: int) -> Iterator[Pair]:
             starts, other_starts = rows_of_shared_ids(ids, exports)
             run = np.arange(starts[0], starts[-1] + width)
             other_run = np.arange(other_starts[0], other_starts[-1] + width)
-            is_pattern = other_run[0] - run[0] < _LEAST_DISTANCE_OF_RUNS * len(run)
+            is_pattern = other_run[0] - run[0] < _LEAST_DISTANCE_OF_RUNS * len(
+                run,
+            )
             is_varied = np.ptp(rows[run]) > 0
             is_telling = is_varied and not is_pattern
             is_sure = is_telling and _is_long_enough(
-                day, exports, (run, other_run), least
+                day,
+                exports,
+                (run, other_run),
+                least,
             )
             if is_sure and np.array_equal(rows[run], rows[other_run]):
                 yield run, other_run
         keys = mixed(keys, np.roll(keys, -width))
 
 
-def _is_long_enough(day: DayRows, exports: Pair, runs: Pair, least: int) -> bool:
+def _is_long_enough(
+    day: DayRows,
+    exports: Pair,
+    runs: Pair,
+    least: int,
+) -> bool:
     """A short run counts only if one export starts with it, and one ends with it."""
     first, second = exports
     run, other_run = runs
@@ -158,6 +183,8 @@ def _is_long_enough(day: DayRows, exports: Pair, runs: Pair, least: int) -> bool
     is_in_one_file = day.files[run[0]] == day.files[other_run[0]]
     if is_in_one_file and not np.ptp(day.minutes[run]):
         least = (
-            _LEAST_RUN_FROM_THE_TOP if run[0] == first[0] else _LEAST_RUN_FURTHER_DOWN
+            _LEAST_RUN_FROM_THE_TOP
+            if run[0] == first[0]
+            else _LEAST_RUN_FURTHER_DOWN
         )
     return bool(is_at_a_start and is_at_an_end and len(run) >= least)

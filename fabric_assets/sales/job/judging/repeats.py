@@ -9,7 +9,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabric_assets.sales.job.contract import REPEATED_ROWS, SHARED_ORDER_IDS, Problem
+from fabric_assets.sales.job.contract import (
+    REPEATED_ROWS,
+    SHARED_ORDER_IDS,
+    Problem,
+)
 from fabric_assets.sales.job.judging import repeated_orders, repeated_rows
 from fabric_assets.sales.job.judging.evidence import DayRows
 from fabric_assets.sales.job.judging.exports import Pair, files_that_share
@@ -36,7 +40,9 @@ def find_at_ends(ends: DayRows) -> Problem | None:
         return None
     rows = mixed(ends.minutes, ends.amounts, ends.details(ends.text_columns))
     for first, second in repeated_rows.overlapping(
-        ends, rows, _LEAST_RUN_OF_WHOLE_ROWS
+        ends,
+        rows,
+        _LEAST_RUN_OF_WHOLE_ROWS,
     ):
         return _problem(ends, first, second)
     return None
@@ -56,7 +62,9 @@ def _repeats(day: DayRows) -> Iterator[Pair]:
     yield from repeated_rows.overlapping(day, rows, _LEAST_RUN_OF_WHOLE_ROWS)
     if not day.ids:
         yield from repeated_rows.overlapping(
-            day, sales, _LEAST_RUN_OF_TIMES_AND_AMOUNTS
+            day,
+            sales,
+            _LEAST_RUN_OF_TIMES_AND_AMOUNTS,
         )
 
 
@@ -73,7 +81,9 @@ def _problem(day: DayRows, first: Array, second: Array) -> Problem:
     # rules.
     may_hide_cancellations = day.rules.filter and not wholly_repeated
     is_known = (
-        day.is_whole and day.rules.amount_per != "order" and not may_hide_cancellations
+        day.is_whole
+        and day.rules.amount_per != "order"
+        and not may_hide_cancellations
     )
 
     names = sorted([day.name_of(file), day.name_of(other_file)])
@@ -87,7 +97,8 @@ def _problem(day: DayRows, first: Array, second: Array) -> Problem:
         [containing] = {file, other_file} - {contained}
         remedy = _removing(day, contained, containing)
         without_it = day.giving(
-            day.amounts[day.spans[containing]].sum(), is_known=is_known
+            day.amounts[day.spans[containing]].sum(),
+            is_known=is_known,
         )
         instead = (
             " If it is a correction that drops sales, remove the other"
@@ -107,12 +118,14 @@ def _problem(day: DayRows, first: Array, second: Array) -> Problem:
     example = _example(day, first, second)
     count = min(len(first), len(second))
     once = day.giving(
-        day.amounts[first].sum(), day.amounts[second].sum(), is_known=is_known
+        day.amounts[first].sum(),
+        day.amounts[second].sum(),
+        is_known=is_known,
     )
     return Problem(
         f"{what}: {at_least}{count:,} row(s) would count twice, such as {example}."
         f" {remedy}{once}.{instead} If they really are different sales{day.giving()},"
-        f" set SALES_ALLOW={REPEATED_ROWS}."
+        f" set SALES_ALLOW={REPEATED_ROWS}.",
     )
 
 
@@ -135,10 +148,12 @@ def _removing(day: DayRows, contained: int, containing: int) -> str:
     def saved_at(file: int) -> float:
         return day.sources[file].path.stat().st_mtime
 
-    older = "the older file, " if saved_at(contained) <= saved_at(containing) else ""
-    return (
-        f"Remove {older}{day.name_of(contained)}, all of whose sales are in the other"
+    older = (
+        "the older file, "
+        if saved_at(contained) <= saved_at(containing)
+        else ""
     )
+    return f"Remove {older}{day.name_of(contained)}, all of whose sales are in the other"
 
 
 def _shared_ids(day: DayRows) -> Problem | None:
@@ -165,6 +180,6 @@ def _shared_ids(day: DayRows) -> Problem | None:
                 " remove the older. If ids restart in each file, name several columns"
                 " in SALES_ORDER_ID_COLUMN, such as shop,receipt or"
                 " source_file,receipt. If an order's lines really are spread over"
-                f" files, set SALES_ALLOW={SHARED_ORDER_IDS}."
+                f" files, set SALES_ALLOW={SHARED_ORDER_IDS}.",
             )
     return None

@@ -40,9 +40,7 @@ _PAIRS_OF_SIDES = [
     {"invoice", "credit note"},
 ]
 # These are looked for in a column's snake_case name.
-_NAMES_A_SIDE = (
-    r"soll|_(s_?h|d_?c|c_?d|dr_?cr|cr_?dr|sign|side|sens|direction)($|_)|it_(or_)?[cd]"
-)
+_NAMES_A_SIDE = r"soll|_(s_?h|d_?c|c_?d|dr_?cr|cr_?dr|sign|side|sens|direction)($|_)|it_(or_)?[cd]"
 _SAYS_A_SIDE = (
     "(debit|debito|debe|soll|dare)_?(or_|und_|oder_)?(credit|haber|haben|avere)"
     "|credit_?(or_)?debit|_(dr_?cr|cr_?dr|d_c|c_d|s_h|shkzg)($|_)"
@@ -71,7 +69,9 @@ def find(day: DayRows) -> Problem | None:
         is_dealt_with = named_in(day.rules.sql, [header])
         if is_dealt_with or (has_many_values and not says_so):
             continue
-        cells = pc.utf8_lower(pc.utf8_trim(day.rows[column], " .")).fill_null("")
+        cells = pc.utf8_lower(pc.utf8_trim(day.rows[column], " .")).fill_null(
+            "",
+        )
         all_values = set(pc.unique(cells).tolist())
         values = all_values - {""}
         candidates = _sides_among(values, column)
@@ -90,7 +90,8 @@ def find(day: DayRows) -> Problem | None:
 def _says_debit_or_credit(column: str) -> bool:
     """Whether its name alone does, as `Debit/Credit ind` and `is_credit` do, and no card's."""
     return bool(
-        re.search(_SAYS_A_SIDE, column) and not re.search(_NAMES_A_CARD, column)
+        re.search(_SAYS_A_SIDE, column)
+        and not re.search(_NAMES_A_CARD, column),
     )
 
 
@@ -105,7 +106,9 @@ def _sides_among(values: set[str], column: str) -> list[set[str]]:
     fitting = []
     for sides in _PAIRS_OF_SIDES:
         are_words = len(min(sides)) > 1
-        has_both = sides <= values and (are_words or re.search(_NAMES_A_KIND, column))
+        has_both = sides <= values and (
+            are_words or re.search(_NAMES_A_KIND, column)
+        )
         is_named = values <= sides and re.search(_NAMES_A_SIDE, column)
         if is_named or (has_both and not re.search(_NAMES_A_CARD, column)):
             fitting.append(sides)
@@ -125,17 +128,26 @@ def _are_mostly_negative(amounts: Array) -> bool:
 
 
 def _problem(
-    day: DayRows, header: str, amounts: dict[str, Array], values: set[str]
+    day: DayRows,
+    header: str,
+    amounts: dict[str, Array],
+    values: set[str],
 ) -> Problem:
     file = day.name_of(day.files[0])
     sentences = [
-        f"{file}: '{shorten(header)}' says debit or credit, and the amounts do not."
+        f"{file}: '{shorten(header)}' says debit or credit, and the amounts do not.",
     ]
     for side, own in amounts.items():
         total = day.giving(2 * own.sum(), is_known=day.is_whole)
         others = set(sorted(values - {side})[:_MOST_SIDES])
         has_reversals = (own < 0).any()
-        setting = advice.negating(header, side, others, has_reversals, day.rules)
+        setting = advice.negating(
+            header,
+            side,
+            others,
+            has_reversals,
+            day.rules,
+        )
         shown = f"'{one_value(side).title()}'" if side else "a blank"
         sentences.append(f"If {shown} is a refund{total}, set {setting}.")
     sentences.append(f"If it is no sign, set SALES_ALLOW={UNSIGNED_AMOUNTS}.")

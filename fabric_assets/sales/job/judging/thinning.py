@@ -24,15 +24,15 @@ from fabric_assets.sales.job.rows import TEXT
 from fabric_assets.sales.job.values.amounts import in_millionths
 from fabric_assets.sales.job.values.text import Array, flags, flat, mixed, spans
 
-TOTAL_WORD = (
-    "(?:grand |daily |day |sub[- ]?)?(?:totals?|totaa?le?|sum|[a-z]*summe|soma|gesamt)"
-)
-HAS_A_TOTAL_WORD = rf"(?i)^\W*{TOTAL_WORD}\b|\b{TOTAL_WORD}\W*$"  # such as "Total Cash"
+TOTAL_WORD = "(?:grand |daily |day |sub[- ]?)?(?:totals?|totaa?le?|sum|[a-z]*summe|soma|gesamt)"
+# Such as "Total Cash".
+HAS_A_TOTAL_WORD = rf"(?i)^\W*{TOTAL_WORD}\b|\b{TOTAL_WORD}\W*$"
 LEFT_OUT = "_left_out"  # the column of the sums, in millionths
 
 _ROWS_AT_AN_END = 200
 _LARGEST_KEPT = 20  # amounts. A total of many rows is among them
-_ROWS_SEARCHED_FOR_LABELS = 5000  # evenly spread, since totals of few rows are many
+# Evenly spread, since totals of few rows are many.
+_ROWS_SEARCHED_FOR_LABELS = 5000
 # More rows than this share are kept for a label or a blank only if they are larger, as
 # totals are.
 _FEW_ROWS = 0.01
@@ -64,7 +64,9 @@ def save(rows: pa.Table, seen: int, request: Request, folder: Path) -> Path:
     amounts = in_millionths(flat(rows["amount"]))
     ids = id_columns(rows)
     added = {
-        "_key": hash_of_ids(rows[ids[0]]) if ids else mixed(minutes_of(rows), amounts),
+        "_key": hash_of_ids(rows[ids[0]])
+        if ids
+        else mixed(minutes_of(rows), amounts),
         "_stands_out": _stand_out(rows, amounts),
         "_is_at_an_end": _are_at_an_end(rows),
         LEFT_OUT: np.zeros(len(rows), np.int64),
@@ -74,7 +76,10 @@ def save(rows: pa.Table, seen: int, request: Request, folder: Path) -> Path:
     rows = _thinned(rows, amounts, seen, request)
 
     path = folder / f"evidence-{uuid.uuid4().hex}"
-    with path.open("wb") as file, pa.ipc.new_stream(file, rows.schema) as stream:
+    with (
+        path.open("wb") as file,
+        pa.ipc.new_stream(file, rows.schema) as stream,
+    ):
         stream.write(rows)
     return path
 
@@ -85,17 +90,28 @@ def load(saved: list[Path], count: int, request: Request) -> pa.Table:
     for path in saved:
         batch = pa.ipc.open_stream(path.read_bytes()).read_all()
         batches.append(
-            _thinned(batch, in_millionths(flat(batch["amount"])), count, request)
+            _thinned(
+                batch,
+                in_millionths(flat(batch["amount"])),
+                count,
+                request,
+            ),
         )
     return pa.concat_tables(batches).combine_chunks().sort_by(_IN_ORDER)
 
 
 def sample_of(
-    rows: pa.Table, count: int, request: Request, *, with_ends: bool
+    rows: pa.Table,
+    count: int,
+    request: Request,
+    *,
+    with_ends: bool,
 ) -> pa.Table:
     """Of the loaded rows, those that would be kept in any file that had them."""
     is_taken = _are_in_sample(rows, count, request)
-    return rows.filter(is_taken | _are_at_an_end(rows) if with_ends else is_taken)
+    return rows.filter(
+        is_taken | _are_at_an_end(rows) if with_ends else is_taken,
+    )
 
 
 def ends_of(rows: pa.Table) -> pa.Table:
@@ -105,7 +121,9 @@ def ends_of(rows: pa.Table) -> pa.Table:
 
 def minutes_of(rows: pa.Table) -> Array:
     """Each sale's time without its seconds, which a spreadsheet drops when it saves a file."""
-    midnight = flat(rows["order_date"]).cast(pa.timestamp("us")).cast(pa.int64())
+    midnight = (
+        flat(rows["order_date"]).cast(pa.timestamp("us")).cast(pa.int64())
+    )
     times = flat(rows["sale_time"]).cast(pa.int64())
     return pc.coalesce(times, midnight).to_numpy() // _MICROSECONDS_IN_A_MINUTE
 
@@ -121,12 +139,17 @@ def _are_at_an_end(rows: pa.Table) -> Array:
 def _stand_out(rows: pa.Table, amounts: Array) -> Array:
     """The largest amounts, each first row of a rare value, and all rows that may be totals."""
     sizes = np.abs(amounts)
-    largest = np.argpartition(-sizes, min(_LARGEST_KEPT, len(rows) - 1))[:_LARGEST_KEPT]
+    largest = np.argpartition(-sizes, min(_LARGEST_KEPT, len(rows) - 1))[
+        :_LARGEST_KEPT
+    ]
     stands_out = np.zeros(len(rows), bool)
     stands_out[largest] = True
 
     spread = np.linspace(
-        0, len(rows) - 1, min(len(rows), _ROWS_SEARCHED_FOR_LABELS), dtype=int
+        0,
+        len(rows) - 1,
+        min(len(rows), _ROWS_SEARCHED_FOR_LABELS),
+        dtype=int,
     )
     searched = np.union1d(largest, spread)
     usual_size = sizes.mean()
@@ -142,7 +165,10 @@ def _stand_out(rows: pa.Table, amounts: Array) -> Array:
             stands_out[first_rows.to_numpy()] = True
         for is_marked in _labelled_or_blank(cells, searched):
             are_few = is_marked.mean() < _FEW_ROWS
-            if are_few or sizes[is_marked].mean() > _LARGER_THAN_USUAL * usual_size:
+            if (
+                are_few
+                or sizes[is_marked].mean() > _LARGER_THAN_USUAL * usual_size
+            ):
                 stands_out |= is_marked
     return stands_out
 
@@ -167,7 +193,12 @@ def _are_in_sample(rows: pa.Table, count: int, request: Request) -> Array:
     return rows["_key"].to_numpy() <= np.uint64(highest_kept)
 
 
-def _thinned(rows: pa.Table, amounts: Array, count: int, request: Request) -> pa.Table:
+def _thinned(
+    rows: pa.Table,
+    amounts: Array,
+    count: int,
+    request: Request,
+) -> pa.Table:
     """The rows of one batch that are kept of a day of `count`, with the sums of the others."""
     if count <= request.evidence_rows:
         return rows
@@ -175,9 +206,15 @@ def _thinned(rows: pa.Table, amounts: Array, count: int, request: Request) -> pa
     # Where few rows differ, one hash may be that of nearly all.
     most_sampled = max(2 * request.evidence_rows, _LEAST_ROWS_SAMPLED)
     is_sampled[np.flatnonzero(is_sampled)[most_sampled:]] = False
-    is_kept = is_sampled | flags(rows["_stands_out"]) | flags(rows["_is_at_an_end"])
+    is_kept = (
+        is_sampled | flags(rows["_stands_out"]) | flags(rows["_is_at_an_end"])
+    )
 
     kept = np.flatnonzero(is_kept)
     running_sums = np.cumsum(amounts + rows[LEFT_OUT].to_numpy())[kept]
     left_out = np.diff(running_sums, prepend=0) - amounts[kept]
-    return rows.drop([LEFT_OUT]).filter(is_kept).append_column(LEFT_OUT, [left_out])
+    return (
+        rows.drop([LEFT_OUT])
+        .filter(is_kept)
+        .append_column(LEFT_OUT, [left_out])
+    )

@@ -16,7 +16,10 @@ import pyarrow.compute as pc
 from fabric_assets.sales.job.contract import TOTAL_ROWS, Problem
 from fabric_assets.sales.job.judging import advice
 from fabric_assets.sales.job.judging.evidence import DayRows
-from fabric_assets.sales.job.judging.thinning import HAS_A_TOTAL_WORD, TOTAL_WORD
+from fabric_assets.sales.job.judging.thinning import (
+    HAS_A_TOTAL_WORD,
+    TOTAL_WORD,
+)
 from fabric_assets.sales.job.names import names_an_id, shorten
 from fabric_assets.sales.job.values.amounts import CENT
 from fabric_assets.sales.job.values.text import Array, flags, matches
@@ -47,7 +50,11 @@ def find(day: DayRows) -> Problem | None:
         return None
     for is_marked, mark in _marked_rows(day):
         candidates = np.unique(day.files[is_marked])
-        files = [file for file in candidates if _are_totals(day, file, is_marked, mark)]
+        files = [
+            file
+            for file in candidates
+            if _are_totals(day, file, is_marked, mark)
+        ]
         if files:
             totals = np.flatnonzero(is_marked & np.isin(day.files, files))
             return _problem(day, totals, mark)
@@ -112,7 +119,12 @@ def _are_totals(day: DayRows, file: int, is_marked: Array, mark: Mark) -> bool:
 
     are_sums = totals.sum() in (sum_of_sales, day.total - totals.sum())
     if not is_summary:
-        are_sums = are_sums or _is_a_footer(totals, sum_of_sales, is_marked, mark)
+        are_sums = are_sums or _is_a_footer(
+            totals,
+            sum_of_sales,
+            is_marked,
+            mark,
+        )
     if mark == "label":
         are_sums = are_sums or _are_subtotals(amounts, left_out, is_marked)
     if not are_sums:
@@ -120,7 +132,11 @@ def _are_totals(day: DayRows, file: int, is_marked: Array, mark: Mark) -> bool:
     return mark == "place" or not _have_ids_of_their_own(day, span, is_marked)
 
 
-def _are_labelled_beyond_doubt(day: DayRows, span: slice, is_marked: Array) -> bool:
+def _are_labelled_beyond_doubt(
+    day: DayRows,
+    span: slice,
+    is_marked: Array,
+) -> bool:
     """Whether the labels alone say so, whatever the rows sum to.
 
     Example:
@@ -141,7 +157,8 @@ def _are_labelled_beyond_doubt(day: DayRows, span: slice, is_marked: Array) -> b
 def _may_be_chance(sales: Array, count_of_totals: int, mark: Mark) -> bool:
     """Example: two teas at 2.00 beside a cake at 4.00."""
     for_other_marks = max(
-        _LEAST_ROWS_FOR_OTHER_MARKS, _LEAST_ROWS_FOR_EACH_TOTAL * count_of_totals
+        _LEAST_ROWS_FOR_OTHER_MARKS,
+        _LEAST_ROWS_FOR_EACH_TOTAL * count_of_totals,
     )
     are_few = len(sales) < _LEAST_ROWS_SUMMED.get(mark, for_other_marks)
     prices = set(sales[:_PRICES_LOOKED_AT])
@@ -158,7 +175,10 @@ def _lack_what_sales_have(day: DayRows, span: slice, is_marked: Array) -> bool:
 
 
 def _is_a_footer(
-    totals: Array, sum_of_sales: int, is_marked: Array, mark: Mark
+    totals: Array,
+    sum_of_sales: int,
+    is_marked: Array,
+    mark: Mark,
 ) -> bool:
     """Whether the marked rows are the last ones, and come to at least what the sales do.
 
@@ -182,7 +202,10 @@ def _are_subtotals(amounts: Array, left_out: Array, is_marked: Array) -> bool:
     above = sections[:-1]
     below = sections[1:]
     totals = amounts[is_marked]
-    fits = [abs(totals - summed) < CENT for summed in (above, below, running_sum[-1])]
+    fits = [
+        abs(totals - summed) < CENT
+        for summed in (above, below, running_sum[-1])
+    ]
     return bool(np.any(fits, axis=0).all())
 
 
@@ -208,10 +231,12 @@ def _problem(day: DayRows, totals: Array, mark: Mark) -> Problem:
         if are_words and flags(pc.is_in(cells, labels)).sum() == len(totals):
             header = day.header_of(column, file)
             what = f"labelled as a total in '{shorten(header)}'"
-            remedy = f"set {advice.leaving_out(header, labels.tolist(), day.rules)}"
+            remedy = (
+                f"set {advice.leaving_out(header, labels.tolist(), day.rules)}"
+            )
     without_them = day.giving(day.amounts[totals].sum())
     return Problem(
         f"{day.name_of(file)}, from line {day.line_of(totals[0])}: {len(totals):,}"
         f" row(s) {what}. To leave them out{without_them}, {remedy}. If they are"
-        f" sales{day.giving()}, set SALES_ALLOW={TOTAL_ROWS}."
+        f" sales{day.giving()}, set SALES_ALLOW={TOTAL_ROWS}.",
     )

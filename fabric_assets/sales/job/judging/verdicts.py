@@ -5,7 +5,11 @@ from functools import cache, partial
 from pathlib import Path
 
 from fabric_assets.sales.job import fates
-from fabric_assets.sales.job.contract import ALL_ROWS_REMOVED, DayResult, Problem
+from fabric_assets.sales.job.contract import (
+    ALL_ROWS_REMOVED,
+    DayResult,
+    Problem,
+)
 from fabric_assets.sales.job.formats.layout import kept_columns
 from fabric_assets.sales.job.judging import (
     order_amounts,
@@ -29,10 +33,14 @@ def judge_days(reading: Reading) -> tuple[dict[str, DayResult], Problem | None]:
     judge = _Judge(reading)
     days = reading.request.days or judge.dated_days
     by_day = {day: judge.counts_of(day) for day in days}
-    results = {day: judge.result_by_counts(day, own) for day, own in by_day.items()}
+    results = {
+        day: judge.result_by_counts(day, own) for day, own in by_day.items()
+    }
 
     sound = {
-        day: own for day, own in by_day.items() if own.rows and not results[day].problem
+        day: own
+        for day, own in by_day.items()
+        if own.rows and not results[day].problem
     }
     # A fraction of the rows shows nothing of how they compare.
     problems = {} if reading.request.sample else _compare_rows(reading, sound)
@@ -50,23 +58,33 @@ class _Judge:
         self._reading = reading
         self._rules = reading.request.rules
         self._tallies = grouped(
-            report.tallies, lambda tally: day_of(tally.source, tally.date)
+            report.tallies,
+            lambda tally: day_of(tally.source, tally.date),
         )
         self._samples = grouped(
-            report.samples, lambda sample: day_of(sample.source, sample.date)
+            report.samples,
+            lambda sample: day_of(sample.source, sample.date),
         )
-        self._turned_down = grouped(report.filtered, lambda item: day_of(*item[:2]))
+        self._turned_down = grouped(
+            report.filtered,
+            lambda item: day_of(*item[:2]),
+        )
         self._refusals = {  # the first of each day's
             reading.files[name].day: reading.refused[name]
             for name in reversed(reading.refused)
         }
         self._has_daily_files = all(file.day for file in reading.request.files)
         self._guards_removal = ALL_ROWS_REMOVED not in self._rules.allow
-        self._kept_columns = cache(lambda layout: kept_columns(layout, reading.request))
+        self._kept_columns = cache(
+            lambda layout: kept_columns(layout, reading.request),
+        )
         self._all_counts = counts(report.tallies)
         self._undated = self.counts_of(None)
         self.dated_days = sorted(filter(None, self._tallies))
-        self.common_problem = next(filter(None, self._problems_of_all_days()), None)
+        self.common_problem = next(
+            filter(None, self._problems_of_all_days()),
+            None,
+        )
 
     def counts_of(self, day: str | None) -> DayCounts:
         return DayCounts(self._tallies[day], self._samples[day], self._rules)
@@ -83,9 +101,13 @@ class _Judge:
         read_sources = {
             t.source for t in own.tallies if t.fate in (None, fates.FILTERED)
         }
-        sources = [self._reading.sources[number] for number in sorted(read_sources)]
+        sources = [
+            self._reading.sources[number] for number in sorted(read_sources)
+        ]
         columns = (
-            name for source in sources for name in self._kept_columns(source.layout)
+            name
+            for source in sources
+            for name in self._kept_columns(source.layout)
         )
         filtered = own.filtered
         # Rows without a date are counted with the input's last day.
@@ -103,13 +125,20 @@ class _Judge:
             columns=list(dict.fromkeys(columns)),
         )
 
-    def _problems_of(self, day: str, own: DayCounts) -> Iterator[Problem | None]:
+    def _problems_of(
+        self,
+        day: str,
+        own: DayCounts,
+    ) -> Iterator[Problem | None]:
         """In the order in which they are worth telling."""
         yield self.common_problem
         yield self._refusals.get(day)
         yield own.filter_fault()
         where = "" if self._has_daily_files else f" on {day}"
-        yield own.too_many_rejects(own.rows + own.filtered + own.rejected, where)
+        yield own.too_many_rejects(
+            own.rows + own.filtered + own.rejected,
+            where,
+        )
         had_rows = own.rejected or any(tally.date for tally in own.tallies)
         if (
             self._guards_removal
@@ -124,11 +153,14 @@ class _Judge:
         """In an input of many days, a day of other things than sales is one without sales."""
         accepted_on_all_days, _, _ = self._all_counts
         is_empty = self._guards_removal and not (own.rows or own.rejected)
-        return is_empty and not self._has_daily_files and accepted_on_all_days > 0
+        return (
+            is_empty and not self._has_daily_files and accepted_on_all_days > 0
+        )
 
 
 def _compare_rows(
-    reading: Reading, days: dict[str, DayCounts]
+    reading: Reading,
+    days: dict[str, DayCounts],
 ) -> dict[str, Problem | None]:
     """Runs the rules that compare rows, each day in a task of its own."""
     sources = reading.sources
@@ -138,7 +170,13 @@ def _compare_rows(
         saved, count, total = case
         rows = thinning.load(saved, count, request)
         is_whole = count <= request.evidence_rows
-        day_of = partial(DayRows, sources, request, total=total, is_whole=is_whole)
+        day_of = partial(
+            DayRows,
+            sources,
+            request,
+            total=total,
+            is_whole=is_whole,
+        )
         day = day_of(rows)
         sample = day
         overlap = None
@@ -146,7 +184,10 @@ def _compare_rows(
             # Without ids, rows are compared as runs, which a row beside the sample
             # would break.
             in_sample = thinning.sample_of(
-                rows, count, request, with_ends=bool(day.ids)
+                rows,
+                count,
+                request,
+                with_ends=bool(day.ids),
             )
             sample = day_of(in_sample) if len(in_sample) else day
             overlap = (
@@ -155,7 +196,10 @@ def _compare_rows(
                 else repeats.find_at_ends(day_of(thinning.ends_of(rows)))
             )
         problem = (
-            repeats.find(sample) or overlap or total_rows.find(day) or signs.find(day)
+            repeats.find(sample)
+            or overlap
+            or total_rows.find(day)
+            or signs.find(day)
         )
         return problem, order_amounts.find(sample)
 

@@ -19,15 +19,14 @@ from fabric_assets.sales.job.values.text import (
 )
 
 MONEY = pa.decimal128(18, 6)
-FACTOR = pa.decimal128(24, 12)  # a quantity or a price, whose product is rounded
+# A quantity or a price, whose product is rounded.
+FACTOR = pa.decimal128(24, 12)
 CENT = 10_000  # in millionths
 _WHOLE_DIGITS = 12
 _EXACT = Context(40, ROUND_HALF_UP)
 _TO_SHAPE = bytes.maketrans(b"12345678", b"99999999")
 _CODE = "|".join(CURRENCY_CODES)
-_SIGN = (
-    r"[A-Z]{0,3}[$€£¥￥₹₩₽₺₪₫₴₦₱฿₡₲₵₸]|kr\.?|zł|Kč|Ft|Fr\.?|lei|Rs\.?|Rp|RM|TL|R|円|元"
-)
+_SIGN = r"[A-Z]{0,3}[$€£¥￥₹₩₽₺₪₫₴₦₱฿₡₲₵₸]|kr\.?|zł|Kč|Ft|Fr\.?|lei|Rs\.?|Rp|RM|TL|R|円|元"
 CURRENCY = f"(?:{_SIGN}|(?i:{_CODE}))"
 # A currency may stand before or after the number, inside or outside its sign or
 # brackets.
@@ -57,9 +56,13 @@ def amount_pattern(mark: str | None) -> str:
         three_digits = f"[{separator}][0-9]{{3}}"
         two_digits = f"[{separator}][0-9]{{2}}"
         grouped.append(f"[1-9][0-9]{{0,2}}(?:{three_digits})++")  # 1,234,567
-        grouped.append(f"[1-9][0-9]?(?:{two_digits}){{1,6}}{three_digits}")  # 12,34,567
+        # 12,34,567.
+        grouped.append(f"[1-9][0-9]?(?:{two_digits}){{1,6}}{three_digits}")
 
-    forms = [f"[0-9]+{fraction}{exponent}", f"(?:{'|'.join(grouped)}){fraction}"]
+    forms = [
+        f"[0-9]+{fraction}{exponent}",
+        f"(?:{'|'.join(grouped)}){fraction}",
+    ]
     if mark:
         forms.append(f"[{mark}][0-9]+")  # .50
     number = f"(?:{'|'.join(forms)})"
@@ -136,7 +139,9 @@ def shapes_of(text: Array) -> Array:
 
 
 def read_amounts(
-    text: Array, mark: str | None, kind: pa.DataType = MONEY
+    text: Array,
+    mark: str | None,
+    kind: pa.DataType = MONEY,
 ) -> tuple[Array, Array]:
     """Each cell's number, which is null if it is none, and its currency as written.
 
@@ -145,7 +150,11 @@ def read_amounts(
     """
     text = text.fill_null("")
     factors, is_rare, currencies = texts.by_value(
-        shapes_of(text), partial(_read_shape, mark), pa.int64(), pa.bool_(), pa.string()
+        shapes_of(text),
+        partial(_read_shape, mark),
+        pa.int64(),
+        pa.bool_(),
+        pa.string(),
     )
     digits = _digits_of(text)
     if factors.null_count:
@@ -154,13 +163,18 @@ def read_amounts(
     numbers = _as_money(millionths).cast(kind)
     if texts.any_true(is_rare):
         [rare_numbers] = texts.by_value(
-            text.filter(is_rare), lambda value: [_rounded(value, mark, kind)], kind
+            text.filter(is_rare),
+            lambda value: [_rounded(value, mark, kind)],
+            kind,
         )
         numbers = pc.replace_with_mask(numbers, is_rare, rare_numbers)
     return numbers, currencies
 
 
-def _read_shape(mark: str | None, shape: str) -> tuple[int | None, bool, str | None]:
+def _read_shape(
+    mark: str | None,
+    shape: str,
+) -> tuple[int | None, bool, str | None]:
     """The factor from a shape's digits to millionths, whether it is rare, and its currency.
 
     Example:

@@ -34,7 +34,9 @@ class Evidence:
         """The end of a message, if values contradict each other or one fits both readings."""
         asked = f"does not tell whether {question}"
         if len(self.only) > 1:
-            both = " and ".join(f"'{shorten(value)}'" for value in self.only.values())
+            both = " and ".join(
+                f"'{shorten(value)}'" for value in self.only.values()
+            )
             return (
                 f"{asked}: it has both {both}. No one {setting} fits both, so correct"
                 " the file."
@@ -80,7 +82,8 @@ class Clues:
             marks = marks_that_fit(value)
             # The dot of "kr. 5" is no decimal mark.
             has_mark = re.search(
-                "[0-9][.,][0-9]", plain(value)
+                "[0-9][.,][0-9]",
+                plain(value),
             ) and not value.startswith(TYPED)
             if len(marks) == 1 or has_mark:
                 self.amounts.add(value, marks)
@@ -92,7 +95,10 @@ class Clues:
 
 def _numeric_date_readings(value: str) -> dict[str, date]:
     """The date that `01/02/2026` is under each order that gives one."""
-    match = re.match(forms.NUMERIC_DATE, re.sub(_WEEKDAY, "", plain(value).lower()))
+    match = re.match(
+        forms.NUMERIC_DATE,
+        re.sub(_WEEKDAY, "", plain(value).lower()),
+    )
     if not match:
         return {}
     first, second, year = map(int, match.groups())
@@ -111,7 +117,9 @@ def _sole(options: Iterable[str]) -> str | None:
 
 
 def date_order(
-    clues: Clues, rules: Rules, siblings: Callable[[], Iterable[Clues]]
+    clues: Clues,
+    rules: Rules,
+    siblings: Callable[[], Iterable[Clues]],
 ) -> str | None:
     """Whether the day or the month comes first in a file, or None if nothing tells.
 
@@ -122,7 +130,9 @@ def date_order(
         return forms.order_of_format(rules.date_format)
     orders = clues.own_orders()
     if not orders and clues.dates.either and clues.own_day:
-        orders = {order for sibling in siblings() for order in sibling.own_orders()}
+        orders = {
+            order for sibling in siblings() for order in sibling.own_orders()
+        }
     return _sole(orders)
 
 
@@ -150,7 +160,11 @@ def unsettled(clues: Clues, order: str | None, rules: Rules) -> str | None:
     )
 
 
-def year_may_come_first(read: set[str], order: str | None, wanted: set[str]) -> bool:
+def year_may_come_first(
+    read: set[str],
+    order: str | None,
+    wanted: set[str],
+) -> bool:
     """Whether dates such as 25-12-01, `read` with the year last, fit better with it first.
 
     They do if they then lie closer together, or as close and on more of the `wanted`
@@ -164,7 +178,9 @@ def year_may_come_first(read: set[str], order: str | None, wanted: set[str]) -> 
         if order == forms.MONTH_FIRST:
             numbers = [day.month, day.day, day.year % 100]
         with suppress(ValueError):
-            with_year_first.append(date(2000 + numbers[0], numbers[1], numbers[2]))
+            with_year_first.append(
+                date(2000 + numbers[0], numbers[1], numbers[2]),
+            )
             with_year_last.append(day)
 
     def misfit(days: list[date]) -> tuple[int, int]:
@@ -174,4 +190,6 @@ def year_may_come_first(read: set[str], order: str | None, wanted: set[str]) -> 
 
     # A mistyped date or two must not hide the pattern.
     most_can_be_turned = len(with_year_first) * 2 > len(read)
-    return most_can_be_turned and misfit(with_year_first) < misfit(with_year_last)
+    return most_can_be_turned and misfit(with_year_first) < misfit(
+        with_year_last,
+    )

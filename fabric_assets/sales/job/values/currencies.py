@@ -98,7 +98,9 @@ def _is_code_or_sign(text: str) -> bool:
 
 
 def currency_of(
-    written: str, listed: Sequence[str], names: Mapping[str, str]
+    written: str,
+    listed: Sequence[str],
+    names: Mapping[str, str],
 ) -> str | None:
     """The one code that `written` can mean.
 

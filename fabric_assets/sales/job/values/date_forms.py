@@ -48,10 +48,12 @@ _HALF = r"([ap])\.? ?m\.?"
 TIME = re.compile(
     r"(?:(?<=[0-9])t|,? +(?:at +)?(?=[0-9]{1,2}(?::| ?[ap]\.? ?m)))"
     r"([01]?[0-9]|2[0-3])(?::?([0-5][0-9])(?::?([0-6][0-9](?:[.,][0-9]+)?))?)?"
-    rf"(?: ?{_HALF})? ?({'|'.join(ZONES)})? ?(?:({_OFFSET})(?: \([^()]*\))?)?$"
+    rf"(?: ?{_HALF})? ?({'|'.join(ZONES)})? ?(?:({_OFFSET})(?: \([^()]*\))?)?$",
 )
 _WEEKDAYS = "(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?"
-_ENGLISH = re.compile(f"{_MONTH_NAME}|{_WEEKDAYS}|[apmtz]|[ap]m|at|st|nd|rd|th|utc|gmt")
+_ENGLISH = re.compile(
+    f"{_MONTH_NAME}|{_WEEKDAYS}|[apmtz]|[ap]m|at|st|nd|rd|th|utc|gmt",
+)
 
 
 def whole_year(year: int) -> int:
@@ -70,9 +72,7 @@ def date_words(text: str) -> set[str]:
     }
 
 
-NUMERIC_DATE = (
-    rf"^(?:{_WEEKDAY},? +)?({_NUMBER}){_SEP}({_NUMBER}){_SEP}({_ANY_YEAR})(?![0-9])"
-)
+NUMERIC_DATE = rf"^(?:{_WEEKDAY},? +)?({_NUMBER}){_SEP}({_NUMBER}){_SEP}({_ANY_YEAR})(?![0-9])"
 # Either end could be the year: 25-12-01, 25-Dec-01.
 SHORT_YEAR_DATE = (
     rf"^(?:{_WEEKDAY},? +)?[0-9]{{2}}"
@@ -86,7 +86,10 @@ def date_rules(order: str | None) -> list[tuple[str, str]]:
     numeric = {
         DAY_FIRST: (NUMERIC_DATE + r"\.?$", r"\3-\2-\1"),
         MONTH_FIRST: (NUMERIC_DATE + r"\.?$", r"\3-\1-\2"),
-        None: (rf"^0?({_NUMBER}){_SEP}0?\1{_SEP}({_ANY_YEAR})\.?$", r"\2-\1-\1"),
+        None: (
+            rf"^0?({_NUMBER}){_SEP}0?\1{_SEP}({_ANY_YEAR})\.?$",
+            r"\2-\1-\1",
+        ),
     }
     start = f"^(?:{_WEEKDAY},? +)?"
     day = f"({_NUMBER}){_ORDINAL}"
@@ -98,7 +101,10 @@ def date_rules(order: str | None) -> list[tuple[str, str]]:
             r"\1-\2-\3",
         ),
         (rf"^({YEAR})([0-9]{{2}})([0-9]{{2}})$", r"\1-\2-\3"),
-        (rf"{start}{day}{_WORD_SEP}{month}{_WORD_SEP}({_ANY_YEAR})$", r"\3-\2-\1"),
+        (
+            rf"{start}{day}{_WORD_SEP}{month}{_WORD_SEP}({_ANY_YEAR})$",
+            r"\3-\2-\1",
+        ),
         (rf"{start}{month}{_WORD_SEP}{day}[-/., ]+({_ANY_YEAR})$", r"\3-\1-\2"),
         (
             rf"^#({_ANY_YEAR})-(\w+)-({_NUMBER})$",
@@ -138,11 +144,15 @@ def format_rule(date_format: str) -> tuple[str, str]:
         if directive and directive not in _DIRECTIVES:
             known = " ".join(f"%{name}" for name in _DIRECTIVES)
             raise ValueError(f"%{directive} is not supported; use {known}")
-        pattern += _DIRECTIVES[directive] if directive else re.escape(literal.lower())
+        pattern += (
+            _DIRECTIVES[directive] if directive else re.escape(literal.lower())
+        )
     groups = re.findall(r"\(\?P<(\w+)>", pattern)
-    if not {"year", "month", "day"} <= set(groups) or len(groups) != len(set(groups)):
+    if not {"year", "month", "day"} <= set(groups) or len(groups) != len(
+        set(groups),
+    ):
         raise ValueError(
-            "needs the year, the month and the day once each, such as %d/%m/%Y"
+            "needs the year, the month and the day once each, such as %d/%m/%Y",
         )
     rewrite = r"#\g<year>-\g<month>-\g<day>"
     if "hour" not in groups:

@@ -13,7 +13,13 @@ import pyarrow.compute as pc
 from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import Rules
 from fabric_assets.sales.job.values import date_forms as forms
-from fabric_assets.sales.job.values.text import TYPED, Array, any_true, by_value, plain
+from fabric_assets.sales.job.values.text import (
+    TYPED,
+    Array,
+    any_true,
+    by_value,
+    plain,
+)
 
 INSTANT = pa.timestamp("us", "UTC")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -58,15 +64,20 @@ class DateReader:
 
     def __init__(self, order: str | None, rules: Rules) -> None:
         self._rules = [
-            (re.compile(form), rewrite) for form, rewrite in forms.date_rules(order)
+            (re.compile(form), rewrite)
+            for form, rewrite in forms.date_rules(order)
         ]
         self._format = rules.date_format
         self._months = rules.month_names
         self._zone = ZoneInfo(rules.timezone or "UTC")
         self._is_zone_set = bool(rules.timezone)
-        self._month = rf"(?<![^\W\d_])({_any_of(rules.month_names)})(?![^\W\d_])\.?"
+        self._month = (
+            rf"(?<![^\W\d_])({_any_of(rules.month_names)})(?![^\W\d_])\.?"
+        )
         # `mar` is Tuesday only if a day and a month follow.
-        day_and_month = rf"[0-9]{{1,2}}(?:[^0-9]{{1,6}}{self._month}|[-/.][0-9]+[-/.])"
+        day_and_month = (
+            rf"[0-9]{{1,2}}(?:[^0-9]{{1,6}}{self._month}|[-/.][0-9]+[-/.])"
+        )
         self._weekday = (
             rf"^(?:{_any_of(rules.weekday_names)})\.?,? +(?={day_and_month})"
         )
@@ -75,12 +86,17 @@ class DateReader:
     def _in_english(self, text: str) -> str:
         """Turns `jueves, 13 de agosto de 2026 a las 9:15` into `13 aug 2026 9:15`."""
         text = re.sub(self._weekday, "", text)
-        text = re.sub(r"^([0-9]{1,2})(?:\.?[º°]|er)", r"\1", text)  # as in 1er and 1.º
+        # As in 1er and 1.º.
+        text = re.sub(r"^([0-9]{1,2})(?:\.?[º°]|er)", r"\1", text)
         text = re.sub(r" del?(?= )| (?:uhr|h|hs|hrs)\.?(?= |$)", "", text)
-        words_before_the_time = r"(?<=[0-9]{2}),? (?:[^\W\d_]+ )+(?=[0-9]{1,2}:)"
+        words_before_the_time = (
+            r"(?<=[0-9]{2}),? (?:[^\W\d_]+ )+(?=[0-9]{1,2}:)"
+        )
         text = re.sub(words_before_the_time, " ", text)
         return re.sub(
-            self._month, lambda name: forms.MONTHS[self._months[name[1]] - 1], text
+            self._month,
+            lambda name: forms.MONTHS[self._months[name[1]] - 1],
+            text,
         )
 
     def _day(self, text: str) -> date | None:
@@ -90,7 +106,9 @@ class DateReader:
                 year, month, day = match.expand(rewrite).split("-")
                 try:
                     return date(
-                        forms.whole_year(int(year)), _month_number(month), int(day)
+                        forms.whole_year(int(year)),
+                        _month_number(month),
+                        int(day),
                     )
                 except ValueError:
                     return None
@@ -104,7 +122,9 @@ class DateReader:
             pattern, rewrite = forms.format_rule(self._format)
             text = re.sub(pattern, rewrite, text)
 
-        clock = forms.TIME.search(text) if len(text) > _LONGEST_BARE_DATE else None
+        clock = (
+            forms.TIME.search(text) if len(text) > _LONGEST_BARE_DATE else None
+        )
         day = self._day(text[: clock.start()] if clock else text)
         if day is None:
             return ParsedTime()
@@ -163,7 +183,10 @@ def _month_number(month: str) -> int:
 
 
 def _time_of_day(
-    hour: str, minute: str | None, second: str | None, half_of_day: str | None
+    hour: str,
+    minute: str | None,
+    second: str | None,
+    half_of_day: str | None,
 ) -> timedelta:
     """`half_of_day` is the a of AM, or the p of PM."""
     hours = int(hour)
@@ -197,7 +220,12 @@ def read_dates(text: Array, order: str | None, rules: Rules) -> list[Array]:
     hours, past_the_hour = _whole_hours(coded.dictionary)
     parse = _reader(order, rules).parse
     wall, utc, fault, as_written = by_value(
-        hours, parse, pa.int64(), pa.int64(), pa.string(), pa.int64()
+        hours,
+        parse,
+        pa.int64(),
+        pa.int64(),
+        pa.string(),
+        pa.int64(),
     )
     wall = pc.add(wall, past_the_hour).cast(pa.timestamp("us"))
     as_written = pc.add(as_written, past_the_hour).cast(pa.timestamp("us"))
@@ -208,11 +236,16 @@ def read_dates(text: Array, order: str | None, rules: Rules) -> list[Array]:
     fault = pc.if_else(is_moved, fates.MOVED_BY_OFFSET, fault)
 
     is_after_midnight = pc.not_equal(wall, day.cast(wall.type))
-    is_early = pc.and_(pc.less(pc.hour(wall), _END_OF_SMALL_HOURS), is_after_midnight)
+    is_early = pc.and_(
+        pc.less(pc.hour(wall), _END_OF_SMALL_HOURS),
+        is_after_midnight,
+    )
     if not any_true(is_early):
         # A column of nulls costs nothing to group by.
         is_early = pa.nulls(len(day), pa.bool_())
-    return [column.take(coded.indices) for column in (day, time, fault, is_early)]
+    return [
+        column.take(coded.indices) for column in (day, time, fault, is_early)
+    ]
 
 
 def _whole_hours(values: Array) -> tuple[Array, Array]:
@@ -230,7 +263,8 @@ def _whole_hours(values: Array) -> tuple[Array, Array]:
 
     without_added_colon = pc.utf8_slice_codeunits(ends.dictionary, 0, -1)
     minutes, seconds, rest = pc.extract_regex(
-        without_added_colon, _AFTER_THE_HOUR
+        without_added_colon,
+        _AFTER_THE_HOUR,
     ).flatten()
     past_the_hour = _in_microseconds(minutes, seconds).take(ends.indices)
 
@@ -238,16 +272,24 @@ def _whole_hours(values: Array) -> tuple[Array, Array]:
     precision = pc.min_element_wise(pc.divide(pc.binary_length(seconds), 2), 2)
     zero_seconds = pc.choose(precision, "", ":00", ":00.0")
     ending = pc.binary_join_element_wise(":00", zero_seconds, rest, "").take(
-        ends.indices
+        ends.indices,
     )
     hours = pc.binary_join_element_wise(before_colon, ending, "")
 
     # Where no hour stands before the first colon, it is that of an offset.
     follows_an_hour = pc.match_substring_regex(
-        starts.dictionary, "(^|[ Tt,])[0-9]{1,2}$"
+        starts.dictionary,
+        "(^|[ Tt,])[0-9]{1,2}$",
     )
-    is_split = pc.and_(follows_an_hour.take(starts.indices), past_the_hour.is_valid())
-    return pc.if_else(is_split, hours, values), pc.if_else(is_split, past_the_hour, 0)
+    is_split = pc.and_(
+        follows_an_hour.take(starts.indices),
+        past_the_hour.is_valid(),
+    )
+    return pc.if_else(is_split, hours, values), pc.if_else(
+        is_split,
+        past_the_hour,
+        0,
+    )
 
 
 def _in_microseconds(minutes: Array, seconds: Array) -> Array:

@@ -15,11 +15,13 @@ NO_TEXT = pa.scalar(None, pa.string())
 TYPED = "\ue000"
 # Typographic spaces, minus signs, apostrophes and full-width digits. Direction marks
 # are dropped.
-TYPOGRAPHIC = (
-    "\t\u00a0\u202f\u2009\u2007−–—‐‑‒－’０１２３４５６７８９．，\u200e\u200f\ufeff"
-)
+TYPOGRAPHIC = "\t\u00a0\u202f\u2009\u2007−–—‐‑‒－’０１２３４５６７８９．，\u200e\u200f\ufeff"
 PLAIN = "     -------'0123456789.,"
-_TO_PLAIN = str.maketrans(TYPOGRAPHIC[: len(PLAIN)], PLAIN, TYPOGRAPHIC[len(PLAIN) :])
+_TO_PLAIN = str.maketrans(
+    TYPOGRAPHIC[: len(PLAIN)],
+    PLAIN,
+    TYPOGRAPHIC[len(PLAIN) :],
+)
 _WORD = 8  # bytes
 _BYTES_HASHED = 64
 # In 64 bits. It spreads near numbers far apart.
@@ -41,7 +43,11 @@ def literal(value: object, kind: Any, count: int) -> Array:
 def flat(column: Array) -> Array:
     """A column in one piece."""
     if isinstance(column, pa.ChunkedArray):
-        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        return (
+            column.chunk(0)
+            if column.num_chunks == 1
+            else column.combine_chunks()
+        )
     return column
 
 
@@ -68,7 +74,10 @@ def trimmed(text: Array) -> Array:
 
 def is_blank(text: Array) -> Array:
     """Whether each cell is empty, or is the `--` that reports write for that."""
-    return pc.is_in(pc.ascii_trim(text, " ").fill_null(""), pa.array(["", "--"]))
+    return pc.is_in(
+        pc.ascii_trim(text, " ").fill_null(""),
+        pa.array(["", "--"]),
+    )
 
 
 def first_of(cases: Sequence[tuple[Array, Any]], count: int) -> Array:
@@ -81,7 +90,9 @@ def first_of(cases: Sequence[tuple[Array, Any]], count: int) -> Array:
 
 
 def by_value(
-    text: Array, read: Callable[[str], Sequence[Any]], *kinds: Any
+    text: Array,
+    read: Callable[[str], Sequence[Any]],
+    *kinds: Any,
 ) -> list[Array]:
     """Calls `read` once for each distinct value, and gives a column for each of its results.
 
@@ -105,7 +116,12 @@ def bytes_of(text: Array) -> tuple[Array, Array]:
     _, offsets, content = text.buffers()
     # An array may be a slice of a larger one, whose buffers it shares.
     skipped_bytes = text.offset * np.dtype(np.int32).itemsize
-    starts = np.frombuffer(offsets, np.int32, count=len(text) + 1, offset=skipped_bytes)
+    starts = np.frombuffer(
+        offsets,
+        np.int32,
+        count=len(text) + 1,
+        offset=skipped_bytes,
+    )
     all_bytes = np.frombuffer(content or b"", np.uint8)
     return all_bytes[starts[0] : starts[-1]], starts - starts[0]
 
@@ -113,7 +129,11 @@ def bytes_of(text: Array) -> tuple[Array, Array]:
 def from_bytes(content: Array, starts: Array) -> Array:
     """The reverse of `bytes_of`."""
     offsets = pa.py_buffer(starts.astype(np.int32, copy=False))
-    return pa.StringArray.from_buffers(len(starts) - 1, offsets, pa.py_buffer(content))
+    return pa.StringArray.from_buffers(
+        len(starts) - 1,
+        offsets,
+        pa.py_buffer(content),
+    )
 
 
 def matches(text: Array, pattern: str) -> Array:
@@ -152,14 +172,21 @@ def hashed(text: Array) -> Array:
     ends = starts[1:]
     # A view in which `word_before[n]` is the eight bytes that end at position n.
     padded = np.concatenate([np.zeros(_WORD, np.uint8), content])
-    word_before = np.ndarray(len(content) + 1, np.uint64, buffer=padded, strides=(1,))
+    word_before = np.ndarray(
+        len(content) + 1,
+        np.uint64,
+        buffer=padded,
+        strides=(1,),
+    )
 
     hashes = lengths.astype(np.uint64)
     longest = min(lengths.max(initial=0), _BYTES_HASHED)
     for done in range(0, longest, _WORD):
         own_bytes = np.clip(lengths - done, 1, _WORD)
         bits_of_the_value_before = (8 * (_WORD - own_bytes)).astype(np.uint64)
-        word = word_before[np.maximum(ends - done, 0)] >> bits_of_the_value_before
+        word = (
+            word_before[np.maximum(ends - done, 0)] >> bits_of_the_value_before
+        )
         hashes = np.where(lengths > done, mixed(hashes, word), hashes)
     return hashes
 
@@ -177,4 +204,5 @@ def chance_of_equal(values: Array) -> float:
 
 def all_differ(values: Array) -> bool:
     """Whether no two rows have the same value."""
-    return bool(np.diff(np.sort(values)).all())  # several times as fast as np.unique
+    # Several times as fast as np.unique.
+    return bool(np.diff(np.sort(values)).all())
