@@ -308,8 +308,15 @@ class _Runner:
             )
             for step in remainder.kept_back:
                 err.print(
-                    f"{step.name} is not run again, because it would append twice. The"
-                    " rows that it appended came from before the repair.",
+                    f"{step.name} is not run again, because it would append twice. If"
+                    " the rows that it appended are wrong, take them out, and run it"
+                    " again.",
+                    style="yellow",
+                )
+            for step in remainder.edited:
+                err.print(
+                    f"{step.name} has been edited since it ran. It is not run again,"
+                    " because it had succeeded.",
                     style="yellow",
                 )
             if remainder.steps or remainder.checks or remainder.models:

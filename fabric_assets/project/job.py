@@ -82,6 +82,25 @@ class WorkspaceJob:
             raise ChoiceNeeded(
                 "Nothing was run: the job has no notebook. `plan` says why.",
             )
+        for fault in self._restores_in_vain():
+            raise SettingsError(fault)
+
+    def _restores_in_vain(self) -> Iterator[str]:
+        """Yields a fault for each `on_failure: restore` that could not be carried out."""
+        own_steps = {step.entry.path for step in self.steps}
+        for step in self.started_steps:
+            for path in set(step.item_paths) - own_steps:
+                notebook = self.manifest.notebook_at.get(path)
+                if (
+                    notebook
+                    and self.project.config.of(notebook.name).on_failure
+                    == "restore"
+                ):
+                    yield (
+                        f"{notebook.name} has `on_failure: restore`, but runs inside "
+                        f"{step.name}, which is one step. Its tables could not be put "
+                        "back. Take the setting out."
+                    )
 
     @property
     def watched_steps(self) -> list[Step]:
@@ -274,7 +293,12 @@ class WorkspaceJob:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.cautions, *self._scheduled_twice(), *self._never_due()]
+        return [
+            *self.cautions,
+            *self._scheduled_twice(),
+            *self._never_due(),
+            *self._restores_in_vain(),
+        ]
 
     def _never_due(self) -> Iterator[str]:
         """Yields a warning for each watched pipeline that has no schedule and no `cron`."""

@@ -89,6 +89,27 @@ def _appended(
     return False
 
 
+def was_taken_out(tables: Tables, change: Change) -> bool:
+    """Whether a later RESTORE or DELETE has taken out all the rows that a change appended.
+
+    A DELETE shows that only if it dropped their files whole. One that rewrote a file may
+    have kept some of its rows.
+    """
+    newest = tables.version(change.table)
+    if newest is None or newest == change.after:
+        return False
+    own_commits = tables.commits(change.table, change.before, change.after)
+    own_files = {file for commit in own_commits for file in commit.added_files}
+    files_left = set(own_files)
+    for commit in tables.commits(change.table, change.after, newest):
+        if commit.restored_version is not None:
+            is_earlier = commit.restored_version < own_commits[0].number
+            files_left = set() if is_earlier else set(own_files)
+        elif commit.operation == "DELETE" and not commit.adds_rows:
+            files_left -= set(commit.removed_files)
+    return bool(own_files) and not files_left
+
+
 def restore(tables: Tables, changes: Sequence[Change]) -> list[str]:
     """Puts each table back as it was, and gives the faults. A new table is emptied."""
     faults = []

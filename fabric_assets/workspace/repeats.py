@@ -16,7 +16,7 @@ from fabric_assets.project.job import WorkspaceJob
 from fabric_assets.project.lineage.graph import reachable
 from fabric_assets.project.notebooks import open_effects, open_problems
 from fabric_assets.project.steps import Step, record_key_of, upstream_of
-from fabric_assets.workspace.changes import Change, changes_since
+from fabric_assets.workspace.changes import Change, changes_since, was_taken_out
 from fabric_assets.workspace.records import (
     PipelineProgress,
     TaskAttempt,
@@ -208,13 +208,17 @@ class RepeatGuard:
         earlier: TaskAttempt,
         changes: list[Change],
     ) -> list[Location]:
-        """The tables that an earlier attempt appended to, without logs and dropped tables."""
+        """The tables that an earlier attempt appended to, and that still have those rows.
+
+        Logs do not count.
+        """
         if earlier.record.facts:
             tables = [
                 change.table
                 for change in changes
                 if change.appended
                 and self.tables.has(change.table, change.after)
+                and not was_taken_out(self.tables, change)
             ]
         elif earlier.has_succeeded:
             # An earlier release recorded no changes, so the code must tell.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
+from fabric_assets.errors import ChoiceNeeded
 from fabric_assets.lakehouse.days import days_between
 from fabric_assets.lakehouse.names import Location
 from fabric_assets.project.manifest import ItemEntry, ModelEntry
@@ -25,6 +26,8 @@ class Remainder:
     items: list[ItemEntry] = field(default_factory=list)  # of `run_items`
     # Outdated, but they would append twice.
     kept_back: list[Step] = field(default_factory=list)
+    # Edited since they ran, but not run again, because they had succeeded.
+    edited: list[Step] = field(default_factory=list)
 
 
 def unfinished_days(
@@ -100,7 +103,42 @@ class _Chooser:
             for item, followers in job.run_first.items()
             if waited.issuperset(followers)
         ]
-        return Remainder(steps, checks, models, items, kept_back)
+        for step in kept_back:
+            self._refuse_stale_tables(step, checks)
+        edited = [
+            step
+            for step in job.started_steps
+            if step not in (*steps, *kept_back) and self._was_edited(step)
+        ]
+        return Remainder(steps, checks, models, items, kept_back, edited)
+
+    def _was_edited(self, step: Step) -> bool:
+        last = self._records.last_run(NotebookTask.of_step(step))
+        return bool(last and last.record.settings_version != step.code_version)
+
+    def _refuse_stale_tables(self, step: Step, checks: list[Location]) -> None:
+        """Raises if a table was mended by hand after the step had itself built on it.
+
+        The check would now pass, and the step's other tables would keep the bad rows.
+        """
+        last = self._records.last_run(NotebookTask.of_step(step))
+        if not (last and step.is_pipeline):
+            return
+        for change in last.facts.changes or ():
+            table = change.table
+            is_built_on = table in checks and table in step.reading.tables(
+                "read"
+            )
+            if (
+                is_built_on
+                and self._guard.tables.version(table) != change.after
+            ):
+                raise ChoiceNeeded(
+                    f"Nothing more was run. {table} was changed after {step.name} had made "
+                    "other tables from it, and those are now out of date. Take out all the "
+                    f"rows that {step.name} appended, and resume again. Or run the readers "
+                    "of that table with --notebook, and start the next night with --force."
+                )
 
     def _steps(self) -> tuple[list[Step], list[Step]]:
         """The steps to run, and the outdated ones that would append twice if they ran."""
@@ -177,8 +215,7 @@ class _Chooser:
         tasks = [NotebookTask.of_check(job, table) for table in checked]
         # A model is mended in itself, or in a notebook, which has then changed since
         # its last run.
-        last = self._records.last_run(NotebookTask.of_step(step))
-        if last and last.record.settings_version != step.code_version:
+        if self._was_edited(step):
             for model in job.checked_models:
                 if step in job.steps_before(model):
                     tasks.append(NotebookTask.of_model(model))

@@ -85,6 +85,18 @@ class Commit:
         return [unquote(file["path"]) for file in self._files("add")]
 
     @property
+    def removed_files(self) -> list[str]:
+        return [unquote(file["path"]) for file in self._files("remove")]
+
+    @property
+    def restored_version(self) -> int | None:
+        """The version that a RESTORE went back to, if it names one."""
+        version = str(self._parameter("version"))
+        if self.operation == "RESTORE" and version.isdecimal():
+            return int(version)
+        return None
+
+    @property
     def adds_rows(self) -> bool:
         """Whether it adds a file with rows. One without statistics is taken to have some."""
         return any(

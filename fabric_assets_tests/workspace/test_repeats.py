@@ -1,6 +1,7 @@
 """Nothing appends twice by accident, and `--resume` runs what is left."""
 
 import pytest
+from deltalake import DeltaTable
 
 from fabric_assets_tests.support.team import T, copy
 from fabric_assets_tests.support.workspaces import call
@@ -230,3 +231,70 @@ def test_resume_goes_on_with_a_backfill_that_was_killed(lasting_team):
     team.set("killed", False)
     assert team.command("run", "--resume").code == 0
     assert team.column("a") == [1, 2]
+
+
+def delta_table(team, name):
+    return DeltaTable(team.onelake.path / "bronze/Tables" / name)
+
+
+@pytest.mark.parametrize("how", ["delete", "restore"])
+def test_a_day_whose_rows_were_taken_out_is_run_again(team, how):
+    team.put("raw", day=[FIRST, SECOND, SECOND], n=[1, 2, 2])
+    load = copy("raw", "a", "append", ".filter(day=day)")
+    team.notebook("Load", load, parameters="day = ''")
+    team.configure(
+        notebooks={"Load": {"day_parameter": "day"}},
+        checks={"bronze.a": {"unique": ["n"]}},
+    )
+    assert team.command("run", "--from", FIRST, "--to", SECOND).code == 1
+
+    if how == "delete":
+        delta_table(team, "a").delete(f"day = '{SECOND}'")
+    else:
+        delta_table(team, "a").restore(0)
+    team.put("raw", day=[FIRST, SECOND, SECOND], n=[1, 2, 3])
+    assert team.command("run", "--resume").code == 0
+    assert team.column("a") == [1, 2, 3]
+    assert team.command("run", "--from", FIRST, "--to", FIRST).code == 2
+
+
+@pytest.fixture
+def one_step(team):
+    team.notebook("Load", copy("raw", "a", "append"))
+    team.notebook("Report", copy("a", "total", change=".sum()"))
+    team.workspace.pipeline("Nightly", call("Load"), call("Report", ["Load"]))
+    team.configure(pipelines={"Nightly": {"one_step": True}})
+    return team
+
+
+def test_resume_does_not_turn_green_what_a_pipeline_made_from_bad_rows(
+    one_step,
+):
+    one_step.put("raw", n=[1, -5])
+    one_step.configure(checks={"bronze.a": {"accepted_values": {"n": [1]}}})
+    assert one_step.command("run").code == 1
+    delta_table(one_step, "a").delete("n < 0")
+    resumed = one_step.command("run", "--resume")
+    assert resumed.code == 2
+    assert "now out of date" in resumed.said
+
+
+def test_a_restore_that_could_not_be_carried_out_is_refused(one_step):
+    one_step.configure(notebooks={"Load": {"on_failure": "restore"}})
+    refused = one_step.command("run")
+    assert refused.code == 1
+    assert "could not be put back" in refused.said
+    assert one_step.column("a") is None
+
+
+def test_resume_names_an_edited_notebook_that_it_does_not_run(team):
+    team.notebook("Load", copy("raw", "a"))
+    team.notebook("Report", team.failing(), copy("a", "b"))
+    team.set("broken")
+    assert team.command("run").code == 1
+    team.set("broken", False)
+    team.notebook("Load", copy("raw", "a", change=".head(1)"))
+    assert (
+        "Load has been edited since it ran"
+        in team.command("run", "--resume").said
+    )
