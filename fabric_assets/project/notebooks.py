@@ -55,7 +55,28 @@ class NotebookReader:
         """What a notebook runs with: a pipeline's values, then those of its own settings."""
         config = self._project.config.of(item.name)
         day = {config.day_parameter: RunsDay()} if config.day_parameter else {}
-        return {**passed, **config.parameters, **day}
+        return {**passed, **self._with_booleans(item, config.parameters), **day}
+
+    def _with_booleans(
+        self,
+        item: Item,
+        values: Mapping[str, Any],
+    ) -> dict[str, Any]:
+        """Turns text such as `no` into a boolean where the parameter's default is one.
+
+        Python would take any such text for true.
+        """
+        try:
+            defaults = (
+                self._notebook(item).parameter_defaults() if values else {}
+            )
+        except (SettingsError, SyntaxError):
+            defaults = {}  # reading the notebook reports that
+        converted = dict(values)
+        for name, value in values.items():
+            if isinstance(value, str) and isinstance(defaults.get(name), bool):
+                converted[name] = typed(name, value, defaults[name])
+        return converted
 
     def typed_values(
         self,

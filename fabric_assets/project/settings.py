@@ -259,8 +259,13 @@ def _invalid(error: ValidationError) -> SettingsError:
 class _StrictLoader(yaml.SafeLoader):
     """A YAML loader that refuses a key that is there twice.
 
-    PyYAML keeps the last, so a pasted `exclude` would undo the first.
+    PyYAML keeps the last, so a pasted `exclude` would undo the first. It also takes
+    NO, Norway's code, for false. Here only true and false are booleans, as in YAML 1.2.
     """
+
+    def construct_boolean(self, node: yaml.ScalarNode) -> bool | str:
+        text = str(node.value)
+        return {"true": True, "false": False}.get(text.lower(), text)
 
     def construct_mapping(
         self,
@@ -272,6 +277,11 @@ class _StrictLoader(yaml.SafeLoader):
             if keys.count(key) > 1:
                 raise ValueError(f"`{key}` is there twice. Join the two.")
         return super().construct_mapping(node, deep)
+
+
+_StrictLoader.add_constructor(
+    "tag:yaml.org,2002:bool", _StrictLoader.construct_boolean
+)
 
 
 @dataclass(frozen=True)

@@ -119,3 +119,23 @@ def test_a_query_may_give_an_interval(team):
     )
     assert done.code == 0
     assert "4 days" in done.said
+
+
+def test_no_in_the_settings_is_norway_and_not_false(team):
+    team.put("shops", country=["NO", "PT"])
+    team.notebook("N", copy("shops", "a"))
+    settings = "automation: no\nchecks: {bronze.a: {accepted_values: {country: [NO, PT]}}}"
+    (team.workspace.path / "fabric-assets.yaml").write_text(settings)
+    assert team.command("run").code == 0
+
+
+def test_no_is_false_for_a_parameter_whose_default_is_a_boolean(team):
+    team.notebook(
+        "N",
+        "assert (full, country) == (False, 'NO')",
+        copy("raw", "a"),
+        parameters="full = True\ncountry = 'PT'",
+    )
+    settings = "notebooks: {N: {parameters: {full: no, country: NO}}}"
+    (team.workspace.path / "fabric-assets.yaml").write_text(settings)
+    assert team.command("run").code == 0
