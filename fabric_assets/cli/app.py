@@ -290,6 +290,8 @@ def diff(
     pipeline: Pipeline = None,
     param: ParametersOption = None,
     at: At = None,
+    first: First = None,
+    last: Last = None,
     module: Module = None,
 ) -> None:
     """Run a commit and the working tree on the same inputs, and compare their tables."""
@@ -305,7 +307,13 @@ def diff(
     report = diff.diff(
         folder,
         base,
-        WorkspaceRunOptions(choice=choice, module=module, at=_in_utc(at)),
+        WorkspaceRunOptions(
+            choice=choice,
+            module=module,
+            at=_in_utc(at),
+            first=first.date() if first else None,
+            last=last.date() if last else None,
+        ),
     )
     if as_json:
         diff_output.print_json(report)

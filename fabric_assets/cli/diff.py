@@ -98,7 +98,7 @@ class _Comparison:
         self._began = datetime.now(UTC)
         self._still_failing: list[str] = []
         self._incomparable: list[str] = []
-        self._home = sides.home_of(base_folder, self._folder)
+        self._home = sides.prepare_cache(base_folder, self._folder)
         self._changed = _changed_items(
             Folder(base_folder),
             head.job.project.folder,

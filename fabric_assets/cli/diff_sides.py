@@ -223,9 +223,10 @@ class Sides:
         record.write_text(side.model_dump_json())
         return side
 
-    def home_of(self, base: Path, folder: Path) -> Path:
+    def prepare_cache(self, base: Path, folder: Path) -> Path:
         """Makes and returns the cache folder for the base's results.
 
+        `base` is the base commit's copy of the workspace, and `folder` is the working tree's.
         Results are kept for one day, and for one base of each workspace. Others are deleted.
         """
         stamps = [
@@ -233,6 +234,7 @@ class Sides:
             for file in self.inputs.files
             if not file.is_dir()
         ]
+        # A function, such as a translation, changes no table and has no lasting hash.
         settings = {
             name: value
             for name, value in self.attributes.items()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _UNSAFE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
 )
+_UNLIMITED_WIDTH = 100_000
 
 
 def _spelled_out(text: str) -> str:
@@ -55,6 +56,8 @@ class _PlainConsole(Console):
             soft_wrap=True,
             stderr=stderr,
         )
+        if not self.is_terminal:
+            self.width = _UNLIMITED_WIDTH  # a file or a CI log has no edge to fold a table at
 
     def render_str(self, text: str, **options: Any) -> Text:
         """Strings are made safe before they are measured, so that columns stay aligned."""

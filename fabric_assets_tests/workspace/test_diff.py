@@ -149,3 +149,21 @@ def test_a_check_in_the_first_settings_is_new_and_an_old_one_may_not_get_worse(
         "Other", copy("raw", "other", change=".with_columns(pl.col('n') + 1)")
     )
     assert committed.command("diff").code == 1
+
+
+def test_a_daily_job_is_compared_for_the_days_that_are_given(committed):
+    team = committed
+    team.put("dated", day=["2026-03-01", "2026-03-02"], n=[1, 2])
+    daily = copy("dated", "of_day", change=".filter(day=day){}")
+    team.notebook("Daily", daily.format(""), parameters="day = ''")
+    team.configure(notebooks={"Daily": {"day_parameter": "day"}})
+    git("add", "ws")
+    git("commit", "-qm", "Add a daily notebook")
+    team.notebook(
+        "Daily",
+        daily.format(".with_columns(pl.col('n') * 10)"),
+        parameters="day = ''",
+    )
+    compared = team.command("diff", "--to", "2026-03-02")
+    assert compared.code == 0
+    assert "n 2 -> 20" in compared.said
