@@ -452,15 +452,16 @@ def _repeats(rows: pl.LazyFrame, key: Sequence[str]) -> pl.Series:
     )
     in_order = hashes.sort()
     suspects = in_order.filter(in_order == in_order.shift()).implode()
-    broken = hashes.is_in(suspects)
-    if broken.any():
+    # At first this marks every suspect. Those whose keys differ after all are then cleared.
+    is_repeat = hashes.is_in(suspects)
+    if is_repeat.any():
         keys = rows.select(key=pl.struct(key))
         is_suspect = pl.col("key").hash().is_in(suspects)
         suspect_keys = keys.filter(is_suspect).collect(engine="streaming")[
             "key"
         ]
-        broken.scatter(broken.arg_true(), suspect_keys.is_duplicated())
-    return broken
+        is_repeat.scatter(is_repeat.arg_true(), suspect_keys.is_duplicated())
+    return is_repeat
 
 
 def _cases(rule: _Rule, broken: pl.Series, rows: pl.LazyFrame) -> list[_Case]:

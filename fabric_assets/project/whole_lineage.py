@@ -96,6 +96,11 @@ class _WholeLineage:
         self._locations |= {*self._readers, *self._writers}
 
     def read_databases(self) -> None:
+        """Adds the tables, views and procedures of each Warehouse and SQL database.
+
+        A procedure's flows come from the writes in its reading. A view writes nothing, so
+        its one flow, from what it reads to the view itself, is added here.
+        """
         databases = self._items.databases
         self.unresolved += databases.unreadable
         self._locations |= {

@@ -91,7 +91,10 @@ class RawRows:
         return digest(rows.drop("_path")), digest(rows.select(ours))
 
     def day_of_rows(self, files: Sequence[DataFile]) -> pl.Expr:
-        """The column `batch_date` for a scan of these files."""
+        """The column `batch_date` for a scan of these files.
+
+        The files do not hold it. Each has the rows of one day, which is its `first_day`.
+        """
         days = {
             self.state.table.address(file.path): date.fromisoformat(
                 file.first_day,

@@ -326,12 +326,22 @@ class PipelineAttempt(NotebookAttempt):
         )
 
     def _note_changes(self, report: NotebookReport, seen: SeenWrites) -> None:
-        """Records the changes, and remembers for `plan` the tables that only this run revealed."""
-        everything = dict.fromkeys(self.seen.finished, True)
+        """Records what became of each table that any of the activities tried to write.
+
+        `seen` holds only the writes that count for the verdict, so it is not used here.
+        """
+        every_tried_table = SeenWrites(dict.fromkeys(self.seen.finished, True))
         notes = list(report.notes)
-        super()._note_changes(report, SeenWrites(everything))
-        # That a pipeline's code does not show its tables is usual.
+        super()._note_changes(report, every_tried_table)
+        # That warns of each table that the code does not show, which in a pipeline is usual.
         report.notes = notes
+        self._remember_revealed_tables(report)
+
+    def _remember_revealed_tables(self, report: NotebookReport) -> None:
+        """Saves the tables that only a run shows, so that `plan` and the graph have them.
+
+        Lineage needs to know only whether a write appends. Any other counts as a merge.
+        """
         entry = self._step.entry
         target = self._target
         assert isinstance(entry, PipelineEntry)

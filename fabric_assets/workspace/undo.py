@@ -14,8 +14,9 @@ from fabric_assets.workspace.workspace import Workspace
 
 
 def undo_last_tries(workspace: Workspace) -> None:
-    """Undoes what the last attempt of each of the job's notebooks did to its tables.
+    """Undoes what the last attempt of each chosen notebook did to its tables.
 
+    `--on-save` calls this before it runs them again.
     Raises, and undoes nothing, if an append would stay.
     """
     tables = Tables(workspace.target.lakehouse)
@@ -37,11 +38,10 @@ def undo_last_tries(workspace: Workspace) -> None:
                 tables.open_lakehouse(change.table.lakehouse).native_root,
             )
             _remove(root / change.after.folder)
-        elif tables.has(change.table, change.before):
-            # Otherwise the try dropped the table, and the next one will again.
-            faults = restore(tables, [change])
-            if faults:
-                raise SettingsError(faults[0])
+        elif not tables.has(change.table, change.before):
+            continue  # the try dropped the table, and the next one will again
+        elif faults := restore(tables, [change]):
+            raise SettingsError(faults[0])
 
 
 def _last_changes(

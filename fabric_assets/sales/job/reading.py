@@ -86,15 +86,20 @@ class Reading:
         return self.sources[source].file.day or date
 
     def read(self) -> None:
-        """Reads every file and writes the raw rows, again if need be.
+        """Reads every file, and writes its raw rows.
 
-        See the module.
+        A first pass may show that a file was read wrongly: a piece of it began inside quotes,
+        or a late row told the order of day and month, or the decimal mark. Then all is read again.
         """
         self._open_files()
         self._settle_forms()
-        self._write()
-        while self._mend_cuts() or self._settle_forms():
+        while True:
             self._write()
+            if self._mend_cuts():
+                continue
+            has_other_forms = self._settle_forms()
+            if not has_other_forms:
+                break
         self._refuse_guesses()
         self._refuse_miscounted()
 
