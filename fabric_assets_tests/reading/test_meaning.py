@@ -2,7 +2,10 @@ import json
 import re
 from decimal import Decimal
 
+import numpy as np
 import pytest
+
+from fabric_assets.sales.job.judging import returning_orders
 
 HEADER = "order_date,note,amount\n"
 DAY = "2026-08-13"
@@ -552,3 +555,63 @@ def test_a_shop_with_two_equal_sales_is_no_file_of_totals(load):
     large = sales(*((DAY, "x", amount) for amount in AMOUNTS))
     files = {"a.csv": large, "b.csv": sales((DAY, "mug", 5), (DAY, "mug", 5))}
     assert load(files).summed(DAY) == {DAY: (Decimal("142.95"), 8)}
+
+
+def numbered_export(numbers, amount=lambda n: 1 + n * 37 % 997):
+    rows = (
+        f"A{n},{DAY} {n // 3600 % 24:02}:{n // 60 % 60:02},x,{amount(n)}\n"
+        for n in numbers
+    )
+    return f"order_id,{HEADER}{''.join(rows)}", DAY
+
+
+AGAIN = [20_001, 20_002, 20_003]
+SIZES = pytest.mark.parametrize("evidence_rows", [2_500, 500_000])
+
+
+@SIZES
+def test_three_orders_repeated_in_the_middle_of_another_file_are_found(
+    load, evidence_rows
+):
+    later = [*range(40_000, 60_000), *AGAIN, *range(60_000, 80_000)]
+    files = {
+        "a.csv": numbered_export(range(40_000)),
+        "b.csv": numbered_export(later),
+    }
+    refusal = load(files, evidence_rows=evidence_rows).refusal()
+    assert "repeat each other" in refusal
+    assert "3 row(s)" in refusal
+
+
+@SIZES
+def test_three_orders_repeated_further_down_one_file_are_found(
+    load, evidence_rows
+):
+    numbers = [*range(60_000), *AGAIN, *range(60_000, 80_000)]
+    loaded = load(
+        {"a.csv": numbered_export(numbers)}, evidence_rows=evidence_rows
+    )
+    assert "repeats its own rows" in loaded.refusal()
+
+
+@SIZES
+def test_a_late_line_of_an_order_is_counted_once(load, evidence_rows):
+    numbers = [*range(60_000), 20_001, *range(60_000, 80_000)]
+    export = numbered_export(numbers, amount=lambda n: 2)
+    loaded = load({"a.csv": export}, evidence_rows=evidence_rows)
+    assert loaded.summed(DAY) == {DAY: (160_002, 80_001)}
+
+
+def test_returning_orders_are_found_across_batches_and_ranges_of_hashes(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(returning_orders, "_ORDERS_COMPARED_AT_ONCE", 100)
+    ids = np.random.default_rng(0).integers(1, 2**64, 1000, np.uint64)
+    # Order 499 goes on in the second batch, which is no return.
+    batches = [ids[:500], np.concatenate([ids[499:], ids[[0, 7, 300]]])]
+    saved = [
+        returning_orders.save(batch, tmp_path / f"{number}.npy")
+        for number, batch in enumerate(batches)
+    ]
+    found = returning_orders.few_that_return(saved, evidence_rows=500_000)
+    assert set(found) == set(ids[[0, 7, 300]])

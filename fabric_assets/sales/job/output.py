@@ -28,7 +28,7 @@ from fabric_assets.sales.job.rows import (
     fate_of,
     text_columns,
 )
-from fabric_assets.sales.job.values.text import flat, spans
+from fabric_assets.sales.job.values.text import Array, flat, spans
 
 ROW_GROUP = 1_000_000
 _BUFFER_BYTES = 128 << 20
@@ -71,7 +71,9 @@ class ReadReport(Unusual):
     tallies: list[Tally] = field(default_factory=list)
     # Each with its day.
     raw_files: list[tuple[str, Path]] = field(default_factory=list)
-    evidence: list[tuple[str, Path]] = field(default_factory=list)
+    evidence: list[tuple[str, thinning.SavedBatch]] = field(
+        default_factory=list
+    )
 
 
 def _tallies(rows: pa.Table, sources: Sources) -> Iterator[Tally]:
@@ -119,11 +121,15 @@ def write(
     sources: Sources,
     raw: Path,
     scratch: Path,
+    returning: dict[str, Array],
     tables: Iterable[pa.Table],
 ) -> ReadReport:
-    """Writes one task's typed rows, and gives its report."""
+    """Writes one task's typed rows, and gives its report.
+
+    `returning` has, by day, the orders to keep beside a large day's sample.
+    """
     with ExitStack() as files:
-        output = _Output(request, sources, raw, scratch, files)
+        output = _Output(request, sources, raw, scratch, returning, files)
         for rows in tables:
             output.add(rows)
         output.flush(is_last=True)
@@ -136,6 +142,7 @@ class _Output:
     sources: Sources
     raw: Path
     scratch: Path
+    returning: dict[str, Array]
     files: ExitStack
 
     def __post_init__(self) -> None:
@@ -215,13 +222,14 @@ class _Output:
             types = _PLACE | OURS | text_columns(layouts, self.request)
             rows = pa.concat_tables(aligned(part, types) for part in parts)
             self._seen[day] += len(rows)
-            path = thinning.save(
+            saved = thinning.save(
                 rows,
                 self._seen[day],
+                self.returning.get(day, np.empty(0, np.uint64)),
                 self.request,
                 self.scratch,
             )
-            self.report.evidence.append((day, path))
+            self.report.evidence.append((day, saved))
             self._write(day, self._as_stored(rows, layouts))
             if is_last or len(self._writers) > _OPEN_FILES:
                 self._writers.pop(day).close()

@@ -2,7 +2,7 @@
 
 A file is read as its first rows suggest. If its rejects then show another order of day
 and month or another decimal mark, or if it was cut inside quotes, the pass is made
-again.
+again. So it is if a large day has a few orders twice, which the rules must then see.
 """
 
 import re
@@ -29,10 +29,12 @@ from fabric_assets.sales.job.formats.source import (
     Source,
     plan_tasks,
 )
-from fabric_assets.sales.job.names import key, printable, shorten
+from fabric_assets.sales.job.judging import thinning
+from fabric_assets.sales.job.names import grouped, key, printable, shorten
 from fabric_assets.sales.job.rows import records_of, typed
 from fabric_assets.sales.job.users_sql import SparkRows
 from fabric_assets.sales.job.values import clues
+from fabric_assets.sales.job.values.text import Array
 
 # A look at a packed file, or at a workbook, copies all of it.
 _MAX_SIBLING_BYTES = 64 << 20
@@ -61,6 +63,7 @@ class Reading:
         self.files: dict[str, InputFile] = {}
         self.refused: dict[str, Problem] = {}
         self.report = output.ReadReport()
+        self._returning: dict[str, Array] = {}  # orders, by day
         self._spark_rows = SparkRows(self.cluster, self.request, self.refuse)
 
     def refuse(
@@ -100,6 +103,8 @@ class Reading:
             has_other_forms = self._settle_forms()
             if not has_other_forms:
                 break
+        if self._find_returning_orders():
+            self._write()
         self._refuse_guesses()
         self._refuse_miscounted()
 
@@ -230,6 +235,21 @@ class Reading:
             )
         return bool(cuts)
 
+    def _find_returning_orders(self) -> bool:
+        """Notes the orders that the sample of each large day must have.
+
+        Returns whether there are any.
+        """
+        if self.request.sample:
+            return False  # a trial compares no rows
+        by_day = grouped(self.report.evidence, lambda item: item[0])
+        for day, items in by_day.items():
+            batches = [batch for _, batch in items]
+            orders = thinning.orders_to_keep(batches, self.request)
+            if len(orders):
+                self._returning[day] = orders
+        return bool(self._returning)
+
     def _write(self) -> None:
         """Reads all sources that are not refused, and writes their raw files afresh."""
         shutil.rmtree(self.raw, ignore_errors=True)
@@ -239,7 +259,14 @@ class Reading:
             for number, source in self.sources.items()
             if source.pieces and source.name not in self.refused
         }
-        write = partial(output.write, request, sources, self.raw, self.scratch)
+        write = partial(
+            output.write,
+            request,
+            sources,
+            self.raw,
+            self.scratch,
+            self._returning,
+        )
 
         def read(task: ReadTask) -> output.ReadReport:
             tables = records_of(task, sources, request.rules)

@@ -2,15 +2,17 @@
 
 A day of many rows is thinned to a sample: the rows whose order id has a low hash. That
 keeps each order whole, and keeps the same orders in every file. So that the day's size
-changes no verdict, three things are kept beside the sample:
+changes no verdict, four things are kept beside the sample:
 
 - the rows that stand out, and so may be totals or refunds;
 - the ends of each file, where two exports overlap;
+- the orders that the day has in two places, if they are few;
 - on each row, the sum of the rows that were left out just before it.
 """
 
 import uuid
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ import pyarrow.compute as pc
 
 from fabric_assets.sales.job import names
 from fabric_assets.sales.job.contract import Request
+from fabric_assets.sales.job.judging import returning_orders
 from fabric_assets.sales.job.judging.order_ids import hash_of_ids, id_columns
 from fabric_assets.sales.job.rows import TEXT
 from fabric_assets.sales.job.values.amounts import in_millionths
@@ -48,10 +51,26 @@ _MICROSECONDS_IN_A_MINUTE = 60_000_000
 _IN_ORDER = [("_source", "ascending"), ("_line", "ascending")]
 
 
-def save(rows: pa.Table, seen: int, request: Request, folder: Path) -> Path:
-    """Writes what is needed of one batch of a day's rows, and gives the file.
+@dataclass(frozen=True)
+class SavedBatch:
+    """What was saved of one batch of a day's rows, and how many rows it had."""
 
-    `seen` counts the day's rows so far, with this batch.
+    path: Path
+    count: int
+    orders: returning_orders.BatchOrders | None
+
+
+def save(
+    rows: pa.Table,
+    seen: int,
+    returning: Array,
+    request: Request,
+    folder: Path,
+) -> SavedBatch:
+    """Writes what is needed of one batch of a day's rows.
+
+    `seen` counts the day's rows so far, with this batch. `returning` has the orders
+    that an earlier pass found in two places.
     """
     if names.positions(request.rules.order_id_columns, "source_file"):
         # An id that holds the file's name would hide a copy of that file.
@@ -63,32 +82,48 @@ def save(rows: pa.Table, seen: int, request: Request, folder: Path) -> Path:
 
     amounts = in_millionths(flat(rows["amount"]))
     ids = id_columns(rows)
+    path = folder / f"evidence-{uuid.uuid4().hex}"
+    if ids:
+        keys = hash_of_ids(rows[ids[0]])
+        # A refund comes under its order's id, and is no repeat.
+        keys_of_sales = keys * (amounts >= 0)
+        orders = returning_orders.save(keys_of_sales, path.with_suffix(".npy"))
+    else:
+        keys = mixed(minutes_of(rows), amounts)
+        orders = None
     added = {
-        "_key": hash_of_ids(rows[ids[0]])
-        if ids
-        else mixed(minutes_of(rows), amounts),
+        "_key": keys,
+        "_returns": np.isin(keys, returning),
         "_stands_out": _stand_out(rows, amounts),
         "_is_at_an_end": _are_at_an_end(rows),
         LEFT_OUT: np.zeros(len(rows), np.int64),
     }
     for name, values in added.items():
         rows = rows.append_column(name, [values])
-    rows = _thinned(rows, amounts, seen, request)
+    kept = _thinned(rows, amounts, seen, request)
 
-    path = folder / f"evidence-{uuid.uuid4().hex}"
     with (
         path.open("wb") as file,
-        pa.ipc.new_stream(file, rows.schema) as stream,
+        pa.ipc.new_stream(file, kept.schema) as stream,
     ):
-        stream.write(rows)
-    return path
+        stream.write(kept)
+    return SavedBatch(path, len(rows), orders)
 
 
-def load(saved: list[Path], count: int, request: Request) -> pa.Table:
+def orders_to_keep(saved: list[SavedBatch], request: Request) -> Array:
+    """The orders of a day that the rules must see, and that its sample may lack."""
+    count = sum(batch.count for batch in saved)
+    batches = [batch.orders for batch in saved if batch.orders]
+    if count <= request.evidence_rows:
+        return np.empty(0, np.uint64)
+    return returning_orders.few_that_return(batches, request.evidence_rows)
+
+
+def load(saved: list[SavedBatch], count: int, request: Request) -> pa.Table:
     """All that was saved of a day of `count` rows, in the order of its files and their lines."""
     batches = []
-    for path in saved:
-        batch = pa.ipc.open_stream(path.read_bytes()).read_all()
+    for one in saved:
+        batch = pa.ipc.open_stream(one.path.read_bytes()).read_all()
         batches.append(
             _thinned(
                 batch,
@@ -186,11 +221,13 @@ def _are_in_sample(rows: pa.Table, count: int, request: Request) -> Array:
     """Whether each row's hash is among the lowest half of all, or quarter, and so on.
 
     So a later and smaller sample keeps a part of the same rows. A hash's low bits would
-    not do, since those of neighbouring ids are often the same.
+    not do, since those of neighbouring ids are often the same. An order that returns is
+    always in the sample.
     """
     times_too_many = (count - 1) // request.evidence_rows
     highest_kept = np.iinfo(np.uint64).max >> times_too_many.bit_length()
-    return rows["_key"].to_numpy() <= np.uint64(highest_kept)
+    has_a_low_hash = rows["_key"].to_numpy() <= np.uint64(highest_kept)
+    return has_a_low_hash | flags(rows["_returns"])
 
 
 def _thinned(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cache, partial
-from pathlib import Path
 
 from fabric_assets.sales.job import fates
 from fabric_assets.sales.job.contract import (
@@ -25,7 +24,7 @@ from fabric_assets.sales.job.output import counts
 from fabric_assets.sales.job.reading import Reading
 
 # A day's files of evidence, its number of rows, and its total in millionths.
-_Case = tuple[list[Path], int, int]
+_Case = tuple[list[thinning.SavedBatch], int, int]
 
 
 def judge_days(reading: Reading) -> tuple[dict[str, DayResult], Problem | None]:
@@ -205,7 +204,7 @@ def _compare_rows(
 
     saved = grouped(reading.report.evidence, lambda item: item[0])
     cases = [
-        ([path for _, path in saved[day]], own.rows, total_of(own.accepted))
+        ([batch for _, batch in saved[day]], own.rows, total_of(own.accepted))
         for day, own in days.items()
     ]
     examined = reading.cluster.spread(examine, cases)
