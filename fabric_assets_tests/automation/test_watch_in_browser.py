@@ -7,8 +7,7 @@ from fabric_assets_tests.automation.test_browser import ended, in_the_ui
 from fabric_assets_tests.automation.test_workspace_in_browser import picture
 from fabric_assets_tests.support.shop import wait_for
 from fabric_assets_tests.support.standin.pipelines import activity_run
-from fabric_assets_tests.workspace.conftest import workspace  # noqa: F401
-from fabric_assets_tests.workspace.test_on_fabric import target  # noqa: F401
+from fabric_assets_tests.workspace.conftest import target, workspace  # noqa: F401
 from fabric_assets_tests.workspace.test_pipelines_on_fabric import nightly  # noqa: F401
 
 pytestmark = [pytest.mark.slow, pytest.mark.fabric]

@@ -1,8 +1,14 @@
 import json
+import sys
 
 import dagster as dg
+import polars as pl
 import pytest
+from deltalake import write_deltalake
 
+from fabric_assets import api
+from fabric_assets.cli import main
+from fabric_assets_tests.support.standin.client import StandInResource
 from fabric_assets_tests.support.team import Team
 from fabric_assets_tests.support.workspaces import Workspace
 
@@ -52,3 +58,37 @@ def evaluate(spark, workspace, onelake):
         return json.loads(onelake.run(notebook))
 
     return value
+
+
+@pytest.fixture
+def target(fabric, monkeypatch):
+    """The folders of the stand-in's lakehouses, by name."""
+    ids = {name: fabric.add("Lakehouse", name) for name in ("Bronze", "Gold")}
+    fabric.with_schemas.add(ids["Gold"])
+    settings = {"workspace": "Retail Data", **fabric.addresses}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"FABRIC_{name.upper()}", value)
+    monkeypatch.setenv("SALES_RETRY_SECONDS", "0")
+    monkeypatch.setattr(api, "FabricSparkResource", StandInResource)
+    folders = {
+        name: fabric.folder.with_name(item_id) for name, item_id in ids.items()
+    }
+    write_deltalake(
+        folders["Bronze"] / "Tables/raw", pl.DataFrame({"n": [1, 2]})
+    )
+    return folders
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Calls the command in this process, without the settings of a sales job."""
+
+    def command(*arguments):
+        monkeypatch.setattr(
+            sys, "argv", ["fabric-assets", *map(str, arguments)]
+        )
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, "".join(capsys.readouterr())
+
+    return command

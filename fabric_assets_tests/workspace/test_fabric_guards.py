@@ -12,13 +12,10 @@ from fabric_assets_tests.support.shop import failure
 from fabric_assets_tests.support.team import PYTHON, T, copy
 from fabric_assets_tests.support.workspaces import call, in_warehouse
 from fabric_assets_tests.workspace.test_on_fabric import (
-    cli,
     height,
     run,
-    target,
 )
 
-__all__ = ["cli", "target"]
 pytestmark = pytest.mark.fabric
 
 IMPORT = "import os\nimport polars as pl"

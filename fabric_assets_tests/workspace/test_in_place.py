@@ -17,14 +17,11 @@ from fabric_assets_tests.support.standin.api import Fault
 from fabric_assets_tests.support.standin.jobs import NO_CAPACITY, Job
 from fabric_assets_tests.support.team import PYTHON, copy
 from fabric_assets_tests.workspace.test_on_fabric import (
-    cli,
     height,
     in_a_step,
     run,
-    target,
 )
 
-__all__ = ["cli", "target"]
 pytestmark = pytest.mark.fabric
 
 IMPORT = "import polars as pl"

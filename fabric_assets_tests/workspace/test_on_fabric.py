@@ -13,12 +13,10 @@ import polars as pl
 import pytest
 from deltalake import write_deltalake
 
-from fabric_assets import api, workspace_definitions
-from fabric_assets.cli import main
+from fabric_assets import workspace_definitions
 from fabric_assets_tests.support import delta_tables
 from fabric_assets_tests.support.shop import failure, wait_for
 from fabric_assets_tests.support.standin.api import Fault
-from fabric_assets_tests.support.standin.client import StandInResource
 from fabric_assets_tests.support.standin.jobs import NO_CAPACITY, Job
 from fabric_assets_tests.support.team import PYTHON, copy
 from fabric_assets_tests.support.workspaces import copying, dataset, logical_id
@@ -26,25 +24,6 @@ from fabric_assets_tests.support.workspaces import table as table_named
 from fabric_assets_tests.workspace.test_graph import EXAMPLE
 
 pytestmark = pytest.mark.fabric
-
-
-@pytest.fixture
-def target(fabric, monkeypatch):
-    """The folders of the stand-in's lakehouses, by name."""
-    ids = {name: fabric.add("Lakehouse", name) for name in ("Bronze", "Gold")}
-    fabric.with_schemas.add(ids["Gold"])
-    settings = {"workspace": "Retail Data", **fabric.addresses}
-    for name, value in settings.items():
-        monkeypatch.setenv(f"FABRIC_{name.upper()}", value)
-    monkeypatch.setenv("SALES_RETRY_SECONDS", "0")
-    monkeypatch.setattr(api, "FabricSparkResource", StandInResource)
-    folders = {
-        name: fabric.folder.with_name(item_id) for name, item_id in ids.items()
-    }
-    write_deltalake(
-        folders["Bronze"] / "Tables/raw", pl.DataFrame({"n": [1, 2]})
-    )
-    return folders
 
 
 @pytest.fixture
@@ -69,19 +48,6 @@ def run(folder, instance=None, tags=None, **attributes):
 
 def height(lakehouse, table):
     return pl.read_delta(str(lakehouse / "Tables" / table)).height
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    def command(*arguments):
-        monkeypatch.setattr(
-            sys, "argv", ["fabric-assets", *map(str, arguments)]
-        )
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, "".join(capsys.readouterr())
-
-    return command
 
 
 def test_the_example_gives_what_it_gives_locally(target, fabric):
@@ -122,7 +88,8 @@ def test_a_429_and_a_full_capacity_run_no_notebook_twice(target, fabric, chain):
 def test_a_crashed_runs_job_is_taken_over(target, fabric, chain):
     fabric.next_jobs = [Job(), held := Job(held=True)]
     code = (
-        "import sys; from fabric_assets_tests.workspace.test_on_fabric import *;"
+        "import sys; from fabric_assets_tests.workspace.test_on_fabric import run;"
+        "from fabric_assets_tests.support.standin.client import StandInResource;"
         "run(sys.argv[1], tags={}, resource=StandInResource)"
     )
     env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}

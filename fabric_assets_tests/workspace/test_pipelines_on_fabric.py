@@ -284,7 +284,8 @@ def started_apart(nightly, fabric):
     """A run in a process of its own, once its pipeline is under way."""
     fabric.next_jobs = [held := Job(held=True)]
     code = (
-        "import sys; from fabric_assets_tests.workspace.test_on_fabric import *;"
+        "import sys; from fabric_assets_tests.workspace.test_on_fabric import run;"
+        "from fabric_assets_tests.support.standin.client import StandInResource;"
         "run(sys.argv[1], tags={}, resource=StandInResource)"
     )
     env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}

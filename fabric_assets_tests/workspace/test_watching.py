@@ -16,7 +16,6 @@ from fabric_assets_tests.support.standin.api import Fault
 from fabric_assets_tests.support.standin.jobs import Job
 from fabric_assets_tests.support.standin.pipelines import activity_run
 from fabric_assets_tests.support.team import PYTHON, copy
-from fabric_assets_tests.workspace.test_on_fabric import cli, run, target  # noqa: F401
 from fabric_assets_tests.workspace.test_pipelines_on_fabric import made, nightly  # noqa: F401
 
 pytestmark = pytest.mark.fabric
