@@ -64,8 +64,10 @@ jobs = [
     dg.define_asset_job("run", dg.AssetSelection.all()),
     dg.define_asset_job("check", dg.AssetSelection.all_asset_checks()),
 ]
-own = dg.Definitions(jobs=jobs, executor=dg.in_process_executor)  # as `fabric-assets dev` has
-defs = dg.Definitions.merge(workspace_definitions("shop"), own)
+defs = dg.Definitions.merge(
+    workspace_definitions("shop"),
+    dg.Definitions(jobs=jobs, executor=dg.in_process_executor),  # as `fabric-assets dev` has
+)
 """
 
 

@@ -3,6 +3,7 @@
 Each imports only what it needs, to start quickly.
 """
 
+import atexit
 import gc
 import io
 import os
@@ -716,6 +717,8 @@ def _exit(succeeded: bool) -> None:
 def main() -> None:
     # A command's start is mostly imports, which leave no garbage.
     gc.set_threshold(50_000)
+    # Nor is there need to search all those modules for garbage as the process ends.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal may lack a file's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
