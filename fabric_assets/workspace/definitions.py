@@ -3,6 +3,7 @@
 The steps' bodies are imported when they first run, so that definitions load quickly.
 """
 
+import sys
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,8 @@ from fabric_assets.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from fabric_assets.workspace.run import WorkspaceRun
+
+_USUAL_RECURSION_LIMIT = 1000  # Python's own
 
 
 def executor_of(workspace: Workspace) -> dg.ExecutorDefinition:
@@ -62,6 +65,9 @@ class _Builder:
         ]
         checks = [self._check_step(table) for table in workspace.checked_apart]
         checks += map(self._model_check_step, workspace.checked_models)
+        # Dagster walks a chain of steps by recursion, with a call for each step.
+        depth = _USUAL_RECURSION_LIMIT + len(steps) + len(checks)
+        sys.setrecursionlimit(max(depth, sys.getrecursionlimit()))
 
         not_external = {
             *(item.path for item in items),

@@ -1,5 +1,6 @@
 """A workspace's run and its checks. Python notebooks stand for any, since they need no Java."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -324,3 +325,21 @@ def test_the_commands_take_the_attributes_of_your_own_definitions(team):
     assert team.command("run").code == 0
     assert team.column("a") == [1, 2]
     assert team.column("b") is None
+
+
+@pytest.mark.slow
+def test_a_chain_longer_than_pythons_recursion_limit_loads(team):
+    for number in range(2000):
+        team.notebook(f"N{number:04}", copy(f"t{number}", f"t{number + 1}"))
+    # Where Dagster starts its walk depends on the seed. With this one it goes deep.
+    code = (
+        "import fabric_assets;"
+        "fabric_assets.workspace_definitions('ws').get_repository_def().get_all_jobs()"
+    )
+    loaded = subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | {"PYTHONHASHSEED": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert loaded.returncode == 0, loaded.stderr
