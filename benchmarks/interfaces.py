@@ -39,7 +39,11 @@ from fabric_assets import build_definitions, workspace_definitions
 
 jobs = [
     dg.define_asset_job("checks", dg.AssetSelection.checks_for_assets("raw_sales", "aggregated_sales")),
-    dg.define_asset_job("workspace", dg.AssetSelection.key_prefixes("bronze")),
+    dg.define_asset_job(
+        "workspace",
+        dg.AssetSelection.key_prefixes("bronze"),
+        executor_def=dg.in_process_executor,  # as the workspace's own job has
+    ),
 ]
 defs = dg.Definitions.merge(build_definitions(), workspace_definitions({!r}), dg.Definitions(jobs=jobs))
 """

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 schema = '''order_id string, order_date date, customer string, store string, product string,
     quantity int, amount decimal(18,2)'''
-result = spark.read.csv({source!r}, schema, header=True).select(
+result = spark.read.csv({Path(source).as_uri()!r}, schema, header=True).select(
     F.col("order_date").alias("batch_date"),
     F.col("order_date").alias("date"),
     "order_id", "customer", "store", "product",

@@ -49,6 +49,8 @@ def _isolated(monkeypatch, tmp_path):
 
 
 # For a few rows, compiling a query takes longer than running it.
+NEEDS_SPARK = 'Apache Spark needs Java on PATH, and -m ""'
+LACKED_SPARK = pytest.StashKey[bool]()
 QUICK_SPARK = {
     "spark.sql.codegen.wholeStage": "false",
     "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
@@ -57,10 +59,8 @@ QUICK_SPARK = {
 
 @pytest.fixture(scope="session")
 def java(pytestconfig):
-    if not shutil.which("java"):
-        pytest.skip("Apache Spark needs Java, and there is none on PATH")
-    if _is_quick(pytestconfig):
-        pytest.skip('Apache Spark needs Java, and -m ""')
+    if not shutil.which("java") or _is_quick(pytestconfig):
+        pytest.skip(NEEDS_SPARK)
 
 
 @pytest.fixture(scope="session")
@@ -69,7 +69,7 @@ def spark(java):
 
 
 @pytest.fixture(autouse=True)
-def _spark_for_tests(monkeypatch, pytestconfig):
+def _spark_for_tests(monkeypatch, pytestconfig, request):
     """Tunes Apache Spark for few rows, or skips the test at the point where it starts one.
 
     Whether a case needs Apache Spark may show only as it runs.
@@ -80,12 +80,10 @@ def _spark_for_tests(monkeypatch, pytestconfig):
     has_java = shutil.which("java")
 
     def for_tests(properties):
-        # Such a test is about a missing Java.
-        if os.environ["PATH"] != "/nowhere":
-            if not has_java:
-                pytest.skip("Apache Spark needs Java")
-            if _is_quick(pytestconfig):
-                pytest.skip('Apache Spark needs Java, and -m ""')
+        is_about_java = os.environ["PATH"] == "/nowhere"
+        if not is_about_java and (not has_java or _is_quick(pytestconfig)):
+            request.node.stash[LACKED_SPARK] = True
+            pytest.skip(NEEDS_SPARK)
         config = prepare(properties)
         name = "spark.driver.extraJavaOptions"
         options = f"{config[name]} {QUICK_SPARK[name]}".replace(
@@ -94,6 +92,16 @@ def _spark_for_tests(monkeypatch, pytestconfig):
         return {**config, **QUICK_SPARK, name: options}
 
     monkeypatch.setattr(jvm, "prepare", for_tests)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Dagster takes a skip inside a step for a failure, so the skip is raised again here."""
+    try:
+        return (yield)
+    finally:
+        if item.stash.get(LACKED_SPARK, False):
+            pytest.skip(NEEDS_SPARK)
 
 
 def _is_quick(config):
