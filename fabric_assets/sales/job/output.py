@@ -75,6 +75,13 @@ class ReadReport(Unusual):
         default_factory=list
     )
 
+    def evidence_by_day(self) -> dict[str, list[thinning.SavedBatch]]:
+        """The batches that were saved of each day. A day without any has an empty list."""
+        by_day = defaultdict(list)
+        for day, batch in self.evidence:
+            by_day[day].append(batch)
+        return by_day
+
 
 def _tallies(rows: pa.Table, sources: Sources) -> Iterator[Tally]:
     keys = [

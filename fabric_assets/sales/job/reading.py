@@ -30,7 +30,7 @@ from fabric_assets.sales.job.formats.source import (
     plan_tasks,
 )
 from fabric_assets.sales.job.judging import thinning
-from fabric_assets.sales.job.names import grouped, key, printable, shorten
+from fabric_assets.sales.job.names import key, printable, shorten
 from fabric_assets.sales.job.rows import records_of, typed
 from fabric_assets.sales.job.users_sql import SparkRows
 from fabric_assets.sales.job.values import clues
@@ -242,9 +242,7 @@ class Reading:
         """
         if self.request.sample:
             return False  # a trial compares no rows
-        by_day = grouped(self.report.evidence, lambda item: item[0])
-        for day, items in by_day.items():
-            batches = [batch for _, batch in items]
+        for day, batches in self.report.evidence_by_day().items():
             orders = thinning.orders_to_keep(batches, self.request)
             if len(orders):
                 self._returning[day] = orders

@@ -202,9 +202,9 @@ def _compare_rows(
         )
         return problem, order_amounts.find(sample)
 
-    saved = grouped(reading.report.evidence, lambda item: item[0])
+    saved = reading.report.evidence_by_day()
     cases = [
-        ([batch for _, batch in saved[day]], own.rows, total_of(own.accepted))
+        (saved[day], own.rows, total_of(own.accepted))
         for day, own in days.items()
     ]
     examined = reading.cluster.spread(examine, cases)
